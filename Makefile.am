@@ -1,0 +1,35 @@
+AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/src -I$(builddir)/src
+AM_CFLAGS = -std=c11 -pthread $(WARNINGS) $(DEPS_CFLAGS)
+WARNINGS = -Wall -Wextra -Wshadow -Wconversion -Wformat=2 -Wstrict-prototypes \
+	-Wmissing-prototypes -Wvla -Wundef
+LDADD = libmcring.a $(DEPS_LIBS) -lm
+
+bin_PROGRAMS = mcring
+mcring_SOURCES = src/main.c
+
+# Everything but main(), so that unit tests and fuzzers link the code that ships.
+noinst_LIBRARIES = libmcring.a
+libmcring_a_SOURCES =
+
+BUILT_SOURCES =
+CLEANFILES =
+EXTRA_DIST =
+check_PROGRAMS =
+TESTS = $(check_PROGRAMS)
+
+include src/cli/build.am
+include src/control/build.am
+include src/admin/build.am
+include src/proxy/build.am
+include src/route/build.am
+include src/backend/build.am
+include src/cluster/build.am
+include src/config/build.am
+include src/protocol/build.am
+include src/net/build.am
+include src/ring/build.am
+include src/stats/build.am
+include src/base/build.am
+include conf/build.am
+include docs/build.am
+include tests/build.am

@@ -1,0 +1,17 @@
+AC_INIT([mcring], [0.1.0])
+AC_CONFIG_SRCDIR([src/main.c])
+AC_CONFIG_AUX_DIR([build-aux])
+AM_INIT_AUTOMAKE([foreign subdir-objects tar-ustar -Wall -Wno-portability])
+AM_SILENT_RULES([yes])
+
+AC_PROG_CC
+AM_PROG_AR
+AC_PROG_RANLIB
+
+PKG_CHECK_MODULES([DEPS],
+    [libevent_core >= 2.1 libevent_extra libxxhash >= 0.8 inih jansson yaml-0.1 libsodium libmd
+     zlib libsystemd])
+PKG_CHECK_MODULES([CHECK], [check], [], [AC_MSG_WARN([`make check' needs the Check library])])
+
+AC_CONFIG_FILES([Makefile])
+AC_OUTPUT

@@ -1,0 +1,53 @@
+/* The earlier placements that one pool still has to reckon with. Part of a snapshot. */
+#pragma once
+
+#include "cluster/layout.h"
+
+enum { HANDOVER_LAYOUTS_MAX = 4, HANDOVER_FORGOTTEN_MAX = 256 };
+
+enum handover_phase {
+    HANDOVER_NONE,
+    HANDOVER_MOVING,   /* a miss asks the previous owners */
+    HANDOVER_DELETING, /* writes still delete at the previous owners */
+};
+
+enum sweep_state { SWEEP_OFF, SWEEP_RUNNING, SWEEP_DONE, SWEEP_INCOMPLETE };
+
+/* How far one hand-over has come. Every snapshot of that hand-over shares it. */
+struct handover_progress {
+    unsigned references;
+    _Atomic uint64_t keys_moved;
+    _Atomic uint64_t keys_scanned;
+    _Atomic enum sweep_state sweep;
+    _Atomic unsigned servers_to_sweep;
+    _Atomic unsigned servers_swept;
+    _Atomic bool end_logged;
+};
+
+struct handover {
+    struct handover_progress *progress;            /* NULL when the pool is not handing over */
+    struct layout *previous[HANDOVER_LAYOUTS_MAX]; /* newest first */
+    size_t previous_count;
+    struct server **forgotten; /* servers of layouts that no longer fit in `previous` */
+    size_t forgotten_count;
+    struct server **servers; /* every server that may hold a key from an earlier placement */
+    size_t server_count;
+    bool held_open; /* by `handover_with`; the two times below are then UINT64_MAX */
+    uint64_t started;
+    uint64_t moves_until;
+    uint64_t deletes_until;
+};
+
+static inline enum handover_phase handover_phase(const struct handover *handover, uint64_t now)
+{
+    if (!handover->progress)
+        return HANDOVER_NONE;
+    return now < handover->moves_until ? HANDOVER_MOVING : HANDOVER_DELETING;
+}
+
+/* Whether a hit may still depend on a previous owner. Once not, removed servers can go. */
+static inline bool handover_needs_servers(const struct handover *handover, uint64_t now)
+{
+    return handover_phase(handover, now) == HANDOVER_MOVING &&
+           handover->progress->sweep != SWEEP_DONE;
+}

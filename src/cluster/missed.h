@@ -1,0 +1,47 @@
+/*
+ * The writes that one server may have missed. A recorded key is not read there until it has been
+ * deleted there. Every function may be called from any thread.
+ */
+#pragma once
+
+#include <pthread.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+struct missed_key;
+
+struct missed {
+    _Atomic size_t count;
+    pthread_mutex_t mutex;
+    struct missed_key **buckets;
+    size_t bucket_count;
+    size_t cursor;
+    uint32_t last_stamp;
+};
+
+struct missed_record {
+    uint32_t stamp;    /* changes each time the key is recorded */
+    uint32_t stand_in; /* the id of the server that took the write instead, or 0 */
+};
+
+void missed_init(struct missed *missed);
+void missed_destroy(struct missed *missed);
+
+/* The bound on all servers' records together, and what they use, in bytes. */
+void missed_set_limit(size_t bytes);
+size_t missed_bytes(void);
+
+/* False when the records are full. `*displaced` gets the key's earlier stand-in, or 0. */
+bool missed_add(struct missed *missed, const char *key, size_t length, uint32_t stand_in,
+                uint32_t *displaced);
+
+bool missed_find(struct missed *missed, const char *key, size_t length,
+                 struct missed_record *record);
+
+/* Does nothing if the key has been recorded again since `stamp` was read. */
+void missed_remove(struct missed *missed, const char *key, size_t length, uint32_t stamp);
+
+/* Calls `visit`, under the lock, on about `wanted` keys, going on from where it last stopped. */
+void missed_visit(struct missed *missed, size_t wanted,
+                  void (*visit)(const char *key, size_t length, void *context), void *context);

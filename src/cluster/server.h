@@ -1,0 +1,80 @@
+/* What all threads know of the memcached at one address. It outlives reloads. */
+#pragma once
+
+#include <sys/queue.h>
+
+#include "cluster/missed.h"
+#include "net/address.h"
+#include "stats/counters.h"
+
+struct link;
+
+/* One thread's dealings with the server. Only that thread writes it. */
+struct lane {
+    _Alignas(64) struct link *link;
+    tally requests;
+    tally errors; /* requests that got no reply, for any cause */
+    tally timeouts;
+    tally queue_depth;
+    struct histogram latency;
+};
+
+struct server {
+    /* Read for every request, and seldom written. */
+    struct lane *lanes;
+    _Atomic bool down;
+    _Atomic bool owes_flush; /* it missed a flush, so nothing on it may be read */
+    _Atomic unsigned failures;
+    _Atomic unsigned endpoint_version; /* 0 until the name has resolved */
+    struct missed missed;
+
+    _Atomic unsigned abandoned;       /* connections whose writes may yet run */
+    _Atomic uint64_t answering_since; /* the first good probe since the last failure, or 0 */
+    _Atomic uint64_t flush_requests;  /* counts the flushes that it has come to owe */
+    _Atomic uint64_t flush_at;        /* when a delayed flush that it missed falls due, or 0 */
+
+    uint32_t id; /* never 0, never reused */
+    struct address address;
+
+    pthread_mutex_t mutex;
+    struct endpoint endpoint;
+
+    unsigned references;
+    LIST_ENTRY(server) registry;
+};
+
+/* Main thread, before the first server exists. */
+void servers_set_lane_count(unsigned count);
+
+/* Main thread. Finds the server at `address`, or makes it; a name starts out unresolved. */
+struct server *server_acquire(const struct address *address);
+void server_release(struct server *server);
+
+/* Main thread. Says where the server's name now points. Connections follow if that is news. */
+void server_set_endpoint(struct server *server, const struct endpoint *endpoint);
+
+/* The rest may be called from any thread. */
+
+/* Returns the endpoint's version, which is 0 when there is none yet. */
+unsigned server_get_endpoint(struct server *server, struct endpoint *endpoint);
+
+/* Adds up the workers' lanes, leaving out the janitor's probes and sweeps. */
+void server_sum_lanes(const struct server *server, struct lane *total);
+
+/* Enough failures in a row mark the server down; `cause` then goes into the log. */
+void server_failed(struct server *server, unsigned failures, const char *cause);
+void server_mark_up(struct server *server);
+
+/* `due` is when the flush should take effect, or 0 for at once. */
+void server_owe_flush(struct server *server, uint64_t due);
+
+static inline void server_answered(struct server *server)
+{
+    if (server->failures)
+        server->failures = 0;
+}
+
+static inline bool server_is_up(const struct server *server)
+{
+    return !server->down && !server->owes_flush;
+}

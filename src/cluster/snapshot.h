@@ -1,0 +1,35 @@
+/*
+ * Everything that routes a request, swapped whole. The main thread makes snapshots, and frees one
+ * once workers_oldest_generation() has passed it. Workers only read them.
+ */
+#pragma once
+
+#include "cluster/handover.h"
+#include "cluster/layout.h"
+#include "cluster/server.h"
+
+struct snapshot {
+    uint64_t generation;           /* counts from 1 */
+    uint64_t placement_generation; /* of the last snapshot that changed where keys go */
+    struct layout *layout;
+    struct handover *handovers; /* one for each pool of the layout */
+    struct server **servers;    /* all in use, previous owners included, ordered by id */
+    size_t server_count;
+};
+
+/*
+ * The successor of `before`, which is NULL at start. `peer` is the layout of the `handover_with`
+ * file, or NULL. Retains the layouts and binds their members to servers.
+ */
+struct snapshot *snapshot_create(const struct snapshot *before, struct layout *layout,
+                                 struct layout *peer, uint64_t now);
+void snapshot_free(struct snapshot *snapshot);
+
+/* When a hand-over ends, so that a successor with the same layouts is due; or UINT64_MAX. */
+uint64_t snapshot_expiry(const struct snapshot *snapshot);
+
+/* NULL when the snapshot has no such server. */
+struct server *snapshot_server(const struct snapshot *snapshot, uint32_t id);
+
+/* False for a server that only a hand-over keeps. */
+bool snapshot_is_member(const struct snapshot *snapshot, const struct server *server);

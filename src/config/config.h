@@ -1,0 +1,84 @@
+/* A validated configuration. Immutable; only the main thread retains and releases it. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/log.h"
+#include "net/address.h"
+#include "ring/ring.h"
+
+enum { REPLICAS_MAX = 8, THREADS_MAX = 64 };
+
+enum read_error_policy { READ_ERROR_MISS, READ_ERROR_ERROR };
+
+struct server_config {
+    struct address address;
+    char *name;      /* NULL unless the file gives one: the default depends on the distribution */
+    char *zone;      /* or NULL */
+    uint64_t weight; /* in thousandths */
+    int line;
+};
+
+/* Durations are in microseconds, and 0 is `off`. */
+struct pool_config {
+    char *name;
+    struct server_config *servers;
+    size_t server_count;
+    struct address *discover; /* or NULL */
+    uint64_t dns_refresh;
+    struct placement_rules placement;
+    char **prefixes;
+    size_t prefix_count;
+    uint64_t timeout;
+    enum read_error_policy on_read_error;
+    uint64_t failover;
+    uint64_t handover;
+    bool sweep;
+    bool auto_flush;
+    unsigned replicas;
+    uint64_t hot_cache;
+};
+
+struct config {
+    unsigned references;
+    struct address *listen;
+    size_t listen_count;
+    unsigned threads;      /* 0 is `auto` */
+    struct address *admin; /* or NULL */
+    unsigned max_clients;  /* 0 follows the descriptor limit */
+    uint64_t max_value_size;
+    uint64_t memory_limit;
+    bool flush_all;
+    uint64_t drain_timeout;
+    char *resolv_conf; /* this and the other strings are NULL when unset */
+    char *zone;
+    enum log_level log_level;
+    char *pid_file;
+    char *handover_with; /* another configuration file, whose placement other proxies use */
+    struct pool_config *pools;
+    size_t pool_count;
+};
+
+/* Lines that read `FILE:LINE: cause`. Start from a zeroed one. */
+struct config_report {
+    char **errors;
+    size_t error_count;
+    char **warnings;
+    size_t warning_count;
+};
+
+/* Each returns a configuration with one reference, or NULL and at least one error. */
+struct config *config_load(const char *path, struct config_report *report);
+struct config *config_parse(const char *path, const char *text, size_t length,
+                            struct config_report *report);
+struct config *config_from_addresses(char *const *servers, size_t server_count, char *const *listen,
+                                     size_t listen_count, struct config_report *report);
+
+struct config *config_retain(struct config *config);
+void config_release(struct config *config);
+void config_report_free(struct config_report *report);
+
+/* The name that places a server: its own, or the distribution's default. The caller frees it. */
+char *config_server_name(const struct pool_config *pool, const struct server_config *server);

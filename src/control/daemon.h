@@ -1,0 +1,10 @@
+/* The serving process, from start to exit. */
+#pragma once
+
+#include "config/config.h"
+
+/*
+ * Takes over the reference to `config`, and returns the exit status. `path` is the file that a
+ * reload reads, or NULL when the servers came from the command line.
+ */
+int daemon_run(struct config *config, const char *path);

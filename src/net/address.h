@@ -1,0 +1,27 @@
+/* Addresses as people write them, and the socket addresses they stand for. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/socket.h>
+
+enum { DEFAULT_PORT = 11211, HOST_MAX = 256, ADDRESS_TEXT_MAX = HOST_MAX + 8 };
+
+struct address {
+    char host[HOST_MAX];         /* as written, without brackets; or a unix socket's path */
+    uint16_t port;               /* 0 for a unix socket */
+    char text[ADDRESS_TEXT_MAX]; /* HOST:PORT, [V6]:PORT or the path */
+};
+
+struct endpoint {
+    struct sockaddr_storage storage;
+    socklen_t length;
+};
+
+/* Returns NULL, or a static sentence that says what is wrong with `text`. */
+const char *address_parse(struct address *address, const char *text);
+
+/* Fills `endpoint` for an IP literal or a path. Returns false for a name, which needs DNS. */
+bool address_to_endpoint(const struct address *address, struct endpoint *endpoint);
+
+void address_from_endpoint(struct address *address, const struct endpoint *endpoint);

@@ -1,0 +1,24 @@
+/* The worker threads and the janitor, as the main thread sees them. */
+#pragma once
+
+#include "cluster/snapshot.h"
+
+/*
+ * Starts `count` workers and the janitor, which take over the listening sockets and inherit the
+ * caller's signal mask. servers_set_lane_count(count + 1) must have come before `first` was made.
+ */
+void workers_start(unsigned count, const int *listeners, size_t listener_count,
+                   const struct snapshot *first);
+
+/* Returns at once. New requests use `snapshot` as soon as each worker gets to it. */
+void workers_publish(const struct snapshot *snapshot);
+
+/* Snapshots of earlier generations than this are out of use, and may be freed. */
+uint64_t workers_oldest_generation(void);
+
+/* Closes the listeners, and each client once it is owed nothing. Returns at once. */
+void workers_drain(void);
+bool workers_drained(void);
+
+/* Drops whatever is left and joins the threads. */
+void workers_stop(void);
