@@ -1,11 +1,12 @@
 AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/src -I$(builddir)/src
-AM_CFLAGS = -std=c11 -pthread $(WARNINGS) $(DEPS_CFLAGS)
+AM_CFLAGS = -std=c11 -pthread $(WARNINGS) $(DEPS_CFLAGS) $(CHECK_CFLAGS)
 WARNINGS = -Wall -Wextra -Wshadow -Wconversion -Wformat=2 -Wstrict-prototypes \
 	-Wmissing-prototypes -Wvla -Wundef
-LDADD = libmcring.a $(DEPS_LIBS) -lm
+MCRING_LIBS = libmcring.a $(DEPS_LIBS) -lm
 
 bin_PROGRAMS = mcring
 mcring_SOURCES = src/main.c
+mcring_LDADD = $(MCRING_LIBS)
 
 # Everything but main(), so that unit tests and fuzzers link the code that ships.
 noinst_LIBRARIES = libmcring.a

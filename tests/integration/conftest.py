@@ -1,0 +1,56 @@
+"""Fixtures. Whatever they start ends with the test, the newest first."""
+
+import contextlib
+
+import pytest
+
+pytest.register_assert_rewrite("harness")
+
+from harness import SANITIZED, Client, Load, Memcached, Proxy, ScriptedServer, ports  # noqa: E402
+
+
+def pytest_runtest_setup(item):
+    if SANITIZED and item.get_closest_marker("memory"):
+        pytest.skip("a sanitizer's own memory hides the proxy's")
+
+
+@pytest.fixture(autouse=True)
+def cleanup():
+    """An ExitStack that unwinds when the test ends."""
+    with contextlib.ExitStack() as stack:
+        stack.callback(ports.release_ports, ports.ports_held())
+        yield stack
+
+
+def starter(name, kind):
+    """A fixture that is called like `kind`, and closes what it made."""
+
+    @pytest.fixture(name=name)
+    def fixture(cleanup):
+        return lambda *arguments, **options: cleanup.enter_context(kind(*arguments, **options))
+
+    return fixture
+
+
+start_memcached = starter("start_memcached", Memcached)
+start_scripted = starter("start_scripted", ScriptedServer)
+start_proxy = starter("start_proxy", Proxy)
+start_load = starter("start_load", Load)
+connect = starter("connect", lambda target: Client(getattr(target, "address", target)))
+
+
+@pytest.fixture
+def fleet(start_memcached):
+    """Three servers, by name."""
+    return {name: start_memcached() for name in ("a", "b", "c")}
+
+
+@pytest.fixture
+def proxy(start_proxy, fleet):
+    """A proxy over `fleet`, with a deadline that a busy machine does not trip."""
+    return start_proxy(fleet, pool={"timeout": "20s"})
+
+
+@pytest.fixture
+def client(connect, proxy):
+    return connect(proxy)

@@ -1,0 +1,27 @@
+"""Real servers, the proxy and clients for them, all on loopback. conftest.py has the fixtures."""
+
+from .client import Client
+from .load import Load
+from .memcached import Memcached
+from .ports import free_port
+from .process import Process
+from .program import MCRING, ROOT, SANITIZED, run_mcring
+from .proxy import Proxy
+from .scripted import Peer, ScriptedServer
+from .waiting import wait_until
+
+__all__ = [
+    "MCRING",
+    "ROOT",
+    "SANITIZED",
+    "Client",
+    "Load",
+    "Memcached",
+    "Peer",
+    "Process",
+    "Proxy",
+    "ScriptedServer",
+    "free_port",
+    "run_mcring",
+    "wait_until",
+]
