@@ -14,6 +14,7 @@ struct member {
     uint64_t cas_offset;   /* the top 52 bits of XXH3-64 of the name */
     char *name;
     const char *zone; /* or NULL */
+    size_t zone_id;   /* equal within a zone; a member without one has an id to itself */
     uint64_t weight;
     double share; /* of the pool's positions, from 0 to 1 */
     struct address address;
@@ -25,7 +26,17 @@ struct pool {
     struct ring *ring; /* NULL while `discover` has found nothing */
     struct member *members;
     size_t member_count;
+    size_t owner_count;   /* of the members, those with a point on the ring */
+    size_t zone_count;    /* of those owners */
+    bool undiscovered;    /* it has `discover`, and the layout was built without asking DNS */
     uint64_t fingerprint; /* equal when two pools send every key to the same addresses */
+};
+
+struct pool_prefix {
+    const char *text;
+    size_t length;
+    const struct pool *pool;
+    const struct pool_prefix *parent; /* the longest other prefix that starts this one, or NULL */
 };
 
 struct layout {
@@ -33,6 +44,9 @@ struct layout {
     struct config *config;
     struct pool *pools; /* in the order of config->pools */
     size_t pool_count;
+    const struct pool *default_pool; /* the one without a prefix, or NULL */
+    struct pool_prefix *prefixes;    /* in byte order */
+    size_t prefix_count;
     uint64_t prefix_fingerprint; /* equal when two layouts give every key the same pool name */
 };
 
@@ -48,8 +62,17 @@ struct layout *layout_retain(struct layout *layout);
 void layout_release(struct layout *layout);
 
 /* Each returns NULL when there is no such pool. */
-const struct pool *layout_pool_for_key(const struct layout *layout, const char *key, size_t length);
 const struct pool *layout_pool_named(const struct layout *layout, const char *name);
+const struct pool *layout_match_prefix(const struct layout *layout, const char *key, size_t length);
+
+/* NULL when no pool takes the key. */
+static inline const struct pool *layout_pool_for_key(const struct layout *layout, const char *key,
+                                                     size_t length)
+{
+    const struct pool *pool =
+        layout->prefix_count ? layout_match_prefix(layout, key, length) : NULL;
+    return pool ? pool : layout->default_pool;
+}
 
 static inline uint32_t pool_position(const struct pool *pool, const char *key, size_t length)
 {

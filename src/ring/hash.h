@@ -24,4 +24,17 @@ const struct hash_function *hash_function_at(size_t index);
 
 const char *hash_function_name(const struct hash_function *function);
 
+/* Positions run from 0 to one below this: 2^32, but for a narrow hash. */
+uint64_t hash_function_range(const struct hash_function *function);
+
+/* Hashes all of `bytes`, whatever the hasher's tag and prefix. */
+uint32_t hash_bytes(const struct key_hasher *hasher, const char *bytes, size_t length);
+
+/* The four little-endian words of an MD5 digest. */
+void hash_md5_words(const char *bytes, size_t length, uint32_t words[4]);
+
+/* Equal when two hashers give every key the same position. */
+uint64_t key_hasher_fingerprint(const struct key_hasher *hasher);
+
+/* Leaves out the prefix to skip, then hashes the tag of what remains, or else all of it. */
 uint32_t key_position(const struct key_hasher *hasher, const char *key, size_t length);

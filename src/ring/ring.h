@@ -1,6 +1,7 @@
 /* From a position to the node that owns it, under any distribution. Immutable once built. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -26,7 +27,25 @@ struct ring_node {
     uint64_t weight; /* in thousandths */
 };
 
-struct ring;
+struct ring_point {
+    uint32_t position; /* unused under modula */
+    uint32_t owner;
+};
+
+/* How many points a lookup compares at once. */
+enum { RING_WINDOW = 4 };
+
+/* Laid open only so that lookups can be inlined. */
+struct ring {
+    struct ring_point *points; /* by position, then RING_WINDOW more that no position passes */
+    uint32_t *buckets;         /* the first point in or after each equal slice of the positions */
+    uint32_t point_count;
+    uint32_t bucket_count; /* 0 under modula */
+    uint32_t *node_points; /* the point numbers, grouped by owner and ascending */
+    uint32_t *node_starts; /* where each node's group begins, and the last one ends */
+    size_t node_count;
+    uint64_t range; /* of the key hash */
+};
 
 /* How many points `ring` distribution gives a weight. */
 uint64_t ring_points_for(uint64_t weight, uint32_t vnodes);
@@ -37,10 +56,55 @@ struct ring *ring_build(const struct placement_rules *rules, const struct ring_n
 void ring_free(struct ring *ring);
 
 /* Points are numbered clockwise from 0; under modula, each slot is a point. */
-size_t ring_point_count(const struct ring *ring);
+static inline size_t ring_point_count(const struct ring *ring)
+{
+    return ring->point_count;
+}
+
+static inline bool ring_is_modular(const struct ring *ring)
+{
+    return ring->bucket_count == 0;
+}
+
+static inline size_t ring_bucket(const struct ring *ring, uint32_t position)
+{
+    return (size_t)((uint64_t)position * ring->bucket_count >> 32);
+}
+
+/* ring_find()'s way through a crowded bucket. The point count stands for point 0. */
+size_t ring_search_bucket(const struct ring *ring, uint32_t position);
 
 /* The point that takes `position`, in O(1). */
-size_t ring_find(const struct ring *ring, uint32_t position);
+static inline size_t ring_find(const struct ring *ring, uint32_t position)
+{
+    if (ring_is_modular(ring))
+        return position % ring->point_count;
+
+    /* Counting, unlike scanning, has no branch that depends on the key. */
+    size_t first = ring->buckets[ring_bucket(ring, position)];
+    size_t passed = 0;
+    for (size_t i = 0; i < RING_WINDOW; i++)
+        passed += ring->points[first + i].position < position;
+    size_t point = passed < RING_WINDOW ? first + passed : ring_search_bucket(ring, position);
+    return point < ring->point_count ? point : 0;
+}
 
 /* The index, among the nodes given to ring_build(), of a point's owner. */
-size_t ring_owner(const struct ring *ring, size_t point);
+static inline size_t ring_owner(const struct ring *ring, size_t point)
+{
+    return ring->points[point].owner;
+}
+
+/*
+ * One past the last position that keys can have on the arc up to a point; not for modula. The point
+ * count stands for the arc that wraps round to point 0.
+ */
+uint64_t ring_arc_end(const struct ring *ring, size_t point);
+
+size_t ring_node_point_count(const struct ring *ring, size_t node);
+
+/* How many points clockwise from `point` the node's next one lies. The node must have one. */
+size_t ring_steps_to_node(const struct ring *ring, size_t point, size_t node);
+
+/* Fills in each node's share of the positions that keys can have. */
+void ring_shares(const struct ring *ring, double *shares);
