@@ -9,3 +9,7 @@
  * cause and returns false on failure.
  */
 bool listen_on(const struct address *address, int **sockets, size_t *count);
+
+/* Once the listeners on `address` are closed: removes its socket file, unless a successor has it.
+ */
+void listen_clean_up(const struct address *address);
