@@ -1,0 +1,198 @@
+#include "control/daemon.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/signalfd.h>
+#include <systemd/sd-daemon.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "control/dns.h"
+#include "control/fleet.h"
+#include "control/process.h"
+#include "control/reload.h"
+#include "control/timer.h"
+#include "net/listen.h"
+#include "proxy/workers.h"
+
+enum { AUTO_THREADS_MAX = 4 };
+#define DRAIN_POLL_INTERVAL (10 * MILLISECOND)
+
+struct listeners {
+    int *sockets;
+    size_t count;
+};
+
+static struct {
+    struct config *config; /* as it was at start */
+    struct event_base *base;
+    struct daemon_status status;
+    struct listeners clients;
+    struct listeners admin;
+    struct admin **ports; /* one for each of the admin listeners */
+    bool serving;
+    struct event *drain_poll;
+    uint64_t drain_deadline;
+} self;
+
+static unsigned count_workers(const struct config *config)
+{
+    if (config->threads)
+        return config->threads;
+    unsigned cpus = process_cpu_count();
+    return cpus < AUTO_THREADS_MAX ? cpus : AUTO_THREADS_MAX;
+}
+
+static bool open_listeners(const struct config *config)
+{
+    for (size_t i = 0; i < config->listen_count; i++)
+        if (!listen_on(&config->listen[i], &self.clients.sockets, &self.clients.count))
+            return false;
+    return !config->admin || listen_on(config->admin, &self.admin.sockets, &self.admin.count);
+}
+
+static void listeners_free(struct listeners *listeners)
+{
+    for (size_t i = 0; !self.serving && i < listeners->count; i++)
+        close(listeners->sockets[i]);
+    free(listeners->sockets);
+}
+
+static void start_serving(void)
+{
+    const struct config *config = self.config;
+    unsigned workers = self.status.worker_count;
+    workers_start(workers, self.clients.sockets, self.clients.count, self.status.snapshot);
+    self.ports = xcalloc(self.admin.count + 1, sizeof(struct admin *));
+    for (size_t i = 0; i < self.admin.count; i++)
+        self.ports[i] = admin_start(self.base, self.admin.sockets[i], &self.status, reload_request);
+    self.serving = true;
+
+    if (config->admin)
+        log_info("the admin port is on %s", config->admin->text);
+    for (size_t i = 0; i < config->listen_count; i++)
+        log_info("serving on %s with %u worker%s", config->listen[i].text, workers,
+                 workers == 1 ? "" : "s");
+    sd_notify(0, "READY=1");
+}
+
+static void stop_serving(void)
+{
+    for (size_t i = 0; i < self.admin.count; i++)
+        admin_stop(self.ports[i]);
+    free(self.ports);
+    workers_stop();
+    log_info("stopped");
+}
+
+static void on_drain_poll(evutil_socket_t fd, short events, void *context)
+{
+    (void)fd, (void)events, (void)context;
+    if (!workers_drained()) {
+        if (clock_refresh() < self.drain_deadline) {
+            timer_set(self.drain_poll, DRAIN_POLL_INTERVAL);
+            return;
+        }
+        log_warning("drain_timeout has passed: closing the remaining clients");
+    }
+    event_base_loopbreak(self.base);
+}
+
+static void drain(void)
+{
+    self.status.draining = true;
+    sd_notify(0, "STOPPING=1");
+    reload_stop();
+    workers_drain();
+    log_info("draining; a second signal exits at once");
+    self.drain_deadline = clock_refresh() + self.status.snapshot->layout->config->drain_timeout;
+    timer_set(self.drain_poll, 0);
+}
+
+static void on_signal(evutil_socket_t fd, short events, void *context)
+{
+    (void)events, (void)context;
+    struct signalfd_siginfo received;
+    if (read(fd, &received, sizeof received) != sizeof received)
+        return;
+    if (received.ssi_signo == SIGHUP)
+        reload_request(NULL, NULL);
+    else if (self.serving && !self.status.draining)
+        drain();
+    else
+        event_base_loopbreak(self.base);
+}
+
+/* Blocked signals wait for the loop, and the workers inherit the mask. Returns a signalfd. */
+static int take_signals(void)
+{
+    signal(SIGPIPE, SIG_IGN);
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGHUP);
+    sigaddset(&signals, SIGINT);
+    sigaddset(&signals, SIGTERM);
+    pthread_sigmask(SIG_BLOCK, &signals, NULL);
+    return signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC);
+}
+
+static bool run_loop(int signal_fd, const char *path)
+{
+    struct event_base *base = self.base = allocated(event_base_new());
+    struct event *signals =
+        allocated(event_new(base, signal_fd, EV_READ | EV_PERSIST, on_signal, NULL));
+    event_add(signals, NULL);
+    self.drain_poll = allocated(evtimer_new(base, on_drain_poll, NULL));
+    dns_start(base, fleet_rediscover);
+    fleet_start(base, &self.status);
+
+    bool ran = reload_start(self.config, path, &self.status, start_serving) &&
+               event_base_dispatch(base) == 0;
+
+    reload_stop();
+    if (self.serving)
+        stop_serving();
+    dns_stop();
+    fleet_stop();
+    event_free(self.drain_poll);
+    event_free(signals);
+    event_base_loop(base, EVLOOP_NONBLOCK);
+    event_base_free(base);
+    return ran;
+}
+
+static void clean_up(struct config *config)
+{
+    listeners_free(&self.clients);
+    listeners_free(&self.admin);
+    for (size_t i = 0; i < config->listen_count; i++)
+        listen_clean_up(&config->listen[i]);
+    if (config->admin)
+        listen_clean_up(config->admin);
+    if (config->pid_file)
+        process_remove_pid_file(config->pid_file);
+    free(self.status.last_reload_message);
+    config_release(config);
+}
+
+int daemon_run(struct config *config, const char *path)
+{
+    log_set_level(config->log_level);
+    process_raise_descriptor_limit();
+    int signal_fd = take_signals();
+    if (signal_fd < 0)
+        log_error("cannot receive signals: %s", strerror(errno));
+    self.config = config;
+    self.status.started_at = time(NULL);
+    self.status.worker_count = count_workers(config);
+    servers_set_lane_count(self.status.worker_count + 1);
+
+    /* The pid file comes second, so a copy that finds the port taken leaves the first one's. */
+    bool ran = signal_fd >= 0 && open_listeners(config) &&
+               (!config->pid_file || process_write_pid_file(config->pid_file)) &&
+               run_loop(signal_fd, path);
+    clean_up(config);
+    return ran ? EXIT_SUCCESS : EXIT_FAILURE;
+}

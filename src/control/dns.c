@@ -1,0 +1,272 @@
+#include "control/dns.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "control/name.h"
+#include "control/timer.h"
+
+#define FIRST_ANSWER_WAIT SECOND
+#define RETRY_INTERVAL SECOND
+
+/* A name, and who needs it. */
+struct watch {
+    struct name name;
+    struct server *server;   /* the one at this address, or NULL */
+    const struct pool *pool; /* one that discovers its servers here, or NULL */
+    bool in_use;
+    bool awaited; /* by dns_prepare() */
+    uint64_t interval;
+    uint64_t asked_at; /* 0 asks at once */
+    LIST_ENTRY(watch) entry;
+};
+
+static struct {
+    struct event_base *base;
+    struct event *tick;
+    struct event *wait_over;
+    char *resolv_conf;
+    LIST_HEAD(, watch) watches;
+    void (*discovered)(void);
+    void (*ready)(void); /* NULL unless dns_prepare() is waiting */
+} dns;
+
+static struct watch *watch_find(const struct address *address, bool lists_servers)
+{
+    struct watch *watch;
+    LIST_FOREACH (watch, &dns.watches, entry)
+        if (watch->name.lists_servers == lists_servers &&
+            strcmp(watch->name.address.text, address->text) == 0)
+            break;
+    return watch;
+}
+
+static void watch_free(struct watch *watch)
+{
+    LIST_REMOVE(watch, entry);
+    name_destroy(&watch->name);
+    free(watch);
+}
+
+/* A server stays where it is while the name allows, since another address holds other items. */
+static void point_server(const struct watch *watch)
+{
+    struct endpoint endpoints[NAME_ENDPOINTS_MAX], current;
+    size_t count = name_endpoints(&watch->name, endpoints);
+    if (!count)
+        return;
+    if (server_get_endpoint(watch->server, &current)) {
+        for (size_t i = 0; i < count; i++)
+            if (endpoint_compare(&endpoints[i], &current) == 0)
+                return;
+        struct address moved;
+        address_from_endpoint(&moved, &endpoints[0]);
+        log_info("%s is now at %s", watch->name.address.text, moved.text);
+    }
+    server_set_endpoint(watch->server, &endpoints[0]);
+}
+
+static void end_wait_if_answered(void)
+{
+    const struct watch *watch;
+    LIST_FOREACH (watch, &dns.watches, entry)
+        if (watch->awaited)
+            return;
+    if (dns.ready)
+        timer_set(dns.wait_over, 0);
+}
+
+static void on_refreshed(struct name *name, bool changed)
+{
+    struct watch *watch = CONTAINER_OF(name, struct watch, name);
+    if (watch->awaited) {
+        watch->awaited = false;
+        end_wait_if_answered();
+    }
+    if (changed && watch->server)
+        point_server(watch);
+    if (changed && name->lists_servers && watch->in_use)
+        dns.discovered();
+}
+
+static struct watch *watch_add(const struct address *address, bool lists_servers, uint64_t interval)
+{
+    struct watch *watch = watch_find(address, lists_servers);
+    if (!watch) {
+        watch = xcalloc(1, sizeof *watch);
+        name_init(&watch->name, dns.base, address, lists_servers, on_refreshed);
+        LIST_INSERT_HEAD(&dns.watches, watch, entry);
+    }
+    if (!watch->in_use || (interval && (!watch->interval || interval < watch->interval)))
+        watch->interval = interval;
+    return watch;
+}
+
+static void watch_config(const struct config *config, void (*mark)(struct watch *watch))
+{
+    for (size_t i = 0; config && i < config->pool_count; i++) {
+        const struct pool_config *pool = &config->pools[i];
+        if (pool->discover)
+            mark(watch_add(pool->discover, true, pool->dns_refresh));
+        struct endpoint literal;
+        for (size_t j = 0; j < pool->server_count; j++)
+            if (!address_to_endpoint(&pool->servers[j].address, &literal))
+                mark(watch_add(&pool->servers[j].address, false, pool->dns_refresh));
+    }
+}
+
+/* A server that is down may have come back at another address. */
+static bool watch_is_urgent(const struct watch *watch)
+{
+    for (size_t i = 0; watch->pool && i < watch->pool->member_count; i++)
+        if (watch->pool->members[i].server->down)
+            return true;
+    return !name_is_resolved(&watch->name) ||
+           (watch->interval && watch->server && watch->server->down);
+}
+
+static uint64_t watch_due(const struct watch *watch)
+{
+    if (!watch->asked_at)
+        return 0;
+    if ((!watch->interval || watch->interval > RETRY_INTERVAL) && watch_is_urgent(watch))
+        return watch->asked_at + RETRY_INTERVAL;
+    return watch->interval ? watch->asked_at + watch->interval : UINT64_MAX;
+}
+
+/* Each round has a new resolver, so edits to resolv.conf and the hosts file take effect. */
+static void on_tick(evutil_socket_t fd, short events, void *context)
+{
+    (void)fd, (void)events, (void)context;
+    uint64_t now = clock_refresh(), next = now + RETRY_INTERVAL;
+    struct resolver *resolver = NULL;
+    struct watch *watch;
+    LIST_FOREACH (watch, &dns.watches, entry) {
+        if (!watch->asked_at || (watch_due(watch) <= now && !name_is_refreshing(&watch->name))) {
+            if (!resolver)
+                resolver = resolver_open(dns.base, dns.resolv_conf);
+            name_refresh(&watch->name, resolver);
+            watch->asked_at = now;
+        }
+        uint64_t due = watch_due(watch);
+        if (due > now && due < next)
+            next = due;
+    }
+    if (resolver)
+        resolver_release(resolver);
+    if (!LIST_EMPTY(&dns.watches))
+        timer_set_at(dns.tick, next);
+}
+
+static void on_wait_over(evutil_socket_t fd, short events, void *context)
+{
+    (void)fd, (void)events, (void)context;
+    struct watch *watch;
+    LIST_FOREACH (watch, &dns.watches, entry)
+        watch->awaited = false;
+    void (*ready)(void) = dns.ready;
+    dns.ready = NULL;
+    ready();
+}
+
+void dns_start(struct event_base *base, void (*discovered)(void))
+{
+    dns.base = base;
+    dns.discovered = discovered;
+    dns.tick = allocated(evtimer_new(base, on_tick, NULL));
+    dns.wait_over = allocated(evtimer_new(base, on_wait_over, NULL));
+}
+
+static void forget_watches(bool in_use_too)
+{
+    for (struct watch *watch = LIST_FIRST(&dns.watches), *next; watch; watch = next) {
+        next = LIST_NEXT(watch, entry);
+        if (in_use_too || !watch->in_use)
+            watch_free(watch);
+    }
+}
+
+void dns_stop(void)
+{
+    forget_watches(true);
+    event_free(dns.tick);
+    event_free(dns.wait_over);
+    free(dns.resolv_conf);
+}
+
+static void mark_awaited(struct watch *watch)
+{
+    watch->awaited = !name_is_resolved(&watch->name);
+    if (watch->awaited || !name_is_refreshing(&watch->name))
+        watch->asked_at = 0;
+}
+
+void dns_prepare(const struct config *config, const struct config *peer, void (*ready)(void))
+{
+    free(dns.resolv_conf);
+    dns.resolv_conf = config->resolv_conf ? xstrdup(config->resolv_conf) : NULL;
+    watch_config(config, mark_awaited);
+    watch_config(peer, mark_awaited);
+    timer_set(dns.tick, 0);
+    dns.ready = ready;
+    timer_set(dns.wait_over, FIRST_ANSWER_WAIT);
+    end_wait_if_answered();
+}
+
+static struct discovery discover(const struct address *address)
+{
+    struct endpoint endpoints[NAME_ENDPOINTS_MAX];
+    struct discovery found = {
+        .addresses = xcalloc(NAME_ENDPOINTS_MAX, sizeof *found.addresses),
+        .count = name_endpoints(&watch_find(address, true)->name, endpoints),
+    };
+    for (size_t i = 0; i < found.count; i++)
+        address_from_endpoint(&found.addresses[i], &endpoints[i]);
+    return found;
+}
+
+struct layout *dns_build_layout(struct config *config)
+{
+    struct discovery *found = xcalloc(config->pool_count, sizeof *found);
+    for (size_t i = 0; i < config->pool_count; i++)
+        if (config->pools[i].discover)
+            found[i] = discover(config->pools[i].discover);
+    struct layout *layout = layout_build(config, found);
+    for (size_t i = 0; i < config->pool_count; i++)
+        free(found[i].addresses);
+    free(found);
+    return layout;
+}
+
+static void mark_in_use(struct watch *watch)
+{
+    watch->in_use = true;
+}
+
+void dns_follow(const struct snapshot *snapshot, const struct config *peer)
+{
+    struct watch *watch;
+    LIST_FOREACH (watch, &dns.watches, entry) {
+        watch->in_use = false;
+        watch->server = NULL;
+        watch->pool = NULL;
+    }
+    const struct layout *layout = snapshot->layout;
+    watch_config(layout->config, mark_in_use);
+    watch_config(peer, mark_in_use);
+    for (const struct pool *pool = layout->pools; pool < layout->pools + layout->pool_count; pool++)
+        if (pool->config->discover)
+            watch_find(pool->config->discover, true)->pool = pool;
+    /* A previous owner is in neither file, but has been watched since it was. */
+    for (size_t i = 0; i < snapshot->server_count; i++) {
+        watch = watch_find(&snapshot->servers[i]->address, false);
+        if (watch) {
+            watch->in_use = true;
+            watch->server = snapshot->servers[i];
+            point_server(watch);
+        }
+    }
+    if (!dns.ready)
+        forget_watches(false);
+}

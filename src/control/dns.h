@@ -1,0 +1,27 @@
+/* Keeps every name in use fresh: points servers at their addresses, and feeds `discover`. */
+#pragma once
+
+#include <event2/event.h>
+
+#include "cluster/snapshot.h"
+
+/* `discovered` runs when the addresses of a `discover` name in use have changed. */
+void dns_start(struct event_base *base, void (*discovered)(void));
+
+/* The loop must make one more pass, to free the lookups that were under way. */
+void dns_stop(void);
+
+/*
+ * Looks up the names of a configuration that is about to apply; `peer` may be NULL. `ready` runs
+ * from the loop once those without an address have an answer, or after about a second.
+ */
+void dns_prepare(const struct config *config, const struct config *peer, void (*ready)(void));
+
+/* A layout of `config`, with what `discover` has found so far. */
+struct layout *dns_build_layout(struct config *config);
+
+/*
+ * Gives the servers of `snapshot` their addresses, now and whenever those change, and forgets the
+ * names that are out of use. Borrows `snapshot` until the next call; `peer` may be NULL.
+ */
+void dns_follow(const struct snapshot *snapshot, const struct config *peer);

@@ -1,0 +1,141 @@
+#include "control/name.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "base/log.h"
+#include "control/timer.h"
+
+/* How long one family's addresses wait for the other's, so that both make one change. */
+#define PATIENCE (300 * MILLISECOND)
+
+static const int family_codes[FAMILY_COUNT] = {AF_INET, AF_INET6};
+
+static void family_keep(struct name_family *family, const struct endpoint *endpoints, size_t count)
+{
+    bool same = count == family->count;
+    for (size_t i = 0; same && i < count; i++)
+        same = endpoint_compare(&endpoints[i], &family->endpoints[i]) == 0;
+    if (same)
+        return;
+    family->name->changed = true;
+    family->count = count;
+    free(family->endpoints);
+    family->endpoints = NULL;
+    if (count)
+        family->endpoints =
+            memcpy(xcalloc(count, sizeof *endpoints), endpoints, count * sizeof *endpoints);
+}
+
+static bool family_is_gone(const struct name_family *family)
+{
+    return family->kind == ANSWER_EMPTY ||
+           (family->kind == ANSWER_NO_NAME && !family->name->lists_servers);
+}
+
+/* Why the addresses may be out of date after a refresh, or NULL. */
+static const char *conclude(struct name *name)
+{
+    for (size_t i = 0; i < FAMILY_COUNT; i++) {
+        struct name_family *other = &name->families[1 - i];
+        if (name->families[i].kind != ANSWER_FOUND)
+            continue;
+        if (family_is_gone(other))
+            family_keep(other, NULL, 0);
+        return other->count || other->kind == ANSWER_TRUNCATED ? other->cause : NULL;
+    }
+    return name->families[name->families[0].kind == ANSWER_EMPTY].cause;
+}
+
+static void log_outcome(struct name *name, const char *cause)
+{
+    if (cause == name->logged_cause)
+        return;
+    name->logged_cause = cause;
+    if (!cause)
+        log_info("%s resolves now", name->address.host);
+    else
+        log_warning("cannot resolve %s: %s; %s", name->address.host, cause,
+                    name_is_resolved(name) ? "keeping its last addresses" : "trying again");
+}
+
+static void report(evutil_socket_t fd, short events, void *context)
+{
+    (void)fd, (void)events;
+    struct name *name = context;
+    bool changed = name->changed;
+    name->changed = false;
+    name->refreshed(name, changed);
+}
+
+static void on_answer(const struct answer *answer, void *context)
+{
+    struct name_family *family = context;
+    struct name *name = family->name;
+    family->lookup = NULL;
+    family->kind = answer->kind;
+    family->cause = answer->cause;
+    if (answer->kind == ANSWER_FOUND)
+        family_keep(family, answer->endpoints, answer->count);
+    if (!name_is_refreshing(name)) {
+        log_outcome(name, conclude(name));
+        timer_set(name->patience, 0);
+    } else if (name->changed) {
+        timer_set(name->patience, PATIENCE);
+    }
+}
+
+void name_init(struct name *name, struct event_base *base, const struct address *address,
+               bool lists_servers, name_callback *refreshed)
+{
+    *name = (struct name){
+        .address = *address,
+        .lists_servers = lists_servers,
+        .families = {{.name = name}, {.name = name}},
+        .patience = allocated(evtimer_new(base, report, name)),
+        .refreshed = refreshed,
+    };
+}
+
+static void cancel_lookups(struct name *name)
+{
+    for (size_t i = 0; i < FAMILY_COUNT; i++)
+        if (name->families[i].lookup)
+            lookup_cancel(name->families[i].lookup);
+}
+
+void name_destroy(struct name *name)
+{
+    cancel_lookups(name);
+    for (size_t i = 0; i < FAMILY_COUNT; i++)
+        free(name->families[i].endpoints);
+    event_free(name->patience);
+}
+
+void name_refresh(struct name *name, struct resolver *resolver)
+{
+    cancel_lookups(name);
+    for (size_t i = 0; i < FAMILY_COUNT; i++)
+        name->families[i].lookup =
+            lookup_start(resolver, &name->address, family_codes[i], on_answer, &name->families[i]);
+}
+
+bool name_is_refreshing(const struct name *name)
+{
+    return name->families[0].lookup || name->families[1].lookup;
+}
+
+bool name_is_resolved(const struct name *name)
+{
+    return name->families[0].count || name->families[1].count;
+}
+
+size_t name_endpoints(const struct name *name, struct endpoint endpoints[NAME_ENDPOINTS_MAX])
+{
+    size_t count = 0;
+    for (size_t i = 0; i < FAMILY_COUNT; i++)
+        for (size_t j = 0; j < name->families[i].count; j++)
+            endpoints[count++] = name->families[i].endpoints[j];
+    return count;
+}

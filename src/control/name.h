@@ -1,0 +1,42 @@
+/* One DNS name, and the last good addresses that it had. */
+#pragma once
+
+#include "control/lookup.h"
+
+enum { FAMILY_COUNT = 2, NAME_ENDPOINTS_MAX = FAMILY_COUNT * ANSWER_MAX };
+
+struct name;
+
+/* Runs when a refresh has news, and when it ends. */
+typedef void name_callback(struct name *name, bool changed);
+
+struct name_family {
+    struct name *name;
+    struct lookup *lookup;      /* or NULL */
+    enum answer_kind kind;      /* of this refresh */
+    const char *cause;          /* of this refresh */
+    struct endpoint *endpoints; /* the last good ones */
+    size_t count;
+};
+
+struct name {
+    struct address address;
+    bool lists_servers; /* every address is a server, so none may be dropped on a doubt */
+    struct name_family families[FAMILY_COUNT];
+    bool changed;
+    const char *logged_cause; /* or NULL */
+    struct event *patience;
+    name_callback *refreshed;
+};
+
+void name_init(struct name *name, struct event_base *base, const struct address *address,
+               bool lists_servers, name_callback *refreshed);
+void name_destroy(struct name *name);
+
+/* Asks for both families, giving up any refresh that is under way. */
+void name_refresh(struct name *name, struct resolver *resolver);
+bool name_is_refreshing(const struct name *name);
+bool name_is_resolved(const struct name *name);
+
+/* IPv4 comes first, and the order of the answers has no effect. Returns how many there are. */
+size_t name_endpoints(const struct name *name, struct endpoint endpoints[NAME_ENDPOINTS_MAX]);

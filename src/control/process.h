@@ -1,0 +1,16 @@
+/* What the process asks of the operating system. */
+#pragma once
+
+#include <stdbool.h>
+
+/* Lifts the soft limit on open files to the hard one. */
+void process_raise_descriptor_limit(void);
+
+/* The CPUs that affinity and cgroup v2 quotas leave to the process: at least 1. */
+unsigned process_cpu_count(void);
+
+/* Logs the cause and returns false on failure. */
+bool process_write_pid_file(const char *path);
+
+/* Leaves the file alone once a successor has written its own id there. */
+void process_remove_pid_file(const char *path);

@@ -1,0 +1,220 @@
+#include "control/reload.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <systemd/sd-daemon.h>
+
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "control/dns.h"
+#include "control/fleet.h"
+
+struct waiter {
+    reload_callback *done;
+    void *context;
+    struct waiter *next;
+};
+
+static struct {
+    const struct config *first; /* its listeners, threads and pid file are the running ones */
+    const char *path;
+    struct daemon_status *status;
+    void (*started)(void);
+    bool stopped;
+
+    /* The reload under way, which waits for DNS. */
+    struct config *config;
+    struct config *peer;
+    struct config_report report;
+    struct waiter *waiters;
+
+    bool again;
+    struct waiter *next_waiters;
+} reload;
+
+static void begin(void);
+
+static void answer(struct waiter **waiters, const struct plan *plan,
+                   const struct config_report *report)
+{
+    while (*waiters) {
+        struct waiter *waiter = *waiters;
+        *waiters = waiter->next;
+        waiter->done(plan, report, waiter->context);
+        free(waiter);
+    }
+}
+
+static void refuse(struct waiter **waiters, char *cause)
+{
+    answer(waiters, NULL, &(struct config_report){.errors = &cause, .error_count = 1});
+}
+
+static void discard(void)
+{
+    if (reload.config)
+        config_release(reload.config);
+    if (reload.peer)
+        config_release(reload.peer);
+    reload.config = reload.peer = NULL;
+    config_report_free(&reload.report);
+    reload.report = (struct config_report){0};
+}
+
+/* Completes what has been read with its `handover_with` file, and logs what is wrong. */
+static bool load_peer(void)
+{
+    if (reload.config && reload.config->handover_with)
+        reload.peer = config_load(reload.config->handover_with, &reload.report);
+    for (size_t i = 0; i < reload.report.warning_count; i++)
+        log_warning("%s", reload.report.warnings[i]);
+    for (size_t i = 0; i < reload.report.error_count; i++)
+        log_error("%s", reload.report.errors[i]);
+    return reload.report.error_count == 0;
+}
+
+static bool has_addresses(const struct address *list, size_t count, const struct address *wanted,
+                          size_t wanted_count)
+{
+    size_t found = 0;
+    for (size_t i = 0; i < count && found < wanted_count;)
+        if (strcmp(list[i++].text, wanted[found].text) == 0)
+            found++, i = 0;
+    return found == wanted_count;
+}
+
+static bool same_addresses(const struct address *a, size_t a_count, const struct address *b,
+                           size_t b_count)
+{
+    return has_addresses(a, a_count, b, b_count) && has_addresses(b, b_count, a, a_count);
+}
+
+static void warn_of_restart(const struct config *running, const struct config *next)
+{
+    const struct {
+        const char *name;
+        bool same;
+    } settings[] = {
+        {"listen",
+         same_addresses(running->listen, running->listen_count, next->listen, next->listen_count)},
+        {"admin", same_addresses(running->admin, !!running->admin, next->admin, !!next->admin)},
+        {"threads",
+         next->threads == running->threads || next->threads == reload.status->worker_count},
+        {"pid_file", running->pid_file && next->pid_file
+                         ? strcmp(running->pid_file, next->pid_file) == 0
+                         : running->pid_file == next->pid_file},
+    };
+    for (size_t i = 0; i < ARRAY_LENGTH(settings); i++)
+        if (!settings[i].same)
+            log_warning("the change to `%s` needs a restart", settings[i].name);
+}
+
+static char *join_lines(char *const *lines, size_t count)
+{
+    char *text;
+    size_t length;
+    FILE *stream = allocated(open_memstream(&text, &length));
+    for (size_t i = 0; i < count; i++)
+        fprintf(stream, "%s%s", i ? "\n" : "", lines[i]);
+    fclose(stream);
+    return allocated(text);
+}
+
+/* `plan` is NULL for a failure. */
+static void conclude(const struct plan *plan)
+{
+    struct daemon_status *status = reload.status;
+    status->last_reload_at = time(NULL);
+    status->last_reload_failed = !plan;
+    free(status->last_reload_message);
+    if (plan) {
+        status->reloads_applied++;
+        status->last_reload_message = plan_summary(plan);
+        log_info("reloaded %s: %s", reload.path, status->last_reload_message);
+    } else {
+        status->reloads_failed++;
+        status->last_reload_message = join_lines(reload.report.errors, reload.report.error_count);
+        log_error("reload failed: the running configuration stays");
+    }
+    sd_notify(0, "READY=1");
+    answer(&reload.waiters, plan, &reload.report);
+}
+
+static void on_names_ready(void)
+{
+    if (reload.stopped)
+        return;
+    log_set_level(reload.config->log_level);
+    struct plan *plan = fleet_apply(reload.config, reload.peer);
+    if (plan) {
+        warn_of_restart(reload.first, reload.config);
+        conclude(plan);
+        plan_free(plan);
+    } else {
+        reload.started();
+    }
+    discard();
+    if (reload.again)
+        begin();
+}
+
+static void begin(void)
+{
+    reload.again = false;
+    reload.waiters = reload.next_waiters;
+    reload.next_waiters = NULL;
+    if (!reload.path) {
+        char *cause = "nothing to reload: the servers come from the command line";
+        log_warning("%s", cause);
+        refuse(&reload.waiters, cause);
+        return;
+    }
+    sd_notifyf(0, "RELOADING=1\nMONOTONIC_USEC=%" PRIu64, clock_refresh());
+    reload.config = config_load(reload.path, &reload.report);
+    if (load_peer()) {
+        dns_prepare(reload.config, reload.peer, on_names_ready);
+    } else {
+        conclude(NULL);
+        discard();
+    }
+}
+
+bool reload_start(struct config *first, const char *path, struct daemon_status *status,
+                  void (*started)(void))
+{
+    reload.first = first;
+    reload.path = path;
+    reload.status = status;
+    reload.started = started;
+    reload.config = config_retain(first);
+    if (!load_peer())
+        return false;
+    dns_prepare(reload.config, reload.peer, on_names_ready);
+    return true;
+}
+
+void reload_request(reload_callback *done, void *context)
+{
+    if (done) {
+        struct waiter *waiter = xmalloc(sizeof *waiter);
+        *waiter = (struct waiter){done, context, reload.next_waiters};
+        reload.next_waiters = waiter;
+    }
+    if (reload.stopped)
+        reload_stop();
+    else if (reload.config)
+        reload.again = true;
+    else
+        begin();
+}
+
+void reload_stop(void)
+{
+    reload.stopped = true;
+    char *cause = "the proxy is shutting down";
+    refuse(&reload.waiters, cause);
+    refuse(&reload.next_waiters, cause);
+    discard();
+}

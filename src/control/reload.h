@@ -1,0 +1,17 @@
+/* Puts a configuration in force: the first one, and then the file as it reads at each request. */
+#pragma once
+
+#include "admin/admin.h"
+
+/*
+ * Applies `first`, then calls `started` from the loop. Borrows its arguments until reload_stop();
+ * `path` may be NULL. Logs the cause and returns false if the `handover_with` file is bad.
+ */
+bool reload_start(struct config *first, const char *path, struct daemon_status *status,
+                  void (*started)(void));
+
+/* A reload_function whose `done` may be NULL. Requests during a reload share one more. */
+void reload_request(reload_callback *done, void *context);
+
+/* Refuses the requests that are waiting, and all later ones. */
+void reload_stop(void);
