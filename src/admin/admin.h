@@ -29,7 +29,10 @@ typedef void reload_function(reload_callback *done, void *context);
 
 struct admin;
 
-/* Takes over `listener`, a non-blocking listening socket. `status` must outlive the port. */
+/*
+ * Takes over `listener`, a non-blocking listening socket. `status` must outlive the port, and have
+ * the first snapshot already.
+ */
 struct admin *admin_start(struct event_base *base, int listener, const struct daemon_status *status,
                           reload_function *reload);
 void admin_stop(struct admin *admin);

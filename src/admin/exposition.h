@@ -1,0 +1,29 @@
+/* Prometheus's text format. Samples may come in any order; those of one metric leave together. */
+#pragma once
+
+#include <event2/buffer.h>
+
+#include "stats/counters.h"
+
+/* The name lacks `mcring_`, and ends in `_total` for a counter. A metric's first help counts. */
+struct sample {
+    const char *name;
+    double value;
+    const char *help;
+};
+
+struct exposition;
+
+struct exposition *exposition_new(void);
+
+/* `labels` reads `a="b",c="d"`, or is empty. */
+void exposition_add(struct exposition *exposition, const char *labels, const struct sample *samples,
+                    size_t count);
+void exposition_add_histogram(struct exposition *exposition, const char *labels, const char *name,
+                              const struct histogram *histogram, const char *help);
+
+/* Appends the text to `output`, and frees the exposition. */
+void exposition_finish(struct exposition *exposition, struct evbuffer *output);
+
+/* Labels from a name, its value, the next name and so on, up to NULL. The caller frees them. */
+char *exposition_labels(const char *name, ...) __attribute__((sentinel));

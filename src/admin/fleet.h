@@ -1,0 +1,22 @@
+/* What the routes and the metrics both say of a snapshot's servers and hand-overs. */
+#pragma once
+
+#include "cluster/snapshot.h"
+
+bool fleet_is_serving(const struct server *server);
+
+/* "up", or why not: "unresolved", "down" or "owes_flush". */
+const char *fleet_health(const struct server *server);
+
+/* How many members of the pool are serving and own keys. */
+size_t fleet_live_owners(const struct pool *pool);
+
+/* The first name that a pool gives the server, or gave it before a hand-over; else its address. */
+const char *fleet_server_name(const struct snapshot *snapshot, const struct server *server);
+
+/* Whether no pool has the server as a member, or still expects hits from it. */
+bool fleet_can_switch_off(const struct snapshot *snapshot, const struct server *server,
+                          uint64_t now);
+
+/* What is left of the current phase: 0 without a hand-over, infinite while one is held open. */
+double fleet_handover_seconds_left(const struct handover *handover, uint64_t now);

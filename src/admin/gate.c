@@ -1,0 +1,192 @@
+#include "admin/gate.h"
+
+#include <errno.h>
+#include <event2/buffer.h>
+#include <event2/bufferevent.h>
+#include <event2/event.h>
+#include <event2/listener.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/queue.h>
+
+#include "base/alloc.h"
+#include "base/log.h"
+
+enum { HEADERS_MAX = 16 * 1024, BODY_MAX = 4 * 1024, INPUT_MAX = 2 * (HEADERS_MAX + BODY_MAX) };
+
+static const struct timeval visit_time = {.tv_sec = 10};
+static const struct timeval accept_pause = {.tv_usec = 100000};
+
+struct visitor {
+    struct gate *gate;
+    struct bufferevent *stream;
+    struct evhttp_connection *connection; /* NULL until admitted */
+    struct event *timer;
+    size_t bytes_read;
+    bool held;
+    TAILQ_ENTRY(visitor) order;
+};
+
+struct gate {
+    struct evconnlistener *listener;
+    struct event *resume;
+    TAILQ_HEAD(, visitor) visitors; /* oldest first */
+    unsigned admitted;
+    LIST_ENTRY(gate) all;
+};
+
+/* evhttp keeps the listener's context for itself, so an accept error has to look its gate up. */
+static LIST_HEAD(, gate) gates = LIST_HEAD_INITIALIZER(gates);
+
+static void on_input(struct evbuffer *input, const struct evbuffer_cb_info *change, void *context)
+{
+    (void)input;
+    struct visitor *visitor = context;
+    visitor->bytes_read += change->n_added;
+    if (visitor->bytes_read > INPUT_MAX)
+        event_active(visitor->timer, EV_TIMEOUT, 0);
+}
+
+static void visitor_free(struct visitor *visitor)
+{
+    TAILQ_REMOVE(&visitor->gate->visitors, visitor, order);
+    evbuffer_remove_cb(bufferevent_get_input(visitor->stream), on_input, visitor);
+    bufferevent_decref(visitor->stream);
+    event_free(visitor->timer);
+    free(visitor);
+}
+
+static void on_close(struct evhttp_connection *connection, void *context)
+{
+    (void)connection;
+    struct visitor *visitor = context;
+    visitor->gate->admitted--;
+    visitor_free(visitor);
+}
+
+static void visitor_dismiss(struct visitor *visitor)
+{
+    struct evhttp_connection *connection = visitor->connection;
+    evhttp_connection_set_closecb(connection, NULL, NULL);
+    on_close(connection, visitor);
+    evhttp_connection_free(connection);
+}
+
+/* The oldest makes room, so that idle connections cannot lock a health check out. */
+static void dismiss_oldest(struct gate *gate)
+{
+    struct visitor *visitor = TAILQ_FIRST(&gate->visitors);
+    while (visitor->held || !visitor->connection)
+        visitor = TAILQ_NEXT(visitor, order);
+    visitor_dismiss(visitor);
+}
+
+/* libevent 2.1 announces no new connection, but makes it the context of the stream's callbacks. */
+static void visitor_admit(struct visitor *visitor)
+{
+    void *connection = NULL;
+    bufferevent_getcb(visitor->stream, NULL, NULL, NULL, &connection);
+    if (!connection) {
+        visitor_free(visitor);
+        return;
+    }
+    visitor->connection = connection;
+    evhttp_connection_set_closecb(connection, on_close, visitor);
+    evtimer_add(visitor->timer, &visit_time);
+    if (++visitor->gate->admitted > GATE_CONNECTIONS_MAX)
+        dismiss_oldest(visitor->gate);
+}
+
+static void on_timer(evutil_socket_t unused, short events, void *context)
+{
+    (void)unused, (void)events;
+    struct visitor *visitor = context;
+    if (!visitor->connection)
+        visitor_admit(visitor);
+    else if (!visitor->held)
+        visitor_dismiss(visitor);
+}
+
+static struct bufferevent *on_accept(struct event_base *base, void *context)
+{
+    struct visitor *visitor = xcalloc(1, sizeof *visitor);
+    visitor->gate = context;
+    visitor->stream = allocated(bufferevent_socket_new(base, -1, 0));
+    bufferevent_incref(visitor->stream);
+    allocated(evbuffer_add_cb(bufferevent_get_input(visitor->stream), on_input, visitor));
+    TAILQ_INSERT_TAIL(&visitor->gate->visitors, visitor, order);
+
+    /* Fires once evhttp has made the connection, and before the loop reads from it. */
+    visitor->timer = allocated(evtimer_new(base, on_timer, visitor));
+    event_active(visitor->timer, EV_TIMEOUT, 0);
+    return visitor->stream;
+}
+
+/* Out of descriptors, the listener stays readable, and the loop would spin on it. */
+static void on_accept_error(struct evconnlistener *listener, void *http)
+{
+    (void)http;
+    log_limited("the admin port cannot accept: %s", strerror(errno));
+    struct gate *gate = LIST_FIRST(&gates);
+    while (gate->listener != listener)
+        gate = LIST_NEXT(gate, all);
+    evconnlistener_disable(listener);
+    evtimer_add(gate->resume, &accept_pause);
+}
+
+static void on_resume(evutil_socket_t unused, short events, void *listener)
+{
+    (void)unused, (void)events;
+    evconnlistener_enable(listener);
+}
+
+struct gate *gate_open(struct event_base *base, struct evhttp *http, int listener)
+{
+    struct gate *gate = xcalloc(1, sizeof *gate);
+    TAILQ_INIT(&gate->visitors);
+    LIST_INSERT_HEAD(&gates, gate, all);
+
+    unsigned options = LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC;
+    gate->listener = allocated(evconnlistener_new(base, NULL, NULL, options, 0, listener));
+    gate->resume = allocated(evtimer_new(base, on_resume, gate->listener));
+    evconnlistener_set_error_cb(gate->listener, on_accept_error);
+
+    evhttp_set_max_headers_size(http, HEADERS_MAX);
+    evhttp_set_max_body_size(http, BODY_MAX);
+    evhttp_set_bevcb(http, on_accept, gate);
+    allocated(evhttp_bind_listener(http, gate->listener));
+    return gate;
+}
+
+void gate_free(struct gate *gate)
+{
+    for (struct visitor *visitor = TAILQ_FIRST(&gate->visitors), *next; visitor; visitor = next) {
+        next = TAILQ_NEXT(visitor, order);
+        visitor_free(visitor);
+    }
+    LIST_REMOVE(gate, all);
+    event_free(gate->resume);
+    free(gate);
+}
+
+static void set_held(struct gate *gate, struct evhttp_request *request, bool held)
+{
+    struct visitor *visitor;
+    TAILQ_FOREACH (visitor, &gate->visitors, order) {
+        if (visitor->connection && visitor->connection == evhttp_request_get_connection(request)) {
+            visitor->held = held;
+            evtimer_add(visitor->timer, &visit_time);
+        }
+    }
+}
+
+void gate_hold(struct gate *gate, struct evhttp_request *request)
+{
+    set_held(gate, request, true);
+}
+
+void gate_release(struct gate *gate, struct evhttp_request *request)
+{
+    set_held(gate, request, false);
+}

@@ -1,0 +1,21 @@
+/*
+ * Bounds what HTTP clients can hold: connections, bytes and time. evhttp's own timeout starts again
+ * with every byte, and it counts neither connections nor all that it buffers.
+ */
+#pragma once
+
+#include <event2/http.h>
+
+enum { GATE_CONNECTIONS_MAX = 32 };
+
+struct gate;
+
+/* Has `http` accept from `listener`, which it then owns. */
+struct gate *gate_open(struct event_base *base, struct evhttp *http, int listener);
+
+/* After evhttp_free(). */
+void gate_free(struct gate *gate);
+
+/* Keeps the request's connection open for an answer that comes later, until gate_release(). */
+void gate_hold(struct gate *gate, struct evhttp_request *request);
+void gate_release(struct gate *gate, struct evhttp_request *request);

@@ -1,0 +1,109 @@
+#include "admin/keys.h"
+
+#include <math.h>
+#include <sodium.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "admin/fleet.h"
+#include "admin/response.h"
+#include "base/alloc.h"
+#include "stats/hotkeys.h"
+
+enum { KEY_LENGTH_MAX = 250, HOT_KEYS_SHOWN = 20 };
+
+/* {"key": ...}, with "base64": true where JSON cannot hold the bytes as they are. */
+static json_t *describe_key(const char *key, size_t length)
+{
+    json_t *text = json_stringn(key, length);
+    if (text)
+        return json_pack("{s:o}", "key", text);
+
+    char encoded[sodium_base64_ENCODED_LEN(UINT8_MAX, sodium_base64_VARIANT_ORIGINAL)];
+    sodium_bin2base64(encoded, sizeof encoded, (const unsigned char *)key, length,
+                      sodium_base64_VARIANT_ORIGINAL);
+    return json_pack("{s:s, s:b}", "key", encoded, "base64", true);
+}
+
+/* evhttp's query parser would cut the key at a NUL and turn `+` into a space. NULL if absent. */
+static char *key_in_query(const char *query, size_t *length)
+{
+    char *copy = xstrdup(query ? query : "");
+    char *key = NULL;
+    for (char *rest = copy; rest && !key;) {
+        const char *parameter = strsep(&rest, "&");
+        if (strncmp(parameter, "key=", strlen("key=")) == 0)
+            key = allocated(evhttp_uridecode(parameter + strlen("key="), false, length));
+    }
+    free(copy);
+    return key;
+}
+
+static json_t *describe_replica(const struct member *member)
+{
+    return json_pack("{s:o, s:o, s:o, s:s}", "server", response_string(member->name), "address",
+                     response_string(member->address.text), "zone", response_string(member->zone),
+                     "health", fleet_health(member->server));
+}
+
+static void send_location(struct evhttp_request *request, const struct layout *layout,
+                          const char *key, size_t length)
+{
+    const struct pool *pool = layout_pool_for_key(layout, key, length);
+    if (!pool) {
+        response_send_error(request, HTTP_NOTFOUND, "no pool takes this key");
+        return;
+    }
+    if (!pool->ring) {
+        response_send_error(request, HTTP_SERVUNAVAIL, "this key's pool has no servers yet");
+        return;
+    }
+
+    const struct member *members[REPLICAS_MAX];
+    size_t count = pool_replicas(pool, pool_position(pool, key, length), members);
+    json_t *replicas = json_array();
+    for (size_t i = 0; i < count; i++)
+        json_array_append_new(replicas, describe_replica(members[i]));
+
+    json_t *location = describe_key(key, length);
+    json_object_set_new(location, "pool", response_string(pool->config->name));
+    json_object_update(location, json_array_get(replicas, 0));
+    json_object_set_new(location, "replicas", replicas);
+    response_send_json(request, HTTP_OK, location);
+}
+
+void keys_serve_locate(struct evhttp_request *request, const struct daemon_status *status)
+{
+    size_t length = 0;
+    char *key = key_in_query(evhttp_uri_get_query(evhttp_request_get_evhttp_uri(request)), &length);
+    if (length == 0)
+        response_send_error(request, HTTP_BADREQUEST, "name a key: /locate?key=KEY");
+    else if (length > KEY_LENGTH_MAX)
+        response_send_error(request, HTTP_BADREQUEST, "a key has at most 250 bytes");
+    else
+        send_location(request, status->snapshot->layout, key, length);
+    free(key);
+}
+
+static json_t *describe_hot_key(const struct layout *layout, const struct hot_key *hot)
+{
+    const struct pool *pool = layout_pool_for_key(layout, hot->key, hot->length);
+    const struct member *owner =
+        pool ? pool_owner(pool, pool_position(pool, hot->key, hot->length)) : NULL;
+
+    json_t *entry = describe_key(hot->key, hot->length);
+    json_object_set_new(entry, "pool", response_string(pool ? pool->config->name : NULL));
+    json_object_set_new(entry, "server", response_string(owner ? owner->name : NULL));
+    json_object_set_new(entry, "per_second", json_real(round(hot->per_second * 10) / 10));
+    return entry;
+}
+
+void keys_serve_hottest(struct evhttp_request *request, const struct daemon_status *status)
+{
+    struct hot_key hottest[HOT_KEYS_SHOWN];
+    size_t count = hotkeys_top(hottest, HOT_KEYS_SHOWN);
+    json_t *keys = json_array();
+    for (size_t i = 0; i < count; i++)
+        json_array_append_new(keys, describe_hot_key(status->snapshot->layout, &hottest[i]));
+    response_send_json(request, HTTP_OK, json_pack("{s:o}", "keys", keys));
+}

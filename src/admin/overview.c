@@ -1,0 +1,213 @@
+#include "admin/overview.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "admin/fleet.h"
+#include "admin/response.h"
+#include "base/clock.h"
+
+enum { ARC_BITS = 10, ARC_COUNT = 1 << ARC_BITS };
+
+static void put(json_t *object, const char *name, json_t *value)
+{
+    json_object_set_new(object, name, value);
+}
+
+static void put_count(json_t *object, const char *name, uint64_t count)
+{
+    put(object, name, json_integer((json_int_t)count));
+}
+
+static json_t *describe_server(const char *name, const struct server *server)
+{
+    struct lane total = {0};
+    server_sum_lanes(server, &total);
+
+    json_t *object = json_object();
+    put(object, "name", response_string(name));
+    put(object, "address", response_string(server->address.text));
+    put(object, "up", json_boolean(fleet_is_serving(server)));
+    put(object, "health", json_string(fleet_health(server)));
+    put_count(object, "missed_writes", server->missed.count);
+    put_count(object, "requests", total.requests);
+    put_count(object, "errors", total.errors);
+    put_count(object, "queue_depth", total.queue_depth);
+    put(object, "wait_seconds", json_real((double)total.latency.sum / SECOND));
+    return object;
+}
+
+static json_t *describe_member(const struct member *member)
+{
+    json_t *object = describe_server(member->name, member->server);
+    put(object, "zone", response_string(member->zone));
+    put(object, "weight", json_real((double)member->weight / WEIGHT_UNIT));
+    put(object, "share", json_real(member->share));
+    return object;
+}
+
+static json_t *describe_removed(const struct snapshot *snapshot, const struct handover *handover)
+{
+    json_t *removed = json_array();
+    for (size_t i = 0; i < handover->server_count; i++) {
+        const struct server *server = handover->servers[i];
+        if (snapshot_is_member(snapshot, server))
+            continue;
+        json_t *object = describe_server(fleet_server_name(snapshot, server), server);
+        put(object, "safe_to_switch_off",
+            json_boolean(fleet_can_switch_off(snapshot, server, clock_now())));
+        json_array_append_new(removed, object);
+    }
+    return removed;
+}
+
+static json_t *describe_sweep(const struct handover_progress *progress)
+{
+    static const char *const states[] = {
+        [SWEEP_OFF] = "off",
+        [SWEEP_RUNNING] = "running",
+        [SWEEP_DONE] = "done",
+        [SWEEP_INCOMPLETE] = "incomplete",
+    };
+    json_t *object = json_object();
+    put(object, "state", json_string(states[progress->sweep]));
+    put_count(object, "keys_scanned", progress->keys_scanned);
+    put_count(object, "servers_swept", progress->servers_swept);
+    put_count(object, "servers_to_sweep", progress->servers_to_sweep);
+    return object;
+}
+
+static json_t *describe_handover(const struct snapshot *snapshot, const struct handover *handover)
+{
+    enum handover_phase phase = handover_phase(handover, clock_now());
+    if (phase == HANDOVER_NONE)
+        return json_null();
+
+    double left = fleet_handover_seconds_left(handover, clock_now());
+    json_t *object = json_object();
+    put(object, "phase", json_string(phase == HANDOVER_MOVING ? "moving" : "deleting"));
+    put(object, "held_open", json_boolean(handover->held_open));
+    put(object, "seconds_left", isinf(left) ? json_null() : json_integer((json_int_t)ceil(left)));
+    put_count(object, "seconds_elapsed", (clock_now() - handover->started) / SECOND);
+    put_count(object, "keys_moved", handover->progress->keys_moved);
+    put(object, "sweep", describe_sweep(handover->progress));
+    put(object, "removed", describe_removed(snapshot, handover));
+    return object;
+}
+
+static json_t *describe_pool(const struct snapshot *snapshot, const struct pool *pool)
+{
+    json_t *prefixes = json_array();
+    for (size_t i = 0; i < pool->config->prefix_count; i++)
+        json_array_append_new(prefixes, response_string(pool->config->prefixes[i]));
+    json_t *servers = json_array();
+    for (size_t i = 0; i < pool->member_count; i++)
+        json_array_append_new(servers, describe_member(&pool->members[i]));
+
+    json_t *object = json_object();
+    put(object, "name", response_string(pool->config->name));
+    put(object, "prefixes", prefixes);
+    put(object, "hash", json_string(hash_function_name(pool->config->placement.hasher.function)));
+    put_count(object, "points", pool->ring ? ring_point_count(pool->ring) : 0);
+    put_count(object, "replicas", pool->config->replicas);
+    put(object, "ready", json_boolean(fleet_live_owners(pool) > 0));
+    put(object, "servers", servers);
+    put(object, "handover", describe_handover(snapshot, &snapshot->handovers[pool->index]));
+    return object;
+}
+
+static uint64_t sum_of_metric(const struct counters *counters, const char *metric)
+{
+#define AS_METRIC(identifier, name, ...) name,
+    static const char *const metrics[] = {COUNTER_TABLE(AS_METRIC)};
+    uint64_t sum = 0;
+    for (size_t i = 0; i < COUNTER_COUNT; i++)
+        if (strcmp(metrics[i], metric) == 0)
+            sum += counters->counts[i];
+    return sum;
+}
+
+/* Pairs of an upper bound in seconds, null for the last, and the requests in that bucket. */
+static json_t *describe_latency(const struct counters *counters)
+{
+    json_t *buckets = json_array();
+    for (size_t i = 0; i < HISTOGRAM_BUCKETS; i++) {
+        json_t *bound =
+            i + 1 < HISTOGRAM_BUCKETS ? json_real((double)histogram_bound(i) / SECOND) : NULL;
+        uint64_t count = counters->read_latency.buckets[i] + counters->write_latency.buckets[i];
+        json_array_append_new(buckets, json_pack("[o?, I]", bound, (json_int_t)count));
+    }
+    return buckets;
+}
+
+static json_t *describe_traffic(void)
+{
+    struct counters counters;
+    counters_sum(&counters);
+
+    json_t *object = json_object();
+    put_count(object, "clients", counters.gauges[GAUGE_CLIENTS]);
+    put_count(object, "requests", sum_of_metric(&counters, "requests_total"));
+    put_count(object, "errors", sum_of_metric(&counters, "errors_total"));
+    put_count(object, "hits", counters.counts[COUNTER_HITS]);
+    put_count(object, "misses", counters.counts[COUNTER_MISSES]);
+    put(object, "latency", describe_latency(&counters));
+    return object;
+}
+
+static json_t *describe_last_reload(const struct daemon_status *status)
+{
+    if (!status->last_reload_at)
+        return json_null();
+    json_t *object = json_object();
+    put(object, "ok", json_boolean(!status->last_reload_failed));
+    put(object, "at", json_integer(status->last_reload_at));
+    put(object, "message", response_string(status->last_reload_message));
+    return object;
+}
+
+void overview_serve_ring(struct evhttp_request *request, const struct daemon_status *status)
+{
+    const struct snapshot *snapshot = status->snapshot;
+    json_t *pools = json_array();
+    for (size_t i = 0; i < snapshot->layout->pool_count; i++)
+        json_array_append_new(pools, describe_pool(snapshot, &snapshot->layout->pools[i]));
+
+    json_t *object = json_object();
+    put(object, "version", json_string(PACKAGE_VERSION));
+    put(object, "started_at", json_integer(status->started_at));
+    put(object, "draining", json_boolean(status->draining));
+    put_count(object, "generation", snapshot->generation);
+    put(object, "last_reload", describe_last_reload(status));
+    put(object, "pools", pools);
+    put(object, "traffic", describe_traffic());
+    response_send_json(request, HTTP_OK, object);
+}
+
+static size_t point_in_arc(const struct pool *pool, uint32_t arc)
+{
+    /* Under modula, neighbouring positions have nothing in common, so the slots are shown. */
+    if (pool->config->placement.distribution == DISTRIBUTION_MODULA)
+        return (size_t)((uint64_t)arc * ring_point_count(pool->ring) / ARC_COUNT);
+    return ring_find(pool->ring, arc << (32 - ARC_BITS));
+}
+
+void overview_serve_arcs(struct evhttp_request *request, const struct daemon_status *status)
+{
+    const struct layout *layout = status->snapshot->layout;
+    json_t *pools = json_array();
+    for (size_t i = 0; i < layout->pool_count; i++) {
+        const struct pool *pool = &layout->pools[i];
+        json_t *owners = json_array();
+        for (uint32_t arc = 0; pool->ring && arc < ARC_COUNT; arc++) {
+            size_t owner = ring_owner(pool->ring, point_in_arc(pool, arc));
+            json_array_append_new(owners, json_integer((json_int_t)owner));
+        }
+        json_array_append_new(pools, owners);
+    }
+
+    json_t *object = json_object();
+    put_count(object, "generation", status->snapshot->generation);
+    put(object, "pools", pools);
+    response_send_json(request, HTTP_OK, object);
+}

@@ -1,0 +1,9 @@
+/* The status page, which the build makes of status.html, status.css and status.js. */
+#pragma once
+
+#include <event2/http.h>
+
+#include "admin/admin.h"
+
+/* GET / */
+void page_serve(struct evhttp_request *request, const struct daemon_status *status);

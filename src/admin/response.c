@@ -1,0 +1,61 @@
+#include "admin/response.h"
+
+#include <stdlib.h>
+
+#include "base/alloc.h"
+
+/* evhttp would send the body of a HEAD request too, and leave out its length. */
+static void drop_body(struct evhttp_request *request)
+{
+    struct evbuffer *body = evhttp_request_get_output_buffer(request);
+    char *length = xasprintf("%zu", evbuffer_get_length(body));
+    evhttp_add_header(evhttp_request_get_output_headers(request), "Content-Length", length);
+    free(length);
+    evbuffer_drain(body, evbuffer_get_length(body));
+}
+
+void response_send(struct evhttp_request *request, int code, const char *content_type)
+{
+    struct evkeyvalq *headers = evhttp_request_get_output_headers(request);
+    evhttp_add_header(headers, "Content-Type", content_type);
+    evhttp_add_header(headers, "X-Content-Type-Options", "nosniff");
+    evhttp_add_header(headers, "Cache-Control", "no-store");
+    evhttp_add_header(headers, "Connection", "close"); /* the gate allows for one request */
+    if (evhttp_request_get_command(request) == EVHTTP_REQ_HEAD)
+        drop_body(request);
+    evhttp_send_reply(request, code, code == HTTP_UNPROCESSABLE ? "Unprocessable Content" : NULL,
+                      NULL);
+}
+
+void response_send_line(struct evhttp_request *request, int code, const char *line)
+{
+    evbuffer_add_printf(evhttp_request_get_output_buffer(request), "%s\n", line);
+    response_send(request, code, "text/plain; charset=utf-8");
+}
+
+void response_send_json(struct evhttp_request *request, int code, json_t *body)
+{
+    char *text = allocated(json_dumps(body, JSON_REAL_PRECISION(12)));
+    evbuffer_add_printf(evhttp_request_get_output_buffer(request), "%s\n", text);
+    free(text);
+    json_decref(body);
+    response_send(request, code, "application/json");
+}
+
+void response_send_error(struct evhttp_request *request, int code, const char *cause)
+{
+    response_send_json(request, code, json_pack("{s:o}", "error", response_string(cause)));
+}
+
+json_t *response_string(const char *text)
+{
+    if (!text)
+        return json_null();
+    json_t *string = json_string(text);
+    if (!string) {
+        char *encoded = allocated(evhttp_encode_uri(text));
+        string = json_string(encoded);
+        free(encoded);
+    }
+    return string;
+}

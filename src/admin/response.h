@@ -1,0 +1,22 @@
+/* Answers to HTTP requests. Each function that takes a request ends it. */
+#pragma once
+
+#include <event2/buffer.h>
+#include <event2/http.h>
+#include <jansson.h>
+
+enum { HTTP_FORBIDDEN = 403, HTTP_UNPROCESSABLE = 422 };
+
+/* Sends what is in the request's output buffer. */
+void response_send(struct evhttp_request *request, int code, const char *content_type);
+
+void response_send_line(struct evhttp_request *request, int code, const char *line);
+
+/* Takes over the reference to `body`. */
+void response_send_json(struct evhttp_request *request, int code, json_t *body);
+
+/* Sends {"error": cause}. */
+void response_send_error(struct evhttp_request *request, int code, const char *cause);
+
+/* A JSON string for a name or message, percent-encoded if it is not UTF-8; null for NULL. */
+json_t *response_string(const char *text);
