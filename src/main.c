@@ -1,4 +1,91 @@
-int main(void)
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "cli/commands.h"
+#include "config/suggest.h"
+
+static const struct command {
+    const char *name;
+    int (*run)(int argc, char **argv);
+    const char *arguments;
+    const char *purpose;
+} commands[] = {
+    {"check", cli_check, "FILE", "Validate a configuration file."},
+};
+
+static int print_help(void)
 {
-    return 1;
+    puts("Usage: mcring -c FILE\n"
+         "       mcring -s ADDRESS... [-l ADDRESS]");
+    for (size_t i = 0; i < ARRAY_LENGTH(commands); i++)
+        printf("       mcring %s %s\n", commands[i].name, commands[i].arguments);
+    puts("\nA proxy that makes many memcached servers look like one.\n"
+         "\nOptions:\n"
+         "  -c, --config FILE     Serve as FILE says. SIGHUP reads it again.\n"
+         "  -s, --server ADDRESS  Serve these servers, without a file. Repeats.\n"
+         "  -l, --listen ADDRESS  Where to listen with -s (127.0.0.1:11211). Repeats.\n"
+         "  -h, --help            Print this help.\n"
+         "  -V, --version         Print the version.\n"
+         "\nCommands:");
+    for (size_t i = 0; i < ARRAY_LENGTH(commands); i++)
+        printf("  %-8s%s\n", commands[i].name, commands[i].purpose);
+    puts("\nAn ADDRESS is HOST:PORT, HOST (port 11211), [V6]:PORT or /a/unix/socket.\n"
+         "Exit status: 0 success, 1 bad configuration or failure, 2 bad usage.\n"
+         "See mcring(1) and mcring.ini(5).");
+    return STATUS_SUCCESS;
+}
+
+static int print_version(void)
+{
+    puts("mcring " PACKAGE_VERSION);
+    return STATUS_SUCCESS;
+}
+
+/* Whether an option appears anywhere before `--`. */
+static bool has_option(char **argv, const char *letter, const char *word)
+{
+    for (; *argv && strcmp(*argv, "--") != 0; argv++)
+        if (strcmp(*argv, letter) == 0 || strcmp(*argv, word) == 0)
+            return true;
+    return false;
+}
+
+static int run_command(int argc, char **argv)
+{
+    const char *names[ARRAY_LENGTH(commands) + 1] = {0};
+    for (size_t i = 0; i < ARRAY_LENGTH(commands); i++) {
+        if (strcmp(commands[i].name, argv[0]) == 0)
+            return commands[i].run(argc, argv);
+        names[i] = commands[i].name;
+    }
+    if (strpbrk(argv[0], "./"))
+        return cli_usage_error("to serve a file, write -c %s", argv[0]);
+    char *hint = suggest(argv[0], names);
+    int status = cli_usage_error("unknown command \"%s\"; %s", argv[0], hint);
+    free(hint);
+    return status;
+}
+
+static int run(int argc, char **argv)
+{
+    if (has_option(argv, "-h", "--help") || (argc > 1 && strcmp(argv[1], "help") == 0))
+        return print_help();
+    if (has_option(argv, "-V", "--version"))
+        return print_version();
+    if (argc > 1 && argv[1][0] != '-')
+        return run_command(argc - 1, argv + 1);
+    return cli_usage_error("give a command");
+}
+
+int main(int argc, char **argv)
+{
+    int status = run(argc, argv);
+    if (fflush(stdout) != 0 || ferror(stdout)) {
+        fprintf(stderr, "mcring: cannot write to standard output: %s\n", strerror(errno));
+        return STATUS_FAILURE;
+    }
+    return status;
 }

@@ -57,6 +57,7 @@ struct config {
     enum log_level log_level;
     char *pid_file;
     char *handover_with; /* another configuration file, whose placement other proxies use */
+    int handover_with_line;
     struct pool_config *pools;
     size_t pool_count;
 };

@@ -1,0 +1,249 @@
+#include "config/assign.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <sodium.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/alloc.h"
+#include "config/file.h"
+#include "config/server_line.h"
+#include "config/values.h"
+
+enum { HASHES_MAX = 32 };
+
+struct assignment {
+    struct draft *draft;
+    const struct setting *setting;
+    const char *text;
+    void *field;
+};
+
+#define refuse(to, ...) report_error(&(to)->draft->source, (to)->draft->line, __VA_ARGS__)
+
+/* Reports `problem`, if there is one. */
+static bool accepted(const struct assignment *to, const char *problem)
+{
+    if (problem)
+        refuse(to, "%s: \"%s\" %s", to->setting->name, to->text, problem);
+    return !problem;
+}
+
+static uint64_t number_of(const struct assignment *to,
+                          const char *(*parse)(const char *text, uint64_t *number))
+{
+    const struct setting *setting = to->setting;
+    uint64_t number = 0;
+    uint64_t min = 0;
+    uint64_t max = 0;
+    parse(setting->min, &min);
+    parse(setting->max, &max);
+
+    const char *problem = parse(to->text, &number);
+    bool zero_is_off = setting->type == TYPE_DURATION && setting->zero;
+    if (!problem && ((number >= min && number <= max) || (number == 0 && zero_is_off)))
+        return number;
+    if (problem && !isalpha((unsigned char)to->text[0]))
+        accepted(to, problem);
+    else
+        refuse(to, "%s must be from %s to %s%s%s, not \"%s\"", setting->name, setting->min,
+               setting->max, setting->zero ? ", or " : "", setting->zero ? setting->zero : "",
+               to->text);
+    return 0;
+}
+
+static void assign_choice(const struct assignment *to)
+{
+    const char *const *choices = to->setting->choices;
+    for (unsigned i = 0; choices[i]; i++) {
+        if (strcasecmp(choices[i], to->text) == 0) {
+            memcpy(to->field, &i, sizeof i);
+            return;
+        }
+    }
+    report_unknown(&to->draft->source, to->draft->line, to->setting->name, to->text, choices);
+}
+
+static void assign_hash(const struct assignment *to)
+{
+    const struct hash_function *function = hash_function_find(to->text);
+    if (function) {
+        *(const struct hash_function **)to->field = function;
+        return;
+    }
+    const char *names[HASHES_MAX + 1] = {0};
+    for (size_t i = 0; i < HASHES_MAX && hash_function_at(i); i++)
+        names[i] = hash_function_name(hash_function_at(i));
+    report_unknown(&to->draft->source, to->draft->line, to->setting->name, to->text, names);
+}
+
+static void assign_hash_tag(const struct assignment *to)
+{
+    const unsigned char *tag = (const unsigned char *)to->text;
+    bool valid = isgraph(tag[0]) && isgraph(tag[1]) && !tag[2];
+    if (accepted(to, valid ? NULL : "is not two ASCII characters, such as {}"))
+        memcpy(to->field, tag, 2);
+}
+
+static char *resolved_path(const struct assignment *to)
+{
+    const char *base = to->draft->source.path;
+    const char *slash = strrchr(base, '/');
+    if (to->text[0] == '/' || !slash)
+        return xstrdup(to->text);
+    return xasprintf("%.*s/%s", (int)(slash - base), base, to->text);
+}
+
+/* No message about a secret quotes the setting's text. */
+static void assign_secret(const struct assignment *to, const char *hex, size_t length)
+{
+    size_t size = 0;
+    if (sodium_hex2bin(to->field, HASH_SECRET_SIZE, hex, length, BLANKS "\r\n", &size, NULL) != 0 ||
+        size != HASH_SECRET_SIZE)
+        refuse(to, "%s must hold exactly 32 hex digits: `openssl rand -hex 16` makes some",
+               to->setting->name);
+}
+
+static void assign_secret_file(const struct assignment *to)
+{
+    char *path = resolved_path(to);
+    size_t length = 0;
+    char *hex = file_read(path, &length);
+    if (hex)
+        assign_secret(to, hex, length);
+    else
+        refuse(to, "%s cannot be read: %s (a relative path starts at this file's directory)",
+               to->setting->name, strerror(errno));
+    free(hex);
+    free(path);
+}
+
+static bool address_of(const struct assignment *to, struct address *address)
+{
+    bool ignored = false;
+    const char *problem =
+        value_boolean(to->text, &ignored) ? address_parse(address, to->text) : "write HOST:PORT";
+    if (problem)
+        refuse(to, "%s: bad address \"%s\": %s", to->setting->name, to->text, problem);
+    return !problem;
+}
+
+static void assign_address(const struct assignment *to)
+{
+    struct address address;
+    if (address_of(to, &address))
+        *(struct address **)to->field = memcpy(xmalloc(sizeof address), &address, sizeof address);
+}
+
+static void add_listen(const struct assignment *to)
+{
+    struct config *config = to->draft->config;
+    struct address address;
+    if (config->listen_count == LISTEN_MAX) {
+        refuse(to, "listen takes %d addresses at most: 0.0.0.0 covers every interface", LISTEN_MAX);
+    } else if (address_of(to, &address)) {
+        to->draft->listen_lines[config->listen_count] = to->draft->line;
+        config->listen = xreallocarray(config->listen, config->listen_count + 1, sizeof address);
+        config->listen[config->listen_count++] = address;
+    }
+}
+
+static void add_prefix(const struct assignment *to)
+{
+    if (!accepted(to, value_word(to->text)))
+        return;
+    int earlier = line_claim(to->draft->prefix_lines, to->text, to->draft->line);
+    if (earlier >= 0) {
+        refuse(to, "prefix \"%s\" is already on line %d: a prefix picks one pool", to->text,
+               earlier);
+        return;
+    }
+    if (to->text[strlen(to->text) - 1] == '*')
+        report_warning(&to->draft->source, to->draft->line,
+                       "prefix \"%s\" is matched as it stands: * is not a wildcard", to->text);
+    struct pool_config *pool = draft_pool(to->draft);
+    pool->prefixes = xreallocarray(pool->prefixes, pool->prefix_count + 1, sizeof *pool->prefixes);
+    pool->prefixes[pool->prefix_count++] = xstrdup(to->text);
+}
+
+static void assign_by_type(const struct assignment *to)
+{
+    switch (to->setting->type) {
+    case TYPE_BOOLEAN:
+        accepted(to, value_boolean(to->text, to->field));
+        break;
+    case TYPE_CHOICE:
+        assign_choice(to);
+        break;
+    case TYPE_COUNT:
+        *(unsigned *)to->field = (unsigned)number_of(to, value_count);
+        break;
+    case TYPE_DURATION:
+        *(uint64_t *)to->field = number_of(to, value_duration);
+        break;
+    case TYPE_SIZE:
+        *(uint64_t *)to->field = number_of(to, value_size);
+        break;
+    case TYPE_WORD:
+        if (accepted(to, value_word(to->text)))
+            *(char **)to->field = xstrdup(to->text);
+        break;
+    case TYPE_PATH:
+        *(char **)to->field = resolved_path(to);
+        break;
+    case TYPE_ADDRESS:
+        assign_address(to);
+        break;
+    case TYPE_HASH:
+        assign_hash(to);
+        break;
+    case TYPE_HASH_TAG:
+        assign_hash_tag(to);
+        break;
+    case TYPE_SECRET:
+        assign_secret(to, to->text, strlen(to->text));
+        break;
+    case TYPE_SECRET_FILE:
+        assign_secret_file(to);
+        break;
+    case TYPE_LISTEN:
+        add_listen(to);
+        break;
+    case TYPE_SERVER:
+        server_line_add(to->draft, to->text);
+        break;
+    case TYPE_PREFIX:
+        add_prefix(to);
+        break;
+    }
+}
+
+/* Free text may well be `no` (a zone in Norway); nothing else may. */
+static bool means_zero(const struct setting *setting, const char *text)
+{
+    if (!setting->zero || strcmp(setting->zero, "off") != 0)
+        return setting->zero && strcasecmp(text, setting->zero) == 0;
+    bool truth = false;
+    return strcasecmp(text, "off") == 0 || strcasecmp(text, "none") == 0 ||
+           (setting->type != TYPE_WORD && !value_boolean(text, &truth) && !truth);
+}
+
+void assign(struct draft *draft, const struct setting *setting, const char *value)
+{
+    void *owner = setting->section == SECTION_POOL ? (void *)draft_pool(draft) : draft->config;
+    char *copy = xstrdup(value);
+    struct assignment to = {draft, setting, value_unquote(copy), (char *)owner + setting->offset};
+    bool quoted_word = setting->type == TYPE_WORD && to.text != copy;
+
+    if (!*to.text)
+        refuse(&to, "%s has no value (one that starts with # or ; needs quotes)", setting->name);
+    else if (!value_is_text(to.text))
+        refuse(&to, "%s holds a control character, or bytes that are not UTF-8", setting->name);
+    else if (quoted_word || !means_zero(setting, to.text))
+        assign_by_type(&to);
+    else if (setting->type == TYPE_DURATION)
+        *(uint64_t *)to.field = 0; /* the only fields where `off` replaces a preset */
+    free(copy);
+}

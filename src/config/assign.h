@@ -1,0 +1,7 @@
+/* From a setting's text to its field. */
+#pragma once
+
+#include "config/draft.h"
+
+/* Stores `value` in the draft's [proxy] or its last pool, or reports why it cannot. */
+void assign(struct draft *draft, const struct setting *setting, const char *value);

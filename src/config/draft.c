@@ -1,0 +1,190 @@
+#include "config/draft.h"
+
+#include <assert.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/alloc.h"
+#include "config/assign.h"
+#include "config/validate.h"
+#include "config/values.h"
+
+enum { POOLS_MAX = 1024 };
+
+static const char *const headings[] = {[SECTION_PROXY] = "[proxy]", [SECTION_POOL] = "[pool NAME]"};
+
+static void apply_presets(struct draft *draft, enum section_kind kind)
+{
+    for (const struct setting *setting = settings; setting->name; setting++)
+        if (setting->section == kind && setting->preset && !setting_repeats(setting))
+            assign(draft, setting, setting->preset);
+}
+
+void draft_start(struct draft *draft, const char *path, struct config_report *report)
+{
+    *draft = (struct draft){
+        .source = {.path = path, .report = report},
+        .config = config_retain(xcalloc(1, sizeof *draft->config)),
+        .prefix_lines = allocated(json_object()),
+    };
+    apply_presets(draft, SECTION_PROXY);
+}
+
+struct pool_config *draft_pool(const struct draft *draft)
+{
+    return &draft->config->pools[draft->config->pool_count - 1];
+}
+
+static void open_pool(struct draft *draft, const char *name)
+{
+    struct config *config = draft->config;
+    const char *problem = value_word(name);
+    if (problem)
+        report_error(&draft->source, draft->line, "the pool's name %s: write [pool NAME]", problem);
+    if (config->pool_count == POOLS_MAX) {
+        report_error(&draft->source, draft->line, "a file holds %d pools at most", POOLS_MAX);
+        return;
+    }
+    for (size_t i = 0; i < config->pool_count && !problem; i++)
+        if (strcmp(config->pools[i].name, name) == 0)
+            report_error(&draft->source, draft->line,
+                         "pool \"%s\" is already on line %d: merge the two or rename one", name,
+                         draft->pools[i].line);
+
+    size_t index = config->pool_count++;
+    config->pools = xreallocarray(config->pools, index + 1, sizeof *config->pools);
+    config->pools[index] = (struct pool_config){.name = xstrdup(name)};
+    draft->pools = xreallocarray(draft->pools, index + 1, sizeof *draft->pools);
+    draft->pools[index] = (struct section){.line = draft->line};
+    draft->section = &draft->pools[index];
+    apply_presets(draft, SECTION_POOL);
+}
+
+void draft_open_section(struct draft *draft, const char *heading)
+{
+    char *copy = xstrdup(heading);
+    char *rest = value_trim(copy);
+    const char *word = strsep(&rest, BLANKS);
+    const char *name = rest ? value_unquote(value_trim(rest)) : "";
+    size_t errors_before = draft->source.error_count;
+
+    draft->section = NULL;
+    if (strcasecmp(word, "pool") == 0) {
+        open_pool(draft, name);
+    } else if (strcasecmp(word, "proxy") == 0) {
+        if (*name)
+            report_error(&draft->source, draft->line, "this section takes no name: write [proxy]");
+        draft->section = &draft->proxy;
+    } else {
+        report_unknown(&draft->source, draft->line, "section", word,
+                       (const char *const[]){"proxy", *name ? "pool" : "pool NAME", NULL});
+    }
+    draft->skipping = !draft->section;
+    if (draft->section && draft->source.error_count > errors_before)
+        draft->section->flawed = true;
+    free(copy);
+}
+
+static void refuse_name(struct draft *draft, enum section_kind kind, const char *name)
+{
+    enum section_kind other = kind == SECTION_POOL ? SECTION_PROXY : SECTION_POOL;
+    if (setting_find(other, name)) {
+        report_error(&draft->source, draft->line, "%s belongs under %s", name, headings[other]);
+        return;
+    }
+    const char *names[SETTINGS_MAX] = {0};
+    size_t count = 0;
+    for (const struct setting *setting = settings; setting->name; setting++)
+        if (setting->section == kind)
+            names[count++] = setting->name;
+    report_unknown(&draft->source, draft->line, "setting", name, names);
+}
+
+static void set_in_section(struct draft *draft, const char *name, const char *value)
+{
+    struct section *section = draft->section;
+    enum section_kind kind = section == &draft->proxy ? SECTION_PROXY : SECTION_POOL;
+    const struct setting *setting = setting_find(kind, name);
+    if (!setting) {
+        refuse_name(draft, kind, name);
+        return;
+    }
+    ptrdiff_t index = setting - settings;
+    if (!section->given[index]) {
+        section->given[index] = true;
+        section->lines[index] = draft->line;
+    } else if (!setting_repeats(setting)) {
+        report_error(&draft->source, draft->line, "%s is already set on line %d: remove one",
+                     setting->name, section->lines[index]);
+        return;
+    }
+    assign(draft, setting, value);
+}
+
+void draft_set(struct draft *draft, const char *name, const char *value)
+{
+    if (draft->skipping)
+        return;
+    if (!draft->section) {
+        enum section_kind kind = setting_find(SECTION_POOL, name) ? SECTION_POOL : SECTION_PROXY;
+        report_error(&draft->source, draft->line, "%s is outside any section: put %s above it",
+                     name, headings[kind]);
+        return;
+    }
+    size_t errors_before = draft->source.error_count;
+    set_in_section(draft, name, value);
+    if (draft->source.error_count > errors_before)
+        draft->section->flawed = true;
+}
+
+void draft_refuse_line(struct draft *draft, const char *cause)
+{
+    report_error(&draft->source, draft->line, "%s", cause);
+    if (draft->section)
+        draft->section->flawed = true;
+}
+
+struct config *draft_finish(struct draft *draft)
+{
+    const struct setting *listen = setting_find(SECTION_PROXY, "listen");
+    if (!section_has(&draft->proxy, listen->name) && !draft->proxy.flawed)
+        assign(draft, listen, listen->preset);
+    draft->config->handover_with_line = section_line(&draft->proxy, "handover_with");
+    validate(draft);
+
+    free(draft->pools);
+    json_decref(draft->prefix_lines);
+    if (!draft->source.error_count)
+        return draft->config;
+    config_release(draft->config);
+    return NULL;
+}
+
+static ptrdiff_t index_of(const char *name)
+{
+    const struct setting *setting = setting_find(SECTION_POOL, name);
+    if (!setting)
+        setting = setting_find(SECTION_PROXY, name);
+    assert(setting);
+    return setting - settings;
+}
+
+bool section_has(const struct section *section, const char *name)
+{
+    return section->given[index_of(name)];
+}
+
+int section_line(const struct section *section, const char *name)
+{
+    return section_has(section, name) ? section->lines[index_of(name)] : section->line;
+}
+
+int line_claim(json_t *lines, const char *key, int line)
+{
+    json_t *earlier = json_object_get(lines, key);
+    if (earlier)
+        return (int)json_integer_value(earlier);
+    json_object_set_new(lines, key, allocated(json_integer(line)));
+    return -1;
+}

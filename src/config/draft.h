@@ -1,0 +1,51 @@
+/* A configuration being put together, which remembers the line that gave each part. */
+#pragma once
+
+#include <jansson.h>
+
+#include "config/report.h"
+#include "config/settings.h"
+
+enum { LISTEN_MAX = 256 };
+
+struct section {
+    int line;
+    bool flawed; /* it has a bad line, so a setting that seems absent may not be */
+    bool given[SETTINGS_MAX];
+    int lines[SETTINGS_MAX];
+};
+
+struct draft {
+    struct source source;
+    struct config *config;
+    int line; /* the one being read */
+    struct section proxy;
+    struct section *pools;   /* in step with config->pools */
+    struct section *section; /* the open one, or NULL */
+    bool skipping;           /* under a heading that was refused */
+    int listen_lines[LISTEN_MAX];
+    json_t *prefix_lines;
+};
+
+void draft_start(struct draft *draft, const char *path, struct config_report *report);
+
+/* `heading` is the text between the brackets. */
+void draft_open_section(struct draft *draft, const char *heading);
+void draft_set(struct draft *draft, const char *name, const char *value);
+
+/* Reports a line that could not be read at all. */
+void draft_refuse_line(struct draft *draft, const char *cause);
+
+/* Validates, frees the draft's own memory, and returns the configuration or NULL. */
+struct config *draft_finish(struct draft *draft);
+
+/* The pool whose section is open. */
+struct pool_config *draft_pool(const struct draft *draft);
+
+bool section_has(const struct section *section, const char *name);
+
+/* Where a setting was given, or else the section's heading. */
+int section_line(const struct section *section, const char *name);
+
+/* Notes in the JSON object `lines` that `key` is on `line`. Returns an earlier line, or -1. */
+int line_claim(json_t *lines, const char *key, int line);

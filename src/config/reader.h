@@ -1,0 +1,7 @@
+/* From the bytes of an INI file to sections and settings. */
+#pragma once
+
+#include "config/draft.h"
+
+/* Gives the draft each line of `text`, which holds no NUL. */
+void reader_run(struct draft *draft, const char *text, size_t length);

@@ -1,0 +1,90 @@
+#include "config/report.h"
+
+#include <ctype.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "config/suggest.h"
+#include "config/values.h"
+
+enum { REPORT_LINES_MAX = 100, SECRET_DIGITS_MIN = 16 };
+
+/* A hash key that lands in the wrong setting must not be echoed back. */
+static void mask_secrets(char *text)
+{
+    while (*text) {
+        size_t digits = strspn(text, "0123456789abcdefABCDEF");
+        if (digits >= SECRET_DIGITS_MIN)
+            memset(text, '*', digits);
+        text += digits ? digits : 1;
+    }
+}
+
+static void mask_unprintable(char *text)
+{
+    bool utf8 = value_is_utf8(text);
+    for (unsigned char *byte = (unsigned char *)text; *byte; byte++)
+        if (iscntrl(*byte) || (!utf8 && !isascii(*byte)))
+            *byte = *byte == '\t' ? ' ' : '?';
+}
+
+__attribute__((format(printf, 5, 0))) static void
+append(char ***lines, size_t *count, const char *path, int line, const char *format, va_list values)
+{
+    if (*count > REPORT_LINES_MAX)
+        return;
+    char *cause = NULL;
+    if (*count == REPORT_LINES_MAX)
+        cause = xstrdup("there are more; mend those above first");
+    else
+        cause = allocated(vasprintf(&cause, format, values) < 0 ? NULL : cause);
+    mask_secrets(cause);
+
+    char *text =
+        line ? xasprintf("%s:%d: %s", path, line, cause) : xasprintf("%s: %s", path, cause);
+    free(cause);
+    mask_unprintable(text);
+    *lines = xreallocarray(*lines, *count + 1, sizeof **lines);
+    (*lines)[(*count)++] = text;
+}
+
+void report_error(struct source *source, int line, const char *format, ...)
+{
+    struct config_report *report = source->report;
+    va_list values;
+    va_start(values, format);
+    append(&report->errors, &report->error_count, source->path, line, format, values);
+    va_end(values);
+    source->error_count++;
+}
+
+void report_warning(struct source *source, int line, const char *format, ...)
+{
+    struct config_report *report = source->report;
+    va_list values;
+    va_start(values, format);
+    append(&report->warnings, &report->warning_count, source->path, line, format, values);
+    va_end(values);
+}
+
+void report_unknown(struct source *source, int line, const char *what, const char *word,
+                    const char *const *choices)
+{
+    char *hint = suggest(word, choices);
+    report_error(source, line, "unknown %s \"%s\"; %s", what, word, hint);
+    free(hint);
+}
+
+void config_report_free(struct config_report *report)
+{
+    for (size_t i = 0; i < report->error_count; i++)
+        free(report->errors[i]);
+    for (size_t i = 0; i < report->warning_count; i++)
+        free(report->warnings[i]);
+    free(report->errors);
+    free(report->warnings);
+    *report = (struct config_report){0};
+}

@@ -1,0 +1,24 @@
+/* Adding lines to a config_report. */
+#pragma once
+
+#include "config/config.h"
+
+/* A file being read, and where its faults go. */
+struct source {
+    const char *path;
+    struct config_report *report;
+    size_t error_count; /* also counts those past the report's limit */
+};
+
+/*
+ * Line 0 is the file as a whole. Whatever the arguments hold, the result is one line of UTF-8
+ * that shows nothing shaped like a hash key.
+ */
+void report_error(struct source *source, int line, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+void report_warning(struct source *source, int line, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
+/* `unknown WHAT "WORD"`, with a suggestion from the NULL-terminated `choices`. */
+void report_unknown(struct source *source, int line, const char *what, const char *word,
+                    const char *const *choices);

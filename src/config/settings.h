@@ -1,0 +1,52 @@
+/* The one table of settings, from which parsing, defaults, ranges and suggestions follow. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+enum section_kind { SECTION_PROXY, SECTION_POOL };
+
+enum setting_type {
+    TYPE_BOOLEAN,  /* bool */
+    TYPE_CHOICE,   /* an enum, in the order of `choices` */
+    TYPE_COUNT,    /* unsigned */
+    TYPE_DURATION, /* uint64_t */
+    TYPE_SIZE,     /* uint64_t */
+    TYPE_WORD,     /* char * */
+    TYPE_PATH,     /* char * */
+    TYPE_ADDRESS,  /* struct address * */
+    TYPE_HASH,     /* const struct hash_function * */
+    TYPE_HASH_TAG, /* char[2] */
+    TYPE_SECRET,   /* uint8_t[HASH_SECRET_SIZE], as is the next */
+    TYPE_SECRET_FILE,
+    /* These repeat, and add to a list of their own. */
+    TYPE_LISTEN,
+    TYPE_SERVER,
+    TYPE_PREFIX,
+};
+
+struct setting {
+    const char *name;
+    enum section_kind section;
+    enum setting_type type;
+    size_t offset; /* in struct config or struct pool_config */
+    /* Values, as a file would give them. */
+    const char *preset;
+    const char *min;
+    const char *max;
+    const char *zero; /* the word that leaves the field zeroed, where one does */
+    const char *const *choices;
+};
+
+enum { SETTINGS_MAX = 40 };
+
+/* Ends with a NULL name. */
+extern const struct setting settings[];
+
+/* Ignores case. NULL when that kind of section has no such setting. */
+const struct setting *setting_find(enum section_kind section, const char *name);
+
+static inline bool setting_repeats(const struct setting *setting)
+{
+    return setting->type >= TYPE_LISTEN;
+}

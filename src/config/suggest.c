@@ -1,0 +1,71 @@
+#include "config/suggest.h"
+
+#include <ctype.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/param.h>
+
+#include "base/alloc.h"
+
+enum { COMPARED_MAX = 32, ABBREVIATION_MIN = 3 };
+
+static bool same_letter(char a, char b)
+{
+    return tolower((unsigned char)a) == tolower((unsigned char)b);
+}
+
+/* How many insertions, deletions, replacements and swaps of neighbours turn `a` into `b`. */
+static size_t edit_distance(const char *a, const char *b)
+{
+    size_t rows = strnlen(a, COMPARED_MAX);
+    size_t columns = strnlen(b, COMPARED_MAX);
+    size_t cost[COMPARED_MAX + 1][COMPARED_MAX + 1];
+    for (size_t i = 0; i <= COMPARED_MAX; i++)
+        cost[i][0] = cost[0][i] = i;
+
+    for (size_t i = 1; i <= rows; i++) {
+        for (size_t j = 1; j <= columns; j++) {
+            size_t best = MIN(cost[i - 1][j], cost[i][j - 1]) + 1;
+            best = MIN(best, cost[i - 1][j - 1] + !same_letter(a[i - 1], b[j - 1]));
+            if (i > 1 && j > 1 && same_letter(a[i - 1], b[j - 2]) &&
+                same_letter(a[i - 2], b[j - 1]))
+                best = MIN(best, cost[i - 2][j - 2] + 1);
+            cost[i][j] = best;
+        }
+    }
+    return cost[rows][columns];
+}
+
+static const char *closest(const char *word, const char *const *choices)
+{
+    size_t length = strlen(word);
+    const char *best = NULL;
+    size_t best_distance = 0;
+    for (; *choices; choices++) {
+        size_t distance = edit_distance(word, *choices);
+        bool close = distance <= MAX(length, strlen(*choices)) / 3 ||
+                     (length >= ABBREVIATION_MIN && strncasecmp(*choices, word, length) == 0);
+        if (close && (!best || distance < best_distance)) {
+            best = *choices;
+            best_distance = distance;
+        }
+    }
+    return best;
+}
+
+char *suggest(const char *word, const char *const *choices)
+{
+    const char *best = closest(word, choices);
+    if (best)
+        return xasprintf("did you mean \"%s\"?", best);
+
+    char *list = xasprintf("choose from %s", *choices);
+    while (*++choices) {
+        char *longer = xasprintf("%s, %s", list, *choices);
+        free(list);
+        list = longer;
+    }
+    return list;
+}

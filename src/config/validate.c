@@ -1,0 +1,115 @@
+#include "config/validate.h"
+
+#include <string.h>
+
+static void validate_hash(struct source *source, const struct pool_config *pool,
+                          const struct section *section)
+{
+    bool keyed = pool->placement.hasher.function == hash_function_find("siphash");
+    bool in_file = section_has(section, "hash_key_file");
+    const char *key = in_file ? "hash_key_file" : "hash_key";
+
+    if (in_file && section_has(section, "hash_key"))
+        report_error(source, section_line(section, key),
+                     "hash_key and hash_key_file are both set: remove one");
+    if (section->flawed)
+        return;
+    if (keyed && !section_has(section, key))
+        report_error(source, section_line(section, "hash"),
+                     "siphash needs a secret: add hash_key or hash_key_file, with 32 hex digits");
+    if (!keyed && section_has(section, key))
+        report_error(source, section_line(section, key),
+                     "%s is only for siphash: add hash = siphash, or remove it", key);
+
+    if (pool->placement.distribution == DISTRIBUTION_RING)
+        return;
+    if (!section_has(section, "hash"))
+        report_warning(source, section_line(section, "distribution"),
+                       "hash is unset, so it is xxh3, which no twemproxy or libmemcached fleet "
+                       "uses: set it (twemproxy's default is fnv1a_64)");
+    if (section_has(section, "vnodes"))
+        report_warning(source, section_line(section, "vnodes"),
+                       "vnodes has no effect unless distribution is ring: remove it");
+}
+
+static void validate_policies(struct source *source, const struct pool_config *pool,
+                              const struct section *section)
+{
+    if (pool->failover && pool->replicas > 1)
+        report_error(source, section_line(section, "failover"),
+                     "failover cannot go with replicas, which already go on to the next server: "
+                     "remove failover");
+    if (pool->sweep && !pool->handover && !section->flawed)
+        report_error(source, section_line(section, "sweep"),
+                     "sweep runs during a hand-over: add one, such as handover = 10m");
+}
+
+static void validate_default_pool(struct draft *draft)
+{
+    const struct pool_config *first = NULL;
+    for (size_t i = 0; i < draft->config->pool_count; i++) {
+        const struct pool_config *pool = &draft->config->pools[i];
+        if (pool->prefix_count || draft->pools[i].flawed)
+            continue;
+        if (first)
+            report_error(&draft->source, draft->pools[i].line,
+                         "pools \"%s\" and \"%s\" both have no prefix, and only one can take the "
+                         "remaining keys: give one a prefix",
+                         first->name, pool->name);
+        else
+            first = pool;
+    }
+}
+
+static bool has_server_in_zone(const struct config *config, const char *zone)
+{
+    for (const struct pool_config *pool = config->pools; pool < config->pools + config->pool_count;
+         pool++)
+        for (size_t i = 0; i < pool->server_count; i++)
+            if (pool->servers[i].zone && strcmp(pool->servers[i].zone, zone) == 0)
+                return true;
+    return false;
+}
+
+static bool has_handover(const struct config *config)
+{
+    for (size_t i = 0; i < config->pool_count; i++)
+        if (config->pools[i].handover)
+            return true;
+    return false;
+}
+
+static void warn_about_proxy(struct draft *draft)
+{
+    const struct config *config = draft->config;
+    const struct section *proxy = &draft->proxy;
+    if (config->zone && !has_server_in_zone(config, config->zone))
+        report_warning(&draft->source, section_line(proxy, "zone"),
+                       "no server has zone=%s, so reads prefer none: check its spelling",
+                       config->zone);
+    if (config->handover_with && !has_handover(config))
+        report_warning(&draft->source, section_line(proxy, "handover_with"),
+                       "handover_with has no effect until a pool sets handover");
+    if (section_has(proxy, "max_value_size") && config->max_value_size > config->memory_limit)
+        report_warning(&draft->source, section_line(proxy, "max_value_size"),
+                       "a value of max_value_size does not fit in memory_limit: raise the limit");
+}
+
+void validate(struct draft *draft)
+{
+    const struct config *config = draft->config;
+    if (!config->pool_count && !draft->source.error_count)
+        report_error(&draft->source, 1,
+                     "the file %s: add [pool main] and a line such as server = 10.0.0.1:11211",
+                     draft->section ? "has no pool" : "is empty");
+
+    for (size_t i = 0; i < config->pool_count; i++) {
+        validate_servers(&draft->source, &config->pools[i], &draft->pools[i]);
+        validate_hash(&draft->source, &config->pools[i], &draft->pools[i]);
+        validate_policies(&draft->source, &config->pools[i], &draft->pools[i]);
+    }
+    validate_default_pool(draft);
+    validate_addresses(draft);
+    if (!draft->source.error_count)
+        warn_about_proxy(draft);
+}
