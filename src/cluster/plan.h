@@ -3,9 +3,28 @@
 
 #include <jansson.h>
 
+#include "cluster/changes.h"
 #include "cluster/layout.h"
+#include "cluster/moves.h"
 
-struct plan;
+/* The keys that belonged to one pool and now belong to one, which is usually the same. */
+struct flow {
+    char *name;      /* of the pool; `OLD -> NEW` where neither name alone would be unique */
+    char *from_pool; /* NULL when no pool took the keys */
+    char *to_pool;   /* NULL when no pool takes them */
+    bool unknown;    /* a pool is `undiscovered`, so nothing was worked out */
+    double moved;
+    struct moves moves;            /* between different servers only */
+    struct text_list from_servers; /* the names that a move's indexes stand for */
+    struct text_list to_servers;   /* empty when the keys are left with no server */
+    struct text_list changes;      /* phrases, such as "added a, b" */
+    const char *advice;            /* how to keep the hits of the moved keys, or NULL */
+};
+
+struct plan {
+    struct flow *flows;
+    size_t flow_count;
+};
 
 /* The plan keeps no pointer to the layouts. */
 struct plan *plan_compute(const struct layout *before, const struct layout *after);
@@ -16,3 +35,12 @@ json_t *plan_to_json(const struct plan *plan);
 
 /* For the log: the servers added, removed and changed, and the share moved. The caller frees it. */
 char *plan_summary(const struct plan *plan);
+
+/* A copy of the flow's moves, the largest first. The caller frees it. */
+struct move *flow_sorted_moves(const struct flow *flow);
+
+/* NULL when the move leaves its keys with no server. */
+static inline const char *flow_destination(const struct flow *flow, const struct move *move)
+{
+    return flow->to_servers.count ? flow->to_servers.items[move->to] : NULL;
+}

@@ -1,0 +1,124 @@
+#include "cluster/changes.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/alloc.h"
+
+enum { LISTED_MAX = 5 };
+
+void text_list_add(struct text_list *list, char *text)
+{
+    list->items = xreallocarray(list->items, list->count + 1, sizeof *list->items);
+    list->items[list->count++] = text;
+}
+
+void text_list_free(struct text_list *list)
+{
+    for (size_t i = 0; i < list->count; i++)
+        free(list->items[i]);
+    free(list->items);
+}
+
+/* Describes one kind of change to a member, or returns NULL. `other` is its namesake, or NULL. */
+typedef char *member_change(const struct member *member, const struct member *other);
+
+static char *presence_change(const struct member *member, const struct member *other)
+{
+    return other ? NULL : xstrdup(member->name);
+}
+
+static char *weight_change(const struct member *before, const struct member *after)
+{
+    if (!after || before->weight == after->weight)
+        return NULL;
+    return xasprintf("%s (%.12g to %.12g)", before->name, (double)before->weight / WEIGHT_UNIT,
+                     (double)after->weight / WEIGHT_UNIT);
+}
+
+static char *zone_change(const struct member *before, const struct member *after)
+{
+    if (!after)
+        return NULL;
+    const char *from = before->zone ? before->zone : "no zone";
+    const char *to = after->zone ? after->zone : "no zone";
+    return strcmp(from, to) == 0 ? NULL : xasprintf("%s (%s to %s)", before->name, from, to);
+}
+
+static char *address_change(const struct member *before, const struct member *after)
+{
+    if (!after || strcmp(before->address.text, after->address.text) == 0)
+        return NULL;
+    return xasprintf("%s (its %.1f%% of keys follow it from %s to %s)", before->name,
+                     100 * after->share, before->address.text, after->address.text);
+}
+
+/* For each of `pool`'s members, the one of that name in `other`, or NULL. */
+static const struct member **find_namesakes(const struct pool *pool, const struct pool *other)
+{
+    const struct member **namesakes = xcalloc(pool->member_count, sizeof(const struct member *));
+    for (size_t i = 0; i < pool->member_count; i++) {
+        /* Most edits keep the order, so the search starts level with the member. */
+        for (size_t step = 0; step < other->member_count && !namesakes[i]; step++) {
+            const struct member *candidate = &other->members[(i + step) % other->member_count];
+            if (strcmp(candidate->name, pool->members[i].name) == 0)
+                namesakes[i] = candidate;
+        }
+    }
+    return namesakes;
+}
+
+static void describe_members(struct text_list *phrases, const char *verb, member_change *change,
+                             const struct pool *pool, const struct member **namesakes)
+{
+    char *phrase;
+    size_t length;
+    FILE *out = allocated(open_memstream(&phrase, &length));
+    size_t count = 0;
+    fputs(verb, out);
+    for (size_t i = 0; i < pool->member_count; i++) {
+        char *text = change(&pool->members[i], namesakes[i]);
+        if (text && count++ < LISTED_MAX)
+            fprintf(out, "%s %s", count > 1 ? "," : "", text);
+        free(text);
+    }
+    if (count > LISTED_MAX)
+        fprintf(out, " and %zu more", count - LISTED_MAX);
+    fclose(out);
+    if (count)
+        text_list_add(phrases, phrase);
+    else
+        free(phrase);
+}
+
+static void describe_settings(struct text_list *phrases, const struct pool_config *before,
+                              const struct pool_config *after)
+{
+    const struct placement_rules *from = &before->placement;
+    const struct placement_rules *to = &after->placement;
+    if (from->distribution != to->distribution)
+        text_list_add(phrases, xstrdup("changed the distribution"));
+    else if (from->distribution == DISTRIBUTION_RING && from->vnodes != to->vnodes)
+        text_list_add(phrases, xasprintf("changed vnodes (%u to %u)", from->vnodes, to->vnodes));
+    if (key_hasher_fingerprint(&from->hasher) != key_hasher_fingerprint(&to->hasher))
+        text_list_add(phrases, xstrdup("changed how keys are hashed"));
+    if (before->replicas != after->replicas)
+        text_list_add(phrases,
+                      xasprintf("changed replicas (%u to %u)", before->replicas, after->replicas));
+}
+
+void changes_describe(struct text_list *phrases, const struct pool *before,
+                      const struct pool *after)
+{
+    const struct member **predecessors = find_namesakes(after, before);
+    const struct member **successors = find_namesakes(before, after);
+    describe_members(phrases, "added", presence_change, after, predecessors);
+    describe_members(phrases, "removed", presence_change, before, successors);
+    describe_members(phrases, "reweighted", weight_change, before, successors);
+    describe_members(phrases, "changed the address of", address_change, before, successors);
+    describe_members(phrases, "changed the zone of", zone_change, before, successors);
+    describe_settings(phrases, before->config, after->config);
+    free(predecessors);
+    free(successors);
+}

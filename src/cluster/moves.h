@@ -1,0 +1,21 @@
+/* How the keys that one pool held are spread over the pool that takes them next. */
+#pragma once
+
+#include "cluster/layout.h"
+
+struct move {
+    uint32_t from; /* indexes of members */
+    uint32_t to;
+    double share;
+};
+
+struct moves {
+    struct move *list; /* every pair of members that shares some keys, in no order */
+    size_t count;
+    char *sampled; /* the shape of the sampled keys, or NULL when the shares are exact */
+};
+
+enum { MOVES_SAMPLE_SIZE = 200000 };
+
+/* Both pools have a ring. `prefix` starts the keys in question. The caller frees both fields. */
+struct moves moves_between(const struct pool *before, const struct pool *after, const char *prefix);

@@ -1,0 +1,201 @@
+#include "cluster/plan.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/alloc.h"
+
+/* Some keys' pool in each layout. One of the two may be NULL. */
+struct pairing {
+    const struct pool *before;
+    const struct pool *after;
+    const char *prefix; /* that starts some of those keys */
+};
+
+struct comparison {
+    const struct layout *before;
+    const struct layout *after;
+    struct pairing *pairings;
+    size_t count;
+};
+
+static void comparison_add(struct comparison *comparison, const char *prefix)
+{
+    struct pairing pairing = {
+        layout_pool_for_key(comparison->before, prefix, strlen(prefix)),
+        layout_pool_for_key(comparison->after, prefix, strlen(prefix)),
+        prefix,
+    };
+    for (size_t i = 0; i < comparison->count; i++)
+        if (comparison->pairings[i].before == pairing.before &&
+            comparison->pairings[i].after == pairing.after)
+            return;
+    if (pairing.before || pairing.after)
+        comparison->pairings[comparison->count++] = pairing;
+}
+
+/* A key goes the way of its longest prefix in either layout, so the prefixes show every way. */
+static void comparison_add_layout(struct comparison *comparison, const struct layout *layout)
+{
+    for (size_t i = 0; i < layout->pool_count; i++) {
+        const struct pool_config *config = layout->pools[i].config;
+        if (config->prefix_count == 0)
+            comparison_add(comparison, "");
+        for (size_t j = 0; j < config->prefix_count; j++)
+            comparison_add(comparison, config->prefixes[j]);
+    }
+}
+
+static size_t comparison_uses(const struct comparison *comparison, const struct pool *pool)
+{
+    size_t uses = 0;
+    for (size_t i = 0; i < comparison->count; i++)
+        uses += comparison->pairings[i].before == pool || comparison->pairings[i].after == pool;
+    return uses;
+}
+
+static char *pool_name_copy(const struct pool *pool)
+{
+    return pool ? xstrdup(pool->config->name) : NULL;
+}
+
+/* Names the flow and says how its pools are related. Returns whether they are one pool. */
+static bool flow_relate(struct flow *flow, const struct comparison *comparison,
+                        const struct pairing *pairing)
+{
+    const char *from = flow->from_pool = pool_name_copy(pairing->before);
+    const char *to = flow->to_pool = pool_name_copy(pairing->after);
+    if (from && to && strcmp(from, to) == 0) {
+        flow->name = xstrdup(to);
+        return true;
+    }
+
+    bool added = to && !layout_pool_named(comparison->before, to);
+    bool removed = from && !layout_pool_named(comparison->after, from);
+    bool only_way_in = added && comparison_uses(comparison, pairing->after) == 1;
+    bool only_way_out = removed && comparison_uses(comparison, pairing->before) == 1;
+    if (only_way_in || only_way_out)
+        flow->name = xstrdup(only_way_in ? to : from);
+    else
+        flow->name = xasprintf("%s -> %s", from ? from : "(none)", to ? to : "(none)");
+
+    if (added && removed && (only_way_out || !*pairing->prefix)) {
+        text_list_add(&flow->changes, xasprintf("renamed from %s", from));
+        return true;
+    }
+    const char *cause = only_way_in    ? "pool added"
+                        : only_way_out ? "pool removed"
+                                       : "prefixes changed";
+    text_list_add(&flow->changes,
+                  xasprintf("%s: keys of %s%s go to %s%s", cause, from ? "pool " : "no pool",
+                            from ? from : "", to ? "pool " : "no pool", to ? to : ""));
+    return false;
+}
+
+static struct text_list member_names(const struct pool *pool)
+{
+    struct text_list names = {0};
+    for (size_t i = 0; i < pool->member_count; i++)
+        text_list_add(&names, xstrdup(pool->members[i].name));
+    return names;
+}
+
+static void flow_strand_keys(struct flow *flow, const struct pool *before)
+{
+    flow->moved = 1;
+    flow->moves.list = xcalloc(before->member_count, sizeof *flow->moves.list);
+    for (uint32_t i = 0; i < before->member_count; i++)
+        if (before->members[i].share > 0)
+            flow->moves.list[flow->moves.count++] = (struct move){i, 0, before->members[i].share};
+}
+
+/* A key stays when its address does, or, within one pool, its server's name. */
+static void flow_move_keys(struct flow *flow, const struct pairing *pairing, bool one_pool)
+{
+    struct moves *moves = &flow->moves;
+    *moves = moves_between(pairing->before, pairing->after, pairing->prefix);
+    size_t kept = 0;
+    for (size_t i = 0; i < moves->count; i++) {
+        const struct member *from = &pairing->before->members[moves->list[i].from];
+        const struct member *to = &pairing->after->members[moves->list[i].to];
+        if (strcmp(from->address.text, to->address.text) == 0 ||
+            (one_pool && strcmp(from->name, to->name) == 0))
+            continue;
+        flow->moved += moves->list[i].share;
+        moves->list[kept++] = moves->list[i];
+    }
+    if (kept == moves->count)
+        flow->moved = 1; /* whatever rounding made of the sum */
+    moves->count = kept;
+}
+
+static const char *handover_advice(const struct pool_config *config)
+{
+    if (!config->handover)
+        return "Moved keys will miss. With `handover` they are still found at their previous "
+               "owner, and `sweep` also moves those that nobody reads.";
+    if (!config->sweep)
+        return "Moved keys that nobody reads during the `handover` will miss. `sweep` moves those "
+               "too.";
+    return NULL;
+}
+
+static void flow_compute(struct flow *flow, const struct comparison *comparison,
+                         const struct pairing *pairing)
+{
+    const struct pool *before = pairing->before;
+    const struct pool *after = pairing->after;
+    bool one_pool = flow_relate(flow, comparison, pairing);
+    flow->unknown = (before && before->undiscovered) || (after && after->undiscovered);
+    if (flow->unknown || !before)
+        return;
+    if (after && one_pool)
+        changes_describe(&flow->changes, before, after);
+    if (!before->ring)
+        return;
+
+    flow->from_servers = member_names(before);
+    if (!after || !after->ring) {
+        flow_strand_keys(flow, before);
+        return;
+    }
+    flow->to_servers = member_names(after);
+    flow_move_keys(flow, pairing, one_pool);
+    if (flow->moves.count)
+        flow->advice = handover_advice(after->config);
+}
+
+struct plan *plan_compute(const struct layout *before, const struct layout *after)
+{
+    struct comparison comparison = {.before = before, .after = after};
+    comparison.pairings =
+        xcalloc(before->prefix_count + after->prefix_count + 1, sizeof *comparison.pairings);
+    comparison_add_layout(&comparison, after);
+    comparison_add_layout(&comparison, before);
+
+    struct plan *plan = xmalloc(sizeof *plan);
+    *plan = (struct plan){xcalloc(comparison.count, sizeof *plan->flows), comparison.count};
+    for (size_t i = 0; i < comparison.count; i++)
+        flow_compute(&plan->flows[i], &comparison, &comparison.pairings[i]);
+    free(comparison.pairings);
+    return plan;
+}
+
+void plan_free(struct plan *plan)
+{
+    if (!plan)
+        return;
+    for (size_t i = 0; i < plan->flow_count; i++) {
+        struct flow *flow = &plan->flows[i];
+        free(flow->name);
+        free(flow->from_pool);
+        free(flow->to_pool);
+        free(flow->moves.list);
+        free(flow->moves.sampled);
+        text_list_free(&flow->from_servers);
+        text_list_free(&flow->to_servers);
+        text_list_free(&flow->changes);
+    }
+    free(plan->flows);
+    free(plan);
+}

@@ -1,0 +1,92 @@
+/* A plan as JSON, and as a line for the log. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "cluster/plan.h"
+
+static int compare_moves(const void *left_move, const void *right_move)
+{
+    const struct move *left = left_move;
+    const struct move *right = right_move;
+    if (left->share != right->share)
+        return left->share > right->share ? -1 : 1;
+    if (left->from != right->from)
+        return left->from < right->from ? -1 : 1;
+    return left->to < right->to ? -1 : left->to > right->to;
+}
+
+struct move *flow_sorted_moves(const struct flow *flow)
+{
+    struct move *moves = xcalloc(flow->moves.count, sizeof *moves);
+    for (size_t i = 0; i < flow->moves.count; i++)
+        moves[i] = flow->moves.list[i];
+    qsort(moves, flow->moves.count, sizeof *moves, compare_moves);
+    return moves;
+}
+
+static json_t *moves_to_json(const struct flow *flow)
+{
+    json_t *array = allocated(json_array());
+    struct move *moves = flow_sorted_moves(flow);
+    for (const struct move *move = moves; move < moves + flow->moves.count; move++)
+        json_array_append_new(
+            array, allocated(json_pack("{ss ss? sf}", "from", flow->from_servers.items[move->from],
+                                       "to", flow_destination(flow, move), "share", move->share)));
+    free(moves);
+    return array;
+}
+
+static json_t *flow_to_json(const struct flow *flow)
+{
+    json_t *changes = allocated(json_array());
+    for (size_t i = 0; i < flow->changes.count; i++)
+        json_array_append_new(changes, json_string(flow->changes.items[i]));
+
+    json_t *object = allocated(json_object());
+    json_object_set_new(object, "name", json_string(flow->name));
+    json_object_set_new(object, "moved", flow->unknown ? json_null() : json_real(flow->moved));
+    json_object_set_new(object, "sampled", json_boolean(flow->moves.sampled));
+    json_object_update_new(
+        object, json_pack("{ss? ss?}", "from_pool", flow->from_pool, "to_pool", flow->to_pool));
+    json_object_set_new(object, "changes", changes);
+    json_object_set_new(object, "moves", moves_to_json(flow));
+    return object;
+}
+
+json_t *plan_to_json(const struct plan *plan)
+{
+    json_t *pools = allocated(json_array());
+    for (size_t i = 0; i < plan->flow_count; i++)
+        json_array_append_new(pools, flow_to_json(&plan->flows[i]));
+    return allocated(json_pack("{so}", "pools", pools));
+}
+
+static void flow_summarize(const struct flow *flow, FILE *out)
+{
+    fprintf(out, "pool %s: ", flow->name);
+    for (size_t i = 0; i < flow->changes.count; i++)
+        fprintf(out, "%s; ", flow->changes.items[i]);
+    fprintf(out, "%.1f%% of keys moved%s", 100 * flow->moved,
+            flow->moves.sampled ? " (sampled)" : "");
+}
+
+char *plan_summary(const struct plan *plan)
+{
+    char *summary;
+    size_t length;
+    FILE *out = allocated(open_memstream(&summary, &length));
+    size_t changed = 0;
+    for (size_t i = 0; i < plan->flow_count; i++) {
+        const struct flow *flow = &plan->flows[i];
+        if (flow->changes.count == 0 && flow->moves.count == 0)
+            continue;
+        fputs(changed++ ? "; " : "", out);
+        flow_summarize(flow, out);
+    }
+    if (changed == 0)
+        fputs("no server changed; 0.0% of keys moved", out);
+    fclose(out);
+    return summary;
+}
