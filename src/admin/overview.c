@@ -7,7 +7,7 @@
 #include "admin/response.h"
 #include "base/clock.h"
 
-enum { ARC_BITS = 10, ARC_COUNT = 1 << ARC_BITS };
+enum { ARC_COUNT = 1024 };
 
 static void put(json_t *object, const char *name, json_t *value)
 {
@@ -184,12 +184,14 @@ void overview_serve_ring(struct evhttp_request *request, const struct daemon_sta
     response_send_json(request, HTTP_OK, object);
 }
 
-static size_t point_in_arc(const struct pool *pool, uint32_t arc)
+static size_t point_in_arc(const struct pool *pool, uint64_t arc)
 {
+    size_t points = ring_point_count(pool->ring);
     /* Under modula, neighbouring positions have nothing in common, so the slots are shown. */
     if (pool->config->placement.distribution == DISTRIBUTION_MODULA)
-        return (size_t)((uint64_t)arc * ring_point_count(pool->ring) / ARC_COUNT);
-    return ring_find(pool->ring, arc << (32 - ARC_BITS));
+        return (size_t)(arc * points / ARC_COUNT);
+    uint64_t positions = ring_arc_end(pool->ring, points);
+    return ring_find(pool->ring, (uint32_t)(arc * positions / ARC_COUNT));
 }
 
 void overview_serve_arcs(struct evhttp_request *request, const struct daemon_status *status)

@@ -1,0 +1,80 @@
+# Prometheus alert rules for mcring. List this file under `rule_files`, and set the thresholds to
+# suit your traffic. McringUnreachable takes the scrape job to be called `mcring`.
+groups:
+  - name: mcring
+    rules:
+      - alert: McringUnreachable
+        expr: up{job="mcring"} == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} does not answer scrapes."
+
+      - alert: McringPoolDown
+        expr: mcring_pool_live_servers == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Pool {{ $labels.pool }} has no live server."
+
+      - alert: McringErrors
+        expr: |
+          sum without (cause) (rate(mcring_errors_total{cause!~"bad_request|too_large"}[5m]))
+            / sum without (command) (rate(mcring_requests_total[5m])) > 0.01
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of requests fail."
+
+      - alert: McringMissedWritesLost
+        expr: increase(mcring_missed_writes_unrecorded_total[10m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "A server missed more writes than were recorded, and may hold stale values."
+
+      - alert: McringServerDown
+        expr: mcring_server_up == 0 unless mcring_server_safe_to_switch_off == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "Server {{ $labels.server }} is down."
+
+      - alert: McringServerSlow
+        expr: histogram_quantile(0.99, rate(mcring_server_duration_seconds_bucket[5m])) > 0.05
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Server {{ $labels.server }} takes over 50 ms for one request in a hundred."
+
+      - alert: McringReloadFailed
+        expr: mcring_last_reload_failed == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The configuration file was refused, and a restart would fail."
+
+      - alert: McringMemoryNearLimit
+        expr: (mcring_buffered_bytes + mcring_missed_writes_bytes) / mcring_memory_limit_bytes > 0.8
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of memory_limit is in use."
+
+      - alert: McringClientsDropped
+        expr: increase(mcring_clients_dropped_total{reason!~"protocol|line_length"}[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Clients are being closed for {{ $labels.reason }}."
+
+      - alert: McringSweepIncomplete
+        expr: mcring_sweep_state == 3
+        labels: {severity: warning}
+        annotations:
+          summary: "The sweep of pool {{ $labels.pool }} left keys on their previous owners."
+
+      - alert: McringHandoverHeldOpen
+        expr: mcring_handover_remaining_seconds == +Inf
+        for: 6h
+        labels: {severity: warning}
+        annotations:
+          summary: "handover_with is still set for pool {{ $labels.pool }}."
