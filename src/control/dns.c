@@ -16,8 +16,8 @@ struct watch {
     struct server *server;   /* the one at this address, or NULL */
     const struct pool *pool; /* one that discovers its servers here, or NULL */
     bool in_use;
-    bool awaited; /* by dns_prepare() */
-    uint64_t interval;
+    bool awaited;      /* by dns_prepare() */
+    uint64_t interval; /* the shortest `dns_refresh` among its pools; 0 is `off` */
     uint64_t asked_at; /* 0 asks at once */
     LIST_ENTRY(watch) entry;
 };
@@ -116,23 +116,25 @@ static void watch_config(const struct config *config, void (*mark)(struct watch 
     }
 }
 
-/* A server that is down may have come back at another address. */
-static bool watch_is_urgent(const struct watch *watch)
+static bool has_server_down(const struct watch *watch)
 {
     for (size_t i = 0; watch->pool && i < watch->pool->member_count; i++)
         if (watch->pool->members[i].server->down)
             return true;
-    return !name_is_resolved(&watch->name) ||
-           (watch->interval && watch->server && watch->server->down);
+    return watch->server && watch->server->down;
 }
 
+/* A server that is down may have come back at another address, so its name is asked sooner. */
 static uint64_t watch_due(const struct watch *watch)
 {
     if (!watch->asked_at)
         return 0;
-    if ((!watch->interval || watch->interval > RETRY_INTERVAL) && watch_is_urgent(watch))
+    bool resolved = name_is_resolved(&watch->name);
+    if (!watch->interval)
+        return resolved ? UINT64_MAX : watch->asked_at + RETRY_INTERVAL;
+    if (watch->interval > RETRY_INTERVAL && (!resolved || has_server_down(watch)))
         return watch->asked_at + RETRY_INTERVAL;
-    return watch->interval ? watch->asked_at + watch->interval : UINT64_MAX;
+    return watch->asked_at + watch->interval;
 }
 
 /* Each round has a new resolver, so edits to resolv.conf and the hosts file take effect. */

@@ -84,26 +84,21 @@ void fleet_start(struct event_base *base, struct daemon_status *status)
     fleet.expiry = allocated(evtimer_new(base, on_expiry, NULL));
 }
 
-static void replace_peer(struct layout *peer)
-{
-    if (fleet.peer)
-        layout_release(fleet.peer);
-    fleet.peer = peer;
-}
-
 void fleet_stop(void)
 {
     free_retired_before(UINT64_MAX);
     if (fleet.current)
         snapshot_free(fleet.current);
-    replace_peer(NULL);
+    layout_release(fleet.peer);
     event_free(fleet.collect);
     event_free(fleet.expiry);
 }
 
 struct plan *fleet_apply(struct config *config, struct config *peer)
 {
-    replace_peer(peer ? dns_build_layout(peer) : NULL);
+    struct layout *old_peer = fleet.peer;
+    fleet.peer = peer ? dns_build_layout(peer) : NULL;
+    layout_release(old_peer);
     struct layout *layout = dns_build_layout(config);
     struct plan *plan = fleet.current ? plan_compute(fleet.current->layout, layout) : NULL;
     swap(layout);

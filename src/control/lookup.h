@@ -12,8 +12,8 @@ enum answer_kind {
     ANSWER_FAILED,
     ANSWER_FOUND,
     ANSWER_EMPTY,     /* the name has no address of this family */
-    ANSWER_NO_NAME,   /* or, for a name that needs a search domain, either of its neighbours here */
     ANSWER_TRUNCATED, /* it has more addresses than an answer holds */
+    ANSWER_NO_NAME,   /* for a name that needs a search domain, this may hide the two above */
 };
 
 struct answer {

@@ -54,13 +54,10 @@ static void refuse(struct waiter **waiters, char *cause)
 
 static void discard(void)
 {
-    if (reload.config)
-        config_release(reload.config);
-    if (reload.peer)
-        config_release(reload.peer);
+    config_release(reload.config);
+    config_release(reload.peer);
     reload.config = reload.peer = NULL;
     config_report_free(&reload.report);
-    reload.report = (struct config_report){0};
 }
 
 /* Completes what has been read with its `handover_with` file, and logs what is wrong. */
@@ -75,20 +72,22 @@ static bool load_peer(void)
     return reload.report.error_count == 0;
 }
 
-static bool has_addresses(const struct address *list, size_t count, const struct address *wanted,
-                          size_t wanted_count)
+static bool has_address(const struct address *list, size_t count, const struct address *wanted)
 {
-    size_t found = 0;
-    for (size_t i = 0; i < count && found < wanted_count;)
-        if (strcmp(list[i++].text, wanted[found].text) == 0)
-            found++, i = 0;
-    return found == wanted_count;
+    for (size_t i = 0; i < count; i++)
+        if (strcmp(list[i].text, wanted->text) == 0)
+            return true;
+    return false;
 }
 
+/* In any order. A valid list has no repeats. */
 static bool same_addresses(const struct address *a, size_t a_count, const struct address *b,
                            size_t b_count)
 {
-    return has_addresses(a, a_count, b, b_count) && has_addresses(b, b_count, a, a_count);
+    for (size_t i = 0; i < a_count; i++)
+        if (!has_address(b, b_count, &a[i]))
+            return false;
+    return a_count == b_count;
 }
 
 static void warn_of_restart(const struct config *running, const struct config *next)
