@@ -6,7 +6,7 @@
 #include "base/alloc.h"
 #include "ring/points.h"
 
-enum { POINTS_PER_BUCKET = 2, RADIX_BITS = 11, RADIX = 1 << RADIX_BITS };
+enum { POINTS_PER_BUCKET = 32, RADIX_BITS = 11, RADIX = 1 << RADIX_BITS };
 
 /* Turns the size of each group into the index at which it begins. */
 static void sizes_to_starts(uint32_t *groups, size_t count)
@@ -44,7 +44,7 @@ static void ring_index_buckets(struct ring *ring)
     ring->bucket_count = ring->point_count / POINTS_PER_BUCKET + 1;
     ring->buckets = xcalloc(ring->bucket_count + 1, sizeof *ring->buckets);
     for (size_t i = 0; i < ring->point_count; i++)
-        ring->buckets[ring_bucket(ring, ring->points[i].position)]++;
+        ring->buckets[ring_scale(ring, ring->points[i].position) >> 32]++;
     sizes_to_starts(ring->buckets, ring->bucket_count + 1);
 }
 
@@ -100,7 +100,7 @@ void ring_free(struct ring *ring)
 
 size_t ring_search_bucket(const struct ring *ring, uint32_t position)
 {
-    size_t bucket = ring_bucket(ring, position);
+    size_t bucket = ring_scale(ring, position) >> 32;
     size_t low = ring->buckets[bucket];
     size_t high = ring->buckets[bucket + 1];
     while (low < high) {

@@ -33,7 +33,7 @@ struct ring_point {
 };
 
 /* How many points a lookup compares at once. */
-enum { RING_WINDOW = 4 };
+enum { RING_WINDOW = 12 };
 
 /* Laid open only so that lookups can be inlined. */
 struct ring {
@@ -66,12 +66,13 @@ static inline bool ring_is_modular(const struct ring *ring)
     return ring->bucket_count == 0;
 }
 
-static inline size_t ring_bucket(const struct ring *ring, uint32_t position)
+/* The position's bucket in the high half, and how far into the bucket it lies in the low half. */
+static inline uint64_t ring_scale(const struct ring *ring, uint32_t position)
 {
-    return (size_t)((uint64_t)position * ring->bucket_count >> 32);
+    return (uint64_t)position * ring->bucket_count;
 }
 
-/* ring_find()'s way through a crowded bucket. The point count stands for point 0. */
+/* ring_find()'s way out when its guess is off. The point count stands for point 0. */
 size_t ring_search_bucket(const struct ring *ring, uint32_t position);
 
 /* The point that takes `position`, in O(1). */
@@ -80,12 +81,18 @@ static inline size_t ring_find(const struct ring *ring, uint32_t position)
     if (ring_is_modular(ring))
         return position % ring->point_count;
 
+    /* Buckets are few enough to stay cached. Points spread evenly, so one is near the guess. */
+    uint64_t scaled = ring_scale(ring, position);
+    const uint32_t *bucket = &ring->buckets[scaled >> 32];
+    size_t guess = bucket[0] + ((bucket[1] - bucket[0]) * (scaled & UINT32_MAX) >> 32);
+    size_t first = guess > RING_WINDOW / 2 ? guess - RING_WINDOW / 2 : 0;
+
     /* Counting, unlike scanning, has no branch that depends on the key. */
-    size_t first = ring->buckets[ring_bucket(ring, position)];
     size_t passed = 0;
     for (size_t i = 0; i < RING_WINDOW; i++)
         passed += ring->points[first + i].position < position;
-    size_t point = passed < RING_WINDOW ? first + passed : ring_search_bucket(ring, position);
+    size_t point =
+        passed > 0 && passed < RING_WINDOW ? first + passed : ring_search_bucket(ring, position);
     return point < ring->point_count ? point : 0;
 }
 
