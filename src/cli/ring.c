@@ -1,0 +1,100 @@
+/* mcring ring: each server's share of the keys, beside the share that its weight asks for. */
+#include <math.h>
+#include <stdio.h>
+#include <sys/param.h>
+
+#include "cli/commands.h"
+#include "cli/offline.h"
+
+enum { BAR_COLUMNS = 30 };
+
+struct table {
+    int name_columns;
+    int address_columns;
+    double total_weight;
+    double largest_share; /* real or asked for, which a full bar stands for */
+};
+
+static double asked_share(const struct table *table, const struct member *member)
+{
+    return (double)member->weight / table->total_weight;
+}
+
+static struct table table_measure(const struct pool *pool)
+{
+    struct table table = {offline_columns("NAME"), offline_columns("ADDRESS"), 0, 0};
+    const struct member *end = pool->members + pool->member_count;
+    for (const struct member *member = pool->members; member < end; member++) {
+        table.name_columns = MAX(table.name_columns, offline_columns(member->name));
+        table.address_columns = MAX(table.address_columns, offline_columns(member->address.text));
+        table.total_weight += (double)member->weight;
+    }
+    for (const struct member *member = pool->members; member < end; member++)
+        table.largest_share =
+            fmax(table.largest_share, fmax(member->share, asked_share(&table, member)));
+    return table;
+}
+
+/* `#` up to the share, and `|` just past the share asked for. */
+static void print_bar(const struct table *table, const struct member *member)
+{
+    long filled = lround(BAR_COLUMNS * member->share / table->largest_share);
+    long mark = lround(BAR_COLUMNS * asked_share(table, member) / table->largest_share);
+    for (long column = 0; column < filled || column <= mark; column++)
+        putchar(column == mark ? '|' : column < filled ? '#' : ' ');
+}
+
+static void print_server(const struct table *table, const char *name, const char *address)
+{
+    offline_print_padded(name, table->name_columns + 2);
+    offline_print_padded(address, table->address_columns + 2);
+}
+
+static void print_pool(const struct pool *pool)
+{
+    struct table table = table_measure(pool);
+    printf("pool %s: %zu server%s, %zu points\n", pool->config->name, pool->member_count,
+           pool->member_count == 1 ? "" : "s", ring_point_count(pool->ring));
+    print_server(&table, "NAME", "ADDRESS");
+    printf("%8s %8s %8s\n", "WEIGHT", "SHARE", "ASKED");
+
+    double worst = 0;
+    for (size_t i = 0; i < pool->member_count; i++) {
+        const struct member *member = &pool->members[i];
+        double asked = asked_share(&table, member);
+        print_server(&table, member->name, member->address.text);
+        printf("%8.12g %7.2f%% %7.2f%%  ", (double)member->weight / WEIGHT_UNIT,
+               100 * member->share, 100 * asked);
+        print_bar(&table, member);
+        putchar('\n');
+        if (member->weight)
+            worst = fmax(worst, member->share / asked);
+    }
+    printf("The fullest server has %.3f times the share that its weight asks for.\n", worst);
+}
+
+int cli_ring(int argc, char **argv)
+{
+    char **paths = cli_operands(&argc, argv);
+    if (!paths)
+        return STATUS_USAGE;
+    if (argc != 1)
+        return cli_usage_error("ring needs one FILE");
+    struct layout *layout = offline_load(paths[0]);
+    if (!layout)
+        return STATUS_FAILURE;
+
+    size_t printed = 0;
+    for (size_t i = 0; i < layout->pool_count; i++) {
+        const struct pool *pool = &layout->pools[i];
+        if (pool->undiscovered) {
+            offline_explain_discover(pool->config->name, "/ring");
+            continue;
+        }
+        fputs(printed++ ? "\n" : "", stdout);
+        print_pool(pool);
+    }
+    int status = printed == layout->pool_count ? STATUS_SUCCESS : STATUS_FAILURE;
+    layout_release(layout);
+    return status;
+}
