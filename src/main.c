@@ -14,6 +14,8 @@ static const struct command {
     const char *purpose;
 } commands[] = {
     {"check", cli_check, "FILE", "Validate a configuration file."},
+    {"import", cli_import, "FILE.yml [POOL]",
+     "Print the file that places keys as a twemproxy pool does."},
 };
 
 static int print_help(void)

@@ -21,13 +21,11 @@ struct assignment {
     void *field;
 };
 
-#define refuse(to, ...) report_error(&(to)->draft->source, (to)->draft->line, __VA_ARGS__)
-
 /* Reports `problem`, if there is one. */
 static bool accepted(const struct assignment *to, const char *problem)
 {
     if (problem)
-        refuse(to, "%s: \"%s\" %s", to->setting->name, to->text, problem);
+        draft_error(to->draft, "%s: \"%s\" %s", to->setting->name, to->text, problem);
     return !problem;
 }
 
@@ -48,9 +46,9 @@ static uint64_t number_of(const struct assignment *to,
     if (problem && !isalpha((unsigned char)to->text[0]))
         accepted(to, problem);
     else
-        refuse(to, "%s must be from %s to %s%s%s, not \"%s\"", setting->name, setting->min,
-               setting->max, setting->zero ? ", or " : "", setting->zero ? setting->zero : "",
-               to->text);
+        draft_error(to->draft, "%s must be from %s to %s%s%s, not \"%s\"", setting->name,
+                    setting->min, setting->max, setting->zero ? ", or " : "",
+                    setting->zero ? setting->zero : "", to->text);
     return 0;
 }
 
@@ -102,8 +100,9 @@ static void assign_secret(const struct assignment *to, const char *hex, size_t l
     size_t size = 0;
     if (sodium_hex2bin(to->field, HASH_SECRET_SIZE, hex, length, BLANKS "\r\n", &size, NULL) != 0 ||
         size != HASH_SECRET_SIZE)
-        refuse(to, "%s must hold exactly 32 hex digits: `openssl rand -hex 16` makes some",
-               to->setting->name);
+        draft_error(to->draft,
+                    "%s must hold exactly 32 hex digits: `openssl rand -hex 16` makes some",
+                    to->setting->name);
 }
 
 static void assign_secret_file(const struct assignment *to)
@@ -114,8 +113,9 @@ static void assign_secret_file(const struct assignment *to)
     if (hex)
         assign_secret(to, hex, length);
     else
-        refuse(to, "%s cannot be read: %s (a relative path starts at this file's directory)",
-               to->setting->name, strerror(errno));
+        draft_error(to->draft,
+                    "%s cannot be read: %s (a relative path starts at this file's directory)",
+                    to->setting->name, strerror(errno));
     free(hex);
     free(path);
 }
@@ -126,7 +126,7 @@ static bool address_of(const struct assignment *to, struct address *address)
     const char *problem =
         value_boolean(to->text, &ignored) ? address_parse(address, to->text) : "write HOST:PORT";
     if (problem)
-        refuse(to, "%s: bad address \"%s\": %s", to->setting->name, to->text, problem);
+        draft_error(to->draft, "%s: bad address \"%s\": %s", to->setting->name, to->text, problem);
     return !problem;
 }
 
@@ -142,7 +142,8 @@ static void add_listen(const struct assignment *to)
     struct config *config = to->draft->config;
     struct address address;
     if (config->listen_count == LISTEN_MAX) {
-        refuse(to, "listen takes %d addresses at most: 0.0.0.0 covers every interface", LISTEN_MAX);
+        draft_error(to->draft, "listen takes %d addresses at most: 0.0.0.0 covers every interface",
+                    LISTEN_MAX);
     } else if (address_of(to, &address)) {
         to->draft->listen_lines[config->listen_count] = to->draft->line;
         config->listen = xreallocarray(config->listen, config->listen_count + 1, sizeof address);
@@ -156,13 +157,13 @@ static void add_prefix(const struct assignment *to)
         return;
     int earlier = line_claim(to->draft->prefix_lines, to->text, to->draft->line);
     if (earlier >= 0) {
-        refuse(to, "prefix \"%s\" is already on line %d: a prefix picks one pool", to->text,
-               earlier);
+        draft_error(to->draft, "prefix \"%s\" is already on line %d: a prefix picks one pool",
+                    to->text, earlier);
         return;
     }
     if (to->text[strlen(to->text) - 1] == '*')
-        report_warning(&to->draft->source, to->draft->line,
-                       "prefix \"%s\" is matched as it stands: * is not a wildcard", to->text);
+        draft_warning(to->draft, "prefix \"%s\" is matched as it stands: * is not a wildcard",
+                      to->text);
     struct pool_config *pool = draft_pool(to->draft);
     pool->prefixes = xreallocarray(pool->prefixes, pool->prefix_count + 1, sizeof *pool->prefixes);
     pool->prefixes[pool->prefix_count++] = xstrdup(to->text);
@@ -238,9 +239,11 @@ void assign(struct draft *draft, const struct setting *setting, const char *valu
     bool quoted_word = setting->type == TYPE_WORD && to.text != copy;
 
     if (!*to.text)
-        refuse(&to, "%s has no value (one that starts with # or ; needs quotes)", setting->name);
+        draft_error(draft, "%s has no value (one that starts with # or ; needs quotes)",
+                    setting->name);
     else if (!value_is_text(to.text))
-        refuse(&to, "%s holds a control character, or bytes that are not UTF-8", setting->name);
+        draft_error(draft, "%s holds a control character, or bytes that are not UTF-8",
+                    setting->name);
     else if (quoted_word || !means_zero(setting, to.text))
         assign_by_type(&to);
     else if (setting->type == TYPE_DURATION)

@@ -13,8 +13,7 @@ struct config *config_load(const char *path, struct config_report *report)
     size_t length = 0;
     char *text = file_read(path, &length);
     if (!text) {
-        report_error(&(struct source){.path = path, .report = report}, 0, "cannot read it: %s",
-                     errno == EFBIG ? "a configuration file is 4 MiB at most" : strerror(errno));
+        report_unreadable(&(struct source){.path = path, .report = report}, errno);
         return NULL;
     }
     struct config *config = config_parse(path, text, length, report);

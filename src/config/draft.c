@@ -41,16 +41,15 @@ static void open_pool(struct draft *draft, const char *name)
     struct config *config = draft->config;
     const char *problem = value_word(name);
     if (problem)
-        report_error(&draft->source, draft->line, "the pool's name %s: write [pool NAME]", problem);
+        draft_error(draft, "the pool's name %s: write [pool NAME]", problem);
     if (config->pool_count == POOLS_MAX) {
-        report_error(&draft->source, draft->line, "a file holds %d pools at most", POOLS_MAX);
+        draft_error(draft, "a file holds %d pools at most", POOLS_MAX);
         return;
     }
     for (size_t i = 0; i < config->pool_count && !problem; i++)
         if (strcmp(config->pools[i].name, name) == 0)
-            report_error(&draft->source, draft->line,
-                         "pool \"%s\" is already on line %d: merge the two or rename one", name,
-                         draft->pools[i].line);
+            draft_error(draft, "pool \"%s\" is already on line %d: merge the two or rename one",
+                        name, draft->pools[i].line);
 
     size_t index = config->pool_count++;
     config->pools = xreallocarray(config->pools, index + 1, sizeof *config->pools);
@@ -61,28 +60,34 @@ static void open_pool(struct draft *draft, const char *name)
     apply_presets(draft, SECTION_POOL);
 }
 
+void draft_close_section(struct draft *draft)
+{
+    if (draft->section && draft->source.error_count > draft->errors_before_section)
+        draft->section->flawed = true;
+    draft->errors_before_section = draft->source.error_count;
+    draft->section = NULL;
+    draft->skipping = true;
+}
+
 void draft_open_section(struct draft *draft, const char *heading)
 {
     char *copy = xstrdup(heading);
     char *rest = value_trim(copy);
     const char *word = strsep(&rest, BLANKS);
     const char *name = rest ? value_unquote(value_trim(rest)) : "";
-    size_t errors_before = draft->source.error_count;
 
-    draft->section = NULL;
+    draft_close_section(draft);
     if (strcasecmp(word, "pool") == 0) {
         open_pool(draft, name);
     } else if (strcasecmp(word, "proxy") == 0) {
         if (*name)
-            report_error(&draft->source, draft->line, "this section takes no name: write [proxy]");
+            draft_error(draft, "this section takes no name: write [proxy]");
         draft->section = &draft->proxy;
+        draft->proxy.line = draft->line;
     } else {
         report_unknown(&draft->source, draft->line, "section", word,
                        (const char *const[]){"proxy", *name ? "pool" : "pool NAME", NULL});
     }
-    draft->skipping = !draft->section;
-    if (draft->section && draft->source.error_count > errors_before)
-        draft->section->flawed = true;
     free(copy);
 }
 
@@ -90,7 +95,7 @@ static void refuse_name(struct draft *draft, enum section_kind kind, const char 
 {
     enum section_kind other = kind == SECTION_POOL ? SECTION_PROXY : SECTION_POOL;
     if (setting_find(other, name)) {
-        report_error(&draft->source, draft->line, "%s belongs under %s", name, headings[other]);
+        draft_error(draft, "%s belongs under %s", name, headings[other]);
         return;
     }
     const char *names[SETTINGS_MAX] = {0};
@@ -115,8 +120,8 @@ static void set_in_section(struct draft *draft, const char *name, const char *va
         section->given[index] = true;
         section->lines[index] = draft->line;
     } else if (!setting_repeats(setting)) {
-        report_error(&draft->source, draft->line, "%s is already set on line %d: remove one",
-                     setting->name, section->lines[index]);
+        draft_error(draft, "%s is already set on line %d: remove one", setting->name,
+                    section->lines[index]);
         return;
     }
     assign(draft, setting, value);
@@ -124,29 +129,16 @@ static void set_in_section(struct draft *draft, const char *name, const char *va
 
 void draft_set(struct draft *draft, const char *name, const char *value)
 {
-    if (draft->skipping)
-        return;
-    if (!draft->section) {
-        enum section_kind kind = setting_find(SECTION_POOL, name) ? SECTION_POOL : SECTION_PROXY;
-        report_error(&draft->source, draft->line, "%s is outside any section: put %s above it",
-                     name, headings[kind]);
-        return;
-    }
-    size_t errors_before = draft->source.error_count;
-    set_in_section(draft, name, value);
-    if (draft->source.error_count > errors_before)
-        draft->section->flawed = true;
-}
-
-void draft_refuse_line(struct draft *draft, const char *cause)
-{
-    report_error(&draft->source, draft->line, "%s", cause);
     if (draft->section)
-        draft->section->flawed = true;
+        set_in_section(draft, name, value);
+    else if (!draft->skipping)
+        draft_error(draft, "%s is outside any section: put %s above it", name,
+                    headings[setting_find(SECTION_POOL, name) ? SECTION_POOL : SECTION_PROXY]);
 }
 
 struct config *draft_finish(struct draft *draft)
 {
+    draft_close_section(draft);
     const struct setting *listen = setting_find(SECTION_PROXY, "listen");
     if (!section_has(&draft->proxy, listen->name) && !draft->proxy.flawed)
         assign(draft, listen, listen->preset);

@@ -22,7 +22,8 @@ struct draft {
     struct section proxy;
     struct section *pools;   /* in step with config->pools */
     struct section *section; /* the open one, or NULL */
-    bool skipping;           /* under a heading that was refused */
+    size_t errors_before_section;
+    bool skipping; /* no section is open, but a heading has been seen */
     int listen_lines[LISTEN_MAX];
     json_t *prefix_lines;
 };
@@ -31,10 +32,15 @@ void draft_start(struct draft *draft, const char *path, struct config_report *re
 
 /* `heading` is the text between the brackets. */
 void draft_open_section(struct draft *draft, const char *heading);
+
+/* Settings are passed over from here to the next heading. */
+void draft_close_section(struct draft *draft);
+
 void draft_set(struct draft *draft, const char *name, const char *value);
 
-/* Reports a line that could not be read at all. */
-void draft_refuse_line(struct draft *draft, const char *cause);
+/* These report on the line being read. */
+#define draft_error(draft, ...) report_error(&(draft)->source, (draft)->line, __VA_ARGS__)
+#define draft_warning(draft, ...) report_warning(&(draft)->source, (draft)->line, __VA_ARGS__)
 
 /* Validates, frees the draft's own memory, and returns the configuration or NULL. */
 struct config *draft_finish(struct draft *draft);

@@ -59,9 +59,8 @@ static void read_heading(struct draft *draft, char *line)
         draft_open_section(draft, line + 1);
         return;
     }
-    draft->section = NULL;
-    draft->skipping = true;
-    draft_refuse_line(draft, "a heading must end in ] and have its line to itself");
+    draft_close_section(draft);
+    draft_error(draft, "a heading must end in ] and have its line to itself");
 }
 
 static char *feed_setting(char *buffer, int size, void *context)
@@ -70,16 +69,16 @@ static char *feed_setting(char *buffer, int size, void *context)
     struct draft *draft = reader->draft;
     /* The line may hold a secret, so it is not quoted. */
     if (reader->line)
-        draft_refuse_line(draft, "expected NAME = VALUE, a [section] or a # comment");
+        draft_error(draft, "expected NAME = VALUE, a [section] or a # comment");
     reader->line = NULL;
 
     while (*reader->next) {
         char *line = clean_line(cut_line(reader));
         if (strlen(line) > LINE_LENGTH_MAX) {
-            draft_refuse_line(draft, "the line is longer than 8192 bytes");
+            draft_error(draft, "the line is longer than 8192 bytes");
         } else if (!value_is_text(line)) {
-            draft_refuse_line(draft, "the line holds a control character or is not UTF-8: retype "
-                                     "it, or save the file as UTF-8");
+            draft_error(draft, "the line holds a control character or is not UTF-8: retype "
+                               "it, or save the file as UTF-8");
         } else if (line[0] == '[') {
             read_heading(draft, line);
         } else if (line[0]) {

@@ -1,12 +1,14 @@
 #include "config/report.h"
 
 #include <ctype.h>
+#include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/alloc.h"
+#include "config/file.h"
 #include "config/suggest.h"
 #include "config/values.h"
 
@@ -31,24 +33,39 @@ static void mask_unprintable(char *text)
             *byte = *byte == '\t' ? ' ' : '?';
 }
 
+/* 0 for a message that is not about a line of `path`. */
+static long line_number(const char *message, const char *path)
+{
+    size_t length = strlen(path);
+    bool same_file = strncmp(message, path, length) == 0 && message[length] == ':';
+    return same_file ? strtol(message + length + 1, NULL, 10) : 0;
+}
+
 __attribute__((format(printf, 5, 0))) static void
 append(char ***lines, size_t *count, const char *path, int line, const char *format, va_list values)
 {
     if (*count > REPORT_LINES_MAX)
         return;
     char *cause = NULL;
-    if (*count == REPORT_LINES_MAX)
+    if (*count == REPORT_LINES_MAX) {
         cause = xstrdup("there are more; mend those above first");
-    else
+        line = 0;
+    } else {
         cause = allocated(vasprintf(&cause, format, values) < 0 ? NULL : cause);
+    }
     mask_secrets(cause);
 
     char *text =
         line ? xasprintf("%s:%d: %s", path, line, cause) : xasprintf("%s: %s", path, cause);
     free(cause);
     mask_unprintable(text);
-    *lines = xreallocarray(*lines, *count + 1, sizeof **lines);
-    (*lines)[(*count)++] = text;
+
+    /* Validation runs after the last line is read, but people mend a file from the top. */
+    size_t at = *count;
+    *lines = xreallocarray(*lines, ++*count, sizeof **lines);
+    for (; line && at > 0 && line_number((*lines)[at - 1], path) > line; at--)
+        (*lines)[at] = (*lines)[at - 1];
+    (*lines)[at] = text;
 }
 
 void report_error(struct source *source, int line, const char *format, ...)
@@ -76,6 +93,14 @@ void report_unknown(struct source *source, int line, const char *what, const cha
     char *hint = suggest(word, choices);
     report_error(source, line, "unknown %s \"%s\"; %s", what, word, hint);
     free(hint);
+}
+
+void report_unreadable(struct source *source, int error)
+{
+    if (error == EFBIG)
+        report_error(source, 0, "a configuration file is %d MiB at most", FILE_SIZE_MAX >> 20);
+    else
+        report_error(source, 0, "cannot read the file: %s", strerror(error));
 }
 
 void config_report_free(struct config_report *report)

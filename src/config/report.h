@@ -22,3 +22,6 @@ void report_warning(struct source *source, int line, const char *format, ...)
 /* `unknown WHAT "WORD"`, with a suggestion from the NULL-terminated `choices`. */
 void report_unknown(struct source *source, int line, const char *what, const char *word,
                     const char *const *choices);
+
+/* For file_read()'s failure, given its errno. */
+void report_unreadable(struct source *source, int error);

@@ -40,13 +40,12 @@ static const char *store_option(struct server_config *server, enum option option
 
 static void read_option(struct draft *draft, struct server_config *server, char *word, bool *seen)
 {
-    struct source *source = &draft->source;
     char *value = strchr(word, '=');
     if (!value) {
-        report_error(source, draft->line,
-                     "server: unexpected \"%s\": a line holds one address, then name=, weight= or "
-                     "zone=",
-                     word);
+        draft_error(draft,
+                    "server: unexpected \"%s\": a line holds one address, then name=, weight= or "
+                    "zone=",
+                    word);
         return;
     }
     *value++ = '\0';
@@ -55,20 +54,20 @@ static void read_option(struct draft *draft, struct server_config *server, char 
         option++;
 
     if (option == OPTION_COUNT) {
-        report_unknown(source, draft->line, "server option", word, option_names);
+        report_unknown(&draft->source, draft->line, "server option", word, option_names);
     } else if (seen[option]) {
-        report_error(source, draft->line, "server: %s is given twice: remove one", word);
+        draft_error(draft, "server: %s is given twice: remove one", word);
     } else if (*value && strchr(",;", value[strlen(value) - 1])) {
-        report_error(source, draft->line,
-                     "server: %s ends in punctuation: separate options with spaces alone, or quote "
-                     "the value",
-                     word);
+        draft_error(draft,
+                    "server: %s ends in punctuation: separate options with spaces alone, or quote "
+                    "the value",
+                    word);
     } else {
         seen[option] = true;
         value = value_unquote(value);
         const char *problem = store_option(server, option, value);
         if (problem)
-            report_error(source, draft->line, "server: %s \"%s\" %s", word, value, problem);
+            draft_error(draft, "server: %s \"%s\" %s", word, value, problem);
     }
 }
 
@@ -84,8 +83,7 @@ void server_line_add(struct draft *draft, const char *text)
     const char *address = word ? value_unquote(word) : "";
     const char *problem = address_parse(&server.address, address);
     if (problem)
-        report_error(&draft->source, draft->line, "server: bad address \"%s\": %s", address,
-                     problem);
+        draft_error(draft, "server: bad address \"%s\": %s", address, problem);
     bool seen[OPTION_COUNT] = {0};
     while ((word = strtok_r(NULL, BLANKS, &rest)))
         read_option(draft, &server, word, seen);

@@ -2,7 +2,7 @@
 
 #include <ctype.h>
 #include <stdbool.h>
-#include <stdlib.h>
+#include <stdio.h>
 #include <string.h>
 #include <strings.h>
 #include <sys/param.h>
@@ -55,17 +55,19 @@ static const char *closest(const char *word, const char *const *choices)
     return best;
 }
 
+char *suggest_all(const char *const *choices)
+{
+    char *list = NULL;
+    size_t length = 0;
+    FILE *out = allocated(open_memstream(&list, &length));
+    for (const char *const *choice = choices; *choice; choice++)
+        fprintf(out, "%s%s", choice == choices ? "choose from " : ", ", *choice);
+    fclose(out);
+    return list;
+}
+
 char *suggest(const char *word, const char *const *choices)
 {
     const char *best = closest(word, choices);
-    if (best)
-        return xasprintf("did you mean \"%s\"?", best);
-
-    char *list = xasprintf("choose from %s", *choices);
-    while (*++choices) {
-        char *longer = xasprintf("%s, %s", list, *choices);
-        free(list);
-        list = longer;
-    }
-    return list;
+    return best ? xasprintf("did you mean \"%s\"?", best) : suggest_all(choices);
 }

@@ -1,8 +1,8 @@
-/* What a misspelt word was meant to be. */
+/* What a misspelt word was meant to be. `choices` ends with NULL; the caller frees the result. */
 #pragma once
 
-/*
- * `did you mean "X"?` when one of the NULL-terminated `choices` is close to `word`, or else a list
- * of them all. The caller frees it.
- */
+/* `did you mean "X"?` when a choice is close to `word`, or else suggest_all(). */
 char *suggest(const char *word, const char *const *choices);
+
+/* `choose from X, Y, Z` */
+char *suggest_all(const char *const *choices);

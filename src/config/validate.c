@@ -101,7 +101,7 @@ void validate(struct draft *draft)
     if (!config->pool_count && !draft->source.error_count)
         report_error(&draft->source, 1,
                      "the file %s: add [pool main] and a line such as server = 10.0.0.1:11211",
-                     draft->section ? "has no pool" : "is empty");
+                     draft->proxy.line ? "has no pool" : "is empty");
 
     for (size_t i = 0; i < config->pool_count; i++) {
         validate_servers(&draft->source, &config->pools[i], &draft->pools[i]);

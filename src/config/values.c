@@ -33,7 +33,7 @@ static const struct unit size_units[] = {
     {0},
 };
 
-static bool is_among(const char *word, const char *const *words)
+bool value_is_among(const char *word, const char *const *words)
 {
     while (*words && strcasecmp(*words, word) != 0)
         words++;
@@ -79,7 +79,7 @@ static bool read_quantity(const char *text, const struct unit *units, uint64_t *
     struct decimal number;
     if (!read_decimal(text, &number))
         return false;
-    while (units->scale && !is_among(number.rest, units->spellings))
+    while (units->scale && !value_is_among(number.rest, units->spellings))
         units++;
     /* 1.024 bytes is more likely a thousand and twenty-four than one. */
     if (!units->scale || (units->scale == 1 && strchr(text, '.')))
@@ -121,8 +121,8 @@ const char *value_weight(const char *text, uint64_t *thousandths)
 
 const char *value_boolean(const char *text, bool *truth)
 {
-    *truth = is_among(text, (const char *const[]){"yes", "on", "true", NULL});
-    if (!*truth && !is_among(text, (const char *const[]){"no", "off", "false", NULL}))
+    *truth = value_is_among(text, (const char *const[]){"yes", "on", "true", NULL});
+    if (!*truth && !value_is_among(text, (const char *const[]){"no", "off", "false", NULL}))
         return "is neither yes nor no";
     return NULL;
 }
@@ -147,8 +147,8 @@ bool value_is_utf8(const char *text)
 bool value_is_text(const char *text)
 {
     for (const unsigned char *byte = (const unsigned char *)text; *byte; byte++) {
-        bool c1_control = byte[0] == 0xc2 && byte[1] < 0xa0;
-        if ((iscntrl(*byte) && *byte != '\t') || c1_control)
+        bool c1_or_no_break_space = byte[0] == 0xc2 && byte[1] <= 0xa0;
+        if ((iscntrl(*byte) && *byte != '\t') || c1_or_no_break_space)
             return false;
     }
     return value_is_utf8(text);
@@ -175,4 +175,10 @@ char *value_unquote(char *text)
         }
     }
     return text;
+}
+
+char *value_quote(const char *word)
+{
+    bool bare = !strpbrk(word, "#;,\"'") && isascii(word[0]);
+    return bare ? xstrdup(word) : xasprintf("\"%s\"", word);
 }

@@ -19,11 +19,17 @@ const char *value_boolean(const char *text, bool *truth);
 /* Checks a name, a zone or the start of a key. */
 const char *value_word(const char *text);
 
+/* Ignores case. `words` ends with NULL. */
+bool value_is_among(const char *word, const char *const *words);
+
 bool value_is_utf8(const char *text);
 
-/* Whether `text` is UTF-8 with no control character but tab. */
+/* Whether `text` is UTF-8 with no no-break space, and no control character but tab. */
 bool value_is_text(const char *text);
 
 /* Each cuts `text` in place and returns where it now starts. */
 char *value_trim(char *text);
 char *value_unquote(char *text);
+
+/* Puts a word in quotes if a file would misread it bare. The caller frees it. */
+char *value_quote(const char *word);

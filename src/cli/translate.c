@@ -1,0 +1,307 @@
+#include "cli/translate.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "config/draft.h"
+#include "config/values.h"
+
+static const struct {
+    const char *name;
+    const char *left_out; /* why it has no counterpart; NULL for one that is translated */
+} known[] = {
+    {"listen", NULL},
+    {"client_connections", NULL},
+    {"redis", NULL},
+    {"distribution", NULL},
+    {"hash", NULL},
+    {"hash_tag", NULL},
+    {"timeout", NULL},
+    {"servers", NULL},
+    {"auto_eject_hosts", "a down server keeps its keys, unless you set failover"},
+    {"server_failure_limit", "mcring judges each server's health itself"},
+    {"server_retry_timeout", "a down server is probed about once a second"},
+    {"server_connections", "each worker thread has its own connection to a server"},
+    {"preconnect", "mcring connects as it needs to"},
+    {"backlog", "the system's limit applies"},
+    {"tcpkeepalive", "keepalive is always on"},
+    {"reuseport", "one process runs several threads instead"},
+    {"redis_auth", "it is for Redis"},
+    {"redis_db", "it is for Redis"},
+};
+
+/* In each, twemproxy's default is first. */
+static const char *const distributions[] = {"ketama", "modula", NULL};
+static const char *const hashes[] = {"fnv1a_64", "fnv1_64",       "fnv1a_32", "fnv1_32", "md5",
+                                     "crc16",    "crc32",         "crc32a",   "hsieh",   "murmur",
+                                     "jenkins",  "one_at_a_time", NULL};
+
+/* Every line goes to the draft as well, so that what is printed is known to pass `check`. */
+struct translation {
+    const struct twemproxy_pool *pool;
+    struct draft draft;
+    FILE *out;
+};
+
+struct fleet_entry {
+    char *name; /* the one that twemproxy places it by */
+    char *setting;
+    int line;
+};
+
+/* The value of a setting, or NULL. What is reported next points at its line. */
+static const char *look_up(struct translation *to, const char *name)
+{
+    const char *value = NULL;
+    to->draft.line = to->pool->line;
+    for (size_t i = 0; i < to->pool->entry_count; i++) {
+        const struct twemproxy_entry *entry = &to->pool->entries[i];
+        if (strcmp(entry->name, name) != 0)
+            continue;
+        to->draft.line = entry->line;
+        if (value) {
+            draft_error(&to->draft, "%s is given twice: remove one", name);
+            break;
+        }
+        value = entry->value;
+    }
+    return value;
+}
+
+static void emit(struct translation *to, const char *name, const char *value)
+{
+    fprintf(to->out, "%s = %s\n", name, value);
+    draft_set(&to->draft, name, value);
+}
+
+static void emit_and_free(struct translation *to, const char *name, char *value)
+{
+    emit(to, name, value);
+    free(value);
+}
+
+static void emit_heading(struct translation *to, const char *word, const char *name)
+{
+    char *quoted = value_quote(name);
+    char *heading = xasprintf("%s%s%s", word, *name ? " " : "", quoted);
+    fprintf(to->out, "\n[%s]\n", heading);
+    to->draft.line = to->pool->line;
+    draft_open_section(&to->draft, heading);
+    free(heading);
+    free(quoted);
+}
+
+/* Cuts `text` at its last `separator`, and returns what followed it or NULL. */
+static char *cut_last(char *text, char separator)
+{
+    char *last = strrchr(text, separator);
+    if (last)
+        *last++ = '\0';
+    return last;
+}
+
+/* twemproxy puts no brackets round an IPv6 address. */
+static char *bracketed(const char *address)
+{
+    const char *port = strrchr(address, ':');
+    if (strchr("/[", address[0]) || port == strchr(address, ':'))
+        return xstrdup(address);
+    return xasprintf("[%.*s]%s", (int)(port - address), address, port);
+}
+
+static void translate_listen(struct translation *to)
+{
+    const char *listen = look_up(to, "listen");
+    if (!listen)
+        return;
+    char *address = xstrdup(listen);
+    if (address[0] == '/' && cut_last(address, ' '))
+        draft_warning(&to->draft, "the socket's permissions have no counterpart: set the umask");
+    if (strpbrk(address, BLANKS))
+        draft_error(&to->draft, "listen: an address cannot hold a space");
+    else
+        emit_and_free(to, "listen", bracketed(address));
+    free(address);
+}
+
+/* twemproxy takes 0 and an absent setting alike, as no limit. */
+static uint64_t look_up_limit(struct translation *to, const char *name)
+{
+    const char *text = look_up(to, name);
+    uint64_t limit = 0;
+    const char *problem = text ? value_count(text, &limit) : NULL;
+    if (problem)
+        draft_error(&to->draft, "%s: \"%s\" %s", name, text, problem);
+    return limit;
+}
+
+static void translate_choice(struct translation *to, const char *name, const char *const *choices)
+{
+    const char *value = look_up(to, name);
+    if (!value || value_is_among(value, choices))
+        emit(to, name, value ? value : choices[0]);
+    else
+        report_unknown(&to->draft.source, to->draft.line, name, value, choices);
+}
+
+/* Reads `HOST:PORT:WEIGHT [NAME]` or `/PATH:WEIGHT [NAME]`, cutting `text` up. */
+static bool read_server(char *text, struct fleet_entry *server)
+{
+    const char *alias = cut_last(text, ' ');
+    const char *weight_text = cut_last(value_trim(text), ':');
+    const char *port = text[0] == '/' ? "" : strrchr(text, ':');
+    uint64_t weight = 0;
+    if (!port || !weight_text || value_count(weight_text, &weight) || !weight ||
+        strpbrk(text, BLANKS) || (alias && value_word(alias)))
+        return false;
+
+    char *address = bracketed(text);
+    struct server_config unnamed = {0};
+    address_parse(&unnamed.address, address); /* the draft reports a bad one */
+    char *usual = config_server_name(
+        &(struct pool_config){.placement.distribution = DISTRIBUTION_KETAMA}, &unnamed);
+    if (unnamed.address.port == DEFAULT_PORT)
+        cut_last(text, ':');
+    server->name = alias ? xstrdup(alias) : xasprintf("%s%s", text, text[0] == '/' ? ":" : "");
+
+    bool named = alias || strcmp(server->name, usual) != 0;
+    char *name = value_quote(server->name);
+    server->setting = xasprintf("%s%s%s%s%s", address, named ? " name=" : "", named ? name : "",
+                                weight == 1 ? "" : " weight=", weight == 1 ? "" : weight_text);
+    free(name);
+    free(usual);
+    free(address);
+    return true;
+}
+
+/* twemproxy's order, which decides modula's slots and ketama's ties. */
+static int compare_servers(const void *left, const void *right)
+{
+    const char *a = ((const struct fleet_entry *)left)->name;
+    const char *b = ((const struct fleet_entry *)right)->name;
+    return strlen(a) == strlen(b) ? strcmp(a, b) : strlen(a) < strlen(b) ? -1 : 1;
+}
+
+static void translate_servers(struct translation *to)
+{
+    struct fleet_entry *fleet = xcalloc(to->pool->entry_count, sizeof *fleet);
+    size_t count = 0;
+    for (size_t i = 0; i < to->pool->entry_count; i++) {
+        const struct twemproxy_entry *entry = &to->pool->entries[i];
+        if (strcmp(entry->name, "servers") != 0)
+            continue;
+        char *text = xstrdup(entry->value);
+        to->draft.line = fleet[count].line = entry->line;
+        if (read_server(value_trim(text), &fleet[count]))
+            count++;
+        else
+            draft_error(&to->draft,
+                        "\"%s\" is not HOST:PORT:WEIGHT [NAME] or /PATH:WEIGHT [NAME], with a "
+                        "weight of 1 or more",
+                        entry->value);
+        free(text);
+    }
+
+    qsort(fleet, count, sizeof *fleet, compare_servers);
+    fputs("# Names, weights and the order of these lines decide where keys go.\n", to->out);
+    for (size_t i = 0; i < count; i++) {
+        to->draft.line = fleet[i].line;
+        emit_and_free(to, "server", fleet[i].setting);
+        free(fleet[i].name);
+    }
+    free(fleet);
+}
+
+static void report_untranslated(struct translation *to)
+{
+    const char *names[ARRAY_LENGTH(known) + 1] = {0};
+    for (size_t i = 0; i < ARRAY_LENGTH(known); i++)
+        names[i] = known[i].name;
+
+    for (size_t i = 0; i < to->pool->entry_count; i++) {
+        const struct twemproxy_entry *entry = &to->pool->entries[i];
+        size_t index = 0;
+        while (names[index] && strcmp(names[index], entry->name) != 0)
+            index++;
+        /* It could be a misspelt `hash`, and guessing would empty a cache. */
+        if (!names[index])
+            report_unknown(&to->draft.source, entry->line, "setting", entry->name, names);
+        else if (known[index].left_out)
+            report_warning(&to->draft.source, entry->line, "%s has no counterpart: %s", entry->name,
+                           known[index].left_out);
+    }
+}
+
+static void refuse_foreign_pool(struct translation *to)
+{
+    const char *redis = look_up(to, "redis");
+    bool is_redis = false;
+    if (redis && (value_boolean(redis, &is_redis) || is_redis))
+        draft_error(&to->draft,
+                    "this is a Redis pool, and mcring speaks only memcached's protocol");
+
+    const char *distribution = look_up(to, "distribution");
+    if (distribution && strcmp(distribution, "random") == 0)
+        draft_error(&to->draft, "the random distribution gives a key no owner, so there is no "
+                                "placement to keep: list the servers in a new file instead");
+}
+
+static void translate_proxy(struct translation *to)
+{
+    emit_heading(to, "proxy", "");
+    translate_listen(to);
+    uint64_t clients = look_up_limit(to, "client_connections");
+    if (clients)
+        emit_and_free(to, "max_clients", xasprintf("%" PRIu64, clients));
+}
+
+static void translate_pool(struct translation *to)
+{
+    emit_heading(to, "pool", to->pool->name);
+    translate_choice(to, "distribution", distributions);
+    translate_choice(to, "hash", hashes);
+    const char *tag = look_up(to, "hash_tag");
+    if (tag)
+        emit_and_free(to, "hash_tag", value_quote(tag));
+
+    uint64_t timeout = look_up_limit(to, "timeout");
+    if (timeout)
+        emit_and_free(to, "timeout", xasprintf("%" PRIu64 "ms", timeout));
+    else
+        draft_warning(&to->draft, "waiting for ever has no counterpart: timeout will be %s",
+                      setting_find(SECTION_POOL, "timeout")->preset);
+    translate_servers(to);
+}
+
+char *translate(const struct twemproxy_pool *pool, const char *path, struct config_report *report)
+{
+    char *text = NULL;
+    size_t length = 0;
+    struct translation to = {.pool = pool, .out = allocated(open_memstream(&text, &length))};
+    draft_start(&to.draft, path, report);
+    fputs("# Places keys as the twemproxy pool of the same name does.\n", to.out);
+
+    refuse_foreign_pool(&to);
+    if (!to.draft.source.error_count) {
+        report_untranslated(&to);
+        translate_proxy(&to);
+        translate_pool(&to);
+    }
+    fclose(to.out);
+
+    bool translated = !to.draft.source.error_count;
+    struct config *config = draft_finish(&to.draft);
+    if (!config) {
+        if (translated)
+            report_error(&to.draft.source, 0,
+                         "the pool cannot be imported as it stands; note that a change to its "
+                         "servers or weights moves keys");
+        free(text);
+        return NULL;
+    }
+    config_release(config);
+    return text;
+}
