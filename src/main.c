@@ -14,6 +14,10 @@ static const struct command {
     const char *purpose;
 } commands[] = {
     {"check", cli_check, "FILE", "Validate a configuration file."},
+    {"locate", cli_locate, "-c FILE [KEY...]",
+     "Print the owner of each KEY, or of each line of standard input."},
+    {"ring", cli_ring, "FILE", "Show each server's share of the keys."},
+    {"plan", cli_plan, "[--json] OLD NEW", "Show what share of the keys a change would move."},
     {"import", cli_import, "FILE.yml [POOL]",
      "Print the file that places keys as a twemproxy pool does."},
 };
