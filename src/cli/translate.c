@@ -155,7 +155,7 @@ static bool read_server(char *text, struct fleet_entry *server)
     const char *port = text[0] == '/' ? "" : strrchr(text, ':');
     uint64_t weight = 0;
     if (!port || !weight_text || value_count(weight_text, &weight) || !weight ||
-        strpbrk(text, BLANKS) || (alias && value_word(alias)))
+        strpbrk(text, BLANKS) || (alias && strpbrk(alias, BLANKS)))
         return false;
 
     char *address = bracketed(text);

@@ -221,14 +221,14 @@ static void assign_by_type(const struct assignment *to)
     }
 }
 
-/* Free text may well be `no` (a zone in Norway); nothing else may. */
+/* A zone may be in Norway, and a hash tag any two characters, so there `no` is not `off`. */
 static bool means_zero(const struct setting *setting, const char *text)
 {
     if (!setting->zero || strcmp(setting->zero, "off") != 0)
         return setting->zero && strcasecmp(text, setting->zero) == 0;
-    bool truth = false;
-    return strcasecmp(text, "off") == 0 || strcasecmp(text, "none") == 0 ||
-           (setting->type != TYPE_WORD && !value_boolean(text, &truth) && !truth);
+    if (strcasecmp(text, "no") == 0)
+        return setting->type != TYPE_WORD && setting->type != TYPE_HASH_TAG;
+    return value_is_among(text, (const char *const[]){"off", "none", "false", NULL});
 }
 
 void assign(struct draft *draft, const struct setting *setting, const char *value)

@@ -11,16 +11,23 @@
 
 enum { COMPARED_MAX = 32, ABBREVIATION_MIN = 3 };
 
-static bool same_letter(char a, char b)
+/* Keeps what tells words apart, which case and punctuation do not. Returns how much that is. */
+static size_t letters_of(const char *word, char letters[COMPARED_MAX])
 {
-    return tolower((unsigned char)a) == tolower((unsigned char)b);
+    size_t count = 0;
+    for (; *word && count < COMPARED_MAX; word++)
+        if (!ispunct((unsigned char)*word))
+            letters[count++] = (char)tolower((unsigned char)*word);
+    return count;
 }
 
-/* How many insertions, deletions, replacements and swaps of neighbours turn `a` into `b`. */
-static size_t edit_distance(const char *a, const char *b)
+/* How many insertions, deletions, replacements and swaps of neighbours lie between two words. */
+static size_t edit_distance(const char *word, const char *choice)
 {
-    size_t rows = strnlen(a, COMPARED_MAX);
-    size_t columns = strnlen(b, COMPARED_MAX);
+    char a[COMPARED_MAX];
+    char b[COMPARED_MAX];
+    size_t rows = letters_of(word, a);
+    size_t columns = letters_of(choice, b);
     size_t cost[COMPARED_MAX + 1][COMPARED_MAX + 1];
     for (size_t i = 0; i <= COMPARED_MAX; i++)
         cost[i][0] = cost[0][i] = i;
@@ -28,9 +35,8 @@ static size_t edit_distance(const char *a, const char *b)
     for (size_t i = 1; i <= rows; i++) {
         for (size_t j = 1; j <= columns; j++) {
             size_t best = MIN(cost[i - 1][j], cost[i][j - 1]) + 1;
-            best = MIN(best, cost[i - 1][j - 1] + !same_letter(a[i - 1], b[j - 1]));
-            if (i > 1 && j > 1 && same_letter(a[i - 1], b[j - 2]) &&
-                same_letter(a[i - 2], b[j - 1]))
+            best = MIN(best, cost[i - 1][j - 1] + (a[i - 1] != b[j - 1]));
+            if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1])
                 best = MIN(best, cost[i - 2][j - 2] + 1);
             cost[i][j] = best;
         }

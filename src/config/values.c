@@ -131,6 +131,8 @@ const char *value_word(const char *text)
 {
     if (!*text)
         return "is empty";
+    if (!value_is_text(text))
+        return "holds a control character, or bytes that are not UTF-8";
     if (strpbrk(text, BLANKS))
         return "must be one word, without spaces";
     return strlen(text) > WORD_MAX ? "is longer than 250 bytes" : NULL;
@@ -168,11 +170,14 @@ char *value_unquote(char *text)
     size_t length = strlen(text);
     for (size_t i = 0; i < ARRAY_LENGTH(pairs); i++) {
         size_t width = strlen(pairs[i][0]);
-        if (length >= 2 * width && strncmp(text, pairs[i][0], width) == 0 &&
-            strcmp(text + length - width, pairs[i][1]) == 0) {
-            text[length - width] = '\0';
-            return text + width;
-        }
+        if (length < 2 * width || strncmp(text, pairs[i][0], width) != 0 ||
+            strcmp(text + length - width, pairs[i][1]) != 0)
+            continue;
+        /* In `"host" name="a"` the outer quotes are not a pair. */
+        if (strspn(strstr(text + width, pairs[i][1]) + width, BLANKS))
+            break;
+        text[length - width] = '\0';
+        return text + width;
     }
     return text;
 }

@@ -1,0 +1,164 @@
+"""`mcring import`: what it prints, what it refuses, and that twemproxy agrees."""
+
+import json
+import shutil
+
+import pytest
+
+from harness import Process, free_port, run_mcring
+
+NUTCRACKER = shutil.which("nutcracker") or "/usr/sbin/nutcracker"
+
+
+def yaml_pool(servers=("a:1:1",), name="alpha", **settings):
+    lines = [f"  {key}: {json.dumps(value)}" for key, value in settings.items()]
+    items = [f"   - {json.dumps(server)}" for server in servers]
+    return "\n".join([f"{json.dumps(name)}:", *lines, "  servers:", *items, ""])
+
+
+@pytest.fixture
+def run_import(tmp_path):
+    """Whatever is imported is left in out.ini, and must pass `check`."""
+
+    def run(text, *pool):
+        (tmp_path / "t.yml").write_bytes(text.encode())
+        result = run_mcring("import", "t.yml", *pool, cwd=tmp_path)
+        if result.returncode == 0:
+            (tmp_path / "out.ini").write_text(result.stdout)
+            run_mcring("check", tmp_path / "out.ini", check=True)
+        return result
+
+    return run
+
+
+def settings_in(result):
+    assert result.returncode == 0, result.stderr
+    return [line for line in result.stdout.splitlines() if line and not line.startswith("#")]
+
+
+def test_translates_each_setting(run_import):
+    text = yaml_pool(
+        [
+            "10.0.0.1:11211:1 server10",
+            "::1:11212:3",
+            "/run/m.sock:1",
+            "h:011212:1",
+            "h:1:2 server9",
+        ],
+        listen="::1:22121",
+        client_connections=900,
+        redis=False,
+        distribution="modula",
+        hash="murmur",
+        hash_tag="{}",
+        timeout=400,
+    )
+    result = run_import(text)
+    assert result.stderr == ""
+    assert settings_in(result) == [
+        "[proxy]",
+        "listen = [::1]:22121",
+        "max_clients = 900",
+        "[pool alpha]",
+        "distribution = modula",
+        "hash = murmur",
+        "hash_tag = {}",
+        "timeout = 400ms",
+        "server = h:1 name=server9 weight=2",
+        "server = h:011212 name=h:011212",
+        "server = 10.0.0.1:11211 name=server10",
+        "server = [::1]:11212 weight=3",
+        "server = /run/m.sock",
+    ]
+
+
+def test_spells_out_twemproxys_defaults(run_import):
+    result = run_import(yaml_pool())
+    assert {"distribution = ketama", "hash = fnv1a_64"} <= set(settings_in(result))
+    assert "timeout will be 1s" in result.stderr
+
+
+def test_says_what_has_no_counterpart(run_import):
+    left_out = {"auto_eject_hosts": True, "backlog": 9, "redis_auth": "hunter2"}
+    result = run_import(yaml_pool(listen="/p.sock 0666", timeout=5, **left_out))
+    assert "listen = /p.sock" in settings_in(result)
+    assert "t.yml:2: the socket's permissions" in result.stderr
+    for line, name in enumerate(left_out, 4):
+        assert f"t.yml:{line}: {name} has no counterpart" in result.stderr
+    assert "hunter2" not in result.stdout + result.stderr
+
+
+def test_several_pools_need_a_choice(run_import):
+    text = yaml_pool(redis=True) + yaml_pool(name="beta")
+    for pool, words in [((), "alpha, beta"), (("betta",), 'did you mean "beta"?')]:
+        result = run_import(text, *pool)
+        assert (result.returncode, result.stdout) == (1, "")
+        assert words in result.stderr
+    assert "[pool beta]" in settings_in(run_import(text, "beta"))
+
+
+@pytest.mark.parametrize("name", ["#1", ";", "a;", "a,", '"a"', "'", "“a”", "a=b", "=", "off", "]"])
+def test_awkward_names_survive(run_import, tmp_path, name):
+    assert run_import(yaml_pool([f"a:1:2 {name}"], name=name)).returncode == 0
+    ini = tmp_path / "out.ini"
+    assert run_mcring("locate", "-c", ini, "k").stdout == f"k\t{name}\ta:1\n"
+    assert json.loads(run_mcring("plan", "--json", ini, ini).stdout)["pools"][0]["name"] == name
+
+
+REFUSED = [
+    (yaml_pool(redis=True), 2, "Redis pool"),
+    (yaml_pool(distribution="random"), 2, "gives a key no owner"),
+    (yaml_pool(distribution="ring"), 2, "ketama, modula"),
+    (yaml_pool(hash="xxh3"), 2, 'unknown hash "xxh3"'),
+    (yaml_pool(hsah="md5"), 2, 'did you mean "hash"?'),
+    (yaml_pool(hash=["md5", "crc16"]), 2, "twice"),
+    (yaml_pool(hash_tag=" #"), 2, "two ASCII characters"),
+    (yaml_pool(timeout="1s"), 2, "whole number"),
+    (yaml_pool([]), 2, "HOST:PORT:WEIGHT"),
+    (yaml_pool(["a:11211"]), 3, "HOST:PORT:WEIGHT"),
+    (yaml_pool(["a:11211:0"]), 3, "weight of 1 or more"),
+    (yaml_pool(["a:99999:1"]), 3, "1 to 65535"),
+    (yaml_pool(["a:1:1 x\ny"]), 3, "control character"),
+    (yaml_pool(["a:1:1 x\0y"]), 3, "NUL"),
+    (yaml_pool(["a:1:1 x", "a:1:1 y"]), 4, "already in this pool"),
+    (yaml_pool(["a:1:1 x", "b:1:1 x"]), 4, "already used"),
+    (yaml_pool(name="a\nb"), 1, "control character"),
+    ("alpha:\n  listen: a:1\n", 1, "no server"),
+    ("alpha:\n  hash_tag: {}\n", 2, "needs quotes"),
+    ("alpha:\n\thash: md5\n", 2, "not YAML"),
+    ("alpha:\n  servers: " + "[" * 1_000_000, 2, "plain value"),
+    (yaml_pool() + "---\n" + yaml_pool(), 4, "one YAML document"),
+    ("", 1, "twemproxy pools"),
+    ("{}", 1, "no pool"),
+]
+
+
+@pytest.mark.parametrize("text, line, words", REFUSED, ids=[row[2] for row in REFUSED])
+def test_refuses(run_import, text, line, words):
+    result = run_import(text)
+    assert (result.returncode, result.stdout) == (1, "")
+    assert result.stderr.startswith(f"t.yml:{line}: ") and words in result.stderr
+
+
+@pytest.mark.parametrize(
+    "distribution, tag", [("ketama", "#;"), ("modula", ";#"), ("ketama", '""'), ("modula", "no")]
+)
+def test_twemproxy_agrees(
+    run_import, cleanup, connect, start_memcached, tmp_path, distribution, tag
+):
+    servers = [start_memcached(path=tmp_path / "m"), start_memcached(host="::1")]
+    servers += [start_memcached() for _ in range(3)]
+    endings = [":2", ":1", ":1 #ten", ":3 z", ":1"]
+    lines = [s.address.replace("[::1]", "::1") + ending for s, ending in zip(servers, endings)]
+    listen = f"127.0.0.1:{free_port()}"
+    text = yaml_pool(lines, listen=listen, distribution=distribution, hash_tag=tag)
+    assert run_import(text).returncode == 0
+
+    argv = [NUTCRACKER, "-c", tmp_path / "t.yml", "-a", "127.0.0.1", "-s", free_port()]
+    keys = [f"{i * 7919}{tag[0] * (i % 2)}{i * 104729}{tag[1]}{i}" for i in range(1000)]
+    connect(cleanup.enter_context(Process(argv, listen))).set_many(dict.fromkeys(keys, "v"))
+    stored = {key: s.address for s in servers for key in connect(s).get_many(keys)}
+    assert len(set(stored.values())) == len(servers)
+
+    located = run_mcring("locate", "-c", tmp_path / "out.ini", input="\n".join(keys)).stdout
+    assert dict(line.split("\t")[::2] for line in located.splitlines()) == stored
