@@ -28,7 +28,9 @@ static void refuse_choice(const struct twemproxy_file *file, const char *wanted,
 static const struct twemproxy_pool *choose_pool(const struct twemproxy_file *file,
                                                 const char *wanted, struct source *source)
 {
-    const struct twemproxy_pool *chosen = !wanted && file->pool_count == 1 ? file->pools : NULL;
+    if (!wanted && file->pool_count == 1)
+        return file->pools;
+    const struct twemproxy_pool *chosen = NULL;
     for (size_t i = 0; wanted && i < file->pool_count; i++) {
         if (strcmp(file->pools[i].name, wanted) != 0)
             continue;

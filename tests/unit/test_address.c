@@ -8,19 +8,19 @@
 static const struct {
     const char *written;
     const char *host;
-    int port;
     const char *text;
+    int port;
     int family; /* AF_UNSPEC for a name */
 } good[] = {
-    {"10.0.0.1:11212", "10.0.0.1", 11212, "10.0.0.1:11212", AF_INET},
-    {"10.0.0.1", "10.0.0.1", 11211, "10.0.0.1:11211", AF_INET},
-    {"0.0.0.0:65535", "0.0.0.0", 65535, "0.0.0.0:65535", AF_INET},
-    {"[::1]:1", "::1", 1, "[::1]:1", AF_INET6},
-    {"[2001:db8::7]", "2001:db8::7", 11211, "[2001:db8::7]:11211", AF_INET6},
-    {"[fe80::1%lo]:5", "fe80::1%lo", 5, "[fe80::1%lo]:5", AF_INET6},
-    {"/run/mc:1.sock", "/run/mc:1.sock", 0, "/run/mc:1.sock", AF_UNIX},
-    {"Cache_1.example.com.", "Cache_1.example.com.", 11211, "Cache_1.example.com.:11211", 0},
-    {"3com:080", "3com", 80, "3com:80", 0},
+    {"10.0.0.1:11212", "10.0.0.1", "10.0.0.1:11212", 11212, AF_INET},
+    {"10.0.0.1", "10.0.0.1", "10.0.0.1:11211", 11211, AF_INET},
+    {"0.0.0.0:65535", "0.0.0.0", "0.0.0.0:65535", 65535, AF_INET},
+    {"[::1]:1", "::1", "[::1]:1", 1, AF_INET6},
+    {"[2001:db8::7]", "2001:db8::7", "[2001:db8::7]:11211", 11211, AF_INET6},
+    {"[fe80::1%lo]:5", "fe80::1%lo", "[fe80::1%lo]:5", 5, AF_INET6},
+    {"/run/mc:1.sock", "/run/mc:1.sock", "/run/mc:1.sock", 0, AF_UNIX},
+    {"Cache_1.example.com.", "Cache_1.example.com.", "Cache_1.example.com.:11211", 11211, 0},
+    {"3com:080", "3com", "3com:80", 80, 0},
 };
 
 START_TEST(reads_each_form)
