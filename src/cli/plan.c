@@ -26,7 +26,7 @@ static void print_moves(const struct flow *flow)
         printf(" -> %s\n", to ? to : "(no server)");
     }
     if (shown < flow->moves.count)
-        printf("  and %zu smaller moves, which --json lists\n", flow->moves.count - shown);
+        printf("  and %zu smaller moves: see --json\n", flow->moves.count - shown);
     free(moves);
 }
 

@@ -1,10 +1,13 @@
 /* A plan as JSON, and as a line for the log. */
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
+#include <sys/param.h>
 
 #include "base/alloc.h"
 #include "cluster/plan.h"
+
+/* Reshuffling 1,000 servers makes a million moves, which as JSON would take most of a gigabyte. */
+enum { MOVES_LISTED_MAX = 1 << 16 };
 
 static int compare_moves(const void *left_move, const void *right_move)
 {
@@ -26,11 +29,11 @@ struct move *flow_sorted_moves(const struct flow *flow)
     return moves;
 }
 
-static json_t *moves_to_json(const struct flow *flow)
+static json_t *moves_to_json(const struct flow *flow, size_t count)
 {
     json_t *array = allocated(json_array());
     struct move *moves = flow_sorted_moves(flow);
-    for (const struct move *move = moves; move < moves + flow->moves.count; move++)
+    for (const struct move *move = moves; move < moves + count; move++)
         json_array_append_new(
             array, allocated(json_pack("{ss ss? sf}", "from", flow->from_servers.items[move->from],
                                        "to", flow_destination(flow, move), "share", move->share)));
@@ -51,7 +54,11 @@ static json_t *flow_to_json(const struct flow *flow)
     json_object_update_new(
         object, json_pack("{ss? ss?}", "from_pool", flow->from_pool, "to_pool", flow->to_pool));
     json_object_set_new(object, "changes", changes);
-    json_object_set_new(object, "moves", moves_to_json(flow));
+    size_t listed = MIN(flow->moves.count, MOVES_LISTED_MAX);
+    json_object_set_new(object, "moves", moves_to_json(flow, listed));
+    if (listed < flow->moves.count)
+        json_object_set_new(object, "moves_omitted",
+                            json_integer((json_int_t)(flow->moves.count - listed)));
     return object;
 }
 

@@ -226,6 +226,13 @@ def test_plan_cuts_long_lists_short(write):
     assert "and 672 smaller moves" in shown
 
 
+def test_json_counts_the_moves_that_it_leaves_out(write):
+    files = [write(pool(count, distribution="modula")) for count in (300, 301)]
+    [main] = json.loads(output("plan", "--json", *files))["pools"]
+    assert (len(main["moves"]), main["moves_omitted"]) == (65536, 300 * 300 - 65536)
+    assert main["moved"] == pytest.approx(300 / 301)
+
+
 def test_discovered_pools_are_left_to_the_proxy(write):
     path = write(pool(2) + pool(0, name="dns", prefix="d", discover="cache.invalid:11211"))
     for arguments, route in [
