@@ -1,5 +1,6 @@
 """In front of servers that twemproxy or libmemcached filled, every key is a hit."""
 
+import pylibmc
 import pytest
 from fleets import (
     ITEMS,
@@ -24,6 +25,9 @@ LIBMEMCACHED_HASHES = {
 
 EQUAL = [1] * 5
 UNEQUAL = [1, 7, 2, 10, 3]
+
+# Any weight above 1 turns libmemcached's consistent distribution into the weighted one.
+CONSISTENT = [(EQUAL, "ketama_unweighted"), (UNEQUAL, "ketama")]
 
 ASCII_ITEMS = {key: value for key, value in ITEMS.items() if key.isascii()}
 
@@ -115,9 +119,17 @@ def test_pylibmc_consistent(replace_client, servers, theirs, ours):
     replace_client(EQUAL, distribution="ketama_unweighted", hash=ours)
 
 
-def test_pylibmc_ketama(replace_client, servers):
-    fill_through_pylibmc(servers, EQUAL, {"ketama": True})
-    replace_client(EQUAL, distribution="ketama_unweighted", hash="one_at_a_time")
+@pytest.mark.parametrize("weights, distribution", CONSISTENT)
+def test_pylibmc_ketama(replace_client, servers, weights, distribution):
+    fill_through_pylibmc(servers, weights, {"ketama": True})
+    replace_client(weights, distribution=distribution, hash="one_at_a_time")
+
+
+def test_pylibmc_unix_sockets(start_proxy, start_memcached, tmp_path):
+    paths = [start_memcached(path=tmp_path / f"{name}.sock").address for name in "abc"]
+    assert pylibmc.Client(paths, behaviors={"ketama_weighted": True}).set_multi(ITEMS) == []
+    pool = {"distribution": "ketama", "hash": "md5", "timeout": "20s"}
+    assert_all_hits(start_proxy({f"{path}:0": path for path in paths}, pool=pool))
 
 
 @pytest.mark.parametrize("weights", [EQUAL, UNEQUAL], ids=["equal", "unequal"])
@@ -132,12 +144,8 @@ def test_php_libketama_compatible(replace_client, servers, weights):
     replace_client(weights, ASCII_ITEMS, distribution="ketama", hash="md5")
 
 
-@pytest.mark.parametrize(
-    "weights, distribution", [(EQUAL, "ketama_unweighted"), (UNEQUAL, "ketama")]
-)
-def test_php_consistent_turns_weighted_with_any_weight(
-    replace_client, servers, weights, distribution
-):
+@pytest.mark.parametrize("weights, distribution", CONSISTENT)
+def test_php_consistent(replace_client, servers, weights, distribution):
     options = {"OPT_DISTRIBUTION": "Memcached::DISTRIBUTION_CONSISTENT"}
     fill_through_php(servers, weights, options, ASCII_ITEMS)
     replace_client(weights, ASCII_ITEMS, distribution=distribution, hash="one_at_a_time")
