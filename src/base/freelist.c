@@ -1,0 +1,123 @@
+#include "base/freelist.h"
+
+#include <malloc.h>
+#include <stdlib.h>
+
+#include "base/alloc.h"
+
+/* Sizes go 64, 96, 128, 192, 256 and so on. Larger memory than the last is never kept. */
+enum { SIZE_CLASSES = 31, LARGEST_CLASS = 2 << 20, WORTH_RETURNING = 1 << 20 };
+
+#ifdef __SANITIZE_ADDRESS__
+enum { SPARE_LIMIT = 0 }; /* reuse would hide use after free */
+#else
+enum { SPARE_LIMIT = 16 << 20 };
+#endif
+
+struct spare {
+    struct spare *next;
+};
+
+struct shelf {
+    struct spare *top;
+    size_t count;
+    size_t fewest; /* since the last trim */
+};
+
+static _Thread_local struct {
+    struct shelf shelves[SIZE_CLASSES];
+    size_t in_use;
+    size_t spare;
+    size_t freed;
+} memory_of_thread;
+
+static unsigned class_of(size_t size)
+{
+    size_t last_byte = size > 64 ? size - 1 : 63;
+    unsigned top_bit = 63 - (unsigned)__builtin_clzll(last_byte);
+    return 2 * (top_bit - 5) + (unsigned)(last_byte >> (top_bit - 1) & 1) - 1;
+}
+
+static size_t size_of(unsigned size_class)
+{
+    return (size_t)(2 + size_class % 2) << (5 + size_class / 2);
+}
+
+size_t freelist_round(size_t size)
+{
+    return size > LARGEST_CLASS ? size : size_of(class_of(size));
+}
+
+static void *shelf_pop(struct shelf *shelf, size_t size)
+{
+    struct spare *spare = shelf->top;
+    shelf->top = spare->next;
+    if (--shelf->count < shelf->fewest)
+        shelf->fewest = shelf->count;
+    memory_of_thread.spare -= size;
+    return spare;
+}
+
+void *freelist_take(size_t size)
+{
+    size = freelist_round(size);
+    memory_of_thread.in_use += size;
+    if (size > LARGEST_CLASS)
+        return xmalloc(size);
+    struct shelf *shelf = &memory_of_thread.shelves[class_of(size)];
+    return shelf->top ? shelf_pop(shelf, size) : xmalloc(size);
+}
+
+static void discard(void *memory, size_t size)
+{
+    memory_of_thread.freed += size;
+    free(memory);
+}
+
+void freelist_give(void *memory, size_t size)
+{
+    size = freelist_round(size);
+    memory_of_thread.in_use -= size;
+    if (size > LARGEST_CLASS || memory_of_thread.spare + size > SPARE_LIMIT) {
+        discard(memory, size);
+        return;
+    }
+    struct shelf *shelf = &memory_of_thread.shelves[class_of(size)];
+    struct spare *spare = memory;
+    spare->next = shelf->top;
+    shelf->top = spare;
+    shelf->count++;
+    memory_of_thread.spare += size;
+}
+
+size_t freelist_in_use(void)
+{
+    return memory_of_thread.in_use;
+}
+
+static void discard_unused(void)
+{
+    for (unsigned size_class = 0; size_class < SIZE_CLASSES; size_class++) {
+        struct shelf *shelf = &memory_of_thread.shelves[size_class];
+        for (size_t unused = shelf->fewest; unused > 0 && shelf->top; unused--)
+            discard(shelf_pop(shelf, size_of(size_class)), size_of(size_class));
+        shelf->fewest = shelf->count;
+    }
+}
+
+void freelist_trim(void)
+{
+    size_t freed_earlier = memory_of_thread.freed;
+    discard_unused();
+    /* Wait for the burst to end: while it lasts, the pages would only be faulted in again. */
+    if (freed_earlier >= WORTH_RETURNING && memory_of_thread.in_use < freed_earlier) {
+        memory_of_thread.freed = 0;
+        malloc_trim(0);
+    }
+}
+
+void freelist_empty(void)
+{
+    while (memory_of_thread.spare > 0)
+        discard_unused();
+}

@@ -1,0 +1,24 @@
+/*
+ * Memory for the request path. Each thread keeps what it gave back, by size, so that a warm worker
+ * does not call malloc. Memory must be given back on the thread that took it.
+ */
+#pragma once
+
+#include <stddef.h>
+
+/* What freelist_take(size) really sets aside. */
+size_t freelist_round(size_t size);
+
+void *freelist_take(size_t size) __attribute__((returns_nonnull));
+
+/* `size` is the one it was taken with, rounded or not. */
+void freelist_give(void *memory, size_t size);
+
+/* The bytes that this thread has taken and not given back. */
+size_t freelist_in_use(void);
+
+/* Returns to the system what has lain unused since the last call. */
+void freelist_trim(void);
+
+/* Frees everything unused, before the thread ends. */
+void freelist_empty(void);

@@ -1,0 +1,154 @@
+#include "base/loop.h"
+
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/clock.h"
+
+TAILQ_HEAD(task_queue, task);
+
+struct loop {
+    unsigned index;
+    struct event_base *base;
+    struct task_queue deferred;
+    char *scratch;
+
+    int doorbell;
+    struct event *doorbell_event;
+    pthread_mutex_t mutex;
+    struct task_queue posted;
+};
+
+static _Thread_local struct loop *current;
+
+static void run_posted(int doorbell, short what, void *context)
+{
+    (void)what;
+    struct loop *loop = context;
+    eventfd_t rings;
+    eventfd_read(doorbell, &rings);
+    clock_refresh();
+
+    struct task_queue tasks = TAILQ_HEAD_INITIALIZER(tasks);
+    pthread_mutex_lock(&loop->mutex);
+    TAILQ_CONCAT(&tasks, &loop->posted, entry);
+    pthread_mutex_unlock(&loop->mutex);
+    for (struct task *task = TAILQ_FIRST(&tasks), *next; task; task = next) {
+        next = TAILQ_NEXT(task, entry);
+        task->run(task);
+    }
+}
+
+struct loop *loop_new(unsigned index)
+{
+    struct loop *loop = xcalloc(1, sizeof *loop);
+    loop->index = index;
+    loop->base = event_base_new();
+    loop->doorbell = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+    if (!loop->base || loop->doorbell < 0) {
+        perror("mcring: cannot start a worker");
+        _exit(EXIT_FAILURE);
+    }
+    loop->scratch = xmalloc(LOOP_SCRATCH_SIZE);
+    TAILQ_INIT(&loop->deferred);
+    TAILQ_INIT(&loop->posted);
+    pthread_mutex_init(&loop->mutex, NULL);
+    loop->doorbell_event =
+        allocated(event_new(loop->base, loop->doorbell, EV_READ | EV_PERSIST, run_posted, loop));
+    event_add(loop->doorbell_event, NULL);
+    return loop;
+}
+
+void loop_free(struct loop *loop)
+{
+    event_free(loop->doorbell_event);
+    event_base_free(loop->base);
+    close(loop->doorbell);
+    pthread_mutex_destroy(&loop->mutex);
+    free(loop->scratch);
+    free(loop);
+}
+
+void loop_post(struct loop *loop, struct task *task)
+{
+    pthread_mutex_lock(&loop->mutex);
+    bool first = TAILQ_EMPTY(&loop->posted);
+    TAILQ_INSERT_TAIL(&loop->posted, task, entry);
+    pthread_mutex_unlock(&loop->mutex);
+    if (first)
+        eventfd_write(loop->doorbell, 1);
+}
+
+void loop_enter(struct loop *loop)
+{
+    current = loop;
+    clock_refresh();
+}
+
+struct loop *loop_current(void)
+{
+    return current;
+}
+
+unsigned loop_index(void)
+{
+    return current->index;
+}
+
+void loop_run_pass(void)
+{
+    event_base_loop(current->base,
+                    TAILQ_EMPTY(&current->deferred) ? EVLOOP_ONCE : EVLOOP_ONCE | EVLOOP_NONBLOCK);
+    for (struct task *task; (task = TAILQ_FIRST(&current->deferred));) {
+        loop_cancel(task);
+        task->run(task);
+    }
+}
+
+void loop_defer(struct task *task)
+{
+    if (!task->deferred) {
+        task->deferred = true;
+        TAILQ_INSERT_TAIL(&current->deferred, task, entry);
+    }
+}
+
+void loop_cancel(struct task *task)
+{
+    if (task->deferred) {
+        task->deferred = false;
+        TAILQ_REMOVE(&current->deferred, task, entry);
+    }
+}
+
+char *loop_scratch(void)
+{
+    return current->scratch;
+}
+
+struct event *loop_event(int socket, short what, event_callback_fn callback, void *context)
+{
+    return allocated(event_new(current->base, socket, what, callback, context));
+}
+
+struct event *loop_timer(event_callback_fn callback, void *context)
+{
+    return loop_event(-1, 0, callback, context);
+}
+
+void loop_timer_start(struct event *timer, uint64_t delay)
+{
+    struct timeval interval = clock_timeval(delay);
+    event_add(timer, &interval);
+}
+
+void loop_event_free(struct event **event)
+{
+    if (*event)
+        event_free(*event);
+    *event = NULL;
+}

@@ -1,0 +1,86 @@
+#include "net/socket.h"
+
+#include <errno.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+enum { PIECES_PER_WRITE = 64 };
+
+static ssize_t outcome_of(ssize_t result)
+{
+    return result < 0 && (errno == EAGAIN || errno == EINTR) ? SOCKET_WOULD_BLOCK : result;
+}
+
+int socket_connect(const struct endpoint *endpoint)
+{
+    int family = endpoint->storage.ss_family;
+    int fd = socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (fd < 0)
+        return SOCKET_FAILED;
+    if (family != AF_UNIX) {
+        setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+        setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
+    }
+    if (connect(fd, (const struct sockaddr *)&endpoint->storage, endpoint->length) == 0 ||
+        errno == EINPROGRESS)
+        return fd;
+    int cause = errno;
+    close(fd);
+    errno = cause;
+    return SOCKET_FAILED;
+}
+
+int socket_accept(int listener)
+{
+    int fd = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    return fd < 0 && errno == ECONNABORTED ? SOCKET_WOULD_BLOCK : (int)outcome_of(fd);
+}
+
+ssize_t socket_read(int socket, char *buffer, size_t capacity)
+{
+    return outcome_of(recv(socket, buffer, capacity, 0));
+}
+
+ssize_t socket_read_two(int socket, struct iovec first, struct iovec second)
+{
+    struct iovec pieces[] = {first, second};
+    return outcome_of(recvmsg(socket, &(struct msghdr){.msg_iov = pieces, .msg_iovlen = 2}, 0));
+}
+
+bool socket_flush(int socket, struct outbuf *out)
+{
+    size_t count = PIECES_PER_WRITE;
+    while (out->length > 0 && count == PIECES_PER_WRITE) {
+        struct iovec pieces[PIECES_PER_WRITE];
+        count = outbuf_peek(out, pieces, PIECES_PER_WRITE);
+        struct msghdr message = {.msg_iov = pieces, .msg_iovlen = count};
+        ssize_t written =
+            outcome_of(count == 1 ? send(socket, pieces->iov_base, pieces->iov_len, MSG_NOSIGNAL)
+                                  : sendmsg(socket, &message, MSG_NOSIGNAL));
+        if (written < 0)
+            return written == SOCKET_WOULD_BLOCK;
+        outbuf_consume(out, (size_t)written);
+    }
+    return true;
+}
+
+size_t socket_unread(int socket)
+{
+    int unread = 0;
+    ioctl(socket, FIONREAD, &unread);
+    return (size_t)unread;
+}
+
+void socket_finish_writing(int socket)
+{
+    shutdown(socket, SHUT_WR);
+}
+
+void socket_reset(int socket)
+{
+    setsockopt(socket, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1},
+               sizeof(struct linger));
+    close(socket);
+}

@@ -1,0 +1,31 @@
+/* Non-blocking stream sockets. No call raises SIGPIPE, and failures leave their cause in errno. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/outbuf.h"
+#include "net/address.h"
+
+enum { SOCKET_CLOSED = 0, SOCKET_FAILED = -1, SOCKET_WOULD_BLOCK = -2 };
+
+/* Each returns a socket, or one of the negative results. A failed connection shows on first use. */
+int socket_connect(const struct endpoint *endpoint);
+int socket_accept(int listener);
+
+/* Returns how many bytes it read, or one of the results above. */
+ssize_t socket_read(int socket, char *buffer, size_t capacity);
+
+/* Like socket_read(), but fills `first` before `second`. */
+ssize_t socket_read_two(int socket, struct iovec first, struct iovec second);
+
+/* Writes and consumes as much of `out` as the socket takes. False on failure. */
+bool socket_flush(int socket, struct outbuf *out);
+
+/* How many bytes have arrived and not been read. */
+size_t socket_unread(int socket);
+
+/* Tells the peer that nothing more will be sent. */
+void socket_finish_writing(int socket);
+
+/* Closes the socket and drops what it has not sent yet. */
+void socket_reset(int socket);
