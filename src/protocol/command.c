@@ -1,0 +1,123 @@
+#include "protocol/command.h"
+
+#include "protocol/cas.h"
+#include "protocol/text.h"
+
+#define AS_INFO(identifier, name, traits) {name, sizeof(name) - 1, traits},
+const struct verb_info verbs[VERB_COUNT] = {VERB_TABLE(AS_INFO)};
+
+struct command command_make(enum verb verb, const char *key, size_t key_length, const char *flags)
+{
+    struct command command = {.key = key,
+                              .key_length = (uint8_t)key_length,
+                              .flags = flags,
+                              .flags_length = (uint16_t)strlen(flags),
+                              .traits = verbs[verb].traits,
+                              .verb = (uint8_t)verb};
+    for (size_t i = 0; i < key_length; i++)
+        command.base64 |= key[i] == ' ' || key[i] == '\n' || key[i] == '\0';
+    return command;
+}
+
+static char *put_key(char *out, const struct command *command)
+{
+    if (command->base64)
+        return text_put_base64(out, command->key, command->key_length);
+    return mempcpy(out, command->key, command->key_length);
+}
+
+static char *put_field(char *out, uint64_t number)
+{
+    return text_put_unsigned(text_put(out, " "), number);
+}
+
+static char *put_exptime(char *out, const struct command *command)
+{
+    return text_put_signed(text_put(out, " "), command->exptime);
+}
+
+static char *put_meta_arguments(char *out, const struct command *command, uint64_t cas_offset)
+{
+    if (command->traits & TRAIT_VALUE)
+        out = put_field(out, command->value_length);
+    if (command->base64)
+        out = text_put(out, " b");
+    out = mempcpy(out, command->flags, command->flags_length);
+    if (command->traits & TRAIT_COMPARES)
+        out = text_put_unsigned(text_put(out, " C"), cas_for_server(command->number, cas_offset));
+    return command->traits & TRAIT_FENCED ? text_put(out, " q\r\nmn") : out;
+}
+
+static char *put_storage_arguments(char *out, const struct command *command, uint64_t cas_offset)
+{
+    out = put_field(out, command->client_flags);
+    out = put_field(put_exptime(out, command), command->value_length);
+    if (command->traits & TRAIT_COMPARES)
+        out = put_field(out, cas_for_server(command->number, cas_offset));
+    return out;
+}
+
+char *command_write(char *out, const struct command *command, uint64_t cas_offset)
+{
+    enum verb verb = command->verb;
+    out = mempcpy(out, verbs[verb].name, verbs[verb].name_length);
+    if (verb == VERB_GAT || verb == VERB_GATS || (verb == VERB_FLUSH_ALL && command->exptime))
+        out = put_exptime(out, command);
+    if (command->key_length > 0)
+        out = put_key(text_put(out, " "), command);
+
+    if (command->traits & TRAIT_META)
+        out = put_meta_arguments(out, command, cas_offset);
+    else if (command->traits & TRAIT_VALUE)
+        out = put_storage_arguments(out, command, cas_offset);
+    else if (verb == VERB_INCR || verb == VERB_DECR)
+        out = put_field(out, command->number);
+    else if (verb == VERB_TOUCH)
+        out = put_exptime(out, command);
+    return text_put(out, "\r\n");
+}
+
+char *command_write_miss(char *out, const struct command *command)
+{
+    out = text_put(out, "EN");
+    struct span rest = {command->flags, command->flags_length};
+    for (struct span flag; (flag = span_next_word(&rest)).length > 0;) {
+        if (*flag.start == 'O')
+            out = mempcpy(text_put(out, " "), flag.start, flag.length);
+        if (*flag.start == 'k')
+            out = text_put(put_key(text_put(out, " k"), command), command->base64 ? " b" : "");
+    }
+    return text_put(out, "\r\n");
+}
+
+static int32_t capped(int32_t exptime, int32_t seconds, int64_t unix_time)
+{
+    int64_t lifetime = exptime > RELATIVE_EXPTIME_MAX ? exptime - unix_time : exptime;
+    return exptime == 0 || lifetime > seconds ? seconds : exptime;
+}
+
+void command_cap_lifetime(struct command *command, int32_t seconds, int64_t unix_time,
+                          char flags[META_FLAGS_MAX])
+{
+    command->exptime = capped(command->exptime, seconds, unix_time);
+
+    char *out = flags;
+    bool needs_lifetime = command->verb == VERB_MS;
+    struct span rest = {command->flags, command->flags_length};
+    for (struct span flag; (flag = span_next_word(&rest)).length > 0;) {
+        int32_t exptime;
+        *out++ = ' ';
+        needs_lifetime &= *flag.start != 'T';
+        if ((*flag.start == 'T' || *flag.start == 'N') &&
+            text_to_i32(span_after(flag, 1), &exptime)) {
+            *out++ = *flag.start;
+            out = text_put_signed(out, capped(exptime, seconds, unix_time));
+        } else {
+            out = mempcpy(out, flag.start, flag.length);
+        }
+    }
+    if (needs_lifetime)
+        out = text_put_signed(text_put(out, " T"), seconds);
+    command->flags = flags;
+    command->flags_length = (uint16_t)(out - flags);
+}

@@ -1,0 +1,205 @@
+#include "protocol/reply.h"
+
+#include "protocol/cas.h"
+
+#define KIND(name) (1U << REPLY_##name)
+#define ERRORS (KIND(CLIENT_ERROR) | KIND(SERVER_ERROR))
+#define META_RESULTS (KIND(HD) | KIND(NS) | KIND(EX) | KIND(NF))
+
+/*
+ * Two errors are missing on purpose, because the stream is out of step after them. A server that
+ * finds fault with a storage line reads the data block as commands, and one that fails a retrieval
+ * drops the replies that it had queued.
+ */
+#define STORAGE (KIND(STORED) | KIND(NOT_STORED) | KIND(SERVER_ERROR))
+#define RETRIEVAL (KIND(VALUE) | KIND(END))
+
+static const uint32_t answers[VERB_COUNT] = {
+    [VERB_GET] = RETRIEVAL,
+    [VERB_GETS] = RETRIEVAL,
+    [VERB_GAT] = RETRIEVAL,
+    [VERB_GATS] = RETRIEVAL,
+    [VERB_SET] = STORAGE,
+    [VERB_ADD] = STORAGE,
+    [VERB_REPLACE] = STORAGE,
+    [VERB_APPEND] = STORAGE,
+    [VERB_PREPEND] = STORAGE,
+    [VERB_CAS] = STORAGE | KIND(EXISTS) | KIND(NOT_FOUND),
+    [VERB_DELETE] = KIND(DELETED) | KIND(NOT_FOUND) | ERRORS,
+    [VERB_INCR] = KIND(NUMBER) | KIND(NOT_FOUND) | ERRORS,
+    [VERB_DECR] = KIND(NUMBER) | KIND(NOT_FOUND) | ERRORS,
+    [VERB_TOUCH] = KIND(TOUCHED) | KIND(NOT_FOUND) | ERRORS,
+    [VERB_MG] = KIND(VA) | KIND(HD) | KIND(EN) | ERRORS,
+    [VERB_MS] = META_RESULTS | KIND(SERVER_ERROR),
+    [VERB_MD] = META_RESULTS | ERRORS,
+    [VERB_MA] = META_RESULTS | KIND(VA) | ERRORS,
+    [VERB_ME] = KIND(ME) | KIND(EN) | ERRORS,
+    [VERB_FLUSH_ALL] = KIND(OK) | ERRORS,
+    [VERB_VERSION] = KIND(VERSION),
+    [VERB_STATS] = KIND(STAT) | KIND(END),
+};
+
+#define WORD(name)                            \
+    {                                         \
+#name, sizeof #name - 1, REPLY_##name \
+    }
+static const struct {
+    char text[13];
+    uint8_t length;
+    uint8_t kind;
+} first_words[] = {
+    WORD(END),     WORD(STORED),     WORD(VA),           WORD(HD),           WORD(EN),
+    WORD(DELETED), WORD(NOT_FOUND),  WORD(TOUCHED),      WORD(EXISTS),       WORD(NS),
+    WORD(EX),      WORD(NF),         WORD(MN),           WORD(ME),           WORD(OK),
+    WORD(STAT),    WORD(NOT_STORED), WORD(CLIENT_ERROR), WORD(SERVER_ERROR), WORD(VERSION),
+};
+
+/* Takes a space and a run of digits off `rest`. Servers get none of the leeway that clients do. */
+static bool take_number(struct span *rest, uint64_t *number)
+{
+    size_t end = 1;
+    *number = 0;
+    for (; end < rest->length && rest->start[end] >= '0' && rest->start[end] <= '9'; end++)
+        *number = *number * 10 + (uint64_t)(rest->start[end] - '0');
+    if (end == 1 || end > 21 || rest->start[0] != ' ')
+        return false;
+    *rest = span_after(*rest, end);
+    return true;
+}
+
+static bool take_data_length(struct span *rest, struct reply *reply)
+{
+    uint64_t length;
+    if (!take_number(rest, &length) || length > REPLY_DATA_LIMIT)
+        return false;
+    reply->data_length = length + 2;
+    return true;
+}
+
+static bool parse_value(struct reply *reply, struct span rest)
+{
+    uint64_t number;
+    reply->kind = REPLY_VALUE;
+    reply->key = span_next_word(&rest);
+    if (!take_number(&rest, &number) || !take_data_length(&rest, reply))
+        return false;
+    if (rest.length == 0)
+        return true;
+    reply->cas = span_after(rest, 1);
+    return take_number(&rest, &number) && rest.length == 0;
+}
+
+bool reply_find_flag(struct span flags, char letter, struct span *token)
+{
+    for (struct span flag; (flag = span_next_word(&flags)).length > 0;) {
+        if (*flag.start == letter) {
+            if (token)
+                *token = span_after(flag, 1);
+            return true;
+        }
+    }
+    return false;
+}
+
+static void find_debug_cas(struct reply *reply, struct span rest)
+{
+    span_next_word(&rest); /* the key */
+    for (struct span field; (field = span_next_word(&rest)).length > 0;)
+        if (span_starts_with(field, "cas="))
+            reply->cas = span_after(field, strlen("cas="));
+}
+
+static bool parse_other(struct reply *reply, struct span rest)
+{
+    struct span word = span_next_word(&rest);
+    size_t i = 0;
+    size_t count = sizeof first_words / sizeof *first_words;
+    while (i < count && (first_words[i].length != word.length ||
+                         memcmp(first_words[i].text, word.start, word.length) != 0))
+        i++;
+    reply->kind = i < count ? first_words[i].kind : REPLY_NUMBER;
+    if (reply->kind == REPLY_VA && !take_data_length(&rest, reply))
+        return false;
+    reply->arguments = rest;
+
+    if (1U << reply->kind & (META_RESULTS | KIND(VA)))
+        reply_find_flag(rest, 'c', &reply->cas);
+    else if (reply->kind == REPLY_ME)
+        find_debug_cas(reply, rest);
+    uint64_t number;
+    return reply->kind != REPLY_NUMBER || text_to_u64(word, &number);
+}
+
+enum reply_status reply_parse(struct reply *reply, struct span input)
+{
+    size_t searched = input.length < REPLY_LINE_LIMIT ? input.length : REPLY_LINE_LIMIT;
+    const char *newline = memchr(input.start, '\n', searched);
+    if (!newline)
+        return searched < REPLY_LINE_LIMIT ? REPLY_INCOMPLETE : REPLY_MALFORMED;
+    if (newline == input.start || newline[-1] != '\r')
+        return REPLY_MALFORMED;
+
+    struct span text = {input.start, (size_t)(newline - 1 - input.start)};
+    *reply = (struct reply){.line = {text.start, text.length + 2}, .arguments = {newline, 0}};
+    bool valid = span_starts_with(text, "VALUE ")
+                     ? parse_value(reply, span_after(text, strlen("VALUE ")))
+                     : parse_other(reply, text);
+    return valid ? REPLY_COMPLETE : REPLY_MALFORMED;
+}
+
+static bool same_bytes(struct span a, const char *b, size_t length)
+{
+    return a.length == length && memcmp(a.start, b, length) == 0;
+}
+
+static bool echoes_match(struct span flags, const struct command *command)
+{
+    struct span echo;
+    struct span sent;
+    if (reply_find_flag(flags, 'O', &echo) &&
+        !(reply_find_flag((struct span){command->flags, command->flags_length}, 'O', &sent) &&
+          same_bytes(echo, sent.start, sent.length)))
+        return false;
+    if (!reply_find_flag(flags, 'k', &echo))
+        return true;
+    /* An item keeps the spelling that it was stored with, so its key may come back either way. */
+    char key[REPLY_LINE_LIMIT];
+    if (reply_find_flag(flags, 'b', NULL))
+        echo = (struct span){key, text_decode_key(echo, key)};
+    return same_bytes(echo, command->key, command->key_length);
+}
+
+bool reply_answers(const struct reply *reply, const struct command *command)
+{
+    if (reply->kind == REPLY_MN)
+        return command->traits & TRAIT_FENCED;
+    if (!(answers[command->verb] & 1U << reply->kind))
+        return false;
+    if (!(command->traits & TRAIT_META) || reply->kind == REPLY_ME || reply_is_error(reply->kind))
+        return true;
+    return echoes_match(reply->arguments, command);
+}
+
+bool reply_is_silenced(enum reply_kind kind, const struct command *command)
+{
+    if (!command->quiet || command->traits & TRAIT_FENCED)
+        return false;
+    if (!(command->traits & TRAIT_META))
+        return true;
+    if (command->verb == VERB_MG)
+        return kind == REPLY_EN;
+    return kind == REPLY_HD || kind == REPLY_VA;
+}
+
+char *reply_write_line(char *out, const struct reply *reply, uint64_t cas_offset)
+{
+    struct span rest = reply->line;
+    uint64_t token;
+    if (reply->cas.length > 0 && text_to_u64(reply->cas, &token)) {
+        size_t before = (size_t)(reply->cas.start - rest.start);
+        out = mempcpy(out, rest.start, before);
+        out = text_put_unsigned(out, cas_for_client(token, cas_offset));
+        rest = span_after(rest, before + reply->cas.length);
+    }
+    return mempcpy(out, rest.start, rest.length);
+}

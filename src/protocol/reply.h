@@ -1,0 +1,68 @@
+/* The first line of a server's reply, and whether it can be the answer to a command. */
+#pragma once
+
+#include "protocol/command.h"
+#include "protocol/text.h"
+
+enum { REPLY_LINE_LIMIT = 2048, REPLY_DATA_LIMIT = 1 << 30 };
+
+enum reply_kind {
+    REPLY_VALUE,
+    REPLY_END,
+    REPLY_STORED,
+    REPLY_NOT_STORED,
+    REPLY_EXISTS,
+    REPLY_NOT_FOUND,
+    REPLY_DELETED,
+    REPLY_TOUCHED,
+    REPLY_OK,
+    REPLY_NUMBER,
+    REPLY_VERSION,
+    REPLY_STAT,
+    REPLY_VA,
+    REPLY_HD,
+    REPLY_EN,
+    REPLY_NS,
+    REPLY_EX,
+    REPLY_NF,
+    REPLY_ME,
+    REPLY_MN,
+    REPLY_CLIENT_ERROR,
+    REPLY_SERVER_ERROR,
+};
+
+struct reply {
+    enum reply_kind kind;
+    struct span line;      /* with its CRLF */
+    struct span arguments; /* what follows the first word */
+    struct span key;       /* of a VALUE */
+    struct span cas;       /* the digits of a CAS token, if it has one */
+    size_t data_length;    /* of the block that follows, with its CRLF; or 0 */
+};
+
+enum reply_status { REPLY_COMPLETE, REPLY_INCOMPLETE, REPLY_MALFORMED };
+
+enum reply_status reply_parse(struct reply *reply, struct span input);
+
+/* Checks the kind, and the key and opaque token of a meta reply that echoes them. */
+bool reply_answers(const struct reply *reply, const struct command *command);
+
+/* Whether `noreply` or `q` keeps a reply of this kind from the client. */
+bool reply_is_silenced(enum reply_kind kind, const struct command *command);
+
+/* Writes the line with `cas_offset` added to its token. It grows by REPLY_GROWTH at most. */
+enum { REPLY_GROWTH = 20 };
+char *reply_write_line(char *out, const struct reply *reply, uint64_t cas_offset);
+
+/* Finds a flag among the words of a meta reply. `token` may be NULL. */
+bool reply_find_flag(struct span flags, char letter, struct span *token);
+
+static inline bool reply_is_error(enum reply_kind kind)
+{
+    return kind == REPLY_CLIENT_ERROR || kind == REPLY_SERVER_ERROR;
+}
+
+static inline bool reply_is_miss(enum reply_kind kind)
+{
+    return kind == REPLY_END || kind == REPLY_EN;
+}

@@ -1,0 +1,58 @@
+/* Words, numbers and base64 keys, read exactly as leniently as memcached reads them. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+struct span {
+    const char *start;
+    size_t length;
+};
+
+/* Takes the next word off `rest`. Its length is 0 when there is none. */
+static inline struct span span_next_word(struct span *rest)
+{
+    const char *start = rest->start;
+    const char *end = start + rest->length;
+    while (start < end && *start == ' ')
+        start++;
+    const char *space = memchr(start, ' ', (size_t)(end - start));
+    rest->start = space ? space : end;
+    rest->length = (size_t)(end - rest->start);
+    return (struct span){start, (size_t)(rest->start - start)};
+}
+
+static inline bool span_is(struct span span, const char *text)
+{
+    return span.length == strlen(text) && memcmp(span.start, text, span.length) == 0;
+}
+
+static inline bool span_starts_with(struct span span, const char *text)
+{
+    return span.length >= strlen(text) && memcmp(span.start, text, strlen(text)) == 0;
+}
+
+static inline struct span span_after(struct span span, size_t skipped)
+{
+    return (struct span){span.start + skipped, span.length - skipped};
+}
+
+/* A 32-bit number is read as 64 bits and cut short, as memcached does. */
+bool text_to_u64(struct span word, uint64_t *number);
+bool text_to_u32(struct span word, uint32_t *number);
+bool text_to_i32(struct span word, int32_t *number);
+
+/* Returns the decoded length, or 0. `key` needs room for the length of `word`. */
+size_t text_decode_key(struct span word, char *key);
+
+/* These write no NUL, and return the end. */
+char *text_put_unsigned(char *out, uint64_t number);
+char *text_put_signed(char *out, int64_t number);
+char *text_put_base64(char *out, const char *bytes, size_t length);
+
+static inline char *text_put(char *out, const char *text)
+{
+    return mempcpy(out, text, strlen(text));
+}
