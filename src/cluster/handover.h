@@ -21,7 +21,8 @@ struct handover_progress {
     _Atomic enum sweep_state sweep;
     _Atomic unsigned servers_to_sweep;
     _Atomic unsigned servers_swept;
-    _Atomic bool end_logged;
+    bool start_logged; /* these two are the janitor's */
+    bool end_logged;
 };
 
 struct handover {
@@ -51,3 +52,14 @@ static inline bool handover_needs_servers(const struct handover *handover, uint6
     return handover_phase(handover, now) == HANDOVER_MOVING &&
            handover->progress->sweep != SWEEP_DONE;
 }
+
+struct snapshot;
+
+/* Main thread. Works out the hand-over of `pool`, which belongs to the successor of `before`. */
+void handover_init(struct handover *handover, const struct pool *pool, const struct layout *layout,
+                   const struct snapshot *before, struct layout *peer, uint64_t now);
+void handover_destroy(struct handover *handover);
+
+/* Whether `other` sends every key of `pool` to the same servers as `layout` does. */
+bool pool_placed_alike(const struct pool *pool, const struct layout *layout,
+                       const struct layout *other);

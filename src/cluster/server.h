@@ -19,6 +19,25 @@ struct lane {
     struct histogram latency;
 };
 
+/* The flushes that a server missed. */
+struct flush_debt {
+    uint64_t serial; /* changes with each one */
+    bool immediate;
+    uint64_t due; /* of the last delayed one, or 0 */
+};
+
+/* The janitor's own notes on the server. */
+struct upkeep {
+    uint64_t probe_at;
+    uint64_t backoff;
+    unsigned good_probes;
+    unsigned endpoint_version;
+    size_t keys_cleaning;
+    size_t keys_dirty; /* when that round of cleaning began */
+    bool probing;
+    bool flushing;
+};
+
 struct server {
     /* Read for every request, and seldom written. */
     struct lane *lanes;
@@ -30,14 +49,15 @@ struct server {
 
     _Atomic unsigned abandoned;       /* connections whose writes may yet run */
     _Atomic uint64_t answering_since; /* the first good probe since the last failure, or 0 */
-    _Atomic uint64_t flush_requests;  /* counts the flushes that it has come to owe */
-    _Atomic uint64_t flush_at;        /* when a delayed flush that it missed falls due, or 0 */
 
     uint32_t id; /* never 0, never reused */
     struct address address;
 
-    pthread_mutex_t mutex;
+    pthread_mutex_t mutex; /* guards the next two */
     struct endpoint endpoint;
+    struct flush_debt debt;
+
+    struct upkeep upkeep;
 
     unsigned references;
     LIST_ENTRY(server) registry;
@@ -48,6 +68,7 @@ void servers_set_lane_count(unsigned count);
 
 /* Main thread. Finds the server at `address`, or makes it; a name starts out unresolved. */
 struct server *server_acquire(const struct address *address);
+struct server *server_retain(struct server *server);
 void server_release(struct server *server);
 
 /* Main thread. Says where the server's name now points. Connections follow if that is news. */
@@ -67,6 +88,10 @@ void server_mark_up(struct server *server);
 
 /* `due` is when the flush should take effect, or 0 for at once. */
 void server_owe_flush(struct server *server, uint64_t due);
+struct flush_debt server_flush_debt(struct server *server);
+
+/* Cancels the immediate part of `paid` if it has one, else all, unless the debt has grown since. */
+void server_flush_paid(struct server *server, const struct flush_debt *paid);
 
 static inline void server_answered(struct server *server)
 {

@@ -11,6 +11,7 @@
 struct snapshot {
     uint64_t generation;           /* counts from 1 */
     uint64_t placement_generation; /* of the last snapshot that changed where keys go */
+    uint64_t longest_timeout;      /* of any pool: for calls that belong to none */
     struct layout *layout;
     struct handover *handovers; /* one for each pool of the layout */
     struct server **servers;    /* all in use, previous owners included, ordered by id */
@@ -33,3 +34,5 @@ struct server *snapshot_server(const struct snapshot *snapshot, uint32_t id);
 
 /* False for a server that only a hand-over keeps. */
 bool snapshot_is_member(const struct snapshot *snapshot, const struct server *server);
+
+bool pool_has_server(const struct pool *pool, const struct server *server);

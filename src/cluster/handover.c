@@ -1,0 +1,163 @@
+#include "cluster/handover.h"
+
+#include <stdlib.h>
+
+#include "base/alloc.h"
+#include "base/log.h"
+#include "cluster/snapshot.h"
+
+/* The pool being handed over to, and the history gathered for it so far. */
+struct history {
+    struct handover *handover;
+    const struct pool *pool;
+    const struct layout *layout;
+};
+
+bool pool_placed_alike(const struct pool *pool, const struct layout *layout,
+                       const struct layout *other)
+{
+    const struct pool *namesake = layout_pool_named(other, pool->config->name);
+    return namesake && namesake->fingerprint == pool->fingerprint &&
+           layout->prefix_fingerprint == other->prefix_fingerprint;
+}
+
+static void add_server(struct server ***servers, size_t *count, struct server *server)
+{
+    for (size_t i = 0; i < *count; i++)
+        if ((*servers)[i] == server)
+            return;
+    *servers = xreallocarray(*servers, *count + 1, sizeof(struct server *));
+    (*servers)[(*count)++] = server;
+}
+
+/* Under other prefixes, any pool of `earlier` may have held the keys. */
+static void add_holders(const struct history *history, const struct layout *earlier,
+                        struct server ***servers, size_t *count)
+{
+    const struct pool *namesake = layout_pool_named(earlier, history->pool->config->name);
+    bool same_prefixes = earlier->prefix_fingerprint == history->layout->prefix_fingerprint;
+    for (const struct pool *pool = earlier->pools; pool < earlier->pools + earlier->pool_count;
+         pool++) {
+        if (same_prefixes && pool != namesake)
+            continue;
+        for (size_t i = 0; i < pool->member_count; i++)
+            if (pool->members[i].weight > 0)
+                add_server(servers, count, pool->members[i].server);
+    }
+}
+
+static bool is_remembered(const struct history *history, const struct layout *earlier)
+{
+    const struct pool *namesake = layout_pool_named(earlier, history->pool->config->name);
+    for (size_t i = 0; i < history->handover->previous_count; i++) {
+        const struct layout *known = history->handover->previous[i];
+        if (known == earlier || (namesake && pool_placed_alike(namesake, earlier, known)))
+            return true;
+    }
+    return false;
+}
+
+/* Call newest first. */
+static void remember(const struct history *history, struct layout *earlier)
+{
+    struct handover *handover = history->handover;
+    if (pool_placed_alike(history->pool, history->layout, earlier) ||
+        is_remembered(history, earlier))
+        return;
+    if (handover->previous_count < HANDOVER_LAYOUTS_MAX)
+        handover->previous[handover->previous_count++] = layout_retain(earlier);
+    else
+        add_holders(history, earlier, &handover->forgotten, &handover->forgotten_count);
+}
+
+static bool is_running(const struct handover *handover, uint64_t now)
+{
+    return handover->progress && now < handover->deletes_until;
+}
+
+static void forget(struct handover *handover, struct server *const *servers, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        add_server(&handover->forgotten, &handover->forgotten_count, servers[i]);
+}
+
+/* Returns the hand-over that this one merely continues, if the placement has not changed. */
+static const struct handover *inherit(const struct history *history, const struct snapshot *before,
+                                      uint64_t now)
+{
+    const struct layout *last = before->layout;
+    remember(history, before->layout);
+    if (last->prefix_fingerprint != history->layout->prefix_fingerprint) {
+        /* Each history was kept true for its own pool's keys only, so none can be read from. */
+        for (size_t i = 0; i < last->pool_count; i++)
+            if (is_running(&before->handovers[i], now))
+                forget(history->handover, before->handovers[i].servers,
+                       before->handovers[i].server_count);
+        return NULL;
+    }
+
+    const struct pool *namesake = layout_pool_named(last, history->pool->config->name);
+    const struct handover *earlier = &before->handovers[namesake->index];
+    if (!is_running(earlier, now))
+        return NULL;
+    for (size_t i = 0; i < earlier->previous_count; i++)
+        remember(history, earlier->previous[i]);
+    forget(history->handover, earlier->forgotten, earlier->forgotten_count);
+    bool unchanged = namesake->fingerprint == history->pool->fingerprint;
+    return unchanged && !earlier->held_open ? earlier : NULL;
+}
+
+static void list_servers(const struct history *history)
+{
+    struct handover *handover = history->handover;
+    if (handover->forgotten_count > HANDOVER_FORGOTTEN_MAX) {
+        log_warning("pool %s has changed too often to keep deleting at %zu of its former servers: "
+                    "flush them before they own keys again",
+                    history->pool->config->name,
+                    handover->forgotten_count - HANDOVER_FORGOTTEN_MAX);
+        handover->forgotten_count = HANDOVER_FORGOTTEN_MAX;
+    }
+    for (size_t i = 0; i < handover->previous_count; i++)
+        add_holders(history, handover->previous[i], &handover->servers, &handover->server_count);
+    for (size_t i = 0; i < handover->forgotten_count; i++)
+        add_server(&handover->servers, &handover->server_count, handover->forgotten[i]);
+}
+
+void handover_init(struct handover *handover, const struct pool *pool, const struct layout *layout,
+                   const struct snapshot *before, struct layout *peer, uint64_t now)
+{
+    *handover = (struct handover){0};
+    uint64_t duration = pool->config->handover;
+    if (duration == 0)
+        return;
+
+    struct history history = {handover, pool, layout};
+    if (peer)
+        remember(&history, peer);
+    handover->held_open = handover->previous_count > 0;
+    const struct handover *continued = before ? inherit(&history, before, now) : NULL;
+    if (handover->held_open)
+        continued = NULL;
+    list_servers(&history);
+
+    handover->started = continued ? continued->started : now;
+    handover->moves_until = handover->held_open ? UINT64_MAX : handover->started + duration;
+    handover->deletes_until = handover->held_open ? UINT64_MAX : handover->started + 2 * duration;
+    if (handover->server_count == 0 || now >= handover->deletes_until) {
+        handover_destroy(handover);
+        return;
+    }
+    handover->progress = continued ? continued->progress : xcalloc(1, sizeof *handover->progress);
+    handover->progress->references++;
+}
+
+void handover_destroy(struct handover *handover)
+{
+    if (handover->progress && --handover->progress->references == 0)
+        free(handover->progress);
+    for (size_t i = 0; i < handover->previous_count; i++)
+        layout_release(handover->previous[i]);
+    free(handover->forgotten);
+    free(handover->servers);
+    *handover = (struct handover){0};
+}
