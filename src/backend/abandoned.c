@@ -1,0 +1,83 @@
+#include "backend/abandoned.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/param.h>
+
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "base/loop.h"
+#include "net/socket.h"
+
+#define GRACE (5 * SECOND)
+#define CHECK_INTERVAL (500 * MILLISECOND)
+
+struct abandoned {
+    struct server *server;
+    int socket;
+    uint64_t since;
+    struct event *readable;
+    struct event *timer;
+    LIST_ENTRY(abandoned) entry;
+};
+
+static _Thread_local LIST_HEAD(, abandoned) connections;
+
+static void end(struct abandoned *connection)
+{
+    event_free(connection->readable);
+    event_free(connection->timer);
+    socket_reset(connection->socket);
+    connection->server->abandoned--;
+    LIST_REMOVE(connection, entry);
+    free(connection);
+}
+
+static void on_readable(int socket, short what, void *context)
+{
+    (void)what;
+    struct abandoned *connection = context;
+    ssize_t result = socket_read(socket, loop_scratch(), LOOP_SCRATCH_SIZE);
+    if (result == SOCKET_CLOSED || (result == SOCKET_FAILED && errno == ECONNRESET))
+        end(connection);
+    else if (result == SOCKET_FAILED) /* the network gave up, which says nothing of the server */
+        event_del(connection->readable);
+}
+
+static void on_timer(int socket, short what, void *context)
+{
+    (void)socket, (void)what;
+    struct abandoned *connection = context;
+    uint64_t answering_since = connection->server->answering_since;
+    if (answering_since && clock_refresh() > MAX(answering_since, connection->since) + GRACE)
+        end(connection);
+    else
+        loop_timer_start(connection->timer, CHECK_INTERVAL);
+}
+
+void abandoned_watch(struct server *server, int socket)
+{
+    struct abandoned *connection = xmalloc(sizeof *connection);
+    *connection = (struct abandoned){
+        .server = server,
+        .socket = socket,
+        .since = clock_now(),
+        .readable = loop_event(socket, EV_READ | EV_PERSIST, on_readable, connection),
+        .timer = loop_timer(on_timer, connection),
+    };
+    LIST_INSERT_HEAD(&connections, connection, entry);
+    server->abandoned++;
+    socket_finish_writing(socket);
+    event_add(connection->readable, NULL);
+    loop_timer_start(connection->timer, CHECK_INTERVAL);
+}
+
+void abandoned_forget(const struct server *server)
+{
+    for (struct abandoned *connection = LIST_FIRST(&connections), *next; connection;
+         connection = next) {
+        next = LIST_NEXT(connection, entry);
+        if (connection->server == server)
+            end(connection);
+    }
+}

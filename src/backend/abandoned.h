@@ -1,0 +1,14 @@
+/*
+ * Connections given up with writes unanswered. A server that was only frozen still runs those
+ * writes when it thaws, even after newer ones, so it is not cleaned while server->abandoned counts
+ * one. The doubt ends when the server closes its side, or has answered probes for a grace period.
+ */
+#pragma once
+
+#include "cluster/server.h"
+
+/* Takes over `socket`. */
+void abandoned_watch(struct server *server, int socket);
+
+/* Drops this thread's abandoned connections to `server`. */
+void abandoned_forget(const struct server *server);

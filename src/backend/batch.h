@@ -1,0 +1,33 @@
+/*
+ * The calls that wait to be written to one server. memcached spends a system call on every get
+ * command, so gets step back behind the other commands and go as one line. A write never passes a
+ * get of its own key.
+ */
+#pragma once
+
+#include "backend/call.h"
+#include "base/outbuf.h"
+
+enum { BATCH_FILTER_BITS = 4096 };
+
+struct batch {
+    struct call_queue ordered;
+    struct call_queue gets[2]; /* by verb: get, gets */
+    uint64_t positions_in_gets[BATCH_FILTER_BITS / 64];
+};
+
+void batch_add(struct batch *batch, struct call *call);
+
+/* Nothing added after this goes before anything added so far. */
+void batch_seal(struct batch *batch);
+
+/* Empties the batch onto the end of `calls`, in the order in which it is to be sent. */
+void batch_take(struct batch *batch, struct call_queue *calls);
+
+/* Writes `first` and the calls that follow it. */
+void batch_write(struct call *first, struct outbuf *out);
+
+static inline bool batch_is_empty(const struct batch *batch)
+{
+    return !batch->ordered.head && !batch->gets[0].head && !batch->gets[1].head;
+}

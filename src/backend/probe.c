@@ -1,0 +1,101 @@
+#include "backend/probe.h"
+
+#include <stdlib.h>
+#include <sys/param.h>
+
+#include "backend/link.h"
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "base/log.h"
+
+enum { GOOD_PROBES_UNTIL_UP = 2 };
+#define PROBE_INTERVAL SECOND
+#define FIRST_BACKOFF (50 * MILLISECOND)
+
+struct errand {
+    struct call call;
+    struct command command;
+    struct server *server;
+    struct flush_debt debt;
+};
+
+static struct errand *errand_send(struct server *server, enum verb verb, uint64_t timeout,
+                                  void (*done)(struct call *))
+{
+    struct errand *errand = xcalloc(1, sizeof *errand);
+    errand->server = server;
+    errand->command = command_make(verb, "", 0, "");
+    errand->call = (struct call){.command = &errand->command, .done = done, .timeout = timeout};
+    link_send(server, &errand->call);
+    return errand;
+}
+
+static void errand_free(struct errand *errand)
+{
+    block_release(&errand->call.reply);
+    free(errand);
+}
+
+static void on_probed(struct call *call)
+{
+    struct errand *errand = CONTAINER_OF(call, struct errand, call);
+    struct server *server = errand->server;
+    struct upkeep *upkeep = &server->upkeep;
+    upkeep->probing = false;
+    if (call->outcome == OUTCOME_ANSWERED) {
+        if (server->answering_since == 0) {
+            server->answering_since = clock_now();
+            upkeep->good_probes = 0;
+        }
+        if (++upkeep->good_probes >= GOOD_PROBES_UNTIL_UP)
+            server_mark_up(server);
+        upkeep->backoff = 0;
+        upkeep->probe_at = clock_now() + (server->down ? 0 : PROBE_INTERVAL);
+    } else {
+        upkeep->backoff = MIN(MAX(2 * upkeep->backoff, FIRST_BACKOFF), PROBE_INTERVAL);
+        upkeep->probe_at = clock_now() + upkeep->backoff;
+    }
+    errand_free(errand);
+}
+
+static void on_flushed(struct call *call)
+{
+    struct errand *errand = CONTAINER_OF(call, struct errand, call);
+    const char *address = errand->server->address.text;
+    errand->server->upkeep.flushing = false;
+    if (call_succeeded(call)) {
+        log_info("flushed server %s, which had missed writes", address);
+        server_flush_paid(errand->server, &errand->debt);
+    } else if (call->outcome == OUTCOME_ANSWERED) {
+        log_limited("server %s missed a flush and refuses another: restart it", address);
+    }
+    errand_free(errand);
+}
+
+static void send_flush(struct server *server, uint64_t timeout)
+{
+    struct flush_debt debt = server_flush_debt(server);
+    if (server->abandoned > 0)
+        return;
+    server->upkeep.flushing = true;
+    struct errand *errand = errand_send(server, VERB_FLUSH_ALL, timeout, on_flushed);
+    errand->debt = debt;
+    if (!debt.immediate && debt.due > clock_now())
+        errand->command.exptime =
+            (int32_t)MIN((debt.due - clock_now()) / SECOND, RELATIVE_EXPTIME_MAX);
+}
+
+void probe_tend(struct server *server, uint64_t timeout)
+{
+    struct upkeep *upkeep = &server->upkeep;
+    /* A worker that has seen a failure, or a name that has moved, need not wait for the clock. */
+    bool news = (upkeep->backoff == 0 && server->answering_since == 0) ||
+                upkeep->endpoint_version != server->endpoint_version;
+    if (!upkeep->probing && (news || clock_now() >= upkeep->probe_at)) {
+        upkeep->probing = true;
+        upkeep->endpoint_version = server->endpoint_version;
+        errand_send(server, VERB_VERSION, timeout, on_probed);
+    }
+    if (server->owes_flush && server->answering_since && !upkeep->flushing)
+        send_flush(server, timeout);
+}
