@@ -1,0 +1,12 @@
+/* The commands that go to every server: flush_all and stats. */
+#pragma once
+
+#include "route/request.h"
+
+void broadcast_start(struct request *request);
+
+/* Any thread. Counts the flushes that have ended. */
+uint64_t broadcast_flushes_ended(void);
+
+/* Whether a flush has been under way since broadcast_flushes_ended() returned `ended`. */
+bool broadcast_flushed_since(uint64_t ended);

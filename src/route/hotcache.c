@@ -1,0 +1,182 @@
+#include "route/hotcache.h"
+
+#include <stdlib.h>
+#include <xxhash.h>
+
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "route/broadcast.h"
+#include "route/route.h"
+#include "stats/hotkeys.h"
+
+enum { ENTRIES = 1024, VERSIONS = 1 << 16 };
+
+/* Whatever must stay the same for a reply to stay true. */
+struct era {
+    uint64_t generation;
+    uint64_t flushes;
+    uint64_t version;
+};
+
+struct entry {
+    struct block *question; /* the command's line; NULL in an empty entry */
+    struct block *reply;
+    enum reply_kind kind;
+    struct era era;
+    uint64_t expires;
+    bool fetching;
+    struct call_queue waiting;
+};
+
+static _Atomic uint32_t versions[VERSIONS];
+static _Atomic size_t limit;
+
+static _Thread_local struct entry *entries;
+static _Thread_local size_t bytes;
+
+void hotcache_set_limit(size_t bytes_per_worker)
+{
+    limit = bytes_per_worker;
+}
+
+static _Atomic uint32_t *version_of(const struct command *command)
+{
+    return &versions[XXH3_64bits(command->key, command->key_length) % VERSIONS];
+}
+
+/* While threads differ on the snapshot, some may write without bumping versions. */
+bool hotcache_wants(const struct request *request)
+{
+    const struct command *command = &request->command;
+    uint64_t generation = current_view->snapshot->generation;
+    return request->pool->config->hot_cache && command->traits & TRAIT_CACHEABLE &&
+           hotkeys_is_hot(command->key, command->key_length) &&
+           views_newest_generation() == generation && views_oldest_generation() == generation;
+}
+
+static struct entry *entry_for(struct span question)
+{
+    if (!entries)
+        entries = xcalloc(ENTRIES, sizeof *entries);
+    return &entries[XXH3_64bits(question.start, question.length) % ENTRIES];
+}
+
+static struct span question_of(const struct request *request, char line[COMMAND_LINE_MAX])
+{
+    return (struct span){line, (size_t)(command_write(line, &request->command, 0) - line)};
+}
+
+static void account(size_t added, size_t removed)
+{
+    bytes += added - removed;
+    gauge_set(GAUGE_HOT_CACHE_BYTES, bytes);
+}
+
+static void empty(struct entry *entry)
+{
+    account(0, block_footprint(entry->question) + block_footprint(entry->reply));
+    block_release(&entry->question);
+    block_release(&entry->reply);
+}
+
+static bool is_current(const struct entry *entry, struct span question, const struct era *era)
+{
+    return entry->question && clock_now() < entry->expires &&
+           memcmp(&entry->era, era, sizeof *era) == 0 &&
+           block_length(entry->question) == question.length &&
+           memcmp(entry->question->start, question.start, question.length) == 0;
+}
+
+static void answer(struct request *request, enum reply_kind kind, struct block *reply)
+{
+    count_one(COUNTER_HOT_CACHE_HITS);
+    request->call.kind = (uint8_t)kind;
+    request->call.reply = reply ? block_retain(reply) : NULL;
+    request_finish(request);
+}
+
+void hotcache_serve(struct request *request)
+{
+    char line[COMMAND_LINE_MAX];
+    struct span question = question_of(request, line);
+    struct entry *entry = entry_for(question);
+    struct era era = {request->view->snapshot->generation, broadcast_flushes_ended(),
+                      *version_of(&request->command)};
+    if (is_current(entry, question, &era)) {
+        if (entry->fetching)
+            call_queue_push(&entry->waiting, &request->call);
+        else
+            answer(request, entry->kind, entry->reply);
+        return;
+    }
+    if (!entry->fetching) {
+        empty(entry);
+        *entry = (struct entry){.question = block_copy(question.start, question.length),
+                                .era = era,
+                                .expires = clock_now() + request->pool->config->hot_cache,
+                                .fetching = true};
+        account(block_footprint(entry->question), 0);
+        request->fills_hot_cache = true;
+    }
+    route_fetch(request);
+}
+
+/* Only one client may win the right to refill an item, and each must see when it is stale. */
+static bool can_be_shared(const struct call *call)
+{
+    struct reply reply;
+    if (!call_succeeded(call) || !call->reply || call->kind == REPLY_VALUE)
+        return call_succeeded(call);
+    reply_parse(&reply, (struct span){call->reply->start, block_length(call->reply)});
+    return !reply_find_flag(reply.arguments, 'X', NULL) &&
+           !reply_find_flag(reply.arguments, 'Z', NULL);
+}
+
+static void fill(const struct request *fetcher)
+{
+    char line[COMMAND_LINE_MAX];
+    struct entry *entry = entry_for(question_of(fetcher, line));
+    const struct call *fetched = &fetcher->call;
+    bool shared = can_be_shared(fetched);
+    entry->fetching = false;
+    if (shared && bytes + block_footprint(fetched->reply) <= limit) {
+        entry->kind = fetched->kind;
+        entry->reply = fetched->reply ? block_retain(fetched->reply) : NULL;
+        account(block_footprint(entry->reply), 0);
+    } else {
+        empty(entry);
+    }
+
+    for (struct call *call; (call = call_queue_pop(&entry->waiting));) {
+        struct request *request = CONTAINER_OF(call, struct request, call);
+        if (shared)
+            answer(request, fetched->kind, fetched->reply);
+        else if (fetched->outcome != OUTCOME_ANSWERED)
+            request_fail(request, fetched->outcome);
+        else
+            route_fetch(request);
+    }
+}
+
+void hotcache_note_finished(struct request *request)
+{
+    if (request->fills_hot_cache)
+        fill(request);
+    else if (request->command.traits & TRAIT_WRITES && request->pool &&
+             request->pool->config->hot_cache)
+        ++*version_of(&request->command);
+}
+
+void hotcache_expire(void)
+{
+    for (size_t i = 0; bytes > 0 && i < ENTRIES; i++)
+        if (!entries[i].fetching && clock_now() >= entries[i].expires)
+            empty(&entries[i]);
+}
+
+void hotcache_stop(void)
+{
+    for (size_t i = 0; bytes > 0 && i < ENTRIES; i++)
+        empty(&entries[i]);
+    free(entries);
+}

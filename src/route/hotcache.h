@@ -1,0 +1,23 @@
+/*
+ * Answers reads of hot keys from a worker's own memory. Every write bumps a version that all
+ * workers share before it is acknowledged, and a reply is used only while the version from before
+ * its fetch still stands.
+ */
+#pragma once
+
+#include "route/request.h"
+
+bool hotcache_wants(const struct request *request);
+
+/* Answers from memory, joins a fetch that is under way, or starts one. */
+void hotcache_serve(struct request *request);
+
+/* For every request that finishes while some pool has a policy, before its reply is altered. */
+void hotcache_note_finished(struct request *request);
+
+/* Frees this worker's entries that are past their time, or all of them. */
+void hotcache_expire(void);
+void hotcache_stop(void);
+
+/* Main thread. */
+void hotcache_set_limit(size_t bytes_per_worker);

@@ -1,0 +1,50 @@
+#include "route/janitor.h"
+
+#include <inttypes.h>
+
+#include "backend/probe.h"
+#include "base/log.h"
+#include "route/clean.h"
+#include "route/sweep.h"
+
+static void report_end(const struct pool *pool, const struct handover *handover)
+{
+    const struct handover_progress *progress = handover->progress;
+    const char *name = pool->config->name;
+    log_info("pool %s: hand-over finished, %" PRIu64 " keys moved", name, progress->keys_moved);
+    if (progress->sweep == SWEEP_RUNNING || progress->sweep == SWEEP_INCOMPLETE)
+        log_warning("pool %s: the sweep finished %u of %u servers: flush the others before they "
+                    "take their keys back",
+                    name, progress->servers_swept, progress->servers_to_sweep);
+    for (size_t i = 0; i < handover->server_count; i++)
+        if (!snapshot_is_member(current_view->snapshot, handover->servers[i]))
+            log_info("pool %s: server %s is safe to switch off", name,
+                     handover->servers[i]->address.text);
+}
+
+static void report(const struct pool *pool, const struct handover *handover)
+{
+    struct handover_progress *progress = handover->progress;
+    if (!progress->start_logged)
+        log_info("pool %s: hand-over %s, from %zu servers", pool->config->name,
+                 handover->held_open ? "held open by handover_with" : "started",
+                 handover->server_count);
+    progress->start_logged = true;
+    if (!handover_needs_servers(handover, clock_now()) && !progress->end_logged) {
+        progress->end_logged = true;
+        report_end(pool, handover);
+    }
+}
+
+void janitor_tick(void)
+{
+    const struct snapshot *snapshot = current_view->snapshot;
+    for (size_t i = 0; i < snapshot->server_count; i++) {
+        probe_tend(snapshot->servers[i], snapshot->longest_timeout);
+        clean_server(snapshot->servers[i]);
+    }
+    sweeps_tend();
+    for (size_t i = 0; i < snapshot->layout->pool_count; i++)
+        if (snapshot->handovers[i].progress)
+            report(&snapshot->layout->pools[i], &snapshot->handovers[i]);
+}

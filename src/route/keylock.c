@@ -1,0 +1,78 @@
+#include "route/keylock.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <xxhash.h>
+
+#include "base/alloc.h"
+
+enum { STRIPES = 2048 };
+
+/* Keys with the same 64-bit hash share a lock, which can only make one of them wait. */
+struct key_lock {
+    uint64_t hash;
+    unsigned holders;
+    bool exclusive;
+    STAILQ_HEAD(, key_claim) waiting;
+    LIST_ENTRY(key_lock) entry;
+};
+
+static struct stripe {
+    pthread_mutex_t mutex;
+    LIST_HEAD(, key_lock) locks;
+} stripes[STRIPES] = {[0 ... STRIPES - 1] = {.mutex = PTHREAD_MUTEX_INITIALIZER}};
+
+static struct key_lock *find_or_add(struct stripe *stripe, uint64_t hash)
+{
+    struct key_lock *lock;
+    LIST_FOREACH (lock, &stripe->locks, entry)
+        if (lock->hash == hash)
+            return lock;
+    lock = xmalloc(sizeof *lock);
+    *lock = (struct key_lock){.hash = hash};
+    STAILQ_INIT(&lock->waiting);
+    LIST_INSERT_HEAD(&stripe->locks, lock, entry);
+    return lock;
+}
+
+static void grant_waiting(struct key_lock *lock)
+{
+    for (struct key_claim *claim; (claim = STAILQ_FIRST(&lock->waiting));) {
+        if (lock->holders > 0 && (lock->exclusive || claim->exclusive))
+            return;
+        STAILQ_REMOVE_HEAD(&lock->waiting, entry);
+        lock->holders++;
+        lock->exclusive = claim->exclusive;
+        if (claim->loop == loop_current())
+            loop_defer(&claim->granted);
+        else
+            loop_post(claim->loop, &claim->granted);
+    }
+}
+
+void keylock_acquire(struct key_claim *claim, const char *key, size_t length, bool exclusive)
+{
+    uint64_t hash = XXH3_64bits_withSeed(key, length, (uintptr_t)stripes);
+    struct stripe *stripe = &stripes[hash % STRIPES];
+    claim->exclusive = exclusive;
+    claim->loop = loop_current();
+    pthread_mutex_lock(&stripe->mutex);
+    claim->lock = find_or_add(stripe, hash);
+    STAILQ_INSERT_TAIL(&claim->lock->waiting, claim, entry);
+    grant_waiting(claim->lock);
+    pthread_mutex_unlock(&stripe->mutex);
+}
+
+void keylock_release(struct key_claim *claim)
+{
+    struct key_lock *lock = claim->lock;
+    struct stripe *stripe = &stripes[lock->hash % STRIPES];
+    pthread_mutex_lock(&stripe->mutex);
+    lock->holders--;
+    grant_waiting(lock);
+    if (lock->holders == 0) {
+        LIST_REMOVE(lock, entry);
+        free(lock);
+    }
+    pthread_mutex_unlock(&stripe->mutex);
+}

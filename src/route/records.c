@@ -1,0 +1,34 @@
+#include "route/records.h"
+
+#include "base/log.h"
+
+static void overflow(const struct pool *pool, struct server *server, bool sent)
+{
+    count_one(COUNTER_MISSED_UNRECORDED);
+    if (!pool->config->auto_flush)
+        log_limited("server %s has missed more writes than can be recorded, and may serve stale "
+                    "values: flush it, or set auto_flush",
+                    server->address.text);
+    /* A flush that is owed covers every write that never left. Owing anew would never end. */
+    else if (sent || !server->owes_flush)
+        server_owe_flush(server, 0);
+}
+
+void records_add(const struct view *view, const struct pool *pool, struct server *server,
+                 const struct command *command, bool sent, const struct server *stand_in)
+{
+    uint32_t id = stand_in ? stand_in->id : 0;
+    uint32_t displaced;
+    if (!missed_add(&server->missed, command->key, command->key_length, id, &displaced))
+        overflow(pool, server, sent);
+    else if (displaced != id)
+        records_recall(view, pool, displaced, command);
+}
+
+void records_recall(const struct view *view, const struct pool *pool, uint32_t stand_in,
+                    const struct command *command)
+{
+    struct server *server = stand_in ? snapshot_server(view->snapshot, stand_in) : NULL;
+    if (server)
+        records_add(view, pool, server, command, false, NULL);
+}

@@ -1,0 +1,167 @@
+#include "route/request.h"
+
+#include <sys/param.h>
+
+#include "base/clock.h"
+#include "base/freelist.h"
+#include "route/hotcache.h"
+
+static const struct {
+    const char *reply;
+    enum counter counter;
+} failures[] = {
+    [OUTCOME_DOWN] = {"SERVER_ERROR server is down\r\n", COUNTER_SERVER_DOWN},
+    [OUTCOME_TIMEOUT] = {"SERVER_ERROR server timed out\r\n", COUNTER_TIMEOUT},
+    [OUTCOME_CONNECTION] = {"SERVER_ERROR connection to server failed\r\n", COUNTER_CONNECTION},
+    [OUTCOME_BAD_REPLY] = {"SERVER_ERROR bad reply from server\r\n", COUNTER_BAD_REPLY},
+};
+
+static size_t size_of(const struct command *command)
+{
+    return sizeof(struct request) + command->key_length + command->flags_length;
+}
+
+/* `stats` counts as one, so that it sees the client's earlier writes. */
+static bool is_write(const struct request *request)
+{
+    return request->command.traits & TRAIT_WRITES || request->command.verb == VERB_STATS;
+}
+
+struct request *request_new(struct sequence *sequence, const struct command *command,
+                            struct block *value)
+{
+    struct request *request = freelist_take(size_of(command));
+    request->call = (struct call){.command = &request->command, .value = value};
+    request->command = *command;
+    request->next = NULL;
+    request->sequence = sequence;
+    request->view = NULL;
+    request->pool = NULL;
+    request->verdict = NULL;
+    request->detoured = request->finished = request->fills_hot_cache = false;
+    request->ends_retrieval = request->ends_burst = false;
+
+    request->command.key = request->text;
+    char *flags = mempcpy(request->text, command->key, command->key_length);
+    request->command.flags = flags;
+    if (command->flags_length > 0)
+        memcpy(flags, command->flags, command->flags_length);
+
+    *(sequence->head ? &sequence->tail->next : &sequence->head) = request;
+    sequence->tail = request;
+    sequence->length++;
+    sequence->unfinished++;
+    sequence->unfinished_writes += is_write(request);
+    sequence->bytes += size_of(command) + block_footprint(value);
+    return request;
+}
+
+void sequence_pop(struct sequence *sequence)
+{
+    struct request *request = sequence->head;
+    sequence->head = request->next;
+    sequence->length--;
+    sequence->bytes -= size_of(&request->command) + block_footprint(request->call.reply);
+    block_release(&request->call.reply);
+    freelist_give(request, size_of(&request->command));
+}
+
+static void end(struct request *request)
+{
+    struct sequence *sequence = request->sequence;
+    size_t reply_size = block_footprint(request->call.reply);
+    sequence->bytes += reply_size - block_footprint(request->call.value);
+    sequence->large_reply = MAX(reply_size, sequence->large_reply - sequence->large_reply / 16);
+    sequence->unfinished--;
+    sequence->unfinished_writes -= is_write(request);
+    sequence->unfinished_detours -= request->detoured;
+    if (request->call.value)
+        block_release(&request->call.value);
+    if (request->view)
+        view_release(request->view);
+    request->finished = true;
+    sequence->on_finished(sequence);
+}
+
+static void set_reply(struct request *request, const char *reply)
+{
+    const struct command *command = &request->command;
+    block_release(&request->call.reply);
+    if (command->traits & TRAIT_RETRIEVAL)
+        request->verdict = reply;
+    else if (!reply_is_silenced(REPLY_SERVER_ERROR, command))
+        request->call.reply = block_copy(reply, strlen(reply));
+}
+
+void request_answer(struct request *request, const char *reply)
+{
+    set_reply(request, reply);
+    end(request);
+}
+
+static void explain_failure(struct request *request)
+{
+    struct call *call = &request->call;
+    count_one(failures[call->outcome].counter);
+    call->kind = REPLY_EN;
+    if (!request->verdict && (!(request->command.traits & TRAIT_READS) ||
+                              request->pool->config->on_read_error == READ_ERROR_ERROR))
+        request->verdict = failures[call->outcome].reply;
+}
+
+static void settle_reply(struct request *request)
+{
+    struct call *call = &request->call;
+    const struct command *command = &request->command;
+    if (request->verdict) {
+        set_reply(request, request->verdict);
+    } else if (reply_is_silenced(call->kind, command)) {
+        block_release(&call->reply);
+    } else if (!call->reply && command->traits & TRAIT_META && reply_is_miss(call->kind)) {
+        call->reply = block_new(COMMAND_LINE_MAX);
+        call->reply->end = command_write_miss(call->reply->end, command);
+    }
+}
+
+void request_finish(struct request *request)
+{
+    const struct command *command = &request->command;
+    if (request->view->has_policies)
+        hotcache_note_finished(request);
+    if (request->call.outcome != OUTCOME_ANSWERED)
+        explain_failure(request);
+
+    bool reads = command->traits & TRAIT_READS;
+    if (reads)
+        count_one(reply_is_miss(request->call.kind) ? COUNTER_MISSES : COUNTER_HITS);
+    histogram_record(reads ? &thread_counters->read_latency : &thread_counters->write_latency,
+                     clock_now() - request->call.queued_at);
+    if (!(command->traits & TRAIT_RETRIEVAL))
+        settle_reply(request);
+    end(request);
+}
+
+void request_fail(struct request *request, enum outcome outcome)
+{
+    request->call.outcome = (uint8_t)outcome;
+    request_finish(request);
+}
+
+static bool share_keys(const struct command *a, const struct command *b)
+{
+    return a->key_length == 0 || b->key_length == 0 ||
+           (a->key_length == b->key_length && memcmp(a->key, b->key, a->key_length) == 0);
+}
+
+bool request_must_wait(const struct request *request)
+{
+    if (request->sequence->unfinished_writes == 0)
+        return false;
+    for (const struct request *earlier = request->sequence->head; earlier != request;
+         earlier = earlier->next)
+        if (!earlier->finished && (earlier->detoured || request->detoured) &&
+            (is_write(earlier) || is_write(request)) &&
+            share_keys(&earlier->command, &request->command))
+            return true;
+    return false;
+}

@@ -1,0 +1,56 @@
+/* What a client asked about one key, from the parser until its reply is written. */
+#pragma once
+
+#include "backend/call.h"
+#include "route/view.h"
+
+struct sequence;
+
+struct request {
+    struct call call; /* once finished, call.reply is what the client gets, or NULL for nothing */
+    struct command command;
+    struct request *next;
+    struct sequence *sequence;
+    struct view *view;
+    const struct pool *pool; /* NULL for a command without a key */
+    struct server *server;   /* on the direct path */
+    const char *verdict;     /* a reply that replaces the server's; for a retrieval, its END */
+    bool detoured;           /* it may take several steps, which later requests could overtake */
+    bool finished;
+    bool fills_hot_cache;
+    bool ends_retrieval; /* the last key of its line */
+    bool ends_burst;     /* the last request that came in one read */
+    char text[];         /* the key and the meta flags */
+};
+
+/* One client's requests, in the order in which it made them. */
+struct sequence {
+    struct request *head;
+    struct request *tail;
+    unsigned length;
+    unsigned unfinished;
+    unsigned unfinished_writes;
+    unsigned unfinished_detours;
+    size_t bytes;
+    size_t large_reply; /* the largest of late */
+    void (*on_finished)(struct sequence *sequence);
+};
+
+/* Appends a request with a copy of `command`. It takes over `value`, which may be NULL. */
+struct request *request_new(struct sequence *sequence, const struct command *command,
+                            struct block *value);
+
+/* Frees the first request, which must be finished. */
+void sequence_pop(struct sequence *sequence);
+
+/* Finishes a request with the proxy's own reply, which `noreply` silences. */
+void request_answer(struct request *request, const char *reply);
+
+/* Finishes a request with the outcome, kind and reply in its call. */
+void request_finish(struct request *request);
+
+/* Finishes a request that no server could be asked about. */
+void request_fail(struct request *request, enum outcome outcome);
+
+/* Whether an earlier, unfinished request of the same client must not be overtaken by this one. */
+bool request_must_wait(const struct request *request);

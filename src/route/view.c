@@ -1,0 +1,102 @@
+#include "route/view.h"
+
+#include <stdlib.h>
+#include <sys/param.h>
+
+#include "backend/link.h"
+#include "base/alloc.h"
+#include "base/loop.h"
+
+static unsigned thread_count;
+static _Atomic uint64_t newest_generation;
+static _Atomic uint64_t oldest_generation_of[THREADS_MAX + 1];
+
+_Thread_local struct view *current_view;
+static _Thread_local struct view *oldest_view;
+
+void views_set_thread_count(unsigned count)
+{
+    thread_count = count;
+}
+
+void views_announce(uint64_t generation)
+{
+    newest_generation = generation;
+}
+
+uint64_t views_newest_generation(void)
+{
+    return newest_generation;
+}
+
+uint64_t views_oldest_generation(void)
+{
+    uint64_t oldest = UINT64_MAX;
+    for (unsigned i = 0; i < thread_count; i++) {
+        uint64_t generation = oldest_generation_of[i];
+        oldest = MIN(oldest, generation);
+    }
+    return oldest;
+}
+
+static bool is_in_use(const struct server *server)
+{
+    for (const struct view *view = oldest_view; view; view = view->newer)
+        if (snapshot_server(view->snapshot, server->id))
+            return true;
+    return false;
+}
+
+static void retire_unused(struct task *task)
+{
+    (void)task;
+    while (oldest_view && oldest_view->users == 0) {
+        struct view *retired = oldest_view;
+        oldest_view = retired->newer;
+        for (size_t i = 0; i < retired->snapshot->server_count; i++)
+            if (!is_in_use(retired->snapshot->servers[i]))
+                link_close(retired->snapshot->servers[i]);
+        free(retired);
+    }
+    oldest_generation_of[loop_index()] =
+        oldest_view ? oldest_view->snapshot->generation : UINT64_MAX;
+}
+
+/* Deferred, because the last user often ends inside a link that retiring would free. */
+void view_retire_unused(void)
+{
+    static _Thread_local struct task retirement = {.run = retire_unused};
+    loop_defer(&retirement);
+}
+
+void view_adopt(const struct snapshot *snapshot)
+{
+    struct view *view = xmalloc(sizeof *view);
+    *view = (struct view){.snapshot = snapshot, .layout = snapshot->layout, .users = 1};
+    for (size_t i = 0; i < view->layout->pool_count; i++) {
+        const struct pool_config *config = view->layout->pools[i].config;
+        view->has_policies |=
+            snapshot->handovers[i].progress || config->replicas > 1 || config->hot_cache;
+    }
+    links_seal(); /* a key's position may differ from here on */
+
+    if (current_view) {
+        current_view->newer = view;
+        current_view->users--;
+    } else {
+        oldest_view = view;
+    }
+    current_view = view;
+    view_retire_unused();
+}
+
+bool views_held(void)
+{
+    return oldest_view != NULL;
+}
+
+void view_abandon(void)
+{
+    view_release(current_view);
+    current_view = NULL;
+}

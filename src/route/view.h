@@ -1,0 +1,43 @@
+/* One thread's hold on a snapshot, which lasts while a request or job that began under it does. */
+#pragma once
+
+#include "cluster/snapshot.h"
+
+struct view {
+    const struct snapshot *snapshot;
+    const struct layout *layout;
+    bool has_policies; /* some pool hands over, replicates or caches */
+    size_t users;
+    struct view *newer;
+};
+
+extern _Thread_local struct view *current_view;
+
+/* Main thread: before the threads start, and before each snapshot is sent to them. */
+void views_set_thread_count(unsigned count);
+void views_announce(uint64_t generation);
+
+/* Any thread. */
+uint64_t views_newest_generation(void);
+uint64_t views_oldest_generation(void);
+
+/* Makes `snapshot` this thread's current one. */
+void view_adopt(const struct snapshot *snapshot);
+
+/* Lets go of the current view. The thread may end once it holds none. */
+void view_abandon(void);
+bool views_held(void);
+
+void view_retire_unused(void);
+
+static inline struct view *view_acquire(void)
+{
+    current_view->users++;
+    return current_view;
+}
+
+static inline void view_release(struct view *view)
+{
+    if (--view->users == 0)
+        view_retire_unused();
+}
