@@ -1,0 +1,185 @@
+#include "proxy/acceptor.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/param.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "base/log.h"
+#include "net/socket.h"
+#include "proxy/client.h"
+#include "route/statistics.h"
+
+enum { ACCEPTS_PER_PASS = 32, SPARE_DESCRIPTORS = 32, DESCRIPTORS_PER_THREAD = 4 };
+#define REST (100 * MILLISECOND)
+
+struct arrival {
+    struct task task;
+    int socket;
+};
+
+static struct {
+    int *sockets;
+    struct event **events;
+    size_t count;
+    struct event *rest;
+    struct loop *const *loops;
+    unsigned worker_count;
+    size_t max_clients;
+} acceptor;
+
+static _Atomic size_t clients_of[THREADS_MAX];
+
+void acceptor_init(const int *listeners, size_t listener_count, struct loop *const *loops,
+                   unsigned worker_count)
+{
+    acceptor.sockets = xcalloc(listener_count, sizeof(int));
+    memcpy(acceptor.sockets, listeners, listener_count * sizeof(int));
+    acceptor.count = listener_count;
+    acceptor.loops = loops;
+    acceptor.worker_count = worker_count;
+}
+
+size_t acceptor_client_count(void)
+{
+    size_t count = 0;
+    for (unsigned i = 0; i < acceptor.worker_count; i++)
+        count += clients_of[i];
+    return count;
+}
+
+void acceptor_client_closed(void)
+{
+    clients_of[loop_index()]--;
+    tally_add(&thread_counters->gauges[GAUGE_CLIENTS], UINT64_MAX);
+}
+
+/* Clients must leave descriptors for the connections that serve them. */
+void acceptor_review_limit(void)
+{
+    struct rlimit limit;
+    getrlimit(RLIMIT_NOFILE, &limit);
+    size_t threads = acceptor.worker_count + 1;
+    size_t needed = threads * (current_view->snapshot->server_count + DESCRIPTORS_PER_THREAD);
+    size_t reserved = MIN(needed + SPARE_DESCRIPTORS, limit.rlim_cur / 2);
+    size_t configured = current_view->layout->config->max_clients;
+    acceptor.max_clients = MIN(configured ? configured : SIZE_MAX, limit.rlim_cur - reserved);
+    statistics_set_max_clients(acceptor.max_clients);
+}
+
+static void open_here(int socket)
+{
+    count_one(COUNTER_CONNECTIONS);
+    tally_add(&thread_counters->gauges[GAUGE_CLIENTS], 1);
+    client_open(socket);
+}
+
+static void on_arrival(struct task *task)
+{
+    struct arrival *arrival = CONTAINER_OF(task, struct arrival, task);
+    open_here(arrival->socket);
+    free(arrival);
+}
+
+static void turn_away(int socket)
+{
+    count_one(COUNTER_DROPPED_MAX_CLIENTS);
+    log_limited("turning clients away: %zu are connected, the most that max_clients and the "
+                "descriptor limit allow",
+                acceptor.max_clients);
+    struct outbuf out = {0};
+    outbuf_append_text(&out, "ERROR Too many open connections\r\n");
+    socket_flush(socket, &out);
+    outbuf_clear(&out);
+    /* Closing over an unread request would reset the connection, and lose the explanation. */
+    socket_read(socket, loop_scratch(), LOOP_SCRATCH_SIZE);
+    close(socket);
+}
+
+static void admit(int socket)
+{
+    unsigned emptiest = 0;
+    for (unsigned i = 1; i < acceptor.worker_count; i++)
+        if (clients_of[i] < clients_of[emptiest])
+            emptiest = i;
+    clients_of[emptiest]++;
+    if (emptiest == loop_index()) {
+        open_here(socket);
+        return;
+    }
+    struct arrival *arrival = xmalloc(sizeof *arrival);
+    *arrival = (struct arrival){.task.run = on_arrival, .socket = socket};
+    loop_post(acceptor.loops[emptiest], &arrival->task);
+}
+
+static void watch_listeners(int socket, short what, void *context)
+{
+    (void)socket, (void)what, (void)context;
+    for (size_t i = 0; i < acceptor.count; i++)
+        event_add(acceptor.events[i], NULL);
+}
+
+/* The listener stays readable while accepting fails, so watching it would spin. */
+static void rest(void)
+{
+    count_one(COUNTER_DROPPED_DESCRIPTORS);
+    log_limited("cannot accept clients for now: %s", strerror(errno));
+    for (size_t i = 0; i < acceptor.count; i++)
+        event_del(acceptor.events[i]);
+    loop_timer_start(acceptor.rest, REST);
+}
+
+/* Returns whether more may be waiting. */
+static bool accept_some(int listener)
+{
+    for (int i = 0; i < ACCEPTS_PER_PASS; i++) {
+        int socket = socket_accept(listener);
+        if (socket == SOCKET_FAILED)
+            rest();
+        if (socket < 0)
+            return false;
+        if (acceptor_client_count() < acceptor.max_clients)
+            admit(socket);
+        else
+            turn_away(socket);
+    }
+    return true;
+}
+
+static void on_connecting(int listener, short what, void *context)
+{
+    (void)what, (void)context;
+    accept_some(listener);
+}
+
+void acceptor_start(void)
+{
+    acceptor_review_limit();
+    acceptor.rest = loop_timer(watch_listeners, NULL);
+    acceptor.events = xcalloc(acceptor.count, sizeof(struct event *));
+    for (size_t i = 0; i < acceptor.count; i++)
+        acceptor.events[i] =
+            loop_event(acceptor.sockets[i], EV_READ | EV_PERSIST, on_connecting, NULL);
+    watch_listeners(-1, 0, NULL);
+}
+
+void acceptor_stop(void)
+{
+    if (!acceptor.events)
+        return;
+    for (size_t i = 0; i < acceptor.count; i++)
+        for (int rounds = SOMAXCONN / ACCEPTS_PER_PASS;
+             rounds > 0 && accept_some(acceptor.sockets[i]);)
+            rounds--;
+    for (size_t i = 0; i < acceptor.count; i++) {
+        event_free(acceptor.events[i]);
+        close(acceptor.sockets[i]);
+    }
+    event_free(acceptor.rest);
+    free(acceptor.events);
+    free(acceptor.sockets);
+    acceptor.events = NULL;
+}

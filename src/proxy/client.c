@@ -1,0 +1,279 @@
+#include "proxy/client.h"
+
+#include <stdlib.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "base/log.h"
+#include "net/socket.h"
+#include "proxy/pressure.h"
+
+/* Replies wait this long at most for the rest of their burst, so that one write carries them all.
+ */
+#define BURST_PATIENCE (5 * MILLISECOND)
+enum { WORTH_WRITING = 64 << 10 };
+
+static _Thread_local struct {
+    struct client_list all;
+    struct client_list delayed;
+    struct event *patience;
+    void (*on_closed)(void);
+} clients;
+
+static void set_reading(struct client *client, bool reading)
+{
+    if (reading && !client->reading)
+        event_add(client->readable, NULL);
+    else if (!reading && client->reading)
+        event_del(client->readable);
+    client->reading = reading;
+}
+
+static void set_delayed(struct client *client, bool delayed)
+{
+    if (delayed && !client->delayed) {
+        if (!evtimer_pending(clients.patience, NULL))
+            loop_timer_start(clients.patience, BURST_PATIENCE);
+        LIST_INSERT_HEAD(&clients.delayed, client, delayed_entry);
+    } else if (!delayed && client->delayed) {
+        LIST_REMOVE(client, delayed_entry);
+    }
+    client->delayed = delayed;
+}
+
+static void on_patience_spent(int socket, short what, void *context)
+{
+    (void)socket, (void)what, (void)context;
+    clock_refresh();
+    for (struct client *client; (client = LIST_FIRST(&clients.delayed));) {
+        set_delayed(client, false);
+        client->overdue = true;
+        loop_defer(&client->service);
+    }
+}
+
+void client_drop(struct client *client)
+{
+    if (client->socket < 0)
+        return;
+    loop_event_free(&client->readable);
+    loop_event_free(&client->writable);
+    close(client->socket);
+    client->socket = -1;
+    client->deaf = true;
+    set_delayed(client, false);
+    intake_end(&client->intake);
+    block_release(&client->input);
+    outbuf_clear(&client->out);
+    loop_defer(&client->service);
+    clients.on_closed();
+}
+
+static void mark_burst(struct client *client)
+{
+    struct sequence *sequence = &client->intake.sequence;
+    if (sequence->head)
+        sequence->tail->ends_burst = true;
+}
+
+static void take_in_buffered(struct client *client)
+{
+    struct block *input = client->input;
+    struct span text =
+        input ? (struct span){input->start, block_length(input)} : (struct span){"", 0};
+    size_t taken = intake_feed(&client->intake, text, client->out.length);
+    if (taken == text.length)
+        block_release(&client->input);
+    else if (input)
+        input->start += taken;
+}
+
+/* An idle client holds no buffer: only what cannot be taken in at once is kept. */
+static void take_in(struct client *client, struct span input)
+{
+    if (client->input) {
+        block_append(&client->input, input.start, input.length);
+        take_in_buffered(client);
+    } else {
+        input = span_after(input, intake_feed(&client->intake, input, client->out.length));
+        if (input.length > 0)
+            client->input = block_copy(input.start, input.length);
+    }
+    mark_burst(client);
+}
+
+static void on_readable(int socket, short what, void *context)
+{
+    (void)what;
+    struct client *client = context;
+    struct intake *intake = &client->intake;
+    if (intake->paused || (intake->state == INTAKE_ENDED && !client->lingering)) {
+        set_reading(client, false);
+        return;
+    }
+    clock_refresh();
+    char *scratch = loop_scratch();
+    struct iovec gap = intake_gap(intake);
+    ssize_t result = gap.iov_len
+                         ? socket_read_two(socket, gap, (struct iovec){scratch, LOOP_SCRATCH_SIZE})
+                         : socket_read(socket, scratch, LOOP_SCRATCH_SIZE);
+    if (result == SOCKET_WOULD_BLOCK || (result > 0 && client->lingering))
+        return;
+    if (result <= 0) {
+        client->at_end = true;
+        intake_end(intake);
+    } else {
+        count_by(COUNTER_BYTES_READ, (uint64_t)result);
+        size_t filled = MIN((size_t)result, gap.iov_len);
+        if (filled > 0)
+            intake_fill_gap(intake, filled);
+        take_in(client, (struct span){scratch, (size_t)result - filled});
+        pressure_note(client);
+    }
+    if (intake->state == INTAKE_ENDED)
+        loop_defer(&client->service);
+}
+
+static void on_writable(int socket, short what, void *context)
+{
+    (void)socket, (void)what;
+    struct client *client = context;
+    clock_refresh();
+    client->blocked = false;
+    client->overdue = true;
+    loop_defer(&client->service);
+}
+
+/* Moves the replies that are next in line to the output. True if a burst ended among them. */
+static bool collect_replies(struct client *client)
+{
+    struct sequence *sequence = &client->intake.sequence;
+    bool burst_ended = false;
+    for (struct request *request; (request = sequence->head) && request->finished;) {
+        if (request->call.reply)
+            outbuf_append_block(&client->out, request->call.reply);
+        if (request->verdict && request->command.traits & TRAIT_RETRIEVAL)
+            client->retrieval_end = request->verdict;
+        if (request->ends_retrieval) {
+            if (client->retrieval_end)
+                outbuf_append_text(&client->out, client->retrieval_end);
+            else
+                outbuf_append_text(&client->out, "END\r\n");
+            client->retrieval_end = NULL;
+        }
+        burst_ended |= request->ends_burst;
+        sequence_pop(sequence);
+    }
+    return burst_ended || !sequence->head;
+}
+
+static void write_replies(struct client *client)
+{
+    bool due = collect_replies(client) || client->overdue || client->out.length >= WORTH_WRITING;
+    client->overdue = false;
+    if (due && !client->blocked && !client->deaf) {
+        size_t before = client->out.length;
+        client->deaf = !socket_flush(client->socket, &client->out);
+        count_by(COUNTER_BYTES_WRITTEN, before - client->out.length);
+        client->blocked = client->out.length > 0 && !client->deaf;
+    }
+    if (client->deaf)
+        outbuf_clear(&client->out);
+    if (client->blocked) {
+        if (!client->writable)
+            client->writable = loop_event(client->socket, EV_WRITE, on_writable, client);
+        event_add(client->writable, NULL);
+    }
+    set_delayed(client, client->out.length > 0 && !client->blocked);
+}
+
+/* Closing with input unread would reset the connection, and could destroy replies in transit. */
+static void finish(struct client *client)
+{
+    if (client->at_end || client->deaf || (!client->lingering && !socket_unread(client->socket))) {
+        client_drop(client);
+    } else if (!client->lingering) {
+        client->lingering = true;
+        block_release(&client->input);
+        socket_finish_writing(client->socket);
+        set_reading(client, true);
+    }
+}
+
+static bool has_overrun(const struct client *client)
+{
+    size_t bytes = client_bytes(client);
+    return bytes > CLIENT_CLOSE_BYTES && bytes > 2 * current_view->layout->config->max_value_size;
+}
+
+static void service(struct task *task)
+{
+    struct client *client = CONTAINER_OF(task, struct client, service);
+    struct intake *intake = &client->intake;
+    write_replies(client);
+    if (client->socket < 0) {
+        if (!intake->sequence.head) {
+            pressure_forget(client);
+            LIST_REMOVE(client, entry);
+            free(client);
+        }
+        return;
+    }
+    if (has_overrun(client)) {
+        count_one(COUNTER_DROPPED_BUFFER_LIMIT);
+        log_limited("closing a client with %zu bytes buffered", client_bytes(client));
+        client_drop(client);
+        return;
+    }
+
+    if (intake->paused || intake->allowance != SIZE_MAX)
+        take_in_buffered(client);
+    pressure_note(client);
+    if (intake->state != INTAKE_ENDED && !intake->paused)
+        set_reading(client, true);
+    else if (intake->state == INTAKE_ENDED && !intake->sequence.head && client->out.length == 0)
+        finish(client);
+}
+
+static void on_finished(struct sequence *sequence)
+{
+    loop_defer(&CONTAINER_OF(sequence, struct client, intake.sequence)->service);
+}
+
+void client_open(int socket)
+{
+    struct client *client = xcalloc(1, sizeof *client);
+    intake_init(&client->intake, on_finished);
+    client->socket = socket;
+    client->service.run = service;
+    client->readable = loop_event(socket, EV_READ | EV_PERSIST, on_readable, client);
+    LIST_INSERT_HEAD(&clients.all, client, entry);
+    set_reading(client, true);
+}
+
+void client_drain(struct client *client)
+{
+    if (client->socket < 0)
+        return;
+    client->intake.allowance =
+        socket_unread(client->socket) + (client->input ? block_length(client->input) : 0);
+    loop_defer(&client->service);
+}
+
+void clients_start(void (*on_closed)(void))
+{
+    clients.on_closed = on_closed;
+    clients.patience = loop_timer(on_patience_spent, NULL);
+}
+
+void clients_stop(void)
+{
+    loop_event_free(&clients.patience);
+}
+
+const struct client_list *clients_all(void)
+{
+    return &clients.all;
+}

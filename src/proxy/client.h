@@ -1,0 +1,49 @@
+/* One client's connection. It belongs to one worker, and frees itself once it is done. */
+#pragma once
+
+#include "base/loop.h"
+#include "base/outbuf.h"
+#include "proxy/intake.h"
+
+struct client {
+    struct intake intake;
+    struct block *input; /* what has been read and not yet taken in, or NULL */
+    struct outbuf out;
+    const char *retrieval_end; /* the error that the current retrieval will end with, or NULL */
+
+    int socket; /* or -1 once dropped */
+    struct event *readable;
+    struct event *writable;
+    bool reading;
+    bool blocked;   /* on writing */
+    bool at_end;    /* of its input */
+    bool deaf;      /* writing failed, though what it sent before is still carried out */
+    bool lingering; /* all is answered, and it has been told so */
+    bool delayed;   /* its replies wait for others from the same burst */
+    bool overdue;   /* they have waited long enough */
+
+    struct task service;
+    LIST_ENTRY(client) entry;
+    LIST_ENTRY(client) delayed_entry;
+};
+
+LIST_HEAD(client_list, client);
+
+/* All of these act on the calling worker's clients. */
+
+void clients_start(void (*on_closed)(void));
+void clients_stop(void);
+const struct client_list *clients_all(void);
+
+void client_open(int socket);
+
+/* Takes no more commands than have already arrived, and closes once those are answered. */
+void client_drain(struct client *client);
+
+/* Closes at once and discards its replies. */
+void client_drop(struct client *client);
+
+static inline size_t client_bytes(const struct client *client)
+{
+    return intake_bytes(&client->intake) + block_footprint(client->input) + client->out.length;
+}

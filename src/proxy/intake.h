@@ -1,0 +1,52 @@
+/* Turns one client's bytes into requests, no faster than the client's limits allow. */
+#pragma once
+
+#include <sys/uio.h>
+
+#include "route/request.h"
+
+enum {
+    CLIENT_IN_FLIGHT_MAX = 128,
+    CLIENT_QUEUE_MAX = 4096, /* requests, with those that are answered but wait their turn */
+    CLIENT_PAUSE_BYTES = 64 << 20,
+    CLIENT_CLOSE_BYTES = 192 << 20,
+};
+
+enum intake_state {
+    INTAKE_LINE,
+    INTAKE_KEYS,    /* partway through a retrieval's line, all of which has arrived */
+    INTAKE_VALUE,   /* filling the newest request's data block */
+    INTAKE_STALLED, /* the newest request waits for an earlier one */
+    INTAKE_ENDED,   /* takes nothing more */
+};
+
+struct intake {
+    struct sequence sequence;
+    enum intake_state state;
+    bool paused; /* by a limit, rather than for want of input */
+    bool begun;
+    uint8_t verb; /* of the retrieval */
+    int32_t exptime;
+    size_t remaining;  /* bytes of keys, or of the data block */
+    size_t to_swallow; /* bytes of a refused command's data block */
+    size_t line_end;   /* bytes between the last key and the next line */
+    size_t searched;   /* bytes of an unfinished line known to hold no LF */
+    size_t allowance;  /* a command must start within this many bytes; SIZE_MAX unless draining */
+};
+
+void intake_init(struct intake *intake, void (*on_finished)(struct sequence *sequence));
+
+/* Returns how much it took. `unsent` is the size of the replies that the client has yet to read. */
+size_t intake_feed(struct intake *intake, struct span input, size_t unsent);
+
+/* Where the next bytes belong, so that a large value need not be copied; then how many came. */
+struct iovec intake_gap(const struct intake *intake);
+void intake_fill_gap(struct intake *intake, size_t length);
+
+/* Ends the intake, and drops a request that is not yet on its way. */
+void intake_end(struct intake *intake);
+
+static inline size_t intake_bytes(const struct intake *intake)
+{
+    return intake->sequence.bytes;
+}

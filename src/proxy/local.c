@@ -1,0 +1,38 @@
+#include "proxy/local.h"
+
+#include "route/statistics.h"
+
+static const char *stats_reply(struct span arguments, const struct config *config)
+{
+    struct span topic = span_next_word(&arguments);
+    if (topic.length == 0)
+        return NULL;
+    if (span_is(topic, "settings"))
+        return statistics_settings(config);
+    if (span_is(topic, "slabs"))
+        return "STAT active_slabs 0\r\nSTAT total_malloced 0\r\nEND\r\n";
+    if (span_is(topic, "items") || span_is(topic, "conns") || span_is(topic, "cachedump"))
+        return "END\r\n";
+    if (span_is(topic, "sizes"))
+        return "STAT sizes_status disabled\r\nEND\r\n";
+    /* Nothing is reset: the same counters feed the metrics, which must only ever grow. */
+    return span_is(topic, "reset") ? "RESET\r\n" : ERROR_UNKNOWN_COMMAND;
+}
+
+const char *local_reply(const struct parsed *parsed, const struct config *config)
+{
+    switch (parsed->command.verb) {
+    case VERB_MN:
+        return "MN\r\n";
+    case VERB_VERSION:
+        return "VERSION " WIRE_VERSION "\r\n";
+    case VERB_VERBOSITY:
+        return "OK\r\n";
+    case VERB_STATS:
+        return stats_reply(parsed->arguments, config);
+    case VERB_FLUSH_ALL:
+        return config->flush_all ? NULL : "CLIENT_ERROR flush_all not allowed\r\n";
+    default:
+        return NULL;
+    }
+}

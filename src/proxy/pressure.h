@@ -1,0 +1,19 @@
+/* Keeps the process under `memory_limit` by dropping the client that holds the most. */
+#pragma once
+
+#include "proxy/client.h"
+
+/* Main thread. Each worker is woken through its own loop when the heaviest client is its own. */
+void pressure_init(struct loop *const *loops, unsigned count);
+
+/* The rest is for workers. */
+
+/* Call when a client may have grown, and before it is freed. */
+void pressure_note(struct client *client);
+void pressure_forget(const struct client *client);
+
+/* Call now and then: the heaviest client may have shrunk below another. */
+void pressure_rescan(void);
+
+/* Call after every pass. */
+void pressure_relieve(void);

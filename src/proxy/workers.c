@@ -1,0 +1,218 @@
+#include "proxy/workers.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "backend/link.h"
+#include "base/alloc.h"
+#include "base/freelist.h"
+#include "base/log.h"
+#include "proxy/acceptor.h"
+#include "proxy/pressure.h"
+#include "route/hotcache.h"
+#include "route/janitor.h"
+#include "route/job.h"
+#include "route/statistics.h"
+#include "route/sweep.h"
+#include "stats/hotkeys.h"
+
+/* Shares of memory_limit. */
+enum { MISSED_SHARE = 4, HOT_CACHE_SHARE = 8 };
+enum { ACCEPTING_WORKER = 0 };
+
+/* A message from one thread to another. */
+struct order {
+    struct task task;
+    void (*obey)(const struct snapshot *snapshot);
+    const struct snapshot *snapshot;
+};
+
+/* The janitor comes after the workers. */
+static unsigned worker_count;
+static pthread_t threads[THREADS_MAX + 1];
+static struct loop *loops[THREADS_MAX + 1];
+static const struct snapshot *first_snapshot;
+static _Atomic unsigned workers_draining;
+
+static _Thread_local struct event *ticker;
+static _Thread_local bool stopping;
+
+static bool is_janitor(void)
+{
+    return loop_index() == worker_count;
+}
+
+static void on_order(struct task *task)
+{
+    struct order *order = CONTAINER_OF(task, struct order, task);
+    order->obey(order->snapshot);
+    free(order);
+}
+
+static void send_order(unsigned thread, void (*obey)(const struct snapshot *),
+                       const struct snapshot *snapshot)
+{
+    struct order *order = xmalloc(sizeof *order);
+    *order = (struct order){.task.run = on_order, .obey = obey, .snapshot = snapshot};
+    loop_post(loops[thread], &order->task);
+}
+
+static void adopt(const struct snapshot *snapshot)
+{
+    view_adopt(snapshot);
+    if (is_janitor())
+        sweeps_review();
+    if (loop_index() == ACCEPTING_WORKER)
+        acceptor_review_limit();
+}
+
+static void drain_clients(const struct snapshot *unused)
+{
+    (void)unused;
+    struct client *client;
+    LIST_FOREACH (client, clients_all(), entry)
+        client_drain(client);
+    workers_draining++;
+}
+
+/* Sent on from here, the order reaches each worker after the last client that it was given. */
+static void stop_accepting(const struct snapshot *unused)
+{
+    (void)unused;
+    acceptor_stop();
+    for (unsigned i = 0; i < worker_count; i++)
+        send_order(i, drain_clients, NULL);
+}
+
+static void stop(const struct snapshot *unused)
+{
+    (void)unused;
+    stopping = true;
+}
+
+static void on_tick(int socket, short what, void *context)
+{
+    (void)socket, (void)what, (void)context;
+    static _Thread_local uint64_t trim_at;
+    if (clock_refresh() >= trim_at) {
+        trim_at = clock_now() + SECOND;
+        freelist_trim();
+    }
+    if (is_janitor()) {
+        janitor_tick();
+    } else {
+        hotkeys_tick();
+        hotcache_expire();
+        pressure_rescan();
+    }
+    if (loop_index() == ACCEPTING_WORKER)
+        acceptor_review_limit();
+}
+
+static void begin_thread(struct loop *loop)
+{
+    loop_enter(loop);
+    counters_attach(loop_index());
+    pthread_setname_np(pthread_self(), is_janitor() ? "janitor" : "worker");
+    view_adopt(first_snapshot);
+    hotkeys_start();
+    clients_start(acceptor_client_closed);
+    if (loop_index() == ACCEPTING_WORKER)
+        acceptor_start();
+    ticker = loop_event(-1, EV_PERSIST, on_tick, NULL);
+    loop_timer_start(ticker, is_janitor() ? JANITOR_TICK : HOTKEYS_TICK);
+}
+
+/* What is still out fails at once, but unwinds in full: other threads may wait for its locks. */
+static void end_thread(void)
+{
+    loop_event_free(&ticker);
+    struct client *client;
+    LIST_FOREACH (client, clients_all(), entry)
+        client_drop(client);
+    links_shut_down();
+    view_abandon();
+    if (is_janitor())
+        sweeps_review();
+    while (views_held() || !LIST_EMPTY(clients_all()))
+        loop_run_pass();
+
+    clients_stop();
+    jobs_stop();
+    hotcache_stop();
+    hotkeys_stop();
+    freelist_empty();
+}
+
+static void *run_thread(void *loop)
+{
+    begin_thread(loop);
+    while (!stopping) {
+        loop_run_pass();
+        if (!is_janitor())
+            pressure_relieve();
+    }
+    end_thread();
+    return NULL;
+}
+
+static void announce(const struct snapshot *snapshot)
+{
+    uint64_t memory_limit = snapshot->layout->config->memory_limit;
+    missed_set_limit(memory_limit / MISSED_SHARE);
+    hotcache_set_limit(memory_limit / HOT_CACHE_SHARE / worker_count);
+    views_announce(snapshot->generation);
+}
+
+void workers_start(unsigned count, const int *listeners, size_t listener_count,
+                   const struct snapshot *first)
+{
+    worker_count = count;
+    first_snapshot = first;
+    for (unsigned i = 0; i <= count; i++)
+        loops[i] = loop_new(i);
+    views_set_thread_count(count + 1);
+    statistics_init(count);
+    pressure_init(loops, count);
+    acceptor_init(listeners, listener_count, loops, count);
+    announce(first);
+    for (unsigned i = 0; i <= count; i++) {
+        int error = pthread_create(&threads[i], NULL, run_thread, loops[i]);
+        if (error) {
+            log_error("cannot start a thread: %s", strerror(error));
+            _exit(EXIT_FAILURE);
+        }
+    }
+}
+
+void workers_publish(const struct snapshot *snapshot)
+{
+    announce(snapshot);
+    for (unsigned i = 0; i <= worker_count; i++)
+        send_order(i, adopt, snapshot);
+}
+
+uint64_t workers_oldest_generation(void)
+{
+    return views_oldest_generation();
+}
+
+void workers_drain(void)
+{
+    send_order(ACCEPTING_WORKER, stop_accepting, NULL);
+}
+
+bool workers_drained(void)
+{
+    return workers_draining == worker_count && acceptor_client_count() == 0;
+}
+
+void workers_stop(void)
+{
+    for (unsigned i = 0; i <= worker_count; i++)
+        send_order(i, stop, NULL);
+    for (unsigned i = 0; i <= worker_count; i++)
+        pthread_join(threads[i], NULL);
+    for (unsigned i = 0; i <= worker_count; i++)
+        loop_free(loops[i]);
+}
