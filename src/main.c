@@ -83,7 +83,7 @@ static int run(int argc, char **argv)
         return print_version();
     if (argc > 1 && argv[1][0] != '-')
         return run_command(argc - 1, argv + 1);
-    return cli_usage_error("give a command");
+    return cli_serve(argc, argv);
 }
 
 int main(int argc, char **argv)
