@@ -6,7 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "admin/response.h"
 #include "base/alloc.h"
 #include "base/clock.h"
 
@@ -90,18 +89,15 @@ void exposition_finish(struct exposition *exposition, struct evbuffer *output)
     free(exposition);
 }
 
-/* Prometheus drops a whole scrape for one value that is not UTF-8, so it is spelt as in JSON. */
 static void write_label(FILE *stream, const char *name, const char *value)
 {
-    json_t *valid = allocated(response_string(value));
     fprintf(stream, "%s=\"", name);
-    for (const char *byte = json_string_value(valid); *byte; byte++) {
+    for (const char *byte = value; *byte; byte++) {
         if (strchr("\\\"\n", *byte))
             fputc('\\', stream);
         fputc(*byte == '\n' ? 'n' : *byte, stream);
     }
     fputc('"', stream);
-    json_decref(valid);
 }
 
 char *exposition_labels(const char *name, ...)

@@ -25,5 +25,5 @@ void exposition_add_histogram(struct exposition *exposition, const char *labels,
 /* Appends the text to `output`, and frees the exposition. */
 void exposition_finish(struct exposition *exposition, struct evbuffer *output);
 
-/* Labels from a name, its value, the next name and so on, up to NULL. The caller frees them. */
+/* Labels from a name, its UTF-8 value, the next name and so on. The caller frees them. */
 char *exposition_labels(const char *name, ...) __attribute__((sentinel));

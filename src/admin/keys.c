@@ -94,7 +94,7 @@ static json_t *describe_hot_key(const struct layout *layout, const struct hot_ke
     json_t *entry = describe_key(hot->key, hot->length);
     json_object_set_new(entry, "pool", response_string(pool ? pool->config->name : NULL));
     json_object_set_new(entry, "server", response_string(owner ? owner->name : NULL));
-    json_object_set_new(entry, "per_second", json_real(round(hot->per_second * 10) / 10));
+    json_object_set_new(entry, "per_second", json_real(ceil(hot->per_second)));
     return entry;
 }
 

@@ -10,7 +10,9 @@ let rings = { generation: 0 };
 
 const byId = (id) => document.getElementById(id);
 const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
-const colour = (index) => `hsl(${(215 + index * 137.508) % 360} 62% var(--lightness))`;
+
+// Steps of the golden angle keep neighbours apart, however many servers there are.
+const colour = (index) => `oklch(${[60, 76, 68][index % 3]}% 0.14 ${(285 + index * 137.508) % 360})`;
 
 // Elements. Strings only ever become text nodes, so no key or name is read as markup.
 
@@ -212,8 +214,8 @@ function serverTable(pool) {
 
   servers.sort((a, b) => a.up - b.up); // in a long list, trouble comes first
   const element = table([
-    ["Server", "", (s) => [painted(html("span", "swatch"), s), s.name, html("small", "muted", details(s).join(" \u00b7 "))]],
-    ["Health", "", health],
+    ["Server", "name", (s) => [painted(html("span", "swatch"), s), s.name, html("small", "muted", details(s).join(" \u00b7 "))]],
+    ["Health", "name", health],
     ["Keys", "number", (s) => percent(s.share)],
     ["Traffic", "number", (s) => percent(s.rate / total)],
     ["Keys over traffic", "bars", (s) => [bar(s, s.share), bar(s, s.rate / total)]],
@@ -257,7 +259,7 @@ function drawPool(section, pool) {
 function drawHotKeys(keys) {
   const columns = [
     ["Key", "", (hot) => [html("code", "", hot.key), ...(hot.base64 ? [" ", badge("muted", "base64")] : [])]],
-    ["Server", "", (hot) => hot.server ?? NOTHING],
+    ["Server", "name", (hot) => hot.server ?? NOTHING],
     ["Req/s", "number", (hot) => amount(hot.per_second)],
   ];
   show(byId("hotkeys"), keys.length ? table(columns, keys) : html("p", "muted", "No key stands out."));
