@@ -46,8 +46,10 @@ static void fleet_randomize(struct fleet *fleet, int seed, bool weighted)
 {
     memcpy(random_state, (unsigned short[]){1, 2, (unsigned short)seed}, sizeof random_state);
     fleet_init(fleet, DISTRIBUTION_RING, "xxh3");
-    for (size_t count = 2 + random_position() % 20; count > 0; count--)
+    size_t count = 2 + random_position() % 20;
+    do
         fleet_add_random(fleet, weighted ? 500 + random_position() % 3001 : WEIGHT_UNIT);
+    while (fleet->count < count);
 }
 
 static struct ring *fleet_ring(const struct fleet *fleet)
@@ -199,7 +201,7 @@ static void check_find(const struct ring *ring, uint32_t position)
     size_t expected = 0;
     while (expected < ring_point_count(ring) && ring->points[expected].position < position)
         expected++;
-    ck_assert_uint_eq(ring_find(ring, position), expected % ring_point_count(ring));
+    ck_assert_uint_eq(ring_find(ring, position), expected < ring_point_count(ring) ? expected : 0);
 }
 
 /* Weak hashes crowd the points into a few buckets, and small rings are shorter than the window. */
