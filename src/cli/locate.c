@@ -8,8 +8,7 @@
 #include "base/alloc.h"
 #include "cli/commands.h"
 #include "cli/offline.h"
-
-enum { KEY_LENGTH_MAX = 250 };
+#include "protocol/command.h"
 
 struct locator {
     const struct layout *layout;
@@ -24,7 +23,7 @@ static const char *key_flaw(const char *key, size_t length)
 {
     if (length == 0)
         return "the key is empty";
-    if (length > KEY_LENGTH_MAX)
+    if (length > KEY_MAX)
         return "the key is longer than 250 bytes";
     if (memchr(key, ' ', length) || memchr(key, '\n', length) || memchr(key, '\0', length))
         return "the key holds a space, a line feed or a NUL byte";
@@ -76,7 +75,7 @@ static bool read_line(char *line, size_t size, size_t *length)
 static void locate_input(struct locator *locator)
 {
     static const char byte_order_mark[] = "\xef\xbb\xbf";
-    char line[2 * KEY_LENGTH_MAX];
+    char line[2 * KEY_MAX];
     size_t length;
     locator->where = "line";
     for (locator->number = 1; read_line(line, sizeof line, &length); locator->number++) {
