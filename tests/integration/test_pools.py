@@ -71,7 +71,6 @@ def test_flush_all_reaches_every_pool(start_proxy, connect, pools):
     "line, data",
     [
         ("get other", None),
-        ("get user:1 other user:1", None),
         ("set other 0 0 7", "get foo"),
         ("delete other", None),
         ("mg other v", None),
@@ -83,6 +82,14 @@ def test_a_key_that_no_pool_takes(start_proxy, connect, pools, line, data):
     assert client.set("user:1", "x") == b"STORED"
     assert client.command(line, data) == NO_POOL
     assert client.get("user:1") == b"x"
+
+
+def test_a_key_that_no_pool_takes_ends_a_multiget(start_proxy, connect, pools):
+    client = connect(start_proxy(text=config(pools[0])))
+    assert client.set("user:1", "x") == b"STORED"
+    value = b"VALUE user:1 0 1\r\nx\r\n"
+    replies = client.exchange("get user:1 other user:1\r\nget user:1\r\n")
+    assert replies == 2 * value + NO_POOL + b"\r\n" + value + b"END\r\n"
 
 
 def test_a_reload_adds_and_removes_a_pool(start_proxy, connect, fleet, pools):
