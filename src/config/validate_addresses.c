@@ -75,12 +75,16 @@ static void survey_server(struct survey *survey, size_t pool, const struct addre
 {
     struct draft *draft = survey->draft;
     struct address address = canonical(written);
-    for (size_t i = 0; i < survey->listener_count; i++)
+    for (size_t i = 0; i < survey->listener_count; i++) {
+        /* A file that never says where to listen may be meant only for `locate` or `plan`. */
+        bool by_default = line && i == 0 && draft->listen_lines[0] == 0;
         if (covers(&survey->listeners[i], &address))
-            report_error(&draft->source, line,
-                         "%s is the proxy itself, which listens on %s: give one of them another "
-                         "address (%s)",
-                         written->text, survey->listeners[i].text, line ? "see listen" : "see -l");
+            (by_default ? report_warning : report_error)(
+                &draft->source, line,
+                "%s is the proxy itself, which listens on %s: give one of them another address "
+                "(%s)",
+                written->text, survey->listeners[i].text, line ? "see listen" : "see -l");
+    }
 
     int earlier = line_claim(survey->in_pool, address.text, line);
     if (earlier >= 0) {

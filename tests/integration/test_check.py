@@ -107,8 +107,7 @@ REFUSED = [
         "16777216 points",
     ),
     # The proxy's own addresses
-    ("[pool p]\nserver = 127.0.0.1\n", 2, "the proxy itself"),
-    ("[pool p]\nserver = localhost\n", 2, "the proxy itself"),
+    (in_proxy("listen = 127.0.0.1") + "server = localhost\n", 5, "the proxy itself"),
     (in_proxy("listen = 0.0.0.0:7") + "server = 127.0.0.2:7\n", 5, "the proxy itself"),
     (in_proxy("listen = /p.sock") + "server = /p.sock\n", 5, "the proxy itself"),
     (in_proxy("listen = [::1]:7\nlisten = [::]:7"), 3, "already listens"),
@@ -140,6 +139,7 @@ def test_refuses(check, text, line, words):
 
 
 WARNED = [
+    ("[pool p]\nserver = 127.0.0.1\n", 2, "the proxy itself"),
     (POOL + "server = b weight=1023.001\n", 1, "rescaling weights or vnodes later will move keys"),
     (POOL + "server = b weight=4095\n", 1, "16777216 of at most 16777216"),
     (POOL + "server = b weight=0.001\nvnodes = 100\n", 3, "owns no keys"),
