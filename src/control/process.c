@@ -47,7 +47,7 @@ static double group_cpu_quota(const char *group)
 {
     char *path = xasprintf("/sys/fs/cgroup%s/cpu.max", group);
     char line[PATH_MAX];
-    char *period = NULL;
+    char *period = line;
     double quota = read_line(path, "", line) ? strtod(line, &period) : 0;
     free(path);
     return quota > 0 ? quota / strtod(period, NULL) : HUGE_VAL;
