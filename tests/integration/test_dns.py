@@ -1,0 +1,349 @@
+"""Server names and `discover`, against a real dnsmasq."""
+
+import os
+import pwd
+import shutil
+import signal
+import socket
+import struct
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from harness import Process, free_port, wait_until
+
+KEYS = [f"key{number}" for number in range(200)]
+AAAA = 28
+
+
+class Dnsmasq(Process):
+    """Answers for `.test` from a hosts file, and asks nobody else."""
+
+    def __init__(self, folder):
+        self.port, self.hosts = free_port(), folder / "hosts"
+        self.hosts.touch()
+        program = shutil.which("dnsmasq", path=os.environ["PATH"] + ":/usr/sbin")
+        options = (
+            "keep-in-foreground conf-file=/dev/null pid-file no-resolv no-hosts bind-interfaces"
+            f" listen-address=127.0.0.1 port={self.port} local=/#/ addn-hosts={self.hosts}"
+            f" log-facility=- log-queries user={pwd.getpwuid(os.getuid()).pw_name}"
+        )
+        super().__init__([program, *(f"--{o}" for o in options.split())], f"127.0.0.1:{self.port}")
+        self.wait_for_log("read ")
+
+    def publish(self, **names):
+        """Replaces all records: `cache=["127.0.0.2"]` gives cache.test that address."""
+        lines = (f"{host} {name}.test\n" for name, hosts in names.items() for host in hosts)
+        self.hosts.write_text("".join(lines))
+        since = len(self.log)
+        self.signal(signal.SIGHUP)
+        self.wait_for_log("read ", since=since)
+
+    def wait_for_refreshes(self):
+        """Returns once a whole refresh has seen the records as they now are."""
+        since = len(self.log)
+        wait_until(lambda: self.log[since:].count("query[A] ") > 8, "more queries")
+
+
+@pytest.fixture
+def dns(cleanup, tmp_path):
+    return cleanup.enter_context(Dnsmasq(tmp_path))
+
+
+@pytest.fixture
+def resolv_conf(tmp_path):
+    def write(port, *lines):
+        path = tmp_path / f"resolv-{port}.conf"
+        path.write_text("\n".join([f"nameserver 127.0.0.1:{port}", *lines, ""]))
+        return path
+
+    return write
+
+
+@pytest.fixture
+def silent_port(cleanup):
+    """A nameserver that never answers."""
+    silent = cleanup.enter_context(socket.socket(type=socket.SOCK_DGRAM))
+    silent.bind(("127.0.0.1", free_port()))
+    return silent.getsockname()[1]
+
+
+@pytest.fixture
+def port():
+    return free_port()
+
+
+@pytest.fixture
+def hosts(start_memcached, port):
+    """Three servers on one port, by address."""
+    return {f"127.0.0.{n}": start_memcached(host=f"127.0.0.{n}", port=port) for n in (2, 3, 4)}
+
+
+@pytest.fixture
+def start(start_proxy, dns, resolv_conf):
+    def start(servers=(), *, resolver=None, **pool):
+        return start_proxy(
+            servers,
+            proxy={"resolv_conf": resolver or resolv_conf(dns.port)},
+            pool={"dns_refresh": "50ms", "timeout": "20s"} | pool,
+            admin=True,
+        )
+
+    return start
+
+
+def wait_for_writes_at(client, server):
+    def landed():
+        client.set("probe", "x")
+        return server.get("probe")
+
+    wait_until(landed, f"a write to reach {server.address}")
+
+
+def members(proxy):
+    """The hosts in the ring."""
+    (pool,) = proxy.http("/ring").json()["pools"]
+    return {server["address"].rpartition(":")[0].strip("[]") for server in pool["servers"]}
+
+
+def loopbacks(count):
+    return {f"127.0.1.{number}" for number in range(1, count + 1)}
+
+
+def test_the_first_request_after_a_start_or_reload_finds_its_server(
+    dns, start, hosts, port, connect
+):
+    dns.publish(one=["127.0.0.2"], two=["127.0.0.3"])
+    proxy = start([f"one.test:{port}"])
+    client = connect(proxy)
+    assert client.set("k", "1") == b"STORED"
+    proxy.reload([f"two.test:{port}"])
+    assert client.set("k", "2") == b"STORED"
+    assert [server.get("k") for server in hosts.values()] == [b"1", b"2", None]
+
+
+def test_a_changed_address_moves_no_key(dns, start, hosts, port, connect):
+    dns.publish(stays=["127.0.0.2"], moves=["127.0.0.3"])
+    proxy = start([f"stays.test:{port}", f"moves.test:{port}"])
+    client = connect(proxy)
+    client.set_many(dict.fromkeys(KEYS, "x"))
+    before = set(connect(hosts["127.0.0.3"]).get_many(KEYS))
+
+    dns.publish(stays=["127.0.0.2"], moves=["127.0.0.4"])
+
+    proxy.wait_for_log(f"moves.test:{port} is now at 127.0.0.4:{port}")
+    wait_until(lambda: set(client.get_many(KEYS)) == set(KEYS) - before, "the new connection")
+    client.set_many(dict.fromkeys(KEYS, "y"))
+    assert set(connect(hosts["127.0.0.4"]).get_many(KEYS)) == before != set()
+
+
+def test_a_server_stays_at_its_address_while_the_name_has_it(dns, start, hosts, port, connect):
+    dns.publish(cache=["::1", "127.0.0.3"])
+    client = connect(start([f"cache.test:{port}"]))
+    client.set("k", "v")
+    dns.publish(cache=["::1", *hosts])
+    dns.wait_for_refreshes()
+    assert client.get("k") == hosts["127.0.0.3"].get("k") == b"v"
+
+
+def test_a_name_that_does_not_resolve_stops_neither_start_nor_reload(
+    dns, start, hosts, port, connect
+):
+    proxy = start([f"late.test:{port}"], dns_refresh="1h")
+    client = connect(proxy)
+    assert client.get("k") is None
+    assert client.set("k", "v").startswith(b"SERVER_ERROR")
+    assert "reloaded" in proxy.reload([f"later.test:{port}"])
+    proxy.wait_for_log("cannot resolve later.test: no such name")
+
+    dns.publish(later=["127.0.0.2"])
+    wait_for_writes_at(client, hosts["127.0.0.2"])
+
+
+def test_a_server_that_is_down_is_looked_up_sooner(dns, start, hosts, port, connect):
+    dns.publish(cache=["127.0.0.2"])
+    client = connect(start([f"cache.test:{port}"], dns_refresh="1h"))
+    assert client.set("k", "v") == b"STORED"
+    dns.publish(cache=["127.0.0.3"])
+    hosts["127.0.0.2"].kill()
+    wait_for_writes_at(client, hosts["127.0.0.3"])
+
+
+def test_a_failed_lookup_keeps_the_address_and_is_logged_once(dns, start, hosts, port, connect):
+    dns.publish(cache=["127.0.0.2"])
+    proxy = start([f"cache.test:{port}"])
+    client = connect(proxy)
+    client.set("k", "v")
+
+    dns.publish()
+    dns.wait_for_refreshes()
+    assert proxy.log.count("cannot resolve cache.test") == 1
+    dns.freeze()
+    proxy.wait_for_log("cannot resolve cache.test: request timed out")
+    assert client.get("k") == b"v"
+
+    dns.thaw()
+    dns.publish(cache=["127.0.0.2"])
+    proxy.wait_for_log("cache.test resolves now")
+
+
+def test_a_previous_owner_is_still_followed(dns, start, hosts, port, connect):
+    dns.publish(old=["127.0.0.2"])
+    proxy = start([f"old.test:{port}"], handover="5m")
+    proxy.wait_for_log("serving")
+    proxy.reload([hosts["127.0.0.3"]])
+    dns.publish(old=["127.0.0.4"])
+    proxy.wait_for_log(f"old.test:{port} is now at 127.0.0.4:{port}")
+
+
+def test_with_refreshing_off_only_a_reload_asks_again(dns, start, hosts, port, connect):
+    dns.publish(cache=["127.0.0.2"], busy=["127.0.0.4"])
+    proxy = start([f"cache.test:{port}"], dns_refresh="off")
+    assert connect(proxy).set("k", "v") == b"STORED"
+    start([f"busy.test:{port}"])
+    dns.publish(cache=["127.0.0.3"], busy=["127.0.0.4"])
+    dns.wait_for_refreshes()
+    assert "is now at" not in proxy.log
+    proxy.reload()
+    proxy.wait_for_log(f"is now at 127.0.0.3:{port}")
+
+
+def test_the_handover_with_file_is_discovered_too(dns, start, hosts, port, connect, tmp_path):
+    dns.publish(old=["127.0.0.2"])
+    (tmp_path / "old.ini").write_text(f"[pool main]\ndiscover = old.test:{port}\n")
+    connect(hosts["127.0.0.2"]).set("k", "before")
+    proxy = start([hosts["127.0.0.3"]], handover="5m")
+    proxy.reload(proxy={"handover_with": tmp_path / "old.ini"})
+    assert connect(proxy).set("k", "after") == b"STORED"
+    assert hosts["127.0.0.2"].get("k") is None
+
+
+def test_search_domains_apply(dns, start, resolv_conf, hosts, port, connect):
+    dns.publish(cache=["127.0.0.2"])
+    resolver = resolv_conf(dns.port, "search other.test test")
+    assert connect(start([f"cache:{port}"], resolver=resolver)).set("k", "v") == b"STORED"
+
+
+def test_without_a_nameserver_only_the_hosts_file_answers(start, start_memcached, tmp_path):
+    server = start_memcached()
+    servers = {"a": f"localhost:{server.port}", "b": f"cache.test:{server.port} weight=0"}
+    proxy = start(servers, resolver=tmp_path / "missing")
+    with proxy.client() as client:
+        assert client.set("k", "v") == b"STORED"
+    proxy.wait_for_log("cannot resolve cache.test: resolv_conf cannot be read")
+
+
+def test_a_reload_changes_the_nameserver(dns, start, resolv_conf, silent_port, hosts, port):
+    dns.publish(cache=["127.0.0.2"])
+    proxy = start([f"cache.test:{port}"], resolver=resolv_conf(silent_port))
+    proxy.reload(proxy={"resolv_conf": resolv_conf(dns.port)})
+    with proxy.client() as client:
+        wait_for_writes_at(client, hosts["127.0.0.2"])
+
+
+def test_signals_during_a_slow_start_or_reload_are_kept(start, resolv_conf, silent_port, port):
+    proxy = start(
+        resolver=resolv_conf(silent_port, "options timeout:60"), discover=f"a.test:{port}"
+    )
+    assert "reloaded" in proxy.hang_up()
+    with ThreadPoolExecutor(3) as pool:
+        responses = list(pool.map(lambda _: proxy.http("/reload", "POST"), range(3)))
+    assert [response.status for response in responses] == [200] * 3
+
+    proxy.signal(signal.SIGHUP)
+    proxy.stop()
+    proxy.start()
+    proxy.stop()
+
+
+def test_discover_follows_the_name(dns, start, hosts, port, connect):
+    dns.publish(fleet=["127.0.0.2", "127.0.0.3"])
+    proxy = start(discover=f"fleet.test:{port}")
+    client = connect(proxy)
+    client.set_many(dict.fromkeys(KEYS, "x"))
+
+    dns.publish(fleet=hosts)
+
+    assert f"127.0.0.4:{port}" in proxy.wait_for_log("reloaded")
+    proxy.servers, proxy.pool_settings = list(hosts.values()), {}
+    proxy.write_config()
+    stayed = {key for key, owner in proxy.locate(KEYS).items() if owner != f"127.0.0.4:{port}"}
+    assert set(client.get_many(KEYS)) == stayed
+
+    dns.publish(fleet=["127.0.0.4"])
+    wait_until(lambda: members(proxy) == {"127.0.0.4"})
+
+
+def test_discover_starts_empty_and_fills(dns, start, hosts, port, connect):
+    proxy = start(discover=f"fleet.test:{port}")
+    client = connect(proxy)
+    assert client.set("k", "v").startswith(b"SERVER_ERROR")
+    assert proxy.http("/readyz").status == 503
+    dns.publish(fleet=["127.0.0.2"])
+    wait_for_writes_at(client, hosts["127.0.0.2"])
+
+
+def test_discover_ignores_order_and_empty_answers(dns, start, hosts, port):
+    dns.publish(fleet=hosts)
+    proxy = start(discover=f"fleet.test:{port}")
+    proxy.wait_for_log("serving")
+    for answer in (list(hosts)[::-1], []):
+        dns.publish(fleet=answer)
+        dns.wait_for_refreshes()
+    assert "reloaded" not in proxy.log
+    proxy.reload()
+    assert members(proxy) == set(hosts)
+
+
+@pytest.mark.parametrize("search", ["", "search other.test"])
+def test_discover_takes_both_families(dns, start, resolv_conf, port, search):
+    dns.publish(fleet=["127.0.0.2", "::1"])
+    proxy = start(discover=f"fleet.test.:{port}", resolver=resolv_conf(dns.port, search))
+    assert members(proxy) == {"127.0.0.2", "::1"}
+    dns.publish(fleet=["::1"])
+    wait_until(lambda: members(proxy) == {"::1"})
+
+
+def test_discover_keeps_a_family_that_times_out(dns, start, resolv_conf, cleanup, port):
+    relay = cleanup.enter_context(socket.socket(type=socket.SOCK_DGRAM))
+    relay.bind(("127.0.0.1", free_port()))
+    dropping = threading.Event()
+
+    def pass_on():
+        with socket.socket(type=socket.SOCK_DGRAM) as upstream:
+            while (received := relay.recvfrom(512))[0]:
+                query, asker = received
+                if not (dropping.is_set() and query[-4:-2] == struct.pack("!H", AAAA)):
+                    upstream.sendto(query, ("127.0.0.1", dns.port))
+                    relay.sendto(upstream.recv(512), asker)
+
+    thread = threading.Thread(target=pass_on, daemon=True)
+    thread.start()
+    cleanup.callback(thread.join)
+    cleanup.callback(relay.sendto, b"", relay.getsockname())
+    dns.publish(fleet=["127.0.0.2", "::1"])
+    resolver = resolv_conf(relay.getsockname()[1], "options attempts:1")
+    proxy = start(discover=f"fleet.test:{port}", resolver=resolver)
+    wait_until(lambda: members(proxy) == {"127.0.0.2", "::1"})
+
+    dropping.set()
+    proxy.wait_for_log("request timed out")
+    dns.publish(fleet=["127.0.0.3"])
+
+    wait_until(lambda: members(proxy) == {"127.0.0.3", "::1"})
+
+
+@pytest.mark.parametrize("name", ["fleet.test", "fleet"])
+def test_a_truncated_answer_never_shrinks_the_fleet(dns, start, resolv_conf, port, name):
+    fitting = loopbacks(30) | {"::1"}
+    dns.publish(fleet=fitting)
+    proxy = start(discover=f"{name}:{port}", resolver=resolv_conf(dns.port, "search test"))
+    assert members(proxy) == fitting
+
+    dns.publish(fleet=loopbacks(31) | {"::1"})
+
+    warning = proxy.wait_for_log(f"cannot resolve {name}")
+    assert ("truncated" in warning) == (name == "fleet.test")
+    dns.wait_for_refreshes()
+    assert members(proxy) == fitting

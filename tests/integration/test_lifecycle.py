@@ -1,0 +1,155 @@
+"""The process from start to exit: limits, pid file, readiness and draining."""
+
+import os
+import resource
+import signal
+import socket
+import threading
+
+import pytest
+
+from harness import run_mcring, wait_until
+from harness.client import accepts
+from harness.waiting import PATIENCE
+
+
+@pytest.fixture
+def owing(start_proxy, start_scripted, connect):
+    """Starts a proxy that owes a client one reply, which the server sends on `release`."""
+    asked, release = threading.Event(), threading.Event()
+
+    def answer_on_release(peer):
+        assert peer.request_line() == b"get k"
+        asked.set()
+        release.wait()
+        peer.send("VALUE k 0 1\r\nv\r\nEND\r\n")
+        peer.read_to_end()
+
+    def start(**settings):
+        proxy = start_proxy(
+            [start_scripted(answer_on_release)],
+            proxy={"drain_timeout": "5m"} | settings,
+            pool={"timeout": "5m"},
+            admin=True,
+        )
+        client = connect(proxy)
+        client.send("get k\r\nmn\r\n")
+        wait_until(asked.is_set)
+        return proxy, client, release
+
+    yield start
+    release.set()
+
+
+def test_the_soft_descriptor_limit_is_raised(start_proxy, fleet):
+    proxy = start_proxy(fleet, launcher=["prlimit", "--nofile=64:1000"])
+    assert resource.prlimit(proxy.pid, resource.RLIMIT_NOFILE) == (1000, 1000)
+
+
+def test_auto_threads_follow_the_cpus_allowed(start_proxy, fleet):
+    one_cpu = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
+    proxy = start_proxy(fleet, proxy={"threads": "auto"}, launcher=one_cpu)
+    assert proxy.wait_for_log("serving").endswith("with 1 worker")
+
+
+def test_the_pid_file_lasts_as_long_as_the_process(start_proxy, fleet, tmp_path):
+    path = tmp_path / "pid"
+    proxy = start_proxy(fleet, proxy={"pid_file": path})
+    proxy.wait_for_log("serving")
+    assert run_mcring("-c", proxy.path).returncode == 1
+    assert path.read_text() == f"{proxy.pid}\n"
+    proxy.stop()
+    assert not path.exists()
+
+
+@pytest.mark.parametrize("setting", ["pid_file", "handover_with"])
+def test_a_bad_path_stops_the_start(tmp_path, setting):
+    missing, config = tmp_path / "missing" / "file", tmp_path / "mcring.ini"
+    config.write_text(
+        f"[proxy]\nlisten = {tmp_path}/front\n{setting} = {missing}\n"
+        f"[pool main]\nserver = {tmp_path}/back\n"
+    )
+    result = run_mcring("-c", config)
+    assert result.returncode == 1
+    assert str(missing) in result.stderr
+    assert list(tmp_path.iterdir()) == [config]
+
+
+def test_systemd_hears_of_each_state(start_proxy, fleet, cleanup, tmp_path):
+    systemd = cleanup.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM))
+    systemd.bind(str(tmp_path / "notify"))
+    systemd.settimeout(PATIENCE)
+    proxy = start_proxy(fleet, env=os.environ | {"NOTIFY_SOCKET": str(tmp_path / "notify")})
+
+    def heard(count):
+        return [systemd.recv(4096).split(b"\n")[0] for _ in range(count)]
+
+    assert heard(1) == [b"READY=1"]
+    for text in (None, "nonsense"):
+        proxy.reload(text=text)
+        assert heard(2) == [b"RELOADING=1", b"READY=1"]
+    proxy.stop()
+    assert heard(1) == [b"STOPPING=1"]
+
+
+@pytest.mark.threads
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_draining_answers_what_was_received(owing, connect, number):
+    proxy, client, release = owing()
+    idle = connect(proxy)
+    assert idle.command("mn") == b"MN"
+
+    proxy.signal(number)
+
+    assert idle.read_to_end() == b""
+    wait_until(lambda: not accepts(proxy.address), "the listener to close")
+    assert (proxy.http("/readyz").status, proxy.http("/healthz").status) == (503, 200)
+    refused = proxy.http("/reload", "POST")
+    assert refused.status != 200 and "shutting down" in refused.text
+    release.set()
+    assert client.read_to_end() == b"VALUE k 0 1\r\nv\r\nEND\r\nMN\r\n"
+    assert proxy.wait() == 0
+
+
+def test_draining_delivers_a_large_reply_to_a_slow_reader(proxy, client, fleet):
+    value = b"x" * 500_000
+    client.set("big", value)
+    client.send("get big\r\n" * 40)
+    wait_until(lambda: any(server.stat("get_hits") for server in fleet.values()))
+    proxy.signal(signal.SIGTERM)
+    proxy.wait_for_log("draining")
+    assert client.read_to_end() == b"VALUE big 0 500000\r\n%s\r\nEND\r\n" % value * 40
+    assert proxy.wait() == 0
+
+
+@pytest.mark.threads
+def test_draining_ends_at_the_reloaded_timeout(owing):
+    proxy, client, _ = owing()
+    proxy.reload(proxy={"drain_timeout": "200ms"})
+    proxy.signal(signal.SIGTERM)
+    assert proxy.wait() == 0
+    assert "drain_timeout" in proxy.log
+    assert client.read_to_end() == b""
+
+
+def test_a_second_signal_exits_at_once(owing):
+    proxy, _, _ = owing()
+    proxy.signal(signal.SIGTERM)
+    proxy.wait_for_log("draining")
+    proxy.signal(signal.SIGINT)
+    assert proxy.wait() == 0
+
+
+def test_a_successor_keeps_its_socket_and_pid_file(owing, start_proxy, fleet, tmp_path):
+    settings = {"listen": tmp_path / "sock", "pid_file": tmp_path / "pid"}
+    old, _, release = owing(**settings)
+    old.signal(signal.SIGTERM)
+    wait_until(lambda: not accepts(old.address), "the listener to close")
+    new = start_proxy(fleet, proxy=settings)
+    new.wait_for_log("serving")
+
+    release.set()
+
+    assert old.wait() == 0
+    assert accepts(new.address)
+    assert settings["pid_file"].read_text() == f"{new.pid}\n"
