@@ -8,15 +8,13 @@ const struct verb_info verbs[VERB_COUNT] = {VERB_TABLE(AS_INFO)};
 
 struct command command_make(enum verb verb, const char *key, size_t key_length, const char *flags)
 {
-    struct command command = {.key = key,
-                              .key_length = (uint8_t)key_length,
-                              .flags = flags,
-                              .flags_length = (uint16_t)strlen(flags),
-                              .traits = verbs[verb].traits,
-                              .verb = (uint8_t)verb};
-    for (size_t i = 0; i < key_length; i++)
-        command.base64 |= key[i] == ' ' || key[i] == '\n' || key[i] == '\0';
-    return command;
+    return (struct command){.key = key,
+                            .key_length = (uint8_t)key_length,
+                            .flags = flags,
+                            .flags_length = (uint16_t)strlen(flags),
+                            .traits = verbs[verb].traits,
+                            .verb = (uint8_t)verb,
+                            .base64 = text_needs_base64(key, key_length)};
 }
 
 static char *put_key(char *out, const struct command *command)

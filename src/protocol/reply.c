@@ -1,5 +1,7 @@
 #include "protocol/reply.h"
 
+#include <sys/param.h>
+
 #include "protocol/cas.h"
 
 #define KIND(name) (1U << REPLY_##name)
@@ -60,8 +62,10 @@ static bool take_number(struct span *rest, uint64_t *number)
     size_t end = 1;
     *number = 0;
     for (; end < rest->length && rest->start[end] >= '0' && rest->start[end] <= '9'; end++)
-        *number = *number * 10 + (uint64_t)(rest->start[end] - '0');
-    if (end == 1 || end > 21 || rest->start[0] != ' ')
+        if (__builtin_mul_overflow(*number, 10, number) ||
+            __builtin_add_overflow(*number, rest->start[end] - '0', number))
+            return false;
+    if (end == 1 || rest->start[0] != ' ' || (end < rest->length && rest->start[end] != ' '))
         return false;
     *rest = span_after(*rest, end);
     return true;
@@ -145,6 +149,46 @@ enum reply_status reply_parse(struct reply *reply, struct span input)
                      ? parse_value(reply, span_after(text, strlen("VALUE ")))
                      : parse_other(reply, text);
     return valid ? REPLY_COMPLETE : REPLY_MALFORMED;
+}
+
+/* Where the reply echoes a key that needs base64 without it, as far as `input` goes; or 0. */
+static size_t find_raw_key(struct span input, const struct command *command)
+{
+    if (!text_needs_base64(command->key, command->key_length))
+        return 0;
+    size_t at = strlen("ME ");
+    if (!span_starts_with(input, "ME ")) {
+        const char *flag = memmem(input.start, MIN(input.length, REPLY_LINE_LIMIT / 2), " k", 2);
+        if (!flag || memchr(input.start, '\n', (size_t)(flag - input.start)))
+            return 0;
+        at = (size_t)(flag + 2 - input.start);
+    }
+    size_t arrived = MIN(input.length - at, command->key_length);
+    return memcmp(input.start + at, command->key, arrived) == 0 ? at : 0;
+}
+
+enum reply_status reply_take(struct reply *reply, struct span *input, const struct command *command,
+                             char mended[REPLY_LINE_LIMIT])
+{
+    struct span text = *input;
+    size_t growth = 0;
+    size_t at = command && command->base64 ? find_raw_key(text, command) : 0;
+    if (at > 0) {
+        if (text.length < at + command->key_length)
+            return REPLY_INCOMPLETE;
+        char *out =
+            text_put_base64(mempcpy(mended, text.start, at), command->key, command->key_length);
+        out = text_put(out, command->verb == VERB_ME ? "" : " b");
+        struct span rest = span_after(text, at + command->key_length);
+        size_t written = (size_t)(out - mended);
+        growth = written - at - command->key_length;
+        text = (struct span){mended, MIN(written + rest.length, REPLY_LINE_LIMIT)};
+        memcpy(out, rest.start, text.length - written);
+    }
+    enum reply_status status = reply_parse(reply, text);
+    if (status == REPLY_COMPLETE)
+        *input = span_after(*input, reply->line.length - growth);
+    return status;
 }
 
 static bool same_bytes(struct span a, const char *b, size_t length)

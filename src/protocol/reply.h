@@ -44,6 +44,14 @@ enum reply_status { REPLY_COMPLETE, REPLY_INCOMPLETE, REPLY_MALFORMED };
 
 enum reply_status reply_parse(struct reply *reply, struct span input);
 
+/*
+ * Parses the answer to `command`, which may be NULL, and takes its line off `input` once that is
+ * complete. memcached can echo a key that it was sent in base64 as raw bytes, even ones that end a
+ * line. The reply then points into `mended`, where the key is base64 again.
+ */
+enum reply_status reply_take(struct reply *reply, struct span *input, const struct command *command,
+                             char mended[REPLY_LINE_LIMIT]);
+
 /* Checks the kind, and the key and opaque token of a meta reply that echoes them. */
 bool reply_answers(const struct reply *reply, const struct command *command);
 

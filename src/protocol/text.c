@@ -62,6 +62,11 @@ bool text_to_i32(struct span word, int32_t *number)
     return true;
 }
 
+bool text_needs_base64(const char *key, size_t length)
+{
+    return memchr(key, ' ', length) || memchr(key, '\n', length) || memchr(key, '\0', length);
+}
+
 /* Unlike a library's decoder, memcached skips foreign bytes and takes padding anywhere. */
 size_t text_decode_key(struct span word, char *key)
 {

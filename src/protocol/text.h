@@ -44,6 +44,9 @@ bool text_to_u64(struct span word, uint64_t *number);
 bool text_to_u32(struct span word, uint32_t *number);
 bool text_to_i32(struct span word, int32_t *number);
 
+/* Whether the key holds a byte that would end a word or a line. */
+bool text_needs_base64(const char *key, size_t length);
+
 /* Returns the decoded length, or 0. `key` needs room for the length of `word`. */
 size_t text_decode_key(struct span word, char *key);
 
