@@ -1,6 +1,8 @@
 """A memcached client that hides nothing: bytes in, bytes out."""
 
+import os
 import socket
+from concurrent.futures import ThreadPoolExecutor
 from typing import Iterable, Self
 
 from .waiting import PATIENCE
@@ -111,6 +113,16 @@ class Client(Stream):
         """Sends raw requests and returns every byte of their replies. They hold no `mn`."""
         self.send(to_bytes(requests) + b"mn\r\n")
         return self.read_until(b"MN\r\n").removesuffix(b"MN\r\n")
+
+    def converse(self, pieces: Iterable[bytes]) -> bytes:
+        """Sends each piece by itself, hangs up, and returns every reply."""
+        with ThreadPoolExecutor(1) as reader:
+            replies = reader.submit(self.read_to_end)
+            for piece in pieces:
+                self.send(piece)
+                os.sched_yield()  # lets the other end read before the next piece joins this one
+            self.socket.shutdown(socket.SHUT_WR)
+            return replies.result()
 
     def set(self, key: Text, value: Text, ttl: int = 0, flags: int = 0, verb: str = "set") -> bytes:
         numbers = b" %d %d %d" % (flags, ttl, len(to_bytes(value)))

@@ -1,0 +1,77 @@
+"""The same random pipelines go to one memcached and to the proxy over three. The bytes match."""
+
+import base64
+import itertools
+import os
+import re
+
+import pytest
+from harness.traffic import BINARY_KEYS, CAS_TOKEN, KEYS, Traffic
+
+SEEDS = range(int(os.environ.get("MCRING_SEEDS", 3)))
+PIPELINES = 100
+
+
+class Side:
+    """One of the two things compared, and the CAS tokens that it has given out."""
+
+    def __init__(self, server):
+        self.server = server
+        self.latest_tokens = {}
+        self.token_numbers = {b"0": 0}
+
+    def read_tokens(self):
+        with self.server.client() as client:
+            for key in KEYS + BINARY_KEYS:
+                written = key if key in KEYS else base64.b64encode(key) + b" b"
+                reply = client.exchange(b"me %s\r\n" % written)
+                if token := re.search(rb" cas=(\d+)", reply):
+                    self.latest_tokens[key.hex().encode()] = token[1]
+
+    def run(self, data, split):
+        self.read_tokens()
+        data = re.sub(CAS_TOKEN % rb"(\w+)", self.latest_token, data)
+        with self.server.client() as client:
+            return self.normalise(client.converse(split(data)))
+
+    def latest_token(self, match):
+        # Padded, so that a block of the wrong length swallows the same text on both sides.
+        return self.latest_tokens.get(match[1], b"0").zfill(20)
+
+    def number_token(self, match):
+        return b"#%d" % self.token_numbers.setdefault(match[0], len(self.token_numbers))
+
+    def normalise_line(self, line):
+        """Numbers CAS tokens by first appearance, and rounds away what depends on the clock."""
+        if re.match(rb"VALUE [^ ]+ \d+ \d+ \d+$", line):
+            return re.sub(rb"\d+$", self.number_token, line)
+        line = re.sub(rb"((?<= c)|(?<= cas=))\d+\b", self.number_token, line)
+        clock = rb"((?<= [tl])|(?<= la=)|(?<= exp=-))\d+\b"
+        return re.sub(clock, lambda match: b"~%d" % round(int(match[0]), -3), line)
+
+    def normalise(self, replies):
+        return [self.normalise_line(line) for line in replies.split(b"\r\n")]
+
+
+def compare(reference, proxy, seed, mischief):
+    traffic = Traffic(seed, mischief)
+    expected_side, actual_side = Side(reference), Side(proxy)
+    for _ in range(PIPELINES):
+        requests = traffic.pipeline()
+        data = b"".join(requests) + b"gets " + b" ".join(KEYS) + b"\r\n"
+        expected = expected_side.run(data, lambda whole: [whole])
+        actual = actual_side.run(data, traffic.fragments)
+        for at, (wanted, got) in enumerate(itertools.zip_longest(expected, actual)):
+            if wanted != got:
+                print(*(request[:300] for request in requests), sep="\n")
+                print("replies before:", *(line[:300] for line in expected[:at][-8:]), sep="\n")
+                assert actual[at : at + 3] == expected[at : at + 3], f"reply line {at}"
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("mischief", [0, 0.02, 0.15], ids=["clean", "odd", "malformed"])
+def test_the_proxy_answers_as_one_memcached(start_memcached, start_proxy, seed, mischief):
+    # The LRU thread holds items for a moment, which changes how `incr` pads them.
+    reference, *servers = (start_memcached("-o", "no_lru_maintainer") for _ in range(4))
+    proxy = start_proxy(dict(zip("abc", servers)), pool={"timeout": "20s"})
+    compare(reference, proxy, seed, mischief)
