@@ -40,7 +40,7 @@ static int print_help(void)
         printf("  %-8s%s\n", commands[i].name, commands[i].purpose);
     puts("\nAn ADDRESS is HOST:PORT, HOST (port 11211), [V6]:PORT or /a/unix/socket.\n"
          "Exit status: 0 success, 1 bad configuration or failure, 2 bad usage.\n"
-         "See mcring(1) and mcring.ini(5).");
+         "See mcring(8) and mcring.ini(5).");
     return STATUS_SUCCESS;
 }
 

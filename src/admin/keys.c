@@ -8,9 +8,10 @@
 #include "admin/fleet.h"
 #include "admin/response.h"
 #include "base/alloc.h"
+#include "protocol/command.h"
 #include "stats/hotkeys.h"
 
-enum { KEY_LENGTH_MAX = 250, HOT_KEYS_SHOWN = 20 };
+enum { HOT_KEYS_SHOWN = 20 };
 
 /* {"key": ...}, with "base64": true where JSON cannot hold the bytes as they are. */
 static json_t *describe_key(const char *key, size_t length)
@@ -78,7 +79,7 @@ void keys_serve_locate(struct evhttp_request *request, const struct daemon_statu
     char *key = key_in_query(evhttp_uri_get_query(evhttp_request_get_evhttp_uri(request)), &length);
     if (length == 0)
         response_send_error(request, HTTP_BADREQUEST, "name a key: /locate?key=KEY");
-    else if (length > KEY_LENGTH_MAX)
+    else if (length > KEY_MAX)
         response_send_error(request, HTTP_BADREQUEST, "a key has at most 250 bytes");
     else
         send_location(request, status->snapshot->layout, key, length);

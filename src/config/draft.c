@@ -139,6 +139,7 @@ void draft_set(struct draft *draft, const char *name, const char *value)
 struct config *draft_finish(struct draft *draft)
 {
     draft_close_section(draft);
+    draft->line = 0;
     const struct setting *listen = setting_find(SECTION_PROXY, "listen");
     if (!section_has(&draft->proxy, listen->name) && !draft->proxy.flawed)
         assign(draft, listen, listen->preset);
