@@ -4,6 +4,8 @@ AC_CONFIG_AUX_DIR([build-aux])
 AM_INIT_AUTOMAKE([foreign subdir-objects tar-ustar -Wall -Wno-portability])
 AM_SILENT_RULES([yes])
 
+# The request path crosses many small files, and link-time inlining makes it much cheaper.
+: "${CFLAGS=-g -O2 -flto=auto}"
 AC_PROG_CC
 AC_SYS_LARGEFILE
 : "${ARFLAGS=cr}"

@@ -48,6 +48,11 @@ size_t freelist_round(size_t size)
     return size > LARGEST_CLASS ? size : size_of(class_of(size));
 }
 
+static struct shelf *shelf_for(size_t size)
+{
+    return size > LARGEST_CLASS ? NULL : &memory_of_thread.shelves[class_of(size)];
+}
+
 static void *shelf_pop(struct shelf *shelf, size_t size)
 {
     struct spare *spare = shelf->top;
@@ -60,12 +65,10 @@ static void *shelf_pop(struct shelf *shelf, size_t size)
 
 void *freelist_take(size_t size)
 {
-    size = freelist_round(size);
-    memory_of_thread.in_use += size;
-    if (size > LARGEST_CLASS)
-        return xmalloc(size);
-    struct shelf *shelf = &memory_of_thread.shelves[class_of(size)];
-    return shelf->top ? shelf_pop(shelf, size) : xmalloc(size);
+    size_t rounded = freelist_round(size);
+    memory_of_thread.in_use += rounded;
+    struct shelf *shelf = shelf_for(size);
+    return shelf && shelf->top ? shelf_pop(shelf, rounded) : xmalloc(rounded);
 }
 
 static void discard(void *memory, size_t size)
@@ -76,18 +79,18 @@ static void discard(void *memory, size_t size)
 
 void freelist_give(void *memory, size_t size)
 {
-    size = freelist_round(size);
-    memory_of_thread.in_use -= size;
-    if (size > LARGEST_CLASS || memory_of_thread.spare + size > SPARE_LIMIT) {
-        discard(memory, size);
+    size_t rounded = freelist_round(size);
+    memory_of_thread.in_use -= rounded;
+    struct shelf *shelf = shelf_for(size);
+    if (!shelf || memory_of_thread.spare + rounded > SPARE_LIMIT) {
+        discard(memory, rounded);
         return;
     }
-    struct shelf *shelf = &memory_of_thread.shelves[class_of(size)];
     struct spare *spare = memory;
     spare->next = shelf->top;
     shelf->top = spare;
     shelf->count++;
-    memory_of_thread.spare += size;
+    memory_of_thread.spare += rounded;
 }
 
 size_t freelist_in_use(void)

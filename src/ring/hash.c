@@ -6,8 +6,9 @@
 #include <sodium.h>
 #include <string.h>
 #include <strings.h>
-#include <xxhash.h>
 #include <zlib.h>
+#define XXH_INLINE_ALL /* every request hashes its key */
+#include <xxhash.h>
 
 #include "base/alloc.h"
 #include "ring/legacy.h"
