@@ -1,0 +1,117 @@
+"""What `make install` brings, from a git URL and from a release tarball."""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+
+import pytest
+import yaml
+
+from harness import ROOT, Process, free_port, run_mcring
+
+
+def packaging(test):
+    return pytest.mark.packaging(pytest.mark.timeout(900)(test))
+
+
+def run(command, folder):
+    environment = {name: value for name, value in os.environ.items() if "MAKE" not in name}
+    result = subprocess.run(
+        command, shell=True, cwd=folder, env=environment, capture_output=True, text=True
+    )
+    assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-3000:]
+    return result
+
+
+@pytest.fixture
+def clone(tmp_path):
+    """A clone of the working tree as it stands, committed or not."""
+    if not (ROOT / ".git").exists():
+        pytest.skip("not a git checkout")
+    git = f"git --git-dir={tmp_path}/origin.git --work-tree={ROOT}"
+    run(f"git init -q --bare {tmp_path}/origin.git && {git} add -A", ROOT)
+    run(f"{git} -c user.name=test -c user.email=test@example.test commit -qm all", ROOT)
+    run(f"git clone -q file://{tmp_path}/origin.git clone", tmp_path)
+    run("autoreconf -i", tmp_path / "clone")
+    return tmp_path / "clone"
+
+
+def install(source, prefix):
+    """As on a machine without lowdown."""
+    run(f"./configure --prefix={prefix} CFLAGS=-O0", source)
+    return run("make -j2 LOWDOWN=absent && make install LOWDOWN=absent", source)
+
+
+@pytest.fixture
+def assert_serves(cleanup, start_memcached, connect):
+    def check(prefix):
+        """Runs the unit's own commands, on a file that has been edited."""
+        unit = (prefix / "lib/systemd/system/mcring.service").read_text()
+        start, check_file, _ = re.findall(r"^Exec\w+=(.*)$", unit, re.M)
+        run(check_file, "/")
+        server, address = start_memcached(), f"127.0.0.1:{free_port()}"
+        (prefix / "etc/mcring/mcring.ini").write_text(
+            f"[proxy]\nlisten = {address}\n[pool main]\ntimeout = 20s\nserver = {server.address}\n"
+        )
+        proxy = cleanup.enter_context(Process(start.split(), address, cwd="/"))
+        assert connect(proxy).set("k", "v") == b"STORED"
+        assert server.get("k") == b"v"
+        proxy.signal(signal.SIGTERM)
+        assert proxy.wait() == 0
+
+    return check
+
+
+@packaging
+def test_installing_from_git(clone, tmp_path, assert_serves):
+    prefix = tmp_path / "prefix"
+    assert "No man pages" in install(clone, prefix).stderr
+    away = clone.rename(tmp_path / "away")
+    assert_serves(prefix)
+    away.rename(clone)
+
+    config = prefix / "etc/mcring/mcring.ini"
+    edited = config.read_text()
+    run("make install && make uninstall", clone)
+    assert [path for path in prefix.rglob("*") if path.is_file()] == [config]
+    assert config.read_text() == edited
+
+
+@packaging
+def test_installing_from_a_tarball(clone, tmp_path, assert_serves):
+    prefix, source = tmp_path / "prefix", tmp_path / "source"
+    tracked = set(run("git ls-files conf docs src", clone).stdout.split())
+    source.mkdir()
+    run(
+        f"./configure && make dist && tar xf mcring-*.tar.gz --strip-components=1 -C {source}",
+        clone,
+    )
+    assert {name for name in tracked if not (source / name).exists()} == set()
+    install(source, prefix)
+    shutil.rmtree(clone)
+    shutil.rmtree(source)
+
+    assert_serves(prefix)
+    for page, phrase in {"man8/mcring.8": "locate", "man5/mcring.ini.5": "dns_refresh"}.items():
+        assert " - " in run(f"lexgrog {page}", prefix / "share/man").stdout
+        assert phrase in run(f"man -l {page}", prefix / "share/man").stdout
+    installed = prefix / "share/doc/mcring"
+    documents = {name for name in tracked if not re.search(r"^src/|\.(am|awk|in|gitignore)$", name)}
+    assert {name for name in documents if not (installed / name).exists()} == set()
+    if shutil.which("systemd-analyze"):
+        unit = prefix / "lib/systemd/system/mcring.service"
+        assert "mcring" not in run(f"systemd-analyze verify --man=no {unit}", "/").stderr
+
+
+def test_the_kubernetes_example_holds_a_valid_file(tmp_path):
+    objects = {o["kind"]: o for o in yaml.safe_load_all((ROOT / "conf/kubernetes.yml").read_text())}
+    text = objects["ConfigMap"]["data"]["mcring.ini"]
+    (tmp_path / "mcring.ini").write_text(text)
+    result = run_mcring("check", tmp_path / "mcring.ini")
+    assert (result.returncode, result.stderr) == (0, "")
+
+    (sidecar,) = objects["Deployment"]["spec"]["template"]["spec"]["initContainers"]
+    assert f"discover = {objects['Service']['metadata']['name']}." in text
+    assert f"admin = 0.0.0.0:{sidecar['ports'][0]['containerPort']}\n" in text
