@@ -273,3 +273,16 @@ def test_no_route_shows_a_value_or_the_hash_key(start_proxy, fleet, connect):
     assert {answer.status for answer in answers} == {200, 422}
     for answer in answers:
         assert secret[:12] not in answer.text.lower() and "confidential" not in answer.text
+
+
+@pytest.mark.threads
+def test_views_stay_whole_while_traffic_flows_and_servers_change(proxy, fleet, start_load):
+    proxy.reload(pool={"handover": "200ms"})
+    start_load(proxy.port, "-c 4 -d 4 -k 50 -t 120")
+    wait_until(lambda: proxy.http("/hotkeys").json()["keys"])
+    for names in ["ab", "abc", "bc", "c"] * 5:
+        proxy.servers = {name: fleet[name] for name in names}
+        proxy.write_config()
+        assert proxy.http("/reload", "POST").status == 200
+        assert {proxy.http(route).status for route in VIEWS} == {200}
+        assert list(servers_of(proxy)) == list(names)
