@@ -3,7 +3,6 @@
 import itertools
 import re
 import signal
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -78,25 +77,19 @@ def test_a_server_that_stays_keeps_its_connections(start_proxy, start_memcached,
     assert direct.stats()["total_connections"] == opened
 
 
-def test_a_removed_server_answers_what_it_was_sent(start_proxy, start_scripted, fleet, connect):
-    asked, removed = threading.Event(), threading.Event()
+def test_a_removed_server_answers_what_it_was_sent(proxy, client, fleet, connect):
+    (key,), (marker,) = proxy.keys_on("c"), proxy.keys_on("a")
+    client.set(key, "late")
+    removed = fleet.pop("c")
+    removed.freeze()
+    client.send(f"get {key}\r\nset {marker} 0 0 1\r\nx\r\n")
+    wait_until(lambda: fleet["a"].get(marker), "both requests to be forwarded")
 
-    def answer_late(peer):
-        assert peer.request_line() == b"get k"
-        asked.set()
-        removed.wait()
-        peer.send("VALUE k 0 4\r\nlate\r\nEND\r\n")
-        peer.read_to_end()
-
-    proxy = start_proxy([start_scripted(answer_late)], pool={"timeout": "20s"})
-    client = connect(proxy)
-    client.send("get k\r\n")
-    wait_until(asked.is_set)
     proxy.reload(fleet)
-    assert connect(proxy).set("other", "x") == b"STORED"
-    removed.set()
+    assert connect(proxy).get(key) is None
+    removed.thaw()
 
-    assert client.read_values() == [(b"k", b"late")]
+    assert client.read_values() == [(key.encode(), b"late")]
 
 
 @pytest.mark.parametrize("handover", ["off", "200ms"])
