@@ -18,6 +18,10 @@ EXTRA_DIST =
 check_PROGRAMS =
 TESTS = $(check_PROGRAMS)
 
+# `make tidy/src/main.c` runs clang-tidy on that file.
+tidy/%:
+	@clang-tidy --quiet $(srcdir)/$* -- $(DEFS) $(AM_CPPFLAGS) $(AM_CFLAGS) -fno-caret-diagnostics
+
 include src/cli/build.am
 include src/control/build.am
 include src/admin/build.am

@@ -7,7 +7,7 @@ import signal
 import subprocess
 import tempfile
 from pathlib import Path
-from typing import Any, Iterable, NamedTuple
+from typing import Any, Iterable, Mapping, NamedTuple
 
 from .client import accepts
 from .ports import free_port
@@ -15,7 +15,7 @@ from .process import Process
 from .program import MCRING, assert_no_sanitizer_report, run_mcring
 from .waiting import PATIENCE
 
-Settings = dict[str, object]
+Settings = Mapping[str, object]
 
 
 class Response(NamedTuple):
@@ -69,8 +69,8 @@ class Proxy(Process):
         self.port, self.admin_port = free_port(), free_port()
         self.admin_address = f"127.0.0.1:{self.admin_port}"
         self._listen = f"127.0.0.1:{self.port}"
-        self.servers, self.pool_settings = servers, pool or {}
-        self.proxy_settings: Settings = {
+        self.servers, self.pool_settings = servers, dict(pool or {})
+        self.proxy_settings: dict[str, object] = {
             "listen": self._listen,
             "threads": 2,
             "admin": self.admin_address if admin else None,
@@ -115,8 +115,8 @@ class Proxy(Process):
     ) -> str:
         """Rewrites the file, keeping what is not given, and returns what hang_up() does."""
         self.servers = self.servers if servers is None else servers
-        self.proxy_settings = self.proxy_settings | (proxy or {})
-        self.pool_settings = self.pool_settings | (pool or {})
+        self.proxy_settings = {**self.proxy_settings, **(proxy or {})}
+        self.pool_settings = {**self.pool_settings, **(pool or {})}
         self.write_config(text)
         return self.hang_up()
 
