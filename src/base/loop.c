@@ -53,12 +53,15 @@ struct loop *loop_new(unsigned index)
         perror("mcring: cannot start a worker");
         _exit(EXIT_FAILURE);
     }
+    event_base_priority_init(loop->base, 2);
     loop->scratch = xmalloc(LOOP_SCRATCH_SIZE);
     TAILQ_INIT(&loop->deferred);
     TAILQ_INIT(&loop->posted);
     pthread_mutex_init(&loop->mutex, NULL);
     loop->doorbell_event =
         allocated(event_new(loop->base, loop->doorbell, EV_READ | EV_PERSIST, run_posted, loop));
+    /* Ahead of the sockets, so that a request sent after a reload is routed by it. */
+    event_priority_set(loop->doorbell_event, 0);
     event_add(loop->doorbell_event, NULL);
     return loop;
 }
