@@ -25,7 +25,7 @@ const char *local_reply(const struct parsed *parsed, const struct config *config
     case VERB_MN:
         return "MN\r\n";
     case VERB_VERSION:
-        return "VERSION " WIRE_VERSION "\r\n";
+        return "VERSION " MEMCACHED_VERSION " mcring-" PACKAGE_VERSION "\r\n";
     case VERB_VERBOSITY:
         return "OK\r\n";
     case VERB_STATS:

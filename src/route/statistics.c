@@ -74,7 +74,9 @@ static void put_process(FILE *out)
     put(out, "pid", (uint64_t)getpid());
     put(out, "uptime", (clock_now() - started) / SECOND);
     put(out, "time", (uint64_t)time(NULL));
-    fprintf(out, "STAT version %s\r\nSTAT libevent %s\r\n", WIRE_VERSION, event_get_version());
+    /* One word, since some clients skip a line that has more. */
+    fputs("STAT version " MEMCACHED_VERSION "-mcring-" PACKAGE_VERSION "\r\n", out);
+    fprintf(out, "STAT libevent %s\r\n", event_get_version());
     put(out, "pointer_size", 8 * sizeof(void *));
     put_time(out, "rusage_user", usage.ru_utime);
     put_time(out, "rusage_system", usage.ru_stime);

@@ -5,7 +5,7 @@
 #include "protocol/text.h"
 
 /* libmemcached refuses major version 0, and meta clients want 1.6. */
-#define WIRE_VERSION "1.6.0 mcring-" PACKAGE_VERSION
+#define MEMCACHED_VERSION "1.6.0"
 
 enum { FLEET_STATISTICS_MAX = 64 };
 
