@@ -13,7 +13,8 @@
 #include "proxy/client.h"
 #include "route/statistics.h"
 
-enum { ACCEPTS_PER_PASS = 32, SPARE_DESCRIPTORS = 32, DESCRIPTORS_PER_THREAD = 4 };
+/* The spare descriptors are for the admin port, DNS and files. */
+enum { ACCEPTS_PER_PASS = 32, SPARE_DESCRIPTORS = 64, DESCRIPTORS_PER_THREAD = 4 };
 #define REST (100 * MILLISECOND)
 
 struct arrival {
