@@ -163,8 +163,10 @@ static size_t find_raw_key(struct span input, const struct command *command)
             return 0;
         at = (size_t)(flag + 2 - input.start);
     }
-    size_t arrived = MIN(input.length - at, command->key_length);
-    return memcmp(input.start + at, command->key, arrived) == 0 ? at : 0;
+    /* What follows the key's first line feed must not decide whether that ends the line. */
+    const char *newline = memchr(command->key, '\n', command->key_length);
+    size_t telling = newline ? (size_t)(newline + 1 - command->key) : command->key_length;
+    return memcmp(input.start + at, command->key, MIN(input.length - at, telling)) == 0 ? at : 0;
 }
 
 enum reply_status reply_take(struct reply *reply, struct span *input, const struct command *command,
@@ -176,6 +178,8 @@ enum reply_status reply_take(struct reply *reply, struct span *input, const stru
     if (at > 0) {
         if (text.length < at + command->key_length)
             return REPLY_INCOMPLETE;
+        if (memcmp(text.start + at, command->key, command->key_length) != 0)
+            return REPLY_MALFORMED;
         char *out =
             text_put_base64(mempcpy(mended, text.start, at), command->key, command->key_length);
         out = text_put(out, command->verb == VERB_ME ? "" : " b");

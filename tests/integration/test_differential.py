@@ -53,7 +53,7 @@ class Side:
         return [self.normalise_line(line) for line in replies.split(b"\r\n")]
 
 
-def compare(reference, proxy, seed, mischief):
+def compare(reference, proxy, seed, mischief, ignored=b""):
     traffic = Traffic(seed, mischief)
     expected_side, actual_side = Side(reference), Side(proxy)
     for _ in range(PIPELINES):
@@ -61,6 +61,10 @@ def compare(reference, proxy, seed, mischief):
         data = b"".join(requests) + b"gets " + b" ".join(KEYS) + b"\r\n"
         expected = expected_side.run(data, lambda whole: [whole])
         actual = actual_side.run(data, traffic.fragments)
+        if ignored:
+            expected, actual = (
+                [re.sub(ignored, b"", x) for x in side] for side in (expected, actual)
+            )
         for at, (wanted, got) in enumerate(itertools.zip_longest(expected, actual)):
             if wanted != got:
                 print(*(request[:300] for request in requests), sep="\n")
@@ -68,10 +72,29 @@ def compare(reference, proxy, seed, mischief):
                 assert actual[at : at + 3] == expected[at : at + 3], f"reply line {at}"
 
 
+@pytest.fixture
+def servers(start_memcached):
+    # The LRU thread holds items for a moment, which changes how `incr` pads them.
+    return {name: start_memcached("-o", "no_lru_maintainer") for name in ("reference", *"abc")}
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("mischief", [0, 0.02, 0.15], ids=["clean", "odd", "malformed"])
-def test_the_proxy_answers_as_one_memcached(start_memcached, start_proxy, seed, mischief):
-    # The LRU thread holds items for a moment, which changes how `incr` pads them.
-    reference, *servers = (start_memcached("-o", "no_lru_maintainer") for _ in range(4))
-    proxy = start_proxy(dict(zip("abc", servers)), pool={"timeout": "20s"})
-    compare(reference, proxy, seed, mischief)
+def test_the_proxy_answers_as_one_memcached(servers, start_proxy, seed, mischief):
+    reference = servers.pop("reference")
+    compare(reference, start_proxy(servers, pool={"timeout": "20s"}), seed, mischief)
+
+
+@pytest.mark.parametrize("seed", SEEDS[::3])
+@pytest.mark.parametrize(
+    "setting, value", [("failover", "1m"), ("handover", "5m"), ("hot_cache", "1s"), ("replicas", 2)]
+)
+def test_a_policy_changes_no_reply(servers, start_proxy, seed, setting, value):
+    reference = servers.pop("reference")
+    proxy = start_proxy(
+        {"a": servers["a"], "b": servers["b"]}, pool={"timeout": "20s", setting: value}
+    )
+    assert "reloaded" in proxy.reload(servers)
+    # These two read an item on the proxy's own account, or answer without reading it.
+    ignored = rb" (h[01]|fetch=\w+)\b" if setting in ("replicas", "hot_cache") else b""
+    compare(reference, proxy, seed, 0.02, ignored)

@@ -21,6 +21,7 @@ EXCHANGES = {
         b"incr k 1\r\nget k\r\n",
         b"CLIENT_ERROR cannot increment or decrement non-numeric value\r\n" + ABC,
     ),
+    "largest delta": (b"set n 0 0 1\r\n2\r\nincr n 18446744073709551615\r\n", b"STORED\r\n1\r\n"),
     "negative lifetime": (b"set k 0 -1 1\r\nx\r\nget k\r\n", b"STORED\r\nEND\r\n"),
     "delete with a zero": (b"delete k 0\r\n", b"DELETED\r\n"),
     "bare line feeds": (b"set n 0 0 1\n1\r\nincr n 1\nget k\n", b"STORED\r\n2\r\n" + ABC),

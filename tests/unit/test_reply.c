@@ -83,6 +83,14 @@ START_TEST(a_malformed_reply_is_refused)
 }
 END_TEST
 
+START_TEST(a_raw_key_that_goes_astray_is_refused)
+{
+    struct reply reply;
+    ck_assert_int_eq(take(&reply, span_of("ME a\r\nEN\r\n"), command_of("me YQ0KYg== b")),
+                     REPLY_MALFORMED);
+}
+END_TEST
+
 START_TEST(a_line_without_end_is_refused)
 {
     char text[REPLY_LINE_LIMIT];
@@ -136,6 +144,7 @@ void unit_add_tests(TCase *tests)
 {
     ADD_TABLE_TEST(tests, a_reply_is_read_once_its_line_is_whole, good);
     ADD_TABLE_TEST(tests, a_malformed_reply_is_refused, malformed);
+    tcase_add_test(tests, a_raw_key_that_goes_astray_is_refused);
     tcase_add_test(tests, a_line_without_end_is_refused);
     ADD_TABLE_TEST(tests, a_reply_to_something_else_is_noticed, mismatched);
     ADD_TABLE_TEST(tests, quiet_commands_hide_what_memcached_hides, quiet);

@@ -15,8 +15,8 @@ CAS_TOKEN = b"<cas of %s>"
 
 # Far enough apart that the seconds a test takes can be rounded away.
 LIFETIMES = [b"0", b"0", b"5000", b"90000", b"5000", b"90000", b"-1"]
-# None is all white space, since memcached's `incr` then reads on into whatever memory follows.
-VALUES = [b"", b"0", b"7", b"41", b"18446744073709551615", b"12 ", b"text", b"\x00\x80"]
+# Nothing is all white space or counts past 2**63: memcached's `incr` reads beyond such a value.
+VALUES = [b"", b"0", b"7", b"41", b"9" * 20, b"12 ", b"text", b"\x00\x80"]
 VALUES += [b"END\r\n", b"VALUE k0 0 1\r\nx\r\nEND", b"delete k1", b"SERVER_ERROR no"]
 BAD_NUMBERS = [b"x", b"0.2", b"1e3", b"0x10", b"-", b"+", b"--1", b"1x", b"9" * 20, b"\xb2", b"\t"]
 STORAGE = [b"set", b"set", b"set", b"add", b"replace", b"append", b"prepend", b"cas"]
@@ -85,7 +85,7 @@ class Traffic:
         return self.number(b"0", b"1", b"4294967295", b"4294967297")
 
     def delta(self) -> bytes:
-        return self.number(b"0", b"1", b"50", b"18446744073709551615")
+        return self.number(b"0", b"1", b"50", b"4294967296")
 
     def token(self, key: bytes) -> bytes:
         if self.odd():
