@@ -103,6 +103,9 @@ void command_cap_lifetime(struct command *command, int32_t seconds, int64_t unix
     bool needs_lifetime = command->verb == VERB_MS;
     struct span rest = {command->flags, command->flags_length};
     for (struct span flag; (flag = span_next_word(&rest)).length > 0;) {
+        /* `ms` ignores these, and leaving them out keeps room for T under the server's limit. */
+        if (command->verb == VERB_MS && strchr("fhluDJR", *flag.start))
+            continue;
         int32_t exptime;
         *out++ = ' ';
         needs_lifetime &= *flag.start != 'T';

@@ -114,6 +114,7 @@ static const char *const capped[][2] = {
     {"touch k 2000000030", "touch k 2000000030\r\n"},
     {"touch k 2000000061", "touch k 60\r\n"},
     {"ms k 1 F2", "ms k 1 F2 T60\r\n"},
+    {"ms k 1 c f h k l s t u v I F1 J1 D1 Oa N1 R1", "ms k 1 c k s t v I F1 Oa N1 T60\r\n"},
     {"ms k 1 T5", "ms k 1 T5\r\n"},
     {"ma k N0 T99 D99", "ma k N60 T60 D99\r\n"},
     {"mg k v", "mg k v\r\n"},
