@@ -53,8 +53,7 @@ class Side:
         return [self.normalise_line(line) for line in replies.split(b"\r\n")]
 
 
-def compare(reference, proxy, seed, mischief, ignored=b""):
-    traffic = Traffic(seed, mischief)
+def compare(reference, proxy, traffic, ignored=b""):
     expected_side, actual_side = Side(reference), Side(proxy)
     for _ in range(PIPELINES):
         requests = traffic.pipeline()
@@ -82,7 +81,7 @@ def servers(start_memcached):
 @pytest.mark.parametrize("mischief", [0, 0.02, 0.15], ids=["clean", "odd", "malformed"])
 def test_the_proxy_answers_as_one_memcached(servers, start_proxy, seed, mischief):
     reference = servers.pop("reference")
-    compare(reference, start_proxy(servers, pool={"timeout": "20s"}), seed, mischief)
+    compare(reference, start_proxy(servers, pool={"timeout": "20s"}), Traffic(seed, mischief))
 
 
 @pytest.mark.parametrize("seed", SEEDS[::3])
@@ -97,4 +96,6 @@ def test_a_policy_changes_no_reply(servers, start_proxy, seed, setting, value):
     assert "reloaded" in proxy.reload(servers)
     # These two read an item on the proxy's own account, or answer without reading it.
     ignored = rb" (h[01]|fetch=\w+)\b" if setting in ("replicas", "hot_cache") else b""
-    compare(reference, proxy, seed, 0.02, ignored)
+    # Copying an item that is marked stale gives it a new CAS token.
+    unused_flags = "I" if setting == "replicas" else ""
+    compare(reference, proxy, Traffic(seed, 0.02, unused_flags), ignored)

@@ -37,9 +37,10 @@ NONSENSE += [b"set k0 0 0 -1", b"ms k0 -1", b"set k0 0 0 2147483647", b"stats no
 class Traffic:
     """`mischief` is the chance that each part of a request is odd or malformed."""
 
-    def __init__(self, seed: int, mischief: float) -> None:
+    def __init__(self, seed: int, mischief: float, unused_flags: str = "") -> None:
         self.random = random.Random(seed)
         self.mischief = mischief
+        self.unused_flags = unused_flags
         self.counters: list[bytes] = []
 
     def chance(self, probability: float) -> bool:
@@ -175,6 +176,7 @@ class Traffic:
         known = ALL_META_FLAGS if self.chance(0.15) else META_FLAGS[verb]
         count = self.pick([15, 16, 17, 18, 22]) if self.odd() else self.random.randrange(6)
         letters = list(dict.fromkeys(self.random.sample(known, min(count, len(known)))))
+        letters = [letter for letter in letters if letter not in self.unused_flags]
         if self.odd():
             letters.append(self.pick([*letters, "E", "z", "1", "\x7f", "\xe9"]))
         flags += [self.meta_flag(verb, key, letter) for letter in letters]
