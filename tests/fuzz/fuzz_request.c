@@ -33,8 +33,8 @@ static void check_round_trip(const struct command *command)
 
     const struct command *again = &parsed.command;
     assert(again->verb == command->verb && again->traits == command->traits);
-    assert(again->exptime == command->exptime && again->number == command->number);
-    assert(again->client_flags == command->client_flags);
+    assert(again->exptime == command->exptime && again->client_flags == command->client_flags);
+    assert(again->number == command->number || command->verb == VERB_MG); /* which ignores C */
     assert(again->value_length == command->value_length && again->base64 == command->base64);
     assert(same_bytes(again->flags, again->flags_length, command->flags, command->flags_length));
 
