@@ -16,7 +16,7 @@ struct errand {
     struct call call;
     struct command command;
     struct server *server;
-    struct flush_debt debt;
+    uint64_t flush_serial;
 };
 
 static struct errand *errand_send(struct server *server, enum verb verb, uint64_t timeout,
@@ -65,24 +65,24 @@ static void on_flushed(struct call *call)
     errand->server->upkeep.flushing = false;
     if (call_succeeded(call)) {
         log_info("flushed server %s, which had missed writes", address);
-        server_flush_paid(errand->server, &errand->debt);
+        server_flush_paid(errand->server, errand->flush_serial);
     } else if (call->outcome == OUTCOME_ANSWERED) {
-        log_limited("server %s missed a flush and refuses another: restart it", address);
+        log_limited("server %s refuses flush_all, and stays out of use until it takes one",
+                    address);
+        errand->server->upkeep.flush_at = clock_now() + PROBE_INTERVAL;
     }
     errand_free(errand);
 }
 
-static void send_flush(struct server *server, uint64_t timeout)
+static void flush_if_owed(struct server *server, uint64_t timeout)
 {
-    struct flush_debt debt = server_flush_debt(server);
-    if (server->abandoned > 0)
+    struct upkeep *upkeep = &server->upkeep;
+    uint64_t serial = server_flush_owed(server);
+    if (serial == 0 || upkeep->flushing || clock_now() < upkeep->flush_at ||
+        server->answering_since == 0 || server->abandoned > 0)
         return;
-    server->upkeep.flushing = true;
-    struct errand *errand = errand_send(server, VERB_FLUSH_ALL, timeout, on_flushed);
-    errand->debt = debt;
-    if (!debt.immediate && debt.due > clock_now())
-        errand->command.exptime =
-            (int32_t)MIN((debt.due - clock_now()) / SECOND, RELATIVE_EXPTIME_MAX);
+    upkeep->flushing = true;
+    errand_send(server, VERB_FLUSH_ALL, timeout, on_flushed)->flush_serial = serial;
 }
 
 void probe_tend(struct server *server, uint64_t timeout)
@@ -96,6 +96,5 @@ void probe_tend(struct server *server, uint64_t timeout)
         upkeep->endpoint_version = server->endpoint_version;
         errand_send(server, VERB_VERSION, timeout, on_probed);
     }
-    if (server->owes_flush && server->answering_since && !upkeep->flushing)
-        send_flush(server, timeout);
+    flush_if_owed(server, timeout);
 }

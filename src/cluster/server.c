@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "base/clock.h"
 #include "base/log.h"
 
 enum { FAILURES_UNTIL_DOWN = 3 };
@@ -106,31 +107,50 @@ void server_mark_up(struct server *server)
         log_info("server %s is up", server->address.text);
 }
 
-void server_owe_flush(struct server *server, uint64_t due)
+static void owe_flush(struct server *server)
 {
-    pthread_mutex_lock(&server->mutex);
-    server->debt.serial++;
-    server->debt.immediate |= due == 0;
-    server->debt.due = due;
+    struct flush_debt *debt = &server->debt;
+    debt->serial++;
+    debt->due_lost = debt->due > clock_now();
     server->owes_flush = true;
+}
+
+static void owe_flush_if_due(struct server *server)
+{
+    if (server->debt.due_lost && server->debt.due <= clock_now())
+        owe_flush(server);
+}
+
+void server_note_flush(struct server *server, uint64_t due, bool missed)
+{
+    pthread_mutex_lock(&server->mutex);
+    owe_flush_if_due(server);
+    server->debt.due = due;
+    server->debt.due_lost = missed || (due && server->owes_flush);
+    owe_flush_if_due(server);
     pthread_mutex_unlock(&server->mutex);
 }
 
-struct flush_debt server_flush_debt(struct server *server)
+void server_owe_flush(struct server *server)
 {
     pthread_mutex_lock(&server->mutex);
-    struct flush_debt debt = server->debt;
+    owe_flush(server);
     pthread_mutex_unlock(&server->mutex);
-    return debt;
 }
 
-void server_flush_paid(struct server *server, const struct flush_debt *paid)
+uint64_t server_flush_owed(struct server *server)
 {
     pthread_mutex_lock(&server->mutex);
-    if (server->debt.serial == paid->serial) {
-        server->debt.immediate = false;
-        server->debt.due = paid->immediate ? paid->due : 0;
-        server->owes_flush = server->debt.due != 0;
-    }
+    owe_flush_if_due(server);
+    uint64_t serial = server->owes_flush ? server->debt.serial : 0;
+    pthread_mutex_unlock(&server->mutex);
+    return serial;
+}
+
+void server_flush_paid(struct server *server, uint64_t serial)
+{
+    pthread_mutex_lock(&server->mutex);
+    if (server->debt.serial == serial)
+        server->owes_flush = false;
     pthread_mutex_unlock(&server->mutex);
 }

@@ -19,17 +19,21 @@ struct lane {
     struct histogram latency;
 };
 
-/* The flushes that a server missed. */
+/*
+ * The flushes that the proxy has to make up for. They are only ever sent as immediate ones: in
+ * memcached a delayed flush brings back what an earlier flush removed.
+ */
 struct flush_debt {
-    uint64_t serial; /* changes with each one */
-    bool immediate;
-    uint64_t due; /* of the last delayed one, or 0 */
+    uint64_t serial; /* changes with each one that is owed */
+    uint64_t due;    /* of the delayed flush that clients expect, or 0 */
+    bool due_lost;   /* the server missed that one, or another flush will cancel it */
 };
 
 /* The janitor's own notes on the server. */
 struct upkeep {
     uint64_t probe_at;
     uint64_t backoff;
+    uint64_t flush_at; /* after a refusal */
     unsigned good_probes;
     unsigned endpoint_version;
     size_t keys_cleaning;
@@ -86,12 +90,17 @@ void server_sum_lanes(const struct server *server, struct lane *total);
 void server_failed(struct server *server, unsigned failures, const char *cause);
 void server_mark_up(struct server *server);
 
-/* `due` is when the flush should take effect, or 0 for at once. */
-void server_owe_flush(struct server *server, uint64_t due);
-struct flush_debt server_flush_debt(struct server *server);
+/* A client's flush, which the server took or `missed`. `due` is when it takes effect, or 0. */
+void server_note_flush(struct server *server, uint64_t due, bool missed);
 
-/* Cancels the immediate part of `paid` if it has one, else all, unless the debt has grown since. */
-void server_flush_paid(struct server *server, const struct flush_debt *paid);
+/* Keeps the server out of use until it has been flushed. */
+void server_owe_flush(struct server *server);
+
+/* Names the flush that the server owes by now, or returns 0. */
+uint64_t server_flush_owed(struct server *server);
+
+/* Does nothing if the debt has grown since `serial` was returned. */
+void server_flush_paid(struct server *server, uint64_t serial);
 
 static inline void server_answered(struct server *server)
 {

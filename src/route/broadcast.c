@@ -46,8 +46,10 @@ static void take_flush_result(struct branch *branch)
 {
     struct request *request = branch->broadcast->request;
     struct call *call = &branch->call;
-    if (call->outcome != OUTCOME_ANSWERED) {
-        server_owe_flush(branch->server, due_time(&request->command));
+    bool missed = call->outcome != OUTCOME_ANSWERED;
+    if (missed || call_succeeded(call))
+        server_note_flush(branch->server, due_time(&request->command), missed);
+    if (missed) {
         if (snapshot_is_member(request->view->snapshot, branch->server))
             request->call.outcome = call->outcome;
     } else if (!request->call.reply || reply_is_error(call->kind)) {

@@ -11,7 +11,7 @@ static void overflow(const struct pool *pool, struct server *server, bool sent)
                     server->address.text);
     /* A flush that is owed covers every write that never left. Owing anew would never end. */
     else if (sent || !server->owes_flush)
-        server_owe_flush(server, 0);
+        server_owe_flush(server);
 }
 
 void records_add(const struct view *view, const struct pool *pool, struct server *server,
