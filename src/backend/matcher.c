@@ -147,9 +147,10 @@ bool matcher_feed(struct matcher *matcher, size_t filled, struct span input)
         (matcher->partial_line && !continue_line(matcher, &input)) ||
         !take_replies(matcher, &input))
         return false;
-    if (input.length > 0)
-        matcher->partial_line = block_copy(input.start, input.length);
-    return true;
+    if (input.length == 0)
+        return true;
+    matcher->partial_line = block_copy(input.start, input.length);
+    return matcher->awaited.head || matcher->owes_end;
 }
 
 void matcher_reset(struct matcher *matcher)
