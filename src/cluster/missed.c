@@ -1,5 +1,6 @@
 #include "cluster/missed.h"
 
+#include <malloc.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,6 +10,7 @@
 
 /* A record's share of malloc's bookkeeping and of the buckets. */
 enum { RECORD_OVERHEAD = 32, FIRST_BUCKET_COUNT = 64 };
+enum { RESERVE_SHARE = 16, BUCKETS_WORTH_RETURNING = 1 << 14 };
 
 struct missed_key {
     struct missed_key *next;
@@ -29,6 +31,11 @@ void missed_set_limit(size_t bytes)
 size_t missed_bytes(void)
 {
     return bytes_used;
+}
+
+bool missed_nearly_full(void)
+{
+    return bytes_used > bytes_limit - bytes_limit / RESERVE_SHARE;
 }
 
 static size_t cost_of(size_t key_length)
@@ -157,9 +164,12 @@ void missed_remove(struct missed *missed, const char *key, size_t length, uint32
     struct missed_key **link = search(missed, key, length);
     if (link && (*link)->record.stamp == stamp)
         unlink_key(missed, link);
+    bool was_large = missed->count == 0 && missed->bucket_count >= BUCKETS_WORTH_RETURNING;
     if (missed->count == 0)
         clear(missed);
     pthread_mutex_unlock(&missed->mutex);
+    if (was_large)
+        malloc_trim(0);
 }
 
 void missed_visit(struct missed *missed, size_t wanted,

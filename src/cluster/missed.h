@@ -32,6 +32,9 @@ void missed_destroy(struct missed *missed);
 void missed_set_limit(size_t bytes);
 size_t missed_bytes(void);
 
+/* Whether only a small reserve is left. */
+bool missed_nearly_full(void);
+
 /* False when the records are full. `*displaced` gets the key's earlier stand-in, or 0. */
 bool missed_add(struct missed *missed, const char *key, size_t length, uint32_t stand_in,
                 uint32_t *displaced);

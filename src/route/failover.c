@@ -4,6 +4,7 @@
 #include <time.h>
 
 #include "base/clock.h"
+#include "route/records.h"
 
 static bool is_up(const struct member *member)
 {
@@ -14,6 +15,9 @@ void failover_divert(struct job *job)
 {
     struct place *home = &job->places[0];
     if (job->absent_owner || is_up(home->member))
+        return;
+    /* A copy that is not on record would still be there for the next outage. */
+    if (job->command.traits & TRAIT_WRITES && !records_have_room(home->server, &job->command))
         return;
     const struct member *stand_in = pool_first_accepted(job->pool, job->position, is_up);
     if (!stand_in || stand_in->server == home->server)

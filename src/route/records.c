@@ -14,15 +14,32 @@ static void overflow(const struct pool *pool, struct server *server, bool sent)
         server_owe_flush(server);
 }
 
+bool records_have_room(struct server *server, const struct command *command)
+{
+    struct missed_record record;
+    return !missed_nearly_full() ||
+           missed_find(&server->missed, command->key, command->key_length, &record);
+}
+
+static void enter(const struct view *view, const struct pool *pool, struct server *server,
+                  const struct command *command, bool sent, uint32_t stand_in)
+{
+    uint32_t displaced;
+    if (!missed_add(&server->missed, command->key, command->key_length, stand_in, &displaced)) {
+        overflow(pool, server, sent);
+        records_recall(view, pool, stand_in, command);
+    } else if (displaced != stand_in) {
+        records_recall(view, pool, displaced, command);
+    }
+}
+
 void records_add(const struct view *view, const struct pool *pool, struct server *server,
                  const struct command *command, bool sent, const struct server *stand_in)
 {
-    uint32_t id = stand_in ? stand_in->id : 0;
-    uint32_t displaced;
-    if (!missed_add(&server->missed, command->key, command->key_length, id, &displaced))
+    if (stand_in || records_have_room(server, command))
+        enter(view, pool, server, command, sent, stand_in ? stand_in->id : 0);
+    else
         overflow(pool, server, sent);
-    else if (displaced != id)
-        records_recall(view, pool, displaced, command);
 }
 
 void records_recall(const struct view *view, const struct pool *pool, uint32_t stand_in,
@@ -30,5 +47,5 @@ void records_recall(const struct view *view, const struct pool *pool, uint32_t s
 {
     struct server *server = stand_in ? snapshot_server(view->snapshot, stand_in) : NULL;
     if (server)
-        records_add(view, pool, server, command, false, NULL);
+        enter(view, pool, server, command, false, 0);
 }

@@ -11,6 +11,12 @@ static inline bool records_wanted(const struct command *command)
 }
 
 /*
+ * Whether a write of the key could be recorded. The last of the room is kept for the copies on
+ * stand-ins, which would otherwise go unrecorded or cost a healthy server its contents.
+ */
+bool records_have_room(struct server *server, const struct command *command);
+
+/*
  * Notes that `server` may be out of date on the command's key. Call it before the client is
  * answered. `sent` says whether the write may still run there; `stand_in` took it instead, or is
  * NULL.
