@@ -215,7 +215,7 @@ static void service(struct task *task)
     write_replies(client);
     if (client->socket < 0) {
         if (!intake->sequence.head) {
-            pressure_forget(client);
+            pressure_note_freed();
             LIST_REMOVE(client, entry);
             free(client);
         }

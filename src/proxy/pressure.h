@@ -8,9 +8,9 @@ void pressure_init(struct loop *const *loops, unsigned count);
 
 /* The rest is for workers. */
 
-/* Call when a client may have grown, and before it is freed. */
-void pressure_note(struct client *client);
-void pressure_forget(const struct client *client);
+/* Call when a client may have grown, and when one is freed. */
+void pressure_note(const struct client *client);
+void pressure_note_freed(void);
 
 /* Call now and then: the heaviest client may have shrunk below another. */
 void pressure_rescan(void);
