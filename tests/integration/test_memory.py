@@ -1,0 +1,210 @@
+"""No client can make the proxy large, or make another pay for it."""
+
+import resource
+import socket
+
+import pytest
+from harness import wait_until
+from outages import PATIENT, wait_for_health, wait_until_alone, wait_until_cleaned
+
+MIB = 1 << 20
+LARGE = 900_000
+BOUND_MIB = 160
+
+
+@pytest.fixture
+def server(start_memcached):
+    return start_memcached("-I", "8m")
+
+
+@pytest.fixture
+def start(start_proxy, server):
+    return lambda **proxy: start_proxy({"a": server}, proxy=proxy, pool=PATIENT, admin=True)
+
+
+@pytest.fixture
+def proxy(start):
+    return start()
+
+
+def store(client, count, size=LARGE):
+    items = {f"key{number}".encode(): bytes([65 + number]) * size for number in range(count)}
+    client.set_many(items)
+    return items
+
+
+def ask(client, keys, as_one_line=True):
+    separator = b" " if as_one_line else b"\r\nget "
+    client.send(b"get " + separator.join(keys) + b"\r\n")
+
+
+def wait_until_holding(proxy, size):
+    """Waits until the proxy has buffered `size` bytes and awaits nothing more."""
+    wait_until(
+        lambda: proxy.metric("mcring_buffered_bytes") >= size
+        and proxy.metric("mcring_server_queue_depth") == 0
+    )
+
+
+def dropped(proxy, reason):
+    return proxy.metric("mcring_clients_dropped_total", reason=reason)
+
+
+@pytest.mark.memory
+@pytest.mark.parametrize("as_one_line", [True, False], ids=["multiget", "pipeline"])
+def test_a_client_that_never_reads(proxy, client, connect, as_one_line):
+    items = store(client, 10)
+    ask(connect(proxy), list(items) * 300, as_one_line)
+    wait_until_holding(proxy, 60 * MIB)
+    for other in (client, connect(proxy)):
+        assert other.get_many(items) == items
+    assert proxy.memory_mib() < BOUND_MIB
+    assert proxy.metric("mcring_clients_dropped_total") == 0
+
+
+@pytest.mark.memory
+def test_a_client_that_reads_gets_a_huge_multiget_in_order(proxy, client, connect):
+    items = store(client, 10)
+    keys = list(items) * 120
+    reader = connect(proxy)
+    ask(reader, keys)
+    for key in keys:
+        assert reader.read_line() == b"VALUE %s 0 %d" % (key, LARGE)
+        assert reader.read(LARGE) == items[key]
+        assert reader.read_line() == b""
+    assert reader.read_line() == b"END"
+    assert proxy.memory_mib() < BOUND_MIB
+
+
+@pytest.mark.memory
+def test_memory_is_given_back_after_a_burst(proxy, client, connect):
+    at_rest = proxy.memory_mib("VmRSS")
+    large, small = connect(proxy), connect(proxy)
+    ask(large, list(store(client, 1)) * 200)
+    client.set("small", "v" * 2000)
+    ask(small, [b"small"] * 20_000)
+    wait_until(lambda: proxy.memory_mib("VmRSS") > at_rest + 80)
+    large.close()
+    assert len(small.read_values()) == 20_000
+    wait_until(lambda: proxy.memory_mib("VmRSS") < at_rest + 8)
+
+
+@pytest.mark.memory
+def test_the_records_hold_a_million_keys_and_are_given_back(proxy, client, server):
+    at_rest = proxy.memory_mib("VmRSS")
+    server.kill()
+    wait_for_health(proxy, "a", up=False)
+    client.exchange(b"".join(b"delete %040d noreply\r\n" % n for n in range(1_000_000)))
+    assert proxy.metric("mcring_server_missed_writes") == 1_000_000
+    assert proxy.memory_mib() < at_rest + 128
+
+    server.start()
+    wait_until_cleaned(proxy)
+    wait_until(lambda: proxy.memory_mib("VmRSS") < at_rest + 8)
+
+
+@pytest.mark.memory
+def test_an_idle_client_costs_at_most_a_kibibyte(proxy, client, connect):
+    count = 9000
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if hard < count + 200:
+        pytest.skip("the descriptor limit is too low")
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    client.set("k", "v")
+    before = proxy.memory_mib("VmRSS")
+    for _ in range(count):
+        assert connect(proxy).get("k") == b"v"
+    assert proxy.metric("mcring_clients") == count + 1
+    assert (proxy.memory_mib("VmRSS") - before) * 1024 <= count
+
+
+@pytest.mark.memory
+def test_writes_to_a_frozen_server_are_pushed_back(proxy, client, server):
+    server.freeze()
+    client.socket.settimeout(1)
+    write = b"set k 0 0 %d noreply\r\n%s\r\n" % (LARGE, b"v" * LARGE)
+    with pytest.raises(TimeoutError):
+        for _ in range(400):
+            client.send(write)
+    assert proxy.memory_mib() < BOUND_MIB
+    server.kill()
+
+
+def test_a_client_may_write_megabytes_before_it_reads(proxy, client):
+    key, value, count = b"k" * 200, b"v" * 300, 60_000
+    client.set(key, value)
+    client.socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 16)
+    client.send(b"get %s\r\n" % key * count)
+    reply = b"VALUE %s 0 300\r\n%s\r\nEND\r\n" % (key, value)
+    assert client.read(len(reply) * count) == reply * count
+
+
+def test_a_client_that_overruns_its_limit_is_closed(proxy, client, connect):
+    items = store(client, 1, 4 * MIB)
+    greedy = connect(proxy)
+    ask(greedy, list(items) * 100)
+    proxy.wait_for_log("closing a client with")
+    assert len(greedy.read_to_end()) < 100 * MIB
+    assert client.get_many(items) == items
+    assert dropped(proxy, "buffer_limit") == 1
+    wait_until(lambda: proxy.metric("mcring_buffered_bytes") < MIB)
+
+
+def hoard(proxy, client, mebibytes):
+    """Makes the proxy hold about this much for the client: a value that lacks its end."""
+    held = proxy.metric("mcring_buffered_bytes")
+    client.send(b"set hoard 0 0 %d\r\n%s" % (mebibytes * MIB, b"v" * mebibytes * MIB))
+    wait_until(lambda: proxy.metric("mcring_buffered_bytes") != held)
+
+
+def survives(hoarder):
+    return hoarder.command("") in (b"STORED", b"SERVER_ERROR object too large for cache")
+
+
+@pytest.mark.threads
+@pytest.mark.parametrize("threads", [1, 2], ids=["same worker", "another worker"])
+def test_memory_limit_sheds_the_heaviest_not_the_latest(start, connect, threads):
+    proxy = start(memory_limit="32M", threads=threads)
+    wait_until_alone(proxy)
+    heavy, light = connect(proxy), connect(proxy)
+    hoard(proxy, heavy, 28)
+    hoard(proxy, light, 6)
+    assert heavy.read_to_end() == b""
+    assert survives(light)
+    assert dropped(proxy, "memory_limit") == 1
+    proxy.wait_for_log("at memory_limit")
+
+
+@pytest.mark.threads
+def test_the_second_heaviest_is_next_when_the_heaviest_has_left(start, connect):
+    proxy = start(memory_limit="64M")
+    wait_until_alone(proxy)
+    clients = [connect(proxy) for _ in range(8)]
+    (heaviest, heavy, *_), lights = clients[::2], clients[1::2]
+    hoard(proxy, heaviest, 32)
+    hoard(proxy, heavy, 31)
+    heaviest.close()
+    wait_until(lambda: proxy.metric("mcring_buffered_bytes") < 32 * MIB)
+    for each in lights:
+        each.send(b"set hoard 0 0 %d\r\n" % (9 * MIB))
+    wait_until(lambda: dropped(proxy, "memory_limit") > 0)
+    for each in lights:
+        each.send(b"v" * 9 * MIB)
+        assert survives(each)
+    assert heavy.read_to_end() == b""
+
+
+@pytest.mark.threads
+def test_clients_that_never_read_are_shed_around_one_that_does(start, connect):
+    proxy = start(memory_limit="32M")
+    innocents = [connect(proxy), connect(proxy)]
+    items = store(innocents[0], 1)
+    for _ in range(6):
+        ask(connect(proxy), list(items) * 3000)
+
+    def all_are_shed():
+        assert [innocent.get_many(items) for innocent in innocents] == [items] * 2
+        return dropped(proxy, "memory_limit") == 6
+
+    wait_until(all_are_shed)
+    wait_until(lambda: proxy.metric("mcring_clients") == 2)
