@@ -63,6 +63,7 @@ void client_drop(struct client *client)
     close(client->socket);
     client->socket = -1;
     client->deaf = true;
+    client->blocked = false;
     set_delayed(client, false);
     intake_end(&client->intake);
     block_release(&client->input);
