@@ -6,109 +6,116 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "base/loop.h"
 #include "net/socket.h"
+#include "protocol/command.h"
 #include "protocol/text.h"
 
-enum { READ_SIZE = 32 << 10, DUMP_LINE_LIMIT = 4096 };
+enum { INPUT_SIZE = 64 << 10 };
 #define SILENCE_LIMIT (10 * SECOND)
 
 struct keydump {
+    void (*on_key)(const struct dumped_key *key);
+    void (*on_end)(enum keydump_result result);
     int socket;
+    struct event *readable;
+    struct event *writable;
     struct outbuf out;
-    struct block *input;
-    bool dumping; /* the reply to `stats` has ended */
-    uint64_t expected;
-    uint64_t heard_at;
+    size_t unparsed;
+    char input[INPUT_SIZE];
 };
 
-struct keydump *keydump_open(struct server *server)
+/* False for any line but `key=URI-ENCODED ... size=BYTES ...`. */
+static bool take_key(const struct keydump *dump, struct span line)
 {
-    struct keydump *dump = xcalloc(1, sizeof *dump);
+    struct span field = span_next_word(&line);
+    if (!span_starts_with(field, "key="))
+        return false;
+    struct dumped_key key = {0};
+    char *encoded = allocated(strndup(field.start, field.length));
+    char *decoded = allocated(evhttp_uridecode(encoded + strlen("key="), 0, &key.length));
+    key.text = decoded;
+    for (uint64_t size; (field = span_next_word(&line)).length > 0;)
+        if (span_starts_with(field, "size=") &&
+            text_to_u64(span_after(field, strlen("size=")), &size))
+            key.item_size = size;
+
+    bool valid = key.length > 0 && key.length <= KEY_MAX;
+    if (valid)
+        dump->on_key(&key);
+    free(encoded);
+    free(decoded);
+    return valid;
+}
+
+static enum keydump_result result_of(struct span last_line)
+{
+    if (span_is(last_line, "END\r") || span_starts_with(last_line, "NOTSTARTED"))
+        return KEYDUMP_COMPLETE;
+    if (span_starts_with(last_line, "BUSY") || span_starts_with(last_line, "ERROR locked"))
+        return KEYDUMP_BUSY;
+    return KEYDUMP_REFUSED;
+}
+
+static void take_lines(struct keydump *dump, struct span input)
+{
+    for (const char *newline; (newline = memchr(input.start, '\n', input.length));) {
+        struct span line = {input.start, (size_t)(newline - input.start)};
+        if (!take_key(dump, line)) {
+            dump->on_end(result_of(line));
+            return;
+        }
+        input = span_after(input, line.length + 1);
+    }
+    memmove(dump->input, input.start, input.length);
+    dump->unparsed = input.length;
+}
+
+static void on_readable(int socket, short what, void *context)
+{
+    struct keydump *dump = context;
+    clock_refresh();
+    /* A line that fills the buffer leaves no room to read into, which ends the dump too. */
+    ssize_t result = socket_read(socket, dump->input + dump->unparsed, INPUT_SIZE - dump->unparsed);
+    if (result > 0)
+        take_lines(dump, (struct span){dump->input, dump->unparsed + (size_t)result});
+    else if (result != SOCKET_WOULD_BLOCK || what & EV_TIMEOUT)
+        dump->on_end(KEYDUMP_FAILED);
+}
+
+static void on_connected(int socket, short what, void *context)
+{
+    (void)what;
+    struct keydump *dump = context;
+    if (!socket_flush(socket, &dump->out) || dump->out.length > 0)
+        dump->on_end(KEYDUMP_FAILED);
+}
+
+struct keydump *keydump_open(struct server *server, void (*on_key)(const struct dumped_key *key),
+                             void (*on_end)(enum keydump_result result))
+{
     struct endpoint endpoint;
-    dump->socket = server_get_endpoint(server, &endpoint) ? socket_connect(&endpoint) : -1;
-    dump->input = block_new(READ_SIZE);
-    dump->heard_at = clock_now();
-    outbuf_append_text(&dump->out, "stats\r\n");
+    int socket = server_get_endpoint(server, &endpoint) ? socket_connect(&endpoint) : -1;
+    if (socket < 0)
+        return NULL;
+    struct keydump *dump = xcalloc(1, sizeof *dump);
+    dump->on_key = on_key;
+    dump->on_end = on_end;
+    dump->socket = socket;
+    dump->readable = loop_event(socket, EV_READ | EV_PERSIST, on_readable, dump);
+    dump->writable = loop_event(socket, EV_WRITE, on_connected, dump);
+    /* Unlike `all`, `hash` also finds items that change lists meanwhile. */
+    outbuf_append_text(&dump->out, "lru_crawler metadump hash\r\n");
+    loop_timer_start(dump->readable, SILENCE_LIMIT);
+    event_add(dump->writable, NULL);
     return dump;
 }
 
 void keydump_close(struct keydump *dump)
 {
-    if (dump->socket >= 0)
-        close(dump->socket);
+    event_free(dump->readable);
+    event_free(dump->writable);
+    close(dump->socket);
     outbuf_clear(&dump->out);
-    block_release(&dump->input);
     free(dump);
-}
-
-uint64_t keydump_expected(const struct keydump *dump)
-{
-    return dump->expected;
-}
-
-/* Returns KEYDUMP_KEY for a line, which is then NUL-terminated and without its LF. */
-static enum keydump_status next_line(struct keydump *dump, char **line)
-{
-    char *newline;
-    while (!(newline = memchr(dump->input->start, '\n', block_length(dump->input)))) {
-        if (dump->socket < 0 || block_length(dump->input) > DUMP_LINE_LIMIT ||
-            !socket_flush(dump->socket, &dump->out))
-            return KEYDUMP_FAILED;
-        block_reserve(&dump->input, READ_SIZE);
-        ssize_t result = socket_read(dump->socket, dump->input->end, READ_SIZE);
-        if (result == SOCKET_WOULD_BLOCK && clock_now() < dump->heard_at + SILENCE_LIMIT)
-            return KEYDUMP_WAITING;
-        if (result <= 0)
-            return KEYDUMP_FAILED;
-        dump->input->end += result;
-    }
-    dump->heard_at = clock_now();
-    *line = dump->input->start;
-    *newline = '\0';
-    dump->input->start = newline + 1;
-    return KEYDUMP_KEY;
-}
-
-static void take_statistic(struct keydump *dump, struct span line)
-{
-    static const char item_count[] = "STAT curr_items ";
-    if (span_starts_with(line, item_count))
-        text_to_u64(span_after(line, strlen(item_count)), &dump->expected);
-    if (span_is(line, "END\r")) {
-        /* Unlike `all`, `hash` also finds items that change lists meanwhile. */
-        outbuf_append_text(&dump->out, "lru_crawler metadump hash\r\n");
-        dump->dumping = true;
-    }
-}
-
-static enum keydump_status decode_key(char *encoded, char key[KEY_MAX], size_t *length)
-{
-    encoded[strcspn(encoded, " ")] = '\0';
-    char *decoded = allocated(evhttp_uridecode(encoded, 0, length));
-    bool valid = *length > 0 && *length <= KEY_MAX;
-    if (valid)
-        memcpy(key, decoded, *length);
-    free(decoded);
-    return valid ? KEYDUMP_KEY : KEYDUMP_FAILED;
-}
-
-enum keydump_status keydump_next(struct keydump *dump, char key[KEY_MAX], size_t *length)
-{
-    for (;;) {
-        char *text;
-        enum keydump_status status = next_line(dump, &text);
-        if (status != KEYDUMP_KEY)
-            return status;
-        struct span line = {text, strlen(text)};
-        if (!dump->dumping)
-            take_statistic(dump, line);
-        else if (span_starts_with(line, "key="))
-            return decode_key(text + strlen("key="), key, length);
-        else if (span_is(line, "END\r") || span_starts_with(line, "NOTSTARTED"))
-            return KEYDUMP_END;
-        else if (span_starts_with(line, "BUSY") || span_starts_with(line, "ERROR locked"))
-            return KEYDUMP_BUSY;
-        else
-            return KEYDUMP_REFUSED;
-    }
 }

@@ -1,26 +1,30 @@
-/* Lists the keys on one server, over a connection of its own, no faster than they are taken. */
+/*
+ * Lists the keys on one server, over a connection of its own. The list is always read at full
+ * speed: memcached holds locks while it waits for a slow reader, and its other clients then stall.
+ */
 #pragma once
 
 #include "cluster/server.h"
-#include "protocol/command.h"
 
-enum keydump_status {
-    KEYDUMP_KEY,
-    KEYDUMP_WAITING, /* ask again later */
-    KEYDUMP_END,
+enum keydump_result {
+    KEYDUMP_COMPLETE,
     KEYDUMP_BUSY,    /* the server's crawler is at other work */
     KEYDUMP_REFUSED, /* the server does not allow dumps */
     KEYDUMP_FAILED,
 };
 
+struct dumped_key {
+    const char *text;
+    size_t length;
+    size_t item_size;
+};
+
 struct keydump;
 
-/* Keeps no pointer to `server`. */
-struct keydump *keydump_open(struct server *server);
+/*
+ * NULL if no connection can be made. Otherwise on_key() runs for each key, and then on_end(), which
+ * must close the dump. Keeps no pointer to `server`.
+ */
+struct keydump *keydump_open(struct server *server, void (*on_key)(const struct dumped_key *key),
+                             void (*on_end)(enum keydump_result result));
 void keydump_close(struct keydump *dump);
-
-/* Never blocks. After any status but the first two, the dump can only be closed. */
-enum keydump_status keydump_next(struct keydump *dump, char key[KEY_MAX], size_t *length);
-
-/* How many items the server said it held, once the first key has come. */
-uint64_t keydump_expected(const struct keydump *dump);

@@ -70,16 +70,18 @@ static bool served_pool(const struct relocation *relocation, const struct handov
     return pool_has_server(relocation->pool, relocation->server);
 }
 
-static enum relocation_result judge(const struct relocation *relocation,
-                                    const struct command *command)
+enum relocation_need relocation_need(const struct relocation *relocation, const char *key,
+                                     size_t length)
 {
     const struct pool *pool = relocation->pool;
+    if (layout_pool_for_key(current_view->layout, key, length) != pool)
+        return RELOCATION_NONE;
+    struct command command = command_make(VERB_ME, key, length, "");
     const struct handover *handover = &current_view->snapshot->handovers[pool->index];
     const struct member *homes[REPLICAS_MAX];
     const struct member *previous[HANDOVER_OWNERS_MAX];
-    size_t home_count =
-        pool_replicas(pool, pool_position(pool, command->key, command->key_length), homes);
-    size_t previous_count = handover_previous_owners(handover, command, previous);
+    size_t home_count = pool_replicas(pool, pool_position(pool, key, length), homes);
+    size_t previous_count = handover_previous_owners(handover, &command, previous);
 
     if (!is_among(relocation->server, homes, home_count))
         return is_among(relocation->server, previous, previous_count) ||
@@ -92,17 +94,11 @@ static enum relocation_result judge(const struct relocation *relocation,
     return RELOCATION_NONE;
 }
 
-enum relocation_result relocate(const struct relocation *relocation, const char *key, size_t length)
+void relocate(const struct relocation *relocation, const char *key, size_t length,
+              void (*on_end)(void *context, bool complete))
 {
-    if (layout_pool_for_key(current_view->layout, key, length) != relocation->pool)
-        return RELOCATION_NONE;
     struct command command = command_make(VERB_ME, key, length, "");
-    enum relocation_result result = judge(relocation, &command);
-    if (result != RELOCATION_NONE) {
-        struct job *job = job_new(current_view, relocation->pool, &command, relocation->server);
-        job->on_end = relocation->on_end;
-        job->context = relocation->context;
-        job_start(job, true, relocation->first_pass ? begin_gently : begin_firmly);
-    }
-    return result;
+    struct job *job = job_new(current_view, relocation->pool, &command, relocation->server);
+    job->on_end = on_end;
+    job_start(job, true, relocation->first_pass ? begin_gently : begin_firmly);
 }

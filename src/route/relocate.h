@@ -11,16 +11,17 @@ struct relocation {
      * deleting it would undo. So the first pass leaves those, and later ones do not.
      */
     bool first_pass;
-    void (*on_end)(void *context, bool complete);
-    void *context;
 };
 
-enum relocation_result {
+enum relocation_need {
     RELOCATION_NONE,      /* the key is where it belongs, or is none of this pool's business */
     RELOCATION_REPLICATE, /* it belongs here, and a job fills its new replicas */
     RELOCATION_REMOVE,    /* a job moves it, or deletes it if it is an orphan */
 };
 
-/* Unless the result is RELOCATION_NONE, on_end() runs later. */
-enum relocation_result relocate(const struct relocation *relocation, const char *key,
-                                size_t length);
+enum relocation_need relocation_need(const struct relocation *relocation, const char *key,
+                                     size_t length);
+
+/* Starts the job for a key that needs one. on_end() runs later, without a context. */
+void relocate(const struct relocation *relocation, const char *key, size_t length,
+              void (*on_end)(void *context, bool complete));

@@ -4,16 +4,18 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
-#include "backend/keydump.h"
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/loop.h"
+#include "route/backlog.h"
 #include "route/relocate.h"
 
 enum {
-    JOBS_PER_WALK = 32,
-    SLOWEST_PACE = 20000, /* keys looked at in a second, on one server */
+    BACKLOG_SHARE = 16, /* of memory_limit */
+    WAVE_KEYS = 256,    /* relocated at once */
+    WAVE_BYTES = 4 << 20,
+    SLOWEST_PACE = 20000, /* keys relocated in a second */
     PASSES_PLANNED = 4,   /* the pace leaves time for this many */
 };
 #define RETRY_DELAY (250 * MILLISECOND)
@@ -22,23 +24,30 @@ enum {
 
 /* The sweep of one server for one hand-over. */
 struct walk {
-    struct handover_progress *progress; /* names the hand-over; NULL once the walk is called off */
+    struct handover_progress *progress; /* names the hand-over */
     struct server *server;
-    struct keydump *dump; /* NULL between passes */
     uint64_t resume_at;
-    uint64_t paced_at;
-    double allowance; /* of keys */
     unsigned passes;
-    unsigned jobs;
+    struct slice slice;   /* that this pass has come to */
     bool found_misplaced; /* in this pass */
-    bool hindered;        /* by a server that is down */
-    bool clean;           /* a whole pass has found nothing */
     bool refusal_logged;
-    struct task advance;
-    LIST_ENTRY(walk) entry;
+    TAILQ_ENTRY(walk) entry;
 };
 
-static LIST_HEAD(, walk) walks;
+static TAILQ_HEAD(, walk) walks = TAILQ_HEAD_INITIALIZER(walks);
+
+/* One listing and the work on it. With one at a time, no server waits to be read. */
+static struct {
+    struct walk *walk; /* NULL between turns */
+    struct keydump *dump;
+    struct backlog backlog;
+    uint64_t paced_at;
+    double allowance; /* of keys */
+    unsigned jobs;
+    bool hindered; /* by a server that is down */
+} turn;
+
+static void advance_soon(void);
 
 static bool is_sweeping(const struct pool *pool, const struct handover *handover)
 {
@@ -46,117 +55,166 @@ static bool is_sweeping(const struct pool *pool, const struct handover *handover
            handover_phase(handover, clock_now()) == HANDOVER_MOVING;
 }
 
-/* NULL when the walk's hand-over has ended or been replaced. */
+/* NULL when the walk's hand-over has been replaced. */
 static const struct pool *pool_of(const struct walk *walk)
 {
-    for (size_t i = 0; walk->progress && i < current_view->layout->pool_count; i++) {
-        const struct handover *handover = &current_view->snapshot->handovers[i];
-        const struct pool *pool = &current_view->layout->pools[i];
-        if (handover->progress == walk->progress && is_sweeping(pool, handover))
-            return pool;
-    }
+    for (size_t i = 0; current_view && i < current_view->layout->pool_count; i++)
+        if (current_view->snapshot->handovers[i].progress == walk->progress)
+            return &current_view->layout->pools[i];
     return NULL;
 }
 
-static void end_pass(struct walk *walk, uint64_t pause)
+static void end_listing(void)
 {
-    if (walk->dump)
-        keydump_close(walk->dump);
-    walk->dump = NULL;
-    walk->resume_at = clock_now() + pause;
+    if (turn.dump)
+        keydump_close(turn.dump);
+    turn.dump = NULL;
+    advance_soon();
 }
 
-static void end_walk(struct walk *walk, bool swept)
+static void end_turn(uint64_t pause)
 {
-    end_pass(walk, 0);
-    if (walk->progress && !swept)
-        walk->progress->sweep = SWEEP_INCOMPLETE;
-    walk->progress = NULL;
-    if (walk->jobs == 0) {
-        loop_cancel(&walk->advance);
-        LIST_REMOVE(walk, entry);
-        free(walk);
-    }
+    end_listing();
+    backlog_destroy(&turn.backlog);
+    turn.walk->resume_at = clock_now() + pause;
+    TAILQ_REMOVE(&walks, turn.walk, entry);
+    TAILQ_INSERT_TAIL(&walks, turn.walk, entry);
+    turn.walk = NULL;
+}
+
+static void end_walk(struct walk *walk)
+{
+    if (turn.walk == walk)
+        end_turn(0);
+    TAILQ_REMOVE(&walks, walk, entry);
+    free(walk);
 }
 
 static void on_relocated(void *context, bool complete)
 {
-    struct walk *walk = context;
-    walk->jobs--;
-    walk->hindered |= !complete;
-    loop_defer(&walk->advance);
+    (void)context;
+    turn.hindered |= !complete;
+    if (--turn.jobs == 0)
+        advance_soon();
 }
 
-static void refill_allowance(struct walk *walk, const struct pool *pool)
+static struct relocation relocation_for(const struct walk *walk)
 {
-    double needed = (double)keydump_expected(walk->dump) * PASSES_PLANNED * SECOND /
-                    (double)pool->config->handover;
-    double per_microsecond = MAX(needed, SLOWEST_PACE) / SECOND;
-    walk->allowance += per_microsecond * (double)(clock_now() - walk->paced_at);
-    walk->allowance = MIN(walk->allowance, per_microsecond * SAVED_TIME_MAX);
-    walk->paced_at = clock_now();
+    return (struct relocation){pool_of(walk), walk->server, walk->passes == 0};
 }
 
-static enum keydump_status take_keys(struct walk *walk, const struct pool *pool)
+static void on_listed(const struct dumped_key *key)
 {
-    struct relocation relocation = {pool, walk->server, walk->passes == 0, on_relocated, walk};
-    refill_allowance(walk, pool);
-    for (; walk->allowance >= 1 && walk->jobs < JOBS_PER_WALK; walk->allowance--) {
-        char key[KEY_MAX];
-        size_t length;
-        enum keydump_status status = keydump_next(walk->dump, key, &length);
-        if (status != KEYDUMP_KEY)
-            return status;
-        count_one(COUNTER_SWEEP_SCANNED);
-        walk->progress->keys_scanned++;
-        enum relocation_result result = relocate(&relocation, key, length);
-        walk->jobs += result != RELOCATION_NONE;
-        walk->found_misplaced |= result == RELOCATION_REMOVE;
+    struct relocation relocation = relocation_for(turn.walk);
+    enum relocation_need need = relocation_need(&relocation, key->text, key->length);
+    count_one(COUNTER_SWEEP_SCANNED);
+    turn.walk->progress->keys_scanned++;
+    turn.walk->found_misplaced |= need == RELOCATION_REMOVE;
+    if (need != RELOCATION_NONE)
+        backlog_add(&turn.backlog, key);
+}
+
+static void on_listing_ended(enum keydump_result result)
+{
+    struct walk *walk = turn.walk;
+    if (result == KEYDUMP_REFUSED && !walk->refusal_logged) {
+        walk->refusal_logged = true;
+        log_warning("pool %s: cannot sweep server %s, which refuses `lru_crawler metadump'",
+                    pool_of(walk)->config->name, walk->server->address.text);
     }
-    return KEYDUMP_WAITING;
+    if (result == KEYDUMP_COMPLETE)
+        end_listing();
+    else
+        end_turn(result == KEYDUMP_REFUSED ? REFUSED_DELAY : RETRY_DELAY);
 }
 
-static void complete(struct walk *walk, const struct pool *pool)
+static void begin_turn(void)
+{
+    TAILQ_FOREACH (turn.walk, &walks, entry)
+        if (clock_now() >= turn.walk->resume_at && server_is_up(turn.walk->server))
+            break;
+    if (!turn.walk)
+        return;
+    turn.hindered = false;
+    backlog_init(&turn.backlog, turn.walk->slice,
+                 current_view->layout->config->memory_limit / BACKLOG_SHARE);
+    turn.dump = keydump_open(turn.walk->server, on_listed, on_listing_ended);
+    if (!turn.dump)
+        end_turn(RETRY_DELAY);
+}
+
+/* Each slice of each server gets an equal part of the time. */
+static void refill_allowance(const struct pool *pool)
+{
+    double slices = (double)SLICE_WHOLE / (double)turn.backlog.slice.width;
+    double keys = (double)turn.backlog.count * slices * turn.walk->progress->servers_to_sweep;
+    double per_microsecond =
+        MAX(keys * PASSES_PLANNED / (double)pool->config->handover, (double)SLOWEST_PACE / SECOND);
+    turn.allowance += per_microsecond * (double)(clock_now() - turn.paced_at);
+    turn.allowance = MIN(turn.allowance, per_microsecond * SAVED_TIME_MAX);
+    turn.paced_at = clock_now();
+}
+
+static void begin_wave(void)
+{
+    struct relocation relocation = relocation_for(turn.walk);
+    refill_allowance(relocation.pool);
+    struct dumped_key key;
+    for (size_t bytes = 0; turn.allowance >= 1 && turn.jobs < WAVE_KEYS && bytes < WAVE_BYTES &&
+                           backlog_take(&turn.backlog, &key);
+         bytes += key.item_size) {
+        turn.allowance--;
+        turn.jobs++;
+        relocate(&relocation, key.text, key.length, on_relocated);
+    }
+}
+
+static void complete(struct walk *walk)
 {
     struct handover_progress *progress = walk->progress;
     if (++progress->servers_swept == progress->servers_to_sweep) {
         progress->sweep = SWEEP_DONE;
-        log_info("pool %s: sweep done, %" PRIu64 " keys moved", pool->config->name,
+        log_info("pool %s: sweep done, %" PRIu64 " keys moved", pool_of(walk)->config->name,
                  progress->keys_moved);
     }
-    end_walk(walk, true);
+    end_walk(walk);
 }
 
-static void continue_pass(struct walk *walk, const struct pool *pool)
+static void finish_slice(struct walk *walk)
 {
-    enum keydump_status status = take_keys(walk, pool);
-    if (status == KEYDUMP_WAITING)
-        return;
-    if (status == KEYDUMP_END && !walk->found_misplaced) {
-        walk->clean = true;
-    } else if (status == KEYDUMP_REFUSED && !walk->refusal_logged) {
-        walk->refusal_logged = true;
-        log_warning("pool %s: cannot sweep server %s, which refuses `lru_crawler metadump'",
-                    pool->config->name, walk->server->address.text);
+    walk->slice = turn.backlog.slice;
+    walk->slice.start += walk->slice.width;
+    if (walk->slice.start < SLICE_WHOLE) {
+        end_turn(0);
+    } else if (walk->found_misplaced) {
+        walk->passes++;
+        walk->slice = (struct slice){0, SLICE_WHOLE};
+        walk->found_misplaced = false;
+        end_turn(turn.hindered ? REFUSED_DELAY : RETRY_DELAY);
+    } else {
+        complete(walk);
     }
-    walk->passes += status == KEYDUMP_END;
-    end_pass(walk, status == KEYDUMP_REFUSED || walk->hindered ? REFUSED_DELAY : RETRY_DELAY);
 }
 
 static void advance(struct task *task)
 {
-    struct walk *walk = CONTAINER_OF(task, struct walk, advance);
-    const struct pool *pool = pool_of(walk);
-    if (!pool) {
-        end_walk(walk, false);
-    } else if (walk->dump) {
-        continue_pass(walk, pool);
-    } else if (walk->jobs == 0 && walk->clean) {
-        complete(walk, pool);
-    } else if (walk->jobs == 0 && clock_now() >= walk->resume_at && server_is_up(walk->server)) {
-        walk->dump = keydump_open(walk->server);
-        walk->found_misplaced = walk->hindered = false;
-    }
+    (void)task;
+    if (turn.jobs > 0)
+        return;
+    if (!turn.walk)
+        begin_turn();
+    else if (!server_is_up(turn.walk->server))
+        end_turn(RETRY_DELAY);
+    else if (!turn.dump && backlog_is_empty(&turn.backlog))
+        finish_slice(turn.walk);
+    else if (!turn.dump)
+        begin_wave();
+}
+
+static void advance_soon(void)
+{
+    static struct task task = {.run = advance};
+    loop_defer(&task);
 }
 
 static void start(const struct handover *handover)
@@ -168,22 +226,26 @@ static void start(const struct handover *handover)
     for (size_t i = 0; i < handover->server_count; i++) {
         struct walk *walk = xmalloc(sizeof *walk);
         *walk = (struct walk){
-            .progress = progress, .server = handover->servers[i], .advance.run = advance};
-        LIST_INSERT_HEAD(&walks, walk, entry);
+            .progress = progress, .server = handover->servers[i], .slice.width = SLICE_WHOLE};
+        TAILQ_INSERT_TAIL(&walks, walk, entry);
     }
 }
 
 void sweeps_review(void)
 {
-    for (struct walk *walk = LIST_FIRST(&walks), *next; walk; walk = next) {
-        next = LIST_NEXT(walk, entry);
-        if (!current_view || !pool_of(walk))
-            end_walk(walk, false);
+    for (struct walk *walk = TAILQ_FIRST(&walks), *next; walk; walk = next) {
+        next = TAILQ_NEXT(walk, entry);
+        const struct pool *pool = pool_of(walk);
+        if (!pool || !is_sweeping(pool, &current_view->snapshot->handovers[pool->index])) {
+            walk->progress->sweep = SWEEP_INCOMPLETE;
+            end_walk(walk);
+        }
     }
 }
 
 void sweeps_tend(void)
 {
+    sweeps_review();
     const struct snapshot *snapshot = current_view->snapshot;
     for (size_t i = 0; i < snapshot->layout->pool_count; i++) {
         const struct handover *handover = &snapshot->handovers[i];
@@ -196,7 +258,5 @@ void sweeps_tend(void)
             (state == SWEEP_OFF || state == SWEEP_INCOMPLETE))
             start(handover);
     }
-    struct walk *walk;
-    LIST_FOREACH (walk, &walks, entry)
-        loop_defer(&walk->advance);
+    advance_soon();
 }

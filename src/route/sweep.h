@@ -1,6 +1,7 @@
 /*
- * The janitor's walk through the previous owners of a pool. Each server is walked again and again
- * until a pass finds nothing that belongs elsewhere.
+ * The janitor's walk through the previous owners of a pool. The servers take turns: each lists its
+ * keys, and those that belong elsewhere are then relocated at a measured pace. A server is done
+ * when a whole pass over its keys finds none.
  */
 #pragma once
 
