@@ -90,7 +90,7 @@ static const struct handover *inherit(const struct history *history, const struc
     if (last->prefix_fingerprint != history->layout->prefix_fingerprint) {
         /* Each history was kept true for its own pool's keys only, so none can be read from. */
         for (size_t i = 0; i < last->pool_count; i++)
-            if (is_running(&before->handovers[i], now))
+            if (is_running(&before->handovers[i], now) && !handover_is_swept(&before->handovers[i]))
                 forget(history->handover, before->handovers[i].servers,
                        before->handovers[i].server_count);
         return NULL;
@@ -98,13 +98,15 @@ static const struct handover *inherit(const struct history *history, const struc
 
     const struct pool *namesake = layout_pool_named(last, history->pool->config->name);
     const struct handover *earlier = &before->handovers[namesake->index];
-    if (!is_running(earlier, now))
+    bool continues = namesake->fingerprint == history->pool->fingerprint && !earlier->held_open &&
+                     !history->handover->held_open;
+    /* The servers that a finished sweep has emptied may have been switched off since. */
+    if (!is_running(earlier, now) || (!continues && handover_is_swept(earlier)))
         return NULL;
     for (size_t i = 0; i < earlier->previous_count; i++)
         remember(history, earlier->previous[i]);
     forget(history->handover, earlier->forgotten, earlier->forgotten_count);
-    bool unchanged = namesake->fingerprint == history->pool->fingerprint;
-    return unchanged && !earlier->held_open ? earlier : NULL;
+    return continues ? earlier : NULL;
 }
 
 static void list_servers(const struct history *history)
@@ -136,8 +138,6 @@ void handover_init(struct handover *handover, const struct pool *pool, const str
         remember(&history, peer);
     handover->held_open = handover->previous_count > 0;
     const struct handover *continued = before ? inherit(&history, before, now) : NULL;
-    if (handover->held_open)
-        continued = NULL;
     list_servers(&history);
 
     handover->started = continued ? continued->started : now;

@@ -46,11 +46,16 @@ static inline enum handover_phase handover_phase(const struct handover *handover
     return now < handover->moves_until ? HANDOVER_MOVING : HANDOVER_DELETING;
 }
 
+/* Whether a sweep has left nothing at the previous owners. */
+static inline bool handover_is_swept(const struct handover *handover)
+{
+    return handover->progress && handover->progress->sweep == SWEEP_DONE;
+}
+
 /* Whether a hit may still depend on a previous owner. Once not, removed servers can go. */
 static inline bool handover_needs_servers(const struct handover *handover, uint64_t now)
 {
-    return handover_phase(handover, now) == HANDOVER_MOVING &&
-           handover->progress->sweep != SWEEP_DONE;
+    return handover_phase(handover, now) == HANDOVER_MOVING && !handover_is_swept(handover);
 }
 
 struct snapshot;

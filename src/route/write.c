@@ -16,11 +16,17 @@ static bool is_follower(const struct place *place)
     return place->role == ROLE_HOME && place != place->job->chosen;
 }
 
+/* Records for a server that was emptied and then switched off would crowd out those that matter. */
+static bool may_hold_item(const struct place *place)
+{
+    return place->role == ROLE_HOME || place->dirty || !handover_is_swept(place->job->handover);
+}
+
 static void clear(struct place *place)
 {
     if (place_is_usable(place))
         job_ask(place, VERB_MD, "");
-    else
+    else if (may_hold_item(place))
         job_record_missed(place);
 }
 
