@@ -129,6 +129,17 @@ bool snapshot_is_member(const struct snapshot *snapshot, const struct server *se
     return false;
 }
 
+bool snapshot_needs_server(const struct snapshot *snapshot, const struct server *server,
+                           uint64_t now)
+{
+    const struct handover *end = snapshot->handovers + snapshot->layout->pool_count;
+    for (const struct handover *handover = snapshot->handovers; handover < end; handover++)
+        for (size_t i = 0; handover_needs_servers(handover, now) && i < handover->server_count; i++)
+            if (handover->servers[i] == server)
+                return true;
+    return snapshot_is_member(snapshot, server);
+}
+
 bool pool_has_server(const struct pool *pool, const struct server *server)
 {
     for (size_t i = 0; i < pool->member_count; i++)

@@ -59,9 +59,10 @@ static void send_order(unsigned thread, void (*obey)(const struct snapshot *),
 
 static void adopt(const struct snapshot *snapshot)
 {
-    view_adopt(snapshot);
     if (is_janitor())
-        sweeps_review();
+        janitor_adopt(snapshot);
+    else
+        view_adopt(snapshot);
     if (loop_index() == ACCEPTING_WORKER)
         acceptor_review_limit();
 }

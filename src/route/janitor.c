@@ -6,18 +6,24 @@
 #include "base/log.h"
 #include "route/clean.h"
 #include "route/sweep.h"
+#include "route/view.h"
 
-static void report_end(const struct pool *pool, const struct handover *handover)
+/* `snapshot` is the one that routes from now on. */
+static void report_end(const struct pool *pool, const struct handover *handover,
+                       const struct snapshot *snapshot)
 {
-    const struct handover_progress *progress = handover->progress;
+    struct handover_progress *progress = handover->progress;
     const char *name = pool->config->name;
+    if (progress->end_logged)
+        return;
+    progress->end_logged = true;
     log_info("pool %s: hand-over finished, %" PRIu64 " keys moved", name, progress->keys_moved);
     if (progress->sweep == SWEEP_RUNNING || progress->sweep == SWEEP_INCOMPLETE)
         log_warning("pool %s: the sweep finished %u of %u servers: flush the others before they "
                     "take their keys back",
                     name, progress->servers_swept, progress->servers_to_sweep);
     for (size_t i = 0; i < handover->server_count; i++)
-        if (!snapshot_is_member(current_view->snapshot, handover->servers[i]))
+        if (!snapshot_needs_server(snapshot, handover->servers[i], clock_now()))
             log_info("pool %s: server %s is safe to switch off", name,
                      handover->servers[i]->address.text);
 }
@@ -30,10 +36,24 @@ static void report(const struct pool *pool, const struct handover *handover)
                  handover->held_open ? "held open by handover_with" : "started",
                  handover->server_count);
     progress->start_logged = true;
-    if (!handover_needs_servers(handover, clock_now()) && !progress->end_logged) {
-        progress->end_logged = true;
-        report_end(pool, handover);
+    if (!handover_needs_servers(handover, clock_now()))
+        report_end(pool, handover, current_view->snapshot);
+}
+
+void janitor_adopt(const struct snapshot *snapshot)
+{
+    const struct snapshot *before = current_view->snapshot;
+    for (size_t i = 0; i < before->layout->pool_count; i++) {
+        const struct pool *pool = &before->layout->pools[i];
+        const struct pool *namesake = layout_pool_named(snapshot->layout, pool->config->name);
+        const struct handover *handover = &before->handovers[i];
+        bool carried_on = namesake && snapshot->handovers[namesake->index].progress &&
+                          !handover_is_swept(handover);
+        if (handover->progress && !carried_on)
+            report_end(pool, handover, snapshot);
     }
+    view_adopt(snapshot);
+    sweeps_review();
 }
 
 void janitor_tick(void)

@@ -2,7 +2,11 @@
 #pragma once
 
 #include "base/clock.h"
+#include "cluster/snapshot.h"
 
 #define JANITOR_TICK (25 * MILLISECOND)
 
 void janitor_tick(void);
+
+/* The janitor's view_adopt(). It also winds up the hand-overs and sweeps that `snapshot` ends. */
+void janitor_adopt(const struct snapshot *snapshot);
