@@ -167,10 +167,16 @@ void hotcache_note_finished(struct request *request)
         ++*version_of(&request->command);
 }
 
+static bool is_spent(const struct entry *entry)
+{
+    return clock_now() >= entry->expires ||
+           entry->era.generation != current_view->snapshot->generation;
+}
+
 void hotcache_expire(void)
 {
     for (size_t i = 0; bytes > 0 && i < ENTRIES; i++)
-        if (!entries[i].fetching && clock_now() >= entries[i].expires)
+        if (!entries[i].fetching && is_spent(&entries[i]))
             empty(&entries[i]);
 }
 

@@ -15,7 +15,7 @@ void hotcache_serve(struct request *request);
 /* For every request that finishes while some pool has a policy, before its reply is altered. */
 void hotcache_note_finished(struct request *request);
 
-/* Frees this worker's entries that are past their time, or all of them. */
+/* Frees this worker's entries that are past their time or from before a reload, or all of them. */
 void hotcache_expire(void);
 void hotcache_stop(void);
 
