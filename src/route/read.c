@@ -23,10 +23,15 @@ static struct place *choose_home(struct job *job)
     return first;
 }
 
+static job_step on_gathered;
+
 static void on_asked_again(struct job *job)
 {
     job_take_reply(job->chosen);
-    job_end(job);
+    if (job->chosen->up)
+        job_end(job);
+    else
+        on_gathered(job);
 }
 
 static void on_gathered(struct job *job)
@@ -56,10 +61,30 @@ static void clean(struct job *job)
     clean_places(job, gather);
 }
 
+static void fail(struct job *job)
+{
+    job->request->call.outcome = (uint8_t)job->failure;
+    job_end(job);
+}
+
+/* A home that has missed a write cannot vouch for a miss, if another has failed to answer. */
+static bool no_home_answered(const struct job *job)
+{
+    bool failed = false;
+    for (const struct place *home = job->places; home < job->places + job->home_count; home++) {
+        if (home->lacks_item)
+            return false;
+        failed |= !home->up;
+    }
+    return failed;
+}
+
 static void on_looked(struct job *job)
 {
     if (gather_holder(job))
         job_restart_exclusive(job, clean);
+    else if (no_home_answered(job))
+        fail(job);
     else
         job_end(job);
 }
@@ -83,8 +108,7 @@ void read_begin(struct job *job)
 {
     job->chosen = choose_home(job);
     if (!job->chosen) {
-        job->request->call.outcome = (uint8_t)job->failure;
-        job_end(job);
+        fail(job);
     } else if (job->chosen->dirty) {
         job->request->call.kind = REPLY_EN;
         gather_look(job, on_looked);
