@@ -76,10 +76,9 @@ class KeyHistory:
     def __post_init__(self) -> None:
         self.changes.sort(key=lambda change: change.end)
         self.ends = [change.end for change in self.changes]
-        self.newest = list(
-            itertools.accumulate(self.changes, lambda a, b: b if b.start >= a.start else a)
-        )
+        self.newest: list[Operation] = []  # the last to begin, of the changes up to each
         for change in self.changes:
+            self.newest.append(max([change, *self.newest[-1:]], key=lambda each: each.start))
             self.by_batch[change.batch].append(change)
 
     def between(self, write: Operation, read: Operation) -> Operation | None:

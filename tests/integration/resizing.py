@@ -1,0 +1,113 @@
+"""What the tests of hand-over, the sweep and replicas share."""
+
+import contextlib
+import random
+import re
+import select
+import threading
+import time
+from typing import Any, Iterable
+
+from harness import Client, Memcached, Peer, Proxy, ScriptedServer, wait_until
+
+HANDOVER: dict[str, object] = {"handover": "1h", "timeout": "1m"}
+SWEEP = HANDOVER | {"sweep": "yes"}
+
+Fleet = dict[str, Memcached]
+
+
+def pick(servers: dict, names: Iterable[str]) -> dict:
+    return {name: servers[name] for name in names}
+
+
+def numbered(count: int, value: str = "old", prefix: str = "key") -> dict[str, bytes]:
+    return {f"{prefix}{number}": f"{value}{number}".encode() for number in range(count)}
+
+
+def resize(proxy: Proxy, /, servers: Any = None, **changes: Any) -> None:
+    """Reloads, and returns once the workers are sure to have been told."""
+    assert "reloaded" in proxy.reload(servers, **changes), proxy.log
+    # The line is logged after the snapshot is posted, and each worker reads its post in order.
+    with contextlib.ExitStack() as stack:
+        for client in [stack.enter_context(proxy.client()) for _ in range(4)]:
+            client.command("version")
+
+
+def progress(proxy: Proxy) -> Any:
+    """The first pool's hand-over as /ring has it, or None."""
+    return proxy.http("/ring").json()["pools"][0]["handover"]
+
+
+def wait_for_sweep(proxy: Proxy) -> None:
+    wait_until(lambda: progress(proxy)["sweep"]["state"] == "done", "the sweep", timeout=120)
+
+
+def holders(servers: Fleet, keys: Iterable[str]) -> dict[str, set[str]]:
+    """The names of the servers that have each key."""
+    found: dict[str, set[str]] = {key: set() for key in keys}
+    for name, server in servers.items():
+        with server.client() as client:
+            for key in client.get_many(found):
+                found[key].add(name)
+    return found
+
+
+def assert_on_owners_alone(proxy: Proxy, servers: Fleet, keys: Iterable[str]) -> None:
+    owners = proxy.locate(keys)
+    wrong = {
+        key: names for key, names in holders(servers, owners).items() if names != {owners[key]}
+    }
+    assert not wrong, f"{len(wrong)} keys are misplaced, such as {next(iter(wrong.items()))}"
+
+
+def answers_soon(client: Client) -> bool:
+    """Gives a proxy that would wrongly answer the time to. A slow one only weakens the test."""
+    return bool(select.select([client.socket], [], [], 0.3)[0])
+
+
+class Hold:
+    def __init__(self, pattern: str) -> None:
+        self.pattern = re.compile(pattern.encode(), re.M)
+        self.reached = threading.Event()
+        self.released = threading.Event()
+
+    def wait(self) -> None:
+        wait_until(self.reached.is_set, f"a message like {self.pattern.pattern!r}")
+
+    def release(self) -> None:
+        self.released.set()
+
+
+class SlowPath(ScriptedServer):
+    """The way to a real server and back. It delays some traffic, by chance or on demand."""
+
+    def __init__(self, server: Memcached, longest_delay: float = 0, seed: object = 0) -> None:
+        self.server, self._longest_delay = server, longest_delay
+        self._random = random.Random(str(seed))
+        self._holds: list[Hold] = []
+        super().__init__(self._pass_on)
+
+    def hold(self, pattern: str) -> Hold:
+        """The next request or reply that matches waits, and its whole connection with it."""
+        self._holds.append(Hold(pattern))
+        return self._holds[-1]
+
+    def _delay(self, data: bytes) -> None:
+        for hold in self._holds:
+            if not hold.reached.is_set() and hold.pattern.search(data):
+                hold.reached.set()
+                hold.released.wait()
+        if self._random.random() < 0.1:
+            time.sleep(self._random.uniform(0, self._longest_delay))
+
+    def _pass_on(self, peer: Peer) -> None:
+        with self.server.client() as upstream:
+            other_end = {peer.socket: upstream, upstream.socket: peer}
+            while data := (source := select.select(other_end, [], [])[0][0]).recv(1 << 16):
+                self._delay(data)
+                other_end[source].send(data)
+
+    def close(self) -> None:
+        for hold in self._holds:
+            hold.release()
+        super().close()

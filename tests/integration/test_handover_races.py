@@ -1,0 +1,159 @@
+"""Moves that overlap writes, flushes and reloads. Each safeguard has a test that needs it."""
+
+import random
+import time
+
+import pytest
+from harness import wait_until
+from harness.waiting import PATIENCE
+from history import CheckedLoad
+from resizing import HANDOVER, SWEEP, SlowPath, answers_soon, pick, resize
+
+pytestmark = pytest.mark.threads
+
+COPY = r"^ms key .* ME"
+VERIFY = r"^md key C"
+
+
+@pytest.fixture
+def old(cleanup, start_memcached):
+    path = cleanup.enter_context(SlowPath(start_memcached()))
+    with path.server.client() as client:
+        client.set("key", "1")
+    return path
+
+
+@pytest.fixture
+def new(cleanup, start_memcached):
+    return cleanup.enter_context(SlowPath(start_memcached()))
+
+
+@pytest.fixture
+def proxy(start_proxy, old, new):
+    return start_proxy({"old": old}, pool=HANDOVER, admin=True)
+
+
+def two_workers(proxy, connect):
+    """A client on each. A new client goes to the worker that has the fewest."""
+    wait_until(lambda: proxy.metric("mcring_clients") == 0)
+    clients = connect(proxy), connect(proxy)
+    for client in clients:
+        client.command("version")
+    return clients
+
+
+@pytest.mark.parametrize("write", ["set key 0 0 1\r\n2", "delete key", "ms key 1\r\n2", "md key"])
+def test_an_evicted_write_does_not_uncover_the_old_value(proxy, client, connect, new, write):
+    resize(proxy, {"new": new})
+    client.command(write)
+    connect(new.server).delete("key")
+    assert client.get("key") is None
+
+
+def test_a_delete_is_not_undone_by_a_move_in_flight(proxy, connect, old, new):
+    resize(proxy, {"new": new})
+    mover, deleter = two_workers(proxy, connect)
+    copy = new.hold(COPY)
+    mover.send("get key\r\n")
+    copy.wait()
+    deleter.send("delete key\r\n")
+    answered = answers_soon(deleter)
+    verify = old.hold(VERIFY)
+    copy.release()
+    verify.wait()
+    if not answered:
+        verify.release()
+    assert deleter.read_line() == b"DELETED"
+    assert deleter.get("key") is None
+    verify.release()
+    mover.read_values()
+
+
+def test_nothing_moves_while_a_write_by_the_old_placement_is_out(proxy, connect, old, new):
+    writer, reader = two_workers(proxy, connect)
+    write = old.hold("^set key")
+    writer.send("set key 0 0 1\r\n2\r\n")
+    write.wait()
+    resize(proxy, {"new": new})
+    reader.send("get key\r\n")
+    answers_soon(reader)
+    write.release()
+    assert writer.read_line() == b"STORED"
+    reader.read_values()
+    assert reader.get("key") == b"2"
+
+
+def test_a_flush_is_not_undone_by_a_move_in_flight(proxy, connect, new):
+    resize(proxy, {"new": new})
+    mover, flusher = two_workers(proxy, connect)
+    copy = new.hold(COPY)
+    mover.send("get key\r\n")
+    copy.wait()
+    assert flusher.command("flush_all") == b"OK"
+    copy.release()
+    mover.read_values()
+    assert flusher.get("key") is None
+
+
+@pytest.mark.parametrize(
+    "write, left", [("delete key", None), ("set key 0 0 1\r\n2", b"2"), ("incr key 5", b"6")]
+)
+def test_a_move_yields_to_another_proxys_write(proxy, client, start_proxy, old, new, write, left):
+    other = start_proxy({"old": old}, pool=HANDOVER)
+    for each in (proxy, other):
+        resize(each, {"new": new})
+    copy = new.hold(COPY)
+    client.send("get key\r\n")
+    copy.wait()
+    with other.client() as writer:
+        writer.command(write)
+    copy.release()
+    client.read_values()
+    assert (client.get("key"), old.server.get("key")) == (left, None)
+
+
+def test_a_copy_that_times_out_and_lands_late_is_removed(proxy, connect, new):
+    resize(proxy, {"new": new}, pool={"timeout": "300ms"})
+    mover, deleter = two_workers(proxy, connect)
+    copy = new.hold(COPY)
+    wait_until(lambda: mover.get("key") and copy.reached.is_set())
+    wait_until(lambda: deleter.delete("key") in (b"DELETED", b"NOT_FOUND"))
+    copy.release()
+    wait_until(lambda: proxy.metric("mcring_missed_writes_bytes") == 0)
+    assert (deleter.get("key"), new.server.get("key")) == (None, None)
+
+
+def test_counters_lose_no_count_through_reloads(start_proxy, fleet, connect):
+    proxy = start_proxy(pick(fleet, "a"), proxy={"threads": 4}, pool=SWEEP)
+    clients, keys = [connect(proxy) for _ in range(4)], [f"key{n}" for n in range(50)]
+    clients[0].set_many(dict.fromkeys(keys, "0"))
+    rounds = ["ab", "bc", "c", "a"] * 3
+    for names in rounds:
+        for client in clients:
+            client.send("".join(f"incr {key} 1 noreply\r\n" for key in keys) * 5)
+        proxy.reload(pick(fleet, names))
+        assert [client.exchange("") for client in clients] == [b""] * 4
+    assert {int(value) for value in clients[0].get_many(keys).values()} == {20 * len(rounds)}
+    assert len(clients[0].get_many(keys)) == len(keys)
+
+
+@pytest.mark.parametrize("pool", [HANDOVER, SWEEP], ids=["handover", "sweep"])
+def test_reloads_twice_a_second_leave_nothing_stale(start_proxy, start_memcached, cleanup, pool):
+    chance = random.Random(7)
+    servers = {
+        name: cleanup.enter_context(SlowPath(start_memcached(), longest_delay=0.02, seed=name))
+        for name in "abcde"
+    }
+    proxy = start_proxy(pick(servers, "abc"), proxy={"threads": 4}, pool=pool, admin=True)
+    load = cleanup.enter_context(CheckedLoad(proxy.address, seed=7, key_count=24))
+
+    reloads, deadline = 0, time.monotonic() + 4 * PATIENCE
+    while reloads < 12 or proxy.metric("mcring_handover_moved_keys_total") < 50:
+        assert time.monotonic() < deadline, "too few keys moved"
+        time.sleep(0.5)
+        resize(proxy, pick(servers, chance.sample(sorted(servers), chance.randint(1, 3))))
+        reloads += 1
+        if reloads % 2:
+            load.flush()
+    assert load.replies()["hit"] > 500 and load.replies()["SERVER_ERROR"] == 0
+    load.check()

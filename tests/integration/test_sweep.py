@@ -1,0 +1,186 @@
+"""The sweep moves what nobody reads, and leaves nothing behind."""
+
+import pytest
+from harness import wait_until
+from resizing import (
+    HANDOVER,
+    SWEEP,
+    SlowPath,
+    assert_on_owners_alone,
+    holders,
+    numbered,
+    pick,
+    progress,
+    resize,
+    wait_for_sweep,
+)
+
+ITEMS = numbered(600)
+
+
+@pytest.fixture
+def proxy(start_proxy, fleet):
+    proxy = start_proxy(pick(fleet, "ab"), pool=SWEEP, admin=True)
+    with proxy.client() as client:
+        client.set_many(ITEMS)
+    return proxy
+
+
+def wait_for_all_but_one(proxy):
+    wait_until(lambda: progress(proxy)["sweep"]["servers_swept"] == 1)
+    sweep = progress(proxy)["sweep"]
+    assert (sweep["state"], sweep["servers_to_sweep"]) == ("running", 2)
+
+
+def test_without_it_unread_keys_stay_behind(proxy, fleet):
+    before = holders(fleet, ITEMS)
+    resize(proxy, pick(fleet, "c"), pool={"sweep": "no", "handover": "300ms"})
+    wait_until(lambda: progress(proxy) is None)
+    assert holders(fleet, ITEMS) == before
+
+
+def test_it_can_be_turned_on_during_a_handover(proxy, fleet):
+    resize(proxy, fleet, pool={"sweep": "no"})
+    resize(proxy, pool={"sweep": "yes"})
+    wait_for_sweep(proxy)
+    assert_on_owners_alone(proxy, fleet, ITEMS)
+
+
+def test_a_swept_server_is_announced_and_may_go(proxy, client, fleet):
+    gone = fleet.pop("b")
+    resize(proxy, fleet)
+    proxy.wait_for_log(f"server {gone.address} is safe to switch off")
+    assert "pool main: sweep done" in proxy.log
+    assert [server["safe_to_switch_off"] for server in progress(proxy)["removed"]] == [True]
+    assert proxy.metric("mcring_sweep_state") == 2
+    assert proxy.metric("mcring_sweep_scanned_keys_total") >= len(ITEMS)
+    gone.kill()
+    proxy.wait_for_log(f"{gone.address} is down")
+    assert client.get_many(ITEMS) == ITEMS
+    client.set_many(ITEMS)
+    assert proxy.metric("mcring_missed_writes_bytes") == 0
+
+    resize(proxy, pick(fleet, "c"))
+    wait_for_sweep(proxy)
+    assert [server["name"] for server in progress(proxy)["removed"]] == ["a"]
+    assert client.get_many(ITEMS) == ITEMS
+
+
+def test_orphans_of_earlier_changes_are_deleted_and_never_moved(proxy, client, connect, fleet):
+    orphans = proxy.keys_on("a", 50, prefix="orphan")
+    connect(fleet["b"]).set_many(dict.fromkeys(orphans, "stale"))
+    resize(proxy, fleet)
+    wait_for_sweep(proxy)
+    assert not any(holders(fleet, orphans).values())
+
+
+def test_an_old_copy_never_replaces_the_new_owners(proxy, client, connect, fleet):
+    newer = numbered(len(ITEMS), "new")
+    connect(fleet["c"]).set_many(newer)
+    resize(proxy, pick(fleet, "c"))
+    wait_for_sweep(proxy)
+    assert client.get_many(ITEMS) == newer
+    assert_on_owners_alone(proxy, fleet, ITEMS)
+
+
+def test_it_waits_for_a_busy_crawler(proxy, connect, fleet):
+    control = connect(fleet["a"])
+    assert control.command("lru_crawler sleep 1000000") == b"OK"
+    other = connect(fleet["a"])
+    # The crawler now takes a minute over this listing.
+    other.send("lru_crawler metadump hash\r\n")
+    wait_until(lambda: control.stats()["lru_crawler_running"] == "1")
+    resize(proxy, fleet)
+    wait_for_all_but_one(proxy)
+    assert control.command("lru_crawler sleep 0") == b"OK"
+    wait_for_sweep(proxy)
+    assert_on_owners_alone(proxy, fleet, ITEMS)
+    assert "cannot sweep" not in proxy.log
+
+
+def test_it_goes_on_once_the_crawler_is_enabled(proxy, connect, fleet):
+    control = connect(fleet["a"])
+    assert control.command("lru_crawler disable") == b"OK"
+    resize(proxy, fleet)
+    proxy.wait_for_log(f"cannot sweep server {fleet['a'].address}")
+    wait_for_all_but_one(proxy)
+    assert control.command("lru_crawler enable") == b"OK"
+    wait_for_sweep(proxy)
+    assert_on_owners_alone(proxy, fleet, ITEMS)
+
+
+def test_a_server_that_allows_no_dump_is_reported(start_proxy, start_memcached, connect, fleet):
+    secretive = start_memcached("-X")
+    proxy = start_proxy([secretive, fleet["a"]], pool=SWEEP, admin=True)
+    client = connect(proxy)
+    client.set_many(ITEMS)
+    resize(proxy, [fleet["b"]])
+    proxy.wait_for_log(f"cannot sweep server {secretive.address}")
+    wait_for_all_but_one(proxy)
+    assert client.get_many(ITEMS) == ITEMS
+    assert "safe to switch off" not in proxy.log
+
+    resize(proxy, pool={"handover": f"{progress(proxy)['seconds_elapsed'] + 1}s"})
+    proxy.wait_for_log("the sweep finished 1 of 2 servers")
+    assert proxy.log.count("cannot sweep") == 1
+
+
+@pytest.mark.parametrize("name", ["a", "c"], ids=["previous owner", "new owner"])
+def test_it_loses_nothing_while_a_server_is_away(proxy, fleet, name):
+    fleet[name].freeze()
+    resize(proxy, fleet, pool={"timeout": "200ms"})
+    proxy.wait_for_log(f"{fleet[name].address} is down")
+    assert progress(proxy)["sweep"]["state"] == "running"
+    resize(proxy, pool=HANDOVER)
+    fleet[name].thaw()
+    wait_for_sweep(proxy)
+    assert_on_owners_alone(proxy, fleet, ITEMS)
+
+
+def test_a_second_change_restarts_it(start_proxy, connect, cleanup, fleet):
+    path = cleanup.enter_context(SlowPath(fleet["a"]))
+    proxy = start_proxy({"a": path}, pool=SWEEP, admin=True)
+    connect(proxy).set_many(ITEMS)
+    fetch = path.hold("^mg ")
+    resize(proxy, pick(fleet, "b"))
+    fetch.wait()
+    resize(proxy, pick(fleet, "bc"))
+    fetch.release()
+    wait_for_sweep(proxy)
+    assert_on_owners_alone(proxy, fleet, ITEMS)
+
+
+@pytest.mark.parametrize("step", ["^lru_crawler", "^mg "])
+def test_the_proxy_stops_in_the_middle_of_it(start_proxy, connect, cleanup, fleet, step):
+    path = cleanup.enter_context(SlowPath(fleet["a"]))
+    proxy = start_proxy([path], pool=SWEEP)
+    connect(fleet["a"]).set_many(ITEMS)
+    hold = path.hold(step)
+    resize(proxy, pick(fleet, "b"))
+    hold.wait()
+    proxy.stop()
+    assert "sweep done" not in proxy.log
+
+
+def test_more_keys_than_its_memory_holds(proxy, client, fleet):
+    items = numbered(3000, prefix="k" * 200)
+    client.set_many(items)
+    resize(proxy, pick(fleet, "bc"), proxy={"memory_limit": "1M"})
+    wait_for_sweep(proxy)
+    assert_on_owners_alone(proxy, fleet, items | ITEMS)
+    assert progress(proxy)["sweep"]["keys_scanned"] > 4 * len(items)
+
+
+def test_the_list_of_keys_is_read_even_while_no_move_can_end(start_proxy, connect, cleanup, fleet):
+    """memcached holds an item lock while it waits for the reader, and its clients wait for that."""
+    items = numbered(40_000, prefix="\xe9" * 100)  # far more than the socket buffers take
+    direct = connect(fleet["a"])
+    direct.set_many(items)
+    path = cleanup.enter_context(SlowPath(fleet["b"]))
+    proxy = start_proxy(pick(fleet, "a"), pool=SWEEP, admin=True)
+    copy = path.hold("^ms ")
+    resize(proxy, [path])
+    copy.wait()
+    assert len(direct.get_many(items)) == len(items)
+    assert progress(proxy)["sweep"]["keys_scanned"] >= len(items)
+    copy.release()
