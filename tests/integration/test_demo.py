@@ -16,7 +16,9 @@ pytestmark = pytest.mark.packaging
 @pytest.fixture
 def demo(cleanup, tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
-    demo = cleanup.enter_context(Process([ROOT / "dev", "demo"], cwd=tmp_path))
+    # A test run in the background inherits an ignored SIGINT, which a shell cannot trap.
+    argv = ["env", "--default-signal", ROOT / "dev", "demo"]
+    demo = cleanup.enter_context(Process(argv, cwd=tmp_path))
     demo.wait_for_log("Ctrl-C", timeout=170)
     return demo
 
