@@ -24,14 +24,13 @@ REFUSED = {"NOT_STORED", "EXISTS", "NOT_FOUND", "NS", "EX", "NF"}
 READS = [
     *["get {key}", "get {key} {others}", "mg {key} v"] * 4,
     *["gets {key}", "mg {key} v c"] * 2,
-    "gat 0 {key}",
-    "mg {key} v T0",
 ]
 WRITES = [
     *["set {key} 0 0 {size}", "ms {key} {size}"] * 3,
     *["delete {key}", "md {key}"] * 2,
     *(verb + " {key} 0 0 {size}" for verb in ("add", "replace", "append")),
     *("ms {key} {size} M" + mode for mode in "ERA"),
+    *["gat 0 {key}", "mg {key} v T0"],
 ]
 COMPARES = ["cas {key} 0 0 {size} {token}", "ms {key} {size} C{token}"]
 

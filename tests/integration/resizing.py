@@ -13,6 +13,8 @@ from harness import Client, Memcached, Peer, Proxy, ScriptedServer, wait_until
 HANDOVER: dict[str, object] = {"handover": "1h", "timeout": "1m"}
 SWEEP = HANDOVER | {"sweep": "yes"}
 
+WRITE = re.compile(rb"^(set|add|append|delete|ms|md) ", re.M)
+
 Fleet = dict[str, Memcached]
 
 
@@ -79,7 +81,7 @@ class Hold:
 
 
 class SlowPath(ScriptedServer):
-    """The way to a real server and back. It delays some traffic, by chance or on demand."""
+    """The way to a real server and back. Some writes take up to `longest_delay` seconds."""
 
     def __init__(self, server: Memcached, longest_delay: float = 0, seed: object = 0) -> None:
         self.server, self._longest_delay = server, longest_delay
@@ -97,7 +99,7 @@ class SlowPath(ScriptedServer):
             if not hold.reached.is_set() and hold.pattern.search(data):
                 hold.reached.set()
                 hold.released.wait()
-        if self._random.random() < 0.1:
+        if WRITE.search(data) and self._random.random() < 0.25:
             time.sleep(self._random.uniform(0, self._longest_delay))
 
     def _pass_on(self, peer: Peer) -> None:

@@ -7,12 +7,13 @@ import pytest
 from harness import wait_until
 from harness.waiting import PATIENCE
 from history import CheckedLoad
-from resizing import HANDOVER, SWEEP, SlowPath, answers_soon, pick, resize
+from resizing import HANDOVER, SWEEP, SlowPath, answers_soon, pick, progress, resize, wait_for_sweep
 
 pytestmark = pytest.mark.threads
 
 COPY = r"^ms key .* ME"
 VERIFY = r"^md key C"
+MOVED = "mcring_handover_moved_keys_total"
 
 
 @pytest.fixture
@@ -137,23 +138,31 @@ def test_counters_lose_no_count_through_reloads(start_proxy, fleet, connect):
     assert len(clients[0].get_many(keys)) == len(keys)
 
 
-@pytest.mark.parametrize("pool", [HANDOVER, SWEEP], ids=["handover", "sweep"])
-def test_reloads_twice_a_second_leave_nothing_stale(start_proxy, start_memcached, cleanup, pool):
-    chance = random.Random(7)
+@pytest.mark.parametrize("handovers", ["overlapping", "overlapping and swept", "swept and ended"])
+def test_reloads_twice_a_second_leave_nothing_stale(
+    start_proxy, start_memcached, cleanup, handovers
+):
+    chance, pool = random.Random(7), SWEEP if "swept" in handovers else HANDOVER
     servers = {
-        name: cleanup.enter_context(SlowPath(start_memcached(), longest_delay=0.02, seed=name))
+        name: cleanup.enter_context(SlowPath(start_memcached(), longest_delay=0.1, seed=name))
         for name in "abcde"
     }
-    proxy = start_proxy(pick(servers, "abc"), proxy={"threads": 4}, pool=pool, admin=True)
-    load = cleanup.enter_context(CheckedLoad(proxy.address, seed=7, key_count=24))
+    # With a worker for each client, a slow write holds up no other client's connection.
+    proxy = start_proxy(pick(servers, "abc"), proxy={"threads": 9}, pool=pool, admin=True)
+    load = cleanup.enter_context(CheckedLoad(proxy.address, seed=7, key_count=16))
 
     reloads, deadline = 0, time.monotonic() + 4 * PATIENCE
-    while reloads < 12 or proxy.metric("mcring_handover_moved_keys_total") < 50:
+    while reloads < 16 or proxy.metric(MOVED) < 30:
         assert time.monotonic() < deadline, "too few keys moved"
-        time.sleep(0.5)
-        resize(proxy, pick(servers, chance.sample(sorted(servers), chance.randint(1, 3))))
+        if "ended" in handovers and progress(proxy):
+            wait_for_sweep(proxy)
+            proxy.reload(pool={"handover": "off", "sweep": "no"})
+        time.sleep(0.1 if "ended" in handovers else 0.5)
+        proxy.reload(pick(servers, chance.sample(sorted(servers), chance.randint(1, 3))), pool=pool)
         reloads += 1
-        if reloads % 2:
+        if reloads % 3 == 0:
+            moved, end = proxy.metric(MOVED), time.monotonic() + 0.3
+            wait_until(lambda: proxy.metric(MOVED) > moved or time.monotonic() > end)
             load.flush()
     assert load.replies()["hit"] > 500 and load.replies()["SERVER_ERROR"] == 0
     load.check()

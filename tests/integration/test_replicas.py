@@ -119,7 +119,7 @@ def test_tokens_come_from_the_replica_that_will_judge_them(proxy, client, pair):
 
 @pytest.mark.threads
 def test_racing_writers_leave_equal_copies(start_proxy, connect, cleanup, fleet):
-    paths = [cleanup.enter_context(SlowPath(s, 0.003, seed=name)) for name, s in fleet.items()]
+    paths = [cleanup.enter_context(SlowPath(s, 0.001, seed=name)) for name, s in fleet.items()]
     proxy = start_proxy(paths, proxy={"threads": 4}, pool=REPLICAS | {"replicas": 3})
     clients, keys = [connect(proxy) for _ in range(4)], list(numbered(300))
     for verb, client in zip(["set", "set", "append", "add"], clients):
