@@ -1,4 +1,5 @@
 #include <getopt.h>
+#include <signal.h>
 #include <stdlib.h>
 
 #include "base/alloc.h"
@@ -51,6 +52,12 @@ static int read_arguments(int argc, char **argv, struct arguments *arguments)
 
 static int serve(const struct arguments *arguments)
 {
+    /* A SIGHUP that comes while the file is being read waits for the daemon, and is a reload. */
+    sigset_t hang_up;
+    sigemptyset(&hang_up);
+    sigaddset(&hang_up, SIGHUP);
+    pthread_sigmask(SIG_BLOCK, &hang_up, NULL);
+
     struct config_report report = {0};
     struct config *config =
         arguments->path

@@ -15,6 +15,7 @@ struct watch {
     struct name name;
     struct server *server;   /* the one at this address, or NULL */
     const struct pool *pool; /* one that discovers its servers here, or NULL */
+    bool lists_servers;      /* it is a `discover` name */
     bool in_use;
     bool awaited;      /* by dns_prepare() */
     uint64_t interval; /* the shortest `dns_refresh` among its pools; 0 is `off` */
@@ -36,7 +37,7 @@ static struct watch *watch_find(const struct address *address, bool lists_server
 {
     struct watch *watch;
     LIST_FOREACH (watch, &dns.watches, entry)
-        if (watch->name.lists_servers == lists_servers &&
+        if (watch->lists_servers == lists_servers &&
             strcmp(watch->name.address.text, address->text) == 0)
             break;
     return watch;
@@ -52,19 +53,19 @@ static void watch_free(struct watch *watch)
 /* A server stays where it is while the name allows, since another address holds other items. */
 static void point_server(const struct watch *watch)
 {
-    struct endpoint endpoints[NAME_ENDPOINTS_MAX], current;
-    size_t count = name_endpoints(&watch->name, endpoints);
+    struct endpoint current;
+    size_t count = name_endpoint_count(&watch->name);
     if (!count)
         return;
     if (server_get_endpoint(watch->server, &current)) {
         for (size_t i = 0; i < count; i++)
-            if (endpoint_compare(&endpoints[i], &current) == 0)
+            if (endpoint_compare(name_endpoint(&watch->name, i), &current) == 0)
                 return;
         struct address moved;
-        address_from_endpoint(&moved, &endpoints[0]);
+        address_from_endpoint(&moved, name_endpoint(&watch->name, 0));
         log_info("%s is now at %s", watch->name.address.text, moved.text);
     }
-    server_set_endpoint(watch->server, &endpoints[0]);
+    server_set_endpoint(watch->server, name_endpoint(&watch->name, 0));
 }
 
 static void end_wait_if_answered(void)
@@ -86,7 +87,7 @@ static void on_refreshed(struct name *name, bool changed)
     }
     if (changed && watch->server)
         point_server(watch);
-    if (changed && name->lists_servers && watch->in_use)
+    if (changed && watch->lists_servers && watch->in_use)
         dns.discovered();
 }
 
@@ -95,7 +96,8 @@ static struct watch *watch_add(const struct address *address, bool lists_servers
     struct watch *watch = watch_find(address, lists_servers);
     if (!watch) {
         watch = xcalloc(1, sizeof *watch);
-        name_init(&watch->name, dns.base, address, lists_servers, on_refreshed);
+        name_init(&watch->name, dns.base, address, on_refreshed);
+        watch->lists_servers = lists_servers;
         LIST_INSERT_HEAD(&dns.watches, watch, entry);
     }
     if (!watch->in_use || (interval && (!watch->interval || interval < watch->interval)))
@@ -129,7 +131,7 @@ static uint64_t watch_due(const struct watch *watch)
 {
     if (!watch->asked_at)
         return 0;
-    bool resolved = name_is_resolved(&watch->name);
+    bool resolved = name_endpoint_count(&watch->name) > 0;
     if (!watch->interval)
         return resolved ? UINT64_MAX : watch->asked_at + RETRY_INTERVAL;
     if (watch->interval > RETRY_INTERVAL && (!resolved || has_server_down(watch)))
@@ -174,6 +176,7 @@ static void on_wait_over(evutil_socket_t fd, short events, void *context)
 
 void dns_start(struct event_base *base, void (*discovered)(void))
 {
+    ares_library_init(ARES_LIB_INIT_ALL);
     dns.base = base;
     dns.discovered = discovered;
     dns.tick = allocated(evtimer_new(base, on_tick, NULL));
@@ -199,7 +202,7 @@ void dns_stop(void)
 
 static void mark_awaited(struct watch *watch)
 {
-    watch->awaited = !name_is_resolved(&watch->name);
+    watch->awaited = name_endpoint_count(&watch->name) == 0;
     if (watch->awaited || !name_is_refreshing(&watch->name))
         watch->asked_at = 0;
 }
@@ -218,13 +221,11 @@ void dns_prepare(const struct config *config, const struct config *peer, void (*
 
 static struct discovery discover(const struct address *address)
 {
-    struct endpoint endpoints[NAME_ENDPOINTS_MAX];
-    struct discovery found = {
-        .addresses = xcalloc(NAME_ENDPOINTS_MAX, sizeof *found.addresses),
-        .count = name_endpoints(&watch_find(address, true)->name, endpoints),
-    };
+    const struct name *name = &watch_find(address, true)->name;
+    struct discovery found = {.count = name_endpoint_count(name)};
+    found.addresses = xcalloc(found.count, sizeof *found.addresses);
     for (size_t i = 0; i < found.count; i++)
-        address_from_endpoint(&found.addresses[i], &endpoints[i]);
+        address_from_endpoint(&found.addresses[i], name_endpoint(name, i));
     return found;
 }
 

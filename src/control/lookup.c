@@ -1,187 +1,168 @@
 #include "control/lookup.h"
 
-#include <event2/dns.h>
-#include <stdio.h>
+#include <arpa/nameser.h>
+#include <netdb.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/alloc.h"
+#include "control/timer.h"
 
-struct resolver {
-    unsigned references;
-    struct event_base *base;
-    struct evdns_base *dns;
-    const char *fault; /* why only the hosts file can answer, or NULL */
-};
+/* Hundreds of queries at once would overflow a socket's buffer, here or at the nameserver. */
+#define QUERY_SPACING (MILLISECOND / 4)
+
+enum { FLAGS_OFFSET = 2, FLAG_TRUNCATED = 0x02 }; /* in the header of a DNS message */
 
 struct lookup {
     struct resolver *resolver;
-    struct address address;
+    const struct address *address;
     int family;
-    struct evdns_getaddrinfo_request *search;
-    struct evdns_request *diagnosis;
-    struct event *finish;
+    struct event *start;
+    bool in_hosts_file;
     lookup_callback *done; /* NULL once cancelled */
     void *context;
     struct answer answer;
 };
-
-static void log_evdns(int is_warning, const char *message)
-{
-    (void)is_warning, (void)message; /* a failed lookup is logged with its name instead */
-}
-
-struct resolver *resolver_open(struct event_base *base, const char *resolv_conf)
-{
-    evdns_set_log_fn(log_evdns);
-    struct evdns_base *dns = allocated(evdns_base_new(base, 0));
-    evdns_base_set_option(dns, "timeout", "1");
-    /* evdns would probe a silent nameserver with a name of its own choosing. */
-    evdns_base_set_option(dns, "initial-probe-timeout", "3600");
-    int flags = DNS_OPTIONS_ALL | (resolv_conf ? DNS_OPTION_NAMESERVERS_NO_DEFAULT : 0);
-    int error =
-        evdns_base_resolv_conf_parse(dns, flags, resolv_conf ? resolv_conf : "/etc/resolv.conf");
-
-    struct resolver *resolver = xmalloc(sizeof *resolver);
-    *resolver = (struct resolver){.references = 1, .base = base, .dns = dns};
-    if (evdns_base_count_nameservers(dns) == 0)
-        resolver->fault =
-            error ? "resolv_conf cannot be read" : "resolv_conf has no usable nameserver";
-    return resolver;
-}
-
-void resolver_release(struct resolver *resolver)
-{
-    if (--resolver->references)
-        return;
-    evdns_base_free(resolver->dns, 0);
-    free(resolver);
-}
-
-static void on_finish(evutil_socket_t fd, short events, void *context)
-{
-    (void)fd, (void)events;
-    struct lookup *lookup = context;
-    if (lookup->done)
-        lookup->done(&lookup->answer, lookup->context);
-    resolver_release(lookup->resolver);
-    event_free(lookup->finish);
-    free(lookup);
-}
-
-/* Goes through the loop, because the hosts file answers before lookup_start() has returned. */
-static void finish(struct lookup *lookup, enum answer_kind kind, const char *cause)
-{
-    lookup->answer.kind = kind;
-    lookup->answer.cause = cause;
-    event_active(lookup->finish, EV_TIMEOUT, 0);
-}
-
-static void finish_with_error(struct lookup *lookup, int error)
-{
-    switch (error) {
-    case DNS_ERR_NODATA:
-        finish(lookup, ANSWER_EMPTY, "the name has no address");
-        break;
-    case DNS_ERR_NOTEXIST:
-        finish(lookup, ANSWER_NO_NAME, "no such name");
-        break;
-    case DNS_ERR_TRUNCATED:
-        finish(lookup, ANSWER_TRUNCATED,
-               "the answer is truncated: the name has more addresses than fit in 512 bytes");
-        break;
-    default:
-        finish(lookup, ANSWER_FAILED, evdns_err_to_string(error ? error : DNS_ERR_SERVERFAILED));
-    }
-}
-
-static void on_diagnosis(int error, char type, int count, int ttl, void *addresses, void *context)
-{
-    (void)type, (void)count, (void)ttl, (void)addresses;
-    struct lookup *lookup = context;
-    lookup->diagnosis = NULL;
-    finish_with_error(lookup, error);
-}
-
-/*
- * A search goes on to the next domain after an empty or truncated answer, and reports only how the
- * last one failed. Asking for the name as written tells the two apart.
- */
-static void diagnose(struct lookup *lookup)
-{
-    lookup->diagnosis =
-        (lookup->family == AF_INET ? evdns_base_resolve_ipv4 : evdns_base_resolve_ipv6)(
-            lookup->resolver->dns, lookup->address.host, DNS_QUERY_NO_SEARCH, on_diagnosis, lookup);
-    if (!lookup->diagnosis)
-        finish_with_error(lookup, DNS_ERR_FORMAT);
-}
 
 int endpoint_compare(const void *a, const void *b)
 {
     return evutil_sockaddr_cmp(a, b, 1);
 }
 
-static void finish_with_addresses(struct lookup *lookup, const struct evutil_addrinfo *found)
+static void add_address(struct lookup *lookup, const void *ip)
 {
     struct answer *answer = &lookup->answer;
-    size_t count = 0;
-    for (; found && count < ANSWER_MAX; found = found->ai_next, count++) {
-        memcpy(&answer->endpoints[count].storage, found->ai_addr, found->ai_addrlen);
-        answer->endpoints[count].length = found->ai_addrlen;
-    }
-    if (count == 0 || count == ANSWER_MAX) {
-        finish_with_error(lookup, count ? DNS_ERR_TRUNCATED : DNS_ERR_NODATA);
-        return;
-    }
-    qsort(answer->endpoints, count, sizeof *answer->endpoints, endpoint_compare);
-    answer->count = 1;
-    for (size_t i = 1; i < count; i++)
-        if (endpoint_compare(&answer->endpoints[i], &answer->endpoints[answer->count - 1]) != 0)
-            answer->endpoints[answer->count++] = answer->endpoints[i];
-    finish(lookup, ANSWER_FOUND, NULL);
+    answer->endpoints =
+        xreallocarray(answer->endpoints, answer->count + 1, sizeof(struct endpoint));
+    struct endpoint *endpoint = &answer->endpoints[answer->count++];
+    struct sockaddr_in v4 = {.sin_family = AF_INET, .sin_port = htons(lookup->address->port)};
+    struct sockaddr_in6 v6 = {.sin6_family = AF_INET6, .sin6_port = v4.sin_port};
+    bool is_v4 = lookup->family == AF_INET;
+    if (is_v4)
+        memcpy(&v4.sin_addr, ip, sizeof v4.sin_addr);
+    else
+        memcpy(&v6.sin6_addr, ip, sizeof v6.sin6_addr);
+    *endpoint = (struct endpoint){.length = is_v4 ? sizeof v4 : sizeof v6};
+    memcpy(&endpoint->storage, is_v4 ? (void *)&v4 : &v6, endpoint->length);
 }
 
-static void on_search(int error, struct evutil_addrinfo *found, void *context)
+static void sort_without_repeats(struct answer *answer)
 {
-    struct lookup *lookup = context;
-    lookup->search = NULL;
-    if (!error)
-        finish_with_addresses(lookup, found);
-    else if (error == EVUTIL_EAI_CANCEL || !lookup->done)
-        finish(lookup, ANSWER_FAILED, lookup->resolver->fault);
+    qsort(answer->endpoints, answer->count, sizeof *answer->endpoints, endpoint_compare);
+    size_t kept = 1;
+    for (size_t i = 1; i < answer->count; i++)
+        if (endpoint_compare(&answer->endpoints[i], &answer->endpoints[kept - 1]) != 0)
+            answer->endpoints[kept++] = answer->endpoints[i];
+    answer->count = kept;
+}
+
+static void finish(struct lookup *lookup, enum answer_kind kind, const char *cause)
+{
+    struct answer *answer = &lookup->answer;
+    answer->kind = answer->count ? ANSWER_FOUND : kind;
+    answer->cause = cause;
+    if (answer->count)
+        sort_without_repeats(answer);
+    if (lookup->done) {
+        lookup->done(answer, lookup->context);
+        resolver_release(lookup->resolver);
+    }
+    event_free(lookup->start);
+    free(answer->endpoints);
+    free(lookup);
+}
+
+static void finish_with_status(struct lookup *lookup, int status)
+{
+    if (status == ARES_SUCCESS || status == ARES_ENODATA)
+        finish(lookup, ANSWER_EMPTY, "the name has no address");
+    else if (status == ARES_ENOTFOUND)
+        finish(lookup, ANSWER_EMPTY, "no such name");
+    else if (status == ARES_ETIMEOUT)
+        finish(lookup, ANSWER_FAILED, "request timed out");
+    else if (status == ARES_ECONNREFUSED) /* c-ares says so for SERVFAIL and REFUSED too */
+        finish(lookup, ANSWER_FAILED, "the nameservers are unreachable, failing or refusing");
     else
-        diagnose(lookup);
-    if (found)
-        evutil_freeaddrinfo(found);
+        finish(lookup, ANSWER_FAILED, ares_strerror(status));
+}
+
+static void on_reply(void *context, int status, int timeouts, unsigned char *reply, int length)
+{
+    (void)timeouts;
+    struct lookup *lookup = context;
+    if (status == ARES_SUCCESS && reply[FLAGS_OFFSET] & FLAG_TRUNCATED) {
+        finish(lookup, ANSWER_FAILED, "the name has more addresses than a DNS message holds");
+        return;
+    }
+    struct hostent *host = NULL;
+    if (status == ARES_SUCCESS && lookup->done)
+        status = lookup->family == AF_INET
+                     ? ares_parse_a_reply(reply, length, &host, NULL, NULL)
+                     : ares_parse_aaaa_reply(reply, length, &host, NULL, NULL);
+    for (size_t i = 0; host && host->h_addr_list[i]; i++)
+        add_address(lookup, host->h_addr_list[i]);
+    ares_free_hostent(host);
+    finish_with_status(lookup, status);
+}
+
+/* Runs before ares_getaddrinfo() returns. A line of either family keeps the name out of DNS. */
+static void on_hosts_file(void *context, int status, int timeouts, struct ares_addrinfo *found)
+{
+    (void)timeouts;
+    struct lookup *lookup = context;
+    if (status != ARES_SUCCESS)
+        return;
+    lookup->in_hosts_file = true;
+    for (const struct ares_addrinfo_node *node = found->nodes; node; node = node->ai_next)
+        if (node->ai_family == AF_INET && lookup->family == AF_INET)
+            add_address(lookup, &((struct sockaddr_in *)node->ai_addr)->sin_addr);
+        else if (node->ai_family == lookup->family)
+            add_address(lookup, &((struct sockaddr_in6 *)node->ai_addr)->sin6_addr);
+    ares_freeaddrinfo(found);
+}
+
+static void on_start(evutil_socket_t fd, short events, void *context)
+{
+    (void)fd, (void)events;
+    struct lookup *lookup = context;
+    struct resolver *resolver = lookup->resolver;
+    const char *host = lookup->address->host;
+    struct ares_addrinfo_hints hints = {.ai_family = AF_UNSPEC, .ai_flags = ARES_AI_NOSORT};
+    if (resolver->channel)
+        ares_getaddrinfo(resolver->channel, host, NULL, &hints, on_hosts_file, lookup);
+    if (lookup->in_hosts_file) {
+        finish_with_status(lookup, ARES_SUCCESS);
+    } else if (resolver->fault) {
+        finish(lookup, ANSWER_FAILED, resolver->fault);
+    } else {
+        ares_search(resolver->channel, host, ns_c_in,
+                    lookup->family == AF_INET ? ns_t_a : ns_t_aaaa, on_reply, lookup);
+        resolver_schedule(resolver);
+    }
 }
 
 struct lookup *lookup_start(struct resolver *resolver, const struct address *address, int family,
                             lookup_callback *done, void *context)
 {
-    struct lookup *lookup = xcalloc(1, sizeof *lookup);
+    struct lookup *lookup = xmalloc(sizeof *lookup);
+    *lookup = (struct lookup){
+        .resolver = resolver,
+        .address = address,
+        .family = family,
+        .start = allocated(evtimer_new(resolver->base, on_start, lookup)),
+        .done = done,
+        .context = context,
+    };
     resolver->references++;
-    lookup->resolver = resolver;
-    lookup->address = *address;
-    lookup->family = family;
-    lookup->finish = allocated(evtimer_new(resolver->base, on_finish, lookup));
-    lookup->done = done;
-    lookup->context = context;
-
-    char port[sizeof "65535"];
-    snprintf(port, sizeof port, "%u", address->port);
-    struct evutil_addrinfo hints = {.ai_family = family, .ai_socktype = SOCK_STREAM};
-    lookup->search =
-        evdns_getaddrinfo(resolver->dns, address->host, port, &hints, on_search, lookup);
-    if (lookup->search && resolver->fault) /* it would wait for a nameserver for ever */
-        evdns_getaddrinfo_cancel(lookup->search);
+    timer_set(lookup->start, resolver->lookups_started++ * QUERY_SPACING);
     return lookup;
 }
 
+/* c-ares cannot withdraw one query, so a lookup that has begun waits for it or for the channel. */
 void lookup_cancel(struct lookup *lookup)
 {
     lookup->done = NULL;
-    if (lookup->search)
-        evdns_getaddrinfo_cancel(lookup->search);
-    if (lookup->diagnosis)
-        evdns_cancel_request(lookup->resolver->dns, lookup->diagnosis);
+    resolver_release(lookup->resolver);
+    if (evtimer_pending(lookup->start, NULL))
+        finish_with_status(lookup, ARES_ECANCELLED);
 }

@@ -28,12 +28,6 @@ static void family_keep(struct name_family *family, const struct endpoint *endpo
             memcpy(xcalloc(count, sizeof *endpoints), endpoints, count * sizeof *endpoints);
 }
 
-static bool family_is_gone(const struct name_family *family)
-{
-    return family->kind == ANSWER_EMPTY ||
-           (family->kind == ANSWER_NO_NAME && !family->name->lists_servers);
-}
-
 /* Why the addresses may be out of date after a refresh, or NULL. */
 static const char *conclude(struct name *name)
 {
@@ -41,9 +35,9 @@ static const char *conclude(struct name *name)
         struct name_family *other = &name->families[1 - i];
         if (name->families[i].kind != ANSWER_FOUND)
             continue;
-        if (family_is_gone(other))
+        if (other->kind == ANSWER_EMPTY)
             family_keep(other, NULL, 0);
-        return other->count || other->kind == ANSWER_TRUNCATED ? other->cause : NULL;
+        return other->count ? other->cause : NULL;
     }
     return name->families[name->families[0].kind == ANSWER_EMPTY].cause;
 }
@@ -57,7 +51,7 @@ static void log_outcome(struct name *name, const char *cause)
         log_info("%s resolves now", name->address.host);
     else
         log_warning("cannot resolve %s: %s; %s", name->address.host, cause,
-                    name_is_resolved(name) ? "keeping its last addresses" : "trying again");
+                    name_endpoint_count(name) ? "keeping its last addresses" : "trying again");
 }
 
 static void report(evutil_socket_t fd, short events, void *context)
@@ -87,11 +81,10 @@ static void on_answer(const struct answer *answer, void *context)
 }
 
 void name_init(struct name *name, struct event_base *base, const struct address *address,
-               bool lists_servers, name_callback *refreshed)
+               name_callback *refreshed)
 {
     *name = (struct name){
         .address = *address,
-        .lists_servers = lists_servers,
         .families = {{.name = name}, {.name = name}},
         .patience = allocated(evtimer_new(base, report, name)),
         .refreshed = refreshed,
@@ -126,16 +119,13 @@ bool name_is_refreshing(const struct name *name)
     return name->families[0].lookup || name->families[1].lookup;
 }
 
-bool name_is_resolved(const struct name *name)
+size_t name_endpoint_count(const struct name *name)
 {
-    return name->families[0].count || name->families[1].count;
+    return name->families[0].count + name->families[1].count;
 }
 
-size_t name_endpoints(const struct name *name, struct endpoint endpoints[NAME_ENDPOINTS_MAX])
+const struct endpoint *name_endpoint(const struct name *name, size_t index)
 {
-    size_t count = 0;
-    for (size_t i = 0; i < FAMILY_COUNT; i++)
-        for (size_t j = 0; j < name->families[i].count; j++)
-            endpoints[count++] = name->families[i].endpoints[j];
-    return count;
+    const struct name_family *v4 = &name->families[0], *v6 = &name->families[1];
+    return index < v4->count ? &v4->endpoints[index] : &v6->endpoints[index - v4->count];
 }

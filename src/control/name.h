@@ -3,7 +3,7 @@
 
 #include "control/lookup.h"
 
-enum { FAMILY_COUNT = 2, NAME_ENDPOINTS_MAX = FAMILY_COUNT * ANSWER_MAX };
+enum { FAMILY_COUNT = 2 };
 
 struct name;
 
@@ -21,7 +21,6 @@ struct name_family {
 
 struct name {
     struct address address;
-    bool lists_servers; /* every address is a server, so none may be dropped on a doubt */
     struct name_family families[FAMILY_COUNT];
     bool changed;
     const char *logged_cause; /* or NULL */
@@ -30,13 +29,13 @@ struct name {
 };
 
 void name_init(struct name *name, struct event_base *base, const struct address *address,
-               bool lists_servers, name_callback *refreshed);
+               name_callback *refreshed);
 void name_destroy(struct name *name);
 
 /* Asks for both families, giving up any refresh that is under way. */
 void name_refresh(struct name *name, struct resolver *resolver);
 bool name_is_refreshing(const struct name *name);
-bool name_is_resolved(const struct name *name);
+size_t name_endpoint_count(const struct name *name);
 
-/* IPv4 comes first, and the order of the answers has no effect. Returns how many there are. */
-size_t name_endpoints(const struct name *name, struct endpoint endpoints[NAME_ENDPOINTS_MAX]);
+/* IPv4 comes first, and the order of the answers has no effect. */
+const struct endpoint *name_endpoint(const struct name *name, size_t index);

@@ -7,6 +7,7 @@ import signal
 import socket
 import struct
 import threading
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -20,13 +21,13 @@ AAAA = 28
 class Dnsmasq(Process):
     """Answers for `.test` from a hosts file, and asks nobody else."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, host="127.0.0.1"):
         self.port, self.hosts = free_port(), folder / "hosts"
         self.hosts.touch()
         program = shutil.which("dnsmasq", path=os.environ["PATH"] + ":/usr/sbin")
         options = (
             "keep-in-foreground conf-file=/dev/null pid-file no-resolv no-hosts bind-interfaces"
-            f" listen-address=127.0.0.1 port={self.port} local=/#/ addn-hosts={self.hosts}"
+            f" listen-address=127.0.0.1,{host} port={self.port} local=/#/ addn-hosts={self.hosts}"
             f" log-facility=- log-queries user={pwd.getpwuid(os.getuid()).pw_name}"
         )
         super().__init__([program, *(f"--{o}" for o in options.split())], f"127.0.0.1:{self.port}")
@@ -108,7 +109,7 @@ def members(proxy):
 
 
 def loopbacks(count):
-    return {f"127.0.1.{number}" for number in range(1, count + 1)}
+    return {f"127.0.{1 + number // 200}.{1 + number % 200}" for number in range(count)}
 
 
 def test_the_first_request_after_a_start_or_reload_finds_its_server(
@@ -225,6 +226,51 @@ def test_search_domains_apply(dns, start, resolv_conf, hosts, port, connect):
     assert connect(start([f"cache:{port}"], resolver=resolver)).set("k", "v") == b"STORED"
 
 
+@pytest.mark.parametrize("ndots, host", [(1, "127.0.0.2"), (2, "127.0.0.3")])
+def test_ndots_decides_which_name_comes_first(dns, start, resolv_conf, port, ndots, host):
+    dns.publish(**{"fleet": ["127.0.0.2"], "fleet.test.svc": ["127.0.0.3"]})
+    resolver = resolv_conf(dns.port, "search svc.test", f"options ndots:{ndots}")
+    proxy = start(discover=f"fleet.test:{port}", resolver=resolver)
+    wait_until(lambda: members(proxy) == {host})
+
+
+def test_the_next_usable_nameserver_is_asked(
+    start, resolv_conf, silent_port, port, cleanup, tmp_path
+):
+    dns = cleanup.enter_context(Dnsmasq(tmp_path, "::1"))
+    dns.publish(fleet=["127.0.0.2"])
+    lines = ["nameserver", "nameserver nonsense", f"nameserver\t[::1]:{dns.port} # this one\r"]
+    resolver = resolv_conf(silent_port, *lines, "options timeout:0.2 attempts:x")
+    proxy = start(discover=f"fleet.test:{port}", resolver=resolver)
+    wait_until(lambda: members(proxy) == {"127.0.0.2"})
+
+
+def test_attempts_is_how_often_a_nameserver_is_asked(start, resolv_conf, cleanup, port):
+    silent = cleanup.enter_context(socket.socket(type=socket.SOCK_DGRAM))
+    silent.bind(("127.0.0.1", free_port()))
+    resolver = resolv_conf(silent.getsockname()[1], "options timeout:0.01 attempts:5")
+    start(discover=f"fleet.test:{port}", resolver=resolver).wait_for_log("request timed out")
+    queries = [silent.recv(512, socket.MSG_DONTWAIT) for _ in range(10)]
+    assert sorted(Counter(queries).values()) == [5, 5]
+
+
+def test_a_name_in_the_hosts_file_stays_out_of_dns(dns, start, port):
+    start([f"localhost:{port}", f"cache.test:{port}"])
+    dns.wait_for_refreshes()
+    assert "localhost" not in dns.log
+
+
+def test_hundreds_of_names_resolve(dns, start, port):
+    names = {f"pod{number}": [host] for number, host in enumerate(loopbacks(500))}
+    dns.publish(**names)
+    proxy = start([f"{name}.test:{port}" for name in names], dns_refresh="1h", vnodes=16)
+
+    def healths():
+        return {server["health"] for server in proxy.http("/ring").json()["pools"][0]["servers"]}
+
+    wait_until(lambda: "unresolved" not in healths())
+
+
 def test_without_a_nameserver_only_the_hosts_file_answers(start, start_memcached, tmp_path):
     server = start_memcached()
     servers = {"a": f"localhost:{server.port}", "b": f"cache.test:{server.port} weight=0"}
@@ -296,10 +342,11 @@ def test_discover_ignores_order_and_empty_answers(dns, start, hosts, port):
     assert members(proxy) == set(hosts)
 
 
-@pytest.mark.parametrize("search", ["", "search other.test"])
-def test_discover_takes_both_families(dns, start, resolv_conf, port, search):
+@pytest.mark.parametrize("name", ["fleet.test.", "fleet.test", "fleet"])
+def test_discover_takes_both_families(dns, start, resolv_conf, port, name):
     dns.publish(fleet=["127.0.0.2", "::1"])
-    proxy = start(discover=f"fleet.test.:{port}", resolver=resolv_conf(dns.port, search))
+    resolver = resolv_conf(dns.port, "search test other.test")
+    proxy = start(discover=f"{name}:{port}", resolver=resolver)
     assert members(proxy) == {"127.0.0.2", "::1"}
     dns.publish(fleet=["::1"])
     wait_until(lambda: members(proxy) == {"::1"})
@@ -335,15 +382,22 @@ def test_discover_keeps_a_family_that_times_out(dns, start, resolv_conf, cleanup
 
 
 @pytest.mark.parametrize("name", ["fleet.test", "fleet"])
-def test_a_truncated_answer_never_shrinks_the_fleet(dns, start, resolv_conf, port, name):
-    fitting = loopbacks(30) | {"::1"}
-    dns.publish(fleet=fitting)
-    proxy = start(discover=f"{name}:{port}", resolver=resolv_conf(dns.port, "search test"))
-    assert members(proxy) == fitting
+def test_discover_follows_more_addresses_than_a_datagram_holds(dns, start, resolv_conf, port, name):
+    fleet = loopbacks(300) | {"::1"}
+    dns.publish(fleet=fleet)
+    resolver = resolv_conf(dns.port, "search other.test test")
+    proxy = start(discover=f"{name}:{port}", resolver=resolver, vnodes=16)
+    wait_until(lambda: members(proxy) == fleet)
 
-    dns.publish(fleet=loopbacks(31) | {"::1"})
+    for fleet in (loopbacks(500), loopbacks(3)):
+        dns.publish(fleet=fleet)
+        wait_until(lambda: members(proxy) == fleet)
 
-    warning = proxy.wait_for_log(f"cannot resolve {name}")
-    assert ("truncated" in warning) == (name == "fleet.test")
-    dns.wait_for_refreshes()
-    assert members(proxy) == fitting
+
+def test_an_answer_cut_short_even_over_tcp_keeps_the_fleet(dns, start, port):
+    dns.publish(fleet=loopbacks(3))
+    proxy = start(discover=f"fleet.test:{port}")
+    wait_until(lambda: members(proxy) == loopbacks(3))
+    dns.publish(fleet=loopbacks(4200))
+    proxy.wait_for_log("cannot resolve fleet.test: the name has more addresses")
+    assert members(proxy) == loopbacks(3)

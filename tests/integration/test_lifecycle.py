@@ -8,8 +8,9 @@ import threading
 
 import pytest
 
-from harness import run_mcring, wait_until
+from harness import Process, free_port, run_mcring, wait_until
 from harness.client import accepts
+from harness.program import MCRING
 from harness.waiting import PATIENCE
 
 
@@ -153,3 +154,16 @@ def test_a_successor_keeps_its_socket_and_pid_file(owing, start_proxy, fleet, tm
     assert old.wait() == 0
     assert accepts(new.address)
     assert settings["pid_file"].read_text() == f"{new.pid}\n"
+
+
+def test_a_hang_up_while_the_file_is_being_read_is_a_reload(cleanup, tmp_path):
+    path, edited = tmp_path / "mcring.ini", tmp_path / "edited.ini"
+    text = f"[proxy]\nlisten = 127.0.0.1:{free_port()}\n[pool main]\nserver = {tmp_path}/"
+    edited.write_text(text + "new.sock\n")
+    os.mkfifo(path)
+    proxy = cleanup.enter_context(Process([MCRING, "-c", path]))
+    with open(path, "w") as slow_file:
+        edited.replace(path)
+        proxy.signal(signal.SIGHUP)
+        slow_file.write(text + "old.sock\n")
+    assert "new.sock" in proxy.wait_for_log("reloaded")
