@@ -117,10 +117,11 @@ static bool take_replies(struct matcher *matcher, struct span *input)
             continue;
         }
         struct reply reply;
-        enum reply_status status = reply_parse(&reply, *input);
+        char mended[REPLY_LINE_LIMIT];
+        const struct call *call = matcher->awaited.head;
+        enum reply_status status = reply_take(&reply, input, call ? call->command : NULL, mended);
         if (status != REPLY_COMPLETE)
             return status == REPLY_INCOMPLETE;
-        *input = span_after(*input, reply.line.length);
         if (!take_line(matcher, &reply))
             return false;
     }
@@ -136,16 +137,19 @@ static bool continue_line(struct matcher *matcher, struct span *input)
 
     struct span line = {matcher->partial_line->start, block_length(matcher->partial_line)};
     bool valid = take_replies(matcher, &line);
-    if (newline)
+    if (line.length == 0)
         block_release(&matcher->partial_line);
     return valid;
 }
 
 bool matcher_feed(struct matcher *matcher, size_t filled, struct span input)
 {
-    if ((filled > 0 && !fill_gap(matcher, filled)) ||
-        (matcher->partial_line && !continue_line(matcher, &input)) ||
-        !take_replies(matcher, &input))
+    if (filled > 0 && !fill_gap(matcher, filled))
+        return false;
+    while (matcher->partial_line && input.length > 0)
+        if (!continue_line(matcher, &input))
+            return false;
+    if (!take_replies(matcher, &input))
         return false;
     if (input.length == 0)
         return true;

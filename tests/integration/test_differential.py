@@ -15,8 +15,9 @@ PIPELINES = 100
 class Side:
     """One of the two things compared, and the CAS tokens that it has given out."""
 
-    def __init__(self, server):
+    def __init__(self, server, echoes_raw=()):
         self.server = server
+        self.echoes_raw = echoes_raw  # keys that it may fail to give back in base64
         self.latest_tokens = {}
         self.token_numbers = {b"0": 0}
 
@@ -50,11 +51,14 @@ class Side:
         return re.sub(clock, lambda match: b"~%d" % round(int(match[0]), -3), line)
 
     def normalise(self, replies):
+        for key in self.echoes_raw:
+            replies = replies.replace(b"ME " + key, b"ME " + base64.b64encode(key))
+            replies = replies.replace(b" k" + key, b" k%s b" % base64.b64encode(key))
         return [self.normalise_line(line) for line in replies.split(b"\r\n")]
 
 
 def compare(reference, proxy, traffic, ignored=b""):
-    expected_side, actual_side = Side(reference), Side(proxy)
+    expected_side, actual_side = Side(reference, BINARY_KEYS), Side(proxy)
     for _ in range(PIPELINES):
         requests = traffic.pipeline()
         data = b"".join(requests) + b"gets " + b" ".join(KEYS) + b"\r\n"

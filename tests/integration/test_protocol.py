@@ -113,6 +113,17 @@ def test_base64_keys_are_placed_by_their_bytes(client):
     assert client.get_many(keys) == dict.fromkeys(keys, b"x")
 
 
+def test_a_key_that_a_server_echoes_raw_comes_back_as_base64(start_proxy, fleet, connect):
+    """memcached forgets that a key was base64 when `N` creates the item."""
+    proxy = start_proxy([fleet["a"]], proxy={"threads": 1}, pool={"timeout": "20s"})
+    client = connect(proxy)
+    client.set("k", "abc")
+    for key in b"a\r\nEND", b"b\n", b"c c1", b"d O b":
+        written = base64.b64encode(key)
+        replies = client.exchange(b"mg %s b k N0 s\r\nget k\r\nme %s b\r\n" % (written, written))
+        assert replies.startswith(b"HD k%s b s0 W\r\n%sME %s exp=-1 " % (written, ABC, written))
+
+
 @pytest.mark.parametrize("ending", [b"", b"quit\r\n"], ids=["close", "quit"])
 def test_writes_land_after_the_client_has_gone(proxy, client, connect, ending):
     keys = [b"key%d" % n for n in range(1000)]

@@ -7,7 +7,7 @@ from typing import Sequence, TypeVar
 T = TypeVar("T")
 
 KEYS = [b"k%d" % n for n in range(8)] + [b"noreply", b"\x01\t\x7f", "clé".encode(), b"x" * 250]
-BINARY_KEYS = [b"\x02\xff", b"\xfe" * 186]
+BINARY_KEYS = [b"two words", b"\x00\xff", b"a\r\nEN", b"\n" * 186]
 LONG_KEY = b"y" * 251
 
 # Stands for the token that the key last had, which differs from one server to another.
