@@ -22,7 +22,7 @@ def timed_reload(proxy: Proxy, fleet: dict[str, str]) -> float:
 def main() -> None:
     hosts = [f"127.1.{number // 250}.{number % 250 + 1}" for number in range(SERVERS + 1)]
     with ExitStack() as stack:
-        fleet = {}
+        fleet: dict[str, str] = {}
         # Each memcached plays 25 servers, on as many loopback addresses.
         for first in range(0, len(hosts), 25):
             group = hosts[first : first + 25]

@@ -34,18 +34,18 @@ def read_for_one_step(client: Client, choice: random.Random) -> float:
 
 
 def hit_rates(pool: dict[str, object]) -> list[float]:
+    rates = []
     with ExitStack() as stack:
         fleet = rig.start_fleet(stack, 6)
         proxy = rig.start_mcring(stack, dict(list(fleet.items())[:3]), pool=pool)
         client = stack.enter_context(proxy.client())
         client.set_many(dict.fromkeys(KEYS, VALUE))
         choice = random.Random(1)
-        rates = []
         for step in range(int(END / STEP)):
             if step == int(RELOAD_AT / STEP):
                 proxy.reload(fleet)
             rates.append(read_for_one_step(client, choice))
-        return rates
+    return rates
 
 
 def main() -> None:

@@ -53,7 +53,7 @@ def start_mcring(
     admin: bool = False,
 ) -> Proxy:
     with pinned(PROXY_CPU):
-        settings = {"threads": 1, **(proxy or {})}
+        settings: dict[str, object] = {"threads": 1, **(proxy or {})}
         return stack.enter_context(QuietProxy(fleet, proxy=settings, pool=pool, admin=admin))
 
 
