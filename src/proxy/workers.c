@@ -1,5 +1,6 @@
 #include "proxy/workers.h"
 
+#include <malloc.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -177,6 +178,8 @@ void workers_start(unsigned count, const int *listeners, size_t listener_count,
     pressure_init(loops, count);
     acceptor_init(listeners, listener_count, loops, count);
     announce(first);
+    /* Under another allocator, the first trim sets up glibc's: two threads must not race to. */
+    malloc_trim(0);
     for (unsigned i = 0; i <= count; i++) {
         int error = pthread_create(&threads[i], NULL, run_thread, loops[i]);
         if (error) {
