@@ -283,8 +283,8 @@ def test_a_previous_owner_that_is_down_is_skipped_and_later_cleaned(proxy, clien
     keys = proxy.keys_on("c", 30)
     items = dict.fromkeys(keys, b"old")
     client.set_many(items)
-    servers["c"].freeze()
     resize(proxy, pick(servers, "ab"), pool={"timeout": "100ms"})
+    servers["c"].freeze()
     proxy.wait_for_log(f"{servers['c'].address} is down")
     resize(proxy, pool={"timeout": "1m"})  # longer than the client would wait
 

@@ -127,8 +127,9 @@ def test_a_server_that_allows_no_dump_is_reported(start_proxy, start_memcached, 
 
 @pytest.mark.parametrize("name", ["a", "c"], ids=["previous owner", "new owner"])
 def test_it_loses_nothing_while_a_server_is_away(proxy, fleet, name):
+    resize(proxy, pool={"timeout": "200ms"})
     fleet[name].freeze()
-    resize(proxy, fleet, pool={"timeout": "200ms"})
+    resize(proxy, fleet)
     proxy.wait_for_log(f"{fleet[name].address} is down")
     assert progress(proxy)["sweep"]["state"] == "running"
     resize(proxy, pool=HANDOVER)
