@@ -4,7 +4,7 @@ import base64
 import time
 
 import pytest
-from harness import wait_until
+from harness import free_port, wait_until
 from resizing import (
     HANDOVER,
     SWEEP,
@@ -16,6 +16,7 @@ from resizing import (
     resize,
     wait_for_sweep,
 )
+from test_dns import Dnsmasq
 
 DAY = 24 * 3600
 LIFETIMES = [0, 5000, 29 * DAY, 30 * DAY, 31 * DAY, 400 * DAY]
@@ -100,6 +101,22 @@ def test_any_change_of_placement_is_handed_over(proxy, client, servers, change):
     resize(proxy, lines, pool=pool)
     assert client.get_many(items) == items
     assert progress(proxy)["keys_moved"] > 0
+
+
+def test_a_new_answer_to_discover_is_handed_over(cleanup, start_proxy, start_memcached, tmp_path):
+    dns, port = cleanup.enter_context(Dnsmasq(tmp_path)), free_port()
+    hosts = [start_memcached(host=f"127.0.0.{number}", port=port).host for number in (2, 3, 4)]
+    dns.publish(cache=hosts[:2])
+    (tmp_path / "resolv.conf").write_text(f"nameserver {dns.address}\n")
+    pool = HANDOVER | {"discover": f"cache.test:{port}", "dns_refresh": "100ms"}
+    proxy = start_proxy(proxy={"resolv_conf": tmp_path / "resolv.conf"}, pool=pool, admin=True)
+    wait_until(lambda: proxy.http("/readyz").status == 200)
+    items = numbered(300)
+    with proxy.client() as client:
+        client.set_many(items)
+        dns.publish(cache=hosts[1:])
+        wait_until(lambda: progress(proxy) and progress(proxy)["removed"])
+        wait_until(lambda: client.get_many(items) == items and progress(proxy)["keys_moved"])
 
 
 def test_handover_may_come_with_the_change_itself(start_proxy, connect, servers):
