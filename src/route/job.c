@@ -156,9 +156,16 @@ void job_start(struct job *job, bool exclusive, job_step *first)
         park(job);
 }
 
-void job_restart_exclusive(struct job *job, job_step *first)
+static void let_go(struct job *job)
 {
     keylock_release(&job->claim);
+    FOR_EACH_PLACE (job)
+        block_release(&place->call.reply);
+}
+
+void job_restart_exclusive(struct job *job, job_step *first)
+{
+    let_go(job); /* failover may drop a place when the job starts again */
     job_start(job, true, first);
 }
 
@@ -241,12 +248,10 @@ void job_take_reply(struct place *place)
 void job_end(struct job *job)
 {
     bool complete = true;
-    keylock_release(&job->claim);
+    let_go(job);
     block_release(&job->item.value);
-    FOR_EACH_PLACE (job) {
-        block_release(&place->call.reply);
+    FOR_EACH_PLACE (job)
         complete &= place->up;
-    }
     if (job->request)
         request_finish(job->request);
     else

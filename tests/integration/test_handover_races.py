@@ -124,6 +124,20 @@ def test_a_copy_that_times_out_and_lands_late_is_removed(proxy, connect, new):
     assert (deleter.get("key"), new.server.get("key")) == (None, None)
 
 
+def test_a_read_finds_the_stand_in_when_the_new_owner_dies_under_it(proxy, client, old, new):
+    resize(proxy, {"old": old, "new": new}, pool={"failover": "1m"})
+    [key] = proxy.keys_on("new")
+    with old.server.client() as direct:
+        direct.set(key, "1")
+    look = old.hold("^me ")
+    client.send(f"get {key}\r\n")
+    look.wait()
+    new.server.kill()
+    proxy.wait_for_log(f"{new.address} is down")
+    look.release()
+    assert client.read_values() == [(key.encode(), b"1")]
+
+
 def test_counters_lose_no_count_through_reloads(start_proxy, fleet, connect):
     proxy = start_proxy(pick(fleet, "a"), proxy={"threads": 4}, pool=SWEEP)
     clients, keys = [connect(proxy) for _ in range(4)], [f"key{n}" for n in range(50)]
