@@ -1,14 +1,16 @@
 #include "base/log.h"
 
+#include <poll.h>
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 
-enum { MESSAGE_MAX = 2048 };
+enum { MESSAGE_MAX = 2048, READER_PATIENCE_MS = 50 };
 #define REPEAT_INTERVAL (10 * SECOND)
 
 static const char *const level_names[] = {"error", "warning", "info", "debug"};
@@ -28,6 +30,23 @@ static bool limiter_admits(struct log_limiter *limiter)
         return true;
     limiter->skipped++;
     return false;
+}
+
+/* A reader that has stalled must not stall the workers, so it loses lines instead. */
+static void emit(const char *line, size_t length)
+{
+    static unsigned lost;
+    struct pollfd output = {.fd = STDERR_FILENO, .events = POLLOUT};
+    flockfile(stderr);
+    if (poll(&output, 1, lost ? 0 : READER_PATIENCE_MS) == 0) {
+        lost++;
+    } else {
+        if (lost)
+            fprintf(stderr, "(%u lines were lost while nobody read this log)\n", lost);
+        lost = 0;
+        fwrite(line, 1, length, stderr);
+    }
+    funlockfile(stderr);
 }
 
 void log_line(struct log_limiter *limiter, enum log_level level, const char *format, ...)
@@ -52,5 +71,5 @@ void log_line(struct log_limiter *limiter, enum log_level level, const char *for
     if (skipped)
         end += sprintf(end, " (and %u more like it)", skipped);
     *end++ = '\n';
-    fwrite(line, 1, (size_t)(end - line), stderr);
+    emit(line, (size_t)(end - line));
 }

@@ -1,6 +1,7 @@
 #include "net/socket.h"
 
 #include <errno.h>
+#include <linux/sockios.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <sys/ioctl.h>
@@ -66,11 +67,23 @@ bool socket_flush(int socket, struct outbuf *out)
     return true;
 }
 
+static size_t queue_length(int socket, unsigned long queue)
+{
+    int length = 0;
+    ioctl(socket, queue, &length);
+    return (size_t)length;
+}
+
 size_t socket_unread(int socket)
 {
-    int unread = 0;
-    ioctl(socket, FIONREAD, &unread);
-    return (size_t)unread;
+    return queue_length(socket, SIOCINQ);
+}
+
+size_t socket_in_transit(int socket)
+{
+    int family = AF_UNIX;
+    getsockopt(socket, SOL_SOCKET, SO_DOMAIN, &family, &(socklen_t){sizeof family});
+    return family == AF_UNIX ? 0 : queue_length(socket, SIOCOUTQ);
 }
 
 void socket_finish_writing(int socket)

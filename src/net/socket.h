@@ -24,6 +24,9 @@ bool socket_flush(int socket, struct outbuf *out);
 /* How many bytes have arrived and not been read. */
 size_t socket_unread(int socket);
 
+/* How many bytes have been written and are still on the network, where they can be lost. */
+size_t socket_in_transit(int socket);
+
 /* Tells the peer that nothing more will be sent. */
 void socket_finish_writing(int socket);
 

@@ -13,6 +13,7 @@
 /* Replies wait this long at most for the rest of their burst, so that one write carries them all.
  */
 #define BURST_PATIENCE (5 * MILLISECOND)
+#define CLOSING_INTERVAL (200 * MILLISECOND)
 enum { WORTH_WRITING = 64 << 10 };
 
 static _Thread_local struct {
@@ -60,6 +61,7 @@ void client_drop(struct client *client)
         return;
     loop_event_free(&client->readable);
     loop_event_free(&client->writable);
+    loop_event_free(&client->closing);
     close(client->socket);
     client->socket = -1;
     client->deaf = true;
@@ -190,13 +192,37 @@ static void write_replies(struct client *client)
     set_delayed(client, client->out.length > 0 && !client->blocked);
 }
 
-/* Closing with input unread would reset the connection, and could destroy replies in transit. */
+static void on_closing_due(int socket, short what, void *context)
+{
+    (void)socket, (void)what;
+    struct client *client = context;
+    struct intake *intake = &client->intake;
+    clock_refresh();
+    if (client->lingering && !socket_in_transit(client->socket)) {
+        client_drop(client);
+    } else if (intake->state == INTAKE_LINE && !intake->paused && !socket_unread(client->socket)) {
+        intake_end(intake); /* half a line is not a request */
+        loop_defer(&client->service);
+    }
+}
+
+static void watch_closing(struct client *client)
+{
+    if (!client->closing)
+        client->closing = loop_event(-1, EV_PERSIST, on_closing_due, client);
+    loop_timer_start(client->closing, CLOSING_INTERVAL);
+}
+
+/* Input that meets a closed socket resets the connection, which destroys replies in transit. */
 static void finish(struct client *client)
 {
-    if (client->at_end || client->deaf || (!client->lingering && !socket_unread(client->socket))) {
+    if (client->at_end || client->deaf ||
+        (!client->lingering && !socket_unread(client->socket) &&
+         !socket_in_transit(client->socket))) {
         client_drop(client);
     } else if (!client->lingering) {
         client->lingering = true;
+        watch_closing(client);
         block_release(&client->input);
         socket_finish_writing(client->socket);
         set_reading(client, true);
@@ -260,6 +286,7 @@ void client_drain(struct client *client)
         return;
     client->intake.allowance =
         socket_unread(client->socket) + (client->input ? block_length(client->input) : 0);
+    watch_closing(client);
     loop_defer(&client->service);
 }
 

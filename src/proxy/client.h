@@ -14,6 +14,7 @@ struct client {
     int socket; /* or -1 once dropped */
     struct event *readable;
     struct event *writable;
+    struct event *closing; /* a timer, once it is draining or lingering */
     bool reading;
     bool blocked;   /* on writing */
     bool at_end;    /* of its input */

@@ -13,6 +13,8 @@ static const char *stats_reply(struct span arguments, const struct config *confi
         return "STAT active_slabs 0\r\nSTAT total_malloced 0\r\nEND\r\n";
     if (span_is(topic, "items") || span_is(topic, "conns") || span_is(topic, "cachedump"))
         return "END\r\n";
+    if (span_is(topic, "detail"))
+        return span_is(span_next_word(&arguments), "dump") ? "END\r\n" : ERROR_UNKNOWN_COMMAND;
     if (span_is(topic, "sizes"))
         return "STAT sizes_status disabled\r\nEND\r\n";
     /* Nothing is reset: the same counters feed the metrics, which must only ever grow. */

@@ -77,19 +77,30 @@ static void drain_clients(const struct snapshot *unused)
     workers_draining++;
 }
 
-/* Sent on from here, the order reaches each worker after the last client that it was given. */
-static void stop_accepting(const struct snapshot *unused)
-{
-    (void)unused;
-    acceptor_stop();
-    for (unsigned i = 0; i < worker_count; i++)
-        send_order(i, drain_clients, NULL);
-}
-
 static void stop(const struct snapshot *unused)
 {
     (void)unused;
     stopping = true;
+}
+
+/* Sent on by the accepting worker, an order reaches each worker after its last client. */
+static void stop_accepting_then(void (*obey)(const struct snapshot *))
+{
+    acceptor_stop();
+    for (unsigned i = 0; i < worker_count; i++)
+        send_order(i, obey, NULL);
+}
+
+static void drain_workers(const struct snapshot *unused)
+{
+    (void)unused;
+    stop_accepting_then(drain_clients);
+}
+
+static void stop_workers(const struct snapshot *unused)
+{
+    (void)unused;
+    stop_accepting_then(stop);
 }
 
 static void on_tick(int socket, short what, void *context)
@@ -203,7 +214,7 @@ uint64_t workers_oldest_generation(void)
 
 void workers_drain(void)
 {
-    send_order(ACCEPTING_WORKER, stop_accepting, NULL);
+    send_order(ACCEPTING_WORKER, drain_workers, NULL);
 }
 
 bool workers_drained(void)
@@ -213,8 +224,8 @@ bool workers_drained(void)
 
 void workers_stop(void)
 {
-    for (unsigned i = 0; i <= worker_count; i++)
-        send_order(i, stop, NULL);
+    send_order(ACCEPTING_WORKER, stop_workers, NULL);
+    send_order(worker_count, stop, NULL);
     for (unsigned i = 0; i <= worker_count; i++)
         pthread_join(threads[i], NULL);
     for (unsigned i = 0; i <= worker_count; i++)

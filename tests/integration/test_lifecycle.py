@@ -124,6 +124,57 @@ def test_draining_delivers_a_large_reply_to_a_slow_reader(proxy, client, fleet):
 
 
 @pytest.mark.threads
+def test_a_request_sent_while_draining_destroys_no_reply(start_proxy, fleet, connect):
+    proxy = start_proxy(fleet, pool={"timeout": "20s"}, admin=True)
+    client, value = connect(proxy), b"v" * 900_000
+    client.set("k", value)
+    client.send("get k\r\n")
+    wait_until(lambda: proxy.metric("mcring_client_written_bytes_total") > len(value))
+    proxy.signal(signal.SIGTERM)
+    wait_until(lambda: not accepts(proxy.address))
+    assert client.read_line() == b"VALUE k 0 900000"
+    client.send("get late\r\n")
+    assert client.read_to_end().startswith(value + b"\r\nEND\r\n")
+
+
+@pytest.mark.parametrize("sent", ["ge", "x" * 200_000], ids=["half a line", "refused"])
+def test_a_client_that_is_owed_nothing_does_not_hold_up_the_drain(
+    start_proxy, fleet, connect, sent
+):
+    proxy = start_proxy(fleet, proxy={"drain_timeout": "1h"})
+    client = connect(proxy)
+    assert client.command("mn") == b"MN"
+    client.send(sent)
+    proxy.signal(signal.SIGTERM)
+    assert proxy.wait() == 0
+
+
+@pytest.mark.threads
+def test_stopping_while_clients_arrive(start_proxy, fleet, connect):
+    proxy = start_proxy(fleet, proxy={"drain_timeout": "off", "threads": 4})
+    proxy.wait_for_log("serving")
+    proxy.freeze()
+    for _ in range(400):
+        connect(proxy).send("get k\r\n")
+    proxy.signal(signal.SIGTERM)
+    proxy.thaw()
+    assert proxy.wait() == 0
+
+
+def test_a_log_that_nobody_reads_stalls_no_client(start_proxy, fleet, connect, cleanup, tmp_path):
+    os.mkfifo(tmp_path / "log")
+    pipe = cleanup.enter_context(open(tmp_path / "log", "r+b", buffering=0))
+    os.set_blocking(pipe.fileno(), False)
+    while pipe.write(b"x" * 4096):
+        pass
+    launcher = ["sh", "-c", f'exec "$@" 2>{tmp_path}/log', "-"]
+    proxy = start_proxy(fleet, proxy={"threads": 1}, launcher=launcher)
+    binary_client = connect(proxy)
+    binary_client.send(b"\x80")
+    assert binary_client.read_to_end() == b""
+    assert connect(proxy).command("mn") == b"MN"
+
+
 def test_draining_ends_at_the_reloaded_timeout(owing):
     proxy, client, _ = owing()
     proxy.reload(proxy={"drain_timeout": "200ms"})
