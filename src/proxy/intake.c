@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "protocol/parse.h"
 #include "proxy/local.h"
+#include "proxy/pressure.h"
 #include "route/route.h"
 
 enum { BINARY_MAGIC = 0x80 };
@@ -22,9 +23,10 @@ void intake_init(struct intake *intake, void (*on_finished)(struct sequence *seq
  */
 static bool has_room(const struct sequence *sequence, size_t unsent)
 {
+    size_t budget =
+        pressure_is_choking() && sequence->head ? PRESSURE_SMALL_BYTES / 2 : CLIENT_PAUSE_BYTES;
     return sequence->unfinished < CLIENT_IN_FLIGHT_MAX && sequence->length < CLIENT_QUEUE_MAX &&
-           sequence->bytes + unsent + sequence->unfinished * sequence->large_reply <
-               CLIENT_PAUSE_BYTES;
+           sequence->bytes + unsent + sequence->unfinished * sequence->large_reply < budget;
 }
 
 static void submit_newest(struct intake *intake)
@@ -57,20 +59,18 @@ static void swallow(struct intake *intake, const struct command *command)
 }
 
 /* As in memcached, a `set` that is refused for its size does not leave the old value behind. */
-static void refuse_value(struct intake *intake, const struct command *command)
+static void refuse_value(struct intake *intake, const struct command *command, const char *reply)
 {
-    static const char too_large[] = "SERVER_ERROR object too large for cache\r\n";
-    count_one(COUNTER_TOO_LARGE);
     swallow(intake, command);
     if (command->verb != VERB_SET && command->verb != VERB_MS) {
-        answer(intake, command, too_large);
+        answer(intake, command, reply);
         return;
     }
     bool meta = command->traits & TRAIT_META;
     struct command removal =
         command_make(meta ? VERB_MD : VERB_DELETE, command->key, command->key_length, "");
     removal.quiet = command->quiet;
-    request_new(&intake->sequence, &removal, NULL)->verdict = too_large;
+    request_new(&intake->sequence, &removal, NULL)->verdict = reply;
     submit_newest(intake);
 }
 
@@ -80,7 +80,11 @@ static void begin_command(struct intake *intake, const struct command *command)
         request_new(&intake->sequence, command, NULL);
         submit_newest(intake);
     } else if (command->value_length > current_view->layout->config->max_value_size) {
-        refuse_value(intake, command);
+        count_one(COUNTER_TOO_LARGE);
+        refuse_value(intake, command, "SERVER_ERROR object too large for cache\r\n");
+    } else if (command->value_length > PRESSURE_SMALL_BYTES / 4 && pressure_is_choking()) {
+        count_one(COUNTER_NO_MEMORY);
+        refuse_value(intake, command, "SERVER_ERROR out of memory storing object\r\n");
     } else {
         intake->remaining = (size_t)command->value_length + 2;
         intake->state = INTAKE_VALUE;

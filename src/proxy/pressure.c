@@ -7,7 +7,10 @@
 #include "base/log.h"
 
 /* Dropping a client that holds less would free nothing worth its connection. */
-enum { WORTH_DROPPING_KIB = 32 };
+enum { WORTH_DROPPING_KIB = PRESSURE_SMALL_BYTES >> 10 };
+
+/* Of memory_limit, which dropped clients may hold on top of it. */
+enum { DYING_SHARE = 4 };
 
 /*
  * `heaviest` may be too high until that worker looks again, but never too low: the error then costs
@@ -72,6 +75,12 @@ static struct client *weigh_clients(void)
         }
     }
     return heaviest_bytes >> 10 >= WORTH_DROPPING_KIB ? heaviest : NULL;
+}
+
+bool pressure_is_choking(void)
+{
+    return dying_bytes > 0 &&
+           dying_bytes * DYING_SHARE * scale_count > current_view->layout->config->memory_limit;
 }
 
 void pressure_rescan(void)

@@ -15,5 +15,12 @@ void pressure_note_freed(void);
 /* Call now and then: the heaviest client may have shrunk below another. */
 void pressure_rescan(void);
 
+/*
+ * A dropped client's writes still wait for their servers. While those take much memory, no client
+ * may start anything that would bring it to PRESSURE_SMALL_BYTES, or dropping would free nothing.
+ */
+enum { PRESSURE_SMALL_BYTES = 32 << 10 };
+bool pressure_is_choking(void);
+
 /* Call after every pass. */
 void pressure_relieve(void);

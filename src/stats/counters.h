@@ -39,6 +39,7 @@
     X(MISSES, "misses_total", "", "Keys that a read did not find, failed reads included.")         \
     X(BAD_REQUEST, "errors_total", "cause=\"bad_request\"", "Requests that failed, by cause.")     \
     X(TOO_LARGE, "errors_total", "cause=\"too_large\"", "")                                        \
+    X(NO_MEMORY, "errors_total", "cause=\"no_memory\"", "")                                        \
     X(NO_POOL, "errors_total", "cause=\"no_pool\"", "")                                            \
     X(SERVER_DOWN, "errors_total", "cause=\"server_down\"", "")                                    \
     X(TIMEOUT, "errors_total", "cause=\"timeout\"", "")                                            \

@@ -1,5 +1,6 @@
 """No client can make the proxy large, or make another pay for it."""
 
+import contextlib
 import resource
 import socket
 
@@ -208,3 +209,19 @@ def test_clients_that_never_read_are_shed_around_one_that_does(start, connect):
 
     wait_until(all_are_shed)
     wait_until(lambda: proxy.metric("mcring_clients") == 2)
+
+
+def test_writers_that_are_shed_and_return_do_not_pile_up(start, server, connect):
+    proxy = start(memory_limit="8M", threads=1)
+    server.freeze()
+    write = b"set k 0 0 500000\r\n" + b"v" * 500_000 + b"\r\n"
+    for _ in range(6):
+        writer = connect(proxy)
+        writer.socket.settimeout(1)
+        with contextlib.suppress(OSError):
+            writer.send(write * 40)
+    assert dropped(proxy, "memory_limit") == 1
+    assert proxy.metric("mcring_errors_total", cause="no_memory") > 0
+    assert proxy.metric("mcring_buffered_bytes") < 12 * MIB
+    server.thaw()
+    wait_until(lambda: connect(proxy).set("k", b"v" * 500_000) == b"STORED")
