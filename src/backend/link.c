@@ -57,12 +57,26 @@ static void finish_call(struct link *link, struct call *call, enum outcome outco
     call->done(call);
 }
 
-static bool any_call(const struct call *call, enum trait trait, bool present)
+static bool has_write(const struct call *call)
 {
-    for (; call; call = call->next)
-        if (((call->command->traits & trait) != 0) == present)
-            return true;
-    return false;
+    while (call && !(call->command->traits & TRAIT_WRITES))
+        call = call->next;
+    return call != NULL;
+}
+
+/* All may have run already, so a call must not find what a later one wrote. */
+static bool can_be_repeated(const struct call *call)
+{
+    uint64_t earlier = 0;
+    for (; call; call = call->next) {
+        const struct command *command = call->command;
+        uint64_t keys = command->key_length ? UINT64_C(1) << call->position % 64 : UINT64_MAX;
+        if (!(command->traits & TRAIT_REPEATABLE) ||
+            (command->traits & TRAIT_WRITES && keys & earlier))
+            return false;
+        earlier |= keys;
+    }
+    return true;
 }
 
 /* Unless the server itself ended the connection, it may yet run the writes that are on it. */
@@ -70,8 +84,7 @@ static void disconnect(struct link *link, bool ended_by_server)
 {
     loop_event_free(&link->readable);
     loop_event_free(&link->writable);
-    if (!ended_by_server && link->reached &&
-        any_call(link->matcher.awaited.head, TRAIT_WRITES, true))
+    if (!ended_by_server && link->reached && has_write(link->matcher.awaited.head))
         abandoned_watch(link->server, link->socket);
     else if (link->socket >= 0)
         close(link->socket);
@@ -115,8 +128,7 @@ static void on_connection_lost(struct link *link, int error)
     bool ended_by_server = error == 0 || error == ECONNRESET || error == EPIPE;
     /* Servers close idle connections, and a request can cross that on the wire. */
     if (!link->matcher.awaited.head ||
-        (ended_by_server && link->proven &&
-         !any_call(link->matcher.awaited.head, TRAIT_REPEATABLE, false))) {
+        (ended_by_server && link->proven && can_be_repeated(link->matcher.awaited.head))) {
         struct call_queue again = take_calls(link, true);
         link->batch.ordered = again;
         loop_defer(&link->flush);

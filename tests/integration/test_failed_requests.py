@@ -139,5 +139,16 @@ def test_an_unsafe_request_is_never_sent_twice(hang_up_on, request_text):
     assert hang_up_on(request_text) == (CONNECTION_FAILED, 1)
 
 
+def test_a_read_is_not_repeated_after_a_later_write_of_its_key(
+    start_proxy, start_scripted, connect
+):
+    script = HangsUpOnce()
+    client = connect(start_proxy([start_scripted(script)], pool=PATIENT))
+    assert client.command("md warm") == b"HD"
+    assert client.exchange("get k\r\ndelete k\r\n") == b"END\r\n" + CONNECTION_FAILED + b"\r\n"
+    assert client.command("md later") == b"HD"
+    assert script.seen.count(b"get k") == 1
+
+
 def test_a_read_that_may_create_the_item_is_not_sent_twice(hang_up_on):
     assert hang_up_on("mg k v N30") == (b"EN", 1)
