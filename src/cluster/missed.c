@@ -172,8 +172,7 @@ void missed_remove(struct missed *missed, const char *key, size_t length, uint32
         malloc_trim(0);
 }
 
-void missed_visit(struct missed *missed, size_t wanted,
-                  void (*visit)(const char *key, size_t length, void *context), void *context)
+void missed_visit(struct missed *missed, size_t wanted, missed_visitor *visit, void *context)
 {
     pthread_mutex_lock(&missed->mutex);
     size_t visited = 0;
@@ -181,7 +180,7 @@ void missed_visit(struct missed *missed, size_t wanted,
         const struct missed_key *entry =
             missed->buckets[missed->cursor++ & (missed->bucket_count - 1)];
         for (; entry; entry = entry->next, visited++)
-            visit(entry->key, entry->length, context);
+            visit(entry->key, entry->length, entry->record, context);
     }
     pthread_mutex_unlock(&missed->mutex);
 }

@@ -45,6 +45,8 @@ bool missed_find(struct missed *missed, const char *key, size_t length,
 /* Does nothing if the key has been recorded again since `stamp` was read. */
 void missed_remove(struct missed *missed, const char *key, size_t length, uint32_t stamp);
 
+typedef void missed_visitor(const char *key, size_t length, struct missed_record record,
+                            void *context);
+
 /* Calls `visit`, under the lock, on about `wanted` keys, going on from where it last stopped. */
-void missed_visit(struct missed *missed, size_t wanted,
-                  void (*visit)(const char *key, size_t length, void *context), void *context);
+void missed_visit(struct missed *missed, size_t wanted, missed_visitor *visit, void *context);

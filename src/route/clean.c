@@ -47,8 +47,9 @@ static void on_key_done(void *context, bool complete)
         clean_server(server);
 }
 
-static void clean_key(const char *key, size_t length, void *context)
+static void clean_key(const char *key, size_t length, struct missed_record record, void *context)
 {
+    (void)record;
     struct server *server = context;
     const struct layout *layout = current_view->layout;
     const struct pool *pool = layout_pool_for_key(layout, key, length);

@@ -1,8 +1,10 @@
 #include "route/failover.h"
 
+#include <stdlib.h>
 #include <sys/param.h>
 #include <time.h>
 
+#include "base/alloc.h"
 #include "base/clock.h"
 #include "route/records.h"
 
@@ -34,4 +36,50 @@ void failover_divert(struct job *job)
 
     uint64_t seconds = MIN(MAX(job->pool->config->failover / SECOND, 1), RELATIVE_EXPTIME_MAX);
     command_cap_lifetime(&job->command, (int32_t)seconds, time(NULL), job->flags);
+}
+
+struct loan {
+    uint32_t stand_in;
+    uint8_t length;
+    char key[];
+};
+
+struct search {
+    const struct server *former_owner;
+    struct loan **loans;
+    size_t count;
+};
+
+static void note_if_moved(const char *key, size_t length, struct missed_record record,
+                          void *context)
+{
+    struct search *search = context;
+    const struct pool *pool =
+        record.stand_in ? layout_pool_for_key(current_view->layout, key, length) : NULL;
+    if (!pool || !pool->ring)
+        return;
+    const struct server *owner = pool_owner(pool, pool_position(pool, key, length))->server;
+    if (owner == search->former_owner || owner->id == record.stand_in)
+        return;
+    struct loan *loan = xmalloc(sizeof *loan + length);
+    *loan = (struct loan){record.stand_in, (uint8_t)length};
+    memcpy(loan->key, key, length);
+    search->loans = xreallocarray(search->loans, search->count + 1, sizeof(struct loan *));
+    search->loans[search->count++] = loan;
+}
+
+void failover_recall_moved(struct server *former_owner)
+{
+    /* In two steps, because recalling a copy may need the lock that the visit holds. */
+    struct search search = {.former_owner = former_owner};
+    missed_visit(&former_owner->missed, SIZE_MAX, note_if_moved, &search);
+    for (size_t i = 0; i < search.count; i++) {
+        struct loan *loan = search.loans[i];
+        struct command command = command_make(VERB_MD, loan->key, loan->length, "");
+        records_recall(current_view,
+                       layout_pool_for_key(current_view->layout, loan->key, loan->length),
+                       loan->stand_in, &command);
+        free(loan);
+    }
+    free(search.loans);
 }

@@ -5,6 +5,7 @@
 #include "backend/probe.h"
 #include "base/log.h"
 #include "route/clean.h"
+#include "route/failover.h"
 #include "route/sweep.h"
 #include "route/view.h"
 
@@ -54,6 +55,9 @@ void janitor_adopt(const struct snapshot *snapshot)
     }
     view_adopt(snapshot);
     sweeps_review();
+    if (snapshot->placement_generation == snapshot->generation)
+        for (size_t i = 0; i < before->server_count; i++)
+            failover_recall_moved(before->servers[i]);
 }
 
 void janitor_tick(void)

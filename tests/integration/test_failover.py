@@ -3,6 +3,7 @@
 import time
 
 import pytest
+from harness import wait_until
 from outages import (
     DOWN,
     PATIENT,
@@ -127,6 +128,20 @@ def test_a_second_outage_does_not_serve_what_the_first_left(proxy, client, clean
     client.set_many(dict.fromkeys(keys, "in between"))
     take_away(proxy, "a")
     assert client.get_many(keys) == {}
+
+
+def test_replacing_a_down_server_empties_its_stand_ins(
+    proxy, client, fleet, start_memcached, cleanup
+):
+    (key,) = proxy.keys_on("a")
+    take_away(proxy, "a")
+    client.set(key, "first outage")
+    stand_in = fleet[holder_of(fleet, key)]
+    proxy.reload(proxy.servers | {"a": cleanup.enter_context(Relay(start_memcached()))})
+    wait_until(lambda: stand_in.get(key) is None, "the stand-in's copy to go")
+    assert client.set(key, "in between") == b"STORED"
+    take_away(proxy, "a")
+    assert client.get(key) is None
 
 
 def test_a_stand_in_that_fails_has_a_stand_in_too(proxy, client, fleet):

@@ -47,8 +47,9 @@ START_TEST(the_default_bound_holds_a_million_long_keys_and_then_refuses)
     ck_assert(missed_add(&missed, key, (size_t)sprintf(key, "%064u", 5U), 0, &displaced));
 }
 
-static void tick_off(const char *key, size_t length, void *visits)
+static void tick_off(const char *key, size_t length, struct missed_record found, void *visits)
 {
+    ck_assert_uint_eq(found.stand_in, (unsigned char)*key);
     ck_assert_uint_eq(length, 1);
     ((int *)visits)[(unsigned char)*key]++;
 }
@@ -57,7 +58,7 @@ START_TEST(visits_go_on_where_they_stopped)
 {
     int visits[100] = {0};
     for (char key = 0; key < 100; key++)
-        missed_add(&missed, &key, 1, 0, &displaced);
+        missed_add(&missed, &key, 1, (uint32_t)key, &displaced);
     for (int round = 0; round < 10; round++)
         missed_visit(&missed, 10, tick_off, visits);
     for (int key = 0; key < 100; key++)
