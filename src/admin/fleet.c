@@ -46,18 +46,6 @@ const char *fleet_server_name(const struct snapshot *snapshot, const struct serv
     return name ? name : server->address.text;
 }
 
-bool fleet_can_switch_off(const struct snapshot *snapshot, const struct server *server,
-                          uint64_t now)
-{
-    for (size_t pool = 0; pool < snapshot->layout->pool_count; pool++) {
-        const struct handover *handover = &snapshot->handovers[pool];
-        for (size_t i = 0; i < handover->server_count; i++)
-            if (handover->servers[i] == server && handover_needs_servers(handover, now))
-                return false;
-    }
-    return !snapshot_is_member(snapshot, server);
-}
-
 double fleet_handover_seconds_left(const struct handover *handover, uint64_t now)
 {
     enum handover_phase phase = handover_phase(handover, now);

@@ -14,9 +14,5 @@ size_t fleet_live_owners(const struct pool *pool);
 /* The first name that a pool gives the server, or gave it before a hand-over; else its address. */
 const char *fleet_server_name(const struct snapshot *snapshot, const struct server *server);
 
-/* Whether no pool has the server as a member, or still expects hits from it. */
-bool fleet_can_switch_off(const struct snapshot *snapshot, const struct server *server,
-                          uint64_t now);
-
 /* What is left of the current phase: 0 without a hand-over, infinite while one is held open. */
 double fleet_handover_seconds_left(const struct handover *handover, uint64_t now);

@@ -55,7 +55,7 @@ static json_t *describe_removed(const struct snapshot *snapshot, const struct ha
             continue;
         json_t *object = describe_server(fleet_server_name(snapshot, server), server);
         put(object, "safe_to_switch_off",
-            json_boolean(fleet_can_switch_off(snapshot, server, clock_now())));
+            json_boolean(!snapshot_needs_server(snapshot, server, clock_now())));
         json_array_append_new(removed, object);
     }
     return removed;
@@ -70,7 +70,7 @@ static json_t *describe_sweep(const struct handover_progress *progress)
         [SWEEP_INCOMPLETE] = "incomplete",
     };
     json_t *object = json_object();
-    put(object, "state", json_string(states[progress->sweep]));
+    put(object, "state", json_string(states[atomic_load(&progress->sweep)]));
     put_count(object, "keys_scanned", progress->keys_scanned);
     put_count(object, "servers_swept", progress->servers_swept);
     put_count(object, "servers_to_sweep", progress->servers_to_sweep);
