@@ -11,7 +11,7 @@ struct server;
 /* A server's part in one pool. */
 struct member {
     struct server *server; /* set by snapshot_create(); NULL offline */
-    uint64_t cas_offset;   /* the top 52 bits of XXH3-64 of the name */
+    uint64_t cas_offset;   /* a 52-bit hash of the name and the address */
     char *name;
     const char *zone; /* or NULL */
     size_t zone_id;   /* equal within a zone; a member without one has an id to itself */

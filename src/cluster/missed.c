@@ -33,6 +33,11 @@ size_t missed_bytes(void)
     return bytes_used;
 }
 
+bool missed_half_full(void)
+{
+    return bytes_used > bytes_limit / 2;
+}
+
 bool missed_nearly_full(void)
 {
     return bytes_used > bytes_limit - bytes_limit / RESERVE_SHARE;

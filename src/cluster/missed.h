@@ -32,6 +32,8 @@ void missed_destroy(struct missed *missed);
 void missed_set_limit(size_t bytes);
 size_t missed_bytes(void);
 
+bool missed_half_full(void);
+
 /* Whether only a small reserve is left. */
 bool missed_nearly_full(void);
 

@@ -11,8 +11,12 @@ enum { CAS_OFFSET_BITS = 52 };
 /* Takes over `name`. */
 static void pool_add(struct pool *pool, char *name, const struct server_config *server)
 {
+    /* A replacement takes over the name, but counts its tokens from 1 again. */
+    const char *address = server->address.text;
+    uint64_t identity =
+        XXH3_64bits_withSeed(name, strlen(name), XXH3_64bits(address, strlen(address)));
     pool->members[pool->member_count++] = (struct member){
-        .cas_offset = XXH3_64bits(name, strlen(name)) >> (64 - CAS_OFFSET_BITS),
+        .cas_offset = identity >> (64 - CAS_OFFSET_BITS),
         .name = name,
         .zone = server->zone,
         .weight = server->weight,

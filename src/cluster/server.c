@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <xxhash.h>
 
 #include "base/alloc.h"
 #include "base/clock.h"
@@ -28,8 +29,9 @@ static struct server *server_new(const struct address *address)
     server->address = *address;
     missed_init(&server->missed);
     pthread_mutex_init(&server->mutex, NULL);
-    if (address_to_endpoint(address, &server->endpoint))
-        server->endpoint_version = 1;
+    struct endpoint endpoint;
+    if (address_to_endpoint(address, &endpoint))
+        server_set_endpoint(server, &endpoint);
     LIST_INSERT_HEAD(&registry, server, registry);
     return server;
 }
@@ -67,6 +69,7 @@ void server_set_endpoint(struct server *server, const struct endpoint *endpoint)
     if (endpoint->length != server->endpoint.length ||
         memcmp(&endpoint->storage, &server->endpoint.storage, endpoint->length) != 0) {
         server->endpoint = *endpoint;
+        server->endpoint_hash = XXH3_64bits(&endpoint->storage, endpoint->length);
         server->endpoint_version++;
     }
     pthread_mutex_unlock(&server->mutex);

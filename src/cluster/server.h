@@ -49,6 +49,7 @@ struct server {
     _Atomic bool owes_flush; /* it missed a flush, so nothing on it may be read */
     _Atomic unsigned failures;
     _Atomic unsigned endpoint_version; /* 0 until the name has resolved */
+    _Atomic uint64_t endpoint_hash;
     struct missed missed;
 
     _Atomic unsigned abandoned;       /* connections whose writes may yet run */
@@ -106,6 +107,13 @@ static inline void server_answered(struct server *server)
 {
     if (server->failures)
         server->failures = 0;
+}
+
+/* Two spellings of one address, such as a name and its IP, are one memcached with one content. */
+static inline bool server_is_same(const struct server *a, const struct server *b)
+{
+    return a == b ||
+           (a->endpoint_version && b->endpoint_version && a->endpoint_hash == b->endpoint_hash);
 }
 
 static inline bool server_is_up(const struct server *server)

@@ -143,7 +143,7 @@ bool snapshot_needs_server(const struct snapshot *snapshot, const struct server 
 bool pool_has_server(const struct pool *pool, const struct server *server)
 {
     for (size_t i = 0; i < pool->member_count; i++)
-        if (pool->members[i].server == server)
+        if (server_is_same(pool->members[i].server, server))
             return true;
     return false;
 }

@@ -105,12 +105,14 @@ bool reply_find_flag(struct span flags, char letter, struct span *token)
     return false;
 }
 
-static void find_debug_cas(struct reply *reply, struct span rest)
+struct span reply_debug_field(struct span arguments, const char *prefix)
 {
-    span_next_word(&rest); /* the key */
-    for (struct span field; (field = span_next_word(&rest)).length > 0;)
-        if (span_starts_with(field, "cas="))
-            reply->cas = span_after(field, strlen("cas="));
+    span_next_word(&arguments); /* the key */
+    struct span field;
+    while ((field = span_next_word(&arguments)).length > 0)
+        if (span_starts_with(field, prefix))
+            return span_after(field, strlen(prefix));
+    return field;
 }
 
 static bool parse_other(struct reply *reply, struct span rest)
@@ -129,7 +131,7 @@ static bool parse_other(struct reply *reply, struct span rest)
     if (1U << reply->kind & (META_RESULTS | KIND(VA)))
         reply_find_flag(rest, 'c', &reply->cas);
     else if (reply->kind == REPLY_ME)
-        find_debug_cas(reply, rest);
+        reply->cas = reply_debug_field(rest, "cas=");
     uint64_t number;
     return reply->kind != REPLY_NUMBER || text_to_u64(word, &number);
 }

@@ -65,6 +65,9 @@ char *reply_write_line(char *out, const struct reply *reply, uint64_t cas_offset
 /* Finds a flag among the words of a meta reply. `token` may be NULL. */
 bool reply_find_flag(struct span flags, char letter, struct span *token);
 
+/* What follows `prefix`, such as "size=", among the arguments of an ME reply; or nothing. */
+struct span reply_debug_field(struct span arguments, const char *prefix);
+
 static inline bool reply_is_error(enum reply_kind kind)
 {
     return kind == REPLY_CLIENT_ERROR || kind == REPLY_SERVER_ERROR;

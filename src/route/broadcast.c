@@ -23,6 +23,7 @@ struct broadcast {
 
 static _Atomic uint64_t flushes_begun;
 static _Atomic uint64_t flushes_ended;
+static _Atomic uint64_t last_flush_due;
 
 uint64_t broadcast_flushes_ended(void)
 {
@@ -32,6 +33,13 @@ uint64_t broadcast_flushes_ended(void)
 bool broadcast_flushed_since(uint64_t ended)
 {
     return flushes_begun != ended;
+}
+
+void broadcast_catch_up(struct server *newcomer)
+{
+    uint64_t due = last_flush_due;
+    if (due > clock_now())
+        server_note_flush(newcomer, due, true);
 }
 
 /* When the flush takes effect, or 0 for at once. */
@@ -96,8 +104,10 @@ void broadcast_start(struct request *request)
         xcalloc(1, sizeof *broadcast + snapshot->server_count * sizeof(struct branch));
     broadcast->request = request;
     broadcast->pending = snapshot->server_count + 1;
-    if (request->command.verb == VERB_FLUSH_ALL)
+    if (request->command.verb == VERB_FLUSH_ALL) {
         flushes_begun++;
+        last_flush_due = due_time(&request->command);
+    }
 
     for (size_t i = 0; i < snapshot->server_count; i++) {
         struct branch *branch = &broadcast->branches[i];

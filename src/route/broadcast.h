@@ -5,6 +5,9 @@
 
 void broadcast_start(struct request *request);
 
+/* Any thread. A server that joins before a delayed flush falls due is flushed then too. */
+void broadcast_catch_up(struct server *newcomer);
+
 /* Any thread. Counts the flushes that have ended. */
 uint64_t broadcast_flushes_ended(void);
 

@@ -55,6 +55,10 @@ static void clean_key(const char *key, size_t length, struct missed_record recor
     const struct pool *pool = layout_pool_for_key(layout, key, length);
     struct command command = command_make(VERB_MD, key, length, "");
     struct job *job = job_new(current_view, pool ? pool : layout->pools, &command, server);
+    /* The job may know the server by another spelling, which has records of its own. */
+    FOR_EACH_PLACE (job)
+        if (server_is_same(place->server, server))
+            place->server = server;
     job->on_end = on_key_done;
     job->context = server;
     server->upkeep.keys_cleaning++;

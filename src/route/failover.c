@@ -31,7 +31,7 @@ void failover_divert(struct job *job)
     home->server = stand_in->server;
     /* The stand-in is often the previous owner too, and must not be cleared as one. */
     for (size_t i = job->place_count - 1; i > 0; i--)
-        if (job->places[i].server == stand_in->server)
+        if (server_is_same(job->places[i].server, stand_in->server))
             job->places[i] = job->places[--job->place_count];
 
     uint64_t seconds = MIN(MAX(job->pool->config->failover / SECOND, 1), RELATIVE_EXPTIME_MAX);
@@ -59,7 +59,7 @@ static void note_if_moved(const char *key, size_t length, struct missed_record r
     if (!pool || !pool->ring)
         return;
     const struct server *owner = pool_owner(pool, pool_position(pool, key, length))->server;
-    if (owner == search->former_owner || owner->id == record.stand_in)
+    if (owner == search->former_owner)
         return;
     struct loan *loan = xmalloc(sizeof *loan + length);
     *loan = (struct loan){record.stand_in, (uint8_t)length};

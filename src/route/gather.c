@@ -17,7 +17,10 @@ static bool is_readable(const struct place *place)
 static void on_looked(struct job *job)
 {
     FOR_EACH_PLACE (job) {
-        place->has_item |= place_answered(place, REPLY_ME);
+        if (place_answered(place, REPLY_ME)) {
+            place->has_item = true;
+            item_note_size(place);
+        }
         place->lacks_item |= place_answered(place, REPLY_EN);
     }
     job->after_looking(job);

@@ -22,7 +22,7 @@ bool handover_concerns(const struct view *view, const struct pool *pool, const s
         return true;
     const struct member *owners[HANDOVER_OWNERS_MAX];
     for (size_t i = handover_previous_owners(handover, command, owners); i > 0; i--)
-        if (owners[i - 1]->server != owner->server)
+        if (!server_is_same(owners[i - 1]->server, owner->server))
             return true;
     return false;
 }

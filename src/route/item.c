@@ -5,6 +5,13 @@
 #include <sys/param.h>
 #include <time.h>
 
+enum { FETCH_SHARE = 32, FETCH_BYTES_MAX = 16 << 20 };
+
+static _Thread_local struct {
+    STAILQ_HEAD(, job) waiting;
+    size_t bytes;
+} fetches;
+
 static bool parse_reply(const struct place *place, struct reply *reply)
 {
     const struct block *text = place->call.reply;
@@ -17,6 +24,15 @@ uint64_t item_cas_in_reply(const struct place *place)
     struct reply reply;
     uint64_t cas;
     return parse_reply(place, &reply) && text_to_u64(reply.cas, &cas) ? cas : 0;
+}
+
+void item_note_size(const struct place *place)
+{
+    struct reply reply;
+    uint64_t size;
+    if (parse_reply(place, &reply) &&
+        text_to_u64(reply_debug_field(reply.arguments, "size="), &size))
+        place->job->item.size = MAX(place->job->item.size, size);
 }
 
 void item_delete_version(struct place *place, uint64_t cas, const char *flags)
@@ -61,14 +77,38 @@ static void on_fetched(struct job *job)
     job_then(job, job->after_fetching);
 }
 
+static void admit_fetches(void)
+{
+    for (struct job *job; (job = STAILQ_FIRST(&fetches.waiting));) {
+        size_t size = 1 + job->item.size + job->command.value_length;
+        size_t budget = MIN(job->view->layout->config->memory_limit / FETCH_SHARE, FETCH_BYTES_MAX);
+        if (fetches.bytes > 0 && fetches.bytes + size > budget)
+            return;
+        STAILQ_REMOVE_HEAD(&fetches.waiting, parked);
+        fetches.bytes += job->item.reserved = size;
+        job_ask(job->source, VERB_MG, " v f t c k");
+        job_then(job, on_fetched);
+    }
+}
+
 void item_fetch(struct place *source, job_step *then)
 {
     struct job *job = source->job;
-    block_release(&job->item.value);
+    item_drop(job);
     job->source = source;
     job->after_fetching = then;
-    job_ask(source, VERB_MG, " v f t c k");
-    job_then(job, on_fetched);
+    if (STAILQ_EMPTY(&fetches.waiting))
+        STAILQ_INIT(&fetches.waiting);
+    STAILQ_INSERT_TAIL(&fetches.waiting, job, parked);
+    admit_fetches();
+}
+
+void item_drop(struct job *job)
+{
+    block_release(&job->item.value);
+    fetches.bytes -= job->item.reserved;
+    job->item.reserved = 0;
+    admit_fetches();
 }
 
 static void store(struct place *target, char mode)

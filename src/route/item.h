@@ -3,8 +3,17 @@
 
 #include "route/job.h"
 
-/* Fills job->item from `source`. Its value stays NULL if there is nothing that may be copied. */
+/* Takes the item's size from the place's reply to `me`. */
+void item_note_size(const struct place *place);
+
+/*
+ * Fills job->item from `source`. Its value stays NULL if there is nothing that may be copied. No
+ * client's limit covers these bytes, so a thread's jobs take turns at a share of `memory_limit`.
+ */
 void item_fetch(struct place *source, job_step *then);
+
+/* Lets go of the item, if the job has one. */
+void item_drop(struct job *job);
 
 /* Each sends job->item. Either is recorded as a missed write if it fails. */
 void item_add(struct place *target);

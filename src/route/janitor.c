@@ -4,6 +4,7 @@
 
 #include "backend/probe.h"
 #include "base/log.h"
+#include "route/broadcast.h"
 #include "route/clean.h"
 #include "route/failover.h"
 #include "route/sweep.h"
@@ -53,6 +54,9 @@ void janitor_adopt(const struct snapshot *snapshot)
         if (handover->progress && !carried_on)
             report_end(pool, handover, snapshot);
     }
+    for (size_t i = 0; i < snapshot->server_count; i++)
+        if (!snapshot_server(before, snapshot->servers[i]->id))
+            broadcast_catch_up(snapshot->servers[i]);
     view_adopt(snapshot);
     sweeps_review();
     if (snapshot->placement_generation == snapshot->generation)

@@ -7,6 +7,7 @@
 #include "route/broadcast.h"
 #include "route/failover.h"
 #include "route/handover.h"
+#include "route/item.h"
 #include "route/read.h"
 #include "route/records.h"
 #include "route/write.h"
@@ -31,7 +32,7 @@ static void enrol(struct roster *roster, const struct member *member, struct ser
                   enum role role)
 {
     for (size_t i = 0; i < roster->count; i++)
-        if (roster->entries[i].server == server)
+        if (server_is_same(roster->entries[i].server, server))
             return;
     roster->entries[roster->count].member = member;
     roster->entries[roster->count].server = server;
@@ -249,9 +250,9 @@ void job_end(struct job *job)
 {
     bool complete = true;
     let_go(job);
-    block_release(&job->item.value);
+    item_drop(job);
     FOR_EACH_PLACE (job)
-        complete &= place->up;
+        complete &= place->up || place->role != ROLE_HOME;
     if (job->request)
         request_finish(job->request);
     else

@@ -45,6 +45,8 @@ struct item {
     int32_t exptime;
     char flags[48]; /* the above, as ms wants them */
     bool base64;
+    size_t size;     /* the largest that a place has reported */
+    size_t reserved; /* of the thread's memory for items */
 };
 
 typedef void job_step(struct job *job);
@@ -60,7 +62,7 @@ struct job {
     void *context;
 
     struct key_claim claim;
-    STAILQ_ENTRY(job) parked;
+    STAILQ_ENTRY(job) parked; /* until its placement is agreed, or there is memory for its item */
     job_step *next_step;
     job_step *after_cleaning;
     job_step *after_looking;

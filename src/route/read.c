@@ -107,9 +107,7 @@ static void on_answered(struct job *job)
 void read_begin(struct job *job)
 {
     job->chosen = choose_home(job);
-    if (!job->chosen) {
-        fail(job);
-    } else if (job->chosen->dirty) {
+    if (!job->chosen || job->chosen->dirty) {
         job->request->call.kind = REPLY_EN;
         gather_look(job, on_looked);
     } else {

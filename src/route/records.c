@@ -36,7 +36,9 @@ static void enter(const struct view *view, const struct pool *pool, struct serve
 void records_add(const struct view *view, const struct pool *pool, struct server *server,
                  const struct command *command, bool sent, const struct server *stand_in)
 {
-    if (stand_in || records_have_room(server, command))
+    /* A removed server may never return, and must not crowd out those that will. */
+    bool crowding = missed_half_full() && !snapshot_is_member(view->snapshot, server);
+    if (stand_in || (!crowding && records_have_room(server, command)))
         enter(view, pool, server, command, sent, stand_in ? stand_in->id : 0);
     else
         overflow(pool, server, sent);
@@ -46,6 +48,9 @@ void records_recall(const struct view *view, const struct pool *pool, uint32_t s
                     const struct command *command)
 {
     struct server *server = stand_in ? snapshot_server(view->snapshot, stand_in) : NULL;
-    if (server)
+    if (!server || !pool->ring)
+        return;
+    /* A stand-in that has since become the owner holds the newest value. */
+    if (pool_owner(pool, pool_position(pool, command->key, command->key_length))->server != server)
         enter(view, pool, server, command, false, 0);
 }

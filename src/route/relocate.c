@@ -7,7 +7,7 @@
 static bool is_among(const struct server *server, const struct member *const *members, size_t count)
 {
     for (size_t i = 0; i < count; i++)
-        if (members[i]->server == server)
+        if (server_is_same(members[i]->server, server))
             return true;
     return false;
 }

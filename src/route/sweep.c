@@ -30,6 +30,7 @@ struct walk {
     unsigned passes;
     struct slice slice;   /* that this pass has come to */
     bool found_misplaced; /* in this pass */
+    bool hindered;        /* in this pass, by an owner that is down */
     bool refusal_logged;
     TAILQ_ENTRY(walk) entry;
 };
@@ -44,7 +45,6 @@ static struct {
     uint64_t paced_at;
     double allowance; /* of keys */
     unsigned jobs;
-    bool hindered; /* by a server that is down */
 } turn;
 
 static void advance_soon(void);
@@ -93,7 +93,8 @@ static void end_walk(struct walk *walk)
 static void on_relocated(void *context, bool complete)
 {
     (void)context;
-    turn.hindered |= !complete;
+    if (turn.walk)
+        turn.walk->hindered |= !complete;
     if (--turn.jobs == 0)
         advance_soon();
 }
@@ -135,7 +136,6 @@ static void begin_turn(void)
             break;
     if (!turn.walk)
         return;
-    turn.hindered = false;
     backlog_init(&turn.backlog, turn.walk->slice,
                  current_view->layout->config->memory_limit / BACKLOG_SHARE);
     turn.dump = keydump_open(turn.walk->server, on_listed, on_listing_ended);
@@ -186,11 +186,11 @@ static void finish_slice(struct walk *walk)
     walk->slice.start += walk->slice.width;
     if (walk->slice.start < SLICE_WHOLE) {
         end_turn(0);
-    } else if (walk->found_misplaced) {
-        walk->passes++;
+    } else if (walk->found_misplaced || walk->hindered) {
+        end_turn(walk->hindered ? REFUSED_DELAY : RETRY_DELAY);
+        walk->passes += !walk->hindered;
         walk->slice = (struct slice){0, SLICE_WHOLE};
-        walk->found_misplaced = false;
-        end_turn(turn.hindered ? REFUSED_DELAY : RETRY_DELAY);
+        walk->found_misplaced = walk->hindered = false;
     } else {
         complete(walk);
     }

@@ -16,6 +16,11 @@ static bool is_follower(const struct place *place)
     return place->role == ROLE_HOME && place != place->job->chosen;
 }
 
+static bool is_empty_stray(const struct place *place)
+{
+    return place->role == ROLE_STRAY && place_is_usable(place) && place->lacks_item;
+}
+
 /* Records for a server that was emptied and then switched off would crowd out those that matter. */
 static bool may_hold_item(const struct place *place)
 {
@@ -38,7 +43,12 @@ static void on_spread(struct job *job)
         if (place->asked && place->up &&
             (reply_is_error(place->call.kind) || (outdated && is_follower(place))))
             job_record_missed(place);
-    job_end(job);
+    /* Another proxy may have refilled one replica from another that was still to be cleared. */
+    bool again = has_trait(job, TRAIT_DELETES) && job->home_count > 1;
+    FOR_EACH_PLACE (job)
+        if (again && place->role == ROLE_HOME && place_is_usable(place))
+            job_ask(place, VERB_MD, "");
+    job_then(job, job_end);
 }
 
 static bool can_be_replayed(const struct job *job)
@@ -50,6 +60,9 @@ static void spread(struct job *job)
 {
     FOR_EACH_PLACE (job) {
         bool follows = is_follower(place) && place_is_usable(place);
+        /* Whatever has arrived there since is this very lock, moved by another proxy. */
+        if (is_empty_stray(place) && has_trait(job, TRAIT_ONLY_CREATES))
+            continue;
         if (follows && job->item.value)
             item_set(place);
         else if (follows && can_be_replayed(job))
@@ -70,9 +83,20 @@ static bool changed_nothing(const struct job *job)
             (job->command.verb == VERB_MG && decider->has_item));
 }
 
+/* The others cannot be told a result that was lost with the decider, so the client is not either.
+ */
+static void spread_fetched(struct job *job)
+{
+    if (!job->chosen->up) {
+        job->request->call.outcome = (uint8_t)job->failure;
+        job_record_missed(job->chosen);
+    }
+    spread(job);
+}
+
 static void conclude(struct job *job)
 {
-    block_release(&job->item.value);
+    item_drop(job);
     if (changed_nothing(job)) {
         job_end(job);
         return;
@@ -88,7 +112,7 @@ static void conclude(struct job *job)
     FOR_EACH_PLACE (job)
         followed |= is_follower(place) && place_is_usable(place);
     if (followed && job->chosen && job->chosen->up && !has_trait(job, TRAIT_REPEATABLE))
-        item_fetch(job->chosen, spread);
+        item_fetch(job->chosen, spread_fetched);
     else
         spread(job);
 }
@@ -106,6 +130,38 @@ static struct place *choose_decider(struct job *job)
     return fallback;
 }
 
+/* If the item had left its home, the rival was that very item, moved by another proxy. */
+static void on_withdrawn(struct job *job)
+{
+    if (!place_answered(job->chosen, REPLY_NF))
+        job->request->verdict = job->command.verb == VERB_ADD
+                                    ? "NOT_STORED\r\n"
+                                    : "SERVER_ERROR another proxy is creating this item\r\n";
+    job_end(job);
+}
+
+static void on_rivals_sought(struct job *job)
+{
+    bool rivalled = false;
+    FOR_EACH_PLACE (job)
+        rivalled |= place_answered(place, REPLY_ME);
+    if (!rivalled) {
+        conclude(job);
+        return;
+    }
+    job_ask(job->chosen, VERB_MD, "");
+    job_then(job, on_withdrawn);
+}
+
+/* Under `handover_with`, a proxy with the other placement may be taking the same lock there. */
+static void seek_rivals(struct job *job)
+{
+    FOR_EACH_PLACE (job)
+        if (is_empty_stray(place))
+            job_ask(place, VERB_ME, "");
+    job_then(job, on_rivals_sought);
+}
+
 static job_step decide;
 
 static void on_decided(struct job *job)
@@ -116,7 +172,10 @@ static void on_decided(struct job *job)
         return;
     }
     job_take_reply(decider);
-    conclude(job);
+    if (job->handover->held_open && has_trait(job, TRAIT_ONLY_CREATES) && !changed_nothing(job))
+        seek_rivals(job);
+    else
+        conclude(job);
 }
 
 static void decide(struct job *job)

@@ -1,0 +1,146 @@
+"""Hand-over and replicas where they meet an unusual change or an ill-timed failure."""
+
+import pytest
+from harness import wait_until
+from outages import wait_for_health
+from resizing import HANDOVER, SWEEP, SlowPath, numbered, pick, progress, resize, wait_for_sweep
+
+pytestmark = pytest.mark.threads
+
+ITEMS = numbered(300)
+
+
+@pytest.fixture
+def on_a(start_proxy, fleet, connect):
+    """Starts a proxy over `a` alone, and stores ITEMS."""
+
+    def start(pool, **settings):
+        proxy = start_proxy(pick(fleet, "a"), pool=pool, proxy=settings, admin=True)
+        client = connect(proxy)
+        client.set_many(ITEMS)
+        return proxy, client
+
+    return start
+
+
+def add_twice(client, key):
+    return [client.set(key, "mine", verb="add") for _ in range(2)]
+
+
+def test_respelling_an_address_moves_nothing(on_a, fleet):
+    proxy, client = on_a(SWEEP)
+    resize(proxy, {"a": f"localhost:{fleet['a'].port}"})
+    wait_for_sweep(proxy)
+    proxy.wait_for_log("hand-over finished")
+    assert client.get_many(ITEMS) == ITEMS
+    assert add_twice(client, "lock") == [b"STORED", b"NOT_STORED"]
+    assert "safe to switch off" not in proxy.log
+
+
+def test_a_token_does_not_match_on_a_replacement(start_proxy, fleet, connect):
+    proxy = start_proxy(pick(fleet, "a"), pool=HANDOVER)
+    client = connect(proxy)
+    client.set("k", "first")
+    token = client.command("mg k c").removeprefix(b"HD c").decode()
+    resize(proxy, {"a": fleet["b"]})
+    client.set("k", "second")
+    assert client.command(f"cas k 0 0 3 {token}", "old") == b"EXISTS"
+
+
+def test_a_delayed_flush_reaches_a_server_that_joins(on_a, fleet):
+    proxy, client = on_a(HANDOVER)
+    assert client.command("flush_all 3") == b"OK"
+    resize(proxy, pick(fleet, "ab"))
+    wait_until(lambda: not client.get_many(ITEMS), "the flush")
+
+
+def test_a_stand_in_that_becomes_the_owner_keeps_its_writes(start_proxy, fleet, connect):
+    proxy = start_proxy(pick(fleet, "ab"), pool=HANDOVER | {"failover": "1h"}, admin=True)
+    client = connect(proxy)
+    (key,) = proxy.keys_on("a")
+    fleet["a"].kill()
+    wait_for_health(proxy, "a", up=False)
+    client.set(key, "diverted")
+    resize(proxy, pick(fleet, "b"))
+    assert client.get(key) == b"diverted"
+    client.set(key, "direct")
+    assert client.get(key) == b"direct"
+
+
+def test_the_previous_owner_serves_while_the_new_one_is_down(on_a, fleet):
+    proxy, client = on_a(HANDOVER)
+    fleet["b"].kill()
+    resize(proxy, pick(fleet, "ab"))
+    assert client.get_many(ITEMS) == ITEMS
+
+
+def test_the_sweep_waits_to_fill_a_replica_that_is_down(on_a, fleet):
+    proxy, _ = on_a(SWEEP)
+    fleet["b"].kill()
+    resize(proxy, pick(fleet, "ab"), pool={"replicas": 2})
+    wait_until(lambda: proxy.metric("mcring_sweep_scanned_keys_total") >= 2 * len(ITEMS))
+    assert progress(proxy)["sweep"]["state"] != "done"
+    fleet["b"].start()
+    wait_for_sweep(proxy)
+    assert fleet["b"].stat("curr_items") == len(ITEMS)
+
+
+def test_a_dead_removed_server_leaves_room_in_the_records(on_a, fleet):
+    proxy, client = on_a(HANDOVER, memory_limit="4M", max_value_size="1M")
+    fleet["a"].kill()
+    resize(proxy, pick(fleet, "b"))
+    client.set_many(numbered(20_000))
+    assert proxy.metric("mcring_missed_writes_unrecorded_total") > 0
+    assert proxy.metric("mcring_missed_writes_bytes") < 600_000
+
+
+@pytest.mark.memory
+def test_large_items_move_a_few_at_a_time(on_a, fleet):
+    proxy, client = on_a(HANDOVER, memory_limit="64M", threads=1)
+    keys = [f"large{number}" for number in range(120)]
+    with fleet["a"].client() as direct:
+        direct.set_many(dict.fromkeys(keys, b"v" * 900_000))
+    resize(proxy, pick(fleet, "b"))
+    assert client.exchange("".join(f"touch {key} 0\r\n" for key in keys)) == b"TOUCHED\r\n" * 120
+    assert proxy.memory_mib() < 40
+
+
+def test_an_add_that_dies_with_its_replica_is_not_acknowledged(
+    start_proxy, fleet, connect, cleanup
+):
+    path = cleanup.enter_context(SlowPath(fleet["a"]))
+    proxy = start_proxy({"a": path, "b": fleet["b"]}, pool={"replicas": 2, "timeout": "2s"})
+    (key,) = proxy.keys_on("a")
+    path.hold("^mg ")
+    assert connect(proxy).set(key, "mine", verb="add").startswith(b"SERVER_ERROR")
+
+
+def test_a_refill_does_not_outlive_another_proxys_delete(start_proxy, fleet, connect, cleanup):
+    path = cleanup.enter_context(SlowPath(fleet["b"]))
+    pool = {"replicas": 2, "timeout": "1m"}
+    first = start_proxy(pick(fleet, "ab"), pool=pool)
+    reader, deleter = connect(first), connect(start_proxy({"a": fleet["a"], "b": path}, pool=pool))
+    (key,) = first.keys_on("a")
+    reader.set(key, "old")
+    hold = path.hold("^delete ")
+    deleter.send(f"delete {key}\r\n")
+    hold.wait()
+    assert reader.get(key) == b"old"
+    hold.release()
+    assert deleter.read_line() == b"DELETED"
+    assert reader.get(key) is None
+
+
+def test_proxies_on_opposite_placements_never_share_a_lock(start_proxy, fleet, connect, tmp_path):
+    clients = []
+    for own, other in ("ab", "ba"):
+        (tmp_path / other).write_text(f"[pool main]\nserver = {fleet[other].address}\n")
+        settings = {"handover_with": tmp_path / other}
+        clients.append(connect(start_proxy([fleet[own]], pool=HANDOVER, proxy=settings)))
+    for number in range(300):
+        for client in clients:
+            client.send(f"add lock{number} 0 0 1\r\n1\r\n")
+        replies = sorted(client.read_line() for client in clients)
+        assert replies[0] == b"NOT_STORED"
+        assert (clients[0].get(f"lock{number}") is not None) == (replies[1] == b"STORED")
+    assert add_twice(clients[0], "uncontended") == [b"STORED", b"NOT_STORED"]
