@@ -3,6 +3,7 @@
 
 #include <stdint.h>
 #include <sys/time.h>
+#include <time.h>
 
 #define MILLISECOND UINT64_C(1000)
 #define SECOND UINT64_C(1000000)
@@ -16,6 +17,11 @@ uint64_t clock_refresh(void);
 static inline uint64_t clock_now(void)
 {
     return clock_cached;
+}
+
+static inline uint64_t clock_microseconds(struct timespec time)
+{
+    return (uint64_t)time.tv_sec * SECOND + (uint64_t)time.tv_nsec / 1000;
 }
 
 static inline struct timeval clock_timeval(uint64_t duration)

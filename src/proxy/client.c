@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "net/socket.h"
+#include "proxy/pacing.h"
 #include "proxy/pressure.h"
 
 /* Replies wait this long at most for the rest of their burst, so that one write carries them all.
@@ -129,6 +130,7 @@ static void on_readable(int socket, short what, void *context)
         intake_end(intake);
     } else {
         count_by(COUNTER_BYTES_READ, (uint64_t)result);
+        pacing_note_input(&client->pacing_mark);
         size_t filled = MIN((size_t)result, gap.iov_len);
         if (filled > 0)
             intake_fill_gap(intake, filled);

@@ -12,6 +12,7 @@ struct client {
     const char *retrieval_end; /* the error that the current retrieval will end with, or NULL */
 
     int socket; /* or -1 once dropped */
+    uint32_t pacing_mark;
     struct event *readable;
     struct event *writable;
     struct event *closing; /* a timer, once it is draining or lingering */

@@ -9,6 +9,7 @@
 #include "base/freelist.h"
 #include "base/log.h"
 #include "proxy/acceptor.h"
+#include "proxy/pacing.h"
 #include "proxy/pressure.h"
 #include "route/hotcache.h"
 #include "route/janitor.h"
@@ -129,6 +130,7 @@ static void begin_thread(struct loop *loop)
     pthread_setname_np(pthread_self(), is_janitor() ? "janitor" : "worker");
     view_adopt(first_snapshot);
     hotkeys_start();
+    pacing_start();
     clients_start(acceptor_client_closed);
     if (loop_index() == ACCEPTING_WORKER)
         acceptor_start();
@@ -162,8 +164,10 @@ static void *run_thread(void *loop)
     begin_thread(loop);
     while (!stopping) {
         loop_run_pass();
-        if (!is_janitor())
+        if (!is_janitor()) {
             pressure_relieve();
+            pacing_rest();
+        }
     }
     end_thread();
     return NULL;
