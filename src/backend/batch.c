@@ -1,7 +1,9 @@
 #include "backend/batch.h"
 
-/* memcached reads a line of up to 16 KiB without growing its buffer. */
-enum { MERGED_LINE_MAX = 12 << 10 };
+#include "base/freelist.h"
+
+/* Longer lines save few system calls, and make memcached slower to begin its reply. */
+enum { MERGED_LINE_MAX = 4000 };
 
 static bool is_mergeable(const struct call *call)
 {
@@ -44,6 +46,7 @@ static struct call *write_merged(struct call *call, struct outbuf *out)
     char *start = outbuf_reserve(out, MERGED_LINE_MAX + COMMAND_LINE_MAX);
     char *end = mempcpy(start, verbs[verb].name, verbs[verb].name_length);
     for (bool last = false; !last; call = call->next) {
+        freelist_prefetch(call->next);
         *end++ = ' ';
         end = mempcpy(end, call->command->key, call->command->key_length);
         last = !call->next || call->next->command->verb != verb || end - start >= MERGED_LINE_MAX;

@@ -2,11 +2,15 @@
 
 #include <sys/param.h>
 
+#include "base/freelist.h"
+
 enum { STATS_REPLY_LIMIT = 256 << 10 };
 
 static void answer_first(struct matcher *matcher)
 {
     call_queue_push(&matcher->answered, call_queue_pop(&matcher->awaited));
+    if (matcher->awaited.head)
+        freelist_prefetch(matcher->awaited.head->next);
 }
 
 /* Once the first call's reply is all there. */
@@ -84,7 +88,8 @@ static bool take_line(struct matcher *matcher, const struct reply *reply)
 
     call = matcher->awaited.head;
     call->kind = (uint8_t)reply->kind;
-    call->reply = block_new(reply->line.length + REPLY_GROWTH + reply->data_length);
+    size_t growth = reply->cas.length > 0 ? REPLY_GROWTH : 0;
+    call->reply = block_new(reply->line.length + growth + reply->data_length);
     call->reply->end = reply_write_line(call->reply->end, reply, call->cas_offset);
     matcher->data_missing = reply->data_length;
     return reply->data_length > 0 || end_reply(matcher);

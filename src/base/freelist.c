@@ -57,6 +57,7 @@ static void *shelf_pop(struct shelf *shelf, size_t size)
 {
     struct spare *spare = shelf->top;
     shelf->top = spare->next;
+    freelist_prefetch(shelf->top);
     if (--shelf->count < shelf->fewest)
         shelf->fewest = shelf->count;
     memory_of_thread.spare -= size;

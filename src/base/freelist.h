@@ -14,6 +14,17 @@ void *freelist_take(size_t size) __attribute__((returns_nonnull));
 /* `size` is the one it was taken with, rounded or not. */
 void freelist_give(void *memory, size_t size);
 
+/*
+ * With thousands of requests in flight, each has left the processor's cache by its turn. This
+ * starts loading a small piece that is about to be used. `memory` may be NULL.
+ */
+static inline void freelist_prefetch(const void *memory)
+{
+    enum { CACHE_LINE = 64, SMALL_PIECE = 256 };
+    for (size_t offset = 0; memory && offset < SMALL_PIECE; offset += CACHE_LINE)
+        __builtin_prefetch((const char *)memory + offset);
+}
+
 /* The bytes that this thread has taken and not given back. */
 size_t freelist_in_use(void);
 

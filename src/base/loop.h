@@ -9,7 +9,7 @@
 #include <stdint.h>
 #include <sys/queue.h>
 
-enum { LOOP_SCRATCH_SIZE = 64 << 10 };
+enum { LOOP_SCRATCH_SIZE = 128 << 10 };
 
 struct task {
     void (*run)(struct task *task);

@@ -6,6 +6,7 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "base/freelist.h"
 #include "base/log.h"
 #include "net/socket.h"
 #include "proxy/pacing.h"
@@ -157,6 +158,10 @@ static bool collect_replies(struct client *client)
     struct sequence *sequence = &client->intake.sequence;
     bool burst_ended = false;
     for (struct request *request; (request = sequence->head) && request->finished;) {
+        if (request->next) {
+            freelist_prefetch(request->next->call.reply);
+            freelist_prefetch(request->next->next);
+        }
         if (request->call.reply)
             outbuf_append_block(&client->out, request->call.reply);
         if (request->verdict && request->command.traits & TRAIT_RETRIEVAL)
