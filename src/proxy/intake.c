@@ -9,7 +9,7 @@
 #include "proxy/pressure.h"
 #include "route/route.h"
 
-enum { BINARY_MAGIC = 0x80 };
+enum { BINARY_MAGIC = 0x80, WINDOW_STEP = 4 };
 
 static_assert((int)COUNTER_GET == (int)VERB_GET && (int)COUNTER_QUIT == (int)VERB_QUIT,
               "a verb is its own counter");
@@ -19,13 +19,17 @@ void intake_init(struct intake *intake, void (*on_finished)(struct sequence *seq
     *intake = (struct intake){.sequence.on_finished = on_finished, .allowance = SIZE_MAX};
 }
 
-/* Reply sizes are not known ahead, so each awaited one is expected to be as large as any of late.
+/*
+ * Reply sizes are not known ahead. So the window widens only as small values come back, and each
+ * awaited reply is expected to be as large as any of late.
  */
 static bool has_room(const struct sequence *sequence, size_t unsent)
 {
+    size_t window =
+        MIN(CLIENT_FIRST_WINDOW + (size_t)sequence->small_hits * WINDOW_STEP, CLIENT_WIDEST_WINDOW);
     size_t budget =
         pressure_is_choking() && sequence->head ? PRESSURE_SMALL_BYTES / 2 : CLIENT_PAUSE_BYTES;
-    return sequence->unfinished < CLIENT_IN_FLIGHT_MAX && sequence->length < CLIENT_QUEUE_MAX &&
+    return sequence->unfinished < window && sequence->length < CLIENT_QUEUE_MAX &&
            sequence->bytes + unsent + sequence->unfinished * sequence->large_reply < budget;
 }
 
@@ -251,6 +255,8 @@ size_t intake_feed(struct intake *intake, struct span input, size_t unsent)
 {
     if (intake->state == INTAKE_STALLED)
         submit_newest(intake);
+    if (!intake->paused && !intake->sequence.head)
+        intake->sequence.small_hits = 0;
     intake->paused = false;
     size_t taken = 0;
     while (intake->state != INTAKE_STALLED && intake->state != INTAKE_ENDED) {

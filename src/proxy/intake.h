@@ -6,7 +6,8 @@
 #include "route/request.h"
 
 enum {
-    CLIENT_IN_FLIGHT_MAX = 128,
+    CLIENT_FIRST_WINDOW = 128, /* requests in flight: this many 1 MiB values fit the limits below */
+    CLIENT_WIDEST_WINDOW = 1024,
     CLIENT_QUEUE_MAX = 4096, /* requests, with those that are answered but wait their turn */
     CLIENT_PAUSE_BYTES = 64 << 20,
     CLIENT_CLOSE_BYTES = 192 << 20,

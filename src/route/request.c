@@ -16,6 +16,8 @@ static const struct {
     [OUTCOME_BAD_REPLY] = {"SERVER_ERROR bad reply from server\r\n", COUNTER_BAD_REPLY},
 };
 
+enum { SMALL_REPLY = 16 << 10 };
+
 static size_t size_of(const struct command *command)
 {
     return sizeof(struct request) + command->key_length + command->flags_length;
@@ -72,6 +74,10 @@ static void end(struct request *request)
     size_t reply_size = block_footprint(request->call.reply);
     sequence->bytes += reply_size - block_footprint(request->call.value);
     sequence->large_reply = MAX(reply_size, sequence->large_reply - sequence->large_reply / 16);
+    if (reply_size > SMALL_REPLY)
+        sequence->small_hits = 0;
+    else if (request->command.traits & TRAIT_READS && !reply_is_miss(request->call.kind))
+        sequence->small_hits++;
     sequence->unfinished--;
     sequence->unfinished_writes -= is_write(request);
     sequence->unfinished_detours -= request->detoured;

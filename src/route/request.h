@@ -32,7 +32,8 @@ struct sequence {
     unsigned unfinished_writes;
     unsigned unfinished_detours;
     size_t bytes;
-    size_t large_reply; /* the largest of late */
+    unsigned small_hits; /* since a large reply, or since the client was last idle */
+    size_t large_reply;  /* the largest of late */
     void (*on_finished)(struct sequence *sequence);
 };
 
