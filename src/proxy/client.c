@@ -285,6 +285,8 @@ void client_open(int socket)
     client->readable = loop_event(socket, EV_READ | EV_PERSIST, on_readable, client);
     LIST_INSERT_HEAD(&clients.all, client, entry);
     set_reading(client, true);
+    /* Its first request is often here already. */
+    event_active(client->readable, EV_READ, 0);
 }
 
 void client_drain(struct client *client)
