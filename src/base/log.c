@@ -1,6 +1,7 @@
 #include "base/log.h"
 
 #include <poll.h>
+#include <pthread.h>
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -35,9 +36,10 @@ static bool limiter_admits(struct log_limiter *limiter)
 /* A reader that has stalled must not stall the workers, so it loses lines instead. */
 static void emit(const char *line, size_t length)
 {
+    static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
     static unsigned lost;
     struct pollfd output = {.fd = STDERR_FILENO, .events = POLLOUT};
-    flockfile(stderr);
+    pthread_mutex_lock(&mutex);
     if (poll(&output, 1, lost ? 0 : READER_PATIENCE_MS) == 0) {
         lost++;
     } else {
@@ -46,7 +48,7 @@ static void emit(const char *line, size_t length)
         lost = 0;
         fwrite(line, 1, length, stderr);
     }
-    funlockfile(stderr);
+    pthread_mutex_unlock(&mutex);
 }
 
 void log_line(struct log_limiter *limiter, enum log_level level, const char *format, ...)
