@@ -12,14 +12,14 @@ pytestmark = pytest.mark.threads
 def test_a_multiget_returns_what_the_servers_that_answer_have(start_proxy, fleet, connect):
     proxy = start_proxy(fleet, pool={"timeout": "1s"}, admin=True)
     client = connect(proxy)
-    owners = proxy.locate(f"key{number}" for number in range(600))
+    owners = proxy.locate(f"key{number}" for number in range(6000))
     client.set_many({key: key for key in owners})
     reachable = {key: key.encode() for key, owner in owners.items() if owner != "b"}
 
     fleet["b"].freeze()
     assert client.get_many(owners) == reachable
     # One deadline passed, not one for each window of keys.
-    assert proxy.metric("mcring_server_timeouts_total") <= 128
+    assert proxy.metric("mcring_server_timeouts_total") <= 1024
 
     wait_for_health(proxy, "b", up=False)
     proxy.reload(pool=PATIENT)
