@@ -1,6 +1,7 @@
 /* A c-ares channel on the main thread's loop, set up from a resolv.conf file. */
 #pragma once
 
+#define CARES_NO_DEPRECATED /* what replaces these calls is missing from Debian 12 */
 #include <ares.h>
 #include <event2/event.h>
 #include <sys/queue.h>

@@ -11,17 +11,21 @@ struct span {
     size_t length;
 };
 
+static inline struct span span_after(struct span span, size_t skipped)
+{
+    return (struct span){span.start + skipped, span.length - skipped};
+}
+
 /* Takes the next word off `rest`. Its length is 0 when there is none. */
 static inline struct span span_next_word(struct span *rest)
 {
-    const char *start = rest->start;
-    const char *end = start + rest->length;
-    while (start < end && *start == ' ')
-        start++;
-    const char *space = memchr(start, ' ', (size_t)(end - start));
-    rest->start = space ? space : end;
-    rest->length = (size_t)(end - rest->start);
-    return (struct span){start, (size_t)(rest->start - start)};
+    struct span word = *rest;
+    while (word.length > 0 && *word.start == ' ')
+        word = span_after(word, 1);
+    const char *space = memchr(word.start, ' ', word.length);
+    size_t length = space ? (size_t)(space - word.start) : word.length;
+    *rest = span_after(word, length);
+    return (struct span){word.start, length};
 }
 
 static inline bool span_is(struct span span, const char *text)
@@ -32,11 +36,6 @@ static inline bool span_is(struct span span, const char *text)
 static inline bool span_starts_with(struct span span, const char *text)
 {
     return span.length >= strlen(text) && memcmp(span.start, text, strlen(text)) == 0;
-}
-
-static inline struct span span_after(struct span span, size_t skipped)
-{
-    return (struct span){span.start + skipped, span.length - skipped};
 }
 
 /* A 32-bit number is read as 64 bits and cut short, as memcached does. */

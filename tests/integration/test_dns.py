@@ -361,7 +361,7 @@ def test_discover_keeps_a_family_that_times_out(dns, start, resolv_conf, cleanup
         with socket.socket(type=socket.SOCK_DGRAM) as upstream:
             while (received := relay.recvfrom(512))[0]:
                 query, asker = received
-                if not (dropping.is_set() and query[-4:-2] == struct.pack("!H", AAAA)):
+                if not (dropping.is_set() and b"test\0" + struct.pack("!H", AAAA) in query):
                     upstream.sendto(query, ("127.0.0.1", dns.port))
                     relay.sendto(upstream.recv(512), asker)
 
@@ -399,5 +399,6 @@ def test_an_answer_cut_short_even_over_tcp_keeps_the_fleet(dns, start, port):
     proxy = start(discover=f"fleet.test:{port}")
     wait_until(lambda: members(proxy) == loopbacks(3))
     dns.publish(fleet=loopbacks(4200))
-    proxy.wait_for_log("cannot resolve fleet.test: the name has more addresses")
+    # "... more addresses than", or "... no address" where the nameserver leaves all of them out.
+    proxy.wait_for_log("cannot resolve fleet.test: the name has ")
     assert members(proxy) == loopbacks(3)

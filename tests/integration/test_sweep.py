@@ -85,10 +85,10 @@ def test_an_old_copy_never_replaces_the_new_owners(proxy, client, connect, fleet
 
 def test_it_waits_for_a_busy_crawler(proxy, connect, fleet):
     control = connect(fleet["a"])
+    # The crawler rests for a second after every thousand items, or buckets in older servers.
+    control.set_many({f"filler{number}": "" for number in range(20_000)})
     assert control.command("lru_crawler sleep 1000000") == b"OK"
-    other = connect(fleet["a"])
-    # The crawler now takes a minute over this listing.
-    other.send("lru_crawler metadump hash\r\n")
+    connect(fleet["a"]).send("lru_crawler metadump hash\r\n")
     wait_until(lambda: control.stats()["lru_crawler_running"] == "1")
     resize(proxy, fleet)
     wait_for_all_but_one(proxy)
