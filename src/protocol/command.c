@@ -34,13 +34,28 @@ static char *put_exptime(char *out, const struct command *command)
     return text_put_signed(text_put(out, " "), command->exptime);
 }
 
+/* The token that E gives an item is shifted like any other, so that it comes back as it was. */
+static char *put_newer_flags(char *out, const struct command *command, uint64_t cas_offset)
+{
+    struct span rest = {command->flags, command->flags_length};
+    for (struct span flag; (flag = span_next_word(&rest)).length > 0;) {
+        uint64_t token;
+        if (*flag.start == 'E' && text_to_u64(span_after(flag, 1), &token))
+            out = text_put_unsigned(text_put(out, " E"), cas_for_server(token, cas_offset));
+        else
+            out = mempcpy(text_put(out, " "), flag.start, flag.length);
+    }
+    return out;
+}
+
 static char *put_meta_arguments(char *out, const struct command *command, uint64_t cas_offset)
 {
     if (command->traits & TRAIT_VALUE)
         out = put_field(out, command->value_length);
     if (command->base64)
         out = text_put(out, " b");
-    out = mempcpy(out, command->flags, command->flags_length);
+    out = command->traits & TRAIT_NEWER ? put_newer_flags(out, command, cas_offset)
+                                        : mempcpy(out, command->flags, command->flags_length);
     if (command->traits & TRAIT_COMPARES)
         out = text_put_unsigned(text_put(out, " C"), cas_for_server(command->number, cas_offset));
     return command->traits & TRAIT_FENCED ? text_put(out, " q\r\nmn") : out;

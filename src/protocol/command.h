@@ -12,6 +12,8 @@ enum {
     RELATIVE_EXPTIME_MAX = 30 * 24 * 3600, /* larger times are Unix timestamps */
 };
 
+#define ERROR_INVALID_FLAG "CLIENT_ERROR invalid flag\r\n"
+
 /* X(identifier, name, traits). Meta flags adjust the traits of each command. */
 #define VERB_TABLE(X)                                                                          \
     X(GET, "get", TRAIT_RETRIEVAL | TRAIT_READS | TRAIT_REPEATABLE | TRAIT_CACHEABLE)          \
@@ -58,6 +60,7 @@ enum trait {
     TRAIT_VERSIONED = 1 << 10,   /* its reply has a CAS token, or the right to refill the item */
     TRAIT_CACHEABLE = 1 << 11,   /* its reply stays the same while the item does */
     TRAIT_FENCED = 1 << 12,      /* only the server can tell if `q` hides the reply: `mn` follows */
+    TRAIT_NEWER = 1 << 13,       /* has the flag E or x, which an older server refuses */
 };
 
 struct command {
@@ -88,7 +91,7 @@ struct command command_make(enum verb verb, const char *key, size_t key_length, 
 
 /*
  * Writes the line, at most COMMAND_LINE_MAX bytes, and returns its end. It always gets exactly one
- * reply: `noreply` and `q` are left out. `cas_offset` is taken off a CAS token.
+ * reply: `noreply` and `q` are left out. `cas_offset` is taken off the CAS tokens.
  */
 char *command_write(char *out, const struct command *command, uint64_t cas_offset);
 

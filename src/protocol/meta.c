@@ -75,6 +75,9 @@ static bool read_flag(struct flags *flags, struct span flag)
         if (!text_to_u64(span_after(flag, 1), &command->number))
             flags->error = ERROR_BAD_TOKEN;
         return true;
+    case 'E':
+        read_unsigned(flags, flag, ERROR_BAD_TOKEN);
+        return true;
     case 'F':
         read_unsigned(flags, flag, flags->error ? flags->error : ERROR_BAD_FORMAT);
         return true;
@@ -101,7 +104,7 @@ static bool read_flag(struct flags *flags, struct span flag)
         return true;
     default:
         keep(flags, flag, 1);
-        return strchr("cfhklstuvI", *flag.start) != NULL;
+        return strchr("cfhklstuvxI", *flag.start) != NULL;
     }
 }
 
@@ -113,7 +116,7 @@ static const char *read_flags(struct flags *flags, const struct span *words, siz
         if ((unsigned char)letter >= 127 || (in_range && flags->seen & bit_of(letter)))
             return "CLIENT_ERROR duplicate flag\r\n";
         if (!in_range || !read_flag(flags, words[i]))
-            return "CLIENT_ERROR invalid flag\r\n";
+            return ERROR_INVALID_FLAG;
         flags->seen |= bit_of(letter);
     }
     return flags->error;
@@ -121,7 +124,7 @@ static const char *read_flags(struct flags *flags, const struct span *words, siz
 
 static unsigned traits_of_get(const struct flags *flags, unsigned traits)
 {
-    if (has_any(flags, "cthlOTNR"))
+    if (has_any(flags, "cthlxEOTNR"))
         traits &= ~(unsigned)TRAIT_CACHEABLE;
     if (has_any(flags, "NR"))
         traits &= ~(unsigned)TRAIT_REPEATABLE;
@@ -134,12 +137,14 @@ static unsigned traits_of_get(const struct flags *flags, unsigned traits)
 
 static unsigned traits_of(const struct flags *flags, const struct command *command)
 {
-    unsigned traits = command->traits;
+    unsigned traits = command->traits | (has_any(flags, "Ex") ? TRAIT_NEWER : 0);
     if (command->verb == VERB_MG)
         return traits_of_get(flags, traits);
     bool storing = command->verb == VERB_MS;
     if (has_any(flags, "CI") || (storing && flags->mode && flags->mode != 'S'))
         traits &= ~(unsigned)(TRAIT_REPEATABLE | TRAIT_OVERWRITES | TRAIT_DELETES);
+    if (has_any(flags, "x"))
+        traits &= ~(unsigned)TRAIT_DELETES;
     if (has_any(flags, "C"))
         traits |= TRAIT_COMPARES;
     else if (storing && flags->mode == 'E')

@@ -1,4 +1,4 @@
-/* From a client's line to a command, or to the error that memcached 1.6.18 gives for it. */
+/* From a client's line to a command, or to the error that memcached gives for it. */
 #pragma once
 
 #include "protocol/command.h"

@@ -223,6 +223,9 @@ bool reply_answers(const struct reply *reply, const struct command *command)
 {
     if (reply->kind == REPLY_MN)
         return command->traits & TRAIT_FENCED;
+    /* This once, a server that refuses an `ms` is known to have skipped its data block. */
+    if (command->traits & TRAIT_NEWER && span_is(reply->line, ERROR_INVALID_FLAG))
+        return true;
     if (!(answers[command->verb] & 1U << reply->kind))
         return false;
     if (!(command->traits & TRAIT_META) || reply->kind == REPLY_ME || reply_is_error(reply->kind))

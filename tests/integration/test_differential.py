@@ -47,7 +47,7 @@ class Side:
         if re.match(rb"VALUE [^ ]+ \d+ \d+ \d+$", line):
             return re.sub(rb"\d+$", self.number_token, line)
         line = re.sub(rb"((?<= c)|(?<= cas=))\d+\b", self.number_token, line)
-        clock = rb"((?<= [tl])|(?<= la=)|(?<= exp=-))\d+\b"
+        clock = rb"((?<= [tl])|(?<= la=)|(?<= exp=)|(?<= exp=-))\d+\b"
         return re.sub(clock, lambda match: b"~%d" % round(int(match[0]), -3), line)
 
     def normalise(self, replies):
@@ -75,6 +75,12 @@ def compare(reference, proxy, traffic, ignored=b""):
                 assert actual[at : at + 3] == expected[at : at + 3], f"reply line {at}"
 
 
+def unknown_flags(server):
+    """Where a line has one of these and a second fault, it and the proxy name different ones."""
+    with server.client() as client:
+        return "".join(flag for flag in "Ex" if b"ERROR" in client.command(f"md k {flag}1"))
+
+
 @pytest.fixture
 def servers(start_memcached):
     # The LRU thread holds items for a moment, which changes how `incr` pads them.
@@ -85,7 +91,8 @@ def servers(start_memcached):
 @pytest.mark.parametrize("mischief", [0, 0.02, 0.15], ids=["clean", "odd", "malformed"])
 def test_the_proxy_answers_as_one_memcached(servers, start_proxy, seed, mischief):
     reference = servers.pop("reference")
-    compare(reference, start_proxy(servers, pool={"timeout": "20s"}), Traffic(seed, mischief))
+    traffic = Traffic(seed, mischief, unknown_flags(reference))
+    compare(reference, start_proxy(servers, pool={"timeout": "20s"}), traffic)
 
 
 @pytest.mark.parametrize("seed", SEEDS[::3])
@@ -101,5 +108,5 @@ def test_a_policy_changes_no_reply(servers, start_proxy, seed, setting, value):
     # These two read an item on the proxy's own account, or answer without reading it.
     ignored = rb" (h[01]|fetch=\w+)\b" if setting in ("replicas", "hot_cache") else b""
     # Copying an item that is marked stale gives it a new CAS token.
-    unused_flags = "I" if setting == "replicas" else ""
+    unused_flags = unknown_flags(reference) + ("I" if setting == "replicas" else "")
     compare(reference, proxy, Traffic(seed, 0.02, unused_flags), ignored)

@@ -57,7 +57,6 @@ EXCHANGES = {
         b"mg k O" + b"o" * 32 + b"\r\n",
         b"CLIENT_ERROR opaque token too long\r\n",
     ),
-    "newer meta flag": (b"mg k v E1\r\n", b"CLIENT_ERROR invalid flag\r\n"),
 }
 
 
@@ -67,6 +66,17 @@ def test_exchanges(target, proxy, start_memcached, connect):
     for name, (requests, replies) in EXCHANGES.items():
         assert client.exchange("flush_all\r\nset k 0 0 3\r\nabc\r\n") == b"OK\r\nSTORED\r\n"
         assert client.exchange(requests) == replies, name
+
+
+def test_newer_meta_flags_are_left_to_the_server(client, start_memcached, connect):
+    """An older one refuses them, which must not disturb the requests on the same connection."""
+    requests = (
+        "ms k 3 E42\r\nabc\r\nmg k c v\r\nms k 1 C42 E43 c\r\nx\r\nmd k x E44\r\nmg k c s\r\n"
+        "ma n N0 E7\r\nmg n c\r\nset k 0 0 3\r\nabc\r\nget k\r\n"
+    )
+    replies = client.exchange(requests)
+    assert replies == connect(start_memcached()).exchange(requests)
+    assert replies.endswith(ABC)
 
 
 def test_a_long_key_does_not_cost_the_replies_before_it(client):

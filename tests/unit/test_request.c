@@ -22,6 +22,8 @@ static const char *const forwarded[][2] = {
     {"flush_all 5", "flush_all 5\r\n"},
     {"mg k vjunk q Pa Lb T+5 Oab", "mg k v T5 Oab\r\n"},
     {"ms Zm!9v 2 C107 b MA", "ms Zm9v 2 b MA C7\r\n"},
+    {"ms k 1 T5 E0107 c", "ms k 1 T5 E7 c\r\n"},
+    {"md k x I", "md k x I\r\n"},
     {"ma k q", "ma k\r\n"},
     {"ma k q N0", "ma k N0 q\r\nmn\r\n"},
     {"me Zm9v b junk", "me Zm9v b\r\n"},
@@ -96,6 +98,7 @@ static const struct {
     {"ms k 1 ME", TRAIT_ONLY_CREATES, TRAIT_OVERWRITES | TRAIT_REPEATABLE},
     {"ms k 1 C1", TRAIT_COMPARES, TRAIT_OVERWRITES | TRAIT_REPEATABLE},
     {"md k I", TRAIT_WRITES, TRAIT_DELETES},
+    {"md k x", TRAIT_WRITES | TRAIT_NEWER, TRAIT_DELETES},
     {"ma k", TRAIT_WRITES, TRAIT_REPEATABLE},
 };
 

@@ -21,12 +21,12 @@ VALUES += [b"END\r\n", b"VALUE k0 0 1\r\nx\r\nEND", b"delete k1", b"SERVER_ERROR
 BAD_NUMBERS = [b"x", b"0.2", b"1e3", b"0x10", b"-", b"+", b"--1", b"1x", b"9" * 20, b"\xb2", b"\t"]
 STORAGE = [b"set", b"set", b"set", b"add", b"replace", b"append", b"prepend", b"cas"]
 META_FLAGS = {
-    b"mg": "cfhklOqstuvvvNRT",
-    b"ms": "cCFIkOqTM",
-    b"md": "CIkOqT",
-    b"ma": "CNJDTMqOtcvk",
+    b"mg": "cfhklOqstuvvvNRTE",
+    b"ms": "cCFIkOqsTMNE",
+    b"md": "CIkOqTEx",
+    b"ma": "CNJDTMqOtcvkE",
 }
-ALL_META_FLAGS = "cfhklqstuvCDFIJLMNOPRT"
+ALL_META_FLAGS = "cfhklqstuvxCDEFIJLMNOPRT"
 MODES = {b"ms": "EAPRS", b"ma": "I+D-"}
 NONSENSE = [b"", b" ", b"\r", b"g", b"GET k0", b"getx k0", b"mx k0", b"m", b"bogus", b"\xff\xfe"]
 NONSENSE += [b"get", b"gat", b"gat 0", b"gats x k0", b"mg", b"ms", b"ms k0", b"md", b"ma", b"me"]
@@ -42,6 +42,7 @@ class Traffic:
         self.mischief = mischief
         self.unused_flags = unused_flags
         self.counters: list[bytes] = []
+        self.version = 2**60  # above every token that a server or the proxy makes up
 
     def chance(self, probability: float) -> bool:
         return self.random.random() < probability
@@ -144,6 +145,9 @@ class Traffic:
             argument = self.delta()
         elif letter == "C":
             argument = self.token(key)
+        elif letter == "E":
+            self.version += 1
+            argument = self.number(b"%d" % self.version)
         elif letter == "F":
             argument = self.client_flags()
         elif letter == "M":
@@ -178,7 +182,7 @@ class Traffic:
         letters = list(dict.fromkeys(self.random.sample(known, min(count, len(known)))))
         letters = [letter for letter in letters if letter not in self.unused_flags]
         if self.odd():
-            letters.append(self.pick([*letters, "E", "z", "1", "\x7f", "\xe9"]))
+            letters.append(self.pick([*letters, "Y", "z", "1", "\x7f", "\xe9"]))
         flags += [self.meta_flag(verb, key, letter) for letter in letters]
         self.random.shuffle(flags)
         if verb != b"ms":
