@@ -3,7 +3,7 @@
 #include "base/freelist.h"
 
 /* Longer lines save few system calls, and make memcached slower to begin its reply. */
-enum { MERGED_LINE_MAX = 4000 };
+enum { MERGED_LINE_MAX = 2000 };
 
 static bool is_mergeable(const struct call *call)
 {

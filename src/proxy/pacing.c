@@ -1,27 +1,34 @@
 #include "proxy/pacing.h"
 
-#include <stdbool.h>
 #include <sys/param.h>
 #include <sys/prctl.h>
 #include <time.h>
 
 #include "base/clock.h"
+#include "stats/counters.h"
 
 #define WINDOW (10 * MILLISECOND)
 enum {
-    FEWEST_CLIENTS = 48,
-    BUSY_PERCENT = 50,
-    CLIENT_SHARE = 16,
+    FEWEST_CLIENTS = 12,
+    BUSY_PERCENT = 25,
+    LATENCY_SHARE = 12,
+    SHORTEST_REST = 20, /* a shorter sleep costs more than it saves */
     LONGEST_REST = 250,
     FULL_PASS_SHARE = 4, /* a pass that hears from this share of the clients is large enough */
     TIMER_SLACK_NS = 1000,
 };
 
+/* The worker's running totals. */
+struct totals {
+    uint64_t cpu; /* or 0 if they were not read */
+    uint64_t requests;
+    uint64_t latency;
+};
+
 static _Thread_local struct {
     uint32_t window;
     uint64_t window_start;
-    uint64_t cpu_at_start; /* or 0 if it was not read */
-    uint64_t inputs;
+    struct totals at_start;
     uint64_t clients;
     uint64_t inputs_this_pass;
 
@@ -30,11 +37,28 @@ static _Thread_local struct {
     uint64_t full_pass;
 } pacing;
 
-static uint64_t cpu_time(void)
+static struct totals read_totals(void)
 {
     struct timespec used;
     clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
-    return clock_microseconds(used);
+    struct histogram latency = {0};
+    histogram_merge(&latency, &thread_counters->read_latency);
+    histogram_merge(&latency, &thread_counters->write_latency);
+
+    struct totals totals = {.cpu = clock_microseconds(used), .latency = tally_get(&latency.sum)};
+    for (size_t i = 0; i < HISTOGRAM_BUCKETS; i++)
+        totals.requests += tally_get(&latency.buckets[i]);
+    return totals;
+}
+
+static uint64_t choose_rest(struct totals before, struct totals now, uint64_t elapsed)
+{
+    if (!before.cpu || !now.cpu || now.requests == before.requests ||
+        (now.cpu - before.cpu) * 100 < elapsed * BUSY_PERCENT)
+        return 0;
+    uint64_t rest =
+        (now.latency - before.latency) / (now.requests - before.requests) / LATENCY_SHARE;
+    return rest < SHORTEST_REST ? 0 : MIN(rest, LONGEST_REST);
 }
 
 void pacing_start(void)
@@ -45,7 +69,6 @@ void pacing_start(void)
 
 void pacing_note_input(uint32_t *mark)
 {
-    pacing.inputs++;
     pacing.inputs_this_pass++;
     pacing.clients += *mark != pacing.window;
     *mark = pacing.window;
@@ -53,18 +76,14 @@ void pacing_note_input(uint32_t *mark)
 
 static void end_window(void)
 {
-    uint64_t elapsed = clock_now() - pacing.window_start;
-    uint64_t cpu = pacing.clients >= FEWEST_CLIENTS ? cpu_time() : 0;
-    bool busy =
-        cpu && pacing.cpu_at_start && (cpu - pacing.cpu_at_start) * 100 > elapsed * BUSY_PERCENT;
-    pacing.rest =
-        busy ? MIN(elapsed * pacing.clients / pacing.inputs / CLIENT_SHARE, LONGEST_REST) : 0;
+    struct totals now = pacing.clients >= FEWEST_CLIENTS ? read_totals() : (struct totals){0};
+    pacing.rest = choose_rest(pacing.at_start, now, clock_now() - pacing.window_start);
     pacing.full_pass = pacing.clients / FULL_PASS_SHARE;
 
     pacing.window++;
     pacing.window_start = clock_now();
-    pacing.cpu_at_start = cpu;
-    pacing.inputs = pacing.clients = 0;
+    pacing.at_start = now;
+    pacing.clients = 0;
 }
 
 void pacing_rest(void)

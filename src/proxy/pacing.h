@@ -1,7 +1,7 @@
 /*
  * A busy worker that wakes for every request spends most of its time waking, and sends the servers
- * tiny batches. So while it is busy with many clients, it rests briefly between passes, for about
- * as long as a sixteenth of them take to ask again. At light load it never does.
+ * tiny batches. So while it is busy with many clients, it rests briefly between passes, for a small
+ * share of the time that requests are taking anyway. At light load it never does.
  */
 #pragma once
 
