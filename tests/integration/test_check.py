@@ -182,7 +182,8 @@ def test_accepts_in_silence(check, text):
 
 def test_the_sample_and_the_manual_pass(check):
     sample = (ROOT / "conf/mcring.ini").read_text()
-    examples = re.findall(r"```ini\n(.*?)```", (ROOT / "docs/configuration.md").read_text(), re.S)
+    pages = "".join((ROOT / page).read_text() for page in ("README.md", "docs/configuration.md"))
+    examples = re.findall(r"```ini\n(.*?)```", pages, re.S)
     assert examples
     for text in [sample, *examples]:
         result = check(text)
