@@ -7,12 +7,12 @@
 #include "cli/commands.h"
 #include "config/suggest.h"
 
-static const struct command {
+static const struct subcommand {
     const char *name;
     int (*run)(int argc, char **argv);
     const char *arguments;
     const char *purpose;
-} commands[] = {
+} subcommands[] = {
     {"check", cli_check, "FILE", "Validate a configuration file."},
     {"locate", cli_locate, "-c FILE [KEY...]",
      "Print the owner of each KEY, or of each line of standard input."},
@@ -26,8 +26,8 @@ static int print_help(void)
 {
     puts("Usage: mcring -c FILE\n"
          "       mcring -s ADDRESS... [-l ADDRESS]");
-    for (size_t i = 0; i < ARRAY_LENGTH(commands); i++)
-        printf("       mcring %s %s\n", commands[i].name, commands[i].arguments);
+    for (size_t i = 0; i < ARRAY_LENGTH(subcommands); i++)
+        printf("       mcring %s %s\n", subcommands[i].name, subcommands[i].arguments);
     puts("\nA proxy that makes many memcached servers look like one.\n"
          "\nOptions:\n"
          "  -c, --config FILE     Serve as FILE says. SIGHUP reads it again.\n"
@@ -36,8 +36,8 @@ static int print_help(void)
          "  -h, --help            Print this help.\n"
          "  -V, --version         Print the version.\n"
          "\nCommands:");
-    for (size_t i = 0; i < ARRAY_LENGTH(commands); i++)
-        printf("  %-8s%s\n", commands[i].name, commands[i].purpose);
+    for (size_t i = 0; i < ARRAY_LENGTH(subcommands); i++)
+        printf("  %-8s%s\n", subcommands[i].name, subcommands[i].purpose);
     puts("\nAn ADDRESS is HOST:PORT, HOST (port 11211), [V6]:PORT or /a/unix/socket.\n"
          "Exit status: 0 success, 1 bad configuration or failure, 2 bad usage.\n"
          "See mcring(8) and mcring.ini(5).");
@@ -61,11 +61,11 @@ static bool has_option(char **argv, const char *letter, const char *word)
 
 static int run_command(int argc, char **argv)
 {
-    const char *names[ARRAY_LENGTH(commands) + 1] = {0};
-    for (size_t i = 0; i < ARRAY_LENGTH(commands); i++) {
-        if (strcmp(commands[i].name, argv[0]) == 0)
-            return commands[i].run(argc, argv);
-        names[i] = commands[i].name;
+    const char *names[ARRAY_LENGTH(subcommands) + 1] = {0};
+    for (size_t i = 0; i < ARRAY_LENGTH(subcommands); i++) {
+        if (strcmp(subcommands[i].name, argv[0]) == 0)
+            return subcommands[i].run(argc, argv);
+        names[i] = subcommands[i].name;
     }
     if (strpbrk(argv[0], "./"))
         return cli_usage_error("to serve a file, write -c %s", argv[0]);

@@ -51,11 +51,11 @@ static void serve_readiness(struct evhttp_request *request, const struct daemon_
     response_send_line(request, HTTP_OK, "ready");
 }
 
-static const struct view {
+static const struct route {
     const char *path;
     void (*serve)(struct evhttp_request *request, const struct daemon_status *status);
     bool any_host; /* probes and scrapers come through sidecars, under all sorts of names */
-} views[] = {
+} routes[] = {
     {"/", page_serve, false},
     {"/metrics", metrics_serve, true},
     {"/healthz", serve_health, true},
@@ -74,16 +74,17 @@ static void refuse_method(struct evhttp_request *request, const char *allowed)
     free(cause);
 }
 
-static void serve_view(struct admin *admin, struct evhttp_request *request, const struct view *view)
+static void serve_route(struct admin *admin, struct evhttp_request *request,
+                        const struct route *route)
 {
     if (!(evhttp_request_get_command(request) & (EVHTTP_REQ_GET | EVHTTP_REQ_HEAD)))
         refuse_method(request, "GET, HEAD");
-    else if (!view->any_host && origin_is_rebound(request, admin->host))
+    else if (!route->any_host && origin_is_rebound(request, admin->host))
         response_send_error(request, HTTP_FORBIDDEN,
                             "on loopback, the Host must be an IP address, localhost, "
                             "or the name in the admin setting");
     else
-        view->serve(request, admin->status);
+        route->serve(request, admin->status);
 }
 
 static json_t *describe_errors(const struct config_report *report)
@@ -125,9 +126,9 @@ static void on_request(struct evhttp_request *request, void *context)
 {
     clock_refresh();
     const char *path = evhttp_uri_get_path(evhttp_request_get_evhttp_uri(request));
-    for (size_t i = 0; path && i < ARRAY_LENGTH(views); i++) {
-        if (strcmp(path, views[i].path) == 0) {
-            serve_view(context, request, &views[i]);
+    for (size_t i = 0; path && i < ARRAY_LENGTH(routes); i++) {
+        if (strcmp(path, routes[i].path) == 0) {
+            serve_route(context, request, &routes[i]);
             return;
         }
     }

@@ -1,5 +1,4 @@
-/* Tells an operator's requests from those that some web page has made the operator's browser send.
- */
+/* Tells an operator's requests from those that a web page has made their browser send. */
 #pragma once
 
 #include <event2/http.h>

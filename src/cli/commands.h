@@ -1,4 +1,4 @@
-/* The commands that work without serving, and what they share. */
+/* The program's commands, and what they share. */
 #pragma once
 
 #include "config/config.h"

@@ -9,6 +9,7 @@
 #include "cli/commands.h"
 #include "cli/offline.h"
 #include "protocol/command.h"
+#include "protocol/text.h"
 
 struct locator {
     const struct layout *layout;
@@ -25,7 +26,7 @@ static const char *key_flaw(const char *key, size_t length)
         return "the key is empty";
     if (length > KEY_MAX)
         return "the key is longer than 250 bytes";
-    if (memchr(key, ' ', length) || memchr(key, '\n', length) || memchr(key, '\0', length))
+    if (text_needs_base64(key, length))
         return "the key holds a space, a line feed or a NUL byte";
     return NULL;
 }

@@ -4,9 +4,9 @@
 #include "base/alloc.h"
 #include "config/validate.h"
 
-enum { RING_POINTS_ADVISED = 1 << 22, KETAMA_POINTS_MAX = 160 };
+enum { RING_POINTS_ADVISED = 1 << 22 };
 
-struct fleet {
+struct roster {
     struct source *source;
     const struct pool_config *pool;
     const struct section *section;
@@ -14,19 +14,19 @@ struct fleet {
     uint64_t *points; /* of each server */
 };
 
-static void validate_names(const struct fleet *fleet)
+static void validate_names(const struct roster *roster)
 {
     json_t *lines = allocated(json_object());
     json_t *unnamed = allocated(json_object());
-    for (size_t i = 0; i < fleet->pool->server_count; i++) {
-        const struct server_config *server = &fleet->pool->servers[i];
-        const char *name = fleet->nodes[i].name;
+    for (size_t i = 0; i < roster->pool->server_count; i++) {
+        const struct server_config *server = &roster->pool->servers[i];
+        const char *name = roster->nodes[i].name;
         /* The same line twice is reported once, as a repeated address. */
         if (!server->name && line_claim(unnamed, server->address.text, server->line) >= 0)
             continue;
         int earlier = line_claim(lines, name, server->line);
         if (earlier >= 0)
-            report_error(fleet->source, server->line,
+            report_error(roster->source, server->line,
                          "the name \"%s\" is already used" ON_LINE_FORMAT
                          ": give each server its own name=",
                          name, ON_LINE(earlier));
@@ -35,40 +35,31 @@ static void validate_names(const struct fleet *fleet)
     json_decref(unnamed);
 }
 
-static void validate_weight(const struct fleet *fleet, const struct server_config *server)
+static void validate_weight(const struct roster *roster, const struct server_config *server)
 {
-    enum distribution distribution = fleet->pool->placement.distribution;
+    enum distribution distribution = roster->pool->placement.distribution;
     if (distribution == DISTRIBUTION_MODULA && server->weight % WEIGHT_UNIT)
-        report_error(fleet->source, server->line,
+        report_error(roster->source, server->line,
                      "modula gives a server one slot for each unit of weight: make it a whole "
                      "number");
     if (distribution == DISTRIBUTION_KETAMA_UNWEIGHTED && server->weight &&
         server->weight != WEIGHT_UNIT)
-        report_error(fleet->source, server->line,
+        report_error(roster->source, server->line,
                      "ketama_unweighted has no weights but 0 and 1: remove it, or use "
                      "distribution = ketama");
 }
 
-/* Exact, but for the ketamas, where it bounds the mean. */
-static uint64_t estimate_points(const struct placement_rules *rules, uint64_t weight)
-{
-    if (rules->distribution == DISTRIBUTION_RING)
-        return ring_points_for(weight, rules->vnodes);
-    if (rules->distribution == DISTRIBUTION_MODULA)
-        return (weight + WEIGHT_UNIT - 1) / WEIGHT_UNIT;
-    return weight ? KETAMA_POINTS_MAX : 0;
-}
-
 /* Returns whether the ring can be built. */
-static bool validate_size(const struct fleet *fleet)
+static bool validate_size(const struct roster *roster)
 {
-    const struct pool_config *pool = fleet->pool;
+    const struct pool_config *pool = roster->pool;
     bool ring = pool->placement.distribution == DISTRIBUTION_RING;
-    uint64_t total = pool->discover ? estimate_points(&pool->placement, WEIGHT_UNIT) : 0;
+    uint64_t total = pool->discover ? ring_estimate_points(&pool->placement, WEIGHT_UNIT) : 0;
     for (size_t i = 0; i < pool->server_count; i++) {
-        total += fleet->points[i] = estimate_points(&pool->placement, pool->servers[i].weight);
+        total += roster->points[i] =
+            ring_estimate_points(&pool->placement, pool->servers[i].weight);
         if (total > RING_POINTS_MAX) {
-            report_error(fleet->source, pool->servers[i].line,
+            report_error(roster->source, pool->servers[i].line,
                          "this server takes pool \"%s\" past its limit of %d points: scale the "
                          "weights down%s",
                          pool->name, RING_POINTS_MAX, ring ? ", or lower vnodes" : "");
@@ -76,7 +67,7 @@ static bool validate_size(const struct fleet *fleet)
         }
     }
     if (ring && total > RING_POINTS_ADVISED)
-        report_warning(fleet->source, section_line(fleet->section, "vnodes"),
+        report_warning(roster->source, section_line(roster->section, "vnodes"),
                        "pool \"%s\" has %" PRIu64 " of at most %d points, and rescaling weights or "
                        "vnodes later will move keys: scale them down now if it will grow",
                        pool->name, total, RING_POINTS_MAX);
@@ -84,49 +75,49 @@ static bool validate_size(const struct fleet *fleet)
 }
 
 /* A server's points under ketama depend on all the weights, and may round down to none. */
-static void count_ketama_points(const struct fleet *fleet)
+static void count_ketama_points(const struct roster *roster)
 {
-    const struct pool_config *pool = fleet->pool;
-    struct ring *ring = ring_build(&pool->placement, fleet->nodes, pool->server_count);
+    const struct pool_config *pool = roster->pool;
+    struct ring *ring = ring_build(&pool->placement, roster->nodes, pool->server_count);
     for (size_t i = 0; ring && i < pool->server_count; i++)
-        fleet->points[i] = ring_node_point_count(ring, i);
+        roster->points[i] = ring_node_point_count(ring, i);
     ring_free(ring);
 }
 
-static void validate_owners(const struct fleet *fleet)
+static void validate_owners(const struct roster *roster)
 {
-    const struct pool_config *pool = fleet->pool;
+    const struct pool_config *pool = roster->pool;
     json_t *named_zones = allocated(json_object());
     size_t owners = 0;
     size_t zones = 0; /* a server without one is a zone of its own */
     for (size_t i = 0; i < pool->server_count; i++) {
         const struct server_config *server = &pool->servers[i];
-        if (fleet->points[i]) {
+        if (roster->points[i]) {
             owners++;
             zones += !server->zone || line_claim(named_zones, server->zone, server->line) < 0;
         } else if (server->weight) {
-            report_warning(fleet->source, server->line,
+            report_warning(roster->source, server->line,
                            "this weight is too small for one point, so the server owns no keys: "
                            "raise it");
         }
     }
     json_decref(named_zones);
 
-    int replicas_line = section_line(fleet->section, "replicas");
+    int replicas_line = section_line(roster->section, "replicas");
     if (pool->discover)
         return;
     if (!owners)
-        report_error(fleet->source, fleet->section->line,
+        report_error(roster->source, roster->section->line,
                      "pool \"%s\" has no server that can own a key: %s", pool->name,
                      pool->server_count ? "give one a larger weight"
                                         : "add server = HOST:PORT, or discover");
     else if (pool->replicas > owners)
-        report_error(fleet->source, replicas_line,
+        report_error(roster->source, replicas_line,
                      "replicas = %u needs as many servers that can own keys, and pool \"%s\" has "
                      "%zu: add servers or lower replicas",
                      pool->replicas, pool->name, owners);
     else if (pool->replicas > zones)
-        report_warning(fleet->source, replicas_line,
+        report_warning(roster->source, replicas_line,
                        "%u replicas in %zu zone%s put two copies of a key in one zone: spread the "
                        "servers over more zones",
                        pool->replicas, zones, zones == 1 ? "" : "s");
@@ -135,22 +126,23 @@ static void validate_owners(const struct fleet *fleet)
 void validate_servers(struct source *source, const struct pool_config *pool,
                       const struct section *section)
 {
-    struct fleet fleet = {source, pool, section, xcalloc(pool->server_count, sizeof *fleet.nodes),
-                          xcalloc(pool->server_count, sizeof *fleet.points)};
+    struct roster roster = {source, pool, section,
+                            xcalloc(pool->server_count, sizeof *roster.nodes),
+                            xcalloc(pool->server_count, sizeof *roster.points)};
     for (size_t i = 0; i < pool->server_count; i++) {
         const struct server_config *server = &pool->servers[i];
-        fleet.nodes[i] = (struct ring_node){config_server_name(pool, server), server->weight};
-        validate_weight(&fleet, server);
+        roster.nodes[i] = (struct ring_node){config_server_name(pool, server), server->weight};
+        validate_weight(&roster, server);
     }
-    validate_names(&fleet);
-    if (!section->flawed && validate_size(&fleet)) {
+    validate_names(&roster);
+    if (!section->flawed && validate_size(&roster)) {
         if (pool->placement.distribution == DISTRIBUTION_KETAMA)
-            count_ketama_points(&fleet);
-        validate_owners(&fleet);
+            count_ketama_points(&roster);
+        validate_owners(&roster);
     }
 
     for (size_t i = 0; i < pool->server_count; i++)
-        free((char *)fleet.nodes[i].name);
-    free(fleet.nodes);
-    free(fleet.points);
+        free((char *)roster.nodes[i].name);
+    free(roster.nodes);
+    free(roster.points);
 }

@@ -10,6 +10,5 @@
  */
 bool listen_on(const struct address *address, int **sockets, size_t *count);
 
-/* Once the listeners on `address` are closed: removes its socket file, unless a successor has it.
- */
+/* After its listeners are closed: removes the socket file, unless a successor has it. */
 void listen_clean_up(const struct address *address);

@@ -79,6 +79,12 @@ static uint64_t node_point_count(const struct fleet *fleet, uint64_t weight)
     return ring_points_for(weight, fleet->rules->vnodes);
 }
 
+uint64_t ring_estimate_points(const struct placement_rules *rules, uint64_t weight)
+{
+    struct fleet alone = {.rules = rules, .total_weight = weight, .weighted_count = 1};
+    return node_point_count(&alone, weight);
+}
+
 /* The positions that one label gives. Returns how many there are. */
 static size_t label_positions(const struct placement_rules *rules, const struct label *label,
                               uint32_t positions[POINTS_PER_DIGEST])

@@ -50,6 +50,9 @@ struct ring {
 /* How many points `ring` distribution gives a weight. */
 uint64_t ring_points_for(uint64_t weight, uint32_t vnodes);
 
+/* A node's points, whatever the other nodes. Exact, but under `ketama` it bounds their mean. */
+uint64_t ring_estimate_points(const struct placement_rules *rules, uint64_t weight);
+
 /* NULL when no node gets a point. The ring keeps no pointer to the arguments. */
 struct ring *ring_build(const struct placement_rules *rules, const struct ring_node *nodes,
                         size_t count);

@@ -79,8 +79,7 @@ enum gauge { GAUGE_TABLE(AS_GAUGE) GAUGE_COUNT };
 /* A number with one writer and any readers. */
 typedef _Atomic uint64_t tally;
 
-/* Bucket i counts durations under histogram_bound(i) that fit no earlier one; the last, the rest.
- */
+/* A duration goes in the first bucket whose histogram_bound() it is under, or else the last. */
 enum { HISTOGRAM_BUCKETS = 20, HISTOGRAM_FIRST_BIT = 4 };
 
 struct histogram {

@@ -248,8 +248,7 @@ START_TEST(shares_follow_weights)
     ring_free(ring);
 }
 
-/* The share that changes owner by name. Fails unless each such key is `from`'s or becomes `to`'s.
- */
+/* The share that changes owner, by name. Each such key must be `from`'s or become `to`'s. */
 static double moved_share(const struct fleet *before, const struct fleet *after, const char *from,
                           const char *to)
 {
