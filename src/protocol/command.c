@@ -115,7 +115,8 @@ void command_cap_lifetime(struct command *command, int32_t seconds, int64_t unix
     command->exptime = capped(command->exptime, seconds, unix_time);
 
     char *out = flags;
-    bool needs_lifetime = command->verb == VERB_MS;
+    bool stores = command->verb == VERB_MS;
+    bool has_lifetime = false;
     struct span rest = {command->flags, command->flags_length};
     for (struct span flag; (flag = span_next_word(&rest)).length > 0;) {
         /* `ms` ignores these, and leaving them out keeps room for T under the server's limit. */
@@ -123,7 +124,9 @@ void command_cap_lifetime(struct command *command, int32_t seconds, int64_t unix
             continue;
         int32_t exptime;
         *out++ = ' ';
-        needs_lifetime &= *flag.start != 'T';
+        has_lifetime |= *flag.start == 'T';
+        /* `md` with x stores a new, empty item. */
+        stores |= command->verb == VERB_MD && *flag.start == 'x';
         if ((*flag.start == 'T' || *flag.start == 'N') &&
             text_to_i32(span_after(flag, 1), &exptime)) {
             *out++ = *flag.start;
@@ -132,7 +135,7 @@ void command_cap_lifetime(struct command *command, int32_t seconds, int64_t unix
             out = mempcpy(out, flag.start, flag.length);
         }
     }
-    if (needs_lifetime)
+    if (stores && !has_lifetime)
         out = text_put_signed(text_put(out, " T"), seconds);
     command->flags = flags;
     command->flags_length = (uint16_t)(out - flags);

@@ -96,6 +96,15 @@ def test_a_stand_in_keeps_nothing_for_longer_than_the_cap(proxy, client):
     assert client.get(key) is None
 
 
+def test_an_item_emptied_on_a_stand_in_is_capped_too(proxy, client):
+    (key,) = proxy.keys_on("a")
+    take_away(proxy, "a")
+    client.set(key, "v")
+    if b"ERROR" in client.command(f"md {key} x"):
+        pytest.skip("this memcached lacks the flag x")
+    assert 0 < lifetime(client, key) <= CAP
+
+
 def test_the_keys_of_live_servers_keep_their_lifetime(proxy, client):
     (key,) = proxy.keys_on("b")
     take_away(proxy, "a")
