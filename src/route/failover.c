@@ -44,7 +44,13 @@ struct loan {
     char key[];
 };
 
+struct recall {
+    struct view *former; /* holding it keeps the jobs of later placements parked */
+    struct event *timer;
+};
+
 struct search {
+    const struct layout *layout;
     const struct server *former_owner;
     struct loan **loans;
     size_t count;
@@ -55,7 +61,7 @@ static void note_if_moved(const char *key, size_t length, struct missed_record r
 {
     struct search *search = context;
     const struct pool *pool =
-        record.stand_in ? layout_pool_for_key(current_view->layout, key, length) : NULL;
+        record.stand_in ? layout_pool_for_key(search->layout, key, length) : NULL;
     if (!pool || !pool->ring)
         return;
     const struct server *owner = pool_owner(pool, pool_position(pool, key, length))->server;
@@ -68,18 +74,41 @@ static void note_if_moved(const char *key, size_t length, struct missed_record r
     search->loans[search->count++] = loan;
 }
 
-void failover_recall_moved(struct server *former_owner)
+static void recall_from(const struct view *view, struct server *former_owner)
 {
     /* In two steps, because recalling a copy may need the lock that the visit holds. */
-    struct search search = {.former_owner = former_owner};
+    struct search search = {.layout = view->layout, .former_owner = former_owner};
     missed_visit(&former_owner->missed, SIZE_MAX, note_if_moved, &search);
     for (size_t i = 0; i < search.count; i++) {
         struct loan *loan = search.loans[i];
         struct command command = command_make(VERB_MD, loan->key, loan->length, "");
-        records_recall(current_view,
-                       layout_pool_for_key(current_view->layout, loan->key, loan->length),
+        records_recall(view, layout_pool_for_key(view->layout, loan->key, loan->length),
                        loan->stand_in, &command);
         free(loan);
     }
     free(search.loans);
+}
+
+static void on_recall_due(int socket, short what, void *context)
+{
+    (void)socket, (void)what;
+    struct recall *recall = context;
+    struct view *former = recall->former;
+    clock_refresh();
+    if (!view_is_held_alone(former)) {
+        loop_timer_start(recall->timer, MILLISECOND);
+        return;
+    }
+    for (size_t i = 0; i < former->snapshot->server_count; i++)
+        recall_from(former->newer, former->snapshot->servers[i]);
+    view_release(former);
+    event_free(recall->timer);
+    free(recall);
+}
+
+void failover_recall_moved(void)
+{
+    struct recall *recall = xmalloc(sizeof *recall);
+    *recall = (struct recall){view_acquire(), loop_timer(on_recall_due, recall)};
+    loop_timer_start(recall->timer, 0);
 }

@@ -7,7 +7,8 @@
 void failover_divert(struct job *job);
 
 /*
- * Janitor, after a change of placement. A stand-in's copy is condemned when its owner is cleaned,
- * which protects nothing once the key has another owner. This condemns those of `former_owner` now.
+ * Janitor, just before it adopts a change of placement. A stand-in's copy is condemned when its
+ * owner is cleaned, which protects nothing once the key has another owner. This condemns such
+ * copies once no more can be made, and before any job runs under the new placement.
  */
-void failover_recall_moved(struct server *former_owner);
+void failover_recall_moved(void);

@@ -57,11 +57,10 @@ void janitor_adopt(const struct snapshot *snapshot)
     for (size_t i = 0; i < snapshot->server_count; i++)
         if (!snapshot_server(before, snapshot->servers[i]->id))
             broadcast_catch_up(snapshot->servers[i]);
+    if (snapshot->placement_generation == snapshot->generation)
+        failover_recall_moved();
     view_adopt(snapshot);
     sweeps_review();
-    if (snapshot->placement_generation == snapshot->generation)
-        for (size_t i = 0; i < before->server_count; i++)
-            failover_recall_moved(before->servers[i]);
 }
 
 void janitor_tick(void)

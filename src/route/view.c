@@ -39,6 +39,14 @@ uint64_t views_oldest_generation(void)
     return oldest;
 }
 
+bool view_is_held_alone(const struct view *view)
+{
+    for (unsigned i = 0; i < thread_count; i++)
+        if (i != loop_index() && oldest_generation_of[i] <= view->snapshot->generation)
+            return false;
+    return true;
+}
+
 static bool is_in_use(const struct server *server)
 {
     for (const struct view *view = oldest_view; view; view = view->newer)

@@ -21,6 +21,9 @@ void views_announce(uint64_t generation);
 uint64_t views_newest_generation(void);
 uint64_t views_oldest_generation(void);
 
+/* Whether every other thread has let go of this view's snapshot. */
+bool view_is_held_alone(const struct view *view);
+
 /* Makes `snapshot` this thread's current one. */
 void view_adopt(const struct snapshot *snapshot);
 

@@ -67,6 +67,25 @@ def test_a_stand_in_that_becomes_the_owner_keeps_its_writes(start_proxy, fleet, 
     assert client.get(key) == b"direct"
 
 
+def test_a_stand_in_gives_up_what_it_took_during_a_reload(start_proxy, fleet, connect, cleanup):
+    path = cleanup.enter_context(SlowPath(fleet["b"]))
+    pool = {"failover": "1h", "timeout": "1m"}
+    proxy = start_proxy({"a": fleet["a"], "b": path}, pool=pool, admin=True)
+    client = connect(proxy)
+    (key,) = proxy.keys_on("a")
+    fleet["a"].kill()
+    wait_for_health(proxy, "a", up=False)
+    hold = path.hold("^set ")
+    client.send(f"set {key} 0 0 3\r\nold\r\n")
+    hold.wait()
+    resize(proxy, {"a": fleet["c"], "b": path})
+    hold.release()
+    assert client.read_line() == client.set(key, "new") == b"STORED"
+    fleet["c"].kill()
+    wait_for_health(proxy, "a", up=False)
+    assert client.get(key) is None
+
+
 def test_the_previous_owner_serves_while_the_new_one_is_down(on_a, fleet):
     proxy, client = on_a(HANDOVER)
     fleet["b"].kill()
