@@ -29,10 +29,15 @@ void failover_divert(struct job *job)
     job->absent_owner = home->server;
     home->member = stand_in;
     home->server = stand_in->server;
+    home->alias = NULL;
     /* The stand-in is often the previous owner too, and must not be cleared as one. */
-    for (size_t i = job->place_count - 1; i > 0; i--)
-        if (server_is_same(job->places[i].server, stand_in->server))
-            job->places[i] = job->places[--job->place_count];
+    for (size_t i = job->place_count - 1; i > 0; i--) {
+        struct place *place = &job->places[i];
+        if (server_is_same(place->server, home->server)) {
+            home->alias = place->server != home->server ? place->server : place->alias;
+            *place = job->places[--job->place_count];
+        }
+    }
 
     uint64_t seconds = MIN(MAX(job->pool->config->failover / SECOND, 1), RELATIVE_EXPTIME_MAX);
     command_cap_lifetime(&job->command, (int32_t)seconds, time(NULL), job->flags);

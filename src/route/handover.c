@@ -21,8 +21,9 @@ bool handover_concerns(const struct view *view, const struct pool *pool, const s
     if (handover->forgotten_count > 0 && command->traits & TRAIT_WRITES)
         return true;
     const struct member *owners[HANDOVER_OWNERS_MAX];
+    /* Another spelling of the owner counts too: it has its own connections and records. */
     for (size_t i = handover_previous_owners(handover, command, owners); i > 0; i--)
-        if (!server_is_same(owners[i - 1]->server, owner->server))
+        if (owners[i - 1]->server != owner->server)
             return true;
     return false;
 }

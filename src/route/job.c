@@ -18,6 +18,7 @@ struct roster {
     struct {
         const struct member *member;
         struct server *server;
+        struct server *alias;
         enum role role;
     } entries[PLACES_MAX];
     size_t count;
@@ -31,11 +32,16 @@ static _Thread_local struct {
 static void enrol(struct roster *roster, const struct member *member, struct server *server,
                   enum role role)
 {
-    for (size_t i = 0; i < roster->count; i++)
-        if (server_is_same(roster->entries[i].server, server))
-            return;
+    for (size_t i = 0; i < roster->count; i++) {
+        if (!server_is_same(roster->entries[i].server, server))
+            continue;
+        if (roster->entries[i].server != server && !roster->entries[i].alias)
+            roster->entries[i].alias = server;
+        return;
+    }
     roster->entries[roster->count].member = member;
     roster->entries[roster->count].server = server;
+    roster->entries[roster->count].alias = NULL;
     roster->entries[roster->count++].role = role;
 }
 
@@ -79,6 +85,7 @@ struct job *job_new(struct view *view, const struct pool *pool, const struct com
         job->places[i] = (struct place){.job = job,
                                         .member = roster.entries[i].member,
                                         .server = roster.entries[i].server,
+                                        .alias = roster.entries[i].alias,
                                         .role = roster.entries[i].role};
     view->users++;
     return job;
@@ -92,6 +99,23 @@ void job_serve(struct request *request)
     job_start(job, writes, writes ? write_begin : read_begin);
 }
 
+static bool is_behind(const struct job *job, struct server *server)
+{
+    struct missed_record record;
+    return server->owes_flush ||
+           missed_find(&server->missed, job->command.key, job->command.key_length, &record);
+}
+
+/* What a server has missed is known only under the spelling that it had at the time. */
+static void choose_spelling(struct place *place)
+{
+    struct server *alias = place->alias;
+    if (alias && is_behind(place->job, alias) && !is_behind(place->job, place->server)) {
+        place->alias = place->server;
+        place->server = alias;
+    }
+}
+
 static void on_locked(struct task *task)
 {
     struct job *job = CONTAINER_OF(task, struct job, claim.granted);
@@ -99,6 +123,7 @@ static void on_locked(struct task *task)
     if (job->request && job->pool->config->failover)
         failover_divert(job);
     FOR_EACH_PLACE (job) {
+        choose_spelling(place);
         place->up = server_is_up(place->server);
         place->dirty = missed_find(&place->server->missed, job->command.key,
                                    job->command.key_length, &place->record);

@@ -26,6 +26,7 @@ struct place {
     struct job *job;
     const struct member *member; /* or NULL for an orphan */
     struct server *server;
+    struct server *alias; /* another spelling of it, or NULL */
     enum role role;
     bool up;       /* and has failed no call of this job */
     bool dirty;    /* has a missed record of the key */

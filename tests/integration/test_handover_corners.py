@@ -2,8 +2,18 @@
 
 import pytest
 from harness import wait_until
-from outages import wait_for_health
-from resizing import HANDOVER, SWEEP, SlowPath, numbered, pick, progress, resize, wait_for_sweep
+from outages import TIMED_OUT, wait_for_health
+from resizing import (
+    HANDOVER,
+    SWEEP,
+    SlowPath,
+    answers_soon,
+    numbered,
+    pick,
+    progress,
+    resize,
+    wait_for_sweep,
+)
 
 pytestmark = pytest.mark.threads
 
@@ -35,6 +45,40 @@ def test_respelling_an_address_moves_nothing(on_a, fleet):
     assert client.get_many(ITEMS) == ITEMS
     assert add_twice(client, "lock") == [b"STORED", b"NOT_STORED"]
     assert "safe to switch off" not in proxy.log
+
+
+def respelt(server):
+    return server.address.replace("127.0.0.1", "localhost")
+
+
+def test_respelling_an_address_keeps_requests_in_order(start_proxy, fleet, connect, cleanup):
+    path = cleanup.enter_context(SlowPath(fleet["a"]))
+    proxy = start_proxy({"a": path}, pool=HANDOVER)
+    client = connect(proxy)
+    client.set("k", "old")
+    hold = path.hold("^set ")
+    client.send("set k 0 0 3\r\nnew\r\n")
+    hold.wait()
+    resize(proxy, {"a": respelt(path)})
+    client.send("get k\r\n")
+    assert not answers_soon(client)
+    hold.release()
+    assert client.read_line() == b"STORED"
+    assert client.read_values() == [(b"k", b"new")]
+
+
+@pytest.mark.parametrize("write", ["delete k", "flush_all"])
+def test_respelling_an_address_keeps_what_it_missed(start_proxy, fleet, connect, cleanup, write):
+    path = cleanup.enter_context(SlowPath(fleet["a"]))
+    proxy = start_proxy({"a": path}, pool=HANDOVER | {"timeout": "1s"})
+    client = connect(proxy)
+    client.set("k", "old")
+    hold = path.hold(f"^{write}")
+    assert client.command(write) == TIMED_OUT
+    resize(proxy, {"a": respelt(path)})
+    assert client.get("k") is None
+    hold.release()
+    wait_until(lambda: client.set("k", "new") and client.get("k") == b"new", "the key to be usable")
 
 
 def test_a_token_does_not_match_on_a_replacement(start_proxy, fleet, connect):
