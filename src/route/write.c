@@ -73,10 +73,12 @@ static void spread(struct job *job)
     job_then(job, on_spread);
 }
 
-/* An `add` that found the item, or failed, is not allowed to disturb it. */
+/* An `add` that found the item, or failed, is not allowed to disturb it. Nor is a refused flag. */
 static bool changed_nothing(const struct job *job)
 {
     const struct place *decider = job->chosen;
+    if (has_trait(job, TRAIT_NEWER) && decider && place_answered(decider, REPLY_CLIENT_ERROR))
+        return true;
     return has_trait(job, TRAIT_ONLY_CREATES) &&
            (!decider || !call_succeeded(&decider->call) || decider->call.kind == REPLY_NS ||
             decider->call.kind == REPLY_NOT_STORED ||

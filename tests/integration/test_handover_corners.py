@@ -137,6 +137,14 @@ def test_the_previous_owner_serves_while_the_new_one_is_down(on_a, fleet):
     assert client.get_many(ITEMS) == ITEMS
 
 
+def test_a_write_that_the_server_refuses_loses_no_item(on_a, fleet):
+    proxy, client = on_a(HANDOVER)
+    resize(proxy, pick(fleet, "b"))
+    if client.command("ms key0 3 E5", "new") == b"HD":
+        pytest.skip("this memcached has the flag E")
+    assert client.get("key0") == ITEMS["key0"]
+
+
 def test_the_sweep_waits_to_fill_a_replica_that_is_down(on_a, fleet):
     proxy, _ = on_a(SWEEP)
     fleet["b"].kill()
