@@ -16,7 +16,7 @@ static bool is_up(const struct member *member)
 void failover_divert(struct job *job)
 {
     struct place *home = &job->places[0];
-    if (job->absent_owner || is_up(home->member))
+    if (job->home_count == 0 || job->absent_owner || is_up(home->member))
         return;
     /* A copy that is not on record would still be there for the next outage. */
     if (job->command.traits & TRAIT_WRITES && !records_have_room(home->server, &job->command))

@@ -108,7 +108,7 @@ bool route_submit(struct request *request)
         send_direct(request, owner);
     else if (hot)
         hotcache_serve(request);
-    else if (owner)
+    else if (owner || command->traits & TRAIT_WRITES) /* which must still clear previous owners */
         job_serve(request);
     else
         request_fail(request, OUTCOME_DOWN);

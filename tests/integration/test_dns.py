@@ -330,6 +330,20 @@ def test_discover_starts_empty_and_fills(dns, start, hosts, port, connect):
     wait_for_writes_at(client, hosts["127.0.0.2"])
 
 
+@pytest.mark.parametrize("failover", [None, "1m"])
+def test_a_write_to_an_empty_pool_clears_the_previous_owner(
+    dns, start, hosts, port, connect, failover
+):
+    proxy = start([hosts["127.0.0.2"]], handover="5m", failover=failover)
+    client = connect(proxy)
+    client.set_many({"deleted": "old", "untouched": "old"})
+    proxy.reload([], pool={"discover": f"fleet.test:{port}"})
+    assert client.delete("deleted").startswith(b"SERVER_ERROR")
+    dns.publish(fleet=["127.0.0.3"])
+    wait_for_writes_at(client, hosts["127.0.0.3"])
+    assert client.get_many(["deleted", "untouched"]) == {"untouched": b"old"}
+
+
 def test_discover_ignores_order_and_empty_answers(dns, start, hosts, port):
     dns.publish(fleet=hosts)
     proxy = start(discover=f"fleet.test:{port}")
