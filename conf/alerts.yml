@@ -27,7 +27,7 @@ groups:
           summary: "{{ $value | humanizePercentage }} of requests fail."
 
       - alert: McringMissedWritesLost
-        expr: increase(mcring_missed_writes_unrecorded_total[10m]) > 0
+        expr: increase(mcring_missed_writes_unrecorded_total{auto_flush="no"}[10m]) > 0
         labels: {severity: critical}
         annotations:
           summary: "A server missed more writes than were recorded, and may hold stale values."
@@ -65,6 +65,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Clients are being closed for {{ $labels.reason }}."
+
+      - alert: McringOutOfDescriptors
+        expr: increase(mcring_accept_pauses_total[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "New clients are waiting because the proxy has run out of descriptors."
 
       - alert: McringSweepIncomplete
         expr: mcring_sweep_state == 3

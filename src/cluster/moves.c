@@ -9,8 +9,8 @@
 enum { TABLE_FIRST_BITS = 6, MODULA_PERIOD_MAX = 1 << 22 };
 
 /* Stands for a random letter in the shape of a sampled key. No key or setting holds it. */
-#define BLANK "\n"
-#define BLANKS BLANK BLANK BLANK BLANK BLANK BLANK BLANK BLANK
+#define WILDCARD "\n"
+#define WILDCARDS WILDCARD WILDCARD WILDCARD WILDCARD WILDCARD WILDCARD WILDCARD WILDCARD
 
 /* Shares by pair of members, with open addressing. A share of 0 marks a free slot. */
 struct pair_table {
@@ -124,8 +124,8 @@ static char *sample_shape(const struct key_hasher *before, const struct key_hash
     const char *start = with_skipped(with_skipped(prefix, after), before);
     const struct key_hasher *tagged = after->tag[0] ? after : before;
     if (!tagged->tag[0])
-        return xasprintf("%s" BLANKS, start);
-    return xasprintf("%s" BLANKS "%c" BLANKS "%c", start, tagged->tag[0], tagged->tag[1]);
+        return xasprintf("%s" WILDCARDS, start);
+    return xasprintf("%s" WILDCARDS "%c" WILDCARDS "%c", start, tagged->tag[0], tagged->tag[1]);
 }
 
 static size_t owner_index(const struct pool *pool, const char *key, size_t length)
@@ -143,12 +143,12 @@ static char *add_samples(struct pair_table *table, const struct pool *before,
     size_t length = strlen(key);
     for (uint64_t sample = 0; sample < MOVES_SAMPLE_SIZE; sample++) {
         for (size_t i = 0; i < length; i++)
-            if (shape[i] == BLANK[0])
+            if (shape[i] == WILDCARD[0])
                 key[i] = (char)('a' + XXH3_64bits_withSeed(&sample, sizeof sample, i) % 26);
         table_add(table, owner_index(before, key, length), owner_index(after, key, length), 1);
     }
     free(key);
-    for (char *blank = shape; (blank = strchr(blank, BLANK[0]));)
+    for (char *blank = shape; (blank = strchr(blank, WILDCARD[0]));)
         *blank = '?';
     return shape;
 }

@@ -10,9 +10,9 @@
 
 #include "base/alloc.h"
 #include "control/dns.h"
-#include "control/fleet.h"
 #include "control/process.h"
 #include "control/reload.h"
+#include "control/snapshots.h"
 #include "control/timer.h"
 #include "net/listen.h"
 #include "proxy/workers.h"
@@ -145,8 +145,8 @@ static bool run_loop(int signal_fd, const char *path)
         allocated(event_new(base, signal_fd, EV_READ | EV_PERSIST, on_signal, NULL));
     event_add(signals, NULL);
     self.drain_poll = allocated(evtimer_new(base, on_drain_poll, NULL));
-    dns_start(base, fleet_rediscover);
-    fleet_start(base, &self.status);
+    dns_start(base, snapshots_rediscover);
+    snapshots_start(base, &self.status);
 
     bool ran = reload_start(self.config, path, &self.status, start_serving) &&
                event_base_dispatch(base) == 0;
@@ -155,7 +155,7 @@ static bool run_loop(int signal_fd, const char *path)
     if (self.serving)
         stop_serving();
     dns_stop();
-    fleet_stop();
+    snapshots_stop();
     event_free(self.drain_poll);
     event_free(signals);
     event_base_loop(base, EVLOOP_NONBLOCK);
@@ -179,7 +179,6 @@ static void clean_up(struct config *config)
 
 int daemon_run(struct config *config, const char *path)
 {
-    log_set_level(config->log_level);
     process_raise_descriptor_limit();
     int signal_fd = take_signals();
     if (signal_fd < 0)

@@ -9,7 +9,7 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "control/dns.h"
-#include "control/fleet.h"
+#include "control/snapshots.h"
 
 struct waiter {
     reload_callback *done;
@@ -146,7 +146,7 @@ static void on_names_ready(void)
     if (reload.stopped)
         return;
     log_set_level(reload.config->log_level);
-    struct plan *plan = fleet_apply(reload.config, reload.peer);
+    struct plan *plan = snapshots_apply(reload.config, reload.peer);
     if (plan) {
         warn_of_restart(reload.first, reload.config);
         conclude(plan);

@@ -4,7 +4,7 @@
 #include "protocol/command.h"
 #include "protocol/text.h"
 
-enum { REPLY_LINE_LIMIT = 2048, REPLY_DATA_LIMIT = 1 << 30 };
+enum { REPLY_LINE_LIMIT = 2048, REPLY_DATA_LIMIT = 1 << 30, REPLY_GROWTH = 20 };
 
 enum reply_kind {
     REPLY_VALUE,
@@ -59,7 +59,6 @@ bool reply_answers(const struct reply *reply, const struct command *command);
 bool reply_is_silenced(enum reply_kind kind, const struct command *command);
 
 /* Writes the line with `cas_offset` added to its token. It grows by REPLY_GROWTH at most. */
-enum { REPLY_GROWTH = 20 };
 char *reply_write_line(char *out, const struct reply *reply, uint64_t cas_offset);
 
 /* Finds a flag among the words of a meta reply. `token` may be NULL. */
@@ -67,6 +66,13 @@ bool reply_find_flag(struct span flags, char letter, struct span *token);
 
 /* What follows `prefix`, such as "size=", among the arguments of an ME reply; or nothing. */
 struct span reply_debug_field(struct span arguments, const char *prefix);
+
+/* Whether a meta reply says that its item is stale or being refilled. */
+static inline bool reply_is_marked(const struct reply *reply)
+{
+    return reply_find_flag(reply->arguments, 'X', NULL) ||
+           reply_find_flag(reply->arguments, 'Z', NULL);
+}
 
 static inline bool reply_is_error(enum reply_kind kind)
 {

@@ -126,7 +126,7 @@ static void watch_listeners(int socket, short what, void *context)
 /* The listener stays readable while accepting fails, so watching it would spin. */
 static void rest(void)
 {
-    count_one(COUNTER_DROPPED_DESCRIPTORS);
+    count_one(COUNTER_ACCEPT_PAUSES);
     log_limited("cannot accept clients for now: %s", strerror(errno));
     for (size_t i = 0; i < acceptor.count; i++)
         event_del(acceptor.events[i]);

@@ -12,8 +12,7 @@
 #include "proxy/pacing.h"
 #include "proxy/pressure.h"
 
-/* Replies wait this long at most for the rest of their burst, so that one write carries them all.
- */
+/* How long replies wait for the rest of their burst, so that one write carries them all. */
 #define BURST_PATIENCE (5 * MILLISECOND)
 #define CLOSING_INTERVAL (200 * MILLISECOND)
 enum { WORTH_WRITING = 64 << 10 };

@@ -1,7 +1,6 @@
 #include "route/failover.h"
 
 #include <stdlib.h>
-#include <sys/param.h>
 #include <time.h>
 
 #include "base/alloc.h"
@@ -39,7 +38,7 @@ void failover_divert(struct job *job)
         }
     }
 
-    uint64_t seconds = MIN(MAX(job->pool->config->failover / SECOND, 1), RELATIVE_EXPTIME_MAX);
+    uint64_t seconds = job->pool->config->failover / SECOND;
     command_cap_lifetime(&job->command, (int32_t)seconds, time(NULL), job->flags);
 }
 

@@ -128,8 +128,7 @@ static bool can_be_shared(const struct call *call)
     if (!call_succeeded(call) || !call->reply || call->kind == REPLY_VALUE)
         return call_succeeded(call);
     reply_parse(&reply, (struct span){call->reply->start, block_length(call->reply)});
-    return !reply_find_flag(reply.arguments, 'X', NULL) &&
-           !reply_find_flag(reply.arguments, 'Z', NULL);
+    return !reply_is_marked(&reply);
 }
 
 static void fill(const struct request *fetcher)

@@ -66,8 +66,7 @@ static void on_fetched(struct job *job)
         struct span flags = reply.arguments;
         job->item.cas = item_cas_in_reply(source);
         /* A copy would lose the marks of an item that is stale or being refilled. */
-        bool marked = reply_find_flag(flags, 'X', NULL) || reply_find_flag(flags, 'Z', NULL);
-        if (!marked && read_attributes(&job->item, flags))
+        if (!reply_is_marked(&reply) && read_attributes(&job->item, flags))
             job->item.value =
                 block_slice(source->call.reply, source->call.reply->start + reply.line.length);
         /* The right to refill it was meant for a client. Invalidating it again gives that back. */

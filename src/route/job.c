@@ -138,17 +138,12 @@ static void lock(struct job *job)
     keylock_acquire(&job->claim, job->command.key, job->command.key_length, job->claim.exclusive);
 }
 
-/* Until then, another thread may still write the key where an earlier placement had it. */
-static bool placement_is_agreed(const struct job *job)
-{
-    return views_oldest_generation() >= job->view->snapshot->placement_generation;
-}
-
 static void unpark(int socket, short what, void *context)
 {
     (void)socket, (void)what, (void)context;
     clock_refresh();
-    for (struct job *job; (job = STAILQ_FIRST(&parking.jobs)) && placement_is_agreed(job);) {
+    for (struct job *job;
+         (job = STAILQ_FIRST(&parking.jobs)) && view_placement_is_agreed(job->view);) {
         STAILQ_REMOVE_HEAD(&parking.jobs, parked);
         lock(job);
     }
@@ -176,7 +171,7 @@ void job_start(struct job *job, bool exclusive, job_step *first)
 {
     job->next_step = first;
     job->claim.exclusive = exclusive;
-    if (placement_is_agreed(job))
+    if (view_placement_is_agreed(job->view))
         lock(job);
     else
         park(job);

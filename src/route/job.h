@@ -106,7 +106,7 @@ void job_restart_exclusive(struct job *job, job_step *first);
 /* Sends the client's own command. */
 void job_forward(struct place *place);
 
-/* Sends a meta command on the job's key. The caller may adjust place->command until it returns. */
+/* Sends a meta command on the job's key. The calling step may still adjust place->command. */
 void job_ask(struct place *place, enum verb verb, const char *flags);
 
 /* Runs `step` when all calls are answered. A write that fails is recorded as missed before that. */

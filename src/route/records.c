@@ -4,7 +4,7 @@
 
 static void overflow(const struct pool *pool, struct server *server, bool sent)
 {
-    count_one(COUNTER_MISSED_UNRECORDED);
+    count_one(pool->config->auto_flush ? COUNTER_MISSED_FLUSHED : COUNTER_MISSED_UNRECORDED);
     if (!pool->config->auto_flush)
         log_limited("server %s has missed more writes than can be recorded, and may serve stale "
                     "values: flush it, or set auto_flush",

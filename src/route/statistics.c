@@ -101,7 +101,7 @@ static void put_traffic(FILE *out)
     put(out, "rejected_connections", total.counts[COUNTER_DROPPED_MAX_CLIENTS]);
     put(out, "connection_structures", total.gauges[GAUGE_CLIENTS]);
     put(out, "accepting_conns", 1);
-    put(out, "listen_disabled_num", total.counts[COUNTER_DROPPED_DESCRIPTORS]);
+    put(out, "listen_disabled_num", total.counts[COUNTER_ACCEPT_PAUSES]);
     put(out, "conn_yields", 0);
     put(out, "cmd_get", sum(&total, COUNTER_GET, COUNTER_GATS) + total.counts[COUNTER_MG]);
     put(out, "cmd_set", sum(&total, COUNTER_SET, COUNTER_CAS) + total.counts[COUNTER_MS]);

@@ -19,7 +19,7 @@ enum {
     PASSES_PLANNED = 4,   /* the pace leaves time for this many */
 };
 #define RETRY_DELAY (250 * MILLISECOND)
-#define REFUSED_DELAY (2 * SECOND)
+#define LONG_RETRY_DELAY (2 * SECOND)
 #define SAVED_TIME_MAX (100 * MILLISECOND)
 
 /* The sweep of one server for one hand-over. */
@@ -126,7 +126,7 @@ static void on_listing_ended(enum keydump_result result)
     if (result == KEYDUMP_COMPLETE)
         end_listing();
     else
-        end_turn(result == KEYDUMP_REFUSED ? REFUSED_DELAY : RETRY_DELAY);
+        end_turn(result == KEYDUMP_REFUSED ? LONG_RETRY_DELAY : RETRY_DELAY);
 }
 
 static void begin_turn(void)
@@ -187,7 +187,7 @@ static void finish_slice(struct walk *walk)
     if (walk->slice.start < SLICE_WHOLE) {
         end_turn(0);
     } else if (walk->found_misplaced || walk->hindered) {
-        end_turn(walk->hindered ? REFUSED_DELAY : RETRY_DELAY);
+        end_turn(walk->hindered ? LONG_RETRY_DELAY : RETRY_DELAY);
         walk->passes += !walk->hindered;
         walk->slice = (struct slice){0, SLICE_WHOLE};
         walk->found_misplaced = walk->hindered = false;
@@ -253,7 +253,7 @@ void sweeps_tend(void)
             continue;
         enum sweep_state state = handover->progress->sweep;
         /* A pass proves nothing while some thread may still write by an earlier placement. */
-        bool agreed = views_oldest_generation() >= snapshot->placement_generation;
+        bool agreed = view_placement_is_agreed(current_view);
         if (agreed && is_sweeping(&snapshot->layout->pools[i], handover) &&
             (state == SWEEP_OFF || state == SWEEP_INCOMPLETE))
             start(handover);

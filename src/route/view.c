@@ -39,6 +39,11 @@ uint64_t views_oldest_generation(void)
     return oldest;
 }
 
+bool view_placement_is_agreed(const struct view *view)
+{
+    return views_oldest_generation() >= view->snapshot->placement_generation;
+}
+
 bool view_is_held_alone(const struct view *view)
 {
     for (unsigned i = 0; i < thread_count; i++)

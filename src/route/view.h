@@ -21,6 +21,9 @@ void views_announce(uint64_t generation);
 uint64_t views_newest_generation(void);
 uint64_t views_oldest_generation(void);
 
+/* Whether no thread can still write a key where a placement before this view's had it. */
+bool view_placement_is_agreed(const struct view *view);
+
 /* Whether every other thread has let go of this view's snapshot. */
 bool view_is_held_alone(const struct view *view);
 

@@ -85,8 +85,7 @@ static bool changed_nothing(const struct job *job)
             (job->command.verb == VERB_MG && decider->has_item));
 }
 
-/* The others cannot be told a result that was lost with the decider, so the client is not either.
- */
+/* A result that was lost with the decider can be told neither to the others nor to the client. */
 static void spread_fetched(struct job *job)
 {
     if (!job->chosen->up) {

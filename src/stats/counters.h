@@ -48,17 +48,19 @@
     X(BYTES_READ, "client_read_bytes_total", "", "Bytes read from clients.")                       \
     X(BYTES_WRITTEN, "client_written_bytes_total", "", "Bytes written to clients.")                \
     X(CONNECTIONS, "client_connections_total", "", "Clients accepted.")                            \
+    X(ACCEPT_PAUSES, "accept_pauses_total", "",                                                    \
+      "Times that accepting rested for want of descriptors.")                                      \
     X(DROPPED_MAX_CLIENTS, "clients_dropped_total", "reason=\"max_clients\"",                      \
       "Clients that the proxy closed or turned away, by reason.")                                  \
-    X(DROPPED_DESCRIPTORS, "clients_dropped_total", "reason=\"descriptors\"", "")                  \
     X(DROPPED_BUFFER_LIMIT, "clients_dropped_total", "reason=\"buffer_limit\"", "")                \
     X(DROPPED_MEMORY_LIMIT, "clients_dropped_total", "reason=\"memory_limit\"", "")                \
     X(DROPPED_LINE_LENGTH, "clients_dropped_total", "reason=\"line_length\"", "")                  \
     X(DROPPED_PROTOCOL, "clients_dropped_total", "reason=\"protocol\"", "")                        \
     X(MISSED_CLEANED, "missed_writes_cleaned_total", "",                                           \
       "Keys deleted from a server because it had missed a write to them.")                         \
-    X(MISSED_UNRECORDED, "missed_writes_unrecorded_total", "",                                     \
+    X(MISSED_UNRECORDED, "missed_writes_unrecorded_total", "auto_flush=\"no\"",                    \
       "Missed writes that found the records full.")                                                \
+    X(MISSED_FLUSHED, "missed_writes_unrecorded_total", "auto_flush=\"yes\"", "")                  \
     X(FAILOVERS, "failover_requests_total", "", "Requests sent to a stand-in for a down server.")  \
     X(HANDOVER_MOVED, "handover_moved_keys_total", "", "Items moved from a previous owner.")       \
     X(SWEEP_SCANNED, "sweep_scanned_keys_total", "", "Keys that sweeps have looked at.")           \

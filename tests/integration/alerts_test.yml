@@ -16,8 +16,9 @@ tests:
       - {series: 'mcring_errors_total{instance="good", cause="timeout"}', values: 0+5x400}
       - {series: 'mcring_errors_total{instance="good", cause="bad_request"}', values: 0+500x400}
 
-      - {series: 'mcring_missed_writes_unrecorded_total{instance="bad"}', values: 0+1x400}
-      - {series: 'mcring_missed_writes_unrecorded_total{instance="good"}', values: 7x400}
+      - {series: 'mcring_missed_writes_unrecorded_total{instance="bad", auto_flush="no"}', values: 0+1x400}
+      - {series: 'mcring_missed_writes_unrecorded_total{instance="good", auto_flush="no"}', values: 7x400}
+      - {series: 'mcring_missed_writes_unrecorded_total{instance="good", auto_flush="yes"}', values: 0+1x400}
 
       - {series: 'mcring_server_up{instance="bad"}', values: 0x400}
       - {series: 'mcring_server_safe_to_switch_off{instance="bad"}', values: 0x400}
@@ -42,6 +43,9 @@ tests:
       - {series: 'mcring_clients_dropped_total{instance="bad", reason="max_clients"}', values: 0+1x400}
       - {series: 'mcring_clients_dropped_total{instance="good", reason="protocol"}', values: 0+1x400}
 
+      - {series: 'mcring_accept_pauses_total{instance="bad"}', values: 0+1x400}
+      - {series: 'mcring_accept_pauses_total{instance="good"}', values: 7x400}
+
       - {series: 'mcring_sweep_state{instance="bad"}', values: 3x400}
       - {series: 'mcring_sweep_state{instance="good"}', values: 2x400}
 
@@ -50,4 +54,4 @@ tests:
     promql_expr_test:
       - expr: count by (instance) (ALERTS{alertstate="firing"})
         eval_time: 390m
-        exp_samples: [{labels: '{instance="bad"}', value: 11}]
+        exp_samples: [{labels: '{instance="bad"}', value: 12}]

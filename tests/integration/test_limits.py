@@ -124,6 +124,7 @@ def test_running_out_of_descriptors_stops_only_accepting(proxy, client, connect)
 
     resource.prlimit(proxy.pid, resource.RLIMIT_NOFILE, limits)
     assert waiting.get_many(items) == items
+    assert int(client.stats()["listen_disabled_num"]) > 0
 
 
 def test_a_server_is_not_blamed_for_a_lack_of_descriptors(proxy, client):

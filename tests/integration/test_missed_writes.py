@@ -304,6 +304,7 @@ def test_full_records_lead_to_a_flush_under_auto_flush(start, connect, server):
     bring_back(proxy, "a")
     assert client.get_many([*keys, "untouched"]) == {}
     assert server.stat("cmd_flush") == 1
+    assert proxy.metric("mcring_missed_writes_unrecorded_total", auto_flush="no") == 0
     wait_until_cleaned(proxy)
 
 

@@ -4,16 +4,16 @@
 #include "admin/admin.h"
 
 /* Keeps `status->snapshot` current. */
-void fleet_start(struct event_base *base, struct daemon_status *status);
+void snapshots_start(struct event_base *base, struct daemon_status *status);
 
 /* After workers_stop(). */
-void fleet_stop(void);
+void snapshots_stop(void);
 
 /*
  * Puts `config` in force, after dns_prepare(); `peer` is its `handover_with` file, or NULL. Returns
  * what moved, for the caller to free. The first call returns NULL, and tells no worker.
  */
-struct plan *fleet_apply(struct config *config, struct config *peer);
+struct plan *snapshots_apply(struct config *config, struct config *peer);
 
 /* Follows a change in what `discover` finds. */
-void fleet_rediscover(void);
+void snapshots_rediscover(void);
