@@ -18,6 +18,7 @@ struct handover_progress {
     unsigned references;
     _Atomic uint64_t keys_moved;
     _Atomic uint64_t keys_scanned;
+    _Atomic unsigned moves_under_way; /* from before the fetch until it is verified or undone */
     _Atomic enum sweep_state sweep;
     _Atomic unsigned servers_to_sweep;
     _Atomic unsigned servers_swept;

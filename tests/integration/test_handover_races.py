@@ -96,6 +96,42 @@ def test_a_flush_is_not_undone_by_a_move_in_flight(proxy, connect, new):
     assert flusher.get("key") is None
 
 
+def sweep_and_change(proxy):
+    proxy.reload(pool=SWEEP)
+    wait_until(lambda: progress(proxy)["sweep"]["servers_swept"] == 1)
+    resize(proxy, pool={"vnodes": 100})
+
+
+def change_past_the_history(proxy):
+    for vnodes in range(100, 104):
+        resize(proxy, pool={"vnodes": vnodes})
+
+
+def change_prefixes(proxy):
+    other = f"[pool other]\nprefix = other:\nserver = {proxy.servers['new'].address}\n"
+    resize(proxy, text=proxy.config_text() + other)
+
+
+@pytest.mark.parametrize("forget", [sweep_and_change, change_past_the_history, change_prefixes])
+def test_a_move_stays_hidden_while_its_placement_is_forgotten(proxy, connect, old, new, forget):
+    resize(proxy, {"new": new})
+    mover, flusher = two_workers(proxy, connect)
+    copy = new.hold(COPY)
+    mover.send("get key\r\n")
+    copy.wait()
+    assert flusher.command("flush_all") == b"OK"
+    forget(proxy)
+    verify = old.hold(VERIFY)
+    copy.release()
+    verify.wait()
+    flusher.send("get key\r\n")
+    answers_soon(flusher)
+    verify.release()
+    assert flusher.read_values() == mover.read_values() == []
+    if forget is sweep_and_change:
+        wait_for_sweep(proxy)
+
+
 @pytest.mark.parametrize(
     "write, left", [("delete key", None), ("set key 0 0 1\r\n2", b"2"), ("incr key 5", b"6")]
 )
