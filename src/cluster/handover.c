@@ -1,6 +1,7 @@
 #include "cluster/handover.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/alloc.h"
 #include "base/log.h"
@@ -21,6 +22,13 @@ bool pool_placed_alike(const struct pool *pool, const struct layout *layout,
            layout->prefix_fingerprint == other->prefix_fingerprint;
 }
 
+bool pool_may_take_keys(const struct pool *pool, const struct layout *layout,
+                        const struct pool *former, const struct layout *earlier)
+{
+    return earlier->prefix_fingerprint != layout->prefix_fingerprint ||
+           strcmp(former->config->name, pool->config->name) == 0;
+}
+
 static void add_server(struct server ***servers, size_t *count, struct server *server)
 {
     for (size_t i = 0; i < *count; i++)
@@ -30,15 +38,12 @@ static void add_server(struct server ***servers, size_t *count, struct server *s
     (*servers)[(*count)++] = server;
 }
 
-/* Under other prefixes, any pool of `earlier` may have held the keys. */
 static void add_holders(const struct history *history, const struct layout *earlier,
                         struct server ***servers, size_t *count)
 {
-    const struct pool *namesake = layout_pool_named(earlier, history->pool->config->name);
-    bool same_prefixes = earlier->prefix_fingerprint == history->layout->prefix_fingerprint;
     for (const struct pool *pool = earlier->pools; pool < earlier->pools + earlier->pool_count;
          pool++) {
-        if (same_prefixes && pool != namesake)
+        if (!pool_may_take_keys(history->pool, history->layout, pool, earlier))
             continue;
         for (size_t i = 0; i < pool->member_count; i++)
             if (pool->members[i].weight > 0)
@@ -46,14 +51,22 @@ static void add_holders(const struct history *history, const struct layout *earl
     }
 }
 
+static bool held_keys_alike(const struct history *history, const struct layout *earlier,
+                            const struct layout *other)
+{
+    for (const struct pool *pool = earlier->pools; pool < earlier->pools + earlier->pool_count;
+         pool++)
+        if (pool_may_take_keys(history->pool, history->layout, pool, earlier) &&
+            !pool_placed_alike(pool, earlier, other))
+            return false;
+    return true;
+}
+
 static bool is_remembered(const struct history *history, const struct layout *earlier)
 {
-    const struct pool *namesake = layout_pool_named(earlier, history->pool->config->name);
-    for (size_t i = 0; i < history->handover->previous_count; i++) {
-        const struct layout *known = history->handover->previous[i];
-        if (known == earlier || (namesake && pool_placed_alike(namesake, earlier, known)))
+    for (size_t i = 0; i < history->handover->previous_count; i++)
+        if (held_keys_alike(history, earlier, history->handover->previous[i]))
             return true;
-    }
     return false;
 }
 

@@ -18,7 +18,6 @@ struct handover_progress {
     unsigned references;
     _Atomic uint64_t keys_moved;
     _Atomic uint64_t keys_scanned;
-    _Atomic unsigned moves_under_way; /* from before the fetch until it is verified or undone */
     _Atomic enum sweep_state sweep;
     _Atomic unsigned servers_to_sweep;
     _Atomic unsigned servers_swept;
@@ -69,3 +68,7 @@ void handover_destroy(struct handover *handover);
 /* Whether `other` sends every key of `pool` to the same servers as `layout` does. */
 bool pool_placed_alike(const struct pool *pool, const struct layout *layout,
                        const struct layout *other);
+
+/* Whether a key of `pool` may have belonged to `former`. Under other prefixes, any may have. */
+bool pool_may_take_keys(const struct pool *pool, const struct layout *layout,
+                        const struct pool *former, const struct layout *earlier);

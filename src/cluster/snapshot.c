@@ -49,17 +49,42 @@ static void sort_servers(struct snapshot *snapshot)
     snapshot->server_count = kept;
 }
 
-/* Whether a request routed by `before` could go elsewhere than one routed by `snapshot`. */
-static bool routes_differently(const struct snapshot *snapshot, const struct snapshot *before)
+/* Whether a request of `pool` could reach other servers than it did under `before`. */
+static bool is_rerouted(const struct snapshot *snapshot, const struct pool *pool,
+                        const struct snapshot *before)
+{
+    if (!pool_placed_alike(pool, snapshot->layout, before->layout))
+        return true;
+    const struct pool *namesake = layout_pool_named(before->layout, pool->config->name);
+    return snapshot->handovers[pool->index].progress != before->handovers[namesake->index].progress;
+}
+
+static uint64_t copy_barrier(const struct snapshot *snapshot, const struct pool *pool,
+                             const struct snapshot *before)
+{
+    uint64_t barrier = 0;
+    for (size_t i = 0; i < before->layout->pool_count; i++) {
+        const struct pool *former = &before->layout->pools[i];
+        if (!pool_may_take_keys(pool, snapshot->layout, former, before->layout))
+            continue;
+        bool copied_keys = before->handovers[i].progress || former->config->replicas > 1;
+        if (copied_keys && is_rerouted(snapshot, pool, before))
+            return snapshot->generation;
+        barrier = MAX(barrier, before->copy_barriers[i]);
+    }
+    return barrier;
+}
+
+static void set_barriers(struct snapshot *snapshot, const struct snapshot *before)
 {
     const struct layout *layout = snapshot->layout;
-    for (size_t i = 0; i < layout->pool_count; i++) {
-        const struct handover_progress *progress = snapshot->handovers[i].progress;
-        if (!pool_placed_alike(&layout->pools[i], layout, before->layout) ||
-            (progress && progress->references == 1))
-            return true;
+    snapshot->placement_generation = before ? before->placement_generation : snapshot->generation;
+    snapshot->copy_barriers = xcalloc(layout->pool_count, sizeof *snapshot->copy_barriers);
+    for (size_t i = 0; before && i < layout->pool_count; i++) {
+        if (is_rerouted(snapshot, &layout->pools[i], before))
+            snapshot->placement_generation = snapshot->generation;
+        snapshot->copy_barriers[i] = copy_barrier(snapshot, &layout->pools[i], before);
     }
-    return false;
 }
 
 struct snapshot *snapshot_create(const struct snapshot *before, struct layout *layout,
@@ -82,10 +107,7 @@ struct snapshot *snapshot_create(const struct snapshot *before, struct layout *l
             hold(snapshot, server_retain(handover->servers[j]));
     }
     sort_servers(snapshot);
-
-    snapshot->placement_generation = !before || routes_differently(snapshot, before)
-                                         ? snapshot->generation
-                                         : before->placement_generation;
+    set_barriers(snapshot, before);
     return snapshot;
 }
 
@@ -97,6 +119,7 @@ void snapshot_free(struct snapshot *snapshot)
         server_release(snapshot->servers[i]);
     layout_release(snapshot->layout);
     free(snapshot->handovers);
+    free(snapshot->copy_barriers);
     free(snapshot->servers);
     free(snapshot);
 }

@@ -16,6 +16,8 @@ struct snapshot {
     struct handover *handovers; /* one for each pool of the layout */
     struct server **servers;    /* all in use, previous owners included, ordered by id */
     size_t server_count;
+    /* For each pool: jobs of generations below this copy its keys by rules that no longer hold. */
+    uint64_t *copy_barriers;
 };
 
 /*

@@ -60,13 +60,6 @@ static void count_copy(struct job *job)
     }
 }
 
-static void end_move(struct job *job)
-{
-    if (job->source->role != ROLE_HOME)
-        job->handover->progress->moves_under_way--;
-    job->after_gathering(job);
-}
-
 static void on_verified(struct job *job)
 {
     struct place *source = job->source;
@@ -84,7 +77,7 @@ static void on_verified(struct job *job)
         }
         place->has_copy = false;
     }
-    job_then(job, end_move);
+    job_then(job, job->after_gathering);
 }
 
 static void on_added(struct job *job)
@@ -100,7 +93,7 @@ static void on_added(struct job *job)
         copied |= place->has_copy;
     }
     if (!copied) {
-        end_move(job);
+        job->after_gathering(job);
         return;
     }
     if (job->source->role == ROLE_HOME)
@@ -118,13 +111,6 @@ static void on_fetched(struct job *job)
     job_then(job, on_added);
 }
 
-static void begin_move(struct place *source)
-{
-    if (source->role != ROLE_HOME)
-        source->job->handover->progress->moves_under_way++;
-    item_fetch(source, on_fetched);
-}
-
 static void fetch_if_wanted(struct job *job)
 {
     bool wanted = false;
@@ -132,7 +118,7 @@ static void fetch_if_wanted(struct job *job)
         wanted |= wants_copy(place);
     struct place *holder = gather_holder(job);
     if (wanted && holder)
-        begin_move(holder);
+        item_fetch(holder, on_fetched);
     else
         job->after_gathering(job);
 }

@@ -18,9 +18,7 @@ bool handover_concerns(const struct view *view, const struct pool *pool, const s
                        const struct command *command)
 {
     const struct handover *handover = &view->snapshot->handovers[pool->index];
-    /* Until the threads agree, a move from a forgotten placement may have any key's copy out. */
-    if (handover->forgotten_count > 0 &&
-        (command->traits & TRAIT_WRITES || !view_placement_is_agreed(view)))
+    if (handover->forgotten_count > 0 && command->traits & TRAIT_WRITES)
         return true;
     const struct member *owners[HANDOVER_OWNERS_MAX];
     /* Another spelling of the owner counts too: it has its own connections and records. */

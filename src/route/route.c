@@ -39,15 +39,16 @@ static inline bool is_troubled(struct server *server, const struct command *comm
 static bool policy_needs_job(const struct view *view, const struct request *request,
                              const struct member *owner)
 {
-    return request->pool->config->replicas > 1 ||
+    return request->pool->config->replicas > 1 || view_awaits_copies(view, request->pool) ||
            handover_concerns(view, request->pool, owner, &request->command);
 }
 
+/* Records come last: an earlier view's job may leave one just as the wait for it ends. */
 static inline bool needs_job(const struct view *view, const struct request *request,
                              const struct member *owner)
 {
-    return is_troubled(owner->server, &request->command) ||
-           (view->has_policies && policy_needs_job(view, request, owner));
+    return (view->has_policies && policy_needs_job(view, request, owner)) ||
+           is_troubled(owner->server, &request->command);
 }
 
 void route_fetch(struct request *request)

@@ -169,6 +169,17 @@ static void begin_wave(void)
     }
 }
 
+static void complete(struct walk *walk)
+{
+    struct handover_progress *progress = walk->progress;
+    if (++progress->servers_swept == progress->servers_to_sweep) {
+        progress->sweep = SWEEP_DONE;
+        log_info("pool %s: sweep done, %" PRIu64 " keys moved", pool_of(walk)->config->name,
+                 progress->keys_moved);
+    }
+    end_walk(walk);
+}
+
 static void finish_slice(struct walk *walk)
 {
     walk->slice = turn.backlog.slice;
@@ -181,8 +192,7 @@ static void finish_slice(struct walk *walk)
         walk->slice = (struct slice){0, SLICE_WHOLE};
         walk->found_misplaced = walk->hindered = false;
     } else {
-        walk->progress->servers_swept++;
-        end_walk(walk);
+        complete(walk);
     }
 }
 
@@ -221,16 +231,6 @@ static void start(const struct handover *handover)
     }
 }
 
-/* No listing shows a move whose source has lost the item, and whose copy is yet to be undone. */
-static void conclude_if_done(const struct pool *pool, struct handover_progress *progress)
-{
-    if (progress->servers_swept < progress->servers_to_sweep || progress->moves_under_way > 0)
-        return;
-    progress->sweep = SWEEP_DONE;
-    log_info("pool %s: sweep done, %" PRIu64 " keys moved", pool->config->name,
-             progress->keys_moved);
-}
-
 void sweeps_review(void)
 {
     for (struct walk *walk = TAILQ_FIRST(&walks), *next; walk; walk = next) {
@@ -248,16 +248,14 @@ void sweeps_tend(void)
     sweeps_review();
     const struct snapshot *snapshot = current_view->snapshot;
     for (size_t i = 0; i < snapshot->layout->pool_count; i++) {
-        const struct pool *pool = &snapshot->layout->pools[i];
         const struct handover *handover = &snapshot->handovers[i];
         if (!handover->progress)
             continue;
         enum sweep_state state = handover->progress->sweep;
         /* A pass proves nothing while some thread may still write by an earlier placement. */
         bool agreed = view_placement_is_agreed(current_view);
-        if (state == SWEEP_RUNNING)
-            conclude_if_done(pool, handover->progress);
-        else if (state != SWEEP_DONE && agreed && is_sweeping(pool, handover))
+        if (agreed && is_sweeping(&snapshot->layout->pools[i], handover) &&
+            (state == SWEEP_OFF || state == SWEEP_INCOMPLETE))
             start(handover);
     }
     advance_soon();

@@ -39,9 +39,22 @@ uint64_t views_oldest_generation(void)
     return oldest;
 }
 
+static bool all_have_reached(uint64_t generation)
+{
+    static _Thread_local uint64_t oldest_seen; /* generations only rise */
+    if (oldest_seen < generation)
+        oldest_seen = views_oldest_generation();
+    return oldest_seen >= generation;
+}
+
 bool view_placement_is_agreed(const struct view *view)
 {
-    return views_oldest_generation() >= view->snapshot->placement_generation;
+    return all_have_reached(view->snapshot->placement_generation);
+}
+
+bool view_awaits_copies(const struct view *view, const struct pool *pool)
+{
+    return !all_have_reached(view->snapshot->copy_barriers[pool->index]);
 }
 
 bool view_is_held_alone(const struct view *view)
@@ -87,9 +100,9 @@ void view_adopt(const struct snapshot *snapshot)
     struct view *view = xmalloc(sizeof *view);
     *view = (struct view){.snapshot = snapshot, .layout = snapshot->layout, .users = 1};
     for (size_t i = 0; i < view->layout->pool_count; i++) {
-        const struct pool_config *config = view->layout->pools[i].config;
-        view->has_policies |=
-            snapshot->handovers[i].progress || config->replicas > 1 || config->hot_cache;
+        const struct pool *pool = &view->layout->pools[i];
+        view->has_policies |= snapshot->handovers[i].progress || pool->config->replicas > 1 ||
+                              pool->config->hot_cache || view_awaits_copies(view, pool);
     }
     links_seal(); /* a key's position may differ from here on */
 

@@ -6,7 +6,7 @@
 struct view {
     const struct snapshot *snapshot;
     const struct layout *layout;
-    bool has_policies; /* some pool hands over, replicates or caches */
+    bool has_policies; /* some pool hands over, replicates or caches, or has just stopped */
     size_t users;
     struct view *newer;
 };
@@ -23,6 +23,9 @@ uint64_t views_oldest_generation(void);
 
 /* Whether no thread can still write a key where a placement before this view's had it. */
 bool view_placement_is_agreed(const struct view *view);
+
+/* Whether a job of an earlier view may have an unverified copy out, of any key of the pool. */
+bool view_awaits_copies(const struct view *view, const struct pool *pool);
 
 /* Whether every other thread has let go of this view's snapshot. */
 bool view_is_held_alone(const struct view *view);

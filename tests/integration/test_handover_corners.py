@@ -215,3 +215,20 @@ def test_proxies_on_opposite_placements_never_share_a_lock(start_proxy, fleet, c
         assert replies[0] == b"NOT_STORED"
         assert (clients[0].get(f"lock{number}") is not None) == (replies[1] == b"STORED")
     assert add_twice(clients[0], "uncontended") == [b"STORED", b"NOT_STORED"]
+
+
+def test_a_peer_that_shares_one_pool_does_not_hide_the_others(proxy, client, fleet, tmp_path):
+    def pools(main, carts=None):
+        text = f"[pool main]\nhandover = 1h\nserver = {fleet[main].address}\n"
+        if carts:
+            text += f"[pool carts]\nprefix = cart:\nserver = {fleet[carts].address}\n"
+        return text
+
+    head = "[proxy]\nlisten = {listen}\nadmin = {admin}\nthreads = 2\n"
+    resize(proxy, text=head + pools("a", carts="b"))
+    client.set_many({"cart:kept": "1", "cart:deleted": "1"})
+    (tmp_path / "peer.ini").write_text(pools("a", carts="c"))
+    resize(proxy, text=f"{head}handover_with = {tmp_path}/peer.ini\n" + pools("c"))
+    assert client.get("cart:kept") == b"1"
+    assert client.delete("cart:deleted") == b"DELETED"
+    assert fleet["b"].get("cart:deleted") is None

@@ -98,7 +98,7 @@ def test_a_flush_is_not_undone_by_a_move_in_flight(proxy, connect, new):
 
 def sweep_and_change(proxy):
     proxy.reload(pool=SWEEP)
-    wait_until(lambda: progress(proxy)["sweep"]["servers_swept"] == 1)
+    wait_for_sweep(proxy)
     resize(proxy, pool={"vnodes": 100})
 
 
@@ -112,24 +112,106 @@ def change_prefixes(proxy):
     resize(proxy, text=proxy.config_text() + other)
 
 
-@pytest.mark.parametrize("forget", [sweep_and_change, change_past_the_history, change_prefixes])
-def test_a_move_stays_hidden_while_its_placement_is_forgotten(proxy, connect, old, new, forget):
-    resize(proxy, {"new": new})
+def switch_off(proxy):
+    resize(proxy, pool={"handover": "off"})
+
+
+def switch_off_and_change(proxy):
+    switch_off(proxy)
+    resize(proxy, pool=HANDOVER | {"vnodes": 100})
+
+
+def run_out(proxy):
+    resize(proxy, pool={"handover": "1s"})
+    wait_until(lambda: progress(proxy) is None)
+    resize(proxy)
+
+
+def assert_flushed_copy_stays_hidden(proxy, connect, change, *, source, target, verify=VERIFY):
     mover, flusher = two_workers(proxy, connect)
-    copy = new.hold(COPY)
+    copy = target.hold(COPY)
     mover.send("get key\r\n")
     copy.wait()
     assert flusher.command("flush_all") == b"OK"
-    forget(proxy)
-    verify = old.hold(VERIFY)
+    change(proxy)
+    check = source.hold(verify)
     copy.release()
-    verify.wait()
+    check.wait()
     flusher.send("get key\r\n")
     answers_soon(flusher)
-    verify.release()
+    check.release()
     assert flusher.read_values() == mover.read_values() == []
-    if forget is sweep_and_change:
-        wait_for_sweep(proxy)
+
+
+@pytest.mark.parametrize(
+    "forget",
+    [
+        sweep_and_change,
+        change_past_the_history,
+        change_prefixes,
+        switch_off,
+        switch_off_and_change,
+        run_out,
+    ],
+)
+def test_a_move_stays_hidden_while_its_placement_is_forgotten(proxy, connect, old, new, forget):
+    resize(proxy, {"new": new})
+    assert_flushed_copy_stays_hidden(proxy, connect, forget, source=old, target=new)
+
+
+def test_a_move_after_the_sweep_stays_hidden_too(proxy, connect, old, new):
+    connect(old.server).delete("key")
+    resize(proxy, {"new": new}, pool=SWEEP)
+    wait_for_sweep(proxy)
+    connect(old.server).set("key", "1")
+    assert_flushed_copy_stays_hidden(proxy, connect, sweep_and_change, source=old, target=new)
+
+
+def test_a_repair_stays_hidden_while_replicas_are_given_up(start_proxy, connect, old, new):
+    proxy = start_proxy({"a": old, "b": new}, pool={"timeout": "1m"}, admin=True)
+    first, second = (old, new) if proxy.locate(["key"])["key"] == "a" else (new, old)
+    connect(first.server).delete("key")
+    connect(second.server).set("key", "1")
+    resize(proxy, pool={"replicas": 2})
+
+    def give_up(proxy):
+        resize(proxy, pool={"replicas": 1})
+
+    assert_flushed_copy_stays_hidden(
+        proxy, connect, give_up, source=second, target=first, verify="^mg key c"
+    )
+
+
+@pytest.mark.parametrize("end", [switch_off, run_out])
+def test_a_delete_is_not_undone_by_a_move_that_outlasts_the_hand_over(proxy, connect, new, end):
+    resize(proxy, {"new": new})
+    mover, deleter = two_workers(proxy, connect)
+    copy = new.hold(COPY)
+    mover.send("get key\r\n")
+    copy.wait()
+    end(proxy)
+    deleter.send("delete key\r\n")
+    answers_soon(deleter)
+    copy.release()
+    mover.read_values()
+    assert deleter.read_line() == b"DELETED"
+    assert deleter.get("key") is None
+
+
+def test_another_pool_does_not_wait_for_a_forgotten_move(proxy, connect, new, start_memcached):
+    other = f"[pool other]\nprefix = other:\nserver = {start_memcached().address}\n"
+    before = proxy.config_text() + other
+    resize(proxy, text=before)
+    after = before.replace(proxy.servers["old"].address, new.address)
+    resize(proxy, text=after)
+    mover, bystander = two_workers(proxy, connect)
+    copy = new.hold(COPY)
+    mover.send("get key\r\n")
+    copy.wait()
+    resize(proxy, text=after.replace("handover = 1h", "handover = off"))
+    assert bystander.set("other:key", "2") == b"STORED"
+    copy.release()
+    assert mover.read_values() == [(b"key", b"1")]
 
 
 @pytest.mark.parametrize(
