@@ -129,6 +129,8 @@ static void on_readable(int socket, short what, void *context)
         client->at_end = true;
         intake_end(intake);
     } else {
+        /* This input may follow a write that another worker has routed by a newer snapshot. */
+        view_catch_up();
         count_by(COUNTER_BYTES_READ, (uint64_t)result);
         pacing_note_input(&client->pacing_mark);
         size_t filled = MIN((size_t)result, gap.iov_len);

@@ -64,7 +64,7 @@ static void adopt(const struct snapshot *snapshot)
     if (is_janitor())
         janitor_adopt(snapshot);
     else
-        view_adopt(snapshot);
+        view_catch_up();
     if (loop_index() == ACCEPTING_WORKER)
         acceptor_review_limit();
 }
@@ -178,7 +178,7 @@ static void announce(const struct snapshot *snapshot)
     uint64_t memory_limit = snapshot->layout->config->memory_limit;
     missed_set_limit(memory_limit / MISSED_SHARE);
     hotcache_set_limit(memory_limit / HOT_CACHE_SHARE / worker_count);
-    views_announce(snapshot->generation);
+    views_announce(snapshot);
 }
 
 void workers_start(unsigned count, const int *listeners, size_t listener_count,

@@ -8,7 +8,7 @@
 #include "base/loop.h"
 
 static unsigned thread_count;
-static _Atomic uint64_t newest_generation;
+static const struct snapshot *_Atomic newest_snapshot;
 static _Atomic uint64_t oldest_generation_of[THREADS_MAX + 1];
 
 _Thread_local struct view *current_view;
@@ -19,14 +19,14 @@ void views_set_thread_count(unsigned count)
     thread_count = count;
 }
 
-void views_announce(uint64_t generation)
+void views_announce(const struct snapshot *snapshot)
 {
-    newest_generation = generation;
+    newest_snapshot = snapshot;
 }
 
 uint64_t views_newest_generation(void)
 {
-    return newest_generation;
+    return newest_snapshot->generation;
 }
 
 uint64_t views_oldest_generation(void)
@@ -114,6 +114,14 @@ void view_adopt(const struct snapshot *snapshot)
     }
     current_view = view;
     view_retire_unused();
+}
+
+/* The view that this thread holds keeps every later snapshot from being freed. */
+void view_catch_up(void)
+{
+    const struct snapshot *newest = newest_snapshot;
+    if (newest != current_view->snapshot)
+        view_adopt(newest);
 }
 
 bool views_held(void)

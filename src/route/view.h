@@ -15,10 +15,12 @@ extern _Thread_local struct view *current_view;
 
 /* Main thread: before the threads start, and before each snapshot is sent to them. */
 void views_set_thread_count(unsigned count);
-void views_announce(uint64_t generation);
+void views_announce(const struct snapshot *snapshot);
+
+/* Any thread that holds a view. */
+uint64_t views_newest_generation(void);
 
 /* Any thread. */
-uint64_t views_newest_generation(void);
 uint64_t views_oldest_generation(void);
 
 /* Whether no thread can still write a key where a placement before this view's had it. */
@@ -32,6 +34,9 @@ bool view_is_held_alone(const struct view *view);
 
 /* Makes `snapshot` this thread's current one. */
 void view_adopt(const struct snapshot *snapshot);
+
+/* Adopts the snapshot last announced, if this thread has not yet. It may skip some. */
+void view_catch_up(void);
 
 /* Lets go of the current view. The thread may end once it holds none. */
 void view_abandon(void);

@@ -186,6 +186,27 @@ def test_100_reloads_under_load(proxy, fleet, start_memcached, start_load):
 
 
 @pytest.mark.memory
+def test_no_worker_reads_by_the_old_ring_once_another_has_written_by_the_new(
+    start_proxy, start_memcached, connect
+):
+    servers = [start_memcached(), start_memcached()]
+    proxy = start_proxy(servers[:1], proxy={"threads": 32})
+    # One for each worker. The writer's is the first to be told of a reload, the reader's the last.
+    writer, *_, reader = clients = [connect(proxy) for _ in range(32)]
+    for client in clients:
+        client.command("version")
+    values = map(str, itertools.count())
+    for owner in servers[::-1] * 50:
+        with owner.client() as direct:
+            direct.delete("key")
+        proxy.servers, since = [owner], len(proxy.log)
+        proxy.write_config()
+        proxy.signal(signal.SIGHUP)
+        while "reloaded" not in proxy.log[since:]:
+            assert writer.set("key", value := next(values)) == b"STORED"
+            assert reader.get("key") in (value.encode(), None)
+
+
 def test_old_rings_are_freed(proxy):
     proxy.reload(pool={"vnodes": 50_000})  # over a megabyte a ring
     before = proxy.memory_mib("VmRSS")
