@@ -49,14 +49,13 @@ static void sort_servers(struct snapshot *snapshot)
     snapshot->server_count = kept;
 }
 
-/* Whether a request of `pool` could reach other servers than it did under `before`. */
+/* Whether a request of `pool` could reach servers that it did not under `before`. */
 static bool is_rerouted(const struct snapshot *snapshot, const struct pool *pool,
                         const struct snapshot *before)
 {
-    if (!pool_placed_alike(pool, snapshot->layout, before->layout))
-        return true;
-    const struct pool *namesake = layout_pool_named(before->layout, pool->config->name);
-    return snapshot->handovers[pool->index].progress != before->handovers[namesake->index].progress;
+    const struct handover_progress *progress = snapshot->handovers[pool->index].progress;
+    return !pool_placed_alike(pool, snapshot->layout, before->layout) ||
+           (progress && progress->references == 1);
 }
 
 static uint64_t copy_barrier(const struct snapshot *snapshot, const struct pool *pool,
@@ -67,8 +66,9 @@ static uint64_t copy_barrier(const struct snapshot *snapshot, const struct pool 
         const struct pool *former = &before->layout->pools[i];
         if (!pool_may_take_keys(pool, snapshot->layout, former, before->layout))
             continue;
-        bool copied_keys = before->handovers[i].progress || former->config->replicas > 1;
-        if (copied_keys && is_rerouted(snapshot, pool, before))
+        const struct handover_progress *progress = before->handovers[i].progress;
+        if ((progress && progress != snapshot->handovers[pool->index].progress) ||
+            (former->config->replicas > 1 && is_rerouted(snapshot, pool, before)))
             return snapshot->generation;
         barrier = MAX(barrier, before->copy_barriers[i]);
     }

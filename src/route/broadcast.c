@@ -1,5 +1,6 @@
 #include "route/broadcast.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <time.h>
 
@@ -24,15 +25,16 @@ struct broadcast {
 static _Atomic uint64_t flushes_begun;
 static _Atomic uint64_t flushes_ended;
 static _Atomic uint64_t last_flush_due;
+static _Atomic uint64_t newest_flushed_generation;
 
 uint64_t broadcast_flushes_ended(void)
 {
     return flushes_ended;
 }
 
-bool broadcast_flushed_since(uint64_t ended)
+bool broadcast_flushed_since(uint64_t ended, const struct view *view)
 {
-    return flushes_begun != ended;
+    return flushes_begun != ended || newest_flushed_generation > view->snapshot->generation;
 }
 
 void broadcast_catch_up(struct server *newcomer)
@@ -97,6 +99,16 @@ static void on_answered(struct call *call)
     leave(branch->broadcast);
 }
 
+static void begin_flush(const struct request *request)
+{
+    uint64_t generation = request->view->snapshot->generation;
+    for (uint64_t newest = newest_flushed_generation; newest < generation;)
+        if (atomic_compare_exchange_weak(&newest_flushed_generation, &newest, generation))
+            break;
+    flushes_begun++;
+    last_flush_due = due_time(&request->command);
+}
+
 void broadcast_start(struct request *request)
 {
     const struct snapshot *snapshot = request->view->snapshot;
@@ -104,10 +116,8 @@ void broadcast_start(struct request *request)
         xcalloc(1, sizeof *broadcast + snapshot->server_count * sizeof(struct branch));
     broadcast->request = request;
     broadcast->pending = snapshot->server_count + 1;
-    if (request->command.verb == VERB_FLUSH_ALL) {
-        flushes_begun++;
-        last_flush_due = due_time(&request->command);
-    }
+    if (request->command.verb == VERB_FLUSH_ALL)
+        begin_flush(request);
 
     for (size_t i = 0; i < snapshot->server_count; i++) {
         struct branch *branch = &broadcast->branches[i];

@@ -138,12 +138,16 @@ static void lock(struct job *job)
     keylock_acquire(&job->claim, job->command.key, job->command.key_length, job->claim.exclusive);
 }
 
+static bool may_start(const struct job *job)
+{
+    return view_placement_is_agreed(job->view) && !view_awaits_copies(job->view, job->pool);
+}
+
 static void unpark(int socket, short what, void *context)
 {
     (void)socket, (void)what, (void)context;
     clock_refresh();
-    for (struct job *job;
-         (job = STAILQ_FIRST(&parking.jobs)) && view_placement_is_agreed(job->view);) {
+    for (struct job *job; (job = STAILQ_FIRST(&parking.jobs)) && may_start(job);) {
         STAILQ_REMOVE_HEAD(&parking.jobs, parked);
         lock(job);
     }
@@ -171,7 +175,7 @@ void job_start(struct job *job, bool exclusive, job_step *first)
 {
     job->next_step = first;
     job->claim.exclusive = exclusive;
-    if (view_placement_is_agreed(job->view))
+    if (may_start(job))
         lock(job);
     else
         park(job);

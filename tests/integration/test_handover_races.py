@@ -198,8 +198,42 @@ def test_a_delete_is_not_undone_by_a_move_that_outlasts_the_hand_over(proxy, con
     assert deleter.get("key") is None
 
 
-def test_another_pool_does_not_wait_for_a_forgotten_move(proxy, connect, new, start_memcached):
-    other = f"[pool other]\nprefix = other:\nserver = {start_memcached().address}\n"
+def assert_late_read_restores_nothing(proxy, connect, change, owner):
+    reader, flusher = two_workers(proxy, connect)
+    read = owner.hold("^get key")
+    reader.send("get key\r\n")
+    read.wait()
+    change(proxy)
+    assert flusher.command("flush_all") == b"OK"
+    read.release()
+    reader.read_values()
+    assert flusher.get("key") is None
+
+
+@pytest.mark.parametrize("end", [switch_off, switch_off_and_change, run_out])
+def test_nothing_moves_from_a_server_that_a_flush_left_out(proxy, connect, new, end):
+    resize(proxy, {"new": new})
+    assert_late_read_restores_nothing(proxy, connect, end, new)
+
+
+def test_nothing_is_repaired_from_a_replica_that_a_flush_left_out(start_proxy, connect, old, new):
+    servers = {"a": old, "b": new}
+    proxy = start_proxy(servers, pool={"timeout": "1m"}, admin=True)
+    first = proxy.locate(["key"])["key"]
+    resize(proxy, pool={"replicas": 2})
+    with proxy.client() as client:
+        client.set("key", "1")
+
+    def remove_second(proxy):
+        resize(proxy, pick(servers, [first]), pool={"replicas": 1})
+
+    assert_late_read_restores_nothing(proxy, connect, remove_second, servers[first])
+
+
+@pytest.mark.parametrize("replicas", [1, 2])
+def test_another_pool_does_not_wait_for_a_forgotten_move(proxy, connect, new, fleet, replicas):
+    other = f"[pool other]\nprefix = other:\nreplicas = {replicas}\n"
+    other += "".join(f"server = {server.address}\n" for server in fleet.values())
     before = proxy.config_text() + other
     resize(proxy, text=before)
     after = before.replace(proxy.servers["old"].address, new.address)
