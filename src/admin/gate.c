@@ -112,7 +112,8 @@ static struct bufferevent *on_accept(struct event_base *base, void *context)
 {
     struct visitor *visitor = xcalloc(1, sizeof *visitor);
     visitor->gate = context;
-    visitor->stream = allocated(bufferevent_socket_new(base, -1, 0));
+    /* evhttp would close the socket first, and unwatch a number that a worker may have reused. */
+    visitor->stream = allocated(bufferevent_socket_new(base, -1, BEV_OPT_CLOSE_ON_FREE));
     bufferevent_incref(visitor->stream);
     allocated(evbuffer_add_cb(bufferevent_get_input(visitor->stream), on_input, visitor));
     TAILQ_INSERT_TAIL(&visitor->gate->visitors, visitor, order);
