@@ -185,7 +185,6 @@ def test_100_reloads_under_load(proxy, fleet, start_memcached, start_load):
             assert result["keys"] > result["misses"]
 
 
-@pytest.mark.memory
 def test_no_worker_reads_by_the_old_ring_once_another_has_written_by_the_new(
     start_proxy, start_memcached, connect
 ):
@@ -207,6 +206,7 @@ def test_no_worker_reads_by_the_old_ring_once_another_has_written_by_the_new(
             assert reader.get("key") in (value.encode(), None)
 
 
+@pytest.mark.memory
 def test_old_rings_are_freed(proxy):
     proxy.reload(pool={"vnodes": 50_000})  # over a megabyte a ring
     before = proxy.memory_mib("VmRSS")
