@@ -24,9 +24,12 @@ struct roster {
     size_t count;
 };
 
+STAILQ_HEAD(job_queue, job);
+
 static _Thread_local struct {
-    STAILQ_HEAD(, job) jobs;
+    struct job_queue jobs;
     struct event *timer;
+    uint64_t oldest_generation; /* when the jobs were last looked through */
 } parking;
 
 static void enrol(struct roster *roster, const struct member *member, struct server *server,
@@ -143,13 +146,28 @@ static bool may_start(const struct job *job)
     return view_placement_is_agreed(job->view) && !view_awaits_copies(job->view, job->pool);
 }
 
+/* Pools wait for different generations, so one job's wait says nothing of the next one's. */
+static void start_those_that_may(void)
+{
+    struct job_queue waiting = STAILQ_HEAD_INITIALIZER(waiting);
+    STAILQ_CONCAT(&waiting, &parking.jobs);
+    for (struct job *job; (job = STAILQ_FIRST(&waiting));) {
+        STAILQ_REMOVE_HEAD(&waiting, parked);
+        if (may_start(job))
+            lock(job);
+        else
+            STAILQ_INSERT_TAIL(&parking.jobs, job, parked);
+    }
+}
+
 static void unpark(int socket, short what, void *context)
 {
     (void)socket, (void)what, (void)context;
     clock_refresh();
-    for (struct job *job; (job = STAILQ_FIRST(&parking.jobs)) && may_start(job);) {
-        STAILQ_REMOVE_HEAD(&parking.jobs, parked);
-        lock(job);
+    uint64_t oldest = views_oldest_generation();
+    if (oldest != parking.oldest_generation) {
+        parking.oldest_generation = oldest;
+        start_those_that_may();
     }
     if (!STAILQ_EMPTY(&parking.jobs))
         loop_timer_start(parking.timer, MILLISECOND);

@@ -248,6 +248,37 @@ def test_another_pool_does_not_wait_for_a_forgotten_move(proxy, connect, new, fl
     assert mover.read_values() == [(b"key", b"1")]
 
 
+def test_a_job_that_waits_holds_up_none_of_another_pool(
+    start_proxy, start_memcached, cleanup, connect, old, new
+):
+    replica = cleanup.enter_context(SlowPath(start_memcached()))
+    proxy = start_proxy({"old": old}, pool=HANDOVER, proxy={"threads": 1}, admin=True)
+    before = proxy.config_text() + "[pool other]\nprefix = other:\ntimeout = 1m\nreplicas = 2\n"
+    before += f"server = {replica.address}\nserver = {start_memcached().address}\n"
+    resize(proxy, text=before)
+    straggler, mover, waiter, bystander, witness = (connect(proxy) for _ in range(5))
+
+    def park(client, request):
+        """Returns once the only worker has read the request."""
+        client.send(request)
+        assert [witness.command("version")[:7] for _ in range(2)] == [b"VERSION"] * 2
+
+    late_write, copy = replica.hold("^set other:"), new.hold(COPY)
+    straggler.send("set other:late 0 0 1\r\n1\r\n")
+    late_write.wait()
+    after = before.replace(old.address, new.address)
+    resize(proxy, text=after)
+    park(mover, "get key\r\n")
+    resize(proxy, text=after.replace("handover = 1h", "handover = off"))
+    park(waiter, "get absent\r\n")
+    park(bystander, "set other:key 0 0 1\r\n1\r\n")
+    late_write.release()
+    copy.wait()
+    assert bystander.read_line() == b"STORED"
+    copy.release()
+    assert (mover.read_values(), waiter.read_values()) == ([(b"key", b"1")], [])
+
+
 @pytest.mark.parametrize(
     "write, left", [("delete key", None), ("set key 0 0 1\r\n2", b"2"), ("incr key 5", b"6")]
 )
