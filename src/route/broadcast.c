@@ -18,13 +18,16 @@ struct branch {
 struct broadcast {
     struct request *request;
     size_t pending;
+    size_t refusals;
+    uint64_t flush_due;
     struct fleet_totals totals;
     struct branch branches[];
 };
 
 static _Atomic uint64_t flushes_begun;
 static _Atomic uint64_t flushes_ended;
-static _Atomic uint64_t last_flush_due;
+static _Atomic uint64_t last_flush_due; /* counts from its start, for a server that joins midway */
+static _Atomic uint64_t last_unrefused_flush_due;
 static _Atomic uint64_t newest_flushed_generation;
 
 uint64_t broadcast_flushes_ended(void)
@@ -59,6 +62,8 @@ static void take_flush_result(struct branch *branch)
     bool missed = call->outcome != OUTCOME_ANSWERED;
     if (missed || call_succeeded(call))
         server_note_flush(branch->server, due_time(&request->command), missed);
+    else
+        branch->broadcast->refusals++;
     if (missed) {
         if (snapshot_is_member(request->view->snapshot, branch->server))
             request->call.outcome = call->outcome;
@@ -67,6 +72,29 @@ static void take_flush_result(struct branch *branch)
         request->call.reply = block_retain(call->reply);
         request->call.kind = call->kind;
     }
+}
+
+static void begin_flush(struct broadcast *broadcast)
+{
+    uint64_t generation = broadcast->request->view->snapshot->generation;
+    for (uint64_t newest = newest_flushed_generation; newest < generation;)
+        if (atomic_compare_exchange_weak(&newest_flushed_generation, &newest, generation))
+            break;
+    flushes_begun++;
+    broadcast->flush_due = due_time(&broadcast->request->command);
+    last_flush_due = broadcast->flush_due;
+}
+
+/* A flush that every server refused changes nothing for one that joins later. */
+static void end_flush(const struct broadcast *broadcast)
+{
+    size_t server_count = broadcast->request->view->snapshot->server_count;
+    uint64_t due = broadcast->flush_due;
+    if (server_count > 0 && broadcast->refusals == server_count)
+        atomic_compare_exchange_strong(&last_flush_due, &due, last_unrefused_flush_due);
+    else
+        last_unrefused_flush_due = due;
+    flushes_ended++;
 }
 
 static void leave(struct broadcast *broadcast)
@@ -79,7 +107,7 @@ static void leave(struct broadcast *broadcast)
         request_answer(request, text);
         free(text);
     } else {
-        flushes_ended++;
+        end_flush(broadcast);
         if (!request->call.reply && request->call.outcome == OUTCOME_ANSWERED)
             request->call.outcome = OUTCOME_DOWN;
         request_finish(request);
@@ -99,16 +127,6 @@ static void on_answered(struct call *call)
     leave(branch->broadcast);
 }
 
-static void begin_flush(const struct request *request)
-{
-    uint64_t generation = request->view->snapshot->generation;
-    for (uint64_t newest = newest_flushed_generation; newest < generation;)
-        if (atomic_compare_exchange_weak(&newest_flushed_generation, &newest, generation))
-            break;
-    flushes_begun++;
-    last_flush_due = due_time(&request->command);
-}
-
 void broadcast_start(struct request *request)
 {
     const struct snapshot *snapshot = request->view->snapshot;
@@ -117,7 +135,7 @@ void broadcast_start(struct request *request)
     broadcast->request = request;
     broadcast->pending = snapshot->server_count + 1;
     if (request->command.verb == VERB_FLUSH_ALL)
-        begin_flush(request);
+        begin_flush(broadcast);
 
     for (size_t i = 0; i < snapshot->server_count; i++) {
         struct branch *branch = &broadcast->branches[i];

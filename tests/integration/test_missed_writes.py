@@ -261,11 +261,15 @@ def flush_later(client):
     return due
 
 
+def skip_if_past(due):
+    if time.monotonic() > due:
+        pytest.skip("the delay was over before the server was in use")
+
+
 def assert_flushed_again(client, due):
     """What is stored once the server is back must fall to the delayed flush."""
     wait_until(lambda: client.set("early", "v") == b"STORED")
-    if time.monotonic() > due:
-        pytest.skip("the delay was over before the server was back")
+    skip_if_past(due)
     wait_until(lambda: client.get("early") is None)
 
 
@@ -275,6 +279,26 @@ def test_a_server_that_refuses_a_missed_flush_stays_out(proxy, client, relay, se
     relay.mend()
     proxy.wait_for_log("refuses")
     assert client.get("k") is None
+
+
+@pytest.mark.parametrize("server", [["-F"]], indirect=True)
+def test_a_server_that_joins_owes_no_flush_that_all_refused(proxy, client, start_memcached):
+    newcomer = start_memcached("-F")
+    assert client.command("flush_all 2") == b"CLIENT_ERROR flush_all not allowed"
+    proxy.reload({"b": newcomer})
+    uptime = newcomer.stat("uptime")
+    wait_until(lambda: newcomer.stat("uptime") >= uptime + 4, "the delay to pass")
+    assert client.set("k", "v") == b"STORED"
+
+
+def test_a_refused_flush_does_not_spare_a_server_that_joins(proxy, client, start_memcached):
+    refusing, newcomer = start_memcached("-F"), start_memcached()
+    due = flush_later(client)
+    proxy.reload({"b": refusing})
+    assert client.command("flush_all") == b"CLIENT_ERROR flush_all not allowed"
+    proxy.reload({"c": newcomer})
+    skip_if_past(due)
+    wait_until(lambda: newcomer.stat("cmd_flush") == 1, "the delayed flush")
 
 
 def overflow(proxy, client):
