@@ -90,16 +90,3 @@ def take_away(proxy: Proxy, name: str) -> None:
 def bring_back(proxy: Proxy, name: str) -> None:
     proxy.servers[name].mend()
     wait_for_health(proxy, name, up=True)
-
-
-def overfill_records(proxy: Proxy, name: str) -> list[str]:
-    """Overwrites more keys of a down server than `memory_limit = 1M` can record. Returns them."""
-    keys = long_keys(proxy, name)
-    with proxy.client() as client:
-        client.exchange("".join(f"set {key} 0 0 3 noreply\r\nnew\r\n" for key in keys))
-    assert proxy.metric("mcring_missed_writes_unrecorded_total") > 0
-    return keys
-
-
-def long_keys(proxy: Proxy, name: str) -> list[str]:
-    return proxy.keys_on(name, 1200, prefix="k" * 240)

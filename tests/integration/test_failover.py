@@ -9,7 +9,6 @@ from outages import (
     PATIENT,
     Relay,
     bring_back,
-    long_keys,
     take_away,
     wait_until_cleaned,
 )
@@ -199,7 +198,7 @@ def test_full_records_leave_nothing_on_the_stand_ins(proxy, client, fleet):
     proxy.reload(proxy={"memory_limit": "1M"}, pool={"auto_flush": "yes"})
     bystanders = dict.fromkeys(proxy.keys_on("b") + proxy.keys_on("c"), b"v")
     client.set_many(bystanders)
-    keys = long_keys(proxy, "a")
+    keys = proxy.keys_on("a", 1200, prefix="k" * 240)
     take_away(proxy, "a")
     assert {client.set(key, "first outage") for key in keys} == {b"STORED", DOWN}
     assert client.set(keys[0], "still on record") == b"STORED"

@@ -10,8 +10,6 @@ from outages import (
     TIMED_OUT,
     Relay,
     bring_back,
-    long_keys,
-    overfill_records,
     take_away,
     wait_for_health,
     wait_until_cleaned,
@@ -37,6 +35,8 @@ WRITES = [
     "ma {}",
     "mg {} T-1",
 ]
+# More than `memory_limit = 1M` can record.
+TOO_MANY_KEYS = [f"{'k' * 240}{number}" for number in range(1200)]
 
 
 @pytest.fixture
@@ -301,22 +301,27 @@ def test_a_refused_flush_does_not_spare_a_server_that_joins(proxy, client, start
     wait_until(lambda: newcomer.stat("cmd_flush") == 1, "the delayed flush")
 
 
+def overfill_records(proxy, client):
+    client.exchange("".join(f"set {key} 0 0 3 noreply\r\nnew\r\n" for key in TOO_MANY_KEYS))
+    assert proxy.metric("mcring_missed_writes_unrecorded_total") > 0
+
+
 def overflow(proxy, client):
-    """Returns the keys, each of which the server holds from before a write that it missed."""
-    client.set_many(dict.fromkeys([*long_keys(proxy, "a"), "untouched"], "old"))
+    """Leaves the server with each key's value from before a write that it missed."""
+    client.set_many(dict.fromkeys([*TOO_MANY_KEYS, "untouched"], "old"))
     take_away(proxy, "a")
-    return overfill_records(proxy, "a")
+    overfill_records(proxy, client)
 
 
 def test_full_records_warn_and_count(start, connect, server):
     proxy = start({"memory_limit": "1M"})
     client = connect(proxy)
-    keys = overflow(proxy, client)
+    overflow(proxy, client)
     assert 200_000 < proxy.metric("mcring_missed_writes_bytes") <= 1 << 18
     assert proxy.log.count("more writes than can be recorded") == 1
 
     bring_back(proxy, "a")
-    stale = sum(client.get(key) == b"old" for key in keys)
+    stale = sum(client.get(key) == b"old" for key in TOO_MANY_KEYS)
     assert stale == proxy.metric("mcring_missed_writes_unrecorded_total")
     assert server.stat("cmd_flush") == 0
 
@@ -324,9 +329,9 @@ def test_full_records_warn_and_count(start, connect, server):
 def test_full_records_lead_to_a_flush_under_auto_flush(start, connect, server):
     proxy = start({"memory_limit": "1M"}, auto_flush="yes")
     client = connect(proxy)
-    keys = overflow(proxy, client)
+    overflow(proxy, client)
     bring_back(proxy, "a")
-    assert client.get_many([*keys, "untouched"]) == {}
+    assert client.get_many([*TOO_MANY_KEYS, "untouched"]) == {}
     assert server.stat("cmd_flush") == 1
     assert proxy.metric("mcring_missed_writes_unrecorded_total", auto_flush="no") == 0
     wait_until_cleaned(proxy)
@@ -336,7 +341,7 @@ def test_auto_flush_does_not_wait_for_a_delayed_flush(start, connect):
     proxy = start({"memory_limit": "1M"}, auto_flush="yes")
     client = connect(proxy)
     flush_while_away(proxy, client, "flush_all 1000")
-    overfill_records(proxy, "a")
+    overfill_records(proxy, client)
     bring_back(proxy, "a")
     assert client.get("k") is None
 
@@ -346,6 +351,6 @@ def test_auto_flush_does_not_cancel_a_delayed_flush(start, connect):
     client = connect(proxy)
     due = flush_later(client)
     take_away(proxy, "a")
-    overfill_records(proxy, "a")
+    overfill_records(proxy, client)
     bring_back(proxy, "a")
     assert_flushed_again(client, due)
