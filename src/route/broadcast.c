@@ -43,6 +43,9 @@ bool broadcast_flushed_since(uint64_t ended, const struct view *view)
 void broadcast_catch_up(struct server *newcomer)
 {
     uint64_t due = last_flush_due;
+    /* A flush that has been refused, or may yet be, cancels no earlier one. */
+    if (due == 0)
+        due = last_unrefused_flush_due;
     if (due > clock_now())
         server_note_flush(newcomer, due, true);
 }
@@ -85,13 +88,13 @@ static void begin_flush(struct broadcast *broadcast)
     last_flush_due = broadcast->flush_due;
 }
 
-/* A flush that every server refused changes nothing for one that joins later. */
+/* A server that joins later does not owe a flush that every server refused. */
 static void end_flush(const struct broadcast *broadcast)
 {
     size_t server_count = broadcast->request->view->snapshot->server_count;
     uint64_t due = broadcast->flush_due;
     if (server_count > 0 && broadcast->refusals == server_count)
-        atomic_compare_exchange_strong(&last_flush_due, &due, last_unrefused_flush_due);
+        atomic_compare_exchange_strong(&last_flush_due, &due, 0);
     else
         last_unrefused_flush_due = due;
     flushes_ended++;

@@ -4,8 +4,10 @@ import contextlib
 import select
 import socket
 import threading
+import time
 
-from harness import Memcached, Peer, Proxy, ScriptedServer, wait_until
+import pytest
+from harness import Client, Memcached, Peer, Proxy, ScriptedServer, wait_until
 
 DOWN = b"SERVER_ERROR server is down"
 TIMED_OUT = b"SERVER_ERROR server timed out"
@@ -90,3 +92,15 @@ def take_away(proxy: Proxy, name: str) -> None:
 def bring_back(proxy: Proxy, name: str) -> None:
     proxy.servers[name].mend()
     wait_for_health(proxy, name, up=True)
+
+
+def flush_later(client: Client) -> float:
+    """Returns when the flush falls due."""
+    due = time.monotonic() + 3
+    assert client.command("flush_all 3") == b"OK"
+    return due
+
+
+def skip_if_past(due: float) -> None:
+    if time.monotonic() > due:
+        pytest.skip("the delay was over before the server was in use")

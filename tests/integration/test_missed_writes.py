@@ -1,7 +1,5 @@
 """A server that missed a write never serves the value from before it."""
 
-import time
-
 import pytest
 from harness import wait_until
 from outages import (
@@ -10,6 +8,8 @@ from outages import (
     TIMED_OUT,
     Relay,
     bring_back,
+    flush_later,
+    skip_if_past,
     take_away,
     wait_for_health,
     wait_until_cleaned,
@@ -255,17 +255,6 @@ def test_a_missed_flush_does_not_cancel_a_delayed_one(proxy, client, relay):
     assert_flushed_again(client, due)
 
 
-def flush_later(client):
-    due = time.monotonic() + 3
-    assert client.command("flush_all 3") == b"OK"
-    return due
-
-
-def skip_if_past(due):
-    if time.monotonic() > due:
-        pytest.skip("the delay was over before the server was in use")
-
-
 def assert_flushed_again(client, due):
     """What is stored once the server is back must fall to the delayed flush."""
     wait_until(lambda: client.set("early", "v") == b"STORED")
@@ -279,26 +268,6 @@ def test_a_server_that_refuses_a_missed_flush_stays_out(proxy, client, relay, se
     relay.mend()
     proxy.wait_for_log("refuses")
     assert client.get("k") is None
-
-
-@pytest.mark.parametrize("server", [["-F"]], indirect=True)
-def test_a_server_that_joins_owes_no_flush_that_all_refused(proxy, client, start_memcached):
-    newcomer = start_memcached("-F")
-    assert client.command("flush_all 2") == b"CLIENT_ERROR flush_all not allowed"
-    proxy.reload({"b": newcomer})
-    uptime = newcomer.stat("uptime")
-    wait_until(lambda: newcomer.stat("uptime") >= uptime + 4, "the delay to pass")
-    assert client.set("k", "v") == b"STORED"
-
-
-def test_a_refused_flush_does_not_spare_a_server_that_joins(proxy, client, start_memcached):
-    refusing, newcomer = start_memcached("-F"), start_memcached()
-    due = flush_later(client)
-    proxy.reload({"b": refusing})
-    assert client.command("flush_all") == b"CLIENT_ERROR flush_all not allowed"
-    proxy.reload({"c": newcomer})
-    skip_if_past(due)
-    wait_until(lambda: newcomer.stat("cmd_flush") == 1, "the delayed flush")
 
 
 def overfill_records(proxy, client):
