@@ -1,12 +1,12 @@
 #include "route/broadcast.h"
 
-#include <stdatomic.h>
 #include <stdlib.h>
 #include <time.h>
 
 #include "backend/link.h"
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "route/flushes.h"
 #include "route/statistics.h"
 
 struct branch {
@@ -23,32 +23,6 @@ struct broadcast {
     struct fleet_totals totals;
     struct branch branches[];
 };
-
-static _Atomic uint64_t flushes_begun;
-static _Atomic uint64_t flushes_ended;
-static _Atomic uint64_t last_flush_due; /* counts from its start, for a server that joins midway */
-static _Atomic uint64_t last_unrefused_flush_due;
-static _Atomic uint64_t newest_flushed_generation;
-
-uint64_t broadcast_flushes_ended(void)
-{
-    return flushes_ended;
-}
-
-bool broadcast_flushed_since(uint64_t ended, const struct view *view)
-{
-    return flushes_begun != ended || newest_flushed_generation > view->snapshot->generation;
-}
-
-void broadcast_catch_up(struct server *newcomer)
-{
-    uint64_t due = last_flush_due;
-    /* A flush that has been refused, or may yet be, cancels no earlier one. */
-    if (due == 0)
-        due = last_unrefused_flush_due;
-    if (due > clock_now())
-        server_note_flush(newcomer, due, true);
-}
 
 /* When the flush takes effect, or 0 for at once. */
 static uint64_t due_time(const struct command *flush)
@@ -77,29 +51,6 @@ static void take_flush_result(struct branch *branch)
     }
 }
 
-static void begin_flush(struct broadcast *broadcast)
-{
-    uint64_t generation = broadcast->request->view->snapshot->generation;
-    for (uint64_t newest = newest_flushed_generation; newest < generation;)
-        if (atomic_compare_exchange_weak(&newest_flushed_generation, &newest, generation))
-            break;
-    flushes_begun++;
-    broadcast->flush_due = due_time(&broadcast->request->command);
-    last_flush_due = broadcast->flush_due;
-}
-
-/* A server that joins later does not owe a flush that every server refused. */
-static void end_flush(const struct broadcast *broadcast)
-{
-    size_t server_count = broadcast->request->view->snapshot->server_count;
-    uint64_t due = broadcast->flush_due;
-    if (server_count > 0 && broadcast->refusals == server_count)
-        atomic_compare_exchange_strong(&last_flush_due, &due, 0);
-    else
-        last_unrefused_flush_due = due;
-    flushes_ended++;
-}
-
 static void leave(struct broadcast *broadcast)
 {
     if (--broadcast->pending > 0)
@@ -110,7 +61,8 @@ static void leave(struct broadcast *broadcast)
         request_answer(request, text);
         free(text);
     } else {
-        end_flush(broadcast);
+        size_t server_count = request->view->snapshot->server_count;
+        flushes_end(broadcast->flush_due, server_count > 0 && broadcast->refusals == server_count);
         if (!request->call.reply && request->call.outcome == OUTCOME_ANSWERED)
             request->call.outcome = OUTCOME_DOWN;
         request_finish(request);
@@ -137,8 +89,10 @@ void broadcast_start(struct request *request)
         xcalloc(1, sizeof *broadcast + snapshot->server_count * sizeof(struct branch));
     broadcast->request = request;
     broadcast->pending = snapshot->server_count + 1;
-    if (request->command.verb == VERB_FLUSH_ALL)
-        begin_flush(broadcast);
+    if (request->command.verb == VERB_FLUSH_ALL) {
+        broadcast->flush_due = due_time(&request->command);
+        flushes_begin(request->view, broadcast->flush_due);
+    }
 
     for (size_t i = 0; i < snapshot->server_count; i++) {
         struct branch *branch = &broadcast->branches[i];

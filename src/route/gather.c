@@ -1,7 +1,7 @@
 #include "route/gather.h"
 
 #include "base/clock.h"
-#include "route/broadcast.h"
+#include "route/flushes.h"
 #include "route/item.h"
 
 static bool is_readable(const struct place *place)
@@ -65,7 +65,7 @@ static void on_verified(struct job *job)
     struct place *source = job->source;
     bool unchanged = place_answered(source, REPLY_HD) &&
                      (source->role != ROLE_HOME || item_cas_in_reply(source) == job->item.cas) &&
-                     !broadcast_flushed_since(job->flushes_seen, job->view);
+                     !flushes_since(job->flushes_seen, job->view);
     if (source->role != ROLE_HOME || !unchanged)
         source->has_item = false;
     if (unchanged)

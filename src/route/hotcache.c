@@ -5,7 +5,7 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
-#include "route/broadcast.h"
+#include "route/flushes.h"
 #include "route/route.h"
 #include "stats/hotkeys.h"
 
@@ -100,7 +100,7 @@ void hotcache_serve(struct request *request)
     char line[COMMAND_LINE_MAX];
     struct span question = question_of(request, line);
     struct entry *entry = entry_for(question);
-    struct era era = {request->view->snapshot->generation, broadcast_flushes_ended(),
+    struct era era = {request->view->snapshot->generation, flushes_ended(),
                       *version_of(&request->command)};
     if (is_current(entry, question, &era)) {
         if (entry->fetching)

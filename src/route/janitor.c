@@ -4,9 +4,9 @@
 
 #include "backend/probe.h"
 #include "base/log.h"
-#include "route/broadcast.h"
 #include "route/clean.h"
 #include "route/failover.h"
+#include "route/flushes.h"
 #include "route/sweep.h"
 #include "route/view.h"
 
@@ -56,7 +56,7 @@ void janitor_adopt(const struct snapshot *snapshot)
     }
     for (size_t i = 0; i < snapshot->server_count; i++)
         if (!snapshot_server(before, snapshot->servers[i]->id))
-            broadcast_catch_up(snapshot->servers[i]);
+            flushes_catch_up(snapshot->servers[i]);
     if (snapshot->placement_generation == snapshot->generation)
         failover_recall_moved();
     view_adopt(snapshot);

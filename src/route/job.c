@@ -4,8 +4,8 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/freelist.h"
-#include "route/broadcast.h"
 #include "route/failover.h"
+#include "route/flushes.h"
 #include "route/handover.h"
 #include "route/item.h"
 #include "route/read.h"
@@ -122,7 +122,7 @@ static void choose_spelling(struct place *place)
 static void on_locked(struct task *task)
 {
     struct job *job = CONTAINER_OF(task, struct job, claim.granted);
-    job->flushes_seen = broadcast_flushes_ended();
+    job->flushes_seen = flushes_ended();
     if (job->request && job->pool->config->failover)
         failover_divert(job);
     FOR_EACH_PLACE (job) {

@@ -1,7 +1,7 @@
 #include "route/write.h"
 
-#include "route/broadcast.h"
 #include "route/clean.h"
+#include "route/flushes.h"
 #include "route/gather.h"
 #include "route/item.h"
 #include "route/records.h"
@@ -38,7 +38,7 @@ static void clear(struct place *place)
 static void on_spread(struct job *job)
 {
     /* What was fetched before a flush must not outlive it. */
-    bool outdated = job->item.value && broadcast_flushed_since(job->flushes_seen, job->view);
+    bool outdated = job->item.value && flushes_since(job->flushes_seen, job->view);
     FOR_EACH_PLACE (job)
         if (place->asked && place->up &&
             (reply_is_error(place->call.kind) || (outdated && is_follower(place))))

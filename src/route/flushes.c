@@ -1,0 +1,50 @@
+#include "route/flushes.h"
+
+#include <stdatomic.h>
+
+#include "base/clock.h"
+
+static _Atomic uint64_t begun_count;
+static _Atomic uint64_t ended_count;
+static _Atomic uint64_t last_due; /* counts from its start, for a server that joins midway */
+static _Atomic uint64_t last_unrefused_due;
+static _Atomic uint64_t newest_generation;
+
+void flushes_begin(const struct view *view, uint64_t due)
+{
+    uint64_t generation = view->snapshot->generation;
+    for (uint64_t newest = newest_generation; newest < generation;)
+        if (atomic_compare_exchange_weak(&newest_generation, &newest, generation))
+            break;
+    begun_count++;
+    last_due = due;
+}
+
+void flushes_end(uint64_t due, bool refused_by_all)
+{
+    if (refused_by_all)
+        atomic_compare_exchange_strong(&last_due, &due, 0);
+    else
+        last_unrefused_due = due;
+    ended_count++;
+}
+
+uint64_t flushes_ended(void)
+{
+    return ended_count;
+}
+
+bool flushes_since(uint64_t ended, const struct view *view)
+{
+    return begun_count != ended || newest_generation > view->snapshot->generation;
+}
+
+void flushes_catch_up(struct server *newcomer)
+{
+    uint64_t due = last_due;
+    /* A flush that has been refused, or may yet be, cancels no earlier one. */
+    if (due == 0)
+        due = last_unrefused_due;
+    if (due > clock_now())
+        server_note_flush(newcomer, due, true);
+}

@@ -1,0 +1,20 @@
+/* What all threads know of the flushes that clients have sent. Any thread may call these. */
+#pragma once
+
+#include "route/view.h"
+
+/* `due` is when the flush takes effect, or 0 for at once. */
+void flushes_begin(const struct view *view, uint64_t due);
+void flushes_end(uint64_t due, bool refused_by_all);
+
+/* Counts the flushes that have ended. */
+uint64_t flushes_ended(void);
+
+/*
+ * Whether a flush has been under way since flushes_ended() returned `ended`. One under a later
+ * snapshot than the view's always counts, since it may have left out some of its servers.
+ */
+bool flushes_since(uint64_t ended, const struct view *view);
+
+/* A server that joins before a delayed flush falls due is flushed then too, unless all refused. */
+void flushes_catch_up(struct server *newcomer);
