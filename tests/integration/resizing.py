@@ -94,6 +94,13 @@ class SlowPath(ScriptedServer):
         self._holds.append(Hold(pattern))
         return self._holds[-1]
 
+    def catch(self, pattern: str, client: Client, request: str) -> Hold:
+        """Sends the request, and returns once the matching message that it causes is held."""
+        hold = self.hold(pattern)
+        client.send(request)
+        hold.wait()
+        return hold
+
     def _delay(self, data: bytes) -> None:
         for hold in self._holds:
             if not hold.reached.is_set() and hold.pattern.search(data):

@@ -56,9 +56,7 @@ def test_respelling_an_address_keeps_requests_in_order(start_proxy, fleet, conne
     proxy = start_proxy({"a": path}, pool=HANDOVER)
     client = connect(proxy)
     client.set("k", "old")
-    hold = path.hold("^set ")
-    client.send("set k 0 0 3\r\nnew\r\n")
-    hold.wait()
+    hold = path.catch("^set ", client, "set k 0 0 3\r\nnew\r\n")
     resize(proxy, {"a": respelt(path)})
     client.send("get k\r\n")
     assert not answers_soon(client)
@@ -119,9 +117,7 @@ def test_a_stand_in_gives_up_what_it_took_during_a_reload(start_proxy, fleet, co
     (key,) = proxy.keys_on("a")
     fleet["a"].kill()
     wait_for_health(proxy, "a", up=False)
-    hold = path.hold("^set ")
-    client.send(f"set {key} 0 0 3\r\nold\r\n")
-    hold.wait()
+    hold = path.catch("^set ", client, f"set {key} 0 0 3\r\nold\r\n")
     resize(proxy, {"a": fleet["c"], "b": path})
     hold.release()
     assert client.read_line() == client.set(key, "new") == b"STORED"
@@ -193,9 +189,7 @@ def test_a_refill_does_not_outlive_another_proxys_delete(start_proxy, fleet, con
     reader, deleter = connect(first), connect(start_proxy({"a": fleet["a"], "b": path}, pool=pool))
     (key,) = first.keys_on("a")
     reader.set(key, "old")
-    hold = path.hold("^delete ")
-    deleter.send(f"delete {key}\r\n")
-    hold.wait()
+    hold = path.catch("^delete ", deleter, f"delete {key}\r\n")
     assert reader.get(key) == b"old"
     hold.release()
     assert deleter.read_line() == b"DELETED"

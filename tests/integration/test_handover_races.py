@@ -54,9 +54,7 @@ def test_an_evicted_write_does_not_uncover_the_old_value(proxy, client, connect,
 def test_a_delete_is_not_undone_by_a_move_in_flight(proxy, connect, old, new):
     resize(proxy, {"new": new})
     mover, deleter = two_workers(proxy, connect)
-    copy = new.hold(COPY)
-    mover.send("get key\r\n")
-    copy.wait()
+    copy = new.catch(COPY, mover, "get key\r\n")
     deleter.send("delete key\r\n")
     answered = answers_soon(deleter)
     verify = old.hold(VERIFY)
@@ -72,9 +70,7 @@ def test_a_delete_is_not_undone_by_a_move_in_flight(proxy, connect, old, new):
 
 def test_nothing_moves_while_a_write_by_the_old_placement_is_out(proxy, connect, old, new):
     writer, reader = two_workers(proxy, connect)
-    write = old.hold("^set key")
-    writer.send("set key 0 0 1\r\n2\r\n")
-    write.wait()
+    write = old.catch("^set key", writer, "set key 0 0 1\r\n2\r\n")
     resize(proxy, {"new": new})
     reader.send("get key\r\n")
     answers_soon(reader)
@@ -87,9 +83,7 @@ def test_nothing_moves_while_a_write_by_the_old_placement_is_out(proxy, connect,
 def test_a_flush_is_not_undone_by_a_move_in_flight(proxy, connect, new):
     resize(proxy, {"new": new})
     mover, flusher = two_workers(proxy, connect)
-    copy = new.hold(COPY)
-    mover.send("get key\r\n")
-    copy.wait()
+    copy = new.catch(COPY, mover, "get key\r\n")
     assert flusher.command("flush_all") == b"OK"
     copy.release()
     mover.read_values()
@@ -129,9 +123,7 @@ def run_out(proxy):
 
 def assert_flushed_copy_stays_hidden(proxy, connect, change, *, source, target, verify=VERIFY):
     mover, flusher = two_workers(proxy, connect)
-    copy = target.hold(COPY)
-    mover.send("get key\r\n")
-    copy.wait()
+    copy = target.catch(COPY, mover, "get key\r\n")
     assert flusher.command("flush_all") == b"OK"
     change(proxy)
     check = source.hold(verify)
@@ -186,9 +178,7 @@ def test_a_repair_stays_hidden_while_replicas_are_given_up(start_proxy, connect,
 def test_a_delete_is_not_undone_by_a_move_that_outlasts_the_hand_over(proxy, connect, new, end):
     resize(proxy, {"new": new})
     mover, deleter = two_workers(proxy, connect)
-    copy = new.hold(COPY)
-    mover.send("get key\r\n")
-    copy.wait()
+    copy = new.catch(COPY, mover, "get key\r\n")
     end(proxy)
     deleter.send("delete key\r\n")
     answers_soon(deleter)
@@ -200,9 +190,7 @@ def test_a_delete_is_not_undone_by_a_move_that_outlasts_the_hand_over(proxy, con
 
 def assert_late_read_restores_nothing(proxy, connect, change, owner):
     reader, flusher = two_workers(proxy, connect)
-    read = owner.hold("^get key")
-    reader.send("get key\r\n")
-    read.wait()
+    read = owner.catch("^get key", reader, "get key\r\n")
     change(proxy)
     assert flusher.command("flush_all") == b"OK"
     read.release()
@@ -239,9 +227,7 @@ def test_another_pool_does_not_wait_for_a_forgotten_move(proxy, connect, new, fl
     after = before.replace(proxy.servers["old"].address, new.address)
     resize(proxy, text=after)
     mover, bystander = two_workers(proxy, connect)
-    copy = new.hold(COPY)
-    mover.send("get key\r\n")
-    copy.wait()
+    copy = new.catch(COPY, mover, "get key\r\n")
     resize(proxy, text=after.replace("handover = 1h", "handover = off"))
     assert bystander.set("other:key", "2") == b"STORED"
     copy.release()
@@ -263,9 +249,8 @@ def test_a_job_that_waits_holds_up_none_of_another_pool(
         client.send(request)
         assert [witness.command("version")[:7] for _ in range(2)] == [b"VERSION"] * 2
 
-    late_write, copy = replica.hold("^set other:"), new.hold(COPY)
-    straggler.send("set other:late 0 0 1\r\n1\r\n")
-    late_write.wait()
+    copy = new.hold(COPY)
+    late_write = replica.catch("^set other:", straggler, "set other:late 0 0 1\r\n1\r\n")
     after = before.replace(old.address, new.address)
     resize(proxy, text=after)
     park(mover, "get key\r\n")
@@ -286,9 +271,7 @@ def test_a_move_yields_to_another_proxys_write(proxy, client, start_proxy, old, 
     other = start_proxy({"old": old}, pool=HANDOVER)
     for each in (proxy, other):
         resize(each, {"new": new})
-    copy = new.hold(COPY)
-    client.send("get key\r\n")
-    copy.wait()
+    copy = new.catch(COPY, client, "get key\r\n")
     with other.client() as writer:
         writer.command(write)
     copy.release()
@@ -312,9 +295,7 @@ def test_a_read_finds_the_stand_in_when_the_new_owner_dies_under_it(proxy, clien
     [key] = proxy.keys_on("new")
     with old.server.client() as direct:
         direct.set(key, "1")
-    look = old.hold("^me ")
-    client.send(f"get {key}\r\n")
-    look.wait()
+    look = old.catch("^me ", client, f"get {key}\r\n")
     new.server.kill()
     proxy.wait_for_log(f"{new.address} is down")
     look.release()

@@ -106,9 +106,8 @@ def test_another_writer_is_seen_within_the_duration(proxy, client, connect, serv
 
 def test_concurrent_reads_share_a_fetch(proxy, client, server, path):
     heat(proxy, client)
-    before, fetch = server.stat("cmd_get"), path.hold("^get key")
-    client.send("ms key 1 q\r\n2\r\n" + "get key\r\n" * 100)
-    fetch.wait()
+    before = server.stat("cmd_get")
+    fetch = path.catch("^get key", client, "ms key 1 q\r\n2\r\n" + "get key\r\n" * 100)
     fetch.release()
     assert [client.read_values() for _ in range(100)] == [[(b"key", b"2")]] * 100
     assert server.stat("cmd_get") - before == 1
@@ -118,9 +117,7 @@ def test_a_read_after_a_write_does_not_join_an_earlier_fetch(proxy, connect, pat
     wait_until(lambda: proxy.metric("mcring_clients") == 0)
     early, writer, late = (connect(proxy) for _ in range(3))  # the writer has a worker to itself
     heat(proxy, early)
-    reply = path.hold("^VALUE key")
-    early.send("touch key 0 noreply\r\nget key\r\n")
-    reply.wait()
+    reply = path.catch("^VALUE key", early, "touch key 0 noreply\r\nget key\r\n")
     assert writer.set("key", "2") == b"STORED"
     late.send("get key\r\n")
     answers_soon(late)

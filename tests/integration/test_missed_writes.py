@@ -221,8 +221,7 @@ def test_a_missed_flush_comes_before_any_read(proxy, client, relay, server):
 
 def let_items_age(server):
     """memcached removes this second's items at once in a flush, and older ones only lazily."""
-    uptime = server.stat("uptime")
-    wait_until(lambda: server.stat("uptime") >= uptime + 2)
+    server.wait_for_clock(2)
 
 
 def test_a_missed_flush_waits_for_its_time(proxy, client):

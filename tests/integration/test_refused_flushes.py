@@ -32,13 +32,6 @@ def proxy(start_proxy, accepting):
     return start_proxy({"a": accepting}, pool=PATIENT)
 
 
-def begin_flush(client, path, flush):
-    held = path.hold("flush_all")
-    client.send(f"{flush}\r\n")
-    held.wait()
-    return held
-
-
 def join_before(due, proxy, newcomer):
     proxy.reload({"new": newcomer})
     skip_if_past(due)
@@ -53,8 +46,7 @@ def test_it_is_not_owed(proxy, client, refusing, start_memcached):
     proxy.reload({"b": refusing})
     assert client.command("flush_all 2") == REFUSED
     proxy.reload({"new": newcomer})
-    uptime = newcomer.stat("uptime")
-    wait_until(lambda: newcomer.stat("uptime") >= uptime + 4, "the delay to pass")
+    newcomer.wait_for_clock(4)
     assert client.set("k", "v") == b"STORED"
 
 
@@ -69,7 +61,7 @@ def test_it_does_not_cancel_a_delayed_flush(proxy, client, refusing, newcomer):
 def test_it_cancels_nothing_while_under_way(proxy, client, refusing, newcomer):
     due = flush_later(client)
     proxy.reload({"b": refusing})
-    held = begin_flush(client, refusing, "flush_all")
+    held = refusing.catch("flush_all", client, "flush_all\r\n")
     join_before(due, proxy, newcomer)
     assert_flushed(newcomer)
     held.release()
@@ -80,7 +72,7 @@ def test_it_does_not_cancel_a_flush_under_way(
     proxy, client, connect, accepting, refusing, newcomer
 ):
     due = time.monotonic() + 3
-    held = begin_flush(client, accepting, "flush_all 3")
+    held = accepting.catch("flush_all", client, "flush_all 3\r\n")
     proxy.reload({"b": refusing})
     assert connect(proxy).command("flush_all") == REFUSED
     held.release()

@@ -6,6 +6,7 @@ from pathlib import Path
 from .client import join_address
 from .ports import free_port
 from .process import Process
+from .waiting import wait_until
 
 
 class Memcached(Process):
@@ -28,3 +29,8 @@ class Memcached(Process):
     def stat(self, name: str) -> int:
         with self.client() as client:
             return int(client.stats()[name])
+
+    def wait_for_clock(self, ticks: int) -> None:
+        """Waits for memcached's own clock, which ticks once a second."""
+        end = self.stat("uptime") + ticks
+        wait_until(lambda: self.stat("uptime") >= end, f"{ticks} ticks of memcached's clock")
