@@ -26,6 +26,8 @@ tidy/%:
 include src/cli/build.am
 include src/control/build.am
 include src/admin/build.am
+include src/dns/build.am
+include src/plan/build.am
 include src/proxy/build.am
 include src/route/build.am
 include src/backend/build.am

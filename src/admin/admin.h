@@ -4,8 +4,8 @@
 #include <event2/event.h>
 #include <time.h>
 
-#include "cluster/plan.h"
 #include "cluster/snapshot.h"
+#include "plan/plan.h"
 
 /* What the port shows of the daemon, which keeps it current. */
 struct daemon_status {

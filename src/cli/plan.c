@@ -1,5 +1,5 @@
 /* mcring plan: what share of the keys a change of file would move, and from where to where. */
-#include "cluster/plan.h"
+#include "plan/plan.h"
 
 #include <getopt.h>
 #include <stdio.h>

@@ -9,11 +9,11 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
-#include "control/dns.h"
+#include "base/timer.h"
 #include "control/process.h"
 #include "control/reload.h"
 #include "control/snapshots.h"
-#include "control/timer.h"
+#include "dns/dns.h"
 #include "net/listen.h"
 #include "proxy/workers.h"
 

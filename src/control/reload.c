@@ -8,8 +8,8 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
-#include "control/dns.h"
 #include "control/snapshots.h"
+#include "dns/dns.h"
 
 struct waiter {
     reload_callback *done;

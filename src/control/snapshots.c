@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "base/alloc.h"
-#include "control/dns.h"
-#include "control/timer.h"
+#include "base/timer.h"
+#include "dns/dns.h"
 #include "proxy/workers.h"
 
 #define COLLECT_INTERVAL (20 * MILLISECOND)

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
-#include "cluster/plan.h"
+#include "plan/plan.h"
 #include "unit.h"
 
 #define POOL "[pool main]\n"

@@ -1,7 +1,7 @@
 /* One question to the hosts file and DNS: a name's addresses of one family. Never blocks. */
 #pragma once
 
-#include "control/resolver.h"
+#include "dns/resolver.h"
 #include "net/address.h"
 
 enum answer_kind {

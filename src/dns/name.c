@@ -1,11 +1,11 @@
-#include "control/name.h"
+#include "dns/name.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/alloc.h"
 #include "base/log.h"
-#include "control/timer.h"
+#include "base/timer.h"
 
 /* How long one family's addresses wait for the other's, so that both make one change. */
 #define PATIENCE (300 * MILLISECOND)

@@ -1,4 +1,4 @@
-#include "cluster/plan.h"
+#include "plan/plan.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "control/lookup.h"
+#include "dns/lookup.h"
 
 #include <arpa/nameser.h>
 #include <netdb.h>
@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
-#include "control/timer.h"
+#include "base/timer.h"
 
 /* Hundreds of queries at once would overflow a socket's buffer, here or at the nameserver. */
 #define QUERY_SPACING (MILLISECOND / 4)

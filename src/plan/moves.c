@@ -1,4 +1,4 @@
-#include "cluster/moves.h"
+#include "plan/moves.h"
 
 #include <stdlib.h>
 #include <string.h>

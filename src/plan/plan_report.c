@@ -4,7 +4,7 @@
 #include <sys/param.h>
 
 #include "base/alloc.h"
-#include "cluster/plan.h"
+#include "plan/plan.h"
 
 /* Reshuffling 1,000 servers makes a million moves, which as JSON would take most of a gigabyte. */
 enum { MOVES_LISTED_MAX = 1 << 16 };

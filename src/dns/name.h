@@ -1,7 +1,7 @@
 /* One DNS name, and the last good addresses that it had. */
 #pragma once
 
-#include "control/lookup.h"
+#include "dns/lookup.h"
 
 enum { FAMILY_COUNT = 2 };
 

@@ -1,4 +1,4 @@
-#include "control/resolver.h"
+#include "dns/resolver.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,11 +1,11 @@
-#include "control/dns.h"
+#include "dns/dns.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/alloc.h"
-#include "control/name.h"
-#include "control/timer.h"
+#include "base/timer.h"
+#include "dns/name.h"
 
 #define FIRST_ANSWER_WAIT SECOND
 #define RETRY_INTERVAL SECOND

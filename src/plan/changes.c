@@ -1,4 +1,4 @@
-#include "cluster/changes.h"
+#include "plan/changes.h"
 
 #include <stdio.h>
 #include <stdlib.h>

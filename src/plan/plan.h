@@ -3,9 +3,9 @@
 
 #include <jansson.h>
 
-#include "cluster/changes.h"
 #include "cluster/layout.h"
-#include "cluster/moves.h"
+#include "plan/changes.h"
+#include "plan/moves.h"
 
 /* The keys that belonged to one pool and now belong to one, which is usually the same. */
 struct flow {
