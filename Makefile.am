@@ -29,7 +29,9 @@ include src/admin/build.am
 include src/dns/build.am
 include src/plan/build.am
 include src/proxy/build.am
+include src/janitor/build.am
 include src/route/build.am
+include src/job/build.am
 include src/backend/build.am
 include src/cluster/build.am
 include src/config/build.am

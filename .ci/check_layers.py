@@ -7,7 +7,8 @@ from typing import Iterator
 
 # From the top down. main.c belongs to the first.
 LAYERS = (
-    "cli control admin dns plan proxy route backend cluster config protocol net ring stats base"
+    "cli control admin dns plan proxy janitor route job backend cluster "
+    "config protocol net ring stats base"
 ).split()
 
 

@@ -11,7 +11,7 @@
 #include "base/log.h"
 #include "net/socket.h"
 #include "proxy/client.h"
-#include "route/statistics.h"
+#include "proxy/statistics.h"
 
 /* The spare descriptors are for the admin port, DNS and files. */
 enum { ACCEPTS_PER_PASS = 32, SPARE_DESCRIPTORS = 64, DESCRIPTORS_PER_THREAD = 4 };

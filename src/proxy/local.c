@@ -1,6 +1,6 @@
 #include "proxy/local.h"
 
-#include "route/statistics.h"
+#include "proxy/statistics.h"
 
 static const char *stats_reply(struct span arguments, const struct config *config)
 {

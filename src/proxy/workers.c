@@ -8,14 +8,14 @@
 #include "base/alloc.h"
 #include "base/freelist.h"
 #include "base/log.h"
+#include "janitor/janitor.h"
+#include "janitor/sweep.h"
+#include "job/job.h"
 #include "proxy/acceptor.h"
 #include "proxy/pacing.h"
 #include "proxy/pressure.h"
+#include "proxy/statistics.h"
 #include "route/hotcache.h"
-#include "route/janitor.h"
-#include "route/job.h"
-#include "route/statistics.h"
-#include "route/sweep.h"
 #include "stats/hotkeys.h"
 
 /* Shares of memory_limit. */

@@ -6,8 +6,8 @@
 #include "backend/link.h"
 #include "base/alloc.h"
 #include "base/clock.h"
-#include "route/flushes.h"
-#include "route/statistics.h"
+#include "job/flushes.h"
+#include "proxy/statistics.h"
 
 struct branch {
     struct call call;

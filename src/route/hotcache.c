@@ -5,7 +5,7 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
-#include "route/flushes.h"
+#include "job/flushes.h"
 #include "route/route.h"
 #include "stats/hotkeys.h"
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backend/call.h"
-#include "route/view.h"
+#include "backend/view.h"
 
 struct sequence;
 

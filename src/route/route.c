@@ -3,11 +3,11 @@
 #include "backend/link.h"
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "cluster/owners.h"
+#include "job/job.h"
+#include "job/records.h"
 #include "route/broadcast.h"
-#include "route/handover.h"
 #include "route/hotcache.h"
-#include "route/job.h"
-#include "route/records.h"
 #include "stats/hotkeys.h"
 
 static void on_answered(struct call *call)

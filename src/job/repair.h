@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "route/job.h"
+#include "job/job.h"
 
 /* Asks the places that may have the item, and that the job knows nothing of yet, if they do. */
 void gather_look(struct job *job, job_step *then);

@@ -1,7 +1,7 @@
 /* What a sweep does with one key that it finds on a server. */
 #pragma once
 
-#include "route/view.h"
+#include "backend/view.h"
 
 struct relocation {
     const struct pool *pool; /* that is being swept */

@@ -1,8 +1,8 @@
 /* When a write goes into a server's missed records, and what happens when they are full. */
 #pragma once
 
+#include "backend/view.h"
 #include "protocol/command.h"
-#include "route/view.h"
 
 /* A failed `add` is exempt: deleting its key could release somebody's lock. */
 static inline bool records_wanted(const struct command *command)

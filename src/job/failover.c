@@ -1,11 +1,11 @@
-#include "route/failover.h"
+#include "job/failover.h"
 
 #include <stdlib.h>
 #include <time.h>
 
 #include "base/alloc.h"
 #include "base/clock.h"
-#include "route/records.h"
+#include "job/records.h"
 
 static bool is_up(const struct member *member)
 {

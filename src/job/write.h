@@ -5,6 +5,6 @@
  */
 #pragma once
 
-#include "route/job.h"
+#include "job/job.h"
 
 job_step write_begin;

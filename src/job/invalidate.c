@@ -1,6 +1,6 @@
-#include "route/clean.h"
+#include "job/invalidate.h"
 
-#include "route/records.h"
+#include "job/records.h"
 
 enum { KEYS_PER_ROUND = 256 };
 

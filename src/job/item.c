@@ -1,4 +1,4 @@
-#include "route/item.h"
+#include "job/item.h"
 
 #include <inttypes.h>
 #include <stdio.h>

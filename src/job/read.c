@@ -1,7 +1,7 @@
-#include "route/read.h"
+#include "job/read.h"
 
-#include "route/clean.h"
-#include "route/gather.h"
+#include "job/invalidate.h"
+#include "job/repair.h"
 
 static bool is_in_own_zone(const struct place *place)
 {

@@ -1,4 +1,4 @@
-#include "route/sweep.h"
+#include "janitor/sweep.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -8,8 +8,8 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/loop.h"
-#include "route/backlog.h"
-#include "route/relocate.h"
+#include "janitor/relocate.h"
+#include "janitor/sweep_queue.h"
 
 enum {
     BACKLOG_SHARE = 16, /* of memory_limit */

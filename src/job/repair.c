@@ -1,8 +1,8 @@
-#include "route/gather.h"
+#include "job/repair.h"
 
 #include "base/clock.h"
-#include "route/flushes.h"
-#include "route/item.h"
+#include "job/flushes.h"
+#include "job/item.h"
 
 static bool is_readable(const struct place *place)
 {

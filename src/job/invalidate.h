@@ -1,7 +1,7 @@
 /* Deletes keys from a server that missed writes to them, and then forgets the records. */
 #pragma once
 
-#include "route/job.h"
+#include "job/job.h"
 
 /* A step for a job with the exclusive lock: cleans each of its places that can be cleaned now. */
 void clean_places(struct job *job, job_step *then);

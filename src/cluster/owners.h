@@ -1,8 +1,8 @@
 /* Which keys a hand-over touches, and where they used to be. */
 #pragma once
 
+#include "backend/view.h"
 #include "protocol/command.h"
-#include "route/view.h"
 
 enum { HANDOVER_OWNERS_MAX = REPLICAS_MAX * HANDOVER_LAYOUTS_MAX };
 

@@ -1,4 +1,4 @@
-#include "route/statistics.h"
+#include "proxy/statistics.h"
 
 #include <assert.h>
 #include <event2/event.h>

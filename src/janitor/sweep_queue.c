@@ -1,4 +1,4 @@
-#include "route/backlog.h"
+#include "janitor/sweep_queue.h"
 
 #include <stdlib.h>
 #include <string.h>

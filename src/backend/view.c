@@ -1,4 +1,4 @@
-#include "route/view.h"
+#include "backend/view.h"
 
 #include <stdlib.h>
 #include <sys/param.h>

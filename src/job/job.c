@@ -1,16 +1,16 @@
-#include "route/job.h"
+#include "job/job.h"
 
 #include "backend/link.h"
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/freelist.h"
-#include "route/failover.h"
-#include "route/flushes.h"
-#include "route/handover.h"
-#include "route/item.h"
-#include "route/read.h"
-#include "route/records.h"
-#include "route/write.h"
+#include "cluster/owners.h"
+#include "job/failover.h"
+#include "job/flushes.h"
+#include "job/item.h"
+#include "job/read.h"
+#include "job/records.h"
+#include "job/write.h"
 
 enum { PLACES_MAX = REPLICAS_MAX * (1 + HANDOVER_LAYOUTS_MAX) + HANDOVER_FORGOTTEN_MAX + 1 };
 

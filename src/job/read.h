@@ -4,6 +4,6 @@
  */
 #pragma once
 
-#include "route/job.h"
+#include "job/job.h"
 
 job_step read_begin;

@@ -1,10 +1,10 @@
-#include "route/write.h"
+#include "job/write.h"
 
-#include "route/clean.h"
-#include "route/flushes.h"
-#include "route/gather.h"
-#include "route/item.h"
-#include "route/records.h"
+#include "job/flushes.h"
+#include "job/invalidate.h"
+#include "job/item.h"
+#include "job/records.h"
+#include "job/repair.h"
 
 static bool has_trait(const struct job *job, unsigned traits)
 {

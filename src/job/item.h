@@ -1,7 +1,7 @@
 /* Steps that read an item from one place, with its flags and lifetime, and store it at others. */
 #pragma once
 
-#include "route/job.h"
+#include "job/job.h"
 
 /* Takes the item's size from the place's reply to `me`. */
 void item_note_size(const struct place *place);

@@ -1,14 +1,14 @@
-#include "route/janitor.h"
+#include "janitor/janitor.h"
 
 #include <inttypes.h>
 
 #include "backend/probe.h"
+#include "backend/view.h"
 #include "base/log.h"
-#include "route/clean.h"
-#include "route/failover.h"
-#include "route/flushes.h"
-#include "route/sweep.h"
-#include "route/view.h"
+#include "janitor/sweep.h"
+#include "job/failover.h"
+#include "job/flushes.h"
+#include "job/invalidate.h"
 
 /* `snapshot` is the one that routes from now on. */
 static void report_end(const struct pool *pool, const struct handover *handover,

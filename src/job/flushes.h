@@ -1,7 +1,7 @@
 /* What all threads know of the flushes that clients have sent. Any thread may call these. */
 #pragma once
 
-#include "route/view.h"
+#include "backend/view.h"
 
 /* `due` is when the flush takes effect, or 0 for at once. */
 void flushes_begin(const struct view *view, uint64_t due);

@@ -1,4 +1,4 @@
-#include "route/keylock.h"
+#include "job/keylock.h"
 
 #include <pthread.h>
 #include <stdlib.h>

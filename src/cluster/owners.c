@@ -1,4 +1,4 @@
-#include "route/handover.h"
+#include "cluster/owners.h"
 
 size_t handover_previous_owners(const struct handover *handover, const struct command *command,
                                 const struct member *owners[HANDOVER_OWNERS_MAX])

@@ -11,7 +11,7 @@
  */
 #pragma once
 
-#include "route/keylock.h"
+#include "job/keylock.h"
 #include "route/request.h"
 
 enum role {

@@ -1,4 +1,4 @@
-#include "route/flushes.h"
+#include "job/flushes.h"
 
 #include <stdatomic.h>
 

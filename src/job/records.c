@@ -1,4 +1,4 @@
-#include "route/records.h"
+#include "job/records.h"
 
 #include "base/log.h"
 

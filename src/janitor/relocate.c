@@ -1,8 +1,8 @@
-#include "route/relocate.h"
+#include "janitor/relocate.h"
 
-#include "route/clean.h"
-#include "route/gather.h"
-#include "route/handover.h"
+#include "cluster/owners.h"
+#include "job/invalidate.h"
+#include "job/repair.h"
 
 static bool is_among(const struct server *server, const struct member *const *members, size_t count)
 {
