@@ -11,6 +11,7 @@
 #include "job/read.h"
 #include "job/records.h"
 #include "job/write.h"
+#include "route/answer.h"
 
 enum { PLACES_MAX = REPLICAS_MAX * (1 + HANDOVER_LAYOUTS_MAX) + HANDOVER_FORGOTTEN_MAX + 1 };
 

@@ -135,9 +135,9 @@ static struct place *choose_decider(struct job *job)
 static void on_withdrawn(struct job *job)
 {
     if (!place_answered(job->chosen, REPLY_NF))
-        job->request->verdict = job->command.verb == VERB_ADD
-                                    ? "NOT_STORED\r\n"
-                                    : "SERVER_ERROR another proxy is creating this item\r\n";
+        job->request->reply_override = job->command.verb == VERB_ADD
+                                           ? "NOT_STORED\r\n"
+                                           : "SERVER_ERROR another proxy is creating this item\r\n";
     job_end(job);
 }
 

@@ -65,7 +65,7 @@ void client_drop(struct client *client)
     loop_event_free(&client->closing);
     close(client->socket);
     client->socket = -1;
-    client->deaf = true;
+    client->write_failed = true;
     client->blocked = false;
     set_delayed(client, false);
     intake_end(&client->intake);
@@ -165,8 +165,8 @@ static bool collect_replies(struct client *client)
         }
         if (request->call.reply)
             outbuf_append_block(&client->out, request->call.reply);
-        if (request->verdict && request->command.traits & TRAIT_RETRIEVAL)
-            client->retrieval_end = request->verdict;
+        if (request->reply_override && request->command.traits & TRAIT_RETRIEVAL)
+            client->retrieval_end = request->reply_override;
         if (request->ends_retrieval) {
             if (client->retrieval_end)
                 outbuf_append_text(&client->out, client->retrieval_end);
@@ -184,13 +184,13 @@ static void write_replies(struct client *client)
 {
     bool due = collect_replies(client) || client->overdue || client->out.length >= WORTH_WRITING;
     client->overdue = false;
-    if (due && !client->blocked && !client->deaf) {
+    if (due && !client->blocked && !client->write_failed) {
         size_t before = client->out.length;
-        client->deaf = !socket_flush(client->socket, &client->out);
+        client->write_failed = !socket_flush(client->socket, &client->out);
         count_by(COUNTER_BYTES_WRITTEN, before - client->out.length);
-        client->blocked = client->out.length > 0 && !client->deaf;
+        client->blocked = client->out.length > 0 && !client->write_failed;
     }
-    if (client->deaf)
+    if (client->write_failed)
         outbuf_clear(&client->out);
     if (client->blocked) {
         if (!client->writable)
@@ -224,7 +224,7 @@ static void watch_closing(struct client *client)
 /* Input that meets a closed socket resets the connection, which destroys replies in transit. */
 static void finish(struct client *client)
 {
-    if (client->at_end || client->deaf ||
+    if (client->at_end || client->write_failed ||
         (!client->lingering && !socket_unread(client->socket) &&
          !socket_in_transit(client->socket))) {
         client_drop(client);

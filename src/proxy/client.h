@@ -17,12 +17,12 @@ struct client {
     struct event *writable;
     struct event *closing; /* a timer, once it is draining or lingering */
     bool reading;
-    bool blocked;   /* on writing */
-    bool at_end;    /* of its input */
-    bool deaf;      /* writing failed, though what it sent before is still carried out */
-    bool lingering; /* all is answered, and it has been told so */
-    bool delayed;   /* its replies wait for others from the same burst */
-    bool overdue;   /* they have waited long enough */
+    bool blocked;      /* on writing */
+    bool at_end;       /* of its input */
+    bool write_failed; /* writing failed, though what it sent before is still carried out */
+    bool lingering;    /* all is answered, and it has been told so */
+    bool delayed;      /* its replies wait for others from the same burst */
+    bool overdue;      /* they have waited long enough */
 
     struct task service;
     LIST_ENTRY(client) entry;

@@ -7,6 +7,7 @@
 #include "protocol/parse.h"
 #include "proxy/local.h"
 #include "proxy/pressure.h"
+#include "route/answer.h"
 #include "route/route.h"
 
 enum { BINARY_MAGIC = 0x80, WINDOW_STEP = 4 };
@@ -74,7 +75,7 @@ static void refuse_value(struct intake *intake, const struct command *command, c
     struct command removal =
         command_make(meta ? VERB_MD : VERB_DELETE, command->key, command->key_length, "");
     removal.quiet = command->quiet;
-    request_new(&intake->sequence, &removal, NULL)->verdict = reply;
+    request_new(&intake->sequence, &removal, NULL)->reply_override = reply;
     submit_newest(intake);
 }
 

@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "job/flushes.h"
 #include "proxy/statistics.h"
+#include "route/answer.h"
 
 struct branch {
     struct call call;

@@ -6,6 +6,7 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "job/flushes.h"
+#include "route/answer.h"
 #include "route/route.h"
 #include "stats/hotkeys.h"
 

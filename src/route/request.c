@@ -2,19 +2,7 @@
 
 #include <sys/param.h>
 
-#include "base/clock.h"
 #include "base/freelist.h"
-#include "route/hotcache.h"
-
-static const struct {
-    const char *reply;
-    enum counter counter;
-} failures[] = {
-    [OUTCOME_DOWN] = {"SERVER_ERROR server is down\r\n", COUNTER_SERVER_DOWN},
-    [OUTCOME_TIMEOUT] = {"SERVER_ERROR server timed out\r\n", COUNTER_TIMEOUT},
-    [OUTCOME_CONNECTION] = {"SERVER_ERROR connection to server failed\r\n", COUNTER_CONNECTION},
-    [OUTCOME_BAD_REPLY] = {"SERVER_ERROR bad reply from server\r\n", COUNTER_BAD_REPLY},
-};
 
 enum { SMALL_REPLY = 16 << 10 };
 
@@ -39,7 +27,7 @@ struct request *request_new(struct sequence *sequence, const struct command *com
     request->sequence = sequence;
     request->view = NULL;
     request->pool = NULL;
-    request->verdict = NULL;
+    request->reply_override = NULL;
     request->detoured = request->finished = request->fills_hot_cache = false;
     request->ends_retrieval = request->ends_burst = false;
 
@@ -68,7 +56,7 @@ void sequence_pop(struct sequence *sequence)
     freelist_give(request, size_of(&request->command));
 }
 
-static void end(struct request *request)
+void request_end(struct request *request)
 {
     struct sequence *sequence = request->sequence;
     size_t reply_size = block_footprint(request->call.reply);
@@ -87,70 +75,6 @@ static void end(struct request *request)
         view_release(request->view);
     request->finished = true;
     sequence->on_finished(sequence);
-}
-
-static void set_reply(struct request *request, const char *reply)
-{
-    const struct command *command = &request->command;
-    block_release(&request->call.reply);
-    if (command->traits & TRAIT_RETRIEVAL)
-        request->verdict = reply;
-    else if (!reply_is_silenced(REPLY_SERVER_ERROR, command))
-        request->call.reply = block_copy(reply, strlen(reply));
-}
-
-void request_answer(struct request *request, const char *reply)
-{
-    set_reply(request, reply);
-    end(request);
-}
-
-static void explain_failure(struct request *request)
-{
-    struct call *call = &request->call;
-    count_one(failures[call->outcome].counter);
-    call->kind = REPLY_EN;
-    if (!request->verdict && (!(request->command.traits & TRAIT_READS) ||
-                              request->pool->config->on_read_error == READ_ERROR_ERROR))
-        request->verdict = failures[call->outcome].reply;
-}
-
-static void settle_reply(struct request *request)
-{
-    struct call *call = &request->call;
-    const struct command *command = &request->command;
-    if (request->verdict) {
-        set_reply(request, request->verdict);
-    } else if (reply_is_silenced(call->kind, command)) {
-        block_release(&call->reply);
-    } else if (!call->reply && command->traits & TRAIT_META && reply_is_miss(call->kind)) {
-        call->reply = block_new(COMMAND_LINE_MAX);
-        call->reply->end = command_write_miss(call->reply->end, command);
-    }
-}
-
-void request_finish(struct request *request)
-{
-    const struct command *command = &request->command;
-    if (request->view->has_policies)
-        hotcache_note_finished(request);
-    if (request->call.outcome != OUTCOME_ANSWERED)
-        explain_failure(request);
-
-    bool reads = command->traits & TRAIT_READS;
-    if (reads)
-        count_one(reply_is_miss(request->call.kind) ? COUNTER_MISSES : COUNTER_HITS);
-    histogram_record(reads ? &thread_counters->read_latency : &thread_counters->write_latency,
-                     clock_now() - request->call.queued_at);
-    if (!(command->traits & TRAIT_RETRIEVAL))
-        settle_reply(request);
-    end(request);
-}
-
-void request_fail(struct request *request, enum outcome outcome)
-{
-    request->call.outcome = (uint8_t)outcome;
-    request_finish(request);
 }
 
 static bool share_keys(const struct command *a, const struct command *b)

@@ -12,10 +12,10 @@ struct request {
     struct request *next;
     struct sequence *sequence;
     struct view *view;
-    const struct pool *pool; /* NULL for a command without a key */
-    struct server *server;   /* on the direct path */
-    const char *verdict;     /* a reply that replaces the server's; for a retrieval, its END */
-    bool detoured;           /* it may take several steps, which later requests could overtake */
+    const struct pool *pool;    /* NULL for a command without a key */
+    struct server *server;      /* on the direct path */
+    const char *reply_override; /* a reply that replaces the server's; for a retrieval, its END */
+    bool detoured;              /* it may take several steps, which later requests could overtake */
     bool finished;
     bool fills_hot_cache;
     bool ends_retrieval; /* the last key of its line */
@@ -44,14 +44,8 @@ struct request *request_new(struct sequence *sequence, const struct command *com
 /* Frees the first request, which must be finished. */
 void sequence_pop(struct sequence *sequence);
 
-/* Finishes a request with the proxy's own reply, which `noreply` silences. */
-void request_answer(struct request *request, const char *reply);
-
-/* Finishes a request with the outcome, kind and reply in its call. */
-void request_finish(struct request *request);
-
-/* Finishes a request that no server could be asked about. */
-void request_fail(struct request *request, enum outcome outcome);
+/* Marks a request as finished, once call.reply is what the client gets. */
+void request_end(struct request *request);
 
 /* Whether an earlier, unfinished request of the same client must not be overtaken by this one. */
 bool request_must_wait(const struct request *request);

@@ -6,6 +6,7 @@
 #include "cluster/owners.h"
 #include "job/job.h"
 #include "job/records.h"
+#include "route/answer.h"
 #include "route/broadcast.h"
 #include "route/hotcache.h"
 #include "stats/hotkeys.h"

@@ -1,0 +1,78 @@
+#include "route/answer.h"
+
+#include "base/clock.h"
+#include "route/hotcache.h"
+
+static const struct {
+    const char *reply;
+    enum counter counter;
+} failures[] = {
+    [OUTCOME_DOWN] = {"SERVER_ERROR server is down\r\n", COUNTER_SERVER_DOWN},
+    [OUTCOME_TIMEOUT] = {"SERVER_ERROR server timed out\r\n", COUNTER_TIMEOUT},
+    [OUTCOME_CONNECTION] = {"SERVER_ERROR connection to server failed\r\n", COUNTER_CONNECTION},
+    [OUTCOME_BAD_REPLY] = {"SERVER_ERROR bad reply from server\r\n", COUNTER_BAD_REPLY},
+};
+
+static void set_reply(struct request *request, const char *reply)
+{
+    const struct command *command = &request->command;
+    block_release(&request->call.reply);
+    if (command->traits & TRAIT_RETRIEVAL)
+        request->reply_override = reply;
+    else if (!reply_is_silenced(REPLY_SERVER_ERROR, command))
+        request->call.reply = block_copy(reply, strlen(reply));
+}
+
+void request_answer(struct request *request, const char *reply)
+{
+    set_reply(request, reply);
+    request_end(request);
+}
+
+static void explain_failure(struct request *request)
+{
+    struct call *call = &request->call;
+    count_one(failures[call->outcome].counter);
+    call->kind = REPLY_EN;
+    if (!request->reply_override && (!(request->command.traits & TRAIT_READS) ||
+                                     request->pool->config->on_read_error == READ_ERROR_ERROR))
+        request->reply_override = failures[call->outcome].reply;
+}
+
+static void settle_reply(struct request *request)
+{
+    struct call *call = &request->call;
+    const struct command *command = &request->command;
+    if (request->reply_override) {
+        set_reply(request, request->reply_override);
+    } else if (reply_is_silenced(call->kind, command)) {
+        block_release(&call->reply);
+    } else if (!call->reply && command->traits & TRAIT_META && reply_is_miss(call->kind)) {
+        call->reply = block_new(COMMAND_LINE_MAX);
+        call->reply->end = command_write_miss(call->reply->end, command);
+    }
+}
+
+void request_finish(struct request *request)
+{
+    const struct command *command = &request->command;
+    if (request->view->has_policies)
+        hotcache_note_finished(request);
+    if (request->call.outcome != OUTCOME_ANSWERED)
+        explain_failure(request);
+
+    bool reads = command->traits & TRAIT_READS;
+    if (reads)
+        count_one(reply_is_miss(request->call.kind) ? COUNTER_MISSES : COUNTER_HITS);
+    histogram_record(reads ? &thread_counters->read_latency : &thread_counters->write_latency,
+                     clock_now() - request->call.queued_at);
+    if (!(command->traits & TRAIT_RETRIEVAL))
+        settle_reply(request);
+    request_end(request);
+}
+
+void request_fail(struct request *request, enum outcome outcome)
+{
+    request->call.outcome = (uint8_t)outcome;
+    request_finish(request);
+}
