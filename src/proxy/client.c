@@ -1,7 +1,6 @@
 #include "proxy/client.h"
 
 #include <stdlib.h>
-#include <sys/param.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
@@ -118,11 +117,8 @@ static void on_readable(int socket, short what, void *context)
         return;
     }
     clock_refresh();
-    char *scratch = loop_scratch();
-    struct iovec gap = intake_gap(intake);
-    ssize_t result = gap.iov_len
-                         ? socket_read_two(socket, gap, (struct iovec){scratch, LOOP_SCRATCH_SIZE})
-                         : socket_read(socket, scratch, LOOP_SCRATCH_SIZE);
+    struct received received;
+    ssize_t result = inflow_read(&intake->value, socket, &received);
     if (result == SOCKET_WOULD_BLOCK || (result > 0 && client->lingering))
         return;
     if (result <= 0) {
@@ -133,10 +129,9 @@ static void on_readable(int socket, short what, void *context)
         view_catch_up();
         count_by(COUNTER_BYTES_READ, (uint64_t)result);
         pacing_note_input(&client->pacing_mark);
-        size_t filled = MIN((size_t)result, gap.iov_len);
-        if (filled > 0)
-            intake_fill_gap(intake, filled);
-        take_in(client, (struct span){scratch, (size_t)result - filled});
+        if (received.filled > 0)
+            intake_note_filled(intake, received.filled);
+        take_in(client, (struct span){received.rest, received.rest_length});
         pressure_note(client);
     }
     if (intake->state == INTAKE_ENDED)

@@ -91,9 +91,10 @@ static void begin_command(struct intake *intake, const struct command *command)
         count_one(COUNTER_NO_MEMORY);
         refuse_value(intake, command, "SERVER_ERROR out of memory storing object\r\n");
     } else {
-        intake->remaining = (size_t)command->value_length + 2;
+        size_t length = (size_t)command->value_length + 2;
+        intake->value = (struct inflow){block_new(length), length};
         intake->state = INTAKE_VALUE;
-        request_new(&intake->sequence, command, block_new(intake->remaining));
+        request_new(&intake->sequence, command, intake->value.block);
     }
 }
 
@@ -189,34 +190,23 @@ static size_t take_key(struct intake *intake, struct span input)
     return taken;
 }
 
-struct iovec intake_gap(const struct intake *intake)
+static void end_value_if_whole(struct intake *intake)
 {
-    if (intake->state != INTAKE_VALUE)
-        return (struct iovec){NULL, 0};
-    return (struct iovec){intake->sequence.tail->call.value->end, intake->remaining};
-}
-
-static void extend_value(struct intake *intake, size_t length)
-{
-    struct request *request = intake->sequence.tail;
-    request->call.value->end += length;
-    intake->remaining -= length;
-    if (intake->remaining > 0)
+    if (intake->value.missing > 0)
         return;
-    if (memcmp(request->call.value->end - 2, "\r\n", 2) == 0) {
+    if (inflow_is_terminated(&intake->value)) {
         submit_newest(intake);
         return;
     }
     count_one(COUNTER_BAD_REQUEST);
-    request_answer(request, "CLIENT_ERROR bad data chunk\r\n");
+    request_answer(intake->sequence.tail, "CLIENT_ERROR bad data chunk\r\n");
     intake->state = INTAKE_LINE;
 }
 
 static size_t take_value(struct intake *intake, struct span input)
 {
-    size_t length = MIN(input.length, intake->remaining);
-    memcpy(intake->sequence.tail->call.value->end, input.start, length);
-    extend_value(intake, length);
+    size_t length = inflow_take(&intake->value, input.start, input.length);
+    end_value_if_whole(intake);
     return length;
 }
 
@@ -226,10 +216,10 @@ static void spend(struct intake *intake, size_t length)
         intake->allowance -= MIN(intake->allowance, length);
 }
 
-void intake_fill_gap(struct intake *intake, size_t length)
+void intake_note_filled(struct intake *intake, size_t length)
 {
     spend(intake, length);
-    extend_value(intake, length);
+    end_value_if_whole(intake);
 }
 
 static size_t take_swallowed(struct intake *intake, struct span input)
@@ -280,6 +270,7 @@ void intake_end(struct intake *intake)
 {
     if (intake->state == INTAKE_VALUE || intake->state == INTAKE_STALLED)
         request_answer(intake->sequence.tail, "");
+    intake->value = (struct inflow){0};
     intake->state = INTAKE_ENDED;
     intake->paused = false;
 }

@@ -1,8 +1,7 @@
 /* Turns one client's bytes into requests, no faster than the client's limits allow. */
 #pragma once
 
-#include <sys/uio.h>
-
+#include "net/inflow.h"
 #include "route/request.h"
 
 enum {
@@ -28,11 +27,12 @@ struct intake {
     bool begun;
     uint8_t verb; /* of the retrieval */
     int32_t exptime;
-    size_t remaining;  /* bytes of keys, or of the data block */
-    size_t to_swallow; /* bytes of a refused command's data block */
-    size_t line_end;   /* bytes between the last key and the next line */
-    size_t searched;   /* bytes of an unfinished line known to hold no LF */
-    size_t allowance;  /* a command must start within this many bytes; SIZE_MAX unless draining */
+    struct inflow value; /* the newest request's data block */
+    size_t remaining;    /* bytes of keys */
+    size_t to_swallow;   /* bytes of a refused command's data block */
+    size_t line_end;     /* bytes between the last key and the next line */
+    size_t searched;     /* bytes of an unfinished line known to hold no LF */
+    size_t allowance;    /* a command must start within this many bytes; SIZE_MAX unless draining */
 };
 
 void intake_init(struct intake *intake, void (*on_finished)(struct sequence *sequence));
@@ -40,9 +40,8 @@ void intake_init(struct intake *intake, void (*on_finished)(struct sequence *seq
 /* Returns how much it took. `unsent` is the size of the replies that the client has yet to read. */
 size_t intake_feed(struct intake *intake, struct span input, size_t unsent);
 
-/* Where the next bytes belong, so that a large value need not be copied; then how many came. */
-struct iovec intake_gap(const struct intake *intake);
-void intake_fill_gap(struct intake *intake, size_t length);
+/* Call after inflow_read() has put `length` bytes into `value`. */
+void intake_note_filled(struct intake *intake, size_t length);
 
 /* Ends the intake, and drops a request that is not yet on its way. */
 void intake_end(struct intake *intake);

@@ -1,0 +1,26 @@
+#include "net/inflow.h"
+
+#include <sys/param.h>
+
+#include "base/loop.h"
+#include "net/socket.h"
+
+ssize_t inflow_read(struct inflow *inflow, int socket, struct received *received)
+{
+    char *scratch = loop_scratch();
+    ssize_t result =
+        inflow->missing > 0
+            ? socket_read_two(socket, (struct iovec){inflow->block->end, inflow->missing},
+                              (struct iovec){scratch, LOOP_SCRATCH_SIZE})
+            : socket_read(socket, scratch, LOOP_SCRATCH_SIZE);
+    if (result <= 0)
+        return result;
+
+    size_t filled = MIN((size_t)result, inflow->missing);
+    if (filled > 0) {
+        inflow->block->end += filled;
+        inflow->missing -= filled;
+    }
+    *received = (struct received){filled, scratch, (size_t)result - filled};
+    return result;
+}
