@@ -61,7 +61,8 @@ static void take_lines(struct keydump *dump, struct span input)
 {
     for (const char *newline; (newline = memchr(input.start, '\n', input.length));) {
         struct span line = {input.start, (size_t)(newline - input.start)};
-        if (!take_key(dump, line)) {
+        /* Newer servers open the list with OK. */
+        if (!span_is(line, "OK\r") && !take_key(dump, line)) {
             dump->on_end(result_of(line));
             return;
         }

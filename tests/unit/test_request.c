@@ -15,7 +15,7 @@ static const char *const forwarded[][2] = {
     {"cas k 0 0 1 107", "cas k 0 0 1 7\r\n"},
     {"cas k 0 0 1 0", "cas k 0 0 1 0\r\n"},
     {"delete k 0 noreply", "delete k\r\n"},
-    {"delete noreply", "delete noreply\r\n"},
+    {"delete noreply", "delete noreply 0\r\n"},
     {"incr k 107 junk", "incr k 107\r\n"},
     {"touch k 5", "touch k 5\r\n"},
     {"flush_all noreply", "flush_all\r\n"},
