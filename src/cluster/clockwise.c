@@ -1,5 +1,5 @@
 /* Choosing members clockwise from a key: its replicas, or a stand-in for its owner. */
-#include "cluster/layout.h"
+#include "cluster/pool.h"
 
 /* A walk this long is looking for a rare member, which the ring's index finds sooner. */
 enum { WALK_STEPS_MAX = 64 };

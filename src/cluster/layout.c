@@ -5,7 +5,6 @@
 #include <xxhash.h>
 
 #include "base/alloc.h"
-#include "cluster/pool.h"
 
 static bool prefix_starts(const struct pool_prefix *prefix, const char *key, size_t length)
 {

@@ -1,9 +1,62 @@
-/* Builds one pool of a layout: its members, their ring and its fingerprint. */
+/* One pool of a layout: its members, their ring, and which of them hold a key. */
 #pragma once
 
-#include "cluster/layout.h"
+#include "config/config.h"
+
+struct server;
+
+/* A server's part in one pool. */
+struct member {
+    struct server *server; /* set by snapshot_create(); NULL offline */
+    uint64_t cas_offset;   /* a 52-bit hash of the name and the address */
+    char *name;
+    const char *zone; /* or NULL */
+    size_t zone_id;   /* equal within a zone; a member without one has an id to itself */
+    uint64_t weight;
+    double share; /* of the pool's positions, from 0 to 1 */
+    struct address address;
+};
+
+struct pool {
+    const struct pool_config *config;
+    size_t index;      /* in layout->pools */
+    struct ring *ring; /* NULL while `discover` has found nothing */
+    struct member *members;
+    size_t member_count;
+    size_t owner_count;   /* of the members, those with a point on the ring */
+    size_t zone_count;    /* of those owners */
+    bool undiscovered;    /* it has `discover`, and the layout was built without asking DNS */
+    uint64_t fingerprint; /* equal when two pools send every key to the same addresses */
+};
+
+/* What `discover` has found for one pool. */
+struct discovery {
+    struct address *addresses;
+    size_t count;
+};
 
 /* `pool` starts zeroed. `discovered` is NULL when DNS was not asked. */
 void pool_init(struct pool *pool, const struct pool_config *config,
                const struct discovery *discovered);
 void pool_destroy(struct pool *pool);
+
+static inline uint32_t pool_position(const struct pool *pool, const char *key, size_t length)
+{
+    return key_position(&pool->config->placement.hasher, key, length);
+}
+
+/* NULL while the pool has no servers. */
+static inline const struct member *pool_owner(const struct pool *pool, uint32_t position)
+{
+    if (!pool->ring)
+        return NULL;
+    return &pool->members[ring_owner(pool->ring, ring_find(pool->ring, position))];
+}
+
+/* The owner, then the other replicas. Returns how many there are. */
+size_t pool_replicas(const struct pool *pool, uint32_t position,
+                     const struct member *replicas[REPLICAS_MAX]);
+
+/* The first member clockwise from `position` that `accept` takes, or NULL. */
+const struct member *pool_first_accepted(const struct pool *pool, uint32_t position,
+                                         bool (*accept)(const struct member *member));
