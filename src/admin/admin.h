@@ -5,6 +5,7 @@
 #include <time.h>
 
 #include "cluster/snapshot.h"
+#include "config/report.h"
 #include "plan/plan.h"
 
 /* What the port shows of the daemon, which keeps it current. */

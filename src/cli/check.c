@@ -1,6 +1,7 @@
 #include <stdio.h>
 
 #include "cli/commands.h"
+#include "config/load.h"
 
 static void print_summary(const char *path, const struct config *config)
 {

@@ -1,4 +1,5 @@
 #include "cli/commands.h"
+#include "config/load.h"
 
 #include <getopt.h>
 #include <stdarg.h>

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "config/config.h"
+#include "config/report.h"
 
 enum { STATUS_SUCCESS = 0, STATUS_FAILURE = 1, STATUS_USAGE = 2 };
 

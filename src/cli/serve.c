@@ -4,6 +4,7 @@
 
 #include "base/alloc.h"
 #include "cli/commands.h"
+#include "config/load.h"
 #include "control/daemon.h"
 
 struct arguments {

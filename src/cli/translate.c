@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
-#include "config/draft.h"
+#include "config/builder.h"
 #include "config/values.h"
 
 static const struct {
@@ -74,7 +74,7 @@ static const char *look_up(struct translation *to, const char *name)
 static void emit(struct translation *to, const char *name, const char *value)
 {
     fprintf(to->out, "%s = %s\n", name, value);
-    draft_set(&to->draft, name, value);
+    builder_set(&to->draft, name, value);
 }
 
 static void emit_and_free(struct translation *to, const char *name, char *value)
@@ -89,7 +89,7 @@ static void emit_heading(struct translation *to, const char *word, const char *n
     char *heading = xasprintf("%s%s%s", word, *name ? " " : "", quoted);
     fprintf(to->out, "\n[%s]\n", heading);
     to->draft.line = to->pool->line;
-    draft_open_section(&to->draft, heading);
+    builder_open_section(&to->draft, heading);
     free(heading);
     free(quoted);
 }
@@ -281,7 +281,7 @@ char *translate(const struct twemproxy_pool *pool, const char *path, struct conf
     char *text = NULL;
     size_t length = 0;
     struct translation to = {.pool = pool, .out = allocated(open_memstream(&text, &length))};
-    draft_start(&to.draft, path, report);
+    builder_start(&to.draft, path, report);
     fputs("# Places keys as the twemproxy pool of the same name does.\n", to.out);
 
     refuse_foreign_pool(&to);
@@ -293,7 +293,7 @@ char *translate(const struct twemproxy_pool *pool, const char *path, struct conf
     fclose(to.out);
 
     bool translated = !to.draft.source.error_count;
-    struct config *config = draft_finish(&to.draft);
+    struct config *config = builder_finish(&to.draft);
     if (!config) {
         if (translated)
             report_error(&to.draft.source, 0,

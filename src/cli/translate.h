@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cli/twemproxy.h"
+#include "config/report.h"
 
 /*
  * The file's text, which the caller frees; or NULL when no valid file would do. Settings that are

@@ -1,6 +1,8 @@
 /* A twemproxy YAML file, as pools of names and values. */
 #pragma once
 
+#include <stdbool.h>
+
 #include "config/report.h"
 
 /* A list, such as `servers`, gives one entry for each item. */

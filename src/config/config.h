@@ -62,24 +62,8 @@ struct config {
     size_t pool_count;
 };
 
-/* Lines that read `FILE:LINE: cause`. Start from a zeroed one. */
-struct config_report {
-    char **errors;
-    size_t error_count;
-    char **warnings;
-    size_t warning_count;
-};
-
-/* Each returns a configuration with one reference, or NULL and at least one error. */
-struct config *config_load(const char *path, struct config_report *report);
-struct config *config_parse(const char *path, const char *text, size_t length,
-                            struct config_report *report);
-struct config *config_from_addresses(char *const *servers, size_t server_count, char *const *listen,
-                                     size_t listen_count, struct config_report *report);
-
 struct config *config_retain(struct config *config);
 void config_release(struct config *config);
-void config_report_free(struct config_report *report);
 
 /* The name that places a server: its own, or the distribution's default. The caller frees it. */
 char *config_server_name(const struct pool_config *pool, const struct server_config *server);

@@ -3,6 +3,7 @@
 
 #include <jansson.h>
 
+#include "config/config.h"
 #include "config/report.h"
 #include "config/settings.h"
 
@@ -28,26 +29,14 @@ struct draft {
     json_t *prefix_lines;
 };
 
-void draft_start(struct draft *draft, const char *path, struct config_report *report);
-
-/* `heading` is the text between the brackets. */
-void draft_open_section(struct draft *draft, const char *heading);
-
-/* Settings are passed over from here to the next heading. */
-void draft_close_section(struct draft *draft);
-
-void draft_set(struct draft *draft, const char *name, const char *value);
-
 /* These report on the line being read. */
 #define draft_error(draft, ...) report_error(&(draft)->source, (draft)->line, __VA_ARGS__)
 #define draft_warning(draft, ...) report_warning(&(draft)->source, (draft)->line, __VA_ARGS__)
 
-/* Validates, frees the draft's own memory, and returns the configuration or NULL. */
-struct config *draft_finish(struct draft *draft);
-
 /* The pool whose section is open. */
 struct pool_config *draft_pool(const struct draft *draft);
 
+/* Whether the section has a line for this setting. */
 bool section_has(const struct section *section, const char *name);
 
 /* Where a setting was given, or else the section's heading. */

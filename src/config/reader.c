@@ -11,6 +11,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "config/builder.h"
 #include "config/values.h"
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
@@ -56,10 +57,10 @@ static void read_heading(struct draft *draft, char *line)
     char *close = strrchr(line, ']');
     if (close && !close[1]) {
         *close = '\0';
-        draft_open_section(draft, line + 1);
+        builder_open_section(draft, line + 1);
         return;
     }
-    draft_close_section(draft);
+    builder_close_section(draft);
     draft_error(draft, "a heading must end in ] and have its line to itself");
 }
 
@@ -101,7 +102,7 @@ static int take_setting(void *context, const char *section, const char *name, co
         return 0;
     const char *whole_value = reader->line + (value - reader->buffer);
     reader->line = NULL;
-    draft_set(reader->draft, name, whole_value + strspn(whole_value, BLANKS));
+    builder_set(reader->draft, name, whole_value + strspn(whole_value, BLANKS));
     return 1;
 }
 

@@ -1,7 +1,17 @@
-/* Adding lines to a config_report. */
+/* The errors and warnings that reading a configuration gives. */
 #pragma once
 
-#include "config/config.h"
+#include <stddef.h>
+
+/* Lines that read `FILE:LINE: cause`. Start from a zeroed one. */
+struct config_report {
+    char **errors;
+    size_t error_count;
+    char **warnings;
+    size_t warning_count;
+};
+
+void config_report_free(struct config_report *report);
 
 /* A file being read, and where its faults go. */
 struct source {
@@ -25,3 +35,7 @@ void report_unknown(struct source *source, int line, const char *what, const cha
 
 /* For file_read()'s failure, given its errno. */
 void report_unreadable(struct source *source, int error);
+
+/* ` on line N`, or nothing for the command line. */
+#define ON_LINE(line) (line) ? " on line " : "", (line)
+#define ON_LINE_FORMAT "%s%.0d"

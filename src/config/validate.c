@@ -2,6 +2,9 @@
 
 #include <string.h>
 
+#include "config/validate_addresses.h"
+#include "config/validate_servers.h"
+
 static void validate_hash(struct source *source, const struct pool_config *pool,
                           const struct section *section)
 {

@@ -1,9 +1,10 @@
+#include "config/validate_addresses.h"
+
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/alloc.h"
-#include "config/validate.h"
 
 /* One spelling for each address, as far as that can be known without DNS. */
 static struct address canonical(const struct address *written)

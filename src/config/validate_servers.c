@@ -1,8 +1,9 @@
+#include "config/validate_servers.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 
 #include "base/alloc.h"
-#include "config/validate.h"
 
 enum { RING_POINTS_ADVISED = 1 << 22 };
 

@@ -8,6 +8,7 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "config/load.h"
 #include "control/snapshots.h"
 #include "dns/dns.h"
 

@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "base/alloc.h"
-#include "config/config.h"
 #include "config/file.h"
+#include "config/load.h"
 
 #define PATH "fuzz.ini"
 

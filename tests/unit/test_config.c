@@ -4,7 +4,7 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
-#include "config/config.h"
+#include "config/load.h"
 #include "config/values.h"
 #include "unit.h"
 

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "config/load.h"
 #include "plan/plan.h"
 #include "unit.h"
 

@@ -1,0 +1,149 @@
+#include "config/builder.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/alloc.h"
+#include "config/assign.h"
+#include "config/validate.h"
+#include "config/values.h"
+
+enum { POOLS_MAX = 1024 };
+
+static const char *const headings[] = {[SECTION_PROXY] = "[proxy]", [SECTION_POOL] = "[pool NAME]"};
+
+static void apply_presets(struct draft *draft, enum section_kind kind)
+{
+    for (const struct setting *setting = settings; setting->name; setting++)
+        if (setting->section == kind && setting->preset && !setting_repeats(setting))
+            assign(draft, setting, setting->preset);
+}
+
+void builder_start(struct draft *draft, const char *path, struct config_report *report)
+{
+    *draft = (struct draft){
+        .source = {.path = path, .report = report},
+        .config = config_retain(xcalloc(1, sizeof *draft->config)),
+        .prefix_lines = allocated(json_object()),
+    };
+    apply_presets(draft, SECTION_PROXY);
+}
+
+static void open_pool(struct draft *draft, const char *name)
+{
+    struct config *config = draft->config;
+    const char *problem = value_word(name);
+    if (problem)
+        draft_error(draft, "the pool's name %s: write [pool NAME]", problem);
+    if (config->pool_count == POOLS_MAX) {
+        draft_error(draft, "a file holds %d pools at most", POOLS_MAX);
+        return;
+    }
+    for (size_t i = 0; i < config->pool_count && !problem; i++)
+        if (strcmp(config->pools[i].name, name) == 0)
+            draft_error(draft, "pool \"%s\" is already on line %d: merge the two or rename one",
+                        name, draft->pools[i].line);
+
+    size_t index = config->pool_count++;
+    config->pools = xreallocarray(config->pools, index + 1, sizeof *config->pools);
+    config->pools[index] = (struct pool_config){.name = xstrdup(name)};
+    draft->pools = xreallocarray(draft->pools, index + 1, sizeof *draft->pools);
+    draft->pools[index] = (struct section){.line = draft->line};
+    draft->section = &draft->pools[index];
+    apply_presets(draft, SECTION_POOL);
+}
+
+void builder_close_section(struct draft *draft)
+{
+    if (draft->section && draft->source.error_count > draft->errors_before_section)
+        draft->section->flawed = true;
+    draft->errors_before_section = draft->source.error_count;
+    draft->section = NULL;
+    draft->skipping = true;
+}
+
+void builder_open_section(struct draft *draft, const char *heading)
+{
+    char *copy = xstrdup(heading);
+    char *rest = value_trim(copy);
+    const char *word = strsep(&rest, BLANKS);
+    const char *name = rest ? value_unquote(value_trim(rest)) : "";
+
+    builder_close_section(draft);
+    if (strcasecmp(word, "pool") == 0) {
+        open_pool(draft, name);
+    } else if (strcasecmp(word, "proxy") == 0) {
+        if (*name)
+            draft_error(draft, "this section takes no name: write [proxy]");
+        draft->section = &draft->proxy;
+        draft->proxy.line = draft->line;
+    } else {
+        report_unknown(&draft->source, draft->line, "section", word,
+                       (const char *const[]){"proxy", *name ? "pool" : "pool NAME", NULL});
+    }
+    free(copy);
+}
+
+static void refuse_name(struct draft *draft, enum section_kind kind, const char *name)
+{
+    enum section_kind other = kind == SECTION_POOL ? SECTION_PROXY : SECTION_POOL;
+    if (setting_find(other, name)) {
+        draft_error(draft, "%s belongs under %s", name, headings[other]);
+        return;
+    }
+    const char *names[SETTINGS_MAX] = {0};
+    size_t count = 0;
+    for (const struct setting *setting = settings; setting->name; setting++)
+        if (setting->section == kind)
+            names[count++] = setting->name;
+    report_unknown(&draft->source, draft->line, "setting", name, names);
+}
+
+static void set_in_section(struct draft *draft, const char *name, const char *value)
+{
+    struct section *section = draft->section;
+    enum section_kind kind = section == &draft->proxy ? SECTION_PROXY : SECTION_POOL;
+    const struct setting *setting = setting_find(kind, name);
+    if (!setting) {
+        refuse_name(draft, kind, name);
+        return;
+    }
+    ptrdiff_t index = setting - settings;
+    if (!section->given[index]) {
+        section->given[index] = true;
+        section->lines[index] = draft->line;
+    } else if (!setting_repeats(setting)) {
+        draft_error(draft, "%s is already set on line %d: remove one", setting->name,
+                    section->lines[index]);
+        return;
+    }
+    assign(draft, setting, value);
+}
+
+void builder_set(struct draft *draft, const char *name, const char *value)
+{
+    if (draft->section)
+        set_in_section(draft, name, value);
+    else if (!draft->skipping)
+        draft_error(draft, "%s is outside any section: put %s above it", name,
+                    headings[setting_find(SECTION_POOL, name) ? SECTION_POOL : SECTION_PROXY]);
+}
+
+struct config *builder_finish(struct draft *draft)
+{
+    builder_close_section(draft);
+    draft->line = 0;
+    const struct setting *listen = setting_find(SECTION_PROXY, "listen");
+    if (!section_has(&draft->proxy, listen->name) && !draft->proxy.flawed)
+        assign(draft, listen, listen->preset);
+    draft->config->handover_with_line = section_line(&draft->proxy, "handover_with");
+    validate(draft);
+
+    free(draft->pools);
+    json_decref(draft->prefix_lines);
+    if (!draft->source.error_count)
+        return draft->config;
+    config_release(draft->config);
+    return NULL;
+}
