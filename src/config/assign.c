@@ -29,6 +29,11 @@ static bool accepted(const struct assignment *to, const char *problem)
     return !problem;
 }
 
+static bool takes_off(const struct setting *setting)
+{
+    return setting->zero && strcmp(setting->zero, "off") == 0;
+}
+
 static uint64_t number_of(const struct assignment *to,
                           const char *(*parse)(const char *text, uint64_t *number))
 {
@@ -40,7 +45,7 @@ static uint64_t number_of(const struct assignment *to,
     parse(setting->max, &max);
 
     const char *problem = parse(to->text, &number);
-    bool zero_is_off = setting->type == TYPE_DURATION && setting->zero;
+    bool zero_is_off = setting->type == TYPE_DURATION && takes_off(setting);
     if (!problem && ((number >= min && number <= max) || (number == 0 && zero_is_off)))
         return number;
     if (problem && !isalpha((unsigned char)to->text[0]))
@@ -224,7 +229,7 @@ static void assign_by_type(const struct assignment *to)
 /* A zone may be in Norway, and a hash tag any two characters, so there `no` is not `off`. */
 static bool means_zero(const struct setting *setting, const char *text)
 {
-    if (!setting->zero || strcmp(setting->zero, "off") != 0)
+    if (!takes_off(setting))
         return setting->zero && strcasecmp(text, setting->zero) == 0;
     if (strcasecmp(text, "no") == 0)
         return setting->type != TYPE_WORD && setting->type != TYPE_HASH_TAG;

@@ -3,13 +3,16 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/param.h>
 
 #include "base/alloc.h"
+#include "base/clock.h"
 #include "config/assign.h"
 #include "config/validate.h"
 #include "config/values.h"
 
-enum { POOLS_MAX = 1024 };
+enum { POOLS_MAX = 1024, AUTO_DEADLINE_TIMEOUTS = 3 };
+#define AUTO_DEADLINE_MIN (3 * SECOND)
 
 static const char *const headings[] = {[SECTION_PROXY] = "[proxy]", [SECTION_POOL] = "[pool NAME]"};
 
@@ -130,6 +133,15 @@ void builder_set(struct draft *draft, const char *name, const char *value)
                     headings[setting_find(SECTION_POOL, name) ? SECTION_POOL : SECTION_PROXY]);
 }
 
+static void resolve_deadlines(struct config *config)
+{
+    for (size_t i = 0; i < config->pool_count; i++) {
+        struct pool_config *pool = &config->pools[i];
+        if (!pool->deadline)
+            pool->deadline = MAX(AUTO_DEADLINE_TIMEOUTS * pool->timeout, AUTO_DEADLINE_MIN);
+    }
+}
+
 struct config *builder_finish(struct draft *draft)
 {
     builder_close_section(draft);
@@ -138,6 +150,7 @@ struct config *builder_finish(struct draft *draft)
     if (!section_has(&draft->proxy, listen->name) && !draft->proxy.flawed)
         assign(draft, listen, listen->preset);
     draft->config->handover_with_line = section_line(&draft->proxy, "handover_with");
+    resolve_deadlines(draft->config);
     validate(draft);
 
     free(draft->pools);

@@ -37,6 +37,7 @@ void config_release(struct config *config)
     free(config->resolv_conf);
     free(config->zone);
     free(config->pid_file);
+    free(config->state_dir);
     free(config->handover_with);
     free(config);
 }

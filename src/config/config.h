@@ -32,6 +32,8 @@ struct pool_config {
     char **prefixes;
     size_t prefix_count;
     uint64_t timeout;
+    uint64_t deadline; /* never 0: `auto` has been worked out */
+    uint64_t max_ttl;
     enum read_error_policy on_read_error;
     uint64_t failover;
     uint64_t handover;
@@ -56,6 +58,7 @@ struct config {
     char *zone;
     enum log_level log_level;
     char *pid_file;
+    char *state_dir;
     char *handover_with; /* another configuration file, whose placement other proxies use */
     int handover_with_line;
     struct pool_config *pools;

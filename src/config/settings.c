@@ -27,6 +27,7 @@ const struct setting settings[] = {
     {"log_level", PROXY(CHOICE, log_level), .preset = "info",
      CHOICES("error", "warning", "info", "debug")},
     {"pid_file", PROXY(PATH, pid_file), OR_OFF},
+    {"state_dir", PROXY(PATH, state_dir), OR_OFF},
     {"handover_with", PROXY(PATH, handover_with), OR_OFF},
 
     {"server", POOL(SERVER, servers), .preset = NULL},
@@ -42,8 +43,10 @@ const struct setting settings[] = {
     {"hash_skip_prefix", POOL(WORD, placement.hasher.skip_prefix), OR_OFF},
     {"prefix", POOL(PREFIX, prefixes), .preset = NULL},
     {"timeout", POOL(DURATION, timeout), .preset = "1s", RANGE("1ms", "1h")},
+    {"deadline", POOL(DURATION, deadline), RANGE("1ms", "1d"), OR_AUTO},
     {"on_read_error", POOL(CHOICE, on_read_error), .preset = "miss", CHOICES("miss", "error")},
-    /* It becomes an expiry time, which memcached counts in seconds, up to 30 days. */
+    /* These two become expiry times, which memcached counts in seconds, up to 30 days. */
+    {"max_ttl", POOL(DURATION, max_ttl), RANGE("1s", "30d"), OR_OFF},
     {"failover", POOL(DURATION, failover), RANGE("1s", "30d"), OR_OFF},
     {"handover", POOL(DURATION, handover), RANGE("1ms", "30d"), OR_OFF},
     {"sweep", POOL(BOOLEAN, sweep), .preset = "no"},

@@ -38,7 +38,7 @@ struct setting {
     const char *const *choices;
 };
 
-enum { SETTINGS_MAX = 40 };
+enum { SETTINGS_MAX = 64 };
 
 /* Ends with a NULL name. */
 extern const struct setting settings[];

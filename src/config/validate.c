@@ -45,6 +45,10 @@ static void validate_policies(struct source *source, const struct pool_config *p
     if (pool->sweep && !pool->handover && !section->flawed)
         report_error(source, section_line(section, "sweep"),
                      "sweep runs during a hand-over: add one, such as handover = 10m");
+    if (pool->deadline < pool->timeout)
+        report_warning(source, section_line(section, "deadline"),
+                       "deadline is below timeout, so requests fail before a slow server is "
+                       "noticed: raise it, or lower timeout");
 }
 
 static void validate_default_pool(struct draft *draft)

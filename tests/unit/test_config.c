@@ -46,6 +46,7 @@ START_TEST(has_the_defaults)
     ck_assert_int_eq(pool->on_read_error, READ_ERROR_MISS);
     ck_assert_uint_eq(pool->replicas, 1);
     ck_assert(!pool->failover && !pool->handover && !pool->sweep && !pool->auto_flush);
+    ck_assert(!pool->max_ttl && !config->state_dir);
     ck_assert(!pool->hot_cache && !pool->discover && !pool->prefix_count);
     config_release(config);
 }
@@ -56,6 +57,7 @@ START_TEST(stores_every_proxy_setting)
         parse("[proxy]\nlisten = [::1]:1\nlisten = /a.sock\nthreads = 3\nadmin = host:2\n"
               "max_clients = 5\nmax_value_size = 2k\nmemory_limit = 8G\nflush_all = off\n"
               "drain_timeout = off\nresolv_conf = /r.conf\nzone = no\nlog_level = DEBUG\n"
+              "state_dir = state\n"
               "pid_file = run/my pid\nhandover_with = ../old.ini\n[pool main]\nserver = a\n");
     ck_assert_uint_eq(config->listen_count, 2);
     ck_assert_str_eq(config->listen[1].text, "/a.sock");
@@ -69,6 +71,7 @@ START_TEST(stores_every_proxy_setting)
     ck_assert_str_eq(config->zone, "no");
     ck_assert_int_eq(config->log_level, LEVEL_DEBUG);
     ck_assert_str_eq(config->pid_file, "etc/run/my pid");
+    ck_assert_str_eq(config->state_dir, "etc/state");
     ck_assert_str_eq(config->handover_with, "etc/../old.ini");
     config_release(config);
 }
@@ -80,6 +83,7 @@ START_TEST(stores_every_pool_setting)
               "hash = siphash\nhash_key = 000102030405060708090a0b0c0d0E0F\nhash_tag = \"#;\"\n"
               "hash_skip_prefix = 'off'\nprefix = a#b\nprefix = é:\ntimeout = 250ms\n"
               "on_read_error = error\nhandover = 1h\nsweep = on\nauto_flush = true\nreplicas = 3\n"
+              "max_ttl = 30d\n"
               "hot_cache = 0.2s\n[pool two]\nserver = b\nfailover = 30s\ndistribution = modula\n");
     const struct pool_config *pool = config->pools;
     const struct key_hasher *hasher = &pool->placement.hasher;
@@ -99,9 +103,30 @@ START_TEST(stores_every_pool_setting)
     ck_assert(pool->sweep && pool->auto_flush);
     ck_assert_uint_eq(pool->replicas, 3);
     ck_assert_uint_eq(pool->hot_cache, 200 * MILLISECOND);
+    ck_assert_uint_eq(pool->max_ttl, SECOND * 30 * 86400);
     ck_assert_uint_eq(pool[1].failover, 30 * SECOND);
     ck_assert_int_eq(pool[1].placement.distribution, DISTRIBUTION_MODULA);
     ck_assert_uint_eq(pool[1].timeout, SECOND);
+    config_release(config);
+}
+
+static const struct {
+    const char *settings;
+    uint64_t deadline;
+} deadlines[] = {
+    {"", 3 * SECOND},
+    {"timeout = 100ms", 3 * SECOND},
+    {"timeout = 2s", 6 * SECOND},
+    {"deadline = auto\ntimeout = 1h", 10800 * SECOND},
+    {"deadline = 1ms", MILLISECOND},
+    {"timeout = 2s\ndeadline = 1d", 86400 * SECOND},
+};
+
+START_TEST(works_out_the_deadline)
+{
+    struct config *config =
+        parse_and_free(xasprintf("[pool p]\nserver = a\n%s\n", deadlines[_i].settings));
+    ck_assert_uint_eq(config->pools->deadline, deadlines[_i].deadline);
     config_release(config);
 }
 
@@ -229,6 +254,7 @@ void unit_add_tests(TCase *tests)
     tcase_add_test(tests, has_the_defaults);
     tcase_add_test(tests, stores_every_proxy_setting);
     tcase_add_test(tests, stores_every_pool_setting);
+    tcase_add_loop_test(tests, works_out_the_deadline, 0, ARRAY_LENGTH(deadlines));
     tcase_add_loop_test(tests, reads_a_file_as_people_type_it, 0, ARRAY_LENGTH(spellings));
     tcase_add_test(tests, keeps_long_lines_whole);
     tcase_add_loop_test(tests, names_a_server_by_its_distribution, 0, ARRAY_LENGTH(default_names));
