@@ -29,9 +29,10 @@ static char *put_field(char *out, uint64_t number)
     return text_put_unsigned(text_put(out, " "), number);
 }
 
+/* Any negative time means "at once", but in 1.5.16 a `touch` far below 0 wraps round to "never". */
 static char *put_exptime(char *out, const struct command *command)
 {
-    return text_put_signed(text_put(out, " "), command->exptime);
+    return text_put_signed(text_put(out, " "), command->exptime < 0 ? -1 : command->exptime);
 }
 
 /* The token that E gives an item is shifted like any other, so that it comes back as it was. */
@@ -52,8 +53,9 @@ static char *put_meta_arguments(char *out, const struct command *command, uint64
 {
     if (command->traits & TRAIT_VALUE)
         out = put_field(out, command->value_length);
+    /* 1.6.45 sees the b of an `me` only if a word follows, and else looks up the base64 text. */
     if (command->base64)
-        out = text_put(out, " b");
+        out = text_put(out, command->verb == VERB_ME ? " b b" : " b");
     out = command->traits & TRAIT_NEWER ? put_newer_flags(out, command, cas_offset)
                                         : mempcpy(out, command->flags, command->flags_length);
     if (command->traits & TRAIT_COMPARES)
@@ -122,9 +124,6 @@ void command_cap_lifetime(struct command *command, int32_t seconds, int64_t unix
     bool has_lifetime = false;
     struct span rest = {command->flags, command->flags_length};
     for (struct span flag; (flag = span_next_word(&rest)).length > 0;) {
-        /* `ms` ignores these, and leaving them out keeps room for T under the server's limit. */
-        if (command->verb == VERB_MS && strchr("fhluDJR", *flag.start))
-            continue;
         int32_t exptime;
         *out++ = ' ';
         has_lifetime |= *flag.start == 'T';

@@ -56,8 +56,8 @@ enum trait {
     TRAIT_OVERWRITES = 1 << 6,   /* neither its reply nor its effect depends on the old item */
     TRAIT_DELETES = 1 << 7,      /* removes the item, whatever it was */
     TRAIT_ONLY_CREATES = 1 << 8, /* never changes an item that exists */
-    TRAIT_COMPARES = 1 << 9,     /* carries a CAS token */
-    TRAIT_VERSIONED = 1 << 10,   /* its reply has a CAS token, or the right to refill the item */
+    TRAIT_COMPARES = 1 << 9,     /* carries a CAS token, which an `mg` does without writing */
+    TRAIT_VERSIONED = 1 << 10,   /* its reply has or hangs on a CAS token, or a right to refill */
     TRAIT_CACHEABLE = 1 << 11,   /* its reply stays the same while the item does */
     TRAIT_FENCED = 1 << 12,      /* only the server can tell if `q` hides the reply: `mn` follows */
     TRAIT_NEWER = 1 << 13,       /* has the flag E or x, which an older server refuses */
@@ -65,7 +65,7 @@ enum trait {
 
 struct command {
     const char *key;   /* decoded, if it came as base64 */
-    const char *flags; /* the meta flags but b, q and C, each after a space */
+    const char *flags; /* the meta flags that matter, but b, q and C, each after a space */
     uint64_t number;   /* a CAS token, or the delta of incr and decr */
     uint32_t client_flags;
     int32_t exptime;

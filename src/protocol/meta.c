@@ -4,6 +4,17 @@ enum { META_WORDS_MAX = 19, OPAQUE_MAX = 32 };
 
 #define ERROR_BAD_TOKEN "CLIENT_ERROR bad token in command line format\r\n"
 
+/*
+ * Flags that a command accepts and no release acts on. They are checked but not forwarded, which
+ * leaves room under META_WORDS_MAX for one of the proxy's own: c on `mg`, and T on `ms` and `md`.
+ */
+static const char *const idle_flags[VERB_COUNT] = {
+    [VERB_MG] = "DFIJM",
+    [VERB_MS] = "fhluDJR",
+    [VERB_MD] = "fhluDJR",
+    [VERB_MA] = "",
+};
+
 /* What the flags of one command have said so far. */
 struct flags {
     struct parsed *parsed;
@@ -78,9 +89,15 @@ static bool read_flag(struct flags *flags, struct span flag)
     case 'E':
         read_unsigned(flags, flag, ERROR_BAD_TOKEN);
         return true;
-    case 'F':
-        read_unsigned(flags, flag, flags->error ? flags->error : ERROR_BAD_FORMAT);
+    case 'F': {
+        /* Cut to 32 bits as 1.6.18 does, because 1.6.45 refuses more. */
+        uint32_t client_flags;
+        if (text_to_u32(span_after(flag, 1), &client_flags))
+            flags->out = text_put_unsigned(keep(flags, flag, 1), client_flags);
+        else if (!flags->error)
+            flags->error = ERROR_BAD_FORMAT;
         return true;
+    }
     case 'J':
         read_unsigned(flags, flag, "CLIENT_ERROR invalid numeric initial value\r\n");
         return true;
@@ -115,8 +132,11 @@ static const char *read_flags(struct flags *flags, const struct span *words, siz
         bool in_range = letter >= 'A' && letter <= 'z';
         if ((unsigned char)letter >= 127 || (in_range && flags->seen & bit_of(letter)))
             return "CLIENT_ERROR duplicate flag\r\n";
+        char *before = flags->out;
         if (!in_range || !read_flag(flags, words[i]))
             return ERROR_INVALID_FLAG;
+        if (strchr(idle_flags[flags->parsed->command.verb], letter))
+            flags->out = before;
         flags->seen |= bit_of(letter);
     }
     return flags->error;
@@ -124,12 +144,14 @@ static const char *read_flags(struct flags *flags, const struct span *words, siz
 
 static unsigned traits_of_get(const struct flags *flags, unsigned traits)
 {
-    if (has_any(flags, "cthlxEOTNR"))
+    if (has_any(flags, "cthlxCEOTNR"))
         traits &= ~(unsigned)TRAIT_CACHEABLE;
     if (has_any(flags, "NR"))
         traits &= ~(unsigned)TRAIT_REPEATABLE;
-    if (has_any(flags, "cNR"))
+    if (has_any(flags, "cCNR"))
         traits |= TRAIT_VERSIONED;
+    if (has_any(flags, "C"))
+        traits |= TRAIT_COMPARES;
     if (has_any(flags, "T"))
         return traits | TRAIT_WRITES;
     return has_any(flags, "N") ? traits | TRAIT_WRITES | TRAIT_ONLY_CREATES : traits;

@@ -18,6 +18,10 @@ static size_t forward(const struct command *command, char *line, struct parsed *
     }
     assert(memchr(line, '\n', length) == line + length - 1 && line[length - 2] == '\r');
     assert(!memchr(line, '\0', length));
+    /* 1.6.45 takes this last word for the flag even where it is the key, but answers a retrieval.
+     */
+    assert(command->traits & (TRAIT_RETRIEVAL | TRAIT_META) ||
+           !memmem(line, length, " noreply\r\n", strlen(" noreply\r\n")));
 
     parse_line(again, (struct span){line, length - 1});
     assert(!again->error);
@@ -33,8 +37,8 @@ static void check_round_trip(const struct command *command)
 
     const struct command *again = &parsed.command;
     assert(again->verb == command->verb && again->traits == command->traits);
-    assert(again->exptime == command->exptime && again->client_flags == command->client_flags);
-    assert(again->number == command->number || command->verb == VERB_MG); /* which ignores C */
+    assert(again->exptime == (command->exptime < 0 ? -1 : command->exptime));
+    assert(again->number == command->number && again->client_flags == command->client_flags);
     assert(again->value_length == command->value_length && again->base64 == command->base64);
     assert(same_bytes(again->flags, again->flags_length, command->flags, command->flags_length));
 
@@ -53,6 +57,20 @@ static void check_capped(struct command command)
     forward(&command, line, &again);
 }
 
+/* The proxy may ask for an item's token on its own account. */
+static void check_room_for_token(struct command command)
+{
+    if (command.verb != VERB_MG || memmem(command.flags, command.flags_length, " c", 2))
+        return;
+    char flags[META_FLAGS_MAX];
+    char line[COMMAND_LINE_MAX];
+    struct parsed again;
+    char *end = text_put(mempcpy(flags, command.flags, command.flags_length), " c");
+    command.flags = flags;
+    command.flags_length = (uint16_t)(end - flags);
+    forward(&command, line, &again);
+}
+
 static void check_keyed(const struct command *command)
 {
     char miss[COMMAND_LINE_MAX];
@@ -60,6 +78,7 @@ static void check_keyed(const struct command *command)
     command_write_miss(miss, command);
     check_round_trip(command);
     check_capped(*command);
+    check_room_for_token(*command);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -26,7 +26,12 @@ static const char *const forwarded[][2] = {
     {"md k x I", "md k x I\r\n"},
     {"ma k q", "ma k\r\n"},
     {"ma k q N0", "ma k N0 q\r\nmn\r\n"},
-    {"me Zm9v b junk", "me Zm9v b\r\n"},
+    {"me Zm9v b junk", "me Zm9v b b\r\n"},
+    {"delete noreply noreply", "delete noreply 0\r\n"},
+    {"touch k -100", "touch k -1\r\n"},
+    {"ms k 1 F4294967297", "ms k 1 F1\r\n"},
+    {"mg k C107 v", "mg k v C7\r\n"},
+    {"mg k D1 F1 I v J1 MS", "mg k v\r\n"},
 };
 
 START_TEST(commands_are_forwarded_in_canonical_form)
@@ -91,6 +96,8 @@ static const struct {
 } traits[] = {
     {"mg k v f", TRAIT_CACHEABLE | TRAIT_REPEATABLE, TRAIT_WRITES},
     {"mg k v c", TRAIT_VERSIONED, TRAIT_CACHEABLE},
+    {"mg k v C1", TRAIT_VERSIONED | TRAIT_COMPARES | TRAIT_REPEATABLE,
+     TRAIT_CACHEABLE | TRAIT_WRITES},
     {"mg k T5", TRAIT_WRITES, TRAIT_CACHEABLE | TRAIT_ONLY_CREATES},
     {"mg k N5", TRAIT_WRITES | TRAIT_ONLY_CREATES, TRAIT_REPEATABLE},
     {"ms k 1 MS", TRAIT_OVERWRITES | TRAIT_REPEATABLE, TRAIT_COMPARES},
@@ -118,6 +125,7 @@ static const char *const capped[][2] = {
     {"touch k 2000000061", "touch k 60\r\n"},
     {"ms k 1 F2", "ms k 1 F2 T60\r\n"},
     {"ms k 1 c f h k l s t u v I F1 J1 D1 Oa N1 R1", "ms k 1 c k s t v I F1 Oa N1 T60\r\n"},
+    {"md k c f h k l s t u v x I F1 J1 D1 Oa N1 R1", "md k c k s t v x I F1 Oa N1 T60\r\n"},
     {"ms k 1 T5", "ms k 1 T5\r\n"},
     {"ma k N0 T99 D99", "ma k N60 T60 D99\r\n"},
     {"mg k v", "mg k v\r\n"},
