@@ -2,16 +2,30 @@
 
 import contextlib
 
+import needs
 import pytest
 
 pytest.register_assert_rewrite("harness")
 
 from harness import SANITIZED, Client, Load, Memcached, Proxy, ScriptedServer, ports  # noqa: E402
+from harness.features import FEATURES, features_of  # noqa: E402
+
+
+def pytest_collection_modifyitems(items):
+    for feature, pattern in needs.entries():
+        for item in items:
+            if needs.matches(pattern, item.nodeid):
+                item.add_marker(pytest.mark.needs(feature))
 
 
 def pytest_runtest_setup(item):
     if SANITIZED and item.get_closest_marker("memory"):
         pytest.skip("a sanitizer's own memory hides the proxy's")
+    for marker in item.iter_markers("needs"):
+        [feature] = marker.args
+        reason = f"this memcached lacks {FEATURES[feature].description}"
+        if feature not in features_of():
+            pytest.skip(reason)
 
 
 @pytest.fixture(autouse=True)
@@ -20,6 +34,13 @@ def cleanup():
     with contextlib.ExitStack() as stack:
         stack.callback(ports.release_ports, ports.ports_held())
         yield stack
+
+
+def client_of(target):
+    """For a server, a proxy or an address."""
+    if isinstance(target, Memcached):
+        return target.client()
+    return Client(getattr(target, "address", target))
 
 
 def starter(name, kind):
@@ -36,7 +57,7 @@ start_memcached = starter("start_memcached", Memcached)
 start_scripted = starter("start_scripted", ScriptedServer)
 start_proxy = starter("start_proxy", Proxy)
 start_load = starter("start_load", Load)
-connect = starter("connect", lambda target: Client(getattr(target, "address", target)))
+connect = starter("connect", client_of)
 
 
 @pytest.fixture

@@ -1,4 +1,10 @@
-"""The same random pipelines go to one memcached and to the proxy over three. The bytes match."""
+"""
+The same random pipelines go to one memcached and to the proxy over three. The bytes match.
+
+The proxy reads odd and bad requests as the system's memcached does, whatever its servers are. So
+where $MEMCACHED reads them otherwise, it is the reference for well-formed traffic only. The rest is
+compared with the system's memcached, and leaves out the features that just one of the two has.
+"""
 
 import base64
 import itertools
@@ -6,6 +12,7 @@ import os
 import re
 
 import pytest
+from harness import MEMCACHED, SYSTEM_MEMCACHED, features_of
 from harness.traffic import BINARY_KEYS, CAS_TOKEN, KEYS, Traffic
 
 SEEDS = range(int(os.environ.get("MCRING_SEEDS", 3)))
@@ -15,23 +22,26 @@ PIPELINES = 100
 class Side:
     """One of the two things compared, and the CAS tokens that it has given out."""
 
-    def __init__(self, server, echoes_raw=()):
+    def __init__(self, server, echoes_raw=(), rewording=(b"", b"")):
         self.server = server
+        self.rewording = rewording  # a request that it misreads, and the same in other words
         self.echoes_raw = echoes_raw  # keys that it may fail to give back in base64
         self.latest_tokens = {}
         self.token_numbers = {b"0": 0}
 
     def read_tokens(self):
+        """`me` leaves no trace on an item. Without meta commands, nothing shows that of `gets`."""
+        has_meta = "meta" in features_of()
         with self.server.client() as client:
-            for key in KEYS + BINARY_KEYS:
-                written = key if key in KEYS else base64.b64encode(key) + b" b"
-                reply = client.exchange(b"me %s\r\n" % written)
-                if token := re.search(rb" cas=(\d+)", reply):
+            for key in KEYS + BINARY_KEYS * has_meta:
+                written = key if key in KEYS else base64.b64encode(key) + b" b b"
+                reply = client.exchange(b"%s %s\r\n" % (b"me" if has_meta else b"gets", written))
+                if token := re.match(rb"(?:ME .* cas=|VALUE [^ ]+ \d+ \d+ )(\d+)", reply, re.S):
                     self.latest_tokens[key.hex().encode()] = token[1]
 
     def run(self, data, split):
         self.read_tokens()
-        data = re.sub(CAS_TOKEN % rb"(\w+)", self.latest_token, data)
+        data = re.sub(CAS_TOKEN % rb"(\w+)", self.latest_token, data).replace(*self.rewording)
         with self.server.client() as client:
             return self.normalise(client.converse(split(data)))
 
@@ -47,6 +57,7 @@ class Side:
         if re.match(rb"VALUE [^ ]+ \d+ \d+ \d+$", line):
             return re.sub(rb"\d+$", self.number_token, line)
         line = re.sub(rb"((?<= c)|(?<= cas=))\d+\b", self.number_token, line)
+        line = re.sub(rb" exp=-(?=\d\d)", b" exp=", line)  # 1.6.18 negates a lifetime
         clock = rb"((?<= [tl])|(?<= la=)|(?<= exp=)|(?<= exp=-))\d+\b"
         return re.sub(clock, lambda match: b"~%d" % round(int(match[0]), -3), line)
 
@@ -58,7 +69,9 @@ class Side:
 
 
 def compare(reference, proxy, traffic, ignored=b""):
-    expected_side, actual_side = Side(reference, BINARY_KEYS), Side(proxy)
+    misreads = "delete noreply" not in features_of(reference.argv[0])
+    rewording = (b"delete noreply\r\n", b"delete noreply 0\r\n") if misreads else (b"", b"")
+    expected_side, actual_side = Side(reference, BINARY_KEYS, rewording), Side(proxy)
     for _ in range(PIPELINES):
         requests = traffic.pipeline()
         data = b"".join(requests) + b"gets " + b" ".join(KEYS) + b"\r\n"
@@ -75,32 +88,40 @@ def compare(reference, proxy, traffic, ignored=b""):
                 assert actual[at : at + 3] == expected[at : at + 3], f"reply line {at}"
 
 
-def unknown_flags(server):
-    """Where a line has one of these and a second fault, it and the proxy name different ones."""
-    with server.client() as client:
-        return "".join(flag for flag in "Ex" if b"ERROR" in client.command(f"md k {flag}1"))
+def unused_features(reference_program):
+    """
+    What either side lacks. That includes E and x where neither knows them: if a line has one of
+    these and a second fault, memcached and the proxy name different ones.
+    """
+    ours, theirs = features_of(), features_of(reference_program)
+    return (ours ^ theirs) | ({"meta", "E", "x"} - ours)
 
 
 @pytest.fixture
-def servers(start_memcached):
+def start_server(start_memcached):
     # The LRU thread holds items for a moment, which changes how `incr` pads them.
-    return {name: start_memcached("-o", "no_lru_maintainer") for name in ("reference", *"abc")}
+    return lambda program=MEMCACHED: start_memcached("-o", "no_lru_maintainer", program=program)
+
+
+@pytest.fixture
+def servers(start_server):
+    return {name: start_server() for name in "abc"}
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("mischief", [0, 0.02, 0.15], ids=["clean", "odd", "malformed"])
-def test_the_proxy_answers_as_one_memcached(servers, start_proxy, seed, mischief):
-    reference = servers.pop("reference")
-    traffic = Traffic(seed, mischief, unknown_flags(reference))
-    compare(reference, start_proxy(servers, pool={"timeout": "20s"}), traffic)
+def test_the_proxy_answers_as_one_memcached(servers, start_server, start_proxy, seed, mischief):
+    program = MEMCACHED if not mischief or "leniency" in features_of() else SYSTEM_MEMCACHED
+    traffic = Traffic(seed, mischief, unused_features(program))
+    compare(start_server(program), start_proxy(servers, pool={"timeout": "20s"}), traffic)
 
 
 @pytest.mark.parametrize("seed", SEEDS[::3])
 @pytest.mark.parametrize(
-    "setting, value", [("failover", "1m"), ("handover", "5m"), ("hot_cache", "1s"), ("replicas", 2)]
+    "setting, value",
+    [("failover", "1m"), ("handover", "5m"), ("hot_cache", "1s"), ("replicas", 2)],
 )
-def test_a_policy_changes_no_reply(servers, start_proxy, seed, setting, value):
-    reference = servers.pop("reference")
+def test_a_policy_changes_no_reply(servers, start_server, start_proxy, seed, setting, value):
     proxy = start_proxy(
         {"a": servers["a"], "b": servers["b"]}, pool={"timeout": "20s", setting: value}
     )
@@ -108,5 +129,6 @@ def test_a_policy_changes_no_reply(servers, start_proxy, seed, setting, value):
     # These two read an item on the proxy's own account, or answer without reading it.
     ignored = rb" (h[01]|fetch=\w+)\b" if setting in ("replicas", "hot_cache") else b""
     # Copying an item that is marked stale gives it a new CAS token.
-    unused_flags = unknown_flags(reference) + ("I" if setting == "replicas" else "")
-    compare(reference, proxy, Traffic(seed, 0.02, unused_flags), ignored)
+    unused = unused_features(MEMCACHED) | ({"I"} if setting == "replicas" else set())
+    mischief = 0.02 if "leniency" in features_of() else 0
+    compare(start_server(), proxy, Traffic(seed, mischief, unused), ignored)

@@ -5,7 +5,7 @@ import random
 import threading
 
 import pytest
-from harness import wait_until
+from harness import features_of, wait_until
 from harness.traffic import Traffic
 
 BAD_FORMAT = b"CLIENT_ERROR bad command line format\r\n"
@@ -13,7 +13,7 @@ TOO_LARGE = b"SERVER_ERROR object too large for cache"
 ABC = b"VALUE k 0 3\r\nabc\r\nEND\r\n"
 
 # Each starts with `k` holding `abc`.
-EXCHANGES = {
+CLASSIC = {
     "noreply hides errors too": (b"incr k 1 noreply\r\ndelete k noreply\r\nget k\r\n", b"END\r\n"),
     "fractional delta": (b"incr k 0.2\r\n", b"CLIENT_ERROR invalid numeric delta argument\r\n"),
     "fractional lifetime": (b"touch k 0.2\r\n", b"CLIENT_ERROR invalid exptime argument\r\n"),
@@ -25,47 +25,69 @@ EXCHANGES = {
     "negative lifetime": (b"set k 0 -1 1\r\nx\r\nget k\r\n", b"STORED\r\nEND\r\n"),
     "delete with a zero": (b"delete k 0\r\n", b"DELETED\r\n"),
     "bare line feeds": (b"set n 0 0 1\n1\r\nincr n 1\nget k\n", b"STORED\r\n2\r\n" + ABC),
-    "spare spaces": (b"  get   k  \r\ntouch  k  0 \r\n", ABC + b"TOUCHED\r\n"),
-    "empty line": (b"\r\n", b"ERROR\r\n"),
     "no key": (b"get\r\n", b"ERROR\r\n"),
-    "gat without keys": (b"gat 0\r\n", b"END\r\n"),
     "long key": (b"get k " + b"y" * 251 + b"\r\n", BAD_FORMAT),
-    "refused block runs as commands": (b"set k x 0 5\r\nget k\r\n", BAD_FORMAT + ABC),
-    "refused meta block is skipped": (
-        b"ms k 5 z\r\nget k\r\n",
-        b"CLIENT_ERROR invalid flag\r\n",
-    ),
     "block too long": (
         b"set k 0 0 1\r\nxyz\r\nget k\r\n",
         b"CLIENT_ERROR bad data chunk\r\nERROR\r\n" + ABC,
     ),
-    "NUL in a key": (b"set a\0b 0 0 5\r\nget k\r\n", b"ERROR\r\n" + ABC),
     "control bytes in a key": (
         b"set \x01\xff\t 0 0 1\r\nx\r\nget \x01\xff\t\r\n",
         b"STORED\r\nVALUE \x01\xff\t 0 1\r\nx\r\nEND\r\n",
     ),
-    "base64 key": (b"ms Zm9v 1 b\r\nx\r\nget foo\r\n", b"HD\r\nVALUE foo 0 1\r\nx\r\nEND\r\n"),
-    "quiet hides only the usual": (
-        b"mg none v q\r\nmg k v q\r\nmd none q\r\nmd k q\r\n",
-        b"VA 3\r\nabc\r\nNF\r\n",
-    ),
-    "quiet counter speaks when created": (
-        b"ma n N0 J5 v q\r\nma n N0 J5 v q\r\nmg n v\r\n",
-        b"VA 1\r\n5\r\nVA 1\r\n6\r\n",
+}
+# Releases differ on these. The proxy follows 1.6.18, whatever its servers are.
+ODD = {
+    "empty line": (b"\r\n", b"ERROR\r\n"),
+    "spare spaces": (b"  get   k  \r\ntouch  k  0 \r\n", ABC + b"TOUCHED\r\n"),
+    "gat without keys": (b"gat 0\r\n", b"END\r\n"),
+    "refused block runs as commands": (b"set k x 0 5\r\nget k\r\n", BAD_FORMAT + ABC),
+    "NUL in a key": (b"set a\0b 0 0 5\r\nget k\r\n", b"ERROR\r\n" + ABC),
+}
+BAD_META = {
+    "refused meta block is skipped": (
+        b"ms k 5 z\r\nget k\r\n",
+        b"CLIENT_ERROR invalid flag\r\n",
     ),
     "long opaque token": (
         b"mg k O" + b"o" * 32 + b"\r\n",
         b"CLIENT_ERROR opaque token too long\r\n",
     ),
 }
+META = {
+    "base64 key": (b"ms Zm9v 1 b\r\nx\r\nget foo\r\n", b"HD\r\nVALUE foo 0 1\r\nx\r\nEND\r\n"),
+    "quiet hides only the usual": (
+        b"mg none v q\r\nmg k v q\r\nmd none q\r\nmd k q\r\n",
+        b"VA 3\r\nabc\r\nNF\r\n",
+    ),
+}
 
 
-@pytest.mark.parametrize("target", ["proxy", "memcached"])
-def test_exchanges(target, proxy, start_memcached, connect):
+@pytest.mark.parametrize(
+    "target, exchanges",
+    [
+        pytest.param("proxy", CLASSIC | ODD | BAD_META, id="proxy"),
+        pytest.param("proxy", META, id="proxy-meta", marks=pytest.mark.needs("meta")),
+        pytest.param("memcached", CLASSIC, id="memcached"),
+        pytest.param("memcached", ODD, id="memcached-odd", marks=pytest.mark.needs("leniency")),
+        pytest.param(
+            "memcached", META | BAD_META, id="memcached-meta", marks=pytest.mark.needs("meta")
+        ),
+    ],
+)
+def test_exchanges(target, exchanges, proxy, start_memcached, connect):
     client = connect(proxy if target == "proxy" else start_memcached())
-    for name, (requests, replies) in EXCHANGES.items():
+    for name, (requests, replies) in exchanges.items():
         assert client.exchange("flush_all\r\nset k 0 0 3\r\nabc\r\n") == b"OK\r\nSTORED\r\n"
         assert client.exchange(requests) == replies, name
+
+
+@pytest.mark.needs("meta")
+def test_a_quiet_counter_speaks_when_created_if_its_server_does(client, start_memcached, connect):
+    created = b"" if "ma q" in features_of() else b"VA 1\r\n5\r\n"
+    for target in client, connect(start_memcached()):
+        replies = target.exchange("ma n N0 J5 v q\r\nma n N0 J5 v q\r\nmg n v\r\n")
+        assert replies == created + b"VA 1\r\n6\r\n"
 
 
 def test_newer_meta_flags_are_left_to_the_server(client, start_memcached, connect):

@@ -1,8 +1,9 @@
 """Real servers, the proxy and clients for them, all on loopback. conftest.py has the fixtures."""
 
 from .client import Client
+from .features import FEATURES, features_of
 from .load import Load
-from .memcached import Memcached
+from .memcached import MEMCACHED, SYSTEM_MEMCACHED, Memcached
 from .ports import free_port
 from .process import Process
 from .program import MCRING, ROOT, SANITIZED, run_mcring
@@ -11,9 +12,12 @@ from .scripted import Peer, ScriptedServer
 from .waiting import wait_until
 
 __all__ = [
+    "FEATURES",
     "MCRING",
+    "MEMCACHED",
     "ROOT",
     "SANITIZED",
+    "SYSTEM_MEMCACHED",
     "Client",
     "Load",
     "Memcached",
@@ -21,6 +25,7 @@ __all__ = [
     "Process",
     "Proxy",
     "ScriptedServer",
+    "features_of",
     "free_port",
     "run_mcring",
     "wait_until",

@@ -2,11 +2,14 @@
 
 import base64
 import random
-from typing import Sequence, TypeVar
+from typing import Collection, Sequence, TypeVar
 
 T = TypeVar("T")
 
-KEYS = [b"k%d" % n for n in range(8)] + [b"noreply", b"\x01\t\x7f", "clé".encode(), b"x" * 250]
+PLAIN_KEYS = [b"k%d" % n for n in range(4)]
+# Each could pass for a command, a reply, a flag, a number or the end of a line.
+WORDS = b"noreply END get VALUE mn 0 -1 b q HTTP/1.1".split() + [b"\r", b"k0\r"]
+KEYS = PLAIN_KEYS + WORDS + [b"\x01\t\x7f", "clé".encode(), b"x" * 250]
 BINARY_KEYS = [b"two words", b"\x00\xff", b"a\r\nEN", b"\n" * 186]
 LONG_KEY = b"y" * 251
 
@@ -21,7 +24,7 @@ VALUES += [b"END\r\n", b"VALUE k0 0 1\r\nx\r\nEND", b"delete k1", b"SERVER_ERROR
 BAD_NUMBERS = [b"x", b"0.2", b"1e3", b"0x10", b"-", b"+", b"--1", b"1x", b"9" * 20, b"\xb2", b"\t"]
 STORAGE = [b"set", b"set", b"set", b"add", b"replace", b"append", b"prepend", b"cas"]
 META_FLAGS = {
-    b"mg": "cfhklOqstuvvvNRTE",
+    b"mg": "cCfhklOqstuvvvNRTE",
     b"ms": "cCFIkOqsTMNE",
     b"md": "CIkOqTEx",
     b"ma": "CNJDTMqOtcvkE",
@@ -35,12 +38,17 @@ NONSENSE += [b"set k0 0 0 -1", b"ms k0 -1", b"set k0 0 0 2147483647", b"stats no
 
 
 class Traffic:
-    """`mischief` is the chance that each part of a request is odd or malformed."""
+    """
+    `mischief` is the chance that each part of a request is odd or malformed. `unused` names what to
+    leave out: "meta" for all meta commands, a flag such as "E", or one command's such as "ms s".
+    """
 
-    def __init__(self, seed: int, mischief: float, unused_flags: str = "") -> None:
+    def __init__(self, seed: int, mischief: float, unused: Collection[str] = ()) -> None:
         self.random = random.Random(seed)
         self.mischief = mischief
-        self.unused_flags = unused_flags
+        self.unused = set(unused)
+        # A broken line that ends in HTTP/ closes the connection, and memcached drops its replies.
+        self.keys = [key for key in KEYS if not (mischief and key.startswith(b"HTTP/"))]
         self.counters: list[bytes] = []
         self.version = 2**60  # above every token that a server or the proxy makes up
 
@@ -73,7 +81,7 @@ class Traffic:
         return keys
 
     def key(self, verb: bytes) -> bytes:
-        return LONG_KEY if self.odd() else self.pick(self.keys_for(verb, KEYS))
+        return LONG_KEY if self.odd() else self.pick(self.keys_for(verb, self.keys))
 
     def value(self) -> bytes:
         if self.chance(0.03):
@@ -84,7 +92,7 @@ class Traffic:
         return value + (self.pick([b"\n\r", b"xx\r\n", b"\rx\n"]) if self.odd() else b"\r\n")
 
     def client_flags(self) -> bytes:
-        return self.number(b"0", b"1", b"4294967295", b"4294967297")
+        return b"4294967297" if self.odd() else self.number(b"0", b"1", b"4294967295")
 
     def delta(self) -> bytes:
         return self.number(b"0", b"1", b"50", b"4294967296")
@@ -104,7 +112,7 @@ class Traffic:
             words.append(b"noreply")
         if self.odd():
             words = self.pick([words[:-1], [*words, b"0"], [*words, b"x", b"noreply"]])
-        if self.odd():
+        if words and self.odd():
             words[-1] += b"\x00 ignored"
         return self.line(words)
 
@@ -113,7 +121,7 @@ class Traffic:
         if words[0].startswith(b"gat"):
             words.append(self.number(*LIFETIMES))
         count = self.pick([1, 1, 1, 2, 5, 30])
-        return self.line(words + self.random.choices(self.keys_for(b"get", KEYS), k=count))
+        return self.line(words + self.random.choices(self.keys_for(b"get", self.keys), k=count))
 
     def storage(self) -> bytes:
         verb = self.pick(STORAGE)
@@ -168,7 +176,7 @@ class Traffic:
         if self.chance(0.75):
             key = self.key(verb)
             return key, key, []
-        key = self.pick(self.keys_for(verb, KEYS[:-1] + BINARY_KEYS))
+        key = self.pick(self.keys_for(verb, self.keys[:-1] + BINARY_KEYS))
         written = base64.b64encode(key)
         if self.odd():
             return LONG_KEY, self.pick([b"!!!!", b"abc", b"====", b"a==="]), [b"b"]
@@ -180,7 +188,7 @@ class Traffic:
         known = ALL_META_FLAGS if self.chance(0.15) else META_FLAGS[verb]
         count = self.pick([15, 16, 17, 18, 22]) if self.odd() else self.random.randrange(6)
         letters = list(dict.fromkeys(self.random.sample(known, min(count, len(known)))))
-        letters = [letter for letter in letters if letter not in self.unused_flags]
+        letters = [x for x in letters if not self.unused & {x, f"{verb.decode()} {x}"}]
         if self.odd():
             letters.append(self.pick([*letters, "Y", "z", "1", "\x7f", "\xe9"]))
         flags += [self.meta_flag(verb, key, letter) for letter in letters]
@@ -196,23 +204,26 @@ class Traffic:
             return self.classic_line([b"flush_all", *([self.number(b"0")] * self.chance(0.5))])
         if self.chance(0.2):
             return self.classic_line([b"verbosity", self.number(b"0")])
+        if "meta" in self.unused:
+            return self.retrieval()
         if self.chance(0.5):
             return self.line([b"mn"])
         _, written, flags = self.meta_key(b"me")
-        return self.line([b"me", written, *flags])
+        # 1.6.45 overlooks a b that is the last word.
+        return self.line([b"me", written, *flags * (1 if self.odd() else 2)])
 
     def request(self) -> bytes:
         if self.odd():
             return self.pick(NONSENSE) + b"\r\n"
         kinds = [self.retrieval, self.storage, self.update, self.meta, self.other]
-        return self.random.choices(kinds, [4, 5, 3, 10, 1])[0]()
+        return self.random.choices(kinds, [4, 5, 3, 0 if "meta" in self.unused else 10, 1])[0]()
 
     def pipeline(self) -> list[bytes]:
-        self.counters = self.random.sample(KEYS, 4) + self.random.sample(BINARY_KEYS, 1)
+        self.counters = self.random.sample(self.keys, 6) + self.random.sample(BINARY_KEYS, 1)
         requests = [self.request() for _ in range(self.pick([1, 5, 30, 30, 200]))]
         # Only ever first: memcached drops the unsent replies that come before this error.
         if self.odd():
-            requests.insert(0, self.line([b"get", self.pick(KEYS), LONG_KEY]))
+            requests.insert(0, self.line([b"get", self.pick(self.keys), LONG_KEY]))
         return requests
 
     def fragments(self, data: bytes) -> list[bytes]:
