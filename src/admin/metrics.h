@@ -3,7 +3,7 @@
 
 #include <event2/http.h>
 
-#include "admin/admin.h"
+#include "admin/daemon_status.h"
 
 /* GET /metrics */
 void metrics_serve(struct evhttp_request *request, const struct daemon_status *status);

@@ -3,7 +3,7 @@
 
 #include <event2/http.h>
 
-#include "admin/admin.h"
+#include "admin/daemon_status.h"
 
 /* GET /ring */
 void overview_serve_ring(struct evhttp_request *request, const struct daemon_status *status);

@@ -1,0 +1,18 @@
+/* What the admin port shows of the daemon, which keeps it current. */
+#pragma once
+
+#include <time.h>
+
+#include "cluster/snapshot.h"
+
+struct daemon_status {
+    const struct snapshot *snapshot;
+    unsigned worker_count;
+    bool draining;
+    time_t started_at;
+    uint64_t reloads_applied;
+    uint64_t reloads_failed;
+    time_t last_reload_at; /* 0 before the first */
+    bool last_reload_failed;
+    char *last_reload_message; /* the summary, or the errors, one on each line; or NULL */
+};
