@@ -14,13 +14,14 @@ static const struct {
     const char *left_out; /* why it has no counterpart; NULL for one that is translated */
 } known[] = {
     {"listen", NULL},
-    {"client_connections", NULL},
     {"redis", NULL},
     {"distribution", NULL},
     {"hash", NULL},
     {"hash_tag", NULL},
     {"timeout", NULL},
     {"servers", NULL},
+    {"client_connections",
+     "twemproxy ignores it, so there is no limit here either; max_clients sets one"},
     {"auto_eject_hosts", "a down server keeps its keys, unless you set failover"},
     {"server_failure_limit", "mcring judges each server's health itself"},
     {"server_retry_timeout", "a down server is probed about once a second"},
@@ -253,9 +254,8 @@ static void translate_proxy(struct translation *to)
 {
     emit_heading(to, "proxy", "");
     translate_listen(to);
-    uint64_t clients = look_up_limit(to, "client_connections");
-    if (clients)
-        emit_and_free(to, "max_clients", xasprintf("%" PRIu64, clients));
+    fputs("# twemproxy refuses flush_all. With yes, any client can empty every server.\n", to->out);
+    emit(to, "flush_all", "no");
 }
 
 static void translate_pool(struct translation *to)

@@ -46,7 +46,6 @@ def test_translates_each_setting(run_import):
             "h:1:2 server9",
         ],
         listen="::1:22121",
-        client_connections=900,
         redis=False,
         distribution="modula",
         hash="murmur",
@@ -58,7 +57,7 @@ def test_translates_each_setting(run_import):
     assert settings_in(result) == [
         "[proxy]",
         "listen = [::1]:22121",
-        "max_clients = 900",
+        "flush_all = no",
         "[pool alpha]",
         "distribution = modula",
         "hash = murmur",
@@ -86,6 +85,32 @@ def test_says_what_has_no_counterpart(run_import):
     for line, name in enumerate(left_out, 4):
         assert f"t.yml:{line}: {name} has no counterpart" in result.stderr
     assert "hunter2" not in result.stdout + result.stderr
+
+
+@pytest.fixture
+def serve_imported(run_import, start_proxy, start_memcached):
+    """Returns a proxy that runs on the imported file, and what `import` warned of."""
+
+    def serve(**settings):
+        servers, listen = [f"{start_memcached().address}:1"], f"127.0.0.1:{free_port()}"
+        result = run_import(yaml_pool(servers, listen=listen, timeout=20000, **settings))
+        return start_proxy(text=result.stdout), result.stderr
+
+    return serve
+
+
+def test_client_connections_limits_nothing_as_in_twemproxy(serve_imported, connect):
+    proxy, warnings = serve_imported(client_connections=2)
+    assert [connect(proxy).set("k", "v") for _ in range(5)] == [b"STORED"] * 5
+    assert "t.yml:4: client_connections has no counterpart: twemproxy ignores it" in warnings
+
+
+def test_flush_all_is_refused_as_in_twemproxy(serve_imported, connect):
+    proxy, _ = serve_imported()
+    client = connect(proxy)
+    client.set("k", "v")
+    assert client.command("flush_all") == b"CLIENT_ERROR flush_all not allowed"
+    assert client.get("k") == b"v"
 
 
 def test_several_pools_need_a_choice(run_import):
