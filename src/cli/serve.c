@@ -1,11 +1,11 @@
 #include <getopt.h>
-#include <signal.h>
 #include <stdlib.h>
 
 #include "base/alloc.h"
 #include "cli/commands.h"
 #include "config/load.h"
 #include "control/daemon.h"
+#include "control/signals.h"
 
 struct arguments {
     const char *path;
@@ -53,12 +53,7 @@ static int read_arguments(int argc, char **argv, struct arguments *arguments)
 
 static int serve(const struct arguments *arguments)
 {
-    /* A SIGHUP that comes while the file is being read waits for the daemon, and is a reload. */
-    sigset_t hang_up;
-    sigemptyset(&hang_up);
-    sigaddset(&hang_up, SIGHUP);
-    pthread_sigmask(SIG_BLOCK, &hang_up, NULL);
-
+    signals_hold();
     struct config_report report = {0};
     struct config *config =
         arguments->path

@@ -1,10 +1,8 @@
 #include "control/daemon.h"
 
 #include <errno.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/signalfd.h>
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
 
@@ -12,6 +10,7 @@
 #include "base/timer.h"
 #include "control/process.h"
 #include "control/reload.h"
+#include "control/signals.h"
 #include "control/snapshots.h"
 #include "dns/dns.h"
 #include "net/listen.h"
@@ -114,28 +113,19 @@ static void drain(void)
 static void on_signal(evutil_socket_t fd, short events, void *context)
 {
     (void)events, (void)context;
-    struct signalfd_siginfo received;
-    if (read(fd, &received, sizeof received) != sizeof received)
-        return;
-    if (received.ssi_signo == SIGHUP)
+    switch (signals_read(fd)) {
+    case SIGNAL_NONE:
+        break;
+    case SIGNAL_RELOAD:
         reload_request(NULL, NULL);
-    else if (self.serving && !self.status.draining)
-        drain();
-    else
-        event_base_loopbreak(self.base);
-}
-
-/* Blocked signals wait for the loop, and the workers inherit the mask. Returns a signalfd. */
-static int take_signals(void)
-{
-    signal(SIGPIPE, SIG_IGN);
-    sigset_t signals;
-    sigemptyset(&signals);
-    sigaddset(&signals, SIGHUP);
-    sigaddset(&signals, SIGINT);
-    sigaddset(&signals, SIGTERM);
-    pthread_sigmask(SIG_BLOCK, &signals, NULL);
-    return signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC);
+        break;
+    case SIGNAL_STOP:
+        if (self.serving && !self.status.draining)
+            drain();
+        else
+            event_base_loopbreak(self.base);
+        break;
+    }
 }
 
 static bool run_loop(int signal_fd, const char *path)
@@ -180,7 +170,7 @@ static void clean_up(struct config *config)
 int daemon_run(struct config *config, const char *path)
 {
     process_raise_descriptor_limit();
-    int signal_fd = take_signals();
+    int signal_fd = signals_open();
     if (signal_fd < 0)
         log_error("cannot receive signals: %s", strerror(errno));
     self.config = config;
