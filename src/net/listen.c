@@ -4,7 +4,6 @@
 #include <limits.h>
 #include <netdb.h>
 #include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -12,6 +11,7 @@
 
 #include "base/alloc.h"
 #include "base/log.h"
+#include "net/socket.h"
 
 enum {
     STREAM = SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC,
@@ -38,8 +38,7 @@ static int add_listener(const struct sockaddr *local, socklen_t length, int **so
         return errno;
     if (local->sa_family != AF_UNIX) {
         enable(fd, SOL_SOCKET, SO_REUSEADDR);
-        enable(fd, SOL_SOCKET, SO_KEEPALIVE);
-        enable(fd, IPPROTO_TCP, TCP_NODELAY);
+        socket_set_tcp_options(fd);
     }
     if (local->sa_family == AF_INET6) /* so that [::] and 0.0.0.0 can both be listed */
         enable(fd, IPPROTO_IPV6, IPV6_V6ONLY);

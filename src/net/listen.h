@@ -5,7 +5,7 @@
 
 /*
  * Opens non-blocking listeners on everything that `address` stands for, and appends them to the
- * heap array `*sockets`. Accepted TCP sockets inherit TCP_NODELAY and keepalive from them. Logs the
+ * heap array `*sockets`. Accepted TCP sockets inherit socket_set_tcp_options() from them. Logs the
  * cause and returns false on failure.
  */
 bool listen_on(const struct address *address, int **sockets, size_t *count);

@@ -9,9 +9,29 @@
 
 enum { PIECES_PER_WRITE = 64 };
 
+/*
+ * Firewalls and load balancers may forget a connection that has been idle for a minute, and the
+ * kernel's default is to wait two hours. A peer that has vanished is given up after two minutes.
+ */
+enum { KEEPALIVE_SECONDS = 15, KEEPALIVES_UNANSWERED_MAX = 7 };
+
 static ssize_t outcome_of(ssize_t result)
 {
     return result < 0 && (errno == EAGAIN || errno == EINTR) ? SOCKET_WOULD_BLOCK : result;
+}
+
+static void set_option(int socket, int level, int option, int value)
+{
+    setsockopt(socket, level, option, &value, sizeof value);
+}
+
+void socket_set_tcp_options(int socket)
+{
+    set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
+    set_option(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
+    set_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, KEEPALIVE_SECONDS);
+    set_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, KEEPALIVE_SECONDS);
+    set_option(socket, IPPROTO_TCP, TCP_KEEPCNT, KEEPALIVES_UNANSWERED_MAX);
 }
 
 int socket_connect(const struct endpoint *endpoint)
@@ -20,10 +40,8 @@ int socket_connect(const struct endpoint *endpoint)
     int fd = socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (fd < 0)
         return SOCKET_FAILED;
-    if (family != AF_UNIX) {
-        setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
-        setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
-    }
+    if (family != AF_UNIX)
+        socket_set_tcp_options(fd);
     if (connect(fd, (const struct sockaddr *)&endpoint->storage, endpoint->length) == 0 ||
         errno == EINPROGRESS)
         return fd;

@@ -8,6 +8,9 @@
 
 enum { SOCKET_CLOSED = 0, SOCKET_FAILED = -1, SOCKET_WOULD_BLOCK = -2 };
 
+/* Sends small writes at once, and keep-alives while idle. Accepted sockets inherit both. */
+void socket_set_tcp_options(int socket);
+
 /* Each returns a socket, or one of the negative results. A failed connection shows on first use. */
 int socket_connect(const struct endpoint *endpoint);
 int socket_accept(int listener);
