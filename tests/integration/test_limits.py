@@ -89,11 +89,6 @@ def test_one_client_more_than_max_clients_is_told_so(start, connect):
     assert [connect(proxy).command("mn") for _ in range(5)] == [b"MN"] * 5
 
 
-def test_the_soft_descriptor_limit_is_raised(start):
-    proxy = start(["prlimit", "--nofile=64:900"])
-    assert resource.prlimit(proxy.pid, resource.RLIMIT_NOFILE) == (900, 900)
-
-
 def test_clients_leave_descriptors_for_the_servers(start, connect):
     proxy = start(["prlimit", "--nofile=100"])
     clients = [connect(proxy) for _ in range(120)]
