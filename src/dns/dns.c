@@ -2,13 +2,19 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "base/alloc.h"
 #include "base/timer.h"
+#include "dns/churn.h"
 #include "dns/name.h"
 
 #define FIRST_ANSWER_WAIT SECOND
 #define RETRY_INTERVAL SECOND
+
+/* An address must come back twice within this time, or within this many refreshes if longer. */
+#define CHURN_WINDOW (1800 * SECOND)
+enum { CHURN_WINDOW_REFRESHES = 10 };
 
 /* A name, and who needs it. */
 struct watch {
@@ -17,9 +23,10 @@ struct watch {
     const struct pool *pool; /* one that discovers its servers here, or NULL */
     bool lists_servers;      /* it is a `discover` name */
     bool in_use;
-    bool awaited;      /* by dns_prepare() */
-    uint64_t interval; /* the shortest `dns_refresh` among its pools; 0 is `off` */
-    uint64_t asked_at; /* 0 asks at once */
+    bool awaited;       /* by dns_prepare() */
+    uint64_t interval;  /* the shortest `dns_refresh` among its pools; 0 is `off` */
+    uint64_t asked_at;  /* 0 asks at once */
+    struct churn churn; /* of a `discover` name */
     LIST_ENTRY(watch) entry;
 };
 
@@ -47,6 +54,7 @@ static void watch_free(struct watch *watch)
 {
     LIST_REMOVE(watch, entry);
     name_destroy(&watch->name);
+    churn_destroy(&watch->churn);
     free(watch);
 }
 
@@ -68,6 +76,27 @@ static void point_server(const struct watch *watch)
     server_set_endpoint(watch->server, name_endpoint(&watch->name, 0));
 }
 
+static void warn_of_churn(struct watch *watch)
+{
+    size_t count = name_endpoint_count(&watch->name);
+    struct endpoint *endpoints = xcalloc(count, sizeof *endpoints);
+    for (size_t i = 0; i < count; i++)
+        endpoints[i] = *name_endpoint(&watch->name, i);
+    uint64_t window = MAX(CHURN_WINDOW, CHURN_WINDOW_REFRESHES * watch->interval);
+    const struct endpoint *flapping =
+        churn_note(&watch->churn, endpoints, count, clock_refresh(), window);
+    if (flapping) {
+        struct address address;
+        address_from_endpoint(&address, flapping);
+        log_warning("discover: the answers for %s keep changing, and each change moves keys: %s "
+                    "has left and come back twice. If DNS gives only a few of the addresses at a "
+                    "time, as Consul and Route 53 can, make it give all, or use server lines. If "
+                    "that server is flapping, repair it or its health check",
+                    watch->name.address.host, address.text);
+    }
+    free(endpoints);
+}
+
 static void end_wait_if_answered(void)
 {
     const struct watch *watch;
@@ -87,6 +116,8 @@ static void on_refreshed(struct name *name, bool changed)
     }
     if (changed && watch->server)
         point_server(watch);
+    if (changed && watch->lists_servers)
+        warn_of_churn(watch);
     if (changed && watch->lists_servers && watch->in_use)
         dns.discovered();
 }

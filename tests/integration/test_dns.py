@@ -321,6 +321,37 @@ def test_discover_follows_the_name(dns, start, hosts, port, connect):
     wait_until(lambda: members(proxy) == {"127.0.0.4"})
 
 
+def follow_answers(dns, start, port, answers):
+    """Each word is one answer, with a digit for each address. Returns the warnings of churn."""
+    fleets = [{f"127.0.0.{digit}" for digit in word} for word in answers.split()]
+    dns.publish(fleet=fleets[0])
+    proxy = start(discover=f"fleet.test:{port}")
+    for fleet in fleets:
+        dns.publish(fleet=fleet)
+        wait_until(lambda: members(proxy) == fleet)
+    return [line for line in proxy.log.splitlines() if "keep changing" in line]
+
+
+@pytest.mark.parametrize(
+    "answers, culprit",
+    [("23 34 42 23 34 42 23 34 42", 2), ("234 23 234 23 234 23 234", 4)],
+    ids=["a few at a time", "a flapping server"],
+)
+def test_discover_warns_once_of_answers_that_keep_changing(dns, start, port, answers, culprit):
+    (warning,) = follow_answers(dns, start, port, answers)
+    for words in "warning: ", "fleet.test", f"127.0.0.{culprit}:{port}", "Consul", "server lines":
+        assert words in warning
+
+
+@pytest.mark.parametrize(
+    "answers",
+    ["2 23 234 2345 23456 234 23", "234 34 345 45 456 56 567", "234 34 234 24 234 23 234"],
+    ids=["scale-out", "rolling replacement", "rolling restart"],
+)
+def test_discover_takes_ordinary_changes_in_silence(dns, start, port, answers):
+    assert follow_answers(dns, start, port, answers) == []
+
+
 def test_discover_starts_empty_and_fills(dns, start, hosts, port, connect):
     proxy = start(discover=f"fleet.test:{port}")
     client = connect(proxy)
