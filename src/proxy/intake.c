@@ -98,7 +98,7 @@ static void begin_command(struct intake *intake, const struct command *command)
     }
 }
 
-static void begin_keyless(struct intake *intake, const struct parsed *parsed)
+static void begin_keyless(struct intake *intake, struct parsed *parsed)
 {
     const char *reply = local_reply(parsed, current_view->layout->config);
     if (reply)

@@ -4,5 +4,8 @@
 #include "config/config.h"
 #include "protocol/parse.h"
 
-/* For a command without a key: its reply, good until the next call; or NULL if it has none here. */
-const char *local_reply(const struct parsed *parsed, const struct config *config);
+/*
+ * The reply to a command without a key, or NULL if the proxy has none of its own. A `stats` command
+ * that must go to the servers is given its topic.
+ */
+const char *local_reply(struct parsed *parsed, const struct config *config);

@@ -1,6 +1,5 @@
 #include "proxy/statistics.h"
 
-#include <assert.h>
 #include <event2/event.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -10,52 +9,12 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "route/broadcast.h"
 #include "stats/counters.h"
-
-/* What only the servers know. The reply gives their sums. */
-static const char *const fleet_names[] = {
-    "get_expired",        "get_flushed",       "delete_misses",
-    "delete_hits",        "incr_misses",       "incr_hits",
-    "decr_misses",        "decr_hits",         "cas_misses",
-    "cas_hits",           "cas_badval",        "touch_hits",
-    "touch_misses",       "store_too_large",   "store_no_memory",
-    "limit_maxbytes",     "malloc_fails",      "bytes",
-    "curr_items",         "total_items",       "expired_unfetched",
-    "evicted_unfetched",  "evicted_active",    "evictions",
-    "reclaimed",          "crawler_reclaimed", "crawler_items_checked",
-    "lru_crawler_starts", "moves_to_cold",     "moves_to_warm",
-    "moves_within_lru",   "direct_reclaims",
-};
-static_assert(ARRAY_LENGTH(fleet_names) <= FLEET_STATISTICS_MAX, "totals have room for every name");
 
 static unsigned threads;
 static uint64_t started;
 static _Atomic uint64_t max_clients;
-
-void statistics_init(unsigned worker_count)
-{
-    threads = worker_count;
-    started = clock_refresh();
-}
-
-void statistics_set_max_clients(uint64_t count)
-{
-    max_clients = count;
-}
-
-void statistics_add(struct fleet_totals *totals, struct span reply)
-{
-    for (const char *newline; (newline = memchr(reply.start, '\n', reply.length));) {
-        struct span line = {reply.start, (size_t)(newline - reply.start)};
-        reply = span_after(reply, line.length + 1);
-        span_next_word(&line);
-        struct span name = span_next_word(&line);
-        uint64_t value;
-        for (size_t i = 0; i < ARRAY_LENGTH(fleet_names); i++)
-            if (span_is(name, fleet_names[i]) && text_to_u64(line, &value))
-                totals->sums[i] += value;
-    }
-}
 
 static void put(FILE *out, const char *name, uint64_t value)
 {
@@ -92,54 +51,79 @@ static uint64_t sum(const struct counters *total, enum counter first, enum count
     return result;
 }
 
-static void put_traffic(FILE *out)
+/*
+ * Tools subtract one figure from another, so each total is made of the parts that are shown. Gets
+ * and plain stores are counted here: the servers also see the proxy's own copies and probes, and
+ * miss what the hot cache answers. Only the servers count how a `cas` or a touch ended.
+ */
+static void put_commands(FILE *out, const struct counters *own, const struct fleet_stats *fleet)
 {
-    struct counters total;
-    counters_sum(&total);
-    put(out, "curr_connections", total.gauges[GAUGE_CLIENTS]);
-    put(out, "total_connections", total.counts[COUNTER_CONNECTIONS]);
-    put(out, "rejected_connections", total.counts[COUNTER_DROPPED_MAX_CLIENTS]);
-    put(out, "connection_structures", total.gauges[GAUGE_CLIENTS]);
-    put(out, "accepting_conns", 1);
-    put(out, "listen_disabled_num", total.counts[COUNTER_ACCEPT_PAUSES]);
-    put(out, "conn_yields", 0);
-    put(out, "cmd_get", sum(&total, COUNTER_GET, COUNTER_GATS) + total.counts[COUNTER_MG]);
-    put(out, "cmd_set", sum(&total, COUNTER_SET, COUNTER_CAS) + total.counts[COUNTER_MS]);
-    put(out, "cmd_flush", total.counts[COUNTER_FLUSH_ALL]);
-    put(out, "cmd_touch", sum(&total, COUNTER_GAT, COUNTER_GATS) + total.counts[COUNTER_TOUCH]);
-    put(out, "cmd_meta", sum(&total, COUNTER_MG, COUNTER_ME));
-    put(out, "get_hits", total.counts[COUNTER_HITS]);
-    put(out, "get_misses", total.counts[COUNTER_MISSES]);
-    put(out, "bytes_read", total.counts[COUNTER_BYTES_READ]);
-    put(out, "bytes_written", total.counts[COUNTER_BYTES_WRITTEN]);
+    uint64_t hits = own->counts[COUNTER_HITS], misses = own->counts[COUNTER_MISSES];
+    put(out, "cmd_get", hits + misses);
+    put(out, "cmd_set",
+        sum(own, COUNTER_SET, COUNTER_PREPEND) + own->counts[COUNTER_MS] +
+            fleet_stats_get(fleet, "cas_hits") + fleet_stats_get(fleet, "cas_misses") +
+            fleet_stats_get(fleet, "cas_badval"));
+    put(out, "cmd_flush", own->counts[COUNTER_FLUSH_ALL]);
+    put(out, "cmd_touch",
+        fleet_stats_get(fleet, "touch_hits") + fleet_stats_get(fleet, "touch_misses"));
+    put(out, "cmd_meta", sum(own, COUNTER_MG, COUNTER_ME));
+    put(out, "get_hits", hits);
+    put(out, "get_misses", misses);
 }
 
-char *statistics_general(const struct fleet_totals *totals)
+static void put_general(FILE *out, const struct fleet_stats *fleet)
+{
+    struct counters own;
+    counters_sum(&own);
+    put_process(out);
+    put(out, "curr_connections", own.gauges[GAUGE_CLIENTS]);
+    put(out, "total_connections", own.counts[COUNTER_CONNECTIONS]);
+    put(out, "rejected_connections", own.counts[COUNTER_DROPPED_MAX_CLIENTS]);
+    put(out, "connection_structures", own.gauges[GAUGE_CLIENTS]);
+    put(out, "accepting_conns", 1);
+    put(out, "listen_disabled_num", own.counts[COUNTER_ACCEPT_PAUSES]);
+    put(out, "conn_yields", 0);
+    put_commands(out, &own, fleet);
+    put(out, "bytes_read", own.counts[COUNTER_BYTES_READ]);
+    put(out, "bytes_written", own.counts[COUNTER_BYTES_WRITTEN]);
+    fleet_stats_write(fleet, out);
+}
+
+static void put_settings(FILE *out, struct fleet_stats fleet, const struct config *config)
+{
+    put(out, "maxconns", max_clients);
+    put(out, "num_threads", threads);
+    fputs("STAT binding_protocol ascii\r\n", out);
+    /* A client can do only what both the proxy and the servers allow. */
+    fleet_stats_limit(&fleet, "item_size_max", config->max_value_size);
+    fleet_stats_limit(&fleet, "flush_enabled", config->flush_all);
+    fleet_stats_limit(&fleet, "cas_enabled", true);
+    fleet_stats_write(&fleet, out);
+}
+
+static char *report(const struct fleet_stats *fleet, const struct config *config)
 {
     char *text;
     size_t length;
     FILE *out = allocated(open_memstream(&text, &length));
-    put_process(out);
-    put_traffic(out);
-    for (size_t i = 0; i < ARRAY_LENGTH(fleet_names); i++)
-        put(out, fleet_names[i], totals->sums[i]);
+    if (fleet->topic == TOPIC_SETTINGS)
+        put_settings(out, *fleet, config);
+    else
+        put_general(out, fleet);
     fputs("END\r\n", out);
     fclose(out);
     return allocated(text);
 }
 
-const char *statistics_settings(const struct config *config)
+void statistics_init(unsigned worker_count)
 {
-    static _Thread_local char text[256];
-    snprintf(text, sizeof text,
-             "STAT maxconns %" PRIu64 "\r\n"
-             "STAT num_threads %u\r\n"
-             "STAT item_size_max %" PRIu64 "\r\n"
-             "STAT binding_protocol ascii\r\n"
-             "STAT cas_enabled yes\r\n"
-             "STAT flush_enabled %s\r\n"
-             "STAT lru_crawler no\r\n"
-             "END\r\n",
-             max_clients, threads, config->max_value_size, config->flush_all ? "yes" : "no");
-    return text;
+    threads = worker_count;
+    started = clock_refresh();
+    broadcast_set_reporter(report);
+}
+
+void statistics_set_max_clients(uint64_t count)
+{
+    max_clients = count;
 }

@@ -7,7 +7,6 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "job/flushes.h"
-#include "proxy/statistics.h"
 #include "route/answer.h"
 
 struct branch {
@@ -18,12 +17,51 @@ struct branch {
 
 struct broadcast {
     struct request *request;
-    size_t pending;
+    struct command command; /* as the servers get it */
+    uint64_t started_at;
+    size_t pending; /* branches, and one more until all have been started */
     size_t refusals;
     uint64_t flush_due;
-    struct fleet_totals totals;
     struct branch branches[];
 };
+
+static stats_reporter *report_stats;
+
+void broadcast_set_reporter(stats_reporter *reporter)
+{
+    report_stats = reporter;
+}
+
+static enum stats_topic topic_of(const struct request *request)
+{
+    return (enum stats_topic)request->command.number;
+}
+
+static struct command command_for_servers(const struct request *request)
+{
+    /* On the wire, the topic stands where a key would. */
+    if (request->command.verb == VERB_STATS && topic_of(request) == TOPIC_SETTINGS)
+        return command_make(VERB_STATS, "settings", strlen("settings"), "");
+    return request->command;
+}
+
+static void take_stats(const struct branch *branch)
+{
+    const struct broadcast *broadcast = branch->broadcast;
+    const struct block *reply = branch->call.reply;
+    if (call_succeeded(&branch->call) && reply)
+        fleet_stats_note(branch->server, topic_of(broadcast->request),
+                         (struct span){reply->start, block_length(reply)}, broadcast->started_at);
+}
+
+static void finish_stats(struct request *request)
+{
+    const struct snapshot *snapshot = request->view->snapshot;
+    struct fleet_stats fleet = fleet_stats_combine(snapshot, topic_of(request));
+    char *text = report_stats(&fleet, snapshot->layout->config);
+    request_answer(request, text);
+    free(text);
+}
 
 /* When the flush takes effect, or 0 for at once. */
 static uint64_t due_time(const struct command *flush)
@@ -32,7 +70,10 @@ static uint64_t due_time(const struct command *flush)
     return delay > 0 ? clock_now() + (uint64_t)delay * SECOND : 0;
 }
 
-/* The client hears of a failure or refusal anywhere. A mere previous owner's failure is no news. */
+/*
+ * The client gets an error if any server refuses the flush, or if a member of a pool misses it.
+ * A previous owner that misses it only comes to owe it.
+ */
 static void take_flush_result(struct branch *branch)
 {
     struct request *request = branch->broadcast->request;
@@ -52,22 +93,24 @@ static void take_flush_result(struct branch *branch)
     }
 }
 
+static void finish_flush(const struct broadcast *broadcast)
+{
+    struct request *request = broadcast->request;
+    size_t server_count = request->view->snapshot->server_count;
+    flushes_end(broadcast->flush_due, server_count > 0 && broadcast->refusals == server_count);
+    if (!request->call.reply && request->call.outcome == OUTCOME_ANSWERED)
+        request->call.outcome = OUTCOME_DOWN;
+    request_finish(request);
+}
+
 static void leave(struct broadcast *broadcast)
 {
     if (--broadcast->pending > 0)
         return;
-    struct request *request = broadcast->request;
-    if (request->command.verb == VERB_STATS) {
-        char *text = statistics_general(&broadcast->totals);
-        request_answer(request, text);
-        free(text);
-    } else {
-        size_t server_count = request->view->snapshot->server_count;
-        flushes_end(broadcast->flush_due, server_count > 0 && broadcast->refusals == server_count);
-        if (!request->call.reply && request->call.outcome == OUTCOME_ANSWERED)
-            request->call.outcome = OUTCOME_DOWN;
-        request_finish(request);
-    }
+    if (broadcast->command.verb == VERB_FLUSH_ALL)
+        finish_flush(broadcast);
+    else
+        finish_stats(broadcast->request);
     free(broadcast);
 }
 
@@ -76,9 +119,8 @@ static void on_answered(struct call *call)
     struct branch *branch = CONTAINER_OF(call, struct branch, call);
     if (call->command->verb == VERB_FLUSH_ALL)
         take_flush_result(branch);
-    else if (call->reply)
-        statistics_add(&branch->broadcast->totals,
-                       (struct span){call->reply->start, block_length(call->reply)});
+    else
+        take_stats(branch);
     block_release(&call->reply);
     leave(branch->broadcast);
 }
@@ -89,6 +131,8 @@ void broadcast_start(struct request *request)
     struct broadcast *broadcast =
         xcalloc(1, sizeof *broadcast + snapshot->server_count * sizeof(struct branch));
     broadcast->request = request;
+    broadcast->command = command_for_servers(request);
+    broadcast->started_at = clock_now();
     broadcast->pending = snapshot->server_count + 1;
     if (request->command.verb == VERB_FLUSH_ALL) {
         broadcast->flush_due = due_time(&request->command);
@@ -99,7 +143,7 @@ void broadcast_start(struct request *request)
         struct branch *branch = &broadcast->branches[i];
         branch->broadcast = broadcast;
         branch->server = snapshot->servers[i];
-        branch->call = (struct call){.command = &request->command,
+        branch->call = (struct call){.command = &broadcast->command,
                                      .done = on_answered,
                                      .timeout = snapshot->longest_timeout,
                                      .outcome = OUTCOME_DOWN};

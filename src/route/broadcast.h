@@ -1,6 +1,17 @@
-/* The commands that go to every server: flush_all and stats. */
+/* The commands that go to every server: flush_all, stats and stats settings. */
 #pragma once
 
+#include "route/fleet_stats.h"
 #include "route/request.h"
 
+/* Makes a client's whole reply from the servers' figures. The caller frees it. */
+typedef char *stats_reporter(const struct fleet_stats *fleet, const struct config *config);
+
+/* Main thread, before the first `stats` request. */
+void broadcast_set_reporter(stats_reporter *reporter);
+
+/*
+ * Sends the request to every server of its view, and finishes it once each has answered or failed.
+ * The `number` of a `stats` command is its stats_topic.
+ */
 void broadcast_start(struct request *request);

@@ -1,0 +1,348 @@
+#include "route/fleet_stats.h"
+
+#include <assert.h>
+#include <inttypes.h>
+#include <search.h>
+#include <stdlib.h>
+
+#include "base/alloc.h"
+#include "base/clock.h"
+
+/* A removed server is remembered, so that its counts are not added again if it comes back. */
+enum { REMOVED_SERVERS_MAX = 1024 };
+
+enum merge {
+    MERGE_COUNTER, /* the sum of every increase */
+    MERGE_SUM,
+    MERGE_LEAST, /* so a feature is on only if every server has it */
+};
+
+enum notation { AS_NUMBER, AS_HUNDREDTHS, AS_YES_NO, AS_ON_OFF };
+
+struct figure {
+    const char *name;
+    enum merge merge;
+    enum notation notation;
+};
+
+#define COUNTER(name)                  \
+    {                                  \
+        name, MERGE_COUNTER, AS_NUMBER \
+    }
+#define SUM(name)                  \
+    {                              \
+        name, MERGE_SUM, AS_NUMBER \
+    }
+#define LEAST(name, notation)            \
+    {                                    \
+        name, MERGE_LEAST, AS_##notation \
+    }
+
+/* Each list ends with a NULL name. */
+static const struct figure figures[][FIGURES_MAX + 1] = {
+    [TOPIC_GENERAL] =
+        {
+            COUNTER("get_expired"),
+            COUNTER("get_flushed"),
+            COUNTER("delete_misses"),
+            COUNTER("delete_hits"),
+            COUNTER("incr_misses"),
+            COUNTER("incr_hits"),
+            COUNTER("decr_misses"),
+            COUNTER("decr_hits"),
+            COUNTER("cas_misses"),
+            COUNTER("cas_hits"),
+            COUNTER("cas_badval"),
+            COUNTER("touch_hits"),
+            COUNTER("touch_misses"),
+            COUNTER("store_too_large"),
+            COUNTER("store_no_memory"),
+            SUM("limit_maxbytes"),
+            COUNTER("malloc_fails"),
+            SUM("bytes"),
+            SUM("curr_items"),
+            COUNTER("total_items"),
+            COUNTER("expired_unfetched"),
+            COUNTER("evicted_unfetched"),
+            COUNTER("evicted_active"),
+            COUNTER("evictions"),
+            COUNTER("reclaimed"),
+            COUNTER("crawler_reclaimed"),
+            COUNTER("crawler_items_checked"),
+            COUNTER("lru_crawler_starts"),
+            COUNTER("moves_to_cold"),
+            COUNTER("moves_to_warm"),
+            COUNTER("moves_within_lru"),
+            COUNTER("direct_reclaims"),
+        },
+    [TOPIC_SETTINGS] =
+        {
+            SUM("maxbytes"),
+            LEAST("item_size_max", NUMBER),
+            LEAST("evictions", ON_OFF),
+            LEAST("cas_enabled", YES_NO),
+            LEAST("flush_enabled", YES_NO),
+            LEAST("growth_factor", HUNDREDTHS),
+            LEAST("chunk_size", NUMBER),
+            LEAST("slab_chunk_max", NUMBER),
+            /* memcached_exporter reads the rest when this one is yes. */
+            LEAST("lru_crawler", YES_NO),
+            LEAST("lru_crawler_sleep", NUMBER),
+            LEAST("lru_crawler_tocrawl", NUMBER),
+            LEAST("lru_maintainer_thread", YES_NO),
+            LEAST("hot_lru_pct", NUMBER),
+            LEAST("warm_lru_pct", NUMBER),
+            LEAST("hot_max_factor", HUNDREDTHS),
+            LEAST("warm_max_factor", HUNDREDTHS),
+        },
+};
+
+/* One reply. */
+struct reading {
+    struct fleet_stats stats;
+    uint64_t pid;
+    uint64_t uptime;
+    uint64_t time;
+    uint64_t received_at;
+};
+
+/* What one memcached last said. Its endpoint identifies it, under whatever name or pool. */
+struct record {
+    uint64_t endpoint_hash; /* first, so that a record is its own search key */
+    struct reading readings[ARRAY_LENGTH(figures)];
+    uint64_t last_round; /* in which it was combined */
+    TAILQ_ENTRY(record) entry;
+};
+
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER; /* guards all that follows */
+static void *record_tree;
+static TAILQ_HEAD(, record) records = TAILQ_HEAD_INITIALIZER(records); /* longest unused first */
+static size_t record_count;
+static uint64_t rounds;
+static struct fleet_stats counted[] = {{.topic = TOPIC_GENERAL}, {.topic = TOPIC_SETTINGS}};
+
+/* For a name that is not a figure, the index of the list's end. */
+static size_t figure_index(enum stats_topic topic, struct span name)
+{
+    size_t index = 0;
+    while (figures[topic][index].name && !span_is(name, figures[topic][index].name))
+        index++;
+    return index;
+}
+
+/* memcached writes a factor with two decimals. */
+static bool parse_hundredths(struct span text, uint64_t *value)
+{
+    size_t point = text.length - strlen(".00");
+    uint64_t whole, hundredths;
+    if (text.length <= strlen(".00") || text.start[point] != '.' ||
+        !text_to_u64((struct span){text.start, point}, &whole) ||
+        !text_to_u64(span_after(text, point + 1), &hundredths))
+        return false;
+    *value = 100 * whole + hundredths;
+    return true;
+}
+
+static bool parse_value(enum notation notation, struct span text, uint64_t *value)
+{
+    if (notation == AS_NUMBER)
+        return text_to_u64(text, value);
+    if (notation == AS_HUNDREDTHS)
+        return parse_hundredths(text, value);
+    *value = span_is(text, "yes") || span_is(text, "on");
+    return *value || span_is(text, "no") || span_is(text, "off");
+}
+
+static void parse_line(struct reading *reading, struct span line)
+{
+    span_next_word(&line); /* STAT */
+    struct span name = span_next_word(&line);
+    struct span text = span_next_word(&line);
+    struct fleet_stats *stats = &reading->stats;
+    size_t index = figure_index(stats->topic, name);
+    const struct figure *figure = &figures[stats->topic][index];
+    if (figure->name)
+        stats->known[index] = parse_value(figure->notation, text, &stats->values[index]);
+    else if (span_is(name, "pid"))
+        text_to_u64(text, &reading->pid);
+    else if (span_is(name, "uptime"))
+        text_to_u64(text, &reading->uptime);
+    else if (span_is(name, "time"))
+        text_to_u64(text, &reading->time);
+}
+
+static struct reading parse_reply(enum stats_topic topic, struct span reply)
+{
+    struct reading reading = {.stats.topic = topic};
+    for (const char *end; (end = memmem(reply.start, reply.length, "\r\n", 2));) {
+        struct span line = {reply.start, (size_t)(end - reply.start)};
+        parse_line(&reading, line);
+        reply = span_after(reply, line.length + 2);
+    }
+    return reading;
+}
+
+static int compare_hashes(const void *left, const void *right)
+{
+    uint64_t a = *(const uint64_t *)left, b = *(const uint64_t *)right;
+    return (a > b) - (a < b);
+}
+
+static struct record *record_find(uint64_t endpoint_hash)
+{
+    struct record **found = tfind(&endpoint_hash, &record_tree, compare_hashes);
+    return found ? *found : NULL;
+}
+
+static struct record *record_add(uint64_t endpoint_hash)
+{
+    struct record *record = xcalloc(1, sizeof *record);
+    record->endpoint_hash = endpoint_hash;
+    allocated(tsearch(record, &record_tree, compare_hashes));
+    TAILQ_INSERT_TAIL(&records, record, entry);
+    record_count++;
+    return record;
+}
+
+static void records_trim(size_t kept)
+{
+    for (struct record *record = TAILQ_FIRST(&records), *next; record_count > kept; record = next) {
+        next = TAILQ_NEXT(record, entry);
+        tdelete(record, &record_tree, compare_hashes);
+        TAILQ_REMOVE(&records, record, entry);
+        record_count--;
+        free(record);
+    }
+}
+
+/* In a container the pid is always the same, so the time of the start must match too. */
+static bool is_same_process(const struct reading *a, const struct reading *b)
+{
+    enum { ROUNDING = 1 };
+    int64_t shift = (int64_t)((a->time - a->uptime) - (b->time - b->uptime));
+    return a->pid == b->pid && shift >= -ROUNDING && shift <= ROUNDING;
+}
+
+/* Whether counter `index` has begun again from 0, by a restart or by `stats reset`. */
+static bool was_reset(const struct reading *last, const struct reading *next, size_t index)
+{
+    return !is_same_process(last, next) || next->stats.values[index] < last->stats.values[index];
+}
+
+static void take_reading(struct reading *last, const struct reading *next, uint64_t asked_at)
+{
+    enum stats_topic topic = next->stats.topic;
+    struct fleet_stats totals = counted[topic];
+    for (size_t i = 0; figures[topic][i].name; i++) {
+        if (figures[topic][i].merge != MERGE_COUNTER)
+            continue;
+        /*
+         * The server tells worker A 5 and then worker B 6, but B gets here first. A's 5 is merely
+         * older: taken for a reset, it would be counted again.
+         */
+        bool reset = was_reset(last, next, i);
+        if (reset && asked_at < last->received_at)
+            return;
+        totals.values[i] += next->stats.values[i] - (reset ? 0 : last->stats.values[i]);
+    }
+    counted[topic] = totals;
+    *last = *next;
+    last->received_at = clock_refresh();
+}
+
+void fleet_stats_note(const struct server *server, enum stats_topic topic, struct span reply,
+                      uint64_t asked_at)
+{
+    struct reading reading = parse_reply(topic, reply);
+    uint64_t endpoint_hash = server->endpoint_hash;
+    pthread_mutex_lock(&mutex);
+    struct record *record = record_find(endpoint_hash);
+    if (!record)
+        record = record_add(endpoint_hash);
+    take_reading(&record->readings[topic], &reading, asked_at);
+    pthread_mutex_unlock(&mutex);
+}
+
+static void lower(struct fleet_stats *stats, size_t index, uint64_t limit)
+{
+    if (!stats->known[index] || limit < stats->values[index])
+        stats->values[index] = limit;
+    stats->known[index] = true;
+}
+
+static void merge(struct fleet_stats *fleet, const struct fleet_stats *server)
+{
+    const struct figure *list = figures[fleet->topic];
+    for (size_t i = 0; list[i].name; i++) {
+        if (!server->known[i])
+            continue;
+        if (list[i].merge == MERGE_LEAST)
+            lower(fleet, i, server->values[i]);
+        else if (list[i].merge == MERGE_SUM)
+            fleet->values[i] += server->values[i];
+        fleet->known[i] = true;
+    }
+}
+
+struct fleet_stats fleet_stats_combine(const struct snapshot *snapshot, enum stats_topic topic)
+{
+    pthread_mutex_lock(&mutex);
+    struct fleet_stats fleet = counted[topic];
+    rounds++;
+    for (size_t i = 0; i < snapshot->server_count; i++) {
+        struct record *record = record_find(snapshot->servers[i]->endpoint_hash);
+        if (!record || record->last_round == rounds) /* two names of one memcached */
+            continue;
+        record->last_round = rounds;
+        TAILQ_REMOVE(&records, record, entry);
+        TAILQ_INSERT_TAIL(&records, record, entry);
+        merge(&fleet, &record->readings[topic].stats);
+    }
+    records_trim(snapshot->server_count + REMOVED_SERVERS_MAX);
+    pthread_mutex_unlock(&mutex);
+    return fleet;
+}
+
+static size_t index_of(const struct fleet_stats *stats, const char *name)
+{
+    size_t index = figure_index(stats->topic, (struct span){name, strlen(name)});
+    assert(figures[stats->topic][index].name);
+    return index;
+}
+
+uint64_t fleet_stats_get(const struct fleet_stats *stats, const char *name)
+{
+    return stats->values[index_of(stats, name)];
+}
+
+void fleet_stats_limit(struct fleet_stats *stats, const char *name, uint64_t limit)
+{
+    lower(stats, index_of(stats, name), limit);
+}
+
+static void write_figure(FILE *out, const struct figure *figure, uint64_t value)
+{
+    fprintf(out, "STAT %s ", figure->name);
+    switch (figure->notation) {
+    case AS_NUMBER:
+        fprintf(out, "%" PRIu64 "\r\n", value);
+        break;
+    case AS_HUNDREDTHS:
+        fprintf(out, "%" PRIu64 ".%02" PRIu64 "\r\n", value / 100, value % 100);
+        break;
+    case AS_YES_NO:
+        fputs(value ? "yes\r\n" : "no\r\n", out);
+        break;
+    case AS_ON_OFF:
+        fputs(value ? "on\r\n" : "off\r\n", out);
+        break;
+    }
+}
+
+void fleet_stats_write(const struct fleet_stats *stats, FILE *out)
+{
+    const struct figure *list = figures[stats->topic];
+    for (size_t i = 0; list[i].name; i++)
+        if (stats->known[i] || stats->topic == TOPIC_GENERAL)
+            write_figure(out, &list[i], stats->values[i]);
+}

@@ -1,0 +1,40 @@
+/*
+ * The servers' replies to `stats` and `stats settings`, combined as if they were one server.
+ * A server that does not answer counts as it last did. Any thread may call these functions.
+ */
+#pragma once
+
+#include <stdio.h>
+
+#include "cluster/snapshot.h"
+#include "protocol/text.h"
+
+enum stats_topic { TOPIC_GENERAL, TOPIC_SETTINGS };
+
+enum { FIGURES_MAX = 40 };
+
+/* The figures of one topic. */
+struct fleet_stats {
+    enum stats_topic topic;
+    uint64_t values[FIGURES_MAX];
+    bool known[FIGURES_MAX];
+};
+
+/* Takes in one server's reply. `asked_at` is a time no later than when the server was asked. */
+void fleet_stats_note(const struct server *server, enum stats_topic topic, struct span reply,
+                      uint64_t asked_at);
+
+/*
+ * Counters hold all that any server has ever reported, so they never fall. Sizes and settings are
+ * those of the snapshot's servers.
+ */
+struct fleet_stats fleet_stats_combine(const struct snapshot *snapshot, enum stats_topic topic);
+
+/* In these two, `name` is one of the topic's figures, and 1 stands for yes. */
+uint64_t fleet_stats_get(const struct fleet_stats *stats, const char *name);
+
+/* Lowers the figure to `limit`, or sets it to that if no server has given it. */
+void fleet_stats_limit(struct fleet_stats *stats, const char *name, uint64_t limit);
+
+/* Writes the STAT lines. A setting that no server has given is left out. */
+void fleet_stats_write(const struct fleet_stats *stats, FILE *out);
