@@ -54,7 +54,8 @@ static void serve_readiness(struct evhttp_request *request, const struct daemon_
 static const struct route {
     const char *path;
     void (*serve)(struct evhttp_request *request, const struct daemon_status *status);
-    bool any_host; /* probes and scrapers come through sidecars, under all sorts of names */
+    /* Skips the check of the Host header: probes and scrapers use all sorts of names. */
+    bool any_host;
 } routes[] = {
     {"/", page_serve, false},
     {"/metrics", metrics_serve, true},
@@ -95,7 +96,7 @@ static json_t *describe_errors(const struct config_report *report)
     return json_pack("{s:o}", "errors", errors);
 }
 
-/* If the client has left, evhttp has kept the request all the same, and frees it on the reply. */
+/* The request is valid even if its client has left: evhttp frees it only once it is answered. */
 static void on_reloaded(const struct plan *plan, const struct config_report *report, void *context)
 {
     struct pending_reload *pending = context;

@@ -5,7 +5,10 @@
 
 #include "stats/counters.h"
 
-/* The name lacks `mcring_`, and ends in `_total` for a counter. A metric's first help counts. */
+/*
+ * `name` is without `mcring_`, and ends in `_total` for a counter. Only the `help` of a metric's
+ * first sample is used.
+ */
 struct sample {
     const char *name;
     double value;
@@ -25,5 +28,5 @@ void exposition_add_histogram(struct exposition *exposition, const char *labels,
 /* Appends the text to `output`, and frees the exposition. */
 void exposition_finish(struct exposition *exposition, struct evbuffer *output);
 
-/* Labels from a name, its UTF-8 value, the next name and so on. The caller frees them. */
+/* Takes names and UTF-8 values in turn, and then NULL. The caller frees the result. */
 char *exposition_labels(const char *name, ...) __attribute__((sentinel));

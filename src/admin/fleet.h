@@ -14,5 +14,5 @@ size_t fleet_live_owners(const struct pool *pool);
 /* The first name that a pool gives the server, or gave it before a hand-over; else its address. */
 const char *fleet_server_name(const struct snapshot *snapshot, const struct server *server);
 
-/* What is left of the current phase: 0 without a hand-over, infinite while one is held open. */
+/* Seconds until the hand-over's phase ends: 0 without one, and infinity while it is held open. */
 double fleet_handover_seconds_left(const struct handover *handover, uint64_t now);

@@ -18,10 +18,11 @@ enum { HEADERS_MAX = 16 * 1024, BODY_MAX = 4 * 1024, INPUT_MAX = 2 * (HEADERS_MA
 static const struct timeval visit_time = {.tv_sec = 10};
 static const struct timeval accept_pause = {.tv_usec = 100000};
 
+/* One HTTP connection. */
 struct visitor {
     struct gate *gate;
     struct bufferevent *stream;
-    struct evhttp_connection *connection; /* NULL until admitted */
+    struct evhttp_connection *connection; /* NULL until visitor_admit() */
     struct event *timer;
     size_t bytes_read;
     bool held;
@@ -73,7 +74,7 @@ static void visitor_dismiss(struct visitor *visitor)
     evhttp_connection_free(connection);
 }
 
-/* The oldest makes room, so that idle connections cannot lock a health check out. */
+/* Closes the oldest connection, so that idle ones cannot lock a health check out. */
 static void dismiss_oldest(struct gate *gate)
 {
     struct visitor *visitor = TAILQ_FIRST(&gate->visitors);
@@ -82,7 +83,10 @@ static void dismiss_oldest(struct gate *gate)
     visitor_dismiss(visitor);
 }
 
-/* libevent 2.1 announces no new connection, but makes it the context of the stream's callbacks. */
+/*
+ * libevent 2.1 has no callback for a new HTTP connection. It does make the connection the context
+ * of the stream's callbacks, so it is read from there.
+ */
 static void visitor_admit(struct visitor *visitor)
 {
     void *connection = NULL;
@@ -112,7 +116,10 @@ static struct bufferevent *on_accept(struct event_base *base, void *context)
 {
     struct visitor *visitor = xcalloc(1, sizeof *visitor);
     visitor->gate = context;
-    /* evhttp would close the socket first, and unwatch a number that a worker may have reused. */
+    /*
+     * The stream must close the socket itself. Otherwise evhttp closes it, a worker opens another
+     * with the same number, and libevent then tries to stop watching that one.
+     */
     visitor->stream = allocated(bufferevent_socket_new(base, -1, BEV_OPT_CLOSE_ON_FREE));
     bufferevent_incref(visitor->stream);
     allocated(evbuffer_add_cb(bufferevent_get_input(visitor->stream), on_input, visitor));

@@ -13,7 +13,7 @@ struct gate;
 /* Has `http` accept from `listener`, which it then owns. */
 struct gate *gate_open(struct event_base *base, struct evhttp *http, int listener);
 
-/* After evhttp_free(). */
+/* Call it after evhttp_free(). */
 void gate_free(struct gate *gate);
 
 /* Keeps the request's connection open for an answer that comes later, until gate_release(). */

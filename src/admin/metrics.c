@@ -95,7 +95,7 @@ static void add_pool(struct exposition *out, const struct pool *pool,
         add_member(out, pool, &pool->members[i]);
 }
 
-/* These have no pool label: a server that two pools share would be counted twice. */
+/* A server's metrics have no pool label, or one that two pools share would be counted twice. */
 static void add_server(struct exposition *out, const struct snapshot *snapshot,
                        const struct server *server)
 {

@@ -10,7 +10,10 @@ static const char *header(struct evhttp_request *request, const char *name)
     return evhttp_find_header(evhttp_request_get_input_headers(request), name);
 }
 
-/* Nobody can register an IP address, or a name without a dot such as localhost. */
+/*
+ * Whether no stranger can own the Host: it is the admin setting's, an IP address, or a name without
+ * a dot such as localhost.
+ */
 static bool host_is_trusted(struct evhttp_request *request, const char *own_host)
 {
     const char *host = evhttp_request_get_host(request);

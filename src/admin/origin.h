@@ -6,11 +6,11 @@
 
 /* In both functions, `own_host` is the host in the `admin` setting. */
 
-/* Whether a page other than the port's own made the request. Tools such as curl never are one. */
+/* Whether another site's page made the request. False for tools such as curl. */
 bool origin_is_foreign(struct evhttp_request *request, const char *own_host);
 
 /*
- * Whether the request came to a loopback address under a name that a stranger's DNS may have
- * pointed there. Elsewhere the port cannot know which names are its own.
+ * Whether this may be DNS rebinding: the request came to a loopback address, under a name that a
+ * stranger could own. On other addresses it is false, since any name may rightly lead there.
  */
 bool origin_is_rebound(struct evhttp_request *request, const char *own_host);

@@ -20,7 +20,7 @@ void response_send(struct evhttp_request *request, int code, const char *content
     evhttp_add_header(headers, "Content-Type", content_type);
     evhttp_add_header(headers, "X-Content-Type-Options", "nosniff");
     evhttp_add_header(headers, "Cache-Control", "no-store");
-    evhttp_add_header(headers, "Connection", "close"); /* the gate allows for one request */
+    evhttp_add_header(headers, "Connection", "close"); /* gate.c's limits are for one request */
     if (evhttp_request_get_command(request) == EVHTTP_REQ_HEAD)
         drop_body(request);
     evhttp_send_reply(request, code, code == HTTP_UNPROCESSABLE ? "Unprocessable Content" : NULL,

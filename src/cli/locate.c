@@ -13,7 +13,7 @@
 
 struct locator {
     const struct layout *layout;
-    bool *explained;   /* for each pool, whether it has been said to use discover */
+    bool *explained;   /* for each pool, whether its use of discover has been reported */
     const char *where; /* what `number` counts */
     size_t number;
     bool failed;

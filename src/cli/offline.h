@@ -1,4 +1,4 @@
-/* What the commands that place keys without a running proxy share. */
+/* Shared by locate, ring and plan, which place keys without a running proxy. */
 #pragma once
 
 #include "cluster/layout.h"

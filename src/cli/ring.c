@@ -12,7 +12,7 @@ struct table {
     int name_columns;
     int address_columns;
     double total_weight;
-    double largest_share; /* real or asked for, which a full bar stands for */
+    double largest_share; /* real or asked for: the share that fills a bar */
 };
 
 static double asked_share(const struct table *table, const struct member *member)

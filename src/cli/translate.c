@@ -53,7 +53,7 @@ struct fleet_entry {
     int line;
 };
 
-/* The value of a setting, or NULL. What is reported next points at its line. */
+/* The value of a setting, or NULL. Also makes its line the one that the next error names. */
 static const char *look_up(struct translation *to, const char *name)
 {
     const char *value = NULL;
@@ -128,7 +128,7 @@ static void translate_listen(struct translation *to)
     free(address);
 }
 
-/* twemproxy takes 0 and an absent setting alike, as no limit. */
+/* 0 for an absent setting, since twemproxy takes both as no limit. */
 static uint64_t look_up_limit(struct translation *to, const char *name)
 {
     const char *text = look_up(to, name);

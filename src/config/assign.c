@@ -226,7 +226,10 @@ static void assign_by_type(const struct assignment *to)
     }
 }
 
-/* A zone may be in Norway, and a hash tag any two characters, so there `no` is not `off`. */
+/*
+ * Whether `text` is the setting's `off` or `auto`. `no` also means `off`, except for a word or a
+ * hash tag, where it is a valid value.
+ */
 static bool means_zero(const struct setting *setting, const char *text)
 {
     if (!takes_off(setting))
@@ -252,6 +255,6 @@ void assign(struct draft *draft, const struct setting *setting, const char *valu
     else if (quoted_word || !means_zero(setting, to.text))
         assign_by_type(&to);
     else if (setting->type == TYPE_DURATION)
-        *(uint64_t *)to.field = 0; /* the only fields where `off` replaces a preset */
+        *(uint64_t *)to.field = 0; /* a duration may have a default to clear */
     free(copy);
 }

@@ -11,7 +11,7 @@ enum { LISTEN_MAX = 256 };
 
 struct section {
     int line;
-    bool flawed; /* it has a bad line, so a setting that seems absent may not be */
+    bool flawed; /* a line was bad, so do not also report its setting as missing */
     bool given[SETTINGS_MAX];
     int lines[SETTINGS_MAX];
 };
@@ -24,7 +24,7 @@ struct draft {
     struct section *pools;   /* in step with config->pools */
     struct section *section; /* the open one, or NULL */
     size_t errors_before_section;
-    bool skipping; /* no section is open, but a heading has been seen */
+    bool skipping; /* after a bad heading, whose settings are ignored */
     int listen_lines[LISTEN_MAX];
     json_t *prefix_lines;
 };

@@ -1,7 +1,9 @@
 /*
- * inih splits each setting into its name and value. What it would misread never reaches it:
- * indentation (a continued value, to inih), # comments (kept in the value), headings (cut at 49
- * bytes, and dropped when nothing follows) and the end of a long line (read as another line).
+ * inih splits each setting into its name and value. This file does the rest, since inih would:
+ * - take an indented line as more of the value above it;
+ * - keep a # comment in the value;
+ * - cut a heading at 49 bytes, and drop one that has no settings;
+ * - read the end of a long line as another line.
  */
 #include "config/reader.h"
 
@@ -38,7 +40,7 @@ static char *cut_line(struct reader *reader)
 
 static char *clean_line(char *line)
 {
-    /* Files joined with cat have a mark on later lines too. */
+    /* Files joined with cat have a byte order mark on later lines too. */
     while (strncmp(line, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0)
         line += strlen(BYTE_ORDER_MARK);
     for (char *at = line; *at; at++) {
@@ -68,7 +70,7 @@ static char *feed_setting(char *buffer, int size, void *context)
 {
     struct reader *reader = context;
     struct draft *draft = reader->draft;
-    /* The line may hold a secret, so it is not quoted. */
+    /* inih refused the last line. It may hold a secret, so it is not quoted. */
     if (reader->line)
         draft_error(draft, "expected NAME = VALUE, a [section] or a # comment");
     reader->line = NULL;

@@ -60,7 +60,7 @@ append(char ***lines, size_t *count, const char *path, int line, const char *for
     free(cause);
     mask_unprintable(text);
 
-    /* Validation runs after the last line is read, but people mend a file from the top. */
+    /* Keep the lines in the file's order: validation reports on early lines last. */
     size_t at = *count;
     *lines = xreallocarray(*lines, ++*count, sizeof **lines);
     for (; line && at > 0 && line_number((*lines)[at - 1], path) > line; at--)

@@ -30,11 +30,11 @@ struct setting {
     enum section_kind section;
     enum setting_type type;
     size_t offset; /* in struct config or struct pool_config */
-    /* Values, as a file would give them. */
+    /* The default and the range, written as in a file. */
     const char *preset;
     const char *min;
     const char *max;
-    const char *zero; /* the word that leaves the field zeroed, where one does */
+    const char *zero; /* "off" or "auto" if the setting takes one, which stores 0 */
     const char *const *choices;
 };
 

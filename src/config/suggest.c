@@ -11,7 +11,7 @@
 
 enum { COMPARED_MAX = 32, ABBREVIATION_MIN = 3 };
 
-/* Keeps what tells words apart, which case and punctuation do not. Returns how much that is. */
+/* Copies the word in lower case and without punctuation. Returns the length of the copy. */
 static size_t letters_of(const char *word, char letters[COMPARED_MAX])
 {
     size_t count = 0;

@@ -77,7 +77,7 @@ static void survey_server(struct survey *survey, size_t pool, const struct addre
     struct draft *draft = survey->draft;
     struct address address = canonical(written);
     for (size_t i = 0; i < survey->listener_count; i++) {
-        /* A file that never says where to listen may be meant only for `locate` or `plan`. */
+        /* Only a warning if `listen` is unset: the file may be for `locate` or `plan`. */
         bool by_default = line && i == 0 && draft->listen_lines[0] == 0;
         if (covers(&survey->listeners[i], &address))
             (by_default ? report_warning : report_error)(

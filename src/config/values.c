@@ -81,7 +81,7 @@ static bool read_quantity(const char *text, const struct unit *units, uint64_t *
         return false;
     while (units->scale && !value_is_among(number.rest, units->spellings))
         units++;
-    /* 1.024 bytes is more likely a thousand and twenty-four than one. */
+    /* Refuse 1.024 without a unit: the dot may be a thousands separator. */
     if (!units->scale || (units->scale == 1 && strchr(text, '.')))
         return false;
     *quantity = scale_decimal(&number, units->scale);

@@ -178,7 +178,10 @@ int daemon_run(struct config *config, const char *path)
     self.status.worker_count = count_workers(config);
     servers_set_lane_count(self.status.worker_count + 1);
 
-    /* The pid file comes second, so a copy that finds the port taken leaves the first one's. */
+    /*
+     * Listen before writing the pid file: a second proxy that finds the port taken must not
+     * overwrite the first one's.
+     */
     bool ran = signal_fd >= 0 && open_listeners(config) &&
                (!config->pid_file || process_write_pid_file(config->pid_file)) &&
                run_loop(signal_fd, path);

@@ -16,7 +16,7 @@
 #define CHURN_WINDOW (1800 * SECOND)
 enum { CHURN_WINDOW_REFRESHES = 10 };
 
-/* A name, and who needs it. */
+/* A name that is kept fresh, and the server or pool that uses it. */
 struct watch {
     struct name name;
     struct server *server;   /* the one at this address, or NULL */
@@ -58,7 +58,10 @@ static void watch_free(struct watch *watch)
     free(watch);
 }
 
-/* A server stays where it is while the name allows, since another address holds other items. */
+/*
+ * Keeps the server's address for as long as the name has it, since another address would hold other
+ * items.
+ */
 static void point_server(const struct watch *watch)
 {
     struct endpoint current;

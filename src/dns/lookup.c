@@ -105,7 +105,10 @@ static void on_reply(void *context, int status, int timeouts, unsigned char *rep
     finish_with_status(lookup, status);
 }
 
-/* Runs before ares_getaddrinfo() returns. A line of either family keeps the name out of DNS. */
+/*
+ * Runs before ares_getaddrinfo() returns. A name that the hosts file has, in either family, is not
+ * looked up in DNS.
+ */
 static void on_hosts_file(void *context, int status, int timeouts, struct ares_addrinfo *found)
 {
     (void)timeouts;
@@ -158,7 +161,10 @@ struct lookup *lookup_start(struct resolver *resolver, const struct address *add
     return lookup;
 }
 
-/* c-ares cannot withdraw one query, so a lookup that has begun waits for it or for the channel. */
+/*
+ * c-ares cannot cancel a single query. A lookup that has begun is freed later, when its reply comes
+ * or its channel is destroyed.
+ */
 void lookup_cancel(struct lookup *lookup)
 {
     lookup->done = NULL;

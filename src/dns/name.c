@@ -7,7 +7,10 @@
 #include "base/log.h"
 #include "base/timer.h"
 
-/* How long one family's addresses wait for the other's, so that both make one change. */
+/*
+ * How long new IPv4 addresses wait for the IPv6 answer, or the reverse, so that both make one
+ * change.
+ */
 #define PATIENCE (300 * MILLISECOND)
 
 static const int family_codes[FAMILY_COUNT] = {AF_INET, AF_INET6};
@@ -28,7 +31,10 @@ static void family_keep(struct name_family *family, const struct endpoint *endpo
             memcpy(xcalloc(count, sizeof *endpoints), endpoints, count * sizeof *endpoints);
 }
 
-/* Why the addresses may be out of date after a refresh, or NULL. */
+/*
+ * Ends a refresh. A family that came back empty loses its addresses only if the other has some.
+ * Returns why the addresses may be out of date, or NULL.
+ */
 static const char *conclude(struct name *name)
 {
     for (size_t i = 0; i < FAMILY_COUNT; i++) {

@@ -7,7 +7,7 @@ enum { FAMILY_COUNT = 2 };
 
 struct name;
 
-/* Runs when a refresh has news, and when it ends. */
+/* Runs when a refresh ends, and earlier too if one family has changed and the other is slow. */
 typedef void name_callback(struct name *name, bool changed);
 
 struct name_family {

@@ -33,7 +33,8 @@ static void add_nameserver(struct settings *settings, const char *text)
         return;
     struct ares_addr_port_node *node = &settings->nameservers[settings->nameserver_count];
     node->family = address.any.sa_family;
-    node->udp_port = node->tcp_port = ntohs(address.v4.sin_port); /* where v6 has it too */
+    /* IPv6 has its port at the same offset */
+    node->udp_port = node->tcp_port = ntohs(address.v4.sin_port);
     if (node->family == AF_INET)
         node->addr.addr4 = address.v4.sin_addr;
     else
@@ -52,7 +53,7 @@ static void set_option(struct ares_options *options, char *text)
         options->tries = (int)MIN(value, ATTEMPTS_MAX);
 }
 
-/* Reads what c-ares 1.18 passes over: ports, `timeout` and `attempts`. Returns a fault, or NULL. */
+/* Reads what c-ares 1.18 ignores: ports, `timeout` and `attempts`. Returns a fault, or NULL. */
 static const char *read_settings(struct settings *settings, const char *path)
 {
     FILE *file = fopen(path, "re");

@@ -10,5 +10,8 @@
  */
 bool listen_on(const struct address *address, int **sockets, size_t *count);
 
-/* After its listeners are closed: removes the socket file, unless a successor has it. */
+/*
+ * Call it once the listeners are closed. Removes the socket file, unless another process now
+ * listens on it.
+ */
 void listen_clean_up(const struct address *address);

@@ -21,7 +21,10 @@ void text_list_free(struct text_list *list)
     free(list->items);
 }
 
-/* Describes one kind of change to a member, or returns NULL. `other` is its namesake, or NULL. */
+/*
+ * Describes one kind of change to a member, or returns NULL. `other` has the same name in the other
+ * version of the pool, or is NULL.
+ */
 typedef char *member_change(const struct member *member, const struct member *other);
 
 static char *presence_change(const struct member *member, const struct member *other)
@@ -59,7 +62,7 @@ static const struct member **find_namesakes(const struct pool *pool, const struc
 {
     const struct member **namesakes = xcalloc(pool->member_count, sizeof(const struct member *));
     for (size_t i = 0; i < pool->member_count; i++) {
-        /* Most edits keep the order, so the search starts level with the member. */
+        /* Most edits keep the order, so start at the member's own index. */
         for (size_t step = 0; step < other->member_count && !namesakes[i]; step++) {
             const struct member *candidate = &other->members[(i + step) % other->member_count];
             if (strcmp(candidate->name, pool->members[i].name) == 0)

@@ -70,7 +70,7 @@ static size_t arc_owner(const struct ring *ring, size_t arc)
     return ring_owner(ring, arc < ring_point_count(ring) ? arc : 0);
 }
 
-/* Goes round both rings together, one stretch with no point of either at a time. */
+/* Walks both rings together, from each point of either to the next. */
 static void add_arcs(struct pair_table *table, const struct ring *before, const struct ring *after)
 {
     size_t from = 0;
@@ -110,14 +110,17 @@ static void add_slots(struct pair_table *table, const struct ring *before, const
     }
 }
 
-/* The longer of `start` and the prefix that a hasher skips, if one leads on to the other. */
+/* The prefix that the hasher skips, if that begins with `start`; otherwise `start`. */
 static const char *with_skipped(const char *start, const struct key_hasher *hasher)
 {
     const char *skipped = hasher->skip_prefix;
     return skipped && strncmp(skipped, start, strlen(start)) == 0 ? skipped : start;
 }
 
-/* Keys that use the pools' skipped prefixes and tags, since only those show a change in them. */
+/*
+ * The pattern of the keys to sample. It has the pools' skipped prefix and hash tag, since a change
+ * to those moves only such keys.
+ */
 static char *sample_shape(const struct key_hasher *before, const struct key_hasher *after,
                           const char *prefix)
 {
@@ -133,7 +136,7 @@ static size_t owner_index(const struct pool *pool, const char *key, size_t lengt
     return (size_t)(pool_owner(pool, pool_position(pool, key, length)) - pool->members);
 }
 
-/* Returns the keys' shape, fit to show. */
+/* Returns the pattern of the sampled keys, with ? for each random letter. */
 static char *add_samples(struct pair_table *table, const struct pool *before,
                          const struct pool *after, const char *prefix)
 {

@@ -5,7 +5,7 @@
 
 #include "base/alloc.h"
 
-/* Some keys' pool in each layout. One of the two may be NULL. */
+/* Keys that belong to one pool before and to one after. One of the two may be NULL. */
 struct pairing {
     const struct pool *before;
     const struct pool *after;
@@ -34,7 +34,10 @@ static void comparison_add(struct comparison *comparison, const char *prefix)
         comparison->pairings[comparison->count++] = pairing;
 }
 
-/* A key goes the way of its longest prefix in either layout, so the prefixes show every way. */
+/*
+ * A key's pools before and after are those of its longest prefix in either layout. So looking up
+ * each prefix as a key finds every pairing.
+ */
 static void comparison_add_layout(struct comparison *comparison, const struct layout *layout)
 {
     for (size_t i = 0; i < layout->pool_count; i++) {
@@ -109,7 +112,7 @@ static void flow_strand_keys(struct flow *flow, const struct pool *before)
             flow->moves.list[flow->moves.count++] = (struct move){i, 0, before->members[i].share};
 }
 
-/* A key stays when its address does, or, within one pool, its server's name. */
+/* A key has not moved if its owner has the same address or, within one pool, the same name. */
 static void flow_move_keys(struct flow *flow, const struct pairing *pairing, bool one_pool)
 {
     struct moves *moves = &flow->moves;
@@ -125,7 +128,7 @@ static void flow_move_keys(struct flow *flow, const struct pairing *pairing, boo
         moves->list[kept++] = moves->list[i];
     }
     if (kept == moves->count)
-        flow->moved = 1; /* whatever rounding made of the sum */
+        flow->moved = 1; /* every key moves, though the sum may be rounded */
     moves->count = kept;
 }
 

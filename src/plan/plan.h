@@ -7,7 +7,7 @@
 #include "plan/changes.h"
 #include "plan/moves.h"
 
-/* The keys that belonged to one pool and now belong to one, which is usually the same. */
+/* The keys that go from one pool to another, or more usually stay in the same pool. */
 struct flow {
     char *name;      /* of the pool; `OLD -> NEW` where neither name alone would be unique */
     char *from_pool; /* NULL when no pool took the keys */
