@@ -50,7 +50,9 @@ def count_allocations(start_proxy, fleet, connect, tmp_path):
     return count
 
 
-@pytest.mark.parametrize("kind", TRAFFIC)
+@pytest.mark.parametrize(
+    "kind", [pytest.param(k, marks=[pytest.mark.needs(k)] if k == "meta" else []) for k in TRAFFIC]
+)
 def test_a_warm_direct_request_allocates_nothing(count_allocations, kind):
     # A worker frees the buffers that it has not used for a second, so a stall on a busy machine
     # cools it down. One clean round is proof enough: a request that allocates spoils every round.
