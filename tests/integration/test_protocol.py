@@ -25,12 +25,6 @@ CLASSIC = {
     "negative lifetime": (b"set k 0 -1 1\r\nx\r\nget k\r\n", b"STORED\r\nEND\r\n"),
     "delete with a zero": (b"delete k 0\r\n", b"DELETED\r\n"),
     "bare line feeds": (b"set n 0 0 1\n1\r\nincr n 1\nget k\n", b"STORED\r\n2\r\n" + ABC),
-    "no key": (b"get\r\n", b"ERROR\r\n"),
-    "long key": (b"get k " + b"y" * 251 + b"\r\n", BAD_FORMAT),
-    "block too long": (
-        b"set k 0 0 1\r\nxyz\r\nget k\r\n",
-        b"CLIENT_ERROR bad data chunk\r\nERROR\r\n" + ABC,
-    ),
     "control bytes in a key": (
         b"set \x01\xff\t 0 0 1\r\nx\r\nget \x01\xff\t\r\n",
         b"STORED\r\nVALUE \x01\xff\t 0 1\r\nx\r\nEND\r\n",
@@ -38,6 +32,12 @@ CLASSIC = {
 }
 # Releases differ on these. The proxy follows 1.6.18, whatever its servers are.
 ODD = {
+    "block too long": (
+        b"set k 0 0 1\r\nxyz\r\nget k\r\n",
+        b"CLIENT_ERROR bad data chunk\r\nERROR\r\n" + ABC,
+    ),
+    "long key": (b"get k " + b"y" * 251 + b"\r\n", BAD_FORMAT),
+    "no key": (b"get\r\n", b"ERROR\r\n"),
     "empty line": (b"\r\n", b"ERROR\r\n"),
     "spare spaces": (b"  get   k  \r\ntouch  k  0 \r\n", ABC + b"TOUCHED\r\n"),
     "gat without keys": (b"gat 0\r\n", b"END\r\n"),

@@ -23,11 +23,10 @@ FEATURES = {
     "delete noreply": Feature("a key named noreply", b"delete noreply\r\n", b"NOT_FOUND\r\n"),
     "leniency": Feature(
         "the way of 1.6.18 with odd and bad requests, which the proxy follows",
-        b"  touch k +0\r\ndelete k 5\r\ngat 0\r\nms k\r\n",
+        b"  touch k +0\r\ndelete k 5\r\ngat 0\r\nmg k\r\n",
         b"TOUCHED\r\n"
         b"CLIENT_ERROR bad command line format.  Usage: delete <key> [noreply]\r\n"
-        b"END\r\n"
-        b"CLIENT_ERROR bad command line format\r\n",
+        b"END\r\nHD\r\n",
     ),
 }
 
