@@ -45,6 +45,13 @@ void outbuf_append_block(struct outbuf *out, struct block *block);
 size_t outbuf_peek(const struct outbuf *out, struct iovec *pieces, size_t capacity);
 void outbuf_consume(struct outbuf *out, size_t length);
 
+/* What it keeps alive: a shared block stays whole until its last byte has gone. */
+static inline size_t outbuf_footprint(const struct outbuf *out)
+{
+    const struct block *first = out->head;
+    return out->length + (first && first->whole ? (size_t)(first->start - first->whole->bytes) : 0);
+}
+
 static inline void outbuf_clear(struct outbuf *out)
 {
     outbuf_consume(out, out->length);

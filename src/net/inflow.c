@@ -7,12 +7,19 @@
 
 ssize_t inflow_read(struct inflow *inflow, int socket, struct received *received)
 {
+    return inflow_read_some(inflow, socket, LOOP_SCRATCH_SIZE, received);
+}
+
+ssize_t inflow_read_some(struct inflow *inflow, int socket, size_t rest_limit,
+                         struct received *received)
+{
+    size_t capacity = MIN(rest_limit, LOOP_SCRATCH_SIZE);
     char *scratch = loop_scratch();
     ssize_t result =
         inflow->missing > 0
             ? socket_read_two(socket, (struct iovec){inflow->block->end, inflow->missing},
-                              (struct iovec){scratch, LOOP_SCRATCH_SIZE})
-            : socket_read(socket, scratch, LOOP_SCRATCH_SIZE);
+                              (struct iovec){scratch, capacity})
+            : socket_read(socket, scratch, capacity);
     if (result <= 0)
         return result;
 

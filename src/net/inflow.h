@@ -26,6 +26,10 @@ struct received {
  */
 ssize_t inflow_read(struct inflow *inflow, int socket, struct received *received);
 
+/* The same, with no more than `rest_limit` bytes after the value. */
+ssize_t inflow_read_some(struct inflow *inflow, int socket, size_t rest_limit,
+                         struct received *received);
+
 /* Copies in as much of `data` as the value lacks, and returns how much that was. */
 static inline size_t inflow_take(struct inflow *inflow, const char *data, size_t length)
 {

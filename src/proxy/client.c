@@ -6,15 +6,13 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/freelist.h"
-#include "base/log.h"
 #include "net/socket.h"
 #include "proxy/pacing.h"
-#include "proxy/pressure.h"
 
 /* How long replies wait for the rest of their burst, so that one write carries them all. */
 #define BURST_PATIENCE (5 * MILLISECOND)
 #define CLOSING_INTERVAL (200 * MILLISECOND)
-enum { WORTH_WRITING = 64 << 10 };
+enum { WORTH_WRITING = PRESSURE_FLOOR }; /* at this much, the next request may wait for it to go */
 
 static _Thread_local struct {
     struct client_list all;
@@ -55,6 +53,13 @@ static void on_patience_spent(int socket, short what, void *context)
     }
 }
 
+static void report_memory(struct client *client)
+{
+    struct intake *intake = &client->intake;
+    bool sending = !intake->paused && (intake->state == INTAKE_VALUE || client->input);
+    throttle_report(&intake->throttle, block_footprint(client->input), client->blocked || sending);
+}
+
 void client_drop(struct client *client)
 {
     if (client->socket < 0)
@@ -69,14 +74,16 @@ void client_drop(struct client *client)
     set_delayed(client, false);
     intake_end(&client->intake);
     block_release(&client->input);
-    outbuf_clear(&client->out);
+    outbuf_clear(&client->intake.throttle.out);
+    pressure_end_turn(&client->intake.throttle.account);
+    report_memory(client);
     loop_defer(&client->service);
     clients.on_closed();
 }
 
 static void mark_burst(struct client *client)
 {
-    struct sequence *sequence = &client->intake.sequence;
+    struct sequence *sequence = &client->intake.throttle.sequence;
     if (sequence->head)
         sequence->tail->ends_burst = true;
 }
@@ -86,7 +93,7 @@ static void take_in_buffered(struct client *client)
     struct block *input = client->input;
     struct span text =
         input ? (struct span){input->start, block_length(input)} : (struct span){"", 0};
-    size_t taken = intake_feed(&client->intake, text, client->out.length);
+    size_t taken = intake_feed(&client->intake, text);
     if (taken == text.length)
         block_release(&client->input);
     else if (input)
@@ -100,7 +107,7 @@ static void take_in(struct client *client, struct span input)
         block_append(&client->input, input.start, input.length);
         take_in_buffered(client);
     } else {
-        input = span_after(input, intake_feed(&client->intake, input, client->out.length));
+        input = span_after(input, intake_feed(&client->intake, input));
         if (input.length > 0)
             client->input = block_copy(input.start, input.length);
     }
@@ -117,8 +124,9 @@ static void on_readable(int socket, short what, void *context)
         return;
     }
     clock_refresh();
+    /* What cannot be taken in at once stays in memory, so read less when that is short. */
     struct received received;
-    ssize_t result = inflow_read(&intake->value, socket, &received);
+    ssize_t result = inflow_read_some(&intake->value, socket, pressure_share() / 2, &received);
     if (result == SOCKET_WOULD_BLOCK || (result > 0 && client->lingering))
         return;
     if (result <= 0) {
@@ -132,26 +140,32 @@ static void on_readable(int socket, short what, void *context)
         if (received.filled > 0)
             intake_note_filled(intake, received.filled);
         take_in(client, (struct span){received.rest, received.rest_length});
-        pressure_note(client);
+        intake->throttle.account.moved = true;
     }
+    report_memory(client);
     if (intake->state == INTAKE_ENDED)
         loop_defer(&client->service);
 }
 
-static void on_writable(int socket, short what, void *context)
+static void retry_writing(struct client *client)
 {
-    (void)socket, (void)what;
-    struct client *client = context;
-    clock_refresh();
     client->blocked = false;
     client->overdue = true;
     loop_defer(&client->service);
 }
 
+static void on_writable(int socket, short what, void *context)
+{
+    (void)socket, (void)what;
+    clock_refresh();
+    retry_writing(context);
+}
+
 /* Moves the replies that are next in line to the output. True if a burst ended among them. */
 static bool collect_replies(struct client *client)
 {
-    struct sequence *sequence = &client->intake.sequence;
+    struct sequence *sequence = &client->intake.throttle.sequence;
+    struct outbuf *out = &client->intake.throttle.out;
     bool burst_ended = false;
     for (struct request *request; (request = sequence->head) && request->finished;) {
         if (request->next) {
@@ -159,14 +173,14 @@ static bool collect_replies(struct client *client)
             freelist_prefetch(request->next->next);
         }
         if (request->call.reply)
-            outbuf_append_block(&client->out, request->call.reply);
+            outbuf_append_block(out, request->call.reply);
         if (request->reply_override && request->command.traits & TRAIT_RETRIEVAL)
             client->retrieval_end = request->reply_override;
         if (request->ends_retrieval) {
             if (client->retrieval_end)
-                outbuf_append_text(&client->out, client->retrieval_end);
+                outbuf_append_text(out, client->retrieval_end);
             else
-                outbuf_append_text(&client->out, "END\r\n");
+                outbuf_append_text(out, "END\r\n");
             client->retrieval_end = NULL;
         }
         burst_ended |= request->ends_burst;
@@ -177,22 +191,24 @@ static bool collect_replies(struct client *client)
 
 static void write_replies(struct client *client)
 {
-    bool due = collect_replies(client) || client->overdue || client->out.length >= WORTH_WRITING;
+    struct outbuf *out = &client->intake.throttle.out;
+    bool due = collect_replies(client) || client->overdue || out->length >= WORTH_WRITING;
     client->overdue = false;
     if (due && !client->blocked && !client->write_failed) {
-        size_t before = client->out.length;
-        client->write_failed = !socket_flush(client->socket, &client->out);
-        count_by(COUNTER_BYTES_WRITTEN, before - client->out.length);
-        client->blocked = client->out.length > 0 && !client->write_failed;
+        size_t before = out->length;
+        client->write_failed = !socket_flush(client->socket, out);
+        count_by(COUNTER_BYTES_WRITTEN, before - out->length);
+        client->intake.throttle.account.moved |= out->length < before;
+        client->blocked = out->length > 0 && !client->write_failed;
     }
     if (client->write_failed)
-        outbuf_clear(&client->out);
+        outbuf_clear(out);
     if (client->blocked) {
         if (!client->writable)
             client->writable = loop_event(client->socket, EV_WRITE, on_writable, client);
         event_add(client->writable, NULL);
     }
-    set_delayed(client, client->out.length > 0 && !client->blocked);
+    set_delayed(client, out->length > 0 && !client->blocked);
 }
 
 static void on_closing_due(int socket, short what, void *context)
@@ -232,44 +248,48 @@ static void finish(struct client *client)
     }
 }
 
-static bool has_overrun(const struct client *client)
-{
-    size_t bytes = client_bytes(client);
-    return bytes > CLIENT_CLOSE_BYTES && bytes > 2 * current_view->layout->config->max_value_size;
-}
-
 static void service(struct task *task)
 {
     struct client *client = CONTAINER_OF(task, struct client, service);
     struct intake *intake = &client->intake;
+    struct throttle *throttle = &intake->throttle;
     write_replies(client);
-    if (client->socket < 0) {
-        if (!intake->sequence.head) {
-            pressure_note_freed();
-            LIST_REMOVE(client, entry);
-            free(client);
-        }
-        return;
-    }
-    if (has_overrun(client)) {
-        count_one(COUNTER_DROPPED_BUFFER_LIMIT);
-        log_limited("closing a client with %zu bytes buffered", client_bytes(client));
-        client_drop(client);
+    if (client->socket < 0 && !throttle->sequence.head) {
+        report_memory(client);
+        LIST_REMOVE(client, entry);
+        free(client);
         return;
     }
 
-    if (intake->paused || intake->allowance != SIZE_MAX)
+    if (client->write_failed)
+        throttle_give_up(throttle);
+    else
+        throttle_resume(throttle);
+    if (client->socket >= 0 && (intake->paused || intake->allowance != SIZE_MAX))
         take_in_buffered(client);
-    pressure_note(client);
+    report_memory(client);
     if (intake->state != INTAKE_ENDED && !intake->paused)
         set_reading(client, true);
-    else if (intake->state == INTAKE_ENDED && !intake->sequence.head && client->out.length == 0)
+    else if (intake->state == INTAKE_ENDED && !throttle->sequence.head && throttle->out.length == 0)
         finish(client);
 }
 
-static void on_finished(struct sequence *sequence)
+static void on_finished(struct request *request)
 {
-    loop_defer(&CONTAINER_OF(sequence, struct client, intake.sequence)->service);
+    struct client *client =
+        CONTAINER_OF(request->sequence, struct client, intake.throttle.sequence);
+    throttle_note_finished(&client->intake.throttle, request);
+    loop_defer(&client->service);
+}
+
+static void on_woken(struct account *account)
+{
+    retry_writing(CONTAINER_OF(account, struct client, intake.throttle.account));
+}
+
+static void on_evicted(struct account *account)
+{
+    client_drop(CONTAINER_OF(account, struct client, intake.throttle.account));
 }
 
 void client_open(int socket)
@@ -297,6 +317,8 @@ void client_drain(struct client *client)
 
 void clients_start(void (*on_closed)(void))
 {
+    static const struct account_hooks hooks = {.wake = on_woken, .evict = on_evicted};
+    pressure_start(&hooks);
     clients.on_closed = on_closed;
     clients.patience = loop_timer(on_patience_spent, NULL);
 }

@@ -2,13 +2,11 @@
 #pragma once
 
 #include "base/loop.h"
-#include "base/outbuf.h"
 #include "proxy/intake.h"
 
 struct client {
     struct intake intake;
-    struct block *input; /* what has been read and not yet taken in, or NULL */
-    struct outbuf out;
+    struct block *input;       /* what has been read and not yet taken in, or NULL */
     const char *retrieval_end; /* the error that the current retrieval will end with, or NULL */
 
     int socket; /* or -1 once dropped */
@@ -19,7 +17,7 @@ struct client {
     bool reading;
     bool blocked;      /* on writing */
     bool at_end;       /* of its input */
-    bool write_failed; /* writing failed, though what it sent before is still carried out */
+    bool write_failed; /* what it sent before is still carried out */
     bool lingering;    /* all is answered, and it has been told so */
     bool delayed;      /* its replies wait for others from the same burst */
     bool overdue;      /* they have waited long enough */
@@ -44,8 +42,3 @@ void client_drain(struct client *client);
 
 /* Closes at once and discards its replies. */
 void client_drop(struct client *client);
-
-static inline size_t client_bytes(const struct client *client)
-{
-    return intake_bytes(&client->intake) + block_footprint(client->input) + client->out.length;
-}

@@ -6,37 +6,21 @@
 #include "base/log.h"
 #include "protocol/parse.h"
 #include "proxy/local.h"
-#include "proxy/pressure.h"
 #include "route/answer.h"
-#include "route/route.h"
 
-enum { BINARY_MAGIC = 0x80, WINDOW_STEP = 4 };
+enum { BINARY_MAGIC = 0x80 };
 
 static_assert((int)COUNTER_GET == (int)VERB_GET && (int)COUNTER_QUIT == (int)VERB_QUIT,
               "a verb is its own counter");
 
-void intake_init(struct intake *intake, void (*on_finished)(struct sequence *sequence))
+void intake_init(struct intake *intake, void (*on_finished)(struct request *request))
 {
-    *intake = (struct intake){.sequence.on_finished = on_finished, .allowance = SIZE_MAX};
-}
-
-/*
- * Reply sizes are not known ahead. So the window widens only as small values come back, and each
- * awaited reply is expected to be as large as any of late.
- */
-static bool has_room(const struct sequence *sequence, size_t unsent)
-{
-    size_t window =
-        MIN(CLIENT_FIRST_WINDOW + (size_t)sequence->small_hits * WINDOW_STEP, CLIENT_WIDEST_WINDOW);
-    size_t budget =
-        pressure_is_choking() && sequence->head ? PRESSURE_SMALL_BYTES / 2 : CLIENT_PAUSE_BYTES;
-    return sequence->unfinished < window && sequence->length < CLIENT_QUEUE_MAX &&
-           sequence->bytes + unsent + sequence->unfinished * sequence->large_reply < budget;
+    *intake = (struct intake){.throttle.sequence.on_finished = on_finished, .allowance = SIZE_MAX};
 }
 
 static void submit_newest(struct intake *intake)
 {
-    if (!route_submit(intake->sequence.tail))
+    if (!throttle_submit(&intake->throttle))
         intake->state = INTAKE_STALLED;
     else
         intake->state = intake->line_end > 0 ? INTAKE_KEYS : INTAKE_LINE;
@@ -47,7 +31,7 @@ static void answer(struct intake *intake, const struct command *command, const c
 {
     struct command blank = {.key = "", .quiet = command->quiet, .verb = VERB_MN};
     blank.traits = command->traits & TRAIT_META;
-    request_answer(request_new(&intake->sequence, &blank, NULL), reply);
+    request_answer(request_new(&intake->throttle.sequence, &blank, NULL), reply);
 }
 
 static void refuse_client(struct intake *intake, enum counter reason, const char *reply)
@@ -64,8 +48,10 @@ static void swallow(struct intake *intake, const struct command *command)
 }
 
 /* As in memcached, a `set` that is refused for its size does not leave the old value behind. */
-static void refuse_value(struct intake *intake, const struct command *command, const char *reply)
+static void refuse_value(struct intake *intake, const struct command *command)
 {
+    const char *reply = "SERVER_ERROR object too large for cache\r\n";
+    count_one(COUNTER_TOO_LARGE);
     swallow(intake, command);
     if (command->verb != VERB_SET && command->verb != VERB_MS) {
         answer(intake, command, reply);
@@ -75,26 +61,27 @@ static void refuse_value(struct intake *intake, const struct command *command, c
     struct command removal =
         command_make(meta ? VERB_MD : VERB_DELETE, command->key, command->key_length, "");
     removal.quiet = command->quiet;
-    request_new(&intake->sequence, &removal, NULL)->reply_override = reply;
+    request_new(&intake->throttle.sequence, &removal, NULL)->reply_override = reply;
     submit_newest(intake);
+}
+
+static bool is_too_large(const struct command *command)
+{
+    return command->value_length > current_view->layout->config->max_value_size;
 }
 
 static void begin_command(struct intake *intake, const struct command *command)
 {
     if (!(command->traits & TRAIT_VALUE)) {
-        request_new(&intake->sequence, command, NULL);
+        request_new(&intake->throttle.sequence, command, NULL);
         submit_newest(intake);
-    } else if (command->value_length > current_view->layout->config->max_value_size) {
-        count_one(COUNTER_TOO_LARGE);
-        refuse_value(intake, command, "SERVER_ERROR object too large for cache\r\n");
-    } else if (command->value_length > PRESSURE_SMALL_BYTES / 4 && pressure_is_choking()) {
-        count_one(COUNTER_NO_MEMORY);
-        refuse_value(intake, command, "SERVER_ERROR out of memory storing object\r\n");
+    } else if (is_too_large(command)) {
+        refuse_value(intake, command);
     } else {
         size_t length = (size_t)command->value_length + 2;
         intake->value = (struct inflow){block_new(length), length};
         intake->state = INTAKE_VALUE;
-        request_new(&intake->sequence, command, intake->value.block);
+        request_new(&intake->throttle.sequence, command, intake->value.block);
     }
 }
 
@@ -115,6 +102,8 @@ static void await_line_end(struct intake *intake, struct span input)
     if (input.length > LINE_LIMIT && input.length > parse_line_limit(input)) {
         log_limited("closing a client whose line is over %zu bytes long", parse_line_limit(input));
         refuse_client(intake, COUNTER_DROPPED_LINE_LENGTH, "CLIENT_ERROR line too long\r\n");
+    } else {
+        intake->paused = !throttle_admit_line(&intake->throttle, input.length);
     }
 }
 
@@ -157,6 +146,10 @@ static size_t take_line(struct intake *intake, struct span input)
         intake->remaining = parsed.arguments.length;
         intake->line_end = length - before_keys - parsed.arguments.length;
         return before_keys;
+    } else if (command->traits & TRAIT_VALUE && !is_too_large(command) &&
+               !throttle_admit_value(&intake->throttle, command->value_length)) {
+        intake->paused = true;
+        return 0;
     } else {
         count_one((enum counter)command->verb);
         if (command->key_length > 0)
@@ -177,7 +170,7 @@ static size_t take_key(struct intake *intake, struct span input)
                               .traits = verbs[intake->verb].traits,
                               .verb = intake->verb};
     count_one((enum counter)intake->verb);
-    struct request *request = request_new(&intake->sequence, &command, NULL);
+    struct request *request = request_new(&intake->throttle.sequence, &command, NULL);
 
     size_t taken = intake->remaining - keys.length;
     intake->remaining = keys.length;
@@ -199,7 +192,7 @@ static void end_value_if_whole(struct intake *intake)
         return;
     }
     count_one(COUNTER_BAD_REQUEST);
-    request_answer(intake->sequence.tail, "CLIENT_ERROR bad data chunk\r\n");
+    request_answer(intake->throttle.sequence.tail, "CLIENT_ERROR bad data chunk\r\n");
     intake->state = INTAKE_LINE;
 }
 
@@ -230,25 +223,26 @@ static size_t take_swallowed(struct intake *intake, struct span input)
 }
 
 /* Returns 0 when it can go no further. */
-static size_t take_next(struct intake *intake, struct span input, size_t unsent)
+static size_t take_next(struct intake *intake, struct span input, size_t share)
 {
     if (intake->state == INTAKE_VALUE)
         return take_value(intake, input);
     if (intake->to_swallow > 0)
         return take_swallowed(intake, input);
-    intake->paused = !has_room(&intake->sequence, unsent);
+    intake->paused = !throttle_has_room(&intake->throttle, share);
     if (intake->paused)
         return 0;
     return intake->state == INTAKE_KEYS ? take_key(intake, input) : take_line(intake, input);
 }
 
-size_t intake_feed(struct intake *intake, struct span input, size_t unsent)
+size_t intake_feed(struct intake *intake, struct span input)
 {
     if (intake->state == INTAKE_STALLED)
         submit_newest(intake);
-    if (!intake->paused && !intake->sequence.head)
-        intake->sequence.small_hits = 0;
+    if (!intake->paused && !intake->throttle.sequence.head)
+        intake->throttle.small_hits = 0;
     intake->paused = false;
+    size_t share = pressure_share();
     size_t taken = 0;
     while (intake->state != INTAKE_STALLED && intake->state != INTAKE_ENDED) {
         if (taken >= intake->allowance && intake->state == INTAKE_LINE) {
@@ -256,7 +250,7 @@ size_t intake_feed(struct intake *intake, struct span input, size_t unsent)
             break;
         }
         size_t length =
-            taken < input.length ? take_next(intake, span_after(input, taken), unsent) : 0;
+            taken < input.length ? take_next(intake, span_after(input, taken), share) : 0;
         if (length == 0)
             break;
         taken += length;
@@ -269,7 +263,7 @@ size_t intake_feed(struct intake *intake, struct span input, size_t unsent)
 void intake_end(struct intake *intake)
 {
     if (intake->state == INTAKE_VALUE || intake->state == INTAKE_STALLED)
-        request_answer(intake->sequence.tail, "");
+        request_answer(intake->throttle.sequence.tail, "");
     intake->value = (struct inflow){0};
     intake->state = INTAKE_ENDED;
     intake->paused = false;

@@ -2,26 +2,18 @@
 #pragma once
 
 #include "net/inflow.h"
-#include "route/request.h"
-
-enum {
-    CLIENT_FIRST_WINDOW = 128, /* requests in flight: this many 1 MiB values fit the limits below */
-    CLIENT_WIDEST_WINDOW = 1024,
-    CLIENT_QUEUE_MAX = 4096, /* requests, with those that are answered but wait their turn */
-    CLIENT_PAUSE_BYTES = 64 << 20,
-    CLIENT_CLOSE_BYTES = 192 << 20,
-};
+#include "proxy/throttle.h"
 
 enum intake_state {
     INTAKE_LINE,
     INTAKE_KEYS,    /* partway through a retrieval's line, all of which has arrived */
     INTAKE_VALUE,   /* filling the newest request's data block */
-    INTAKE_STALLED, /* the newest request waits for an earlier one */
+    INTAKE_STALLED, /* the newest request waits for an earlier one, or for memory */
     INTAKE_ENDED,   /* takes nothing more */
 };
 
 struct intake {
-    struct sequence sequence;
+    struct throttle throttle;
     enum intake_state state;
     bool paused; /* by a limit, rather than for want of input */
     bool begun;
@@ -35,18 +27,13 @@ struct intake {
     size_t allowance;    /* a command must start within this many bytes; SIZE_MAX unless draining */
 };
 
-void intake_init(struct intake *intake, void (*on_finished)(struct sequence *sequence));
+void intake_init(struct intake *intake, void (*on_finished)(struct request *request));
 
-/* Returns how much it took. `unsent` is the size of the replies that the client has yet to read. */
-size_t intake_feed(struct intake *intake, struct span input, size_t unsent);
+/* Returns how much it took. */
+size_t intake_feed(struct intake *intake, struct span input);
 
 /* Call after inflow_read() has put `length` bytes into `value`. */
 void intake_note_filled(struct intake *intake, size_t length);
 
 /* Ends the intake, and drops a request that is not yet on its way. */
 void intake_end(struct intake *intake);
-
-static inline size_t intake_bytes(const struct intake *intake)
-{
-    return intake->sequence.bytes;
-}

@@ -2,40 +2,76 @@
 
 #include <sys/param.h>
 
+#include "backend/view.h"
 #include "base/alloc.h"
+#include "base/clock.h"
 #include "base/freelist.h"
 #include "base/log.h"
 
-/* Dropping a client that holds less would free nothing worth its connection. */
-enum { WORTH_DROPPING_KIB = PRESSURE_SMALL_BYTES >> 10 };
+/* A client has stopped once it has kept the proxy waiting this long. */
+#define STOPPED_AFTER (5 * SECOND)
+/* The longest step of that clock, so that a stall of the proxy's own is not held against it. */
+#define LONGEST_STEP (300 * MILLISECOND)
+/* Closing waits this much longer, until every worker has noticed its own stopped clients. */
+#define GRACE (2 * LONGEST_STEP)
 
-/* Of memory_limit, which dropped clients may hold on top of it. */
-enum { DYING_SHARE = 4 };
-
-/*
- * `heaviest` may be too high until that worker looks again, but never too low: the error then costs
- * it a wake-up, and no other worker a client.
- */
-struct load {
-    _Alignas(uint64_t) uint32_t in_use_kib;
-    uint32_t heaviest_kib;
+enum {
+    FREE_SHARE = 4,   /* of the free memory, for a client to work ahead with */
+    MOVING_SHARE = 8, /* of memory_limit: see fits() */
 };
 
+/* What a worker shows the others. They may see it late, so pressure_rescan() looks again. */
 static struct scale {
-    _Alignas(64) _Atomic struct load load;
+    _Alignas(64) tally used; /* with the claims that it has granted */
+    tally expected;
+    tally moving;  /* held and claimed by its heavy accounts that are not in line */
+    tally ticket;  /* of its first account in line, or 0 */
+    tally wanted;  /* by that account */
+    tally stopped; /* the weight of its heaviest client that has stopped */
     struct loop *loop;
     struct task wake;
     _Atomic bool waking;
 } scales[THREADS_MAX];
 static unsigned scale_count;
 
-static _Thread_local size_t heaviest_bytes;
-static _Thread_local size_t dying_bytes; /* of dropped clients whose requests are still out */
-static _Thread_local bool dying_bytes_outdated;
+static _Atomic uint64_t last_ticket;
+static _Atomic unsigned line_length;
+
+/* All scales together. */
+struct survey {
+    uint64_t used, expected, moving;
+    struct scale *first;    /* in line, or NULL */
+    uint64_t wanted;        /* by the first in line */
+    struct scale *heaviest; /* with the heaviest client that has stopped, or NULL */
+};
+
+static _Thread_local struct {
+    const struct account_hooks *hooks;
+    LIST_HEAD(, account) heavy;
+    TAILQ_HEAD(, account) line;
+    size_t granted, expected, moving;
+    struct account *stopped; /* the heaviest, or NULL */
+    uint64_t scanned_at;
+
+    /* As of the last survey. */
+    uint64_t used_elsewhere, expected_elsewhere;
+} own;
+
+static uint64_t memory_limit(void)
+{
+    return current_view->layout->config->memory_limit;
+}
 
 static void on_woken(struct task *task)
 {
     CONTAINER_OF(task, struct scale, wake)->waking = false;
+}
+
+/* Makes a worker run a pass, and so pressure_relieve(). */
+static void wake_worker(struct scale *scale)
+{
+    if (!atomic_exchange(&scale->waking, true))
+        loop_post(scale->loop, &scale->wake);
 }
 
 void pressure_init(struct loop *const *loops, unsigned count)
@@ -47,95 +83,215 @@ void pressure_init(struct loop *const *loops, unsigned count)
     }
 }
 
-void pressure_note(const struct client *client)
+void pressure_start(const struct account_hooks *hooks)
 {
-    heaviest_bytes = MAX(heaviest_bytes, client_bytes(client));
+    own.hooks = hooks;
+    TAILQ_INIT(&own.line);
 }
 
-void pressure_note_freed(void)
+static size_t weight_of(const struct account *account)
 {
-    dying_bytes_outdated = dying_bytes > 0;
+    return account->held + (account->turn == TURN_GRANTED ? account->claim : 0);
 }
 
-/* Returns the heaviest, if any is worth dropping. */
-static struct client *weigh_clients(void)
+static bool has_stopped(const struct account *account, uint64_t duration)
 {
-    struct client *client;
-    struct client *heaviest = NULL;
-    heaviest_bytes = dying_bytes = 0;
-    dying_bytes_outdated = false;
-    if (freelist_in_use() >> 10 < WORTH_DROPPING_KIB)
-        return NULL;
-    LIST_FOREACH (client, clients_all(), entry) {
-        if (client->socket < 0) {
-            dying_bytes += client_bytes(client);
-        } else if (client_bytes(client) > heaviest_bytes) {
-            heaviest_bytes = client_bytes(client);
-            heaviest = client;
+    return account->awaited && !account->moved && account->idle >= duration &&
+           weight_of(account) > PRESSURE_FLOOR;
+}
+
+static void find_stopped(void)
+{
+    struct account *account;
+    own.stopped = NULL;
+    LIST_FOREACH (account, &own.heavy, heavy_entry)
+        if (has_stopped(account, STOPPED_AFTER) &&
+            (!own.stopped || weight_of(account) > weight_of(own.stopped)))
+            own.stopped = account;
+}
+
+/* An account is taken out of the worker's sums, changed, and entered again. */
+static void withdraw(struct account *account)
+{
+    if (!account->heavy)
+        return;
+    LIST_REMOVE(account, heavy_entry);
+    own.expected -= account->expected;
+    own.granted -= weight_of(account) - account->held;
+    own.moving -= account->turn == TURN_AWAITED ? 0 : weight_of(account);
+}
+
+static void enter(struct account *account)
+{
+    account->heavy = account->held + account->expected > PRESSURE_FLOOR || account->turn;
+    if (account->heavy) {
+        LIST_INSERT_HEAD(&own.heavy, account, heavy_entry);
+        own.expected += account->expected;
+        own.granted += weight_of(account) - account->held;
+        own.moving += account->turn == TURN_AWAITED ? 0 : weight_of(account);
+    } else {
+        account->idle = 0;
+    }
+    if (account == own.stopped && !has_stopped(account, STOPPED_AFTER))
+        find_stopped();
+}
+
+void pressure_note(struct account *account, size_t held, size_t expected, bool awaited)
+{
+    withdraw(account);
+    account->held = held;
+    account->expected = expected;
+    account->awaited = awaited;
+    if (account->heavy || held + expected > PRESSURE_FLOOR)
+        enter(account);
+}
+
+static void set_turn(struct account *account, enum turn turn)
+{
+    if (account->turn == TURN_AWAITED) {
+        TAILQ_REMOVE(&own.line, account, line_entry);
+        line_length--;
+    }
+    withdraw(account);
+    account->turn = turn;
+    enter(account);
+    if (turn == TURN_AWAITED) {
+        account->ticket = ++last_ticket;
+        TAILQ_INSERT_TAIL(&own.line, account, line_entry);
+        line_length++;
+    }
+}
+
+static void publish(void)
+{
+    struct scale *scale = &scales[loop_index()];
+    const struct account *first = TAILQ_FIRST(&own.line);
+    gauge_set(GAUGE_BUFFERED_BYTES, freelist_in_use());
+    tally_set(&scale->used, freelist_in_use() + own.granted);
+    tally_set(&scale->expected, own.expected);
+    tally_set(&scale->moving, own.moving);
+    tally_set(&scale->wanted, first ? first->claim : 0);
+    tally_set(&scale->ticket, first ? first->ticket : 0);
+    tally_set(&scale->stopped, own.stopped ? weight_of(own.stopped) : 0);
+}
+
+static struct survey take_survey(void)
+{
+    publish();
+    struct survey all = {.used = missed_bytes()};
+    uint64_t first_ticket = UINT64_MAX;
+    uint64_t heaviest = 0;
+    for (struct scale *scale = scales; scale < scales + scale_count; scale++) {
+        all.used += tally_get(&scale->used);
+        all.expected += tally_get(&scale->expected);
+        all.moving += tally_get(&scale->moving);
+        uint64_t ticket = tally_get(&scale->ticket);
+        if (ticket > 0 && ticket < first_ticket) {
+            first_ticket = ticket;
+            all.first = scale;
+            all.wanted = tally_get(&scale->wanted);
+        }
+        uint64_t stopped = tally_get(&scale->stopped);
+        if (stopped > heaviest) {
+            heaviest = stopped;
+            all.heaviest = scale;
         }
     }
-    return heaviest_bytes >> 10 >= WORTH_DROPPING_KIB ? heaviest : NULL;
+    own.used_elsewhere = all.used - freelist_in_use() - own.granted;
+    own.expected_elsewhere = all.expected - own.expected;
+    return all;
 }
 
-bool pressure_is_choking(void)
+/*
+ * Waiting helps only while others hold memory that they will give back. Without the second clause,
+ * a value over the limit would wait for ever, as would clients that hold it all while in line.
+ */
+static bool fits(const struct survey *all, uint64_t size)
 {
-    return dying_bytes > 0 &&
-           dying_bytes * DYING_SHARE * scale_count > current_view->layout->config->memory_limit;
+    return all->used + size <= memory_limit() || all->moving <= memory_limit() / MOVING_SHARE;
+}
+
+static size_t share_after(uint64_t expected)
+{
+    uint64_t taken = own.used_elsewhere + freelist_in_use() + own.granted + expected;
+    if (taken >= memory_limit() || atomic_load_explicit(&line_length, memory_order_relaxed) > 0)
+        return PRESSURE_FLOOR;
+    return MAX((memory_limit() - taken) / FREE_SHARE, PRESSURE_FLOOR);
+}
+
+size_t pressure_share(void)
+{
+    return share_after(own.expected_elsewhere + own.expected);
+}
+
+bool pressure_may_keep(size_t size, size_t held, bool needed)
+{
+    if (size <= PRESSURE_FLOOR)
+        return needed || held <= share_after(0);
+    struct survey all = take_survey();
+    return needed ? !all.first && fits(&all, 0) : held <= share_after(0);
+}
+
+bool pressure_take_turn(struct account *account, size_t size)
+{
+    if (account->turn == TURN_NONE) {
+        struct survey all = take_survey();
+        account->claim = size;
+        set_turn(account, !all.first && fits(&all, size) ? TURN_GRANTED : TURN_AWAITED);
+        publish();
+    }
+    return account->turn == TURN_GRANTED;
+}
+
+void pressure_end_turn(struct account *account)
+{
+    if (account->turn != TURN_NONE)
+        set_turn(account, TURN_NONE);
 }
 
 void pressure_rescan(void)
 {
-    weigh_clients();
-}
-
-static struct load publish(struct scale *own)
-{
-    size_t in_use = freelist_in_use();
-    gauge_set(GAUGE_BUFFERED_BYTES, in_use);
-    struct load load = {(uint32_t)((in_use - MIN(in_use, dying_bytes)) >> 10),
-                        (uint32_t)(heaviest_bytes >> 10)};
-    atomic_store_explicit(&own->load, load, memory_order_relaxed);
-    return load;
-}
-
-/* If the process is over its limit, the scale with the client to drop; or else NULL. */
-static struct scale *overloaded(uint64_t limit_kib)
-{
-    uint64_t total_kib = missed_bytes() >> 10;
-    uint32_t worst_kib = WORTH_DROPPING_KIB - 1;
-    struct scale *worst = NULL;
-    for (struct scale *scale = scales; scale < scales + scale_count; scale++) {
-        struct load load = atomic_load_explicit(&scale->load, memory_order_relaxed);
-        total_kib += load.in_use_kib;
-        if (load.heaviest_kib > worst_kib) {
-            worst_kib = load.heaviest_kib;
-            worst = scale;
-        }
+    uint64_t step = MIN(clock_now() - own.scanned_at, LONGEST_STEP);
+    own.scanned_at = clock_now();
+    struct account *account;
+    LIST_FOREACH (account, &own.heavy, heavy_entry) {
+        account->idle = account->awaited && !account->moved ? account->idle + step : 0;
+        account->moved = false;
+        /* A socket is writable again only once much of it is free, but takes bytes before that. */
+        if (account->idle > 0)
+            own.hooks->wake(account);
     }
-    return total_kib > limit_kib ? worst : NULL;
+    find_stopped();
+    take_survey();
+}
+
+static void evict_stopped(void)
+{
+    count_one(COUNTER_DROPPED_MEMORY_LIMIT);
+    log_limited("at memory_limit: closing a client that holds %zu bytes, and has neither read "
+                "nor sent any for %u s",
+                weight_of(own.stopped), (unsigned)(own.stopped->idle / SECOND));
+    own.hooks->evict(own.stopped);
 }
 
 void pressure_relieve(void)
 {
-    struct scale *own = &scales[loop_index()];
-    uint64_t limit_kib = current_view->layout->config->memory_limit >> 10;
-    if (dying_bytes_outdated)
-        weigh_clients();
-    struct load load = publish(own);
-    /* Reading the other workers' figures is dear, so one that holds little leaves it to them. */
-    bool holds_much = load.heaviest_kib >= WORTH_DROPPING_KIB ||
-                      (missed_bytes() >> 10) + (uint64_t)load.in_use_kib * scale_count > limit_kib;
-    if (!holds_much || !overloaded(limit_kib))
+    /* Reading the other workers' figures is dear, so one without heavy clients seldom does. */
+    if (LIST_EMPTY(&own.heavy) && atomic_load_explicit(&line_length, memory_order_relaxed) == 0) {
+        publish();
         return;
-    struct client *heaviest = weigh_clients();
-    publish(own);
-    struct scale *worst = overloaded(limit_kib);
-    if (heaviest && worst == own) {
-        count_one(COUNTER_DROPPED_MEMORY_LIMIT);
-        log_limited("at memory_limit: closing the client that holds the most, %zu bytes",
-                    heaviest_bytes);
-        client_drop(heaviest);
-    } else if (worst && !atomic_exchange(&worst->waking, true)) {
-        loop_post(worst->loop, &worst->wake);
     }
+    struct scale *scale = &scales[loop_index()];
+    struct survey all = take_survey();
+    while (all.first == scale && fits(&all, all.wanted)) {
+        struct account *first = TAILQ_FIRST(&own.line);
+        set_turn(first, TURN_GRANTED);
+        own.hooks->wake(first);
+        all = take_survey();
+    }
+    if (all.first && fits(&all, all.wanted))
+        wake_worker(all.first);
+    else if (all.used + all.wanted > memory_limit() && all.heaviest == scale &&
+             has_stopped(own.stopped, STOPPED_AFTER + GRACE))
+        evict_stopped();
 }

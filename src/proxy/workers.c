@@ -12,6 +12,7 @@
 #include "janitor/sweep.h"
 #include "job/job.h"
 #include "proxy/acceptor.h"
+#include "proxy/client.h"
 #include "proxy/pacing.h"
 #include "proxy/pressure.h"
 #include "proxy/statistics.h"

@@ -53,6 +53,15 @@ static void settle_reply(struct request *request)
     }
 }
 
+static void count_answer(const struct request *request)
+{
+    bool reads = request->command.traits & TRAIT_READS;
+    if (reads)
+        count_one(reply_is_miss(request->call.kind) ? COUNTER_MISSES : COUNTER_HITS);
+    histogram_record(reads ? &thread_counters->read_latency : &thread_counters->write_latency,
+                     clock_now() - request->call.queued_at);
+}
+
 void request_finish(struct request *request)
 {
     const struct command *command = &request->command;
@@ -61,11 +70,8 @@ void request_finish(struct request *request)
     if (request->call.outcome != OUTCOME_ANSWERED)
         explain_failure(request);
 
-    bool reads = command->traits & TRAIT_READS;
-    if (reads)
-        count_one(reply_is_miss(request->call.kind) ? COUNTER_MISSES : COUNTER_HITS);
-    histogram_record(reads ? &thread_counters->read_latency : &thread_counters->write_latency,
-                     clock_now() - request->call.queued_at);
+    if (!request->repeated)
+        count_answer(request);
     if (!(command->traits & TRAIT_RETRIEVAL))
         settle_reply(request);
     request_end(request);

@@ -1,10 +1,6 @@
 #include "route/request.h"
 
-#include <sys/param.h>
-
 #include "base/freelist.h"
-
-enum { SMALL_REPLY = 16 << 10 };
 
 static size_t size_of(const struct command *command)
 {
@@ -17,19 +13,33 @@ static bool is_write(const struct request *request)
     return request->command.traits & TRAIT_WRITES || request->command.verb == VERB_STATS;
 }
 
-struct request *request_new(struct sequence *sequence, const struct command *command,
-                            struct block *value)
+static bool is_read(const struct request *request)
 {
-    struct request *request = freelist_take(size_of(command));
+    return request->command.traits & TRAIT_READS;
+}
+
+static inline void open_request(struct request *request, struct block *value)
+{
     request->call = (struct call){.command = &request->command, .value = value};
-    request->command = *command;
-    request->next = NULL;
-    request->sequence = sequence;
     request->view = NULL;
     request->pool = NULL;
     request->reply_override = NULL;
     request->detoured = request->finished = request->fills_hot_cache = false;
-    request->ends_retrieval = request->ends_burst = false;
+    request->sequence->unfinished++;
+    request->sequence->unfinished_reads += is_read(request);
+    request->sequence->unfinished_writes += is_write(request);
+}
+
+struct request *request_new(struct sequence *sequence, const struct command *command,
+                            struct block *value)
+{
+    struct request *request = freelist_take(size_of(command));
+    request->command = *command;
+    request->next = NULL;
+    request->sequence = sequence;
+    request->ends_retrieval = request->ends_burst = request->pinned = request->repeated = false;
+    request->stage = STAGE_UNSENT;
+    open_request(request, value);
 
     request->command.key = request->text;
     char *flags = mempcpy(request->text, command->key, command->key_length);
@@ -40,8 +50,6 @@ struct request *request_new(struct sequence *sequence, const struct command *com
     *(sequence->head ? &sequence->tail->next : &sequence->head) = request;
     sequence->tail = request;
     sequence->length++;
-    sequence->unfinished++;
-    sequence->unfinished_writes += is_write(request);
     sequence->bytes += size_of(command) + block_footprint(value);
     return request;
 }
@@ -59,14 +67,9 @@ void sequence_pop(struct sequence *sequence)
 void request_end(struct request *request)
 {
     struct sequence *sequence = request->sequence;
-    size_t reply_size = block_footprint(request->call.reply);
-    sequence->bytes += reply_size - block_footprint(request->call.value);
-    sequence->large_reply = MAX(reply_size, sequence->large_reply - sequence->large_reply / 16);
-    if (reply_size > SMALL_REPLY)
-        sequence->small_hits = 0;
-    else if (request->command.traits & TRAIT_READS && !reply_is_miss(request->call.kind))
-        sequence->small_hits++;
+    sequence->bytes += block_footprint(request->call.reply) - block_footprint(request->call.value);
     sequence->unfinished--;
+    sequence->unfinished_reads -= is_read(request);
     sequence->unfinished_writes -= is_write(request);
     sequence->unfinished_detours -= request->detoured;
     if (request->call.value)
@@ -74,13 +77,16 @@ void request_end(struct request *request)
     if (request->view)
         view_release(request->view);
     request->finished = true;
-    sequence->on_finished(sequence);
+    sequence->on_finished(request);
 }
 
-static bool share_keys(const struct command *a, const struct command *b)
+void request_reopen(struct request *request)
 {
-    return a->key_length == 0 || b->key_length == 0 ||
-           (a->key_length == b->key_length && memcmp(a->key, b->key, a->key_length) == 0);
+    request->reply_size = block_footprint(request->call.reply);
+    request->sequence->bytes -= request->reply_size;
+    block_release(&request->call.reply);
+    request->repeated = true;
+    open_request(request, NULL);
 }
 
 bool request_must_wait(const struct request *request)
@@ -90,8 +96,7 @@ bool request_must_wait(const struct request *request)
     for (const struct request *earlier = request->sequence->head; earlier != request;
          earlier = earlier->next)
         if (!earlier->finished && (earlier->detoured || request->detoured) &&
-            (is_write(earlier) || is_write(request)) &&
-            share_keys(&earlier->command, &request->command))
+            (is_write(earlier) || is_write(request)) && request_shares_key(earlier, request))
             return true;
     return false;
 }

@@ -6,21 +6,35 @@
 
 struct sequence;
 
+/* Before it is finished. proxy/reread.h explains the last two. */
+enum stage {
+    STAGE_UNSENT,
+    STAGE_SENT,
+    STAGE_OUTDATED,  /* sent, but will be set aside */
+    STAGE_SET_ASIDE, /* its reply was dropped, and it will be sent again */
+};
+
 struct request {
     struct call call; /* once finished, call.reply is what the client gets, or NULL for nothing */
     struct command command;
     struct request *next;
     struct sequence *sequence;
     struct view *view;
-    const struct pool *pool;    /* NULL for a command without a key */
-    struct server *server;      /* on the direct path */
+    const struct pool *pool; /* NULL for a command without a key */
+    union {
+        struct server *server; /* on the direct path */
+        size_t reply_size;     /* of the reply that was dropped, until it is sent again */
+    };
     const char *reply_override; /* a reply that replaces the server's; for a retrieval, its END */
     bool detoured;              /* it may take several steps, which later requests could overtake */
     bool finished;
     bool fills_hot_cache;
     bool ends_retrieval; /* the last key of its line */
     bool ends_burst;     /* the last request that came in one read */
-    char text[];         /* the key and the meta flags */
+    bool pinned;         /* its reply must not be dropped */
+    bool repeated;       /* it has finished before, and was counted then */
+    uint8_t stage;
+    char text[]; /* the key and the meta flags */
 };
 
 /* One client's requests, in the order in which it made them. */
@@ -29,12 +43,11 @@ struct sequence {
     struct request *tail;
     unsigned length;
     unsigned unfinished;
+    unsigned unfinished_reads;
     unsigned unfinished_writes;
     unsigned unfinished_detours;
     size_t bytes;
-    unsigned small_hits; /* since a large reply, or since the client was last idle */
-    size_t large_reply;  /* the largest of late */
-    void (*on_finished)(struct sequence *sequence);
+    void (*on_finished)(struct request *request);
 };
 
 /* Appends a request with a copy of `command`. It takes over `value`, which may be NULL. */
@@ -44,8 +57,23 @@ struct request *request_new(struct sequence *sequence, const struct command *com
 /* Frees the first request, which must be finished. */
 void sequence_pop(struct sequence *sequence);
 
-/* Marks a request as finished, once call.reply is what the client gets. */
+/*
+ * Marks a request as finished, once call.reply is what the client gets. Its owner may reopen it at
+ * once, so the caller must be done with it.
+ */
 void request_end(struct request *request);
+
+/* Drops the reply of a finished read, and readies it to be routed again. */
+void request_reopen(struct request *request);
+
+/* A request without a key shares one with every other. */
+static inline bool request_shares_key(const struct request *one, const struct request *other)
+{
+    const struct command *a = &one->command;
+    const struct command *b = &other->command;
+    return a->key_length == 0 || b->key_length == 0 ||
+           (a->key_length == b->key_length && memcmp(a->key, b->key, a->key_length) == 0);
+}
 
 /* Whether an earlier, unfinished request of the same client must not be overtaken by this one. */
 bool request_must_wait(const struct request *request);

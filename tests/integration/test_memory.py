@@ -3,6 +3,7 @@
 import contextlib
 import resource
 import socket
+import time
 
 import pytest
 from harness import wait_until
@@ -140,14 +141,16 @@ def test_a_client_may_write_megabytes_before_it_reads(proxy, client):
     assert client.read(len(reply) * count) == reply * count
 
 
-def test_a_client_that_overruns_its_limit_is_closed(proxy, client, connect):
+@pytest.mark.memory
+def test_a_client_whose_first_window_overruns_its_limit_is_held_back(proxy, client, connect):
     items = store(client, 1, 4 * MIB)
     greedy = connect(proxy)
     ask(greedy, list(items) * 100)
-    proxy.wait_for_log("closing a client with")
-    assert len(greedy.read_to_end()) < 100 * MIB
+    wait_until_holding(proxy, 50 * MIB)
     assert client.get_many(items) == items
-    assert dropped(proxy, "buffer_limit") == 1
+    assert proxy.memory_mib() < BOUND_MIB
+    assert dropped(proxy, "buffer_limit") == 0
+    greedy.close()
     wait_until(lambda: proxy.metric("mcring_buffered_bytes") < MIB)
 
 
@@ -197,31 +200,44 @@ def test_the_second_heaviest_is_next_when_the_heaviest_has_left(start, connect):
 
 @pytest.mark.threads
 def test_clients_that_never_read_are_shed_around_one_that_does(start, connect):
-    proxy = start(memory_limit="32M")
+    proxy = start(memory_limit="8M")
     innocents = [connect(proxy), connect(proxy)]
     items = store(innocents[0], 1)
-    for _ in range(6):
+    for _ in range(12):
         ask(connect(proxy), list(items) * 3000)
 
-    def all_are_shed():
+    def some_are_shed():
         assert [innocent.get_many(items) for innocent in innocents] == [items] * 2
-        return dropped(proxy, "memory_limit") == 6
+        return dropped(proxy, "memory_limit") >= 4
 
-    wait_until(all_are_shed)
-    wait_until(lambda: proxy.metric("mcring_clients") == 2)
+    wait_until(some_are_shed)
+    assert proxy.metric("mcring_buffered_bytes") < 12 * MIB
 
 
-def test_writers_that_are_shed_and_return_do_not_pile_up(start, server, connect):
+def test_clients_that_never_read_stay_while_there_is_room(start, connect):
+    proxy = start(memory_limit="32M")
+    reader, stopped = connect(proxy), [connect(proxy) for _ in range(6)]
+    items = store(reader, 1)
+    for client in stopped:
+        ask(client, list(items) * 30)
+    wait_until_holding(proxy, 6 * MIB)
+    for _ in range(70):
+        assert reader.get_many(items) == items
+        time.sleep(0.1)  # paces the reader, until the others count as stopped
+    assert [len(client.read_values()) for client in stopped] == [30] * 6
+
+
+def test_writers_that_give_up_and_return_do_not_pile_up(start, server, connect):
     proxy = start(memory_limit="8M", threads=1)
     server.freeze()
     write = b"set k 0 0 500000\r\n" + b"v" * 500_000 + b"\r\n"
-    for _ in range(6):
-        writer = connect(proxy)
-        writer.socket.settimeout(1)
-        with contextlib.suppress(OSError):
+    for _ in range(30):
+        with proxy.client() as writer, contextlib.suppress(TimeoutError):
+            writer.socket.settimeout(0.1)
             writer.send(write * 40)
-    assert dropped(proxy, "memory_limit") == 1
-    assert proxy.metric("mcring_errors_total", cause="no_memory") > 0
+    wait_until(lambda: proxy.metric("mcring_buffered_bytes") > 7 * MIB)
+    assert dropped(proxy, "memory_limit") == 0
+    assert proxy.metric("mcring_errors_total", cause="no_memory") == 0
     assert proxy.metric("mcring_buffered_bytes") < 12 * MIB
     server.thaw()
-    wait_until(lambda: connect(proxy).set("k", b"v" * 500_000) == b"STORED")
+    assert connect(proxy).set("k", b"v" * 500_000) == b"STORED"

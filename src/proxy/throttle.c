@@ -1,0 +1,205 @@
+#include "proxy/throttle.h"
+
+#include <sys/param.h>
+
+#include "protocol/parse.h"
+#include "route/answer.h"
+
+/* Requests of one client. */
+enum {
+    FIRST_WINDOW = 128, /* in flight */
+    WINDOW_STEP = 4,    /* more for each small hit */
+    WIDEST_WINDOW = 1024,
+    QUEUE_MAX = 4096, /* with those that are answered but wait their turn */
+    PINNED_MAX = 32,
+};
+
+/* Once a worker's new clients have this many requests out, the next start with a narrow window. */
+enum { BLIND_MAX = 512, NARROW_WINDOW = 8 };
+
+/* Bytes. */
+enum {
+    TRIVIAL_REPLY = 512, /* dropping it would save little more than its request takes */
+    SMALL_REPLY = 16 << 10,
+    PINNED_REPLY = 1 << 20, /* assumed of a pinned read: memcached's default limit */
+    BLIND_PINNED_REPLY = 8 << 20,
+    LONG_LINE = 256 << 10,
+};
+
+static _Thread_local unsigned blind_of_worker;
+
+static size_t pinned_reply(const struct throttle *throttle)
+{
+    size_t assumed = throttle->answered ? PINNED_REPLY : BLIND_PINNED_REPLY;
+    return MAX(throttle->large_reply, MIN(assumed, current_view->layout->config->max_value_size));
+}
+
+/* Each awaited reply is expected to be as large as any of late. */
+static size_t expected(const struct throttle *throttle)
+{
+    const struct rereads *rereads = &throttle->rereads;
+    size_t bytes = (throttle->sequence.unfinished - rereads->owed) * throttle->large_reply;
+    return rereads->pinned > 1 ? bytes + (rereads->pinned - 1) * pinned_reply(throttle) : bytes;
+}
+
+static bool is_within(const struct throttle *throttle, size_t more, size_t share)
+{
+    return throttle_held(throttle) + expected(throttle) + more < MIN(share, CLIENT_PAUSE_BYTES);
+}
+
+/* Whether the client can use nothing before `request`; or, for NULL, before its next request. */
+static bool is_needed(const struct throttle *throttle, const struct request *request)
+{
+    return throttle->sequence.head == request && outbuf_footprint(&throttle->out) < PRESSURE_FLOOR;
+}
+
+static bool take_turn(struct throttle *throttle, size_t size)
+{
+    return size <= PRESSURE_FLOOR || pressure_take_turn(&throttle->account, size);
+}
+
+/* A wide window of large values would be fetched only to be dropped. */
+static size_t window(const struct throttle *throttle)
+{
+    if (!throttle->answered && blind_of_worker >= BLIND_MAX)
+        return NARROW_WINDOW;
+    return MIN(FIRST_WINDOW + (size_t)throttle->small_hits * WINDOW_STEP, WIDEST_WINDOW);
+}
+
+bool throttle_has_room(const struct throttle *throttle, size_t share)
+{
+    const struct sequence *sequence = &throttle->sequence;
+    return throttle->rereads.owed == 0 && sequence->unfinished < window(throttle) &&
+           sequence->length < QUEUE_MAX && is_within(throttle, 0, share);
+}
+
+bool throttle_admit_value(struct throttle *throttle, size_t size)
+{
+    if (size <= TRIVIAL_REPLY)
+        return true;
+    if (!is_needed(throttle, NULL))
+        return throttle_held(throttle) + size < pressure_share();
+    if (!take_turn(throttle, size))
+        return false;
+    pressure_end_turn(&throttle->account); /* the value's buffer takes the place of the claim */
+    return true;
+}
+
+/* Many lines that each grew a little in turn could all outgrow the limit, so one claims it all. */
+bool throttle_admit_line(struct throttle *throttle, size_t length)
+{
+    bool needed = is_needed(throttle, NULL);
+    if (length < MAX(LONG_LINE, pressure_share()) && !(needed && throttle->account.turn))
+        return true;
+    return needed && take_turn(throttle, RETRIEVAL_LINE_LIMIT);
+}
+
+/* A pinned read's reply is kept whatever its size, so there must be room for a large one. */
+static bool pin_reads(struct throttle *throttle, struct request *newest)
+{
+    struct rereads *rereads = &throttle->rereads;
+    unsigned count = reread_count_pins(rereads, newest);
+    if (count == 0)
+        return true;
+    bool room = is_needed(throttle, newest)
+                    ? take_turn(throttle, throttle->large_reply)
+                    : rereads->pinned + count <= PINNED_MAX &&
+                          is_within(throttle, count * pinned_reply(throttle), pressure_share());
+    if (room)
+        reread_pin(rereads, newest);
+    return room;
+}
+
+bool throttle_submit(struct throttle *throttle)
+{
+    struct request *newest = throttle->sequence.tail;
+    if (throttle->given_up &&
+        (newest->command.traits & (TRAIT_READS | TRAIT_WRITES)) == TRAIT_READS) {
+        request_answer(newest, "");
+        return true;
+    }
+    if (throttle->rereads.owed > 0 ||
+        (reread_may_pin(&newest->command) && !pin_reads(throttle, newest)) ||
+        !reread_submit(&throttle->rereads, newest))
+        return false;
+    if (!throttle->answered) {
+        throttle->blind++;
+        blind_of_worker++;
+    }
+    return true;
+}
+
+static void learn_from(struct throttle *throttle, const struct request *request, size_t size)
+{
+    throttle->large_reply = MAX(size, throttle->large_reply - throttle->large_reply / 16);
+    if (size > SMALL_REPLY)
+        throttle->small_hits = 0;
+    else if (request->command.traits & TRAIT_READS && !reply_is_miss(request->call.kind))
+        throttle->small_hits++;
+    if (!throttle->answered && request->stage != STAGE_UNSENT) {
+        throttle->answered = true;
+        blind_of_worker -= throttle->blind;
+    }
+}
+
+static bool may_keep(const struct throttle *throttle, const struct request *request, size_t size)
+{
+    if (size <= TRIVIAL_REPLY || !(request->command.traits & TRAIT_READS) ||
+        (request->call.kind != REPLY_VALUE && request->call.kind != REPLY_VA))
+        return true;
+    bool needed = is_needed(throttle, request);
+    size_t held = throttle_held(throttle);
+    return (needed && throttle->account.turn == TURN_GRANTED) ||
+           ((needed || held <= CLIENT_PAUSE_BYTES) && pressure_may_keep(size, held, needed));
+}
+
+void throttle_note_finished(struct throttle *throttle, struct request *request)
+{
+    size_t size = block_footprint(request->call.reply);
+    learn_from(throttle, request, size);
+    if (reread_note_finished(&throttle->rereads, request) || !may_keep(throttle, request, size))
+        reread_set_aside(&throttle->rereads, request);
+    if (throttle->account.turn && request == throttle->sequence.head)
+        pressure_end_turn(&throttle->account);
+}
+
+static bool ask_again(struct throttle *throttle, struct request *read)
+{
+    size_t size = read->reply_size;
+    if (!(is_needed(throttle, read) ? take_turn(throttle, size)
+                                    : is_within(throttle, size, pressure_share())))
+        return false;
+    if (!reread_submit(&throttle->rereads, read)) {
+        read->reply_size = size;
+        return false;
+    }
+    throttle->large_reply = MAX(throttle->large_reply, size);
+    return true;
+}
+
+void throttle_resume(struct throttle *throttle)
+{
+    for (struct request *read = throttle->sequence.head; read && throttle->rereads.owed > 0;
+         read = read->next) {
+        if (read->stage == STAGE_SET_ASIDE && !ask_again(throttle, read))
+            return;
+        if (read->stage > STAGE_SENT)
+            return; /* later reads of its key must not run before it */
+    }
+}
+
+void throttle_give_up(struct throttle *throttle)
+{
+    throttle->given_up = true;
+    for (struct request *read = throttle->sequence.head; read && throttle->rereads.owed > 0;
+         read = read->next)
+        if (read->stage == STAGE_SET_ASIDE)
+            request_answer(read, "");
+}
+
+void throttle_report(struct throttle *throttle, size_t input, bool awaited)
+{
+    if (throttle->rereads.keys && throttle->sequence.unfinished_reads == 0)
+        bloom_free(&throttle->rereads.keys);
+    pressure_note(&throttle->account, throttle_held(throttle) + input, expected(throttle), awaited);
+}

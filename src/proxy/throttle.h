@@ -1,0 +1,53 @@
+/*
+ * Keeps one client within its share of memory (see pressure.h), by holding its requests back and by
+ * asking again for replies that found no room (see reread.h). Whatever the share, the request at
+ * the head of its sequence goes ahead in its turn once the client has read the replies before it.
+ */
+#pragma once
+
+#include "base/outbuf.h"
+#include "proxy/pressure.h"
+#include "proxy/reread.h"
+
+enum { CLIENT_PAUSE_BYTES = 64 << 20 }; /* however much is free */
+
+/* It starts as zeros, but for sequence.on_finished. */
+struct throttle {
+    struct sequence sequence;
+    struct outbuf out; /* replies that have left the sequence */
+    struct account account;
+    struct rereads rereads;
+    size_t large_reply;  /* the largest of late */
+    unsigned small_hits; /* since a large reply, or since the client was last idle */
+    unsigned blind;      /* requests sent before any was answered */
+    bool answered;       /* any request, by a server */
+    bool given_up;
+};
+
+/* What it holds in requests and replies. */
+static inline size_t throttle_held(const struct throttle *throttle)
+{
+    return throttle->sequence.bytes + outbuf_footprint(&throttle->out);
+}
+
+/* Whether another request may be made. `share` is a recent pressure_share(). */
+bool throttle_has_room(const struct throttle *throttle, size_t share);
+
+/* Whether a value of this size may be read in, or more of a line that is already this long. */
+bool throttle_admit_value(struct throttle *throttle, size_t size);
+bool throttle_admit_line(struct throttle *throttle, size_t length);
+
+/* Routes the newest request. False if it has to wait: submit it again, and no other before it. */
+bool throttle_submit(struct throttle *throttle);
+
+/* Call when a request finishes. It may be unfinished again afterwards. */
+void throttle_note_finished(struct throttle *throttle, struct request *request);
+
+/* Asks again for the reads that were set aside, as far as there is room. */
+void throttle_resume(struct throttle *throttle);
+
+/* For a client that can take no more replies: those reads, and later ones, are left out. */
+void throttle_give_up(struct throttle *throttle);
+
+/* Tells pressure what the client holds, with `input` bytes that are not yet requests. */
+void throttle_report(struct throttle *throttle, size_t input, bool awaited);
