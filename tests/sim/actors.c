@@ -1,0 +1,163 @@
+#include "actors.h"
+
+#include "globals.h"
+#include "random.h"
+#include "replies.h"
+#include "requests.h"
+#include "setup.h"
+#include "sockets.h"
+#include "verdict.h"
+
+/* Leaves room in the history for the longest pipeline, and for reading every key. */
+enum { OPERATIONS_WANTED = OPERATIONS_MAX / 2 };
+
+struct actor {
+    struct end *end;
+    unsigned connection;
+    struct awaited awaited;
+    uint64_t last_answer;
+    unsigned pipelines_left;
+    bool reads_all;
+    struct alarm turn;
+};
+
+static WORLD struct {
+    struct actor all[ACTORS_MAX];
+    unsigned connections;
+    struct key *focus;
+} actors;
+
+static bool is_waiting(const struct actor *actor)
+{
+    return actor->awaited.count > 0 || actor->awaited.end_is_due;
+}
+
+static struct key *any_key(void)
+{
+    return &history.keys[random_below(setup.key_count)];
+}
+
+static void compose(struct actor *actor, struct bytes *out)
+{
+    if (actor->reads_all) {
+        for (unsigned i = 0; i < setup.key_count; i++)
+            request_read(out, actor->connection, &history.keys[i]);
+        actor->reads_all = false;
+        return;
+    }
+    actor->pipelines_left--;
+    if (history.operation_count >= OPERATIONS_WANTED)
+        return;
+    if (setup.hot_cache && one_in(16))
+        request_many_reads(out, actor->connection, actors.focus);
+    for (uint64_t i = ONE_OF(1, 1, 1, 2, 3, 6); i > 0; i--)
+        request_anything(out, actor->connection, one_in(2) ? actors.focus : any_key());
+}
+
+static void continue_after(struct actor *actor, uint64_t delay)
+{
+    if (!is_waiting(actor) && (actor->pipelines_left > 0 || actor->reads_all))
+        alarm_set(&actor->turn, delay);
+}
+
+static void send_pipeline(void *context)
+{
+    struct actor *actor = context;
+    struct bytes out = {0};
+    size_t first = history.operation_count;
+    compose(actor, &out);
+    actor->awaited =
+        (struct awaited){history.operations + first, .count = history.operation_count - first};
+    actor->last_answer = now();
+    end_write(actor->end, out.start, out.length);
+    continue_after(actor, 1);
+}
+
+static void note_answers(struct actor *actor, struct operation *const *first)
+{
+    unsigned count = (unsigned)(actor->awaited.operations - first);
+    for (unsigned i = 0; i < count; i++) {
+        first[i]->answered = now();
+        first[i]->allowed_from = actor->last_answer;
+        first[i]->requests += count;
+    }
+    if (count > 0)
+        actor->last_answer = now();
+}
+
+static void on_news(void *owner)
+{
+    struct actor *actor = owner;
+    struct end *end = actor->end;
+    for (size_t used = 1; used > 0;) {
+        struct operation *const *first = actor->awaited.operations;
+        used = awaited_take_reply(end->input.start, end->arrived, &actor->awaited);
+        end_consume(end, used);
+        note_answers(actor, first);
+    }
+    if (end->at_end)
+        verdict_fail(NULL, "the proxy has closed client %u", actor->connection);
+    continue_after(actor, random_scale(1, 2 * MILLISECOND));
+}
+
+void actors_connect(void)
+{
+    for (struct actor *actor = actors.all; actor < actors.all + setup.actor_count; actor++) {
+        *actor = (struct actor){.end = sockets_dial(),
+                                .connection = actors.connections++,
+                                .awaited.operations = history.operations,
+                                .turn = {send_pipeline, actor}};
+        actor->end->owner = actor;
+        actor->end->on_news = on_news;
+    }
+}
+
+void actors_disconnect(void)
+{
+    for (struct actor *actor = actors.all; actor < actors.all + setup.actor_count; actor++) {
+        for (size_t i = 0; i < actor->awaited.count; i++)
+            actor->awaited.operations[i]->answered = now();
+        alarm_clear(&actor->turn);
+        end_close(actor->end, 0);
+    }
+}
+
+void actors_rouse(uint64_t spread)
+{
+    if (!actors.focus || one_in(2))
+        actors.focus = any_key();
+    for (struct actor *actor = actors.all; actor < actors.all + setup.actor_count; actor++) {
+        if (one_in(4))
+            continue;
+        actor->pipelines_left = (unsigned)ONE_OF(1, 1, 1, 2, 3);
+        continue_after(actor, random_between(1, spread));
+    }
+}
+
+void actors_read_all(void)
+{
+    struct actor *actor = &actors.all[random_below(setup.actor_count)];
+    actor->reads_all = true;
+    continue_after(actor, 1);
+}
+
+bool actors_are_idle(void)
+{
+    for (const struct actor *actor = actors.all; actor < actors.all + setup.actor_count; actor++)
+        if (is_waiting(actor) || actor->turn.at)
+            return false;
+    return true;
+}
+
+void actors_check_answered(void)
+{
+    for (const struct actor *actor = actors.all; actor < actors.all + setup.actor_count; actor++) {
+        if (actor->awaited.count > 0) {
+            const struct operation *operation = actor->awaited.operations[0];
+            verdict_fail(operation->key ? operation->key->name : NULL,
+                         "#%u `%.60s' is never answered", operation->id, operation->line);
+        } else if (actor->awaited.end_is_due) {
+            verdict_fail(NULL, "client %u is never sent END", actor->connection);
+        }
+    }
+}

@@ -1,0 +1,10 @@
+/* Many seeds, over all processors. */
+#pragma once
+
+#include <stdint.h>
+
+/*
+ * Runs `count` seeds from `first` on, and returns how many failed. It prints the cause and a short
+ * trace of each failure, and stops early after `enough` of them.
+ */
+unsigned campaign_run(uint64_t first, uint64_t count, unsigned enough);

@@ -1,0 +1,44 @@
+#include "checker.h"
+
+#include "freshness.h"
+#include "retention.h"
+#include "setup.h"
+#include "verdict.h"
+
+/* Every server that the operation may have to wait for. */
+static unsigned servers_of(const struct operation *operation)
+{
+    return operation->key ? operation->key->holders : ~0U;
+}
+
+static void check_service(const struct operation *operation)
+{
+    if (operation->result == RESULT_UNKNOWN)
+        return;
+    bool troubled = history_has_fault(servers_of(operation), operation->sent, operation->answered);
+    uint64_t waited = operation->answered - operation->allowed_from;
+    if (mended_deadline && waited > operation->requests * setup.deadline + SLACK)
+        accuse("a request outlasted its deadline", operation, NULL, NULL);
+    if (!mended_waits || troubled)
+        return;
+    if (operation->result == RESULT_FAILED)
+        accuse("a request failed though its servers were well", operation, NULL, NULL);
+    if (operation->requests == 1 && waited > 2 * SLACK)
+        accuse("a request waited though its servers were well", operation, NULL, NULL);
+}
+
+void checker_judge(void)
+{
+    for (size_t i = 0; i < setup.key_count && !verdict_so_far()->failed; i++) {
+        struct timeline timeline;
+        timeline_init(&timeline, &history.keys[i]);
+        FOR_EACH_OPERATION (operation, &timeline) {
+            if (operation->key) {
+                freshness_check(&timeline, operation);
+                retention_check(&timeline, operation);
+            }
+        }
+    }
+    for (size_t i = 0; i < history.operation_count; i++)
+        check_service(history.operations[i]);
+}

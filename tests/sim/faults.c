@@ -1,0 +1,97 @@
+#include "faults.h"
+
+#include <sys/param.h>
+
+#include "actors.h"
+#include "base/alloc.h"
+#include "globals.h"
+#include "history.h"
+#include "proxy.h"
+#include "random.h"
+#include "requests.h"
+#include "setup.h"
+#include "trace.h"
+
+/* The proxy gives up on a late write after five seconds, so a connection stalls for less. */
+#define LONGEST_FAULT (3 * SECOND)
+
+static const struct ailment {
+    const char *description;
+    void (*strike)(struct machine *machine, uint64_t duration);
+} ailments[] = {
+    {"freezes", machine_freeze},
+    {"freezes", machine_freeze},
+    {"is slow", machine_slow_down},
+    {"restarts, and is away", machine_restart},
+    {"is cut off", machine_isolate},
+    {"has connections that stall", machine_stall_connections},
+    {"ends connections, and is watched", machine_cut_connections},
+};
+
+static WORLD struct {
+    uint64_t end;
+    bool name_has_moved;
+} faults;
+
+/* The time that the proxy may take to notice that a server is well again. */
+static uint64_t aftermath(void)
+{
+    return 1500 * MILLISECOND + 2 * setup.timeout;
+}
+
+static unsigned pick_victim(void)
+{
+    const struct key *key = &history.keys[random_below(setup.key_count)];
+    return pick_server(one_in(8)   ? (1U << SERVER_COUNT) - 1
+                       : one_in(2) ? key->homes
+                                   : key->holders);
+}
+
+uint64_t fault_strike(void)
+{
+    const struct ailment *ailment = &ailments[random_below(ARRAY_LENGTH(ailments))];
+    unsigned server = pick_victim();
+    unsigned machine = server == NAMED_SERVER && faults.name_has_moved ? SPARE_MACHINE : server;
+    uint64_t duration = one_in(2) ? random_scale(MILLISECOND, LONGEST_FAULT)
+                                  : random_between(setup.timeout, LONGEST_FAULT);
+    trace_event("s%u %s for %.3f s", machine, ailment->description, (double)duration / SECOND);
+    ailment->strike(machine_numbered(machine), duration);
+    history_add_fault(1U << server, duration + aftermath(), ailment->strike == machine_restart);
+    faults.end = MAX(faults.end, now() + duration);
+    return duration;
+}
+
+void fault_move_name(void)
+{
+    faults.name_has_moved = !faults.name_has_moved;
+    unsigned machine = faults.name_has_moved ? SPARE_MACHINE : NAMED_SERVER;
+    trace_event("%s now leads to s%u", SERVER_NAME, machine);
+    proxy_resolve_name(machine);
+    history_add_fault(1U << NAMED_SERVER, aftermath(), true);
+}
+
+/* Watermarks cannot be seen from outside, so this asks whether anything can have called for one. */
+static bool proxy_has_state(void)
+{
+    bool marks_after_faults = setup.record_bytes || setup.has_name;
+    for (size_t i = 0; i < POOL_COUNT; i++)
+        marks_after_faults |= setup.placement.pools[i].failover > 0;
+    return history.change_count > 0 || !proxy_is_settled() || requests_await_flush() ||
+           history_has_fault(~0U, marks_after_faults ? 0 : now(), now());
+}
+
+void fault_crash_proxy(void)
+{
+    if (proxy_has_state())
+        return;
+    trace_event("the proxy is killed, and starts again");
+    actors_disconnect();
+    proxy_kill();
+    proxy_start();
+    actors_connect();
+}
+
+uint64_t faults_end(void)
+{
+    return faults.end;
+}

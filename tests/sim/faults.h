@@ -1,0 +1,16 @@
+/* What goes wrong with servers, their names and the proxy's process. Each fault ends by itself. */
+#pragma once
+
+#include <stdint.h>
+
+/* To a server that is likely to matter. Returns how long it lasts. */
+uint64_t fault_strike(void);
+
+/* Points SERVER_NAME at the spare machine, or back. */
+void fault_move_name(void);
+
+/* Kills the proxy and starts it again, unless it knows something that it cannot do without. */
+void fault_crash_proxy(void);
+
+/* When the last fault so far is over. */
+uint64_t faults_end(void);

@@ -1,0 +1,168 @@
+#include "freshness.h"
+
+#include <sys/param.h>
+
+#include "setup.h"
+
+static bool is_part_of(const struct operation *write, struct version version)
+{
+    return write == version.origin || write->edit & version.edits;
+}
+
+/* A write between `part` and `witness` that has left no mark on the version, or NULL. */
+static const struct operation *find_replacement(const struct timeline *timeline,
+                                                struct version version,
+                                                const struct operation *part,
+                                                const struct operation *witness)
+{
+    FOR_EACH_OPERATION (write, timeline)
+        if (precedes(write, witness) && precedes(part, write) && replaces_value(write) &&
+            !is_part_of(write, version))
+            return write;
+    return NULL;
+}
+
+static bool may_set_lifetime(const struct operation *operation, const struct operation *origin,
+                             const struct operation *witness)
+{
+    return operation == origin || (operation->action == ACTION_TOUCH && operation != witness &&
+                                   !precedes(operation, origin) && !precedes(witness, operation));
+}
+
+/* Even a touch that fails ends the item's life in time, or the item itself. */
+static bool is_overruled(const struct timeline *timeline, const struct operation *setter,
+                         const struct operation *origin, const struct operation *witness)
+{
+    FOR_EACH_OPERATION (touch, timeline)
+        if (touch->action == ACTION_TOUCH && touch->result == RESULT_DONE &&
+            precedes(setter, touch) && precedes(origin, touch) && precedes(touch, witness))
+            return true;
+    return false;
+}
+
+static uint64_t end_of_life(const struct operation *setter)
+{
+    bool may_run_late = setter->action == ACTION_ADD && setter->result != RESULT_DONE;
+    return may_run_late ? NEVER : setter->answered + (uint64_t)setter->lifetime;
+}
+
+/* A later flush cancels a delayed one, but then does its work for all that came before. */
+static bool is_cancelled(const struct timeline *timeline, const struct operation *delayed)
+{
+    FOR_EACH_OPERATION (flush, timeline)
+        if (flush->action == ACTION_FLUSH && flush != delayed && !precedes(flush, delayed))
+            return true;
+    return false;
+}
+
+/* Whether it ends the life of what `origin` stored, however often that is touched afterwards. */
+static bool is_doom(const struct timeline *timeline, const struct operation *operation,
+                    const struct operation *origin)
+{
+    return is_delayed_flush(operation) && operation->result != RESULT_UNKNOWN &&
+           precedes(origin, operation) && !is_cancelled(timeline, operation);
+}
+
+/* The operation by whose lifetime the item was gone before `witness` began, or NULL. */
+static const struct operation *find_expiry(const struct timeline *timeline,
+                                           const struct operation *origin,
+                                           const struct operation *witness)
+{
+    uint64_t asked = witness->sent - SLACK - setup.hot_cache;
+    const struct operation *last = origin;
+    bool lives = false;
+    if (!mended_lifetimes)
+        return NULL;
+    FOR_EACH_OPERATION (setter, timeline) {
+        if (is_doom(timeline, setter, origin) && end_of_life(setter) < asked)
+            return setter;
+        if (lives || !may_set_lifetime(setter, origin, witness) ||
+            is_overruled(timeline, setter, origin, witness))
+            continue;
+        lives = end_of_life(setter) >= asked;
+        last = setter;
+    }
+    return lives ? NULL : last;
+}
+
+static void check_part(const struct timeline *timeline, struct version version,
+                       const struct operation *part, const struct operation *witness)
+{
+    if (!may_have_run(part) || precedes(witness, part) || precedes(part, version.origin))
+        accuse("a value holds a write that was refused, or is out of order", witness, part, NULL);
+    const struct operation *replacement = find_replacement(timeline, version, part, witness);
+    if (replacement)
+        accuse("a replaced value was served or built on", witness, part, replacement);
+}
+
+static void check_version(const struct timeline *timeline, struct version version,
+                          const struct operation *witness)
+{
+    if (!is_store(version.origin))
+        accuse("a value was never stored", witness, version.origin, NULL);
+    check_part(timeline, version, version.origin, witness);
+    for (uint64_t edits = version.edits; edits; edits &= edits - 1)
+        check_part(timeline, version, timeline->key->edits[__builtin_ctzll(edits)], witness);
+    const struct operation *expiry = find_expiry(timeline, version.origin, witness);
+    if (expiry)
+        accuse("an expired value was served or built on", witness, version.origin,
+               expiry == version.origin ? NULL : expiry);
+}
+
+/* Without the value, any store will do that can still have been there, with whatever edits. */
+static void check_presence(const struct timeline *timeline, const struct operation *witness)
+{
+    const struct operation *last = NULL;
+    for (size_t i = timeline->count; i-- > 0;) {
+        const struct operation *store = timeline->operations[i];
+        if (store == witness || !is_store(store) || !may_have_run(store) ||
+            precedes(witness, store))
+            continue;
+        if (!find_replacement(timeline, (struct version){store, UINT64_MAX}, store, witness) &&
+            !find_expiry(timeline, store, witness))
+            return;
+        last = last ? last : store;
+    }
+    accuse("an item was found that had been removed or had expired", witness, last, NULL);
+}
+
+/* A server that restarts gives out the same tokens again, as does another under the same name. */
+static bool tokens_may_repeat(const struct operation *compare)
+{
+    for (const struct fault *fault = history.faults; fault < history.faults + history.fault_count;
+         fault++)
+        if (fault->reuses_tokens && fault->until >= compare->token_source->sent &&
+            fault->from <= compare->answered)
+            return true;
+    return false;
+}
+
+static void check_token(const struct timeline *timeline, const struct operation *compare)
+{
+    const struct operation *source = compare->token_source;
+    check_version(timeline, source->seen, compare);
+    FOR_EACH_OPERATION (rival, timeline)
+        if (rival != compare && rival->result == RESULT_DONE && rival->token_source == source &&
+            !tokens_may_repeat(rival) && !history_has_fault(~0U, source->sent, NEVER))
+            accuse("one CAS token matched twice", compare, source, rival);
+}
+
+static bool found_item(const struct operation *witness)
+{
+    /* A delete may well be what clears a copy that no longer counts. */
+    if (witness->action == ACTION_SET ||
+        (witness->action == ACTION_DELETE && !witness->token_source))
+        return false;
+    return witness->result == RESULT_PRESENT ||
+           (witness->result == RESULT_DONE && witness->action != ACTION_ADD);
+}
+
+void freshness_check(const struct timeline *timeline, const struct operation *witness)
+{
+    if (witness->seen.origin)
+        check_version(timeline, witness->seen, witness);
+    else if (witness->token_source && witness->result == RESULT_DONE && !tokens_may_repeat(witness))
+        check_token(timeline, witness);
+    else if (found_item(witness))
+        check_presence(timeline, witness);
+}

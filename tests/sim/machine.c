@@ -1,0 +1,202 @@
+#include "machine.h"
+
+#include <errno.h>
+#include <sys/param.h>
+
+#include "commands.h"
+#include "globals.h"
+#include "random.h"
+#include "trace.h"
+
+enum { NETWORK = 10 << 24, PORT = 11211 };
+
+struct session {
+    struct machine *machine;
+    struct end *end;
+    unsigned thread;
+    struct alarm turn;
+    LIST_ENTRY(session) entry;
+};
+
+struct machine {
+    unsigned number;
+    bool has_meta;
+    struct store store;
+    LIST_HEAD(, session) sessions;
+    struct bytes reply;
+
+    uint64_t frozen_until;
+    uint64_t dead_until;
+    uint64_t isolated_until;
+    uint64_t slow_until;
+    uint64_t slowness; /* for each command */
+};
+
+static WORLD struct machine machines[MACHINE_COUNT];
+
+void machines_start(unsigned without_meta)
+{
+    for (unsigned i = 0; i < MACHINE_COUNT; i++) {
+        machines[i] = (struct machine){.number = i, .has_meta = !(without_meta >> i & 1)};
+        store_init(&machines[i].store);
+    }
+}
+
+struct machine *machine_numbered(unsigned number)
+{
+    return &machines[number];
+}
+
+struct machine *machine_at(const struct sockaddr_in *address)
+{
+    return &machines[ntohl(address->sin_addr.s_addr) - NETWORK];
+}
+
+struct sockaddr_in machine_address(unsigned number)
+{
+    return (struct sockaddr_in){
+        .sin_family = AF_INET, .sin_port = htons(PORT), .sin_addr = {htonl(NETWORK + number)}};
+}
+
+static void hang_up(struct session *session, int error)
+{
+    alarm_clear(&session->turn);
+    LIST_REMOVE(session, entry);
+    end_close(session->end, error);
+}
+
+static bool run_command(struct session *session)
+{
+    struct machine *machine = session->machine;
+    struct end *end = session->end;
+    machine->reply.length = 0;
+    size_t length = commands_run(&machine->store, machine->has_meta, end->input.start, end->arrived,
+                                 &machine->reply);
+    if (length == 0 || machine->reply.length == 0)
+        return false;
+    trace_traffic("    s%u, from thread %u: %.*s=> %s", machine->number, session->thread,
+                  (int)MIN(length, 90), end->input.start, machine->reply.start);
+    end_consume(end, length);
+    end_write(end, machine->reply.start, machine->reply.length);
+    return true;
+}
+
+/* No reply can reach the proxy any more, so it has to count on this being over at once. */
+static void run_out(struct session *session)
+{
+    while (run_command(session))
+        ;
+    hang_up(session, 0);
+}
+
+static void await_turn(struct session *session)
+{
+    const struct machine *machine = session->machine;
+    if (session->turn.at)
+        return;
+    if (now() < machine->slow_until)
+        alarm_set(&session->turn, MIN(machine->slowness, machine->slow_until - now()));
+    else
+        alarm_set(&session->turn, random_scale(1, 100));
+}
+
+static void take_turn(void *context)
+{
+    struct session *session = context;
+    const struct machine *machine = session->machine;
+    if (now() < machine->frozen_until)
+        return;
+    while (run_command(session)) {
+        if (session->end->arrived > 0 && (now() < machine->slow_until || one_in(4))) {
+            await_turn(session);
+            return;
+        }
+    }
+    if (session->end->at_end)
+        end_finish_writing(session->end);
+}
+
+static void on_news(void *owner)
+{
+    struct session *session = owner;
+    if (now() < session->machine->frozen_until)
+        return;
+    if (session->end->peer->closed)
+        run_out(session);
+    else
+        await_turn(session);
+}
+
+void machine_accept(struct machine *machine, struct end *end, unsigned thread)
+{
+    end_hold(end, machine->isolated_until);
+    if (now() < machine->dead_until) {
+        end_close(end, ECONNREFUSED);
+        return;
+    }
+    struct session *session = arena_take(sizeof *session);
+    *session = (struct session){machine, end, thread, .turn = {take_turn, session}};
+    end->owner = session;
+    end->on_news = on_news;
+    LIST_INSERT_HEAD(&machine->sessions, session, entry);
+}
+
+/* A session that is removed keeps its link to the next, so these loops may remove as they go. */
+
+static void thaw(void *context)
+{
+    struct machine *machine = context;
+    struct session *session;
+    LIST_FOREACH (session, &machine->sessions, entry) {
+        /* Its threads do not all wake at once. */
+        if (one_in(3))
+            alarm_set(&session->turn, random_scale(100, 100 * MILLISECOND));
+        on_news(session);
+    }
+}
+
+void machine_freeze(struct machine *machine, uint64_t duration)
+{
+    machine->frozen_until = MAX(machine->frozen_until, now() + duration);
+    after(duration, thaw, machine);
+}
+
+void machine_slow_down(struct machine *machine, uint64_t duration)
+{
+    machine->slow_until = now() + duration;
+    machine->slowness = random_scale(2 * MILLISECOND, 300 * MILLISECOND);
+}
+
+void machine_restart(struct machine *machine, uint64_t duration)
+{
+    struct session *session;
+    LIST_FOREACH (session, &machine->sessions, entry)
+        hang_up(session, one_in(2) ? ECONNRESET : 0);
+    store_init(&machine->store);
+    machine->dead_until = now() + duration;
+}
+
+void machine_isolate(struct machine *machine, uint64_t duration)
+{
+    machine->isolated_until = MAX(machine->isolated_until, now() + duration);
+    struct session *session;
+    LIST_FOREACH (session, &machine->sessions, entry)
+        end_hold(session->end, machine->isolated_until);
+}
+
+void machine_stall_connections(struct machine *machine, uint64_t duration)
+{
+    struct session *session;
+    LIST_FOREACH (session, &machine->sessions, entry)
+        if (one_in(2))
+            end_hold(session->end, now() + duration);
+}
+
+void machine_cut_connections(struct machine *machine, uint64_t duration)
+{
+    (void)duration;
+    struct session *session;
+    LIST_FOREACH (session, &machine->sessions, entry)
+        if (!one_in(3))
+            hang_up(session, one_in(2) ? ECONNRESET : 0);
+}

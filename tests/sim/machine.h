@@ -1,0 +1,40 @@
+/* The model memcached servers: their connections, when they run what is on those, and their ills.
+ */
+#pragma once
+
+#include <netinet/in.h>
+
+#include "network.h"
+
+/* Machine N is at 10.0.0.N. The spare is in no pool: it is where a name moves to. */
+enum { SERVER_COUNT = 8, SPARE_MACHINE = SERVER_COUNT, MACHINE_COUNT };
+
+struct machine;
+
+/* `without_meta` has a bit for each machine that runs memcached 1.5. */
+void machines_start(unsigned without_meta);
+
+struct machine *machine_numbered(unsigned number);
+struct machine *machine_at(const struct sockaddr_in *address);
+struct sockaddr_in machine_address(unsigned number);
+
+/* Takes its end of a connection that one of the proxy's threads has made. */
+void machine_accept(struct machine *machine, struct end *end, unsigned thread);
+
+/* It runs nothing for that long, and then all that it was sent. */
+void machine_freeze(struct machine *machine, uint64_t duration);
+
+/* It takes a long time over each command. */
+void machine_slow_down(struct machine *machine, uint64_t duration);
+
+/* It refuses connections for that long, and comes back empty. */
+void machine_restart(struct machine *machine, uint64_t duration);
+
+/* Nothing reaches it or leaves it. */
+void machine_isolate(struct machine *machine, uint64_t duration);
+
+/* The same for some of its connections, while the others work. */
+void machine_stall_connections(struct machine *machine, uint64_t duration);
+
+/* It closes or resets some of its connections, perhaps in the middle of a reply. */
+void machine_cut_connections(struct machine *machine, uint64_t duration);

@@ -1,0 +1,173 @@
+#include "proxy.h"
+
+#include <assert.h>
+#include <err.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "config/load.h"
+#include "globals.h"
+#include "heap.h"
+#include "proxy/workers.h"
+#include "setup.h"
+#include "sockets.h"
+#include "threads.h"
+#include "trace.h"
+#include "verdict.h"
+
+enum { SNAPSHOTS_MAX = 512 };
+#define COLLECT_INTERVAL (20 * MILLISECOND)
+
+static WORLD struct {
+    struct snapshot *snapshots[SNAPSHOTS_MAX];
+    size_t oldest; /* that has not been freed */
+    size_t count;
+    struct alarm collection;
+    struct alarm expiry;
+} proxy;
+
+static WORLD unsigned named_machine = NAMED_SERVER;
+
+static struct snapshot *current(void)
+{
+    return proxy.count > 0 ? proxy.snapshots[proxy.count - 1] : NULL;
+}
+
+static void free_snapshots_before(uint64_t generation)
+{
+    while (proxy.oldest < proxy.count && proxy.snapshots[proxy.oldest]->generation < generation)
+        snapshot_free(proxy.snapshots[proxy.oldest++]);
+}
+
+static void collect(void *context)
+{
+    (void)context;
+    free_snapshots_before(workers_oldest_generation());
+    if (proxy.oldest + 1 < proxy.count)
+        alarm_set(&proxy.collection, COLLECT_INTERVAL);
+}
+
+void proxy_resolve_name(unsigned machine)
+{
+    named_machine = machine;
+    struct sockaddr_in address = machine_address(machine);
+    struct endpoint endpoint = {.length = sizeof address};
+    memcpy(&endpoint.storage, &address, sizeof address);
+    clock_refresh();
+    for (size_t i = 0; i < current()->server_count; i++)
+        if (strcmp(current()->servers[i]->address.host, SERVER_NAME) == 0)
+            server_set_endpoint(current()->servers[i], &endpoint);
+}
+
+static void make_snapshot(struct layout *layout)
+{
+    assert(proxy.count < SNAPSHOTS_MAX);
+    struct snapshot *snapshot = snapshot_create(current(), layout, NULL, clock_refresh());
+    proxy.snapshots[proxy.count++] = snapshot;
+    proxy_resolve_name(named_machine);
+    alarm_clear(&proxy.expiry);
+    if (snapshot_expiry(snapshot) != UINT64_MAX)
+        alarm_set(&proxy.expiry, snapshot_expiry(snapshot) - now());
+}
+
+/* No file can ask for so little, and each snapshot that is announced sets the limit anew. */
+static void limit_records(void)
+{
+    if (setup.record_bytes)
+        missed_set_limit(setup.record_bytes);
+}
+
+static void swap(struct layout *layout)
+{
+    make_snapshot(layout);
+    workers_publish(current());
+    limit_records();
+    alarm_set(&proxy.collection, 0);
+}
+
+static void end_handover(void *context)
+{
+    (void)context;
+    trace_event("a hand-over ends");
+    swap(current()->layout);
+}
+
+static struct layout *load_layout(void)
+{
+    struct bytes file = setup_write_file();
+    struct config_report report = {0};
+    struct config *config = config_parse("simulated.ini", file.start, file.length, &report);
+    if (!config)
+        errx(EXIT_FAILURE, "%s\n%s", report.errors[0], file.start);
+    trace_event("%s", file.start);
+    struct layout *layout = layout_build(config, NULL);
+    config_report_free(&report);
+    config_release(config);
+    return layout;
+}
+
+void proxy_start(void)
+{
+    heap_open();
+    proxy.collection.ring = collect;
+    proxy.expiry.ring = end_handover;
+    servers_set_lane_count(setup.workers + 1);
+    struct layout *layout = load_layout();
+    /* What an earlier life has left in state_dir is to be loaded here. */
+    make_snapshot(layout);
+    layout_release(layout);
+    int listener = sockets_listen();
+    workers_start(setup.workers, &listener, 1, current());
+    limit_records();
+}
+
+void proxy_reload(void)
+{
+    struct layout *layout = load_layout();
+    swap(layout);
+    layout_release(layout);
+}
+
+static void clear_alarms(void)
+{
+    alarm_clear(&proxy.collection);
+    alarm_clear(&proxy.expiry);
+}
+
+void proxy_stop(void)
+{
+    clear_alarms();
+    workers_stop();
+    if (verdict_so_far()->failed)
+        return;
+    free_snapshots_before(UINT64_MAX);
+    sockets_check_closed();
+    /* What servers have said to `stats` is kept for good, so that its counters never fall. */
+    if (!setup.has_stats)
+        heap_check_empty();
+}
+
+void proxy_kill(void)
+{
+    clear_alarms();
+    proxy.oldest = proxy.count = 0;
+    sockets_close_all();
+    threads_kill();
+    heap_close();
+    globals_reset_proxy();
+}
+
+unsigned proxy_homes_of(const char *key)
+{
+    const struct pool *pool = layout_pool_for_key(current()->layout, key, strlen(key));
+    const struct member *replicas[REPLICAS_MAX];
+    unsigned homes = 0;
+    for (size_t i = pool_replicas(pool, pool_position(pool, key, strlen(key)), replicas); i-- > 0;)
+        homes |= 1U << (replicas[i]->name[1] - '0');
+    return homes;
+}
+
+bool proxy_is_settled(void)
+{
+    return missed_bytes() == 0 && !proxy.expiry.at && !proxy.collection.at;
+}

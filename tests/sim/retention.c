@@ -1,0 +1,130 @@
+#include "retention.h"
+
+#include <sys/param.h>
+
+#include "setup.h"
+
+/* Each copy of an item may expire this much before its source. */
+#define COPY_LOSS (2 * SECOND)
+
+/* A hand-over reads from this many earlier placements. */
+enum { PLACEMENTS_READ = 4 };
+
+struct period {
+    uint64_t from;
+    uint64_t until;
+};
+
+static bool falls_in(const struct change *change, struct period period)
+{
+    return change->at + SLACK >= period.from && change->at <= period.until;
+}
+
+static bool is_surely_swept(const struct change *change, size_t key)
+{
+    const struct change *next = change + 1;
+    uint64_t end = change->at + change->handover[key];
+    return change->sweep[key] && change->handover[key] >= 2 * SECOND &&
+           !history_has_fault(~0U, change->at, end) && !setup.without_meta &&
+           (next == history.changes + history.change_count || next->at > end);
+}
+
+static bool move_may_lose(const struct change *change, size_t key, uint64_t until)
+{
+    const struct change *end = history.changes + history.change_count;
+    if (is_surely_swept(change, key))
+        return false;
+    for (const struct change *later = change + 1; later < end && later->at <= until; later++)
+        if (later->cuts_handovers_short || later - change >= PLACEMENTS_READ)
+            return true;
+    return until >= change->at + change->handover[key];
+}
+
+static bool world_may_lose(const struct key *key, struct period period)
+{
+    if (history_has_fault(key->holders, period.from, period.until) ||
+        (setup.without_meta & (key->holders | 1U << SPARE_MACHINE) &&
+         __builtin_popcount(key->holders) > 1))
+        return true;
+    for (size_t i = 0; i < history.change_count; i++) {
+        const struct change *change = &history.changes[i];
+        if (change->moved & key->bit && falls_in(change, period) &&
+            move_may_lose(change, (size_t)(key - history.keys), period.until))
+            return true;
+    }
+    return false;
+}
+
+/* By how much an item may fall short of the lifetime that it was given. */
+static uint64_t shortfall(const struct key *key, struct period period)
+{
+    /* A server's clock may be about to tick, and a date may be over a second away. */
+    uint64_t loss = 2 * SECOND + SLACK;
+    if (__builtin_popcount(key->holders) > 1)
+        loss += COPY_LOSS;
+    for (size_t i = 0; i < history.change_count; i++)
+        if (history.changes[i].moved & key->bit && falls_in(&history.changes[i], period))
+            loss += COPY_LOSS;
+    return loss;
+}
+
+static bool may_remove(const struct operation *operation, uint64_t expiring_by)
+{
+    if (!may_have_run(operation) || operation->action == ACTION_READ)
+        return false;
+    if (operation->action == ACTION_DELETE || operation->action == ACTION_FLUSH ||
+        operation->result == RESULT_FAILED || operation->result == RESULT_UNKNOWN)
+        return true;
+    return operation->action != ACTION_EDIT &&
+           operation->sent + (uint64_t)operation->lifetime <= expiring_by;
+}
+
+static bool is_over_before(const struct operation *operation, const struct operation *store)
+{
+    if (is_delayed_flush(operation))
+        return operation->answered + (uint64_t)operation->lifetime + SECOND < store->sent;
+    return precedes(operation, store);
+}
+
+/* Whether the item can have gone, if `store` ran before `witness`. */
+static bool may_be_lost(const struct timeline *timeline, const struct operation *store,
+                        const struct operation *witness)
+{
+    struct period period = {MIN(store->sent, witness->sent),
+                            MAX(store->answered, witness->answered)};
+    uint64_t expiring_by = period.until + shortfall(timeline->key, period);
+    if (world_may_lose(timeline->key, period))
+        return true;
+    FOR_EACH_OPERATION (other, timeline)
+        if (other != witness && !precedes(witness, other) && !is_over_before(other, store) &&
+            may_remove(other, expiring_by))
+            return true;
+    return false;
+}
+
+static void check_lock(const struct timeline *timeline, const struct operation *winner)
+{
+    FOR_EACH_OPERATION (rival, timeline)
+        if (rival->id < winner->id && rival->action == ACTION_ADD && rival->result == RESULT_DONE &&
+            !may_be_lost(timeline, rival, winner) &&
+            (precedes(rival, winner) || !may_be_lost(timeline, winner, rival)))
+            accuse("two adds both won", winner, rival, NULL);
+}
+
+void retention_check(const struct timeline *timeline, const struct operation *witness)
+{
+    bool took_lock = witness->action == ACTION_ADD && witness->result == RESULT_DONE;
+    if (took_lock)
+        check_lock(timeline, witness);
+    else if (witness->result != RESULT_ABSENT || (setup.without_meta && witness->line[0] == 'm'))
+        return;
+    /* Whatever can have lost the last store can have lost those before it too. */
+    for (size_t i = timeline->count; i-- > 0;) {
+        const struct operation *store = timeline->operations[i];
+        if (is_store(store) && store->result == RESULT_DONE && precedes(store, witness)) {
+            if (!may_be_lost(timeline, store, witness))
+                accuse("an item went missing for no reason", witness, store, NULL);
+            return;
+        }
+    }
+}

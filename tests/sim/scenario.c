@@ -1,0 +1,127 @@
+/*
+ * A run is a few episodes, each a fault or a reload. Races need requests in flight, so the clients
+ * are roused just before each, and again as a fault ends; in between, time passes cheaply.
+ */
+#include "scenario.h"
+
+#include "actors.h"
+#include "checker.h"
+#include "faults.h"
+#include "globals.h"
+#include "heap.h"
+#include "history.h"
+#include "proxy.h"
+#include "random.h"
+#include "reloads.h"
+#include "requests.h"
+#include "setup.h"
+#include "threads.h"
+
+enum { EPISODES_MAX = 12 };
+#define PATIENCE (120 * SECOND)
+
+static void rouse(void *context)
+{
+    (void)context;
+    actors_rouse(random_scale(100, 50 * MILLISECOND));
+}
+
+static void pause_up_to(uint64_t longest)
+{
+    scheduler_run_for(random_scale(20, longest));
+}
+
+static void strike(void)
+{
+    uint64_t duration = fault_strike();
+    after(random_between(0, duration), rouse, NULL);
+    after(duration, rouse, NULL);
+}
+
+static void flap(void)
+{
+    reload_with_change();
+    for (uint64_t i = random_between(1, 3); i > 0; i--) {
+        actors_rouse(MILLISECOND);
+        pause_up_to(SECOND);
+        reload_previous();
+    }
+}
+
+static void play_episode(void)
+{
+    actors_rouse(MILLISECOND);
+    pause_up_to(2 * MILLISECOND);
+    if (setup.has_crashes && one_in(3))
+        fault_crash_proxy();
+    else if (setup.has_name && mended_old_copies && one_in(4))
+        fault_move_name();
+    else if (setup.has_faults && one_in(2))
+        strike();
+    else if (setup.has_changes && one_in(5))
+        flap();
+    else if (setup.has_changes && !one_in(4))
+        reload_with_change();
+    if (one_in(2))
+        rouse(NULL);
+    scheduler_run_for(one_in(2) ? random_scale(100, SECOND) : random_between(0, 2 * SECOND));
+    if (one_in(4))
+        actors_read_all();
+}
+
+static void await_answers(void)
+{
+    if (!scheduler_run_until(actors_are_idle, PATIENCE))
+        actors_check_answered();
+}
+
+static void wind_down(void)
+{
+    if (faults_end() >= now())
+        scheduler_run_for(faults_end() - now());
+    await_answers();
+    if (!scheduler_run_until(proxy_is_settled, PATIENCE))
+        verdict_fail(NULL, "records, a hand-over or an old snapshot remain long after all is well");
+    actors_read_all();
+    await_answers();
+    actors_disconnect();
+    pause_up_to(10 * MILLISECOND);
+}
+
+void scenario_prepare(void)
+{
+    arena_prepare();
+    heap_prepare();
+    threads_prepare();
+    globals_save();
+}
+
+struct verdict scenario_run(uint64_t seed, struct trace_request trace)
+{
+    random_seed(seed);
+    trace_start(trace);
+    scheduler_start();
+    setup_pick();
+    history_start();
+    requests_start();
+    network_start();
+    machines_start(setup.without_meta);
+    trace_event("bytes for records: %zu; servers without meta commands: %#x", setup.record_bytes,
+                setup.without_meta);
+    proxy_start();
+    reloads_start();
+    actors_connect();
+
+    for (uint64_t i = random_between(3, EPISODES_MAX); i > 0 && !verdict_so_far()->failed; i--)
+        play_episode();
+    wind_down();
+    checker_judge();
+    if (!verdict_so_far()->failed)
+        proxy_stop();
+
+    struct verdict verdict = *verdict_so_far();
+    threads_kill();
+    heap_close();
+    globals_reset_all();
+    return verdict;
+}

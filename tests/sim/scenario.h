@@ -1,0 +1,11 @@
+/* One run, from the proxy's start to the verdict. */
+#pragma once
+
+#include "trace.h"
+#include "verdict.h"
+
+/* Once in a process, before its first run. */
+void scenario_prepare(void);
+
+/* The same seed gives the same run, in any process of the same build. */
+struct verdict scenario_run(uint64_t seed, struct trace_request trace);

@@ -1,0 +1,73 @@
+/* What a seed has picked: the kind of run, and the proxy's configuration file. */
+#pragma once
+
+#include "machine.h"
+
+/* The second pool takes the keys that begin with "b:", while it exists. */
+enum { POOL_COUNT = 2, ACTORS_MAX = 5 };
+
+/* With `has_name`, the file gives this server by a name and not by its address. */
+enum { NAMED_SERVER = 1 };
+#define SERVER_NAME "moving.example"
+
+struct pool_setup {
+    bool exists;
+    unsigned candidates; /* these two have a bit for each server */
+    unsigned members;
+    unsigned weights[SERVER_COUNT];
+    const char *distribution;
+    unsigned vnodes;
+    unsigned replicas;
+    uint64_t handover;
+    uint64_t failover; /* unless there are replicas */
+    bool sweep;        /* if it can */
+};
+
+/* What reloads change. */
+struct placement_setup {
+    struct pool_setup pools[POOL_COUNT];
+};
+
+/* Durations are 0 for `off`. */
+struct setup {
+    bool has_faults;
+    bool has_changes;
+    bool has_crashes;
+    bool has_name;
+    bool has_stats;
+    unsigned without_meta; /* a bit for each server */
+    unsigned actor_count;
+    unsigned key_count;
+
+    unsigned workers;
+    uint64_t timeout;
+    uint64_t deadline;
+    uint64_t max_ttl;
+    uint64_t hot_cache;
+    size_t record_bytes; /* for missed writes, or 0 for plenty */
+    bool auto_flush;
+    bool has_zone;
+    bool reports_read_errors;
+    struct placement_setup placement;
+};
+
+extern struct setup setup;
+
+void setup_pick(void);
+
+/* Each picks one setting of the pool anew. */
+void setup_pick_distribution(struct pool_setup *pool);
+void setup_pick_replicas(struct pool_setup *pool);
+void setup_pick_handover(struct pool_setup *pool);
+
+/* A sweep needs a hand-over, and servers that no other pool uses. */
+bool pool_setup_sweeps(const struct pool_setup *pool);
+
+/* The number of one of the servers in `servers`, which must not be empty. */
+unsigned pick_server(unsigned servers);
+
+struct bytes setup_write_file(void);
+
+/* Faults of the proxy that are known, and that the runs steer clear of. */
+extern const bool mended_old_copies, mended_lifetimes, mended_overflow, mended_deadline,
+    mended_old_servers, mended_waits;

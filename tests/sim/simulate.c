@@ -1,0 +1,79 @@
+/* The program behind `./dev simulate`. */
+#include <ctype.h>
+#include <err.h>
+#include <getopt.h>
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "campaign.h"
+#include "scenario.h"
+
+enum { EXIT_USAGE = 2 };
+
+static _Noreturn void usage(void)
+{
+    fputs("usage: simulate [--from SEED] [--failures MOST] [COUNT]\n"
+          "       simulate --seed SEED [--key KEY]\n",
+          stderr);
+    exit(EXIT_USAGE);
+}
+
+static uint64_t number_from(const char *text, uint64_t least)
+{
+    char *end;
+    uint64_t number = strtoull(text, &end, 10);
+    if (!isdigit((unsigned char)*text) || *end || number < least || number > UINT32_MAX)
+        errx(EXIT_USAGE, "'%s' is not a number from %" PRIu64 " to %" PRIu32, text, least,
+             UINT32_MAX);
+    return number;
+}
+
+static bool replay(uint64_t seed, const char *key)
+{
+    setvbuf(stdout, NULL, _IOLBF, 0); /* the proxy may crash */
+    scenario_prepare();
+    struct verdict verdict = scenario_run(seed, (struct trace_request){stdout, key, 0});
+    printf("seed %" PRIu64 ": %s\n", seed, verdict.failed ? verdict.cause : "passed");
+    return !verdict.failed;
+}
+
+static bool run_many(uint64_t first, uint64_t count, unsigned enough)
+{
+    unsigned failures = campaign_run(first, count, enough);
+    if (failures == 0)
+        printf("%" PRIu64 " seeds passed\n", count);
+    else
+        printf("seeds that failed: %u\n", failures);
+    return failures == 0;
+}
+
+int main(int argc, char **argv)
+{
+    static const struct option options[] = {{"seed", required_argument, NULL, 's'},
+                                            {"key", required_argument, NULL, 'k'},
+                                            {"from", required_argument, NULL, 'f'},
+                                            {"failures", required_argument, NULL, 'm'},
+                                            {0}};
+    const char *seed = NULL;
+    const char *key = NULL;
+    uint64_t first = 1;
+    uint64_t enough = 1;
+    for (int option; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
+        if (option == 's')
+            seed = optarg;
+        else if (option == 'k')
+            key = optarg;
+        else if (option == 'f')
+            first = number_from(optarg, 0);
+        else if (option == 'm')
+            enough = number_from(optarg, 1);
+        else
+            usage();
+    }
+    if (argc - optind > (seed ? 0 : 1) || (key && !seed))
+        usage();
+    uint64_t count = optind < argc ? number_from(argv[optind], 1) : 100000;
+    bool passed =
+        seed ? replay(number_from(seed, 0), key) : run_many(first, count, (unsigned)enough);
+    return passed ? EXIT_SUCCESS : EXIT_FAILURE;
+}

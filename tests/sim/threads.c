@@ -1,0 +1,264 @@
+/* It would take a longjmp() to another stack for a fault. */
+#undef _FORTIFY_SOURCE
+
+#include "threads.h"
+
+#include <errno.h>
+#include <link.h>
+#include <pthread.h>
+#include <sanitizer/asan_interface.h>
+#include <setjmp.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <ucontext.h>
+
+#include "arena.h"
+#include "fake.h"
+#include "globals.h"
+#include "random.h"
+#include "scheduler.h"
+#include "verdict.h"
+
+FAKE(pthread_create);
+FAKE(pthread_join);
+FAKE(pthread_mutex_lock);
+FAKE(pthread_mutex_trylock);
+FAKE(pthread_mutex_unlock);
+FAKE(pthread_setname_np);
+FAKE(prctl);
+
+enum { THREAD_LIMIT = 8, STACK_SIZE = 512 << 10 };
+#define LONGEST_LAG (2 * MILLISECOND)
+
+struct thread {
+    ucontext_t start;
+    jmp_buf position; /* once it has run: swapcontext() would double the time of a run */
+    bool has_run;
+    const void *stack;
+    size_t stack_size;
+    char *locals; /* its _Thread_local variables, while another runs */
+    void *(*run)(void *argument);
+    void *argument;
+    struct alarm turn;
+    unsigned locks_held;
+    bool waiting;
+    bool ended;
+};
+
+static char *stacks;
+static struct {
+    char *live;
+    char *initial;
+    size_t size;
+} locals;
+
+static WORLD struct {
+    struct thread main;
+    struct thread all[THREAD_LIMIT];
+    unsigned count;
+    struct thread *current;
+    struct thread *joined;
+    unsigned calm; /* one turn in this many comes late */
+} threads;
+
+/* The first object is the program itself. */
+static int find_locals(struct dl_phdr_info *object, size_t size, void *context)
+{
+    (void)size, (void)context;
+    locals.live = object->dlpi_tls_data;
+    for (size_t i = 0; i < object->dlpi_phnum; i++)
+        if (object->dlpi_phdr[i].p_type == PT_TLS)
+            locals.size = object->dlpi_phdr[i].p_memsz;
+    return 1;
+}
+
+void threads_prepare(void)
+{
+    stacks = pages_map(NULL, THREAD_LIMIT * STACK_SIZE);
+    dl_iterate_phdr(find_locals, NULL);
+    locals.initial = memcpy(pages_map(NULL, locals.size), locals.live, locals.size);
+}
+
+/* AddressSanitizer has to be told of each change of stack. */
+static void announce_departure(void **state, const struct thread *to)
+{
+#ifdef __SANITIZE_ADDRESS__
+    __sanitizer_start_switch_fiber(state, to->stack, to->stack_size);
+#endif
+    (void)state, (void)to;
+}
+
+static void announce_arrival(void *state, struct thread *from)
+{
+#ifdef __SANITIZE_ADDRESS__
+    __sanitizer_finish_switch_fiber(state, &from->stack, &from->stack_size);
+#endif
+    (void)state, (void)from;
+}
+
+static _Noreturn void jump_to(struct thread *thread)
+{
+    if (thread->has_run)
+        _longjmp(thread->position, 1);
+    setcontext(&thread->start);
+    abort();
+}
+
+static void switch_over(struct thread *from, struct thread *to)
+{
+    int error = errno;
+    void *state = NULL;
+    memcpy(from->locals, locals.live, locals.size);
+    memcpy(locals.live, to->locals, locals.size);
+    announce_departure(from->ended ? NULL : &state, to);
+    from->has_run = true;
+    if (_setjmp(from->position) == 0)
+        jump_to(to);
+    announce_arrival(state, to);
+    errno = error;
+}
+
+static void take_turn(void *context)
+{
+    struct thread *thread = threads.current = context;
+    thread->waiting = false;
+    switch_over(&threads.main, thread);
+    threads.current = NULL;
+}
+
+static void begin(void)
+{
+    struct thread *thread = threads.current;
+    announce_arrival(NULL, &threads.main);
+    thread->run(thread->argument);
+    thread->ended = true;
+    switch_over(thread, &threads.main);
+}
+
+/* How long a thread that could run has to wait for a processor. */
+static uint64_t lag(void)
+{
+    return one_in(threads.calm) ? random_scale(50, LONGEST_LAG) : random_between(1, 20);
+}
+
+struct thread *thread_current(void)
+{
+    return threads.current;
+}
+
+unsigned thread_number(const struct thread *thread)
+{
+    return (unsigned)(thread - threads.all);
+}
+
+void thread_wait(uint64_t instant)
+{
+    struct thread *thread = threads.current;
+    thread->waiting = instant > now();
+    if (instant < NEVER)
+        alarm_set(&thread->turn, (thread->waiting ? instant - now() : 0) + lag());
+    switch_over(thread, &threads.main);
+}
+
+void thread_wake(struct thread *thread)
+{
+    if (thread->waiting)
+        alarm_set(&thread->turn, lag());
+    thread->waiting = false;
+}
+
+/* Never under a lock, so that no thread finds one taken. */
+void thread_maybe_preempt(void)
+{
+    if (threads.current && threads.current->locks_held == 0 && one_in(threads.calm))
+        thread_wait(now());
+}
+
+void threads_kill(void)
+{
+    for (unsigned i = 0; i < threads.count; i++)
+        alarm_clear(&threads.all[i].turn);
+    threads.count = 0;
+    memcpy(locals.live, locals.initial, locals.size);
+}
+
+int __wrap_pthread_create(pthread_t *id, const pthread_attr_t *attributes, void *(*run)(void *),
+                          void *argument)
+{
+    (void)attributes;
+    if (threads.count == THREAD_LIMIT)
+        return EAGAIN;
+    if (threads.count == 0) {
+        threads.main.locals = arena_take(locals.size);
+        threads.calm = (unsigned)ONE_OF(4, 16, 100);
+    }
+    *id = threads.count++;
+    struct thread *thread = &threads.all[*id];
+    char *stack = stacks + *id * STACK_SIZE;
+    *thread = (struct thread){
+        .stack = stack,
+        .stack_size = STACK_SIZE,
+        .locals = memcpy(arena_take(locals.size), locals.initial, locals.size),
+        .run = run,
+        .argument = argument,
+        .turn = {.ring = take_turn, .context = thread},
+    };
+    ASAN_UNPOISON_MEMORY_REGION(stack, STACK_SIZE);
+    getcontext(&thread->start);
+    thread->start.uc_stack = (stack_t){.ss_sp = stack, .ss_size = STACK_SIZE};
+    makecontext(&thread->start, begin, 0);
+    alarm_set(&thread->turn, lag());
+    return 0;
+}
+
+static bool joined_has_ended(void)
+{
+    return threads.joined->ended;
+}
+
+int __wrap_pthread_join(pthread_t id, void **result)
+{
+    (void)result;
+    threads.joined = &threads.all[id];
+    if (!scheduler_run_until(joined_has_ended, 60 * SECOND))
+        verdict_fail(NULL, "thread %lu does not stop", id);
+    return 0;
+}
+
+int __wrap_pthread_mutex_trylock(pthread_mutex_t *mutex)
+{
+    thread_maybe_preempt();
+    int error = __real_pthread_mutex_trylock(mutex);
+    if (threads.current && !error)
+        threads.current->locks_held++;
+    return error;
+}
+
+int __wrap_pthread_mutex_lock(pthread_mutex_t *mutex)
+{
+    if (__wrap_pthread_mutex_trylock(mutex) != 0)
+        verdict_fail(NULL, "deadlock: a mutex is locked twice, or was held through a wait");
+    return 0;
+}
+
+int __wrap_pthread_mutex_unlock(pthread_mutex_t *mutex)
+{
+    int error = __real_pthread_mutex_unlock(mutex);
+    if (threads.current)
+        threads.current->locks_held--;
+    thread_maybe_preempt();
+    return error;
+}
+
+int __wrap_pthread_setname_np(pthread_t id, const char *name)
+{
+    (void)id, (void)name;
+    return 0;
+}
+
+int __wrap_prctl(int option, ...)
+{
+    (void)option;
+    return 0;
+}

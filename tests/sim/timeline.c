@@ -1,0 +1,75 @@
+#include "timeline.h"
+
+#include "arena.h"
+#include "verdict.h"
+
+void timeline_init(struct timeline *timeline, const struct key *key)
+{
+    timeline->key = key;
+    timeline->count = 0;
+    for (size_t i = 0; i < history.operation_count; i++)
+        if (history.operations[i]->key == key || history.operations[i]->action == ACTION_FLUSH)
+            timeline->operations[timeline->count++] = history.operations[i];
+}
+
+bool precedes(const struct operation *a, const struct operation *b)
+{
+    /* The proxy undoes a write that runs late, except an add, which may be somebody's lock. */
+    if (a->action == ACTION_ADD && (a->result == RESULT_FAILED || a->result == RESULT_UNKNOWN))
+        return false;
+    return a->answered < b->sent ||
+           (a->connection == b->connection && a->id < b->id && a->result != RESULT_UNKNOWN);
+}
+
+bool may_have_run(const struct operation *operation)
+{
+    /* A `gat` that fails looks like a miss. */
+    return operation->result != RESULT_PRESENT &&
+           (operation->result != RESULT_ABSENT || operation->action == ACTION_TOUCH ||
+            (operation->action == ACTION_DELETE && !operation->token_source));
+}
+
+bool is_store(const struct operation *operation)
+{
+    return operation->action == ACTION_SET || operation->action == ACTION_ADD ||
+           operation->action == ACTION_REPLACE;
+}
+
+bool is_delayed_flush(const struct operation *operation)
+{
+    return operation->action == ACTION_FLUSH && operation->lifetime > 0;
+}
+
+bool replaces_value(const struct operation *operation)
+{
+    if (operation->result == RESULT_UNKNOWN || !may_have_run(operation))
+        return false;
+    if (operation->action == ACTION_ADD)
+        return operation->result == RESULT_DONE;
+    return operation->action != ACTION_READ && operation->action != ACTION_TOUCH &&
+           !is_delayed_flush(operation);
+}
+
+static void describe(struct bytes *text, const struct operation *operation)
+{
+    static const char *const results[] = {"no answer",    "done",   "no item",
+                                          "item present", "failed", "noreply"};
+    if (operation)
+        bytes_print(text, "\n  #%u by client %u, from %.6f to %.6f, %s: %.60s", operation->id,
+                    operation->connection, seconds_at(operation->sent),
+                    seconds_at(operation->answered), results[operation->result], operation->line);
+}
+
+void accuse(const char *offence, const struct operation *witness, const struct operation *cause,
+            const struct operation *other)
+{
+    if (verdict_so_far()->failed)
+        return;
+    struct bytes text = {0};
+    bytes_print(&text, "%s", offence);
+    describe(&text, cause);
+    describe(&text, other);
+    describe(&text, witness);
+    verdict_fail(witness->key ? witness->key->name : NULL, "%s", text.start);
+    verdict_date(witness->answered);
+}

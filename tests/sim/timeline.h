@@ -1,0 +1,38 @@
+/* The operations that bear on one key, and what can be said of their order and their effects. */
+#pragma once
+
+#include "history.h"
+#include "scheduler.h"
+
+/* What the network and threads that wait for a processor may add to any time. */
+#define SLACK (40 * MILLISECOND)
+
+struct timeline {
+    const struct key *key;
+    const struct operation *operations[OPERATIONS_MAX]; /* flushes too */
+    size_t count;
+};
+
+#define FOR_EACH_OPERATION(name, timeline)                                              \
+    for (const struct operation *const *name##_at = (timeline)->operations, *name;      \
+         name##_at < (timeline)->operations + (timeline)->count && (name = *name##_at); \
+         name##_at++)
+
+void timeline_init(struct timeline *timeline, const struct key *key);
+
+/* Whether `a` must have had its effect before `b` began. */
+bool precedes(const struct operation *a, const struct operation *b);
+
+bool may_have_run(const struct operation *operation);
+
+/* Whether it brings a whole new value. */
+bool is_store(const struct operation *operation);
+
+/* Whether its answer promised that the value from before it is never served again. */
+bool replaces_value(const struct operation *operation);
+
+bool is_delayed_flush(const struct operation *operation);
+
+/* Fails the run, and describes the operations. `cause` and `other` may be NULL. */
+void accuse(const char *offence, const struct operation *witness, const struct operation *cause,
+            const struct operation *other);

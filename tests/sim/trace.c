@@ -1,0 +1,75 @@
+#include "trace.h"
+
+#include <stdarg.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "globals.h"
+#include "scheduler.h"
+
+enum { TEXT_MAX = 1024, SHOWN_MAX = 170 };
+
+static WORLD struct trace_request trace;
+
+void trace_start(struct trace_request request)
+{
+    trace = request;
+}
+
+bool trace_is_on(void)
+{
+    return trace.stream && (trace.until == 0 || now() <= trace.until);
+}
+
+static bool is_wanted(const char *traffic)
+{
+    return !trace.key || strstr(traffic, trace.key) || strstr(traffic, "flush_all") ||
+           strstr(traffic, "gets mcring:");
+}
+
+__attribute__((format(printf, 3, 0))) static void tell(const char *label, bool filtered,
+                                                       const char *format, va_list arguments)
+{
+    if (!trace_is_on())
+        return;
+    char text[TEXT_MAX];
+    vsnprintf(text, sizeof text, format, arguments);
+    if (filtered && !is_wanted(text))
+        return;
+    for (char *end = text; (end = strpbrk(end, "\r\n"));)
+        *end = ' ';
+    fprintf(trace.stream, "%10.6f %s%.*s\n", seconds_at(now()), label,
+            filtered ? SHOWN_MAX : TEXT_MAX, text);
+}
+
+void trace_event(const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    tell("* ", false, format, arguments);
+    va_end(arguments);
+}
+
+void trace_traffic(const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    tell("  ", true, format, arguments);
+    va_end(arguments);
+}
+
+/* These two keep base/log.c from being linked. */
+
+void log_set_level(enum log_level level)
+{
+    (void)level;
+}
+
+void log_line(struct log_limiter *limiter, enum log_level level, const char *format, ...)
+{
+    (void)limiter, (void)level;
+    va_list arguments;
+    va_start(arguments, format);
+    tell("* log: ", false, format, arguments);
+    va_end(arguments);
+}
