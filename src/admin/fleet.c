@@ -15,7 +15,7 @@ const char *fleet_health(const struct server *server)
         return "unresolved";
     if (server->down)
         return "down";
-    return server->owes_flush ? "owes_flush" : "up";
+    return server->ledger->owes_flush ? "owes_flush" : "up";
 }
 
 size_t fleet_live_owners(const struct pool *pool)

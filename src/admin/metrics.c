@@ -112,7 +112,7 @@ static void add_server(struct exposition *out, const struct snapshot *snapshot,
         {"server_timeouts_total", (double)total.timeouts,
          "Requests that it did not answer in time."},
         {"server_queue_depth", (double)total.queue_depth, "Requests that wait for its reply."},
-        {"server_missed_writes", (double)server->missed.count,
+        {"server_missed_writes", (double)server->ledger->missed.count,
          "Keys to delete there before they are read again."},
     };
     char *labels = exposition_labels("server", fleet_server_name(snapshot, server), "address",

@@ -29,7 +29,7 @@ static json_t *describe_server(const char *name, const struct server *server)
     put(object, "address", response_string(server->address.text));
     put(object, "up", json_boolean(fleet_is_serving(server)));
     put(object, "health", json_string(fleet_health(server)));
-    put_count(object, "missed_writes", server->missed.count);
+    put_count(object, "missed_writes", server->ledger->missed.count);
     put_count(object, "requests", total.requests);
     put_count(object, "errors", total.errors);
     put_count(object, "queue_depth", total.queue_depth);

@@ -14,6 +14,7 @@
 
 struct abandoned {
     struct server *server;
+    struct ledger *ledger; /* that counts it */
     int socket;
     uint64_t since;
     struct event *readable;
@@ -28,7 +29,7 @@ static void end(struct abandoned *connection)
     event_free(connection->readable);
     event_free(connection->timer);
     socket_reset(connection->socket);
-    connection->server->abandoned--;
+    ledger_end_abandoned(connection->ledger);
     LIST_REMOVE(connection, entry);
     free(connection);
 }
@@ -60,13 +61,14 @@ void abandoned_watch(struct server *server, int socket)
     struct abandoned *connection = xmalloc(sizeof *connection);
     *connection = (struct abandoned){
         .server = server,
+        .ledger = server->ledger,
         .socket = socket,
         .since = clock_now(),
         .readable = loop_event(socket, EV_READ | EV_PERSIST, on_readable, connection),
         .timer = loop_timer(on_timer, connection),
     };
     LIST_INSERT_HEAD(&connections, connection, entry);
-    server->abandoned++;
+    connection->ledger->abandoned++;
     socket_finish_writing(socket);
     event_add(connection->readable, NULL);
     loop_timer_start(connection->timer, CHECK_INTERVAL);

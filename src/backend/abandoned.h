@@ -1,7 +1,8 @@
 /*
  * Connections given up with writes unanswered. A server that was only frozen still runs those
- * writes when it thaws, even after newer ones, so it is not cleaned while server->abandoned counts
- * one. The doubt ends when the server closes its side, or has answered probes for a grace period.
+ * writes when it thaws, even after newer ones, so nothing is invalidated on it while its ledger
+ * counts one. The doubt ends when the server closes its side, or has answered probes for a grace
+ * period.
  */
 #pragma once
 

@@ -1,5 +1,7 @@
 #include "backend/batch.h"
 
+#include <time.h>
+
 #include "base/freelist.h"
 
 /* Longer lines save few system calls, and make memcached slower to begin its reply. */
@@ -10,17 +12,23 @@ static bool is_mergeable(const struct call *call)
     return call->command->verb <= VERB_GETS;
 }
 
+static enum verb verb_to_send(const struct call *call)
+{
+    return call->watermark && call->command->verb == VERB_GET ? VERB_GETS : call->command->verb;
+}
+
 void batch_add(struct batch *batch, struct call *call)
 {
     uint64_t *word = &batch->positions_in_gets[call->position % BATCH_FILTER_BITS / 64];
     uint64_t bit = UINT64_C(1) << call->position % 64;
     if (is_mergeable(call)) {
         *word |= bit;
-        call_queue_push(&batch->gets[call->command->verb], call);
+        call_queue_push(&batch->gets[verb_to_send(call)], call);
         return;
     }
     if (*word & bit)
         batch_seal(batch);
+    batch->has_meta |= (call->command->traits & TRAIT_META) != 0;
     call_queue_push(&batch->ordered, call);
 }
 
@@ -37,37 +45,70 @@ void batch_take(struct batch *batch, struct call_queue *calls)
 {
     batch_seal(batch);
     call_queue_join(calls, &batch->ordered);
+    batch->has_meta = false;
+}
+
+void batch_put_back(struct batch *batch, struct call_queue calls)
+{
+    batch->ordered = calls;
+    for (const struct call *call = calls.head; call; call = call->next)
+        batch->has_meta |= (call->command->traits & TRAIT_META) != 0;
 }
 
 /* Returns the first call that is not on the line. */
 static struct call *write_merged(struct call *call, struct outbuf *out)
 {
-    enum verb verb = call->command->verb;
+    enum verb verb = verb_to_send(call);
     char *start = outbuf_reserve(out, MERGED_LINE_MAX + COMMAND_LINE_MAX);
     char *end = mempcpy(start, verbs[verb].name, verbs[verb].name_length);
     for (bool last = false; !last; call = call->next) {
         freelist_prefetch(call->next);
         *end++ = ' ';
         end = mempcpy(end, call->command->key, call->command->key_length);
-        last = !call->next || call->next->command->verb != verb || end - start >= MERGED_LINE_MAX;
+        last = !call->next || verb_to_send(call->next) != verb || end - start >= MERGED_LINE_MAX;
         call->ends_line = last;
     }
     outbuf_commit(out, text_put(end, "\r\n"));
     return call;
 }
 
+/* The command as the server is to get it: with its lifetimes capped, or asking for a token too. */
+static char *write_adjusted(char *line, const struct call *call)
+{
+    struct command command = *call->command;
+    char flags[META_FLAGS_MAX];
+    if (call->max_ttl && command.traits & TRAIT_WRITES) {
+        command_cap_lifetime(&command, (int32_t)call->max_ttl, time(NULL), flags);
+    } else if (command.verb == VERB_MG && call_adds_token(call)) {
+        char *end = text_put(mempcpy(flags, command.flags, command.flags_length), " c");
+        command.flags = flags;
+        command.flags_length = (uint16_t)(end - flags);
+    }
+    command.verb = (uint8_t)verb_to_send(call);
+    return command_write(line, &command, call->cas_offset);
+}
+
+static void write_alone(struct call *call, struct outbuf *out)
+{
+    if (call->is_script)
+        outbuf_append_block(out, call->value);
+    char *line = outbuf_reserve(out, COMMAND_LINE_MAX);
+    outbuf_commit(out, call->watermark || call->max_ttl
+                           ? write_adjusted(line, call)
+                           : command_write(line, call->command, call->cas_offset));
+    if (call->value && !call->is_script)
+        outbuf_append_block(out, call->value);
+    call->ends_line = true;
+}
+
 void batch_write(struct call *first, struct outbuf *out)
 {
     for (struct call *call = first; call;) {
-        if (is_mergeable(call) && call->next && call->next->command->verb == call->command->verb) {
+        if (is_mergeable(call) && call->next && verb_to_send(call->next) == verb_to_send(call)) {
             call = write_merged(call, out);
-            continue;
+        } else {
+            write_alone(call, out);
+            call = call->next;
         }
-        char *line = outbuf_reserve(out, COMMAND_LINE_MAX);
-        outbuf_commit(out, command_write(line, call->command, call->cas_offset));
-        if (call->value)
-            outbuf_append_block(out, call->value);
-        call->ends_line = true;
-        call = call->next;
     }
 }

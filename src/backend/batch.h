@@ -13,6 +13,7 @@ enum { BATCH_FILTER_BITS = 4096 };
 struct batch {
     struct call_queue ordered;
     struct call_queue gets[2]; /* by verb: get, gets */
+    bool has_meta;
     uint64_t positions_in_gets[BATCH_FILTER_BITS / 64];
 };
 
@@ -23,6 +24,9 @@ void batch_seal(struct batch *batch);
 
 /* Empties the batch onto the end of `calls`, in the order in which it is to be sent. */
 void batch_take(struct batch *batch, struct call_queue *calls);
+
+/* Makes `calls`, which came out of the batch, all that is in it. */
+void batch_put_back(struct batch *batch, struct call_queue calls);
 
 /* Writes `first` and the calls that follow it. */
 void batch_write(struct call *first, struct outbuf *out);

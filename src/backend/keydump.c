@@ -25,7 +25,15 @@ struct keydump {
     char input[INPUT_SIZE];
 };
 
-/* False for any line but `key=URI-ENCODED ... size=BYTES ...`. */
+/* Leaves `number` alone unless the field is `prefix` and a number. */
+static void take_number(struct span field, const char *prefix, uint64_t *number)
+{
+    uint64_t found;
+    if (span_starts_with(field, prefix) && text_to_u64(span_after(field, strlen(prefix)), &found))
+        *number = found;
+}
+
+/* False for any line but `key=URI-ENCODED ... cas=TOKEN ... size=BYTES ...`. */
 static bool take_key(const struct keydump *dump, struct span line)
 {
     struct span field = span_next_word(&line);
@@ -35,10 +43,12 @@ static bool take_key(const struct keydump *dump, struct span line)
     char *encoded = allocated(strndup(field.start, field.length));
     char *decoded = allocated(evhttp_uridecode(encoded + strlen("key="), 0, &key.length));
     key.text = decoded;
-    for (uint64_t size; (field = span_next_word(&line)).length > 0;)
-        if (span_starts_with(field, "size=") &&
-            text_to_u64(span_after(field, strlen("size=")), &size))
-            key.item_size = size;
+    uint64_t size = 0;
+    while ((field = span_next_word(&line)).length > 0) {
+        take_number(field, "cas=", &key.cas);
+        take_number(field, "size=", &size);
+    }
+    key.item_size = size;
 
     bool valid = key.length > 0 && key.length <= KEY_MAX;
     if (valid)

@@ -17,6 +17,7 @@ struct dumped_key {
     const char *text;
     size_t length;
     size_t item_size;
+    uint64_t cas; /* as the server counts, not shifted; 0 if it runs without tokens */
 };
 
 struct keydump;

@@ -1,17 +1,21 @@
 #include "backend/link.h"
 
 #include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/param.h>
 #include <unistd.h>
 
 #include "backend/abandoned.h"
 #include "backend/batch.h"
+#include "backend/handshake.h"
 #include "backend/matcher.h"
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/loop.h"
+#include "cluster/keylock.h"
 #include "net/socket.h"
 
 enum {
@@ -19,8 +23,9 @@ enum {
     NEAR_ROUND_TRIP = 150,
     /* A timeout counts as one failure, and one more for this many calls that it fails. */
     CALLS_PER_FAILURE = 16,
-    /* Each step of this size through a large value renews the deadline. */
+    /* Each step of this size through large values renews the timeout and the deadlines. */
     PROGRESS_STEP = 1 << 20,
+    LARGE_VALUE = 32 << 10,
 };
 
 struct link {
@@ -33,13 +38,15 @@ struct link {
     int socket; /* or -1 */
     struct event *readable;
     struct event *writable;
-    unsigned endpoint_version;
+    struct handshake handshake;
     bool reached; /* the socket has taken a byte */
     bool proven;  /* the server has answered on it */
     uint64_t best_round_trip;
+    size_t bulk_bytes; /* of large values, towards the next step */
 
     /* The first awaited call is timed from when the one before it was answered. */
     uint64_t waiting_since;
+    uint32_t timeout; /* of the newest call, for scripts */
     struct event *timer;
     uint64_t timer_due; /* or UINT64_MAX */
 
@@ -54,7 +61,18 @@ static void finish_call(struct link *link, struct call *call, enum outcome outco
 {
     call->outcome = (uint8_t)outcome;
     tally_add(&link->lane->queue_depth, UINT64_MAX);
+    if (!call->pinned) {
+        call->done(call);
+        return;
+    }
+    /* The lock goes last, so that the next job on the key finds the record of a failure. */
+    char key[KEY_MAX];
+    size_t length = call->command->key_length;
+    memcpy(key, call->command->key, length);
+    call->pinned = false;
+    ledger_note_outdated_write(link->server->ledger);
     call->done(call);
+    keylock_unpin(key, length);
 }
 
 static bool has_write(const struct call *call)
@@ -70,6 +88,8 @@ static bool can_be_repeated(const struct call *call)
     uint64_t earlier = 0;
     for (; call; call = call->next) {
         const struct command *command = call->command;
+        if (call->is_script)
+            continue;
         uint64_t keys = command->key_length ? UINT64_C(1) << call->position % 64 : UINT64_MAX;
         if (!(command->traits & TRAIT_REPEATABLE) ||
             (command->traits & TRAIT_WRITES && keys & earlier))
@@ -90,17 +110,26 @@ static void disconnect(struct link *link, bool ended_by_server)
         close(link->socket);
     link->socket = -1;
     link->reached = link->proven = false;
+    link->handshake = (struct handshake){.server = link->server};
     matcher_reset(&link->matcher);
     outbuf_clear(&link->out);
 }
 
+/* Disconnects, and returns the callers' calls in order. A new connection has scripts of its own. */
 static struct call_queue take_calls(struct link *link, bool ended_by_server)
 {
     for (struct call *call = link->matcher.awaited.head; call; call = call->next)
         call->sent |= link->reached;
     disconnect(link, ended_by_server);
     struct call_queue calls = {0};
-    call_queue_join(&calls, &link->matcher.awaited);
+    for (struct call *call; (call = call_queue_pop(&link->matcher.awaited));) {
+        if (call->is_script) {
+            call->outcome = OUTCOME_CONNECTION;
+            call->done(call);
+        } else {
+            call_queue_push(&calls, call);
+        }
+    }
     batch_take(&link->batch, &calls);
     return calls;
 }
@@ -117,6 +146,14 @@ static void fail_calls(struct link *link, struct call_queue calls, enum outcome 
 static void fail(struct link *link, enum outcome outcome, const char *cause, bool ended_by_server)
 {
     uint64_t waiting = outcome == OUTCOME_TIMEOUT ? tally_get(&link->lane->queue_depth) : 0;
+    char words[2 * MATCHER_COMPLAINT_SIZE];
+    if (link->matcher.complaint[0]) {
+        snprintf(words, sizeof words, "it says \"%s\"", link->matcher.complaint);
+        cause = words;
+        log_limited("server %s fails: %s", link->server->address.text, cause);
+    } else if (outcome == OUTCOME_BAD_REPLY) {
+        log_limited("server %s sent a reply that fits no request", link->server->address.text);
+    }
     log_debug("server %s: %s", link->server->address.text, cause);
     server_failed(link->server, 1 + (unsigned)(waiting / CALLS_PER_FAILURE), cause);
     fail_calls(link, take_calls(link, ended_by_server), outcome);
@@ -129,8 +166,7 @@ static void on_connection_lost(struct link *link, int error)
     /* Servers close idle connections, and a request can cross that on the wire. */
     if (!link->matcher.awaited.head ||
         (ended_by_server && link->proven && can_be_repeated(link->matcher.awaited.head))) {
-        struct call_queue again = take_calls(link, true);
-        link->batch.ordered = again;
+        batch_put_back(&link->batch, take_calls(link, true));
         loop_defer(&link->flush);
         return;
     }
@@ -138,20 +174,58 @@ static void on_connection_lost(struct link *link, int error)
          ended_by_server);
 }
 
-static uint64_t deadline_of(const struct link *link)
+static uint64_t timeout_of(const struct link *link)
 {
     const struct call *first = link->matcher.awaited.head;
     return first ? link->waiting_since + first->timeout : UINT64_MAX;
 }
 
-/* The timer is left to fire early rather than moved for every reply. */
-static void watch_deadline(struct link *link)
+uint64_t link_extend_deadline(const struct server *server, uint64_t deadline, uint64_t allowance)
 {
-    uint64_t deadline = deadline_of(link);
-    if (deadline < link->timer_due) {
-        link->timer_due = deadline;
-        loop_timer_start(link->timer, deadline - MIN(deadline, clock_now()));
+    uint64_t moved_at = server->lanes[loop_index()].bulk_moved_at;
+    return moved_at ? MAX(deadline, moved_at + allowance) : deadline;
+}
+
+static uint64_t earliest_deadline(const struct link *link)
+{
+    const struct call_queue *queues[] = {&link->matcher.awaited, &link->batch.ordered,
+                                         &link->batch.gets[0], &link->batch.gets[1]};
+    uint64_t earliest = UINT64_MAX;
+    for (size_t i = 0; i < ARRAY_LENGTH(queues); i++) {
+        for (const struct call *call = queues[i]->head; call; call = call->next) {
+            if (call->deadline == 0)
+                continue;
+            uint64_t allowance = call->deadline - MIN(call->deadline, call->queued_at);
+            uint64_t deadline = link_extend_deadline(link->server, call->deadline, allowance);
+            earliest = MIN(earliest, deadline);
+        }
     }
+    return earliest;
+}
+
+/* The timer is left to fire early rather than moved for every reply. */
+static inline void wake_by(struct link *link, uint64_t due)
+{
+    if (due < link->timer_due) {
+        link->timer_due = due;
+        loop_timer_start(link->timer, due - MIN(due, clock_now()));
+    }
+}
+
+static void note_bulk(struct link *link, size_t bytes)
+{
+    link->bulk_bytes += bytes;
+    if (link->bulk_bytes >= PROGRESS_STEP) {
+        link->bulk_bytes = 0;
+        link->lane->bulk_moved_at = clock_now();
+    }
+}
+
+/* A step through one value renews the timeout too, since no reply can come meanwhile. */
+static void note_progress(struct link *link)
+{
+    link->waiting_since = clock_now();
+    note_bulk(link, PROGRESS_STEP);
 }
 
 static void deliver_replies(struct link *link)
@@ -161,42 +235,44 @@ static void deliver_replies(struct link *link)
         return;
     uint64_t now = clock_now();
     link->best_round_trip = MIN(link->best_round_trip, now - call->queued_at);
-    link->waiting_since = now;
     link->proven = true;
     server_answered(link->server);
     while ((call = call_queue_pop(&link->matcher.answered))) {
         histogram_record(&link->lane->latency, now - call->queued_at);
+        size_t size = block_footprint(call->reply) + block_footprint(call->value);
+        if (size > LARGE_VALUE)
+            note_bulk(link, size);
         finish_call(link, call, OUTCOME_ANSWERED);
     }
-    watch_deadline(link);
-    if (!link->matcher.awaited.head && !batch_is_empty(&link->batch))
-        loop_defer(&link->flush);
 }
 
 /* Returns whether more may be waiting. */
 static bool read_once(struct link *link)
 {
-    char *scratch = loop_scratch();
-    struct iovec gap = matcher_gap(&link->matcher);
-    ssize_t result =
-        gap.iov_len ? socket_read_two(link->socket, gap, (struct iovec){scratch, LOOP_SCRATCH_SIZE})
-                    : socket_read(link->socket, scratch, LOOP_SCRATCH_SIZE);
+    struct matcher *matcher = &link->matcher;
+    size_t missing = matcher->value.missing;
+    struct received received;
+    ssize_t result = inflow_read(&matcher->value, link->socket, &received);
     if (result <= 0) {
         if (result != SOCKET_WOULD_BLOCK)
             on_connection_lost(link, result == SOCKET_CLOSED ? 0 : errno);
         return false;
     }
 
-    size_t filled = MIN((size_t)result, gap.iov_len);
-    if (gap.iov_len / PROGRESS_STEP != (gap.iov_len - filled) / PROGRESS_STEP)
+    if (missing / PROGRESS_STEP != matcher->value.missing / PROGRESS_STEP)
+        note_progress(link);
+    const struct call *first = matcher->awaited.head;
+    struct span input = {received.rest, received.rest_length};
+    bool in_step = matcher_feed(matcher, received.filled, input);
+    if (matcher->awaited.head != first) {
         link->waiting_since = clock_now();
-    struct span input = {scratch, (size_t)result - filled};
-    bool in_step = matcher_feed(&link->matcher, filled, input);
-    deliver_replies(link);
-    if (!in_step) {
-        log_limited("server %s sent a reply that fits no request", link->server->address.text);
-        fail(link, OUTCOME_BAD_REPLY, "its reply fits no request", false);
+        wake_by(link, timeout_of(link));
+        if (!batch_is_empty(&link->batch))
+            loop_defer(&link->flush);
     }
+    deliver_replies(link);
+    if (!in_step)
+        fail(link, OUTCOME_BAD_REPLY, "its reply fits no request", false);
     return in_step && input.length == LOOP_SCRATCH_SIZE;
 }
 
@@ -227,7 +303,7 @@ static void on_writable(int socket, short what, void *context)
     const struct call *first = link->matcher.awaited.head;
     clock_refresh();
     if (link->reached && first && block_footprint(first->value) > PROGRESS_STEP)
-        link->waiting_since = clock_now();
+        note_progress(link);
     write_out(link);
 }
 
@@ -237,18 +313,29 @@ static void on_timer(int socket, short what, void *context)
     struct link *link = context;
     link->timer_due = UINT64_MAX;
     /* The reply may be here already, if it was this thread that stalled. */
-    if (clock_refresh() >= deadline_of(link))
+    uint64_t deadline = earliest_deadline(link);
+    if (clock_refresh() >= MIN(timeout_of(link), deadline) && link->socket >= 0) {
         read_once(link);
-    if (clock_now() >= deadline_of(link))
+        deadline = earliest_deadline(link);
+    }
+    if (clock_now() >= timeout_of(link)) {
         fail(link, OUTCOME_TIMEOUT, "it does not answer in time", false);
-    watch_deadline(link);
+    } else if (clock_now() >= deadline) {
+        /* It does answer, so it is not down. Only a new connection can skip the queue. */
+        log_limited("server %s is too slow for its queue of %" PRIu64 " requests, which have "
+                    "passed their deadline",
+                    link->server->address.text, tally_get(&link->lane->queue_depth));
+        fail_calls(link, take_calls(link, false), OUTCOME_TIMEOUT);
+    } else {
+        wake_by(link, MIN(timeout_of(link), deadline));
+    }
 }
 
 static bool connect_link(struct link *link)
 {
     struct endpoint endpoint;
-    link->endpoint_version = server_get_endpoint(link->server, &endpoint);
-    if (link->endpoint_version == 0) {
+    link->handshake.endpoint_version = server_get_endpoint(link->server, &endpoint);
+    if (link->handshake.endpoint_version == 0) {
         fail(link, OUTCOME_CONNECTION, "its name does not resolve", true);
         return false;
     }
@@ -268,14 +355,58 @@ static bool connect_link(struct link *link)
     return link->socket >= 0;
 }
 
+/* OUTCOME_ANSWERED for a call that may be sent. */
+static enum outcome vet(const struct link *link, const struct call *call)
+{
+    const struct command *command = call->command;
+    if (command->traits & TRAIT_META && link->handshake.dialect != DIALECT_META)
+        return OUTCOME_TOO_OLD;
+    /* Its caller chose a watermark, or none, for the machine that the name pointed at before. */
+    if (call->returns != link->server->returns && command->key_length > 0 &&
+        command->traits & (TRAIT_READS | TRAIT_WRITES) && !(command->traits & TRAIT_OVERWRITES))
+        return OUTCOME_DOWN;
+    return OUTCOME_ANSWERED;
+}
+
+/* Empties the batch onto `calls`, but for those that must not be sent, which go onto `refused`. */
+static void take_batch(struct link *link, struct call_queue *calls, struct call_queue *refused)
+{
+    if (link->server->returns == 0 &&
+        (!link->batch.has_meta || link->handshake.dialect == DIALECT_META)) {
+        batch_take(&link->batch, calls);
+        return;
+    }
+    struct call_queue all = {0};
+    batch_take(&link->batch, &all);
+    for (struct call *call; (call = call_queue_pop(&all));) {
+        call->outcome = (uint8_t)vet(link, call);
+        call_queue_push(call->outcome == OUTCOME_ANSWERED ? calls : refused, call);
+    }
+}
+
+static void send_calls(struct link *link, struct call_queue calls)
+{
+    bool busy = link->matcher.awaited.head != NULL;
+    bool blocked = link->out.length > 0;
+    batch_write(calls.head, &link->out);
+    call_queue_join(&link->matcher.awaited, &calls);
+    if (!busy) {
+        link->waiting_since = clock_now();
+        wake_by(link, timeout_of(link));
+    }
+    if (!blocked)
+        write_out(link);
+}
+
 static void flush(struct task *task)
 {
     struct link *link = CONTAINER_OF(task, struct link, flush);
+    struct handshake *handshake = &link->handshake;
     if (shut_down)
         fail_calls(link, take_calls(link, true), OUTCOME_DOWN);
     bool busy = link->matcher.awaited.head != NULL;
-    bool moved = link->endpoint_version != link->server->endpoint_version;
-    if (batch_is_empty(&link->batch) ||
+    bool moved = handshake->endpoint_version != link->server->endpoint_version;
+    if (batch_is_empty(&link->batch) || handshake->dialect == DIALECT_ASKED ||
         (busy && (moved || link->best_round_trip < NEAR_ROUND_TRIP)))
         return;
     if (moved)
@@ -283,17 +414,19 @@ static void flush(struct task *task)
     if (link->socket < 0 && !connect_link(link))
         return;
 
-    bool blocked = link->out.length > 0;
     struct call_queue calls = {0};
-    batch_take(&link->batch, &calls);
-    batch_write(calls.head, &link->out);
-    call_queue_join(&link->matcher.awaited, &calls);
-    if (!busy) {
-        link->waiting_since = clock_now();
-        watch_deadline(link);
-    }
-    if (!blocked)
-        write_out(link);
+    struct call_queue refused = {0};
+    struct call *script =
+        handshake_lacks_token(handshake) ? handshake_ask_token(handshake, link->timeout) : NULL;
+    if (script)
+        call_queue_push(&calls, script);
+    if (link->batch.has_meta && handshake->dialect == DIALECT_UNKNOWN)
+        call_queue_push(&calls, handshake_ask_dialect(handshake, link->timeout));
+    else
+        take_batch(link, &calls, &refused);
+    send_calls(link, calls);
+    for (struct call *call; (call = call_queue_pop(&refused));)
+        finish_call(link, call, call->outcome);
 }
 
 static struct link *link_new(struct server *server, struct lane *lane)
@@ -302,6 +435,7 @@ static struct link *link_new(struct server *server, struct lane *lane)
     link->server = server;
     link->lane = lane;
     link->flush.run = flush;
+    link->handshake.server = server;
     link->socket = -1;
     link->timer = loop_timer(on_timer, link);
     link->timer_due = UINT64_MAX;
@@ -318,6 +452,9 @@ void link_send(struct server *server, struct call *call)
     call->sent = false;
     tally_add(&lane->requests, 1);
     tally_add(&lane->queue_depth, 1);
+    lane->link->timeout = call->timeout;
+    if (call->deadline)
+        wake_by(lane->link, call->deadline);
     batch_add(&lane->link->batch, call);
     loop_defer(&lane->link->flush);
 }
@@ -327,6 +464,27 @@ void links_seal(void)
     struct link *link;
     LIST_FOREACH (link, &links, entry)
         batch_seal(&link->batch);
+}
+
+static void pin_writes(struct call *call, bool (*is_rerouted)(const struct command *command))
+{
+    for (; call; call = call->next) {
+        const struct command *command = call->command;
+        if (command->traits & TRAIT_WRITES && command->key_length > 0 && !call->pinned &&
+            is_rerouted(command)) {
+            call->pinned = true;
+            keylock_pin(command->key, command->key_length);
+        }
+    }
+}
+
+void links_pin_writes(bool (*is_rerouted)(const struct command *command))
+{
+    struct link *link;
+    LIST_FOREACH (link, &links, entry) {
+        pin_writes(link->matcher.awaited.head, is_rerouted);
+        pin_writes(link->batch.ordered.head, is_rerouted);
+    }
 }
 
 void links_shut_down(void)

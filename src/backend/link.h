@@ -6,12 +6,24 @@
 
 /*
  * Queues the call, connecting if need be. Its done() runs exactly once, and never before this
- * returns. Calls on one key run in order, and when one fails, so do all that were queued behind it.
+ * returns. Calls on one key run in order, and when the connection fails, so do all of its calls.
  */
 void link_send(struct server *server, struct call *call);
 
 /* Keeps the calls queued so far ahead of all later ones, whatever their positions. */
 void links_seal(void);
+
+/*
+ * Has each write that is under way hold its key's lock until it ends, if is_rerouted() says so.
+ * Later work on that key then waits for it, and work on other keys does not.
+ */
+void links_pin_writes(bool (*is_rerouted)(const struct command *command));
+
+/*
+ * When work that was allowed `allowance` until `deadline` is late, given that it waits for this
+ * server. Large values that keep moving on the connection start the time afresh.
+ */
+uint64_t link_extend_deadline(const struct server *server, uint64_t deadline, uint64_t allowance);
 
 /* From now on, every call of this thread ends with OUTCOME_DOWN, those under way included. */
 void links_shut_down(void);

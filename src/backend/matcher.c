@@ -1,10 +1,11 @@
 #include "backend/matcher.h"
 
+#include <stdio.h>
 #include <sys/param.h>
 
 #include "base/freelist.h"
 
-enum { STATS_REPLY_LIMIT = 256 << 10 };
+enum { STATS_REPLY_LIMIT = 256 << 10, SCRIPT_REPLY_LIMIT = 1024 };
 
 static void answer_first(struct matcher *matcher)
 {
@@ -20,6 +21,10 @@ static bool end_reply(struct matcher *matcher)
     if (memcmp(call->reply->end - 2, "\r\n", 2) != 0)
         return false;
     matcher->owes_end = call->kind == REPLY_VALUE && call->ends_line;
+    if (call->found_old) {
+        block_release(&call->reply);
+        call->kind = call->kind == REPLY_VALUE ? REPLY_END : REPLY_EN;
+    }
     if (!(call->command->traits & TRAIT_FENCED))
         answer_first(matcher);
     return true;
@@ -63,6 +68,29 @@ static bool take_statistic(struct matcher *matcher, const struct reply *reply)
     return true;
 }
 
+static void judge(struct call *call, const struct reply *reply)
+{
+    uint64_t watermark = call->watermark->token;
+    call->found_old = watermark > 0 && reply->item.cas <= watermark &&
+                      !reply_is_miss(reply->kind) && !reply_is_error(reply->kind);
+}
+
+static void begin_reply(struct call *call, const struct reply *reply)
+{
+    size_t growth = reply->cas.length > 0 ? REPLY_GROWTH : 0;
+    struct block *block = call->reply = block_new(reply->line.length + growth + reply->data_length);
+    block->end = call_adds_token(call) ? reply_write_line_without_token(block->end, reply)
+                                       : reply_write_line(block->end, reply, call->cas_offset);
+    call->kind = (uint8_t)reply->kind;
+    call->marked = reply->item.marked;
+    if (call->watermark)
+        judge(call, reply);
+    if (call->fields) {
+        *call->fields = reply->item;
+        call->fields->line_length = (uint16_t)block_length(block);
+    }
+}
+
 static bool take_line(struct matcher *matcher, const struct reply *reply)
 {
     if (matcher->owes_end) {
@@ -87,48 +115,68 @@ static bool take_line(struct matcher *matcher, const struct reply *reply)
         return false;
 
     call = matcher->awaited.head;
-    call->kind = (uint8_t)reply->kind;
-    size_t growth = reply->cas.length > 0 ? REPLY_GROWTH : 0;
-    call->reply = block_new(reply->line.length + growth + reply->data_length);
-    call->reply->end = reply_write_line(call->reply->end, reply, call->cas_offset);
-    matcher->data_missing = reply->data_length;
+    begin_reply(call, reply);
+    matcher->value = (struct inflow){call->reply, reply->data_length};
     return reply->data_length > 0 || end_reply(matcher);
 }
 
-struct iovec matcher_gap(const struct matcher *matcher)
+static bool complain(struct matcher *matcher, struct span text)
 {
-    if (matcher->data_missing == 0)
-        return (struct iovec){NULL, 0};
-    return (struct iovec){matcher->awaited.head->reply->end, matcher->data_missing};
+    if (span_starts_with(text, "ERROR") || span_starts_with(text, "CLIENT_ERROR") ||
+        span_starts_with(text, "SERVER_ERROR")) {
+        snprintf(matcher->complaint, sizeof matcher->complaint, "%.*s",
+                 (int)MIN(text.length, sizeof matcher->complaint), text.start);
+        matcher->complaint[strcspn(matcher->complaint, "\r\n")] = '\0';
+    }
+    return false;
 }
 
-static bool fill_gap(struct matcher *matcher, size_t length)
+/* A script may get any lines at all, since it finds out what the server understands. */
+static bool take_script_line(struct matcher *matcher, struct span line)
 {
-    matcher->awaited.head->reply->end += length;
-    matcher->data_missing -= length;
-    return matcher->data_missing > 0 || end_reply(matcher);
+    struct call *script = matcher->awaited.head;
+    if (!script->reply)
+        complain(matcher, line); /* in case the server hangs up next */
+    block_append(&script->reply, line.start, line.length);
+    if (block_length(script->reply) > SCRIPT_REPLY_LIMIT)
+        return false;
+    if (span_starts_with(line, "VERSION ")) {
+        matcher->complaint[0] = '\0';
+        call_queue_pop(&matcher->awaited);
+        script->outcome = OUTCOME_ANSWERED;
+        script->done(script);
+    }
+    return true;
 }
 
 /* Leaves in `input` the start of a line that has not ended. */
 static bool take_replies(struct matcher *matcher, struct span *input)
 {
     while (input->length > 0) {
-        if (matcher->data_missing > 0) {
-            size_t length = MIN(matcher->data_missing, input->length);
-            memcpy(matcher->awaited.head->reply->end, input->start, length);
-            *input = span_after(*input, length);
-            if (!fill_gap(matcher, length))
-                return false;
-            continue;
-        }
-        struct reply reply;
-        char mended[REPLY_LINE_LIMIT];
         const struct call *call = matcher->awaited.head;
-        enum reply_status status = reply_take(&reply, input, call ? call->command : NULL, mended);
-        if (status != REPLY_COMPLETE)
-            return status == REPLY_INCOMPLETE;
-        if (!take_line(matcher, &reply))
-            return false;
+        if (matcher->value.missing > 0) {
+            *input = span_after(*input, inflow_take(&matcher->value, input->start, input->length));
+            if (matcher->value.missing == 0 && !end_reply(matcher))
+                return false;
+        } else if (call && call->is_script && !matcher->owes_end) {
+            const char *newline = memchr(input->start, '\n', input->length);
+            if (!newline)
+                return input->length < SCRIPT_REPLY_LIMIT;
+            struct span line = {input->start, (size_t)(newline + 1 - input->start)};
+            *input = span_after(*input, line.length);
+            if (!take_script_line(matcher, line))
+                return false;
+        } else {
+            struct reply reply;
+            char mended[REPLY_LINE_LIMIT];
+            struct span text = *input;
+            enum reply_status status =
+                reply_take(&reply, input, call ? call->command : NULL, mended);
+            if (status == REPLY_INCOMPLETE)
+                return true;
+            if (status != REPLY_COMPLETE || !take_line(matcher, &reply))
+                return complain(matcher, text);
+        }
     }
     return true;
 }
@@ -149,7 +197,7 @@ static bool continue_line(struct matcher *matcher, struct span *input)
 
 bool matcher_feed(struct matcher *matcher, size_t filled, struct span input)
 {
-    if (filled > 0 && !fill_gap(matcher, filled))
+    if (filled > 0 && matcher->value.missing == 0 && !end_reply(matcher))
         return false;
     while (matcher->partial_line && input.length > 0)
         if (!continue_line(matcher, &input))
@@ -164,9 +212,12 @@ bool matcher_feed(struct matcher *matcher, size_t filled, struct span input)
 
 void matcher_reset(struct matcher *matcher)
 {
-    if (matcher->awaited.head)
+    if (matcher->awaited.head) {
         block_release(&matcher->awaited.head->reply);
+        matcher->awaited.head->found_old = false;
+    }
     block_release(&matcher->partial_line);
-    matcher->data_missing = 0;
+    matcher->value = (struct inflow){0};
+    matcher->complaint[0] = '\0';
     matcher->owes_end = false;
 }

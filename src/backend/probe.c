@@ -16,6 +16,7 @@ struct errand {
     struct call call;
     struct command command;
     struct server *server;
+    struct ledger *ledger; /* whose debt a flush pays */
     uint64_t flush_serial;
 };
 
@@ -24,8 +25,10 @@ static struct errand *errand_send(struct server *server, enum verb verb, uint64_
 {
     struct errand *errand = xcalloc(1, sizeof *errand);
     errand->server = server;
+    errand->ledger = server->ledger;
     errand->command = command_make(verb, "", 0, "");
-    errand->call = (struct call){.command = &errand->command, .done = done, .timeout = timeout};
+    errand->call =
+        (struct call){.command = &errand->command, .done = done, .timeout = (uint32_t)timeout};
     link_send(server, &errand->call);
     return errand;
 }
@@ -65,7 +68,7 @@ static void on_flushed(struct call *call)
     errand->server->upkeep.flushing = false;
     if (call_succeeded(call)) {
         log_info("flushed server %s, which had missed writes", address);
-        server_flush_paid(errand->server, errand->flush_serial);
+        ledger_flush_paid(errand->ledger, errand->flush_serial);
     } else if (call->outcome == OUTCOME_ANSWERED) {
         log_limited("server %s refuses flush_all, and stays out of use until it takes one",
                     address);
@@ -77,9 +80,9 @@ static void on_flushed(struct call *call)
 static void flush_if_owed(struct server *server, uint64_t timeout)
 {
     struct upkeep *upkeep = &server->upkeep;
-    uint64_t serial = server_flush_owed(server);
+    uint64_t serial = ledger_flush_owed(server->ledger);
     if (serial == 0 || upkeep->flushing || clock_now() < upkeep->flush_at ||
-        server->answering_since == 0 || server->abandoned > 0)
+        server->answering_since == 0 || server->ledger->abandoned > 0)
         return;
     upkeep->flushing = true;
     errand_send(server, VERB_FLUSH_ALL, timeout, on_flushed)->flush_serial = serial;
@@ -88,11 +91,14 @@ static void flush_if_owed(struct server *server, uint64_t timeout)
 void probe_tend(struct server *server, uint64_t timeout)
 {
     struct upkeep *upkeep = &server->upkeep;
-    /* A worker that has seen a failure, or a name that has moved, need not wait for the clock. */
+    /* A failure, a name that has moved and a watermark to settle need not wait for the clock. */
+    uint64_t ledger_serial = server->ledger->serial;
     bool news = (upkeep->backoff == 0 && server->answering_since == 0) ||
-                upkeep->endpoint_version != server->endpoint_version;
+                upkeep->endpoint_version != server->endpoint_version ||
+                (upkeep->backoff == 0 && upkeep->ledger_serial != ledger_serial);
     if (!upkeep->probing && (news || clock_now() >= upkeep->probe_at)) {
         upkeep->probing = true;
+        upkeep->ledger_serial = ledger_serial;
         upkeep->endpoint_version = server->endpoint_version;
         errand_send(server, VERB_VERSION, timeout, on_probed);
     }

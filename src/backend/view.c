@@ -11,6 +11,12 @@ static unsigned thread_count;
 static const struct snapshot *_Atomic newest_snapshot;
 static _Atomic uint64_t oldest_generation_of[THREADS_MAX + 1];
 
+static struct {
+    pthread_mutex_t mutex;
+    uint64_t adopted_by[THREADS_MAX + 1];
+    _Atomic uint64_t generation;
+} agreement = {.mutex = PTHREAD_MUTEX_INITIALIZER};
+
 _Thread_local struct view *current_view;
 static _Thread_local struct view *oldest_view;
 
@@ -21,6 +27,10 @@ void views_set_thread_count(unsigned count)
 
 void views_announce(const struct snapshot *snapshot)
 {
+    if (!newest_snapshot) {
+        snapshot_begin(snapshot);
+        agreement.generation = snapshot->generation;
+    }
     newest_snapshot = snapshot;
 }
 
@@ -47,22 +57,14 @@ static bool all_have_reached(uint64_t generation)
     return oldest_seen >= generation;
 }
 
-bool view_placement_is_agreed(const struct view *view)
+uint64_t views_agreed_generation(void)
 {
-    return all_have_reached(view->snapshot->placement_generation);
+    return agreement.generation;
 }
 
-bool view_awaits_copies(const struct view *view, const struct pool *pool)
+bool view_is_settled(const struct view *view, const struct pool *pool)
 {
-    return !all_have_reached(view->snapshot->copy_barriers[pool->index]);
-}
-
-bool view_is_held_alone(const struct view *view)
-{
-    for (unsigned i = 0; i < thread_count; i++)
-        if (i != loop_index() && oldest_generation_of[i] <= view->snapshot->generation)
-            return false;
-    return true;
+    return all_have_reached(view_rerouted_at(view, pool));
 }
 
 static bool is_in_use(const struct server *server)
@@ -95,16 +97,49 @@ void view_retire_unused(void)
     loop_defer(&retirement);
 }
 
+/* The last thread to adopt a snapshot begins it. The one that it held keeps those between alive. */
+static void agree(const struct snapshot *held, const struct snapshot *adopted)
+{
+    pthread_mutex_lock(&agreement.mutex);
+    agreement.adopted_by[loop_index()] = adopted->generation;
+    uint64_t agreed = UINT64_MAX;
+    for (unsigned i = 0; i < thread_count; i++)
+        agreed = MIN(agreed, agreement.adopted_by[i]);
+    while (held && agreement.generation < agreed) {
+        held = held->successor;
+        snapshot_begin(held);
+        agreement.generation = held->generation;
+    }
+    pthread_mutex_unlock(&agreement.mutex);
+}
+
+static bool is_rerouted(const struct command *command)
+{
+    const struct pool *pool =
+        layout_pool_for_key(current_view->layout, command->key, command->key_length);
+    return !pool || !view_is_agreed(current_view, pool);
+}
+
+static void set_lanes(const struct snapshot *held, const struct snapshot *adopted)
+{
+    for (size_t i = 0; held && i < held->server_count; i++)
+        held->servers[i]->lanes[loop_index()].regained = NULL;
+    for (size_t i = 0; i < adopted->server_count; i++)
+        adopted->servers[i]->lanes[loop_index()].regained = &adopted->regained[i];
+}
+
 void view_adopt(const struct snapshot *snapshot)
 {
+    const struct snapshot *held = current_view ? current_view->snapshot : NULL;
     struct view *view = xmalloc(sizeof *view);
     *view = (struct view){.snapshot = snapshot, .layout = snapshot->layout, .users = 1};
     for (size_t i = 0; i < view->layout->pool_count; i++) {
         const struct pool *pool = &view->layout->pools[i];
         view->has_policies |= snapshot->handovers[i].progress || pool->config->replicas > 1 ||
-                              pool->config->hot_cache || view_awaits_copies(view, pool);
+                              pool->config->hot_cache || !view_is_settled(view, pool);
     }
     links_seal(); /* a key's position may differ from here on */
+    set_lanes(held, snapshot);
 
     if (current_view) {
         current_view->newer = view;
@@ -113,6 +148,8 @@ void view_adopt(const struct snapshot *snapshot)
         oldest_view = view;
     }
     current_view = view;
+    links_pin_writes(is_rerouted);
+    agree(held, snapshot);
     view_retire_unused();
 }
 

@@ -1,12 +1,13 @@
 /* One thread's hold on a snapshot, which lasts while a request or job that began under it does. */
 #pragma once
 
+#include "base/loop.h"
 #include "cluster/snapshot.h"
 
 struct view {
     const struct snapshot *snapshot;
     const struct layout *layout;
-    bool has_policies; /* some pool hands over, replicates or caches, or has just stopped */
+    bool has_policies; /* some pool hands over, replicates or caches, or has just been rerouted */
     size_t users;
     struct view *newer;
 };
@@ -23,14 +24,36 @@ uint64_t views_newest_generation(void);
 /* Any thread. */
 uint64_t views_oldest_generation(void);
 
-/* Whether no thread can still write a key where a placement before this view's had it. */
-bool view_placement_is_agreed(const struct view *view);
+/*
+ * A reload that reroutes a pool passes two points. It is *agreed* once every thread has adopted it,
+ * which takes a moment: nothing more starts by the old rules, and what is still under way holds its
+ * key's lock. It is *settled* once all of that has ended too, which a slow server can put off.
+ */
+uint64_t views_agreed_generation(void);
+bool view_is_settled(const struct view *view, const struct pool *pool);
 
-/* Whether a job of an earlier view may have an unverified copy out, of any key of the pool. */
-bool view_awaits_copies(const struct view *view, const struct pool *pool);
+static inline uint64_t view_rerouted_at(const struct view *view, const struct pool *pool)
+{
+    return view->snapshot->rerouted_at[pool->index];
+}
 
-/* Whether every other thread has let go of this view's snapshot. */
-bool view_is_held_alone(const struct view *view);
+static inline bool view_is_agreed(const struct view *view, const struct pool *pool)
+{
+    return views_agreed_generation() >= view_rerouted_at(view, pool);
+}
+
+/* By the current view: the watermark that the server's copy of the key must lie above, or NULL. */
+static inline const struct watermark *view_watermark(const struct server *server, const char *key,
+                                                     size_t length)
+{
+    const struct ledger *ledger = server->ledger;
+    if (ledger->serial == 0)
+        return NULL;
+    const struct regained *regained = server->lanes[loop_index()].regained;
+    return watermark_higher(&ledger->blanket, regained && regained->ledger == ledger
+                                                  ? regained_watermark(regained, key, length)
+                                                  : NULL);
+}
 
 /* Makes `snapshot` this thread's current one. */
 void view_adopt(const struct snapshot *snapshot);

@@ -2,16 +2,19 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "base/alloc.h"
-#include "base/log.h"
-#include "cluster/snapshot.h"
+
+/* Of the rings that a history keeps beyond those that it reads: about 50 MB. */
+enum { POINTS_MAX = 1 << 22 };
 
 /* The pool being handed over to, and the history gathered for it so far. */
 struct history {
     struct handover *handover;
     const struct pool *pool;
     const struct layout *layout;
+    size_t point_count; /* of the layouts that only writes use */
 };
 
 bool pool_placed_alike(const struct pool *pool, const struct layout *layout,
@@ -22,8 +25,9 @@ bool pool_placed_alike(const struct pool *pool, const struct layout *layout,
            layout->prefix_fingerprint == other->prefix_fingerprint;
 }
 
-bool pool_may_take_keys(const struct pool *pool, const struct layout *layout,
-                        const struct pool *former, const struct layout *earlier)
+/* Whether a key of `pool` may have belonged to `former`. Under other prefixes, any may have. */
+static bool pool_may_take_keys(const struct pool *pool, const struct layout *layout,
+                               const struct pool *former, const struct layout *earlier)
 {
     return earlier->prefix_fingerprint != layout->prefix_fingerprint ||
            strcmp(former->config->name, pool->config->name) == 0;
@@ -71,13 +75,17 @@ static bool is_remembered(const struct history *history, const struct layout *ea
 }
 
 /* Call newest first. */
-static void remember(const struct history *history, struct layout *earlier)
+static void remember(struct history *history, struct layout *earlier)
 {
     struct handover *handover = history->handover;
     if (pool_placed_alike(history->pool, history->layout, earlier) ||
         is_remembered(history, earlier))
         return;
-    if (handover->previous_count < HANDOVER_LAYOUTS_MAX)
+    for (size_t i = 0; handover->previous_count >= HANDOVER_LAYOUTS_READ && i < earlier->pool_count;
+         i++)
+        history->point_count +=
+            earlier->pools[i].ring ? ring_point_count(earlier->pools[i].ring) : 0;
+    if (handover->previous_count < HANDOVER_LAYOUTS_MAX && history->point_count <= POINTS_MAX)
         handover->previous[handover->previous_count++] = layout_retain(earlier);
     else
         add_holders(history, earlier, &handover->forgotten, &handover->forgotten_count);
@@ -95,7 +103,7 @@ static void forget(struct handover *handover, struct server *const *servers, siz
 }
 
 /* Returns the hand-over that this one merely continues, if the placement has not changed. */
-static const struct handover *inherit(const struct history *history, const struct snapshot *before,
+static const struct handover *inherit(struct history *history, const struct routing *before,
                                       uint64_t now)
 {
     const struct layout *last = before->layout;
@@ -125,13 +133,7 @@ static const struct handover *inherit(const struct history *history, const struc
 static void list_servers(const struct history *history)
 {
     struct handover *handover = history->handover;
-    if (handover->forgotten_count > HANDOVER_FORGOTTEN_MAX) {
-        log_warning("pool %s has changed too often to keep deleting at %zu of its former servers: "
-                    "flush them before they own keys again",
-                    history->pool->config->name,
-                    handover->forgotten_count - HANDOVER_FORGOTTEN_MAX);
-        handover->forgotten_count = HANDOVER_FORGOTTEN_MAX;
-    }
+    handover->forgotten_count = MIN(handover->forgotten_count, HANDOVER_FORGOTTEN_MAX);
     for (size_t i = 0; i < handover->previous_count; i++)
         add_holders(history, handover->previous[i], &handover->servers, &handover->server_count);
     for (size_t i = 0; i < handover->forgotten_count; i++)
@@ -139,18 +141,18 @@ static void list_servers(const struct history *history)
 }
 
 void handover_init(struct handover *handover, const struct pool *pool, const struct layout *layout,
-                   const struct snapshot *before, struct layout *peer, uint64_t now)
+                   struct routing before, struct layout *peer, uint64_t now)
 {
     *handover = (struct handover){0};
     uint64_t duration = pool->config->handover;
     if (duration == 0)
         return;
 
-    struct history history = {handover, pool, layout};
+    struct history history = {.handover = handover, .pool = pool, .layout = layout};
     if (peer)
         remember(&history, peer);
     handover->held_open = handover->previous_count > 0;
-    const struct handover *continued = before ? inherit(&history, before, now) : NULL;
+    const struct handover *continued = before.layout ? inherit(&history, &before, now) : NULL;
     list_servers(&history);
 
     handover->started = continued ? continued->started : now;
@@ -162,6 +164,27 @@ void handover_init(struct handover *handover, const struct pool *pool, const str
     }
     handover->progress = continued ? continued->progress : xcalloc(1, sizeof *handover->progress);
     handover->progress->references++;
+}
+
+bool handover_has_server(const struct handover *handover, const struct server *server)
+{
+    for (size_t i = 0; i < handover->server_count; i++)
+        if (handover->servers[i] == server)
+            return true;
+    return false;
+}
+
+size_t handover_previous_owners(const struct handover *handover, size_t first, size_t end,
+                                const char *key, size_t length,
+                                const struct member *owners[HANDOVER_OWNERS_MAX])
+{
+    size_t count = 0;
+    for (size_t i = first; i < MIN(end, handover->previous_count); i++) {
+        const struct pool *pool = layout_pool_for_key(handover->previous[i], key, length);
+        if (pool)
+            count += pool_replicas(pool, pool_position(pool, key, length), owners + count);
+    }
+    return count;
 }
 
 void handover_destroy(struct handover *handover)

@@ -3,7 +3,12 @@
 
 #include "cluster/layout.h"
 
-enum { HANDOVER_LAYOUTS_MAX = 4, HANDOVER_FORGOTTEN_MAX = 256 };
+enum {
+    HANDOVER_LAYOUTS_READ = 4, /* the newest earlier placements, which a miss looks at */
+    HANDOVER_LAYOUTS_MAX = 32, /* those at which writes delete */
+    HANDOVER_OWNERS_MAX = REPLICAS_MAX * HANDOVER_LAYOUTS_MAX,
+    HANDOVER_FORGOTTEN_MAX = 256,
+};
 
 enum handover_phase {
     HANDOVER_NONE,
@@ -18,6 +23,7 @@ struct handover_progress {
     unsigned references;
     _Atomic uint64_t keys_moved;
     _Atomic uint64_t keys_scanned;
+    _Atomic uint64_t keys_lost; /* by the sweep, because their new owner did not take them */
     _Atomic enum sweep_state sweep;
     _Atomic unsigned servers_to_sweep;
     _Atomic unsigned servers_swept;
@@ -29,7 +35,7 @@ struct handover {
     struct handover_progress *progress;            /* NULL when the pool is not handing over */
     struct layout *previous[HANDOVER_LAYOUTS_MAX]; /* newest first */
     size_t previous_count;
-    struct server **forgotten; /* servers of layouts that no longer fit in `previous` */
+    struct server **forgotten; /* of layouts no longer in `previous`: only a sweep visits them */
     size_t forgotten_count;
     struct server **servers; /* every server that may hold a key from an earlier placement */
     size_t server_count;
@@ -58,17 +64,25 @@ static inline bool handover_needs_servers(const struct handover *handover, uint6
     return handover_phase(handover, now) == HANDOVER_MOVING && !handover_is_swept(handover);
 }
 
-struct snapshot;
+/* A layout, and a hand-over for each of its pools. */
+struct routing {
+    struct layout *layout;
+    const struct handover *handovers;
+};
 
-/* Main thread. Works out the hand-over of `pool`, which belongs to the successor of `before`. */
+/* Main thread. Works out the hand-over of `pool`, whose layout follows `before`, if that has one.
+ */
 void handover_init(struct handover *handover, const struct pool *pool, const struct layout *layout,
-                   const struct snapshot *before, struct layout *peer, uint64_t now);
+                   struct routing before, struct layout *peer, uint64_t now);
 void handover_destroy(struct handover *handover);
+
+bool handover_has_server(const struct handover *handover, const struct server *server);
+
+/* The key's replicas under the placements from `first` up to `end`. Servers may repeat. */
+size_t handover_previous_owners(const struct handover *handover, size_t first, size_t end,
+                                const char *key, size_t length,
+                                const struct member *owners[HANDOVER_OWNERS_MAX]);
 
 /* Whether `other` sends every key of `pool` to the same servers as `layout` does. */
 bool pool_placed_alike(const struct pool *pool, const struct layout *layout,
                        const struct layout *other);
-
-/* Whether a key of `pool` may have belonged to `former`. Under other prefixes, any may have. */
-bool pool_may_take_keys(const struct pool *pool, const struct layout *layout,
-                        const struct pool *former, const struct layout *earlier);

@@ -4,12 +4,13 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <xxhash.h>
 
 #include "base/alloc.h"
 
 /* A record's share of malloc's bookkeeping and of the buckets. */
-enum { RECORD_OVERHEAD = 32, FIRST_BUCKET_COUNT = 64 };
+enum { RECORD_OVERHEAD = 31, FIRST_BUCKET_COUNT = 64 };
 enum { RESERVE_SHARE = 16, BUCKETS_WORTH_RETURNING = 1 << 14 };
 
 struct missed_key {
@@ -45,7 +46,7 @@ bool missed_nearly_full(void)
 
 static size_t cost_of(size_t key_length)
 {
-    return sizeof(struct missed_key) + key_length + RECORD_OVERHEAD;
+    return offsetof(struct missed_key, key) + key_length + RECORD_OVERHEAD;
 }
 
 void missed_init(struct missed *missed)
@@ -128,7 +129,8 @@ static struct missed_key *insert(struct missed *missed, const char *key, size_t 
     }
     if (missed->count == missed->bucket_count)
         grow(missed);
-    struct missed_key *entry = xcalloc(1, sizeof *entry + length);
+    struct missed_key *entry =
+        xcalloc(1, MAX(sizeof *entry, offsetof(struct missed_key, key) + length));
     entry->hash = hash_of(missed, key, length);
     entry->length = (uint8_t)length;
     memcpy(entry->key, key, length);
@@ -137,15 +139,18 @@ static struct missed_key *insert(struct missed *missed, const char *key, size_t 
     return entry;
 }
 
-bool missed_add(struct missed *missed, const char *key, size_t length, uint32_t stand_in,
+bool missed_add(struct missed *missed, const char *key, size_t length, struct missed_record record,
                 uint32_t *displaced)
 {
     pthread_mutex_lock(&missed->mutex);
     struct missed_key **link = search(missed, key, length);
     struct missed_key *entry = link ? *link : insert(missed, key, length);
     *displaced = entry ? entry->record.stand_in : 0;
+    if (link)
+        record.expires_by = MIN(record.expires_by, entry->record.expires_by);
+    record.stamp = ++missed->last_stamp;
     if (entry)
-        entry->record = (struct missed_record){++missed->last_stamp, stand_in};
+        entry->record = record;
     pthread_mutex_unlock(&missed->mutex);
     return entry != NULL;
 }

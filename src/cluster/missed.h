@@ -23,6 +23,8 @@ struct missed {
 struct missed_record {
     uint32_t stamp;    /* changes each time the key is recorded */
     uint32_t stand_in; /* the id of the server that took the write instead, or 0 */
+    /* If all that it missed were touches: the Unix time by which the item should expire. Else 0. */
+    uint32_t expires_by;
 };
 
 void missed_init(struct missed *missed);
@@ -37,8 +39,11 @@ bool missed_half_full(void);
 /* Whether only a small reserve is left. */
 bool missed_nearly_full(void);
 
-/* False when the records are full. `*displaced` gets the key's earlier stand-in, or 0. */
-bool missed_add(struct missed *missed, const char *key, size_t length, uint32_t stand_in,
+/*
+ * Records the key, with a stamp of its own. False when the records are full. `*displaced` gets the
+ * key's earlier stand-in, or 0.
+ */
+bool missed_add(struct missed *missed, const char *key, size_t length, struct missed_record record,
                 uint32_t *displaced);
 
 bool missed_find(struct missed *missed, const char *key, size_t length,

@@ -8,6 +8,7 @@ struct server;
 /* A server's part in one pool. */
 struct member {
     struct server *server; /* set by snapshot_create(); NULL offline */
+    uint32_t ledger_id;    /* of that server, which the layout may outlive */
     uint64_t cas_offset;   /* a 52-bit hash of the name and the address */
     char *name;
     const char *zone; /* or NULL */

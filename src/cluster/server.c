@@ -5,18 +5,51 @@
 #include <xxhash.h>
 
 #include "base/alloc.h"
-#include "base/clock.h"
 #include "base/log.h"
+#include "cluster/known.h"
 
 enum { FAILURES_UNTIL_DOWN = 3 };
 
 static LIST_HEAD(, server) registry;
 static unsigned lane_count = 1;
 static uint32_t last_id;
+static bool (*resolve_name)(const struct address *address, struct endpoint *endpoint);
 
 void servers_set_lane_count(unsigned count)
 {
     lane_count = count;
+}
+
+void servers_set_resolver(bool (*resolve)(const struct address *address, struct endpoint *endpoint))
+{
+    resolve_name = resolve;
+}
+
+static void move_to(struct server *server, const struct endpoint *endpoint, uint64_t hash)
+{
+    server->endpoint = *endpoint;
+    server->endpoint_hash = hash;
+    server->endpoint_version++;
+}
+
+static uint64_t hash_of(const struct endpoint *endpoint)
+{
+    return XXH3_64bits(&endpoint->storage, endpoint->length);
+}
+
+static bool join_alias(struct server *server, const struct endpoint *endpoint)
+{
+    uint64_t hash = hash_of(endpoint);
+    const struct server *alias;
+    LIST_FOREACH (alias, &registry, registry)
+        if (alias->endpoint_version && alias->endpoint_hash == hash)
+            break;
+    if (!alias)
+        return false;
+    server->ledger = alias->ledger;
+    server->ledger->references++;
+    move_to(server, endpoint, hash);
+    return true;
 }
 
 static struct server *server_new(const struct address *address)
@@ -27,10 +60,13 @@ static struct server *server_new(const struct address *address)
     memset(server->lanes, 0, lanes_size);
     server->id = ++last_id;
     server->address = *address;
-    missed_init(&server->missed);
     pthread_mutex_init(&server->mutex, NULL);
     struct endpoint endpoint;
-    if (address_to_endpoint(address, &endpoint))
+    bool resolved = address_to_endpoint(address, &endpoint) ||
+                    (resolve_name && resolve_name(address, &endpoint));
+    if (!resolved || !join_alias(server, &endpoint))
+        server->ledger = ledger_new();
+    if (resolved)
         server_set_endpoint(server, &endpoint);
     LIST_INSERT_HEAD(&registry, server, registry);
     return server;
@@ -57,22 +93,62 @@ void server_release(struct server *server)
     if (--server->references > 0)
         return;
     LIST_REMOVE(server, registry);
-    missed_destroy(&server->missed);
+    ledger_release(server->ledger);
+    for (size_t i = 0; i < server->former_ledger_count; i++)
+        ledger_release(server->former_ledgers[i]);
+    free(server->former_ledgers);
     pthread_mutex_destroy(&server->mutex);
     free(server->lanes);
     free(server);
 }
 
+static bool has_alias(const struct server *server)
+{
+    const struct server *other;
+    LIST_FOREACH (other, &registry, registry)
+        if (other != server && other->ledger == server->ledger)
+            break;
+    return other != NULL;
+}
+
+/* The records stay with the aliases, so nothing says what is stale at the new endpoint. */
+static void leave_aliases(struct server *server)
+{
+    struct ledger *own = ledger_new();
+    ledger_arm(own, &own->blanket);
+    own->in_service = true;
+    server->former_ledgers = xreallocarray(server->former_ledgers, server->former_ledger_count + 1,
+                                           sizeof(struct ledger *));
+    server->former_ledgers[server->former_ledger_count++] = atomic_exchange(&server->ledger, own);
+}
+
 void server_set_endpoint(struct server *server, const struct endpoint *endpoint)
 {
+    uint64_t hash = hash_of(endpoint);
+    if (server->endpoint_version && hash == server->endpoint_hash)
+        return;
+    /* A machine that was in use before has missed every write since. A new one is trusted. */
+    bool distrusted = known_add(hash);
+    bool diverges = has_alias(server);
     pthread_mutex_lock(&server->mutex);
-    if (endpoint->length != server->endpoint.length ||
-        memcmp(&endpoint->storage, &server->endpoint.storage, endpoint->length) != 0) {
-        server->endpoint = *endpoint;
-        server->endpoint_hash = XXH3_64bits(&endpoint->storage, endpoint->length);
-        server->endpoint_version++;
+    if (diverges)
+        leave_aliases(server);
+    if (distrusted || diverges) {
+        ledger_arm(server->ledger, &server->ledger->blanket);
+        server->returns++;
     }
+    move_to(server, endpoint, hash);
     pthread_mutex_unlock(&server->mutex);
+}
+
+bool server_settle(struct server *server, unsigned endpoint_version, uint64_t token,
+                   uint64_t serial, uint64_t asked_at)
+{
+    pthread_mutex_lock(&server->mutex);
+    bool settled = endpoint_version == server->endpoint_version &&
+                   ledger_settle(server->ledger, token, serial, asked_at);
+    pthread_mutex_unlock(&server->mutex);
+    return settled;
 }
 
 unsigned server_get_endpoint(struct server *server, struct endpoint *endpoint)
@@ -108,52 +184,4 @@ void server_mark_up(struct server *server)
 {
     if (atomic_exchange(&server->down, false))
         log_info("server %s is up", server->address.text);
-}
-
-static void owe_flush(struct server *server)
-{
-    struct flush_debt *debt = &server->debt;
-    debt->serial++;
-    debt->due_lost = debt->due > clock_now();
-    server->owes_flush = true;
-}
-
-static void owe_flush_if_due(struct server *server)
-{
-    if (server->debt.due_lost && server->debt.due <= clock_now())
-        owe_flush(server);
-}
-
-void server_note_flush(struct server *server, uint64_t due, bool missed)
-{
-    pthread_mutex_lock(&server->mutex);
-    owe_flush_if_due(server);
-    server->debt.due = due;
-    server->debt.due_lost = missed || (due && server->owes_flush);
-    owe_flush_if_due(server);
-    pthread_mutex_unlock(&server->mutex);
-}
-
-void server_owe_flush(struct server *server)
-{
-    pthread_mutex_lock(&server->mutex);
-    owe_flush(server);
-    pthread_mutex_unlock(&server->mutex);
-}
-
-uint64_t server_flush_owed(struct server *server)
-{
-    pthread_mutex_lock(&server->mutex);
-    owe_flush_if_due(server);
-    uint64_t serial = server->owes_flush ? server->debt.serial : 0;
-    pthread_mutex_unlock(&server->mutex);
-    return serial;
-}
-
-void server_flush_paid(struct server *server, uint64_t serial)
-{
-    pthread_mutex_lock(&server->mutex);
-    if (server->debt.serial == serial)
-        server->owes_flush = false;
-    pthread_mutex_unlock(&server->mutex);
 }

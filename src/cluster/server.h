@@ -3,30 +3,23 @@
 
 #include <sys/queue.h>
 
-#include "cluster/missed.h"
+#include "cluster/ledger.h"
 #include "net/address.h"
 #include "stats/counters.h"
 
 struct link;
+struct regained;
 
 /* One thread's dealings with the server. Only that thread writes it. */
 struct lane {
     _Alignas(64) struct link *link;
+    const struct regained *regained; /* under that thread's current snapshot */
     tally requests;
     tally errors; /* requests that got no reply, for any cause */
     tally timeouts;
     tally queue_depth;
     struct histogram latency;
-};
-
-/*
- * The flushes that the proxy has to make up for. They are only ever sent as immediate ones: in
- * memcached a delayed flush brings back what an earlier flush removed.
- */
-struct flush_debt {
-    uint64_t serial; /* changes with each one that is owed */
-    uint64_t due;    /* of the delayed flush that clients expect, or 0 */
-    bool due_lost;   /* the server missed that one, or another flush will cancel it */
+    uint64_t bulk_moved_at; /* when another MiB of large values had last been sent or received */
 };
 
 /* The janitor's own notes on the server. */
@@ -36,8 +29,9 @@ struct upkeep {
     uint64_t flush_at; /* after a refusal */
     unsigned good_probes;
     unsigned endpoint_version;
-    size_t keys_cleaning;
-    size_t keys_dirty; /* when that round of cleaning began */
+    uint64_t ledger_serial;
+    size_t keys_invalidating;
+    size_t keys_dirty; /* when that round of invalidating began */
     bool probing;
     bool flushing;
 };
@@ -45,25 +39,26 @@ struct upkeep {
 struct server {
     /* Read for every request, and seldom written. */
     struct lane *lanes;
+    struct ledger *_Atomic ledger;
     _Atomic bool down;
-    _Atomic bool owes_flush; /* it missed a flush, so nothing on it may be read */
     _Atomic unsigned failures;
     _Atomic unsigned endpoint_version; /* 0 until the name has resolved */
+    _Atomic uint8_t returns; /* counts the moves to an endpoint that may hold old copies */
     _Atomic uint64_t endpoint_hash;
-    struct missed missed;
 
-    _Atomic unsigned abandoned;       /* connections whose writes may yet run */
+    _Atomic bool too_old_logged;
     _Atomic uint64_t answering_since; /* the first good probe since the last failure, or 0 */
 
     uint32_t id; /* never 0, never reused */
     struct address address;
 
-    pthread_mutex_t mutex; /* guards the next two */
+    pthread_mutex_t mutex; /* guards the endpoint */
     struct endpoint endpoint;
-    struct flush_debt debt;
 
     struct upkeep upkeep;
 
+    struct ledger **former_ledgers; /* which other threads may still be reading */
+    size_t former_ledger_count;
     unsigned references;
     LIST_ENTRY(server) registry;
 };
@@ -71,7 +66,12 @@ struct server {
 /* Main thread, before the first server exists. */
 void servers_set_lane_count(unsigned count);
 
-/* Main thread. Finds the server at `address`, or makes it; a name starts out unresolved. */
+/* Main thread. `resolve` gives a new server's name its endpoint, or returns false if it has none.
+ */
+void servers_set_resolver(bool (*resolve)(const struct address *address,
+                                          struct endpoint *endpoint));
+
+/* Main thread. Finds the server at `address`, or makes it. */
 struct server *server_acquire(const struct address *address);
 struct server *server_retain(struct server *server);
 void server_release(struct server *server);
@@ -84,6 +84,10 @@ void server_set_endpoint(struct server *server, const struct endpoint *endpoint)
 /* Returns the endpoint's version, which is 0 when there is none yet. */
 unsigned server_get_endpoint(struct server *server, struct endpoint *endpoint);
 
+/* ledger_settle(), unless the token came from an endpoint that the server has left since. */
+bool server_settle(struct server *server, unsigned endpoint_version, uint64_t token,
+                   uint64_t serial, uint64_t asked_at);
+
 /* Adds up the workers' lanes, leaving out the janitor's probes and sweeps. */
 void server_sum_lanes(const struct server *server, struct lane *total);
 
@@ -91,25 +95,13 @@ void server_sum_lanes(const struct server *server, struct lane *total);
 void server_failed(struct server *server, unsigned failures, const char *cause);
 void server_mark_up(struct server *server);
 
-/* A client's flush, which the server took or `missed`. `due` is when it takes effect, or 0. */
-void server_note_flush(struct server *server, uint64_t due, bool missed);
-
-/* Keeps the server out of use until it has been flushed. */
-void server_owe_flush(struct server *server);
-
-/* Names the flush that the server owes by now, or returns 0. */
-uint64_t server_flush_owed(struct server *server);
-
-/* Does nothing if the debt has grown since `serial` was returned. */
-void server_flush_paid(struct server *server, uint64_t serial);
-
 static inline void server_answered(struct server *server)
 {
     if (server->failures)
         server->failures = 0;
 }
 
-/* Two spellings of one address, such as a name and its IP, are one memcached with one content. */
+/* Aliases of one address, such as a name and its IP, are one memcached with one content. */
 static inline bool server_is_same(const struct server *a, const struct server *b)
 {
     return a == b ||
@@ -118,5 +110,5 @@ static inline bool server_is_same(const struct server *a, const struct server *b
 
 static inline bool server_is_up(const struct server *server)
 {
-    return !server->down && !server->owes_flush;
+    return !server->down && !server->ledger->owes_flush;
 }

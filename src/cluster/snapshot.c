@@ -20,8 +20,10 @@ static void hold_members(struct snapshot *snapshot, const struct layout *layout)
             struct member *member = &layout->pools[i].members[j];
             struct server *server = server_acquire(&member->address);
             /* Workers may be reading a layout that is bound already. */
-            if (member->server != server)
+            if (member->server != server) {
                 member->server = server;
+                member->ledger_id = server->ledger->id;
+            }
             hold(snapshot, server);
         }
     }
@@ -49,45 +51,134 @@ static void sort_servers(struct snapshot *snapshot)
     snapshot->server_count = kept;
 }
 
-/* Whether a request of `pool` could reach servers that it did not under `before`. */
-static bool is_rerouted(const struct snapshot *snapshot, const struct pool *pool,
-                        const struct snapshot *before)
+static size_t index_of(const struct snapshot *snapshot, uint32_t id)
 {
-    const struct handover_progress *progress = snapshot->handovers[pool->index].progress;
-    return !pool_placed_alike(pool, snapshot->layout, before->layout) ||
-           (progress && progress->references == 1);
+    if (snapshot->server_count == 0)
+        return SIZE_MAX;
+    struct server *wanted = &(struct server){.id = id};
+    struct server **found =
+        bsearch(&wanted, snapshot->servers, snapshot->server_count, sizeof(struct server *), by_id);
+    return found ? (size_t)(found - snapshot->servers) : SIZE_MAX;
 }
 
-static uint64_t copy_barrier(const struct snapshot *snapshot, const struct pool *pool,
-                             const struct snapshot *before)
+/* NULL unless requests of `pool` reach the servers just as they did in its namesake. */
+static const struct pool *unchanged_namesake(const struct snapshot *snapshot,
+                                             const struct pool *pool, const struct snapshot *before)
 {
-    uint64_t barrier = 0;
-    for (size_t i = 0; i < before->layout->pool_count; i++) {
-        const struct pool *former = &before->layout->pools[i];
-        if (!pool_may_take_keys(pool, snapshot->layout, former, before->layout))
-            continue;
-        const struct handover_progress *progress = before->handovers[i].progress;
-        if ((progress && progress != snapshot->handovers[pool->index].progress) ||
-            (former->config->replicas > 1 && is_rerouted(snapshot, pool, before)))
-            return snapshot->generation;
-        barrier = MAX(barrier, before->copy_barriers[i]);
-    }
-    return barrier;
+    if (!pool_placed_alike(pool, snapshot->layout, before->layout))
+        return NULL;
+    const struct pool *namesake = layout_pool_named(before->layout, pool->config->name);
+    bool unchanged =
+        snapshot->handovers[pool->index].progress == before->handovers[namesake->index].progress &&
+        !pool->config->failover == !namesake->config->failover;
+    return unchanged ? namesake : NULL;
 }
 
-static void set_barriers(struct snapshot *snapshot, const struct snapshot *before)
+static void find_reroutings(struct snapshot *snapshot, const struct snapshot *before)
 {
     const struct layout *layout = snapshot->layout;
-    snapshot->placement_generation = before ? before->placement_generation : snapshot->generation;
-    snapshot->copy_barriers = xcalloc(layout->pool_count, sizeof *snapshot->copy_barriers);
+    snapshot->rerouted_at = xcalloc(layout->pool_count, sizeof *snapshot->rerouted_at);
     for (size_t i = 0; before && i < layout->pool_count; i++) {
-        if (is_rerouted(snapshot, &layout->pools[i], before))
-            snapshot->placement_generation = snapshot->generation;
-        snapshot->copy_barriers[i] = copy_barrier(snapshot, &layout->pools[i], before);
+        const struct pool *namesake = unchanged_namesake(snapshot, &layout->pools[i], before);
+        snapshot->rerouted_at[i] =
+            namesake ? before->rerouted_at[namesake->index] : snapshot->generation;
     }
 }
 
-struct snapshot *snapshot_create(const struct snapshot *before, struct layout *layout,
+static struct regained *regained_of(const struct snapshot *snapshot, const struct server *server)
+{
+    size_t index = index_of(snapshot, server->id);
+    return index == SIZE_MAX ? NULL : &snapshot->regained[index];
+}
+
+/* Finds it under an alias too. */
+static const struct regained *earlier_regained(const struct snapshot *before,
+                                               const struct server *server)
+{
+    const struct regained *own = regained_of(before, server);
+    if (own)
+        return own;
+    for (size_t i = 0; i < before->server_count; i++)
+        if (before->regained[i].ledger == server->ledger)
+            return &before->regained[i];
+    return NULL;
+}
+
+/* `gainers` has a flag for each server of the snapshot. */
+static void find_gainers(const struct snapshot *snapshot, const struct era *ended,
+                         const struct layout *layout, bool *gainers)
+{
+    for (const struct pool *pool = layout->pools; pool < layout->pools + layout->pool_count;
+         pool++) {
+        bool *gains = xcalloc(pool->member_count, sizeof *gains);
+        era_find_gains(ended, layout, pool, gains);
+        for (size_t i = 0; i < pool->member_count; i++)
+            gainers[index_of(snapshot, pool->members[i].server->id)] |= gains[i];
+        free(gains);
+    }
+}
+
+static void note_parts_in(const struct snapshot *snapshot, const struct pool *pool, bool rerouted)
+{
+    for (size_t i = 0; i < pool->member_count; i++) {
+        struct regained *regained = regained_of(snapshot, pool->members[i].server);
+        regained->rerouted |= rerouted;
+        regained->may_stand_in |= pool->config->failover > 0;
+    }
+}
+
+static void note_former_parts(const struct snapshot *snapshot, const struct snapshot *before)
+{
+    const struct layout *layout = before->layout;
+    for (const struct pool *pool = layout->pools; pool < layout->pools + layout->pool_count;
+         pool++) {
+        const struct pool *namesake = layout_pool_named(snapshot->layout, pool->config->name);
+        bool rerouted = !namesake || snapshot->rerouted_at[namesake->index] == snapshot->generation;
+        for (size_t i = 0; i < pool->member_count; i++) {
+            struct regained *regained = regained_of(snapshot, pool->members[i].server);
+            if (regained) {
+                regained->rerouted |= rerouted;
+                regained->stood_in |= pool->config->failover > 0;
+            }
+        }
+    }
+}
+
+/* A server that has never been in use is trusted, so that a warm fleet can be adopted. */
+static void mark_regained_keys(struct snapshot *snapshot, const struct snapshot *before,
+                               const struct layout *peer)
+{
+    snapshot->regained = xcalloc(snapshot->server_count, sizeof *snapshot->regained);
+    bool *gainers = xcalloc(snapshot->server_count, sizeof *gainers);
+    struct era *ended = before ? era_new(before->layout, before->handovers) : NULL;
+    if (ended)
+        find_gainers(snapshot, ended, snapshot->layout, gainers);
+    if (ended && peer)
+        find_gainers(snapshot, ended, peer, gainers);
+
+    for (size_t i = 0; i < snapshot->server_count; i++) {
+        struct ledger *ledger = snapshot->servers[i]->ledger;
+        const struct regained *earlier =
+            before ? earlier_regained(before, snapshot->servers[i]) : NULL;
+        /* Marks in a ledger that the server has left are void: the new one has a blanket. */
+        if (earlier && earlier->ledger != ledger)
+            earlier = NULL;
+        bool regains = ledger->in_service && (gainers[i] || !earlier);
+        regained_init(&snapshot->regained[i], ledger, earlier, regains ? ended : NULL);
+    }
+    for (size_t i = 0; i < snapshot->server_count; i++)
+        snapshot->regained[i].ledger->in_service = true;
+    era_release(ended);
+    free(gainers);
+
+    for (size_t i = 0; i < snapshot->layout->pool_count; i++)
+        note_parts_in(snapshot, &snapshot->layout->pools[i],
+                      !before || snapshot->rerouted_at[i] == snapshot->generation);
+    if (before)
+        note_former_parts(snapshot, before);
+}
+
+struct snapshot *snapshot_create(struct snapshot *before, struct layout *layout,
                                  struct layout *peer, uint64_t now)
 {
     struct snapshot *snapshot = xcalloc(1, sizeof *snapshot);
@@ -97,17 +188,22 @@ struct snapshot *snapshot_create(const struct snapshot *before, struct layout *l
     if (peer)
         hold_members(snapshot, peer);
 
+    struct routing earlier = {before ? before->layout : NULL, before ? before->handovers : NULL};
     snapshot->handovers = xcalloc(layout->pool_count, sizeof *snapshot->handovers);
     for (size_t i = 0; i < layout->pool_count; i++) {
-        snapshot->longest_timeout =
-            MAX(snapshot->longest_timeout, layout->pools[i].config->timeout);
+        const struct pool_config *config = layout->pools[i].config;
+        snapshot->longest_timeout = MAX(snapshot->longest_timeout, config->timeout);
+        snapshot->longest_deadline = MAX(snapshot->longest_deadline, config->deadline);
         struct handover *handover = &snapshot->handovers[i];
-        handover_init(handover, &layout->pools[i], layout, before, peer, now);
+        handover_init(handover, &layout->pools[i], layout, earlier, peer, now);
         for (size_t j = 0; j < handover->server_count; j++)
             hold(snapshot, server_retain(handover->servers[j]));
     }
     sort_servers(snapshot);
-    set_barriers(snapshot, before);
+    find_reroutings(snapshot, before);
+    mark_regained_keys(snapshot, before, peer);
+    if (before)
+        before->successor = snapshot;
     return snapshot;
 }
 
@@ -115,13 +211,22 @@ void snapshot_free(struct snapshot *snapshot)
 {
     for (size_t i = 0; i < snapshot->layout->pool_count; i++)
         handover_destroy(&snapshot->handovers[i]);
-    for (size_t i = 0; i < snapshot->server_count; i++)
+    for (size_t i = 0; i < snapshot->server_count; i++) {
+        regained_destroy(&snapshot->regained[i]);
         server_release(snapshot->servers[i]);
+    }
     layout_release(snapshot->layout);
     free(snapshot->handovers);
-    free(snapshot->copy_barriers);
+    free(snapshot->rerouted_at);
+    free(snapshot->regained);
     free(snapshot->servers);
     free(snapshot);
+}
+
+void snapshot_begin(const struct snapshot *snapshot)
+{
+    for (size_t i = 0; i < snapshot->server_count; i++)
+        regained_begin(&snapshot->regained[i]);
 }
 
 uint64_t snapshot_expiry(const struct snapshot *snapshot)
@@ -135,12 +240,8 @@ uint64_t snapshot_expiry(const struct snapshot *snapshot)
 
 struct server *snapshot_server(const struct snapshot *snapshot, uint32_t id)
 {
-    if (snapshot->server_count == 0)
-        return NULL;
-    struct server *wanted = &(struct server){.id = id};
-    struct server **found =
-        bsearch(&wanted, snapshot->servers, snapshot->server_count, sizeof(struct server *), by_id);
-    return found ? *found : NULL;
+    size_t index = index_of(snapshot, id);
+    return index == SIZE_MAX ? NULL : snapshot->servers[index];
 }
 
 bool snapshot_is_member(const struct snapshot *snapshot, const struct server *server)
@@ -157,9 +258,8 @@ bool snapshot_needs_server(const struct snapshot *snapshot, const struct server 
 {
     const struct handover *end = snapshot->handovers + snapshot->layout->pool_count;
     for (const struct handover *handover = snapshot->handovers; handover < end; handover++)
-        for (size_t i = 0; handover_needs_servers(handover, now) && i < handover->server_count; i++)
-            if (handover->servers[i] == server)
-                return true;
+        if (handover_needs_servers(handover, now) && handover_has_server(handover, server))
+            return true;
     return snapshot_is_member(snapshot, server);
 }
 

@@ -6,27 +6,32 @@
 
 #include "cluster/handover.h"
 #include "cluster/layout.h"
+#include "cluster/regained.h"
 #include "cluster/server.h"
 
 struct snapshot {
-    uint64_t generation;           /* counts from 1 */
-    uint64_t placement_generation; /* of the last snapshot that changed where keys go */
-    uint64_t longest_timeout;      /* of any pool: for calls that belong to none */
+    uint64_t generation;       /* counts from 1 */
+    uint64_t longest_timeout;  /* of any pool: for calls that belong to none */
+    uint64_t longest_deadline; /* likewise */
     struct layout *layout;
     struct handover *handovers; /* one for each pool of the layout */
-    struct server **servers;    /* all in use, previous owners included, ordered by id */
+    uint64_t *rerouted_at;   /* for each pool, the last generation to change how it routes, or 0 */
+    struct server **servers; /* all in use, previous owners included, ordered by id */
+    struct regained *regained; /* one for each of those */
     size_t server_count;
-    /* For each pool: jobs of generations below this copy its keys by rules that no longer hold. */
-    uint64_t *copy_barriers;
+    const struct snapshot *_Atomic successor; /* NULL until one is made */
 };
 
 /*
  * The successor of `before`, which is NULL at start. `peer` is the layout of the `handover_with`
  * file, or NULL. Retains the layouts and binds their members to servers.
  */
-struct snapshot *snapshot_create(const struct snapshot *before, struct layout *layout,
+struct snapshot *snapshot_create(struct snapshot *before, struct layout *layout,
                                  struct layout *peer, uint64_t now);
 void snapshot_free(struct snapshot *snapshot);
+
+/* Arms the watermarks that the snapshot has added: see regained_begin(). */
+void snapshot_begin(const struct snapshot *snapshot);
 
 /* When a hand-over ends, so that a successor with the same layouts is due; or UINT64_MAX. */
 uint64_t snapshot_expiry(const struct snapshot *snapshot);

@@ -208,9 +208,19 @@ static void on_wait_over(evutil_socket_t fd, short events, void *context)
     ready();
 }
 
+static bool resolve_server(const struct address *address, struct endpoint *endpoint)
+{
+    const struct watch *watch = watch_find(address, false);
+    if (!watch || name_endpoint_count(&watch->name) == 0)
+        return false;
+    *endpoint = *name_endpoint(&watch->name, 0);
+    return true;
+}
+
 void dns_start(struct event_base *base, void (*discovered)(void))
 {
     ares_library_init(ARES_LIB_INIT_ALL);
+    servers_set_resolver(resolve_server);
     dns.base = base;
     dns.discovered = discovered;
     dns.tick = allocated(evtimer_new(base, on_tick, NULL));

@@ -5,10 +5,10 @@
 #include "backend/probe.h"
 #include "backend/view.h"
 #include "base/log.h"
+#include "janitor/invalidator.h"
+#include "janitor/recall.h"
 #include "janitor/sweep.h"
-#include "job/failover.h"
 #include "job/flushes.h"
-#include "job/invalidate.h"
 
 /* `snapshot` is the one that routes from now on. */
 static void report_end(const struct pool *pool, const struct handover *handover,
@@ -21,8 +21,8 @@ static void report_end(const struct pool *pool, const struct handover *handover,
     progress->end_logged = true;
     log_info("pool %s: hand-over finished, %" PRIu64 " keys moved", name, progress->keys_moved);
     if (progress->sweep == SWEEP_RUNNING || progress->sweep == SWEEP_INCOMPLETE)
-        log_warning("pool %s: the sweep finished %u of %u servers: flush the others before they "
-                    "take their keys back",
+        log_warning("pool %s: the sweep finished %u of %u servers: the keys that it did not "
+                    "reach now miss",
                     name, progress->servers_swept, progress->servers_to_sweep);
     for (size_t i = 0; i < handover->server_count; i++)
         if (!snapshot_needs_server(snapshot, handover->servers[i], clock_now()))
@@ -57,9 +57,10 @@ void janitor_adopt(const struct snapshot *snapshot)
     for (size_t i = 0; i < snapshot->server_count; i++)
         if (!snapshot_server(before, snapshot->servers[i]->id))
             flushes_catch_up(snapshot->servers[i]);
-    if (snapshot->placement_generation == snapshot->generation)
-        failover_recall_moved();
     view_adopt(snapshot);
+    for (size_t i = 0; i < before->server_count; i++)
+        if (!snapshot_server(snapshot, before->servers[i]->id))
+            recall_copies_of(before->servers[i]);
     sweeps_review();
 }
 
@@ -68,7 +69,7 @@ void janitor_tick(void)
     const struct snapshot *snapshot = current_view->snapshot;
     for (size_t i = 0; i < snapshot->server_count; i++) {
         probe_tend(snapshot->servers[i], snapshot->longest_timeout);
-        clean_server(snapshot->servers[i]);
+        invalidator_tend(snapshot->servers[i]);
     }
     sweeps_tend();
     for (size_t i = 0; i < snapshot->layout->pool_count; i++)

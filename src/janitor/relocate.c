@@ -1,8 +1,8 @@
 #include "janitor/relocate.h"
 
-#include "cluster/owners.h"
 #include "job/invalidate.h"
 #include "job/repair.h"
+#include "job/runner.h"
 
 static bool is_among(const struct server *server, const struct member *const *members, size_t count)
 {
@@ -12,22 +12,26 @@ static bool is_among(const struct server *server, const struct member *const *me
     return false;
 }
 
-static void clear_leftovers(struct job *job, bool strays_too)
+static void clear_leftovers(struct job *job, bool previous_owners_too)
 {
-    bool has_home = false;
-    FOR_EACH_PLACE (job) {
-        has_home |= place->role == ROLE_HOME && place_is_usable(place);
-        bool leftover = place->role == ROLE_ORPHAN ||
-                        (place->role == ROLE_STRAY && strays_too && has_home && place->has_item);
-        if (leftover && place_is_usable(place))
-            job_ask(place, VERB_MD, "");
+    bool has_replica = false;
+    bool is_safe = false;
+    FOR_EACH_TARGET (job) {
+        if (!target_is_usable(target))
+            continue;
+        has_replica |= target->role == ROLE_REPLICA;
+        is_safe |= target->role == ROLE_REPLICA && target->has_item;
+        bool gives_up = target->role == ROLE_PREVIOUS_OWNER && previous_owners_too && has_replica &&
+                        target->has_item;
+        if (gives_up || target->role == ROLE_LEFTOVER)
+            job_ask(target, VERB_MD, "");
+        job->result.item_lost |= gives_up && job->refused && !is_safe;
     }
-    job_then(job, job_end);
 }
 
 static void clear_gently(struct job *job)
 {
-    clear_leftovers(job, job->copied && job->source->role == ROLE_STRAY);
+    clear_leftovers(job, job->moved);
 }
 
 static void clear_firmly(struct job *job)
@@ -35,24 +39,14 @@ static void clear_firmly(struct job *job)
     clear_leftovers(job, true);
 }
 
-static void gather_gently(struct job *job)
+static void begin_first_pass(struct job *job)
 {
-    gather_item(job, clear_gently);
+    job_then(job, invalidate_targets, repair_item, clear_gently);
 }
 
-static void gather_firmly(struct job *job)
+static void begin_later_pass(struct job *job)
 {
-    gather_item(job, clear_firmly);
-}
-
-static void begin_gently(struct job *job)
-{
-    clean_places(job, gather_gently);
-}
-
-static void begin_firmly(struct job *job)
-{
-    clean_places(job, gather_firmly);
+    job_then(job, invalidate_targets, repair_item, clear_firmly);
 }
 
 /* Whether the server was in this very pool. Another pool's may hold keys of other programs. */
@@ -70,35 +64,43 @@ static bool served_pool(const struct relocation *relocation, const struct handov
     return pool_has_server(relocation->pool, relocation->server);
 }
 
-enum relocation_need relocation_need(const struct relocation *relocation, const char *key,
-                                     size_t length)
+enum relocation_need relocation_need(const struct relocation *relocation,
+                                     const struct dumped_key *key)
 {
     const struct pool *pool = relocation->pool;
-    if (layout_pool_for_key(current_view->layout, key, length) != pool)
+    if (layout_pool_for_key(current_view->layout, key->text, key->length) != pool)
         return RELOCATION_NONE;
-    struct command command = command_make(VERB_ME, key, length, "");
     const struct handover *handover = &current_view->snapshot->handovers[pool->index];
-    const struct member *homes[REPLICAS_MAX];
+    const struct member *replicas[REPLICAS_MAX];
     const struct member *previous[HANDOVER_OWNERS_MAX];
-    size_t home_count = pool_replicas(pool, pool_position(pool, key, length), homes);
-    size_t previous_count = handover_previous_owners(handover, &command, previous);
+    size_t replica_count =
+        pool_replicas(pool, pool_position(pool, key->text, key->length), replicas);
+    size_t previous_count = handover_previous_owners(handover, 0, HANDOVER_LAYOUTS_MAX, key->text,
+                                                     key->length, previous);
 
-    if (!is_among(relocation->server, homes, home_count))
+    if (!is_among(relocation->server, replicas, replica_count))
         return is_among(relocation->server, previous, previous_count) ||
                        served_pool(relocation, handover)
                    ? RELOCATION_REMOVE
                    : RELOCATION_NONE;
-    for (size_t i = 0; relocation->first_pass && home_count > 1 && i < home_count; i++)
-        if (!is_among(homes[i]->server, previous, previous_count))
+    const struct watermark *watermark = view_watermark(relocation->server, key->text, key->length);
+    if (watermark && key->cas <= watermark->token)
+        return RELOCATION_REMOVE;
+    for (size_t i = 0; relocation->first_pass && replica_count > 1 && i < replica_count; i++)
+        if (!is_among(replicas[i]->server, previous, previous_count) ||
+            view_watermark(replicas[i]->server, key->text, key->length))
             return RELOCATION_REPLICATE;
     return RELOCATION_NONE;
 }
 
-void relocate(const struct relocation *relocation, const char *key, size_t length,
-              void (*on_end)(void *context, bool complete))
+void relocate(const struct relocation *relocation, const struct dumped_key *key, job_callback *done)
 {
-    struct command command = command_make(VERB_ME, key, length, "");
-    struct job *job = job_new(current_view, relocation->pool, &command, relocation->server);
-    job->on_end = on_end;
-    job_start(job, true, relocation->first_pass ? begin_gently : begin_firmly);
+    struct command command = command_make(VERB_ME, key->text, key->length, "");
+    job_start(&(struct job_order){
+        .command = &command,
+        .first = relocation->first_pass ? begin_first_pass : begin_later_pass,
+        .exclusive = true,
+        .extra = relocation->server,
+        .done = done,
+    });
 }

@@ -12,8 +12,8 @@
 #include "janitor/sweep_queue.h"
 
 enum {
-    BACKLOG_SHARE = 16, /* of memory_limit */
-    WAVE_KEYS = 256,    /* relocated at once */
+    QUEUE_SHARE = 16, /* of memory_limit */
+    WAVE_KEYS = 256,  /* relocated at once */
     WAVE_BYTES = 4 << 20,
     SLOWEST_PACE = 20000, /* keys relocated in a second */
     PASSES_PLANNED = 4,   /* the pace leaves time for this many */
@@ -27,6 +27,7 @@ struct walk {
     struct handover_progress *progress; /* names the hand-over */
     struct server *server;
     uint64_t resume_at;
+    uint64_t pass_began;
     unsigned passes;
     struct slice slice;   /* that this pass has come to */
     bool found_misplaced; /* in this pass */
@@ -41,7 +42,7 @@ static TAILQ_HEAD(, walk) walks = TAILQ_HEAD_INITIALIZER(walks);
 static struct {
     struct walk *walk; /* NULL between turns */
     struct keydump *dump;
-    struct backlog backlog;
+    struct sweep_queue queue;
     uint64_t paced_at;
     double allowance; /* of keys */
     unsigned jobs;
@@ -75,7 +76,7 @@ static void end_listing(void)
 static void end_turn(uint64_t pause)
 {
     end_listing();
-    backlog_destroy(&turn.backlog);
+    sweep_queue_destroy(&turn.queue);
     turn.walk->resume_at = clock_now() + pause;
     TAILQ_REMOVE(&walks, turn.walk, entry);
     TAILQ_INSERT_TAIL(&walks, turn.walk, entry);
@@ -90,11 +91,14 @@ static void end_walk(struct walk *walk)
     free(walk);
 }
 
-static void on_relocated(void *context, bool complete)
+static void on_relocated(void *context, struct job_result *result)
 {
     (void)context;
-    if (turn.walk)
-        turn.walk->hindered |= !complete;
+    count_by(COUNTER_SWEEP_LOST, result->item_lost);
+    if (turn.walk) {
+        turn.walk->hindered |= !result->complete;
+        turn.walk->progress->keys_lost += result->item_lost;
+    }
     if (--turn.jobs == 0)
         advance_soon();
 }
@@ -107,12 +111,12 @@ static struct relocation relocation_for(const struct walk *walk)
 static void on_listed(const struct dumped_key *key)
 {
     struct relocation relocation = relocation_for(turn.walk);
-    enum relocation_need need = relocation_need(&relocation, key->text, key->length);
+    enum relocation_need need = relocation_need(&relocation, key);
     count_one(COUNTER_SWEEP_SCANNED);
     turn.walk->progress->keys_scanned++;
     turn.walk->found_misplaced |= need == RELOCATION_REMOVE;
     if (need != RELOCATION_NONE)
-        backlog_add(&turn.backlog, key);
+        sweep_queue_add(&turn.queue, key);
 }
 
 static void on_listing_ended(enum keydump_result result)
@@ -136,8 +140,10 @@ static void begin_turn(void)
             break;
     if (!turn.walk)
         return;
-    backlog_init(&turn.backlog, turn.walk->slice,
-                 current_view->layout->config->memory_limit / BACKLOG_SHARE);
+    if (turn.walk->slice.start == 0)
+        turn.walk->pass_began = clock_refresh();
+    sweep_queue_init(&turn.queue, turn.walk->slice,
+                     current_view->layout->config->memory_limit / QUEUE_SHARE);
     turn.dump = keydump_open(turn.walk->server, on_listed, on_listing_ended);
     if (!turn.dump)
         end_turn(RETRY_DELAY);
@@ -146,8 +152,8 @@ static void begin_turn(void)
 /* Each slice of each server gets an equal part of the time. */
 static void refill_allowance(const struct pool *pool)
 {
-    double slices = (double)SLICE_WHOLE / (double)turn.backlog.slice.width;
-    double keys = (double)turn.backlog.count * slices * turn.walk->progress->servers_to_sweep;
+    double slices = (double)SLICE_WHOLE / (double)turn.queue.slice.width;
+    double keys = (double)turn.queue.count * slices * turn.walk->progress->servers_to_sweep;
     double per_microsecond =
         MAX(keys * PASSES_PLANNED / (double)pool->config->handover, (double)SLOWEST_PACE / SECOND);
     turn.allowance += per_microsecond * (double)(clock_now() - turn.paced_at);
@@ -161,28 +167,53 @@ static void begin_wave(void)
     refill_allowance(relocation.pool);
     struct dumped_key key;
     for (size_t bytes = 0; turn.allowance >= 1 && turn.jobs < WAVE_KEYS && bytes < WAVE_BYTES &&
-                           backlog_take(&turn.backlog, &key);
+                           sweep_queue_take(&turn.queue, &key);
          bytes += key.item_size) {
         turn.allowance--;
         turn.jobs++;
-        relocate(&relocation, key.text, key.length, on_relocated);
+        relocate(&relocation, &key, on_relocated);
     }
+}
+
+/* The walk has looked only at its own pool's keys. */
+static bool serves_another_pool(const struct walk *walk)
+{
+    const struct snapshot *snapshot = current_view->snapshot;
+    for (size_t i = 0; i < snapshot->layout->pool_count; i++) {
+        const struct handover *handover = &snapshot->handovers[i];
+        if (handover->progress != walk->progress &&
+            (pool_has_server(&snapshot->layout->pools[i], walk->server) ||
+             handover_has_server(handover, walk->server)))
+            return true;
+    }
+    return false;
+}
+
+static void report_done(const char *name, const struct handover_progress *progress)
+{
+    if (progress->keys_lost > 0)
+        log_warning("pool %s: the sweep lost %" PRIu64
+                    " items that could not be copied: check that "
+                    "their new owners have room, as large an item size (-I), and memcached 1.6.10",
+                    name, progress->keys_lost);
+    log_info("pool %s: sweep done, %" PRIu64 " keys moved", name, progress->keys_moved);
 }
 
 static void complete(struct walk *walk)
 {
     struct handover_progress *progress = walk->progress;
+    if (!serves_another_pool(walk))
+        ledger_retire_watermarks(walk->server->ledger, walk->pass_began);
     if (++progress->servers_swept == progress->servers_to_sweep) {
+        report_done(pool_of(walk)->config->name, progress);
         progress->sweep = SWEEP_DONE;
-        log_info("pool %s: sweep done, %" PRIu64 " keys moved", pool_of(walk)->config->name,
-                 progress->keys_moved);
     }
     end_walk(walk);
 }
 
 static void finish_slice(struct walk *walk)
 {
-    walk->slice = turn.backlog.slice;
+    walk->slice = turn.queue.slice;
     walk->slice.start += walk->slice.width;
     if (walk->slice.start < SLICE_WHOLE) {
         end_turn(0);
@@ -205,7 +236,7 @@ static void advance(struct task *task)
         begin_turn();
     else if (!server_is_up(turn.walk->server))
         end_turn(RETRY_DELAY);
-    else if (!turn.dump && backlog_is_empty(&turn.backlog))
+    else if (!turn.dump && sweep_queue_is_empty(&turn.queue))
         finish_slice(turn.walk);
     else if (!turn.dump)
         begin_wave();
@@ -217,18 +248,32 @@ static void advance_soon(void)
     loop_defer(&task);
 }
 
-static void start(const struct handover *handover)
+static void add_walk(struct handover_progress *progress, struct server *server)
+{
+    struct walk *walk = xmalloc(sizeof *walk);
+    *walk = (struct walk){.progress = progress, .server = server, .slice.width = SLICE_WHOLE};
+    TAILQ_INSERT_TAIL(&walks, walk, entry);
+}
+
+/* A server that has returned has nothing to give, but old copies to lose. */
+static void start(const struct pool *pool, const struct handover *handover)
 {
     struct handover_progress *progress = handover->progress;
-    progress->servers_swept = 0;
-    progress->servers_to_sweep = (unsigned)handover->server_count;
-    progress->sweep = SWEEP_RUNNING;
-    for (size_t i = 0; i < handover->server_count; i++) {
-        struct walk *walk = xmalloc(sizeof *walk);
-        *walk = (struct walk){
-            .progress = progress, .server = handover->servers[i], .slice.width = SLICE_WHOLE};
-        TAILQ_INSERT_TAIL(&walks, walk, entry);
+    unsigned count = (unsigned)handover->server_count;
+    for (size_t i = 0; i < handover->server_count; i++)
+        add_walk(progress, handover->servers[i]);
+    for (size_t i = 0; i < pool->member_count; i++) {
+        struct server *server = pool->members[i].server;
+        bool has_old_copies =
+            server->lanes[loop_index()].regained->count > 0 || server->ledger->blanket.token > 0;
+        if (has_old_copies && !handover_has_server(handover, server)) {
+            add_walk(progress, server);
+            count++;
+        }
     }
+    progress->servers_swept = 0;
+    progress->servers_to_sweep = count;
+    progress->sweep = SWEEP_RUNNING;
 }
 
 void sweeps_review(void)
@@ -253,10 +298,10 @@ void sweeps_tend(void)
             continue;
         enum sweep_state state = handover->progress->sweep;
         /* A pass proves nothing while some thread may still write by an earlier placement. */
-        bool agreed = view_placement_is_agreed(current_view);
-        if (agreed && is_sweeping(&snapshot->layout->pools[i], handover) &&
+        const struct pool *pool = &snapshot->layout->pools[i];
+        if (view_is_settled(current_view, pool) && is_sweeping(pool, handover) &&
             (state == SWEEP_OFF || state == SWEEP_INCOMPLETE))
-            start(handover);
+            start(pool, handover);
     }
     advance_soon();
 }

@@ -13,63 +13,62 @@ struct __attribute__((packed)) header {
     uint8_t length;
 };
 
-void backlog_init(struct backlog *backlog, struct slice slice, size_t capacity)
+void sweep_queue_init(struct sweep_queue *queue, struct slice slice, size_t capacity)
 {
-    *backlog = (struct backlog){.slice = slice, .bytes = xmalloc(capacity), .capacity = capacity};
+    *queue = (struct sweep_queue){.slice = slice, .bytes = xmalloc(capacity), .capacity = capacity};
 }
 
-void backlog_destroy(struct backlog *backlog)
+void sweep_queue_destroy(struct sweep_queue *queue)
 {
-    free(backlog->bytes);
-    *backlog = (struct backlog){0};
+    free(queue->bytes);
+    *queue = (struct sweep_queue){0};
 }
 
-static bool is_in_slice(const struct backlog *backlog, const struct dumped_key *key)
+static bool is_in_slice(const struct sweep_queue *queue, const struct dumped_key *key)
 {
-    return (uint32_t)XXH3_64bits(key->text, key->length) - backlog->slice.start <
-           backlog->slice.width;
+    return (uint32_t)XXH3_64bits(key->text, key->length) - queue->slice.start < queue->slice.width;
 }
 
-static bool has_room(const struct backlog *backlog, const struct dumped_key *key)
+static bool has_room(const struct sweep_queue *queue, const struct dumped_key *key)
 {
-    return backlog->filled + sizeof(struct header) + key->length <= backlog->capacity;
+    return queue->filled + sizeof(struct header) + key->length <= queue->capacity;
 }
 
-static void put(struct backlog *backlog, const struct dumped_key *key)
+static void put(struct sweep_queue *queue, const struct dumped_key *key)
 {
-    if (!is_in_slice(backlog, key) || !has_room(backlog, key))
+    if (!is_in_slice(queue, key) || !has_room(queue, key))
         return;
     struct header header = {(uint32_t)MIN(key->item_size, UINT32_MAX), (uint8_t)key->length};
-    memmove(mempcpy(backlog->bytes + backlog->filled, &header, sizeof header), key->text,
-            key->length);
-    backlog->filled += sizeof header + key->length;
-    backlog->count++;
+    memmove(mempcpy(queue->bytes + queue->filled, &header, sizeof header), key->text, key->length);
+    queue->filled += sizeof header + key->length;
+    queue->count++;
 }
 
-static void halve(struct backlog *backlog)
+static void halve(struct sweep_queue *queue)
 {
-    struct backlog before = *backlog;
-    backlog->slice.width /= 2;
-    backlog->count = backlog->filled = 0;
-    for (struct dumped_key key; backlog_take(&before, &key);)
-        put(backlog, &key);
+    struct sweep_queue before = *queue;
+    queue->slice.width /= 2;
+    queue->count = queue->filled = 0;
+    for (struct dumped_key key; sweep_queue_take(&before, &key);)
+        put(queue, &key);
 }
 
-void backlog_add(struct backlog *backlog, const struct dumped_key *key)
+void sweep_queue_add(struct sweep_queue *queue, const struct dumped_key *key)
 {
-    while (!has_room(backlog, key) && is_in_slice(backlog, key) && backlog->slice.width > 1)
-        halve(backlog);
-    put(backlog, key);
+    while (!has_room(queue, key) && is_in_slice(queue, key) && queue->slice.width > 1)
+        halve(queue);
+    put(queue, key);
 }
 
-bool backlog_take(struct backlog *backlog, struct dumped_key *key)
+bool sweep_queue_take(struct sweep_queue *queue, struct dumped_key *key)
 {
-    if (backlog_is_empty(backlog))
+    if (sweep_queue_is_empty(queue))
         return false;
     struct header header;
-    const char *entry = backlog->bytes + backlog->taken;
+    const char *entry = queue->bytes + queue->taken;
     memcpy(&header, entry, sizeof header);
-    *key = (struct dumped_key){entry + sizeof header, header.length, header.item_size};
-    backlog->taken += sizeof header + header.length;
+    *key = (struct dumped_key){
+        .text = entry + sizeof header, .length = header.length, .item_size = header.item_size};
+    queue->taken += sizeof header + header.length;
     return true;
 }

@@ -13,7 +13,7 @@ struct slice {
     uint64_t width;
 };
 
-struct backlog {
+struct sweep_queue {
     struct slice slice;
     size_t count; /* of keys, those already taken included */
     char *bytes;
@@ -22,17 +22,17 @@ struct backlog {
     size_t taken;
 };
 
-void backlog_init(struct backlog *backlog, struct slice slice, size_t capacity);
+void sweep_queue_init(struct sweep_queue *queue, struct slice slice, size_t capacity);
 
 /* Leaves it empty. */
-void backlog_destroy(struct backlog *backlog);
+void sweep_queue_destroy(struct sweep_queue *queue);
 
-void backlog_add(struct backlog *backlog, const struct dumped_key *key);
+void sweep_queue_add(struct sweep_queue *queue, const struct dumped_key *key);
 
-/* False when none is left. The key's text lasts as long as the backlog. */
-bool backlog_take(struct backlog *backlog, struct dumped_key *key);
+/* False when none is left. The key's text lasts as long as the queue. */
+bool sweep_queue_take(struct sweep_queue *queue, struct dumped_key *key);
 
-static inline bool backlog_is_empty(const struct backlog *backlog)
+static inline bool sweep_queue_is_empty(const struct sweep_queue *queue)
 {
-    return backlog->taken == backlog->filled;
+    return queue->taken == queue->filled;
 }

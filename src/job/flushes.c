@@ -46,5 +46,5 @@ void flushes_catch_up(struct server *newcomer)
     if (due == 0)
         due = last_unrefused_due;
     if (due > clock_now())
-        server_note_flush(newcomer, due, true);
+        ledger_note_flush(newcomer->ledger, due, true);
 }

@@ -1,75 +1,73 @@
 #include "job/invalidate.h"
 
+#include <time.h>
+
 #include "job/records.h"
 
-enum { KEYS_PER_ROUND = 256 };
+/* The proxy's clock and the server's each count whole seconds. */
+enum { ROUNDING_SECONDS = 1 };
 
-static bool can_be_cleaned(const struct server *server)
+static bool is_due(const struct target *target)
 {
-    return server_is_up(server) && server->abandoned == 0;
+    return target->dirty && target->up && invalidate_is_possible(target->server);
 }
 
-static void on_cleaned(struct job *job)
+static void forget_record(struct target *target)
 {
-    FOR_EACH_PLACE (job) {
-        if (!place->asked || !call_succeeded(&place->call))
-            continue;
-        /* First, so that no write can pass the record while the stand-in's copy still counts. */
-        records_recall(job->view, job->pool, place->record.stand_in, &job->command);
-        missed_remove(&place->server->missed, job->command.key, job->command.key_length,
-                      place->record.stamp);
-        count_one(COUNTER_MISSED_CLEANED);
-        place->dirty = false;
-        place->lacks_item = true;
+    const struct job *job = target->job;
+    struct missed *missed = &target->server->ledger->missed;
+    /*
+     * The recall comes first. Otherwise:
+     * 1. the record goes, and a direct write reaches the owner;
+     * 2. the owner goes down again, and the stand-in serves its older copy.
+     */
+    records_recall(job->view, job->pool, target->record.stand_in, &job->command);
+    missed_remove(missed, job->command.key, job->command.key_length, target->record.stamp);
+    target->dirty = missed_find(missed, job->command.key, job->command.key_length, &target->record);
+}
+
+static void ask_lifetimes(struct job *job)
+{
+    FOR_EACH_TARGET (job)
+        if (is_due(target) && target->record.expires_by > 0)
+            job_ask(target, VERB_MG, " t u");
+}
+
+/* Whether the touches that the target missed would not have shortened its item's life. */
+static bool expires_in_time(const struct target *target)
+{
+    const struct item_fields *item = &target->fields;
+    return target_replied(target, REPLY_HD) && !item->marked && item->lifetime >= 0 &&
+           time(NULL) + item->lifetime <= (time_t)target->record.expires_by + ROUNDING_SECONDS;
+}
+
+static void delete_stale(struct job *job)
+{
+    FOR_EACH_TARGET (job) {
+        if (expires_in_time(target))
+            forget_record(target);
+        else if (is_due(target))
+            job_ask(target, VERB_MD, "");
     }
-    job->after_cleaning(job);
 }
 
-void clean_places(struct job *job, job_step *then)
+static void on_deleted(struct job *job)
 {
-    job->after_cleaning = then;
-    FOR_EACH_PLACE (job)
-        if (place->dirty && place->up && can_be_cleaned(place->server))
-            job_ask(place, VERB_MD, "");
-    job_then(job, on_cleaned);
+    FOR_EACH_TARGET (job) {
+        if (target->answered && call_succeeded(&target->call)) {
+            forget_record(target);
+            count_one(COUNTER_MISSED_CLEANED);
+            target->lacks_item = true;
+        }
+    }
 }
 
-static void clean_and_end(struct job *job)
+void invalidate_targets(struct job *job)
 {
-    clean_places(job, job_end);
-}
-
-static void on_key_done(void *context, bool complete)
-{
-    (void)complete;
-    struct server *server = context;
-    if (--server->upkeep.keys_cleaning == 0 && server->missed.count < server->upkeep.keys_dirty)
-        clean_server(server);
-}
-
-static void clean_key(const char *key, size_t length, struct missed_record record, void *context)
-{
-    (void)record;
-    struct server *server = context;
-    const struct layout *layout = current_view->layout;
-    const struct pool *pool = layout_pool_for_key(layout, key, length);
-    struct command command = command_make(VERB_MD, key, length, "");
-    struct job *job = job_new(current_view, pool ? pool : layout->pools, &command, server);
-    /* The job may know the server by another spelling, which has records of its own. */
-    FOR_EACH_PLACE (job)
-        if (server_is_same(place->server, server))
-            place->server = server;
-    job->on_end = on_key_done;
-    job->context = server;
-    server->upkeep.keys_cleaning++;
-    job_start(job, true, clean_and_end);
-}
-
-void clean_server(struct server *server)
-{
-    if (server->missed.count == 0 || server->upkeep.keys_cleaning > 0 || !can_be_cleaned(server) ||
-        !current_view || !snapshot_server(current_view->snapshot, server->id))
-        return;
-    server->upkeep.keys_dirty = server->missed.count;
-    missed_visit(&server->missed, KEYS_PER_ROUND, clean_key, server);
+    FOR_EACH_TARGET (job) {
+        if (is_due(target)) {
+            job_then(job, ask_lifetimes, delete_stale, on_deleted);
+            return;
+        }
+    }
 }

@@ -1,10 +1,13 @@
-/* Deletes keys from a server that missed writes to them, and then forgets the records. */
+/* Deletes a key from the servers that missed a write of it, and then forgets their records. */
 #pragma once
 
 #include "job/job.h"
 
-/* A step for a job with the exclusive lock: cleans each of its places that can be cleaned now. */
-void clean_places(struct job *job, job_step *then);
+/* A step for a job with the exclusive lock. It leaves dirty the targets that it cannot reach. */
+job_step invalidate_targets;
 
-/* Janitor. Works through the server's records in the background, if it is not at that already. */
-void clean_server(struct server *server);
+/* Not while a write on an abandoned connection may yet run, which would undo the delete. */
+static inline bool invalidate_is_possible(const struct server *server)
+{
+    return server_is_up(server) && server->ledger->abandoned == 0;
+}

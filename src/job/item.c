@@ -5,75 +5,79 @@
 #include <sys/param.h>
 #include <time.h>
 
+#include "base/clock.h"
+#include "base/log.h"
+
 enum { FETCH_SHARE = 32, FETCH_BYTES_MAX = 16 << 20 };
+
+/* A copy that takes no longer than this is as punctual as any write over a network. */
+#define PROMPT (10 * MILLISECOND)
 
 static _Thread_local struct {
     STAILQ_HEAD(, job) waiting;
     size_t bytes;
 } fetches;
 
-static bool parse_reply(const struct place *place, struct reply *reply)
+static void note_refusal(const struct target *target)
 {
-    const struct block *text = place->call.reply;
-    return text &&
-           reply_parse(reply, (struct span){text->start, block_length(text)}) == REPLY_COMPLETE;
+    const struct call *call = &target->call;
+    bool too_old = call->outcome == OUTCOME_TOO_OLD;
+    target->job->refused |=
+        too_old || (call->outcome == OUTCOME_ANSWERED && reply_is_error(call->kind));
+    if (too_old && !atomic_exchange(&target->server->too_old_logged, true))
+        log_warning(
+            "server %s needs memcached 1.6.10 or later for items to be copied to or from it: "
+            "until then, keys that a hand-over or a replica would have brought miss",
+            target->server->address.text);
 }
 
-uint64_t item_cas_in_reply(const struct place *place)
+/*
+ * The whole seconds that the item will surely still have, `margin` from now. A server reports its
+ * lifetime rounded up. Passing that on would add up to a second with each copy, and two replicas
+ * that refill each other would keep an item for ever.
+ */
+static int64_t seconds_left(const struct item *item, uint64_t margin)
 {
-    struct reply reply;
-    uint64_t cas;
-    return parse_reply(place, &reply) && text_to_u64(reply.cas, &cas) ? cas : 0;
+    uint64_t age = clock_now() - item->asked_at + margin;
+    return item->fields.lifetime - 1 - (int64_t)((age + SECOND - PROMPT) / SECOND);
 }
 
-void item_note_size(const struct place *place)
+/* Allows the next call as much time as all so far. False if that leaves the item none. */
+static bool choose_lifetime(struct item *item)
 {
-    struct reply reply;
-    uint64_t size;
-    if (parse_reply(place, &reply) &&
-        text_to_u64(reply_debug_field(reply.arguments, "size="), &size))
-        place->job->item.size = MAX(place->job->item.size, size);
+    if (item->fields.lifetime == -1) {
+        item->seconds_given = 0;
+        return true;
+    }
+    item->seconds_given = (int32_t)MAX(seconds_left(item, clock_now() - item->asked_at), 0);
+    return item->seconds_given > 0;
 }
 
-void item_delete_version(struct place *place, uint64_t cas, const char *flags)
+static int32_t exptime_of(const struct item *item)
 {
-    job_ask(place, VERB_MD, flags);
-    place->command.traits = TRAIT_META | TRAIT_WRITES;
-    place->command.traits |= cas ? TRAIT_COMPARES : 0; /* a server may run without tokens */
-    place->command.number = cas;
-}
-
-static bool read_attributes(struct item *item, struct span flags)
-{
-    struct span token;
-    int32_t lifetime;
-    if (!reply_find_flag(flags, 'f', &token) || !text_to_u32(token, &item->client_flags) ||
-        !reply_find_flag(flags, 't', &token) || !text_to_i32(token, &lifetime))
-        return false;
-    item->base64 = reply_find_flag(flags, 'b', NULL);
-    item->exptime = MAX(lifetime, 0);
-    if (lifetime > RELATIVE_EXPTIME_MAX)
-        item->exptime = (int32_t)MIN(time(NULL) + lifetime, INT32_MAX);
-    return lifetime == -1 || lifetime > 0;
+    int32_t seconds = item->seconds_given;
+    return seconds > RELATIVE_EXPTIME_MAX ? (int32_t)MIN(time(NULL) + seconds, INT32_MAX) : seconds;
 }
 
 static void on_fetched(struct job *job)
 {
-    struct place *source = job->source;
-    struct reply reply;
-    source->has_item = place_answered(source, REPLY_VA) && parse_reply(source, &reply);
-    if (source->has_item) {
-        struct span flags = reply.arguments;
-        job->item.cas = item_cas_in_reply(source);
-        /* A copy would lose the marks of an item that is stale or being refilled. */
-        if (!reply_is_marked(&reply) && read_attributes(&job->item, flags))
-            job->item.value =
-                block_slice(source->call.reply, source->call.reply->start + reply.line.length);
-        /* The right to refill it was meant for a client. Invalidating it again gives that back. */
-        if (reply_find_flag(flags, 'W', NULL))
-            item_delete_version(source, job->item.cas, " I");
-    }
-    job_then(job, job->after_fetching);
+    struct target *source = job->source;
+    struct item *item = &job->item;
+    note_refusal(source);
+    if (source->call.outcome == OUTCOME_TOO_OLD)
+        return;
+    source->has_item = target_replied(source, REPLY_VA);
+    if (!source->has_item)
+        return;
+    struct block *reply = source->call.reply;
+    item->fields = source->fields;
+    item->asked_at = source->call.queued_at;
+    /* A copy would lose the marks of an item that is stale or being refilled. */
+    if (!item->fields.marked && choose_lifetime(item))
+        item->value = block_slice(reply, reply->start + item->fields.line_length);
+    /* The right to refill it was meant for a client. Marking it stale again gives that back. */
+    if (item->fields.won)
+        job_delete_version(source, item->fields.cas, " I");
 }
 
 static void admit_fetches(void)
@@ -83,22 +87,23 @@ static void admit_fetches(void)
         size_t budget = MIN(job->view->layout->config->memory_limit / FETCH_SHARE, FETCH_BYTES_MAX);
         if (fetches.bytes > 0 && fetches.bytes + size > budget)
             return;
-        STAILQ_REMOVE_HEAD(&fetches.waiting, parked);
+        STAILQ_REMOVE_HEAD(&fetches.waiting, waiting);
         fetches.bytes += job->item.reserved = size;
         job_ask(job->source, VERB_MG, " v f t c k");
-        job_then(job, on_fetched);
+        job_continue(job);
     }
 }
 
-void item_fetch(struct place *source, job_step *then)
+void item_fetch(struct target *source)
 {
     struct job *job = source->job;
     item_drop(job);
     job->source = source;
-    job->after_fetching = then;
+    job_then(job, on_fetched);
+    job_wait(job);
     if (STAILQ_EMPTY(&fetches.waiting))
         STAILQ_INIT(&fetches.waiting);
-    STAILQ_INSERT_TAIL(&fetches.waiting, job, parked);
+    STAILQ_INSERT_TAIL(&fetches.waiting, job, waiting);
     admit_fetches();
 }
 
@@ -110,23 +115,57 @@ void item_drop(struct job *job)
     admit_fetches();
 }
 
-static void store(struct place *target, char mode)
+static void store(struct target *target, char mode)
 {
-    struct job *job = target->job;
-    snprintf(job->item.flags, sizeof job->item.flags, " c M%c F%" PRIu32 " T%" PRId32, mode,
-             job->item.client_flags, job->item.exptime);
-    job_ask(target, VERB_MS, job->item.flags);
+    struct item *item = &target->job->item;
+    snprintf(item->flags, sizeof item->flags, " c M%c F%" PRIu32 " T%" PRId32, mode,
+             item->fields.client_flags, exptime_of(item));
+    job_ask(target, VERB_MS, item->flags);
     target->command.traits = TRAIT_META | TRAIT_VALUE | TRAIT_WRITES;
-    target->command.value_length = (uint32_t)block_length(job->item.value) - 2;
-    target->command.base64 |= job->item.base64;
+    target->command.value_length = (uint32_t)block_length(item->value) - 2;
+    target->command.base64 |= item->fields.base64;
 }
 
-void item_add(struct place *target)
+void item_add(struct target *target)
 {
     store(target, 'E');
 }
 
-void item_set(struct place *target)
+void item_set(struct target *target)
 {
     store(target, 'S');
+}
+
+void item_note_stored(struct target *target)
+{
+    note_refusal(target);
+    target->has_copy = target_replied(target, REPLY_HD);
+    target->copy_cas = target->fields.cas;
+}
+
+static void trim(struct target *target)
+{
+    struct item *item = &target->job->item;
+    snprintf(item->flags, sizeof item->flags, " u T%" PRId32, exptime_of(item));
+    job_ask(target, VERB_MG, item->flags);
+    target->command.traits = TRAIT_META | TRAIT_WRITES;
+}
+
+void item_trim_copies(struct job *job)
+{
+    struct item *item = &job->item;
+    if (item->seconds_given == 0 || item->seconds_given <= seconds_left(item, 0))
+        return;
+    bool lives = choose_lifetime(item);
+    FOR_EACH_TARGET (job) {
+        if (!target->has_copy || !target->up)
+            continue;
+        if (lives) {
+            trim(target);
+        } else {
+            job_delete_version(target, target->copy_cas, "");
+            target->has_copy = target->has_item = false;
+        }
+    }
+    job_then(job, item_trim_copies);
 }

@@ -1,135 +1,155 @@
 /*
  * Work on one key that takes several steps or servers: the machinery under replicas, hand-over,
- * failover and cleaning.
+ * failover, watermarks and missed writes. runner.h starts a job; this is what its steps use.
  *
- * A job knows the key's places. Its homes are the servers that should have the item, and its strays
- * are previous owners that still may. Every job keeps one rule: a place that is up, and has no
- * missed record of the key, holds the newest value or nothing.
+ * A job knows the key's targets: its replicas, which should have the item, and its previous owners,
+ * which still may. Every job keeps one rule: a target that is up and has no record of the key holds
+ * the newest value, an item under its watermark, or nothing.
  *
- * Jobs wait until every thread routes by their placement, and then for the key's lock, which those
- * that only look may share. Each step sends calls, and names the step that follows their replies.
+ * A job has one way to continue: its plan. A step sends calls, and may put more steps at the front
+ * of the plan. The next step runs once every call has been answered.
  */
 #pragma once
 
-#include "job/keylock.h"
-#include "route/request.h"
+#include "backend/call.h"
+#include "backend/view.h"
+#include "cluster/keylock.h"
 
 enum role {
-    ROLE_HOME,
-    ROLE_STRAY,
-    ROLE_ORPHAN, /* what it holds of the key, if anything, is only fit to be deleted */
+    ROLE_REPLICA,
+    ROLE_PREVIOUS_OWNER,
+    ROLE_LEFTOVER, /* what it holds of the key, if anything, is only fit to be deleted */
 };
 
-struct place {
+struct target {
     struct call call;
-    struct command command;
+    struct command command;    /* the job's own last command to it */
+    struct item_fields fields; /* of its last reply */
     struct job *job;
-    const struct member *member; /* or NULL for an orphan */
+    const struct member *member; /* NULL for a server that no placement names */
     struct server *server;
-    struct server *alias; /* another spelling of it, or NULL */
+    const struct watermark *watermark; /* or NULL */
+    uint8_t returns;                   /* the server's, when that was chosen */
     enum role role;
+    struct missed_record record;
+
     bool up;       /* and has failed no call of this job */
-    bool dirty;    /* has a missed record of the key */
-    bool asked;    /* in the step that has just ended */
-    bool has_item; /* as far as this job has seen */
+    bool dirty;    /* may hold a stale value that no watermark hides */
+    bool asked;    /* in the step that is running */
+    bool answered; /* or failed, in the step before */
+
+    /* As far as this job has seen. */
+    bool has_item;
     bool lacks_item;
     bool has_copy; /* stored by this job, and not yet verified */
     uint64_t copy_cas;
-    struct missed_record record;
 };
 
-/* An item on its way from one place to others. */
+/* An item on its way from one target to others. */
 struct item {
     struct block *value; /* with its CRLF; NULL when there is none that may be copied */
-    uint64_t cas;
-    uint32_t client_flags;
-    int32_t exptime;
-    char flags[48]; /* the above, as ms wants them */
-    bool base64;
-    size_t size;     /* the largest that a place has reported */
-    size_t reserved; /* of the thread's memory for items */
+    struct item_fields fields;
+    uint64_t asked_at;
+    int32_t seconds_given; /* to its copies, or 0 for ever */
+    char flags[48];        /* of the command that is storing or trimming them */
+    size_t size;           /* the largest that a target has reported */
+    size_t reserved;       /* of the thread's memory for items */
+};
+
+struct job_result {
+    enum outcome outcome;
+    enum reply_kind kind;
+    bool marked;                /* as in a call */
+    struct block *reply;        /* or NULL; the callback may take it */
+    const char *reply_override; /* a reply that replaces the server's, or NULL */
+    bool complete;              /* every replica was reached */
+    bool item_lost;             /* it was deleted, though no replica would take it */
 };
 
 typedef void job_step(struct job *job);
+typedef void job_callback(void *context, struct job_result *result);
+
+enum { JOB_PLAN_MAX = 16 };
 
 struct job {
-    struct view *view;
+    struct command command; /* a client's, or just a key */
+    struct block *value;    /* the client's */
+    struct job_result result;
+
+    job_step *plan[JOB_PLAN_MAX]; /* the next step is the last */
+    unsigned plan_length;
+    unsigned waits; /* for calls, the lock or memory */
+
+    /* Set each time that it gets the key's lock. */
+    const struct view *view;
     const struct pool *pool;
     const struct handover *handover;
     uint32_t position;
-    struct command command; /* the client's, or just a key */
-    struct request *request;
-    void (*on_end)(void *context, bool complete);
-    void *context;
-
-    struct key_claim claim;
-    STAILQ_ENTRY(job) parked; /* until its placement is agreed, or there is memory for its item */
-    job_step *next_step;
-    job_step *after_cleaning;
-    job_step *after_looking;
-    job_step *after_gathering;
-    job_step *after_fetching;
-    unsigned calls_pending;
-    enum outcome failure; /* the last one */
+    uint32_t max_ttl;
     uint64_t flushes_seen;
+    struct server *absent_owner; /* under failover, when targets[0] is its stand-in */
+    struct target *targets;      /* replicas first, in order of rank */
+    size_t target_count;
+    size_t replica_count;
 
-    struct server *absent_owner; /* under failover, when places[0] is its stand-in */
-    struct place *chosen;        /* whose reply the client gets */
-    struct place *source;        /* of the item */
+    enum outcome failure;  /* the last one */
+    struct target *chosen; /* whose reply the client gets */
+    struct target *source; /* of the item */
     struct item item;
-    bool copied; /* to a home that lacked it */
-    char flags[META_FLAGS_MAX];
-
-    size_t size;
-    size_t home_count;
-    size_t place_count;
-    struct place places[]; /* homes first, in order of rank; the key follows */
+    bool moved;                /* the item, from a previous owner */
+    bool refused;              /* a server would not give or take the item */
+    bool expired;              /* its deadline has passed, and its client has been answered */
+    STAILQ_ENTRY(job) waiting; /* for a placement to be agreed, or for memory */
 };
 
-/* Declares `place`. */
-#define FOR_EACH_PLACE(job) \
-    for (struct place *place = (job)->places; place < (job)->places + (job)->place_count; place++)
+/* Declares `target`. */
+#define FOR_EACH_TARGET(job) \
+    for (struct target *target = (job)->targets; target != job_targets_end(job); target++)
 
-/* Finishes a client's request by way of a job. */
-void job_serve(struct request *request);
-
-/* A job with the key's places, and `extra` among them, as an orphan if nothing else. */
-struct job *job_new(struct view *view, const struct pool *pool, const struct command *command,
-                    struct server *extra);
-
-/* Runs `first` once the job has the key's lock, and knows which places are up and dirty. */
-void job_start(struct job *job, bool exclusive, job_step *first);
-
-/* Lets go of a shared lock, and starts again with an exclusive one. */
-void job_restart_exclusive(struct job *job, job_step *first);
-
-/* Sends the client's own command. */
-void job_forward(struct place *place);
-
-/* Sends a meta command on the job's key. The calling step may still adjust place->command. */
-void job_ask(struct place *place, enum verb verb, const char *flags);
-
-/* Runs `step` when all calls are answered. A write that fails is recorded as missed before that. */
-void job_then(struct job *job, job_step *step);
-
-/* Records that the place has missed a write of the key. */
-void job_record_missed(struct place *place);
-
-/* Keeps the place's reply as the client's. */
-void job_take_reply(struct place *place);
-
-/* Finishes the request, if there is one, and frees the job. */
-void job_end(struct job *job);
-
-/* Frees what the calling thread keeps for its jobs, once none is left. */
-void jobs_stop(void);
-
-static inline bool place_is_usable(const struct place *place)
+static inline struct target *job_targets_end(const struct job *job)
 {
-    return place->up && !place->dirty;
+    return job->targets ? job->targets + job->target_count : NULL;
 }
 
-static inline bool place_answered(const struct place *place, enum reply_kind kind)
+/* Puts these steps, in this order, at the front of the plan. */
+#define job_then(job, ...) job_plan(job, (job_step *const[]){__VA_ARGS__, NULL})
+void job_plan(struct job *job, job_step *const *steps);
+
+/* Drops the rest of the plan, but for its last step, which frees the job. */
+void job_finish(struct job *job);
+
+/* Holds the next step back until a matching job_continue(). Calls do this by themselves. */
+void job_wait(struct job *job);
+void job_continue(struct job *job);
+
+/* Sends the client's own command. A write that fails is recorded as missed. */
+void job_forward(struct target *target);
+
+/*
+ * Sends a meta command on the job's key. The calling step may still adjust target->command. To a
+ * server that is too old for it, `md` goes as `delete`, and `me` as `gets`.
+ */
+void job_ask(struct target *target, enum verb verb, const char *flags);
+
+/* Sends `md` with these flags, to take effect only on the item with this token. */
+void job_delete_version(struct target *target, uint64_t cas, const char *flags);
+
+/* Records that the target's copy of the key may be stale. */
+void job_record_stale(struct target *target);
+
+/* Records that the client's command was never sent to the target. */
+void job_record_skipped(struct target *target);
+
+/* Keeps the target's reply as the client's. */
+void job_take_reply(struct target *target);
+
+static inline bool target_is_usable(const struct target *target)
 {
-    return place->asked && place->call.outcome == OUTCOME_ANSWERED && place->call.kind == kind;
+    return target->up && !target->dirty;
+}
+
+static inline bool target_replied(const struct target *target, enum reply_kind kind)
+{
+    return target->answered && target->call.outcome == OUTCOME_ANSWERED &&
+           target->call.kind == kind;
 }

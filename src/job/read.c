@@ -1,117 +1,110 @@
+/*
+ *   ask a replica --- hit ----------------------------------------------------> answer
+ *     |  | failure: ask the next
+ *     | miss, or it has missed a write of the key
+ *     v
+ *   look at the other targets --- nobody has the item ------------------------> answer
+ *     |
+ *     v
+ *   lock exclusively -> invalidate -> repair -> look -> ask whoever has it ---> answer
+ */
 #include "job/read.h"
 
 #include "job/invalidate.h"
 #include "job/repair.h"
+#include "job/runner.h"
 
-static bool is_in_own_zone(const struct place *place)
+static bool is_in_own_zone(const struct target *target)
 {
-    const char *zone = place->job->view->layout->config->zone;
-    return zone && place->member->zone && strcmp(zone, place->member->zone) == 0;
+    const char *zone = target->job->view->layout->config->zone;
+    return zone && target->member->zone && strcmp(zone, target->member->zone) == 0;
 }
 
-/* A CAS token must come from the home that will judge it, which is the first that is up. */
-static struct place *choose_home(struct job *job)
+/* A CAS token must come from the replica that will judge it, which is the first that is up. */
+static struct target *choose_replica(struct job *job)
 {
-    struct place *first = NULL;
-    for (struct place *home = job->places; home < job->places + job->home_count; home++) {
-        if (!home->up)
+    struct target *first = NULL;
+    FOR_EACH_TARGET (job) {
+        if (target->role != ROLE_REPLICA || !target->up)
             continue;
-        if (job->command.traits & TRAIT_VERSIONED || is_in_own_zone(home))
-            return home;
-        first = first ? first : home;
+        if (job->command.traits & TRAIT_VERSIONED || is_in_own_zone(target))
+            return target;
+        first = first ? first : target;
     }
     return first;
 }
 
-static job_step on_gathered;
+/* A server that is too old for the command is no more use to it than one that is down. */
+static bool has_failed(struct target *target)
+{
+    target->up = target->call.outcome == OUTCOME_ANSWERED;
+    return !target->up;
+}
 
-static void on_asked_again(struct job *job)
+static job_step ask_holder;
+
+static void on_holder_answered(struct job *job)
 {
     job_take_reply(job->chosen);
-    if (job->chosen->up)
-        job_end(job);
-    else
-        on_gathered(job);
+    if (has_failed(job->chosen))
+        ask_holder(job);
 }
 
-static void on_gathered(struct job *job)
+static void ask_holder(struct job *job)
 {
-    struct place *home = choose_home(job);
-    job->chosen = home && home->has_item && place_is_usable(home) ? home : gather_holder(job);
-    if (!job->chosen) {
-        job_end(job);
-        return;
+    struct target *replica = choose_replica(job);
+    bool has_item = replica && replica->has_item && target_is_usable(replica);
+    job->chosen = has_item ? replica : repair_holder(job);
+    if (job->chosen) {
+        job_forward(job->chosen);
+        job_then(job, on_holder_answered);
     }
-    job_forward(job->chosen);
-    job_then(job, on_asked_again);
 }
 
-static void look_again(struct job *job)
-{
-    gather_look(job, on_gathered);
-}
-
-static void gather(struct job *job)
-{
-    gather_item(job, look_again);
-}
-
-static void clean(struct job *job)
-{
-    clean_places(job, gather);
-}
-
-static void fail(struct job *job)
-{
-    job->request->call.outcome = (uint8_t)job->failure;
-    job_end(job);
-}
-
-/* A home that has missed a write cannot vouch for a miss, if another has failed to answer. */
-static bool no_home_answered(const struct job *job)
+/* A replica that has missed a write cannot vouch for a miss, if another has failed to answer. */
+static bool no_replica_answered(const struct job *job)
 {
     bool failed = false;
-    for (const struct place *home = job->places; home < job->places + job->home_count; home++) {
-        if (home->lacks_item)
+    FOR_EACH_TARGET (job) {
+        if (target->role == ROLE_REPLICA && target->lacks_item)
             return false;
-        failed |= !home->up;
+        failed |= target->role == ROLE_REPLICA && !target->up;
     }
-    return failed;
+    return failed || job->replica_count == 0;
 }
 
 static void on_looked(struct job *job)
 {
-    if (gather_holder(job))
-        job_restart_exclusive(job, clean);
-    else if (no_home_answered(job))
-        fail(job);
-    else
-        job_end(job);
+    if (repair_holder(job))
+        job_then(job, job_lock_exclusively, invalidate_targets, repair_item, repair_look,
+                 ask_holder);
+    else if (no_replica_answered(job))
+        job->result.outcome = job->failure;
 }
 
 static void on_answered(struct job *job)
 {
-    struct place *home = job->chosen;
-    if (!home->up) {
+    struct target *replica = job->chosen;
+    if (has_failed(replica)) {
         read_begin(job);
         return;
     }
-    job_take_reply(home);
-    home->lacks_item = reply_is_miss(home->call.kind);
-    if (home->lacks_item)
-        gather_look(job, on_looked);
-    else
-        job_end(job);
+    job_take_reply(replica);
+    replica->lacks_item = reply_is_miss(replica->call.kind);
+    if (replica->lacks_item)
+        job_then(job, repair_look, on_looked);
 }
 
 void read_begin(struct job *job)
 {
-    job->chosen = choose_home(job);
-    if (!job->chosen || job->chosen->dirty) {
-        job->request->call.kind = REPLY_EN;
-        gather_look(job, on_looked);
-    } else {
-        job_forward(job->chosen);
+    struct target *replica = job->chosen = choose_replica(job);
+    if (replica && !replica->dirty) {
+        job_forward(replica);
         job_then(job, on_answered);
+    } else if (replica && replica->record.expires_by > 0 && !job_is_exclusive(job)) {
+        /* It has missed only a touch, so its item may well stay. */
+        job_then(job, job_lock_exclusively, invalidate_targets, read_begin);
+    } else {
+        job_then(job, repair_look, on_looked);
     }
 }

@@ -1,9 +1,7 @@
-/*
- * A job that reads. It asks one home, and goes on to the next if that fails. After a miss it looks
- * at the other places, and if one has the item, gathers it and asks again.
- */
+/* The job for a command that changes nothing. */
 #pragma once
 
 #include "job/job.h"
 
+/* Its first step. A shared lock will do. */
 job_step read_begin;

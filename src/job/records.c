@@ -1,46 +1,85 @@
 #include "job/records.h"
 
-#include "base/log.h"
+#include <time.h>
 
+#include "base/log.h"
+#include "protocol/reply.h"
+
+bool records_is_touch(const struct command *command, int32_t *exptime)
+{
+    *exptime = command->exptime;
+    if (command->verb != VERB_MG)
+        return command->verb == VERB_TOUCH || command->verb == VERB_GAT ||
+               command->verb == VERB_GATS;
+    struct span token;
+    return command->traits & TRAIT_REPEATABLE &&
+           reply_find_flag((struct span){command->flags, command->flags_length}, 'T', &token) &&
+           text_to_i32(token, exptime);
+}
+
+/* What a record of the command has in `expires_by`. UINT32_MAX stands for never. */
+static uint32_t expiry_wanted(const struct command *command, bool sent)
+{
+    int32_t exptime;
+    if (sent || !records_is_touch(command, &exptime) || exptime < 0)
+        return 0;
+    if (exptime == 0)
+        return UINT32_MAX;
+    return (uint32_t)(exptime > RELATIVE_EXPTIME_MAX ? exptime : time(NULL) + exptime);
+}
+
+/* Nothing says which keys are stale now, so the server loses them all. */
 static void overflow(const struct pool *pool, struct server *server, bool sent)
 {
-    count_one(pool->config->auto_flush ? COUNTER_MISSED_FLUSHED : COUNTER_MISSED_UNRECORDED);
-    if (!pool->config->auto_flush)
-        log_limited("server %s has missed more writes than can be recorded, and may serve stale "
-                    "values: flush it, or set auto_flush",
+    struct ledger *ledger = server->ledger;
+    if (!pool->config->auto_flush) {
+        count_one(COUNTER_MISSED_UNRECORDED);
+        ledger_arm(ledger, &ledger->blanket);
+        log_limited("server %s has missed more writes than can be recorded, so all that it holds "
+                    "now counts as absent: a larger memory_limit keeps more records",
                     server->address.text);
-    /* A flush that is owed covers every write that never left. Owing anew would never end. */
-    else if (sent || !server->owes_flush)
-        server_owe_flush(server);
+        return;
+    }
+    count_one(COUNTER_MISSED_FLUSHED);
+    /*
+     * A flush that is owed covers every write that never left. Without this test:
+     * 1. the janitor sends the flush, while the server is still out of use;
+     * 2. a write fails for that reason, and owes another. Under load, that never ends.
+     */
+    if (sent || !ledger->owes_flush)
+        ledger_owe_flush(ledger);
 }
 
 bool records_have_room(struct server *server, const struct command *command)
 {
     struct missed_record record;
     return !missed_nearly_full() ||
-           missed_find(&server->missed, command->key, command->key_length, &record);
+           missed_find(&server->ledger->missed, command->key, command->key_length, &record);
 }
 
-static void enter(const struct view *view, const struct pool *pool, struct server *server,
-                  const struct command *command, bool sent, uint32_t stand_in)
+/* A record names one stand-in, so the copy on an earlier one is recalled now. */
+static bool enter(const struct view *view, const struct pool *pool, struct server *server,
+                  const struct command *command, struct missed_record record)
 {
     uint32_t displaced;
-    if (!missed_add(&server->missed, command->key, command->key_length, stand_in, &displaced)) {
-        overflow(pool, server, sent);
-        records_recall(view, pool, stand_in, command);
-    } else if (displaced != stand_in) {
-        records_recall(view, pool, displaced, command);
-    }
+    bool entered =
+        missed_add(&server->ledger->missed, command->key, command->key_length, record, &displaced);
+    if (displaced != record.stand_in)
+        records_recall(view, pool, entered ? displaced : record.stand_in, command);
+    return entered;
 }
 
 void records_add(const struct view *view, const struct pool *pool, struct server *server,
                  const struct command *command, bool sent, const struct server *stand_in)
 {
+    struct missed_record record = {.stand_in = stand_in ? stand_in->id : 0,
+                                   .expires_by = expiry_wanted(command, sent)};
+    if (record.expires_by == UINT32_MAX)
+        return;
     /* A removed server may never return, and must not crowd out those that will. */
     bool crowding = missed_half_full() && !snapshot_is_member(view->snapshot, server);
-    if (stand_in || (!crowding && records_have_room(server, command)))
-        enter(view, pool, server, command, sent, stand_in ? stand_in->id : 0);
-    else
+    bool has_room = stand_in || (!crowding && records_have_room(server, command));
+    if (!has_room || !enter(view, pool, server, command, record))
         overflow(pool, server, sent);
 }
 
@@ -48,9 +87,12 @@ void records_recall(const struct view *view, const struct pool *pool, uint32_t s
                     const struct command *command)
 {
     struct server *server = stand_in ? snapshot_server(view->snapshot, stand_in) : NULL;
-    if (!server || !pool->ring)
+    if (!server || !pool || !pool->ring)
         return;
     /* A stand-in that has since become the owner holds the newest value. */
-    if (pool_owner(pool, pool_position(pool, command->key, command->key_length))->server != server)
-        enter(view, pool, server, command, false, 0);
+    if (pool_owner(pool, pool_position(pool, command->key, command->key_length))->server == server)
+        return;
+    /* Without room, it loses all that it took as a stand-in, and none of its own keys. */
+    if (!enter(view, pool, server, command, (struct missed_record){0}))
+        ledger_arm(server->ledger, &server->ledger->stand_in);
 }

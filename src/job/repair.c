@@ -1,60 +1,95 @@
+/*
+ * A move from a previous owner, or a repair from another replica:
+ *
+ *           source                      replica that lacks the item
+ *   look    me KEY                      me KEY
+ *   drop                                md KEY C<token>    if what it has is under its watermark
+ *   fetch   mg KEY v f t c k
+ *   copy                                ms KEY ME          an add, so a newer value stays
+ *   trim                                mg KEY T<seconds>  if copying was slow
+ *   verify  md KEY C<token>                                a replica is only asked: mg KEY c
+ *   undo                                md KEY C<token>    if the source has changed
+ *
+ * The key's lock keeps this proxy's writes out. Verifying is for flushes and other proxies:
+ * 1. the item is fetched;
+ * 2. another proxy deletes it at both servers, or a flush empties them;
+ * 3. the copy lands, and would bring it back.
+ */
 #include "job/repair.h"
+
+#include <sys/param.h>
 
 #include "base/clock.h"
 #include "job/flushes.h"
 #include "job/item.h"
 
-static bool is_readable(const struct place *place)
+static bool is_readable(const struct target *target)
 {
-    const struct job *job = place->job;
-    if (!place_is_usable(place) || place->role == ROLE_ORPHAN)
+    const struct job *job = target->job;
+    if (!target_is_usable(target) || target->role == ROLE_LEFTOVER)
         return false;
     /* Nothing moves to a stand-in, where it could live only briefly. */
-    return place->role == ROLE_HOME ||
+    return target->role == ROLE_REPLICA ||
            (!job->absent_owner && handover_phase(job->handover, clock_now()) == HANDOVER_MOVING);
 }
 
 static void on_looked(struct job *job)
 {
-    FOR_EACH_PLACE (job) {
-        if (place_answered(place, REPLY_ME)) {
-            place->has_item = true;
-            item_note_size(place);
-        }
-        place->lacks_item |= place_answered(place, REPLY_EN);
+    FOR_EACH_TARGET (job) {
+        if (!target->answered || !call_succeeded(&target->call))
+            continue;
+        target->lacks_item = reply_is_miss(target->call.kind);
+        target->has_item = !target->lacks_item;
+        job->item.size = MAX(job->item.size, target->fields.size);
+        /* Whatever is stored there before the watermark is settled will count as old. */
+        target->dirty |= target->watermark && target->watermark->token == WATERMARK_PENDING;
     }
-    job->after_looking(job);
 }
 
-void gather_look(struct job *job, job_step *then)
+void repair_look(struct job *job)
 {
-    job->after_looking = then;
     /* Unlike `mg`, `me` leaves the item exactly as it was. */
-    FOR_EACH_PLACE (job)
-        if (is_readable(place) && !place->has_item && !place->lacks_item)
-            job_ask(place, VERB_ME, "");
+    FOR_EACH_TARGET (job)
+        if (is_readable(target) && !target->has_item && !target->lacks_item)
+            job_ask(target, VERB_ME, "");
     job_then(job, on_looked);
 }
 
-struct place *gather_holder(struct job *job)
+struct target *repair_holder(struct job *job)
 {
-    FOR_EACH_PLACE (job)
-        if (place->has_item && place_is_usable(place))
-            return place;
+    FOR_EACH_TARGET (job)
+        if (target->has_item && target_is_usable(target))
+            return target;
     return NULL;
 }
 
-static bool wants_copy(const struct place *place)
+/* Or `incr`, `touch` and the like would build on the old copy, and `add` would lose to it. */
+static void drop_old_copies(struct job *job)
 {
-    return place->role == ROLE_HOME && place_is_usable(place) && place->lacks_item;
+    FOR_EACH_TARGET (job)
+        if (target->call.found_old && target_is_usable(target))
+            job_delete_version(target, target->fields.cas, "");
+}
+
+static void on_dropped(struct job *job)
+{
+    /* A server that would not say what it has, or delete it, may still hold the old copy. */
+    FOR_EACH_TARGET (job)
+        if (target->watermark && target->call.command && !call_succeeded(&target->call))
+            target->dirty = true;
+}
+
+static bool wants_copy(const struct target *target)
+{
+    return target->role == ROLE_REPLICA && target_is_usable(target) && target->lacks_item;
 }
 
 static void count_copy(struct job *job)
 {
-    job->copied = true;
-    if (job->source->role == ROLE_HOME) {
+    if (job->source->role == ROLE_REPLICA) {
         count_one(COUNTER_REPLICA_REPAIRS);
     } else {
+        job->moved = true;
         count_one(COUNTER_HANDOVER_MOVED);
         job->handover->progress->keys_moved++;
     }
@@ -62,75 +97,80 @@ static void count_copy(struct job *job)
 
 static void on_verified(struct job *job)
 {
-    struct place *source = job->source;
-    bool unchanged = place_answered(source, REPLY_HD) &&
-                     (source->role != ROLE_HOME || item_cas_in_reply(source) == job->item.cas) &&
+    struct target *source = job->source;
+    bool unchanged = target_replied(source, REPLY_HD) &&
+                     (source->role != ROLE_REPLICA || source->fields.cas == job->item.fields.cas) &&
                      !flushes_since(job->flushes_seen, job->view);
-    if (source->role != ROLE_HOME || !unchanged)
+    if (source->role != ROLE_REPLICA || !unchanged)
         source->has_item = false;
     if (unchanged)
         count_copy(job);
-    FOR_EACH_PLACE (job) {
-        if (!unchanged && place->has_copy) {
-            item_delete_version(place, place->copy_cas, "");
-            place->has_item = false;
+    FOR_EACH_TARGET (job) {
+        if (!unchanged && target->has_copy) {
+            job_delete_version(target, target->copy_cas, "");
+            target->has_item = false;
         }
-        place->has_copy = false;
+        target->has_copy = false;
     }
-    job_then(job, job->after_gathering);
 }
 
-static void on_added(struct job *job)
+static void verify(struct job *job)
 {
     bool copied = false;
-    FOR_EACH_PLACE (job) {
-        place->has_copy = place_answered(place, REPLY_HD);
-        if (place->has_copy || place_answered(place, REPLY_NS)) {
-            place->copy_cas = item_cas_in_reply(place);
-            place->has_item = true;
-            place->lacks_item = false;
-        }
-        copied |= place->has_copy;
-    }
-    if (!copied) {
-        job->after_gathering(job);
+    FOR_EACH_TARGET (job)
+        copied |= target->has_copy && target->up;
+    if (!copied)
         return;
-    }
-    if (job->source->role == ROLE_HOME)
+    if (job->source->role == ROLE_REPLICA)
         job_ask(job->source, VERB_MG, " c");
     else
-        item_delete_version(job->source, job->item.cas, "");
+        job_delete_version(job->source, job->item.fields.cas, "");
     job_then(job, on_verified);
 }
 
-static void on_fetched(struct job *job)
+static void on_copied(struct job *job)
 {
-    FOR_EACH_PLACE (job)
-        if (job->item.value && wants_copy(place))
-            item_add(place);
-    job_then(job, on_added);
+    FOR_EACH_TARGET (job) {
+        if (!target->answered)
+            continue;
+        item_note_stored(target);
+        if (target->has_copy || target_replied(target, REPLY_NS)) {
+            target->has_item = true;
+            target->lacks_item = false;
+        }
+    }
 }
 
-static void fetch_if_wanted(struct job *job)
+static void copy(struct job *job)
+{
+    if (!job->item.value)
+        return;
+    FOR_EACH_TARGET (job)
+        if (wants_copy(target))
+            item_add(target);
+    job_then(job, on_copied, item_trim_copies, verify);
+}
+
+static void fetch(struct job *job)
 {
     bool wanted = false;
-    FOR_EACH_PLACE (job)
-        wanted |= wants_copy(place);
-    struct place *holder = gather_holder(job);
-    if (wanted && holder)
-        item_fetch(holder, on_fetched);
-    else
-        job->after_gathering(job);
+    FOR_EACH_TARGET (job)
+        wanted |= wants_copy(target);
+    struct target *holder = repair_holder(job);
+    if (wanted && holder) {
+        job_then(job, copy);
+        item_fetch(holder);
+    }
 }
 
-void gather_item(struct job *job, job_step *then)
+void repair_item(struct job *job)
 {
-    job->after_gathering = then;
     size_t readable = 0;
-    FOR_EACH_PLACE (job)
-        readable += is_readable(place);
-    if (readable > 1)
-        gather_look(job, fetch_if_wanted);
-    else
-        then(job);
+    bool has_watermark = false;
+    FOR_EACH_TARGET (job) {
+        readable += is_readable(target);
+        has_watermark |= is_readable(target) && target->watermark;
+    }
+    if (readable > 1 || has_watermark)
+        job_then(job, repair_look, drop_old_copies, on_dropped, fetch);
 }

@@ -1,3 +1,13 @@
+/*
+ *   invalidate   delete the key wherever a write of it was missed
+ *   repair       bring the item to the replicas, and clear the previous owners
+ *                (not for `set`, which ignores what was there)
+ *   decide       the first usable replica runs the command; its reply is the client's
+ *   replicate    the other replicas run it too, or get a copy of the result, or lose their item;
+ *                previous owners lose theirs; whoever cannot be reached gets a record
+ *
+ * Only then is the client answered.
+ */
 #include "job/write.h"
 
 #include "job/flushes.h"
@@ -11,208 +21,228 @@ static bool has_trait(const struct job *job, unsigned traits)
     return job->command.traits & traits;
 }
 
-static bool is_follower(const struct place *place)
+static bool is_follower(const struct target *target)
 {
-    return place->role == ROLE_HOME && place != place->job->chosen;
+    return target->role == ROLE_REPLICA && target != target->job->chosen;
 }
 
-static bool is_empty_stray(const struct place *place)
+static bool is_empty_previous_owner(const struct target *target)
 {
-    return place->role == ROLE_STRAY && place_is_usable(place) && place->lacks_item;
+    return target->role == ROLE_PREVIOUS_OWNER && target_is_usable(target) && target->lacks_item;
 }
 
 /* Records for a server that was emptied and then switched off would crowd out those that matter. */
-static bool may_hold_item(const struct place *place)
+static bool may_hold_item(const struct target *target)
 {
-    return place->role == ROLE_HOME || place->dirty || !handover_is_swept(place->job->handover);
+    return target->role == ROLE_REPLICA || target->dirty ||
+           !handover_is_swept(target->job->handover);
 }
 
-static void clear(struct place *place)
+static void clear(struct target *target)
 {
-    if (place_is_usable(place))
-        job_ask(place, VERB_MD, "");
-    else if (may_hold_item(place))
-        job_record_missed(place);
+    if (target_is_usable(target))
+        job_ask(target, VERB_MD, "");
+    else if (may_hold_item(target))
+        job_record_skipped(target);
 }
 
-static void on_spread(struct job *job)
+static void on_replicated(struct job *job)
 {
     /* What was fetched before a flush must not outlive it. */
     bool outdated = job->item.value && flushes_since(job->flushes_seen, job->view);
-    FOR_EACH_PLACE (job)
-        if (place->asked && place->up &&
-            (reply_is_error(place->call.kind) || (outdated && is_follower(place))))
-            job_record_missed(place);
-    /* Another proxy may have refilled one replica from another that was still to be cleared. */
-    bool again = has_trait(job, TRAIT_DELETES) && job->home_count > 1;
-    FOR_EACH_PLACE (job)
-        if (again && place->role == ROLE_HOME && place_is_usable(place))
-            job_ask(place, VERB_MD, "");
-    job_then(job, job_end);
+    /*
+     * A delete goes round twice, since another proxy may have come between:
+     * 1. the first replica is cleared;
+     * 2. that proxy misses there, and refills it from the second;
+     * 3. the second is cleared.
+     */
+    bool again = has_trait(job, TRAIT_DELETES) && job->replica_count > 1;
+    FOR_EACH_TARGET (job) {
+        bool replied = target->answered && target->up;
+        if (replied && job->item.value && is_follower(target))
+            item_note_stored(target);
+        if (replied && target->call.outcome == OUTCOME_TOO_OLD)
+            clear(target);
+        else if (replied &&
+                 (reply_is_error(target->call.kind) || (outdated && is_follower(target))))
+            job_record_stale(target);
+        else if (again && target->role == ROLE_REPLICA && target_is_usable(target))
+            job_ask(target, VERB_MD, "");
+    }
+    if (job->item.value)
+        job_then(job, item_trim_copies);
 }
 
+/* A touch that found nothing must not give new life to a copy that has yet to expire. */
 static bool can_be_replayed(const struct job *job)
 {
-    return job->chosen && call_succeeded(&job->chosen->call) && has_trait(job, TRAIT_REPEATABLE);
+    const struct call *call = job->chosen ? &job->chosen->call : NULL;
+    return call && call_succeeded(call) && has_trait(job, TRAIT_REPEATABLE) &&
+           !reply_is_miss(call->kind) && call->kind != REPLY_NOT_FOUND;
 }
 
-static void spread(struct job *job)
+static void replicate(struct job *job)
 {
-    FOR_EACH_PLACE (job) {
-        bool follows = is_follower(place) && place_is_usable(place);
+    FOR_EACH_TARGET (job) {
+        bool follows = is_follower(target) && target_is_usable(target);
         /* Whatever has arrived there since is this very lock, moved by another proxy. */
-        if (is_empty_stray(place) && has_trait(job, TRAIT_ONLY_CREATES))
+        if (is_empty_previous_owner(target) && has_trait(job, TRAIT_ONLY_CREATES))
             continue;
         if (follows && job->item.value)
-            item_set(place);
+            item_set(target);
         else if (follows && can_be_replayed(job))
-            job_forward(place);
-        else if (place != job->chosen)
-            clear(place);
+            job_forward(target);
+        else if (target != job->chosen)
+            clear(target);
     }
-    job_then(job, on_spread);
-}
-
-/* An `add` that found the item, or failed, is not allowed to disturb it. Nor is a refused flag. */
-static bool changed_nothing(const struct job *job)
-{
-    const struct place *decider = job->chosen;
-    if (has_trait(job, TRAIT_NEWER) && decider && place_answered(decider, REPLY_CLIENT_ERROR))
-        return true;
-    return has_trait(job, TRAIT_ONLY_CREATES) &&
-           (!decider || !call_succeeded(&decider->call) || decider->call.kind == REPLY_NS ||
-            decider->call.kind == REPLY_NOT_STORED ||
-            (job->command.verb == VERB_MG && decider->has_item));
+    job_then(job, on_replicated);
 }
 
 /* A result that was lost with the decider can be told neither to the others nor to the client. */
-static void spread_fetched(struct job *job)
+static void check_decider(struct job *job)
 {
     if (!job->chosen->up) {
-        job->request->call.outcome = (uint8_t)job->failure;
-        job_record_missed(job->chosen);
+        job->result.outcome = job->failure;
+        job_record_stale(job->chosen);
     }
-    spread(job);
+}
+
+/* An `add` that found the item, or failed, must not disturb it. Nor must a refused command. */
+static bool changed_nothing(const struct job *job)
+{
+    const struct target *decider = job->chosen;
+    const struct call *call = decider ? &decider->call : NULL;
+    if (call && (call->outcome == OUTCOME_TOO_OLD ||
+                 (has_trait(job, TRAIT_NEWER) && call->kind == REPLY_CLIENT_ERROR)))
+        return true;
+    return has_trait(job, TRAIT_ONLY_CREATES) &&
+           (!call || !call_succeeded(call) || call->kind == REPLY_NS ||
+            call->kind == REPLY_NOT_STORED || (job->command.verb == VERB_MG && decider->has_item));
 }
 
 static void conclude(struct job *job)
 {
+    struct target *decider = job->chosen;
     item_drop(job);
-    if (changed_nothing(job)) {
-        job_end(job);
+    if (changed_nothing(job))
         return;
-    }
-    /* Recording it anew condemns what a stand-in took, which this write has outdated. */
-    if (job->chosen && job->chosen->dirty)
-        job_record_missed(job->chosen);
+    /*
+     * A dirty decider gets a fresh record, which recalls what a stand-in took:
+     * 1. the owner is down, and a stand-in takes a write;
+     * 2. the owner returns, and takes this write before it can be invalidated;
+     * 3. it goes down again, and the stand-in would serve the first.
+     */
+    if (decider && decider->dirty)
+        job_record_stale(decider);
     if (job->absent_owner)
         records_add(job->view, job->pool, job->absent_owner, &job->command, false,
-                    job->places[0].server);
+                    job->targets[0].server);
 
+    int32_t exptime;
     bool followed = false;
-    FOR_EACH_PLACE (job)
-        followed |= is_follower(place) && place_is_usable(place);
-    if (followed && job->chosen && job->chosen->up && !has_trait(job, TRAIT_REPEATABLE))
-        item_fetch(job->chosen, spread_fetched);
-    else
-        spread(job);
-}
-
-/* A home that cannot be cleaned yet may still take a command that ignores what it holds. */
-static struct place *choose_decider(struct job *job)
-{
-    struct place *fallback = NULL;
-    for (struct place *home = job->places; home < job->places + job->home_count; home++) {
-        if (place_is_usable(home))
-            return home;
-        if (home->up && !fallback && has_trait(job, TRAIT_OVERWRITES | TRAIT_DELETES))
-            fallback = home;
+    FOR_EACH_TARGET (job)
+        followed |= is_follower(target) && target_is_usable(target);
+    if (!decider && records_is_touch(&job->command, &exptime)) {
+        /* It ran nowhere, so a lock that it was to extend stays where it is. */
+        FOR_EACH_TARGET (job)
+            if (may_hold_item(target))
+                job_record_skipped(target);
+    } else if (followed && decider && decider->up && !has_trait(job, TRAIT_REPEATABLE)) {
+        job_then(job, check_decider, replicate);
+        item_fetch(decider);
+    } else {
+        replicate(job);
     }
-    return fallback;
 }
 
-/* If the item had left its home, the rival was that very item, moved by another proxy. */
+/* If the item had left its replica, the rival was that very item, moved by another proxy. */
 static void on_withdrawn(struct job *job)
 {
-    if (!place_answered(job->chosen, REPLY_NF))
-        job->request->reply_override = job->command.verb == VERB_ADD
-                                           ? "NOT_STORED\r\n"
-                                           : "SERVER_ERROR another proxy is creating this item\r\n";
-    job_end(job);
+    if (!target_replied(job->chosen, REPLY_NF))
+        job->result.reply_override = job->command.verb == VERB_ADD
+                                         ? "NOT_STORED\r\n"
+                                         : "SERVER_ERROR another proxy is creating this item\r\n";
+    job_finish(job);
 }
 
-static void on_rivals_sought(struct job *job)
+static void withdraw_if_rivalled(struct job *job)
 {
     bool rivalled = false;
-    FOR_EACH_PLACE (job)
-        rivalled |= place_answered(place, REPLY_ME);
-    if (!rivalled) {
-        conclude(job);
-        return;
+    FOR_EACH_TARGET (job)
+        rivalled |= target_replied(target, REPLY_ME) || target_replied(target, REPLY_VALUE);
+    if (rivalled) {
+        job_ask(job->chosen, VERB_MD, "");
+        job_then(job, on_withdrawn);
     }
-    job_ask(job->chosen, VERB_MD, "");
-    job_then(job, on_withdrawn);
 }
 
 /* Under `handover_with`, a proxy with the other placement may be taking the same lock there. */
 static void seek_rivals(struct job *job)
 {
-    FOR_EACH_PLACE (job)
-        if (is_empty_stray(place))
-            job_ask(place, VERB_ME, "");
-    job_then(job, on_rivals_sought);
+    FOR_EACH_TARGET (job)
+        if (is_empty_previous_owner(target))
+            job_ask(target, VERB_ME, "");
+}
+
+/* A replica that cannot be invalidated yet may still take a command that ignores what it holds. */
+static struct target *choose_decider(const struct job *job)
+{
+    struct target *fallback = NULL;
+    FOR_EACH_TARGET (job) {
+        if (target->role != ROLE_REPLICA || !target->up)
+            continue;
+        if (!target->dirty)
+            return target;
+        if (!fallback && has_trait(job, TRAIT_OVERWRITES | TRAIT_DELETES))
+            fallback = target;
+    }
+    return fallback;
 }
 
 static job_step decide;
 
 static void on_decided(struct job *job)
 {
-    struct place *decider = job->chosen;
+    struct target *decider = job->chosen;
     if (!decider->up && (has_trait(job, TRAIT_REPEATABLE) || !decider->call.sent)) {
         decide(job);
         return;
     }
     job_take_reply(decider);
     if (job->handover->held_open && has_trait(job, TRAIT_ONLY_CREATES) && !changed_nothing(job))
-        seek_rivals(job);
-    else
-        conclude(job);
+        job_then(job, seek_rivals, withdraw_if_rivalled);
 }
 
 static void decide(struct job *job)
 {
-    job->chosen = choose_decider(job);
-    if (!job->chosen) {
-        job->request->call.outcome = (uint8_t)job->failure;
-        conclude(job);
-        return;
+    job->chosen = job->expired ? NULL : choose_decider(job);
+    if (job->chosen) {
+        job_forward(job->chosen);
+        job_then(job, on_decided);
+    } else {
+        job->result.outcome = job->failure;
     }
-    job_forward(job->chosen);
-    job_then(job, on_decided);
 }
 
 /*
- * Another proxy may be copying the item from a previous owner right now. Deleting it there first
- * makes that proxy take its copy back.
+ * The previous owners go first, so that another proxy's move fails to verify. Otherwise:
+ * 1. that proxy fetches the item from a previous owner;
+ * 2. this one deletes the key at the new owner;
+ * 3. the copy lands and is verified, before the previous owner is cleared.
  */
-static void clear_strays(struct job *job)
+static void clear_previous_owners(struct job *job)
 {
-    FOR_EACH_PLACE (job)
-        if (place->role == ROLE_STRAY && place_is_usable(place) && !place->lacks_item &&
-            !has_trait(job, TRAIT_ONLY_CREATES))
-            job_ask(place, VERB_MD, "");
-    job_then(job, decide);
-}
-
-static void gather(struct job *job)
-{
-    if (has_trait(job, TRAIT_OVERWRITES))
-        decide(job);
-    else
-        gather_item(job, clear_strays);
+    if (has_trait(job, TRAIT_ONLY_CREATES) || !choose_decider(job))
+        return;
+    FOR_EACH_TARGET (job)
+        if (target->role == ROLE_PREVIOUS_OWNER && target_is_usable(target) && !target->lacks_item)
+            job_ask(target, VERB_MD, "");
 }
 
 void write_begin(struct job *job)
 {
-    clean_places(job, gather);
+    if (has_trait(job, TRAIT_OVERWRITES))
+        job_then(job, invalidate_targets, decide, conclude);
+    else
+        job_then(job, invalidate_targets, repair_item, clear_previous_owners, decide, conclude);
 }

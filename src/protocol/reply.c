@@ -90,7 +90,7 @@ static bool parse_value(struct reply *reply, struct span rest)
     if (rest.length == 0)
         return true;
     reply->cas = span_after(rest, 1);
-    return take_number(&rest, &number) && rest.length == 0;
+    return take_number(&rest, &reply->item.cas) && rest.length == 0;
 }
 
 bool reply_find_flag(struct span flags, char letter, struct span *token)
@@ -105,14 +105,37 @@ bool reply_find_flag(struct span flags, char letter, struct span *token)
     return false;
 }
 
-struct span reply_debug_field(struct span arguments, const char *prefix)
+static void take_token(struct reply *reply, struct span digits)
 {
-    span_next_word(&arguments); /* the key */
-    struct span field;
-    while ((field = span_next_word(&arguments)).length > 0)
-        if (span_starts_with(field, prefix))
-            return span_after(field, strlen(prefix));
-    return field;
+    if (text_to_u64(digits, &reply->item.cas))
+        reply->cas = digits;
+}
+
+static void parse_meta_flags(struct reply *reply, struct span flags)
+{
+    struct item_fields *item = &reply->item;
+    for (struct span flag; (flag = span_next_word(&flags)).length > 0;) {
+        if (*flag.start == 'c')
+            take_token(reply, span_after(flag, 1));
+        else if (*flag.start == 'f')
+            text_to_u32(span_after(flag, 1), &item->client_flags);
+        else if (*flag.start == 't')
+            text_to_i32(span_after(flag, 1), &item->lifetime);
+        item->base64 |= *flag.start == 'b';
+        item->marked |= *flag.start == 'X' || *flag.start == 'Z';
+        item->won |= *flag.start == 'W';
+    }
+}
+
+static void parse_debug_fields(struct reply *reply, struct span fields)
+{
+    span_next_word(&fields); /* the key */
+    for (struct span field; (field = span_next_word(&fields)).length > 0;) {
+        if (span_starts_with(field, "cas="))
+            take_token(reply, span_after(field, strlen("cas=")));
+        else if (span_starts_with(field, "size="))
+            text_to_u32(span_after(field, strlen("size=")), &reply->item.size);
+    }
 }
 
 static bool parse_other(struct reply *reply, struct span rest)
@@ -129,9 +152,9 @@ static bool parse_other(struct reply *reply, struct span rest)
     reply->arguments = rest;
 
     if (1U << reply->kind & (META_RESULTS | KIND(VA)))
-        reply_find_flag(rest, 'c', &reply->cas);
+        parse_meta_flags(reply, rest);
     else if (reply->kind == REPLY_ME)
-        reply->cas = reply_debug_field(rest, "cas=");
+        parse_debug_fields(reply, rest);
     uint64_t number;
     return reply->kind != REPLY_NUMBER || text_to_u64(word, &number);
 }
@@ -244,14 +267,24 @@ bool reply_is_silenced(enum reply_kind kind, const struct command *command)
     return kind == REPLY_HD || kind == REPLY_VA;
 }
 
+char *reply_write_line_without_token(char *out, const struct reply *reply)
+{
+    struct span rest = reply->line;
+    if (reply->cas.length > 0) {
+        size_t before = (size_t)(reply->cas.start - rest.start);
+        out = mempcpy(out, rest.start, before - strlen(reply->kind == REPLY_VALUE ? " " : " c"));
+        rest = span_after(rest, before + reply->cas.length);
+    }
+    return mempcpy(out, rest.start, rest.length);
+}
+
 char *reply_write_line(char *out, const struct reply *reply, uint64_t cas_offset)
 {
     struct span rest = reply->line;
-    uint64_t token;
-    if (reply->cas.length > 0 && text_to_u64(reply->cas, &token)) {
+    if (reply->cas.length > 0) {
         size_t before = (size_t)(reply->cas.start - rest.start);
         out = mempcpy(out, rest.start, before);
-        out = text_put_unsigned(out, cas_for_client(token, cas_offset));
+        out = text_put_unsigned(out, cas_for_client(reply->item.cas, cas_offset));
         rest = span_after(rest, before + reply->cas.length);
     }
     return mempcpy(out, rest.start, rest.length);

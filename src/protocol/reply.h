@@ -31,6 +31,18 @@ enum reply_kind {
     REPLY_SERVER_ERROR,
 };
 
+/* What a reply says of its item. A field that it does not give is 0. */
+struct item_fields {
+    uint64_t cas; /* as the server counts */
+    uint32_t client_flags;
+    int32_t lifetime;     /* seconds left, or -1 for ever */
+    uint32_t size;        /* in the server's memory, from `me` */
+    uint16_t line_length; /* of the line as it is passed on, which the value follows */
+    bool base64 : 1;
+    bool marked : 1; /* stale, or being refilled */
+    bool won : 1;    /* the right to refill it went to this reader */
+};
+
 struct reply {
     enum reply_kind kind;
     struct span line;      /* with its CRLF */
@@ -38,6 +50,7 @@ struct reply {
     struct span key;       /* of a VALUE */
     struct span cas;       /* the digits of a CAS token, if it has one */
     size_t data_length;    /* of the block that follows, with its CRLF; or 0 */
+    struct item_fields item;
 };
 
 enum reply_status { REPLY_COMPLETE, REPLY_INCOMPLETE, REPLY_MALFORMED };
@@ -61,18 +74,11 @@ bool reply_is_silenced(enum reply_kind kind, const struct command *command);
 /* Writes the line with `cas_offset` added to its token. It grows by REPLY_GROWTH at most. */
 char *reply_write_line(char *out, const struct reply *reply, uint64_t cas_offset);
 
+/* Writes the line of a VALUE, VA or HD without its token. */
+char *reply_write_line_without_token(char *out, const struct reply *reply);
+
 /* Finds a flag among the words of a meta reply. `token` may be NULL. */
 bool reply_find_flag(struct span flags, char letter, struct span *token);
-
-/* What follows `prefix`, such as "size=", among the arguments of an ME reply; or nothing. */
-struct span reply_debug_field(struct span arguments, const char *prefix);
-
-/* Whether a meta reply says that its item is stale or being refilled. */
-static inline bool reply_is_marked(const struct reply *reply)
-{
-    return reply_find_flag(reply->arguments, 'X', NULL) ||
-           reply_find_flag(reply->arguments, 'Z', NULL);
-}
 
 static inline bool reply_is_error(enum reply_kind kind)
 {

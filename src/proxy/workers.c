@@ -10,7 +10,7 @@
 #include "base/log.h"
 #include "janitor/janitor.h"
 #include "janitor/sweep.h"
-#include "job/job.h"
+#include "job/runner.h"
 #include "proxy/acceptor.h"
 #include "proxy/client.h"
 #include "proxy/pacing.h"

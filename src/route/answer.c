@@ -1,7 +1,6 @@
 #include "route/answer.h"
 
 #include "base/clock.h"
-#include "route/hotcache.h"
 
 static const struct {
     const char *reply;
@@ -11,6 +10,9 @@ static const struct {
     [OUTCOME_TIMEOUT] = {"SERVER_ERROR server timed out\r\n", COUNTER_TIMEOUT},
     [OUTCOME_CONNECTION] = {"SERVER_ERROR connection to server failed\r\n", COUNTER_CONNECTION},
     [OUTCOME_BAD_REPLY] = {"SERVER_ERROR bad reply from server\r\n", COUNTER_BAD_REPLY},
+    [OUTCOME_TOO_OLD] =
+        {"SERVER_ERROR meta commands need memcached 1.6.10 or later on the server\r\n",
+         COUNTER_TOO_OLD},
 };
 
 static void set_reply(struct request *request, const char *reply)
@@ -34,8 +36,10 @@ static void explain_failure(struct request *request)
     struct call *call = &request->call;
     count_one(failures[call->outcome].counter);
     call->kind = REPLY_EN;
-    if (!request->reply_override && (!(request->command.traits & TRAIT_READS) ||
-                                     request->pool->config->on_read_error == READ_ERROR_ERROR))
+    /* A read that can never work must not pass for a miss. */
+    bool is_miss = request->command.traits & TRAIT_READS && call->outcome != OUTCOME_TOO_OLD &&
+                   request->pool->config->on_read_error == READ_ERROR_MISS;
+    if (!request->reply_override && !is_miss)
         request->reply_override = failures[call->outcome].reply;
 }
 
@@ -65,8 +69,6 @@ static void count_answer(const struct request *request)
 void request_finish(struct request *request)
 {
     const struct command *command = &request->command;
-    if (request->view->has_policies)
-        hotcache_note_finished(request);
     if (request->call.outcome != OUTCOME_ANSWERED)
         explain_failure(request);
 

@@ -80,7 +80,7 @@ static void take_flush_result(struct branch *branch)
     struct call *call = &branch->call;
     bool missed = call->outcome != OUTCOME_ANSWERED;
     if (missed || call_succeeded(call))
-        server_note_flush(branch->server, due_time(&request->command), missed);
+        ledger_note_flush(branch->server->ledger, due_time(&request->command), missed);
     else
         branch->broadcast->refusals++;
     if (missed) {
@@ -145,7 +145,8 @@ void broadcast_start(struct request *request)
         branch->server = snapshot->servers[i];
         branch->call = (struct call){.command = &broadcast->command,
                                      .done = on_answered,
-                                     .timeout = snapshot->longest_timeout,
+                                     .deadline = request->call.deadline,
+                                     .timeout = (uint32_t)snapshot->longest_timeout,
                                      .outcome = OUTCOME_DOWN};
         if (branch->server->down)
             on_answered(&branch->call);

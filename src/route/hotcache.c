@@ -7,13 +7,12 @@
 #include "base/clock.h"
 #include "job/flushes.h"
 #include "route/answer.h"
-#include "route/route.h"
 #include "stats/hotkeys.h"
 
 enum { ENTRIES = 1024, VERSIONS = 1 << 16 };
 
 /* Whatever must stay the same for a reply to stay true. */
-struct era {
+struct premise {
     uint64_t generation;
     uint64_t flushes;
     uint64_t version;
@@ -23,7 +22,7 @@ struct entry {
     struct block *question; /* the command's line; NULL in an empty entry */
     struct block *reply;
     enum reply_kind kind;
-    struct era era;
+    struct premise premise;
     uint64_t expires;
     bool fetching;
     struct call_queue waiting;
@@ -80,10 +79,11 @@ static void empty(struct entry *entry)
     block_release(&entry->reply);
 }
 
-static bool is_current(const struct entry *entry, struct span question, const struct era *era)
+static bool is_current(const struct entry *entry, struct span question,
+                       const struct premise *premise)
 {
     return entry->question && clock_now() < entry->expires &&
-           memcmp(&entry->era, era, sizeof *era) == 0 &&
+           memcmp(&entry->premise, premise, sizeof *premise) == 0 &&
            block_length(entry->question) == question.length &&
            memcmp(entry->question->start, question.start, question.length) == 0;
 }
@@ -96,43 +96,39 @@ static void answer(struct request *request, enum reply_kind kind, struct block *
     request_finish(request);
 }
 
-void hotcache_serve(struct request *request)
+bool hotcache_serve(struct request *request)
 {
     char line[COMMAND_LINE_MAX];
     struct span question = question_of(request, line);
     struct entry *entry = entry_for(question);
-    struct era era = {request->view->snapshot->generation, flushes_ended(),
-                      *version_of(&request->command)};
-    if (is_current(entry, question, &era)) {
+    struct premise premise = {request->view->snapshot->generation, flushes_ended(),
+                              *version_of(&request->command)};
+    if (is_current(entry, question, &premise)) {
         if (entry->fetching)
             call_queue_push(&entry->waiting, &request->call);
         else
             answer(request, entry->kind, entry->reply);
-        return;
+        return true;
     }
     if (!entry->fetching) {
         empty(entry);
         *entry = (struct entry){.question = block_copy(question.start, question.length),
-                                .era = era,
+                                .premise = premise,
                                 .expires = clock_now() + request->pool->config->hot_cache,
                                 .fetching = true};
         account(block_footprint(entry->question), 0);
         request->fills_hot_cache = true;
     }
-    route_fetch(request);
+    return false;
 }
 
 /* Only one client may win the right to refill an item, and each must see when it is stale. */
 static bool can_be_shared(const struct call *call)
 {
-    struct reply reply;
-    if (!call_succeeded(call) || !call->reply || call->kind == REPLY_VALUE)
-        return call_succeeded(call);
-    reply_parse(&reply, (struct span){call->reply->start, block_length(call->reply)});
-    return !reply_is_marked(&reply);
+    return call_succeeded(call) && !call->marked;
 }
 
-static void fill(const struct request *fetcher)
+static struct call_queue fill(const struct request *fetcher)
 {
     char line[COMMAND_LINE_MAX];
     struct entry *entry = entry_for(question_of(fetcher, line));
@@ -147,6 +143,7 @@ static void fill(const struct request *fetcher)
         empty(entry);
     }
 
+    struct call_queue unserved = {0};
     for (struct call *call; (call = call_queue_pop(&entry->waiting));) {
         struct request *request = CONTAINER_OF(call, struct request, call);
         if (shared)
@@ -154,23 +151,24 @@ static void fill(const struct request *fetcher)
         else if (fetched->outcome != OUTCOME_ANSWERED)
             request_fail(request, fetched->outcome);
         else
-            route_fetch(request);
+            call_queue_push(&unserved, call);
     }
+    return unserved;
 }
 
-void hotcache_note_finished(struct request *request)
+struct call_queue hotcache_note_finished(struct request *request)
 {
     if (request->fills_hot_cache)
-        fill(request);
-    else if (request->command.traits & TRAIT_WRITES && request->pool &&
-             request->pool->config->hot_cache)
+        return fill(request);
+    if (request->command.traits & TRAIT_WRITES && request->pool->config->hot_cache)
         ++*version_of(&request->command);
+    return (struct call_queue){0};
 }
 
 static bool is_spent(const struct entry *entry)
 {
     return clock_now() >= entry->expires ||
-           entry->era.generation != current_view->snapshot->generation;
+           entry->premise.generation != current_view->snapshot->generation;
 }
 
 void hotcache_expire(void)

@@ -9,11 +9,15 @@
 
 bool hotcache_wants(const struct request *request);
 
-/* Answers from memory, joins a fetch that is under way, or starts one. */
-void hotcache_serve(struct request *request);
+/* Answers from memory or joins a fetch that is under way. False if the caller has to fetch it. */
+bool hotcache_serve(struct request *request);
 
-/* For every request that finishes while some pool has a policy, before its reply is altered. */
-void hotcache_note_finished(struct request *request);
+/*
+ * For every request that finishes while some pool has a policy, before its reply is altered.
+ * Returns the calls of the requests that waited for its reply and cannot use it, for the caller to
+ * fetch.
+ */
+struct call_queue hotcache_note_finished(struct request *request);
 
 /* Frees this worker's entries that are past their time or from before a reload, or all of them. */
 void hotcache_expire(void);

@@ -1,64 +1,144 @@
 #include "route/route.h"
 
+#include "backend/handshake.h"
 #include "backend/link.h"
 #include "base/alloc.h"
 #include "base/clock.h"
-#include "cluster/owners.h"
-#include "job/job.h"
+#include "job/read.h"
 #include "job/records.h"
+#include "job/runner.h"
+#include "job/write.h"
 #include "route/answer.h"
 #include "route/broadcast.h"
 #include "route/hotcache.h"
 #include "stats/hotkeys.h"
 
-static void on_answered(struct call *call)
+static void send_by_job(struct request *request);
+
+static void finish(struct request *request)
 {
-    struct request *request = CONTAINER_OF(call, struct request, call);
-    if (call->outcome != OUTCOME_ANSWERED && records_wanted(&request->command))
-        records_add(request->view, request->pool, request->server, &request->command, call->sent,
-                    NULL);
+    if (request->view->has_policies) {
+        struct call_queue unserved = hotcache_note_finished(request);
+        for (struct call *call; (call = call_queue_pop(&unserved));) {
+            struct request *waiter = CONTAINER_OF(call, struct request, call);
+            if (current_view)
+                send_by_job(waiter);
+            else /* the thread is stopping */
+                request_fail(waiter, OUTCOME_DOWN);
+        }
+    }
     request_finish(request);
 }
 
-static void send_direct(struct request *request, const struct member *owner)
+static void on_answered(struct call *call)
 {
+    struct request *request = CONTAINER_OF(call, struct request, call);
+    if (call->outcome != OUTCOME_ANSWERED && call->outcome != OUTCOME_TOO_OLD &&
+        records_wanted(&request->command))
+        records_add(request->view, request->pool, request->server, &request->command, call->sent,
+                    NULL);
+    finish(request);
+}
+
+static inline void send_direct(struct request *request, const struct member *owner)
+{
+    const struct pool_config *config = request->pool->config;
     request->server = owner->server;
     request->call.cas_offset = owner->cas_offset;
-    request->call.timeout = request->pool->config->timeout;
+    request->call.timeout = (uint32_t)config->timeout;
+    if (config->max_ttl)
+        request->call.max_ttl = (uint32_t)(config->max_ttl / SECOND);
     request->call.done = on_answered;
     link_send(owner->server, &request->call);
 }
 
-static inline bool is_troubled(struct server *server, const struct command *command)
+static void on_job_done(void *context, struct job_result *result)
 {
-    struct missed_record record;
-    return !server_is_up(server) ||
-           (server->missed.count > 0 &&
-            missed_find(&server->missed, command->key, command->key_length, &record));
+    struct request *request = context;
+    request->call.outcome = (uint8_t)result->outcome;
+    request->call.kind = (uint8_t)result->kind;
+    request->call.marked = result->marked;
+    request->call.reply = result->reply;
+    result->reply = NULL;
+    if (result->reply_override)
+        request->reply_override = result->reply_override;
+    finish(request);
+}
+
+static void send_by_job(struct request *request)
+{
+    bool writes = request->command.traits & TRAIT_WRITES;
+    job_start(&(struct job_order){.command = &request->command,
+                                  .value = request->call.value,
+                                  .first = writes ? write_begin : read_begin,
+                                  .exclusive = writes,
+                                  .deadline = request->call.deadline,
+                                  .done = on_job_done,
+                                  .context = request});
+}
+
+static bool has_previous_owner(const struct handover *handover, const struct member *owner,
+                               const struct command *command)
+{
+    const struct member *owners[HANDOVER_OWNERS_MAX];
+    size_t end = command->traits & TRAIT_WRITES ? HANDOVER_LAYOUTS_MAX : HANDOVER_LAYOUTS_READ;
+    for (size_t i =
+             handover_previous_owners(handover, 0, end, command->key, command->key_length, owners);
+         i > 0; i--)
+        if (owners[i - 1]->server->ledger != owner->server->ledger)
+            return true;
+    return false;
+}
+
+/* Whether work from before a reload may still be under way on the key. A job waits for that. */
+static bool is_contested(const struct view *view, const struct pool *pool,
+                         const struct command *command)
+{
+    return !view_is_agreed(view, pool) || keylock_is_held(command->key, command->key_length);
 }
 
 static bool policy_needs_job(const struct view *view, const struct request *request,
-                             const struct member *owner)
+                             const struct member *owner, bool settled)
 {
-    return request->pool->config->replicas > 1 || view_awaits_copies(view, request->pool) ||
-           handover_concerns(view, request->pool, owner, &request->command);
+    const struct pool *pool = request->pool;
+    const struct handover *handover = &view->snapshot->handovers[pool->index];
+    return pool->config->replicas > 1 ||
+           (handover->progress && has_previous_owner(handover, owner, &request->command)) ||
+           (!settled && is_contested(view, pool, &request->command));
 }
 
-/* Records come last: an earlier view's job may leave one just as the wait for it ends. */
-static inline bool needs_job(const struct view *view, const struct request *request,
-                             const struct member *owner)
+/* Gives a read its watermark. Returns whether the owner's state calls for a job instead. */
+static inline bool trouble_needs_job(struct request *request, struct server *server)
 {
-    return (view->has_policies && policy_needs_job(view, request, owner)) ||
-           is_troubled(owner->server, &request->command);
+    const struct command *command = &request->command;
+    struct missed *missed = &server->ledger->missed;
+    struct missed_record record;
+    if (!server_is_up(server) ||
+        (missed->count > 0 && missed_find(missed, command->key, command->key_length, &record)))
+        return true;
+    request->call.returns = server->returns;
+    request->call.watermark = command->traits & TRAIT_OVERWRITES
+                                  ? NULL
+                                  : view_watermark(server, command->key, command->key_length);
+    return request->call.watermark && command->traits & TRAIT_WRITES;
 }
 
-void route_fetch(struct request *request)
+/*
+ * Starts the request's clock, unless it has been waiting for an earlier one. Returns whether that
+ * took much of its time. It then goes as a job, which can end at any moment, whereas a direct call
+ * that runs out of time costs its connection.
+ */
+static inline bool set_deadline(struct request *request, const struct member *owner)
 {
-    const struct member *owner = pool_owner(request->pool, request->call.position);
-    if (needs_job(request->view, request, owner))
-        job_serve(request);
-    else
-        send_direct(request, owner);
+    uint64_t allowance = request->pool->config->deadline;
+    uint64_t *deadline = &request->call.deadline;
+    if (*deadline == 0) {
+        *deadline = clock_now() + allowance;
+        return false;
+    }
+    if (owner)
+        *deadline = link_extend_deadline(owner->server, *deadline, allowance);
+    return *deadline < clock_now() + allowance / 2;
 }
 
 /* False when the request has to wait. */
@@ -80,8 +160,15 @@ static bool submit_broadcast(struct request *request)
 {
     if (!begin(request, true))
         return false;
+    request->call.deadline = clock_now() + request->view->snapshot->longest_deadline;
     broadcast_start(request);
     return true;
+}
+
+static void note_chosen_token(const struct command *command)
+{
+    if (reply_find_flag((struct span){command->flags, command->flags_length}, 'E', NULL))
+        handshakes_note_chosen_token();
 }
 
 bool route_submit(struct request *request)
@@ -100,19 +187,28 @@ bool route_submit(struct request *request)
     request->pool = pool;
     request->call.position = pool_position(pool, command->key, command->key_length);
     const struct member *owner = pool_owner(pool, request->call.position);
-    bool hot = view->has_policies && owner && hotcache_wants(request);
-    bool direct = owner && !hot && !needs_job(view, request, owner);
-    if (!begin(request, !direct))
+
+    bool is_late = set_deadline(request, owner);
+
+    /* Records come last: a job from before a reload may leave one just as it frees the key. */
+    bool settled = !view->has_policies || view_is_settled(view, pool);
+    bool direct = owner && !is_late &&
+                  !(view->has_policies && policy_needs_job(view, request, owner, settled)) &&
+                  !trouble_needs_job(request, owner->server);
+    bool hot = view->has_policies && hotcache_wants(request);
+    /* Until a reload has settled, an earlier request for the key may be on another connection. */
+    if (!begin(request, !direct || hot || !settled))
         return false;
 
-    hotkeys_observe(command->key, command->key_length);
+    if (!request->repeated)
+        hotkeys_observe(command->key, command->key_length);
+    if (command->traits & TRAIT_NEWER)
+        note_chosen_token(command);
+    if (hot && hotcache_serve(request))
+        return true;
     if (direct)
         send_direct(request, owner);
-    else if (hot)
-        hotcache_serve(request);
-    else if (owner || command->traits & TRAIT_WRITES) /* which must still clear previous owners */
-        job_serve(request);
     else
-        request_fail(request, OUTCOME_DOWN);
+        send_by_job(request);
     return true;
 }

@@ -1,16 +1,17 @@
 /*
- * Sends a request on its way. Most go straight to the key's owner. One that a policy or a server's
- * trouble bears on takes a detour: through the hot cache, a broadcast, or a job (see job.h).
+ * A request's one decision:
+ *
+ *   no key -------------------------------------------------------------> broadcast
+ *   key -> pool -> owner --- a hot key that the hot cache has, or awaits --> hot cache
+ *                        |-- a policy or a server's trouble bears on it --> job (see job/job.h)
+ *                        `-- else -----------------------------------------> direct, to the owner
  */
 #pragma once
 
 #include "route/request.h"
 
 /*
- * For the newest request of its sequence. False, with nothing done, when it has to wait for an
- * earlier one: submit it again once one finishes, and no other before that.
+ * Sends the request on its way. False, with nothing done, when it has to wait for an earlier one of
+ * its sequence: submit it again once one finishes, and no later one before that.
  */
 bool route_submit(struct request *request);
-
-/* Sends a submitted request to the servers, past the hot cache. */
-void route_fetch(struct request *request);

@@ -45,6 +45,7 @@
     X(TIMEOUT, "errors_total", "cause=\"timeout\"", "")                                            \
     X(CONNECTION, "errors_total", "cause=\"connection\"", "")                                      \
     X(BAD_REPLY, "errors_total", "cause=\"bad_reply\"", "")                                        \
+    X(TOO_OLD, "errors_total", "cause=\"server_too_old\"", "")                                     \
     X(BYTES_READ, "client_read_bytes_total", "", "Bytes read from clients.")                       \
     X(BYTES_WRITTEN, "client_written_bytes_total", "", "Bytes written to clients.")                \
     X(CONNECTIONS, "client_connections_total", "", "Clients accepted.")                            \
@@ -64,6 +65,7 @@
     X(FAILOVERS, "failover_requests_total", "", "Requests sent to a stand-in for a down server.")  \
     X(HANDOVER_MOVED, "handover_moved_keys_total", "", "Items moved from a previous owner.")       \
     X(SWEEP_SCANNED, "sweep_scanned_keys_total", "", "Keys that sweeps have looked at.")           \
+    X(SWEEP_LOST, "sweep_lost_keys_total", "", "Items that sweeps could not copy, and deleted.")   \
     X(REPLICA_REPAIRS, "replica_repairs_total", "", "Items copied to a replica that lacked them.") \
     X(HOT_CACHE_HITS, "hot_cache_hits_total", "", "Reads answered without a fetch of their own.")
 

@@ -9,6 +9,7 @@ enum { DEFAULT_LIMIT = 128 << 20 };
 static struct missed missed;
 static struct missed_record record;
 static uint32_t displaced;
+static const struct missed_record plain;
 
 static void set_up(void)
 {
@@ -24,9 +25,9 @@ static void tear_down(void)
 
 START_TEST(a_key_recorded_again_survives_its_earlier_cleaning)
 {
-    ck_assert(missed_add(&missed, "k", 1, 7, &displaced));
+    ck_assert(missed_add(&missed, "k", 1, (struct missed_record){.stand_in = 7}, &displaced));
     ck_assert(missed_find(&missed, "k", 1, &record));
-    ck_assert(missed_add(&missed, "k", 1, 0, &displaced));
+    ck_assert(missed_add(&missed, "k", 1, plain, &displaced));
     ck_assert_uint_eq(displaced, 7);
 
     missed_remove(&missed, "k", 1, record.stamp);
@@ -39,12 +40,12 @@ START_TEST(the_default_bound_holds_a_million_long_keys_and_then_refuses)
 {
     char key[80];
     unsigned count = 0;
-    while (missed_add(&missed, key, (size_t)sprintf(key, "%064u", count), 0, &displaced))
+    while (missed_add(&missed, key, (size_t)sprintf(key, "%064u", count), plain, &displaced))
         count++;
     ck_assert_uint_ge(count, 1000000);
     ck_assert_uint_le(missed_bytes(), DEFAULT_LIMIT);
     ck_assert(!missed_find(&missed, key, 64, &record));
-    ck_assert(missed_add(&missed, key, (size_t)sprintf(key, "%064u", 5U), 0, &displaced));
+    ck_assert(missed_add(&missed, key, (size_t)sprintf(key, "%064u", 5U), plain, &displaced));
 }
 
 static void tick_off(const char *key, size_t length, struct missed_record found, void *visits)
@@ -58,7 +59,7 @@ START_TEST(visits_go_on_where_they_stopped)
 {
     int visits[100] = {0};
     for (char key = 0; key < 100; key++)
-        missed_add(&missed, &key, 1, (uint32_t)key, &displaced);
+        missed_add(&missed, &key, 1, (struct missed_record){.stand_in = (uint32_t)key}, &displaced);
     for (int round = 0; round < 10; round++)
         missed_visit(&missed, 10, tick_off, visits);
     for (int key = 0; key < 100; key++)

@@ -9,15 +9,20 @@ from .client import Stream
 from .ports import free_port
 
 LENGTH_FIELD = {b"ms": 2} | dict.fromkeys(b"set add replace append prepend cas".split(), 4)
+PROBES = {
+    b"version": b"VERSION 1.6.18\r\n",
+    b"ms mcring:absent 2 MR": b"NS\r\n",
+    b"mn": b"",  # its data block
+}
 
 
 class Peer(Stream):
     """The server's end of one connection."""
 
     def request_line(self) -> bytes:
-        """The next command line. Health probes are answered here and not returned."""
-        while (line := self.read_line()) == b"version":
-            self.send(b"VERSION 1.6.18\r\n")
+        """The next command line. The proxy's probes are answered here and not returned."""
+        while (line := self.read_line()) in PROBES:
+            self.send(PROBES[line])
         return line
 
     def request(self) -> tuple[bytes, bytes | None]:

@@ -1,4 +1,4 @@
-#include "job/keylock.h"
+#include "cluster/keylock.h"
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -22,12 +22,32 @@ static struct stripe {
     LIST_HEAD(, key_lock) locks;
 } stripes[STRIPES] = {[0 ... STRIPES - 1] = {.mutex = PTHREAD_MUTEX_INITIALIZER}};
 
-static struct key_lock *find_or_add(struct stripe *stripe, uint64_t hash)
+static uint64_t hash_of(const char *key, size_t length)
+{
+    return XXH3_64bits_withSeed(key, length, (uintptr_t)stripes);
+}
+
+static struct stripe *enter(uint64_t hash)
+{
+    struct stripe *stripe = &stripes[hash % STRIPES];
+    pthread_mutex_lock(&stripe->mutex);
+    return stripe;
+}
+
+static struct key_lock *find(struct stripe *stripe, uint64_t hash)
 {
     struct key_lock *lock;
     LIST_FOREACH (lock, &stripe->locks, entry)
         if (lock->hash == hash)
-            return lock;
+            break;
+    return lock;
+}
+
+static struct key_lock *find_or_add(struct stripe *stripe, uint64_t hash)
+{
+    struct key_lock *lock = find(stripe, hash);
+    if (lock)
+        return lock;
     lock = xmalloc(sizeof *lock);
     *lock = (struct key_lock){.hash = hash};
     STAILQ_INIT(&lock->waiting);
@@ -52,22 +72,20 @@ static void grant_waiting(struct key_lock *lock)
 
 void keylock_acquire(struct key_claim *claim, const char *key, size_t length, bool exclusive)
 {
-    uint64_t hash = XXH3_64bits_withSeed(key, length, (uintptr_t)stripes);
-    struct stripe *stripe = &stripes[hash % STRIPES];
+    claim->hash = hash_of(key, length);
     claim->exclusive = exclusive;
     claim->loop = loop_current();
-    pthread_mutex_lock(&stripe->mutex);
-    claim->lock = find_or_add(stripe, hash);
-    STAILQ_INSERT_TAIL(&claim->lock->waiting, claim, entry);
-    grant_waiting(claim->lock);
+    struct stripe *stripe = enter(claim->hash);
+    struct key_lock *lock = find_or_add(stripe, claim->hash);
+    STAILQ_INSERT_TAIL(&lock->waiting, claim, entry);
+    grant_waiting(lock);
     pthread_mutex_unlock(&stripe->mutex);
 }
 
-void keylock_release(struct key_claim *claim)
+static void release(uint64_t hash)
 {
-    struct key_lock *lock = claim->lock;
-    struct stripe *stripe = &stripes[lock->hash % STRIPES];
-    pthread_mutex_lock(&stripe->mutex);
+    struct stripe *stripe = enter(hash);
+    struct key_lock *lock = find(stripe, hash);
     lock->holders--;
     grant_waiting(lock);
     if (lock->holders == 0) {
@@ -75,4 +93,33 @@ void keylock_release(struct key_claim *claim)
         free(lock);
     }
     pthread_mutex_unlock(&stripe->mutex);
+}
+
+void keylock_release(struct key_claim *claim)
+{
+    release(claim->hash);
+}
+
+void keylock_pin(const char *key, size_t length)
+{
+    uint64_t hash = hash_of(key, length);
+    struct stripe *stripe = enter(hash);
+    struct key_lock *lock = find_or_add(stripe, hash);
+    lock->holders++;
+    lock->exclusive = true;
+    pthread_mutex_unlock(&stripe->mutex);
+}
+
+void keylock_unpin(const char *key, size_t length)
+{
+    release(hash_of(key, length));
+}
+
+bool keylock_is_held(const char *key, size_t length)
+{
+    uint64_t hash = hash_of(key, length);
+    struct stripe *stripe = enter(hash);
+    bool held = find(stripe, hash) != NULL;
+    pthread_mutex_unlock(&stripe->mutex);
+    return held;
 }

@@ -1,0 +1,151 @@
+#include "backend/handshake.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "base/freelist.h"
+#include "base/log.h"
+
+/* The item is deleted at once. Its lifetime is for a connection that breaks first. */
+enum { SCRATCH_SECONDS = 60, SCRATCH_KEY_SIZE = 40, SCRIPT_SIZE = 256 };
+
+struct script {
+    struct call call;
+    struct command last;
+    struct handshake *handshake;
+    uint64_t serial;
+};
+
+static _Atomic bool tokens_are_chosen;
+
+void handshakes_note_chosen_token(void)
+{
+    if (!tokens_are_chosen)
+        tokens_are_chosen = true;
+}
+
+static struct script *script_new(struct handshake *handshake, const char *text, uint32_t timeout,
+                                 void (*done)(struct call *call))
+{
+    struct script *script = freelist_take(sizeof *script);
+    *script = (struct script){.last = command_make(VERB_VERSION, "", 0, ""),
+                              .handshake = handshake,
+                              .call = {.command = &script->last,
+                                       .value = block_copy(text, strlen(text)),
+                                       .done = done,
+                                       .timeout = timeout,
+                                       .is_script = true,
+                                       .queued_at = clock_refresh()}};
+    return script;
+}
+
+static void script_free(struct script *script)
+{
+    block_release(&script->call.value);
+    block_release(&script->call.reply);
+    freelist_give(script, sizeof *script);
+}
+
+static struct span answer_of(const struct call *call)
+{
+    return (struct span){call->reply->start, block_length(call->reply)};
+}
+
+static void on_dialect(struct call *call)
+{
+    struct script *script = CONTAINER_OF(call, struct script, call);
+    if (call->outcome == OUTCOME_ANSWERED) {
+        /* One line in reply means that `mn` was read as data, even if there was no room for it. */
+        struct span answer = answer_of(call);
+        bool understood =
+            !span_starts_with(answer, "ERROR") && !span_starts_with(answer, "CLIENT_ERROR");
+        const char *second_line = (const char *)memchr(answer.start, '\n', answer.length) + 1;
+        answer = span_after(answer, (size_t)(second_line - answer.start));
+        bool has_meta = understood && span_starts_with(answer, "VERSION ");
+        script->handshake->dialect = has_meta ? DIALECT_META : DIALECT_CLASSIC;
+        if (has_meta)
+            script->handshake->server->too_old_logged = false;
+    }
+    script_free(script);
+}
+
+/* Asking beats reading `version`, which proxies make up. Nothing is stored: the key is absent. */
+struct call *handshake_ask_dialect(struct handshake *handshake, uint32_t timeout)
+{
+    handshake->dialect = DIALECT_ASKED;
+    return &script_new(handshake, "ms mcring:absent 2 MR\r\nmn\r\n", timeout, on_dialect)->call;
+}
+
+static bool find_token(struct span answer, uint64_t *token)
+{
+    static const char stored[] = "STORED\r\n";
+    struct reply reply;
+    return span_starts_with(answer, stored) &&
+           reply_parse(&reply, span_after(answer, strlen(stored))) == REPLY_COMPLETE &&
+           reply.kind == REPLY_VALUE && text_to_u64(reply.cas, token);
+}
+
+static void warn_of_useless_token(const struct server *server, uint64_t token)
+{
+    if (token == 0)
+        log_limited("server %s has no CAS tokens, so the copies that it kept while it did not own "
+                    "their keys pass for current: flush it now, and run it without -C",
+                    server->address.text);
+    else if (tokens_are_chosen)
+        log_limited("clients choose CAS tokens with the flag E, so such items that server %s kept "
+                    "while it did not own their keys may pass for current: flush it now, or change "
+                    "servers with `handover` and `sweep`",
+                    server->address.text);
+}
+
+static void take_token(const struct script *script)
+{
+    struct handshake *handshake = script->handshake;
+    struct server *server = handshake->server;
+    struct span answer = answer_of(&script->call);
+    uint64_t token;
+    if (!find_token(answer, &token)) {
+        int line_length = (int)strcspn(answer.start, "\r\n");
+        log_limited("server %s does not store a small item (\"%.*s\"), so the keys that it has got "
+                    "back miss until it does",
+                    server->address.text, line_length, answer.start);
+        handshake->serial = 0;
+        return;
+    }
+    warn_of_useless_token(server, token);
+    if (!server_settle(server, handshake->endpoint_version, token, script->serial,
+                       script->call.queued_at))
+        handshake->serial = 0;
+}
+
+static void on_token(struct call *call)
+{
+    struct script *script = CONTAINER_OF(call, struct script, call);
+    if (call->outcome == OUTCOME_ANSWERED)
+        take_token(script);
+    script_free(script);
+}
+
+struct call *handshake_ask_token(struct handshake *handshake, uint32_t timeout)
+{
+    struct ledger *ledger = handshake->server->ledger;
+    handshake->serial = ledger->serial;
+    if (!ledger_has_watermarks(ledger))
+        return NULL;
+
+    /* Other connections, of this proxy or another, ask at the same moment. */
+    uint64_t unique;
+    if (getentropy(&unique, sizeof unique) != 0)
+        unique = clock_now();
+    char key[SCRATCH_KEY_SIZE];
+    char text[SCRIPT_SIZE];
+    snprintf(key, sizeof key, "mcring:watermark:%016" PRIx64, unique);
+    snprintf(text, sizeof text, "set %s 0 %d 0\r\n\r\ngets %s\r\ndelete %s\r\n", key,
+             SCRATCH_SECONDS, key, key);
+    struct script *script = script_new(handshake, text, timeout, on_token);
+    script->serial = handshake->serial;
+    return &script->call;
+}

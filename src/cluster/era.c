@@ -1,0 +1,134 @@
+#include "cluster/era.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <xxhash.h>
+
+#include "base/alloc.h"
+
+static struct layout *hold(struct era *era, struct layout *layout)
+{
+    era->fingerprint = XXH3_64bits_withSeed(&layout->prefix_fingerprint,
+                                            sizeof layout->prefix_fingerprint, era->fingerprint);
+    for (const struct pool *pool = layout->pools; pool < layout->pools + layout->pool_count;
+         pool++) {
+        const char *name = pool->config->name;
+        era->fingerprint += XXH3_64bits_withSeed(name, strlen(name), pool->fingerprint);
+        era->point_count += pool->ring ? ring_point_count(pool->ring) : 0;
+    }
+    return layout_retain(layout);
+}
+
+struct era *era_new(struct layout *layout, const struct handover *handovers)
+{
+    struct era *era = xcalloc(1, sizeof *era + layout->pool_count * sizeof *era->pools);
+    era->references = 1;
+    era->layout = hold(era, layout);
+    for (size_t i = 0; handovers && i < layout->pool_count; i++) {
+        struct era_pool *pool = &era->pools[i];
+        pool->previous_count = handovers[i].previous_count;
+        pool->previous = xcalloc(pool->previous_count, sizeof(struct layout *));
+        for (size_t j = 0; j < pool->previous_count; j++) {
+            const char *name = layout->pools[i].config->name;
+            era->fingerprint = XXH3_64bits_withSeed(name, strlen(name), era->fingerprint);
+            pool->previous[j] = hold(era, handovers[i].previous[j]);
+        }
+    }
+    return era;
+}
+
+struct era *era_retain(struct era *era)
+{
+    if (era)
+        era->references++;
+    return era;
+}
+
+void era_release(struct era *era)
+{
+    if (!era || --era->references > 0)
+        return;
+    for (size_t i = 0; i < era->layout->pool_count; i++) {
+        for (size_t j = 0; j < era->pools[i].previous_count; j++)
+            layout_release(era->pools[i].previous[j]);
+        free(era->pools[i].previous);
+    }
+    layout_release(era->layout);
+    free(era);
+}
+
+static bool is_replica(const struct pool *pool, uint32_t position, uint32_t ledger_id)
+{
+    if (pool->config->replicas == 1)
+        return pool->ring && pool_owner(pool, position)->ledger_id == ledger_id;
+    const struct member *replicas[REPLICAS_MAX];
+    for (size_t i = pool_replicas(pool, position, replicas); i > 0; i--)
+        if (replicas[i - 1]->ledger_id == ledger_id)
+            return true;
+    return false;
+}
+
+bool era_kept(const struct era *era, uint32_t ledger_id, const char *key, size_t length)
+{
+    const struct pool *pool = layout_pool_for_key(era->layout, key, length);
+    if (!pool)
+        return false;
+    if (is_replica(pool, pool_position(pool, key, length), ledger_id))
+        return true;
+    const struct era_pool *history = &era->pools[pool->index];
+    for (size_t i = 0; i < history->previous_count; i++) {
+        const struct pool *former = layout_pool_for_key(history->previous[i], key, length);
+        if (former && is_replica(former, pool_position(former, key, length), ledger_id))
+            return true;
+    }
+    return false;
+}
+
+/* Whether a key has the same position in both pools, on rings that are made of arcs. */
+static bool have_arcs_in_common(const struct pool *a, const struct pool *b)
+{
+    return a->ring && b->ring && !ring_is_modular(a->ring) && !ring_is_modular(b->ring) &&
+           key_hasher_fingerprint(&a->config->placement.hasher) ==
+               key_hasher_fingerprint(&b->config->placement.hasher);
+}
+
+static void find_gains_at_points(const struct ring *ring, const struct pool *before,
+                                 const struct pool *after, bool *gains)
+{
+    for (size_t point = 0; point < ring_point_count(ring); point++) {
+        uint32_t position = ring->points[point].position;
+        const struct member *replicas[REPLICAS_MAX];
+        for (size_t i = pool_replicas(after, position, replicas); i > 0; i--) {
+            bool *gained = &gains[replicas[i - 1] - after->members];
+            *gained = *gained || !is_replica(before, position, replicas[i - 1]->ledger_id);
+        }
+    }
+}
+
+static bool kept_whole_pool(const struct era *era, const struct layout *layout,
+                            const struct pool *pool, const struct pool *namesake)
+{
+    const struct era_pool *history = &era->pools[namesake->index];
+    for (size_t i = 0; i < history->previous_count; i++)
+        if (pool_placed_alike(pool, layout, history->previous[i]))
+            return true;
+    return pool_placed_alike(pool, layout, era->layout);
+}
+
+void era_find_gains(const struct era *era, const struct layout *layout, const struct pool *pool,
+                    bool *gains)
+{
+    const struct pool *namesake = layout->prefix_fingerprint == era->layout->prefix_fingerprint
+                                      ? layout_pool_named(era->layout, pool->config->name)
+                                      : NULL;
+    if (namesake && kept_whole_pool(era, layout, pool, namesake))
+        return;
+    if (namesake && have_arcs_in_common(namesake, pool)) {
+        /* Every stretch on which neither ring changes hands ends at a point of one of them. */
+        find_gains_at_points(namesake->ring, namesake, pool, gains);
+        find_gains_at_points(pool->ring, namesake, pool, gains);
+        return;
+    }
+    for (size_t i = 0; i < pool->member_count; i++)
+        gains[i] = pool->members[i].weight > 0;
+}

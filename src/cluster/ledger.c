@@ -1,0 +1,198 @@
+#include "cluster/ledger.h"
+
+#include <stdlib.h>
+
+#include "base/alloc.h"
+#include "base/clock.h"
+
+static uint32_t last_id;
+
+/* One count for all ledgers, so that a connection notices when its server gets another ledger. */
+static _Atomic uint64_t last_serial;
+
+struct ledger *ledger_new(void)
+{
+    struct ledger *ledger = xcalloc(1, sizeof *ledger);
+    ledger->id = ++last_id;
+    ledger->references = 1;
+    missed_init(&ledger->missed);
+    pthread_mutex_init(&ledger->mutex, NULL);
+    LIST_INSERT_HEAD(&ledger->watermarks, &ledger->blanket, entry);
+    LIST_INSERT_HEAD(&ledger->watermarks, &ledger->stand_in, entry);
+    return ledger;
+}
+
+void ledger_release(struct ledger *ledger)
+{
+    if (--ledger->references > 0)
+        return;
+    missed_destroy(&ledger->missed);
+    pthread_mutex_destroy(&ledger->mutex);
+    free(ledger);
+}
+
+struct watermark *ledger_add_watermark(struct ledger *ledger)
+{
+    struct watermark *watermark = xmalloc(sizeof *watermark);
+    *watermark =
+        (struct watermark){.token = WATERMARK_PENDING, .serial = UINT64_MAX, .references = 1};
+    pthread_mutex_lock(&ledger->mutex);
+    LIST_INSERT_HEAD(&ledger->watermarks, watermark, entry);
+    pthread_mutex_unlock(&ledger->mutex);
+    return watermark;
+}
+
+void ledger_release_watermark(struct ledger *ledger, struct watermark *watermark)
+{
+    if (--watermark->references > 0)
+        return;
+    pthread_mutex_lock(&ledger->mutex);
+    LIST_REMOVE(watermark, entry);
+    pthread_mutex_unlock(&ledger->mutex);
+    free(watermark);
+}
+
+/* Under the mutex. The serial moves first, so whoever sees the watermark pending also asks. */
+static void set_token(struct ledger *ledger, struct watermark *watermark, uint64_t token)
+{
+    if (token != 0)
+        ledger->serial = watermark->serial = ++last_serial;
+    watermark->settled_at = clock_refresh();
+    watermark->token = token;
+}
+
+void ledger_set_watermark(struct ledger *ledger, struct watermark *watermark, uint64_t token)
+{
+    pthread_mutex_lock(&ledger->mutex);
+    set_token(ledger, watermark, token);
+    pthread_mutex_unlock(&ledger->mutex);
+}
+
+void ledger_arm(struct ledger *ledger, struct watermark *watermark)
+{
+    ledger_set_watermark(ledger, watermark, WATERMARK_PENDING);
+}
+
+bool ledger_has_watermarks(struct ledger *ledger)
+{
+    const struct watermark *watermark;
+    pthread_mutex_lock(&ledger->mutex);
+    LIST_FOREACH (watermark, &ledger->watermarks, entry)
+        if (watermark->token != 0)
+            break;
+    pthread_mutex_unlock(&ledger->mutex);
+    return watermark != NULL;
+}
+
+static void settle(struct watermark *watermark, uint64_t token, uint64_t asked_at)
+{
+    if (watermark->token == WATERMARK_PENDING) {
+        watermark->settled_at = clock_refresh();
+        watermark->token = token;
+    } else if (token <= watermark->token) {
+        /*
+         * Connections that ask side by side get different tokens, and each stores items after its
+         * own, so the lowest counts. One that asks later and gets less has met a restarted server.
+         */
+        watermark->token = asked_at > watermark->settled_at ? 0 : token;
+    }
+}
+
+bool ledger_settle(struct ledger *ledger, uint64_t token, uint64_t serial, uint64_t asked_at)
+{
+    bool settled = true;
+    struct watermark *watermark;
+    pthread_mutex_lock(&ledger->mutex);
+    LIST_FOREACH (watermark, &ledger->watermarks, entry) {
+        if (watermark->serial > serial)
+            continue;
+        /* An unrecorded write may yet run late, and get a token above this one. */
+        if (watermark == &ledger->blanket && watermark->token == WATERMARK_PENDING &&
+            ledger->abandoned > 0)
+            settled = false;
+        else
+            settle(watermark, token, asked_at);
+    }
+    pthread_mutex_unlock(&ledger->mutex);
+    return settled;
+}
+
+void ledger_retire_watermarks(struct ledger *ledger, uint64_t clean_since)
+{
+    struct watermark *watermark;
+    pthread_mutex_lock(&ledger->mutex);
+    LIST_FOREACH (watermark, &ledger->watermarks, entry)
+        if (watermark != &ledger->stand_in && watermark->token != WATERMARK_PENDING &&
+            watermark->settled_at < clean_since)
+            set_token(ledger, watermark, 0);
+    pthread_mutex_unlock(&ledger->mutex);
+}
+
+/*
+ * 1. A write is on its way to a server when its key moves away, and lands above the watermark.
+ * 2. The key is overwritten at its new owner, which then goes down.
+ * 3. The first server stands in, and would serve what it took in step 1.
+ */
+void ledger_note_outdated_write(struct ledger *ledger)
+{
+    if (ledger->stand_in.serial != 0)
+        ledger_arm(ledger, &ledger->stand_in);
+}
+
+void ledger_end_abandoned(struct ledger *ledger)
+{
+    pthread_mutex_lock(&ledger->mutex);
+    /* A token that is on its way now may be from before that connection's last write. */
+    if (ledger->blanket.token == WATERMARK_PENDING)
+        set_token(ledger, &ledger->blanket, WATERMARK_PENDING);
+    ledger->abandoned--;
+    pthread_mutex_unlock(&ledger->mutex);
+}
+
+static void owe_flush(struct ledger *ledger)
+{
+    struct flush_debt *debt = &ledger->debt;
+    debt->serial++;
+    debt->due_lost = debt->due > clock_now();
+    ledger->owes_flush = true;
+}
+
+static void owe_flush_if_due(struct ledger *ledger)
+{
+    if (ledger->debt.due_lost && ledger->debt.due <= clock_now())
+        owe_flush(ledger);
+}
+
+void ledger_note_flush(struct ledger *ledger, uint64_t due, bool missed)
+{
+    pthread_mutex_lock(&ledger->mutex);
+    owe_flush_if_due(ledger);
+    ledger->debt.due = due;
+    ledger->debt.due_lost = missed || (due && ledger->owes_flush);
+    owe_flush_if_due(ledger);
+    pthread_mutex_unlock(&ledger->mutex);
+}
+
+void ledger_owe_flush(struct ledger *ledger)
+{
+    pthread_mutex_lock(&ledger->mutex);
+    owe_flush(ledger);
+    pthread_mutex_unlock(&ledger->mutex);
+}
+
+uint64_t ledger_flush_owed(struct ledger *ledger)
+{
+    pthread_mutex_lock(&ledger->mutex);
+    owe_flush_if_due(ledger);
+    uint64_t serial = ledger->owes_flush ? ledger->debt.serial : 0;
+    pthread_mutex_unlock(&ledger->mutex);
+    return serial;
+}
+
+void ledger_flush_paid(struct ledger *ledger, uint64_t serial)
+{
+    pthread_mutex_lock(&ledger->mutex);
+    if (ledger->debt.serial == serial)
+        ledger->owes_flush = false;
+    pthread_mutex_unlock(&ledger->mutex);
+}

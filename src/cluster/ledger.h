@@ -1,0 +1,100 @@
+/*
+ * What on one memcached must not be served: the writes and flushes that it missed, and the items
+ * under its watermarks. Aliases of one address, such as a name and its IP, share a ledger.
+ */
+#pragma once
+
+#include <sys/queue.h>
+
+#include "cluster/missed.h"
+
+#define WATERMARK_PENDING UINT64_MAX
+
+/*
+ * A server's CAS tokens count up, so one token divides its items into those stored before a moment
+ * and those stored since. A watermark is armed at that moment. It is pending, and hides every item,
+ * until a connection has asked the server for a fresh token and settled it.
+ */
+struct watermark {
+    _Atomic uint64_t token;  /* items at or under it are old; 0 when it hides nothing */
+    _Atomic uint64_t serial; /* the ledger's when it was armed */
+    uint64_t settled_at;
+    unsigned references; /* by snapshots */
+    LIST_ENTRY(watermark) entry;
+};
+
+/*
+ * The flushes that the proxy has to make up for. They are only ever sent as immediate ones: in
+ * memcached a delayed flush brings back what an earlier flush removed.
+ */
+struct flush_debt {
+    uint64_t serial; /* changes with each one that is owed */
+    uint64_t due;    /* of the delayed flush that clients expect, or 0 */
+    bool due_lost;   /* the server missed that one, or another flush will cancel it */
+};
+
+struct ledger {
+    /* Read for every request, and seldom written. */
+    _Atomic bool owes_flush; /* it missed a flush, so nothing on it may be read */
+    _Atomic uint64_t serial; /* rises whenever a watermark is armed; 0 before the first */
+    struct missed missed;
+
+    struct watermark blanket;   /* over every key, when nothing says which ones are stale */
+    struct watermark stand_in;  /* over the keys that it takes for another server under failover */
+    _Atomic unsigned abandoned; /* connections whose writes may yet run */
+    uint32_t id;                /* never 0, never reused */
+
+    pthread_mutex_t mutex; /* guards the next two, and changes to any watermark */
+    struct flush_debt debt;
+    LIST_HEAD(, watermark) watermarks;
+
+    /* The main thread's. */
+    unsigned references;
+    bool in_service; /* some snapshot has had it */
+};
+
+/* Main thread. A ledger starts with one reference. */
+struct ledger *ledger_new(void);
+void ledger_release(struct ledger *ledger);
+
+/* Main thread. A watermark with one reference, which stays pending until it is armed. */
+struct watermark *ledger_add_watermark(struct ledger *ledger);
+void ledger_release_watermark(struct ledger *ledger, struct watermark *watermark);
+
+/* The rest may be called from any thread. */
+
+/* Makes the watermark hide whatever the server holds now. */
+void ledger_arm(struct ledger *ledger, struct watermark *watermark);
+
+/* Gives the watermark a token that is known already, or 0 to retire it. */
+void ledger_set_watermark(struct ledger *ledger, struct watermark *watermark, uint64_t token);
+
+/* Whether any watermark hides anything. */
+bool ledger_has_watermarks(struct ledger *ledger);
+
+/*
+ * Takes a fresh token that was asked for at `asked_at`, when the ledger had `serial`. Returns false
+ * if a watermark is still pending.
+ */
+bool ledger_settle(struct ledger *ledger, uint64_t token, uint64_t serial, uint64_t asked_at);
+
+/* Retires the watermarks that were settled before `clean_since`, but for the stand-in's. */
+void ledger_retire_watermarks(struct ledger *ledger, uint64_t clean_since);
+
+/* A write of a key that the server may no longer keep has just ended there. */
+void ledger_note_outdated_write(struct ledger *ledger);
+
+/* One of the connections that `abandoned` counts can run no more writes. */
+void ledger_end_abandoned(struct ledger *ledger);
+
+/* A client's flush, which the server took or `missed`. `due` is when it takes effect, or 0. */
+void ledger_note_flush(struct ledger *ledger, uint64_t due, bool missed);
+
+/* Keeps the server out of use until it has been flushed. */
+void ledger_owe_flush(struct ledger *ledger);
+
+/* Names the flush that the server owes by now, or returns 0. */
+uint64_t ledger_flush_owed(struct ledger *ledger);
+
+/* Does nothing if the debt has grown since `serial` was returned. */
+void ledger_flush_paid(struct ledger *ledger, uint64_t serial);

@@ -1,0 +1,91 @@
+#include "cluster/regained.h"
+
+#include <stdlib.h>
+
+#include "base/alloc.h"
+
+/* Of the rings that one server's older marks keep in memory: about 100 MB. */
+enum { POINTS_MAX = 1 << 23, ERAS_ALWAYS_KEPT = 2 };
+
+static void append(struct regained *regained, struct watermark *watermark, struct era *era)
+{
+    if (!regained->marks)
+        regained->marks = xcalloc(REGAINED_MARKS_MAX, sizeof *regained->marks);
+    regained->marks[regained->count++] = (struct regained_mark){watermark, era_retain(era)};
+}
+
+/* A newer mark for the same keys hides all that this one does. A flap thus needs only two. */
+static bool is_superseded(const struct regained *regained, const struct regained_mark *mark)
+{
+    for (size_t i = 0; i < regained->count; i++) {
+        const struct era *era = regained->marks[i].era;
+        if (!era || (mark->era && era->fingerprint == mark->era->fingerprint))
+            return true;
+    }
+    return false;
+}
+
+static void carry_over(struct regained *regained, const struct regained *before)
+{
+    size_t points = 0;
+    for (const struct regained_mark *mark = before->marks; mark < before->marks + before->count;
+         mark++) {
+        if (mark->watermark->token == 0 || is_superseded(regained, mark))
+            continue;
+        points += mark->era ? mark->era->point_count : 0;
+        /* The last that fits gives up its era and covers every key, and so all the older marks. */
+        bool is_last = regained->count == REGAINED_MARKS_MAX - 1 ||
+                       (regained->count >= ERAS_ALWAYS_KEPT && points > POINTS_MAX);
+        mark->watermark->references++;
+        append(regained, mark->watermark, is_last ? NULL : mark->era);
+    }
+}
+
+void regained_init(struct regained *regained, struct ledger *ledger, const struct regained *before,
+                   struct era *ended)
+{
+    regained->ledger = ledger;
+    regained->has_new_mark = ended != NULL;
+    ledger->references++;
+    if (ended)
+        append(regained, ledger_add_watermark(ledger), before ? ended : NULL);
+    if (before && before->count > 0)
+        carry_over(regained, before);
+}
+
+void regained_destroy(struct regained *regained)
+{
+    for (size_t i = 0; i < regained->count; i++) {
+        ledger_release_watermark(regained->ledger, regained->marks[i].watermark);
+        era_release(regained->marks[i].era);
+    }
+    free(regained->marks);
+    ledger_release(regained->ledger);
+}
+
+void regained_begin(const struct regained *regained)
+{
+    struct ledger *ledger = regained->ledger;
+    /* What it took as a stand-in is up to date or on its record, so it may keep that as the owner.
+     */
+    uint64_t known = regained->stood_in ? ledger->stand_in.token : 0;
+    if (regained->has_new_mark)
+        ledger_set_watermark(ledger, regained->marks[0].watermark,
+                             known ? known : WATERMARK_PENDING);
+    if (regained->rerouted)
+        ledger_set_watermark(ledger, &ledger->stand_in,
+                             regained->may_stand_in ? WATERMARK_PENDING : 0);
+}
+
+const struct watermark *regained_watermark(const struct regained *regained, const char *key,
+                                           size_t length)
+{
+    const struct watermark *highest = NULL;
+    for (size_t i = 0; i < regained->count; i++) {
+        const struct regained_mark *mark = &regained->marks[i];
+        if (watermark_higher(highest, mark->watermark) != highest &&
+            (!mark->era || !era_kept(mark->era, regained->ledger->id, key, length)))
+            highest = mark->watermark;
+    }
+    return highest;
+}

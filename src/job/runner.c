@@ -1,0 +1,244 @@
+#include "job/runner.h"
+
+#include <sys/param.h>
+
+#include "backend/link.h"
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "base/freelist.h"
+#include "job/deadline.h"
+#include "job/flushes.h"
+#include "job/item.h"
+#include "job/records.h"
+#include "job/targets.h"
+
+struct run {
+    struct job job;
+    job_callback *done;
+    void *context;
+    struct server *extra;
+    struct view *first_view; /* holding it keeps all later ones too */
+    struct key_claim claim;
+    uint64_t agreed; /* the agreed generation when it asked for the lock */
+    bool locked;
+    struct deadline deadline; /* due at 0 without a client */
+    uint64_t allowance;
+    char text[]; /* the key and the meta flags */
+};
+
+STAILQ_HEAD(job_queue, job);
+
+static _Thread_local struct {
+    struct job_queue jobs;
+    struct event *timer;
+} parking;
+
+static struct run *run_of(const struct job *job)
+{
+    return CONTAINER_OF(job, struct run, job);
+}
+
+static size_t size_of(const struct command *command)
+{
+    return sizeof(struct run) + command->key_length + command->flags_length;
+}
+
+/* current_view would do, but a thread that is stopping has none. */
+static const struct view *newest_view(const struct run *run)
+{
+    const struct view *view = run->first_view;
+    while (view->newer)
+        view = view->newer;
+    return view;
+}
+
+/* The generation that all threads must have adopted before the key may be worked on. */
+static uint64_t rerouted_at(const struct run *run)
+{
+    const struct view *view = newest_view(run);
+    const struct command *command = &run->job.command;
+    const struct pool *pool = layout_pool_for_key(view->layout, command->key, command->key_length);
+    return pool ? view_rerouted_at(view, pool) : view->snapshot->generation;
+}
+
+static void unpark(int socket, short what, void *context)
+{
+    (void)socket, (void)what, (void)context;
+    clock_refresh();
+    struct job_queue parked = STAILQ_HEAD_INITIALIZER(parked);
+    STAILQ_CONCAT(&parked, &parking.jobs);
+    for (struct job *job; (job = STAILQ_FIRST(&parked));) {
+        STAILQ_REMOVE_HEAD(&parked, waiting);
+        job_continue(job);
+    }
+}
+
+static void park(struct job *job)
+{
+    if (!parking.timer) {
+        parking.timer = loop_timer(unpark, NULL);
+        STAILQ_INIT(&parking.jobs);
+    }
+    if (STAILQ_EMPTY(&parking.jobs))
+        loop_timer_start(parking.timer, MILLISECOND);
+    STAILQ_INSERT_TAIL(&parking.jobs, job, waiting);
+}
+
+static void unlock(struct job *job)
+{
+    struct run *run = run_of(job);
+    if (job->targets && run->claim.exclusive && rerouted_at(run) > job->view->snapshot->generation)
+        FOR_EACH_TARGET (job)
+            ledger_note_outdated_write(target->server->ledger);
+    targets_free(job);
+    if (run->locked)
+        keylock_release(&run->claim);
+    run->locked = false;
+}
+
+static job_step lock;
+
+static void on_locked(struct job *job)
+{
+    struct run *run = run_of(job);
+    run->locked = true;
+    if (job->expired) {
+        job_finish(job);
+    } else if (rerouted_at(run) > run->agreed) {
+        /*
+         * 1. This job is granted the lock, and a reload comes before it runs.
+         * 2. Another thread adopts the reload, and pins a write that is on its way to the old
+         * owner.
+         * 3. This job, going by the new placement, would copy the value from before that write.
+         */
+        job_then(job, lock);
+    } else {
+        job->flushes_seen = flushes_ended();
+        targets_find(job, newest_view(run), run->extra, run->deadline.due > 0);
+        count_by(COUNTER_FAILOVERS, job->absent_owner != NULL);
+    }
+}
+
+static void on_granted(struct task *task)
+{
+    job_continue(&CONTAINER_OF(task, struct run, claim.granted)->job);
+}
+
+static void lock(struct job *job)
+{
+    struct run *run = run_of(job);
+    unlock(job);
+    job_wait(job);
+    run->agreed = views_agreed_generation();
+    if (rerouted_at(run) > run->agreed) {
+        park(job);
+        job_then(job, lock);
+    } else {
+        keylock_acquire(&run->claim, job->command.key, job->command.key_length,
+                        run->claim.exclusive);
+        job_then(job, on_locked);
+    }
+}
+
+void job_lock_exclusively(struct job *job)
+{
+    unlock(job);
+    run_of(job)->claim.exclusive = true;
+    lock(job);
+}
+
+bool job_is_exclusive(const struct job *job)
+{
+    return run_of(job)->claim.exclusive;
+}
+
+/* A write that is answered with an error hides the old value all the same. */
+static void record_everywhere(struct run *run)
+{
+    struct job *job = &run->job;
+    if (job->targets) {
+        FOR_EACH_TARGET (job)
+            job_record_stale(target);
+        if (job->absent_owner)
+            records_add(job->view, job->pool, job->absent_owner, &job->command, false,
+                        job->targets[0].server);
+        return;
+    }
+    targets_find(job, newest_view(run), NULL, false);
+    FOR_EACH_TARGET (job)
+        job_record_skipped(target);
+    targets_free(job);
+    block_release(&job->value);
+}
+
+/* The job goes on, and keeps its lock: it may have a copy out that it still has to verify. */
+static void on_deadline(struct deadline *deadline)
+{
+    struct run *run = CONTAINER_OF(deadline, struct run, deadline);
+    struct job *job = &run->job;
+    FOR_EACH_TARGET (job)
+        deadline->due = link_extend_deadline(target->server, deadline->due, run->allowance);
+    if (deadline->due > clock_now())
+        return;
+    deadline_cancel(deadline);
+    if (records_wanted(&job->command))
+        record_everywhere(run);
+    job->expired = true;
+    run->done(run->context, &(struct job_result){.outcome = OUTCOME_TIMEOUT});
+}
+
+static void end(struct job *job)
+{
+    struct run *run = run_of(job);
+    job->result.complete = true;
+    FOR_EACH_TARGET (job)
+        job->result.complete &= target->up || target->role != ROLE_REPLICA;
+    unlock(job);
+    item_drop(job);
+    block_release(&job->value);
+    if (!job->expired) {
+        if (run->deadline.due > 0)
+            deadline_cancel(&run->deadline);
+        run->done(run->context, &job->result);
+    }
+    block_release(&job->result.reply);
+    view_release(run->first_view);
+    freelist_give(run, size_of(&job->command));
+}
+
+void job_start(const struct job_order *order)
+{
+    const struct command *command = order->command;
+    struct run *run = freelist_take(size_of(command));
+    *run = (struct run){
+        .job = {.command = *command,
+                .value = order->value ? block_retain(order->value) : NULL,
+                .result.kind = REPLY_EN,
+                .failure = OUTCOME_DOWN},
+        .done = order->done,
+        .context = order->context,
+        .extra = order->extra,
+        .first_view = view_acquire(),
+        .claim = {.granted.run = on_granted, .exclusive = order->exclusive},
+        .deadline = {.due = order->deadline, .passed = on_deadline},
+    };
+    struct job *job = &run->job;
+    char *flags = mempcpy(run->text, command->key, command->key_length);
+    if (command->flags_length > 0)
+        memcpy(flags, command->flags, command->flags_length);
+    job->command.key = run->text;
+    job->command.flags = flags;
+    if (order->deadline > 0) {
+        run->allowance = order->deadline - MIN(order->deadline, clock_now());
+        deadline_watch(&run->deadline);
+    }
+    job_then(job, lock, order->first, end);
+    job_wait(job);
+    job_continue(job);
+}
+
+void jobs_stop(void)
+{
+    loop_event_free(&parking.timer);
+    deadlines_stop();
+}

@@ -1,0 +1,36 @@
+/*
+ * A job's life around its steps:
+ *
+ *   start -> wait until the placement is agreed -> wait for the key's lock -> find the targets
+ *         -> the steps of a read, a write or a move -> callback
+ *
+ * Targets come from the newest view once the lock is held, so a job that queues through a reload
+ * follows the new placement.
+ */
+#pragma once
+
+#include "job/job.h"
+
+struct job_order {
+    const struct command *command; /* copied */
+    struct block *value;           /* retained; or NULL */
+    job_step *first;
+    bool exclusive;       /* jobs that only look share the key's lock */
+    struct server *extra; /* a target whatever the placement says, or NULL */
+
+    /* For a client's command; else 0. At its deadline a job answers, and ends unseen. */
+    uint64_t deadline;
+
+    job_callback *done; /* runs exactly once, and never before job_start() returns */
+    void *context;
+};
+
+void job_start(const struct job_order *order);
+
+/* A step that trades the job's lock for an exclusive one, and finds the targets anew. */
+job_step job_lock_exclusively;
+
+bool job_is_exclusive(const struct job *job);
+
+/* Frees what the calling thread keeps for its jobs, once none is left. */
+void jobs_stop(void);

@@ -1,0 +1,14 @@
+/* Which servers a job has to reckon with, and in what state each is. */
+#pragma once
+
+#include "job/job.h"
+
+/*
+ * Finds the key's targets under the view, with `extra` among them unless that is NULL. With
+ * `may_fail_over`, a stand-in takes the place of an owner that is down.
+ */
+void targets_find(struct job *job, const struct view *view, struct server *extra,
+                  bool may_fail_over);
+
+/* Frees them, if the job has any. */
+void targets_free(struct job *job);
