@@ -13,7 +13,7 @@ from .waiting import PATIENCE, wait_until
 
 def find_program(name: str) -> str:
     """A name on $PATH, or a path from here or from the project's root, where `./dev` is run."""
-    found = shutil.which(name) or shutil.which(ROOT / name)
+    found = shutil.which(name) or shutil.which(str(ROOT / name))
     if not found:
         raise FileNotFoundError(f"there is no memcached program at {name}")
     return os.path.abspath(found)
