@@ -5,10 +5,16 @@
 #include "setup.h"
 #include "verdict.h"
 
-/* Every server that the operation may have to wait for. */
+/* Every server that it may have to wait for. The keys of a multiget share one error. */
 static unsigned servers_of(const struct operation *operation)
 {
-    return operation->key ? operation->key->holders : ~0U;
+    unsigned servers = 0;
+    size_t id = operation->id;
+    while (id > 0 && history.operations[id - 1]->line == operation->line)
+        id--;
+    for (; id < history.operation_count && history.operations[id]->line == operation->line; id++)
+        servers |= history.operations[id]->key ? history.operations[id]->key->holders : ~0U;
+    return servers;
 }
 
 static void check_service(const struct operation *operation)
@@ -19,7 +25,8 @@ static void check_service(const struct operation *operation)
     uint64_t waited = operation->answered - operation->allowed_from;
     if (mended_deadline && waited > operation->requests * setup.deadline + SLACK)
         accuse("a request outlasted its deadline", operation, NULL, NULL);
-    if (!mended_waits || troubled)
+    /* The reads that make a key hot are a queue of their own. */
+    if (!mended_waits || troubled || setup.hot_cache)
         return;
     if (operation->result == RESULT_FAILED)
         accuse("a request failed though its servers were well", operation, NULL, NULL);

@@ -8,7 +8,6 @@
 #include "history.h"
 #include "proxy.h"
 #include "random.h"
-#include "requests.h"
 #include "setup.h"
 #include "trace.h"
 
@@ -76,7 +75,7 @@ static bool proxy_has_state(void)
     bool marks_after_faults = setup.record_bytes || setup.has_name;
     for (size_t i = 0; i < POOL_COUNT; i++)
         marks_after_faults |= setup.placement.pools[i].failover > 0;
-    return history.change_count > 0 || !proxy_is_settled() || requests_await_flush() ||
+    return history.change_count > 0 || !proxy_is_settled() ||
            history_has_fault(~0U, marks_after_faults ? 0 : now(), now());
 }
 

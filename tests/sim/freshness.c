@@ -34,7 +34,8 @@ static bool is_overruled(const struct timeline *timeline, const struct operation
                          const struct operation *origin, const struct operation *witness)
 {
     FOR_EACH_OPERATION (touch, timeline)
-        if (touch->action == ACTION_TOUCH && touch->result == RESULT_DONE &&
+        if (touch->action == ACTION_TOUCH &&
+            (touch->result == RESULT_DONE || touch->result == RESULT_FAILED) &&
             precedes(setter, touch) && precedes(origin, touch) && precedes(touch, witness))
             return true;
     return false;
@@ -42,8 +43,13 @@ static bool is_overruled(const struct timeline *timeline, const struct operation
 
 static uint64_t end_of_life(const struct operation *setter)
 {
-    bool may_run_late = setter->action == ACTION_ADD && setter->result != RESULT_DONE;
-    return may_run_late ? NEVER : setter->answered + (uint64_t)setter->lifetime;
+    uint64_t end = setter->answered + (uint64_t)setter->lifetime;
+    if (setter->result == RESULT_DONE)
+        return end;
+    /* A failed add may run at any time. A failed touch is made good by clocks of whole seconds. */
+    return setter->action == ACTION_ADD     ? NEVER
+           : setter->action == ACTION_TOUCH ? end + 2 * SECOND
+                                            : end;
 }
 
 /* A later flush cancels a delayed one, but then does its work for all that came before. */

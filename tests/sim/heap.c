@@ -79,6 +79,8 @@ static void *take(size_t alignment, size_t size)
     size_t end = roundup(start + size, (size_t)ALIGNMENT) + ALIGNMENT;
     if (size > HEAP_SIZE || end > HEAP_SIZE)
         return NULL;
+    if (end > HEAP_SIZE / 2)
+        verdict_fail(NULL, "something spins: the proxy has allocated %zu bytes", end);
     char *memory = pages + start;
     struct header *header = (struct header *)memory - 1;
     *header = (struct header){heap.last, (uint32_t)size, true};

@@ -1,10 +1,14 @@
 #include "random.h"
 
 #include <sys/param.h>
+#include <unistd.h>
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+#include "fake.h"
 #include "globals.h"
+
+FAKE(getentropy);
 
 static WORLD struct {
     uint64_t seed;
@@ -39,4 +43,11 @@ uint64_t random_scale(uint64_t least, uint64_t most)
 bool one_in(unsigned count)
 {
     return random_below(count) == 0;
+}
+
+int __wrap_getentropy(void *buffer, size_t length)
+{
+    for (size_t i = 0; i < length; i++)
+        ((unsigned char *)buffer)[i] = (unsigned char)random_below(256);
+    return 0;
 }

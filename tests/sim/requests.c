@@ -60,7 +60,7 @@ static WORLD struct {
     unsigned weights[ARRAY_LENGTH(shapes)];
     unsigned total_weight;
     unsigned mortality; /* one lifetime in this many is short */
-    uint64_t flush_due; /* of the run's one delayed flush, or 0 */
+    bool has_delayed_flush;
 } mix;
 
 void requests_start(void)
@@ -164,7 +164,9 @@ static void add_delay(struct bytes *line, struct operation *flush)
 {
     uint64_t seconds = random_between(1, 4);
     flush->lifetime = (int64_t)(seconds * SECOND);
-    mix.flush_due = now() + seconds * SECOND;
+    /* For a second, servers then lose whatever they are given, even the item for a watermark. */
+    history_add_fault(~0U, (seconds + 2) * SECOND, false);
+    mix.has_delayed_flush = true;
     bytes_print(line, " %" PRIu64, seconds);
 }
 
@@ -187,7 +189,7 @@ static void request(struct bytes *out, unsigned connection, struct key *key,
     }
     if (shape->pattern[0] == 'g' && shape->action == ACTION_READ && one_in(5))
         add_more_keys(&line, operation);
-    if (shape->action == ACTION_FLUSH && !mix.flush_due && one_in(3))
+    if (shape->action == ACTION_FLUSH && !mix.has_delayed_flush && one_in(3))
         add_delay(&line, operation);
     send_line(out, operation, line);
     if (data.start)
@@ -220,9 +222,4 @@ void request_many_reads(struct bytes *out, unsigned connection, struct key *key)
     struct operation *operation = history_add_operation(connection, NULL, ACTION_OTHER);
     operation->requests = READS - 1;
     send_line(out, operation, line);
-}
-
-bool requests_await_flush(void)
-{
-    return mix.flush_due && now() < mix.flush_due + 2 * SECOND;
 }

@@ -15,6 +15,3 @@ void request_read(struct bytes *out, unsigned connection, struct key *key);
 
 /* So many reads that the proxy finds the key hot. Their values are not checked. */
 void request_many_reads(struct bytes *out, unsigned connection, struct key *key);
-
-/* Whether the proxy may still have a delayed flush to see to. */
-bool requests_await_flush(void);

@@ -143,7 +143,7 @@ static void write_pool(struct bytes *file, const struct pool_setup *pool)
 struct bytes setup_write_file(void)
 {
     struct bytes file = {0};
-    bytes_print(&file, "[proxy]\nthreads = %u\n%s[pool a]\n", setup.workers,
+    bytes_print(&file, "[proxy]\nthreads = %u\nmemory_limit = 8M\n%s[pool a]\n", setup.workers,
                 setup.has_zone ? "zone = z1\n" : "");
     write_pool(&file, &setup.placement.pools[0]);
     if (setup.placement.pools[1].exists) {

@@ -28,7 +28,7 @@ FAKE(pthread_mutex_unlock);
 FAKE(pthread_setname_np);
 FAKE(prctl);
 
-enum { THREAD_LIMIT = 8, STACK_SIZE = 512 << 10 };
+enum { THREAD_LIMIT = 8, STACK_SIZE = 512 << 10, PREEMPTIONS_MAX = 4 };
 #define LONGEST_LAG (2 * MILLISECOND)
 
 struct thread {
@@ -42,6 +42,7 @@ struct thread {
     void *argument;
     struct alarm turn;
     unsigned locks_held;
+    unsigned preemptions; /* since it last waited */
     bool waiting;
     bool ended;
 };
@@ -155,6 +156,7 @@ unsigned thread_number(const struct thread *thread)
 void thread_wait(uint64_t instant)
 {
     struct thread *thread = threads.current;
+    thread->preemptions = 0;
     thread->waiting = instant > now();
     if (instant < NEVER)
         alarm_set(&thread->turn, (thread->waiting ? instant - now() : 0) + lag());
@@ -168,11 +170,16 @@ void thread_wake(struct thread *thread)
     thread->waiting = false;
 }
 
-/* Never under a lock, so that no thread finds one taken. */
+/* Never under a lock, so that no thread finds one taken; nor so often that timers run late. */
 void thread_maybe_preempt(void)
 {
-    if (threads.current && threads.current->locks_held == 0 && one_in(threads.calm))
-        thread_wait(now());
+    struct thread *thread = threads.current;
+    if (!thread || thread->locks_held > 0 || thread->preemptions == PREEMPTIONS_MAX ||
+        !one_in(threads.calm))
+        return;
+    thread->preemptions++;
+    alarm_set(&thread->turn, lag());
+    switch_over(thread, &threads.main);
 }
 
 void threads_kill(void)
