@@ -16,6 +16,9 @@
 #define STORAGE (KIND(STORED) | KIND(NOT_STORED) | KIND(SERVER_ERROR))
 #define RETRIEVAL (KIND(VALUE) | KIND(END))
 
+/* It answers nothing: the replies that came before it are lost, so it seems to be the first's. */
+#define RETRIEVAL_FAILED "SERVER_ERROR out of memory writing get response"
+
 static const uint32_t answers[VERB_COUNT] = {
     [VERB_GET] = RETRIEVAL,
     [VERB_GETS] = RETRIEVAL,
@@ -249,7 +252,8 @@ bool reply_answers(const struct reply *reply, const struct command *command)
     /* This once, a server that refuses an `ms` is known to have skipped its data block. */
     if (command->traits & TRAIT_NEWER && span_is(reply->line, ERROR_INVALID_FLAG))
         return true;
-    if (!(answers[command->verb] & 1U << reply->kind))
+    if (!(answers[command->verb] & 1U << reply->kind) ||
+        (reply->kind == REPLY_SERVER_ERROR && span_starts_with(reply->line, RETRIEVAL_FAILED)))
         return false;
     if (!(command->traits & TRAIT_META) || reply->kind == REPLY_ME || reply_is_error(reply->kind))
         return true;

@@ -10,8 +10,16 @@ from pathlib import Path
 
 import needs
 import pytest
-from harness import wait_until
-from outages import PATIENT, TIMED_OUT, bring_back, take_away, wait_for_health, wait_until_cleaned
+from harness import SYSTEM_MEMCACHED, wait_until
+from outages import (
+    BAD_REPLY,
+    PATIENT,
+    TIMED_OUT,
+    bring_back,
+    take_away,
+    wait_for_health,
+    wait_until_cleaned,
+)
 from quirks import BAD_FORMAT, INVALID_FLAG, QUIRKS, Release
 from resizing import (
     HANDOVER,
@@ -47,8 +55,9 @@ def is_refusal(reply):
 
 
 def warnings_about(proxy, server):
-    lines = proxy.log.splitlines()
-    return [line for line in lines if "warning" in line and server.address in line]
+    """Those that name the release that the server needs."""
+    words = "warning", server.address, "1.6.10"
+    return [line for line in proxy.log.splitlines() if all(word in line for word in words)]
 
 
 # What the real releases answer. Each starts with `k` holding `1`.
@@ -114,6 +123,27 @@ def test_deleting_the_key_noreply_shifts_no_reply(start_release, start_proxy, co
     c.send("incr n 1\r\n")
     server.server.thaw()
     assert [client.read_line() for client in (a, b, c)] == [b"DELETED", b"NOT_FOUND", b"42"]
+
+
+def test_replies_that_a_failed_get_drops_shift_no_others(
+    start_memcached, start_scripted, start_proxy, connect
+):
+    """A script repeats what the real server does, which through the proxy takes lucky timing."""
+    before, after = b"delete x\r\nincr n 1\r\n", b"incr k 1\r\n"
+    real = connect(start_memcached("-o", "read_buf_mem_limit=1", program=SYSTEM_MEMCACHED))
+    real.set_many({"n": "0", "k": "41"})
+    replies = real.exchange(before + b"get" + b" k" * 5000 + b"\r\n" + after)
+    assert replies == b"SERVER_ERROR out of memory writing get response\r\n42\r\n"
+
+    def script(peer):
+        while peer.request_line() != after.strip():
+            pass
+        peer.send(replies)
+        peer.read_to_end()
+
+    client = connect(start_proxy([start_scripted(script)], pool=PATIENT))
+    client.send(before + b"get k\r\n" + after)
+    assert [client.read_line() for _ in range(4)] == [BAD_REPLY, BAD_REPLY, b"END", BAD_REPLY]
 
 
 @each_release
@@ -284,14 +314,14 @@ def assert_deletes_reach_every_copy(client, servers, keys):
 
 
 def assert_old_servers_were_spared(proxy, servers, releases):
-    for server, release in zip(servers.values(), releases):
-        if release in OLD:
-            assert server.meta_commands_heard() == []
-            assert b"flush_all" not in server.heard
-            [warning] = wait_until(lambda: warnings_about(proxy, server), "a warning")
-            assert "1.6.10" in warning
-        else:
-            assert warnings_about(proxy, server) == []
+    """Where the source of a copy is too old, the proxy may never learn that the target is too."""
+    old = [server for server, release in zip(servers.values(), releases) if release in OLD]
+    wait_until(lambda: warnings_about(proxy, old[0]), "a warning")
+    for server in servers.values():
+        assert b"flush_all" not in server.heard
+        assert len(warnings_about(proxy, server)) <= (server in old)
+    for server in old:
+        assert server.meta_commands_heard() == []
 
 
 PAIRS = [(old, old) for old in OLD] + [("1.6.9", NEWEST), (NEWEST, "1.6.9"), ("system", "1.5.16")]
@@ -317,7 +347,6 @@ def test_a_hand_over_runs_no_value(start_release, start_proxy, connect, releases
     assert client.get_many(written) == dict.fromkeys(written, b"new")
     assert_on_owners_alone(proxy, behind(servers), written)
     assert_deletes_reach_every_copy(client, servers, read + deleted)
-    assert b"flush_all" not in servers["a"].heard + servers["b"].heard
     assert_old_servers_were_spared(proxy, servers, releases)
 
 

@@ -106,6 +106,7 @@ static const char *const mismatched[][2] = {
     {"set k 0 0 1", "END\r\n"},
     {"set k 0 0 1", "CLIENT_ERROR bad data chunk\r\n"},
     {"delete k", "42\r\n"},
+    {"delete k", "SERVER_ERROR out of memory writing get response\r\n"},
     {"mg k k", "HD kj\r\n"},
     {"mg k Oa", "HD Ob\r\n"},
     {"mg k", "HD Ob\r\n"},
