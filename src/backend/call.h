@@ -52,6 +52,13 @@ static inline bool call_adds_token(const struct call *call)
              !reply_find_flag((struct span){command->flags, command->flags_length}, 'c', NULL)));
 }
 
+/* Turns the hit that a read has got into a miss. */
+static inline void call_make_miss(struct call *call)
+{
+    block_release(&call->reply);
+    call->kind = call->kind == REPLY_VALUE ? REPLY_END : REPLY_EN;
+}
+
 struct call_queue {
     struct call *head;
     struct call *tail;

@@ -66,8 +66,6 @@ static void on_dialect(struct call *call)
         answer = span_after(answer, (size_t)(second_line - answer.start));
         bool has_meta = understood && span_starts_with(answer, "VERSION ");
         script->handshake->dialect = has_meta ? DIALECT_META : DIALECT_CLASSIC;
-        if (has_meta)
-            script->handshake->server->too_old_logged = false;
     }
     script_free(script);
 }
@@ -109,9 +107,12 @@ static void take_token(const struct script *script)
     uint64_t token;
     if (!find_token(answer, &token)) {
         int line_length = (int)strcspn(answer.start, "\r\n");
-        log_limited("server %s does not store a small item (\"%.*s\"), so the keys that it has got "
-                    "back miss until it does",
-                    server->address.text, line_length, answer.start);
+        /* In the second in which a delayed flush falls due, an item is stored and gone at once. */
+        if (!span_starts_with(answer, "STORED"))
+            log_limited(
+                "server %s does not store a small item (\"%.*s\"), so the keys that it has got "
+                "back miss until it does",
+                server->address.text, line_length, answer.start);
         handshake->serial = 0;
         return;
     }

@@ -9,7 +9,6 @@
 
 #include "backend/abandoned.h"
 #include "backend/batch.h"
-#include "backend/handshake.h"
 #include "backend/matcher.h"
 #include "base/alloc.h"
 #include "base/clock.h"
@@ -39,6 +38,7 @@ struct link {
     struct event *readable;
     struct event *writable;
     struct handshake handshake;
+    bool wants_dialect;
     bool reached; /* the socket has taken a byte */
     bool proven;  /* the server has answered on it */
     uint64_t best_round_trip;
@@ -228,6 +228,18 @@ static void note_progress(struct link *link)
     note_bulk(link, PROGRESS_STEP);
 }
 
+/*
+ * 1. A read is on its way to one machine when the server's name moves to another.
+ * 2. That one settles the watermark, with a lower token.
+ * 3. An old copy on the first machine now lies above it.
+ */
+static void distrust_if_moved(const struct link *link, struct call *call)
+{
+    if (link->handshake.endpoint_version != link->server->endpoint_version && call->reply &&
+        !reply_is_error(call->kind))
+        call_make_miss(call);
+}
+
 static void deliver_replies(struct link *link)
 {
     struct call *call = link->matcher.answered.head;
@@ -239,6 +251,8 @@ static void deliver_replies(struct link *link)
     server_answered(link->server);
     while ((call = call_queue_pop(&link->matcher.answered))) {
         histogram_record(&link->lane->latency, now - call->queued_at);
+        if (call->watermark)
+            distrust_if_moved(link, call);
         size_t size = block_footprint(call->reply) + block_footprint(call->value);
         if (size > LARGE_VALUE)
             note_bulk(link, size);
@@ -420,7 +434,7 @@ static void flush(struct task *task)
         handshake_lacks_token(handshake) ? handshake_ask_token(handshake, link->timeout) : NULL;
     if (script)
         call_queue_push(&calls, script);
-    if (link->batch.has_meta && handshake->dialect == DIALECT_UNKNOWN)
+    if (handshake->dialect == DIALECT_UNKNOWN && (link->batch.has_meta || link->wants_dialect))
         call_queue_push(&calls, handshake_ask_dialect(handshake, link->timeout));
     else
         take_batch(link, &calls, &refused);
@@ -443,11 +457,28 @@ static struct link *link_new(struct server *server, struct lane *lane)
     return link;
 }
 
-void link_send(struct server *server, struct call *call)
+static inline struct lane *lane_with_link(struct server *server)
 {
     struct lane *lane = &server->lanes[loop_index()];
     if (!lane->link)
         lane->link = link_new(server, lane);
+    return lane;
+}
+
+enum dialect link_dialect(const struct server *server)
+{
+    const struct link *link = server->lanes[loop_index()].link;
+    return link ? link->handshake.dialect : DIALECT_UNKNOWN;
+}
+
+void link_learn_dialect(struct server *server)
+{
+    lane_with_link(server)->link->wants_dialect = true;
+}
+
+void link_send(struct server *server, struct call *call)
+{
+    struct lane *lane = lane_with_link(server);
     call->queued_at = clock_now();
     call->sent = false;
     tally_add(&lane->requests, 1);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backend/call.h"
+#include "backend/handshake.h"
 #include "cluster/server.h"
 
 /*
@@ -9,6 +10,12 @@
  * returns. Calls on one key run in order, and when the connection fails, so do all of its calls.
  */
 void link_send(struct server *server, struct call *call);
+
+/* What this thread's connection has found the server to speak. */
+enum dialect link_dialect(const struct server *server);
+
+/* Has the connection find that out before its next call, meta or not, and after each reconnect. */
+void link_learn_dialect(struct server *server);
 
 /* Keeps the calls queued so far ahead of all later ones, whatever their positions. */
 void links_seal(void);

@@ -21,10 +21,8 @@ static bool end_reply(struct matcher *matcher)
     if (memcmp(call->reply->end - 2, "\r\n", 2) != 0)
         return false;
     matcher->owes_end = call->kind == REPLY_VALUE && call->ends_line;
-    if (call->found_old) {
-        block_release(&call->reply);
-        call->kind = call->kind == REPLY_VALUE ? REPLY_END : REPLY_EN;
-    }
+    if (call->found_old)
+        call_make_miss(call);
     if (!(call->command->traits & TRAIT_FENCED))
         answer_first(matcher);
     return true;

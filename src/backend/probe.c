@@ -88,6 +88,25 @@ static void flush_if_owed(struct server *server, uint64_t timeout)
     errand_send(server, VERB_FLUSH_ALL, timeout, on_flushed)->flush_serial = serial;
 }
 
+void probe_check_release(struct server *server)
+{
+    struct upkeep *upkeep = &server->upkeep;
+    enum dialect dialect = link_dialect(server);
+    if (dialect == DIALECT_UNKNOWN) {
+        link_learn_dialect(server);
+        if (upkeep->backoff == 0)
+            upkeep->probe_at = 0;
+    } else if (dialect == DIALECT_META) {
+        upkeep->too_old_logged = false;
+    } else if (dialect == DIALECT_CLASSIC && !upkeep->too_old_logged) {
+        upkeep->too_old_logged = true;
+        log_warning(
+            "server %s needs memcached 1.6.10 or later for items to be copied to or from it, "
+            "and for a sweep: until then, keys that would have been copied miss",
+            server->address.text);
+    }
+}
+
 void probe_tend(struct server *server, uint64_t timeout)
 {
     struct upkeep *upkeep = &server->upkeep;

@@ -115,6 +115,14 @@ void keylock_unpin(const char *key, size_t length)
     release(hash_of(key, length));
 }
 
+bool keylock_is_awaited(const struct key_claim *claim)
+{
+    struct stripe *stripe = enter(claim->hash);
+    bool awaited = !STAILQ_EMPTY(&find(stripe, claim->hash)->waiting);
+    pthread_mutex_unlock(&stripe->mutex);
+    return awaited;
+}
+
 bool keylock_is_held(const char *key, size_t length)
 {
     uint64_t hash = hash_of(key, length);

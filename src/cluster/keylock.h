@@ -24,4 +24,7 @@ void keylock_release(struct key_claim *claim);
 void keylock_pin(const char *key, size_t length);
 void keylock_unpin(const char *key, size_t length);
 
+/* For a claim that holds its lock: whether another waits for it. */
+bool keylock_is_awaited(const struct key_claim *claim);
+
 bool keylock_is_held(const char *key, size_t length);

@@ -84,6 +84,13 @@ bool ledger_has_watermarks(struct ledger *ledger)
     return watermark != NULL;
 }
 
+/* Whether it is pending, and of the kind that stands for records that found no room. */
+static bool covers_unrecorded(const struct ledger *ledger, const struct watermark *watermark)
+{
+    return (watermark == &ledger->blanket || watermark == &ledger->stand_in) &&
+           watermark->token == WATERMARK_PENDING;
+}
+
 static void settle(struct watermark *watermark, uint64_t token, uint64_t asked_at)
 {
     if (watermark->token == WATERMARK_PENDING) {
@@ -107,8 +114,7 @@ bool ledger_settle(struct ledger *ledger, uint64_t token, uint64_t serial, uint6
         if (watermark->serial > serial)
             continue;
         /* An unrecorded write may yet run late, and get a token above this one. */
-        if (watermark == &ledger->blanket && watermark->token == WATERMARK_PENDING &&
-            ledger->abandoned > 0)
+        if (covers_unrecorded(ledger, watermark) && ledger->abandoned > 0)
             settled = false;
         else
             settle(watermark, token, asked_at);
@@ -143,8 +149,10 @@ void ledger_end_abandoned(struct ledger *ledger)
 {
     pthread_mutex_lock(&ledger->mutex);
     /* A token that is on its way now may be from before that connection's last write. */
-    if (ledger->blanket.token == WATERMARK_PENDING)
-        set_token(ledger, &ledger->blanket, WATERMARK_PENDING);
+    struct watermark *watermark;
+    LIST_FOREACH (watermark, &ledger->watermarks, entry)
+        if (covers_unrecorded(ledger, watermark))
+            set_token(ledger, watermark, WATERMARK_PENDING);
     ledger->abandoned--;
     pthread_mutex_unlock(&ledger->mutex);
 }

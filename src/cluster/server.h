@@ -34,6 +34,7 @@ struct upkeep {
     size_t keys_dirty; /* when that round of invalidating began */
     bool probing;
     bool flushing;
+    bool too_old_logged;
 };
 
 struct server {
@@ -46,7 +47,6 @@ struct server {
     _Atomic uint8_t returns; /* counts the moves to an endpoint that may hold old copies */
     _Atomic uint64_t endpoint_hash;
 
-    _Atomic bool too_old_logged;
     _Atomic uint64_t answering_since; /* the first good probe since the last failure, or 0 */
 
     uint32_t id; /* never 0, never reused */

@@ -64,9 +64,20 @@ void janitor_adopt(const struct snapshot *snapshot)
     sweeps_review();
 }
 
+static void check_releases(const struct pool *pool, const struct handover *handover)
+{
+    bool copies = pool->config->replicas > 1 || handover->progress;
+    for (size_t i = 0; copies && i < pool->member_count; i++)
+        probe_check_release(pool->members[i].server);
+    for (size_t i = 0; i < handover->server_count; i++)
+        probe_check_release(handover->servers[i]);
+}
+
 void janitor_tick(void)
 {
     const struct snapshot *snapshot = current_view->snapshot;
+    for (size_t i = 0; i < snapshot->layout->pool_count; i++)
+        check_releases(&snapshot->layout->pools[i], &snapshot->handovers[i]);
     for (size_t i = 0; i < snapshot->server_count; i++) {
         probe_tend(snapshot->servers[i], snapshot->longest_timeout);
         invalidator_tend(snapshot->servers[i]);

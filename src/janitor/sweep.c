@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
+#include "backend/link.h"
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/log.h"
@@ -133,10 +134,17 @@ static void on_listing_ended(enum keydump_result result)
         end_turn(result == KEYDUMP_REFUSED ? LONG_RETRY_DELAY : RETRY_DELAY);
 }
 
+/* Older releases cannot list their keys by hash, or hand an item over. */
+static bool can_take_turn(const struct walk *walk)
+{
+    return clock_now() >= walk->resume_at && server_is_up(walk->server) &&
+           link_dialect(walk->server) == DIALECT_META;
+}
+
 static void begin_turn(void)
 {
     TAILQ_FOREACH (turn.walk, &walks, entry)
-        if (clock_now() >= turn.walk->resume_at && server_is_up(turn.walk->server))
+        if (can_take_turn(turn.walk))
             break;
     if (!turn.walk)
         return;

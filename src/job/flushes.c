@@ -39,6 +39,17 @@ bool flushes_since(uint64_t ended, const struct view *view)
     return begun_count != ended || newest_generation > view->snapshot->generation;
 }
 
+/* Each server goes by its own clock, which counts whole seconds. One that missed it comes last. */
+static bool is_near(uint64_t due, uint64_t since)
+{
+    return due > 0 && clock_now() + SECOND >= due && since <= due + SECOND;
+}
+
+bool flushes_fell_due(uint64_t since)
+{
+    return is_near(last_due, since) || is_near(last_unrefused_due, since);
+}
+
 void flushes_catch_up(struct server *newcomer)
 {
     uint64_t due = last_due;

@@ -16,5 +16,8 @@ uint64_t flushes_ended(void);
  */
 bool flushes_since(uint64_t ended, const struct view *view);
 
+/* Whether, at any time since `since`, a delayed flush had emptied some servers and not others. */
+bool flushes_fell_due(uint64_t since);
+
 /* A server that joins before a delayed flush falls due is flushed then too, unless all refused. */
 void flushes_catch_up(struct server *newcomer);

@@ -6,7 +6,7 @@
 #include <time.h>
 
 #include "base/clock.h"
-#include "base/log.h"
+#include "job/flushes.h"
 
 enum { FETCH_SHARE = 32, FETCH_BYTES_MAX = 16 << 20 };
 
@@ -21,14 +21,8 @@ static _Thread_local struct {
 static void note_refusal(const struct target *target)
 {
     const struct call *call = &target->call;
-    bool too_old = call->outcome == OUTCOME_TOO_OLD;
-    target->job->refused |=
-        too_old || (call->outcome == OUTCOME_ANSWERED && reply_is_error(call->kind));
-    if (too_old && !atomic_exchange(&target->server->too_old_logged, true))
-        log_warning(
-            "server %s needs memcached 1.6.10 or later for items to be copied to or from it: "
-            "until then, keys that a hand-over or a replica would have brought miss",
-            target->server->address.text);
+    target->job->refused |= call->outcome == OUTCOME_TOO_OLD ||
+                            (call->outcome == OUTCOME_ANSWERED && reply_is_error(call->kind));
 }
 
 /*
@@ -141,6 +135,11 @@ void item_note_stored(struct target *target)
     note_refusal(target);
     target->has_copy = target_replied(target, REPLY_HD);
     target->copy_cas = target->fields.cas;
+}
+
+bool item_may_be_flushed(const struct job *job)
+{
+    return flushes_since(job->flushes_seen, job->view) || flushes_fell_due(job->item.asked_at);
 }
 
 static void trim(struct target *target)

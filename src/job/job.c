@@ -45,13 +45,23 @@ void job_continue(struct job *job)
 static void record(struct target *target, const struct command *command, bool sent)
 {
     const struct job *job = target->job;
-    records_add(job->view, job->pool, target->server, command, sent, NULL);
+    /* A pending watermark hides it already. A record could overflow, and arm that anew for ever. */
+    bool is_hidden = !sent && target->record.stamp == 0 && target->watermark &&
+                     target->watermark->token == WATERMARK_PENDING;
     target->dirty = true;
+    if (is_hidden)
+        return;
+    if (target->stands_in)
+        records_add_stand_in(job->view, job->pool, target->server, command);
+    else
+        records_add(job->view, job->pool, target->server, command, sent, NULL);
 }
 
 void job_record_stale(struct target *target)
 {
-    record(target, &target->job->command, true);
+    const struct command *command = &target->job->command;
+    struct command removal = command_make(VERB_MD, command->key, command->key_length, "");
+    record(target, &removal, target->call.sent);
 }
 
 void job_record_skipped(struct target *target)

@@ -33,10 +33,11 @@ struct target {
     enum role role;
     struct missed_record record;
 
-    bool up;       /* and has failed no call of this job */
-    bool dirty;    /* may hold a stale value that no watermark hides */
-    bool asked;    /* in the step that is running */
-    bool answered; /* or failed, in the step before */
+    bool stands_in; /* and no placement sends the key there */
+    bool up;        /* and has failed no call of this job */
+    bool dirty;     /* may hold a stale value that no watermark hides */
+    bool asked;     /* in the step that is running */
+    bool answered;  /* or failed, in the step before */
 
     /* As far as this job has seen. */
     bool has_item;

@@ -4,7 +4,7 @@
  *     | miss, or it has missed a write of the key
  *     v
  *   look at the other targets --- nobody has the item ------------------------> answer
- *     |
+ *     |  `-- another job waits for the key: ask whoever has it ---------------> answer
  *     v
  *   lock exclusively -> invalidate -> repair -> look -> ask whoever has it ---> answer
  */
@@ -75,7 +75,11 @@ static bool no_replica_answered(const struct job *job)
 
 static void on_looked(struct job *job)
 {
-    if (repair_holder(job))
+    bool found = repair_holder(job) != NULL;
+    /* Or all the readers of a hot key would take turns, each to find that it cannot be copied. */
+    if (found && !(job->command.traits & TRAIT_VERSIONED) && job_is_awaited(job))
+        ask_holder(job);
+    else if (found)
         job_then(job, job_lock_exclusively, invalidate_targets, repair_item, repair_look,
                  ask_holder);
     else if (no_replica_answered(job))

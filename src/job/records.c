@@ -83,6 +83,14 @@ void records_add(const struct view *view, const struct pool *pool, struct server
         overflow(pool, server, sent);
 }
 
+/* Without room, it loses all that it took as a stand-in, and none of its own keys. */
+void records_add_stand_in(const struct view *view, const struct pool *pool, struct server *server,
+                          const struct command *command)
+{
+    if (!enter(view, pool, server, command, (struct missed_record){0}))
+        ledger_arm(server->ledger, &server->ledger->stand_in);
+}
+
 void records_recall(const struct view *view, const struct pool *pool, uint32_t stand_in,
                     const struct command *command)
 {
@@ -90,9 +98,6 @@ void records_recall(const struct view *view, const struct pool *pool, uint32_t s
     if (!server || !pool || !pool->ring)
         return;
     /* A stand-in that has since become the owner holds the newest value. */
-    if (pool_owner(pool, pool_position(pool, command->key, command->key_length))->server == server)
-        return;
-    /* Without room, it loses all that it took as a stand-in, and none of its own keys. */
-    if (!enter(view, pool, server, command, (struct missed_record){0}))
-        ledger_arm(server->ledger, &server->ledger->stand_in);
+    if (pool_owner(pool, pool_position(pool, command->key, command->key_length))->server != server)
+        records_add_stand_in(view, pool, server, command);
 }

@@ -28,6 +28,10 @@ bool records_have_room(struct server *server, const struct command *command);
 void records_add(const struct view *view, const struct pool *pool, struct server *server,
                  const struct command *command, bool sent, const struct server *stand_in);
 
+/* Notes that the copy which `server` holds as a stand-in is out of date. */
+void records_add_stand_in(const struct view *view, const struct pool *pool, struct server *server,
+                          const struct command *command);
+
 /* Has the copy deleted that the stand-in with this id, if any, took during an outage. */
 void records_recall(const struct view *view, const struct pool *pool, uint32_t stand_in,
                     const struct command *command);

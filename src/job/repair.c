@@ -20,7 +20,6 @@
 #include <sys/param.h>
 
 #include "base/clock.h"
-#include "job/flushes.h"
 #include "job/item.h"
 
 static bool is_readable(const struct target *target)
@@ -100,7 +99,7 @@ static void on_verified(struct job *job)
     struct target *source = job->source;
     bool unchanged = target_replied(source, REPLY_HD) &&
                      (source->role != ROLE_REPLICA || source->fields.cas == job->item.fields.cas) &&
-                     !flushes_since(job->flushes_seen, job->view);
+                     !item_may_be_flushed(job);
     if (source->role != ROLE_REPLICA || !unchanged)
         source->has_item = false;
     if (unchanged)

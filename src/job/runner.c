@@ -152,6 +152,11 @@ bool job_is_exclusive(const struct job *job)
     return run_of(job)->claim.exclusive;
 }
 
+bool job_is_awaited(const struct job *job)
+{
+    return keylock_is_awaited(&run_of(job)->claim);
+}
+
 /* A write that is answered with an error hides the old value all the same. */
 static void record_everywhere(struct run *run)
 {

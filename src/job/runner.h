@@ -32,5 +32,8 @@ job_step job_lock_exclusively;
 
 bool job_is_exclusive(const struct job *job);
 
+/* Whether another job waits for this one's lock. */
+bool job_is_awaited(const struct job *job);
+
 /* Frees what the calling thread keeps for its jobs, once none is left. */
 void jobs_stop(void);

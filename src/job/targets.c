@@ -73,13 +73,15 @@ static void target_init(struct target *target, struct job *job, const struct ent
                               .member = entry->member,
                               .server = server,
                               .role = entry->role,
+                              .stands_in = entry->role == ROLE_REPLICA && !entry->keeps_key,
                               .returns = server->returns,
                               .up = server_is_up(server)};
     struct ledger *ledger = server->ledger;
     target->dirty =
         missed_find(&ledger->missed, command->key, command->key_length, &target->record);
-    target->watermark = entry->keeps_key ? view_watermark(server, command->key, command->key_length)
-                                         : watermark_higher(&ledger->blanket, &ledger->stand_in);
+    target->watermark = target->stands_in
+                            ? watermark_higher(&ledger->blanket, &ledger->stand_in)
+                            : view_watermark(server, command->key, command->key_length);
 }
 
 void targets_find(struct job *job, const struct view *view, struct server *extra,

@@ -10,7 +10,6 @@
  */
 #include "job/write.h"
 
-#include "job/flushes.h"
 #include "job/invalidate.h"
 #include "job/item.h"
 #include "job/records.h"
@@ -43,13 +42,13 @@ static void clear(struct target *target)
     if (target_is_usable(target))
         job_ask(target, VERB_MD, "");
     else if (may_hold_item(target))
-        job_record_skipped(target);
+        job_record_stale(target);
 }
 
 static void on_replicated(struct job *job)
 {
     /* What was fetched before a flush must not outlive it. */
-    bool outdated = job->item.value && flushes_since(job->flushes_seen, job->view);
+    bool outdated = job->item.value && item_may_be_flushed(job);
     /*
      * A delete goes round twice, since another proxy may have come between:
      * 1. the first replica is cleared;

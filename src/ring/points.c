@@ -130,7 +130,7 @@ static int compare_names(const void *left, const void *right, void *context)
 }
 
 struct ring_point *points_generate(const struct placement_rules *rules,
-                                   const struct ring_node *nodes, size_t node_count,
+                                   const struct ring_node *nodes, size_t node_count, size_t spare,
                                    size_t *point_count)
 {
     struct fleet fleet = {.rules = rules};
@@ -147,7 +147,7 @@ struct ring_point *points_generate(const struct placement_rules *rules,
     for (size_t i = 0; i < node_count; i++)
         *point_count += node_point_count(&fleet, nodes[i].weight);
 
-    struct ring_point *points = xcalloc(*point_count + RING_WINDOW, sizeof *points);
+    struct ring_point *points = xcalloc(*point_count + spare, sizeof *points);
     struct ring_point *next = points;
     for (size_t i = 0; i < node_count; i++)
         next = node_place(&fleet, &nodes[order[i]], order[i], next);

@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "base/alloc.h"
-#include "ring/points.h"
 
 enum { POINTS_PER_BUCKET = 32, RADIX_BITS = 11, RADIX = 1 << RADIX_BITS };
 
@@ -66,7 +65,7 @@ struct ring *ring_build(const struct placement_rules *rules, const struct ring_n
                         size_t count)
 {
     size_t point_count;
-    struct ring_point *points = points_generate(rules, nodes, count, &point_count);
+    struct ring_point *points = points_generate(rules, nodes, count, RING_WINDOW, &point_count);
     if (point_count == 0) {
         free(points);
         return NULL;

@@ -14,6 +14,8 @@ HANDOVER: dict[str, object] = {"handover": "1h", "timeout": "1m"}
 SWEEP = HANDOVER | {"sweep": "yes"}
 
 WRITE = re.compile(rb"^(set|add|append|delete|ms|md) ", re.M)
+# What the proxy asks on its own account, which no test means to catch.
+HANDSHAKE = re.compile(rb"^(\w+ mcring:|VALUE mcring:).*\n", re.M)
 
 Fleet = dict[str, Memcached]
 
@@ -102,6 +104,7 @@ class SlowPath(ScriptedServer):
         return hold
 
     def _delay(self, data: bytes) -> None:
+        data = HANDSHAKE.sub(b"", data)
         for hold in self._holds:
             if not hold.reached.is_set() and hold.pattern.search(data):
                 hold.reached.set()

@@ -135,7 +135,11 @@ def test_a_proxy_that_has_not_reloaded_misses_what_another_has_written(start_pro
     found = connect(late).get_many(items)
     assert 0 < len(found) < len(items) and found == pick(items, found)
     resize(late, new)
-    assert connect(late).get_many(items) == items
+    # It cannot tell the other's writes from old copies on the servers that it knew before.
+    owners = late.locate(items)
+    on_newcomers = [key for key, owner in owners.items() if owner not in old]
+    hits = connect(late).get_many(items)
+    assert hits == pick(items, hits) and set(hits) == {*found, *on_newcomers}
 
 
 def test_two_proxies_sweep_at_once(start_proxy, connect, servers, files):

@@ -160,11 +160,10 @@ def test_a_move_after_the_sweep_stays_hidden_too(proxy, connect, old, new):
 
 
 def test_a_repair_stays_hidden_while_replicas_are_given_up(start_proxy, connect, old, new):
-    proxy = start_proxy({"a": old, "b": new}, pool={"timeout": "1m"}, admin=True)
+    proxy = start_proxy({"a": old, "b": new}, pool={"timeout": "1m", "replicas": 2}, admin=True)
     first, second = (old, new) if proxy.locate(["key"])["key"] == "a" else (new, old)
     connect(first.server).delete("key")
     connect(second.server).set("key", "1")
-    resize(proxy, pool={"replicas": 2})
 
     def give_up(proxy):
         resize(proxy, pool={"replicas": 1})
@@ -254,11 +253,11 @@ def test_a_job_that_waits_holds_up_none_of_another_pool(
     after = before.replace(old.address, new.address)
     resize(proxy, text=after)
     park(mover, "get key\r\n")
+    copy.wait()
     resize(proxy, text=after.replace("handover = 1h", "handover = off"))
     park(waiter, "get absent\r\n")
     park(bystander, "set other:key 0 0 1\r\n1\r\n")
     late_write.release()
-    copy.wait()
     assert bystander.read_line() == b"STORED"
     copy.release()
     assert (mover.read_values(), waiter.read_values()) == ([(b"key", b"1")], [])

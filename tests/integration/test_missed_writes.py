@@ -281,7 +281,7 @@ def overflow(proxy, client):
     overfill_records(proxy, client)
 
 
-def test_full_records_warn_and_count(start, connect, server):
+def test_full_records_cost_misses_and_no_stale_value(start, connect, server):
     proxy = start({"memory_limit": "1M"})
     client = connect(proxy)
     overflow(proxy, client)
@@ -289,8 +289,10 @@ def test_full_records_warn_and_count(start, connect, server):
     assert proxy.log.count("more writes than can be recorded") == 1
 
     bring_back(proxy, "a")
-    stale = sum(client.get(key) == b"old" for key in TOO_MANY_KEYS)
-    assert stale == proxy.metric("mcring_missed_writes_unrecorded_total")
+    assert client.get_many(TOO_MANY_KEYS) == {}
+    assert [client.set(key, "mine", verb="add") for key in TOO_MANY_KEYS] == [b"STORED"] * 1200
+    assert client.get_many(TOO_MANY_KEYS) == dict.fromkeys(TOO_MANY_KEYS, b"mine")
+    assert server.get("untouched") == b"old"
     assert server.stat("cmd_flush") == 0
 
 
