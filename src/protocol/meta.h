@@ -1,7 +1,7 @@
 /* The part of the parser that reads mg, ms, md, ma and me. */
 #pragma once
 
-#include "protocol/parse.h"
+#include "protocol/parsed.h"
 
 /* `words` starts with the verb. Returns the error, or NULL. */
 const char *meta_parse(struct parsed *parsed, const struct span *words, size_t count);
