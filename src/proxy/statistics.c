@@ -10,6 +10,7 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "route/broadcast.h"
+#include "route/results.h"
 #include "stats/counters.h"
 
 static unsigned threads;
@@ -52,24 +53,31 @@ static uint64_t sum(const struct counters *total, enum counter first, enum count
 }
 
 /*
- * Tools subtract one figure from another, so each total is made of the parts that are shown. Gets
- * and plain stores are counted here: the servers also see the proxy's own copies and probes, and
- * miss what the hot cache answers. Only the servers count how a `cas` or a touch ended.
+ * Tools subtract one figure from another, so each total is made of the parts that are shown. All
+ * are counted here: the servers also see other proxies and this one's own copies and probes, and
+ * miss what the hot cache answers.
  */
-static void put_commands(FILE *out, const struct counters *own, const struct fleet_stats *fleet)
+static void put_commands(FILE *out, const struct counters *own)
 {
     uint64_t hits = own->counts[COUNTER_HITS], misses = own->counts[COUNTER_MISSES];
+    uint64_t results[RESULT_COUNT];
+    for (enum result result = 0; result < RESULT_COUNT; result++)
+        results[result] = results_sum(result);
+
     put(out, "cmd_get", hits + misses);
     put(out, "cmd_set",
-        sum(own, COUNTER_SET, COUNTER_PREPEND) + own->counts[COUNTER_MS] +
-            fleet_stats_get(fleet, "cas_hits") + fleet_stats_get(fleet, "cas_misses") +
-            fleet_stats_get(fleet, "cas_badval"));
+        results[RESULT_SET] + results[RESULT_CAS_HIT] + results[RESULT_CAS_MISS] +
+            results[RESULT_CAS_BADVAL]);
     put(out, "cmd_flush", own->counts[COUNTER_FLUSH_ALL]);
-    put(out, "cmd_touch",
-        fleet_stats_get(fleet, "touch_hits") + fleet_stats_get(fleet, "touch_misses"));
+    put(out, "cmd_touch", results[RESULT_TOUCH_HIT] + results[RESULT_TOUCH_MISS]);
     put(out, "cmd_meta", sum(own, COUNTER_MG, COUNTER_ME));
     put(out, "get_hits", hits);
     put(out, "get_misses", misses);
+    put(out, "cas_misses", results[RESULT_CAS_MISS]);
+    put(out, "cas_hits", results[RESULT_CAS_HIT]);
+    put(out, "cas_badval", results[RESULT_CAS_BADVAL]);
+    put(out, "touch_hits", results[RESULT_TOUCH_HIT]);
+    put(out, "touch_misses", results[RESULT_TOUCH_MISS]);
 }
 
 static void put_general(FILE *out, const struct fleet_stats *fleet)
@@ -84,7 +92,7 @@ static void put_general(FILE *out, const struct fleet_stats *fleet)
     put(out, "accepting_conns", 1);
     put(out, "listen_disabled_num", own.counts[COUNTER_ACCEPT_PAUSES]);
     put(out, "conn_yields", 0);
-    put_commands(out, &own, fleet);
+    put_commands(out, &own);
     put(out, "bytes_read", own.counts[COUNTER_BYTES_READ]);
     put(out, "bytes_written", own.counts[COUNTER_BYTES_WRITTEN]);
     fleet_stats_write(fleet, out);

@@ -1,6 +1,7 @@
 #include "route/answer.h"
 
 #include "base/clock.h"
+#include "route/results.h"
 
 static const struct {
     const char *reply;
@@ -62,6 +63,8 @@ static void count_answer(const struct request *request)
     bool reads = request->command.traits & TRAIT_READS;
     if (reads)
         count_one(reply_is_miss(request->call.kind) ? COUNTER_MISSES : COUNTER_HITS);
+    if (request->command.traits & TRAIT_WRITES)
+        results_count(&request->command, request->call.kind);
     histogram_record(reads ? &thread_counters->read_latency : &thread_counters->write_latency,
                      clock_now() - request->call.queued_at);
 }

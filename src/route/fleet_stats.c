@@ -50,11 +50,6 @@ static const struct figure figures[][FIGURES_MAX + 1] = {
             COUNTER("incr_hits"),
             COUNTER("decr_misses"),
             COUNTER("decr_hits"),
-            COUNTER("cas_misses"),
-            COUNTER("cas_hits"),
-            COUNTER("cas_badval"),
-            COUNTER("touch_hits"),
-            COUNTER("touch_misses"),
             COUNTER("store_too_large"),
             COUNTER("store_no_memory"),
             SUM("limit_maxbytes"),
@@ -303,21 +298,11 @@ struct fleet_stats fleet_stats_combine(const struct snapshot *snapshot, enum sta
     return fleet;
 }
 
-static size_t index_of(const struct fleet_stats *stats, const char *name)
+void fleet_stats_limit(struct fleet_stats *stats, const char *name, uint64_t limit)
 {
     size_t index = figure_index(stats->topic, (struct span){name, strlen(name)});
     assert(figures[stats->topic][index].name);
-    return index;
-}
-
-uint64_t fleet_stats_get(const struct fleet_stats *stats, const char *name)
-{
-    return stats->values[index_of(stats, name)];
-}
-
-void fleet_stats_limit(struct fleet_stats *stats, const char *name, uint64_t limit)
-{
-    lower(stats, index_of(stats, name), limit);
+    lower(stats, index, limit);
 }
 
 static void write_figure(FILE *out, const struct figure *figure, uint64_t value)

@@ -30,10 +30,7 @@ void fleet_stats_note(const struct server *server, enum stats_topic topic, struc
  */
 struct fleet_stats fleet_stats_combine(const struct snapshot *snapshot, enum stats_topic topic);
 
-/* In these two, `name` is one of the topic's figures, and 1 stands for yes. */
-uint64_t fleet_stats_get(const struct fleet_stats *stats, const char *name);
-
-/* Lowers the figure to `limit`, or sets it to that if no server has given it. */
+/* Lowers the named figure to `limit`, or sets it to that if no server has given it. 1 is yes. */
 void fleet_stats_limit(struct fleet_stats *stats, const char *name, uint64_t limit);
 
 /* Writes the STAT lines. A setting that no server has given is left out. */

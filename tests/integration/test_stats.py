@@ -63,7 +63,7 @@ def test_figures_agree_on_every_proxy(start_proxy, fleet, connect):
     for proxy in (idle, busy):
         stats = figures(connect(proxy))
         assert_agree(stats)
-        assert sets(stats) == 0
+        assert stats["cmd_set"] == stats["cmd_touch"] == 0
 
 
 def test_copies_are_not_counted_as_sets(start_proxy, fleet, connect):
@@ -71,6 +71,20 @@ def test_copies_are_not_counted_as_sets(start_proxy, fleet, connect):
     client.set_many(ITEMS)
     stats = figures(client)
     assert (sets(stats), stats["curr_items"]) == (100, 200)
+
+
+@pytest.mark.needs("meta")
+@pytest.mark.parametrize("replicas", [1, 2])
+def test_a_cas_or_touch_counts_once(start_proxy, fleet, connect, replicas):
+    client = connect(start_proxy(fleet, pool=PATIENT | {"replicas": replicas}))
+    token = client.command("ms k 1 c", "1").decode().removeprefix("HD c")
+    replies = [client.command(f"ms {key} 1 C{token}", "2") for key in ("k", "k", "absent")]
+    assert replies == [b"HD", b"EX", b"NF"]
+    client.exchange("touch k 0\r\ntouch absent 0\r\n")
+    stats = figures(client)
+    assert (stats["cmd_set"], stats["cmd_touch"]) == (4, 2)
+    for name in "cas_hits", "cas_badval", "cas_misses", "touch_hits", "touch_misses":
+        assert stats[name] == 1, name
 
 
 def test_figures_agree_when_requests_fail(start_proxy, connect):
