@@ -13,7 +13,8 @@ static unsigned servers_of(const struct operation *operation)
     while (id > 0 && history.operations[id - 1]->line == operation->line)
         id--;
     for (; id < history.operation_count && history.operations[id]->line == operation->line; id++)
-        servers |= history.operations[id]->key ? history.operations[id]->key->holders : ~0U;
+        servers |=
+            history.operations[id]->key ? servers_that_matter(history.operations[id]->key) : ~0U;
     return servers;
 }
 
@@ -23,10 +24,10 @@ static void check_service(const struct operation *operation)
         return;
     bool troubled = history_has_fault(servers_of(operation), operation->sent, operation->answered);
     uint64_t waited = operation->answered - operation->allowed_from;
-    if (mended_deadline && waited > operation->requests * setup.deadline + SLACK)
+    if (waited > operation->requests * setup.deadline + SLACK)
         accuse("a request outlasted its deadline", operation, NULL, NULL);
     /* The reads that make a key hot are a queue of their own. */
-    if (!mended_waits || troubled || setup.hot_cache)
+    if (troubled || setup.hot_cache)
         return;
     if (operation->result == RESULT_FAILED)
         accuse("a request failed though its servers were well", operation, NULL, NULL);

@@ -17,14 +17,16 @@
 static const struct ailment {
     const char *description;
     void (*strike)(struct machine *machine, uint64_t duration);
+    bool lasts;
 } ailments[] = {
-    {"freezes", machine_freeze},
-    {"freezes", machine_freeze},
-    {"is slow", machine_slow_down},
-    {"restarts, and is away", machine_restart},
-    {"is cut off", machine_isolate},
-    {"has connections that stall", machine_stall_connections},
-    {"ends connections, and is watched", machine_cut_connections},
+    {"freezes", machine_freeze, true},
+    {"freezes", machine_freeze, true},
+    {"is slow", machine_slow_down, true},
+    {"restarts", machine_restart, true},
+    {"is cut off", machine_isolate, true},
+    {"has connections that stall", machine_stall_connections, true},
+    {"ends connections", machine_cut_connections, false},
+    {"evicts items", machine_evict, false},
 };
 
 static WORLD struct {
@@ -51,9 +53,10 @@ uint64_t fault_strike(void)
     const struct ailment *ailment = &ailments[random_below(ARRAY_LENGTH(ailments))];
     unsigned server = pick_victim();
     unsigned machine = server == NAMED_SERVER && faults.name_has_moved ? SPARE_MACHINE : server;
-    uint64_t duration = one_in(2) ? random_scale(MILLISECOND, LONGEST_FAULT)
-                                  : random_between(setup.timeout, LONGEST_FAULT);
-    trace_event("s%u %s for %.3f s", machine, ailment->description, (double)duration / SECOND);
+    uint64_t duration = !ailment->lasts ? 0
+                        : one_in(2)     ? random_scale(MILLISECOND, LONGEST_FAULT)
+                                        : random_between(setup.timeout, LONGEST_FAULT);
+    trace_event("s%u %s (%.3f s)", machine, ailment->description, (double)duration / SECOND);
     ailment->strike(machine_numbered(machine), duration);
     history_add_fault(1U << server, duration + aftermath(), ailment->strike == machine_restart);
     faults.end = MAX(faults.end, now() + duration);

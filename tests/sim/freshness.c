@@ -77,8 +77,6 @@ static const struct operation *find_expiry(const struct timeline *timeline,
     uint64_t asked = witness->sent - SLACK - setup.hot_cache;
     const struct operation *last = origin;
     bool lives = false;
-    if (!mended_lifetimes)
-        return NULL;
     FOR_EACH_OPERATION (setter, timeline) {
         if (is_doom(timeline, setter, origin) && end_of_life(setter) < asked)
             return setter;

@@ -176,6 +176,15 @@ void machine_restart(struct machine *machine, uint64_t duration)
     machine->dead_until = now() + duration;
 }
 
+void machine_evict(struct machine *machine, uint64_t duration)
+{
+    (void)duration;
+    struct stored *item;
+    LIST_FOREACH (item, &machine->store.items, entry)
+        if (one_in(2))
+            store_remove(item);
+}
+
 void machine_isolate(struct machine *machine, uint64_t duration)
 {
     machine->isolated_until = MAX(machine->isolated_until, now() + duration);

@@ -30,6 +30,9 @@ void machine_slow_down(struct machine *machine, uint64_t duration);
 /* It refuses connections for that long, and comes back empty. */
 void machine_restart(struct machine *machine, uint64_t duration);
 
+/* It drops some of its items. */
+void machine_evict(struct machine *machine, uint64_t duration);
+
 /* Nothing reaches it or leaves it. */
 void machine_isolate(struct machine *machine, uint64_t duration);
 

@@ -105,8 +105,6 @@ void reload_with_change(void)
 {
     struct placement_setup before = setup.placement;
     struct pool_setup *pools = setup.placement.pools;
-    if (!mended_old_copies && history.change_count > 0)
-        return;
     if (history.change_count > 0 && one_in(4))
         setup.placement = *earlier[random_below(history.change_count)];
     else
@@ -117,8 +115,6 @@ void reload_with_change(void)
 void reload_previous(void)
 {
     struct placement_setup before = setup.placement;
-    if (!mended_old_copies)
-        return;
     setup.placement = *earlier[history.change_count - 1];
     apply(before);
 }

@@ -40,18 +40,6 @@ static bool move_may_lose(const struct change *change, size_t key, uint64_t unti
     return until >= change->at + change->handover[key];
 }
 
-/*
- * A write that waits in vain for one server is recorded against all that it should have reached. If
- * the records are full, those lose everything, however well they are.
- */
-static unsigned servers_that_matter(const struct key *key)
-{
-    bool writes_fan_out = history.change_count > 0;
-    for (size_t i = 0; i < POOL_COUNT; i++)
-        writes_fan_out |= setup.placement.pools[i].replicas > 1;
-    return setup.record_bytes && writes_fan_out ? ~0U : key->holders;
-}
-
 static bool world_may_lose(const struct key *key, struct period period)
 {
     if (history_has_fault(servers_that_matter(key), period.from, period.until) ||

@@ -54,7 +54,7 @@ static void play_episode(void)
     pause_up_to(2 * MILLISECOND);
     if (setup.has_crashes && one_in(3))
         fault_crash_proxy();
-    else if (setup.has_name && mended_old_copies && one_in(4))
+    else if (setup.has_name && one_in(4))
         fault_move_name();
     else if (setup.has_faults && one_in(2))
         strike();

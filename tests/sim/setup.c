@@ -9,9 +9,6 @@
 #include "history.h"
 #include "random.h"
 
-const bool mended_old_copies = false, mended_lifetimes = false, mended_overflow = false,
-           mended_deadline = false, mended_old_servers = false, mended_waits = false;
-
 WORLD struct setup setup;
 
 unsigned pick_server(unsigned servers)
@@ -88,15 +85,6 @@ void setup_pick(void)
     setup.auto_flush = one_in(3) && !pools_may_share();
     pools[0].exists = true;
     pools[1].exists = one_in(4);
-
-    if (!mended_old_servers)
-        setup.without_meta = 0;
-    if (!mended_lifetimes)
-        setup.max_ttl = 0;
-    if (!mended_overflow)
-        setup.record_bytes = 0;
-    if (!mended_old_copies && setup.has_changes)
-        pools[0].failover = pools[1].failover = 0;
 }
 
 static void write_duration(struct bytes *file, const char *name, uint64_t duration)

@@ -67,7 +67,3 @@ bool pool_setup_sweeps(const struct pool_setup *pool);
 unsigned pick_server(unsigned servers);
 
 struct bytes setup_write_file(void);
-
-/* Faults of the proxy that are known, and that the runs steer clear of. */
-extern const bool mended_old_copies, mended_lifetimes, mended_overflow, mended_deadline,
-    mended_old_servers, mended_waits;

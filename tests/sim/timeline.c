@@ -1,6 +1,7 @@
 #include "timeline.h"
 
 #include "arena.h"
+#include "setup.h"
 #include "verdict.h"
 
 void timeline_init(struct timeline *timeline, const struct key *key)
@@ -48,6 +49,18 @@ bool replaces_value(const struct operation *operation)
         return operation->result == RESULT_DONE;
     return operation->action != ACTION_READ && operation->action != ACTION_TOUCH &&
            !is_delayed_flush(operation);
+}
+
+/*
+ * A write that waits in vain for one server is recorded against all that it should have reached. If
+ * the records are full, those lose everything, however well they are.
+ */
+unsigned servers_that_matter(const struct key *key)
+{
+    bool writes_fan_out = history.change_count > 0;
+    for (size_t i = 0; i < POOL_COUNT; i++)
+        writes_fan_out |= setup.placement.pools[i].replicas > 1;
+    return setup.record_bytes && writes_fan_out ? ~0U : key->holders;
 }
 
 static void describe(struct bytes *text, const struct operation *operation)

@@ -33,6 +33,9 @@ bool replaces_value(const struct operation *operation);
 
 bool is_delayed_flush(const struct operation *operation);
 
+/* A bit for each server whose faults may be felt by requests for the key. */
+unsigned servers_that_matter(const struct key *key);
+
 /* Fails the run, and describes the operations. `cause` and `other` may be NULL. */
 void accuse(const char *offence, const struct operation *witness, const struct operation *cause,
             const struct operation *other);
