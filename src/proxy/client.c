@@ -56,7 +56,8 @@ static void on_patience_spent(int socket, short what, void *context)
 static void report_memory(struct client *client)
 {
     struct intake *intake = &client->intake;
-    bool sending = !intake->paused && (intake->state == INTAKE_VALUE || client->input);
+    bool sending = intake->state == INTAKE_VALUE ||
+                   (client->input && intake->state == INTAKE_LINE && !intake->paused);
     throttle_report(&intake->throttle, block_footprint(client->input), client->blocked || sending);
 }
 
@@ -278,8 +279,8 @@ static void on_finished(struct request *request)
 {
     struct client *client =
         CONTAINER_OF(request->sequence, struct client, intake.throttle.sequence);
-    throttle_note_finished(&client->intake.throttle, request);
     loop_defer(&client->service);
+    throttle_note_finished(&client->intake.throttle, request);
 }
 
 static void on_woken(struct account *account)

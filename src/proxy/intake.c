@@ -223,13 +223,13 @@ static size_t take_swallowed(struct intake *intake, struct span input)
 }
 
 /* Returns 0 when it can go no further. */
-static size_t take_next(struct intake *intake, struct span input, size_t share)
+static size_t take_next(struct intake *intake, struct span input, struct headroom headroom)
 {
     if (intake->state == INTAKE_VALUE)
         return take_value(intake, input);
     if (intake->to_swallow > 0)
         return take_swallowed(intake, input);
-    intake->paused = !throttle_has_room(&intake->throttle, share);
+    intake->paused = !throttle_has_room(&intake->throttle, headroom);
     if (intake->paused)
         return 0;
     return intake->state == INTAKE_KEYS ? take_key(intake, input) : take_line(intake, input);
@@ -242,7 +242,7 @@ size_t intake_feed(struct intake *intake, struct span input)
     if (!intake->paused && !intake->throttle.sequence.head)
         intake->throttle.small_hits = 0;
     intake->paused = false;
-    size_t share = pressure_share();
+    struct headroom headroom = throttle_headroom(&intake->throttle);
     size_t taken = 0;
     while (intake->state != INTAKE_STALLED && intake->state != INTAKE_ENDED) {
         if (taken >= intake->allowance && intake->state == INTAKE_LINE) {
@@ -250,7 +250,7 @@ size_t intake_feed(struct intake *intake, struct span input)
             break;
         }
         size_t length =
-            taken < input.length ? take_next(intake, span_after(input, taken), share) : 0;
+            taken < input.length ? take_next(intake, span_after(input, taken), headroom) : 0;
         if (length == 0)
             break;
         taken += length;

@@ -138,12 +138,13 @@ static void enter(struct account *account)
 
 void pressure_note(struct account *account, size_t held, size_t expected, bool awaited)
 {
+    if (!account->heavy && held + expected <= PRESSURE_FLOOR)
+        return;
     withdraw(account);
     account->held = held;
     account->expected = expected;
     account->awaited = awaited;
-    if (account->heavy || held + expected > PRESSURE_FLOOR)
-        enter(account);
+    enter(account);
 }
 
 static void set_turn(struct account *account, enum turn turn)

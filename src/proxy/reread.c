@@ -2,8 +2,6 @@
 
 #include <time.h>
 
-#include "route/route.h"
-
 enum {
     /* A read that leaves its item fewer seconds to live might not find it a second time. */
     LASTING = 60,
@@ -111,18 +109,15 @@ void reread_pin(struct rereads *rereads, struct request *newest)
     }
 }
 
-bool reread_submit(struct rereads *rereads, struct request *request)
+bool reread_ask_again(struct rereads *rereads, struct request *read)
 {
-    if (rereads->keys && is_read(request))
-        bloom_add(rereads->keys, request->command.key, request->command.key_length);
-    /* It may finish, and even be set aside, before route_submit() returns. */
-    uint8_t stage = request->stage;
-    request->stage = STAGE_SENT;
-    if (!route_submit(request)) {
-        request->stage = stage;
+    size_t reply_size = read->reply_size;
+    if (!reread_submit(rereads, read)) {
+        read->stage = STAGE_SET_ASIDE;
+        read->reply_size = reply_size;
         return false;
     }
-    rereads->owed -= stage == STAGE_SET_ASIDE;
+    rereads->owed--;
     return true;
 }
 
@@ -156,4 +151,15 @@ void reread_set_aside(struct rereads *rereads, struct request *read)
         if (request->finished)
             request_reopen(request);
     }
+}
+
+bool reread_note_finished(struct rereads *rereads, struct request *request)
+{
+    rereads->pinned -= request->pinned;
+    if (request->stage <= STAGE_SENT)
+        return false;
+    bool outdated = request->stage == STAGE_OUTDATED;
+    request->stage = STAGE_SENT;
+    rereads->owed--;
+    return outdated;
 }

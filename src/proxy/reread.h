@@ -10,7 +10,7 @@
 #pragma once
 
 #include "base/bloom.h"
-#include "route/request.h"
+#include "route/route.h"
 
 /* Of one sequence. It starts as zeros. */
 struct rereads {
@@ -30,20 +30,24 @@ static inline bool reread_may_pin(const struct command *command)
 unsigned reread_count_pins(struct rereads *rereads, struct request *newest);
 void reread_pin(struct rereads *rereads, struct request *newest);
 
-/* Routes a request that is unsent or set aside. False as for route_submit(). */
-bool reread_submit(struct rereads *rereads, struct request *request);
+/* Routes the newest request. False as for route_submit(). */
+static inline bool reread_submit(struct rereads *rereads, struct request *request)
+{
+    if (rereads->keys && request->command.traits & TRAIT_READS)
+        bloom_add(rereads->keys, request->command.key, request->command.key_length);
+    /* It may finish, and even be set aside, before route_submit() returns. */
+    request->stage = STAGE_SENT;
+    if (route_submit(request))
+        return true;
+    request->stage = STAGE_UNSENT;
+    return false;
+}
+
+/* The same for a read that was set aside. */
+bool reread_ask_again(struct rereads *rereads, struct request *read);
 
 /* Drops the reply of a finished read and reopens it, unless the client must get that very reply. */
 void reread_set_aside(struct rereads *rereads, struct request *read);
 
-/* Call when a request finishes. True if it was outdated, and so should be set aside. */
-static inline bool reread_note_finished(struct rereads *rereads, struct request *request)
-{
-    rereads->pinned -= request->pinned;
-    if (request->stage <= STAGE_SENT)
-        return false;
-    bool outdated = request->stage == STAGE_OUTDATED;
-    request->stage = STAGE_SENT;
-    rereads->owed--;
-    return outdated;
-}
+/* Call when a request that is pinned or owed finishes. True if it should be set aside. */
+bool reread_note_finished(struct rereads *rereads, struct request *request);

@@ -10,7 +10,6 @@ enum {
     FIRST_WINDOW = 128, /* in flight */
     WINDOW_STEP = 4,    /* more for each small hit */
     WIDEST_WINDOW = 1024,
-    QUEUE_MAX = 4096, /* with those that are answered but wait their turn */
     PINNED_MAX = 32,
 };
 
@@ -34,16 +33,22 @@ static size_t pinned_reply(const struct throttle *throttle)
     return MAX(throttle->large_reply, MIN(assumed, current_view->layout->config->max_value_size));
 }
 
-/* Each awaited reply is expected to be as large as any of late. */
-static size_t expected(const struct throttle *throttle)
+/* What pinned reads could bring. One is always allowed, so the first does not count. */
+static size_t pinned_risk(const struct throttle *throttle)
 {
-    const struct rereads *rereads = &throttle->rereads;
-    size_t bytes = (throttle->sequence.unfinished - rereads->owed) * throttle->large_reply;
-    return rereads->pinned > 1 ? bytes + (rereads->pinned - 1) * pinned_reply(throttle) : bytes;
+    unsigned pinned = throttle->rereads.pinned;
+    return pinned > 1 ? (pinned - 1) * pinned_reply(throttle) : 0;
 }
 
-static bool is_within(const struct throttle *throttle, size_t more, size_t share)
+static inline size_t expected(const struct throttle *throttle)
 {
+    return (throttle->sequence.unfinished - throttle->rereads.owed) * throttle->large_reply +
+           pinned_risk(throttle);
+}
+
+static bool is_within(const struct throttle *throttle, size_t more)
+{
+    size_t share = pressure_share();
     return throttle_held(throttle) + expected(throttle) + more < MIN(share, CLIENT_PAUSE_BYTES);
 }
 
@@ -59,18 +64,19 @@ static bool take_turn(struct throttle *throttle, size_t size)
 }
 
 /* A wide window of large values would be fetched only to be dropped. */
-static size_t window(const struct throttle *throttle)
+static unsigned window(const struct throttle *throttle)
 {
     if (!throttle->answered && blind_of_worker >= BLIND_MAX)
         return NARROW_WINDOW;
-    return MIN(FIRST_WINDOW + (size_t)throttle->small_hits * WINDOW_STEP, WIDEST_WINDOW);
+    return (unsigned)MIN(FIRST_WINDOW + (size_t)throttle->small_hits * WINDOW_STEP, WIDEST_WINDOW);
 }
 
-bool throttle_has_room(const struct throttle *throttle, size_t share)
+struct headroom throttle_headroom(const struct throttle *throttle)
 {
-    const struct sequence *sequence = &throttle->sequence;
-    return throttle->rereads.owed == 0 && sequence->unfinished < window(throttle) &&
-           sequence->length < QUEUE_MAX && is_within(throttle, 0, share);
+    size_t share = pressure_share();
+    size_t limit = MIN(share, CLIENT_PAUSE_BYTES);
+    size_t taken = outbuf_footprint(&throttle->out) + pinned_risk(throttle);
+    return (struct headroom){window(throttle), limit - MIN(limit, taken)};
 }
 
 bool throttle_admit_value(struct throttle *throttle, size_t size)
@@ -89,7 +95,7 @@ bool throttle_admit_value(struct throttle *throttle, size_t size)
 bool throttle_admit_line(struct throttle *throttle, size_t length)
 {
     bool needed = is_needed(throttle, NULL);
-    if (length < MAX(LONG_LINE, pressure_share()) && !(needed && throttle->account.turn))
+    if ((length < LONG_LINE || length < pressure_share()) && !(needed && throttle->account.turn))
         return true;
     return needed && take_turn(throttle, RETRIEVAL_LINE_LIMIT);
 }
@@ -102,15 +108,16 @@ static bool pin_reads(struct throttle *throttle, struct request *newest)
     if (count == 0)
         return true;
     bool room = is_needed(throttle, newest)
-                    ? take_turn(throttle, throttle->large_reply)
+                    ? take_turn(throttle, throttle->answered ? throttle->large_reply : PINNED_REPLY)
                     : rereads->pinned + count <= PINNED_MAX &&
-                          is_within(throttle, count * pinned_reply(throttle), pressure_share());
+                          is_within(throttle, count * pinned_reply(throttle));
     if (room)
         reread_pin(rereads, newest);
     return room;
 }
 
-bool throttle_submit(struct throttle *throttle)
+/* Kept out of line, as is settle(), so that a plain small read pays for neither. */
+__attribute__((noinline)) static bool submit_with_care(struct throttle *throttle)
 {
     struct request *newest = throttle->sequence.tail;
     if (throttle->given_up &&
@@ -118,15 +125,17 @@ bool throttle_submit(struct throttle *throttle)
         request_answer(newest, "");
         return true;
     }
-    if (throttle->rereads.owed > 0 ||
-        (reread_may_pin(&newest->command) && !pin_reads(throttle, newest)) ||
-        !reread_submit(&throttle->rereads, newest))
-        return false;
-    if (!throttle->answered) {
-        throttle->blind++;
-        blind_of_worker++;
-    }
-    return true;
+    return throttle->rereads.owed == 0 &&
+           (!reread_may_pin(&newest->command) || pin_reads(throttle, newest)) &&
+           reread_submit(&throttle->rereads, newest);
+}
+
+bool throttle_submit(struct throttle *throttle)
+{
+    struct request *newest = throttle->sequence.tail;
+    if (reread_may_pin(&newest->command) || throttle->rereads.owed > 0 || throttle->given_up)
+        return submit_with_care(throttle);
+    return reread_submit(&throttle->rereads, newest);
 }
 
 static void learn_from(struct throttle *throttle, const struct request *request, size_t size)
@@ -136,10 +145,7 @@ static void learn_from(struct throttle *throttle, const struct request *request,
         throttle->small_hits = 0;
     else if (request->command.traits & TRAIT_READS && !reply_is_miss(request->call.kind))
         throttle->small_hits++;
-    if (!throttle->answered && request->stage != STAGE_UNSENT) {
-        throttle->answered = true;
-        blind_of_worker -= throttle->blind;
-    }
+    throttle->answered |= request->stage != STAGE_UNSENT;
 }
 
 static bool may_keep(const struct throttle *throttle, const struct request *request, size_t size)
@@ -153,26 +159,31 @@ static bool may_keep(const struct throttle *throttle, const struct request *requ
            ((needed || held <= CLIENT_PAUSE_BYTES) && pressure_may_keep(size, held, needed));
 }
 
+__attribute__((noinline)) static void settle(struct throttle *throttle, struct request *request,
+                                             size_t size)
+{
+    if (reread_note_finished(&throttle->rereads, request) || !may_keep(throttle, request, size))
+        reread_set_aside(&throttle->rereads, request);
+    if (request == throttle->sequence.head)
+        pressure_end_turn(&throttle->account);
+}
+
 void throttle_note_finished(struct throttle *throttle, struct request *request)
 {
     size_t size = block_footprint(request->call.reply);
     learn_from(throttle, request, size);
-    if (reread_note_finished(&throttle->rereads, request) || !may_keep(throttle, request, size))
-        reread_set_aside(&throttle->rereads, request);
-    if (throttle->account.turn && request == throttle->sequence.head)
-        pressure_end_turn(&throttle->account);
+    if (size > TRIVIAL_REPLY || request->pinned || request->stage > STAGE_SENT ||
+        throttle->account.turn)
+        settle(throttle, request, size);
 }
 
 static bool ask_again(struct throttle *throttle, struct request *read)
 {
     size_t size = read->reply_size;
-    if (!(is_needed(throttle, read) ? take_turn(throttle, size)
-                                    : is_within(throttle, size, pressure_share())))
+    if (!(is_needed(throttle, read) ? take_turn(throttle, size) : is_within(throttle, size)))
         return false;
-    if (!reread_submit(&throttle->rereads, read)) {
-        read->reply_size = size;
+    if (!reread_ask_again(&throttle->rereads, read))
         return false;
-    }
     throttle->large_reply = MAX(throttle->large_reply, size);
     return true;
 }
@@ -199,6 +210,9 @@ void throttle_give_up(struct throttle *throttle)
 
 void throttle_report(struct throttle *throttle, size_t input, bool awaited)
 {
+    unsigned blind = throttle->answered ? 0 : throttle->sequence.unfinished;
+    blind_of_worker += blind - throttle->blind;
+    throttle->blind = blind;
     if (throttle->rereads.keys && throttle->sequence.unfinished_reads == 0)
         bloom_free(&throttle->rereads.keys);
     pressure_note(&throttle->account, throttle_held(throttle) + input, expected(throttle), awaited);

@@ -9,7 +9,10 @@
 #include "proxy/pressure.h"
 #include "proxy/reread.h"
 
-enum { CLIENT_PAUSE_BYTES = 64 << 20 }; /* however much is free */
+enum {
+    CLIENT_PAUSE_BYTES = 64 << 20, /* however much is free */
+    CLIENT_QUEUE_MAX = 4096,       /* requests, with those that are answered but wait their turn */
+};
 
 /* It starts as zeros, but for sequence.on_finished. */
 struct throttle {
@@ -19,7 +22,7 @@ struct throttle {
     struct rereads rereads;
     size_t large_reply;  /* the largest of late */
     unsigned small_hits; /* since a large reply, or since the client was last idle */
-    unsigned blind;      /* requests sent before any was answered */
+    unsigned blind;      /* its part of the worker's requests from clients with no answer yet */
     bool answered;       /* any request, by a server */
     bool given_up;
 };
@@ -30,8 +33,22 @@ static inline size_t throttle_held(const struct throttle *throttle)
     return throttle->sequence.bytes + outbuf_footprint(&throttle->out);
 }
 
-/* Whether another request may be made. `share` is a recent pressure_share(). */
-bool throttle_has_room(const struct throttle *throttle, size_t share);
+/* How far its sequence may grow just now. It is worked out once for each piece of input. */
+struct headroom {
+    unsigned window; /* unfinished requests */
+    size_t bytes;    /* held and expected */
+};
+
+struct headroom throttle_headroom(const struct throttle *throttle);
+
+/* Whether another request may be made. Each reply is expected to be as large as any of late. */
+static inline bool throttle_has_room(const struct throttle *throttle, struct headroom headroom)
+{
+    const struct sequence *sequence = &throttle->sequence;
+    return sequence->unfinished < headroom.window && sequence->length < CLIENT_QUEUE_MAX &&
+           sequence->bytes + sequence->unfinished * throttle->large_reply < headroom.bytes &&
+           throttle->rereads.owed == 0;
+}
 
 /* Whether a value of this size may be read in, or more of a line that is already this long. */
 bool throttle_admit_value(struct throttle *throttle, size_t size);

@@ -118,16 +118,18 @@ def test_small_values_and_then_large_ones(start, connect, read):
 
 
 @pytest.mark.threads
-@pytest.mark.parametrize("size, count", [(500_000, 8), (12_000, 300)])
-def test_hundreds_of_clients_share_a_small_limit(start, connect, size, count):
+@pytest.mark.parametrize(
+    "verb, size, count", [("get", 500_000, 8), ("gat 50", 900_000, 2), ("get", 12_000, 300)]
+)
+def test_hundreds_of_clients_share_a_small_limit(start, connect, verb, size, count):
     proxy = start(memory_limit="8M", threads=3)
     clients = [connect(proxy) for _ in range(200)]
-    items = store(clients[0], count, size)
+    items = store(connect(proxy), count, size)
     for client in clients:
         client.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 17)
 
     def fetch(client):
-        client.send(multiget(items))
+        client.send(multiget(items, verb))
         expect_values(client, items, items)
 
     in_parallel(fetch, clients)

@@ -1,5 +1,6 @@
 #include <sys/param.h>
 
+#include "base/bloom.h"
 #include "base/freelist.h"
 #include "base/outbuf.h"
 #include "unit.h"
@@ -57,10 +58,43 @@ START_TEST(bytes_leave_an_outbuf_as_they_came)
     ck_assert_ptr_null(out.head);
 }
 
+START_TEST(an_outbuf_holds_a_shared_block_until_its_last_byte)
+{
+    enum { SIZE = 100000 };
+    struct outbuf out = {0};
+    struct block *block = block_new(SIZE);
+    block->end += SIZE;
+    outbuf_append_block(&out, block);
+    block_release(&block);
+    outbuf_consume(&out, SIZE - 1);
+    ck_assert_uint_eq(outbuf_footprint(&out), SIZE);
+    outbuf_consume(&out, 1);
+    ck_assert_uint_eq(outbuf_footprint(&out), 0);
+}
+
+START_TEST(a_bloom_filter_has_its_keys_and_few_others)
+{
+    enum { KEYS = 1000, OTHERS = 100000 };
+    struct bloom *bloom = bloom_new();
+    for (int key = 0; key < KEYS; key++)
+        bloom_add(bloom, (const char *)&key, sizeof key);
+    int found = 0;
+    for (int key = 0; key < KEYS + OTHERS; key++) {
+        bool has = bloom_may_have(bloom, (const char *)&key, sizeof key);
+        if (key < KEYS)
+            ck_assert(has);
+        found += has;
+    }
+    ck_assert_int_lt(found - KEYS, OTHERS / 200);
+    bloom_free(&bloom);
+}
+
 void unit_add_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, NULL, nothing_is_left);
     tcase_add_test(tests, rounding_is_stable_and_wastes_at_most_half);
     tcase_add_test(tests, a_slice_keeps_its_bytes_alive);
     tcase_add_test(tests, bytes_leave_an_outbuf_as_they_came);
+    tcase_add_test(tests, an_outbuf_holds_a_shared_block_until_its_last_byte);
+    tcase_add_test(tests, a_bloom_filter_has_its_keys_and_few_others);
 }
