@@ -141,7 +141,7 @@ static void on_readable(int socket, short what, void *context)
         if (received.filled > 0)
             intake_note_filled(intake, received.filled);
         take_in(client, (struct span){received.rest, received.rest_length});
-        intake->throttle.account.moved = true;
+        client->traffic += (uint64_t)result;
     }
     report_memory(client);
     if (intake->state == INTAKE_ENDED)
@@ -199,7 +199,7 @@ static void write_replies(struct client *client)
         size_t before = out->length;
         client->write_failed = !socket_flush(client->socket, out);
         count_by(COUNTER_BYTES_WRITTEN, before - out->length);
-        client->intake.throttle.account.moved |= out->length < before;
+        client->traffic += before - out->length;
         client->blocked = out->length > 0 && !client->write_failed;
     }
     if (client->write_failed)
@@ -283,14 +283,32 @@ static void on_finished(struct request *request)
     throttle_note_finished(&client->intake.throttle, request);
 }
 
-static void on_woken(struct account *account)
+static struct client *owner_of(struct account *account)
 {
-    retry_writing(CONTAINER_OF(account, struct client, intake.throttle.account));
+    return CONTAINER_OF(account, struct client, intake.throttle.account);
+}
+
+static void on_turn(struct account *account)
+{
+    loop_defer(&owner_of(account)->service);
 }
 
 static void on_evicted(struct account *account)
 {
-    client_drop(CONTAINER_OF(account, struct client, intake.throttle.account));
+    client_drop(owner_of(account));
+}
+
+static bool is_idle(struct account *account)
+{
+    struct client *client = owner_of(account);
+    size_t in_transit = socket_in_transit(client->socket);
+    bool moved = client->progress != client->traffic - in_transit;
+    client->progress = client->traffic - in_transit;
+    /* A unix socket shows a slow reader's progress only by taking more. The share may have grown.
+     */
+    if (client->blocked)
+        retry_writing(client);
+    return !moved && (account->awaited || in_transit > 0);
 }
 
 void client_open(int socket)
@@ -318,7 +336,8 @@ void client_drain(struct client *client)
 
 void clients_start(void (*on_closed)(void))
 {
-    static const struct account_hooks hooks = {.wake = on_woken, .evict = on_evicted};
+    static const struct account_hooks hooks = {
+        .wake = on_turn, .evict = on_evicted, .is_idle = is_idle};
     pressure_start(&hooks);
     clients.on_closed = on_closed;
     clients.patience = loop_timer(on_patience_spent, NULL);

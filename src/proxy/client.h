@@ -9,6 +9,9 @@ struct client {
     struct block *input;       /* what has been read and not yet taken in, or NULL */
     const char *retrieval_end; /* the error that the current retrieval will end with, or NULL */
 
+    uint64_t traffic;  /* bytes read and written */
+    uint64_t progress; /* as many, less those in transit, when pressure last asked */
+
     int socket; /* or -1 once dropped */
     uint32_t pacing_mark;
     struct event *readable;

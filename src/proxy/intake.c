@@ -240,7 +240,7 @@ size_t intake_feed(struct intake *intake, struct span input)
     if (intake->state == INTAKE_STALLED)
         submit_newest(intake);
     if (!intake->paused && !intake->throttle.sequence.head)
-        intake->throttle.small_hits = 0;
+        throttle_begin_burst(&intake->throttle);
     intake->paused = false;
     struct headroom headroom = throttle_headroom(&intake->throttle);
     size_t taken = 0;

@@ -8,7 +8,7 @@
 #include "base/freelist.h"
 #include "base/log.h"
 
-/* A client has stopped once it has kept the proxy waiting this long. */
+/* A client has stopped once it has been idle this long. */
 #define STOPPED_AFTER (5 * SECOND)
 /* The longest step of that clock, so that a stall of the proxy's own is not held against it. */
 #define LONGEST_STEP (300 * MILLISECOND)
@@ -96,8 +96,7 @@ static size_t weight_of(const struct account *account)
 
 static bool has_stopped(const struct account *account, uint64_t duration)
 {
-    return account->awaited && !account->moved && account->idle >= duration &&
-           weight_of(account) > PRESSURE_FLOOR;
+    return account->awaited && account->idle >= duration && weight_of(account) > PRESSURE_FLOOR;
 }
 
 static void find_stopped(void)
@@ -129,8 +128,6 @@ static void enter(struct account *account)
         own.expected += account->expected;
         own.granted += weight_of(account) - account->held;
         own.moving += account->turn == TURN_AWAITED ? 0 : weight_of(account);
-    } else {
-        account->idle = 0;
     }
     if (account == own.stopped && !has_stopped(account, STOPPED_AFTER))
         find_stopped();
@@ -256,11 +253,9 @@ void pressure_rescan(void)
     own.scanned_at = clock_now();
     struct account *account;
     LIST_FOREACH (account, &own.heavy, heavy_entry) {
-        account->idle = account->awaited && !account->moved ? account->idle + step : 0;
-        account->moved = false;
-        /* A socket is writable again only once much of it is free, but takes bytes before that. */
-        if (account->idle > 0)
-            own.hooks->wake(account);
+        /* Time in line counts, or each client that never reads would hold up the line anew. */
+        bool watched = account->awaited || account->turn;
+        account->idle = watched && own.hooks->is_idle(account) ? account->idle + step : 0;
     }
     find_stopped();
     take_survey();
@@ -268,6 +263,11 @@ void pressure_rescan(void)
 
 static void evict_stopped(void)
 {
+    if (!own.hooks->is_idle(own.stopped)) {
+        own.stopped->idle = 0;
+        find_stopped();
+        return;
+    }
     count_one(COUNTER_DROPPED_MEMORY_LIMIT);
     log_limited("at memory_limit: closing a client that holds %zu bytes, and has neither read "
                 "nor sent any for %u s",

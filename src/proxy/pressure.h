@@ -24,19 +24,20 @@ struct account {
     size_t expected; /* of replies that have yet to arrive */
     size_t claim;    /* what its turn is for */
     uint64_t ticket; /* its place in the line of all workers */
-    uint64_t idle;   /* how long it has kept the proxy waiting */
+    uint64_t idle;   /* how long it has been idle */
     enum turn turn;
     bool heavy;   /* it is over the floor, or has a claim; only then do its figures count */
     bool awaited; /* the next move is the client's: to read, or to send the rest of a request */
-    bool moved;   /* the owner sets this whenever the client has read or sent anything */
     LIST_ENTRY(account) heavy_entry;
     TAILQ_ENTRY(account) line_entry;
 };
 
 /* What pressure asks of an account's owner. */
 struct account_hooks {
-    void (*wake)(struct account *account);  /* try again to write, and to go on */
+    void (*wake)(struct account *account);  /* its turn has come */
     void (*evict)(struct account *account); /* close the client */
+    /* Whether the client could have read or sent something since the last call, and has not. */
+    bool (*is_idle)(struct account *account);
 };
 
 /* Main thread, before the workers start. */

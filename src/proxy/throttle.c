@@ -125,6 +125,10 @@ __attribute__((noinline)) static bool submit_with_care(struct throttle *throttle
         request_answer(newest, "");
         return true;
     }
+    /* In a run of large values, asking before its turn would fetch each one twice. */
+    if (newest->command.traits & TRAIT_READS && is_needed(throttle, newest) &&
+        !take_turn(throttle, throttle->last_reply))
+        return false;
     return throttle->rereads.owed == 0 &&
            (!reread_may_pin(&newest->command) || pin_reads(throttle, newest)) &&
            reread_submit(&throttle->rereads, newest);
@@ -133,13 +137,15 @@ __attribute__((noinline)) static bool submit_with_care(struct throttle *throttle
 bool throttle_submit(struct throttle *throttle)
 {
     struct request *newest = throttle->sequence.tail;
-    if (reread_may_pin(&newest->command) || throttle->rereads.owed > 0 || throttle->given_up)
+    if (reread_may_pin(&newest->command) || throttle->rereads.owed > 0 || throttle->given_up ||
+        throttle->last_reply > PRESSURE_FLOOR)
         return submit_with_care(throttle);
     return reread_submit(&throttle->rereads, newest);
 }
 
 static void learn_from(struct throttle *throttle, const struct request *request, size_t size)
 {
+    throttle->last_reply = size;
     throttle->large_reply = MAX(size, throttle->large_reply - throttle->large_reply / 16);
     if (size > SMALL_REPLY)
         throttle->small_hits = 0;
@@ -155,8 +161,11 @@ static bool may_keep(const struct throttle *throttle, const struct request *requ
         return true;
     bool needed = is_needed(throttle, request);
     size_t held = throttle_held(throttle);
-    return (needed && throttle->account.turn == TURN_GRANTED) ||
-           ((needed || held <= CLIENT_PAUSE_BYTES) && pressure_may_keep(size, held, needed));
+    if (needed)
+        return throttle->account.turn == TURN_GRANTED || pressure_may_keep(size, held, true);
+    /* The reply that the client waits for may be as large, and will be kept too. */
+    size_t for_head = throttle->sequence.head->finished ? 0 : size;
+    return held + for_head <= CLIENT_PAUSE_BYTES && pressure_may_keep(size, held, false);
 }
 
 __attribute__((noinline)) static void settle(struct throttle *throttle, struct request *request,

@@ -20,6 +20,7 @@ struct throttle {
     struct outbuf out; /* replies that have left the sequence */
     struct account account;
     struct rereads rereads;
+    size_t last_reply;   /* its size, or 0 once the client has been idle */
     size_t large_reply;  /* the largest of late */
     unsigned small_hits; /* since a large reply, or since the client was last idle */
     unsigned blind;      /* its part of the worker's requests from clients with no answer yet */
@@ -48,6 +49,13 @@ static inline bool throttle_has_room(const struct throttle *throttle, struct hea
     return sequence->unfinished < headroom.window && sequence->length < CLIENT_QUEUE_MAX &&
            sequence->bytes + sequence->unfinished * throttle->large_reply < headroom.bytes &&
            throttle->rereads.owed == 0;
+}
+
+/* Call before a burst of requests from a client that had nothing under way. */
+static inline void throttle_begin_burst(struct throttle *throttle)
+{
+    throttle->small_hits = 0;
+    throttle->last_reply = 0;
 }
 
 /* Whether a value of this size may be read in, or more of a line that is already this long. */

@@ -136,6 +136,20 @@ def test_hundreds_of_clients_share_a_small_limit(start, connect, verb, size, cou
     assert_served_within(proxy, 8 + SLACK_MIB)
 
 
+def test_a_run_of_large_values_is_fetched_once_when_memory_is_short(start, connect):
+    proxy = start(memory_limit="1M")
+    clients = [connect(proxy) for _ in range(24)]
+    items = store(clients[0], 1, 70_000)
+    keys = list(items) * 400
+
+    def fetch(client):
+        client.send(multiget(keys))
+        expect_values(client, keys, items)
+
+    in_parallel(fetch, clients)
+    assert proxy.metric("mcring_server_requests_total") < 24 * 400 * 1.5
+
+
 @pytest.mark.threads
 def test_values_larger_than_the_limit_take_turns(start, connect):
     proxy = start(memory_limit="1M")
