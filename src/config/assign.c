@@ -8,6 +8,7 @@
 #include <strings.h>
 
 #include "base/alloc.h"
+#include "config/etcd_settings.h"
 #include "config/file.h"
 #include "config/server_line.h"
 #include "config/values.h"
@@ -88,6 +89,15 @@ static void assign_hash_tag(const struct assignment *to)
     bool valid = isgraph(tag[0]) && isgraph(tag[1]) && !tag[2];
     if (accepted(to, valid ? NULL : "is not two ASCII characters, such as {}"))
         memcpy(to->field, tag, 2);
+}
+
+static void assign_word(const struct assignment *to)
+{
+    char **word = to->field;
+    if (!accepted(to, value_word(to->text)))
+        return;
+    free(*word); /* the default */
+    *word = xstrdup(to->text);
 }
 
 static char *resolved_path(const struct assignment *to)
@@ -193,8 +203,7 @@ static void assign_by_type(const struct assignment *to)
         *(uint64_t *)to->field = number_of(to, value_size);
         break;
     case TYPE_WORD:
-        if (accepted(to, value_word(to->text)))
-            *(char **)to->field = xstrdup(to->text);
+        assign_word(to);
         break;
     case TYPE_PATH:
         *(char **)to->field = resolved_path(to);
@@ -222,6 +231,9 @@ static void assign_by_type(const struct assignment *to)
         break;
     case TYPE_PREFIX:
         add_prefix(to);
+        break;
+    case TYPE_ETCD:
+        etcd_settings_add_url(to->draft, to->text);
         break;
     }
 }

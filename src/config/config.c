@@ -39,6 +39,14 @@ void config_release(struct config *config)
     free(config->pid_file);
     free(config->state_dir);
     free(config->handover_with);
+    for (size_t i = 0; i < config->etcd_count; i++)
+        free(config->etcd[i]);
+    free(config->etcd);
+    free(config->group);
+    free(config->etcd_ca);
+    free(config->etcd_cert);
+    free(config->etcd_key);
+    free(config->etcd_auth_file);
     free(config);
 }
 

@@ -61,6 +61,13 @@ struct config {
     char *state_dir;
     char *handover_with; /* another configuration file, whose placement other proxies use */
     int handover_with_line;
+    char **etcd; /* each is SCHEME://HOST[:PORT] */
+    size_t etcd_count;
+    char *group; /* never NULL */
+    char *etcd_ca;
+    char *etcd_cert;
+    char *etcd_key;
+    char *etcd_auth_file;
     struct pool_config *pools;
     size_t pool_count;
 };

@@ -29,6 +29,12 @@ const struct setting settings[] = {
     {"pid_file", PROXY(PATH, pid_file), OR_OFF},
     {"state_dir", PROXY(PATH, state_dir), OR_OFF},
     {"handover_with", PROXY(PATH, handover_with), OR_OFF},
+    {"etcd", PROXY(ETCD, etcd), OR_OFF},
+    {"group", PROXY(WORD, group), .preset = "default"},
+    {"etcd_ca", PROXY(PATH, etcd_ca), OR_OFF},
+    {"etcd_cert", PROXY(PATH, etcd_cert), OR_OFF},
+    {"etcd_key", PROXY(PATH, etcd_key), OR_OFF},
+    {"etcd_auth_file", PROXY(PATH, etcd_auth_file), OR_OFF},
 
     {"server", POOL(SERVER, servers), .preset = NULL},
     {"discover", POOL(ADDRESS, discover), OR_OFF},

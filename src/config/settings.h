@@ -23,6 +23,7 @@ enum setting_type {
     TYPE_LISTEN,
     TYPE_SERVER,
     TYPE_PREFIX,
+    TYPE_ETCD,
 };
 
 struct setting {

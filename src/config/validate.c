@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "config/etcd_settings.h"
 #include "config/validate_addresses.h"
 #include "config/validate_servers.h"
 
@@ -117,6 +118,7 @@ void validate(struct draft *draft)
     }
     validate_default_pool(draft);
     validate_addresses(draft);
+    etcd_settings_validate(draft);
     if (!draft->source.error_count)
         warn_about_proxy(draft);
 }

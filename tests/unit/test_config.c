@@ -76,6 +76,27 @@ START_TEST(stores_every_proxy_setting)
     config_release(config);
 }
 
+START_TEST(stores_the_group)
+{
+    struct config *config = parse("[proxy]\netcd = HTTP://a:2379/\netcd = https://[::1]\n"
+                                  "group = eu-1\n[pool main]\nserver = a\n");
+    ck_assert_uint_eq(config->etcd_count, 2);
+    ck_assert_str_eq(config->etcd[0], "http://a:2379");
+    ck_assert_str_eq(config->etcd[1], "https://[::1]");
+    ck_assert_str_eq(config->group, "eu-1");
+    config_release(config);
+
+    config = parse("[proxy]\netcd = off\netcd_ca = a\netcd_cert = b\netcd_key = /c\n"
+                   "etcd_auth_file = d\n[pool main]\nserver = a\n");
+    ck_assert_uint_eq(config->etcd_count, 0);
+    ck_assert_str_eq(config->group, "default");
+    ck_assert_str_eq(config->etcd_ca, "etc/a");
+    ck_assert_str_eq(config->etcd_cert, "etc/b");
+    ck_assert_str_eq(config->etcd_key, "/c");
+    ck_assert_str_eq(config->etcd_auth_file, "etc/d");
+    config_release(config);
+}
+
 START_TEST(stores_every_pool_setting)
 {
     struct config *config =
@@ -253,6 +274,7 @@ void unit_add_tests(TCase *tests)
 {
     tcase_add_test(tests, has_the_defaults);
     tcase_add_test(tests, stores_every_proxy_setting);
+    tcase_add_test(tests, stores_the_group);
     tcase_add_test(tests, stores_every_pool_setting);
     tcase_add_loop_test(tests, works_out_the_deadline, 0, ARRAY_LENGTH(deadlines));
     tcase_add_loop_test(tests, reads_a_file_as_people_type_it, 0, ARRAY_LENGTH(spellings));
