@@ -27,6 +27,7 @@ include src/cli/build.am
 include src/control/build.am
 include src/admin/build.am
 include src/dns/build.am
+include src/group/build.am
 include src/plan/build.am
 include src/proxy/build.am
 include src/janitor/build.am

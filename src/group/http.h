@@ -1,0 +1,46 @@
+/* HTTP POSTs on a libevent loop, through libcurl. Connections are reused. Nothing times out. */
+#pragma once
+
+#include <event2/event.h>
+#include <stdbool.h>
+
+struct http;
+struct http_exchange;
+
+/* The text of PEM files, each NULL when unset. Without `ca`, the system's is trusted. */
+struct http_tls {
+    char *ca;
+    char *cert;
+    char *key;
+};
+
+struct http_request {
+    const char *url;
+    const char *const *headers; /* ends with NULL */
+    const char *body;
+    const struct http_tls *tls;
+    bool by_line; /* hand over each line of a 200 reply as it comes */
+};
+
+struct http_reply {
+    const char *error; /* NULL, or why the exchange broke off */
+    long status;
+    const char *body; /* one line, or all that is left */
+    size_t length;
+    bool last; /* the exchange is over, and must not be cancelled */
+};
+
+/* Runs from the loop, and may start or cancel any exchange. The reply lasts for the call. */
+typedef void http_callback(const struct http_reply *reply, void *context);
+
+struct http *http_open(struct event_base *base);
+
+/* Every exchange must be over or cancelled. */
+void http_close(struct http *http);
+
+/* Copies the request. A reply, or a line of one, is 64 MiB at most. */
+struct http_exchange *http_post(struct http *http, const struct http_request *request,
+                                http_callback *callback, void *context);
+
+/* No further callback. Takes NULL. */
+void http_cancel(struct http_exchange *exchange);
