@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+import textwrap
 
 import pytest
 from fleets import ITEMS, assert_all_hits, fill_through_twemproxy, on_default_port
@@ -35,7 +36,8 @@ def examples(servers):
         section = PAGE.split(f"# {heading}\n")[1].split("\n##")[0]
         section = re.sub(r"10\.0\.0\.(\d)", lambda match: servers[int(match[1]) - 1].host, section)
         section = section.replace("127.0.0.1:22121", "{listen}")
-        return re.findall(r"^```\w+\n(.*?)^```", section, re.M | re.S)
+        blocks = re.findall(r"^ *```\w+\n(.*?)^ *```", section, re.M | re.S)
+        return [textwrap.dedent(block) for block in blocks]
 
     return examples
 
@@ -45,10 +47,12 @@ def settings(text):
 
 
 def test_from_twemproxy(examples, start_proxy, tmp_path):
-    pool, commands, imported = examples("From twemproxy")
+    pool, transcript, imported = examples("From twemproxy")
     fill_through_twemproxy(tmp_path / "nutcracker.yml", pool)
     environment = {**os.environ, "PATH": f"{MCRING.parent}:{os.environ['PATH']}"}
-    subprocess.run(["sh", "-ec", commands], cwd=tmp_path, env=environment, check=True)
+    commands = "".join(re.findall(r"^\$ (.*\n)", transcript, re.M))
+    output = subprocess.check_output(["sh", "-ec", commands], cwd=tmp_path, env=environment)
+    assert output.decode() == re.sub(r"^\$ .*\n", "", transcript, flags=re.M)
     assert settings((tmp_path / "mcring.ini").read_text()) == settings(imported)
     assert_all_hits(start_proxy(text=imported))
 
