@@ -56,7 +56,8 @@ static void compose(struct actor *actor, struct bytes *out)
 
 static void continue_after(struct actor *actor, uint64_t delay)
 {
-    if (!is_waiting(actor) && (actor->pipelines_left > 0 || actor->reads_all))
+    if (!actor->end->closed && !is_waiting(actor) &&
+        (actor->pipelines_left > 0 || actor->reads_all))
         alarm_set(&actor->turn, delay);
 }
 
@@ -106,7 +107,7 @@ void actors_connect(void)
         *actor = (struct actor){.end = sockets_dial(),
                                 .connection = actors.connections++,
                                 .awaited.operations = history.operations,
-                                .turn = {send_pipeline, actor}};
+                                .turn = {.ring = send_pipeline, .context = actor}};
         actor->end->owner = actor;
         actor->end->on_news = on_news;
     }

@@ -32,6 +32,9 @@ static const struct ailment {
 static WORLD struct {
     uint64_t end;
     bool name_has_moved;
+    /* Much goes wrong only the second time, so these two often come again. */
+    const struct ailment *ailment;
+    unsigned server;
 } faults;
 
 /* The time that the proxy may take to notice that a server is well again. */
@@ -42,6 +45,14 @@ static uint64_t aftermath(void)
 
 static unsigned pick_victim(void)
 {
+    unsigned busy = machines_sent_writes();
+    if (busy >> SPARE_MACHINE)
+        return NAMED_SERVER;
+    if (faults.ailment && (busy >> faults.server & 1 || one_in(3)))
+        return faults.server;
+    if (busy && !one_in(4))
+        return pick_server(busy);
+
     const struct key *key = &history.keys[random_below(setup.key_count)];
     return pick_server(one_in(8)   ? (1U << SERVER_COUNT) - 1
                        : one_in(2) ? key->homes
@@ -50,8 +61,10 @@ static unsigned pick_victim(void)
 
 uint64_t fault_strike(void)
 {
-    const struct ailment *ailment = &ailments[random_below(ARRAY_LENGTH(ailments))];
-    unsigned server = pick_victim();
+    unsigned server = faults.server = pick_victim();
+    if (!faults.ailment || !one_in(3))
+        faults.ailment = &ailments[random_below(ARRAY_LENGTH(ailments))];
+    const struct ailment *ailment = faults.ailment;
     unsigned machine = server == NAMED_SERVER && faults.name_has_moved ? SPARE_MACHINE : server;
     uint64_t duration = !ailment->lasts ? 0
                         : one_in(2)     ? random_scale(MILLISECOND, LONGEST_FAULT)

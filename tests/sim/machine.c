@@ -1,8 +1,10 @@
 #include "machine.h"
 
 #include <errno.h>
+#include <string.h>
 #include <sys/param.h>
 
+#include "base/alloc.h"
 #include "commands.h"
 #include "globals.h"
 #include "random.h"
@@ -135,10 +137,31 @@ void machine_accept(struct machine *machine, struct end *end, unsigned thread)
         return;
     }
     struct session *session = arena_take(sizeof *session);
-    *session = (struct session){machine, end, thread, .turn = {take_turn, session}};
+    *session =
+        (struct session){machine, end, thread, .turn = {.ring = take_turn, .context = session}};
     end->owner = session;
     end->on_news = on_news;
     LIST_INSERT_HEAD(&machine->sessions, session, entry);
+}
+
+static bool is_sent_write(const struct session *session)
+{
+    static const char *const reads[] = {"get", "me ", "version"};
+    const struct bytes *input = &session->end->input;
+    for (size_t i = 0; input->length > 0 && i < ARRAY_LENGTH(reads); i++)
+        if (strncmp(input->start, reads[i], strlen(reads[i])) == 0)
+            return false;
+    return input->length > 0;
+}
+
+unsigned machines_sent_writes(void)
+{
+    unsigned found = 0;
+    const struct session *session;
+    for (unsigned i = 0; i < MACHINE_COUNT; i++)
+        LIST_FOREACH (session, &machines[i].sessions, entry)
+            found |= (unsigned)is_sent_write(session) << i;
+    return found;
 }
 
 /* A session that is removed keeps its link to the next, so these loops may remove as they go. */

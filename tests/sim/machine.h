@@ -21,6 +21,9 @@ struct sockaddr_in machine_address(unsigned number);
 /* Takes its end of a connection that one of the proxy's threads has made. */
 void machine_accept(struct machine *machine, struct end *end, unsigned thread);
 
+/* A bit for each machine that has yet to run something other than a read. */
+unsigned machines_sent_writes(void);
+
 /* It runs nothing for that long, and then all that it was sent. */
 void machine_freeze(struct machine *machine, uint64_t duration);
 

@@ -5,8 +5,11 @@
 #include "globals.h"
 #include "random.h"
 
+#define LONGEST_JITTER (2 * MILLISECOND)
+
 static WORLD struct {
     uint64_t longest_delay;
+    unsigned evenness;  /* one delivery in this many may take longer */
     unsigned wholeness; /* one delivery in this many is only a part */
 } network;
 
@@ -14,13 +17,16 @@ void network_start(void)
 {
     /* The proxy batches in another way for servers that are very near. */
     network.longest_delay = ONE_OF(30, 100, 400);
+    network.evenness = (unsigned)ONE_OF(5, 20, 1000);
     network.wholeness = (unsigned)ONE_OF(3, 10, 100);
 }
 
 static void send_to(struct end *end)
 {
-    if (!end->delivery.at)
-        alarm_set(&end->delivery, random_between(5, network.longest_delay));
+    if (end->delivery.at)
+        return;
+    uint64_t longest = one_in(network.evenness) ? LONGEST_JITTER : network.longest_delay;
+    alarm_set(&end->delivery, random_between(5, longest));
 }
 
 static void tell_owner(const struct end *end)

@@ -1,6 +1,6 @@
 /*
- * A run is a few episodes, each a fault or a reload. Races need requests in flight, so the clients
- * are roused just before each, and again as a fault ends; in between, time passes cheaply.
+ * A run is a few episodes, each one or two faults or reloads. Races need requests in flight, so the
+ * clients are roused just before each, and again as a fault ends; in between, time passes cheaply.
  */
 #include "scenario.h"
 
@@ -17,13 +17,24 @@
 #include "setup.h"
 #include "threads.h"
 
-enum { EPISODES_MAX = 12 };
+enum { EPISODES_MAX = 10 };
 #define PATIENCE (120 * SECOND)
 
 static void rouse(void *context)
 {
     (void)context;
     actors_rouse(random_scale(100, 50 * MILLISECOND));
+}
+
+static void read_all(void *context)
+{
+    (void)context;
+    actors_read_all();
+}
+
+static bool write_is_under_way(void)
+{
+    return machines_sent_writes() != 0;
 }
 
 static void pause_up_to(uint64_t longest)
@@ -36,6 +47,7 @@ static void strike(void)
     uint64_t duration = fault_strike();
     after(random_between(0, duration), rouse, NULL);
     after(duration, rouse, NULL);
+    after(duration + random_scale(MILLISECOND, 2 * SECOND), one_in(2) ? read_all : rouse, NULL);
 }
 
 static void flap(void)
@@ -48,10 +60,8 @@ static void flap(void)
     }
 }
 
-static void play_episode(void)
+static void upset(void)
 {
-    actors_rouse(MILLISECOND);
-    pause_up_to(2 * MILLISECOND);
     if (setup.has_crashes && one_in(3))
         fault_crash_proxy();
     else if (setup.has_name && one_in(4))
@@ -62,6 +72,19 @@ static void play_episode(void)
         flap();
     else if (setup.has_changes && !one_in(4))
         reload_with_change();
+}
+
+static void play_episode(void)
+{
+    actors_rouse(MILLISECOND);
+    pause_up_to(3 * MILLISECOND);
+    if (!one_in(4))
+        scheduler_run_until(write_is_under_way, 3 * MILLISECOND);
+    upset();
+    if (one_in(3)) {
+        pause_up_to(20 * MILLISECOND);
+        upset();
+    }
     if (one_in(2))
         rouse(NULL);
     scheduler_run_for(one_in(2) ? random_scale(100, SECOND) : random_between(0, 2 * SECOND));

@@ -11,6 +11,7 @@ void timeline_init(struct timeline *timeline, const struct key *key)
     for (size_t i = 0; i < history.operation_count; i++)
         if (history.operations[i]->key == key || history.operations[i]->action == ACTION_FLUSH)
             timeline->operations[timeline->count++] = history.operations[i];
+    timeline->operations[timeline->count] = NULL;
 }
 
 bool precedes(const struct operation *a, const struct operation *b)

@@ -9,14 +9,13 @@
 
 struct timeline {
     const struct key *key;
-    const struct operation *operations[OPERATIONS_MAX]; /* flushes too */
+    const struct operation *operations[OPERATIONS_MAX + 1]; /* flushes too, and then NULL */
     size_t count;
 };
 
-#define FOR_EACH_OPERATION(name, timeline)                                              \
-    for (const struct operation *const *name##_at = (timeline)->operations, *name;      \
-         name##_at < (timeline)->operations + (timeline)->count && (name = *name##_at); \
-         name##_at++)
+#define FOR_EACH_OPERATION(name, timeline)                                           \
+    for (const struct operation *const *name##_at = (timeline)->operations, *(name); \
+         ((name) = *name##_at); name##_at++)
 
 void timeline_init(struct timeline *timeline, const struct key *key);
 
