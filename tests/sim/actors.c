@@ -113,11 +113,11 @@ void actors_connect(void)
     }
 }
 
-void actors_disconnect(void)
+void actors_disconnect(uint64_t over_by)
 {
     for (struct actor *actor = actors.all; actor < actors.all + setup.actor_count; actor++) {
         for (size_t i = 0; i < actor->awaited.count; i++)
-            actor->awaited.operations[i]->answered = now();
+            actor->awaited.operations[i]->answered = over_by;
         alarm_clear(&actor->turn);
         end_close(actor->end, 0);
     }

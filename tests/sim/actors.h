@@ -6,8 +6,8 @@
 
 void actors_connect(void);
 
-/* What has no answer yet will never get one. */
-void actors_disconnect(void);
+/* What has no answer yet will never get one, and has had any effect by `over_by`. */
+void actors_disconnect(uint64_t over_by);
 
 /* Has them send a few pipelines, starting within `spread`, and mostly on one key. */
 void actors_rouse(uint64_t spread);

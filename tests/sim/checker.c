@@ -29,7 +29,8 @@ static void check_service(const struct operation *operation)
     /* The reads that make a key hot are a queue of their own. */
     if (troubled || setup.hot_cache)
         return;
-    if (operation->result == RESULT_FAILED)
+    /* Its deadline may have passed while it was held back behind a flush. */
+    if (operation->result == RESULT_FAILED && operation->allowed_from < operation->sent + SLACK)
         accuse("a request failed though its servers were well", operation, NULL, NULL);
     if (operation->requests == 1 && waited > 2 * SLACK)
         accuse("a request waited though its servers were well", operation, NULL, NULL);

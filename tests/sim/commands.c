@@ -48,7 +48,8 @@ static void run_retrieval(const struct exchange *exchange)
 
 static void run_storage(const struct exchange *exchange)
 {
-    static const char *const results[] = {"STORED", "NOT_STORED", "EXISTS", "NOT_FOUND"};
+    static const char *const results[] = {"STORED", "NOT_STORED", "EXISTS", "NOT_FOUND",
+                                          STORE_FULL_REPLY};
     struct store_request request = {
         .mode = verb_is(exchange, "add")       ? MODE_ADD
                 : verb_is(exchange, "replace") ? MODE_REPLACE

@@ -26,6 +26,7 @@ static const struct ailment {
     {"is cut off", machine_isolate, true},
     {"has connections that stall", machine_stall_connections, true},
     {"ends connections", machine_cut_connections, false},
+    {"is full", machine_fill_up, true},
     {"evicts items", machine_evict, false},
 };
 
@@ -37,8 +38,7 @@ static WORLD struct {
     unsigned server;
 } faults;
 
-/* The time that the proxy may take to notice that a server is well again. */
-static uint64_t aftermath(void)
+uint64_t fault_aftermath(void)
 {
     return 1500 * MILLISECOND + 2 * setup.timeout;
 }
@@ -65,13 +65,15 @@ uint64_t fault_strike(void)
     if (!faults.ailment || !one_in(3))
         faults.ailment = &ailments[random_below(ARRAY_LENGTH(ailments))];
     const struct ailment *ailment = faults.ailment;
-    unsigned machine = server == NAMED_SERVER && faults.name_has_moved ? SPARE_MACHINE : server;
+    unsigned machine =
+        server == NAMED_SERVER && faults.name_has_moved && !one_in(4) ? SPARE_MACHINE : server;
     uint64_t duration = !ailment->lasts ? 0
                         : one_in(2)     ? random_scale(MILLISECOND, LONGEST_FAULT)
                                         : random_between(setup.timeout, LONGEST_FAULT);
     trace_event("s%u %s (%.3f s)", machine, ailment->description, (double)duration / SECOND);
     ailment->strike(machine_numbered(machine), duration);
-    history_add_fault(1U << server, duration + aftermath(), ailment->strike == machine_restart);
+    history_add_fault(1U << server, duration + fault_aftermath(),
+                      ailment->strike == machine_restart);
     faults.end = MAX(faults.end, now() + duration);
     return duration;
 }
@@ -82,7 +84,7 @@ void fault_move_name(void)
     unsigned machine = faults.name_has_moved ? SPARE_MACHINE : NAMED_SERVER;
     trace_event("%s now leads to s%u", SERVER_NAME, machine);
     proxy_resolve_name(machine);
-    history_add_fault(1U << NAMED_SERVER, aftermath(), true);
+    history_add_fault(1U << NAMED_SERVER, fault_aftermath(), true);
 }
 
 /* Watermarks cannot be seen from outside, so this asks whether anything can have called for one. */
@@ -100,7 +102,7 @@ void fault_crash_proxy(void)
     if (proxy_has_state())
         return;
     trace_event("the proxy is killed, and starts again");
-    actors_disconnect();
+    actors_disconnect(now());
     proxy_kill();
     proxy_start();
     actors_connect();

@@ -12,5 +12,8 @@ void fault_move_name(void);
 /* Kills the proxy and starts it again, unless it knows something that it cannot do without. */
 void fault_crash_proxy(void);
 
+/* The time that the proxy may take to notice that a server is well again. */
+uint64_t fault_aftermath(void);
+
 /* When the last fault so far is over. */
 uint64_t faults_end(void);

@@ -5,7 +5,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { KEYS_MAX = 12, EDITS_MAX = 48, OPERATIONS_MAX = 2000, UPHEAVALS_MAX = 128 };
+enum { KEYS_MAX = 12, EDITS_MAX = 48, OPERATIONS_MAX = 2000, UPHEAVALS_MAX = 256 };
 
 enum action {
     ACTION_READ,

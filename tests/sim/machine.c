@@ -208,6 +208,11 @@ void machine_evict(struct machine *machine, uint64_t duration)
             store_remove(item);
 }
 
+void machine_fill_up(struct machine *machine, uint64_t duration)
+{
+    machine->store.full_until = now() + duration;
+}
+
 void machine_isolate(struct machine *machine, uint64_t duration)
 {
     machine->isolated_until = MAX(machine->isolated_until, now() + duration);

@@ -36,6 +36,9 @@ void machine_restart(struct machine *machine, uint64_t duration);
 /* It drops some of its items. */
 void machine_evict(struct machine *machine, uint64_t duration);
 
+/* It refuses to store anything, as under -M. */
+void machine_fill_up(struct machine *machine, uint64_t duration);
+
 /* Nothing reaches it or leaves it. */
 void machine_isolate(struct machine *machine, uint64_t duration);
 

@@ -104,7 +104,10 @@ void run_meta_set(const struct exchange *exchange)
     enum store_result result = store_put(exchange->store, &request);
     /* The item may have expired already, so only its token is certain. */
     struct stored stored = {.cas = result == STORE_DONE ? exchange->store->last_cas : 0};
-    answer(exchange, codes[result], &stored);
+    if (result == STORE_FULL)
+        bytes_print(exchange->reply, STORE_FULL_REPLY "\r\n");
+    else
+        answer(exchange, codes[result], &stored);
 }
 
 void run_meta_delete(const struct exchange *exchange)

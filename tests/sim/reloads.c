@@ -3,6 +3,7 @@
 #include <assert.h>
 
 #include "base/alloc.h"
+#include "faults.h"
 #include "globals.h"
 #include "history.h"
 #include "proxy.h"
@@ -86,6 +87,9 @@ static void apply(struct placement_setup before)
     earlier[history.change_count] = arena_take(sizeof before);
     *earlier[history.change_count] = before;
     proxy_reload();
+    /* The name and the address need not lead to the same machine. */
+    if (setup.placement.uses_name != before.uses_name)
+        history_add_fault(1U << NAMED_SERVER, fault_aftermath(), true);
 
     const struct pool_setup *pools = setup.placement.pools;
     struct change *change = &history.changes[history.change_count++];
@@ -107,6 +111,8 @@ void reload_with_change(void)
     struct pool_setup *pools = setup.placement.pools;
     if (history.change_count > 0 && one_in(4))
         setup.placement = *earlier[random_below(history.change_count)];
+    else if (setup.has_name && one_in(4))
+        setup.placement.uses_name = !setup.placement.uses_name;
     else
         edits[random_below(ARRAY_LENGTH(edits))](&pools[pools[1].exists && one_in(3)]);
     apply(before);

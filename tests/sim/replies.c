@@ -128,12 +128,17 @@ static size_t take_retrieval(const struct answer *answer, struct operation *cons
     return ends ? i : reject(*waiting, answer);
 }
 
-static size_t take_single(struct answer *answer, struct operation *operation)
+/* The old value stays if a server is too old for a command, or too full for any but `set`. */
+static bool may_be_refusal(const struct answer *answer, const struct operation *operation)
 {
-    /* What an old server cannot run is refused outright, and changes nothing. */
+    return (setup.without_meta && operation->line[0] == 'm') ||
+           (strcmp(answer->words[1], "out") == 0 && operation->action != ACTION_SET);
+}
+
+static size_t take_single(const struct answer *answer, struct operation *operation)
+{
     if (starts(answer, "SERVER_ERROR")) {
-        bool refusable = setup.without_meta && operation->line[0] == 'm';
-        operation->result = refusable ? RESULT_UNKNOWN : RESULT_FAILED;
+        operation->result = may_be_refusal(answer, operation) ? RESULT_UNKNOWN : RESULT_FAILED;
         return 1;
     }
     if (isdigit((unsigned char)answer->line[0]) && has_verb(operation, "incr decr ")) {
@@ -160,7 +165,7 @@ static void advance(struct awaited *awaited, size_t count)
     awaited->count -= count;
 }
 
-static void take_answer(struct answer *answer, struct awaited *awaited, const char *text,
+static void take_answer(const struct answer *answer, struct awaited *awaited, const char *text,
                         size_t length)
 {
     for (; strstr(awaited->operations[0]->line, "noreply"); advance(awaited, 1))

@@ -60,10 +60,20 @@ static void flap(void)
     }
 }
 
+/* The proxy carries out what they had sent all the same. */
+static void reconnect(void)
+{
+    trace_event("the clients leave, and others come");
+    actors_disconnect(NEVER);
+    actors_connect();
+}
+
 static void upset(void)
 {
     if (setup.has_crashes && one_in(3))
         fault_crash_proxy();
+    else if (one_in(60))
+        reconnect();
     else if (setup.has_name && one_in(4))
         fault_move_name();
     else if (setup.has_faults && one_in(2))
@@ -74,12 +84,17 @@ static void upset(void)
         reload_with_change();
 }
 
-static void play_episode(void)
+static void start_traffic(void)
 {
     actors_rouse(MILLISECOND);
     pause_up_to(3 * MILLISECOND);
     if (!one_in(4))
         scheduler_run_until(write_is_under_way, 3 * MILLISECOND);
+}
+
+static void play_episode(void)
+{
+    start_traffic();
     upset();
     if (one_in(3)) {
         pause_up_to(20 * MILLISECOND);
@@ -107,8 +122,6 @@ static void wind_down(void)
         verdict_fail(NULL, "records, a hand-over or an old snapshot remain long after all is well");
     actors_read_all();
     await_answers();
-    actors_disconnect();
-    pause_up_to(10 * MILLISECOND);
 }
 
 void scenario_prepare(void)
@@ -137,7 +150,11 @@ struct verdict scenario_run(uint64_t seed, struct trace_request trace)
 
     for (uint64_t i = random_between(3, EPISODES_MAX); i > 0 && !verdict_so_far()->failed; i--)
         play_episode();
-    wind_down();
+    if (one_in(16))
+        start_traffic(); /* the proxy is stopped in the thick of it */
+    else
+        wind_down();
+    actors_disconnect(NEVER);
     checker_judge();
     if (!verdict_so_far()->failed)
         proxy_stop();

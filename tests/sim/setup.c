@@ -64,7 +64,7 @@ void setup_pick(void)
     setup.has_faults = !one_in(3);
     setup.has_changes = !one_in(4);
     setup.has_crashes = one_in(5);
-    setup.has_name = one_in(5);
+    setup.has_name = setup.placement.uses_name = one_in(4);
     setup.has_stats = one_in(5);
     setup.without_meta = one_in(12) ? random_below(1U << MACHINE_COUNT) : 0;
     setup.actor_count = (unsigned)random_between(2, ACTORS_MAX);
@@ -75,7 +75,7 @@ void setup_pick(void)
     setup.deadline = setup.timeout * ONE_OF(1, 2, 3, 10);
     setup.max_ttl = one_in(6) ? random_between(1, 6) * SECOND : 0;
     setup.hot_cache = one_in(8) ? ONE_OF(5, 200) * MILLISECOND : 0;
-    setup.record_bytes = one_in(5) ? random_between(1, 400) : 0;
+    setup.record_bytes = one_in(4) ? random_between(1, 400) : 0;
     setup.has_zone = one_in(2);
     setup.reports_read_errors = one_in(3);
 
@@ -83,6 +83,7 @@ void setup_pick(void)
     pick_pool(&pools[0], 0x1f);
     pick_pool(&pools[1], one_in(4) ? 0xf8 : 0xe0);
     setup.auto_flush = one_in(3) && !pools_may_share();
+    pools[0].members |= (unsigned)setup.has_name << NAMED_SERVER;
     pools[0].exists = true;
     pools[1].exists = one_in(4);
 }
@@ -98,7 +99,7 @@ static void write_servers(struct bytes *file, const struct pool_setup *pool)
     for (unsigned i = 0; i < SERVER_COUNT; i++) {
         if (!(pool->members >> i & 1))
             continue;
-        if (setup.has_name && i == NAMED_SERVER)
+        if (setup.placement.uses_name && i == NAMED_SERVER)
             bytes_print(file, "server = " SERVER_NAME " name=s%u", i);
         else
             bytes_print(file, "server = 10.0.0.%u name=s%u", i, i);

@@ -6,7 +6,7 @@
 /* The second pool takes the keys that begin with "b:", while it exists. */
 enum { POOL_COUNT = 2, ACTORS_MAX = 5 };
 
-/* With `has_name`, the file gives this server by a name and not by its address. */
+/* With `uses_name`, the file gives this server by a name and not by its address. */
 enum { NAMED_SERVER = 1 };
 #define SERVER_NAME "moving.example"
 
@@ -26,6 +26,7 @@ struct pool_setup {
 /* What reloads change. */
 struct placement_setup {
     struct pool_setup pools[POOL_COUNT];
+    bool uses_name;
 };
 
 /* Durations are 0 for `off`. */

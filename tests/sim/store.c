@@ -74,6 +74,11 @@ static enum store_result judge(const struct store_request *request, const struct
 enum store_result store_put(struct store *store, const struct store_request *request)
 {
     struct stored *item = store_find(store, request->key);
+    if (now() < store->full_until) {
+        if (item && request->mode == MODE_SET && !request->cas)
+            store_remove(item);
+        return STORE_FULL;
+    }
     enum store_result result = judge(request, item);
     if (result != STORE_DONE)
         return result;

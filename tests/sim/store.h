@@ -21,8 +21,9 @@ struct stored {
 struct store {
     LIST_HEAD(, stored) items;
     uint64_t last_cas;
-    uint64_t lag;     /* of its clock: less than a second */
-    int64_t flush_at; /* or 0 */
+    uint64_t lag;        /* of its clock: less than a second */
+    int64_t flush_at;    /* or 0 */
+    uint64_t full_until; /* an instant: it stores nothing before then */
 };
 
 enum store_mode {
@@ -43,7 +44,8 @@ struct store_request {
     const char *cas; /* that the item must have, or NULL */
 };
 
-enum store_result { STORE_DONE, STORE_REFUSED, STORE_EXISTS, STORE_NOT_FOUND };
+enum store_result { STORE_DONE, STORE_REFUSED, STORE_EXISTS, STORE_NOT_FOUND, STORE_FULL };
+#define STORE_FULL_REPLY "SERVER_ERROR out of memory storing object"
 
 /* Empty, as after a restart. */
 void store_init(struct store *store);
