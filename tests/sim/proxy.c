@@ -47,15 +47,21 @@ static void collect(void *context)
         alarm_set(&proxy.collection, COLLECT_INTERVAL);
 }
 
+static bool resolve(const struct address *address, struct endpoint *endpoint)
+{
+    struct sockaddr_in found = machine_address(named_machine);
+    *endpoint = (struct endpoint){.length = sizeof found};
+    memcpy(&endpoint->storage, &found, sizeof found);
+    return strcmp(address->host, SERVER_NAME) == 0;
+}
+
 void proxy_resolve_name(unsigned machine)
 {
     named_machine = machine;
-    struct sockaddr_in address = machine_address(machine);
-    struct endpoint endpoint = {.length = sizeof address};
-    memcpy(&endpoint.storage, &address, sizeof address);
     clock_refresh();
+    struct endpoint endpoint;
     for (size_t i = 0; i < current()->server_count; i++)
-        if (strcmp(current()->servers[i]->address.host, SERVER_NAME) == 0)
+        if (resolve(&current()->servers[i]->address, &endpoint))
             server_set_endpoint(current()->servers[i], &endpoint);
 }
 
@@ -112,6 +118,7 @@ void proxy_start(void)
     proxy.collection.ring = collect;
     proxy.expiry.ring = end_handover;
     servers_set_lane_count(setup.workers + 1);
+    servers_set_resolver(resolve);
     struct layout *layout = load_layout();
     /* What an earlier life has left in state_dir is to be loaded here. */
     make_snapshot(layout);
