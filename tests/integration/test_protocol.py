@@ -90,6 +90,7 @@ def test_a_quiet_counter_speaks_when_created_if_its_server_does(client, start_me
         assert replies == created + b"VA 1\r\n6\r\n"
 
 
+@pytest.mark.needs("meta")
 def test_newer_meta_flags_are_left_to_the_server(client, start_memcached, connect):
     """An older one refuses them, which must not disturb the requests on the same connection."""
     requests = (
@@ -109,7 +110,16 @@ def test_a_long_key_does_not_cost_the_replies_before_it(client):
 
 
 @pytest.mark.parametrize("limit", ["64M", "64k"], ids=["the server's limit", "the proxy's limit"])
-@pytest.mark.parametrize("line", ["set k 0 0 2000000", "ms k 2000000", "ms k 2000000 q"])
+@pytest.mark.parametrize(
+    "line",
+    [
+        "set k 0 0 2000000",
+        *(
+            pytest.param(line, marks=pytest.mark.needs("meta"))
+            for line in ("ms k 2000000", "ms k 2000000 q")
+        ),
+    ],
+)
 def test_an_oversized_value_removes_the_old_one(start_proxy, fleet, connect, limit, line):
     client = connect(start_proxy(fleet, proxy={"max_value_size": limit}, pool={"timeout": "20s"}))
     client.set("k", "abc")
@@ -128,6 +138,7 @@ def test_a_multiget_answers_in_request_order(client, fleet):
     assert client.exchange("") == b""
 
 
+@pytest.mark.needs("meta")
 def test_a_slow_quiet_failure_keeps_its_place(proxy, client, fleet):
     [slow], [fast] = proxy.keys_on("a"), proxy.keys_on("b")
     client.set_many({slow: "x", fast: "x"})
@@ -138,6 +149,7 @@ def test_a_slow_quiet_failure_keeps_its_place(proxy, client, fleet):
     assert client.read_until(b"MN\r\n") == b"NS\r\nHD\r\nMN\r\n"
 
 
+@pytest.mark.needs("meta")
 def test_base64_keys_are_placed_by_their_bytes(client):
     keys = [b"key%d" % n for n in range(50)]
     for key in keys:
@@ -145,6 +157,7 @@ def test_base64_keys_are_placed_by_their_bytes(client):
     assert client.get_many(keys) == dict.fromkeys(keys, b"x")
 
 
+@pytest.mark.needs("meta")
 def test_a_key_that_a_server_echoes_raw_comes_back_as_base64(start_proxy, fleet, connect):
     """memcached forgets that a key was base64 when `N` creates the item."""
     proxy = start_proxy([fleet["a"]], proxy={"threads": 1}, pool={"timeout": "20s"})
@@ -177,6 +190,7 @@ def test_a_half_closed_client_gets_its_replies(client):
     )
 
 
+@pytest.mark.needs("meta")
 def test_requests_cut_at_every_offset(proxy, client, connect):
     requests = b"set k 0 0 3\r\nabc\r\nget k none\r\nms j 2 z\r\nhi\r\nmg k v k\nmn\r\n"
     replies = b"STORED\r\n" + ABC + b"CLIENT_ERROR invalid flag\r\nVA 3 kk\r\nabc\r\nMN\r\n"
@@ -230,13 +244,14 @@ def test_values_around_each_buffer_size(client, power):
 
 
 def cas_token(client, key):
-    return int(client.command(f"mg {key} c").removeprefix(b"HD c"))
+    return int(client.exchange(f"gets {key}\r\n").split()[4])
 
 
+@pytest.mark.needs("meta")
 def test_a_cas_token_is_the_same_from_every_command_and_works_once(client):
     for key in (f"key{n}" for n in range(10)):
         token = int(client.command(f"ms {key} 1 c", "1").removeprefix(b"HD c"))
-        assert cas_token(client, key) == token
+        assert client.command(f"mg {key} c") == b"HD c%d" % token
         assert b" cas=%d " % token in client.command(f"me {key}")
         for verb in "gets", "gats 0":
             assert b" 0 1 %d\r\n" % token in client.exchange(f"{verb} {key}\r\n")

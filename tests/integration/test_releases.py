@@ -118,7 +118,7 @@ def test_deleting_the_key_noreply_shifts_no_reply(start_release, start_proxy, co
     a.set_many({"noreply": "x", "n": "41"})
     server.server.freeze()
     a.send("delete noreply\r\n")
-    wait_until(lambda: server.heard[-1].startswith(b"delete"), "the delete to go first")
+    wait_until(lambda: any(b"delete" in line for line in server.heard), "the delete to go first")
     b.send("incr absent 1\r\n")
     c.send("incr n 1\r\n")
     server.server.thaw()
