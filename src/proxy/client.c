@@ -76,6 +76,7 @@ void client_drop(struct client *client)
     intake_end(&client->intake);
     block_release(&client->input);
     outbuf_clear(&client->intake.throttle.out);
+    throttle_give_up(&client->intake.throttle);
     pressure_end_turn(&client->intake.throttle.account);
     report_memory(client);
     loop_defer(&client->service);

@@ -37,7 +37,7 @@ static size_t pinned_reply(const struct throttle *throttle)
 static size_t pinned_risk(const struct throttle *throttle)
 {
     unsigned pinned = throttle->rereads.pinned;
-    return pinned > 1 ? (pinned - 1) * pinned_reply(throttle) : 0;
+    return pinned > 1 && !throttle->given_up ? (pinned - 1) * pinned_reply(throttle) : 0;
 }
 
 static inline size_t expected(const struct throttle *throttle)
@@ -116,6 +116,23 @@ static bool pin_reads(struct throttle *throttle, struct request *newest)
     return room;
 }
 
+static bool may_send(struct throttle *throttle, struct request *newest)
+{
+    /* In a run of large values, asking before its turn would fetch each one twice. */
+    if (newest->command.traits & TRAIT_READS && is_needed(throttle, newest) &&
+        !take_turn(throttle, throttle->last_reply))
+        return false;
+    return throttle->rereads.owed == 0 &&
+           (!reread_may_pin(&newest->command) || pin_reads(throttle, newest));
+}
+
+/* Its clock may have started as it waited for an earlier request, but this wait does not count. */
+static bool hold_back(struct request *request)
+{
+    request->call.deadline = 0;
+    return false;
+}
+
 /* Kept out of line, as is settle(), so that a plain small read pays for neither. */
 __attribute__((noinline)) static bool submit_with_care(struct throttle *throttle)
 {
@@ -125,13 +142,8 @@ __attribute__((noinline)) static bool submit_with_care(struct throttle *throttle
         request_answer(newest, "");
         return true;
     }
-    /* In a run of large values, asking before its turn would fetch each one twice. */
-    if (newest->command.traits & TRAIT_READS && is_needed(throttle, newest) &&
-        !take_turn(throttle, throttle->last_reply))
-        return false;
-    return throttle->rereads.owed == 0 &&
-           (!reread_may_pin(&newest->command) || pin_reads(throttle, newest)) &&
-           reread_submit(&throttle->rereads, newest);
+    return may_send(throttle, newest) ? reread_submit(&throttle->rereads, newest)
+                                      : hold_back(newest);
 }
 
 bool throttle_submit(struct throttle *throttle)
@@ -159,6 +171,8 @@ static bool may_keep(const struct throttle *throttle, const struct request *requ
     if (size <= TRIVIAL_REPLY || !(request->command.traits & TRAIT_READS) ||
         (request->call.kind != REPLY_VALUE && request->call.kind != REPLY_VA))
         return true;
+    if (throttle->given_up)
+        return false;
     bool needed = is_needed(throttle, request);
     size_t held = throttle_held(throttle);
     if (needed)
@@ -190,7 +204,7 @@ static bool ask_again(struct throttle *throttle, struct request *read)
 {
     size_t size = read->reply_size;
     if (!(is_needed(throttle, read) ? take_turn(throttle, size) : is_within(throttle, size)))
-        return false;
+        return hold_back(read);
     if (!reread_ask_again(&throttle->rereads, read))
         return false;
     throttle->large_reply = MAX(throttle->large_reply, size);

@@ -71,7 +71,10 @@ void throttle_note_finished(struct throttle *throttle, struct request *request);
 /* Asks again for the reads that were set aside, as far as there is room. */
 void throttle_resume(struct throttle *throttle);
 
-/* For a client that can take no more replies: those reads, and later ones, are left out. */
+/*
+ * For a client that can take no more replies: those reads, and later ones, are left out. Finishing
+ * and reporting then need no view, which a worker that is stopping lacks.
+ */
 void throttle_give_up(struct throttle *throttle);
 
 /* Tells pressure what the client holds, with `input` bytes that are not yet requests. */

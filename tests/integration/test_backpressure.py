@@ -374,3 +374,29 @@ def test_a_slow_reader_outlasts_a_client_that_has_stopped(start, connect):
     assert data + slow.read(len(value) + 7 - len(data)) == value + b"\r\nEND\r\n"
     expect_values(waiting, [key], {key: value})
     assert proxy.metric("mcring_clients_dropped_total") == 1
+
+
+def test_the_proxy_stops_cleanly_with_reads_pinned_and_set_aside(start, connect, fleet):
+    proxy = start(drain_timeout="1ms")
+    pinning, late = connect(proxy), connect(proxy)
+    items = store(pinning, 100, 900_000)
+    late.send(multiget(items))
+    wait_until_quiet(proxy)
+    for server in fleet.values():
+        server.freeze()
+    assert pinning.command("mn") == b"MN"
+    pinning.send(multiget(list(items)[:4], "gat 5"))
+    wait_until(lambda: proxy.metric("mcring_server_queue_depth") >= 4)
+    proxy.stop()
+
+
+@meta
+def test_time_held_back_for_a_slow_reader_is_outside_the_deadline(start, connect, fleet):
+    proxy = start({"timeout": "3s", "deadline": "3s", "replicas": 2}, memory_limit="32M")
+    client = connect(proxy)
+    items = store(client, 1, 10, "small") | store(client, 30, 900_000)
+    client.send(multiget(items) + b"touch small0 0\r\n")
+    wait_until_quiet(proxy)
+    fleet["a"].wait_for_clock(5)
+    expect_values(client, items, items)
+    assert client.read_line() == b"TOUCHED"
