@@ -29,6 +29,7 @@ include src/admin/build.am
 include src/dns/build.am
 include src/group/build.am
 include src/plan/build.am
+include src/state/build.am
 include src/proxy/build.am
 include src/janitor/build.am
 include src/route/build.am

@@ -5,7 +5,9 @@ kind: Service
 metadata:
   name: memcached
 spec:
-  clusterIP: None # headless, so the name has one address for each ready pod
+  clusterIP: None # headless, so the name has one address for each pod
+  # A pod that fails a probe keeps its keys, and each sidecar records the writes that it misses.
+  publishNotReadyAddresses: true
   selector: {app: memcached}
   ports:
     - {name: memcached, port: 11211}
@@ -25,7 +27,7 @@ spec:
     spec:
       containers:
         - name: memcached
-          image: memcached:1.6
+          image: memcached:1.6.45
           args: [-m, "1024"]
           readinessProbe:
             tcpSocket: {port: 11211}
@@ -42,11 +44,15 @@ data:
     admin = 0.0.0.0:9150
     threads = 1
     memory_limit = 256M
+    state_dir = /var/lib/mcring
 
     [pool main]
     # The final dot keeps the search domains out of the lookup.
     discover = memcached.default.svc.cluster.local.:11211
     dns_refresh = 5s
+    # A sidecar knows only its own writes, and only the changes since its pod began. This bounds how
+    # long a value that another one replaced can be served.
+    max_ttl = 1h
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -63,7 +69,7 @@ spec:
       initContainers:
         - name: mcring
           restartPolicy: Always # a sidecar: it starts before the application and stops after it
-          image: registry.example/mcring
+          image: registry.example/mcring:0.1.0
           command: [mcring, -c, /etc/mcring/mcring.ini]
           ports:
             - {name: mcring-admin, containerPort: 9150}
@@ -85,11 +91,14 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: mcring, mountPath: /etc/mcring, readOnly: true}
+            - {name: mcring-state, mountPath: /var/lib/mcring}
       containers:
         - name: app
-          image: registry.example/app
+          image: registry.example/app:1.0.0
           env:
             - {name: MEMCACHED_SERVERS, value: "127.0.0.1:11211"}
       volumes:
         - name: mcring
           configMap: {name: mcring}
+        - name: mcring-state
+          emptyDir: {} # outlives a restart of the sidecar

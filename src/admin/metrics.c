@@ -7,6 +7,7 @@
 #include "admin/response.h"
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "state/state.h"
 
 static void add_one(struct exposition *out, const char *labels, struct sample row)
 {
@@ -41,6 +42,8 @@ static void add_daemon(struct exposition *out, const struct daemon_status *statu
         {"memory_limit_bytes", (double)status->snapshot->layout->config->memory_limit,
          "The memory_limit setting."},
         {"missed_writes_bytes", (double)missed_bytes(), "Memory in the records of missed writes."},
+        {"state_bytes", (double)state_size(), "The size of the journal in state_dir."},
+        {"state_failed", state_has_failed(), "1 while state_dir cannot be written."},
         {"last_reload_failed", status->last_reload_failed, "1 if the last reload was refused."},
         {"last_reload_time_seconds", (double)status->last_reload_at,
          "When the last reload ended, in Unix time; 0 before the first."},

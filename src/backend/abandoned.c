@@ -45,12 +45,17 @@ static void on_readable(int socket, short what, void *context)
         event_del(connection->readable);
 }
 
+static bool has_had_grace(const struct server *server, uint64_t since)
+{
+    uint64_t answering_since = server->answering_since;
+    return answering_since && clock_refresh() > MAX(answering_since, since) + GRACE;
+}
+
 static void on_timer(int socket, short what, void *context)
 {
     (void)socket, (void)what;
     struct abandoned *connection = context;
-    uint64_t answering_since = connection->server->answering_since;
-    if (answering_since && clock_refresh() > MAX(answering_since, connection->since) + GRACE)
+    if (has_had_grace(connection->server, connection->since))
         end(connection);
     else
         loop_timer_start(connection->timer, CHECK_INTERVAL);
@@ -81,5 +86,14 @@ void abandoned_forget(const struct server *server)
         next = LIST_NEXT(connection, entry);
         if (connection->server == server)
             end(connection);
+    }
+}
+
+void abandoned_tend_inherited(const struct server *server)
+{
+    struct ledger *ledger = server->ledger;
+    if (ledger->inherited && has_had_grace(server, 0)) {
+        ledger->inherited = false;
+        ledger_end_abandoned(ledger);
     }
 }

@@ -13,3 +13,6 @@ void abandoned_watch(struct server *server, int socket);
 
 /* Drops this thread's abandoned connections to `server`. */
 void abandoned_forget(const struct server *server);
+
+/* The janitor's. An earlier process's connections cannot be watched, so they get the full grace. */
+void abandoned_tend_inherited(const struct server *server);

@@ -140,6 +140,12 @@ static void list_servers(const struct history *history)
         add_server(&handover->servers, &handover->server_count, handover->forgotten[i]);
 }
 
+/* A hand-over may have started before the machine did. Its start has then wrapped round. */
+static uint64_t after_start(const struct handover *handover, uint64_t duration)
+{
+    return (uint64_t)MAX((int64_t)(handover->started + duration), 0);
+}
+
 void handover_init(struct handover *handover, const struct pool *pool, const struct layout *layout,
                    struct routing before, struct layout *peer, uint64_t now)
 {
@@ -156,8 +162,9 @@ void handover_init(struct handover *handover, const struct pool *pool, const str
     list_servers(&history);
 
     handover->started = continued ? continued->started : now;
-    handover->moves_until = handover->held_open ? UINT64_MAX : handover->started + duration;
-    handover->deletes_until = handover->held_open ? UINT64_MAX : handover->started + 2 * duration;
+    handover->moves_until = handover->held_open ? UINT64_MAX : after_start(handover, duration);
+    handover->deletes_until =
+        handover->held_open ? UINT64_MAX : after_start(handover, 2 * duration);
     if (handover->server_count == 0 || now >= handover->deletes_until) {
         handover_destroy(handover);
         return;

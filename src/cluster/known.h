@@ -8,5 +8,13 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+enum { KNOWN_INDEX_BITS = 20, KNOWN_FILTER_SIZE = (1 << KNOWN_INDEX_BITS) / 8 };
+
 /* Returns whether the endpoint with this hash had been added before. */
 bool known_add(uint64_t endpoint_hash);
+
+/* The filter itself, to save or to fill. Which bits an endpoint sets is a stored format. */
+uint8_t *known_filter(void);
+
+/* For when nothing says which endpoints have been used. */
+void known_add_all(void);

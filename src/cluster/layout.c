@@ -83,6 +83,46 @@ struct layout *layout_build(struct config *config, const struct discovery *disco
     return layout;
 }
 
+static size_t count_discovered(const struct pool *pool)
+{
+    return pool->member_count - pool->config->server_count;
+}
+
+/* The pool whose discovered members `pool` is to have. */
+static const struct pool *discoverer_for(const struct pool *pool, const struct layout *earlier)
+{
+    const struct address *name = pool->config->discover;
+    for (size_t i = 0; name && count_discovered(pool) == 0 && i < earlier->pool_count; i++) {
+        const struct pool *other = &earlier->pools[i];
+        if (count_discovered(other) > 0 && strcmp(other->config->discover->text, name->text) == 0)
+            return other;
+    }
+    return pool;
+}
+
+struct layout *layout_keep_discovered(struct layout *layout, const struct layout *earlier)
+{
+    bool lacking = false;
+    for (size_t i = 0; earlier && i < layout->pool_count; i++)
+        lacking |= discoverer_for(&layout->pools[i], earlier) != &layout->pools[i];
+    if (!lacking)
+        return layout;
+
+    struct discovery *found = xcalloc(layout->pool_count, sizeof *found);
+    for (size_t i = 0; i < layout->pool_count; i++) {
+        const struct pool *pool = discoverer_for(&layout->pools[i], earlier);
+        found[i].addresses = xcalloc(count_discovered(pool), sizeof *found[i].addresses);
+        for (size_t j = pool->config->server_count; j < pool->member_count; j++)
+            found[i].addresses[found[i].count++] = pool->members[j].address;
+    }
+    struct layout *replacement = layout_build(layout->config, found);
+    for (size_t i = 0; i < layout->pool_count; i++)
+        free(found[i].addresses);
+    free(found);
+    layout_release(layout);
+    return replacement;
+}
+
 struct layout *layout_retain(struct layout *layout)
 {
     if (layout)

@@ -26,6 +26,13 @@ struct layout {
 
 /* Retains `config`. `discovered` is NULL, or has an entry for each of its pools. */
 struct layout *layout_build(struct config *config, const struct discovery *discovered);
+
+/*
+ * Takes over `layout`, and returns it or a replacement in which each pool whose `discover` has
+ * found nothing has what that name gave in `earlier`, which may be NULL.
+ */
+struct layout *layout_keep_discovered(struct layout *layout, const struct layout *earlier);
+
 struct layout *layout_retain(struct layout *layout);
 void layout_release(struct layout *layout);
 

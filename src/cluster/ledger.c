@@ -4,6 +4,7 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "cluster/observer.h"
 
 static uint32_t last_id;
 
@@ -15,6 +16,8 @@ struct ledger *ledger_new(void)
     struct ledger *ledger = xcalloc(1, sizeof *ledger);
     ledger->id = ++last_id;
     ledger->references = 1;
+    ledger->blanket.id = WATERMARK_ID_BLANKET;
+    ledger->last_watermark_id = ledger->stand_in.id = WATERMARK_ID_STAND_IN;
     missed_init(&ledger->missed);
     pthread_mutex_init(&ledger->mutex, NULL);
     LIST_INSERT_HEAD(&ledger->watermarks, &ledger->blanket, entry);
@@ -36,6 +39,7 @@ struct watermark *ledger_add_watermark(struct ledger *ledger)
     struct watermark *watermark = xmalloc(sizeof *watermark);
     *watermark =
         (struct watermark){.token = WATERMARK_PENDING, .serial = UINT64_MAX, .references = 1};
+    watermark->id = ++ledger->last_watermark_id;
     pthread_mutex_lock(&ledger->mutex);
     LIST_INSERT_HEAD(&ledger->watermarks, watermark, entry);
     pthread_mutex_unlock(&ledger->mutex);
@@ -52,13 +56,21 @@ void ledger_release_watermark(struct ledger *ledger, struct watermark *watermark
     free(watermark);
 }
 
+/* Under the mutex. */
+static void store_token(const struct ledger *ledger, struct watermark *watermark, uint64_t token)
+{
+    if (observer && token != watermark->token)
+        observer->watermark(ledger, watermark, token);
+    watermark->token = token;
+}
+
 /* Under the mutex. The serial moves first, so whoever sees the watermark pending also asks. */
 static void set_token(struct ledger *ledger, struct watermark *watermark, uint64_t token)
 {
     if (token != 0)
         ledger->serial = watermark->serial = ++last_serial;
     watermark->settled_at = clock_refresh();
-    watermark->token = token;
+    store_token(ledger, watermark, token);
 }
 
 void ledger_set_watermark(struct ledger *ledger, struct watermark *watermark, uint64_t token)
@@ -91,17 +103,18 @@ static bool covers_unrecorded(const struct ledger *ledger, const struct watermar
            watermark->token == WATERMARK_PENDING;
 }
 
-static void settle(struct watermark *watermark, uint64_t token, uint64_t asked_at)
+static void settle(const struct ledger *ledger, struct watermark *watermark, uint64_t token,
+                   uint64_t asked_at)
 {
     if (watermark->token == WATERMARK_PENDING) {
         watermark->settled_at = clock_refresh();
-        watermark->token = token;
+        store_token(ledger, watermark, token);
     } else if (token <= watermark->token) {
         /*
          * Connections that ask side by side get different tokens, and each stores items after its
          * own, so the lowest counts. One that asks later and gets less has met a restarted server.
          */
-        watermark->token = asked_at > watermark->settled_at ? 0 : token;
+        store_token(ledger, watermark, asked_at > watermark->settled_at ? 0 : token);
     }
 }
 
@@ -117,7 +130,7 @@ bool ledger_settle(struct ledger *ledger, uint64_t token, uint64_t serial, uint6
         if (covers_unrecorded(ledger, watermark) && ledger->abandoned > 0)
             settled = false;
         else
-            settle(watermark, token, asked_at);
+            settle(ledger, watermark, token, asked_at);
     }
     pthread_mutex_unlock(&ledger->mutex);
     return settled;
@@ -157,12 +170,20 @@ void ledger_end_abandoned(struct ledger *ledger)
     pthread_mutex_unlock(&ledger->mutex);
 }
 
+/* Under the mutex, after any change to the debt. */
+static void store_debt(struct ledger *ledger, bool owes_flush)
+{
+    if (observer)
+        observer->debt(ledger, owes_flush);
+    ledger->owes_flush = owes_flush;
+}
+
 static void owe_flush(struct ledger *ledger)
 {
     struct flush_debt *debt = &ledger->debt;
     debt->serial++;
     debt->due_lost = debt->due > clock_now();
-    ledger->owes_flush = true;
+    store_debt(ledger, true);
 }
 
 static void owe_flush_if_due(struct ledger *ledger)
@@ -177,6 +198,7 @@ void ledger_note_flush(struct ledger *ledger, uint64_t due, bool missed)
     owe_flush_if_due(ledger);
     ledger->debt.due = due;
     ledger->debt.due_lost = missed || (due && ledger->owes_flush);
+    store_debt(ledger, ledger->owes_flush);
     owe_flush_if_due(ledger);
     pthread_mutex_unlock(&ledger->mutex);
 }
@@ -201,6 +223,29 @@ void ledger_flush_paid(struct ledger *ledger, uint64_t serial)
 {
     pthread_mutex_lock(&ledger->mutex);
     if (ledger->debt.serial == serial)
-        ledger->owes_flush = false;
+        store_debt(ledger, false);
+    pthread_mutex_unlock(&ledger->mutex);
+}
+
+void ledger_restore_debt(struct ledger *ledger, uint64_t due, bool due_lost, bool owes_flush)
+{
+    ledger->debt = (struct flush_debt){.serial = 1, .due = due, .due_lost = due_lost};
+    ledger->owes_flush = owes_flush;
+    owe_flush_if_due(ledger);
+}
+
+void ledger_inherit_abandoned(struct ledger *ledger)
+{
+    ledger->abandoned += !ledger->inherited;
+    ledger->inherited = true;
+}
+
+void ledger_report(struct ledger *ledger)
+{
+    const struct watermark *watermark;
+    pthread_mutex_lock(&ledger->mutex);
+    LIST_FOREACH (watermark, &ledger->watermarks, entry)
+        observer->watermark(ledger, watermark, watermark->token);
+    observer->debt(ledger, ledger->owes_flush);
     pthread_mutex_unlock(&ledger->mutex);
 }

@@ -10,6 +10,8 @@
 
 #define WATERMARK_PENDING UINT64_MAX
 
+enum { WATERMARK_ID_BLANKET, WATERMARK_ID_STAND_IN };
+
 /*
  * A server's CAS tokens count up, so one token divides its items into those stored before a moment
  * and those stored since. A watermark is armed at that moment. It is pending, and hides every item,
@@ -19,6 +21,7 @@ struct watermark {
     _Atomic uint64_t token;  /* items at or under it are old; 0 when it hides nothing */
     _Atomic uint64_t serial; /* the ledger's when it was armed */
     uint64_t settled_at;
+    uint32_t id;         /* within its ledger; never reused */
     unsigned references; /* by snapshots */
     LIST_ENTRY(watermark) entry;
 };
@@ -42,6 +45,7 @@ struct ledger {
     struct watermark blanket;   /* over every key, when nothing says which ones are stale */
     struct watermark stand_in;  /* over the keys that it takes for another server under failover */
     _Atomic unsigned abandoned; /* connections whose writes may yet run */
+    _Atomic bool inherited;     /* one of those stands for the connections of an earlier process */
     uint32_t id;                /* never 0, never reused */
 
     pthread_mutex_t mutex; /* guards the next two, and changes to any watermark */
@@ -50,6 +54,7 @@ struct ledger {
 
     /* The main thread's. */
     unsigned references;
+    uint32_t last_watermark_id;
     bool in_service; /* some snapshot has had it */
 };
 
@@ -60,6 +65,13 @@ void ledger_release(struct ledger *ledger);
 /* Main thread. A watermark with one reference, which stays pending until it is armed. */
 struct watermark *ledger_add_watermark(struct ledger *ledger);
 void ledger_release_watermark(struct ledger *ledger, struct watermark *watermark);
+
+/* Main thread, before the others start. Takes up where an earlier process left off. */
+void ledger_restore_debt(struct ledger *ledger, uint64_t due, bool due_lost, bool owes_flush);
+void ledger_inherit_abandoned(struct ledger *ledger);
+
+/* Main thread. Tells the observer of every watermark and of the debt, as if they had changed. */
+void ledger_report(struct ledger *ledger);
 
 /* The rest may be called from any thread. */
 

@@ -8,10 +8,11 @@
 #include <xxhash.h>
 
 #include "base/alloc.h"
+#include "cluster/observer.h"
 
 /* A record's share of malloc's bookkeeping and of the buckets. */
 enum { RECORD_OVERHEAD = 31, FIRST_BUCKET_COUNT = 64 };
-enum { RESERVE_SHARE = 16, BUCKETS_WORTH_RETURNING = 1 << 14 };
+enum { RESERVE_SHARE = 16, BUCKETS_WORTH_RETURNING = 1 << 14, BUCKETS_PER_STEP = 2048 };
 
 struct missed_key {
     struct missed_key *next;
@@ -149,6 +150,9 @@ bool missed_add(struct missed *missed, const char *key, size_t length, struct mi
     if (link)
         record.expires_by = MIN(record.expires_by, entry->record.expires_by);
     record.stamp = ++missed->last_stamp;
+    if (observer && entry &&
+        (!link || record.stand_in != *displaced || record.expires_by != entry->record.expires_by))
+        observer->record(missed, key, length, &record);
     if (entry)
         entry->record = record;
     pthread_mutex_unlock(&missed->mutex);
@@ -172,8 +176,11 @@ void missed_remove(struct missed *missed, const char *key, size_t length, uint32
 {
     pthread_mutex_lock(&missed->mutex);
     struct missed_key **link = search(missed, key, length);
-    if (link && (*link)->record.stamp == stamp)
+    if (link && (*link)->record.stamp == stamp) {
+        if (observer)
+            observer->record(missed, key, length, NULL);
         unlink_key(missed, link);
+    }
     bool was_large = missed->count == 0 && missed->bucket_count >= BUCKETS_WORTH_RETURNING;
     if (missed->count == 0)
         clear(missed);
@@ -193,4 +200,17 @@ void missed_visit(struct missed *missed, size_t wanted, missed_visitor *visit, v
             visit(entry->key, entry->length, entry->record, context);
     }
     pthread_mutex_unlock(&missed->mutex);
+}
+
+/* Growth moves a key only to a later bucket, so none slips behind the cursor. */
+bool missed_walk(struct missed *missed, size_t *cursor, missed_visitor *visit, void *context)
+{
+    pthread_mutex_lock(&missed->mutex);
+    for (size_t end = MIN(*cursor + BUCKETS_PER_STEP, missed->bucket_count); *cursor < end;)
+        for (const struct missed_key *entry = missed->buckets[(*cursor)++]; entry;
+             entry = entry->next)
+            visit(entry->key, entry->length, entry->record, context);
+    bool more = *cursor < missed->bucket_count;
+    pthread_mutex_unlock(&missed->mutex);
+    return more;
 }

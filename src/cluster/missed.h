@@ -57,3 +57,9 @@ typedef void missed_visitor(const char *key, size_t length, struct missed_record
 
 /* Calls `visit`, under the lock, on about `wanted` keys, going on from where it last stopped. */
 void missed_visit(struct missed *missed, size_t wanted, missed_visitor *visit, void *context);
+
+/*
+ * One short step of a walk that starts with `*cursor` at 0, and is over when this returns false. It
+ * calls `visit`, under the lock, at least once on each key that is on record throughout.
+ */
+bool missed_walk(struct missed *missed, size_t *cursor, missed_visitor *visit, void *context);

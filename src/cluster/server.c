@@ -7,6 +7,7 @@
 #include "base/alloc.h"
 #include "base/log.h"
 #include "cluster/known.h"
+#include "cluster/observer.h"
 
 enum { FAILURES_UNTIL_DOWN = 3 };
 
@@ -27,6 +28,8 @@ void servers_set_resolver(bool (*resolve)(const struct address *address, struct 
 
 static void move_to(struct server *server, const struct endpoint *endpoint, uint64_t hash)
 {
+    if (observer)
+        observer->server(server, server->ledger, endpoint);
     server->endpoint = *endpoint;
     server->endpoint_hash = hash;
     server->endpoint_version++;
@@ -52,7 +55,7 @@ static bool join_alias(struct server *server, const struct endpoint *endpoint)
     return true;
 }
 
-static struct server *server_new(const struct address *address)
+static struct server *server_allocate(const struct address *address)
 {
     struct server *server = xcalloc(1, sizeof *server);
     size_t lanes_size = lane_count * sizeof(struct lane);
@@ -61,6 +64,12 @@ static struct server *server_new(const struct address *address)
     server->id = ++last_id;
     server->address = *address;
     pthread_mutex_init(&server->mutex, NULL);
+    return server;
+}
+
+static struct server *server_new(const struct address *address)
+{
+    struct server *server = server_allocate(address);
     struct endpoint endpoint;
     bool resolved = address_to_endpoint(address, &endpoint) ||
                     (resolve_name && resolve_name(address, &endpoint));
@@ -72,13 +81,36 @@ static struct server *server_new(const struct address *address)
     return server;
 }
 
-struct server *server_acquire(const struct address *address)
+struct server *server_restore(const struct address *address, const struct endpoint *endpoint,
+                              struct ledger *ledger)
+{
+    struct server *server = server_allocate(address);
+    server->ledger = ledger;
+    ledger->references++;
+    if (endpoint)
+        move_to(server, endpoint, hash_of(endpoint));
+    LIST_INSERT_HEAD(&registry, server, registry);
+    return server_retain(server);
+}
+
+struct server *servers_next(const struct server *server)
+{
+    return server ? LIST_NEXT(server, registry) : LIST_FIRST(&registry);
+}
+
+struct server *server_find(const struct address *address)
 {
     struct server *server;
     LIST_FOREACH (server, &registry, registry)
         if (server->address.port == address->port &&
             strcmp(server->address.host, address->host) == 0)
             break;
+    return server;
+}
+
+struct server *server_acquire(const struct address *address)
+{
+    struct server *server = server_find(address);
     return server_retain(server ? server : server_new(address));
 }
 
@@ -117,6 +149,8 @@ static void leave_aliases(struct server *server)
     struct ledger *own = ledger_new();
     ledger_arm(own, &own->blanket);
     own->in_service = true;
+    if (observer)
+        observer->server(server, own, &server->endpoint);
     server->former_ledgers = xreallocarray(server->former_ledgers, server->former_ledger_count + 1,
                                            sizeof(struct ledger *));
     server->former_ledgers[server->former_ledger_count++] = atomic_exchange(&server->ledger, own);
@@ -129,6 +163,8 @@ void server_set_endpoint(struct server *server, const struct endpoint *endpoint)
         return;
     /* A machine that was in use before has missed every write since. A new one is trusted. */
     bool distrusted = known_add(hash);
+    if (observer && !distrusted)
+        observer->new_endpoint(server, hash);
     bool diverges = has_alias(server);
     pthread_mutex_lock(&server->mutex);
     if (diverges)

@@ -76,6 +76,16 @@ struct server *server_acquire(const struct address *address);
 struct server *server_retain(struct server *server);
 void server_release(struct server *server);
 
+/* Main thread. NULL when there is no server at `address`. */
+struct server *server_find(const struct address *address);
+
+/* Main thread. Walks through all the servers that exist, from NULL to NULL. */
+struct server *servers_next(const struct server *server);
+
+/* Main thread. Makes and acquires a server as an earlier process had it. `endpoint` may be NULL. */
+struct server *server_restore(const struct address *address, const struct endpoint *endpoint,
+                              struct ledger *ledger);
+
 /* Main thread. Says where the server's name now points. Connections follow if that is news. */
 void server_set_endpoint(struct server *server, const struct endpoint *endpoint);
 

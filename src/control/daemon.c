@@ -8,6 +8,7 @@
 
 #include "base/alloc.h"
 #include "base/timer.h"
+#include "control/farewell.h"
 #include "control/process.h"
 #include "control/reload.h"
 #include "control/signals.h"
@@ -15,6 +16,7 @@
 #include "dns/dns.h"
 #include "net/listen.h"
 #include "proxy/workers.h"
+#include "state/state.h"
 
 enum { AUTO_THREADS_MAX = 4 };
 #define DRAIN_POLL_INTERVAL (10 * MILLISECOND)
@@ -83,6 +85,9 @@ static void stop_serving(void)
         admin_stop(self.ports[i]);
     free(self.ports);
     workers_stop();
+    if (!self.config->state_dir)
+        farewell_warn(self.status.snapshot);
+    state_close();
     log_info("stopped");
 }
 
@@ -155,6 +160,7 @@ static bool run_loop(int signal_fd, const char *path)
 
 static void clean_up(struct config *config)
 {
+    state_release();
     listeners_free(&self.clients);
     listeners_free(&self.admin);
     for (size_t i = 0; i < config->listen_count; i++)
@@ -182,9 +188,10 @@ int daemon_run(struct config *config, const char *path)
      * Listen before writing the pid file: a second proxy that finds the port taken must not
      * overwrite the first one's.
      */
-    bool ran = signal_fd >= 0 && open_listeners(config) &&
-               (!config->pid_file || process_write_pid_file(config->pid_file)) &&
-               run_loop(signal_fd, path);
+    bool ran =
+        signal_fd >= 0 && (!config->state_dir || state_open(config->state_dir, process_boot())) &&
+        open_listeners(config) && (!config->pid_file || process_write_pid_file(config->pid_file)) &&
+        run_loop(signal_fd, path);
     clean_up(config);
     return ran ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <systemd/sd-id128.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
@@ -66,6 +67,12 @@ unsigned process_cpu_count(void)
         }
     }
     return (unsigned)count;
+}
+
+uint64_t process_boot(void)
+{
+    sd_id128_t id;
+    return sd_id128_get_boot(&id) == 0 ? id.qwords[0] ^ id.qwords[1] : 0;
 }
 
 bool process_write_pid_file(const char *path)

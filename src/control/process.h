@@ -2,12 +2,16 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stdint.h>
 
 /* Lifts the soft limit on open files to the hard one. */
 void process_raise_descriptor_limit(void);
 
 /* The CPUs that affinity and cgroup v2 quotas leave to the process: at least 1. */
 unsigned process_cpu_count(void);
+
+/* A number that changes each time the machine starts, or 0 if it does not say. */
+uint64_t process_boot(void);
 
 /* Logs the cause and returns false on failure. */
 bool process_write_pid_file(const char *path);

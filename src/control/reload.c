@@ -19,7 +19,7 @@ struct waiter {
 };
 
 static struct {
-    const struct config *first; /* its listeners, threads and pid file are the running ones */
+    const struct config *first; /* its listeners, threads and paths are the running ones */
     const char *path;
     struct daemon_status *status;
     void (*started)(void);
@@ -91,6 +91,11 @@ static bool same_addresses(const struct address *a, size_t a_count, const struct
     return a_count == b_count;
 }
 
+static bool same_path(const char *a, const char *b)
+{
+    return a && b ? strcmp(a, b) == 0 : a == b;
+}
+
 static void warn_of_restart(const struct config *running, const struct config *next)
 {
     const struct {
@@ -102,9 +107,8 @@ static void warn_of_restart(const struct config *running, const struct config *n
         {"admin", same_addresses(running->admin, !!running->admin, next->admin, !!next->admin)},
         {"threads",
          next->threads == running->threads || next->threads == reload.status->worker_count},
-        {"pid_file", running->pid_file && next->pid_file
-                         ? strcmp(running->pid_file, next->pid_file) == 0
-                         : running->pid_file == next->pid_file},
+        {"pid_file", same_path(running->pid_file, next->pid_file)},
+        {"state_dir", same_path(running->state_dir, next->state_dir)},
     };
     for (size_t i = 0; i < ARRAY_LENGTH(settings); i++)
         if (!settings[i].same)

@@ -34,6 +34,7 @@ static sigset_t held_signals(void)
 void signals_hold(void)
 {
     signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN); /* a limit on file sizes is then one more write error */
     sigset_t signals = held_signals();
     pthread_sigmask(SIG_BLOCK, &signals, NULL);
 }

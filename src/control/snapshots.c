@@ -6,8 +6,10 @@
 #include "base/timer.h"
 #include "dns/dns.h"
 #include "proxy/workers.h"
+#include "state/state.h"
 
 #define COLLECT_INTERVAL (20 * MILLISECOND)
+#define TEND_INTERVAL SECOND
 
 struct retired {
     struct snapshot *snapshot;
@@ -21,6 +23,7 @@ static struct {
     STAILQ_HEAD(, retired) retired; /* oldest first */
     struct event *collect;
     struct event *expiry;
+    struct event *tend;
 } snapshots;
 
 static void free_retired_before(uint64_t generation)
@@ -50,16 +53,29 @@ static void retire(struct snapshot *snapshot)
     timer_set(snapshots.collect, 0);
 }
 
-static void swap(struct layout *layout)
+static void on_tend(evutil_socket_t fd, short events, void *context)
 {
-    struct snapshot *before = snapshots.current;
+    (void)fd, (void)events, (void)context;
+    state_tend();
+    timer_set(snapshots.tend, TEND_INTERVAL);
+}
+
+/* At the start, `before` is what state_dir had, or NULL. */
+static void swap(struct snapshot *before, struct layout *layout)
+{
+    bool is_first = !snapshots.current;
     snapshots.current = snapshot_create(before, layout, snapshots.peer, clock_refresh());
     snapshots.status->snapshot = snapshots.current;
     dns_follow(snapshots.current, snapshots.peer ? snapshots.peer->config : NULL);
-    if (before) {
+    state_save_snapshot(snapshots.current);
+    if (!is_first) {
         workers_publish(snapshots.current);
         retire(before);
+    } else if (before) {
+        snapshot_free(before);
     }
+    if (is_first && layout->config->state_dir)
+        timer_set(snapshots.tend, TEND_INTERVAL);
     uint64_t expiry = snapshot_expiry(snapshots.current);
     if (expiry == UINT64_MAX)
         evtimer_del(snapshots.expiry);
@@ -74,7 +90,7 @@ static void on_expiry(evutil_socket_t fd, short events, void *context)
     if (clock_refresh() < expiry) /* libevent's clock is coarser than ours */
         timer_set_at(snapshots.expiry, expiry);
     else
-        swap(snapshots.current->layout);
+        swap(snapshots.current, snapshots.current->layout);
 }
 
 void snapshots_start(struct event_base *base, struct daemon_status *status)
@@ -83,6 +99,7 @@ void snapshots_start(struct event_base *base, struct daemon_status *status)
     STAILQ_INIT(&snapshots.retired);
     snapshots.collect = allocated(evtimer_new(base, on_collect, NULL));
     snapshots.expiry = allocated(evtimer_new(base, on_expiry, NULL));
+    snapshots.tend = allocated(evtimer_new(base, on_tend, NULL));
 }
 
 void snapshots_stop(void)
@@ -93,16 +110,24 @@ void snapshots_stop(void)
     layout_release(snapshots.peer);
     event_free(snapshots.collect);
     event_free(snapshots.expiry);
+    event_free(snapshots.tend);
+}
+
+/* A name that fails keeps its last addresses, through a restart too. */
+static struct layout *build_layout(struct config *config, const struct snapshot *before)
+{
+    return layout_keep_discovered(dns_build_layout(config), before ? before->layout : NULL);
 }
 
 struct plan *snapshots_apply(struct config *config, struct config *peer)
 {
+    struct snapshot *before = snapshots.current ? snapshots.current : state_restore(config, peer);
     struct layout *old_peer = snapshots.peer;
-    snapshots.peer = peer ? dns_build_layout(peer) : NULL;
+    snapshots.peer = peer ? build_layout(peer, before) : NULL;
     layout_release(old_peer);
-    struct layout *layout = dns_build_layout(config);
+    struct layout *layout = build_layout(config, before);
     struct plan *plan = snapshots.current ? plan_compute(snapshots.current->layout, layout) : NULL;
-    swap(layout);
+    swap(before, layout);
     layout_release(layout);
     return plan;
 }

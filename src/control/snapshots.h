@@ -11,7 +11,8 @@ void snapshots_stop(void);
 
 /*
  * Puts `config` in force, after dns_prepare(); `peer` is its `handover_with` file, or NULL. Returns
- * what moved, for the caller to free. The first call returns NULL, and tells no worker.
+ * what moved, for the caller to free. The first call goes on from what state_dir holds, returns
+ * NULL, and tells no worker.
  */
 struct plan *snapshots_apply(struct config *config, struct config *peer);
 

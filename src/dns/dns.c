@@ -305,9 +305,14 @@ void dns_follow(const struct snapshot *snapshot, const struct config *peer)
     for (const struct pool *pool = layout->pools; pool < layout->pools + layout->pool_count; pool++)
         if (pool->config->discover)
             watch_find(pool->config->discover, true)->pool = pool;
-    /* A previous owner is in neither file, but has been watched since it was. */
+    /* A previous owner is in neither file. After a restart, nothing has watched it yet. */
     for (size_t i = 0; i < snapshot->server_count; i++) {
-        watch = watch_find(&snapshot->servers[i]->address, false);
+        const struct address *address = &snapshot->servers[i]->address;
+        watch = watch_find(address, false);
+        if (!watch && !address_to_endpoint(address, &(struct endpoint){0})) {
+            watch = watch_add(address, false, layout->config->pools[0].dns_refresh);
+            timer_set(dns.tick, 0);
+        }
         if (watch) {
             watch->in_use = true;
             watch->server = snapshot->servers[i];

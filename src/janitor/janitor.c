@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "backend/abandoned.h"
 #include "backend/probe.h"
 #include "backend/view.h"
 #include "base/log.h"
@@ -79,6 +80,7 @@ void janitor_tick(void)
     for (size_t i = 0; i < snapshot->layout->pool_count; i++)
         check_releases(&snapshot->layout->pools[i], &snapshot->handovers[i]);
     for (size_t i = 0; i < snapshot->server_count; i++) {
+        abandoned_tend_inherited(snapshot->servers[i]);
         probe_tend(snapshot->servers[i], snapshot->longest_timeout);
         invalidator_tend(snapshot->servers[i]);
     }

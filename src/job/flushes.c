@@ -3,6 +3,7 @@
 #include <stdatomic.h>
 
 #include "base/clock.h"
+#include "cluster/observer.h"
 
 static _Atomic uint64_t begun_count;
 static _Atomic uint64_t ended_count;
@@ -27,6 +28,8 @@ void flushes_end(uint64_t due, bool refused_by_all)
     else
         last_unrefused_due = due;
     ended_count++;
+    if (observer)
+        flushes_report();
 }
 
 uint64_t flushes_ended(void)
@@ -50,12 +53,30 @@ bool flushes_fell_due(uint64_t since)
     return is_near(last_due, since) || is_near(last_unrefused_due, since);
 }
 
-void flushes_catch_up(struct server *newcomer)
+static uint64_t delayed_due(void)
 {
     uint64_t due = last_due;
     /* A flush that has been refused, or may yet be, cancels no earlier one. */
-    if (due == 0)
-        due = last_unrefused_due;
+    return due ? due : last_unrefused_due;
+}
+
+void flushes_catch_up(struct server *newcomer)
+{
+    uint64_t due = delayed_due();
     if (due > clock_now())
         ledger_note_flush(newcomer->ledger, due, true);
+}
+
+void flushes_report(void)
+{
+    /* Of two threads that report at once, the later must not have read the earlier time. */
+    static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&mutex);
+    observer->delayed_flush(delayed_due());
+    pthread_mutex_unlock(&mutex);
+}
+
+void flushes_restore(uint64_t due)
+{
+    last_unrefused_due = due;
 }

@@ -21,3 +21,7 @@ bool flushes_fell_due(uint64_t since);
 
 /* A server that joins before a delayed flush falls due is flushed then too, unless all refused. */
 void flushes_catch_up(struct server *newcomer);
+
+/* Tells the observer when that flush falls due, and takes the time back after a restart. */
+void flushes_report(void);
+void flushes_restore(uint64_t due);

@@ -6,6 +6,7 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/freelist.h"
+#include "cluster/observer.h"
 #include "net/socket.h"
 #include "proxy/pacing.h"
 
@@ -198,6 +199,7 @@ static void write_replies(struct client *client)
     client->overdue = false;
     if (due && !client->blocked && !client->write_failed) {
         size_t before = out->length;
+        observer_commit();
         client->write_failed = !socket_flush(client->socket, out);
         count_by(COUNTER_BYTES_WRITTEN, before - out->length);
         client->traffic += before - out->length;

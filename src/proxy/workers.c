@@ -8,6 +8,7 @@
 #include "base/alloc.h"
 #include "base/freelist.h"
 #include "base/log.h"
+#include "cluster/observer.h"
 #include "janitor/janitor.h"
 #include "janitor/sweep.h"
 #include "job/runner.h"
@@ -165,6 +166,7 @@ static void *run_thread(void *loop)
     begin_thread(loop);
     while (!stopping) {
         loop_run_pass();
+        observer_commit();
         if (!is_janitor()) {
             pressure_relieve();
             pacing_rest();

@@ -115,3 +115,22 @@ def test_the_kubernetes_example_holds_a_valid_file(tmp_path):
     (sidecar,) = objects["Deployment"]["spec"]["template"]["spec"]["initContainers"]
     assert f"discover = {objects['Service']['metadata']['name']}." in text
     assert f"admin = 0.0.0.0:{sidecar['ports'][0]['containerPort']}\n" in text
+
+
+def test_the_kubernetes_example_keeps_its_state_and_pins_its_images():
+    source = (ROOT / "conf/kubernetes.yml").read_text()
+    objects = {o["kind"]: o for o in yaml.safe_load_all(source)}
+    [folder] = re.findall(r"^state_dir = (.*)", objects["ConfigMap"]["data"]["mcring.ini"], re.M)
+    pod = objects["Deployment"]["spec"]["template"]["spec"]
+    [mount] = [m for m in pod["initContainers"][0]["volumeMounts"] if m["mountPath"] == folder]
+    assert not mount.get("readOnly")
+    assert {"name": mount["name"], "emptyDir": {}} in pod["volumes"]
+    images = re.findall(r"image: (.*)", source)
+    assert len(images) == 3 and all(re.search(r":\d+\.\d+\.\d+$", image) for image in images)
+
+
+def test_the_unit_creates_the_samples_state_dir():
+    [name] = re.findall(
+        r"^StateDirectory=(.*)", (ROOT / "conf/mcring.service.in").read_text(), re.M
+    )
+    assert f"\nstate_dir = /var/lib/{name}\n" in (ROOT / "conf/mcring.ini").read_text()

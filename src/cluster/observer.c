@@ -1,0 +1,3 @@
+#include "cluster/observer.h"
+
+const struct observer *observer;

@@ -1,0 +1,47 @@
+/*
+ * Tells whoever keeps state across a restart of each change to it. Any thread may report. A change
+ * is reported under the lock that guards it, and before another thread can act on it. Otherwise:
+ * 1. one thread makes a server owe a flush;
+ * 2. another sees that, so it notes nothing for its own failed write, and answers its client;
+ * 3. the process is killed before the first thread has reported.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+struct endpoint;
+struct ledger;
+struct missed;
+struct missed_record;
+struct server;
+struct watermark;
+
+struct observer {
+    /* `record` is NULL when the key is no longer on record. */
+    void (*record)(const struct missed *missed, const char *key, size_t length,
+                   const struct missed_record *record);
+    void (*watermark)(const struct ledger *ledger, const struct watermark *watermark,
+                      uint64_t token);
+    void (*debt)(const struct ledger *ledger, bool owes_flush);
+    void (*delayed_flush)(uint64_t due);
+
+    /* Main thread. */
+    void (*server)(const struct server *server, const struct ledger *ledger,
+                   const struct endpoint *endpoint);
+    void (*new_endpoint)(const struct server *server, uint64_t endpoint_hash);
+
+    /* Returns once all that any thread has reported would outlive the process. */
+    void (*commit)(void);
+};
+
+/* NULL when nothing is kept. It changes only while no other thread runs. */
+extern const struct observer *observer;
+
+/* Call it before a client is answered. With nothing to commit, it takes no lock. */
+static inline void observer_commit(void)
+{
+    if (observer)
+        observer->commit();
+}

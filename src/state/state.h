@@ -1,0 +1,41 @@
+/*
+ * What outlives the process, in the folder that state_dir names. A restart is a reload: the last
+ * snapshot is rebuilt, and the configuration file's becomes its successor.
+ *
+ *   state_open, state_restore, snapshot_create, state_save_snapshot, workers_start,
+ *   ... state_tend and state_save_snapshot ..., workers_stop, state_close
+ *
+ * Main thread only. The others do nothing unless state_open() has succeeded.
+ */
+#pragma once
+
+#include "cluster/snapshot.h"
+
+/*
+ * Logs the cause and returns false if the proxy must not start. `boot` changes each time the
+ * machine starts, or is 0 if that cannot be told.
+ */
+bool state_open(const char *path, uint64_t boot);
+
+/*
+ * The snapshot that the first one is to follow, or NULL. It routes nothing; free it once its
+ * successor is saved. If the state cannot be trusted, servers get a blanket as they are made.
+ * Secrets are looked for in `config`, and in `peer`, which may be NULL.
+ */
+struct snapshot *state_restore(const struct config *config, const struct config *peer);
+
+/* Call it before any thread gets `snapshot`, which is borrowed until the next call has returned. */
+void state_save_snapshot(const struct snapshot *snapshot);
+
+/* Call it about once a second. Syncs, compacts, and recovers from a write error. */
+void state_tend(void);
+
+/* Notes that nothing was lost, and lets go of the folder. */
+void state_close(void);
+
+/* Lets go of the folder and writes nothing, as a crash does. */
+void state_release(void);
+
+/* The journal's bytes, and whether a write error has left it unfit for a restart. */
+uint64_t state_size(void);
+bool state_has_failed(void);

@@ -1,0 +1,49 @@
+"""What the tests of state_dir share."""
+
+from pathlib import Path
+from typing import Any
+
+from harness import Proxy
+
+STATE = {"state_dir": "state"}
+
+
+def folder_of(proxy: Proxy) -> Path:
+    return proxy.path.parent / "state"
+
+
+def journal_of(proxy: Proxy) -> Path:
+    return folder_of(proxy) / "journal"
+
+
+def start_again(proxy: Proxy, servers: Any = None, **pool: object) -> str:
+    """Starts a proxy that has ended, on an edited file. Returns what it logs until it serves."""
+    proxy.servers = proxy.servers if servers is None else servers
+    proxy.pool_settings |= pool
+    proxy.write_config()
+    since = len(proxy.log)
+    proxy.start()
+    proxy.wait_for_log("serving on", since=since)
+    return proxy.log[since:]
+
+
+def crash(proxy: Proxy, servers: Any = None, **pool: object) -> str:
+    """`kill -9`, then start_again()."""
+    proxy.kill()
+    return start_again(proxy, servers, **pool)
+
+
+def read(proxy: Proxy, keys: Any) -> dict:
+    with proxy.client() as client:
+        return client.get_many(keys)
+
+
+def write(proxy: Proxy, items: dict) -> None:
+    with proxy.client() as client:
+        client.set_many(items)
+
+
+def delete(proxy: Proxy, keys: Any) -> None:
+    """Returns once each has been answered, with an error or not."""
+    with proxy.client() as client:
+        client.converse(["".join(f"delete {key}\r\n" for key in keys).encode()])

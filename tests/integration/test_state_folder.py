@@ -1,0 +1,235 @@
+"""Whatever happens to state_dir gets a clear message, and never a silent stale value."""
+
+import os
+import resource
+import shutil
+import stat
+import struct
+
+import pytest
+import xxhash
+from harness import MCRING, Process, free_port, run_mcring, wait_until
+from outages import PATIENT, Relay, bring_back, take_away, wait_until_cleaned
+from resizing import numbered, pick, resize
+from restarts import STATE, crash, delete, folder_of, journal_of, read, start_again, write
+
+pytestmark = pytest.mark.threads
+
+DOOMED, SPARED = numbered(100), numbered(100, prefix="spared")
+BULK = numbered(8000, prefix="k" * 200)
+HEADER = struct.Struct("<16sQQQQ")  # preamble, boot, epoch, length, stopped
+ABSENT = "all that the servers hold now counts as absent"
+
+
+@pytest.fixture
+def proxy(start_proxy, fleet, cleanup):
+    """It has records of DOOMED, for a server that is away."""
+    relay = cleanup.enter_context(Relay(fleet["a"]))
+    proxy = start_proxy({"a": relay}, proxy=STATE, pool=PATIENT, admin=True)
+    write(proxy, DOOMED | SPARED)
+    take_away(proxy, "a")
+    delete(proxy, DOOMED)
+    return proxy
+
+
+def hits(proxy):
+    bring_back(proxy, "a")
+    return read(proxy, DOOMED | SPARED)
+
+
+def write_config(path, state_dir):
+    path.write_text(
+        f"[proxy]\nlisten = 127.0.0.1:{free_port()}\nstate_dir = {state_dir}\n"
+        f"[pool main]\nserver = 127.0.0.1:{free_port()}\n"
+    )
+    return path
+
+
+def refusal(tmp_path, state_dir):
+    result = run_mcring("-c", write_config(tmp_path / "other.ini", state_dir), timeout=30)
+    assert result.returncode == 1
+    return result.stderr
+
+
+def move_to_another_boot(journal):
+    data = journal.read_bytes()
+    preamble, boot, *rest = HEADER.unpack_from(data)
+    header = HEADER.pack(preamble, boot ^ 1, *rest)
+    header += struct.pack("<Q", xxhash.xxh3_64_intdigest(header))
+    journal.write_bytes(header + data[len(header) :])
+
+
+def limit_file_size(proxy, size):
+    resource.prlimit(proxy.pid, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
+
+
+def fill_disk(proxy):
+    limit_file_size(proxy, 100_000)
+    delete(proxy, BULK)
+    assert f"cannot write {journal_of(proxy)}: File too large" in proxy.log
+    assert proxy.metric("mcring_state_failed") == 1
+
+
+def test_only_its_owner_may_read_the_folder(proxy):
+    paths = [folder_of(proxy), *folder_of(proxy).iterdir()]
+    modes = {path.name: stat.S_IMODE(path.stat().st_mode) for path in paths}
+    assert modes == {"state": 0o700, "journal": 0o600, "lock": 0o600}
+
+
+def test_ordinary_traffic_writes_nothing(start_proxy, fleet):
+    proxy = start_proxy(fleet, proxy=STATE, pool=PATIENT, admin=True)
+    size = proxy.metric("mcring_state_bytes")
+    write(proxy, DOOMED)
+    assert read(proxy, DOOMED) == DOOMED
+    delete(proxy, DOOMED)
+    assert journal_of(proxy).stat().st_size == size > 0
+
+
+def test_a_torn_tail_is_dropped(proxy):
+    proxy.kill()
+    with journal_of(proxy).open("ab") as journal:
+        journal.write(b"\x20\0\0\0torn")
+    assert "missed writes 100" in start_again(proxy)
+    assert hits(proxy) == SPARED
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda data: data.replace(b"key42", b"key43"),
+        lambda data: data[: len(data) // 2],
+        lambda data: b"not a journal\n",
+    ],
+    ids=["changed", "cut", "foreign"],
+)
+def test_a_damaged_file_is_kept_aside_and_costs_misses(proxy, damage):
+    proxy.stop()
+    damaged = damage(journal_of(proxy).read_bytes())
+    journal_of(proxy).write_bytes(damaged)
+    assert f"{journal_of(proxy)} is damaged, so {ABSENT}" in start_again(proxy)
+    assert (folder_of(proxy) / "journal.damaged").read_bytes() == damaged
+    assert "damaged" not in crash(proxy)
+    assert hits(proxy) == {}
+    wait_until(lambda: write(proxy, {"k": "new"}) or read(proxy, ["k"]), "the blanket to settle")
+
+
+def test_after_damage_a_server_that_had_left_is_not_trusted(start_proxy, fleet):
+    proxy = start_proxy(pick(fleet, "a"), proxy=STATE, pool=PATIENT)
+    write(proxy, DOOMED)
+    resize(proxy, pick(fleet, "b"))
+    delete(proxy, DOOMED)
+    proxy.kill()
+    journal_of(proxy).write_bytes(b"?")
+    start_again(proxy)
+    resize(proxy, pick(fleet, "a"))
+    assert read(proxy, DOOMED) == {}
+
+
+def test_a_newer_file_is_refused_and_left_alone(proxy, tmp_path):
+    proxy.stop()
+    preamble = b"mcring\0\n" + struct.pack("<I", 2)
+    newer = preamble + struct.pack("<I", xxhash.xxh3_64_intdigest(preamble) & 0xFFFFFFFF) + b"?"
+    journal_of(proxy).write_bytes(newer)
+    complaint = refusal(tmp_path, folder_of(proxy))
+    assert "is in format 2" in complaint and "run the newer release" in complaint
+    assert journal_of(proxy).read_bytes() == newer
+
+
+def test_a_power_cut_costs_misses(proxy):
+    proxy.kill()
+    move_to_another_boot(journal_of(proxy))
+    assert f"may lack its last writes, so {ABSENT}" in start_again(proxy)
+    assert hits(proxy) == {}
+
+
+def test_a_reboot_in_good_order_costs_nothing(proxy):
+    proxy.stop()
+    move_to_another_boot(journal_of(proxy))
+    start_again(proxy)
+    assert hits(proxy) == SPARED
+
+
+@pytest.mark.parametrize("ending", ["kill", "stop"])
+def test_after_a_full_disk_the_next_start_trusts_nothing(proxy, ending):
+    fill_disk(proxy)
+    delete(proxy, ["spared0"])
+    getattr(proxy, ending)()
+    assert f"could not be written when the proxy last ran, so {ABSENT}" in start_again(proxy)
+    assert hits(proxy) == {}
+
+
+def test_a_full_disk_is_made_up_for_once_there_is_room(proxy):
+    fill_disk(proxy)
+    delete(proxy, ["spared0"])
+    limit_file_size(proxy, resource.RLIM_INFINITY)
+    proxy.wait_for_log("is complete again")
+    assert proxy.metric("mcring_state_failed") == 0
+    assert f"missed writes {len(DOOMED) + len(BULK) + 1}," in crash(proxy)
+    assert hits(proxy).keys() == SPARED.keys() - {"spared0"}
+
+
+def test_a_disk_that_is_full_at_the_start_leaves_no_file_to_trust(proxy):
+    delete(proxy, BULK)
+    proxy.stop()
+    command = proxy.argv
+    proxy.argv = ["prlimit", "--fsize=100000", *command]
+    assert "cannot write" in start_again(proxy)
+    delete(proxy, ["spared0"])
+    proxy.argv = command
+    assert ABSENT in crash(proxy)
+    assert hits(proxy) == {}
+
+
+def test_a_journal_that_is_deleted_is_written_again(proxy):
+    journal_of(proxy).unlink()
+    proxy.wait_for_log("is complete again")
+    crash(proxy)
+    assert hits(proxy) == SPARED
+
+
+def test_a_folder_that_is_deleted_is_reported(proxy):
+    shutil.rmtree(folder_of(proxy))
+    proxy.wait_for_log("flush every server before it starts again")
+    assert hits(proxy) == SPARED
+
+
+def test_the_file_shrinks_when_its_records_are_cleaned(proxy):
+    delete(proxy, BULK)
+    assert journal_of(proxy).stat().st_size > 1_600_000
+    bring_back(proxy, "a")
+    wait_until_cleaned(proxy)
+    wait_until(lambda: journal_of(proxy).stat().st_size < 1_100_000, "the compaction")
+    take_away(proxy, "a")
+    delete(proxy, ["spared0"])
+    assert "missed writes 1," in crash(proxy)
+
+
+def test_a_second_proxy_is_refused(proxy, tmp_path):
+    complaint = refusal(tmp_path, folder_of(proxy))
+    assert f"in use by another proxy (process {proxy.pid} on {os.uname().nodename})" in complaint
+    crash(proxy)
+    assert hits(proxy) == SPARED
+
+
+def test_a_folder_that_cannot_be_had_is_refused(tmp_path):
+    missing = tmp_path / "no/parent"
+    assert f"cannot create state_dir {missing}: No such file" in refusal(tmp_path, missing)
+    plain = tmp_path / "plain"
+    plain.touch()
+    assert f"cannot write in state_dir {plain}" in refusal(tmp_path, plain)
+
+
+def test_an_unwritable_folder_is_refused(tmp_path, cleanup):
+    folder = tmp_path / "state"
+    folder.mkdir(0o500)
+    launcher = ["setpriv", "--bounding-set=-dac_override"] if os.geteuid() == 0 else []
+    config = write_config(tmp_path / "mcring.ini", folder)
+    proxy = cleanup.enter_context(Process([*launcher, MCRING, "-c", config]))
+    assert proxy.wait() == 1
+    assert f"cannot write in state_dir {folder}: Permission denied" in proxy.log
+
+
+def test_a_reload_does_not_move_the_folder(proxy):
+    resize(proxy, proxy={"state_dir": "elsewhere"})
+    assert "the change to `state_dir` needs a restart" in proxy.log
+    assert not (proxy.path.parent / "elsewhere").exists()

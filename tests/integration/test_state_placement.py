@@ -1,0 +1,264 @@
+"""With state_dir, a restart is a reload: hand-overs go on, and old copies stay hidden."""
+
+import pytest
+from harness import wait_until
+from outages import PATIENT
+from resizing import (
+    HANDOVER,
+    SWEEP,
+    assert_on_owners_alone,
+    numbered,
+    pick,
+    progress,
+    resize,
+    wait_for_sweep,
+)
+from restarts import STATE, crash, delete, journal_of, read, start_again, write
+from test_dns import Dnsmasq, members
+
+pytestmark = pytest.mark.threads
+
+OLD, NEW = numbered(600), numbered(600, "new")
+SECRETS = ["00112233445566778899aabbccddeeff", "ffeeddccbbaa99887766554433221100"]
+PLACEMENTS = {
+    "ring": {},
+    "ketama": {"distribution": "ketama", "hash": "fnv1a_64"},
+    "modula": {"distribution": "modula", "hash": "crc32a"},
+    "tuned": {"vnodes": 7, "hash_tag": "y0", "hash_skip_prefix": "k"},
+    "siphash": {"hash": "siphash", "hash_key": SECRETS[0]},
+}
+
+
+@pytest.fixture
+def start(start_proxy, fleet):
+    def start(names, proxy=None, **pool):
+        servers, settings = pick(fleet, names), STATE | (proxy or {})
+        return start_proxy(servers, proxy=settings, pool=PATIENT | pool, admin=True)
+
+    return start
+
+
+def unmoved(before, after):
+    return {key: NEW[key] for key in NEW if before[key] == after[key]}
+
+
+@pytest.mark.parametrize("placement", PLACEMENTS)
+@pytest.mark.parametrize("by_reload", [False, True], ids=["edited", "reloaded"])
+def test_a_rollback_serves_no_old_copy(start, fleet, placement, by_reload):
+    proxy = start("ab", **PLACEMENTS[placement])
+    write(proxy, OLD)
+    crash(proxy, fleet)
+    write(proxy, NEW)
+    grown = proxy.locate(NEW)
+    if by_reload:
+        resize(proxy, pick(fleet, "ab"))
+    crash(proxy, pick(fleet, "ab"))
+    kept = unmoved(grown, proxy.locate(NEW))
+    assert 0 < len(kept) < len(NEW)
+    assert read(proxy, NEW) == kept
+
+    late = {key: b"late" for key in list(NEW)[:300]}
+    write(proxy, late)
+    crash(proxy)
+    assert read(proxy, NEW) == kept | late
+
+
+def test_a_restart_without_a_change_costs_nothing(start, fleet):
+    proxy = start("abc", replicas=2, **HANDOVER)
+    write(proxy, OLD)
+    stores = [server.stat("total_items") for server in fleet.values()]
+    crash(proxy)
+    assert read(proxy, OLD) == OLD
+    assert progress(proxy) is None
+    assert [server.stat("total_items") for server in fleet.values()] == stores
+
+
+def test_a_server_that_left_lives_ago_is_not_trusted(start, fleet):
+    proxy = start("a")
+    write(proxy, OLD)
+    crash(proxy, pick(fleet, "b"))
+    write(proxy, NEW)
+    crash(proxy)
+    crash(proxy, pick(fleet, "a"))
+    assert read(proxy, OLD) == {}
+
+
+def test_a_server_that_was_never_used_is_trusted(start, fleet, connect):
+    proxy = start("a")
+    write(proxy, OLD)
+    connect(fleet["b"]).set_many(NEW)
+    crash(proxy, pick(fleet, "b"))
+    assert read(proxy, NEW) == NEW
+
+
+def test_a_pending_watermark_comes_back_pending(start, fleet):
+    proxy = start("a")
+    write(proxy, OLD)
+    resize(proxy, pick(fleet, "ab"))
+    write(proxy, NEW)
+    grown = proxy.locate(NEW)
+    fleet["a"].freeze()
+    resize(proxy, pick(fleet, "a"))
+    crash(proxy)
+    fleet["a"].thaw()
+    assert read(proxy, NEW) == unmoved(grown, proxy.locate(NEW))
+    write(proxy, NEW)
+    assert read(proxy, NEW) == NEW
+
+
+@pytest.mark.parametrize("placement", PLACEMENTS)
+@pytest.mark.parametrize("by_reload", [False, True], ids=["edited", "reloaded"])
+def test_a_handover_goes_on_or_starts(start, fleet, placement, by_reload):
+    proxy = start("ab", **HANDOVER, **PLACEMENTS[placement])
+    write(proxy, OLD)
+    if by_reload:
+        resize(proxy, pick(fleet, "bc"))
+    crash(proxy, pick(fleet, "bc"))
+    assert progress(proxy)["phase"] == "moving"
+    doomed = list(OLD)[:200]
+    delete(proxy, doomed)
+    crash(proxy)
+    assert read(proxy, OLD) == {key: OLD[key] for key in OLD if key not in doomed}
+
+
+def test_several_earlier_placements_are_kept(start, fleet):
+    proxy = start("a", **HANDOVER)
+    write(proxy, OLD)
+    crash(proxy, pick(fleet, "b"))
+    crash(proxy, pick(fleet, "c"))
+    crash(proxy)
+    assert read(proxy, OLD) == OLD
+
+
+def test_weights_and_zones_are_kept(start_proxy, fleet):
+    def lines(*options):
+        return {n: f"{fleet[n].address} {option}" for n, option in zip("abc", options)}
+
+    first = lines("weight=3 zone=x", "weight=0.5 zone=x", "zone=y")
+    proxy = start_proxy(first, proxy=STATE, pool=HANDOVER | {"replicas": 2}, admin=True)
+    write(proxy, OLD)
+    crash(proxy)
+    assert progress(proxy) is None
+    crash(proxy, lines("zone=x", "zone=y", "zone=y"))
+    assert progress(proxy) and read(proxy, OLD) == OLD
+
+
+def test_a_handover_keeps_its_clock(start, fleet):
+    proxy = start("a", **HANDOVER)
+    proxy.wait_for_log("serving on")
+    crash(proxy, pick(fleet, "b"))
+    wait_until(lambda: progress(proxy)["seconds_elapsed"] >= 2)
+    crash(proxy)
+    assert progress(proxy)["seconds_elapsed"] >= 2
+    assert progress(proxy)["seconds_left"] <= 3598
+    crash(proxy, handover="1s")
+    assert progress(proxy) is None
+
+
+def test_a_sweep_goes_on_and_stays_done(start, fleet):
+    proxy = start("ab", **SWEEP)
+    write(proxy, OLD)
+    fleet["a"].freeze()
+    resize(proxy, pick(fleet, "bc"))
+    crash(proxy)
+    fleet["a"].thaw()
+    wait_for_sweep(proxy)
+    assert_on_owners_alone(proxy, fleet, OLD)
+    moved = progress(proxy)["keys_moved"]
+
+    proxy.stop()
+    fleet["a"].kill()
+    start_again(proxy)
+    assert (progress(proxy)["sweep"]["state"], progress(proxy)["keys_moved"]) == ("done", moved)
+    assert read(proxy, OLD) == OLD
+
+
+def test_the_passes_of_handover_with_may_be_restarts(start, fleet, tmp_path):
+    other = tmp_path / "other.ini"
+    other.write_text(f"[pool main]\nserver = {fleet['b'].address} name=b\n")
+    proxy = start("a", {"handover_with": other}, **HANDOVER)
+    write(proxy, OLD)
+    crash(proxy)
+    assert progress(proxy)["held_open"]
+    proxy.proxy_settings["handover_with"] = None
+    crash(proxy, pick(fleet, "b"))
+    assert not progress(proxy)["held_open"]
+    assert read(proxy, OLD) == OLD
+
+
+def test_the_secret_is_not_written_and_its_loss_costs_only_misses(start):
+    proxy = start("abc", hash="siphash", hash_key=SECRETS[0], **HANDOVER)
+    write(proxy, OLD)
+    stored = journal_of(proxy).read_bytes()
+    assert bytes.fromhex(SECRETS[0])[:8] not in stored and SECRETS[0].encode() not in stored
+    assert "hash_key that is no longer configured" in crash(proxy, hash_key=SECRETS[1])
+    assert read(proxy, OLD) == {}
+    write(proxy, NEW)
+    assert read(proxy, NEW) == NEW
+    crash(proxy, hash_key=SECRETS[0])
+    assert read(proxy, NEW) == {}
+
+
+class TestNames:
+    @pytest.fixture(autouse=True)
+    def set_up(self, cleanup, tmp_path, start_memcached, start_proxy):
+        self.dns = cleanup.enter_context(Dnsmasq(tmp_path))
+        (tmp_path / "resolv.conf").write_text(f"nameserver 127.0.0.1:{self.dns.port}\n")
+        self.port = start_memcached(host="127.0.0.2").port
+        self.third = start_memcached(host="127.0.0.3", port=self.port)
+        self.name = f"cache.test:{self.port}"
+        self.start = lambda servers=(), **pool: start_proxy(
+            servers,
+            proxy=STATE | {"resolv_conf": tmp_path / "resolv.conf"},
+            pool=PATIENT | {"dns_refresh": "50ms"} | pool,
+            admin=True,
+        )
+
+    def test_a_flap_of_discover_across_restarts(self):
+        both = ["127.0.0.2", "127.0.0.3"]
+        self.dns.publish(cache=both)
+        proxy = self.start(discover=self.name)
+        wait_until(lambda: members(proxy) == set(both))
+        write(proxy, OLD)
+        for hosts in both[:1], both:
+            proxy.kill()
+            self.dns.publish(cache=hosts)
+            start_again(proxy)
+            wait_until(lambda: members(proxy) == set(hosts))
+            if hosts != both:
+                write(proxy, NEW)
+        with self.third.client() as client:
+            old_copies = client.get_many(OLD)
+        assert old_copies
+        assert read(proxy, NEW) == {key: NEW[key] for key in NEW if key not in old_copies}
+
+    def test_discover_keeps_its_servers_if_dns_fails_at_the_start(self):
+        self.dns.publish(cache=["127.0.0.2", "127.0.0.3"])
+        proxy = self.start(discover=self.name)
+        wait_until(lambda: len(members(proxy)) == 2)
+        write(proxy, OLD)
+        self.dns.publish()
+        crash(proxy)
+        assert read(proxy, OLD) == OLD
+
+    def test_a_name_that_points_back_at_an_earlier_machine(self):
+        self.dns.publish(cache=["127.0.0.3"])
+        proxy = self.start([self.name])
+        write(proxy, OLD)
+        for host in "127.0.0.2", "127.0.0.3":
+            proxy.kill()
+            self.dns.publish(cache=[host])
+            since = len(proxy.log)
+            start_again(proxy)
+            proxy.wait_for_log(f"is now at {host}", since=since)
+            assert read(proxy, OLD) == {}
+            write(proxy, NEW)
+
+    def test_a_previous_owner_in_no_file_is_still_looked_up(self, fleet):
+        self.dns.publish(cache=["127.0.0.2"])
+        proxy = self.start([self.name], **HANDOVER)
+        write(proxy, OLD)
+        crash(proxy, [fleet["a"]])
+        assert read(proxy, ["key1"]) == {"key1": OLD["key1"]}
+        self.dns.publish(cache=["127.0.0.3"])
+        proxy.wait_for_log(f"{self.name} is now at 127.0.0.3")

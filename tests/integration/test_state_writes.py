@@ -1,0 +1,217 @@
+"""With state_dir, missed writes and flushes outlive the proxy. Without it, stopping warns."""
+
+import time
+
+import pytest
+from harness import wait_until
+from outages import (
+    PATIENT,
+    TIMED_OUT,
+    Relay,
+    bring_back,
+    take_away,
+    wait_for_health,
+    wait_until_cleaned,
+)
+from resizing import HANDOVER, holders, numbered, pick, resize
+from restarts import STATE, crash, delete, read, start_again, write
+
+pytestmark = pytest.mark.threads
+
+# More than `memory_limit = 1M` can record.
+TOO_MANY = numbered(1200, prefix="k" * 240)
+
+
+@pytest.fixture
+def start(start_proxy, fleet, cleanup):
+    def start(names="a", proxy=STATE, **pool):
+        relays = {name: cleanup.enter_context(Relay(fleet[name])) for name in names}
+        return start_proxy(relays, proxy=proxy, pool=PATIENT | pool, admin=True)
+
+    return start
+
+
+@pytest.mark.parametrize("ending", ["kill", "stop"])
+@pytest.mark.parametrize("replicas", [1, 2])
+def test_keys_deleted_on_a_frozen_server_stay_deleted(start_proxy, fleet, replicas, ending):
+    pool = {"timeout": "20s", "replicas": replicas}
+    proxy = start_proxy(fleet, proxy=STATE, pool=pool, admin=True)
+    doomed, spared = numbered(300), numbered(300, prefix="spared")
+    write(proxy, doomed | spared)
+    resize(proxy, pool={"timeout": "200ms"})
+    fleet["a"].freeze()
+    with proxy.client() as client:
+        wait_until(lambda: client.stats() and not proxy.metric("mcring_server_up", server="a"))
+    resize(proxy, pool=pool)
+    wait_for_health(proxy, "b", up=True)
+    wait_for_health(proxy, "c", up=True)
+    delete(proxy, doomed)
+
+    getattr(proxy, ending)()
+    start_again(proxy)
+    fleet["a"].thaw()
+    assert any(holders(fleet, doomed).values())
+    assert read(proxy, doomed | spared) == spared
+    wait_until_cleaned(proxy)
+    assert not any(holders(fleet, doomed).values())
+
+
+def test_a_record_is_on_file_by_the_time_of_the_answer(start):
+    proxy = start()
+    items = numbered(20)
+    write(proxy, items)
+    for key in items:
+        take_away(proxy, "a")
+        with proxy.client() as client:
+            client.delete(key)
+            crash(proxy)
+    bring_back(proxy, "a")
+    assert read(proxy, items) == {}
+
+
+def test_a_cleaned_record_does_not_come_back_to_release_a_lock(start):
+    proxy = start()
+    take_away(proxy, "a")
+    delete(proxy, ["lock"])
+    bring_back(proxy, "a")
+    with proxy.client() as client:
+        assert client.set("lock", "mine", verb="add") == b"STORED"
+        assert "missed writes 0" in crash(proxy)
+    assert read(proxy, ["lock"]) == {"lock": b"mine"}
+
+
+def test_a_missed_touch_keeps_a_lock_that_it_would_have_extended(start):
+    proxy = start()
+    with proxy.client() as client:
+        client.set("extended", "v", ttl=500)
+        client.set("shortened", "v", ttl=5000)
+        take_away(proxy, "a")
+        client.exchange("touch extended 1000\r\ntouch shortened 1000\r\n")
+    crash(proxy)
+    bring_back(proxy, "a")
+    wait_until_cleaned(proxy)
+    assert read(proxy, ["extended", "shortened"]) == {"extended": b"v"}
+
+
+def test_a_write_that_runs_after_the_restart_is_still_undone(start, fleet):
+    proxy = start(timeout="300ms")
+    proxy.servers["a"].hold(b"set late")
+    with proxy.client() as client:
+        assert client.set("late", "old") == TIMED_OUT
+        client.delete("late")
+    began = time.monotonic()
+    crash(proxy, **PATIENT)
+    assert read(proxy, ["late"]) == {}
+    proxy.servers["a"].release()
+    if time.monotonic() - began > 4:
+        pytest.skip("the grace period was over before the write ran")
+    assert fleet["a"].get("late") == b"old"
+    wait_until_cleaned(proxy)
+    assert read(proxy, ["late"]) == {}
+
+
+def test_an_owed_flush_is_paid(start, fleet):
+    proxy = start()
+    write(proxy, {"k": "old"})
+    take_away(proxy, "a")
+    with proxy.client() as client:
+        client.command("flush_all")
+    proxy.kill()
+    proxy.servers["a"].mend()
+    start_again(proxy)
+    assert read(proxy, ["k"]) == {}
+    wait_for_health(proxy, "a", up=True)
+    write(proxy, {"k": "new"})
+    crash(proxy)
+    assert read(proxy, ["k"]) == {"k": b"new"}
+    assert fleet["a"].stat("cmd_flush") == 1
+
+
+def test_a_delayed_flush_reaches_a_server_that_missed_it_and_one_that_joins(start, fleet):
+    proxy = start()
+    take_away(proxy, "a")
+    began = time.monotonic()
+    with proxy.client() as client:
+        client.command("flush_all 4")
+    proxy.kill()
+    proxy.servers["a"].mend()
+    start_again(proxy, proxy.servers | pick(fleet, "b"))
+    if time.monotonic() - began > 4:
+        pytest.skip("the delay was over before the server joined")
+    wait_until(lambda: all(fleet[name].stat("cmd_flush") for name in "ab"), "both flushes")
+    assert time.monotonic() - began >= 4
+
+
+def test_records_that_overflowed_leave_a_blanket(start):
+    proxy = start(proxy=STATE | {"memory_limit": "1M"})
+    write(proxy, TOO_MANY)
+    take_away(proxy, "a")
+    delete(proxy, TOO_MANY)
+    assert proxy.metric("mcring_missed_writes_unrecorded_total") > 0
+    crash(proxy)
+    bring_back(proxy, "a")
+    assert read(proxy, TOO_MANY) == {}
+
+    wait_until_cleaned(proxy)
+    wait_until(lambda: write(proxy, {"k": "new"}) or read(proxy, ["k"]), "the blanket to settle")
+    crash(proxy)
+    assert read(proxy, ["k", *TOO_MANY]) == {"k": b"new"}
+
+
+@pytest.mark.parametrize("ending", ["kill", "stop"])
+def test_a_stand_ins_copy_is_recalled(start, fleet, ending):
+    proxy = start("abc", failover="10m")
+    [key] = proxy.keys_on("a")
+    write(proxy, {key: "first"})
+    take_away(proxy, "a")
+    write(proxy, {key: "second"})
+    getattr(proxy, ending)()
+    start_again(proxy)
+    take_away(proxy, "a")
+    assert read(proxy, [key]) == ({key: b"second"} if ending == "stop" else {})
+
+    bring_back(proxy, "a")
+    wait_until_cleaned(proxy)
+    assert holders(fleet, [key]) == {key: set()}
+
+
+def test_records_follow_a_server_that_is_spelt_differently(start):
+    proxy = start()
+    write(proxy, {"doomed": "old", "spared": "old"})
+    take_away(proxy, "a")
+    delete(proxy, ["doomed"])
+    proxy.kill()
+    relay = proxy.servers["a"]
+    relay.mend()
+    start_again(proxy, {"a": relay.address.replace("127.0.0.1", "localhost")})
+    assert read(proxy, ["doomed", "spared"]) == {"spared": b"old"}
+
+
+@pytest.mark.parametrize(
+    "request_, warning",
+    [("delete k", "has missed writes to 1 key,"), ("flush_all", "still owes a flush")],
+)
+@pytest.mark.parametrize("settings", [{}, STATE], ids=["without", "with"])
+def test_stopping_in_debt_warns_only_without_state_dir(start, settings, request_, warning):
+    proxy = start(proxy=settings)
+    take_away(proxy, "a")
+    with proxy.client() as client:
+        client.command(request_)
+    proxy.stop()
+    assert (f"server {proxy.servers['a'].address} {warning}" in proxy.log) == (not settings)
+    assert ("Set state_dir" in proxy.log) == (not settings)
+
+
+@pytest.mark.parametrize(
+    "names, pool, warning",
+    [
+        ("ab", PATIENT, None),
+        ("abc", HANDOVER, "pool main: the hand-over ends here"),
+        ("a", PATIENT, "may hold old copies"),
+    ],
+)
+def test_stopping_after_a_change_warns_without_state_dir(start_proxy, fleet, names, pool, warning):
+    proxy = start_proxy(pick(fleet, "ab"), pool=pool)
+    resize(proxy, pick(fleet, names))
+    proxy.stop()
+    assert warning in proxy.log if warning else "state_dir" not in proxy.log
