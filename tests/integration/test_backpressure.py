@@ -2,7 +2,6 @@
 
 import random
 import socket
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -250,11 +249,18 @@ def test_a_read_never_sees_the_flush_after_it(start, connect):
     assert_served_within(proxy, 8 + SLACK_MIB)
 
 
-def test_a_read_that_expires_its_item_still_returns_it(start, connect):
-    client = connect(start(memory_limit="2M"))
-    items = store(client, 30, 900_000)
-    client.send(multiget(items, "gat -1"))
-    expect_values(client, items, items)
+@pytest.mark.parametrize(
+    "verb, then", [("get", b"delete %s noreply\r\n"), ("gat -1", b"")], ids=["delete", "expire"]
+)
+def test_a_read_that_cannot_be_repeated_is_kept_however_large(start, connect, verb, then):
+    proxy = start(memory_limit="64M")
+    items = store(connect(proxy), 10, 5 * MIB)
+    client = connect(proxy)
+    assert client.get("absent") is None  # small replies are now expected
+    client.send(b"".join(multiget([key], verb) + then.replace(b"%s", key) for key in items))
+    wait_until_quiet(proxy)
+    for key in items:
+        expect_values(client, [key], items)
     assert client.get_many(items) == {}
 
 
@@ -269,29 +275,19 @@ def test_the_right_to_refill_is_not_lost(start, connect):
         assert b"Z" in expect_value(client, key, value)
 
 
+@meta
 def test_reads_of_one_key_never_go_back_in_time(start, connect, fleet):
-    proxy = start(servers=pick(fleet, "a"), memory_limit="2M")
+    proxy = start(servers=pick(fleet, "a"), memory_limit="16M")
     client, writer = connect(proxy), connect(fleet["a"])
-    done = threading.Event()
-
-    def write():
-        version = 0
-        while not done.is_set():
-            version += 1
-            writer.set("k", (b"%d" % version).ljust(600_000 if version % 2 else 20))
-
-    writer.set("k", "0")
-    with ThreadPoolExecutor(1) as thread:
-        writing = thread.submit(write)
-        try:
-            versions = []
-            while len(set(versions)) < 300 and not writing.done():
-                client.send(multiget([b"k"] * 100))
-                versions += [int(value[:20]) for _, value in client.read_values()]
-        finally:
-            done.set()
-        writing.result()
-    assert versions == sorted(versions)
+    filler = store(writer, 60, 900_000)
+    writer.set("k", "o" * 6 * MIB)  # over any share
+    client.send(multiget(filler) + b"mg k v\r\nmg k s\r\n")
+    wait_until(lambda: fleet["a"].stat("cmd_get") >= 62)
+    wait_until_quiet(proxy)
+    writer.set("k", "new")
+    expect_values(client, filler, filler)
+    expect_value(client, b"k", b"new")  # the first reply found no room
+    assert client.read_line() == b"HD s3"
 
 
 def random_pipeline(chance, prefix):
