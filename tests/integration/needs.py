@@ -66,6 +66,7 @@ NEEDS = {
         test_handover_races.py::test_reloads_twice_a_second_leave_nothing_stale
         test_replicas.py::test_a_replica_that_came_back_empty_costs_no_hit_and_is_refilled
         test_replicas.py::test_a_write_is_answered_once_every_copy_has_it[*-incr *]
+        test_replicas.py::test_racing_writers_leave_equal_copies
         test_replicas.py::test_replicas_are_handed_over[swept]
         test_replicas.py::test_the_first_replica_decides_and_the_others_follow
         test_replicas.py::test_tokens_come_from_the_replica_that_will_judge_them
@@ -80,7 +81,7 @@ NEEDS = {
         test_sweep.py::test_more_keys_than_its_memory_holds
         test_sweep.py::test_orphans_of_earlier_changes_are_deleted_and_never_moved
         test_sweep.py::test_the_list_of_keys_is_read_even_while_no_move_can_end
-        test_sweep.py::test_the_proxy_stops_in_the_middle_of_it[^m*]
+        test_sweep.py::test_the_proxy_stops_in_the_middle_of_it
     """,
 }
 
