@@ -193,7 +193,7 @@ class CheckedLoad:
             Actor(address, f"{seed}-{number}", keys, writing)
             for number, writing in enumerate([0, 0, 0, 0.1, 0.3, 0.3, 0.9, 0.9])
         ]
-        self._flusher = Actor(address, "flusher", keys, 0)
+        self._director = Actor(address, "director", keys, 0)
         self._stopping = threading.Event()
         self._failures: list[Exception] = []
         self._threads = [threading.Thread(target=self._act, args=[each]) for each in self.actors]
@@ -208,7 +208,12 @@ class CheckedLoad:
             self._failures.append(failure)
 
     def flush(self) -> None:
-        self._flusher.run([Operation("flush_all", EVERY_KEY)])
+        self._director.run([Operation("flush_all", EVERY_KEY)])
+
+    def stampede(self) -> None:
+        """Reads the first key often enough to make it hot, however slow the other actors are."""
+        key = self._director.keys[0]
+        self._director.run(Operation(f"get {key}", key) for _ in range(300))
 
     def replies(self) -> Counter[str]:
         """How often each first word has come so far. Every value returned counts as "hit"."""
@@ -219,14 +224,16 @@ class CheckedLoad:
     def check(self) -> None:
         self.close()
         print(self.replies())
-        found = violations([o for actor in (*self.actors, self._flusher) for o in actor.operations])
+        found = violations(
+            [o for actor in (*self.actors, self._director) for o in actor.operations]
+        )
         assert not found, f"{len(found)} violations, among them:\n" + "\n".join(found[:5])
 
     def close(self) -> None:
         self._stopping.set()
         for thread in self._threads:
             thread.join()
-        for actor in (*self.actors, self._flusher):
+        for actor in (*self.actors, self._director):
             actor.client.close()
 
     def __enter__(self) -> Self:

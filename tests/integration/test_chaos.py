@@ -63,13 +63,12 @@ class Chaos:
             self.cures.pop(self.random.choice(list(self.cures)))()
 
     def reload(self):
-        """Without a hand-over a change of placement leaves stale values, so none is made."""
-        lines, pool = self.proxy.servers, {"timeout": self.random.choice(["60ms", "150ms"])}
-        if "handover" in self.proxy.pool_settings:
-            names = self.random.sample(sorted(self.servers), self.random.randint(3, 5))
-            lines = server_lines(self.servers, names)
-            if "replicas" in self.proxy.pool_settings:
-                pool["replicas"] = self.random.choice([1, 2, 2, 3])
+        """There are so few servers that most changes give one of them keys that it has had."""
+        names = self.random.sample(sorted(self.servers), self.random.randint(3, 5))
+        lines = server_lines(self.servers, names)
+        pool = {"timeout": self.random.choice(["60ms", "150ms"])}
+        if "replicas" in self.proxy.pool_settings:
+            pool["replicas"] = self.random.choice([1, 2, 2, 3])
         assert "reloaded" in self.proxy.reload(lines, pool=pool)
 
     def step(self):
@@ -109,6 +108,8 @@ def test_nothing_is_stale(start_memcached, start_proxy, cleanup, policy):
         assert time.monotonic() < end + 3 * PATIENCE, f"the run never saw {lacking}"
         assert proxy.running
         chaos.step()
+        if "hot_cache" in pool:
+            load.stampede()
     load.check()
 
 
