@@ -42,6 +42,10 @@ def progress(proxy: Proxy) -> Any:
     return proxy.http("/ring").json()["pools"][0]["handover"]
 
 
+def wait_for_handover_to_end(proxy: Proxy) -> None:
+    wait_until(lambda: progress(proxy) is None, "the hand-over to end")
+
+
 def wait_for_sweep(proxy: Proxy) -> None:
     wait_until(lambda: progress(proxy)["sweep"]["state"] == "done", "the sweep", timeout=120)
 
@@ -89,6 +93,7 @@ class SlowPath(ScriptedServer):
         self.server, self._longest_delay = server, longest_delay
         self._random = random.Random(str(seed))
         self._holds: list[Hold] = []
+        self.requests = bytearray()  # all that the server has been sent
         super().__init__(self._pass_on)
 
     def hold(self, pattern: str) -> Hold:
@@ -116,6 +121,8 @@ class SlowPath(ScriptedServer):
         with self.server.client() as upstream:
             other_end = {peer.socket: upstream, upstream.socket: peer}
             while data := (source := select.select(other_end, [], [])[0][0]).recv(1 << 16):
+                if source is peer.socket:
+                    self.requests += data
                 self._delay(data)
                 other_end[source].send(data)
 

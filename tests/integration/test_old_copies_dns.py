@@ -1,0 +1,105 @@
+"""Old copies on machines that DNS takes away and brings back, or calls by another name."""
+
+import pytest
+from harness import free_port, wait_until
+from outages import DOWN, Relay, bring_back, take_away
+from resizing import numbered, pick, resize
+from test_dns import Dnsmasq, members, wait_for_writes_at
+
+OLD, NEW = numbered(400), numbered(400, "new")
+HOSTS = ["127.0.0.2", "127.0.0.3", "127.0.0.4"]
+
+
+@pytest.fixture
+def dns(cleanup, tmp_path):
+    return cleanup.enter_context(Dnsmasq(tmp_path))
+
+
+@pytest.fixture
+def port():
+    return free_port()
+
+
+@pytest.fixture
+def machines(start_memcached, port):
+    return [start_memcached(host=host, port=port) for host in HOSTS]
+
+
+@pytest.fixture
+def start(start_proxy, dns, tmp_path):
+    def start(servers=(), **pool):
+        path = tmp_path / "resolv.conf"
+        path.write_text(f"nameserver 127.0.0.1:{dns.port}\n")
+        pool |= {"dns_refresh": "20ms", "timeout": "1m"}
+        return start_proxy(servers, proxy={"resolv_conf": path}, pool=pool, admin=True)
+
+    return start
+
+
+def discover(proxy, dns, hosts):
+    dns.publish(cache=hosts)
+    wait_until(lambda: members(proxy) == set(hosts), f"a ring of {hosts}")
+    resize(proxy)  # changes nothing, but every worker has the ring afterwards
+
+
+@pytest.mark.parametrize("auto_flush", ["no", "yes"])
+def test_an_address_leaves_and_returns(dns, start, machines, port, connect, auto_flush):
+    dns.publish(cache=HOSTS)
+    proxy = start(discover=f"cache.test:{port}", auto_flush=auto_flush)
+    client = connect(proxy)
+    client.set_many(OLD)
+    moved = connect(machines[2]).get_many(OLD)
+    discover(proxy, dns, HOSTS[:2])
+    client.set_many(NEW)
+    discover(proxy, dns, HOSTS)
+    assert moved and client.get_many(OLD) == pick(NEW, OLD.keys() - moved)
+    assert [machine.stat("cmd_flush") for machine in machines] == [0, 0, 0]
+
+
+def test_a_name_answers_with_a_changing_few_of_its_addresses(dns, start, machines, port, connect):
+    dns.publish(cache=HOSTS)
+    proxy = start(discover=f"cache.test:{port}")
+    client = connect(proxy)
+    for turn in range(7):
+        items = numbered(400, f"turn {turn} ")
+        client.set_many(items)
+        discover(proxy, dns, [host for host in HOSTS if host != HOSTS[turn % 3]])
+        hits = client.get_many(items)
+        assert hits and hits.items() <= items.items(), turn
+
+
+def test_a_name_moves_to_another_machine_and_back(dns, start, machines, port, connect):
+    dns.publish(cache=HOSTS[:1])
+    client = connect(start([f"cache.test:{port}"]))
+    client.set_many(OLD)
+    for turn, machine in enumerate([machines[1], machines[0], machines[1]]):
+        connect(machine).delete("probe")
+        dns.publish(cache=[machine.host])
+        wait_for_writes_at(client, machine)
+        assert client.get_many(OLD) == {}
+        assert client.set("key0", "lock", verb="add") == b"STORED"
+        items = numbered(400, f"turn {turn} ")
+        client.set_many(items)
+        assert client.get_many(items) == items
+
+
+def test_a_respelt_address_keeps_its_hits_and_its_records(
+    dns, start, start_memcached, cleanup, connect
+):
+    dns.publish(cache=["127.0.0.1"])
+    relay = cleanup.enter_context(Relay(start_memcached()))
+    proxy = start({"a": relay})
+    client = connect(proxy)
+    client.set_many(OLD)
+    resize(proxy, {"a": f"cache.test:{relay.port}"})
+    assert client.get_many(OLD) == OLD
+    resize(proxy, {"a": relay})
+    assert client.get_many(OLD) == OLD
+
+    take_away(proxy, "a")
+    deleted, kept = list(OLD)[:50], list(OLD)[50:]
+    assert {client.delete(key) for key in deleted} == {DOWN}
+    resize(proxy, {"a": f"cache.test:{relay.port}"})
+    proxy.servers = {"a": relay}
+    bring_back(proxy, "a")
+    assert wait_until(lambda: client.get_many(OLD)) == pick(OLD, kept)
