@@ -22,6 +22,7 @@ class Workload:
 
 
 WITH_OPTIONS = ("mcring", "admin", "two-workers", "replicas", "hot-cache")
+AFTER_A_CHANGE = ("mcring", "returned", "removed")
 GROUPS = {
     "main": {
         "single": Workload("-c 1"),
@@ -54,13 +55,37 @@ GROUPS = {
         "options-pipeline": Workload("-c 32 -d 32", subjects=WITH_OPTIONS),
         "one-hot-key": Workload("-c 64 -s 0", data="-k 1 -v 100", subjects=("mcring", "hot-cache")),
     },
+    "after-a-change": {
+        "changed-pipeline": Workload("-c 32 -d 32 -s 0", subjects=AFTER_A_CHANGE),
+        "changed-multiget": Workload("-c 32 -w 100 -s 0", subjects=AFTER_A_CHANGE),
+    },
 }
 WORKLOADS = {name: workload for group in GROUPS.values() for name, workload in group.items()}
+
+
+def fill(subject: Process, workload: Workload) -> None:
+    rig.run_load(subject, f"{workload.data} -f -c 4 -d 16")
+
+
+def start_changed(stack: ExitStack, name: str, workload: Workload) -> Process:
+    """
+    A proxy that was filled, and then had a server leave and return, or had one removed. It ends up
+    with as many servers as the unchanged proxy, so that only the watermarks tell them apart.
+    """
+    fleet = rig.start_fleet(stack, workload.servers + (name == "removed"), workload.delay_us)
+    proxy = rig.start_mcring(stack, fleet)
+    fill(proxy, workload)
+    rig.reload(proxy, dict(list(fleet.items())[:-1]))
+    if name == "returned":
+        rig.reload(proxy, fleet)
+    return proxy
 
 
 def start_subject(stack: ExitStack, name: str, workload: Workload) -> Process:
     if name == "direct":
         return rig.start_server(stack)
+    if name in ("returned", "removed"):
+        return start_changed(stack, name, workload)
     fleet = rig.start_fleet(stack, workload.servers, workload.delay_us)
     if name == "twemproxy":
         return rig.start_twemproxy(stack, fleet)
@@ -88,7 +113,7 @@ def measure(workload: Workload, rounds: int, seconds: float) -> dict[str, Figure
     with ExitStack() as stack:
         subjects = {name: start_subject(stack, name, workload) for name in workload.subjects}
         for subject in subjects.values():
-            rig.run_load(subject, f"{workload.data} -f -c 4 -d 16")
+            fill(subject, workload)
         arguments = f"{workload.data} {workload.traffic} -t {seconds}"
         runs = [
             {name: one_round(subject, arguments) for name, subject in subjects.items()}

@@ -57,6 +57,11 @@ def start_mcring(
         return stack.enter_context(QuietProxy(fleet, proxy=settings, pool=pool, admin=admin))
 
 
+def reload(proxy: Proxy, fleet: dict[str, str]) -> None:
+    if "reloaded" not in (outcome := proxy.reload(fleet)):
+        raise SystemExit(outcome)
+
+
 def start_twemproxy(stack: ExitStack, fleet: dict[str, str]) -> Process:
     address = f"127.0.0.1:{free_port()}"
     settings = {"listen": address, "timeout": 1000, "backlog": 4096, "preconnect": "true"}
