@@ -2,7 +2,7 @@
 
 import pytest
 from harness import wait_until
-from resizing import SWEEP, numbered, resize, wait_for_sweep
+from resizing import SWEEP, answers_soon, numbered, resize, wait_for_sweep
 
 PATIENT = {"timeout": "1m"}
 TOO_LARGE = b"x" * 1_500_000
@@ -52,7 +52,17 @@ def assert_logs_words(proxy, server, words):
 
 def test_a_server_at_its_connection_limit(start_memcached, start_proxy, connect):
     server = start_memcached("-c", "40")
-    assert any(connect(server).command("version").startswith(b"ERROR") for _ in range(40))
+    observer = connect(server)
+
+    def is_full():
+        client = connect(server)
+        client.send("version\r\n")
+        while not answers_soon(client):
+            if observer.stats()["listen_disabled_num"] != "0":
+                pytest.skip("this memcached stops accepting at its limit, and says nothing")
+        return client.read_line().startswith(b"ERROR")
+
+    wait_until(is_full, "the server to refuse a connection")
     assert_logs_words(start_proxy([server], pool=PATIENT), server, "Too many open connections")
 
 
