@@ -11,7 +11,8 @@
 #include "setup.h"
 #include "trace.h"
 
-/* The proxy gives up on a late write after five seconds, so a connection stalls for less. */
+/* The proxy gives up on a late write after its grace, so a connection stalls for less. */
+#define GRACE (5 * SECOND)
 #define LONGEST_FAULT (3 * SECOND)
 
 static const struct ailment {
@@ -99,9 +100,12 @@ static bool proxy_has_state(void)
 
 void fault_crash_proxy(void)
 {
-    if (proxy_has_state())
+    if (!setup.has_state_dir && proxy_has_state())
         return;
     trace_event("the proxy is killed, and starts again");
+    /* The next life cannot watch this one's connections, so it doubts for the whole grace. */
+    if (history_has_fault(~0U, now(), now()))
+        history_add_fault(~0U, MAX(faults.end, now()) - now() + GRACE + fault_aftermath(), false);
     actors_disconnect(now());
     proxy_kill();
     proxy_start();

@@ -9,7 +9,7 @@ uint64_t fault_strike(void);
 /* Points SERVER_NAME at the spare machine, or back. */
 void fault_move_name(void);
 
-/* Kills the proxy and starts it again, unless it knows something that it cannot do without. */
+/* Kills the proxy and starts it again, unless only a state_dir that it lacks makes that safe. */
 void fault_crash_proxy(void);
 
 /* The time that the proxy may take to notice that a server is well again. */

@@ -46,6 +46,8 @@ static uint64_t end_of_life(const struct operation *setter)
     uint64_t end = setter->answered + (uint64_t)setter->lifetime;
     if (setter->result == RESULT_DONE)
         return end;
+    if (setter->result == RESULT_UNKNOWN)
+        return NEVER;
     /* A failed add may run at any time. A failed touch is made good by clocks of whole seconds. */
     return setter->action == ACTION_ADD     ? NEVER
            : setter->action == ACTION_TOUCH ? end + 2 * SECOND

@@ -6,16 +6,18 @@
 #include <string.h>
 
 #include "config/load.h"
+#include "disk.h"
 #include "globals.h"
 #include "heap.h"
 #include "proxy/workers.h"
 #include "setup.h"
 #include "sockets.h"
+#include "state/state.h"
 #include "threads.h"
 #include "trace.h"
 #include "verdict.h"
 
-enum { SNAPSHOTS_MAX = 512 };
+enum { SNAPSHOTS_MAX = 512, BOOT_ID = 1 };
 #define COLLECT_INTERVAL (20 * MILLISECOND)
 
 static WORLD struct {
@@ -24,6 +26,7 @@ static WORLD struct {
     size_t count;
     struct alarm collection;
     struct alarm expiry;
+    struct alarm tending;
 } proxy;
 
 static WORLD unsigned named_machine = NAMED_SERVER;
@@ -65,12 +68,13 @@ void proxy_resolve_name(unsigned machine)
             server_set_endpoint(current()->servers[i], &endpoint);
 }
 
-static void make_snapshot(struct layout *layout)
+static void make_snapshot(struct snapshot *before, struct layout *layout)
 {
     assert(proxy.count < SNAPSHOTS_MAX);
-    struct snapshot *snapshot = snapshot_create(current(), layout, NULL, clock_refresh());
+    struct snapshot *snapshot = snapshot_create(before, layout, NULL, clock_refresh());
     proxy.snapshots[proxy.count++] = snapshot;
     proxy_resolve_name(named_machine);
+    state_save_snapshot(snapshot);
     alarm_clear(&proxy.expiry);
     if (snapshot_expiry(snapshot) != UINT64_MAX)
         alarm_set(&proxy.expiry, snapshot_expiry(snapshot) - now());
@@ -85,7 +89,7 @@ static void limit_records(void)
 
 static void swap(struct layout *layout)
 {
-    make_snapshot(layout);
+    make_snapshot(current(), layout);
     workers_publish(current());
     limit_records();
     alarm_set(&proxy.collection, 0);
@@ -96,6 +100,13 @@ static void end_handover(void *context)
     (void)context;
     trace_event("a hand-over ends");
     swap(current()->layout);
+}
+
+static void tend(void *context)
+{
+    (void)context;
+    state_tend();
+    alarm_set(&proxy.tending, SECOND);
 }
 
 static struct layout *load_layout(void)
@@ -117,11 +128,17 @@ void proxy_start(void)
     heap_open();
     proxy.collection.ring = collect;
     proxy.expiry.ring = end_handover;
+    proxy.tending.ring = tend;
+    alarm_set(&proxy.tending, SECOND);
     servers_set_lane_count(setup.workers + 1);
     servers_set_resolver(resolve);
     struct layout *layout = load_layout();
-    /* What an earlier life has left in state_dir is to be loaded here. */
-    make_snapshot(layout);
+    if (setup.has_state_dir && !state_open(STATE_DIR, BOOT_ID))
+        verdict_fail(NULL, "state_dir cannot be opened");
+    struct snapshot *restored = state_restore(layout->config, NULL);
+    make_snapshot(restored, layout);
+    if (restored)
+        snapshot_free(restored);
     layout_release(layout);
     int listener = sockets_listen();
     workers_start(setup.workers, &listener, 1, current());
@@ -138,6 +155,7 @@ void proxy_reload(void)
 static void clear_alarms(void)
 {
     alarm_clear(&proxy.collection);
+    alarm_clear(&proxy.tending);
     alarm_clear(&proxy.expiry);
 }
 
@@ -147,6 +165,7 @@ void proxy_stop(void)
     workers_stop();
     if (verdict_so_far()->failed)
         return;
+    state_close();
     free_snapshots_before(UINT64_MAX);
     sockets_check_closed();
     /* What servers have said to `stats` is kept for good, so that its counters never fall. */
@@ -159,6 +178,7 @@ void proxy_kill(void)
     clear_alarms();
     proxy.oldest = proxy.count = 0;
     sockets_close_all();
+    disk_close_all();
     threads_kill();
     heap_close();
     globals_reset_proxy();

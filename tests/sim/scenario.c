@@ -6,6 +6,7 @@
 
 #include "actors.h"
 #include "checker.h"
+#include "disk.h"
 #include "faults.h"
 #include "globals.h"
 #include "heap.h"
@@ -70,7 +71,7 @@ static void reconnect(void)
 
 static void upset(void)
 {
-    if (setup.has_crashes && one_in(3))
+    if (setup.has_crashes && one_in(4))
         fault_crash_proxy();
     else if (one_in(60))
         reconnect();
@@ -144,6 +145,8 @@ struct verdict scenario_run(uint64_t seed, struct trace_request trace)
     machines_start(setup.without_meta);
     trace_event("bytes for records: %zu; servers without meta commands: %#x", setup.record_bytes,
                 setup.without_meta);
+    if (setup.has_state_dir)
+        disk_mount();
     proxy_start();
     reloads_start();
     actors_connect();
@@ -160,6 +163,7 @@ struct verdict scenario_run(uint64_t seed, struct trace_request trace)
         proxy_stop();
 
     struct verdict verdict = *verdict_so_far();
+    disk_unmount();
     threads_kill();
     heap_close();
     globals_reset_all();

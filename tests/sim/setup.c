@@ -63,7 +63,8 @@ void setup_pick(void)
 {
     setup.has_faults = !one_in(3);
     setup.has_changes = !one_in(4);
-    setup.has_crashes = one_in(5);
+    setup.has_crashes = one_in(3);
+    setup.has_state_dir = setup.has_crashes && !one_in(3);
     setup.has_name = setup.placement.uses_name = one_in(4);
     setup.has_stats = one_in(5);
     setup.without_meta = one_in(12) ? random_below(1U << MACHINE_COUNT) : 0;

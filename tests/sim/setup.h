@@ -34,6 +34,7 @@ struct setup {
     bool has_faults;
     bool has_changes;
     bool has_crashes;
+    bool has_state_dir;
     bool has_name;
     bool has_stats;
     unsigned without_meta; /* a bit for each server */
