@@ -1,7 +1,4 @@
-/*
- * Numbers (LEB128) and counted bytes. Keys, prefixes and paths need not be UTF-8, so JSON would not
- * hold them.
- */
+/* What the journal is made of: numbers, in LEB128, and counted bytes. */
 #pragma once
 
 #include "net/address.h"
