@@ -147,7 +147,7 @@ bool missed_add(struct missed *missed, const char *key, size_t length, struct mi
     struct missed_key **link = search(missed, key, length);
     struct missed_key *entry = link ? *link : insert(missed, key, length);
     *displaced = entry ? entry->record.stand_in : 0;
-    if (link)
+    if (link && entry)
         record.expires_by = MIN(record.expires_by, entry->record.expires_by);
     record.stamp = ++missed->last_stamp;
     if (observer && entry &&
