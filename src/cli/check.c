@@ -1,6 +1,7 @@
 #include <stdio.h>
 
 #include "cli/commands.h"
+#include "cli/passes.h"
 #include "config/load.h"
 
 static void print_summary(const char *path, const struct config *config)
@@ -16,14 +17,18 @@ static void print_summary(const char *path, const struct config *config)
            discovers ? " and those that DNS gives" : "");
 }
 
-static bool peer_is_valid(const struct config *config)
+static bool check_peer(const char *path, struct config *config)
 {
     if (!config->handover_with)
         return true;
     struct config *peer = cli_load_config(config->handover_with);
-    bool valid = peer;
+    if (!peer)
+        return false;
+    struct config_report report = {0};
+    passes_check(path, config, peer, &report);
+    cli_print_report(&report, true);
     config_release(peer);
-    return valid;
+    return true;
 }
 
 int cli_check(int argc, char **argv)
@@ -41,7 +46,7 @@ int cli_check(int argc, char **argv)
     if (!config)
         return STATUS_FAILURE;
 
-    bool valid = peer_is_valid(config);
+    bool valid = check_peer(path, config);
     if (valid)
         print_summary(path, config);
     else

@@ -1,6 +1,7 @@
 #include "config/validate.h"
 
 #include <string.h>
+#include <sys/stat.h>
 
 #include "config/etcd_settings.h"
 #include "config/validate_addresses.h"
@@ -87,6 +88,14 @@ static bool has_handover(const struct config *config)
     return false;
 }
 
+static bool same_file(const char *path, const char *other)
+{
+    struct stat a;
+    struct stat b;
+    return stat(path, &a) == 0 && stat(other, &b) == 0 && a.st_dev == b.st_dev &&
+           a.st_ino == b.st_ino;
+}
+
 static void warn_about_proxy(struct draft *draft)
 {
     const struct config *config = draft->config;
@@ -95,7 +104,11 @@ static void warn_about_proxy(struct draft *draft)
         report_warning(&draft->source, section_line(proxy, "zone"),
                        "no server has zone=%s, so reads prefer none: check its spelling",
                        config->zone);
-    if (config->handover_with && !has_handover(config))
+    if (config->handover_with && same_file(config->handover_with, draft->source.path))
+        report_warning(&draft->source, section_line(proxy, "handover_with"),
+                       "handover_with names this file itself, so it has no effect: name a copy of "
+                       "the file that the other proxies use");
+    else if (config->handover_with && !has_handover(config))
         report_warning(&draft->source, section_line(proxy, "handover_with"),
                        "handover_with has no effect until a pool sets handover");
     if (section_has(proxy, "max_value_size") && config->max_value_size > config->memory_limit)

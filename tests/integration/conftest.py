@@ -8,6 +8,7 @@ import pytest
 pytest.register_assert_rewrite("harness")
 
 from harness import SANITIZED, Client, Load, Memcached, Proxy, ScriptedServer, ports  # noqa: E402
+from harness.etcd import Etcd  # noqa: E402
 from harness.features import FEATURES, features_of  # noqa: E402
 
 
@@ -56,6 +57,7 @@ def starter(name, kind):
 start_memcached = starter("start_memcached", Memcached)
 start_scripted = starter("start_scripted", ScriptedServer)
 start_proxy = starter("start_proxy", Proxy)
+start_etcd = starter("start_etcd", Etcd)
 start_load = starter("start_load", Load)
 connect = starter("connect", client_of)
 
@@ -75,3 +77,13 @@ def proxy(start_proxy, fleet):
 @pytest.fixture
 def client(connect, proxy):
     return connect(proxy)
+
+
+@pytest.fixture
+def etcd(start_etcd):
+    return start_etcd()
+
+
+@pytest.fixture
+def etcd_cluster(start_etcd):
+    return start_etcd(size=3)

@@ -1,10 +1,12 @@
 """`mcring check`: what it refuses, what it warns of, and in which words."""
 
 import re
+import subprocess
 
 import pytest
 
 from harness import ROOT, run_mcring
+from harness.etcd import make_certificate
 
 POOL = "[pool p]\nserver = a\n"
 SECRET = "c0ffee15deadbeef0123456789abcdef"
@@ -28,6 +30,19 @@ REFUSED = [
     ("", 1, "is empty"),
     ("# nothing\n\n", 1, "is empty"),
     ("[proxy]\n", 1, "has no pool"),
+    (in_proxy("etcd = a:2379"), 2, "starts with http:// or https://"),
+    (in_proxy("etcd = unix://a:2379"), 2, "starts with http:// or https://"),
+    (in_proxy("etcd = http://a:99999"), 2, "ort number"),
+    (in_proxy("etcd = http://"), 2, "write it as http://"),
+    (in_proxy("etcd = http://a:1,http://b:1"), 2, "repeat the setting"),
+    (in_proxy("etcd = http://a:1/v3"), 2, "nothing may follow"),
+    (in_proxy("etcd = http://a:1/?x"), 2, "nothing may follow the URL"),
+    (in_proxy("etcd = http://a:1\netcd = http://a:1/"), 3, "already listed"),
+    (in_proxy("etcd = http://a:1\ngroup = a/b"), 3, "holds a /"),
+    (in_proxy("etcd = http://a:1\ngroup = a b"), 3, "group: "),
+    (in_proxy("etcd = http://a:1\nhandover_with = f.ini"), 3, "three passes by itself"),
+    (in_proxy("etcd = https://a:1\netcd_ca = absent"), 3, "etcd_ca cannot be read"),
+    (in_proxy("etcd = https://a:1\netcd_ca = f.ini"), 3, "no certificate"),
     ("server = a\n" + POOL, 1, "put [pool NAME] above it"),
     ("[proxi]\nthreads = 1\n" + POOL, 1, 'did you mean "proxy"?'),
     ("[pol p]\nserver = a\n", 1, 'did you mean "pool"?'),
@@ -157,6 +172,10 @@ WARNED = [
     (POOL + "prefix = user:*\n", 3, "not a wildcard"),
     (in_proxy("max_value_size = 1G"), 2, "memory_limit"),
     (in_proxy("handover_with = f.ini"), 2, "no effect"),
+    (in_proxy("handover_with = ./f.ini") + "handover = 1m\n", 2, "names this file itself"),
+    (in_proxy("group = g"), 2, "group has no effect without an etcd line"),
+    (in_proxy("etcd = off\netcd_auth_file = absent"), 3, "etcd_auth_file has no effect"),
+    (in_proxy("etcd_key = absent"), 2, "etcd_key has no effect"),
 ]
 
 
@@ -273,3 +292,69 @@ def test_follows_handover_with_one_step(check, tmp_path):
 
     (tmp_path / "old.ini").write_text(in_proxy("handover_with = absent.ini"))
     assert check(text).returncode == 0
+
+
+HANDOVER = "handover = 1m\n"
+SPLIT = "[pool q]\nprefix = q:\nserver = b\n"
+FOUND = "[pool p]\ndiscover = all:1\n"
+
+
+@pytest.mark.parametrize(
+    "ours, theirs, lacking",
+    [
+        (POOL + "server = b\n" + HANDOVER, POOL + HANDOVER, []),
+        (POOL + "server = b\n" + HANDOVER, POOL, [("p", "old.ini")]),
+        (POOL + "server = b\n", POOL + HANDOVER, [("p", "f.ini")]),
+        (POOL + "hash_tag = {}\n", POOL, [("p", "f.ini"), ("p", "old.ini")]),
+        (POOL + "server = c\n" + HANDOVER + SPLIT, POOL + HANDOVER + SPLIT, []),
+        (POOL + SPLIT + HANDOVER, POOL, [("p", "old.ini")]),
+        (POOL + HANDOVER + SPLIT, POOL + HANDOVER, [("q", "f.ini")]),
+        (FOUND + HANDOVER, FOUND, []),
+        (FOUND + "vnodes = 9\n" + HANDOVER, FOUND, [("p", "old.ini")]),
+    ],
+)
+def test_names_the_pools_that_the_three_passes_miss(check, tmp_path, ours, theirs, lacking):
+    (tmp_path / "old.ini").write_text(theirs)
+    result = check("[proxy]\nhandover_with = old.ini\n" + ours)
+    assert result.returncode == 0
+    assert re.findall(r'f.ini:2: .*pool "(.)" has no handover in (\S+),', result.stderr) == lacking
+
+
+def test_handover_with_needs_a_handover(check, tmp_path):
+    (tmp_path / "old.ini").write_text(POOL)
+    assert "until a pool sets handover" in check(in_proxy("handover_with = old.ini")).stderr
+
+
+@pytest.mark.parametrize(
+    "line, login",
+    [
+        ("etcd = http://me:hunter2@b:1", ""),
+        ("etcd = me:hunter2@b:1", ""),
+        ("etcd_auth_file = me:hunter2", ""),
+        *(
+            ("etcd_auth_file = login", login)
+            for login in ("hunter2", ":hunter2", "hunter2:", "a:hunter2\nb:c", "a:hunter2\0", "")
+        ),
+    ],
+)
+def test_a_bad_login_for_etcd_is_refused_unseen(check, tmp_path, line, login):
+    (tmp_path / "login").write_text(login)
+    result = check(in_proxy(f"etcd = http://a:1\n{line}"))
+    assert result.returncode == 1
+    assert "f.ini:3: " in result.stderr and "etcd_auth_file" in result.stderr
+    assert "hunter2" not in result.stdout + result.stderr
+
+
+def test_checks_the_tls_files_for_etcd(check, tmp_path):
+    def said(lines, scheme="https"):
+        return check(in_proxy(f"etcd = {scheme}://a:1\n{lines}")).stderr
+
+    make_certificate(tmp_path, "me", "/CN=me", signed=False)
+    lock = "openssl pkey -in me.key -out locked.key -aes128 -passout pass:word"
+    subprocess.run(lock.split(), cwd=tmp_path, check=True)
+    assert said("etcd_ca = me.pem\netcd_cert = me.pem\netcd_key = me.key") == ""
+    assert "etcd_cert needs etcd_key" in said("etcd_cert = me.pem")
+    assert "etcd_key needs etcd_cert" in said("etcd_key = me.key")
+    assert "no private key" in said("etcd_cert = me.pem\netcd_key = me.pem")
+    assert "has a passphrase" in said("etcd_cert = me.pem\netcd_key = locked.key")
+    assert "no effect without an https:// URL" in said("etcd_ca = me.pem", "http")

@@ -1,6 +1,7 @@
 """Real servers, the proxy and clients for them, all on loopback. conftest.py has the fixtures."""
 
 from .client import Client
+from .etcd import Etcd
 from .features import FEATURES, features_of
 from .load import Load
 from .memcached import MEMCACHED, SYSTEM_MEMCACHED, Memcached
@@ -19,6 +20,7 @@ __all__ = [
     "SANITIZED",
     "SYSTEM_MEMCACHED",
     "Client",
+    "Etcd",
     "Load",
     "Memcached",
     "Peer",

@@ -1,0 +1,179 @@
+/*
+ * Calls the etcd client for test_etcd_client.py. Takes a configuration file, reads one JSON command
+ * a line, and prints one JSON line for each callback. A command's `then` runs inside its callback.
+ */
+#include "group/etcd.h"
+
+#include <dlfcn.h>
+#include <event2/buffer.h>
+#include <jansson.h>
+#include <netdb.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "config/load.h"
+
+enum { LIST_MAX = 256 };
+
+static const char *path;
+static struct event_base *base;
+static struct etcd *etcd;
+
+/* Stands in for a DNS server that never answers for `stuck.invalid`. */
+int getaddrinfo(const char *name, const char *service, const struct addrinfo *req,
+                struct addrinfo **pai)
+{
+    while (name && strcmp(name, "stuck.invalid") == 0)
+        pause();
+    __typeof__(getaddrinfo) *real = dlsym(RTLD_NEXT, "getaddrinfo");
+    return real(name, service, req, pai);
+}
+
+static const char *text_of(const json_t *object, const char *name)
+{
+    return json_string_value(json_object_get(object, name));
+}
+
+static int64_t number_of(const json_t *object, const char *name)
+{
+    return json_integer_value(json_object_get(object, name));
+}
+
+static struct config *load(void)
+{
+    struct config_report report = {0};
+    struct config *config = config_load(path, &report);
+    if (!config) {
+        fprintf(stderr, "%s\n", report.errors[0]);
+        exit(1);
+    }
+    config_report_free(&report);
+    return config;
+}
+
+static json_t *describe_kvs(const struct etcd_reply *reply)
+{
+    json_t *kvs = json_array();
+    for (size_t i = 0; i < reply->count; i++) {
+        const struct etcd_kv *kv = &reply->kvs[i];
+        if (kv->value[kv->length])
+            abort();
+        json_array_append_new(kvs, json_pack("{ss ss% sI sI sI sb}", "key", kv->key, "value",
+                                             kv->value, kv->length, "create_revision",
+                                             (json_int_t)kv->create_revision, "mod_revision",
+                                             (json_int_t)kv->mod_revision, "lease",
+                                             (json_int_t)kv->lease, "deleted", kv->deleted));
+    }
+    return kvs;
+}
+
+static void run(json_t *command);
+
+static void on_reply(const struct etcd_reply *reply, void *context)
+{
+    json_t *command = context;
+    json_t *line = allocated(
+        json_pack("{sI ss? ss sI sI sb sb sb sI so}", "id", (json_int_t)number_of(command, "id"),
+                  "error", reply->error, "endpoint", etcd_endpoint(etcd), "cluster_id",
+                  (json_int_t)reply->cluster_id, "revision", (json_int_t)reply->revision,
+                  "succeeded", reply->succeeded, "lease_missing", reply->lease_missing, "compacted",
+                  reply->compacted, "lease", (json_int_t)reply->lease, "kvs", describe_kvs(reply)));
+    json_dumpf(line, stdout, JSON_COMPACT);
+    putchar('\n');
+    fflush(stdout);
+    json_decref(line);
+    if (json_object_get(command, "then"))
+        run(json_object_get(command, "then"));
+}
+
+static void run_txn(json_t *command, etcd_callback *callback)
+{
+    struct etcd_compare compares[LIST_MAX];
+    struct etcd_op ops[LIST_MAX];
+    size_t compare_count = 0;
+    size_t op_count = 0;
+    const json_t *item = NULL;
+    while ((item = json_array_get(json_object_get(command, "compares"), compare_count)))
+        compares[compare_count++] =
+            (struct etcd_compare){text_of(item, "key"), number_of(item, "mod_revision"),
+                                  json_is_true(json_object_get(item, "prefix_unchanged"))};
+    while ((item = json_array_get(json_object_get(command, "ops"), op_count)))
+        ops[op_count++] = (struct etcd_op){text_of(item, "key"), text_of(item, "value"),
+                                           json_string_length(json_object_get(item, "value")),
+                                           number_of(item, "lease")};
+    etcd_txn(etcd, compares, compare_count, ops, op_count, callback, command);
+}
+
+static void run(json_t *command)
+{
+    const char *verb = text_of(command, "verb");
+    const char *prefix = text_of(command, "prefix");
+    etcd_callback *callback = json_object_get(command, "silent") ? NULL : on_reply;
+    if (strcmp(verb, "range") == 0) {
+        etcd_range(etcd, prefix, callback, command);
+    } else if (strcmp(verb, "txn") == 0) {
+        run_txn(command, callback);
+    } else if (strcmp(verb, "grant") == 0) {
+        etcd_grant(etcd, (unsigned)number_of(command, "seconds"), callback, command);
+    } else if (strcmp(verb, "keep_alive") == 0) {
+        etcd_keep_alive(etcd, number_of(command, "lease"), callback, command);
+    } else if (strcmp(verb, "revoke") == 0) {
+        etcd_revoke(etcd, number_of(command, "lease"), callback, command);
+    } else if (strcmp(verb, "watch") == 0) {
+        etcd_watch(etcd, prefix, number_of(command, "revision"), callback, command);
+    } else if (strcmp(verb, "unwatch") == 0) {
+        etcd_unwatch(etcd);
+    } else if (strcmp(verb, "reconfigure") == 0) {
+        struct config *config = load();
+        etcd_reconfigure(etcd, config);
+        config_release(config);
+    } else {
+        abort();
+    }
+}
+
+struct input {
+    struct evbuffer *bytes;
+    json_t *commands; /* all so far, since callbacks point to them */
+};
+
+static void on_input(evutil_socket_t fd, short what, void *context)
+{
+    (void)what;
+    struct input *input = context;
+    if (evbuffer_read(input->bytes, fd, -1) <= 0)
+        event_base_loopbreak(base);
+    for (char *line; (line = evbuffer_readln(input->bytes, NULL, EVBUFFER_EOL_LF)); free(line)) {
+        json_t *command = allocated(json_loads(line, JSON_ALLOW_NUL, NULL));
+        json_array_append_new(input->commands, command);
+        run(command);
+    }
+}
+
+int main(int argc, char **argv)
+{
+    if (argc != 2)
+        return 2;
+    signal(SIGPIPE, SIG_IGN);
+    path = argv[1];
+    base = event_base_new();
+    struct config *config = load();
+    etcd = etcd_open(base, config);
+    config_release(config);
+
+    struct input input = {evbuffer_new(), json_array()};
+    struct event *readable = event_new(base, STDIN_FILENO, EV_READ | EV_PERSIST, on_input, &input);
+    event_add(readable, NULL);
+    event_base_dispatch(base);
+
+    etcd_close(etcd);
+    event_free(readable);
+    evbuffer_free(input.bytes);
+    json_decref(input.commands);
+    event_base_free(base);
+    return 0;
+}
