@@ -28,9 +28,18 @@ groups:
 
       - alert: McringMissedWritesLost
         expr: increase(mcring_missed_writes_unrecorded_total{auto_flush="no"}[10m]) > 0
-        labels: {severity: critical}
+        labels: {severity: warning}
         annotations:
-          summary: "A server missed more writes than were recorded, and may hold stale values."
+          summary: "A server missed more writes than were recorded, so its older items count as misses."
+
+      # Takes the proxies of one job to be meant to agree. If a job has several fleets, add the
+      # label that tells them apart to both lists.
+      - alert: McringProxiesDisagree
+        expr: count by (job, pool) (count by (job, pool, fingerprint) (mcring_pool_fingerprint_info)) > 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Proxies place the keys of pool {{ $labels.pool }} in {{ $value }} different ways."
 
       - alert: McringServerDown
         expr: mcring_server_up == 0 unless mcring_server_safe_to_switch_off == 1

@@ -7,6 +7,7 @@
 #include "admin/response.h"
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "cluster/fingerprint.h"
 #include "state/state.h"
 
 static void add_one(struct exposition *out, const char *labels, struct sample row)
@@ -75,7 +76,19 @@ static void add_member(struct exposition *out, const struct pool *pool, const st
     free(labels);
 }
 
-static void add_pool(struct exposition *out, const struct pool *pool,
+static void add_fingerprint(struct exposition *out, const struct layout *layout,
+                            const struct pool *pool)
+{
+    char *digest = xasprintf(FINGERPRINT_FORMAT, layout_pool_fingerprint(layout, pool));
+    char *labels = exposition_labels("pool", pool->config->name, "fingerprint", digest, NULL);
+    add_one(out, labels,
+            (struct sample){"pool_fingerprint_info", 1,
+                            "Always 1; the label is equal on proxies that place keys alike."});
+    free(labels);
+    free(digest);
+}
+
+static void add_pool(struct exposition *out, const struct layout *layout, const struct pool *pool,
                      const struct handover *handover)
 {
     static const struct handover_progress idle;
@@ -94,6 +107,7 @@ static void add_pool(struct exposition *out, const struct pool *pool,
     exposition_add(out, labels, rows, ARRAY_LENGTH(rows));
     free(labels);
 
+    add_fingerprint(out, layout, pool);
     for (size_t i = 0; i < pool->member_count; i++)
         add_member(out, pool, &pool->members[i]);
 }
@@ -135,7 +149,7 @@ void metrics_serve(struct evhttp_request *request, const struct daemon_status *s
     for (unsigned i = 0; i < status->worker_count; i++)
         add_worker(out, i);
     for (size_t i = 0; i < snapshot->layout->pool_count; i++)
-        add_pool(out, &snapshot->layout->pools[i], &snapshot->handovers[i]);
+        add_pool(out, snapshot->layout, &snapshot->layout->pools[i], &snapshot->handovers[i]);
     for (size_t i = 0; i < snapshot->server_count; i++)
         add_server(out, snapshot, snapshot->servers[i]);
 

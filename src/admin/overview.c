@@ -6,6 +6,7 @@
 #include "admin/fleet.h"
 #include "admin/response.h"
 #include "base/clock.h"
+#include "cluster/fingerprint.h"
 
 enum { ARC_COUNT = 1024 };
 
@@ -107,6 +108,8 @@ static json_t *describe_pool(const struct snapshot *snapshot, const struct pool 
     json_t *object = json_object();
     put(object, "name", response_string(pool->config->name));
     put(object, "prefixes", prefixes);
+    put(object, "fingerprint",
+        json_sprintf(FINGERPRINT_FORMAT, layout_pool_fingerprint(snapshot->layout, pool)));
     put(object, "hash", json_string(hash_function_name(pool->config->placement.hasher.function)));
     put_count(object, "points", pool->ring ? ring_point_count(pool->ring) : 0);
     put_count(object, "replicas", pool->config->replicas);

@@ -5,6 +5,7 @@
 
 #include "cli/commands.h"
 #include "cli/offline.h"
+#include "cluster/fingerprint.h"
 
 enum { BAR_COLUMNS = 30 };
 
@@ -93,6 +94,7 @@ int cli_ring(int argc, char **argv)
         }
         fputs(printed++ ? "\n" : "", stdout);
         print_pool(pool);
+        printf("Fingerprint: " FINGERPRINT_FORMAT "\n", layout_pool_fingerprint(layout, pool));
     }
     int status = printed == layout->pool_count ? STATUS_SUCCESS : STATUS_FAILURE;
     layout_release(layout);

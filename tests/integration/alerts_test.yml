@@ -55,3 +55,18 @@ tests:
       - expr: count by (instance) (ALERTS{alertstate="firing"})
         eval_time: 390m
         exp_samples: [{labels: '{instance="bad"}', value: 12}]
+
+  # This alert is about a job, not an instance. The job `good` changes one proxy five minutes late.
+  - interval: 1m
+    input_series:
+      - {series: 'mcring_pool_fingerprint_info{job="bad", instance="1", pool="p", fingerprint="a"}', values: 1x30}
+      - {series: 'mcring_pool_fingerprint_info{job="bad", instance="2", pool="p", fingerprint="b"}', values: 1x30}
+      - {series: 'mcring_pool_fingerprint_info{job="good", instance="3", pool="p", fingerprint="c"}', values: 1x10 stale}
+      - {series: 'mcring_pool_fingerprint_info{job="good", instance="3", pool="p", fingerprint="d"}', values: _x11 1x19}
+      - {series: 'mcring_pool_fingerprint_info{job="good", instance="4", pool="p", fingerprint="c"}', values: 1x15 stale}
+      - {series: 'mcring_pool_fingerprint_info{job="good", instance="4", pool="p", fingerprint="d"}', values: _x16 1x14}
+      - {series: 'mcring_pool_fingerprint_info{job="good", instance="4", pool="q", fingerprint="e"}', values: 1x30}
+    promql_expr_test:
+      - expr: count by (job, pool) (count_over_time(ALERTS{alertstate="firing"}[30m]))
+        eval_time: 30m
+        exp_samples: [{labels: '{job="bad", pool="p"}', value: 1}]

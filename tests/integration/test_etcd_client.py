@@ -285,8 +285,8 @@ def test_tls_verifies_both_sides_and_a_reload_reads_the_files(start_etcd, drive,
     assert "certificate" in error_with(etcd_ca=tmp_path / "other.pem")
     assert "certificate" in error_with(etcd_ca="off")
     assert error_with(etcd_cert="off", etcd_key="off")
-    assert error_with(etcd_cert=tmp_path / "other.pem", etcd_key=tmp_path / "other.key")
     assert "key" in error_with(etcd_cert=tmp_path / "other.pem")
+    assert error_with(etcd_cert=tmp_path / "other.pem", etcd_key=tmp_path / "other.key")
     assert error_with() is None
 
     misnamed = drive(etcd.settings | {"etcd": [etcd.urls[0].replace("127.0.0.1", "localhost")]})
