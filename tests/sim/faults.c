@@ -98,13 +98,23 @@ static bool proxy_has_state(void)
            history_has_fault(~0U, marks_after_faults ? 0 : now(), now());
 }
 
+/*
+ * Of a server that has missed a write, or has just come back and has no watermark yet. The next
+ * life cannot watch this one's connections, so its doubt lasts for the whole grace.
+ */
+static bool proxy_may_be_in_doubt(void)
+{
+    size_t changes = history.change_count;
+    return history_has_fault(~0U, now(), now()) ||
+           (changes > 0 && now() < history.changes[changes - 1].at + 50 * MILLISECOND);
+}
+
 void fault_crash_proxy(void)
 {
     if (!setup.has_state_dir && proxy_has_state())
         return;
     trace_event("the proxy is killed, and starts again");
-    /* The next life cannot watch this one's connections, so it doubts for the whole grace. */
-    if (history_has_fault(~0U, now(), now()))
+    if (proxy_may_be_in_doubt())
         history_add_fault(~0U, MAX(faults.end, now()) - now() + GRACE + fault_aftermath(), false);
     actors_disconnect(now());
     proxy_kill();
