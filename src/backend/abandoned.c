@@ -10,7 +10,7 @@
 #include "net/socket.h"
 
 #define GRACE (5 * SECOND)
-#define CHECK_INTERVAL (500 * MILLISECOND)
+#define CHECK_INTERVAL (100 * MILLISECOND)
 
 struct abandoned {
     struct server *server;
@@ -55,7 +55,9 @@ static void on_timer(int socket, short what, void *context)
 {
     (void)socket, (void)what;
     struct abandoned *connection = context;
-    if (has_had_grace(connection->server, connection->since))
+    /* A server that answers others has run what reached it, and the reset stops the rest. */
+    if (has_had_grace(connection->server, connection->since) ||
+        connection->server->reached_by_others)
         end(connection);
     else
         loop_timer_start(connection->timer, CHECK_INTERVAL);

@@ -229,13 +229,19 @@ static void note_progress(struct link *link)
 }
 
 /*
+ * Whether the server's name has left this connection's machine. Reads under a watermark then miss:
  * 1. A read is on its way to one machine when the server's name moves to another.
  * 2. That one settles the watermark, with a lower token.
  * 3. An old copy on the first machine now lies above it.
  */
-static void distrust_if_moved(const struct link *link, struct call *call)
+static bool has_moved(const struct link *link)
 {
-    if (link->handshake.endpoint_version != link->server->endpoint_version && call->reply &&
+    return link->handshake.endpoint_version != link->server->endpoint_version;
+}
+
+static void distrust(struct call *call)
+{
+    if ((call->command->traits & (TRAIT_READS | TRAIT_WRITES)) == TRAIT_READS && call->reply &&
         !reply_is_error(call->kind))
         call_make_miss(call);
 }
@@ -249,10 +255,11 @@ static void deliver_replies(struct link *link)
     link->best_round_trip = MIN(link->best_round_trip, now - call->queued_at);
     link->proven = true;
     server_answered(link->server);
+    bool is_withheld = link->server->ledger->withheld;
     while ((call = call_queue_pop(&link->matcher.answered))) {
         histogram_record(&link->lane->latency, now - call->queued_at);
-        if (call->watermark)
-            distrust_if_moved(link, call);
+        if (is_withheld || (call->watermark && has_moved(link)))
+            distrust(call);
         size_t size = block_footprint(call->reply) + block_footprint(call->value);
         if (size > LARGE_VALUE)
             note_bulk(link, size);
@@ -419,7 +426,7 @@ static void flush(struct task *task)
     if (shut_down)
         fail_calls(link, take_calls(link, true), OUTCOME_DOWN);
     bool busy = link->matcher.awaited.head != NULL;
-    bool moved = handshake->endpoint_version != link->server->endpoint_version;
+    bool moved = has_moved(link);
     if (batch_is_empty(&link->batch) || handshake->dialect == DIALECT_ASKED ||
         (busy && (moved || link->best_round_trip < NEAR_ROUND_TRIP)))
         return;

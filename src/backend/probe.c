@@ -10,6 +10,8 @@
 
 enum { GOOD_PROBES_UNTIL_UP = 2 };
 #define PROBE_INTERVAL SECOND
+#define WATCHED_INTERVAL (100 * MILLISECOND)
+#define SLOW_PROBE (250 * MILLISECOND)
 #define FIRST_BACKOFF (50 * MILLISECOND)
 
 struct errand {
@@ -115,7 +117,12 @@ void probe_tend(struct server *server, uint64_t timeout)
     bool news = (upkeep->backoff == 0 && server->answering_since == 0) ||
                 upkeep->endpoint_version != server->endpoint_version ||
                 (upkeep->backoff == 0 && upkeep->ledger_serial != ledger_serial);
-    if (!upkeep->probing && (news || clock_now() >= upkeep->probe_at)) {
+    bool is_due = clock_now() >= upkeep->probe_at ||
+                  (server->watched && clock_now() >= upkeep->probed_at + WATCHED_INTERVAL);
+    if (upkeep->probing && clock_now() >= upkeep->probed_at + SLOW_PROBE)
+        server->troubled_at = clock_now();
+    if (!upkeep->probing && (news || is_due)) {
+        upkeep->probed_at = clock_now();
         upkeep->probing = true;
         upkeep->ledger_serial = ledger_serial;
         upkeep->endpoint_version = server->endpoint_version;

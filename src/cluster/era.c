@@ -37,6 +37,18 @@ struct era *era_new(struct layout *layout, const struct handover *handovers)
     return era;
 }
 
+struct era *era_of_layouts(struct layout *const *layouts, size_t count)
+{
+    struct handover *handovers = xcalloc(layouts[0]->pool_count, sizeof *handovers);
+    for (size_t i = 0; i < layouts[0]->pool_count; i++) {
+        handovers[i].previous_count = count - 1;
+        memcpy(handovers[i].previous, layouts + 1, (count - 1) * sizeof(struct layout *));
+    }
+    struct era *era = era_new(layouts[0], handovers);
+    free(handovers);
+    return era;
+}
+
 struct era *era_retain(struct era *era)
 {
     if (era)

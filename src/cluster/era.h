@@ -21,6 +21,9 @@ struct era {
 /* `handovers` has one for each pool of `layout`, or is NULL for none. Starts with one reference. */
 struct era *era_new(struct layout *layout, const struct handover *handovers);
 
+/* The same for a group, in which every pool's hand-over wrote to all but the first of `layouts`. */
+struct era *era_of_layouts(struct layout *const *layouts, size_t count);
+
 /* Each takes NULL too. */
 struct era *era_retain(struct era *era);
 void era_release(struct era *era);

@@ -15,6 +15,7 @@ struct history {
     const struct pool *pool;
     const struct layout *layout;
     size_t point_count; /* of the layouts that only writes use */
+    bool keeps_all;     /* since another proxy may still read any of them */
 };
 
 bool pool_placed_alike(const struct pool *pool, const struct layout *layout,
@@ -85,7 +86,8 @@ static void remember(struct history *history, struct layout *earlier)
          i++)
         history->point_count +=
             earlier->pools[i].ring ? ring_point_count(earlier->pools[i].ring) : 0;
-    if (handover->previous_count < HANDOVER_LAYOUTS_MAX && history->point_count <= POINTS_MAX)
+    if (handover->previous_count < HANDOVER_LAYOUTS_MAX &&
+        (history->keeps_all || history->point_count <= POINTS_MAX))
         handover->previous[handover->previous_count++] = layout_retain(earlier);
     else
         add_holders(history, earlier, &handover->forgotten, &handover->forgotten_count);
@@ -170,6 +172,42 @@ void handover_init(struct handover *handover, const struct pool *pool, const str
         return;
     }
     handover->progress = continued ? continued->progress : xcalloc(1, sizeof *handover->progress);
+    handover->progress->references++;
+}
+
+static const struct handover *same_change(const struct pool *pool, struct routing before,
+                                          uint64_t change)
+{
+    const struct pool *namesake =
+        before.layout ? layout_pool_named(before.layout, pool->config->name) : NULL;
+    const struct handover *earlier = namesake ? &before.handovers[namesake->index] : NULL;
+    return earlier && earlier->progress && earlier->progress->change == change ? earlier : NULL;
+}
+
+void handover_init_shared(struct handover *handover, const struct pool *pool,
+                          const struct layout *layout, struct routing before,
+                          const struct shared_history *shared, uint64_t now)
+{
+    *handover = (struct handover){.held_open = shared->held_open, .deletes_until = UINT64_MAX};
+    struct history history = {
+        .handover = handover, .pool = pool, .layout = layout, .keeps_all = true};
+    for (size_t i = 0; i < shared->other_count; i++)
+        remember(&history, shared->others[i]);
+    list_servers(&history);
+    if (handover->server_count == 0) {
+        handover_destroy(handover);
+        return;
+    }
+
+    const struct handover *continued = same_change(pool, before, shared->change);
+    handover->started = continued && !continued->held_open ? continued->started : now - shared->age;
+    if (shared->held_open)
+        handover->moves_until = UINT64_MAX;
+    else if (shared->moves)
+        handover->moves_until = after_start(handover, pool->config->handover);
+    handover->progress = continued ? continued->progress : xcalloc(1, sizeof *handover->progress);
+    if (!continued)
+        handover->progress->change = shared->change;
     handover->progress->references++;
 }
 

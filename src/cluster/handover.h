@@ -27,6 +27,7 @@ struct handover_progress {
     _Atomic enum sweep_state sweep;
     _Atomic unsigned servers_to_sweep;
     _Atomic unsigned servers_swept;
+    uint64_t change;   /* a group's, that it belongs to; or 0 */
     bool start_logged; /* these two are the janitor's */
     bool end_logged;
 };
@@ -39,7 +40,7 @@ struct handover {
     size_t forgotten_count;
     struct server **servers; /* every server that may hold a key from an earlier placement */
     size_t server_count;
-    bool held_open; /* by `handover_with`; the two times below are then UINT64_MAX */
+    bool held_open; /* by `handover_with` or a group; the two times below are then UINT64_MAX */
     uint64_t started;
     uint64_t moves_until;
     uint64_t deletes_until;
@@ -74,6 +75,23 @@ struct routing {
  */
 void handover_init(struct handover *handover, const struct pool *pool, const struct layout *layout,
                    struct routing before, struct layout *peer, uint64_t now);
+
+/* The placements beside the current one, as a group has agreed them. It alone ends their hand-over.
+ */
+struct shared_history {
+    struct layout *const *others; /* newest first, bound to servers */
+    size_t other_count;
+    uint64_t change; /* names the hand-over */
+    bool held_open;  /* some members route by one of the others */
+    bool moves;      /* else writes only delete there */
+    uint64_t age;    /* of this stage */
+};
+
+/* handover_init() for a member of a group. */
+void handover_init_shared(struct handover *handover, const struct pool *pool,
+                          const struct layout *layout, struct routing before,
+                          const struct shared_history *shared, uint64_t now);
+
 void handover_destroy(struct handover *handover);
 
 bool handover_has_server(const struct handover *handover, const struct server *server);

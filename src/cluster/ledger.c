@@ -19,6 +19,7 @@ struct ledger *ledger_new(void)
     ledger->blanket.id = WATERMARK_ID_BLANKET;
     ledger->last_watermark_id = ledger->stand_in.id = WATERMARK_ID_STAND_IN;
     missed_init(&ledger->missed);
+    ledger->missed.is_observed = true;
     pthread_mutex_init(&ledger->mutex, NULL);
     LIST_INSERT_HEAD(&ledger->watermarks, &ledger->blanket, entry);
     LIST_INSERT_HEAD(&ledger->watermarks, &ledger->stand_in, entry);
@@ -83,6 +84,12 @@ void ledger_set_watermark(struct ledger *ledger, struct watermark *watermark, ui
 void ledger_arm(struct ledger *ledger, struct watermark *watermark)
 {
     ledger_set_watermark(ledger, watermark, WATERMARK_PENDING);
+}
+
+void ledger_lose_track(struct ledger *ledger)
+{
+    ledger_arm(ledger, &ledger->blanket);
+    ledger->losses++;
 }
 
 bool ledger_has_watermarks(struct ledger *ledger)
@@ -201,6 +208,15 @@ void ledger_note_flush(struct ledger *ledger, uint64_t due, bool missed)
     store_debt(ledger, ledger->owes_flush);
     owe_flush_if_due(ledger);
     pthread_mutex_unlock(&ledger->mutex);
+}
+
+void ledger_pass_on_delayed_flush(struct ledger *from, struct ledger *to)
+{
+    pthread_mutex_lock(&from->mutex);
+    uint64_t due = from->debt.due;
+    pthread_mutex_unlock(&from->mutex);
+    if (due > clock_refresh())
+        ledger_note_flush(to, due, true);
 }
 
 void ledger_owe_flush(struct ledger *ledger)

@@ -39,6 +39,8 @@ struct flush_debt {
 struct ledger {
     /* Read for every request, and seldom written. */
     _Atomic bool owes_flush; /* it missed a flush, so nothing on it may be read */
+    _Atomic bool
+        withheld; /* nothing on it is read, while other proxies make up for missed writes */
     _Atomic uint64_t serial; /* rises whenever a watermark is armed; 0 before the first */
     struct missed missed;
 
@@ -46,6 +48,7 @@ struct ledger {
     struct watermark stand_in;  /* over the keys that it takes for another server under failover */
     _Atomic unsigned abandoned; /* connections whose writes may yet run */
     _Atomic bool inherited;     /* one of those stands for the connections of an earlier process */
+    _Atomic unsigned losses;    /* counts ledger_lose_track() */
     uint32_t id;                /* never 0, never reused */
 
     pthread_mutex_t mutex; /* guards the next two, and changes to any watermark */
@@ -78,6 +81,9 @@ void ledger_report(struct ledger *ledger);
 /* Makes the watermark hide whatever the server holds now. */
 void ledger_arm(struct ledger *ledger, struct watermark *watermark);
 
+/* The server has missed writes of keys that nobody knows, so all that it holds counts as absent. */
+void ledger_lose_track(struct ledger *ledger);
+
 /* Gives the watermark a token that is known already, or 0 to retire it. */
 void ledger_set_watermark(struct ledger *ledger, struct watermark *watermark, uint64_t token);
 
@@ -101,6 +107,10 @@ void ledger_end_abandoned(struct ledger *ledger);
 
 /* A client's flush, which the server took or `missed`. `due` is when it takes effect, or 0. */
 void ledger_note_flush(struct ledger *ledger, uint64_t due, bool missed);
+
+/* For a name that moves: its new machine has missed the delayed flush that `from` awaits, if any.
+ */
+void ledger_pass_on_delayed_flush(struct ledger *from, struct ledger *to);
 
 /* Keeps the server out of use until it has been flushed. */
 void ledger_owe_flush(struct ledger *ledger);

@@ -11,7 +11,7 @@
 #include "cluster/observer.h"
 
 /* A record's share of malloc's bookkeeping and of the buckets. */
-enum { RECORD_OVERHEAD = 31, FIRST_BUCKET_COUNT = 64 };
+enum { RECORD_OVERHEAD = 27, FIRST_BUCKET_COUNT = 64 };
 enum { RESERVE_SHARE = 16, BUCKETS_WORTH_RETURNING = 1 << 14, BUCKETS_PER_STEP = 2048 };
 
 struct missed_key {
@@ -150,7 +150,7 @@ bool missed_add(struct missed *missed, const char *key, size_t length, struct mi
     if (link && entry)
         record.expires_by = MIN(record.expires_by, entry->record.expires_by);
     record.stamp = ++missed->last_stamp;
-    if (observer && entry &&
+    if (observer && missed->is_observed && entry &&
         (!link || record.stand_in != *displaced || record.expires_by != entry->record.expires_by))
         observer->record(missed, key, length, &record);
     if (entry)
@@ -177,7 +177,7 @@ void missed_remove(struct missed *missed, const char *key, size_t length, uint32
     pthread_mutex_lock(&missed->mutex);
     struct missed_key **link = search(missed, key, length);
     if (link && (*link)->record.stamp == stamp) {
-        if (observer)
+        if (observer && missed->is_observed)
             observer->record(missed, key, length, NULL);
         unlink_key(missed, link);
     }
@@ -200,6 +200,25 @@ void missed_visit(struct missed *missed, size_t wanted, missed_visitor *visit, v
             visit(entry->key, entry->length, entry->record, context);
     }
     pthread_mutex_unlock(&missed->mutex);
+}
+
+void missed_drain(struct missed *missed, missed_visitor *visit, void *context)
+{
+    if (missed->count == 0)
+        return;
+    pthread_mutex_lock(&missed->mutex);
+    struct missed drained = {
+        .count = missed->count, .buckets = missed->buckets, .bucket_count = missed->bucket_count};
+    missed->count = missed->bucket_count = 0;
+    missed->buckets = NULL;
+    pthread_mutex_unlock(&missed->mutex);
+    for (size_t i = 0; visit && i < drained.bucket_count; i++) {
+        for (struct missed_key *entry; (entry = drained.buckets[i]);) {
+            visit(entry->key, entry->length, entry->record, context);
+            unlink_key(&drained, &drained.buckets[i]);
+        }
+    }
+    clear(&drained);
 }
 
 /* Growth moves a key only to a later bucket, so none slips behind the cursor. */

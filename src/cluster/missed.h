@@ -18,6 +18,7 @@ struct missed {
     size_t bucket_count;
     size_t cursor;
     uint32_t last_stamp;
+    bool is_observed; /* it is a ledger's: see observer.h */
 };
 
 struct missed_record {
@@ -25,6 +26,8 @@ struct missed_record {
     uint32_t stand_in; /* the id of the server that took the write instead, or 0 */
     /* If all that it missed were touches: the Unix time by which the item should expire. Else 0. */
     uint32_t expires_by;
+    /* A delete that another proxy may have undone, by copying the item from this server. */
+    bool everywhere;
 };
 
 void missed_init(struct missed *missed);
@@ -57,6 +60,9 @@ typedef void missed_visitor(const char *key, size_t length, struct missed_record
 
 /* Calls `visit`, under the lock, on about `wanted` keys, going on from where it last stopped. */
 void missed_visit(struct missed *missed, size_t wanted, missed_visitor *visit, void *context);
+
+/* Empties it, and then calls `visit`, unless that is NULL, on each key that it had. */
+void missed_drain(struct missed *missed, missed_visitor *visit, void *context);
 
 /*
  * One short step of a walk that starts with `*cursor` at 0, and is over when this returns false. It

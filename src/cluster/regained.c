@@ -10,8 +10,9 @@ enum { POINTS_MAX = 1 << 23, ERAS_ALWAYS_KEPT = 2 };
 static void append(struct regained *regained, struct watermark *watermark, struct era *era)
 {
     if (!regained->marks)
-        regained->marks = xcalloc(REGAINED_MARKS_MAX, sizeof *regained->marks);
-    regained->marks[regained->count++] = (struct regained_mark){watermark, era_retain(era)};
+        regained->marks = xcalloc(REGAINED_ALL_MARKS_MAX, sizeof *regained->marks);
+    regained->marks[regained->count++] =
+        (struct regained_mark){.watermark = watermark, .era = era_retain(era)};
 }
 
 /* A newer mark for the same keys hides all that this one does. A flap thus needs only two. */
@@ -30,7 +31,7 @@ static void carry_over(struct regained *regained, const struct regained *before)
     size_t points = 0;
     for (const struct regained_mark *mark = before->marks; mark < before->marks + before->count;
          mark++) {
-        if (mark->watermark->token == 0 || is_superseded(regained, mark))
+        if (mark->shared || mark->watermark->token == 0 || is_superseded(regained, mark))
             continue;
         points += mark->era ? mark->era->point_count : 0;
         /* The last that fits gives up its era and covers every key, and so all the older marks. */
@@ -51,6 +52,15 @@ void regained_init(struct regained *regained, struct ledger *ledger, const struc
         append(regained, ledger_add_watermark(ledger), before ? ended : NULL);
     if (before && before->count > 0)
         carry_over(regained, before);
+}
+
+void regained_add_shared(struct regained *regained, struct watermark *watermark, struct era *era)
+{
+    if (regained->count == REGAINED_ALL_MARKS_MAX)
+        return; /* an alias has brought the same marks already */
+    watermark->references++;
+    append(regained, watermark, era);
+    regained->marks[regained->count - 1].shared = true;
 }
 
 void regained_destroy(struct regained *regained)

@@ -11,11 +11,13 @@
 #include "cluster/era.h"
 #include "cluster/ledger.h"
 
-enum { REGAINED_MARKS_MAX = 16 };
+/* Of its own; and with a group's. */
+enum { REGAINED_MARKS_MAX = 16, REGAINED_ALL_MARKS_MAX = 2 * REGAINED_MARKS_MAX };
 
 struct regained_mark {
     struct watermark *watermark;
     struct era *era; /* the watermark spares the keys kept then; NULL spares none */
+    bool shared;     /* a group's, which gives it anew to each snapshot */
 };
 
 struct regained {
@@ -36,6 +38,10 @@ struct regained {
  */
 void regained_init(struct regained *regained, struct ledger *ledger, const struct regained *before,
                    struct era *ended);
+
+/* Main thread. Adds one of a group's marks, of which there are at most REGAINED_MARKS_MAX. */
+void regained_add_shared(struct regained *regained, struct watermark *watermark, struct era *era);
+
 void regained_destroy(struct regained *regained);
 
 /*

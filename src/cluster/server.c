@@ -5,6 +5,7 @@
 #include <xxhash.h>
 
 #include "base/alloc.h"
+#include "base/clock.h"
 #include "base/log.h"
 #include "cluster/known.h"
 #include "cluster/observer.h"
@@ -40,13 +41,19 @@ static uint64_t hash_of(const struct endpoint *endpoint)
     return XXH3_64bits(&endpoint->storage, endpoint->length);
 }
 
+static const struct server *find_at(uint64_t endpoint_hash)
+{
+    const struct server *server;
+    LIST_FOREACH (server, &registry, registry)
+        if (server->endpoint_version && server->endpoint_hash == endpoint_hash)
+            break;
+    return server;
+}
+
 static bool join_alias(struct server *server, const struct endpoint *endpoint)
 {
     uint64_t hash = hash_of(endpoint);
-    const struct server *alias;
-    LIST_FOREACH (alias, &registry, registry)
-        if (alias->endpoint_version && alias->endpoint_hash == hash)
-            break;
+    const struct server *alias = find_at(hash);
     if (!alias)
         return false;
     server->ledger = alias->ledger;
@@ -62,6 +69,7 @@ static struct server *server_allocate(const struct address *address)
     server->lanes = allocated(aligned_alloc(_Alignof(struct lane), lanes_size));
     memset(server->lanes, 0, lanes_size);
     server->id = ++last_id;
+    server->troubled_at = clock_now(); /* for all that this proxy knows */
     server->address = *address;
     pthread_mutex_init(&server->mutex, NULL);
     return server;
@@ -143,17 +151,34 @@ static bool has_alias(const struct server *server)
     return other != NULL;
 }
 
-/* The records stay with the aliases, so nothing says what is stale at the new endpoint. */
-static void leave_aliases(struct server *server)
+/*
+ * The ledger for a name that moves to `hash`, with a reference; or NULL if its own goes with it.
+ * Two servers share one exactly while they are one machine, so that a record reaches both.
+ */
+static struct ledger *ledger_after_move(const struct server *server, uint64_t hash)
 {
-    struct ledger *own = ledger_new();
-    ledger_arm(own, &own->blanket);
-    own->in_service = true;
+    const struct server *alias = find_at(hash);
+    if (alias) {
+        alias->ledger->references++;
+        return alias->ledger;
+    }
+    return has_alias(server) ? ledger_new() : NULL;
+}
+
+/* The records stay behind, and work under way was counted as reaching the machine that it leaves.
+ */
+static void change_ledger(struct server *server, struct ledger *ledger)
+{
+    struct ledger *former = server->ledger;
+    ledger_arm(ledger, &ledger->blanket);
+    ledger_arm(former, &former->blanket);
+    ledger->in_service = true;
     if (observer)
-        observer->server(server, own, &server->endpoint);
+        observer->server(server, ledger, &server->endpoint);
     server->former_ledgers = xreallocarray(server->former_ledgers, server->former_ledger_count + 1,
                                            sizeof(struct ledger *));
-    server->former_ledgers[server->former_ledger_count++] = atomic_exchange(&server->ledger, own);
+    server->former_ledgers[server->former_ledger_count++] = former;
+    server->ledger = ledger;
 }
 
 void server_set_endpoint(struct server *server, const struct endpoint *endpoint)
@@ -162,19 +187,21 @@ void server_set_endpoint(struct server *server, const struct endpoint *endpoint)
     if (server->endpoint_version && hash == server->endpoint_hash)
         return;
     /* A machine that was in use before has missed every write since. A new one is trusted. */
-    bool distrusted = known_add(hash);
-    if (observer && !distrusted)
+    bool known = known_add(hash);
+    if (observer && !known)
         observer->new_endpoint(server, hash);
-    bool diverges = has_alias(server);
+    struct ledger *former = server->ledger;
+    struct ledger *ledger = ledger_after_move(server, hash);
     pthread_mutex_lock(&server->mutex);
-    if (diverges)
-        leave_aliases(server);
-    if (distrusted || diverges) {
-        ledger_arm(server->ledger, &server->ledger->blanket);
+    if (ledger)
+        change_ledger(server, ledger);
+    else if (known)
+        ledger_arm(former, &former->blanket);
+    if (ledger || known)
         server->returns++;
-    }
     move_to(server, endpoint, hash);
     pthread_mutex_unlock(&server->mutex);
+    ledger_pass_on_delayed_flush(former, server->ledger);
 }
 
 bool server_settle(struct server *server, unsigned endpoint_version, uint64_t token,
@@ -211,6 +238,7 @@ void server_sum_lanes(const struct server *server, struct lane *total)
 void server_failed(struct server *server, unsigned failures, const char *cause)
 {
     server->answering_since = 0;
+    server->troubled_at = clock_now();
     if (atomic_fetch_add(&server->failures, failures) + failures >= FAILURES_UNTIL_DOWN &&
         !atomic_exchange(&server->down, true))
         log_warning("server %s is down: %s", server->address.text, cause);

@@ -7,6 +7,7 @@
 #include "net/address.h"
 #include "stats/counters.h"
 
+struct debt;
 struct link;
 struct regained;
 
@@ -25,6 +26,7 @@ struct lane {
 /* The janitor's own notes on the server. */
 struct upkeep {
     uint64_t probe_at;
+    uint64_t probed_at;
     uint64_t backoff;
     uint64_t flush_at; /* after a refusal */
     unsigned good_probes;
@@ -48,6 +50,12 @@ struct server {
     _Atomic uint64_t endpoint_hash;
 
     _Atomic uint64_t answering_since; /* the first good probe since the last failure, or 0 */
+
+    /* For a group. */
+    _Atomic uint64_t troubled_at;   /* when it last failed, or kept a probe waiting */
+    _Atomic bool watched;           /* some member has missed writes here, so probes are frequent */
+    _Atomic bool reached_by_others; /* it fails for this proxy alone */
+    struct debt *debt;              /* the main thread's */
 
     uint32_t id; /* never 0, never reused */
     struct address address;

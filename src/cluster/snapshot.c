@@ -150,7 +150,8 @@ static void mark_regained_keys(struct snapshot *snapshot, const struct snapshot 
 {
     snapshot->regained = xcalloc(snapshot->server_count, sizeof *snapshot->regained);
     bool *gainers = xcalloc(snapshot->server_count, sizeof *gainers);
-    struct era *ended = before ? era_new(before->layout, before->handovers) : NULL;
+    struct era *ended =
+        before && !snapshot->shared ? era_new(before->layout, before->handovers) : NULL;
     if (ended)
         find_gainers(snapshot, ended, snapshot->layout, gainers);
     if (ended && peer)
@@ -178,32 +179,70 @@ static void mark_regained_keys(struct snapshot *snapshot, const struct snapshot 
         note_former_parts(snapshot, before);
 }
 
-struct snapshot *snapshot_create(struct snapshot *before, struct layout *layout,
-                                 struct layout *peer, uint64_t now)
+static struct snapshot *snapshot_new(const struct snapshot *before, struct layout *layout)
 {
     struct snapshot *snapshot = xcalloc(1, sizeof *snapshot);
     snapshot->generation = before ? before->generation + 1 : 1;
     snapshot->layout = layout_retain(layout);
-    hold_members(snapshot, layout);
-    if (peer)
-        hold_members(snapshot, peer);
-
-    struct routing earlier = {before ? before->layout : NULL, before ? before->handovers : NULL};
     snapshot->handovers = xcalloc(layout->pool_count, sizeof *snapshot->handovers);
+    hold_members(snapshot, layout);
     for (size_t i = 0; i < layout->pool_count; i++) {
         const struct pool_config *config = layout->pools[i].config;
         snapshot->longest_timeout = MAX(snapshot->longest_timeout, config->timeout);
         snapshot->longest_deadline = MAX(snapshot->longest_deadline, config->deadline);
-        struct handover *handover = &snapshot->handovers[i];
-        handover_init(handover, &layout->pools[i], layout, earlier, peer, now);
-        for (size_t j = 0; j < handover->server_count; j++)
-            hold(snapshot, server_retain(handover->servers[j]));
     }
+    return snapshot;
+}
+
+static struct routing routing_of(const struct snapshot *snapshot)
+{
+    return snapshot ? (struct routing){snapshot->layout, snapshot->handovers} : (struct routing){0};
+}
+
+/* Once its hand-overs are known. */
+static void complete(struct snapshot *snapshot, struct snapshot *before, const struct layout *peer)
+{
+    for (size_t i = 0; i < snapshot->layout->pool_count; i++)
+        for (size_t j = 0; j < snapshot->handovers[i].server_count; j++)
+            hold(snapshot, server_retain(snapshot->handovers[i].servers[j]));
     sort_servers(snapshot);
     find_reroutings(snapshot, before);
     mark_regained_keys(snapshot, before, peer);
     if (before)
         before->successor = snapshot;
+}
+
+struct snapshot *snapshot_create(struct snapshot *before, struct layout *layout,
+                                 struct layout *peer, uint64_t now)
+{
+    struct snapshot *snapshot = snapshot_new(before, layout);
+    if (peer)
+        hold_members(snapshot, peer);
+    for (size_t i = 0; i < layout->pool_count; i++)
+        handover_init(&snapshot->handovers[i], &layout->pools[i], layout, routing_of(before), peer,
+                      now);
+    complete(snapshot, before, peer);
+    return snapshot;
+}
+
+struct snapshot *snapshot_create_shared(struct snapshot *before,
+                                        const struct shared_routing *shared, uint64_t now)
+{
+    struct layout *layout = shared->layout;
+    struct snapshot *snapshot = snapshot_new(before, layout);
+    snapshot->shared = true;
+    snapshot->leaves_sweep = !shared->sweeps;
+    for (size_t i = 0; i < shared->history.other_count; i++)
+        hold_members(snapshot, shared->history.others[i]);
+    for (size_t i = 0; i < layout->pool_count; i++)
+        handover_init_shared(&snapshot->handovers[i], &layout->pools[i], layout, routing_of(before),
+                             &shared->history, now);
+    complete(snapshot, before, NULL);
+    for (size_t i = 0; i < snapshot->server_count; i++)
+        for (size_t j = 0; j < shared->mark_count; j++)
+            if (shared->marks[j].ledger == snapshot->regained[i].ledger)
+                regained_add_shared(&snapshot->regained[i], shared->marks[j].watermark,
+                                    shared->marks[j].era);
     return snapshot;
 }
 

@@ -19,6 +19,8 @@ struct snapshot {
     struct server **servers; /* all in use, previous owners included, ordered by id */
     struct regained *regained; /* one for each of those */
     size_t server_count;
+    bool shared;                              /* other proxies of a group route alike */
+    bool leaves_sweep;                        /* to one of them */
     const struct snapshot *_Atomic successor; /* NULL until one is made */
 };
 
@@ -28,6 +30,26 @@ struct snapshot {
  */
 struct snapshot *snapshot_create(struct snapshot *before, struct layout *layout,
                                  struct layout *peer, uint64_t now);
+
+struct shared_mark {
+    struct ledger *ledger;
+    struct watermark *watermark;
+    struct era *era; /* as in a regained_mark */
+};
+
+/* All that a group has agreed on. Its layouts are bound to servers already. */
+struct shared_routing {
+    struct layout *layout;
+    struct shared_history history;
+    const struct shared_mark *marks;
+    size_t mark_count;
+    bool sweeps; /* this member does */
+};
+
+/* snapshot_create() for a member of a group, which adds no watermarks of its own. */
+struct snapshot *snapshot_create_shared(struct snapshot *before,
+                                        const struct shared_routing *shared, uint64_t now);
+
 void snapshot_free(struct snapshot *snapshot);
 
 /* Arms the watermarks that the snapshot has added: see regained_begin(). */

@@ -10,6 +10,17 @@ struct config *config_retain(struct config *config)
     return config;
 }
 
+struct config *config_derive(struct config *origin, size_t pool_count)
+{
+    struct config *config = xmalloc(sizeof *config);
+    *config = *origin;
+    config->references = 1;
+    config->origin = config_retain(origin);
+    config->pools = xcalloc(pool_count, sizeof *config->pools);
+    config->pool_count = pool_count;
+    return config;
+}
+
 static void pool_config_free(struct pool_config *pool)
 {
     for (size_t i = 0; i < pool->server_count; i++) {
@@ -25,13 +36,8 @@ static void pool_config_free(struct pool_config *pool)
     free(pool->prefixes);
 }
 
-void config_release(struct config *config)
+static void free_settings(struct config *config)
 {
-    if (!config || --config->references > 0)
-        return;
-    for (size_t i = 0; i < config->pool_count; i++)
-        pool_config_free(&config->pools[i]);
-    free(config->pools);
     free(config->listen);
     free(config->admin);
     free(config->resolv_conf);
@@ -47,7 +53,20 @@ void config_release(struct config *config)
     free(config->etcd_cert);
     free(config->etcd_key);
     free(config->etcd_auth_file);
-    free(config);
+}
+
+void config_release(struct config *config)
+{
+    while (config && --config->references == 0) {
+        struct config *origin = config->origin;
+        for (size_t i = 0; i < config->pool_count; i++)
+            pool_config_free(&config->pools[i]);
+        free(config->pools);
+        if (!origin)
+            free_settings(config);
+        free(config);
+        config = origin;
+    }
 }
 
 char *config_server_name(const struct pool_config *pool, const struct server_config *server)

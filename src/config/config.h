@@ -45,6 +45,7 @@ struct pool_config {
 
 struct config {
     unsigned references;
+    struct config *origin; /* that owns all of this one but its pools, or NULL */
     struct address *listen;
     size_t listen_count;
     unsigned threads;      /* 0 is `auto` */
@@ -71,6 +72,9 @@ struct config {
     struct pool_config *pools;
     size_t pool_count;
 };
+
+/* The settings of `origin`, with zeroed pools for the caller to fill. It has one reference. */
+struct config *config_derive(struct config *origin, size_t pool_count);
 
 struct config *config_retain(struct config *config);
 void config_release(struct config *config);

@@ -14,6 +14,7 @@
 #include "control/signals.h"
 #include "control/snapshots.h"
 #include "dns/dns.h"
+#include "group/group.h"
 #include "net/listen.h"
 #include "proxy/workers.h"
 #include "state/state.h"
@@ -81,11 +82,12 @@ static void start_serving(void)
 
 static void stop_serving(void)
 {
+    group_answer_all();
     for (size_t i = 0; i < self.admin.count; i++)
         admin_stop(self.ports[i]);
     free(self.ports);
     workers_stop();
-    if (!self.config->state_dir)
+    if (!self.config->state_dir && !group_is_on())
         farewell_warn(self.status.snapshot);
     state_close();
     log_info("stopped");
@@ -142,6 +144,8 @@ static bool run_loop(int signal_fd, const char *path)
     self.drain_poll = allocated(evtimer_new(base, on_drain_poll, NULL));
     dns_start(base, snapshots_rediscover);
     snapshots_start(base, &self.status);
+    if (self.config->etcd_count > 0)
+        snapshots_join_group(base, self.config, start_serving);
 
     bool ran = reload_start(self.config, path, &self.status, start_serving) &&
                event_base_dispatch(base) == 0;
@@ -149,6 +153,7 @@ static bool run_loop(int signal_fd, const char *path)
     reload_stop();
     if (self.serving)
         stop_serving();
+    group_stop();
     dns_stop();
     snapshots_stop();
     event_free(self.drain_poll);

@@ -11,6 +11,7 @@
 #include "config/load.h"
 #include "control/snapshots.h"
 #include "dns/dns.h"
+#include "group/group.h"
 
 struct waiter {
     reload_callback *done;
@@ -96,6 +97,14 @@ static bool same_path(const char *a, const char *b)
     return a && b ? strcmp(a, b) == 0 : a == b;
 }
 
+static bool same_etcd(const struct config *a, const struct config *b)
+{
+    for (size_t i = 0; a->etcd_count == b->etcd_count && i < a->etcd_count; i++)
+        if (strcmp(a->etcd[i], b->etcd[i]) != 0)
+            return false;
+    return a->etcd_count == b->etcd_count;
+}
+
 static void warn_of_restart(const struct config *running, const struct config *next)
 {
     const struct {
@@ -109,6 +118,8 @@ static void warn_of_restart(const struct config *running, const struct config *n
          next->threads == running->threads || next->threads == reload.status->worker_count},
         {"pid_file", same_path(running->pid_file, next->pid_file)},
         {"state_dir", same_path(running->state_dir, next->state_dir)},
+        {"etcd", same_etcd(running, next)},
+        {"group", running->etcd_count == 0 || strcmp(running->group, next->group) == 0},
     };
     for (size_t i = 0; i < ARRAY_LENGTH(settings); i++)
         if (!settings[i].same)
@@ -126,8 +137,8 @@ static char *join_lines(char *const *lines, size_t count)
     return allocated(text);
 }
 
-/* `plan` is NULL for a failure. */
-static void conclude(const struct plan *plan)
+/* `plan` is NULL for a failure. One that is `proposed` has yet to be carried out by the group. */
+static void conclude(const struct plan *plan, bool proposed)
 {
     struct daemon_status *status = reload.status;
     status->last_reload_at = time(NULL);
@@ -135,7 +146,10 @@ static void conclude(const struct plan *plan)
     free(status->last_reload_message);
     if (plan) {
         status->reloads_applied++;
-        status->last_reload_message = plan_summary(plan);
+        char *summary = plan_summary(plan);
+        status->last_reload_message =
+            xasprintf("%s%s", proposed ? "proposed to the group: " : "", summary);
+        free(summary);
         log_info("reloaded %s: %s", reload.path, status->last_reload_message);
     } else {
         status->reloads_failed++;
@@ -151,12 +165,14 @@ static void on_names_ready(void)
     if (reload.stopped)
         return;
     log_set_level(reload.config->log_level);
-    struct plan *plan = snapshots_apply(reload.config, reload.peer);
+    bool proposed = false;
+    struct plan *plan = group_is_on() ? snapshots_offer(reload.config, &proposed)
+                                      : snapshots_apply(reload.config, reload.peer);
     if (plan) {
         warn_of_restart(reload.first, reload.config);
-        conclude(plan);
+        conclude(plan, proposed);
         plan_free(plan);
-    } else {
+    } else if (!group_is_on()) {
         reload.started();
     }
     discard();
@@ -180,7 +196,7 @@ static void begin(void)
     if (load_peer()) {
         dns_prepare(reload.config, reload.peer, on_names_ready);
     } else {
-        conclude(NULL);
+        conclude(NULL, false);
         discard();
     }
 }

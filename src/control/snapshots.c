@@ -5,6 +5,7 @@
 #include "base/alloc.h"
 #include "base/timer.h"
 #include "dns/dns.h"
+#include "group/group.h"
 #include "proxy/workers.h"
 #include "state/state.h"
 
@@ -19,6 +20,8 @@ struct retired {
 static struct {
     struct daemon_status *status;
     struct snapshot *current;
+    struct snapshot *restored; /* from state_dir, while a group has no placement yet; or NULL */
+    struct group_host host;
     struct layout *peer;            /* or NULL */
     STAILQ_HEAD(, retired) retired; /* oldest first */
     struct event *collect;
@@ -61,10 +64,10 @@ static void on_tend(evutil_socket_t fd, short events, void *context)
 }
 
 /* At the start, `before` is what state_dir had, or NULL. */
-static void swap(struct snapshot *before, struct layout *layout)
+static void install(struct snapshot *before, struct snapshot *successor)
 {
     bool is_first = !snapshots.current;
-    snapshots.current = snapshot_create(before, layout, snapshots.peer, clock_refresh());
+    snapshots.current = successor;
     snapshots.status->snapshot = snapshots.current;
     dns_follow(snapshots.current, snapshots.peer ? snapshots.peer->config : NULL);
     state_save_snapshot(snapshots.current);
@@ -74,13 +77,18 @@ static void swap(struct snapshot *before, struct layout *layout)
     } else if (before) {
         snapshot_free(before);
     }
-    if (is_first && layout->config->state_dir)
+    if (is_first && successor->layout->config->state_dir)
         timer_set(snapshots.tend, TEND_INTERVAL);
     uint64_t expiry = snapshot_expiry(snapshots.current);
     if (expiry == UINT64_MAX)
         evtimer_del(snapshots.expiry);
     else
         timer_set_at(snapshots.expiry, expiry);
+}
+
+static void swap(struct snapshot *before, struct layout *layout)
+{
+    install(before, snapshot_create(before, layout, snapshots.peer, clock_refresh()));
 }
 
 static void on_expiry(evutil_socket_t fd, short events, void *context)
@@ -107,6 +115,8 @@ void snapshots_stop(void)
     free_retired_before(UINT64_MAX);
     if (snapshots.current)
         snapshot_free(snapshots.current);
+    if (snapshots.restored)
+        snapshot_free(snapshots.restored);
     layout_release(snapshots.peer);
     event_free(snapshots.collect);
     event_free(snapshots.expiry);
@@ -132,8 +142,66 @@ struct plan *snapshots_apply(struct config *config, struct config *peer)
     return plan;
 }
 
+static void log_new_placement(const struct layout *before, const struct layout *after)
+{
+    bool alike = before->pool_count == after->pool_count;
+    for (size_t i = 0; alike && i < after->pool_count; i++)
+        alike = pool_placed_alike(&after->pools[i], after, before);
+    if (alike)
+        return;
+    struct plan *plan = plan_compute(before, after);
+    char *summary = plan_summary(plan);
+    log_info("the group has changed its placement: %s", summary);
+    free(summary);
+    plan_free(plan);
+}
+
+static const struct snapshot *publish_shared(const struct shared_routing *shared)
+{
+    struct snapshot *before = snapshots.current;
+    if (before)
+        log_new_placement(before->layout, shared->layout);
+    else
+        before = snapshots.restored;
+    snapshots.restored = NULL;
+    install(before, snapshot_create_shared(before, shared, clock_refresh()));
+    return snapshots.current;
+}
+
+static bool is_settled(const struct snapshot *snapshot)
+{
+    return workers_oldest_generation() >= snapshot->generation;
+}
+
+void snapshots_join_group(struct event_base *base, const struct config *config,
+                          void (*start_serving)(void))
+{
+    snapshots.host = (struct group_host){.publish = publish_shared,
+                                         .start_serving = start_serving,
+                                         .is_settled = is_settled,
+                                         .resolves = dns_resolves,
+                                         .discover = dns_discover};
+    group_start(base, config, &snapshots.host);
+}
+
+struct plan *snapshots_offer(struct config *config, bool *proposed)
+{
+    /* Before the group makes any server, so that each has its records. */
+    if (!snapshots.current && !snapshots.restored)
+        snapshots.restored = state_restore(config, NULL);
+    struct layout *running = snapshots.current ? layout_retain(snapshots.current->layout) : NULL;
+    struct layout *file = layout_keep_discovered(dns_build_layout(config), running);
+    *proposed = group_offer(file);
+    struct plan *plan = running ? plan_compute(running, *proposed ? file : running) : NULL;
+    layout_release(file);
+    layout_release(running);
+    return plan;
+}
+
 void snapshots_rediscover(void)
 {
+    if (group_is_on()) /* its leader looks by itself */
+        return;
     struct plan *plan = snapshots_apply(snapshots.current->layout->config,
                                         snapshots.peer ? snapshots.peer->config : NULL);
     char *summary = plan_summary(plan);

@@ -16,5 +16,15 @@ void snapshots_stop(void);
  */
 struct plan *snapshots_apply(struct config *config, struct config *peer);
 
+/* From now on the group decides the placement. `start_serving` runs once it first has. */
+void snapshots_join_group(struct event_base *base, const struct config *config,
+                          void (*start_serving)(void));
+
+/*
+ * snapshots_apply() for a member of a group. `*proposed` says whether the group is asked to change,
+ * and the plan what will then move. NULL until the group has given it a placement.
+ */
+struct plan *snapshots_offer(struct config *config, bool *proposed);
+
 /* Follows a change in what `discover` finds. */
 void snapshots_rediscover(void);

@@ -263,9 +263,25 @@ void dns_prepare(const struct config *config, const struct config *peer, void (*
     end_wait_if_answered();
 }
 
-static struct discovery discover(const struct address *address)
+static const struct name *name_for(const struct address *address, bool lists_servers)
 {
-    const struct name *name = &watch_find(address, true)->name;
+    struct watch *watch = watch_find(address, lists_servers);
+    if (!watch)
+        watch = watch_add(address, lists_servers, RETRY_INTERVAL);
+    if (!watch->asked_at)
+        timer_set(dns.tick, 0);
+    return &watch->name;
+}
+
+bool dns_resolves(const struct address *server)
+{
+    return address_to_endpoint(server, &(struct endpoint){0}) ||
+           name_endpoint_count(name_for(server, false)) > 0;
+}
+
+struct discovery dns_discover(const struct address *address)
+{
+    const struct name *name = name_for(address, true);
     struct discovery found = {.count = name_endpoint_count(name)};
     found.addresses = xcalloc(found.count, sizeof *found.addresses);
     for (size_t i = 0; i < found.count; i++)
@@ -278,7 +294,7 @@ struct layout *dns_build_layout(struct config *config)
     struct discovery *found = xcalloc(config->pool_count, sizeof *found);
     for (size_t i = 0; i < config->pool_count; i++)
         if (config->pools[i].discover)
-            found[i] = discover(config->pools[i].discover);
+            found[i] = dns_discover(config->pools[i].discover);
     struct layout *layout = layout_build(config, found);
     for (size_t i = 0; i < config->pool_count; i++)
         free(found[i].addresses);

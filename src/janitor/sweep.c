@@ -53,8 +53,8 @@ static void advance_soon(void);
 
 static bool is_sweeping(const struct pool *pool, const struct handover *handover)
 {
-    return pool->config->sweep && pool->ring && !handover->held_open &&
-           handover_phase(handover, clock_now()) == HANDOVER_MOVING;
+    return pool->config->sweep && !current_view->snapshot->leaves_sweep && pool->ring &&
+           !handover->held_open && handover_phase(handover, clock_now()) == HANDOVER_MOVING;
 }
 
 /* NULL when the walk's hand-over has been replaced. */

@@ -10,7 +10,8 @@ static bool is_up(const struct member *member)
 const struct member *failover_stand_in(const struct pool *pool, uint32_t position,
                                        const struct member *owner, const struct command *command)
 {
-    if (!pool->config->failover || is_up(owner))
+    /* Other members of a group that reach the owner would never see the stand-in's copy. */
+    if (!pool->config->failover || is_up(owner) || owner->server->reached_by_others)
         return NULL;
     /* A copy that is not on record would still be there for the next outage. */
     if (command->traits & TRAIT_WRITES && !records_have_room(owner->server, command))

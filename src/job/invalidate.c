@@ -43,11 +43,16 @@ static bool expires_in_time(const struct target *target)
 
 static void delete_stale(struct job *job)
 {
+    bool everywhere = false;
+    FOR_EACH_TARGET (job)
+        everywhere |= is_due(target) && target->record.everywhere;
     FOR_EACH_TARGET (job) {
-        if (expires_in_time(target))
+        if (!everywhere && expires_in_time(target))
             forget_record(target);
-        else if (is_due(target))
+        else if (is_due(target) || (everywhere && target->up && !target->dirty))
             job_ask(target, VERB_MD, "");
+        else if (everywhere && !target->dirty)
+            job_record_stale(target);
     }
 }
 
@@ -55,8 +60,9 @@ static void on_deleted(struct job *job)
 {
     FOR_EACH_TARGET (job) {
         if (target->answered && call_succeeded(&target->call)) {
-            forget_record(target);
-            count_one(COUNTER_MISSED_CLEANED);
+            count_by(COUNTER_MISSED_CLEANED, target->dirty);
+            if (target->dirty)
+                forget_record(target);
             target->lacks_item = true;
         }
     }

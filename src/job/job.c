@@ -18,7 +18,7 @@ void job_plan(struct job *job, job_step *const *steps)
 
 void job_finish(struct job *job)
 {
-    job->plan_length = 1;
+    job->plan_length = JOB_ENDING_STEPS;
 }
 
 void job_wait(struct job *job)
@@ -51,10 +51,14 @@ static void record(struct target *target, const struct command *command, bool se
     target->dirty = true;
     if (is_hidden)
         return;
+    /* The job's own deletes only clear a copy, whereas a client's removes the item. */
+    struct command missed = *command;
+    missed.traits =
+        (missed.traits & (uint16_t)~TRAIT_DELETES) | (job->command.traits & TRAIT_DELETES);
     if (target->stands_in)
-        records_add_stand_in(job->view, job->pool, target->server, command);
+        records_add_stand_in(job->view, job->pool, target->server, &missed);
     else
-        records_add(job->view, job->pool, target->server, command, sent, NULL);
+        records_add(job->view, job->pool, target->server, &missed, sent, NULL);
 }
 
 void job_record_stale(struct target *target)

@@ -35,6 +35,7 @@ struct target {
 
     bool stands_in; /* and no placement sends the key there */
     bool up;        /* and has failed no call of this job */
+    bool withheld;  /* see ledger.h */
     bool dirty;     /* may hold a stale value that no watermark hides */
     bool asked;     /* in the step that is running */
     bool answered;  /* or failed, in the step before */
@@ -70,7 +71,7 @@ struct job_result {
 typedef void job_step(struct job *job);
 typedef void job_callback(void *context, struct job_result *result);
 
-enum { JOB_PLAN_MAX = 16 };
+enum { JOB_PLAN_MAX = 20, JOB_ENDING_STEPS = 2 };
 
 struct job {
     struct command command; /* a client's, or just a key */
@@ -93,14 +94,22 @@ struct job {
     size_t target_count;
     size_t replica_count;
 
+    /* In a group: see copylock.h. */
+    struct copylock *copylock;
+    bool has_copylock;
+    bool lost_copylock;
+    bool tried_copylock; /* for a repair */
+    unsigned rounds;     /* in which a read has missed an item that another proxy may be moving */
+
     enum outcome failure;  /* the last one */
     struct target *chosen; /* whose reply the client gets */
     struct target *source; /* of the item */
     struct item item;
     bool moved;                /* the item, from a previous owner */
     bool refused;              /* a server would not give or take the item */
+    bool withdrawn;            /* an `add` that another proxy's has beaten */
     bool expired;              /* its deadline has passed, and its client has been answered */
-    STAILQ_ENTRY(job) waiting; /* for a placement to be agreed, or for memory */
+    STAILQ_ENTRY(job) waiting; /* in a pause, or for memory */
 };
 
 /* Declares `target`. */
@@ -116,7 +125,7 @@ static inline struct target *job_targets_end(const struct job *job)
 #define job_then(job, ...) job_plan(job, (job_step *const[]){__VA_ARGS__, NULL})
 void job_plan(struct job *job, job_step *const *steps);
 
-/* Drops the rest of the plan, but for its last step, which frees the job. */
+/* Drops the rest of the plan, but for the steps that end the job. */
 void job_finish(struct job *job);
 
 /* Holds the next step back until a matching job_continue(). Calls do this by themselves. */
@@ -146,7 +155,7 @@ void job_take_reply(struct target *target);
 
 static inline bool target_is_usable(const struct target *target)
 {
-    return target->up && !target->dirty;
+    return target->up && !target->dirty && !target->withheld;
 }
 
 static inline bool target_replied(const struct target *target, enum reply_kind kind)

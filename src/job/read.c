@@ -10,9 +10,14 @@
  */
 #include "job/read.h"
 
+#include "base/clock.h"
+#include "job/copylock.h"
 #include "job/invalidate.h"
 #include "job/repair.h"
 #include "job/runner.h"
+
+/* How often a read starts again: after finding the item nowhere, and after seeing it move on. */
+enum { ROUNDS_UNSEEN = 1, ROUNDS_SEEN = 4 };
 
 static bool is_in_own_zone(const struct target *target)
 {
@@ -25,7 +30,7 @@ static struct target *choose_replica(struct job *job)
 {
     struct target *first = NULL;
     FOR_EACH_TARGET (job) {
-        if (target->role != ROLE_REPLICA || !target->up)
+        if (target->role != ROLE_REPLICA || !target->up || target->withheld)
             continue;
         if (job->command.traits & TRAIT_VERSIONED || is_in_own_zone(target))
             return target;
@@ -41,6 +46,20 @@ static bool has_failed(struct target *target)
     return !target->up;
 }
 
+/*
+ * Starts the read again, up to `most` times in all, if another proxy of a group may have come
+ * between:
+ * 1. this read misses at the new owner;
+ * 2. that proxy moves the item there;
+ * 3. this read misses at the previous owner.
+ */
+static void look_again_if_moving(struct job *job, unsigned most)
+{
+    if (copylock_applies(job) && job->target_count > job->replica_count && !job_is_exclusive(job) &&
+        handover_phase(job->handover, clock_now()) == HANDOVER_MOVING && job->rounds++ < most)
+        job_then(job, repair_forget, read_begin);
+}
+
 static job_step ask_holder;
 
 static void on_holder_answered(struct job *job)
@@ -48,6 +67,8 @@ static void on_holder_answered(struct job *job)
     job_take_reply(job->chosen);
     if (has_failed(job->chosen))
         ask_holder(job);
+    else if (reply_is_miss(job->result.kind))
+        look_again_if_moving(job, ROUNDS_SEEN);
 }
 
 static void ask_holder(struct job *job)
@@ -77,13 +98,17 @@ static void on_looked(struct job *job)
 {
     bool found = repair_holder(job) != NULL;
     /* Or all the readers of a hot key would take turns, each to find that it cannot be copied. */
-    if (found && !(job->command.traits & TRAIT_VERSIONED) && job_is_awaited(job))
+    bool leaves_it =
+        found && (job_is_awaited(job) || (copylock_applies(job) && job->handover->held_open));
+    if (leaves_it && !(job->command.traits & TRAIT_VERSIONED))
         ask_holder(job);
     else if (found)
         job_then(job, job_lock_exclusively, invalidate_targets, repair_item, repair_look,
                  ask_holder);
     else if (no_replica_answered(job))
         job->result.outcome = job->failure;
+    else
+        look_again_if_moving(job, ROUNDS_UNSEEN);
 }
 
 static void on_answered(struct job *job)

@@ -34,7 +34,7 @@ static void overflow(const struct pool *pool, struct server *server, bool sent)
     struct ledger *ledger = server->ledger;
     if (!pool->config->auto_flush) {
         count_one(COUNTER_MISSED_UNRECORDED);
-        ledger_arm(ledger, &ledger->blanket);
+        ledger_lose_track(ledger);
         log_limited("server %s has missed more writes than can be recorded, so all that it holds "
                     "now counts as absent: a larger memory_limit keeps more records",
                     server->address.text);
@@ -73,7 +73,9 @@ void records_add(const struct view *view, const struct pool *pool, struct server
                  const struct command *command, bool sent, const struct server *stand_in)
 {
     struct missed_record record = {.stand_in = stand_in ? stand_in->id : 0,
-                                   .expires_by = expiry_wanted(command, sent)};
+                                   .expires_by = expiry_wanted(command, sent),
+                                   .everywhere =
+                                       view->snapshot->shared && command->traits & TRAIT_DELETES};
     if (record.expires_by == UINT32_MAX)
         return;
     /* A removed server may never return, and must not crowd out those that will. */

@@ -10,7 +10,8 @@
  *   verify  md KEY C<token>                                a replica is only asked: mg KEY c
  *   undo                                md KEY C<token>    if the source has changed
  *
- * The key's lock keeps this proxy's writes out. Verifying is for flushes and other proxies:
+ * The key's lock keeps this proxy's writes out. Verifying is for flushes and for proxies that share
+ * no copy lock with this one:
  * 1. the item is fetched;
  * 2. another proxy deletes it at both servers, or a flush empties them;
  * 3. the copy lands, and would bring it back.
@@ -20,6 +21,7 @@
 #include <sys/param.h>
 
 #include "base/clock.h"
+#include "job/copylock.h"
 #include "job/item.h"
 
 static bool is_readable(const struct target *target)
@@ -40,6 +42,7 @@ static void on_looked(struct job *job)
         target->lacks_item = reply_is_miss(target->call.kind);
         target->has_item = !target->lacks_item;
         job->item.size = MAX(job->item.size, target->fields.size);
+        target->withheld |= target->server->ledger->withheld;
         /* Whatever is stored there before the watermark is settled will count as old. */
         target->dirty |= target->watermark && target->watermark->token == WATERMARK_PENDING;
     }
@@ -99,7 +102,7 @@ static void on_verified(struct job *job)
     struct target *source = job->source;
     bool unchanged = target_replied(source, REPLY_HD) &&
                      (source->role != ROLE_REPLICA || source->fields.cas == job->item.fields.cas) &&
-                     !item_may_be_flushed(job);
+                     !item_may_be_flushed(job) && !source->server->ledger->withheld;
     if (source->role != ROLE_REPLICA || !unchanged)
         source->has_item = false;
     if (unchanged)
@@ -150,15 +153,39 @@ static void copy(struct job *job)
     job_then(job, on_copied, item_trim_copies, verify);
 }
 
+void repair_forget(struct job *job)
+{
+    FOR_EACH_TARGET (job)
+        target->has_item = target->lacks_item = false;
+}
+
+/* A write cannot do without the item at the replica that decides, nor a token be read elsewhere. */
+static bool is_worth_waiting_for(const struct job *job)
+{
+    if (!(job->command.traits & TRAIT_WRITES))
+        return job->command.traits & TRAIT_VERSIONED;
+    FOR_EACH_TARGET (job)
+        if (target->role == ROLE_REPLICA && target_is_usable(target))
+            return target->lacks_item;
+    return false;
+}
+
 static void fetch(struct job *job)
 {
     bool wanted = false;
     FOR_EACH_TARGET (job)
         wanted |= wants_copy(target);
     struct target *holder = repair_holder(job);
-    if (wanted && holder) {
+    if (!wanted || !holder)
+        return;
+    if (copylock_permits(job)) {
         job_then(job, copy);
         item_fetch(holder);
+    } else if (!job->tried_copylock &&
+               (is_worth_waiting_for(job) || !(job->command.traits & TRAIT_WRITES))) {
+        job->tried_copylock = true;
+        job_then(job, is_worth_waiting_for(job) ? copylock_take : copylock_try, repair_forget,
+                 repair_item);
     }
 }
 

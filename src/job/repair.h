@@ -7,6 +7,9 @@
  * do. */
 job_step repair_look;
 
+/* A step that forgets where the item has been seen. */
+job_step repair_forget;
+
 /* The first target that the job has seen the item at, or NULL. */
 struct target *repair_holder(struct job *job);
 

@@ -6,9 +6,11 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/freelist.h"
+#include "job/copylock.h"
 #include "job/deadline.h"
 #include "job/flushes.h"
 #include "job/item.h"
+#include "job/pause.h"
 #include "job/records.h"
 #include "job/targets.h"
 
@@ -25,13 +27,6 @@ struct run {
     uint64_t allowance;
     char text[]; /* the key and the meta flags */
 };
-
-STAILQ_HEAD(job_queue, job);
-
-static _Thread_local struct {
-    struct job_queue jobs;
-    struct event *timer;
-} parking;
 
 static struct run *run_of(const struct job *job)
 {
@@ -59,29 +54,6 @@ static uint64_t rerouted_at(const struct run *run)
     const struct command *command = &run->job.command;
     const struct pool *pool = layout_pool_for_key(view->layout, command->key, command->key_length);
     return pool ? view_rerouted_at(view, pool) : view->snapshot->generation;
-}
-
-static void unpark(int socket, short what, void *context)
-{
-    (void)socket, (void)what, (void)context;
-    clock_refresh();
-    struct job_queue parked = STAILQ_HEAD_INITIALIZER(parked);
-    STAILQ_CONCAT(&parked, &parking.jobs);
-    for (struct job *job; (job = STAILQ_FIRST(&parked));) {
-        STAILQ_REMOVE_HEAD(&parked, waiting);
-        job_continue(job);
-    }
-}
-
-static void park(struct job *job)
-{
-    if (!parking.timer) {
-        parking.timer = loop_timer(unpark, NULL);
-        STAILQ_INIT(&parking.jobs);
-    }
-    if (STAILQ_EMPTY(&parking.jobs))
-        loop_timer_start(parking.timer, MILLISECOND);
-    STAILQ_INSERT_TAIL(&parking.jobs, job, waiting);
 }
 
 static void unlock(struct job *job)
@@ -128,12 +100,12 @@ static void lock(struct job *job)
 {
     struct run *run = run_of(job);
     unlock(job);
-    job_wait(job);
     run->agreed = views_agreed_generation();
     if (rerouted_at(run) > run->agreed) {
-        park(job);
+        pause_job(job);
         job_then(job, lock);
     } else {
+        job_wait(job);
         keylock_acquire(&run->claim, job->command.key, job->command.key_length,
                         run->claim.exclusive);
         job_then(job, on_locked);
@@ -218,8 +190,7 @@ void job_start(const struct job_order *order)
     *run = (struct run){
         .job = {.command = *command,
                 .value = order->value ? block_retain(order->value) : NULL,
-                .result.kind = REPLY_EN,
-                .failure = OUTCOME_DOWN},
+                .result.kind = REPLY_EN},
         .done = order->done,
         .context = order->context,
         .extra = order->extra,
@@ -237,13 +208,13 @@ void job_start(const struct job_order *order)
         run->allowance = order->deadline - MIN(order->deadline, clock_now());
         deadline_watch(&run->deadline);
     }
-    job_then(job, lock, order->first, end);
+    job_then(job, lock, order->first, copylock_release, end);
     job_wait(job);
     job_continue(job);
 }
 
 void jobs_stop(void)
 {
-    loop_event_free(&parking.timer);
+    pauses_stop();
     deadlines_stop();
 }

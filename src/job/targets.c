@@ -77,6 +77,7 @@ static void target_init(struct target *target, struct job *job, const struct ent
                               .returns = server->returns,
                               .up = server_is_up(server)};
     struct ledger *ledger = server->ledger;
+    target->withheld = ledger->withheld;
     target->dirty =
         missed_find(&ledger->missed, command->key, command->key_length, &target->record);
     target->watermark = target->stands_in
@@ -95,6 +96,7 @@ void targets_find(struct job *job, const struct view *view, struct server *extra
     job->position = pool_position(job->pool, command->key, command->key_length);
     job->max_ttl = (uint32_t)(job->pool->config->max_ttl / SECOND);
     job->absent_owner = NULL;
+    job->failure = OUTCOME_DOWN;
 
     struct roster roster;
     roster.count = 0;

@@ -6,10 +6,12 @@
  *   replicate    the other replicas run it too, or get a copy of the result, or lose their item;
  *                previous owners lose theirs; whoever cannot be reached gets a record
  *
- * Only then is the client answered.
+ * Only then is the client answered. In a group, all of it lies within the copy lock: see
+ * copylock.h.
  */
 #include "job/write.h"
 
+#include "job/copylock.h"
 #include "job/invalidate.h"
 #include "job/item.h"
 #include "job/records.h"
@@ -39,7 +41,7 @@ static bool may_hold_item(const struct target *target)
 
 static void clear(struct target *target)
 {
-    if (target_is_usable(target))
+    if (target->up && !target->dirty)
         job_ask(target, VERB_MD, "");
     else if (may_hold_item(target))
         job_record_stale(target);
@@ -55,7 +57,7 @@ static void on_replicated(struct job *job)
      * 2. that proxy misses there, and refills it from the second;
      * 3. the second is cleared.
      */
-    bool again = has_trait(job, TRAIT_DELETES) && job->replica_count > 1;
+    bool again = has_trait(job, TRAIT_DELETES) && job->replica_count > 1 && !copylock_applies(job);
     FOR_EACH_TARGET (job) {
         bool replied = target->answered && target->up;
         if (replied && job->item.value && is_follower(target))
@@ -83,7 +85,7 @@ static bool can_be_replayed(const struct job *job)
 static void replicate(struct job *job)
 {
     FOR_EACH_TARGET (job) {
-        bool follows = is_follower(target) && target_is_usable(target);
+        bool follows = is_follower(target) && target_is_usable(target) && copylock_permits(job);
         /* Whatever has arrived there since is this very lock, moved by another proxy. */
         if (is_empty_previous_owner(target) && has_trait(job, TRAIT_ONLY_CREATES))
             continue;
@@ -119,11 +121,28 @@ static bool changed_nothing(const struct job *job)
             call->kind == REPLY_NOT_STORED || (job->command.verb == VERB_MG && decider->has_item));
 }
 
+/* Another holder of the lock may have copied what this write has replaced. */
+static void clear_again(struct job *job)
+{
+    if (!job->lost_copylock)
+        return;
+    FOR_EACH_TARGET (job)
+        if (target->up && !target->dirty &&
+            (target != job->chosen || has_trait(job, TRAIT_DELETES)))
+            job_ask(target, VERB_MD, "");
+}
+
+static void outlast_other_copiers(struct job *job)
+{
+    job->lost_copylock |= !job->has_copylock;
+    job_then(job, job->has_copylock ? copylock_release : copylock_outwait, clear_again);
+}
+
 static void conclude(struct job *job)
 {
     struct target *decider = job->chosen;
     item_drop(job);
-    if (changed_nothing(job))
+    if (job->withdrawn || changed_nothing(job))
         return;
     /*
      * A dirty decider gets a fresh record, which recalls what a stand-in took:
@@ -140,13 +159,17 @@ static void conclude(struct job *job)
     int32_t exptime;
     bool followed = false;
     FOR_EACH_TARGET (job)
-        followed |= is_follower(target) && target_is_usable(target);
+        followed |= is_follower(target) && target_is_usable(target) && copylock_permits(job);
     if (!decider && records_is_touch(&job->command, &exptime)) {
         /* It ran nowhere, so a lock that it was to extend stays where it is. */
         FOR_EACH_TARGET (job)
             if (may_hold_item(target))
                 job_record_skipped(target);
-    } else if (followed && decider && decider->up && !has_trait(job, TRAIT_REPEATABLE)) {
+        return;
+    }
+    if (copylock_applies(job))
+        job_then(job, outlast_other_copiers);
+    if (followed && decider && decider->up && !has_trait(job, TRAIT_REPEATABLE)) {
         job_then(job, check_decider, replicate);
         item_fetch(decider);
     } else {
@@ -161,7 +184,7 @@ static void on_withdrawn(struct job *job)
         job->result.reply_override = job->command.verb == VERB_ADD
                                          ? "NOT_STORED\r\n"
                                          : "SERVER_ERROR another proxy is creating this item\r\n";
-    job_finish(job);
+    job->withdrawn = true;
 }
 
 static void withdraw_if_rivalled(struct job *job)
@@ -190,7 +213,7 @@ static struct target *choose_decider(const struct job *job)
     FOR_EACH_TARGET (job) {
         if (target->role != ROLE_REPLICA || !target->up)
             continue;
-        if (!target->dirty)
+        if (target_is_usable(target))
             return target;
         if (!fallback && has_trait(job, TRAIT_OVERWRITES | TRAIT_DELETES))
             fallback = target;
@@ -208,7 +231,8 @@ static void on_decided(struct job *job)
         return;
     }
     job_take_reply(decider);
-    if (job->handover->held_open && has_trait(job, TRAIT_ONLY_CREATES) && !changed_nothing(job))
+    if (job->handover->held_open && !job->has_copylock && has_trait(job, TRAIT_ONLY_CREATES) &&
+        !changed_nothing(job))
         job_then(job, seek_rivals, withdraw_if_rivalled);
 }
 
@@ -244,4 +268,6 @@ void write_begin(struct job *job)
         job_then(job, invalidate_targets, decide, conclude);
     else
         job_then(job, invalidate_targets, repair_item, clear_previous_owners, decide, conclude);
+    if (copylock_applies(job))
+        job_then(job, job->handover->held_open ? copylock_take : copylock_try);
 }

@@ -13,6 +13,7 @@ struct branch {
     struct call call;
     struct broadcast *broadcast;
     struct server *server;
+    unsigned endpoint_version;
 };
 
 struct broadcast {
@@ -22,6 +23,7 @@ struct broadcast {
     size_t pending; /* branches, and one more until all have been started */
     size_t refusals;
     uint64_t flush_due;
+    bool goes_twice;
     struct branch branches[];
 };
 
@@ -80,7 +82,9 @@ static void take_flush_result(struct branch *branch)
     struct call *call = &branch->call;
     bool missed = call->outcome != OUTCOME_ANSWERED;
     if (missed || call_succeeded(call))
-        ledger_note_flush(branch->server->ledger, due_time(&request->command), missed);
+        ledger_note_flush(branch->server->ledger, due_time(&request->command),
+                          missed || (branch->broadcast->flush_due &&
+                                     branch->endpoint_version != branch->server->endpoint_version));
     else
         branch->broadcast->refusals++;
     if (missed) {
@@ -103,10 +107,24 @@ static void finish_flush(const struct broadcast *broadcast)
     request_finish(request);
 }
 
+static void send_round(struct broadcast *broadcast);
+
 static void leave(struct broadcast *broadcast)
 {
     if (--broadcast->pending > 0)
         return;
+    /*
+     * A group's other members know nothing of a flush, so it goes round twice. Otherwise:
+     * 1. one server is flushed;
+     * 2. another member copies an item to it, from a second server;
+     * 3. the second is flushed.
+     */
+    if (broadcast->goes_twice) {
+        broadcast->goes_twice = false;
+        send_round(broadcast);
+        if (--broadcast->pending > 0)
+            return;
+    }
     if (broadcast->command.verb == VERB_FLUSH_ALL)
         finish_flush(broadcast);
     else
@@ -114,15 +132,54 @@ static void leave(struct broadcast *broadcast)
     free(broadcast);
 }
 
-static void on_answered(struct call *call)
+static void take_result(struct branch *branch)
 {
-    struct branch *branch = CONTAINER_OF(call, struct branch, call);
-    if (call->command->verb == VERB_FLUSH_ALL)
+    if (branch->call.command->verb == VERB_FLUSH_ALL)
         take_flush_result(branch);
     else
         take_stats(branch);
-    block_release(&call->reply);
+    block_release(&branch->call.reply);
+}
+
+static void on_answered(struct call *call)
+{
+    struct branch *branch = CONTAINER_OF(call, struct branch, call);
+    take_result(branch);
     leave(branch->broadcast);
+}
+
+/* Leaves one more pending than there are calls, for the caller to take off. */
+static void send_round(struct broadcast *broadcast)
+{
+    const struct request *request = broadcast->request;
+    const struct snapshot *snapshot = request->view->snapshot;
+    broadcast->pending = 1;
+    broadcast->refusals = 0;
+    for (size_t i = 0; i < snapshot->server_count; i++) {
+        struct branch *branch = &broadcast->branches[i];
+        branch->broadcast = broadcast;
+        branch->server = snapshot->servers[i];
+        branch->endpoint_version = branch->server->endpoint_version;
+        branch->call = (struct call){.command = &broadcast->command,
+                                     .done = on_answered,
+                                     .deadline = request->call.deadline,
+                                     .timeout = (uint32_t)snapshot->longest_timeout,
+                                     .outcome = OUTCOME_DOWN};
+        if (branch->server->down) {
+            take_result(branch);
+        } else {
+            broadcast->pending++;
+            link_send(branch->server, &branch->call);
+        }
+    }
+}
+
+static bool copies_items(const struct snapshot *snapshot)
+{
+    for (size_t i = 0; i < snapshot->layout->pool_count; i++)
+        if (snapshot->handovers[i].progress || snapshot->layout->pools[i].config->replicas > 1)
+            return true;
+    return false;
 }
 
 void broadcast_start(struct request *request)
@@ -133,25 +190,11 @@ void broadcast_start(struct request *request)
     broadcast->request = request;
     broadcast->command = command_for_servers(request);
     broadcast->started_at = clock_now();
-    broadcast->pending = snapshot->server_count + 1;
     if (request->command.verb == VERB_FLUSH_ALL) {
         broadcast->flush_due = due_time(&request->command);
+        broadcast->goes_twice = snapshot->shared && !broadcast->flush_due && copies_items(snapshot);
         flushes_begin(request->view, broadcast->flush_due);
     }
-
-    for (size_t i = 0; i < snapshot->server_count; i++) {
-        struct branch *branch = &broadcast->branches[i];
-        branch->broadcast = broadcast;
-        branch->server = snapshot->servers[i];
-        branch->call = (struct call){.command = &broadcast->command,
-                                     .done = on_answered,
-                                     .deadline = request->call.deadline,
-                                     .timeout = (uint32_t)snapshot->longest_timeout,
-                                     .outcome = OUTCOME_DOWN};
-        if (branch->server->down)
-            on_answered(&branch->call);
-        else
-            link_send(branch->server, &branch->call);
-    }
+    send_round(broadcast);
     leave(broadcast);
 }

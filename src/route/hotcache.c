@@ -90,7 +90,7 @@ static bool is_current(const struct entry *entry, struct span question,
 
 static void answer(struct request *request, enum reply_kind kind, struct block *reply)
 {
-    count_one(COUNTER_HOT_CACHE_HITS);
+    count_by(COUNTER_HOT_CACHE_HITS, !request->repeated);
     request->call.kind = (uint8_t)kind;
     request->call.reply = reply ? block_retain(reply) : NULL;
     request_finish(request);

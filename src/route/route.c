@@ -4,6 +4,7 @@
 #include "backend/link.h"
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "cluster/unshared.h"
 #include "job/read.h"
 #include "job/records.h"
 #include "job/runner.h"
@@ -113,7 +114,7 @@ static inline bool trouble_needs_job(struct request *request, struct server *ser
     const struct command *command = &request->command;
     struct missed *missed = &server->ledger->missed;
     struct missed_record record;
-    if (!server_is_up(server) ||
+    if (!server_is_up(server) || server->ledger->withheld ||
         (missed->count > 0 && missed_find(missed, command->key, command->key_length, &record)))
         return true;
     request->call.returns = server->returns;
@@ -161,6 +162,8 @@ static bool submit_broadcast(struct request *request)
     if (!begin(request, true))
         return false;
     request->call.deadline = clock_now() + request->view->snapshot->longest_deadline;
+    if (request->command.traits & TRAIT_WRITES)
+        unshared_note_write("", 0);
     broadcast_start(request);
     return true;
 }
@@ -202,6 +205,8 @@ bool route_submit(struct request *request)
 
     if (!request->repeated)
         hotkeys_observe(command->key, command->key_length);
+    if (command->traits & TRAIT_WRITES)
+        unshared_note_write(command->key, command->key_length);
     if (command->traits & TRAIT_NEWER)
         note_chosen_token(command);
     if (hot && hotcache_serve(request))

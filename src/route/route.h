@@ -12,6 +12,7 @@
 
 /*
  * Sends the request on its way. False, with nothing done, when it has to wait for an earlier one of
- * its sequence: submit it again once one finishes, and no later one before that.
+ * its sequence: submit it again once one finishes, and no later one before that. A read that has
+ * been set aside is submitted again too.
  */
 bool route_submit(struct request *request);

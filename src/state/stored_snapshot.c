@@ -186,7 +186,7 @@ static void decode_marks(struct source *source, struct regained *regained)
     uint32_t ledger_id = (uint32_t)decode_at_most(in, UINT32_MAX);
     /* Marks in a ledger that the server has left since are void: the new one has a blanket. */
     bool valid = revival_ledger(source->revival, ledger_id) == regained->ledger;
-    size_t count = decode_at_most(in, REGAINED_MARKS_MAX);
+    size_t count = decode_at_most(in, REGAINED_ALL_MARKS_MAX);
     regained->marks = xcalloc(count, sizeof *regained->marks);
     for (size_t i = 0; i < count; i++) {
         uint32_t id = (uint32_t)decode_at_most(in, UINT32_MAX);
@@ -195,7 +195,8 @@ static void decode_marks(struct source *source, struct regained *regained)
             continue;
         struct watermark *watermark = revival_make_watermark(source->revival, ledger_id, id);
         watermark->references++;
-        regained->marks[regained->count++] = (struct regained_mark){watermark, era_retain(era)};
+        regained->marks[regained->count++] =
+            (struct regained_mark){.watermark = watermark, .era = era_retain(era)};
     }
 }
 

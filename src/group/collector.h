@@ -1,0 +1,14 @@
+/* The leader's part in debts: it deals with those that nobody will pay, and says when all are paid. */
+#pragma once
+
+#include "group/agreement.h"
+#include "group/txn.h"
+
+/*
+ * Gives a watermark over all of its keys to each server that has missed writes whose keys are lost:
+ * their member is gone, or had no room for them. `txn` removes those debts.
+ */
+void collector_distrust(struct agreement *draft, struct txn *txn);
+
+/* Call often. Keeps each key placement/owed/ADDRESS true. */
+void collector_tend(void);

@@ -1,0 +1,197 @@
+#include "group/debts.h"
+
+#include <stdlib.h>
+
+#include "base/alloc.h"
+#include "base/log.h"
+#include "group/relay.h"
+#include "group/session.h"
+
+/* Records for a server that answers are gone within this, and no news to anybody. */
+#define BRIEF (500 * MILLISECOND)
+
+/* Trouble with a server this recently may be the outage that another member reports. */
+#define RECENT (2 * SECOND)
+
+struct claim {
+    bool exists;
+    bool records; /* else it has only found the server down */
+    bool relayed; /* a helper keeps up with its records */
+};
+
+/* This member's dealings with the group about one server. */
+struct debt {
+    struct server *server;
+    bool in_use;
+    uint64_t records_since; /* or 0 */
+    struct claim written;
+    struct claim writing;
+    int64_t lease;   /* under which it was written */
+    bool in_doubt;   /* a write may have taken effect */
+    unsigned losses; /* that the group has been told of */
+    unsigned losses_writing;
+    struct attempt attempt;
+    struct relay relay;
+    LIST_ENTRY(debt) entry;
+};
+
+static LIST_HEAD(, debt) debts;
+
+static bool has_records(const struct server *server)
+{
+    const struct ledger *ledger = server->ledger;
+    return ledger->missed.count > 0 || ledger->owes_flush;
+}
+
+/* A name that returns to a machine loses track of it as surely as records that overflow. */
+static unsigned losses_of(const struct server *server)
+{
+    return server->ledger->losses + server->returns;
+}
+
+static struct debt *debt_of(struct server *server)
+{
+    if (!server->debt) {
+        struct debt *debt = server->debt = xcalloc(1, sizeof *debt);
+        debt->server = server_retain(server);
+        debt->losses = server->returns;
+        LIST_INSERT_HEAD(&debts, debt, entry);
+    }
+    return server->debt;
+}
+
+static struct claim claim_of(struct debt *debt)
+{
+    const struct server *server = debt->server;
+    bool has_lost = losses_of(server) != debt->losses;
+    bool records = has_records(server);
+    if (!records)
+        debt->records_since = 0;
+    else if (debt->records_since == 0)
+        debt->records_since = clock_now();
+    bool is_brief = !debt->written.exists && server->answering_since && !server->ledger->abandoned &&
+                    clock_now() < debt->records_since + BRIEF;
+    if (!debt->in_use || !(server->down || has_lost || (records && !is_brief)))
+        return (struct claim){0};
+    /* It stays true, since it would else flap with every batch. */
+    bool had_records = debt->written.records && debt->relay.keeps_up;
+    return (struct claim){true, records || has_lost || had_records, debt->relay.keeps_up};
+}
+
+static bool is_same(struct claim a, struct claim b)
+{
+    return a.exists == b.exists && a.records == b.records && a.relayed == b.relayed;
+}
+
+/* Its watermark must come after the last write that can still run, and be taken soon. */
+static bool should_report_loss(const struct debt *debt)
+{
+    const struct server *server = debt->server;
+    return debt->in_use && losses_of(server) != debt->losses && server->ledger->abandoned == 0 &&
+           (server->answering_since || server->reached_by_others);
+}
+
+static void write_claim(struct debt *debt)
+{
+    const char *address = debt->server->address.text;
+    if (debt->attempt.succeeded) {
+        debt->written = debt->writing;
+        debt->losses = debt->losses_writing;
+        debt->attempt.succeeded = debt->in_doubt = false;
+    }
+    struct claim claim = claim_of(debt);
+    struct shared_key flag = session_get("placement/owed/%s", address);
+    bool raises = claim.exists && (!flag.value || (!claim.relayed && !json_is_true(json_object_get(
+                                                                         flag.value, "withhold"))));
+    /* The leader has removed what was written under a lease that has ended. */
+    bool is_written = is_same(claim, debt->written) && !debt->in_doubt &&
+                      (!claim.exists || debt->lease == session_lease());
+    if (is_written && !raises && !should_report_loss(debt))
+        return;
+
+    struct txn *txn = txn_new();
+    debt->writing = claim;
+    debt->losses_writing = debt->losses;
+    debt->lease = session_lease();
+    debt->in_doubt = true;
+    if (claim.exists)
+        txn_put(txn, json_pack("{s:b, s:b}", "records", claim.records, "relayed", claim.relayed), 0,
+                "debts/%s/%s", address, session_name());
+    else
+        txn_delete(txn, "debts/%s/%s", address, session_name());
+    /* The first debtor tells everybody, without waiting for the leader. The rest need not. */
+    if (raises) {
+        txn_expect(txn, flag.revision, "placement/owed/%s", address);
+        txn_put(txn, json_pack("{s:b}", "withhold", !claim.relayed), 0, "placement/owed/%s", address);
+    }
+    if (should_report_loss(debt)) {
+        debt->losses_writing = losses_of(debt->server);
+        txn_put(txn, json_object(), 0, "lost/%s/%s", address, session_name());
+    }
+    txn_send(txn, &debt->attempt);
+}
+
+/* Without etcd nobody could end it, and traffic must not wait for etcd. */
+static void withhold_if_owed(struct debt *debt, bool in_step, bool hears_etcd)
+{
+    struct server *server = debt->server;
+    struct ledger *ledger = server->ledger;
+    const json_t *flag = session_get("placement/owed/%s", server->address.text).value;
+    bool is_owed = debt->in_use && hears_etcd && json_is_true(json_object_get(flag, "withhold"));
+    server->watched = debt->in_use && hears_etcd && flag;
+    if (is_owed && !ledger->withheld && (server->down || clock_now() < server->troubled_at + RECENT)) {
+        ledger->withheld = true;
+        log_info("server %s is withheld until every proxy has made up for the writes that it missed",
+                 server->address.text);
+    } else if (!is_owed && ledger->withheld && (in_step || !hears_etcd || !debt->in_use)) {
+        ledger->withheld = false;
+        log_info("server %s is no longer withheld", server->address.text);
+    }
+}
+
+static void debt_free(struct debt *debt)
+{
+    relay_destroy(&debt->relay);
+    debt->server->debt = NULL;
+    server_release(debt->server);
+    LIST_REMOVE(debt, entry);
+    free(debt);
+}
+
+void debts_tend(const struct snapshot *snapshot, bool in_step)
+{
+    for (size_t i = 0; i < snapshot->server_count; i++)
+        debt_of(snapshot->servers[i]);
+    bool hears_etcd = clock_now() < session_renewed_at() + LEASE_SECONDS * SECOND / 2;
+    for (struct debt *debt = LIST_FIRST(&debts), *next; debt; debt = next) {
+        next = LIST_NEXT(debt, entry);
+        debt->in_use = snapshot_server(snapshot, debt->server->id) != NULL;
+        withhold_if_owed(debt, in_step, hears_etcd);
+        relay_tend(&debt->relay, debt->in_use ? snapshot : NULL, debt->server);
+        if (session_is_current() && attempt_is_due(&debt->attempt))
+            write_claim(debt);
+        if (!debt->in_use && !debt->written.exists && !debt->in_doubt && relay_is_idle(&debt->relay))
+            debt_free(debt);
+    }
+}
+
+void debts_bequeath(struct txn *txn)
+{
+    struct debt *debt;
+    LIST_FOREACH (debt, &debts, entry) {
+        const struct server *server = debt->server;
+        const char *address = server->address.text;
+        if (!txn_has_room(txn))
+            return;
+        if (debt->in_use && (has_records(server) || losses_of(server) != debt->losses))
+            txn_put(txn, json_object(), 0, "lost/%s/%s", address, session_name());
+        if (debt->written.exists || debt->in_doubt)
+            txn_delete(txn, "debts/%s/%s", address, session_name());
+    }
+}
+
+void debts_stop(void)
+{
+    for (struct debt *debt; (debt = LIST_FIRST(&debts));)
+        debt_free(debt);
+}

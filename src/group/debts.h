@@ -1,0 +1,23 @@
+/*
+ * Keeps one member's missed writes from being served through the others.
+ *
+ * A member that cannot reach a server, or has records for it, says so in etcd. It passes no keys.
+ * - In a true outage the others have had trouble with that server too. They withhold it, which is to
+ *   read and copy nothing from it, until every debt is paid.
+ * - If they reach it all along, they go on using it, and one of them helps: see relay.h.
+ */
+#pragma once
+
+#include <jansson.h>
+
+#include "cluster/snapshot.h"
+#include "group/txn.h"
+
+/* Call often. `in_step` says that the snapshot has all of the group's watermarks, on every thread. */
+void debts_tend(const struct snapshot *snapshot, bool in_step);
+
+/* For a member that leaves: adds to `txn` what the group has to know. */
+void debts_bequeath(struct txn *txn);
+
+/* After the connection to etcd is closed. */
+void debts_stop(void);

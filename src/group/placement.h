@@ -1,0 +1,43 @@
+/*
+ * What a group shares of a configuration, as JSON: the pools' servers, all else that decides where
+ * a key goes, and `handover` and `sweep`. It holds only a digest of a secret.
+ */
+#pragma once
+
+#include <jansson.h>
+
+#include "cluster/layout.h"
+
+enum { PLACEMENT_ID_SIZE = 17 };
+
+struct placement_id {
+    char text[PLACEMENT_ID_SIZE];
+};
+
+/* A new reference. Remembers the layout's secrets. */
+json_t *placement_of(const struct layout *layout);
+
+struct placement_id placement_id(const json_t *placement);
+
+/* Leaves out what `discover` has found, so it is the same for the same file. */
+struct placement_id placement_file_id(const json_t *placement);
+
+/* NULL, or a static phrase that says why it cannot be built. */
+const char *placement_check(const json_t *placement);
+
+/* NULL, or a phrase for the caller to free: the pool or the secret that `own` lacks for it. */
+char *placement_find_lack(const json_t *placement, const struct config *own);
+
+/*
+ * The layout of a checked placement, with the other settings from `own`. A pool that is not there
+ * gets those of the first. NULL for want of a secret that no file of this process has had.
+ */
+struct layout *placement_build(const json_t *placement, struct config *own);
+
+/* Adds each server's address to `addresses`, an object, as a key. */
+void placement_list_addresses(const json_t *placement, json_t *addresses);
+
+/* The longest `handover` of its pools. */
+uint64_t placement_handover(const json_t *placement);
+
+void placement_forget_secrets(void);

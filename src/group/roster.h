@@ -1,0 +1,23 @@
+/* The leader's view of the members. */
+#pragma once
+
+#include <jansson.h>
+#include <stdbool.h>
+
+size_t roster_size(void);
+
+/* A new array of {"name", "cause"}: the first few of those who have not acknowledged `step`. */
+json_t *roster_awaited(json_int_t step);
+
+/* Whether some member has said that it cannot follow. */
+bool roster_has_problem(void);
+
+/*
+ * Call often. Removes the seats of members that vanished a lease ago. Until then they hold up
+ * changes: after an outage of etcd every lease may end at once, and the first member back must not
+ * go ahead alone.
+ */
+void roster_clear_seats(void);
+
+/* For a member that does not lead. */
+void roster_forget(void);

@@ -1,0 +1,359 @@
+#include "group/session.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/log.h"
+
+#define RENEWAL_INTERVAL (2 * SECOND)
+#define RETRY_DELAY (250 * MILLISECOND)
+
+static struct session {
+    struct etcd *etcd;
+    void (*on_news)(void);
+    char *group;
+    char *prefix;
+    char *name;
+    char *trouble;
+    uint64_t troubled_since; /* or 0 */
+    bool trouble_logged;
+
+    int64_t lease; /* or 0 */
+    uint64_t renewed_at;
+    uint64_t asked_at; /* for the lease, or its renewal */
+    bool renewing;
+    bool revoked;
+
+    json_t *self;
+    json_t *written; /* what members/NAME holds under this lease, or NULL */
+    json_t *writing;
+    bool busy; /* with anything but a renewal */
+    uint64_t retry_at;
+
+    json_t *copy; /* for each key, [value, revision] */
+    int64_t revision;
+    bool watching;
+    bool has_all; /* the copy, or the one that is on its way */
+    bool wants_all;
+} session;
+
+/* The address tells proxies on one host apart, and the random part one run from the next. */
+static char *make_name(const struct config *config)
+{
+    char host[HOST_MAX] = "";
+    uint32_t random = (uint32_t)getpid();
+    gethostname(host, sizeof host - 1);
+    if (getentropy(&random, sizeof random) != 0)
+        random ^= (uint32_t)clock_refresh();
+    unsigned port = config->listen_count > 0 ? config->listen[0].port : 0;
+    char *name = xasprintf("%s:%u#%08x", host, port, random);
+    for (char *byte = name; *byte; byte++)
+        if (*byte == '/' || *byte <= ' ' || *byte > '~')
+            *byte = '_';
+    return name;
+}
+
+void session_open(struct event_base *base, const struct config *config, void (*on_news)(void))
+{
+    session = (struct session){.etcd = etcd_open(base, config),
+                               .on_news = on_news,
+                               .group = xstrdup(config->group),
+                               .prefix = xasprintf("/mcring/%s/", config->group),
+                               .name = make_name(config),
+                               .copy = json_object()};
+}
+
+void session_reconfigure(const struct config *config)
+{
+    etcd_reconfigure(session.etcd, config);
+}
+
+void session_close(void)
+{
+    etcd_close(session.etcd);
+    free(session.group);
+    free(session.prefix);
+    free(session.name);
+    free(session.trouble);
+    json_decref(session.self);
+    json_decref(session.written);
+    json_decref(session.writing);
+    json_decref(session.copy);
+    session = (struct session){0};
+}
+
+static void stop_watching(void)
+{
+    etcd_unwatch(session.etcd);
+    session.watching = false;
+}
+
+void session_rejoin(void)
+{
+    json_decref(session.written);
+    json_decref(session.writing);
+    session.written = session.writing = NULL;
+    stop_watching();
+}
+
+/* Returns whether the reply is a failure. */
+static bool note_failure(const struct etcd_reply *reply)
+{
+    clock_refresh();
+    session.on_news();
+    if (!reply->error)
+        return false;
+    free(session.trouble);
+    session.trouble = xstrdup(reply->error);
+    session.retry_at = clock_now() + RETRY_DELAY;
+    if (reply->lease_missing && session.lease) {
+        session.lease = 0;
+        session.retry_at = 0;
+        session_rejoin();
+    }
+    return true;
+}
+
+static void on_granted(const struct etcd_reply *reply, void *context)
+{
+    (void)context;
+    session.busy = false;
+    if (!note_failure(reply)) {
+        session.lease = reply->lease;
+        session.renewed_at = session.asked_at;
+    }
+}
+
+static void on_renewed(const struct etcd_reply *reply, void *context)
+{
+    (void)context;
+    session.renewing = false;
+    if (!note_failure(reply))
+        session.renewed_at = session.asked_at;
+}
+
+static void on_written(const struct etcd_reply *reply, void *context)
+{
+    (void)context;
+    session.busy = false;
+    json_t *written = session.writing;
+    session.writing = NULL;
+    if (written && !note_failure(reply)) {
+        json_decref(session.written);
+        session.written = written;
+    } else {
+        json_decref(written);
+    }
+}
+
+static void write_self(void)
+{
+    char *member = xasprintf("%smembers/%s", session.prefix, session.name);
+    char *seat = xasprintf("%sseats/%s", session.prefix, session.name);
+    char *text = allocated(json_dumps(session.self, JSON_COMPACT));
+    struct etcd_op puts[] = {{member, text, strlen(text), session.lease}, {seat, "{}", 2, 0}};
+    session.writing = json_incref(session.self);
+    etcd_txn(session.etcd, NULL, 0, puts, session.written ? 1 : 2, on_written, NULL);
+    free(member);
+    free(seat);
+    free(text);
+}
+
+json_t *session_parse(const struct etcd_kv *kv)
+{
+    json_t *value = json_loadb(kv->value, kv->length, JSON_REJECT_DUPLICATES, NULL);
+    return value ? value : json_null();
+}
+
+static void take_keys(const struct etcd_reply *reply)
+{
+    for (const struct etcd_kv *kv = reply->kvs; kv < reply->kvs + reply->count; kv++) {
+        if (strncmp(kv->key, session.prefix, strlen(session.prefix)) != 0)
+            continue;
+        const char *key = kv->key + strlen(session.prefix);
+        if (kv->deleted)
+            json_object_del(session.copy, key);
+        else if (strncmp(key, "batches/", strlen("batches/")) != 0)
+            json_object_set_new(session.copy, key,
+                                json_pack("[o, I]", session_parse(kv), (json_int_t)kv->mod_revision));
+    }
+    session.revision = reply->revision;
+}
+
+static void on_watched(const struct etcd_reply *reply, void *context)
+{
+    (void)context;
+    if (note_failure(reply))
+        session.watching = false;
+    else
+        take_keys(reply);
+}
+
+static char *watched_prefix(void)
+{
+    return session_key(session.has_all ? "" : "placement");
+}
+
+static void on_read(const struct etcd_reply *reply, void *context)
+{
+    (void)context;
+    session.busy = false;
+    if (note_failure(reply) || !session.written || session.revoked)
+        return;
+    json_object_clear(session.copy);
+    take_keys(reply);
+    char *prefix = watched_prefix();
+    etcd_watch(session.etcd, prefix, session.revision + 1, on_watched, NULL);
+    free(prefix);
+    session.watching = true;
+}
+
+/*
+ * The member's key comes before the reading. Otherwise:
+ * 1. it reads the agreement, and routes by it;
+ * 2. the leader, which does not know of it, takes two steps.
+ */
+static void take_next_step(void)
+{
+    session.busy = true;
+    if (!session.lease) {
+        session.asked_at = clock_now();
+        etcd_grant(session.etcd, LEASE_SECONDS, on_granted, NULL);
+    } else if (!json_equal(session.written, session.self)) {
+        write_self();
+    } else if (!session.watching || session.has_all != session.wants_all) {
+        stop_watching();
+        session.has_all = session.wants_all;
+        char *prefix = watched_prefix();
+        etcd_range(session.etcd, prefix, on_read, NULL);
+        free(prefix);
+    } else {
+        session.busy = false;
+    }
+}
+
+/* Moving to another endpoint takes a moment, and is not worth a line. */
+static void report(void)
+{
+    if (session_is_current()) {
+        if (session.trouble_logged)
+            log_info("group %s: etcd answers again, at %s", session.group,
+                     etcd_endpoint(session.etcd));
+        session.troubled_since = 0;
+        session.trouble_logged = false;
+    } else if (session.troubled_since == 0) {
+        session.troubled_since = clock_now();
+    } else if (!session.trouble_logged && clock_now() > session.troubled_since + RENEWAL_INTERVAL) {
+        session.trouble_logged = true;
+        log_warning("group %s: out of touch with etcd, so changes wait: %s", session.group,
+                    session_trouble());
+    }
+}
+
+void session_tend(void)
+{
+    if (session.revoked)
+        return;
+    bool may_ask = clock_now() >= session.retry_at;
+    if (may_ask && session.lease && !session.renewing &&
+        clock_now() >= session.renewed_at + RENEWAL_INTERVAL) {
+        session.renewing = true;
+        session.asked_at = clock_now();
+        etcd_keep_alive(session.etcd, session.lease, on_renewed, NULL);
+    }
+    if (may_ask && !session.busy && session.self && (session.lease || !session.renewing))
+        take_next_step();
+    report();
+}
+
+void session_describe(json_t *self)
+{
+    json_decref(session.self);
+    session.self = self;
+}
+
+void session_watch_all(bool wanted)
+{
+    session.wants_all = wanted;
+}
+
+void session_revoke(etcd_callback *done)
+{
+    session.revoked = true;
+    stop_watching();
+    etcd_revoke(session.etcd, session.lease, done, NULL);
+}
+
+const char *session_name(void)
+{
+    return session.name;
+}
+
+int64_t session_lease(void)
+{
+    return session.lease;
+}
+
+struct etcd *session_etcd(void)
+{
+    return session.etcd;
+}
+
+char *session_key(const char *relative)
+{
+    return xasprintf("%s%s", session.prefix, relative);
+}
+
+bool session_is_current(void)
+{
+    return session.watching && clock_now() < session.renewed_at + LEASE_SECONDS * SECOND;
+}
+
+bool session_sees_all(void)
+{
+    return session_is_current() && session.has_all;
+}
+
+uint64_t session_renewed_at(void)
+{
+    return session.renewed_at;
+}
+
+const char *session_trouble(void)
+{
+    if (session_is_current())
+        return NULL;
+    return session.trouble ? session.trouble : "it has not answered yet";
+}
+
+struct shared_key session_get(const char *format, ...)
+{
+    char *key;
+    va_list arguments;
+    va_start(arguments, format);
+    allocated(vasprintf(&key, format, arguments) < 0 ? NULL : key);
+    va_end(arguments);
+    json_t *pair = json_object_get(session.copy, key);
+    free(key);
+    return (struct shared_key){json_array_get(pair, 0), json_integer_value(json_array_get(pair, 1))};
+}
+
+json_t *session_list(const char *prefix)
+{
+    json_t *list = json_object();
+    const char *key;
+    json_t *pair;
+    json_object_foreach (session.copy, key, pair)
+        if (strncmp(key, prefix, strlen(prefix)) == 0)
+            json_object_set(list, key + strlen(prefix), json_array_get(pair, 0));
+    return list;
+}
+
+int64_t session_revision(void)
+{
+    return session.revision;
+}

@@ -1,0 +1,225 @@
+#include "job/copylock.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <sys/param.h>
+#include <xxhash.h>
+
+#include "backend/link.h"
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "base/freelist.h"
+#include "job/pause.h"
+
+enum { LONGEST_SECONDS = 10 };
+
+/* The lock on one server. */
+struct hold {
+    struct call call;
+    struct command command;
+    struct item_fields fields;
+    struct target *target;
+    uint64_t token; /* of our lock, or of the one that we wait out */
+    bool active;
+};
+
+struct copylock {
+    char key[32];
+    char flags[24];
+    struct block *nothing; /* its value */
+    uint64_t give_up_at;
+    size_t count;
+    struct hold holds[];
+};
+
+#define FOR_EACH_HOLD(job) \
+    for (struct hold *hold = (job)->copylock->holds; hold < holds_end((job)->copylock); hold++)
+
+static struct hold *holds_end(struct copylock *lock)
+{
+    return lock->holds + lock->count;
+}
+
+static size_t size_of(const struct job *job)
+{
+    return sizeof(struct copylock) + job->target_count * sizeof(struct hold);
+}
+
+static void prepare(struct job *job)
+{
+    /* A server's clock counts whole seconds, so the lock lasts at least `timeout`. */
+    uint64_t seconds =
+        MIN(1 + (job->pool->config->timeout + SECOND - 1) / SECOND, (uint64_t)LONGEST_SECONDS);
+    struct copylock *lock = job->copylock = freelist_take(size_of(job));
+    *lock = (struct copylock){.nothing = block_copy("\r\n", 2),
+                              .give_up_at = clock_now() + (seconds + 1) * SECOND};
+    /* Keys with the same hash share a lock, which can only make one of them wait. */
+    snprintf(lock->key, sizeof lock->key, "mcring:lock:%016" PRIx64,
+             XXH3_64bits(job->command.key, job->command.key_length));
+    snprintf(lock->flags, sizeof lock->flags, " c ME T%u", (unsigned)seconds);
+    FOR_EACH_TARGET (job) {
+        bool wanted = job->handover->held_open ? target->role != ROLE_LEFTOVER
+                                               : target->role == ROLE_REPLICA && lock->count == 0;
+        if (wanted && target->up)
+            lock->holds[lock->count++] = (struct hold){.target = target};
+    }
+}
+
+static void dispose(struct job *job)
+{
+    block_release(&job->copylock->nothing);
+    freelist_give(job->copylock, size_of(job));
+    job->copylock = NULL;
+}
+
+static void on_answered(struct call *call)
+{
+    struct target *target = CONTAINER_OF(call, struct hold, call)->target;
+    block_release(&call->reply);
+    if (call->outcome != OUTCOME_ANSWERED && call->outcome != OUTCOME_TOO_OLD) {
+        target->up = false;
+        target->job->failure = call->outcome;
+    }
+    job_continue(target->job);
+}
+
+/* No trait says that it reads or writes, since no watermark or record applies to a lock. */
+static void ask(struct hold *hold, enum verb verb, const char *flags, uint16_t traits)
+{
+    struct job *job = hold->target->job;
+    struct copylock *lock = job->copylock;
+    hold->command = command_make(verb, lock->key, strlen(lock->key), flags);
+    hold->command.traits = TRAIT_META | traits;
+    hold->command.number = hold->token;
+    hold->call = (struct call){.command = &hold->command,
+                               .value = verb == VERB_MS ? lock->nothing : NULL,
+                               .done = on_answered,
+                               .fields = &hold->fields,
+                               .timeout = (uint32_t)job->pool->config->timeout,
+                               .position = job->position};
+    job_wait(job);
+    link_send(hold->target->server, &hold->call);
+}
+
+static bool replied(const struct hold *hold, enum reply_kind kind)
+{
+    return hold->call.command && hold->call.outcome == OUTCOME_ANSWERED && hold->call.kind == kind;
+}
+
+static void let_go(struct job *job)
+{
+    FOR_EACH_HOLD (job)
+        if (hold->active && hold->target->up)
+            ask(hold, VERB_MD, "", hold->token ? TRAIT_COMPARES : 0);
+}
+
+static bool may_wait(const struct job *job)
+{
+    return !job->expired && clock_now() < job->copylock->give_up_at;
+}
+
+static void ask_for_all(struct job *job)
+{
+    FOR_EACH_HOLD (job) {
+        hold->call.command = NULL;
+        if (hold->target->up)
+            ask(hold, VERB_MS, job->copylock->flags, TRAIT_VALUE);
+    }
+}
+
+/* Returns whether another proxy has it. */
+static bool note_answers(struct job *job)
+{
+    bool taken = false;
+    bool contended = false;
+    FOR_EACH_HOLD (job) {
+        hold->active = replied(hold, REPLY_HD);
+        hold->token = hold->fields.cas;
+        taken |= hold->active;
+        contended |= replied(hold, REPLY_NS);
+    }
+    job->has_copylock = taken && !contended;
+    if (!job->has_copylock)
+        let_go(job);
+    return contended;
+}
+
+static void on_tried(struct job *job)
+{
+    note_answers(job);
+    if (!job->has_copylock)
+        job_then(job, dispose);
+}
+
+void copylock_try(struct job *job)
+{
+    prepare(job);
+    job_then(job, ask_for_all, on_tried);
+}
+
+/* Two proxies that each took one server's lock must not try again in step. */
+static void back_off(struct job *job)
+{
+    pause_job(job);
+    if (clock_now() % 2 == 0)
+        job_then(job, pause_job);
+}
+
+static void on_asked(struct job *job)
+{
+    if (note_answers(job) && may_wait(job))
+        job_then(job, back_off, ask_for_all, on_asked);
+    else if (!job->has_copylock)
+        job_then(job, dispose);
+}
+
+void copylock_take(struct job *job)
+{
+    prepare(job);
+    job_then(job, ask_for_all, on_asked);
+}
+
+static void on_released(struct job *job)
+{
+    FOR_EACH_HOLD (job)
+        job->lost_copylock |= hold->active && !(hold->target->up && replied(hold, REPLY_HD));
+    job->has_copylock = false;
+    dispose(job);
+}
+
+void copylock_release(struct job *job)
+{
+    if (job->has_copylock)
+        job_then(job, let_go, on_released);
+}
+
+static void look_at_holder(struct job *job)
+{
+    FOR_EACH_HOLD (job)
+        if (hold->active)
+            ask(hold, VERB_ME, "", TRAIT_REPEATABLE);
+}
+
+static void on_holder_seen(struct job *job)
+{
+    bool held = false;
+    FOR_EACH_HOLD (job) {
+        /* A later holder has read what this job wrote, and is no danger. */
+        hold->active &=
+            replied(hold, REPLY_ME) && (hold->token == 0 || hold->token == hold->fields.cas);
+        hold->token = hold->fields.cas;
+        held |= hold->active;
+    }
+    if (held && may_wait(job))
+        job_then(job, pause_job, look_at_holder, on_holder_seen);
+    else
+        dispose(job);
+}
+
+void copylock_outwait(struct job *job)
+{
+    prepare(job);
+    FOR_EACH_HOLD (job)
+        hold->active = true;
+    job_then(job, look_at_holder, on_holder_seen);
+}

@@ -1,0 +1,34 @@
+/*
+ * The right to copy a key's item, which one proxy of a group has at a time. It is an item on the
+ * key's first live replica, so etcd has no part in it, and it expires if its holder dies.
+ *
+ * A write that finds it taken does not queue, or a hot key would serialise the whole group. It copies
+ * nothing, waits for that one holder to finish, and deletes whatever the holder may have copied.
+ *
+ * While a change is between its passes, members differ on the owner. Every write then waits for the
+ * lock, and takes it at the owners of both placements.
+ */
+#pragma once
+
+#include "job/job.h"
+
+/* Whether another proxy of a group may be copying this job's key. */
+static inline bool copylock_applies(const struct job *job)
+{
+    return job->view->snapshot->shared && job->target_count > 1 && !job->absent_owner;
+}
+
+static inline bool copylock_permits(const struct job *job)
+{
+    return job->has_copylock || !copylock_applies(job);
+}
+
+/* Steps that set job->has_copylock if they can. The second tries for as long as a lock can last. */
+job_step copylock_try;
+job_step copylock_take;
+
+/* A step. It sets job->lost_copylock if the lock had expired, or been flushed or evicted. */
+job_step copylock_release;
+
+/* A step that waits until whoever has the lock now has let go of it. */
+job_step copylock_outwait;
