@@ -1,6 +1,8 @@
 #include "config/config.h"
 
 #include <stdlib.h>
+#include <string.h>
+#include <xxhash.h>
 
 #include "base/alloc.h"
 
@@ -67,6 +69,11 @@ void config_release(struct config *config)
         free(config);
         config = origin;
     }
+}
+
+uint32_t config_pool_space(const char *name)
+{
+    return (uint32_t)XXH3_64bits(name, strlen(name)) | 1;
 }
 
 char *config_server_name(const struct pool_config *pool, const struct server_config *server)

@@ -31,6 +31,8 @@ struct pool_config {
     struct placement_rules placement;
     char **prefixes;
     size_t prefix_count;
+    bool
+        port_only; /* it has no prefix, yet does not take the other keys: only its ports reach it */
     uint64_t timeout;
     uint64_t deadline; /* never 0: `auto` has been worked out */
     uint64_t max_ttl;
@@ -78,6 +80,9 @@ struct config *config_derive(struct config *origin, size_t pool_count);
 
 struct config *config_retain(struct config *config);
 void config_release(struct config *config);
+
+/* The key space of a pool's own ports, which its name decides. Never 0. */
+uint32_t config_pool_space(const char *name);
 
 /* The name that places a server: its own, or the distribution's default. The caller frees it. */
 char *config_server_name(const struct pool_config *pool, const struct server_config *server);

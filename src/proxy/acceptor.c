@@ -75,7 +75,7 @@ static void open_here(int socket)
 {
     count_one(COUNTER_CONNECTIONS);
     tally_add(&thread_counters->gauges[GAUGE_CLIENTS], 1);
-    client_open(socket);
+    client_open(socket, 0);
 }
 
 static void on_arrival(struct task *task)

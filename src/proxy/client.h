@@ -38,7 +38,8 @@ void clients_start(void (*on_closed)(void));
 void clients_stop(void);
 const struct client_list *clients_all(void);
 
-void client_open(int socket);
+/* `space` is that of the pool which its port serves alone, or 0. */
+void client_open(int socket, uint32_t space);
 
 /* Takes no more commands than have already arrived, and closes once those are answered. */
 void client_drain(struct client *client);

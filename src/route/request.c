@@ -35,6 +35,7 @@ struct request *request_new(struct sequence *sequence, const struct command *com
 {
     struct request *request = freelist_take(size_of(command));
     request->command = *command;
+    request->command.space = sequence->space;
     request->next = NULL;
     request->sequence = sequence;
     request->ends_retrieval = request->ends_burst = request->pinned = request->repeated = false;

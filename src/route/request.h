@@ -41,6 +41,7 @@ struct request {
 struct sequence {
     struct request *head;
     struct request *tail;
+    uint32_t space; /* of the pool that its port serves alone, or 0 */
     unsigned length;
     unsigned unfinished;
     unsigned unfinished_reads;
