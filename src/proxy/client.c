@@ -318,7 +318,7 @@ void client_open(int socket, uint32_t space)
 {
     struct client *client = xcalloc(1, sizeof *client);
     intake_init(&client->intake, on_finished);
-    client->intake.sequence.space = space;
+    client->intake.throttle.sequence.space = space;
     client->socket = socket;
     client->service.run = service;
     client->readable = loop_event(socket, EV_READ | EV_PERSIST, on_readable, client);
