@@ -8,11 +8,14 @@
 #include "admin/keys.h"
 #include "admin/metrics.h"
 #include "admin/origin.h"
+#include "admin/outcome.h"
 #include "admin/overview.h"
 #include "admin/page.h"
+#include "admin/pending.h"
 #include "admin/response.h"
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "group/group.h"
 
 struct admin {
     struct evhttp *http;
@@ -20,11 +23,6 @@ struct admin {
     const struct daemon_status *status;
     reload_function *reload;
     char *host; /* as at start, since a reload does not move the port */
-};
-
-struct pending_reload {
-    struct gate *gate;
-    struct evhttp_request *request;
 };
 
 static void serve_health(struct evhttp_request *request, const struct daemon_status *status)
@@ -75,37 +73,43 @@ static void refuse_method(struct evhttp_request *request, const char *allowed)
     free(cause);
 }
 
-static void serve_route(struct admin *admin, struct evhttp_request *request,
-                        const struct route *route)
+/* Whether the request may read. If not, it has been answered. */
+static bool admit_reader(struct admin *admin, struct evhttp_request *request, bool any_host)
 {
     if (!(evhttp_request_get_command(request) & (EVHTTP_REQ_GET | EVHTTP_REQ_HEAD)))
         refuse_method(request, "GET, HEAD");
-    else if (!route->any_host && origin_is_rebound(request, admin->host))
+    else if (!any_host && origin_is_rebound(request, admin->host))
         response_send_error(request, HTTP_FORBIDDEN,
                             "on loopback, the Host must be an IP address, localhost, "
                             "or the name in the admin setting");
     else
-        route->serve(request, admin->status);
+        return true;
+    return false;
 }
 
-static json_t *describe_errors(const struct config_report *report)
+static void refuse_crowd(struct evhttp_request *request)
 {
-    json_t *errors = json_array();
-    for (size_t i = 0; i < report->error_count; i++)
-        json_array_append_new(errors, response_string(report->errors[i]));
-    return json_pack("{s:o}", "errors", errors);
+    response_send_error(request, HTTP_SERVUNAVAIL, "too many requests are waiting for the group");
 }
 
-/* The request is valid even if its client has left: evhttp frees it only once it is answered. */
-static void on_reloaded(const struct plan *plan, const struct config_report *report, void *context)
+static void on_members(json_t *group, void *pending)
 {
-    struct pending_reload *pending = context;
-    gate_release(pending->gate, pending->request);
-    if (plan)
-        response_send_json(pending->request, HTTP_OK, plan_to_json(plan));
+    struct evhttp_request *request = pending_end(pending);
+    if (request)
+        response_send_json(request, HTTP_OK, json_incref(group));
+}
+
+static void serve_group(struct admin *admin, struct evhttp_request *request)
+{
+    if (!admit_reader(admin, request, false))
+        return;
+    if (!group_is_on())
+        response_send_error(request, HTTP_NOTFOUND,
+                            "this proxy is in no group: it was started without `etcd`");
+    else if (pending_is_crowded(admin->gate))
+        refuse_crowd(request);
     else
-        response_send_json(pending->request, HTTP_UNPROCESSABLE, describe_errors(report));
-    free(pending);
+        group_fetch_members(on_members, pending_new(admin->gate, request));
 }
 
 static void serve_reload(struct admin *admin, struct evhttp_request *request)
@@ -115,26 +119,29 @@ static void serve_reload(struct admin *admin, struct evhttp_request *request)
     } else if (origin_is_foreign(request, admin->host)) {
         response_send_error(request, HTTP_FORBIDDEN,
                             "another site's page may not ask for a reload");
+    } else if (group_is_on() && pending_is_crowded(admin->gate)) {
+        refuse_crowd(request);
     } else {
-        struct pending_reload *pending = xmalloc(sizeof *pending);
-        *pending = (struct pending_reload){admin->gate, request};
-        gate_hold(admin->gate, request);
-        admin->reload(on_reloaded, pending);
+        admin->reload(outcome_report, pending_new(admin->gate, request));
     }
 }
 
 static void on_request(struct evhttp_request *request, void *context)
 {
+    struct admin *admin = context;
     clock_refresh();
     const char *path = evhttp_uri_get_path(evhttp_request_get_evhttp_uri(request));
     for (size_t i = 0; path && i < ARRAY_LENGTH(routes); i++) {
         if (strcmp(path, routes[i].path) == 0) {
-            serve_route(context, request, &routes[i]);
+            if (admit_reader(admin, request, routes[i].any_host))
+                routes[i].serve(request, admin->status);
             return;
         }
     }
     if (path && strcmp(path, "/reload") == 0)
-        serve_reload(context, request);
+        serve_reload(admin, request);
+    else if (path && strcmp(path, "/group") == 0)
+        serve_group(admin, request);
     else
         response_send_error(request, HTTP_NOTFOUND, "no such route");
 }
@@ -158,6 +165,7 @@ struct admin *admin_start(struct event_base *base, int listener, const struct da
 
 void admin_stop(struct admin *admin)
 {
+    pending_abandon(admin->gate);
     evhttp_free(admin->http);
     gate_free(admin->gate);
     free(admin->host);

@@ -11,7 +11,7 @@
 typedef void reload_callback(const struct plan *plan, const struct config_report *report,
                              void *context);
 
-/* Asks for a reload. `done` may run before this returns, and always runs before admin_stop(). */
+/* Asks for a reload. `done` may run before this returns, or after admin_stop(). */
 typedef void reload_function(reload_callback *done, void *context);
 
 struct admin;
@@ -22,4 +22,6 @@ struct admin;
  */
 struct admin *admin_start(struct event_base *base, int listener, const struct daemon_status *status,
                           reload_function *reload);
+
+/* Closes the port at any time. Requests that still wait for a reload or the group are cut off. */
 void admin_stop(struct admin *admin);

@@ -5,7 +5,12 @@
 #include <event2/http.h>
 #include <jansson.h>
 
-enum { HTTP_FORBIDDEN = 403, HTTP_UNPROCESSABLE = 422 };
+enum {
+    HTTP_FORBIDDEN = 403,
+    HTTP_CONFLICT = 409,
+    HTTP_UNPROCESSABLE = 422,
+    HTTP_GATEWAY_TIMEOUT = 504,
+};
 
 /* Sends what is in the request's output buffer. */
 void response_send(struct evhttp_request *request, int code, const char *content_type);
