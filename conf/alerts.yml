@@ -93,3 +93,50 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "handover_with is still set for pool {{ $labels.pool }}."
+
+      - alert: McringStateFailed
+        expr: mcring_state_failed == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "state_dir cannot be written, so a restart would forget missed writes."
+
+      - alert: McringGroupOutOfTouch
+        expr: mcring_group_connected == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is out of touch with etcd, and misses what group {{ $labels.group }} does."
+
+      # Only the stage `moving` takes time, and a proposal need not wait for its end.
+      - alert: McringGroupChangeStuck
+        expr: |
+          changes(mcring_group_step[2m]) == 0 and (
+            (mcring_group_stage != 0 and mcring_group_stage != 3)
+            or mcring_group_proposal_waits == 1 or mcring_group_awaited_members > 0)
+        for: 3m
+        labels: {severity: warning}
+        annotations:
+          summary: "A change in group {{ $labels.group }} makes no progress. GET /group says whom it waits for."
+
+      - alert: McringGroupPlacementRefused
+        expr: mcring_group_placement_refused == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot take up the placement of group {{ $labels.group }}."
+
+      - alert: McringGroupFileDiffers
+        expr: mcring_group_file_differs == 1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "The file of {{ $labels.instance }} is not what group {{ $labels.group }} routes by."
+
+      # A server that is down has an alert of its own.
+      - alert: McringServerWithheld
+        expr: mcring_server_withheld == 1 and mcring_server_up == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Server {{ $labels.server }} is up but not read, since some proxy still owes it deletes."

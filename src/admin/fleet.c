@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "admin/standing.h"
 #include "base/clock.h"
 
 bool fleet_is_serving(const struct server *server)
@@ -15,7 +16,9 @@ const char *fleet_health(const struct server *server)
         return "unresolved";
     if (server->down)
         return "down";
-    return server->ledger->owes_flush ? "owes_flush" : "up";
+    if (server->ledger->owes_flush)
+        return "owes_flush";
+    return server->ledger->withheld ? "withheld" : "up";
 }
 
 size_t fleet_live_owners(const struct pool *pool)
@@ -46,13 +49,23 @@ const char *fleet_server_name(const struct snapshot *snapshot, const struct serv
     return name ? name : server->address.text;
 }
 
+bool fleet_is_removed(const struct snapshot *snapshot, const struct server *server)
+{
+    return !snapshot_is_member(snapshot, server) && !standing_is_next(server);
+}
+
+bool fleet_is_held_open(const struct snapshot *snapshot, const struct handover *handover)
+{
+    return handover->held_open && !snapshot->shared;
+}
+
 double fleet_handover_seconds_left(const struct handover *handover, uint64_t now)
 {
     enum handover_phase phase = handover_phase(handover, now);
     if (phase == HANDOVER_NONE)
         return 0;
-    if (handover->held_open)
-        return INFINITY;
     uint64_t end = phase == HANDOVER_MOVING ? handover->moves_until : handover->deletes_until;
+    if (end == UINT64_MAX)
+        return INFINITY;
     return end > now ? (double)(end - now) / SECOND : 0;
 }

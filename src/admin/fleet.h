@@ -5,7 +5,7 @@
 
 bool fleet_is_serving(const struct server *server);
 
-/* "up", or why not: "unresolved", "down" or "owes_flush". */
+/* "up", or why it is not read: "unresolved", "down", "owes_flush" or "withheld". */
 const char *fleet_health(const struct server *server);
 
 /* How many members of the pool are serving and own keys. */
@@ -14,5 +14,11 @@ size_t fleet_live_owners(const struct pool *pool);
 /* The first name that a pool gives the server, or gave it before a hand-over; else its address. */
 const char *fleet_server_name(const struct snapshot *snapshot, const struct server *server);
 
-/* Seconds until the hand-over's phase ends: 0 without one, and infinity while it is held open. */
+/* Whether only a hand-over keeps the server, and it is not about to get keys either. */
+bool fleet_is_removed(const struct snapshot *snapshot, const struct server *server);
+
+/* Whether `handover_with` holds the hand-over open. A group's goes on by itself. */
+bool fleet_is_held_open(const struct snapshot *snapshot, const struct handover *handover);
+
+/* Seconds until the hand-over's phase ends: 0 without one, and infinity if no clock ends it. */
 double fleet_handover_seconds_left(const struct handover *handover, uint64_t now);

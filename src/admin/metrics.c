@@ -1,10 +1,12 @@
 #include "admin/metrics.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #include "admin/exposition.h"
 #include "admin/fleet.h"
 #include "admin/response.h"
+#include "admin/standing.h"
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "cluster/fingerprint.h"
@@ -88,9 +90,18 @@ static void add_fingerprint(struct exposition *out, const struct layout *layout,
     free(digest);
 }
 
-static void add_pool(struct exposition *out, const struct layout *layout, const struct pool *pool,
-                     const struct handover *handover)
+/* A phase that a group ends has no time to run out: it lasts only until the members have answered.
+ */
+static double seconds_remaining(const struct snapshot *snapshot, const struct handover *handover)
 {
+    double left = fleet_handover_seconds_left(handover, clock_now());
+    return isinf(left) && !fleet_is_held_open(snapshot, handover) ? 0 : left;
+}
+
+static void add_pool(struct exposition *out, const struct snapshot *snapshot,
+                     const struct pool *pool)
+{
+    const struct handover *handover = &snapshot->handovers[pool->index];
     static const struct handover_progress idle;
     const struct handover_progress *progress = handover->progress ? handover->progress : &idle;
     const struct sample rows[] = {
@@ -98,7 +109,7 @@ static void add_pool(struct exposition *out, const struct layout *layout, const 
         {"pool_live_servers", (double)fleet_live_owners(pool), "Servers that are up and own keys."},
         {"handover_phase", handover_phase(handover, clock_now()),
          "0 without a hand-over, 1 while keys move, 2 while only writes reach previous owners."},
-        {"handover_remaining_seconds", fleet_handover_seconds_left(handover, clock_now()),
+        {"handover_remaining_seconds", seconds_remaining(snapshot, handover),
          "Time left in this phase; +Inf under handover_with."},
         {"handover_keys", (double)progress->keys_moved, "Items that this hand-over has moved."},
         {"sweep_state", progress->sweep, "0 off, 1 running, 2 done, 3 incomplete."},
@@ -107,7 +118,7 @@ static void add_pool(struct exposition *out, const struct layout *layout, const 
     exposition_add(out, labels, rows, ARRAY_LENGTH(rows));
     free(labels);
 
-    add_fingerprint(out, layout, pool);
+    add_fingerprint(out, snapshot->layout, pool);
     for (size_t i = 0; i < pool->member_count; i++)
         add_member(out, pool, &pool->members[i]);
 }
@@ -120,7 +131,8 @@ static void add_server(struct exposition *out, const struct snapshot *snapshot,
     server_sum_lanes(server, &total);
     const struct sample rows[] = {
         {"server_up", fleet_is_serving(server), "1 while the server is given requests."},
-        {"server_removed", !snapshot_is_member(snapshot, server),
+        {"server_withheld", server->ledger->withheld, "1 while the group keeps reads from it."},
+        {"server_removed", fleet_is_removed(snapshot, server),
          "1 if only a hand-over keeps the server."},
         {"server_safe_to_switch_off", !snapshot_needs_server(snapshot, server, clock_now()),
          "1 once no hit depends on a removed server."},
@@ -146,10 +158,11 @@ void metrics_serve(struct evhttp_request *request, const struct daemon_status *s
     struct exposition *out = exposition_new();
     add_traffic(out);
     add_daemon(out, status);
+    standing_add_metrics(out);
     for (unsigned i = 0; i < status->worker_count; i++)
         add_worker(out, i);
     for (size_t i = 0; i < snapshot->layout->pool_count; i++)
-        add_pool(out, snapshot->layout, &snapshot->layout->pools[i], &snapshot->handovers[i]);
+        add_pool(out, snapshot, &snapshot->layout->pools[i]);
     for (size_t i = 0; i < snapshot->server_count; i++)
         add_server(out, snapshot, snapshot->servers[i]);
 

@@ -5,6 +5,7 @@
 
 #include "admin/fleet.h"
 #include "admin/response.h"
+#include "admin/standing.h"
 #include "base/clock.h"
 #include "cluster/fingerprint.h"
 
@@ -52,7 +53,7 @@ static json_t *describe_removed(const struct snapshot *snapshot, const struct ha
     json_t *removed = json_array();
     for (size_t i = 0; i < handover->server_count; i++) {
         const struct server *server = handover->servers[i];
-        if (snapshot_is_member(snapshot, server))
+        if (!fleet_is_removed(snapshot, server))
             continue;
         json_t *object = describe_server(fleet_server_name(snapshot, server), server);
         put(object, "safe_to_switch_off",
@@ -60,6 +61,18 @@ static json_t *describe_removed(const struct snapshot *snapshot, const struct ha
         json_array_append_new(removed, object);
     }
     return removed;
+}
+
+static json_t *describe_joining(const struct snapshot *snapshot, const struct handover *handover)
+{
+    json_t *joining = json_array();
+    for (size_t i = 0; i < handover->server_count; i++) {
+        const struct server *server = handover->servers[i];
+        if (!snapshot_is_member(snapshot, server) && standing_is_next(server))
+            json_array_append_new(joining,
+                                  describe_server(fleet_server_name(snapshot, server), server));
+    }
+    return joining;
 }
 
 static json_t *describe_sweep(const struct handover_progress *progress)
@@ -78,21 +91,28 @@ static json_t *describe_sweep(const struct handover_progress *progress)
     return object;
 }
 
+static const char *name_phase(const struct snapshot *snapshot, const struct handover *handover)
+{
+    if (snapshot->shared && handover->held_open)
+        return standing_is_learning() ? "learning" : "switching";
+    return handover_phase(handover, clock_now()) == HANDOVER_MOVING ? "moving" : "deleting";
+}
+
 static json_t *describe_handover(const struct snapshot *snapshot, const struct handover *handover)
 {
-    enum handover_phase phase = handover_phase(handover, clock_now());
-    if (phase == HANDOVER_NONE)
+    if (handover_phase(handover, clock_now()) == HANDOVER_NONE)
         return json_null();
 
     double left = fleet_handover_seconds_left(handover, clock_now());
     json_t *object = json_object();
-    put(object, "phase", json_string(phase == HANDOVER_MOVING ? "moving" : "deleting"));
-    put(object, "held_open", json_boolean(handover->held_open));
+    put(object, "phase", json_string(name_phase(snapshot, handover)));
+    put(object, "held_open", json_boolean(fleet_is_held_open(snapshot, handover)));
     put(object, "seconds_left", isinf(left) ? json_null() : json_integer((json_int_t)ceil(left)));
     put_count(object, "seconds_elapsed", (clock_now() - handover->started) / SECOND);
     put_count(object, "keys_moved", handover->progress->keys_moved);
     put(object, "sweep", describe_sweep(handover->progress));
     put(object, "removed", describe_removed(snapshot, handover));
+    put(object, "joining", describe_joining(snapshot, handover));
     return object;
 }
 
@@ -182,6 +202,7 @@ void overview_serve_ring(struct evhttp_request *request, const struct daemon_sta
     put(object, "draining", json_boolean(status->draining));
     put_count(object, "generation", snapshot->generation);
     put(object, "last_reload", describe_last_reload(status));
+    put(object, "group", standing_describe());
     put(object, "pools", pools);
     put(object, "traffic", describe_traffic());
     response_send_json(request, HTTP_OK, object);

@@ -2,11 +2,13 @@
 
 const HISTORY_SECONDS = 120;
 const TRAFFIC_SECONDS = 5; // each server's figures are averaged over this long
+const ROSTER_SECONDS = 10; // each list of members costs etcd a read of them all
 const NOTHING = "\u2013";
 
 let readings = []; // of /ring, oldest first, each with its `time` in seconds
 let points = []; // what happened between one reading and the next
 let rings = { generation: 0 };
+let roster = { members: [] }; // the last answer of /group, and when and why it was asked for
 
 const byId = (id) => document.getElementById(id);
 const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
@@ -200,7 +202,8 @@ function buildPool(pool, owners) {
 }
 
 function health(server) {
-  const state = badge(server.up ? "good" : "alarm", server.health.replace("_", " "));
+  const tone = { up: "good", withheld: "warn" }[server.health] ?? "alarm";
+  const state = badge(tone, server.health.replace("_", " "));
   return server.missed_writes ? [state, " ", badge("warn", counted(server.missed_writes, "missed write"))] : [state];
 }
 
@@ -212,7 +215,7 @@ function serverTable(pool) {
   const bar = (server, part) => styled(painted(html("div", ""), server), { width: `${(100 * part) / widest || 0}%` });
   const details = (server) => [server.address, server.zone].filter((text) => text && text !== server.name);
 
-  servers.sort((a, b) => a.up - b.up); // in a long list, trouble comes first
+  servers.sort((a, b) => (a.health === "up") - (b.health === "up")); // in a long list, trouble comes first
   const element = table([
     ["Server", "name", (s) => [painted(html("span", "swatch"), s), s.name, html("small", "muted", details(s).join(" \u00b7 "))]],
     ["Health", "name", health],
@@ -227,10 +230,18 @@ function serverTable(pool) {
   return element;
 }
 
-function describeHandover({ phase, held_open, seconds_left, seconds_elapsed, keys_moved, sweep, removed }) {
+const PHASES = {
+  learning: "learning the next placement",
+  switching: "switching to the new owners",
+  moving: "moving keys",
+  deleting: "deleting at previous owners",
+};
+
+function describeHandover({ phase, held_open, seconds_left, seconds_elapsed, keys_moved, sweep, removed, joining }) {
+  const untimed = held_open ? "held open by handover_with" : "until the group's next step";
   const facts = [
-    phase === "moving" ? "moving keys" : "deleting at previous owners",
-    held_open ? "held open by handover_with" : `${duration(seconds_left)} left`,
+    PHASES[phase],
+    seconds_left === null ? untimed : `${duration(seconds_left)} left`,
     `${counted(keys_moved, "key")} moved`,
     sweep.state === "off" ? "no sweep" :
       `sweep ${sweep.state}: ${sweep.servers_swept} of ${counted(sweep.servers_to_sweep, "server")}`,
@@ -238,11 +249,12 @@ function describeHandover({ phase, held_open, seconds_left, seconds_elapsed, key
   const progress = Object.assign(html("progress", ""), { value: seconds_elapsed, max: seconds_elapsed + seconds_left });
   const verdict = (server) =>
     server.safe_to_switch_off ? badge("good", "safe to switch off") : badge("warn", "still needed");
+  const line = (mark, server) => html("p", "", mark, ` ${server.name} `, html("small", "muted", server.address));
   return [
     html("p", "", html("strong", "", "Hand-over: "), facts.join(" \u00b7 ")),
-    held_open ? "" : progress,
-    ...removed.map((server) =>
-      html("p", "", verdict(server), ` ${server.name} `, html("small", "muted", server.address))),
+    seconds_left === null ? "" : progress,
+    ...joining.map((server) => line(badge("first", "joining"), server)),
+    ...removed.map((server) => line(verdict(server), server)),
   ];
 }
 
@@ -252,6 +264,72 @@ function drawPool(section, pool) {
   show(part(".servers"), serverTable(pool));
   show(part(".handover"), ...(pool.handover ? describeHandover(pool.handover) : []));
   part(".handover").hidden = !pool.handover;
+}
+
+// The group.
+
+// Each is [tone, label, sentence], the gravest first.
+function groupNotices(group) {
+  return [
+    !group.connected && ["alarm", "no etcd", `Traffic goes on, and changes wait: ${group.etcd_error ?? "no answer yet"}`],
+    group.problem && ["alarm", "placement refused", group.problem],
+    ...group.waiting_for.map((member) => ["warn", "change waits", `for ${member?.name}: ${member?.cause}`]),
+    group.file_differs && ["warn", "file differs", "This proxy routes as the group does, not as its file says."],
+    ...group.withheld.map((address) =>
+      ["warn", "server withheld", `${address} is not read until every member has made up for the writes it missed.`]),
+  ].filter(Boolean);
+}
+
+// Members write their own entries, so no field can be counted on.
+function standingOf(member) {
+  const placement = (of) => JSON.stringify(Object.entries(of?.fingerprints ?? {}).sort());
+  const self = roster.members.find((other) => other.name === roster.name);
+  const marks = [];
+  if (member.step !== roster.step) marks.push(member.step > roster.step ? ["muted", "ahead"] : ["warn", "behind"]);
+  else marks.push(!self || placement(member) === placement(self) ? ["good", "agrees"] : ["warn", "routes differently"]);
+  if (member.file_differs) marks.push(["warn", "file differs"]);
+  if (member.problem) marks.push(["alarm", "placement refused"]);
+  return marks;
+}
+
+function memberTable(group) {
+  const members = roster.members.map((member) => ({ ...member, marks: standingOf(member) }));
+  const isWell = (member) => member.marks.every(([tone]) => tone === "good");
+  const roles = ({ name }) => [name === group.name && "this proxy", name === group.leader && "leader"].filter(Boolean);
+  members.sort((a, b) => isWell(a) - isWell(b));
+  return table([
+    ["Member", "", (m) => [m.name ?? NOTHING, " ", html("small", "muted name", roles(m).join(" \u00b7 "))]],
+    ["Version", "name", (m) => m.version ?? NOTHING],
+    ["Agreement", "", (m) => [...m.marks.map((mark) => badge(...mark)), html("small", "muted", m.problem ?? "")]],
+  ], members);
+}
+
+function drawGroup(group) {
+  byId("group").hidden = !group;
+  if (!group) return;
+  const part = (selector) => byId("group").querySelector(selector);
+  const about = [
+    group.connected && (group.leader ? counted(group.member_count, "member") : "no leader"),
+    PHASES[group.stage] ?? group.stage,
+    group.change > 0 && `change ${group.change}`,
+    group.proposal_waits && "a proposal waits its turn",
+  ];
+  show(part("h2"), `Group ${group.group}`);
+  show(part(".about"), about.filter(Boolean).join(" \u00b7 "));
+  show(part(".notices"), ...groupNotices(group).map(([tone, label, text]) => html("p", "", badge(tone, label), ` ${text}`)));
+  show(part(".members"), group.connected && roster.members.length ? memberTable(group) : "");
+}
+
+// Not awaited, so that a slow etcd does not hold up the rest of the page.
+async function followRoster({ group, time }) {
+  const news = JSON.stringify(group);
+  if (!group?.connected || roster.loading) return;
+  if (news === roster.news && time < roster.due) return;
+  roster.loading = true;
+  const answer = await load("group").catch(() => ({ members: [] }));
+  // Just after news, some members have not answered it yet.
+  roster = { ...answer, news, due: time + (news === roster.news ? ROSTER_SECONDS : 1) };
+  drawGroup(readings.at(-1).group);
 }
 
 // The rest of the page.
@@ -265,9 +343,9 @@ function drawHotKeys(keys) {
   show(byId("hotkeys"), keys.length ? table(columns, keys) : html("p", "muted", "No key stands out."));
 }
 
-function drawReload(reload) {
+function drawReload(reload, group) {
   if (!reload) return show(byId("reload"), html("p", "muted", "None since the start."));
-  const outcome = reload.ok ? badge("good", "applied") : badge("alarm", "failed");
+  const outcome = reload.ok ? badge("good", group ? "loaded" : "applied") : badge("alarm", "failed");
   const time = new Date(1000 * reload.at).toLocaleString();
   show(byId("reload"), html("p", "", outcome, ` ${time}`), html("pre", "", reload.message ?? ""));
 }
@@ -280,6 +358,8 @@ function drawState(tone, text) {
 function stateOf(status) {
   if (status.draining) return ["warn", "draining"];
   if (!status.pools.every((pool) => pool.ready)) return ["alarm", "a pool has no live server"];
+  const [notice] = status.group ? groupNotices(status.group) : [];
+  if (notice) return notice.slice(0, 2);
   const degraded = status.pools.some((pool) => pool.servers.some((server) => !server.up));
   return degraded ? ["warn", "degraded"] : ["good", "healthy"];
 }
@@ -306,7 +386,9 @@ async function refresh() {
   drawPlot(byId("rate"), { errors: "alarm", requests: "first" }, amount, 10, status.time);
   drawPlot(byId("latency"), { tail: "second", median: "first" }, delay, 1e-4, status.time);
   status.pools.forEach((pool, i) => drawPool(byId("pools").children[i], pool));
-  drawReload(status.last_reload);
+  drawGroup(status.group);
+  followRoster(status);
+  drawReload(status.last_reload, status.group);
   drawHotKeys((await load("hotkeys")).keys);
 }
 

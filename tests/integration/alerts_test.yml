@@ -70,3 +70,49 @@ tests:
       - expr: count by (job, pool) (count_over_time(ALERTS{alertstate="firing"}[30m]))
         eval_time: 30m
         exp_samples: [{labels: '{job="bad", pool="p"}', value: 1}]
+
+  # Each instance is named after what is wrong with it. `good` has each trouble only briefly.
+  - interval: 1m
+    input_series:
+      - {series: 'mcring_state_failed{instance="state"}', values: 1x90}
+      - {series: 'mcring_state_failed{instance="good"}', values: 0x9 1 0x80}
+
+      - {series: 'mcring_group_connected{instance="etcd"}', values: 0x90}
+      - {series: 'mcring_group_connected{instance="good"}', values: 1x9 0 0 1x80}
+
+      - {series: 'mcring_group_placement_refused{instance="refused"}', values: 1x90}
+      - {series: 'mcring_group_placement_refused{instance="good"}', values: 1x3 0x87}
+
+      - {series: 'mcring_group_file_differs{instance="file"}', values: 1x90}
+      - {series: 'mcring_group_file_differs{instance="good"}', values: 1x45 0x45}
+
+      - {series: 'mcring_server_withheld{instance="withheld"}', values: 1x90}
+      - {series: 'mcring_server_up{instance="withheld"}', values: 1x90}
+      - {series: 'mcring_server_withheld{instance="good"}', values: 1x30 0x60}
+      - {series: 'mcring_server_up{instance="good"}', values: 0x28 1x62}
+      - {series: 'mcring_server_safe_to_switch_off{instance="good"}', values: 1x90}
+
+      - {series: 'mcring_group_step{instance="learning"}', values: 7x90}
+      - {series: 'mcring_group_stage{instance="learning"}', values: 1x90}
+      - {series: 'mcring_group_step{instance="proposal"}', values: 7x90}
+      - {series: 'mcring_group_proposal_waits{instance="proposal"}', values: 1x90}
+      - {series: 'mcring_group_step{instance="member"}', values: 7x90}
+      - {series: 'mcring_group_stage{instance="member"}', values: 3x90}
+      - {series: 'mcring_group_awaited_members{instance="member"}', values: 2x90}
+      # One change after another, a long hand-over, and rest.
+      - {series: 'mcring_group_step{instance="good"}', values: 0+1x20 21x30 23x40}
+      - {series: 'mcring_group_stage{instance="good"}', values: 1x20 3x30 0x40}
+      - {series: 'mcring_group_proposal_waits{instance="good"}', values: 1x20 0x70}
+      - {series: 'mcring_group_awaited_members{instance="good"}', values: 1x20 0x70}
+    promql_expr_test:
+      - expr: count by (alertname, instance) (count_over_time(ALERTS{alertstate="firing"}[90m]))
+        eval_time: 90m
+        exp_samples:
+          - {labels: '{alertname="McringStateFailed", instance="state"}', value: 1}
+          - {labels: '{alertname="McringGroupOutOfTouch", instance="etcd"}', value: 1}
+          - {labels: '{alertname="McringGroupPlacementRefused", instance="refused"}', value: 1}
+          - {labels: '{alertname="McringGroupFileDiffers", instance="file"}', value: 1}
+          - {labels: '{alertname="McringServerWithheld", instance="withheld"}', value: 1}
+          - {labels: '{alertname="McringGroupChangeStuck", instance="learning"}', value: 1}
+          - {labels: '{alertname="McringGroupChangeStuck", instance="proposal"}', value: 1}
+          - {labels: '{alertname="McringGroupChangeStuck", instance="member"}', value: 1}

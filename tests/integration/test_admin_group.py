@@ -2,8 +2,7 @@
 
 import pytest
 from harness import wait_until
-
-PLACEMENT = "/mcring/default/placement"
+from holdups import Laggard, withhold
 
 
 def group_of(proxy):
@@ -11,7 +10,15 @@ def group_of(proxy):
 
 
 def fingerprint(proxy):
-    return proxy.http("/ring").json()["pools"][0]["fingerprint"]
+    return pool_of(proxy)["fingerprint"]
+
+
+def pool_of(proxy):
+    return proxy.http("/ring").json()["pools"][0]
+
+
+def gauges(proxy, *names):
+    return [proxy.metric(f"mcring_group_{name}", group="default") for name in names]
 
 
 def post_reload(proxy, servers):
@@ -50,6 +57,8 @@ def test_outside_a_group_the_routes_say_so(start_proxy, fleet):
     assert response.status == 404 and "in no group" in response.json()["error"]
     response = proxy.http("/reload", "POST")
     assert response.status == 200 and "group" not in response.json()
+    assert proxy.http("/ring").json()["group"] is None
+    assert "mcring_group" not in proxy.http("/metrics").text
 
 
 def test_group_lists_the_members_behind_the_usual_guards(start_group, fleet):
@@ -64,6 +73,9 @@ def test_group_lists_the_members_behind_the_usual_guards(start_group, fleet):
 
     wait_until(lambda: listed() == expected)
     group = group_of(proxies[0])
+    for proxy in proxies:
+        leads = group_of(proxy)["name"] == group["leader"]
+        assert gauges(proxy, "connected", "members", "leader") == [1, 2, leads]
     assert group["leader"] in expected and group["stage"] == "stable"
     assert proxies[0].http("/group", headers={"Host": "other.example"}).status == 403
     assert proxies[0].http("/group", "POST").status == 405
@@ -81,6 +93,7 @@ def test_a_reload_answers_once_every_member_has_changed(start_group, fleet):
     response = settled_reload(second, second.servers)
     assert (response.status, response.json()["group"]["outcome"]) == (409, "file_differs")
     assert "bring the file up to date" in response.json()["errors"][0]
+    assert [gauges(proxy, "file_differs") for proxy in (first, second)] == [[0], [1]]
     assert settled_reload(second, fleet).status == 200
 
     first.write_config("[nonsense]")
@@ -97,6 +110,7 @@ def test_a_reload_names_whom_it_waits_for(start_group, fleet, etcd):
     etcd.kill()
     wait_until(lambda: not group_of(proxy)["connected"])
     assert group_of(proxy)["members"] == []
+    assert gauges(proxy, "connected", "leader", "proposal_waits") == [0, 0, 1]
     response = post_reload(proxy, fleet)
     assert response.status == 504 and "waiting for etcd: " in response.json()["errors"][1]
 
@@ -116,3 +130,43 @@ def test_waiting_requests_neither_block_a_probe_nor_outlive_the_port(
     assert visitors[16].read_line().split()[1] == b"503"
     visitors[0].close()
     proxy.stop()
+
+
+def test_each_stage_of_a_change_reads_sensibly(start_group, fleet, etcd):
+    [proxy] = start_group({name: fleet[name] for name in "ab"}, count=1, handover="1s")
+    laggard = Laggard(etcd, proxy)
+    proxy.reload({name: fleet[name] for name in "ac"})
+
+    def view(stage):
+        laggard.let_reach(stage)
+        handover = pool_of(proxy)["handover"]
+        assert not handover["held_open"]
+        assert proxy.metric("mcring_handover_remaining_seconds") <= 1
+        removed = {s["name"]: s["safe_to_switch_off"] for s in handover["removed"]}
+        assert proxy.metric("mcring_server_removed") == len(removed)
+        joining = [server["name"] for server in handover["joining"]]
+        return handover["phase"], handover["seconds_left"], joining, removed
+
+    assert view("learning") == ("learning", None, ["c"], {})
+    wait_until(lambda: gauges(proxy, "stage", "change", "awaited_members") == [1, 1, 1])
+    assert view("switching") == ("switching", None, [], {"b": False})
+    assert view("deleting") == ("deleting", None, [], {"b": True})
+    laggard.let_reach("stable")
+    assert pool_of(proxy)["handover"] is None
+
+
+def test_a_refused_placement_shows(start_group, fleet, etcd):
+    [proxy] = start_group(fleet, count=1)
+    assert gauges(proxy, "placement_refused") == [0]
+    etcd.put("/mcring/default/placement", "nonsense")
+    wait_until(lambda: gauges(proxy, "placement_refused") == [1])
+    assert group_of(proxy)["problem"]
+
+
+def test_a_withheld_server_shows_and_leaves_the_proxy_ready(start_group, fleet, etcd):
+    [proxy] = start_group({"a": fleet["a"]}, count=1)
+    withhold(etcd, proxy, fleet["a"])
+    assert proxy.http("/readyz").status == 200
+    assert proxy.metric("mcring_server_withheld", server="a") == 1
+    assert gauges(proxy, "withheld_servers") == [1]
+    assert group_of(proxy)["withheld"] == [fleet["a"].address]

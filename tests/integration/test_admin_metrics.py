@@ -18,6 +18,12 @@ def proxy(start_proxy, fleet):
     return start_proxy(fleet, pool={"timeout": "20s"}, admin=True)
 
 
+@pytest.fixture
+def member(start_proxy, fleet, etcd):
+    """Only a member of a group has every metric."""
+    return start_proxy(fleet, proxy=etcd.settings, admin=True)
+
+
 def promtool(*arguments, stdin=None):
     result = subprocess.run(["promtool", *arguments], input=stdin, capture_output=True)
     assert result.returncode == 0, (result.stdout + result.stderr).decode()
@@ -43,6 +49,10 @@ def test_odd_names_and_shared_servers_pass_promtool(proxy, fleet):
     assert 0 < proxy.metric("mcring_server_share", server='q\\"uo\\\\te') < 1
     assert 0 < proxy.metric("mcring_server_share", server="café") < 1
     assert len([series for series in samples(proxy) if series.startswith("mcring_server_up")]) == 4
+
+
+def test_a_members_metrics_pass_promtool(member):
+    promtool("check", "metrics", stdin=member.http("/metrics").body)
 
 
 def test_counters_follow_the_traffic(proxy, client):
@@ -122,9 +132,9 @@ def test_prometheus_scrapes_the_proxy(proxy, client, cleanup, tmp_path):
     assert query("mcring_server_up") == ["1"] * 3
 
 
-def test_the_manual_lists_exactly_the_metrics_and_their_labels(proxy):
+def test_the_manual_lists_exactly_the_metrics_and_their_labels(member):
     exported = {}
-    for series in samples(proxy):
+    for series in samples(member):
         name = re.sub(r"_(bucket|sum|count)$", "", series.partition("{")[0])
         exported[name] = [label for label in re.findall(r'(\w+)="', series) if label != "le"]
     rows = re.findall(r"^\| `(mcring_\w+)` \|(.*?)\|", MANUAL, re.M)
@@ -133,11 +143,11 @@ def test_the_manual_lists_exactly_the_metrics_and_their_labels(proxy):
     )
 
 
-def test_alerts_are_valid_documented_and_name_real_metrics(proxy):
+def test_alerts_are_valid_documented_and_name_real_metrics(member):
     promtool("check", "rules", ALERTS)
     rules = ALERTS.read_text()
     assert re.findall(r"alert: (\w+)", rules) == re.findall(r"^\| `(Mcring\w+)`", MANUAL, re.M)
-    exported = {series.partition("{")[0] for series in samples(proxy)}
+    exported = {series.partition("{")[0] for series in samples(member)}
     assert set(re.findall(r"mcring_\w+", rules + MANUAL)) - exported == {
         "mcring_request_duration_seconds",
         "mcring_server_duration_seconds",

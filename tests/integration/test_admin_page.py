@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 from harness import free_port, wait_until
+from holdups import Laggard, withhold
 from selenium import webdriver
 from selenium.webdriver.chrome.service import Service
 
@@ -73,6 +74,8 @@ def test_the_page_shows_traffic_and_keeps_markup_as_text(start_proxy, fleet, con
     assert page.each("img, b, i") == [] and page.driver.title == "mcring"
 
     loaded = page.driver.execute_script("return performance.getEntriesByType('resource')")
+    assert not any(entry["name"].endswith("/group") for entry in loaded)
+    assert page.each("#group", "element.offsetHeight") == [0]
     assert {entry["name"].split("/")[2] for entry in loaded} == {proxy.admin_address}
     assert page.driver.get_log("browser") == []
 
@@ -100,3 +103,34 @@ def test_the_page_follows_the_fleet(start_proxy, fleet, page):
     page.wait_for("#state", "no answer")
     proxy.start()
     page.wait_for("#about", "generation 1 ")
+
+
+def test_the_page_follows_a_group(start_proxy, fleet, etcd, page):
+    old = {name: fleet[name] for name in "ab"}
+    settings = {"proxy": etcd.settings, "pool": {"handover": "10m"}, "admin": True}
+    proxy, other = start_proxy(old, **settings), start_proxy(old, **settings)
+    page.open(proxy)
+    wait_until(lambda: page.each(".members .badge") == ["agrees"] * 2)
+    page.wait_for(".members", "this proxy")
+    page.wait_for(".members", "leader")
+    page.wait_for(".members", proxy.http("/ring").json()["version"])
+    page.wait_for("#state", "healthy")
+
+    laggard = Laggard(etcd, proxy, "<img src=x><b>late")
+    other.reload(fleet)
+    page.wait_for("#group .about", "learning the next placement")
+    page.wait_for(".notices", "change waits for <img src=x><b>late: it has not answered")
+    page.wait_for(".members tbody tr:first-child", "<img src=x><b>late 0.0.1behind")
+    page.wait_for(".handover", "joining c")
+    assert "handover_with" not in page.each(".handover")[0] and page.each("img, b") == []
+
+    laggard.let_reach("moving")
+    page.wait_for(".handover", "min left")
+    page.wait_for(".notices", "file differs")
+    withhold(etcd, proxy, fleet["b"])
+    page.wait_for(".servers", "withheld")
+    page.wait_for(".notices", f"{fleet['b'].address} is not read")
+
+    etcd.kill()
+    page.wait_for("#state", "no etcd")
+    assert page.each(".members tr") == [] and page.driver.get_log("browser") == []
