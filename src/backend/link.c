@@ -14,7 +14,6 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/loop.h"
-#include "cluster/keylock.h"
 #include "net/socket.h"
 
 enum {
@@ -25,6 +24,13 @@ enum {
     /* Each step of this size through large values renews the timeout and the deadlines. */
     PROGRESS_STEP = 1 << 20,
     LARGE_VALUE = 32 << 10,
+};
+
+/* A key's lock, held for a write that was under way at a reload. */
+struct pin {
+    const struct call *call;
+    uint64_t lock;
+    STAILQ_ENTRY(pin) entry;
 };
 
 struct link {
@@ -51,6 +57,7 @@ struct link {
     uint64_t timer_due; /* or UINT64_MAX */
 
     struct batch batch;
+    STAILQ_HEAD(, pin) pins;
     LIST_ENTRY(link) entry;
 };
 
@@ -66,13 +73,16 @@ static void finish_call(struct link *link, struct call *call, enum outcome outco
         return;
     }
     /* The lock goes last, so that the next job on the key finds the record of a failure. */
-    char key[KEY_MAX];
-    size_t length = call->command->key_length;
-    memcpy(key, call->command->key, length);
+    struct pin *pin;
+    STAILQ_FOREACH (pin, &link->pins, entry)
+        if (pin->call == call)
+            break;
+    STAILQ_REMOVE(&link->pins, pin, pin, entry);
     call->pinned = false;
     ledger_note_outdated_write(link->server->ledger);
     call->done(call);
-    keylock_unpin(key, length);
+    keylock_unpin(pin->lock);
+    free(pin);
 }
 
 static bool has_write(const struct call *call)
@@ -457,6 +467,7 @@ static struct link *link_new(struct server *server, struct lane *lane)
     link->lane = lane;
     link->flush.run = flush;
     link->handshake.server = server;
+    STAILQ_INIT(&link->pins);
     link->socket = -1;
     link->timer = loop_timer(on_timer, link);
     link->timer_due = UINT64_MAX;
@@ -504,24 +515,26 @@ void links_seal(void)
         batch_seal(&link->batch);
 }
 
-static void pin_writes(struct call *call, bool (*is_rerouted)(const struct command *command))
+static void pin_writes(struct link *link, struct call *call, lock_finder *find_lock)
 {
-    for (; call; call = call->next) {
+    for (struct lock_key key; call; call = call->next) {
         const struct command *command = call->command;
         if (command->traits & TRAIT_WRITES && command->key_length > 0 && !call->pinned &&
-            is_rerouted(command)) {
+            find_lock(command, &key)) {
+            struct pin *pin = xmalloc(sizeof *pin);
+            *pin = (struct pin){.call = call, .lock = keylock_pin(key)};
+            STAILQ_INSERT_TAIL(&link->pins, pin, entry);
             call->pinned = true;
-            keylock_pin(command->key, command->key_length);
         }
     }
 }
 
-void links_pin_writes(bool (*is_rerouted)(const struct command *command))
+void links_pin_writes(lock_finder *find_lock)
 {
     struct link *link;
     LIST_FOREACH (link, &links, entry) {
-        pin_writes(link->matcher.awaited.head, is_rerouted);
-        pin_writes(link->batch.ordered.head, is_rerouted);
+        pin_writes(link, link->matcher.awaited.head, find_lock);
+        pin_writes(link, link->batch.ordered.head, find_lock);
     }
 }
 

@@ -3,6 +3,7 @@
 
 #include "backend/call.h"
 #include "backend/handshake.h"
+#include "cluster/keylock.h"
 #include "cluster/server.h"
 
 /*
@@ -21,10 +22,11 @@ void link_learn_dialect(struct server *server);
 void links_seal(void);
 
 /*
- * Has each write that is under way hold its key's lock until it ends, if is_rerouted() says so.
+ * Has each write that is under way hold its key's lock until it ends, if find_lock() gives it one.
  * Later work on that key then waits for it, and work on other keys does not.
  */
-void links_pin_writes(bool (*is_rerouted)(const struct command *command));
+typedef bool lock_finder(const struct command *command, struct lock_key *key);
+void links_pin_writes(lock_finder *find_lock);
 
 /*
  * When work that was allowed `allowance` until `deadline` is late, given that it waits for this

@@ -113,10 +113,11 @@ static void agree(const struct snapshot *held, const struct snapshot *adopted)
     pthread_mutex_unlock(&agreement.mutex);
 }
 
-static bool is_rerouted(const struct command *command)
+static bool find_lock_if_rerouted(const struct command *command, struct lock_key *key)
 {
     const struct pool *pool =
-        layout_pool_for_key(current_view->layout, command->key, command->key_length);
+        layout_pool_for(current_view->layout, command->space, command->key, command->key_length);
+    *key = lock_key_of(pool, command);
     return !pool || !view_is_agreed(current_view, pool);
 }
 
@@ -148,7 +149,7 @@ void view_adopt(const struct snapshot *snapshot)
         oldest_view = view;
     }
     current_view = view;
-    links_pin_writes(is_rerouted);
+    links_pin_writes(find_lock_if_rerouted);
     agree(held, snapshot);
     view_retire_unused();
 }

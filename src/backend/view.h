@@ -43,15 +43,15 @@ static inline bool view_is_agreed(const struct view *view, const struct pool *po
 }
 
 /* By the current view: the watermark that the server's copy of the key must lie above, or NULL. */
-static inline const struct watermark *view_watermark(const struct server *server, const char *key,
-                                                     size_t length)
+static inline const struct watermark *view_watermark(const struct server *server, uint32_t space,
+                                                     const char *key, size_t length)
 {
     const struct ledger *ledger = server->ledger;
     if (ledger->serial == 0)
         return NULL;
     const struct regained *regained = server->lanes[loop_index()].regained;
     return watermark_higher(&ledger->blanket, regained && regained->ledger == ledger
-                                                  ? regained_watermark(regained, key, length)
+                                                  ? regained_watermark(regained, space, key, length)
                                                   : NULL);
 }
 

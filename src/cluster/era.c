@@ -80,16 +80,17 @@ static bool is_replica(const struct pool *pool, uint32_t position, uint32_t ledg
     return false;
 }
 
-bool era_kept(const struct era *era, uint32_t ledger_id, const char *key, size_t length)
+bool era_kept(const struct era *era, uint32_t ledger_id, uint32_t space, const char *key,
+              size_t length)
 {
-    const struct pool *pool = layout_pool_for_key(era->layout, key, length);
+    const struct pool *pool = layout_pool_for(era->layout, space, key, length);
     if (!pool)
         return false;
     if (is_replica(pool, pool_position(pool, key, length), ledger_id))
         return true;
     const struct era_pool *history = &era->pools[pool->index];
     for (size_t i = 0; i < history->previous_count; i++) {
-        const struct pool *former = layout_pool_for_key(history->previous[i], key, length);
+        const struct pool *former = layout_pool_for(history->previous[i], space, key, length);
         if (former && is_replica(former, pool_position(former, key, length), ledger_id))
             return true;
     }
@@ -130,9 +131,10 @@ static bool kept_whole_pool(const struct era *era, const struct layout *layout,
 void era_find_gains(const struct era *era, const struct layout *layout, const struct pool *pool,
                     bool *gains)
 {
-    const struct pool *namesake = layout->prefix_fingerprint == era->layout->prefix_fingerprint
-                                      ? layout_pool_named(era->layout, pool->config->name)
-                                      : NULL;
+    const struct pool *namesake =
+        pool->config->port_only || layout->prefix_fingerprint == era->layout->prefix_fingerprint
+            ? layout_pool_named(era->layout, pool->config->name)
+            : NULL;
     if (namesake && kept_whole_pool(era, layout, pool, namesake))
         return;
     if (namesake && have_arcs_in_common(namesake, pool)) {

@@ -29,7 +29,8 @@ struct era *era_retain(struct era *era);
 void era_release(struct era *era);
 
 /* Whether every write of the key reached the server with this ledger, or went on its record. */
-bool era_kept(const struct era *era, uint32_t ledger_id, const char *key, size_t length);
+bool era_kept(const struct era *era, uint32_t ledger_id, uint32_t space, const char *key,
+              size_t length);
 
 /*
  * Sets `gains[i]` if member i of `pool`, which belongs to `layout`, may have a key there that it

@@ -23,14 +23,16 @@ bool pool_placed_alike(const struct pool *pool, const struct layout *layout,
 {
     const struct pool *namesake = layout_pool_named(other, pool->config->name);
     return namesake && namesake->fingerprint == pool->fingerprint &&
-           layout->prefix_fingerprint == other->prefix_fingerprint;
+           (layout->prefix_fingerprint == other->prefix_fingerprint ||
+            (pool->config->port_only && namesake->config->port_only));
 }
 
 /* Whether a key of `pool` may have belonged to `former`. Under other prefixes, any may have. */
 static bool pool_may_take_keys(const struct pool *pool, const struct layout *layout,
                                const struct pool *former, const struct layout *earlier)
 {
-    return earlier->prefix_fingerprint != layout->prefix_fingerprint ||
+    return (earlier->prefix_fingerprint != layout->prefix_fingerprint && !pool->config->port_only &&
+            !former->config->port_only) ||
            strcmp(former->config->name, pool->config->name) == 0;
 }
 
@@ -110,7 +112,8 @@ static const struct handover *inherit(struct history *history, const struct rout
 {
     const struct layout *last = before->layout;
     remember(history, before->layout);
-    if (last->prefix_fingerprint != history->layout->prefix_fingerprint) {
+    if (last->prefix_fingerprint != history->layout->prefix_fingerprint &&
+        !history->pool->config->port_only) {
         /* Each history was kept true for its own pool's keys only, so none can be read from. */
         for (size_t i = 0; i < last->pool_count; i++)
             if (is_running(&before->handovers[i], now) && !handover_is_swept(&before->handovers[i]))
@@ -120,6 +123,8 @@ static const struct handover *inherit(struct history *history, const struct rout
     }
 
     const struct pool *namesake = layout_pool_named(last, history->pool->config->name);
+    if (!namesake) /* a new pool that only its ports reach */
+        return NULL;
     const struct handover *earlier = &before->handovers[namesake->index];
     bool continues = namesake->fingerprint == history->pool->fingerprint && !earlier->held_open &&
                      !history->handover->held_open;
@@ -220,12 +225,12 @@ bool handover_has_server(const struct handover *handover, const struct server *s
 }
 
 size_t handover_previous_owners(const struct handover *handover, size_t first, size_t end,
-                                const char *key, size_t length,
+                                uint32_t space, const char *key, size_t length,
                                 const struct member *owners[HANDOVER_OWNERS_MAX])
 {
     size_t count = 0;
     for (size_t i = first; i < MIN(end, handover->previous_count); i++) {
-        const struct pool *pool = layout_pool_for_key(handover->previous[i], key, length);
+        const struct pool *pool = layout_pool_for(handover->previous[i], space, key, length);
         if (pool)
             count += pool_replicas(pool, pool_position(pool, key, length), owners + count);
     }

@@ -98,7 +98,7 @@ bool handover_has_server(const struct handover *handover, const struct server *s
 
 /* The key's replicas under the placements from `first` up to `end`. Servers may repeat. */
 size_t handover_previous_owners(const struct handover *handover, size_t first, size_t end,
-                                const char *key, size_t length,
+                                uint32_t space, const char *key, size_t length,
                                 const struct member *owners[HANDOVER_OWNERS_MAX]);
 
 /* Whether `other` sends every key of `pool` to the same servers as `layout` does. */

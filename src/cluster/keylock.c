@@ -22,9 +22,9 @@ static struct stripe {
     LIST_HEAD(, key_lock) locks;
 } stripes[STRIPES] = {[0 ... STRIPES - 1] = {.mutex = PTHREAD_MUTEX_INITIALIZER}};
 
-static uint64_t hash_of(const char *key, size_t length)
+static uint64_t hash_of(struct lock_key key)
 {
-    return XXH3_64bits_withSeed(key, length, (uintptr_t)stripes);
+    return XXH3_64bits_withSeed(key.text, key.length, (uintptr_t)stripes + key.space);
 }
 
 static struct stripe *enter(uint64_t hash)
@@ -70,9 +70,9 @@ static void grant_waiting(struct key_lock *lock)
     }
 }
 
-void keylock_acquire(struct key_claim *claim, const char *key, size_t length, bool exclusive)
+void keylock_acquire(struct key_claim *claim, struct lock_key key, bool exclusive)
 {
-    claim->hash = hash_of(key, length);
+    claim->hash = hash_of(key);
     claim->exclusive = exclusive;
     claim->loop = loop_current();
     struct stripe *stripe = enter(claim->hash);
@@ -100,19 +100,20 @@ void keylock_release(struct key_claim *claim)
     release(claim->hash);
 }
 
-void keylock_pin(const char *key, size_t length)
+uint64_t keylock_pin(struct lock_key key)
 {
-    uint64_t hash = hash_of(key, length);
+    uint64_t hash = hash_of(key);
     struct stripe *stripe = enter(hash);
     struct key_lock *lock = find_or_add(stripe, hash);
     lock->holders++;
     lock->exclusive = true;
     pthread_mutex_unlock(&stripe->mutex);
+    return hash;
 }
 
-void keylock_unpin(const char *key, size_t length)
+void keylock_unpin(uint64_t pin)
 {
-    release(hash_of(key, length));
+    release(pin);
 }
 
 bool keylock_is_awaited(const struct key_claim *claim)
@@ -123,9 +124,9 @@ bool keylock_is_awaited(const struct key_claim *claim)
     return awaited;
 }
 
-bool keylock_is_held(const char *key, size_t length)
+bool keylock_is_held(struct lock_key key)
 {
-    uint64_t hash = hash_of(key, length);
+    uint64_t hash = hash_of(key);
     struct stripe *stripe = enter(hash);
     bool held = find(stripe, hash) != NULL;
     pthread_mutex_unlock(&stripe->mutex);

@@ -4,6 +4,21 @@
 #include <stddef.h>
 
 #include "base/loop.h"
+#include "cluster/pool.h"
+#include "protocol/command.h"
+
+/* Names a lock. The keys of a pool that only its ports reach have locks of their own. */
+struct lock_key {
+    const char *text;
+    size_t length;
+    uint32_t space;
+};
+
+static inline struct lock_key lock_key_of(const struct pool *pool, const struct command *command)
+{
+    return (struct lock_key){command->key, command->key_length,
+                             pool && pool->config->port_only ? pool->space : 0};
+}
 
 struct key_claim {
     struct task granted; /* the claimant sets granted.run */
@@ -14,17 +29,17 @@ struct key_claim {
 };
 
 /* Runs claim->granted later, on this thread, once the lock is held. */
-void keylock_acquire(struct key_claim *claim, const char *key, size_t length, bool exclusive);
+void keylock_acquire(struct key_claim *claim, struct lock_key key, bool exclusive);
 void keylock_release(struct key_claim *claim);
 
 /*
  * Holds the lock at once, beside whoever has it, for a write that was sent without it. Later claims
- * wait until each pin has been taken out.
+ * wait until each pin has been taken out. It returns what keylock_unpin() takes.
  */
-void keylock_pin(const char *key, size_t length);
-void keylock_unpin(const char *key, size_t length);
+uint64_t keylock_pin(struct lock_key key);
+void keylock_unpin(uint64_t pin);
 
 /* For a claim that holds its lock: whether another waits for it. */
 bool keylock_is_awaited(const struct key_claim *claim);
 
-bool keylock_is_held(const char *key, size_t length);
+bool keylock_is_held(struct lock_key key);

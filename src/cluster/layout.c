@@ -38,7 +38,7 @@ static void layout_index_prefixes(struct layout *layout)
 
     for (size_t i = 0; i < layout->pool_count; i++) {
         const struct pool *pool = &layout->pools[i];
-        if (pool->config->prefix_count == 0)
+        if (pool->config->prefix_count == 0 && !pool->config->port_only)
             layout->default_pool = pool;
         for (size_t j = 0; j < pool->config->prefix_count; j++) {
             const char *text = pool->config->prefixes[j];
@@ -146,6 +146,14 @@ const struct pool *layout_pool_named(const struct layout *layout, const char *na
 {
     for (size_t i = 0; i < layout->pool_count; i++)
         if (strcmp(layout->pools[i].config->name, name) == 0)
+            return &layout->pools[i];
+    return NULL;
+}
+
+const struct pool *layout_pool_in_space(const struct layout *layout, uint32_t space)
+{
+    for (size_t i = 0; i < layout->pool_count; i++)
+        if (layout->pools[i].space == space)
             return &layout->pools[i];
     return NULL;
 }

@@ -11,7 +11,7 @@
 #include "cluster/observer.h"
 
 /* A record's share of malloc's bookkeeping and of the buckets. */
-enum { RECORD_OVERHEAD = 27, FIRST_BUCKET_COUNT = 64 };
+enum { RECORD_OVERHEAD = 28, FIRST_BUCKET_COUNT = 64 };
 enum { RESERVE_SHARE = 16, BUCKETS_WORTH_RETURNING = 1 << 14, BUCKETS_PER_STEP = 2048 };
 
 struct missed_key {

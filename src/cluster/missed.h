@@ -24,6 +24,7 @@ struct missed {
 struct missed_record {
     uint32_t stamp;    /* changes each time the key is recorded */
     uint32_t stand_in; /* the id of the server that took the write instead, or 0 */
+    uint32_t space;    /* of the key: see layout.h */
     /* If all that it missed were touches: the Unix time by which the item should expire. Else 0. */
     uint32_t expires_by;
     /* A delete that another proxy may have undone, by copying the item from this server. */

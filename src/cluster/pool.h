@@ -21,6 +21,7 @@ struct member {
 struct pool {
     const struct pool_config *config;
     size_t index;      /* in layout->pools */
+    uint32_t space;    /* see layout.h */
     struct ring *ring; /* NULL while `discover` has found nothing */
     struct member *members;
     size_t member_count;

@@ -87,14 +87,14 @@ void regained_begin(const struct regained *regained)
                              regained->may_stand_in ? WATERMARK_PENDING : 0);
 }
 
-const struct watermark *regained_watermark(const struct regained *regained, const char *key,
-                                           size_t length)
+const struct watermark *regained_watermark(const struct regained *regained, uint32_t space,
+                                           const char *key, size_t length)
 {
     const struct watermark *highest = NULL;
     for (size_t i = 0; i < regained->count; i++) {
         const struct regained_mark *mark = &regained->marks[i];
         if (watermark_higher(highest, mark->watermark) != highest &&
-            (!mark->era || !era_kept(mark->era, regained->ledger->id, key, length)))
+            (!mark->era || !era_kept(mark->era, regained->ledger->id, space, key, length)))
             highest = mark->watermark;
     }
     return highest;

@@ -1,6 +1,7 @@
 /*
  * The keys that a member of a group writes while it is out of touch with etcd. If the group has
- * moved on meanwhile, those writes went to old owners, and the keys are invalidated at the new ones.
+ * moved on meanwhile, those writes went to old owners, and the keys are invalidated at the new
+ * ones.
  */
 #pragma once
 
@@ -11,13 +12,13 @@
 extern _Atomic uint64_t unshared_from;
 
 /* Any thread. An empty key stands for a flush. */
-void unshared_add(const char *key, size_t length);
+void unshared_add(uint32_t space, const char *key, size_t length);
 
-static inline void unshared_note_write(const char *key, size_t length)
+static inline void unshared_note_write(uint32_t space, const char *key, size_t length)
 {
     uint64_t from = unshared_from;
     if (from != 0 && clock_now() >= from)
-        unshared_add(key, length);
+        unshared_add(space, key, length);
 }
 
 /*

@@ -15,7 +15,8 @@ static struct absence {
     json_int_t change;
 
     bool was_left_behind;
-    struct layout *former; /* what it wrote by; NULL if the group has had several placements since */
+    struct layout
+        *former; /* what it wrote by; NULL if the group has had several placements since */
 } absence;
 
 struct search {
@@ -36,22 +37,22 @@ void absence_prepare(const struct agreement *agreement, const struct snapshot *s
     absence.was_left_behind = true;
 }
 
-static const struct member *sole_owner(const struct layout *layout, const char *key, size_t length)
+static const struct member *sole_owner(const struct layout *layout, uint32_t space, const char *key,
+                                       size_t length)
 {
-    const struct pool *pool = layout ? layout_pool_for_key(layout, key, length) : NULL;
+    const struct pool *pool = layout ? layout_pool_for(layout, space, key, length) : NULL;
     return pool && pool->config->replicas == 1 ? pool_owner(pool, pool_position(pool, key, length))
                                                : NULL;
 }
 
-static void invalidate(const char *key, size_t length, struct missed_record unused, void *context)
+static void invalidate(const char *key, size_t length, struct missed_record record, void *context)
 {
-    (void)unused;
     struct search *search = context;
     const struct layout *layout = search->snapshot->layout;
-    const struct pool *pool = layout_pool_for_key(layout, key, length);
+    const struct pool *pool = layout_pool_for(layout, record.space, key, length);
     const struct member *replicas[REPLICAS_MAX];
     size_t count = pool ? pool_replicas(pool, pool_position(pool, key, length), replicas) : 0;
-    const struct member *former = sole_owner(absence.former, key, length);
+    const struct member *former = sole_owner(absence.former, record.space, key, length);
     /* While a change is between its passes, the key may have moved although this owner stays. */
     if (count == 1 && former && former->ledger_id == replicas[0]->ledger_id &&
         !search->snapshot->handovers[pool->index].held_open)
@@ -59,8 +60,9 @@ static void invalidate(const char *key, size_t length, struct missed_record unus
     search->count++;
     uint32_t displaced;
     for (size_t i = 0; i < count; i++)
-        search->complete &= missed_add(&replicas[i]->server->ledger->missed, key, length,
-                                       (struct missed_record){.everywhere = true}, &displaced);
+        search->complete &= missed_add(
+            &replicas[i]->server->ledger->missed, key, length,
+            (struct missed_record){.space = record.space, .everywhere = true}, &displaced);
 }
 
 static void make_up(const struct snapshot *snapshot)
@@ -68,21 +70,25 @@ static void make_up(const struct snapshot *snapshot)
     struct search search = {.snapshot = snapshot, .complete = true};
     bool all_known = unshared_drain(invalidate, &search);
     if (search.count > 0)
-        log_warning("the group changed its placement without this proxy: invalidating %zu keys that "
-                    "it wrote meanwhile",
-                    search.count);
+        log_warning(
+            "the group changed its placement without this proxy: invalidating %zu keys that "
+            "it wrote meanwhile",
+            search.count);
     if (all_known && search.complete)
         return;
-    if (absence.former && absence.former->prefix_fingerprint == snapshot->layout->prefix_fingerprint) {
+    if (absence.former &&
+        absence.former->prefix_fingerprint == snapshot->layout->prefix_fingerprint) {
         bool alike = true;
         for (size_t i = 0; i < snapshot->layout->pool_count; i++)
-            alike &= !snapshot->handovers[i].progress &&
-                     pool_placed_alike(&snapshot->layout->pools[i], snapshot->layout, absence.former);
+            alike &=
+                !snapshot->handovers[i].progress &&
+                pool_placed_alike(&snapshot->layout->pools[i], snapshot->layout, absence.former);
         if (alike)
             return;
     }
-    log_warning("the group changed its placement without this proxy, which flushed or wrote more keys "
-                "than it could keep: all that the servers hold now counts as absent");
+    log_warning(
+        "the group changed its placement without this proxy, which flushed or wrote more keys "
+        "than it could keep: all that the servers hold now counts as absent");
     for (size_t i = 0; i < snapshot->server_count; i++)
         ledger_lose_track(snapshot->servers[i]->ledger);
 }

@@ -33,7 +33,7 @@ struct fields {
     const char *name, *distribution, *hash, *digest, *tag, *skip_prefix, *discover;
     json_t *prefixes, *servers, *discovered;
     json_int_t vnodes, replicas, handover_ms;
-    int sweep;
+    int sweep, port_only;
 };
 
 struct server_fields {
@@ -92,14 +92,14 @@ static json_t *describe_pool(const struct pool *pool)
     char tag[] = {hasher->tag[0], hasher->tag[1], '\0'};
     bool keyed = hasher->function == hash_function_find("siphash");
     return allocated(json_pack(
-        "{s:s, s:o, s:s, s:I, s:s, s:s, s:s, s:s, s:I, s:I, s:b, s:o, s:s, s:o}", "name",
+        "{s:s, s:o, s:s, s:I, s:s, s:s, s:s, s:s, s:I, s:I, s:b, s:b, s:o, s:s, s:o}", "name",
         config->name, "prefixes", prefixes, "distribution",
         distributions[config->placement.distribution], "vnodes",
         (json_int_t)config->placement.vnodes, "hash", hash_function_name(hasher->function),
         "hash_key_digest", keyed ? remember_secret(hasher) : "", "hash_tag", tag,
         "hash_skip_prefix", hasher->skip_prefix ? hasher->skip_prefix : "", "replicas",
         (json_int_t)config->replicas, "handover_ms", (json_int_t)(config->handover / MILLISECOND),
-        "sweep", config->sweep, "servers", servers, "discover",
+        "sweep", config->sweep, "port_only", config->port_only, "servers", servers, "discover",
         config->discover ? config->discover->text : "", "discovered", discovered));
 }
 
@@ -132,14 +132,15 @@ struct placement_id placement_file_id(const json_t *placement)
 
 static bool read_pool(const json_t *placement, size_t index, struct fields *pool)
 {
-    return json_unpack(json_array_get(placement, index),
-                       "{s:s, s:o, s:s, s:I, s:s, s:s, s:s, s:s, s:I, s:I, s:b, s:o, s:s, s:o}",
-                       "name", &pool->name, "prefixes", &pool->prefixes, "distribution",
-                       &pool->distribution, "vnodes", &pool->vnodes, "hash", &pool->hash,
-                       "hash_key_digest", &pool->digest, "hash_tag", &pool->tag, "hash_skip_prefix",
-                       &pool->skip_prefix, "replicas", &pool->replicas, "handover_ms",
-                       &pool->handover_ms, "sweep", &pool->sweep, "servers", &pool->servers,
-                       "discover", &pool->discover, "discovered", &pool->discovered) == 0;
+    return json_unpack(
+               json_array_get(placement, index),
+               "{s:s, s:o, s:s, s:I, s:s, s:s, s:s, s:s, s:I, s:I, s:b, s:b, s:o, s:s, s:o}",
+               "name", &pool->name, "prefixes", &pool->prefixes, "distribution",
+               &pool->distribution, "vnodes", &pool->vnodes, "hash", &pool->hash, "hash_key_digest",
+               &pool->digest, "hash_tag", &pool->tag, "hash_skip_prefix", &pool->skip_prefix,
+               "replicas", &pool->replicas, "handover_ms", &pool->handover_ms, "sweep",
+               &pool->sweep, "port_only", &pool->port_only, "servers", &pool->servers, "discover",
+               &pool->discover, "discovered", &pool->discovered) == 0;
 }
 
 static bool read_server(const struct fields *pool, size_t index, struct server_fields *server)
@@ -296,6 +297,7 @@ static void build_pool(struct pool_config *config, struct discovery *found,
     config->replicas = (unsigned)pool->replicas;
     config->handover = (uint64_t)pool->handover_ms * MILLISECOND;
     config->sweep = pool->sweep;
+    config->port_only = pool->port_only;
     if (config->replicas > 1)
         config->failover = 0;
     build_rules(&config->placement, pool);

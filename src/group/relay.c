@@ -17,7 +17,7 @@ enum { BATCH_KEYS = 2500, ENCODED_KEY_SIZE = KEY_MAX * 4 / 3 + 8 };
 /* After a true outage, every member sees the server return within this. */
 #define HELPER_DELAY (300 * MILLISECOND)
 
-/* A batch is {"keys": [[BASE64, EXPIRES_BY, EVERYWHERE], ...], "flush": BOOLEAN}. */
+/* A batch is {"keys": [[BASE64, SPACE, EXPIRES_BY, EVERYWHERE], ...], "flush": BOOLEAN}. */
 struct missed_write {
     char key[KEY_MAX];
     size_t length;
@@ -27,15 +27,16 @@ struct missed_write {
 static bool read_write(const json_t *batch, size_t index, struct missed_write *write)
 {
     const char *text;
+    json_int_t space;
     json_int_t expires_by;
     int everywhere;
-    if (json_unpack(json_array_get(json_object_get(batch, "keys"), index), "[s, I, b]", &text,
-                    &expires_by, &everywhere) != 0)
+    if (json_unpack(json_array_get(json_object_get(batch, "keys"), index), "[s, I, I, b]", &text,
+                    &space, &expires_by, &everywhere) != 0)
         return false;
-    write->record =
-        (struct missed_record){.expires_by = (uint32_t)expires_by, .everywhere = everywhere};
-    return sodium_base642bin((unsigned char *)write->key, sizeof write->key, text, strlen(text), NULL,
-                             &write->length, NULL, sodium_base64_VARIANT_ORIGINAL) == 0 &&
+    write->record = (struct missed_record){
+        .space = (uint32_t)space, .expires_by = (uint32_t)expires_by, .everywhere = everywhere};
+    return sodium_base642bin((unsigned char *)write->key, sizeof write->key, text, strlen(text),
+                             NULL, &write->length, NULL, sodium_base64_VARIANT_ORIGINAL) == 0 &&
            write->length > 0;
 }
 
@@ -45,10 +46,10 @@ static void add_write(const char *key, size_t length, struct missed_record recor
     char text[ENCODED_KEY_SIZE];
     *text_put_base64(text, key, length) = '\0';
     json_array_append_new(json_object_get(relay->batch, "keys"),
-                          json_pack("[s, I, b]", text, (json_int_t)record.expires_by,
-                                    record.everywhere));
-    json_array_append_new(relay->stamps, json_pack("[I, I]", (json_int_t)record.stamp,
-                                                   (json_int_t)record.stand_in));
+                          json_pack("[s, I, I, b]", text, (json_int_t)record.space,
+                                    (json_int_t)record.expires_by, record.everywhere));
+    json_array_append_new(
+        relay->stamps, json_pack("[I, I]", (json_int_t)record.stamp, (json_int_t)record.stand_in));
 }
 
 static void forget_batch(struct relay *relay)
@@ -73,7 +74,8 @@ static void send_batch(struct relay *relay, struct server *server)
     txn_send(txn, &relay->attempt);
 }
 
-static void drop_relayed(struct relay *relay, const struct snapshot *snapshot, struct server *server)
+static void drop_relayed(struct relay *relay, const struct snapshot *snapshot,
+                         struct server *server)
 {
     struct ledger *ledger = server->ledger;
     struct missed_write write;
@@ -82,8 +84,9 @@ static void drop_relayed(struct relay *relay, const struct snapshot *snapshot, s
         struct server *stand_in =
             snapshot_server(snapshot, (uint32_t)json_integer_value(json_array_get(notes, 1)));
         uint32_t displaced;
-        if (stand_in && !missed_add(&stand_in->ledger->missed, write.key, write.length,
-                                    (struct missed_record){0}, &displaced))
+        if (stand_in &&
+            !missed_add(&stand_in->ledger->missed, write.key, write.length,
+                        (struct missed_record){.space = write.record.space}, &displaced))
             ledger_arm(stand_in->ledger, &stand_in->ledger->stand_in);
         missed_remove(&ledger->missed, write.key, write.length,
                       (uint32_t)json_integer_value(json_array_get(notes, 0)));
@@ -191,8 +194,8 @@ static void help(struct relay *relay, struct server *server)
         } else if (is_paid(batch, server->ledger) && txn_has_room(txn)) {
             const char *address = server->address.text;
             txn_expect(txn, json_integer_value(revision), "batches/%s/%s", address, member);
-            txn_put(txn, json_pack("{s:O}", "done", id), json_integer_value(json_array_get(found, 2)),
-                    "batches/%s/%s", address, member);
+            txn_put(txn, json_pack("{s:O}", "done", id),
+                    json_integer_value(json_array_get(found, 2)), "batches/%s/%s", address, member);
         }
     }
     txn_send(txn, &relay->attempt);
@@ -231,9 +234,10 @@ void relay_tend(struct relay *relay, const struct snapshot *snapshot, struct ser
     bool helps = helper && strcmp(helper, session_name()) == 0;
     bool is_helped = snapshot && server->watched && helper && !helps && !server->answering_since;
     if (is_helped && !server->reached_by_others)
-        log_warning("server %s answers other proxies, so %s deletes the keys that this one fails to "
-                    "write",
-                    address, helper);
+        log_warning(
+            "server %s answers other proxies, so %s deletes the keys that this one fails to "
+            "write",
+            address, helper);
     server->reached_by_others = is_helped;
     if (!helper || !snapshot)
         relay->keeps_up = false;

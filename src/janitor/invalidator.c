@@ -18,9 +18,9 @@ static void on_key_done(void *context, struct job_result *result)
 static void invalidate_key(const char *key, size_t length, struct missed_record record,
                            void *context)
 {
-    (void)record;
     struct server *server = context;
     struct command command = command_make(VERB_ME, key, length, "");
+    command.space = record.space;
     server->upkeep.keys_invalidating++;
     job_start(&(struct job_order){.command = &command,
                                   .first = invalidate_targets,

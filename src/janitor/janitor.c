@@ -54,6 +54,8 @@ void janitor_adopt(const struct snapshot *snapshot)
         const struct handover *handover = &before->handovers[i];
         bool carried_on = namesake && snapshot->handovers[namesake->index].progress &&
                           !handover_is_swept(handover);
+        if (namesake)
+            flushes_catch_up_pool(pool, namesake);
         if (handover->progress && !carried_on)
             report_end(pool, handover, snapshot);
     }

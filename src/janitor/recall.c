@@ -12,7 +12,7 @@ enum { RECORDS_MAX = 1 << 16 };
 /* A copy that a stand-in holds. */
 struct loan {
     SLIST_ENTRY(loan) entry;
-    uint32_t stand_in;
+    struct missed_record record;
     uint8_t length;
     char key[];
 };
@@ -24,7 +24,7 @@ static void note_loan(const char *key, size_t length, struct missed_record recor
     if (record.stand_in == 0)
         return;
     struct loan *loan = xmalloc(sizeof *loan + length);
-    loan->stand_in = record.stand_in;
+    loan->record = record;
     loan->length = (uint8_t)length;
     memcpy(loan->key, key, length);
     SLIST_INSERT_HEAD((struct loans *)context, loan, entry);
@@ -38,9 +38,11 @@ void recall_copies_of(struct server *leaver)
     for (struct loan *loan; (loan = SLIST_FIRST(&loans)); free(loan)) {
         SLIST_REMOVE_HEAD(&loans, entry);
         struct command command = command_make(VERB_MD, loan->key, loan->length, "");
+        command.space = loan->record.space;
         if (!missed_half_full())
-            records_recall(current_view,
-                           layout_pool_for_key(current_view->layout, loan->key, loan->length),
-                           loan->stand_in, &command);
+            records_recall(
+                current_view,
+                layout_pool_for(current_view->layout, command.space, loan->key, loan->length),
+                loan->record.stand_in, &command);
     }
 }

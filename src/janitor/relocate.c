@@ -64,31 +64,38 @@ static bool served_pool(const struct relocation *relocation, const struct handov
     return pool_has_server(relocation->pool, relocation->server);
 }
 
+static uint32_t space_of(const struct relocation *relocation, const struct dumped_key *key)
+{
+    return layout_space_of(current_view->layout, relocation->pool, key->text, key->length);
+}
+
 enum relocation_need relocation_need(const struct relocation *relocation,
                                      const struct dumped_key *key)
 {
     const struct pool *pool = relocation->pool;
-    if (layout_pool_for_key(current_view->layout, key->text, key->length) != pool)
+    uint32_t space = space_of(relocation, key);
+    if (space && !pool->config->port_only)
         return RELOCATION_NONE;
     const struct handover *handover = &current_view->snapshot->handovers[pool->index];
     const struct member *replicas[REPLICAS_MAX];
     const struct member *previous[HANDOVER_OWNERS_MAX];
     size_t replica_count =
         pool_replicas(pool, pool_position(pool, key->text, key->length), replicas);
-    size_t previous_count = handover_previous_owners(handover, 0, HANDOVER_LAYOUTS_MAX, key->text,
-                                                     key->length, previous);
+    size_t previous_count = handover_previous_owners(handover, 0, HANDOVER_LAYOUTS_MAX, space,
+                                                     key->text, key->length, previous);
 
     if (!is_among(relocation->server, replicas, replica_count))
         return is_among(relocation->server, previous, previous_count) ||
                        served_pool(relocation, handover)
                    ? RELOCATION_REMOVE
                    : RELOCATION_NONE;
-    const struct watermark *watermark = view_watermark(relocation->server, key->text, key->length);
+    const struct watermark *watermark =
+        view_watermark(relocation->server, space, key->text, key->length);
     if (watermark && key->cas <= watermark->token)
         return RELOCATION_REMOVE;
     for (size_t i = 0; relocation->first_pass && replica_count > 1 && i < replica_count; i++)
         if (!is_among(replicas[i]->server, previous, previous_count) ||
-            view_watermark(replicas[i]->server, key->text, key->length))
+            view_watermark(replicas[i]->server, space, key->text, key->length))
             return RELOCATION_REPLICATE;
     return RELOCATION_NONE;
 }
@@ -96,6 +103,7 @@ enum relocation_need relocation_need(const struct relocation *relocation,
 void relocate(const struct relocation *relocation, const struct dumped_key *key, job_callback *done)
 {
     struct command command = command_make(VERB_ME, key->text, key->length, "");
+    command.space = space_of(relocation, key);
     job_start(&(struct job_order){
         .command = &command,
         .first = relocation->first_pass ? begin_first_pass : begin_later_pass,

@@ -9,24 +9,28 @@ static _Atomic uint64_t begun_count;
 static _Atomic uint64_t ended_count;
 static _Atomic uint64_t last_due; /* counts from its start, for a server that joins midway */
 static _Atomic uint64_t last_unrefused_due;
+static _Atomic uint64_t last_pool_due;
 static _Atomic uint64_t newest_generation;
 
-void flushes_begin(const struct view *view, uint64_t due)
+void flushes_begin(const struct view *view, struct flush flush)
 {
     uint64_t generation = view->snapshot->generation;
     for (uint64_t newest = newest_generation; newest < generation;)
         if (atomic_compare_exchange_weak(&newest_generation, &newest, generation))
             break;
     begun_count++;
-    last_due = due;
+    if (!flush.of_one_pool)
+        last_due = flush.due;
+    else if (flush.due)
+        last_pool_due = flush.due;
 }
 
-void flushes_end(uint64_t due, bool refused_by_all)
+void flushes_end(struct flush flush, bool refused_by_all)
 {
-    if (refused_by_all)
-        atomic_compare_exchange_strong(&last_due, &due, 0);
-    else
-        last_unrefused_due = due;
+    if (!flush.of_one_pool && refused_by_all)
+        atomic_compare_exchange_strong(&last_due, &flush.due, 0);
+    else if (!flush.of_one_pool)
+        last_unrefused_due = flush.due;
     ended_count++;
     if (observer)
         flushes_report();
@@ -50,7 +54,8 @@ static bool is_near(uint64_t due, uint64_t since)
 
 bool flushes_fell_due(uint64_t since)
 {
-    return is_near(last_due, since) || is_near(last_unrefused_due, since);
+    return is_near(last_due, since) || is_near(last_unrefused_due, since) ||
+           is_near(last_pool_due, since);
 }
 
 static uint64_t delayed_due(void)
@@ -65,6 +70,14 @@ void flushes_catch_up(struct server *newcomer)
     uint64_t due = delayed_due();
     if (due > clock_now())
         ledger_note_flush(newcomer->ledger, due, true);
+}
+
+void flushes_catch_up_pool(const struct pool *before, const struct pool *after)
+{
+    for (size_t i = 0; last_pool_due && before->member_count > 0 && i < after->member_count; i++)
+        if (!pool_has_server(before, after->members[i].server))
+            ledger_pass_on_delayed_flush(before->members[0].server->ledger,
+                                         after->members[i].server->ledger);
 }
 
 void flushes_report(void)

@@ -3,9 +3,13 @@
 
 #include "backend/view.h"
 
-/* `due` is when the flush takes effect, or 0 for at once. */
-void flushes_begin(const struct view *view, uint64_t due);
-void flushes_end(uint64_t due, bool refused_by_all);
+struct flush {
+    uint64_t due;     /* when it takes effect, or 0 for at once */
+    bool of_one_pool; /* it came through that pool's port */
+};
+
+void flushes_begin(const struct view *view, struct flush flush);
+void flushes_end(struct flush flush, bool refused_by_all);
 
 /* Counts the flushes that have ended. */
 uint64_t flushes_ended(void);
@@ -21,6 +25,9 @@ bool flushes_fell_due(uint64_t since);
 
 /* A server that joins before a delayed flush falls due is flushed then too, unless all refused. */
 void flushes_catch_up(struct server *newcomer);
+
+/* The same for a flush of one pool, which the newcomers among `after` take over from `before`. */
+void flushes_catch_up_pool(const struct pool *before, const struct pool *after);
 
 /* Tells the observer when that flush falls due, and takes the time back after a restart. */
 void flushes_report(void);

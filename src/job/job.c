@@ -42,6 +42,13 @@ void job_continue(struct job *job)
     }
 }
 
+struct command job_command(const struct job *job, enum verb verb, const char *flags)
+{
+    struct command command = command_make(verb, job->command.key, job->command.key_length, flags);
+    command.space = job->command.space;
+    return command;
+}
+
 static void record(struct target *target, const struct command *command, bool sent)
 {
     const struct job *job = target->job;
@@ -63,8 +70,7 @@ static void record(struct target *target, const struct command *command, bool se
 
 void job_record_stale(struct target *target)
 {
-    const struct command *command = &target->job->command;
-    struct command removal = command_make(VERB_MD, command->key, command->key_length, "");
+    struct command removal = job_command(target->job, VERB_MD, "");
     record(target, &removal, target->call.sent);
 }
 
@@ -86,8 +92,7 @@ static bool ask_in_classic_form(struct target *target)
         target->call.outcome = OUTCOME_ANSWERED;
         target->call.kind = command->verb == VERB_MD ? REPLY_NF : REPLY_EN;
     } else {
-        *command = command_make(command->verb == VERB_MD ? VERB_DELETE : VERB_GETS, command->key,
-                                command->key_length, "");
+        *command = job_command(target->job, command->verb == VERB_MD ? VERB_DELETE : VERB_GETS, "");
         send_call(target, command, NULL, 0);
     }
     return true;
@@ -140,7 +145,7 @@ void job_forward(struct target *target)
 void job_ask(struct target *target, enum verb verb, const char *flags)
 {
     const struct job *job = target->job;
-    target->command = command_make(verb, job->command.key, job->command.key_length, flags);
+    target->command = job_command(job, verb, flags);
     send_call(target, &target->command, verb == VERB_MS ? job->item.value : NULL, 0);
 }
 

@@ -132,6 +132,9 @@ void job_finish(struct job *job);
 void job_wait(struct job *job);
 void job_continue(struct job *job);
 
+/* A command of the job's own, on its key. */
+struct command job_command(const struct job *job, enum verb verb, const char *flags);
+
 /* Sends the client's own command. A write that fails is recorded as missed. */
 void job_forward(struct target *target);
 

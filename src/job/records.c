@@ -62,6 +62,7 @@ static bool enter(const struct view *view, const struct pool *pool, struct serve
                   const struct command *command, struct missed_record record)
 {
     uint32_t displaced;
+    record.space = command->space;
     bool entered =
         missed_add(&server->ledger->missed, command->key, command->key_length, record, &displaced);
     if (displaced != record.stand_in)

@@ -47,12 +47,18 @@ static const struct view *newest_view(const struct run *run)
     return view;
 }
 
+static const struct pool *newest_pool(const struct run *run)
+{
+    const struct command *command = &run->job.command;
+    return layout_pool_for(newest_view(run)->layout, command->space, command->key,
+                           command->key_length);
+}
+
 /* The generation that all threads must have adopted before the key may be worked on. */
 static uint64_t rerouted_at(const struct run *run)
 {
     const struct view *view = newest_view(run);
-    const struct command *command = &run->job.command;
-    const struct pool *pool = layout_pool_for_key(view->layout, command->key, command->key_length);
+    const struct pool *pool = newest_pool(run);
     return pool ? view_rerouted_at(view, pool) : view->snapshot->generation;
 }
 
@@ -106,7 +112,7 @@ static void lock(struct job *job)
         job_then(job, lock);
     } else {
         job_wait(job);
-        keylock_acquire(&run->claim, job->command.key, job->command.key_length,
+        keylock_acquire(&run->claim, lock_key_of(newest_pool(run), &job->command),
                         run->claim.exclusive);
         job_then(job, on_locked);
     }

@@ -58,8 +58,8 @@ static void enrol_history(struct roster *roster, const struct job *job, size_t f
                           enum role role)
 {
     const struct member *owners[HANDOVER_OWNERS_MAX];
-    size_t count = handover_previous_owners(job->handover, first, end, job->command.key,
-                                            job->command.key_length, owners);
+    size_t count = handover_previous_owners(job->handover, first, end, job->command.space,
+                                            job->command.key, job->command.key_length, owners);
     for (size_t i = 0; i < count; i++)
         if (!job->absent_owner || !server_is_same(owners[i]->server, job->absent_owner))
             enrol_members(roster, &owners[i], 1, role);
@@ -80,16 +80,17 @@ static void target_init(struct target *target, struct job *job, const struct ent
     target->withheld = ledger->withheld;
     target->dirty =
         missed_find(&ledger->missed, command->key, command->key_length, &target->record);
-    target->watermark = target->stands_in
-                            ? watermark_higher(&ledger->blanket, &ledger->stand_in)
-                            : view_watermark(server, command->key, command->key_length);
+    target->watermark = target->stands_in ? watermark_higher(&ledger->blanket, &ledger->stand_in)
+                                          : view_watermark(server, command->space, command->key,
+                                                           command->key_length);
 }
 
 void targets_find(struct job *job, const struct view *view, struct server *extra,
                   bool may_fail_over)
 {
     const struct command *command = &job->command;
-    const struct pool *pool = layout_pool_for_key(view->layout, command->key, command->key_length);
+    const struct pool *pool =
+        layout_pool_for(view->layout, command->space, command->key, command->key_length);
     job->view = view;
     job->pool = pool ? pool : view->layout->pools; /* a key without a pool needs only a timeout */
     job->handover = &view->snapshot->handovers[job->pool->index];

@@ -22,8 +22,10 @@ struct broadcast {
     uint64_t started_at;
     size_t pending; /* branches, and one more until all have been started */
     size_t refusals;
-    uint64_t flush_due;
+    struct flush flush;
     bool goes_twice;
+    struct server **servers; /* that it goes to */
+    size_t server_count;
     struct branch branches[];
 };
 
@@ -56,10 +58,12 @@ static void take_stats(const struct branch *branch)
                          (struct span){reply->start, block_length(reply)}, broadcast->started_at);
 }
 
-static void finish_stats(struct request *request)
+static void finish_stats(const struct broadcast *broadcast)
 {
+    struct request *request = broadcast->request;
     const struct snapshot *snapshot = request->view->snapshot;
-    struct fleet_stats fleet = fleet_stats_combine(snapshot, topic_of(request));
+    struct fleet_stats fleet =
+        fleet_stats_combine(broadcast->servers, broadcast->server_count, topic_of(request));
     char *text = report_stats(&fleet, snapshot->layout->config);
     request_answer(request, text);
     free(text);
@@ -83,7 +87,7 @@ static void take_flush_result(struct branch *branch)
     bool missed = call->outcome != OUTCOME_ANSWERED;
     if (missed || call_succeeded(call))
         ledger_note_flush(branch->server->ledger, due_time(&request->command),
-                          missed || (branch->broadcast->flush_due &&
+                          missed || (branch->broadcast->flush.due &&
                                      branch->endpoint_version != branch->server->endpoint_version));
     else
         branch->broadcast->refusals++;
@@ -100,8 +104,8 @@ static void take_flush_result(struct branch *branch)
 static void finish_flush(const struct broadcast *broadcast)
 {
     struct request *request = broadcast->request;
-    size_t server_count = request->view->snapshot->server_count;
-    flushes_end(broadcast->flush_due, server_count > 0 && broadcast->refusals == server_count);
+    size_t server_count = broadcast->server_count;
+    flushes_end(broadcast->flush, server_count > 0 && broadcast->refusals == server_count);
     if (!request->call.reply && request->call.outcome == OUTCOME_ANSWERED)
         request->call.outcome = OUTCOME_DOWN;
     request_finish(request);
@@ -128,7 +132,8 @@ static void leave(struct broadcast *broadcast)
     if (broadcast->command.verb == VERB_FLUSH_ALL)
         finish_flush(broadcast);
     else
-        finish_stats(broadcast->request);
+        finish_stats(broadcast);
+    free(broadcast->servers);
     free(broadcast);
 }
 
@@ -155,10 +160,10 @@ static void send_round(struct broadcast *broadcast)
     const struct snapshot *snapshot = request->view->snapshot;
     broadcast->pending = 1;
     broadcast->refusals = 0;
-    for (size_t i = 0; i < snapshot->server_count; i++) {
+    for (size_t i = 0; i < broadcast->server_count; i++) {
         struct branch *branch = &broadcast->branches[i];
         branch->broadcast = broadcast;
-        branch->server = snapshot->servers[i];
+        branch->server = broadcast->servers[i];
         branch->endpoint_version = branch->server->endpoint_version;
         branch->call = (struct call){.command = &broadcast->command,
                                      .done = on_answered,
@@ -182,18 +187,33 @@ static bool copies_items(const struct snapshot *snapshot)
     return false;
 }
 
+/* A port that serves one pool reaches only its servers, previous owners included. */
+static void choose_servers(struct broadcast *broadcast, const struct snapshot *snapshot,
+                           uint32_t space)
+{
+    const struct pool *pool = space ? layout_pool_in_space(snapshot->layout, space) : NULL;
+    broadcast->servers = xcalloc(snapshot->server_count + 1, sizeof(struct server *));
+    for (size_t i = 0; i < snapshot->server_count; i++) {
+        struct server *server = snapshot->servers[i];
+        if (!space || (pool && (pool_has_server(pool, server) ||
+                                handover_has_server(&snapshot->handovers[pool->index], server))))
+            broadcast->servers[broadcast->server_count++] = server;
+    }
+}
+
 void broadcast_start(struct request *request)
 {
     const struct snapshot *snapshot = request->view->snapshot;
     struct broadcast *broadcast =
         xcalloc(1, sizeof *broadcast + snapshot->server_count * sizeof(struct branch));
+    choose_servers(broadcast, snapshot, request->command.space);
     broadcast->request = request;
     broadcast->command = command_for_servers(request);
     broadcast->started_at = clock_now();
     if (request->command.verb == VERB_FLUSH_ALL) {
-        broadcast->flush_due = due_time(&request->command);
-        broadcast->goes_twice = snapshot->shared && !broadcast->flush_due && copies_items(snapshot);
-        flushes_begin(request->view, broadcast->flush_due);
+        broadcast->flush = (struct flush){due_time(&request->command), request->command.space != 0};
+        broadcast->goes_twice = snapshot->shared && !broadcast->flush.due && copies_items(snapshot);
+        flushes_begin(request->view, broadcast->flush);
     }
     send_round(broadcast);
     leave(broadcast);

@@ -279,13 +279,14 @@ static void merge(struct fleet_stats *fleet, const struct fleet_stats *server)
     }
 }
 
-struct fleet_stats fleet_stats_combine(const struct snapshot *snapshot, enum stats_topic topic)
+struct fleet_stats fleet_stats_combine(struct server *const *servers, size_t count,
+                                       enum stats_topic topic)
 {
     pthread_mutex_lock(&mutex);
     struct fleet_stats fleet = counted[topic];
     rounds++;
-    for (size_t i = 0; i < snapshot->server_count; i++) {
-        struct record *record = record_find(snapshot->servers[i]->endpoint_hash);
+    for (size_t i = 0; i < count; i++) {
+        struct record *record = record_find(servers[i]->endpoint_hash);
         if (!record || record->last_round == rounds) /* two names of one memcached */
             continue;
         record->last_round = rounds;
@@ -293,7 +294,9 @@ struct fleet_stats fleet_stats_combine(const struct snapshot *snapshot, enum sta
         TAILQ_INSERT_TAIL(&records, record, entry);
         merge(&fleet, &record->readings[topic].stats);
     }
-    records_trim(snapshot->server_count + REMOVED_SERVERS_MAX);
+    static size_t most_servers; /* one pool's port asks about only some of them */
+    most_servers = count > most_servers ? count : most_servers;
+    records_trim(most_servers + REMOVED_SERVERS_MAX);
     pthread_mutex_unlock(&mutex);
     return fleet;
 }

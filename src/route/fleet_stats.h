@@ -26,9 +26,10 @@ void fleet_stats_note(const struct server *server, enum stats_topic topic, struc
 
 /*
  * Counters hold all that any server has ever reported, so they never fall. Sizes and settings are
- * those of the snapshot's servers.
+ * those of `servers`.
  */
-struct fleet_stats fleet_stats_combine(const struct snapshot *snapshot, enum stats_topic topic);
+struct fleet_stats fleet_stats_combine(struct server *const *servers, size_t count,
+                                       enum stats_topic topic);
 
 /* Lowers the named figure to `limit`, or sets it to that if no server has given it. 1 is yes. */
 void fleet_stats_limit(struct fleet_stats *stats, const char *name, uint64_t limit);

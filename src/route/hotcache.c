@@ -13,6 +13,7 @@ enum { ENTRIES = 1024, VERSIONS = 1 << 16 };
 
 /* Whatever must stay the same for a reply to stay true. */
 struct premise {
+    const struct pool *pool;
     uint64_t generation;
     uint64_t flushes;
     uint64_t version;
@@ -54,11 +55,12 @@ bool hotcache_wants(const struct request *request)
            views_newest_generation() == generation && views_oldest_generation() == generation;
 }
 
-static struct entry *entry_for(struct span question)
+static struct entry *entry_for(const struct request *request, struct span question)
 {
     if (!entries)
         entries = xcalloc(ENTRIES, sizeof *entries);
-    return &entries[XXH3_64bits(question.start, question.length) % ENTRIES];
+    return &entries[XXH3_64bits_withSeed(question.start, question.length, request->pool->index) %
+                    ENTRIES];
 }
 
 static struct span question_of(const struct request *request, char line[COMMAND_LINE_MAX])
@@ -100,8 +102,8 @@ bool hotcache_serve(struct request *request)
 {
     char line[COMMAND_LINE_MAX];
     struct span question = question_of(request, line);
-    struct entry *entry = entry_for(question);
-    struct premise premise = {request->view->snapshot->generation, flushes_ended(),
+    struct entry *entry = entry_for(request, question);
+    struct premise premise = {request->pool, request->view->snapshot->generation, flushes_ended(),
                               *version_of(&request->command)};
     if (is_current(entry, question, &premise)) {
         if (entry->fetching)
@@ -131,7 +133,7 @@ static bool can_be_shared(const struct call *call)
 static struct call_queue fill(const struct request *fetcher)
 {
     char line[COMMAND_LINE_MAX];
-    struct entry *entry = entry_for(question_of(fetcher, line));
+    struct entry *entry = entry_for(fetcher, question_of(fetcher, line));
     const struct call *fetched = &fetcher->call;
     bool shared = can_be_shared(fetched);
     entry->fetching = false;

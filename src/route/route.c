@@ -83,8 +83,8 @@ static bool has_previous_owner(const struct handover *handover, const struct mem
 {
     const struct member *owners[HANDOVER_OWNERS_MAX];
     size_t end = command->traits & TRAIT_WRITES ? HANDOVER_LAYOUTS_MAX : HANDOVER_LAYOUTS_READ;
-    for (size_t i =
-             handover_previous_owners(handover, 0, end, command->key, command->key_length, owners);
+    for (size_t i = handover_previous_owners(handover, 0, end, command->space, command->key,
+                                             command->key_length, owners);
          i > 0; i--)
         if (owners[i - 1]->server->ledger != owner->server->ledger)
             return true;
@@ -95,7 +95,7 @@ static bool has_previous_owner(const struct handover *handover, const struct mem
 static bool is_contested(const struct view *view, const struct pool *pool,
                          const struct command *command)
 {
-    return !view_is_agreed(view, pool) || keylock_is_held(command->key, command->key_length);
+    return !view_is_agreed(view, pool) || keylock_is_held(lock_key_of(pool, command));
 }
 
 static bool policy_needs_job(const struct view *view, const struct request *request,
@@ -118,9 +118,10 @@ static inline bool trouble_needs_job(struct request *request, struct server *ser
         (missed->count > 0 && missed_find(missed, command->key, command->key_length, &record)))
         return true;
     request->call.returns = server->returns;
-    request->call.watermark = command->traits & TRAIT_OVERWRITES
-                                  ? NULL
-                                  : view_watermark(server, command->key, command->key_length);
+    request->call.watermark =
+        command->traits & TRAIT_OVERWRITES
+            ? NULL
+            : view_watermark(server, command->space, command->key, command->key_length);
     return request->call.watermark && command->traits & TRAIT_WRITES;
 }
 
@@ -163,7 +164,7 @@ static bool submit_broadcast(struct request *request)
         return false;
     request->call.deadline = clock_now() + request->view->snapshot->longest_deadline;
     if (request->command.traits & TRAIT_WRITES)
-        unshared_note_write("", 0);
+        unshared_note_write(0, "", 0);
     broadcast_start(request);
     return true;
 }
@@ -181,12 +182,16 @@ bool route_submit(struct request *request)
         return submit_broadcast(request);
 
     const struct view *view = current_view;
-    const struct pool *pool = layout_pool_for_key(view->layout, command->key, command->key_length);
+    const struct pool *pool =
+        layout_pool_for(view->layout, command->space, command->key, command->key_length);
     if (!pool) {
         count_one(COUNTER_NO_POOL);
         request_answer(request, "SERVER_ERROR no pool takes this key\r\n");
         return true;
     }
+    if (command->space)
+        request->command.space =
+            layout_space_of(view->layout, pool, command->key, command->key_length);
     request->pool = pool;
     request->call.position = pool_position(pool, command->key, command->key_length);
     const struct member *owner = pool_owner(pool, request->call.position);
@@ -206,7 +211,7 @@ bool route_submit(struct request *request)
     if (!request->repeated)
         hotkeys_observe(command->key, command->key_length);
     if (command->traits & TRAIT_WRITES)
-        unshared_note_write(command->key, command->key_length);
+        unshared_note_write(command->space, command->key, command->key_length);
     if (command->traits & TRAIT_NEWER)
         note_chosen_token(command);
     if (hot && hotcache_serve(request))

@@ -20,7 +20,7 @@ enum { FORMAT_VERSION = 1, FORMAT_HEADER_SIZE = 56 };
 /* Ids and instants are those of the process that wrote the file. */
 enum entry_kind {
     /*                       subject   first      second      bytes */
-    ENTRY_RECORD = 1,     /* ledger    stand-in   expires_by  key */
+    ENTRY_RECORD = 1,     /* ledger    stand-in   see below   key */
     ENTRY_CLEANED,        /* ledger                           key */
     ENTRY_WATERMARK,      /* ledger    watermark  token */
     ENTRY_DEBT,           /* ledger    due        DEBT_ flags */
@@ -30,6 +30,8 @@ enum entry_kind {
     ENTRY_KNOWN_ENDPOINT, /*           its hash */
     ENTRY_KNOWN_FILTER,   /*                                  the filter, deflated */
 };
+
+/* A record's second number has the key's space in its high half, and expires_by in its low. */
 
 enum { DEBT_OWED = 1, DEBT_DUE_LOST = 2 };
 

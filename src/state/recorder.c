@@ -17,8 +17,11 @@ static struct entry record_entry(const struct ledger *ledger, const char *key, s
 {
     if (!record)
         return (struct entry){ENTRY_CLEANED, ledger->id, .bytes = {key, length}};
-    return (struct entry){
-        ENTRY_RECORD, ledger->id, record->stand_in, record->expires_by, {key, length}};
+    return (struct entry){ENTRY_RECORD,
+                          ledger->id,
+                          record->stand_in,
+                          (uint64_t)record->space << 32 | record->expires_by,
+                          {key, length}};
 }
 
 /*

@@ -43,6 +43,7 @@ static void encode_pool(struct encoder *out, const struct pool *pool)
     encode_number(out, config->prefix_count);
     for (size_t i = 0; i < config->prefix_count; i++)
         encode_text(out, config->prefixes[i]);
+    encode_number(out, config->port_only);
     encode_number(out, config->replicas);
     encode_number(out, config->failover);
     encode_text(out, config->discover ? config->discover->text : NULL);
@@ -149,6 +150,7 @@ static void decode_pool(struct decoder *in, struct pool_config *pool, struct dis
         pool->prefixes[i] = decode_text(in);
         decoder_expect(in, pool->prefixes[i]);
     }
+    pool->port_only = decode_at_most(in, 1);
     pool->replicas = (unsigned)decode_at_most(in, REPLICAS_MAX);
     pool->failover = decode_number(in);
     decoder_expect(in, pool->name && pool->replicas > 0);

@@ -178,7 +178,7 @@ static unsigned adopt(const struct placement *placement)
 static bool is_served(const struct model *model, unsigned number)
 {
     const char *key = key_numbered(number);
-    const struct watermark *watermark = regained_watermark(&model->regained, key, strlen(key));
+    const struct watermark *watermark = regained_watermark(&model->regained, 0, key, strlen(key));
     return model->copies[number].token > (watermark ? watermark->token : 0);
 }
 
@@ -293,7 +293,7 @@ START_TEST(an_era_knows_what_it_kept_and_misses_no_gain)
             const char *key = key_numbered(number);
             unsigned kept = replicas_of(layout, key) | (change % 2 ? replicas_of(earlier, key) : 0);
             unsigned n = number % SERVERS;
-            if (era_kept(era, ledger_ids[n], key, strlen(key)) != (kept >> n & 1))
+            if (era_kept(era, ledger_ids[n], 0, key, strlen(key)) != (kept >> n & 1))
                 ck_abort_msg("change %d: wrong about key %s on server %u", change, key, n);
             if (replicas_of(next, key) & ~kept & ~gainers)
                 ck_abort_msg("change %d: the gain of key %s was missed", change, key);
