@@ -19,7 +19,7 @@ static const struct subcommand {
     {"ring", cli_ring, "FILE", "Show each server's share of the keys."},
     {"plan", cli_plan, "[--json] OLD NEW", "Show what share of the keys a change would move."},
     {"import", cli_import, "FILE.yml [POOL]",
-     "Print the file that places keys as a twemproxy pool does."},
+     "Print the file that serves as a twemproxy file does, or one POOL of it."},
 };
 
 static int print_help(void)

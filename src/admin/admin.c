@@ -22,7 +22,7 @@ struct admin {
     struct gate *gate;
     const struct daemon_status *status;
     reload_function *reload;
-    char *host; /* as at start, since a reload does not move the port */
+    char *host;
 };
 
 static void serve_health(struct evhttp_request *request, const struct daemon_status *status)
@@ -146,21 +146,31 @@ static void on_request(struct evhttp_request *request, void *context)
         response_send_error(request, HTTP_NOTFOUND, "no such route");
 }
 
-struct admin *admin_start(struct event_base *base, int listener, const struct daemon_status *status,
-                          reload_function *reload)
+struct admin *admin_start(struct event_base *base, int listener, const char *host,
+                          const struct daemon_status *status, reload_function *reload)
 {
     struct admin *admin = xmalloc(sizeof *admin);
     *admin = (struct admin){
         .http = allocated(evhttp_new(base)),
         .status = status,
         .reload = reload,
-        .host = xstrdup(status->snapshot->layout->config->admin->host),
+        .host = xstrdup(host),
     };
     /* CONNECT is left to evhttp to refuse: it would keep that connection open after the reply. */
     evhttp_set_allowed_methods(admin->http, UINT16_MAX & ~EVHTTP_REQ_CONNECT);
     evhttp_set_gencb(admin->http, on_request, admin);
     admin->gate = gate_open(base, admin->http, listener);
     return admin;
+}
+
+void admin_close_listener(struct admin *admin)
+{
+    gate_shut(admin->gate, admin->http);
+}
+
+bool admin_is_idle(const struct admin *admin)
+{
+    return gate_is_empty(admin->gate);
 }
 
 void admin_stop(struct admin *admin)

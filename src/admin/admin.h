@@ -18,10 +18,16 @@ struct admin;
 
 /*
  * Takes over `listener`, a non-blocking listening socket. `status` must outlive the port, and have
- * the first snapshot already.
+ * the first snapshot already. `host` is that of the `admin` line.
  */
-struct admin *admin_start(struct event_base *base, int listener, const struct daemon_status *status,
-                          reload_function *reload);
+struct admin *admin_start(struct event_base *base, int listener, const char *host,
+                          const struct daemon_status *status, reload_function *reload);
 
 /* Closes the port at any time. Requests that still wait for a reload or the group are cut off. */
 void admin_stop(struct admin *admin);
+
+/* Takes no more connections. Those that it has are served until admin_stop(). */
+void admin_close_listener(struct admin *admin);
+
+/* Whether it has no connection. */
+bool admin_is_idle(const struct admin *admin);

@@ -31,6 +31,7 @@ struct visitor {
 
 struct gate {
     struct evconnlistener *listener;
+    struct evhttp_bound_socket *bound;
     struct event *resume;
     TAILQ_HEAD(, visitor) visitors; /* oldest first */
     unsigned admitted;
@@ -163,8 +164,20 @@ struct gate *gate_open(struct event_base *base, struct evhttp *http, int listene
     evhttp_set_max_headers_size(http, HEADERS_MAX);
     evhttp_set_max_body_size(http, BODY_MAX);
     evhttp_set_bevcb(http, on_accept, gate);
-    allocated(evhttp_bind_listener(http, gate->listener));
+    gate->bound = allocated(evhttp_bind_listener(http, gate->listener));
     return gate;
+}
+
+void gate_shut(struct gate *gate, struct evhttp *http)
+{
+    evtimer_del(gate->resume);
+    evhttp_del_accept_socket(http, gate->bound);
+    gate->listener = NULL;
+}
+
+bool gate_is_empty(const struct gate *gate)
+{
+    return TAILQ_EMPTY(&gate->visitors);
 }
 
 void gate_free(struct gate *gate)

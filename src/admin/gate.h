@@ -5,6 +5,7 @@
 #pragma once
 
 #include <event2/http.h>
+#include <stdbool.h>
 
 enum { GATE_CONNECTIONS_MAX = 32 };
 
@@ -12,6 +13,10 @@ struct gate;
 
 /* Has `http` accept from `listener`, which it then owns. */
 struct gate *gate_open(struct event_base *base, struct evhttp *http, int listener);
+
+/* Closes the listener, and leaves the connections. */
+void gate_shut(struct gate *gate, struct evhttp *http);
+bool gate_is_empty(const struct gate *gate);
 
 /* Call it after evhttp_free(). */
 void gate_free(struct gate *gate);

@@ -5,7 +5,7 @@
 #include "base/alloc.h"
 #include "cli/commands.h"
 #include "cli/translate.h"
-#include "config/suggest.h"
+#include "config/values.h"
 
 static void refuse_choice(const struct twemproxy_file *file, const char *wanted,
                           struct source *source)
@@ -13,25 +13,15 @@ static void refuse_choice(const struct twemproxy_file *file, const char *wanted,
     const char **names = xcalloc(file->pool_count + 1, sizeof *names);
     for (size_t i = 0; i < file->pool_count; i++)
         names[i] = file->pools[i].name;
-    if (wanted) {
-        report_unknown(source, 0, "pool", wanted, names);
-    } else {
-        char *list = suggest_all(names);
-        report_error(source, 0, "there are %zu pools, so name one after the file; %s",
-                     file->pool_count, list);
-        free(list);
-    }
+    report_unknown(source, 0, "pool", wanted, names);
     free(names);
 }
 
-/* `wanted` may be NULL when the file has one pool. */
 static const struct twemproxy_pool *choose_pool(const struct twemproxy_file *file,
                                                 const char *wanted, struct source *source)
 {
-    if (!wanted && file->pool_count == 1)
-        return file->pools;
     const struct twemproxy_pool *chosen = NULL;
-    for (size_t i = 0; wanted && i < file->pool_count; i++) {
+    for (size_t i = 0; i < file->pool_count; i++) {
         if (strcmp(file->pools[i].name, wanted) != 0)
             continue;
         if (chosen) {
@@ -46,6 +36,56 @@ static const struct twemproxy_pool *choose_pool(const struct twemproxy_file *fil
     return chosen;
 }
 
+/* The line that makes it a Redis pool, or 0. */
+static int redis_line(const struct twemproxy_pool *pool)
+{
+    for (size_t i = 0; i < pool->entry_count; i++) {
+        const struct twemproxy_entry *entry = &pool->entries[i];
+        bool is_redis = false;
+        if (strcmp(entry->name, "redis") == 0 && !value_boolean(entry->value, &is_redis) &&
+            is_redis)
+            return entry->line;
+    }
+    return 0;
+}
+
+static void select_memcached_pools(struct selection *selection, const struct twemproxy_file *file,
+                                   struct source *source)
+{
+    selection->own_ports = true;
+    for (const struct twemproxy_pool *pool = file->pools; pool < file->pools + file->pool_count;
+         pool++) {
+        int line = redis_line(pool);
+        if (line)
+            report_warning(source, line,
+                           "pool \"%s\" is left out: it is a Redis pool, and mcring speaks only "
+                           "memcached's protocol",
+                           pool->name);
+        else
+            selection->pools[selection->count++] = pool;
+    }
+    if (selection->count == 0)
+        report_error(source, 0,
+                     "every pool is a Redis pool, and mcring speaks only memcached's protocol");
+}
+
+/* `wanted` is NULL for all the pools. Returns what translate() does. */
+static char *import_pools(const struct twemproxy_file *file, const char *wanted,
+                          struct source *source)
+{
+    struct selection selection = {
+        .pools = xcalloc(file->pool_count, sizeof(const struct twemproxy_pool *))};
+    if (!wanted && file->pool_count > 1) {
+        select_memcached_pools(&selection, file, source);
+    } else {
+        selection.pools[0] = wanted ? choose_pool(file, wanted, source) : file->pools;
+        selection.count = selection.pools[0] != NULL;
+    }
+    char *text = selection.count ? translate(&selection, source->path, source->report) : NULL;
+    free(selection.pools);
+    return text;
+}
+
 int cli_import(int argc, char **argv)
 {
     char **operands = cli_operands(&argc, argv);
@@ -57,9 +97,7 @@ int cli_import(int argc, char **argv)
     struct config_report report = {0};
     struct source source = {.path = operands[0], .report = &report};
     struct twemproxy_file file;
-    const struct twemproxy_pool *pool =
-        twemproxy_read(&file, &source) ? choose_pool(&file, operands[1], &source) : NULL;
-    char *text = pool ? translate(pool, source.path, &report) : NULL;
+    char *text = twemproxy_read(&file, &source) ? import_pools(&file, operands[1], &source) : NULL;
     int status = text ? STATUS_SUCCESS : STATUS_FAILURE;
 
     cli_print_report(&report, status == STATUS_SUCCESS);

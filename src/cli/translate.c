@@ -113,19 +113,28 @@ static char *bracketed(const char *address)
     return xasprintf("[%.*s]%s", (int)(port - address), address, port);
 }
 
-static void translate_listen(struct translation *to)
+/* `ADDRESS`, or `/PATH MODE`. With `own_port`, the listener is to serve this pool alone. */
+static void translate_listen(struct translation *to, bool own_port)
 {
     const char *listen = look_up(to, "listen");
+    if (!listen && own_port)
+        draft_error(&to->draft, "pool \"%s\" has no listen, so no client could reach it: add one",
+                    to->pool->name);
     if (!listen)
         return;
-    char *address = xstrdup(listen);
-    if (address[0] == '/' && cut_last(address, ' '))
-        draft_warning(&to->draft, "the socket's permissions have no counterpart: set the umask");
-    if (strpbrk(address, BLANKS))
+    char *text = xstrdup(listen);
+    const char *mode = text[0] == '/' ? cut_last(text, ' ') : NULL;
+    char *address = bracketed(value_trim(text));
+    char *pool = value_quote(to->pool->name);
+    if (strpbrk(address, BLANKS) || (mode && strpbrk(mode, BLANKS)))
         draft_error(&to->draft, "listen: an address cannot hold a space");
     else
-        emit_and_free(to, "listen", bracketed(address));
+        emit_and_free(to, "listen",
+                      xasprintf("%s%s%s%s%s", address, own_port ? " pool=" : "",
+                                own_port ? pool : "", mode ? " mode=" : "", mode ? mode : ""));
+    free(pool);
     free(address);
+    free(text);
 }
 
 /* 0 for an absent setting, since twemproxy takes both as no limit. */
@@ -250,10 +259,14 @@ static void refuse_foreign_pool(struct translation *to)
                                 "placement to keep: list the servers in a new file instead");
 }
 
-static void translate_proxy(struct translation *to)
+static void translate_proxy(struct translation *to, const struct selection *selection)
 {
+    to->pool = selection->pools[0];
     emit_heading(to, "proxy", "");
-    translate_listen(to);
+    for (size_t i = 0; i < selection->count; i++) {
+        to->pool = selection->pools[i];
+        translate_listen(to, selection->own_ports);
+    }
     fputs("# twemproxy refuses flush_all. With yes, any client can empty every server.\n", to->out);
     emit(to, "flush_all", "no");
 }
@@ -276,19 +289,28 @@ static void translate_pool(struct translation *to)
     translate_servers(to);
 }
 
-char *translate(const struct twemproxy_pool *pool, const char *path, struct config_report *report)
+static void for_each_pool(struct translation *to, const struct selection *selection,
+                          void (*step)(struct translation *to))
+{
+    for (size_t i = 0; i < selection->count; i++) {
+        to->pool = selection->pools[i];
+        step(to);
+    }
+}
+
+char *translate(const struct selection *selection, const char *path, struct config_report *report)
 {
     char *text = NULL;
     size_t length = 0;
-    struct translation to = {.pool = pool, .out = allocated(open_memstream(&text, &length))};
+    struct translation to = {.out = allocated(open_memstream(&text, &length))};
     builder_start(&to.draft, path, report);
     fputs("# Places keys as the twemproxy pool of the same name does.\n", to.out);
 
-    refuse_foreign_pool(&to);
+    for_each_pool(&to, selection, refuse_foreign_pool);
     if (!to.draft.source.error_count) {
-        report_untranslated(&to);
-        translate_proxy(&to);
-        translate_pool(&to);
+        for_each_pool(&to, selection, report_untranslated);
+        translate_proxy(&to, selection);
+        for_each_pool(&to, selection, translate_pool);
     }
     fclose(to.out);
 
@@ -297,8 +319,9 @@ char *translate(const struct twemproxy_pool *pool, const char *path, struct conf
     if (!config) {
         if (translated)
             report_error(&to.draft.source, 0,
-                         "the pool cannot be imported as it stands; note that a change to its "
-                         "servers or weights moves keys");
+                         "the %s cannot be imported as it stands; note that a change to its "
+                         "servers or weights moves keys",
+                         selection->own_ports ? "file" : "pool");
         free(text);
         return NULL;
     }

@@ -10,6 +10,7 @@
 #include "base/alloc.h"
 #include "config/etcd_settings.h"
 #include "config/file.h"
+#include "config/listener_line.h"
 #include "config/server_line.h"
 #include "config/values.h"
 
@@ -135,35 +136,11 @@ static void assign_secret_file(const struct assignment *to)
     free(path);
 }
 
-static bool address_of(const struct assignment *to, struct address *address)
-{
-    bool ignored = false;
-    const char *problem =
-        value_boolean(to->text, &ignored) ? address_parse(address, to->text) : "write HOST:PORT";
-    if (problem)
-        draft_error(to->draft, "%s: bad address \"%s\": %s", to->setting->name, to->text, problem);
-    return !problem;
-}
-
 static void assign_address(const struct assignment *to)
 {
     struct address address;
-    if (address_of(to, &address))
+    if (draft_read_address(to->draft, to->setting->name, to->text, &address))
         *(struct address **)to->field = memcpy(xmalloc(sizeof address), &address, sizeof address);
-}
-
-static void add_listen(const struct assignment *to)
-{
-    struct config *config = to->draft->config;
-    struct address address;
-    if (config->listen_count == LISTEN_MAX) {
-        draft_error(to->draft, "listen takes %d addresses at most: 0.0.0.0 covers every interface",
-                    LISTEN_MAX);
-    } else if (address_of(to, &address)) {
-        to->draft->listen_lines[config->listen_count] = to->draft->line;
-        config->listen = xreallocarray(config->listen, config->listen_count + 1, sizeof address);
-        config->listen[config->listen_count++] = address;
-    }
 }
 
 static void add_prefix(const struct assignment *to)
@@ -223,8 +200,11 @@ static void assign_by_type(const struct assignment *to)
     case TYPE_SECRET_FILE:
         assign_secret_file(to);
         break;
+    case TYPE_ADMIN:
+        listener_line_set_admin(to->draft, to->text);
+        break;
     case TYPE_LISTEN:
-        add_listen(to);
+        listener_line_add_listen(to->draft, to->text);
         break;
     case TYPE_SERVER:
         server_line_add(to->draft, to->text);

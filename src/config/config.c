@@ -40,6 +40,8 @@ static void pool_config_free(struct pool_config *pool)
 
 static void free_settings(struct config *config)
 {
+    for (size_t i = 0; i < config->listen_count; i++)
+        free(config->listen[i].pool);
     free(config->listen);
     free(config->admin);
     free(config->resolv_conf);
@@ -69,6 +71,14 @@ void config_release(struct config *config)
         free(config);
         config = origin;
     }
+}
+
+bool config_has_port(const struct config *config, const char *pool)
+{
+    for (size_t i = 0; i < config->listen_count; i++)
+        if (config->listen[i].pool && strcmp(config->listen[i].pool, pool) == 0)
+            return true;
+    return false;
 }
 
 uint32_t config_pool_space(const char *name)

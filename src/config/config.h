@@ -6,7 +6,7 @@
 #include <stdint.h>
 
 #include "base/log.h"
-#include "net/address.h"
+#include "net/listen.h"
 #include "ring/ring.h"
 
 enum { REPLICAS_MAX = 8, THREADS_MAX = 64 };
@@ -18,6 +18,14 @@ struct server_config {
     char *name;      /* NULL unless the file gives one: the default depends on the distribution */
     char *zone;      /* or NULL */
     uint64_t weight; /* in thousandths */
+    int line;
+};
+
+/* A `listen` or `admin` line. */
+struct listener_config {
+    struct address address;
+    char *pool; /* the one that it serves alone, or NULL */
+    int mode;   /* of a unix socket's file, or LISTEN_MODE_UNSET */
     int line;
 };
 
@@ -48,11 +56,11 @@ struct pool_config {
 struct config {
     unsigned references;
     struct config *origin; /* that owns all of this one but its pools, or NULL */
-    struct address *listen;
+    struct listener_config *listen;
     size_t listen_count;
-    unsigned threads;      /* 0 is `auto` */
-    struct address *admin; /* or NULL */
-    unsigned max_clients;  /* 0 follows the descriptor limit */
+    unsigned threads;              /* 0 is `auto` */
+    struct listener_config *admin; /* or NULL */
+    unsigned max_clients;          /* 0 follows the descriptor limit */
     uint64_t max_value_size;
     uint64_t memory_limit;
     bool flush_all;
@@ -80,6 +88,9 @@ struct config *config_derive(struct config *origin, size_t pool_count);
 
 struct config *config_retain(struct config *config);
 void config_release(struct config *config);
+
+/* Whether a `listen` line names the pool. */
+bool config_has_port(const struct config *config, const char *pool);
 
 /* The key space of a pool's own ports, which its name decides. Never 0. */
 uint32_t config_pool_space(const char *name);

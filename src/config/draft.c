@@ -3,10 +3,22 @@
 #include <assert.h>
 
 #include "base/alloc.h"
+#include "config/values.h"
 
 struct pool_config *draft_pool(const struct draft *draft)
 {
     return &draft->config->pools[draft->config->pool_count - 1];
+}
+
+bool draft_read_address(struct draft *draft, const char *setting, const char *text,
+                        struct address *address)
+{
+    bool ignored = false;
+    const char *problem =
+        value_boolean(text, &ignored) ? address_parse(address, text) : "write HOST:PORT";
+    if (problem)
+        draft_error(draft, "%s: bad address \"%s\": %s", setting, text, problem);
+    return !problem;
 }
 
 static ptrdiff_t index_of(const char *name)

@@ -25,7 +25,6 @@ struct draft {
     struct section *section; /* the open one, or NULL */
     size_t errors_before_section;
     bool skipping; /* after a bad heading, whose settings are ignored */
-    int listen_lines[LISTEN_MAX];
     json_t *prefix_lines;
 };
 
@@ -35,6 +34,10 @@ struct draft {
 
 /* The pool whose section is open. */
 struct pool_config *draft_pool(const struct draft *draft);
+
+/* Parses the address that `setting` gives, or reports what is wrong with it. */
+bool draft_read_address(struct draft *draft, const char *setting, const char *text,
+                        struct address *address);
 
 /* Whether the section has a line for this setting. */
 bool section_has(const struct section *section, const char *name);

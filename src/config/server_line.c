@@ -2,32 +2,17 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 #include "base/alloc.h"
+#include "config/options.h"
 #include "config/values.h"
 
 enum { WEIGHT_MAX = 1000000 };
-enum option { OPTION_NAME, OPTION_WEIGHT, OPTION_ZONE, OPTION_COUNT };
+enum { OPTION_NAME, OPTION_WEIGHT, OPTION_ZONE };
 
-static const char *const option_names[] = {"name", "weight", "zone", NULL};
-
-/* Makes `weight = 2` one word. `name= zone=a` stays two, so that the empty name is noticed. */
-static void close_up_options(char *text)
+static const char *store_option(void *owner, size_t option, const char *value)
 {
-    char *end = text;
-    for (const char *next = text; *next;) {
-        const char *word = next + strspn(next, BLANKS);
-        bool after_sign = end > text && end[-1] == '=' && word[strcspn(word, BLANKS "=")] != '=';
-        if (*word && (*word == '=' || after_sign))
-            next = word;
-        *end++ = *next++;
-    }
-    *end = '\0';
-}
-
-static const char *store_option(struct server_config *server, enum option option, const char *value)
-{
+    struct server_config *server = owner;
     if (option == OPTION_WEIGHT) {
         const char *problem = value_weight(value, &server->weight);
         if (!problem && server->weight > (uint64_t)WEIGHT_MAX * WEIGHT_UNIT)
@@ -38,55 +23,22 @@ static const char *store_option(struct server_config *server, enum option option
     return value_word(value);
 }
 
-static void read_option(struct draft *draft, struct server_config *server, char *word, bool *seen)
-{
-    char *value = strchr(word, '=');
-    if (!value) {
-        draft_error(draft,
-                    "server: unexpected \"%s\": a line holds one address, then name=, weight= or "
-                    "zone=",
-                    word);
-        return;
-    }
-    *value++ = '\0';
-    enum option option = OPTION_NAME;
-    while (option < OPTION_COUNT && strcasecmp(option_names[option], word) != 0)
-        option++;
-
-    if (option == OPTION_COUNT) {
-        report_unknown(&draft->source, draft->line, "server option", word, option_names);
-    } else if (seen[option]) {
-        draft_error(draft, "server: %s is given twice: remove one", word);
-    } else if (*value && strchr(",;", value[strlen(value) - 1])) {
-        draft_error(draft,
-                    "server: %s ends in punctuation: separate options with spaces alone, or quote "
-                    "the value",
-                    word);
-    } else {
-        seen[option] = true;
-        value = value_unquote(value);
-        const char *problem = store_option(server, option, value);
-        if (problem)
-            draft_error(draft, "server: %s \"%s\" %s", word, value, problem);
-    }
-}
+static const struct option_set server_options = {
+    (const char *const[]){"name", "weight", "zone", NULL}, "name=, weight= or zone=", store_option};
 
 void server_line_add(struct draft *draft, const char *text)
 {
     struct server_config server = {.weight = WEIGHT_UNIT, .line = draft->line};
     size_t errors_before = draft->source.error_count;
     char *copy = xstrdup(text);
-    close_up_options(copy);
+    options_close_up(copy);
 
-    char *rest = NULL;
-    char *word = strtok_r(copy, BLANKS, &rest);
-    const char *address = word ? value_unquote(word) : "";
+    char *rest = copy + strspn(copy, BLANKS);
+    const char *address = value_unquote(strsep(&rest, BLANKS));
     const char *problem = address_parse(&server.address, address);
     if (problem)
         draft_error(draft, "server: bad address \"%s\": %s", address, problem);
-    bool seen[OPTION_COUNT] = {0};
-    while ((word = strtok_r(NULL, BLANKS, &rest)))
-        read_option(draft, &server, word, seen);
+    options_read(draft, "server", &server_options, rest, &server);
     free(copy);
 
     if (draft->source.error_count > errors_before) {

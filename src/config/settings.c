@@ -16,7 +16,7 @@
 const struct setting settings[] = {
     {"listen", PROXY(LISTEN, listen), .preset = "127.0.0.1:11211"},
     {"threads", PROXY(COUNT, threads), RANGE("1", "64"), OR_AUTO},
-    {"admin", PROXY(ADDRESS, admin), OR_OFF},
+    {"admin", PROXY(ADMIN, admin), OR_OFF},
     {"max_clients", PROXY(COUNT, max_clients), RANGE("1", "100000000"), OR_AUTO},
     {"max_value_size", PROXY(SIZE, max_value_size), .preset = "64M", RANGE("1", "1G")},
     {"memory_limit", PROXY(SIZE, memory_limit), .preset = "512M", RANGE("1M", "1024G")},

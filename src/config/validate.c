@@ -5,6 +5,7 @@
 
 #include "config/etcd_settings.h"
 #include "config/validate_addresses.h"
+#include "config/validate_ports.h"
 #include "config/validate_servers.h"
 
 static void validate_hash(struct source *source, const struct pool_config *pool,
@@ -51,23 +52,6 @@ static void validate_policies(struct source *source, const struct pool_config *p
         report_warning(source, section_line(section, "deadline"),
                        "deadline is below timeout, so requests fail before a slow server is "
                        "noticed: raise it, or lower timeout");
-}
-
-static void validate_default_pool(struct draft *draft)
-{
-    const struct pool_config *first = NULL;
-    for (size_t i = 0; i < draft->config->pool_count; i++) {
-        const struct pool_config *pool = &draft->config->pools[i];
-        if (pool->prefix_count || draft->pools[i].flawed)
-            continue;
-        if (first)
-            report_error(&draft->source, draft->pools[i].line,
-                         "pools \"%s\" and \"%s\" both have no prefix, and only one can take the "
-                         "remaining keys: give one a prefix",
-                         first->name, pool->name);
-        else
-            first = pool;
-    }
 }
 
 static bool has_server_in_zone(const struct config *config, const char *zone)
@@ -129,7 +113,7 @@ void validate(struct draft *draft)
         validate_hash(&draft->source, &config->pools[i], &draft->pools[i]);
         validate_policies(&draft->source, &config->pools[i], &draft->pools[i]);
     }
-    validate_default_pool(draft);
+    validate_ports(draft);
     validate_addresses(draft);
     etcd_settings_validate(draft);
     if (!draft->source.error_count)

@@ -42,6 +42,7 @@ struct survey {
     struct address listeners[LISTEN_MAX + 1]; /* `listen`, then `admin` */
     size_t listener_count;
     json_t *in_pool;   /* address to line, for the pool at hand */
+    json_t *sharers;   /* the pools that the one at hand is known to share a server with */
     json_t *first_use; /* address to the index of the first pool that has it */
 };
 
@@ -71,6 +72,21 @@ static void refuse_sharing(struct draft *draft, size_t index, size_t other, cons
                  setting, draft->config->pools[other].name, address);
 }
 
+/* Keys are stored as they come, so only their servers keep two ports' keys apart. */
+static void warn_of_shared_items(struct survey *survey, size_t first, size_t second,
+                                 const char *address, int line)
+{
+    const struct config *config = survey->draft->config;
+    const char *a = config->pools[first].name;
+    const char *b = config->pools[second].name;
+    if ((config_has_port(config, a) || config_has_port(config, b)) &&
+        line_claim(survey->sharers, a, line) < 0)
+        report_warning(&survey->draft->source, line,
+                       "pools \"%s\" and \"%s\" both use %s, where the same key from their ports "
+                       "is one item and flush_all empties both: give the pools separate servers",
+                       a, b, address);
+}
+
 static void survey_server(struct survey *survey, size_t pool, const struct address *written,
                           int line)
 {
@@ -78,7 +94,8 @@ static void survey_server(struct survey *survey, size_t pool, const struct addre
     struct address address = canonical(written);
     for (size_t i = 0; i < survey->listener_count; i++) {
         /* Only a warning if `listen` is unset: the file may be for `locate` or `plan`. */
-        bool by_default = line && i == 0 && draft->listen_lines[0] == 0;
+        bool by_default =
+            line && i == 0 && draft->config->listen_count > 0 && draft->config->listen[0].line == 0;
         if (covers(&survey->listeners[i], &address))
             (by_default ? report_warning : report_error)(
                 &draft->source, line,
@@ -98,6 +115,7 @@ static void survey_server(struct survey *survey, size_t pool, const struct addre
     if (first >= 0) {
         refuse_sharing(draft, (size_t)first, pool, written->text);
         refuse_sharing(draft, pool, (size_t)first, written->text);
+        warn_of_shared_items(survey, (size_t)first, pool, written->text, line);
     }
 }
 
@@ -106,6 +124,7 @@ static void survey_pool(struct survey *survey, size_t index)
     struct draft *draft = survey->draft;
     const struct pool_config *pool = &draft->config->pools[index];
     json_object_clear(survey->in_pool);
+    json_object_clear(survey->sharers);
     for (size_t i = 0; i < pool->server_count; i++)
         survey_server(survey, index, &pool->servers[i].address, pool->servers[i].line);
 
@@ -122,16 +141,18 @@ void validate_addresses(struct draft *draft)
     struct survey *survey = xcalloc(1, sizeof *survey);
     survey->draft = draft;
     survey->in_pool = allocated(json_object());
+    survey->sharers = allocated(json_object());
     survey->first_use = allocated(json_object());
 
     for (size_t i = 0; i < config->listen_count; i++)
-        survey_listener(survey, &config->listen[i], draft->listen_lines[i]);
+        survey_listener(survey, &config->listen[i].address, config->listen[i].line);
     if (config->admin)
-        survey_listener(survey, config->admin, section_line(&draft->proxy, "admin"));
+        survey_listener(survey, &config->admin->address, config->admin->line);
     for (size_t i = 0; i < config->pool_count; i++)
         survey_pool(survey, i);
 
     json_decref(survey->in_pool);
+    json_decref(survey->sharers);
     json_decref(survey->first_use);
     free(survey);
 }

@@ -9,31 +9,23 @@
 #include "base/alloc.h"
 #include "base/timer.h"
 #include "control/farewell.h"
+#include "control/listeners.h"
 #include "control/process.h"
 #include "control/reload.h"
 #include "control/signals.h"
 #include "control/snapshots.h"
 #include "dns/dns.h"
 #include "group/group.h"
-#include "net/listen.h"
 #include "proxy/workers.h"
 #include "state/state.h"
 
 enum { AUTO_THREADS_MAX = 4 };
 #define DRAIN_POLL_INTERVAL (10 * MILLISECOND)
 
-struct listeners {
-    int *sockets;
-    size_t count;
-};
-
 static struct {
     struct config *config; /* as it was at start */
     struct event_base *base;
     struct daemon_status status;
-    struct listeners clients;
-    struct listeners admin;
-    struct admin **ports; /* one for each of the admin listeners */
     bool serving;
     struct event *drain_poll;
     uint64_t drain_deadline;
@@ -47,45 +39,29 @@ static unsigned count_workers(const struct config *config)
     return cpus < AUTO_THREADS_MAX ? cpus : AUTO_THREADS_MAX;
 }
 
-static bool open_listeners(const struct config *config)
+static bool open_listeners(struct config *config, const char *path)
 {
-    for (size_t i = 0; i < config->listen_count; i++)
-        if (!listen_on(&config->listen[i], &self.clients.sockets, &self.clients.count))
-            return false;
-    return !config->admin || listen_on(config->admin, &self.admin.sockets, &self.admin.count);
-}
-
-static void listeners_free(struct listeners *listeners)
-{
-    for (size_t i = 0; !self.serving && i < listeners->count; i++)
-        close(listeners->sockets[i]);
-    free(listeners->sockets);
+    struct config_report report = {0};
+    bool opened = listeners_prepare(
+        config, &(struct source){.path = path ? path : "command line", .report = &report});
+    if (!opened)
+        log_error("%s", report.errors[0]);
+    config_report_free(&report);
+    return opened;
 }
 
 static void start_serving(void)
 {
-    const struct config *config = self.config;
-    unsigned workers = self.status.worker_count;
-    workers_start(workers, self.clients.sockets, self.clients.count, self.status.snapshot);
-    self.ports = xcalloc(self.admin.count + 1, sizeof(struct admin *));
-    for (size_t i = 0; i < self.admin.count; i++)
-        self.ports[i] = admin_start(self.base, self.admin.sockets[i], &self.status, reload_request);
+    workers_start(self.status.worker_count, NULL, 0, self.status.snapshot);
     self.serving = true;
-
-    if (config->admin)
-        log_info("the admin port is on %s", config->admin->text);
-    for (size_t i = 0; i < config->listen_count; i++)
-        log_info("serving on %s with %u worker%s", config->listen[i].text, workers,
-                 workers == 1 ? "" : "s");
+    listeners_serve(self.base, &self.status, reload_request);
     sd_notify(0, "READY=1");
 }
 
 static void stop_serving(void)
 {
     group_answer_all();
-    for (size_t i = 0; i < self.admin.count; i++)
-        admin_stop(self.ports[i]);
-    free(self.ports);
+    listeners_stop_admin();
     workers_stop();
     if (!self.config->state_dir && !group_is_on())
         farewell_warn(self.status.snapshot);
@@ -166,12 +142,7 @@ static bool run_loop(int signal_fd, const char *path)
 static void clean_up(struct config *config)
 {
     state_release();
-    listeners_free(&self.clients);
-    listeners_free(&self.admin);
-    for (size_t i = 0; i < config->listen_count; i++)
-        listen_clean_up(&config->listen[i]);
-    if (config->admin)
-        listen_clean_up(config->admin);
+    listeners_close();
     if (config->pid_file)
         process_remove_pid_file(config->pid_file);
     free(self.status.last_reload_message);
@@ -193,10 +164,11 @@ int daemon_run(struct config *config, const char *path)
      * Listen before writing the pid file: a second proxy that finds the port taken must not
      * overwrite the first one's.
      */
-    bool ran =
-        signal_fd >= 0 && (!config->state_dir || state_open(config->state_dir, process_boot())) &&
-        open_listeners(config) && (!config->pid_file || process_write_pid_file(config->pid_file)) &&
-        run_loop(signal_fd, path);
+    bool ran = signal_fd >= 0 &&
+               (!config->state_dir || state_open(config->state_dir, process_boot())) &&
+               open_listeners(config, path) &&
+               (!config->pid_file || process_write_pid_file(config->pid_file)) &&
+               run_loop(signal_fd, path);
     clean_up(config);
     return ran ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -9,6 +9,7 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "config/load.h"
+#include "control/listeners.h"
 #include "control/snapshots.h"
 #include "dns/dns.h"
 #include "group/group.h"
@@ -20,7 +21,7 @@ struct waiter {
 };
 
 static struct {
-    const struct config *first; /* its listeners, threads and paths are the running ones */
+    const struct config *first; /* its threads and paths are the running ones */
     const char *path;
     struct daemon_status *status;
     void (*started)(void);
@@ -56,6 +57,7 @@ static void refuse(struct waiter **waiters, char *cause)
 
 static void discard(void)
 {
+    listeners_abandon();
     config_release(reload.config);
     config_release(reload.peer);
     reload.config = reload.peer = NULL;
@@ -74,22 +76,13 @@ static bool load_peer(void)
     return reload.report.error_count == 0;
 }
 
-static bool has_address(const struct address *list, size_t count, const struct address *wanted)
+static bool open_listeners(void)
 {
-    for (size_t i = 0; i < count; i++)
-        if (strcmp(list[i].text, wanted->text) == 0)
-            return true;
+    struct source source = {.path = reload.path, .report = &reload.report};
+    if (listeners_prepare(reload.config, &source))
+        return true;
+    log_error("%s", reload.report.errors[0]);
     return false;
-}
-
-/* In any order. A valid list has no repeats. */
-static bool same_addresses(const struct address *a, size_t a_count, const struct address *b,
-                           size_t b_count)
-{
-    for (size_t i = 0; i < a_count; i++)
-        if (!has_address(b, b_count, &a[i]))
-            return false;
-    return a_count == b_count;
 }
 
 static bool same_path(const char *a, const char *b)
@@ -111,9 +104,6 @@ static void warn_of_restart(const struct config *running, const struct config *n
         const char *name;
         bool same;
     } settings[] = {
-        {"listen",
-         same_addresses(running->listen, running->listen_count, next->listen, next->listen_count)},
-        {"admin", same_addresses(running->admin, !!running->admin, next->admin, !!next->admin)},
         {"threads",
          next->threads == running->threads || next->threads == reload.status->worker_count},
         {"pid_file", same_path(running->pid_file, next->pid_file)},
@@ -168,6 +158,7 @@ static void on_names_ready(void)
     bool proposed = false;
     struct plan *plan = group_is_on() ? snapshots_offer(reload.config, &proposed)
                                       : snapshots_apply(reload.config, reload.peer);
+    listeners_commit();
     if (plan) {
         warn_of_restart(reload.first, reload.config);
         conclude(plan, proposed);
@@ -193,7 +184,7 @@ static void begin(void)
     }
     sd_notifyf(0, "RELOADING=1\nMONOTONIC_USEC=%" PRIu64, clock_refresh());
     reload.config = config_load(reload.path, &reload.report);
-    if (load_peer()) {
+    if (load_peer() && open_listeners()) {
         dns_prepare(reload.config, reload.peer, on_names_ready);
     } else {
         conclude(NULL, false);

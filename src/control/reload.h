@@ -4,8 +4,9 @@
 #include "admin/admin.h"
 
 /*
- * Applies `first`, then calls `started` from the loop. Borrows its arguments until reload_stop();
- * `path` may be NULL. Logs the cause and returns false if the `handover_with` file is bad.
+ * Applies `first`, whose listeners must be prepared, then calls `started` from the loop. Borrows
+ * its arguments until reload_stop(); `path` may be NULL. Logs the cause and returns false if the
+ * `handover_with` file is bad.
  */
 bool reload_start(struct config *first, const char *path, struct daemon_status *status,
                   void (*started)(void));

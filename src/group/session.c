@@ -49,7 +49,7 @@ static char *make_name(const struct config *config)
     gethostname(host, sizeof host - 1);
     if (getentropy(&random, sizeof random) != 0)
         random ^= (uint32_t)clock_refresh();
-    unsigned port = config->listen_count > 0 ? config->listen[0].port : 0;
+    unsigned port = config->listen_count > 0 ? config->listen[0].address.port : 0;
     char *name = xasprintf("%s:%u#%08x", host, port, random);
     for (char *byte = name; *byte; byte++)
         if (*byte == '/' || *byte <= ' ' || *byte > '~')
@@ -178,8 +178,9 @@ static void take_keys(const struct etcd_reply *reply)
         if (kv->deleted)
             json_object_del(session.copy, key);
         else if (strncmp(key, "batches/", strlen("batches/")) != 0)
-            json_object_set_new(session.copy, key,
-                                json_pack("[o, I]", session_parse(kv), (json_int_t)kv->mod_revision));
+            json_object_set_new(
+                session.copy, key,
+                json_pack("[o, I]", session_parse(kv), (json_int_t)kv->mod_revision));
     }
     session.revision = reply->revision;
 }
@@ -339,7 +340,8 @@ struct shared_key session_get(const char *format, ...)
     va_end(arguments);
     json_t *pair = json_object_get(session.copy, key);
     free(key);
-    return (struct shared_key){json_array_get(pair, 0), json_integer_value(json_array_get(pair, 1))};
+    return (struct shared_key){json_array_get(pair, 0),
+                               json_integer_value(json_array_get(pair, 1))};
 }
 
 json_t *session_list(const char *prefix)

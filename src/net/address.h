@@ -3,6 +3,7 @@
 
 #include <stdbool.h>
 #include <stdint.h>
+#include <string.h>
 #include <sys/socket.h>
 
 enum { DEFAULT_PORT = 11211, HOST_MAX = 256, ADDRESS_TEXT_MAX = HOST_MAX + 8 };
@@ -17,6 +18,11 @@ struct endpoint {
     struct sockaddr_storage storage;
     socklen_t length;
 };
+
+static inline bool endpoint_equals(const struct endpoint *a, const struct endpoint *b)
+{
+    return a->length == b->length && memcmp(&a->storage, &b->storage, a->length) == 0;
+}
 
 /* Returns NULL, or a static sentence that says what is wrong with `text`. */
 const char *address_parse(struct address *address, const char *text);

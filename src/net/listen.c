@@ -7,10 +7,10 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
-#include "base/log.h"
 #include "net/socket.h"
 
 enum {
@@ -18,38 +18,16 @@ enum {
     BACKLOG = INT_MAX, /* the kernel cuts it to net.core.somaxconn */
 };
 
-static bool refuse(const struct address *address, const char *cause)
+static void set_option(int fd, int level, int option, int value)
 {
-    log_error("cannot listen on %s: %s", address->text, cause);
-    return false;
+    setsockopt(fd, level, option, &value, sizeof value);
 }
 
-static void enable(int fd, int level, int option)
+/* NULL unless it is a unix socket. */
+static const char *path_of(const struct endpoint *endpoint)
 {
-    setsockopt(fd, level, option, &(int){1}, sizeof(int));
-}
-
-/* Returns 0, or the errno. */
-static int add_listener(const struct sockaddr *local, socklen_t length, int **sockets,
-                        size_t *count)
-{
-    int fd = socket(local->sa_family, STREAM, 0);
-    if (fd < 0)
-        return errno;
-    if (local->sa_family != AF_UNIX) {
-        enable(fd, SOL_SOCKET, SO_REUSEADDR);
-        socket_set_tcp_options(fd);
-    }
-    if (local->sa_family == AF_INET6) /* so that [::] and 0.0.0.0 can both be listed */
-        enable(fd, IPPROTO_IPV6, IPV6_V6ONLY);
-    if (bind(fd, local, length) != 0 || listen(fd, BACKLOG) != 0) {
-        int error = errno;
-        close(fd);
-        return error;
-    }
-    *sockets = xreallocarray(*sockets, *count + 1, sizeof **sockets);
-    (*sockets)[(*count)++] = fd;
-    return 0;
+    const struct sockaddr_un *local = (const struct sockaddr_un *)&endpoint->storage;
+    return local->sun_family == AF_UNIX ? local->sun_path : NULL;
 }
 
 static bool is_other_file(const char *path)
@@ -58,60 +36,125 @@ static bool is_other_file(const char *path)
     return lstat(path, &file) == 0 && !S_ISSOCK(file.st_mode);
 }
 
-void listen_clean_up(const struct address *address)
+void listen_clean_up(const struct endpoint *endpoint)
 {
-    struct endpoint endpoint;
-    if (address->port || is_other_file(address->host) || !address_to_endpoint(address, &endpoint))
-        return;
-    int fd = socket(AF_UNIX, STREAM, 0);
+    const char *path = path_of(endpoint);
+    int fd = path && !is_other_file(path) ? socket(AF_UNIX, STREAM, 0) : -1;
     if (fd < 0)
         return;
-    if (connect(fd, (struct sockaddr *)&endpoint.storage, endpoint.length) != 0 &&
+    if (connect(fd, (const struct sockaddr *)&endpoint->storage, endpoint->length) != 0 &&
         errno == ECONNREFUSED)
-        unlink(address->host);
+        unlink(path);
     close(fd);
 }
 
-static bool is_repeat(const struct addrinfo *first, const struct addrinfo *entry)
+/* Reading the umask means setting it, so that is done once, before there are threads. */
+static mode_t default_mode(void)
 {
-    for (; first != entry; first = first->ai_next)
-        if (first->ai_addrlen == entry->ai_addrlen &&
-            memcmp(first->ai_addr, entry->ai_addr, entry->ai_addrlen) == 0)
-            return true;
-    return false;
+    static int mode = LISTEN_MODE_UNSET;
+    if (mode == LISTEN_MODE_UNSET) {
+        mode_t mask = umask(0);
+        umask(mask);
+        mode = (int)(ACCESSPERMS & ~mask);
+    }
+    return (mode_t)mode;
 }
 
-static bool listen_on_name(const struct address *address, int **sockets, size_t *count)
+bool listen_set_mode(const struct endpoint *endpoint, int mode)
 {
+    const char *path = path_of(endpoint);
+    return !path || chmod(path, mode == LISTEN_MODE_UNSET ? default_mode() : (mode_t)mode) == 0;
+}
+
+static int open_socket(const struct endpoint *endpoint, int mode, bool overlaps)
+{
+    int family = endpoint->storage.ss_family;
+    int fd = socket(family, STREAM, 0);
+    if (fd < 0)
+        return -1;
+    if (family != AF_UNIX) {
+        set_option(fd, SOL_SOCKET, SO_REUSEADDR, true);
+        socket_set_tcp_options(fd);
+    }
+    if (family == AF_INET6) /* so that [::] and 0.0.0.0 can both be listed */
+        set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, true);
+    if (overlaps)
+        set_option(fd, SOL_SOCKET, SO_REUSEPORT, true);
+    /* Nobody can connect before listen(), so the file never lets in more than `mode` does. */
+    if (bind(fd, (const struct sockaddr *)&endpoint->storage, endpoint->length) == 0 &&
+        (mode == LISTEN_MODE_UNSET || listen_set_mode(endpoint, mode)) && listen(fd, BACKLOG) == 0)
+        return fd;
+    int error = errno;
+    close(fd);
+    errno = error;
+    return -1;
+}
+
+static void share_ports(const int *sockets, size_t count, bool shared)
+{
+    for (size_t i = 0; i < count; i++)
+        set_option(sockets[i], SOL_SOCKET, SO_REUSEPORT, shared);
+}
+
+int listen_open(const struct endpoint *endpoint, int mode, const int *leaving, size_t leaving_count)
+{
+    default_mode();
+    const char *path = path_of(endpoint);
+    if (path && is_other_file(path)) {
+        errno = ENOTSOCK;
+        return -1;
+    }
+    listen_clean_up(endpoint);
+    int fd = open_socket(endpoint, mode, false);
+    if (fd >= 0 || errno != EADDRINUSE || path || leaving_count == 0)
+        return fd;
+
+    /* Two listeners may overlap if both have SO_REUSEPORT while the second is bound. */
+    share_ports(leaving, leaving_count, true);
+    fd = open_socket(endpoint, mode, true);
+    int error = errno;
+    share_ports(leaving, leaving_count, false);
+    share_ports(&fd, fd >= 0, false);
+    errno = error;
+    return fd;
+}
+
+const char *listen_strerror(int error)
+{
+    return error == ENOTSOCK ? "a file that is not a socket is in the way" : strerror(error);
+}
+
+static void add_endpoint(struct endpoint **endpoints, size_t *count, const struct endpoint *added)
+{
+    for (size_t i = 0; i < *count; i++)
+        if (endpoint_equals(&(*endpoints)[i], added))
+            return;
+    *endpoints = xreallocarray(*endpoints, *count + 1, sizeof *added);
+    (*endpoints)[(*count)++] = *added;
+}
+
+const char *listen_resolve(const struct address *address, struct endpoint **endpoints,
+                           size_t *count)
+{
+    *endpoints = NULL;
+    *count = 0;
+    struct endpoint endpoint;
+    if (address_to_endpoint(address, &endpoint)) {
+        add_endpoint(endpoints, count, &endpoint);
+        return NULL;
+    }
     char port[sizeof "65535"];
     snprintf(port, sizeof port, "%u", address->port);
     struct addrinfo *found;
     int error =
         getaddrinfo(address->host, port, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
     if (error)
-        return refuse(address, gai_strerror(error));
-
-    size_t before = *count;
-    bool fatal = false;
-    for (const struct addrinfo *entry = found; entry && !fatal; entry = entry->ai_next) {
-        if (is_repeat(found, entry))
-            continue;
-        error = add_listener(entry->ai_addr, entry->ai_addrlen, sockets, count);
-        /* `localhost` stands for ::1 even on a host without IPv6. */
-        fatal = error && error != EADDRNOTAVAIL && error != EAFNOSUPPORT;
+        return gai_strerror(error);
+    for (const struct addrinfo *entry = found; entry; entry = entry->ai_next) {
+        endpoint = (struct endpoint){.length = entry->ai_addrlen};
+        memcpy(&endpoint.storage, entry->ai_addr, entry->ai_addrlen);
+        add_endpoint(endpoints, count, &endpoint);
     }
     freeaddrinfo(found);
-    return (!fatal && *count > before) || refuse(address, strerror(error));
-}
-
-bool listen_on(const struct address *address, int **sockets, size_t *count)
-{
-    struct endpoint endpoint;
-    if (!address_to_endpoint(address, &endpoint))
-        return listen_on_name(address, sockets, count);
-    if (!address->port && is_other_file(address->host))
-        return refuse(address, "a file that is not a socket is in the way");
-    listen_clean_up(address);
-    int error = add_listener((struct sockaddr *)&endpoint.storage, endpoint.length, sockets, count);
-    return !error || refuse(address, strerror(error));
+    return NULL;
 }

@@ -20,11 +20,16 @@ enum { ACCEPTS_PER_PASS = 32, SPARE_DESCRIPTORS = 64, DESCRIPTORS_PER_THREAD = 4
 struct arrival {
     struct task task;
     int socket;
+    uint32_t space;
+};
+
+struct listener {
+    struct entrance entrance;
+    struct event *event;
 };
 
 static struct {
-    int *sockets;
-    struct event **events;
+    struct listener *listeners;
     size_t count;
     struct event *rest;
     struct loop *const *loops;
@@ -34,12 +39,8 @@ static struct {
 
 static _Atomic size_t clients_of[THREADS_MAX];
 
-void acceptor_init(const int *listeners, size_t listener_count, struct loop *const *loops,
-                   unsigned worker_count)
+void acceptor_init(struct loop *const *loops, unsigned worker_count)
 {
-    acceptor.sockets = xcalloc(listener_count, sizeof(int));
-    memcpy(acceptor.sockets, listeners, listener_count * sizeof(int));
-    acceptor.count = listener_count;
     acceptor.loops = loops;
     acceptor.worker_count = worker_count;
 }
@@ -71,17 +72,17 @@ void acceptor_review_limit(void)
     statistics_set_max_clients(acceptor.max_clients);
 }
 
-static void open_here(int socket)
+static void open_here(int socket, uint32_t space)
 {
     count_one(COUNTER_CONNECTIONS);
     tally_add(&thread_counters->gauges[GAUGE_CLIENTS], 1);
-    client_open(socket, 0);
+    client_open(socket, space);
 }
 
 static void on_arrival(struct task *task)
 {
     struct arrival *arrival = CONTAINER_OF(task, struct arrival, task);
-    open_here(arrival->socket);
+    open_here(arrival->socket, arrival->space);
     free(arrival);
 }
 
@@ -100,7 +101,7 @@ static void turn_away(int socket)
     close(socket);
 }
 
-static void admit(int socket)
+static void admit(int socket, uint32_t space)
 {
     unsigned emptiest = 0;
     for (unsigned i = 1; i < acceptor.worker_count; i++)
@@ -108,11 +109,11 @@ static void admit(int socket)
             emptiest = i;
     clients_of[emptiest]++;
     if (emptiest == loop_index()) {
-        open_here(socket);
+        open_here(socket, space);
         return;
     }
     struct arrival *arrival = xmalloc(sizeof *arrival);
-    *arrival = (struct arrival){.task.run = on_arrival, .socket = socket};
+    *arrival = (struct arrival){.task.run = on_arrival, .socket = socket, .space = space};
     loop_post(acceptor.loops[emptiest], &arrival->task);
 }
 
@@ -120,7 +121,7 @@ static void watch_listeners(int socket, short what, void *context)
 {
     (void)socket, (void)what, (void)context;
     for (size_t i = 0; i < acceptor.count; i++)
-        event_add(acceptor.events[i], NULL);
+        event_add(acceptor.listeners[i].event, NULL);
 }
 
 /* The listener stays readable while accepting fails, so watching it would spin. */
@@ -129,58 +130,79 @@ static void rest(void)
     count_one(COUNTER_ACCEPT_PAUSES);
     log_limited("cannot accept clients for now: %s", strerror(errno));
     for (size_t i = 0; i < acceptor.count; i++)
-        event_del(acceptor.events[i]);
+        event_del(acceptor.listeners[i].event);
     loop_timer_start(acceptor.rest, REST);
 }
 
 /* Returns whether more may be waiting. */
-static bool accept_some(int listener)
+static bool accept_some(const struct entrance *entrance)
 {
     for (int i = 0; i < ACCEPTS_PER_PASS; i++) {
-        int socket = socket_accept(listener);
+        int socket = socket_accept(entrance->socket);
         if (socket == SOCKET_FAILED)
             rest();
         if (socket < 0)
             return false;
         if (acceptor_client_count() < acceptor.max_clients)
-            admit(socket);
+            admit(socket, entrance->space);
         else
             turn_away(socket);
     }
     return true;
 }
 
-static void on_connecting(int listener, short what, void *context)
+static void on_connecting(int socket, short what, void *entrance)
 {
-    (void)what, (void)context;
-    accept_some(listener);
+    (void)socket, (void)what;
+    accept_some(entrance);
 }
 
 void acceptor_start(void)
 {
     acceptor_review_limit();
     acceptor.rest = loop_timer(watch_listeners, NULL);
-    acceptor.events = xcalloc(acceptor.count, sizeof(struct event *));
+}
+
+static bool is_among(int socket, const struct entrance *entrances, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (entrances[i].socket == socket)
+            return true;
+    return false;
+}
+
+static void accept_backlog(const struct entrance *entrance)
+{
+    for (int rounds = SOMAXCONN / ACCEPTS_PER_PASS; rounds > 0 && accept_some(entrance);)
+        rounds--;
+}
+
+void acceptor_listen(const struct entrance *entrances, size_t count)
+{
+    struct listener *old = acceptor.listeners;
     for (size_t i = 0; i < acceptor.count; i++)
-        acceptor.events[i] =
-            loop_event(acceptor.sockets[i], EV_READ | EV_PERSIST, on_connecting, NULL);
+        if (!is_among(old[i].entrance.socket, entrances, count))
+            accept_backlog(&old[i].entrance);
+    for (size_t i = 0; i < acceptor.count; i++) {
+        event_free(old[i].event);
+        if (!is_among(old[i].entrance.socket, entrances, count))
+            close(old[i].entrance.socket);
+    }
+    free(old);
+
+    acceptor.listeners = count ? xcalloc(count, sizeof *acceptor.listeners) : NULL;
+    acceptor.count = count;
+    for (size_t i = 0; i < count; i++) {
+        struct listener *listener = &acceptor.listeners[i];
+        listener->entrance = entrances[i];
+        listener->event = loop_event(entrances[i].socket, EV_READ | EV_PERSIST, on_connecting,
+                                     &listener->entrance);
+    }
     watch_listeners(-1, 0, NULL);
 }
 
 void acceptor_stop(void)
 {
-    if (!acceptor.events)
-        return;
-    for (size_t i = 0; i < acceptor.count; i++)
-        for (int rounds = SOMAXCONN / ACCEPTS_PER_PASS;
-             rounds > 0 && accept_some(acceptor.sockets[i]);)
-            rounds--;
-    for (size_t i = 0; i < acceptor.count; i++) {
-        event_free(acceptor.events[i]);
-        close(acceptor.sockets[i]);
-    }
-    event_free(acceptor.rest);
-    free(acceptor.events);
-    free(acceptor.sockets);
-    acceptor.events = NULL;
+    acceptor_listen(NULL, 0);
+    loop_event_free(&acceptor.rest);
 }

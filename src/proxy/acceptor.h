@@ -5,13 +5,24 @@
 
 #include "base/loop.h"
 
-/* Main thread. Takes over the sockets. */
-void acceptor_init(const int *listeners, size_t listener_count, struct loop *const *loops,
-                   unsigned worker_count);
+/* A listening socket, and the key space of the clients that come in by it. */
+struct entrance {
+    int socket;
+    uint32_t space;
+};
 
-/* First worker. Stopping accepts whoever is waiting already, then closes the listeners. */
+/* Main thread. */
+void acceptor_init(struct loop *const *loops, unsigned worker_count);
+
+/* First worker. Stopping closes every listener, as acceptor_listen() does. */
 void acceptor_start(void);
 void acceptor_stop(void);
+
+/*
+ * First worker. Takes over these sockets, and from now on accepts from them alone. Any that it had
+ * besides is closed, once whoever is waiting there has been accepted.
+ */
+void acceptor_listen(const struct entrance *entrances, size_t count);
 
 /* First worker. Works out again how many clients there is room for. */
 void acceptor_review_limit(void);

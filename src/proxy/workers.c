@@ -1,6 +1,7 @@
 #include "proxy/workers.h"
 
 #include <malloc.h>
+#include <semaphore.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -12,7 +13,6 @@
 #include "janitor/janitor.h"
 #include "janitor/sweep.h"
 #include "job/runner.h"
-#include "proxy/acceptor.h"
 #include "proxy/client.h"
 #include "proxy/pacing.h"
 #include "proxy/pressure.h"
@@ -31,11 +31,21 @@ struct order {
     const struct snapshot *snapshot;
 };
 
+/* The order to accept from other sockets, for which the main thread waits. */
+static struct {
+    struct task task;
+    const struct entrance *entrances;
+    size_t count;
+    sem_t done;
+} relisting;
+
 /* The janitor comes after the workers. */
 static unsigned worker_count;
 static pthread_t threads[THREADS_MAX + 1];
 static struct loop *loops[THREADS_MAX + 1];
 static const struct snapshot *first_snapshot;
+static struct entrance *first_entrances;
+static size_t first_entrance_count;
 static _Atomic unsigned workers_draining;
 
 static _Thread_local struct event *ticker;
@@ -134,8 +144,11 @@ static void begin_thread(struct loop *loop)
     hotkeys_start();
     pacing_start();
     clients_start(acceptor_client_closed);
-    if (loop_index() == ACCEPTING_WORKER)
+    if (loop_index() == ACCEPTING_WORKER) {
         acceptor_start();
+        acceptor_listen(first_entrances, first_entrance_count);
+        free(first_entrances);
+    }
     ticker = loop_event(-1, EV_PERSIST, on_tick, NULL);
     loop_timer_start(ticker, is_janitor() ? JANITOR_TICK : HOTKEYS_TICK);
 }
@@ -194,7 +207,11 @@ void workers_start(unsigned count, const int *listeners, size_t listener_count,
     views_set_thread_count(count + 1);
     statistics_init(count);
     pressure_init(loops, count);
-    acceptor_init(listeners, listener_count, loops, count);
+    acceptor_init(loops, count);
+    first_entrances = xcalloc(listener_count, sizeof *first_entrances);
+    first_entrance_count = listener_count;
+    for (size_t i = 0; i < listener_count; i++)
+        first_entrances[i].socket = listeners[i];
     announce(first);
     /* Under another allocator, the first trim sets up glibc's: two threads must not race to. */
     malloc_trim(0);
@@ -205,6 +222,25 @@ void workers_start(unsigned count, const int *listeners, size_t listener_count,
             _exit(EXIT_FAILURE);
         }
     }
+}
+
+static void on_relisting(struct task *task)
+{
+    (void)task;
+    acceptor_listen(relisting.entrances, relisting.count);
+    sem_post(&relisting.done);
+}
+
+void workers_listen(const struct entrance *entrances, size_t count)
+{
+    relisting.task.run = on_relisting;
+    relisting.entrances = entrances;
+    relisting.count = count;
+    sem_init(&relisting.done, 0, 0);
+    loop_post(loops[ACCEPTING_WORKER], &relisting.task);
+    while (sem_wait(&relisting.done) != 0)
+        continue;
+    sem_destroy(&relisting.done);
 }
 
 void workers_publish(const struct snapshot *snapshot)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cluster/snapshot.h"
+#include "proxy/acceptor.h"
 
 /*
  * Starts `count` workers and the janitor, which take over the listening sockets and inherit the
@@ -9,6 +10,9 @@
  */
 void workers_start(unsigned count, const int *listeners, size_t listener_count,
                    const struct snapshot *first);
+
+/* Has the first worker do acceptor_listen(), and waits until it has. Not after workers_drain(). */
+void workers_listen(const struct entrance *entrances, size_t count);
 
 /* Returns at once. New requests use `snapshot` as soon as each worker gets to it. */
 void workers_publish(const struct snapshot *snapshot);

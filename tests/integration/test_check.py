@@ -9,6 +9,7 @@ from harness import ROOT, run_mcring
 from harness.etcd import make_certificate
 
 POOL = "[pool p]\nserver = a\n"
+OTHER = "[pool q]\nserver = b\n"
 SECRET = "c0ffee15deadbeef0123456789abcdef"
 
 
@@ -133,7 +134,27 @@ REFUSED = [
     (in_proxy("listen = /p.sock") + "server = /p.sock\n", 5, "the proxy itself"),
     (in_proxy("listen = [::1]:7\nlisten = [::]:7"), 3, "already listens"),
     (in_proxy("admin = localhost"), 2, "already listens"),
+    (in_proxy("listen = h:1 pool=pp"), 2, 'unknown pool "pp"; did you mean "p"?'),
+    (in_proxy("listen = h:1 pool=pq") + OTHER, 2, 'unknown pool "pq"'),
+    (in_proxy("listen = h:1 pool="), 2, 'pool "" is empty'),
+    (in_proxy("listen = h:1 pool=p POOL=p"), 2, "given twice"),
+    (in_proxy("listen = h:1 pol=p") + OTHER, 2, 'listen option "pol"; did you mean "pool"?'),
+    (in_proxy("listen = /s pol=p mode=0660"), 2, 'listen option "pol"'),
+    (in_proxy("listen = /s mode=0660 p"), 2, "then pool= or mode="),
+    (in_proxy("listen = pool=p"), 2, "bad address"),
+    (in_proxy("listen = h:1 mode=0660"), 2, "only for a unix socket"),
+    (in_proxy("listen = /s mode=0680"), 2, "octal mode"),
+    (in_proxy("listen = /s mode=1777"), 2, "from 0000 to 0777"),
+    (in_proxy("listen = /s mode=-0"), 2, "such as 0660"),
+    (in_proxy("admin = /s pool=p"), 2, 'admin option "pool"'),
+    (in_proxy("admin = h:1 mode=0600"), 2, 'admin: mode "0600" is only for'),
     # Pools together
+    (in_proxy("listen = h:1 pool=p") + OTHER + "[pool r]\nserver = c\n", 7, '"q" and "r" both'),
+    (
+        POOL + "[pool p48300]\nprefix = x\nserver = b\n[pool p59959]\nprefix = y\nserver = c\n",
+        6,
+        "hash",
+    ),
     (POOL + "prefix = x\n" + POOL, 4, "already on line 1"),
     (POOL + "[pool q]\nserver = b\n", 3, "both have no prefix"),
     (POOL + "prefix = x\n[pool q]\nserver = b\nprefix = x\n", 6, "already on line 3"),
@@ -173,6 +194,9 @@ WARNED = [
     (in_proxy("max_value_size = 1G"), 2, "memory_limit"),
     (in_proxy("handover_with = f.ini"), 2, "no effect"),
     (in_proxy("handover_with = ./f.ini") + "handover = 1m\n", 2, "names this file itself"),
+    (in_proxy("listen = /s mod=0660"), 2, '"mod=0660" is no option'),
+    (in_proxy("listen = /p pool=p\nlisten = /q pool=q\nlisten = /r") + OTHER, 4, "come to /r"),
+    (in_proxy("listen = /p pool=p") + "server = b\n" + OTHER + "server = a\n", 7, "is one item"),
     (in_proxy("group = g"), 2, "group has no effect without an etcd line"),
     (in_proxy("etcd = off\netcd_auth_file = absent"), 3, "etcd_auth_file has no effect"),
     (in_proxy("etcd_key = absent"), 2, "etcd_key has no effect"),
@@ -192,6 +216,9 @@ def test_warns(check, text, line, words):
     [
         POOL + "server = b weight=1023\n",
         POOL + "server = b weight=0\n",
+        in_proxy("listen = /p pool=p\nlisten = /r"),
+        in_proxy("listen = /p pool=p\nlisten = /r") + OTHER,
+        in_proxy("listen = /p pool=p\nlisten = /r pool=p\nlisten = /q pool=q") + OTHER,
         POOL + "server = b\nreplicas = 2\nhandover = 1m\nsweep = yes\nhot_cache = 1s\n",
         POOL + "[pool q]\nprefix = x\nserver = a\n",
         POOL + "hash_tag = off\nfailover = 0\nhandover = no\ndiscover = none\n",

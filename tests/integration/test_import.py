@@ -80,8 +80,7 @@ def test_spells_out_twemproxys_defaults(run_import):
 def test_says_what_has_no_counterpart(run_import):
     left_out = {"auto_eject_hosts": True, "backlog": 9, "redis_auth": "hunter2"}
     result = run_import(yaml_pool(listen="/p.sock 0666", timeout=5, **left_out))
-    assert "listen = /p.sock" in settings_in(result)
-    assert "t.yml:2: the socket's permissions" in result.stderr
+    assert "listen = /p.sock mode=0666" in settings_in(result)
     for line, name in enumerate(left_out, 4):
         assert f"t.yml:{line}: {name} has no counterpart" in result.stderr
     assert "hunter2" not in result.stdout + result.stderr
@@ -113,13 +112,36 @@ def test_flush_all_is_refused_as_in_twemproxy(serve_imported, connect):
     assert client.get("k") == b"v"
 
 
-def test_several_pools_need_a_choice(run_import):
-    text = yaml_pool(redis=True) + yaml_pool(name="beta")
-    for pool, words in [((), "alpha, beta"), (("betta",), 'did you mean "beta"?')]:
-        result = run_import(text, *pool)
-        assert (result.returncode, result.stdout) == (1, "")
-        assert words in result.stderr
-    assert "[pool beta]" in settings_in(run_import(text, "beta"))
+def test_one_of_several_pools_can_be_chosen(run_import):
+    text = yaml_pool(redis=True) + yaml_pool(name="beta", listen="127.0.0.1:2")
+    result = run_import(text, "betta")
+    assert (result.returncode, result.stdout) == (1, "")
+    assert 'did you mean "beta"?' in result.stderr
+    assert {"[pool beta]", "listen = 127.0.0.1:2"} <= set(settings_in(run_import(text, "beta")))
+
+
+def test_every_memcached_pool_gets_its_port(run_import):
+    text = yaml_pool(redis=True, redis_auth="hunter2", distribution="random")
+    text += yaml_pool(["b:1:1"], name="beta", listen="::1:2", timeout=5)
+    text += yaml_pool(["c:1:1"], name="#3", listen="/c.sock 660", timeout=5, redis=False)
+    result = run_import(text)
+    assert [line for line in settings_in(result) if line.startswith(("[", "listen", "server"))] == [
+        "[proxy]",
+        "listen = [::1]:2 pool=beta",
+        'listen = /c.sock pool="#3" mode=660',
+        "[pool beta]",
+        "server = b:1",
+        '[pool "#3"]',
+        "server = c:1",
+    ]
+    [warning] = result.stderr.splitlines()
+    assert 't.yml:2: pool "alpha" is left out: it is a Redis pool' in warning
+
+
+def test_a_file_of_redis_pools_is_refused(run_import):
+    result = run_import(yaml_pool(redis=True) + yaml_pool(name="beta", redis=True))
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "every pool is a Redis pool" in result.stderr
 
 
 @pytest.mark.parametrize("name", ["#1", ";", "a;", "a,", '"a"', "'", "“a”", "a=b", "=", "off", "]"])
@@ -153,6 +175,10 @@ REFUSED = [
     ("alpha:\n\thash: md5\n", 2, "not YAML"),
     ("alpha:\n  servers: " + "[" * 1_000_000, 2, "plain value"),
     (yaml_pool() + "---\n" + yaml_pool(), 4, "one YAML document"),
+    (yaml_pool(listen="/p.sock 0999"), 2, "octal mode"),
+    (yaml_pool(listen="h:1") + yaml_pool(name="b"), 5, 'pool "b" has no listen'),
+    (yaml_pool(listen="h:1") + yaml_pool(name="b", listen="h:1"), 6, "already listens"),
+    (yaml_pool(listen="h:1") + yaml_pool(listen="h:2"), 5, "already on line 1"),
     ("", 1, "twemproxy pools"),
     ("{}", 1, "no pool"),
 ]

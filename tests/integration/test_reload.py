@@ -102,10 +102,10 @@ def test_connections_to_a_removed_server_close(start_proxy, fleet, connect, hand
     wait_until(lambda: direct.stats()["curr_connections"] == "1", "the proxy to let go")
 
 
-@pytest.mark.parametrize("setting", ["listen", "admin", "threads", "pid_file"])
+@pytest.mark.parametrize("setting", ["threads", "pid_file"])
 def test_some_settings_need_a_restart_and_the_rest_applies(proxy, client, fleet, tmp_path, setting):
     running = proxy.proxy_settings.get(setting)
-    changed = {"threads": 3, "pid_file": tmp_path / "pid"}.get(setting, f"127.0.0.1:{free_port()}")
+    changed = {"threads": 3, "pid_file": tmp_path / "pid"}[setting]
     del fleet["c"]
 
     for warnings in (1, 2):

@@ -28,7 +28,7 @@ START_TEST(has_the_defaults)
 {
     struct config *config = parse("[pool main]\nserver = a\n");
     ck_assert_uint_eq(config->listen_count, 1);
-    ck_assert_str_eq(config->listen[0].text, "127.0.0.1:11211");
+    ck_assert_str_eq(config->listen[0].address.text, "127.0.0.1:11211");
     ck_assert(!config->threads && !config->admin && !config->max_clients && config->flush_all);
     ck_assert(!config->resolv_conf && !config->zone && !config->pid_file && !config->handover_with);
     ck_assert_uint_eq(config->max_value_size, 64 << 20);
@@ -60,9 +60,9 @@ START_TEST(stores_every_proxy_setting)
               "state_dir = state\n"
               "pid_file = run/my pid\nhandover_with = ../old.ini\n[pool main]\nserver = a\n");
     ck_assert_uint_eq(config->listen_count, 2);
-    ck_assert_str_eq(config->listen[1].text, "/a.sock");
+    ck_assert_str_eq(config->listen[1].address.text, "/a.sock");
     ck_assert_uint_eq(config->threads, 3);
-    ck_assert_str_eq(config->admin->text, "host:2");
+    ck_assert_str_eq(config->admin->address.text, "host:2");
     ck_assert_uint_eq(config->max_clients, 5);
     ck_assert_uint_eq(config->max_value_size, 2048);
     ck_assert_uint_eq(config->memory_limit, UINT64_C(8) << 30);
@@ -259,7 +259,7 @@ START_TEST(builds_one_pool_from_addresses)
     struct config *config = config_from_addresses((char *[]){"a", "b:2 weight=3"}, 2,
                                                   (char *[]){"/p.sock"}, 1, &report);
     ck_assert(config && config->listen_count == 1 && config->pools->server_count == 2);
-    ck_assert_str_eq(config->listen[0].text, "/p.sock");
+    ck_assert_str_eq(config->listen[0].address.text, "/p.sock");
     ck_assert_uint_eq(config->pools->servers[1].weight, 3000);
     config_release(config);
 
@@ -270,8 +270,41 @@ START_TEST(builds_one_pool_from_addresses)
     config_report_free(&report);
 }
 
+static const struct {
+    const char *line;
+    const char *address;
+    const char *pool;
+    int mode;
+} listen_lines[] = {
+    {"h:1 pool=p", "h:1", "p", LISTEN_MODE_UNSET},
+    {"\"h:1\"\tPool = \"p\"", "h:1", "p", LISTEN_MODE_UNSET},
+    {"/a  b.sock", "/a  b.sock", "", LISTEN_MODE_UNSET},
+    {"/a b=c/d = e", "/a b=c/d = e", "", LISTEN_MODE_UNSET},
+    {"/pool=p", "/pool=p", "", LISTEN_MODE_UNSET},
+    {"\"/a b \"", "/a b ", "", LISTEN_MODE_UNSET},
+    {"/a b mode=660 pool=p", "/a b", "p", 0660},
+    {"\"/a b\" mode=0", "/a b", "", 0},
+};
+
+START_TEST(a_listen_line_is_an_address_and_options)
+{
+    char *text = xasprintf("[proxy]\nlisten = %s\n[pool p]\nserver = a\n", listen_lines[_i].line);
+    struct config_report report = {0};
+    struct config *config = config_parse("f.ini", text, strlen(text), &report);
+    ck_assert_ptr_nonnull(config);
+    ck_assert_str_eq(config->listen->address.text, listen_lines[_i].address);
+    ck_assert_str_eq(config->listen->pool ? config->listen->pool : "", listen_lines[_i].pool);
+    ck_assert_int_eq(config->listen->mode, listen_lines[_i].mode);
+    ck_assert(!config->pools->port_only);
+    config_release(config);
+    config_report_free(&report);
+    free(text);
+}
+
 void unit_add_tests(TCase *tests)
 {
+    tcase_add_loop_test(tests, a_listen_line_is_an_address_and_options, 0,
+                        ARRAY_LENGTH(listen_lines));
     tcase_add_test(tests, has_the_defaults);
     tcase_add_test(tests, stores_every_proxy_setting);
     tcase_add_test(tests, stores_the_group);

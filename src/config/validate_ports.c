@@ -1,0 +1,99 @@
+#include "config/validate_ports.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/alloc.h"
+
+static void refuse_unknown_pools(struct draft *draft)
+{
+    const struct config *config = draft->config;
+    const char **names = xcalloc(config->pool_count + 1, sizeof *names);
+    for (size_t i = 0; i < config->pool_count; i++)
+        names[i] = config->pools[i].name;
+    for (size_t i = 0; i < config->listen_count; i++) {
+        const struct listener_config *listener = &config->listen[i];
+        size_t index = 0;
+        while (listener->pool && names[index] && strcmp(names[index], listener->pool) != 0)
+            index++;
+        if (listener->pool && !names[index])
+            report_unknown(&draft->source, listener->line, "pool", listener->pool, names);
+    }
+    free(names);
+}
+
+static void refuse_equal_spaces(struct draft *draft)
+{
+    const struct config *config = draft->config;
+    uint32_t *spaces = xcalloc(config->pool_count, sizeof *spaces);
+    for (size_t i = 0; i < config->pool_count; i++) {
+        const char *name = config->pools[i].name;
+        spaces[i] = config_pool_space(name);
+        for (size_t j = 0; j < i; j++)
+            if (spaces[j] == spaces[i] && strcmp(config->pools[j].name, name) != 0)
+                report_error(&draft->source, draft->pools[i].line,
+                             "the names of pools \"%s\" and \"%s\" have the same hash, which is "
+                             "what keeps their keys apart: rename one",
+                             config->pools[j].name, name);
+    }
+    free(spaces);
+}
+
+static void mark_port_only_pools(struct config *config)
+{
+    size_t without_prefix = 0;
+    for (size_t i = 0; i < config->pool_count; i++)
+        without_prefix += config->pools[i].prefix_count == 0;
+    for (size_t i = 0; i < config->pool_count; i++) {
+        struct pool_config *pool = &config->pools[i];
+        pool->port_only =
+            pool->prefix_count == 0 && without_prefix > 1 && config_has_port(config, pool->name);
+    }
+}
+
+static void refuse_second_default_pool(struct draft *draft)
+{
+    const struct pool_config *first = NULL;
+    for (size_t i = 0; i < draft->config->pool_count; i++) {
+        const struct pool_config *pool = &draft->config->pools[i];
+        if (pool->prefix_count || pool->port_only || draft->pools[i].flawed)
+            continue;
+        if (first)
+            report_error(&draft->source, draft->pools[i].line,
+                         "pools \"%s\" and \"%s\" both have no prefix, and only one can take the "
+                         "remaining keys: give one a prefix, or a port of its own with "
+                         "listen = ADDRESS pool=NAME",
+                         first->name, pool->name);
+        else
+            first = pool;
+    }
+}
+
+static void warn_of_useless_listeners(struct draft *draft)
+{
+    const struct config *config = draft->config;
+    for (size_t i = 0; i < config->pool_count; i++)
+        if (!config->pools[i].port_only)
+            return;
+    for (size_t i = 0; i < config->listen_count; i++)
+        if (!config->listen[i].pool)
+            report_warning(&draft->source, config->listen[i].line,
+                           "no pool takes the keys that come to %s, since each has a port of its "
+                           "own and no prefix: add pool=NAME, or remove this line",
+                           config->listen[i].address.text);
+}
+
+void validate_ports(struct draft *draft)
+{
+    if (draft->config->pool_count == 0)
+        return;
+    size_t errors_before = draft->source.error_count;
+    refuse_unknown_pools(draft);
+    /* A `listen` line that is wrong may be the one that was to name the second pool. */
+    bool ports_known = !draft->proxy.flawed && draft->source.error_count == errors_before;
+    refuse_equal_spaces(draft);
+    mark_port_only_pools(draft->config);
+    if (ports_known)
+        refuse_second_default_pool(draft);
+    warn_of_useless_listeners(draft);
+}

@@ -1,0 +1,322 @@
+#include "control/listeners.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/timer.h"
+#include "net/listen.h"
+#include "proxy/workers.h"
+
+#define LINGER_INTERVAL SECOND
+
+/* One socket. A line whose host is a name may have several. */
+struct port {
+    const struct listener_config *line;
+    bool is_admin;
+    struct endpoint endpoint;
+    int socket;          /* once it is served, the acceptor or `admin` closes it */
+    struct admin *admin; /* or NULL */
+    bool kept;           /* both the running and the prepared ports have this very descriptor */
+    bool succeeded;      /* a prepared port has this one's address */
+    int former_mode;
+};
+
+struct ports {
+    struct config *config;
+    struct port *list;
+    size_t count;
+};
+
+static struct {
+    struct ports running;
+    struct ports prepared;
+    struct event_base *base; /* NULL until they are served */
+    const struct daemon_status *status;
+    reload_function *reload;
+    struct admin **lingering; /* removed admin ports, which have yet to finish with their clients */
+    size_t lingering_count;
+    struct event *linger;
+} listeners;
+
+#define FOR_EACH_PORT(it, ports) \
+    for (struct port * (it) = (ports).list; (it) && (it) < (ports).list + (ports).count; (it)++)
+
+static void ports_free(struct ports *ports)
+{
+    config_release(ports->config);
+    free(ports->list);
+    *ports = (struct ports){0};
+}
+
+static bool same_address(const struct listener_config *a, const struct listener_config *b)
+{
+    return strcmp(a->address.text, b->address.text) == 0;
+}
+
+static bool refuse(struct source *source, const struct listener_config *line, const char *cause)
+{
+    report_error(source, line->line, "cannot listen on %s: %s", line->address.text, cause);
+    return false;
+}
+
+static void want_endpoint(const struct listener_config *line, const struct endpoint *endpoint)
+{
+    struct ports *ports = &listeners.prepared;
+    ports->list = xreallocarray(ports->list, ports->count + 1, sizeof *ports->list);
+    ports->list[ports->count++] = (struct port){.line = line,
+                                                .is_admin = line == ports->config->admin,
+                                                .endpoint = *endpoint,
+                                                .socket = -1,
+                                                .former_mode = line->mode};
+}
+
+/* A name that is listened on already is not looked up again. */
+static bool want_line(const struct listener_config *line, struct source *source)
+{
+    size_t before = listeners.prepared.count;
+    FOR_EACH_PORT (port, listeners.running)
+        if (same_address(port->line, line))
+            want_endpoint(line, &port->endpoint);
+    if (listeners.prepared.count > before)
+        return true;
+
+    struct endpoint *endpoints;
+    size_t count;
+    const char *problem = listen_resolve(&line->address, &endpoints, &count);
+    for (size_t i = 0; i < count; i++)
+        want_endpoint(line, &endpoints[i]);
+    free(endpoints);
+    return !problem || refuse(source, line, problem);
+}
+
+/* A socket that changes hands goes on under a second descriptor, and its user closes the first. */
+static bool inherit_socket(struct port *port, struct source *source)
+{
+    FOR_EACH_PORT (old, listeners.running) {
+        if (old->succeeded || !endpoint_equals(&old->endpoint, &port->endpoint))
+            continue;
+        old->succeeded = true;
+        old->kept = port->kept = old->is_admin == port->is_admin &&
+                                 (!port->is_admin || same_address(old->line, port->line));
+        port->admin = port->kept ? old->admin : NULL;
+        port->former_mode = old->line->mode;
+        port->socket = port->kept ? old->socket : fcntl(old->socket, F_DUPFD_CLOEXEC, 0);
+        return port->socket >= 0 || refuse(source, port->line, strerror(errno));
+    }
+    return true;
+}
+
+static bool has_other_port(const struct port *port)
+{
+    FOR_EACH_PORT (other, listeners.prepared)
+        if (other->line == port->line && (other > port || other->socket >= 0))
+            return true;
+    return false;
+}
+
+static bool open_socket(struct port *port, struct source *source)
+{
+    int *leaving = xcalloc(listeners.running.count + 1, sizeof *leaving);
+    size_t count = 0;
+    FOR_EACH_PORT (old, listeners.running)
+        if (!old->succeeded)
+            leaving[count++] = old->socket;
+    port->socket = listen_open(&port->endpoint, port->line->mode, leaving, count);
+    int error = errno;
+    free(leaving);
+    /* `localhost` stands for ::1 even on a host without IPv6. */
+    return port->socket >= 0 ||
+           ((error == EADDRNOTAVAIL || error == EAFNOSUPPORT) && has_other_port(port)) ||
+           refuse(source, port->line, listen_strerror(error));
+}
+
+static bool open_prepared(struct source *source)
+{
+    struct ports *ports = &listeners.prepared;
+    const struct config *config = ports->config;
+    for (size_t i = 0; i < config->listen_count; i++)
+        if (!want_line(&config->listen[i], source))
+            return false;
+    if (config->admin && !want_line(config->admin, source))
+        return false;
+    FOR_EACH_PORT (port, *ports)
+        if (!inherit_socket(port, source))
+            return false;
+    FOR_EACH_PORT (port, *ports)
+        if (port->socket < 0 && !open_socket(port, source))
+            return false;
+
+    size_t opened = 0;
+    FOR_EACH_PORT (port, *ports)
+        if (port->socket >= 0)
+            ports->list[opened++] = *port;
+    ports->count = opened;
+    return true;
+}
+
+static bool has_endpoint(const struct ports *ports, const struct endpoint *endpoint)
+{
+    FOR_EACH_PORT (port, *ports)
+        if (endpoint_equals(&port->endpoint, endpoint))
+            return true;
+    return false;
+}
+
+void listeners_abandon(void)
+{
+    FOR_EACH_PORT (port, listeners.prepared) {
+        if (port->socket < 0 || port->kept)
+            continue;
+        close(port->socket);
+        if (!has_endpoint(&listeners.running, &port->endpoint))
+            listen_clean_up(&port->endpoint);
+    }
+    ports_free(&listeners.prepared);
+}
+
+bool listeners_prepare(struct config *config, struct source *source)
+{
+    FOR_EACH_PORT (port, listeners.running)
+        port->kept = port->succeeded = false;
+    listeners.prepared.config = config_retain(config);
+    if (open_prepared(source))
+        return true;
+    listeners_abandon();
+    return false;
+}
+
+static void on_linger(evutil_socket_t fd, short events, void *context)
+{
+    (void)fd, (void)events, (void)context;
+    size_t busy = 0;
+    for (size_t i = 0; i < listeners.lingering_count; i++) {
+        if (admin_is_idle(listeners.lingering[i]))
+            admin_stop(listeners.lingering[i]);
+        else
+            listeners.lingering[busy++] = listeners.lingering[i];
+    }
+    listeners.lingering_count = busy;
+    if (busy > 0)
+        timer_set(listeners.linger, LINGER_INTERVAL);
+}
+
+/* The reload that removes it may have come in through it, and is still to be answered. */
+static void retire_admin(struct admin *admin)
+{
+    admin_close_listener(admin);
+    listeners.lingering =
+        xreallocarray(listeners.lingering, listeners.lingering_count + 1, sizeof(struct admin *));
+    listeners.lingering[listeners.lingering_count++] = admin;
+    timer_set(listeners.linger, LINGER_INTERVAL);
+}
+
+static void serve_ports(const struct ports *ports)
+{
+    struct entrance *entrances = xcalloc(ports->count, sizeof *entrances);
+    size_t count = 0;
+    FOR_EACH_PORT (port, *ports) {
+        const char *pool = port->line->pool;
+        if (!port->is_admin)
+            entrances[count++] =
+                (struct entrance){port->socket, pool ? config_pool_space(pool) : 0};
+        else if (!port->admin)
+            port->admin = admin_start(listeners.base, port->socket, port->line->address.host,
+                                      listeners.status, listeners.reload);
+    }
+    workers_listen(entrances, count);
+    free(entrances);
+}
+
+static bool same_service(const struct port *a, const struct port *b)
+{
+    const char *a_pool = a->line->pool ? a->line->pool : "";
+    const char *b_pool = b->line->pool ? b->line->pool : "";
+    return a->is_admin == b->is_admin && strcmp(a_pool, b_pool) == 0;
+}
+
+/* Whether `port` is the first of its line in `ports`, and `others` has no such line. */
+static bool is_news(const struct port *port, const struct ports *ports, const struct ports *others,
+                    bool by_address)
+{
+    FOR_EACH_PORT (other, *others)
+        if (same_address(other->line, port->line) && (by_address || same_service(other, port)))
+            return false;
+    return port == ports->list || port[-1].line != port->line;
+}
+
+static void log_changes(const struct ports *before, const struct ports *after)
+{
+    FOR_EACH_PORT (port, *before)
+        if (is_news(port, before, after, true))
+            log_info("no longer listening on %s", port->line->address.text);
+    FOR_EACH_PORT (port, *after)
+        if (port->is_admin && is_news(port, after, before, false))
+            log_info("the admin port is on %s", port->line->address.text);
+    unsigned workers = listeners.status->worker_count;
+    FOR_EACH_PORT (port, *after) {
+        const char *pool = port->line->pool;
+        if (!port->is_admin && is_news(port, after, before, false))
+            log_info("serving on %s%s%s with %u worker%s", port->line->address.text,
+                     pool ? " for pool " : "", pool ? pool : "", workers, workers == 1 ? "" : "s");
+    }
+}
+
+void listeners_commit(void)
+{
+    FOR_EACH_PORT (port, listeners.prepared)
+        if (port->line->mode != port->former_mode &&
+            !listen_set_mode(&port->endpoint, port->line->mode))
+            log_error("cannot set the mode of %s: %s", port->line->address.text, strerror(errno));
+    if (listeners.base)
+        serve_ports(&listeners.prepared);
+    FOR_EACH_PORT (port, listeners.running) {
+        if (!port->kept && !listeners.base)
+            close(port->socket);
+        else if (!port->kept && port->admin)
+            retire_admin(port->admin);
+        if (!port->succeeded)
+            listen_clean_up(&port->endpoint);
+    }
+    if (listeners.base)
+        log_changes(&listeners.running, &listeners.prepared);
+    ports_free(&listeners.running);
+    listeners.running = listeners.prepared;
+    listeners.prepared = (struct ports){0};
+}
+
+void listeners_serve(struct event_base *base, const struct daemon_status *status,
+                     reload_function *reload)
+{
+    listeners.base = base;
+    listeners.status = status;
+    listeners.reload = reload;
+    listeners.linger = allocated(evtimer_new(base, on_linger, NULL));
+    serve_ports(&listeners.running);
+    log_changes(&(struct ports){0}, &listeners.running);
+}
+
+void listeners_stop_admin(void)
+{
+    FOR_EACH_PORT (port, listeners.running)
+        if (port->admin)
+            admin_stop(port->admin);
+    for (size_t i = 0; i < listeners.lingering_count; i++)
+        admin_stop(listeners.lingering[i]);
+    free(listeners.lingering);
+    event_free(listeners.linger);
+}
+
+void listeners_close(void)
+{
+    listeners_abandon();
+    FOR_EACH_PORT (port, listeners.running) {
+        if (!listeners.base)
+            close(port->socket);
+        listen_clean_up(&port->endpoint);
+    }
+    ports_free(&listeners.running);
+}

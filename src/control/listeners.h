@@ -1,0 +1,29 @@
+/*
+ * The sockets of `listen` and `admin`. A change has two steps, so that one which cannot be made
+ * leaves all as it was. A socket whose address stays is never closed, and so keeps its backlog.
+ */
+#pragma once
+
+#include "admin/admin.h"
+
+/*
+ * Opens the sockets that `config` needs and the running one lacks. On failure, reports the cause to
+ * `source` and returns false. Clients that connect to them wait for listeners_commit().
+ */
+bool listeners_prepare(struct config *config, struct source *source);
+
+/* Puts the prepared sockets to use, and closes the others. Their clients stay connected. */
+void listeners_commit(void);
+
+/* Closes the prepared sockets, if there are any. */
+void listeners_abandon(void);
+
+/* After workers_start(): from now on the sockets are accepted from. */
+void listeners_serve(struct event_base *base, const struct daemon_status *status,
+                     reload_function *reload);
+
+/* Closes the admin ports. */
+void listeners_stop_admin(void);
+
+/* After workers_stop(), or if it never came to serving. Removes the socket files. */
+void listeners_close(void);
