@@ -7,6 +7,7 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
+from grouping import Group  # noqa: E402
 from harness import SANITIZED, Client, Load, Memcached, Proxy, ScriptedServer, ports  # noqa: E402
 from harness.etcd import Etcd  # noqa: E402
 from harness.features import FEATURES, features_of  # noqa: E402
@@ -87,3 +88,9 @@ def etcd(start_etcd):
 @pytest.fixture
 def etcd_cluster(start_etcd):
     return start_etcd(size=3)
+
+
+@pytest.fixture
+def group(etcd, start_proxy):
+    """Without members yet."""
+    return Group(etcd, start_proxy)

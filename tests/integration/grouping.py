@@ -1,0 +1,201 @@
+"""What the tests of a group of proxies share."""
+
+import base64
+import contextlib
+import json
+import os
+import select
+import socket
+import struct
+from pathlib import Path
+from typing import Any, Callable, Iterable, Iterator
+
+from harness import Etcd, Peer, Proxy, ScriptedServer, wait_until
+from harness.client import connect
+from harness.waiting import PATIENCE
+
+PREFIX = "/mcring/default/"
+LEASE = 10
+PATIENT: dict[str, object] = {"timeout": "20s", "vnodes": 64}
+
+
+class Group:
+    """Proxies with one etcd. It sees them as an operator does: in etcd, and on their admin ports."""
+
+    def __init__(self, etcd: Etcd, start_proxy: Callable[..., Proxy]) -> None:
+        self.etcd, self._start_proxy = etcd, start_proxy
+        self.proxies: list[Proxy] = []
+
+    def __iter__(self) -> Iterator[Proxy]:
+        return iter(self.proxies)
+
+    def __getitem__(self, index: int) -> Proxy:
+        return self.proxies[index]
+
+    def add(self, servers: Any, pool: dict | None = None, **settings: object) -> Proxy:
+        options = {"proxy": self.etcd.settings | settings, "pool": PATIENT | (pool or {})}
+        self.proxies.append(self._start_proxy(servers, admin=True, **options))
+        return self.proxies[-1]
+
+    def start(self, count: int, servers: Any, pool: dict | None = None) -> list[Proxy]:
+        """The first one leads."""
+        for _ in range(count):
+            self.add(servers, pool)
+            wait_until(lambda: self.read("placement/leader"), "a leader")
+        self.settle()
+        return self.proxies
+
+    def read(self, key: str) -> Any:
+        return json.loads(self.etcd.get(PREFIX + key) or "null")
+
+    def under(self, folder: str) -> dict[str, Any]:
+        items = self.etcd.items(PREFIX + folder).items()
+        return {key.removeprefix(PREFIX + folder): json.loads(value) for key, value in items}
+
+    @property
+    def agreement(self) -> Any:
+        return self.read("placement")
+
+    def member(self, proxy: Proxy) -> Any:
+        """What it says of itself, or {}."""
+        return next((v for k, v in self.under("members/").items() if is_name_of(k, proxy)), {})
+
+    def leader(self) -> Proxy:
+        name = wait_until(lambda: self.read("placement/leader"), "a leader")["name"]
+        return next(proxy for proxy in self if is_name_of(name, proxy))
+
+    def awaited(self) -> list[dict[str, str]]:
+        return list((self.read("placement/leader") or {}).get("waiting_for", []))
+
+    def end_lease(self, proxy: Proxy) -> None:
+        """Spares a test the wait for it."""
+        for lease in self.etcd.leases():
+            found = self.etcd.call("lease/timetolive", {"ID": str(lease), "keys": True})
+            if any(is_name_of(decode(key), proxy) for key in found.get("keys", [])):
+                self.etcd.revoke(lease)
+
+    def settle(
+        self,
+        names: Iterable[str] | None = None,
+        among: Iterable[Proxy] | None = None,
+        timeout: float = PATIENCE,
+    ) -> Any:
+        """Waits until all route alike, to the servers with these names. Returns the agreement."""
+        proxies = list(among or (proxy for proxy in self if proxy.running))
+
+        def settled() -> Any:
+            keys = self.under("")
+            agreement = keys.get("placement")
+            if not agreement or agreement["wanted"] or agreement["stage"] not in ("stable", "moving"):
+                return None
+            servers = agreement["placements"][agreement["current"]][0]["servers"]
+            if names is not None and {server["name"] for server in servers} != set(names):
+                return None
+            members = (value for key, value in keys.items() if key.startswith("members/"))
+            arrived = [each["name"] for each in members if each["step"] == agreement["step"]]
+            return all(any(is_name_of(n, p) for n in arrived) for p in proxies) and agreement
+
+        return wait_until(settled, f"the group to settle on {names}", timeout)
+
+    def wait_for_stage(self, stage: str) -> None:
+        wait_until(lambda: self.agreement["stage"] == stage, f"the stage {stage}")
+
+    def wait_until_paid(self) -> None:
+        wait_until(lambda: not self.under("placement/owed/"), "every debt to be paid")
+
+
+def decode(text: str) -> str:
+    return base64.b64decode(text).decode()
+
+
+def is_name_of(name: str, proxy: Proxy) -> bool:
+    return f":{proxy.port}#" in name
+
+
+def routed_to(proxy: Proxy) -> set[str]:
+    """The names of the servers in its first pool."""
+    return {server["name"] for server in proxy.http("/ring").json()["pools"][0]["servers"]}
+
+
+def reload(proxy: Proxy, servers: Any = None, **changes: Any) -> bool:
+    """Returns whether the group was asked to change."""
+    line = proxy.reload(servers, **changes)
+    assert "reloaded" in line, line
+    return "proposed to the group" in line
+
+
+def read_all(proxy: Proxy, keys: Iterable[str]) -> dict[str, bytes]:
+    keys, found = list(keys), {}
+    with proxy.client() as client:
+        for start in range(0, len(keys), 500):
+            found |= client.get_many(keys[start : start + 500])
+    return found
+
+
+def write_all(proxy: Proxy, items: dict[str, bytes]) -> None:
+    with proxy.client() as client:
+        client.set_many(items)
+
+
+def delete_all(proxy: Proxy, keys: Iterable[str]) -> set[bytes]:
+    """Returns the kinds of reply."""
+    keys, replies = list(keys), set()
+    with proxy.client() as client:
+        for start in range(0, len(keys), 1000):
+            requests = "".join(f"delete {key}\r\n" for key in keys[start : start + 1000])
+            replies |= set(client.exchange(requests).splitlines())
+    return replies
+
+
+def has_port(proxy: Proxy, port: int) -> bool:
+    rows = (line.split() for line in Path("/proc/net/tcp").read_text().splitlines()[1:])
+    sockets = {f"socket:[{row[9]}]" for row in rows if row[1].endswith(f":{port:04X}")}
+    with contextlib.suppress(OSError):
+        for descriptor in Path(f"/proc/{proxy.pid}/fd").iterdir():
+            with contextlib.suppress(OSError):
+                if os.readlink(descriptor) in sockets:
+                    return True
+    return False
+
+
+class Network(ScriptedServer):
+    """The way to `address`, which can fail for one proxy alone, or else for all."""
+
+    def __init__(self, address: str) -> None:
+        self._target = address
+        self._fault: tuple[str, Proxy | None] | None = None
+        super().__init__(self._carry)
+
+    def cut(self, how: str = "reset", proxy: Proxy | None = None) -> None:
+        """By "reset" or by "black hole". Nothing that is sent from now on gets through."""
+        self._fault = how, proxy
+
+    def mend(self) -> None:
+        self._fault = None
+
+    def _carry(self, peer: Peer) -> None:
+        near, port, spared = peer.socket, peer.socket.getpeername()[1], None
+        with connect(self._target) as far:
+            far.settimeout(None)
+            while True:
+                ready = select.select([near, far], [], [], 0.2)[0]
+                if (fault := self._fault) and fault is not spared:
+                    how, victim = fault
+                    if victim and not has_port(victim, port):
+                        spared = fault
+                    elif how == "reset":
+                        near.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+                        return
+                    else:
+                        wait_until(lambda: self._fault is not fault, "the mend", timeout=3600)
+                # As on a real network, what was held up arrives unless its sender has reset.
+                if near.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
+                    return
+                for source in ready:
+                    if not (data := source.recv(1 << 16)):
+                        return
+                    (far if source is near else near).sendall(data)
+
+    def close(self) -> None:
+        self.mend()
+        super().close()

@@ -1,0 +1,232 @@
+"""A group changes its placement once, whoever is reloaded and whenever."""
+
+import signal
+
+import pytest
+from busy import BusyLoad
+from grouping import PREFIX, is_name_of, read_all, reload, routed_to, write_all
+from harness import free_port, wait_until
+from resizing import assert_on_owners_alone, numbered, pick, progress
+from test_dns import Dnsmasq
+
+HANDOVER = {"handover": "1h"}
+POLICIES = {
+    "plain": {},
+    "handover": HANDOVER,
+    "failover+handover": HANDOVER | {"failover": "1h"},
+    "replicas+handover": HANDOVER | {"replicas": 2},
+    "sweep": HANDOVER | {"sweep": "yes"},
+}
+DIFFERS = "this proxy's file differs from the group's placement"
+OLD, NEW = numbered(300), numbered(300, "new")
+
+
+@pytest.fixture
+def servers(start_memcached):
+    return {name: start_memcached() for name in "abcd"}
+
+
+@pytest.mark.parametrize(
+    "policy",
+    [pytest.param(p, marks=[pytest.mark.threads] * (p == "replicas+handover")) for p in POLICIES],
+)
+def test_proxies_that_are_signalled_apart_under_load(group, servers, cleanup, policy):
+    """The second change comes during the first one's hand-over, and the third rolls both back."""
+    group.start(3, pick(servers, "ab"), POLICIES[policy])
+    load = cleanup.enter_context(BusyLoad(group))
+    for change, names in enumerate(["abc", "bcd", "ab"], 1):
+        for turn in range(3):
+            assert reload(group[(change + turn) % 3], pick(servers, names)) == (turn == 0)
+            load.run_on(1500)
+        assert group.settle(names)["change"] == change
+        assert all(routed_to(proxy) == set(names) for proxy in group)
+    load.check(keeps_items=policy != "plain")
+
+
+def test_one_member_sweeps_for_all(group, servers):
+    group.start(3, pick(servers, "abc"), POLICIES["sweep"])
+    write_all(group[0], OLD)
+    assert reload(group[1], pick(servers, "bcd"))
+    group.settle("bcd")
+    group.wait_for_stage("stable")
+    assert_on_owners_alone(group[1], servers, OLD)
+    assert [proxy.metric("mcring_sweep_scanned_keys_total") > 0 for proxy in group] == [1, 0, 0]
+    for proxy in group:
+        wait_until(lambda: progress(proxy) is None, "the hand-over to end")
+        assert read_all(proxy, OLD) == OLD
+
+
+def test_only_the_leader_follows_discover(group, start_memcached, cleanup, tmp_path):
+    port, hosts, resolvers = free_port(), ["127.0.0.2", "127.0.0.3", "127.0.0.4"], []
+    for host in hosts:
+        start_memcached(host=host, port=port)
+    for name in ("leader", "other"):
+        (folder := tmp_path / name).mkdir()
+        resolvers.append(dns := cleanup.enter_context(Dnsmasq(folder)))
+        dns.publish(cache=hosts[:1])
+        (folder / "conf").write_text(f"nameserver 127.0.0.1:{dns.port}\n")
+        pool = HANDOVER | {"discover": f"cache.test:{port}"}
+        group.add([], pool, resolv_conf=folder / "conf", dns_refresh="100ms")
+        group.leader()
+    write_all(group[1], OLD)
+
+    resolvers[1].publish(cache=hosts[2:])
+    resolvers[1].wait_for_refreshes()
+    assert not reload(group[1])
+    resolvers[0].publish(cache=hosts[:2])
+    for proxy in group:
+        wait_until(lambda: routed_to(proxy) == {f"{host}:{port}" for host in hosts[:2]})
+    assert group.settle()["change"] == 1
+    assert read_all(group[1], OLD) == OLD
+    assert DIFFERS not in group[0].log + group[1].log
+
+
+def test_two_proposals_at_once_end_in_one_placement(group, servers):
+    _, first, second = group.start(3, pick(servers, "ab"), HANDOVER)
+    write_all(first, OLD)
+    group.etcd.freeze()
+    assert reload(first, pick(servers, "abc")) and reload(second, pick(servers, "abd"))
+    group.etcd.thaw()
+    wait_until(lambda: len(group.agreement["proposed"]) == 3, "both proposals")
+    group.settle()
+    winner, loser = (first, second) if "c" in routed_to(first) else (second, first)
+    assert all(routed_to(proxy) == set(winner.servers) for proxy in group)
+    loser.wait_for_log(DIFFERS)
+    wait_until(lambda: not group.member(winner)["file_differs"])
+    assert read_all(loser, OLD) == OLD
+
+
+def test_an_old_file_rolls_nothing_back_and_an_edit_back_does(group, servers):
+    old = pick(servers, "ab")
+    editor, signalled, restarted = group.start(3, old)
+    assert reload(editor, pick(servers, "abc"))
+    group.settle("abc")
+
+    since = len(signalled.log)
+    assert not reload(signalled)
+    signalled.wait_for_log(DIFFERS, since=since)
+    restarted.stop()
+    since = len(restarted.log)
+    restarted.start()
+    restarted.wait_for_log(DIFFERS, since=since)
+    group.add(old).wait_for_log(DIFFERS)
+    assert group.settle()["change"] == 1
+    assert all(routed_to(proxy) == set("abc") for proxy in group)
+    wait_until(lambda: [group.member(p)["file_differs"] for p in group] == [0, 1, 1, 1])
+
+    assert reload(editor, old)
+    assert group.settle("ab")["change"] == 2
+    wait_until(lambda: not any(group.member(proxy)["file_differs"] for proxy in group))
+
+
+def test_a_late_rollout_of_an_older_edit_changes_nothing(group, servers):
+    early, late = group.start(2, pick(servers, "ab"))
+    for names in ("abc", "abcd"):
+        assert reload(early, pick(servers, names))
+        group.settle(names)
+    assert not reload(late, pick(servers, "abc"))
+    assert not reload(late, pick(servers, "abcd"))
+    wait_until(lambda: not group.member(late)["file_differs"])
+    assert group.settle("abcd")["change"] == 2
+
+
+def test_a_late_rollout_of_an_edit_and_of_its_undoing_changes_nothing(group, servers):
+    early, late = group.start(2, pick(servers, "ab"))
+    edits = ["abc", "ab", "abd"]
+    for names in edits:
+        assert reload(early, pick(servers, names))
+        group.settle(names)
+    assert [reload(late, pick(servers, names)) for names in edits] == [False] * 3
+    assert group.settle("abd")["change"] == 3
+
+
+def test_a_start_with_a_new_file_proposes_it(group, servers):
+    group.start(1, pick(servers, "ab"))
+    group.add(pick(servers, "abc"))
+    assert group.settle("abc")["change"] == 1
+
+
+def test_a_joiner_takes_part_in_the_handover_from_its_first_request(group, servers):
+    [first] = group.start(1, pick(servers, "ab"), HANDOVER)
+    write_all(first, OLD)
+    reload(first, pick(servers, "cd"))
+    group.settle("cd")
+    joiner = group.add(pick(servers, "cd"), HANDOVER)
+    deleted, kept = list(OLD)[:100], list(OLD)[100:]
+    with joiner.client() as client:
+        assert {client.delete(key) for key in deleted} == {b"DELETED"}
+    assert list(read_all(joiner, OLD)) == kept == list(read_all(first, OLD))
+
+
+def test_a_joiner_hides_the_old_copies_that_a_rollback_uncovers(group, servers):
+    [first] = group.start(1, pick(servers, "ab"))
+    write_all(first, OLD)
+    reload(first, pick(servers, "abc"))
+    group.settle("abc")
+    moved = {key for key, owner in first.locate(OLD).items() if owner == "c"}
+    write_all(first, pick(NEW, moved))
+    reload(first, pick(servers, "ab"))
+    group.settle("ab")
+    group.wait_for_stage("stable")
+    fresh = pick(NEW, sorted(moved)[:20])
+    write_all(first, fresh)
+
+    first.stop()
+    joiner = group.add(pick(servers, "ab"))
+    assert read_all(joiner, OLD) == pick(OLD, set(OLD) - moved) | fresh
+
+
+@pytest.mark.parametrize("lack", ["pool", "secret"])
+@pytest.mark.parametrize("lacker_leads", [False, True])
+def test_a_change_waits_for_a_member_whose_file_lacks_something(group, servers, lack, lacker_leads):
+    group.start(2, pick(servers, "ab"), HANDOVER)
+    lacker, editor = group if lacker_leads else reversed(group.proxies)
+    write_all(editor, OLD)
+
+    def edit(proxy, number):
+        if lack == "secret":
+            return reload(proxy, pool={"hash": "siphash", "hash_key": f"5ec2e7{number}" * 4 + "abcd"})
+        extra = f"[pool extra{number}]\nprefix = x:\nserver = {servers['d'].address}\n"
+        return reload(proxy, text=proxy.config_text() + extra)
+
+    def wait_for_lacker():
+        cause = "lacks the hash_key of pool main" if lack == "secret" else "lacks pool extra"
+        wait_until(lambda: any(cause in each["cause"] for each in group.awaited()), cause)
+        assert [is_name_of(each["name"], lacker) for each in group.awaited()] == [True]
+        assert cause in lacker.wait_for_log("a change waits for this proxy")
+        assert group.agreement["stage"] == "learning"
+        assert read_all(lacker, OLD) == OLD == read_all(editor, OLD)
+
+    assert edit(editor, 1)
+    wait_for_lacker()
+    assert reload(editor, pick(servers, "abc"), pool={"hash": None, "hash_key": None})
+    group.settle("abc")
+    wait_until(lambda: not group.awaited())
+
+    assert edit(editor, 2)
+    wait_for_lacker()
+    lacker.servers = editor.servers
+    assert not edit(lacker, 2)
+    group.settle()
+    assert group.member(lacker)["fingerprints"] == group.member(editor)["fingerprints"]
+    assert read_all(lacker, OLD) == OLD
+    stored = b"".join(group.etcd.items(PREFIX).values())
+    assert b"5ec2e7" not in stored and b"XsLn" not in stored
+
+
+def test_a_member_that_stops_holds_up_nothing_and_hands_on_the_lead(group, servers):
+    leader, other = group.start(2, pick(servers, "ab"))
+    leader.signal(signal.SIGTERM)
+    assert leader.wait() == 0
+    assert [is_name_of(name, other) for name in group.under("seats/")] == [True]
+    reload(other, pick(servers, "abc"))
+    group.settle("abc")
+    assert group.leader() is other and "vanished" not in other.log
+
+
+def test_groups_with_other_names_keep_apart(group, servers):
+    [first] = group.start(1, pick(servers, "ab"))
+    stranger = group.add(pick(servers, "cd"), group="default2")
+    assert reload(first, pick(servers, "abc"))
+    group.settle("abc", among=[first])
+    assert routed_to(stranger) == set("cd")

@@ -1,0 +1,199 @@
+"""Whatever happens to etcd, traffic goes on, and the group recovers."""
+
+import json
+import time
+
+import pytest
+from busy import BusyLoad
+from grouping import LEASE, PREFIX, Group, Network, is_name_of, read_all, reload, routed_to, write_all
+from harness import wait_until
+from resizing import numbered, pick
+
+HANDOVER = {"handover": "1h"}
+OLD, NEW = numbered(300), numbered(300, "new")
+OUT_OF_TOUCH = "out of touch with etcd"
+REFUSING = "refusing the placement in etcd"
+
+
+@pytest.fixture
+def network(cleanup, etcd):
+    """Another way to etcd."""
+    return cleanup.enter_context(Network(etcd.nodes[0].address))
+
+
+@pytest.mark.parametrize("harm, cure", [("freeze", "thaw"), ("kill", "restart")])
+def test_traffic_goes_on_and_a_change_waits_while_etcd_is_away(group, fleet, cleanup, harm, cure):
+    group.start(2, pick(fleet, "ab"), HANDOVER)
+    load = cleanup.enter_context(BusyLoad(group))
+    getattr(group.etcd, harm)()
+    assert reload(group[1], fleet)
+    load.run_on()
+    assert all(routed_to(proxy) == set("ab") for proxy in group)
+    getattr(group.etcd, cure)()
+    assert group.settle("abc")["change"] == 1
+    load.check()
+
+
+def test_endpoints_fail_over(etcd_cluster, start_proxy, fleet):
+    group = Group(etcd_cluster, start_proxy)
+    group.start(2, pick(fleet, "ab"))
+    for node, harm, names in zip(etcd_cluster.nodes, ["kill", "freeze"], ["abc", "bc"]):
+        getattr(node, harm)()
+        assert reload(group[1], pick(fleet, names))
+        wait_until(lambda: all(routed_to(proxy) == set(names) for proxy in group), "the change")
+        node.thaw() if node.running else node.start()
+        etcd_cluster.wait_healthy()
+
+
+def test_a_member_catches_up_after_a_compaction(group, fleet, network):
+    [first] = group.start(1, pick(fleet, "ab"))
+    behind = group.add(pick(fleet, "ab"), etcd=f"http://{network.address}")
+    group.settle()
+    network.cut()
+    reload(first, fleet)
+    group.wait_for_stage("learning")
+    wait_until(lambda: [each for each in group.awaited() if is_name_of(each["name"], behind)])
+    group.etcd.compact()
+    network.mend()
+    group.settle("abc")
+
+
+def test_the_members_put_back_what_a_wiped_etcd_has_lost(group, fleet):
+    editor, other = group.start(2, pick(fleet, "ab"), HANDOVER)
+    write_all(editor, OLD)
+    reload(editor, pick(fleet, "bc"))
+    before = group.settle("bc")
+    group.etcd.wipe()
+    assert group.settle("bc") == before
+    assert read_all(other, OLD) == OLD
+    assert not reload(other)
+
+
+def test_a_stranger_that_is_first_into_a_wiped_etcd_rolls_nothing_back(group, fleet):
+    [member] = group.start(1, pick(fleet, "ab"), HANDOVER)
+    write_all(member, OLD)
+    reload(member, pick(fleet, "bc"))
+    group.settle("bc")
+    member.freeze()
+    group.etcd.wipe()
+    stranger = group.add(pick(fleet, "ab"), HANDOVER)
+    group.settle("ab", among=[stranger])
+    member.thaw()
+    group.settle("bc")
+    assert read_all(stranger, OLD) == OLD
+
+
+def test_a_start_without_etcd_goes_by_state_dir_or_else_the_file(group, fleet, tmp_path):
+    [editor] = group.start(1, pick(fleet, "ab"))
+    saver = group.add(pick(fleet, "ab"), state_dir=tmp_path)
+    reload(editor, fleet)
+    group.settle("abc")
+    group.wait_for_stage("stable")
+    write_all(editor, OLD)
+    saver.stop()
+    group.etcd.kill()
+
+    saver.start()
+    assert "by the placement in state_dir" in saver.wait_for_log("starting without etcd")
+    assert read_all(saver, OLD) == OLD
+    bare = group.add(pick(fleet, "ab"))
+    assert "by the placement in its file" in bare.wait_for_log("starting without etcd")
+    assert routed_to(bare) == set("ab")
+    write_all(bare, NEW)
+
+    group.etcd.restart()
+    assert group.settle("abc")["change"] == 1
+    wait_until(lambda: read_all(editor, NEW).items() <= NEW.items(), "the old values to go")
+
+
+def spoilt(good):
+    """Values for the key `placement`, each with what the log says of it."""
+    yield "{", "not a JSON object with a format"
+    yield json.dumps(good | {"format": 2}), "in format 2, and this release reads only up to 1"
+    yield json.dumps(good | {"stage": "resting"}), "its stage is unknown"
+    yield json.dumps(good | {"step": "one"}), "Expected integer"
+    yield json.dumps(good | {"step": -1}), "out of range"
+    yield json.dumps(good | {"current": "0"}), "names a placement that it lacks"
+    yield json.dumps(good | {"marks": [1]}), "bad watermark"
+    yield json.dumps(good).replace('"vnodes": 64', '"vnodes": 65'), "does not match its checksum"
+    yield json.dumps(good).replace('"replicas": 1', '"replicas": 99'), "out of range"
+
+
+def test_a_malformed_or_newer_placement_is_refused(group, fleet):
+    group.start(2, pick(fleet, "ab"))
+    write_all(group[0], OLD)
+    good = group.agreement
+    for value, message in spoilt(good):
+        marks = [len(proxy.log) for proxy in group]
+        group.etcd.put(PREFIX + "placement", value)
+        for proxy, since in zip(group, marks):
+            assert message in proxy.wait_for_log(REFUSING, since=since)
+            assert read_all(proxy, OLD) == OLD
+    reload(group[1], fleet)
+    assert group.etcd.get(PREFIX + "placement").decode() == value
+
+    group.etcd.put(PREFIX + "placement", json.dumps(good))
+    group.settle("abc")
+
+
+def test_rubbish_in_the_other_keys_harms_nobody(group, fleet):
+    group.start(2, pick(fleet, "ab"))
+    write_all(group[0], OLD)
+    address = fleet["a"].address
+    keys = ["placement/leader", f"placement/owed/{address}", f"placement/helper/{address}"]
+    keys += ["placement/owed/", "debts/", "debts/x", "lost/x/y", "seats", b"debts/\xff/\xfe"]
+    for value in ("", "[]", '{"name": 1, "withhold": 1}', b"\xff"):
+        for key in keys:
+            group.etcd.put(PREFIX.encode() + (key if isinstance(key, bytes) else key.encode()), value)
+    group.etcd.delete(PREFIX.encode() + keys[-1])
+    reload(group[1], fleet)
+    wait_until(lambda: all(routed_to(proxy) == set("abc") for proxy in group), "the change")
+
+
+@pytest.mark.slow
+def test_the_group_goes_on_without_members_that_are_dead_or_cut_off(group, fleet, network):
+    leader, other, dead = group.start(3, pick(fleet, "ab"), HANDOVER)
+    lonely = group.add(pick(fleet, "ab"), HANDOVER, etcd=f"http://{network.address}")
+    group.settle()
+    write_all(other, OLD)
+    leader.kill()
+    dead.kill()
+    network.cut("black hole")
+    began = time.monotonic()
+    reload(other, fleet)
+    wait_until(lambda: len(group.awaited()) == 3, "the notice of whom it waits for")
+    assert routed_to(other) == set("ab")
+    group.settle("abc", among=[other])
+    assert LEASE < time.monotonic() - began < 25
+
+    # It serves by the last placement, so its writes go to the old owners.
+    assert OUT_OF_TOUCH in lonely.log and routed_to(lonely) == set("ab")
+    assert read_all(other, OLD) == OLD
+    written = pick(NEW, list(NEW)[:200])
+    write_all(lonely, written)
+    network.mend()
+    group.settle("abc")
+    assert "etcd answers again" in lonely.wait_for_log("etcd answers again")
+    untouched = pick(OLD, list(OLD)[200:])
+    for proxy in (other, lonely):
+        wait_until(lambda: read_all(proxy, written).items() <= NEW.items(), "old values to go")
+        assert read_all(proxy, untouched) == untouched
+
+
+@pytest.mark.slow
+def test_the_first_member_back_after_every_lease_has_ended_waits_for_the_rest(group, fleet):
+    first, last = group.start(2, pick(fleet, "ab"), HANDOVER)
+    write_all(first, OLD)
+    group.etcd.freeze()
+    assert reload(first, fleet)
+    for proxy in group:
+        proxy.wait_for_log(OUT_OF_TOUCH)
+    write_all(last, NEW)
+    last.freeze()
+    group.etcd.thaw()
+    group.end_lease(last)
+    wait_until(lambda: any("vanished" in each["cause"] for each in group.awaited()), "the notice")
+    assert routed_to(first) == set("ab")
+    last.thaw()
+    group.settle("abc")
+    assert read_all(first, NEW) == NEW

@@ -1,0 +1,145 @@
+"""A write that one member fails to deliver leaves no stale value for any other."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from grouping import Network, delete_all, read_all, reload, write_all
+from harness import wait_until
+from outages import wait_for_health
+from resizing import holders, numbered, pick
+
+QUICK = {"timeout": "300ms"}
+REPLICAS = {"replicas": 2}
+OLD = numbered(600)
+
+
+@pytest.fixture
+def network(cleanup, fleet):
+    """The way to server a."""
+    return cleanup.enter_context(Network(fleet["a"].address))
+
+
+def fill(group, items):
+    reload(group[0], pool={"timeout": "20s"})
+    write_all(group[0], items)
+    reload(group[0], pool=QUICK)
+
+
+def wait_for_records(proxy):
+    wait_until(lambda: proxy.metric("mcring_missed_writes_bytes") == 0, "the records to empty")
+
+
+@pytest.mark.parametrize("policy", ["plain", "failover", "replicas", "handover"])
+def test_no_deleted_key_comes_back_when_a_server_thaws(group, fleet, policy):
+    pool = {"failover": {"failover": "1h"}, "replicas": REPLICAS, "handover": {"handover": "1h"}}
+    deleter, reader = group.start(2, fleet, QUICK | pool.get(policy, {}))
+    items = numbered(20000 if policy in ("replicas", "handover") else 3000)
+    fill(group, items)
+    if policy == "handover":
+        reload(deleter, pick(fleet, "bc"))
+        group.settle("bc")
+    fleet["a"].freeze()
+    delete_all(deleter, items)
+    wait_until(lambda: group.under("placement/owed/"), "the debt to be known")
+    reader.wait_for_log("is withheld")
+
+    fleet["a"].thaw()
+    while group.under("placement/owed/"):
+        assert not read_all(reader, items)
+    assert not read_all(reader, items)
+    assert not any(holders(fleet, items).values())
+
+
+@pytest.mark.parametrize("how", ["reset", "black hole"])
+@pytest.mark.parametrize("pool", [{}, REPLICAS, {"failover": "1h"}], ids=["plain", "replicas", "failover"])
+def test_another_member_cleans_up_for_one_that_is_cut_off(group, fleet, network, how, pool):
+    other, lonely = group.start(2, fleet | {"a": network}, QUICK | pool)
+    reload(other, pool={"timeout": "20s"})
+    write_all(other, OLD)
+    deleted, kept = list(OLD)[:300], pick(OLD, list(OLD)[300:])
+    network.cut(how, lonely)
+    delete_all(lonely, deleted)
+    wait_until(lambda: not any(holders(fleet, deleted).values()), "the keys to be deleted")
+    wait_until(lambda: read_all(other, OLD) == kept, "the others to use the server")
+
+    # They go on using it while more writes fail.
+    since = len(other.log)
+    for key in list(kept)[:12]:
+        with lonely.client() as client:
+            client.set(key, "new")
+        wait_until(lambda: fleet["a"].get(key) != OLD[key], "the key to be deleted")
+        del kept[key]
+        assert read_all(other, kept) == kept
+    assert "is withheld" not in other.log[since:]
+
+    with lonely.client() as client:
+        client.command("flush_all")
+    wait_until(lambda: not any(holders(fleet, kept).values()), "the flush")
+    write_all(other, kept)
+    wait_for_records(lonely)
+    network.mend()
+    group.wait_until_paid()
+    wait_for_health(lonely, "a", up=True)
+    wait_until(lambda: read_all(lonely, kept) == kept, "what was written since to be read")
+    wait_until(lambda: not group.under("placement/helper/") and not group.under("debts/"))
+
+
+@pytest.mark.parametrize("end", ["kill", "stop"])
+@pytest.mark.parametrize("debtor_leads", [False, True])
+def test_a_member_that_ends_with_records_leaves_nothing_stale(group, fleet, network, end, debtor_leads):
+    group.start(2, fleet | {"a": network}, QUICK | REPLICAS)
+    debtor, other = group if debtor_leads else reversed(group.proxies)
+    fill(group, OLD)
+    reload(other, pool={"timeout": "20s"})
+    deleted, kept = list(OLD)[:300], pick(OLD, list(OLD)[300:])
+    network.cut()
+    delete_all(debtor, deleted)
+    wait_until(lambda: any(debt["records"] for debt in group.under("debts/").values()))
+    other.wait_for_log("is withheld")
+    getattr(debtor, end)()
+    network.mend()
+    wait_for_health(other, "a", up=True)
+    assert not read_all(other, deleted)
+
+    group.end_lease(debtor)
+    other.wait_for_log("is no longer withheld")
+    assert read_all(other, OLD) == kept
+    assert read_all(group.add(other.servers, REPLICAS), OLD) == kept
+
+
+def test_racing_writes_leave_no_replicas_that_differ(group, fleet):
+    group.start(3, fleet, {"replicas": 3})
+    keys, barrier = [f"key{number}" for number in range(25)], threading.Barrier(3, timeout=30)
+    shapes = ["set {} 0 0 1\r\n{}\r\n", "append {} 0 0 1\r\n{}\r\n", "set {} 0 0 1\r\n{}\r\n"]
+    shapes += ["delete {}\r\n", "add {} 0 0 1\r\n{}\r\n", "get {}\r\n", "incr {} 1{}\r\n"]
+    differing = []
+
+    def race(index):
+        with group[index].client() as client:
+            for turn in range(60):
+                barrier.wait()
+                chosen = (shapes[(turn + index * n) % len(shapes)] for n in range(len(keys)))
+                client.exchange("".join(s.format(k, index + 1) for s, k in zip(chosen, keys)))
+                if barrier.wait() == 0:
+                    held = [read_all(server, keys) for server in fleet.values()]
+                    values = ({each[key].strip() for each in held if key in each} for key in keys)
+                    differing.extend(each for each in values if len(each) > 1)
+
+    with ThreadPoolExecutor(3) as racers:
+        list(racers.map(race, range(3)))
+    assert not differing
+
+
+def test_a_hot_counter_with_replicas_loses_no_count(group, fleet):
+    group.start(3, fleet, REPLICAS)
+    write_all(group[0], {"hot": "0"})
+
+    def count(proxy):
+        with proxy.client() as client:
+            return [client.command("incr hot 1") for _ in range(150)]
+
+    with ThreadPoolExecutor(9) as counters:
+        replies = sum(counters.map(count, group.proxies * 3), [])
+    assert set(replies) == {b"%d" % (number + 1) for number in range(len(replies))}
+    assert [int(read_all(proxy, ["hot"])["hot"]) for proxy in group] == [len(replies)] * 3
