@@ -39,8 +39,7 @@ struct pool_config {
     struct placement_rules placement;
     char **prefixes;
     size_t prefix_count;
-    bool
-        port_only; /* it has no prefix, yet does not take the other keys: only its ports reach it */
+    bool port_only; /* without a prefix, yet only its own ports reach it */
     uint64_t timeout;
     uint64_t deadline; /* never 0: `auto` has been worked out */
     uint64_t max_ttl;
@@ -64,6 +63,7 @@ struct config {
     uint64_t max_value_size;
     uint64_t memory_limit;
     bool flush_all;
+    bool list_keys;
     uint64_t drain_timeout;
     char *resolv_conf; /* this and the other strings are NULL when unset */
     char *zone;

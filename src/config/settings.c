@@ -21,6 +21,7 @@ const struct setting settings[] = {
     {"max_value_size", PROXY(SIZE, max_value_size), .preset = "64M", RANGE("1", "1G")},
     {"memory_limit", PROXY(SIZE, memory_limit), .preset = "512M", RANGE("1M", "1024G")},
     {"flush_all", PROXY(BOOLEAN, flush_all), .preset = "yes"},
+    {"list_keys", PROXY(BOOLEAN, list_keys), .preset = "yes"},
     {"drain_timeout", PROXY(DURATION, drain_timeout), .preset = "10s", RANGE("1ms", "1d"), OR_OFF},
     {"resolv_conf", PROXY(PATH, resolv_conf), OR_OFF},
     {"zone", PROXY(WORD, zone), OR_OFF},
