@@ -95,7 +95,8 @@ class BusyLoad:
             if wrong := Counter(replies) - wanted:
                 self.faults["count"].append(f"{key}: {wrong.most_common(3)} of {len(replies)}")
         kinds = self.faults if keeps_items else ("stale", "error")
-        assert not {kind: self.faults[kind][:5] for kind in kinds if self.faults[kind]}
+        found = [f"{kind}: {fault}" for kind in kinds for fault in self.faults[kind][:5]]
+        assert not found, "\n".join(found)
         assert totals["writes"] and totals["counts"] and totals["locks"]
         assert not keeps_items or totals["misses"] <= totals["reads"] / 1000, totals
 

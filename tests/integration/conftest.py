@@ -5,7 +5,7 @@ import contextlib
 import needs
 import pytest
 
-pytest.register_assert_rewrite("harness")
+pytest.register_assert_rewrite("harness", "busy", "grouping")
 
 from grouping import Group  # noqa: E402
 from harness import SANITIZED, Client, Load, Memcached, Proxy, ScriptedServer, ports  # noqa: E402
