@@ -8,11 +8,11 @@
 
 #include "cluster/server.h"
 
-/* Takes over `socket`. */
-void abandoned_watch(struct server *server, int socket);
+/* Takes over `socket`, which goes to the machine with this hash. */
+void abandoned_watch(struct server *server, int socket, uint64_t endpoint_hash);
 
 /* Drops this thread's abandoned connections to `server`. */
 void abandoned_forget(const struct server *server);
 
-/* The janitor's. An earlier process's connections cannot be watched, so they get the full grace. */
-void abandoned_tend_inherited(const struct server *server);
+/* The janitor's. Connections that can no longer be watched get the full grace. */
+void abandoned_tend_inherited(struct server *server);

@@ -40,6 +40,7 @@ struct link {
     struct matcher matcher;
     struct outbuf out;
 
+    uint64_t endpoint_hash;
     int socket; /* or -1 */
     struct event *readable;
     struct event *writable;
@@ -115,7 +116,7 @@ static void disconnect(struct link *link, bool ended_by_server)
     loop_event_free(&link->readable);
     loop_event_free(&link->writable);
     if (!ended_by_server && link->reached && has_write(link->matcher.awaited.head))
-        abandoned_watch(link->server, link->socket);
+        abandoned_watch(link->server, link->socket, link->endpoint_hash);
     else if (link->socket >= 0)
         close(link->socket);
     link->socket = -1;
@@ -370,6 +371,7 @@ static bool connect_link(struct link *link)
         fail(link, OUTCOME_CONNECTION, "its name does not resolve", true);
         return false;
     }
+    link->endpoint_hash = server_hash_endpoint(&endpoint);
     link->socket = socket_connect(&endpoint);
     if (link->socket < 0 && (errno == EMFILE || errno == ENFILE)) {
         /* Not the server's fault. */

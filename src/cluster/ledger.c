@@ -1,5 +1,6 @@
 #include "cluster/ledger.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 
 #include "base/alloc.h"
@@ -252,8 +253,9 @@ void ledger_restore_debt(struct ledger *ledger, uint64_t due, bool due_lost, boo
 
 void ledger_inherit_abandoned(struct ledger *ledger)
 {
-    ledger->abandoned += !ledger->inherited;
-    ledger->inherited = true;
+    ledger->abandoned++;
+    if (atomic_exchange(&ledger->inherited, true))
+        ledger->abandoned--;
 }
 
 void ledger_report(struct ledger *ledger)

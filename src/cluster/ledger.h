@@ -39,15 +39,14 @@ struct flush_debt {
 struct ledger {
     /* Read for every request, and seldom written. */
     _Atomic bool owes_flush; /* it missed a flush, so nothing on it may be read */
-    _Atomic bool
-        withheld; /* nothing on it is read, while other proxies make up for missed writes */
+    _Atomic bool withheld;   /* not read, while other proxies make up for missed writes */
     _Atomic uint64_t serial; /* rises whenever a watermark is armed; 0 before the first */
     struct missed missed;
 
     struct watermark blanket;   /* over every key, when nothing says which ones are stale */
     struct watermark stand_in;  /* over the keys that it takes for another server under failover */
     _Atomic unsigned abandoned; /* connections whose writes may yet run */
-    _Atomic bool inherited;     /* one of those stands for the connections of an earlier process */
+    _Atomic bool inherited;     /* one of those stands for connections that nobody watches */
     _Atomic unsigned losses;    /* counts ledger_lose_track() */
     uint32_t id;                /* never 0, never reused */
 
@@ -71,7 +70,6 @@ void ledger_release_watermark(struct ledger *ledger, struct watermark *watermark
 
 /* Main thread, before the others start. Takes up where an earlier process left off. */
 void ledger_restore_debt(struct ledger *ledger, uint64_t due, bool due_lost, bool owes_flush);
-void ledger_inherit_abandoned(struct ledger *ledger);
 
 /* Main thread. Tells the observer of every watermark and of the debt, as if they had changed. */
 void ledger_report(struct ledger *ledger);
@@ -102,14 +100,16 @@ void ledger_retire_watermarks(struct ledger *ledger, uint64_t clean_since);
 /* A write of a key that the server may no longer keep has just ended there. */
 void ledger_note_outdated_write(struct ledger *ledger);
 
+/* Counts one abandoned connection for all those that nobody can watch any more. */
+void ledger_inherit_abandoned(struct ledger *ledger);
+
 /* One of the connections that `abandoned` counts can run no more writes. */
 void ledger_end_abandoned(struct ledger *ledger);
 
 /* A client's flush, which the server took or `missed`. `due` is when it takes effect, or 0. */
 void ledger_note_flush(struct ledger *ledger, uint64_t due, bool missed);
 
-/* For a name that moves: its new machine has missed the delayed flush that `from` awaits, if any.
- */
+/* For a name that moves: its new machine has missed any delayed flush that `from` awaits. */
 void ledger_pass_on_delayed_flush(struct ledger *from, struct ledger *to);
 
 /* Keeps the server out of use until it has been flushed. */

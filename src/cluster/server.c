@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "cluster/known.h"
 #include "cluster/observer.h"
+#include "cluster/unwatched.h"
 
 enum { FAILURES_UNTIL_DOWN = 3 };
 
@@ -36,7 +37,7 @@ static void move_to(struct server *server, const struct endpoint *endpoint, uint
     server->endpoint_version++;
 }
 
-static uint64_t hash_of(const struct endpoint *endpoint)
+uint64_t server_hash_endpoint(const struct endpoint *endpoint)
 {
     return XXH3_64bits(&endpoint->storage, endpoint->length);
 }
@@ -52,7 +53,7 @@ static const struct server *find_at(uint64_t endpoint_hash)
 
 static bool join_alias(struct server *server, const struct endpoint *endpoint)
 {
-    uint64_t hash = hash_of(endpoint);
+    uint64_t hash = server_hash_endpoint(endpoint);
     const struct server *alias = find_at(hash);
     if (!alias)
         return false;
@@ -96,7 +97,7 @@ struct server *server_restore(const struct address *address, const struct endpoi
     server->ledger = ledger;
     ledger->references++;
     if (endpoint)
-        move_to(server, endpoint, hash_of(endpoint));
+        move_to(server, endpoint, server_hash_endpoint(endpoint));
     LIST_INSERT_HEAD(&registry, server, registry);
     return server_retain(server);
 }
@@ -165,8 +166,7 @@ static struct ledger *ledger_after_move(const struct server *server, uint64_t ha
     return has_alias(server) ? ledger_new() : NULL;
 }
 
-/* The records stay behind, and work under way was counted as reaching the machine that it leaves.
- */
+/* The records stay behind, and work under way was counted as reaching the old machine. */
 static void change_ledger(struct server *server, struct ledger *ledger)
 {
     struct ledger *former = server->ledger;
@@ -183,7 +183,7 @@ static void change_ledger(struct server *server, struct ledger *ledger)
 
 void server_set_endpoint(struct server *server, const struct endpoint *endpoint)
 {
-    uint64_t hash = hash_of(endpoint);
+    uint64_t hash = server_hash_endpoint(endpoint);
     if (server->endpoint_version && hash == server->endpoint_hash)
         return;
     /* A machine that was in use before has missed every write since. A new one is trusted. */
@@ -192,6 +192,8 @@ void server_set_endpoint(struct server *server, const struct endpoint *endpoint)
         observer->new_endpoint(server, hash);
     struct ledger *former = server->ledger;
     struct ledger *ledger = ledger_after_move(server, hash);
+    if (server->endpoint_version && former->abandoned > 0)
+        unwatched_add(server->endpoint_hash);
     pthread_mutex_lock(&server->mutex);
     if (ledger)
         change_ledger(server, ledger);
@@ -200,8 +202,19 @@ void server_set_endpoint(struct server *server, const struct endpoint *endpoint)
     if (ledger || known)
         server->returns++;
     move_to(server, endpoint, hash);
+    server_inherit_doubt(server);
     pthread_mutex_unlock(&server->mutex);
     ledger_pass_on_delayed_flush(former, server->ledger);
+}
+
+void server_inherit_doubt(struct server *server)
+{
+    if (!unwatched_take(server->endpoint_hash))
+        return;
+    struct ledger *ledger = server->ledger;
+    server->answering_since = 0;
+    ledger_inherit_abandoned(ledger);
+    ledger_arm(ledger, &ledger->blanket);
 }
 
 bool server_settle(struct server *server, unsigned endpoint_version, uint64_t token,

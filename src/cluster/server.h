@@ -74,8 +74,7 @@ struct server {
 /* Main thread, before the first server exists. */
 void servers_set_lane_count(unsigned count);
 
-/* Main thread. `resolve` gives a new server's name its endpoint, or returns false if it has none.
- */
+/* Main thread. `resolve` gives a new server's name its endpoint, or returns false. */
 void servers_set_resolver(bool (*resolve)(const struct address *address,
                                           struct endpoint *endpoint));
 
@@ -98,6 +97,11 @@ struct server *server_restore(const struct address *address, const struct endpoi
 void server_set_endpoint(struct server *server, const struct endpoint *endpoint);
 
 /* The rest may be called from any thread. */
+
+uint64_t server_hash_endpoint(const struct endpoint *endpoint);
+
+/* Takes over the doubt about its machine, if another server has left one: see unwatched.h. */
+void server_inherit_doubt(struct server *server);
 
 /* Returns the endpoint's version, which is 0 when there is none yet. */
 unsigned server_get_endpoint(struct server *server, struct endpoint *endpoint);
