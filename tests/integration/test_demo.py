@@ -1,5 +1,6 @@
 """`./dev demo` starts, its instructions work when pasted, and it leaves nothing behind."""
 
+import json
 import re
 import signal
 import subprocess
@@ -14,13 +15,17 @@ pytestmark = pytest.mark.packaging
 
 
 @pytest.fixture
-def demo(cleanup, tmp_path, monkeypatch):
+def demo(request, cleanup, tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     # A test run in the background inherits an ignored SIGINT, which a shell cannot trap.
-    argv = ["env", "--default-signal", ROOT / "dev", "demo"]
+    argv = ["env", "--default-signal", ROOT / "dev", "demo", *getattr(request, "param", [])]
     demo = cleanup.enter_context(Process(argv, cwd=tmp_path))
     demo.wait_for_log("Ctrl-C", timeout=170)
     return demo
+
+
+def fetch(url):
+    return urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url).read()
 
 
 def fact(demo, label):
@@ -38,15 +43,32 @@ def test_the_instructions_work(demo):
     paste(demo, "Add the spare")
     demo.wait_for_log("reloaded")
     assert paste(demo, "All 1,000") == b"1000\n"
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    assert b"cache-d" in direct.open(fact(demo, "Status page") + "ring").read()
+    assert b"cache-d" in fetch(fact(demo, "Status page") + "ring")
+
+
+@pytest.mark.parametrize("demo", [["group"]], indirect=True)
+def test_the_groups_instructions_work(demo):
+    def third():
+        return json.loads(fetch(fact(demo, "Status page") + "group"))
+
+    assert paste(demo, "Store 1,000") == b"1000\n"
+    # A busy machine may take longer than the answer waits.
+    assert re.fullmatch(rb'"outcome": "(applied|waiting)"\n', paste(demo, "Add the spare"))
+    wait_until(lambda: third()["change"] == 1 and third()["stage"] not in ("learning", "switching"))
+    assert paste(demo, "Each proxy") == b'mcring_pool_servers{pool="main"} 4\n' * 3
+    assert paste(demo, "All 1,000") == b"1000\n"
+    assert paste(demo, "Reload the third") == b'"outcome": "file_differs"\n'
+    paste(demo, "Bring the other two")
+    wait_until(lambda: [member["file_differs"] for member in third()["members"]] == [False] * 3)
+    assert third()["change"] == 1
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGHUP, signal.SIGKILL])
-def test_no_server_outlives_the_demo(demo, number):
+@pytest.mark.parametrize("demo, count", [([], 6), (["group"], 11)], indirect=["demo"])
+def test_no_server_outlives_the_demo(demo, count, number):
     config = Path(fact(demo, "Config file"))
     addresses = set(re.findall(r"127\.0\.0\.1:\d+", config.read_text() + demo.log))
-    assert len(addresses) == 6
+    assert len(addresses) == count
     wait_until(lambda: all(map(accepts, addresses)), "every server")
     demo.signal(number)
     status = demo.wait()
