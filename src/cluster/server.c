@@ -129,11 +129,22 @@ struct server *server_retain(struct server *server)
     return server;
 }
 
+/* Nobody would ever make up for the records of a ledger that only lingers as a former one. */
+static void drop_records_if_unused(struct ledger *ledger)
+{
+    const struct server *server;
+    LIST_FOREACH (server, &registry, registry)
+        if (server->ledger == ledger)
+            return;
+    missed_drain(&ledger->missed, NULL, NULL);
+}
+
 void server_release(struct server *server)
 {
     if (--server->references > 0)
         return;
     LIST_REMOVE(server, registry);
+    drop_records_if_unused(server->ledger);
     ledger_release(server->ledger);
     for (size_t i = 0; i < server->former_ledger_count; i++)
         ledger_release(server->former_ledgers[i]);
@@ -179,6 +190,12 @@ static void change_ledger(struct server *server, struct ledger *ledger)
                                            sizeof(struct ledger *));
     server->former_ledgers[server->former_ledger_count++] = former;
     server->ledger = ledger;
+    /* Those records are also what recalls the copies that stand-ins took for this server. */
+    const struct server *other;
+    LIST_FOREACH (other, &registry, registry)
+        if (former->missed.count > 0)
+            ledger_note_outdated_write(other->ledger);
+    drop_records_if_unused(former);
 }
 
 void server_set_endpoint(struct server *server, const struct endpoint *endpoint)
