@@ -2,8 +2,9 @@
  * The right to copy a key's item, which one proxy of a group has at a time. It is an item on the
  * key's first live replica, so etcd has no part in it, and it expires if its holder dies.
  *
- * A write that finds it taken does not queue, or a hot key would serialise the whole group. It copies
- * nothing, waits for that one holder to finish, and deletes whatever the holder may have copied.
+ * A write that finds it taken does not queue, or a hot key would serialise the whole group. It
+ * copies nothing, waits for that one holder to finish, and deletes whatever the holder may have
+ * copied. A delete does queue.
  *
  * While a change is between its passes, members differ on the owner. Every write then waits for the
  * lock, and takes it at the owners of both placements.

@@ -262,12 +262,32 @@ static void clear_previous_owners(struct job *job)
             job_ask(target, VERB_MD, "");
 }
 
+/*
+ * An item that a previous owner still has may be in the middle of another proxy's move:
+ * 1. that proxy's copy lands;
+ * 2. this one clears the previous owner, so the move fails to verify and is undone;
+ * 3. this write finds no item.
+ */
+static void await_mover(struct job *job)
+{
+    bool is_moving = false;
+    FOR_EACH_TARGET (job)
+        is_moving |= target->role == ROLE_PREVIOUS_OWNER && target->has_item;
+    if (is_moving && !copylock_permits(job) && !job->tried_copylock) {
+        job->tried_copylock = true;
+        job_then(job, copylock_take, repair_forget, repair_item);
+    }
+}
+
 void write_begin(struct job *job)
 {
     if (has_trait(job, TRAIT_OVERWRITES))
         job_then(job, invalidate_targets, decide, conclude);
     else
-        job_then(job, invalidate_targets, repair_item, clear_previous_owners, decide, conclude);
+        job_then(job, invalidate_targets, repair_item, await_mover, clear_previous_owners, decide,
+                 conclude);
+    /* A delete without the lock has to go round again, and could then undo a later `add`. */
+    bool must_wait = job->handover->held_open || has_trait(job, TRAIT_DELETES);
     if (copylock_applies(job))
-        job_then(job, job->handover->held_open ? copylock_take : copylock_try);
+        job_then(job, must_wait ? copylock_take : copylock_try);
 }
