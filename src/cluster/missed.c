@@ -140,6 +140,12 @@ static struct missed_key *insert(struct missed *missed, const char *key, size_t 
     return entry;
 }
 
+static bool differ(const struct missed_record *a, const struct missed_record *b)
+{
+    return a->stand_in != b->stand_in || a->expires_by != b->expires_by ||
+           a->everywhere != b->everywhere;
+}
+
 bool missed_add(struct missed *missed, const char *key, size_t length, struct missed_record record,
                 uint32_t *displaced)
 {
@@ -150,8 +156,7 @@ bool missed_add(struct missed *missed, const char *key, size_t length, struct mi
     if (link && entry)
         record.expires_by = MIN(record.expires_by, entry->record.expires_by);
     record.stamp = ++missed->last_stamp;
-    if (observer && missed->is_observed && entry &&
-        (!link || record.stand_in != *displaced || record.expires_by != entry->record.expires_by))
+    if (observer && missed->is_observed && entry && (!link || differ(&record, &entry->record)))
         observer->record(missed, key, length, &record);
     if (entry)
         entry->record = record;

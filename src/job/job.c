@@ -58,10 +58,10 @@ static void record(struct target *target, const struct command *command, bool se
     target->dirty = true;
     if (is_hidden)
         return;
-    /* The job's own deletes only clear a copy, whereas a client's removes the item. */
+    /* The job's own commands only clear or make a copy. The client's decides the item's fate. */
+    enum { FATE = TRAIT_DELETES | TRAIT_OVERWRITES | TRAIT_ONLY_CREATES };
     struct command missed = *command;
-    missed.traits =
-        (missed.traits & (uint16_t)~TRAIT_DELETES) | (job->command.traits & TRAIT_DELETES);
+    missed.traits = (missed.traits & (uint16_t)~FATE) | (job->command.traits & FATE);
     if (target->stands_in)
         records_add_stand_in(job->view, job->pool, target->server, &missed);
     else

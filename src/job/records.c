@@ -70,13 +70,23 @@ static bool enter(const struct view *view, const struct pool *pool, struct serve
     return entered;
 }
 
+/* Other replicas then lack the item, and another proxy could refill them from this server. */
+static bool stays_deleted(struct server *server, const struct command *command)
+{
+    if (command->traits & (TRAIT_DELETES | TRAIT_OVERWRITES | TRAIT_ONLY_CREATES))
+        return command->traits & TRAIT_DELETES;
+    struct missed_record earlier;
+    return missed_find(&server->ledger->missed, command->key, command->key_length, &earlier) &&
+           earlier.everywhere;
+}
+
 void records_add(const struct view *view, const struct pool *pool, struct server *server,
                  const struct command *command, bool sent, const struct server *stand_in)
 {
     struct missed_record record = {.stand_in = stand_in ? stand_in->id : 0,
                                    .expires_by = expiry_wanted(command, sent),
                                    .everywhere =
-                                       view->snapshot->shared && command->traits & TRAIT_DELETES};
+                                       view->snapshot->shared && stays_deleted(server, command)};
     if (record.expires_by == UINT32_MAX)
         return;
     /* A removed server may never return, and must not crowd out those that will. */

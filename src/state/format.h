@@ -20,7 +20,7 @@ enum { FORMAT_VERSION = 1, FORMAT_HEADER_SIZE = 56 };
 /* Ids and instants are those of the process that wrote the file. */
 enum entry_kind {
     /*                       subject   first      second      bytes */
-    ENTRY_RECORD = 1,     /* ledger    stand-in   see below   key */
+    ENTRY_RECORD = 1,     /* ledger    see below  see below   key */
     ENTRY_CLEANED,        /* ledger                           key */
     ENTRY_WATERMARK,      /* ledger    watermark  token */
     ENTRY_DEBT,           /* ledger    due        DEBT_ flags */
@@ -31,7 +31,10 @@ enum entry_kind {
     ENTRY_KNOWN_FILTER,   /*                                  the filter, deflated */
 };
 
-/* A record's second number has the key's space in its high half, and expires_by in its low. */
+/*
+ * A record's numbers have two halves each, the high one first: `everywhere` and the stand-in, and
+ * the key's space and `expires_by`.
+ */
 
 enum { DEBT_OWED = 1, DEBT_DUE_LOST = 2 };
 

@@ -19,7 +19,7 @@ static struct entry record_entry(const struct ledger *ledger, const char *key, s
         return (struct entry){ENTRY_CLEANED, ledger->id, .bytes = {key, length}};
     return (struct entry){ENTRY_RECORD,
                           ledger->id,
-                          record->stand_in,
+                          (uint64_t)record->everywhere << 32 | record->stand_in,
                           (uint64_t)record->space << 32 | record->expires_by,
                           {key, length}};
 }

@@ -60,10 +60,11 @@ static bool fill_ledger(const struct entry *entry, void *context)
     struct span key = entry->bytes;
     struct missed_record record;
     if (entry->kind == ENTRY_RECORD) {
-        const struct server *stand_in = revival_server(revival, entry->first);
+        const struct server *stand_in = revival_server(revival, (uint32_t)entry->first);
         record = (struct missed_record){.stand_in = stand_in ? stand_in->id : 0,
                                         .space = (uint32_t)(entry->second >> 32),
-                                        .expires_by = (uint32_t)entry->second};
+                                        .expires_by = (uint32_t)entry->second,
+                                        .everywhere = entry->first >> 32};
         missed_add(&ledger->missed, key.start, key.length, record, &(uint32_t){0});
     } else if (entry->kind == ENTRY_CLEANED) {
         if (missed_find(&ledger->missed, key.start, key.length, &record))

@@ -377,6 +377,21 @@ START_TEST(the_time_that_the_machine_was_off_counts_towards_a_handover)
     end(state_release);
 }
 
+START_TEST(a_record_keeps_its_key_space_and_its_reach)
+{
+    live_a_life();
+    add_record("127.0.0.1:1", "key", (struct missed_record){.space = 7});
+    add_record("127.0.0.1:1", "key", (struct missed_record){.space = 7, .everywhere = true});
+    observer_commit();
+    end(state_release);
+
+    ck_assert(start(BOOT));
+    struct missed_record record;
+    ck_assert(missed_find(&server_at("127.0.0.1:1")->ledger->missed, "key", 3, &record));
+    ck_assert(record.space == 7 && record.everywhere && record.stand_in == 0);
+    end(state_release);
+}
+
 enum { CHURN_KEYS = 50000 };
 static _Atomic bool churn_ends;
 static _Atomic unsigned churn_steps;
@@ -433,5 +448,6 @@ void unit_add_tests(TCase *tests)
     tcase_add_test(tests, a_torn_tail_loses_only_its_own_write);
     tcase_add_test(tests, nonsense_under_good_checksums_does_no_harm);
     tcase_add_loop_test(tests, the_time_that_the_machine_was_off_counts_towards_a_handover, 0, 2);
+    tcase_add_test(tests, a_record_keeps_its_key_space_and_its_reach);
     tcase_add_test(tests, records_that_change_during_a_compaction_are_kept);
 }
