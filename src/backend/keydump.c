@@ -47,6 +47,10 @@ static bool take_key(const struct keydump *dump, struct span line)
     while ((field = span_next_word(&line)).length > 0) {
         take_number(field, "cas=", &key.cas);
         take_number(field, "size=", &size);
+        take_number(field, "flags=", &key.client_flags);
+        take_number(field, "cls=", &key.slab_class);
+        if (!span_is(field, "exp=-1"))
+            take_number(field, "exp=", &key.expires_at);
     }
     key.item_size = size;
 
@@ -105,6 +109,13 @@ static void on_connected(int socket, short what, void *context)
 struct keydump *keydump_open(struct server *server, void (*on_key)(const struct dumped_key *key),
                              void (*on_end)(enum keydump_result result))
 {
+    return keydump_open_class(server, 0, on_key, on_end);
+}
+
+struct keydump *keydump_open_class(struct server *server, unsigned slab_class,
+                                   void (*on_key)(const struct dumped_key *key),
+                                   void (*on_end)(enum keydump_result result))
+{
     struct endpoint endpoint;
     int socket = server_get_endpoint(server, &endpoint) ? socket_connect(&endpoint) : -1;
     if (socket < 0)
@@ -116,7 +127,9 @@ struct keydump *keydump_open(struct server *server, void (*on_key)(const struct 
     dump->readable = loop_event(socket, EV_READ | EV_PERSIST, on_readable, dump);
     dump->writable = loop_event(socket, EV_WRITE, on_connected, dump);
     /* Unlike `all`, `hash` also finds items that change lists meanwhile. */
-    outbuf_append_text(&dump->out, "lru_crawler metadump hash\r\n");
+    char *end = text_put(outbuf_reserve(&dump->out, COMMAND_LINE_MAX), "lru_crawler metadump ");
+    end = slab_class ? text_put_unsigned(end, slab_class) : text_put(end, "hash");
+    outbuf_commit(&dump->out, text_put(end, "\r\n"));
     loop_timer_start(dump->readable, SILENCE_LIMIT);
     event_add(dump->writable, NULL);
     return dump;

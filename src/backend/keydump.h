@@ -17,7 +17,10 @@ struct dumped_key {
     const char *text;
     size_t length;
     size_t item_size;
-    uint64_t cas; /* as the server counts, not shifted; 0 if it runs without tokens */
+    uint64_t cas;          /* as the server counts, not shifted; 0 if it runs without tokens */
+    uint64_t expires_at;   /* a Unix time, or 0 for never */
+    uint64_t client_flags; /* 0 too from a release that does not say */
+    uint64_t slab_class;
 };
 
 struct keydump;
@@ -28,4 +31,13 @@ struct keydump;
  */
 struct keydump *keydump_open(struct server *server, void (*on_key)(const struct dumped_key *key),
                              void (*on_end)(enum keydump_result result));
+
+/*
+ * The same for one slab class, or with 0 for all. It spares the server the other classes, but can
+ * miss or repeat an item that changes lists meanwhile.
+ */
+struct keydump *keydump_open_class(struct server *server, unsigned slab_class,
+                                   void (*on_key)(const struct dumped_key *key),
+                                   void (*on_end)(enum keydump_result result));
+
 void keydump_close(struct keydump *dump);
