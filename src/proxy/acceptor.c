@@ -74,7 +74,7 @@ void acceptor_review_limit(void)
 
 static void open_here(int socket, uint32_t space)
 {
-    count_one(COUNTER_CONNECTIONS);
+    count_in(counters_for_space(space), COUNTER_CONNECTIONS, 1);
     tally_add(&thread_counters->gauges[GAUGE_CLIENTS], 1);
     client_open(socket, space);
 }

@@ -22,6 +22,11 @@ static _Thread_local struct {
     void (*on_closed)(void);
 } clients;
 
+static struct counters *counters_of_port(const struct client *client)
+{
+    return client->intake.throttle.sequence.counters;
+}
+
 static void set_reading(struct client *client, bool reading)
 {
     if (reading && !client->reading)
@@ -81,6 +86,7 @@ void client_drop(struct client *client)
     pressure_end_turn(&client->intake.throttle.account);
     report_memory(client);
     loop_defer(&client->service);
+    tally_add(&counters_of_port(client)->clients_closed, 1);
     clients.on_closed();
 }
 
@@ -138,7 +144,7 @@ static void on_readable(int socket, short what, void *context)
     } else {
         /* This input may follow a write that another worker has routed by a newer snapshot. */
         view_catch_up();
-        count_by(COUNTER_BYTES_READ, (uint64_t)result);
+        count_in(counters_of_port(client), COUNTER_BYTES_READ, (uint64_t)result);
         pacing_note_input(&client->pacing_mark);
         if (received.filled > 0)
             intake_note_filled(intake, received.filled);
@@ -201,7 +207,7 @@ static void write_replies(struct client *client)
         size_t before = out->length;
         observer_commit();
         client->write_failed = !socket_flush(client->socket, out);
-        count_by(COUNTER_BYTES_WRITTEN, before - out->length);
+        count_in(counters_of_port(client), COUNTER_BYTES_WRITTEN, before - out->length);
         client->traffic += before - out->length;
         client->blocked = out->length > 0 && !client->write_failed;
     }
@@ -319,6 +325,7 @@ void client_open(int socket, uint32_t space)
     struct client *client = xcalloc(1, sizeof *client);
     intake_init(&client->intake, on_finished);
     client->intake.throttle.sequence.space = space;
+    client->intake.throttle.sequence.counters = counters_for_space(space);
     client->socket = socket;
     client->service.run = service;
     client->readable = loop_event(socket, EV_READ | EV_PERSIST, on_readable, client);

@@ -151,7 +151,7 @@ static size_t take_line(struct intake *intake, struct span input)
         intake->paused = true;
         return 0;
     } else {
-        count_one((enum counter)command->verb);
+        count_in(intake->throttle.sequence.counters, (enum counter)command->verb, 1);
         if (command->key_length > 0)
             begin_command(intake, command);
         else

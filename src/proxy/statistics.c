@@ -10,7 +10,6 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "route/broadcast.h"
-#include "route/results.h"
 #include "stats/counters.h"
 
 static unsigned threads;
@@ -62,7 +61,7 @@ static void put_commands(FILE *out, const struct counters *own)
     uint64_t hits = own->counts[COUNTER_HITS], misses = own->counts[COUNTER_MISSES];
     uint64_t results[RESULT_COUNT];
     for (enum result result = 0; result < RESULT_COUNT; result++)
-        results[result] = results_sum(result);
+        results[result] = own->results[result];
 
     put(out, "cmd_get", hits + misses);
     put(out, "cmd_set",

@@ -61,10 +61,11 @@ static void settle_reply(struct request *request)
 static void count_answer(const struct request *request)
 {
     bool reads = request->command.traits & TRAIT_READS;
+    struct counters *counters = request->sequence->counters;
     if (reads)
-        count_one(reply_is_miss(request->call.kind) ? COUNTER_MISSES : COUNTER_HITS);
+        count_in(counters, reply_is_miss(request->call.kind) ? COUNTER_MISSES : COUNTER_HITS, 1);
     if (request->command.traits & TRAIT_WRITES)
-        results_count(&request->command, request->call.kind);
+        results_count(counters, &request->command, request->call.kind);
     histogram_record(reads ? &thread_counters->read_latency : &thread_counters->write_latency,
                      clock_now() - request->call.queued_at);
 }

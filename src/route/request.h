@@ -41,7 +41,8 @@ struct request {
 struct sequence {
     struct request *head;
     struct request *tail;
-    uint32_t space; /* of the pool that its port serves alone, or 0 */
+    struct counters *counters; /* for what `stats` shows on its port */
+    uint32_t space;            /* of the pool that its port serves alone, or 0 */
     unsigned length;
     unsigned unfinished;
     unsigned unfinished_reads;

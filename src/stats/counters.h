@@ -80,6 +80,17 @@
 enum counter { COUNTER_TABLE(AS_COUNTER) COUNTER_COUNT };
 enum gauge { GAUGE_TABLE(AS_GAUGE) GAUGE_COUNT };
 
+/* How clients' stores and touches have ended, for `stats`. */
+enum result {
+    RESULT_SET, /* any store that is none of the next three */
+    RESULT_CAS_HIT,
+    RESULT_CAS_MISS,
+    RESULT_CAS_BADVAL,
+    RESULT_TOUCH_HIT,
+    RESULT_TOUCH_MISS, /* a failed one too */
+    RESULT_COUNT,
+};
+
 /* A number with one writer and any readers. */
 typedef _Atomic uint64_t tally;
 
@@ -94,6 +105,8 @@ struct histogram {
 struct counters {
     _Alignas(64) tally counts[COUNTER_COUNT];
     tally gauges[GAUGE_COUNT];
+    tally results[RESULT_COUNT];
+    tally clients_closed;
     struct histogram read_latency;
     struct histogram write_latency;
 };
@@ -103,7 +116,16 @@ extern _Thread_local struct counters *thread_counters;
 /* Makes set `index` the calling thread's. Workers count from 0, and the janitor comes last. */
 void counters_attach(unsigned index);
 const struct counters *counters_of(unsigned index);
+
+/*
+ * Where the calling thread counts what the clients of one key space do: its own set for space 0,
+ * and else a further one, which lasts as long as the process.
+ */
+struct counters *counters_for_space(uint32_t space);
+
+/* Adds up every set, or only those of one pool's ports. */
 void counters_sum(struct counters *total);
+void counters_sum_space(struct counters *total, uint32_t space);
 
 void histogram_merge(struct histogram *total, const struct histogram *part);
 
@@ -122,9 +144,14 @@ static inline void tally_add(tally *number, uint64_t amount)
     tally_set(number, tally_get(number) + amount);
 }
 
+static inline void count_in(struct counters *set, enum counter counter, uint64_t amount)
+{
+    tally_add(&set->counts[counter], amount);
+}
+
 static inline void count_by(enum counter counter, uint64_t amount)
 {
-    tally_add(&thread_counters->counts[counter], amount);
+    count_in(thread_counters, counter, amount);
 }
 
 static inline void count_one(enum counter counter)
