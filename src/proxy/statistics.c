@@ -3,6 +3,7 @@
 #include <event2/event.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <sys/param.h>
 #include <sys/resource.h>
 #include <time.h>
 #include <unistd.h>
@@ -59,9 +60,7 @@ static uint64_t sum(const struct counters *total, enum counter first, enum count
 static void put_commands(FILE *out, const struct counters *own)
 {
     uint64_t hits = own->counts[COUNTER_HITS], misses = own->counts[COUNTER_MISSES];
-    uint64_t results[RESULT_COUNT];
-    for (enum result result = 0; result < RESULT_COUNT; result++)
-        results[result] = own->results[result];
+    const tally *results = own->results;
 
     put(out, "cmd_get", hits + misses);
     put(out, "cmd_set",
@@ -79,17 +78,24 @@ static void put_commands(FILE *out, const struct counters *own)
     put(out, "touch_misses", results[RESULT_TOUCH_MISS]);
 }
 
+/* A pool's port counts its own clients. All ports share max_clients, and so the refusals. */
 static void put_general(FILE *out, const struct fleet_stats *fleet)
 {
-    struct counters own;
-    counters_sum(&own);
+    struct counters all, own;
+    counters_sum(&all);
+    own = all;
+    if (fleet->space)
+        counters_sum_space(&own, fleet->space);
+    /* The two were not read at one moment. */
+    uint64_t clients =
+        own.counts[COUNTER_CONNECTIONS] - MIN(own.counts[COUNTER_CONNECTIONS], own.clients_closed);
     put_process(out);
-    put(out, "curr_connections", own.gauges[GAUGE_CLIENTS]);
+    put(out, "curr_connections", clients);
     put(out, "total_connections", own.counts[COUNTER_CONNECTIONS]);
-    put(out, "rejected_connections", own.counts[COUNTER_DROPPED_MAX_CLIENTS]);
-    put(out, "connection_structures", own.gauges[GAUGE_CLIENTS]);
+    put(out, "rejected_connections", all.counts[COUNTER_DROPPED_MAX_CLIENTS]);
+    put(out, "connection_structures", clients);
     put(out, "accepting_conns", 1);
-    put(out, "listen_disabled_num", own.counts[COUNTER_ACCEPT_PAUSES]);
+    put(out, "listen_disabled_num", all.counts[COUNTER_ACCEPT_PAUSES]);
     put(out, "conn_yields", 0);
     put_commands(out, &own);
     put(out, "bytes_read", own.counts[COUNTER_BYTES_READ]);

@@ -1,6 +1,7 @@
 #include "route/broadcast.h"
 
 #include <stdlib.h>
+#include <sys/param.h>
 #include <time.h>
 
 #include "backend/link.h"
@@ -8,6 +9,8 @@
 #include "base/clock.h"
 #include "job/flushes.h"
 #include "route/answer.h"
+#include "route/listing.h"
+#include "route/slab_stats.h"
 
 struct branch {
     struct call call;
@@ -24,7 +27,9 @@ struct broadcast {
     size_t refusals;
     struct flush flush;
     bool goes_twice;
-    struct server **servers; /* that it goes to */
+    struct slab_stats *slabs; /* for `stats items` and `stats slabs` */
+    bool lacks_member;        /* one has not answered those */
+    struct server **servers;  /* that it goes to */
     size_t server_count;
     struct branch branches[];
 };
@@ -44,29 +49,50 @@ static enum stats_topic topic_of(const struct request *request)
 static struct command command_for_servers(const struct request *request)
 {
     /* On the wire, the topic stands where a key would. */
-    if (request->command.verb == VERB_STATS && topic_of(request) == TOPIC_SETTINGS)
-        return command_make(VERB_STATS, "settings", strlen("settings"), "");
-    return request->command;
+    static const char *const words[] = {
+        [TOPIC_SETTINGS] = "settings", [TOPIC_ITEMS] = "items", [TOPIC_SLABS] = "slabs"};
+    const char *word = request->command.verb == VERB_STATS ? words[topic_of(request)] : NULL;
+    return word ? command_make(VERB_STATS, word, strlen(word), "") : request->command;
+}
+
+static bool is_second_name(const struct branch *branch)
+{
+    for (const struct branch *other = branch->broadcast->branches; other < branch; other++)
+        if (server_is_same(other->server, branch->server))
+            return true;
+    return false;
 }
 
 static void take_stats(const struct branch *branch)
 {
-    const struct broadcast *broadcast = branch->broadcast;
+    struct broadcast *broadcast = branch->broadcast;
+    const struct request *request = broadcast->request;
     const struct block *reply = branch->call.reply;
-    if (call_succeeded(&branch->call) && reply)
-        fleet_stats_note(branch->server, topic_of(broadcast->request),
+    if (!call_succeeded(&branch->call) || !reply)
+        broadcast->lacks_member |= snapshot_is_member(request->view->snapshot, branch->server);
+    else if (!broadcast->slabs)
+        fleet_stats_note(request->command.space, branch->server, topic_of(request),
                          (struct span){reply->start, block_length(reply)}, broadcast->started_at);
+    else if (!is_second_name(branch))
+        slab_stats_add(broadcast->slabs, reply);
+}
+
+static char *stats_text(const struct broadcast *broadcast)
+{
+    if (broadcast->slabs)
+        return slab_stats_text(broadcast->slabs, broadcast->lacks_member);
+    const struct request *request = broadcast->request;
+    struct fleet_stats fleet = fleet_stats_combine(request->command.space, broadcast->servers,
+                                                   broadcast->server_count, topic_of(request));
+    return report_stats(&fleet, request->view->layout->config);
 }
 
 static void finish_stats(const struct broadcast *broadcast)
 {
-    struct request *request = broadcast->request;
-    const struct snapshot *snapshot = request->view->snapshot;
-    struct fleet_stats fleet =
-        fleet_stats_combine(broadcast->servers, broadcast->server_count, topic_of(request));
-    char *text = report_stats(&fleet, snapshot->layout->config);
-    request_answer(request, text);
+    char *text = stats_text(broadcast);
+    request_answer(broadcast->request, text);
     free(text);
+    slab_stats_free(broadcast->slabs);
 }
 
 /* When the flush takes effect, or 0 for at once. */
@@ -158,6 +184,8 @@ static void send_round(struct broadcast *broadcast)
 {
     const struct request *request = broadcast->request;
     const struct snapshot *snapshot = request->view->snapshot;
+    /* The first round may have spent the request's time, which is no fault of these servers. */
+    uint64_t deadline = MAX(request->call.deadline, clock_now() + snapshot->longest_timeout);
     broadcast->pending = 1;
     broadcast->refusals = 0;
     for (size_t i = 0; i < broadcast->server_count; i++) {
@@ -167,7 +195,7 @@ static void send_round(struct broadcast *broadcast)
         branch->endpoint_version = branch->server->endpoint_version;
         branch->call = (struct call){.command = &broadcast->command,
                                      .done = on_answered,
-                                     .deadline = request->call.deadline,
+                                     .deadline = deadline,
                                      .timeout = (uint32_t)snapshot->longest_timeout,
                                      .outcome = OUTCOME_DOWN};
         if (branch->server->down) {
@@ -203,6 +231,10 @@ static void choose_servers(struct broadcast *broadcast, const struct snapshot *s
 
 void broadcast_start(struct request *request)
 {
+    if (request->command.verb == VERB_STATS && topic_of(request) == TOPIC_CACHEDUMP) {
+        listing_start(request);
+        return;
+    }
     const struct snapshot *snapshot = request->view->snapshot;
     struct broadcast *broadcast =
         xcalloc(1, sizeof *broadcast + snapshot->server_count * sizeof(struct branch));
@@ -214,6 +246,8 @@ void broadcast_start(struct request *request)
         broadcast->flush = (struct flush){due_time(&request->command), request->command.space != 0};
         broadcast->goes_twice = snapshot->shared && !broadcast->flush.due && copies_items(snapshot);
         flushes_begin(request->view, broadcast->flush);
+    } else if (topic_of(request) == TOPIC_ITEMS || topic_of(request) == TOPIC_SLABS) {
+        broadcast->slabs = slab_stats_new(topic_of(request) == TOPIC_ITEMS);
     }
     send_round(broadcast);
     leave(broadcast);

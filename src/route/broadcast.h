@@ -1,4 +1,4 @@
-/* The commands that go to every server: flush_all, stats and stats settings. */
+/* The commands that go to every server: flush_all and stats. */
 #pragma once
 
 #include "route/fleet_stats.h"

@@ -109,12 +109,34 @@ struct record {
     TAILQ_ENTRY(record) entry;
 };
 
-static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER; /* guards all that follows */
-static void *record_tree;
-static TAILQ_HEAD(, record) records = TAILQ_HEAD_INITIALIZER(records); /* longest unused first */
-static size_t record_count;
-static uint64_t rounds;
-static struct fleet_stats counted[] = {{.topic = TOPIC_GENERAL}, {.topic = TOPIC_SETTINGS}};
+/* What the clients of one key space are told. */
+struct book {
+    uint32_t space;
+    void *record_tree;
+    TAILQ_HEAD(, record) records; /* longest unused first */
+    size_t record_count;
+    uint64_t rounds;
+    struct fleet_stats counted[ARRAY_LENGTH(figures)];
+    SLIST_ENTRY(book) entry;
+};
+
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER; /* guards the books */
+static SLIST_HEAD(, book) books;
+
+static struct book *book_of(uint32_t space)
+{
+    struct book *book;
+    SLIST_FOREACH(book, &books, entry)
+    if (book->space == space)
+        return book;
+    book = xcalloc(1, sizeof *book);
+    book->space = space;
+    TAILQ_INIT(&book->records);
+    for (enum stats_topic topic = 0; topic < ARRAY_LENGTH(figures); topic++)
+        book->counted[topic] = (struct fleet_stats){.topic = topic, .space = space};
+    SLIST_INSERT_HEAD(&books, book, entry);
+    return book;
+}
 
 /* For a name that is not a figure, the index of the list's end. */
 static size_t figure_index(enum stats_topic topic, struct span name)
@@ -183,29 +205,30 @@ static int compare_hashes(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
-static struct record *record_find(uint64_t endpoint_hash)
+static struct record *record_find(const struct book *book, uint64_t endpoint_hash)
 {
-    struct record **found = tfind(&endpoint_hash, &record_tree, compare_hashes);
+    struct record **found = tfind(&endpoint_hash, &book->record_tree, compare_hashes);
     return found ? *found : NULL;
 }
 
-static struct record *record_add(uint64_t endpoint_hash)
+static struct record *record_add(struct book *book, uint64_t endpoint_hash)
 {
     struct record *record = xcalloc(1, sizeof *record);
     record->endpoint_hash = endpoint_hash;
-    allocated(tsearch(record, &record_tree, compare_hashes));
-    TAILQ_INSERT_TAIL(&records, record, entry);
-    record_count++;
+    allocated(tsearch(record, &book->record_tree, compare_hashes));
+    TAILQ_INSERT_TAIL(&book->records, record, entry);
+    book->record_count++;
     return record;
 }
 
-static void records_trim(size_t kept)
+static void records_trim(struct book *book, size_t kept)
 {
-    for (struct record *record = TAILQ_FIRST(&records), *next; record_count > kept; record = next) {
+    for (struct record *record = TAILQ_FIRST(&book->records), *next; book->record_count > kept;
+         record = next) {
         next = TAILQ_NEXT(record, entry);
-        tdelete(record, &record_tree, compare_hashes);
-        TAILQ_REMOVE(&records, record, entry);
-        record_count--;
+        tdelete(record, &book->record_tree, compare_hashes);
+        TAILQ_REMOVE(&book->records, record, entry);
+        book->record_count--;
         free(record);
     }
 }
@@ -224,10 +247,11 @@ static bool was_reset(const struct reading *last, const struct reading *next, si
     return !is_same_process(last, next) || next->stats.values[index] < last->stats.values[index];
 }
 
-static void take_reading(struct reading *last, const struct reading *next, uint64_t asked_at)
+static void take_reading(struct book *book, struct reading *last, const struct reading *next,
+                         uint64_t asked_at)
 {
     enum stats_topic topic = next->stats.topic;
-    struct fleet_stats totals = counted[topic];
+    struct fleet_stats totals = book->counted[topic];
     for (size_t i = 0; figures[topic][i].name; i++) {
         if (figures[topic][i].merge != MERGE_COUNTER)
             continue;
@@ -240,21 +264,22 @@ static void take_reading(struct reading *last, const struct reading *next, uint6
             return;
         totals.values[i] += next->stats.values[i] - (reset ? 0 : last->stats.values[i]);
     }
-    counted[topic] = totals;
+    book->counted[topic] = totals;
     *last = *next;
     last->received_at = clock_refresh();
 }
 
-void fleet_stats_note(const struct server *server, enum stats_topic topic, struct span reply,
-                      uint64_t asked_at)
+void fleet_stats_note(uint32_t space, const struct server *server, enum stats_topic topic,
+                      struct span reply, uint64_t asked_at)
 {
     struct reading reading = parse_reply(topic, reply);
     uint64_t endpoint_hash = server->endpoint_hash;
     pthread_mutex_lock(&mutex);
-    struct record *record = record_find(endpoint_hash);
+    struct book *book = book_of(space);
+    struct record *record = record_find(book, endpoint_hash);
     if (!record)
-        record = record_add(endpoint_hash);
-    take_reading(&record->readings[topic], &reading, asked_at);
+        record = record_add(book, endpoint_hash);
+    take_reading(book, &record->readings[topic], &reading, asked_at);
     pthread_mutex_unlock(&mutex);
 }
 
@@ -279,24 +304,23 @@ static void merge(struct fleet_stats *fleet, const struct fleet_stats *server)
     }
 }
 
-struct fleet_stats fleet_stats_combine(struct server *const *servers, size_t count,
+struct fleet_stats fleet_stats_combine(uint32_t space, struct server *const *servers, size_t count,
                                        enum stats_topic topic)
 {
     pthread_mutex_lock(&mutex);
-    struct fleet_stats fleet = counted[topic];
-    rounds++;
+    struct book *book = book_of(space);
+    struct fleet_stats fleet = book->counted[topic];
+    book->rounds++;
     for (size_t i = 0; i < count; i++) {
-        struct record *record = record_find(servers[i]->endpoint_hash);
-        if (!record || record->last_round == rounds) /* two names of one memcached */
+        struct record *record = record_find(book, servers[i]->endpoint_hash);
+        if (!record || record->last_round == book->rounds) /* two names of one memcached */
             continue;
-        record->last_round = rounds;
-        TAILQ_REMOVE(&records, record, entry);
-        TAILQ_INSERT_TAIL(&records, record, entry);
+        record->last_round = book->rounds;
+        TAILQ_REMOVE(&book->records, record, entry);
+        TAILQ_INSERT_TAIL(&book->records, record, entry);
         merge(&fleet, &record->readings[topic].stats);
     }
-    static size_t most_servers; /* one pool's port asks about only some of them */
-    most_servers = count > most_servers ? count : most_servers;
-    records_trim(most_servers + REMOVED_SERVERS_MAX);
+    records_trim(book, count + REMOVED_SERVERS_MAX);
     pthread_mutex_unlock(&mutex);
     return fleet;
 }

@@ -1,6 +1,7 @@
 /*
  * The servers' replies to `stats` and `stats settings`, combined as if they were one server.
- * A server that does not answer counts as it last did. Any thread may call these functions.
+ * A server that does not answer counts as it last did. Each key space has figures of its own. Any
+ * thread may call these functions.
  */
 #pragma once
 
@@ -9,26 +10,28 @@
 #include "cluster/snapshot.h"
 #include "protocol/text.h"
 
-enum stats_topic { TOPIC_GENERAL, TOPIC_SETTINGS };
+/* Only the first two are combined here. */
+enum stats_topic { TOPIC_GENERAL, TOPIC_SETTINGS, TOPIC_ITEMS, TOPIC_SLABS, TOPIC_CACHEDUMP };
 
 enum { FIGURES_MAX = 40 };
 
 /* The figures of one topic. */
 struct fleet_stats {
     enum stats_topic topic;
+    uint32_t space;
     uint64_t values[FIGURES_MAX];
     bool known[FIGURES_MAX];
 };
 
 /* Takes in one server's reply. `asked_at` is a time no later than when the server was asked. */
-void fleet_stats_note(const struct server *server, enum stats_topic topic, struct span reply,
-                      uint64_t asked_at);
+void fleet_stats_note(uint32_t space, const struct server *server, enum stats_topic topic,
+                      struct span reply, uint64_t asked_at);
 
 /*
- * Counters hold all that any server has ever reported, so they never fall. Sizes and settings are
- * those of `servers`.
+ * Counters hold all that any server has ever reported for that space, so they never fall. Sizes and
+ * settings are those of `servers`.
  */
-struct fleet_stats fleet_stats_combine(struct server *const *servers, size_t count,
+struct fleet_stats fleet_stats_combine(uint32_t space, struct server *const *servers, size_t count,
                                        enum stats_topic topic);
 
 /* Lowers the named figure to `limit`, or sets it to that if no server has given it. 1 is yes. */

@@ -7,7 +7,7 @@ from harness import run_mcring, wait_until
 
 ITEMS = {f"key{n}": "value" for n in range(100)}
 
-ANSWERED_LOCALLY = {"stats cachedump 1 0": b"END", "stats reset": b"RESET", "verbosity 2": b"OK"}
+ANSWERED_LOCALLY = {"stats reset": b"RESET", "verbosity 2": b"OK"}
 CONTROL_COMMANDS = [
     "shutdown",
     "shutdown graceful",

@@ -1,0 +1,84 @@
+#include "route/holders.h"
+
+#include "base/alloc.h"
+#include "base/clock.h"
+
+static void add(struct holders *holders, struct server *server, bool is_owner)
+{
+    for (size_t i = 0; i < holders->count; i++) {
+        if (server_is_same(holders->list[i].server, server)) {
+            holders->list[i].is_owner |= is_owner;
+            return;
+        }
+    }
+    holders->list[holders->count++] = (struct holder){server, is_owner};
+}
+
+static void add_pool(struct holders *holders, const struct pool *pool)
+{
+    holders->lacks_an_owner |= !pool->ring;
+    for (size_t i = 0; i < pool->member_count; i++)
+        if (pool->members[i].weight > 0)
+            add(holders, pool->members[i].server, true);
+    const struct handover *handover = &current_view->snapshot->handovers[pool->index];
+    if (!handover_needs_servers(handover, clock_now()))
+        return;
+    holders->keys_move = true;
+    for (size_t i = 0; i < handover->server_count; i++)
+        add(holders, handover->servers[i], false);
+}
+
+struct holders holders_find(uint32_t space)
+{
+    const struct layout *layout = current_view->layout;
+    struct holders holders = {
+        .list = xcalloc(current_view->snapshot->server_count + 1, sizeof *holders.list),
+        .lacks_an_owner = space && !layout_pool_in_space(layout, space)};
+    for (const struct pool *pool = layout->pools; pool < layout->pools + layout->pool_count; pool++)
+        if (space ? pool->space == space : !pool->config->port_only)
+            add_pool(&holders, pool);
+    return holders;
+}
+
+static bool is_among(const struct server *server, const struct member *const *members, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (server_is_same(members[i]->server, server))
+            return true;
+    return false;
+}
+
+static bool is_asked(const struct server *server, const struct pool *pool, uint32_t space,
+                     const struct dumped_key *key)
+{
+    const struct member *members[HANDOVER_OWNERS_MAX];
+    if (is_among(server, members,
+                 pool_replicas(pool, pool_position(pool, key->text, key->length), members)))
+        return true;
+    const struct handover *handover = &current_view->snapshot->handovers[pool->index];
+    return handover_needs_servers(handover, clock_now()) &&
+           is_among(server, members,
+                    handover_previous_owners(handover, 0, HANDOVER_LAYOUTS_READ, space, key->text,
+                                             key->length, members));
+}
+
+static bool is_old(struct server *server, uint32_t space, const struct dumped_key *key)
+{
+    const struct watermark *watermark = view_watermark(server, space, key->text, key->length);
+    struct missed *missed = &server->ledger->missed;
+    struct missed_record record;
+    /* An item that has missed only a touch is still good. */
+    return (watermark && key->cas <= watermark->token) ||
+           (missed->count > 0 && missed_find(missed, key->text, key->length, &record) &&
+            record.expires_by == 0);
+}
+
+bool holder_serves(struct server *server, uint32_t space, const struct dumped_key *key)
+{
+    const struct layout *layout = current_view->layout;
+    const struct pool *pool = layout_pool_for(layout, space, key->text, key->length);
+    if (!pool)
+        return false;
+    space = layout_space_of(layout, pool, key->text, key->length);
+    return is_asked(server, pool, space, key) && !is_old(server, space, key);
+}

@@ -1,0 +1,337 @@
+/*
+ *   wait for this worker's turn
+ *     v
+ *   ask every holder for `stats items` <--------------------------------.
+ *     v                                                                 |
+ *   dump each that has items in the class --- keys move, or a reload ---'
+ *     v
+ *   answer
+ */
+#include "route/listing.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "backend/link.h"
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "base/log.h"
+#include "route/answer.h"
+#include "route/holders.h"
+#include "route/keylist.h"
+#include "route/own_items.h"
+#include "route/slab_stats.h"
+
+enum {
+    MEMORY_SHARE = 16, /* of memory_limit, for one list */
+    /* A dump of all classes misses nothing, which is worth reading this many other items for. */
+    SPARE_ITEMS_MAX = 100000,
+    VIEWS_MAX = 8,
+    CAUSE_SIZE = 256, /* libmemcached reads lines of up to 350 bytes */
+};
+#define TICK (10 * MILLISECOND)
+
+struct source {
+    struct call call;
+    struct listing *listing;
+    struct holder holder;
+    bool owes_dump;
+    bool by_class;
+    uint64_t retry_at;
+};
+
+struct listing {
+    struct request *request;
+    uint32_t slab_class;
+    uint32_t limit;
+    uint64_t allowance; /* the longest time without progress */
+    uint64_t deadline;
+    struct keylist keys;
+    char cause[CAUSE_SIZE]; /* of its failure, or empty */
+
+    struct view *view; /* of this round; NULL before its turn */
+    unsigned views_seen;
+    unsigned rounds_left;
+    struct command question;
+    struct source *sources;
+    size_t source_count;
+    size_t calls;
+    struct keydump *dump;
+    struct source *dumped;
+    TAILQ_ENTRY(listing) entry;
+};
+
+static _Thread_local struct {
+    TAILQ_HEAD(, listing) line; /* the first has its turn */
+    struct event *ticker;       /* NULL while the line is empty */
+    struct task advance;
+} worker;
+
+void listing_set_arguments(struct command *command, uint32_t slab_class, uint32_t limit)
+{
+    command->client_flags = slab_class;
+    command->value_length = limit;
+}
+
+/* The first cause stands. */
+__attribute__((format(printf, 2, 3))) static void fail(struct listing *listing, const char *format,
+                                                       ...)
+{
+    if (listing->cause[0])
+        return;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(listing->cause, sizeof listing->cause, format, arguments);
+    va_end(arguments);
+}
+
+static bool is_decided(const struct listing *listing)
+{
+    return listing->cause[0] || (listing->limit > 0 && listing->keys.count == listing->limit);
+}
+
+static const char *address_of(const struct source *source)
+{
+    return source->holder.server->address.text;
+}
+
+/* The keys of a previous owner that is away are misses, and it may never return. */
+static void note_absent(struct source *source, const char *how)
+{
+    if (source->holder.is_owner)
+        fail(source->listing, "server %s %s", address_of(source), how);
+}
+
+static void on_counted(struct call *call)
+{
+    struct source *source = CONTAINER_OF(call, struct source, call);
+    struct listing *listing = source->listing;
+    if (call_succeeded(call) && call->reply) {
+        struct item_count count = slab_stats_count_items(call->reply, listing->slab_class);
+        source->owes_dump = count.in_class > 0;
+        source->by_class = count.elsewhere > SPARE_ITEMS_MAX + count.in_class;
+    } else {
+        note_absent(source, "does not answer");
+    }
+    block_release(&call->reply);
+    if (--listing->calls == 0) {
+        listing->deadline = clock_now() + listing->allowance;
+        loop_defer(&worker.advance);
+    }
+}
+
+static void ask_for_count(struct source *source)
+{
+    struct listing *listing = source->listing;
+    struct server *server = source->holder.server;
+    if (!server_is_up(server) || server->ledger->withheld) {
+        note_absent(source, "is down");
+        return;
+    }
+    source->call = (struct call){.command = &listing->question,
+                                 .done = on_counted,
+                                 .deadline = clock_now() + listing->allowance,
+                                 .timeout = (uint32_t)current_view->snapshot->longest_timeout};
+    listing->calls++;
+    link_send(server, &source->call);
+}
+
+static void end_dump(struct listing *listing)
+{
+    if (listing->dump)
+        keydump_close(listing->dump);
+    listing->dump = NULL;
+}
+
+static void end_round(struct listing *listing)
+{
+    end_dump(listing);
+    free(listing->sources);
+    if (listing->view)
+        view_release(listing->view);
+}
+
+/*
+ * While keys move it takes two rounds. A key is copied before it is deleted, so one that the first
+ * round misses on both servers is at its new owner for the second.
+ */
+static void begin_round(struct listing *listing)
+{
+    struct holders holders = holders_find(listing->request->command.space);
+    if (holders.lacks_an_owner)
+        fail(listing, "a pool has no servers");
+    if (listing->view != current_view) {
+        listing->rounds_left = holders.keys_move ? 2 : 1;
+        if (++listing->views_seen > VIEWS_MAX)
+            fail(listing, "the servers keep changing");
+    }
+    listing->rounds_left--;
+    end_round(listing);
+    listing->view = view_acquire();
+    listing->sources = xcalloc(holders.count + 1, sizeof *listing->sources);
+    listing->source_count = holders.count;
+    for (size_t i = 0; i < holders.count && !listing->cause[0]; i++) {
+        listing->sources[i] = (struct source){.listing = listing, .holder = holders.list[i]};
+        ask_for_count(&listing->sources[i]);
+    }
+    free(holders.list);
+    loop_defer(&worker.advance);
+}
+
+/* Like memcached, it leaves out the keys that would break their line. */
+static bool is_listed(const struct listing *listing, const struct dumped_key *key)
+{
+    return key->slab_class == listing->slab_class && !is_own_item(key->text, key->length) &&
+           !text_needs_base64(key->text, key->length) &&
+           holder_serves(listing->dumped->holder.server, listing->request->command.space, key);
+}
+
+static void on_key(const struct dumped_key *key)
+{
+    struct listing *listing = TAILQ_FIRST(&worker.line);
+    if (is_decided(listing) || listing->view != current_view) {
+        loop_defer(&worker.advance);
+        return;
+    }
+    listing->deadline = clock_now() + listing->allowance;
+    if (!is_listed(listing, key))
+        return;
+    keylist_add(&listing->keys, key);
+    size_t most = current_view->layout->config->memory_limit / MEMORY_SHARE;
+    most = most < INT32_MAX ? most : INT32_MAX;
+    if (keylist_length(&listing->keys) > most)
+        fail(listing, "those of class %u take over %zu bytes: give a limit, or raise memory_limit",
+             listing->slab_class, most);
+}
+
+static void on_dump_ended(enum keydump_result result)
+{
+    struct listing *listing = TAILQ_FIRST(&worker.line);
+    struct source *source = listing->dumped;
+    end_dump(listing);
+    loop_defer(&worker.advance);
+    if (is_decided(listing))
+        return;
+    if (result == KEYDUMP_COMPLETE) {
+        source->owes_dump = false;
+        listing->deadline = clock_now() + listing->allowance;
+    } else if (result == KEYDUMP_BUSY) {
+        source->retry_at = clock_now() + TICK;
+    } else if (result == KEYDUMP_FAILED) {
+        fail(listing, "the connection to server %s failed", address_of(source));
+    } else if (source->by_class) {
+        fail(listing, "server %s refuses `lru_crawler metadump'", address_of(source));
+    } else {
+        source->by_class = true; /* memcached 1.5 knows no other way */
+    }
+}
+
+/* Of the sources that owe a dump, the one that can be asked soonest; or NULL. */
+static struct source *next_source(const struct listing *listing)
+{
+    struct source *next = NULL;
+    for (size_t i = 0; i < listing->source_count; i++) {
+        struct source *source = &listing->sources[i];
+        if (source->owes_dump && (!next || source->retry_at < next->retry_at))
+            next = source;
+    }
+    return next;
+}
+
+static void begin_dump(struct listing *listing, struct source *source)
+{
+    listing->dumped = source;
+    listing->dump = keydump_open_class(
+        source->holder.server, source->by_class ? listing->slab_class : 0, on_key, on_dump_ended);
+    if (!listing->dump)
+        on_dump_ended(KEYDUMP_FAILED);
+}
+
+static void finish(struct listing *listing)
+{
+    struct request *request = listing->request;
+    TAILQ_REMOVE(&worker.line, listing, entry);
+    end_round(listing);
+    if (listing->cause[0]) {
+        log_limited("cannot list keys: %s", listing->cause); /* few clients show it */
+        char *reply = xasprintf(LISTING_ERROR "%s\r\n", listing->cause);
+        request_answer(request, reply);
+        free(reply);
+    } else {
+        request->call.reply = keylist_take_reply(&listing->keys);
+        request_end(request);
+    }
+    keylist_destroy(&listing->keys);
+    free(listing);
+    loop_defer(&worker.advance);
+}
+
+/* Returns whether the listing is over. */
+static bool take_step(struct listing *listing)
+{
+    if (listing->calls > 0)
+        return false;
+    if (!current_view)
+        fail(listing, "the proxy is stopping");
+    if (is_decided(listing))
+        return true;
+
+    struct source *source = next_source(listing);
+    if (listing->view != current_view || (!source && listing->rounds_left > 0)) {
+        begin_round(listing);
+    } else if (!source) {
+        return true;
+    } else if (clock_now() >= listing->deadline) {
+        source = listing->dump ? listing->dumped : source;
+        fail(listing, "server %s %s", address_of(source),
+             source->retry_at ? "is busy with another crawl" : "does not answer");
+        return true;
+    } else if (!listing->dump && clock_now() >= source->retry_at) {
+        begin_dump(listing, source);
+    }
+    return false;
+}
+
+static void advance(struct task *task)
+{
+    (void)task;
+    struct listing *first = TAILQ_FIRST(&worker.line);
+    if (!first) {
+        loop_event_free(&worker.ticker);
+        return;
+    }
+    struct listing *second = TAILQ_NEXT(first, entry);
+    if (second && clock_now() >= second->deadline) {
+        fail(second, "too many clients are listing them");
+        finish(second);
+    } else if (take_step(first)) {
+        finish(first);
+    }
+}
+
+static void on_tick(int socket, short what, void *context)
+{
+    (void)socket, (void)what, (void)context;
+    clock_refresh();
+    loop_defer(&worker.advance);
+}
+
+void listing_start(struct request *request)
+{
+    if (!worker.ticker) {
+        TAILQ_INIT(&worker.line);
+        worker.advance.run = advance;
+        worker.ticker = loop_event(-1, EV_PERSIST, on_tick, NULL);
+        loop_timer_start(worker.ticker, TICK);
+    }
+    struct listing *listing = xmalloc(sizeof *listing);
+    *listing = (struct listing){.request = request,
+                                .slab_class = request->command.client_flags,
+                                .limit = request->command.value_length,
+                                .allowance = request->view->snapshot->longest_deadline,
+                                .deadline = request->call.deadline,
+                                .question = command_make(VERB_STATS, "items", strlen("items"), "")};
+    TAILQ_INSERT_TAIL(&worker.line, listing, entry);
+    loop_defer(&worker.advance);
+}

@@ -1,0 +1,11 @@
+/* The short-lived items that the proxy stores for itself: see job/copylock.c, backend/handshake.c.
+ */
+#pragma once
+
+#include "protocol/text.h"
+
+static inline bool is_own_item(const char *key, size_t length)
+{
+    struct span text = {key, length};
+    return span_starts_with(text, "mcring:lock:") || span_starts_with(text, "mcring:watermark:");
+}

@@ -1,0 +1,306 @@
+"""`stats items`, `stats slabs` and `stats cachedump` are answered from the servers."""
+
+import base64
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from harness import wait_until
+from listings import FAILED, cachedump, listed, memcdump, php_keys
+from outages import Relay
+from resizing import HANDOVER, SlowPath, numbered, pick, resize
+
+PATIENT = {"timeout": "20s"}
+SMALL = numbered(200)
+ITEMS = SMALL | {f"large{number}": b"x" * 100 * number for number in range(1, 20)}
+
+
+def test_php_and_memcdump_list_what_they_do_on_memcached(proxy, client, start_memcached, connect):
+    alone = start_memcached()
+    for target in client, connect(alone):
+        target.set_many(ITEMS)
+    assert php_keys(proxy.port) == sorted(ITEMS)
+    assert memcdump(proxy.address) == (0, sorted(ITEMS))
+    # memcached lists an item only once it has gone cold.
+    wait_until(lambda: php_keys(alone.port) == sorted(ITEMS))
+
+
+def test_an_empty_cache_is_an_empty_list(proxy, client):
+    assert php_keys(proxy.port) == []
+    assert client.stats("items") == {}
+
+
+def test_lines_are_those_of_memcached(start_proxy, start_memcached, connect):
+    server = start_memcached("-o", "no_lru_maintainer")  # so that its own list is complete
+    client, direct = connect(start_proxy([server], pool=PATIENT)), connect(server)
+    client.set_many(ITEMS | {"k" * 250: "", "caf\xe9%20\x01": "v", "huge": "x" * 900_000})
+    client.set("mortal", "v", ttl=1000)
+    for slab_class in range(64):
+        assert cachedump(client, slab_class) == cachedump(direct, slab_class)
+    assert len(listed(client)) == len(ITEMS) + 4
+
+
+@pytest.mark.parametrize(
+    "arguments, reply",
+    [
+        ("", b"CLIENT_ERROR bad command line"),
+        ("1", b"CLIENT_ERROR bad command line"),
+        ("x 1", b"CLIENT_ERROR bad command line format"),
+        ("1 -1", b"CLIENT_ERROR bad command line format"),
+        ("64 0", b"CLIENT_ERROR Illegal slab id"),
+    ],
+)
+def test_bad_arguments_are_refused_as_by_memcached(client, arguments, reply):
+    assert client.command(f"stats cachedump {arguments}") == reply
+
+
+def test_a_limit_is_for_the_whole_list(client):
+    client.set_many(SMALL)
+    assert [len(cachedump(client, 1, limit)) for limit in (1, 150, 999)] == [1, 150, 200]
+
+
+def test_it_keeps_its_place_in_a_pipeline(client):
+    dump = "stats cachedump 1 0\r\n"
+    assert client.exchange(f"set k 0 0 1 noreply\r\nv\r\n{dump}delete k\r\n{dump}") == (
+        b"ITEM k [1 b; 0 s]\r\nEND\r\nDELETED\r\nEND\r\n"
+    )
+
+
+def test_figures_are_merged_by_class(client, fleet, connect):
+    client.set_many(ITEMS)
+    for group, summed, shared in ("items", "number", ()), ("slabs", "used_chunks", "chunk_size"):
+        merged = client.stats(group)
+        parts = [connect(server).stats(group) for server in fleet.values()]
+        assert set(merged) == {name for part in parts for name in part}
+        for name, value in merged.items():
+            values = [int(part[name]) for part in parts if name in part]
+            if name.split(":")[-1] in (summed, "total_malloced"):
+                assert int(value) == sum(values), name
+            elif name.split(":")[-1] == shared:
+                assert {int(value)} == set(values), name
+    assert int(merged["active_slabs"]) == sum(name.endswith(":chunk_size") for name in merged)
+
+
+def test_two_names_of_one_server_count_once(start_proxy, start_memcached, connect):
+    server = start_memcached()
+    text = f"""
+        [proxy]
+        listen = {{listen}}
+        [pool a]
+        server = {server.address}
+        timeout = 20s
+        [pool b]
+        prefix = key1
+        server = localhost:{server.port}
+        timeout = 20s
+    """
+    client = connect(start_proxy(text=text))
+    client.set_many(SMALL)
+    assert client.stats("items")["items:1:number"] == str(len(SMALL))
+    assert listed(client) == sorted(SMALL)
+
+
+def test_a_key_is_listed_once_whichever_replicas_have_it(start_proxy, fleet, connect):
+    client = connect(start_proxy(fleet, pool=PATIENT | {"replicas": 2}))
+    client.set_many(ITEMS)
+    assert listed(client) == sorted(ITEMS)
+    assert connect(fleet["a"]).command("flush_all") == b"OK"
+    assert listed(client) == sorted(ITEMS)
+
+
+def test_only_what_a_read_would_find_is_listed(proxy, client, fleet, connect):
+    client.set_many({"mcring:mine": "v", "expired": "v"})
+    client.command("touch expired -1")
+    [stray] = proxy.keys_on("a")
+    connect(fleet["b"]).set(stray, "v")
+    for server in fleet.values():
+        connect(server).set_many({"mcring:lock:00ff": "", "mcring:watermark:00ff": ""})
+    assert listed(client) == ["mcring:mine"]
+    assert client.command("flush_all") == b"OK"
+    assert cachedump(client) == []
+
+
+@pytest.mark.needs("meta")
+def test_a_key_cannot_break_its_line(client):
+    for key in b"a b", b"a\r\nEND", b"a\0b", b"plain":
+        assert client.command(b"ms %s 1 b" % base64.b64encode(key), "v") == b"HD"
+    assert listed(client) == ["plain"]
+
+
+def test_old_copies_stay_out_when_a_server_regains_its_keys(start_proxy, fleet, connect):
+    proxy = start_proxy(pick(fleet, "a"), pool=PATIENT)
+    client = connect(proxy)
+    client.set_many(SMALL)
+    resize(proxy, pick(fleet, "ab"))
+    kept = sorted(client.get_many(SMALL))
+    assert listed(client) == kept and 0 < len(kept) < len(SMALL)
+    resize(proxy, pick(fleet, "a"))
+    assert listed(client) == kept
+
+
+def test_a_delete_that_a_server_missed_stays_out(start_proxy, start_memcached, cleanup, connect):
+    relay = cleanup.enter_context(Relay(start_memcached()))
+    client = connect(start_proxy([relay], pool=PATIENT))
+    client.set_many(SMALL)
+    relay.cut()
+    assert client.delete("key0").startswith(b"SERVER_ERROR")
+    relay.mend()
+    wait_until(lambda: client.get("key1"))
+    assert listed(client) == sorted(set(SMALL) - {"key0"})
+
+
+@pytest.mark.needs("meta")
+def test_a_key_that_moves_during_the_listing_is_found(start_proxy, fleet, cleanup, connect):
+    former = cleanup.enter_context(SlowPath(fleet["a"]))
+    proxy = start_proxy({"a": former}, pool=HANDOVER)
+    lister, reader = connect(proxy), connect(proxy)
+    lister.set_many(SMALL)
+    resize(proxy, pick(fleet, "b"))
+    assert listed(lister) == sorted(SMALL)
+
+    hold = former.catch("^lru_crawler", lister, "stats cachedump 1 0\r\n")
+    assert reader.get_many(SMALL) == SMALL
+    assert fleet["a"].stat("curr_items") == 0
+    hold.release()
+    assert lister.read_until(b"END\r\n").count(b"ITEM ") == len(SMALL)
+
+
+def test_a_reload_during_the_listing_starts_it_again(start_proxy, fleet, cleanup, connect):
+    former = cleanup.enter_context(SlowPath(fleet["a"]))
+    proxy = start_proxy({"a": former}, pool=PATIENT)
+    lister = connect(proxy)
+    lister.set("old", "v")
+    connect(fleet["b"]).set("new", "v")
+    former.catch("^lru_crawler", lister, "stats cachedump 1 0\r\n")
+    resize(proxy, pick(fleet, "b"))
+    assert lister.read_until(b"END\r\n") == b"ITEM new [1 b; 0 s]\r\nEND\r\n"
+
+
+def test_a_dead_server_fails_the_list_for_every_client(proxy, client, fleet):
+    client.set_many(dict.fromkeys(proxy.keys_on("b", 5), "v"))
+    fleet["b"].kill()
+    assert php_keys(proxy.port) is False
+    assert memcdump(proxy.address) == (1, [])
+    assert client.stats("items") == {"items:1:number": "0"}
+    reply = client.command("stats cachedump 1 0")
+    assert reply.startswith(FAILED + f"server {fleet['b'].address} ".encode())
+    assert "cannot list keys" in proxy.log
+
+
+def test_a_dead_previous_owner_does_not(start_proxy, fleet, connect):
+    proxy = start_proxy(fleet, pool=HANDOVER)
+    client = connect(proxy)
+    client.set_many(SMALL)
+    kept = sorted(key for key, owner in proxy.locate(SMALL).items() if owner != "c")
+    fleet["c"].kill()
+    resize(proxy, pick(fleet, "ab"))
+    assert listed(client) == kept
+
+
+def test_a_dump_that_breaks_off_fails_the_list(start_proxy, start_scripted, connect):
+    def serve(peer):
+        while True:
+            line = peer.read_line()
+            if line.startswith(b"lru_crawler"):
+                peer.send("key=k exp=-1 la=1 cas=1 fetch=no cls=1 size=61\n")
+                return
+            peer.send(
+                "VERSION 1.6.18\r\n" if line == b"version" else "STAT items:1:number 2\r\nEND\r\n"
+            )
+
+    client = connect(start_proxy([start_scripted(serve)], pool=PATIENT))
+    assert client.command("stats cachedump 1 0").startswith(FAILED + b"the connection to server")
+
+
+@pytest.mark.parametrize("option", ["-X", "-ono_lru_crawler"])
+def test_a_server_that_allows_no_dump_fails_the_list(start_proxy, start_memcached, connect, option):
+    client = connect(start_proxy([start_memcached(option)], pool=PATIENT))
+    client.set("k", "v")
+    assert client.command("stats cachedump 1 0").endswith(b"refuses `lru_crawler metadump'")
+
+
+def test_it_can_be_turned_off(proxy, client):
+    client.set("k", "v")
+    resize(proxy, proxy={"list_keys": "no"})
+    assert client.command("stats cachedump 1 0") == FAILED + b"list_keys is off"
+    assert php_keys(proxy.port) is False
+    assert memcdump(proxy.address) == (1, [])
+    assert client.stats("items")["items:1:number"] == "1"
+
+
+def test_a_list_is_bounded_by_memory_limit(start_proxy, fleet, connect):
+    client = connect(start_proxy(fleet, proxy={"memory_limit": "1M"}, pool=PATIENT))
+    client.set_many(numbered(4000))
+    assert client.command("stats cachedump 1 0") == FAILED + (
+        b"those of class 1 take over 65536 bytes: give a limit, or raise memory_limit"
+    )
+    assert len(cachedump(client, 1, 1000)) == 1000
+
+
+def test_it_goes_past_the_2_mb_at_which_memcached_stops(start_proxy, start_memcached, connect):
+    client = connect(start_proxy([start_memcached()], pool=PATIENT))
+    items = numbered(10_000, prefix="k" * 230)
+    client.set_many(items)
+    assert listed(client) == sorted(items)
+
+
+def test_several_clients_list_at_once(proxy, client, connect):
+    client.set_many(SMALL)
+    with ThreadPoolExecutor(6) as threads:
+        lists = list(threads.map(listed, [connect(proxy) for _ in range(6)]))
+    assert lists == [sorted(SMALL)] * 6
+
+
+@pytest.fixture
+def stuck(start_proxy, start_memcached, cleanup, connect):
+    """Makes a proxy with one worker, and a client of it whose dump the server has yet to begin."""
+
+    def start(**pool):
+        path = cleanup.enter_context(SlowPath(start_memcached()))
+        proxy = start_proxy([path], proxy={"threads": 1, "drain_timeout": "off"}, pool=PATIENT)
+        lister = connect(proxy)
+        lister.set("k", "v")
+        resize(proxy, pool=pool)
+        return proxy, lister, path.catch("^lru_crawler", lister, "stats cachedump 1 0\r\n")
+
+    return start
+
+
+def test_other_clients_do_not_wait_for_it(stuck, connect):
+    proxy, lister, hold = stuck()
+    other = connect(proxy)
+    assert (other.get("k"), other.stats()["curr_items"]) == (b"v", "1")
+    hold.release()
+    assert lister.read_line() == b"ITEM k [1 b; 0 s]"
+
+
+def test_a_silent_dump_ends_at_the_deadline(stuck):
+    _, lister, _ = stuck(timeout="1s", deadline="1s")
+    reply = lister.read_line()
+    assert reply.startswith(FAILED) and reply.endswith(b"does not answer")
+
+
+def test_the_proxy_stops_in_the_middle_of_it(stuck, connect):
+    proxy, lister, _ = stuck()
+    connect(proxy).send("stats cachedump 1 0\r\n")
+    connect(proxy).get("k")
+    proxy.stop()
+    assert lister.read_to_end() == b""
+
+
+def test_it_waits_for_a_busy_crawler(start_proxy, start_scripted, connect):
+    dumps = iter(["BUSY currently processing crawler request\r\n"] * 3)
+
+    def serve(peer):
+        while True:
+            line = peer.read_line()
+            if line.startswith(b"lru_crawler"):
+                peer.send(next(dumps, "OK\r\nkey=k exp=9 cas=1 cls=1 size=65 flags=1 \nEND\r\n"))
+            else:
+                peer.send(
+                    "VERSION 1.6.18\r\n"
+                    if line == b"version"
+                    else "STAT items:1:number 1\r\nEND\r\n"
+                )
+
+    client = connect(start_proxy([start_scripted(serve)], pool=PATIENT))
+    assert cachedump(client) == [b"ITEM k [1 b; 9 s]"]
