@@ -72,7 +72,7 @@ static struct call *write_merged(struct call *call, struct outbuf *out)
     return call;
 }
 
-/* The command as the server is to get it: with its lifetimes capped, or asking for a token too. */
+/* The command as the server is to get it: capped, asking for a token too, or in classic form. */
 static char *write_adjusted(char *line, const struct call *call)
 {
     struct command command = *call->command;
@@ -85,7 +85,8 @@ static char *write_adjusted(char *line, const struct call *call)
         command.flags_length = (uint16_t)(end - flags);
     }
     command.verb = (uint8_t)verb_to_send(call);
-    return command_write(line, &command, call->cas_offset);
+    return call->classic ? classic_write(line, &command, call->cas_offset)
+                         : command_write(line, &command, call->cas_offset);
 }
 
 static void write_alone(struct call *call, struct outbuf *out)
@@ -93,7 +94,7 @@ static void write_alone(struct call *call, struct outbuf *out)
     if (call->is_script)
         outbuf_append_block(out, call->value);
     char *line = outbuf_reserve(out, COMMAND_LINE_MAX);
-    outbuf_commit(out, call->watermark || call->max_ttl
+    outbuf_commit(out, call->watermark || call->max_ttl || call->classic
                            ? write_adjusted(line, call)
                            : command_write(line, call->command, call->cas_offset));
     if (call->value && !call->is_script)

@@ -3,7 +3,7 @@
 
 #include "base/block.h"
 #include "cluster/ledger.h"
-#include "protocol/reply.h"
+#include "protocol/classic.h"
 
 enum outcome {
     OUTCOME_ANSWERED,
@@ -37,6 +37,7 @@ struct call {
     bool found_old : 1;  /* the miss stands for an item under the watermark */
     bool pinned : 1;     /* it holds its key's lock: see links_pin_writes() */
     bool is_script : 1;  /* the link's own: see handshake.h */
+    bool classic : 1;    /* it goes in the form that protocol/classic.h gives it */
     struct block *reply; /* for the caller to release; a retrieval's lacks its END, or is NULL */
     uint64_t queued_at;
     struct call *next;
@@ -50,6 +51,13 @@ static inline bool call_adds_token(const struct call *call)
            (command->verb == VERB_GET ||
             (command->verb == VERB_MG &&
              !reply_find_flag((struct span){command->flags, command->flags_length}, 'c', NULL)));
+}
+
+/* For a meta command to a server that has none. False if it has no other form. */
+static inline bool call_make_classic(struct call *call)
+{
+    call->classic = classic_has_form(call->command);
+    return call->classic;
 }
 
 /* Turns the hit that a read has got into a miss. */

@@ -4,6 +4,7 @@
 #include <sys/param.h>
 
 #include "base/freelist.h"
+#include "protocol/cas.h"
 
 enum { STATS_REPLY_LIMIT = 256 << 10, SCRIPT_REPLY_LIMIT = 1024 };
 
@@ -73,12 +74,31 @@ static void judge(struct call *call, const struct reply *reply)
                       !reply_is_miss(reply->kind) && !reply_is_error(reply->kind);
 }
 
-static void begin_reply(struct call *call, const struct reply *reply)
+/* Each of these two leaves room for the data block. */
+static inline struct block *keep_line(const struct call *call, const struct reply *reply)
 {
     size_t growth = reply->cas.length > 0 ? REPLY_GROWTH : 0;
-    struct block *block = call->reply = block_new(reply->line.length + growth + reply->data_length);
+    struct block *block = block_new(reply->line.length + growth + reply->data_length);
     block->end = call_adds_token(call) ? reply_write_line_without_token(block->end, reply)
                                        : reply_write_line(block->end, reply, call->cas_offset);
+    return block;
+}
+
+static inline struct block *pack(const struct call *call, const struct reply *reply)
+{
+    size_t digits = reply->kind == REPLY_NUMBER ? reply->line.length - 2 : 0;
+    struct block *block = block_new(PACKED_FIELDS_SIZE + MAX(reply->data_length, digits + 2));
+    block->end = reply_pack_fields(block->end, cas_for_client(reply->item.cas, call->cas_offset),
+                                   reply->item.client_flags);
+    if (reply->data_length == 0)
+        block->end = text_put(mempcpy(block->end, reply->line.start, digits), "\r\n");
+    return block;
+}
+
+static inline void begin_reply(struct call *call, const struct reply *reply)
+{
+    bool packed = call->command->traits & TRAIT_BINARY && !reply_is_error(reply->kind);
+    struct block *block = call->reply = packed ? pack(call, reply) : keep_line(call, reply);
     call->kind = (uint8_t)reply->kind;
     call->marked = reply->item.marked;
     if (call->watermark)
@@ -89,6 +109,43 @@ static void begin_reply(struct call *call, const struct reply *reply)
     }
 }
 
+/*
+ * The second reply of a counter that is to be created. If the `add` stored, the item did not exist,
+ * or has gone since. If it did not after a miss, another client has made the item in between.
+ */
+static bool take_added_counter(struct call *call, const struct reply *reply, struct span initial)
+{
+    if (!reply_answers(reply, &(struct command){.verb = VERB_ADD}))
+        return false;
+    if (reply->kind != REPLY_STORED && call->kind != REPLY_NOT_FOUND)
+        return true;
+    block_release(&call->reply);
+    struct reply created = {.kind = REPLY_NUMBER, .line = {initial.start, initial.length + 2}};
+    begin_reply(call, reply->kind == REPLY_STORED ? &created : reply);
+    return true;
+}
+
+/* Kept out of line, since only old servers need it. No such reply has a data block. */
+__attribute__((noinline)) static bool take_classic_line(struct matcher *matcher,
+                                                        const struct reply *reply)
+{
+    struct call *call = matcher->awaited.head;
+    struct span initial;
+    bool adds = classic_adds_counter(call->command, &initial);
+    if (call->reply) {
+        if (!adds || !take_added_counter(call, reply, initial))
+            return false;
+    } else {
+        if (!classic_is_answered_by(call->command, reply))
+            return false;
+        begin_reply(call, reply);
+        if (adds)
+            return true;
+    }
+    answer_first(matcher);
+    return true;
+}
+
 static bool take_line(struct matcher *matcher, const struct reply *reply)
 {
     if (matcher->owes_end) {
@@ -96,6 +153,8 @@ static bool take_line(struct matcher *matcher, const struct reply *reply)
         return reply->kind == REPLY_END;
     }
     struct call *call = matcher->awaited.head;
+    if (call && call->classic)
+        return take_classic_line(matcher, reply);
     if (!call || !reply_answers(reply, call->command))
         return false;
     if (call->command->verb == VERB_STATS)

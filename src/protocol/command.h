@@ -61,6 +61,7 @@ enum trait {
     TRAIT_CACHEABLE = 1 << 11,   /* its reply stays the same while the item does */
     TRAIT_FENCED = 1 << 12,      /* only the server can tell if `q` hides the reply: `mn` follows */
     TRAIT_NEWER = 1 << 13,       /* has the flag E or x, which an older server refuses */
+    TRAIT_BINARY = 1 << 14,      /* a binary client's, on a key: its reply is packed (reply.h) */
 };
 
 struct command {

@@ -1,5 +1,7 @@
 #include "protocol/meta.h"
 
+#include "protocol/longkey.h"
+
 enum { META_WORDS_MAX = 19, OPAQUE_MAX = 32 };
 
 #define ERROR_BAD_TOKEN "CLIENT_ERROR bad token in command line format\r\n"
@@ -51,7 +53,7 @@ static bool decode_key(struct parsed *parsed)
     command->key = parsed->key;
     command->key_length = (uint8_t)length;
     command->base64 = true;
-    return length > 0;
+    return length > 0 && !longkey_looks_folded(parsed->key, length);
 }
 
 static void read_unsigned(struct flags *flags, struct span flag, const char *error)

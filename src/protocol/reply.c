@@ -90,6 +90,7 @@ static bool parse_value(struct reply *reply, struct span rest)
     reply->key = span_next_word(&rest);
     if (!take_number(&rest, &number) || !take_data_length(&rest, reply))
         return false;
+    reply->item.client_flags = (uint32_t)number;
     if (rest.length == 0)
         return true;
     reply->cas = span_after(rest, 1);

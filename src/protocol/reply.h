@@ -77,6 +77,32 @@ char *reply_write_line(char *out, const struct reply *reply, uint64_t cas_offset
 /* Writes the line of a VALUE, VA or HD without its token. */
 char *reply_write_line_without_token(char *out, const struct reply *reply);
 
+/*
+ * A binary client needs no line, so its reply is kept packed, unless it is an error: the token and
+ * the client flags, then the value or a counter's digits if there are any, then CRLF.
+ */
+enum { PACKED_FIELDS_SIZE = sizeof(uint64_t) + sizeof(uint32_t) };
+
+struct packed_reply {
+    uint64_t cas; /* as the client sees it */
+    uint32_t client_flags;
+    struct span value;
+};
+
+static inline char *reply_pack_fields(char *out, uint64_t cas, uint32_t client_flags)
+{
+    return mempcpy(mempcpy(out, &cas, sizeof cas), &client_flags, sizeof client_flags);
+}
+
+static inline struct packed_reply reply_unpack(struct span bytes)
+{
+    struct packed_reply packed = {.value = span_after(bytes, PACKED_FIELDS_SIZE)};
+    packed.value.length -= strlen("\r\n");
+    memcpy(&packed.cas, bytes.start, sizeof packed.cas);
+    memcpy(&packed.client_flags, bytes.start + sizeof packed.cas, sizeof packed.client_flags);
+    return packed;
+}
+
 /* Finds a flag among the words of a meta reply. `token` may be NULL. */
 bool reply_find_flag(struct span flags, char letter, struct span *token);
 

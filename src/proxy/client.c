@@ -5,7 +5,6 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
-#include "base/freelist.h"
 #include "cluster/observer.h"
 #include "net/socket.h"
 #include "proxy/pacing.h"
@@ -170,38 +169,11 @@ static void on_writable(int socket, short what, void *context)
     retry_writing(context);
 }
 
-/* Moves the replies that are next in line to the output. True if a burst ended among them. */
-static bool collect_replies(struct client *client)
-{
-    struct sequence *sequence = &client->intake.throttle.sequence;
-    struct outbuf *out = &client->intake.throttle.out;
-    bool burst_ended = false;
-    for (struct request *request; (request = sequence->head) && request->finished;) {
-        if (request->next) {
-            freelist_prefetch(request->next->call.reply);
-            freelist_prefetch(request->next->next);
-        }
-        if (request->call.reply)
-            outbuf_append_block(out, request->call.reply);
-        if (request->reply_override && request->command.traits & TRAIT_RETRIEVAL)
-            client->retrieval_end = request->reply_override;
-        if (request->ends_retrieval) {
-            if (client->retrieval_end)
-                outbuf_append_text(out, client->retrieval_end);
-            else
-                outbuf_append_text(out, "END\r\n");
-            client->retrieval_end = NULL;
-        }
-        burst_ended |= request->ends_burst;
-        sequence_pop(sequence);
-    }
-    return burst_ended || !sequence->head;
-}
-
 static void write_replies(struct client *client)
 {
     struct outbuf *out = &client->intake.throttle.out;
-    bool due = collect_replies(client) || client->overdue || out->length >= WORTH_WRITING;
+    bool burst_ended = reply_writer_collect(&client->writer, &client->intake);
+    bool due = burst_ended || client->overdue || out->length >= WORTH_WRITING;
     client->overdue = false;
     if (due && !client->blocked && !client->write_failed) {
         size_t before = out->length;

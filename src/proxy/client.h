@@ -2,12 +2,12 @@
 #pragma once
 
 #include "base/loop.h"
-#include "proxy/intake.h"
+#include "proxy/reply_writer.h"
 
 struct client {
     struct intake intake;
-    struct block *input;       /* what has been read and not yet taken in, or NULL */
-    const char *retrieval_end; /* the error that the current retrieval will end with, or NULL */
+    struct block *input; /* what has been read and not yet taken in, or NULL */
+    struct reply_writer writer;
 
     uint64_t traffic;  /* bytes read and written */
     uint64_t progress; /* as many, less those in transit, when pressure last asked */

@@ -4,11 +4,10 @@
 #include <sys/param.h>
 
 #include "base/log.h"
+#include "protocol/packet.h"
 #include "protocol/parse.h"
 #include "proxy/local.h"
 #include "route/answer.h"
-
-enum { BINARY_MAGIC = 0x80 };
 
 static_assert((int)COUNTER_GET == (int)VERB_GET && (int)COUNTER_QUIT == (int)VERB_QUIT,
               "a verb is its own counter");
@@ -42,22 +41,28 @@ static void refuse_client(struct intake *intake, enum counter reason, const char
     intake->state = INTAKE_ENDED;
 }
 
+/* How many bytes the client sends for the value. */
+static size_t sent_length(const struct command *command)
+{
+    return (size_t)command->value_length + (command->traits & TRAIT_BINARY ? 0 : 2);
+}
+
 static void swallow(struct intake *intake, const struct command *command)
 {
-    intake->to_swallow = (size_t)command->value_length + 2;
+    intake->to_swallow = sent_length(command);
 }
 
 /* As in memcached, a `set` that is refused for its size does not leave the old value behind. */
-static void refuse_value(struct intake *intake, const struct command *command)
+static void refuse_value(struct intake *intake, const struct command *command, enum verb asked)
 {
     const char *reply = "SERVER_ERROR object too large for cache\r\n";
     count_one(COUNTER_TOO_LARGE);
     swallow(intake, command);
-    if (command->verb != VERB_SET && command->verb != VERB_MS) {
+    if (asked != VERB_SET && asked != VERB_MS) {
         answer(intake, command, reply);
         return;
     }
-    bool meta = command->traits & TRAIT_META;
+    bool meta = asked == VERB_MS || command->base64;
     struct command removal =
         command_make(meta ? VERB_MD : VERB_DELETE, command->key, command->key_length, "");
     removal.quiet = command->quiet;
@@ -70,16 +75,25 @@ static bool is_too_large(const struct command *command)
     return command->value_length > current_view->layout->config->max_value_size;
 }
 
-static void begin_command(struct intake *intake, const struct command *command)
+/* Pauses the intake if the command's value has to wait for memory. */
+static bool admit(struct intake *intake, const struct command *command)
+{
+    intake->paused = command->traits & TRAIT_VALUE && !is_too_large(command) &&
+                     !throttle_admit_value(&intake->throttle, command->value_length);
+    return !intake->paused;
+}
+
+/* `asked` is the verb that the client used, which for a binary one is not the command's. */
+static void begin_command(struct intake *intake, const struct command *command, enum verb asked)
 {
     if (!(command->traits & TRAIT_VALUE)) {
         request_new(&intake->throttle.sequence, command, NULL);
         submit_newest(intake);
     } else if (is_too_large(command)) {
-        refuse_value(intake, command);
+        refuse_value(intake, command, asked);
     } else {
-        size_t length = (size_t)command->value_length + 2;
-        intake->value = (struct inflow){block_new(length), length};
+        intake->value =
+            (struct inflow){block_new((size_t)command->value_length + 2), sent_length(command)};
         intake->state = INTAKE_VALUE;
         request_new(&intake->throttle.sequence, command, intake->value.block);
     }
@@ -93,7 +107,7 @@ static void begin_keyless(struct intake *intake, struct parsed *parsed)
     else if (parsed->command.verb == VERB_QUIT)
         intake->state = INTAKE_ENDED;
     else
-        begin_command(intake, &parsed->command);
+        begin_command(intake, &parsed->command, parsed->command.verb);
 }
 
 static void await_line_end(struct intake *intake, struct span input)
@@ -109,13 +123,6 @@ static void await_line_end(struct intake *intake, struct span input)
 
 static size_t take_line(struct intake *intake, struct span input)
 {
-    if (!intake->begun && (unsigned char)*input.start == BINARY_MAGIC) {
-        log_limited("closing a client that speaks the binary protocol: set it to use the text "
-                    "(ASCII) or meta protocol");
-        refuse_client(intake, COUNTER_DROPPED_PROTOCOL, NULL);
-        return 0;
-    }
-    intake->begun = true;
     const char *newline =
         memchr(input.start + intake->searched, '\n', input.length - intake->searched);
     if (!newline) {
@@ -146,14 +153,12 @@ static size_t take_line(struct intake *intake, struct span input)
         intake->remaining = parsed.arguments.length;
         intake->line_end = length - before_keys - parsed.arguments.length;
         return before_keys;
-    } else if (command->traits & TRAIT_VALUE && !is_too_large(command) &&
-               !throttle_admit_value(&intake->throttle, command->value_length)) {
-        intake->paused = true;
+    } else if (!admit(intake, command)) {
         return 0;
     } else {
         count_in(intake->throttle.sequence.counters, (enum counter)command->verb, 1);
         if (command->key_length > 0)
-            begin_command(intake, command);
+            begin_command(intake, command, command->verb);
         else
             begin_keyless(intake, &parsed);
     }
@@ -187,6 +192,8 @@ static void end_value_if_whole(struct intake *intake)
 {
     if (intake->value.missing > 0)
         return;
+    if (intake->protocol == PROTOCOL_BINARY)
+        block_append(&intake->value.block, "\r\n", 2);
     if (inflow_is_terminated(&intake->value)) {
         submit_newest(intake);
         return;
@@ -201,6 +208,81 @@ static size_t take_value(struct intake *intake, struct span input)
     size_t length = inflow_take(&intake->value, input.start, input.length);
     end_value_if_whole(intake);
     return length;
+}
+
+/* Every packet makes exactly one request, which is the newest by now. */
+static void address_newest(struct intake *intake, const struct packet *packet)
+{
+    struct sequence *sequence = &intake->throttle.sequence;
+    struct request *request = sequence->tail;
+    request->envelope = packet->envelope;
+    request->long_key = NULL;
+    if (packet->folded && opcodes[packet->envelope.opcode].returns_key) {
+        request->long_key = block_copy(packet->key.start, packet->key.length);
+        sequence->bytes += block_footprint(request->long_key);
+    }
+}
+
+/* The status is in the packet's envelope. */
+static void refuse_packet(struct intake *intake, const struct packet *packet)
+{
+    answer(intake, &(struct command){0}, "");
+    address_newest(intake, packet);
+}
+
+static size_t begin_packet(struct intake *intake, struct packet *packet)
+{
+    const struct command *command = &packet->parsed.command;
+    enum verb asked = opcodes[packet->envelope.opcode].verb;
+    if (!admit(intake, command))
+        return 0;
+    count_in(intake->throttle.sequence.counters, (enum counter)asked, 1);
+    if (asked == VERB_QUIT)
+        answer(intake, command, "OK\r\n");
+    if (command->key_length > 0)
+        begin_command(intake, command, asked);
+    else
+        begin_keyless(intake, &packet->parsed);
+    address_newest(intake, packet);
+    if (intake->state == INTAKE_VALUE)
+        end_value_if_whole(intake);
+    return packet->length;
+}
+
+/* Kept out of line, so that text clients do not pay for its stack frame. */
+__attribute__((noinline)) static size_t take_packet(struct intake *intake, struct span input)
+{
+    struct packet packet;
+    switch (packet_parse(&packet, input)) {
+    case PACKET_COMMAND:
+        return begin_packet(intake, &packet);
+    case PACKET_UNKNOWN:
+        count_one(COUNTER_BAD_REQUEST);
+        refuse_packet(intake, &packet);
+        intake->to_swallow = packet.value_length;
+        return packet.length;
+    case PACKET_MALFORMED:
+        log_limited("closing a binary client whose request with opcode 0x%02x has lengths that "
+                    "are not valid for it",
+                    packet.envelope.opcode);
+        refuse_packet(intake, &packet);
+        refuse_client(intake, COUNTER_DROPPED_PROTOCOL, NULL);
+        return 0;
+    case PACKET_FOREIGN:
+        log_limited("closing a binary client whose request does not start with the magic byte");
+        refuse_client(intake, COUNTER_DROPPED_PROTOCOL, NULL);
+        return 0;
+    default:
+        return 0;
+    }
+}
+
+static size_t take_command(struct intake *intake, struct span input)
+{
+    if (intake->protocol == PROTOCOL_UNKNOWN)
+        intake->protocol = (uint8_t)*input.start == MAGIC_REQUEST ? PROTOCOL_BINARY : PROTOCOL_TEXT;
+    return intake->protocol == PROTOCOL_TEXT ? take_line(intake, input)
+                                             : take_packet(intake, input);
 }
 
 static void spend(struct intake *intake, size_t length)
@@ -232,7 +314,7 @@ static size_t take_next(struct intake *intake, struct span input, struct headroo
     intake->paused = !throttle_has_room(&intake->throttle, headroom);
     if (intake->paused)
         return 0;
-    return intake->state == INTAKE_KEYS ? take_key(intake, input) : take_line(intake, input);
+    return intake->state == INTAKE_KEYS ? take_key(intake, input) : take_command(intake, input);
 }
 
 size_t intake_feed(struct intake *intake, struct span input)

@@ -5,18 +5,21 @@
 #include "proxy/throttle.h"
 
 enum intake_state {
-    INTAKE_LINE,
+    INTAKE_LINE,    /* before a line, or a binary packet */
     INTAKE_KEYS,    /* partway through a retrieval's line, all of which has arrived */
     INTAKE_VALUE,   /* filling the newest request's data block */
     INTAKE_STALLED, /* the newest request waits for an earlier one, or for memory */
     INTAKE_ENDED,   /* takes nothing more */
 };
 
+/* A client's first byte decides. */
+enum protocol { PROTOCOL_UNKNOWN, PROTOCOL_TEXT, PROTOCOL_BINARY };
+
 struct intake {
     struct throttle throttle;
     enum intake_state state;
     bool paused; /* by a limit, rather than for want of input */
-    bool begun;
+    uint8_t protocol;
     uint8_t verb; /* of the retrieval */
     int32_t exptime;
     struct inflow value; /* the newest request's data block */

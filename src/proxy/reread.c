@@ -126,7 +126,8 @@ static bool has_won(const struct request *read)
 {
     const struct block *text = read->call.reply;
     struct reply reply;
-    return read->finished && text && read->command.traits & TRAIT_META &&
+    return read->finished && text &&
+           (read->command.traits & (TRAIT_META | TRAIT_BINARY)) == TRAIT_META &&
            reply_parse(&reply, (struct span){text->start, block_length(text)}) == REPLY_COMPLETE &&
            reply_find_flag(reply.arguments, 'W', NULL);
 }

@@ -16,11 +16,17 @@ static const struct {
          COUNTER_TOO_OLD},
 };
 
+/* Whether the client's codec has the last word on its reply, and looks at the override itself. */
+static bool is_left_to_codec(const struct command *command)
+{
+    return command->traits & (TRAIT_RETRIEVAL | TRAIT_BINARY);
+}
+
 static void set_reply(struct request *request, const char *reply)
 {
     const struct command *command = &request->command;
     block_release(&request->call.reply);
-    if (command->traits & TRAIT_RETRIEVAL)
+    if (is_left_to_codec(command))
         request->reply_override = reply;
     else if (!reply_is_silenced(REPLY_SERVER_ERROR, command))
         request->call.reply = block_copy(reply, strlen(reply));
@@ -78,7 +84,7 @@ void request_finish(struct request *request)
 
     if (!request->repeated)
         count_answer(request);
-    if (!(command->traits & TRAIT_RETRIEVAL))
+    if (!is_left_to_codec(command))
         settle_reply(request);
     request_end(request);
 }

@@ -3,6 +3,7 @@
 
 #include "backend/call.h"
 #include "backend/view.h"
+#include "protocol/binary.h"
 
 struct sequence;
 
@@ -26,7 +27,9 @@ struct request {
         size_t reply_size;     /* of the reply that was dropped, until it is sent again */
     };
     const char *reply_override; /* a reply that replaces the server's; for a retrieval, its END */
-    bool detoured;              /* it may take several steps, which later requests could overtake */
+    struct envelope envelope;   /* set only for a binary client, as is the next */
+    struct block *long_key; /* as the client wrote it, if it was folded and is echoed; or NULL */
+    bool detoured;          /* it may take several steps, which later requests could overtake */
     bool finished;
     bool fills_hot_cache;
     bool ends_retrieval; /* the last key of its line */

@@ -9,14 +9,24 @@ static enum result result_of_cas(enum reply_kind kind)
     return kind == REPLY_EXISTS || kind == REPLY_EX ? RESULT_CAS_BADVAL : RESULT_SET;
 }
 
+static bool is_touched(enum reply_kind kind)
+{
+    return kind == REPLY_TOUCHED || kind == REPLY_VALUE || kind == REPLY_HD || kind == REPLY_VA;
+}
+
+static bool is_touch(const struct command *write)
+{
+    return write->verb == VERB_TOUCH || write->verb == VERB_GAT || write->verb == VERB_GATS ||
+           (write->verb == VERB_MG && write->traits & TRAIT_BINARY);
+}
+
 void results_count(struct counters *counters, const struct command *command, enum reply_kind kind)
 {
     enum result result;
     if (command->traits & TRAIT_VALUE)
         result = command->traits & TRAIT_COMPARES ? result_of_cas(kind) : RESULT_SET;
-    else if (command->verb == VERB_TOUCH || command->verb == VERB_GAT || command->verb == VERB_GATS)
-        result =
-            kind == REPLY_TOUCHED || kind == REPLY_VALUE ? RESULT_TOUCH_HIT : RESULT_TOUCH_MISS;
+    else if (is_touch(command))
+        result = is_touched(kind) ? RESULT_TOUCH_HIT : RESULT_TOUCH_MISS;
     else
         return;
     tally_add(&counters->results[result], 1);

@@ -169,9 +169,9 @@ def test_a_log_that_nobody_reads_stalls_no_client(start_proxy, fleet, connect, c
         pass
     launcher = ["sh", "-c", f'exec "$@" 2>{tmp_path}/log', "-"]
     proxy = start_proxy(fleet, proxy={"threads": 1}, launcher=launcher)
-    binary_client = connect(proxy)
-    binary_client.send(b"\x80")
-    assert binary_client.read_to_end() == b""
+    browser = connect(proxy)
+    browser.send("GET / HTTP/1.1\r\n")
+    assert browser.read_to_end() == b""
     assert connect(proxy).command("mn") == b"MN"
 
 

@@ -99,16 +99,6 @@ def test_control_commands_never_reach_a_server(start_memcached, start_proxy, con
     assert received - {"version"} == {"get last"}
 
 
-def test_binary_clients_are_closed_and_logged_once(proxy, client, connect):
-    for _ in range(5):
-        binary = connect(proxy)
-        binary.send(b"\x80\x0b" + bytes(22))
-        assert binary.read_to_end() == b""
-    assert "text" in proxy.wait_for_log("binary")
-    assert sum("binary" in line for line in proxy.log.splitlines()) == 1
-    assert client.set("k", "v") == b"STORED"
-
-
 def test_a_web_page_cannot_post_commands(proxy, client, connect):
     client.set("k", "v")
     browser = connect(proxy)
