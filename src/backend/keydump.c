@@ -2,12 +2,11 @@
 
 #include <event2/http.h>
 #include <stdlib.h>
-#include <unistd.h>
 
+#include "backend/dial.h"
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/loop.h"
-#include "net/socket.h"
 #include "protocol/command.h"
 #include "protocol/text.h"
 
@@ -17,8 +16,9 @@ enum { INPUT_SIZE = 64 << 10 };
 struct keydump {
     void (*on_key)(const struct dumped_key *key);
     void (*on_end)(enum keydump_result result);
-    int socket;
-    struct event *readable;
+    struct stream stream;
+    struct dial *dial;      /* that will give the stream, or NULL */
+    struct event *readable; /* only a timer until then */
     struct event *writable;
     struct outbuf out;
     size_t unparsed;
@@ -88,22 +88,53 @@ static void take_lines(struct keydump *dump, struct span input)
 
 static void on_readable(int socket, short what, void *context)
 {
+    (void)socket;
     struct keydump *dump = context;
     clock_refresh();
     /* A line that fills the buffer leaves no room to read into, which ends the dump too. */
-    ssize_t result = socket_read(socket, dump->input + dump->unparsed, INPUT_SIZE - dump->unparsed);
+    ssize_t result =
+        stream_read(&dump->stream, dump->input + dump->unparsed, INPUT_SIZE - dump->unparsed);
     if (result > 0)
         take_lines(dump, (struct span){dump->input, dump->unparsed + (size_t)result});
     else if (result != SOCKET_WOULD_BLOCK || what & EV_TIMEOUT)
         dump->on_end(KEYDUMP_FAILED);
 }
 
-static void on_connected(int socket, short what, void *context)
+static void on_writable(int socket, short what, void *context)
 {
-    (void)what;
+    (void)socket, (void)what;
     struct keydump *dump = context;
-    if (!socket_flush(socket, &dump->out) || dump->out.length > 0)
+    if (!stream_flush(&dump->stream, &dump->out) || dump->out.length > 0)
         dump->on_end(KEYDUMP_FAILED);
+}
+
+static void use_stream(struct keydump *dump, struct stream stream)
+{
+    dump->stream = stream;
+    loop_event_free(&dump->readable);
+    dump->readable = loop_event(stream.socket, EV_READ | EV_PERSIST, on_readable, dump);
+    dump->writable = loop_event(stream.socket, EV_WRITE, on_writable, dump);
+    loop_timer_start(dump->readable, SILENCE_LIMIT);
+    stream_watch(&dump->stream, dump->readable);
+    event_add(dump->writable, NULL);
+}
+
+static void on_dialled(void *context, struct stream stream, const char *cause)
+{
+    struct keydump *dump = context;
+    dump->dial = NULL;
+    if (cause)
+        dump->on_end(KEYDUMP_FAILED);
+    else
+        use_stream(dump, stream);
+}
+
+static void on_dial_late(int socket, short what, void *context)
+{
+    (void)socket, (void)what;
+    struct keydump *dump = context;
+    clock_refresh();
+    dump->on_end(KEYDUMP_FAILED);
 }
 
 struct keydump *keydump_open(struct server *server, void (*on_key)(const struct dumped_key *key),
@@ -116,30 +147,34 @@ struct keydump *keydump_open_class(struct server *server, unsigned slab_class,
                                    void (*on_key)(const struct dumped_key *key),
                                    void (*on_end)(enum keydump_result result))
 {
-    struct endpoint endpoint;
-    int socket = server_get_endpoint(server, &endpoint) ? socket_connect(&endpoint) : -1;
-    if (socket < 0)
-        return NULL;
     struct keydump *dump = xcalloc(1, sizeof *dump);
+    struct dialled dialled = dial_start(server, on_dialled, dump);
+    if (dialled.dial) {
+        dump->dial = dialled.dial;
+        dump->stream = STREAM_CLOSED;
+        dump->readable = loop_timer(on_dial_late, dump);
+        loop_timer_start(dump->readable, SILENCE_LIMIT);
+    } else if (dialled.stream.socket >= 0) {
+        use_stream(dump, dialled.stream);
+    } else {
+        free(dump);
+        return NULL;
+    }
     dump->on_key = on_key;
     dump->on_end = on_end;
-    dump->socket = socket;
-    dump->readable = loop_event(socket, EV_READ | EV_PERSIST, on_readable, dump);
-    dump->writable = loop_event(socket, EV_WRITE, on_connected, dump);
     /* Unlike `all`, `hash` also finds items that change lists meanwhile. */
     char *end = text_put(outbuf_reserve(&dump->out, COMMAND_LINE_MAX), "lru_crawler metadump ");
     end = slab_class ? text_put_unsigned(end, slab_class) : text_put(end, "hash");
     outbuf_commit(&dump->out, text_put(end, "\r\n"));
-    loop_timer_start(dump->readable, SILENCE_LIMIT);
-    event_add(dump->writable, NULL);
     return dump;
 }
 
 void keydump_close(struct keydump *dump)
 {
     event_free(dump->readable);
-    event_free(dump->writable);
-    close(dump->socket);
+    loop_event_free(&dump->writable);
+    dial_cancel(&dump->dial);
+    stream_close(&dump->stream);
     outbuf_clear(&dump->out);
     free(dump);
 }

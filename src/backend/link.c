@@ -5,16 +5,15 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/param.h>
-#include <unistd.h>
 
 #include "backend/abandoned.h"
 #include "backend/batch.h"
+#include "backend/dial.h"
 #include "backend/matcher.h"
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/loop.h"
-#include "net/socket.h"
 
 enum {
     /* Under this round trip, waiting for the last batch's replies costs less than it saves. */
@@ -41,12 +40,13 @@ struct link {
     struct outbuf out;
 
     uint64_t endpoint_hash;
-    int socket; /* or -1 */
+    struct stream stream;
+    struct dial *dial; /* that will give the stream, or NULL */
     struct event *readable;
     struct event *writable;
     struct handshake handshake;
     bool wants_dialect;
-    bool reached; /* the socket has taken a byte */
+    bool reached; /* the stream has taken a byte of a call */
     bool proven;  /* the server has answered on it */
     uint64_t best_round_trip;
     size_t bulk_bytes; /* of large values, towards the next step */
@@ -116,10 +116,9 @@ static void disconnect(struct link *link, bool ended_by_server)
     loop_event_free(&link->readable);
     loop_event_free(&link->writable);
     if (!ended_by_server && link->reached && has_write(link->matcher.awaited.head))
-        abandoned_watch(link->server, link->socket, link->endpoint_hash);
-    else if (link->socket >= 0)
-        close(link->socket);
-    link->socket = -1;
+        abandoned_watch(link->server, stream_take_socket(&link->stream), link->endpoint_hash);
+    stream_close(&link->stream);
+    dial_cancel(&link->dial);
     link->reached = link->proven = false;
     link->handshake = (struct handshake){.server = link->server};
     matcher_reset(&link->matcher);
@@ -160,7 +159,8 @@ static void fail(struct link *link, enum outcome outcome, const char *cause, boo
     char words[2 * MATCHER_COMPLAINT_SIZE];
     if (link->matcher.complaint[0]) {
         snprintf(words, sizeof words, "it says \"%s\"", link->matcher.complaint);
-        cause = words;
+        cause =
+            strcmp(link->matcher.complaint, DIAL_UNAUTHENTICATED) == 0 ? DIAL_NEEDS_LOGIN : words;
         log_limited("server %s fails: %s", link->server->address.text, cause);
     } else if (outcome == OUTCOME_BAD_REPLY) {
         log_limited("server %s sent a reply that fits no request", link->server->address.text);
@@ -181,7 +181,8 @@ static void on_connection_lost(struct link *link, int error)
         loop_defer(&link->flush);
         return;
     }
-    fail(link, OUTCOME_CONNECTION, error ? strerror(error) : "it closed the connection",
+    fail(link, OUTCOME_CONNECTION,
+         error ? stream_strerror(&link->stream, error) : "it closed the connection",
          ended_by_server);
 }
 
@@ -284,7 +285,7 @@ static bool read_once(struct link *link)
     struct matcher *matcher = &link->matcher;
     size_t missing = matcher->value.missing;
     struct received received;
-    ssize_t result = inflow_read(&matcher->value, link->socket, &received);
+    ssize_t result = inflow_read(&matcher->value, &link->stream, &received);
     if (result <= 0) {
         if (result != SOCKET_WOULD_BLOCK)
             on_connection_lost(link, result == SOCKET_CLOSED ? 0 : errno);
@@ -320,7 +321,7 @@ static void on_readable(int socket, short what, void *context)
 static void write_out(struct link *link)
 {
     size_t before = link->out.length;
-    bool alive = socket_flush(link->socket, &link->out);
+    bool alive = stream_flush(&link->stream, &link->out);
     link->reached |= link->out.length < before;
     if (!alive)
         on_connection_lost(link, errno);
@@ -346,12 +347,13 @@ static void on_timer(int socket, short what, void *context)
     link->timer_due = UINT64_MAX;
     /* The reply may be here already, if it was this thread that stalled. */
     uint64_t deadline = earliest_deadline(link);
-    if (clock_refresh() >= MIN(timeout_of(link), deadline) && link->socket >= 0) {
+    if (clock_refresh() >= MIN(timeout_of(link), deadline) && link->stream.socket >= 0) {
         read_once(link);
         deadline = earliest_deadline(link);
     }
     if (clock_now() >= timeout_of(link)) {
-        fail(link, OUTCOME_TIMEOUT, "it does not answer in time", false);
+        fail(link, OUTCOME_TIMEOUT,
+             link->dial ? dial_describe_delay(link->dial) : "it does not answer in time", false);
     } else if (clock_now() >= deadline) {
         /* It does answer, so it is not down. Only a new connection can skip the queue. */
         log_limited("server %s is too slow for its queue of %" PRIu64 " requests, which have "
@@ -363,36 +365,58 @@ static void on_timer(int socket, short what, void *context)
     }
 }
 
+static void use_stream(struct link *link, struct stream stream)
+{
+    link->stream = stream;
+    link->readable = loop_event(stream.socket, EV_READ | EV_PERSIST, on_readable, link);
+    link->writable = loop_event(stream.socket, EV_WRITE, on_writable, link);
+    stream_watch(&link->stream, link->readable);
+}
+
+/* The calls have waited in the output. The dial had one timeout, and the first now gets its own. */
+static void on_dialled(void *context, struct stream stream, const char *cause)
+{
+    struct link *link = context;
+    link->dial = NULL;
+    if (cause) {
+        fail(link, OUTCOME_CONNECTION, cause, true);
+        return;
+    }
+    use_stream(link, stream);
+    link->waiting_since = clock_now();
+    write_out(link);
+}
+
 static bool connect_link(struct link *link)
 {
-    struct endpoint endpoint;
-    link->handshake.endpoint_version = server_get_endpoint(link->server, &endpoint);
-    if (link->handshake.endpoint_version == 0) {
+    struct dialled dialled = dial_start(link->server, on_dialled, link);
+    link->handshake.endpoint_version = dialled.endpoint_version;
+    link->endpoint_hash = dialled.endpoint_hash;
+    link->best_round_trip = UINT64_MAX;
+    link->dial = dialled.dial;
+    if (dialled.stream.socket >= 0)
+        use_stream(link, dialled.stream);
+    if (dialled.stream.socket >= 0 || dialled.dial)
+        return true;
+
+    if (dialled.endpoint_version == 0) {
         fail(link, OUTCOME_CONNECTION, "its name does not resolve", true);
-        return false;
-    }
-    link->endpoint_hash = server_hash_endpoint(&endpoint);
-    link->socket = socket_connect(&endpoint);
-    if (link->socket < 0 && (errno == EMFILE || errno == ENFILE)) {
+    } else if (errno == EMFILE || errno == ENFILE) {
         /* Not the server's fault. */
         log_limited("cannot connect to %s: %s", link->server->address.text, strerror(errno));
         fail_calls(link, take_calls(link, true), OUTCOME_CONNECTION);
-    } else if (link->socket < 0) {
-        fail(link, OUTCOME_CONNECTION, strerror(errno), true);
     } else {
-        link->readable = loop_event(link->socket, EV_READ | EV_PERSIST, on_readable, link);
-        link->writable = loop_event(link->socket, EV_WRITE, on_writable, link);
-        link->best_round_trip = UINT64_MAX;
-        event_add(link->readable, NULL);
+        fail(link, OUTCOME_CONNECTION, strerror(errno), true);
     }
-    return link->socket >= 0;
+    return false;
 }
 
 /* OUTCOME_ANSWERED for a call that may be sent. */
-static enum outcome vet(const struct link *link, const struct call *call)
+static enum outcome vet(const struct link *link, struct call *call)
 {
     const struct command *command = call->command;
-    if (command->traits & TRAIT_META && link->handshake.dialect != DIALECT_META)
+    if (command->traits & TRAIT_META && link->handshake.dialect != DIALECT_META &&
+        !call_make_classic(call))
         return OUTCOME_TOO_OLD;
     /* Its caller chose a watermark, or none, for the machine that the name pointed at before. */
     if (call->returns != link->server->returns && command->key_length > 0 &&
@@ -427,7 +451,7 @@ static void send_calls(struct link *link, struct call_queue calls)
         link->waiting_since = clock_now();
         wake_by(link, timeout_of(link));
     }
-    if (!blocked)
+    if (!blocked && !link->dial)
         write_out(link);
 }
 
@@ -444,7 +468,7 @@ static void flush(struct task *task)
         return;
     if (moved)
         disconnect(link, false);
-    if (link->socket < 0 && !connect_link(link))
+    if (link->stream.socket < 0 && !link->dial && !connect_link(link))
         return;
 
     struct call_queue calls = {0};
@@ -470,7 +494,7 @@ static struct link *link_new(struct server *server, struct lane *lane)
     link->flush.run = flush;
     link->handshake.server = server;
     STAILQ_INIT(&link->pins);
-    link->socket = -1;
+    link->stream = STREAM_CLOSED;
     link->timer = loop_timer(on_timer, link);
     link->timer_due = UINT64_MAX;
     LIST_INSERT_HEAD(&links, link, entry);

@@ -149,6 +149,7 @@ void server_release(struct server *server)
     for (size_t i = 0; i < server->former_ledger_count; i++)
         ledger_release(server->former_ledgers[i]);
     free(server->former_ledgers);
+    access_release(server->access);
     pthread_mutex_destroy(&server->mutex);
     free(server->lanes);
     free(server);
@@ -224,6 +225,17 @@ void server_set_endpoint(struct server *server, const struct endpoint *endpoint)
     ledger_pass_on_delayed_flush(former, server->ledger);
 }
 
+void server_set_access(struct server *server, struct access *access)
+{
+    struct access *former = server->access;
+    pthread_mutex_lock(&server->mutex);
+    server->access = access_retain(access);
+    if (server->endpoint_version && !access_equals(former, access))
+        server->endpoint_version++;
+    pthread_mutex_unlock(&server->mutex);
+    access_release(former);
+}
+
 void server_inherit_doubt(struct server *server)
 {
     if (!unwatched_take(server->endpoint_hash))
@@ -248,6 +260,16 @@ unsigned server_get_endpoint(struct server *server, struct endpoint *endpoint)
 {
     pthread_mutex_lock(&server->mutex);
     *endpoint = server->endpoint;
+    unsigned version = server->endpoint_version;
+    pthread_mutex_unlock(&server->mutex);
+    return version;
+}
+
+unsigned server_get_way_in(struct server *server, struct endpoint *endpoint, struct access **access)
+{
+    pthread_mutex_lock(&server->mutex);
+    *endpoint = server->endpoint;
+    *access = access_retain(server->access);
     unsigned version = server->endpoint_version;
     pthread_mutex_unlock(&server->mutex);
     return version;

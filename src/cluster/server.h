@@ -4,6 +4,7 @@
 #include <sys/queue.h>
 
 #include "cluster/ledger.h"
+#include "config/access.h"
 #include "net/address.h"
 #include "stats/counters.h"
 
@@ -45,7 +46,7 @@ struct server {
     struct ledger *_Atomic ledger;
     _Atomic bool down;
     _Atomic unsigned failures;
-    _Atomic unsigned endpoint_version; /* 0 until the name has resolved */
+    _Atomic unsigned endpoint_version; /* 0 until the name has resolved; rises with `access` too */
     _Atomic uint8_t returns; /* counts the moves to an endpoint that may hold old copies */
     _Atomic uint64_t endpoint_hash;
 
@@ -60,8 +61,10 @@ struct server {
     uint32_t id; /* never 0, never reused */
     struct address address;
 
-    pthread_mutex_t mutex; /* guards the endpoint */
+    pthread_mutex_t mutex; /* guards the next two */
     struct endpoint endpoint;
+    struct access *access;
+    uint64_t access_round; /* of accesses.c, in which it was set; or 0 */
 
     struct upkeep upkeep;
 
@@ -96,6 +99,9 @@ struct server *server_restore(const struct address *address, const struct endpoi
 /* Main thread. Says where the server's name now points. Connections follow if that is news. */
 void server_set_endpoint(struct server *server, const struct endpoint *endpoint);
 
+/* Main thread. Connections are renewed if that is news, each once its calls are answered. */
+void server_set_access(struct server *server, struct access *access);
+
 /* The rest may be called from any thread. */
 
 uint64_t server_hash_endpoint(const struct endpoint *endpoint);
@@ -105,6 +111,10 @@ void server_inherit_doubt(struct server *server);
 
 /* Returns the endpoint's version, which is 0 when there is none yet. */
 unsigned server_get_endpoint(struct server *server, struct endpoint *endpoint);
+
+/* The same, with the access that goes with it, for the caller to release. */
+unsigned server_get_way_in(struct server *server, struct endpoint *endpoint,
+                           struct access **access);
 
 /* ledger_settle(), unless the token came from an endpoint that the server has left since. */
 bool server_settle(struct server *server, unsigned endpoint_version, uint64_t token,

@@ -4,6 +4,7 @@
 #include <sys/param.h>
 
 #include "base/alloc.h"
+#include "cluster/accesses.h"
 
 /* Takes over a reference to `server`. */
 static void hold(struct snapshot *snapshot, struct server *server)
@@ -206,6 +207,7 @@ static void complete(struct snapshot *snapshot, struct snapshot *before, const s
         for (size_t j = 0; j < snapshot->handovers[i].server_count; j++)
             hold(snapshot, server_retain(snapshot->handovers[i].servers[j]));
     sort_servers(snapshot);
+    accesses_assign(routing_of(snapshot), peer);
     find_reroutings(snapshot, before);
     mark_regained_keys(snapshot, before, peer);
     if (before)
@@ -238,6 +240,8 @@ struct snapshot *snapshot_create_shared(struct snapshot *before,
         handover_init_shared(&snapshot->handovers[i], &layout->pools[i], layout, routing_of(before),
                              &shared->history, now);
     complete(snapshot, before, NULL);
+    for (size_t i = 0; i < shared->history.other_count; i++)
+        accesses_complete(shared->history.others[i]);
     for (size_t i = 0; i < snapshot->server_count; i++)
         for (size_t j = 0; j < shared->mark_count; j++)
             if (shared->marks[j].ledger == snapshot->regained[i].ledger)

@@ -28,6 +28,7 @@ void builder_start(struct draft *draft, const char *path, struct config_report *
     *draft = (struct draft){
         .source = {.path = path, .report = report},
         .config = config_retain(xcalloc(1, sizeof *draft->config)),
+        .proxy.kind = SECTION_PROXY,
         .prefix_lines = allocated(json_object()),
     };
     apply_presets(draft, SECTION_PROXY);
@@ -52,7 +53,7 @@ static void open_pool(struct draft *draft, const char *name)
     config->pools = xreallocarray(config->pools, index + 1, sizeof *config->pools);
     config->pools[index] = (struct pool_config){.name = xstrdup(name)};
     draft->pools = xreallocarray(draft->pools, index + 1, sizeof *draft->pools);
-    draft->pools[index] = (struct section){.line = draft->line};
+    draft->pools[index] = (struct section){.kind = SECTION_POOL, .line = draft->line};
     draft->section = &draft->pools[index];
     apply_presets(draft, SECTION_POOL);
 }
@@ -106,10 +107,9 @@ static void refuse_name(struct draft *draft, enum section_kind kind, const char 
 static void set_in_section(struct draft *draft, const char *name, const char *value)
 {
     struct section *section = draft->section;
-    enum section_kind kind = section == &draft->proxy ? SECTION_PROXY : SECTION_POOL;
-    const struct setting *setting = setting_find(kind, name);
+    const struct setting *setting = setting_find(section->kind, name);
     if (!setting) {
-        refuse_name(draft, kind, name);
+        refuse_name(draft, section->kind, name);
         return;
     }
     ptrdiff_t index = setting - settings;

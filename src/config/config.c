@@ -38,8 +38,20 @@ static void pool_config_free(struct pool_config *pool)
     free(pool->prefixes);
 }
 
+static void free_access(struct pool_config *pool)
+{
+    free(pool->tls_ca);
+    free(pool->tls_server_name);
+    free(pool->tls_cert);
+    free(pool->tls_key);
+    free(pool->auth_file);
+    access_release(pool->access);
+}
+
 static void free_settings(struct config *config)
 {
+    for (size_t i = 0; i < config->pool_count; i++)
+        free_access(&config->pools[i]);
     for (size_t i = 0; i < config->listen_count; i++)
         free(config->listen[i].pool);
     free(config->listen);
@@ -65,9 +77,9 @@ void config_release(struct config *config)
         struct config *origin = config->origin;
         for (size_t i = 0; i < config->pool_count; i++)
             pool_config_free(&config->pools[i]);
-        free(config->pools);
         if (!origin)
             free_settings(config);
+        free(config->pools);
         free(config);
         config = origin;
     }

@@ -6,6 +6,7 @@
 #include <stdint.h>
 
 #include "base/log.h"
+#include "config/access.h"
 #include "net/listen.h"
 #include "ring/ring.h"
 
@@ -50,6 +51,15 @@ struct pool_config {
     bool auto_flush;
     unsigned replicas;
     uint64_t hot_cache;
+
+    /* A derived configuration borrows these from its origin. */
+    bool tls;
+    char *tls_ca;
+    char *tls_server_name;
+    char *tls_cert;
+    char *tls_key;
+    char *auth_file;
+    struct access *access; /* made from those; NULL for plain text without a login */
 };
 
 struct config {

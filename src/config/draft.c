@@ -21,23 +21,21 @@ bool draft_read_address(struct draft *draft, const char *setting, const char *te
     return !problem;
 }
 
-static ptrdiff_t index_of(const char *name)
+static ptrdiff_t index_of(const struct section *section, const char *name)
 {
-    const struct setting *setting = setting_find(SECTION_POOL, name);
-    if (!setting)
-        setting = setting_find(SECTION_PROXY, name);
+    const struct setting *setting = setting_find(section->kind, name);
     assert(setting);
     return setting - settings;
 }
 
 bool section_has(const struct section *section, const char *name)
 {
-    return section->given[index_of(name)];
+    return section->given[index_of(section, name)];
 }
 
 int section_line(const struct section *section, const char *name)
 {
-    return section_has(section, name) ? section->lines[index_of(name)] : section->line;
+    return section_has(section, name) ? section->lines[index_of(section, name)] : section->line;
 }
 
 int line_claim(json_t *lines, const char *key, int line)

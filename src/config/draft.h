@@ -10,6 +10,7 @@
 enum { LISTEN_MAX = 256 };
 
 struct section {
+    enum section_kind kind;
     int line;
     bool flawed; /* a line was bad, so do not also report its setting as missing */
     bool given[SETTINGS_MAX];

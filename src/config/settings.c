@@ -60,6 +60,12 @@ const struct setting settings[] = {
     {"auto_flush", POOL(BOOLEAN, auto_flush), .preset = "no"},
     {"replicas", POOL(COUNT, replicas), .preset = "1", RANGE("1", "8")},
     {"hot_cache", POOL(DURATION, hot_cache), RANGE("1ms", "1h"), OR_OFF},
+    {"tls", POOL(BOOLEAN, tls), .preset = "no"},
+    {"tls_ca", POOL(PATH, tls_ca), OR_OFF},
+    {"tls_server_name", POOL(WORD, tls_server_name), OR_OFF},
+    {"tls_cert", POOL(PATH, tls_cert), OR_OFF},
+    {"tls_key", POOL(PATH, tls_key), OR_OFF},
+    {"auth_file", POOL(PATH, auth_file), OR_OFF},
     {0},
 };
 

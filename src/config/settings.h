@@ -40,7 +40,7 @@ struct setting {
     const char *const *choices;
 };
 
-enum { SETTINGS_MAX = 64 };
+enum { SETTINGS_MAX = 80 };
 
 /* Ends with a NULL name. */
 extern const struct setting settings[];

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "config/etcd_settings.h"
+#include "config/pool_access.h"
 #include "config/validate_addresses.h"
 #include "config/validate_ports.h"
 #include "config/validate_servers.h"
@@ -112,6 +113,7 @@ void validate(struct draft *draft)
         validate_servers(&draft->source, &config->pools[i], &draft->pools[i]);
         validate_hash(&draft->source, &config->pools[i], &draft->pools[i]);
         validate_policies(&draft->source, &config->pools[i], &draft->pools[i]);
+        pool_access_load(draft, i);
     }
     validate_ports(draft);
     validate_addresses(draft);

@@ -72,6 +72,17 @@ static void refuse_sharing(struct draft *draft, size_t index, size_t other, cons
                  setting, draft->config->pools[other].name, address);
 }
 
+static void refuse_two_ways_in(struct draft *draft, size_t first, size_t second,
+                               const char *address, int line)
+{
+    const struct pool_config *pools = draft->config->pools;
+    if (!access_equals(pools[first].access, pools[second].access))
+        report_error(&draft->source, line,
+                     "pools \"%s\" and \"%s\" share their connections to %s: give both the same "
+                     "TLS settings and auth_file",
+                     pools[first].name, pools[second].name, address);
+}
+
 /* Keys are stored as they come, so only their servers keep two ports' keys apart. */
 static void warn_of_shared_items(struct survey *survey, size_t first, size_t second,
                                  const char *address, int line)
@@ -115,6 +126,7 @@ static void survey_server(struct survey *survey, size_t pool, const struct addre
     if (first >= 0) {
         refuse_sharing(draft, (size_t)first, pool, written->text);
         refuse_sharing(draft, pool, (size_t)first, written->text);
+        refuse_two_ways_in(draft, (size_t)first, pool, written->text, line);
         warn_of_shared_items(survey, (size_t)first, pool, written->text, line);
     }
 }

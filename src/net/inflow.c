@@ -3,23 +3,17 @@
 #include <sys/param.h>
 
 #include "base/loop.h"
-#include "net/socket.h"
 
-ssize_t inflow_read(struct inflow *inflow, int socket, struct received *received)
-{
-    return inflow_read_some(inflow, socket, LOOP_SCRATCH_SIZE, received);
-}
-
-ssize_t inflow_read_some(struct inflow *inflow, int socket, size_t rest_limit,
+static ssize_t read_some(struct inflow *inflow, const struct stream *stream, size_t rest_limit,
                          struct received *received)
 {
     size_t capacity = MIN(rest_limit, LOOP_SCRATCH_SIZE);
     char *scratch = loop_scratch();
     ssize_t result =
         inflow->missing > 0
-            ? socket_read_two(socket, (struct iovec){inflow->block->end, inflow->missing},
+            ? stream_read_two(stream, (struct iovec){inflow->block->end, inflow->missing},
                               (struct iovec){scratch, capacity})
-            : socket_read(socket, scratch, capacity);
+            : stream_read(stream, scratch, capacity);
     if (result <= 0)
         return result;
 
@@ -30,4 +24,15 @@ ssize_t inflow_read_some(struct inflow *inflow, int socket, size_t rest_limit,
     }
     *received = (struct received){filled, scratch, (size_t)result - filled};
     return result;
+}
+
+ssize_t inflow_read(struct inflow *inflow, const struct stream *stream, struct received *received)
+{
+    return read_some(inflow, stream, LOOP_SCRATCH_SIZE, received);
+}
+
+ssize_t inflow_read_some(struct inflow *inflow, int socket, size_t rest_limit,
+                         struct received *received)
+{
+    return read_some(inflow, &(struct stream){.socket = socket}, rest_limit, received);
 }

@@ -6,6 +6,7 @@
 #include <sys/types.h>
 
 #include "base/block.h"
+#include "net/stream.h"
 
 /* All zeros when no value is awaited. */
 struct inflow {
@@ -24,7 +25,7 @@ struct received {
  * Reads the socket once, straight into the value while that lacks anything, so that a large one is
  * not copied. Returns as socket_read() does, and sets `received` only if bytes came.
  */
-ssize_t inflow_read(struct inflow *inflow, int socket, struct received *received);
+ssize_t inflow_read(struct inflow *inflow, const struct stream *stream, struct received *received);
 
 /* The same, with no more than `rest_limit` bytes after the value. */
 ssize_t inflow_read_some(struct inflow *inflow, int socket, size_t rest_limit,

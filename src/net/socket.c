@@ -68,6 +68,11 @@ ssize_t socket_read_two(int socket, struct iovec first, struct iovec second)
     return outcome_of(recvmsg(socket, &(struct msghdr){.msg_iov = pieces, .msg_iovlen = 2}, 0));
 }
 
+ssize_t socket_write(int socket, const char *data, size_t length)
+{
+    return outcome_of(send(socket, data, length, MSG_NOSIGNAL));
+}
+
 bool socket_flush(int socket, struct outbuf *out)
 {
     size_t count = PIECES_PER_WRITE;

@@ -21,6 +21,9 @@ ssize_t socket_read(int socket, char *buffer, size_t capacity);
 /* Like socket_read(), but fills `first` before `second`. */
 ssize_t socket_read_two(int socket, struct iovec first, struct iovec second);
 
+/* Returns how many bytes the socket took, or one of the negative results. */
+ssize_t socket_write(int socket, const char *data, size_t length);
+
 /* Writes and consumes as much of `out` as the socket takes. False on failure. */
 bool socket_flush(int socket, struct outbuf *out);
 

@@ -9,6 +9,7 @@ pytest.register_assert_rewrite("harness", "busy", "grouping")
 
 from grouping import Group  # noqa: E402
 from harness import SANITIZED, Client, Load, Memcached, Proxy, ScriptedServer, ports  # noqa: E402
+from harness import tls  # noqa: E402
 from harness.etcd import Etcd  # noqa: E402
 from harness.features import FEATURES, features_of  # noqa: E402
 
@@ -36,6 +37,14 @@ def cleanup():
     with contextlib.ExitStack() as stack:
         stack.callback(ports.release_ports, ports.ports_held())
         yield stack
+
+
+@pytest.fixture(autouse=True)
+def tls_switch(request, monkeypatch):
+    if request.node.get_closest_marker("own_tls"):
+        monkeypatch.delenv("MCRING_TLS", raising=False)
+    yield
+    tls.addresses.clear()
 
 
 def client_of(target):

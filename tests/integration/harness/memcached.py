@@ -4,10 +4,11 @@ import os
 import shutil
 from pathlib import Path
 
-from .client import Client, Text, join_address, to_bytes
+from .client import Client, Text, accepts, join_address, to_bytes
 from .ports import free_port
 from .process import Process
 from .program import ROOT
+from .tls import Identity, authority, is_everywhere
 from .waiting import PATIENCE, wait_until
 
 
@@ -34,7 +35,10 @@ class DirectClient(Client):
 
 
 class Memcached(Process):
-    """Listens on the unix socket `path` if given, else on `host` and `port`."""
+    """
+    Listens on the unix socket `path` if given, else on `host` and `port`. With `tls` that port
+    speaks TLS, and the test's own clients use a plain one beside it. `login` is a file for -Y.
+    """
 
     def __init__(
         self,
@@ -43,15 +47,33 @@ class Memcached(Process):
         port: int = 0,
         path: Path | None = None,
         program: str = MEMCACHED,
+        tls: Identity | None = None,
+        login: Path | None = None,
     ) -> None:
         argv = [program, "-t", "1", "-m", "256", *(["-u", "root"] if os.geteuid() == 0 else [])]
         self.host, self.port = host, 0 if path else port or free_port()
         address = str(path) if path else join_address(host, self.port)
         listen = ["-s", path] if path else ["-l", host, "-p", self.port]
+        self._plain_address, self._login = address, login
+        if is_everywhere() and not path:
+            tls = authority().issue()
+        if tls:
+            self._plain_address = f"127.0.0.1:{free_port()}"
+            listen += ["-l", f"notls:{self._plain_address}", *tls.memcached_arguments]
+        if login:
+            listen += ["-Y", login]
         super().__init__([*argv, *listen, *arguments], address)
 
+    def _is_ready(self) -> bool:
+        has_side_door = self._plain_address != self.address
+        return super()._is_ready() and (not has_side_door or accepts(self._plain_address))
+
     def client(self, timeout: float = PATIENCE) -> Client:
-        return DirectClient(self.address, timeout)
+        client = DirectClient(self._plain_address, timeout)
+        if self._login:
+            first = self._login.read_text().splitlines()[0]
+            assert client.set("login", first.replace(":", " ", 1)) == b"STORED"
+        return client
 
     def get(self, key: str | bytes) -> bytes | None:
         """What this server itself holds."""

@@ -1,6 +1,7 @@
 """A stand-in server, for the faults that a real memcached cannot be made to show."""
 
 import contextlib
+import re
 import socket
 import threading
 from typing import Callable, Self
@@ -10,8 +11,8 @@ from .ports import free_port
 
 LENGTH_FIELD = {b"ms": 2} | dict.fromkeys(b"set add replace append prepend cas".split(), 4)
 PROBES = {
-    b"version": b"VERSION 1.6.18\r\n",
-    b"ms mcring:absent 2 MR": b"NS\r\n",
+    rb"version *": b"VERSION 1.6.18\r\n",
+    rb"ms mcring:absent\S* 2 MR": b"NS\r\n",
     b"mn": b"",  # its data block
 }
 
@@ -21,9 +22,12 @@ class Peer(Stream):
 
     def request_line(self) -> bytes:
         """The next command line. The proxy's probes are answered here and not returned."""
-        while (line := self.read_line()) in PROBES:
-            self.send(PROBES[line])
-        return line
+        while True:
+            line = self.read_line()
+            replies = [reply for probe, reply in PROBES.items() if re.fullmatch(probe, line)]
+            if not replies:
+                return line
+            self.send(replies[0])
 
     def request(self) -> tuple[bytes, bytes | None]:
         """The next command line and, if it has one, its data block."""

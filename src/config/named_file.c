@@ -1,0 +1,57 @@
+#include "config/named_file.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "config/file.h"
+
+struct named_file named_file_read(struct source *source, const struct section *section,
+                                  const char *setting, const char *path)
+{
+    struct named_file file = {source, setting, section_line(section, setting), NULL};
+    if (!path)
+        return file;
+    size_t length = 0;
+    char *bytes = file_read(path, &length);
+    if (!bytes) {
+        report_error(source, file.line,
+                     "%s cannot be read: %s (a relative path starts at this file's directory)",
+                     setting, strerror(errno));
+    } else if (memchr(bytes, '\0', length)) {
+        report_error(source, file.line, "%s holds a NUL byte, so it is not a text file", setting);
+    } else {
+        while (length && (bytes[length - 1] == '\n' || bytes[length - 1] == '\r'))
+            length--;
+        file.text = allocated(strndup(bytes, length));
+    }
+    free(bytes);
+    return file;
+}
+
+bool named_file_accept(const struct named_file *file, char *problem)
+{
+    if (!problem)
+        return true;
+    report_error(file->source, file->line, "%s %s", file->setting, problem);
+    free(problem);
+    return false;
+}
+
+void named_files_identify(SSL_CTX *context, const struct named_file *cert,
+                          const struct named_file *key)
+{
+    if (cert->text && key->text &&
+        named_file_accept(cert, tls_context_use_chain(context, cert->text)))
+        named_file_accept(key, tls_context_use_key(context, key->text));
+}
+
+void named_files_check_pair(struct source *source, const struct section *section, const char *cert,
+                            const char *key)
+{
+    const char *given = cert ? "tls_cert" : "tls_key";
+    if (!cert != !key && !section->flawed)
+        report_error(source, section_line(section, given), "%s needs %s: set both, or neither",
+                     given, cert ? "tls_key" : "tls_cert");
+}

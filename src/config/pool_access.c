@@ -1,0 +1,121 @@
+#include "config/pool_access.h"
+
+#include <sodium.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "config/named_file.h"
+#include "config/users.h"
+
+enum { CA, CERT, KEY, LOGIN, FILE_COUNT };
+
+static void check_name(struct source *source, const struct pool_config *pool,
+                       const struct section *section)
+{
+    const char *name = pool->tls_server_name;
+    if (name) {
+        struct address address;
+        char *text = xasprintf(strchr(name, ':') ? "[%s]:1" : "%s:1", name);
+        if (address_parse(&address, text) || !address.port)
+            report_error(source, section_line(section, "tls_server_name"),
+                         "tls_server_name: \"%s\" is not a host's name or IP address", name);
+        free(text);
+        return;
+    }
+    for (size_t i = 0; i < pool->server_count; i++)
+        if (!pool->servers[i].address.port)
+            report_error(source, pool->servers[i].line,
+                         "a unix socket has no host to verify its certificate against: set "
+                         "tls_server_name");
+}
+
+/* An error and no warning, since whoever wrote the line believes that the traffic is encrypted. */
+static void refuse_idle_settings(struct source *source, const struct pool_config *pool,
+                                 const struct section *section)
+{
+    const char *name = pool->tls_ca            ? "tls_ca"
+                       : pool->tls_server_name ? "tls_server_name"
+                       : pool->tls_cert        ? "tls_cert"
+                       : pool->tls_key         ? "tls_key"
+                                               : NULL;
+    if (name && !section_has(section, "tls"))
+        report_error(source, section_line(section, name),
+                     "%s has no effect without tls = yes: add that, or remove this line", name);
+}
+
+static void add_to_digest(crypto_generichash_state *state, const char *text)
+{
+    const char *part = text ? text : "";
+    crypto_generichash_update(state, (const unsigned char *)part, strlen(part) + 1);
+}
+
+static void set_digest(struct access *access, bool tls, const struct named_file files[FILE_COUNT])
+{
+    crypto_generichash_state state;
+    crypto_generichash_init(&state, NULL, 0, sizeof access->digest);
+    add_to_digest(&state, tls ? "tls" : NULL);
+    add_to_digest(&state, access->server_name);
+    for (size_t i = 0; i < FILE_COUNT; i++)
+        add_to_digest(&state, files[i].text);
+    crypto_generichash_final(&state, access->digest, sizeof access->digest);
+}
+
+static char *login_of(const struct named_file *file)
+{
+    if (!file->text)
+        return NULL;
+    const char *fault =
+        strchr(file->text, '\n') ? "has more" : login_check(file->text, strlen(file->text));
+    if (fault) {
+        named_file_accept(file, xasprintf("must hold one line, user:password, but it %s", fault));
+        return NULL;
+    }
+    char *login = xstrdup(file->text);
+    login[strcspn(login, ":")] = ' ';
+    return login;
+}
+
+/* Pools with the same settings share one, because the system's authorities are slow to load. */
+static SSL_CTX *context_of(const struct config *config, const struct pool_config *pool,
+                           const struct named_file files[FILE_COUNT])
+{
+    for (const struct pool_config *other = config->pools; other < pool; other++)
+        if (access_equals(other->access, pool->access))
+            return tls_context_retain(other->access->tls);
+    SSL_CTX *context = tls_context_new(TLS_CONNECTS);
+    if (files[CA].text || !pool->tls_ca)
+        named_file_accept(&files[CA], tls_context_trust(context, files[CA].text));
+    named_files_identify(context, &files[CERT], &files[KEY]);
+    return context;
+}
+
+void pool_access_load(struct draft *draft, size_t index)
+{
+    struct source *source = &draft->source;
+    struct pool_config *pool = &draft->config->pools[index];
+    const struct section *section = &draft->pools[index];
+    bool tls = pool->tls;
+    if (tls) {
+        check_name(source, pool, section);
+        named_files_check_pair(source, section, pool->tls_cert, pool->tls_key);
+    } else {
+        refuse_idle_settings(source, pool, section);
+    }
+    if (!tls && !pool->auth_file)
+        return;
+
+    struct named_file files[FILE_COUNT] = {
+        [CA] = named_file_read(source, section, "tls_ca", tls ? pool->tls_ca : NULL),
+        [CERT] = named_file_read(source, section, "tls_cert", tls ? pool->tls_cert : NULL),
+        [KEY] = named_file_read(source, section, "tls_key", tls ? pool->tls_key : NULL),
+        [LOGIN] = named_file_read(source, section, "auth_file", pool->auth_file),
+    };
+    struct access *access = pool->access = access_retain(xcalloc(1, sizeof *access));
+    access->server_name = tls && pool->tls_server_name ? xstrdup(pool->tls_server_name) : NULL;
+    access->login = login_of(&files[LOGIN]);
+    set_digest(access, tls, files);
+    access->tls = tls ? context_of(draft->config, pool, files) : NULL;
+    for (size_t i = 0; i < FILE_COUNT; i++)
+        free(files[i].text);
+}

@@ -1,0 +1,30 @@
+/* What the TLS connections of one side share: certificates, a key and the rules. Any thread. */
+#pragma once
+
+#include <openssl/types.h>
+
+enum tls_role { TLS_ACCEPTS, TLS_CONNECTS };
+
+/* TLS 1.2 or later. One that connects always verifies its peer. */
+SSL_CTX *tls_context_new(enum tls_role role);
+
+/* These two take NULL as well. */
+SSL_CTX *tls_context_retain(SSL_CTX *context);
+void tls_context_release(SSL_CTX *context);
+
+/*
+ * Each of these takes the text of a PEM file. It returns NULL, or a phrase for the caller to free
+ * that says what is wrong with the file and quotes nothing of it.
+ */
+
+/* The certificate to show, and then those that lead to its authority. */
+char *tls_context_use_chain(SSL_CTX *context, const char *pem);
+
+/* After the chain. */
+char *tls_context_use_key(SSL_CTX *context, const char *pem);
+
+/* Peers must show a certificate that one of these vouches for. NULL stands for the system's. */
+char *tls_context_trust(SSL_CTX *context, const char *pem);
+
+/* Why OpenSSL has just failed on this thread. Empties its queue of errors. */
+const char *tls_take_error(void);
