@@ -27,6 +27,7 @@ enum {
 struct walk {
     struct handover_progress *progress; /* names the hand-over */
     struct server *server;
+    uint32_t server_id;
     uint64_t resume_at;
     uint64_t pass_began;
     unsigned passes;
@@ -210,8 +211,6 @@ static void report_done(const char *name, const struct handover_progress *progre
 static void complete(struct walk *walk)
 {
     struct handover_progress *progress = walk->progress;
-    if (!serves_another_pool(walk))
-        ledger_retire_watermarks(walk->server->ledger, walk->pass_began);
     if (++progress->servers_swept == progress->servers_to_sweep) {
         report_done(pool_of(walk)->config->name, progress);
         progress->sweep = SWEEP_DONE;
@@ -231,6 +230,8 @@ static void finish_slice(struct walk *walk)
         walk->slice = (struct slice){0, SLICE_WHOLE};
         walk->found_misplaced = walk->hindered = false;
     } else {
+        if (!serves_another_pool(walk))
+            ledger_retire_watermarks(walk->server->ledger, walk->pass_began);
         complete(walk);
     }
 }
@@ -259,7 +260,10 @@ static void advance_soon(void)
 static void add_walk(struct handover_progress *progress, struct server *server)
 {
     struct walk *walk = xmalloc(sizeof *walk);
-    *walk = (struct walk){.progress = progress, .server = server, .slice.width = SLICE_WHOLE};
+    *walk = (struct walk){.progress = progress,
+                          .server = server,
+                          .server_id = server->id,
+                          .slice.width = SLICE_WHOLE};
     TAILQ_INSERT_TAIL(&walks, walk, entry);
 }
 
@@ -292,6 +296,8 @@ void sweeps_review(void)
         if (!pool || !is_sweeping(pool, &current_view->snapshot->handovers[pool->index])) {
             walk->progress->sweep = SWEEP_INCOMPLETE;
             end_walk(walk);
+        } else if (!snapshot_server(current_view->snapshot, walk->server_id)) {
+            complete(walk); /* a member without keys, whose removal has changed no placement */
         }
     }
 }

@@ -185,3 +185,14 @@ def test_the_list_of_keys_is_read_even_while_no_move_can_end(start_proxy, connec
     assert len(direct.get_many(items)) == len(items)
     assert progress(proxy)["sweep"]["keys_scanned"] >= len(items)
     copy.release()
+
+
+def test_it_ends_when_a_dead_member_without_keys_is_removed(proxy, fleet):
+    drained = {"a": fleet["a"], "b": f"{fleet['b'].address} weight=0"}
+    for servers in drained, pick(fleet, "ab"), drained:
+        resize(proxy, servers, pool={"handover": None, "sweep": None})
+    fleet["b"].kill()
+    resize(proxy, drained | pick(fleet, "c"), pool=SWEEP)
+    wait_for_all_but_one(proxy)
+    resize(proxy, pick(fleet, "ac"))
+    wait_for_sweep(proxy)
