@@ -77,12 +77,19 @@ static bool is_remembered(const struct history *history, const struct layout *ea
     return false;
 }
 
+/* Such a pool's port has had items of its own, which those of another pool must not replace. */
+static bool has_opened_up(const struct history *history, const struct layout *earlier)
+{
+    const struct pool *namesake = layout_pool_named(earlier, history->pool->config->name);
+    return namesake && namesake->config->port_only && !history->pool->config->port_only;
+}
+
 /* Call newest first. */
 static void remember(struct history *history, struct layout *earlier)
 {
     struct handover *handover = history->handover;
     if (pool_placed_alike(history->pool, history->layout, earlier) ||
-        is_remembered(history, earlier))
+        is_remembered(history, earlier) || (!history->keeps_all && has_opened_up(history, earlier)))
         return;
     for (size_t i = 0; handover->previous_count >= HANDOVER_LAYOUTS_READ && i < earlier->pool_count;
          i++)

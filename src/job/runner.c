@@ -19,6 +19,7 @@ struct run {
     job_callback *done;
     void *context;
     struct server *extra;
+    uint32_t port_space;
     struct view *first_view; /* holding it keeps all later ones too */
     struct key_claim claim;
     uint64_t agreed; /* the agreed generation when it asked for the lock */
@@ -50,8 +51,21 @@ static const struct view *newest_view(const struct run *run)
 static const struct pool *newest_pool(const struct run *run)
 {
     const struct command *command = &run->job.command;
-    return layout_pool_for(newest_view(run)->layout, command->space, command->key,
+    return layout_pool_for(newest_view(run)->layout,
+                           run->port_space ? run->port_space : command->space, command->key,
                            command->key_length);
+}
+
+/* A reload may have changed whether the key's prefix, too, leads to its port's pool. */
+static void renew_space(struct run *run)
+{
+    struct command *command = &run->job.command;
+    const struct pool *pool = run->port_space ? newest_pool(run) : NULL;
+    if (pool)
+        command->space =
+            layout_space_of(newest_view(run)->layout, pool, command->key, command->key_length);
+    else if (run->port_space)
+        command->space = run->port_space;
 }
 
 /* The generation that all threads must have adopted before the key may be worked on. */
@@ -111,6 +125,7 @@ static void lock(struct job *job)
         pause_job(job);
         job_then(job, lock);
     } else {
+        renew_space(run);
         job_wait(job);
         keylock_acquire(&run->claim, lock_key_of(newest_pool(run), &job->command),
                         run->claim.exclusive);
@@ -147,6 +162,7 @@ static void record_everywhere(struct run *run)
                         job->targets[0].server);
         return;
     }
+    renew_space(run);
     targets_find(job, newest_view(run), NULL, false);
     FOR_EACH_TARGET (job)
         job_record_skipped(target);
@@ -200,6 +216,7 @@ void job_start(const struct job_order *order)
         .done = order->done,
         .context = order->context,
         .extra = order->extra,
+        .port_space = order->port_space,
         .first_view = view_acquire(),
         .claim = {.granted.run = on_granted, .exclusive = order->exclusive},
         .deadline = {.due = order->deadline, .passed = on_deadline},

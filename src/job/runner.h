@@ -14,6 +14,7 @@
 struct job_order {
     const struct command *command; /* copied */
     struct block *value;           /* retained; or NULL */
+    uint32_t port_space;           /* of the client's port, or 0 */
     job_step *first;
     bool exclusive;       /* jobs that only look share the key's lock */
     struct server *extra; /* a target whatever the placement says, or NULL */

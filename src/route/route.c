@@ -71,6 +71,7 @@ static void send_by_job(struct request *request)
     bool writes = request->command.traits & TRAIT_WRITES;
     job_start(&(struct job_order){.command = &request->command,
                                   .value = request->call.value,
+                                  .port_space = request->sequence->space,
                                   .first = writes ? write_begin : read_begin,
                                   .exclusive = writes,
                                   .deadline = request->call.deadline,
@@ -182,14 +183,15 @@ bool route_submit(struct request *request)
         return submit_broadcast(request);
 
     const struct view *view = current_view;
+    uint32_t port_space = request->sequence->space;
     const struct pool *pool =
-        layout_pool_for(view->layout, command->space, command->key, command->key_length);
+        layout_pool_for(view->layout, port_space, command->key, command->key_length);
     if (!pool) {
         count_one(COUNTER_NO_POOL);
         request_answer(request, "SERVER_ERROR no pool takes this key\r\n");
         return true;
     }
-    if (command->space)
+    if (port_space)
         request->command.space =
             layout_space_of(view->layout, pool, command->key, command->key_length);
     request->pool = pool;
