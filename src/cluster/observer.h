@@ -26,6 +26,7 @@ struct observer {
                       uint64_t token);
     void (*debt)(const struct ledger *ledger, bool owes_flush);
     void (*delayed_flush)(uint64_t due);
+    void (*unwatched)(uint64_t endpoint_hash, bool is_unwatched);
 
     /* Main thread. */
     void (*server)(const struct server *server, const struct ledger *ledger,

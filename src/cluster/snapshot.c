@@ -96,9 +96,9 @@ static struct regained *regained_of(const struct snapshot *snapshot, const struc
 static const struct regained *earlier_regained(const struct snapshot *before,
                                                const struct server *server)
 {
-    const struct regained *own = regained_of(before, server);
-    if (own)
-        return own;
+    size_t own = index_of(before, server->id);
+    if (own != SIZE_MAX)
+        return &before->regained[own];
     for (size_t i = 0; i < before->server_count; i++)
         if (before->regained[i].ledger == server->ledger)
             return &before->regained[i];

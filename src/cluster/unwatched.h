@@ -16,3 +16,6 @@ void unwatched_add(uint64_t endpoint_hash);
 
 /* Returns whether the machine was among them. */
 bool unwatched_take(uint64_t endpoint_hash);
+
+/* Tells the observer of each, as if it had just been added. */
+void unwatched_report(void);

@@ -17,12 +17,11 @@ void dns_stop(void);
  */
 void dns_prepare(const struct config *config, const struct config *peer, void (*ready)(void));
 
-/* Whether a server's address is known. If not, its name is looked up until the next dns_follow().
- */
+/* Whether a server's address is known. If not, it is looked up until the next dns_follow(). */
 bool dns_resolves(const struct address *server);
 
 /* What a `discover` name has given so far, for the caller to free. It is looked up likewise. */
-struct discovery dns_discover(const struct address *name);
+struct discovery dns_discover(const struct address *address);
 
 /* A layout of `config`, with what `discover` has found so far. */
 struct layout *dns_build_layout(struct config *config);

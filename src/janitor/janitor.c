@@ -54,11 +54,10 @@ void janitor_adopt(const struct snapshot *snapshot)
         const struct handover *handover = &before->handovers[i];
         bool carried_on = namesake && snapshot->handovers[namesake->index].progress &&
                           !handover_is_swept(handover);
-        if (namesake)
-            flushes_catch_up_pool(pool, namesake);
         if (handover->progress && !carried_on)
             report_end(pool, handover, snapshot);
     }
+    flushes_catch_up_pools(before->layout, snapshot->layout);
     for (size_t i = 0; i < snapshot->server_count; i++)
         if (!snapshot_server(before, snapshot->servers[i]->id))
             flushes_catch_up(snapshot->servers[i]);

@@ -72,12 +72,21 @@ void flushes_catch_up(struct server *newcomer)
         ledger_note_flush(newcomer->ledger, due, true);
 }
 
-void flushes_catch_up_pool(const struct pool *before, const struct pool *after)
+static void catch_up_pool(const struct pool *before, const struct pool *after)
 {
-    for (size_t i = 0; last_pool_due && before->member_count > 0 && i < after->member_count; i++)
+    for (size_t i = 0; before->member_count > 0 && i < after->member_count; i++)
         if (!pool_has_server(before, after->members[i].server))
             ledger_pass_on_delayed_flush(before->members[0].server->ledger,
                                          after->members[i].server->ledger);
+}
+
+void flushes_catch_up_pools(const struct layout *before, const struct layout *after)
+{
+    for (size_t i = 0; last_pool_due && i < before->pool_count; i++) {
+        const struct pool *namesake = layout_pool_named(after, before->pools[i].config->name);
+        if (namesake)
+            catch_up_pool(&before->pools[i], namesake);
+    }
 }
 
 void flushes_report(void)
@@ -92,4 +101,10 @@ void flushes_report(void)
 void flushes_restore(uint64_t due)
 {
     last_unrefused_due = due;
+}
+
+void flushes_restore_of_pool(uint64_t due)
+{
+    if (due > last_pool_due)
+        last_pool_due = due;
 }

@@ -26,9 +26,12 @@ bool flushes_fell_due(uint64_t since);
 /* A server that joins before a delayed flush falls due is flushed then too, unless all refused. */
 void flushes_catch_up(struct server *newcomer);
 
-/* The same for a flush of one pool, which the newcomers among `after` take over from `before`. */
-void flushes_catch_up_pool(const struct pool *before, const struct pool *after);
+/* The same for flushes of one pool, which each pool's newcomers take over from its members. */
+void flushes_catch_up_pools(const struct layout *before, const struct layout *after);
 
 /* Tells the observer when that flush falls due, and takes the time back after a restart. */
 void flushes_report(void);
 void flushes_restore(uint64_t due);
+
+/* After a restart, only the servers' ledgers tell of a delayed flush of one pool. */
+void flushes_restore_of_pool(uint64_t due);

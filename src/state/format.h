@@ -29,6 +29,7 @@ enum entry_kind {
     ENTRY_DELAYED_FLUSH,  /*           due */
     ENTRY_KNOWN_ENDPOINT, /*           its hash */
     ENTRY_KNOWN_FILTER,   /*                                  the filter, deflated */
+    ENTRY_UNWATCHED,      /*           its hash   whether */
 };
 
 /*

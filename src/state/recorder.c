@@ -4,6 +4,7 @@
 
 #include "base/alloc.h"
 #include "cluster/known.h"
+#include "cluster/unwatched.h"
 #include "job/flushes.h"
 #include "state/journal.h"
 #include "state/stored_snapshot.h"
@@ -55,6 +56,11 @@ static void on_delayed_flush(uint64_t due)
     journal_add(&(struct entry){ENTRY_DELAYED_FLUSH, .first = due});
 }
 
+static void on_unwatched(uint64_t endpoint_hash, bool is_unwatched)
+{
+    journal_add(&(struct entry){ENTRY_UNWATCHED, .first = endpoint_hash, .second = is_unwatched});
+}
+
 static void on_server(const struct server *server, const struct ledger *ledger,
                       const struct endpoint *endpoint)
 {
@@ -80,6 +86,7 @@ const struct observer recorder = {.record = on_record,
                                   .watermark = on_watermark,
                                   .debt = on_debt,
                                   .delayed_flush = on_delayed_flush,
+                                  .unwatched = on_unwatched,
                                   .server = on_server,
                                   .new_endpoint = on_new_endpoint,
                                   .commit = journal_commit};
@@ -144,6 +151,7 @@ bool recorder_compact(const struct snapshot *snapshot)
     draft_known_filter();
     add_snapshot(snapshot, journal_add_to_draft);
     flushes_report();
+    unwatched_report();
     for (struct server *server = NULL; (server = servers_next(server));) {
         on_server(server, server->ledger, &server->endpoint);
         ledger_report(server->ledger);

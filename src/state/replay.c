@@ -8,6 +8,7 @@
 
 #include "base/clock.h"
 #include "cluster/known.h"
+#include "cluster/unwatched.h"
 #include "job/flushes.h"
 #include "protocol/command.h"
 
@@ -44,6 +45,12 @@ static bool survey(const struct entry *entry, void *context)
         return true;
     case ENTRY_KNOWN_ENDPOINT:
         known_add(entry->first);
+        return true;
+    case ENTRY_UNWATCHED:
+        if (entry->second)
+            unwatched_add(entry->first);
+        else
+            unwatched_take(entry->first);
         return true;
     case ENTRY_KNOWN_FILTER:
         return inflate_known_filter(entry->bytes);
@@ -100,8 +107,9 @@ static void inherit_connections(const struct snapshot *snapshot)
 {
     for (size_t i = 0; i < snapshot->server_count; i++) {
         struct ledger *ledger = snapshot->servers[i]->ledger;
-        if (ledger->missed.count > 0 || ledger->owes_flush ||
-            ledger->blanket.token == WATERMARK_PENDING)
+        /* Stopping left it unwatched, but its ledger is whole, so it needs no blanket. */
+        if (unwatched_take(snapshot->servers[i]->endpoint_hash) || ledger->missed.count > 0 ||
+            ledger->owes_flush || ledger->blanket.token == WATERMARK_PENDING)
             ledger_inherit_abandoned(ledger);
     }
 }
@@ -123,6 +131,8 @@ static bool fill_ledgers(FILE *file, const struct seal *seal, struct revival *re
     if (!seal->stopped)
         arm_stand_ins(snapshot->layout);
     inherit_connections(snapshot);
+    for (size_t i = 0; i < snapshot->server_count; i++)
+        flushes_restore_of_pool(snapshot->servers[i]->ledger->debt.due);
     return true;
 }
 

@@ -166,6 +166,8 @@ void state_save_snapshot(const struct snapshot *snapshot)
         if (state.distrusted)
             ledger_inherit_abandoned(server->ledger);
     }
+    if (state.snapshot)
+        flushes_catch_up_pools(state.snapshot->layout, snapshot->layout);
     state.distrusted = false;
     state.snapshot = snapshot;
     if (observer) {

@@ -9,6 +9,8 @@ from outages import (
     TIMED_OUT,
     Relay,
     bring_back,
+    flush_later,
+    skip_if_past,
     take_away,
     wait_for_health,
     wait_until_cleaned,
@@ -215,3 +217,41 @@ def test_stopping_after_a_change_warns_without_state_dir(start_proxy, fleet, nam
     resize(proxy, pick(fleet, names))
     proxy.stop()
     assert warning in proxy.log if warning else "state_dir" not in proxy.log
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_late_write_on_a_server_that_left_and_returned_is_not_served(start, fleet, restarts):
+    proxy = start(timeout="300ms")
+    relay = proxy.servers["a"]
+    relay.hold(b"set k ")
+    with proxy.client() as client:
+        assert client.set("k", "old") == TIMED_OUT
+    resize(proxy, pick(fleet, "b"), pool=PATIENT)
+    write(proxy, {"k": "new"})
+    wait_until(lambda: proxy.metric("mcring_missed_writes_bytes") == 0, "the server to be let go")
+
+    grace_ends = time.monotonic() + 5
+    if restarts:
+        proxy.stop()
+        start_again(proxy, {"a": relay})
+    else:
+        resize(proxy, {"a": relay})
+    assert read(proxy, ["k"]) == {}
+    relay.release()
+    skip_if_past(grace_ends)
+    assert fleet["a"].get("k") == b"old"
+    wait_until(lambda: write(proxy, {"x": "y"}) or read(proxy, ["x"]), "the server to be in use")
+    assert read(proxy, ["k"]) == {}
+
+
+def test_a_delayed_flush_of_one_pool_reaches_a_server_that_joins_at_a_restart(start_proxy, fleet):
+    listen = {"listen": "{listen} pool=main"}
+    proxy = start_proxy(pick(fleet, "a"), proxy=STATE | listen, pool=HANDOVER)
+    write(proxy, {"k": "old"})
+    with proxy.client() as client:
+        due = flush_later(client)
+    crash(proxy, pick(fleet, "b"))
+    read(proxy, ["k"])
+    skip_if_past(due)
+    wait_until(lambda: fleet["b"].stat("cmd_flush"), "the flush")
+    wait_until(lambda: not read(proxy, ["k"]), "the item to go")
