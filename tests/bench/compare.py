@@ -22,6 +22,7 @@ class Workload:
 
 
 WITH_OPTIONS = ("mcring", "admin", "two-workers", "replicas", "hot-cache")
+BOTH_PROTOCOLS = ("mcring", "binary")  # two equal proxies, of which the second gets binary load
 AFTER_A_CHANGE = ("mcring", "returned", "removed")
 GROUPS = {
     "main": {
@@ -39,6 +40,12 @@ GROUPS = {
         "connects": Workload("-c 16 -n"),
         "64-clients": Workload("-c 64", servers=64),
         "64-multiget": Workload("-c 32 -w 100 -s 0", servers=64),
+    },
+    "binary": {
+        "binary-clients": Workload("-c 64", subjects=BOTH_PROTOCOLS),
+        "binary-pipeline": Workload("-c 32 -d 32", subjects=BOTH_PROTOCOLS),
+        "binary-multiget": Workload("-c 32 -w 100 -s 0", subjects=BOTH_PROTOCOLS),
+        "binary-large": Workload("-c 16", data="-k 2000 -v 100000", subjects=BOTH_PROTOCOLS),
     },
     "network": {
         f"delayed-{clients}": Workload(
@@ -116,7 +123,10 @@ def measure(workload: Workload, rounds: int, seconds: float) -> dict[str, Figure
             fill(subject, workload)
         arguments = f"{workload.data} {workload.traffic} -t {seconds}"
         runs = [
-            {name: one_round(subject, arguments) for name, subject in subjects.items()}
+            {
+                name: one_round(subject, arguments + " -b" * (name == "binary"))
+                for name, subject in subjects.items()
+            }
             for _ in range(rounds)
         ]
     return {
