@@ -16,8 +16,7 @@ struct lock_key {
 
 static inline struct lock_key lock_key_of(const struct pool *pool, const struct command *command)
 {
-    return (struct lock_key){command->key, command->key_length,
-                             pool && pool->config->port_only ? pool->space : 0};
+    return (struct lock_key){command->key, command->key_length, pool ? pool->lock_space : 0};
 }
 
 struct key_claim {

@@ -152,6 +152,7 @@ void pool_init(struct pool *pool, const struct pool_config *config,
     size_t found = discovered ? discovered->count : 0;
     pool->config = config;
     pool->space = config_pool_space(config->name);
+    pool->lock_space = config->port_only ? pool->space : 0;
     pool->undiscovered = config->discover && !discovered;
     pool->members = xcalloc(config->server_count + found, sizeof *pool->members);
     for (size_t i = 0; i < config->server_count; i++)

@@ -20,9 +20,10 @@ struct member {
 
 struct pool {
     const struct pool_config *config;
-    size_t index;      /* in layout->pools */
-    uint32_t space;    /* see layout.h */
-    struct ring *ring; /* NULL while `discover` has found nothing */
+    size_t index;        /* in layout->pools */
+    uint32_t space;      /* see layout.h */
+    uint32_t lock_space; /* at first its space if only its ports reach it, and else 0 */
+    struct ring *ring;   /* NULL while `discover` has found nothing */
     struct member *members;
     size_t member_count;
     size_t owner_count;   /* of the members, those with a point on the ring */

@@ -180,6 +180,16 @@ static void mark_regained_keys(struct snapshot *snapshot, const struct snapshot 
         note_former_parts(snapshot, before);
 }
 
+/* Or a job from before a reload and one from after it would hold different locks for one key. */
+static void keep_lock_spaces(struct layout *layout, const struct layout *before)
+{
+    for (struct pool *pool = layout->pools; pool < layout->pools + layout->pool_count; pool++) {
+        const struct pool *namesake = layout_pool_named(before, pool->config->name);
+        if (namesake && pool->lock_space != namesake->lock_space)
+            pool->lock_space = namesake->lock_space;
+    }
+}
+
 static struct snapshot *snapshot_new(const struct snapshot *before, struct layout *layout)
 {
     struct snapshot *snapshot = xcalloc(1, sizeof *snapshot);
@@ -187,6 +197,8 @@ static struct snapshot *snapshot_new(const struct snapshot *before, struct layou
     snapshot->layout = layout_retain(layout);
     snapshot->handovers = xcalloc(layout->pool_count, sizeof *snapshot->handovers);
     hold_members(snapshot, layout);
+    if (before)
+        keep_lock_spaces(layout, before->layout);
     for (size_t i = 0; i < layout->pool_count; i++) {
         const struct pool_config *config = layout->pools[i].config;
         snapshot->longest_timeout = MAX(snapshot->longest_timeout, config->timeout);

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "cluster/snapshot.h"
 #include "config/load.h"
 #include "plan/plan.h"
 #include "unit.h"
@@ -229,6 +230,23 @@ static void check_summary(struct layout *before, struct layout *after, const cha
     plan_free(plan);
 }
 
+START_TEST(a_pool_keeps_its_locks_when_it_gets_a_sibling)
+{
+#define PORTS "[proxy]\nlisten = 127.0.0.1:1 pool=main\n"
+    struct layout *alone = build(PORTS POOL A);
+    struct layout *paired =
+        build(PORTS "listen = 127.0.0.1:2 pool=other\n" POOL A "\n[pool other]" B);
+    struct snapshot *before = snapshot_create(NULL, alone, NULL, 0);
+    struct snapshot *after = snapshot_create(before, paired, NULL, 0);
+    ck_assert(!alone->pools[0].config->port_only && paired->pools[0].config->port_only);
+    ck_assert_uint_eq(paired->pools[0].lock_space, alone->pools[0].lock_space);
+    ck_assert_uint_ne(paired->pools[0].lock_space, paired->pools[1].lock_space);
+    snapshot_free(before);
+    snapshot_free(after);
+    layout_release(alone);
+    layout_release(paired);
+}
+
 START_TEST(a_summary_says_what_changed)
 {
     check_summary(build(POOL A B), build(POOL A B), "no server changed; 0.0% of keys moved");
@@ -257,5 +275,6 @@ void unit_add_tests(TCase *tests)
     tcase_add_loop_test(tests, a_fingerprint_covers_what_places_keys, 0,
                         ARRAY_LENGTH(fingerprints));
     tcase_add_test(tests, the_prefix_fingerprint_covers_names_and_prefixes);
+    tcase_add_test(tests, a_pool_keeps_its_locks_when_it_gets_a_sibling);
     tcase_add_test(tests, a_summary_says_what_changed);
 }
