@@ -13,8 +13,9 @@
 
 struct locator {
     const struct layout *layout;
-    bool *explained;   /* for each pool, whether its use of discover has been reported */
-    const char *where; /* what `number` counts */
+    const struct pool *pool; /* that takes every key, as on its own port; or NULL */
+    bool *explained;         /* for each pool, whether its use of discover has been reported */
+    const char *where;       /* what `number` counts */
     size_t number;
     bool failed;
 };
@@ -41,10 +42,19 @@ static void print_replicas(const struct pool *pool, const char *key, size_t leng
     putchar('\n');
 }
 
+static const char *why_no_pool(const struct layout *layout)
+{
+    for (size_t i = 0; i < layout->pool_count; i++)
+        if (config_has_port(layout->config, layout->pools[i].config->name))
+            return "no pool takes this key: for a pool's own port, add --pool NAME";
+    return "no pool takes this key";
+}
+
 static void locate_key(struct locator *locator, const char *key, size_t length)
 {
     const char *flaw = key_flaw(key, length);
-    const struct pool *pool = flaw ? NULL : layout_pool_for_key(locator->layout, key, length);
+    uint32_t space = locator->pool ? locator->pool->space : 0;
+    const struct pool *pool = flaw ? NULL : layout_pool_for(locator->layout, space, key, length);
     if (pool && !pool->undiscovered) {
         print_replicas(pool, key, length);
         return;
@@ -53,7 +63,7 @@ static void locate_key(struct locator *locator, const char *key, size_t length)
     locator->failed = true;
     if (!pool) {
         fprintf(stderr, "mcring: %s %zu: %s\n", locator->where, locator->number,
-                flaw ? flaw : "no pool takes this key");
+                flaw ? flaw : why_no_pool(locator->layout));
     } else if (!locator->explained[pool->index]) {
         locator->explained[pool->index] = true;
         offline_explain_discover(pool->config->name, "/locate?key=KEY");
@@ -92,14 +102,32 @@ static void locate_input(struct locator *locator)
     }
 }
 
-static int locate(const char *path, char **keys)
+static void refuse_pool(const char *path, const struct layout *layout, const char *name)
+{
+    struct config_report report = {0};
+    const char **names = xcalloc(layout->pool_count + 1, sizeof *names);
+    for (size_t i = 0; i < layout->pool_count; i++)
+        names[i] = layout->pools[i].config->name;
+    report_unknown(&(struct source){.path = path, .report = &report}, 0, "pool", name, names);
+    cli_print_report(&report, false);
+    free(names);
+}
+
+static int locate(const char *path, const char *pool_name, char **keys)
 {
     struct layout *layout = offline_load(path);
     if (!layout)
         return STATUS_FAILURE;
+    const struct pool *pool = pool_name ? layout_pool_named(layout, pool_name) : NULL;
+    if (pool_name && !pool) {
+        refuse_pool(path, layout, pool_name);
+        layout_release(layout);
+        return STATUS_FAILURE;
+    }
 
     struct locator locator = {
         .layout = layout,
+        .pool = pool,
         .explained = xcalloc(layout->pool_count, sizeof *locator.explained),
         .where = "key",
     };
@@ -116,14 +144,17 @@ static int locate(const char *path, char **keys)
 
 int cli_locate(int argc, char **argv)
 {
-    static const struct option options[] = {{"config", required_argument, NULL, 'c'}, {0}};
-    const char *path = NULL;
+    static const struct option options[] = {
+        {"config", required_argument, NULL, 'c'}, {"pool", required_argument, NULL, 'p'}, {0}};
+    const char *path = NULL, *pool = NULL;
     for (int option; (option = getopt_long(argc, argv, ":c:", options, NULL)) != -1;) {
-        if (option != 'c')
+        if (option != 'c' && option != 'p')
             return cli_option_error(option, argv);
-        if (path)
-            return cli_usage_error("locate takes one -c FILE");
-        path = optarg;
+        const char **value = option == 'c' ? &path : &pool;
+        if (*value)
+            return cli_usage_error("locate takes one %s",
+                                   option == 'c' ? "-c FILE" : "--pool NAME");
+        *value = optarg;
     }
-    return path ? locate(path, argv + optind) : cli_usage_error("locate needs -c FILE");
+    return path ? locate(path, pool, argv + optind) : cli_usage_error("locate needs -c FILE");
 }

@@ -18,15 +18,19 @@ static bool discover_alike(const struct pool_config *a, const struct pool_config
                key_hasher_fingerprint(&b->placement.hasher);
 }
 
+static void compare_pools(const struct pool *here, const struct pool *there, bool *differs)
+{
+    if (here && there &&
+        (here->fingerprint != there->fingerprint || !discover_alike(here->config, there->config)))
+        differs[here->index] = true;
+}
+
 /* Marks the pool that takes the keys which start with `prefix`, if `other` puts them elsewhere. */
 static void compare_keys(const struct layout *layout, const struct layout *other,
                          const char *prefix, bool *differs)
 {
-    const struct pool *here = layout_pool_for_key(layout, prefix, strlen(prefix));
-    const struct pool *there = layout_pool_for_key(other, prefix, strlen(prefix));
-    if (here && there &&
-        (here->fingerprint != there->fingerprint || !discover_alike(here->config, there->config)))
-        differs[here->index] = true;
+    compare_pools(layout_pool_for_key(layout, prefix, strlen(prefix)),
+                  layout_pool_for_key(other, prefix, strlen(prefix)), differs);
 }
 
 static void check_file(struct source *source, int line, const char *name,
@@ -38,6 +42,9 @@ static void check_file(struct source *source, int line, const char *name,
         compare_keys(layout, other, layout->prefixes[i].text, differs);
     for (size_t i = 0; i < other->prefix_count; i++)
         compare_keys(layout, other, other->prefixes[i].text, differs);
+    for (const struct pool *pool = layout->pools; pool < layout->pools + layout->pool_count; pool++)
+        if (config_has_port(layout->config, pool->config->name))
+            compare_pools(pool, layout_pool_in_space(other, pool->space), differs);
 
     for (size_t i = 0; i < layout->pool_count; i++)
         if (differs[i] && !layout->pools[i].config->handover)

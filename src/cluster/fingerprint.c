@@ -10,7 +10,10 @@ static void add_number(crypto_generichash_state *state, uint64_t number)
     crypto_generichash_update(state, (const uint8_t *)&number, sizeof number);
 }
 
-/* Only a prefix that takes keys into the pool or out of it counts, not one that repeats another. */
+/*
+ * Only a prefix that takes keys into the pool or out of it counts, not one that repeats another. So
+ * none does for a pool that only its ports reach, and no other kind of pool adds just the 0.
+ */
 static void add_prefixes(crypto_generichash_state *state, const struct layout *layout,
                          const struct pool *pool)
 {

@@ -19,13 +19,8 @@ struct comparison {
     size_t count;
 };
 
-static void comparison_add(struct comparison *comparison, const char *prefix)
+static void comparison_add_pairing(struct comparison *comparison, struct pairing pairing)
 {
-    struct pairing pairing = {
-        layout_pool_for_key(comparison->before, prefix, strlen(prefix)),
-        layout_pool_for_key(comparison->after, prefix, strlen(prefix)),
-        prefix,
-    };
     for (size_t i = 0; i < comparison->count; i++)
         if (comparison->pairings[i].before == pairing.before &&
             comparison->pairings[i].after == pairing.after)
@@ -34,9 +29,45 @@ static void comparison_add(struct comparison *comparison, const char *prefix)
         comparison->pairings[comparison->count++] = pairing;
 }
 
+static bool routes_by_prefix(const struct layout *layout)
+{
+    for (size_t i = 0; i < layout->config->listen_count; i++)
+        if (!layout->config->listen[i].pool)
+            return true;
+    return false;
+}
+
+/* Where every port serves one pool, no client sends a key that its prefix would place. */
+static void comparison_add(struct comparison *comparison, const char *prefix)
+{
+    struct pairing pairing = {
+        layout_pool_for_key(comparison->before, prefix, strlen(prefix)),
+        layout_pool_for_key(comparison->after, prefix, strlen(prefix)),
+        prefix,
+    };
+    if (!routes_by_prefix(comparison->before) && !routes_by_prefix(comparison->after))
+        return;
+    if (pairing.before && !routes_by_prefix(comparison->after))
+        pairing.after = layout_pool_in_space(comparison->after, pairing.before->space);
+    comparison_add_pairing(comparison, pairing);
+}
+
+static bool has_port(const struct layout *layout, const struct pool *pool)
+{
+    return pool->config->port_only || config_has_port(layout->config, pool->config->name);
+}
+
+/* The keys of a pool's own port stay with its name. */
+static void comparison_add_port(struct comparison *comparison, uint32_t space)
+{
+    comparison_add_pairing(comparison,
+                           (struct pairing){layout_pool_in_space(comparison->before, space),
+                                            layout_pool_in_space(comparison->after, space), ""});
+}
+
 /*
  * A key's pools before and after are those of its longest prefix in either layout. So looking up
- * each prefix as a key finds every pairing.
+ * each prefix as a key finds every pairing, but for those of the pools' own ports.
  */
 static void comparison_add_layout(struct comparison *comparison, const struct layout *layout)
 {
@@ -46,6 +77,8 @@ static void comparison_add_layout(struct comparison *comparison, const struct la
             comparison_add(comparison, "");
         for (size_t j = 0; j < config->prefix_count; j++)
             comparison_add(comparison, config->prefixes[j]);
+        if (has_port(layout, &layout->pools[i]))
+            comparison_add_port(comparison, layout->pools[i].space);
     }
 }
 
@@ -143,6 +176,28 @@ static const char *handover_advice(const struct pool_config *config)
     return NULL;
 }
 
+static bool takes_over(const struct comparison *comparison, const struct pool *after,
+                       const char *prefix)
+{
+    const struct pool *before = layout_pool_for_key(comparison->before, prefix, strlen(prefix));
+    return before && before->space != after->space &&
+           layout_pool_for_key(comparison->after, prefix, strlen(prefix)) == after;
+}
+
+/* A key that comes from another pool becomes one item with the same key from this pool's port. */
+static void flow_note_merged_keys(struct flow *flow, const struct comparison *comparison,
+                                  const struct pool *after)
+{
+    bool merges = takes_over(comparison, after, "");
+    for (size_t i = 0; i < comparison->before->prefix_count; i++)
+        merges |= takes_over(comparison, after, comparison->before->prefixes[i].text);
+    for (size_t i = 0; i < comparison->after->prefix_count; i++)
+        merges |= takes_over(comparison, after, comparison->after->prefixes[i].text);
+    if (merges)
+        text_list_add(&flow->changes, xstrdup("takes over keys of another pool, and loses what its "
+                                              "own port has stored under those keys"));
+}
+
 static void flow_compute(struct flow *flow, const struct comparison *comparison,
                          const struct pairing *pairing)
 {
@@ -154,6 +209,8 @@ static void flow_compute(struct flow *flow, const struct comparison *comparison,
         return;
     if (after && one_pool)
         changes_describe(&flow->changes, before, after);
+    if (after && one_pool && has_port(comparison->before, before))
+        flow_note_merged_keys(flow, comparison, after);
     if (!before->ring)
         return;
 
@@ -171,8 +228,9 @@ static void flow_compute(struct flow *flow, const struct comparison *comparison,
 struct plan *plan_compute(const struct layout *before, const struct layout *after)
 {
     struct comparison comparison = {.before = before, .after = after};
-    comparison.pairings =
-        xcalloc(before->prefix_count + after->prefix_count + 1, sizeof *comparison.pairings);
+    comparison.pairings = xcalloc(before->prefix_count + after->prefix_count + 1 +
+                                      before->pool_count + after->pool_count,
+                                  sizeof *comparison.pairings);
     comparison_add_layout(&comparison, after);
     comparison_add_layout(&comparison, before);
 

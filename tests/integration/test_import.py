@@ -5,7 +5,8 @@ import shutil
 
 import pytest
 
-from harness import Process, free_port, run_mcring
+from harness import Process, free_port, run_mcring, wait_until
+from harness.client import accepts
 
 NUTCRACKER = shutil.which("nutcracker") or "/usr/sbin/nutcracker"
 
@@ -213,3 +214,31 @@ def test_twemproxy_agrees(
 
     located = run_mcring("locate", "-c", tmp_path / "out.ini", input="\n".join(keys)).stdout
     assert dict(line.split("\t")[::2] for line in located.splitlines()) == stored
+
+
+def test_every_port_serves_what_twemproxy_stored(
+    run_import, connect, start_memcached, start_proxy, tmp_path
+):
+    path = tmp_path / "front"
+    pools = {
+        "alpha": {"listen": f"127.0.0.1:{free_port()}", "hash": "md5"},
+        "beta": {"listen": f"127.0.0.1:{free_port()}", "distribution": "modula", "hash_tag": "{}"},
+        "gamma": {"listen": f"{path} 0640", "hash": "murmur"},
+    }
+    text = ""
+    for name, settings in pools.items():
+        servers = [f"{start_memcached().address}:{weight}" for weight in (1, 2)]
+        text += yaml_pool(servers, name=name, timeout=20000, **settings)
+    result = run_import(text)
+    addresses = {name: settings["listen"].split()[0] for name, settings in pools.items()}
+    items = {name: {f"k{{{n % 50}}}{n}": name.encode() for n in range(300)} for name in pools}
+
+    argv = [NUTCRACKER, "-c", tmp_path / "t.yml", "-a", "127.0.0.1", "-s", free_port()]
+    with Process(argv, addresses["gamma"]):
+        for name, address in addresses.items():
+            wait_until(lambda: accepts(address))
+            connect(address).set_many(items[name])
+        mode = path.stat().st_mode
+    start_proxy(text=result.stdout).wait_for_log("for pool gamma")
+    assert {name: connect(addresses[name]).get_many(items[name]) for name in pools} == items
+    assert path.stat().st_mode == mode
