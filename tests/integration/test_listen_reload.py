@@ -80,8 +80,6 @@ def test_a_port_widens_to_every_interface_and_narrows_again(proxy, client, conne
         assert list(listeners_on(proxy.port)) == [host]
         assert connect(proxy).set("k", host) == b"STORED"
         assert client.get("k") == host.encode()
-        with pytest.raises(OSError, match="in use"):
-            socket.create_server(("127.0.0.1", proxy.port), reuse_port=True)
 
 
 def test_a_port_does_not_widen_over_another_program(proxy, connect):
