@@ -50,9 +50,11 @@ static inline const struct watermark *view_watermark(const struct server *server
     if (ledger->serial == 0)
         return NULL;
     const struct regained *regained = server->lanes[loop_index()].regained;
-    return watermark_higher(&ledger->blanket, regained && regained->ledger == ledger
-                                                  ? regained_watermark(regained, space, key, length)
-                                                  : NULL);
+    return watermark_higher(
+        &ledger->blanket,
+        regained && regained->ledger == ledger
+            ? regained_watermark(regained, current_view->layout, space, key, length)
+            : NULL);
 }
 
 /* Makes `snapshot` this thread's current one. */

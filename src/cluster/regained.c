@@ -87,14 +87,30 @@ void regained_begin(const struct regained *regained)
                              regained->may_stand_in ? WATERMARK_PENDING : 0);
 }
 
-const struct watermark *regained_watermark(const struct regained *regained, uint32_t space,
+/*
+ * A pool that only its ports reached comes to take the rest once it is alone. Keys that no pool
+ * took before are then the items of those ports still.
+ */
+static uint32_t space_in(const struct era *era, const struct layout *layout, uint32_t space,
+                         const char *key, size_t length)
+{
+    if (space || layout_pool_for_key(era->layout, key, length))
+        return space;
+    const struct pool *pool = layout_pool_for_key(layout, key, length);
+    const struct pool *former = pool ? layout_pool_in_space(era->layout, pool->space) : NULL;
+    return former && former->config->port_only ? former->space : 0;
+}
+
+const struct watermark *regained_watermark(const struct regained *regained,
+                                           const struct layout *layout, uint32_t space,
                                            const char *key, size_t length)
 {
     const struct watermark *highest = NULL;
     for (size_t i = 0; i < regained->count; i++) {
         const struct regained_mark *mark = &regained->marks[i];
         if (watermark_higher(highest, mark->watermark) != highest &&
-            (!mark->era || !era_kept(mark->era, regained->ledger->id, space, key, length)))
+            (!mark->era || !era_kept(mark->era, regained->ledger->id,
+                                     space_in(mark->era, layout, space, key, length), key, length)))
             highest = mark->watermark;
     }
     return highest;

@@ -53,7 +53,8 @@ void regained_destroy(struct regained *regained);
 void regained_begin(const struct regained *regained);
 
 /* The watermark that the server's copy of one of its keys must lie above, or NULL. */
-const struct watermark *regained_watermark(const struct regained *regained, uint32_t space,
+const struct watermark *regained_watermark(const struct regained *regained,
+                                           const struct layout *layout, uint32_t space,
                                            const char *key, size_t length);
 
 /* Of two watermarks, either of which may be NULL, the one that hides more; NULL if neither does. */

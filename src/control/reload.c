@@ -13,6 +13,7 @@
 #include "control/snapshots.h"
 #include "dns/dns.h"
 #include "group/group.h"
+#include "plan/transfers.h"
 
 struct waiter {
     reload_callback *done;
@@ -74,6 +75,16 @@ static bool load_peer(void)
     for (size_t i = 0; i < reload.report.error_count; i++)
         log_error("%s", reload.report.errors[i]);
     return reload.report.error_count == 0;
+}
+
+static bool follows_running_pools(void)
+{
+    struct source source = {.path = reload.path, .report = &reload.report};
+    if (reload.status->snapshot)
+        transfers_refuse(reload.status->snapshot, reload.config, &source);
+    for (size_t i = 0; i < reload.report.error_count; i++)
+        log_error("%s", reload.report.errors[i]);
+    return source.error_count == 0;
 }
 
 static bool open_listeners(void)
@@ -184,7 +195,7 @@ static void begin(void)
     }
     sd_notifyf(0, "RELOADING=1\nMONOTONIC_USEC=%" PRIu64, clock_refresh());
     reload.config = config_load(reload.path, &reload.report);
-    if (load_peer() && open_listeners()) {
+    if (load_peer() && follows_running_pools() && open_listeners()) {
         dns_prepare(reload.config, reload.peer, on_names_ready);
     } else {
         conclude(NULL, false);

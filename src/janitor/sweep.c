@@ -34,6 +34,7 @@ struct walk {
     struct slice slice;   /* that this pass has come to */
     bool found_misplaced; /* in this pass */
     bool hindered;        /* in this pass, by an owner that is down */
+    bool left_old_copy;
     bool refusal_logged;
     TAILQ_ENTRY(walk) entry;
 };
@@ -117,7 +118,8 @@ static void on_listed(const struct dumped_key *key)
     count_one(COUNTER_SWEEP_SCANNED);
     turn.walk->progress->keys_scanned++;
     turn.walk->found_misplaced |= need == RELOCATION_REMOVE;
-    if (need != RELOCATION_NONE)
+    turn.walk->left_old_copy |= need == RELOCATION_HIDE;
+    if (need == RELOCATION_REPLICATE || need == RELOCATION_REMOVE)
         sweep_queue_add(&turn.queue, key);
 }
 
@@ -230,7 +232,7 @@ static void finish_slice(struct walk *walk)
         walk->slice = (struct slice){0, SLICE_WHOLE};
         walk->found_misplaced = walk->hindered = false;
     } else {
-        if (!serves_another_pool(walk))
+        if (!serves_another_pool(walk) && !walk->left_old_copy)
             ledger_retire_watermarks(walk->server->ledger, walk->pass_began);
         complete(walk);
     }

@@ -21,10 +21,18 @@ struct arrival {
     struct task task;
     int socket;
     uint32_t space;
+    uint32_t entrance;
+};
+
+/* Asks one worker to drain the clients of an entrance. */
+struct eviction {
+    struct task task;
+    uint32_t entrance;
 };
 
 struct listener {
     struct entrance entrance;
+    uint32_t id; /* a new one each time that it comes to serve other keys */
     struct event *event;
 };
 
@@ -35,6 +43,7 @@ static struct {
     struct loop *const *loops;
     unsigned worker_count;
     size_t max_clients;
+    uint32_t last_id;
 } acceptor;
 
 static _Atomic size_t clients_of[THREADS_MAX];
@@ -72,17 +81,17 @@ void acceptor_review_limit(void)
     statistics_set_max_clients(acceptor.max_clients);
 }
 
-static void open_here(int socket, uint32_t space)
+static void open_here(int socket, uint32_t space, uint32_t entrance)
 {
     count_in(counters_for_space(space), COUNTER_CONNECTIONS, 1);
     tally_add(&thread_counters->gauges[GAUGE_CLIENTS], 1);
-    client_open(socket, space);
+    client_open(socket, space, entrance);
 }
 
 static void on_arrival(struct task *task)
 {
     struct arrival *arrival = CONTAINER_OF(task, struct arrival, task);
-    open_here(arrival->socket, arrival->space);
+    open_here(arrival->socket, arrival->space, arrival->entrance);
     free(arrival);
 }
 
@@ -101,19 +110,21 @@ static void turn_away(int socket)
     close(socket);
 }
 
-static void admit(int socket, uint32_t space)
+static void admit(int socket, const struct listener *listener)
 {
+    uint32_t space = listener->entrance.space;
     unsigned emptiest = 0;
     for (unsigned i = 1; i < acceptor.worker_count; i++)
         if (clients_of[i] < clients_of[emptiest])
             emptiest = i;
     clients_of[emptiest]++;
     if (emptiest == loop_index()) {
-        open_here(socket, space);
+        open_here(socket, space, listener->id);
         return;
     }
     struct arrival *arrival = xmalloc(sizeof *arrival);
-    *arrival = (struct arrival){.task.run = on_arrival, .socket = socket, .space = space};
+    *arrival = (struct arrival){
+        .task.run = on_arrival, .socket = socket, .space = space, .entrance = listener->id};
     loop_post(acceptor.loops[emptiest], &arrival->task);
 }
 
@@ -135,26 +146,26 @@ static void rest(void)
 }
 
 /* Returns whether more may be waiting. */
-static bool accept_some(const struct entrance *entrance)
+static bool accept_some(const struct listener *listener)
 {
     for (int i = 0; i < ACCEPTS_PER_PASS; i++) {
-        int socket = socket_accept(entrance->socket);
+        int socket = socket_accept(listener->entrance.socket);
         if (socket == SOCKET_FAILED)
             rest();
         if (socket < 0)
             return false;
         if (acceptor_client_count() < acceptor.max_clients)
-            admit(socket, entrance->space);
+            admit(socket, listener);
         else
             turn_away(socket);
     }
     return true;
 }
 
-static void on_connecting(int socket, short what, void *entrance)
+static void on_connecting(int socket, short what, void *listener)
 {
     (void)socket, (void)what;
-    accept_some(entrance);
+    accept_some(listener);
 }
 
 void acceptor_start(void)
@@ -171,10 +182,51 @@ static bool is_among(int socket, const struct entrance *entrances, size_t count)
     return false;
 }
 
-static void accept_backlog(const struct entrance *entrance)
+static void accept_backlog(const struct listener *listener)
 {
-    for (int rounds = SOMAXCONN / ACCEPTS_PER_PASS; rounds > 0 && accept_some(entrance);)
+    for (int rounds = SOMAXCONN / ACCEPTS_PER_PASS; rounds > 0 && accept_some(listener);)
         rounds--;
+}
+
+static void on_eviction(struct task *task)
+{
+    struct eviction *eviction = CONTAINER_OF(task, struct eviction, task);
+    struct client *client;
+    LIST_FOREACH (client, clients_all(), entry)
+        if (client->entrance == eviction->entrance && !client->closing)
+            client_drain(client);
+    free(eviction);
+}
+
+static void evict(uint32_t entrance)
+{
+    for (unsigned i = 0; i < acceptor.worker_count; i++) {
+        struct eviction *eviction = xmalloc(sizeof *eviction);
+        *eviction = (struct eviction){.task.run = on_eviction, .entrance = entrance};
+        loop_post(acceptor.loops[i], &eviction->task);
+    }
+}
+
+/* A pool that takes every key has the same items through any port. */
+static uint32_t keys_of(const struct entrance *entrance)
+{
+    const struct layout *layout = current_view->layout;
+    bool takes_all = layout->default_pool && layout->prefix_count == 0;
+    return takes_all && entrance->space == layout->default_pool->space ? 0 : entrance->space;
+}
+
+/* Returns the id for `next`. */
+static uint32_t pass_on_clients(const struct listener *old, size_t count,
+                                const struct entrance *next)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (old[i].entrance.socket != next->socket)
+            continue;
+        if (keys_of(&old[i].entrance) == keys_of(next))
+            return old[i].id;
+        evict(old[i].id);
+    }
+    return ++acceptor.last_id;
 }
 
 void acceptor_listen(const struct entrance *entrances, size_t count)
@@ -182,22 +234,24 @@ void acceptor_listen(const struct entrance *entrances, size_t count)
     struct listener *old = acceptor.listeners;
     for (size_t i = 0; i < acceptor.count; i++)
         if (!is_among(old[i].entrance.socket, entrances, count))
-            accept_backlog(&old[i].entrance);
+            accept_backlog(&old[i]);
     for (size_t i = 0; i < acceptor.count; i++) {
         event_free(old[i].event);
         if (!is_among(old[i].entrance.socket, entrances, count))
             close(old[i].entrance.socket);
     }
-    free(old);
 
+    size_t old_count = acceptor.count;
     acceptor.listeners = count ? xcalloc(count, sizeof *acceptor.listeners) : NULL;
     acceptor.count = count;
     for (size_t i = 0; i < count; i++) {
         struct listener *listener = &acceptor.listeners[i];
         listener->entrance = entrances[i];
-        listener->event = loop_event(entrances[i].socket, EV_READ | EV_PERSIST, on_connecting,
-                                     &listener->entrance);
+        listener->id = pass_on_clients(old, old_count, &entrances[i]);
+        listener->event =
+            loop_event(entrances[i].socket, EV_READ | EV_PERSIST, on_connecting, listener);
     }
+    free(old);
     watch_listeners(-1, 0, NULL);
 }
 

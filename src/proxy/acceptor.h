@@ -20,7 +20,8 @@ void acceptor_stop(void);
 
 /*
  * First worker. Takes over these sockets, and from now on accepts from them alone. Any that it had
- * besides is closed, once whoever is waiting there has been accepted.
+ * besides is closed, once whoever is waiting there has been accepted. One that serves other keys
+ * than before has its clients drained, or it would show two values of one key.
  */
 void acceptor_listen(const struct entrance *entrances, size_t count);
 

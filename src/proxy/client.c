@@ -292,19 +292,38 @@ static bool is_idle(struct account *account)
     return !moved && (account->awaited || in_transit > 0);
 }
 
-void client_open(int socket, uint32_t space)
+static void review_pool(struct client *client)
+{
+    uint32_t space = client->intake.throttle.sequence.space;
+    if (space == 0 || client->closing)
+        return;
+    view_catch_up();
+    if (!layout_pool_in_space(current_view->layout, space))
+        client_drain(client);
+}
+
+void clients_review_pools(void)
+{
+    struct client *client;
+    LIST_FOREACH (client, &clients.all, entry)
+        review_pool(client);
+}
+
+void client_open(int socket, uint32_t space, uint32_t entrance)
 {
     struct client *client = xcalloc(1, sizeof *client);
     intake_init(&client->intake, on_finished);
     client->intake.throttle.sequence.space = space;
     client->intake.throttle.sequence.counters = counters_for_space(space);
     client->socket = socket;
+    client->entrance = entrance;
     client->service.run = service;
     client->readable = loop_event(socket, EV_READ | EV_PERSIST, on_readable, client);
     LIST_INSERT_HEAD(&clients.all, client, entry);
     set_reading(client, true);
     /* Its first request is often here already. */
     event_active(client->readable, EV_READ, 0);
+    review_pool(client);
 }
 
 void client_drain(struct client *client)

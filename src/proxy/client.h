@@ -14,6 +14,7 @@ struct client {
 
     int socket; /* or -1 once dropped */
     uint32_t pacing_mark;
+    uint32_t entrance; /* names the listener that it came by, and what that served then */
     struct event *readable;
     struct event *writable;
     struct event *closing; /* a timer, once it is draining or lingering */
@@ -39,10 +40,13 @@ void clients_stop(void);
 const struct client_list *clients_all(void);
 
 /* `space` is that of the pool which its port serves alone, or 0. */
-void client_open(int socket, uint32_t space);
+void client_open(int socket, uint32_t space, uint32_t entrance);
 
 /* Takes no more commands than have already arrived, and closes once those are answered. */
 void client_drain(struct client *client);
+
+/* Drains those whose port's pool is gone, so that they connect to whatever is there now. */
+void clients_review_pools(void);
 
 /* Closes at once and discards its replies. */
 void client_drop(struct client *client);

@@ -77,6 +77,7 @@ static void adopt(const struct snapshot *snapshot)
         janitor_adopt(snapshot);
     else
         view_catch_up();
+    clients_review_pools();
     if (loop_index() == ACCEPTING_WORKER)
         acceptor_review_limit();
 }

@@ -178,7 +178,8 @@ static unsigned adopt(const struct placement *placement)
 static bool is_served(const struct model *model, unsigned number)
 {
     const char *key = key_numbered(number);
-    const struct watermark *watermark = regained_watermark(&model->regained, 0, key, strlen(key));
+    const struct watermark *watermark =
+        regained_watermark(&model->regained, layout, 0, key, strlen(key));
     return model->copies[number].token > (watermark ? watermark->token : 0);
 }
 
