@@ -65,8 +65,8 @@ def test_only_the_leader_follows_discover(group, start_memcached, cleanup, tmp_p
         resolvers.append(dns := cleanup.enter_context(Dnsmasq(folder)))
         dns.publish(cache=hosts[:1])
         (folder / "conf").write_text(f"nameserver 127.0.0.1:{dns.port}\n")
-        pool = HANDOVER | {"discover": f"cache.test:{port}"}
-        group.add([], pool, resolv_conf=folder / "conf", dns_refresh="100ms")
+        pool = HANDOVER | {"discover": f"cache.test:{port}", "dns_refresh": "100ms"}
+        group.add([], pool, resolv_conf=folder / "conf")
         group.leader()
     write_all(group[1], OLD)
 

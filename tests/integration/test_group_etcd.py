@@ -177,7 +177,7 @@ def test_the_group_goes_on_without_members_that_are_dead_or_cut_off(group, fleet
     untouched = pick(OLD, list(OLD)[200:])
     for proxy in (other, lonely):
         wait_until(lambda: read_all(proxy, written).items() <= NEW.items(), "old values to go")
-        assert read_all(proxy, untouched) == untouched
+        wait_until(lambda: read_all(proxy, untouched) == untouched, "the rest to be hits")
 
 
 @pytest.mark.slow

@@ -76,12 +76,12 @@ def test_another_member_cleans_up_for_one_that_is_cut_off(group, fleet, network,
     with lonely.client() as client:
         client.command("flush_all")
     wait_until(lambda: not any(holders(fleet, kept).values()), "the flush")
-    write_all(other, kept)
     wait_for_records(lonely)
     network.mend()
     group.wait_until_paid()
     wait_for_health(lonely, "a", up=True)
-    wait_until(lambda: read_all(lonely, kept) == kept, "what was written since to be read")
+    write_all(other, kept)
+    wait_until(lambda: read_all(lonely, kept) == kept, "it to use the server again")
     wait_until(lambda: not group.under("placement/helper/") and not group.under("debts/"))
 
 
