@@ -10,6 +10,9 @@
 #include "cluster/snapshot.h"
 #include "group/agreement.h"
 
+/* For a placement that is new in etcd, which another member may yet replace with a better one. */
+void absence_doubt(void);
+
 /* Before an agreement is applied. `snapshot` is the one in force, or NULL. */
 void absence_prepare(const struct agreement *agreement, const struct snapshot *snapshot);
 

@@ -2,9 +2,9 @@
 
 #include <string.h>
 #include <time.h>
-#include <unistd.h>
 
 #include "base/alloc.h"
+#include "base/clock.h"
 #include "protocol/text.h"
 
 enum { PROPOSALS_REMEMBERED = 1000 };
@@ -19,17 +19,17 @@ void agreement_set(json_t **field, json_t *value)
 
 struct agreement agreement_found(json_t *placement)
 {
-    uint32_t random = 0;
-    if (getentropy(&random, sizeof random) != 0)
-        random = (uint32_t)getpid();
-    struct agreement agreement = {.founded = (json_int_t)random + 1,
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    struct agreement agreement = {.founded =
+                                      now.tv_sec * (json_int_t)SECOND + now.tv_nsec / 1000 + 1,
                                   .serial = 1,
                                   .step = 1,
                                   .since = time(NULL),
                                   .placements = json_object(),
                                   .others = json_array(),
                                   .marks = json_array(),
-                                  .proposed = json_object(),
+                                  .proposed = json_array(),
                                   .departed = json_array()};
     agreement_propose(&agreement, placement);
     agreement.current = agreement.wanted;
@@ -39,7 +39,8 @@ struct agreement agreement_found(json_t *placement)
 
 json_t *agreement_placement(const struct agreement *agreement, const json_t *id)
 {
-    return json_is_string(id) ? json_object_get(agreement->placements, json_string_value(id)) : NULL;
+    return json_is_string(id) ? json_object_get(agreement->placements, json_string_value(id))
+                              : NULL;
 }
 
 static bool names_placements(const struct agreement *agreement, const json_t *ids)
@@ -89,13 +90,14 @@ static const char *check(const struct agreement *agreement)
     for (size_t i = 0; i < json_array_size(agreement->marks); i++)
         if (i >= AGREEMENT_MARKS_MAX || !is_mark(agreement, json_array_get(agreement->marks, i)))
             return "it has a bad watermark";
-    if (!json_is_array(agreement->marks) || !json_is_object(agreement->proposed) ||
+    if (!json_is_array(agreement->marks) || !json_is_array(agreement->proposed) ||
         !json_is_array(agreement->departed))
         return "a field is of the wrong kind";
     /* So that counting on from them cannot overflow. */
     json_int_t counts = agreement->serial | agreement->step | agreement->change | agreement->since;
-    return counts < 0 || counts > INT64_MAX / 4 || agreement->founded <= 0 ? "a number is out of range"
-                                                                           : NULL;
+    return counts < 0 || counts > INT64_MAX / 4 || agreement->founded <= 0
+               ? "a number is out of range"
+               : NULL;
 }
 
 char *agreement_read(struct agreement *agreement, json_t *json)
@@ -110,18 +112,20 @@ char *agreement_read(struct agreement *agreement, json_t *json)
 
     struct agreement read;
     const char *stage;
+    int untried;
     json_error_t error;
     if (json_unpack_ex(json, &error, 0,
-                       "{s:I, s:I, s:I, s:I, s:I, s:s, s:o, s:o, s:o, s:o, s:o, s:o, s:o}", "founded",
-                       &read.founded, "serial", &read.serial, "step", &read.step, "change",
-                       &read.change, "since", &read.since, "stage", &stage, "placements",
-                       &read.placements, "current", &read.current, "others", &read.others, "wanted",
-                       &read.wanted, "marks", &read.marks, "proposed", &read.proposed, "departed",
-                       &read.departed) != 0)
+                       "{s:I, s:I, s:I, s:I, s:I, s:s, s:o, s:o, s:o, s:b, s:o, s:o, s:o, s:o}",
+                       "founded", &read.founded, "serial", &read.serial, "step", &read.step,
+                       "change", &read.change, "since", &read.since, "stage", &stage, "placements",
+                       &read.placements, "current", &read.current, "others", &read.others,
+                       "untried", &untried, "wanted", &read.wanted, "marks", &read.marks,
+                       "proposed", &read.proposed, "departed", &read.departed) != 0)
         return xasprintf("it is malformed: %s", error.text);
     for (read.stage = GROUP_STABLE; strcmp(group_stage_names[read.stage], stage) != 0; read.stage++)
         if (read.stage == GROUP_DELETING)
             return xstrdup("it is malformed: its stage is unknown");
+    read.untried = untried;
     const char *fault = check(&read);
     if (fault)
         return xasprintf("it is malformed: %s", fault);
@@ -133,12 +137,13 @@ char *agreement_read(struct agreement *agreement, json_t *json)
 json_t *agreement_write(const struct agreement *agreement)
 {
     return allocated(json_pack(
-        "{s:i, s:I, s:I, s:I, s:I, s:I, s:s, s:O, s:O, s:O, s:O, s:O, s:O, s:O}", "format",
+        "{s:i, s:I, s:I, s:I, s:I, s:I, s:s, s:O, s:O, s:b, s:O, s:O, s:O, s:O, s:O}", "format",
         AGREEMENT_FORMAT, "founded", agreement->founded, "serial", agreement->serial, "step",
         agreement->step, "change", agreement->change, "since", agreement->since, "stage",
         group_stage_names[agreement->stage], "current", agreement->current, "others",
-        agreement->others, "wanted", agreement->wanted, "placements", agreement->placements, "marks",
-        agreement->marks, "proposed", agreement->proposed, "departed", agreement->departed));
+        agreement->others, "untried", agreement->untried, "wanted", agreement->wanted, "placements",
+        agreement->placements, "marks", agreement->marks, "proposed", agreement->proposed,
+        "departed", agreement->departed));
 }
 
 /* Placements and ids are never edited, so they are shared. */
@@ -181,8 +186,8 @@ void agreement_tidy(struct agreement *agreement)
 
 void agreement_free(struct agreement *agreement)
 {
-    json_t *fields[] = {agreement->placements, agreement->current,  agreement->others,
-                        agreement->wanted,     agreement->marks,    agreement->proposed,
+    json_t *fields[] = {agreement->placements, agreement->current, agreement->others,
+                        agreement->wanted,     agreement->marks,   agreement->proposed,
                         agreement->departed};
     for (size_t i = 0; i < ARRAY_LENGTH(fields); i++)
         json_decref(fields[i]);
@@ -205,21 +210,39 @@ void agreement_want(struct agreement *agreement, json_t *placement)
     agreement_set(&agreement->wanted, json_string(id.text));
 }
 
-/* Jansson keeps an object's keys in the order in which they came, so the first is the oldest. */
 void agreement_propose(struct agreement *agreement, json_t *placement)
 {
-    struct placement_id file = placement_file_id(placement);
-    json_t *proposed = agreement->proposed;
-    json_object_del(proposed, file.text);
-    json_object_set_new(proposed, file.text, json_integer(agreement->serial));
-    if (json_object_size(proposed) > PROPOSALS_REMEMBERED)
-        json_object_del(proposed, json_object_iter_key(json_object_iter(proposed)));
+    json_array_append_new(
+        agreement->proposed,
+        json_pack("[s, I]", placement_file_id(placement).text, agreement->serial));
+    if (json_array_size(agreement->proposed) > PROPOSALS_REMEMBERED)
+        json_array_remove(agreement->proposed, 0);
     agreement_want(agreement, placement);
 }
 
-json_int_t agreement_proposed_at(const struct agreement *agreement, struct placement_id file)
+json_int_t agreement_proposed_after(const struct agreement *agreement, struct placement_id file,
+                                    json_int_t serial)
 {
-    return json_integer_value(json_object_get(agreement->proposed, file.text));
+    for (size_t i = 0; i < json_array_size(agreement->proposed); i++) {
+        const char *id;
+        json_int_t at;
+        if (json_unpack(json_array_get(agreement->proposed, i), "[s, I]", &id, &at) == 0 &&
+            at > serial && strcmp(id, file.text) == 0)
+            return at;
+    }
+    return 0;
+}
+
+json_int_t agreement_age(const struct agreement *agreement)
+{
+    return time(NULL) - agreement->founded / (json_int_t)SECOND;
+}
+
+bool agreement_outranks(const struct agreement *a, const struct agreement *b)
+{
+    if (a->founded != b->founded)
+        return a->founded < b->founded;
+    return a->step != b->step ? a->step > b->step : a->serial > b->serial;
 }
 
 json_t *agreement_addresses(const struct agreement *agreement)

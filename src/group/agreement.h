@@ -2,7 +2,8 @@
  * What a group has agreed on: the value of its key `placement`. Members route by it alone.
  *
  * A change is a series of steps, and each waits until every member routes by the one before. So two
- * members are never more than one step apart, and any two neighbouring stages are safe side by side:
+ * members are never more than one step apart, and any two neighbouring stages are safe side by
+ * side:
  *
  *   stage       owners   the other placements
  *   stable      old      none
@@ -24,7 +25,7 @@ enum group_stage { GROUP_STABLE, GROUP_LEARNING, GROUP_SWITCHING, GROUP_MOVING, 
 
 /* It owns its JSON. All zeros stand for no agreement. */
 struct agreement {
-    json_int_t founded; /* names the group's history: a random number */
+    json_int_t founded; /* names the group's history: the Unix time of its start, in microseconds */
     json_int_t serial;  /* rises with every write */
     json_int_t step;    /* rises whenever members have to route differently */
     json_int_t change;
@@ -34,11 +35,13 @@ struct agreement {
     json_t *placements; /* by id; the fields below name them */
     json_t *current;    /* an id */
     json_t *others;     /* ids, newest first. While learning, the first is the next placement. */
+    bool untried;       /* while learning: the next placement was not among the others before */
     json_t *wanted;     /* the id of a proposal that waits its turn, or null */
 
     json_t *marks;    /* watermarks, newest first: see marks.h */
-    json_t *proposed; /* for each file id, the serial at which it was last proposed */
-    json_t *departed; /* the addresses that have left, oldest first; with "" once some are forgotten */
+    json_t *proposed; /* [file id, serial] for each proposal of a file, oldest first */
+    json_t
+        *departed; /* the addresses that have left, oldest first; with "" once some are forgotten */
 };
 
 extern const char *const group_stage_names[];
@@ -72,8 +75,18 @@ void agreement_want(struct agreement *agreement, json_t *placement);
 /* The same for a file's placement, which the group then remembers to have had. */
 void agreement_propose(struct agreement *agreement, json_t *placement);
 
-/* When a file was last proposed, as a serial; or 0. */
-json_int_t agreement_proposed_at(const struct agreement *agreement, struct placement_id file);
+/* The first serial above `serial` at which the file was proposed; or 0. */
+json_int_t agreement_proposed_after(const struct agreement *agreement, struct placement_id file,
+                                    json_int_t serial);
+
+/* Seconds since the group was founded. */
+json_int_t agreement_age(const struct agreement *agreement);
+
+/*
+ * Whether `a` is to replace `b`. Only a loss of etcd's data makes two histories, so the older one
+ * is the group's, and the other some newcomer's file.
+ */
+bool agreement_outranks(const struct agreement *a, const struct agreement *b);
 
 /* A new object, whose keys are the addresses in the current placement and the others. */
 json_t *agreement_addresses(const struct agreement *agreement);

@@ -5,6 +5,7 @@
 
 #include "base/alloc.h"
 #include "group/marks.h"
+#include "group/routing.h"
 
 enum { DEPARTED_MAX = 2000 };
 
@@ -99,34 +100,48 @@ static void note_departures(struct agreement *draft)
 }
 
 /*
- * Members read only the first few of the others, and clear them all. So the one that falls off the end
- * is read by nobody, even a step behind.
+ * Where the proposal stands among the others, or else a free place, or else the oldest that no pool
+ * reads: a member that is a step behind would find there what the rest no longer clear.
+ * SIZE_MAX if there is none.
  */
-static void put_first(struct agreement *draft, json_t *id)
+static size_t find_room(const struct agreement *draft, const struct snapshot *snapshot)
 {
-    json_array_remove(draft->others, index_of(draft->others, id));
-    json_array_insert(draft->others, 0, id);
-    json_array_remove(draft->others, AGREEMENT_OTHERS_MAX);
+    size_t index = index_of(draft->others, draft->wanted);
+    if (index < AGREEMENT_OTHERS_MAX)
+        return index;
+    while (index-- > 0)
+        if (!routing_reads(snapshot, json_array_get(draft->others, index)))
+            return index;
+    return SIZE_MAX;
 }
 
-void change_begin(struct agreement *draft, const struct snapshot *snapshot, const struct layout *next)
+void change_begin(struct agreement *draft, const struct snapshot *snapshot,
+                  const struct layout *next)
 {
-    if (!json_equal(draft->wanted, draft->current)) {
-        mark_gainers(draft, snapshot, next);
-        note_departures(draft);
-        put_first(draft, draft->wanted);
-        draft->change++;
-        enter(draft, GROUP_LEARNING);
+    if (json_equal(draft->wanted, draft->current)) {
+        agreement_set(&draft->wanted, json_null());
+        return;
     }
+    size_t room = find_room(draft, snapshot);
+    if (room == SIZE_MAX) {
+        enter(draft, GROUP_DELETING);
+        return;
+    }
+    mark_gainers(draft, snapshot, next);
+    note_departures(draft);
+    draft->untried = !json_equal(json_array_get(draft->others, room), draft->wanted);
+    json_array_remove(draft->others, room);
+    json_array_insert(draft->others, 0, draft->wanted);
     agreement_set(&draft->wanted, json_null());
+    draft->change++;
+    enter(draft, GROUP_LEARNING);
 }
 
-/* It may be an earlier placement too, whose servers still have items. The members go on clearing it. */
+/* If it is an earlier placement too, its servers still have items, and members go on clearing it.
+ */
 void change_abandon(struct agreement *draft)
 {
-    json_t *next = json_array_get(draft->others, 0);
-    const json_t *kept = mark_kept(json_array_get(draft->marks, 0));
-    if (index_of(kept, next) == json_array_size(kept))
+    if (draft->untried)
         json_array_remove(draft->others, 0);
     enter(draft, json_array_size(draft->others) > 0 ? GROUP_MOVING : GROUP_STABLE);
 }

@@ -6,11 +6,13 @@
 
 /*
  * Starts on the proposal that waits. `snapshot` is of the agreement as it stands, and `next` is the
- * proposal's layout, or NULL if the leader cannot build it.
+ * proposal's layout, or NULL if the leader cannot build it. If the hand-over has no room for one
+ * more placement, this ends it instead, and the proposal goes on waiting.
  */
-void change_begin(struct agreement *draft, const struct snapshot *snapshot, const struct layout *next);
+void change_begin(struct agreement *draft, const struct snapshot *snapshot,
+                  const struct layout *next);
 
-/* Gives up the placement that is being learnt, which nobody has written to yet. */
+/* Gives up the placement that is being learnt. */
 void change_abandon(struct agreement *draft);
 
 /* Goes on to the next stage. */

@@ -69,9 +69,11 @@ static struct claim claim_of(struct debt *debt)
         debt->records_since = 0;
     else if (debt->records_since == 0)
         debt->records_since = clock_now();
-    bool is_brief = !debt->written.exists && server->answering_since && !server->ledger->abandoned &&
-                    clock_now() < debt->records_since + BRIEF;
-    if (!debt->in_use || !(server->down || has_lost || (records && !is_brief)))
+    bool is_brief = !debt->written.exists && server->answering_since &&
+                    !server->ledger->abandoned && clock_now() < debt->records_since + BRIEF;
+    /* Once made, a claim stands until the server answers, or each failure would raise a new one. */
+    bool is_away = server->down || (debt->written.exists && !server->answering_since);
+    if (!debt->in_use || !(is_away || has_lost || (records && !is_brief)))
         return (struct claim){0};
     /* It stays true, since it would else flap with every batch. */
     bool had_records = debt->written.records && debt->relay.keeps_up;
@@ -101,8 +103,9 @@ static void write_claim(struct debt *debt)
     }
     struct claim claim = claim_of(debt);
     struct shared_key flag = session_get("placement/owed/%s", address);
-    bool raises = claim.exists && (!flag.value || (!claim.relayed && !json_is_true(json_object_get(
-                                                                         flag.value, "withhold"))));
+    bool raises =
+        claim.exists &&
+        (!flag.value || (!claim.relayed && !json_is_true(json_object_get(flag.value, "withhold"))));
     /* The leader has removed what was written under a lease that has ended. */
     bool is_written = is_same(claim, debt->written) && !debt->in_doubt &&
                       (!claim.exists || debt->lease == session_lease());
@@ -122,7 +125,8 @@ static void write_claim(struct debt *debt)
     /* The first debtor tells everybody, without waiting for the leader. The rest need not. */
     if (raises) {
         txn_expect(txn, flag.revision, "placement/owed/%s", address);
-        txn_put(txn, json_pack("{s:b}", "withhold", !claim.relayed), 0, "placement/owed/%s", address);
+        txn_put(txn, json_pack("{s:b}", "withhold", !claim.relayed), 0, "placement/owed/%s",
+                address);
     }
     if (should_report_loss(debt)) {
         debt->losses_writing = losses_of(debt->server);
@@ -132,17 +136,21 @@ static void write_claim(struct debt *debt)
 }
 
 /* Without etcd nobody could end it, and traffic must not wait for etcd. */
-static void withhold_if_owed(struct debt *debt, bool in_step, bool hears_etcd)
+static void withhold_if_owed(struct debt *debt, bool in_step)
 {
+    bool hears_etcd =
+        session_renewed_at() && clock_now() < session_renewed_at() + LEASE_SECONDS * SECOND / 2;
     struct server *server = debt->server;
     struct ledger *ledger = server->ledger;
     const json_t *flag = session_get("placement/owed/%s", server->address.text).value;
     bool is_owed = debt->in_use && hears_etcd && json_is_true(json_object_get(flag, "withhold"));
     server->watched = debt->in_use && hears_etcd && flag;
-    if (is_owed && !ledger->withheld && (server->down || clock_now() < server->troubled_at + RECENT)) {
+    if (is_owed && !ledger->withheld &&
+        (server->down || clock_now() < server->troubled_at + RECENT)) {
         ledger->withheld = true;
-        log_info("server %s is withheld until every proxy has made up for the writes that it missed",
-                 server->address.text);
+        log_info(
+            "server %s is withheld until every proxy has made up for the writes that it missed",
+            server->address.text);
     } else if (!is_owed && ledger->withheld && (in_step || !hears_etcd || !debt->in_use)) {
         ledger->withheld = false;
         log_info("server %s is no longer withheld", server->address.text);
@@ -158,19 +166,29 @@ static void debt_free(struct debt *debt)
     free(debt);
 }
 
+void debts_meet(struct server *server)
+{
+    struct debt *debt = debt_of(server);
+    if (debt->in_use)
+        return;
+    debt->in_use = true;
+    server->troubled_at = clock_now();
+    withhold_if_owed(debt, false);
+}
+
 void debts_tend(const struct snapshot *snapshot, bool in_step)
 {
     for (size_t i = 0; i < snapshot->server_count; i++)
         debt_of(snapshot->servers[i]);
-    bool hears_etcd = clock_now() < session_renewed_at() + LEASE_SECONDS * SECOND / 2;
     for (struct debt *debt = LIST_FIRST(&debts), *next; debt; debt = next) {
         next = LIST_NEXT(debt, entry);
         debt->in_use = snapshot_server(snapshot, debt->server->id) != NULL;
-        withhold_if_owed(debt, in_step, hears_etcd);
+        withhold_if_owed(debt, in_step);
         relay_tend(&debt->relay, debt->in_use ? snapshot : NULL, debt->server);
         if (session_is_current() && attempt_is_due(&debt->attempt))
             write_claim(debt);
-        if (!debt->in_use && !debt->written.exists && !debt->in_doubt && relay_is_idle(&debt->relay))
+        if (!debt->in_use && !debt->written.exists && !debt->in_doubt &&
+            relay_is_idle(&debt->relay))
             debt_free(debt);
     }
 }

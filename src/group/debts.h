@@ -2,8 +2,8 @@
  * Keeps one member's missed writes from being served through the others.
  *
  * A member that cannot reach a server, or has records for it, says so in etcd. It passes no keys.
- * - In a true outage the others have had trouble with that server too. They withhold it, which is to
- *   read and copy nothing from it, until every debt is paid.
+ * - In a true outage the others have had trouble with that server too. They withhold it, which is
+ * to read and copy nothing from it, until every debt is paid.
  * - If they reach it all along, they go on using it, and one of them helps: see relay.h.
  */
 #pragma once
@@ -13,7 +13,11 @@
 #include "cluster/snapshot.h"
 #include "group/txn.h"
 
-/* Call often. `in_step` says that the snapshot has all of the group's watermarks, on every thread. */
+/* Call before a server comes into use: this proxy may have missed its outage. */
+void debts_meet(struct server *server);
+
+/* Call often. `in_step` says that the snapshot has all of the group's watermarks, on every thread.
+ */
 void debts_tend(const struct snapshot *snapshot, bool in_step);
 
 /* For a member that leaves: adds to `txn` what the group has to know. */

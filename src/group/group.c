@@ -9,6 +9,7 @@
 #include "group/debts.h"
 #include "group/leader.h"
 #include "group/member.h"
+#include "group/proposal.h"
 #include "group/routing.h"
 #include "group/session.h"
 #include "group/txn.h"
@@ -71,7 +72,7 @@ json_t *group_status(void)
     const struct agreement *agreement = member_agreement();
     const json_t *notice = session_is_current() ? session_get("placement/leader").value : NULL;
     json_t *awaited = json_object_get(notice, "waiting_for");
-    bool has_proposal = json_is_string(agreement->wanted) || member_would_propose();
+    bool has_proposal = json_is_string(agreement->wanted) || proposal_is_news(agreement);
     return json_pack("{s:o, s:s, s:b, s:o, s:s?, s:I, s:I, s:s, s:I, s:b, s:o, s:b, s:o, s:o}",
                      "group", text_or_null(group.name), "name", session_name(), "connected",
                      session_is_current(), "etcd_error", text_or_null(session_trouble()), "leader",
@@ -99,7 +100,7 @@ static void answer(struct waiter *waiter, const char *field, json_t *value)
 static const char *outcome(void)
 {
     const struct agreement *agreement = member_agreement();
-    if (!member_has_proposed() || !member_agreed_revision())
+    if (!proposal_is_settled(agreement) || !member_agreed_revision())
         return NULL;
     if (member_file_differs())
         return "file_differs";
@@ -208,7 +209,7 @@ bool group_offer(const struct layout *file)
     if (member_config() && file->config->etcd_count > 0)
         session_reconfigure(file->config);
     member_offer(file->config, placement_of(file));
-    bool proposes = member_would_propose();
+    bool proposes = proposal_is_news(member_agreement());
     if (member_snapshot())
         on_tick(-1, 0, NULL);
     else

@@ -199,7 +199,10 @@ static void set_transport(CURL *easy)
     curl_easy_setopt(easy, CURLOPT_PROXY, ""); /* whatever the environment says */
     /* A connection to each exchange, so that cancelling one drops a connection that is stuck. */
     curl_easy_setopt(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
+    /* Nothing else shows that a quiet watch has lost its connection. */
     curl_easy_setopt(easy, CURLOPT_TCP_KEEPALIVE, 1L);
+    curl_easy_setopt(easy, CURLOPT_TCP_KEEPIDLE, 5L);
+    curl_easy_setopt(easy, CURLOPT_TCP_KEEPINTVL, 1L);
     curl_easy_setopt(easy, CURLOPT_SOCKOPTFUNCTION, close_on_exec);
     curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
     /* Without this, cancelling waits for the thread that is looking up the name. */

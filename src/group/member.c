@@ -3,12 +3,12 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/alloc.h"
 #include "base/log.h"
 #include "cluster/fingerprint.h"
 #include "group/absence.h"
+#include "group/proposal.h"
 #include "group/routing.h"
 #include "group/saved.h"
 #include "group/session.h"
@@ -17,24 +17,27 @@
 /* How long a start waits for etcd. */
 #define START_PATIENCE (3 * SECOND)
 
+/* A group that is younger may have been founded because etcd had lost the one in state_dir. */
+enum { YOUNG_SECONDS = 300 };
+
+enum source { FROM_FILE, FROM_STATE_DIR, FROM_ETCD };
+
 static struct member_state {
     const struct group_host *host;
     char *group;
     char *state_dir; /* or NULL */
     uint64_t started_at;
+    bool has_given_up; /* waiting for etcd */
     bool serving;
 
     struct config *own;
-    json_t *file;
-    struct placement_id file_id;
-    struct placement_id weighed_id; /* of the file when it was last weighed; empty at the start */
     bool file_differs;
 
     struct agreement agreement;
+    enum source source;
     json_t *value; /* that etcd last had, or NULL */
     int64_t revision;
-    bool in_etcd;          /* that value is `agreement` */
-    bool ever_in_etcd;     /* as opposed to from state_dir or the file */
+    bool in_etcd; /* that value is `agreement` */
     char *refusal;
     struct attempt attempt;
 
@@ -57,13 +60,15 @@ void member_start(const struct group_host *host, const char *group, const char *
                                    .group = xstrdup(group),
                                    .state_dir = state_dir ? xstrdup(state_dir) : NULL,
                                    .started_at = clock_refresh()};
+    if (state_dir && saved_load(state_dir, group, &member.agreement))
+        member.source = FROM_STATE_DIR;
 }
 
 void member_stop(void)
 {
     absence_stop();
     config_release(member.own);
-    json_decref(member.file);
+    proposal_stop();
     json_decref(member.value);
     agreement_free(&member.agreement);
     free(member.group);
@@ -77,8 +82,7 @@ void member_offer(struct config *own, json_t *placement)
 {
     config_release(member.own);
     member.own = config_retain(own);
-    agreement_set(&member.file, placement);
-    member.file_id = placement_file_id(placement);
+    proposal_offer(placement);
     member.applied = member.tried = member.file_differs = false;
 }
 
@@ -89,13 +93,22 @@ static void adopt(struct agreement agreement)
     member.applied = member.tried = false;
 }
 
-/* For a start without etcd, and for a group that etcd does not know. Says where it came from. */
-static const char *fall_back(void)
+/* For a start without etcd, and for a group that etcd does not know. */
+static void fall_back(void)
 {
-    struct agreement saved;
-    bool found = member.state_dir && saved_load(member.state_dir, group_name(), &saved);
-    adopt(found ? saved : agreement_found(member.file));
-    return found ? "the placement in state_dir" : "the placement in its file";
+    if (!member.agreement.founded)
+        adopt(agreement_found(proposal_file()));
+}
+
+/* Whether etcd has lost what this member knows. */
+static bool knows_better(const struct agreement *read)
+{
+    if (member.source == FROM_FILE)
+        return false;
+    if (member.source == FROM_STATE_DIR && read->founded != member.agreement.founded &&
+        agreement_age(read) > YOUNG_SECONDS)
+        return false;
+    return agreement_outranks(&member.agreement, read);
 }
 
 static void read_agreement(struct shared_key key)
@@ -112,108 +125,71 @@ static void read_agreement(struct shared_key key)
     if (member.refusal) {
         log_error("group %s: refusing the placement in etcd, so the last good one stays: %s",
                   group_name(), member.refusal);
-    } else if (member.ever_in_etcd && read.serial < member.agreement.serial) {
+    } else if (!key.value || knows_better(&read)) {
         log_warning("group %s: etcd has lost the placement, so this proxy puts it back",
                     group_name());
         agreement_free(&read);
         session_rejoin();
-    } else if (key.value) {
-        member.in_etcd = member.ever_in_etcd = true;
+    } else {
+        if (member.source != FROM_ETCD && agreement_age(&read) < LEASE_SECONDS)
+            absence_doubt();
+        /* Steps are counted within one history. */
+        if (read.founded != member.agreement.founded)
+            member.step = 0;
+        member.in_etcd = true;
+        member.source = FROM_ETCD;
         adopt(read);
     }
 }
 
-/* etcd has lost the members too. An empty seat holds up changes until they have had time to return. */
-static void put_back(void)
+static void write_agreement(struct txn *txn, const struct agreement *agreement)
 {
-    if (!member.agreement.founded)
-        fall_back();
-    struct txn *txn = txn_new();
     txn_expect(txn, member.revision, "placement");
-    txn_put(txn, agreement_write(&member.agreement), 0, "placement");
-    if (member.ever_in_etcd || member.agreement.serial > 1)
-        txn_put(txn, json_object(), 0, "seats/whoever-was-here-before");
+    txn_put(txn, agreement_write(agreement), 0, "placement");
     txn_send(txn, &member.attempt);
 }
 
-static bool is_goal(struct placement_id file_id)
-{
-    return strcmp(placement_file_id(agreement_goal(&member.agreement)).text, file_id.text) == 0;
-}
-
-bool member_has_proposed(void)
-{
-    return strcmp(member.weighed_id.text, member.file_id.text) == 0;
-}
-
-/*
- * A file that the group has had since this proxy's last one is only arriving late. One that it had
- * before that is an edit back. At the start there is no last one, so only a new file counts.
+/* etcd has lost the members too. An empty seat holds up changes until they have had time to return.
  */
-bool member_would_propose(void)
+static void put_back(void)
 {
-    if (member_has_proposed() || !member.agreement.founded || is_goal(member.file_id))
-        return false;
-    json_int_t proposed_at = agreement_proposed_at(&member.agreement, member.file_id);
-    return proposed_at == 0 ||
-           proposed_at < agreement_proposed_at(&member.agreement, member.weighed_id);
-}
-
-/* The leader alone follows a name that the group has already, since resolvers disagree. */
-static json_t *file_with_groups_discoveries(void)
-{
-    json_t *placement = json_deep_copy(member.file);
-    const json_t *goal = agreement_goal(&member.agreement);
-    for (size_t i = 0; i < json_array_size(placement); i++) {
-        json_t *pool = json_array_get(placement, i);
-        for (size_t j = 0; j < json_array_size(goal); j++) {
-            const json_t *known = json_array_get(goal, j);
-            if (json_equal(json_object_get(known, "discover"), json_object_get(pool, "discover")))
-                json_object_set(pool, "discovered", json_object_get(known, "discovered"));
-        }
-    }
-    return placement;
+    struct txn *txn = txn_new();
+    fall_back();
+    absence_doubt();
+    if (member.source != FROM_FILE)
+        txn_put(txn, json_object(), 0, "seats/whoever-was-here-before");
+    write_agreement(txn, &member.agreement);
 }
 
 static void propose(void)
 {
-    if (!member_would_propose()) {
-        member.weighed_id = member.file_id;
-        return;
-    }
-    struct agreement draft = agreement_draft(&member.agreement);
-    json_t *placement = file_with_groups_discoveries();
-    agreement_propose(&draft, placement);
-    agreement_tidy(&draft);
-    struct txn *txn = txn_new();
-    txn_expect(txn, member.revision, "placement");
-    txn_put(txn, agreement_write(&draft), 0, "placement");
-    txn_send(txn, &member.attempt);
-    json_decref(placement);
+    struct agreement draft = proposal_draft(&member.agreement);
+    write_agreement(txn_new(), &draft);
     agreement_free(&draft);
 }
 
 static void compare_file(void)
 {
-    bool differs = !member_would_propose() && !is_goal(member.file_id);
+    bool differs = proposal_is_passed_over(&member.agreement);
     if (differs && !member.file_differs)
-        log_warning("group %s: this proxy's file differs from the group's placement, which stays. "
-                    "To change the group from here, bring the file up to date, reload, and then edit "
-                    "it",
-                    group_name());
+        log_warning(
+            "group %s: this proxy's file differs from the group's placement, which stays. "
+            "To change the group from here, bring the file up to date, reload, and then edit "
+            "it",
+            group_name());
     member.file_differs = differs;
 }
 
-/* The first thing that this proxy's file lacks, of a placement that it is to route by. */
-static char *find_lack(bool only_next)
+static char *find_lack(const json_t *id, const struct config *own)
 {
-    const struct agreement *agreement = &member.agreement;
-    char *lack = only_next ? NULL
-                           : placement_find_lack(agreement_placement(agreement, agreement->current),
-                                                 member.own);
-    for (size_t i = 0; !lack && i < (only_next ? 1 : json_array_size(agreement->others)); i++)
-        lack = placement_find_lack(
-            agreement_placement(agreement, json_array_get(agreement->others, i)), member.own);
+    return placement_find_lack(agreement_placement(&member.agreement, id), own);
+}
+
+static char *find_missing_secret(void)
+{
+    char *lack = find_lack(member.agreement.current, NULL);
+    for (size_t i = 0; !lack && i < json_array_size(member.agreement.others); i++)
+        lack = find_lack(json_array_get(member.agreement.others, i), NULL);
     return lack;
 }
 
@@ -232,19 +208,20 @@ static void apply(void)
     const struct agreement *agreement = &member.agreement;
     member.tried = true;
     free(member.lack);
-    member.lack = agreement->stage == GROUP_LEARNING ? find_lack(true) : NULL;
+    member.lack = agreement->stage == GROUP_LEARNING
+                      ? find_lack(json_array_get(agreement->others, 0), member.own)
+                      : NULL;
     if (member.state_dir && member.in_etcd)
         saved_store(member.state_dir, group_name(), agreement);
     absence_prepare(agreement, member.snapshot);
-    const struct snapshot *snapshot =
-        routing_apply(agreement, member.own, member.lack != NULL, member.sweeps);
+    const struct snapshot *snapshot = routing_apply(agreement, member.own, member.sweeps);
     member.applied = snapshot != NULL;
     if (snapshot) {
         member.snapshot = snapshot;
         absence_note_routing(agreement, snapshot);
     } else {
         free(member.lack);
-        member.lack = find_lack(false);
+        member.lack = find_missing_secret();
     }
     if (member.lack)
         log_warning("group %s: %s, since %s: add it, and reload", group_name(),
@@ -265,8 +242,8 @@ static json_t *describe(void)
             json_sprintf("%016" PRIx64, layout_pool_fingerprint(layout, &layout->pools[i])));
     const char *problem = member.refusal ? "it refuses the placement in etcd" : member.lack;
     return json_pack("{s:i, s:s, s:s, s:o, s:I, s:b, s:s?}", "format", AGREEMENT_FORMAT, "name",
-                     session_name(), "version", PACKAGE_VERSION, "fingerprints", fingerprints, "step",
-                     member.step, "file_differs", member.file_differs, "problem", problem);
+                     session_name(), "version", PACKAGE_VERSION, "fingerprints", fingerprints,
+                     "step", member.step, "file_differs", member.file_differs, "problem", problem);
 }
 
 static void follow_etcd(void)
@@ -275,11 +252,14 @@ static void follow_etcd(void)
     /* A wiped etcd counts its revisions from 1 again, so the same one may name another value. */
     if (key.revision != member.revision || key.value != member.value)
         read_agreement(key);
+    if (member.in_etcd && !proposal_is_settled(&member.agreement) &&
+        !proposal_is_news(&member.agreement))
+        proposal_settle(&member.agreement);
     if (!attempt_is_due(&member.attempt) || member.refusal || !session_is_current())
         return;
     if (!member.in_etcd)
         put_back();
-    else if (!member_has_proposed())
+    else if (proposal_is_news(&member.agreement))
         propose();
 }
 
@@ -288,10 +268,13 @@ void member_tend(bool leads)
     if (session_is_current())
         follow_etcd();
     bool waits_for_etcd = !member.in_etcd && clock_now() < member.started_at + START_PATIENCE;
-    if (!member.snapshot && !member.in_etcd && !member.tried && !waits_for_etcd) {
+    if (!member.snapshot && !member.in_etcd && !member.has_given_up && !waits_for_etcd) {
         const char *cause = member.refusal ? "its placement is refused" : session_trouble();
-        log_warning("group %s: starting without etcd (%s), by %s", group_name(),
-                    cause ? cause : "it takes no writes", fall_back());
+        log_warning("group %s: starting without etcd (%s), by the placement in %s", group_name(),
+                    cause ? cause : "it takes no writes",
+                    member.source == FROM_STATE_DIR ? "state_dir" : "its file");
+        fall_back();
+        member.has_given_up = true;
     }
     if (leads != member.sweeps && member.agreement.stage == GROUP_MOVING)
         member.tried = false;
@@ -304,10 +287,14 @@ void member_tend(bool leads)
         member.host->start_serving();
     }
 
-    /* A step counts once nothing is under way by the one before. */
+    /*
+     * A step counts once nothing is under way by the one before. So a member that cannot start yet
+     * takes each at once, or it would hold up the very hand-over whose end it waits for.
+     */
     bool settled = member.applied && member.host->is_settled(member.snapshot);
-    if (settled && !member.lack)
-        member.step = member.in_etcd ? member.agreement.step : member.step;
+    bool cannot_start = member.tried && !member.snapshot;
+    if (member.in_etcd && ((settled && !member.lack) || cannot_start))
+        member.step = member.agreement.step;
     if (settled || !member.applied)
         session_describe(describe());
     if (settled && member.in_etcd && session_is_current())

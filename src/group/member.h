@@ -23,12 +23,6 @@ int64_t member_agreed_revision(void);
 const struct snapshot *member_snapshot(void);
 struct config *member_config(void);
 
-/* Whether its file has been weighed against the agreement, and proposed if it was new. */
-bool member_has_proposed(void);
-
-/* Whether the file would be proposed, as things stand. */
-bool member_would_propose(void);
-
 bool member_file_differs(void);
 
 /* Why it refuses what etcd holds, or cannot route by it; or NULL. */

@@ -240,7 +240,7 @@ char *placement_find_lack(const json_t *placement, const struct config *own)
     for (size_t i = 0; read_pool(placement, i, &pool); i++)
         if (lacks_secret(&pool))
             return xasprintf("its file lacks the hash_key of pool %s", pool.name);
-    for (size_t i = 0; read_pool(placement, i, &pool); i++)
+    for (size_t i = 0; own && read_pool(placement, i, &pool); i++)
         if (!own_pool(own, pool.name))
             return xasprintf("its file lacks pool %s", pool.name);
     return NULL;

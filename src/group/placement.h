@@ -25,7 +25,8 @@ struct placement_id placement_file_id(const json_t *placement);
 /* NULL, or a static phrase that says why it cannot be built. */
 const char *placement_check(const json_t *placement);
 
-/* NULL, or a phrase for the caller to free: the pool or the secret that `own` lacks for it. */
+/* NULL, or a phrase for the caller to free: a secret that no file of this process has had, or a
+ * pool that `own` lacks, unless that is NULL. */
 char *placement_find_lack(const json_t *placement, const struct config *own);
 
 /*

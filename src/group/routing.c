@@ -7,6 +7,7 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "group/debts.h"
 #include "group/marks.h"
 #include "protocol/text.h"
 
@@ -85,8 +86,8 @@ static void servers_release(struct servers *servers)
 static void bind_members(struct layout *layout, struct servers *held)
 {
     for (struct pool *pool = layout->pools; pool < layout->pools + layout->pool_count; pool++) {
-        held->list =
-            xreallocarray(held->list, held->count + pool->member_count + 1, sizeof(struct server *));
+        held->list = xreallocarray(held->list, held->count + pool->member_count + 1,
+                                   sizeof(struct server *));
         for (struct member *member = pool->members; member < pool->members + pool->member_count;
              member++) {
             member->server = held->list[held->count++] = server_acquire(&member->address);
@@ -125,7 +126,8 @@ static struct layout *layout_for(struct work *work, const json_t *id, enum use u
             (use != USE_CURRENT || built->layout->config->origin == work->own))
             break;
     if (!built) {
-        struct layout *layout = placement_build(agreement_placement(work->agreement, id), work->own);
+        struct layout *layout =
+            placement_build(agreement_placement(work->agreement, id), work->own);
         if (!layout)
             return NULL;
         bind_members(layout, &work->held);
@@ -193,6 +195,14 @@ static void release_marks(void)
     routing.mark_count = 0;
 }
 
+/* The history that replaces theirs knows nothing of the old copies that they hide. */
+static void replace_marks_with_blankets(void)
+{
+    for (size_t i = 0; i < routing.mark_count; i++)
+        if (routing.marks[i].mark.watermark->token != 0)
+            ledger_lose_track(routing.marks[i].server->ledger);
+}
+
 static struct held_mark hold_mark(const struct held_mark *earlier, struct server *server,
                                   json_int_t id, const json_t *token)
 {
@@ -226,7 +236,8 @@ static bool renew_marks(struct work *work)
     for (size_t i = 0; i < json_array_size(agreement->marks); i++) {
         json_t *mark = json_array_get(agreement->marks, i);
         struct era *era = NULL;
-        marks = xreallocarray(marks, count + json_object_size(mark_tokens(mark)) + 1, sizeof *marks);
+        marks =
+            xreallocarray(marks, count + json_object_size(mark_tokens(mark)) + 1, sizeof *marks);
         const char *text;
         json_t *token;
         json_object_foreach (mark_tokens(mark), text, token) {
@@ -243,6 +254,8 @@ static bool renew_marks(struct work *work)
         }
         era_release(era);
     }
+    if (!same_history)
+        replace_marks_with_blankets();
     release_marks();
     routing.marks = marks;
     routing.mark_count = count;
@@ -250,7 +263,8 @@ static bool renew_marks(struct work *work)
     return has_new_blanket;
 }
 
-static const struct snapshot *publish(struct shared_routing *shared, const struct agreement *agreement)
+static const struct snapshot *publish(struct shared_routing *shared,
+                                      const struct agreement *agreement)
 {
     struct shared_mark *marks = xcalloc(routing.mark_count + 1, sizeof *marks);
     for (size_t i = 0; i < routing.mark_count; i++)
@@ -261,14 +275,15 @@ static const struct snapshot *publish(struct shared_routing *shared, const struc
     shared->history.held_open =
         agreement->stage == GROUP_LEARNING || agreement->stage == GROUP_SWITCHING;
     shared->history.moves = agreement->stage != GROUP_DELETING;
-    shared->history.age = (uint64_t)MIN(MAX(time(NULL) - agreement->since - 1, 0), INT32_MAX) * SECOND;
+    shared->history.age =
+        (uint64_t)MIN(MAX(time(NULL) - agreement->since - 1, 0), INT32_MAX) * SECOND;
     const struct snapshot *snapshot = routing.host->publish(shared);
     free(marks);
     return snapshot;
 }
 
 const struct snapshot *routing_apply(const struct agreement *agreement, struct config *own,
-                                     bool skips_next, bool sweeps)
+                                     bool sweeps)
 {
     struct work work = {.agreement = agreement, .own = own};
     struct layout *others[AGREEMENT_OTHERS_MAX];
@@ -276,14 +291,19 @@ const struct snapshot *routing_apply(const struct agreement *agreement, struct c
                                     .history.others = others,
                                     .sweeps = sweeps};
     bool complete = shared.layout != NULL;
-    for (size_t i = skips_next; complete && i < json_array_size(agreement->others); i++) {
+    bool may_skip_next = agreement->stage == GROUP_LEARNING && agreement->untried;
+    for (size_t i = 0; complete && i < json_array_size(agreement->others); i++) {
         struct layout *other = layout_for(&work, json_array_get(agreement->others, i), USE_OTHER);
-        others[shared.history.other_count++] = other;
-        complete = other != NULL;
+        if (other)
+            others[shared.history.other_count++] = other;
+        else
+            complete = i == 0 && may_skip_next;
     }
 
     const struct snapshot *snapshot = NULL;
     if (complete) {
+        for (size_t i = 0; i < work.held.count; i++)
+            debts_meet(work.held.list[i]);
         bool has_new_blanket = renew_marks(&work);
         snapshot = publish(&shared, agreement);
         /* Whoever lost track of a server's missed writes has lost track of its stand-ins too. */
@@ -293,6 +313,26 @@ const struct snapshot *routing_apply(const struct agreement *agreement, struct c
     prune_layouts(complete);
     servers_release(&work.held);
     return snapshot;
+}
+
+static bool reads(const struct snapshot *snapshot, const struct layout *layout)
+{
+    for (size_t i = 0; i < snapshot->layout->pool_count; i++) {
+        const struct handover *handover = &snapshot->handovers[i];
+        for (size_t j = 0; j < handover->previous_count && j < HANDOVER_LAYOUTS_READ; j++)
+            if (handover->previous[j] == layout)
+                return true;
+    }
+    return false;
+}
+
+bool routing_reads(const struct snapshot *snapshot, const json_t *id)
+{
+    const struct built *built;
+    LIST_FOREACH (built, &routing.layouts, entry)
+        if (strcmp(built->id.text, json_string_value(id)) == 0 && reads(snapshot, built->layout))
+            return true;
+    return false;
 }
 
 void routing_stop(void)

@@ -31,7 +31,8 @@ static struct session {
     json_t *self;
     json_t *written; /* what members/NAME holds under this lease, or NULL */
     json_t *writing;
-    bool busy; /* with anything but a renewal */
+    int64_t written_at; /* etcd's revision when it last answered such a write */
+    bool busy;          /* with anything but a renewal */
     uint64_t retry_at;
 
     json_t *copy; /* for each key, [value, revision] */
@@ -140,26 +141,32 @@ static void on_written(const struct etcd_reply *reply, void *context)
 {
     (void)context;
     session.busy = false;
-    json_t *written = session.writing;
+    if (!note_failure(reply))
+        session.written_at = reply->revision;
+    if (reply->error || !reply->succeeded)
+        session_rejoin();
+    json_decref(session.written);
+    session.written = session.writing;
     session.writing = NULL;
-    if (written && !note_failure(reply)) {
-        json_decref(session.written);
-        session.written = written;
-    } else {
-        json_decref(written);
-    }
+}
+
+struct etcd_compare session_fence(void)
+{
+    return (struct etcd_compare){.key = xasprintf("%sseats/%s", session.prefix, session.name),
+                                 .mod_revision = session.written_at,
+                                 .prefix_unchanged = true};
 }
 
 static void write_self(void)
 {
     char *member = xasprintf("%smembers/%s", session.prefix, session.name);
-    char *seat = xasprintf("%sseats/%s", session.prefix, session.name);
     char *text = allocated(json_dumps(session.self, JSON_COMPACT));
-    struct etcd_op puts[] = {{member, text, strlen(text), session.lease}, {seat, "{}", 2, 0}};
+    struct etcd_compare seat = session_fence();
+    struct etcd_op puts[] = {{member, text, strlen(text), session.lease}, {seat.key, "{}", 2, 0}};
     session.writing = json_incref(session.self);
-    etcd_txn(session.etcd, NULL, 0, puts, session.written ? 1 : 2, on_written, NULL);
+    etcd_txn(session.etcd, &seat, 1, puts, session.written ? 1 : 2, on_written, NULL);
     free(member);
-    free(seat);
+    free((char *)seat.key);
     free(text);
 }
 

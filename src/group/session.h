@@ -1,6 +1,6 @@
 /*
- * This proxy's standing in etcd: its lease, its own keys, and a copy of the group's. All keys here are
- * relative to /mcring/GROUP/, and all values are JSON.
+ * This proxy's standing in etcd: its lease, its own keys, and a copy of the group's. All keys here
+ * are relative to /mcring/GROUP/, and all values are JSON.
  *
  *   placement                 the agreement
  *   placement/leader          who leads, and whom a change waits for   under the leader's lease
@@ -35,8 +35,15 @@ void session_tend(void);
 /* Takes over the value for members/NAME, which is written if it is news. */
 void session_describe(json_t *self);
 
-/* Writes this member's keys again, and reads the group's anew. */
+/* Writes this member's keys again, and reads the group's anew. It is not current until then. */
 void session_rejoin(void);
+
+/*
+ * A condition for every write, whose key the caller frees. A write that has failed can still land,
+ * even after a newer one. So a failure is followed by session_rejoin(), which rewrites the member's
+ * seat, and so breaks the condition of all that was sent before.
+ */
+struct etcd_compare session_fence(void);
 
 /* Whether to watch all the keys. */
 void session_watch_all(bool wanted);

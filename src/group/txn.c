@@ -82,7 +82,8 @@ void txn_put(struct txn *txn, json_t *value, int64_t lease, const char *key, ...
     json_decref(value);
     va_list arguments;
     va_start(arguments, key);
-    txn->ops[txn->op_count++] = (struct etcd_op){full_key(key, arguments), text, strlen(text), lease};
+    txn->ops[txn->op_count++] =
+        (struct etcd_op){full_key(key, arguments), text, strlen(text), lease};
     va_end(arguments);
 }
 
@@ -101,8 +102,10 @@ static void on_reply(const struct etcd_reply *reply, void *context)
         .succeeded = !reply->error && reply->succeeded,
         .not_before = clock_refresh() + (reply->error ? PAUSE_AFTER_ERROR : PAUSE),
     };
-    if (reply->error)
+    if (reply->error) {
         log_limited("a write to etcd failed, and will be tried again: %s", reply->error);
+        session_rejoin();
+    }
     notify();
 }
 
@@ -110,6 +113,7 @@ void txn_send(struct txn *txn, struct attempt *attempt)
 {
     if (txn->op_count > 0) {
         *attempt = (struct attempt){.busy = true};
+        txn->compares[txn->compare_count++] = session_fence();
         etcd_txn(session_etcd(), txn->compares, txn->compare_count, txn->ops, txn->op_count,
                  on_reply, attempt);
     }

@@ -12,6 +12,8 @@ from typing import Any, Callable, Iterable, Iterator
 
 from harness import Etcd, Peer, Proxy, ScriptedServer, wait_until
 from harness.client import connect
+from harness.etcd import EtcdError
+from harness.process import Process
 from harness.waiting import PATIENCE
 
 PREFIX = "/mcring/default/"
@@ -20,7 +22,7 @@ PATIENT: dict[str, object] = {"timeout": "20s", "vnodes": 64}
 
 
 class Group:
-    """Proxies with one etcd. It sees them as an operator does: in etcd, and on their admin ports."""
+    """Proxies with one etcd. It sees them as an operator does: in etcd, and by HTTP."""
 
     def __init__(self, etcd: Etcd, start_proxy: Callable[..., Proxy]) -> None:
         self.etcd, self._start_proxy = etcd, start_proxy
@@ -67,12 +69,18 @@ class Group:
     def awaited(self) -> list[dict[str, str]]:
         return list((self.read("placement/leader") or {}).get("waiting_for", []))
 
-    def end_lease(self, proxy: Proxy) -> None:
+    def end_lease(self, name: str) -> None:
         """Spares a test the wait for it."""
         for lease in self.etcd.leases():
             found = self.etcd.call("lease/timetolive", {"ID": str(lease), "keys": True})
-            if any(is_name_of(decode(key), proxy) for key in found.get("keys", [])):
-                self.etcd.revoke(lease)
+            if f"{PREFIX}members/{name}" in map(decode, found.get("keys", [])):
+                with contextlib.suppress(EtcdError):  # it has just run out
+                    self.etcd.revoke(lease)
+
+    def give_up_on(self, name: str) -> None:
+        """And the wait for its seat."""
+        self.end_lease(name)
+        self.etcd.delete(f"{PREFIX}seats/{name}")
 
     def settle(
         self,
@@ -86,7 +94,11 @@ class Group:
         def settled() -> Any:
             keys = self.under("")
             agreement = keys.get("placement")
-            if not agreement or agreement["wanted"] or agreement["stage"] not in ("stable", "moving"):
+            if (
+                not agreement
+                or agreement["wanted"]
+                or agreement["stage"] not in ("stable", "moving")
+            ):
                 return None
             servers = agreement["placements"][agreement["current"]][0]["servers"]
             if names is not None and {server["name"] for server in servers} != set(names):
@@ -147,11 +159,11 @@ def delete_all(proxy: Proxy, keys: Iterable[str]) -> set[bytes]:
     return replies
 
 
-def has_port(proxy: Proxy, port: int) -> bool:
+def has_port(process: Process, port: int) -> bool:
     rows = (line.split() for line in Path("/proc/net/tcp").read_text().splitlines()[1:])
     sockets = {f"socket:[{row[9]}]" for row in rows if row[1].endswith(f":{port:04X}")}
     with contextlib.suppress(OSError):
-        for descriptor in Path(f"/proc/{proxy.pid}/fd").iterdir():
+        for descriptor in Path(f"/proc/{process.pid}/fd").iterdir():
             with contextlib.suppress(OSError):
                 if os.readlink(descriptor) in sockets:
                     return True
@@ -159,16 +171,16 @@ def has_port(proxy: Proxy, port: int) -> bool:
 
 
 class Network(ScriptedServer):
-    """The way to `address`, which can fail for one proxy alone, or else for all."""
+    """The way to `address`, which can fail for one process alone, or else for all."""
 
     def __init__(self, address: str) -> None:
         self._target = address
-        self._fault: tuple[str, Proxy | None] | None = None
+        self._fault: tuple[str, Process | None] | None = None
         super().__init__(self._carry)
 
-    def cut(self, how: str = "reset", proxy: Proxy | None = None) -> None:
+    def cut(self, how: str = "reset", victim: Process | None = None) -> None:
         """By "reset" or by "black hole". Nothing that is sent from now on gets through."""
-        self._fault = how, proxy
+        self._fault = how, victim
 
     def mend(self) -> None:
         self._fault = None
@@ -184,7 +196,9 @@ class Network(ScriptedServer):
                     if victim and not has_port(victim, port):
                         spared = fault
                     elif how == "reset":
-                        near.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+                        near.setsockopt(
+                            socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0)
+                        )
                         return
                     else:
                         wait_until(lambda: self._fault is not fault, "the mend", timeout=3600)
@@ -199,3 +213,39 @@ class Network(ScriptedServer):
     def close(self) -> None:
         self.mend()
         super().close()
+
+
+class Delay(ScriptedServer):
+    """A way to etcd on which one write can be held up, until long after its sender has given up."""
+
+    def __init__(self, etcd: Etcd) -> None:
+        self._etcd, self.held = etcd, None
+        self._wanted: str | None = None
+        super().__init__(self._carry)
+
+    def hold(self, folder: str) -> None:
+        """The next transaction that puts a key there."""
+        self._wanted = PREFIX + folder
+
+    def deliver(self) -> None:
+        self._etcd.call("kv/txn", self.held)
+
+    def _holds(self, request: bytes) -> bool:
+        if not self._wanted or not request.startswith(b"POST /v3/kv/txn"):
+            return False
+        body = json.loads(request.partition(b"\r\n\r\n")[2])
+        keys = (decode(op["request_put"]["key"]) for op in body["success"] if "request_put" in op)
+        if found := any(key.startswith(self._wanted) for key in keys):
+            self._wanted, self.held = None, body
+        return found
+
+    def _carry(self, peer: Peer) -> None:
+        with connect(self._etcd.nodes[0].address) as far:
+            while True:
+                source = select.select([peer.socket, far], [], [])[0][0]
+                if not (data := source.recv(1 << 16)):
+                    return
+                if source is far:
+                    peer.send(data)
+                elif not self._holds(data):
+                    far.sendall(data)

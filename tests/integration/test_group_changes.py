@@ -4,8 +4,8 @@ import signal
 
 import pytest
 from busy import BusyLoad
-from grouping import PREFIX, is_name_of, read_all, reload, routed_to, write_all
-from harness import free_port, wait_until
+from grouping import PREFIX, delete_all, is_name_of, read_all, reload, routed_to, write_all
+from harness import Client, free_port, wait_until
 from resizing import assert_on_owners_alone, numbered, pick, progress
 from test_dns import Dnsmasq
 
@@ -132,12 +132,13 @@ def test_a_late_rollout_of_an_older_edit_changes_nothing(group, servers):
 
 def test_a_late_rollout_of_an_edit_and_of_its_undoing_changes_nothing(group, servers):
     early, late = group.start(2, pick(servers, "ab"))
-    edits = ["abc", "ab", "abd"]
+    edits = ["abc", "ab", "abc", "abd"]
     for names in edits:
         assert reload(early, pick(servers, names))
         group.settle(names)
-    assert [reload(late, pick(servers, names)) for names in edits] == [False] * 3
-    assert group.settle("abd")["change"] == 3
+    assert [reload(late, pick(servers, names)) for names in edits] == [False] * 4
+    assert group.settle("abd")["change"] == 4
+    assert reload(late, pick(servers, "abc"))
 
 
 def test_a_start_with_a_new_file_proposes_it(group, servers):
@@ -185,7 +186,9 @@ def test_a_change_waits_for_a_member_whose_file_lacks_something(group, servers, 
 
     def edit(proxy, number):
         if lack == "secret":
-            return reload(proxy, pool={"hash": "siphash", "hash_key": f"5ec2e7{number}" * 4 + "abcd"})
+            return reload(
+                proxy, pool={"hash": "siphash", "hash_key": f"5ec2e7{number}" * 4 + "abcd"}
+            )
         extra = f"[pool extra{number}]\nprefix = x:\nserver = {servers['d'].address}\n"
         return reload(proxy, text=proxy.config_text() + extra)
 
@@ -212,6 +215,95 @@ def test_a_change_waits_for_a_member_whose_file_lacks_something(group, servers, 
     assert read_all(lacker, OLD) == OLD
     stored = b"".join(group.etcd.items(PREFIX).values())
     assert b"5ec2e7" not in stored and b"XsLn" not in stored
+
+
+def test_an_edit_back_that_a_member_cannot_follow_keeps_the_handover_whole(group, servers):
+    """The placement that is being learnt is also the one that still has the items."""
+    editor, lacker = group.start(2, pick(servers, "ab"), HANDOVER)
+    extra = f"[pool extra]\nprefix = x:\nserver = {servers['d'].address}\n"
+    with_extra = [proxy.config_text() + extra for proxy in group]
+    for proxy, text in zip(group, with_extra):
+        reload(proxy, text=text)
+    group.settle("ab")
+    write_all(editor, OLD)
+    for proxy in group:
+        reload(proxy, pick(servers, "c"))
+    group.settle("c")
+
+    assert reload(editor, text=with_extra[0])
+    lacker.wait_for_log("a change waits for this proxy")
+    deleted, kept = list(OLD)[:100], pick(OLD, list(OLD)[100:])
+    assert delete_all(lacker, deleted) == {b"DELETED"}
+    assert not read_all(editor, deleted)
+
+    assert reload(editor, pick(servers, "cd"))
+    group.settle("cd")
+    assert read_all(lacker, OLD) == kept
+
+
+def test_a_joiner_without_the_old_secret_waits_for_the_handover_to_end(group, servers):
+    def secret(digit):
+        return HANDOVER | {"hash": "siphash", "hash_key": digit * 32}
+
+    first, restarted = group.start(2, pick(servers, "ab"), secret("1"))
+    for proxy in group:
+        reload(proxy, pool=secret("2"))
+    group.wait_for_stage("moving")
+    restarted.stop()
+    restarted.start()
+    assert "lacks the hash_key" in restarted.wait_for_log("cannot route as the group does")
+    assert reload(first, pool={"handover": "1s"})
+    group.wait_for_stage("stable")
+    write_all(first, OLD)
+    assert read_all(restarted, OLD) == OLD
+
+
+def test_many_changes_to_one_pool_do_not_end_the_handover_of_another(group, servers):
+    [proxy] = group.start(1, pick(servers, "a"), HANDOVER)
+
+    def change(weight, name):
+        proxy.servers = {"a": f"{servers['a'].address} weight={weight}", "b": servers["b"]}
+        extra = f"[pool extra]\nprefix = key\nhandover = 1h\nserver = {servers[name].address}\n"
+        assert reload(proxy, text=proxy.config_text() + extra + "timeout = 20s\n")
+        wait_until(lambda: group.settle()["change"] == weight, "the change")
+
+    change(1, "c")
+    write_all(proxy, OLD)
+    for weight in range(2, 13):
+        change(weight, "d")
+    assert len(group.agreement["others"]) == 8
+    assert read_all(proxy, OLD) == OLD
+
+
+def test_pools_on_ports_of_their_own_change_as_one(group, servers, start_proxy):
+    """Both pools have the same keys, each with its own values."""
+    items = {"one": OLD, "two": NEW}
+
+    def text(ports, one, two):
+        lines = ["[proxy]", "admin = {admin}", f"etcd = {group.etcd.urls[0]}"]
+        lines += ["listen = {listen} pool=one", f"listen = {ports['two']} pool=two"]
+        for pool, names in (("one", one), ("two", two)):
+            lines += [f"[pool {pool}]", "handover = 1h", "timeout = 20s"]
+            lines += [f"server = {servers[name].address} name={name}" for name in names]
+        return "\n".join(lines) + "\n"
+
+    ports = [{"two": f"127.0.0.1:{free_port()}"} for _ in range(2)]
+    for each in ports:
+        group.proxies.append(start_proxy(text=text(each, "a", "c")))
+        each["one"] = group[-1].address
+    group.settle()
+    for pool, address in ports[0].items():
+        with Client(address) as client:
+            client.set_many(items[pool])
+    assert reload(group[0], text=text(ports[0], "ab", "d"))
+    group.settle("ab")
+    with Client(ports[1]["two"]) as client:
+        assert client.delete("key0") == b"DELETED"
+    items["two"] = pick(NEW, list(NEW)[1:])
+    for each in ports:
+        for pool, address in each.items():
+            with Client(address) as client:
+                assert client.get_many(OLD) == items[pool]
 
 
 def test_a_member_that_stops_holds_up_nothing_and_hands_on_the_lead(group, servers):

@@ -5,7 +5,19 @@ import time
 
 import pytest
 from busy import BusyLoad
-from grouping import LEASE, PREFIX, Group, Network, is_name_of, read_all, reload, routed_to, write_all
+from grouping import (
+    LEASE,
+    PREFIX,
+    Delay,
+    Group,
+    delete_all,
+    Network,
+    is_name_of,
+    read_all,
+    reload,
+    routed_to,
+    write_all,
+)
 from harness import wait_until
 from resizing import numbered, pick
 
@@ -69,18 +81,107 @@ def test_the_members_put_back_what_a_wiped_etcd_has_lost(group, fleet):
     assert not reload(other)
 
 
-def test_a_stranger_that_is_first_into_a_wiped_etcd_rolls_nothing_back(group, fleet):
-    [member] = group.start(1, pick(fleet, "ab"), HANDOVER)
+@pytest.mark.parametrize("memory", ["process", "state_dir"])
+def test_a_stranger_that_is_first_into_a_wiped_etcd_rolls_nothing_back(
+    group, fleet, tmp_path, memory
+):
+    member = group.add(pick(fleet, "ab"), HANDOVER, state_dir=tmp_path)
     write_all(member, OLD)
     reload(member, pick(fleet, "bc"))
-    group.settle("bc")
-    member.freeze()
+    before = group.settle("bc")
+    assert read_all(member, OLD) == OLD
+    member.freeze() if memory == "process" else member.stop()
     group.etcd.wipe()
     stranger = group.add(pick(fleet, "ab"), HANDOVER)
-    group.settle("ab", among=[stranger])
-    member.thaw()
-    group.settle("bc")
-    assert read_all(stranger, OLD) == OLD
+    founding = group.settle("ab", among=[stranger])
+    # It has been through more than the group, which gives it no right.
+    group.etcd.put(PREFIX + "placement", json.dumps(founding | {"serial": 100}))
+    deleted, kept = list(OLD)[:100], pick(OLD, list(OLD)[100:])
+    delete_all(stranger, deleted)
+
+    member.thaw() if memory == "process" else member.start()
+    assert group.settle("bc")["founded"] == before["founded"]
+    for proxy in group:
+        wait_until(lambda: read_all(proxy, OLD) == kept, "the stranger's deletes to count")
+
+
+def test_a_forgotten_state_dir_does_not_override_a_settled_group(group, fleet, tmp_path):
+    sleeper = group.add(pick(fleet, "ab"), state_dir=tmp_path)
+    group.settle()
+    sleeper.stop()
+    group.etcd.delete(PREFIX, prefix=True)
+    group.add(fleet)
+    agreement = group.settle("abc")
+    saved, day = json.loads((tmp_path / "group.json").read_text()), 86400 * 10**6
+    (tmp_path / "group.json").write_text(
+        json.dumps(saved | {"founded": saved["founded"] - 2 * day})
+    )
+    group.etcd.put(
+        PREFIX + "placement", json.dumps(agreement | {"founded": saved["founded"] - day})
+    )
+
+    sleeper.servers = fleet
+    sleeper.write_config()
+    sleeper.start()
+    assert group.settle("abc")["change"] == 0
+
+
+def test_a_late_write_takes_back_no_acknowledgement(group, fleet, cleanup):
+    delay = cleanup.enter_context(Delay(group.etcd))
+    proxy = group.add(pick(fleet, "ab"), HANDOVER, etcd=f"http://{delay.address}")
+    group.settle()
+    delay.hold("members/")
+    reload(proxy, fleet)
+    step = group.settle("abc")["step"]
+    delay.deliver()
+    assert group.member(proxy)["step"] == step
+
+
+def test_a_late_write_brings_back_no_debt(group, fleet, cleanup):
+    delay = cleanup.enter_context(Delay(group.etcd))
+    proxy = group.add(fleet, etcd=f"http://{delay.address}")
+    group.settle()
+    group.etcd.put(f"{PREFIX}members/other", "{}")
+    group.etcd.put(f"{PREFIX}debts/{fleet['a'].address}/other", '{"relayed": false}')
+    wait_until(lambda: group.under("placement/owed/"), "the other's debt to be known")
+
+    def claims():
+        return [name for name in group.under("debts/") if is_name_of(name, proxy)]
+
+    delay.hold("debts/")
+    fleet["a"].kill()
+    wait_until(claims, "the second try")
+    fleet["a"].start()
+    wait_until(lambda: not claims(), "the claim to be withdrawn")
+    delay.deliver()
+    assert not claims()
+
+
+def test_a_start_without_etcd_costs_no_hit_if_the_placement_is_the_same(group, fleet, network):
+    [first] = group.start(1, fleet, {"replicas": 2})
+    network.cut()
+    late = group.add(fleet, {"replicas": 2}, etcd=f"http://{network.address}")
+    with late.client() as client:
+        client.command("flush_all")
+    write_all(late, OLD)
+    network.mend()
+    group.settle()
+    assert "without this proxy" not in late.log
+    assert read_all(first, OLD) == OLD
+
+
+def test_a_start_without_etcd_makes_up_for_the_handover_that_it_missed(group, fleet, network):
+    [first] = group.start(1, pick(fleet, "ab"), HANDOVER)
+    write_all(first, OLD)
+    reload(first, fleet)
+    group.settle("abc")
+    network.cut()
+    late = group.add(fleet, HANDOVER, etcd=f"http://{network.address}")
+    deleted, kept = list(OLD)[:100], pick(OLD, list(OLD)[100:])
+    delete_all(late, deleted)
+    network.mend()
+    group.settle()
+    wait_until(lambda: read_all(first, OLD) == kept, "its deletes to reach the previous owners")
 
 
 def test_a_start_without_etcd_goes_by_state_dir_or_else_the_file(group, fleet, tmp_path):
@@ -144,7 +245,9 @@ def test_rubbish_in_the_other_keys_harms_nobody(group, fleet):
     keys += ["placement/owed/", "debts/", "debts/x", "lost/x/y", "seats", b"debts/\xff/\xfe"]
     for value in ("", "[]", '{"name": 1, "withhold": 1}', b"\xff"):
         for key in keys:
-            group.etcd.put(PREFIX.encode() + (key if isinstance(key, bytes) else key.encode()), value)
+            group.etcd.put(
+                PREFIX.encode() + (key if isinstance(key, bytes) else key.encode()), value
+            )
     group.etcd.delete(PREFIX.encode() + keys[-1])
     reload(group[1], fleet)
     wait_until(lambda: all(routed_to(proxy) == set("abc") for proxy in group), "the change")
@@ -189,9 +292,10 @@ def test_the_first_member_back_after_every_lease_has_ended_waits_for_the_rest(gr
     for proxy in group:
         proxy.wait_for_log(OUT_OF_TOUCH)
     write_all(last, NEW)
+    name = last.http("/group").json()["name"]
     last.freeze()
     group.etcd.thaw()
-    group.end_lease(last)
+    group.end_lease(name)
     wait_until(lambda: any("vanished" in each["cause"] for each in group.awaited()), "the notice")
     assert routed_to(first) == set("ab")
     last.thaw()

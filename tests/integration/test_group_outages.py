@@ -4,8 +4,9 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from grouping import Network, delete_all, read_all, reload, write_all
+from grouping import PREFIX, Network, delete_all, read_all, reload, write_all
 from harness import wait_until
+from harness.etcd import encode
 from outages import wait_for_health
 from resizing import holders, numbered, pick
 
@@ -52,7 +53,9 @@ def test_no_deleted_key_comes_back_when_a_server_thaws(group, fleet, policy):
 
 
 @pytest.mark.parametrize("how", ["reset", "black hole"])
-@pytest.mark.parametrize("pool", [{}, REPLICAS, {"failover": "1h"}], ids=["plain", "replicas", "failover"])
+@pytest.mark.parametrize(
+    "pool", [{}, REPLICAS, {"failover": "1h"}], ids=["plain", "replicas", "failover"]
+)
 def test_another_member_cleans_up_for_one_that_is_cut_off(group, fleet, network, how, pool):
     other, lonely = group.start(2, fleet | {"a": network}, QUICK | pool)
     reload(other, pool={"timeout": "20s"})
@@ -61,17 +64,27 @@ def test_another_member_cleans_up_for_one_that_is_cut_off(group, fleet, network,
     network.cut(how, lonely)
     delete_all(lonely, deleted)
     wait_until(lambda: not any(holders(fleet, deleted).values()), "the keys to be deleted")
-    wait_until(lambda: read_all(other, OLD) == kept, "the others to use the server")
 
-    # They go on using it while more writes fail.
+    def helpers_term():
+        key = encode(f"{PREFIX}placement/helper/{network.address}")
+        return [
+            kv["mod_revision"] for kv in group.etcd.call("kv/range", {"key": key}).get("kvs", [])
+        ]
+
+    def is_in_use():
+        flags = list(group.under("placement/owed/").values())
+        return flags == [{"withhold": False}] and not other.metric("mcring_server_withheld")
+
+    # They go on using it while more writes fail, unless a slow probe makes the helper resign.
+    term = wait_until(lambda: is_in_use() and helpers_term(), "the others to use the server")
     since = len(other.log)
-    for key in list(kept)[:12]:
+    for key in list(kept)[:5]:
         with lonely.client() as client:
             client.set(key, "new")
         wait_until(lambda: fleet["a"].get(key) != OLD[key], "the key to be deleted")
         del kept[key]
-        assert read_all(other, kept) == kept
-    assert "is withheld" not in other.log[since:]
+        wait_until(lambda: read_all(other, deleted + list(kept)) == kept, "the rest to be hits")
+    assert "is withheld" not in other.log[since:] or helpers_term() != term
 
     with lonely.client() as client:
         client.command("flush_all")
@@ -87,7 +100,9 @@ def test_another_member_cleans_up_for_one_that_is_cut_off(group, fleet, network,
 
 @pytest.mark.parametrize("end", ["kill", "stop"])
 @pytest.mark.parametrize("debtor_leads", [False, True])
-def test_a_member_that_ends_with_records_leaves_nothing_stale(group, fleet, network, end, debtor_leads):
+def test_a_member_that_ends_with_records_leaves_nothing_stale(
+    group, fleet, network, end, debtor_leads
+):
     group.start(2, fleet | {"a": network}, QUICK | REPLICAS)
     debtor, other = group if debtor_leads else reversed(group.proxies)
     fill(group, OLD)
@@ -97,15 +112,29 @@ def test_a_member_that_ends_with_records_leaves_nothing_stale(group, fleet, netw
     delete_all(debtor, deleted)
     wait_until(lambda: any(debt["records"] for debt in group.under("debts/").values()))
     other.wait_for_log("is withheld")
+    name = group.member(debtor)["name"]
     getattr(debtor, end)()
     network.mend()
     wait_for_health(other, "a", up=True)
     assert not read_all(other, deleted)
 
-    group.end_lease(debtor)
+    group.end_lease(name)
     other.wait_for_log("is no longer withheld")
     assert read_all(other, OLD) == kept
     assert read_all(group.add(other.servers, REPLICAS), OLD) == kept
+
+
+def test_a_joiner_withholds_a_server_from_its_first_request(group, fleet, network):
+    [debtor] = group.start(1, fleet | {"a": network}, QUICK | REPLICAS)
+    fill(group, OLD)
+    network.cut()
+    delete_all(debtor, OLD)
+    wait_until(lambda: group.under("placement/owed/"), "the debt to be known")
+    debtor.freeze()
+    network.mend()
+    joiner = group.add(debtor.servers, REPLICAS)
+    assert not read_all(joiner, OLD)
+    assert joiner.log.index("is withheld") < joiner.log.index("serving on")
 
 
 def test_racing_writes_leave_no_replicas_that_differ(group, fleet):

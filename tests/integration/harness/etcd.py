@@ -9,7 +9,7 @@ import ssl
 import subprocess
 import tempfile
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Callable, Self
 
 from .client import Text, to_bytes
 from .ports import free_port
@@ -98,20 +98,26 @@ class EtcdNode(Process):
 class Etcd:
     """
     With `tls`, clients must show a certificate. With `auth`, they must log in. `settings` has what
-    a proxy needs for either, and `arguments` go to each node.
+    a proxy needs for either, and `arguments` go to each node. `relay` takes the address at which a
+    node hears the others, and gives the one that they are to dial.
     """
 
     USER, PASSWORD = "root", "open:sesame 1"
 
     def __init__(
-        self, *arguments: str, size: int = 1, tls: bool = False, auth: bool = False
+        self,
+        *arguments: str,
+        size: int = 1,
+        tls: bool = False,
+        auth: bool = False,
+        relay: Callable[[str], str] = str,
     ) -> None:
         memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
         roomy = memory and shutil.disk_usage(memory).free > 2 << 30  # each node reserves 128 MB
         self.folder = Path(tempfile.mkdtemp(prefix="mcring-etcd-", dir=memory if roomy else None))
         self.nodes: list[EtcdNode] = []
         self.settings: dict[str, Any] = {}
-        self._auth = auth
+        self._auth, self._relay = auth, relay
         try:
             self._start(list(arguments), size, tls)
             self._prepare()
@@ -133,7 +139,8 @@ class Etcd:
 
     def _start(self, arguments: list[str], size: int, tls: bool) -> None:
         context = self._make_certificates() if tls else None
-        peers = {f"n{i}": f"http://127.0.0.1:{free_port()}" for i in range(size)}
+        inner = {f"n{i}": f"127.0.0.1:{free_port()}" for i in range(size)}
+        peers = {name: f"http://{self._relay(address)}" for name, address in inner.items()}
         # A lone node waits out one election at its start. A cluster must bear a busy machine.
         election = 100 if size == 1 else 1000
         for name, peer in peers.items():
@@ -143,7 +150,7 @@ class Etcd:
                 "data-dir": self.folder / name,
                 "listen-client-urls": url,
                 "advertise-client-urls": url,
-                "listen-peer-urls": peer,
+                "listen-peer-urls": f"http://{inner[name]}",
                 "initial-advertise-peer-urls": peer,
                 "initial-cluster": ",".join(f"{n}={p}" for n, p in peers.items()),
                 "election-timeout": election,

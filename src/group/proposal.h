@@ -1,0 +1,27 @@
+/*
+ * This proxy's file, and whether it is news to the group.
+ *
+ * The group lists the files that have been proposed, and this proxy has a place in that list. A
+ * file that stands later in it is only arriving late. Any other is new, or an edit back. At the
+ * start its place is before the first, so no file that the group has had is proposed again.
+ */
+#pragma once
+
+#include "group/agreement.h"
+
+/* Takes over the placement that the file has just given. */
+void proposal_offer(json_t *placement);
+void proposal_stop(void);
+
+json_t *proposal_file(void);
+
+/* Whether the file is to be proposed. If so, proposal_draft() gives the agreement that does it. */
+bool proposal_is_news(const struct agreement *agreement);
+struct agreement proposal_draft(const struct agreement *agreement);
+
+/* For a file that is no news, or no longer: takes its place in the list. */
+void proposal_settle(const struct agreement *agreement);
+bool proposal_is_settled(const struct agreement *agreement);
+
+/* Whether the group has another placement, and will keep it. */
+bool proposal_is_passed_over(const struct agreement *agreement);
