@@ -213,8 +213,11 @@ static void apply(void)
                       : NULL;
     if (member.state_dir && member.in_etcd)
         saved_store(member.state_dir, group_name(), agreement);
+    /* Until this member acknowledges it, nobody writes by an untried placement. */
+    bool skips_next = member.lack && agreement->untried && member.step != agreement->step;
     absence_prepare(agreement, member.snapshot);
-    const struct snapshot *snapshot = routing_apply(agreement, member.own, member.sweeps);
+    const struct snapshot *snapshot =
+        routing_apply(agreement, member.own, skips_next, member.sweeps);
     member.applied = snapshot != NULL;
     if (snapshot) {
         member.snapshot = snapshot;

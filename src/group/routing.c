@@ -283,7 +283,7 @@ static const struct snapshot *publish(struct shared_routing *shared,
 }
 
 const struct snapshot *routing_apply(const struct agreement *agreement, struct config *own,
-                                     bool sweeps)
+                                     bool skips_next, bool sweeps)
 {
     struct work work = {.agreement = agreement, .own = own};
     struct layout *others[AGREEMENT_OTHERS_MAX];
@@ -291,13 +291,10 @@ const struct snapshot *routing_apply(const struct agreement *agreement, struct c
                                     .history.others = others,
                                     .sweeps = sweeps};
     bool complete = shared.layout != NULL;
-    bool may_skip_next = agreement->stage == GROUP_LEARNING && agreement->untried;
-    for (size_t i = 0; complete && i < json_array_size(agreement->others); i++) {
+    for (size_t i = skips_next; complete && i < json_array_size(agreement->others); i++) {
         struct layout *other = layout_for(&work, json_array_get(agreement->others, i), USE_OTHER);
-        if (other)
-            others[shared.history.other_count++] = other;
-        else
-            complete = i == 0 && may_skip_next;
+        others[shared.history.other_count++] = other;
+        complete = other != NULL;
     }
 
     const struct snapshot *snapshot = NULL;

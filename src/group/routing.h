@@ -13,12 +13,11 @@ void routing_stop(void);
 bool routing_has_names(const json_t *placement);
 
 /*
- * Puts the agreement in force, with the other settings from `own`. Returns NULL, with nothing
- * changed, for want of a secret. An untried next placement holds no item, so it is merely left out
- * then.
+ * Puts the agreement in force, with the other settings from `own`. With `skips_next`, a learning
+ * stage leaves its next placement out. Returns NULL, with nothing changed, for want of a secret.
  */
 const struct snapshot *routing_apply(const struct agreement *agreement, struct config *own,
-                                     bool sweeps);
+                                     bool skips_next, bool sweeps);
 
 /* Whether a miss in some pool looks under the placement with this id. */
 bool routing_reads(const struct snapshot *snapshot, const json_t *id);

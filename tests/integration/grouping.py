@@ -159,13 +159,28 @@ def delete_all(proxy: Proxy, keys: Iterable[str]) -> set[bytes]:
     return replies
 
 
-def has_port(process: Process, port: int) -> bool:
-    rows = (line.split() for line in Path("/proc/net/tcp").read_text().splitlines()[1:])
-    sockets = {f"socket:[{row[9]}]" for row in rows if row[1].endswith(f":{port:04X}")}
+def inode_of_peer(connection: socket.socket) -> int:
+    """Asks sock_diag(7) for one socket. /proc/net/tcp would list those of every test."""
+    netlink_sock_diag, by_family, is_request = 4, 20, 1
+    (host, port), (_, own_port) = connection.getpeername(), connection.getsockname()
+    address = socket.inet_aton(host).ljust(16, b"\0")
+    query = struct.pack("=BBxxi", socket.AF_INET, socket.IPPROTO_TCP, -1)
+    query += struct.pack("!HH16s16sIq", port, own_port, address, address, 0, -1)
+    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, netlink_sock_diag) as kernel:
+        kernel.send(struct.pack("=IHHII", 16 + len(query), by_family, is_request, 0, 0) + query)
+        reply = kernel.recv(4096)
+    found = struct.unpack_from("=4xH", reply)[0] == by_family
+    return int(struct.unpack_from("=84xI", reply)[0]) if found else 0
+
+
+def comes_from(connection: socket.socket, process: Process) -> bool:
+    """True too if its other end is closed, and so has no owner."""
+    if not (inode := inode_of_peer(connection)):
+        return True
     with contextlib.suppress(OSError):
         for descriptor in Path(f"/proc/{process.pid}/fd").iterdir():
             with contextlib.suppress(OSError):
-                if os.readlink(descriptor) in sockets:
+                if os.readlink(descriptor) == f"socket:[{inode}]":
                     return True
     return False
 
@@ -186,14 +201,14 @@ class Network(ScriptedServer):
         self._fault = None
 
     def _carry(self, peer: Peer) -> None:
-        near, port, spared = peer.socket, peer.socket.getpeername()[1], None
+        near, spared = peer.socket, None
         with connect(self._target) as far:
             far.settimeout(None)
             while True:
                 ready = select.select([near, far], [], [], 0.2)[0]
                 if (fault := self._fault) and fault is not spared:
                     how, victim = fault
-                    if victim and not has_port(victim, port):
+                    if victim and not comes_from(near, victim):
                         spared = fault
                     elif how == "reset":
                         near.setsockopt(
