@@ -42,6 +42,15 @@ static struct script *script_new(struct handshake *handshake, const char *text, 
     return script;
 }
 
+/* No client has it, nor another connection, of this proxy or another, that asks at this moment. */
+static void make_scratch_key(char key[SCRATCH_KEY_SIZE], const char *purpose)
+{
+    uint64_t unique;
+    if (getentropy(&unique, sizeof unique) != 0)
+        unique = clock_now();
+    snprintf(key, SCRATCH_KEY_SIZE, "mcring:%s:%016" PRIx64, purpose, unique);
+}
+
 static void script_free(struct script *script)
 {
     block_release(&script->call.value);
@@ -74,7 +83,11 @@ static void on_dialect(struct call *call)
 struct call *handshake_ask_dialect(struct handshake *handshake, uint32_t timeout)
 {
     handshake->dialect = DIALECT_ASKED;
-    return &script_new(handshake, "ms mcring:absent 2 MR\r\nmn\r\n", timeout, on_dialect)->call;
+    char key[SCRATCH_KEY_SIZE];
+    char text[SCRIPT_SIZE];
+    make_scratch_key(key, "absent");
+    snprintf(text, sizeof text, "ms %s 2 MR\r\nmn\r\n", key);
+    return &script_new(handshake, text, timeout, on_dialect)->call;
 }
 
 static bool find_token(struct span answer, uint64_t *token)
@@ -137,13 +150,9 @@ struct call *handshake_ask_token(struct handshake *handshake, uint32_t timeout)
     if (!ledger_has_watermarks(ledger))
         return NULL;
 
-    /* Other connections, of this proxy or another, ask at the same moment. */
-    uint64_t unique;
-    if (getentropy(&unique, sizeof unique) != 0)
-        unique = clock_now();
     char key[SCRATCH_KEY_SIZE];
     char text[SCRIPT_SIZE];
-    snprintf(key, sizeof key, "mcring:watermark:%016" PRIx64, unique);
+    make_scratch_key(key, "watermark");
     snprintf(text, sizeof text, "set %s 0 %d 0\r\n\r\ngets %s\r\ndelete %s\r\n", key,
              SCRATCH_SECONDS, key, key);
     struct script *script = script_new(handshake, text, timeout, on_token);
