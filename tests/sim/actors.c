@@ -14,6 +14,7 @@ enum { OPERATIONS_WANTED = OPERATIONS_MAX / 2 };
 struct actor {
     struct end *end;
     unsigned connection;
+    unsigned process;
     struct awaited awaited;
     uint64_t last_answer;
     unsigned pipelines_left;
@@ -24,6 +25,7 @@ struct actor {
 static WORLD struct {
     struct actor all[ACTORS_MAX];
     unsigned connections;
+    unsigned processes;
     struct key *focus;
 } actors;
 
@@ -67,6 +69,8 @@ static void send_pipeline(void *context)
     struct bytes out = {0};
     size_t first = history.operation_count;
     compose(actor, &out);
+    for (size_t i = first; i < history.operation_count; i++)
+        history.operations[i]->process = actor->process;
     actor->awaited =
         (struct awaited){history.operations + first, .count = history.operation_count - first};
     actor->last_answer = now();
@@ -104,7 +108,11 @@ static void on_news(void *owner)
 void actors_connect(void)
 {
     for (struct actor *actor = actors.all; actor < actors.all + setup.actor_count; actor++) {
-        *actor = (struct actor){.end = sockets_dial(),
+        if (actor->end && !actor->end->closed)
+            continue;
+        unsigned process = setup_is_group() ? pick_server(actors.processes) : 0;
+        *actor = (struct actor){.end = sockets_dial(process),
+                                .process = process,
                                 .connection = actors.connections++,
                                 .awaited.operations = history.operations,
                                 .turn = {.ring = send_pipeline, .context = actor}};
@@ -113,14 +121,47 @@ void actors_connect(void)
     }
 }
 
+static void disconnect(struct actor *actor, uint64_t over_by)
+{
+    for (size_t i = 0; i < actor->awaited.count; i++)
+        actor->awaited.operations[i]->answered = over_by;
+    alarm_clear(&actor->turn);
+    end_close(actor->end, 0);
+}
+
 void actors_disconnect(uint64_t over_by)
 {
-    for (struct actor *actor = actors.all; actor < actors.all + setup.actor_count; actor++) {
-        for (size_t i = 0; i < actor->awaited.count; i++)
-            actor->awaited.operations[i]->answered = over_by;
-        alarm_clear(&actor->turn);
-        end_close(actor->end, 0);
-    }
+    for (struct actor *actor = actors.all; actor < actors.all + setup.actor_count; actor++)
+        disconnect(actor, over_by);
+}
+
+void actors_leave(unsigned process, uint64_t over_by)
+{
+    for (struct actor *actor = actors.all; actor < actors.all + setup.actor_count; actor++)
+        if (actor->process == process)
+            disconnect(actor, over_by);
+}
+
+void actors_spread(unsigned processes)
+{
+    actors.processes = processes;
+    for (struct actor *actor = actors.all; actor < actors.all + setup.actor_count; actor++)
+        if (actor->end && !is_waiting(actor) && !actor->turn.at && !one_in(3))
+            disconnect(actor, NEVER);
+    actors_connect();
+}
+
+static void rouse_briefly(void *context)
+{
+    (void)context;
+    actors_rouse(5 * MILLISECOND);
+}
+
+void actors_keep_busy(uint64_t duration)
+{
+    enum { BURSTS = 5 };
+    for (size_t i = 0; i < BURSTS; i++)
+        after(random_between(0, duration), rouse_briefly, NULL);
 }
 
 void actors_rouse(uint64_t spread)

@@ -4,10 +4,20 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+/* Those that have no connection make one. */
 void actors_connect(void);
+
+/* `processes` has a bit for each proxy that takes clients now. Some idle ones change proxy. */
+void actors_spread(unsigned processes);
 
 /* What has no answer yet will never get one, and has had any effect by `over_by`. */
 void actors_disconnect(uint64_t over_by);
+
+/* The same, for the clients of one proxy. */
+void actors_leave(unsigned process, uint64_t over_by);
+
+/* Rouses them again and again for that long. */
+void actors_keep_busy(uint64_t duration);
 
 /* Has them send a few pipelines, starting within `spread`, and mostly on one key. */
 void actors_rouse(uint64_t spread);

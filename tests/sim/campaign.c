@@ -3,6 +3,7 @@
 #include <err.h>
 #include <inttypes.h>
 #include <sched.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -10,6 +11,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "hazards.h"
 #include "scenario.h"
 
 enum { PROCESSES_MAX = 64, TRACE_LINES = 40, SECONDS_FOR_A_SEED = 60 };
@@ -19,6 +21,7 @@ struct progress {
     _Atomic uint64_t next;
     _Atomic unsigned failures;
     uint64_t end;
+    unsigned hazards;
     unsigned enough;
     uint64_t running[PROCESSES_MAX];
 };
@@ -33,7 +36,7 @@ static const char *last_lines(const char *text, size_t length)
 }
 
 /* Tracing is slow, so the seed runs once more for it. */
-static void report(uint64_t seed, const struct verdict *verdict)
+static void report(uint64_t seed, unsigned hazards, const struct verdict *verdict)
 {
     char *trace;
     size_t length;
@@ -41,11 +44,12 @@ static void report(uint64_t seed, const struct verdict *verdict)
     if (!stream)
         err(EXIT_FAILURE, "cannot keep a trace");
     const char *key = verdict->key[0] ? verdict->key : NULL;
-    scenario_run(seed, (struct trace_request){stream, key, verdict->until});
+    scenario_run(seed, hazards, (struct trace_request){stream, key, verdict->until});
     fclose(stream);
-    printf("seed %" PRIu64 ": %s\n%sFor the whole trace: ./dev simulate --seed %" PRIu64 "%s%s\n\n",
-           seed, verdict->cause, last_lines(trace, length), seed, key ? " --key " : "",
-           verdict->key);
+    printf("seed %" PRIu64 ": %s\n%sFor the whole trace: ./dev simulate", seed, verdict->cause,
+           last_lines(trace, length));
+    hazards_print_options(stdout, hazards);
+    printf(" --seed %" PRIu64 "%s%s\n\n", seed, key ? " --key " : "", verdict->key);
     fflush(stdout);
     free(trace);
 }
@@ -56,14 +60,14 @@ static void run_seeds(struct progress *progress, size_t process)
     setvbuf(stdout, malloc(1 << 16), _IOFBF, 1 << 16);
     signal(SIGALRM, SIG_DFL);
     scenario_prepare();
-    for (uint64_t seed;
-         progress->failures < progress->enough && (seed = progress->next++) < progress->end;) {
+    for (uint64_t seed; progress->failures < progress->enough &&
+                        (seed = atomic_fetch_add(&progress->next, 1)) < progress->end;) {
         progress->running[process] = seed;
         alarm(SECONDS_FOR_A_SEED);
-        struct verdict verdict = scenario_run(seed, (struct trace_request){0});
+        struct verdict verdict = scenario_run(seed, progress->hazards, (struct trace_request){0});
         if (verdict.failed) {
             progress->failures++;
-            report(seed, &verdict);
+            report(seed, progress->hazards, &verdict);
         }
     }
     _exit(EXIT_SUCCESS);
@@ -76,13 +80,14 @@ static size_t processor_count(void)
                                                                 : (size_t)CPU_COUNT(&processors);
 }
 
-unsigned campaign_run(uint64_t first, uint64_t count, unsigned enough)
+unsigned campaign_run(uint64_t first, uint64_t count, unsigned hazards, unsigned enough)
 {
     struct progress *progress =
         mmap(NULL, sizeof *progress, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (progress == MAP_FAILED)
         err(EXIT_FAILURE, "cannot share memory");
-    *progress = (struct progress){.next = first, .end = first + count, .enough = enough};
+    *progress = (struct progress){
+        .next = first, .end = first + count, .hazards = hazards, .enough = enough};
 
     size_t process_count = processor_count();
     process_count = MIN(process_count, PROCESSES_MAX);

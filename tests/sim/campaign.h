@@ -4,7 +4,7 @@
 #include <stdint.h>
 
 /*
- * Runs `count` seeds from `first` on, and returns how many failed. It prints the cause and a short
- * trace of each failure, and stops early after `enough` of them.
+ * Runs `count` seeds from `first` on, as scenario_run() does, and returns how many failed. It
+ * prints the cause and a short trace of each failure, and stops early after `enough` of them.
  */
-unsigned campaign_run(uint64_t first, uint64_t count, unsigned enough);
+unsigned campaign_run(uint64_t first, uint64_t count, unsigned hazards, unsigned enough);

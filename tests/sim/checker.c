@@ -5,6 +5,8 @@
 #include "setup.h"
 #include "verdict.h"
 
+#define TURN (10 * MILLISECOND)
+
 /* Every server that it may have to wait for. The keys of a multiget share one error. */
 static unsigned servers_of(const struct operation *operation)
 {
@@ -18,11 +20,18 @@ static unsigned servers_of(const struct operation *operation)
     return servers;
 }
 
+/* In a group, each request of another member for its key may have the copy lock first. */
+static uint64_t time_in_line(const struct operation *operation)
+{
+    return setup_is_group() ? history_count_rivals(operation) * TURN : 0;
+}
+
 static void check_service(const struct operation *operation)
 {
     if (operation->result == RESULT_UNKNOWN)
         return;
-    bool troubled = history_has_fault(servers_of(operation), operation->sent, operation->answered);
+    bool troubled =
+        history_troubles(operation, servers_of(operation), operation->sent, operation->answered);
     uint64_t waited = operation->answered - operation->allowed_from;
     if (waited > operation->requests * setup.deadline + SLACK)
         accuse("a request outlasted its deadline", operation, NULL, NULL);
@@ -30,9 +39,11 @@ static void check_service(const struct operation *operation)
     if (troubled || setup.hot_cache)
         return;
     /* Its deadline may have passed while it was held back behind a flush. */
-    if (operation->result == RESULT_FAILED && operation->allowed_from < operation->sent + SLACK)
+    if (operation->result == RESULT_FAILED && operation->allowed_from < operation->sent + SLACK &&
+        time_in_line(operation) < setup.deadline)
         accuse("a request failed though its servers were well", operation, NULL, NULL);
-    if (operation->requests == 1 && waited > 2 * SLACK)
+    if (operation->requests == 1 && waited > 2 * SLACK &&
+        waited > 2 * SLACK + time_in_line(operation))
         accuse("a request waited though its servers were well", operation, NULL, NULL);
 }
 
@@ -42,7 +53,7 @@ void checker_judge(void)
         struct timeline timeline;
         timeline_init(&timeline, &history.keys[i]);
         FOR_EACH_OPERATION (operation, &timeline) {
-            if (operation->key) {
+            if (operation->key && !operation->is_excused) {
                 freshness_check(&timeline, operation);
                 retention_check(&timeline, operation);
             }

@@ -14,7 +14,7 @@ FAKE(fsync);
 FAKE(fdatasync);
 
 /* More than the proxy ever has open at once. */
-enum { FILES_MAX = 16 };
+enum { FILES_MAX = 32 };
 
 static WORLD struct {
     char folder[64];

@@ -6,6 +6,7 @@
 #include "base/alloc.h"
 #include "globals.h"
 #include "history.h"
+#include "leeway.h"
 #include "proxy.h"
 #include "random.h"
 #include "setup.h"
@@ -14,6 +15,7 @@
 /* The proxy gives up on a late write after its grace, so a connection stalls for less. */
 #define GRACE (5 * SECOND)
 #define LONGEST_FAULT (3 * SECOND)
+#define LONGEST_PARTITION (8 * SECOND)
 
 static const struct ailment {
     const char *description;
@@ -37,11 +39,48 @@ static WORLD struct {
     /* Much goes wrong only the second time, so these two often come again. */
     const struct ailment *ailment;
     unsigned server;
+
+    unsigned in_use; /* a bit for each server */
+    uint64_t left_at[SERVER_COUNT];
+    uint64_t partitioned_until[SERVER_COUNT]; /* which the history learns only at the end */
+    bool name_was_struck;
 } faults;
 
 uint64_t fault_aftermath(void)
 {
     return 1500 * MILLISECOND + 2 * setup.timeout;
+}
+
+/*
+ * A machine that the proxy left with an abandoned connection gets its whole grace when it is next
+ * used, however well it is by then: see cluster/unwatched.h.
+ */
+static void add_doubt(unsigned server, uint64_t since)
+{
+    history_add_fault(1U << server, MAX(faults.end, now()) - now() + GRACE + fault_aftermath(),
+                      false);
+    history.faults[history.fault_count - 1].from = since;
+}
+
+void fault_note_servers(unsigned servers, uint64_t since)
+{
+    for (unsigned i = 0; i < SERVER_COUNT; i++) {
+        if ((faults.in_use & ~servers) >> i & 1)
+            faults.left_at[i] = now();
+        if ((servers & ~faults.in_use) >> i & 1 && faults.left_at[i] &&
+            (history_has_fault(1U << i, faults.left_at[i], now()) ||
+             faults.partitioned_until[i] >= faults.left_at[i]))
+            add_doubt(i, since);
+    }
+    faults.in_use = servers;
+}
+
+/* The name and the address need not lead to the same machine. */
+void fault_note_renaming(void)
+{
+    history_add_fault(1U << NAMED_SERVER, fault_aftermath(), true);
+    if (faults.name_was_struck)
+        add_doubt(NAMED_SERVER, now());
 }
 
 static unsigned pick_victim(void)
@@ -60,6 +99,12 @@ static unsigned pick_victim(void)
                                    : key->holders);
 }
 
+static bool is_outage(const struct ailment *ailment)
+{
+    return ailment->strike == machine_freeze || ailment->strike == machine_restart ||
+           ailment->strike == machine_isolate;
+}
+
 uint64_t fault_strike(void)
 {
     unsigned server = faults.server = pick_victim();
@@ -75,6 +120,26 @@ uint64_t fault_strike(void)
     ailment->strike(machine_numbered(machine), duration);
     history_add_fault(1U << server, duration + fault_aftermath(),
                       ailment->strike == machine_restart);
+    faults.name_was_struck |= server == NAMED_SERVER;
+    if (setup_is_group())
+        (is_outage(ailment) ? leeway_note_outage : leeway_note_ailment)(server, duration);
+    faults.end = MAX(faults.end, now() + duration);
+    return duration;
+}
+
+uint64_t fault_partition(void)
+{
+    unsigned server = faults.server = pick_victim();
+    unsigned process = random_below(setup.proxy_count);
+    uint64_t duration = random_between(MILLISECOND, LONGEST_PARTITION);
+    bool is_silent = one_in(2);
+    trace_event("s%u is %s to p%u (%.3f s)", server, is_silent ? "silent" : "closed", process,
+                (double)duration / SECOND);
+    (is_silent ? machine_isolate_from : machine_shut_out)(machine_numbered(server), process,
+                                                          duration);
+    leeway_note_partition(process, server, duration);
+    faults.partitioned_until[server] =
+        MAX(faults.partitioned_until[server], now() + duration + fault_aftermath());
     faults.end = MAX(faults.end, now() + duration);
     return duration;
 }
@@ -85,7 +150,7 @@ void fault_move_name(void)
     unsigned machine = faults.name_has_moved ? SPARE_MACHINE : NAMED_SERVER;
     trace_event("%s now leads to s%u", SERVER_NAME, machine);
     proxy_resolve_name(machine);
-    history_add_fault(1U << NAMED_SERVER, fault_aftermath(), true);
+    fault_note_renaming();
 }
 
 /* Watermarks cannot be seen from outside, so this asks whether anything can have called for one. */

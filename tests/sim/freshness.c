@@ -163,6 +163,31 @@ static bool found_item(const struct operation *witness)
            (witness->result == RESULT_DONE && witness->action != ACTION_ADD);
 }
 
+/* Whether every write that went into the version was over, and none can have been left half done.
+ */
+static bool is_final(const struct key *key, struct version version, const struct operation *read)
+{
+    bool is_over = version.origin->result != RESULT_UNKNOWN && precedes(version.origin, read);
+    for (uint64_t edits = version.edits; edits; edits &= edits - 1) {
+        const struct operation *edit = key->edits[__builtin_ctzll(edits)];
+        is_over &= edit->result != RESULT_UNKNOWN && precedes(edit, read);
+    }
+    return is_over;
+}
+
+/* Either of two racing writes may win, but the same one must win on every replica. */
+static void check_agreement(const struct timeline *timeline, const struct operation *witness)
+{
+    const struct operation *last = NULL;
+    FOR_EACH_OPERATION (read, timeline)
+        if (read->seen.origin && !read->is_excused && read->answered < witness->sent)
+            last = read;
+    if (last &&
+        (last->seen.origin != witness->seen.origin || last->seen.edits != witness->seen.edits) &&
+        is_final(timeline->key, last->seen, last) && is_final(timeline->key, witness->seen, last))
+        accuse("a value has changed with no write, so its replicas differ", witness, last, NULL);
+}
+
 void freshness_check(const struct timeline *timeline, const struct operation *witness)
 {
     if (witness->seen.origin)
@@ -171,4 +196,6 @@ void freshness_check(const struct timeline *timeline, const struct operation *wi
         check_token(timeline, witness);
     else if (found_item(witness))
         check_presence(timeline, witness);
+    if (witness->seen.origin && setup_is_group())
+        check_agreement(timeline, witness);
 }

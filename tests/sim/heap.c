@@ -1,6 +1,7 @@
 #include "heap.h"
 
 #include <err.h>
+#include <jansson.h>
 #include <malloc.h>
 #include <sanitizer/asan_interface.h>
 #include <stdbool.h>
@@ -33,6 +34,7 @@ struct header {
     struct header *previous;
     uint32_t size;
     bool in_use;
+    uint8_t process;
 };
 
 static char *pages;
@@ -40,10 +42,12 @@ static WORLD struct {
     bool open;
     size_t used;
     struct header *last;
+    size_t blocks[PROXIES_MAX]; /* in use */
 } heap;
 
 void heap_prepare(void)
 {
+    json_set_alloc_funcs(__wrap_malloc, __wrap_free);
     pages = pages_map(HEAP_ADDRESS, HEAP_SIZE);
     if (pages != HEAP_ADDRESS)
         warnx("the heap is not at its usual address, so seeds may not replay");
@@ -60,11 +64,21 @@ void heap_close(void)
     memset(&heap, 0, sizeof heap);
 }
 
+__attribute__((no_sanitize("address"))) void heap_disown(void)
+{
+    for (struct header *header = heap.last; header; header = header->previous)
+        if (header->process == process_current())
+            header->in_use = false;
+    heap.blocks[process_current()] = 0;
+}
+
 /* The address is the same in a replay, where a watchpoint on it shows who took the block. */
 __attribute__((no_sanitize("address"))) void heap_check_empty(void)
 {
+    if (heap.blocks[process_current()] == 0)
+        return;
     for (struct header *header = heap.last; header; header = header->previous)
-        if (header->in_use)
+        if (header->in_use && header->process == process_current())
             verdict_fail(NULL, "%u bytes at %p have leaked", header->size, (void *)(header + 1));
 }
 
@@ -83,8 +97,9 @@ static void *take(size_t alignment, size_t size)
         verdict_fail(NULL, "something spins: the proxy has allocated %zu bytes", end);
     char *memory = pages + start;
     struct header *header = (struct header *)memory - 1;
-    *header = (struct header){heap.last, (uint32_t)size, true};
+    *header = (struct header){heap.last, (uint32_t)size, true, (uint8_t)process_current()};
     heap.last = header;
+    heap.blocks[header->process]++;
     ASAN_POISON_MEMORY_REGION(pages + heap.used, end - heap.used);
     ASAN_UNPOISON_MEMORY_REGION(memory, size);
     heap.used = end;
@@ -100,6 +115,7 @@ __attribute__((no_sanitize("address"))) static size_t retire(void *memory)
         abort();
     }
     header->in_use = false;
+    heap.blocks[header->process]--;
     return header->size;
 }
 

@@ -11,5 +11,8 @@ void heap_prepare(void);
 void heap_open(void);
 void heap_close(void);
 
-/* Fails the run if any memory has not been freed. */
+/* Writes off what the current process holds, when it dies and others live on. */
+void heap_disown(void);
+
+/* Fails the run if the current process has not freed all its memory. */
 void heap_check_empty(void);

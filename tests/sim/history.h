@@ -39,7 +39,9 @@ struct version {
 struct operation {
     unsigned id;         /* rises in the order of sending */
     unsigned connection; /* never reused */
+    unsigned process;    /* that it was sent to */
     struct key *key;     /* NULL for a flush and the like */
+    unsigned homes;      /* of its key, when it was sent */
     enum action action;
     const char *line;
     int64_t lifetime; /* the most that it gives the item, in microseconds; or a flush's delay */
@@ -53,6 +55,10 @@ struct operation {
     enum result result;
     struct version seen;
     uint64_t token;
+
+    /* In a group: see leeway.h. */
+    bool is_excused;
+    bool may_miss;
 };
 
 struct key {
@@ -72,6 +78,8 @@ struct fault {
     uint64_t from;
     uint64_t until;
     bool reuses_tokens;
+    unsigned spared_processes; /* these do not feel it with these keys */
+    unsigned spared_keys;
 };
 
 /* A reload. */
@@ -100,8 +108,15 @@ void history_start(void);
 
 struct operation *history_add_operation(unsigned connection, struct key *key, enum action action);
 
+/* The operations on its key that were under way through other proxies at the same time. */
+unsigned history_count_rivals(const struct operation *operation);
+
 /* The fault begins now. */
 void history_add_fault(unsigned servers, uint64_t duration, bool reuses_tokens);
 
 /* Whether any of the servers had a fault at some time between the two instants. */
 bool history_has_fault(unsigned servers, uint64_t from, uint64_t until);
+
+/* The same, but for the faults that spare this operation. */
+bool history_troubles(const struct operation *operation, unsigned servers, uint64_t from,
+                      uint64_t until);

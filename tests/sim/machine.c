@@ -15,6 +15,7 @@ enum { NETWORK = 10 << 24, PORT = 11211 };
 struct session {
     struct machine *machine;
     struct end *end;
+    unsigned process;
     unsigned thread;
     struct alarm turn;
     LIST_ENTRY(session) entry;
@@ -29,7 +30,8 @@ struct machine {
 
     uint64_t frozen_until;
     uint64_t dead_until;
-    uint64_t isolated_until;
+    uint64_t isolated_until[PROXIES_MAX];
+    uint64_t shut_until[PROXIES_MAX];
     uint64_t slow_until;
     uint64_t slowness; /* for each command */
 };
@@ -131,14 +133,15 @@ static void on_news(void *owner)
 
 void machine_accept(struct machine *machine, struct end *end, unsigned thread)
 {
-    end_hold(end, machine->isolated_until);
-    if (now() < machine->dead_until) {
+    unsigned process = process_current();
+    end_hold(end, machine->isolated_until[process]);
+    if (now() < MAX(machine->dead_until, machine->shut_until[process])) {
         end_close(end, ECONNREFUSED);
         return;
     }
     struct session *session = arena_take(sizeof *session);
-    *session =
-        (struct session){machine, end, thread, .turn = {.ring = take_turn, .context = session}};
+    *session = (struct session){machine, end, process, thread,
+                                .turn = {.ring = take_turn, .context = session}};
     end->owner = session;
     end->on_news = on_news;
     LIST_INSERT_HEAD(&machine->sessions, session, entry);
@@ -208,6 +211,13 @@ void machine_evict(struct machine *machine, uint64_t duration)
             store_remove(item);
 }
 
+void machine_evict_key(struct machine *machine, const char *key)
+{
+    struct stored *item = store_find(&machine->store, key);
+    if (item)
+        store_remove(item);
+}
+
 void machine_fill_up(struct machine *machine, uint64_t duration)
 {
     machine->store.full_until = now() + duration;
@@ -215,10 +225,26 @@ void machine_fill_up(struct machine *machine, uint64_t duration)
 
 void machine_isolate(struct machine *machine, uint64_t duration)
 {
-    machine->isolated_until = MAX(machine->isolated_until, now() + duration);
+    for (unsigned process = 0; process < PROXIES_MAX; process++)
+        machine_isolate_from(machine, process, duration);
+}
+
+void machine_isolate_from(struct machine *machine, unsigned process, uint64_t duration)
+{
+    machine->isolated_until[process] = MAX(machine->isolated_until[process], now() + duration);
     struct session *session;
     LIST_FOREACH (session, &machine->sessions, entry)
-        end_hold(session->end, machine->isolated_until);
+        if (session->process == process)
+            end_hold(session->end, machine->isolated_until[process]);
+}
+
+void machine_shut_out(struct machine *machine, unsigned process, uint64_t duration)
+{
+    machine->shut_until[process] = MAX(machine->shut_until[process], now() + duration);
+    struct session *session;
+    LIST_FOREACH (session, &machine->sessions, entry)
+        if (session->process == process)
+            hang_up(session, ECONNRESET);
 }
 
 void machine_stall_connections(struct machine *machine, uint64_t duration)

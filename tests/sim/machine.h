@@ -33,8 +33,9 @@ void machine_slow_down(struct machine *machine, uint64_t duration);
 /* It refuses connections for that long, and comes back empty. */
 void machine_restart(struct machine *machine, uint64_t duration);
 
-/* It drops some of its items. */
+/* It drops some of its items, or one. */
 void machine_evict(struct machine *machine, uint64_t duration);
+void machine_evict_key(struct machine *machine, const char *key);
 
 /* It refuses to store anything, as under -M. */
 void machine_fill_up(struct machine *machine, uint64_t duration);
@@ -42,7 +43,11 @@ void machine_fill_up(struct machine *machine, uint64_t duration);
 /* Nothing reaches it or leaves it. */
 void machine_isolate(struct machine *machine, uint64_t duration);
 
-/* The same for some of its connections, while the others work. */
+/* The same for one process alone; or else that one's connections are reset and refused. */
+void machine_isolate_from(struct machine *machine, unsigned process, uint64_t duration);
+void machine_shut_out(struct machine *machine, unsigned process, uint64_t duration);
+
+/* Nothing passes on some of its connections, while the others work. */
 void machine_stall_connections(struct machine *machine, uint64_t duration);
 
 /* It closes or resets some of its connections, perhaps in the middle of a reply. */

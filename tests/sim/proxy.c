@@ -81,7 +81,7 @@ static void make_snapshot(struct snapshot *before, struct layout *layout)
 }
 
 /* No file can ask for so little, and each snapshot that is announced sets the limit anew. */
-static void limit_records(void)
+void proxy_limit_records(void)
 {
     if (setup.record_bytes)
         missed_set_limit(setup.record_bytes);
@@ -91,7 +91,7 @@ static void swap(struct layout *layout)
 {
     make_snapshot(current(), layout);
     workers_publish(current());
-    limit_records();
+    proxy_limit_records();
     alarm_set(&proxy.collection, 0);
 }
 
@@ -109,16 +109,21 @@ static void tend(void *context)
     alarm_set(&proxy.tending, SECOND);
 }
 
-static struct layout *load_layout(void)
+struct config *proxy_parse(struct bytes file)
 {
-    struct bytes file = setup_write_file();
     struct config_report report = {0};
     struct config *config = config_parse("simulated.ini", file.start, file.length, &report);
     if (!config)
         errx(EXIT_FAILURE, "%s\n%s", report.errors[0], file.start);
     trace_event("%s", file.start);
-    struct layout *layout = layout_build(config, NULL);
     config_report_free(&report);
+    return config;
+}
+
+static struct layout *load_layout(void)
+{
+    struct config *config = proxy_parse(setup_write_file(&setup.placement, 0));
+    struct layout *layout = layout_build(config, NULL);
     config_release(config);
     return layout;
 }
@@ -142,7 +147,7 @@ void proxy_start(void)
     layout_release(layout);
     int listener = sockets_listen();
     workers_start(setup.workers, &listener, 1, current());
-    limit_records();
+    proxy_limit_records();
 }
 
 void proxy_reload(void)
@@ -167,6 +172,11 @@ void proxy_stop(void)
         return;
     state_close();
     free_snapshots_before(UINT64_MAX);
+    proxy_check_nothing_is_left();
+}
+
+void proxy_check_nothing_is_left(void)
+{
     sockets_check_closed();
     /* What servers have said to `stats` is kept for good, so that its counters never fall. */
     if (!setup.has_stats)
@@ -184,14 +194,9 @@ void proxy_kill(void)
     globals_reset_proxy();
 }
 
-unsigned proxy_homes_of(const char *key)
+const struct layout *proxy_layout(void)
 {
-    const struct pool *pool = layout_pool_for_key(current()->layout, key, strlen(key));
-    const struct member *replicas[REPLICAS_MAX];
-    unsigned homes = 0;
-    for (size_t i = pool_replicas(pool, pool_position(pool, key, strlen(key)), replicas); i-- > 0;)
-        homes |= 1U << (replicas[i]->name[1] - '0');
-    return homes;
+    return current()->layout;
 }
 
 bool proxy_is_settled(void)

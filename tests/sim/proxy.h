@@ -1,7 +1,10 @@
-/* The proxy's main thread: all that the simulator knows of the code under test is in proxy.c. */
+/* The main thread of a proxy that runs alone, and what the members of a group share with it. */
 #pragma once
 
 #include <stdbool.h>
+
+#include "arena.h"
+#include "cluster/layout.h"
 
 /* These two follow `setup`. */
 void proxy_start(void);
@@ -16,8 +19,12 @@ void proxy_kill(void);
 /* SERVER_NAME now resolves to that machine. */
 void proxy_resolve_name(unsigned machine);
 
-/* A bit for each server that should hold the key. */
-unsigned proxy_homes_of(const char *key);
+const struct layout *proxy_layout(void);
 
 /* Whether it has no records of missed writes, no hand-over and no old snapshot in use. */
 bool proxy_is_settled(void);
+
+/* These are for the current process. */
+struct config *proxy_parse(struct bytes file);
+void proxy_limit_records(void);
+void proxy_check_nothing_is_left(void);

@@ -71,6 +71,8 @@ void requests_start(void)
     factors[ACTION_READ] = (unsigned)ONE_OF(4, 12);
     factors[ACTION_SET] = (unsigned)ONE_OF(1, 4);
     factors[ACTION_FLUSH] = (unsigned)ONE_OF(0, 0, 1, 4);
+    if (setup_is_group() && !setup_has(HAZARD_FLUSHES))
+        factors[ACTION_FLUSH] = 0;
     factors[ACTION_OTHER] = setup.has_stats ? 4 : 0;
     for (size_t i = 0; i < ARRAY_LENGTH(shapes); i++)
         mix.total_weight += mix.weights[i] = shapes[i].weight * factors[shapes[i].action];

@@ -40,9 +40,10 @@ static bool move_may_lose(const struct change *change, size_t key, uint64_t unti
     return until >= change->at + change->handover[key];
 }
 
-static bool world_may_lose(const struct key *key, struct period period)
+static bool world_may_lose(const struct operation *witness, struct period period)
 {
-    if (history_has_fault(servers_that_matter(key), period.from, period.until) ||
+    const struct key *key = witness->key;
+    if (history_troubles(witness, servers_that_matter(key), period.from, period.until) ||
         (setup.without_meta & (key->holders | 1U << SPARE_MACHINE) &&
          __builtin_popcount(key->holders) > 1))
         return true;
@@ -93,7 +94,7 @@ static bool may_be_lost(const struct timeline *timeline, const struct operation 
     struct period period = {MIN(store->sent, witness->sent),
                             MAX(store->answered, witness->answered)};
     uint64_t expiring_by = period.until + shortfall(timeline->key, period);
-    if (world_may_lose(timeline->key, period))
+    if (world_may_lose(witness, period))
         return true;
     FOR_EACH_OPERATION (other, timeline)
         if (other != witness && !precedes(witness, other) && !is_over_before(other, store) &&
@@ -116,7 +117,8 @@ void retention_check(const struct timeline *timeline, const struct operation *wi
     bool took_lock = witness->action == ACTION_ADD && witness->result == RESULT_DONE;
     if (took_lock)
         check_lock(timeline, witness);
-    else if (witness->result != RESULT_ABSENT || (setup.without_meta && witness->line[0] == 'm'))
+    else if (witness->result != RESULT_ABSENT || witness->may_miss ||
+             (setup.without_meta && witness->line[0] == 'm'))
         return;
     /* Whatever can have lost the last store can have lost those before it too. */
     for (size_t i = timeline->count; i-- > 0;) {

@@ -8,9 +8,12 @@
 #include "checker.h"
 #include "disk.h"
 #include "faults.h"
+#include "finale.h"
 #include "globals.h"
 #include "heap.h"
 #include "history.h"
+#include "leeway.h"
+#include "members.h"
 #include "proxy.h"
 #include "random.h"
 #include "reloads.h"
@@ -69,9 +72,34 @@ static void reconnect(void)
     actors_connect();
 }
 
-static void upset(void)
+/* Its ills last long, and what matters may happen at any time in them. */
+static void keep_watch(uint64_t duration)
+{
+    actors_keep_busy(duration + SECOND);
+    after(random_between(0, duration), read_all, NULL);
+    after(duration + random_scale(MILLISECOND, 8 * SECOND), read_all, NULL);
+}
+
+static bool upset_group(void)
 {
     if (setup.has_crashes && one_in(4))
+        members_come_or_go();
+    else if (setup_has(HAZARDS_OF_ETCD) && one_in(5))
+        keep_watch(members_trouble_etcd());
+    else if (setup_has(HAZARD_PARTITIONS) && one_in(4))
+        keep_watch(fault_partition());
+    else if (setup.has_changes && one_in(8))
+        reload_with_rivals();
+    else
+        return false;
+    return true;
+}
+
+static void upset(void)
+{
+    if (setup_is_group() && upset_group())
+        return;
+    if (!setup_is_group() && setup.has_crashes && one_in(4))
         fault_crash_proxy();
     else if (one_in(60))
         reconnect();
@@ -114,15 +142,37 @@ static void await_answers(void)
         actors_check_answered();
 }
 
-static void wind_down(void)
+static void run_to(uint64_t instant)
 {
-    if (faults_end() >= now())
-        scheduler_run_for(faults_end() - now());
+    if (instant >= now())
+        scheduler_run_for(instant - now());
     await_answers();
-    if (!scheduler_run_until(proxy_is_settled, PATIENCE))
-        verdict_fail(NULL, "records, a hand-over or an old snapshot remain long after all is well");
+}
+
+static void read_everything(void)
+{
+    await_answers();
     actors_read_all();
     await_answers();
+}
+
+static void wind_down(void)
+{
+    run_to(faults_end());
+    if (!scheduler_run_until(proxy_is_settled, PATIENCE))
+        verdict_fail(NULL, "records, a hand-over or an old snapshot remain long after all is well");
+    read_everything();
+}
+
+static void wind_down_group(void)
+{
+    run_to(leeway_end());
+    members_await_rest();
+    read_everything();
+    finale_try_files();
+    read_everything();
+    finale_thin_replicas();
+    read_everything();
 }
 
 void scenario_prepare(void)
@@ -133,12 +183,12 @@ void scenario_prepare(void)
     globals_save();
 }
 
-struct verdict scenario_run(uint64_t seed, struct trace_request trace)
+struct verdict scenario_run(uint64_t seed, unsigned hazards, struct trace_request trace)
 {
     random_seed(seed);
     trace_start(trace);
     scheduler_start();
-    setup_pick();
+    setup_pick(hazards);
     history_start();
     requests_start();
     network_start();
@@ -147,7 +197,6 @@ struct verdict scenario_run(uint64_t seed, struct trace_request trace)
                 setup.without_meta);
     if (setup.has_state_dir)
         disk_mount();
-    proxy_start();
     reloads_start();
     actors_connect();
 
@@ -156,11 +205,13 @@ struct verdict scenario_run(uint64_t seed, struct trace_request trace)
     if (one_in(16))
         start_traffic(); /* the proxy is stopped in the thick of it */
     else
-        wind_down();
+        (setup_is_group() ? wind_down_group : wind_down)();
     actors_disconnect(NEVER);
+    if (setup_is_group())
+        leeway_grant();
     checker_judge();
     if (!verdict_so_far()->failed)
-        proxy_stop();
+        (setup_is_group() ? members_stop : proxy_stop)();
 
     struct verdict verdict = *verdict_so_far();
     disk_unmount();

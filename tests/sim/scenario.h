@@ -7,5 +7,8 @@
 /* Once in a process, before its first run. */
 void scenario_prepare(void);
 
-/* The same seed gives the same run, in any process of the same build. */
-struct verdict scenario_run(uint64_t seed, struct trace_request trace);
+/*
+ * The same seed gives the same run, in any process of the same build. `hazards` are those that a
+ * group may meet, or 0 for one proxy.
+ */
+struct verdict scenario_run(uint64_t seed, unsigned hazards, struct trace_request trace);

@@ -5,6 +5,7 @@
 #include <sys/param.h>
 
 #include "base/alloc.h"
+#include "disk.h"
 #include "globals.h"
 #include "history.h"
 #include "random.h"
@@ -22,7 +23,7 @@ void setup_pick_distribution(struct pool_setup *pool)
 {
     static const char *const others[] = {"ketama", "ketama_unweighted", "modula"};
     pool->distribution = one_in(4) ? others[random_below(ARRAY_LENGTH(others))] : "ring";
-    pool->vnodes = (unsigned)random_between(2, 12);
+    pool->vnodes = (unsigned)random_between(2, VNODES_UNUSED - 1);
 }
 
 void setup_pick_replicas(struct pool_setup *pool)
@@ -57,10 +58,47 @@ static void pick_pool(struct pool_setup *pool, unsigned candidates)
     setup_pick_replicas(pool);
     setup_pick_handover(pool);
     pool->failover = ONE_OF(0, 0, 2, 30) * SECOND;
+    if (setup_is_group() && !setup_has(HAZARD_FAILOVER))
+        pool->failover = 0;
 }
 
-void setup_pick(void)
+static unsigned pick_hazards(void)
 {
+    unsigned hazards = HAZARDS_ALL;
+    static const struct {
+        enum hazard hazard;
+        unsigned percent;
+    } odds[] = {{HAZARD_CHANGES, 70}, {HAZARD_OUTAGES, 40},  {HAZARD_PARTITIONS, 25},
+                {HAZARD_ETCD, 25},    {HAZARD_ABSENCES, 10}, {HAZARD_WIPES, 8},
+                {HAZARD_JOINS, 30},   {HAZARD_KILLS, 20}};
+    for (size_t i = 0; i < ARRAY_LENGTH(odds); i++)
+        if (random_below(100) >= odds[i].percent)
+            hazards &= ~odds[i].hazard;
+    return hazards;
+}
+
+/* A hot cache sees only the writes of its own proxy. */
+static void pick_group(unsigned allowed)
+{
+    setup.proxy_count = (unsigned)random_between(2, PROXIES_MAX);
+    setup.hazards = pick_hazards() & allowed;
+    setup.has_faults = setup_has(HAZARD_OUTAGES);
+    setup.has_changes = setup_has(HAZARD_CHANGES);
+    setup.has_crashes = setup_has(HAZARD_JOINS | HAZARD_KILLS);
+    setup.has_state_dir = one_in(3);
+    setup.has_name = setup.placement.uses_name = false;
+    setup.actor_count = (unsigned)random_between(3, ACTORS_MAX);
+    setup.workers = (unsigned)ONE_OF(1, 1, 2);
+    setup.hot_cache = 0;
+    if (!setup_has(HAZARD_FULL_RECORDS))
+        setup.record_bytes = 0;
+    if (!setup_has(HAZARD_OLD_SERVERS))
+        setup.without_meta = 0;
+}
+
+void setup_pick(unsigned hazards)
+{
+    setup.proxy_count = 1;
     setup.has_faults = !one_in(3);
     setup.has_changes = !one_in(4);
     setup.has_crashes = one_in(3);
@@ -79,6 +117,8 @@ void setup_pick(void)
     setup.record_bytes = one_in(4) ? random_between(1, 400) : 0;
     setup.has_zone = one_in(2);
     setup.reports_read_errors = one_in(3);
+    if (hazards)
+        pick_group(hazards);
 
     struct pool_setup *pools = setup.placement.pools;
     pick_pool(&pools[0], 0x1f);
@@ -130,15 +170,21 @@ static void write_pool(struct bytes *file, const struct pool_setup *pool)
         bytes_print(file, "on_read_error = error\n");
 }
 
-struct bytes setup_write_file(void)
+struct bytes setup_write_file(const struct placement_setup *placement, unsigned process)
 {
     struct bytes file = {0};
-    bytes_print(&file, "[proxy]\nthreads = %u\nmemory_limit = 8M\n%s[pool a]\n", setup.workers,
-                setup.has_zone ? "zone = z1\n" : "");
-    write_pool(&file, &setup.placement.pools[0]);
-    if (setup.placement.pools[1].exists) {
+    bytes_print(&file, "[proxy]\nthreads = %u\nmemory_limit = 8M\n", setup.workers);
+    if (setup.has_zone)
+        bytes_print(&file, "zone = z%u\n", (process + 1) % 2);
+    if (setup_is_group())
+        bytes_print(&file, "etcd = http://etcd.invalid:2379\n");
+    if (setup_is_group() && setup.has_state_dir)
+        bytes_print(&file, "state_dir = " STATE_DIR "%u\n", process);
+    bytes_print(&file, "[pool a]\n");
+    write_pool(&file, &placement->pools[0]);
+    if (placement->pools[1].exists) {
         bytes_print(&file, "[pool b]\nprefix = b:\n");
-        write_pool(&file, &setup.placement.pools[1]);
+        write_pool(&file, &placement->pools[1]);
     }
     return file;
 }

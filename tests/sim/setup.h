@@ -1,10 +1,14 @@
 /* What a seed has picked: the kind of run, and the proxy's configuration file. */
 #pragma once
 
+#include "hazards.h"
 #include "machine.h"
 
 /* The second pool takes the keys that begin with "b:", while it exists. */
 enum { POOL_COUNT = 2, ACTORS_MAX = 5 };
+
+/* No seed picks as many. */
+enum { VNODES_UNUSED = 13 };
 
 /* With `uses_name`, the file gives this server by a name and not by its address. */
 enum { NAMED_SERVER = 1 };
@@ -31,6 +35,8 @@ struct placement_setup {
 
 /* Durations are 0 for `off`. */
 struct setup {
+    unsigned proxy_count; /* more than one make a group */
+    unsigned hazards;     /* that this group meets */
     bool has_faults;
     bool has_changes;
     bool has_crashes;
@@ -55,7 +61,18 @@ struct setup {
 
 extern struct setup setup;
 
-void setup_pick(void);
+/* `hazards` are those that a group may meet, or 0 for one proxy. */
+void setup_pick(unsigned hazards);
+
+static inline bool setup_has(unsigned hazards)
+{
+    return setup.hazards & hazards;
+}
+
+static inline bool setup_is_group(void)
+{
+    return setup.proxy_count > 1;
+}
 
 /* Each picks one setting of the pool anew. */
 void setup_pick_distribution(struct pool_setup *pool);
@@ -68,4 +85,4 @@ bool pool_setup_sweeps(const struct pool_setup *pool);
 /* The number of one of the servers in `servers`, which must not be empty. */
 unsigned pick_server(unsigned servers);
 
-struct bytes setup_write_file(void);
+struct bytes setup_write_file(const struct placement_setup *placement, unsigned process);

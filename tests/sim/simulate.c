@@ -6,14 +6,16 @@
 #include <stdlib.h>
 
 #include "campaign.h"
+#include "hazards.h"
 #include "scenario.h"
 
-enum { EXIT_USAGE = 2 };
+enum { EXIT_USAGE = 2, USUAL_COUNT = 100000, USUAL_GROUP_COUNT = 5000 };
 
 static _Noreturn void usage(void)
 {
-    fputs("usage: simulate [--from SEED] [--failures MOST] [COUNT]\n"
-          "       simulate --seed SEED [--key KEY]\n",
+    fputs("usage: simulate [GROUPS] [--from SEED] [--failures MOST] [COUNT]\n"
+          "       simulate [GROUPS] --seed SEED [--key KEY]\n"
+          "GROUPS is --groups [--with HAZARD,...] [--without HAZARD,...]\n",
           stderr);
     exit(EXIT_USAGE);
 }
@@ -28,18 +30,18 @@ static uint64_t number_from(const char *text, uint64_t least)
     return number;
 }
 
-static bool replay(uint64_t seed, const char *key)
+static bool replay(uint64_t seed, unsigned hazards, const char *key)
 {
     setvbuf(stdout, NULL, _IOLBF, 0); /* the proxy may crash */
     scenario_prepare();
-    struct verdict verdict = scenario_run(seed, (struct trace_request){stdout, key, 0});
+    struct verdict verdict = scenario_run(seed, hazards, (struct trace_request){stdout, key, 0});
     printf("seed %" PRIu64 ": %s\n", seed, verdict.failed ? verdict.cause : "passed");
     return !verdict.failed;
 }
 
-static bool run_many(uint64_t first, uint64_t count, unsigned enough)
+static bool run_many(uint64_t first, uint64_t count, unsigned hazards, unsigned enough)
 {
-    unsigned failures = campaign_run(first, count, enough);
+    unsigned failures = campaign_run(first, count, hazards, enough);
     if (failures == 0)
         printf("%" PRIu64 " seeds passed\n", count);
     else
@@ -49,14 +51,17 @@ static bool run_many(uint64_t first, uint64_t count, unsigned enough)
 
 int main(int argc, char **argv)
 {
-    static const struct option options[] = {{"seed", required_argument, NULL, 's'},
-                                            {"key", required_argument, NULL, 'k'},
-                                            {"from", required_argument, NULL, 'f'},
-                                            {"failures", required_argument, NULL, 'm'},
-                                            {0}};
+    static const struct option options[] = {
+        {"seed", required_argument, NULL, 's'},    {"key", required_argument, NULL, 'k'},
+        {"from", required_argument, NULL, 'f'},    {"failures", required_argument, NULL, 'm'},
+        {"groups", no_argument, NULL, 'g'},        {"with", required_argument, NULL, 'w'},
+        {"without", required_argument, NULL, 'x'}, {0}};
     const char *seed = NULL;
     const char *key = NULL;
     uint64_t first = 1;
+    unsigned usual = 0;
+    unsigned with = 0;
+    unsigned without = 0;
     uint64_t enough = 1;
     for (int option; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
         if (option == 's')
@@ -67,13 +72,22 @@ int main(int argc, char **argv)
             first = number_from(optarg, 0);
         else if (option == 'm')
             enough = number_from(optarg, 1);
+        else if (option == 'g')
+            usual = HAZARDS_USUAL;
+        else if (option == 'w')
+            with |= hazards_parse(optarg);
+        else if (option == 'x')
+            without |= hazards_parse(optarg);
         else
             usage();
     }
-    if (argc - optind > (seed ? 0 : 1) || (key && !seed))
+    if (argc - optind > (seed ? 0 : 1) || (key && !seed) || ((with || without) && !usual))
         usage();
-    uint64_t count = optind < argc ? number_from(argv[optind], 1) : 100000;
-    bool passed =
-        seed ? replay(number_from(seed, 0), key) : run_many(first, count, (unsigned)enough);
+    unsigned hazards = (usual | with) & ~without;
+    uint64_t count = optind < argc ? number_from(argv[optind], 1)
+                     : hazards     ? USUAL_GROUP_COUNT
+                                   : USUAL_COUNT;
+    bool passed = seed ? replay(number_from(seed, 0), hazards, key)
+                       : run_many(first, count, hazards, (unsigned)enough);
     return passed ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -40,10 +40,11 @@ FAKE(getrlimit);
 ssize_t __wrap___recv_chk(int number, void *buffer, size_t capacity, size_t size, int flags);
 
 /* No real descriptor is this high, so a call that is not faked here fails with EBADF. */
-enum { FIRST_NUMBER = 1 << 30, DESCRIPTORS_MAX = 512, BACKLOG = 16 };
+enum { FIRST_NUMBER = 1 << 30, DESCRIPTORS_MAX = 512, BACKLOG = 64 };
 
 struct descriptor {
     bool open;
+    unsigned process;
     struct end *end; /* NULL unless it is a connection */
     uint64_t count;  /* of an eventfd's rings, or of the clients that wait at the listener */
     struct thread *watcher;
@@ -51,8 +52,8 @@ struct descriptor {
 
 static WORLD struct {
     struct descriptor table[DESCRIPTORS_MAX];
-    struct descriptor *listener;
-    struct end *backlog[BACKLOG];
+    struct descriptor *listeners[PROXIES_MAX];
+    struct end *backlogs[PROXIES_MAX][BACKLOG];
 } sockets;
 
 static int failure(int error)
@@ -65,7 +66,7 @@ static int open_descriptor(void)
 {
     for (int i = 0; i < DESCRIPTORS_MAX; i++) {
         if (!sockets.table[i].open) {
-            sockets.table[i] = (struct descriptor){.open = true};
+            sockets.table[i] = (struct descriptor){.open = true, .process = process_current()};
             return FIRST_NUMBER + i;
         }
     }
@@ -97,15 +98,15 @@ static void attach(int number, struct end *end)
 int sockets_listen(void)
 {
     int number = open_descriptor();
-    sockets.listener = find(number);
+    sockets.listeners[process_current()] = find(number);
     return number;
 }
 
-struct end *sockets_dial(void)
+struct end *sockets_dial(unsigned process)
 {
     struct end *end = network_connect();
-    sockets.backlog[sockets.listener->count++] = end->peer;
-    wake_watcher(sockets.listener);
+    sockets.backlogs[process][sockets.listeners[process]->count++] = end->peer;
+    wake_watcher(sockets.listeners[process]);
     return end;
 }
 
@@ -122,14 +123,14 @@ int descriptor_poll(int number, short what)
 void sockets_close_all(void)
 {
     for (int i = 0; i < DESCRIPTORS_MAX; i++)
-        if (sockets.table[i].open)
+        if (sockets.table[i].open && sockets.table[i].process == process_current())
             __wrap_close(FIRST_NUMBER + i);
 }
 
 void sockets_check_closed(void)
 {
     for (int i = 0; i < DESCRIPTORS_MAX; i++)
-        if (sockets.table[i].open)
+        if (sockets.table[i].open && sockets.table[i].process == process_current())
             verdict_fail(NULL, "a descriptor has leaked");
 }
 
@@ -155,7 +156,7 @@ int __wrap_accept4(int listener, __SOCKADDR_ARG address, socklen_t *length, int 
         return failure(EAGAIN);
     int number = open_descriptor();
     if (number >= 0)
-        attach(number, sockets.backlog[--find(listener)->count]);
+        attach(number, sockets.backlogs[process_current()][--find(listener)->count]);
     return number;
 }
 

@@ -4,22 +4,29 @@
 
 #include "../unit/unit.h"
 #include "campaign.h"
+#include "hazards.h"
 #include "scenario.h"
 
 #ifdef __SANITIZE_ADDRESS__
-enum { SEEDS = 300 };
+enum { SEEDS = 300, GROUP_SEEDS = 30 };
 #else
-enum { SEEDS = 2000 };
+enum { SEEDS = 2000, GROUP_SEEDS = 150 };
 #endif
 
 START_TEST(the_proxy_keeps_its_promises)
 {
-    ck_assert_uint_eq(campaign_run(1, SEEDS, 1), 0);
+    ck_assert_uint_eq(campaign_run(1, SEEDS, 0, 1), 0);
+}
+END_TEST
+
+START_TEST(a_group_keeps_its_promises)
+{
+    ck_assert_uint_eq(campaign_run(1, GROUP_SEEDS, HAZARDS_USUAL, 1), 0);
 }
 END_TEST
 
 /* Of the last of these seeds, when they run in a process of their own. */
-static char *trace_of(uint64_t first, uint64_t last)
+static char *trace_of(uint64_t first, uint64_t last, unsigned hazards)
 {
     FILE *file = tmpfile();
     ck_assert_ptr_nonnull(file);
@@ -27,7 +34,8 @@ static char *trace_of(uint64_t first, uint64_t last)
     if (process == 0) {
         scenario_prepare();
         for (uint64_t seed = first; seed <= last; seed++)
-            scenario_run(seed, (struct trace_request){.stream = seed == last ? file : NULL});
+            scenario_run(seed, hazards,
+                         (struct trace_request){.stream = seed == last ? file : NULL});
         _exit(fflush(file));
     }
     int status = -1;
@@ -44,8 +52,9 @@ static char *trace_of(uint64_t first, uint64_t last)
 START_TEST(a_seed_replays_whatever_ran_before_it)
 {
     uint64_t seed = 10 + (uint64_t)_i;
-    char *alone = trace_of(seed, seed);
-    char *after_others = trace_of(seed - 2, seed);
+    unsigned hazards = _i < 10 ? 0 : HAZARDS_USUAL;
+    char *alone = trace_of(seed, seed, hazards);
+    char *after_others = trace_of(seed - 2, seed, hazards);
     ck_assert_msg(strcmp(alone, after_others) == 0, "the two traces differ");
     free(alone);
     free(after_others);
@@ -55,5 +64,6 @@ END_TEST
 void unit_add_tests(TCase *tests)
 {
     tcase_add_test(tests, the_proxy_keeps_its_promises);
-    tcase_add_loop_test(tests, a_seed_replays_whatever_ran_before_it, 0, 10);
+    tcase_add_test(tests, a_group_keeps_its_promises);
+    tcase_add_loop_test(tests, a_seed_replays_whatever_ran_before_it, 0, 13);
 }

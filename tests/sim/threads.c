@@ -28,7 +28,8 @@ FAKE(pthread_mutex_unlock);
 FAKE(pthread_setname_np);
 FAKE(prctl);
 
-enum { THREAD_LIMIT = 8, STACK_SIZE = 512 << 10, PREEMPTIONS_MAX = 4 };
+enum { THREADS_EACH = 10, THREAD_LIMIT = PROXIES_MAX * THREADS_EACH };
+enum { STACK_SIZE = 512 << 10, PREEMPTIONS_MAX = 4 };
 #define LONGEST_LAG (2 * MILLISECOND)
 
 struct thread {
@@ -57,7 +58,7 @@ static struct {
 static WORLD struct {
     struct thread main;
     struct thread all[THREAD_LIMIT];
-    unsigned count;
+    unsigned counts[PROXIES_MAX];
     struct thread *current;
     struct thread *joined;
     unsigned calm; /* one turn in this many comes late */
@@ -124,6 +125,7 @@ static void take_turn(void *context)
 {
     struct thread *thread = threads.current = context;
     thread->waiting = false;
+    process_enter(thread_number(thread) / THREADS_EACH);
     switch_over(&threads.main, thread);
     threads.current = NULL;
 }
@@ -184,9 +186,10 @@ void thread_maybe_preempt(void)
 
 void threads_kill(void)
 {
-    for (unsigned i = 0; i < threads.count; i++)
-        alarm_clear(&threads.all[i].turn);
-    threads.count = 0;
+    unsigned process = process_current();
+    for (unsigned i = 0; i < threads.counts[process]; i++)
+        alarm_clear(&threads.all[process * THREADS_EACH + i].turn);
+    threads.counts[process] = 0;
     memcpy(locals.live, locals.initial, locals.size);
 }
 
@@ -194,13 +197,14 @@ int __wrap_pthread_create(pthread_t *id, const pthread_attr_t *attributes, void 
                           void *argument)
 {
     (void)attributes;
-    if (threads.count == THREAD_LIMIT)
+    unsigned process = process_current();
+    if (threads.counts[process] == THREADS_EACH)
         return EAGAIN;
-    if (threads.count == 0) {
+    if (threads.counts[process] == 0) {
         threads.main.locals = arena_take(locals.size);
         threads.calm = (unsigned)ONE_OF(4, 16, 100);
     }
-    *id = threads.count++;
+    *id = process * THREADS_EACH + threads.counts[process]++;
     struct thread *thread = &threads.all[*id];
     char *stack = stacks + *id * STACK_SIZE;
     *thread = (struct thread){
@@ -227,6 +231,11 @@ static bool joined_has_ended(void)
 int __wrap_pthread_join(pthread_t id, void **result)
 {
     (void)result;
+    if (threads.current) {
+        while (!threads.all[id].ended)
+            thread_wait(now() + MILLISECOND);
+        return 0;
+    }
     threads.joined = &threads.all[id];
     if (!scheduler_run_until(joined_has_ended, 60 * SECOND))
         verdict_fail(NULL, "thread %lu does not stop", id);

@@ -1,6 +1,7 @@
 /*
- * The proxy's threads, as coroutines that the scheduler runs one at a time. Its main thread is the
- * scheduler itself. A thread gives way when it waits, and now and then at a lock or a system call.
+ * The proxy's threads, as coroutines that the scheduler runs one at a time. The main thread of a
+ * proxy that runs alone is the scheduler itself. A thread gives way when it waits, and now and then
+ * at a lock or a system call.
  *
  * Each has its own _Thread_local variables, but all at the same address: a pointer to one must not
  * pass to another thread.
@@ -14,8 +15,10 @@ struct thread;
 /* Once, before globals_save(). */
 void threads_prepare(void);
 
-/* NULL on the main thread. */
+/* NULL in the scheduler. */
 struct thread *thread_current(void);
+
+/* Its tens are the process. */
 unsigned thread_number(const struct thread *thread);
 
 /* Gives way until `instant`, which may be past or NEVER, or until thread_wake(). */
@@ -25,5 +28,5 @@ void thread_wake(struct thread *thread);
 /* A point at which the kernel might run another thread. */
 void thread_maybe_preempt(void);
 
-/* Ends all threads wherever they are. */
+/* Ends all threads of the current process, wherever they are. */
 void threads_kill(void);

@@ -69,9 +69,10 @@ static void describe(struct bytes *text, const struct operation *operation)
     static const char *const results[] = {"no answer",    "done",   "no item",
                                           "item present", "failed", "noreply"};
     if (operation)
-        bytes_print(text, "\n  #%u by client %u, from %.6f to %.6f, %s: %.60s", operation->id,
-                    operation->connection, seconds_at(operation->sent),
-                    seconds_at(operation->answered), results[operation->result], operation->line);
+        bytes_print(text, "\n  #%u by client %u of p%u, from %.6f to %.6f, %s: %.60s",
+                    operation->id, operation->connection, operation->process,
+                    seconds_at(operation->sent), seconds_at(operation->answered),
+                    results[operation->result], operation->line);
 }
 
 void accuse(const char *offence, const struct operation *witness, const struct operation *cause,

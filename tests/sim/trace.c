@@ -1,7 +1,9 @@
 #include "trace.h"
 
+#include <inttypes.h>
 #include <stdarg.h>
 #include <string.h>
+#include <xxhash.h>
 
 #include "base/log.h"
 #include "globals.h"
@@ -10,10 +12,14 @@
 enum { TEXT_MAX = 1024, SHOWN_MAX = 170 };
 
 static WORLD struct trace_request trace;
+static WORLD char copy_lock[32]; /* of its key */
 
 void trace_start(struct trace_request request)
 {
     trace = request;
+    if (trace.key)
+        snprintf(copy_lock, sizeof copy_lock, "mcring:lock:%016" PRIx64,
+                 (uint64_t)XXH3_64bits(trace.key, strlen(trace.key)));
 }
 
 bool trace_is_on(void)
@@ -24,7 +30,7 @@ bool trace_is_on(void)
 static bool is_wanted(const char *traffic)
 {
     return !trace.key || strstr(traffic, trace.key) || strstr(traffic, "flush_all") ||
-           strstr(traffic, "gets mcring:");
+           strstr(traffic, "gets mcring:") || strstr(traffic, copy_lock);
 }
 
 __attribute__((format(printf, 3, 0))) static void tell(const char *label, bool filtered,
@@ -70,6 +76,8 @@ void log_line(struct log_limiter *limiter, enum log_level level, const char *for
     (void)limiter, (void)level;
     va_list arguments;
     va_start(arguments, format);
-    tell("* log: ", false, format, arguments);
+    char label[16];
+    snprintf(label, sizeof label, "* log of p%u: ", process_current());
+    tell(label, false, format, arguments);
     va_end(arguments);
 }
