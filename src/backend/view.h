@@ -49,7 +49,8 @@ static inline const struct watermark *view_watermark(const struct server *server
     const struct ledger *ledger = server->ledger;
     if (ledger->serial == 0)
         return NULL;
-    const struct regained *regained = server->lanes[loop_index()].regained;
+    /* A thread that is ending has no view, and its jobs only unwind. */
+    const struct regained *regained = current_view ? server->lanes[loop_index()].regained : NULL;
     return watermark_higher(
         &ledger->blanket,
         regained && regained->ledger == ledger
