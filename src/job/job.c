@@ -52,9 +52,12 @@ struct command job_command(const struct job *job, enum verb verb, const char *fl
 static void record(struct target *target, const struct command *command, bool sent)
 {
     const struct job *job = target->job;
-    /* A pending watermark hides it already. A record could overflow, and arm that anew for ever. */
-    bool is_hidden = !sent && target->record.stamp == 0 && target->watermark &&
-                     target->watermark->token == WATERMARK_PENDING;
+    /*
+     * A pending watermark hides it already. A record could overflow, and arm that anew for ever.
+     * The other members of a group may have their token by now, so it hides nothing from them.
+     */
+    bool is_hidden = !sent && !job->view->snapshot->shared && target->record.stamp == 0 &&
+                     target->watermark && target->watermark->token == WATERMARK_PENDING;
     target->dirty = true;
     if (is_hidden)
         return;
