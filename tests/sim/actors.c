@@ -9,7 +9,7 @@
 #include "verdict.h"
 
 /* Leaves room in the history for the longest pipeline, and for reading every key. */
-enum { OPERATIONS_WANTED = OPERATIONS_MAX / 2 };
+enum { OPERATIONS_WANTED = OPERATIONS_MAX / 2, READS_WANTED = OPERATIONS_MAX * 2 / 3 };
 
 struct actor {
     struct end *end;
@@ -18,7 +18,7 @@ struct actor {
     struct awaited awaited;
     uint64_t last_answer;
     unsigned pipelines_left;
-    bool reads_all;
+    unsigned keys_to_read; /* a bit for each */
     struct alarm turn;
 };
 
@@ -41,10 +41,11 @@ static struct key *any_key(void)
 
 static void compose(struct actor *actor, struct bytes *out)
 {
-    if (actor->reads_all) {
+    if (actor->keys_to_read) {
         for (unsigned i = 0; i < setup.key_count; i++)
-            request_read(out, actor->connection, &history.keys[i]);
-        actor->reads_all = false;
+            if (actor->keys_to_read >> i & 1)
+                request_read(out, actor->connection, &history.keys[i]);
+        actor->keys_to_read = 0;
         return;
     }
     actor->pipelines_left--;
@@ -59,7 +60,7 @@ static void compose(struct actor *actor, struct bytes *out)
 static void continue_after(struct actor *actor, uint64_t delay)
 {
     if (!actor->end->closed && !is_waiting(actor) &&
-        (actor->pipelines_left > 0 || actor->reads_all))
+        (actor->pipelines_left > 0 || actor->keys_to_read))
         alarm_set(&actor->turn, delay);
 }
 
@@ -151,15 +152,22 @@ void actors_spread(unsigned processes)
     actors_connect();
 }
 
+static void look_back(void *context)
+{
+    (void)context;
+    actors_compare_notes(false);
+}
+
 static void rouse_briefly(void *context)
 {
     (void)context;
     actors_rouse(5 * MILLISECOND);
+    after(random_between(5, 30) * MILLISECOND, look_back, NULL);
 }
 
 void actors_keep_busy(uint64_t duration)
 {
-    enum { BURSTS = 5 };
+    enum { BURSTS = 3 };
     for (size_t i = 0; i < BURSTS; i++)
         after(random_between(0, duration), rouse_briefly, NULL);
 }
@@ -176,10 +184,20 @@ void actors_rouse(uint64_t spread)
     }
 }
 
+void actors_compare_notes(bool on_every_key)
+{
+    if (!actors.focus || history.operation_count >= READS_WANTED)
+        return;
+    for (struct actor *actor = actors.all; actor < actors.all + setup.actor_count; actor++) {
+        actor->keys_to_read |= on_every_key ? ~0U : actors.focus->bit;
+        continue_after(actor, random_between(1, MILLISECOND));
+    }
+}
+
 void actors_read_all(void)
 {
     struct actor *actor = &actors.all[random_below(setup.actor_count)];
-    actor->reads_all = true;
+    actor->keys_to_read = ~0U;
     continue_after(actor, 1);
 }
 

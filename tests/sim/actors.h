@@ -22,6 +22,9 @@ void actors_keep_busy(uint64_t duration);
 /* Has them send a few pipelines, starting within `spread`, and mostly on one key. */
 void actors_rouse(uint64_t spread);
 
+/* Has each of them read the key that they last gathered on, or else every key. */
+void actors_compare_notes(bool on_every_key);
+
 /* Has one of them read every key. */
 void actors_read_all(void);
 

@@ -12,7 +12,7 @@
 #include "globals.h"
 #include "group/group.h"
 #include "group/member.h"
-#include "group/session.h"
+#include "group/proposal.h"
 #include "heap.h"
 #include "proxy.h"
 #include "proxy/workers.h"
@@ -37,6 +37,7 @@ static WORLD struct daemon {
     long long resting_step;
 } daemons[PROXIES_MAX];
 
+static WORLD json_int_t last_step = 1;
 static WORLD json_int_t last_switch = -1;
 
 static struct daemon *self(void)
@@ -49,8 +50,7 @@ static void start_serving(void)
     int listener = sockets_listen();
     workers_start(setup.workers, &listener, 1, self()->status.snapshot);
     self()->state = DAEMON_SERVING;
-    if (self()->observer->on_serving)
-        self()->observer->on_serving(process_current());
+    self()->observer->on_serving(process_current());
 }
 
 static void offer(struct config *config)
@@ -77,12 +77,16 @@ static void observe(struct daemon *daemon)
 {
     const struct agreement *agreement = member_agreement();
     bool agrees = member_agreed_revision() != 0;
+    if (agrees && agreement->step > last_step) {
+        last_step = agreement->step;
+        daemon->observer->on_step();
+    }
     if (agrees && agreement->stage != GROUP_LEARNING && agreement->change > last_switch) {
         last_switch = agreement->change;
         daemon->observer->on_switch(daemon->status.snapshot->layout);
     }
     bool rests = agrees && agreement->stage == GROUP_STABLE && json_is_null(agreement->wanted) &&
-                 member_has_proposed() && missed_bytes() == 0;
+                 proposal_is_settled(agreement) && missed_bytes() == 0;
     for (size_t i = 0; rests && i < daemon->status.snapshot->server_count; i++)
         rests = !daemon->status.snapshot->servers[i]->ledger->withheld;
     daemon->resting_step = rests ? agreement->step : -1;

@@ -12,6 +12,7 @@ enum daemon_state { DAEMON_GONE, DAEMON_STARTING, DAEMON_SERVING, DAEMON_STOPPIN
 /* These run on a member's main thread. */
 struct daemon_observer {
     void (*on_serving)(unsigned process);
+    void (*on_step)(void); /* the first member has taken a step of a change */
     void (*on_switch)(const struct layout *layout); /* the first member has taken new owners */
 };
 

@@ -15,6 +15,7 @@
 #define REQUEST_TIMEOUT (2 * SECOND)
 #define RANGE_TIMEOUT (5 * SECOND)
 #define LONGEST_SLOWNESS (700 * MILLISECOND)
+#define LONGEST_LAG (300 * MILLISECOND)
 
 enum method { RANGE, TXN, GRANT, KEEP_ALIVE, REVOKE, WATCH };
 
@@ -45,6 +46,7 @@ struct etcd {
     struct thread *thread;
     LIST_HEAD(, call) calls;
     struct call *watch;
+    bool lags;
     uint64_t held_until;
     uint64_t refused_until;
     uint64_t slow_until;
@@ -56,6 +58,8 @@ static WORLD uint64_t longest_delay;
 static void send_on(struct call *call)
 {
     uint64_t longest = now() < call->etcd->slow_until ? LONGEST_SLOWNESS : longest_delay;
+    if (call->etcd->lags && call->method == WATCH)
+        longest = MAX(longest, LONGEST_LAG);
     alarm_set(&call->travel, one_in(2) ? random_between(50, longest) : random_scale(50, longest));
 }
 
@@ -265,8 +269,9 @@ static void wake_watches(void)
             send_on(etcd->watch);
 }
 
-void etcd_links_start(void)
+void etcd_links_start(bool has_laggard)
 {
+    links[random_below(2)].lags = has_laggard;
     longest_delay = ONE_OF(1, 5, 30) * MILLISECOND;
     etcd_server_start(wake_watches);
 }

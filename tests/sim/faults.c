@@ -116,6 +116,9 @@ uint64_t fault_strike(void)
     uint64_t duration = !ailment->lasts ? 0
                         : one_in(2)     ? random_scale(MILLISECOND, LONGEST_FAULT)
                                         : random_between(setup.timeout, LONGEST_FAULT);
+    /* Time for a group to learn of it, and for a member to die with records. */
+    if (setup_is_group() && is_outage(ailment) && one_in(2))
+        duration += 2 * SECOND;
     trace_event("s%u %s (%.3f s)", machine, ailment->description, (double)duration / SECOND);
     ailment->strike(machine_numbered(machine), duration);
     history_add_fault(1U << server, duration + fault_aftermath(),

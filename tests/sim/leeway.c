@@ -146,7 +146,8 @@ bool leeway_may_have_untold(unsigned process)
         has_had_trouble |= is_of_server(mishap) && overlap(reach_of(mishap), lately);
     for (size_t i = 0; has_had_trouble && i < history.operation_count; i++) {
         const struct operation *operation = history.operations[i];
-        if (operation->process == process && overlap(time_of(operation), lately))
+        if (operation->process == process && operation->action != ACTION_READ &&
+            overlap(time_of(operation), lately))
             return true;
     }
     return false;

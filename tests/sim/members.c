@@ -24,6 +24,7 @@ static WORLD struct {
     unsigned editions[PROXIES_MAX]; /* of those files */
     unsigned last_edition;
     unsigned reloads_due;
+    bool are_stopping;
 } members;
 
 /* A file on its way to one member. */
@@ -45,7 +46,15 @@ static unsigned those_in(enum daemon_state state)
 static void welcome(unsigned process)
 {
     trace_event("p%u serves", process);
-    actors_spread(those_in(DAEMON_SERVING));
+    if (!members.are_stopping)
+        actors_spread(those_in(DAEMON_SERVING));
+}
+
+/* Races need requests in flight while members are a step apart. */
+static void race_step(void)
+{
+    if (those_in(DAEMON_SERVING) && !members.are_stopping && one_in(3))
+        actors_keep_busy(random_scale(MILLISECOND, 100 * MILLISECOND));
 }
 
 static void start(unsigned process)
@@ -62,9 +71,10 @@ static bool none_is_starting(void)
 
 void members_start(void (*on_switch)(const struct layout *layout))
 {
-    members.observer = (struct daemon_observer){welcome, on_switch};
+    members.observer = (struct daemon_observer){welcome, race_step, on_switch};
     members.first_file = setup.placement;
-    etcd_links_start();
+    /* Cleaning up after a fault takes several round trips, and its time allows for no laggard. */
+    etcd_links_start(!setup_has(HAZARD_OUTAGES | HAZARD_PARTITIONS) && one_in(2));
     for (unsigned i = 0; i < setup.proxy_count; i++) {
         members.files[i] = setup.placement;
         if (i < 2 || !setup_has(HAZARD_JOINS) || one_in(2))
@@ -107,8 +117,6 @@ void members_reload(void)
         members.reloads_due++;
         after(i == first ? 0 : random_scale(100, SECOND), deliver, delivery);
     }
-    /* Races need requests in flight at each step of the change. */
-    actors_keep_busy(random_scale(20 * MILLISECOND, 400 * MILLISECOND));
 }
 
 void members_rouse_old_files(void)
@@ -124,6 +132,8 @@ void members_rouse_old_files(void)
 
 void members_come_or_go(void)
 {
+    if (members.are_stopping)
+        return;
     unsigned process = random_below(setup.proxy_count);
     unsigned others = those_in(DAEMON_SERVING) & ~(1U << process);
     if (daemon_state(process) == DAEMON_GONE) {
@@ -253,7 +263,7 @@ static bool all_are_gone(void)
 
 void members_stop(void)
 {
-    members.observer.on_serving = NULL;
+    members.are_stopping = true;
     if (!scheduler_run_until(all_are_gone, PATIENCE))
         verdict_fail(NULL, "a member does not stop");
 }

@@ -21,7 +21,7 @@
 #include "setup.h"
 #include "threads.h"
 
-enum { EPISODES_MAX = 10 };
+enum { EPISODES_MAX = 10, GROUP_EPISODES_MAX = 6 };
 #define PATIENCE (120 * SECOND)
 
 static void rouse(void *context)
@@ -44,6 +44,19 @@ static bool write_is_under_way(void)
 static void pause_up_to(uint64_t longest)
 {
     scheduler_run_for(random_scale(20, longest));
+}
+
+static void await_answers(void)
+{
+    if (!scheduler_run_until(actors_are_idle, PATIENCE))
+        actors_check_answered();
+}
+
+static void run_to(uint64_t instant)
+{
+    if (instant >= now())
+        scheduler_run_for(instant - now());
+    await_answers();
 }
 
 static void strike(void)
@@ -72,34 +85,63 @@ static void reconnect(void)
     actors_connect();
 }
 
-/* Its ills last long, and what matters may happen at any time in them. */
-static void keep_watch(uint64_t duration)
+static void compare_notes(void *context)
 {
-    actors_keep_busy(duration + SECOND);
-    after(random_between(0, duration), read_all, NULL);
-    after(duration + random_scale(MILLISECOND, 8 * SECOND), read_all, NULL);
+    (void)context;
+    actors_compare_notes(true);
 }
 
-static bool upset_group(void)
+static void come_or_go(void *context)
+{
+    (void)context;
+    members_come_or_go();
+}
+
+/*
+ * What matters may happen at any time in a group's trouble, and just after it. Trouble that runs
+ * into more trouble earns much leeway, so it is often left to run its course.
+ */
+static void see_through(uint64_t duration)
+{
+    actors_keep_busy(one_in(2) ? duration : duration / 4);
+    if (setup.has_crashes && one_in(2))
+        after(random_between(duration / 2, duration), come_or_go, NULL);
+    after(random_between(0, duration), read_all, NULL);
+    after(duration + random_scale(MILLISECOND, 200 * MILLISECOND), compare_notes, NULL);
+    after(duration + random_scale(20 * MILLISECOND, 4 * SECOND), read_all, NULL);
+    if (one_in(2))
+        return;
+    if (setup.has_changes && one_in(2))
+        reload_with_change();
+    scheduler_run_for(duration);
+    run_to(leeway_end());
+    compare_notes(NULL);
+    await_answers();
+}
+
+static void upset_group(void)
 {
     if (setup.has_crashes && one_in(4))
         members_come_or_go();
     else if (setup_has(HAZARDS_OF_ETCD) && one_in(5))
-        keep_watch(members_trouble_etcd());
-    else if (setup_has(HAZARD_PARTITIONS) && one_in(4))
-        keep_watch(fault_partition());
-    else if (setup.has_changes && one_in(8))
-        reload_with_rivals();
+        see_through(members_trouble_etcd());
+    else if (setup_has(HAZARD_PARTITIONS) && one_in(3))
+        see_through(fault_partition());
+    else if (setup.has_faults && one_in(2))
+        see_through(fault_strike());
+    else if (setup.has_changes && one_in(6))
+        (one_in(2) ? reload_with_rivals : flap)();
+    else if (setup.has_changes)
+        reload_with_change();
     else
-        return false;
-    return true;
+        actors_keep_busy(100 * MILLISECOND);
 }
 
 static void upset(void)
 {
-    if (setup_is_group() && upset_group())
-        return;
-    if (!setup_is_group() && setup.has_crashes && one_in(4))
+    if (setup_is_group())
+        upset_group();
+    else if (setup.has_crashes && one_in(4))
         fault_crash_proxy();
     else if (one_in(60))
         reconnect();
@@ -134,19 +176,8 @@ static void play_episode(void)
     scheduler_run_for(one_in(2) ? random_scale(100, SECOND) : random_between(0, 2 * SECOND));
     if (one_in(4))
         actors_read_all();
-}
-
-static void await_answers(void)
-{
-    if (!scheduler_run_until(actors_are_idle, PATIENCE))
-        actors_check_answered();
-}
-
-static void run_to(uint64_t instant)
-{
-    if (instant >= now())
-        scheduler_run_for(instant - now());
-    await_answers();
+    else if (setup_is_group())
+        actors_compare_notes(false);
 }
 
 static void read_everything(void)
@@ -166,6 +197,7 @@ static void wind_down(void)
 
 static void wind_down_group(void)
 {
+    run_to(faults_end());
     run_to(leeway_end());
     members_await_rest();
     read_everything();
@@ -200,7 +232,8 @@ struct verdict scenario_run(uint64_t seed, unsigned hazards, struct trace_reques
     reloads_start();
     actors_connect();
 
-    for (uint64_t i = random_between(3, EPISODES_MAX); i > 0 && !verdict_so_far()->failed; i--)
+    for (uint64_t i = random_between(3, hazards ? GROUP_EPISODES_MAX : EPISODES_MAX);
+         i > 0 && !verdict_so_far()->failed; i--)
         play_episode();
     if (one_in(16))
         start_traffic(); /* the proxy is stopped in the thick of it */

@@ -90,6 +90,7 @@ static void pick_group(unsigned allowed)
     setup.actor_count = (unsigned)random_between(3, ACTORS_MAX);
     setup.workers = (unsigned)ONE_OF(1, 1, 2);
     setup.hot_cache = 0;
+    setup.has_zone = !one_in(4); /* so that members read different replicas */
     if (!setup_has(HAZARD_FULL_RECORDS))
         setup.record_bytes = 0;
     if (!setup_has(HAZARD_OLD_SERVERS))
