@@ -29,6 +29,11 @@ static void comparison_add_pairing(struct comparison *comparison, struct pairing
         comparison->pairings[comparison->count++] = pairing;
 }
 
+static bool has_one_pool_for_all(const struct layout *layout)
+{
+    return layout->pool_count == 1 && layout->default_pool;
+}
+
 static bool routes_by_prefix(const struct layout *layout)
 {
     for (size_t i = 0; i < layout->config->listen_count; i++)
@@ -47,7 +52,8 @@ static void comparison_add(struct comparison *comparison, const char *prefix)
     };
     if (!routes_by_prefix(comparison->before) && !routes_by_prefix(comparison->after))
         return;
-    if (pairing.before && !routes_by_prefix(comparison->after))
+    if (pairing.before && !routes_by_prefix(comparison->after) &&
+        !has_one_pool_for_all(comparison->after))
         pairing.after = layout_pool_in_space(comparison->after, pairing.before->space);
     comparison_add_pairing(comparison, pairing);
 }
@@ -57,9 +63,14 @@ static bool has_port(const struct layout *layout, const struct pool *pool)
     return pool->config->port_only || config_has_port(layout->config, pool->config->name);
 }
 
-/* The keys of a pool's own port stay with its name. */
+/* The keys of a pool's own port stay with its name, unless there is only the one pool. */
 static void comparison_add_port(struct comparison *comparison, uint32_t space)
 {
+    if (has_one_pool_for_all(comparison->before) && has_one_pool_for_all(comparison->after)) {
+        comparison_add_pairing(
+            comparison, (struct pairing){comparison->before->pools, comparison->after->pools, ""});
+        return;
+    }
     comparison_add_pairing(comparison,
                            (struct pairing){layout_pool_in_space(comparison->before, space),
                                             layout_pool_in_space(comparison->after, space), ""});
