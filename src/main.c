@@ -14,7 +14,7 @@ static const struct subcommand {
     const char *purpose;
 } subcommands[] = {
     {"check", cli_check, "FILE", "Validate a configuration file."},
-    {"locate", cli_locate, "-c FILE [KEY...]",
+    {"locate", cli_locate, "-c FILE [--pool NAME] [KEY...]",
      "Print the owner of each KEY, or of each line of standard input."},
     {"ring", cli_ring, "FILE", "Show each server's share of the keys."},
     {"plan", cli_plan, "[--json] OLD NEW", "Show what share of the keys a change would move."},

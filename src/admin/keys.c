@@ -27,17 +27,17 @@ static json_t *describe_key(const char *key, size_t length)
 }
 
 /* evhttp's query parser would cut the key at a NUL and turn `+` into a space. NULL if absent. */
-static char *key_in_query(const char *query, size_t *length)
+static char *value_in_query(const char *query, const char *prefix, size_t *length)
 {
     char *copy = xstrdup(query ? query : "");
-    char *key = NULL;
-    for (char *rest = copy; rest && !key;) {
+    char *value = NULL;
+    for (char *rest = copy; rest && !value;) {
         const char *parameter = strsep(&rest, "&");
-        if (strncmp(parameter, "key=", strlen("key=")) == 0)
-            key = allocated(evhttp_uridecode(parameter + strlen("key="), false, length));
+        if (strncmp(parameter, prefix, strlen(prefix)) == 0)
+            value = allocated(evhttp_uridecode(parameter + strlen(prefix), false, length));
     }
     free(copy);
-    return key;
+    return value;
 }
 
 static json_t *describe_replica(const struct member *member)
@@ -48,11 +48,13 @@ static json_t *describe_replica(const struct member *member)
 }
 
 static void send_location(struct evhttp_request *request, const struct layout *layout,
-                          const char *key, size_t length)
+                          const char *pool_name, const char *key, size_t length)
 {
-    const struct pool *pool = layout_pool_for_key(layout, key, length);
+    const struct pool *pool =
+        pool_name ? layout_pool_named(layout, pool_name) : layout_pool_for_key(layout, key, length);
     if (!pool) {
-        response_send_error(request, HTTP_NOTFOUND, "no pool takes this key");
+        response_send_error(request, HTTP_NOTFOUND,
+                            pool_name ? "there is no such pool" : "no pool takes this key");
         return;
     }
     if (!pool->ring) {
@@ -75,20 +77,23 @@ static void send_location(struct evhttp_request *request, const struct layout *l
 
 void keys_serve_locate(struct evhttp_request *request, const struct daemon_status *status)
 {
+    const char *query = evhttp_uri_get_query(evhttp_request_get_evhttp_uri(request));
     size_t length = 0;
-    char *key = key_in_query(evhttp_uri_get_query(evhttp_request_get_evhttp_uri(request)), &length);
+    char *key = value_in_query(query, "key=", &length);
+    char *pool_name = value_in_query(query, "pool=", NULL);
     if (length == 0)
         response_send_error(request, HTTP_BADREQUEST, "name a key: /locate?key=KEY");
     else if (length > KEY_MAX)
         response_send_error(request, HTTP_BADREQUEST, "a key has at most 250 bytes");
     else
-        send_location(request, status->snapshot->layout, key, length);
+        send_location(request, status->snapshot->layout, pool_name, key, length);
+    free(pool_name);
     free(key);
 }
 
 static json_t *describe_hot_key(const struct layout *layout, const struct hot_key *hot)
 {
-    const struct pool *pool = layout_pool_for_key(layout, hot->key, hot->length);
+    const struct pool *pool = layout_pool_for(layout, hot->space, hot->key, hot->length);
     const struct member *owner =
         pool ? pool_owner(pool, pool_position(pool, hot->key, hot->length)) : NULL;
 

@@ -51,7 +51,7 @@ bool hotcache_wants(const struct request *request)
     const struct command *command = &request->command;
     uint64_t generation = current_view->snapshot->generation;
     return request->pool->config->hot_cache && command->traits & TRAIT_CACHEABLE &&
-           hotkeys_is_hot(command->key, command->key_length) &&
+           hotkeys_is_hot(command->space, command->key, command->key_length) &&
            views_newest_generation() == generation && views_oldest_generation() == generation;
 }
 

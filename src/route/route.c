@@ -211,7 +211,7 @@ bool route_submit(struct request *request)
         return false;
 
     if (!request->repeated)
-        hotkeys_observe(command->key, command->key_length);
+        hotkeys_observe(command->space, command->key, command->key_length);
     if (command->traits & TRAIT_WRITES)
         unshared_note_write(command->space, command->key, command->key_length);
     if (command->traits & TRAIT_NEWER)

@@ -55,24 +55,25 @@ void hotkeys_stop(void)
     free(detector);
 }
 
-static size_t slot_of(const char *key, size_t length, uint32_t *tag)
+static size_t slot_of(uint32_t space, const char *key, size_t length, uint32_t *tag)
 {
-    uint64_t hash = XXH3_64bits(key, length);
+    uint64_t hash = XXH3_64bits_withSeed(key, length, space);
     *tag = (uint32_t)(hash >> 32);
     return hash % SLOTS;
 }
 
-void hotkeys_sample(const char *key, size_t length)
+void hotkeys_sample(uint32_t space, const char *key, size_t length)
 {
     /* Uneven gaps, so that traffic with a rhythm cannot hide a key between samples. */
     detector->random = detector->random * 6364136223846793005U + 1;
     hotkeys_countdown = (unsigned)(detector->random >> 40) % (2 * MEAN_GAP - 1);
 
     uint32_t tag;
-    size_t index = slot_of(key, length, &tag);
+    size_t index = slot_of(space, key, length, &tag);
     struct slot *slot = &detector->slots[index];
     if (slot->tag == tag) {
         slot->score++;
+        detector->keys[index].space = space;
         detector->keys[index].length = (uint8_t)length;
         memcpy(detector->keys[index].key, key, length);
     } else if (--slot->score <= 0) {
@@ -80,10 +81,10 @@ void hotkeys_sample(const char *key, size_t length)
     }
 }
 
-bool hotkeys_is_hot(const char *key, size_t length)
+bool hotkeys_is_hot(uint32_t space, const char *key, size_t length)
 {
     uint32_t tag;
-    const struct slot *slot = &detector->slots[slot_of(key, length, &tag)];
+    const struct slot *slot = &detector->slots[slot_of(space, key, length, &tag)];
     return slot->tag == tag && slot->score >= SCORE_HOT;
 }
 
@@ -122,7 +123,8 @@ void hotkeys_tick(void)
 static void add_up(struct hot_key *totals, size_t *count, const struct hot_key *key)
 {
     for (struct hot_key *total = totals; total < totals + *count; total++) {
-        if (total->length == key->length && memcmp(total->key, key->key, key->length) == 0) {
+        if (total->space == key->space && total->length == key->length &&
+            memcmp(total->key, key->key, key->length) == 0) {
             total->per_second += key->per_second;
             return;
         }

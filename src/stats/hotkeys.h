@@ -11,6 +11,7 @@
 
 struct hot_key {
     double per_second;
+    uint32_t space; /* see cluster/layout.h */
     uint8_t length;
     char key[255];
 };
@@ -26,13 +27,13 @@ void hotkeys_stop(void);
 /* Every HOTKEYS_TICK: ages this worker's table, and shows its best keys to hotkeys_top(). */
 void hotkeys_tick(void);
 
-bool hotkeys_is_hot(const char *key, size_t length);
+bool hotkeys_is_hot(uint32_t space, const char *key, size_t length);
 
 extern _Thread_local unsigned hotkeys_countdown;
-void hotkeys_sample(const char *key, size_t length);
+void hotkeys_sample(uint32_t space, const char *key, size_t length);
 
-static inline void hotkeys_observe(const char *key, size_t length)
+static inline void hotkeys_observe(uint32_t space, const char *key, size_t length)
 {
     if (hotkeys_countdown-- == 0)
-        hotkeys_sample(key, length);
+        hotkeys_sample(space, key, length);
 }

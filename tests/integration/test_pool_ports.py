@@ -2,6 +2,7 @@
 
 import pytest
 from harness import Client, free_port, wait_until
+from harness.proxy import setting_lines
 from listings import FAILED, listed, php_keys
 from outages import DOWN, Relay
 from restarts import start_again
@@ -379,3 +380,42 @@ def test_a_sweep_passes_over_a_removed_member_without_weight(start_proxy, connec
     start_again(proxy, sweep="yes")
     proxy.wait_for_log("sweep done")
     assert fleet["a"].stat("curr_items") < len(ONES) / 2
+
+
+def test_the_admin_port_tells_the_pools_of_one_key_apart(site, a, b):
+    clients = site.start(one=pool(a), two=pool(b))
+
+    def hottest():
+        for client in clients:
+            client.exchange("get k\r\n" * 2000)
+        return sorted((k["pool"], k["server"]) for k in site.proxy.http("/hotkeys").json()["keys"])
+
+    wait_until(lambda: hottest() == [("one", "a"), ("two", "b")])
+    assert site.proxy.http("/locate?key=k&pool=two").json()["server"] == "b"
+    assert site.proxy.http("/locate?key=k&pool=none").status == 404
+
+
+@pytest.mark.parametrize("alone", [False, True])
+def test_a_reload_says_what_a_new_name_costs(site, start_proxy, a, b, alone):
+    others = {} if alone else {"two": pool(b)}
+    proxy = start_proxy(text=site.text(one=pool(a), **others))
+    site.client("one").set_many(ONES)
+    site.ports["three"] = site.ports["one"]
+    summary = proxy.reload(text=site.text(three=pool(a), **others))
+    assert ("100.0% of keys moved" in summary) == (not alone), summary
+    assert site.client("three").get_many(ONES) == (ONES if alone else {})
+
+
+@pytest.mark.needs("meta")
+def test_a_group_hands_over_one_pools_items(etcd, start_proxy, connect, a, b, c):
+    sites = [Site(start_proxy, connect) for _ in range(2)]
+    for site in sites:
+        site.settings = "\n".join(setting_lines(etcd.settings))
+        site.start(one=pool(a, **SWEEP), two=pool(b))
+    fill(sites[0].client("one"), sites[1].client("two"))
+    for site in sites:
+        site.change(one=pool(c, **SWEEP), two=pool(b))
+    wait_until(lambda: c["c"].get("key1") and a["a"].stat("curr_items") == 0, "the sweep")
+    for site in sites:
+        assert contents(site.client("one"), site.client("two")) == [ONES, TWOS]
+        assert listed(site.client("one")) == sorted(ONES)
