@@ -18,8 +18,7 @@ static const struct subcommand {
      "Print the owner of each KEY, or of each line of standard input."},
     {"ring", cli_ring, "FILE", "Show each server's share of the keys."},
     {"plan", cli_plan, "[--json] OLD NEW", "Show what share of the keys a change would move."},
-    {"import", cli_import, "FILE.yml [POOL]",
-     "Print the file that serves as a twemproxy file does, or one POOL of it."},
+    {"import", cli_import, "FILE.yml [POOL]", "Translate a twemproxy file, or one POOL of it."},
 };
 
 static int print_help(void)
