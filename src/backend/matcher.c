@@ -75,7 +75,7 @@ static void judge(struct call *call, const struct reply *reply)
 }
 
 /* Each of these two leaves room for the data block. */
-static inline struct block *keep_line(const struct call *call, const struct reply *reply)
+static struct block *keep_line(const struct call *call, const struct reply *reply)
 {
     size_t growth = reply->cas.length > 0 ? REPLY_GROWTH : 0;
     struct block *block = block_new(reply->line.length + growth + reply->data_length);
@@ -95,18 +95,26 @@ static inline struct block *pack(const struct call *call, const struct reply *re
     return block;
 }
 
-static inline void begin_reply(struct call *call, const struct reply *reply)
+static void begin_reply(struct call *call, const struct reply *reply)
 {
     bool packed = call->command->traits & TRAIT_BINARY && !reply_is_error(reply->kind);
-    struct block *block = call->reply = packed ? pack(call, reply) : keep_line(call, reply);
+    call->reply = packed ? pack(call, reply) : keep_line(call, reply);
     call->kind = (uint8_t)reply->kind;
     call->marked = reply->item.marked;
     if (call->watermark)
         judge(call, reply);
     if (call->fields) {
         *call->fields = reply->item;
-        call->fields->line_length = (uint16_t)block_length(block);
+        call->fields->line_length = (uint16_t)block_length(call->reply);
     }
+}
+
+static void keep_classic_reply(struct call *call, const struct reply *reply)
+{
+    block_release(&call->reply);
+    call->reply = reply_is_error(reply->kind) ? block_copy(reply->line.start, reply->line.length)
+                                              : pack(call, reply);
+    call->kind = (uint8_t)reply->kind;
 }
 
 /*
@@ -115,13 +123,12 @@ static inline void begin_reply(struct call *call, const struct reply *reply)
  */
 static bool take_added_counter(struct call *call, const struct reply *reply, struct span initial)
 {
-    if (!reply_answers(reply, &(struct command){.verb = VERB_ADD}))
+    if (!reply_suits_verb(reply, VERB_ADD))
         return false;
     if (reply->kind != REPLY_STORED && call->kind != REPLY_NOT_FOUND)
         return true;
-    block_release(&call->reply);
     struct reply created = {.kind = REPLY_NUMBER, .line = {initial.start, initial.length + 2}};
-    begin_reply(call, reply->kind == REPLY_STORED ? &created : reply);
+    keep_classic_reply(call, reply->kind == REPLY_STORED ? &created : reply);
     return true;
 }
 
@@ -138,7 +145,7 @@ __attribute__((noinline)) static bool take_classic_line(struct matcher *matcher,
     } else {
         if (!classic_is_answered_by(call->command, reply))
             return false;
-        begin_reply(call, reply);
+        keep_classic_reply(call, reply);
         if (adds)
             return true;
     }

@@ -73,6 +73,5 @@ char *classic_write(char *out, const struct command *command, uint64_t cas_offse
 
 bool classic_is_answered_by(const struct command *command, const struct reply *reply)
 {
-    struct command first = with_verb(command, verb_of(command));
-    return reply_answers(reply, &first);
+    return reply_suits_verb(reply, verb_of(command));
 }

@@ -60,18 +60,20 @@ static const struct {
 };
 
 /* Takes a space and a run of digits off `rest`. Servers get none of the leeway that clients do. */
-static bool take_number(struct span *rest, uint64_t *number)
+static inline bool take_number(struct span *rest, uint64_t *number)
 {
+    enum { DIGITS_THAT_ALWAYS_FIT = 19 };
     size_t end = 1;
-    *number = 0;
-    for (; end < rest->length && rest->start[end] >= '0' && rest->start[end] <= '9'; end++)
-        if (__builtin_mul_overflow(*number, 10, number) ||
-            __builtin_add_overflow(*number, rest->start[end] - '0', number))
-            return false;
+    uint64_t sum = 0;
+    for (unsigned digit; end < rest->length && (digit = (unsigned)rest->start[end] - '0') <= 9;
+         end++)
+        sum = sum * 10 + digit;
     if (end == 1 || rest->start[0] != ' ' || (end < rest->length && rest->start[end] != ' '))
         return false;
+    struct span digits = {rest->start + 1, end - 1};
+    *number = sum;
     *rest = span_after(*rest, end);
-    return true;
+    return digits.length <= DIGITS_THAT_ALWAYS_FIT || text_to_u64(digits, number);
 }
 
 static bool take_data_length(struct span *rest, struct reply *reply)
@@ -246,6 +248,12 @@ static bool echoes_match(struct span flags, const struct command *command)
     return same_bytes(echo, command->key, command->key_length);
 }
 
+bool reply_suits_verb(const struct reply *reply, enum verb verb)
+{
+    return answers[verb] & 1U << reply->kind &&
+           !(reply->kind == REPLY_SERVER_ERROR && span_starts_with(reply->line, RETRIEVAL_FAILED));
+}
+
 bool reply_answers(const struct reply *reply, const struct command *command)
 {
     if (reply->kind == REPLY_MN)
@@ -253,8 +261,7 @@ bool reply_answers(const struct reply *reply, const struct command *command)
     /* This once, a server that refuses an `ms` is known to have skipped its data block. */
     if (command->traits & TRAIT_NEWER && span_is(reply->line, ERROR_INVALID_FLAG))
         return true;
-    if (!(answers[command->verb] & 1U << reply->kind) ||
-        (reply->kind == REPLY_SERVER_ERROR && span_starts_with(reply->line, RETRIEVAL_FAILED)))
+    if (!reply_suits_verb(reply, command->verb))
         return false;
     if (!(command->traits & TRAIT_META) || reply->kind == REPLY_ME || reply_is_error(reply->kind))
         return true;

@@ -65,6 +65,8 @@ enum reply_status reply_parse(struct reply *reply, struct span input);
 enum reply_status reply_take(struct reply *reply, struct span *input, const struct command *command,
                              char mended[REPLY_LINE_LIMIT]);
 
+bool reply_suits_verb(const struct reply *reply, enum verb verb);
+
 /* Checks the kind, and the key and opaque token of a meta reply that echoes them. */
 bool reply_answers(const struct reply *reply, const struct command *command);
 

@@ -19,14 +19,16 @@ static bool read_integer(struct span word, struct integer *integer)
     const char *end = at + word.length;
     while (at < end && is_space(*at))
         at++;
-    *integer = (struct integer){.negative = at < end && *at == '-'};
+    bool negative = at < end && *at == '-';
     if (at < end && (*at == '-' || *at == '+'))
         at++;
     const char *digits = at;
+    uint64_t magnitude = 0;
     for (; at < end && *at >= '0' && *at <= '9'; at++)
-        if (__builtin_mul_overflow(integer->magnitude, 10, &integer->magnitude) ||
-            __builtin_add_overflow(integer->magnitude, *at - '0', &integer->magnitude))
+        if (__builtin_mul_overflow(magnitude, 10, &magnitude) ||
+            __builtin_add_overflow(magnitude, (unsigned)(*at - '0'), &magnitude))
             return false;
+    *integer = (struct integer){magnitude, negative};
     return at > digits && (at == end || is_space(*at));
 }
 

@@ -47,10 +47,10 @@ static inline void write_binary(struct outbuf *out, struct request *request)
     }
 }
 
-/* Inlined once for each protocol, so that no request pays for the choice. */
-__attribute__((always_inline)) static inline bool collect(struct reply_writer *writer,
-                                                          struct throttle *throttle, bool binary)
+bool reply_writer_collect(struct reply_writer *writer, struct intake *intake)
 {
+    struct throttle *throttle = &intake->throttle;
+    bool binary = intake->protocol == PROTOCOL_BINARY;
     struct sequence *sequence = &throttle->sequence;
     bool burst_ended = false;
     for (struct request *request; (request = sequence->head) && request->finished;) {
@@ -66,10 +66,4 @@ __attribute__((always_inline)) static inline bool collect(struct reply_writer *w
         sequence_pop(sequence);
     }
     return burst_ended || !sequence->head;
-}
-
-bool reply_writer_collect(struct reply_writer *writer, struct intake *intake)
-{
-    return intake->protocol == PROTOCOL_BINARY ? collect(writer, &intake->throttle, true)
-                                               : collect(writer, &intake->throttle, false);
 }
