@@ -8,8 +8,6 @@
 #include "cluster/unshared.h"
 #include "group/session.h"
 
-#define LEASE (LEASE_SECONDS * SECOND)
-
 /* Keys are kept from halfway through the lease, so a slow request has time to spare. */
 #define GRACE (LEASE / 2)
 

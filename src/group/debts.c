@@ -24,6 +24,8 @@ struct debt {
     struct server *server;
     bool in_use;
     uint64_t records_since; /* or 0 */
+    uint64_t failed_at;     /* when it was last down or had records, or 0 */
+    uint64_t untold_until;  /* a member that is gone by then may have had records, and no etcd */
     struct claim written;
     struct claim writing;
     int64_t lease;   /* under which it was written */
@@ -138,8 +140,7 @@ static void write_claim(struct debt *debt)
 /* Without etcd nobody could end it, and traffic must not wait for etcd. */
 static void withhold_if_owed(struct debt *debt, bool in_step)
 {
-    bool hears_etcd =
-        session_renewed_at() && clock_now() < session_renewed_at() + LEASE_SECONDS * SECOND / 2;
+    bool hears_etcd = session_renewed_at() && clock_now() < session_renewed_at() + LEASE / 2;
     struct server *server = debt->server;
     struct ledger *ledger = server->ledger;
     const json_t *flag = session_get("placement/owed/%s", server->address.text).value;
@@ -166,6 +167,23 @@ static void debt_free(struct debt *debt)
     free(debt);
 }
 
+/* Once etcd is back, a dead member's lease and seat take two leases to go. */
+static void note_untold_outage(struct debt *debt)
+{
+    if (debt->server->down || has_records(debt->server))
+        debt->failed_at = clock_now();
+    if (!session_is_current() && debt->failed_at > session_renewed_at())
+        debt->untold_until = clock_now() + 4 * LEASE;
+}
+
+void debts_presume(struct txn *txn, const char *member)
+{
+    const struct debt *debt;
+    LIST_FOREACH (debt, &debts, entry)
+        if (debt->in_use && clock_now() < debt->untold_until && txn_has_room(txn))
+            txn_put(txn, json_object(), 0, "lost/%s/%s", debt->server->address.text, member);
+}
+
 void debts_meet(struct server *server)
 {
     struct debt *debt = debt_of(server);
@@ -184,6 +202,7 @@ void debts_tend(const struct snapshot *snapshot, bool in_step)
         next = LIST_NEXT(debt, entry);
         debt->in_use = snapshot_server(snapshot, debt->server->id) != NULL;
         withhold_if_owed(debt, in_step);
+        note_untold_outage(debt);
         relay_tend(&debt->relay, debt->in_use ? snapshot : NULL, debt->server);
         if (session_is_current() && attempt_is_due(&debt->attempt))
             write_claim(debt);

@@ -20,6 +20,9 @@ void debts_meet(struct server *server);
  */
 void debts_tend(const struct snapshot *snapshot, bool in_step);
 
+/* For a member that is gone: it could not say what it owed for an outage while etcd was away. */
+void debts_presume(struct txn *txn, const char *member);
+
 /* For a member that leaves: adds to `txn` what the group has to know. */
 void debts_bequeath(struct txn *txn);
 

@@ -1,6 +1,7 @@
 #include "group/roster.h"
 
 #include "base/log.h"
+#include "group/debts.h"
 #include "group/session.h"
 #include "group/txn.h"
 
@@ -73,10 +74,11 @@ void roster_clear_seats(void)
         json_t *since = json_object_get(vanished_at, name);
         uint64_t time = since ? (uint64_t)json_integer_value(since) : clock_now();
         json_object_set_new(still_away, name, json_integer((json_int_t)time));
-        if (clock_now() >= time + LEASE_SECONDS * SECOND && txn_has_room(txn)) {
+        if (clock_now() >= time + LEASE && txn_has_room(txn)) {
             log_info("the group goes on without %s, which has vanished", name);
             txn_expect(txn, 0, "members/%s", name);
             txn_delete(txn, "seats/%s", name);
+            debts_presume(txn, name);
         }
     }
     txn_send(txn, &clearing);

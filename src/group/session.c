@@ -318,7 +318,7 @@ char *session_key(const char *relative)
 
 bool session_is_current(void)
 {
-    return session.watching && clock_now() < session.renewed_at + LEASE_SECONDS * SECOND;
+    return session.watching && clock_now() < session.renewed_at + LEASE;
 }
 
 bool session_sees_all(void)

@@ -23,6 +23,7 @@
 #include "group/etcd.h"
 
 enum { LEASE_SECONDS = 10 };
+#define LEASE (LEASE_SECONDS * SECOND)
 
 /* `on_news` runs whenever anything here may have changed. */
 void session_open(struct event_base *base, const struct config *config, void (*on_news)(void));

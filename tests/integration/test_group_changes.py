@@ -306,6 +306,23 @@ def test_pools_on_ports_of_their_own_change_as_one(group, servers, start_proxy):
                 assert client.get_many(OLD) == items[pool]
 
 
+def test_running_proxies_move_into_a_group_one_by_one(group, servers, start_proxy, tmp_path):
+    for name in "xy":
+        (folder := tmp_path / name).mkdir()
+        settings = {"proxy": {"state_dir": folder}, "pool": HANDOVER | {"timeout": "20s"}}
+        group.proxies.append(start_proxy(pick(servers, "ab"), **settings))
+    write_all(group[0], OLD)
+    for proxy in group:
+        proxy.reload(proxy=group.etcd.settings)
+        proxy.wait_for_log("the change to `etcd` needs a restart")
+        proxy.stop()
+        proxy.start()
+        assert all(read_all(each, OLD) == OLD for each in group)
+    assert reload(group[1], pick(servers, "bc"))
+    group.settle("bc")
+    assert read_all(group[0], OLD) == OLD
+
+
 def test_a_member_that_stops_holds_up_nothing_and_hands_on_the_lead(group, servers):
     leader, other = group.start(2, pick(servers, "ab"))
     leader.signal(signal.SIGTERM)

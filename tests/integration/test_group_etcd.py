@@ -233,8 +233,10 @@ def test_a_malformed_or_newer_placement_is_refused(group, fleet):
     reload(group[1], fleet)
     assert group.etcd.get(PREFIX + "placement").decode() == value
 
-    group.etcd.put(PREFIX + "placement", json.dumps(good))
-    group.settle("abc")
+    group.etcd.delete(PREFIX + "placement")
+    wait_until(lambda: group.agreement, "the members to put theirs back")
+    group.give_up_on("whoever-was-here-before")
+    assert group.settle("abc")["founded"] == good["founded"]
 
 
 def test_rubbish_in_the_other_keys_harms_nobody(group, fleet):

@@ -124,6 +124,25 @@ def test_a_member_that_ends_with_records_leaves_nothing_stale(
     assert read_all(group.add(other.servers, REPLICAS), OLD) == kept
 
 
+@pytest.mark.slow
+def test_a_member_that_dies_with_records_while_etcd_is_away(group, fleet, network):
+    other, debtor = group.start(2, fleet | {"a": network}, QUICK)
+    fill(group, OLD)
+    name = group.member(debtor)["name"]
+    group.etcd.kill()
+    network.cut()
+    delete_all(debtor, OLD)
+    wait_for_health(other, "a", up=False)
+    debtor.kill()
+    network.mend()
+    group.etcd.restart()
+    group.end_lease(name)
+    other.wait_for_log("now counts as absent")
+    wait_until(lambda: not group.under("lost/") and group.agreement["marks"], "the watermark")
+    wait_until(lambda: not read_all(other, OLD), "the deleted keys to be hidden")
+    assert fleet["a"].get(other.keys_on("a")[0])
+
+
 def test_a_joiner_withholds_a_server_from_its_first_request(group, fleet, network):
     [debtor] = group.start(1, fleet | {"a": network}, QUICK | REPLICAS)
     fill(group, OLD)
