@@ -260,8 +260,9 @@ static void build_rules(struct placement_rules *rules, const struct fields *pool
                    .skip_prefix = copy_unless_empty(pool->skip_prefix)},
     };
     memcpy(rules->hasher.tag, pool->tag, strlen(pool->tag));
-    if (*pool->digest)
-        memcpy(rules->hasher.secret, find_secret(pool->digest)->bytes, HASH_SECRET_SIZE);
+    const struct secret *secret = find_secret(pool->digest);
+    if (secret)
+        memcpy(rules->hasher.secret, secret->bytes, HASH_SECRET_SIZE);
 }
 
 static void build_servers(struct pool_config *config, struct discovery *found,

@@ -170,15 +170,17 @@ static struct era *era_for(struct work *work, const json_t *kept)
 
 static struct held_mark *find_mark(json_int_t id, const char *address)
 {
-    for (struct held_mark *held = routing.marks; held != routing.marks + routing.mark_count; held++)
+    for (size_t i = 0; i < routing.mark_count; i++) {
+        struct held_mark *held = &routing.marks[i];
         if (held->id == id && strcmp(held->server->address.text, address) == 0)
             return held;
+    }
     return NULL;
 }
 
 uint64_t routing_token(json_int_t mark_id, const char *address)
 {
-    const struct held_mark *held = routing.marks ? find_mark(mark_id, address) : NULL;
+    const struct held_mark *held = find_mark(mark_id, address);
     return held ? held->mark.watermark->token : WATERMARK_PENDING;
 }
 
@@ -229,7 +231,7 @@ static struct held_mark hold_mark(const struct held_mark *earlier, struct server
 static bool renew_marks(struct work *work)
 {
     const struct agreement *agreement = work->agreement;
-    bool same_history = routing.marks && routing.founded == agreement->founded;
+    bool same_history = routing.founded == agreement->founded;
     struct held_mark *marks = NULL;
     size_t count = 0;
     bool has_new_blanket = false;
