@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "admin/bearer.h"
 #include "admin/fleet.h"
 #include "admin/gate.h"
 #include "admin/keys.h"
@@ -23,6 +24,7 @@ struct admin {
     const struct daemon_status *status;
     reload_function *reload;
     char *host;
+    char *token; /* or NULL */
 };
 
 static void serve_health(struct evhttp_request *request, const struct daemon_status *status)
@@ -49,20 +51,25 @@ static void serve_readiness(struct evhttp_request *request, const struct daemon_
     response_send_line(request, HTTP_OK, "ready");
 }
 
+enum audience {
+    TOKEN_HOLDERS, /* for a route that shows keys or clients */
+    OPERATORS,
+    PROBES, /* which skip the check of the Host header: they use all sorts of names */
+};
+
 static const struct route {
     const char *path;
     void (*serve)(struct evhttp_request *request, const struct daemon_status *status);
-    /* Skips the check of the Host header: probes and scrapers use all sorts of names. */
-    bool any_host;
+    enum audience audience;
 } routes[] = {
-    {"/", page_serve, false},
-    {"/metrics", metrics_serve, true},
-    {"/healthz", serve_health, true},
-    {"/readyz", serve_readiness, true},
-    {"/ring", overview_serve_ring, false},
-    {"/arcs", overview_serve_arcs, false},
-    {"/locate", keys_serve_locate, false},
-    {"/hotkeys", keys_serve_hottest, false},
+    {"/", page_serve, OPERATORS},
+    {"/metrics", metrics_serve, PROBES},
+    {"/healthz", serve_health, PROBES},
+    {"/readyz", serve_readiness, PROBES},
+    {"/ring", overview_serve_ring, OPERATORS},
+    {"/arcs", overview_serve_arcs, OPERATORS},
+    {"/locate", keys_serve_locate, TOKEN_HOLDERS},
+    {"/hotkeys", keys_serve_hottest, TOKEN_HOLDERS},
 };
 
 static void refuse_method(struct evhttp_request *request, const char *allowed)
@@ -74,16 +81,17 @@ static void refuse_method(struct evhttp_request *request, const char *allowed)
 }
 
 /* Whether the request may read. If not, it has been answered. */
-static bool admit_reader(struct admin *admin, struct evhttp_request *request, bool any_host)
+static bool admit_reader(struct admin *admin, struct evhttp_request *request,
+                         enum audience audience)
 {
     if (!(evhttp_request_get_command(request) & (EVHTTP_REQ_GET | EVHTTP_REQ_HEAD)))
         refuse_method(request, "GET, HEAD");
-    else if (!any_host && origin_is_rebound(request, admin->host))
+    else if (audience != PROBES && origin_is_rebound(request, admin->host))
         response_send_error(request, HTTP_FORBIDDEN,
                             "on loopback, the Host must be an IP address, localhost, "
                             "or the name in the admin setting");
     else
-        return true;
+        return audience != TOKEN_HOLDERS || bearer_admit(request, admin->token);
     return false;
 }
 
@@ -101,7 +109,7 @@ static void on_members(json_t *group, void *pending)
 
 static void serve_group(struct admin *admin, struct evhttp_request *request)
 {
-    if (!admit_reader(admin, request, false))
+    if (!admit_reader(admin, request, OPERATORS))
         return;
     if (!group_is_on())
         response_send_error(request, HTTP_NOTFOUND,
@@ -112,6 +120,18 @@ static void serve_group(struct admin *admin, struct evhttp_request *request)
         group_fetch_members(on_members, pending_new(admin->gate, request));
 }
 
+static void reload_for(struct admin *admin, struct evhttp_request *request)
+{
+    if (group_is_on() && pending_is_crowded(admin->gate)) {
+        refuse_crowd(request);
+        return;
+    }
+    char caller[PEER_NAME_SIZE];
+    origin_name_caller(request, caller);
+    log_info("reload asked for by %s on the admin port", caller);
+    admin->reload(outcome_report, pending_new(admin->gate, request));
+}
+
 static void serve_reload(struct admin *admin, struct evhttp_request *request)
 {
     if (evhttp_request_get_command(request) != EVHTTP_REQ_POST) {
@@ -119,10 +139,8 @@ static void serve_reload(struct admin *admin, struct evhttp_request *request)
     } else if (origin_is_foreign(request, admin->host)) {
         response_send_error(request, HTTP_FORBIDDEN,
                             "another site's page may not ask for a reload");
-    } else if (group_is_on() && pending_is_crowded(admin->gate)) {
-        refuse_crowd(request);
-    } else {
-        admin->reload(outcome_report, pending_new(admin->gate, request));
+    } else if (bearer_admit(request, admin->token)) {
+        reload_for(admin, request);
     }
 }
 
@@ -133,7 +151,7 @@ static void on_request(struct evhttp_request *request, void *context)
     const char *path = evhttp_uri_get_path(evhttp_request_get_evhttp_uri(request));
     for (size_t i = 0; path && i < ARRAY_LENGTH(routes); i++) {
         if (strcmp(path, routes[i].path) == 0) {
-            if (admit_reader(admin, request, routes[i].any_host))
+            if (admit_reader(admin, request, routes[i].audience))
                 routes[i].serve(request, admin->status);
             return;
         }
@@ -163,6 +181,13 @@ struct admin *admin_start(struct event_base *base, int listener, const char *hos
     return admin;
 }
 
+void admin_guard(struct admin *admin, SSL_CTX *tls, const char *token)
+{
+    gate_set_tls(admin->gate, tls);
+    free(admin->token);
+    admin->token = token ? xstrdup(token) : NULL;
+}
+
 void admin_close_listener(struct admin *admin)
 {
     gate_shut(admin->gate, admin->http);
@@ -179,5 +204,6 @@ void admin_stop(struct admin *admin)
     evhttp_free(admin->http);
     gate_free(admin->gate);
     free(admin->host);
+    free(admin->token);
     free(admin);
 }

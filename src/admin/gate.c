@@ -3,8 +3,11 @@
 #include <errno.h>
 #include <event2/buffer.h>
 #include <event2/bufferevent.h>
+#include <event2/bufferevent_ssl.h>
 #include <event2/event.h>
 #include <event2/listener.h>
+#include <openssl/err.h>
+#include <openssl/ssl.h>
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,6 +15,7 @@
 
 #include "base/alloc.h"
 #include "base/log.h"
+#include "net/socket.h"
 
 enum { HEADERS_MAX = 16 * 1024, BODY_MAX = 4 * 1024, INPUT_MAX = 2 * (HEADERS_MAX + BODY_MAX) };
 
@@ -26,6 +30,7 @@ struct visitor {
     struct event *timer;
     size_t bytes_read;
     bool held;
+    char name[PEER_NAME_SIZE];
     TAILQ_ENTRY(visitor) order;
 };
 
@@ -33,6 +38,7 @@ struct gate {
     struct evconnlistener *listener;
     struct evhttp_bound_socket *bound;
     struct event *resume;
+    SSL_CTX *tls;                   /* or NULL */
     TAILQ_HEAD(, visitor) visitors; /* oldest first */
     unsigned admitted;
     LIST_ENTRY(gate) all;
@@ -59,10 +65,27 @@ static void visitor_free(struct visitor *visitor)
     free(visitor);
 }
 
+/* libevent neither says why a handshake has failed, nor sends close_notify. */
+static void end_tls(struct visitor *visitor, SSL *ssl)
+{
+    const char *cause = NULL;
+    for (unsigned long error; (error = bufferevent_get_openssl_error(visitor->stream));)
+        if (ERR_GET_LIB(error) == ERR_LIB_SSL)
+            cause = ERR_reason_error_string(error);
+    if (cause)
+        log_limited("the admin port closes %s, whose TLS fails: %s", visitor->name, cause);
+    else if (SSL_is_init_finished(ssl))
+        SSL_shutdown(ssl);
+    ERR_clear_error();
+}
+
 static void on_close(struct evhttp_connection *connection, void *context)
 {
     (void)connection;
     struct visitor *visitor = context;
+    SSL *ssl = bufferevent_openssl_get_ssl(visitor->stream);
+    if (ssl)
+        end_tls(visitor, ssl);
     visitor->gate->admitted--;
     visitor_free(visitor);
 }
@@ -97,6 +120,7 @@ static void visitor_admit(struct visitor *visitor)
         return;
     }
     visitor->connection = connection;
+    socket_name_peer(bufferevent_getfd(visitor->stream), visitor->name);
     evhttp_connection_set_closecb(connection, on_close, visitor);
     evtimer_add(visitor->timer, &visit_time);
     if (++visitor->gate->admitted > GATE_CONNECTIONS_MAX)
@@ -113,15 +137,22 @@ static void on_timer(evutil_socket_t unused, short events, void *context)
         visitor_dismiss(visitor);
 }
 
+/*
+ * The stream must close the socket itself. Otherwise evhttp closes it, a worker opens another with
+ * the same number, and libevent then tries to stop watching that one.
+ */
+static struct bufferevent *stream_new(struct event_base *base, SSL_CTX *tls)
+{
+    return tls ? bufferevent_openssl_socket_new(base, -1, allocated(SSL_new(tls)),
+                                                BUFFEREVENT_SSL_ACCEPTING, BEV_OPT_CLOSE_ON_FREE)
+               : bufferevent_socket_new(base, -1, BEV_OPT_CLOSE_ON_FREE);
+}
+
 static struct bufferevent *on_accept(struct event_base *base, void *context)
 {
     struct visitor *visitor = xcalloc(1, sizeof *visitor);
     visitor->gate = context;
-    /*
-     * The stream must close the socket itself. Otherwise evhttp closes it, a worker opens another
-     * with the same number, and libevent then tries to stop watching that one.
-     */
-    visitor->stream = allocated(bufferevent_socket_new(base, -1, BEV_OPT_CLOSE_ON_FREE));
+    visitor->stream = allocated(stream_new(base, visitor->gate->tls));
     bufferevent_incref(visitor->stream);
     allocated(evbuffer_add_cb(bufferevent_get_input(visitor->stream), on_input, visitor));
     TAILQ_INSERT_TAIL(&visitor->gate->visitors, visitor, order);
@@ -168,6 +199,12 @@ struct gate *gate_open(struct event_base *base, struct evhttp *http, int listene
     return gate;
 }
 
+void gate_set_tls(struct gate *gate, SSL_CTX *tls)
+{
+    tls_context_release(gate->tls);
+    gate->tls = tls_context_retain(tls);
+}
+
 void gate_shut(struct gate *gate, struct evhttp *http)
 {
     evtimer_del(gate->resume);
@@ -188,6 +225,7 @@ void gate_free(struct gate *gate)
     }
     LIST_REMOVE(gate, all);
     event_free(gate->resume);
+    tls_context_release(gate->tls);
     free(gate);
 }
 

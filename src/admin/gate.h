@@ -7,12 +7,17 @@
 #include <event2/http.h>
 #include <stdbool.h>
 
+#include "net/tls_context.h"
+
 enum { GATE_CONNECTIONS_MAX = 32 };
 
 struct gate;
 
 /* Has `http` accept from `listener`, which it then owns. */
 struct gate *gate_open(struct event_base *base, struct evhttp *http, int listener);
+
+/* New connections speak TLS with this context, or with NULL plain text. */
+void gate_set_tls(struct gate *gate, SSL_CTX *tls);
 
 /* Closes the listener, and leaves the connections. */
 void gate_shut(struct gate *gate, struct evhttp *http);

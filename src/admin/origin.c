@@ -22,24 +22,22 @@ static bool host_is_trusted(struct evhttp_request *request, const char *own_host
            inet_pton(AF_INET, host, &ignored) == 1 || strcasecmp(host, own_host) == 0;
 }
 
-static bool came_to_loopback(struct evhttp_request *request)
+static int socket_of(struct evhttp_request *request)
 {
     struct evhttp_connection *connection = evhttp_request_get_connection(request);
-    int descriptor = bufferevent_getfd(evhttp_connection_get_bufferevent(connection));
-    union {
-        struct sockaddr any;
-        struct sockaddr_in v4;
-        struct sockaddr_in6 v6;
-    } local = {.v6 = {0}};
-    socklen_t length = sizeof local;
-    if (getsockname(descriptor, &local.any, &length) != 0)
-        return true;
-    if (local.any.sa_family == AF_INET)
-        return ntohl(local.v4.sin_addr.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
-    const struct in6_addr *v6 = &local.v6.sin6_addr;
-    return local.any.sa_family == AF_INET6 &&
-           (IN6_IS_ADDR_LOOPBACK(v6) ||
-            (IN6_IS_ADDR_V4MAPPED(v6) && v6->s6_addr[12] == IN_LOOPBACKNET));
+    return bufferevent_getfd(evhttp_connection_get_bufferevent(connection));
+}
+
+void origin_name_caller(struct evhttp_request *request, char name[PEER_NAME_SIZE])
+{
+    socket_name_peer(socket_of(request), name);
+}
+
+static bool came_to_loopback(struct evhttp_request *request)
+{
+    struct endpoint local = {.length = sizeof local.storage};
+    return getsockname(socket_of(request), (struct sockaddr *)&local.storage, &local.length) != 0 ||
+           endpoint_is_loopback(&local);
 }
 
 bool origin_is_foreign(struct evhttp_request *request, const char *own_host)

@@ -4,7 +4,11 @@
 #include <event2/http.h>
 #include <stdbool.h>
 
-/* In both functions, `own_host` is the host in the `admin` setting. */
+#include "net/socket.h"
+
+void origin_name_caller(struct evhttp_request *request, char name[PEER_NAME_SIZE]);
+
+/* In both functions below, `own_host` is the host in the `admin` setting. */
 
 /* Whether another site's page made the request. False for tools such as curl. */
 bool origin_is_foreign(struct evhttp_request *request, const char *own_host);

@@ -6,6 +6,7 @@
 #include <jansson.h>
 
 enum {
+    HTTP_UNAUTHORIZED = 401,
     HTTP_FORBIDDEN = 403,
     HTTP_CONFLICT = 409,
     HTTP_UNPROCESSABLE = 422,

@@ -3,12 +3,14 @@
 const HISTORY_SECONDS = 120;
 const TRAFFIC_SECONDS = 5; // each server's figures are averaged over this long
 const ROSTER_SECONDS = 10; // each list of members costs etcd a read of them all
+const UNAUTHORIZED = 401;
 const NOTHING = "\u2013";
 
 let readings = []; // of /ring, oldest first, each with its `time` in seconds
 let points = []; // what happened between one reading and the next
 let rings = { generation: 0 };
 let roster = { members: [] }; // the last answer of /group, and when and why it was asked for
+let token = { text: "", refused: false }; // kept in memory alone
 
 const byId = (id) => document.getElementById(id);
 const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
@@ -343,6 +345,27 @@ function drawHotKeys(keys) {
   show(byId("hotkeys"), keys.length ? table(columns, keys) : html("p", "muted", "No key stands out."));
 }
 
+// After a refusal nothing is asked until another token is typed, so that the log stays quiet.
+async function followHotKeys() {
+  if (token.refused) return;
+  const shown = token;
+  try {
+    drawHotKeys((await load("hotkeys", shown.text ? { Authorization: `Bearer ${shown.text}` } : {})).keys);
+  } catch (error) {
+    if (error.cause !== UNAUTHORIZED) throw error;
+    shown.refused = true;
+    show(byId("hotkeys"));
+    show(byId("token").querySelector("p"), shown.text ? "That token is wrong." : "Keys need the admin token.");
+  }
+  byId("token").hidden = !token.refused;
+}
+
+byId("token").addEventListener("submit", (event) => {
+  event.preventDefault();
+  token = { text: event.target.querySelector("input").value.trim(), refused: false };
+  event.target.reset();
+});
+
 function drawReload(reload, group) {
   if (!reload) return show(byId("reload"), html("p", "muted", "None since the start."));
   const outcome = reload.ok ? badge("good", group ? "loaded" : "applied") : badge("alarm", "failed");
@@ -364,9 +387,9 @@ function stateOf(status) {
   return degraded ? ["warn", "degraded"] : ["good", "healthy"];
 }
 
-async function load(route) {
-  const response = await fetch(route, { signal: AbortSignal.timeout(5000) });
-  if (!response.ok) throw new Error(`${route}: ${response.status}`);
+async function load(route, headers = {}) {
+  const response = await fetch(route, { headers, signal: AbortSignal.timeout(5000) });
+  if (!response.ok) throw new Error(`${route}: ${response.status}`, { cause: response.status });
   return response.json();
 }
 
@@ -389,7 +412,7 @@ async function refresh() {
   drawGroup(status.group);
   followRoster(status);
   drawReload(status.last_reload, status.group);
-  drawHotKeys((await load("hotkeys")).keys);
+  await followHotKeys();
 }
 
 async function poll() {

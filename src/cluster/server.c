@@ -145,6 +145,8 @@ void server_release(struct server *server)
         return;
     LIST_REMOVE(server, registry);
     drop_records_if_unused(server->ledger);
+    if (server->ledger->inherited)
+        unwatched_add(server->endpoint_hash);
     ledger_release(server->ledger);
     for (size_t i = 0; i < server->former_ledger_count; i++)
         ledger_release(server->former_ledgers[i]);

@@ -133,7 +133,7 @@ static void assign_secret_file(const struct assignment *to)
                     "%s cannot be read: %s (a relative path starts at this file's directory)",
                     to->setting->name, strerror(errno));
     free(hex);
-    free(path);
+    draft_pool(to->draft)->hash_key_file = path;
 }
 
 static void assign_address(const struct assignment *to)

@@ -38,8 +38,9 @@ static void pool_config_free(struct pool_config *pool)
     free(pool->prefixes);
 }
 
-static void free_access(struct pool_config *pool)
+static void free_lent(struct pool_config *pool)
 {
+    free(pool->hash_key_file);
     free(pool->tls_ca);
     free(pool->tls_server_name);
     free(pool->tls_cert);
@@ -51,7 +52,7 @@ static void free_access(struct pool_config *pool)
 static void free_settings(struct config *config)
 {
     for (size_t i = 0; i < config->pool_count; i++)
-        free_access(&config->pools[i]);
+        free_lent(&config->pools[i]);
     for (size_t i = 0; i < config->listen_count; i++)
         free(config->listen[i].pool);
     free(config->listen);
@@ -69,6 +70,15 @@ static void free_settings(struct config *config)
     free(config->etcd_cert);
     free(config->etcd_key);
     free(config->etcd_auth_file);
+    free(config->tls_cert);
+    free(config->tls_key);
+    free(config->tls_client_ca);
+    free(config->auth_file);
+    free(config->admin_token_file);
+    tls_context_release(config->client_tls);
+    tls_context_release(config->admin_tls);
+    users_release(config->users);
+    free(config->admin_token);
 }
 
 void config_release(struct config *config)

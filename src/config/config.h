@@ -7,6 +7,7 @@
 
 #include "base/log.h"
 #include "config/access.h"
+#include "config/users.h"
 #include "net/listen.h"
 #include "ring/ring.h"
 
@@ -27,6 +28,7 @@ struct listener_config {
     struct address address;
     char *pool; /* the one that it serves alone, or NULL */
     int mode;   /* of a unix socket's file, or LISTEN_MODE_UNSET */
+    bool tls;
     int line;
 };
 
@@ -53,13 +55,14 @@ struct pool_config {
     uint64_t hot_cache;
 
     /* A derived configuration borrows these from its origin. */
+    char *hash_key_file;
     bool tls;
     char *tls_ca;
     char *tls_server_name;
     char *tls_cert;
     char *tls_key;
     char *auth_file;
-    struct access *access; /* made from those; NULL for plain text without a login */
+    struct access *access; /* NULL for plain text without a login */
 };
 
 struct config {
@@ -89,6 +92,15 @@ struct config {
     char *etcd_cert;
     char *etcd_key;
     char *etcd_auth_file;
+    char *tls_cert;
+    char *tls_key;
+    char *tls_client_ca;
+    char *auth_file;
+    char *admin_token_file;
+    SSL_CTX *client_tls; /* this and the next three are made from those five, or NULL */
+    SSL_CTX *admin_tls;
+    struct users *users;
+    char *admin_token;
     struct pool_config *pools;
     size_t pool_count;
 };

@@ -10,7 +10,7 @@
 
 #define LETTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz_"
 
-enum { OPTION_MODE, OPTION_POOL, MODE_MAX = 0777 };
+enum { OPTION_MODE, OPTION_TLS, OPTION_POOL, MODE_MAX = 0777 };
 
 static const char *store_mode(struct listener_config *listener, const char *value)
 {
@@ -28,14 +28,16 @@ static const char *store_option(void *owner, size_t option, const char *value)
     struct listener_config *listener = owner;
     if (option == OPTION_MODE)
         return store_mode(listener, value);
+    if (option == OPTION_TLS)
+        return value_boolean(value, &listener->tls);
     listener->pool = xstrdup(value);
     return value_word(value);
 }
 
-static const struct option_set listen_options = {(const char *const[]){"mode", "pool", NULL},
-                                                 "pool= or mode=", store_option};
-static const struct option_set admin_options = {(const char *const[]){"mode", NULL},
-                                                "mode=", store_option};
+static const struct option_set listen_options = {(const char *const[]){"mode", "tls", "pool", NULL},
+                                                 "pool=, tls= or mode=", store_option};
+static const struct option_set admin_options = {(const char *const[]){"mode", "tls", NULL},
+                                                "tls= or mode=", store_option};
 
 /* The blanks before the first word that reads `NAME=`, or `NAME =`; or else the end of `text`. */
 static char *find_option(char *text)

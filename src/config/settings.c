@@ -36,6 +36,11 @@ const struct setting settings[] = {
     {"etcd_cert", PROXY(PATH, etcd_cert), OR_OFF},
     {"etcd_key", PROXY(PATH, etcd_key), OR_OFF},
     {"etcd_auth_file", PROXY(PATH, etcd_auth_file), OR_OFF},
+    {"tls_cert", PROXY(PATH, tls_cert), OR_OFF},
+    {"tls_key", PROXY(PATH, tls_key), OR_OFF},
+    {"tls_client_ca", PROXY(PATH, tls_client_ca), OR_OFF},
+    {"auth_file", PROXY(PATH, auth_file), OR_OFF},
+    {"admin_token_file", PROXY(PATH, admin_token_file), OR_OFF},
 
     {"server", POOL(SERVER, servers), .preset = NULL},
     {"discover", POOL(ADDRESS, discover), OR_OFF},

@@ -4,7 +4,9 @@
 #include <sys/stat.h>
 
 #include "config/etcd_settings.h"
+#include "config/exposure.h"
 #include "config/pool_access.h"
+#include "config/port_guards.h"
 #include "config/validate_addresses.h"
 #include "config/validate_ports.h"
 #include "config/validate_servers.h"
@@ -118,6 +120,9 @@ void validate(struct draft *draft)
     validate_ports(draft);
     validate_addresses(draft);
     etcd_settings_validate(draft);
-    if (!draft->source.error_count)
-        warn_about_proxy(draft);
+    port_guards_load(draft);
+    if (draft->source.error_count)
+        return;
+    warn_about_proxy(draft);
+    exposure_warn(draft);
 }

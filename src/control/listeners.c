@@ -221,12 +221,15 @@ static void serve_ports(const struct ports *ports)
     FOR_EACH_PORT (port, *ports) {
         const char *pool = port->line->pool;
         if (!port->is_admin)
-            entrances[count++] =
-                (struct entrance){port->socket, pool ? config_pool_space(pool) : 0};
+            entrances[count++] = (struct entrance){port->socket, pool ? config_pool_space(pool) : 0,
+                                                   port->line->tls};
         else if (!port->admin)
             port->admin = admin_start(listeners.base, port->socket, port->line->address.host,
                                       listeners.status, listeners.reload);
+        if (port->admin)
+            admin_guard(port->admin, ports->config->admin_tls, ports->config->admin_token);
     }
+    workers_guard(ports->config->client_tls, ports->config->users);
     workers_listen(entrances, count);
     free(entrances);
 }
@@ -235,7 +238,8 @@ static bool same_service(const struct port *a, const struct port *b)
 {
     const char *a_pool = a->line->pool ? a->line->pool : "";
     const char *b_pool = b->line->pool ? b->line->pool : "";
-    return a->is_admin == b->is_admin && strcmp(a_pool, b_pool) == 0;
+    return a->is_admin == b->is_admin && a->line->tls == b->line->tls &&
+           strcmp(a_pool, b_pool) == 0;
 }
 
 /* Whether `port` is the first of its line in `ports`, and `others` has no such line. */
@@ -255,13 +259,15 @@ static void log_changes(const struct ports *before, const struct ports *after)
             log_info("no longer listening on %s", port->line->address.text);
     FOR_EACH_PORT (port, *after)
         if (port->is_admin && is_news(port, after, before, false))
-            log_info("the admin port is on %s", port->line->address.text);
+            log_info("the admin port is on %s%s", port->line->address.text,
+                     port->line->tls ? " over TLS" : "");
     unsigned workers = listeners.status->worker_count;
     FOR_EACH_PORT (port, *after) {
         const char *pool = port->line->pool;
         if (!port->is_admin && is_news(port, after, before, false))
-            log_info("serving on %s%s%s with %u worker%s", port->line->address.text,
-                     pool ? " for pool " : "", pool ? pool : "", workers, workers == 1 ? "" : "s");
+            log_info("serving on %s%s%s%s with %u worker%s", port->line->address.text,
+                     port->line->tls ? " over TLS" : "", pool ? " for pool " : "", pool ? pool : "",
+                     workers, workers == 1 ? "" : "s");
     }
 }
 

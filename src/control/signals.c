@@ -59,5 +59,9 @@ enum signal_request signals_read(int descriptor)
             return SIGNAL_NONE;
         }
     }
-    return received.ssi_signo == SIGHUP ? SIGNAL_RELOAD : SIGNAL_STOP;
+    if (received.ssi_signo != SIGHUP)
+        return SIGNAL_STOP;
+    log_info("reload asked for by SIGHUP from process %u of user %u", received.ssi_pid,
+             received.ssi_uid);
+    return SIGNAL_RELOAD;
 }

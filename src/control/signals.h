@@ -15,5 +15,5 @@ void signals_hold(void);
  */
 int signals_open(void);
 
-/* Takes one signal off the descriptor. One that asks for nothing is logged. */
+/* Takes one signal off the descriptor. It is logged, unless it asks the process to end. */
 enum signal_request signals_read(int descriptor);

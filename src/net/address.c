@@ -135,6 +135,17 @@ bool address_to_endpoint(const struct address *address, struct endpoint *endpoin
     return true;
 }
 
+bool endpoint_is_loopback(const struct endpoint *endpoint)
+{
+    const struct sockaddr_in *v4 = (const void *)&endpoint->storage;
+    const struct in6_addr *v6 = &((const struct sockaddr_in6 *)&endpoint->storage)->sin6_addr;
+    if (endpoint->storage.ss_family == AF_INET)
+        return ntohl(v4->sin_addr.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
+    return endpoint->storage.ss_family == AF_INET6 &&
+           (IN6_IS_ADDR_LOOPBACK(v6) ||
+            (IN6_IS_ADDR_V4MAPPED(v6) && v6->s6_addr[12] == IN_LOOPBACKNET));
+}
+
 void address_from_endpoint(struct address *address, const struct endpoint *endpoint)
 {
     *address = (struct address){0};

@@ -24,6 +24,8 @@ static inline bool endpoint_equals(const struct endpoint *a, const struct endpoi
     return a->length == b->length && memcmp(&a->storage, &b->storage, a->length) == 0;
 }
 
+bool endpoint_is_loopback(const struct endpoint *endpoint);
+
 /* Returns NULL, or a static sentence that says what is wrong with `text`. */
 const char *address_parse(struct address *address, const char *text);
 

@@ -4,7 +4,12 @@
 
 #include "base/loop.h"
 
-static ssize_t read_some(struct inflow *inflow, const struct stream *stream, size_t rest_limit,
+ssize_t inflow_read(struct inflow *inflow, const struct stream *stream, struct received *received)
+{
+    return inflow_read_some(inflow, stream, LOOP_SCRATCH_SIZE, received);
+}
+
+ssize_t inflow_read_some(struct inflow *inflow, const struct stream *stream, size_t rest_limit,
                          struct received *received)
 {
     size_t capacity = MIN(rest_limit, LOOP_SCRATCH_SIZE);
@@ -24,15 +29,4 @@ static ssize_t read_some(struct inflow *inflow, const struct stream *stream, siz
     }
     *received = (struct received){filled, scratch, (size_t)result - filled};
     return result;
-}
-
-ssize_t inflow_read(struct inflow *inflow, const struct stream *stream, struct received *received)
-{
-    return read_some(inflow, stream, LOOP_SCRATCH_SIZE, received);
-}
-
-ssize_t inflow_read_some(struct inflow *inflow, int socket, size_t rest_limit,
-                         struct received *received)
-{
-    return read_some(inflow, &(struct stream){.socket = socket}, rest_limit, received);
 }

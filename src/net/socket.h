@@ -8,12 +8,17 @@
 
 enum { SOCKET_CLOSED = 0, SOCKET_FAILED = -1, SOCKET_WOULD_BLOCK = -2 };
 
+enum { PEER_NAME_SIZE = 80 };
+
 /* Sends small writes at once, and keep-alives while idle. Accepted sockets inherit both. */
 void socket_set_tcp_options(int socket);
 
 /* Each returns a socket, or one of the negative results. A failed connection shows on first use. */
 int socket_connect(const struct endpoint *endpoint);
 int socket_accept(int listener);
+
+/* For the log: HOST:PORT, or the process at the other end of a unix socket. */
+void socket_name_peer(int socket, char name[PEER_NAME_SIZE]);
 
 /* Returns how many bytes it read, or one of the results above. */
 ssize_t socket_read(int socket, char *buffer, size_t capacity);

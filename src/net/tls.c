@@ -145,6 +145,11 @@ const char *tls_cause(const struct tls *tls)
     return tls->cause;
 }
 
+bool tls_has_heard(const struct tls *tls)
+{
+    return tls->heard;
+}
+
 bool tls_peer_is_plain(const struct tls *tls)
 {
     return tls->is_plain;

@@ -21,6 +21,9 @@ enum tls_progress tls_shake_hands(struct tls *tls);
 /* Why the last call failed, if it left EPROTO in errno. Any other errno speaks for itself. */
 const char *tls_cause(const struct tls *tls);
 
+/* Whether the peer has sent anything at all. */
+bool tls_has_heard(const struct tls *tls);
+
 /* Whether the handshake has failed because the peer's first byte was not TLS. */
 bool tls_peer_is_plain(const struct tls *tls);
 

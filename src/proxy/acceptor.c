@@ -11,6 +11,7 @@
 #include "base/log.h"
 #include "net/socket.h"
 #include "proxy/client.h"
+#include "proxy/lobby.h"
 #include "proxy/statistics.h"
 
 /* The spare descriptors are for the admin port, DNS and files. */
@@ -19,9 +20,8 @@ enum { ACCEPTS_PER_PASS = 32, SPARE_DESCRIPTORS = 64, DESCRIPTORS_PER_THREAD = 4
 
 struct arrival {
     struct task task;
-    int socket;
-    uint32_t space;
-    uint32_t entrance;
+    struct newcomer newcomer;
+    bool tls;
 };
 
 /* Asks one worker to drain the clients of an entrance. */
@@ -81,28 +81,29 @@ void acceptor_review_limit(void)
     statistics_set_max_clients(acceptor.max_clients);
 }
 
-static void open_here(int socket, uint32_t space, uint32_t entrance)
+static void open_here(struct newcomer newcomer, bool tls)
 {
-    count_in(counters_for_space(space), COUNTER_CONNECTIONS, 1);
+    count_in(counters_for_space(newcomer.space), COUNTER_CONNECTIONS, 1);
     tally_add(&thread_counters->gauges[GAUGE_CLIENTS], 1);
-    client_open(socket, space, entrance);
+    lobby_enter(newcomer, tls);
 }
 
 static void on_arrival(struct task *task)
 {
     struct arrival *arrival = CONTAINER_OF(task, struct arrival, task);
-    open_here(arrival->socket, arrival->space, arrival->entrance);
+    open_here(arrival->newcomer, arrival->tls);
     free(arrival);
 }
 
-static void turn_away(int socket)
+static void turn_away(int socket, bool tls)
 {
     count_one(COUNTER_DROPPED_MAX_CLIENTS);
     log_limited("turning clients away: %zu are connected, the most that max_clients and the "
                 "descriptor limit allow",
                 acceptor.max_clients);
     struct outbuf out = {0};
-    outbuf_append_text(&out, "ERROR Too many open connections\r\n");
+    if (!tls) /* a handshake costs too much to say this */
+        outbuf_append_text(&out, "ERROR Too many open connections\r\n");
     socket_flush(socket, &out);
     outbuf_clear(&out);
     /* Closing over an unread request would reset the connection, and lose the explanation. */
@@ -112,19 +113,20 @@ static void turn_away(int socket)
 
 static void admit(int socket, const struct listener *listener)
 {
-    uint32_t space = listener->entrance.space;
+    struct newcomer newcomer = {
+        .stream.socket = socket, .space = listener->entrance.space, .entrance = listener->id};
+    bool tls = listener->entrance.tls;
     unsigned emptiest = 0;
     for (unsigned i = 1; i < acceptor.worker_count; i++)
         if (clients_of[i] < clients_of[emptiest])
             emptiest = i;
     clients_of[emptiest]++;
     if (emptiest == loop_index()) {
-        open_here(socket, space, listener->id);
+        open_here(newcomer, tls);
         return;
     }
     struct arrival *arrival = xmalloc(sizeof *arrival);
-    *arrival = (struct arrival){
-        .task.run = on_arrival, .socket = socket, .space = space, .entrance = listener->id};
+    *arrival = (struct arrival){.task.run = on_arrival, .newcomer = newcomer, .tls = tls};
     loop_post(acceptor.loops[emptiest], &arrival->task);
 }
 
@@ -157,7 +159,7 @@ static bool accept_some(const struct listener *listener)
         if (acceptor_client_count() < acceptor.max_clients)
             admit(socket, listener);
         else
-            turn_away(socket);
+            turn_away(socket, listener->entrance.tls);
     }
     return true;
 }
@@ -195,6 +197,7 @@ static void on_eviction(struct task *task)
     LIST_FOREACH (client, clients_all(), entry)
         if (client->entrance == eviction->entrance && !client->closing)
             client_drain(client);
+    lobby_evict(eviction->entrance);
     free(eviction);
 }
 
@@ -222,7 +225,8 @@ static uint32_t pass_on_clients(const struct listener *old, size_t count,
     for (size_t i = 0; i < count; i++) {
         if (old[i].entrance.socket != next->socket)
             continue;
-        if (keys_of(&old[i].entrance) == keys_of(next))
+        bool gains_tls = next->tls && !old[i].entrance.tls;
+        if (keys_of(&old[i].entrance) == keys_of(next) && !gains_tls)
             return old[i].id;
         evict(old[i].id);
     }

@@ -5,10 +5,11 @@
 
 #include "base/loop.h"
 
-/* A listening socket, and the key space of the clients that come in by it. */
+/* A listening socket, the key space of the clients that come in by it, and how they speak. */
 struct entrance {
     int socket;
     uint32_t space;
+    bool tls;
 };
 
 /* Main thread. */
@@ -21,7 +22,8 @@ void acceptor_stop(void);
 /*
  * First worker. Takes over these sockets, and from now on accepts from them alone. Any that it had
  * besides is closed, once whoever is waiting there has been accepted. One that serves other keys
- * than before has its clients drained, or it would show two values of one key.
+ * than before has its clients drained, or it would show two values of one key. So has one that
+ * turns to TLS.
  */
 void acceptor_listen(const struct entrance *entrances, size_t count);
 

@@ -1,12 +1,10 @@
 #include "proxy/client.h"
 
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "cluster/observer.h"
-#include "net/socket.h"
 #include "proxy/pacing.h"
 
 /* How long replies wait for the rest of their burst, so that one write carries them all. */
@@ -29,7 +27,7 @@ static struct counters *counters_of_port(const struct client *client)
 static void set_reading(struct client *client, bool reading)
 {
     if (reading && !client->reading)
-        event_add(client->readable, NULL);
+        stream_watch(&client->stream, client->readable);
     else if (!reading && client->reading)
         event_del(client->readable);
     client->reading = reading;
@@ -61,20 +59,20 @@ static void on_patience_spent(int socket, short what, void *context)
 static void report_memory(struct client *client)
 {
     struct intake *intake = &client->intake;
+    size_t buffered = block_footprint(client->input) + stream_footprint(&client->stream);
     bool sending = intake->state == INTAKE_VALUE ||
-                   (client->input && intake->state == INTAKE_LINE && !intake->paused);
-    throttle_report(&intake->throttle, block_footprint(client->input), client->blocked || sending);
+                   (buffered > 0 && intake->state == INTAKE_LINE && !intake->paused);
+    throttle_report(&intake->throttle, buffered, client->blocked || sending);
 }
 
 void client_drop(struct client *client)
 {
-    if (client->socket < 0)
+    if (client->stream.socket < 0)
         return;
     loop_event_free(&client->readable);
     loop_event_free(&client->writable);
     loop_event_free(&client->closing);
-    close(client->socket);
-    client->socket = -1;
+    stream_close(&client->stream);
     client->write_failed = true;
     client->blocked = false;
     set_delayed(client, false);
@@ -122,9 +120,22 @@ static void take_in(struct client *client, struct span input)
     mark_burst(client);
 }
 
+static inline void take_input(struct client *client, struct received received)
+{
+    uint64_t length = received.filled + received.rest_length;
+    /* This input may follow a write that another worker has routed by a newer snapshot. */
+    view_catch_up();
+    count_in(counters_of_port(client), COUNTER_BYTES_READ, length);
+    pacing_note_input(&client->pacing_mark);
+    if (received.filled > 0)
+        intake_note_filled(&client->intake, received.filled);
+    take_in(client, (struct span){received.rest, received.rest_length});
+    client->traffic += length;
+}
+
 static void on_readable(int socket, short what, void *context)
 {
-    (void)what;
+    (void)socket, (void)what;
     struct client *client = context;
     struct intake *intake = &client->intake;
     if (intake->paused || (intake->state == INTAKE_ENDED && !client->lingering)) {
@@ -134,21 +145,17 @@ static void on_readable(int socket, short what, void *context)
     clock_refresh();
     /* What cannot be taken in at once stays in memory, so read less when that is short. */
     struct received received;
-    ssize_t result = inflow_read_some(&intake->value, socket, pressure_share() / 2, &received);
-    if (result == SOCKET_WOULD_BLOCK || (result > 0 && client->lingering))
+    ssize_t result =
+        inflow_read_some(&intake->value, &client->stream, pressure_share() / 2, &received);
+    if (result == SOCKET_WOULD_BLOCK || (result > 0 && client->lingering)) {
+        report_memory(client); /* TLS may have taken part of a record */
         return;
+    }
     if (result <= 0) {
         client->at_end = true;
         intake_end(intake);
     } else {
-        /* This input may follow a write that another worker has routed by a newer snapshot. */
-        view_catch_up();
-        count_in(counters_of_port(client), COUNTER_BYTES_READ, (uint64_t)result);
-        pacing_note_input(&client->pacing_mark);
-        if (received.filled > 0)
-            intake_note_filled(intake, received.filled);
-        take_in(client, (struct span){received.rest, received.rest_length});
-        client->traffic += (uint64_t)result;
+        take_input(client, received);
     }
     report_memory(client);
     if (intake->state == INTAKE_ENDED)
@@ -178,7 +185,7 @@ static void write_replies(struct client *client)
     if (due && !client->blocked && !client->write_failed) {
         size_t before = out->length;
         observer_commit();
-        client->write_failed = !socket_flush(client->socket, out);
+        client->write_failed = !stream_flush(&client->stream, out);
         count_in(counters_of_port(client), COUNTER_BYTES_WRITTEN, before - out->length);
         client->traffic += before - out->length;
         client->blocked = out->length > 0 && !client->write_failed;
@@ -187,7 +194,7 @@ static void write_replies(struct client *client)
         outbuf_clear(out);
     if (client->blocked) {
         if (!client->writable)
-            client->writable = loop_event(client->socket, EV_WRITE, on_writable, client);
+            client->writable = loop_event(client->stream.socket, EV_WRITE, on_writable, client);
         event_add(client->writable, NULL);
     }
     set_delayed(client, out->length > 0 && !client->blocked);
@@ -199,9 +206,9 @@ static void on_closing_due(int socket, short what, void *context)
     struct client *client = context;
     struct intake *intake = &client->intake;
     clock_refresh();
-    if (client->lingering && !socket_in_transit(client->socket)) {
+    if (client->lingering && !socket_in_transit(client->stream.socket)) {
         client_drop(client);
-    } else if (intake->state == INTAKE_LINE && !intake->paused && !socket_unread(client->socket)) {
+    } else if (intake->state == INTAKE_LINE && !intake->paused && !stream_unread(&client->stream)) {
         intake_end(intake); /* half a line is not a request */
         loop_defer(&client->service);
     }
@@ -218,14 +225,14 @@ static void watch_closing(struct client *client)
 static void finish(struct client *client)
 {
     if (client->at_end || client->write_failed ||
-        (!client->lingering && !socket_unread(client->socket) &&
-         !socket_in_transit(client->socket))) {
+        (!client->lingering && !stream_unread(&client->stream) &&
+         !socket_in_transit(client->stream.socket))) {
         client_drop(client);
     } else if (!client->lingering) {
         client->lingering = true;
         watch_closing(client);
         block_release(&client->input);
-        socket_finish_writing(client->socket);
+        stream_finish_writing(&client->stream);
         set_reading(client, true);
     }
 }
@@ -236,7 +243,7 @@ static void service(struct task *task)
     struct intake *intake = &client->intake;
     struct throttle *throttle = &intake->throttle;
     write_replies(client);
-    if (client->socket < 0 && !throttle->sequence.head) {
+    if (client->stream.socket < 0 && !throttle->sequence.head) {
         report_memory(client);
         LIST_REMOVE(client, entry);
         free(client);
@@ -247,7 +254,7 @@ static void service(struct task *task)
         throttle_give_up(throttle);
     else
         throttle_resume(throttle);
-    if (client->socket >= 0 && (intake->paused || intake->allowance != SIZE_MAX))
+    if (client->stream.socket >= 0 && (intake->paused || intake->allowance != SIZE_MAX))
         take_in_buffered(client);
     report_memory(client);
     if (intake->state != INTAKE_ENDED && !intake->paused)
@@ -282,7 +289,7 @@ static void on_evicted(struct account *account)
 static bool is_idle(struct account *account)
 {
     struct client *client = owner_of(account);
-    size_t in_transit = socket_in_transit(client->socket);
+    size_t in_transit = socket_in_transit(client->stream.socket);
     bool moved = client->progress != client->traffic - in_transit;
     client->progress = client->traffic - in_transit;
     /* A unix socket shows a slow reader's progress only by taking more. The share may have grown.
@@ -309,29 +316,36 @@ void clients_review_pools(void)
         review_pool(client);
 }
 
-void client_open(int socket, uint32_t space, uint32_t entrance)
+void client_open(struct newcomer newcomer)
 {
     struct client *client = xcalloc(1, sizeof *client);
     intake_init(&client->intake, on_finished);
-    client->intake.throttle.sequence.space = space;
-    client->intake.throttle.sequence.counters = counters_for_space(space);
-    client->socket = socket;
-    client->entrance = entrance;
+    client->intake.throttle.sequence.space = newcomer.space;
+    client->intake.throttle.sequence.counters = counters_for_space(newcomer.space);
+    client->stream = newcomer.stream;
+    client->login = newcomer.login;
+    client->entrance = newcomer.entrance;
     client->service.run = service;
-    client->readable = loop_event(socket, EV_READ | EV_PERSIST, on_readable, client);
+    client->readable = loop_event(client->stream.socket, EV_READ | EV_PERSIST, on_readable, client);
     LIST_INSERT_HEAD(&clients.all, client, entry);
     set_reading(client, true);
     /* Its first request is often here already. */
     event_active(client->readable, EV_READ, 0);
+    if (newcomer.input) {
+        take_input(client,
+                   (struct received){0, newcomer.input->start, block_length(newcomer.input)});
+        block_release(&newcomer.input);
+        loop_defer(&client->service);
+    }
     review_pool(client);
 }
 
 void client_drain(struct client *client)
 {
-    if (client->socket < 0)
+    if (client->stream.socket < 0)
         return;
     client->intake.allowance =
-        socket_unread(client->socket) + (client->input ? block_length(client->input) : 0);
+        stream_unread(&client->stream) + (client->input ? block_length(client->input) : 0);
     watch_closing(client);
     loop_defer(&client->service);
 }

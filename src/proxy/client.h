@@ -12,12 +12,13 @@ struct client {
     uint64_t traffic;  /* bytes read and written */
     uint64_t progress; /* as many, less those in transit, when pressure last asked */
 
-    int socket; /* or -1 once dropped */
-    uint32_t pacing_mark;
-    uint32_t entrance; /* names the listener that it came by, and what that served then */
+    uint64_t login;       /* of users_log_in(), or 0 */
+    struct stream stream; /* closed once it is dropped */
+    uint32_t entrance;    /* names the listener that it came by, and what that served then */
     struct event *readable;
     struct event *writable;
     struct event *closing; /* a timer, once it is draining or lingering */
+    uint32_t pacing_mark;
     bool reading;
     bool blocked;      /* on writing */
     bool at_end;       /* of its input */
@@ -39,8 +40,16 @@ void clients_start(void (*on_closed)(void));
 void clients_stop(void);
 const struct client_list *clients_all(void);
 
-/* `space` is that of the pool which its port serves alone, or 0. */
-void client_open(int socket, uint32_t space, uint32_t entrance);
+struct newcomer {
+    struct stream stream;
+    uint32_t space; /* of the pool which its port serves alone, or 0 */
+    uint32_t entrance;
+    uint64_t login;
+    struct block *input; /* that has been read already, or NULL */
+};
+
+/* Takes over the stream and the input. */
+void client_open(struct newcomer newcomer);
 
 /* Takes no more commands than have already arrived, and closes once those are answered. */
 void client_drain(struct client *client);

@@ -76,7 +76,7 @@ static bool is_too_large(const struct command *command)
 }
 
 /* Pauses the intake if the command's value has to wait for memory. */
-static bool admit(struct intake *intake, const struct command *command)
+static inline bool admit(struct intake *intake, const struct command *command)
 {
     intake->paused = command->traits & TRAIT_VALUE && !is_too_large(command) &&
                      !throttle_admit_value(&intake->throttle, command->value_length);

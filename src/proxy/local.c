@@ -59,7 +59,7 @@ const char *local_reply(struct parsed *parsed, const struct config *config)
     case VERB_MN:
         return "MN\r\n";
     case VERB_VERSION:
-        return "VERSION " MEMCACHED_VERSION " mcring-" PACKAGE_VERSION "\r\n";
+        return LOCAL_VERSION_REPLY;
     case VERB_VERBOSITY:
         return "OK\r\n";
     case VERB_STATS:

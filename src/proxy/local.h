@@ -3,6 +3,9 @@
 
 #include "config/config.h"
 #include "protocol/parse.h"
+#include "proxy/statistics.h"
+
+#define LOCAL_VERSION_REPLY "VERSION " MEMCACHED_VERSION " mcring-" PACKAGE_VERSION "\r\n"
 
 /*
  * The reply to a command without a key, or NULL if the proxy has none of its own. A `stats` command

@@ -14,6 +14,7 @@
 #include "janitor/sweep.h"
 #include "job/runner.h"
 #include "proxy/client.h"
+#include "proxy/lobby.h"
 #include "proxy/pacing.h"
 #include "proxy/pressure.h"
 #include "proxy/statistics.h"
@@ -29,6 +30,12 @@ struct order {
     struct task task;
     void (*obey)(const struct snapshot *snapshot);
     const struct snapshot *snapshot;
+};
+
+struct guard_order {
+    struct task task;
+    SSL_CTX *tls;
+    struct users *users;
 };
 
 /* The order to accept from other sockets, for which the main thread waits. */
@@ -85,6 +92,7 @@ static void adopt(const struct snapshot *snapshot)
 static void drain_clients(const struct snapshot *unused)
 {
     (void)unused;
+    lobby_clear();
     struct client *client;
     LIST_FOREACH (client, clients_all(), entry)
         client_drain(client);
@@ -131,6 +139,7 @@ static void on_tick(int socket, short what, void *context)
         hotkeys_tick();
         hotcache_expire();
         pressure_rescan();
+        lobby_tick();
     }
     if (loop_index() == ACCEPTING_WORKER)
         acceptor_review_limit();
@@ -145,6 +154,7 @@ static void begin_thread(struct loop *loop)
     hotkeys_start();
     pacing_start();
     clients_start(acceptor_client_closed);
+    lobby_start(worker_count, acceptor_client_closed);
     if (loop_index() == ACCEPTING_WORKER) {
         acceptor_start();
         acceptor_listen(first_entrances, first_entrance_count);
@@ -158,6 +168,7 @@ static void begin_thread(struct loop *loop)
 static void end_thread(void)
 {
     loop_event_free(&ticker);
+    lobby_stop();
     struct client *client;
     LIST_FOREACH (client, clients_all(), entry)
         client_drop(client);
@@ -222,6 +233,24 @@ void workers_start(unsigned count, const int *listeners, size_t listener_count,
             log_error("cannot start a thread: %s", strerror(error));
             _exit(EXIT_FAILURE);
         }
+    }
+}
+
+static void on_guard_order(struct task *task)
+{
+    struct guard_order *order = CONTAINER_OF(task, struct guard_order, task);
+    lobby_guard(order->tls, order->users);
+    free(order);
+}
+
+void workers_guard(SSL_CTX *tls, struct users *users)
+{
+    for (unsigned i = 0; i < worker_count; i++) {
+        struct guard_order *order = xmalloc(sizeof *order);
+        *order = (struct guard_order){.task.run = on_guard_order,
+                                      .tls = tls_context_retain(tls),
+                                      .users = users_retain(users)};
+        loop_post(loops[i], &order->task);
     }
 }
 

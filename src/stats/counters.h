@@ -57,6 +57,9 @@
     X(DROPPED_MEMORY_LIMIT, "clients_dropped_total", "reason=\"memory_limit\"", "")                \
     X(DROPPED_LINE_LENGTH, "clients_dropped_total", "reason=\"line_length\"", "")                  \
     X(DROPPED_PROTOCOL, "clients_dropped_total", "reason=\"protocol\"", "")                        \
+    X(DROPPED_TLS, "clients_dropped_total", "reason=\"tls\"", "")                                  \
+    X(DROPPED_LOGIN, "clients_dropped_total", "reason=\"login\"", "")                              \
+    X(LOGINS_FAILED, "logins_failed_total", "", "Logins with a wrong user or password.")           \
     X(MISSED_CLEANED, "missed_writes_cleaned_total", "",                                           \
       "Keys deleted from a server because it had missed a write to them.")                         \
     X(MISSED_UNRECORDED, "missed_writes_unrecorded_total", "auto_flush=\"no\"",                    \

@@ -103,3 +103,15 @@ def etcd_cluster(start_etcd):
 def group(etcd, start_proxy):
     """Without members yet."""
     return Group(etcd, start_proxy)
+
+
+@pytest.fixture
+def secret_file(tmp_path):
+    """Writes a file that only its owner can read, and returns its path."""
+
+    def write(name, text):
+        (tmp_path / name).write_text(text)
+        (tmp_path / name).chmod(0o600)
+        return tmp_path / name
+
+    return write

@@ -47,6 +47,23 @@ def page(cleanup, tmp_path):
     return Page(driver)
 
 
+def test_the_page_asks_for_the_token(start_proxy, fleet, connect, page, secret_file):
+    settings = {"admin_token_file": secret_file("token", "right\n")}
+    proxy = start_proxy(fleet, proxy=settings, pool={"timeout": "20s"}, admin=True)
+    client = connect(proxy)
+    page.open(proxy)
+    page.wait_for("#token p", "Keys need the admin token")
+    page.wait_for("#state", "healthy")
+    field = page.driver.find_element("css selector", "#token input")
+    field.send_keys("wrong\n")
+    page.wait_for("#token p", "That token is wrong")
+    field.send_keys("right\n")
+    wait_until(
+        lambda: client.exchange("get hot\r\n" * 200) and page.each("#hotkeys code") == ["hot"]
+    )
+    assert not field.is_displayed() and "right" not in page.driver.current_url
+
+
 def test_the_page_shows_traffic_and_keeps_markup_as_text(start_proxy, fleet, connect, page):
     servers = {"a": fleet["a"], "<i>b</i>": fleet["b"]}
     proxy = start_proxy(servers, pool={"timeout": "20s"}, admin=True)

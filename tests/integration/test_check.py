@@ -140,7 +140,7 @@ REFUSED = [
     (in_proxy("listen = h:1 pool=p POOL=p"), 2, "given twice"),
     (in_proxy("listen = h:1 pol=p") + OTHER, 2, 'listen option "pol"; did you mean "pool"?'),
     (in_proxy("listen = /s pol=p mode=0660"), 2, 'listen option "pol"'),
-    (in_proxy("listen = /s mode=0660 p"), 2, "then pool= or mode="),
+    (in_proxy("listen = /s mode=0660 p"), 2, "then pool=, tls= or mode="),
     (in_proxy("listen = pool=p"), 2, "bad address"),
     (in_proxy("listen = h:1 mode=0660"), 2, "only for a unix socket"),
     (in_proxy("listen = /s mode=0680"), 2, "octal mode"),
@@ -224,7 +224,6 @@ def test_warns(check, text, line, words):
         POOL + "hash_tag = off\nfailover = 0\nhandover = no\ndiscover = none\n",
         in_proxy("state_dir = off") + "deadline = 1s\nmax_ttl = off\n",
         "[pool p]\ndiscover = d\nreplicas = 3\n",
-        in_proxy("listen = 0.0.0.0:7\nlisten = [::]:7") + "server = 127.example.com:7\n",
         in_proxy("listen = 127.0.0.1:7") + "server = 127.0.0.1\nserver = 127.0.0.2:7\n",
     ],
 )
@@ -232,6 +231,12 @@ def test_accepts_in_silence(check, text):
     result = check(text)
     assert (result.returncode, result.stderr) == (0, "")
     assert result.stdout.startswith("f.ini: ok")
+
+
+def test_wildcard_listeners_clash_neither_with_each_other_nor_with_a_name(check):
+    result = check(in_proxy("listen = 0.0.0.0:7\nlisten = [::]:7") + "server = 127.example.com:7\n")
+    assert result.returncode == 0
+    assert ["anyone who reaches" in line for line in result.stderr.splitlines()] == [True, True]
 
 
 def test_the_sample_and_the_manual_pass(check):

@@ -26,13 +26,8 @@ def trusting():
 
 
 @pytest.fixture
-def login_file(tmp_path):
-    def write(text=f"proxy:{PASSWORD}\n", name="login"):
-        (tmp_path / name).write_text(text)
-        (tmp_path / name).chmod(0o600)
-        return tmp_path / name
-
-    return write
+def login_file(secret_file):
+    return lambda text=f"proxy:{PASSWORD}\n", name="login": secret_file(name, text)
 
 
 def cause_of_outage(proxy):

@@ -1,6 +1,7 @@
 """A client of the binary protocol that hides nothing."""
 
 import enum
+import ssl
 import struct
 from typing import NamedTuple
 
@@ -97,8 +98,8 @@ def parse_responses(data: bytes) -> list[Response]:
 class BinaryClient(Client):
     """For a server, a proxy or an address."""
 
-    def __init__(self, target: object) -> None:
-        super().__init__(str(getattr(target, "address", target)))
+    def __init__(self, target: object, context: ssl.SSLContext | None = None) -> None:
+        super().__init__(str(getattr(target, "address", target)), context=context)
 
     def read_response(self) -> Response:
         start = self.read(HEADER.size)

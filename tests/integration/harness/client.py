@@ -2,9 +2,11 @@
 
 import os
 import socket
+import ssl
 from concurrent.futures import ThreadPoolExecutor
 from typing import Iterable, Self
 
+from . import tls
 from .waiting import PATIENCE
 
 Text = str | bytes
@@ -18,7 +20,7 @@ def join_address(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
-def connect(address: str, timeout: float = PATIENCE) -> socket.socket:
+def connect_plainly(address: str, timeout: float = PATIENCE) -> socket.socket:
     """`address` is HOST:PORT, [V6]:PORT or the path of a unix socket."""
     if not address.startswith("/"):
         host, _, port = address.rpartition(":")
@@ -35,9 +37,19 @@ def connect(address: str, timeout: float = PATIENCE) -> socket.socket:
     return unix
 
 
+def connect(
+    address: str, timeout: float = PATIENCE, context: ssl.SSLContext | None = None
+) -> socket.socket:
+    """Through TLS if there is a `context`, or if MCRING_TLS has turned it on at that address."""
+    connection = connect_plainly(address, timeout)
+    if not context and address in tls.addresses:
+        context = tls.usual_client_context()
+    return tls.TlsSocket(connection, context) if context else connection
+
+
 def accepts(address: str) -> bool:
     try:
-        connect(address).close()
+        connect_plainly(address).close()
     except OSError:
         return False
     return True
@@ -100,8 +112,10 @@ class Stream:
 class Client(Stream):
     """Keys and values may be str or bytes. Replies are bytes, a line without its CRLF."""
 
-    def __init__(self, address: str, timeout: float = PATIENCE) -> None:
-        super().__init__(connect(address, timeout))
+    def __init__(
+        self, address: str, timeout: float = PATIENCE, context: ssl.SSLContext | None = None
+    ) -> None:
+        super().__init__(connect(address, timeout, context))
 
     def command(self, line: Text, data: Text | None = None) -> bytes:
         """Sends a line, and a data block if given, and returns the reply's first line."""

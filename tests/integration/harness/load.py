@@ -2,6 +2,7 @@
 
 import json
 
+from . import tls
 from .process import Process
 from .program import MCRING
 
@@ -12,7 +13,8 @@ class Load(Process):
     """Starts at once. `arguments` are loadgen's, such as "-c 8 -d 4 -k 1000 -t 2"."""
 
     def __init__(self, port: int, arguments: str) -> None:
-        super().__init__([LOADGEN, "-p", port, *arguments.split()])
+        secure = ["-Z"] * (f"127.0.0.1:{port}" in tls.addresses)
+        super().__init__([LOADGEN, "-p", port, *secure, *arguments.split()])
 
     def result(self) -> dict[str, float]:
         """Waits for the end. Has `requests`, `keys`, `misses`, `errors` and `wrong`."""

@@ -54,22 +54,22 @@ class Memcached(Process):
         self.host, self.port = host, 0 if path else port or free_port()
         address = str(path) if path else join_address(host, self.port)
         listen = ["-s", path] if path else ["-l", host, "-p", self.port]
-        self._plain_address, self._login = address, login
+        self.plain_address, self._login = address, login
         if is_everywhere() and not path:
             tls = authority().issue()
         if tls:
-            self._plain_address = f"127.0.0.1:{free_port()}"
-            listen += ["-l", f"notls:{self._plain_address}", *tls.memcached_arguments]
+            self.plain_address = f"127.0.0.1:{free_port()}"
+            listen += ["-l", f"notls:{self.plain_address}", *tls.memcached_arguments]
         if login:
             listen += ["-Y", login]
         super().__init__([*argv, *listen, *arguments], address)
 
     def _is_ready(self) -> bool:
-        has_side_door = self._plain_address != self.address
-        return super()._is_ready() and (not has_side_door or accepts(self._plain_address))
+        has_side_door = self.plain_address != self.address
+        return super()._is_ready() and (not has_side_door or accepts(self.plain_address))
 
     def client(self, timeout: float = PATIENCE) -> Client:
-        client = DirectClient(self._plain_address, timeout)
+        client = DirectClient(self.plain_address, timeout)
         if self._login:
             first = self._login.read_text().splitlines()[0]
             assert client.set("login", first.replace(":", " ", 1)) == b"STORED"

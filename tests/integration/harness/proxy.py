@@ -4,11 +4,13 @@ import http.client
 import json
 import re
 import signal
+import ssl
 import subprocess
 import tempfile
 from pathlib import Path
 from typing import Any, Iterable, Mapping, NamedTuple
 
+from . import tls
 from .client import accepts
 from .ports import free_port
 from .process import Process
@@ -48,6 +50,23 @@ def server_lines(servers: Any) -> list[str]:
     return [f"server = {getattr(server, 'address', server)}" for server in servers]
 
 
+def with_tls(text: str) -> str:
+    """A file's text with TLS on every `listen` line and in every pool."""
+
+    def to_listener(found: re.Match[str]) -> str:
+        tls.addresses.add(found[1])
+        return f"{found[0]} tls=yes"
+
+    authority = tls.authority()
+    pool = {"tls": "yes", "tls_ca": authority.cert, "tls_server_name": "localhost"}
+    text = re.sub(r"^listen = (\S+).*", to_listener, text, flags=re.M)
+    for heading, settings in ((r"\[proxy]", authority.issue().settings), (r"\[pool .*]", pool)):
+        text = re.sub(
+            f"^{heading}$", "\n".join([r"\g<0>", *setting_lines(settings)]), text, flags=re.M
+        )
+    return text
+
+
 class Proxy(Process):
     """
     The file is made from `servers` (see server_lines) and the `proxy` and `pool` settings, or is
@@ -68,6 +87,7 @@ class Proxy(Process):
     ) -> None:
         self.port, self.admin_port = free_port(), free_port()
         self.admin_address = f"127.0.0.1:{self.admin_port}"
+        self.admin_context: ssl.SSLContext | None = None  # for a port with tls=yes
         self._listen = f"127.0.0.1:{self.port}"
         self.servers, self.pool_settings = servers, dict(pool or {})
         self.proxy_settings: dict[str, object] = {
@@ -100,9 +120,8 @@ class Proxy(Process):
     def write_config(self, text: str | None = None) -> None:
         text = self.config_text() if text is None else text
         draft = self.path.with_suffix(".new")
-        draft.write_text(
-            text.replace("{listen}", self._listen).replace("{admin}", self.admin_address)
-        )
+        text = text.replace("{listen}", self._listen).replace("{admin}", self.admin_address)
+        draft.write_text(with_tls(text) if tls.is_everywhere() else text)
         draft.replace(self.path)
 
     def reload(
@@ -142,6 +161,11 @@ class Proxy(Process):
 
     def http(self, route: str, method: str = "GET", headers: dict | None = None) -> Response:
         connection = http.client.HTTPConnection("127.0.0.1", self.admin_port, timeout=PATIENCE)
+        if self.admin_context:
+            connection.connect()
+            connection.sock = self.admin_context.wrap_socket(
+                connection.sock, server_hostname="localhost"
+            )
         try:
             connection.request(method, route, headers=headers or {})
             response = connection.getresponse()

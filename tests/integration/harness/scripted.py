@@ -6,12 +6,13 @@ import socket
 import threading
 from typing import Callable, Self
 
+from . import tls
 from .client import Stream
 from .ports import free_port
 
 LENGTH_FIELD = {b"ms": 2} | dict.fromkeys(b"set add replace append prepend cas".split(), 4)
 PROBES = {
-    rb"version *": b"VERSION 1.6.18\r\n",
+    b"version": b"VERSION 1.6.18\r\n",
     rb"ms mcring:absent\S* 2 MR": b"NS\r\n",
     b"mn": b"",  # its data block
 }
@@ -45,6 +46,7 @@ class ScriptedServer:
         self.port = free_port()
         self.address = f"127.0.0.1:{self.port}"
         self._script = script
+        self._tls = tls.authority().issue().server_context() if tls.is_everywhere() else None
         self._listener = socket.create_server(("127.0.0.1", self.port))
         self._connections: list[socket.socket] = []
         self._failures: list[Exception] = []
@@ -56,12 +58,17 @@ class ScriptedServer:
             while True:
                 connection, _ = self._listener.accept()
                 connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                if self._tls:
+                    connection = tls.TlsSocket(connection, self._tls)
                 self._connections.append(connection)
                 threading.Thread(target=self._serve, args=[connection], daemon=True).start()
 
     def _serve(self, connection: socket.socket) -> None:
         try:
             with contextlib.suppress(EOFError, OSError), Peer(connection) as peer:
+                if self._tls:  # the dial's greeting, which a plain connection lacks
+                    assert peer.read_line().rstrip() == b"version"
+                    peer.send(b"VERSION 1.6.18\r\n")
                 self._script(peer)
         except Exception as failure:
             self._failures.append(failure)

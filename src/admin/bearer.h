@@ -1,0 +1,8 @@
+/* The token of `admin_token_file`, which a request shows as `Authorization: Bearer TOKEN`. */
+#pragma once
+
+#include <event2/http.h>
+#include <stdbool.h>
+
+/* Whether the request shows `token`, or that is NULL. If not, it has been answered with 401. */
+bool bearer_admit(struct evhttp_request *request, const char *token);

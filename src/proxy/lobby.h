@@ -1,0 +1,34 @@
+/*
+ * Where a worker's new connections wait until they are clients:
+ *
+ *   accepted -> TLS handshake, on a TLS port -> login, with `auth_file` -> client_open()
+ *
+ * Both together have ten seconds. Handshakes cost far more than requests, so they queue, and get
+ * about a millisecond in each pass of the loop. Only so many are under way at once.
+ */
+#pragma once
+
+#include "config/users.h"
+#include "proxy/client.h"
+
+/* All of these act on the calling worker's lobby. */
+
+/* on_closed() runs for each connection that ends here. */
+void lobby_start(unsigned worker_count, void (*on_closed)(void));
+void lobby_stop(void);
+
+/*
+ * What connections need from now on. Takes over both references, and either may be NULL. Closes the
+ * clients whose login `users` lacks.
+ */
+void lobby_guard(SSL_CTX *tls, struct users *users);
+
+/* For a connection that has just been accepted. */
+void lobby_enter(struct newcomer newcomer, bool tls);
+
+/* Call it a few times a second. */
+void lobby_tick(void);
+
+/* Closes every connection that is waiting, or those that came by one entrance. */
+void lobby_clear(void);
+void lobby_evict(uint32_t entrance);
