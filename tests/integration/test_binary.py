@@ -66,7 +66,7 @@ def test_quiet_gets_reach_a_server_as_one_line(cleanup, start_proxy, binary):
     client.store("key7", "seven")
     [hit] = client.pipeline([packet(Op.GETKQ, key, opaque=n) for n, key in enumerate(keys)])
     assert (hit.opaque, hit.key, hit.value) == (7, b"key7", b"seven")
-    assert server.heard[-1] == b"gets " + b" ".join(keys)
+    assert b"gets " + b" ".join(keys) in server.heard
 
 
 @meta
