@@ -22,6 +22,7 @@
 #include "route/keylist.h"
 #include "route/own_items.h"
 #include "route/slab_stats.h"
+#include "stats/counters.h"
 
 enum {
     MEMORY_SHARE = 16, /* of memory_limit, for one list */
@@ -267,6 +268,14 @@ static void finish(struct listing *listing)
     loop_defer(&worker.advance);
 }
 
+/* A list cannot be dropped and asked for again, so those that nobody reads would pile up. */
+static bool is_at_memory_limit(void)
+{
+    struct counters total;
+    counters_sum(&total);
+    return total.gauges[GAUGE_BUFFERED_BYTES] >= current_view->layout->config->memory_limit;
+}
+
 /* Returns whether the listing is over. */
 static bool take_step(struct listing *listing)
 {
@@ -274,6 +283,8 @@ static bool take_step(struct listing *listing)
         return false;
     if (!current_view)
         fail(listing, "the proxy is stopping");
+    else if (!listing->view && is_at_memory_limit())
+        fail(listing, "the proxy is at memory_limit");
     if (is_decided(listing))
         return true;
 
@@ -332,6 +343,9 @@ void listing_start(struct request *request)
                                 .allowance = request->view->snapshot->longest_deadline,
                                 .deadline = request->call.deadline,
                                 .question = command_make(VERB_STATS, "items", strlen("items"), "")};
+    /* A reload settles only once its old view is let go, and a listing can take minutes. */
+    view_release(request->view);
+    request->view = NULL;
     TAILQ_INSERT_TAIL(&worker.line, listing, entry);
     loop_defer(&worker.advance);
 }

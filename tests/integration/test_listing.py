@@ -1,6 +1,7 @@
 """`stats items`, `stats slabs` and `stats cachedump` are answered from the servers."""
 
 import base64
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -236,6 +237,19 @@ def test_a_list_is_bounded_by_memory_limit(start_proxy, fleet, connect):
     assert len(cachedump(client, 1, 1000)) == 1000
 
 
+def test_lists_that_nobody_reads_do_not_pile_up(start_proxy, start_memcached, connect, tmp_path):
+    # A unix socket takes less of a list than TCP would.
+    settings = {"listen": tmp_path / "front", "threads": 1, "memory_limit": "8M"}
+    proxy = start_proxy([start_memcached()], proxy=settings, pool=PATIENT, admin=True)
+    client = connect(proxy)
+    client.set_many(numbered(2000, prefix="k" * 230))
+    slab_class = next(iter(client.stats("items"))).split(":")[1]
+    for _ in range(40):
+        line = connect(proxy).command(f"stats cachedump {slab_class} 0")
+        assert line.startswith(b"ITEM ") or line == FAILED + b"the proxy is at memory_limit"
+    assert proxy.metric("mcring_buffered_bytes") < 10 << 20
+
+
 def test_it_goes_past_the_2_mb_at_which_memcached_stops(start_proxy, start_memcached, connect):
     client = connect(start_proxy([start_memcached()], pool=PATIENT))
     items = numbered(10_000, prefix="k" * 230)
@@ -285,6 +299,31 @@ def test_the_proxy_stops_in_the_middle_of_it(stuck, connect):
     connect(proxy).get("k")
     proxy.stop()
     assert lister.read_to_end() == b""
+
+
+def test_a_reload_settles_in_the_middle_of_it(start_proxy, start_scripted, connect):
+    """The hot cache shows that: it answers only once no work from before the reload is left."""
+    begun, enough = threading.Event(), threading.Event()
+    replies = {b"version": "VERSION 1.6.18\r\n", b"stats items": "STAT items:1:number 1\r\nEND\r\n"}
+
+    def serve(peer):
+        while True:
+            line = peer.read_line()
+            while line.startswith(b"lru_crawler") and not enough.wait(0.05):
+                peer.send("key=k exp=9 cas=1 cls=1 size=65 flags=1 \n")
+                begun.set()
+            peer.send(replies.get(line, "END\r\n"))
+
+    proxy = start_proxy([start_scripted(serve)], pool=PATIENT, admin=True)
+    lister, reader = connect(proxy), connect(proxy)
+    lister.send("stats cachedump 1 0\r\n")
+    wait_until(begun.is_set)
+    resize(proxy, pool={"hot_cache": "1h"})
+    wait_until(
+        lambda: reader.exchange("get hot\r\n" * 500) and proxy.metric("mcring_hot_cache_hits_total")
+    )
+    enough.set()
+    assert lister.read_until(b"END\r\n") == b"ITEM k [1 b; 9 s]\r\nEND\r\n"
 
 
 def test_it_waits_for_a_busy_crawler(start_proxy, start_scripted, connect):
