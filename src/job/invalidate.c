@@ -2,6 +2,7 @@
 
 #include <time.h>
 
+#include "job/copylock.h"
 #include "job/records.h"
 
 /* The proxy's clock and the server's each count whole seconds. */
@@ -56,8 +57,40 @@ static void delete_stale(struct job *job)
     }
 }
 
+/*
+ * Whether the replica has just lost an item that other members of a group were still using:
+ * 1. one member alone cannot reach it, and writes the key at the second replica;
+ * 2. another member appends to the old value here, and copies the result over the new one.
+ */
+static bool may_have_spread(const struct target *target)
+{
+    return copylock_applies(target->job) && target->role == ROLE_REPLICA && target->dirty &&
+           !target->withheld && !target->record.everywhere && target->record.expires_by == 0 &&
+           (target_replied(target, REPLY_HD) || target_replied(target, REPLY_DELETED));
+}
+
+static void delete_copies(struct job *job)
+{
+    FOR_EACH_TARGET (job) {
+        if (target->role != ROLE_REPLICA || target->dirty)
+            continue;
+        target->has_item = target->lacks_item = false;
+        if (target->up)
+            job_ask(target, VERB_MD, "");
+        else
+            job_record_stale(target);
+    }
+}
+
 static void on_deleted(struct job *job)
 {
+    bool has_spread = false;
+    FOR_EACH_TARGET (job)
+        has_spread |= may_have_spread(target);
+    if (has_spread)
+        job_then(job, delete_copies);
+    if (has_spread && !job->has_copylock)
+        job_then(job, copylock_outwait);
     FOR_EACH_TARGET (job) {
         if (target->answered && call_succeeded(&target->call)) {
             count_by(COUNTER_MISSED_CLEANED, target->dirty);
