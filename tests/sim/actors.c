@@ -6,6 +6,7 @@
 #include "requests.h"
 #include "setup.h"
 #include "sockets.h"
+#include "threads.h"
 #include "verdict.h"
 
 /* Leaves room in the history for the longest pipeline, and for reading every key. */
@@ -27,6 +28,8 @@ static WORLD struct {
     unsigned connections;
     unsigned processes;
     struct key *focus;
+    unsigned favoured;
+    struct alarm vigil;
 } actors;
 
 static bool is_waiting(const struct actor *actor)
@@ -64,6 +67,14 @@ static void continue_after(struct actor *actor, uint64_t delay)
         alarm_set(&actor->turn, delay);
 }
 
+/* A request's timers must not be late. */
+static void keep_alert(void *context)
+{
+    threads_stir(0);
+    if (!actors_are_idle())
+        alarm_set(context, 100 * MILLISECOND);
+}
+
 static void send_pipeline(void *context)
 {
     struct actor *actor = context;
@@ -76,6 +87,8 @@ static void send_pipeline(void *context)
         (struct awaited){history.operations + first, .count = history.operation_count - first};
     actor->last_answer = now();
     end_write(actor->end, out.start, out.length);
+    if (setup_is_group())
+        keep_alert(&actors.vigil);
     continue_after(actor, 1);
 }
 
@@ -106,12 +119,24 @@ static void on_news(void *owner)
     continue_after(actor, random_scale(1, 2 * MILLISECOND));
 }
 
+/* One that has no client, if there is any. */
+static unsigned pick_process(void)
+{
+    unsigned unused = actors.processes;
+    for (const struct actor *actor = actors.all; actor < actors.all + setup.actor_count; actor++)
+        if (actor->end && !actor->end->closed)
+            unused &= ~(1U << actor->process);
+    return pick_server(unused ? unused : actors.processes);
+}
+
 void actors_connect(void)
 {
+    actors.vigil.ring = keep_alert;
+    actors.vigil.context = &actors.vigil;
     for (struct actor *actor = actors.all; actor < actors.all + setup.actor_count; actor++) {
         if (actor->end && !actor->end->closed)
             continue;
-        unsigned process = setup_is_group() ? pick_server(actors.processes) : 0;
+        unsigned process = setup_is_group() ? pick_process() : 0;
         *actor = (struct actor){.end = sockets_dial(process),
                                 .process = process,
                                 .connection = actors.connections++,
@@ -172,10 +197,17 @@ void actors_keep_busy(uint64_t duration)
         after(random_between(0, duration), rouse_briefly, NULL);
 }
 
+void actors_favour(unsigned keys)
+{
+    actors.favoured = keys;
+}
+
 void actors_rouse(uint64_t spread)
 {
     if (!actors.focus || one_in(2))
         actors.focus = any_key();
+    if (actors.favoured && !(actors.favoured & actors.focus->bit) && !one_in(4))
+        actors.focus = &history.keys[pick_server(actors.favoured)];
     for (struct actor *actor = actors.all; actor < actors.all + setup.actor_count; actor++) {
         if (one_in(4))
             continue;

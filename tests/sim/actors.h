@@ -19,6 +19,9 @@ void actors_leave(unsigned process, uint64_t over_by);
 /* Rouses them again and again for that long. */
 void actors_keep_busy(uint64_t duration);
 
+/* From now on they mostly gather on one of these keys, if there are any. It has a bit for each. */
+void actors_favour(unsigned keys);
+
 /* Has them send a few pipelines, starting within `spread`, and mostly on one key. */
 void actors_rouse(uint64_t spread);
 

@@ -264,6 +264,7 @@ const char *etcd_endpoint(const struct etcd *etcd)
 
 static void wake_watches(void)
 {
+    threads_stir(0);
     for (struct etcd *etcd = links; etcd < links + PROXIES_MAX; etcd++)
         if (etcd->watch && !etcd->watch->travel.at)
             send_on(etcd->watch);

@@ -105,6 +105,14 @@ static bool is_outage(const struct ailment *ailment)
            ailment->strike == machine_isolate;
 }
 
+static unsigned keys_on(unsigned server)
+{
+    unsigned keys = 0;
+    for (const struct key *key = history.keys; key < history.keys + setup.key_count; key++)
+        keys |= key->homes >> server & 1 ? key->bit : 0;
+    return keys;
+}
+
 uint64_t fault_strike(void)
 {
     unsigned server = faults.server = pick_victim();
@@ -124,16 +132,17 @@ uint64_t fault_strike(void)
     history_add_fault(1U << server, duration + fault_aftermath(),
                       ailment->strike == machine_restart);
     faults.name_was_struck |= server == NAMED_SERVER;
-    if (setup_is_group())
+    if (setup_is_group()) {
         (is_outage(ailment) ? leeway_note_outage : leeway_note_ailment)(server, duration);
+        actors_favour(keys_on(server));
+    }
     faults.end = MAX(faults.end, now() + duration);
     return duration;
 }
 
-uint64_t fault_partition(void)
+uint64_t fault_partition(unsigned process)
 {
     unsigned server = faults.server = pick_victim();
-    unsigned process = random_below(setup.proxy_count);
     uint64_t duration = random_between(MILLISECOND, LONGEST_PARTITION);
     bool is_silent = one_in(2);
     trace_event("s%u is %s to p%u (%.3f s)", server, is_silent ? "silent" : "closed", process,
@@ -141,6 +150,7 @@ uint64_t fault_partition(void)
     (is_silent ? machine_isolate_from : machine_shut_out)(machine_numbered(server), process,
                                                           duration);
     leeway_note_partition(process, server, duration);
+    actors_favour(keys_on(server));
     faults.partitioned_until[server] =
         MAX(faults.partitioned_until[server], now() + duration + fault_aftermath());
     faults.end = MAX(faults.end, now() + duration);

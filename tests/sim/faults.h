@@ -6,8 +6,8 @@
 /* To a server that is likely to matter. Returns how long it lasts. */
 uint64_t fault_strike(void);
 
-/* Cuts one member of a group off from such a server. Returns how long that lasts. */
-uint64_t fault_partition(void);
+/* Cuts that member of a group off from such a server. Returns how long that lasts. */
+uint64_t fault_partition(unsigned process);
 
 /* Points SERVER_NAME at the spare machine, or back. */
 void fault_move_name(void);

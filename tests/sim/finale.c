@@ -28,7 +28,7 @@ static bool has_new_placement(void)
 static void try_new_file(void)
 {
     if (setup_has(HAZARD_KILLS) && one_in(4))
-        members_come_or_go();
+        members_come_or_go(random_below(setup.proxy_count));
     reload_with_novelty();
     if (!scheduler_run_until(has_new_placement, LONGEST_DELAY))
         verdict_fail(NULL, "the group has not taken a new file in time");

@@ -9,8 +9,9 @@ enum { EXIT_USAGE = 2 };
 
 /* In the order of their bits. */
 static const char *const known[] = {
-    "group", "changes", "outages",      "partitions", "etcd",     "absences",     "wipes",
-    "joins", "kills",   "sudden-kills", "flushes",    "failover", "full-records", "old-servers",
+    "group",    "changes",  "outages",      "partitions",  "etcd",
+    "absences", "wipes",    "joins",        "kills",       "sudden-kills",
+    "flushes",  "failover", "full-records", "old-servers", "unknown-keys",
 };
 
 static unsigned hazard_named(const char *name, size_t length)

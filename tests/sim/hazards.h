@@ -18,11 +18,12 @@ enum hazard {
     HAZARD_FAILOVER = 1 << 11,
     HAZARD_FULL_RECORDS = 1 << 12,
     HAZARD_OLD_SERVERS = 1 << 13,
-    HAZARDS_ALL = (1 << 14) - 1,
+    HAZARD_UNKNOWN_KEYS = 1 << 14, /* replicas miss writes whose keys the group never learns */
+    HAZARDS_ALL = (1 << 15) - 1,
     HAZARDS_OF_ETCD = HAZARD_ETCD | HAZARD_ABSENCES | HAZARD_WIPES,
 
     /* The group does not keep its promises under the others. */
-    HAZARDS_USUAL = HAZARDS_ALL & ~(HAZARD_SUDDEN_KILLS | HAZARD_FAILOVER),
+    HAZARDS_USUAL = HAZARDS_ALL & ~(HAZARD_SUDDEN_KILLS | HAZARD_FAILOVER | HAZARD_UNKNOWN_KEYS),
 };
 
 /* From names with commas between them. Ends the program if one is unknown. */

@@ -85,6 +85,7 @@ struct fault {
 /* A reload. */
 struct change {
     uint64_t at;
+    uint64_t until; /* the same, unless a group takes until then to switch */
     unsigned moved; /* a bit for each key whose homes it changed */
     bool cuts_handovers_short;
     uint64_t handover[KEYS_MAX];

@@ -50,9 +50,14 @@ static void welcome(unsigned process)
         actors_spread(those_in(DAEMON_SERVING));
 }
 
-/* Races need requests in flight while members are a step apart. */
-static void race_step(void)
+/* The step after a switch shows that all have switched. */
+static void note_step(void)
 {
+    if (history.change_count > 0) {
+        struct change *last = &history.changes[history.change_count - 1];
+        last->until = MIN(last->until, now());
+    }
+    /* Races need requests in flight while members are a step apart. */
     if (those_in(DAEMON_SERVING) && !members.are_stopping && one_in(3))
         actors_keep_busy(random_scale(MILLISECOND, 100 * MILLISECOND));
 }
@@ -71,7 +76,7 @@ static bool none_is_starting(void)
 
 void members_start(void (*on_switch)(const struct layout *layout))
 {
-    members.observer = (struct daemon_observer){welcome, race_step, on_switch};
+    members.observer = (struct daemon_observer){welcome, note_step, on_switch};
     members.first_file = setup.placement;
     /* Cleaning up after a fault takes several round trips, and its time allows for no laggard. */
     etcd_links_start(!setup_has(HAZARD_OUTAGES | HAZARD_PARTITIONS) && one_in(2));
@@ -82,6 +87,9 @@ void members_start(void (*on_switch)(const struct layout *layout))
     }
     if (!scheduler_run_until(none_is_starting, PATIENCE))
         verdict_fail(NULL, "a member does not start");
+    /* Trouble with etcd in a member's first moments earns much leeway. */
+    if (setup_has(HAZARDS_OF_ETCD) && !one_in(8))
+        scheduler_run_for(2 * SECOND);
 }
 
 static void send_signal(unsigned process)
@@ -130,11 +138,10 @@ void members_rouse_old_files(void)
     }
 }
 
-void members_come_or_go(void)
+void members_come_or_go(unsigned process)
 {
     if (members.are_stopping)
         return;
-    unsigned process = random_below(setup.proxy_count);
     unsigned others = those_in(DAEMON_SERVING) & ~(1U << process);
     if (daemon_state(process) == DAEMON_GONE) {
         if (setup_has(HAZARD_JOINS))
@@ -191,6 +198,12 @@ static uint64_t wipe_etcd(void)
     return duration;
 }
 
+static void keep_busy(void *context)
+{
+    (void)context;
+    actors_keep_busy(100 * MILLISECOND);
+}
+
 uint64_t members_trouble_etcd(void)
 {
     unsigned one = 1U << random_below(setup.proxy_count);
@@ -199,6 +212,7 @@ uint64_t members_trouble_etcd(void)
         duration = wipe_etcd();
     } else if (setup_has(HAZARD_ABSENCES) && one_in(2)) {
         cut_off(one, duration = random_between(21 * SECOND, 26 * SECOND));
+        after(duration - random_between(0, SECOND), keep_busy, NULL);
     } else if (setup_has(HAZARD_ETCD)) {
         /* Now and then for so long that leases end. */
         duration = one_in(5) ? random_between(8 * SECOND, 11 * SECOND)

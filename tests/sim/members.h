@@ -15,8 +15,8 @@ void members_reload(void);
 /* Signals them all with the files that they have, and starts the rest with the very first file. */
 void members_rouse_old_files(void);
 
-/* Starts, stops or kills one. */
-void members_come_or_go(void);
+/* Starts, stops or kills that one. */
+void members_come_or_go(unsigned process);
 
 /* Cuts one off from etcd, or all, or wipes it. Returns how long that lasts. */
 uint64_t members_trouble_etcd(void);

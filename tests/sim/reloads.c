@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <string.h>
 
+#include "actors.h"
 #include "base/alloc.h"
 #include "faults.h"
 #include "globals.h"
@@ -117,9 +118,10 @@ static void note_switch(const struct layout *layout)
     unsigned moved = locate_keys(layout);
     if (is_first)
         return;
+    actors_favour(moved);
     assert(history.change_count < UPHEAVALS_MAX);
     struct change *change = &history.changes[history.change_count++];
-    *change = (struct change){.at = now(), .moved = moved};
+    *change = (struct change){.at = now(), .until = NEVER, .moved = moved};
     for (size_t i = 0; i < setup.key_count; i++) {
         const char *key = history.keys[i].name;
         const struct pool_config *pool = layout_pool_for_key(layout, key, strlen(key))->config;
@@ -156,7 +158,7 @@ static void apply(struct placement_setup before)
 
     const struct pool_setup *pools = setup.placement.pools;
     struct change *change = &history.changes[history.change_count++];
-    change->at = now();
+    change->at = change->until = now();
     change->moved = locate_keys(proxy_layout());
     for (size_t i = 0; i < POOL_COUNT; i++)
         change->cuts_handovers_short |= pools[i].exists != before.pools[i].exists ||

@@ -17,13 +17,13 @@ struct period {
 
 static bool falls_in(const struct change *change, struct period period)
 {
-    return change->at + SLACK >= period.from && change->at <= period.until;
+    return change->until + SLACK >= period.from && change->at <= period.until;
 }
 
 static bool is_surely_swept(const struct change *change, size_t key)
 {
     const struct change *next = change + 1;
-    uint64_t end = change->at + change->handover[key];
+    uint64_t end = change->until + change->handover[key];
     return change->sweep[key] && change->handover[key] >= 2 * SECOND &&
            !history_has_fault(~0U, change->at, end) && !setup.without_meta &&
            (next == history.changes + history.change_count || next->at > end);

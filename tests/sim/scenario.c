@@ -91,27 +91,33 @@ static void compare_notes(void *context)
     actors_compare_notes(true);
 }
 
-static void come_or_go(void *context)
+static void stir(void *context)
 {
     (void)context;
-    members_come_or_go();
+    threads_stir(fault_aftermath() / 2);
+}
+
+static void come_or_go(void *context)
+{
+    members_come_or_go(*(const unsigned *)context);
 }
 
 /*
  * What matters may happen at any time in a group's trouble, and just after it. Trouble that runs
  * into more trouble earns much leeway, so it is often left to run its course.
  */
-static void see_through(uint64_t duration)
+static void see_through(uint64_t duration, unsigned *victim)
 {
+    after(duration, stir, NULL);
     actors_keep_busy(one_in(2) ? duration : duration / 4);
     if (setup.has_crashes && one_in(2))
-        after(random_between(duration / 2, duration), come_or_go, NULL);
+        after(random_between(duration / 2, duration), come_or_go, victim);
     after(random_between(0, duration), read_all, NULL);
     after(duration + random_scale(MILLISECOND, 200 * MILLISECOND), compare_notes, NULL);
     after(duration + random_scale(20 * MILLISECOND, 4 * SECOND), read_all, NULL);
-    if (one_in(2))
+    if (one_in(3))
         return;
-    if (setup.has_changes && one_in(2))
+    if (setup.has_changes && (duration > 20 * SECOND || one_in(2)))
         reload_with_change();
     scheduler_run_for(duration);
     run_to(leeway_end());
@@ -121,14 +127,16 @@ static void see_through(uint64_t duration)
 
 static void upset_group(void)
 {
+    unsigned *victim = arena_take(sizeof *victim);
+    *victim = random_below(setup.proxy_count);
     if (setup.has_crashes && one_in(4))
-        members_come_or_go();
+        members_come_or_go(*victim);
     else if (setup_has(HAZARDS_OF_ETCD) && one_in(5))
-        see_through(members_trouble_etcd());
+        see_through(members_trouble_etcd(), victim);
     else if (setup_has(HAZARD_PARTITIONS) && one_in(3))
-        see_through(fault_partition());
+        see_through(fault_partition(*victim), victim);
     else if (setup.has_faults && one_in(2))
-        see_through(fault_strike());
+        see_through(fault_strike(), victim);
     else if (setup.has_changes && one_in(6))
         (one_in(2) ? reload_with_rivals : flap)();
     else if (setup.has_changes)

@@ -29,6 +29,8 @@ void setup_pick_distribution(struct pool_setup *pool)
 void setup_pick_replicas(struct pool_setup *pool)
 {
     pool->replicas = (unsigned)ONE_OF(1, 1, 1, 2, 2, 3);
+    if (setup.lacks_replicas)
+        pool->replicas = 1;
 }
 
 void setup_pick_handover(struct pool_setup *pool)
@@ -62,26 +64,42 @@ static void pick_pool(struct pool_setup *pool, unsigned candidates)
         pool->failover = 0;
 }
 
-static unsigned pick_hazards(void)
+/* At least one of the events, if any is allowed. The other hazards are left to the settings. */
+static unsigned pick_hazards(unsigned allowed)
 {
-    unsigned hazards = HAZARDS_ALL;
     static const struct {
         enum hazard hazard;
         unsigned percent;
-    } odds[] = {{HAZARD_CHANGES, 70}, {HAZARD_OUTAGES, 40},  {HAZARD_PARTITIONS, 25},
-                {HAZARD_ETCD, 25},    {HAZARD_ABSENCES, 10}, {HAZARD_WIPES, 8},
-                {HAZARD_JOINS, 30},   {HAZARD_KILLS, 20}};
-    for (size_t i = 0; i < ARRAY_LENGTH(odds); i++)
-        if (random_below(100) >= odds[i].percent)
-            hazards &= ~odds[i].hazard;
-    return hazards;
+    } events[] = {{HAZARD_CHANGES, 60}, {HAZARD_OUTAGES, 40},  {HAZARD_PARTITIONS, 30},
+                  {HAZARD_ETCD, 25},    {HAZARD_ABSENCES, 10}, {HAZARD_WIPES, 8},
+                  {HAZARD_JOINS, 30},   {HAZARD_KILLS, 30}};
+    unsigned all = 0;
+    unsigned picked = 0;
+    do {
+        for (size_t i = 0; i < ARRAY_LENGTH(events); i++) {
+            all |= events[i].hazard;
+            picked |= random_below(100) < events[i].percent ? events[i].hazard & allowed : 0;
+        }
+    } while (!picked && all & allowed);
+    return picked | (allowed & ~all);
+}
+
+/* A flush, an overflow and a kill each leave missed writes without their keys. */
+static void avoid_unknown_keys(void)
+{
+    if (one_in(2))
+        setup.lacks_replicas = true;
+    else
+        setup.hazards &= ~(unsigned)(HAZARD_FLUSHES | HAZARD_FULL_RECORDS | HAZARD_KILLS);
 }
 
 /* A hot cache sees only the writes of its own proxy. */
 static void pick_group(unsigned allowed)
 {
     setup.proxy_count = (unsigned)random_between(2, PROXIES_MAX);
-    setup.hazards = pick_hazards() & allowed;
+    setup.hazards = pick_hazards(allowed);
+    if (setup_has(HAZARD_OUTAGES | HAZARD_PARTITIONS) && !setup_has(HAZARD_UNKNOWN_KEYS))
+        avoid_unknown_keys();
     setup.has_faults = setup_has(HAZARD_OUTAGES);
     setup.has_changes = setup_has(HAZARD_CHANGES);
     setup.has_crashes = setup_has(HAZARD_JOINS | HAZARD_KILLS);

@@ -37,6 +37,7 @@ struct placement_setup {
 struct setup {
     unsigned proxy_count; /* more than one make a group */
     unsigned hazards;     /* that this group meets */
+    bool lacks_replicas;
     bool has_faults;
     bool has_changes;
     bool has_crashes;

@@ -10,6 +10,7 @@
 #include <setjmp.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/prctl.h>
 #include <ucontext.h>
 
@@ -31,6 +32,8 @@ FAKE(prctl);
 enum { THREADS_EACH = 10, THREAD_LIMIT = PROXIES_MAX * THREADS_EACH };
 enum { STACK_SIZE = 512 << 10, PREEMPTIONS_MAX = 4 };
 #define LONGEST_LAG (2 * MILLISECOND)
+#define ALERT_TIME (400 * MILLISECOND)
+#define DOZE (250 * MILLISECOND)
 
 struct thread {
     ucontext_t start;
@@ -42,6 +45,7 @@ struct thread {
     void *(*run)(void *argument);
     void *argument;
     struct alarm turn;
+    uint64_t due; /* if it dozes past that; else 0 */
     unsigned locks_held;
     unsigned preemptions; /* since it last waited */
     bool waiting;
@@ -61,7 +65,8 @@ static WORLD struct {
     unsigned counts[PROXIES_MAX];
     struct thread *current;
     struct thread *joined;
-    unsigned calm; /* one turn in this many comes late */
+    uint64_t alert_until; /* 0 for one proxy, which never dozes */
+    unsigned calm;        /* one turn in this many comes late */
 } threads;
 
 /* The first object is the program itself. */
@@ -125,6 +130,7 @@ static void take_turn(void *context)
 {
     struct thread *thread = threads.current = context;
     thread->waiting = false;
+    thread->due = 0;
     process_enter(thread_number(thread) / THREADS_EACH);
     switch_over(&threads.main, thread);
     threads.current = NULL;
@@ -160,6 +166,10 @@ void thread_wait(uint64_t instant)
     struct thread *thread = threads.current;
     thread->preemptions = 0;
     thread->waiting = instant > now();
+    if (thread->waiting && instant < NEVER && threads.alert_until && now() > threads.alert_until) {
+        thread->due = instant;
+        instant = roundup(instant, DOZE) + process_current() * MILLISECOND;
+    }
     if (instant < NEVER)
         alarm_set(&thread->turn, (thread->waiting ? instant - now() : 0) + lag());
     switch_over(thread, &threads.main);
@@ -170,6 +180,15 @@ void thread_wake(struct thread *thread)
     if (thread->waiting)
         alarm_set(&thread->turn, lag());
     thread->waiting = false;
+}
+
+void threads_stir(uint64_t duration)
+{
+    for (struct thread *thread = threads.all;
+         now() > threads.alert_until && thread < threads.all + THREAD_LIMIT; thread++)
+        if (thread->due && thread->turn.at)
+            alarm_set(&thread->turn, MAX(thread->due, now()) - now() + lag());
+    threads.alert_until = MAX(threads.alert_until, now() + duration + ALERT_TIME);
 }
 
 /* Never under a lock, so that no thread finds one taken; nor so often that timers run late. */

@@ -25,6 +25,12 @@ unsigned thread_number(const struct thread *thread);
 void thread_wait(uint64_t instant);
 void thread_wake(struct thread *thread);
 
+/*
+ * A group spends most of a run with nothing to do but tick, and each tick costs a change of
+ * process. So its timers fire late, and together, once nothing has called this for a while.
+ */
+void threads_stir(uint64_t duration);
+
 /* A point at which the kernel might run another thread. */
 void thread_maybe_preempt(void);
 
