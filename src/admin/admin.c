@@ -29,8 +29,10 @@ struct admin {
 
 static void serve_health(struct evhttp_request *request, const struct daemon_status *status)
 {
-    (void)status;
-    response_send_line(request, HTTP_OK, "ok");
+    if (status->stuck)
+        response_send_line(request, HTTP_SERVUNAVAIL, "a worker is stuck");
+    else
+        response_send_line(request, HTTP_OK, "ok");
 }
 
 static void serve_readiness(struct evhttp_request *request, const struct daemon_status *status)

@@ -9,6 +9,7 @@ struct daemon_status {
     const struct snapshot *snapshot;
     unsigned worker_count;
     bool draining;
+    bool stuck; /* a worker or the janitor has stopped running */
     time_t started_at;
     uint64_t reloads_applied;
     uint64_t reloads_failed;

@@ -68,6 +68,7 @@ struct pool_config {
 struct config {
     unsigned references;
     struct config *origin; /* that owns all of this one but its pools, or NULL */
+    uint64_t digest;       /* of the file's text */
     struct listener_config *listen;
     size_t listen_count;
     unsigned threads;              /* 0 is `auto` */
@@ -77,6 +78,7 @@ struct config {
     uint64_t memory_limit;
     bool flush_all;
     bool list_keys;
+    bool watch_file;
     uint64_t drain_timeout;
     char *resolv_conf; /* this and the other strings are NULL when unset */
     char *zone;

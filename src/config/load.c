@@ -3,10 +3,16 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <xxhash.h>
 
 #include "config/builder.h"
 #include "config/file.h"
 #include "config/reader.h"
+
+uint64_t config_digest(const char *text, size_t length)
+{
+    return XXH3_64bits(text, length);
+}
 
 struct config *config_load(const char *path, struct config_report *report)
 {
@@ -36,7 +42,10 @@ struct config *config_parse(const char *path, const char *text, size_t length,
     struct draft draft;
     builder_start(&draft, path, report);
     reader_run(&draft, text, length);
-    return builder_finish(&draft);
+    struct config *config = builder_finish(&draft);
+    if (config)
+        config->digest = config_digest(text, length);
+    return config;
 }
 
 struct config *config_from_addresses(char *const *servers, size_t server_count, char *const *listen,

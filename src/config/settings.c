@@ -27,6 +27,7 @@ const struct setting settings[] = {
     {"zone", PROXY(WORD, zone), OR_OFF},
     {"log_level", PROXY(CHOICE, log_level), .preset = "info",
      CHOICES("error", "warning", "info", "debug")},
+    {"watch_file", PROXY(BOOLEAN, watch_file), .preset = "no"},
     {"pid_file", PROXY(PATH, pid_file), OR_OFF},
     {"state_dir", PROXY(PATH, state_dir), OR_OFF},
     {"handover_with", PROXY(PATH, handover_with), OR_OFF},

@@ -8,12 +8,15 @@
 
 #include "base/alloc.h"
 #include "base/timer.h"
+#include "control/activation.h"
 #include "control/farewell.h"
 #include "control/listeners.h"
 #include "control/process.h"
 #include "control/reload.h"
 #include "control/signals.h"
 #include "control/snapshots.h"
+#include "control/watch.h"
+#include "control/watchdog.h"
 #include "dns/dns.h"
 #include "group/group.h"
 #include "proxy/workers.h"
@@ -47,7 +50,7 @@ static bool open_listeners(struct config *config, const char *path)
     if (!opened)
         log_error("%s", report.errors[0]);
     config_report_free(&report);
-    return opened;
+    return opened && listeners_cover_activated();
 }
 
 static void start_serving(void)
@@ -55,11 +58,13 @@ static void start_serving(void)
     workers_start(self.status.worker_count, NULL, 0, self.status.snapshot);
     self.serving = true;
     listeners_serve(self.base, &self.status, reload_request);
+    watchdog_start(self.base, &self.status);
     sd_notify(0, "READY=1");
 }
 
 static void stop_serving(void)
 {
+    watchdog_stop();
     group_answer_all();
     listeners_stop_admin();
     workers_stop();
@@ -120,12 +125,14 @@ static bool run_loop(int signal_fd, const char *path)
     self.drain_poll = allocated(evtimer_new(base, on_drain_poll, NULL));
     dns_start(base, snapshots_rediscover);
     snapshots_start(base, &self.status);
+    watch_start(base, path, reload_from);
     if (self.config->etcd_count > 0)
         snapshots_join_group(base, self.config, start_serving);
 
     bool ran = reload_start(self.config, path, &self.status, start_serving) &&
                event_base_dispatch(base) == 0;
 
+    watch_stop();
     reload_stop();
     if (self.serving)
         stop_serving();
@@ -143,6 +150,7 @@ static void clean_up(struct config *config)
 {
     state_release();
     listeners_close();
+    activation_stop();
     if (config->pid_file)
         process_remove_pid_file(config->pid_file);
     free(self.status.last_reload_message);
@@ -152,6 +160,7 @@ static void clean_up(struct config *config)
 int daemon_run(struct config *config, const char *path)
 {
     process_raise_descriptor_limit();
+    bool activated = activation_start();
     int signal_fd = signals_open();
     if (signal_fd < 0)
         log_error("cannot receive signals: %s", strerror(errno));
@@ -164,7 +173,7 @@ int daemon_run(struct config *config, const char *path)
      * Listen before writing the pid file: a second proxy that finds the port taken must not
      * overwrite the first one's.
      */
-    bool ran = signal_fd >= 0 &&
+    bool ran = signal_fd >= 0 && activated &&
                (!config->state_dir || state_open(config->state_dir, process_boot())) &&
                open_listeners(config, path) &&
                (!config->pid_file || process_write_pid_file(config->pid_file)) &&

@@ -8,6 +8,7 @@
 
 #include "base/alloc.h"
 #include "base/timer.h"
+#include "control/activation.h"
 #include "net/listen.h"
 #include "proxy/workers.h"
 
@@ -120,6 +121,11 @@ static bool has_other_port(const struct port *port)
 
 static bool open_socket(struct port *port, struct source *source)
 {
+    int activated = activation_find(&port->endpoint);
+    if (activated >= 0) {
+        port->socket = fcntl(activated, F_DUPFD_CLOEXEC, 0);
+        return port->socket >= 0 || refuse(source, port->line, strerror(errno));
+    }
     int *leaving = xcalloc(listeners.running.count + 1, sizeof *leaving);
     size_t count = 0;
     FOR_EACH_PORT (old, listeners.running)
@@ -166,6 +172,34 @@ static bool has_endpoint(const struct ports *ports, const struct endpoint *endpo
     return false;
 }
 
+bool listeners_cover_activated(void)
+{
+    size_t count;
+    const struct activated *activated = activation_list(&count);
+    for (size_t i = 0; i < count; i++) {
+        if (!has_endpoint(&listeners.prepared, &activated[i].endpoint)) {
+            struct address address;
+            address_from_endpoint(&address, &activated[i].endpoint);
+            log_error("systemd passed a socket on %s: give that address a `listen` or `admin` line",
+                      address.text);
+            return false;
+        }
+    }
+    return true;
+}
+
+/* The file of a socket from systemd is systemd's, and so is its mode. */
+static bool is_own(const struct port *port)
+{
+    return activation_find(&port->endpoint) < 0;
+}
+
+static void clean_up(const struct port *port)
+{
+    if (is_own(port))
+        listen_clean_up(&port->endpoint);
+}
+
 void listeners_abandon(void)
 {
     FOR_EACH_PORT (port, listeners.prepared) {
@@ -173,7 +207,7 @@ void listeners_abandon(void)
             continue;
         close(port->socket);
         if (!has_endpoint(&listeners.running, &port->endpoint))
-            listen_clean_up(&port->endpoint);
+            clean_up(port);
     }
     ports_free(&listeners.prepared);
 }
@@ -274,7 +308,7 @@ static void log_changes(const struct ports *before, const struct ports *after)
 void listeners_commit(void)
 {
     FOR_EACH_PORT (port, listeners.prepared)
-        if (port->line->mode != port->former_mode &&
+        if (port->line->mode != port->former_mode && is_own(port) &&
             !listen_set_mode(&port->endpoint, port->line->mode))
             log_error("cannot set the mode of %s: %s", port->line->address.text, strerror(errno));
     if (listeners.base)
@@ -285,7 +319,7 @@ void listeners_commit(void)
         else if (!port->kept && port->admin)
             retire_admin(port->admin);
         if (!port->succeeded)
-            listen_clean_up(&port->endpoint);
+            clean_up(port);
     }
     if (listeners.base)
         log_changes(&listeners.running, &listeners.prepared);
@@ -322,7 +356,7 @@ void listeners_close(void)
     FOR_EACH_PORT (port, listeners.running) {
         if (!listeners.base)
             close(port->socket);
-        listen_clean_up(&port->endpoint);
+        clean_up(port);
     }
     ports_free(&listeners.running);
 }

@@ -12,6 +12,9 @@
  */
 bool listeners_prepare(struct config *config, struct source *source);
 
+/* Whether every socket from systemd is among the prepared ones. Logs the first that is not. */
+bool listeners_cover_activated(void);
+
 /* Puts the prepared sockets to use, and closes the others. Their clients stay connected. */
 void listeners_commit(void);
 

@@ -11,6 +11,7 @@
 #include "config/load.h"
 #include "control/listeners.h"
 #include "control/snapshots.h"
+#include "control/watch.h"
 #include "dns/dns.h"
 #include "group/group.h"
 #include "plan/transfers.h"
@@ -170,6 +171,7 @@ static void on_names_ready(void)
     struct plan *plan = group_is_on() ? snapshots_offer(reload.config, &proposed)
                                       : snapshots_apply(reload.config, reload.peer);
     listeners_commit();
+    watch_follow(reload.config);
     if (plan) {
         warn_of_restart(reload.first, reload.config);
         conclude(plan, proposed);
@@ -180,6 +182,19 @@ static void on_names_ready(void)
     discard();
     if (reload.again)
         begin();
+}
+
+/* `config` is NULL if the file was refused. */
+static void proceed(struct config *config)
+{
+    sd_notifyf(0, "RELOADING=1\nMONOTONIC_USEC=%" PRIu64, clock_refresh());
+    reload.config = config;
+    if (load_peer() && follows_running_pools() && open_listeners()) {
+        dns_prepare(reload.config, reload.peer, on_names_ready);
+    } else {
+        conclude(NULL, false);
+        discard();
+    }
 }
 
 static void begin(void)
@@ -193,14 +208,16 @@ static void begin(void)
         refuse(&reload.waiters, cause);
         return;
     }
-    sd_notifyf(0, "RELOADING=1\nMONOTONIC_USEC=%" PRIu64, clock_refresh());
-    reload.config = config_load(reload.path, &reload.report);
-    if (load_peer() && follows_running_pools() && open_listeners()) {
-        dns_prepare(reload.config, reload.peer, on_names_ready);
-    } else {
-        conclude(NULL, false);
-        discard();
-    }
+    proceed(config_load(reload.path, &reload.report));
+}
+
+bool reload_from(const char *text, size_t length)
+{
+    if (reload.config || reload.stopped)
+        return false;
+    log_info("reload asked for by watch_file");
+    proceed(config_parse(reload.path, text, length, &reload.report));
+    return true;
 }
 
 bool reload_start(struct config *first, const char *path, struct daemon_status *status,

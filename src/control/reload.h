@@ -14,5 +14,8 @@ bool reload_start(struct config *first, const char *path, struct daemon_status *
 /* A reload_function whose `done` may be NULL. Requests during a reload share one more. */
 void reload_request(reload_callback *done, void *context);
 
+/* Reloads from `text`, as a watch_callback. False if another reload is under way. */
+bool reload_from(const char *text, size_t length);
+
 /* Refuses the requests that are waiting, and all later ones. */
 void reload_stop(void);

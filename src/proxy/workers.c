@@ -54,6 +54,7 @@ static const struct snapshot *first_snapshot;
 static struct entrance *first_entrances;
 static size_t first_entrance_count;
 static _Atomic unsigned workers_draining;
+static _Atomic uint64_t ticked_at[THREADS_MAX + 1];
 
 static _Thread_local struct event *ticker;
 static _Thread_local bool stopping;
@@ -133,6 +134,7 @@ static void on_tick(int socket, short what, void *context)
         trim_at = clock_now() + SECOND;
         freelist_trim();
     }
+    ticked_at[loop_index()] = clock_now();
     if (is_janitor()) {
         janitor_tick();
     } else {
@@ -283,6 +285,16 @@ void workers_publish(const struct snapshot *snapshot)
 uint64_t workers_oldest_generation(void)
 {
     return views_oldest_generation();
+}
+
+uint64_t workers_oldest_tick(void)
+{
+    uint64_t oldest = UINT64_MAX;
+    for (unsigned i = 0; i <= worker_count; i++) {
+        uint64_t tick = ticked_at[i];
+        oldest = tick < oldest ? tick : oldest;
+    }
+    return oldest;
 }
 
 void workers_drain(void)

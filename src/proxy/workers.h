@@ -23,6 +23,9 @@ void workers_publish(const struct snapshot *snapshot);
 /* Snapshots of earlier generations than this are out of use, and may be freed. */
 uint64_t workers_oldest_generation(void);
 
+/* Every thread has gone round its loop since this instant. An idle one does, 4 times a second. */
+uint64_t workers_oldest_tick(void);
+
 /* Closes the listeners, and each client once it is owed nothing. Returns at once. */
 void workers_drain(void);
 bool workers_drained(void);

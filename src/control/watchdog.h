@@ -1,0 +1,11 @@
+/* Notices a thread that has stopped going round its loop, and feeds systemd's watchdog until then.
+ */
+#pragma once
+
+#include <event2/event.h>
+
+#include "admin/daemon_status.h"
+
+/* After workers_start(). Keeps `status->stuck` current. */
+void watchdog_start(struct event_base *base, struct daemon_status *status);
+void watchdog_stop(void);
