@@ -30,9 +30,16 @@ struct eviction {
     uint32_t entrance;
 };
 
+/* The clients that a listener has given one id, and their space. */
+struct cohort {
+    uint32_t id;
+    uint32_t space;
+};
+
 struct listener {
     struct entrance entrance;
-    uint32_t id; /* a new one each time that it comes to serve other keys */
+    uint32_t id;          /* of the clients that it admits now */
+    struct cohort former; /* admitted to another space, which has the same keys so far; or zeros */
     struct event *event;
 };
 
@@ -211,26 +218,38 @@ static void evict(uint32_t entrance)
 }
 
 /* A pool that takes every key has the same items through any port. */
-static uint32_t keys_of(const struct entrance *entrance)
+static uint32_t keys_of(uint32_t space)
 {
     const struct layout *layout = current_view->layout;
     bool takes_all = layout->default_pool && layout->prefix_count == 0;
-    return takes_all && entrance->space == layout->default_pool->space ? 0 : entrance->space;
+    return takes_all && space == layout->default_pool->space ? 0 : space;
 }
 
-/* Returns the id for `next`. */
-static uint32_t pass_on_clients(const struct listener *old, size_t count,
-                                const struct entrance *next)
+void acceptor_review_clients(void)
 {
-    for (size_t i = 0; i < count; i++) {
-        if (old[i].entrance.socket != next->socket)
-            continue;
-        bool gains_tls = next->tls && !old[i].entrance.tls;
-        if (keys_of(&old[i].entrance) == keys_of(next) && !gains_tls)
-            return old[i].id;
-        evict(old[i].id);
+    for (size_t i = 0; i < acceptor.count; i++) {
+        struct listener *listener = &acceptor.listeners[i];
+        if (listener->former.id &&
+            keys_of(listener->former.space) != keys_of(listener->entrance.space)) {
+            evict(listener->former.id);
+            listener->former = (struct cohort){0};
+        }
     }
-    return ++acceptor.last_id;
+}
+
+/* Gives `next` its id, and the clients of `old`, or drains those. */
+static void pass_on_clients(const struct listener *old, struct listener *next)
+{
+    bool gains_tls = next->entrance.tls && !old->entrance.tls;
+    const struct cohort cohorts[] = {{old->id, old->entrance.space}, old->former};
+    for (size_t i = 0; i < ARRAY_LENGTH(cohorts) && cohorts[i].id; i++) {
+        if (!gains_tls && cohorts[i].space == next->entrance.space)
+            next->id = cohorts[i].id;
+        else if (!gains_tls && !next->former.id)
+            next->former = cohorts[i];
+        else
+            evict(cohorts[i].id);
+    }
 }
 
 void acceptor_listen(const struct entrance *entrances, size_t count)
@@ -251,11 +270,15 @@ void acceptor_listen(const struct entrance *entrances, size_t count)
     for (size_t i = 0; i < count; i++) {
         struct listener *listener = &acceptor.listeners[i];
         listener->entrance = entrances[i];
-        listener->id = pass_on_clients(old, old_count, &entrances[i]);
+        listener->id = ++acceptor.last_id;
+        for (size_t j = 0; j < old_count; j++)
+            if (old[j].entrance.socket == entrances[i].socket)
+                pass_on_clients(&old[j], listener);
         listener->event =
             loop_event(entrances[i].socket, EV_READ | EV_PERSIST, on_connecting, listener);
     }
     free(old);
+    acceptor_review_clients();
     watch_listeners(-1, 0, NULL);
 }
 

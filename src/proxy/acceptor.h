@@ -27,6 +27,9 @@ void acceptor_stop(void);
  */
 void acceptor_listen(const struct entrance *entrances, size_t count);
 
+/* First worker. Drains those too, after a new snapshot: it can part two spaces that were alike. */
+void acceptor_review_clients(void);
+
 /* First worker. Works out again how many clients there is room for. */
 void acceptor_review_limit(void);
 

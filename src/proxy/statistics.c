@@ -107,7 +107,7 @@ static void put_settings(FILE *out, struct fleet_stats fleet, const struct confi
 {
     put(out, "maxconns", max_clients);
     put(out, "num_threads", threads);
-    fputs("STAT binding_protocol ascii\r\n", out);
+    fputs("STAT binding_protocol auto-negotiate\r\n", out);
     /* A client can do only what both the proxy and the servers allow. */
     fleet_stats_limit(&fleet, "item_size_max", config->max_value_size);
     fleet_stats_limit(&fleet, "flush_enabled", config->flush_all);

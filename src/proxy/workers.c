@@ -86,8 +86,10 @@ static void adopt(const struct snapshot *snapshot)
     else
         view_catch_up();
     clients_review_pools();
-    if (loop_index() == ACCEPTING_WORKER)
+    if (loop_index() == ACCEPTING_WORKER) {
+        acceptor_review_clients();
         acceptor_review_limit();
+    }
 }
 
 static void drain_clients(const struct snapshot *unused)

@@ -332,6 +332,24 @@ def test_clients_stay_when_their_port_names_the_only_pool(proxy, client):
         assert client.get_many(ONES) == ONES
 
 
+@pytest.mark.parametrize("named_first", [False, True])
+def test_but_are_closed_once_a_second_pool_parts_the_two(site, start_proxy, a, b, named_first):
+    site.ports["any"] = site.ports["one"]
+
+    def text(named, **others):
+        return site.text(routed=not named, one=pool(a, port=named), **others)
+
+    proxy = start_proxy(text=text(named_first))
+    early = [site.client("one") for _ in range(2)]  # one for each worker
+    assert [client.set("x", "old") for client in early] == [b"STORED"] * 2
+    assert "reloaded" in proxy.reload(text=text(not named_first))
+    late = site.client("one")
+    assert [client.get("x") for client in [*early, late]] == [b"old"] * 3
+    assert "reloaded" in proxy.reload(text=text(not named_first, two=pool(b, prefix="x")))
+    assert [client.read_to_end() for client in early] == [b""] * 2
+    assert late.set("x", "new") == b"STORED"
+
+
 def test_a_server_cannot_change_pools_while_the_first_hands_over_from_it(site, a, b, c):
     one, two = site.start(one=pool(a | c, **HANDOVER), two=pool(b))
     fill(one, two)

@@ -206,7 +206,7 @@ def test_workers_that_ask_at_once_count_nothing_twice(start_proxy, fleet, connec
 def test_settings_of_equal_servers_are_their_own(client, fleet, connect):
     settings, own = client.stats("settings"), connect(fleet["a"]).stats("settings")
     assert int(settings.pop("maxbytes")) == 3 * int(own["maxbytes"])
-    assert (settings.pop("num_threads"), settings.pop("binding_protocol")) == ("2", "ascii")
+    assert settings.pop("num_threads") == "2"
     del settings["maxconns"]
     assert settings == {name: own[name] for name in settings}
     assert {"item_size_max", "evictions", "growth_factor", "warm_max_factor"} <= set(settings)
@@ -242,7 +242,7 @@ def test_settings_without_any_server_are_the_proxys(start_proxy, connect):
     assert connect(proxy).stats("settings") == {
         "maxconns": "9",
         "num_threads": "2",
-        "binding_protocol": "ascii",
+        "binding_protocol": "auto-negotiate",
         "item_size_max": str(64 * MIB),
         "cas_enabled": "yes",
         "flush_enabled": "yes",
