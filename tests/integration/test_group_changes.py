@@ -219,7 +219,8 @@ def test_a_change_waits_for_a_member_whose_file_lacks_something(group, servers, 
 
 def test_an_edit_back_that_a_member_cannot_follow_keeps_the_handover_whole(group, servers):
     """The placement that is being learnt is also the one that still has the items."""
-    editor, lacker = group.start(2, pick(servers, "ab"), HANDOVER)
+    editor, lacker = group.start(2, pick(servers, "d"), HANDOVER)
+    editor.servers = lacker.servers = pick(servers, "ab")
     extra = f"[pool extra]\nprefix = x:\nserver = {servers['d'].address}\n"
     with_extra = [proxy.config_text() + extra for proxy in group]
     for proxy, text in zip(group, with_extra):

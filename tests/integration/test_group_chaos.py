@@ -175,17 +175,13 @@ class Chaos:
         self.spell = [time.monotonic(), math.inf]
 
     def etcd_round(self):
-        """Nothing is excused."""
-        events = [
-            self.hurt_node,
-            self.change,
-            self.change,
-            lambda: self.hurt_member(["kill", "cut"]),
-        ]
+        """Nothing is excused. The last change is one that a member does not hear of."""
+        events = [self.hurt_node, self.change, lambda: self.hurt_member(["kill"])]
         self.random.shuffle(events)
-        for event in events:
+        for event in [*events, lambda: self.hurt_member(["cut"]), self.change]:
             event()
             self.load.run_on()
+        time.sleep(self.random.uniform(2, 3))  # time for the others to find an endpoint that works
 
     def outage_round(self):
         """Writes are excused only until every member has heard of the outage."""
@@ -256,7 +252,7 @@ class Chaos:
 
 @pytest.mark.slow
 @pytest.mark.timeout(SECONDS + 300)
-@pytest.mark.parametrize("policy", POLICIES if SECONDS else ["replicas+handover"])
+@pytest.mark.parametrize("policy", POLICIES if SECONDS else ["sweep"])
 def test_nothing_is_stale(start_etcd, start_memcached, start_proxy, cleanup, tmp_path, policy):
     between_nodes, to_etcd = [], {}
 
