@@ -9,6 +9,8 @@
 #include "admin/response.h"
 #include "base/alloc.h"
 #include "protocol/command.h"
+#include "protocol/longkey.h"
+#include "protocol/text.h"
 #include "stats/hotkeys.h"
 
 enum { HOT_KEYS_SHOWN = 20 };
@@ -50,8 +52,14 @@ static json_t *describe_replica(const struct member *member)
 static void send_location(struct evhttp_request *request, const struct layout *layout,
                           const char *pool_name, const char *key, size_t length)
 {
-    const struct pool *pool =
-        pool_name ? layout_pool_named(layout, pool_name) : layout_pool_for_key(layout, key, length);
+    char folded[FOLDED_KEY_LENGTH];
+    struct span stored = {key, length};
+    if (length > sizeof folded && longkey_needs_folding(key, length)) {
+        longkey_fold(folded, key, length);
+        stored = (struct span){folded, sizeof folded};
+    }
+    const struct pool *pool = pool_name ? layout_pool_named(layout, pool_name)
+                                        : layout_pool_for_key(layout, stored.start, stored.length);
     if (!pool) {
         response_send_error(request, HTTP_NOTFOUND,
                             pool_name ? "there is no such pool" : "no pool takes this key");
@@ -63,7 +71,7 @@ static void send_location(struct evhttp_request *request, const struct layout *l
     }
 
     const struct member *members[REPLICAS_MAX];
-    size_t count = pool_replicas(pool, pool_position(pool, key, length), members);
+    size_t count = pool_replicas(pool, pool_position(pool, stored.start, stored.length), members);
     json_t *replicas = json_array();
     for (size_t i = 0; i < count; i++)
         json_array_append_new(replicas, describe_replica(members[i]));

@@ -4,6 +4,7 @@ import base64
 import hashlib
 import re
 import subprocess
+import urllib.parse
 
 import pytest
 from harness import wait_until
@@ -98,6 +99,16 @@ def test_only_a_long_key_that_text_cannot_carry_is_folded(start_proxy, server, b
     for line in b"mg %s b v", b"md %s b", b"me %s b", b"ms %s 1 b\r\nx":
         assert text.command(line % base64.b64encode(folded(LONG_KEY))).startswith(b"CLIENT_ERROR")
     assert client.fetch(LONG_KEY) == LONG_KEY
+
+
+@meta
+def test_locate_names_the_server_of_a_folded_key(start_proxy, fleet, binary):
+    proxy = start_proxy(fleet, pool=PATIENT, admin=True)
+    client = binary(proxy)
+    for key in (LONG_KEY[:-1] + bytes([last]) for last in b"abcdefghij"):
+        client.store(key, b"value")
+        name = proxy.http("/locate?key=" + urllib.parse.quote(key)).json()["server"]
+        assert binary(fleet[name]).fetch(folded(key)) == b"value"
 
 
 @pytest.mark.parametrize(
