@@ -216,8 +216,8 @@ bool dns_resolves(const struct address *server)
     return true;
 }
 
-struct discovery dns_discover(const struct address *name)
+struct discovery dns_discover(const struct address *address)
 {
-    (void)name;
+    (void)address;
     return (struct discovery){0};
 }

@@ -51,7 +51,7 @@ static WORLD struct {
 } mishaps;
 
 #define FOR_EACH_MISHAP(name) \
-    for (const struct mishap *name = mishaps.all; (name) < mishaps.all + mishaps.count; (name)++)
+    for (const struct mishap *(name) = mishaps.all; (name) < mishaps.all + mishaps.count; (name)++)
 
 static bool overlap(struct period a, struct period b)
 {
