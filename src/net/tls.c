@@ -24,6 +24,7 @@ struct tls {
     bool at_end;   /* of the socket's input */
     bool backlog;  /* a read has something to give, though the socket may not be readable */
     bool writing;  /* OpenSSL holds a record that the socket has not taken whole */
+    bool midway;   /* the last record did not end the output */
 };
 
 /*
@@ -250,6 +251,16 @@ static struct iovec next_record(const struct outbuf *out, char spare[RECORD_SIZE
     return (struct iovec){spare, length};
 }
 
+/*
+ * memcached 1.6.18 may read only part of a record that begins inside a command. It then waits for
+ * the socket, though OpenSSL holds the rest. A last record of one byte keeps the socket readable
+ * until it has read all the others.
+ */
+static bool must_spare_last_byte(const struct tls *tls, const struct outbuf *out, size_t length)
+{
+    return tls->midway && length == out->length && length > 1 && !SSL_is_server(tls->ssl);
+}
+
 /* Bytes stay in `out` until their record has gone whole, so a second try starts with the same. */
 bool tls_flush(struct tls *tls, struct outbuf *out)
 {
@@ -257,14 +268,17 @@ bool tls_flush(struct tls *tls, struct outbuf *out)
     while (out->length > 0 && !tls->error) {
         char spare[RECORD_SIZE];
         struct iovec record = next_record(out, spare);
+        record.iov_len -= must_spare_last_byte(tls, out, record.iov_len);
         size_t written;
         tls->writing = !SSL_write_ex(tls->ssl, record.iov_base, record.iov_len, &written);
-        if (!tls->writing)
+        if (!tls->writing) {
             outbuf_consume(out, written);
-        else if (SSL_get_error(tls->ssl, 0) == SSL_ERROR_WANT_WRITE)
+            tls->midway = out->length > 0;
+        } else if (SSL_get_error(tls->ssl, 0) == SSL_ERROR_WANT_WRITE) {
             return true;
-        else
+        } else {
             note_failure(tls);
+        }
     }
     errno = tls->error;
     return !tls->error;

@@ -49,6 +49,18 @@ def test_values_of_every_size_pass(start_server, start_proxy, trusting, tmp_path
     assert server.get("k300000") == items["k300000"]
 
 
+def test_a_command_behind_a_large_value_is_not_left_unread(start_server, start_proxy, trusting):
+    """Frozen, the proxy takes in both at once, and so would end them in one record."""
+    proxy = start_proxy([start_server(tls=authority().issue())], pool=trusting)
+    with proxy.client() as client:
+        assert client.get("k") is None
+        for size in (16_300, 16_360, 20_000, 40_000):
+            proxy.freeze()
+            client.send(f"set k 0 0 {size}\r\n{'v' * size}\r\n" + "touch k 0\r\n" * 20)
+            proxy.thaw()
+            assert [client.read_line() for _ in range(21)] == [b"STORED"] + [b"TOUCHED"] * 20
+
+
 @pytest.mark.parametrize(
     "hosts, host, name",
     [
