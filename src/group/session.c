@@ -31,7 +31,7 @@ static struct session {
     json_t *self;
     json_t *written; /* what members/NAME holds under this lease, or NULL */
     json_t *writing;
-    int64_t written_at; /* etcd's revision when it last answered such a write */
+    int64_t written_at; /* etcd's revision when it last answered such a write, or a grant */
     bool busy;          /* with anything but a renewal */
     uint64_t retry_at;
 
@@ -126,6 +126,8 @@ static void on_granted(const struct etcd_reply *reply, void *context)
     if (!note_failure(reply)) {
         session.lease = reply->lease;
         session.renewed_at = session.asked_at;
+        /* A wiped etcd counts from 1 again, so an earlier revision would fence nothing. */
+        session.written_at = reply->revision;
     }
 }
 

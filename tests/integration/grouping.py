@@ -236,10 +236,12 @@ class Delay(ScriptedServer):
     def __init__(self, etcd: Etcd) -> None:
         self._etcd, self.held = etcd, None
         self._wanted: str | None = None
+        self._spared: set[int] = set()
         super().__init__(self._carry)
 
-    def hold(self, folder: str) -> None:
-        """The next transaction that puts a key there."""
+    def hold(self, folder: str, unless_under: Iterable[int] = ()) -> None:
+        """The next transaction that puts a key there, under none of these leases."""
+        self._spared = set(unless_under)
         self._wanted = PREFIX + folder
 
     def deliver(self) -> None:
@@ -249,7 +251,8 @@ class Delay(ScriptedServer):
         if not self._wanted or not request.startswith(b"POST /v3/kv/txn"):
             return False
         body = json.loads(request.partition(b"\r\n\r\n")[2])
-        keys = (decode(op["request_put"]["key"]) for op in body["success"] if "request_put" in op)
+        puts = (op["request_put"] for op in body["success"] if "request_put" in op)
+        keys = (decode(put["key"]) for put in puts if int(put.get("lease", 0)) not in self._spared)
         if found := any(key.startswith(self._wanted) for key in keys):
             self._wanted, self.held = None, body
         return found

@@ -137,6 +137,19 @@ def test_a_late_write_takes_back_no_acknowledgement(group, fleet, cleanup):
     assert group.member(proxy)["step"] == step
 
 
+def test_a_late_write_is_fenced_in_a_wiped_etcd_too(group, fleet, cleanup):
+    """Its revisions start from 1 again, far below the one that the member last wrote at."""
+    delay = cleanup.enter_context(Delay(group.etcd))
+    for _ in range(20):
+        group.etcd.put("/elsewhere", "")
+    group.add(fleet, etcd=f"http://{delay.address}")
+    group.settle()
+    delay.hold("members/", unless_under=group.etcd.leases())
+    group.etcd.wipe()
+    group.settle()
+    assert not group.etcd.call("kv/txn", delay.held).get("succeeded")
+
+
 def test_a_late_write_brings_back_no_debt(group, fleet, cleanup):
     delay = cleanup.enter_context(Delay(group.etcd))
     proxy = group.add(fleet, etcd=f"http://{delay.address}")
