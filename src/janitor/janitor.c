@@ -34,11 +34,12 @@ static void report_end(const struct pool *pool, const struct handover *handover,
 static void report(const struct pool *pool, const struct handover *handover)
 {
     struct handover_progress *progress = handover->progress;
+    /* Until a whole group has switched, the other placement may be the next one. */
+    if (handover->held_open && current_view->snapshot->shared)
+        return;
     if (!progress->start_logged)
         log_info("pool %s: hand-over %s, from %zu servers", pool->config->name,
-                 handover->held_open && !current_view->snapshot->shared
-                     ? "held open by handover_with"
-                     : "started",
+                 handover->held_open ? "held open by handover_with" : "started",
                  handover->server_count);
     progress->start_logged = true;
     if (!handover_needs_servers(handover, clock_now()))

@@ -1,5 +1,6 @@
 """A group changes its placement once, whoever is reloaded and whenever."""
 
+import json
 import signal
 
 import pytest
@@ -54,6 +55,16 @@ def test_one_member_sweeps_for_all(group, servers):
     for proxy in group:
         wait_until(lambda: progress(proxy) is None, "the hand-over to end")
         assert read_all(proxy, OLD) == OLD
+
+
+def test_the_log_counts_the_servers_that_hand_over(group, servers):
+    [proxy] = group.start(1, pick(servers, "ab"), HANDOVER)
+    group.etcd.put(f"{PREFIX}members/late", json.dumps({"step": group.agreement["step"]}))
+    reload(proxy, pick(servers, "abc"))
+    wait_until(lambda: group.agreement["stage"] == "learning" and group.awaited(), "the wait")
+    group.etcd.delete(f"{PREFIX}members/late")
+    proxy.wait_for_log("hand-over started")
+    assert "hand-over started, from 2 servers" in proxy.log
 
 
 def test_only_the_leader_follows_discover(group, start_memcached, cleanup, tmp_path):
