@@ -135,7 +135,9 @@ void tls_free(struct tls *tls)
 static void note_failure(struct tls *tls)
 {
     long verdict = SSL_get_verify_result(tls->ssl);
-    tls->error = tls->socket_error && !ERR_peek_error() ? tls->socket_error : EPROTO;
+    /* Later releases of OpenSSL queue the errno of a failed write, too. */
+    bool blames_tls = ERR_peek_error() && !ERR_SYSTEM_ERROR(ERR_peek_error());
+    tls->error = tls->socket_error && !blames_tls ? tls->socket_error : EPROTO;
     const char *reason = tls_take_error();
     tls->cause = verdict == X509_V_OK ? reason : X509_verify_cert_error_string(verdict);
     errno = tls->error;

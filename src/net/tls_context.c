@@ -14,6 +14,19 @@ enum { SESSIONS_CACHED = 1024 };
 
 typedef STACK_OF(X509) certificates;
 
+/* A resumed session skips the check of the certificate, and under TLS 1.3 earns a new ticket. */
+static SSL_TICKET_RETURN vet_ticket(SSL *ssl, SSL_SESSION *session, const unsigned char *key_name,
+                                    size_t key_name_length, SSL_TICKET_STATUS status, void *context)
+{
+    (void)ssl, (void)key_name, (void)key_name_length, (void)context;
+    if (status != SSL_TICKET_SUCCESS && status != SSL_TICKET_SUCCESS_RENEW)
+        return SSL_TICKET_RETURN_IGNORE_RENEW;
+    const X509 *certificate = SSL_SESSION_get0_peer(session);
+    if (certificate && X509_cmp_current_time(X509_get0_notAfter(certificate)) <= 0)
+        return SSL_TICKET_RETURN_IGNORE_RENEW;
+    return status == SSL_TICKET_SUCCESS ? SSL_TICKET_RETURN_USE : SSL_TICKET_RETURN_USE_RENEW;
+}
+
 SSL_CTX *tls_context_new(enum tls_role role)
 {
     bool accepts = role == TLS_ACCEPTS;
@@ -33,6 +46,7 @@ SSL_CTX *tls_context_new(enum tls_role role)
         SSL_CTX_set_session_id_context(context, name, sizeof name);
         SSL_CTX_sess_set_cache_size(context, SESSIONS_CACHED);
         SSL_CTX_set_num_tickets(context, 1);
+        SSL_CTX_set_session_ticket_cb(context, NULL, vet_ticket, NULL);
     } else {
         SSL_CTX_set_verify(context, SSL_VERIFY_PEER, NULL);
     }

@@ -7,6 +7,7 @@ import socket
 import ssl
 import struct
 import threading
+import time
 
 import pytest
 from harness import Client, free_port, run_mcring, wait_until
@@ -42,6 +43,14 @@ def is_served(proxy, context):
             return client.command("mn") == b"MN"
     except (OSError, EOFError):
         return False
+
+
+def visit(proxy, context, session=None):
+    connection = TlsSocket(connect_plainly(proxy.address), context, session=session)
+    with Stream(connection) as client:
+        client.send("mn\r\n")
+        assert client.read_line() == b"MN"
+        return connection.tls.session, connection.tls.session_reused
 
 
 @pytest.fixture
@@ -96,19 +105,29 @@ def test_older_versions_are_refused_whatever_the_system_allows(start, tmp_path, 
 def test_a_session_is_resumed_until_a_reload(start, version):
     proxy = start(tls_client_ca=authority().cert)
     context = context_for(version, authority().issue("app"))
-
-    def visit(session):
-        connection = TlsSocket(connect_plainly(proxy.address), context, session=session)
-        with Stream(connection) as client:
-            client.send("mn\r\n")
-            assert client.read_line() == b"MN"
-            return connection.tls.session, connection.tls.session_reused
-
-    session, reused = visit(None)
-    assert not reused and all(visit(session)[1] for _ in range(4))
+    session, reused = visit(proxy, context)
+    assert not reused and all(visit(proxy, context, session)[1] for _ in range(4))
     proxy.reload(proxy={"tls_client_ca": authority("stranger").cert})
     with pytest.raises((OSError, EOFError)):
-        visit(session)
+        visit(proxy, context, session)
+
+
+def test_a_session_is_not_resumed_past_its_certificate(start):
+    """Under TLS 1.3 each visit earns a new ticket, so it could otherwise go on for ever."""
+    proxy = start(tls_client_ca=authority().cert)
+    identity, end = authority().issue_briefly(seconds=5)
+    visits = []
+    for version in VERSIONS:
+        context = context_for(version, identity)
+        session, _ = visit(proxy, context)
+        session, reused = visit(proxy, context, session)
+        assert reused
+        visits.append((context, session))
+    wait_until(lambda: time.time() > end + 1)
+    for context, session in visits:
+        with pytest.raises((OSError, EOFError)):
+            visit(proxy, context, session)
+    proxy.wait_for_log("whose TLS handshake fails: certificate has expired")
 
 
 @pytest.mark.parametrize("version", VERSIONS)

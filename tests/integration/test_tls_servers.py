@@ -103,6 +103,12 @@ def test_a_server_that_fails_it_is_down_and_gets_nothing(
     assert server.stat("cmd_set") == 0
 
 
+def test_a_refused_connection_is_not_blamed_on_tls(start_server, start_proxy, trusting):
+    server = start_server()
+    server.kill()
+    assert "Connection refused" in cause_of_outage(start_proxy([server], pool=trusting))
+
+
 def test_the_systems_authorities_are_the_default(start_server, start_proxy, trusting):
     server = start_server(tls=authority().issue())
     environment = os.environ | {"SSL_CERT_FILE": str(authority().cert)}

@@ -13,6 +13,7 @@ import ssl
 import subprocess
 import tempfile
 import threading
+import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -71,6 +72,18 @@ class Authority:
         asked = openssl(f"{request} -addext subjectAltName={hosts}", self.folder)
         openssl(f"{signing} -out {stem}.pem", self.folder, asked)
         return Identity(self.folder / f"{stem}.pem", self.folder / f"{stem}.key")
+
+    def issue_briefly(self, seconds: int) -> tuple[Identity, int]:
+        """Also returns when it expires. Only `openssl ca` counts in less than days."""
+        folder = Path(tempfile.mkdtemp(dir=self.folder))
+        (folder / "index").touch()
+        (folder / "ca.cnf").write_text("[ca]\ndatabase=index\nserial=serial\npolicy=p\n[p]\n")
+        openssl(f"req {self.NEW_KEY} -subj /CN=brief -keyout key -out request", folder)
+        signing = "ca -batch -config ca.cnf -name ca -cert ../ca.pem -keyfile ../ca.key -md sha256"
+        signing += " -rand_serial -preserveDN -notext -outdir . -in request -out cert"
+        end = int(time.time()) + seconds
+        openssl(f"{signing} -enddate {time.strftime('%y%m%d%H%M%SZ', time.gmtime(end))}", folder)
+        return Identity(folder / "cert", folder / "key"), end
 
     def client_context(self, identity: Identity | None = None) -> ssl.SSLContext:
         context = ssl.create_default_context(cafile=self.cert)
