@@ -1,5 +1,7 @@
 #include "cluster/accesses.h"
 
+#include <string.h>
+
 #include "cluster/server.h"
 
 static void assign(struct server *server, const struct pool *pool, uint64_t round)
@@ -8,12 +10,24 @@ static void assign(struct server *server, const struct pool *pool, uint64_t roun
     server->access_round = round;
 }
 
+/* A group's pool that this proxy's file lacks runs on another pool's settings. */
+static bool is_in_file(const struct layout *layout, const struct pool *pool)
+{
+    const struct config *file = layout->config->origin;
+    for (size_t i = 0; file && i < file->pool_count; i++)
+        if (strcmp(file->pools[i].name, pool->config->name) == 0)
+            return true;
+    return !file;
+}
+
 static void assign_in(const struct layout *layout, bool with_tls, uint64_t round)
 {
     for (const struct pool *pool = layout->pools; pool < layout->pools + layout->pool_count;
          pool++) {
         struct access *access = pool->config->access;
-        for (size_t i = 0; access_has_tls(access) == with_tls && i < pool->member_count; i++) {
+        if (access_has_tls(access) != with_tls || !is_in_file(layout, pool))
+            continue;
+        for (size_t i = 0; i < pool->member_count; i++) {
             struct server *server = pool->members[i].server;
             if (server->access_round != round)
                 assign(server, pool, round);
@@ -38,6 +52,7 @@ void accesses_assign(struct routing now, const struct layout *peer)
         assign_in(peer, true, round);
         assign_in(peer, false, round);
     }
+    accesses_complete(now.layout);
     for (size_t i = 0; i < now.layout->pool_count; i++)
         for (size_t j = 0; j < now.handovers[i].server_count; j++)
             offer(now.handovers[i].servers[j], &now.layout->pools[i]);

@@ -10,6 +10,7 @@
  * Main thread. A server gets the settings of its pool in `now`, or else in `peer`, which may be
  * NULL. One that has left keeps what it had, since a hand-over may be from plain servers to TLS
  * ones. If it had none, as after a restart, it gets those of the pool that hands over.
+ * The servers of a group's pool that has left this proxy's file keep theirs too.
  */
 void accesses_assign(struct routing now, const struct layout *peer);
 

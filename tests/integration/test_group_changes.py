@@ -6,7 +6,8 @@ import signal
 import pytest
 from busy import BusyLoad
 from grouping import PREFIX, delete_all, is_name_of, read_all, reload, routed_to, write_all
-from harness import Client, free_port, wait_until
+from harness import SYSTEM_MEMCACHED, Client, free_port, wait_until
+from harness.tls import authority
 from resizing import assert_on_owners_alone, numbered, pick, progress
 from test_dns import Dnsmasq
 
@@ -351,3 +352,22 @@ def test_groups_with_other_names_keep_apart(group, servers):
     assert reload(first, pick(servers, "abc"))
     group.settle("abc", among=[first])
     assert routed_to(stranger) == set("cd")
+
+
+@pytest.mark.own_tls
+def test_a_pool_that_has_left_the_file_keeps_its_tls(group, servers, start_memcached):
+    """It is served until the group has changed, which a frozen member holds up."""
+    secure = start_memcached(tls=authority().issue(), program=SYSTEM_MEMCACHED)
+    editor, other = group.start(2, pick(servers, "a"))
+    extra = f"[pool extra]\nprefix = x:\nserver = {secure.address}\ntimeout = 20s\n"
+    extra += f"tls = yes\ntls_ca = {authority().cert}\n"
+    for proxy in group:
+        reload(proxy, text=proxy.config_text() + extra)
+    wait_until(lambda: len(editor.http("/ring").json()["pools"]) == 2)
+    group.settle()
+    write_all(editor, {"x:k": b"v"})
+    other.freeze()
+    assert reload(editor)
+    for _ in range(20):
+        assert read_all(editor, ["x:k"]) == {"x:k": b"v"}
+    other.thaw()
