@@ -263,8 +263,7 @@ static void serve_ports(const struct ports *ports)
         if (port->admin)
             admin_guard(port->admin, ports->config->admin_tls, ports->config->admin_token);
     }
-    workers_guard(ports->config->client_tls, ports->config->users);
-    workers_listen(entrances, count);
+    workers_listen(entrances, count, ports->config->client_tls, ports->config->users);
     free(entrances);
 }
 

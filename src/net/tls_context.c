@@ -65,6 +65,11 @@ void tls_context_release(SSL_CTX *context)
     SSL_CTX_free(context);
 }
 
+bool tls_context_verifies(const SSL_CTX *context)
+{
+    return context && SSL_CTX_get_verify_mode(context) & SSL_VERIFY_PEER;
+}
+
 const char *tls_take_error(void)
 {
     const char *reason = ERR_reason_error_string(ERR_peek_error());

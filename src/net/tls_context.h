@@ -2,6 +2,7 @@
 #pragma once
 
 #include <openssl/types.h>
+#include <stdbool.h>
 
 enum tls_role { TLS_ACCEPTS, TLS_CONNECTS };
 
@@ -25,6 +26,9 @@ char *tls_context_use_key(SSL_CTX *context, const char *pem);
 
 /* Peers must show a certificate that one of these vouches for. NULL stands for the system's. */
 char *tls_context_trust(SSL_CTX *context, const char *pem);
+
+/* Whether peers must show a certificate. False for NULL. */
+bool tls_context_verifies(const SSL_CTX *context);
 
 /* Why OpenSSL has just failed on this thread. Empties its queue of errors. */
 const char *tls_take_error(void);

@@ -15,8 +15,8 @@
 #define SEAT_PATIENCE SECOND
 #define SEAT_POLL (20 * MILLISECOND)
 
-/* A seat is what OpenSSL holds in a handshake. All of them come to a quarter of memory_limit. */
-enum { SEAT_SIZE = 64 << 10, SEATS_SHARE = 4, SEATS_MIN = 64, READ_SIZE = 4096 };
+/* A seat holds a handshake with the longest hello. All come to a quarter of memory_limit. */
+enum { SEAT_SIZE = 256 << 10, SEATS_SHARE = 4, SEATS_MIN = 64, READ_SIZE = 4096 };
 
 TAILQ_HEAD(guest_list, guest);
 
@@ -287,28 +287,17 @@ static void close_strangers(void)
                  closed == 1 ? "" : "s");
 }
 
-static void admit_without_login(void)
-{
-    for (struct guest *guest = TAILQ_FIRST(&lobby.all), *next; guest; guest = next) {
-        next = TAILQ_NEXT(guest, entry);
-        /* One that has begun may be sending its password, which would be stored as a value. */
-        if (guest->login.begun)
-            dismiss(guest);
-        else if (!guest->needs_handshake)
-            admit(guest);
-    }
-}
-
 void lobby_guard(SSL_CTX *tls, struct users *users)
 {
+    /* The same reload may close their port, or put another guard in this one's place. */
+    if ((lobby.users && !users) || (tls_context_verifies(lobby.tls) && !tls_context_verifies(tls)))
+        lobby_clear();
     tls_context_release(lobby.tls);
     users_release(lobby.users);
     lobby.tls = tls;
     lobby.users = users;
     if (users)
         close_strangers();
-    else
-        admit_without_login();
 }
 
 void lobby_clear(void)

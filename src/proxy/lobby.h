@@ -19,7 +19,7 @@ void lobby_stop(void);
 
 /*
  * What connections need from now on. Takes over both references, and either may be NULL. Closes the
- * clients whose login `users` lacks.
+ * clients whose login `users` lacks, and those who wait here if logins or certificates are dropped.
  */
 void lobby_guard(SSL_CTX *tls, struct users *users);
 

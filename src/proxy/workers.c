@@ -43,6 +43,8 @@ static struct {
     struct task task;
     const struct entrance *entrances;
     size_t count;
+    SSL_CTX *tls;
+    struct users *users;
     sem_t done;
 } relisting;
 
@@ -247,9 +249,12 @@ static void on_guard_order(struct task *task)
     free(order);
 }
 
-void workers_guard(SSL_CTX *tls, struct users *users)
+/* Sent by the accepting worker, it follows the old ports' last clients and precedes the new ones.
+ */
+static void guard_workers(SSL_CTX *tls, struct users *users)
 {
-    for (unsigned i = 0; i < worker_count; i++) {
+    lobby_guard(tls_context_retain(tls), users_retain(users));
+    for (unsigned i = ACCEPTING_WORKER + 1; i < worker_count; i++) {
         struct guard_order *order = xmalloc(sizeof *order);
         *order = (struct guard_order){.task.run = on_guard_order,
                                       .tls = tls_context_retain(tls),
@@ -262,14 +267,18 @@ static void on_relisting(struct task *task)
 {
     (void)task;
     acceptor_listen(relisting.entrances, relisting.count);
+    guard_workers(relisting.tls, relisting.users);
     sem_post(&relisting.done);
 }
 
-void workers_listen(const struct entrance *entrances, size_t count)
+void workers_listen(const struct entrance *entrances, size_t count, SSL_CTX *tls,
+                    struct users *users)
 {
     relisting.task.run = on_relisting;
     relisting.entrances = entrances;
     relisting.count = count;
+    relisting.tls = tls;
+    relisting.users = users;
     sem_init(&relisting.done, 0, 0);
     loop_post(loops[ACCEPTING_WORKER], &relisting.task);
     while (sem_wait(&relisting.done) != 0)

@@ -11,11 +11,12 @@
 void workers_start(unsigned count, const int *listeners, size_t listener_count,
                    const struct snapshot *first);
 
-/* Returns at once. Each worker does lobby_guard() before it takes on any later connection. */
-void workers_guard(SSL_CTX *tls, struct users *users);
-
-/* Has the first worker do acceptor_listen(), and waits until it has. Not after workers_drain(). */
-void workers_listen(const struct entrance *entrances, size_t count);
+/*
+ * Has the first worker do acceptor_listen(), and waits until it has. Not after workers_drain().
+ * Each worker does lobby_guard() before it takes on any later connection.
+ */
+void workers_listen(const struct entrance *entrances, size_t count, SSL_CTX *tls,
+                    struct users *users);
 
 /* Returns at once. New requests use `snapshot` as soon as each worker gets to it. */
 void workers_publish(const struct snapshot *snapshot);

@@ -3,8 +3,9 @@
 import subprocess
 
 import pytest
-from harness import SYSTEM_MEMCACHED, Client, run_mcring, wait_until
+from harness import SYSTEM_MEMCACHED, Client, free_port, run_mcring, wait_until
 from harness.binary import BinaryClient, Op, Status, header, packet, storing
+from harness.client import connect_plainly
 from harness.tls import authority
 
 PASSWORD = "open:sesame"
@@ -162,12 +163,25 @@ def test_a_reload_closes_the_clients_whose_login_has_gone(proxy, binary, connect
 
 
 def test_a_reload_turns_logins_off_and_on(proxy, connect):
-    silent, path = connect(proxy), proxy.proxy_settings["auth_file"]
+    path = proxy.proxy_settings["auth_file"]
     proxy.reload(proxy={"auth_file": None})
-    assert silent.command("mn") == b"MN"
+    nameless = connect(proxy)
+    assert nameless.command("mn") == b"MN"
     proxy.reload(proxy={"auth_file": path})
-    assert silent.read_to_end() == b""
+    assert nameless.read_to_end() == b""
     assert connect(proxy).command("mn") == UNAUTHENTICATED
+
+
+def test_a_stranger_does_not_get_in_when_logins_go_with_its_port(proxy, connect):
+    """Neither file would have served it."""
+    member, stranger = connect(proxy), connect_plainly(proxy.address)
+    assert member.set("auth", "batch one") == b"STORED"
+    wait_until(lambda: proxy.metric("mcring_clients") == 2)
+    proxy.reload(proxy={"auth_file": None, "listen": f"127.0.0.1:{free_port()}"})
+    with stranger:
+        wait_until(lambda: proxy.metric("mcring_clients") == 1, timeout=5)
+        assert stranger.recv(1) == b""
+    assert member.command("mn") == b"MN"
 
 
 def test_no_password_is_shown(proxy, client):

@@ -147,6 +147,15 @@ def test_a_client_needs_a_certificate_that_is_vouched_for(start, version, issuer
     proxy.wait_for_log(f"whose TLS handshake fails: {cause}")
 
 
+def test_a_stranger_does_not_get_in_when_the_authority_goes_with_its_port(start, dial):
+    proxy = start(tls_client_ca=authority().cert)
+    stranger = dial(proxy)  # its handshake has yet to begin
+    wait_until(lambda: proxy.metric("mcring_client_connections_total") == 2)
+    proxy.reload(proxy={"tls_client_ca": None, "listen": f"127.0.0.1:{free_port()} tls=yes"})
+    with pytest.raises((OSError, EOFError)):
+        stranger.command("mn")
+
+
 def test_the_chain_is_sent_along(start, tmp_path):
     ca, new = authority(), f"req -x509 -days 2 {authority().NEW_KEY}"
     root = f"-CA {ca.cert} -CAkey {ca.folder / 'ca.key'}"
@@ -229,7 +238,7 @@ def test_a_connection_that_stalls_is_closed_and_an_idle_client_is_not(
 
 def test_stalled_handshakes_give_way_and_hold_bounded_memory(start, dial, connect):
     """There are 64 seats, and without that bound nobody would be closed for ten seconds."""
-    proxy, hello = start(threads=1, memory_limit="1M"), client_hello()
+    proxy, hello = start(threads=1, memory_limit="64M"), client_hello()
     for _ in range(100):
         connect(proxy).send(hello)
     assert dial(proxy).set("k", "v") == b"STORED"
