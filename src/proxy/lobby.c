@@ -10,7 +10,8 @@
 #include "proxy/login.h"
 
 #define STAY_LIMIT (10 * SECOND)
-#define HANDSHAKE_TIME_PER_PASS MILLISECOND
+#define SHORTEST_TURN MILLISECOND
+#define LONGEST_TURN (20 * MILLISECOND)
 /* When all seats are taken, a guest that has had one for this long gives it up. */
 #define SEAT_PATIENCE SECOND
 #define SEAT_POLL (20 * MILLISECOND)
@@ -47,6 +48,7 @@ static _Thread_local struct {
     struct guest_list starting;   /* their handshake can begin */
     struct guest_list continuing; /* it can go on */
     struct event *timer;
+    uint64_t waiting_since; /* for a turn, or 0 */
     unsigned worker_count;
     void (*on_closed)(void);
 } lobby;
@@ -143,6 +145,13 @@ static void read_login(struct guest *guest)
     }
 }
 
+static void ask_for_turn(void)
+{
+    if (lobby.waiting_since == 0)
+        lobby.waiting_since = clock_now();
+    loop_timer_start(lobby.timer, 0);
+}
+
 static void on_ready(int socket, short what, void *context)
 {
     (void)socket, (void)what;
@@ -155,7 +164,7 @@ static void on_ready(int socket, short what, void *context)
     event_del(guest->readable);
     guest->queue = guest->stream.tls ? &lobby.continuing : &lobby.starting;
     TAILQ_INSERT_TAIL(guest->queue, guest, queue_entry);
-    loop_timer_start(lobby.timer, 0);
+    ask_for_turn();
 }
 
 static void fail_handshake(struct guest *guest, int error)
@@ -226,7 +235,10 @@ static void begin_handshake(struct guest *guest)
 static void on_turn(int socket, short what, void *context)
 {
     (void)socket, (void)what, (void)context;
-    uint64_t end = clock_refresh() + HANDSHAKE_TIME_PER_PASS;
+    uint64_t now = clock_refresh();
+    uint64_t waited = lobby.waiting_since ? now - lobby.waiting_since : 0;
+    uint64_t end = now + MIN(MAX(waited, SHORTEST_TURN), LONGEST_TURN);
+    lobby.waiting_since = 0;
     bool worked;
     do {
         worked = !TAILQ_EMPTY(&lobby.continuing);
@@ -237,8 +249,10 @@ static void on_turn(int socket, short what, void *context)
             worked = true;
         }
     } while (worked && clock_refresh() < end);
-    if (!TAILQ_EMPTY(&lobby.continuing) || !TAILQ_EMPTY(&lobby.starting))
-        loop_timer_start(lobby.timer, worked ? 0 : SEAT_POLL);
+    if (worked)
+        ask_for_turn();
+    else if (!TAILQ_EMPTY(&lobby.starting))
+        loop_timer_start(lobby.timer, SEAT_POLL);
 }
 
 void lobby_enter(struct newcomer newcomer, bool tls)

@@ -3,8 +3,8 @@
  *
  *   accepted -> TLS handshake, on a TLS port -> login, with `auth_file` -> client_open()
  *
- * Both together have ten seconds. Handshakes cost far more than requests, so they queue, and get
- * about a millisecond in each pass of the loop. Only so many are under way at once.
+ * Both together have ten seconds. Handshakes cost far more than requests, so they queue. In each
+ * pass of the loop they get about as long as the clients had. Only so many are under way at once.
  */
 #pragma once
 

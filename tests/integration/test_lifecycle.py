@@ -150,6 +150,7 @@ def test_a_client_that_is_owed_nothing_does_not_hold_up_the_drain(
 
 
 @pytest.mark.threads
+@pytest.mark.own_tls
 def test_stopping_while_clients_arrive(start_proxy, fleet, connect):
     proxy = start_proxy(fleet, proxy={"drain_timeout": "off", "threads": 4})
     proxy.wait_for_log("serving")

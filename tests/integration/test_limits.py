@@ -73,6 +73,7 @@ def is_admitted(proxy):
 
 
 @pytest.mark.threads
+@pytest.mark.own_tls
 def test_one_client_more_than_max_clients_is_told_so(start, connect):
     proxy = start(max_clients=3)
     wait_until_alone(proxy)
@@ -89,6 +90,7 @@ def test_one_client_more_than_max_clients_is_told_so(start, connect):
     assert [connect(proxy).command("mn") for _ in range(5)] == [b"MN"] * 5
 
 
+@pytest.mark.own_tls
 def test_clients_leave_descriptors_for_the_servers(start, connect):
     proxy = start(["prlimit", "--nofile=100"])
     clients = [connect(proxy) for _ in range(120)]

@@ -65,8 +65,9 @@ class Memcached(Process):
         super().__init__([*argv, *listen, *arguments], address)
 
     def _is_ready(self) -> bool:
-        has_side_door = self.plain_address != self.address
-        return super()._is_ready() and (not has_side_door or accepts(self.plain_address))
+        if self.plain_address == self.address or not self.running:
+            return super()._is_ready()
+        return accepts(self.plain_address)  # it is bound last
 
     def client(self, timeout: float = PATIENCE) -> Client:
         client = DirectClient(self.plain_address, timeout)
