@@ -35,6 +35,8 @@ static void print_flow(const struct flow *flow)
     printf("pool %s: %.2f%% of keys move", flow->name, 100 * flow->moved);
     if (flow->moves.sampled)
         printf(" (sampled from %d keys like %s)", MOVES_SAMPLE_SIZE, flow->moves.sampled);
+    if (flow->cold > 0)
+        printf(", and %.2f%% %s", 100 * flow->cold, flow_cold_phrase(flow));
     putchar('\n');
     for (size_t i = 0; i < flow->changes.count; i++)
         printf("  %s\n", flow->changes.items[i]);

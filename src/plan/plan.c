@@ -165,9 +165,12 @@ static void flow_move_keys(struct flow *flow, const struct pairing *pairing, boo
     for (size_t i = 0; i < moves->count; i++) {
         const struct member *from = &pairing->before->members[moves->list[i].from];
         const struct member *to = &pairing->after->members[moves->list[i].to];
-        if (strcmp(from->address.text, to->address.text) == 0 ||
-            (one_pool && strcmp(from->name, to->name) == 0))
+        if (strcmp(from->address.text, to->address.text) == 0)
             continue;
+        if (one_pool && strcmp(from->name, to->name) == 0) {
+            flow->cold += moves->list[i].share;
+            continue;
+        }
         flow->moved += moves->list[i].share;
         moves->list[kept++] = moves->list[i];
     }
@@ -232,6 +235,7 @@ static void flow_compute(struct flow *flow, const struct comparison *comparison,
     }
     flow->to_servers = member_names(after);
     flow_move_keys(flow, pairing, one_pool);
+    flow->hands_over = after->config->handover > 0;
     if (flow->moves.count)
         flow->advice = handover_advice(after->config);
 }

@@ -14,10 +14,12 @@ struct flow {
     char *to_pool;   /* NULL when no pool takes them */
     bool unknown;    /* a pool is `undiscovered`, so nothing was worked out */
     double moved;
+    double cold;                   /* the keys that stay with a name which has another address */
     struct moves moves;            /* between different servers only */
     struct text_list from_servers; /* the names that a move's indexes stand for */
     struct text_list to_servers;   /* empty when the keys are left with no server */
     struct text_list changes;      /* phrases, such as "added a, b" */
+    bool hands_over;               /* the receiving pool has `handover` */
     const char *advice;            /* how to keep the hits of the moved keys, or NULL */
 };
 
@@ -35,6 +37,12 @@ json_t *plan_to_json(const struct plan *plan);
 
 /* For the log: the servers added, removed and changed, and the share moved. The caller frees it. */
 char *plan_summary(const struct plan *plan);
+
+/* The words that follow the share that goes cold. */
+static inline const char *flow_cold_phrase(const struct flow *flow)
+{
+    return flow->hands_over ? "go cold if their old server is gone" : "go cold";
+}
 
 /* A copy of the flow's moves, the largest first. The caller frees it. */
 struct move *flow_sorted_moves(const struct flow *flow);

@@ -50,6 +50,7 @@ static json_t *flow_to_json(const struct flow *flow)
     json_t *object = allocated(json_object());
     json_object_set_new(object, "name", json_string(flow->name));
     json_object_set_new(object, "moved", flow->unknown ? json_null() : json_real(flow->moved));
+    json_object_set_new(object, "cold", flow->unknown ? json_null() : json_real(flow->cold));
     json_object_set_new(object, "sampled", json_boolean(flow->moves.sampled));
     json_object_update_new(
         object, json_pack("{ss? ss?}", "from_pool", flow->from_pool, "to_pool", flow->to_pool));
@@ -77,6 +78,8 @@ static void flow_summarize(const struct flow *flow, FILE *out)
         fprintf(out, "%s; ", flow->changes.items[i]);
     fprintf(out, "%.1f%% of keys moved%s", 100 * flow->moved,
             flow->moves.sampled ? " (sampled)" : "");
+    if (flow->cold > 0)
+        fprintf(out, ", and %.1f%% %s", 100 * flow->cold, flow_cold_phrase(flow));
 }
 
 char *plan_summary(const struct plan *plan)

@@ -258,7 +258,7 @@ START_TEST(a_summary_says_what_changed)
                   "25.0% of keys moved");
     check_summary(build(POOL A), build(POOL "server = /run/a name=a"),
                   "pool main: changed the address of a (its 100.0% of keys follow it from "
-                  "127.0.1.1:11211 to /run/a); 0.0% of keys moved");
+                  "127.0.1.1:11211 to /run/a); 0.0% of keys moved, and 100.0% go cold");
     check_summary(build_discovered(POOL DISCOVER, ""), build_discovered(POOL DISCOVER, "1"),
                   "pool main: added 127.0.1.1:11211; 0.0% of keys moved");
     check_summary(build_discovered(POOL DISCOVER, "1"), build_discovered(POOL DISCOVER, ""),
