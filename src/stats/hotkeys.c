@@ -9,23 +9,31 @@
 
 #include "base/alloc.h"
 
-enum { SLOTS = 1024, MEAN_GAP = 32, PUBLISHED_MAX = 32 };
+/*
+ * Each tick starts by sampling every request, and doubles the gap after every few samples. So a
+ * quiet worker counts exactly, and a busy one takes only some 130 samples more than at GAP_MAX.
+ */
+enum { SLOTS = 1024, GAP_MAX = 32, SAMPLES_PER_GAP = 32, PUBLISHED_MAX = 32 };
 
-/* A slot's score is its key's recent samples, less those of other keys that landed on it. */
+/* A slot's score is its key's recent requests, less those of other keys that landed on it. */
 #define DECAY_PER_TICK 0.6F
-#define SCORE_WORTH_SHOWING 2.0F
-#define SCORE_HOT 5.0F
-#define REQUESTS_PER_SECOND_PER_SCORE (MEAN_GAP * (1 - DECAY_PER_TICK) * SECOND / HOTKEYS_TICK)
+#define SAMPLES_WORTH_SHOWING 1.7F
+#define SCORE_HOT 160.0F
+#define REQUESTS_PER_SECOND_PER_SCORE ((1 - DECAY_PER_TICK) * SECOND / HOTKEYS_TICK)
 
 struct slot {
     uint32_t tag;
     float score;
+    bool is_named; /* in `keys` */
 };
 
 struct detector {
     struct slot slots[SLOTS];
     struct hot_key keys[SLOTS]; /* apart from the slots, and filled only on a key's second sample */
     uint64_t random;
+    unsigned gap;     /* the mean number of requests from one sample to the next */
+    unsigned samples; /* taken at that gap */
+    float weight;     /* the requests that the next sample stands for */
 
     struct hot_key published[PUBLISHED_MAX];
     size_t published_count;
@@ -42,6 +50,8 @@ void hotkeys_start(void)
 {
     detector = xcalloc(1, sizeof *detector);
     detector->random = (uintptr_t)detector;
+    detector->gap = 1;
+    detector->weight = 1;
     pthread_mutex_lock(&published_mutex);
     LIST_INSERT_HEAD(&detectors, detector, entry);
     pthread_mutex_unlock(&published_mutex);
@@ -62,22 +72,34 @@ static size_t slot_of(uint32_t space, const char *key, size_t length, uint32_t *
     return hash % SLOTS;
 }
 
-void hotkeys_sample(uint32_t space, const char *key, size_t length)
+static void schedule_sample(void)
 {
+    if (detector->gap < GAP_MAX && ++detector->samples % SAMPLES_PER_GAP == 0)
+        detector->gap *= 2;
     /* Uneven gaps, so that traffic with a rhythm cannot hide a key between samples. */
     detector->random = detector->random * 6364136223846793005U + 1;
-    hotkeys_countdown = (unsigned)(detector->random >> 40) % (2 * MEAN_GAP - 1);
+    hotkeys_countdown = (unsigned)(detector->random >> 40) % (2 * detector->gap - 1);
+    detector->weight = (float)detector->gap;
+}
+
+void hotkeys_sample(uint32_t space, const char *key, size_t length)
+{
+    float weight = detector->weight;
+    schedule_sample();
 
     uint32_t tag;
     size_t index = slot_of(space, key, length, &tag);
     struct slot *slot = &detector->slots[index];
     if (slot->tag == tag) {
-        slot->score++;
+        slot->score += weight;
+        slot->is_named = true;
         detector->keys[index].space = space;
         detector->keys[index].length = (uint8_t)length;
         memcpy(detector->keys[index].key, key, length);
-    } else if (--slot->score <= 0) {
-        *slot = (struct slot){tag, 1};
+    } else if (slot->score > weight) {
+        slot->score -= weight;
+    } else {
+        *slot = (struct slot){.tag = tag, .score = weight};
     }
 }
 
@@ -110,7 +132,8 @@ void hotkeys_tick(void)
     for (size_t i = 0; i < SLOTS; i++) {
         float score = detector->slots[i].score;
         detector->slots[i].score = score > 0.1F ? score * DECAY_PER_TICK : 0;
-        if (publishing && score >= SCORE_WORTH_SHOWING) {
+        if (publishing && detector->slots[i].is_named &&
+            score >= SAMPLES_WORTH_SHOWING * (float)detector->gap) {
             detector->keys[i].per_second = score * REQUESTS_PER_SECOND_PER_SCORE;
             rank(detector->published, &detector->published_count, PUBLISHED_MAX,
                  &detector->keys[i]);
@@ -118,6 +141,8 @@ void hotkeys_tick(void)
     }
     if (publishing)
         pthread_mutex_unlock(&published_mutex);
+    detector->gap = 1;
+    detector->samples = 0;
 }
 
 static void add_up(struct hot_key *totals, size_t *count, const struct hot_key *key)
