@@ -15,5 +15,6 @@ struct daemon_status {
     uint64_t reloads_failed;
     time_t last_reload_at; /* 0 before the first */
     bool last_reload_failed;
-    char *last_reload_message; /* the summary, or the errors, one on each line; or NULL */
+    char *last_reload_message;  /* the summary, or the errors, one on each line; or NULL */
+    char *last_reload_warnings; /* one on each line; or NULL */
 };

@@ -23,12 +23,12 @@ static void answer(struct pending *pending, int code, json_t *body)
         json_decref(body);
 }
 
-static json_t *describe_errors(const struct config_report *report)
+static json_t *describe_lines(char *const *lines, size_t count)
 {
-    json_t *errors = json_array();
-    for (size_t i = 0; i < report->error_count; i++)
-        json_array_append_new(errors, response_string(report->errors[i]));
-    return json_pack("{s:o}", "errors", errors);
+    json_t *array = json_array();
+    for (size_t i = 0; i < count; i++)
+        json_array_append_new(array, response_string(lines[i]));
+    return array;
 }
 
 static const char *text_at(const json_t *object, const char *name, const char *otherwise)
@@ -83,13 +83,16 @@ static void on_group_outcome(json_t *group, void *context)
 
 void outcome_report(const struct plan *plan, const struct config_report *report, void *pending)
 {
+    json_t *body = plan ? plan_to_json(plan) : json_object();
+    json_object_set_new(body, "warnings", describe_lines(report->warnings, report->warning_count));
     if (!plan) {
-        answer(pending, HTTP_UNPROCESSABLE, describe_errors(report));
+        json_object_set_new(body, "errors", describe_lines(report->errors, report->error_count));
+        answer(pending, HTTP_UNPROCESSABLE, body);
     } else if (!group_is_on()) {
-        answer(pending, HTTP_OK, plan_to_json(plan));
+        answer(pending, HTTP_OK, body);
     } else {
         struct proposal *proposal = xmalloc(sizeof *proposal);
-        *proposal = (struct proposal){pending, plan_to_json(plan)};
+        *proposal = (struct proposal){pending, body};
         group_await_outcome(on_group_outcome, proposal);
     }
 }

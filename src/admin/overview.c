@@ -1,13 +1,18 @@
 #include "admin/overview.h"
 
+#include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "admin/fleet.h"
+#include "admin/problems.h"
 #include "admin/response.h"
 #include "admin/standing.h"
+#include "base/alloc.h"
 #include "base/clock.h"
 #include "cluster/fingerprint.h"
+#include "state/state.h"
 
 enum { ARC_COUNT = 1024 };
 
@@ -21,8 +26,21 @@ static void put_count(json_t *object, const char *name, uint64_t count)
     put(object, name, json_integer((json_int_t)count));
 }
 
-static json_t *describe_server(const char *name, const struct server *server)
+static const char *cause_of(const struct server *server, const struct trouble *trouble)
 {
+    if (!server->endpoint_version)
+        return "its name does not resolve";
+    if (trouble->cause[0])
+        return trouble->cause;
+    if (server->ledger->owes_flush)
+        return "it missed a flush, and has yet to take one";
+    return server->ledger->withheld ? "the group has yet to make up for the writes that it missed"
+                                    : NULL;
+}
+
+static json_t *describe_server(const char *name, struct server *server)
+{
+    struct trouble trouble = server_get_trouble(server);
     struct lane total = {0};
     server_sum_lanes(server, &total);
 
@@ -31,20 +49,41 @@ static json_t *describe_server(const char *name, const struct server *server)
     put(object, "address", response_string(server->address.text));
     put(object, "up", json_boolean(fleet_is_serving(server)));
     put(object, "health", json_string(fleet_health(server)));
+    put(object, "cause", response_string(cause_of(server, &trouble)));
+    put(object, "since", json_integer(trouble.since));
     put_count(object, "missed_writes", server->ledger->missed.count);
     put_count(object, "requests", total.requests);
     put_count(object, "errors", total.errors);
+    put_count(object, "refused", total.refused);
     put_count(object, "queue_depth", total.queue_depth);
     put(object, "wait_seconds", json_real((double)total.latency.sum / SECOND));
     return object;
 }
 
-static json_t *describe_member(const struct member *member)
+/* Aliases have counts of their own, so only the very same server is shared. */
+static json_t *describe_sharers(const struct layout *layout, const struct pool *own,
+                                const struct server *server)
+{
+    json_t *names = json_array();
+    for (const struct pool *pool = layout->pools; pool < layout->pools + layout->pool_count; pool++)
+        for (size_t i = 0; pool != own && i < pool->member_count; i++)
+            if (pool->members[i].server == server)
+                json_array_append_new(names, response_string(pool->config->name));
+    return names;
+}
+
+static json_t *describe_member(const struct snapshot *snapshot, const struct pool *pool,
+                               const struct member *member)
 {
     json_t *object = describe_server(member->name, member->server);
     put(object, "zone", response_string(member->zone));
     put(object, "weight", json_real((double)member->weight / WEIGHT_UNIT));
     put(object, "share", json_real(member->share));
+    put(object, "shared_with", describe_sharers(snapshot->layout, pool, member->server));
+    put(object, "safe_to_switch_off",
+        member->weight > 0
+            ? json_null()
+            : json_boolean(!snapshot_needs_server(snapshot, member->server, clock_now())));
     return object;
 }
 
@@ -52,7 +91,7 @@ static json_t *describe_removed(const struct snapshot *snapshot, const struct ha
 {
     json_t *removed = json_array();
     for (size_t i = 0; i < handover->server_count; i++) {
-        const struct server *server = handover->servers[i];
+        struct server *server = handover->servers[i];
         if (!fleet_is_removed(snapshot, server))
             continue;
         json_t *object = describe_server(fleet_server_name(snapshot, server), server);
@@ -67,7 +106,7 @@ static json_t *describe_joining(const struct snapshot *snapshot, const struct ha
 {
     json_t *joining = json_array();
     for (size_t i = 0; i < handover->server_count; i++) {
-        const struct server *server = handover->servers[i];
+        struct server *server = handover->servers[i];
         if (!snapshot_is_member(snapshot, server) && standing_is_next(server))
             json_array_append_new(joining,
                                   describe_server(fleet_server_name(snapshot, server), server));
@@ -88,6 +127,44 @@ static json_t *describe_sweep(const struct handover_progress *progress)
     put_count(object, "keys_scanned", progress->keys_scanned);
     put_count(object, "servers_swept", progress->servers_swept);
     put_count(object, "servers_to_sweep", progress->servers_to_sweep);
+    put_count(object, "servers_given_up", progress->servers_given_up);
+    put_count(object, "servers_refusing", progress->servers_refusing);
+    put_count(object, "keys_lost", progress->keys_lost);
+    return object;
+}
+
+/* A sweep that still runs when it `is_over` has only not been called off yet. */
+static json_t *describe_warnings(const struct handover_progress *progress, bool is_over)
+{
+    json_t *warnings = json_array();
+    if (progress->sweep == SWEEP_INCOMPLETE || (progress->sweep == SWEEP_RUNNING && is_over))
+        json_array_append_new(warnings,
+                              json_sprintf("the sweep finished only %u of %u servers, and the keys "
+                                           "that it did not reach miss",
+                                           progress->servers_swept, progress->servers_to_sweep));
+    if (progress->keys_lost > 0)
+        json_array_append_new(warnings, json_sprintf("the sweep lost %" PRIu64
+                                                     " items that their new owners did not take",
+                                                     progress->keys_lost));
+    return warnings;
+}
+
+static json_t *describe_outcome(const struct handover_progress *progress, bool is_over)
+{
+    json_t *object = json_object();
+    put_count(object, "keys_moved", progress->keys_moved);
+    put(object, "sweep", describe_sweep(progress));
+    put(object, "warnings", describe_warnings(progress, is_over));
+    return object;
+}
+
+static json_t *describe_last_handover(const struct handover *handover)
+{
+    if (!handover->ended)
+        return json_null();
+    json_t *object = describe_outcome(handover->ended, true);
+    put(object, "ended_at", json_integer(handover->ended->ended_at));
+    put(object, "reloaded_since", json_boolean(!handover->ended_lately));
     return object;
 }
 
@@ -104,13 +181,15 @@ static json_t *describe_handover(const struct snapshot *snapshot, const struct h
         return json_null();
 
     double left = fleet_handover_seconds_left(handover, clock_now());
-    json_t *object = json_object();
+    bool is_finished = !handover_needs_servers(handover, clock_now());
+    json_t *object = describe_outcome(handover->progress, is_finished);
+    put(object, "finished", json_boolean(is_finished));
+    put(object, "progress",
+        handover->held_open ? json_null() : json_real(handover_fraction(handover, clock_now())));
     put(object, "phase", json_string(name_phase(snapshot, handover)));
     put(object, "held_open", json_boolean(fleet_is_held_open(snapshot, handover)));
     put(object, "seconds_left", isinf(left) ? json_null() : json_integer((json_int_t)ceil(left)));
     put_count(object, "seconds_elapsed", (clock_now() - handover->started) / SECOND);
-    put_count(object, "keys_moved", handover->progress->keys_moved);
-    put(object, "sweep", describe_sweep(handover->progress));
     put(object, "removed", describe_removed(snapshot, handover));
     put(object, "joining", describe_joining(snapshot, handover));
     return object;
@@ -123,7 +202,7 @@ static json_t *describe_pool(const struct snapshot *snapshot, const struct pool 
         json_array_append_new(prefixes, response_string(pool->config->prefixes[i]));
     json_t *servers = json_array();
     for (size_t i = 0; i < pool->member_count; i++)
-        json_array_append_new(servers, describe_member(&pool->members[i]));
+        json_array_append_new(servers, describe_member(snapshot, pool, &pool->members[i]));
 
     json_t *object = json_object();
     put(object, "name", response_string(pool->config->name));
@@ -136,6 +215,7 @@ static json_t *describe_pool(const struct snapshot *snapshot, const struct pool 
     put(object, "ready", json_boolean(fleet_live_owners(pool) > 0));
     put(object, "servers", servers);
     put(object, "handover", describe_handover(snapshot, &snapshot->handovers[pool->index]));
+    put(object, "last_handover", describe_last_handover(&snapshot->handovers[pool->index]));
     return object;
 }
 
@@ -178,6 +258,16 @@ static json_t *describe_traffic(void)
     return object;
 }
 
+static json_t *split_lines(const char *text)
+{
+    json_t *lines = json_array();
+    char *copy = xstrdup(text ? text : "");
+    for (char *rest = copy; rest && *rest;)
+        json_array_append_new(lines, response_string(strsep(&rest, "\n")));
+    free(copy);
+    return lines;
+}
+
 static json_t *describe_last_reload(const struct daemon_status *status)
 {
     if (!status->last_reload_at)
@@ -186,6 +276,7 @@ static json_t *describe_last_reload(const struct daemon_status *status)
     put(object, "ok", json_boolean(!status->last_reload_failed));
     put(object, "at", json_integer(status->last_reload_at));
     put(object, "message", response_string(status->last_reload_message));
+    put(object, "warnings", split_lines(status->last_reload_warnings));
     return object;
 }
 
@@ -199,12 +290,16 @@ void overview_serve_ring(struct evhttp_request *request, const struct daemon_sta
     json_t *object = json_object();
     put(object, "version", json_string(PACKAGE_VERSION));
     put(object, "started_at", json_integer(status->started_at));
+    put(object, "now", json_integer(time(NULL)));
     put(object, "draining", json_boolean(status->draining));
+    put(object, "stuck", json_boolean(status->stuck));
+    put(object, "state_failed", json_boolean(state_has_failed()));
     put_count(object, "generation", snapshot->generation);
     put(object, "last_reload", describe_last_reload(status));
     put(object, "group", standing_describe());
     put(object, "pools", pools);
     put(object, "traffic", describe_traffic());
+    problems_add(object);
     response_send_json(request, HTTP_OK, object);
 }
 

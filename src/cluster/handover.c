@@ -160,8 +160,9 @@ static uint64_t after_start(const struct handover *handover, uint64_t duration)
     return (uint64_t)MAX((int64_t)(handover->started + duration), 0);
 }
 
-void handover_init(struct handover *handover, const struct pool *pool, const struct layout *layout,
-                   struct routing before, struct layout *peer, uint64_t now)
+static void init_alone(struct handover *handover, const struct pool *pool,
+                       const struct layout *layout, struct routing before, struct layout *peer,
+                       uint64_t now)
 {
     *handover = (struct handover){0};
     uint64_t duration = pool->config->handover;
@@ -187,18 +188,23 @@ void handover_init(struct handover *handover, const struct pool *pool, const str
     handover->progress->references++;
 }
 
-static const struct handover *same_change(const struct pool *pool, struct routing before,
-                                          uint64_t change)
+static const struct handover *predecessor(const struct pool *pool, struct routing before)
 {
     const struct pool *namesake =
         before.layout ? layout_pool_named(before.layout, pool->config->name) : NULL;
-    const struct handover *earlier = namesake ? &before.handovers[namesake->index] : NULL;
+    return namesake ? &before.handovers[namesake->index] : NULL;
+}
+
+static const struct handover *same_change(const struct pool *pool, struct routing before,
+                                          uint64_t change)
+{
+    const struct handover *earlier = predecessor(pool, before);
     return earlier && earlier->progress && earlier->progress->change == change ? earlier : NULL;
 }
 
-void handover_init_shared(struct handover *handover, const struct pool *pool,
-                          const struct layout *layout, struct routing before,
-                          const struct shared_history *shared, uint64_t now)
+static void init_shared(struct handover *handover, const struct pool *pool,
+                        const struct layout *layout, struct routing before,
+                        const struct shared_history *shared, uint64_t now)
 {
     *handover = (struct handover){.held_open = shared->held_open, .deletes_until = UINT64_MAX};
     struct history history = {
@@ -223,6 +229,48 @@ void handover_init_shared(struct handover *handover, const struct pool *pool,
     handover->progress->references++;
 }
 
+static void keep_outcome(struct handover *handover, const struct pool *pool,
+                         const struct layout *layout, struct routing before)
+{
+    const struct handover *earlier = predecessor(pool, before);
+    if (handover->progress || !earlier || !(earlier->progress || earlier->ended))
+        return;
+    handover->ended = earlier->progress ? earlier->progress : earlier->ended;
+    handover->ended->references++;
+    handover->ended_lately =
+        earlier->progress || (earlier->ended_lately && before.layout->config == layout->config);
+    if (earlier->progress)
+        handover->ended->ended_at = time(NULL);
+}
+
+void handover_init(struct handover *handover, const struct pool *pool, const struct layout *layout,
+                   struct routing before, struct layout *peer, uint64_t now)
+{
+    init_alone(handover, pool, layout, before, peer, now);
+    keep_outcome(handover, pool, layout, before);
+}
+
+void handover_init_shared(struct handover *handover, const struct pool *pool,
+                          const struct layout *layout, struct routing before,
+                          const struct shared_history *shared, uint64_t now)
+{
+    init_shared(handover, pool, layout, before, shared, now);
+    keep_outcome(handover, pool, layout, before);
+}
+
+/* The clock and the sweep race to the end, and a reload can set either back. */
+double handover_fraction(const struct handover *handover, uint64_t now)
+{
+    struct handover_progress *progress = handover->progress;
+    double by_clock = handover_needs_servers(handover, now)
+                          ? (double)(now - handover->started) /
+                                (double)(handover->moves_until - handover->started)
+                          : 1;
+    double by_sweep = (double)progress->servers_swept / MAX(progress->servers_to_sweep, 1);
+    progress->furthest = MIN(MAX(progress->furthest, MAX(by_clock, by_sweep)), 1);
+    return progress->furthest;
+}
+
 bool handover_has_server(const struct handover *handover, const struct server *server)
 {
     for (size_t i = 0; i < handover->server_count; i++)
@@ -244,10 +292,16 @@ size_t handover_previous_owners(const struct handover *handover, size_t first, s
     return count;
 }
 
+static void release_progress(struct handover_progress *progress)
+{
+    if (progress && --progress->references == 0)
+        free(progress);
+}
+
 void handover_destroy(struct handover *handover)
 {
-    if (handover->progress && --handover->progress->references == 0)
-        free(handover->progress);
+    release_progress(handover->progress);
+    release_progress(handover->ended);
     for (size_t i = 0; i < handover->previous_count; i++)
         layout_release(handover->previous[i]);
     free(handover->forgotten);

@@ -1,6 +1,8 @@
 /* The earlier placements that one pool still has to reckon with. Part of a snapshot. */
 #pragma once
 
+#include <time.h>
+
 #include "cluster/layout.h"
 
 enum {
@@ -27,6 +29,10 @@ struct handover_progress {
     _Atomic enum sweep_state sweep;
     _Atomic unsigned servers_to_sweep;
     _Atomic unsigned servers_swept;
+    _Atomic unsigned servers_given_up; /* of those: dead ones, whose items are lost */
+    _Atomic unsigned servers_refusing; /* to list their keys, as of now */
+    double furthest;                   /* the main thread's: see handover_fraction() */
+    time_t ended_at;   /* the main thread's; 0 until a snapshot has gone on without it */
     uint64_t change;   /* a group's, that it belongs to; or 0 */
     bool start_logged; /* these two are the janitor's */
     bool end_logged;
@@ -44,6 +50,8 @@ struct handover {
     uint64_t started;
     uint64_t moves_until;
     uint64_t deletes_until;
+    struct handover_progress *ended; /* the pool's last one, while it has no other; or NULL */
+    bool ended_lately;               /* no reload has come since */
 };
 
 static inline enum handover_phase handover_phase(const struct handover *handover, uint64_t now)
@@ -53,7 +61,7 @@ static inline enum handover_phase handover_phase(const struct handover *handover
     return now < handover->moves_until ? HANDOVER_MOVING : HANDOVER_DELETING;
 }
 
-/* Whether a sweep has left nothing at the previous owners. */
+/* Whether a sweep has left nothing that can be read at the previous owners. */
 static inline bool handover_is_swept(const struct handover *handover)
 {
     return handover->progress && handover->progress->sweep == SWEEP_DONE;
@@ -93,6 +101,9 @@ void handover_init_shared(struct handover *handover, const struct pool *pool,
                           const struct shared_history *shared, uint64_t now);
 
 void handover_destroy(struct handover *handover);
+
+/* Main thread. From 0 to 1, when the previous owners are no longer needed. It never falls. */
+double handover_fraction(const struct handover *handover, uint64_t now);
 
 bool handover_has_server(const struct handover *handover, const struct server *server);
 

@@ -1,5 +1,6 @@
 #include "cluster/server.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <xxhash.h>
@@ -71,6 +72,7 @@ static struct server *server_allocate(const struct address *address)
     memset(server->lanes, 0, lanes_size);
     server->id = ++last_id;
     server->troubled_at = clock_now(); /* for all that this proxy knows */
+    server->trouble.since = time(NULL);
     server->address = *address;
     pthread_mutex_init(&server->mutex, NULL);
     return server;
@@ -284,9 +286,23 @@ void server_sum_lanes(const struct server *server, struct lane *total)
         tally_add(&total->requests, tally_get(&lane->requests));
         tally_add(&total->errors, tally_get(&lane->errors));
         tally_add(&total->timeouts, tally_get(&lane->timeouts));
+        tally_add(&total->refused, tally_get(&lane->refused));
         tally_add(&total->queue_depth, tally_get(&lane->queue_depth));
         histogram_merge(&total->latency, &lane->latency);
     }
+}
+
+/* `cause` is NULL for a server that is up. Returns whether that is news. */
+static bool set_health(struct server *server, const char *cause)
+{
+    bool down = cause != NULL;
+    pthread_mutex_lock(&server->mutex);
+    snprintf(server->trouble.cause, sizeof server->trouble.cause, "%s", down ? cause : "");
+    bool changed = atomic_exchange(&server->down, down) != down;
+    if (changed)
+        server->trouble.since = time(NULL);
+    pthread_mutex_unlock(&server->mutex);
+    return changed;
 }
 
 void server_failed(struct server *server, unsigned failures, const char *cause)
@@ -294,12 +310,20 @@ void server_failed(struct server *server, unsigned failures, const char *cause)
     server->answering_since = 0;
     server->troubled_at = clock_now();
     if (atomic_fetch_add(&server->failures, failures) + failures >= FAILURES_UNTIL_DOWN &&
-        !atomic_exchange(&server->down, true))
+        set_health(server, cause))
         log_warning("server %s is down: %s", server->address.text, cause);
 }
 
 void server_mark_up(struct server *server)
 {
-    if (atomic_exchange(&server->down, false))
+    if (server->down && set_health(server, NULL))
         log_info("server %s is up", server->address.text);
+}
+
+struct trouble server_get_trouble(struct server *server)
+{
+    pthread_mutex_lock(&server->mutex);
+    struct trouble trouble = server->trouble;
+    pthread_mutex_unlock(&server->mutex);
+    return trouble;
 }

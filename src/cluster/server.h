@@ -2,6 +2,7 @@
 #pragma once
 
 #include <sys/queue.h>
+#include <time.h>
 
 #include "cluster/ledger.h"
 #include "config/access.h"
@@ -19,6 +20,7 @@ struct lane {
     tally requests;
     tally errors; /* requests that got no reply, for any cause */
     tally timeouts;
+    tally refused; /* clients' requests that failed unsent, since it was out of use */
     tally queue_depth;
     struct histogram latency;
     uint64_t bulk_moved_at; /* when another MiB of large values had last been sent or received */
@@ -38,6 +40,11 @@ struct upkeep {
     bool probing;
     bool flushing;
     bool too_old_logged;
+};
+
+struct trouble {
+    char cause[192]; /* of its latest failure; empty while it is not down */
+    time_t since;    /* when it went down or came up, or else was made */
 };
 
 struct server {
@@ -61,7 +68,8 @@ struct server {
     uint32_t id; /* never 0, never reused */
     struct address address;
 
-    pthread_mutex_t mutex; /* guards the next two */
+    pthread_mutex_t mutex; /* guards the next three */
+    struct trouble trouble;
     struct endpoint endpoint;
     struct access *access;
     uint64_t access_round; /* of accesses.c, in which it was set; or 0 */
@@ -126,6 +134,7 @@ void server_sum_lanes(const struct server *server, struct lane *total);
 /* Enough failures in a row mark the server down; `cause` then goes into the log. */
 void server_failed(struct server *server, unsigned failures, const char *cause);
 void server_mark_up(struct server *server);
+struct trouble server_get_trouble(struct server *server);
 
 static inline void server_answered(struct server *server)
 {

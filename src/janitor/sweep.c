@@ -36,6 +36,7 @@ struct walk {
     bool hindered;        /* in this pass, by an owner that is down */
     bool left_old_copy;
     bool refusal_logged;
+    bool refuses; /* its latest listing */
     TAILQ_ENTRY(walk) entry;
 };
 
@@ -86,8 +87,15 @@ static void end_turn(uint64_t pause)
     turn.walk = NULL;
 }
 
+static void note_refusal(struct walk *walk, bool refuses)
+{
+    walk->progress->servers_refusing += (unsigned)refuses - (unsigned)walk->refuses;
+    walk->refuses = refuses;
+}
+
 static void end_walk(struct walk *walk)
 {
+    note_refusal(walk, false);
     if (turn.walk == walk)
         end_turn(0);
     TAILQ_REMOVE(&walks, walk, entry);
@@ -126,6 +134,7 @@ static void on_listed(const struct dumped_key *key)
 static void on_listing_ended(enum keydump_result result)
 {
     struct walk *walk = turn.walk;
+    note_refusal(walk, result == KEYDUMP_REFUSED);
     if (result == KEYDUMP_REFUSED && !walk->refusal_logged) {
         walk->refusal_logged = true;
         log_warning("pool %s: cannot sweep server %s, which refuses `lru_crawler metadump'",

@@ -1,0 +1,267 @@
+#include "admin/problems.h"
+
+#include <stdarg.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+
+#include "base/alloc.h"
+
+enum { NAMED_MAX = 8 };
+
+enum severity { CRITICAL, WARNING, INFO, SEVERITY_COUNT };
+
+struct findings {
+    json_t *lists[SEVERITY_COUNT];
+    const char *pool; /* that is being looked at, or NULL */
+};
+
+static const char *text_at(const json_t *object, const char *name)
+{
+    const char *text = json_string_value(json_object_get(object, name));
+    return text ? text : "";
+}
+
+static bool flag_at(const json_t *object, const char *name)
+{
+    return json_is_true(json_object_get(object, name));
+}
+
+static json_int_t integer_at(const json_t *object, const char *name)
+{
+    return json_integer_value(json_object_get(object, name));
+}
+
+/* Returns the entry, borrowed. Its parts come from JSON strings, so it is UTF-8 too. */
+__attribute__((format(printf, 4, 5))) static json_t *
+add(struct findings *findings, enum severity severity, const char *kind, const char *format, ...)
+{
+    static const char *const names[] = {"critical", "warning", "info"};
+    va_list values;
+    va_start(values, format);
+    json_t *text = json_vsprintf(format, values);
+    va_end(values);
+    json_t *entry = allocated(json_pack("{s:s, s:s, s:o, s:s*}", "severity", names[severity],
+                                        "kind", kind, "text", text, "pool", findings->pool));
+    json_array_append_new(findings->lists[severity], entry);
+    return entry;
+}
+
+/* "Server a (ADDRESS) of pool p is", or "9 servers of pool p (a, b and 7 more) are". */
+static char *name_servers(const json_t *servers, const char *pool)
+{
+    size_t count = json_array_size(servers);
+    const char *name = text_at(json_array_get(servers, 0), "name");
+    const char *address = text_at(json_array_get(servers, 0), "address");
+    if (count == 1 && strcmp(name, address) == 0)
+        return xasprintf("Server %s of pool %s is", name, pool);
+    if (count == 1)
+        return xasprintf("Server %s (%s) of pool %s is", name, address, pool);
+
+    char *text;
+    size_t length;
+    FILE *out = allocated(open_memstream(&text, &length));
+    fprintf(out, "%zu servers of pool %s (%s", count, pool, name);
+    for (size_t i = 1; i < MIN(count, NAMED_MAX); i++)
+        fprintf(out, ", %s", text_at(json_array_get(servers, i), "name"));
+    if (count > NAMED_MAX)
+        fprintf(out, " and %zu more", count - NAMED_MAX);
+    fputs(") are", out);
+    fclose(out);
+    return text;
+}
+
+/* Servers of which the same is said share one entry. `crowds` has an array for each `predicate`. */
+static void gather(json_t *crowds, json_t *server, const char *predicate)
+{
+    if (!json_object_get(crowds, predicate))
+        json_object_set_new(crowds, predicate, json_array());
+    json_array_append(json_object_get(crowds, predicate), server);
+}
+
+/* Takes over `crowds`. */
+static void add_crowds(struct findings *findings, enum severity severity, const char *kind,
+                       json_t *crowds)
+{
+    const char *predicate;
+    json_t *servers;
+    json_object_foreach (crowds, predicate, servers) {
+        char *subject = name_servers(servers, findings->pool);
+        json_t *entry = add(findings, severity, kind, "%s %s", subject, predicate);
+        free(subject);
+        json_t *names = json_array();
+        json_int_t since = integer_at(json_array_get(servers, 0), "since");
+        for (size_t i = 0; i < json_array_size(servers); i++) {
+            json_array_append(names, json_object_get(json_array_get(servers, i), "name"));
+            since = MIN(since, integer_at(json_array_get(servers, i), "since"));
+        }
+        json_object_set_new(entry, "servers", names);
+        if (strcmp(kind, "server_down") == 0)
+            json_object_set_new(entry, "since", json_integer(since));
+    }
+    json_decref(crowds);
+}
+
+/* `servers` are the pool's members, and those that its hand-over removes or adds. */
+static void check_servers(struct findings *findings, const json_t *servers)
+{
+    json_t *down = json_object();
+    json_t *unread = json_object();
+    json_t *leaving = json_object();
+    size_t index;
+    json_t *server;
+    json_array_foreach (servers, index, server) {
+        const json_t *is_safe = json_object_get(server, "safe_to_switch_off");
+        const char *health = text_at(server, "health");
+        const char *cause = text_at(server, "cause");
+        bool is_down = strcmp(health, "down") == 0 || strcmp(health, "unresolved") == 0;
+        if (json_is_true(is_safe)) {
+            gather(leaving, server, is_down ? "off, and not needed" : "safe to switch off");
+        } else if (*cause) {
+            char *predicate =
+                xasprintf("%s%s: %s", json_is_false(is_safe) ? "still needed, but " : "",
+                          is_down ? "down" : "not read", cause);
+            gather(is_down ? down : unread, server, predicate);
+            free(predicate);
+        } else if (json_is_false(is_safe)) {
+            gather(leaving, server, "still needed: do not switch off yet");
+        }
+    }
+    add_crowds(findings, WARNING, "server_down", down);
+    add_crowds(findings, WARNING, "server_unread", unread);
+    add_crowds(findings, INFO, "switch_off", leaving);
+}
+
+static void check_outcome(struct findings *findings, const json_t *outcome)
+{
+    size_t index;
+    const json_t *warning;
+    json_array_foreach (json_object_get(outcome, "warnings"), index, warning)
+        add(findings, WARNING, "handover", "Hand-over of pool %s: %s", findings->pool,
+            json_string_value(warning));
+    json_int_t given_up = integer_at(json_object_get(outcome, "sweep"), "servers_given_up");
+    if (given_up > 0)
+        add(findings, INFO, "handover",
+            "Hand-over of pool %s: the sweep went on without %lld dead %s", findings->pool,
+            given_up, given_up == 1 ? "server" : "servers");
+}
+
+static void check_handover(struct findings *findings, const json_t *pool)
+{
+    const json_t *handover = json_object_get(pool, "handover");
+    const json_t *progress = json_object_get(handover, "progress");
+    const json_t *last = json_object_get(pool, "last_handover");
+    if (flag_at(handover, "held_open"))
+        add(findings, INFO, "handover",
+            "Hand-over of pool %s is held open: take handover_with out once all proxies agree",
+            findings->pool);
+    else if (json_is_number(progress) && !flag_at(handover, "finished"))
+        add(findings, INFO, "handover", "Hand-over of pool %s is %d%% done", findings->pool,
+            (int)(100 * json_number_value(progress)));
+    const json_t *refusing =
+        json_object_get(json_object_get(handover, "sweep"), "servers_refusing");
+    if (json_integer_value(refusing) > 0)
+        add(findings, WARNING, "handover",
+            "Hand-over of pool %s: the sweep is stuck, since %lld of its servers will not list "
+            "keys "
+            "with `lru_crawler metadump`. The log names them",
+            findings->pool, json_integer_value(refusing));
+    check_outcome(findings, handover);
+    if (!flag_at(last, "reloaded_since"))
+        check_outcome(findings, last);
+}
+
+static void check_pool(struct findings *findings, const json_t *pool)
+{
+    findings->pool = text_at(pool, "name");
+    bool is_mirror = *text_at(pool, "mirror_of");
+    if (!flag_at(pool, "ready"))
+        add(findings, is_mirror ? WARNING : CRITICAL, "pool_down", "Pool %s has no live server",
+            findings->pool);
+
+    const json_t *handover = json_object_get(pool, "handover");
+    json_t *servers = json_copy(json_object_get(pool, "servers"));
+    json_array_extend(servers, json_object_get(handover, "removed"));
+    json_array_extend(servers, json_object_get(handover, "joining"));
+    check_servers(findings, servers);
+    json_decref(servers);
+    check_handover(findings, pool);
+
+    const json_t *mirror = json_object_get(pool, "mirror");
+    if (json_is_object(mirror) && !flag_at(mirror, "safe_to_promote"))
+        add(findings, WARNING, "mirror", "Mirror %s of pool %s is not safe to promote: %s",
+            text_at(mirror, "pool"), findings->pool, text_at(mirror, "cause"));
+    findings->pool = NULL;
+}
+
+static void check_reload(struct findings *findings, const json_t *reload)
+{
+    if (json_is_object(reload) && !flag_at(reload, "ok")) {
+        const char *errors = text_at(reload, "message");
+        int length = (int)strcspn(errors, "\n");
+        json_t *entry = add(findings, WARNING, "reload_failed",
+                            "The last reload failed, and changed nothing: %.*s%s", length, errors,
+                            errors[length] ? " (and more)" : "");
+        json_object_set(entry, "since", json_object_get(reload, "at"));
+    }
+    const json_t *warnings = json_object_get(reload, "warnings");
+    size_t count = json_array_size(warnings);
+    for (size_t i = 0; i < MIN(count, NAMED_MAX); i++)
+        add(findings, WARNING, "reload_warning", "The last reload warned: %s%s",
+            json_string_value(json_array_get(warnings, i)),
+            i + 1 == NAMED_MAX && count > NAMED_MAX ? " (and more)" : "");
+}
+
+static void check_group(struct findings *findings, const json_t *group)
+{
+    if (!json_is_object(group))
+        return;
+    const char *error = text_at(group, "etcd_error");
+    if (!flag_at(group, "connected"))
+        add(findings, WARNING, "group", "etcd is out of reach, so changes wait: %s",
+            *error ? error : "no answer yet");
+    if (*text_at(group, "problem"))
+        add(findings, CRITICAL, "group", "This proxy cannot take up the group's placement: %s",
+            text_at(group, "problem"));
+    size_t index;
+    const json_t *member;
+    json_array_foreach (json_object_get(group, "waiting_for"), index, member)
+        add(findings, WARNING, "group", "A change waits for proxy %s: %s", text_at(member, "name"),
+            text_at(member, "cause"));
+    json_array_foreach (json_object_get(group, "disagreeing"), index, member)
+        add(findings, WARNING, "group", "Proxy %s disagrees with the group's leader: %s",
+            text_at(member, "name"), text_at(member, "cause"));
+    if (flag_at(group, "file_differs"))
+        add(findings, WARNING, "group",
+            "This proxy's file differs from the group's placement, which it routes by");
+}
+
+static void check_process(struct findings *findings, const json_t *ring)
+{
+    if (flag_at(ring, "stuck"))
+        add(findings, CRITICAL, "stuck", "A worker is stuck, and its clients get no answers");
+    if (flag_at(ring, "draining"))
+        add(findings, WARNING, "draining", "The proxy is draining, and will stop");
+    if (flag_at(ring, "state_failed"))
+        add(findings, WARNING, "state",
+            "state_dir cannot be written, so a restart would forget missed writes");
+}
+
+void problems_add(json_t *ring)
+{
+    struct findings findings = {.lists = {json_array(), json_array(), json_array()}};
+    check_process(&findings, ring);
+    size_t index;
+    const json_t *pool;
+    json_array_foreach (json_object_get(ring, "pools"), index, pool)
+        check_pool(&findings, pool);
+    check_reload(&findings, json_object_get(ring, "last_reload"));
+    check_group(&findings, json_object_get(ring, "group"));
+
+    json_array_extend(findings.lists[CRITICAL], findings.lists[WARNING]);
+    json_decref(findings.lists[WARNING]);
+    json_object_set_new(ring, "problems", findings.lists[CRITICAL]);
+    json_object_set_new(ring, "notices", findings.lists[INFO]);
+}

@@ -1,0 +1,7 @@
+/* What is wrong now, in words. The status page and `mcring status` both show these. */
+#pragma once
+
+#include <jansson.h>
+
+/* Reads the answer to GET /ring, and adds its `problems` and `notices`. */
+void problems_add(json_t *ring);
