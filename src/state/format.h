@@ -13,7 +13,7 @@
 
 #include <stdio.h>
 
-#include "state/codec.h"
+#include "protocol/codec.h"
 
 enum { FORMAT_VERSION = 1, FORMAT_HEADER_SIZE = 56 };
 

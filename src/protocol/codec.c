@@ -1,4 +1,4 @@
-#include "state/codec.h"
+#include "protocol/codec.h"
 
 #include <stdlib.h>
 #include <sys/param.h>
