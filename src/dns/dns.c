@@ -37,6 +37,7 @@ static struct {
     char *resolv_conf;
     LIST_HEAD(, watch) watches;
     void (*discovered)(void);
+    bool has_inherited;  /* names, so the next dns_prepare() waits for none */
     void (*ready)(void); /* NULL unless dns_prepare() is waiting */
 } dns;
 
@@ -259,7 +260,8 @@ void dns_prepare(const struct config *config, const struct config *peer, void (*
     watch_config(peer, mark_awaited);
     timer_set(dns.tick, 0);
     dns.ready = ready;
-    timer_set(dns.wait_over, FIRST_ANSWER_WAIT);
+    timer_set(dns.wait_over, dns.has_inherited ? 0 : FIRST_ANSWER_WAIT);
+    dns.has_inherited = false;
     end_wait_if_answered();
 }
 
@@ -337,4 +339,37 @@ void dns_follow(const struct snapshot *snapshot, const struct config *peer)
     }
     if (!dns.ready)
         forget_watches(false);
+}
+
+void dns_pack(struct encoder *out)
+{
+    const struct watch *watch;
+    LIST_FOREACH (watch, &dns.watches, entry) {
+        encode_text(out, watch->name.address.text);
+        encode_number(out, watch->lists_servers);
+        encode_number(out, watch->interval);
+        encode_number(out, name_endpoint_count(&watch->name));
+        for (size_t i = 0; i < name_endpoint_count(&watch->name); i++) {
+            struct address address;
+            address_from_endpoint(&address, name_endpoint(&watch->name, i));
+            encode_text(out, address.text);
+        }
+    }
+}
+
+void dns_unpack(struct decoder *in)
+{
+    dns.has_inherited = true;
+    for (struct address address; in->rest.length > 0 && decode_address(in, &address);) {
+        bool lists_servers = decode_number(in);
+        struct watch *watch = watch_add(&address, lists_servers, decode_number(in));
+        size_t count = decode_count(in);
+        struct endpoint *endpoints = xcalloc(count + 1, sizeof *endpoints);
+        for (size_t i = 0; i < count; i++)
+            decoder_expect(in, decode_address(in, &address) &&
+                                   address_to_endpoint(&address, &endpoints[i]));
+        if (name_endpoint_count(&watch->name) == 0)
+            name_inherit(&watch->name, endpoints, count);
+        free(endpoints);
+    }
 }

@@ -4,6 +4,7 @@
 #include <event2/event.h>
 
 #include "cluster/snapshot.h"
+#include "protocol/codec.h"
 
 /* `discovered` runs when the addresses of a `discover` name in use have changed. */
 void dns_start(struct event_base *base, void (*discovered)(void));
@@ -31,3 +32,10 @@ struct layout *dns_build_layout(struct config *config);
  * names that are out of use. Borrows `snapshot` until the next call; `peer` may be NULL.
  */
 void dns_follow(const struct snapshot *snapshot, const struct config *peer);
+
+/*
+ * The addresses of every name, for an upgrade, so that no client waits for DNS. Lists may be
+ * joined, and the first that has addresses for a name counts. Part of control/parcel.h's format.
+ */
+void dns_pack(struct encoder *out);
+void dns_unpack(struct decoder *in);

@@ -135,3 +135,13 @@ const struct endpoint *name_endpoint(const struct name *name, size_t index)
     const struct name_family *v4 = &name->families[0], *v6 = &name->families[1];
     return index < v4->count ? &v4->endpoints[index] : &v6->endpoints[index - v4->count];
 }
+
+void name_inherit(struct name *name, const struct endpoint *endpoints, size_t count)
+{
+    size_t v4 = 0;
+    while (v4 < count && endpoints[v4].storage.ss_family == AF_INET)
+        v4++;
+    family_keep(&name->families[0], endpoints, v4);
+    family_keep(&name->families[1], endpoints + v4, count - v4);
+    name->changed = false;
+}

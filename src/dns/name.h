@@ -39,3 +39,6 @@ size_t name_endpoint_count(const struct name *name);
 
 /* IPv4 comes first, and the order of the answers has no effect. */
 const struct endpoint *name_endpoint(const struct name *name, size_t index);
+
+/* Gives a name without addresses those that an earlier program had, in the same order. */
+void name_inherit(struct name *name, const struct endpoint *endpoints, size_t count);
