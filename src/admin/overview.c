@@ -56,6 +56,8 @@ static json_t *describe_server(const char *name, struct server *server)
     put_count(object, "errors", total.errors);
     put_count(object, "refused", total.refused);
     put_count(object, "queue_depth", total.queue_depth);
+    put_count(object, "bytes_in", total.bytes_read);
+    put_count(object, "bytes_out", total.bytes_written);
     put(object, "wait_seconds", json_real((double)total.latency.sum / SECOND));
     return object;
 }

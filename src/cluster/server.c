@@ -288,6 +288,8 @@ void server_sum_lanes(const struct server *server, struct lane *total)
         tally_add(&total->timeouts, tally_get(&lane->timeouts));
         tally_add(&total->refused, tally_get(&lane->refused));
         tally_add(&total->queue_depth, tally_get(&lane->queue_depth));
+        tally_add(&total->bytes_read, tally_get(&lane->bytes_read));
+        tally_add(&total->bytes_written, tally_get(&lane->bytes_written));
         histogram_merge(&total->latency, &lane->latency);
     }
 }

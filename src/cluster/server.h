@@ -22,6 +22,8 @@ struct lane {
     tally timeouts;
     tally refused; /* clients' requests that failed unsent, since it was out of use */
     tally queue_depth;
+    tally bytes_read;
+    tally bytes_written;
     struct histogram latency;
     uint64_t bulk_moved_at; /* when another MiB of large values had last been sent or received */
 };
