@@ -72,8 +72,9 @@ json_t *group_status(void)
     const struct agreement *agreement = member_agreement();
     const json_t *notice = session_is_current() ? session_get("placement/leader").value : NULL;
     json_t *awaited = json_object_get(notice, "waiting_for");
+    json_t *disagreeing = json_object_get(notice, "disagreeing");
     bool has_proposal = json_is_string(agreement->wanted) || proposal_is_news(agreement);
-    return json_pack("{s:o, s:s, s:b, s:o, s:s?, s:I, s:I, s:s, s:I, s:b, s:o, s:b, s:o, s:o}",
+    return json_pack("{s:o, s:s, s:b, s:o, s:s?, s:I, s:I, s:s, s:I, s:b, s:o, s:b, s:o, s:o, s:o}",
                      "group", text_or_null(group.name), "name", session_name(), "connected",
                      session_is_current(), "etcd_error", text_or_null(session_trouble()), "leader",
                      json_string_value(json_object_get(notice, "name")), "member_count",
@@ -82,7 +83,8 @@ json_t *group_status(void)
                      agreement->step, "proposal_waits", has_proposal, "waiting_for",
                      json_is_array(awaited) ? json_deep_copy(awaited) : json_array(),
                      "file_differs", member_file_differs(), "problem",
-                     text_or_null(member_refusal()), "withheld", describe_withheld());
+                     text_or_null(member_refusal()), "withheld", describe_withheld(), "disagreeing",
+                     json_is_array(disagreeing) ? json_deep_copy(disagreeing) : json_array());
 }
 
 /* Takes over `value`. */

@@ -44,8 +44,8 @@ void leader_stop(void)
 
 static json_t *make_notice(json_t *awaited)
 {
-    return json_pack("{s:s, s:I, s:o}", "name", session_name(), "members",
-                     (json_int_t)roster_size(), "waiting_for", awaited);
+    return json_pack("{s:s, s:I, s:o, s:[]}", "name", session_name(), "members",
+                     (json_int_t)roster_size(), "waiting_for", awaited, "disagreeing");
 }
 
 bool leader_elect(void)
@@ -66,7 +66,8 @@ bool leader_elect(void)
     return leads && session_sees_all();
 }
 
-/* Copies in the tokens that this member has settled or retired. Returns whether any is still due. */
+/* Copies in the tokens that this member has settled or retired. Returns whether any is still due.
+ */
 static bool share_tokens(struct agreement *draft)
 {
     bool awaits_token = false;
@@ -75,7 +76,8 @@ static bool share_tokens(struct agreement *draft)
         const char *address;
         json_t *shared;
         void *next;
-        json_object_foreach_safe (mark_tokens(mark), next, address, shared) {
+        json_object_foreach_safe(mark_tokens(mark), next, address, shared)
+        {
             uint64_t token = routing_token(mark_id(mark), address);
             if (token == 0)
                 json_object_del(mark_tokens(mark), address);
@@ -96,7 +98,8 @@ static bool has_finished_moving(const struct agreement *agreement, const struct 
     return agreement->stage == GROUP_MOVING;
 }
 
-/* Returns whether the draft has taken a step, which holds only while the members stay as they are. */
+/* Returns whether the draft has taken a step, which holds only while the members stay as they are.
+ */
 static bool take_step(struct agreement *draft, bool awaits_token)
 {
     const struct snapshot *snapshot = member_snapshot();
@@ -205,6 +208,7 @@ static void give_notice(json_t *awaited)
     bool is_waiting = (agreement->stage != GROUP_STABLE || !json_is_null(agreement->wanted)) &&
                       clock_now() >= leader.step_seen_at + NOTICE_DELAY;
     json_t *notice = make_notice(is_waiting ? json_incref(awaited) : json_array());
+    json_object_set_new(notice, "disagreeing", roster_disagreeing());
     struct shared_key key = session_get("placement/leader");
     if (json_equal(notice, key.value) || !attempt_is_due(&leader.notice) ||
         clock_now() < leader.notice_at) {

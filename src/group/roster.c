@@ -47,6 +47,29 @@ json_t *roster_awaited(json_int_t step)
     return awaited;
 }
 
+static bool same_field(const json_t *member, const json_t *other, const char *name)
+{
+    return json_equal(json_object_get(member, name), json_object_get(other, name));
+}
+
+json_t *roster_disagreeing(void)
+{
+    json_t *disagreeing = json_array();
+    json_t *members = session_list("members/");
+    const json_t *own = json_object_get(members, session_name());
+    const char *name;
+    json_t *value;
+    json_object_foreach (members, name, value) {
+        if (problem_of(value))
+            add(disagreeing, name, problem_of(value));
+        else if (same_field(value, own, "step") && !same_field(value, own, "fingerprints") &&
+                 json_object_size(json_object_get(value, "fingerprints")) > 0)
+            add(disagreeing, name, "it sends keys to other servers");
+    }
+    json_decref(members);
+    return disagreeing;
+}
+
 bool roster_has_problem(void)
 {
     json_t *members = session_list("members/");

@@ -9,6 +9,9 @@ size_t roster_size(void);
 /* A new array of {"name", "cause"}: the first few of those who have not acknowledged `step`. */
 json_t *roster_awaited(json_int_t step);
 
+/* The same, of those who cannot follow, or who route otherwise than this one at the same step. */
+json_t *roster_disagreeing(void);
+
 /* Whether some member has said that it cannot follow. */
 bool roster_has_problem(void);
 
