@@ -175,3 +175,29 @@ void absence_stop(void)
     era_release(absence.former);
     absence = (struct absence){0};
 }
+
+/* Without `former`, a member that was left behind invalidates every key that it wrote. */
+json_t *absence_pack(void)
+{
+    return json_pack("{s:I, s:I, s:I, s:b, s:b, s:b}", "began", (json_int_t)absence.began,
+                     "doubts_until", (json_int_t)absence.doubts_until, "unshared_from",
+                     (json_int_t)unshared_from, "has_forgotten", absence.has_forgotten,
+                     "was_left_behind", absence.was_left_behind, "knows_keys", absence.knows_keys);
+}
+
+bool absence_unpack(json_t *packed)
+{
+    json_int_t began, doubts_until, from;
+    int has_forgotten, was_left_behind, knows_keys;
+    if (json_unpack(packed, "{s:I, s:I, s:I, s:b, s:b, s:b}", "began", &began, "doubts_until",
+                    &doubts_until, "unshared_from", &from, "has_forgotten", &has_forgotten,
+                    "was_left_behind", &was_left_behind, "knows_keys", &knows_keys) != 0)
+        return false;
+    absence.began = (time_t)began;
+    absence.doubts_until = (uint64_t)doubts_until;
+    unshared_from = (uint64_t)from;
+    absence.has_forgotten = has_forgotten;
+    absence.was_left_behind = was_left_behind;
+    absence.knows_keys = knows_keys;
+    return true;
+}

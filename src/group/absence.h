@@ -23,3 +23,7 @@ void absence_note_routing(const struct agreement *agreement, const struct snapsh
 void absence_end(const struct snapshot *snapshot);
 
 void absence_stop(void);
+
+/* For an upgrade, but for the keys. Unpack it once the first agreement has been applied. */
+json_t *absence_pack(void);
+bool absence_unpack(json_t *packed);

@@ -232,3 +232,59 @@ void debts_stop(void)
     for (struct debt *debt; (debt = LIST_FIRST(&debts));)
         debt_free(debt);
 }
+
+json_t *debts_pack(void)
+{
+    json_t *packed = json_object();
+    const struct debt *debt;
+    LIST_FOREACH (debt, &debts, entry) {
+        const struct server *server = debt->server;
+        json_object_set_new(packed, server->address.text,
+                            json_pack("{s:b, s:b, s:b, s:b, s:b, s:I, s:I}", "claimed",
+                                      debt->written.exists || debt->in_doubt, "records",
+                                      debt->written.records, "keeps_up", debt->relay.keeps_up,
+                                      "has_lost", losses_of(server) != debt->losses, "withheld",
+                                      server->ledger->withheld, "failed_at",
+                                      (json_int_t)debt->failed_at, "untold_until",
+                                      (json_int_t)debt->untold_until));
+    }
+    return packed;
+}
+
+/* A claim is written afresh, or deleted if its server has left. */
+static bool unpack_debt(const char *text, json_t *packed)
+{
+    struct address address;
+    int claimed, records, keeps_up, has_lost, withheld;
+    json_int_t failed_at, untold_until;
+    if (address_parse(&address, text) ||
+        json_unpack(packed, "{s:b, s:b, s:b, s:b, s:b, s:I, s:I}", "claimed", &claimed, "records",
+                    &records, "keeps_up", &keeps_up, "has_lost", &has_lost, "withheld", &withheld,
+                    "failed_at", &failed_at, "untold_until", &untold_until) != 0)
+        return false;
+    if (!claimed && !server_find(&address))
+        return true;
+    struct server *server = server_acquire(&address);
+    struct debt *debt = debt_of(server);
+    debt->written = (struct claim){claimed, records, keeps_up};
+    debt->in_doubt = claimed;
+    debt->relay.keeps_up = keeps_up;
+    debt->failed_at = (uint64_t)failed_at;
+    debt->untold_until = (uint64_t)untold_until;
+    if (has_lost)
+        server->ledger->losses++;
+    if (withheld)
+        server->ledger->withheld = true;
+    server_release(server);
+    return true;
+}
+
+bool debts_unpack(json_t *packed)
+{
+    const char *address;
+    json_t *debt;
+    json_object_foreach (packed, address, debt)
+        if (!unpack_debt(address, debt))
+            return false;
+    return json_is_object(packed);
+}

@@ -28,3 +28,7 @@ void debts_bequeath(struct txn *txn);
 
 /* After the connection to etcd is closed. */
 void debts_stop(void);
+
+/* For an upgrade. Unpack them once the first agreement has been applied. */
+json_t *debts_pack(void);
+bool debts_unpack(json_t *packed);

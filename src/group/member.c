@@ -29,6 +29,8 @@ static struct member_state {
     uint64_t started_at;
     bool has_given_up; /* waiting for etcd */
     bool serving;
+    bool is_heir; /* of an earlier program, whose clients are waiting */
+    bool is_held; /* to its agreement, for the next program */
 
     struct config *own;
     bool file_differs;
@@ -268,7 +270,8 @@ static void follow_etcd(void)
 
 void member_tend(bool leads)
 {
-    if (session_is_current())
+    bool follows = session_is_current() && !member.is_held;
+    if (follows)
         follow_etcd();
     bool waits_for_etcd = !member.in_etcd && clock_now() < member.started_at + START_PATIENCE;
     if (!member.snapshot && !member.in_etcd && !member.has_given_up && !waits_for_etcd) {
@@ -283,7 +286,7 @@ void member_tend(bool leads)
         member.tried = false;
     member.sweeps = leads;
     if (!member.tried && member.agreement.founded && (member.snapshot || !waits_for_etcd) &&
-        has_names())
+        (has_names() || (member.is_heir && !member.snapshot)))
         apply();
     if (member.snapshot && !member.serving) {
         member.serving = true;
@@ -300,7 +303,7 @@ void member_tend(bool leads)
         member.step = member.agreement.step;
     if (settled || !member.applied)
         session_describe(describe());
-    if (settled && member.in_etcd && session_is_current())
+    if (settled && member.in_etcd && follows)
         absence_end(member.snapshot);
 }
 
@@ -334,4 +337,40 @@ bool member_file_differs(void)
 const char *member_refusal(void)
 {
     return member.refusal ? member.refusal : member.lack;
+}
+
+bool member_is_applied(void)
+{
+    return member.applied;
+}
+
+void member_hold(void)
+{
+    member.is_held = true;
+}
+
+json_t *member_pack(void)
+{
+    return json_pack("{s:o, s:i, s:I}", "agreement", agreement_write(&member.agreement), "source",
+                     (int)member.source, "step", member.step);
+}
+
+bool member_unpack(json_t *packed)
+{
+    json_t *json;
+    int source;
+    if (json_unpack(packed, "{s:o, s:i, s:I}", "agreement", &json, "source", &source, "step",
+                    &member.step) != 0)
+        return false;
+    struct agreement agreement = {0};
+    char *fault = agreement_read(&agreement, json);
+    if (fault) {
+        free(fault);
+        return false;
+    }
+    adopt(agreement);
+    member.source = (enum source)source;
+    member.started_at = 0;
+    member.is_heir = member.has_given_up = true;
+    return true;
 }

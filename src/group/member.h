@@ -27,3 +27,11 @@ bool member_file_differs(void);
 
 /* Why it refuses what etcd holds, or cannot route by it; or NULL. */
 const char *member_refusal(void);
+
+/* Whether its snapshot is of its agreement and its file. */
+bool member_is_applied(void);
+
+/* For an upgrade. Once held it takes no other agreement. Once unpacked it starts without etcd. */
+void member_hold(void);
+json_t *member_pack(void);
+bool member_unpack(json_t *packed);

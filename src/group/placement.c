@@ -49,11 +49,11 @@ static const struct secret *find_secret(const char *digest)
     return NULL;
 }
 
-static const char *remember_secret(const struct key_hasher *hasher)
+const char *placement_remember_secret(const uint8_t bytes[HASH_SECRET_SIZE])
 {
     struct secret secret;
     unsigned char digest[DIGEST_SIZE];
-    memcpy(secret.bytes, hasher->secret, sizeof secret.bytes);
+    memcpy(secret.bytes, bytes, sizeof secret.bytes);
     crypto_generichash(digest, sizeof digest, secret.bytes, sizeof secret.bytes, NULL, 0);
     sodium_bin2hex(secret.digest, sizeof secret.digest, digest, sizeof digest);
     if (!find_secret(secret.digest)) {
@@ -96,7 +96,7 @@ static json_t *describe_pool(const struct pool *pool)
         config->name, "prefixes", prefixes, "distribution",
         distributions[config->placement.distribution], "vnodes",
         (json_int_t)config->placement.vnodes, "hash", hash_function_name(hasher->function),
-        "hash_key_digest", keyed ? remember_secret(hasher) : "", "hash_tag", tag,
+        "hash_key_digest", keyed ? placement_remember_secret(hasher->secret) : "", "hash_tag", tag,
         "hash_skip_prefix", hasher->skip_prefix ? hasher->skip_prefix : "", "replicas",
         (json_int_t)config->replicas, "handover_ms", (json_int_t)(config->handover / MILLISECOND),
         "sweep", config->sweep, "port_only", config->port_only, "servers", servers, "discover",

@@ -41,4 +41,6 @@ void placement_list_addresses(const json_t *placement, json_t *addresses);
 /* The longest `handover` of its pools. */
 uint64_t placement_handover(const json_t *placement);
 
+/* Makes a hash_key known, as placement_of() does. Returns its digest, until the next call. */
+const char *placement_remember_secret(const uint8_t bytes[HASH_SECRET_SIZE]);
 void placement_forget_secrets(void);

@@ -1,5 +1,6 @@
 #include "group/proposal.h"
 
+#include <stdio.h>
 #include <string.h>
 
 /* A place in one group's list of files. */
@@ -97,4 +98,20 @@ struct agreement proposal_draft(const struct agreement *agreement)
     agreement_tidy(&draft);
     json_decref(placement);
     return draft;
+}
+
+json_t *proposal_pack(void)
+{
+    return json_pack("{s:I, s:I, s:s}", "founded", proposal.place.founded, "serial",
+                     proposal.place.serial, "file", proposal.place.file.text);
+}
+
+bool proposal_unpack(json_t *packed)
+{
+    const char *file;
+    if (json_unpack(packed, "{s:I, s:I, s:s}", "founded", &proposal.place.founded, "serial",
+                    &proposal.place.serial, "file", &file) != 0)
+        return false;
+    snprintf(proposal.place.file.text, sizeof proposal.place.file.text, "%s", file);
+    return true;
 }

@@ -25,3 +25,7 @@ bool proposal_is_settled(const struct agreement *agreement);
 
 /* Whether the group has another placement, and will keep it. */
 bool proposal_is_passed_over(const struct agreement *agreement);
+
+/* Its place, for an upgrade. */
+json_t *proposal_pack(void);
+bool proposal_unpack(json_t *packed);

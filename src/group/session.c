@@ -368,3 +368,29 @@ int64_t session_revision(void)
 {
     return session.revision;
 }
+
+json_t *session_pack(void)
+{
+    return json_pack("{s:s, s:I, s:I, s:I, s:O, s:I}", "name", session.name, "lease",
+                     (json_int_t)session.lease, "renewed_at", (json_int_t)session.renewed_at,
+                     "written_at", (json_int_t)session.written_at, "copy", session.copy, "revision",
+                     (json_int_t)session.revision);
+}
+
+bool session_unpack(json_t *packed)
+{
+    const char *name;
+    json_int_t lease, renewed_at, written_at, revision;
+    json_t *copy;
+    if (json_unpack(packed, "{s:s, s:I, s:I, s:I, s:o, s:I}", "name", &name, "lease", &lease,
+                    "renewed_at", &renewed_at, "written_at", &written_at, "copy", &copy, "revision",
+                    &revision) != 0)
+        return false;
+    free(session.name);
+    session.name = xstrdup(name);
+    session.lease = lease;
+    session.renewed_at = (uint64_t)renewed_at;
+    session.written_at = written_at;
+    session.revision = revision;
+    return json_object_update(session.copy, copy) == 0;
+}

@@ -85,3 +85,8 @@ int64_t session_revision(void);
 
 /* A new reference to the value, or to null if it is not JSON. */
 json_t *session_parse(const struct etcd_kv *kv);
+
+/* For an upgrade: the name, the lease and the copy. It then joins again, as after a failed write.
+ */
+json_t *session_pack(void);
+bool session_unpack(json_t *packed);
