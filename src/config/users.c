@@ -14,6 +14,7 @@ struct users {
     _Atomic unsigned references;
     size_t count;
     struct digest *logins;
+    char **names;
 };
 
 static struct digest digest_of(const char *user, size_t user_length, const char *password,
@@ -56,6 +57,8 @@ static const char *add_login(struct users *users, const char *line, size_t lengt
         return "is past the 1024 logins that a file may hold";
     size_t user_length = strcspn(line, ":");
     users->logins = xreallocarray(users->logins, users->count + 1, sizeof *users->logins);
+    users->names = xreallocarray(users->names, users->count + 1, sizeof *users->names);
+    users->names[users->count] = allocated(strndup(line, user_length));
     users->logins[users->count++] =
         digest_of(line, user_length, line + user_length + 1, length - user_length - 1);
     return NULL;
@@ -93,6 +96,9 @@ void users_release(struct users *users)
 {
     if (!users || --users->references > 0)
         return;
+    for (size_t i = 0; i < users->count; i++)
+        free(users->names[i]);
+    free(users->names);
     free(users->logins);
     free(users);
 }
@@ -109,8 +115,13 @@ uint64_t users_log_in(const struct users *users, const char *user, size_t user_l
 
 bool users_have(const struct users *users, uint64_t login)
 {
-    for (size_t i = 0; i < users->count; i++)
+    return users_name(users, login) != NULL;
+}
+
+const char *users_name(const struct users *users, uint64_t login)
+{
+    for (size_t i = 0; users && i < users->count; i++)
         if (number_of(&users->logins[i]) == login)
-            return true;
-    return false;
+            return users->names[i];
+    return NULL;
 }

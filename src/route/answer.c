@@ -16,6 +16,13 @@ static const struct {
          COUNTER_TOO_OLD},
 };
 
+static tally watched_duration = UINT64_MAX;
+
+void answers_watch(uint64_t duration)
+{
+    tally_set(&watched_duration, duration);
+}
+
 /* Whether the client's codec has the last word on its reply, and looks at the override itself. */
 static bool is_left_to_codec(const struct command *command)
 {
@@ -34,6 +41,8 @@ static void set_reply(struct request *request, const char *reply)
 
 void request_answer(struct request *request, const char *reply)
 {
+    if (request->sequence->on_watched)
+        request->sequence->on_watched(request, reply);
     set_reply(request, reply);
     request_end(request);
 }
@@ -72,8 +81,11 @@ static void count_answer(const struct request *request)
         count_in(counters, reply_is_miss(request->call.kind) ? COUNTER_MISSES : COUNTER_HITS, 1);
     if (request->command.traits & TRAIT_WRITES)
         results_count(counters, &request->command, request->call.kind);
+    uint64_t duration = clock_now() - request->call.queued_at;
     histogram_record(reads ? &thread_counters->read_latency : &thread_counters->write_latency,
-                     clock_now() - request->call.queued_at);
+                     duration);
+    if (duration >= tally_get(&watched_duration) && request->sequence->on_watched)
+        request->sequence->on_watched(request, NULL);
 }
 
 void request_finish(struct request *request)

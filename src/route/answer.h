@@ -3,6 +3,12 @@
 
 #include "route/request.h"
 
+/*
+ * Any thread. Requests that take this long are shown to their sequence's on_watched() just before
+ * they finish. Those that get the proxy's own reply always are.
+ */
+void answers_watch(uint64_t duration);
+
 /* Finishes a request with the proxy's own reply, which `noreply` silences. */
 void request_answer(struct request *request, const char *reply);
 

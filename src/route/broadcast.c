@@ -35,10 +35,16 @@ struct broadcast {
 };
 
 static stats_reporter *report_stats;
+static void (*list_clients)(struct request *request);
 
 void broadcast_set_reporter(stats_reporter *reporter)
 {
     report_stats = reporter;
+}
+
+void broadcast_set_lister(void (*lister)(struct request *request))
+{
+    list_clients = lister;
 }
 
 static enum stats_topic topic_of(const struct request *request)
@@ -233,6 +239,10 @@ void broadcast_start(struct request *request)
 {
     if (request->command.verb == VERB_STATS && topic_of(request) == TOPIC_CACHEDUMP) {
         listing_start(request);
+        return;
+    }
+    if (request->command.verb == VERB_STATS && topic_of(request) == TOPIC_CONNS) {
+        list_clients(request);
         return;
     }
     const struct snapshot *snapshot = request->view->snapshot;

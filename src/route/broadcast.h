@@ -10,6 +10,9 @@ typedef char *stats_reporter(const struct fleet_stats *fleet, const struct confi
 /* Main thread, before the first `stats` request. */
 void broadcast_set_reporter(stats_reporter *reporter);
 
+/* Likewise. `lister` takes over each `stats conns`, which no server is asked about. */
+void broadcast_set_lister(void (*lister)(struct request *request));
+
 /*
  * Sends the request to every server of its view, and finishes it once each has answered or failed.
  * The `number` of a `stats` command is its stats_topic.

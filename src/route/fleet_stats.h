@@ -11,7 +11,14 @@
 #include "protocol/text.h"
 
 /* Only the first two are combined here. */
-enum stats_topic { TOPIC_GENERAL, TOPIC_SETTINGS, TOPIC_ITEMS, TOPIC_SLABS, TOPIC_CACHEDUMP };
+enum stats_topic {
+    TOPIC_GENERAL,
+    TOPIC_SETTINGS,
+    TOPIC_ITEMS,
+    TOPIC_SLABS,
+    TOPIC_CACHEDUMP,
+    TOPIC_CONNS,
+};
 
 enum { FIGURES_MAX = 40 };
 

@@ -53,6 +53,8 @@ struct sequence {
     unsigned unfinished_detours;
     size_t bytes;
     void (*on_finished)(struct request *request);
+    /* May be NULL. See answers_watch(). `reply` is the proxy's own, or NULL for the call's. */
+    void (*on_watched)(const struct request *request, const char *reply);
 };
 
 /* Appends a request with a copy of `command`. It takes over `value`, which may be NULL. */
