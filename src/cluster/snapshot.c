@@ -308,6 +308,16 @@ bool snapshot_is_member(const struct snapshot *snapshot, const struct server *se
     return false;
 }
 
+bool snapshot_gives_keys_to(const struct snapshot *snapshot, const struct server *server)
+{
+    const struct layout *layout = snapshot->layout;
+    for (const struct pool *pool = layout->pools; pool < layout->pools + layout->pool_count; pool++)
+        for (size_t i = 0; i < pool->member_count; i++)
+            if (pool->members[i].weight > 0 && server_is_same(pool->members[i].server, server))
+                return true;
+    return false;
+}
+
 bool snapshot_needs_server(const struct snapshot *snapshot, const struct server *server,
                            uint64_t now)
 {
@@ -315,7 +325,7 @@ bool snapshot_needs_server(const struct snapshot *snapshot, const struct server 
     for (const struct handover *handover = snapshot->handovers; handover < end; handover++)
         if (handover_needs_servers(handover, now) && handover_has_server(handover, server))
             return true;
-    return snapshot_is_member(snapshot, server);
+    return snapshot_gives_keys_to(snapshot, server);
 }
 
 bool pool_has_server(const struct pool *pool, const struct server *server)

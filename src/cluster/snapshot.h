@@ -64,7 +64,10 @@ struct server *snapshot_server(const struct snapshot *snapshot, uint32_t id);
 /* False for a server that only a hand-over keeps. */
 bool snapshot_is_member(const struct snapshot *snapshot, const struct server *server);
 
-/* Whether a hit may still depend on the server. A removed one can be switched off once not. */
+/* False for a member without weight too. */
+bool snapshot_gives_keys_to(const struct snapshot *snapshot, const struct server *server);
+
+/* Whether a hit may still depend on the server. It can be switched off once not. */
 bool snapshot_needs_server(const struct snapshot *snapshot, const struct server *server,
                            uint64_t now);
 

@@ -1,6 +1,7 @@
 #include "route/answer.h"
 
 #include "base/clock.h"
+#include "base/loop.h"
 #include "route/results.h"
 
 static const struct {
@@ -47,10 +48,21 @@ void request_answer(struct request *request, const char *reply)
     request_end(request);
 }
 
+/* It never reached a connection, which counts the other failures. */
+static void count_refusal(const struct request *request)
+{
+    const struct member *owner =
+        request->command.key_length ? pool_owner(request->pool, request->call.position) : NULL;
+    if (owner)
+        tally_add(&owner->server->lanes[loop_index()].refused, 1);
+}
+
 static void explain_failure(struct request *request)
 {
     struct call *call = &request->call;
     count_one(failures[call->outcome].counter);
+    if (call->outcome == OUTCOME_DOWN)
+        count_refusal(request);
     call->kind = REPLY_EN;
     /* A read that can never work must not pass for a miss. */
     bool is_miss = request->command.traits & TRAIT_READS && call->outcome != OUTCOME_TOO_OLD &&

@@ -75,7 +75,7 @@ static void take_stats(const struct branch *branch)
     const struct request *request = broadcast->request;
     const struct block *reply = branch->call.reply;
     if (!call_succeeded(&branch->call) || !reply)
-        broadcast->lacks_member |= snapshot_is_member(request->view->snapshot, branch->server);
+        broadcast->lacks_member |= snapshot_gives_keys_to(request->view->snapshot, branch->server);
     else if (!broadcast->slabs)
         fleet_stats_note(request->command.space, branch->server, topic_of(request),
                          (struct span){reply->start, block_length(reply)}, broadcast->started_at);
@@ -109,8 +109,8 @@ static uint64_t due_time(const struct command *flush)
 }
 
 /*
- * The client gets an error if any server refuses the flush, or if a member of a pool misses it.
- * A previous owner that misses it only comes to owe it.
+ * The client gets an error if any server refuses the flush, or if one that owns keys misses it.
+ * Any other that misses it only comes to owe it.
  */
 static void take_flush_result(struct branch *branch)
 {
@@ -124,7 +124,7 @@ static void take_flush_result(struct branch *branch)
     else
         branch->broadcast->refusals++;
     if (missed) {
-        if (snapshot_is_member(request->view->snapshot, branch->server))
+        if (snapshot_gives_keys_to(request->view->snapshot, branch->server))
             request->call.outcome = call->outcome;
     } else if (!request->call.reply || reply_is_error(call->kind)) {
         block_release(&request->call.reply);
