@@ -66,6 +66,7 @@ static void free_settings(struct config *config)
         free(config->etcd[i]);
     free(config->etcd);
     free(config->group);
+    free(config->text);
     free(config->etcd_ca);
     free(config->etcd_cert);
     free(config->etcd_key);

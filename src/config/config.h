@@ -69,6 +69,7 @@ struct config {
     unsigned references;
     struct config *origin; /* that owns all of this one but its pools, or NULL */
     uint64_t digest;       /* of the file's text */
+    char *text;            /* which a failed upgrade goes back to; NULL without a file */
     struct listener_config *listen;
     size_t listen_count;
     unsigned threads;              /* 0 is `auto` */

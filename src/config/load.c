@@ -5,6 +5,7 @@
 #include <string.h>
 #include <xxhash.h>
 
+#include "base/alloc.h"
 #include "config/builder.h"
 #include "config/file.h"
 #include "config/reader.h"
@@ -43,8 +44,10 @@ struct config *config_parse(const char *path, const char *text, size_t length,
     builder_start(&draft, path, report);
     reader_run(&draft, text, length);
     struct config *config = builder_finish(&draft);
-    if (config)
+    if (config) {
         config->digest = config_digest(text, length);
+        config->text = allocated(strndup(text, length));
+    }
     return config;
 }
 
