@@ -52,6 +52,8 @@ static struct {
     unsigned jobs;
 } turn;
 
+static bool is_halted;
+
 static void advance_soon(void);
 
 static bool is_sweeping(const struct pool *pool, const struct handover *handover)
@@ -250,7 +252,7 @@ static void finish_slice(struct walk *walk)
 static void advance(struct task *task)
 {
     (void)task;
-    if (turn.jobs > 0)
+    if (turn.jobs > 0 || is_halted)
         return;
     if (!turn.walk)
         begin_turn();
@@ -329,4 +331,9 @@ void sweeps_tend(void)
             start(pool, handover);
     }
     advance_soon();
+}
+
+void sweeps_halt(void)
+{
+    is_halted = true;
 }

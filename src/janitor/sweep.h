@@ -10,3 +10,6 @@ void sweeps_tend(void);
 
 /* Call whenever the current view changes. Calls off the sweeps that it no longer asks for. */
 void sweeps_review(void);
+
+/* For an upgrade: the keys that are on their way arrive, and no others set out. */
+void sweeps_halt(void);
