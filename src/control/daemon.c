@@ -154,6 +154,7 @@ static void clean_up(struct config *config)
     if (config->pid_file)
         process_remove_pid_file(config->pid_file);
     free(self.status.last_reload_message);
+    free(self.status.last_reload_warnings);
     config_release(config);
 }
 

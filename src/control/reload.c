@@ -123,9 +123,13 @@ static void warn_of_restart(const struct config *running, const struct config *n
         {"etcd", same_etcd(running, next)},
         {"group", running->etcd_count == 0 || strcmp(running->group, next->group) == 0},
     };
-    for (size_t i = 0; i < ARRAY_LENGTH(settings); i++)
-        if (!settings[i].same)
-            log_warning("the change to `%s` needs a restart", settings[i].name);
+    struct source source = {.path = reload.path, .report = &reload.report};
+    for (size_t i = 0; i < ARRAY_LENGTH(settings); i++) {
+        if (settings[i].same)
+            continue;
+        log_warning("the change to `%s` needs a restart", settings[i].name);
+        report_warning(&source, 0, "the change to `%s` needs a restart", settings[i].name);
+    }
 }
 
 static char *join_lines(char *const *lines, size_t count)
@@ -145,6 +149,8 @@ static void conclude(const struct plan *plan, bool proposed)
     struct daemon_status *status = reload.status;
     status->last_reload_at = time(NULL);
     status->last_reload_failed = !plan;
+    free(status->last_reload_warnings);
+    status->last_reload_warnings = join_lines(reload.report.warnings, reload.report.warning_count);
     free(status->last_reload_message);
     if (plan) {
         status->reloads_applied++;
