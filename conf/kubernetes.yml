@@ -69,7 +69,7 @@ spec:
       initContainers:
         - name: mcring
           restartPolicy: Always # a sidecar: it starts before the application and stops after it
-          image: registry.example/mcring:0.1.0
+          image: registry.example/mcring:0.2.0
           command: [mcring, -c, /etc/mcring/mcring.ini]
           ports:
             - {name: mcring-admin, containerPort: 9150}
