@@ -1,47 +1,31 @@
 """What `make install` brings, from a git URL and from a release tarball."""
 
-import os
 import re
 import shutil
 import signal
-import subprocess
 
 import pytest
 import yaml
+from installing import clone_into, packaging, run
 
-from harness import ROOT, Process, free_port, run_mcring
+from harness import MCRING, ROOT, Process, free_port, run_mcring
 
-
-def packaging(test):
-    return pytest.mark.packaging(pytest.mark.timeout(900)(test))
-
-
-def run(command, folder):
-    environment = {name: value for name, value in os.environ.items() if "MAKE" not in name}
-    result = subprocess.run(
-        command, shell=True, cwd=folder, env=environment, capture_output=True, text=True
-    )
-    assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-3000:]
-    return result
+# Takes the program as it is. test_package.py compiles a clone, and `./dev distcheck` a tarball.
+MAKE = "make noinst_PROGRAMS= noinst_LIBRARIES= mcring_OBJECTS= mcring_DEPENDENCIES="
 
 
 @pytest.fixture
 def clone(tmp_path):
-    """A clone of the working tree as it stands, committed or not."""
-    if not (ROOT / ".git").exists():
-        pytest.skip("not a git checkout")
-    git = f"git --git-dir={tmp_path}/origin.git --work-tree={ROOT}"
-    run(f"git init -q --bare {tmp_path}/origin.git && {git} add -A", ROOT)
-    run(f"{git} -c user.name=test -c user.email=test@example.test commit -qm all", ROOT)
-    run(f"git clone -q file://{tmp_path}/origin.git clone", tmp_path)
-    run("autoreconf -i", tmp_path / "clone")
-    return tmp_path / "clone"
+    folder = clone_into(tmp_path)
+    run("autoreconf -i", folder)
+    return folder
 
 
 def install(source, prefix):
     """As on a machine without lowdown."""
-    run(f"./configure --prefix={prefix} CFLAGS=-O0", source)
-    return run("make -j2 LOWDOWN=absent && make install LOWDOWN=absent", source)
+    run(f"./configure --prefix={prefix}", source)
+    shutil.copy(MCRING, source / "mcring")
+    return run(f"{MAKE} LOWDOWN=absent && {MAKE} install LOWDOWN=absent", source)
 
 
 @pytest.fixture
@@ -74,7 +58,7 @@ def test_installing_from_git(clone, tmp_path, assert_serves):
 
     config = prefix / "etc/mcring/mcring.ini"
     edited = config.read_text()
-    run("make install && make uninstall", clone)
+    run(f"{MAKE} install && make uninstall", clone)
     assert [path for path in prefix.rglob("*") if path.is_file()] == [config]
     assert config.read_text() == edited
 
@@ -82,7 +66,8 @@ def test_installing_from_git(clone, tmp_path, assert_serves):
 @packaging
 def test_installing_from_a_tarball(clone, tmp_path, assert_serves):
     prefix, source = tmp_path / "prefix", tmp_path / "source"
-    tracked = set(run("git ls-files conf docs src", clone).stdout.split())
+    shipped = "conf debian docs src Dockerfile .dockerignore compose.yaml"
+    tracked = set(run(f"git ls-files {shipped}", clone).stdout.split())
     source.mkdir()
     run(
         f"./configure && make dist && tar xf mcring-*.tar.gz --strip-components=1 -C {source}",
@@ -98,11 +83,13 @@ def test_installing_from_a_tarball(clone, tmp_path, assert_serves):
         assert " - " in run(f"lexgrog {page}", prefix / "share/man").stdout
         assert phrase in run(f"man -l {page}", prefix / "share/man").stdout
     installed = prefix / "share/doc/mcring"
-    documents = {name for name in tracked if not re.search(r"^src/|\.(am|awk|in|gitignore)$", name)}
+    documents = {
+        name for name in tracked if re.search(r"^(conf|docs)/.*\.(ini|json|md|png|yml)$", name)
+    }
     assert {name for name in documents if not (installed / name).exists()} == set()
     if shutil.which("systemd-analyze"):
-        unit = prefix / "lib/systemd/system/mcring.service"
-        assert "mcring" not in run(f"systemd-analyze verify --man=no {unit}", "/").stderr
+        verify = "systemd-analyze verify --man=no ./mcring*"
+        assert "mcring" not in run(verify, prefix / "lib/systemd/system").stderr
 
 
 def objects_in(example):
