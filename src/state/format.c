@@ -128,7 +128,7 @@ static bool visit_entries(struct span entries, entry_visitor *visit, void *conte
 {
     for (struct decoder in = {.rest = entries}; in.rest.length > 0;) {
         struct entry entry;
-        entry.kind = (enum entry_kind)decode_at_most(&in, ENTRY_KNOWN_FILTER);
+        entry.kind = (enum entry_kind)decode_at_most(&in, ENTRY_KIND_END - 1);
         entry.subject = (uint32_t)decode_at_most(&in, UINT32_MAX);
         entry.first = decode_number(&in);
         entry.second = decode_number(&in);

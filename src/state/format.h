@@ -30,6 +30,7 @@ enum entry_kind {
     ENTRY_KNOWN_ENDPOINT, /*           its hash */
     ENTRY_KNOWN_FILTER,   /*                                  the filter, deflated */
     ENTRY_UNWATCHED,      /*           its hash   whether */
+    ENTRY_KIND_END,
 };
 
 /*

@@ -54,6 +54,8 @@ static bool survey(const struct entry *entry, void *context)
         return true;
     case ENTRY_KNOWN_FILTER:
         return inflate_known_filter(entry->bytes);
+    case ENTRY_KIND_END:
+        break;
     }
     return false;
 }
