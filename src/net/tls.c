@@ -242,7 +242,7 @@ static struct iovec next_record(const struct outbuf *out, char spare[RECORD_SIZE
 {
     struct iovec pieces[PIECES_PER_RECORD];
     size_t count = outbuf_peek(out, pieces, PIECES_PER_RECORD);
-    if (count == 1 || pieces->iov_len >= RECORD_SIZE)
+    if (count == 1 || (count > 1 && pieces->iov_len >= RECORD_SIZE))
         return (struct iovec){pieces->iov_base, MIN(pieces->iov_len, RECORD_SIZE)};
     size_t length = 0;
     for (size_t i = 0; i < count && length < RECORD_SIZE; i++) {
