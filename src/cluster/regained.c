@@ -54,6 +54,13 @@ void regained_init(struct regained *regained, struct ledger *ledger, const struc
         carry_over(regained, before);
 }
 
+void regained_init_afresh(struct regained *regained, struct ledger *ledger)
+{
+    regained_init(regained, ledger, NULL, NULL);
+    regained->has_new_mark = true;
+    append(regained, ledger_add_watermark(ledger), NULL);
+}
+
 void regained_add_shared(struct regained *regained, struct watermark *watermark, struct era *era)
 {
     if (regained->count == REGAINED_ALL_MARKS_MAX)

@@ -39,6 +39,9 @@ struct regained {
 void regained_init(struct regained *regained, struct ledger *ledger, const struct regained *before,
                    struct era *ended);
 
+/* Main thread. regained_init() with one new mark, which spares no key. */
+void regained_init_afresh(struct regained *regained, struct ledger *ledger);
+
 /* Main thread. Adds one of a group's marks, of which there are at most REGAINED_MARKS_MAX. */
 void regained_add_shared(struct regained *regained, struct watermark *watermark, struct era *era);
 

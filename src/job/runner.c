@@ -140,6 +140,11 @@ void job_lock_exclusively(struct job *job)
     lock(job);
 }
 
+void *job_context(const struct job *job)
+{
+    return run_of(job)->context;
+}
+
 bool job_is_exclusive(const struct job *job)
 {
     return run_of(job)->claim.exclusive;

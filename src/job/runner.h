@@ -31,6 +31,9 @@ void job_start(const struct job_order *order);
 /* A step that trades the job's lock for an exclusive one, and finds the targets anew. */
 job_step job_lock_exclusively;
 
+/* That of its order. */
+void *job_context(const struct job *job);
+
 bool job_is_exclusive(const struct job *job);
 
 /* Whether another job waits for this one's lock. */
