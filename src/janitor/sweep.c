@@ -21,6 +21,7 @@ enum {
 };
 #define RETRY_DELAY (250 * MILLISECOND)
 #define LONG_RETRY_DELAY (2 * SECOND)
+#define PATIENCE_WITH_THE_DEAD (5 * SECOND)
 #define SAVED_TIME_MAX (100 * MILLISECOND)
 
 /* The sweep of one server for one hand-over. */
@@ -28,6 +29,7 @@ struct walk {
     struct handover_progress *progress; /* names the hand-over */
     struct server *server;
     uint32_t server_id;
+    uint64_t began;
     uint64_t resume_at;
     uint64_t pass_began;
     unsigned passes;
@@ -35,6 +37,7 @@ struct walk {
     bool found_misplaced; /* in this pass */
     bool hindered;        /* in this pass, by an owner that is down */
     bool left_old_copy;
+    bool has_answered;
     bool refusal_logged;
     bool refuses; /* its latest listing */
     TAILQ_ENTRY(walk) entry;
@@ -126,6 +129,7 @@ static void on_listed(const struct dumped_key *key)
     struct relocation relocation = relocation_for(turn.walk);
     enum relocation_need need = relocation_need(&relocation, key);
     count_one(COUNTER_SWEEP_SCANNED);
+    turn.walk->has_answered = true;
     turn.walk->progress->keys_scanned++;
     turn.walk->found_misplaced |= need == RELOCATION_REMOVE;
     turn.walk->left_old_copy |= need == RELOCATION_HIDE;
@@ -136,6 +140,7 @@ static void on_listed(const struct dumped_key *key)
 static void on_listing_ended(enum keydump_result result)
 {
     struct walk *walk = turn.walk;
+    walk->has_answered |= result != KEYDUMP_FAILED;
     note_refusal(walk, result == KEYDUMP_REFUSED);
     if (result == KEYDUMP_REFUSED && !walk->refusal_logged) {
         walk->refusal_logged = true;
@@ -276,6 +281,7 @@ static void add_walk(struct handover_progress *progress, struct server *server)
     *walk = (struct walk){.progress = progress,
                           .server = server,
                           .server_id = server->id,
+                          .began = clock_now(),
                           .slice.width = SLICE_WHOLE};
     TAILQ_INSERT_TAIL(&walks, walk, entry);
 }
@@ -301,6 +307,25 @@ static void start(const struct pool *pool, const struct handover *handover)
     progress->sweep = SWEEP_RUNNING;
 }
 
+/* One that fails later was alive when it was taken out, and is waited for. */
+static bool was_taken_out_dead(const struct walk *walk)
+{
+    return walk->server->down && !walk->has_answered &&
+           clock_now() >= walk->began + PATIENCE_WITH_THE_DEAD &&
+           !snapshot_gives_keys_to(current_view->snapshot, walk->server);
+}
+
+/* After the sweep, no missed write is recorded for it. So if it returns, all that it has is old. */
+static void give_up(struct walk *walk, const struct pool *pool)
+{
+    struct ledger *ledger = walk->server->ledger;
+    ledger_arm(ledger, &ledger->blanket);
+    log_warning("pool %s: the sweep goes on without server %s, which is dead: its items are lost",
+                pool->config->name, walk->server->address.text);
+    walk->progress->servers_given_up++;
+    complete(walk);
+}
+
 void sweeps_review(void)
 {
     for (struct walk *walk = TAILQ_FIRST(&walks), *next; walk; walk = next) {
@@ -311,6 +336,8 @@ void sweeps_review(void)
             end_walk(walk);
         } else if (!snapshot_server(current_view->snapshot, walk->server_id)) {
             complete(walk); /* a member without keys, whose removal has changed no placement */
+        } else if (was_taken_out_dead(walk)) {
+            give_up(walk, pool);
         }
     }
 }
