@@ -92,12 +92,15 @@ static void add_crowds(struct findings *findings, enum severity severity, const 
         json_t *entry = add(findings, severity, kind, "%s %s", subject, predicate);
         free(subject);
         json_t *names = json_array();
+        json_t *addresses = json_array();
         json_int_t since = integer_at(json_array_get(servers, 0), "since");
         for (size_t i = 0; i < json_array_size(servers); i++) {
             json_array_append(names, json_object_get(json_array_get(servers, i), "name"));
+            json_array_append(addresses, json_object_get(json_array_get(servers, i), "address"));
             since = MIN(since, integer_at(json_array_get(servers, i), "since"));
         }
         json_object_set_new(entry, "servers", names);
+        json_object_set_new(entry, "addresses", addresses);
         if (strcmp(kind, "server_down") == 0)
             json_object_set_new(entry, "since", json_integer(since));
     }

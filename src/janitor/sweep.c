@@ -338,6 +338,8 @@ void sweeps_review(void)
             complete(walk); /* a member without keys, whose removal has changed no placement */
         } else if (was_taken_out_dead(walk)) {
             give_up(walk, pool);
+        } else if (walk->server->down) {
+            note_refusal(walk, false);
         }
     }
 }

@@ -3,6 +3,7 @@
 import base64
 import itertools
 import random
+import time
 
 import pytest
 from harness import wait_until
@@ -61,3 +62,16 @@ def test_keys_of_any_bytes_are_listed(proxy, client, key, shown):
 
     (entry,) = wait_until(listed)
     assert {name: entry[name] for name in ("key", "base64") if name in entry} == shown
+
+
+def test_a_key_stands_out_of_very_little_traffic(proxy, client):
+    others = (f"key{number}" for number in itertools.count())
+
+    def listed():
+        client.exchange("get hot\r\n" * 5 + f"get {next(others)}\r\n")
+        time.sleep(0.1)
+        return hot_keys(proxy)
+
+    wait_until(listed)
+    for entries in (listed() for _ in range(10)):
+        assert [entry["key"] for entry in entries] == ["hot"] and entries[0]["per_second"] < 100
