@@ -67,6 +67,7 @@ static _Thread_local struct {
     TAILQ_HEAD(, listing) line; /* the first has its turn */
     struct event *ticker;       /* NULL while the line is empty */
     struct task advance;
+    bool is_halted;
 } worker;
 
 void listing_set_arguments(struct command *command, uint32_t slab_class, uint32_t limit)
@@ -283,6 +284,8 @@ static bool take_step(struct listing *listing)
         return false;
     if (!current_view)
         fail(listing, "the proxy is stopping");
+    else if (worker.is_halted)
+        fail(listing, "the proxy is being upgraded");
     else if (!listing->view && is_at_memory_limit())
         fail(listing, "the proxy is at memory_limit");
     if (is_decided(listing))
@@ -348,4 +351,9 @@ void listing_start(struct request *request)
     request->view = NULL;
     TAILQ_INSERT_TAIL(&worker.line, listing, entry);
     loop_defer(&worker.advance);
+}
+
+void listings_halt(void)
+{
+    worker.is_halted = true;
 }

@@ -19,3 +19,6 @@
 void listing_set_arguments(struct command *command, uint32_t slab_class, uint32_t limit);
 
 void listing_start(struct request *request);
+
+/* For an upgrade, which cannot wait for minutes: this worker's listings fail at their next step. */
+void listings_halt(void);
