@@ -65,10 +65,16 @@ static job_step ask_holder;
 static void on_holder_answered(struct job *job)
 {
     job_take_reply(job->chosen);
-    if (has_failed(job->chosen))
+    if (has_failed(job->chosen)) {
         ask_holder(job);
-    else if (reply_is_miss(job->result.kind))
-        look_again_if_moving(job, ROUNDS_SEEN);
+    } else if (reply_is_miss(job->result.kind)) {
+        /* Another member's write without the copy lock clears all but the first replica. */
+        job->chosen->has_item = false;
+        if (copylock_applies(job) && repair_holder(job))
+            ask_holder(job);
+        else
+            look_again_if_moving(job, ROUNDS_SEEN);
+    }
 }
 
 static void ask_holder(struct job *job)
