@@ -21,6 +21,7 @@ struct ledger *ledger_new(void)
     ledger->last_watermark_id = ledger->stand_in.id = WATERMARK_ID_STAND_IN;
     missed_init(&ledger->missed);
     ledger->missed.is_observed = true;
+    copies_init(&ledger->copies);
     pthread_mutex_init(&ledger->mutex, NULL);
     LIST_INSERT_HEAD(&ledger->watermarks, &ledger->blanket, entry);
     LIST_INSERT_HEAD(&ledger->watermarks, &ledger->stand_in, entry);
@@ -32,6 +33,7 @@ void ledger_release(struct ledger *ledger)
     if (--ledger->references > 0)
         return;
     missed_destroy(&ledger->missed);
+    copies_destroy(&ledger->copies);
     pthread_mutex_destroy(&ledger->mutex);
     free(ledger);
 }
@@ -91,6 +93,11 @@ void ledger_lose_track(struct ledger *ledger)
 {
     ledger_arm(ledger, &ledger->blanket);
     ledger->losses++;
+}
+
+bool ledger_was_in_use(const struct ledger *ledger, struct missed_record record)
+{
+    return !ledger->withheld_by_all || (int32_t)(record.stamp - ledger->helped_stamp) <= 0;
 }
 
 bool ledger_has_watermarks(struct ledger *ledger)
@@ -239,8 +246,11 @@ uint64_t ledger_flush_owed(struct ledger *ledger)
 void ledger_flush_paid(struct ledger *ledger, uint64_t serial)
 {
     pthread_mutex_lock(&ledger->mutex);
-    if (ledger->debt.serial == serial)
+    if (ledger->debt.serial == serial) {
+        /* The flush came too late for what other members have copied from it. */
+        ledger->losses += ledger->is_source;
         store_debt(ledger, false);
+    }
     pthread_mutex_unlock(&ledger->mutex);
 }
 

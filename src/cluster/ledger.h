@@ -6,6 +6,7 @@
 
 #include <sys/queue.h>
 
+#include "cluster/copies.h"
 #include "cluster/missed.h"
 
 #define WATERMARK_PENDING UINT64_MAX
@@ -47,8 +48,14 @@ struct ledger {
     struct watermark stand_in;  /* over the keys that it takes for another server under failover */
     _Atomic unsigned abandoned; /* connections whose writes may yet run */
     _Atomic bool inherited;     /* one of those stands for connections that nobody watches */
-    _Atomic unsigned losses;    /* counts ledger_lose_track() */
+    _Atomic unsigned losses;    /* counts missed writes whose keys nobody knows */
     uint32_t id;                /* never 0, never reused */
+
+    /* For a group: see group/spread.h. */
+    _Atomic bool is_source;        /* members copy items from it */
+    _Atomic bool withheld_by_all;  /* as far as this member can tell */
+    _Atomic uint32_t helped_stamp; /* of the last record from a time when it had a helper */
+    struct copies copies;
 
     pthread_mutex_t mutex; /* guards the next two, and changes to any watermark */
     struct flush_debt debt;
@@ -81,6 +88,9 @@ void ledger_arm(struct ledger *ledger, struct watermark *watermark);
 
 /* The server has missed writes of keys that nobody knows, so all that it holds counts as absent. */
 void ledger_lose_track(struct ledger *ledger);
+
+/* Whether other members of a group may have used the server since it missed that write. */
+bool ledger_was_in_use(const struct ledger *ledger, struct missed_record record);
 
 /* Gives the watermark a token that is known already, or 0 to retire it. */
 void ledger_set_watermark(struct ledger *ledger, struct watermark *watermark, uint64_t token);

@@ -17,7 +17,7 @@ struct missed {
     struct missed_key **buckets;
     size_t bucket_count;
     size_t cursor;
-    uint32_t last_stamp;
+    _Atomic uint32_t last_stamp;
     bool is_observed; /* it is a ledger's: see observer.h */
 };
 

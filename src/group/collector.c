@@ -52,11 +52,8 @@ void collector_distrust(struct agreement *draft, struct txn *txn)
         log_limited("server %s has missed writes whose keys the group no longer knows, so all that "
                     "it holds now counts as absent",
                     address);
-    if (json_object_size(distrusted) > 0) {
-        json_t *none = json_array();
-        marks_add(draft, none, distrusted);
-        json_decref(none);
-    }
+    if (json_object_size(distrusted) > 0)
+        marks_add_for_loss(draft, distrusted);
     json_decref(distrusted);
 }
 
@@ -99,7 +96,8 @@ void collector_tend(void)
         txn_expect_unchanged(txn, "debts/%s/", address);
         txn_expect_unchanged(txn, "lost/%s/", address);
         if (withholds)
-            txn_put(txn, json_pack("{s:O}", "withhold", withholds), 0, "placement/owed/%s", address);
+            txn_put(txn, json_pack("{s:O}", "withhold", withholds), 0, "placement/owed/%s",
+                    address);
         else
             txn_delete(txn, "placement/owed/%s", address);
     }

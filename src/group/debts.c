@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "group/relay.h"
 #include "group/session.h"
+#include "group/spread.h"
 
 /* Records for a server that answers are gone within this, and no news to anybody. */
 #define BRIEF (500 * MILLISECOND)
@@ -34,6 +35,7 @@ struct debt {
     unsigned losses_writing;
     struct attempt attempt;
     struct relay relay;
+    struct spread spread;
     LIST_ENTRY(debt) entry;
 };
 
@@ -57,6 +59,7 @@ static struct debt *debt_of(struct server *server)
         struct debt *debt = server->debt = xcalloc(1, sizeof *debt);
         debt->server = server_retain(server);
         debt->losses = server->returns;
+        debt->spread.in_use_at = clock_now();
         LIST_INSERT_HEAD(&debts, debt, entry);
     }
     return server->debt;
@@ -137,10 +140,15 @@ static void write_claim(struct debt *debt)
     txn_send(txn, &debt->attempt);
 }
 
+static bool has_heard_etcd(void)
+{
+    return session_renewed_at() && clock_now() < session_renewed_at() + LEASE / 2;
+}
+
 /* Without etcd nobody could end it, and traffic must not wait for etcd. */
 static void withhold_if_owed(struct debt *debt, bool in_step)
 {
-    bool hears_etcd = session_renewed_at() && clock_now() < session_renewed_at() + LEASE / 2;
+    bool hears_etcd = has_heard_etcd();
     struct server *server = debt->server;
     struct ledger *ledger = server->ledger;
     const json_t *flag = session_get("placement/owed/%s", server->address.text).value;
@@ -184,6 +192,25 @@ void debts_presume(struct txn *txn, const char *member)
             txn_put(txn, json_object(), 0, "lost/%s/%s", debt->server->address.text, member);
 }
 
+/* Its last renewal was a lease ago, so only a server that has failed since can be concerned. */
+void debts_suspect(const char *member)
+{
+    const struct debt *debt;
+    LIST_FOREACH (debt, &debts, entry) {
+        if (!debt->in_use || !debt->failed_at || clock_now() > debt->failed_at + LEASE + BRIEF)
+            continue;
+        log_warning("server %s was failing when %s vanished, so it may have missed writes that "
+                    "nobody knows of",
+                    debt->server->address.text, member);
+        ledger_lose_track(debt->server->ledger);
+    }
+}
+
+void debts_note_distrust(struct server *server)
+{
+    debt_of(server)->spread.is_distrusted = true;
+}
+
 void debts_meet(struct server *server)
 {
     struct debt *debt = debt_of(server);
@@ -202,6 +229,8 @@ void debts_tend(const struct snapshot *snapshot, bool in_step)
         next = LIST_NEXT(debt, entry);
         debt->in_use = snapshot_server(snapshot, debt->server->id) != NULL;
         withhold_if_owed(debt, in_step);
+        bool is_clear = session_is_current() && has_heard_etcd() && !debt->server->watched;
+        spread_tend(&debt->spread, snapshot, debt->server, is_clear, in_step);
         note_untold_outage(debt);
         relay_tend(&debt->relay, debt->in_use ? snapshot : NULL, debt->server);
         if (session_is_current() && attempt_is_due(&debt->attempt))
@@ -231,6 +260,7 @@ void debts_stop(void)
 {
     for (struct debt *debt; (debt = LIST_FIRST(&debts));)
         debt_free(debt);
+    spread_stop();
 }
 
 json_t *debts_pack(void)
@@ -240,13 +270,14 @@ json_t *debts_pack(void)
     LIST_FOREACH (debt, &debts, entry) {
         const struct server *server = debt->server;
         json_object_set_new(packed, server->address.text,
-                            json_pack("{s:b, s:b, s:b, s:b, s:b, s:I, s:I}", "claimed",
+                            json_pack("{s:b, s:b, s:b, s:b, s:b, s:I, s:I, s:o}", "claimed",
                                       debt->written.exists || debt->in_doubt, "records",
                                       debt->written.records, "keeps_up", debt->relay.keeps_up,
                                       "has_lost", losses_of(server) != debt->losses, "withheld",
                                       server->ledger->withheld, "failed_at",
                                       (json_int_t)debt->failed_at, "untold_until",
-                                      (json_int_t)debt->untold_until));
+                                      (json_int_t)debt->untold_until, "spread",
+                                      spread_pack(&debt->spread, server->ledger)));
     }
     return packed;
 }
@@ -275,8 +306,9 @@ static bool unpack_debt(const char *text, json_t *packed)
         server->ledger->losses++;
     if (withheld)
         server->ledger->withheld = true;
+    bool is_whole = spread_unpack(&debt->spread, server->ledger, json_object_get(packed, "spread"));
     server_release(server);
-    return true;
+    return is_whole;
 }
 
 bool debts_unpack(json_t *packed)

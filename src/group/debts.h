@@ -20,6 +20,12 @@ void debts_meet(struct server *server);
  */
 void debts_tend(const struct snapshot *snapshot, bool in_step);
 
+/* Call when the group has given the server a watermark for missed writes whose keys are lost. */
+void debts_note_distrust(struct server *server);
+
+/* For a member whose lease has just ended: it may have died before it could say what it owed. */
+void debts_suspect(const char *member);
+
 /* For a member that is gone: it could not say what it owed for an outage while etcd was away. */
 void debts_presume(struct txn *txn, const char *member);
 

@@ -32,6 +32,14 @@ void marks_add(struct agreement *draft, const json_t *kept, const json_t *addres
                                     json_deep_copy(kept), "tokens", tokens));
 }
 
+void marks_add_for_loss(struct agreement *draft, const json_t *addresses)
+{
+    json_t *none = json_array();
+    marks_add(draft, none, addresses);
+    json_object_set_new(json_array_get(draft->marks, 0), "lost", json_true());
+    json_decref(none);
+}
+
 void marks_add_alias(struct agreement *draft, const char *address, const char *alias)
 {
     for (size_t i = 0; i < json_array_size(draft->marks); i++) {
@@ -50,9 +58,9 @@ static void drop_departed(struct agreement *draft)
         const char *address;
         json_t *token;
         void *next;
-        json_object_foreach_safe (tokens, next, address, token)
-            if (!json_object_get(addresses, address))
-                json_object_del(tokens, address);
+        json_object_foreach_safe(tokens, next, address,
+                                 token) if (!json_object_get(addresses, address))
+            json_object_del(tokens, address);
         if (json_object_size(tokens) == 0)
             json_array_remove(draft->marks, i - 1);
     }
@@ -64,9 +72,11 @@ static void merge_oldest(struct agreement *draft)
 {
     size_t last = json_array_size(draft->marks) - 1;
     json_t *merged = json_array_get(draft->marks, last - 1);
-    json_object_update_missing(mark_tokens(merged), mark_tokens(json_array_get(draft->marks, last)));
+    json_object_update_missing(mark_tokens(merged),
+                               mark_tokens(json_array_get(draft->marks, last)));
     json_object_set_new(merged, "id", new_id(draft));
     json_array_clear(mark_kept(merged));
+    json_object_del(merged, "lost"); /* or its new id would pass for a new loss */
     json_array_remove(draft->marks, last);
 }
 

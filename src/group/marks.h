@@ -1,7 +1,8 @@
 /*
  * The watermarks in an agreement, so that a member that joins later hides the same old copies. Each
  * mark is {"id", "kept", "tokens"}. It spares the keys that a server had under the placements in
- * `kept`. `tokens` has the servers by address, each with its token, or null until the leader has one.
+ * `kept`. `tokens` has the servers by address, each with its token, or null until the leader has
+ * one. It also has "lost": true if it stands for missed writes.
  */
 #pragma once
 
@@ -9,6 +10,9 @@
 
 /* Gives each address among the keys of `addresses` a new watermark. `kept` may be empty. */
 void marks_add(struct agreement *draft, const json_t *kept, const json_t *addresses);
+
+/* The same over all their keys, for servers that have missed writes whose keys are lost. */
+void marks_add_for_loss(struct agreement *draft, const json_t *addresses);
 
 /* Gives `alias` the watermarks of `address`. */
 void marks_add_alias(struct agreement *draft, const char *address, const char *alias);
@@ -19,6 +23,11 @@ void marks_tidy(struct agreement *draft);
 static inline json_int_t mark_id(const json_t *mark)
 {
     return json_integer_value(json_object_get(mark, "id"));
+}
+
+static inline bool mark_is_for_loss(const json_t *mark)
+{
+    return json_is_true(json_object_get(mark, "lost"));
 }
 
 static inline json_t *mark_kept(const json_t *mark)

@@ -96,9 +96,14 @@ void roster_clear_seats(void)
             continue;
         json_t *since = json_object_get(vanished_at, name);
         uint64_t time = since ? (uint64_t)json_integer_value(since) : clock_now();
+        if (!since)
+            debts_suspect(name);
         json_object_set_new(still_away, name, json_integer((json_int_t)time));
         if (clock_now() >= time + LEASE && txn_has_room(txn)) {
-            log_info("the group goes on without %s, which has vanished", name);
+            log_warning("the group goes on without %s, which has vanished. If it died with missed "
+                        "writes that it had not told etcd of, on a server that failed for it "
+                        "alone, those keys stay stale until their next write or max_ttl",
+                        name);
             txn_expect(txn, 0, "members/%s", name);
             txn_delete(txn, "seats/%s", name);
             debts_presume(txn, name);

@@ -251,6 +251,8 @@ static bool renew_marks(struct work *work)
             if (!era)
                 era = earlier ? era_retain(earlier->mark.era) : era_for(work, mark_kept(mark));
             has_new_blanket |= !earlier && !era;
+            if (!earlier && mark_is_for_loss(mark))
+                debts_note_distrust(server);
             marks[count] = hold_mark(earlier, server, mark_id(mark), token);
             marks[count++].mark.era = era_retain(era);
         }

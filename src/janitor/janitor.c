@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "janitor/invalidator.h"
 #include "janitor/recall.h"
+#include "janitor/retractor.h"
 #include "janitor/sweep.h"
 #include "job/flushes.h"
 
@@ -88,6 +89,7 @@ void janitor_tick(void)
         probe_tend(snapshot->servers[i], snapshot->longest_timeout);
         invalidator_tend(snapshot->servers[i]);
     }
+    retractor_tend();
     sweeps_tend();
     for (size_t i = 0; i < snapshot->layout->pool_count; i++)
         if (snapshot->handovers[i].progress)

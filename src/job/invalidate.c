@@ -65,7 +65,8 @@ static void delete_stale(struct job *job)
 static bool may_have_spread(const struct target *target)
 {
     return copylock_applies(target->job) && target->role == ROLE_REPLICA && target->dirty &&
-           !target->withheld && !target->record.everywhere && target->record.expires_by == 0 &&
+           ledger_was_in_use(target->server->ledger, target->record) &&
+           !target->record.everywhere && target->record.expires_by == 0 &&
            (target_replied(target, REPLY_HD) || target_replied(target, REPLY_DELETED));
 }
 

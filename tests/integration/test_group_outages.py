@@ -1,6 +1,7 @@
 """A write that one member fails to deliver leaves no stale value for any other."""
 
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -19,6 +20,12 @@ OLD = numbered(600)
 def network(cleanup, fleet):
     """The way to server a."""
     return cleanup.enter_context(Network(fleet["a"].address))
+
+
+@pytest.fixture
+def to_etcd(cleanup, group):
+    """Another way to etcd."""
+    return cleanup.enter_context(Network(group.etcd.nodes[0].address))
 
 
 def fill(group, items):
@@ -122,6 +129,83 @@ def test_a_member_that_ends_with_records_leaves_nothing_stale(
     other.wait_for_log("is no longer withheld")
     assert read_all(other, OLD) == kept
     assert read_all(group.add(other.servers, REPLICAS), OLD) == kept
+
+
+@pytest.mark.parametrize("policy", ["replicas", "handover"])
+@pytest.mark.parametrize("loss", ["flush", "kill"])
+def test_copies_go_when_their_source_lost_keys(group, fleet, network, to_etcd, policy, loss):
+    pool = REPLICAS if policy == "replicas" else {"handover": "1h"}
+    healthy = pick(fleet, "bc")
+    [debtor] = group.start(1, fleet | {"a": network}, pool)
+    other = group.add(debtor.servers, pool, etcd=f"http://{to_etcd.address}")
+    write_all(other, OLD)
+    at_risk, name = set(read_all(fleet["a"], OLD)), group.member(debtor)["name"]
+    if policy == "handover":
+        reload(debtor, healthy)
+        group.settle("bc")
+    to_etcd.cut()  # or `other` would clean up before the test has had it copy
+    network.cut("reset", debtor)
+    if loss == "flush":
+        with debtor.client() as client:
+            client.command("flush_all")
+    else:
+        delete_all(debtor, at_risk)
+        wait_until(lambda: any(debt["records"] for debt in group.under("debts/").values()))
+        debtor.kill()
+    assert set(read_all(other, at_risk)) == at_risk
+    assert any(holders(healthy, at_risk).values())
+
+    to_etcd.mend()
+    if loss == "kill":
+        group.end_lease(name)
+    wait_until(lambda: not any(holders(healthy, at_risk).values()), "the copies to go")
+    kept = {} if loss == "flush" else pick(OLD, set(OLD) - at_risk)
+    wait_until(lambda: read_all(other, OLD) == kept, "the others to be the only hits")
+    assert "deleting the keys that this proxy has lately copied" in other.log
+
+
+def test_a_brief_partition_leaves_no_old_value_on_a_replica(group, fleet, network):
+    lonely, other = group.start(2, fleet | {"a": network}, REPLICAS)
+    [key] = lonely.keys_on("a")
+
+    def was_brief():
+        write_all(lonely, {key: "old"})
+        since, began = len(lonely.log), time.monotonic()
+        other.freeze()
+        network.cut("reset", lonely)
+        write_all(lonely, {key: "new"})
+        lonely.wait_for_log("is withheld", since=since)
+        # What an append through `other` would leave, before it could become the helper.
+        for name in holders(fleet, [key])[key]:
+            write_all(fleet[name], {key: "old+"})
+        network.mend()
+        lasted = time.monotonic() - began
+        other.thaw()
+        group.wait_until_paid()
+        lonely.wait_for_log("is no longer withheld", since=since)
+        return lasted < 0.5
+
+    wait_until(was_brief, "a partition that is brief")
+    assert not holders(fleet, [key])[key]
+
+
+def test_a_member_that_dies_before_it_can_report_an_outage(group, fleet, network, to_etcd):
+    [other] = group.start(1, fleet | {"a": network}, QUICK)
+    debtor = group.add(other.servers, QUICK, etcd=f"http://{to_etcd.address}")
+    fill(group, OLD)
+    lost, name = read_all(fleet["a"], OLD), group.member(debtor)["name"]
+    to_etcd.cut()
+    network.cut()
+    delete_all(debtor, lost)
+    wait_for_health(other, "a", up=False)
+    debtor.kill()
+    network.mend()
+    group.end_lease(name)
+    other.wait_for_log("was failing when")
+    wait_until(lambda: group.agreement["marks"], "the watermark")
+    group.wait_until_paid()
+    reload(other, pool={"timeout": "20s"})
+    assert read_all(other, OLD) == pick(OLD, set(OLD) - set(lost))
 
 
 @pytest.mark.slow

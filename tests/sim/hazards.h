@@ -23,7 +23,7 @@ enum hazard {
     HAZARDS_OF_ETCD = HAZARD_ETCD | HAZARD_ABSENCES | HAZARD_WIPES,
 
     /* The group does not keep its promises under the others. */
-    HAZARDS_USUAL = HAZARDS_ALL & ~(HAZARD_SUDDEN_KILLS | HAZARD_FAILOVER | HAZARD_UNKNOWN_KEYS),
+    HAZARDS_USUAL = HAZARDS_ALL & ~(HAZARD_SUDDEN_KILLS | HAZARD_FAILOVER),
 };
 
 /* From names with commas between them. Ends the program if one is unknown. */

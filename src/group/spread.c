@@ -1,0 +1,144 @@
+#include "group/spread.h"
+
+#include <stdlib.h>
+
+#include "base/log.h"
+#include "group/session.h"
+
+/* If any member still reaches a server that is owed, it has become its helper within this. */
+#define HELPER_TIME (750 * MILLISECOND)
+
+/* From a missed write until its member has told etcd. */
+#define TELLING_TIME SECOND
+
+/* A member that dies, or is cut off from etcd, is given up within this. */
+#define MEMORY (2 * LEASE + 5 * SECOND)
+
+static bool copies_from(const struct snapshot *snapshot, size_t index, const struct server *server)
+{
+    const struct pool *pool = &snapshot->layout->pools[index];
+    const struct handover *handover = &snapshot->handovers[index];
+    return (pool->config->replicas > 1 || handover->progress) &&
+           (pool_has_server(pool, server) || handover_has_server(handover, server));
+}
+
+static bool is_source(const struct snapshot *snapshot, const struct server *server)
+{
+    for (size_t i = 0; i < snapshot->layout->pool_count; i++)
+        if (copies_from(snapshot, i, server))
+            return true;
+    return false;
+}
+
+static bool shares_pool(const struct snapshot *snapshot, const struct server *a,
+                        const struct server *b)
+{
+    for (size_t i = 0; i < snapshot->layout->pool_count; i++)
+        if (copies_from(snapshot, i, a) && copies_from(snapshot, i, b))
+            return true;
+    return false;
+}
+
+static void retract(const struct spread *spread, const struct snapshot *snapshot,
+                    struct server *server)
+{
+    struct copies *copies = &server->ledger->copies;
+    uint64_t crowded_out = copies->crowded_out;
+    if (copies_condemn(copies))
+        log_limited("deleting the keys that this proxy has lately copied from server %s, which may "
+                    "have been stale there",
+                    server->address.text);
+    if (!crowded_out || crowded_out + TELLING_TIME < spread->clear_at)
+        return;
+    log_warning("this proxy has copied more keys from server %s than it can remember, and some may "
+                "have been stale: all that the servers of its pools hold now counts as absent",
+                server->address.text);
+    for (size_t i = 0; i < snapshot->server_count; i++)
+        if (shares_pool(snapshot, server, snapshot->servers[i]))
+            ledger_lose_track(snapshot->servers[i]->ledger);
+}
+
+static void note_doubt(struct spread *spread, const struct server *server, bool has_helper)
+{
+    uint64_t copied_at = server->ledger->copies.newest;
+    uint64_t troubled_at = server->troubled_at;
+    if (!copied_at)
+        return;
+    if (has_helper || (spread->owed_since && copied_at > spread->owed_since) ||
+        (copied_at > troubled_at && copied_at < troubled_at + MEMORY))
+        spread->doubted = copied_at;
+}
+
+/* Whether it has failed for so long without a helper that it must have failed for all. */
+static void judge_outage(struct spread *spread, struct server *server, bool has_helper)
+{
+    struct ledger *ledger = server->ledger;
+    if (ledger->withheld && ledger->withheld_by_all)
+        return;
+    if (has_helper)
+        ledger->helped_stamp = ledger->missed.last_stamp;
+    if (has_helper || !ledger->withheld || !session_is_current())
+        spread->in_use_at = clock_now();
+    ledger->withheld_by_all = server->troubled_at >= spread->in_use_at + HELPER_TIME;
+    /* It failed out of the blue, so the copies from before are good. They may be the only ones. */
+    if (ledger->withheld_by_all &&
+        (!spread->doubted || spread->doubted + MEMORY < spread->owed_since))
+        copies_forget_before(&ledger->copies, spread->owed_since);
+}
+
+void spread_tend(struct spread *spread, const struct snapshot *snapshot, struct server *server,
+                 bool is_clear, bool in_step)
+{
+    struct ledger *ledger = server->ledger;
+    if (spread->is_distrusted && (in_step || !snapshot_server(snapshot, server->id))) {
+        spread->is_distrusted = false;
+        retract(spread, snapshot, server);
+    }
+    if (is_clear && !spread->is_distrusted) {
+        spread->clear_at = session_renewed_at();
+        spread->owed_since = 0;
+        if (ledger->copies.newest && spread->clear_at > MEMORY)
+            copies_forget_before(&ledger->copies, spread->clear_at - MEMORY);
+    } else if (!spread->owed_since) {
+        spread->owed_since = clock_now();
+    }
+    ledger->is_source = (ledger->is_source && !is_clear) || is_source(snapshot, server);
+
+    bool has_helper =
+        server->watched && session_get("placement/helper/%s", server->address.text).value;
+    note_doubt(spread, server, has_helper);
+    judge_outage(spread, server, has_helper);
+}
+
+void spread_stop(void)
+{
+    for (struct copied_key *copied; (copied = copies_take_condemned());)
+        free(copied);
+}
+
+json_t *spread_pack(const struct spread *spread, const struct ledger *ledger)
+{
+    return json_pack("{s:I, s:I, s:I, s:I, s:b, s:b}", "clear_at", (json_int_t)spread->clear_at,
+                     "owed_since", (json_int_t)spread->owed_since, "doubted",
+                     (json_int_t)spread->doubted, "copied_at", (json_int_t)ledger->copies.newest,
+                     "is_distrusted", spread->is_distrusted, "is_source", ledger->is_source);
+}
+
+bool spread_unpack(struct spread *spread, struct ledger *ledger, json_t *packed)
+{
+    json_int_t clear_at, owed_since, doubted, copied_at;
+    int is_distrusted, is_source;
+    if (json_unpack(packed, "{s:I, s:I, s:I, s:I, s:b, s:b}", "clear_at", &clear_at, "owed_since",
+                    &owed_since, "doubted", &doubted, "copied_at", &copied_at, "is_distrusted",
+                    &is_distrusted, "is_source", &is_source) != 0)
+        return false;
+    /* This replaces what the first agreement said: its watermarks are no news. */
+    *spread = (struct spread){.clear_at = (uint64_t)clear_at,
+                              .owed_since = (uint64_t)owed_since,
+                              .in_use_at = clock_now(),
+                              .doubted = (uint64_t)doubted,
+                              .is_distrusted = is_distrusted};
+    ledger->copies.newest = ledger->copies.crowded_out = (uint64_t)copied_at;
+    ledger->is_source = is_source;
+    return true;
+}
