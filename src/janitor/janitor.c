@@ -47,6 +47,20 @@ static void report(const struct pool *pool, const struct handover *handover)
         report_end(pool, handover, current_view->snapshot);
 }
 
+/* Without a hand-over, a server that has lost its weight can go at once. */
+static void report_drained(const struct snapshot *before, const struct snapshot *snapshot)
+{
+    const struct layout *layout = snapshot->layout;
+    for (const struct pool *pool = layout->pools; pool < layout->pools + layout->pool_count; pool++)
+        for (const struct member *member = pool->members;
+             member < pool->members + pool->member_count; member++)
+            if (member->weight == 0 && !snapshot->handovers[pool->index].progress &&
+                snapshot_gives_keys_to(before, member->server) &&
+                !snapshot_needs_server(snapshot, member->server, clock_now()))
+                log_info("pool %s: server %s is safe to switch off", pool->config->name,
+                         member->address.text);
+}
+
 void janitor_adopt(const struct snapshot *snapshot)
 {
     const struct snapshot *before = current_view->snapshot;
@@ -59,6 +73,7 @@ void janitor_adopt(const struct snapshot *snapshot)
         if (handover->progress && !carried_on)
             report_end(pool, handover, snapshot);
     }
+    report_drained(before, snapshot);
     flushes_catch_up_pools(before->layout, snapshot->layout);
     for (size_t i = 0; i < snapshot->server_count; i++)
         if (!snapshot_server(before, snapshot->servers[i]->id))
