@@ -249,6 +249,8 @@ static void service(struct task *task)
         free(client);
         return;
     }
+    if (client->held)
+        return;
 
     if (client->write_failed)
         throttle_give_up(throttle);
@@ -316,7 +318,7 @@ void clients_review_pools(void)
         review_pool(client);
 }
 
-void client_open(struct newcomer newcomer)
+struct client *client_open(struct newcomer newcomer)
 {
     struct client *client = xcalloc(1, sizeof *client);
     intake_init(&client->intake, on_finished);
@@ -338,6 +340,13 @@ void client_open(struct newcomer newcomer)
         loop_defer(&client->service);
     }
     review_pool(client);
+    return client;
+}
+
+void client_hold(struct client *client)
+{
+    client->held = true;
+    set_reading(client, false);
 }
 
 void client_drain(struct client *client)

@@ -27,6 +27,7 @@ struct client {
     bool delayed;      /* its replies wait for others from the same burst */
     bool overdue;      /* they have waited long enough */
 
+    bool held; /* for the next program */
     struct task service;
     LIST_ENTRY(client) entry;
     LIST_ENTRY(client) delayed_entry;
@@ -49,7 +50,10 @@ struct newcomer {
 };
 
 /* Takes over the stream and the input. */
-void client_open(struct newcomer newcomer);
+struct client *client_open(struct newcomer newcomer);
+
+/* For an upgrade: from now on it sends no request to a server. Its replies are still written. */
+void client_hold(struct client *client);
 
 /* Takes no more commands than have already arrived, and closes once those are answered. */
 void client_drain(struct client *client);

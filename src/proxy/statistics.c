@@ -132,11 +132,22 @@ static char *report(const struct fleet_stats *fleet, const struct config *config
 void statistics_init(unsigned worker_count)
 {
     threads = worker_count;
-    started = clock_refresh();
+    if (!started)
+        started = clock_refresh();
     broadcast_set_reporter(report);
 }
 
 void statistics_set_max_clients(uint64_t count)
 {
     max_clients = count;
+}
+
+uint64_t statistics_started(void)
+{
+    return started;
+}
+
+void statistics_set_started(uint64_t instant)
+{
+    started = instant;
 }
