@@ -19,6 +19,7 @@ static struct {
 
 _Thread_local struct view *current_view;
 static _Thread_local struct view *oldest_view;
+static _Thread_local void (*on_left)(const struct view *left);
 
 void views_set_thread_count(unsigned count)
 {
@@ -129,8 +130,14 @@ static void set_lanes(const struct snapshot *held, const struct snapshot *adopte
         adopted->servers[i]->lanes[loop_index()].regained = &adopted->regained[i];
 }
 
+void view_watch(void (*watcher)(const struct view *left))
+{
+    on_left = watcher;
+}
+
 void view_adopt(const struct snapshot *snapshot)
 {
+    const struct view *left = current_view;
     const struct snapshot *held = current_view ? current_view->snapshot : NULL;
     struct view *view = xmalloc(sizeof *view);
     *view = (struct view){.snapshot = snapshot, .layout = snapshot->layout, .users = 1};
@@ -150,6 +157,8 @@ void view_adopt(const struct snapshot *snapshot)
     }
     current_view = view;
     links_pin_writes(find_lock_if_rerouted);
+    if (left && on_left)
+        on_left(left);
     agree(held, snapshot);
     view_retire_unused();
 }
@@ -169,6 +178,9 @@ bool views_held(void)
 
 void view_abandon(void)
 {
-    view_release(current_view);
+    struct view *left = current_view;
     current_view = NULL;
+    if (on_left)
+        on_left(left);
+    view_release(left);
 }

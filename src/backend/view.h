@@ -64,6 +64,12 @@ void view_adopt(const struct snapshot *snapshot);
 /* Adopts the snapshot last announced, if this thread has not yet. It may skip some. */
 void view_catch_up(void);
 
+/*
+ * Has `watcher` called whenever this thread leaves a view, with current_view already its successor
+ * or NULL. That is before the successor can be agreed.
+ */
+void view_watch(void (*watcher)(const struct view *left));
+
 /* Lets go of the current view. The thread may end once it holds none. */
 void view_abandon(void);
 bool views_held(void);
