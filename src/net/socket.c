@@ -4,7 +4,6 @@
 #include <linux/sockios.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
-#include <stdio.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -60,18 +59,8 @@ int socket_accept(int listener)
 
 void socket_name_peer(int socket, char name[PEER_NAME_SIZE])
 {
-    struct endpoint peer = {.length = sizeof peer.storage};
-    if (getpeername(socket, (struct sockaddr *)&peer.storage, &peer.length) != 0) {
-        snprintf(name, PEER_NAME_SIZE, "(gone already)");
-    } else if (peer.storage.ss_family == AF_UNIX) {
-        struct ucred owner = {0};
-        getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &owner, &(socklen_t){sizeof owner});
-        snprintf(name, PEER_NAME_SIZE, "process %d of user %u", owner.pid, owner.uid);
-    } else {
-        struct address address;
-        address_from_endpoint(&address, &peer);
-        snprintf(name, PEER_NAME_SIZE, "%.*s", PEER_NAME_SIZE - 1, address.text);
-    }
+    struct peer peer = peer_of(socket);
+    memcpy(name, peer_name(&peer).text, PEER_NAME_SIZE);
 }
 
 ssize_t socket_read(int socket, char *buffer, size_t capacity)

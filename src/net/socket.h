@@ -5,10 +5,9 @@
 
 #include "base/outbuf.h"
 #include "net/address.h"
+#include "net/peer.h"
 
 enum { SOCKET_CLOSED = 0, SOCKET_FAILED = -1, SOCKET_WOULD_BLOCK = -2 };
-
-enum { PEER_NAME_SIZE = 80 };
 
 /* Sends small writes at once, and keep-alives while idle. Accepted sockets inherit both. */
 void socket_set_tcp_options(int socket);
