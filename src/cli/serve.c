@@ -5,10 +5,13 @@
 #include "cli/commands.h"
 #include "config/load.h"
 #include "control/daemon.h"
+#include "control/rehearsal.h"
 #include "control/signals.h"
+#include "control/takeover.h"
 
 struct arguments {
     const char *path;
+    const char *rehearsal; /* the version of the state to take over, or NULL */
     char **servers;
     size_t server_count;
     char **listen;
@@ -21,6 +24,7 @@ static int read_arguments(int argc, char **argv, struct arguments *arguments)
         {"config", required_argument, NULL, 'c'},
         {"server", required_argument, NULL, 's'},
         {"listen", required_argument, NULL, 'l'},
+        {REHEARSAL_OPTION, required_argument, NULL, 'r'},
         {0},
     };
     enum { OPERAND = 1 }; /* what the leading '-' makes getopt_long() return for one, in order */
@@ -30,6 +34,8 @@ static int read_arguments(int argc, char **argv, struct arguments *arguments)
             arguments->servers[arguments->server_count++] = optarg;
         else if (option == 'l')
             arguments->listen[arguments->listen_count++] = optarg;
+        else if (option == 'r')
+            arguments->rehearsal = optarg;
         else if (option == 'c' && !arguments->path)
             arguments->path = optarg;
         else if (option == 'c')
@@ -51,24 +57,39 @@ static int read_arguments(int argc, char **argv, struct arguments *arguments)
     return STATUS_SUCCESS;
 }
 
-static int serve(const struct arguments *arguments)
+static struct config *load(const struct arguments *arguments, struct config_report *report)
+{
+    if (!arguments->path)
+        return config_from_addresses(arguments->servers, arguments->server_count, arguments->listen,
+                                     arguments->listen_count, report);
+    if (!takeover_is_under_way())
+        return config_load(arguments->path, report);
+    struct span text = takeover_file();
+    return config_parse(arguments->path, text.start, text.length, report);
+}
+
+static int serve(const struct arguments *arguments, char **argv)
 {
     signals_hold();
+    takeover_begin(argv);
     struct config_report report = {0};
-    struct config *config =
-        arguments->path
-            ? config_load(arguments->path, &report)
-            : config_from_addresses(arguments->servers, arguments->server_count, arguments->listen,
-                                    arguments->listen_count, &report);
+    struct config *config = load(arguments, &report);
     if (!config) {
         cli_print_report(&report, false);
+        takeover_give_up("the new program refuses the file");
         return STATUS_FAILURE;
+    }
+    if (arguments->rehearsal) {
+        bool consents = rehearsal_perform(arguments->rehearsal, config);
+        config_report_free(&report);
+        config_release(config);
+        return consents ? STATUS_SUCCESS : STATUS_FAILURE;
     }
     log_set_level(config->log_level);
     for (size_t i = 0; i < report.warning_count; i++)
         log_warning("%s", report.warnings[i]);
     config_report_free(&report);
-    return daemon_run(config, arguments->path);
+    return daemon_run(config, arguments->path, argv);
 }
 
 int cli_serve(int argc, char **argv)
@@ -79,7 +100,7 @@ int cli_serve(int argc, char **argv)
     };
     int status = read_arguments(argc, argv, &arguments);
     if (status == STATUS_SUCCESS)
-        status = serve(&arguments);
+        status = serve(&arguments, argv);
     free(arguments.servers);
     free(arguments.listen);
     return status;

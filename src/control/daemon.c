@@ -15,6 +15,8 @@
 #include "control/reload.h"
 #include "control/signals.h"
 #include "control/snapshots.h"
+#include "control/takeover.h"
+#include "control/upgrade.h"
 #include "control/watch.h"
 #include "control/watchdog.h"
 #include "dns/dns.h"
@@ -23,11 +25,16 @@
 #include "state/state.h"
 
 enum { AUTO_THREADS_MAX = 4 };
+#define SHUTTING_DOWN "the proxy is shutting down"
+#define CANNOT_START "the new program cannot start, for the cause above"
 #define DRAIN_POLL_INTERVAL (10 * MILLISECOND)
 
 static struct {
     struct config *config; /* as it was at start */
+    const char *path;
+    char **argv;
     struct event_base *base;
+    struct event *signals;
     struct daemon_status status;
     bool serving;
     struct event *drain_poll;
@@ -36,6 +43,8 @@ static struct {
 
 static unsigned count_workers(const struct config *config)
 {
+    if (takeover_worker_count())
+        return takeover_worker_count();
     if (config->threads)
         return config->threads;
     unsigned cpus = process_cpu_count();
@@ -55,10 +64,20 @@ static bool open_listeners(struct config *config, const char *path)
 
 static void start_serving(void)
 {
+    takeover_resume(&self.status);
     workers_start(self.status.worker_count, NULL, 0, self.status.snapshot);
     self.serving = true;
     listeners_serve(self.base, &self.status, reload_request);
+    takeover_finish();
     watchdog_start(self.base, &self.status);
+    upgrade_start((struct upgrade_setup){.base = self.base,
+                                         .program = takeover_program(),
+                                         .argv = self.argv,
+                                         .path = self.path,
+                                         .first = self.config,
+                                         .status = &self.status,
+                                         .signals = self.signals});
+    event_add(self.signals, NULL);
     sd_notify(0, "READY=1");
 }
 
@@ -91,7 +110,8 @@ static void drain(void)
 {
     self.status.draining = true;
     sd_notify(0, "STOPPING=1");
-    reload_stop();
+    upgrade_stop();
+    reload_stop(SHUTTING_DOWN);
     workers_drain();
     log_info("draining; a second signal exits at once");
     self.drain_deadline = clock_refresh() + self.status.snapshot->layout->config->drain_timeout;
@@ -107,6 +127,9 @@ static void on_signal(evutil_socket_t fd, short events, void *context)
     case SIGNAL_RELOAD:
         reload_request(NULL, NULL);
         break;
+    case SIGNAL_UPGRADE:
+        upgrade_request();
+        break;
     case SIGNAL_STOP:
         if (self.serving && !self.status.draining)
             drain();
@@ -119,9 +142,9 @@ static void on_signal(evutil_socket_t fd, short events, void *context)
 static bool run_loop(int signal_fd, const char *path)
 {
     struct event_base *base = self.base = allocated(event_base_new());
-    struct event *signals =
-        allocated(event_new(base, signal_fd, EV_READ | EV_PERSIST, on_signal, NULL));
-    event_add(signals, NULL);
+    self.signals = allocated(event_new(base, signal_fd, EV_READ | EV_PERSIST, on_signal, NULL));
+    if (!takeover_is_under_way()) /* else they wait until there are workers to drain the clients */
+        event_add(self.signals, NULL);
     self.drain_poll = allocated(evtimer_new(base, on_drain_poll, NULL));
     dns_start(base, snapshots_rediscover);
     snapshots_start(base, &self.status);
@@ -129,18 +152,21 @@ static bool run_loop(int signal_fd, const char *path)
     if (self.config->etcd_count > 0)
         snapshots_join_group(base, self.config, start_serving);
 
+    takeover_state();
     bool ran = reload_start(self.config, path, &self.status, start_serving) &&
                event_base_dispatch(base) == 0;
 
+    takeover_give_up(CANNOT_START);
     watch_stop();
-    reload_stop();
+    reload_stop(SHUTTING_DOWN);
+    reload_release();
     if (self.serving)
         stop_serving();
     group_stop();
     dns_stop();
     snapshots_stop();
     event_free(self.drain_poll);
-    event_free(signals);
+    event_free(self.signals);
     event_base_loop(base, EVLOOP_NONBLOCK);
     event_base_free(base);
     return ran;
@@ -158,14 +184,17 @@ static void clean_up(struct config *config)
     config_release(config);
 }
 
-int daemon_run(struct config *config, const char *path)
+int daemon_run(struct config *config, const char *path, char **argv)
 {
     process_raise_descriptor_limit();
     bool activated = activation_start();
     int signal_fd = signals_open();
     if (signal_fd < 0)
         log_error("cannot receive signals: %s", strerror(errno));
+    takeover_descriptors();
     self.config = config;
+    self.path = path;
+    self.argv = argv;
     self.status.started_at = time(NULL);
     self.status.worker_count = count_workers(config);
     servers_set_lane_count(self.status.worker_count + 1);
@@ -177,8 +206,10 @@ int daemon_run(struct config *config, const char *path)
     bool ran = signal_fd >= 0 && activated &&
                (!config->state_dir || state_open(config->state_dir, process_boot())) &&
                open_listeners(config, path) &&
-               (!config->pid_file || process_write_pid_file(config->pid_file)) &&
+               (!config->pid_file || takeover_is_under_way() ||
+                process_write_pid_file(config->pid_file)) &&
                run_loop(signal_fd, path);
+    takeover_give_up(CANNOT_START);
     clean_up(config);
     return ran ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -32,7 +32,17 @@ struct ports {
     size_t count;
 };
 
+/* A socket of the earlier program. It is not touched until that can no longer want it back. */
+struct heirloom {
+    struct listener_config line;
+    struct endpoint endpoint;
+    int socket;
+    int former_socket; /* as that program's clients know it */
+};
+
 static struct {
+    struct heirloom *heirlooms;
+    size_t heirloom_count;
     struct ports running;
     struct ports prepared;
     struct event_base *base; /* NULL until they are served */
@@ -338,6 +348,21 @@ void listeners_serve(struct event_base *base, const struct daemon_status *status
     log_changes(&(struct ports){0}, &listeners.running);
 }
 
+void listeners_shut_admin(void)
+{
+    FOR_EACH_PORT (port, listeners.running)
+        if (port->admin)
+            admin_close_listener(port->admin);
+}
+
+bool listeners_admin_is_idle(void)
+{
+    FOR_EACH_PORT (port, listeners.running)
+        if (port->admin && !admin_is_idle(port->admin))
+            return false;
+    return true;
+}
+
 void listeners_stop_admin(void)
 {
     FOR_EACH_PORT (port, listeners.running)
@@ -358,4 +383,103 @@ void listeners_close(void)
         clean_up(port);
     }
     ports_free(&listeners.running);
+}
+
+/* A second descriptor, since the first is closed with the admin port, or by exec(). */
+static bool pack_socket(struct encoder *out, int socket, int *copies, size_t *count)
+{
+    int copy = copies[(*count)++] = dup(socket);
+    encode_number(out, (unsigned)copy);
+    return copy >= 0;
+}
+
+bool listeners_pack(struct encoder *out)
+{
+    size_t activated_count, count = 0;
+    const struct activated *activated = activation_list(&activated_count);
+    int *copies = xcalloc(activated_count + listeners.running.count, sizeof *copies);
+    bool packed = true;
+    encode_number(out, activated_count);
+    for (size_t i = 0; i < activated_count; i++)
+        packed = packed && pack_socket(out, activated[i].socket, copies, &count);
+    encode_number(out, listeners.running.count);
+    FOR_EACH_PORT (port, listeners.running) {
+        packed = packed && pack_socket(out, port->socket, copies, &count);
+        encode_number(out, (unsigned)port->socket);
+        encode_text(out, port->line->address.text);
+        encode_number(out, (unsigned)(port->line->mode - LISTEN_MODE_UNSET));
+        encode_number(out, port->is_admin);
+    }
+    int error = errno;
+    while (!packed && count > 0)
+        close(copies[--count]);
+    if (!packed)
+        encoder_free(out);
+    free(copies);
+    errno = error;
+    return packed;
+}
+
+/* Returns a descriptor of this program's own, or -1. */
+static int unpack_socket(struct decoder *in, struct heirloom *heirloom)
+{
+    *heirloom = (struct heirloom){.socket = (int)decode_at_most(in, INT32_MAX),
+                                  .former_socket = -1,
+                                  .endpoint.length = sizeof heirloom->endpoint.storage};
+    struct endpoint *endpoint = &heirloom->endpoint;
+    int socket =
+        getsockname(heirloom->socket, (struct sockaddr *)&endpoint->storage, &endpoint->length) == 0
+            ? fcntl(heirloom->socket, F_DUPFD_CLOEXEC, 0)
+            : -1;
+    decoder_expect(in, socket >= 0);
+    return socket;
+}
+
+/* They become the running ports, so the first configuration follows them as a reload would. */
+bool listeners_unpack(struct decoder *in)
+{
+    size_t most = in->rest.length + 1;
+    struct heirloom *heirloom = listeners.heirlooms = xcalloc(most, sizeof *heirloom);
+    for (size_t left = decode_count(in); left > 0 && !in->failed; left--)
+        activation_add(unpack_socket(in, heirloom++));
+    struct ports *ports = &listeners.running;
+    ports->count = decode_count(in);
+    ports->list = xcalloc(ports->count, sizeof *ports->list);
+    for (size_t i = 0; i < ports->count && !in->failed; i++, heirloom++) {
+        struct port *port = &ports->list[i];
+        port->socket = unpack_socket(in, heirloom);
+        port->endpoint = heirloom->endpoint;
+        port->line = &heirloom->line;
+        heirloom->former_socket = (int)decode_at_most(in, INT32_MAX);
+        decoder_expect(in, decode_address(in, &heirloom->line.address));
+        heirloom->line.mode = (int)decode_at_most(in, INT32_MAX) + LISTEN_MODE_UNSET;
+        port->is_admin = decode_number(in);
+    }
+    listeners.heirloom_count = (size_t)(heirloom - listeners.heirlooms);
+    return !in->failed;
+}
+
+int listeners_renumber(int former_socket)
+{
+    for (size_t i = 0; former_socket >= 0 && i < listeners.heirloom_count; i++) {
+        if (listeners.heirlooms[i].former_socket != former_socket)
+            continue;
+        FOR_EACH_PORT (port, listeners.running)
+            if (endpoint_equals(&port->endpoint, &listeners.heirlooms[i].endpoint))
+                return port->socket;
+    }
+    return -1;
+}
+
+void listeners_release_heirlooms(void)
+{
+    for (size_t i = 0; i < listeners.heirloom_count; i++) {
+        const struct heirloom *heirloom = &listeners.heirlooms[i];
+        close(heirloom->socket);
+        if (!has_endpoint(&listeners.running, &heirloom->endpoint))
+            clean_up(&(struct port){.endpoint = heirloom->endpoint});
+    }
+    free(listeners.heirlooms);
+    listeners.heirlooms = NULL;
+    listeners.heirloom_count = 0;
 }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "admin/admin.h"
+#include "protocol/codec.h"
 
 /*
  * Opens the sockets that `config` needs and the running one lacks. On failure, reports the cause to
@@ -30,3 +31,21 @@ void listeners_stop_admin(void);
 
 /* After workers_stop(), or if it never came to serving. Removes the socket files. */
 void listeners_close(void);
+
+/* The rest is for an upgrade. */
+
+/* Gives each socket a descriptor that outlives exec(). Sets errno, and opens none, if it fails. */
+bool listeners_pack(struct encoder *out);
+
+/* After that: new callers of the admin port wait for the next program, and the others may finish.
+ */
+void listeners_shut_admin(void);
+bool listeners_admin_is_idle(void);
+
+/* Before the first listeners_prepare(). The packed descriptors stay open until they are released.
+ */
+bool listeners_unpack(struct decoder *in);
+void listeners_release_heirlooms(void);
+
+/* Any thread, while the main one waits. What has become of the earlier program's socket, or -1. */
+int listeners_renumber(int former_socket);

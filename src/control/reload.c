@@ -15,6 +15,7 @@
 #include "dns/dns.h"
 #include "group/group.h"
 #include "plan/transfers.h"
+#include "state/secrets.h"
 
 struct waiter {
     reload_callback *done;
@@ -27,7 +28,8 @@ static struct {
     const char *path;
     struct daemon_status *status;
     void (*started)(void);
-    bool stopped;
+    char *stopped;          /* why, or NULL */
+    struct config *running; /* the last that was applied */
 
     /* The reload under way, which waits for DNS. */
     struct config *config;
@@ -173,6 +175,10 @@ static void on_names_ready(void)
     if (reload.stopped)
         return;
     log_set_level(reload.config->log_level);
+    config_release(reload.running);
+    reload.running = config_retain(reload.config);
+    secrets_remember_all(reload.config);
+    secrets_remember_all(reload.peer);
     bool proposed = false;
     struct plan *plan = group_is_on() ? snapshots_offer(reload.config, &proposed)
                                       : snapshots_apply(reload.config, reload.peer);
@@ -248,18 +254,33 @@ void reload_request(reload_callback *done, void *context)
         reload.next_waiters = waiter;
     }
     if (reload.stopped)
-        reload_stop();
+        reload_stop(reload.stopped);
     else if (reload.config)
         reload.again = true;
     else
         begin();
 }
 
-void reload_stop(void)
+bool reload_is_under_way(void)
 {
-    reload.stopped = true;
-    char *cause = "the proxy is shutting down";
+    return reload.config != NULL;
+}
+
+const char *reload_running_text(void)
+{
+    return reload.running->text;
+}
+
+void reload_stop(char *cause)
+{
+    reload.stopped = cause;
     refuse(&reload.waiters, cause);
     refuse(&reload.next_waiters, cause);
     discard();
+}
+
+void reload_release(void)
+{
+    config_release(reload.running);
+    reload.running = NULL;
 }

@@ -17,5 +17,13 @@ void reload_request(reload_callback *done, void *context);
 /* Reloads from `text`, as a watch_callback. False if another reload is under way. */
 bool reload_from(const char *text, size_t length);
 
-/* Refuses the requests that are waiting, and all later ones. */
-void reload_stop(void);
+bool reload_is_under_way(void);
+
+/* Of the file as it was last applied, or NULL without one. */
+const char *reload_running_text(void);
+
+/* Refuses the requests that are waiting, and all later ones, with this static phrase. */
+void reload_stop(char *cause);
+
+/* At the end. */
+void reload_release(void);

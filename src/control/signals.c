@@ -16,7 +16,6 @@ static const struct {
     const char *advice;
 } ignored[] = {
     {SIGUSR1, "SIGUSR1", "SIGHUP reloads, and SIGTERM stops"},
-    {SIGUSR2, "SIGUSR2", "SIGHUP reloads, and SIGTERM stops"},
     {SIGTTIN, "SIGTTIN", LOG_LEVEL_ADVICE},
     {SIGTTOU, "SIGTTOU", LOG_LEVEL_ADVICE},
 };
@@ -26,6 +25,7 @@ static sigset_t held_signals(void)
     sigset_t signals;
     sigemptyset(&signals);
     sigaddset(&signals, SIGHUP);
+    sigaddset(&signals, SIGUSR2);
     for (size_t i = 0; i < ARRAY_LENGTH(ignored); i++)
         sigaddset(&signals, ignored[i].number);
     return signals;
@@ -58,6 +58,11 @@ enum signal_request signals_read(int descriptor)
             log_warning("ignoring %s; %s", ignored[i].name, ignored[i].advice);
             return SIGNAL_NONE;
         }
+    }
+    if (received.ssi_signo == SIGUSR2) {
+        log_info("upgrade asked for by SIGUSR2 from process %u of user %u", received.ssi_pid,
+                 received.ssi_uid);
+        return SIGNAL_UPGRADE;
     }
     if (received.ssi_signo != SIGHUP)
         return SIGNAL_STOP;

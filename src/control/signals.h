@@ -1,7 +1,7 @@
 /* The signals that the serving process takes, through a descriptor on its event loop. */
 #pragma once
 
-enum signal_request { SIGNAL_NONE, SIGNAL_RELOAD, SIGNAL_STOP };
+enum signal_request { SIGNAL_NONE, SIGNAL_RELOAD, SIGNAL_UPGRADE, SIGNAL_STOP };
 
 /*
  * From now on, only the signals that ask the process to end can do so. The others that it takes

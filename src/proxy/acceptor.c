@@ -118,23 +118,29 @@ static void turn_away(int socket, bool tls)
     close(socket);
 }
 
-static void admit(int socket, const struct listener *listener)
+struct loop *acceptor_assign(void)
 {
-    struct newcomer newcomer = {
-        .stream.socket = socket, .space = listener->entrance.space, .entrance = listener->id};
-    bool tls = listener->entrance.tls;
     unsigned emptiest = 0;
     for (unsigned i = 1; i < acceptor.worker_count; i++)
         if (clients_of[i] < clients_of[emptiest])
             emptiest = i;
     clients_of[emptiest]++;
-    if (emptiest == loop_index()) {
+    return acceptor.loops[emptiest];
+}
+
+static void admit(int socket, const struct listener *listener)
+{
+    struct newcomer newcomer = {
+        .stream.socket = socket, .space = listener->entrance.space, .entrance = listener->id};
+    bool tls = listener->entrance.tls;
+    struct loop *loop = acceptor_assign();
+    if (loop == loop_current()) {
         open_here(newcomer, tls);
         return;
     }
     struct arrival *arrival = xmalloc(sizeof *arrival);
     *arrival = (struct arrival){.task.run = on_arrival, .newcomer = newcomer, .tls = tls};
-    loop_post(acceptor.loops[emptiest], &arrival->task);
+    loop_post(loop, &arrival->task);
 }
 
 static void watch_listeners(int socket, short what, void *context)
@@ -286,4 +292,43 @@ void acceptor_stop(void)
 {
     acceptor_listen(NULL, 0);
     loop_event_free(&acceptor.rest);
+}
+
+void acceptor_halt(void)
+{
+    for (size_t i = 0; i < acceptor.count; i++)
+        event_del(acceptor.listeners[i].event);
+    loop_event_free(&acceptor.rest);
+}
+
+int acceptor_socket_of(uint32_t entrance)
+{
+    for (size_t i = 0; entrance && i < acceptor.count; i++) {
+        const struct listener *listener = &acceptor.listeners[i];
+        if (listener->id == entrance || listener->former.id == entrance)
+            return listener->entrance.socket;
+    }
+    return -1;
+}
+
+static uint32_t find_cohort(struct listener *listener, uint32_t space)
+{
+    if (space == listener->entrance.space)
+        return listener->id;
+    if (!listener->former.id && keys_of(space) == keys_of(listener->entrance.space))
+        listener->former = (struct cohort){++acceptor.last_id, space};
+    return listener->former.space == space ? listener->former.id : 0;
+}
+
+bool acceptor_readmit(struct entrance earlier, uint32_t *entrance)
+{
+    *entrance = 0;
+    for (size_t i = 0; i < acceptor.count; i++) {
+        struct listener *listener = &acceptor.listeners[i];
+        if (listener->entrance.socket != earlier.socket)
+            continue;
+        *entrance = find_cohort(listener, earlier.space);
+        return *entrance && (earlier.tls || !listener->entrance.tls);
+    }
+    return true;
 }

@@ -33,6 +33,21 @@ void acceptor_review_clients(void);
 /* First worker. Works out again how many clients there is room for. */
 void acceptor_review_limit(void);
 
+/* First worker, for an upgrade. Accepts no more, and leaves the listeners and their backlogs. */
+void acceptor_halt(void);
+
+/* Any worker, after that. The listener of the clients with this id, or -1 if it has gone. */
+int acceptor_socket_of(uint32_t entrance);
+
+/*
+ * First worker. Finds the id for a client of the earlier program, which came in as `earlier` says.
+ * False if acceptor_listen() would have drained it.
+ */
+bool acceptor_readmit(struct entrance earlier, uint32_t *entrance);
+
+/* First worker. Counts one more client for the worker that has the fewest, and returns that. */
+struct loop *acceptor_assign(void);
+
 /* Any worker, when one of its clients has closed. */
 void acceptor_client_closed(void);
 

@@ -7,7 +7,6 @@
 #include "backend/view.h"
 #include "base/alloc.h"
 #include "base/clock.h"
-#include "proxy/login.h"
 
 #define STAY_LIMIT (10 * SECOND)
 #define SHORTEST_TURN MILLISECOND
@@ -49,6 +48,7 @@ static _Thread_local struct {
     struct guest_list continuing; /* it can go on */
     struct event *timer;
     uint64_t waiting_since; /* for a turn, or 0 */
+    bool is_held;           /* no handshake begins */
     unsigned worker_count;
     void (*on_closed)(void);
 } lobby;
@@ -244,7 +244,7 @@ static void on_turn(int socket, short what, void *context)
         worked = !TAILQ_EMPTY(&lobby.continuing);
         if (worked)
             shake_hands(TAILQ_FIRST(&lobby.continuing));
-        if (!TAILQ_EMPTY(&lobby.starting) && make_room()) {
+        if (!TAILQ_EMPTY(&lobby.starting) && !lobby.is_held && make_room()) {
             begin_handshake(TAILQ_FIRST(&lobby.starting));
             worked = true;
         }
@@ -255,25 +255,31 @@ static void on_turn(int socket, short what, void *context)
         loop_timer_start(lobby.timer, SEAT_POLL);
 }
 
-void lobby_enter(struct newcomer newcomer, bool tls)
+static struct guest *guest_new(struct newcomer newcomer, bool tls)
 {
     int socket = newcomer.stream.socket;
-    if (!tls && !lobby.users) {
-        client_open(newcomer);
-        return;
-    }
     struct guest *guest = xmalloc(sizeof *guest);
     *guest = (struct guest){
         .stream = newcomer.stream,
         .space = newcomer.space,
         .entrance = newcomer.entrance,
         .needs_handshake = tls,
+        .input = newcomer.input,
         .readable = loop_event(socket, EV_READ | EV_PERSIST, on_ready, guest),
         .arrived_at = clock_refresh(),
     };
     socket_name_peer(socket, guest->name);
     TAILQ_INSERT_TAIL(&lobby.all, guest, entry);
     event_add(guest->readable, NULL);
+    return guest;
+}
+
+void lobby_enter(struct newcomer newcomer, bool tls)
+{
+    if (tls || lobby.users)
+        guest_new(newcomer, tls);
+    else
+        client_open(newcomer);
 }
 
 void lobby_tick(void)
@@ -329,6 +335,51 @@ void lobby_evict(uint32_t entrance)
         if (guest->entrance == entrance)
             dismiss(guest);
     }
+}
+
+void lobby_hold_handshakes(void)
+{
+    lobby.is_held = true;
+}
+
+bool lobby_has_sessions(void)
+{
+    return lobby.seats_taken > 0;
+}
+
+void lobby_vacate(void (*take)(struct absentee absentee, void *context), void *context)
+{
+    for (struct guest *guest = TAILQ_FIRST(&lobby.all), *next; guest; guest = next) {
+        next = TAILQ_NEXT(guest, entry);
+        if (guest->stream.tls) {
+            dismiss(guest);
+            continue;
+        }
+        struct absentee absentee = {.newcomer = {.stream = guest->stream,
+                                                 .space = guest->space,
+                                                 .entrance = guest->entrance,
+                                                 .input = guest->input},
+                                    .login = guest->login,
+                                    .tls = guest->needs_handshake,
+                                    .owes_login = lobby.users != NULL,
+                                    .owes_certificate = tls_context_verifies(lobby.tls)};
+        guest_free(guest);
+        take(absentee, context);
+    }
+}
+
+void lobby_resume(struct absentee absentee, bool welcome)
+{
+    struct guest *guest = guest_new(absentee.newcomer, absentee.tls);
+    guest->login = absentee.login;
+    if (!welcome || (absentee.owes_login && !lobby.users) ||
+        (absentee.owes_certificate && !tls_context_verifies(lobby.tls)))
+        dismiss(guest);
+}
+
+bool lobby_accepts(uint64_t login)
+{
+    return !lobby.users || users_have(lobby.users, login);
 }
 
 void lobby_start(unsigned worker_count, void (*on_closed)(void))

@@ -10,6 +10,7 @@
 
 #include "config/users.h"
 #include "proxy/client.h"
+#include "proxy/login.h"
 
 /* All of these act on the calling worker's lobby. */
 
@@ -32,3 +33,27 @@ void lobby_tick(void);
 /* Closes every connection that is waiting, or those that came by one entrance. */
 void lobby_clear(void);
 void lobby_evict(uint32_t entrance);
+
+/* The rest is for an upgrade. */
+
+/* From now on no handshake begins, so those connections can pass to the next program. */
+void lobby_hold_handshakes(void);
+bool lobby_has_sessions(void);
+
+/* A connection that waits here, between two programs. */
+struct absentee {
+    struct newcomer newcomer;
+    struct login login;
+    bool tls; /* its handshake has yet to begin */
+    bool owes_login;
+    bool owes_certificate;
+};
+
+/* Closes those that have a TLS session. `take` gets each of the others, with its input. */
+void lobby_vacate(void (*take)(struct absentee absentee, void *context), void *context);
+
+/* Takes one back. Closes it unless it is welcome, or where lobby_guard() would have. */
+void lobby_resume(struct absentee absentee, bool welcome);
+
+/* Whether a client with this login may stay. */
+bool lobby_accepts(uint64_t login);

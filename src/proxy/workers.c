@@ -16,6 +16,7 @@
 #include "proxy/client.h"
 #include "proxy/lobby.h"
 #include "proxy/pacing.h"
+#include "proxy/passage.h"
 #include "proxy/pressure.h"
 #include "proxy/statistics.h"
 #include "route/hotcache.h"
@@ -48,6 +49,21 @@ static struct {
     sem_t done;
 } relisting;
 
+/* The order to take on an earlier program's connections, for which the main thread waits. */
+static struct {
+    struct span connections;
+    int (*renumber)(int listener);
+    size_t count;
+    sem_t done;
+} reception;
+
+/* The threads on their way out to the next program. */
+static struct {
+    _Atomic unsigned prepared;
+    struct encoder connections[THREADS_MAX + 1];
+    sem_t packed;
+} departure;
+
 /* The janitor comes after the workers. */
 static unsigned worker_count;
 static pthread_t threads[THREADS_MAX + 1];
@@ -60,6 +76,7 @@ static _Atomic uint64_t ticked_at[THREADS_MAX + 1];
 
 static _Thread_local struct event *ticker;
 static _Thread_local bool stopping;
+static _Thread_local bool departing;
 
 static bool is_janitor(void)
 {
@@ -140,7 +157,8 @@ static void on_tick(int socket, short what, void *context)
     }
     ticked_at[loop_index()] = clock_now();
     if (is_janitor()) {
-        janitor_tick();
+        if (!departing)
+            janitor_tick();
     } else {
         hotkeys_tick();
         hotcache_expire();
@@ -192,6 +210,16 @@ static void end_thread(void)
     freelist_empty();
 }
 
+/* It frees nothing, since exec() follows, and the clients are waiting. */
+static _Noreturn void depart_thread(void)
+{
+    loop_event_free(&ticker);
+    passage_depart(&departure.connections[loop_index()]);
+    sem_post(&departure.packed);
+    for (;;)
+        pause();
+}
+
 static void *run_thread(void *loop)
 {
     begin_thread(loop);
@@ -203,6 +231,8 @@ static void *run_thread(void *loop)
             pacing_rest();
         }
     }
+    if (departing)
+        depart_thread();
     end_thread();
     return NULL;
 }
@@ -240,6 +270,12 @@ void workers_start(unsigned count, const int *listeners, size_t listener_count,
             _exit(EXIT_FAILURE);
         }
     }
+}
+
+static void wait_for(sem_t *done)
+{
+    while (sem_wait(done) != 0)
+        continue;
 }
 
 static void on_guard_order(struct task *task)
@@ -281,8 +317,7 @@ void workers_listen(const struct entrance *entrances, size_t count, SSL_CTX *tls
     relisting.users = users;
     sem_init(&relisting.done, 0, 0);
     loop_post(loops[ACCEPTING_WORKER], &relisting.task);
-    while (sem_wait(&relisting.done) != 0)
-        continue;
+    wait_for(&relisting.done);
     sem_destroy(&relisting.done);
 }
 
@@ -326,4 +361,64 @@ void workers_stop(void)
         pthread_join(threads[i], NULL);
     for (unsigned i = 0; i <= worker_count; i++)
         loop_free(loops[i]);
+}
+
+static void on_prepared(void)
+{
+    departure.prepared++;
+}
+
+static void prepare(const struct snapshot *unused)
+{
+    (void)unused;
+    departing = true;
+    passage_prepare(is_janitor(), on_prepared);
+}
+
+void workers_prepare_departure(void)
+{
+    for (unsigned i = 0; i <= worker_count; i++)
+        send_order(i, prepare, NULL);
+}
+
+bool workers_are_prepared(void)
+{
+    return departure.prepared > worker_count;
+}
+
+static void halt_workers(const struct snapshot *unused)
+{
+    (void)unused;
+    acceptor_halt();
+    for (unsigned i = 0; i <= worker_count; i++)
+        send_order(i, stop, NULL);
+}
+
+void workers_depart(struct encoder *connections)
+{
+    sem_init(&departure.packed, 0, 0);
+    send_order(ACCEPTING_WORKER, halt_workers, NULL);
+    for (unsigned i = 0; i <= worker_count; i++)
+        wait_for(&departure.packed);
+    for (unsigned i = 0; i < worker_count; i++) {
+        encode_raw(connections, encoder_span(&departure.connections[i]));
+        encoder_free(&departure.connections[i]);
+    }
+}
+
+static void receive(const struct snapshot *unused)
+{
+    (void)unused;
+    reception.count = passage_arrive(reception.connections, reception.renumber);
+    sem_post(&reception.done);
+}
+
+size_t workers_receive(struct span connections, int (*renumber)(int listener))
+{
+    reception.connections = connections;
+    reception.renumber = renumber;
+    sem_init(&reception.done, 0, 0);
+    send_order(ACCEPTING_WORKER, receive, NULL);
+    wait_for(&reception.done);
+    return reception.count;
 }

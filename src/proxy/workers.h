@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cluster/snapshot.h"
+#include "protocol/codec.h"
 #include "proxy/acceptor.h"
 
 /*
@@ -33,3 +34,11 @@ bool workers_drained(void);
 
 /* Drops whatever is left and joins the threads. */
 void workers_stop(void);
+
+/* An upgrade ends them instead, in the steps of proxy/passage.h. The first returns at once. */
+void workers_prepare_departure(void);
+bool workers_are_prepared(void);
+void workers_depart(struct encoder *connections);
+
+/* After workers_listen(): has the first worker do passage_arrive(), and waits until it has. */
+size_t workers_receive(struct span connections, int (*renumber)(int listener));

@@ -190,15 +190,34 @@ static void check_draft(bool succeeded)
         journal.draft_error = errno;
 }
 
-void journal_begin_draft(void)
+static void begin_draft_in(int descriptor)
 {
     journal.draft_error = 0;
-    journal.draft.descriptor = create(journal.folder->draft);
+    journal.draft.descriptor = descriptor;
     journal.draft.end = FORMAT_HEADER_SIZE;
     check_draft(journal.draft.descriptor >= 0);
     pthread_mutex_lock(&journal.mutex);
     journal.drafting = true;
     pthread_mutex_unlock(&journal.mutex);
+}
+
+void journal_begin_draft(void)
+{
+    begin_draft_in(create(journal.folder->draft));
+}
+
+void journal_begin_export(int file)
+{
+    journal_commit();
+    begin_draft_in(file);
+}
+
+bool journal_end_export(uint64_t boot)
+{
+    uint64_t end = journal_write_draft();
+    errno = journal.draft_error;
+    return end > 0 && format_write_header(journal.draft.descriptor,
+                                          &(struct seal){boot, format_epoch(), end, true});
 }
 
 void journal_add_to_draft(const struct entry *entry)

@@ -39,3 +39,10 @@ uint64_t journal_write_draft(void);
 
 /* Puts the draft in the file's place. Logs the cause and returns false if it cannot. */
 bool journal_end_draft(void);
+
+/*
+ * A last draft, in `file`, when no other thread runs. It needs no journal_open(), and leaves the
+ * journal complete. The second sets errno if it fails.
+ */
+void journal_begin_export(int file);
+bool journal_end_export(uint64_t boot);

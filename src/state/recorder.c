@@ -145,9 +145,8 @@ static void draft_records(struct ledger *ledger)
 }
 
 /* It covers the servers that only earlier snapshots hold too, since the next may take them back. */
-bool recorder_compact(const struct snapshot *snapshot)
+void recorder_fill_draft(const struct snapshot *snapshot)
 {
-    journal_begin_draft();
     draft_known_filter();
     add_snapshot(snapshot, journal_add_to_draft);
     flushes_report();
@@ -160,6 +159,12 @@ bool recorder_compact(const struct snapshot *snapshot)
     for (struct server *server = NULL; (server = servers_next(server));)
         if (server->ledger->missed.count > 0 && is_first_alias(server) && journal_write_draft())
             draft_records(server->ledger);
+}
+
+bool recorder_compact(const struct snapshot *snapshot)
+{
+    journal_begin_draft();
+    recorder_fill_draft(snapshot);
     return journal_end_draft();
 }
 

@@ -10,7 +10,10 @@ extern const struct observer recorder;
 
 void recorder_add_snapshot(const struct snapshot *snapshot);
 
-/* Replaces the journal by one that states each thing once. False if that fails. */
+/* States each thing once, in the draft that has been begun. */
+void recorder_fill_draft(const struct snapshot *snapshot);
+
+/* Replaces the journal by such a draft. False if that fails. */
 bool recorder_compact(const struct snapshot *snapshot);
 
 /* Whether most of the journal is out of date. */

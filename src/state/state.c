@@ -1,6 +1,7 @@
 #include "state/state.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -16,6 +17,9 @@
 /* After a compaction fails, the next waits this many times as long as that one took. */
 enum { RETRY_FACTOR = 10 };
 
+/* An export never outlives its boot, even on a machine that cannot tell one from the next. */
+enum { EXPORT_BOOT = 1 };
+
 static struct state {
     struct folder folder; /* its path is NULL unless it is open */
     uint64_t boot;
@@ -25,11 +29,14 @@ static struct state {
     enum header_verdict verdict;
     struct seal seal;
     bool distrusted;
+    bool imported; /* it is an export, and not the folder's */
 
     const struct snapshot *snapshot; /* the last that was restored or saved */
     size_t sweeps_saved;
     uint64_t retry_at;
 } state;
+
+static bool import_has_failed;
 
 static bool inspect_journal(void)
 {
@@ -56,7 +63,7 @@ bool state_open(const char *path, uint64_t boot)
         return false;
     state.boot = boot;
     journal_open(&state.folder, boot);
-    if (inspect_journal())
+    if (state.imported || inspect_journal())
         return true;
     state_release();
     return false;
@@ -100,6 +107,18 @@ static struct snapshot *load(struct keyring *keyring)
     return NULL;
 }
 
+static struct snapshot *load_export(struct keyring *keyring)
+{
+    uint32_t version;
+    struct snapshot *snapshot =
+        state.found && format_read_header(state.found, &state.seal, &version) == HEADER_GOOD
+            ? replay_all(state.found, &state.seal, EXPORT_BOOT, keyring)
+            : NULL;
+    if (!snapshot)
+        known_add_all();
+    return snapshot;
+}
+
 static void report_restored(const struct snapshot *snapshot, const struct keyring *keyring)
 {
     size_t records = 0;
@@ -119,15 +138,17 @@ static void report_restored(const struct snapshot *snapshot, const struct keyrin
 
 struct snapshot *state_restore(const struct config *config, const struct config *peer)
 {
-    if (!state.found)
+    if (!state.found && !state.imported)
         return NULL;
     struct keyring keyring = {.configs = {config, peer}};
-    struct snapshot *snapshot = load(&keyring);
-    fclose(state.found);
+    struct snapshot *snapshot = state.imported ? load_export(&keyring) : load(&keyring);
+    if (state.found)
+        fclose(state.found);
     state.found = NULL;
     state.distrusted = !snapshot;
     state.snapshot = snapshot;
-    if (snapshot)
+    import_has_failed = state.imported && !snapshot;
+    if (snapshot && !state.imported)
         report_restored(snapshot, &keyring);
     return snapshot;
 }
@@ -155,7 +176,7 @@ static void compact(void)
 
 void state_save_snapshot(const struct snapshot *snapshot)
 {
-    if (!state.folder.path)
+    if (!state.folder.path && !state.imported)
         return;
     /* The janitor tells a newcomer of a delayed flush too, but a crash may come first. */
     clock_refresh();
@@ -168,8 +189,10 @@ void state_save_snapshot(const struct snapshot *snapshot)
     }
     if (state.snapshot)
         flushes_catch_up_pools(state.snapshot->layout, snapshot->layout);
-    state.distrusted = false;
+    state.distrusted = state.imported = false;
     state.snapshot = snapshot;
+    if (!state.folder.path)
+        return;
     if (observer) {
         add_snapshot();
         journal_sync(false);
@@ -217,6 +240,27 @@ void state_release(void)
     journal_close();
     folder_close(&state.folder);
     state = (struct state){0};
+}
+
+bool state_export(const struct snapshot *snapshot, int file)
+{
+    journal_begin_export(file);
+    observer = &recorder;
+    recorder_fill_draft(snapshot);
+    return journal_end_export(EXPORT_BOOT);
+}
+
+void state_import(int file)
+{
+    state.imported = true;
+    state.found = fdopen(fcntl(file, F_DUPFD_CLOEXEC, 0), "r");
+    if (state.found)
+        rewind(state.found);
+}
+
+bool state_import_has_failed(void)
+{
+    return import_has_failed;
 }
 
 uint64_t state_size(void)

@@ -5,7 +5,7 @@
  *   state_open, state_restore, snapshot_create, state_save_snapshot, workers_start,
  *   ... state_tend and state_save_snapshot ..., workers_stop, state_close
  *
- * Main thread only. The others do nothing unless state_open() has succeeded.
+ * Main thread only. The others do nothing without state_open() or state_import().
  */
 #pragma once
 
@@ -35,6 +35,17 @@ void state_close(void);
 
 /* Lets go of the folder and writes nothing, as a crash does. */
 void state_release(void);
+
+/*
+ * An upgrade passes the same in a file of its own, with or without state_dir. The export follows
+ * the workers' end, sets errno if it fails, and must be the last call. The import precedes all
+ * others.
+ */
+bool state_export(const struct snapshot *snapshot, int file);
+void state_import(int file);
+
+/* After state_restore(). */
+bool state_import_has_failed(void);
 
 /* The journal's bytes, and whether a write error has left it unfit for a restart. */
 uint64_t state_size(void);

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/alloc.h"
+#include "state/secrets.h"
 
 static_assert(DISTRIBUTION_RING == 0 && DISTRIBUTION_KETAMA == 1 &&
                   DISTRIBUTION_KETAMA_UNWEIGHTED == 2 && DISTRIBUTION_MODULA == 3,
@@ -75,21 +76,33 @@ void stored_layout_encode(struct encoder *out, const struct layout *layout)
     }
 }
 
+static bool try_secret(const uint8_t secret[HASH_SECRET_SIZE], struct span wanted,
+                       struct key_hasher *hasher)
+{
+    struct key_hasher candidate = {0};
+    memcpy(candidate.secret, secret, sizeof candidate.secret);
+    struct digest digest = digest_of(&candidate);
+    if (wanted.length != sizeof digest.bytes ||
+        memcmp(wanted.start, digest.bytes, wanted.length) != 0)
+        return false;
+    memcpy(hasher->secret, secret, sizeof hasher->secret);
+    return true;
+}
+
 static bool find_secret(const struct keyring *keyring, struct span wanted,
                         struct key_hasher *hasher)
 {
     for (size_t i = 0; i < ARRAY_LENGTH(keyring->configs); i++) {
         const struct config *config = keyring->configs[i];
-        for (size_t j = 0; config && j < config->pool_count; j++) {
-            const struct key_hasher *candidate = &config->pools[j].placement.hasher;
-            struct digest digest = digest_of(candidate);
-            if (wanted.length == sizeof digest.bytes &&
-                memcmp(wanted.start, digest.bytes, wanted.length) == 0) {
-                memcpy(hasher->secret, candidate->secret, sizeof hasher->secret);
+        for (size_t j = 0; config && j < config->pool_count; j++)
+            if (try_secret(config->pools[j].placement.hasher.secret, wanted, hasher))
                 return true;
-            }
-        }
     }
+    size_t count;
+    const struct secret_key *earlier = secrets_list(&count);
+    for (size_t i = 0; i < count; i++)
+        if (try_secret(earlier[i].bytes, wanted, hasher))
+            return true;
     return false;
 }
 

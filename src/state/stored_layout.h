@@ -4,7 +4,7 @@
 #include "cluster/layout.h"
 #include "state/revival.h"
 
-/* The configurations in which a secret is looked for. The second may be NULL. */
+/* Where a secret is looked for, besides secrets.h. The second may be NULL. */
 struct keyring {
     const struct config *configs[2];
     bool lacked_one; /* set by decoding */

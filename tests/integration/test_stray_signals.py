@@ -7,7 +7,7 @@ import pytest
 
 from harness import MCRING, Client, Process, free_port
 
-STRAY = [signal.SIGUSR1, signal.SIGUSR2, signal.SIGTTIN, signal.SIGTTOU]
+STRAY = [signal.SIGUSR1, signal.SIGTTIN, signal.SIGTTOU]
 
 # The kernel drops SIGTTIN and SIGTTOU in an orphaned process group, which the tests' own may be.
 OWN_GROUP = {"process_group": 0}

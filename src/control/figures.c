@@ -1,0 +1,167 @@
+#include "control/figures.h"
+
+#include <stdlib.h>
+
+#include "base/alloc.h"
+#include "proxy/statistics.h"
+
+#define AS_NAME(identifier, ...) #identifier,
+static const char *const counter_names[] = {COUNTER_TABLE(AS_NAME)};
+
+static void pack_tallies(struct encoder *out, const tally *tallies, size_t count)
+{
+    encode_number(out, count);
+    for (size_t i = 0; i < count; i++)
+        encode_number(out, tally_get(&tallies[i]));
+}
+
+static void unpack_tallies(struct decoder *in, tally *tallies, size_t count)
+{
+    size_t given = decode_count(in);
+    for (size_t i = 0; i < given; i++) {
+        uint64_t number = decode_number(in);
+        if (i < count)
+            tally_add(&tallies[i], number);
+    }
+}
+
+static void pack_histogram(struct encoder *out, const struct histogram *histogram)
+{
+    pack_tallies(out, histogram->buckets, HISTOGRAM_BUCKETS);
+    encode_number(out, tally_get(&histogram->sum));
+}
+
+static void unpack_histogram(struct decoder *in, struct histogram *histogram)
+{
+    unpack_tallies(in, histogram->buckets, HISTOGRAM_BUCKETS);
+    tally_add(&histogram->sum, decode_number(in));
+}
+
+/* Counters go by name, so that a release may add and remove some. */
+static void pack_set(struct encoder *out, const struct counters *set)
+{
+    encode_number(out, COUNTER_COUNT);
+    for (size_t i = 0; i < COUNTER_COUNT; i++) {
+        encode_text(out, counter_names[i]);
+        encode_number(out, tally_get(&set->counts[i]));
+    }
+    pack_tallies(out, set->results, RESULT_COUNT);
+    encode_number(out, tally_get(&set->clients_closed));
+    pack_histogram(out, &set->read_latency);
+    pack_histogram(out, &set->write_latency);
+}
+
+static void unpack_set(struct decoder *in, struct counters *set)
+{
+    for (size_t left = decode_count(in); left > 0; left--) {
+        char *name = decode_text(in);
+        uint64_t number = decode_number(in);
+        for (size_t i = 0; name && i < COUNTER_COUNT; i++)
+            if (strcmp(name, counter_names[i]) == 0)
+                tally_add(&set->counts[i], number);
+        free(name);
+    }
+    unpack_tallies(in, set->results, RESULT_COUNT);
+    tally_add(&set->clients_closed, decode_number(in));
+    unpack_histogram(in, &set->read_latency);
+    unpack_histogram(in, &set->write_latency);
+}
+
+/* A set is tallies alone. */
+static void subtract_set(struct counters *total, const struct counters *part)
+{
+    for (size_t i = 0; i < sizeof *total / sizeof(tally); i++)
+        tally_add((tally *)total + i, -tally_get((const tally *)part + i));
+}
+
+/* What each pool's own ports have counted, and then the rest. */
+static void pack_counters(struct encoder *out, const struct layout *layout)
+{
+    struct counters rest, own;
+    counters_sum(&rest);
+    encode_number(out, layout->pool_count + 1);
+    for (size_t i = 0; i < layout->pool_count; i++) {
+        counters_sum_space(&own, layout->pools[i].space);
+        subtract_set(&rest, &own);
+        encode_number(out, layout->pools[i].space);
+        pack_set(out, &own);
+    }
+    encode_number(out, 0);
+    pack_set(out, &rest);
+}
+
+/* They become the main thread's, which counts nothing else. */
+static void unpack_counters(struct decoder *in)
+{
+    counters_attach(THREADS_MAX + 1);
+    for (size_t left = decode_count(in); left > 0; left--)
+        unpack_set(in, counters_for_space((uint32_t)decode_number(in)));
+}
+
+static void pack_server(struct encoder *out, const struct server *server)
+{
+    struct lane total;
+    server_sum_lanes(server, &total);
+    encode_text(out, server->address.text);
+    encode_number(out, server->down);
+    encode_number(out, server->failures);
+    encode_number(out, server->ledger->inherited);
+    encode_number(out, tally_get(&total.requests));
+    encode_number(out, tally_get(&total.errors));
+    encode_number(out, tally_get(&total.timeouts));
+    encode_number(out, tally_get(&total.refused));
+    encode_number(out, tally_get(&total.bytes_read));
+    encode_number(out, tally_get(&total.bytes_written));
+    pack_histogram(out, &total.latency);
+}
+
+static void unpack_server(struct decoder *in)
+{
+    struct lane unused_lane = {0};
+    struct server removed = {.lanes = &unused_lane};
+    struct address address;
+    struct server *found = decode_address(in, &address) ? server_find(&address) : NULL;
+    struct server *server = found ? found : &removed;
+    server->down = decode_number(in);
+    server->failures = (unsigned)decode_number(in);
+    if (decode_number(in) && found)
+        ledger_inherit_abandoned(server->ledger);
+    tally_add(&server->lanes->requests, decode_number(in));
+    tally_add(&server->lanes->errors, decode_number(in));
+    tally_add(&server->lanes->timeouts, decode_number(in));
+    tally_add(&server->lanes->refused, decode_number(in));
+    tally_add(&server->lanes->bytes_read, decode_number(in));
+    tally_add(&server->lanes->bytes_written, decode_number(in));
+    unpack_histogram(in, &server->lanes->latency);
+}
+
+void figures_pack(struct encoder *out, const struct daemon_status *status)
+{
+    encode_number(out, (uint64_t)status->started_at);
+    encode_number(out, statistics_started());
+    encode_number(out, status->reloads_applied);
+    encode_number(out, status->reloads_failed);
+    encode_number(out, (uint64_t)status->last_reload_at);
+    encode_number(out, status->last_reload_failed);
+    encode_text(out, status->last_reload_message);
+    encode_text(out, status->last_reload_warnings);
+    pack_counters(out, status->snapshot->layout);
+    encode_number(out, status->snapshot->server_count);
+    for (size_t i = 0; i < status->snapshot->server_count; i++)
+        pack_server(out, status->snapshot->servers[i]);
+}
+
+void figures_unpack(struct decoder *in, struct daemon_status *status)
+{
+    status->started_at = (time_t)decode_number(in);
+    statistics_set_started(decode_number(in));
+    status->reloads_applied = decode_number(in);
+    status->reloads_failed = decode_number(in);
+    status->last_reload_at = (time_t)decode_number(in);
+    status->last_reload_failed = decode_number(in);
+    status->last_reload_message = decode_text(in);
+    status->last_reload_warnings = decode_text(in);
+    unpack_counters(in);
+    for (size_t left = decode_count(in); left > 0; left--)
+        unpack_server(in);
+}

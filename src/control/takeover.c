@@ -1,0 +1,182 @@
+#include "control/takeover.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/auxv.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/log.h"
+#include "control/figures.h"
+#include "control/listeners.h"
+#include "control/parcel.h"
+#include "dns/dns.h"
+#include "group/group.h"
+#include "group/transit.h"
+#include "proxy/workers.h"
+#include "state/secrets.h"
+#include "state/state.h"
+
+enum { PATIENCE_SECONDS = 10 };
+#define UNREADABLE "the new program cannot read the state"
+
+static const int fatal_signals[] = {SIGALRM, SIGSEGV, SIGBUS, SIGABRT, SIGILL, SIGFPE};
+
+static struct {
+    bool under_way;
+    char **argv;
+    struct label label;
+    struct parcel parcel;
+    char *program; /* outlasts the takeover */
+    unsigned worker_count;
+    int journal;
+    struct decoder group;
+    struct sigaction former_actions[ARRAY_LENGTH(fatal_signals)];
+} takeover;
+
+static struct decoder part(enum part which)
+{
+    return (struct decoder){.rest = takeover.parcel.parts[which]};
+}
+
+void takeover_give_up(const char *cause)
+{
+    if (!takeover.under_way || takeover.label.failure)
+        return;
+    alarm(0);
+    parcel_send_back(takeover.label, cause, takeover.argv);
+}
+
+/* This allocates, which no handler should. But the other choice is to lose every client. */
+static void on_fatal_signal(int number)
+{
+    /* NOLINTNEXTLINE(bugprone-signal-handler) */
+    takeover_give_up(number == SIGALRM ? "the new program has not come to serve in time"
+                                       : "the new program has crashed");
+}
+
+static void catch_fatal_signals(void)
+{
+    /* exec() keeps the mask, so the signal must not be blocked in its handler. */
+    struct sigaction action = {.sa_handler = on_fatal_signal, .sa_flags = SA_NODEFER};
+    for (size_t i = 0; i < ARRAY_LENGTH(fatal_signals); i++)
+        sigaction(fatal_signals[i], &action, &takeover.former_actions[i]);
+    alarm(PATIENCE_SECONDS);
+}
+
+static void release_fatal_signals(void)
+{
+    alarm(0);
+    for (size_t i = 0; i < ARRAY_LENGTH(fatal_signals); i++)
+        sigaction(fatal_signals[i], &takeover.former_actions[i], NULL);
+}
+
+void takeover_begin(char **argv)
+{
+    takeover.argv = argv;
+    takeover.under_way = parcel_find(&takeover.label);
+    if (!takeover.under_way)
+        return;
+    if (!takeover.label.failure)
+        catch_fatal_signals();
+    const char *problem = parcel_open(&takeover.parcel, takeover.label.parcel);
+    if (problem) {
+        takeover_give_up(problem);
+        log_error("upgrade failed, and the proxy ends: %s", problem);
+        _exit(EXIT_FAILURE);
+    }
+    struct decoder in = part(PART_PROCESS);
+    takeover.program = decode_text(&in);
+    takeover.worker_count = (unsigned)decode_at_most(&in, THREADS_MAX);
+    takeover.journal = (int)decode_at_most(&in, INT32_MAX);
+    if (takeover.label.failure) /* it was run by its descriptor, whose number is its name now */
+        prctl(PR_SET_NAME, basename(takeover_program()));
+}
+
+bool takeover_is_under_way(void)
+{
+    return takeover.under_way;
+}
+
+const char *takeover_program(void)
+{
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr): the kernel gives it as a number */
+    return takeover.program ? takeover.program : (const char *)getauxval(AT_EXECFN);
+}
+
+struct span takeover_file(void)
+{
+    return takeover.parcel.parts[takeover.label.failure ? PART_RUNNING_FILE : PART_FILE];
+}
+
+unsigned takeover_worker_count(void)
+{
+    return takeover.label.failure ? takeover.worker_count : 0;
+}
+
+void takeover_descriptors(void)
+{
+    if (!takeover.under_way)
+        return;
+    state_import(takeover.journal);
+    struct decoder in = part(PART_LISTENERS);
+    if (listeners_unpack(&in))
+        return;
+    takeover_give_up("the new program cannot take the listening sockets");
+    log_error("upgrade failed, and the proxy ends: the listening sockets are lost");
+    _exit(EXIT_FAILURE);
+}
+
+void takeover_state(void)
+{
+    if (!takeover.under_way)
+        return;
+    struct span secrets = takeover.parcel.parts[PART_SECRETS];
+    for (size_t at = 0; at + HASH_SECRET_SIZE <= secrets.length; at += HASH_SECRET_SIZE)
+        secrets_remember((const uint8_t *)secrets.start + at);
+    struct decoder names = part(PART_NAMES);
+    dns_unpack(&names);
+    takeover.group = part(PART_GROUP);
+    if (group_is_on())
+        transit_unpack_standing(&takeover.group);
+    if (names.failed || takeover.group.failed)
+        takeover_give_up(UNREADABLE);
+}
+
+void takeover_resume(struct daemon_status *status)
+{
+    if (!takeover.under_way)
+        return;
+    struct decoder figures = part(PART_FIGURES);
+    figures_unpack(&figures, status);
+    if (group_is_on())
+        transit_unpack_debts(&takeover.group);
+    if (figures.failed || takeover.group.failed || state_import_has_failed())
+        takeover_give_up(UNREADABLE);
+    if (state_import_has_failed())
+        log_error("the records are lost, so all that the servers hold now counts as absent");
+    if (!takeover.label.failure)
+        release_fatal_signals();
+}
+
+void takeover_finish(void)
+{
+    if (!takeover.under_way)
+        return;
+    size_t count = workers_receive(takeover.parcel.parts[PART_CONNECTIONS], listeners_renumber);
+    listeners_release_heirlooms();
+    if (takeover.label.failure)
+        log_error("upgrade failed: %s. The earlier program goes on", takeover.label.failure);
+    else
+        log_info("upgraded to mcring " PACKAGE_VERSION ", with %zu client%s", count,
+                 count == 1 ? "" : "s");
+    parcel_close(&takeover.parcel);
+    close(takeover.journal);
+    close(takeover.label.parcel);
+    close(takeover.label.program);
+    free(takeover.label.failure);
+    takeover.label.failure = NULL;
+    takeover.under_way = false;
+}

@@ -1,0 +1,235 @@
+#include "proxy/passage.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+
+#include "backend/link.h"
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "base/log.h"
+#include "janitor/sweep.h"
+#include "proxy/acceptor.h"
+#include "proxy/lobby.h"
+#include "proxy/luggage.h"
+#include "route/listing.h"
+
+#define POLL_INTERVAL (2 * MILLISECOND)
+#define CLIENT_PATIENCE SECOND
+#define JOB_PATIENCE (25 * MILLISECOND) /* for one that no client waits for */
+
+enum standing { STANDING_CLIENT, STANDING_DRAINING, STANDING_GUEST, STANDING_TLS_GUEST };
+
+struct traveller {
+    struct task task;
+    struct newcomer newcomer;
+    enum standing standing;
+    bool welcome; /* unless its port now serves other keys, or has turned to TLS */
+    size_t length;
+    char luggage[];
+};
+
+static _Thread_local struct {
+    struct event *poll;
+    bool is_janitor;
+    void (*on_prepared)(void); /* NULL once step 1 is over */
+} passage;
+
+/* One that lingers has said all that it had to, and can wait for its peer without TLS. */
+static bool needs_tls(const struct client *client)
+{
+    return client->stream.socket >= 0 && client->stream.tls && !client->lingering;
+}
+
+/* Returns whether any remain. */
+static bool drain_tls_clients(void)
+{
+    bool remain = lobby_has_sessions();
+    struct client *client;
+    LIST_FOREACH (client, clients_all(), entry) {
+        if (needs_tls(client) && !client->closing)
+            client_drain(client);
+        remain |= needs_tls(client);
+    }
+    return remain;
+}
+
+static bool clients_are_ready(void)
+{
+    const struct client *client;
+    LIST_FOREACH (client, clients_all(), entry)
+        if (!luggage_is_ready(client))
+            return false;
+    return true;
+}
+
+/* A job may go on after its client has been answered, and holds the view until it ends. */
+static bool is_at_rest(void)
+{
+    return current_view->users == 1 && clients_are_ready();
+}
+
+static void on_poll(int socket, short what, void *context)
+{
+    (void)socket, (void)what, (void)context;
+    clock_refresh();
+    if (passage.on_prepared && (passage.is_janitor ? is_at_rest() : !drain_tls_clients())) {
+        passage.on_prepared();
+        passage.on_prepared = NULL;
+    }
+}
+
+void passage_prepare(bool is_janitor, void (*done)(void))
+{
+    passage.is_janitor = is_janitor;
+    passage.on_prepared = done;
+    if (is_janitor)
+        sweeps_halt();
+    lobby_hold_handshakes();
+    passage.poll = loop_event(-1, EV_PERSIST, on_poll, NULL);
+    loop_timer_start(passage.poll, POLL_INTERVAL);
+    on_poll(-1, 0, NULL);
+}
+
+/* Empties `luggage`. */
+static void pack_connection(struct encoder *out, const struct newcomer *connection,
+                            enum standing standing, struct encoder *luggage)
+{
+    fcntl(connection->stream.socket, F_SETFD, 0);
+    encode_number(out, (unsigned)connection->stream.socket);
+    encode_number(out, (unsigned)(acceptor_socket_of(connection->entrance) + 1));
+    encode_number(out, connection->space);
+    encode_number(out, connection->login);
+    encode_number(out, standing);
+    encode_bytes(out, encoder_span(luggage));
+    encoder_free(luggage);
+}
+
+static void pack_guest(struct absentee guest, void *out)
+{
+    struct encoder luggage = {0};
+    encode_number(&luggage, guest.owes_login);
+    encode_number(&luggage, guest.owes_certificate);
+    encode_number(&luggage, guest.login.guesses);
+    encode_number(&luggage, guest.login.begun);
+    encode_number(&luggage, guest.login.is_binary);
+    luggage_pack_block(&luggage, guest.newcomer.input);
+    block_release(&guest.newcomer.input);
+    pack_connection(out, &guest.newcomer, guest.tls ? STANDING_TLS_GUEST : STANDING_GUEST,
+                    &luggage);
+}
+
+static void pack_client(struct encoder *out, const struct client *client)
+{
+    struct encoder luggage = {0};
+    luggage_pack(&luggage, client);
+    struct newcomer connection = {.stream = client->stream,
+                                  .space = client->intake.throttle.sequence.space,
+                                  .entrance = client->entrance,
+                                  .login = client->login};
+    pack_connection(out, &connection, client->closing ? STANDING_DRAINING : STANDING_CLIENT,
+                    &luggage);
+}
+
+static void run_until(bool (*condition)(void), uint64_t deadline)
+{
+    while (!condition() && clock_refresh() < deadline)
+        loop_run_pass();
+}
+
+/* As at a stop, a write that is cut off leaves a record, and the next program doubts that server.
+ */
+static void end_requests(void)
+{
+    run_until(clients_are_ready, clock_refresh() + CLIENT_PATIENCE);
+    run_until(is_at_rest, clock_refresh() + JOB_PATIENCE);
+    links_shut_down();
+    listings_halt();
+    run_until(is_at_rest, UINT64_MAX);
+    view_abandon();
+    if (passage.is_janitor)
+        sweeps_review();
+    while (views_held())
+        loop_run_pass();
+}
+
+void passage_depart(struct encoder *out)
+{
+    passage.on_prepared = NULL;
+    lobby_vacate(pack_guest, out);
+    struct client *client;
+    LIST_FOREACH (client, clients_all(), entry)
+        client_hold(client);
+    end_requests();
+    LIST_FOREACH (client, clients_all(), entry) {
+        if (needs_tls(client))
+            client_drop(client);
+        else if (client->stream.socket >= 0)
+            pack_client(out, client);
+    }
+}
+
+static void receive_guest(const struct traveller *traveller, struct decoder *in)
+{
+    struct absentee guest = {.newcomer = traveller->newcomer,
+                             .tls = traveller->standing == STANDING_TLS_GUEST};
+    guest.owes_login = decode_number(in);
+    guest.owes_certificate = decode_number(in);
+    guest.login.guesses = (unsigned)decode_number(in);
+    guest.login.begun = decode_number(in);
+    guest.login.is_binary = decode_number(in);
+    guest.newcomer.input = luggage_unpack_block(in);
+    lobby_resume(guest, traveller->welcome && !in->failed);
+}
+
+static void receive_client(const struct traveller *traveller, struct decoder *in)
+{
+    struct client *client = client_open(traveller->newcomer);
+    if (!luggage_unpack(in, client)) {
+        log_limited("closing a client whose state this program cannot read");
+        client_drop(client);
+    } else if (!lobby_accepts(client->login)) {
+        count_one(COUNTER_DROPPED_LOGIN);
+        client_drop(client);
+    } else if (!traveller->welcome || traveller->standing == STANDING_DRAINING || client->closing) {
+        client_drain(client); /* now that its input is there */
+    }
+}
+
+static void on_arrival(struct task *task)
+{
+    struct traveller *traveller = CONTAINER_OF(task, struct traveller, task);
+    struct decoder in = {.rest = {traveller->luggage, traveller->length}};
+    fcntl(traveller->newcomer.stream.socket, F_SETFD, FD_CLOEXEC);
+    tally_add(&thread_counters->gauges[GAUGE_CLIENTS], 1);
+    if (traveller->standing >= STANDING_GUEST)
+        receive_guest(traveller, &in);
+    else
+        receive_client(traveller, &in);
+    free(traveller);
+}
+
+size_t passage_arrive(struct span connections, int (*renumber)(int listener))
+{
+    size_t count = 0;
+    for (struct decoder in = {.rest = connections}; in.rest.length > 0; count++) {
+        struct newcomer newcomer = {.stream.socket = (int)decode_at_most(&in, INT32_MAX)};
+        int listener = renumber((int)decode_at_most(&in, INT32_MAX) - 1);
+        newcomer.space = (uint32_t)decode_number(&in);
+        newcomer.login = decode_number(&in);
+        enum standing standing = (enum standing)decode_at_most(&in, STANDING_TLS_GUEST);
+        struct span luggage = decode_bytes(&in);
+        if (in.failed)
+            break;
+        struct entrance earlier = {listener, newcomer.space, standing == STANDING_TLS_GUEST};
+        bool welcome = acceptor_readmit(earlier, &newcomer.entrance);
+        struct traveller *traveller = xmalloc(sizeof *traveller + luggage.length);
+        *traveller = (struct traveller){.task.run = on_arrival,
+                                        .newcomer = newcomer,
+                                        .standing = standing,
+                                        .welcome = welcome,
+                                        .length = luggage.length};
+        memcpy(traveller->luggage, luggage.start, luggage.length);
+        loop_post(acceptor_assign(), &traveller->task);
+    }
+    return count;
+}

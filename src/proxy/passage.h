@@ -1,0 +1,23 @@
+/*
+ * How connections get from one program's workers to the next one's, in an upgrade:
+ *
+ *   1. TLS clients are answered and closed, and the janitor comes to rest. Plain clients are
+ * served.
+ *   2. Nothing more is read, and what is at the servers comes back, or fails after a second.
+ *   3. Each connection is packed, and its socket is left open across exec().
+ */
+#pragma once
+
+#include "protocol/codec.h"
+
+/* Step 1, on any thread. `done` runs once it is through. */
+void passage_prepare(bool is_janitor, void (*done)(void));
+
+/* Steps 2 and 3, on a thread that gets no more connections. Its loop must never run again. */
+void passage_depart(struct encoder *out);
+
+/*
+ * First worker. Shares out what passage_depart() wrote. `renumber` gives the socket that a listener
+ * of the earlier program has now, or -1. Returns how many connections there were.
+ */
+size_t passage_arrive(struct span connections, int (*renumber)(int listener));
