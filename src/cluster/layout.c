@@ -6,6 +6,9 @@
 
 #include "base/alloc.h"
 
+/* Of memory_limit, for all mirrors' queues together. */
+enum { QUEUE_SHARE = 16 };
+
 static bool prefix_starts(const struct pool_prefix *prefix, const char *key, size_t length)
 {
     return prefix->length <= length && memcmp(prefix->text, key, prefix->length) == 0;
@@ -65,6 +68,50 @@ static uint64_t layout_prefix_fingerprint(const struct layout *layout)
     return sum;
 }
 
+/* A group may route by a placement in which this file's mirror is missing, or serves clients. */
+static struct pool *find_mirror(struct layout *layout, const struct pool *source)
+{
+    const struct config *file = layout->config->origin ? layout->config->origin : layout->config;
+    const struct pool_config *own = config_pool_named(file, source->config->name);
+    const struct pool *mirror = own && own->mirror ? layout_pool_named(layout, own->mirror) : NULL;
+    bool fits = mirror && mirror != source && mirror->config->port_only;
+    return fits ? &layout->pools[mirror->index] : NULL;
+}
+
+/* Other proxies' writes race with this one's at the mirror, or never go there. */
+static bool has_other_writers(const struct config *config)
+{
+    return config->origin || config->handover_with;
+}
+
+static void link_pair(const struct layout *layout, struct pool *source, struct pool *mirror)
+{
+    struct mirroring *mirroring = &mirror->mirroring;
+    source->mirror = mirror;
+    mirror->mirror_of = source;
+    mirroring->share = source->config->mirror_share;
+    mirroring->kept_share = has_other_writers(layout->config) ? 0 : mirroring->share;
+    const uint64_t parts[] = {source->space, layout->prefix_fingerprint, mirroring->share,
+                              mirroring->kept_share};
+    mirroring->fingerprint = XXH3_64bits(parts, sizeof parts);
+}
+
+static void layout_link_mirrors(struct layout *layout)
+{
+    struct pool *end = layout->pools + layout->pool_count;
+    size_t count = 0;
+    for (struct pool *pool = layout->pools; pool < end; pool++) {
+        struct pool *mirror = pool->config->mirror ? find_mirror(layout, pool) : NULL;
+        if (mirror && !mirror->mirror_of && !mirror->mirror && !pool->mirror_of) {
+            link_pair(layout, pool, mirror);
+            count++;
+        }
+    }
+    for (struct pool *pool = layout->pools; count > 0 && pool < end; pool++)
+        if (pool->mirror_of)
+            pool->mirroring.bytes_max = layout->config->memory_limit / QUEUE_SHARE / count;
+}
+
 struct layout *layout_build(struct config *config, const struct discovery *discovered)
 {
     struct layout *layout = xmalloc(sizeof *layout);
@@ -80,6 +127,7 @@ struct layout *layout_build(struct config *config, const struct discovery *disco
     }
     layout_index_prefixes(layout);
     layout->prefix_fingerprint = layout_prefix_fingerprint(layout);
+    layout_link_mirrors(layout);
     return layout;
 }
 

@@ -3,6 +3,7 @@
 
 #include "config/config.h"
 
+struct mirror_counts;
 struct server;
 
 /* A server's part in one pool. */
@@ -18,18 +19,30 @@ struct member {
     struct address address;
 };
 
+/* Of a pool that is a mirror, and else zeros: see mirror.h. */
+struct mirroring {
+    unsigned share;               /* of the source's keys, out of SHARE_UNIT */
+    unsigned kept_share;          /* the same, or 0 if other proxies write too */
+    uint64_t fingerprint;         /* of those, the source's name and the layout's prefixes */
+    size_t bytes_max;             /* in its queue */
+    struct mirror_counts *counts; /* set by snapshot_create() */
+};
+
 struct pool {
     const struct pool_config *config;
-    size_t index;        /* in layout->pools */
-    uint32_t space;      /* see layout.h */
-    uint32_t lock_space; /* at first its space if only its ports reach it, and else 0 */
-    struct ring *ring;   /* NULL while `discover` has found nothing */
+    size_t index;              /* in layout->pools */
+    uint32_t space;            /* see layout.h */
+    uint32_t lock_space;       /* at first its space if only its ports reach it, and else 0 */
+    struct ring *ring;         /* NULL while `discover` has found nothing */
+    const struct pool *mirror; /* or NULL */
     struct member *members;
     size_t member_count;
     size_t owner_count;   /* of the members, those with a point on the ring */
     size_t zone_count;    /* of those owners */
     bool undiscovered;    /* it has `discover`, and the layout was built without asking DNS */
     uint64_t fingerprint; /* equal when two pools send every key to the same addresses */
+    const struct pool *mirror_of; /* or NULL */
+    struct mirroring mirroring;
 };
 
 /* What `discover` has found for one pool. */

@@ -5,6 +5,8 @@
 
 #include "base/alloc.h"
 #include "cluster/accesses.h"
+#include "cluster/mirror.h"
+#include "cluster/mirror_counts.h"
 
 /* Takes over a reference to `server`. */
 static void hold(struct snapshot *snapshot, struct server *server)
@@ -62,6 +64,26 @@ static size_t index_of(const struct snapshot *snapshot, uint32_t id)
     return found ? (size_t)(found - snapshot->servers) : SIZE_MAX;
 }
 
+static bool is_used_by(const struct snapshot *snapshot, const struct server *server, bool mirrors)
+{
+    const struct layout *layout = snapshot->layout;
+    for (const struct pool *pool = layout->pools; pool < layout->pools + layout->pool_count; pool++)
+        if ((pool->mirror_of != NULL) == mirrors && snapshot_pool_uses(snapshot, pool, server))
+            return true;
+    return false;
+}
+
+/* Whether clients have come to use a server of the mirror, or have ceased to. */
+static bool changes_hands(const struct snapshot *snapshot, const struct pool *mirror,
+                          const struct snapshot *before)
+{
+    for (size_t i = 0; i < mirror->member_count; i++)
+        if (is_used_by(snapshot, mirror->members[i].server, false) !=
+            is_used_by(before, mirror->members[i].server, false))
+            return true;
+    return false;
+}
+
 /* NULL unless requests of `pool` reach the servers just as they did in its namesake. */
 static const struct pool *unchanged_namesake(const struct snapshot *snapshot,
                                              const struct pool *pool, const struct snapshot *before)
@@ -71,7 +93,9 @@ static const struct pool *unchanged_namesake(const struct snapshot *snapshot,
     const struct pool *namesake = layout_pool_named(before->layout, pool->config->name);
     bool unchanged =
         snapshot->handovers[pool->index].progress == before->handovers[namesake->index].progress &&
-        !pool->config->failover == !namesake->config->failover;
+        !pool->config->failover == !namesake->config->failover &&
+        pool->mirroring.fingerprint == namesake->mirroring.fingerprint &&
+        !(pool->mirror_of && changes_hands(snapshot, pool, before));
     return unchanged ? namesake : NULL;
 }
 
@@ -145,6 +169,64 @@ static void note_former_parts(const struct snapshot *snapshot, const struct snap
     }
 }
 
+static void log_promotion(const struct pool *pool, enum mirror_turn turn,
+                          const struct snapshot *before)
+{
+    const struct pool *former = layout_pool_in_space(before->layout, pool->space);
+    if (turn == MIRROR_GAINS && former->mirroring.kept_share > 0)
+        log_info("pool %s is a mirror no longer: it keeps its items, but for those whose writes "
+                 "it has missed",
+                 pool->config->name);
+    else
+        log_warning("pool %s is a mirror no longer, and may miss writes that went to pool %s: "
+                    "all that it holds now counts as absent",
+                    pool->config->name, former->mirror_of->config->name);
+}
+
+/* What the server has to hide for the sake of a pool that is a mirror, or was one. */
+static enum mirror_turn turn_of_server(const struct snapshot *snapshot,
+                                       const struct snapshot *before, const struct pool *pool,
+                                       enum mirror_turn turn, struct server *server)
+{
+    if (snapshot->shared) {
+        /* The group's own marks follow its placement, of which `listen` lines are no part. */
+        if (!pool->mirror_of && config_has_port(snapshot->layout->config, pool->config->name))
+            ledger_lose_track(server->ledger);
+        return MIRROR_AS_BEFORE;
+    }
+    if (!pool->mirror_of)
+        return turn;
+    if (is_used_by(snapshot, server, false) && (!before || is_used_by(before, server, false)))
+        return MIN(turn, MIRROR_GAINS);
+    /* A mirror adopts nothing: its items must be the source's. */
+    return server->ledger->in_service ? turn : MIRROR_AFRESH;
+}
+
+/* `turns` has one for each server of the snapshot. */
+static void find_mirror_turns(const struct snapshot *snapshot, const struct snapshot *before,
+                              enum mirror_turn *turns)
+{
+    const struct layout *layout = snapshot->layout;
+    for (const struct pool *pool = layout->pools; pool < layout->pools + layout->pool_count;
+         pool++) {
+        enum mirror_turn turn = mirror_turn(pool, layout, before ? before->layout : NULL);
+        if (!pool->mirror_of && turn == MIRROR_AS_BEFORE)
+            continue;
+        if (before && !pool->mirror_of)
+            log_promotion(pool, turn, before);
+        for (size_t i = 0; i < snapshot->server_count; i++) {
+            struct server *server = snapshot->servers[i];
+            if (!snapshot_pool_uses(snapshot, pool, server))
+                continue;
+            enum mirror_turn own = turn_of_server(snapshot, before, pool, turn, server);
+            turns[i] = MAX(turns[i], own);
+            if (own == MIRROR_AFRESH && pool->mirror_of && pool->mirror_of->member_count > 0)
+                ledger_pass_on_delayed_flush(pool->mirror_of->members[0].server->ledger,
+                                             server->ledger);
+        }
+    }
+}
+
 /* A server that has never been in use is trusted, so that a warm fleet can be adopted. */
 static void mark_regained_keys(struct snapshot *snapshot, const struct snapshot *before,
                                const struct layout *peer)
@@ -157,6 +239,8 @@ static void mark_regained_keys(struct snapshot *snapshot, const struct snapshot 
         find_gainers(snapshot, ended, snapshot->layout, gainers);
     if (ended && peer)
         find_gainers(snapshot, ended, peer, gainers);
+    enum mirror_turn *turns = xcalloc(snapshot->server_count, sizeof *turns);
+    find_mirror_turns(snapshot, before, turns);
 
     for (size_t i = 0; i < snapshot->server_count; i++) {
         struct ledger *ledger = snapshot->servers[i]->ledger;
@@ -165,13 +249,18 @@ static void mark_regained_keys(struct snapshot *snapshot, const struct snapshot 
         /* Marks in a ledger that the server has left are void: the new one has a blanket. */
         if (earlier && earlier->ledger != ledger)
             earlier = NULL;
-        bool regains = ledger->in_service && (gainers[i] || !earlier);
+        if (turns[i] == MIRROR_AFRESH) {
+            regained_init_afresh(&snapshot->regained[i], ledger);
+            continue;
+        }
+        bool regains = ledger->in_service && (gainers[i] || turns[i] == MIRROR_GAINS || !earlier);
         regained_init(&snapshot->regained[i], ledger, earlier, regains ? ended : NULL);
     }
     for (size_t i = 0; i < snapshot->server_count; i++)
         snapshot->regained[i].ledger->in_service = true;
     era_release(ended);
     free(gainers);
+    free(turns);
 
     for (size_t i = 0; i < snapshot->layout->pool_count; i++)
         note_parts_in(snapshot, &snapshot->layout->pools[i],
@@ -180,14 +269,24 @@ static void mark_regained_keys(struct snapshot *snapshot, const struct snapshot 
         note_former_parts(snapshot, before);
 }
 
-/* Or a job from before a reload and one from after it would hold different locks for one key. */
+/*
+ * Or a job from before a reload and one from after it would hold different locks for one key. But a
+ * mirror always has locks of its own, so that no client waits for it.
+ */
 static void keep_lock_spaces(struct layout *layout, const struct layout *before)
 {
     for (struct pool *pool = layout->pools; pool < layout->pools + layout->pool_count; pool++) {
         const struct pool *namesake = layout_pool_named(before, pool->config->name);
-        if (namesake && pool->lock_space != namesake->lock_space)
+        if (namesake && !pool->mirror_of && pool->lock_space != namesake->lock_space)
             pool->lock_space = namesake->lock_space;
     }
+}
+
+static void bind_mirror_counts(struct layout *layout)
+{
+    for (struct pool *pool = layout->pools; pool < layout->pools + layout->pool_count; pool++)
+        if (pool->mirror_of && !pool->mirroring.counts)
+            pool->mirroring.counts = mirror_counts_of(pool->mirror_of->space, pool->space);
 }
 
 static struct snapshot *snapshot_new(const struct snapshot *before, struct layout *layout)
@@ -197,6 +296,7 @@ static struct snapshot *snapshot_new(const struct snapshot *before, struct layou
     snapshot->layout = layout_retain(layout);
     snapshot->handovers = xcalloc(layout->pool_count, sizeof *snapshot->handovers);
     hold_members(snapshot, layout);
+    bind_mirror_counts(layout);
     if (before)
         keep_lock_spaces(layout, before->layout);
     for (size_t i = 0; i < layout->pool_count; i++) {
@@ -326,6 +426,18 @@ bool snapshot_needs_server(const struct snapshot *snapshot, const struct server 
         if (handover_needs_servers(handover, now) && handover_has_server(handover, server))
             return true;
     return snapshot_gives_keys_to(snapshot, server);
+}
+
+bool snapshot_pool_uses(const struct snapshot *snapshot, const struct pool *pool,
+                        const struct server *server)
+{
+    return pool_has_server(pool, server) ||
+           handover_has_server(&snapshot->handovers[pool->index], server);
+}
+
+bool snapshot_only_mirrors_to(const struct snapshot *snapshot, const struct server *server)
+{
+    return is_used_by(snapshot, server, true) && !is_used_by(snapshot, server, false);
 }
 
 bool pool_has_server(const struct pool *pool, const struct server *server)

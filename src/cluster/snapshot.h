@@ -71,4 +71,11 @@ bool snapshot_gives_keys_to(const struct snapshot *snapshot, const struct server
 bool snapshot_needs_server(const struct snapshot *snapshot, const struct server *server,
                            uint64_t now);
 
+/* Whether mirrors alone use the server, so that no client may be kept waiting for it. */
+bool snapshot_only_mirrors_to(const struct snapshot *snapshot, const struct server *server);
+
+/* Whether the server is a member of the pool, or one that its hand-over still needs. */
+bool snapshot_pool_uses(const struct snapshot *snapshot, const struct pool *pool,
+                        const struct server *server);
+
 bool pool_has_server(const struct pool *pool, const struct server *server);

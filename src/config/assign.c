@@ -11,6 +11,7 @@
 #include "config/etcd_settings.h"
 #include "config/file.h"
 #include "config/listener_line.h"
+#include "config/mirror_line.h"
 #include "config/server_line.h"
 #include "config/values.h"
 
@@ -203,6 +204,9 @@ static void assign_by_type(const struct assignment *to)
     case TYPE_ADMIN:
         listener_line_set_admin(to->draft, to->text);
         break;
+    case TYPE_MIRROR:
+        mirror_line_set(to->draft, to->text);
+        break;
     case TYPE_LISTEN:
         listener_line_add_listen(to->draft, to->text);
         break;
@@ -236,7 +240,8 @@ void assign(struct draft *draft, const struct setting *setting, const char *valu
     void *owner = setting->section == SECTION_POOL ? (void *)draft_pool(draft) : draft->config;
     char *copy = xstrdup(value);
     struct assignment to = {draft, setting, value_unquote(copy), (char *)owner + setting->offset};
-    bool quoted_word = setting->type == TYPE_WORD && to.text != copy;
+    bool is_word = setting->type == TYPE_WORD || setting->type == TYPE_MIRROR;
+    bool quoted_word = is_word && to.text != copy;
 
     if (!*to.text)
         draft_error(draft, "%s has no value (one that starts with # or ; needs quotes)",

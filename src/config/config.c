@@ -40,6 +40,7 @@ static void pool_config_free(struct pool_config *pool)
 
 static void free_lent(struct pool_config *pool)
 {
+    free(pool->mirror);
     free(pool->hash_key_file);
     free(pool->tls_ca);
     free(pool->tls_server_name);
@@ -94,6 +95,22 @@ void config_release(struct config *config)
         free(config);
         config = origin;
     }
+}
+
+const struct pool_config *config_pool_named(const struct config *config, const char *name)
+{
+    for (size_t i = 0; i < config->pool_count; i++)
+        if (strcmp(config->pools[i].name, name) == 0)
+            return &config->pools[i];
+    return NULL;
+}
+
+const struct pool_config *config_source_of(const struct config *config, const char *mirror)
+{
+    for (size_t i = 0; i < config->pool_count; i++)
+        if (config->pools[i].mirror && strcmp(config->pools[i].mirror, mirror) == 0)
+            return &config->pools[i];
+    return NULL;
 }
 
 bool config_has_port(const struct config *config, const char *pool)

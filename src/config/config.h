@@ -11,7 +11,7 @@
 #include "net/listen.h"
 #include "ring/ring.h"
 
-enum { REPLICAS_MAX = 8, THREADS_MAX = 64 };
+enum { REPLICAS_MAX = 8, THREADS_MAX = 64, SHARE_UNIT = 1000 };
 
 enum read_error_policy { READ_ERROR_MISS, READ_ERROR_ERROR };
 
@@ -42,7 +42,7 @@ struct pool_config {
     struct placement_rules placement;
     char **prefixes;
     size_t prefix_count;
-    bool port_only; /* without a prefix, yet only its own ports reach it */
+    bool port_only; /* without a prefix, yet only its own ports reach it, or it is a mirror */
     uint64_t timeout;
     uint64_t deadline; /* never 0: `auto` has been worked out */
     uint64_t max_ttl;
@@ -53,8 +53,10 @@ struct pool_config {
     bool auto_flush;
     unsigned replicas;
     uint64_t hot_cache;
+    unsigned mirror_share; /* of SHARE_UNIT */
 
     /* A derived configuration borrows these from its origin. */
+    char *mirror; /* a pool's name, or NULL */
     char *hash_key_file;
     bool tls;
     char *tls_ca;
@@ -113,6 +115,10 @@ struct config *config_derive(struct config *origin, size_t pool_count);
 
 struct config *config_retain(struct config *config);
 void config_release(struct config *config);
+
+/* Each returns NULL when there is no such pool. The second finds the first with this mirror. */
+const struct pool_config *config_pool_named(const struct config *config, const char *name);
+const struct pool_config *config_source_of(const struct config *config, const char *mirror);
 
 /* Whether a `listen` line names the pool. */
 bool config_has_port(const struct config *config, const char *pool);

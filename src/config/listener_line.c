@@ -34,10 +34,11 @@ static const char *store_option(void *owner, size_t option, const char *value)
     return value_word(value);
 }
 
-static const struct option_set listen_options = {(const char *const[]){"mode", "tls", "pool", NULL},
-                                                 "pool=, tls= or mode=", store_option};
+static const struct option_set listen_options = {
+    (const char *const[]){"mode", "tls", "pool", NULL},
+    "address, then pool=, tls= or mode=", store_option};
 static const struct option_set admin_options = {(const char *const[]){"mode", "tls", NULL},
-                                                "tls= or mode=", store_option};
+                                                "address, then tls= or mode=", store_option};
 
 /* The blanks before the first word that reads `NAME=`, or `NAME =`; or else the end of `text`. */
 static char *find_option(char *text)

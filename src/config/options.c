@@ -35,8 +35,8 @@ static void read_option(struct reading *reading, char *word)
     const char *const *names = reading->set->names;
     char *value = strchr(word, '=');
     if (!value) {
-        draft_error(draft, "%s: unexpected \"%s\": a line holds one address, then %s", setting,
-                    word, reading->set->usage);
+        draft_error(draft, "%s: unexpected \"%s\": a line holds one %s", setting, word,
+                    reading->set->usage);
         return;
     }
     *value++ = '\0';

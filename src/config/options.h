@@ -1,11 +1,11 @@
-/* The NAME=VALUE words that may follow the address on a `server`, `listen` or `admin` line. */
+/* The NAME=VALUE words that may follow the first on a line such as `server` or `listen`. */
 #pragma once
 
 #include "config/draft.h"
 
 struct option_set {
     const char *const *names; /* ends with NULL */
-    const char *usage;        /* the names, as a phrase */
+    const char *usage;        /* what the line holds one of, then the names */
     /* Stores the option `names[index]`. Returns NULL, or a phrase that can follow its value. */
     const char *(*store)(void *owner, size_t index, const char *value);
 };

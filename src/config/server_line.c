@@ -24,7 +24,8 @@ static const char *store_option(void *owner, size_t option, const char *value)
 }
 
 static const struct option_set server_options = {
-    (const char *const[]){"name", "weight", "zone", NULL}, "name=, weight= or zone=", store_option};
+    (const char *const[]){"name", "weight", "zone", NULL},
+    "address, then name=, weight= or zone=", store_option};
 
 void server_line_add(struct draft *draft, const char *text)
 {

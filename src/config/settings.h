@@ -19,7 +19,8 @@ enum setting_type {
     TYPE_HASH_TAG, /* char[2] */
     TYPE_SECRET,   /* uint8_t[HASH_SECRET_SIZE], as is the next */
     TYPE_SECRET_FILE,
-    TYPE_ADMIN, /* struct listener_config * */
+    TYPE_ADMIN,  /* struct listener_config * */
+    TYPE_MIRROR, /* char *, and the share beside it */
     /* These repeat, and add to a list of their own. */
     TYPE_LISTEN,
     TYPE_SERVER,

@@ -98,6 +98,19 @@ static void warn_of_shared_items(struct survey *survey, size_t first, size_t sec
                        a, b, address);
 }
 
+static bool refuse_shared_mirror(struct draft *draft, size_t first, size_t second,
+                                 const char *address, int line)
+{
+    const char *a = draft->config->pools[first].name;
+    const char *b = draft->config->pools[second].name;
+    if (!config_source_of(draft->config, a) && !config_source_of(draft->config, b))
+        return false;
+    report_error(&draft->source, line,
+                 "pools \"%s\" and \"%s\" both use %s, and a mirror needs servers of its own", a, b,
+                 address);
+    return true;
+}
+
 static void survey_server(struct survey *survey, size_t pool, const struct address *written,
                           int line)
 {
@@ -123,7 +136,7 @@ static void survey_server(struct survey *survey, size_t pool, const struct addre
         return;
     }
     int first = line_claim(survey->first_use, address.text, (int)pool);
-    if (first >= 0) {
+    if (first >= 0 && !refuse_shared_mirror(draft, (size_t)first, pool, written->text, line)) {
         refuse_sharing(draft, (size_t)first, pool, written->text);
         refuse_sharing(draft, pool, (size_t)first, written->text);
         refuse_two_ways_in(draft, (size_t)first, pool, written->text, line);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "config/validate_mirrors.h"
 
 static void refuse_unknown_pools(struct draft *draft)
 {
@@ -47,7 +48,8 @@ static void mark_port_only_pools(struct config *config)
     for (size_t i = 0; i < config->pool_count; i++) {
         struct pool_config *pool = &config->pools[i];
         pool->port_only =
-            pool->prefix_count == 0 && without_prefix > 1 && config_has_port(config, pool->name);
+            pool->prefix_count == 0 && without_prefix > 1 &&
+            (config_has_port(config, pool->name) || config_source_of(config, pool->name));
     }
 }
 
@@ -62,7 +64,7 @@ static void refuse_second_default_pool(struct draft *draft)
             report_error(&draft->source, draft->pools[i].line,
                          "pools \"%s\" and \"%s\" both have no prefix, and only one can take the "
                          "remaining keys: give one a prefix, or a port of its own with "
-                         "listen = ADDRESS pool=NAME",
+                         "listen = ADDRESS pool=NAME, or make it the other's mirror",
                          first->name, pool->name);
         else
             first = pool;
@@ -72,15 +74,18 @@ static void refuse_second_default_pool(struct draft *draft)
 static void warn_of_useless_listeners(struct draft *draft)
 {
     const struct config *config = draft->config;
-    for (size_t i = 0; i < config->pool_count; i++)
+    bool has_mirror = false;
+    for (size_t i = 0; i < config->pool_count; i++) {
         if (!config->pools[i].port_only)
             return;
+        has_mirror |= config->pools[i].mirror != NULL;
+    }
     for (size_t i = 0; i < config->listen_count; i++)
         if (!config->listen[i].pool)
             report_warning(&draft->source, config->listen[i].line,
                            "no pool takes the keys that come to %s, since each has a port of its "
-                           "own and no prefix: add pool=NAME, or remove this line",
-                           config->listen[i].address.text);
+                           "own and no prefix%s: add pool=NAME, or remove this line",
+                           config->listen[i].address.text, has_mirror ? ", or is a mirror" : "");
 }
 
 void validate_ports(struct draft *draft)
@@ -89,10 +94,11 @@ void validate_ports(struct draft *draft)
         return;
     size_t errors_before = draft->source.error_count;
     refuse_unknown_pools(draft);
-    /* A `listen` line that is wrong may be the one that was to name the second pool. */
+    mark_port_only_pools(draft->config);
+    validate_mirrors(draft);
+    /* A `listen` or `mirror` line that is wrong may be the one that was to name the second pool. */
     bool ports_known = !draft->proxy.flawed && draft->source.error_count == errors_before;
     refuse_equal_spaces(draft);
-    mark_port_only_pools(draft->config);
     if (ports_known)
         refuse_second_default_pool(draft);
     warn_of_useless_listeners(draft);

@@ -133,11 +133,40 @@ static void take_flush_result(struct branch *branch)
     }
 }
 
+static bool goes_to(const struct broadcast *broadcast, const struct server *server)
+{
+    for (size_t i = 0; i < broadcast->server_count; i++)
+        if (server_is_same(broadcast->servers[i], server))
+            return true;
+    return false;
+}
+
+/* No client waits for a mirror, so its servers only come to owe the flush. */
+static void flush_mirrors(const struct broadcast *broadcast)
+{
+    const struct snapshot *snapshot = broadcast->request->view->snapshot;
+    const struct layout *layout = snapshot->layout;
+    uint32_t space = broadcast->command.space;
+    for (const struct pool *pool = layout->pools; pool < layout->pools + layout->pool_count;
+         pool++) {
+        if (!pool->mirror || (space && pool->space != space))
+            continue;
+        for (size_t i = 0; i < snapshot->server_count; i++) {
+            struct server *server = snapshot->servers[i];
+            if (snapshot_pool_uses(snapshot, pool->mirror, server) && !goes_to(broadcast, server))
+                ledger_note_flush(server->ledger, broadcast->flush.due, true);
+        }
+    }
+}
+
 static void finish_flush(const struct broadcast *broadcast)
 {
     struct request *request = broadcast->request;
     size_t server_count = broadcast->server_count;
-    flushes_end(broadcast->flush, server_count > 0 && broadcast->refusals == server_count);
+    bool refused_by_all = server_count > 0 && broadcast->refusals == server_count;
+    if (!refused_by_all)
+        flush_mirrors(broadcast);
+    flushes_end(broadcast->flush, refused_by_all);
     if (!request->call.reply && request->call.outcome == OUTCOME_ANSWERED)
         request->call.outcome = OUTCOME_DOWN;
     request_finish(request);
@@ -229,8 +258,8 @@ static void choose_servers(struct broadcast *broadcast, const struct snapshot *s
     broadcast->servers = xcalloc(snapshot->server_count + 1, sizeof(struct server *));
     for (size_t i = 0; i < snapshot->server_count; i++) {
         struct server *server = snapshot->servers[i];
-        if (!space || (pool && (pool_has_server(pool, server) ||
-                                handover_has_server(&snapshot->handovers[pool->index], server))))
+        if (space ? pool && !pool->mirror_of && snapshot_pool_uses(snapshot, pool, server)
+                  : !snapshot_only_mirrors_to(snapshot, server))
             broadcast->servers[broadcast->server_count++] = server;
     }
 }

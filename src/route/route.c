@@ -12,6 +12,8 @@
 #include "route/answer.h"
 #include "route/broadcast.h"
 #include "route/hotcache.h"
+#include "route/mirror.h"
+#include "route/mirror_guard.h"
 #include "stats/hotkeys.h"
 
 static void send_by_job(struct request *request);
@@ -31,13 +33,25 @@ static void finish(struct request *request)
     request_finish(request);
 }
 
-static void on_answered(struct call *call)
+static inline struct request *record_failure(struct call *call)
 {
     struct request *request = CONTAINER_OF(call, struct request, call);
     if (call->outcome != OUTCOME_ANSWERED && call->outcome != OUTCOME_TOO_OLD &&
         records_wanted(&request->command))
         records_add(request->view, request->pool, request->server, &request->command, call->sent,
                     NULL);
+    return request;
+}
+
+static void on_answered(struct call *call)
+{
+    finish(record_failure(call));
+}
+
+static void on_answered_with_mirror(struct call *call)
+{
+    struct request *request = record_failure(call);
+    mirror_follow(request);
     finish(request);
 }
 
@@ -50,6 +64,10 @@ static inline void send_direct(struct request *request, const struct member *own
     if (config->max_ttl)
         request->call.max_ttl = (uint32_t)(config->max_ttl / SECOND);
     request->call.done = on_answered;
+    if (request->pool->mirror) {
+        request->call.done = on_answered_with_mirror;
+        mirror_note_start(request);
+    }
     link_send(owner->server, &request->call);
 }
 
@@ -63,16 +81,24 @@ static void on_job_done(void *context, struct job_result *result)
     result->reply = NULL;
     if (result->reply_override)
         request->reply_override = result->reply_override;
+    if (request->pool->mirror)
+        mirror_follow_job(request);
     finish(request);
 }
 
 static void send_by_job(struct request *request)
 {
     bool writes = request->command.traits & TRAIT_WRITES;
+    job_step *first = writes ? write_begin : read_begin;
+    if (request->pool->mirror) {
+        mirror_note_start(request);
+        request->guard = NULL;
+        first = writes ? mirror_guard_begin : read_begin;
+    }
     job_start(&(struct job_order){.command = &request->command,
                                   .value = request->call.value,
                                   .port_space = request->sequence->space,
-                                  .first = writes ? write_begin : read_begin,
+                                  .first = first,
                                   .exclusive = writes,
                                   .deadline = request->call.deadline,
                                   .done = on_job_done,
@@ -186,7 +212,8 @@ bool route_submit(struct request *request)
     uint32_t port_space = request->sequence->space;
     const struct pool *pool =
         layout_pool_for(view->layout, port_space, command->key, command->key_length);
-    if (!pool) {
+    /* Only a client that is being drained from a former port can name a mirror. */
+    if (!pool || (port_space && pool->mirror_of)) {
         count_one(COUNTER_NO_POOL);
         request_answer(request, "SERVER_ERROR no pool takes this key\r\n");
         return true;

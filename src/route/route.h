@@ -5,6 +5,8 @@
  *   key -> pool -> owner --- a hot key that the hot cache has, or awaits --> hot cache
  *                        |-- a policy or a server's trouble bears on it --> job (see job/job.h)
  *                        `-- else -----------------------------------------> direct, to the owner
+ *
+ * A pool's mirror hears of the last two afterwards (mirror.h).
  */
 #pragma once
 

@@ -1,0 +1,12 @@
+/* What the admin port says of mirrors: how they compare, and whether one is safe to promote. */
+#pragma once
+
+#include <jansson.h>
+
+#include "admin/exposition.h"
+#include "cluster/snapshot.h"
+
+/* Of the pool's mirror, or JSON's null if it has none. */
+json_t *mirrors_describe(const struct snapshot *snapshot, const struct pool *pool);
+
+void mirrors_add_metrics(struct exposition *out, const struct snapshot *snapshot);
