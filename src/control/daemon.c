@@ -65,7 +65,10 @@ static bool open_listeners(struct config *config, const char *path)
 static void start_serving(void)
 {
     takeover_resume(&self.status);
-    workers_start(self.status.worker_count, NULL, 0, self.status.snapshot);
+    if (!workers_start(self.status.worker_count, NULL, 0, self.status.snapshot)) {
+        takeover_give_up(CANNOT_START);
+        _exit(EXIT_FAILURE);
+    }
     self.serving = true;
     listeners_serve(self.base, &self.status, reload_request);
     takeover_finish();

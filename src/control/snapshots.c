@@ -4,6 +4,7 @@
 
 #include "base/alloc.h"
 #include "base/timer.h"
+#include "control/takeover.h"
 #include "dns/dns.h"
 #include "group/group.h"
 #include "proxy/workers.h"
@@ -129,9 +130,16 @@ static struct layout *build_layout(struct config *config, const struct snapshot 
     return layout_keep_discovered(dns_build_layout(config), before ? before->layout : NULL);
 }
 
+static struct snapshot *restore(const struct config *config, const struct config *peer)
+{
+    struct snapshot *restored = state_restore(config, peer);
+    takeover_check_pools(restored, config);
+    return restored;
+}
+
 struct plan *snapshots_apply(struct config *config, struct config *peer)
 {
-    struct snapshot *before = snapshots.current ? snapshots.current : state_restore(config, peer);
+    struct snapshot *before = snapshots.current ? snapshots.current : restore(config, peer);
     struct layout *old_peer = snapshots.peer;
     snapshots.peer = peer ? build_layout(peer, before) : NULL;
     layout_release(old_peer);
@@ -188,7 +196,7 @@ struct plan *snapshots_offer(struct config *config, bool *proposed)
 {
     /* Before the group makes any server, so that each has its records. */
     if (!snapshots.current && !snapshots.restored)
-        snapshots.restored = state_restore(config, NULL);
+        snapshots.restored = restore(config, NULL);
     struct layout *running = snapshots.current ? layout_retain(snapshots.current->layout) : NULL;
     struct layout *file = layout_keep_discovered(dns_build_layout(config), running);
     *proposed = group_offer(file);

@@ -15,6 +15,7 @@
 #include "dns/dns.h"
 #include "group/group.h"
 #include "group/transit.h"
+#include "plan/transfers.h"
 #include "proxy/workers.h"
 #include "state/secrets.h"
 #include "state/state.h"
@@ -143,6 +144,18 @@ void takeover_state(void)
         transit_unpack_standing(&takeover.group);
     if (names.failed || takeover.group.failed)
         takeover_give_up(UNREADABLE);
+}
+
+void takeover_check_pools(const struct snapshot *restored, const struct config *config)
+{
+    struct span running = takeover.parcel.parts[PART_RUNNING_FILE];
+    if (!takeover.under_way || !restored || !config->text || span_is(running, config->text))
+        return;
+    struct config_report report = {0};
+    transfers_refuse(restored, config, &(struct source){.path = "the file", .report = &report});
+    if (report.error_count > 0)
+        takeover_give_up(report.errors[0]);
+    config_report_free(&report);
 }
 
 void takeover_resume(struct daemon_status *status)

@@ -1,5 +1,5 @@
 /*
- * The start that follows an upgrade. Until takeover_resume(), nothing that was inherited is changed
+ * The start that follows an upgrade. Until listeners_serve(), nothing that was inherited is changed
  * or closed, so the earlier program can still have it all back, even after a crash or ten seconds
  * without an end. In any other start, these do nothing.
  */
@@ -26,6 +26,9 @@ void takeover_descriptors(void);
 
 /* After dns_start() and group_start(), and before the first configuration is applied. */
 void takeover_state(void);
+
+/* After state_restore(). Gives up over a change that a reload would refuse. */
+void takeover_check_pools(const struct snapshot *restored, const struct config *config);
 
 /* The first goes just before workers_start(), and the second after listeners_serve(). */
 void takeover_resume(struct daemon_status *status);

@@ -245,7 +245,7 @@ static void announce(const struct snapshot *snapshot)
     views_announce(snapshot);
 }
 
-void workers_start(unsigned count, const int *listeners, size_t listener_count,
+bool workers_start(unsigned count, const int *listeners, size_t listener_count,
                    const struct snapshot *first)
 {
     worker_count = count;
@@ -267,9 +267,10 @@ void workers_start(unsigned count, const int *listeners, size_t listener_count,
         int error = pthread_create(&threads[i], NULL, run_thread, loops[i]);
         if (error) {
             log_error("cannot start a thread: %s", strerror(error));
-            _exit(EXIT_FAILURE);
+            return false;
         }
     }
+    return true;
 }
 
 static void wait_for(sem_t *done)

@@ -8,8 +8,10 @@
 /*
  * Starts `count` workers and the janitor, which take over the listening sockets and inherit the
  * caller's signal mask. servers_set_lane_count(count + 1) must have come before `first` was made.
+ * Logs the cause and returns false if a thread cannot be had. Only exec() or _exit() may follow
+ * that.
  */
-void workers_start(unsigned count, const int *listeners, size_t listener_count,
+bool workers_start(unsigned count, const int *listeners, size_t listener_count,
                    const struct snapshot *first);
 
 /*

@@ -12,6 +12,7 @@ from busy import BusyLoad
 from grouping import read_all, reload, write_all
 from restarts import STATE, crash, delete, read, write
 from supervisor import Notifications, passing
+from test_dns import Dnsmasq
 from upgrading import FAILED, UPGRADED, Program, try_upgrade, upgrade
 
 from harness import MCRING, Client, Process, free_port, tls, wait_until
@@ -307,6 +308,42 @@ def test_ports_change_as_in_a_reload(start_proxy, fleet, connect, tmp_path):
     assert clients.pop(secured).read_to_end() == b""
     assert all(client.command("mn") == b"MN" for client in [*clients.values(), connect(added)])
     wait_until(lambda: not os.path.exists(gone), "the socket's file to go")
+
+
+def test_pools_and_their_ports_change_as_in_a_reload(start_proxy, fleet, connect):
+    first, second = (f"127.0.0.1:{free_port()}" for _ in range(2))
+
+    def text(one, two, ports=(first, second)):
+        lines = ["[proxy]", f"listen = {ports[0]} pool=one", f"listen = {ports[1]} pool=two"]
+        for name, servers in (("one", one), ("two", two)):
+            lines += [f"[pool {name}]", "handover = 1h", "timeout = 20s", "vnodes = 64"]
+            lines += [f"server = {fleet[server].address}" for server in servers]
+        return "\n".join(lines) + "\n"
+
+    proxy = start_proxy(text=text("ac", "b"))
+    client = connect(first)
+    assert client.set("k", "one") == connect(second).set("k", "two") == b"STORED"
+    proxy.write_config(text("a", "bc"))
+    assert "would hand over from" in try_upgrade(proxy)
+    assert client.get("k") == b"one"
+    proxy.write_config(text("ac", "b", ports=(second, first)))
+    upgrade(proxy)
+    assert client.read_to_end() == b""
+    assert connect(first).get("k") == b"two"
+
+
+def test_names_keep_their_addresses_without_dns(start_proxy, fleet, cleanup, connect, tmp_path):
+    dns, resolv_conf = cleanup.enter_context(Dnsmasq(tmp_path)), tmp_path / "resolv.conf"
+    resolv_conf.write_text(f"nameserver 127.0.0.1:{dns.port}\n")
+    dns.publish(one=["127.0.0.1"], fleet=["127.0.0.1"])
+    pool = PATIENT | {"discover": f"fleet.test:{fleet['b'].port}"}
+    servers = [f"one.test:{fleet['a'].port}"]
+    proxy = start_proxy(servers, proxy={"resolv_conf": resolv_conf}, pool=pool)
+    write(proxy, items := dict.fromkeys(KEYS, b"v"))
+    dns.publish()
+    upgrade(proxy)
+    assert read(proxy, KEYS) == items
+    assert fleet["a"].stat("curr_items") and fleet["b"].stat("curr_items")
 
 
 def test_systemd_and_watch_file_go_on_working(start_proxy, fleet, cleanup, connect, tmp_path):
