@@ -14,11 +14,16 @@ from harness.etcd import Etcd  # noqa: E402
 from harness.features import FEATURES, features_of  # noqa: E402
 
 
-def pytest_collection_modifyitems(items):
-    for feature, pattern in needs.entries():
-        for item in items:
-            if needs.matches(pattern, item.nodeid):
-                item.add_marker(pytest.mark.needs(feature))
+def pytest_addoption(parser):
+    parser.addoption("--brief", action="store_true", help="run only the last case of each test")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("brief"):
+        items[:] = {item.nodeid.partition("[")[0]: item for item in items}.values()
+    for item in items:
+        for feature in needs.of(item.nodeid):
+            item.add_marker(pytest.mark.needs(feature))
 
 
 def pytest_runtest_setup(item):

@@ -3,6 +3,7 @@ The tests that need a feature which some memcached releases lack: see harness/fe
 FILE or FILE::TEST, with * for any text. A test may also carry the marker `needs` itself.
 """
 
+import functools
 import re
 
 NEEDS = {
@@ -86,6 +87,7 @@ NEEDS = {
 }
 
 
+@functools.cache
 def entries() -> list[tuple[str, str]]:
     """Each feature with each of its patterns."""
     lines = ((feature, line) for feature, text in NEEDS.items() for line in text.splitlines())
@@ -93,6 +95,15 @@ def entries() -> list[tuple[str, str]]:
     return [(feature, pattern) for feature, pattern in pairs if pattern]
 
 
-def matches(pattern: str, test_id: str) -> bool:
+@functools.cache
+def expression(pattern: str) -> re.Pattern[str]:
     """A pattern also stands for a file's tests, and for a test's parameters."""
-    return bool(re.match(re.escape(pattern).replace(r"\*", ".*") + r"($|::|\[)", test_id))
+    return re.compile(re.escape(pattern).replace(r"\*", ".*") + r"($|::|\[)")
+
+
+def matches(pattern: str, test_id: str) -> bool:
+    return bool(expression(pattern).match(test_id))
+
+
+def of(test_id: str) -> list[str]:
+    return [feature for feature, pattern in entries() if matches(pattern, test_id)]

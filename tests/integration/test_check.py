@@ -134,7 +134,7 @@ REFUSED = [
     (in_proxy("listen = /p.sock") + "server = /p.sock\n", 5, "the proxy itself"),
     (in_proxy("listen = [::1]:7\nlisten = [::]:7"), 3, "already listens"),
     (in_proxy("admin = localhost"), 2, "already listens"),
-    (in_proxy("listen = h:1 pool=pp"), 2, 'unknown pool "pp"; did you mean "p"?'),
+    (in_proxy("listen = h:1 pool=pp"), 2, 'unknown pool "pp"; choose from p'),
     (in_proxy("listen = h:1 pool=pq") + OTHER, 2, 'unknown pool "pq"'),
     (in_proxy("listen = h:1 pool="), 2, 'pool "" is empty'),
     (in_proxy("listen = h:1 pool=p POOL=p"), 2, "given twice"),

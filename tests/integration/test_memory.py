@@ -96,7 +96,8 @@ def test_the_records_hold_a_million_keys_and_are_given_back(proxy, client, serve
     at_rest = proxy.memory_mib("VmRSS")
     server.kill()
     wait_for_health(proxy, "a", up=False)
-    client.exchange(b"".join(b"delete %040d noreply\r\n" % n for n in range(1_000_000)))
+    for first in range(0, 1_000_000, 50_000):
+        client.exchange(b"".join(b"delete %040d noreply\r\n" % (first + n) for n in range(50_000)))
     assert proxy.metric("mcring_server_missed_writes") == 1_000_000
     assert proxy.memory_mib() < at_rest + 128
 
