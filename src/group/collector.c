@@ -20,7 +20,7 @@ static char *address_in(const char *rest)
 static bool is_orphan(const char *rest)
 {
     const char *slash = strrchr(rest, '/');
-    return !slash || !session_get("members/%s", slash + 1).value;
+    return !slash || !json_object_get(session_list("members/"), slash + 1);
 }
 
 static void take_over(const char *kind, bool only_orphans, json_t *distrusted, struct txn *txn)
@@ -38,7 +38,6 @@ static void take_over(const char *kind, bool only_orphans, json_t *distrusted, s
             json_object_set_new(distrusted, address, json_true());
         free(address);
     }
-    json_decref(keys);
 }
 
 void collector_distrust(struct agreement *draft, struct txn *txn)
@@ -70,7 +69,6 @@ static void add_up(json_t *owed, const char *kind)
         json_object_set_new(owed, address, json_boolean(withholds));
         free(address);
     }
-    json_decref(keys);
 }
 
 void collector_tend(void)
@@ -103,6 +101,5 @@ void collector_tend(void)
     }
     txn_send(txn, &attempt);
     json_decref(addresses);
-    json_decref(flags);
     json_decref(owed);
 }

@@ -107,10 +107,9 @@ static void write_claim(struct debt *debt)
         debt->attempt.succeeded = debt->in_doubt = false;
     }
     struct claim claim = claim_of(debt);
-    struct shared_key flag = session_get("placement/owed/%s", address);
-    bool raises =
-        claim.exists &&
-        (!flag.value || (!claim.relayed && !json_is_true(json_object_get(flag.value, "withhold"))));
+    const json_t *flag = json_object_get(session_list("placement/owed/"), address);
+    bool raises = claim.exists &&
+                  (!flag || (!claim.relayed && !json_is_true(json_object_get(flag, "withhold"))));
     /* The leader has removed what was written under a lease that has ended. */
     bool is_written = is_same(claim, debt->written) && !debt->in_doubt &&
                       (!claim.exists || debt->lease == session_lease());
@@ -129,7 +128,8 @@ static void write_claim(struct debt *debt)
         txn_delete(txn, "debts/%s/%s", address, session_name());
     /* The first debtor tells everybody, without waiting for the leader. The rest need not. */
     if (raises) {
-        txn_expect(txn, flag.revision, "placement/owed/%s", address);
+        txn_expect(txn, session_get("placement/owed/%s", address).revision, "placement/owed/%s",
+                   address);
         txn_put(txn, json_pack("{s:b}", "withhold", !claim.relayed), 0, "placement/owed/%s",
                 address);
     }
@@ -151,7 +151,7 @@ static void withhold_if_owed(struct debt *debt, bool in_step)
     bool hears_etcd = has_heard_etcd();
     struct server *server = debt->server;
     struct ledger *ledger = server->ledger;
-    const json_t *flag = session_get("placement/owed/%s", server->address.text).value;
+    const json_t *flag = json_object_get(session_list("placement/owed/"), server->address.text);
     bool is_owed = debt->in_use && hears_etcd && json_is_true(json_object_get(flag, "withhold"));
     server->watched = debt->in_use && hears_etcd && flag;
     if (is_owed && !ledger->withheld &&

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "base/alloc.h"
 #include "base/log.h"
@@ -34,6 +35,7 @@ static struct group {
     struct event *tick; /* NULL outside a group */
     char *name;
     LIST_HEAD(, waiter) waiters;
+    uint64_t busy_since; /* or 0 */
     bool fetching;
     bool leaving;
     bool has_left;
@@ -189,7 +191,13 @@ static void on_tick(evutil_socket_t fd, short events, void *context)
         leader_tend();
     session_tend();
     answer_those_due(clock_now());
-    timer_set(group.tick, settled ? TICK : BUSY_TICK);
+    /* Threads that are slow to follow lack CPU, and asking more often takes it from them. */
+    if (settled || !snapshot)
+        group.busy_since = 0;
+    else if (!group.busy_since)
+        group.busy_since = clock_now();
+    uint64_t wait = group.busy_since ? (clock_now() - group.busy_since) / 2 : 0;
+    timer_set(group.tick, settled ? TICK : MIN(MAX(wait, BUSY_TICK), TICK));
 }
 
 void group_start(struct event_base *base, const struct config *config,

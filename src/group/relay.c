@@ -204,10 +204,11 @@ static void help(struct relay *relay, struct server *server)
     json_decref(polled);
 }
 
-static void set_helper(struct relay *relay, const char *address, int64_t revision, bool helps)
+static void set_helper(struct relay *relay, const char *address, bool helps)
 {
     struct txn *txn = txn_new();
-    txn_expect(txn, revision, "placement/helper/%s", address);
+    txn_expect(txn, session_get("placement/helper/%s", address).revision, "placement/helper/%s",
+               address);
     if (helps)
         txn_put(txn, json_pack("{s:s}", "name", session_name()), session_lease(),
                 "placement/helper/%s", address);
@@ -229,8 +230,8 @@ static bool can_help(struct relay *relay, const struct server *server)
 void relay_tend(struct relay *relay, const struct snapshot *snapshot, struct server *server)
 {
     const char *address = server->address.text;
-    struct shared_key key = session_get("placement/helper/%s", address);
-    const char *helper = json_string_value(json_object_get(key.value, "name"));
+    const json_t *post = json_object_get(session_list("placement/helper/"), address);
+    const char *helper = json_string_value(json_object_get(post, "name"));
     bool helps = helper && strcmp(helper, session_name()) == 0;
     bool is_helped = snapshot && server->watched && helper && !helps && !server->answering_since;
     if (is_helped && !server->reached_by_others)
@@ -250,7 +251,7 @@ void relay_tend(struct relay *relay, const struct snapshot *snapshot, struct ser
     else if (helps && able)
         help(relay, server);
     else if (helps || (!helper && able))
-        set_helper(relay, address, key.revision, able);
+        set_helper(relay, address, able);
     if (!is_helped)
         forget_batch(relay);
 }

@@ -12,10 +12,7 @@ static struct attempt clearing;
 
 size_t roster_size(void)
 {
-    json_t *members = session_list("members/");
-    size_t size = json_object_size(members);
-    json_decref(members);
-    return size;
+    return json_object_size(session_list("members/"));
 }
 
 static void add(json_t *awaited, const char *name, const char *cause)
@@ -42,8 +39,6 @@ json_t *roster_awaited(json_int_t step)
     json_object_foreach (seats, name, value)
         if (!json_object_get(members, name))
             add(awaited, name, "it has vanished, and has one more lease to return");
-    json_decref(members);
-    json_decref(seats);
     return awaited;
 }
 
@@ -66,7 +61,6 @@ json_t *roster_disagreeing(void)
                  json_object_size(json_object_get(value, "fingerprints")) > 0)
             add(disagreeing, name, "it sends keys to other servers");
     }
-    json_decref(members);
     return disagreeing;
 }
 
@@ -78,7 +72,6 @@ bool roster_has_problem(void)
     bool found = false;
     json_object_foreach (members, name, value)
         found |= problem_of(value) != NULL;
-    json_decref(members);
     return found;
 }
 
@@ -86,13 +79,14 @@ void roster_clear_seats(void)
 {
     if (!attempt_is_due(&clearing))
         return;
+    json_t *members = session_list("members/");
     json_t *seats = session_list("seats/");
     json_t *still_away = json_object();
     struct txn *txn = txn_new();
     const char *name;
     json_t *unused;
     json_object_foreach (seats, name, unused) {
-        if (session_get("members/%s", name).value)
+        if (json_object_get(members, name))
             continue;
         json_t *since = json_object_get(vanished_at, name);
         uint64_t time = since ? (uint64_t)json_integer_value(since) : clock_now();
@@ -110,7 +104,6 @@ void roster_clear_seats(void)
         }
     }
     txn_send(txn, &clearing);
-    json_decref(seats);
     json_decref(vanished_at);
     vanished_at = still_away;
 }

@@ -35,7 +35,8 @@ static struct session {
     bool busy;          /* with anything but a renewal */
     uint64_t retry_at;
 
-    json_t *copy; /* for each key, [value, revision] */
+    json_t *copy;  /* for each key, [value, revision] */
+    json_t *lists; /* by prefix, those that session_list() has made of it */
     int64_t revision;
     bool watching;
     bool has_all; /* the copy, or the one that is on its way */
@@ -65,7 +66,8 @@ void session_open(struct event_base *base, const struct config *config, void (*o
                                .group = xstrdup(config->group),
                                .prefix = xasprintf("/mcring/%s/", config->group),
                                .name = make_name(config),
-                               .copy = json_object()};
+                               .copy = json_object(),
+                               .lists = json_object()};
 }
 
 void session_reconfigure(const struct config *config)
@@ -84,6 +86,7 @@ void session_close(void)
     json_decref(session.written);
     json_decref(session.writing);
     json_decref(session.copy);
+    json_decref(session.lists);
     session = (struct session){0};
 }
 
@@ -178,6 +181,22 @@ json_t *session_parse(const struct etcd_kv *kv)
     return value ? value : json_null();
 }
 
+/* Or the leader would copy every member's key for each acknowledgement. `value` may be NULL. */
+static void update_lists(const char *key, json_t *value)
+{
+    const char *prefix;
+    json_t *list;
+    json_object_foreach (session.lists, prefix, list) {
+        size_t length = strlen(prefix);
+        if (strncmp(key, prefix, length) != 0)
+            continue;
+        if (value)
+            json_object_set(list, key + length, value);
+        else
+            json_object_del(list, key + length);
+    }
+}
+
 static void take_keys(const struct etcd_reply *reply)
 {
     for (const struct etcd_kv *kv = reply->kvs; kv < reply->kvs + reply->count; kv++) {
@@ -190,6 +209,7 @@ static void take_keys(const struct etcd_reply *reply)
             json_object_set_new(
                 session.copy, key,
                 json_pack("[o, I]", session_parse(kv), (json_int_t)kv->mod_revision));
+        update_lists(key, json_array_get(json_object_get(session.copy, key), 0));
     }
     session.revision = reply->revision;
 }
@@ -215,6 +235,7 @@ static void on_read(const struct etcd_reply *reply, void *context)
     if (note_failure(reply) || !session.written || session.revoked)
         return;
     json_object_clear(session.copy);
+    json_object_clear(session.lists);
     take_keys(reply);
     char *prefix = watched_prefix();
     etcd_watch(session.etcd, prefix, session.revision + 1, on_watched, NULL);
@@ -355,7 +376,10 @@ struct shared_key session_get(const char *format, ...)
 
 json_t *session_list(const char *prefix)
 {
-    json_t *list = json_object();
+    json_t *list = json_object_get(session.lists, prefix);
+    if (list)
+        return list;
+    json_object_set_new(session.lists, prefix, list = json_object());
     const char *key;
     json_t *pair;
     json_object_foreach (session.copy, key, pair)
@@ -392,5 +416,6 @@ bool session_unpack(json_t *packed)
     session.renewed_at = (uint64_t)renewed_at;
     session.written_at = written_at;
     session.revision = revision;
+    json_object_clear(session.lists);
     return json_object_update(session.copy, copy) == 0;
 }

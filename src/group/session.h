@@ -77,7 +77,8 @@ struct shared_key {
 
 struct shared_key session_get(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
-/* A new object: the rest of each key that starts with `prefix`, and its value. */
+/* The rest of each key that starts with `prefix`, and its value. Borrowed until etcd's next reply.
+ */
 json_t *session_list(const char *prefix);
 
 /* The revision that the copy has reached. */

@@ -105,7 +105,7 @@ void spread_tend(struct spread *spread, const struct snapshot *snapshot, struct 
     ledger->is_source = (ledger->is_source && !is_clear) || is_source(snapshot, server);
 
     bool has_helper =
-        server->watched && session_get("placement/helper/%s", server->address.text).value;
+        server->watched && json_object_get(session_list("placement/helper/"), server->address.text);
     note_doubt(spread, server, has_helper);
     judge_outage(spread, server, has_helper);
 }
