@@ -57,17 +57,27 @@ static void delete_stale(struct job *job)
     }
 }
 
+/* A replica keeps what is copied from it, and a move leaves nothing. Nobody copies from a stand-in.
+ */
+static bool may_have_been_copied(const struct target *target)
+{
+    if (target->role == ROLE_REPLICA)
+        return target_replied(target, REPLY_HD) || target_replied(target, REPLY_DELETED);
+    return target->answered && call_succeeded(&target->call) &&
+           (target->role == ROLE_PREVIOUS_OWNER || !target->job->pool->config->failover);
+}
+
 /*
- * Whether the replica has just lost an item that other members of a group were still using:
+ * Whether the target has just been cleared of an item that other members of a group still used:
  * 1. one member alone cannot reach it, and writes the key at the second replica;
  * 2. another member appends to the old value here, and copies the result over the new one.
+ * Or that write fails altogether, and another member moves the old value to a new owner.
  */
 static bool may_have_spread(const struct target *target)
 {
-    return copylock_applies(target->job) && target->role == ROLE_REPLICA && target->dirty &&
-           ledger_was_in_use(target->server->ledger, target->record) &&
-           !target->record.everywhere && target->record.expires_by == 0 &&
-           (target_replied(target, REPLY_HD) || target_replied(target, REPLY_DELETED));
+    return copylock_applies(target->job) && target->dirty && !target->record.everywhere &&
+           target->record.expires_by == 0 && may_have_been_copied(target) &&
+           ledger_was_in_use(target->server->ledger, target->record);
 }
 
 static void delete_copies(struct job *job)

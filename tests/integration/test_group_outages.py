@@ -164,6 +164,27 @@ def test_copies_go_when_their_source_lost_keys(group, fleet, network, to_etcd, p
     assert "deleting the keys that this proxy has lately copied" in other.log
 
 
+def test_a_failed_write_clears_what_another_member_moves(group, fleet, network, to_etcd, cleanup):
+    pool, to_b = {"handover": "1h"}, cleanup.enter_context(Network(fleet["b"].address))
+    [lonely] = group.start(1, {"a": network}, pool)
+    other = group.add(lonely.servers, pool, etcd=f"http://{to_etcd.address}")
+    write_all(other, {"key": "old"})
+    reload(lonely, {"b": to_b})
+    group.settle("b")
+    to_etcd.cut()
+    network.cut("reset", lonely)
+    to_b.cut("reset", lonely)
+    with lonely.client() as client:
+        assert client.set("key", "new").startswith(b"SERVER_ERROR")
+    to_b.mend()
+    wait_until(lambda: lonely.metric("mcring_missed_writes_cleaned_total"), "b to be cleared")
+    assert read_all(other, ["key"]) and fleet["b"].get("key") == b"old"
+
+    to_etcd.mend()
+    wait_for_records(lonely)
+    wait_until(lambda: not fleet["b"].get("key"), "the moved item to go")
+
+
 def test_a_brief_partition_leaves_no_old_value_on_a_replica(group, fleet, network):
     lonely, other = group.start(2, fleet | {"a": network}, REPLICAS)
     [key] = lonely.keys_on("a")
