@@ -181,7 +181,6 @@ def test_a_failed_write_clears_what_another_member_moves(group, fleet, network, 
     assert read_all(other, ["key"]) and fleet["b"].get("key") == b"old"
 
     to_etcd.mend()
-    wait_for_records(lonely)
     wait_until(lambda: not fleet["b"].get("key"), "the moved item to go")
 
 

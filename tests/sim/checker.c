@@ -33,7 +33,9 @@ static void check_service(const struct operation *operation)
     bool troubled =
         history_troubles(operation, servers_of(operation), operation->sent, operation->answered);
     uint64_t waited = operation->answered - operation->allowed_from;
-    if (waited > operation->requests * setup.deadline + SLACK)
+    /* A group's flush goes round twice. */
+    uint64_t extra = setup_is_group() && operation->action == ACTION_FLUSH ? setup.timeout : 0;
+    if (waited > operation->requests * (setup.deadline + extra) + SLACK)
         accuse("a request outlasted its deadline", operation, NULL, NULL);
     /* The reads that make a key hot are a queue of their own. */
     if (troubled || setup.hot_cache)

@@ -282,6 +282,12 @@ static void add_fault(const struct mishap *mishap)
     struct period period =
         mishap->kind == KILL ? (struct period){mishap->time.from, mishap->time.from + LOCK_LIFETIME}
                              : with_cleaning(reach_of(mishap), mishap, ~0U);
+    /* Whoever vanishes with etcd's data may have missed writes at a server that failed lately. */
+    struct period lately = {period.from, period.until + LEASE};
+    FOR_EACH_MISHAP (cut)
+        if (is_of_server(mishap) && cut->kind == CUT && setup_has(HAZARD_WIPES) &&
+            overlap(cut->time, lately))
+            period.until = MAX(period.until, cut->time.until + CLEANING_TIME);
     assert(history.fault_count < UPHEAVALS_MAX);
     struct fault *fault = &history.faults[history.fault_count++];
     *fault = (struct fault){.servers = mishap->servers, .from = period.from, .until = period.until};
