@@ -5,6 +5,7 @@
 #include <xxhash.h>
 
 #include "base/alloc.h"
+#include "cluster/mirror.h"
 
 static struct layout *hold(struct era *era, struct layout *layout)
 {
@@ -13,7 +14,8 @@ static struct layout *hold(struct era *era, struct layout *layout)
     for (const struct pool *pool = layout->pools; pool < layout->pools + layout->pool_count;
          pool++) {
         const char *name = pool->config->name;
-        era->fingerprint += XXH3_64bits_withSeed(name, strlen(name), pool->fingerprint);
+        era->fingerprint += XXH3_64bits_withSeed(name, strlen(name),
+                                                 pool->fingerprint + pool->mirroring.fingerprint);
         era->point_count += pool->ring ? ring_point_count(pool->ring) : 0;
     }
     return layout_retain(layout);
@@ -80,11 +82,10 @@ static bool is_replica(const struct pool *pool, uint32_t position, uint32_t ledg
     return false;
 }
 
-bool era_kept(const struct era *era, uint32_t ledger_id, uint32_t space, const char *key,
-              size_t length)
+static bool kept_in(const struct era *era, const struct pool *pool, uint32_t ledger_id,
+                    uint32_t space, const char *key, size_t length)
 {
-    const struct pool *pool = layout_pool_for(era->layout, space, key, length);
-    if (!pool)
+    if (pool->mirror_of && !mirror_share_has(pool->mirroring.kept_share, key, length))
         return false;
     if (is_replica(pool, pool_position(pool, key, length), ledger_id))
         return true;
@@ -95,6 +96,15 @@ bool era_kept(const struct era *era, uint32_t ledger_id, uint32_t space, const c
             return true;
     }
     return false;
+}
+
+bool era_kept(const struct era *era, uint32_t ledger_id, uint32_t space, const char *key,
+              size_t length)
+{
+    const struct pool *pool = layout_pool_for(era->layout, space, key, length);
+    return pool && (kept_in(era, pool, ledger_id, space, key, length) ||
+                    (pool->mirror &&
+                     kept_in(era, pool->mirror, ledger_id, pool->mirror->space, key, length)));
 }
 
 /* Whether a key has the same position in both pools, on rings that are made of arcs. */
