@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "admin/fleet.h"
+#include "admin/mirrors.h"
 #include "admin/problems.h"
 #include "admin/response.h"
 #include "admin/standing.h"
@@ -217,6 +218,9 @@ static json_t *describe_pool(const struct snapshot *snapshot, const struct pool 
     put(object, "ready", json_boolean(fleet_live_owners(pool) > 0));
     put(object, "servers", servers);
     put(object, "handover", describe_handover(snapshot, &snapshot->handovers[pool->index]));
+    put(object, "mirror", mirrors_describe(snapshot, pool));
+    put(object, "mirror_of",
+        response_string(pool->mirror_of ? pool->mirror_of->config->name : NULL));
     put(object, "last_handover", describe_last_handover(&snapshot->handovers[pool->index]));
     return object;
 }

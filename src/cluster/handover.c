@@ -81,7 +81,8 @@ static bool is_remembered(const struct history *history, const struct layout *ea
 static bool has_opened_up(const struct history *history, const struct layout *earlier)
 {
     const struct pool *namesake = layout_pool_named(earlier, history->pool->config->name);
-    return namesake && namesake->config->port_only && !history->pool->config->port_only;
+    return namesake && namesake->config->port_only && !namesake->mirror_of &&
+           !history->pool->config->port_only;
 }
 
 /* Call newest first. */

@@ -190,6 +190,16 @@ static const char *handover_advice(const struct pool_config *config)
     return NULL;
 }
 
+static const char promotion_advice[] =
+    "The pool is a mirror until now. Moved keys in its share stay hits if `mcring status` calls it "
+    "safe to promote. With `handover` the others are still found at their previous owner.";
+
+static bool is_promotion(const struct pairing *pairing)
+{
+    const struct pool *mirror = pairing->before->mirror;
+    return mirror && mirror->space == pairing->after->space && mirror->mirroring.kept_share > 0;
+}
+
 static bool takes_over(const struct comparison *comparison, const struct pool *after,
                        const char *prefix)
 {
@@ -223,7 +233,7 @@ static void flow_compute(struct flow *flow, const struct comparison *comparison,
         return;
     if (after && one_pool)
         changes_describe(&flow->changes, before, after);
-    if (after && one_pool && has_port(comparison->before, before))
+    if (after && one_pool && !before->mirror_of && has_port(comparison->before, before))
         flow_note_merged_keys(flow, comparison, after);
     if (!before->ring)
         return;
@@ -237,7 +247,7 @@ static void flow_compute(struct flow *flow, const struct comparison *comparison,
     flow_move_keys(flow, pairing, one_pool);
     flow->hands_over = after->config->handover > 0;
     if (flow->moves.count)
-        flow->advice = handover_advice(after->config);
+        flow->advice = is_promotion(pairing) ? promotion_advice : handover_advice(after->config);
 }
 
 struct plan *plan_compute(const struct layout *before, const struct layout *after)
