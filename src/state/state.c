@@ -82,6 +82,20 @@ static void set_damaged_journal_aside(void)
                   folder->journal, folder->damaged, strerror(errno));
 }
 
+/* Clients had been answered for the writes that were on their way there. */
+static void distrust_mirrors(const struct snapshot *snapshot)
+{
+    for (size_t i = 0; i < snapshot->server_count; i++) {
+        struct server *server = snapshot->servers[i];
+        if (!snapshot_only_mirrors_to(snapshot, server))
+            continue;
+        log_warning("the proxy was not stopped, so mirror server %s may have missed its last "
+                    "writes: all that it holds now counts as absent",
+                    server->address.text);
+        ledger_lose_track(server->ledger);
+    }
+}
+
 static struct snapshot *load(struct keyring *keyring)
 {
     const char *path = state.folder.journal;
@@ -93,6 +107,8 @@ static struct snapshot *load(struct keyring *keyring)
     if (state.verdict == HEADER_GOOD &&
         (state.seal.stopped || seal_is_of_boot(&state.seal, state.boot))) {
         struct snapshot *snapshot = replay_all(state.found, &state.seal, state.boot, keyring);
+        if (snapshot && !state.seal.stopped)
+            distrust_mirrors(snapshot);
         if (snapshot)
             return snapshot;
     } else if (state.verdict == HEADER_GOOD &&

@@ -11,6 +11,9 @@ static_assert(DISTRIBUTION_RING == 0 && DISTRIBUTION_KETAMA == 1 &&
                   DISTRIBUTION_KETAMA_UNWEIGHTED == 2 && DISTRIBUTION_MODULA == 3,
               "these numbers are stored");
 
+/* A pool's flags. With the second, its mirror's name and the share that it kept follow. */
+enum { STORED_PORT_ONLY = 1, STORED_MIRROR = 2 };
+
 struct digest {
     unsigned char bytes[crypto_generichash_BYTES_MIN];
 };
@@ -44,7 +47,12 @@ static void encode_pool(struct encoder *out, const struct pool *pool)
     encode_number(out, config->prefix_count);
     for (size_t i = 0; i < config->prefix_count; i++)
         encode_text(out, config->prefixes[i]);
-    encode_number(out, config->port_only);
+    encode_number(out,
+                  (config->port_only ? STORED_PORT_ONLY : 0) | (pool->mirror ? STORED_MIRROR : 0));
+    if (pool->mirror) {
+        encode_text(out, pool->mirror->config->name);
+        encode_number(out, pool->mirror->mirroring.kept_share);
+    }
     encode_number(out, config->replicas);
     encode_number(out, config->failover);
     encode_text(out, config->discover ? config->discover->text : NULL);
@@ -163,7 +171,12 @@ static void decode_pool(struct decoder *in, struct pool_config *pool, struct dis
         pool->prefixes[i] = decode_text(in);
         decoder_expect(in, pool->prefixes[i]);
     }
-    pool->port_only = decode_at_most(in, 1);
+    uint64_t flags = decode_at_most(in, STORED_PORT_ONLY | STORED_MIRROR);
+    pool->port_only = flags & STORED_PORT_ONLY;
+    if (flags & STORED_MIRROR) {
+        pool->mirror = decode_text(in);
+        pool->mirror_share = (unsigned)decode_at_most(in, SHARE_UNIT);
+    }
     pool->replicas = (unsigned)decode_at_most(in, REPLICAS_MAX);
     pool->failover = decode_number(in);
     decoder_expect(in, pool->name && pool->replicas > 0);
