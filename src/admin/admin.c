@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "admin/bearer.h"
+#include "admin/clients.h"
 #include "admin/fleet.h"
 #include "admin/gate.h"
 #include "admin/keys.h"
@@ -13,6 +14,7 @@
 #include "admin/overview.h"
 #include "admin/page.h"
 #include "admin/pending.h"
+#include "admin/requests.h"
 #include "admin/response.h"
 #include "base/alloc.h"
 #include "base/clock.h"
@@ -72,6 +74,17 @@ static const struct route {
     {"/arcs", overview_serve_arcs, OPERATORS},
     {"/locate", keys_serve_locate, TOKEN_HOLDERS},
     {"/hotkeys", keys_serve_hottest, TOKEN_HOLDERS},
+    {"/slow", requests_serve_slow, TOKEN_HOLDERS},
+};
+
+/* These hold their connection open for a while. All are for TOKEN_HOLDERS. */
+static const struct {
+    const char *path;
+    void (*serve)(struct gate *gate, struct evhttp_request *request,
+                  const struct daemon_status *status);
+} held_routes[] = {
+    {"/clients", clients_serve},
+    {"/tap", requests_serve_tap},
 };
 
 static void refuse_method(struct evhttp_request *request, const char *allowed)
@@ -158,6 +171,13 @@ static void on_request(struct evhttp_request *request, void *context)
             return;
         }
     }
+    for (size_t i = 0; path && i < ARRAY_LENGTH(held_routes); i++) {
+        if (strcmp(path, held_routes[i].path) == 0) {
+            if (admit_reader(admin, request, TOKEN_HOLDERS))
+                held_routes[i].serve(admin->gate, request, admin->status);
+            return;
+        }
+    }
     if (path && strcmp(path, "/reload") == 0)
         serve_reload(admin, request);
     else if (path && strcmp(path, "/group") == 0)
@@ -186,12 +206,15 @@ struct admin *admin_start(struct event_base *base, int listener, const char *hos
 void admin_guard(struct admin *admin, SSL_CTX *tls, const char *token)
 {
     gate_set_tls(admin->gate, tls);
+    if (token && (!admin->token || strcmp(token, admin->token) != 0))
+        requests_end_taps(admin->gate, "the admin token has changed");
     free(admin->token);
     admin->token = token ? xstrdup(token) : NULL;
 }
 
 void admin_close_listener(struct admin *admin)
 {
+    requests_end_taps(admin->gate, "the admin port is closing");
     gate_shut(admin->gate, admin->http);
 }
 
@@ -202,6 +225,8 @@ bool admin_is_idle(const struct admin *admin)
 
 void admin_stop(struct admin *admin)
 {
+    requests_end_taps(admin->gate, "the admin port is closing");
+    clients_answer_now(admin->gate);
     pending_abandon(admin->gate);
     evhttp_free(admin->http);
     gate_free(admin->gate);

@@ -65,17 +65,18 @@ void exposition_add_histogram(struct exposition *exposition, const char *labels,
                               const struct histogram *histogram, const char *help)
 {
     struct evbuffer *text = family_text(exposition, name, "histogram", help);
+    double unit = strcmp(strrchr(name, '_'), "_seconds") == 0 ? SECOND : 1;
     uint64_t count = 0;
     for (size_t i = 0; i < HISTOGRAM_BUCKETS; i++) {
         char bound[32] = "+Inf";
         if (i + 1 < HISTOGRAM_BUCKETS)
-            snprintf(bound, sizeof bound, "%.15g", (double)histogram_bound(i) / SECOND);
+            snprintf(bound, sizeof bound, "%.15g", (double)histogram_bound(i) / unit);
         char *bucket = xasprintf("%s%sle=\"%s\"", labels, *labels ? "," : "", bound);
         count += histogram->buckets[i];
         write_sample(text, name, "_bucket", bucket, (double)count);
         free(bucket);
     }
-    write_sample(text, name, "_sum", labels, (double)histogram->sum / SECOND);
+    write_sample(text, name, "_sum", labels, (double)histogram->sum / unit);
     write_sample(text, name, "_count", labels, (double)count);
 }
 

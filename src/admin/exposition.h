@@ -22,6 +22,8 @@ struct exposition *exposition_new(void);
 /* `labels` reads `a="b",c="d"`, or is empty. */
 void exposition_add(struct exposition *exposition, const char *labels, const struct sample *samples,
                     size_t count);
+
+/* Microseconds become seconds if the name ends in `_seconds`. */
 void exposition_add_histogram(struct exposition *exposition, const char *labels, const char *name,
                               const struct histogram *histogram, const char *help);
 

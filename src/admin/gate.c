@@ -131,9 +131,12 @@ static void on_timer(evutil_socket_t unused, short events, void *context)
 {
     (void)unused, (void)events;
     struct visitor *visitor = context;
+    struct evbuffer *input = bufferevent_get_input(visitor->stream);
     if (!visitor->connection)
         visitor_admit(visitor);
-    else if (!visitor->held)
+    else if (visitor->held) /* it may be for long, and its one request has been read */
+        evbuffer_drain(input, evbuffer_get_length(input));
+    else
         visitor_dismiss(visitor);
 }
 
@@ -227,6 +230,11 @@ void gate_free(struct gate *gate)
     event_free(gate->resume);
     tls_context_release(gate->tls);
     free(gate);
+}
+
+struct event *gate_timer(const struct gate *gate, event_callback_fn callback, void *context)
+{
+    return allocated(evtimer_new(event_get_base(gate->resume), callback, context));
 }
 
 static void set_held(struct gate *gate, struct evhttp_request *request, bool held)

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include <event2/event.h>
 #include <event2/http.h>
 #include <stdbool.h>
 
@@ -25,6 +26,9 @@ bool gate_is_empty(const struct gate *gate);
 
 /* Call it after evhttp_free(). */
 void gate_free(struct gate *gate);
+
+/* A timer on the port's loop, for the caller to free. */
+struct event *gate_timer(const struct gate *gate, event_callback_fn callback, void *context);
 
 /* Keeps the request's connection open for an answer that comes later, until gate_release(). */
 void gate_hold(struct gate *gate, struct evhttp_request *request);

@@ -6,17 +6,18 @@
 #include <string.h>
 
 #include "admin/fleet.h"
+#include "admin/query.h"
 #include "admin/response.h"
 #include "base/alloc.h"
 #include "protocol/command.h"
 #include "protocol/longkey.h"
 #include "protocol/text.h"
+#include "proxy/heavykeys.h"
 #include "stats/hotkeys.h"
 
 enum { HOT_KEYS_SHOWN = 20 };
 
-/* {"key": ...}, with "base64": true where JSON cannot hold the bytes as they are. */
-static json_t *describe_key(const char *key, size_t length)
+json_t *keys_describe(const char *key, size_t length)
 {
     json_t *text = json_stringn(key, length);
     if (text)
@@ -26,20 +27,6 @@ static json_t *describe_key(const char *key, size_t length)
     sodium_bin2base64(encoded, sizeof encoded, (const unsigned char *)key, length,
                       sodium_base64_VARIANT_ORIGINAL);
     return json_pack("{s:s, s:b}", "key", encoded, "base64", true);
-}
-
-/* evhttp's query parser would cut the key at a NUL and turn `+` into a space. NULL if absent. */
-static char *value_in_query(const char *query, const char *prefix, size_t *length)
-{
-    char *copy = xstrdup(query ? query : "");
-    char *value = NULL;
-    for (char *rest = copy; rest && !value;) {
-        const char *parameter = strsep(&rest, "&");
-        if (strncmp(parameter, prefix, strlen(prefix)) == 0)
-            value = allocated(evhttp_uridecode(parameter + strlen(prefix), false, length));
-    }
-    free(copy);
-    return value;
 }
 
 static json_t *describe_replica(const struct member *member)
@@ -76,7 +63,7 @@ static void send_location(struct evhttp_request *request, const struct layout *l
     for (size_t i = 0; i < count; i++)
         json_array_append_new(replicas, describe_replica(members[i]));
 
-    json_t *location = describe_key(key, length);
+    json_t *location = keys_describe(key, length);
     json_object_set_new(location, "pool", response_string(pool->config->name));
     json_object_update(location, json_array_get(replicas, 0));
     json_object_set_new(location, "replicas", replicas);
@@ -85,10 +72,9 @@ static void send_location(struct evhttp_request *request, const struct layout *l
 
 void keys_serve_locate(struct evhttp_request *request, const struct daemon_status *status)
 {
-    const char *query = evhttp_uri_get_query(evhttp_request_get_evhttp_uri(request));
     size_t length = 0;
-    char *key = value_in_query(query, "key=", &length);
-    char *pool_name = value_in_query(query, "pool=", NULL);
+    char *key = query_value(request, "key", &length);
+    char *pool_name = query_value(request, "pool", NULL);
     if (length == 0)
         response_send_error(request, HTTP_BADREQUEST, "name a key: /locate?key=KEY");
     else if (length > KEY_MAX)
@@ -99,15 +85,37 @@ void keys_serve_locate(struct evhttp_request *request, const struct daemon_statu
     free(key);
 }
 
-static json_t *describe_hot_key(const struct layout *layout, const struct hot_key *hot)
+static json_t *describe_with_owner(const struct layout *layout, uint32_t space, const char *key,
+                                   size_t length)
 {
-    const struct pool *pool = layout_pool_for(layout, hot->space, hot->key, hot->length);
-    const struct member *owner =
-        pool ? pool_owner(pool, pool_position(pool, hot->key, hot->length)) : NULL;
+    const struct pool *pool = layout_pool_for(layout, space, key, length);
+    const struct member *owner = pool ? pool_owner(pool, pool_position(pool, key, length)) : NULL;
 
-    json_t *entry = describe_key(hot->key, hot->length);
+    json_t *entry = keys_describe(key, length);
     json_object_set_new(entry, "pool", response_string(pool ? pool->config->name : NULL));
     json_object_set_new(entry, "server", response_string(owner ? owner->name : NULL));
+    json_object_set_new(entry, "estimate", json_true());
+    return entry;
+}
+
+static json_t *describe_heaviest(const struct layout *layout)
+{
+    struct heavy_key heaviest[HOT_KEYS_SHOWN];
+    size_t count = heavykeys_top(heaviest, HOT_KEYS_SHOWN);
+    json_t *keys = json_array();
+    for (const struct heavy_key *heavy = heaviest; heavy < heaviest + count; heavy++) {
+        json_t *entry = describe_with_owner(layout, heavy->space, heavy->key, heavy->length);
+        json_object_set_new(entry, "bytes_per_second", json_real(ceil(heavy->bytes_per_second)));
+        json_object_set_new(entry, "size", json_integer(heavy->size));
+        json_object_set_new(entry, "client", json_string(peer_address(&heavy->client).text));
+        json_array_append_new(keys, entry);
+    }
+    return keys;
+}
+
+static json_t *describe_hot_key(const struct layout *layout, const struct hot_key *hot)
+{
+    json_t *entry = describe_with_owner(layout, hot->space, hot->key, hot->length);
     json_object_set_new(entry, "per_second", json_real(ceil(hot->per_second)));
     return entry;
 }
@@ -119,5 +127,7 @@ void keys_serve_hottest(struct evhttp_request *request, const struct daemon_stat
     json_t *keys = json_array();
     for (size_t i = 0; i < count; i++)
         json_array_append_new(keys, describe_hot_key(status->snapshot->layout, &hottest[i]));
-    response_send_json(request, HTTP_OK, json_pack("{s:o}", "keys", keys));
+    response_send_json(request, HTTP_OK,
+                       json_pack("{s:o, s:o}", "keys", keys, "heaviest",
+                                 describe_heaviest(status->snapshot->layout)));
 }

@@ -33,6 +33,10 @@ static void add_traffic(struct exposition *out)
                              "Time from reading a request to having its reply.");
     exposition_add_histogram(out, "kind=\"write\"", "request_duration_seconds",
                              &total.write_latency, "");
+    exposition_add_histogram(
+        out, "kind=\"read\"", "value_size_bytes", &total.read_sizes,
+        "Sizes of clients' values. Those up to 16 KiB are sampled under load.");
+    exposition_add_histogram(out, "kind=\"write\"", "value_size_bytes", &total.written_sizes, "");
 }
 
 static void add_daemon(struct exposition *out, const struct daemon_status *status)
@@ -140,6 +144,10 @@ static void add_server(struct exposition *out, const struct snapshot *snapshot,
         {"server_errors_total", (double)total.errors, "Requests that got no reply from it."},
         {"server_timeouts_total", (double)total.timeouts,
          "Requests that it did not answer in time."},
+        {"server_read_bytes_total", (double)total.bytes_read, "Bytes read from it."},
+        {"server_written_bytes_total", (double)total.bytes_written, "Bytes written to it."},
+        {"server_refused_total", (double)total.refused,
+         "Requests that failed unsent, since it was out of use."},
         {"server_queue_depth", (double)total.queue_depth, "Requests that wait for its reply."},
         {"server_missed_writes", (double)server->ledger->missed.count,
          "Keys to delete there before they are read again."},

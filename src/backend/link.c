@@ -292,6 +292,7 @@ static bool read_once(struct link *link)
         return false;
     }
 
+    tally_add(&link->lane->bytes_read, received.filled + received.rest_length);
     if (missing / PROGRESS_STEP != matcher->value.missing / PROGRESS_STEP)
         note_progress(link);
     const struct call *first = matcher->awaited.head;
@@ -323,6 +324,7 @@ static void write_out(struct link *link)
     size_t before = link->out.length;
     bool alive = stream_flush(&link->stream, &link->out);
     link->reached |= link->out.length < before;
+    tally_add(&link->lane->bytes_written, before - link->out.length);
     if (!alive)
         on_connection_lost(link, errno);
     else if (link->out.length > 0)

@@ -4,8 +4,12 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "base/log.h"
 #include "cluster/observer.h"
 #include "proxy/pacing.h"
+#include "proxy/sampler.h"
+#include "proxy/slowlog.h"
+#include "proxy/witness.h"
 
 /* How long replies wait for the rest of their burst, so that one write carries them all. */
 #define BURST_PATIENCE (5 * MILLISECOND)
@@ -15,6 +19,7 @@ enum { WORTH_WRITING = PRESSURE_FLOOR }; /* at this much, the next request may w
 static _Thread_local struct {
     struct client_list all;
     struct client_list delayed;
+    struct client *cursor; /* the next of a walk */
     struct event *patience;
     void (*on_closed)(void);
 } clients;
@@ -67,8 +72,14 @@ static void report_memory(struct client *client)
 
 void client_drop(struct client *client)
 {
+    client_close(client, "the proxy drops it");
+}
+
+void client_close(struct client *client, const char *cause)
+{
     if (client->stream.socket < 0)
         return;
+    witness_departure(&client->intake.peer, &client->meter, cause);
     loop_event_free(&client->readable);
     loop_event_free(&client->writable);
     loop_event_free(&client->closing);
@@ -126,11 +137,11 @@ static inline void take_input(struct client *client, struct received received)
     /* This input may follow a write that another worker has routed by a newer snapshot. */
     view_catch_up();
     count_in(counters_of_port(client), COUNTER_BYTES_READ, length);
+    meter_note_input(&client->meter, length);
     pacing_note_input(&client->pacing_mark);
     if (received.filled > 0)
         intake_note_filled(&client->intake, received.filled);
     take_in(client, (struct span){received.rest, received.rest_length});
-    client->traffic += length;
 }
 
 static void on_readable(int socket, short what, void *context)
@@ -176,10 +187,21 @@ static void on_writable(int socket, short what, void *context)
     retry_writing(context);
 }
 
+/* Returns whether a burst has ended. */
+static inline bool collect_replies(struct client *client)
+{
+    struct throttle *throttle = &client->intake.throttle;
+    unsigned before = throttle->sequence.length;
+    sampler_offer(throttle, &client->intake.peer);
+    bool burst_ended = reply_writer_collect(&client->writer, &client->intake);
+    client->meter.requests += before - throttle->sequence.length;
+    return burst_ended;
+}
+
 static void write_replies(struct client *client)
 {
     struct outbuf *out = &client->intake.throttle.out;
-    bool burst_ended = reply_writer_collect(&client->writer, &client->intake);
+    bool burst_ended = collect_replies(client);
     bool due = burst_ended || client->overdue || out->length >= WORTH_WRITING;
     client->overdue = false;
     if (due && !client->blocked && !client->write_failed) {
@@ -187,7 +209,7 @@ static void write_replies(struct client *client)
         observer_commit();
         client->write_failed = !stream_flush(&client->stream, out);
         count_in(counters_of_port(client), COUNTER_BYTES_WRITTEN, before - out->length);
-        client->traffic += before - out->length;
+        client->meter.bytes_out += before - out->length;
         client->blocked = out->length > 0 && !client->write_failed;
     }
     if (client->write_failed)
@@ -200,6 +222,15 @@ static void write_replies(struct client *client)
     set_delayed(client, out->length > 0 && !client->blocked);
 }
 
+static const char *cause_of_end(const struct client *client)
+{
+    if (client->intake.end_cause)
+        return client->intake.end_cause;
+    if (client->write_failed)
+        return "its connection has failed";
+    return client->intake.allowance != SIZE_MAX ? "it was drained" : "it has hung up";
+}
+
 static void on_closing_due(int socket, short what, void *context)
 {
     (void)socket, (void)what;
@@ -207,7 +238,7 @@ static void on_closing_due(int socket, short what, void *context)
     struct intake *intake = &client->intake;
     clock_refresh();
     if (client->lingering && !socket_in_transit(client->stream.socket)) {
-        client_drop(client);
+        client_close(client, cause_of_end(client));
     } else if (intake->state == INTAKE_LINE && !intake->paused && !stream_unread(&client->stream)) {
         intake_end(intake); /* half a line is not a request */
         loop_defer(&client->service);
@@ -227,7 +258,7 @@ static void finish(struct client *client)
     if (client->at_end || client->write_failed ||
         (!client->lingering && !stream_unread(&client->stream) &&
          !socket_in_transit(client->stream.socket))) {
-        client_drop(client);
+        client_close(client, cause_of_end(client));
     } else if (!client->lingering) {
         client->lingering = true;
         watch_closing(client);
@@ -245,6 +276,8 @@ static void service(struct task *task)
     write_replies(client);
     if (client->stream.socket < 0 && !throttle->sequence.head) {
         report_memory(client);
+        if (clients.cursor == client)
+            clients_walk_next();
         LIST_REMOVE(client, entry);
         free(client);
         return;
@@ -283,17 +316,21 @@ static void on_turn(struct account *account)
     loop_defer(&owner_of(account)->service);
 }
 
-static void on_evicted(struct account *account)
+static void on_evicted(struct account *account, size_t weight)
 {
-    client_drop(owner_of(account));
+    struct client *client = owner_of(account);
+    log_limited("at memory_limit: closing a client (%s) that holds %zu bytes, and has neither read "
+                "nor sent any for %u s",
+                peer_name(&client->intake.peer).text, weight, (unsigned)(account->idle / SECOND));
+    client_close(client, "it had stopped, at memory_limit");
 }
 
 static bool is_idle(struct account *account)
 {
     struct client *client = owner_of(account);
     size_t in_transit = socket_in_transit(client->stream.socket);
-    bool moved = client->progress != client->traffic - in_transit;
-    client->progress = client->traffic - in_transit;
+    bool moved = client->progress != meter_bytes(&client->meter) - in_transit;
+    client->progress = meter_bytes(&client->meter) - in_transit;
     /* A unix socket shows a slow reader's progress only by taking more. The share may have grown.
      */
     if (client->blocked)
@@ -324,12 +361,15 @@ struct client *client_open(struct newcomer newcomer)
     intake_init(&client->intake, on_finished);
     client->intake.throttle.sequence.space = newcomer.space;
     client->intake.throttle.sequence.counters = counters_for_space(newcomer.space);
+    client->intake.peer = peer_of(newcomer.stream.socket);
+    client->meter = meter_start();
     client->stream = newcomer.stream;
     client->login = newcomer.login;
     client->entrance = newcomer.entrance;
     client->service.run = service;
     client->readable = loop_event(client->stream.socket, EV_READ | EV_PERSIST, on_readable, client);
     LIST_INSERT_HEAD(&clients.all, client, entry);
+    witness_arrival(&client->intake.peer, client->login);
     set_reading(client, true);
     /* Its first request is often here already. */
     event_active(client->readable, EV_READ, 0);
@@ -364,6 +404,8 @@ void clients_start(void (*on_closed)(void))
     static const struct account_hooks hooks = {
         .wake = on_turn, .evict = on_evicted, .is_idle = is_idle};
     pressure_start(&hooks);
+    sampler_start();
+    slowlog_start();
     clients.on_closed = on_closed;
     clients.patience = loop_timer(on_patience_spent, NULL);
 }
@@ -371,9 +413,24 @@ void clients_start(void (*on_closed)(void))
 void clients_stop(void)
 {
     loop_event_free(&clients.patience);
+    slowlog_stop();
+    sampler_stop();
 }
 
 const struct client_list *clients_all(void)
 {
     return &clients.all;
+}
+
+void clients_walk_begin(void)
+{
+    clients.cursor = LIST_FIRST(&clients.all);
+}
+
+const struct client *clients_walk_next(void)
+{
+    const struct client *client = clients.cursor;
+    if (client)
+        clients.cursor = LIST_NEXT(client, entry);
+    return client;
 }

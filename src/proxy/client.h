@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/loop.h"
+#include "proxy/meter.h"
 #include "proxy/reply_writer.h"
 
 struct client {
@@ -9,8 +10,8 @@ struct client {
     struct block *input; /* what has been read and not yet taken in, or NULL */
     struct reply_writer writer;
 
-    uint64_t traffic;  /* bytes read and written */
-    uint64_t progress; /* as many, less those in transit, when pressure last asked */
+    struct meter meter;
+    uint64_t progress; /* its bytes, less those in transit, when pressure last asked */
 
     uint64_t login;       /* of users_log_in(), or 0 */
     struct stream stream; /* closed once it is dropped */
@@ -41,6 +42,10 @@ void clients_start(void (*on_closed)(void));
 void clients_stop(void);
 const struct client_list *clients_all(void);
 
+/* One walk at a time, which may span passes. It leaves out later clients, and ends with NULL. */
+void clients_walk_begin(void);
+const struct client *clients_walk_next(void);
+
 struct newcomer {
     struct stream stream;
     uint32_t space; /* of the pool which its port serves alone, or 0 */
@@ -63,3 +68,6 @@ void clients_review_pools(void);
 
 /* Closes at once and discards its replies. */
 void client_drop(struct client *client);
+
+/* The same, with a static phrase for the debug log. */
+void client_close(struct client *client, const char *cause);

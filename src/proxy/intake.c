@@ -3,18 +3,48 @@
 #include <assert.h>
 #include <sys/param.h>
 
+#include "base/alloc.h"
 #include "base/log.h"
 #include "protocol/packet.h"
 #include "protocol/parse.h"
 #include "proxy/local.h"
+#include "proxy/witness.h"
 #include "route/answer.h"
 
 static_assert((int)COUNTER_GET == (int)VERB_GET && (int)COUNTER_QUIT == (int)VERB_QUIT,
               "a verb is its own counter");
 
+/* A binary request's envelope is filled in only after it has been submitted. */
+static enum verb verb_asked(const struct intake *intake, const struct request *request)
+{
+    if (intake->protocol != PROTOCOL_BINARY)
+        return request->command.verb;
+    return request == intake->throttle.sequence.tail ? intake->verb
+                                                     : opcodes[request->envelope.opcode].verb;
+}
+
+static void on_watched(const struct request *request, const char *reply)
+{
+    if (request->command.verb == VERB_MN)
+        return; /* a blank from answer(), which knows more */
+    const struct intake *intake = CONTAINER_OF(request->sequence, struct intake, throttle.sequence);
+    witness_request(&(struct passing){&intake->peer, &request->command, verb_asked(intake, request),
+                                      reply ? NULL : request, reply});
+}
+
+static void witness_answer(const struct intake *intake, const struct command *command,
+                           const char *reply)
+{
+    bool is_unknown = command->verb == VERB_GET && command->traits == 0;
+    enum verb asked = intake->protocol == PROTOCOL_BINARY ? intake->verb : command->verb;
+    witness_request(
+        &(struct passing){&intake->peer, command, is_unknown ? VERB_COUNT : asked, NULL, reply});
+}
+
 void intake_init(struct intake *intake, void (*on_finished)(struct request *request))
 {
     *intake = (struct intake){.throttle.sequence.on_finished = on_finished, .allowance = SIZE_MAX};
+    intake->throttle.sequence.on_watched = on_watched;
 }
 
 static void submit_newest(struct intake *intake)
@@ -30,6 +60,7 @@ static void answer(struct intake *intake, const struct command *command, const c
 {
     struct command blank = {.key = "", .quiet = command->quiet, .verb = VERB_MN};
     blank.traits = command->traits & TRAIT_META;
+    witness_answer(intake, command, reply);
     request_answer(request_new(&intake->throttle.sequence, &blank, NULL), reply);
 }
 
@@ -38,6 +69,7 @@ static void refuse_client(struct intake *intake, enum counter reason, const char
     count_one(reason);
     if (reply)
         answer(intake, &(struct command){0}, reply);
+    intake->end_cause = "it has broken the protocol";
     intake->state = INTAKE_ENDED;
 }
 
@@ -62,6 +94,7 @@ static void refuse_value(struct intake *intake, const struct command *command, e
         answer(intake, command, reply);
         return;
     }
+    witness_answer(intake, command, reply);
     bool meta = asked == VERB_MS || command->base64;
     struct command removal =
         command_make(meta ? VERB_MD : VERB_DELETE, command->key, command->key_length, "");
@@ -102,19 +135,22 @@ static void begin_command(struct intake *intake, const struct command *command, 
 static void begin_keyless(struct intake *intake, struct parsed *parsed)
 {
     const char *reply = local_reply(parsed, current_view->layout->config);
-    if (reply)
+    if (reply) {
         answer(intake, &parsed->command, reply);
-    else if (parsed->command.verb == VERB_QUIT)
+    } else if (parsed->command.verb == VERB_QUIT) {
+        intake->end_cause = "it has quit";
         intake->state = INTAKE_ENDED;
-    else
+    } else {
         begin_command(intake, &parsed->command, parsed->command.verb);
+    }
 }
 
 static void await_line_end(struct intake *intake, struct span input)
 {
     intake->searched = input.length;
     if (input.length > LINE_LIMIT && input.length > parse_line_limit(input)) {
-        log_limited("closing a client whose line is over %zu bytes long", parse_line_limit(input));
+        log_limited("closing a client (%s) whose line is over %zu bytes long",
+                    peer_name(&intake->peer).text, parse_line_limit(input));
         refuse_client(intake, COUNTER_DROPPED_LINE_LENGTH, "CLIENT_ERROR line too long\r\n");
     } else {
         intake->paused = !throttle_admit_line(&intake->throttle, input.length);
@@ -136,7 +172,8 @@ static size_t take_line(struct intake *intake, struct span input)
     const struct command *command = &parsed.command;
     parse_line(&parsed, (struct span){input.start, length - 1});
     if (parsed.foreign) {
-        log_limited("closing a client that speaks HTTP: the admin port is for that");
+        log_limited("closing a client (%s) that speaks HTTP: the admin port is for that",
+                    peer_name(&intake->peer).text);
         refuse_client(intake, COUNTER_DROPPED_PROTOCOL, NULL);
     } else if (parsed.error) {
         count_one(COUNTER_BAD_REQUEST);
@@ -226,7 +263,7 @@ static void address_newest(struct intake *intake, const struct packet *packet)
 /* The status is in the packet's envelope. */
 static void refuse_packet(struct intake *intake, const struct packet *packet)
 {
-    answer(intake, &(struct command){0}, "");
+    answer(intake, &(struct command){0}, ERROR_UNKNOWN_COMMAND);
     address_newest(intake, packet);
 }
 
@@ -236,6 +273,7 @@ static size_t begin_packet(struct intake *intake, struct packet *packet)
     enum verb asked = opcodes[packet->envelope.opcode].verb;
     if (!admit(intake, command))
         return 0;
+    intake->verb = (uint8_t)asked;
     count_in(intake->throttle.sequence.counters, (enum counter)asked, 1);
     if (asked == VERB_QUIT)
         answer(intake, command, "OK\r\n");
@@ -262,14 +300,15 @@ __attribute__((noinline)) static size_t take_packet(struct intake *intake, struc
         intake->to_swallow = packet.value_length;
         return packet.length;
     case PACKET_MALFORMED:
-        log_limited("closing a binary client whose request with opcode 0x%02x has lengths that "
-                    "are not valid for it",
-                    packet.envelope.opcode);
+        log_limited("closing a binary client (%s) whose request with opcode 0x%02x has lengths "
+                    "that are not valid for it",
+                    peer_name(&intake->peer).text, packet.envelope.opcode);
         refuse_packet(intake, &packet);
         refuse_client(intake, COUNTER_DROPPED_PROTOCOL, NULL);
         return 0;
     case PACKET_FOREIGN:
-        log_limited("closing a binary client whose request does not start with the magic byte");
+        log_limited("closing a binary client (%s) whose request does not start with the magic byte",
+                    peer_name(&intake->peer).text);
         refuse_client(intake, COUNTER_DROPPED_PROTOCOL, NULL);
         return 0;
     default:

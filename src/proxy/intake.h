@@ -2,6 +2,7 @@
 #pragma once
 
 #include "net/inflow.h"
+#include "net/peer.h"
 #include "proxy/throttle.h"
 
 enum intake_state {
@@ -20,7 +21,7 @@ struct intake {
     enum intake_state state;
     bool paused; /* by a limit, rather than for want of input */
     uint8_t protocol;
-    uint8_t verb; /* of the retrieval */
+    uint8_t verb; /* of the retrieval, or that the latest packet asked for */
     int32_t exptime;
     struct inflow value; /* the newest request's data block */
     size_t remaining;    /* bytes of keys */
@@ -28,6 +29,8 @@ struct intake {
     size_t line_end;     /* bytes between the last key and the next line */
     size_t searched;     /* bytes of an unfinished line known to hold no LF */
     size_t allowance;    /* a command must start within this many bytes; SIZE_MAX unless draining */
+    const char *end_cause; /* if a command has ended it */
+    struct peer peer;
 };
 
 void intake_init(struct intake *intake, void (*on_finished)(struct request *request));

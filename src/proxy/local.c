@@ -1,6 +1,5 @@
 #include "proxy/local.h"
 
-#include "proxy/statistics.h"
 #include "route/fleet_stats.h"
 #include "route/listing.h"
 #include "route/slab_stats.h"
@@ -44,7 +43,7 @@ static const char *stats_reply(struct command *command, struct span arguments,
     if (span_is(topic, "cachedump"))
         return cachedump_reply(command, arguments, config);
     if (span_is(topic, "conns"))
-        return "END\r\n";
+        return ask_servers(command, TOPIC_CONNS);
     if (span_is(topic, "detail"))
         return span_is(span_next_word(&arguments), "dump") ? "END\r\n" : ERROR_UNKNOWN_COMMAND;
     if (span_is(topic, "sizes"))

@@ -3,8 +3,9 @@
 
 #include "config/config.h"
 #include "protocol/parse.h"
-#include "proxy/statistics.h"
 
+/* libmemcached refuses major version 0, and meta clients want 1.6. */
+#define MEMCACHED_VERSION "1.6.0"
 #define LOCAL_VERSION_REPLY "VERSION " MEMCACHED_VERSION " mcring-" PACKAGE_VERSION "\r\n"
 
 /*

@@ -6,7 +6,6 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/freelist.h"
-#include "base/log.h"
 
 /* A client has stopped once it has been idle this long. */
 #define STOPPED_AFTER (5 * SECOND)
@@ -269,10 +268,7 @@ static void evict_stopped(void)
         return;
     }
     count_one(COUNTER_DROPPED_MEMORY_LIMIT);
-    log_limited("at memory_limit: closing a client that holds %zu bytes, and has neither read "
-                "nor sent any for %u s",
-                weight_of(own.stopped), (unsigned)(own.stopped->idle / SECOND));
-    own.hooks->evict(own.stopped);
+    own.hooks->evict(own.stopped, weight_of(own.stopped));
 }
 
 void pressure_relieve(void)

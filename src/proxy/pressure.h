@@ -34,8 +34,8 @@ struct account {
 
 /* What pressure asks of an account's owner. */
 struct account_hooks {
-    void (*wake)(struct account *account);  /* its turn has come */
-    void (*evict)(struct account *account); /* close the client */
+    void (*wake)(struct account *account);                 /* its turn has come */
+    void (*evict)(struct account *account, size_t weight); /* close the client */
     /* Whether the client could have read or sent something since the last call, and has not. */
     bool (*is_idle)(struct account *account);
 };

@@ -10,6 +10,9 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "proxy/conns.h"
+#include "proxy/local.h"
+#include "proxy/tap.h"
 #include "route/broadcast.h"
 #include "stats/counters.h"
 
@@ -135,6 +138,8 @@ void statistics_init(unsigned worker_count)
     if (!started)
         started = clock_refresh();
     broadcast_set_reporter(report);
+    broadcast_set_lister(conns_list);
+    taps_init();
 }
 
 void statistics_set_max_clients(uint64_t count)

@@ -3,9 +3,6 @@
 
 #include <stdint.h>
 
-/* libmemcached refuses major version 0, and meta clients want 1.6. */
-#define MEMCACHED_VERSION "1.6.0"
-
 /* Main thread, before the workers start. */
 void statistics_init(unsigned worker_count);
 

@@ -83,6 +83,8 @@ bool throttle_admit_value(struct throttle *throttle, size_t size)
 {
     if (size <= TRIVIAL_REPLY)
         return true;
+    if (size > LARGE_VALUE_SIZE)
+        throttle->large_within = throttle->sequence.length + 1;
     if (!is_needed(throttle, NULL))
         return throttle_held(throttle) + size < pressure_share();
     if (!take_turn(throttle, size))
@@ -185,6 +187,8 @@ static bool may_keep(const struct throttle *throttle, const struct request *requ
 __attribute__((noinline)) static void settle(struct throttle *throttle, struct request *request,
                                              size_t size)
 {
+    if (size > LARGE_VALUE_SIZE)
+        throttle->large_within = MAX(throttle->large_within, throttle->sequence.length);
     if (reread_note_finished(&throttle->rereads, request) || !may_keep(throttle, request, size))
         reread_set_aside(&throttle->rereads, request);
     if (request == throttle->sequence.head)

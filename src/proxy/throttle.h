@@ -12,6 +12,7 @@
 enum {
     CLIENT_PAUSE_BYTES = 64 << 20, /* however much is free */
     CLIENT_QUEUE_MAX = 4096,       /* requests, with those that are answered but wait their turn */
+    LARGE_VALUE_SIZE = 16 << 10,   /* larger values are too few and too weighty to sample */
 };
 
 /* It starts as zeros, but for sequence.on_finished. */
@@ -20,11 +21,12 @@ struct throttle {
     struct outbuf out; /* replies that have left the sequence */
     struct account account;
     struct rereads rereads;
-    size_t last_reply;   /* its size, or 0 once the client has been idle */
-    size_t large_reply;  /* the largest of late */
-    unsigned small_hits; /* since a large reply, or since the client was last idle */
-    unsigned blind;      /* its part of the worker's requests from clients with no answer yet */
-    bool answered;       /* any request, by a server */
+    size_t last_reply;     /* its size, or 0 once the client has been idle */
+    size_t large_reply;    /* the largest of late */
+    unsigned small_hits;   /* since a large reply, or since the client was last idle */
+    unsigned blind;        /* its part of the worker's requests from clients with no answer yet */
+    unsigned large_within; /* only so many requests from the head may have a large value */
+    bool answered;         /* any request, by a server */
     bool given_up;
 };
 

@@ -63,6 +63,8 @@ static void add_set(struct counters *total, const struct counters *set)
     add_each(&total->clients_closed, &set->clients_closed, 1);
     histogram_merge(&total->read_latency, &set->read_latency);
     histogram_merge(&total->write_latency, &set->write_latency);
+    histogram_merge(&total->read_sizes, &set->read_sizes);
+    histogram_merge(&total->written_sizes, &set->written_sizes);
 }
 
 void counters_sum(struct counters *total)

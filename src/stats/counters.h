@@ -112,6 +112,8 @@ struct counters {
     tally clients_closed;
     struct histogram read_latency;
     struct histogram write_latency;
+    struct histogram read_sizes;
+    struct histogram written_sizes;
 };
 
 extern _Thread_local struct counters *thread_counters;
@@ -172,9 +174,21 @@ static inline uint64_t histogram_bound(size_t bucket)
     return UINT64_C(1) << (HISTOGRAM_FIRST_BIT + bucket);
 }
 
+static inline tally *histogram_bucket(struct histogram *histogram, uint64_t value)
+{
+    int bucket = 64 - HISTOGRAM_FIRST_BIT - __builtin_clzll(value | (histogram_bound(0) - 1));
+    return &histogram->buckets[bucket < HISTOGRAM_BUCKETS ? bucket : HISTOGRAM_BUCKETS - 1];
+}
+
 static inline void histogram_record(struct histogram *histogram, uint64_t duration)
 {
-    int bucket = 64 - HISTOGRAM_FIRST_BIT - __builtin_clzll(duration | (histogram_bound(0) - 1));
-    tally_add(&histogram->buckets[bucket < HISTOGRAM_BUCKETS ? bucket : HISTOGRAM_BUCKETS - 1], 1);
+    tally_add(histogram_bucket(histogram, duration), 1);
     tally_add(&histogram->sum, duration);
+}
+
+/* A size is exact, and often a power of two, so one that equals a bound counts as within it. */
+static inline void histogram_record_size(struct histogram *histogram, uint64_t size, uint64_t times)
+{
+    tally_add(histogram_bucket(histogram, size - (size > 0)), times);
+    tally_add(&histogram->sum, size * times);
 }

@@ -1,0 +1,210 @@
+#include "admin/requests.h"
+
+#include <event2/bufferevent.h>
+#include <stdlib.h>
+
+#include "admin/keys.h"
+#include "admin/origin.h"
+#include "admin/query.h"
+#include "admin/response.h"
+#include "base/alloc.h"
+#include "base/timer.h"
+#include "proxy/slowlog.h"
+#include "proxy/tap.h"
+
+#define TAP_TYPE "application/x-ndjson"
+#define TAP_INTERVAL (50 * MILLISECOND)
+#define SILENCE_MAX (5 * SECOND)
+
+/* Enough digits for a Unix time in microseconds, and too few to show a binary fraction's error. */
+enum { JSON_FORMAT = JSON_REAL_PRECISION(16), UNSENT_MAX = 256 << 10 };
+
+struct reader {
+    struct gate *gate;
+    struct evhttp_request *request;
+    struct tap *tap;
+    struct event *timer;
+    uint64_t sent_at;
+    LIST_ENTRY(reader) entry;
+};
+
+static LIST_HEAD(, reader) readers;
+
+/* What turns an instant into Unix time. */
+static uint64_t unix_offset(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return clock_microseconds(now) - clock_refresh();
+}
+
+static json_t *name_or_null(const char *name)
+{
+    return response_string(*name ? name : NULL);
+}
+
+static json_t *describe(const struct sighting *seen, uint64_t offset)
+{
+    json_t *object =
+        json_pack("{s:f, s:s, s:s}", "at", (double)(seen->at + offset) / SECOND, "client",
+                  peer_address(&seen->client).text, "command", seen->command);
+    json_object_update_new(object, seen->key_length > 0 ? keys_describe(seen->key, seen->key_length)
+                                                        : json_pack("{s:n}", "key"));
+    json_object_set_new(object, "size", seen->size < 0 ? json_null() : json_integer(seen->size));
+    json_object_set_new(object, "pool", name_or_null(seen->pool));
+    json_object_set_new(object, "server", name_or_null(seen->server));
+    json_object_set_new(object, "direct", json_boolean(seen->direct));
+    json_object_set_new(object, "outcome", json_string(seen->outcome));
+    json_object_set_new(object, "seconds", json_real((double)seen->duration / SECOND));
+    return object;
+}
+
+/* Takes over the reference to `object`. */
+static void add_line(struct evbuffer *out, json_t *object)
+{
+    char *text = allocated(json_dumps(object, JSON_FORMAT));
+    evbuffer_add_printf(out, "%s\n", text);
+    free(text);
+    json_decref(object);
+}
+
+void requests_serve_slow(struct evhttp_request *request, const struct daemon_status *status)
+{
+    (void)status;
+    struct sighting *latest = xreallocarray(NULL, SLOWLOG_LENGTH, sizeof *latest);
+    size_t count = slowlog_read(latest);
+    uint64_t offset = unix_offset();
+    json_t *requests = json_array();
+    for (size_t i = 0; i < count; i++) {
+        json_t *object = describe(&latest[i], offset);
+        uint64_t age = (clock_now() - latest[i].at) / SECOND;
+        json_object_set_new(object, "age_seconds", json_integer((json_int_t)age));
+        json_array_append_new(requests, object);
+    }
+    free(latest);
+    add_line(evhttp_request_get_output_buffer(request),
+             json_pack("{s:f, s:o}", "threshold_seconds", (double)SLOW_DURATION / SECOND,
+                       "requests", requests));
+    response_send(request, HTTP_OK, "application/json");
+}
+
+/* `cause` is that of the stream's end, or NULL. */
+static void send_catch(struct reader *reader, const char *cause)
+{
+    struct tap_catch catch = tap_empty(reader->tap);
+    struct evbuffer *out = allocated(evbuffer_new());
+    uint64_t offset = unix_offset();
+    for (size_t i = 0; i < catch.count; i++)
+        add_line(out, describe(&catch.sightings[i], offset));
+    if (catch.dropped > 0)
+        add_line(out, json_pack("{s:I}", "dropped", (json_int_t) catch.dropped));
+    if (cause)
+        add_line(out, json_pack("{s:s}", "end", cause));
+    /* Only a write finds out that a reader has vanished, and JSON may start with a space. */
+    if (evbuffer_get_length(out) == 0 && clock_now() >= reader->sent_at + SILENCE_MAX)
+        evbuffer_add(out, " ", 1);
+    if (evbuffer_get_length(out) > 0) {
+        reader->sent_at = clock_now();
+        evhttp_send_reply_chunk(reader->request, out);
+    }
+    evbuffer_free(out);
+}
+
+/* The request is valid even if its reader has left: evhttp frees it only once it is ended. */
+static void reader_end(struct reader *reader)
+{
+    gate_release(reader->gate, reader->request);
+    evhttp_send_reply_end(reader->request);
+    tap_close(reader->tap);
+    event_free(reader->timer);
+    LIST_REMOVE(reader, entry);
+    free(reader);
+}
+
+/* A slow reader's tap is left to fill up, and then counts what it drops. */
+static void on_timer(evutil_socket_t unused, short events, void *context)
+{
+    (void)unused, (void)events;
+    struct reader *reader = context;
+    struct evhttp_connection *connection = evhttp_request_get_connection(reader->request);
+    if (!connection) {
+        reader_end(reader);
+        return;
+    }
+    struct bufferevent *stream = evhttp_connection_get_bufferevent(connection);
+    if (evbuffer_get_length(bufferevent_get_output(stream)) < UNSENT_MAX)
+        send_catch(reader, NULL);
+    timer_set(reader->timer, TAP_INTERVAL);
+}
+
+static void reader_start(struct gate *gate, struct evhttp_request *request, struct tap *tap)
+{
+    struct reader *reader = xmalloc(sizeof *reader);
+    *reader = (struct reader){.gate = gate,
+                              .request = request,
+                              .tap = tap,
+                              .timer = gate_timer(gate, on_timer, reader),
+                              .sent_at = clock_now()};
+    LIST_INSERT_HEAD(&readers, reader, entry);
+    gate_hold(gate, request);
+    timer_set(reader->timer, TAP_INTERVAL);
+
+    char caller[PEER_NAME_SIZE];
+    origin_name_caller(request, caller);
+    log_info("a tap is opened by %s on the admin port", caller);
+    struct evkeyvalq *headers = evhttp_request_get_output_headers(request);
+    evhttp_add_header(headers, "Content-Type", TAP_TYPE);
+    evhttp_add_header(headers, "X-Content-Type-Options", "nosniff");
+    evhttp_add_header(headers, "Cache-Control", "no-store");
+    evhttp_add_header(headers, "Connection", "close");
+    evhttp_send_reply_start(request, HTTP_OK, NULL);
+}
+
+/* Returns NULL, or what is wrong. */
+static const char *read_filter(struct evhttp_request *request, struct tap_filter *filter)
+{
+    const char *problem = NULL;
+    char *prefix = query_value(request, "prefix", &filter->prefix_length);
+    char *client = query_value(request, "client", NULL);
+    if (filter->prefix_length > KEY_MAX)
+        problem = "a prefix has at most 250 bytes";
+    else if (client && !peer_parse(&filter->client, client))
+        problem = "a client is an IP address, with or without its port, or pid:NUMBER";
+    else if (prefix)
+        memcpy(filter->prefix, prefix, filter->prefix_length);
+    free(client);
+    free(prefix);
+    return problem;
+}
+
+void requests_serve_tap(struct gate *gate, struct evhttp_request *request,
+                        const struct daemon_status *status)
+{
+    (void)status;
+    struct tap_filter filter = {0};
+    const char *problem = read_filter(request, &filter);
+    if (problem) {
+        response_send_error(request, HTTP_BADREQUEST, problem);
+        return;
+    }
+    if (evhttp_request_get_command(request) == EVHTTP_REQ_HEAD) {
+        response_send(request, HTTP_OK, TAP_TYPE);
+        return;
+    }
+    struct tap *tap = tap_open(&filter);
+    if (tap)
+        reader_start(gate, request, tap);
+    else
+        response_send_error(request, HTTP_SERVUNAVAIL, "4 taps are open, and no more may be");
+}
+
+void requests_end_taps(const struct gate *gate, const char *cause)
+{
+    for (struct reader *reader = LIST_FIRST(&readers), *next; reader; reader = next) {
+        next = LIST_NEXT(reader, entry);
+        if (reader->gate == gate) {
+            send_catch(reader, cause);
+            reader_end(reader);
+        }
+    }
+}

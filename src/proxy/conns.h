@@ -1,0 +1,7 @@
+/* The reply to `stats conns`: the proxy's own clients, in memcached's form. */
+#pragma once
+
+#include "route/request.h"
+
+/* Finishes the request later. Those that wait at one worker share a census. */
+void conns_list(struct request *request);
