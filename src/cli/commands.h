@@ -15,6 +15,9 @@ int cli_import(int argc, char **argv);
 int cli_locate(int argc, char **argv);
 int cli_plan(int argc, char **argv);
 int cli_ring(int argc, char **argv);
+int cli_status(int argc, char **argv);
+int cli_tap(int argc, char **argv);
+int cli_top(int argc, char **argv);
 
 /* Runs the proxy. Takes the whole command line. */
 int cli_serve(int argc, char **argv);

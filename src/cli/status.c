@@ -1,0 +1,213 @@
+/* mcring status: what is wrong with a running proxy, and then how its pools stand. */
+#include <stdio.h>
+#include <string.h>
+
+#include "cli/commands.h"
+#include "cli/remote.h"
+#include "cli/table.h"
+
+enum { INDENT = 2 };
+
+static const char *words_in(const json_t *object, const char *name)
+{
+    const char *text = text_in(object, name);
+    return text ? text : "";
+}
+
+static struct figure age_of(const json_t *ring, const json_t *object, const char *name)
+{
+    return figure_of_age(number_in(ring, "now") - number_in(object, name));
+}
+
+static void print_findings(const json_t *ring, const char *list)
+{
+    size_t index;
+    const json_t *finding;
+    json_array_foreach (json_object_get(ring, list), index, finding) {
+        const char *severity = words_in(finding, "severity");
+        enum style style = strcmp(severity, "critical") == 0  ? STYLE_BAD
+                           : strcmp(severity, "warning") == 0 ? STYLE_WARNING
+                                                              : STYLE_PLAIN;
+        if (number_in(finding, "since") > 0)
+            terminal_say(style, INDENT, "%s: %s (since %s ago)", severity,
+                         words_in(finding, "text"), age_of(ring, finding, "since").text);
+        else
+            terminal_say(style, INDENT, "%s: %s", severity, words_in(finding, "text"));
+    }
+}
+
+static void print_process(const json_t *ring, const char *name)
+{
+    size_t count = json_array_size(json_object_get(ring, "problems"));
+    char verdict[32] = "all is well";
+    if (count > 0)
+        snprintf(verdict, sizeof verdict, "%zu problem%s", count, count == 1 ? "" : "s");
+    terminal_say(STYLE_HEADING, INDENT, "mcring %s at %s: %s", words_in(ring, "version"), name,
+                 verdict);
+    print_findings(ring, "problems");
+    print_findings(ring, "notices");
+
+    const json_t *traffic = json_object_get(ring, "traffic");
+    putchar('\n');
+    terminal_say(STYLE_PLAIN, INDENT, "Up for %s. Clients: %.0f. Requests: %s, of which %s failed.",
+                 age_of(ring, ring, "started_at").text, number_in(traffic, "clients"),
+                 figure_of_count(number_in(traffic, "requests")).text,
+                 figure_of_count(number_in(traffic, "errors")).text);
+}
+
+static void print_reload(const json_t *ring)
+{
+    const json_t *reload = json_object_get(ring, "last_reload");
+    if (!json_is_object(reload))
+        terminal_say(STYLE_PLAIN, INDENT, "Last reload: none.");
+    else
+        terminal_say(STYLE_PLAIN, INDENT, "Last reload: %s %s ago.",
+                     flag_in(reload, "ok") ? "applied" : "failed", age_of(ring, reload, "at").text);
+    for (const char *line = words_in(reload, "message"); *line; line += strspn(line, "\n")) {
+        int length = (int)strcspn(line, "\n");
+        terminal_say(STYLE_PLAIN, 2 * INDENT, "%*s%.*s", INDENT, "", length, line);
+        line += length;
+    }
+}
+
+static void print_group(const json_t *group)
+{
+    if (!json_is_object(group))
+        return;
+    const char *leader = text_in(group, "leader");
+    terminal_say(STYLE_PLAIN, INDENT, "Group %s: %s, at change %.0f. Members: %.0f. Leader: %s.",
+                 words_in(group, "group"), words_in(group, "stage"), number_in(group, "change"),
+                 number_in(group, "member_count"), leader ? leader : "none");
+}
+
+/* `role` stands in for the share of a server that is no member. */
+static void add_servers(struct table *table, const json_t *servers, const char *role)
+{
+    size_t index;
+    const json_t *server;
+    json_array_foreach (servers, index, server) {
+        char share[32];
+        snprintf(share, sizeof share, "%.1f%%", 100 * number_in(server, "share"));
+        table_add_row(table, flag_in(server, "up") ? STYLE_PLAIN : STYLE_BAD);
+        table_add_text(table, text_in(server, "name"));
+        table_add_text(table, text_in(server, "address"));
+        table_add_text(table, text_in(server, "health"));
+        table_add_text(table, role ? role : share);
+        table_add_count(table, number_in(server, "requests"));
+        table_add_count(table, number_in(server, "errors") + number_in(server, "refused"));
+    }
+}
+
+/* The findings name only the first few of many servers. */
+static void print_remarks(const json_t *servers)
+{
+    size_t index;
+    const json_t *server;
+    json_array_foreach (servers, index, server) {
+        const char *name = words_in(server, "name");
+        const json_t *is_safe = json_object_get(server, "safe_to_switch_off");
+        if (text_in(server, "cause"))
+            terminal_say(STYLE_PLAIN, INDENT, "%s: %s.", name, text_in(server, "cause"));
+        if (json_is_boolean(is_safe))
+            terminal_say(STYLE_PLAIN, INDENT, "%s: %s.", name,
+                         json_is_true(is_safe) ? "safe to switch off" : "still needed");
+    }
+}
+
+static void print_handover(const json_t *ring, const json_t *pool)
+{
+    const json_t *handover = json_object_get(pool, "handover");
+    const json_t *last = json_object_get(pool, "last_handover");
+    const json_t *shown = json_is_object(handover) ? handover : last;
+    if (!json_is_object(shown))
+        return;
+    char stand[128];
+    if (shown == last)
+        snprintf(stand, sizeof stand, "ended %s ago", age_of(ring, last, "ended_at").text);
+    else if (json_is_number(json_object_get(handover, "seconds_left")))
+        snprintf(stand, sizeof stand, "%s, for %s more", words_in(handover, "phase"),
+                 figure_of_age(number_in(handover, "seconds_left")).text);
+    else
+        snprintf(stand, sizeof stand, "%s", words_in(handover, "phase"));
+    terminal_say(STYLE_PLAIN, INDENT, "Hand-over: %s. Keys moved: %.0f. Sweep: %s.", stand,
+                 number_in(shown, "keys_moved"),
+                 words_in(json_object_get(shown, "sweep"), "state"));
+}
+
+static void print_mirror(const json_t *mirror)
+{
+    if (!json_is_object(mirror))
+        return;
+    const char *cause = text_in(mirror, "cause");
+    terminal_say(STYLE_PLAIN, INDENT, "Mirror: pool %s gets %g%% of the keys, and is %s%s%s.",
+                 words_in(mirror, "pool"), 100 * number_in(mirror, "share"),
+                 flag_in(mirror, "safe_to_promote") ? "safe to promote" : "not safe to promote",
+                 cause ? ": " : "", cause ? cause : "");
+}
+
+static void print_pool(const json_t *ring, const json_t *pool)
+{
+    const json_t *servers = json_object_get(pool, "servers");
+    const json_t *handover = json_object_get(pool, "handover");
+    size_t up = 0;
+    for (size_t i = 0; i < json_array_size(servers); i++)
+        up += flag_in(json_array_get(servers, i), "up");
+    putchar('\n');
+    terminal_say(STYLE_HEADING, INDENT, "Pool %s: %zu of %zu up, fingerprint %s",
+                 words_in(pool, "name"), up, json_array_size(servers),
+                 words_in(pool, "fingerprint"));
+
+    struct table table = table_new("SERVER ADDRESS HEALTH >SHARE >REQUESTS >FAILED");
+    add_servers(&table, servers, NULL);
+    add_servers(&table, json_object_get(handover, "removed"), "removed");
+    add_servers(&table, json_object_get(handover, "joining"), "joining");
+    table_print(&table, SIZE_MAX);
+    table_free(&table);
+    print_remarks(servers);
+    print_remarks(json_object_get(handover, "removed"));
+    print_remarks(json_object_get(handover, "joining"));
+    print_handover(ring, pool);
+    print_mirror(json_object_get(pool, "mirror"));
+}
+
+static void print_status(const json_t *ring, const char *name)
+{
+    print_process(ring, name);
+    print_reload(ring);
+    print_group(json_object_get(ring, "group"));
+    size_t index;
+    const json_t *pool;
+    json_array_foreach (json_object_get(ring, "pools"), index, pool)
+        print_pool(ring, pool);
+}
+
+int cli_status(int argc, char **argv)
+{
+    static const struct option options[] = {{"json", no_argument, NULL, 'j'}, REMOTE_OPTIONS};
+    struct remote remote = {0};
+    bool as_json = false;
+    for (int option; (option = getopt_long(argc, argv, ":", options, NULL)) != -1;) {
+        if (option == 'j')
+            as_json = true;
+        else if (!remote_take_option(&remote, option))
+            return cli_option_error(option, argv);
+    }
+    int status = remote_open(&remote, argc, argv);
+    if (status != STATUS_SUCCESS)
+        return status;
+    terminal_start();
+
+    json_t *ring = remote_get(&remote, "/ring", "problems");
+    if (!ring) {
+        remote_fail(&remote);
+    } else if (as_json) {
+        json_dumpf(ring, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(15));
+        putchar('\n');
+    } else {
+        print_status(ring, remote.name);
+    }
+    bool is_well = ring && json_array_size(json_object_get(ring, "problems")) == 0;
+    json_decref(ring);
+    remote_close(&remote);
+    return is_well ? STATUS_SUCCESS : STATUS_FAILURE;
+}
