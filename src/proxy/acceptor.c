@@ -105,9 +105,10 @@ static void on_arrival(struct task *task)
 static void turn_away(int socket, bool tls)
 {
     count_one(COUNTER_DROPPED_MAX_CLIENTS);
+    struct peer peer = peer_of(socket);
     log_limited("turning clients away: %zu are connected, the most that max_clients and the "
-                "descriptor limit allow",
-                acceptor.max_clients);
+                "descriptor limit allow; the latest is %s",
+                acceptor.max_clients, peer_name(&peer).text);
     struct outbuf out = {0};
     if (!tls) /* a handshake costs too much to say this */
         outbuf_append_text(&out, "ERROR Too many open connections\r\n");

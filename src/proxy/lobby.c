@@ -297,7 +297,9 @@ static void close_strangers(void)
     struct client *client;
     LIST_FOREACH (client, clients_all(), entry) {
         if (client->stream.socket >= 0 && !users_have(lobby.users, client->login)) {
-            client_drop(client);
+            log_limited("closing client %s, whose login auth_file lacks",
+                        peer_name(&client->intake.peer).text);
+            client_close(client, "auth_file lacks its login");
             closed++;
         }
     }

@@ -13,11 +13,13 @@
 #include "janitor/janitor.h"
 #include "janitor/sweep.h"
 #include "job/runner.h"
+#include "proxy/census.h"
 #include "proxy/client.h"
 #include "proxy/lobby.h"
 #include "proxy/pacing.h"
 #include "proxy/passage.h"
 #include "proxy/pressure.h"
+#include "proxy/sampler.h"
 #include "proxy/statistics.h"
 #include "route/hotcache.h"
 #include "stats/hotkeys.h"
@@ -161,6 +163,7 @@ static void on_tick(int socket, short what, void *context)
             janitor_tick();
     } else {
         hotkeys_tick();
+        sampler_tick();
         hotcache_expire();
         pressure_rescan();
         lobby_tick();
@@ -178,6 +181,8 @@ static void begin_thread(struct loop *loop)
     hotkeys_start();
     pacing_start();
     clients_start(acceptor_client_closed);
+    if (!is_janitor())
+        census_join();
     lobby_start(worker_count, acceptor_client_closed);
     if (loop_index() == ACCEPTING_WORKER) {
         acceptor_start();
@@ -193,9 +198,11 @@ static void end_thread(void)
 {
     loop_event_free(&ticker);
     lobby_stop();
+    if (!is_janitor())
+        census_leave();
     struct client *client;
     LIST_FOREACH (client, clients_all(), entry)
-        client_drop(client);
+        client_close(client, "the proxy is stopping");
     links_shut_down();
     view_abandon();
     if (is_janitor())

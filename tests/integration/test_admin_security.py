@@ -13,6 +13,7 @@ pytestmark = pytest.mark.own_tls
 TOKEN = "not-hex-so-never-masked"
 OPEN = ["/", "/metrics", "/healthz", "/readyz", "/ring", "/arcs"]
 GUARDED = [("/reload", "POST"), ("/hotkeys", "GET"), ("/hotkeys", "HEAD"), ("/locate?key=k", "GET")]
+GUARDED += [("/clients", "GET"), ("/slow", "GET"), ("/tap", "HEAD")]
 
 
 def bearer(token=TOKEN):

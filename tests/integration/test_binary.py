@@ -207,9 +207,9 @@ def test_version_and_statistics_are_those_of_text(proxy, client, binary):
     assert general.keys() == client.stats().keys()
     counts = "cmd_set get_hits get_misses touch_hits curr_items".split()
     assert [general[name] for name in counts] == ["1"] * 5 and general["cmd_meta"] == "0"
-    for group in "settings", "sizes", "conns":
+    for group in "settings", "sizes":
         assert other.statistics(group) == client.stats(group)
-    for group in "items", "slabs":
+    for group in "items", "slabs", "conns":
         assert other.statistics(group).keys() == client.stats(group).keys()
     assert other.statistics("reset") == {}
     for group in "nonsense", "\r\nflush_all\r\n":
