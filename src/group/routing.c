@@ -140,12 +140,12 @@ static struct layout *layout_for(struct work *work, const json_t *id, enum use u
     return built->layout;
 }
 
-/* After a snapshot has been made of the wanted ones, or else with `published` false. */
-static void prune_layouts(bool published)
+/* After a snapshot has been made of the wanted ones. */
+static void prune_layouts(void)
 {
     for (struct built *built = LIST_FIRST(&routing.layouts), *next; built; built = next) {
         next = LIST_NEXT(built, entry);
-        built->live = published ? built->wanted : built->live;
+        built->live = built->wanted;
         built->wanted = false;
         if (!built->live && built->layout->references == 1) {
             LIST_REMOVE(built, entry);
@@ -286,32 +286,41 @@ static const struct snapshot *publish(struct shared_routing *shared,
     return snapshot;
 }
 
+static bool has_secrets(const struct agreement *agreement, const json_t *id)
+{
+    char *lack = placement_find_lack(agreement_placement(agreement, id), NULL);
+    bool has_all = lack == NULL;
+    free(lack);
+    return has_all;
+}
+
 const struct snapshot *routing_apply(const struct agreement *agreement, struct config *own,
                                      bool skips_next, bool sweeps)
 {
+    /* Before any server is made: one that came and went would pass for one that returns. */
+    bool complete = has_secrets(agreement, agreement->current);
+    for (size_t i = skips_next; i < json_array_size(agreement->others); i++)
+        complete &= has_secrets(agreement, json_array_get(agreement->others, i));
+    if (!complete)
+        return NULL;
+
     struct work work = {.agreement = agreement, .own = own};
     struct layout *others[AGREEMENT_OTHERS_MAX];
     struct shared_routing shared = {.layout = layout_for(&work, agreement->current, USE_CURRENT),
                                     .history.others = others,
                                     .sweeps = sweeps};
-    bool complete = shared.layout != NULL;
-    for (size_t i = skips_next; complete && i < json_array_size(agreement->others); i++) {
-        struct layout *other = layout_for(&work, json_array_get(agreement->others, i), USE_OTHER);
-        others[shared.history.other_count++] = other;
-        complete = other != NULL;
-    }
+    for (size_t i = skips_next; i < json_array_size(agreement->others); i++)
+        others[shared.history.other_count++] =
+            layout_for(&work, json_array_get(agreement->others, i), USE_OTHER);
 
-    const struct snapshot *snapshot = NULL;
-    if (complete) {
-        for (size_t i = 0; i < work.held.count; i++)
-            debts_meet(work.held.list[i]);
-        bool has_new_blanket = renew_marks(&work);
-        snapshot = publish(&shared, agreement);
-        /* Whoever lost track of a server's missed writes has lost track of its stand-ins too. */
-        for (size_t i = 0; has_new_blanket && i < snapshot->server_count; i++)
-            ledger_note_outdated_write(snapshot->servers[i]->ledger);
-    }
-    prune_layouts(complete);
+    for (size_t i = 0; i < work.held.count; i++)
+        debts_meet(work.held.list[i]);
+    bool has_new_blanket = renew_marks(&work);
+    const struct snapshot *snapshot = publish(&shared, agreement);
+    /* Whoever lost track of a server's missed writes has lost track of its stand-ins too. */
+    for (size_t i = 0; has_new_blanket && i < snapshot->server_count; i++)
+        ledger_note_outdated_write(snapshot->servers[i]->ledger);
+    prune_layouts();
     servers_release(&work.held);
     return snapshot;
 }

@@ -262,12 +262,12 @@ def test_a_joiner_without_the_old_secret_waits_for_the_handover_to_end(group, se
     for proxy in group:
         reload(proxy, pool=secret("2"))
     group.wait_for_stage("moving")
+    write_all(first, OLD)
     restarted.stop()
     restarted.start()
     assert "lacks the hash_key" in restarted.wait_for_log("cannot route as the group does")
     assert reload(first, pool={"handover": "1s"})
     group.wait_for_stage("stable")
-    write_all(first, OLD)
     assert read_all(restarted, OLD) == OLD
 
 
