@@ -196,9 +196,32 @@ static bool knowledge_is_lost(struct period period)
     return false;
 }
 
-static void excuse(const struct key *key, struct period period)
+static bool has_flush(struct period period)
 {
-    if (knowledge_is_lost(period))
+    for (size_t i = 0; i < history.operation_count; i++)
+        if (history.operations[i]->action == ACTION_FLUSH &&
+            overlap(time_of(history.operations[i]), period))
+            return true;
+    return false;
+}
+
+static bool copies_are_forgotten(const struct key *key, const struct mishap *cause,
+                                 struct period period)
+{
+    unsigned ends = 0;
+    bool copier_ends = false;
+    FOR_EACH_MISHAP (end) {
+        bool counts = end->kind >= STOP && overlap(end->time, period);
+        ends += counts;
+        copier_ends |= counts && (cause->kind < PARTITION || end->process != cause->process);
+    }
+    return copier_ends && __builtin_popcount(key->holders) > 1 &&
+           (ends > 1 || setup.record_bytes || has_flush(period));
+}
+
+static void excuse(const struct key *key, const struct mishap *cause, struct period period)
+{
+    if (knowledge_is_lost(period) || copies_are_forgotten(key, cause, period))
         period.until = NEVER;
     for (size_t i = 0; i < history.operation_count; i++) {
         struct operation *operation = history.operations[i];
@@ -238,7 +261,7 @@ static void excuse_writes(const struct key *key, const struct mishap *mishap)
         struct period period = {write->sent, mishap->time.until};
         if (mishap->kind == PARTITION)
             period.until = MIN(period.until, write->answered);
-        excuse(key, with_cleaning(period, mishap, servers_that_matter(key)));
+        excuse(key, mishap, with_cleaning(period, mishap, servers_that_matter(key)));
     }
 }
 
@@ -251,7 +274,7 @@ static void excuse_for(const struct key *key, const struct mishap *mishap)
         excuse_writes(key, mishap);
     else if (mishap->kind == AILMENT ||
              (mishap->kind == OUTAGE && !is_common_knowledge(mishap, servers)))
-        excuse(key, with_cleaning(mishap->time, mishap, servers));
+        excuse(key, mishap, with_cleaning(mishap->time, mishap, servers));
 }
 
 /* The others go on using the server. They feel it only through the keys that this member uses. */
