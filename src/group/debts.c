@@ -26,6 +26,7 @@ struct debt {
     bool in_use;
     uint64_t records_since; /* or 0 */
     uint64_t failed_at;     /* when it was last down or had records, or 0 */
+    uint64_t silent_at;     /* the same, but for records of a server that answers */
     uint64_t untold_until;  /* a member that is gone by then may have had records, and no etcd */
     struct claim written;
     struct claim writing;
@@ -180,6 +181,8 @@ static void note_untold_outage(struct debt *debt)
 {
     if (debt->server->down || has_records(debt->server))
         debt->failed_at = clock_now();
+    if (debt->server->down || (has_records(debt->server) && debt->server->failures > 0))
+        debt->silent_at = clock_now();
     if (!session_is_current() && debt->failed_at > session_renewed_at())
         debt->untold_until = clock_now() + 4 * LEASE;
 }
@@ -197,7 +200,7 @@ void debts_suspect(const char *member)
 {
     const struct debt *debt;
     LIST_FOREACH (debt, &debts, entry) {
-        if (!debt->in_use || !debt->failed_at || clock_now() > debt->failed_at + LEASE + BRIEF)
+        if (!debt->in_use || !debt->silent_at || clock_now() > debt->silent_at + LEASE + BRIEF)
             continue;
         log_warning("server %s was failing when %s vanished, so it may have missed writes that "
                     "nobody knows of",
@@ -300,7 +303,7 @@ static bool unpack_debt(const char *text, json_t *packed)
     debt->written = (struct claim){claimed, records, keeps_up};
     debt->in_doubt = claimed;
     debt->relay.keeps_up = keeps_up;
-    debt->failed_at = (uint64_t)failed_at;
+    debt->failed_at = debt->silent_at = (uint64_t)failed_at;
     debt->untold_until = (uint64_t)untold_until;
     if (has_lost)
         server->ledger->losses++;

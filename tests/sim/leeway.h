@@ -8,8 +8,7 @@
  * 3. A member that is cut off from etcd alone is left behind in the end. Its clients then get no
  *    promise, and nor do the keys that they write, until it is back.
  * 4. What a member knew is lost for good if it ends while it is cut off from etcd.
- * 5. A stale copy stays for good if the keys of the missed writes are lost, and its copier ends
- * too.
+ * 5. A stale copy stays for good if the missed keys are lost, and its copier ends too.
  * 6. A wipe of etcd may cost the items of a server that failed within a lease before.
  *
  * An operation within such a time is not judged. What it leaves behind is, by those that follow.
