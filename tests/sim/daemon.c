@@ -6,6 +6,7 @@
 
 #include "base/timer.h"
 #include "control/snapshots.h"
+#include "control/takeover.h"
 #include "dns/dns.h"
 #include "etcd_client.h"
 #include "fake.h"
@@ -196,6 +197,12 @@ int __wrap_gethostname(char *name, size_t size)
 {
     snprintf(name, size, "p%u", process_current());
     return 0;
+}
+
+/* No start follows an upgrade here, and the real one would link all of control/. */
+void takeover_check_pools(const struct snapshot *restored, const struct config *config)
+{
+    (void)restored, (void)config;
 }
 
 /* These keep dns/ from being linked: a group's files give addresses only. */
