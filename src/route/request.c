@@ -90,14 +90,22 @@ void request_reopen(struct request *request)
     open_request(request, NULL);
 }
 
+/* Meta reads of a key keep their order too, since only the first wins the right to refill. */
+static bool conflict(const struct request *earlier, const struct request *later)
+{
+    return (is_write(earlier) || is_write(later) ||
+            earlier->command.traits & later->command.traits & TRAIT_META) &&
+           request_shares_key(earlier, later);
+}
+
 bool request_must_wait(const struct request *request)
 {
-    if (request->sequence->unfinished_writes == 0)
+    if (request->sequence->unfinished_writes == 0 && !(request->command.traits & TRAIT_META))
         return false;
     for (const struct request *earlier = request->sequence->head; earlier != request;
          earlier = earlier->next)
         if (!earlier->finished && (earlier->detoured || request->detoured) &&
-            (is_write(earlier) || is_write(request)) && request_shares_key(earlier, request))
+            conflict(earlier, request))
             return true;
     return false;
 }
