@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/alloc.h"
+#include "cluster/mirror_counts.h"
 #include "proxy/statistics.h"
 
 #define AS_NAME(identifier, ...) #identifier,
@@ -49,6 +50,8 @@ static void pack_set(struct encoder *out, const struct counters *set)
     encode_number(out, tally_get(&set->clients_closed));
     pack_histogram(out, &set->read_latency);
     pack_histogram(out, &set->write_latency);
+    pack_histogram(out, &set->read_sizes);
+    pack_histogram(out, &set->written_sizes);
 }
 
 static void unpack_set(struct decoder *in, struct counters *set)
@@ -65,6 +68,8 @@ static void unpack_set(struct decoder *in, struct counters *set)
     tally_add(&set->clients_closed, decode_number(in));
     unpack_histogram(in, &set->read_latency);
     unpack_histogram(in, &set->write_latency);
+    unpack_histogram(in, &set->read_sizes);
+    unpack_histogram(in, &set->written_sizes);
 }
 
 /* A set is tallies alone. */
@@ -96,6 +101,36 @@ static void unpack_counters(struct decoder *in)
     counters_attach(THREADS_MAX + 1);
     for (size_t left = decode_count(in); left > 0; left--)
         unpack_set(in, counters_for_space((uint32_t)decode_number(in)));
+}
+
+static void pack_mirror(struct encoder *out, const struct mirror_counts *counts)
+{
+    struct mirror_lane total;
+    mirror_counts_sum(counts, &total);
+    encode_number(out, counts->source_space);
+    encode_number(out, counts->mirror_space);
+    pack_tallies(out, total.sent, MIRROR_KINDS);
+    pack_tallies(out, total.dropped, MIRROR_KINDS);
+    encode_number(out, tally_get(&total.errors));
+    encode_number(out, tally_get(&total.copies));
+    encode_number(out, tally_get(&total.compared));
+    pack_tallies(out, total.hits, MIRROR_SIDES);
+    pack_histogram(out, &total.latency[SIDE_SOURCE]);
+    pack_histogram(out, &total.latency[SIDE_MIRROR]);
+}
+
+static void unpack_mirror(struct decoder *in)
+{
+    uint32_t source_space = (uint32_t)decode_number(in);
+    struct mirror_lane *lane = mirror_counts_of(source_space, (uint32_t)decode_number(in))->lanes;
+    unpack_tallies(in, lane->sent, MIRROR_KINDS);
+    unpack_tallies(in, lane->dropped, MIRROR_KINDS);
+    tally_add(&lane->errors, decode_number(in));
+    tally_add(&lane->copies, decode_number(in));
+    tally_add(&lane->compared, decode_number(in));
+    unpack_tallies(in, lane->hits, MIRROR_SIDES);
+    unpack_histogram(in, &lane->latency[SIDE_SOURCE]);
+    unpack_histogram(in, &lane->latency[SIDE_MIRROR]);
 }
 
 static void pack_server(struct encoder *out, const struct server *server)
@@ -149,6 +184,10 @@ void figures_pack(struct encoder *out, const struct daemon_status *status)
     encode_number(out, status->snapshot->server_count);
     for (size_t i = 0; i < status->snapshot->server_count; i++)
         pack_server(out, status->snapshot->servers[i]);
+    const struct layout *layout = status->snapshot->layout;
+    for (size_t i = 0; i < layout->pool_count; i++)
+        if (layout->pools[i].mirror_of)
+            pack_mirror(out, layout->pools[i].mirroring.counts);
 }
 
 void figures_unpack(struct decoder *in, struct daemon_status *status)
@@ -164,4 +203,6 @@ void figures_unpack(struct decoder *in, struct daemon_status *status)
     unpack_counters(in);
     for (size_t left = decode_count(in); left > 0; left--)
         unpack_server(in);
+    while (in->rest.length > 0)
+        unpack_mirror(in);
 }

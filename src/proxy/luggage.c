@@ -163,6 +163,25 @@ static void unpack_output(struct decoder *in, struct outbuf *output)
     }
 }
 
+static void pack_meter(struct encoder *out, const struct meter *meter)
+{
+    encode_number(out, meter->opened_at);
+    encode_number(out, meter->requests);
+    encode_number(out, meter->bytes_in);
+    encode_number(out, meter->bytes_out);
+}
+
+/* Its rates count from now. */
+static void unpack_meter(struct decoder *in, struct meter *meter)
+{
+    meter->opened_at = decode_number(in);
+    meter->requests = decode_number(in);
+    meter->bytes_in = decode_number(in);
+    meter->bytes_out = decode_number(in);
+    meter->older = meter->newer =
+        (struct meter_mark){clock_now(), meter_bytes(meter), meter->requests};
+}
+
 bool luggage_is_ready(const struct client *client)
 {
     const struct sequence *sequence = &client->intake.throttle.sequence;
@@ -192,6 +211,7 @@ void luggage_pack(struct encoder *out, const struct client *client)
     encode_number(out, intake->throttle.large_reply);
     encode_number(out, client->at_end);
     encode_text(out, client->writer.retrieval_end);
+    pack_meter(out, &client->meter);
     luggage_pack_block(out, client->input);
     pack_output(out, &intake->throttle.out);
 }
@@ -216,6 +236,7 @@ bool luggage_unpack(struct decoder *in, struct client *client)
     intake->throttle.large_reply = decode_number(in);
     client->at_end = decode_number(in);
     client->writer.retrieval_end = unpack_phrase(in);
+    unpack_meter(in, &client->meter);
     client->input = luggage_unpack_block(in);
     unpack_output(in, &intake->throttle.out);
     intake->paused = true; /* so that what it brought is taken in before the socket is read */

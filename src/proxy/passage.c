@@ -28,6 +28,8 @@ struct traveller {
     char luggage[];
 };
 
+static _Atomic unsigned threads_with_requests;
+
 static _Thread_local struct {
     struct event *poll;
     bool is_janitor;
@@ -82,6 +84,7 @@ void passage_prepare(bool is_janitor, void (*done)(void))
 {
     passage.is_janitor = is_janitor;
     passage.on_prepared = done;
+    threads_with_requests++;
     if (is_janitor)
         sweeps_halt();
     lobby_hold_handshakes();
@@ -130,6 +133,12 @@ static void pack_client(struct encoder *out, const struct client *client)
                     &luggage);
 }
 
+/* One thread's request may need another's help, as `stats conns` does. */
+static bool all_clients_are_ready(void)
+{
+    return threads_with_requests == 0;
+}
+
 static void run_until(bool (*condition)(void), uint64_t deadline)
 {
     while (!condition() && clock_refresh() < deadline)
@@ -140,7 +149,10 @@ static void run_until(bool (*condition)(void), uint64_t deadline)
  */
 static void end_requests(void)
 {
-    run_until(clients_are_ready, clock_refresh() + CLIENT_PATIENCE);
+    uint64_t deadline = clock_refresh() + CLIENT_PATIENCE;
+    run_until(clients_are_ready, deadline);
+    threads_with_requests--;
+    run_until(all_clients_are_ready, deadline);
     run_until(is_at_rest, clock_refresh() + JOB_PATIENCE);
     links_shut_down();
     listings_halt();
@@ -162,7 +174,7 @@ void passage_depart(struct encoder *out)
     end_requests();
     LIST_FOREACH (client, clients_all(), entry) {
         if (needs_tls(client))
-            client_drop(client);
+            client_close(client, "its TLS session cannot pass through an upgrade");
         else if (client->stream.socket >= 0)
             pack_client(out, client);
     }
@@ -186,10 +198,10 @@ static void receive_client(const struct traveller *traveller, struct decoder *in
     struct client *client = client_open(traveller->newcomer);
     if (!luggage_unpack(in, client)) {
         log_limited("closing a client whose state this program cannot read");
-        client_drop(client);
+        client_close(client, "its state cannot be read");
     } else if (!lobby_accepts(client->login)) {
         count_one(COUNTER_DROPPED_LOGIN);
-        client_drop(client);
+        client_close(client, "auth_file lacks its login");
     } else if (!traveller->welcome || traveller->standing == STANDING_DRAINING || client->closing) {
         client_drain(client); /* now that its input is there */
     }

@@ -222,6 +222,8 @@ static _Noreturn void depart_thread(void)
 {
     loop_event_free(&ticker);
     passage_depart(&departure.connections[loop_index()]);
+    if (!is_janitor())
+        census_leave();
     sem_post(&departure.packed);
     for (;;)
         pause();

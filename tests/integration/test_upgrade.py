@@ -90,6 +90,7 @@ def test_clients_go_on_from_the_middle_of_anything(
     select.select([deaf.socket], [], [])
     before, files = local.stats(), count_files(proxy)
     connections = proxy.metric("mcring_client_connections_total")
+    counts = {name: n for name, n in local.stats("conns").items() if name.endswith(":bytes_in")}
 
     secret_file("users", "ann:one\n")
     for threads in (3, 1):
@@ -101,6 +102,7 @@ def test_clients_go_on_from_the_middle_of_anything(
     for name in ("cmd_set", "total_connections", "curr_connections"):
         assert after[name] == before[name] != "0"
     assert proxy.metric("mcring_client_connections_total") == connections
+    assert len(counts.items() & local.stats("conns").items()) == len(counts) - 1  # but for its own
     assert pid_file.read_text() == f"{proxy.pid}\n"
     assert count_files(proxy) == files
 
@@ -140,6 +142,17 @@ def test_no_request_fails_under_load(start_proxy, fleet, start_load, state):
     assert result["errors"] == result["wrong"] == 0
     proxy.wait_for_log("hand-over finished")
     assert read_all(proxy, items) == items
+
+
+@pytest.mark.parametrize("protocol", ["", "-b"], ids=["text", "binary"])
+def test_requests_that_wait_for_memory_go_on(start_proxy, fleet, start_load, protocol):
+    proxy = start_proxy(fleet, proxy={"memory_limit": "1M"}, pool=PATIENT)
+    assert start_load(proxy.port, "-k 40 -v 60000 -f -c 1").result()["errors"] == 0
+    crowd = start_load(proxy.port, f"-k 40 -v 60000 -c 12 -d 16 -w 3 -s 30 -t 0.6 {protocol}")
+    while crowd.running:
+        upgrade(proxy)
+    result = crowd.result()
+    assert result["requests"] > 0 == result["errors"] == result["wrong"] == result["misses"]
 
 
 @with_and_without_state
@@ -189,6 +202,30 @@ def test_watermarks_and_hand_overs_need_no_state_dir(start_proxy, fleet):
     assert "reloaded" in proxy.reload(pool={"handover": "5m", "hash_key": "2" * 32})
     upgrade(proxy)
     assert read(proxy, [*items, *moved]) == items
+
+
+def test_a_frozen_mirror_is_left_behind_but_not_trusted(start_proxy, fleet):
+    def text(source, mirror):
+        lines = ["[proxy]", "listen = {listen}", "admin = {admin}"]
+        for name, more in ((source, f"mirror = {mirror}"), (mirror, "")):
+            lines += [f"[pool {name}]", "timeout = 60s", f"server = {fleet[name].address}", more]
+        return "\n".join(lines) + "\n"
+
+    proxy = start_proxy(text=text("a", "b"))
+    for key in ("kept", "changed"):
+        wait_until(lambda: write(proxy, {key: "old"}) or fleet["b"].get(key), "the mirror's copy")
+    fleet["b"].freeze()
+    write(proxy, {"changed": "lost"})
+    write(proxy, {"changed": "new"})
+    sent = proxy.http("/ring").json()["pools"][0]["mirror"]["sent"]
+    upgrade(proxy)
+    assert proxy.http("/ring").json()["pools"][0]["mirror"]["sent"] == sent
+    fleet["b"].thaw()
+    assert "reloaded" in proxy.reload(text=text("b", "a"))
+    assert read(proxy, ["kept", "changed"]) in (
+        {"kept": b"old"},
+        {"kept": b"old", "changed": b"new"},
+    )
 
 
 def test_a_program_that_cannot_take_over_changes_nothing(
