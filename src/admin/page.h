@@ -1,4 +1,4 @@
-/* The status page, which the build makes of status.html, status.css and status.js. */
+/* The status page, which the build makes of the files in status/. */
 #pragma once
 
 #include <event2/http.h>

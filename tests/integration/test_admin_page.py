@@ -1,11 +1,15 @@
-"""The status page, in a real browser."""
+"""The status page, in a real browser. With $SCREENSHOTS, pictures are left in that folder."""
 
+import base64
 import os
+import re
 import shutil
+from pathlib import Path
 
 import pytest
 from harness import free_port, wait_until
 from holdups import Laggard, withhold
+from resizing import SWEEP, pick, progress, resize
 from selenium import webdriver
 from selenium.webdriver.chrome.service import Service
 
@@ -14,8 +18,9 @@ pytestmark = pytest.mark.browser
 MARKUP = "<img/src=x/onerror=document.title='run'><b>&amp;</b></script>"
 FLAGS = """
     --headless --disable-gpu --disable-quic --no-first-run --disable-background-networking
-    --disable-component-update --disable-sync --no-proxy-server --window-size=1280,1300
+    --disable-component-update --disable-sync --no-proxy-server
 """.split()
+DESKTOP, PHONE = (1280, 900), (390, 844)
 
 
 class Page:
@@ -31,20 +36,52 @@ class Page:
         return self.driver.execute_script(script, selector)
 
     def wait_for(self, selector, text):
-        wait_until(lambda: text in "".join(self.each(selector)), f"{text!r} in {selector}")
+        try:
+            wait_until(lambda: text in "".join(self.each(selector)))
+        except AssertionError:
+            assert text in "".join(self.each(selector)), self.driver.get_log("browser")
+
+    def rows(self, selector):
+        """Each row's text by heading, under its key."""
+        cells = """[element.dataset.key, Object.fromEntries([...element.cells].map((cell, i) =>
+            [element.closest("table").rows[0].cells[i].textContent, cell.textContent]))]"""
+        return dict(self.each(f"{selector} tbody tr", cells))
+
+    def resize(self, size):
+        metrics = {"width": size[0], "height": size[1], "deviceScaleFactor": 1, "mobile": False}
+        self.driver.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
+
+    def assert_fits(self):
+        """Nothing has to be scrolled to sideways."""
+        assert set(self.each("html, .scroll", "element.scrollWidth - element.clientWidth")) == {0}
+
+    def photograph(self, name):
+        if folder := os.environ.get("SCREENSHOTS"):
+            [size] = self.each("html", "({width: innerWidth, height: element.scrollHeight})")
+            whole = {"captureBeyondViewport": True, "clip": {"x": 0, "y": 0, "scale": 1} | size}
+            picture = self.driver.execute_cdp_cmd("Page.captureScreenshot", whole)["data"]
+            Path(folder, f"{name}.png").write_bytes(base64.b64decode(picture))
 
 
-@pytest.fixture
-def page(cleanup, tmp_path):
+@pytest.fixture(scope="module")
+def browser(tmp_path_factory):
     options = webdriver.ChromeOptions()
     for flag in FLAGS + ["--no-sandbox"] * (os.geteuid() == 0):
         options.add_argument(flag)
-    options.add_argument(f"--user-data-dir={tmp_path / 'profile'}")
+    options.add_argument(f"--user-data-dir={tmp_path_factory.mktemp('profile')}")
     options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
     options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-    driver = webdriver.Chrome(service=Service(shutil.which("chromedriver")), options=options)
-    cleanup.callback(driver.quit)
-    return Page(driver)
+    with webdriver.Chrome(service=Service(shutil.which("chromedriver")), options=options) as driver:
+        yield driver
+
+
+@pytest.fixture
+def page(browser):
+    page = Page(browser)
+    page.resize(DESKTOP)
+    yield page
+    browser.get("about:blank")
+    browser.get_log("browser")
 
 
 def test_the_page_asks_for_the_token(start_proxy, fleet, connect, page, secret_file):
@@ -52,7 +89,8 @@ def test_the_page_asks_for_the_token(start_proxy, fleet, connect, page, secret_f
     proxy = start_proxy(fleet, proxy=settings, pool={"timeout": "20s"}, admin=True)
     client = connect(proxy)
     page.open(proxy)
-    page.wait_for("#token p", "Keys need the admin token")
+    page.wait_for("#token p", "Keys and clients need the admin token")
+    assert page.each("#guarded", "element.offsetHeight") == [0]
     page.wait_for("#state", "healthy")
     field = page.driver.find_element("css selector", "#token input")
     field.send_keys("wrong\n")
@@ -61,6 +99,7 @@ def test_the_page_asks_for_the_token(start_proxy, fleet, connect, page, secret_f
     wait_until(
         lambda: client.exchange("get hot\r\n" * 200) and page.each("#hotkeys code") == ["hot"]
     )
+    wait_until(lambda: page.rows("#clients"))
     assert not field.is_displayed() and "right" not in page.driver.current_url
 
 
@@ -77,8 +116,7 @@ def test_the_page_shows_traffic_and_keeps_markup_as_text(start_proxy, fleet, con
         )
 
     wait_until(shows_the_key)
-    rows = page.each(".servers tbody tr", "[...element.cells].map(cell => cell.textContent)")
-    traffic = {row[0].split("127.0.0.1")[0]: row[3] for row in rows}
+    traffic = {name: row["Traffic"] for name, row in page.rows(".servers").items()}
     assert traffic == dict.fromkeys(servers, "0.0%") | {proxy.locate([MARKUP])[MARKUP]: "100.0%"}
     assert all(width > 10 for width in page.each(".plot .first", "element.getBBox().width"))
     assert sum(page.each(".ring .arcs", "element.getTotalLength()")) == pytest.approx(
@@ -88,6 +126,12 @@ def test_the_page_shows_traffic_and_keeps_markup_as_text(start_proxy, fleet, con
     proxy.reload(text=f"[proxy]\n{MARKUP} = 1\n")
     page.wait_for("#reload", "failed")
     page.wait_for("#reload", "<img")
+    page.wait_for("#problems", "The last reload failed")
+    page.wait_for("#problems", "<img")
+    page.wait_for("#state", "1 problem")
+    proxy.reload(proxy={"threads": 3})
+    page.wait_for("#problems", "`threads` needs a restart")
+    page.wait_for("#reload", "applied with 1 warning")
     assert page.each("img, b, i") == [] and page.driver.title == "mcring"
 
     loaded = page.driver.execute_script("return performance.getEntriesByType('resource')")
@@ -97,29 +141,177 @@ def test_the_page_shows_traffic_and_keeps_markup_as_text(start_proxy, fleet, con
     assert page.driver.get_log("browser") == []
 
 
-def test_the_page_follows_the_fleet(start_proxy, fleet, page):
-    proxy = start_proxy(fleet, pool={"handover": "10m"}, admin=True)
-    assert "default-src 'none'" in proxy.http("/").headers["Content-Security-Policy"]
+def test_the_page_names_who_and_what_makes_the_traffic(start_proxy, fleet, connect, page):
+    a, b, c = (server.address for server in fleet.values())
+    proxy = start_proxy(
+        text=f"""
+[proxy]
+listen = {{listen}}
+admin = {{admin}}
+[pool main]
+timeout = 20s
+mirror = next
+server = {a} name=a
+[pool users]
+prefix = user:
+server = {a} name=a
+server = {b} name=b
+[pool next]
+timeout = 20s
+server = {c} name=c
+"""
+    )
+    quiet, flood = connect(proxy), connect(proxy)
+    address = "%s:%d" % flood.socket.getsockname()
     page.open(proxy)
-    page.wait_for(".ring", "3 / 3")
-    page.wait_for("#state", "healthy")
 
-    proxy.reload({name: fleet[name] for name in "ab"})
-    page.wait_for(".handover", "still needed c")
-    page.wait_for("#reload", "applied")
-    assert len(page.each(".ring .arcs")) == 2
+    def shows_the_light_key():
+        quiet.exchange("get light\r\n" * 2)
+        return page.rows("#hotkeys")
 
-    absent = {f"s{n}": f"127.0.0.1:{free_port()}" for n in range(97)}
-    proxy.reload(fleet | absent)
-    page.wait_for(".ring", "3 / 100")
-    page.wait_for("#state", "degraded")
-    assert page.each(".servers .badge") == ["down"] * 97 + ["up"] * 3
+    [row] = wait_until(shows_the_light_key).values()
+    assert row["Key"] == "light" and row["Req/s"].startswith("\u2248")
+    assert [text for text in page.each(".shared") if text] == [
+        f"shared: its traffic includes that of pool {name}" for name in ("users", "main")
+    ]
+
+    def shows_the_flood():
+        flood.set("heavy", "x" * 500_000)
+        return list(page.rows("#clients"))[:1] == [address] and "heavy" in page.each("#heavy code")
+
+    wait_until(shows_the_flood)
+    page.wait_for(".mirror", "Mirror to pool next: 100.0% of keys")
+
+    fleet["a"].freeze()
+    quiet.send("get slow\r\n")
+    wait_until(lambda: proxy.metric("mcring_server_queue_depth", server="a") > 0)
+    fleet["c"].kill()
+    proxy.wait_for_log(f"{c} is down")
+    fleet["a"].thaw()
+    page.wait_for("#slow", "get slow")
+    flood.set("missed", "x")
+    page.wait_for("#problems", "Mirror next of pool main is not safe to promote")
+    page.wait_for(".mirror", "not safe to promote")
+    page.photograph("traffic")
+    page.resize(PHONE)
+    page.assert_fits()
+    page.photograph("traffic-phone")
     assert page.driver.get_log("browser") == []
 
-    proxy.stop()
+
+def test_the_page_says_why_servers_are_down_and_how_old_it_is(start_proxy, fleet, connect, page):
+    proxy = start_proxy(fleet, pool={"timeout": "300ms"}, admin=True)
+    assert "default-src 'none'" in proxy.http("/").headers["Content-Security-Policy"]
+    client, keys = connect(proxy), proxy.keys_on("a") + proxy.keys_on("b")
+    page.open(proxy)
+    page.wait_for(".ring", "3 / 3")
+    fleet["a"].kill()
+    fleet["b"].freeze()
+    page.wait_for("#problems", "is down: it does not answer in time")
+    page.wait_for("#state", "2 servers down")
+    problems = proxy.http("/ring").json()["problems"]
+    assert page.each("#problems span") == [problem["text"] for problem in problems]
+
+    def shows_failures():
+        client.get_many(keys)
+        rows = page.rows(".servers")
+        return all(rows[name]["Failed/s"] not in ("0", "\u2013") for name in "ab") and rows
+
+    rows = wait_until(shows_failures)
+    assert re.fullmatch(r"downConnection refused . for \d+ s", rows["a"]["Health"])
+    assert re.fullmatch(r"downit does not answer in time . for \d+ s", rows["b"]["Health"])
+    page.photograph("down")
+
+    proxy.freeze()
     page.wait_for("#state", "no answer")
+    assert re.fullmatch(r"The figures below are \d+ s old.", page.each("#silence")[0])
+    assert re.fullmatch(r"\d+ s ago", page.each("#rate text")[-1])
+    page.photograph("frozen")
+    proxy.stop()
     proxy.start()
-    page.wait_for("#about", "generation 1 ")
+    page.wait_for("#rate", "now")
+    assert page.each("#silence", "element.offsetHeight") == [0]
+
+
+def test_the_page_follows_a_hand_over_to_its_outcome(start_proxy, start_memcached, fleet, page):
+    fleet["c"] = start_memcached("-X")
+    proxy = start_proxy(fleet, pool=SWEEP, admin=True)
+    page.open(proxy)
+    resize(proxy, {"a": fleet["a"], "b": f"{fleet['b'].address} weight=0"})
+    page.wait_for(".handover", "sweep running: 2 of 3 servers")
+    page.wait_for(".handover", "still needed c")
+    assert "still needed" in page.rows(".servers")["b"]["Health"]
+    fleet["c"].kill()
+    page.wait_for(".handover", "still needed down c")
+    page.wait_for("#state", "1 server down")
+    page.photograph("handover")
+
+    seen = page.each("progress", "element.value")
+    resize(proxy, pool={"handover": f"{progress(proxy)['seconds_elapsed'] + 2}s"})
+    wait_until(lambda: seen.extend(page.each("progress", "element.value")) or seen[-1] == 1)
+    page.wait_for("#notices", "is safe to switch off")
+    resize(proxy, pool={"handover": "off", "sweep": "no"})
+    page.wait_for(".handover", "Last hand-over")
+    assert seen == sorted(seen) and seen[0] == pytest.approx(2 / 3)
+    for place in ".handover", "#problems":
+        page.wait_for(place, "the sweep finished only 2 of 3 servers")
+    assert "safe to switch off" in page.rows(".servers")["b"]["Health"]
+    page.photograph("outcome")
+    assert page.driver.get_log("browser") == []
+
+
+def test_100_servers_on_a_phone_keep_their_place(start_proxy, start_memcached, connect, page):
+    """One memcached answers on 97 addresses of loopback."""
+    port, doomed = free_port(), start_memcached()
+    hosts = [f"127.0.0.{n}" for n in range(1, 98)]
+    start_memcached("-l", ",".join(hosts[1:]), port=port)
+    addresses = [f"{host}:{port}" for host in hosts]
+    addresses += [doomed.address] + [f"127.0.0.1:{free_port()}" for _ in range(2)]
+    names = [f"memcached-sessions-production-europe-west-{n:03}" for n in range(100)]
+    servers = {name: f"{at} zone=europe-west4-availability-b" for name, at in zip(names, addresses)}
+    proxy = start_proxy(servers, pool={"timeout": "20s", "vnodes": 20}, admin=True)
+    client = connect(proxy)
+    page.resize(PHONE)
+    page.open(proxy)
+    page.wait_for("#state", "2 servers down")
+    page.wait_for("#problems", f"({names[98]}, {names[99]}) are down")
+    assert page.each("#problems", "element.getBoundingClientRect().bottom < innerHeight") == [True]
+    assert page.each(".servers .badge") == ["down"] * 2 + ["up"] * 98
+    assert page.each(".troubled", "element.dataset.key") == names[98:]
+    page.assert_fits()
+    page.photograph("hundred-phone")
+
+    def colours():
+        painted = "[element.closest('tr').dataset.key, getComputedStyle(element).backgroundColor]"
+        return dict(page.each(".swatch", painted))
+
+    page.resize(DESKTOP)
+    before = colours()
+    assert len(set(before.values())) == 100
+    row = f'tr[data-key="{names[97]}"]'
+    [selected] = page.each(
+        f"{row} .address", "(getSelection().selectAllChildren(element), element.textContent)"
+    )
+    page.each(".servers", "element.scrollTop = 1000")
+    page.each("html", "element.scrollTop = 200")
+
+    def shows_traffic():
+        client.get_many(f"key{n}" for n in range(2000))
+        return page.rows(".servers")[names[97]]["Req/s"] not in ("0", "\u2013")
+
+    wait_until(shows_traffic)
+    assert page.each(".servers, html", "element.scrollTop") == pytest.approx([200, 1000], abs=150)
+    page.photograph("hundred")
+
+    # Its row moves to the top, and a reload takes out a server that came before it.
+    doomed.kill()
+    resize(proxy, pick(servers, names[1:]))
+    page.wait_for(".ring", "96 / 99")
+    assert list(page.rows(".servers"))[0] == names[97]
+    assert page.each("html", "getSelection().toString()") == [selected]
+    assert page.each(".servers", "element.scrollTop")[0] > 800
+    assert colours() == pick(before, names[1:])
+    assert page.driver.get_log("browser") == []
 
 
 def test_the_page_follows_a_group(start_proxy, fleet, etcd, page):
@@ -136,18 +328,19 @@ def test_the_page_follows_a_group(start_proxy, fleet, etcd, page):
     laggard = Laggard(etcd, proxy, "<img src=x><b>late")
     other.reload(fleet)
     page.wait_for("#group .about", "learning the next placement")
-    page.wait_for(".notices", "change waits for <img src=x><b>late: it has not answered")
+    page.wait_for("#problems", "change waits for proxy <img src=x><b>late: it has not answered")
     page.wait_for(".members tbody tr:first-child", "<img src=x><b>late 0.0.1behind")
     page.wait_for(".handover", "joining c")
     assert "handover_with" not in page.each(".handover")[0] and page.each("img, b") == []
 
     laggard.let_reach("moving")
     page.wait_for(".handover", "min left")
-    page.wait_for(".notices", "file differs")
+    page.wait_for("#problems", "file differs")
     withhold(etcd, proxy, fleet["b"])
     page.wait_for(".servers", "withheld")
-    page.wait_for(".notices", f"{fleet['b'].address} is not read")
+    page.wait_for("#problems", f"({fleet['b'].address}) of pool main is not read")
+    page.photograph("group")
 
     etcd.kill()
-    page.wait_for("#state", "no etcd")
+    page.wait_for("#problems", "etcd is out of reach")
     assert page.each(".members tr") == [] and page.driver.get_log("browser") == []

@@ -1,0 +1,75 @@
+// Clients and keys, which need the admin token if there is one.
+
+const keyOf = (item) => `${item.pool} ${item.base64} ${item.key}`;
+const keyCell = (item) => [html("code", "", item.key ?? NOTHING), ...(item.base64 ? [" ", badge("muted", "base64")] : [])];
+const serverColumn = ["Server", "name", (item) => item.server ?? NOTHING];
+const roughly = (text) => `\u2248 ${text}`;
+
+function drawList(id, whenEmpty, columns, items, key) {
+  show(byId(id), items.length ? table(columns, items, key) : html("p", "muted", whenEmpty));
+}
+
+function drawKeys({ keys, heaviest }) {
+  drawList("hotkeys", "No key stands out.", [
+    ["Key", "name", keyCell],
+    serverColumn,
+    ["Req/s", "number", (hot) => roughly(amount(hot.per_second))],
+  ], keys, keyOf);
+  drawList("heavy", "No key stands out.", [
+    ["Key", "name", (heavy) => [...keyCell(heavy), muted(heavy.client ?? "")]],
+    serverColumn,
+    ["Value", "number minor", (heavy) => bytes(heavy.size)],
+    ["Bytes/s", "number", (heavy) => roughly(bytes(heavy.bytes_per_second))],
+  ], heaviest, keyOf);
+}
+
+function drawClients({ clients }) {
+  drawList("clients", "None is connected.", [
+    ["Client", "name", (c) => [html("span", "address", c.address), muted(joined([c.user, c.pool && `pool ${c.pool}`, `connected for ${duration(c.age_seconds)}`]))]],
+    ["Req/s", "number", (c) => amount(c.requests_per_second)],
+    ["Bytes/s", "number", (c) => bytes(c.bytes_per_second)],
+    ["In", "number minor", (c) => bytes(c.bytes_in)],
+    ["Out", "number minor", (c) => bytes(c.bytes_out)],
+    ["Buffered", "number", (c) => bytes(c.buffered_bytes)],
+  ], clients, (c) => c.address);
+}
+
+function drawSlow({ threshold_seconds, requests }) {
+  drawList("slow", `None has taken over ${delay(threshold_seconds)}.`, [
+    ["Request", "name", (r) => [`${r.command} `, ...keyCell(r), muted(r.client ?? "")]],
+    serverColumn,
+    ["Outcome", "minor", (r) => r.outcome],
+    ["Took", "number", (r) => delay(r.seconds)],
+    ["Ago", "number", (r) => age(r.at)],
+  ], requests.slice(0, ROWS_SHOWN), (r) => `${r.at} ${r.client} ${keyOf(r)}`);
+}
+
+// Each is [route, how to draw it, the lists that it fills].
+const GUARDED = [
+  ["hotkeys", drawKeys, ["hotkeys", "heavy"]],
+  ["slow", drawSlow, ["slow"]],
+  [`clients?limit=${ROWS_SHOWN}&sort=rate`, drawClients, ["clients"]],
+];
+
+// After a refusal nothing is asked until another token is typed, so that the log stays quiet.
+async function followGuarded() {
+  const shown = token;
+  for (const [route, draw, lists] of GUARDED) {
+    if (shown.refused) break;
+    try {
+      draw(await load(route, shown.text ? { Authorization: `Bearer ${shown.text}` } : {}));
+    } catch (error) {
+      shown.refused = error.cause === UNAUTHORIZED;
+      for (const id of lists) show(byId(id), html("p", "muted", `No answer: ${error.message}`));
+    }
+  }
+  show(byId("token").querySelector("p"), shown.text ? "That token is wrong." : "Keys and clients need the admin token.");
+  byId("token").hidden = !token.refused;
+  byId("guarded").hidden = token.refused;
+}
+
+byId("token").addEventListener("submit", (event) => {
+  event.preventDefault();
+  token = { text: event.target.querySelector("input").value.trim(), refused: false };
+  event.target.reset();
+});
