@@ -29,7 +29,7 @@ static void print_findings(const json_t *ring, const char *list)
                            : strcmp(severity, "warning") == 0 ? STYLE_WARNING
                                                               : STYLE_PLAIN;
         if (number_in(finding, "since") > 0)
-            terminal_say(style, INDENT, "%s: %s (since %s ago)", severity,
+            terminal_say(style, INDENT, "%s: %s (began %s ago)", severity,
                          words_in(finding, "text"), age_of(ring, finding, "since").text);
         else
             terminal_say(style, INDENT, "%s: %s", severity, words_in(finding, "text"));
