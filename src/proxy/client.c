@@ -70,11 +70,6 @@ static void report_memory(struct client *client)
     throttle_report(&intake->throttle, buffered, client->blocked || sending);
 }
 
-void client_drop(struct client *client)
-{
-    client_close(client, "the proxy drops it");
-}
-
 void client_close(struct client *client, const char *cause)
 {
     if (client->stream.socket < 0)

@@ -66,8 +66,5 @@ void client_drain(struct client *client);
 /* Drains those whose port's pool is gone, so that they connect to whatever is there now. */
 void clients_review_pools(void);
 
-/* Closes at once and discards its replies. */
-void client_drop(struct client *client);
-
-/* The same, with a static phrase for the debug log. */
+/* Closes at once and discards its replies. `cause` is for the debug log. */
 void client_close(struct client *client, const char *cause);
