@@ -150,6 +150,7 @@ def test_alerts_are_valid_documented_and_name_real_metrics(member):
     exported = {series.partition("{")[0] for series in samples(member)}
     assert set(re.findall(r"mcring_\w+", rules + MANUAL)) - exported == {
         "mcring_request_duration_seconds",
+        "mcring_value_size_bytes",
         "mcring_server_duration_seconds",
     }
 
