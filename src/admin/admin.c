@@ -45,7 +45,7 @@ static void serve_readiness(struct evhttp_request *request, const struct daemon_
     }
     const struct layout *layout = status->snapshot->layout;
     for (size_t i = 0; i < layout->pool_count; i++) {
-        if (fleet_live_owners(&layout->pools[i]) == 0) {
+        if (!layout->pools[i].mirror_of && fleet_live_owners(&layout->pools[i]) == 0) {
             char *cause = xasprintf("pool %s has no live server", layout->pools[i].config->name);
             response_send_line(request, HTTP_SERVUNAVAIL, cause);
             free(cause);

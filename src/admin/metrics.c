@@ -5,6 +5,7 @@
 
 #include "admin/exposition.h"
 #include "admin/fleet.h"
+#include "admin/mirrors.h"
 #include "admin/response.h"
 #include "admin/standing.h"
 #include "base/alloc.h"
@@ -167,6 +168,7 @@ void metrics_serve(struct evhttp_request *request, const struct daemon_status *s
     add_traffic(out);
     add_daemon(out, status);
     standing_add_metrics(out);
+    mirrors_add_metrics(out, snapshot);
     for (unsigned i = 0; i < status->worker_count; i++)
         add_worker(out, i);
     for (size_t i = 0; i < snapshot->layout->pool_count; i++)
