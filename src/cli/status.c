@@ -143,6 +143,13 @@ static void print_mirror(const json_t *mirror)
                  words_in(mirror, "pool"), 100 * number_in(mirror, "share"),
                  flag_in(mirror, "safe_to_promote") ? "safe to promote" : "not safe to promote",
                  cause ? ": " : "", cause ? cause : "");
+    double compared = number_in(mirror, "compared");
+    const json_t *hits = json_object_get(mirror, "hits");
+    if (compared > 0)
+        terminal_say(STYLE_PLAIN, INDENT,
+                     "Of the same %.0f reads, %.1f%% hit here and %.1f%% there.", compared,
+                     100 * number_in(hits, "source") / compared,
+                     100 * number_in(hits, "mirror") / compared);
 }
 
 static void print_pool(const json_t *ring, const json_t *pool)
