@@ -13,7 +13,8 @@
 #include "net/stream.h"
 
 #define DIAL_UNAUTHENTICATED "CLIENT_ERROR unauthenticated"
-#define DIAL_NEEDS_LOGIN "it asks for a login: set auth_file in its pool"
+#define DIAL_NEEDS_LOGIN \
+    "it says \"" DIAL_UNAUTHENTICATED "\", so it asks for a login: set auth_file in its pool"
 
 struct dial;
 
