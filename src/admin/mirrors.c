@@ -54,7 +54,8 @@ static char *find_cause(const struct snapshot *snapshot, const struct pool *mirr
 
 static json_int_t sum_of_kinds(const tally counts[MIRROR_KINDS])
 {
-    return (json_int_t)(tally_get(&counts[MIRROR_READ]) + tally_get(&counts[MIRROR_WRITE]));
+    uint64_t sum = tally_get(&counts[MIRROR_READ]) + tally_get(&counts[MIRROR_WRITE]);
+    return (json_int_t)sum;
 }
 
 json_t *mirrors_describe(const struct snapshot *snapshot, const struct pool *pool)

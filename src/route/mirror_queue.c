@@ -152,6 +152,7 @@ struct errand *errand_new(const struct pool *mirror, const struct command *comma
     struct errand *errand = freelist_take(sizeof *errand + command->key_length);
     *errand = (struct errand){.view = current_view,
                               .mirror = mirror,
+                              .counts = counts,
                               .lane = &counts->lanes[loop_index()],
                               .key = mirror_key_of(mirror, command),
                               .bytes = footprint(value_size),
@@ -168,12 +169,11 @@ struct errand *errand_new(const struct pool *mirror, const struct command *comma
 
 bool errand_resize(struct errand *errand, size_t value_size)
 {
-    const struct mirroring *mirroring = &errand->mirror->mirroring;
     size_t bytes = footprint(value_size);
     if (bytes <= errand->bytes)
-        mirroring->counts->queued_bytes -= errand->bytes - bytes;
-    else if (!take_room(&mirroring->counts->queued_bytes, bytes - errand->bytes,
-                        mirroring->bytes_max))
+        errand->counts->queued_bytes -= errand->bytes - bytes;
+    else if (!take_room(&errand->counts->queued_bytes, bytes - errand->bytes,
+                        errand->mirror->mirroring.bytes_max))
         return false;
     errand->bytes = bytes;
     return true;
@@ -188,7 +188,7 @@ void errand_put_off(struct errand *errand, void (*resume)(struct errand *errand)
 
 void errand_free(struct errand *errand)
 {
-    struct mirror_counts *counts = errand->mirror->mirroring.counts;
+    struct mirror_counts *counts = errand->counts;
     struct errands *errands = errand->resume ? &queue.put_off : &queue.running;
     counts->queued--;
     counts->queued_bytes -= errand->bytes;

@@ -14,6 +14,7 @@
 struct errand {
     const struct view *view; /* the current one, until it is abandoned; then its job holds it */
     const struct pool *mirror;
+    struct mirror_counts *counts;
     struct mirror_lane *lane;
     struct command command; /* only its key counts */
     uint64_t key;           /* as in mirror_keys.h */
