@@ -10,6 +10,7 @@ from harness import run_mcring, wait_until
 from harness.binary import BinaryClient
 from harness.proxy import setting_lines
 from harness.tls import authority
+from upgrading import upgrade
 
 OLD = {f"key{number}": b"old%d" % number for number in range(200)}
 NEW = {key: value.replace(b"old", b"new") for key, value in OLD.items()}
@@ -113,6 +114,8 @@ def test_reads_warm_the_share_and_are_compared(rig):
     assert metric("mcring_mirror_duration_seconds_count", side="mirror") == 2 * len(share)
     assert metric("mcring_mirror_safe_to_promote") == 1
     assert metric("mcring_mirror_queued_bytes") == metric("mcring_mirror_dropped_total") == 0
+    status = run_mcring("status", rig.proxy.admin_address).stdout
+    assert "and is safe to promote" in status and "100.0% hit here and 50.0% there" in status
     assert metric("mcring_hits_total") == 2 * len(OLD)
     assert int(client.stats()["curr_items"]) == rig.source.stat("curr_items")
 
@@ -229,6 +232,8 @@ def test_a_dead_mirror_is_unsafe_until_it_has_made_up(rig):
     assert rig.proxy.http("/readyz").status == 200
     problems = [problem["text"] for problem in rig.proxy.http("/ring").json()["problems"]]
     assert any("not safe to promote: it has missed writes" in text for text in problems)
+    status = run_mcring("status", rig.proxy.admin_address)
+    assert status.returncode == 1 and "not safe to promote" in " ".join(status.stdout.split())
     assert client.command("flush_all") == b"OK"
     rig.mirror.thaw()
     rig.rest()
@@ -355,21 +360,24 @@ def test_a_mirror_keeps_its_own_settings_through_a_resize(rig, start_memcached):
     assert rig.read() == OLD | changed
 
 
-@pytest.mark.parametrize("ending", ["stop", "kill", "stop without state_dir"])
+@pytest.mark.parametrize("ending", ["upgrade", "stop", "kill", "stop without state_dir"])
 def test_a_restart_keeps_the_mirror_only_if_nothing_was_lost(rig, tmp_path, ending):
-    state = "" if "without" in ending else f"state_dir = {tmp_path}/state\n"
+    state = f"state_dir = {tmp_path}/state\n" * (ending in ("stop", "kill"))
     client = rig.start(head=HEAD + state)
     rig.write(OLD)
     rig.mirror.freeze()
     client.set("key0", "x")
     client.set("key0", "newest")  # which waits in the proxy
-    rig.proxy.kill() if ending == "kill" else rig.proxy.stop()
+    if ending == "upgrade":
+        upgrade(rig.proxy)
+    else:
+        rig.proxy.kill() if ending == "kill" else rig.proxy.stop()
+        rig.proxy.start()
     rig.mirror.thaw()
-    rig.proxy.start()
     rig.reconnect()
     rig.rest()
     rig.reload(rig.new())
-    assert rig.read() == (dict(list(OLD.items())[1:]) if ending == "stop" else {})
+    assert rig.read() == (dict(list(OLD.items())[1:]) if ending in ("upgrade", "stop") else {})
 
 
 def test_a_group_vouches_for_no_mirror(rig, etcd):
