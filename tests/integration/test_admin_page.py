@@ -233,6 +233,7 @@ def test_the_page_says_why_servers_are_down_and_how_old_it_is(start_proxy, fleet
     assert page.each("#silence", "element.offsetHeight") == [0]
 
 
+@pytest.mark.needs("meta")
 def test_the_page_follows_a_hand_over_to_its_outcome(start_proxy, start_memcached, fleet, page):
     fleet["c"] = start_memcached("-X")
     proxy = start_proxy(fleet, pool=SWEEP, admin=True)

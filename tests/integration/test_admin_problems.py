@@ -86,6 +86,7 @@ def test_a_reload_that_fails_or_warns_is_a_problem_until_a_clean_one(start_proxy
     assert post(threads=2)[1]["warnings"] == said(proxy) == []
 
 
+@pytest.mark.needs("meta")
 def test_progress_only_rises_and_the_outcome_stays(start_proxy, fleet, start_memcached):
     fleet["c"] = start_memcached("-X")
     proxy = start_proxy(fleet, pool=SWEEP, admin=True)
@@ -125,6 +126,7 @@ def test_a_removed_server_that_dies_while_needed_is_a_problem(start_proxy, fleet
 
 
 @pytest.mark.parametrize("settings", [SWEEP, {"timeout": "20s"}], ids=["sweep", "plain"])
+@pytest.mark.needs("meta")
 def test_a_server_drained_by_weight_may_be_switched_off(start_proxy, fleet, connect, settings):
     proxy = start_proxy(fleet, pool=settings, admin=True)
     client = connect(proxy)
@@ -142,6 +144,7 @@ def test_a_server_drained_by_weight_may_be_switched_off(start_proxy, fleet, conn
     assert proxy.log.count("safe to switch off") == 1
 
 
+@pytest.mark.needs("meta")
 def test_a_replaced_server_goes_cold_and_the_sweep_ends(
     start_proxy, fleet, start_memcached, connect, tmp_path
 ):
