@@ -215,6 +215,11 @@ void gate_shut(struct gate *gate, struct evhttp *http)
     gate->listener = NULL;
 }
 
+bool gate_is_shut(const struct gate *gate)
+{
+    return !gate->listener;
+}
+
 bool gate_is_empty(const struct gate *gate)
 {
     return TAILQ_EMPTY(&gate->visitors);

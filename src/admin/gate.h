@@ -22,6 +22,7 @@ void gate_set_tls(struct gate *gate, SSL_CTX *tls);
 
 /* Closes the listener, and leaves the connections. */
 void gate_shut(struct gate *gate, struct evhttp *http);
+bool gate_is_shut(const struct gate *gate);
 bool gate_is_empty(const struct gate *gate);
 
 /* Call it after evhttp_free(). */

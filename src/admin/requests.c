@@ -191,6 +191,11 @@ void requests_serve_tap(struct gate *gate, struct evhttp_request *request,
         response_send(request, HTTP_OK, TAP_TYPE);
         return;
     }
+    /* It would keep the port alive, under a token that no reload changes any more. */
+    if (gate_is_shut(gate)) {
+        response_send_error(request, HTTP_SERVUNAVAIL, "the admin port is closing");
+        return;
+    }
     struct tap *tap = tap_open(&filter);
     if (tap)
         reader_start(gate, request, tap);

@@ -282,3 +282,12 @@ def test_a_slow_reader_loses_lines_and_holds_nobody_up(start, connect, cleanup, 
     proxy.reload(proxy={"admin_token_file": secret_file("token", "new")})
     assert tap.next() == {"end": "the admin token has changed"}
     assert tap.read_to_end() == b"" and proxy.http("/tap").status == 401
+
+
+def test_no_tap_outlives_its_port(start, connect, cleanup, tmp_path):
+    proxy = start()
+    late, tap = connect(proxy.admin_address), cleanup.enter_context(Tap(proxy))
+    proxy.reload(proxy={"admin": tmp_path / "admin"})
+    assert tap.next() == {"end": "the admin port is closing"}
+    late.send("GET /tap HTTP/1.0\r\n\r\n")
+    assert b" 503 " in late.read_line()
