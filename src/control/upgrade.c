@@ -13,6 +13,7 @@
 #include "base/alloc.h"
 #include "base/timer.h"
 #include "config/file.h"
+#include "config/load.h"
 #include "control/figures.h"
 #include "control/listeners.h"
 #include "control/parcel.h"
@@ -182,21 +183,52 @@ static const char *find_obstacle(void)
     return NULL;
 }
 
+/*
+ * If the new program fails, this one starts again from the running text, and reads the files that
+ * it names. Returns why it could not, for the caller to free; or NULL.
+ */
+static char *check_way_back(void)
+{
+    const char *running = reload_running_text();
+    if (!running)
+        return NULL;
+    struct config_report report = {0};
+    struct config *config = config_parse(upgrade.setup.path, running, strlen(running), &report);
+    if (config && config->handover_with)
+        config_release(config_load(config->handover_with, &report));
+    char *cause = report.error_count > 0
+                      ? xasprintf("reload first, since the running configuration no longer loads, "
+                                  "and there would be no way back to it: %s",
+                                  report.errors[0])
+                      : NULL;
+    config_release(config);
+    config_report_free(&report);
+    return cause;
+}
+
+static void leave(struct span names)
+{
+    char *cause = check_way_back();
+    if (!cause && !open_descriptors())
+        cause = xasprintf("cannot open what it takes along: %s", strerror(errno));
+    if (cause) {
+        give_up(cause);
+        free(cause);
+        return;
+    }
+    encode_raw(&upgrade.found_names, names);
+    see_off();
+}
+
 static void on_rehearsed(const char *refusal, struct span names)
 {
     const char *obstacle = refusal ? refusal : find_obstacle();
-    if (obstacle) {
+    if (obstacle)
         give_up(obstacle);
-    } else if (reload_is_under_way() || subject_has_changed()) {
+    else if (reload_is_under_way() || subject_has_changed())
         rehearse();
-    } else if (open_descriptors()) {
-        encode_raw(&upgrade.found_names, names);
-        see_off();
-    } else {
-        char *cause = xasprintf("cannot open what it takes along: %s", strerror(errno));
-        give_up(cause);
-        free(cause);
-    }
+    else
+        leave(names);
 }
 
 static void rehearse(void)

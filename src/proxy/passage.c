@@ -16,6 +16,7 @@
 #define POLL_INTERVAL (2 * MILLISECOND)
 #define CLIENT_PATIENCE SECOND
 #define JOB_PATIENCE (25 * MILLISECOND) /* for one that no client waits for */
+#define FIRST_REQUEST_PATIENCE (500 * MILLISECOND)
 
 enum standing { STANDING_CLIENT, STANDING_DRAINING, STANDING_GUEST, STANDING_TLS_GUEST };
 
@@ -42,13 +43,20 @@ static bool needs_tls(const struct client *client)
     return client->stream.socket >= 0 && client->stream.tls && !client->lingering;
 }
 
+/* Its first request is on the way, and few libraries retry on a connection that is new. */
+static bool has_just_come(const struct client *client)
+{
+    return client->meter.bytes_in == 0 &&
+           clock_now() < client->meter.opened_at + FIRST_REQUEST_PATIENCE;
+}
+
 /* Returns whether any remain. */
 static bool drain_tls_clients(void)
 {
     bool remain = lobby_has_sessions();
     struct client *client;
     LIST_FOREACH (client, clients_all(), entry) {
-        if (needs_tls(client) && !client->closing)
+        if (needs_tls(client) && !client->closing && !has_just_come(client))
             client_drain(client);
         remain |= needs_tls(client);
     }
@@ -121,16 +129,44 @@ static void pack_guest(struct absentee guest, void *out)
                     &luggage);
 }
 
+static struct newcomer connection_of(const struct client *client)
+{
+    return (struct newcomer){.stream = client->stream,
+                             .space = client->intake.throttle.sequence.space,
+                             .entrance = client->entrance,
+                             .login = client->login};
+}
+
 static void pack_client(struct encoder *out, const struct client *client)
 {
     struct encoder luggage = {0};
     luggage_pack(&luggage, client);
-    struct newcomer connection = {.stream = client->stream,
-                                  .space = client->intake.throttle.sequence.space,
-                                  .entrance = client->entrance,
-                                  .login = client->login};
+    struct newcomer connection = connection_of(client);
     pack_connection(out, &connection, client->closing ? STANDING_DRAINING : STANDING_CLIENT,
                     &luggage);
+}
+
+static bool is_between_requests(const struct client *client)
+{
+    const struct throttle *throttle = &client->intake.throttle;
+    return !throttle->sequence.head && throttle->out.length == 0 &&
+           (client->intake.state == INTAKE_ENDED || !client->input);
+}
+
+/*
+ * Its socket passes on alone, to linger. Closing that over unread input would reset it, and destroy
+ * the replies in transit.
+ */
+static void end_session(struct encoder *out, struct client *client)
+{
+    if (!is_between_requests(client))
+        log_limited("the upgrade closes TLS client %s in the middle of a request or its reply",
+                    peer_name(&client->intake.peer).text);
+    stream_finish_writing(&client->stream);
+    struct encoder luggage = {0};
+    luggage_pack(&luggage, &(struct client){.intake.state = INTAKE_ENDED, .meter = client->meter});
+    struct newcomer connection = connection_of(client);
+    pack_connection(out, &connection, STANDING_DRAINING, &luggage);
 }
 
 /* One thread's request may need another's help, as `stats conns` does. */
@@ -174,7 +210,7 @@ void passage_depart(struct encoder *out)
     end_requests();
     LIST_FOREACH (client, clients_all(), entry) {
         if (needs_tls(client))
-            client_close(client, "its TLS session cannot pass through an upgrade");
+            end_session(out, client);
         else if (client->stream.socket >= 0)
             pack_client(out, client);
     }

@@ -5,6 +5,7 @@ import select
 import signal
 import socket
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -330,6 +331,63 @@ def test_tls_clients_are_closed_between_requests(start_proxy, fleet, cleanup, co
     assert waiting.read_to_end().endswith(b"END\r\n")
     proxy.wait_for_log(UPGRADED)
     assert silent.get(key) == plain.get(key) == b"v"
+
+
+def test_a_tls_client_that_has_just_come_gets_its_first_request_in(
+    start_proxy, fleet, cleanup, secret_file
+):
+    secure, context = f"127.0.0.1:{free_port()}", tls.usual_client_context()
+    settings = {"listen": f"{secure} tls=yes", "auth_file": secret_file("users", "ann:one\n")}
+    proxy = start_proxy(fleet, proxy=settings | tls.authority().issue().settings, pool=PATIENT)
+    idle, late = (cleanup.enter_context(Client(secure, context=context)) for _ in range(2))
+    assert idle.set("login", "ann one") == idle.set("k", "v") == b"STORED"
+    assert late.command("mn") == b"CLIENT_ERROR unauthenticated"
+    proxy.signal(signal.SIGUSR2)
+    assert idle.read_to_end() == b""
+    assert late.set("login", "ann one") == b"STORED"
+    time.sleep(0.02)  # a round trip
+    assert late.get("k") == b"v"
+    proxy.wait_for_log(UPGRADED)
+
+
+def test_tls_clients_that_outstay_the_wait(start_proxy, fleet, cleanup):
+    secure, context = f"127.0.0.1:{free_port()}", tls.usual_client_context()
+    listen = [f"127.0.0.1:{free_port()}", f"{secure} tls=yes"]
+    settings = {"listen": listen, "threads": 1, **tls.authority().issue().settings}
+    proxy = start_proxy(fleet, proxy=settings, pool=PATIENT, admin=True)
+    [frozen], [key], large = proxy.keys_on("b"), proxy.keys_on("a"), os.urandom(300_000)
+    idle, waiting, stalled = (
+        cleanup.enter_context(Client(secure, context=context)) for _ in range(3)
+    )
+    assert idle.set(key, large) == waiting.set(frozen, "v") == b"STORED"
+    fleet["b"].freeze()
+    requests = f"delete {frozen}\r\nget {key}\r\n".encode()
+    send_and_see_read(proxy, {waiting: requests, stalled: f"set {key} 0 0 2\r\nx".encode()})
+    proxy.signal(signal.SIGUSR2)
+    assert idle.read_to_end() == b""
+    waiting.send("mn\r\n")  # which is never read, and must not reset the replies before it
+    proxy.wait_for_log(UPGRADED)
+    assert waiting.read_line().startswith(b"SERVER_ERROR")
+    assert waiting.read_values() == [(key.encode(), large)]
+    assert waiting.read_to_end() == stalled.read_to_end() == b""
+    assert proxy.log.count("in the middle of a request") == 1
+
+
+def test_it_does_not_leave_without_a_way_back(start_proxy, fleet, connect, cleanup, secret_file):
+    """The earlier program would have to read the running configuration's files again."""
+    old, new = (secret_file(name, "ann:one\n") for name in ("old", "new"))
+    proxy = start_proxy(fleet, proxy={"auth_file": old}, pool=PATIENT)
+    client = connect(proxy)
+    assert client.set("login", "ann one") == client.set("k", "v") == b"STORED"
+    taken = cleanup.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
+    os.unlink(old)
+    proxy.proxy_settings["auth_file"] = new
+    good = proxy.config_text()
+    proxy.write_config(good.replace("[proxy]\n", f"[proxy]\nlisten = 127.0.0.1:{taken}\n"))
+    assert "reload first" in try_upgrade(proxy)
+    assert "reloaded" in proxy.reload(text=good)
+    upgrade(proxy)
+    assert client.get("k") == b"v"
 
 
 def test_ports_change_as_in_a_reload(start_proxy, fleet, connect, tmp_path):
