@@ -11,6 +11,7 @@
 #include "config/load.h"
 #include "control/listeners.h"
 #include "control/snapshots.h"
+#include "control/takeover.h"
 #include "control/watch.h"
 #include "dns/dns.h"
 #include "group/group.h"
@@ -80,11 +81,12 @@ static bool load_peer(void)
     return reload.report.error_count == 0;
 }
 
-static bool follows_running_pools(void)
+/* `before` may be NULL. */
+static bool follows_pools_of(const struct snapshot *before)
 {
     struct source source = {.path = reload.path, .report = &reload.report};
-    if (reload.status->snapshot)
-        transfers_refuse(reload.status->snapshot, reload.config, &source);
+    if (before)
+        transfers_refuse(before, reload.config, &source);
     for (size_t i = 0; i < reload.report.error_count; i++)
         log_error("%s", reload.report.errors[i]);
     return source.error_count == 0;
@@ -201,7 +203,7 @@ static void proceed(struct config *config)
 {
     sd_notifyf(0, "RELOADING=1\nMONOTONIC_USEC=%" PRIu64, clock_refresh());
     reload.config = config;
-    if (load_peer() && follows_running_pools() && open_listeners()) {
+    if (load_peer() && follows_pools_of(reload.status->snapshot) && open_listeners()) {
         dns_prepare(reload.config, reload.peer, on_names_ready);
     } else {
         conclude(NULL, false);
@@ -241,6 +243,12 @@ bool reload_start(struct config *first, const char *path, struct daemon_status *
     reload.started = started;
     reload.config = config_retain(first);
     if (!load_peer())
+        return false;
+    const struct snapshot *restored = snapshots_restore(first, reload.peer);
+    /* A member's file may be an old one, which its group will pass over. */
+    if (takeover_is_under_way())
+        takeover_check_pools(restored, first);
+    else if (!group_is_on() && !follows_pools_of(restored))
         return false;
     dns_prepare(reload.config, reload.peer, on_names_ready);
     return true;

@@ -4,7 +4,6 @@
 
 #include "base/alloc.h"
 #include "base/timer.h"
-#include "control/takeover.h"
 #include "dns/dns.h"
 #include "group/group.h"
 #include "proxy/workers.h"
@@ -21,7 +20,7 @@ struct retired {
 static struct {
     struct daemon_status *status;
     struct snapshot *current;
-    struct snapshot *restored; /* from state_dir, while a group has no placement yet; or NULL */
+    struct snapshot *restored; /* from state_dir, until there is a current one; or NULL */
     struct group_host host;
     struct layout *peer;            /* or NULL */
     STAILQ_HEAD(, retired) retired; /* oldest first */
@@ -130,16 +129,16 @@ static struct layout *build_layout(struct config *config, const struct snapshot 
     return layout_keep_discovered(dns_build_layout(config), before ? before->layout : NULL);
 }
 
-static struct snapshot *restore(const struct config *config, const struct config *peer)
+const struct snapshot *snapshots_restore(const struct config *config, const struct config *peer)
 {
-    struct snapshot *restored = state_restore(config, peer);
-    takeover_check_pools(restored, config);
-    return restored;
+    snapshots.restored = state_restore(config, peer);
+    return snapshots.restored;
 }
 
 struct plan *snapshots_apply(struct config *config, struct config *peer)
 {
-    struct snapshot *before = snapshots.current ? snapshots.current : restore(config, peer);
+    struct snapshot *before = snapshots.current ? snapshots.current : snapshots.restored;
+    snapshots.restored = NULL;
     struct layout *old_peer = snapshots.peer;
     snapshots.peer = peer ? build_layout(peer, before) : NULL;
     layout_release(old_peer);
@@ -194,9 +193,6 @@ void snapshots_join_group(struct event_base *base, const struct config *config,
 
 struct plan *snapshots_offer(struct config *config, bool *proposed)
 {
-    /* Before the group makes any server, so that each has its records. */
-    if (!snapshots.current && !snapshots.restored)
-        snapshots.restored = restore(config, NULL);
     struct layout *running = snapshots.current ? layout_retain(snapshots.current->layout) : NULL;
     struct layout *file = layout_keep_discovered(dns_build_layout(config), running);
     *proposed = group_offer(file);

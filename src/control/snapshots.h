@@ -10,8 +10,14 @@ void snapshots_start(struct event_base *base, struct daemon_status *status);
 void snapshots_stop(void);
 
 /*
+ * What state_dir or an upgrade holds, or NULL. Call it once, before any server is made, so that
+ * each has its records.
+ */
+const struct snapshot *snapshots_restore(const struct config *config, const struct config *peer);
+
+/*
  * Puts `config` in force, after dns_prepare(); `peer` is its `handover_with` file, or NULL. Returns
- * what moved, for the caller to free. The first call goes on from what state_dir holds, returns
+ * what moved, for the caller to free. The first call goes on from what was restored, returns
  * NULL, and tells no worker.
  */
 struct plan *snapshots_apply(struct config *config, struct config *peer);

@@ -149,7 +149,7 @@ void takeover_state(void)
 void takeover_check_pools(const struct snapshot *restored, const struct config *config)
 {
     struct span running = takeover.parcel.parts[PART_RUNNING_FILE];
-    if (!takeover.under_way || !restored || !config->text || span_is(running, config->text))
+    if (!restored || !config->text || span_is(running, config->text))
         return;
     struct config_report report = {0};
     transfers_refuse(restored, config, &(struct source){.path = "the file", .report = &report});

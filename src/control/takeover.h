@@ -27,7 +27,7 @@ void takeover_descriptors(void);
 /* After dns_start() and group_start(), and before the first configuration is applied. */
 void takeover_state(void);
 
-/* After state_restore(). Gives up over a change that a reload would refuse. */
+/* In an upgrade only, after state_restore(). Gives up over a change that a reload would refuse. */
 void takeover_check_pools(const struct snapshot *restored, const struct config *config);
 
 /* The first goes just before workers_start(), and the second after listeners_serve(). */

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "base/clock.h"
+
 static bool lists(const struct pool_config *pool, const struct address *address)
 {
     for (size_t i = 0; i < pool->server_count; i++)
@@ -17,13 +19,19 @@ static bool has_member(const struct snapshot *running, const char *name,
     return pool && pool_has_server(pool, server);
 }
 
+/* One that was restored may have run out while the proxy was stopped. */
+static bool still_hands_over_from(const struct handover *handover, const struct server *server)
+{
+    return clock_now() < handover->deletes_until && handover_has_server(handover, server);
+}
+
 static bool will_hand_over_from(const struct snapshot *running, const struct pool_config *next,
                                 const struct server *server)
 {
     const struct pool *pool = layout_pool_named(running->layout, next->name);
     return pool && next->handover && !lists(next, &server->address) &&
            (pool_has_server(pool, server) ||
-            handover_has_server(&running->handovers[pool->index], server));
+            still_hands_over_from(&running->handovers[pool->index], server));
 }
 
 static void check_newcomer(const struct snapshot *running, const struct config *next,

@@ -1,5 +1,7 @@
 """`listen = ADDRESS pool=NAME`: that port is one memcached made of that pool alone."""
 
+import subprocess
+
 import pytest
 from harness import Client, free_port, wait_until
 from harness.proxy import setting_lines
@@ -362,6 +364,20 @@ def test_a_server_cannot_change_pools_while_the_first_hands_over_from_it(site, a
     assert "reload failed" in site.proxy.reload(text=moved)
     site.change(one=pool(a), two=pool(b))
     assert "reloaded" in site.proxy.reload(text=moved)
+
+
+def test_nor_by_a_restart(site, a, b, c):
+    site.settings = "state_dir = state"
+    first = {"one": pool(a | c, **HANDOVER), "two": pool(b)}
+    fill(*site.start(**first))
+    site.proxy.stop()
+    site.proxy.write_config(site.text(one=pool(a, **HANDOVER), two=pool(b | c)))
+    refused = subprocess.run(site.proxy.argv, capture_output=True, text=True, timeout=20)
+    assert refused.returncode == 1
+    assert f'pool "one" would hand over from {c["c"].address}' in refused.stderr
+    site.proxy.write_config(site.text(**first))
+    site.proxy.start()
+    assert contents(site.client("one"), site.client("two")) == [ONES, TWOS]
 
 
 @pytest.mark.needs("meta")
