@@ -5,6 +5,8 @@
 #include <sys/param.h>
 
 #include "base/alloc.h"
+#include "base/log.h"
+#include "cluster/server.h"
 
 /* Of the rings that a history keeps beyond those that it reads: about 50 MB. */
 enum { POINTS_MAX = 1 << 22 };
@@ -155,6 +157,43 @@ static void list_servers(const struct history *history)
         add_server(&handover->servers, &handover->server_count, handover->forgotten[i]);
 }
 
+/* `pool` may be NULL. */
+static bool has_member(const struct pool *pool, const struct server *server)
+{
+    for (size_t i = 0; pool && i < pool->member_count; i++)
+        if (server_is_same(pool->members[i].server, server))
+            return true;
+    return false;
+}
+
+/*
+ * Whether `discover` has just given a previous owner to another pool, whose items there would pass
+ * for this one's. A file that does so is refused (plan/transfers.h), but DNS cannot be.
+ */
+static bool loses_previous_owner(const struct history *history, const struct layout *last)
+{
+    const struct layout *layout = history->layout;
+    const char *name = history->pool->config->name;
+    for (const struct pool *taker = layout->pools; taker < layout->pools + layout->pool_count;
+         taker++) {
+        const char *taker_name = taker->config->name;
+        if (!taker->config->discover ||
+            !(config_has_port(layout->config, name) || config_has_port(layout->config, taker_name)))
+            continue;
+        for (size_t i = 0; i < history->handover->server_count; i++) {
+            const struct server *server = history->handover->servers[i];
+            if (has_member(taker, server) && !has_member(history->pool, server) &&
+                !has_member(layout_pool_named(last, taker_name), server)) {
+                log_warning("pool %s: no more hand-over, since pool %s now has server %s: the keys "
+                            "that have yet to move will miss",
+                            name, taker_name, server->address.text);
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
 /* A hand-over may have started before the machine did. Its start has then wrapped round. */
 static uint64_t after_start(const struct handover *handover, uint64_t duration)
 {
@@ -181,7 +220,8 @@ static void init_alone(struct handover *handover, const struct pool *pool,
     handover->moves_until = handover->held_open ? UINT64_MAX : after_start(handover, duration);
     handover->deletes_until =
         handover->held_open ? UINT64_MAX : after_start(handover, 2 * duration);
-    if (handover->server_count == 0 || now >= handover->deletes_until) {
+    if (handover->server_count == 0 || now >= handover->deletes_until ||
+        (before.layout && loses_previous_owner(&history, before.layout))) {
         handover_destroy(handover);
         return;
     }

@@ -321,6 +321,29 @@ def test_discover_follows_the_name(dns, start, hosts, port, connect):
     wait_until(lambda: members(proxy) == {"127.0.0.4"})
 
 
+def test_an_address_that_passes_to_another_pool_ends_the_hand_over_from_it(
+    dns, start_proxy, resolv_conf, hosts, port, connect
+):
+    ports = {name: f"127.0.0.1:{free_port()}" for name in ("one", "two")}
+    lines = ["[proxy]", "admin = {admin}", f"resolv_conf = {resolv_conf(dns.port)}"]
+    lines += [f"listen = {address} pool={name}" for name, address in ports.items()]
+    for name in ports:
+        lines += [f"[pool {name}]", f"discover = {name}.test:{port}", "dns_refresh = 50ms"]
+        lines += ["handover = 1h", "timeout = 20s"]
+    dns.publish(one=["127.0.0.2", "127.0.0.4"], two=["127.0.0.3"])
+    proxy = start_proxy(text="\n".join(lines) + "\n")
+    one, two = map(connect, ports.values())
+    one.set_many(dict.fromkeys(KEYS, "one"))
+    dns.publish(one=["127.0.0.2"], two=["127.0.0.3"])
+    proxy.wait_for_log("pool one: hand-over started")
+    dns.publish(one=["127.0.0.2"], two=["127.0.0.3", "127.0.0.4"])
+    proxy.wait_for_log("pool two: hand-over started")
+    two.set_many(dict.fromkeys(KEYS, "two"))
+    assert set(one.get_many(KEYS).values()) == {b"one"}
+    assert two.get_many(KEYS) == dict.fromkeys(KEYS, b"two")
+    assert "pool one: no more hand-over" in proxy.log
+
+
 def follow_answers(dns, start, port, answers):
     """Each word is one answer, with a digit for each address. Returns the warnings of churn."""
     fleets = [{f"127.0.0.{digit}" for digit in word} for word in answers.split()]
