@@ -246,13 +246,10 @@ def test_a_sweep_leaves_the_keys_that_follow_a_prefix_to_their_new_pool(site, a,
 
 @pytest.mark.needs("meta")
 def test_a_sweep_leaves_what_another_pool_has_stored_since(site, a, b, c):
-    site.settings = "state_dir = state"
     one, two = site.start(one=pool(a, **HANDOVER), two=pool(b))
     one.set("mine", "v")
-    site.proxy.stop()  # a reload would refuse this
-    site.proxy.write_config(site.text(one=pool(c, **HANDOVER), two=pool(a)))
-    site.proxy.start()
-    two = site.client("two")
+    site.change(one=pool(a, **HANDOVER), two=pool(a))  # both steps at once would be refused
+    site.change(one=pool(c, **HANDOVER), two=pool(a))
     two.set_many(TWOS)
     site.change(one=pool(c, **SWEEP), two=pool(a))
     site.wait_for_sweep("one")
