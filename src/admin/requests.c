@@ -17,7 +17,10 @@
 #define SILENCE_MAX (5 * SECOND)
 
 /* Enough digits for a Unix time in microseconds, and too few to show a binary fraction's error. */
-enum { JSON_FORMAT = JSON_REAL_PRECISION(16), UNSENT_MAX = 256 << 10 };
+enum { PRECISION = 16 };
+
+/* In ASCII, since a key may hold control characters that JSON lets through to a terminal. */
+enum { JSON_FORMAT = JSON_REAL_PRECISION(PRECISION) | JSON_ENSURE_ASCII, UNSENT_MAX = 256 << 10 };
 
 struct reader {
     struct gate *gate;

@@ -9,8 +9,8 @@
 #include "proxy/census.h"
 #include "route/answer.h"
 
-/* Any client may ask, and each gets its own copy. */
-enum { ROWS_MAX = 256 };
+/* Any client may ask, and each gets its own copy. Those of one census are all made at once. */
+enum { ROWS_MAX = 256, COPIES_MAX = 128 };
 
 static _Thread_local struct {
     struct call_queue served;  /* by the census that is under way */
@@ -69,15 +69,18 @@ static char *write_reply(const struct census_result *result, const struct users 
 
 static void on_timer(int socket, short what, void *context);
 
-/* For the first request that waits, and all others from ports of its kind. */
+/* For the first request that waits, and others from ports of its kind. */
 static void begin_census(void)
 {
     struct call_queue all = conns.waiting;
     uint32_t space = request_of(all.head)->command.space;
     conns.waiting = (struct call_queue){0};
-    for (struct call *call; (call = call_queue_pop(&all));)
-        call_queue_push(request_of(call)->command.space == space ? &conns.served : &conns.waiting,
-                        call);
+    unsigned copies = 0;
+    for (struct call *call; (call = call_queue_pop(&all));) {
+        bool is_served = request_of(call)->command.space == space && copies < COPIES_MAX;
+        copies += is_served;
+        call_queue_push(is_served ? &conns.served : &conns.waiting, call);
+    }
     conns.census = census_begin(CENSUS_BY_BYTES, ROWS_MAX, space);
     conns.timer = loop_event(-1, EV_PERSIST, on_timer, NULL);
     loop_timer_start(conns.timer, CENSUS_POLL);

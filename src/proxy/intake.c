@@ -108,11 +108,24 @@ static bool is_too_large(const struct command *command)
     return command->value_length > current_view->layout->config->max_value_size;
 }
 
-/* Pauses the intake if the command's value has to wait for memory. */
-static inline bool admit(struct intake *intake, const struct command *command)
+/* A list of clients is long, and cannot be set aside as a value can. So it waits its turn. */
+static bool must_wait_to_list(const struct intake *intake, struct span arguments)
 {
-    intake->paused = command->traits & TRAIT_VALUE && !is_too_large(command) &&
-                     !throttle_admit_value(&intake->throttle, command->value_length);
+    const struct throttle *throttle = &intake->throttle;
+    return span_is(span_next_word(&arguments), "conns") &&
+           (throttle->sequence.head || outbuf_footprint(&throttle->out) >= PRESSURE_FLOOR);
+}
+
+/* Pauses the intake if the command's value or its reply has to wait for memory. */
+static inline bool admit(struct intake *intake, const struct parsed *parsed)
+{
+    const struct command *command = &parsed->command;
+    if (command->traits & TRAIT_VALUE)
+        intake->paused = !is_too_large(command) &&
+                         !throttle_admit_value(&intake->throttle, command->value_length);
+    else
+        intake->paused =
+            command->verb == VERB_STATS && must_wait_to_list(intake, parsed->arguments);
     return !intake->paused;
 }
 
@@ -190,7 +203,7 @@ static size_t take_line(struct intake *intake, struct span input)
         intake->remaining = parsed.arguments.length;
         intake->line_end = length - before_keys - parsed.arguments.length;
         return before_keys;
-    } else if (!admit(intake, command)) {
+    } else if (!admit(intake, &parsed)) {
         return 0;
     } else {
         count_in(intake->throttle.sequence.counters, (enum counter)command->verb, 1);
@@ -271,7 +284,7 @@ static size_t begin_packet(struct intake *intake, struct packet *packet)
 {
     const struct command *command = &packet->parsed.command;
     enum verb asked = opcodes[packet->envelope.opcode].verb;
-    if (!admit(intake, command))
+    if (!admit(intake, &packet->parsed))
         return 0;
     intake->verb = (uint8_t)asked;
     count_in(intake->throttle.sequence.counters, (enum counter)asked, 1);

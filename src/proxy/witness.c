@@ -1,6 +1,7 @@
 #include "proxy/witness.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 
 #include "base/log.h"
 #include "proxy/slowlog.h"
@@ -12,16 +13,32 @@ static bool is_debugging(void)
     return current_view && current_view->layout->config->log_level == LEVEL_DEBUG;
 }
 
+struct key_text {
+    char text[4 * UINT8_MAX + 1];
+};
+
+/* A key may hold any byte: a NUL would cut it short, and a terminal obeys some above 0x7f too. */
+static struct key_text escape_key(const struct command *command)
+{
+    struct key_text safe = {""};
+    char *end = safe.text;
+    for (size_t i = 0; i < command->key_length; i++) {
+        unsigned char byte = (unsigned char)command->key[i];
+        end += sprintf(end, byte > ' ' && byte < 0x7f && byte != '\\' ? "%c" : "\\x%02x", byte);
+    }
+    return safe;
+}
+
 /* The line itself is left out: after a bad `set`, it is that command's value. */
 static void log_refusal(const struct passing *passing)
 {
     const struct command *command = passing->command;
     int length = (int)strcspn(passing->reply, "\r");
     if (memmem(passing->reply, (size_t)length, "ERROR", strlen("ERROR")))
-        log_debug("client %s is refused %s%s%.*s: %.*s", peer_name(passing->client).text,
+        log_debug("client %s is refused %s%s%s: %.*s", peer_name(passing->client).text,
                   passing->asked < VERB_COUNT ? verbs[passing->asked].name : "an unknown command",
-                  command->key_length > 0 ? " " : "", command->key_length,
-                  command->key_length > 0 ? command->key : "", length, passing->reply);
+                  command->key_length > 0 ? " " : "", escape_key(command).text, length,
+                  passing->reply);
 }
 
 void witness_request(const struct passing *passing)

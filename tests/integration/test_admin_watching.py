@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from harness import Client, wait_until
 from harness.binary import BinaryClient, Op, packet, storing
+from upgrading import upgrade
 
 pytestmark = pytest.mark.own_tls
 
@@ -139,6 +140,22 @@ def test_long_lists_are_cut_while_clients_come_and_go(start, connect):
     busy.send("stats conns\r\n" * 20)  # the proxy must still stop cleanly
 
 
+def test_lists_of_clients_do_not_pile_up_for_one_that_does_not_read(start, connect, tmp_path):
+    proxy = start(listen=["{listen}", f"{tmp_path}/own"], list_keys="no")
+    crowd = [connect(proxy) for _ in range(256)]
+    asker = connect(f"{tmp_path}/own")
+    asker.send("stats conns\r\n" * 100)
+
+    def held():
+        crowd[0].stats("conns")  # so that a census passes between two looks
+        return clients_of(proxy, "?sort=buffered&limit=1")[0]["buffered_bytes"]
+
+    wait_until(lambda: held() > 10_000)
+    assert max(held() for _ in range(30)) < 500_000
+    for _ in range(100):
+        assert asker.read_until(b"END\r\n").count(b":addr ") == 256
+
+
 def test_users_and_a_pools_own_port(start_proxy, fleet, secret_file, tmp_path, cleanup, connect):
     settings = {
         "listen": ["{listen}", f"{tmp_path}/own pool=main"],
@@ -185,12 +202,13 @@ def test_the_log_names_clients(start, connect):
     proxy.reload(proxy={"log_level": "debug"})
     client = connect(proxy)
     name = f"debug: client {name_of(client)}"
-    client.exchange("set k\x1b 0 x 6\r\nsecret\r\nset big 0 0 2000\r\n" + "x" * 2000 + "\r\n")
+    client.send(b"set k\x1b\x9b\\ 0 x 6\r\nsecret\r\n")
+    client.exchange("set big 0 0 2000\r\n" + "x" * 2000 + "\r\n")
     client.send("quit\r\n")
     proxy.wait_for_log(f"{name} is closed after 4 requests")
     assert [line.split(name)[1] for line in proxy.log.splitlines() if name in line][:4] == [
         " connects",
-        " is refused set k\\x1b: CLIENT_ERROR bad command line format",
+        " is refused set k\\x1b\\x9b\\x5c: CLIENT_ERROR bad command line format",
         " is refused an unknown command: ERROR",
         " is refused set big: SERVER_ERROR object too large for cache",
     ]
@@ -253,6 +271,9 @@ def test_a_tap_shows_each_request_and_no_value(start, fleet, connect, cleanup):
         assert [seen[f] for f in ("command", "key", "size", "server", "outcome")] == expected
         assert seen["client"] == name_of(text) and "secret" not in str(seen)
 
+    text.send("get \u009b2J\r\n".encode())
+    assert b'"\\u009B2J"' in everything.read_until(b"\n")
+
     binary.send(packet(Op.SET, b"b\0\xff", "secret", extras=storing()))
     binary.send(packet(Op.GETQ, b"b\0\xff"))
     for tap in by_prefix, by_client:
@@ -291,3 +312,17 @@ def test_no_tap_outlives_its_port(start, connect, cleanup, tmp_path):
     assert tap.next() == {"end": "the admin port is closing"}
     late.send("GET /tap HTTP/1.0\r\n\r\n")
     assert b" 503 " in late.read_line()
+
+
+def test_an_upgrade_ends_a_tap_and_loses_no_list_of_clients(start, connect, cleanup):
+    proxy = start()
+    askers = [connect(proxy) for _ in range(140)]  # more than one census serves
+    tap = cleanup.enter_context(Tap(proxy, "?prefix=none"))
+    for asker in askers:
+        asker.send("stats conns\r\n" * 4)
+    upgrade(proxy)
+    assert tap.next() == {"end": "the admin port is closing"}
+    for asker in askers * 4:
+        assert asker.read_until(b"END\r\n").startswith(b"STAT ")
+    for asker in askers:
+        asker.send("stats conns\r\n")  # the proxy must still stop cleanly
