@@ -197,3 +197,20 @@ def test_mistakes_are_named(proxy, secret_file, tmp_path):
     ]:
         result = run_mcring(*arguments)
         assert (result.returncode, result.stdout) == (code, "") and words in result.stderr
+
+
+def test_status_says_when_a_server_without_weight_may_go(start_proxy, fleet, connect):
+    proxy = start_proxy(fleet, pool={"handover": "1h", "sweep": "no"}, admin=True)
+    connect(proxy).set(proxy.keys_on("c")[0], "v")
+    drained = fleet | {"c": f"{fleet['c'].address} weight=0"}
+    proxy.reload(drained)
+    assert "c: still needed." in run_mcring("status", proxy.admin_address).stdout
+
+    proxy = start_proxy(drained, admin=True)
+    fleet["b"].kill()
+    client, [key] = connect(proxy), proxy.keys_on("b")
+    wait_until(lambda: client.get(key) is None and proxy.http("/ring").json()["problems"])
+    ring, status = proxy.http("/ring").json(), run_mcring("status", proxy.admin_address)
+    assert status.returncode == 1 and "c: safe to switch off." in status.stdout
+    for finding in ring["problems"] + ring["notices"]:
+        assert f"{finding['severity']}: {finding['text'].split(':')[0]}" in status.stdout
