@@ -35,7 +35,7 @@ void response_send_line(struct evhttp_request *request, int code, const char *li
 
 void response_send_json(struct evhttp_request *request, int code, json_t *body)
 {
-    char *text = allocated(json_dumps(body, 0));
+    char *text = allocated(json_dumps(body, JSON_ENSURE_ASCII));
     evbuffer_add_printf(evhttp_request_get_output_buffer(request), "%s\n", text);
     free(text);
     json_decref(body);
