@@ -29,7 +29,7 @@ struct walk {
     struct handover_progress *progress; /* names the hand-over */
     struct server *server;
     uint32_t server_id;
-    uint64_t began;
+    uint64_t alive_at; /* when it began, or its server last seemed to be alive */
     uint64_t resume_at;
     uint64_t pass_began;
     unsigned passes;
@@ -281,7 +281,7 @@ static void add_walk(struct handover_progress *progress, struct server *server)
     *walk = (struct walk){.progress = progress,
                           .server = server,
                           .server_id = server->id,
-                          .began = clock_now(),
+                          .alive_at = clock_now(),
                           .slice.width = SLICE_WHOLE};
     TAILQ_INSERT_TAIL(&walks, walk, entry);
 }
@@ -302,20 +302,19 @@ static void start(const struct pool *pool, const struct handover *handover)
             count++;
         }
     }
-    progress->servers_swept = 0;
+    progress->servers_swept = progress->servers_given_up = 0;
     progress->servers_to_sweep = count;
     progress->sweep = SWEEP_RUNNING;
 }
 
-/* One that fails later was alive when it was taken out, and is waited for. */
+/* One that fails after a listing is waited for. So is a brief outage before its first turn. */
 static bool was_taken_out_dead(const struct walk *walk)
 {
-    return walk->server->down && !walk->has_answered &&
-           clock_now() >= walk->began + PATIENCE_WITH_THE_DEAD &&
+    return !walk->has_answered && clock_now() >= walk->alive_at + PATIENCE_WITH_THE_DEAD &&
            !snapshot_gives_keys_to(current_view->snapshot, walk->server);
 }
 
-/* After the sweep, no missed write is recorded for it. So if it returns, all that it has is old. */
+/* A lone proxy records no missed write for it after the sweep. So all that it has is old. */
 static void give_up(struct walk *walk, const struct pool *pool)
 {
     struct ledger *ledger = walk->server->ledger;
@@ -331,6 +330,8 @@ void sweeps_review(void)
     for (struct walk *walk = TAILQ_FIRST(&walks), *next; walk; walk = next) {
         next = TAILQ_NEXT(walk, entry);
         const struct pool *pool = pool_of(walk);
+        if (!walk->server->down || walk->server->reached_by_others)
+            walk->alive_at = clock_now();
         if (!pool || !is_sweeping(pool, &current_view->snapshot->handovers[pool->index])) {
             walk->progress->sweep = SWEEP_INCOMPLETE;
             end_walk(walk);
