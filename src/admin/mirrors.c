@@ -52,6 +52,9 @@ static char *find_cause(const struct snapshot *snapshot, const struct pool *mirr
     return NULL;
 }
 
+/* What "safe" rests on, and the proxy cannot see. Only a group or `handover_with` would show it. */
+static const char condition[] = "no other proxy or client writes to this pool's servers";
+
 static json_int_t sum_of_kinds(const tally counts[MIRROR_KINDS])
 {
     uint64_t sum = tally_get(&counts[MIRROR_READ]) + tally_get(&counts[MIRROR_WRITE]);
@@ -82,6 +85,7 @@ json_t *mirrors_describe(const struct snapshot *snapshot, const struct pool *poo
                   sum_of_kinds(total.sent), "dropped", sum_of_kinds(total.dropped), "errors",
                   (json_int_t)total.errors, "copies", (json_int_t)total.copies, "compared",
                   (json_int_t)total.compared, "hits", hits, "wait_seconds", waits);
+    json_object_set_new(object, "safe_only_if", response_string(cause ? NULL : condition));
     free(cause);
     return allocated(object);
 }
@@ -128,7 +132,8 @@ static void add_mirror(struct exposition *out, const struct snapshot *snapshot,
     const struct sample rows[] = {
         {"mirror_share", (double)mirror->mirroring.share / SHARE_UNIT,
          "The part of the pool's keys that is mirrored."},
-        {"mirror_safe_to_promote", !cause, "1 while the mirror is up and has missed no write."},
+        {"mirror_safe_to_promote", !cause,
+         "1 while the mirror is up and has missed none of this proxy's writes."},
         {"mirror_queued", (double)counts->queued, "Requests on their way to the mirror."},
         {"mirror_queued_bytes", (double)counts->queued_bytes, "Memory in those requests."},
         {"mirror_errors_total", (double)total.errors, "Requests that failed at the mirror."},

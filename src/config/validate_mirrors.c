@@ -20,7 +20,8 @@ static void refuse_clients(struct draft *draft, const struct pool_config *mirror
     else if (!mirror->port_only)
         report_error(source, line,
                      "pool \"%s\" would take the remaining keys, as the only one without a prefix, "
-                     "and a mirror serves no clients: give those keys a pool of their own",
+                     "and a mirror serves no clients: add a pool without a prefix for those keys, "
+                     "or remove another pool's prefix lines",
                      mirror->name);
 }
 

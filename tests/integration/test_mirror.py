@@ -115,7 +115,9 @@ def test_reads_warm_the_share_and_are_compared(rig):
     assert metric("mcring_mirror_safe_to_promote") == 1
     assert metric("mcring_mirror_queued_bytes") == metric("mcring_mirror_dropped_total") == 0
     status = run_mcring("status", rig.proxy.admin_address).stdout
-    assert "and is safe to promote" in status and "100.0% hit here and 50.0% there" in status
+    assert "and is safe to promote" in " ".join(status.split())
+    assert "100.0% hit here and 50.0% there" in status
+    assert "no other proxy" in rig.report["safe_only_if"]
     assert metric("mcring_hits_total") == 2 * len(OLD)
     assert int(client.stats()["curr_items"]) == rig.source.stat("curr_items")
 
@@ -402,6 +404,7 @@ MISTAKES = [
     (A + "mirror = b\n" + B + "prefix = b\n", ':3: pool "b" has a prefix'),
     (A + "mirror = b\n" + B + "[proxy]\nlisten = /s pool=b\n", ':3: a listen line names pool "b"'),
     (A + "mirror = b\nprefix = a\n" + B, ':3: pool "b" would take the remaining keys'),
+    (A + "mirror = b\nprefix = a\n" + B, "add a pool without a prefix for those keys, or remove"),
     (A + "mirror = b\n" + B + "server = localhost:1\n", ':6: pools "a" and "b" both use'),
     (A + "mirror = b share=10%\n" + B, ':3: mirror: share "10%" is not a number from 0 to 1'),
     (A + "mirror = b share=1.5\n" + B, ':3: mirror: share "1.5" is not a number from 0 to 1'),

@@ -129,8 +129,10 @@ function describeHandover(handover) {
   ];
 }
 
-function describeMirror({ pool, share, safe_to_promote, cause, sent, dropped, errors, compared, hits, wait_seconds }) {
-  const verdict = safe_to_promote ? [badge("good", "safe to promote")] : [badge("warn", "not safe to promote"), ` ${cause}`];
+function describeMirror({ pool, share, safe_to_promote, safe_only_if, cause, sent, dropped, errors, compared, hits, wait_seconds }) {
+  const verdict = safe_to_promote
+    ? [badge("good", "safe to promote"), ` only if ${safe_only_if}`]
+    : [badge("warn", "not safe to promote"), ` ${cause}`];
   const side = (name) => `hit rate ${percent(hits[name] / compared)}, latency ${delay(wait_seconds[name] / compared)}`;
   return [
     html("p", "", html("strong", "", `Mirror to pool ${pool}: `),
