@@ -435,6 +435,11 @@ bool snapshot_pool_uses(const struct snapshot *snapshot, const struct pool *pool
            handover_has_server(&snapshot->handovers[pool->index], server);
 }
 
+bool snapshot_clients_use(const struct snapshot *snapshot, const struct server *server)
+{
+    return is_used_by(snapshot, server, false);
+}
+
 bool snapshot_only_mirrors_to(const struct snapshot *snapshot, const struct server *server)
 {
     return is_used_by(snapshot, server, true) && !is_used_by(snapshot, server, false);

@@ -71,6 +71,9 @@ bool snapshot_gives_keys_to(const struct snapshot *snapshot, const struct server
 bool snapshot_needs_server(const struct snapshot *snapshot, const struct server *server,
                            uint64_t now);
 
+/* Whether a pool that is no mirror uses the server. */
+bool snapshot_clients_use(const struct snapshot *snapshot, const struct server *server);
+
 /* Whether mirrors alone use the server, so that no client may be kept waiting for it. */
 bool snapshot_only_mirrors_to(const struct snapshot *snapshot, const struct server *server);
 
