@@ -138,11 +138,11 @@ static void print_mirror(const json_t *mirror)
 {
     if (!json_is_object(mirror))
         return;
-    const char *cause = text_in(mirror, "cause");
-    terminal_say(STYLE_PLAIN, INDENT, "Mirror: pool %s gets %g%% of the keys, and is %s%s%s.",
+    bool is_safe = flag_in(mirror, "safe_to_promote");
+    terminal_say(STYLE_PLAIN, INDENT, "Mirror: pool %s gets %g%% of the keys, and is %s %s.",
                  words_in(mirror, "pool"), 100 * number_in(mirror, "share"),
-                 flag_in(mirror, "safe_to_promote") ? "safe to promote" : "not safe to promote",
-                 cause ? ": " : "", cause ? cause : "");
+                 is_safe ? "safe to promote only if" : "not safe to promote:",
+                 words_in(mirror, is_safe ? "safe_only_if" : "cause"));
     double compared = number_in(mirror, "compared");
     const json_t *hits = json_object_get(mirror, "hits");
     if (compared > 0)

@@ -115,7 +115,7 @@ def test_reads_warm_the_share_and_are_compared(rig):
     assert metric("mcring_mirror_safe_to_promote") == 1
     assert metric("mcring_mirror_queued_bytes") == metric("mcring_mirror_dropped_total") == 0
     status = run_mcring("status", rig.proxy.admin_address).stdout
-    assert "and is safe to promote" in " ".join(status.split())
+    assert "and is safe to promote only if no other proxy" in " ".join(status.split())
     assert "100.0% hit here and 50.0% there" in status
     assert "no other proxy" in rig.report["safe_only_if"]
     assert metric("mcring_hits_total") == 2 * len(OLD)
