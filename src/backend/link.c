@@ -548,7 +548,7 @@ static void pin_writes(struct link *link, struct call *call, lock_finder *find_l
     for (struct lock_key key; call; call = call->next) {
         const struct command *command = call->command;
         if (command->traits & TRAIT_WRITES && command->key_length > 0 && !call->pinned &&
-            find_lock(command, &key)) {
+            find_lock(link->server, command, &key)) {
             struct pin *pin = xmalloc(sizeof *pin);
             *pin = (struct pin){.call = call, .lock = keylock_pin(key)};
             STAILQ_INSERT_TAIL(&link->pins, pin, entry);

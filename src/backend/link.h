@@ -25,7 +25,8 @@ void links_seal(void);
  * Has each write that is under way hold its key's lock until it ends, if find_lock() gives it one.
  * Later work on that key then waits for it, and work on other keys does not.
  */
-typedef bool lock_finder(const struct command *command, struct lock_key *key);
+typedef bool lock_finder(const struct server *server, const struct command *command,
+                         struct lock_key *key);
 void links_pin_writes(lock_finder *find_lock);
 
 /*

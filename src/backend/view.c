@@ -114,8 +114,18 @@ static void agree(const struct snapshot *held, const struct snapshot *adopted)
     pthread_mutex_unlock(&agreement.mutex);
 }
 
-static bool find_lock_if_rerouted(const struct command *command, struct lock_key *key)
+bool view_is_stray(const struct view *view, const struct server *server,
+                   const struct command *command)
 {
+    return command->space && !layout_pool_in_space(view->layout, command->space) &&
+           !snapshot_clients_use(view->snapshot, server);
+}
+
+static bool find_lock_if_rerouted(const struct server *server, const struct command *command,
+                                  struct lock_key *key)
+{
+    if (view_is_stray(current_view, server, command))
+        return false;
     const struct pool *pool =
         layout_pool_for(current_view->layout, command->space, command->key, command->key_length);
     *key = lock_key_of(pool, command);

@@ -3,6 +3,7 @@
 
 #include "base/loop.h"
 #include "cluster/snapshot.h"
+#include "protocol/command.h"
 
 struct view {
     const struct snapshot *snapshot;
@@ -41,6 +42,13 @@ static inline bool view_is_agreed(const struct view *view, const struct pool *po
 {
     return views_agreed_generation() >= view_rerouted_at(view, pool);
 }
+
+/*
+ * Whether the command is left over from a pool that has gone, such as a mirror, on a server that no
+ * client uses. No client may wait for it. A reload that brings the server back pins it then.
+ */
+bool view_is_stray(const struct view *view, const struct server *server,
+                   const struct command *command);
 
 /* By the current view: the watermark that the server's copy of the key must lie above, or NULL. */
 static inline const struct watermark *view_watermark(const struct server *server, uint32_t space,

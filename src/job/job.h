@@ -56,6 +56,7 @@ struct item {
     char flags[48];        /* of the command that is storing or trimming them */
     size_t size;           /* the largest that a target has reported */
     size_t reserved;       /* of the thread's memory for items */
+    bool is_mirrors;       /* that memory */
 };
 
 struct job_result {

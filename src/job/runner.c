@@ -127,8 +127,10 @@ static void lock(struct job *job)
     } else {
         renew_space(run);
         job_wait(job);
-        keylock_acquire(&run->claim, lock_key_of(newest_pool(run), &job->command),
-                        run->claim.exclusive);
+        struct lock_key key = lock_key_of(newest_pool(run), &job->command);
+        if (run->extra && view_is_stray(newest_view(run), run->extra, &job->command))
+            key.space = job->command.space;
+        keylock_acquire(&run->claim, key, run->claim.exclusive);
         job_then(job, on_locked);
     }
 }

@@ -224,6 +224,18 @@ def test_a_frozen_mirror_holds_up_nothing_and_serves_nothing_stale(rig):
     assert found.keys() >= OLD.keys() - changed.keys()
 
 
+@pytest.mark.needs("meta")
+def test_a_frozen_mirror_that_is_removed_holds_no_key(rig, start_memcached):
+    main = section("main", [rig.source, start_memcached()], "replicas = 2", timeout="5s")
+    client = rig.start(main + "mirror = new\n" + rig.new(timeout="1h"))
+    rig.write(OLD)
+    rig.mirror.freeze()
+    client.set_many(OLD)
+    rig.reload(main)
+    assert client.command("delete key0") == b"DELETED"
+    rig.mirror.thaw()
+
+
 def test_a_dead_mirror_is_unsafe_until_it_has_made_up(rig):
     client = rig.start(rig.main("mirror = new") + rig.new(timeout="300ms"))
     wait_until(lambda: rig.write(OLD) or held_by(rig.mirror) == OLD)
