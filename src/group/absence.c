@@ -6,6 +6,7 @@
 #include "base/alloc.h"
 #include "base/log.h"
 #include "cluster/unshared.h"
+#include "group/debts.h"
 #include "group/session.h"
 
 /* Keys are kept from halfway through the lease, so a slow request has time to spare. */
@@ -15,6 +16,7 @@ static struct absence {
     json_int_t founded; /* these three are of the agreement that it routes by */
     json_int_t step;
     json_int_t switches;
+    json_t *sole_placement; /* its id; NULL during a change */
 
     time_t began;
     uint64_t doubts_until;
@@ -54,6 +56,12 @@ void absence_prepare(const struct agreement *agreement, const struct snapshot *s
     absence.former = can_compare ? era_new(snapshot->layout, snapshot->handovers) : NULL;
     absence.was_left_behind = true;
     absence.knows_keys = same_history || !absence.has_forgotten;
+    if (can_compare && json_equal(absence.sole_placement, agreement->current))
+        return;
+    /* What it copied from a former holder may be what the others have replaced or deleted. */
+    for (size_t i = 0; i < snapshot->server_count; i++)
+        if (snapshot->servers[i]->ledger->copies.newest)
+            debts_note_distrust(snapshot->servers[i]);
 }
 
 static bool reached_all(const struct member *const *holders, size_t count, uint32_t space,
@@ -144,6 +152,9 @@ void absence_note_routing(const struct agreement *agreement, const struct snapsh
     absence.founded = agreement->founded;
     absence.step = agreement->step;
     absence.switches = count_switches(agreement);
+    json_decref(absence.sole_placement);
+    absence.sole_placement =
+        json_array_size(agreement->others) == 0 ? json_incref(agreement->current) : NULL;
     if (absence.began == 0)
         absence.began = time(NULL);
     if (unshared_from == 0)
@@ -173,6 +184,7 @@ void absence_stop(void)
     unshared_from = 0;
     unshared_drain(NULL, NULL);
     era_release(absence.former);
+    json_decref(absence.sole_placement);
     absence = (struct absence){0};
 }
 

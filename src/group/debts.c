@@ -239,7 +239,7 @@ void debts_tend(const struct snapshot *snapshot, bool in_step)
         if (session_is_current() && attempt_is_due(&debt->attempt))
             write_claim(debt);
         if (!debt->in_use && !debt->written.exists && !debt->in_doubt &&
-            relay_is_idle(&debt->relay))
+            !debt->spread.is_distrusted && relay_is_idle(&debt->relay))
             debt_free(debt);
     }
 }

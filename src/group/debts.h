@@ -20,7 +20,7 @@ void debts_meet(struct server *server);
  */
 void debts_tend(const struct snapshot *snapshot, bool in_step);
 
-/* Call when the group has given the server a watermark for missed writes whose keys are lost. */
+/* The server has missed writes of unknown keys, so what this member copied from it is deleted. */
 void debts_note_distrust(struct server *server);
 
 /* For a member whose lease has just ended: it may have died before it could say what it owed. */

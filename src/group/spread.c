@@ -90,7 +90,8 @@ void spread_tend(struct spread *spread, const struct snapshot *snapshot, struct 
                  bool is_clear, bool in_step)
 {
     struct ledger *ledger = server->ledger;
-    if (spread->is_distrusted && (in_step || !snapshot_server(snapshot, server->id))) {
+    /* Until all threads are in step, one of them may still be copying from it. */
+    if (spread->is_distrusted && in_step) {
         spread->is_distrusted = false;
         retract(spread, snapshot, server);
     }

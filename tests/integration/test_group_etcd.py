@@ -177,9 +177,11 @@ def test_a_start_without_etcd_costs_no_hit_if_the_placement_is_the_same(group, f
     with late.client() as client:
         client.command("flush_all")
     write_all(late, OLD)
+    delete_all(fleet["a"], OLD)
+    assert read_all(late, OLD) == OLD  # which copies them back
     network.mend()
     group.settle()
-    assert "without this proxy" not in late.log
+    assert "without this proxy" not in late.log and "lately copied" not in late.log
     assert read_all(first, OLD) == OLD
 
 
@@ -195,6 +197,17 @@ def test_a_start_without_etcd_makes_up_for_the_handover_that_it_missed(group, fl
     network.mend()
     group.settle()
     wait_until(lambda: read_all(first, OLD) == kept, "its deletes to reach the previous owners")
+
+
+def test_a_member_that_was_away_takes_back_what_it_copied(group, fleet, network):
+    [first] = group.start(1, pick(fleet, "a"))
+    write_all(fleet["b"], OLD)  # a former replica, which the group's deletes no longer reach
+    network.cut()
+    late = group.add(pick(fleet, "ab"), {"replicas": 2}, etcd=f"http://{network.address}")
+    assert read_all(late, OLD) == OLD
+    wait_until(lambda: read_all(first, OLD), "the copies")
+    network.mend()
+    wait_until(lambda: not read_all(first, OLD), "the copies to go")
 
 
 def test_a_start_without_etcd_goes_by_state_dir_or_else_the_file(group, fleet, tmp_path):
