@@ -55,7 +55,7 @@ START_TEST(names_an_address_that_keeps_coming_back)
             for (size_t i = 0; i < count; i++)
                 endpoints[i] = endpoint_of(word[i]);
             const struct endpoint *named = churn_note(&churn, endpoints, count, now, WINDOW);
-            strncat(result, named ? &word[named - endpoints] : "-", 1);
+            result[strlen(result)] = *(named ? &word[named - endpoints] : "-");
         }
         word += count + (word[count] == ' ');
     }
