@@ -32,10 +32,13 @@ static bool is_empty_previous_owner(const struct target *target)
     return target->role == ROLE_PREVIOUS_OWNER && target_is_usable(target) && target->lacks_item;
 }
 
-/* Records for a server that was emptied and then switched off would crowd out those that matter. */
+/*
+ * Records for a server that was emptied and then switched off would crowd out those that matter.
+ * But a group's other members read it until the next step, and the sweep may have left it out.
+ */
 static bool may_hold_item(const struct target *target)
 {
-    return target->role == ROLE_REPLICA || target->dirty ||
+    return target->role == ROLE_REPLICA || target->dirty || target->job->view->snapshot->shared ||
            !handover_is_swept(target->job->handover);
 }
 

@@ -178,6 +178,28 @@ def test_a_replaced_server_goes_cold_and_the_sweep_ends(
     assert dead.get(lost[0]) and set(client.get_many(ITEMS)) == set(ITEMS) - set(lost)
 
 
+@pytest.mark.needs("meta")
+def test_a_group_records_what_a_server_left_out_of_the_sweep_misses(
+    start_proxy, fleet, start_memcached, connect, etcd
+):
+    settings = {"proxy": etcd.settings, "pool": SWEEP | {"timeout": "2s"}}
+    proxy = start_proxy(fleet, admin=True, **settings)
+    wait_until(lambda: any(key.endswith("/leader") for key in etcd.items()))
+    other = start_proxy(fleet, **settings)
+    client = connect(proxy)
+    lost = next(key for key, owner in proxy.locate(ITEMS).items() if owner == "b")
+    dead = fleet["b"]
+    dead.kill()
+    proxy.wait_for_log(f"{dead.address} is down")
+    proxy.reload(fleet | {"b": start_memcached()}, **settings)
+    proxy.wait_for_log("hand-over started")
+    other.freeze()  # so it has yet to learn that the previous owner is not to be read
+    proxy.wait_for_log("sweep done")
+    client.delete(lost)
+    assert proxy.metric("mcring_server_missed_writes", address=dead.address) == 1
+    other.thaw()
+
+
 def test_every_member_names_a_proxy_that_disagrees(start_proxy, fleet, etcd):
     settings = {"proxy": etcd.settings, "pool": {"timeout": "20s"}, "admin": True}
     proxies = [start_proxy(fleet, **settings) for _ in range(2)]
