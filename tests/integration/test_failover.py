@@ -37,8 +37,9 @@ def lifetime(client, key):
 def test_failover_is_off_unless_asked_for(proxy, client, fleet):
     proxy.reload(pool={"failover": None})
     take_away(proxy, "a")
-    assert client.set(proxy.keys_on("a")[0], "v") == DOWN
-    assert fleet["b"].stat("cmd_set") == fleet["c"].stat("cmd_set") == 0
+    [key] = proxy.keys_on("a")
+    assert client.set(key, "v") == DOWN
+    assert fleet["b"].get(key) is fleet["c"].get(key) is None
 
 
 def test_keys_go_where_the_ring_without_the_server_has_them(proxy, client, fleet, connect):

@@ -13,7 +13,9 @@ SEVERAL_POLLS = 1.2
 @pytest.fixture
 def watching(start_proxy, tmp_path):
     servers = {"a": f"{tmp_path}/a.sock"}
-    return start_proxy(servers, proxy={"watch_file": "yes"}, admin=True)
+    proxy = start_proxy(servers, proxy={"watch_file": "yes"}, admin=True)
+    assert proxy.http("/healthz").status == 200  # so it has begun to watch
+    return proxy
 
 
 def line_for(proxy, name):
