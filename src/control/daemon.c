@@ -190,6 +190,7 @@ static void clean_up(struct config *config)
 int daemon_run(struct config *config, const char *path, char **argv)
 {
     process_raise_descriptor_limit();
+    process_tune_allocator();
     bool activated = activation_start();
     int signal_fd = signals_open();
     if (signal_fd < 0)

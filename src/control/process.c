@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <malloc.h>
 #include <math.h>
 #include <sched.h>
 #include <stdio.h>
@@ -41,6 +42,17 @@ void process_raise_descriptor_limit(void)
     limit.rlim_cur = limit.rlim_max;
     if (setrlimit(RLIMIT_NOFILE, &limit) != 0)
         log_warning("cannot raise the descriptor limit: %s", strerror(errno));
+}
+
+/*
+ * malloc_trim() leaves the top of a thread's arena alone. Only free() shrinks that, never for a
+ * block in a fast bin, and by default only past a threshold that grows to 64 MiB.
+ */
+void process_tune_allocator(void)
+{
+    mallopt(M_MXFAST, 0);
+    mallopt(M_TRIM_THRESHOLD, 2 << 20);
+    mallopt(M_MMAP_THRESHOLD, 32 << 20); /* its ceiling: it no longer grows by itself */
 }
 
 /* cpu.max reads `QUOTA PERIOD`, or `max PERIOD`. */

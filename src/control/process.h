@@ -7,6 +7,9 @@
 /* Lifts the soft limit on open files to the hard one. */
 void process_raise_descriptor_limit(void);
 
+/* Before any thread starts. Has the allocator give back what a burst has left unused. */
+void process_tune_allocator(void);
+
 /* The CPUs that affinity and cgroup v2 quotas leave to the process: at least 1. */
 unsigned process_cpu_count(void);
 
