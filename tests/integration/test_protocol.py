@@ -297,4 +297,6 @@ def test_malformed_requests_disturb_nobody_else(proxy, fleet, start_load):
     assert result["requests"] > 0
     assert (result["errors"], result["misses"], result["wrong"]) == (0, 0, 0)
     # Each server has met two workers, the janitor and this test: no connection had to be remade.
-    assert all(server.stat("total_connections") <= 6 for server in fleet.values())
+    for server in fleet.values():
+        listeners = len({server.address, server.plain_address})  # memcached counts these too
+        assert server.stat("total_connections") <= 5 + listeners

@@ -164,11 +164,16 @@ def test_a_server_that_asks_for_no_login_is_sent_none(start_server, start_proxy,
     assert server.stat("cmd_set") == 1
 
 
+NEEDS_LOGIN = (
+    'it says "CLIENT_ERROR unauthenticated", so it asks for a login: set auth_file in its pool'
+)
+
+
 @pytest.mark.parametrize(
     "login, tls, cause",
     [
-        (None, False, "it asks for a login: set auth_file in its pool"),
-        (None, True, "it asks for a login: set auth_file in its pool"),
+        (None, False, NEEDS_LOGIN),
+        (None, True, NEEDS_LOGIN),
         ("proxy:wrong", False, "it refuses the login in the pool's auth_file"),
     ],
 )
