@@ -141,13 +141,22 @@ static void drop_records_if_unused(struct ledger *ledger)
     missed_drain(&ledger->missed, NULL, NULL);
 }
 
+static bool has_alias(const struct server *server)
+{
+    const struct server *other;
+    LIST_FOREACH (other, &registry, registry)
+        if (other != server && other->ledger == server->ledger)
+            break;
+    return other != NULL;
+}
+
 void server_release(struct server *server)
 {
     if (--server->references > 0)
         return;
     LIST_REMOVE(server, registry);
     drop_records_if_unused(server->ledger);
-    if (server->ledger->inherited)
+    if (server->ledger->inherited && !has_alias(server))
         unwatched_add(server->endpoint_hash);
     ledger_release(server->ledger);
     for (size_t i = 0; i < server->former_ledger_count; i++)
@@ -157,15 +166,6 @@ void server_release(struct server *server)
     pthread_mutex_destroy(&server->mutex);
     free(server->lanes);
     free(server);
-}
-
-static bool has_alias(const struct server *server)
-{
-    const struct server *other;
-    LIST_FOREACH (other, &registry, registry)
-        if (other != server && other->ledger == server->ledger)
-            break;
-    return other != NULL;
 }
 
 /*

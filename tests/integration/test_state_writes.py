@@ -187,6 +187,8 @@ def test_records_follow_a_server_that_is_spelt_differently(start):
     relay.mend()
     start_again(proxy, {"a": relay.address.replace("127.0.0.1", "localhost")})
     assert read(proxy, ["doomed", "spared"]) == {"spared": b"old"}
+    wait_until_cleaned(proxy)
+    assert read(proxy, ["doomed", "spared"]) == {"spared": b"old"}
 
 
 @pytest.mark.parametrize(
