@@ -1,6 +1,7 @@
 #include "base/freelist.h"
 
 #include <malloc.h>
+#include <stdint.h>
 #include <stdlib.h>
 
 #include "base/alloc.h"
@@ -33,7 +34,11 @@ static _Thread_local struct {
 
 static unsigned class_of(size_t size)
 {
-    size_t last_byte = size > 64 ? size - 1 : 63;
+    /* Requests and small replies, in steps of 32 bytes. */
+    static const uint8_t common[] = {0, 0, 0, 1, 2, 3, 3, 4, 4, 5, 5, 5, 5, 6, 6, 6, 6};
+    if (size <= 512)
+        return common[(size + 31) / 32];
+    size_t last_byte = size - 1;
     unsigned top_bit = 63 - (unsigned)__builtin_clzll(last_byte);
     return 2 * (top_bit - 5) + (unsigned)(last_byte >> (top_bit - 1) & 1) - 1;
 }

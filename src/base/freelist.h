@@ -16,12 +16,16 @@ void freelist_give(void *memory, size_t size);
 
 /*
  * With thousands of requests in flight, each has left the processor's cache by its turn. This
- * starts loading a small piece that is about to be used. `memory` may be NULL.
+ * starts loading a small piece that is about to be used. `memory` may be NULL. Out of line, gcc
+ * would take it for a function without effect, and drop the call.
  */
-static inline void freelist_prefetch(const void *memory)
+__attribute__((always_inline)) static inline void freelist_prefetch(const void *memory)
 {
-    enum { CACHE_LINE = 64, SMALL_PIECE = 256 };
-    for (size_t offset = 0; memory && offset < SMALL_PIECE; offset += CACHE_LINE)
+    enum { CACHE_LINE = 64, SMALL_PIECE = 320 }; /* a request and its key, however aligned */
+    if (!memory)
+        return;
+#pragma GCC unroll 5
+    for (size_t offset = 0; offset < SMALL_PIECE; offset += CACHE_LINE)
         __builtin_prefetch((const char *)memory + offset);
 }
 

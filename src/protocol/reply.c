@@ -2,6 +2,7 @@
 
 #include <sys/param.h>
 
+#include "base/alloc.h"
 #include "protocol/cas.h"
 
 #define KIND(name) (1U << REPLY_##name)
@@ -175,7 +176,9 @@ enum reply_status reply_parse(struct reply *reply, struct span input)
         return REPLY_MALFORMED;
 
     struct span text = {input.start, (size_t)(newline - 1 - input.start)};
-    *reply = (struct reply){.line = {text.start, text.length + 2}, .arguments = {newline, 0}};
+    clear_small(reply, sizeof *reply);
+    reply->line = (struct span){text.start, text.length + 2};
+    reply->arguments.start = newline;
     bool valid = span_starts_with(text, "VALUE ")
                      ? parse_value(reply, span_after(text, strlen("VALUE ")))
                      : parse_other(reply, text);

@@ -61,6 +61,7 @@ static inline size_t ring_find(const struct ring *ring, uint32_t position)
 
     /* Counting, unlike scanning, has no branch that depends on the key. */
     size_t passed = 0;
+#pragma GCC unroll 12
     for (size_t i = 0; i < RING_WINDOW; i++)
         passed += ring->points[first + i].position < position;
     size_t point =

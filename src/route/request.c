@@ -1,5 +1,6 @@
 #include "route/request.h"
 
+#include "base/alloc.h"
 #include "base/freelist.h"
 
 static size_t size_of(const struct command *command)
@@ -20,7 +21,9 @@ static bool is_read(const struct request *request)
 
 static inline void open_request(struct request *request, struct block *value)
 {
-    request->call = (struct call){.command = &request->command, .value = value};
+    clear_small(&request->call, sizeof request->call);
+    request->call.command = &request->command;
+    request->call.value = value;
     request->view = NULL;
     request->pool = NULL;
     request->reply_override = NULL;
