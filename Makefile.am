@@ -19,9 +19,12 @@ EXTRA_PROGRAMS =
 check_PROGRAMS =
 TESTS = $(check_PROGRAMS)
 
-# `make tidy/src/main.c` runs clang-tidy on that file.
+# `make tidy/src/main.c` runs clang-tidy on that file. `make TIDY_DEPTH=225000 ...` has the analyser
+# follow as many paths as it would by default, which takes ten times as long.
+TIDY_DEPTH = 5000
 tidy/%:
-	@clang-tidy --quiet $(srcdir)/$* -- $(DEFS) $(AM_CPPFLAGS) $(AM_CFLAGS) -fno-caret-diagnostics
+	@clang-tidy --quiet $(srcdir)/$* -- $(DEFS) $(AM_CPPFLAGS) $(AM_CFLAGS) -fno-caret-diagnostics \
+		-Xclang -analyzer-config -Xclang max-nodes=$(TIDY_DEPTH)
 
 include src/cli/build.am
 include src/control/build.am

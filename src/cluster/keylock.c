@@ -20,7 +20,13 @@ struct key_lock {
 static struct stripe {
     pthread_mutex_t mutex;
     LIST_HEAD(, key_lock) locks;
-} stripes[STRIPES] = {[0 ... STRIPES - 1] = {.mutex = PTHREAD_MUTEX_INITIALIZER}};
+} stripes[STRIPES];
+
+__attribute__((constructor)) static void init_stripes(void)
+{
+    for (size_t i = 0; i < STRIPES; i++)
+        pthread_mutex_init(&stripes[i].mutex, NULL);
+}
 
 static uint64_t hash_of(struct lock_key key)
 {

@@ -22,7 +22,13 @@ struct busy_key {
 static struct stripe {
     pthread_mutex_t mutex;
     LIST_HEAD(, busy_key) keys;
-} stripes[STRIPES] = {[0 ... STRIPES - 1] = {.mutex = PTHREAD_MUTEX_INITIALIZER}};
+} stripes[STRIPES];
+
+__attribute__((constructor)) static void init_stripes(void)
+{
+    for (size_t i = 0; i < STRIPES; i++)
+        pthread_mutex_init(&stripes[i].mutex, NULL);
+}
 
 uint64_t mirror_key_of(const struct pool *mirror, const struct command *command)
 {
