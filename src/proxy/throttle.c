@@ -161,6 +161,7 @@ static void learn_from(struct throttle *throttle, const struct request *request,
 {
     throttle->last_reply = size;
     throttle->large_reply = MAX(size, throttle->large_reply - throttle->large_reply / 16);
+    throttle->usual_reply += size / 8 - throttle->usual_reply / 8;
     if (size > SMALL_REPLY)
         throttle->small_hits = 0;
     else if (request->command.traits & TRAIT_READS && !reply_is_miss(request->call.kind))

@@ -11,6 +11,7 @@
 
 enum {
     CLIENT_PAUSE_BYTES = 64 << 20, /* however much is free */
+    CLIENT_FLIGHT_BYTES = 2 << 20, /* of replies on their way, which other clients wait behind */
     CLIENT_QUEUE_MAX = 4096,       /* requests, with those that are answered but wait their turn */
     LARGE_VALUE_SIZE = 16 << 10,   /* larger values are too few and too weighty to sample */
 };
@@ -23,6 +24,7 @@ struct throttle {
     struct rereads rereads;
     size_t last_reply;     /* its size, or 0 once the client has been idle */
     size_t large_reply;    /* the largest of late */
+    size_t usual_reply;    /* the mean of late */
     unsigned small_hits;   /* since a large reply, or since the client was last idle */
     unsigned blind;        /* its part of the worker's requests from clients with no answer yet */
     unsigned large_within; /* only so many requests from the head may have a large value */
@@ -50,6 +52,7 @@ static inline bool throttle_has_room(const struct throttle *throttle, struct hea
     const struct sequence *sequence = &throttle->sequence;
     return sequence->unfinished < headroom.window && sequence->length < CLIENT_QUEUE_MAX &&
            sequence->bytes + sequence->unfinished * throttle->large_reply < headroom.bytes &&
+           sequence->unfinished * throttle->usual_reply < CLIENT_FLIGHT_BYTES &&
            throttle->rereads.owed == 0;
 }
 

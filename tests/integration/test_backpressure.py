@@ -88,6 +88,7 @@ def test_a_multiget_of_large_values_that_is_read_late(start, connect):
     wait_until(lambda: proxy.metric("mcring_buffered_bytes") == 0)
 
 
+@pytest.mark.slow
 def test_ten_clients_with_256_large_values_each(start, connect):
     proxy = start()
     clients = [connect(proxy) for _ in range(10)]
@@ -169,7 +170,7 @@ def test_fast_writers_are_held_back(start, connect):
     assert_served_within(proxy, 8 + SLACK_MIB)
 
 
-@pytest.mark.threads
+@pytest.mark.slow
 def test_long_lines_take_turns(start, connect):
     proxy = start(memory_limit="4M")
     line = multiget([b"k" * 250] * 12_000)
@@ -180,6 +181,18 @@ def test_long_lines_take_turns(start, connect):
 
     in_parallel(fetch, [connect(proxy) for _ in range(30)])
     assert_served_within(proxy, 4 + SLACK_MIB)
+
+
+def test_a_reader_of_large_values_has_few_on_their_way(start, connect, fleet):
+    proxy = start(servers=pick(fleet, "a"))
+    client = connect(proxy)
+    items = store(client, 40, 1_000_000)
+    assert client.get_many(items) == items
+    fleet["a"].freeze()
+    client.send(multiget(items))
+    assert wait_until(lambda: proxy.metric("mcring_server_queue_depth")) <= 3
+    fleet["a"].thaw()
+    assert client.read_values() == items
 
 
 def test_a_slow_server_at_the_head_of_the_line(start, connect, fleet):
