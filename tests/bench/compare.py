@@ -1,15 +1,21 @@
-"""Measures mcring beside twemproxy and a bare memcached. They take turns; figures are medians."""
+"""Measures mcring beside its peers and a bare memcached. They take turns; figures are medians."""
 
 import argparse
 import resource
 import statistics
+import time
 from contextlib import ExitStack
 from dataclasses import dataclass
+from typing import Callable
 
 import rig
 from harness import Process
 
 Figures = dict[str, float]
+Rounds = dict[str, list[Figures]]  # by subject
+
+PEERS = ("twemproxy", "memcached")
+LARGE_KEYS = "-k 200 -o 100000 -v 1000000"
 
 
 @dataclass
@@ -18,7 +24,8 @@ class Workload:
     data: str = "-k 100000 -v 100"
     servers: int = 4
     delay_us: int = 0
-    subjects: tuple[str, ...] = ("twemproxy", "mcring", "direct")  # ratios are to the first
+    subjects: tuple[str, ...] = (*PEERS, "mcring", "direct")
+    background: str = ""  # traffic on LARGE_KEYS that runs beside it, and is not measured
 
 
 WITH_OPTIONS = ("mcring", "admin", "two-workers", "replicas", "hot-cache")
@@ -34,6 +41,7 @@ GROUPS = {
         "large": Workload("-c 16", data="-k 2000 -v 100000"),
     },
     "more": {
+        "mixed": Workload("-c 4 -s 0", background="-c 2 -w 100 -s 0", subjects=(*PEERS, "mcring")),
         "meta": Workload("-c 32 -w 32 -s 0 -r mg", subjects=("direct", "mcring")),
         "gets": Workload("-c 32 -d 32 -r gets"),
         "writes": Workload("-c 32 -d 32 -s 90"),
@@ -48,9 +56,7 @@ GROUPS = {
         "binary-large": Workload("-c 16", data="-k 2000 -v 100000", subjects=BOTH_PROTOCOLS),
     },
     "network": {
-        f"delayed-{clients}": Workload(
-            f"-c {clients}", delay_us=500, subjects=("twemproxy", "mcring")
-        )
+        f"delayed-{clients}": Workload(f"-c {clients}", delay_us=500, subjects=(*PEERS, "mcring"))
         for clients in (1, 8, 32)
     },
     "growth": {
@@ -71,7 +77,9 @@ WORKLOADS = {name: workload for group in GROUPS.values() for name, workload in g
 
 
 def fill(subject: Process, workload: Workload) -> None:
-    rig.run_load(subject, f"{workload.data} -f -c 4 -d 16")
+    rig.run_load(subject, f"{workload.data} -f -c 4 -d 4")
+    if workload.background:
+        rig.run_load(subject, f"{LARGE_KEYS} -f -c 1")
 
 
 def start_changed(stack: ExitStack, name: str, workload: Workload) -> Process:
@@ -88,7 +96,7 @@ def start_changed(stack: ExitStack, name: str, workload: Workload) -> Process:
     return proxy
 
 
-def start_subject(stack: ExitStack, name: str, workload: Workload) -> Process:
+def start_subject(stack: ExitStack, name: str, workload: Workload, peer: str) -> Process:
     if name == "direct":
         return rig.start_server(stack)
     if name in ("returned", "removed"):
@@ -96,6 +104,8 @@ def start_subject(stack: ExitStack, name: str, workload: Workload) -> Process:
     fleet = rig.start_fleet(stack, workload.servers, workload.delay_us)
     if name == "twemproxy":
         return rig.start_twemproxy(stack, fleet)
+    if name == "memcached":
+        return rig.start_memcached_proxy(stack, fleet, peer)
     pools: dict[str, dict[str, object]] = {
         "replicas": {"replicas": 2},
         "hot-cache": {"hot_cache": "200ms"},
@@ -104,70 +114,105 @@ def start_subject(stack: ExitStack, name: str, workload: Workload) -> Process:
     return rig.start_mcring(stack, fleet, {"threads": threads}, pools.get(name), name == "admin")
 
 
-def one_round(subject: Process, arguments: str) -> Figures:
-    before = rig.cpu_seconds(subject)
-    result = rig.run_load(subject, arguments)
-    return {
-        "keys_per_s": result["keys"] / result["seconds"],
-        "cpu_ns": (rig.cpu_seconds(subject) - before) * 1e9 / result["keys"],
-        "p50": result["p50_us"],
-        "p99": result["p99_us"],
-        "peak_mib": subject.memory_mib(),
-    }
-
-
-def measure(workload: Workload, rounds: int, seconds: float) -> dict[str, Figures]:
+def one_round(subject: Process, workload: Workload, seconds: float, binary: bool) -> Figures:
     with ExitStack() as stack:
-        subjects = {name: start_subject(stack, name, workload) for name in workload.subjects}
-        for subject in subjects.values():
-            fill(subject, workload)
-        arguments = f"{workload.data} {workload.traffic} -t {seconds}"
-        runs = [
-            {
-                name: one_round(subject, arguments + " -b" * (name == "binary"))
-                for name, subject in subjects.items()
-            }
-            for _ in range(rounds)
-        ]
-    return {
-        name: {figure: statistics.median(run[name][figure] for run in runs) for figure in first}
-        for name, first in runs[0].items()
-    }
+        if workload.background:
+            arguments = f"{LARGE_KEYS} {workload.background} -t {seconds}"
+            background = stack.enter_context(rig.start_load(subject, arguments))
+            stack.callback(background.result)
+        cpu, stolen, started = rig.cpu_seconds(subject), rig.stolen_seconds(), time.monotonic()
+        arguments = f"{workload.data} {workload.traffic} -t {seconds}" + " -b" * binary
+        result = rig.run_load(subject, arguments)
+        figures = {
+            "keys_per_s": result["keys"] / result["seconds"],
+            "cpu_ns": (rig.cpu_seconds(subject) - cpu) * 1e9 / result["keys"],
+            "p50": result["p50_us"],
+            "p99": result["p99_us"],
+            "peak_mib": subject.memory_mib(),
+            "steal": (rig.stolen_seconds() - stolen) / (time.monotonic() - started) / len(rig.CPUS),
+        }
+    return figures
 
 
-def report(workload: str, results: dict[str, Figures]) -> None:
-    base = next(iter(results.values()))
-    for name, figures in results.items():
-        line = (
-            f"{workload:17}{name:12}{figures['keys_per_s']:9.0f}"
-            f"{figures['keys_per_s'] / base['keys_per_s']:7.2f}"
-            f"{figures['p50']:8.0f}{figures['p99']:8.0f}"
+def take_turns(
+    subjects: dict[str, Process], workload: Workload, options: argparse.Namespace
+) -> Rounds:
+    for subject in subjects.values():
+        fill(subject, workload)
+    rounds: Rounds = {name: [] for name in subjects}
+    for _ in range(options.rounds):
+        for name, subject in subjects.items():
+            rounds[name].append(one_round(subject, workload, options.seconds, name == "binary"))
+    return rounds
+
+
+def measure(workload: Workload, options: argparse.Namespace) -> Rounds:
+    peer = options.memcached_proxy
+    with ExitStack() as stack:
+        if options.noisy:
+            rig.start_noise(stack)
+        names = [name for name in workload.subjects if peer or name != "memcached"]
+        subjects = {name: start_subject(stack, name, workload, peer) for name in names}
+        rounds = take_turns(subjects, workload, options)
+    return rounds
+
+
+def median(rounds: list[Figures], figure: str) -> float:
+    return statistics.median(each[figure] for each in rounds)
+
+
+def ratio(results: Rounds, name: str, figure: str, better: Callable[..., str], power: int) -> str:
+    """To the better peer, or without peers to the first subject. Then the range of the rounds."""
+    rivals = [each for each in results if each in PEERS] or [next(iter(results))]
+    own, base = results[name], results[better(rivals, key=lambda r: median(results[r], figure))]
+    middle = (median(own, figure) / median(base, figure)) ** power
+    spread = [(mine[figure] / theirs[figure]) ** power for mine, theirs in zip(own, base)]
+    return f"{middle:7.2f} ({min(spread):.2f}-{max(spread):.2f})"
+
+
+def print_heading() -> None:
+    print(
+        f"{'':32}keys/s  p50 us  p99 us   MiB  CPU ns/key  steal"
+        f"   {'throughput':19}{'p99':19}efficiency"
+    )
+
+
+def report(workload: str, results: Rounds) -> None:
+    for name, rounds in results.items():
+        keys, p50, p99, mib, cpu, steal = (
+            median(rounds, figure)
+            for figure in ("keys_per_s", "p50", "p99", "peak_mib", "cpu_ns", "steal")
         )
-        if name != "direct":  # which has no proxy whose cost could be shown
-            line += f"{figures['peak_mib']:7.1f}{figures['cpu_ns']:12.0f}"
-            line += (
-                ""
-                if base is results.get("direct")
-                else f"{base['cpu_ns'] / figures['cpu_ns']:12.2f}"
-            )
+        line = f"{workload:17}{name:12}{keys:9.0f}{p50:8.0f}{p99:8.0f}{mib:6.1f}{cpu:12.0f}"
+        line += f"{steal:7.0%}{ratio(results, name, 'keys_per_s', max, 1)}"
+        line += ratio(results, name, "p99", min, 1)
+        # A bare server has no proxy to cost anything, and a background's cost is not per key.
+        if "direct" not in (name, next(iter(results))) and not WORKLOADS[workload].background:
+            line += ratio(results, name, "cpu_ns", min, -1)
         print(line, flush=True)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
+def parse_options(command: str, description: str, names: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog=command, description=description)
+    parser.add_argument("--memcached-proxy", metavar="PATH", help="a memcached with proxy mode")
+    parser.add_argument("--noisy", action="store_true", help="add a neighbour on each CPU")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=2)
-    parser.add_argument("names", nargs="*", help="of: " + " ".join([*GROUPS, *WORKLOADS]))
-    arguments = parser.parse_args()
-    chosen = [each for name in arguments.names or ["main"] for each in GROUPS.get(name, [name])]
-    if unknown := [name for name in chosen if name not in WORKLOADS]:
-        parser.error(f"no workload is called {unknown[0]}")
-
+    parser.add_argument("names", nargs="*", help="of: " + " ".join(names))
+    options = parser.parse_args()
+    if unknown := set(options.names) - set(names):
+        parser.error(f"no workload is called {min(unknown)}")
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    print(f"{'':32}keys/s  ratio  p50 us  p99 us    MiB  CPU ns/key  efficiency")
-    for name in chosen:
-        report(name, measure(WORKLOADS[name], arguments.rounds, arguments.seconds))
+    return options
+
+
+def main() -> None:
+    options = parse_options("./dev bench", __doc__, [*GROUPS, *WORKLOADS])
+    print_heading()
+    for chosen in options.names or ["main"]:
+        for name in GROUPS.get(chosen, [chosen]):
+            report(name, measure(WORKLOADS[name], options))
 
 
 if __name__ == "__main__":

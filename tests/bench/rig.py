@@ -1,15 +1,25 @@
 """What the benchmarks start. The proxy has one CPU; the load and the servers share another."""
 
 import os
+import sys
 import tempfile
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Iterator
 
 from harness import MCRING, Load, Memcached, Process, Proxy, free_port
+from harness.tls import Identity
 
 CPUS = sorted(os.sched_getaffinity(0))
 LOAD_CPU, PROXY_CPU = CPUS[0], CPUS[-1]
+NOISE = """
+import random, time
+while True:
+    end = time.monotonic() + 0.001
+    while time.monotonic() < end:
+        pass
+    time.sleep(random.uniform(0, 0.01))
+"""
 
 
 @contextmanager
@@ -74,6 +84,20 @@ def start_twemproxy(stack: ExitStack, fleet: dict[str, str]) -> Process:
         return stack.enter_context(Process(argv, address))
 
 
+def start_memcached_proxy(
+    stack: ExitStack, fleet: dict[str, str], program: str, tls: Identity | None = None
+) -> Process:
+    backends = ", ".join(f'"{address}"' for address in fleet.values())
+    path = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "routes.lua"
+    path.write_text(
+        f"pools{{ main = {{ backends = {{ {backends} }} }} }}\n"
+        'routes{ default = route_direct{ child = "main" } }\n'
+    )
+    options = ["-c", "16384", "-o", f"proxy_config=routelib,proxy_arg={path}"]
+    with pinned(PROXY_CPU):
+        return stack.enter_context(Memcached(*options, program=program, tls=tls))
+
+
 def start_load(target: Process, arguments: str) -> Load:
     with pinned(LOAD_CPU):
         return Load(int(target.address.rpartition(":")[2]), arguments)
@@ -86,6 +110,18 @@ def run_load(target: Process, arguments: str) -> dict[str, float]:
     if result["wrong"] or result["errors"] or result["misses"]:
         raise SystemExit(f"{target.argv[0]} answered badly: {result}")
     return result
+
+
+def start_noise(stack: ExitStack) -> None:
+    """On each CPU, a program that takes a sixth of the time in bursts, as a busy host would."""
+    for cpu in {LOAD_CPU, PROXY_CPU}:
+        with pinned(cpu):
+            stack.enter_context(Process([sys.executable, "-c", NOISE]))
+
+
+def stolen_seconds() -> float:
+    """What the host of a virtual machine has taken from all of its CPUs."""
+    return int(Path("/proc/stat").read_text().split()[8]) / os.sysconf("SC_CLK_TCK")
 
 
 def cpu_seconds(process: Process) -> float:

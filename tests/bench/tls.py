@@ -1,11 +1,6 @@
 """Measures mcring with TLS, beside memcached's own proxy with TLS. Figures are medians."""
 
-import argparse
-import resource
-import statistics
-import tempfile
 from contextlib import ExitStack
-from pathlib import Path
 
 import compare
 import rig
@@ -13,20 +8,6 @@ from harness import Client, Memcached, Process, tls
 
 WORKLOADS = ("single", "clients", "pipeline", "multiget", "large", "connects")
 IDLE_CLIENTS = 1000
-
-
-def start_peer(stack: ExitStack, program: str) -> Process:
-    """Its way to the servers is plain."""
-    backends = ", ".join(f'"{address}"' for address in rig.start_fleet(stack, 4).values())
-    path = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "routes.lua"
-    path.write_text(
-        f"pools{{ main = {{ backends = {{ {backends} }} }} }}\n"
-        'routes{ default = route_direct{ child = "main" } }\n'
-    )
-    options = ["-c", "16384", "-o", f"proxy_config=routelib,proxy_arg={path}"]
-    with rig.pinned(rig.PROXY_CPU):
-        peer = Memcached(*options, program=program, tls=tls.authority().issue())
-    return stack.enter_context(peer)
 
 
 def start_mcring(stack: ExitStack, name: str) -> Process:
@@ -45,28 +26,14 @@ def start_mcring(stack: ExitStack, name: str) -> Process:
 
 
 def start_subjects(stack: ExitStack, peer: str | None) -> dict[str, Process]:
-    subjects = {"memcached": start_peer(stack, peer)} if peer else {}
+    """The peer's way to its servers is plain."""
+    subjects: dict[str, Process] = {}
+    if peer:
+        fleet, identity = rig.start_fleet(stack, 4), tls.authority().issue()
+        subjects["memcached"] = rig.start_memcached_proxy(stack, fleet, peer, identity)
     subjects |= {name: start_mcring(stack, name) for name in ("mcring", "both-sides", "plain")}
     tls.addresses.update(each.address for name, each in subjects.items() if name != "plain")
     return subjects
-
-
-def measure(
-    workload: compare.Workload, peer: str | None, rounds: int, seconds: float
-) -> dict[str, compare.Figures]:
-    with ExitStack() as stack:
-        subjects = start_subjects(stack, peer)
-        for subject in subjects.values():
-            compare.fill(subject, workload)
-        arguments = f"{workload.data} {workload.traffic} -t {seconds}"
-        runs = [
-            {name: compare.one_round(subject, arguments) for name, subject in subjects.items()}
-            for _ in range(rounds)
-        ]
-    return {
-        name: {figure: statistics.median(run[name][figure] for run in runs) for figure in first}
-        for name, first in runs[0].items()
-    }
 
 
 def idle_client_kib(subject: Process) -> float:
@@ -86,26 +53,17 @@ def idle_client_kib(subject: Process) -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="./dev bench tls", description=__doc__)
-    parser.add_argument("--memcached-proxy", help="a memcached built with proxy mode and TLS")
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=float, default=2)
-    parser.add_argument("names", nargs="*", help="of: " + " ".join([*WORKLOADS, "idle"]))
-    arguments = parser.parse_args()
-    if unknown := set(arguments.names) - {*WORKLOADS, "idle"}:
-        parser.error(f"no workload is called {min(unknown)}")
-
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    peer = arguments.memcached_proxy
-    print(f"{'':32}keys/s  ratio  p50 us  p99 us    MiB  CPU ns/key  efficiency")
-    for name in arguments.names or [*WORKLOADS, "idle"]:
-        if name != "idle":
-            workload = compare.WORKLOADS[name]
-            compare.report(name, measure(workload, peer, arguments.rounds, arguments.seconds))
-            continue
+    options = compare.parse_options("./dev bench tls", __doc__, [*WORKLOADS, "idle"])
+    compare.print_heading()
+    for name in options.names or [*WORKLOADS, "idle"]:
         with ExitStack() as stack:
-            for label, subject in start_subjects(stack, peer).items():
+            if options.noisy:
+                rig.start_noise(stack)
+            subjects = start_subjects(stack, options.memcached_proxy)
+            if name != "idle":
+                compare.report(name, compare.take_turns(subjects, compare.WORKLOADS[name], options))
+                continue
+            for label, subject in subjects.items():
                 print(f"{name:17}{label:12}{idle_client_kib(subject):9.1f} KiB for each client")
 
 

@@ -12,6 +12,8 @@ from harness import Proxy
 
 SPACING = 0.5  # seconds between upgrades
 
+Result = dict[str, float]
+
 
 def upgrade(proxy: Proxy) -> None:
     since = len(proxy.log)
@@ -20,8 +22,8 @@ def upgrade(proxy: Proxy) -> None:
         raise SystemExit(outcome)
 
 
-def measure(settings: dict[str, object], clients: int, upgrades: int) -> tuple[float, float]:
-    """The slowest request in milliseconds, without upgrades and with them."""
+def measure(settings: dict[str, object], clients: int, upgrades: int) -> tuple[Result, Result]:
+    """The load's results without upgrades, and with them."""
     traffic = f"-k 10000 -c {clients} -t {(upgrades + 3) * SPACING}"
     with ExitStack() as stack:
         proxy = rig.start_mcring(stack, rig.start_fleet(stack, 3), proxy=settings)
@@ -38,7 +40,7 @@ def measure(settings: dict[str, object], clients: int, upgrades: int) -> tuple[f
             raise SystemExit(f"the proxy answered badly: {busy}")
         if proxy.log.count(f", with {clients} clients") != upgrades:
             raise SystemExit(f"not every upgrade had all the clients:\n{proxy.log}")
-    return calm["max_us"] / 1000, busy["max_us"] / 1000
+    return calm, busy
 
 
 def main() -> None:
@@ -49,12 +51,13 @@ def main() -> None:
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
-    print(f"the slowest request of {arguments.clients} busy clients")
+    print(f"{arguments.clients} busy clients, through {arguments.upgrades} upgrades and with none")
     cases: dict[str, dict[str, object]] = {"without": {}, "with": {"state_dir": "state"}}
     for name, settings in cases.items():
         calm, busy = measure(settings, arguments.clients, arguments.upgrades)
-        through = f"{busy:.1f} ms through {arguments.upgrades} upgrades"
-        print(f"{name} state_dir: {through}, {calm:.1f} ms with none")
+        for title, figure in ("longest pause", "silence_us"), ("slowest request", "max_us"):
+            times = f"{busy[figure] / 1000:.0f} ms, against {calm[figure] / 1000:.0f} ms"
+            print(f"{name} state_dir, {title}: {times}")
 
 
 if __name__ == "__main__":
