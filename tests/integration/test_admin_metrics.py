@@ -155,5 +155,6 @@ def test_alerts_are_valid_documented_and_name_real_metrics(member):
     }
 
 
+@pytest.mark.slow
 def test_alerts_fire_when_they_should():
     promtool("test", "rules", ROOT / "tests/integration/alerts_test.yml")

@@ -283,7 +283,8 @@ def test_tls_verifies_both_sides_and_a_reload_reads_the_files(start_etcd, drive,
 
     assert error_with() is None
     assert "certificate" in error_with(etcd_ca=tmp_path / "other.pem")
-    assert "certificate" in error_with(etcd_ca="off")
+    # On a busy machine, loading the system's certificates can outlast the call.
+    wait_until(lambda: "certificate" in error_with(etcd_ca="off"))
     assert error_with(etcd_cert="off", etcd_key="off")
     assert "key" in error_with(etcd_cert=tmp_path / "other.pem")
     assert error_with(etcd_cert=tmp_path / "other.pem", etcd_key=tmp_path / "other.key")

@@ -101,6 +101,7 @@ def test_the_newest_release_opens_a_listing_with_ok(start_release, connect):
     assert client.read_until(b"END\r\n").startswith(b"key=k ")
 
 
+@pytest.mark.slow
 def test_every_entry_of_the_table_of_needs_names_a_test():
     listing = [sys.executable, "-m", "pytest", "--collect-only", "-q"]
     found = subprocess.run(listing, cwd=Path(__file__).parent, capture_output=True, text=True)

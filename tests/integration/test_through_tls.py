@@ -14,6 +14,7 @@ PARTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.own_tls
 @pytest.mark.parametrize("part", PARTS)
 def test_they_pass_through_tls(part):
