@@ -102,14 +102,28 @@ unsigned loop_index(void)
     return current->index;
 }
 
-void loop_run_pass(void)
+static void run_deferred(void)
 {
-    event_base_loop(current->base,
-                    TAILQ_EMPTY(&current->deferred) ? EVLOOP_ONCE : EVLOOP_ONCE | EVLOOP_NONBLOCK);
     for (struct task *task; (task = TAILQ_FIRST(&current->deferred));) {
         loop_cancel(task);
         task->run(task);
     }
+}
+
+void loop_run_pass(void)
+{
+    event_base_loop(current->base,
+                    TAILQ_EMPTY(&current->deferred) ? EVLOOP_ONCE : EVLOOP_ONCE | EVLOOP_NONBLOCK);
+    run_deferred();
+}
+
+bool loop_try_pass(void)
+{
+    event_base_loop(current->base, EVLOOP_ONCE | EVLOOP_NONBLOCK);
+    bool worked = event_base_get_max_events(current->base, EVENT_BASE_COUNT_ACTIVE, true) > 0 ||
+                  !TAILQ_EMPTY(&current->deferred);
+    run_deferred();
+    return worked;
 }
 
 void loop_defer(struct task *task)

@@ -34,6 +34,9 @@ unsigned loop_index(void);
 /* Waits for events, handles them, and runs the deferred tasks. */
 void loop_run_pass(void);
 
+/* The same without waiting. Returns whether there was anything to do. */
+bool loop_try_pass(void);
+
 /* Runs `task` at the end of this pass, once however often it is asked for. */
 void loop_defer(struct task *task);
 void loop_cancel(struct task *task);

@@ -37,6 +37,11 @@ static bool takes_off(const struct setting *setting)
     return setting->zero && strcmp(setting->zero, "off") == 0;
 }
 
+static bool is_duration(const struct setting *setting)
+{
+    return setting->type == TYPE_DURATION || setting->type == TYPE_POLL;
+}
+
 static uint64_t number_of(const struct assignment *to,
                           const char *(*parse)(const char *text, uint64_t *number))
 {
@@ -48,15 +53,15 @@ static uint64_t number_of(const struct assignment *to,
     parse(setting->max, &max);
 
     const char *problem = parse(to->text, &number);
-    bool zero_is_off = setting->type == TYPE_DURATION && takes_off(setting);
+    bool zero_is_off = is_duration(setting) && takes_off(setting);
     if (!problem && ((number >= min && number <= max) || (number == 0 && zero_is_off)))
         return number;
     if (problem && !isalpha((unsigned char)to->text[0]))
         accepted(to, problem);
     else
-        draft_error(to->draft, "%s must be from %s to %s%s%s, not \"%s\"", setting->name,
-                    setting->min, setting->max, setting->zero ? ", or " : "",
-                    setting->zero ? setting->zero : "", to->text);
+        draft_error(to->draft, "%s must be from %s to %s%s%s%s, not \"%s\"", setting->name,
+                    setting->min, setting->max, setting->type == TYPE_POLL ? ", auto" : "",
+                    setting->zero ? ", or " : "", setting->zero ? setting->zero : "", to->text);
     return 0;
 }
 
@@ -177,6 +182,10 @@ static void assign_by_type(const struct assignment *to)
     case TYPE_DURATION:
         *(uint64_t *)to->field = number_of(to, value_duration);
         break;
+    case TYPE_POLL:
+        *(uint64_t *)to->field =
+            strcasecmp(to->text, "auto") == 0 ? BUSY_POLL_AUTO : number_of(to, value_duration);
+        break;
     case TYPE_SIZE:
         *(uint64_t *)to->field = number_of(to, value_size);
         break;
@@ -251,7 +260,7 @@ void assign(struct draft *draft, const struct setting *setting, const char *valu
                     setting->name);
     else if (quoted_word || !means_zero(setting, to.text))
         assign_by_type(&to);
-    else if (setting->type == TYPE_DURATION)
+    else if (is_duration(setting))
         *(uint64_t *)to.field = 0; /* a duration may have a default to clear */
     free(copy);
 }

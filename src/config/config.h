@@ -67,6 +67,8 @@ struct pool_config {
     struct access *access; /* NULL for plain text without a login */
 };
 
+#define BUSY_POLL_AUTO UINT64_MAX
+
 struct config {
     unsigned references;
     struct config *origin; /* that owns all of this one but its pools, or NULL */
@@ -83,7 +85,8 @@ struct config {
     bool list_keys;
     bool watch_file;
     uint64_t drain_timeout;
-    char *resolv_conf; /* this and the other strings are NULL when unset */
+    uint64_t busy_poll; /* or BUSY_POLL_AUTO */
+    char *resolv_conf;  /* this and the other strings are NULL when unset */
     char *zone;
     enum log_level log_level;
     char *pid_file;

@@ -11,6 +11,7 @@ enum setting_type {
     TYPE_CHOICE,   /* an enum, in the order of `choices` */
     TYPE_COUNT,    /* unsigned */
     TYPE_DURATION, /* uint64_t */
+    TYPE_POLL,     /* a duration, or BUSY_POLL_AUTO */
     TYPE_SIZE,     /* uint64_t */
     TYPE_WORD,     /* char * */
     TYPE_PATH,     /* char * */

@@ -17,6 +17,7 @@ struct unit {
 };
 
 static const struct unit time_units[] = {
+    {1, {"us", "\u00b5s", "usec", "microsecond", "microseconds"}},
     {MILLISECOND, {"ms", "msec", "millisecond", "milliseconds"}},
     {SECOND, {"s", "sec", "secs", "second", "seconds"}},
     {60 * SECOND, {"m", "min", "mins", "minute", "minutes"}},

@@ -9,6 +9,7 @@
 #include "base/alloc.h"
 #include "base/timer.h"
 #include "control/activation.h"
+#include "control/cpus.h"
 #include "control/farewell.h"
 #include "control/listeners.h"
 #include "control/process.h"
@@ -47,7 +48,7 @@ static unsigned count_workers(const struct config *config)
         return takeover_worker_count();
     if (config->threads)
         return config->threads;
-    unsigned cpus = process_cpu_count();
+    unsigned cpus = cpus_count();
     return cpus < AUTO_THREADS_MAX ? cpus : AUTO_THREADS_MAX;
 }
 

@@ -2,10 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
 #include <malloc.h>
-#include <math.h>
-#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,26 +10,7 @@
 #include <systemd/sd-id128.h>
 #include <unistd.h>
 
-#include "base/alloc.h"
 #include "base/log.h"
-
-/* Copies what follows `prefix` on the first line that starts with it. */
-static bool read_line(const char *path, const char *prefix, char rest[PATH_MAX])
-{
-    FILE *file = fopen(path, "re");
-    if (!file)
-        return false;
-    char line[PATH_MAX];
-    bool found = false;
-    while (!found && fgets(line, sizeof line, file))
-        found = strncmp(line, prefix, strlen(prefix)) == 0;
-    fclose(file);
-    if (found) {
-        line[strcspn(line, "\n")] = '\0';
-        snprintf(rest, PATH_MAX, "%s", line + strlen(prefix));
-    }
-    return found;
-}
 
 void process_raise_descriptor_limit(void)
 {
@@ -55,32 +33,6 @@ void process_tune_allocator(void)
     mallopt(M_MMAP_THRESHOLD, 32 << 20); /* its ceiling: it no longer grows by itself */
 }
 
-/* cpu.max reads `QUOTA PERIOD`, or `max PERIOD`. */
-static double group_cpu_quota(const char *group)
-{
-    char *path = xasprintf("/sys/fs/cgroup%s/cpu.max", group);
-    char line[PATH_MAX];
-    char *period = line;
-    double quota = read_line(path, "", line) ? strtod(line, &period) : 0;
-    free(path);
-    return quota > 0 ? quota / strtod(period, NULL) : HUGE_VAL;
-}
-
-unsigned process_cpu_count(void)
-{
-    cpu_set_t allowed;
-    double count =
-        sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : CPU_SETSIZE;
-    char group[PATH_MAX];
-    if (read_line("/proc/self/cgroup", "0::", group)) {
-        for (char *end = strchr(group, '\0'); end; end = strrchr(group, '/')) {
-            *end = '\0';
-            count = fmin(count, ceil(group_cpu_quota(group)));
-        }
-    }
-    return (unsigned)count;
-}
-
 uint64_t process_boot(void)
 {
     sd_id128_t id;
@@ -100,7 +52,11 @@ bool process_write_pid_file(const char *path)
 
 void process_remove_pid_file(const char *path)
 {
-    char line[PATH_MAX];
-    if (read_line(path, "", line) && strtol(line, NULL, 10) == getpid())
+    char line[32];
+    FILE *file = fopen(path, "re");
+    bool is_ours = file && fgets(line, sizeof line, file) && strtol(line, NULL, 10) == getpid();
+    if (file)
+        fclose(file);
+    if (is_ours)
         unlink(path);
 }

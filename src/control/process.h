@@ -10,9 +10,6 @@ void process_raise_descriptor_limit(void);
 /* Before any thread starts. Has the allocator give back what a burst has left unused. */
 void process_tune_allocator(void);
 
-/* The CPUs that affinity and cgroup v2 quotas leave to the process: at least 1. */
-unsigned process_cpu_count(void);
-
 /* A number that changes each time the machine starts, or 0 if it does not say. */
 uint64_t process_boot(void);
 

@@ -4,8 +4,10 @@
 
 #include "base/alloc.h"
 #include "base/timer.h"
+#include "control/cpus.h"
 #include "dns/dns.h"
 #include "group/group.h"
+#include "proxy/polling.h"
 #include "proxy/workers.h"
 #include "state/state.h"
 
@@ -71,6 +73,8 @@ static void install(struct snapshot *before, struct snapshot *successor)
     snapshots.status->snapshot = snapshots.current;
     dns_follow(snapshots.current, snapshots.peer ? snapshots.peer->config : NULL);
     state_save_snapshot(snapshots.current);
+    polling_configure(successor->layout->config->busy_poll,
+                      cpus_suffice_for(snapshots.status->worker_count));
     if (!is_first) {
         workers_publish(snapshots.current);
         retire(before);

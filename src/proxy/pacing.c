@@ -5,6 +5,7 @@
 #include <time.h>
 
 #include "base/clock.h"
+#include "proxy/polling.h"
 #include "stats/counters.h"
 
 #define WINDOW (10 * MILLISECOND)
@@ -30,6 +31,7 @@ static _Thread_local struct {
     uint64_t window_start;
     struct totals at_start;
     uint64_t clients;
+    uint64_t inputs;
     uint64_t inputs_this_pass;
 
     /* From the last window. */
@@ -79,11 +81,13 @@ static void end_window(void)
     struct totals now = pacing.clients >= FEWEST_CLIENTS ? read_totals() : (struct totals){0};
     pacing.rest = choose_rest(pacing.at_start, now, clock_now() - pacing.window_start);
     pacing.full_pass = pacing.clients / FULL_PASS_SHARE;
+    polling_review(pacing.inputs, clock_now() - pacing.window_start,
+                   pacing.clients >= FEWEST_CLIENTS);
 
     pacing.window++;
     pacing.window_start = clock_now();
     pacing.at_start = now;
-    pacing.clients = 0;
+    pacing.clients = pacing.inputs = 0;
 }
 
 void pacing_rest(void)
@@ -92,5 +96,6 @@ void pacing_rest(void)
         end_window();
     if (pacing.rest && pacing.inputs_this_pass < pacing.full_pass)
         nanosleep(&(struct timespec){.tv_nsec = (long)pacing.rest * 1000}, NULL);
+    pacing.inputs += pacing.inputs_this_pass;
     pacing.inputs_this_pass = 0;
 }

@@ -18,6 +18,7 @@
 #include "proxy/lobby.h"
 #include "proxy/pacing.h"
 #include "proxy/passage.h"
+#include "proxy/polling.h"
 #include "proxy/pressure.h"
 #include "proxy/sampler.h"
 #include "proxy/statistics.h"
@@ -233,7 +234,7 @@ static void *run_thread(void *loop)
 {
     begin_thread(loop);
     while (!stopping) {
-        loop_run_pass();
+        polling_run_pass();
         observer_commit();
         if (!is_janitor()) {
             pressure_relieve();

@@ -60,6 +60,8 @@
     X(DROPPED_TLS, "clients_dropped_total", "reason=\"tls\"", "")                                  \
     X(DROPPED_LOGIN, "clients_dropped_total", "reason=\"login\"", "")                              \
     X(LOGINS_FAILED, "logins_failed_total", "", "Logins with a wrong user or password.")           \
+    X(POLLS_FOUND, "busy_polls_total", "found_work=\"yes\"", "Times that a worker polled.")        \
+    X(POLLS_MISSED, "busy_polls_total", "found_work=\"no\"", "")                                   \
     X(MISSED_CLEANED, "missed_writes_cleaned_total", "",                                           \
       "Keys deleted from a server because it had missed a write to them.")                         \
     X(MISSED_UNRECORDED, "missed_writes_unrecorded_total", "auto_flush=\"no\"",                    \

@@ -133,6 +133,7 @@ REFUSED = [
     (in_proxy("listen = 0.0.0.0:7") + "server = 127.0.0.2:7\n", 5, "the proxy itself"),
     (in_proxy("listen = /p.sock") + "server = /p.sock\n", 5, "the proxy itself"),
     (in_proxy("listen = [::1]:7\nlisten = [::]:7"), 3, "already listens"),
+    (in_proxy("busy_poll = 1s"), 2, "busy_poll must be from 1us to 10ms, auto, or off"),
     (in_proxy("admin = localhost"), 2, "already listens"),
     (in_proxy("listen = h:1 pool=pp"), 2, 'unknown pool "pp"; choose from p'),
     (in_proxy("listen = h:1 pool=pq") + OTHER, 2, 'unknown pool "pq"'),
@@ -260,6 +261,7 @@ def test_a_flood_of_errors_is_cut_short(check):
     assert len(errors) == 101 and "there are more" in errors[-1]
 
 
+@pytest.mark.slow
 def test_limits_on_a_file(check):
     pools = "".join(f"[pool p{i}]\nprefix = {i}\nserver = a\n" for i in range(1025))
     assert "f.ini:3073: a file holds 1024 pools" in check(pools).stderr

@@ -1,0 +1,75 @@
+"""When a worker polls before it sleeps, and what a CPU quota changes."""
+
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+from harness import wait_until
+
+ONE_CPU = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
+QUOTAS = {
+    "v2": ("^0::", "echo 50000 100000 >cpu.max"),
+    "v1": (
+        r"^\d+:(\w+,)*cpu[,:]",
+        "mkdir cpu; echo 50000 >cpu/cpu.cfs_quota_us; echo 100000 >cpu/cpu.cfs_period_us",
+    ),
+}
+
+
+def polls(proxy):
+    return proxy.metric("mcring_busy_polls_total")
+
+
+def serve_one_busy_client(proxy, start_load):
+    result = start_load(proxy.port, "-c 1 -k 100 -t 0.3").result()
+    assert result["requests"] > 0 and (result["errors"], result["wrong"]) == (0, 0)
+
+
+@pytest.mark.threads
+def test_a_duration_polls_until_a_reload_turns_it_off(start_proxy, fleet, start_load):
+    settings = {"busy_poll": "100us", "threads": 1}
+    proxy = start_proxy(fleet, proxy=settings, pool={"timeout": "20s"}, admin=True)
+    serve_one_busy_client(proxy, start_load)
+    assert polls(proxy) > 0
+
+    def load_adds_no_poll():
+        before = polls(proxy)
+        serve_one_busy_client(proxy, start_load)
+        return polls(proxy) == before
+
+    assert "reloaded" in proxy.reload(proxy={"busy_poll": "off"})
+    wait_until(load_adds_no_poll)
+
+
+def test_auto_does_not_poll_for_a_few_requests(start_proxy, fleet, connect):
+    proxy = start_proxy(fleet, admin=True)
+    client = connect(proxy)
+    for _ in range(20):
+        assert client.get("k") is None
+    assert polls(proxy) == 0
+
+
+def test_auto_does_not_poll_with_more_workers_than_cpus(start_proxy, fleet, start_load):
+    options = {"proxy": {"threads": 2}, "pool": {"timeout": "20s"}, "launcher": ONE_CPU}
+    proxy = start_proxy(fleet, admin=True, **options)
+    serve_one_busy_client(proxy, start_load)
+    assert polls(proxy) == 0
+
+
+@pytest.mark.parametrize("version", QUOTAS)
+def test_a_quota_limits_threads_and_rules_out_polling(start_proxy, fleet, start_load, version):
+    """The proxy has a mount namespace of its own, where plain files stand in for the cgroup."""
+    line, writes = QUOTAS[version]
+    if not re.search(line, Path("/proc/self/cgroup").read_text(), re.M):
+        pytest.skip(f"this machine has no cgroup {version}")
+    script = f'mount -t tmpfs none /sys/fs/cgroup; (cd /sys/fs/cgroup; {writes}); exec "$@"'
+    launcher = ["unshare", "--map-root-user", "--mount", "sh", "-ec", script, "-"]
+    if subprocess.run([*launcher, "true"], capture_output=True).returncode:
+        pytest.skip("this machine allows no mount namespace")
+    options = {"proxy": {"threads": "auto"}, "pool": {"timeout": "20s"}, "launcher": launcher}
+    proxy = start_proxy(fleet, admin=True, **options)
+    assert proxy.wait_for_log("serving").endswith("with 1 worker")
+    serve_one_busy_client(proxy, start_load)
+    assert polls(proxy) == 0
