@@ -1,4 +1,4 @@
-/* The leader's part in debts: it deals with those that nobody will pay, and says when all are paid. */
+/* The leader's part in debts: it settles those that nobody will pay, and says when all are paid. */
 #pragma once
 
 #include "group/agreement.h"

@@ -1,7 +1,7 @@
 /*
- * The member that holds the key placement/leader. It takes each step of a change, follows `discover`,
- * sweeps, and tidies up after members that are gone. Its writes are conditional on what it saw, so a
- * former leader that does not know it yet can do no harm.
+ * The member that holds the key placement/leader. It takes each step of a change, follows
+ * `discover`, sweeps, and tidies up after members that are gone. Its writes are conditional on what
+ * it saw, so a former leader that does not know it yet can do no harm.
  */
 #pragma once
 

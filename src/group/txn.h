@@ -1,6 +1,6 @@
 /*
- * A transaction on the group's keys. The group's code looks at how things stand, tries one of these,
- * and looks again later. So a failure needs no handling but a pause.
+ * A transaction on the group's keys. The group's code looks at how things stand, tries one of
+ * these, and looks again later. So a failure needs no handling but a pause.
  */
 #pragma once
 

@@ -13,7 +13,7 @@ LOCKS = [f"lock{number}" for number in range(8)]
 
 
 class BusyLoad:
-    """Through each proxy, one thread reads, one writes its share, one counts and one takes locks."""
+    """Through each proxy, one thread reads, one writes its share, one counts, one takes locks."""
 
     def __init__(self, proxies: Iterable[Proxy]) -> None:
         self.proxies = list(proxies)

@@ -143,6 +143,7 @@ def test_long_lists_are_cut_while_clients_come_and_go(start, connect):
 def test_lists_of_clients_do_not_pile_up_for_one_that_does_not_read(start, connect, tmp_path):
     proxy = start(listen=["{listen}", f"{tmp_path}/own"], list_keys="no")
     crowd = [connect(proxy) for _ in range(256)]
+    assert all(client.command("mn") == b"MN" for client in crowd)  # so all have been accepted
     asker = connect(f"{tmp_path}/own")
     asker.send("stats conns\r\n" * 100)
 

@@ -192,7 +192,7 @@ def test_a_reader_of_large_values_has_few_on_their_way(start, connect, fleet):
     client.send(multiget(items))
     assert wait_until(lambda: proxy.metric("mcring_server_queue_depth")) <= 3
     fleet["a"].thaw()
-    assert client.read_values() == items
+    expect_values(client, items, items)
 
 
 def test_a_slow_server_at_the_head_of_the_line(start, connect, fleet):

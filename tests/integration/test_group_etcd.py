@@ -200,7 +200,10 @@ def test_a_start_without_etcd_makes_up_for_the_handover_that_it_missed(group, fl
 
 
 def test_a_member_that_was_away_takes_back_what_it_copied(group, fleet, network):
-    [first] = group.start(1, pick(fleet, "a"))
+    [first] = group.start(1, pick(fleet, "ab"), {"replicas": 2})
+    reload(first, pick(fleet, "a"), pool={"replicas": 1})
+    group.settle("a")
+    group.wait_for_stage("stable")
     write_all(fleet["b"], OLD)  # a former replica, which the group's deletes no longer reach
     network.cut()
     late = group.add(pick(fleet, "ab"), {"replicas": 2}, etcd=f"http://{network.address}")
