@@ -55,9 +55,11 @@ static void record(struct target *target, const struct command *command, bool se
     /*
      * A pending watermark hides it already. A record could overflow, and arm that anew for ever.
      * The other members of a group may have their token by now, so it hides nothing from them.
+     * A stand-in's no longer covers the key once a reload has made that server its owner.
      */
-    bool is_hidden = !sent && !job->view->snapshot->shared && target->record.stamp == 0 &&
-                     target->watermark && target->watermark->token == WATERMARK_PENDING;
+    bool is_hidden = !sent && !job->view->snapshot->shared && !target->stands_in &&
+                     target->record.stamp == 0 && target->watermark &&
+                     target->watermark->token == WATERMARK_PENDING;
     target->dirty = true;
     if (is_hidden)
         return;
