@@ -73,8 +73,10 @@ static void install(struct snapshot *before, struct snapshot *successor)
     snapshots.status->snapshot = snapshots.current;
     dns_follow(snapshots.current, snapshots.peer ? snapshots.peer->config : NULL);
     state_save_snapshot(snapshots.current);
-    polling_configure(successor->layout->config->busy_poll,
-                      cpus_suffice_for(snapshots.status->worker_count));
+    uint64_t busy_poll = successor->layout->config->busy_poll;
+    bool lacks_cpu =
+        busy_poll == BUSY_POLL_AUTO && !cpus_suffice_for(snapshots.status->worker_count);
+    polling_configure(lacks_cpu ? 0 : busy_poll);
     if (!is_first) {
         workers_publish(snapshots.current);
         retire(before);

@@ -35,9 +35,9 @@ static _Thread_local struct {
     uint64_t respite_ends;
 } polling;
 
-void polling_configure(uint64_t setting, bool spare_cpu)
+void polling_configure(uint64_t setting)
 {
-    configured = setting == BUSY_POLL_AUTO && !spare_cpu ? 0 : setting;
+    configured = setting;
 }
 
 static void give_up(void)

@@ -10,8 +10,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* Main thread. `setting` is busy_poll. Without `spare_cpu`, `auto` never polls. */
-void polling_configure(uint64_t setting, bool spare_cpu);
+/* Main thread. `setting` is busy_poll. */
+void polling_configure(uint64_t setting);
 
 /* loop_run_pass(), which polls first if that is worth while. */
 void polling_run_pass(void);

@@ -192,7 +192,8 @@ static void write_pool(struct bytes *file, const struct pool_setup *pool)
 struct bytes setup_write_file(const struct placement_setup *placement, unsigned process)
 {
     struct bytes file = {0};
-    bytes_print(&file, "[proxy]\nthreads = %u\nmemory_limit = 8M\n", setup.workers);
+    bytes_print(&file, "[proxy]\nthreads = %u\nmemory_limit = 8M\nbusy_poll = off\n",
+                setup.workers);
     if (setup.has_zone)
         bytes_print(&file, "zone = z%u\n", (process + 1) % 2);
     if (setup_is_group())
