@@ -10,9 +10,12 @@ NEEDS = {
     "meta": """
         # These send meta commands.
         test_admin_routes.py::test_locate_takes_any_bytes
+        test_admin_watching.py::test_a_tap_shows_each_request_and_no_value
+        test_admin_watching.py::test_sampled_sizes_add_up_to_about_the_truth
         test_chaos.py::test_nothing_is_stale
         test_failover.py::test_a_stand_in_keeps_nothing_for_longer_than_the_cap
         test_failover.py::test_the_keys_of_live_servers_keep_their_lifetime
+        test_group_chaos.py
         test_handover.py::test_a_token_from_before_the_move_overwrites_nothing
         test_handover.py::test_an_invalidated_item_stays_marked_and_has_one_winner
         test_handover.py::test_every_item_survives
@@ -30,10 +33,23 @@ NEEDS = {
         test_missed_writes.py::test_keys_that_only_base64_can_spell_are_cleaned
         test_policy_commands.py::test_commands_act_as_on_one_server
         test_pools.py::test_a_base64_key_is_matched_decoded
+        test_tls_clients.py::test_bytes_that_tls_has_read_ahead_are_not_forgotten
 
         # In these the proxy must copy an item, for a hand-over, a sweep or a replica.
         test_admin_routes.py::test_a_removed_server_can_go_once_it_is_swept
         test_admin_routes.py::test_a_removed_server_is_needed_while_keys_move
+        test_group_changes.py::test_a_joiner_takes_part_in_the_handover_from_its_first_request
+        test_group_changes.py::test_an_edit_back_that_a_member_cannot_follow_keeps_the_handover_*
+        test_group_changes.py::test_one_member_sweeps_for_all
+        test_group_changes.py::test_pools_on_ports_of_their_own_change_as_one
+        test_group_changes.py::test_proxies_that_are_signalled_apart_under_load[*handover]
+        test_group_changes.py::test_proxies_that_are_signalled_apart_under_load[sweep]
+        test_group_etcd.py::test_a_member_that_was_away_takes_back_what_it_copied
+        test_group_etcd.py::test_a_start_without_etcd_costs_no_hit_if_the_placement_is_the_same
+        test_group_etcd.py::test_traffic_goes_on_and_a_change_waits_while_etcd_is_away
+        test_group_outages.py::test_a_failed_write_clears_what_another_member_moves
+        test_group_outages.py::test_a_member_that_ends_with_records_leaves_nothing_stale
+        test_group_outages.py::test_copies_go_when_their_source_lost_keys
         test_handover.py::test_a_new_answer_to_discover_is_handed_over
         test_handover.py::test_a_removed_server_is_announced_safe_and_let_go
         test_handover.py::test_a_rollback_after_a_swept_handover_has_ended_brings_nothing_back
@@ -65,17 +81,22 @@ NEEDS = {
         test_handover_races.py::test_another_pool_does_not_wait_for_a_forgotten_move
         test_handover_races.py::test_counters_lose_no_count_through_reloads
         test_handover_races.py::test_reloads_twice_a_second_leave_nothing_stale
+        test_live_commands.py::test_status_says_what_is_wrong
+        test_mirror.py::test_flushes_reach_the_mirror_through_a_pool_port
+        test_mirror.py::test_reads_warm_the_share_and_are_compared
         test_replicas.py::test_a_replica_that_came_back_empty_costs_no_hit_and_is_refilled
         test_replicas.py::test_a_write_is_answered_once_every_copy_has_it[*-incr *]
         test_replicas.py::test_racing_writers_leave_equal_copies
         test_replicas.py::test_replicas_are_handed_over[swept]
         test_replicas.py::test_the_first_replica_decides_and_the_others_follow
         test_replicas.py::test_tokens_come_from_the_replica_that_will_judge_them
+        test_state_placement.py::test_a_sweep_goes_on_and_stays_done
         test_sweep.py::test_a_second_change_restarts_it
         test_sweep.py::test_a_server_that_allows_no_dump_is_reported
         test_sweep.py::test_a_swept_server_is_announced_and_may_go
         test_sweep.py::test_an_old_copy_never_replaces_the_new_owners
         test_sweep.py::test_it_can_be_turned_on_during_a_handover
+        test_sweep.py::test_it_ends_when_a_dead_member_without_keys_is_removed
         test_sweep.py::test_it_goes_on_once_the_crawler_is_enabled
         test_sweep.py::test_it_loses_nothing_while_a_server_is_away
         test_sweep.py::test_it_waits_for_a_busy_crawler
@@ -83,6 +104,11 @@ NEEDS = {
         test_sweep.py::test_orphans_of_earlier_changes_are_deleted_and_never_moved
         test_sweep.py::test_the_list_of_keys_is_read_even_while_no_move_can_end
         test_sweep.py::test_the_proxy_stops_in_the_middle_of_it
+        test_upgrade.py::test_a_group_sees_no_member_leave
+        test_upgrade.py::test_no_request_fails_under_load
+
+        # Only a meta command can tell whether a missed touch would have shortened a lifetime.
+        test_state_writes.py::test_a_missed_touch_keeps_a_lock_that_it_would_have_extended
     """,
 }
 

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from harness import MEMCACHED
 
 PARTS = {
     "protocol": ["test_protocol.py", "-k", "not (around_each_buffer_size and not 14)"],
@@ -18,6 +19,11 @@ PARTS = {
 @pytest.mark.own_tls
 @pytest.mark.parametrize("part", PARTS)
 def test_they_pass_through_tls(part):
+    if (
+        "--enable-ssl"
+        not in subprocess.run([MEMCACHED, "-h"], capture_output=True, text=True).stdout
+    ):
+        pytest.skip("this memcached was built without TLS")
     result = subprocess.run(
         [sys.executable, "-m", "pytest", "-q", "--tb=short", *PARTS[part]],
         cwd=Path(__file__).parent,
