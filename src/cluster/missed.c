@@ -150,6 +150,11 @@ bool missed_add(struct missed *missed, const char *key, size_t length, struct mi
                 uint32_t *displaced)
 {
     pthread_mutex_lock(&missed->mutex);
+    if (missed->is_closed) {
+        pthread_mutex_unlock(&missed->mutex);
+        *displaced = 0;
+        return true;
+    }
     struct missed_key **link = search(missed, key, length);
     struct missed_key *entry = link ? *link : insert(missed, key, length);
     *displaced = entry ? entry->record.stand_in : 0;

@@ -132,13 +132,13 @@ struct server *server_retain(struct server *server)
 }
 
 /* Nobody would ever make up for the records of a ledger that only lingers as a former one. */
-static void drop_records_if_unused(struct ledger *ledger)
+static bool is_in_use(const struct ledger *ledger)
 {
     const struct server *server;
     LIST_FOREACH (server, &registry, registry)
         if (server->ledger == ledger)
-            return;
-    missed_drain(&ledger->missed, NULL, NULL);
+            break;
+    return server != NULL;
 }
 
 static bool has_alias(const struct server *server)
@@ -155,9 +155,11 @@ void server_release(struct server *server)
     if (--server->references > 0)
         return;
     LIST_REMOVE(server, registry);
-    drop_records_if_unused(server->ledger);
-    if (server->ledger->inherited && !has_alias(server))
-        unwatched_add(server->endpoint_hash);
+    if (!is_in_use(server->ledger)) {
+        missed_drain(&server->ledger->missed, NULL, NULL);
+        if (server->ledger->inherited)
+            unwatched_add(server->endpoint_hash);
+    }
     ledger_release(server->ledger);
     for (size_t i = 0; i < server->former_ledger_count; i++)
         ledger_release(server->former_ledgers[i]);
@@ -200,7 +202,10 @@ static void change_ledger(struct server *server, struct ledger *ledger)
     LIST_FOREACH (other, &registry, registry)
         if (former->missed.count > 0)
             ledger_note_outdated_write(other->ledger);
-    drop_records_if_unused(former);
+    if (!is_in_use(former)) {
+        former->missed.is_closed = true; /* a worker may have picked it just before the move */
+        missed_drain(&former->missed, NULL, NULL);
+    }
 }
 
 void server_set_endpoint(struct server *server, const struct endpoint *endpoint)
