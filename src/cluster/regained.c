@@ -89,9 +89,9 @@ void regained_begin(const struct regained *regained)
     if (regained->has_new_mark)
         ledger_set_watermark(ledger, regained->marks[0].watermark,
                              known ? known : WATERMARK_PENDING);
-    if (regained->rerouted)
-        ledger_set_watermark(ledger, &ledger->stand_in,
-                             regained->may_stand_in ? WATERMARK_PENDING : 0);
+    /* Without failover it stays as it is, for the reads that are still on their way. */
+    if (regained->rerouted && regained->may_stand_in)
+        ledger_arm(ledger, &ledger->stand_in);
 }
 
 /*
