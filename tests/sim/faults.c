@@ -44,6 +44,7 @@ static WORLD struct {
     uint64_t left_at[SERVER_COUNT];
     uint64_t partitioned_until[SERVER_COUNT]; /* which the history learns only at the end */
     bool name_was_struck;
+    uint64_t renaming_ends; /* until then, a write may be on its way to the former address */
 } faults;
 
 uint64_t fault_aftermath(void)
@@ -79,6 +80,7 @@ void fault_note_servers(unsigned servers, uint64_t since)
 void fault_note_renaming(void)
 {
     history_add_fault(1U << NAMED_SERVER, fault_aftermath(), true);
+    faults.renaming_ends = now() + setup.timeout;
     if (faults.name_was_struck)
         add_doubt(NAMED_SERVER, now());
 }
@@ -132,6 +134,8 @@ uint64_t fault_strike(void)
     history_add_fault(1U << server, duration + fault_aftermath(),
                       ailment->strike == machine_restart);
     faults.name_was_struck |= server == NAMED_SERVER;
+    if (server == NAMED_SERVER && now() < faults.renaming_ends)
+        add_doubt(NAMED_SERVER, now());
     if (setup_is_group()) {
         (is_outage(ailment) ? leeway_note_outage : leeway_note_ailment)(server, duration);
         actors_favour(keys_on(server));
