@@ -66,6 +66,7 @@ class Rig:
         return wait_until(at_rest, "the mirror to catch up")
 
     def write(self, items):
+        self.rest()  # a mirror that has only just begun may hide or drop what it is sent
         self.client.set_many(items)
         self.rest()
 
