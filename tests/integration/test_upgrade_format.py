@@ -25,7 +25,7 @@ from harness.client import Stream
 pytestmark = pytest.mark.own_tls
 
 DATA = Path(__file__).parent / "data"
-PART_FILE, PART_CONNECTIONS = 1, 8
+PART_FILE, PART_GROUP, PART_CONNECTIONS = 1, 6, 8
 
 # Its paths mean the same in any folder.
 FILE = """
@@ -129,6 +129,15 @@ def join(version, parts):
     return number(version) + b"".join(number(len(part)) + part for part in parts) + number(total)
 
 
+def backdate(group):
+    """
+    An upgrade keeps the monotonic clock, but a replay does not. On a host that has just booted, the
+    recorded lease would run until its clock got there. The padding keeps each length as it was.
+    """
+    instant = rb'(?:(?<=_at":)|(?<=_since":)|(?<=_until":))\d{7,}'
+    return re.sub(instant, lambda found: b"1".ljust(len(found[0])), group)
+
+
 @pytest.fixture
 def replay(cleanup, tmp_path, monkeypatch):
     """Starts the program on a recording. The earlier program only says why it has been run."""
@@ -144,6 +153,7 @@ def replay(cleanup, tmp_path, monkeypatch):
         parts = split(files["parcel"])
         assert join(version, parts) == files["parcel"]
         parts[PART_FILE] = FILE.format(etcd=f"http://127.0.0.1:{free_port()}").encode()
+        parts[PART_GROUP] = backdate(parts[PART_GROUP])
         files["parcel"] = join(stated_version or version, parts)
 
         passed = {"program": cleanup.enter_context(open(earlier.path))}
