@@ -34,7 +34,8 @@ OTHERS = [Op.NOOP, Op.VERBOSITY, Op.UNUSED, Op.SASL_LIST_MECHS, 0xFF]
 
 LONG_AGO = 30 * 24 * 3600 + 1
 LIFETIMES = [0, 0, 0, 1000, 30 * 24 * 3600, LONG_AGO, 2**31 + 5]
-NUMBERS = [0, 1, 7, 100, 2**32, 2**63, 2**64 - 1]
+# No sum reaches 2**63: memcached looks for a minus sign in the memory beyond such a number.
+NUMBERS = [0, 1, 7, 100, 2**32, 2**53 + 1, 2**55]
 
 
 class Traffic:
@@ -125,6 +126,20 @@ def compare(expected_side, actual_side, pipelines=PIPELINES):
 def test_the_proxy_answers_as_one_memcached(fleet, start_memcached, start_proxy, seed):
     proxy = start_proxy(fleet, pool={"timeout": "20s"})
     compare(Side(start_memcached(), seed), Side(proxy, seed))
+
+
+def test_counters_have_64_bits(proxy, start_memcached):
+    requests = [
+        packet(Op.INCREMENT, "large", extras=counting(initial=2**64 - 1, ttl=0)),
+        packet(Op.INCREMENT, "small", extras=counting(initial=2, ttl=0)),
+        packet(Op.INCREMENT, "small", extras=counting(2**64 - 1)),
+        packet(Op.DECREMENT, "small", extras=counting(2**63)),
+        packet(Op.INCREMENT, "small", extras=counting(2**63)),
+    ]
+    for target in (start_memcached(), proxy):
+        with BinaryClient(target) as client:
+            counts = [int.from_bytes(response.value) for response in client.pipeline(requests)]
+        assert counts == [2**64 - 1, 2, 1, 0, 2**63]
 
 
 @pytest.mark.parametrize("seed", SEEDS[::2])
