@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from busy import BusyLoad
-from harness import run_mcring, wait_until
+from harness import features_of, run_mcring, wait_until
 from harness.binary import BinaryClient
 from harness.proxy import setting_lines
 from harness.tls import authority
@@ -67,8 +67,10 @@ class Rig:
 
     def write(self, items):
         self.rest()  # a mirror that has only just begun may hide or drop what it is sent
-        self.client.set_many(items)
-        self.rest()
+        # Just after a reload, a write follows as a copy, which without meta is a delete.
+        for _ in range(1 if "meta" in features_of() else 2):
+            self.client.set_many(items)
+            self.rest()
 
     def read(self):
         return self.client.get_many(OLD)
