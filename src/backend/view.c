@@ -154,7 +154,9 @@ void view_adopt(const struct snapshot *snapshot)
     for (size_t i = 0; i < view->layout->pool_count; i++) {
         const struct pool *pool = &view->layout->pools[i];
         view->has_policies |= snapshot->handovers[i].progress || pool->config->replicas > 1 ||
-                              pool->config->hot_cache || !view_is_settled(view, pool);
+                              pool->config->hot_cache ||
+                              (snapshot->shared && pool->config->failover) ||
+                              !view_is_settled(view, pool);
     }
     links_seal(); /* a key's position may differ from here on */
     set_lanes(held, snapshot);

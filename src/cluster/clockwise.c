@@ -1,5 +1,6 @@
 /* Choosing members clockwise from a key: its replicas, or a stand-in for its owner. */
 #include "cluster/pool.h"
+#include "cluster/server.h"
 
 /* A walk this long is looking for a rare member, which the ring's index finds sooner. */
 enum { WALK_STEPS_MAX = 64 };
@@ -71,6 +72,17 @@ size_t pool_replicas(const struct pool *pool, uint32_t position,
         replicas[choice.count] = pool_walk(pool, point, choice_accepts, &choice);
     }
     return wanted;
+}
+
+static bool is_elsewhere(const struct member *member, const void *server)
+{
+    return !server_is_same(member->server, server);
+}
+
+const struct member *pool_successor(const struct pool *pool, uint32_t position,
+                                    const struct member *owner)
+{
+    return pool_walk(pool, ring_find(pool->ring, position), is_elsewhere, owner->server);
 }
 
 static bool caller_accepts(const struct member *member, const void *context)

@@ -67,20 +67,35 @@ void copies_forget_before(struct copies *copies, uint64_t time)
     pthread_mutex_unlock(&copies->mutex);
 }
 
-bool copies_condemn(struct copies *copies)
+bool copies_condemn(struct copies *copies, uint64_t since)
 {
+    struct copied_keys spared = STAILQ_HEAD_INITIALIZER(spared);
     pthread_mutex_lock(&copies->mutex);
+    copies->bytes = copies->newest = 0;
+    for (struct copied_key *next; (next = STAILQ_FIRST(&copies->keys)) && next->time < since;) {
+        STAILQ_REMOVE_HEAD(&copies->keys, entry);
+        STAILQ_INSERT_TAIL(&spared, next, entry);
+        copies->bytes += size_of(next);
+        copies->newest = next->time;
+    }
+    if (copies->crowded_out >= since)
+        copies->crowded_out = 0;
+    bool had_keys = !STAILQ_EMPTY(&copies->keys);
+
     pthread_mutex_lock(&condemned.mutex);
-    bool had_keys = copies->bytes > 0;
     if (!condemned.has_keys)
         STAILQ_INIT(&condemned.keys);
     STAILQ_CONCAT(&condemned.keys, &copies->keys);
     condemned.has_keys = !STAILQ_EMPTY(&condemned.keys);
-    copies->bytes = 0;
-    copies->newest = copies->crowded_out = 0;
     pthread_mutex_unlock(&condemned.mutex);
+    STAILQ_CONCAT(&copies->keys, &spared);
     pthread_mutex_unlock(&copies->mutex);
     return had_keys;
+}
+
+bool copies_any_condemned(void)
+{
+    return condemned.has_keys;
 }
 
 struct copied_key *copies_take_condemned(void)

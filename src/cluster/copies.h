@@ -41,8 +41,10 @@ void copies_add(struct copies *copies, uint32_t space, const char *key, size_t l
 
 void copies_forget_before(struct copies *copies, uint64_t time);
 
-/* Moves them all to one queue of keys that are to be deleted. Returns whether there were any. */
-bool copies_condemn(struct copies *copies);
+/* Moves those from `since` on to one queue of keys to delete. Returns whether there were any. */
+bool copies_condemn(struct copies *copies, uint64_t since);
+
+bool copies_any_condemned(void);
 
 /* The next of that queue, for the caller to free; or NULL. */
 struct copied_key *copies_take_condemned(void);

@@ -5,6 +5,7 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "cluster/bell.h"
 #include "cluster/observer.h"
 
 static uint32_t last_id;
@@ -91,8 +92,11 @@ void ledger_arm(struct ledger *ledger, struct watermark *watermark)
 
 void ledger_lose_track(struct ledger *ledger)
 {
+    bool is_news = ledger->blanket.token != WATERMARK_PENDING;
     ledger_arm(ledger, &ledger->blanket);
     ledger->losses++;
+    if (is_news)
+        bell_ring();
 }
 
 bool ledger_was_in_use(const struct ledger *ledger, struct missed_record record)
@@ -199,6 +203,7 @@ static void owe_flush(struct ledger *ledger)
     debt->serial++;
     debt->due_lost = debt->due > clock_now();
     store_debt(ledger, true);
+    bell_ring();
 }
 
 static void owe_flush_if_due(struct ledger *ledger)
@@ -250,6 +255,7 @@ void ledger_flush_paid(struct ledger *ledger, uint64_t serial)
         /* The flush came too late for what other members have copied from it. */
         ledger->losses += ledger->is_source;
         store_debt(ledger, false);
+        bell_ring();
     }
     pthread_mutex_unlock(&ledger->mutex);
 }

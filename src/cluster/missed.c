@@ -8,6 +8,7 @@
 #include <xxhash.h>
 
 #include "base/alloc.h"
+#include "cluster/bell.h"
 #include "cluster/observer.h"
 
 /* A record's share of malloc's bookkeeping and of the buckets. */
@@ -165,7 +166,10 @@ bool missed_add(struct missed *missed, const char *key, size_t length, struct mi
         observer->record(missed, key, length, &record);
     if (entry)
         entry->record = record;
+    bool is_first = missed->is_observed && !link && missed->count == 1;
     pthread_mutex_unlock(&missed->mutex);
+    if (is_first)
+        bell_ring();
     return entry != NULL;
 }
 

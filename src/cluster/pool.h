@@ -73,6 +73,10 @@ static inline const struct member *pool_owner(const struct pool *pool, uint32_t 
 size_t pool_replicas(const struct pool *pool, uint32_t position,
                      const struct member *replicas[REPLICAS_MAX]);
 
+/* The first member clockwise from `position` that is on another server than `owner`, or NULL. */
+const struct member *pool_successor(const struct pool *pool, uint32_t position,
+                                    const struct member *owner);
+
 /* The first member clockwise from `position` that `accept` takes, or NULL. */
 const struct member *pool_first_accepted(const struct pool *pool, uint32_t position,
                                          bool (*accept)(const struct member *member));

@@ -8,6 +8,7 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/log.h"
+#include "cluster/bell.h"
 #include "cluster/known.h"
 #include "cluster/observer.h"
 #include "cluster/unwatched.h"
@@ -317,8 +318,10 @@ void server_failed(struct server *server, unsigned failures, const char *cause)
     server->answering_since = 0;
     server->troubled_at = clock_now();
     if (atomic_fetch_add(&server->failures, failures) + failures >= FAILURES_UNTIL_DOWN &&
-        set_health(server, cause))
+        set_health(server, cause)) {
+        bell_ring();
         log_warning("server %s is down: %s", server->address.text, cause);
+    }
 }
 
 void server_mark_up(struct server *server)

@@ -345,6 +345,7 @@ struct snapshot *snapshot_create_shared(struct snapshot *before,
     struct layout *layout = shared->layout;
     struct snapshot *snapshot = snapshot_new(before, layout);
     snapshot->shared = true;
+    snapshot->is_switching = shared->history.held_open;
     snapshot->leaves_sweep = !shared->sweeps;
     for (size_t i = 0; i < shared->history.other_count; i++)
         hold_members(snapshot, shared->history.others[i]);

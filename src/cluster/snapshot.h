@@ -20,6 +20,7 @@ struct snapshot {
     struct regained *regained; /* one for each of those */
     size_t server_count;
     bool shared;                              /* other proxies of a group route alike */
+    bool is_switching;                        /* or some of them by another placement */
     bool leaves_sweep;                        /* to one of them */
     const struct snapshot *_Atomic successor; /* NULL until one is made */
 };

@@ -102,16 +102,6 @@ static void validate_files(struct draft *draft)
     etcd_files_free(&files);
 }
 
-static void warn_about_failover(struct draft *draft)
-{
-    const struct config *config = draft->config;
-    for (size_t i = 0; i < config->pool_count; i++)
-        if (config->pools[i].failover)
-            report_warning(&draft->source, section_line(&draft->pools[i], "failover"),
-                           "failover with etcd can serve stale values, for up to its duration, "
-                           "while proxies disagree on a server's health: use replicas = 2 instead");
-}
-
 void etcd_settings_validate(struct draft *draft)
 {
     const struct config *config = draft->config;
@@ -126,7 +116,6 @@ void etcd_settings_validate(struct draft *draft)
                          "handover_with cannot go with etcd, through which the group makes the "
                          "three passes by itself: remove handover_with");
         validate_files(draft);
-        warn_about_failover(draft);
         if (!uses_tls(config) && !proxy->flawed)
             warn_about_tls(draft, "an https:// URL in etcd");
     } else if (!proxy->flawed) {

@@ -17,25 +17,28 @@ static char *address_in(const char *rest)
     return allocated(strndup(rest, slash ? (size_t)(slash - rest) : 0));
 }
 
-static bool is_orphan(const char *rest)
+static const char *member_in(const char *rest)
 {
     const char *slash = strrchr(rest, '/');
-    return !slash || !json_object_get(session_list("members/"), slash + 1);
+    return slash ? slash + 1 : "";
 }
 
-static void take_over(const char *kind, bool only_orphans, json_t *distrusted, struct txn *txn)
+/* `distrusted` gets the addresses as keys, and `losers` the members. */
+static void take_over(const char *kind, bool only_orphans, json_t *distrusted, json_t *losers,
+                      struct txn *txn)
 {
     json_t *keys = session_list(kind);
     const char *rest;
-    json_t *value;
-    json_object_foreach (keys, rest, value) {
-        if ((only_orphans && !is_orphan(rest)) || !txn_has_room(txn))
+    json_t *unused;
+    json_object_foreach (keys, rest, unused) {
+        bool is_orphan = !json_object_get(session_list("members/"), member_in(rest));
+        if ((only_orphans && !is_orphan) || !txn_has_room(txn))
             continue;
         txn_expect(txn, session_get("%s%s", kind, rest).revision, "%s%s", kind, rest);
         txn_delete(txn, "%s%s", kind, rest);
         char *address = address_in(rest);
-        if (!json_is_false(json_object_get(value, "records")))
-            json_object_set_new(distrusted, address, json_true());
+        json_object_set_new(distrusted, address, json_true());
+        json_object_set_new(losers, member_in(rest), json_true());
         free(address);
     }
 }
@@ -43,16 +46,20 @@ static void take_over(const char *kind, bool only_orphans, json_t *distrusted, s
 void collector_distrust(struct agreement *draft, struct txn *txn)
 {
     json_t *distrusted = json_object();
-    take_over("lost/", false, distrusted, txn);
-    take_over("debts/", true, distrusted, txn);
+    json_t *losers = json_object();
+    take_over("lost/", false, distrusted, losers, txn);
+    take_over("debts/", true, distrusted, losers, txn);
     const char *address;
     json_t *unused;
     json_object_foreach (distrusted, address, unused)
         log_limited("server %s has missed writes whose keys the group no longer knows, so all that "
                     "it holds now counts as absent",
                     address);
+    const char *loser =
+        json_object_size(losers) == 1 ? json_object_iter_key(json_object_iter(losers)) : NULL;
     if (json_object_size(distrusted) > 0)
-        marks_add_for_loss(draft, distrusted);
+        marks_add_for_loss(draft, distrusted, loser);
+    json_decref(losers);
     json_decref(distrusted);
 }
 

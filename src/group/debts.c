@@ -16,7 +16,6 @@
 
 struct claim {
     bool exists;
-    bool records; /* else it has only found the server down */
     bool relayed; /* a helper keeps up with its records */
 };
 
@@ -81,14 +80,12 @@ static struct claim claim_of(struct debt *debt)
     bool is_away = server->down || (debt->written.exists && !server->answering_since);
     if (!debt->in_use || !(is_away || has_lost || (records && !is_brief)))
         return (struct claim){0};
-    /* It stays true, since it would else flap with every batch. */
-    bool had_records = debt->written.records && debt->relay.keeps_up;
-    return (struct claim){true, records || has_lost || had_records, debt->relay.keeps_up};
+    return (struct claim){true, debt->relay.keeps_up};
 }
 
 static bool is_same(struct claim a, struct claim b)
 {
-    return a.exists == b.exists && a.records == b.records && a.relayed == b.relayed;
+    return a.exists == b.exists && a.relayed == b.relayed;
 }
 
 /* Its watermark must come after the last write that can still run, and be taken soon. */
@@ -123,8 +120,8 @@ static void write_claim(struct debt *debt)
     debt->lease = session_lease();
     debt->in_doubt = true;
     if (claim.exists)
-        txn_put(txn, json_pack("{s:b, s:b}", "records", claim.records, "relayed", claim.relayed), 0,
-                "debts/%s/%s", address, session_name());
+        txn_put(txn, json_pack("{s:b}", "relayed", claim.relayed), 0, "debts/%s/%s", address,
+                session_name());
     else
         txn_delete(txn, "debts/%s/%s", address, session_name());
     /* The first debtor tells everybody, without waiting for the leader. The rest need not. */
@@ -209,9 +206,25 @@ void debts_suspect(const char *member)
     }
 }
 
-void debts_note_distrust(struct server *server)
+void debts_note_distrust(struct server *server, const char *loser)
 {
-    debt_of(server)->spread.is_distrusted = true;
+    spread_note_loss(&debt_of(server)->spread, loser);
+}
+
+void debts_note_end(const struct snapshot *snapshot, const char *member)
+{
+    const struct debt *debt;
+    LIST_FOREACH (debt, &debts, entry)
+        spread_note_end(&debt->spread, snapshot, debt->server, member);
+}
+
+bool debts_have_copies_out(void)
+{
+    const struct debt *debt;
+    LIST_FOREACH (debt, &debts, entry)
+        if (spread_is_unfinished(&debt->spread, debt->server))
+            return true;
+    return false;
 }
 
 void debts_meet(struct server *server)
@@ -272,15 +285,14 @@ json_t *debts_pack(void)
     const struct debt *debt;
     LIST_FOREACH (debt, &debts, entry) {
         const struct server *server = debt->server;
-        json_object_set_new(packed, server->address.text,
-                            json_pack("{s:b, s:b, s:b, s:b, s:b, s:I, s:I, s:o}", "claimed",
-                                      debt->written.exists || debt->in_doubt, "records",
-                                      debt->written.records, "keeps_up", debt->relay.keeps_up,
-                                      "has_lost", losses_of(server) != debt->losses, "withheld",
-                                      server->ledger->withheld, "failed_at",
-                                      (json_int_t)debt->failed_at, "untold_until",
-                                      (json_int_t)debt->untold_until, "spread",
-                                      spread_pack(&debt->spread, server->ledger)));
+        json_object_set_new(
+            packed, server->address.text,
+            json_pack("{s:b, s:b, s:b, s:b, s:I, s:I, s:o}", "claimed",
+                      debt->written.exists || debt->in_doubt, "keeps_up", debt->relay.keeps_up,
+                      "has_lost", losses_of(server) != debt->losses, "withheld",
+                      server->ledger->withheld, "failed_at", (json_int_t)debt->failed_at,
+                      "untold_until", (json_int_t)debt->untold_until, "spread",
+                      spread_pack(&debt->spread, server->ledger)));
     }
     return packed;
 }
@@ -289,18 +301,18 @@ json_t *debts_pack(void)
 static bool unpack_debt(const char *text, json_t *packed)
 {
     struct address address;
-    int claimed, records, keeps_up, has_lost, withheld;
+    int claimed, keeps_up, has_lost, withheld;
     json_int_t failed_at, untold_until;
     if (address_parse(&address, text) ||
-        json_unpack(packed, "{s:b, s:b, s:b, s:b, s:b, s:I, s:I}", "claimed", &claimed, "records",
-                    &records, "keeps_up", &keeps_up, "has_lost", &has_lost, "withheld", &withheld,
-                    "failed_at", &failed_at, "untold_until", &untold_until) != 0)
+        json_unpack(packed, "{s:b, s:b, s:b, s:b, s:I, s:I}", "claimed", &claimed, "keeps_up",
+                    &keeps_up, "has_lost", &has_lost, "withheld", &withheld, "failed_at",
+                    &failed_at, "untold_until", &untold_until) != 0)
         return false;
     if (!claimed && !server_find(&address))
         return true;
     struct server *server = server_acquire(&address);
     struct debt *debt = debt_of(server);
-    debt->written = (struct claim){claimed, records, keeps_up};
+    debt->written = (struct claim){claimed, keeps_up};
     debt->in_doubt = claimed;
     debt->relay.keeps_up = keeps_up;
     debt->failed_at = debt->silent_at = (uint64_t)failed_at;

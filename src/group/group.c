@@ -7,6 +7,7 @@
 #include "base/alloc.h"
 #include "base/log.h"
 #include "base/timer.h"
+#include "cluster/bell.h"
 #include "group/debts.h"
 #include "group/leader.h"
 #include "group/member.h"
@@ -33,6 +34,7 @@ static struct group {
     const struct group_host *host;
     struct event_base *base;
     struct event *tick; /* NULL outside a group */
+    struct event *bell;
     char *name;
     LIST_HEAD(, waiter) waiters;
     uint64_t busy_since; /* or 0 */
@@ -200,6 +202,12 @@ static void on_tick(evutil_socket_t fd, short events, void *context)
     timer_set(group.tick, settled ? TICK : MIN(MAX(wait, BUSY_TICK), TICK));
 }
 
+static void on_bell(evutil_socket_t fd, short events, void *context)
+{
+    bell_silence();
+    on_tick(fd, events, context);
+}
+
 void group_start(struct event_base *base, const struct config *config,
                  const struct group_host *host)
 {
@@ -207,6 +215,8 @@ void group_start(struct event_base *base, const struct config *config,
                            .base = base,
                            .tick = allocated(evtimer_new(base, on_tick, NULL)),
                            .name = xstrdup(config->group)};
+    group.bell = allocated(event_new(base, bell_open(), EV_READ | EV_PERSIST, on_bell, NULL));
+    event_add(group.bell, NULL);
     session_open(base, config, poke);
     txns_start(poke);
     routing_start(host);
@@ -241,13 +251,16 @@ static bool run_loop_once(uint64_t until)
     return clock_refresh() < until;
 }
 
-/* Without its seat, the member holds up no change. */
+/* The member then holds up no change. */
 static void say_goodbye(void)
 {
     static struct attempt attempt;
     uint64_t until = clock_refresh() + GOODBYE_PATIENCE;
     struct txn *txn = txn_new();
-    txn_delete(txn, "seats/%s", session_name());
+    if (debts_have_copies_out())
+        txn_put(txn, json_pack("{s:b}", "left", true), 0, "seats/%s", session_name());
+    else
+        txn_delete(txn, "seats/%s", session_name());
     debts_bequeath(txn);
     txn_send(txn, &attempt);
     while (attempt.busy && run_loop_once(until))
@@ -271,6 +284,8 @@ void group_stop(void)
     routing_stop();
     placement_forget_secrets();
     event_free(group.tick);
+    event_free(group.bell);
+    bell_close();
     free(group.name);
     group = (struct group){0};
 }

@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "group/change.h"
 #include "group/collector.h"
+#include "group/detour.h"
 #include "group/marks.h"
 #include "group/member.h"
 #include "group/roster.h"
@@ -98,6 +99,39 @@ static bool has_finished_moving(const struct agreement *agreement, const struct 
     return agreement->stage == GROUP_MOVING;
 }
 
+static void begin_change(struct agreement *draft, const struct snapshot *snapshot)
+{
+    const char *previous_owner = detour_find_previous_owner(draft);
+    if (previous_owner) {
+        log_warning("group %s: no more hand-over, since server %s passes to another pool: the keys "
+                    "that have yet to move will miss",
+                    member_config()->group, previous_owner);
+        change_advance(draft);
+        return;
+    }
+    json_t *goal = json_incref(draft->wanted);
+    json_t *next = detour_next(draft);
+    if (!json_equal(next, agreement_goal(draft)))
+        agreement_want(draft, next);
+    bool is_detour = !json_equal(draft->wanted, goal);
+    change_begin(draft, snapshot, routing_preview(next, member_config()));
+    if (is_detour)
+        agreement_set(&draft->wanted, json_incref(goal));
+    json_decref(next);
+    json_decref(goal);
+}
+
+/* Whether a later proposal waits behind a placement that some member cannot learn. */
+static bool is_superseded(const struct agreement *draft)
+{
+    if (draft->stage != GROUP_LEARNING || json_is_null(draft->wanted) || !roster_has_problem())
+        return false;
+    json_t *next = detour_next(draft);
+    bool differs = !json_equal(next, agreement_placement(draft, json_array_get(draft->others, 0)));
+    json_decref(next);
+    return differs;
+}
+
 /* Returns whether the draft has taken a step, which holds only while the members stay as they are.
  */
 static bool take_step(struct agreement *draft, bool awaits_token)
@@ -113,7 +147,7 @@ static bool take_step(struct agreement *draft, bool awaits_token)
         change_advance(draft);
         routing_preview(NULL, NULL);
     } else if (wanted && routing_has_names(wanted)) {
-        change_begin(draft, snapshot, routing_preview(wanted, member_config()));
+        begin_change(draft, snapshot);
     } else {
         return false;
     }
@@ -177,9 +211,8 @@ static void write_agreement(int64_t revision, bool all_have_arrived)
     bool awaits_token = share_tokens(&draft);
     collector_distrust(&draft, txn);
 
-    bool is_stuck = draft.stage == GROUP_LEARNING && !json_is_null(draft.wanted) &&
-                    !all_have_arrived && roster_has_problem();
-    bool stepped = is_stuck || (all_have_arrived && !is_stuck && take_step(&draft, awaits_token));
+    bool is_stuck = !all_have_arrived && is_superseded(&draft);
+    bool stepped = is_stuck || (all_have_arrived && take_step(&draft, awaits_token));
     if (is_stuck)
         change_abandon(&draft);
     if (stepped)
@@ -241,6 +274,6 @@ void leader_tend(void)
         write_agreement(revision, json_array_size(awaited) == 0);
     give_notice(awaited);
     json_decref(awaited);
-    roster_clear_seats();
+    roster_clear_seats(member_snapshot());
     collector_tend();
 }

@@ -32,11 +32,13 @@ void marks_add(struct agreement *draft, const json_t *kept, const json_t *addres
                                     json_deep_copy(kept), "tokens", tokens));
 }
 
-void marks_add_for_loss(struct agreement *draft, const json_t *addresses)
+void marks_add_for_loss(struct agreement *draft, const json_t *addresses, const char *loser)
 {
     json_t *none = json_array();
     marks_add(draft, none, addresses);
     json_object_set_new(json_array_get(draft->marks, 0), "lost", json_true());
+    if (loser)
+        json_object_set_new(json_array_get(draft->marks, 0), "by", json_string(loser));
     json_decref(none);
 }
 

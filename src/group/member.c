@@ -245,10 +245,15 @@ static json_t *describe(void)
         json_object_set_new(
             fingerprints, layout->pools[i].config->name,
             json_sprintf("%016" PRIx64, layout_pool_fingerprint(layout, &layout->pools[i])));
+    json_t *ports = json_object();
+    for (size_t i = 0; i < member.own->listen_count; i++)
+        if (member.own->listen[i].pool)
+            json_object_set_new(ports, member.own->listen[i].pool, json_true());
     const char *problem = member.refusal ? "it refuses the placement in etcd" : member.lack;
-    return json_pack("{s:i, s:s, s:s, s:o, s:I, s:b, s:s?}", "format", AGREEMENT_FORMAT, "name",
-                     session_name(), "version", PACKAGE_VERSION, "fingerprints", fingerprints,
-                     "step", member.step, "file_differs", member.file_differs, "problem", problem);
+    return json_pack("{s:i, s:s, s:s, s:o, s:o, s:I, s:b, s:s?}", "format", AGREEMENT_FORMAT,
+                     "name", session_name(), "version", PACKAGE_VERSION, "fingerprints",
+                     fingerprints, "ports", ports, "step", member.step, "file_differs",
+                     member.file_differs, "problem", problem);
 }
 
 static void follow_etcd(void)

@@ -32,7 +32,7 @@ static size_t secret_count;
 struct fields {
     const char *name, *distribution, *hash, *digest, *tag, *skip_prefix, *discover;
     json_t *prefixes, *servers, *discovered;
-    json_int_t vnodes, replicas, handover_ms;
+    json_int_t vnodes, replicas, handover_ms, failover_ms;
     int sweep, port_only;
 };
 
@@ -91,7 +91,7 @@ static json_t *describe_pool(const struct pool *pool)
     }
     char tag[] = {hasher->tag[0], hasher->tag[1], '\0'};
     bool keyed = hasher->function == hash_function_find("siphash");
-    return allocated(json_pack(
+    json_t *described = allocated(json_pack(
         "{s:s, s:o, s:s, s:I, s:s, s:s, s:s, s:s, s:I, s:I, s:b, s:b, s:o, s:s, s:o}", "name",
         config->name, "prefixes", prefixes, "distribution",
         distributions[config->placement.distribution], "vnodes",
@@ -101,6 +101,10 @@ static json_t *describe_pool(const struct pool *pool)
         (json_int_t)config->replicas, "handover_ms", (json_int_t)(config->handover / MILLISECOND),
         "sweep", config->sweep, "port_only", config->port_only, "servers", servers, "discover",
         config->discover ? config->discover->text : "", "discovered", discovered));
+    if (config->failover)
+        json_object_set_new(described, "failover_ms",
+                            json_integer((json_int_t)(config->failover / MILLISECOND)));
+    return described;
 }
 
 json_t *placement_of(const struct layout *layout)
@@ -132,15 +136,17 @@ struct placement_id placement_file_id(const json_t *placement)
 
 static bool read_pool(const json_t *placement, size_t index, struct fields *pool)
 {
+    pool->failover_ms = 0;
     return json_unpack(
                json_array_get(placement, index),
-               "{s:s, s:o, s:s, s:I, s:s, s:s, s:s, s:s, s:I, s:I, s:b, s:b, s:o, s:s, s:o}",
+               "{s:s, s:o, s:s, s:I, s:s, s:s, s:s, s:s, s:I, s:I, s:b, s:b, s:o, s:s, s:o, s?I}",
                "name", &pool->name, "prefixes", &pool->prefixes, "distribution",
                &pool->distribution, "vnodes", &pool->vnodes, "hash", &pool->hash, "hash_key_digest",
                &pool->digest, "hash_tag", &pool->tag, "hash_skip_prefix", &pool->skip_prefix,
                "replicas", &pool->replicas, "handover_ms", &pool->handover_ms, "sweep",
                &pool->sweep, "port_only", &pool->port_only, "servers", &pool->servers, "discover",
-               &pool->discover, "discovered", &pool->discovered) == 0;
+               &pool->discover, "discovered", &pool->discovered, "failover_ms",
+               &pool->failover_ms) == 0;
 }
 
 static bool read_server(const struct fields *pool, size_t index, struct server_fields *server)
@@ -195,6 +201,8 @@ static const char *check_pool(const struct fields *pool)
         return "a pool has a distribution or a hash that this release does not know";
     if (pool->vnodes < 1 || pool->vnodes > RING_POINTS_MAX || pool->replicas < 1 ||
         pool->replicas > REPLICAS_MAX || pool->handover_ms < 0 || pool->handover_ms > UINT32_MAX ||
+        (pool->failover_ms &&
+         (pool->failover_ms < 1000 || pool->failover_ms > UINT32_MAX || pool->replicas > 1)) ||
         (*pool->tag && strlen(pool->tag) != 2) ||
         (*pool->discover && !is_address(pool->discover)) || !json_is_array(pool->prefixes))
         return "a pool has a setting that is out of range";
@@ -299,8 +307,7 @@ static void build_pool(struct pool_config *config, struct discovery *found,
     config->handover = (uint64_t)pool->handover_ms * MILLISECOND;
     config->sweep = pool->sweep;
     config->port_only = pool->port_only;
-    if (config->replicas > 1)
-        config->failover = 0;
+    config->failover = (uint64_t)pool->failover_ms * MILLISECOND;
     build_rules(&config->placement, pool);
     build_servers(config, found, pool);
 }

@@ -1,6 +1,6 @@
 /*
  * What a group shares of a configuration, as JSON: the pools' servers, all else that decides where
- * a key goes, and `handover` and `sweep`. It holds only a digest of a secret.
+ * a key goes, and `failover`, `handover` and `sweep`. It holds only a digest of a secret.
  */
 #pragma once
 

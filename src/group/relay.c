@@ -87,7 +87,7 @@ static void drop_relayed(struct relay *relay, const struct snapshot *snapshot,
         if (stand_in &&
             !missed_add(&stand_in->ledger->missed, write.key, write.length,
                         (struct missed_record){.space = write.record.space}, &displaced))
-            ledger_arm(stand_in->ledger, &stand_in->ledger->stand_in);
+            ledger_lose_track(stand_in->ledger);
         missed_remove(&ledger->missed, write.key, write.length,
                       (uint32_t)json_integer_value(json_array_get(notes, 0)));
     }

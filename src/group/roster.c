@@ -26,6 +26,12 @@ static const char *problem_of(const json_t *member)
     return json_string_value(json_object_get(member, "problem"));
 }
 
+/* It has said goodbye, but left copies that may yet turn out to be stale. */
+static bool has_left(const json_t *seat)
+{
+    return json_is_true(json_object_get(seat, "left"));
+}
+
 json_t *roster_awaited(json_int_t step)
 {
     json_t *awaited = json_array();
@@ -37,7 +43,7 @@ json_t *roster_awaited(json_int_t step)
         if (json_integer_value(json_object_get(value, "step")) != step)
             add(awaited, name, problem_of(value) ? problem_of(value) : "it has not answered");
     json_object_foreach (seats, name, value)
-        if (!json_object_get(members, name))
+        if (!json_object_get(members, name) && !has_left(value))
             add(awaited, name, "it has vanished, and has one more lease to return");
     return awaited;
 }
@@ -75,7 +81,33 @@ bool roster_has_problem(void)
     return found;
 }
 
-void roster_clear_seats(void)
+bool roster_has_port(const char *pool)
+{
+    json_t *members = session_list("members/");
+    const char *name;
+    json_t *value;
+    bool found = false;
+    json_object_foreach (members, name, value)
+        found |= json_object_get(json_object_get(value, "ports"), pool) != NULL;
+    return found;
+}
+
+static void clear_seat(struct txn *txn, const struct snapshot *snapshot, const char *name,
+                       const json_t *seat)
+{
+    txn_expect(txn, 0, "members/%s", name);
+    txn_delete(txn, "seats/%s", name);
+    debts_note_end(snapshot, name);
+    if (has_left(seat))
+        return;
+    log_warning("the group goes on without %s, which has vanished. If it died with missed "
+                "writes that it had not told etcd of, on a server that failed for it "
+                "alone, those keys stay stale until their next write or max_ttl",
+                name);
+    debts_presume(txn, name);
+}
+
+void roster_clear_seats(const struct snapshot *snapshot)
 {
     if (!attempt_is_due(&clearing))
         return;
@@ -84,24 +116,18 @@ void roster_clear_seats(void)
     json_t *still_away = json_object();
     struct txn *txn = txn_new();
     const char *name;
-    json_t *unused;
-    json_object_foreach (seats, name, unused) {
+    json_t *seat;
+    json_object_foreach (seats, name, seat) {
         if (json_object_get(members, name))
             continue;
         json_t *since = json_object_get(vanished_at, name);
         uint64_t time = since ? (uint64_t)json_integer_value(since) : clock_now();
-        if (!since)
+        if (!since && !has_left(seat))
             debts_suspect(name);
         json_object_set_new(still_away, name, json_integer((json_int_t)time));
-        if (clock_now() >= time + LEASE && txn_has_room(txn)) {
-            log_warning("the group goes on without %s, which has vanished. If it died with missed "
-                        "writes that it had not told etcd of, on a server that failed for it "
-                        "alone, those keys stay stale until their next write or max_ttl",
-                        name);
-            txn_expect(txn, 0, "members/%s", name);
-            txn_delete(txn, "seats/%s", name);
-            debts_presume(txn, name);
-        }
+        /* Either way, about two leases after the member's end. */
+        if (clock_now() >= time + (has_left(seat) ? 2 * LEASE : LEASE) && txn_has_room(txn))
+            clear_seat(txn, snapshot, name, seat);
     }
     txn_send(txn, &clearing);
     json_decref(vanished_at);

@@ -2,7 +2,8 @@
 #pragma once
 
 #include <jansson.h>
-#include <stdbool.h>
+
+#include "cluster/snapshot.h"
 
 size_t roster_size(void);
 
@@ -15,12 +16,15 @@ json_t *roster_disagreeing(void);
 /* Whether some member has said that it cannot follow. */
 bool roster_has_problem(void);
 
+/* Whether some member has a port of that pool's own. */
+bool roster_has_port(const char *pool);
+
 /*
  * Call often. Removes the seats of members that vanished a lease ago. Until then they hold up
  * changes: after an outage of etcd every lease may end at once, and the first member back must not
  * go ahead alone.
  */
-void roster_clear_seats(void);
+void roster_clear_seats(const struct snapshot *snapshot);
 
 /* For a member that does not lead. */
 void roster_forget(void);

@@ -39,8 +39,9 @@ static struct {
     LIST_HEAD(, built) layouts;
     struct held_mark *marks;
     size_t mark_count;
-    json_int_t founded; /* of the agreement that they came from */
-    json_t *asked_at;   /* when each name was first missed */
+    json_int_t founded; /* these two are of the agreement that they came from */
+    json_int_t serial;
+    json_t *asked_at; /* when each name was first missed */
     struct layout *preview;
     struct servers preview_servers;
 } routing;
@@ -232,6 +233,7 @@ static bool renew_marks(struct work *work)
 {
     const struct agreement *agreement = work->agreement;
     bool same_history = routing.founded == agreement->founded;
+    bool has_skipped = same_history && agreement->serial > routing.serial + 1;
     struct held_mark *marks = NULL;
     size_t count = 0;
     bool has_new_blanket = false;
@@ -251,8 +253,9 @@ static bool renew_marks(struct work *work)
             if (!era)
                 era = earlier ? era_retain(earlier->mark.era) : era_for(work, mark_kept(mark));
             has_new_blanket |= !earlier && !era;
-            if (!earlier && mark_is_for_loss(mark))
-                debts_note_distrust(server);
+            /* A loss that this member never saw may have been merged into another mark. */
+            if (!earlier && (mark_is_for_loss(mark) || (has_skipped && !era)))
+                debts_note_distrust(server, mark_loser(mark));
             marks[count] = hold_mark(earlier, server, mark_id(mark), token);
             marks[count++].mark.era = era_retain(era);
         }
@@ -264,6 +267,7 @@ static bool renew_marks(struct work *work)
     routing.marks = marks;
     routing.mark_count = count;
     routing.founded = agreement->founded;
+    routing.serial = agreement->serial;
     return has_new_blanket;
 }
 

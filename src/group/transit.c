@@ -67,7 +67,7 @@ static void unpack_condemned(struct decoder *in)
         if (decoder_expect(in, key.length <= KEY_MAX))
             copies_add(&copies, space, key.start, key.length, SIZE_MAX);
     }
-    copies_condemn(&copies);
+    copies_condemn(&copies, 0);
     copies_destroy(&copies);
 }
 

@@ -16,7 +16,7 @@
 /* Whether another proxy of a group may be copying this job's key. */
 static inline bool copylock_applies(const struct job *job)
 {
-    return job->view->snapshot->shared && job->target_count > 1 && !job->absent_owner;
+    return job->view->snapshot->shared && job->may_copy;
 }
 
 static inline bool copylock_permits(const struct job *job)

@@ -96,6 +96,7 @@ struct job {
     size_t replica_count;
 
     /* In a group: see copylock.h. */
+    bool may_copy; /* the item, from one target to another */
     struct copylock *copylock;
     bool has_copylock;
     bool lost_copylock;

@@ -96,11 +96,18 @@ void records_add(const struct view *view, const struct pool *pool, struct server
         overflow(pool, server, sent);
 }
 
-/* Without room, it loses all that it took as a stand-in, and none of its own keys. */
+/*
+ * Without room, it loses all that it took as a stand-in, and none of its own keys. But a group's
+ * members share only watermarks over every key.
+ */
 void records_add_stand_in(const struct view *view, const struct pool *pool, struct server *server,
                           const struct command *command)
 {
-    if (!enter(view, pool, server, command, (struct missed_record){0}))
+    if (enter(view, pool, server, command, (struct missed_record){0}))
+        return;
+    if (view->snapshot->shared)
+        ledger_lose_track(server->ledger);
+    else
         ledger_arm(server->ledger, &server->ledger->stand_in);
 }
 

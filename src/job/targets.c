@@ -6,7 +6,7 @@
 #include "base/freelist.h"
 #include "job/failover.h"
 
-enum { TARGETS_MAX = REPLICAS_MAX + HANDOVER_OWNERS_MAX + 1 };
+enum { TARGETS_MAX = REPLICAS_MAX + HANDOVER_OWNERS_MAX + 2 };
 
 struct roster {
     struct entry {
@@ -41,9 +41,9 @@ static void enrol_replicas(struct roster *roster, struct job *job, bool may_fail
     const struct member *replicas[REPLICAS_MAX];
     size_t count = pool_replicas(job->pool, job->position, replicas);
     const struct member *stand_in =
-        may_fail_over && count > 0
-            ? failover_stand_in(job->pool, job->position, replicas[0], &job->command)
-            : NULL;
+        may_fail_over && count > 0 ? failover_stand_in(job->view->snapshot, job->pool,
+                                                       job->position, replicas[0], &job->command)
+                                   : NULL;
     if (!stand_in) {
         enrol_members(roster, replicas, count, ROLE_REPLICA);
         return;
@@ -63,6 +63,16 @@ static void enrol_history(struct roster *roster, const struct job *job, size_t f
     for (size_t i = 0; i < count; i++)
         if (!job->absent_owner || !server_is_same(owners[i]->server, job->absent_owner))
             enrol_members(roster, &owners[i], 1, role);
+}
+
+static void enrol_others_stand_in(struct roster *roster, const struct job *job)
+{
+    const struct member *owner = roster->entries[0].member;
+    if (!failover_must_clear(job->view->snapshot, job->pool, owner, &job->command))
+        return;
+    const struct member *next = pool_successor(job->pool, job->position, owner);
+    if (next)
+        enrol(roster, next, next->server, ROLE_LEFTOVER);
 }
 
 static void target_init(struct target *target, struct job *job, const struct entry *entry)
@@ -110,6 +120,9 @@ void targets_find(struct job *job, const struct view *view, struct server *extra
         enrol_history(&roster, job, HANDOVER_LAYOUTS_READ, HANDOVER_LAYOUTS_MAX, ROLE_LEFTOVER);
     if (extra)
         enrol(&roster, NULL, extra, ROLE_LEFTOVER)->server = extra;
+    job->may_copy = roster.count > 1 && !job->absent_owner;
+    if (job->replica_count > 0 && !job->absent_owner)
+        enrol_others_stand_in(&roster, job);
 
     job->target_count = roster.count;
     job->targets = freelist_take(roster.count * sizeof *job->targets);

@@ -5,6 +5,7 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "cluster/unshared.h"
+#include "job/failover.h"
 #include "job/read.h"
 #include "job/records.h"
 #include "job/runner.h"
@@ -131,6 +132,7 @@ static bool policy_needs_job(const struct view *view, const struct request *requ
     const struct pool *pool = request->pool;
     const struct handover *handover = &view->snapshot->handovers[pool->index];
     return pool->config->replicas > 1 ||
+           failover_must_clear(view->snapshot, pool, owner, &request->command) ||
            (handover->progress && has_previous_owner(handover, owner, &request->command)) ||
            (!settled && is_contested(view, pool, &request->command));
 }

@@ -191,7 +191,6 @@ WARNED = [
     (POOL + "distribution = ketama\n", 3, "fnv1a_64"),
     (POOL + "distribution = modula\nhash = md5\nvnodes = 9\n", 5, "no effect"),
     (POOL + "deadline = 999ms\n", 3, "deadline is below timeout"),
-    (in_proxy("etcd = http://a:1") + "failover = 1m\n", 5, "use replicas = 2 instead"),
     (POOL + "prefix = user:*\n", 3, "not a wildcard"),
     (in_proxy("max_value_size = 1G"), 2, "memory_limit"),
     (in_proxy("handover_with = f.ini"), 2, "no effect"),

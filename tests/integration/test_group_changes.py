@@ -2,6 +2,8 @@
 
 import json
 import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from busy import BusyLoad
@@ -288,27 +290,65 @@ def test_many_changes_to_one_pool_do_not_end_the_handover_of_another(group, serv
     assert read_all(proxy, OLD) == OLD
 
 
-def test_pools_on_ports_of_their_own_change_as_one(group, servers, start_proxy):
-    """Both pools have the same keys, each with its own values."""
-    items = {"one": OLD, "two": NEW}
+def two_pools(group, servers, ports, one, two, handover="1h"):
+    lines = ["[proxy]", "admin = {admin}", f"etcd = {group.etcd.urls[0]}"]
+    lines += ["listen = {listen} pool=one", f"listen = {ports['two']} pool=two"]
+    for pool, names in (("one", one), ("two", two)):
+        lines += [f"[pool {pool}]", f"handover = {handover}", "timeout = 20s"]
+        lines += [f"server = {servers[name].address} name={name}" for name in names]
+    return "\n".join(lines) + "\n"
 
-    def text(ports, one, two):
-        lines = ["[proxy]", "admin = {admin}", f"etcd = {group.etcd.urls[0]}"]
-        lines += ["listen = {listen} pool=one", f"listen = {ports['two']} pool=two"]
-        for pool, names in (("one", one), ("two", two)):
-            lines += [f"[pool {pool}]", "handover = 1h", "timeout = 20s"]
-            lines += [f"server = {servers[name].address} name={name}" for name in names]
-        return "\n".join(lines) + "\n"
 
+def start_two_pools(group, servers, start_proxy, *pools):
+    """Both pools get the same keys, each with its own values. Returns each proxy's ports."""
     ports = [{"two": f"127.0.0.1:{free_port()}"} for _ in range(2)]
     for each in ports:
-        group.proxies.append(start_proxy(text=text(each, "a", "c")))
+        group.proxies.append(start_proxy(text=two_pools(group, servers, each, *pools)))
         each["one"] = group[-1].address
     group.settle()
-    for pool, address in ports[0].items():
+    for pool, items in (("one", OLD), ("two", NEW)):
+        with Client(ports[0][pool]) as client:
+            client.set_many(items)
+    return ports
+
+
+@pytest.mark.parametrize("handover", ["off", "1h"])
+def test_pools_that_swap_servers_never_show_each_others_values(
+    group, servers, start_proxy, handover
+):
+    ports = start_two_pools(group, servers, start_proxy, "a", "b", handover)
+    done, own = threading.Event(), {"one": OLD, "two": NEW}
+
+    def find_foreign(pool, address):
+        items, foreign = pick(own[pool], list(OLD)[:20]), []
+        stores = b"".join(
+            b"set %s 0 0 %d\r\n%s\r\n" % (k.encode(), len(v), v) for k, v in items.items()
+        )
         with Client(address) as client:
-            client.set_many(items[pool])
-    assert reload(group[0], text=text(ports[0], "ab", "d"))
+            while not done.is_set():
+                found = client.get_many(items)
+                foreign += [key for key, value in found.items() if value != items[key]]
+                client.exchange(stores)
+        return foreign
+
+    with ThreadPoolExecutor(4) as clients:
+        results = [clients.submit(find_foreign, *port) for each in ports for port in each.items()]
+        try:
+            # A start is not checked against the running placement, as a reload is.
+            third = {"two": f"127.0.0.1:{free_port()}"}
+            text = two_pools(group, servers, third, "b", "a", handover)
+            group.proxies.append(start_proxy(text=text))
+            group.settle("b")
+        finally:
+            done.set()
+    assert not any(result.result() for result in results)
+    assert group.agreement["change"] == 2
+
+
+def test_pools_on_ports_of_their_own_change_as_one(group, servers, start_proxy):
+    ports = start_two_pools(group, servers, start_proxy, "a", "c")
+    items = {"one": OLD, "two": NEW}
+    assert reload(group[0], text=two_pools(group, servers, ports[0], "ab", "d"))
     group.settle("ab")
     with Client(ports[1]["two"]) as client:
         assert client.delete("key0") == b"DELETED"

@@ -25,6 +25,7 @@ from test_chaos import server_lines
 POLICIES = {
     "plain": {},
     "sweep": {"handover": "1h", "sweep": "yes"},
+    "failover": {"failover": "1h"},
     "replicas+handover": {"replicas": 2, "handover": "1h"},
 }
 SECONDS = float(os.environ.get("MCRING_CHAOS_SECONDS", 0)) / len(POLICIES)

@@ -5,7 +5,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from grouping import PREFIX, Network, delete_all, read_all, reload, write_all
+from grouping import LEASE, PREFIX, Network, delete_all, is_name_of, read_all, reload, write_all
 from harness import wait_until
 from harness.etcd import encode
 from outages import wait_for_health
@@ -32,6 +32,10 @@ def fill(group, items):
     reload(group[0], pool={"timeout": "20s"})
     write_all(group[0], items)
     reload(group[0], pool=QUICK)
+
+
+def wait_for_claim(group, proxy):
+    wait_until(lambda: any(is_name_of(key, proxy) for key in group.under("debts/")), "its claim")
 
 
 def wait_for_records(proxy):
@@ -117,7 +121,7 @@ def test_a_member_that_ends_with_records_leaves_nothing_stale(
     deleted, kept = list(OLD)[:300], pick(OLD, list(OLD)[300:])
     network.cut()
     delete_all(debtor, deleted)
-    wait_until(lambda: any(debt["records"] for debt in group.under("debts/").values()))
+    wait_for_claim(group, debtor)
     other.wait_for_log("is withheld")
     name = group.member(debtor)["name"]
     getattr(debtor, end)()
@@ -150,7 +154,7 @@ def test_copies_go_when_their_source_lost_keys(group, fleet, network, to_etcd, p
             client.command("flush_all")
     else:
         delete_all(debtor, at_risk)
-        wait_until(lambda: any(debt["records"] for debt in group.under("debts/").values()))
+        wait_for_claim(group, debtor)
         debtor.kill()
     assert set(read_all(other, at_risk)) == at_risk
     assert any(holders(healthy, at_risk).values())
@@ -162,6 +166,32 @@ def test_copies_go_when_their_source_lost_keys(group, fleet, network, to_etcd, p
     kept = {} if loss == "flush" else pick(OLD, set(OLD) - at_risk)
     wait_until(lambda: read_all(other, OLD) == kept, "the others to be the only hits")
     assert "deleting the keys that this proxy has lately copied" in other.log
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("end", ["kill", "stop"])
+def test_copies_go_when_their_copier_ends_too(group, fleet, network, to_etcd, end):
+    other, copier = group.start(2, fleet | {"a": network}, REPLICAS)
+    debtor = group.add(other.servers, REPLICAS, etcd=f"http://{to_etcd.address}")
+    [key] = other.keys_on("a")
+    write_all(other, {key: "old"})
+    names = [group.member(each)["name"] for each in (debtor, copier)]
+    network.cut("reset", debtor)
+    wait_until(lambda: group.under("placement/helper/"), "a helper")
+    wait_until(lambda: {"withhold": False} in group.under("placement/owed/").values())
+    wait_until(lambda: not copier.metric("mcring_server_withheld"), "it to use the server")
+    to_etcd.cut()  # so it cannot pass the key on
+    delete_all(debtor, [key])
+    debtor.kill()
+    with copier.client() as client:
+        assert client.command(f"append {key} 0 0 1\r\n+") == b"STORED"
+    assert len(holders(fleet, [key])[key]) == 2
+
+    getattr(copier, end)()
+    for name in names:
+        group.end_lease(name)
+    wait_until(lambda: "has gone before it could" in other.log, "its seat to go", 3 * LEASE)
+    wait_until(lambda: not read_all(other, [key]), "the copy to be hidden")
 
 
 def test_a_failed_write_clears_what_another_member_moves(group, fleet, network, to_etcd, cleanup):
@@ -207,6 +237,78 @@ def test_a_brief_partition_leaves_no_old_value_on_a_replica(group, fleet, networ
 
     wait_until(was_brief, "a partition that is brief")
     assert not holders(fleet, [key])[key]
+
+
+def test_a_copy_goes_if_its_source_fails_before_it_has_a_helper(group, fleet, network):
+    [proxy] = group.start(1, fleet | {"a": network}, REPLICAS)
+    [key] = proxy.keys_on("a")
+    write_all(proxy, {key: "old"})
+    [replica] = set(holders(fleet, [key])[key]) - {"a"}
+
+    def was_in_time():
+        """Stands for a member that the server has failed first."""
+        write_all(proxy, {key: "old"})
+        since = len(proxy.log)
+        group.etcd.put(f"{PREFIX}members/lonely", "{}")
+        group.etcd.put(f"{PREFIX}debts/{network.address}/lonely", '{"relayed": true}')
+        wait_until(lambda: group.under("placement/owed/"), "the debt to be known")
+        proxy.http("/group")  # by now it has heard
+        with proxy.client() as client:
+            client.command(f"append {key} 0 0 1\r\n+")
+            network.cut()
+            client.get(key)
+        proxy.wait_for_log("is withheld", since=since)
+        in_time = not group.under("placement/helper/") and "lately copied" in proxy.log[since:]
+        group.etcd.delete(f"{PREFIX}debts/{network.address}/lonely")
+        if not in_time:
+            network.mend()
+            group.wait_until_paid()
+        return in_time
+
+    wait_until(was_in_time, "a failure before there is a helper")
+    wait_until(lambda: not fleet[replica].get(key), "the copy to go")
+
+
+def test_a_write_at_the_owner_clears_the_stand_in_of_another_member(group, fleet, network, to_etcd):
+    pool = {"failover": "1h"}
+    [other] = group.start(1, fleet | {"a": network}, pool)
+    lonely = group.add(other.servers, pool, etcd=f"http://{to_etcd.address}")
+    [key] = other.keys_on("a")
+    other.freeze()  # or it would become the helper, and end the failover
+    network.cut("reset", lonely)
+    wait_for_claim(group, lonely)
+    wait_for_health(lonely, "a", up=False)
+    to_etcd.cut()
+    other.thaw()
+    wait_until(lambda: group.under("placement/helper/"), "the other to have heard")
+
+    write_all(lonely, {key: "old"})
+    assert read_all(lonely, [key]) == {key: b"old"}
+    write_all(other, {key: "new"})
+    assert not read_all(lonely, [key])
+
+
+def test_members_agree_on_a_stand_in_when_it_fails_too(group, fleet, cleanup):
+    ways = {name: cleanup.enter_context(Network(fleet[name].address)) for name in fleet}
+    first, second = group.start(2, ways, {"failover": "1h"})
+    [key] = first.keys_on("a")
+
+    def fail(name):
+        ways[name].cut()
+        for proxy in group:
+            wait_for_health(proxy, name, up=False)
+
+    fail("a")
+    write_all(first, {key: "old"})
+    assert read_all(second, [key]) == {key: b"old"}
+    [stand_in] = holders(fleet, [key])[key]
+    fail(stand_in)
+    with second.client() as client:
+        client.set(key, "new")
+    wait_until(lambda: first.metric("mcring_server_withheld") == 2, "both to be withheld")
+    ways[stand_in].mend()
+    wait_until(lambda: first.metric("mcring_server_withheld") == 1, "the stand-in to return")
+    assert read_all(first, [key]).get(key) != b"old"
 
 
 def test_a_member_that_dies_before_it_can_report_an_outage(group, fleet, network, to_etcd):

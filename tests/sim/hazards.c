@@ -9,9 +9,8 @@ enum { EXIT_USAGE = 2 };
 
 /* In the order of their bits. */
 static const char *const known[] = {
-    "group",    "changes",  "outages",      "partitions",  "etcd",
-    "absences", "wipes",    "joins",        "kills",       "sudden-kills",
-    "flushes",  "failover", "full-records", "old-servers", "unknown-keys",
+    "group", "changes", "outages", "partitions", "etcd",         "absences",    "wipes",
+    "joins", "kills",   "flushes", "failover",   "full-records", "old-servers", "unknown-keys",
 };
 
 static unsigned hazard_named(const char *name, size_t length)
@@ -33,17 +32,12 @@ unsigned hazards_parse(const char *names)
     }
 }
 
-static void print_list(FILE *stream, const char *option, unsigned hazards)
-{
-    for (const char *before = option; hazards; hazards &= hazards - 1, before = ",")
-        fprintf(stream, "%s%s", before, known[__builtin_ctz(hazards)]);
-}
-
 void hazards_print_options(FILE *stream, unsigned hazards)
 {
     if (!hazards)
         return;
     fputs(" --groups", stream);
-    print_list(stream, " --with ", hazards & ~(unsigned)HAZARDS_USUAL);
-    print_list(stream, " --without ", HAZARDS_USUAL & ~hazards);
+    const char *before = " --without ";
+    for (unsigned absent = HAZARDS_ALL & ~hazards; absent; absent &= absent - 1, before = ",")
+        fprintf(stream, "%s%s", before, known[__builtin_ctz(absent)]);
 }

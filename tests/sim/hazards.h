@@ -13,17 +13,13 @@ enum hazard {
     HAZARD_WIPES = 1 << 6,      /* of etcd */
     HAZARD_JOINS = 1 << 7,      /* and orderly stops */
     HAZARD_KILLS = 1 << 8,
-    HAZARD_SUDDEN_KILLS = 1 << 9, /* of a member that has had no time to tell etcd of a record */
-    HAZARD_FLUSHES = 1 << 10,
-    HAZARD_FAILOVER = 1 << 11,
-    HAZARD_FULL_RECORDS = 1 << 12,
-    HAZARD_OLD_SERVERS = 1 << 13,
-    HAZARD_UNKNOWN_KEYS = 1 << 14, /* replicas miss writes whose keys the group never learns */
-    HAZARDS_ALL = (1 << 15) - 1,
+    HAZARD_FLUSHES = 1 << 9,
+    HAZARD_FAILOVER = 1 << 10,
+    HAZARD_FULL_RECORDS = 1 << 11,
+    HAZARD_OLD_SERVERS = 1 << 12,
+    HAZARD_UNKNOWN_KEYS = 1 << 13, /* replicas miss writes whose keys the group never learns */
+    HAZARDS_ALL = (1 << 14) - 1,
     HAZARDS_OF_ETCD = HAZARD_ETCD | HAZARD_ABSENCES | HAZARD_WIPES,
-
-    /* The group does not keep its promises under the others. */
-    HAZARDS_USUAL = HAZARDS_ALL & ~(HAZARD_SUDDEN_KILLS | HAZARD_FAILOVER),
 };
 
 /* From names with commas between them. Ends the program if one is unknown. */

@@ -17,6 +17,13 @@
 #define TELLING_TIME SECOND
 #define NOTICING_TIME (500 * MILLISECOND + setup.timeout)
 
+/* For a record to reach etcd; and the same, or to be cleared, where the server still answers. */
+#define UNTOLD_TIME (100 * MILLISECOND)
+#define UNCLEARED_TIME (500 * MILLISECOND + UNTOLD_TIME)
+
+/* For which a loss of keys makes a member's end matter. */
+#define LOSS_MEMORY (25 * SECOND)
+
 /* A lease that was about to be renewed, and one more for which the group keeps the seat. */
 #define LEFT_BEHIND_AFTER (2 * LEASE - 2500 * MILLISECOND)
 
@@ -138,21 +145,6 @@ static struct period reach_of(const struct mishap *mishap)
     return (struct period){mishap->time.from, mishap->time.until + fault_aftermath()};
 }
 
-bool leeway_may_have_untold(unsigned process)
-{
-    struct period lately = {now() - TELLING_TIME - setup.timeout, now()};
-    bool has_had_trouble = befell(ABSENCE, process, lately);
-    FOR_EACH_MISHAP (mishap)
-        has_had_trouble |= is_of_server(mishap) && overlap(reach_of(mishap), lately);
-    for (size_t i = 0; has_had_trouble && i < history.operation_count; i++) {
-        const struct operation *operation = history.operations[i];
-        if (operation->process == process && operation->action != ACTION_READ &&
-            overlap(time_of(operation), lately))
-            return true;
-    }
-    return false;
-}
-
 /* Whether it keeps the others from cleaning up after `cause`. */
 static bool hinders(const struct mishap *mishap, const struct mishap *cause, unsigned servers)
 {
@@ -173,15 +165,6 @@ static struct period with_cleaning(struct period period, const struct mishap *ca
                 period.until = MAX(period.until, mishap->time.until + CLEANING_TIME);
     }
     return period;
-}
-
-uint64_t leeway_end(void)
-{
-    uint64_t end = 0;
-    FOR_EACH_MISHAP (mishap)
-        if (is_of_server(mishap) || mishap->kind == ABSENCE)
-            end = MAX(end, with_cleaning(mishap->time, mishap, ~0U).until);
-    return end;
 }
 
 static bool knowledge_is_lost(struct period period)
@@ -205,24 +188,53 @@ static bool has_flush(struct period period)
     return false;
 }
 
-static bool copies_are_forgotten(const struct key *key, const struct mishap *cause,
-                                 struct period period)
+/* The time in which the leader removes the seat of a member that has ended, and acts on that. */
+static struct period farewell_of(const struct mishap *end)
 {
-    unsigned ends = 0;
-    bool copier_ends = false;
-    FOR_EACH_MISHAP (end) {
-        bool counts = end->kind >= STOP && overlap(end->time, period);
-        ends += counts;
-        copier_ends |= counts && (cause->kind < PARTITION || end->process != cause->process);
+    struct period seat = {end->time.from + LEASE, end->time.from + DRAIN_TIMEOUT + 2 * LEASE};
+    for (uint64_t before = 0; before != seat.until;) {
+        before = seat.until;
+        /* A new leader starts its count afresh. */
+        FOR_EACH_MISHAP (other)
+            if (other != end && !is_of_server(other) &&
+                overlap(other->time, (struct period){end->time.from, seat.until}))
+                seat.until = MAX(seat.until, other->time.until + 2 * LEASE);
     }
-    return copier_ends && __builtin_popcount(key->holders) > 1 &&
-           (ends > 1 || setup.record_bytes || has_flush(period));
+    return with_cleaning(seat, end, ~0U);
 }
 
-static void excuse(const struct key *key, const struct mishap *cause, struct period period)
+static bool keys_may_be_lost(struct period period, const struct mishap *copiers_end)
 {
-    if (knowledge_is_lost(period) || copies_are_forgotten(key, cause, period))
+    FOR_EACH_MISHAP (other)
+        if (other != copiers_end && other->kind >= CUT && overlap(other->time, period))
+            return true;
+    return setup.record_bytes || has_flush(period);
+}
+
+static struct period with_farewells(struct period period)
+{
+    struct period longer = period;
+    FOR_EACH_MISHAP (end)
+        if (end->kind >= STOP && overlap(end->time, period) && keys_may_be_lost(period, end))
+            longer.until = MAX(longer.until, farewell_of(end).until);
+    return longer;
+}
+
+uint64_t leeway_end(void)
+{
+    uint64_t end = 0;
+    FOR_EACH_MISHAP (mishap)
+        if (is_of_server(mishap) || mishap->kind == ABSENCE)
+            end = MAX(end, with_farewells(with_cleaning(mishap->time, mishap, ~0U)).until);
+    return end;
+}
+
+static void excuse(const struct key *key, struct period period)
+{
+    if (knowledge_is_lost(period))
         period.until = NEVER;
+    else if (__builtin_popcount(key->holders) > 1)
+        period = with_farewells(period);
     for (size_t i = 0; i < history.operation_count; i++) {
         struct operation *operation = history.operations[i];
         operation->is_excused |= operation->key == key && overlap(time_of(operation), period);
@@ -261,7 +273,30 @@ static void excuse_writes(const struct key *key, const struct mishap *mishap)
         struct period period = {write->sent, mishap->time.until};
         if (mishap->kind == PARTITION)
             period.until = MIN(period.until, write->answered);
-        excuse(key, mishap, with_cleaning(period, mishap, servers_that_matter(key)));
+        excuse(key, with_cleaning(period, mishap, servers_that_matter(key)));
+    }
+}
+
+static bool may_be_untold(const struct operation *write, unsigned servers, uint64_t killed_at)
+{
+    FOR_EACH_MISHAP (trouble) {
+        uint64_t window = trouble->kind == AILMENT ? UNCLEARED_TIME : UNTOLD_TIME;
+        bool is_own = trouble->kind < PARTITION || trouble->process == write->process;
+        if (is_of_server(trouble) && is_own && trouble->servers & servers &&
+            overlap(reach_of(trouble), time_of(write)) && write->answered + window >= killed_at)
+            return true;
+    }
+    return false;
+}
+
+static void excuse_last_writes(const struct key *key, const struct mishap *kill)
+{
+    for (size_t i = 0; i < history.operation_count; i++) {
+        const struct operation *write = history.operations[i];
+        if (write->process == kill->process && write->action != ACTION_READ &&
+            concerns(write, key) && write->sent <= kill->time.from &&
+            may_be_untold(write, servers_that_matter(key), kill->time.from))
+            excuse(key, (struct period){write->sent, NEVER});
     }
 }
 
@@ -272,9 +307,11 @@ static void excuse_for(const struct key *key, const struct mishap *mishap)
         return;
     if (mishap->kind == PARTITION || mishap->kind == ABSENCE)
         excuse_writes(key, mishap);
+    else if (mishap->kind == KILL)
+        excuse_last_writes(key, mishap);
     else if (mishap->kind == AILMENT ||
              (mishap->kind == OUTAGE && !is_common_knowledge(mishap, servers)))
-        excuse(key, mishap, with_cleaning(mishap->time, mishap, servers));
+        excuse(key, with_cleaning(mishap->time, mishap, servers));
 }
 
 /* The others go on using the server. They feel it only through the keys that this member uses. */
@@ -318,6 +355,32 @@ static void add_fault(const struct mishap *mishap)
         spare_bystanders(fault, mishap);
 }
 
+static void add_fault_of_copier(const struct mishap *end)
+{
+    struct period farewell = farewell_of(end);
+    struct period lately = {farewell.from - MIN(farewell.from, LOSS_MEMORY), farewell.until};
+    bool had_trouble = false;
+    FOR_EACH_MISHAP (trouble)
+        had_trouble |= is_of_server(trouble) &&
+                       overlap(with_cleaning(reach_of(trouble), trouble, ~0U), lately);
+    if (!had_trouble || !keys_may_be_lost(lately, end))
+        return;
+    assert(history.fault_count < UPHEAVALS_MAX);
+    history.faults[history.fault_count++] =
+        (struct fault){.servers = ~0U, .from = farewell.from, .until = farewell.until};
+}
+
+/* A write may run out of time in line for the copy lock, and then find the records full. */
+static void add_fault_of_overflow(const struct operation *write)
+{
+    if (!setup.record_bytes || write->action == ACTION_READ || write->result != RESULT_FAILED ||
+        history_has_fault(~0U, write->sent, write->answered))
+        return;
+    assert(history.fault_count < UPHEAVALS_MAX);
+    history.faults[history.fault_count++] = (struct fault){
+        .servers = ~0U, .from = write->answered + 1, .until = write->answered + CLEANING_TIME};
+}
+
 static bool crosses_move(const struct operation *read)
 {
     bool moves = false;
@@ -331,11 +394,14 @@ void leeway_grant(void)
 {
     FOR_EACH_MISHAP (mishap) {
         add_fault(mishap);
+        if (mishap->kind >= STOP)
+            add_fault_of_copier(mishap);
         for (size_t i = 0; i < setup.key_count; i++)
             excuse_for(&history.keys[i], mishap);
     }
     for (size_t i = 0; i < history.operation_count; i++) {
         struct operation *operation = history.operations[i];
+        add_fault_of_overflow(operation);
         operation->is_excused |= befell(ABSENCE, operation->process, time_of(operation));
         operation->may_miss = operation->action == ACTION_READ &&
                               operation->result == RESULT_ABSENT && crosses_move(operation);

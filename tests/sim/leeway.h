@@ -7,8 +7,10 @@
  * 2. That time does not run while a member is cut off from etcd, or is dead but has its lease.
  * 3. A member that is cut off from etcd alone is left behind in the end. Its clients then get no
  *    promise, and nor do the keys that they write, until it is back.
- * 4. What a member knew is lost for good if it ends while it is cut off from etcd.
- * 5. A stale copy stays for good if the missed keys are lost, and its copier ends too.
+ * 4. What a member knew is lost for good if it ends while it is cut off from etcd. So is a write
+ *    that it missed within UNTOLD_TIME of being killed.
+ * 5. If the missed keys are lost and a copier ends too, its stale copies stay until its seat has
+ *    gone. The pool may then lose all its items.
  * 6. A wipe of etcd may cost the items of a server that failed within a lease before.
  *
  * An operation within such a time is not judged. What it leaves behind is, by those that follow.
@@ -28,9 +30,6 @@ void leeway_note_partition(unsigned process, unsigned server, uint64_t duration)
 void leeway_note_cut(unsigned process, uint64_t duration, bool is_alone); /* from etcd */
 void leeway_note_start(unsigned process);
 void leeway_note_end(unsigned process, bool is_killed);
-
-/* Whether the member may have a record that it has had no time to tell etcd of. */
-bool leeway_may_have_untold(unsigned process);
 
 /* When the group has had its time for all the trouble so far. */
 uint64_t leeway_end(void);

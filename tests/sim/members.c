@@ -149,8 +149,7 @@ void members_come_or_go(unsigned process)
         return;
     }
     bool kills = setup_has(HAZARD_KILLS) && (!setup_has(HAZARD_JOINS) || one_in(2));
-    if (!others || (!kills && daemon_state(process) != DAEMON_SERVING) ||
-        (kills && !setup_has(HAZARD_SUDDEN_KILLS) && leeway_may_have_untold(process)))
+    if (!others || (!kills && daemon_state(process) != DAEMON_SERVING))
         return;
     trace_event(kills ? "p%u is killed" : "p%u stops", process);
     leeway_note_end(process, kills);

@@ -15,7 +15,7 @@ static _Noreturn void usage(void)
 {
     fputs("usage: simulate [GROUPS] [--from SEED] [--failures MOST] [COUNT]\n"
           "       simulate [GROUPS] --seed SEED [--key KEY]\n"
-          "GROUPS is --groups [--with HAZARD,...] [--without HAZARD,...]\n",
+          "GROUPS is --groups [--without HAZARD,...]\n",
           stderr);
     exit(EXIT_USAGE);
 }
@@ -51,16 +51,17 @@ static bool run_many(uint64_t first, uint64_t count, unsigned hazards, unsigned 
 
 int main(int argc, char **argv)
 {
-    static const struct option options[] = {
-        {"seed", required_argument, NULL, 's'},    {"key", required_argument, NULL, 'k'},
-        {"from", required_argument, NULL, 'f'},    {"failures", required_argument, NULL, 'm'},
-        {"groups", no_argument, NULL, 'g'},        {"with", required_argument, NULL, 'w'},
-        {"without", required_argument, NULL, 'x'}, {0}};
+    static const struct option options[] = {{"seed", required_argument, NULL, 's'},
+                                            {"key", required_argument, NULL, 'k'},
+                                            {"from", required_argument, NULL, 'f'},
+                                            {"failures", required_argument, NULL, 'm'},
+                                            {"groups", no_argument, NULL, 'g'},
+                                            {"without", required_argument, NULL, 'x'},
+                                            {0}};
     const char *seed = NULL;
     const char *key = NULL;
     uint64_t first = 1;
-    unsigned usual = 0;
-    unsigned with = 0;
+    unsigned hazards = 0;
     unsigned without = 0;
     uint64_t enough = 1;
     for (int option; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
@@ -73,17 +74,15 @@ int main(int argc, char **argv)
         else if (option == 'm')
             enough = number_from(optarg, 1);
         else if (option == 'g')
-            usual = HAZARDS_USUAL;
-        else if (option == 'w')
-            with |= hazards_parse(optarg);
+            hazards = HAZARDS_ALL;
         else if (option == 'x')
             without |= hazards_parse(optarg);
         else
             usage();
     }
-    if (argc - optind > (seed ? 0 : 1) || (key && !seed) || ((with || without) && !usual))
+    if (argc - optind > (seed ? 0 : 1) || (key && !seed) || (without && !hazards))
         usage();
-    unsigned hazards = (usual | with) & ~without;
+    hazards &= ~without;
     uint64_t count = optind < argc ? number_from(argv[optind], 1)
                      : hazards     ? USUAL_GROUP_COUNT
                                    : USUAL_COUNT;

@@ -60,7 +60,8 @@ unsigned servers_that_matter(const struct key *key)
 {
     bool writes_fan_out = history.change_count > 0;
     for (size_t i = 0; i < POOL_COUNT; i++)
-        writes_fan_out |= setup.placement.pools[i].replicas > 1;
+        writes_fan_out |= setup.placement.pools[i].replicas > 1 ||
+                          (setup_is_group() && setup.placement.pools[i].failover);
     return setup.record_bytes && writes_fan_out ? ~0U : key->holders;
 }
 
