@@ -72,7 +72,6 @@ static struct server *server_allocate(const struct address *address)
     server->lanes = allocated(aligned_alloc(_Alignof(struct lane), lanes_size));
     memset(server->lanes, 0, lanes_size);
     server->id = ++last_id;
-    server->troubled_at = clock_now(); /* for all that this proxy knows */
     server->trouble.since = time(NULL);
     server->address = *address;
     pthread_mutex_init(&server->mutex, NULL);

@@ -61,7 +61,7 @@ void absence_prepare(const struct agreement *agreement, const struct snapshot *s
     /* What it copied from a former holder may be what the others have replaced or deleted. */
     for (size_t i = 0; i < snapshot->server_count; i++)
         if (snapshot->servers[i]->ledger->copies.newest)
-            debts_note_distrust(snapshot->servers[i], NULL);
+            debts_note_distrust(snapshot->servers[i]);
 }
 
 static bool reached_all(const struct member *const *holders, size_t count, uint32_t space,

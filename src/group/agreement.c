@@ -29,6 +29,7 @@ struct agreement agreement_found(json_t *placement)
                                   .placements = json_object(),
                                   .others = json_array(),
                                   .marks = json_array(),
+                                  .losses = json_object(),
                                   .proposed = json_array(),
                                   .departed = json_array()};
     agreement_propose(&agreement, placement);
@@ -90,8 +91,9 @@ static const char *check(const struct agreement *agreement)
     for (size_t i = 0; i < json_array_size(agreement->marks); i++)
         if (i >= AGREEMENT_MARKS_MAX || !is_mark(agreement, json_array_get(agreement->marks, i)))
             return "it has a bad watermark";
-    if (!json_is_array(agreement->marks) || !json_is_array(agreement->proposed) ||
-        !json_is_array(agreement->departed))
+    if (!json_is_array(agreement->marks) ||
+        (agreement->losses && !json_is_object(agreement->losses)) ||
+        !json_is_array(agreement->proposed) || !json_is_array(agreement->departed))
         return "a field is of the wrong kind";
     /* So that counting on from them cannot overflow. */
     json_int_t counts = agreement->serial | agreement->step | agreement->change | agreement->since;
@@ -110,17 +112,18 @@ char *agreement_read(struct agreement *agreement, json_t *json)
     if (format != AGREEMENT_FORMAT)
         return xstrdup("it is malformed: it is not a JSON object with a format");
 
-    struct agreement read;
+    struct agreement read = {0};
     const char *stage;
     int untried;
     json_error_t error;
-    if (json_unpack_ex(json, &error, 0,
-                       "{s:I, s:I, s:I, s:I, s:I, s:s, s:o, s:o, s:o, s:b, s:o, s:o, s:o, s:o}",
-                       "founded", &read.founded, "serial", &read.serial, "step", &read.step,
-                       "change", &read.change, "since", &read.since, "stage", &stage, "placements",
-                       &read.placements, "current", &read.current, "others", &read.others,
-                       "untried", &untried, "wanted", &read.wanted, "marks", &read.marks,
-                       "proposed", &read.proposed, "departed", &read.departed) != 0)
+    if (json_unpack_ex(
+            json, &error, 0,
+            "{s:I, s:I, s:I, s:I, s:I, s:s, s:o, s:o, s:o, s:b, s:o, s:o, s:o, s:o, s?o}",
+            "founded", &read.founded, "serial", &read.serial, "step", &read.step, "change",
+            &read.change, "since", &read.since, "stage", &stage, "placements", &read.placements,
+            "current", &read.current, "others", &read.others, "untried", &untried, "wanted",
+            &read.wanted, "marks", &read.marks, "proposed", &read.proposed, "departed",
+            &read.departed, "losses", &read.losses) != 0)
         return xasprintf("it is malformed: %s", error.text);
     for (read.stage = GROUP_STABLE; strcmp(group_stage_names[read.stage], stage) != 0; read.stage++)
         if (read.stage == GROUP_DELETING)
@@ -137,13 +140,13 @@ char *agreement_read(struct agreement *agreement, json_t *json)
 json_t *agreement_write(const struct agreement *agreement)
 {
     return allocated(json_pack(
-        "{s:i, s:I, s:I, s:I, s:I, s:I, s:s, s:O, s:O, s:b, s:O, s:O, s:O, s:O, s:O}", "format",
-        AGREEMENT_FORMAT, "founded", agreement->founded, "serial", agreement->serial, "step",
-        agreement->step, "change", agreement->change, "since", agreement->since, "stage",
+        "{s:i, s:I, s:I, s:I, s:I, s:I, s:s, s:O, s:O, s:b, s:O, s:O, s:O, s:O, s:O, s:O}",
+        "format", AGREEMENT_FORMAT, "founded", agreement->founded, "serial", agreement->serial,
+        "step", agreement->step, "change", agreement->change, "since", agreement->since, "stage",
         group_stage_names[agreement->stage], "current", agreement->current, "others",
         agreement->others, "untried", agreement->untried, "wanted", agreement->wanted, "placements",
         agreement->placements, "marks", agreement->marks, "proposed", agreement->proposed,
-        "departed", agreement->departed));
+        "departed", agreement->departed, "losses", agreement->losses));
 }
 
 /* Placements and ids are never edited, so they are shared. */
@@ -156,6 +159,7 @@ struct agreement agreement_draft(const struct agreement *agreement)
     draft.others = json_copy(agreement->others);
     draft.wanted = json_incref(agreement->wanted);
     draft.marks = json_deep_copy(agreement->marks);
+    draft.losses = agreement->losses ? json_copy(agreement->losses) : json_object();
     draft.proposed = json_copy(agreement->proposed);
     draft.departed = json_copy(agreement->departed);
     return draft;
@@ -188,7 +192,7 @@ void agreement_free(struct agreement *agreement)
 {
     json_t *fields[] = {agreement->placements, agreement->current, agreement->others,
                         agreement->wanted,     agreement->marks,   agreement->proposed,
-                        agreement->departed};
+                        agreement->departed,   agreement->losses};
     for (size_t i = 0; i < ARRAY_LENGTH(fields); i++)
         json_decref(fields[i]);
     *agreement = (struct agreement){0};

@@ -39,6 +39,7 @@ struct agreement {
     json_t *wanted;     /* the id of a proposal that waits its turn, or null */
 
     json_t *marks;    /* watermarks, newest first: see marks.h */
+    json_t *losses;   /* by address, the serial at which keys that it had missed were last lost */
     json_t *proposed; /* [file id, serial] for each proposal of a file, oldest first */
     json_t
         *departed; /* the addresses that have left, oldest first; with "" once some are forgotten */

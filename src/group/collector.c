@@ -7,8 +7,13 @@
 #include "base/log.h"
 #include "group/marks.h"
 #include "group/session.h"
+#include "group/spread.h"
+
+/* A member that died before a copier did has lost its lease within this. */
+#define COPIER_MEMORY (2 * LEASE)
 
 static struct attempt attempt;
+static json_t *orphaned_at; /* by the rest of a key under copiers/; or NULL */
 
 /* A key's rest is ADDRESS/NAME. The address may have slashes, and the name has none. */
 static char *address_in(const char *rest)
@@ -17,50 +22,99 @@ static char *address_in(const char *rest)
     return allocated(strndup(rest, slash ? (size_t)(slash - rest) : 0));
 }
 
-static const char *member_in(const char *rest)
+static bool is_orphan(const char *rest)
 {
     const char *slash = strrchr(rest, '/');
-    return slash ? slash + 1 : "";
+    return !slash || !json_object_get(session_list("members/"), slash + 1);
 }
 
-/* `distrusted` gets the addresses as keys, and `losers` the members. */
-static void take_over(const char *kind, bool only_orphans, json_t *distrusted, json_t *losers,
-                      struct txn *txn)
+static void remove_key(struct txn *txn, const char *kind, const char *rest)
+{
+    txn_expect(txn, session_get("%s%s", kind, rest).revision, "%s%s", kind, rest);
+    txn_delete(txn, "%s%s", kind, rest);
+}
+
+static void take_over(const char *kind, bool only_orphans, json_t *distrusted, struct txn *txn)
 {
     json_t *keys = session_list(kind);
     const char *rest;
     json_t *unused;
     json_object_foreach (keys, rest, unused) {
-        bool is_orphan = !json_object_get(session_list("members/"), member_in(rest));
-        if ((only_orphans && !is_orphan) || !txn_has_room(txn))
+        if ((only_orphans && !is_orphan(rest)) || !txn_has_room(txn))
             continue;
-        txn_expect(txn, session_get("%s%s", kind, rest).revision, "%s%s", kind, rest);
-        txn_delete(txn, "%s%s", kind, rest);
+        remove_key(txn, kind, rest);
         char *address = address_in(rest);
+        log_limited("server %s has missed writes whose keys the group no longer knows, so all that "
+                    "it holds now counts as absent",
+                    address);
         json_object_set_new(distrusted, address, json_true());
-        json_object_set_new(losers, member_in(rest), json_true());
         free(address);
     }
 }
 
-void collector_distrust(struct agreement *draft, struct txn *txn)
+static void distrust_pools_of(const char *text, const struct snapshot *snapshot, json_t *distrusted)
+{
+    log_limited("a proxy has gone before it could delete what it copied from server %s, which may "
+                "have been stale: all that the servers of its pools hold now counts as absent",
+                text);
+    struct address address;
+    const struct server *server = address_parse(&address, text) ? NULL : server_find(&address);
+    for (size_t i = 0; server && i < snapshot->server_count; i++)
+        if (spread_reaches(snapshot, server, snapshot->servers[i]))
+            json_object_set_new(distrusted, snapshot->servers[i]->address.text, json_true());
+}
+
+/* Whether every write that the server had missed when the copier ended has been made up for. */
+static bool is_harmless(const char *address, uint64_t since)
+{
+    const json_t *flag = json_object_get(session_list("placement/owed/"), address);
+    return !flag || (!json_is_true(json_object_get(flag, "withhold")) &&
+                     clock_now() >= since + COPIER_MEMORY);
+}
+
+static void take_over_copies(const struct agreement *draft, const struct snapshot *snapshot,
+                             json_t *distrusted, struct txn *txn)
+{
+    json_t *keys = session_list("copiers/");
+    json_t *lost_now = json_copy(distrusted);
+    json_t *remaining = json_object();
+    const char *rest;
+    json_t *value;
+    json_object_foreach (keys, rest, value) {
+        if (!is_orphan(rest))
+            continue;
+        const json_t *noted = json_object_get(orphaned_at, rest);
+        uint64_t since = noted ? (uint64_t)json_integer_value(noted) : clock_now();
+        json_object_set_new(remaining, rest, json_integer((json_int_t)since));
+        char *address = address_in(rest);
+        const json_t *loss = json_object_get(draft->losses, address);
+        bool is_stale = json_object_get(lost_now, address) ||
+                        (loss && !json_equal(loss, json_object_get(value, "made_up")));
+        if ((is_stale || is_harmless(address, since)) && txn_has_room(txn)) {
+            remove_key(txn, "copiers/", rest);
+            if (is_stale)
+                distrust_pools_of(address, snapshot, distrusted);
+        }
+        free(address);
+    }
+    agreement_set(&orphaned_at, remaining);
+    json_decref(lost_now);
+}
+
+void collector_distrust(struct agreement *draft, const struct snapshot *snapshot, struct txn *txn)
 {
     json_t *distrusted = json_object();
-    json_t *losers = json_object();
-    take_over("lost/", false, distrusted, losers, txn);
-    take_over("debts/", true, distrusted, losers, txn);
-    const char *address;
-    json_t *unused;
-    json_object_foreach (distrusted, address, unused)
-        log_limited("server %s has missed writes whose keys the group no longer knows, so all that "
-                    "it holds now counts as absent",
-                    address);
-    const char *loser =
-        json_object_size(losers) == 1 ? json_object_iter_key(json_object_iter(losers)) : NULL;
+    take_over("lost/", false, distrusted, txn);
+    take_over("debts/", true, distrusted, txn);
+    take_over_copies(draft, snapshot, distrusted, txn);
     if (json_object_size(distrusted) > 0)
-        marks_add_for_loss(draft, distrusted, loser);
-    json_decref(losers);
+        marks_add_for_loss(draft, distrusted);
     json_decref(distrusted);
+}
+
+void collector_forget(void)
+{
+    agreement_set(&orphaned_at, NULL);
 }
 
 /* Notes in `owed`, by address, whether the server has to be withheld for these keys. */

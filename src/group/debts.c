@@ -4,6 +4,7 @@
 
 #include "base/alloc.h"
 #include "base/log.h"
+#include "group/copier.h"
 #include "group/relay.h"
 #include "group/session.h"
 #include "group/spread.h"
@@ -36,6 +37,7 @@ struct debt {
     struct attempt attempt;
     struct relay relay;
     struct spread spread;
+    struct copier copier;
     LIST_ENTRY(debt) entry;
 };
 
@@ -206,34 +208,28 @@ void debts_suspect(const char *member)
     }
 }
 
-void debts_note_distrust(struct server *server, const char *loser)
+void debts_note_distrust(struct server *server)
 {
-    spread_note_loss(&debt_of(server)->spread, loser);
+    debt_of(server)->spread.is_distrusted = true;
 }
 
-void debts_note_end(const struct snapshot *snapshot, const char *member)
+void debts_note_loss(struct server *server, json_int_t serial)
 {
-    const struct debt *debt;
-    LIST_FOREACH (debt, &debts, entry)
-        spread_note_end(&debt->spread, snapshot, debt->server, member);
+    struct spread *spread = &debt_of(server)->spread;
+    spread->is_distrusted |= serial != spread->loss;
+    spread->loss = serial;
 }
 
-bool debts_have_copies_out(void)
-{
-    const struct debt *debt;
-    LIST_FOREACH (debt, &debts, entry)
-        if (spread_is_unfinished(&debt->spread, debt->server))
-            return true;
-    return false;
-}
-
-void debts_meet(struct server *server)
+void debts_meet(struct server *server, bool is_starting)
 {
     struct debt *debt = debt_of(server);
     if (debt->in_use)
         return;
     debt->in_use = true;
-    server->troubled_at = clock_now();
+    /* At a start, etcd knows of any outage. In a change, the others are only meeting it too. */
+    if (!is_starting || !session_is_current() ||
+        session_get("placement/owed/%s", server->address.text).value)
+        server->troubled_at = clock_now();
     withhold_if_owed(debt, false);
 }
 
@@ -251,8 +247,10 @@ void debts_tend(const struct snapshot *snapshot, bool in_step)
         relay_tend(&debt->relay, debt->in_use ? snapshot : NULL, debt->server);
         if (session_is_current() && attempt_is_due(&debt->attempt))
             write_claim(debt);
+        copier_tend(&debt->copier, debt->server->address.text, &debt->spread);
         if (!debt->in_use && !debt->written.exists && !debt->in_doubt &&
-            !debt->spread.is_distrusted && relay_is_idle(&debt->relay))
+            !debt->spread.is_distrusted && copier_is_idle(&debt->copier) &&
+            relay_is_idle(&debt->relay))
             debt_free(debt);
     }
 }
@@ -269,6 +267,8 @@ void debts_bequeath(struct txn *txn)
             txn_put(txn, json_object(), 0, "lost/%s/%s", address, session_name());
         if (debt->written.exists || debt->in_doubt)
             txn_delete(txn, "debts/%s/%s", address, session_name());
+        spread_note_copies(&debt->spread, server);
+        copier_add(&debt->copier, txn, address, &debt->spread);
     }
 }
 
@@ -322,6 +322,7 @@ static bool unpack_debt(const char *text, json_t *packed)
     if (withheld)
         server->ledger->withheld = true;
     bool is_whole = spread_unpack(&debt->spread, server->ledger, json_object_get(packed, "spread"));
+    debt->copier.in_doubt = debt->spread.has_copies_out;
     server_release(server);
     return is_whole;
 }

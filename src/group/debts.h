@@ -14,29 +14,23 @@
 #include "group/txn.h"
 
 /* Call before a server comes into use: this proxy may have missed its outage. */
-void debts_meet(struct server *server);
+void debts_meet(struct server *server, bool is_starting);
 
 /* Call often. `in_step` says that the snapshot has all of the group's watermarks, on every thread.
  */
 void debts_tend(const struct snapshot *snapshot, bool in_step);
 
-/*
- * The server has missed writes of unknown keys, so what this member copied from it is deleted.
- * `loser` is the member that had those keys, or NULL.
- */
-void debts_note_distrust(struct server *server, const char *loser);
+/* What this member has copied from the server may be stale, and is to be deleted. */
+void debts_note_distrust(struct server *server);
+
+/* The same, if that loss of keys which the server had missed is news. */
+void debts_note_loss(struct server *server, json_int_t serial);
 
 /* For a member whose lease has just ended: it may have died before it could say what it owed. */
 void debts_suspect(const char *member);
 
 /* For a member that is gone: it could not say what it owed for an outage while etcd was away. */
 void debts_presume(struct txn *txn, const char *member);
-
-/* For a member that is gone: it cannot delete the stale copies that it may have made. */
-void debts_note_end(const struct snapshot *snapshot, const char *member);
-
-/* Whether this member has copies out that it may yet have to delete. */
-bool debts_have_copies_out(void);
 
 /* For a member that leaves: adds to `txn` what the group has to know. */
 void debts_bequeath(struct txn *txn);

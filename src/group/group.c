@@ -251,16 +251,13 @@ static bool run_loop_once(uint64_t until)
     return clock_refresh() < until;
 }
 
-/* The member then holds up no change. */
+/* Without its seat, the member holds up no change. */
 static void say_goodbye(void)
 {
     static struct attempt attempt;
     uint64_t until = clock_refresh() + GOODBYE_PATIENCE;
     struct txn *txn = txn_new();
-    if (debts_have_copies_out())
-        txn_put(txn, json_pack("{s:b}", "left", true), 0, "seats/%s", session_name());
-    else
-        txn_delete(txn, "seats/%s", session_name());
+    txn_delete(txn, "seats/%s", session_name());
     debts_bequeath(txn);
     txn_send(txn, &attempt);
     while (attempt.busy && run_loop_once(until))

@@ -41,6 +41,7 @@ void leader_start(const struct group_host *host)
 void leader_stop(void)
 {
     roster_forget();
+    collector_forget();
 }
 
 static json_t *make_notice(json_t *awaited)
@@ -56,7 +57,7 @@ bool leader_elect(void)
     bool leads = name && strcmp(name, session_name()) == 0;
     session_watch_all(leads);
     if (!leads)
-        roster_forget();
+        leader_stop();
     /* A value that names nobody was not written by a member, and no lease will remove it. */
     if (!name && member_agreed_revision() && attempt_is_due(&leader.election)) {
         struct txn *txn = txn_new();
@@ -209,7 +210,7 @@ static void write_agreement(int64_t revision, bool all_have_arrived)
     struct agreement draft = agreement_draft(agreement);
     struct txn *txn = txn_new();
     bool awaits_token = share_tokens(&draft);
-    collector_distrust(&draft, txn);
+    collector_distrust(&draft, member_snapshot(), txn);
 
     bool is_stuck = !all_have_arrived && is_superseded(&draft);
     bool stepped = is_stuck || (all_have_arrived && take_step(&draft, awaits_token));
@@ -274,6 +275,6 @@ void leader_tend(void)
         write_agreement(revision, json_array_size(awaited) == 0);
     give_notice(awaited);
     json_decref(awaited);
-    roster_clear_seats(member_snapshot());
+    roster_clear_seats();
     collector_tend();
 }

@@ -32,13 +32,14 @@ void marks_add(struct agreement *draft, const json_t *kept, const json_t *addres
                                     json_deep_copy(kept), "tokens", tokens));
 }
 
-void marks_add_for_loss(struct agreement *draft, const json_t *addresses, const char *loser)
+void marks_add_for_loss(struct agreement *draft, const json_t *addresses)
 {
     json_t *none = json_array();
     marks_add(draft, none, addresses);
-    json_object_set_new(json_array_get(draft->marks, 0), "lost", json_true());
-    if (loser)
-        json_object_set_new(json_array_get(draft->marks, 0), "by", json_string(loser));
+    const char *address;
+    json_t *unused;
+    json_object_foreach ((json_t *)addresses, address, unused)
+        json_object_set_new(draft->losses, address, json_integer(draft->serial));
     json_decref(none);
 }
 
@@ -52,17 +53,25 @@ void marks_add_alias(struct agreement *draft, const char *address, const char *a
     }
 }
 
+static void keep_only(json_t *by_address, const json_t *addresses)
+{
+    const char *address;
+    json_t *unused;
+    void *next;
+    json_object_foreach_safe(by_address, next, address, unused)
+    {
+        if (!json_object_get(addresses, address))
+            json_object_del(by_address, address);
+    }
+}
+
 static void drop_departed(struct agreement *draft)
 {
     json_t *addresses = agreement_addresses(draft);
+    keep_only(draft->losses, addresses);
     for (size_t i = json_array_size(draft->marks); i > 0; i--) {
         json_t *tokens = mark_tokens(json_array_get(draft->marks, i - 1));
-        const char *address;
-        json_t *token;
-        void *next;
-        json_object_foreach_safe(tokens, next, address,
-                                 token) if (!json_object_get(addresses, address))
-            json_object_del(tokens, address);
+        keep_only(tokens, addresses);
         if (json_object_size(tokens) == 0)
             json_array_remove(draft->marks, i - 1);
     }
@@ -78,7 +87,6 @@ static void merge_oldest(struct agreement *draft)
                                mark_tokens(json_array_get(draft->marks, last)));
     json_object_set_new(merged, "id", new_id(draft));
     json_array_clear(mark_kept(merged));
-    json_object_del(merged, "lost"); /* or its new id would pass for a new loss */
     json_array_remove(draft->marks, last);
 }
 

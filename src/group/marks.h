@@ -2,7 +2,7 @@
  * The watermarks in an agreement, so that a member that joins later hides the same old copies. Each
  * mark is {"id", "kept", "tokens"}. It spares the keys that a server had under the placements in
  * `kept`. `tokens` has the servers by address, each with its token, or null until the leader has
- * one. One that stands for missed writes also has "lost": true, and "by" if one member had them.
+ * one.
  */
 #pragma once
 
@@ -12,7 +12,7 @@
 void marks_add(struct agreement *draft, const json_t *kept, const json_t *addresses);
 
 /* The same over all their keys, for servers that have missed writes whose keys are lost. */
-void marks_add_for_loss(struct agreement *draft, const json_t *addresses, const char *loser);
+void marks_add_for_loss(struct agreement *draft, const json_t *addresses);
 
 /* Gives `alias` the watermarks of `address`. */
 void marks_add_alias(struct agreement *draft, const char *address, const char *alias);
@@ -23,17 +23,6 @@ void marks_tidy(struct agreement *draft);
 static inline json_int_t mark_id(const json_t *mark)
 {
     return json_integer_value(json_object_get(mark, "id"));
-}
-
-static inline bool mark_is_for_loss(const json_t *mark)
-{
-    return json_is_true(json_object_get(mark, "lost"));
-}
-
-/* Or NULL. */
-static inline const char *mark_loser(const json_t *mark)
-{
-    return json_string_value(json_object_get(mark, "by"));
 }
 
 static inline json_t *mark_kept(const json_t *mark)

@@ -26,12 +26,6 @@ static const char *problem_of(const json_t *member)
     return json_string_value(json_object_get(member, "problem"));
 }
 
-/* It has said goodbye, but left copies that may yet turn out to be stale. */
-static bool has_left(const json_t *seat)
-{
-    return json_is_true(json_object_get(seat, "left"));
-}
-
 json_t *roster_awaited(json_int_t step)
 {
     json_t *awaited = json_array();
@@ -43,7 +37,7 @@ json_t *roster_awaited(json_int_t step)
         if (json_integer_value(json_object_get(value, "step")) != step)
             add(awaited, name, problem_of(value) ? problem_of(value) : "it has not answered");
     json_object_foreach (seats, name, value)
-        if (!json_object_get(members, name) && !has_left(value))
+        if (!json_object_get(members, name))
             add(awaited, name, "it has vanished, and has one more lease to return");
     return awaited;
 }
@@ -92,22 +86,7 @@ bool roster_has_port(const char *pool)
     return found;
 }
 
-static void clear_seat(struct txn *txn, const struct snapshot *snapshot, const char *name,
-                       const json_t *seat)
-{
-    txn_expect(txn, 0, "members/%s", name);
-    txn_delete(txn, "seats/%s", name);
-    debts_note_end(snapshot, name);
-    if (has_left(seat))
-        return;
-    log_warning("the group goes on without %s, which has vanished. If it died with missed "
-                "writes that it had not told etcd of, on a server that failed for it "
-                "alone, those keys stay stale until their next write or max_ttl",
-                name);
-    debts_presume(txn, name);
-}
-
-void roster_clear_seats(const struct snapshot *snapshot)
+void roster_clear_seats(void)
 {
     if (!attempt_is_due(&clearing))
         return;
@@ -116,18 +95,24 @@ void roster_clear_seats(const struct snapshot *snapshot)
     json_t *still_away = json_object();
     struct txn *txn = txn_new();
     const char *name;
-    json_t *seat;
-    json_object_foreach (seats, name, seat) {
+    json_t *unused;
+    json_object_foreach (seats, name, unused) {
         if (json_object_get(members, name))
             continue;
         json_t *since = json_object_get(vanished_at, name);
         uint64_t time = since ? (uint64_t)json_integer_value(since) : clock_now();
-        if (!since && !has_left(seat))
+        if (!since)
             debts_suspect(name);
         json_object_set_new(still_away, name, json_integer((json_int_t)time));
-        /* Either way, about two leases after the member's end. */
-        if (clock_now() >= time + (has_left(seat) ? 2 * LEASE : LEASE) && txn_has_room(txn))
-            clear_seat(txn, snapshot, name, seat);
+        if (clock_now() >= time + LEASE && txn_has_room(txn)) {
+            log_warning("the group goes on without %s, which has vanished. If it died with missed "
+                        "writes that it had not told etcd of, on a server that failed for it "
+                        "alone, those keys stay stale until their next write or max_ttl",
+                        name);
+            txn_expect(txn, 0, "members/%s", name);
+            txn_delete(txn, "seats/%s", name);
+            debts_presume(txn, name);
+        }
     }
     txn_send(txn, &clearing);
     json_decref(vanished_at);

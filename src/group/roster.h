@@ -2,8 +2,7 @@
 #pragma once
 
 #include <jansson.h>
-
-#include "cluster/snapshot.h"
+#include <stdbool.h>
 
 size_t roster_size(void);
 
@@ -24,7 +23,7 @@ bool roster_has_port(const char *pool);
  * changes: after an outage of etcd every lease may end at once, and the first member back must not
  * go ahead alone.
  */
-void roster_clear_seats(const struct snapshot *snapshot);
+void roster_clear_seats(void);
 
 /* For a member that does not lead. */
 void roster_forget(void);

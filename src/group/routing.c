@@ -39,9 +39,8 @@ static struct {
     LIST_HEAD(, built) layouts;
     struct held_mark *marks;
     size_t mark_count;
-    json_int_t founded; /* these two are of the agreement that they came from */
-    json_int_t serial;
-    json_t *asked_at; /* when each name was first missed */
+    json_int_t founded; /* of the agreement that they came from */
+    json_t *asked_at;   /* when each name was first missed */
     struct layout *preview;
     struct servers preview_servers;
 } routing;
@@ -233,7 +232,6 @@ static bool renew_marks(struct work *work)
 {
     const struct agreement *agreement = work->agreement;
     bool same_history = routing.founded == agreement->founded;
-    bool has_skipped = same_history && agreement->serial > routing.serial + 1;
     struct held_mark *marks = NULL;
     size_t count = 0;
     bool has_new_blanket = false;
@@ -253,9 +251,6 @@ static bool renew_marks(struct work *work)
             if (!era)
                 era = earlier ? era_retain(earlier->mark.era) : era_for(work, mark_kept(mark));
             has_new_blanket |= !earlier && !era;
-            /* A loss that this member never saw may have been merged into another mark. */
-            if (!earlier && (mark_is_for_loss(mark) || (has_skipped && !era)))
-                debts_note_distrust(server, mark_loser(mark));
             marks[count] = hold_mark(earlier, server, mark_id(mark), token);
             marks[count++].mark.era = era_retain(era);
         }
@@ -267,8 +262,19 @@ static bool renew_marks(struct work *work)
     routing.marks = marks;
     routing.mark_count = count;
     routing.founded = agreement->founded;
-    routing.serial = agreement->serial;
     return has_new_blanket;
+}
+
+static void note_losses(const struct agreement *agreement)
+{
+    const char *text;
+    json_t *serial;
+    json_object_foreach (agreement->losses, text, serial) {
+        struct address address;
+        struct server *server = address_parse(&address, text) ? NULL : server_find(&address);
+        if (server)
+            debts_note_loss(server, json_integer_value(serial));
+    }
 }
 
 static const struct snapshot *publish(struct shared_routing *shared,
@@ -318,7 +324,8 @@ const struct snapshot *routing_apply(const struct agreement *agreement, struct c
             layout_for(&work, json_array_get(agreement->others, i), USE_OTHER);
 
     for (size_t i = 0; i < work.held.count; i++)
-        debts_meet(work.held.list[i]);
+        debts_meet(work.held.list[i], routing.founded == 0);
+    note_losses(agreement);
     bool has_new_blanket = renew_marks(&work);
     const struct snapshot *snapshot = publish(&shared, agreement);
     /* Whoever lost track of a server's missed writes has lost track of its stand-ins too. */

@@ -10,6 +10,7 @@
  *   seats/NAME                a member that has not said goodbye
  *   debts/ADDRESS/NAME        one member's missed writes there
  *   lost/ADDRESS/NAME         missed writes whose keys nobody knows
+ *   copiers/ADDRESS/NAME      a member has copied from it meanwhile
  *   batches/ADDRESS/NAME      keys on their way to the helper          under the debtor's lease
  *
  * Every member watches the keys that start with `placement`. Only the leader watches the rest, or

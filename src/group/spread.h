@@ -4,7 +4,8 @@
  * Otherwise:
  * - a key on record is cleared from all its servers (job/invalidate.c);
  * - if the keys are lost, each member deletes whatever it has lately copied from that server;
- * - if those copies are not known either, all that the pool holds counts as absent.
+ * - if that member has forgotten them, or has ended (copier.h), all that the pool holds counts as
+ * absent.
  */
 #pragma once
 
@@ -20,21 +21,17 @@ struct spread {
     uint64_t doubted;    /* when the last copy was made that followed a sign of trouble, or 0 */
     bool is_distrusted;  /* the group has lost keys of it, and this member's copies are still out */
 
-    uint64_t unhelped_since; /* it has been owed, and has had no helper; or 0 */
-    uint64_t helped_at;      /* when members last used it while it was owed, or 0 */
-    uint64_t exposed_at;     /* when keys of such a time were last lost, or 0 */
-    uint64_t loser;          /* the hash of the name of the member that lost them; 0 for several */
+    json_int_t loss;     /* the agreement's serial at the last of those losses, or 0 */
+    json_int_t made_up;  /* the same, once the copies are gone */
+    bool has_copies_out; /* from a time when it was owed, which a loss would make suspect */
 };
 
-/* The group has lost keys that the server missed. `loser` is the member that had them, or NULL. */
-void spread_note_loss(struct spread *spread, const char *loser);
+/* Whether items of `server` may have been copied to `other`. */
+bool spread_reaches(const struct snapshot *snapshot, const struct server *server,
+                    const struct server *other);
 
-/* For the leader. `member` has gone for good, and nobody knows what it copied from the server. */
-void spread_note_end(const struct spread *spread, const struct snapshot *snapshot,
-                     const struct server *server, const char *member);
-
-/* Whether this member has copies out that it may yet have to delete. */
-bool spread_is_unfinished(const struct spread *spread, const struct server *server);
+/* Brings the last two fields up to date, as spread_tend() does. */
+void spread_note_copies(struct spread *spread, const struct server *server);
 
 /*
  * Call often. `is_clear` says that etcd is heard, and has no debt for the server. `in_step` is as

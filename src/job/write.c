@@ -65,11 +65,11 @@ static void on_replicated(struct job *job)
         bool replied = target->answered && target->up;
         if (replied && job->item.value && is_follower(target))
             item_note_stored(target);
-        if (replied && target->call.outcome == OUTCOME_TOO_OLD)
-            clear(target);
-        else if (replied &&
-                 (reply_is_error(target->call.kind) || (outdated && is_follower(target))))
+        bool is_too_old = target->call.outcome == OUTCOME_TOO_OLD;
+        if (replied && !is_too_old && reply_is_error(target->call.kind))
             job_record_stale(target);
+        else if (replied && (is_too_old || (outdated && is_follower(target))))
+            clear(target);
         else if (again && target->role == ROLE_REPLICA && target_is_usable(target))
             job_ask(target, VERB_MD, "");
     }

@@ -5,7 +5,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from grouping import LEASE, PREFIX, Network, delete_all, is_name_of, read_all, reload, write_all
+from grouping import PREFIX, Network, delete_all, is_name_of, read_all, reload, write_all
 from harness import wait_until
 from harness.etcd import encode
 from outages import wait_for_health
@@ -36,6 +36,11 @@ def fill(group, items):
 
 def wait_for_claim(group, proxy):
     wait_until(lambda: any(is_name_of(key, proxy) for key in group.under("debts/")), "its claim")
+
+
+def wait_until_helped(group, proxy):
+    wait_until(lambda: {"withhold": False} in group.under("placement/owed/").values(), "a helper")
+    wait_until(lambda: not proxy.metric("mcring_server_withheld"), "it to use the server")
 
 
 def wait_for_records(proxy):
@@ -168,18 +173,15 @@ def test_copies_go_when_their_source_lost_keys(group, fleet, network, to_etcd, p
     assert "deleting the keys that this proxy has lately copied" in other.log
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("end", ["kill", "stop"])
 def test_copies_go_when_their_copier_ends_too(group, fleet, network, to_etcd, end):
-    other, copier = group.start(2, fleet | {"a": network}, REPLICAS)
-    debtor = group.add(other.servers, REPLICAS, etcd=f"http://{to_etcd.address}")
-    [key] = other.keys_on("a")
-    write_all(other, {key: "old"})
-    names = [group.member(each)["name"] for each in (debtor, copier)]
+    [copier] = group.start(1, fleet | {"a": network}, REPLICAS)
+    debtor = group.add(copier.servers, REPLICAS, etcd=f"http://{to_etcd.address}")
+    [key] = copier.keys_on("a")
+    write_all(copier, {key: "old"})
+    names = [group.member(each)["name"] for each in group]
     network.cut("reset", debtor)
-    wait_until(lambda: group.under("placement/helper/"), "a helper")
-    wait_until(lambda: {"withhold": False} in group.under("placement/owed/").values())
-    wait_until(lambda: not copier.metric("mcring_server_withheld"), "it to use the server")
+    wait_until_helped(group, copier)
     to_etcd.cut()  # so it cannot pass the key on
     delete_all(debtor, [key])
     debtor.kill()
@@ -187,11 +189,34 @@ def test_copies_go_when_their_copier_ends_too(group, fleet, network, to_etcd, en
         assert client.command(f"append {key} 0 0 1\r\n+") == b"STORED"
     assert len(holders(fleet, [key])[key]) == 2
 
+    if end == "kill":
+        wait_until(lambda: group.under("copiers/"), "its copies to be known")
     getattr(copier, end)()
     for name in names:
         group.end_lease(name)
-    wait_until(lambda: "has gone before it could" in other.log, "its seat to go", 3 * LEASE)
-    wait_until(lambda: not read_all(other, [key]), "the copy to be hidden")
+    heir = group.add(copier.servers, REPLICAS)
+    heir.wait_for_log("has gone before it could")
+    group.wait_until_paid()
+    assert not read_all(heir, [key]) and not group.under("copiers/")
+
+
+def test_a_member_that_is_cut_off_restarts_at_the_cost_of_that_server_alone(group, fleet, network):
+    other, lonely = group.start(2, fleet | {"a": network}, REPLICAS)
+    write_all(other, OLD)
+    [key] = other.keys_on("a")
+    for _ in range(2):
+        with lonely.client() as client:
+            client.exchange(f"set {key} 0 0 1\r\n1\r\nincr {key} 1\r\n")
+        network.cut("reset", lonely)
+        wait_until_helped(group, other)
+        other.freeze()
+        delete_all(lonely, [key])
+        lonely.stop()
+        other.thaw()
+        group.wait_until_paid()
+        lonely = group.add(other.servers, REPLICAS)
+    assert list(group.agreement["losses"]) == [network.address]
+    assert read_all(other, OLD) == pick(OLD, set(OLD) - {key})
 
 
 def test_a_failed_write_clears_what_another_member_moves(group, fleet, network, to_etcd, cleanup):
@@ -239,34 +264,21 @@ def test_a_brief_partition_leaves_no_old_value_on_a_replica(group, fleet, networ
     assert not holders(fleet, [key])[key]
 
 
-def test_a_copy_goes_if_its_source_fails_before_it_has_a_helper(group, fleet, network):
-    [proxy] = group.start(1, fleet | {"a": network}, REPLICAS)
-    [key] = proxy.keys_on("a")
-    write_all(proxy, {key: "old"})
-    [replica] = set(holders(fleet, [key])[key]) - {"a"}
-
-    def was_in_time():
-        """Stands for a member that the server has failed first."""
-        write_all(proxy, {key: "old"})
-        since = len(proxy.log)
-        group.etcd.put(f"{PREFIX}members/lonely", "{}")
-        group.etcd.put(f"{PREFIX}debts/{network.address}/lonely", '{"relayed": true}')
-        wait_until(lambda: group.under("placement/owed/"), "the debt to be known")
-        proxy.http("/group")  # by now it has heard
-        with proxy.client() as client:
-            client.command(f"append {key} 0 0 1\r\n+")
-            network.cut()
-            client.get(key)
-        proxy.wait_for_log("is withheld", since=since)
-        in_time = not group.under("placement/helper/") and "lately copied" in proxy.log[since:]
-        group.etcd.delete(f"{PREFIX}debts/{network.address}/lonely")
-        if not in_time:
-            network.mend()
-            group.wait_until_paid()
-        return in_time
-
-    wait_until(was_in_time, "a failure before there is a helper")
-    wait_until(lambda: not fleet[replica].get(key), "the copy to go")
+def test_a_copy_goes_if_its_source_fails_for_all_before_a_helper_has_the_key(
+    group, fleet, network, to_etcd
+):
+    [other] = group.start(1, fleet | {"a": network}, REPLICAS)
+    lonely = group.add(other.servers, REPLICAS, etcd=f"http://{to_etcd.address}")
+    [key] = other.keys_on("a")
+    write_all(other, {key: "old"})
+    network.cut("reset", lonely)
+    wait_until_helped(group, other)
+    to_etcd.cut()
+    delete_all(lonely, [key])
+    with other.client() as client:
+        assert client.command(f"append {key} 0 0 1\r\n+") == b"STORED"
+        network.cut()
+    wait_until(lambda: holders(fleet, [key])[key] == {"a"}, "the copy to go")
 
 
 def test_a_write_at_the_owner_clears_the_stand_in_of_another_member(group, fleet, network, to_etcd):

@@ -21,9 +21,6 @@
 #define UNTOLD_TIME (100 * MILLISECOND)
 #define UNCLEARED_TIME (500 * MILLISECOND + UNTOLD_TIME)
 
-/* For which a loss of keys makes a member's end matter. */
-#define LOSS_MEMORY (25 * SECOND)
-
 /* A lease that was about to be renewed, and one more for which the group keeps the seat. */
 #define LEFT_BEHIND_AFTER (2 * LEASE - 2500 * MILLISECOND)
 
@@ -179,53 +176,12 @@ static bool knowledge_is_lost(struct period period)
     return false;
 }
 
-static bool has_flush(struct period period)
-{
-    for (size_t i = 0; i < history.operation_count; i++)
-        if (history.operations[i]->action == ACTION_FLUSH &&
-            overlap(time_of(history.operations[i]), period))
-            return true;
-    return false;
-}
-
-/* The time in which the leader removes the seat of a member that has ended, and acts on that. */
-static struct period farewell_of(const struct mishap *end)
-{
-    struct period seat = {end->time.from + LEASE, end->time.from + DRAIN_TIMEOUT + 2 * LEASE};
-    for (uint64_t before = 0; before != seat.until;) {
-        before = seat.until;
-        /* A new leader starts its count afresh. */
-        FOR_EACH_MISHAP (other)
-            if (other != end && !is_of_server(other) &&
-                overlap(other->time, (struct period){end->time.from, seat.until}))
-                seat.until = MAX(seat.until, other->time.until + 2 * LEASE);
-    }
-    return with_cleaning(seat, end, ~0U);
-}
-
-static bool keys_may_be_lost(struct period period, const struct mishap *copiers_end)
-{
-    FOR_EACH_MISHAP (other)
-        if (other != copiers_end && other->kind >= CUT && overlap(other->time, period))
-            return true;
-    return setup.record_bytes || has_flush(period);
-}
-
-static struct period with_farewells(struct period period)
-{
-    struct period longer = period;
-    FOR_EACH_MISHAP (end)
-        if (end->kind >= STOP && overlap(end->time, period) && keys_may_be_lost(period, end))
-            longer.until = MAX(longer.until, farewell_of(end).until);
-    return longer;
-}
-
 uint64_t leeway_end(void)
 {
     uint64_t end = 0;
     FOR_EACH_MISHAP (mishap)
         if (is_of_server(mishap) || mishap->kind == ABSENCE)
-            end = MAX(end, with_farewells(with_cleaning(mishap->time, mishap, ~0U)).until);
+            end = MAX(end, with_cleaning(mishap->time, mishap, ~0U).until);
     return end;
 }
 
@@ -233,8 +189,6 @@ static void excuse(const struct key *key, struct period period)
 {
     if (knowledge_is_lost(period))
         period.until = NEVER;
-    else if (__builtin_popcount(key->holders) > 1)
-        period = with_farewells(period);
     for (size_t i = 0; i < history.operation_count; i++) {
         struct operation *operation = history.operations[i];
         operation->is_excused |= operation->key == key && overlap(time_of(operation), period);
@@ -267,8 +221,11 @@ static void excuse_writes(const struct key *key, const struct mishap *mishap)
     struct period reach = mishap->kind == PARTITION ? reach_of(mishap) : mishap->time;
     for (size_t i = 0; i < history.operation_count; i++) {
         const struct operation *write = history.operations[i];
-        if (write->process != mishap->process || write->action == ACTION_READ ||
-            !concerns(write, key) || !overlap(time_of(write), reach))
+        /* One that is left behind may repair a key from a replica that the others have dropped. */
+        bool counts = write->action != ACTION_READ ||
+                      (mishap->kind == ABSENCE && __builtin_popcount(write->homes) > 1);
+        if (write->process != mishap->process || !counts || !concerns(write, key) ||
+            !overlap(time_of(write), reach))
             continue;
         struct period period = {write->sent, mishap->time.until};
         if (mishap->kind == PARTITION)
@@ -355,21 +312,6 @@ static void add_fault(const struct mishap *mishap)
         spare_bystanders(fault, mishap);
 }
 
-static void add_fault_of_copier(const struct mishap *end)
-{
-    struct period farewell = farewell_of(end);
-    struct period lately = {farewell.from - MIN(farewell.from, LOSS_MEMORY), farewell.until};
-    bool had_trouble = false;
-    FOR_EACH_MISHAP (trouble)
-        had_trouble |= is_of_server(trouble) &&
-                       overlap(with_cleaning(reach_of(trouble), trouble, ~0U), lately);
-    if (!had_trouble || !keys_may_be_lost(lately, end))
-        return;
-    assert(history.fault_count < UPHEAVALS_MAX);
-    history.faults[history.fault_count++] =
-        (struct fault){.servers = ~0U, .from = farewell.from, .until = farewell.until};
-}
-
 /* A write may run out of time in line for the copy lock, and then find the records full. */
 static void add_fault_of_overflow(const struct operation *write)
 {
@@ -394,8 +336,6 @@ void leeway_grant(void)
 {
     FOR_EACH_MISHAP (mishap) {
         add_fault(mishap);
-        if (mishap->kind >= STOP)
-            add_fault_of_copier(mishap);
         for (size_t i = 0; i < setup.key_count; i++)
             excuse_for(&history.keys[i], mishap);
     }

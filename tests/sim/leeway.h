@@ -9,9 +9,7 @@
  *    promise, and nor do the keys that they write, until it is back.
  * 4. What a member knew is lost for good if it ends while it is cut off from etcd. So is a write
  *    that it missed within UNTOLD_TIME of being killed.
- * 5. If the missed keys are lost and a copier ends too, its stale copies stay until its seat has
- *    gone. The pool may then lose all its items.
- * 6. A wipe of etcd may cost the items of a server that failed within a lease before.
+ * 5. A wipe of etcd may cost the items of a server that failed within a lease before.
  *
  * An operation within such a time is not judged. What it leaves behind is, by those that follow.
  *
