@@ -2,10 +2,11 @@
 
 #include <time.h>
 
-#include "base/freelist.h"
-
 /* Longer lines save few system calls, and make memcached slower to begin its reply. */
 enum { MERGED_LINE_MAX = 2000 };
+
+/* A call that has left the cache takes as long to load as this many take to handle. */
+enum { PREFETCH_DISTANCE = 4 };
 
 static bool is_mergeable(const struct call *call)
 {
@@ -17,13 +18,27 @@ static enum verb verb_to_send(const struct call *call)
     return call->watermark && call->command->verb == VERB_GET ? VERB_GETS : call->command->verb;
 }
 
+static void add_get(struct batch *batch, struct call *call)
+{
+    enum verb verb = verb_to_send(call);
+    if (!batch->gets[verb].head) {
+        batch->trailers[verb] = call;
+        batch->lengths[verb] = 0;
+    }
+    call_queue_push(&batch->gets[verb], call);
+    if (++batch->lengths[verb] > PREFETCH_DISTANCE) {
+        batch->trailers[verb]->ahead = call;
+        batch->trailers[verb] = batch->trailers[verb]->next;
+    }
+}
+
 void batch_add(struct batch *batch, struct call *call)
 {
     uint64_t *word = &batch->positions_in_gets[call->position % BATCH_FILTER_BITS / 64];
     uint64_t bit = UINT64_C(1) << call->position % 64;
     if (is_mergeable(call)) {
         *word |= bit;
-        call_queue_push(&batch->gets[verb_to_send(call)], call);
+        add_get(batch, call);
         return;
     }
     if (*word & bit)
@@ -62,7 +77,7 @@ static struct call *write_merged(struct call *call, struct outbuf *out)
     char *start = outbuf_reserve(out, MERGED_LINE_MAX + COMMAND_LINE_MAX);
     char *end = mempcpy(start, verbs[verb].name, verbs[verb].name_length);
     for (bool last = false; !last; call = call->next) {
-        freelist_prefetch(call->next);
+        call_prefetch_later(call);
         *end++ = ' ';
         end = mempcpy(end, call->command->key, call->command->key_length);
         last = !call->next || verb_to_send(call->next) != verb || end - start >= MERGED_LINE_MAX;

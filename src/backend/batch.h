@@ -13,6 +13,8 @@ enum { BATCH_FILTER_BITS = 4096 };
 struct batch {
     struct call_queue ordered;
     struct call_queue gets[2]; /* by verb: get, gets */
+    struct call *trailers[2];  /* of each of those: the first call that has none `ahead` yet */
+    unsigned lengths[2];
     bool has_meta;
     uint64_t positions_in_gets[BATCH_FILTER_BITS / 64];
 };

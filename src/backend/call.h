@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/block.h"
+#include "base/freelist.h"
 #include "cluster/ledger.h"
 #include "protocol/classic.h"
 
@@ -41,6 +42,7 @@ struct call {
     struct block *reply; /* for the caller to release; a retrieval's lacks its END, or is NULL */
     uint64_t queued_at;
     struct call *next;
+    const void *ahead; /* a later call, only to be prefetched; or NULL */
 };
 
 /* Whether the link has to ask for a CAS token that the command does not, and take it out again. */
@@ -65,6 +67,12 @@ static inline void call_make_miss(struct call *call)
 {
     block_release(&call->reply);
     call->kind = call->kind == REPLY_VALUE ? REPLY_END : REPLY_EN;
+}
+
+/* For whoever walks a queue. */
+__attribute__((always_inline)) static inline void call_prefetch_later(const struct call *call)
+{
+    freelist_prefetch(call->ahead ? call->ahead : call->next);
 }
 
 struct call_queue {

@@ -23,6 +23,8 @@ enum {
     /* Each step of this size through large values renews the timeout and the deadlines. */
     PROGRESS_STEP = 1 << 20,
     LARGE_VALUE = 32 << 10,
+    GLIMPSE = 2 << 10, /* enough for the line before a large value */
+    ROUND_TRIPS_SUMMED = 64,
 };
 
 /* A key's lock, held for a write that was under way at a reload. */
@@ -48,6 +50,7 @@ struct link {
     bool wants_dialect;
     bool reached; /* the stream has taken a byte of a call */
     bool proven;  /* the server has answered on it */
+    bool expects_large_value;
     uint64_t best_round_trip;
     size_t bulk_bytes; /* of large values, towards the next step */
 
@@ -64,6 +67,7 @@ struct link {
 
 static _Thread_local LIST_HEAD(, link) links;
 static _Thread_local bool shut_down;
+static _Thread_local uint64_t round_trips; /* a running sum of best ones, over recent reads */
 
 static void finish_call(struct link *link, struct call *call, enum outcome outcome)
 {
@@ -265,6 +269,7 @@ static void deliver_replies(struct link *link)
         return;
     uint64_t now = clock_now();
     link->best_round_trip = MIN(link->best_round_trip, now - call->queued_at);
+    round_trips += link->best_round_trip - round_trips / ROUND_TRIPS_SUMMED;
     link->proven = true;
     server_answered(link->server);
     bool is_withheld = link->server->ledger->withheld;
@@ -272,6 +277,7 @@ static void deliver_replies(struct link *link)
         histogram_record(&link->lane->latency, now - call->queued_at);
         if (is_withheld || (call->watermark && has_moved(link)))
             distrust(call);
+        link->expects_large_value = block_footprint(call->reply) > LARGE_VALUE;
         size_t size = block_footprint(call->reply) + block_footprint(call->value);
         if (size > LARGE_VALUE)
             note_bulk(link, size);
@@ -285,7 +291,9 @@ static bool read_once(struct link *link)
     struct matcher *matcher = &link->matcher;
     size_t missing = matcher->value.missing;
     struct received received;
-    ssize_t result = inflow_read(&matcher->value, &link->stream, &received);
+    /* What is read before a value's length is known has to be copied. */
+    size_t limit = link->expects_large_value ? GLIMPSE : LOOP_SCRATCH_SIZE;
+    ssize_t result = inflow_read(&matcher->value, &link->stream, limit, &received);
     if (result <= 0) {
         if (result != SOCKET_WOULD_BLOCK)
             on_connection_lost(link, result == SOCKET_CLOSED ? 0 : errno);
@@ -307,7 +315,7 @@ static bool read_once(struct link *link)
     deliver_replies(link);
     if (!in_step)
         fail(link, OUTCOME_BAD_REPLY, "its reply fits no request", false);
-    return in_step && input.length == LOOP_SCRATCH_SIZE;
+    return in_step && input.length == limit;
 }
 
 static void on_readable(int socket, short what, void *context)
@@ -534,6 +542,11 @@ void link_send(struct server *server, struct call *call)
         wake_by(lane->link, call->deadline);
     batch_add(&lane->link->batch, call);
     loop_defer(&lane->link->flush);
+}
+
+uint64_t links_round_trip(void)
+{
+    return round_trips / ROUND_TRIPS_SUMMED;
 }
 
 void links_seal(void)

@@ -18,6 +18,9 @@ enum dialect link_dialect(const struct server *server);
 /* Has the connection find that out before its next call, meta or not, and after each reconnect. */
 void link_learn_dialect(struct server *server);
 
+/* How long this thread's busy servers take to answer when nothing is queued. */
+uint64_t links_round_trip(void);
+
 /* Keeps the calls queued so far ahead of all later ones, whatever their positions. */
 void links_seal(void);
 

@@ -3,7 +3,6 @@
 #include <stdio.h>
 #include <sys/param.h>
 
-#include "base/freelist.h"
 #include "protocol/cas.h"
 
 enum { STATS_REPLY_LIMIT = 256 << 10, SCRIPT_REPLY_LIMIT = 1024 };
@@ -12,14 +11,14 @@ static void answer_first(struct matcher *matcher)
 {
     call_queue_push(&matcher->answered, call_queue_pop(&matcher->awaited));
     if (matcher->awaited.head)
-        freelist_prefetch(matcher->awaited.head->next);
+        call_prefetch_later(matcher->awaited.head);
 }
 
-/* Once the first call's reply is all there. */
-static bool end_reply(struct matcher *matcher)
+/* Once the first call's reply is all there. `end` is the end of that, or of a copy. */
+static bool end_reply(struct matcher *matcher, const char *end)
 {
     struct call *call = matcher->awaited.head;
-    if (memcmp(call->reply->end - 2, "\r\n", 2) != 0)
+    if (memcmp(end - 2, "\r\n", 2) != 0)
         return false;
     matcher->owes_end = call->kind == REPLY_VALUE && call->ends_line;
     if (call->found_old)
@@ -181,7 +180,7 @@ static bool take_line(struct matcher *matcher, const struct reply *reply)
     call = matcher->awaited.head;
     begin_reply(call, reply);
     matcher->value = (struct inflow){call->reply, reply->data_length};
-    return reply->data_length > 0 || end_reply(matcher);
+    return reply->data_length > 0 || end_reply(matcher, call->reply->end);
 }
 
 static bool complain(struct matcher *matcher, struct span text)
@@ -213,14 +212,22 @@ static bool take_script_line(struct matcher *matcher, struct span line)
     return true;
 }
 
+static bool take_data(struct matcher *matcher, struct span *input)
+{
+    size_t taken = inflow_take(&matcher->value, input->start, input->length);
+    *input = span_after(*input, taken);
+    /* Reading back the copy would wait for its memory to arrive in the cache. */
+    return matcher->value.missing > 0 ||
+           end_reply(matcher, taken >= 2 ? input->start : matcher->value.block->end);
+}
+
 /* Leaves in `input` the start of a line that has not ended. */
 static bool take_replies(struct matcher *matcher, struct span *input)
 {
     while (input->length > 0) {
         const struct call *call = matcher->awaited.head;
         if (matcher->value.missing > 0) {
-            *input = span_after(*input, inflow_take(&matcher->value, input->start, input->length));
-            if (matcher->value.missing == 0 && !end_reply(matcher))
+            if (!take_data(matcher, input))
                 return false;
         } else if (call && call->is_script && !matcher->owes_end) {
             const char *newline = memchr(input->start, '\n', input->length);
@@ -261,7 +268,7 @@ static bool continue_line(struct matcher *matcher, struct span *input)
 
 bool matcher_feed(struct matcher *matcher, size_t filled, struct span input)
 {
-    if (filled > 0 && matcher->value.missing == 0 && !end_reply(matcher))
+    if (filled > 0 && matcher->value.missing == 0 && !end_reply(matcher, matcher->value.block->end))
         return false;
     while (matcher->partial_line && input.length > 0)
         if (!continue_line(matcher, &input))

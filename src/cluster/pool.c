@@ -166,6 +166,8 @@ void pool_init(struct pool *pool, const struct pool_config *config,
     pool_set_shares(pool);
     pool_count_zones(pool);
     pool->fingerprint = pool_fingerprint(pool);
+    pool->looks_ahead = config->placement.distribution == DISTRIBUTION_RING &&
+                        config->placement.hasher.function == hash_function_find("xxh3");
 }
 
 void pool_destroy(struct pool *pool)

@@ -39,6 +39,7 @@ struct pool {
     size_t member_count;
     size_t owner_count;   /* of the members, those with a point on the ring */
     size_t zone_count;    /* of those owners */
+    bool looks_ahead;     /* hashing a key twice costs less than waiting for its part of the ring */
     bool undiscovered;    /* it has `discover`, and the layout was built without asking DNS */
     uint64_t fingerprint; /* equal when two pools send every key to the same addresses */
     const struct pool *mirror_of; /* or NULL */

@@ -4,13 +4,8 @@
 
 #include "base/loop.h"
 
-ssize_t inflow_read(struct inflow *inflow, const struct stream *stream, struct received *received)
-{
-    return inflow_read_some(inflow, stream, LOOP_SCRATCH_SIZE, received);
-}
-
-ssize_t inflow_read_some(struct inflow *inflow, const struct stream *stream, size_t rest_limit,
-                         struct received *received)
+ssize_t inflow_read(struct inflow *inflow, const struct stream *stream, size_t rest_limit,
+                    struct received *received)
 {
     size_t capacity = MIN(rest_limit, LOOP_SCRATCH_SIZE);
     char *scratch = loop_scratch();

@@ -23,13 +23,11 @@ struct received {
 
 /*
  * Reads the stream once, straight into the value while that lacks anything, so that a large one is
- * not copied. Returns as stream_read() does, and sets `received` only if bytes came.
+ * not copied. It takes no more than `rest_limit` bytes after the value. Returns as stream_read()
+ * does, and sets `received` only if bytes came.
  */
-ssize_t inflow_read(struct inflow *inflow, const struct stream *stream, struct received *received);
-
-/* The same, with no more than `rest_limit` bytes after the value. */
-ssize_t inflow_read_some(struct inflow *inflow, const struct stream *stream, size_t rest_limit,
-                         struct received *received);
+ssize_t inflow_read(struct inflow *inflow, const struct stream *stream, size_t rest_limit,
+                    struct received *received);
 
 /* Copies in as much of `data` as the value lacks, and returns how much that was. */
 static inline size_t inflow_take(struct inflow *inflow, const char *data, size_t length)

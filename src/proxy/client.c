@@ -151,8 +151,7 @@ static void on_readable(int socket, short what, void *context)
     clock_refresh();
     /* What cannot be taken in at once stays in memory, so read less when that is short. */
     struct received received;
-    ssize_t result =
-        inflow_read_some(&intake->value, &client->stream, pressure_share() / 2, &received);
+    ssize_t result = inflow_read(&intake->value, &client->stream, pressure_share() / 2, &received);
     if (result == SOCKET_WOULD_BLOCK || (result > 0 && client->lingering)) {
         report_memory(client); /* TLS may have taken part of a record */
         return;

@@ -10,6 +10,7 @@
 #include "proxy/local.h"
 #include "proxy/witness.h"
 #include "route/answer.h"
+#include "route/route.h"
 
 static_assert((int)COUNTER_GET == (int)VERB_GET && (int)COUNTER_QUIT == (int)VERB_QUIT,
               "a verb is its own counter");
@@ -233,6 +234,8 @@ static size_t take_key(struct intake *intake, struct span input)
         request->ends_retrieval = true;
         taken += intake->line_end;
         intake->line_end = 0;
+    } else {
+        route_expect(intake->throttle.sequence.space, span_next_word(&keys));
     }
     submit_newest(intake);
     return taken;

@@ -1,20 +1,25 @@
 #include "proxy/pacing.h"
 
+#include <math.h>
 #include <sys/param.h>
 #include <sys/prctl.h>
 #include <time.h>
 
+#include "backend/link.h"
 #include "base/clock.h"
 #include "proxy/polling.h"
-#include "stats/counters.h"
 
 #define WINDOW (10 * MILLISECOND)
+#define CROWDED_WINDOW (40 * MILLISECOND) /* in which even slow requests come round again */
 enum {
     FEWEST_CLIENTS = 12,
     BUSY_PERCENT = 25,
-    LATENCY_SHARE = 12,
+    RESTING_BUSY_PERCENT = 10, /* the rest itself saves CPU time */
+    ROUND_TRIPS_OF_WORK = 2,   /* what a request takes beyond these, it waits in queues */
+    QUEUEING_SHARE = 4,
+    PASS_COST = 25,     /* of a pass and its batches, however small they are */
     SHORTEST_REST = 20, /* a shorter sleep costs more than it saves */
-    LONGEST_REST = 250,
+    LONGEST_REST = 500,
     FULL_PASS_SHARE = 4, /* a pass that hears from this share of the clients is large enough */
     TIMER_SLACK_NS = 1000,
 };
@@ -22,8 +27,7 @@ enum {
 /* The worker's running totals. */
 struct totals {
     uint64_t cpu; /* or 0 if they were not read */
-    uint64_t requests;
-    uint64_t latency;
+    struct histogram latency;
 };
 
 static _Thread_local struct {
@@ -39,28 +43,45 @@ static _Thread_local struct {
     uint64_t full_pass;
 } pacing;
 
-static struct totals read_totals(void)
+static void read_totals(struct totals *totals)
 {
     struct timespec used;
     clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
-    struct histogram latency = {0};
-    histogram_merge(&latency, &thread_counters->read_latency);
-    histogram_merge(&latency, &thread_counters->write_latency);
-
-    struct totals totals = {.cpu = clock_microseconds(used), .latency = tally_get(&latency.sum)};
-    for (size_t i = 0; i < HISTOGRAM_BUCKETS; i++)
-        totals.requests += tally_get(&latency.buckets[i]);
-    return totals;
+    totals->cpu = clock_microseconds(used);
+    histogram_merge(&totals->latency, &thread_counters->read_latency);
+    histogram_merge(&totals->latency, &thread_counters->write_latency);
 }
 
-static uint64_t choose_rest(struct totals before, struct totals now, uint64_t elapsed)
+/* The mean, but no more than the median's bound: one slow server must not slow down the rest. */
+static uint64_t usual_latency(const struct histogram *before, const struct histogram *now)
 {
-    if (!before.cpu || !now.cpu || now.requests == before.requests ||
-        (now.cpu - before.cpu) * 100 < elapsed * BUSY_PERCENT)
-        return 0;
-    uint64_t rest =
-        (now.latency - before.latency) / (now.requests - before.requests) / LATENCY_SHARE;
+    uint64_t counts[HISTOGRAM_BUCKETS];
+    uint64_t requests = 0;
+    for (size_t i = 0; i < HISTOGRAM_BUCKETS; i++)
+        counts[i] = requests += tally_get(&now->buckets[i]) - tally_get(&before->buckets[i]);
+    size_t median = 0;
+    while (2 * counts[median] < requests)
+        median++;
+    uint64_t mean = (tally_get(&now->sum) - tally_get(&before->sum)) / MAX(requests, 1);
+    return MIN(mean, histogram_bound(median));
+}
+
+uint64_t pacing_rest_for(const struct histogram *before, const struct histogram *now,
+                         uint64_t round_trip)
+{
+    uint64_t latency = usual_latency(before, now);
+    uint64_t queueing = latency - MIN(latency, ROUND_TRIPS_OF_WORK * round_trip);
+    /* A longer rest saves ever less and delays ever more. The two balance at this root. */
+    uint64_t rest = MIN(queueing / QUEUEING_SHARE, (uint64_t)sqrt((double)(queueing * PASS_COST)));
     return rest < SHORTEST_REST ? 0 : MIN(rest, LONGEST_REST);
+}
+
+static uint64_t choose_rest(const struct totals *before, const struct totals *now, uint64_t elapsed)
+{
+    uint64_t busy_percent = pacing.rest ? RESTING_BUSY_PERCENT : BUSY_PERCENT;
+    if (!before->cpu || !now->cpu || (now->cpu - before->cpu) * 100 < elapsed * busy_percent)
+        return 0;
+    return pacing_rest_for(&before->latency, &now->latency, links_round_trip());
 }
 
 void pacing_start(void)
@@ -78,8 +99,10 @@ void pacing_note_input(uint32_t *mark)
 
 static void end_window(void)
 {
-    struct totals now = pacing.clients >= FEWEST_CLIENTS ? read_totals() : (struct totals){0};
-    pacing.rest = choose_rest(pacing.at_start, now, clock_now() - pacing.window_start);
+    struct totals now = {0};
+    if (pacing.clients >= FEWEST_CLIENTS)
+        read_totals(&now);
+    pacing.rest = choose_rest(&pacing.at_start, &now, clock_now() - pacing.window_start);
     pacing.full_pass = pacing.clients / FULL_PASS_SHARE;
     polling_review(pacing.inputs, clock_now() - pacing.window_start,
                    pacing.clients >= FEWEST_CLIENTS);
@@ -92,7 +115,7 @@ static void end_window(void)
 
 void pacing_rest(void)
 {
-    if (clock_now() - pacing.window_start >= WINDOW)
+    if (clock_now() - pacing.window_start >= (pacing.at_start.cpu ? CROWDED_WINDOW : WINDOW))
         end_window();
     if (pacing.rest && pacing.inputs_this_pass < pacing.full_pass)
         nanosleep(&(struct timespec){.tv_nsec = (long)pacing.rest * 1000}, NULL);

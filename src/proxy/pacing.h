@@ -1,11 +1,16 @@
 /*
  * A busy worker that wakes for every request spends most of its time waking, and sends the servers
- * tiny batches. So while it is busy with many clients, it rests briefly between passes, for a small
- * share of the time that requests are taking anyway. At light load it never does.
+ * tiny batches. So while it is busy with many clients, it rests between passes, for a small share
+ * of the time that their requests spend in queues anyway. It never does at light load, or where
+ * that time is only the network's.
  */
 #pragma once
 
-#include <stdint.h>
+#include "stats/counters.h"
+
+/* How long a busy worker rests, after the requests between these two totals of their latency. */
+uint64_t pacing_rest_for(const struct histogram *before, const struct histogram *now,
+                         uint64_t round_trip);
 
 void pacing_start(void);
 

@@ -47,19 +47,33 @@ static inline uint64_t ring_scale(const struct ring *ring, uint32_t position)
 /* ring_find()'s way out when its guess is off. The point count stands for point 0. */
 size_t ring_search_bucket(const struct ring *ring, uint32_t position);
 
+/* Where a lookup starts. Buckets are few enough to stay cached, and points spread evenly. */
+static inline size_t ring_guess(const struct ring *ring, uint32_t position)
+{
+    uint64_t scaled = ring_scale(ring, position);
+    const uint32_t *bucket = &ring->buckets[scaled >> 32];
+    size_t guess = bucket[0] + ((bucket[1] - bucket[0]) * (scaled & UINT32_MAX) >> 32);
+    return guess > RING_WINDOW / 2 ? guess - RING_WINDOW / 2 : 0;
+}
+
+/* Starts loading what ring_find() will read; not for modula. */
+__attribute__((always_inline)) static inline void ring_prefetch(const struct ring *ring,
+                                                                uint32_t position)
+{
+    const struct ring_point *window = &ring->points[ring_guess(ring, position)];
+    __builtin_prefetch(window);
+    __builtin_prefetch(window + RING_WINDOW / 2);
+    __builtin_prefetch(window + RING_WINDOW - 1);
+}
+
 /* The point that takes `position`, in O(1). */
 static inline size_t ring_find(const struct ring *ring, uint32_t position)
 {
     if (ring_is_modular(ring))
         return position % ring->point_count;
 
-    /* Buckets are few enough to stay cached. Points spread evenly, so one is near the guess. */
-    uint64_t scaled = ring_scale(ring, position);
-    const uint32_t *bucket = &ring->buckets[scaled >> 32];
-    size_t guess = bucket[0] + ((bucket[1] - bucket[0]) * (scaled & UINT32_MAX) >> 32);
-    size_t first = guess > RING_WINDOW / 2 ? guess - RING_WINDOW / 2 : 0;
-
     /* Counting, unlike scanning, has no branch that depends on the key. */
+    size_t first = ring_guess(ring, position);
     size_t passed = 0;
 #pragma GCC unroll 12
     for (size_t i = 0; i < RING_WINDOW; i++)

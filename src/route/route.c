@@ -204,6 +204,13 @@ static void note_chosen_token(const struct command *command)
         handshakes_note_chosen_token();
 }
 
+void route_expect(uint32_t space, struct span key)
+{
+    const struct pool *pool = layout_pool_for(current_view->layout, space, key.start, key.length);
+    if (pool && pool->looks_ahead)
+        ring_prefetch(pool->ring, pool_position(pool, key.start, key.length));
+}
+
 bool route_submit(struct request *request)
 {
     const struct command *command = &request->command;

@@ -12,6 +12,9 @@
 
 #include "route/request.h"
 
+/* Starts loading the part of the ring that a request for this key will need. */
+void route_expect(uint32_t space, struct span key);
+
 /*
  * Sends the request on its way. False, with nothing done, when it has to wait for an earlier one of
  * its sequence: submit it again once one finishes, and no later one before that. A read that has
