@@ -2,8 +2,11 @@
 
 import argparse
 import os
+import signal
 import statistics
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Callable
@@ -12,6 +15,13 @@ import rig
 from harness import Process
 
 DATA = "-k 1000 -v 100"
+QUOTA, PERIOD = 0.025, 0.1
+# In a mount namespace of its own, where plain files stand in for either version of cgroups.
+SHOW_QUOTA = f"""mount -t tmpfs none /sys/fs/cgroup
+(cd /sys/fs/cgroup; mkdir cpu; echo {QUOTA * 1e6:.0f} {PERIOD * 1e6:.0f} >cpu.max
+echo {QUOTA * 1e6:.0f} >cpu/cpu.cfs_quota_us; echo {PERIOD * 1e6:.0f} >cpu/cpu.cfs_period_us)
+exec "$@"
+"""
 Measure = Callable[[Process, float], dict[str, float]]
 
 
@@ -41,8 +51,37 @@ def closed_loop(proxy: Process, seconds: float) -> dict[str, float]:
     }
 
 
+def throttled(proxy: Process, seconds: float) -> dict[str, float]:
+    """Stops the proxy for the rest of each period in which it has used up its quota."""
+    done = threading.Event()
+
+    def throttle() -> None:
+        while not done.is_set():
+            end, limit = time.monotonic() + PERIOD, rig.cpu_seconds(proxy) + QUOTA
+            while 0 < (left := limit - rig.cpu_seconds(proxy)) < end - time.monotonic():
+                time.sleep(max(left, 0.001))
+            if left <= 0:
+                os.kill(proxy.pid, signal.SIGSTOP)
+            time.sleep(max(0, end - time.monotonic()))
+            os.kill(proxy.pid, signal.SIGCONT)
+
+    with ThreadPoolExecutor(1) as pool:
+        throttling = pool.submit(throttle)
+        try:
+            return closed_loop(proxy, seconds)
+        finally:
+            done.set()
+            throttling.result()
+
+
 def start(stack: ExitStack, case: str, busy_poll: str, cgroup: Path | None) -> Process:
-    proxy = rig.start_mcring(stack, rig.start_fleet(stack, 4), {"busy_poll": busy_poll})
+    launcher = ["unshare", "--map-root-user", "--mount", "sh", "-ec", SHOW_QUOTA, "-"]
+    proxy = rig.start_mcring(
+        stack,
+        rig.start_fleet(stack, 4),
+        {"busy_poll": busy_poll},
+        launcher=launcher if case == "mock-quota" else [],
+    )
     if case == "shared-core":
         for task in Path(f"/proc/{proxy.pid}/task").iterdir():
             os.sched_setaffinity(int(task.name), {rig.LOAD_CPU})
@@ -58,6 +97,7 @@ CASES: dict[str, Measure] = {
     **{f"{rate}-a-second": paced(rate) for rate in (10, 100, 1000)},
     "own-core": closed_loop,
     "shared-core": closed_loop,
+    "mock-quota": throttled,
     "quota": closed_loop,
 }
 

@@ -5,7 +5,7 @@ import sys
 import tempfile
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Iterator
+from typing import Iterator, Sequence
 
 from harness import MCRING, Load, Memcached, Process, Proxy, free_port
 from harness.tls import Identity
@@ -61,10 +61,13 @@ def start_mcring(
     proxy: dict[str, object] | None = None,
     pool: dict[str, object] | None = None,
     admin: bool = False,
+    launcher: Sequence[str] = (),
 ) -> Proxy:
     with pinned(PROXY_CPU):
         settings: dict[str, object] = {"threads": 1, **(proxy or {})}
-        return stack.enter_context(QuietProxy(fleet, proxy=settings, pool=pool, admin=admin))
+        return stack.enter_context(
+            QuietProxy(fleet, proxy=settings, pool=pool, admin=admin, launcher=launcher)
+        )
 
 
 def reload(proxy: Proxy, fleet: dict[str, str]) -> None:
