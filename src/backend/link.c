@@ -358,7 +358,7 @@ static void on_timer(int socket, short what, void *context)
     /* The reply may be here already, if it was this thread that stalled. */
     uint64_t deadline = earliest_deadline(link);
     if (clock_refresh() >= MIN(timeout_of(link), deadline) && link->stream.socket >= 0) {
-        read_once(link);
+        on_readable(link->stream.socket, EV_READ, link);
         deadline = earliest_deadline(link);
     }
     if (clock_now() >= timeout_of(link)) {

@@ -9,6 +9,7 @@
 /* It outlives the servers that its keys came from. */
 static struct {
     _Atomic bool has_keys;
+    _Atomic unsigned taken;
     pthread_mutex_t mutex;
     struct copied_keys keys;
 } condemned = {.mutex = PTHREAD_MUTEX_INITIALIZER};
@@ -95,7 +96,12 @@ bool copies_condemn(struct copies *copies, uint64_t since)
 
 bool copies_any_condemned(void)
 {
-    return condemned.has_keys;
+    return condemned.has_keys || condemned.taken > 0;
+}
+
+void copies_note_deleted(void)
+{
+    condemned.taken--;
 }
 
 struct copied_key *copies_take_condemned(void)
@@ -104,8 +110,10 @@ struct copied_key *copies_take_condemned(void)
         return NULL;
     pthread_mutex_lock(&condemned.mutex);
     struct copied_key *next = STAILQ_FIRST(&condemned.keys);
-    if (next)
+    if (next) {
         STAILQ_REMOVE_HEAD(&condemned.keys, entry);
+        condemned.taken++;
+    }
     condemned.has_keys = !STAILQ_EMPTY(&condemned.keys);
     pthread_mutex_unlock(&condemned.mutex);
     return next;

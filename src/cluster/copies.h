@@ -44,7 +44,9 @@ void copies_forget_before(struct copies *copies, uint64_t time);
 /* Moves those from `since` on to one queue of keys to delete. Returns whether there were any. */
 bool copies_condemn(struct copies *copies, uint64_t since);
 
+/* Whether any is in that queue, or has been taken and not yet deleted. */
 bool copies_any_condemned(void);
 
 /* The next of that queue, for the caller to free; or NULL. */
 struct copied_key *copies_take_condemned(void);
+void copies_note_deleted(void);

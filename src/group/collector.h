@@ -15,5 +15,5 @@ void collector_distrust(struct agreement *draft, const struct snapshot *snapshot
 /* Call often. Keeps each key placement/owed/ADDRESS true. */
 void collector_tend(void);
 
-/* For a member that does not lead. */
+/* For a member that does not lead, or does not hear etcd. */
 void collector_forget(void);

@@ -1,6 +1,7 @@
 #include "group/debts.h"
 
 #include <stdlib.h>
+#include <sys/param.h>
 
 #include "base/alloc.h"
 #include "base/log.h"
@@ -24,6 +25,7 @@ struct claim {
 struct debt {
     struct server *server;
     bool in_use;
+    uint64_t met_at;        /* if it may have been failing just before; else 0 */
     uint64_t records_since; /* or 0 */
     uint64_t failed_at;     /* when it was last down or had records, or 0 */
     uint64_t silent_at;     /* the same, but for records of a server that answers */
@@ -155,7 +157,7 @@ static void withhold_if_owed(struct debt *debt, bool in_step)
     bool is_owed = debt->in_use && hears_etcd && json_is_true(json_object_get(flag, "withhold"));
     server->watched = debt->in_use && hears_etcd && flag;
     if (is_owed && !ledger->withheld &&
-        (server->down || clock_now() < server->troubled_at + RECENT)) {
+        (server->down || clock_now() < MAX(server->troubled_at, debt->met_at) + RECENT)) {
         ledger->withheld = true;
         log_info(
             "server %s is withheld until every proxy has made up for the writes that it missed",
@@ -213,10 +215,10 @@ void debts_note_distrust(struct server *server)
     debt_of(server)->spread.is_distrusted = true;
 }
 
-void debts_note_loss(struct server *server, json_int_t serial)
+void debts_note_loss(struct server *server, json_int_t serial, bool is_starting)
 {
     struct spread *spread = &debt_of(server)->spread;
-    spread->is_distrusted |= serial != spread->loss;
+    spread->is_distrusted |= serial != spread->loss && !is_starting;
     spread->loss = serial;
 }
 
@@ -229,8 +231,19 @@ void debts_meet(struct server *server, bool is_starting)
     /* At a start, etcd knows of any outage. In a change, the others are only meeting it too. */
     if (!is_starting || !session_is_current() ||
         session_get("placement/owed/%s", server->address.text).value)
-        server->troubled_at = clock_now();
+        debt->met_at = clock_now();
     withhold_if_owed(debt, false);
+}
+
+/* Until all threads are in step, one of them may still add a record. */
+static void note_use(struct debt *debt, const struct snapshot *snapshot, bool in_step)
+{
+    if (snapshot_server(snapshot, debt->server->id)) {
+        debt->in_use = true;
+    } else if (debt->in_use && in_step) {
+        debt->in_use = false;
+        spread_note_departure(snapshot, debt->server, losses_of(debt->server) != debt->losses);
+    }
 }
 
 void debts_tend(const struct snapshot *snapshot, bool in_step)
@@ -239,7 +252,7 @@ void debts_tend(const struct snapshot *snapshot, bool in_step)
         debt_of(snapshot->servers[i]);
     for (struct debt *debt = LIST_FIRST(&debts), *next; debt; debt = next) {
         next = LIST_NEXT(debt, entry);
-        debt->in_use = snapshot_server(snapshot, debt->server->id) != NULL;
+        note_use(debt, snapshot, in_step);
         withhold_if_owed(debt, in_step);
         bool is_clear = session_is_current() && has_heard_etcd() && !debt->server->watched;
         spread_tend(&debt->spread, snapshot, debt->server, is_clear, in_step);
@@ -287,7 +300,8 @@ json_t *debts_pack(void)
         const struct server *server = debt->server;
         json_object_set_new(
             packed, server->address.text,
-            json_pack("{s:b, s:b, s:b, s:b, s:I, s:I, s:o}", "claimed",
+            json_pack("{s:b, s:b, s:b, s:b, s:b, s:I, s:I, s:o}", "is_copier",
+                      !copier_is_idle(&debt->copier), "claimed",
                       debt->written.exists || debt->in_doubt, "keeps_up", debt->relay.keeps_up,
                       "has_lost", losses_of(server) != debt->losses, "withheld",
                       server->ledger->withheld, "failed_at", (json_int_t)debt->failed_at,
@@ -308,7 +322,8 @@ static bool unpack_debt(const char *text, json_t *packed)
                     &keeps_up, "has_lost", &has_lost, "withheld", &withheld, "failed_at",
                     &failed_at, "untold_until", &untold_until) != 0)
         return false;
-    if (!claimed && !server_find(&address))
+    bool is_copier = json_is_true(json_object_get(packed, "is_copier"));
+    if (!claimed && !is_copier && !server_find(&address))
         return true;
     struct server *server = server_acquire(&address);
     struct debt *debt = debt_of(server);
@@ -322,7 +337,7 @@ static bool unpack_debt(const char *text, json_t *packed)
     if (withheld)
         server->ledger->withheld = true;
     bool is_whole = spread_unpack(&debt->spread, server->ledger, json_object_get(packed, "spread"));
-    debt->copier.in_doubt = debt->spread.has_copies_out;
+    debt->copier.in_doubt = is_copier;
     server_release(server);
     return is_whole;
 }

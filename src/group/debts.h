@@ -24,7 +24,7 @@ void debts_tend(const struct snapshot *snapshot, bool in_step);
 void debts_note_distrust(struct server *server);
 
 /* The same, if that loss of keys which the server had missed is news. */
-void debts_note_loss(struct server *server, json_int_t serial);
+void debts_note_loss(struct server *server, json_int_t serial, bool is_starting);
 
 /* For a member whose lease has just ended: it may have died before it could say what it owed. */
 void debts_suspect(const char *member);

@@ -57,7 +57,9 @@ bool leader_elect(void)
     bool leads = name && strcmp(name, session_name()) == 0;
     session_watch_all(leads);
     if (!leads)
-        leader_stop();
+        roster_forget();
+    if (!leads || !session_sees_all())
+        collector_forget();
     /* A value that names nobody was not written by a member, and no lease will remove it. */
     if (!name && member_agreed_revision() && attempt_is_due(&leader.election)) {
         struct txn *txn = txn_new();

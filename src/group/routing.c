@@ -273,7 +273,7 @@ static void note_losses(const struct agreement *agreement)
         struct address address;
         struct server *server = address_parse(&address, text) ? NULL : server_find(&address);
         if (server)
-            debts_note_loss(server, json_integer_value(serial));
+            debts_note_loss(server, json_integer_value(serial), routing.founded == 0);
     }
 }
 

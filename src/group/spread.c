@@ -44,6 +44,13 @@ bool spread_reaches(const struct snapshot *snapshot, const struct server *server
     return !is_source(snapshot, server);
 }
 
+static void distrust_pools_of(const struct snapshot *snapshot, const struct server *server)
+{
+    for (size_t i = 0; i < snapshot->server_count; i++)
+        if (spread_reaches(snapshot, server, snapshot->servers[i]))
+            ledger_lose_track(snapshot->servers[i]->ledger);
+}
+
 /* `stale_since` is the earliest time at which a copy can have been stale. */
 static void retract(const struct snapshot *snapshot, struct server *server, uint64_t since,
                     uint64_t stale_since)
@@ -59,9 +66,7 @@ static void retract(const struct snapshot *snapshot, struct server *server, uint
     log_warning("this proxy has copied more keys from server %s than it can remember, and some may "
                 "have been stale: all that the servers of its pools hold now counts as absent",
                 server->address.text);
-    for (size_t i = 0; i < snapshot->server_count; i++)
-        if (spread_reaches(snapshot, server, snapshot->servers[i]))
-            ledger_lose_track(snapshot->servers[i]->ledger);
+    distrust_pools_of(snapshot, server);
 }
 
 /*
@@ -77,6 +82,37 @@ static void retract_if_failing(const struct spread *spread, const struct snapsho
     if (server->watched && troubled_at >= spread->owed_since &&
         server->ledger->copies.newest >= since && clock_now() < troubled_at + TELLING_TIME)
         retract(snapshot, server, since, since);
+}
+
+struct departure {
+    const struct ledger *ledger;
+    struct copies suspects;
+};
+
+static void suspect(const char *key, size_t length, struct missed_record record, void *context)
+{
+    struct departure *departure = context;
+    if (ledger_was_in_use(departure->ledger, record))
+        copies_add(&departure->suspects, record.space, key, length, SIZE_MAX);
+}
+
+void spread_note_departure(const struct snapshot *snapshot, struct server *server, bool has_lost)
+{
+    struct ledger *ledger = server->ledger;
+    if (!ledger->is_source)
+        return;
+    struct departure departure = {.ledger = ledger};
+    copies_init(&departure.suspects);
+    for (size_t cursor = 0; missed_walk(&ledger->missed, &cursor, suspect, &departure);)
+        continue;
+    copies_condemn(&departure.suspects, 0);
+    copies_destroy(&departure.suspects);
+    if (ledger->withheld_by_all || !(has_lost || ledger->owes_flush))
+        return;
+    log_warning("server %s has left with missed writes whose keys are not known, and others may "
+                "have copied from it: all that the servers hold now counts as absent",
+                server->address.text);
+    distrust_pools_of(snapshot, server);
 }
 
 void spread_note_copies(struct spread *spread, const struct server *server)

@@ -30,6 +30,9 @@ struct spread {
 bool spread_reaches(const struct snapshot *snapshot, const struct server *server,
                     const struct server *other);
 
+/* For a server that has left, and so will never be cleared of the writes that it missed here. */
+void spread_note_departure(const struct snapshot *snapshot, struct server *server, bool has_lost);
+
 /* Brings the last two fields up to date, as spread_tend() does. */
 void spread_note_copies(struct spread *spread, const struct server *server);
 

@@ -14,6 +14,7 @@ static void on_deleted(void *context, struct job_result *result)
 {
     (void)context, (void)result;
     jobs--;
+    copies_note_deleted();
     retractor_tend();
 }
 

@@ -10,7 +10,6 @@
 #include "proxy/polling.h"
 
 #define WINDOW (10 * MILLISECOND)
-#define CROWDED_WINDOW (40 * MILLISECOND) /* in which even slow requests come round again */
 enum {
     FEWEST_CLIENTS = 12,
     BUSY_PERCENT = 25,
@@ -20,7 +19,8 @@ enum {
     PASS_COST = 25,     /* of a pass and its batches, however small they are */
     SHORTEST_REST = 20, /* a shorter sleep costs more than it saves */
     LONGEST_REST = 500,
-    FULL_PASS_SHARE = 4, /* a pass that hears from this share of the clients is large enough */
+    RESTS_PER_WINDOW = 80, /* a long rest means slow requests, whose clients are seldom heard */
+    FULL_PASS_SHARE = 4,   /* a pass that hears from this share of the clients is large enough */
     TIMER_SLACK_NS = 1000,
 };
 
@@ -115,7 +115,7 @@ static void end_window(void)
 
 void pacing_rest(void)
 {
-    if (clock_now() - pacing.window_start >= (pacing.at_start.cpu ? CROWDED_WINDOW : WINDOW))
+    if (clock_now() - pacing.window_start >= MAX(WINDOW, pacing.rest * RESTS_PER_WINDOW))
         end_window();
     if (pacing.rest && pacing.inputs_this_pass < pacing.full_pass)
         nanosleep(&(struct timespec){.tv_nsec = (long)pacing.rest * 1000}, NULL);

@@ -1,8 +1,8 @@
 /*
  * A busy worker that wakes for every request spends most of its time waking, and sends the servers
  * tiny batches. So while it is busy with many clients, it rests between passes, for a small share
- * of the time that their requests spend in queues anyway. It never does at light load, or where
- * that time is only the network's.
+ * of the time that their requests spend in queues anyway. It never does at light load, or for a
+ * request's first two round trips.
  */
 #pragma once
 

@@ -10,6 +10,7 @@ from harness import wait_until
 from harness.etcd import encode
 from outages import wait_for_health
 from resizing import holders, numbered, pick
+from upgrading import upgrade
 
 QUICK = {"timeout": "300ms"}
 REPLICAS = {"replicas": 2}
@@ -217,6 +218,66 @@ def test_a_member_that_is_cut_off_restarts_at_the_cost_of_that_server_alone(grou
         lonely = group.add(other.servers, REPLICAS)
     assert list(group.agreement["losses"]) == [network.address]
     assert read_all(other, OLD) == pick(OLD, set(OLD) - {key})
+
+
+def test_a_moved_item_goes_if_its_source_leaves_with_a_missed_write(group, fleet, network):
+    pool = {"handover": "1h"}
+    other, lonely = group.start(2, {"a": network}, pool)
+    write_all(other, {"key": "old"})
+    reload(other, pick(fleet, "b"))
+    group.settle("b")
+    network.cut("reset", lonely)
+    wait_until_helped(group, other)
+    other.freeze()
+    delete_all(lonely, ["key"])
+    wait_until(lambda: group.under("batches/"), "the key to be passed on")
+    # As if `other` had moved it, and could no longer help.
+    write_all(fleet["b"], {"key": "old"})
+    name = group.member(other)["name"]
+    other.kill()
+    group.give_up_on(name)
+    reload(lonely, pick(fleet, "b"), pool={"handover": "off"})
+    wait_until(lambda: not fleet["b"].get("key"), "the moved item to go")
+
+
+def test_an_upgrade_of_a_copier_loses_no_hit(group, fleet, network):
+    copier, lonely = group.start(2, fleet | {"a": network}, REPLICAS)
+    write_all(copier, OLD)
+    network.cut("reset", lonely)
+    wait_until_helped(group, copier)
+    [key] = copier.keys_on("a")
+    with copier.client() as client:
+        client.exchange(f"set {key} 0 0 1\r\n1\r\nincr {key} 1\r\n")
+    wait_until(lambda: group.under("copiers/"), "its copies to be known")
+    upgrade(copier)
+    group.settle()
+    assert group.under("copiers/") and not group.agreement["losses"]
+    wait_until(lambda: read_all(copier, OLD | {key: b""}) == OLD | {key: b"2"}, "every hit")
+
+    network.mend()
+    wait_until(lambda: not group.under("copiers/"), "its key to go")
+
+
+def test_a_restart_without_etcd_takes_no_old_loss_for_news(group, fleet, to_etcd, tmp_path):
+    pool = {"handover": "1h"}
+    [other] = group.start(1, pick(fleet, "a"), pool)
+    group.etcd.put(f"{PREFIX}lost/{fleet['a'].address}/gone", "{}")
+    wait_until(lambda: group.agreement["losses"], "the loss")
+    group.wait_until_paid()
+    write_all(other, OLD)
+    reload(other, pick(fleet, "b"))
+    group.settle("b")
+    settings = {"etcd": f"http://{to_etcd.address}", "state_dir": tmp_path / "state"}
+    group.add(other.servers, pool, **settings)
+    group.settle("b")
+    group[-1].stop()
+    to_etcd.cut()
+    mover = group.add(other.servers, pool, **settings)
+    assert read_all(mover, OLD) == OLD
+
+    to_etcd.mend()
+    group.settle("b")
+    assert read_all(mover, OLD) == OLD and "lately copied" not in mover.log
 
 
 def test_a_failed_write_clears_what_another_member_moves(group, fleet, network, to_etcd, cleanup):
