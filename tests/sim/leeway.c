@@ -291,6 +291,15 @@ static void spare_bystanders(struct fault *fault, const struct mishap *partition
     }
 }
 
+static bool has_flush(struct period period)
+{
+    for (size_t i = 0; i < history.operation_count; i++)
+        if (history.operations[i]->action == ACTION_FLUSH &&
+            overlap(time_of(history.operations[i]), period))
+            return true;
+    return false;
+}
+
 /* Cleaning up loses items, and so does a death in the middle of a move. */
 static void add_fault(const struct mishap *mishap)
 {
@@ -305,9 +314,16 @@ static void add_fault(const struct mishap *mishap)
         if (is_of_server(mishap) && cut->kind == CUT && setup_has(HAZARD_WIPES) &&
             overlap(cut->time, lately))
             period.until = MAX(period.until, cut->time.until + CLEANING_TIME);
+    /* So may a member that is killed, in the eyes of each leader while its seat stands. */
+    FOR_EACH_MISHAP (kill)
+        if (is_of_server(mishap) && kill->kind == KILL && overlap(kill->time, reach_of(mishap)))
+            period.until = MAX(period.until, lately.until + CLEANING_TIME);
     assert(history.fault_count < UPHEAVALS_MAX);
     struct fault *fault = &history.faults[history.fault_count++];
     *fault = (struct fault){.servers = mishap->servers, .from = period.from, .until = period.until};
+    /* A server that leaves with a missed flush takes the others' items with it. */
+    if (history.change_count > 0 && has_flush(period))
+        fault->servers = ~0U;
     if (mishap->kind == PARTITION)
         spare_bystanders(fault, mishap);
 }
@@ -321,6 +337,14 @@ static void add_fault_of_overflow(const struct operation *write)
     assert(history.fault_count < UPHEAVALS_MAX);
     history.faults[history.fault_count++] = (struct fault){
         .servers = ~0U, .from = write->answered + 1, .until = write->answered + CLEANING_TIME};
+}
+
+/* It goes on record at its servers that are well too, which nobody withholds. */
+static void excuse_overdue(const struct operation *write)
+{
+    if (write->key && write->action != ACTION_READ && write->result == RESULT_FAILED &&
+        write->answered >= write->sent + setup.deadline)
+        excuse(write->key, (struct period){write->answered, write->answered + UNCLEARED_TIME});
 }
 
 static bool crosses_move(const struct operation *read)
@@ -342,6 +366,7 @@ void leeway_grant(void)
     for (size_t i = 0; i < history.operation_count; i++) {
         struct operation *operation = history.operations[i];
         add_fault_of_overflow(operation);
+        excuse_overdue(operation);
         operation->is_excused |= befell(ABSENCE, operation->process, time_of(operation));
         operation->may_miss = operation->action == ACTION_READ &&
                               operation->result == RESULT_ABSENT && crosses_move(operation);

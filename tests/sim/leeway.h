@@ -4,6 +4,7 @@
  * 1. A member that alone has trouble with a server has CLEANING_TIME for each write that it missed.
  *    So has one whose trouble the others cannot have seen: a server that is only slow or full, a
  *    connection that breaks, an outage too brief for word to get round. A longer outage gets none.
+ *    A write that fails at its deadline has UNCLEARED_TIME.
  * 2. That time does not run while a member is cut off from etcd, or is dead but has its lease.
  * 3. A member that is cut off from etcd alone is left behind in the end. Its clients then get no
  *    promise, and nor do the keys that they write, until it is back.
