@@ -473,8 +473,10 @@ static void flush(struct task *task)
         fail_calls(link, take_calls(link, true), OUTCOME_DOWN);
     bool busy = link->matcher.awaited.head != NULL;
     bool moved = has_moved(link);
+    /* A large value takes a system call of its own anyway, so a larger batch would save none. */
+    bool gains_by_waiting = link->best_round_trip < NEAR_ROUND_TRIP && !link->expects_large_value;
     if (batch_is_empty(&link->batch) || handshake->dialect == DIALECT_ASKED ||
-        (busy && (moved || link->best_round_trip < NEAR_ROUND_TRIP)))
+        (busy && (moved || gains_by_waiting)))
         return;
     if (moved)
         disconnect(link, false);
