@@ -72,7 +72,8 @@ bool copies_condemn(struct copies *copies, uint64_t since)
 {
     struct copied_keys spared = STAILQ_HEAD_INITIALIZER(spared);
     pthread_mutex_lock(&copies->mutex);
-    copies->bytes = copies->newest = 0;
+    copies->bytes = 0;
+    copies->newest = 0;
     for (struct copied_key *next; (next = STAILQ_FIRST(&copies->keys)) && next->time < since;) {
         STAILQ_REMOVE_HEAD(&copies->keys, entry);
         STAILQ_INSERT_TAIL(&spared, next, entry);
