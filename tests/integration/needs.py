@@ -47,8 +47,13 @@ NEEDS = {
         test_group_etcd.py::test_a_member_that_was_away_takes_back_what_it_copied
         test_group_etcd.py::test_a_start_without_etcd_costs_no_hit_if_the_placement_is_the_same
         test_group_etcd.py::test_traffic_goes_on_and_a_change_waits_while_etcd_is_away
+        test_group_outages.py::test_a_copy_goes_if_its_source_fails_for_all_*
         test_group_outages.py::test_a_failed_write_clears_what_another_member_moves
         test_group_outages.py::test_a_member_that_ends_with_records_leaves_nothing_stale
+        test_group_outages.py::test_a_member_that_is_cut_off_restarts_*
+        test_group_outages.py::test_a_moved_item_goes_if_its_source_leaves_with_a_missed_write
+        test_group_outages.py::test_an_upgrade_of_a_copier_loses_no_hit
+        test_group_outages.py::test_copies_go_when_their_copier_ends_too
         test_group_outages.py::test_copies_go_when_their_source_lost_keys
         test_handover.py::test_a_new_answer_to_discover_is_handed_over
         test_handover.py::test_a_removed_server_is_announced_safe_and_let_go
