@@ -62,10 +62,11 @@ void ledger_release_watermark(struct ledger *ledger, struct watermark *watermark
 }
 
 /* Under the mutex. */
-static void store_token(const struct ledger *ledger, struct watermark *watermark, uint64_t token)
+static void store_token(struct ledger *ledger, struct watermark *watermark, uint64_t token)
 {
     if (observer && token != watermark->token)
         observer->watermark(ledger, watermark, token);
+    ledger->retirements += token == 0 && watermark->token != 0;
     watermark->token = token;
 }
 
@@ -122,7 +123,7 @@ static bool covers_unrecorded(const struct ledger *ledger, const struct watermar
            watermark->token == WATERMARK_PENDING;
 }
 
-static void settle(const struct ledger *ledger, struct watermark *watermark, uint64_t token,
+static void settle(struct ledger *ledger, struct watermark *watermark, uint64_t token,
                    uint64_t asked_at)
 {
     if (watermark->token == WATERMARK_PENDING) {
@@ -164,6 +165,20 @@ void ledger_retire_watermarks(struct ledger *ledger, uint64_t clean_since)
             watermark->settled_at < clean_since)
             set_token(ledger, watermark, 0);
     pthread_mutex_unlock(&ledger->mutex);
+}
+
+struct ledger_moment ledger_now(const struct ledger *ledger)
+{
+    struct ledger_moment now = {.retirements = ledger->retirements,
+                                .removals = ledger->missed.removals};
+    now.had_records = ledger->missed.count > 0;
+    return now;
+}
+
+bool ledger_still_hides(const struct ledger *ledger, struct ledger_moment then)
+{
+    return ledger->retirements == then.retirements &&
+           (!then.had_records || ledger->missed.removals == then.removals);
 }
 
 /*

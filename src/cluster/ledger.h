@@ -49,7 +49,8 @@ struct ledger {
     _Atomic unsigned abandoned; /* connections whose writes may yet run */
     _Atomic bool inherited;     /* one of those stands for connections that nobody watches */
     _Atomic unsigned losses;    /* counts missed writes whose keys nobody knows */
-    uint32_t id;                /* never 0, never reused */
+    _Atomic unsigned retirements; /* rises before a watermark stops hiding */
+    uint32_t id;                  /* never 0, never reused */
 
     /* For a group: see group/spread.h. */
     _Atomic bool is_source;        /* members copy items from it */
@@ -65,6 +66,13 @@ struct ledger {
     unsigned references;
     uint32_t last_watermark_id;
     bool in_service; /* some snapshot has had it */
+};
+
+/* Stands for what a ledger hid at one moment. */
+struct ledger_moment {
+    unsigned retirements;
+    uint32_t removals;
+    bool had_records;
 };
 
 /* Main thread. A ledger starts with one reference. */
@@ -106,6 +114,14 @@ bool ledger_settle(struct ledger *ledger, uint64_t token, uint64_t serial, uint6
 
 /* Retires the watermarks that were settled before `clean_since`, but for the stand-in's. */
 void ledger_retire_watermarks(struct ledger *ledger, uint64_t clean_since);
+
+struct ledger_moment ledger_now(const struct ledger *ledger);
+
+/*
+ * Whether it still hides all that it did then. It lets go of an item once that is deleted, so it
+ * can no longer judge what the server said of its items before.
+ */
+bool ledger_still_hides(const struct ledger *ledger, struct ledger_moment then);
 
 /* A write of a key that the server may no longer keep has just ended there. */
 void ledger_note_outdated_write(struct ledger *ledger);

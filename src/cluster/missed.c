@@ -193,6 +193,7 @@ void missed_remove(struct missed *missed, const char *key, size_t length, uint32
     if (link && (*link)->record.stamp == stamp) {
         if (observer && missed->is_observed)
             observer->record(missed, key, length, NULL);
+        missed->removals++;
         unlink_key(missed, link);
     }
     bool was_large = missed->count == 0 && missed->bucket_count >= BUCKETS_WORTH_RETURNING;
@@ -223,6 +224,7 @@ void missed_drain(struct missed *missed, missed_visitor *visit, void *context)
     pthread_mutex_lock(&missed->mutex);
     struct missed drained = {
         .count = missed->count, .buckets = missed->buckets, .bucket_count = missed->bucket_count};
+    missed->removals++;
     missed->count = missed->bucket_count = 0;
     missed->buckets = NULL;
     pthread_mutex_unlock(&missed->mutex);

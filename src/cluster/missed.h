@@ -18,8 +18,9 @@ struct missed {
     size_t bucket_count;
     size_t cursor;
     _Atomic uint32_t last_stamp;
-    bool is_observed;       /* it is a ledger's: see observer.h */
-    _Atomic bool is_closed; /* no server has it any more, so it forgets what it is given */
+    _Atomic uint32_t removals; /* rises before a record goes */
+    bool is_observed;          /* it is a ledger's: see observer.h */
+    _Atomic bool is_closed;    /* no server has it any more, so it forgets what it is given */
 };
 
 struct missed_record {

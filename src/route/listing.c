@@ -4,6 +4,7 @@
  *   ask every holder for `stats items` <--------------------------------.
  *     v                                                                 |
  *   dump each that has items in the class --- keys move, or a reload ---'
+ *   (again, if it is cleaned meanwhile)
  *     v
  *   answer
  */
@@ -40,6 +41,7 @@ struct source {
     bool owes_dump;
     bool by_class;
     uint64_t retry_at;
+    const char *hindrance; /* why its last dump was of no use, or NULL */
 };
 
 struct listing {
@@ -60,6 +62,8 @@ struct listing {
     size_t calls;
     struct keydump *dump;
     struct source *dumped;
+    struct ledger_moment dump_began;
+    bool dump_is_outdated; /* it may have keys that were hidden, and have been deleted since */
     TAILQ_ENTRY(listing) entry;
 };
 
@@ -196,8 +200,13 @@ static void on_key(const struct dumped_key *key)
         loop_defer(&worker.advance);
         return;
     }
+    bool is_wanted = is_listed(listing, key);
+    if (!ledger_still_hides(listing->dumped->holder.server->ledger, listing->dump_began))
+        listing->dump_is_outdated = true;
+    if (listing->dump_is_outdated)
+        return;
     listing->deadline = clock_now() + listing->allowance;
-    if (!is_listed(listing, key))
+    if (!is_wanted)
         return;
     keylist_add(&listing->keys, key);
     size_t most = current_view->layout->config->memory_limit / MEMORY_SHARE;
@@ -205,6 +214,12 @@ static void on_key(const struct dumped_key *key)
     if (keylist_length(&listing->keys) > most)
         fail(listing, "those of class %u take over %zu bytes: give a limit, or raise memory_limit",
              listing->slab_class, most);
+}
+
+static void try_again(struct source *source, const char *hindrance)
+{
+    source->retry_at = clock_now() + TICK;
+    source->hindrance = hindrance;
 }
 
 static void on_dump_ended(enum keydump_result result)
@@ -215,11 +230,13 @@ static void on_dump_ended(enum keydump_result result)
     loop_defer(&worker.advance);
     if (is_decided(listing))
         return;
-    if (result == KEYDUMP_COMPLETE) {
+    if (listing->dump_is_outdated) {
+        try_again(source, "is being cleaned after an outage");
+    } else if (result == KEYDUMP_COMPLETE) {
         source->owes_dump = false;
         listing->deadline = clock_now() + listing->allowance;
     } else if (result == KEYDUMP_BUSY) {
-        source->retry_at = clock_now() + TICK;
+        try_again(source, "is busy with another crawl");
     } else if (result == KEYDUMP_FAILED) {
         fail(listing, "the connection to server %s failed", address_of(source));
     } else if (source->by_class) {
@@ -244,6 +261,8 @@ static struct source *next_source(const struct listing *listing)
 static void begin_dump(struct listing *listing, struct source *source)
 {
     listing->dumped = source;
+    listing->dump_began = ledger_now(source->holder.server->ledger);
+    listing->dump_is_outdated = false;
     listing->dump = keydump_open_class(
         source->holder.server, source->by_class ? listing->slab_class : 0, on_key, on_dump_ended);
     if (!listing->dump)
@@ -299,8 +318,10 @@ static bool take_step(struct listing *listing)
     } else if (clock_now() >= listing->deadline) {
         source = listing->dump ? listing->dumped : source;
         fail(listing, "server %s %s", address_of(source),
-             source->retry_at ? "is busy with another crawl" : "does not answer");
+             source->hindrance ? source->hindrance : "does not answer");
         return true;
+    } else if (listing->dump && listing->dump_is_outdated) {
+        on_dump_ended(KEYDUMP_FAILED);
     } else if (!listing->dump && clock_now() >= source->retry_at) {
         begin_dump(listing, source);
     }

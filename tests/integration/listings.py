@@ -8,14 +8,22 @@ from harness import Client
 FAILED = b"ERROR cannot list keys: "
 
 
-def cachedump(client: Client, slab_class: int = 1, limit: int = 0) -> list[bytes]:
+def read_items(client: Client) -> list[bytes]:
     """The ITEM lines, sorted. Any ending but END fails the test."""
-    client.send(f"stats cachedump {slab_class} {limit}\r\n")
     lines = []
     while (line := client.read_line()) != b"END":
         assert line.startswith(b"ITEM "), line
         lines.append(line)
     return sorted(lines)
+
+
+def read_keys(client: Client) -> list[str]:
+    return sorted(line.split()[1].decode() for line in read_items(client))
+
+
+def cachedump(client: Client, slab_class: int = 1, limit: int = 0) -> list[bytes]:
+    client.send(f"stats cachedump {slab_class} {limit}\r\n")
+    return read_items(client)
 
 
 def listed(client: Client) -> list[str]:

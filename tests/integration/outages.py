@@ -8,6 +8,7 @@ import time
 
 import pytest
 from harness import Client, Memcached, Peer, Proxy, ScriptedServer, wait_until
+from resizing import SlowPath
 
 DOWN = b"SERVER_ERROR server is down"
 TIMED_OUT = b"SERVER_ERROR server timed out"
@@ -21,7 +22,7 @@ PATIENT = {"timeout": "1h"}
 class Relay(ScriptedServer):
     """The network between the proxy and `server`."""
 
-    def __init__(self, server: Memcached) -> None:
+    def __init__(self, server: Memcached | SlowPath) -> None:
         self.server = server
         self._is_cut = False
         self._to_hold: bytes | None = None

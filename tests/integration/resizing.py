@@ -8,7 +8,7 @@ import threading
 import time
 from typing import Any, Iterable
 
-from harness import Client, Memcached, Peer, Proxy, ScriptedServer, wait_until
+from harness import Client, Memcached, Peer, Proxy, ScriptedServer, tls, wait_until
 
 HANDOVER: dict[str, object] = {"handover": "1h", "timeout": "1m"}
 SWEEP = HANDOVER | {"sweep": "yes"}
@@ -95,6 +95,11 @@ class SlowPath(ScriptedServer):
         self._holds: list[Hold] = []
         self.requests = bytearray()  # all that the server has been sent
         super().__init__(self._pass_on)
+
+    def client(self) -> Client:
+        client = Client(self.address, context=tls.usual_client_context() if self._tls else None)
+        client.command("version")  # the greeting that is awaited under TLS
+        return client
 
     def hold(self, pattern: str) -> Hold:
         """The next request or reply that matches waits, and its whole connection with it."""

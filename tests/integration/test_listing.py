@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness import wait_until
-from listings import FAILED, cachedump, listed, memcdump, php_keys
-from outages import Relay
-from resizing import HANDOVER, SlowPath, numbered, pick, resize
+from listings import FAILED, cachedump, listed, memcdump, php_keys, read_keys
+from outages import Relay, wait_until_cleaned
+from resizing import HANDOVER, SWEEP, SlowPath, numbered, pick, resize, wait_for_sweep
 
 PATIENT = {"timeout": "20s"}
 SMALL = numbered(200)
@@ -138,15 +138,49 @@ def test_old_copies_stay_out_when_a_server_regains_its_keys(start_proxy, fleet, 
     assert listed(client) == kept
 
 
-def test_a_delete_that_a_server_missed_stays_out(start_proxy, start_memcached, cleanup, connect):
-    relay = cleanup.enter_context(Relay(start_memcached()))
-    client = connect(start_proxy([relay], pool=PATIENT))
+@pytest.mark.parametrize("is_made_up_for", [False, True])
+def test_a_delete_that_a_server_missed_stays_out(
+    start_proxy, start_memcached, cleanup, connect, is_made_up_for
+):
+    path = cleanup.enter_context(SlowPath(start_memcached()))
+    relay = cleanup.enter_context(Relay(path))
+    proxy = start_proxy([relay], pool=PATIENT, admin=True)
+    client = connect(proxy)
     client.set_many(SMALL)
     relay.cut()
     assert client.delete("key0").startswith(b"SERVER_ERROR")
+    cleaning = path.hold("^(delete|md) key0")
     relay.mend()
+    cleaning.wait()
     wait_until(lambda: client.get("key1"))
-    assert listed(client) == sorted(set(SMALL) - {"key0"})
+
+    dump = path.catch("^key=", client, "stats cachedump 1 0\r\n")
+    if is_made_up_for:
+        cleaning.release()
+        wait_until_cleaned(proxy)
+    dump.release()
+    assert read_keys(client) == sorted(set(SMALL) - {"key0"})
+
+
+@pytest.mark.needs("meta")
+def test_old_copies_stay_out_when_a_sweep_ends_during_the_listing(
+    start_proxy, fleet, cleanup, connect
+):
+    path = cleanup.enter_context(SlowPath(fleet["a"]))
+    proxy = start_proxy({"a": path}, pool=PATIENT, admin=True)
+    client = connect(proxy)
+    client.set_many(SMALL)
+    resize(proxy, {"a": path, "b": fleet["b"]})
+    kept = sorted(client.get_many(SMALL))
+    sweep = path.hold("^lru_crawler")
+    resize(proxy, {"a": path}, pool=SWEEP)
+    sweep.wait()
+
+    dump = path.catch("^key=", client, "stats cachedump 1 0\r\n")
+    sweep.release()
+    wait_for_sweep(proxy)
+    dump.release()
+    assert read_keys(client) == kept
 
 
 @pytest.mark.needs("meta")
