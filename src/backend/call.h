@@ -36,7 +36,7 @@ struct call {
     bool ends_line : 1;  /* the last key of a merged get */
     bool marked : 1;     /* the reply says that its item is stale or being refilled */
     bool found_old : 1;  /* the miss stands for an item under the watermark */
-    bool pinned : 1;     /* it holds its key's lock: see links_pin_writes() */
+    bool pinned : 1;     /* it holds its key's lock: see pins.h */
     bool is_script : 1;  /* the link's own: see handshake.h */
     bool classic : 1;    /* it goes in the form that protocol/classic.h gives it */
     struct block *reply; /* for the caller to release; a retrieval's lacks its END, or is NULL */

@@ -10,6 +10,7 @@
 #include "backend/batch.h"
 #include "backend/dial.h"
 #include "backend/matcher.h"
+#include "backend/timing.h"
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/log.h"
@@ -20,18 +21,8 @@ enum {
     NEAR_ROUND_TRIP = 150,
     /* A timeout counts as one failure, and one more for this many calls that it fails. */
     CALLS_PER_FAILURE = 16,
-    /* Each step of this size through large values renews the timeout and the deadlines. */
-    PROGRESS_STEP = 1 << 20,
     LARGE_VALUE = 32 << 10,
     GLIMPSE = 2 << 10, /* enough for the line before a large value */
-    ROUND_TRIPS_SUMMED = 64,
-};
-
-/* A key's lock, held for a write that was under way at a reload. */
-struct pin {
-    const struct call *call;
-    uint64_t lock;
-    STAILQ_ENTRY(pin) entry;
 };
 
 struct link {
@@ -51,43 +42,25 @@ struct link {
     bool reached; /* the stream has taken a byte of a call */
     bool proven;  /* the server has answered on it */
     bool expects_large_value;
-    uint64_t best_round_trip;
-    size_t bulk_bytes; /* of large values, towards the next step */
 
-    /* The first awaited call is timed from when the one before it was answered. */
-    uint64_t waiting_since;
+    struct timing timing;
     uint32_t timeout; /* of the newest call, for scripts */
-    struct event *timer;
-    uint64_t timer_due; /* or UINT64_MAX */
-
     struct batch batch;
-    STAILQ_HEAD(, pin) pins;
+    struct pins pins;
     LIST_ENTRY(link) entry;
 };
 
 static _Thread_local LIST_HEAD(, link) links;
 static _Thread_local bool shut_down;
-static _Thread_local uint64_t round_trips; /* a running sum of best ones, over recent reads */
 
 static void finish_call(struct link *link, struct call *call, enum outcome outcome)
 {
     call->outcome = (uint8_t)outcome;
     tally_add(&link->lane->queue_depth, UINT64_MAX);
-    if (!call->pinned) {
+    if (call->pinned)
+        pins_finish(&link->pins, link->server, call);
+    else
         call->done(call);
-        return;
-    }
-    /* The lock goes last, so that the next job on the key finds the record of a failure. */
-    struct pin *pin;
-    STAILQ_FOREACH (pin, &link->pins, entry)
-        if (pin->call == call)
-            break;
-    STAILQ_REMOVE(&link->pins, pin, pin, entry);
-    call->pinned = false;
-    ledger_note_outdated_write(link->server->ledger);
-    call->done(call);
-    keylock_unpin(pin->lock);
-    free(pin);
 }
 
 static bool has_write(const struct call *call)
@@ -192,14 +165,7 @@ static void on_connection_lost(struct link *link, int error)
 
 static uint64_t timeout_of(const struct link *link)
 {
-    const struct call *first = link->matcher.awaited.head;
-    return first ? link->waiting_since + first->timeout : UINT64_MAX;
-}
-
-uint64_t link_extend_deadline(const struct server *server, uint64_t deadline, uint64_t allowance)
-{
-    uint64_t moved_at = server->lanes[loop_index()].bulk_moved_at;
-    return moved_at ? MAX(deadline, moved_at + allowance) : deadline;
+    return timing_timeout(&link->timing, link->matcher.awaited.head);
 }
 
 static uint64_t earliest_deadline(const struct link *link)
@@ -208,40 +174,10 @@ static uint64_t earliest_deadline(const struct link *link)
                                          &link->batch.gets[0], &link->batch.gets[1]};
     uint64_t earliest = UINT64_MAX;
     for (size_t i = 0; i < ARRAY_LENGTH(queues); i++) {
-        for (const struct call *call = queues[i]->head; call; call = call->next) {
-            if (call->deadline == 0)
-                continue;
-            uint64_t allowance = call->deadline - MIN(call->deadline, call->queued_at);
-            uint64_t deadline = link_extend_deadline(link->server, call->deadline, allowance);
-            earliest = MIN(earliest, deadline);
-        }
+        uint64_t deadline = timing_earliest_deadline(link->server, queues[i]->head);
+        earliest = MIN(earliest, deadline);
     }
     return earliest;
-}
-
-/* The timer is left to fire early rather than moved for every reply. */
-static inline void wake_by(struct link *link, uint64_t due)
-{
-    if (due < link->timer_due) {
-        link->timer_due = due;
-        loop_timer_start(link->timer, due - MIN(due, clock_now()));
-    }
-}
-
-static void note_bulk(struct link *link, size_t bytes)
-{
-    link->bulk_bytes += bytes;
-    if (link->bulk_bytes >= PROGRESS_STEP) {
-        link->bulk_bytes = 0;
-        link->lane->bulk_moved_at = clock_now();
-    }
-}
-
-/* A step through one value renews the timeout too, since no reply can come meanwhile. */
-static void note_progress(struct link *link)
-{
-    link->waiting_since = clock_now();
-    note_bulk(link, PROGRESS_STEP);
 }
 
 /*
@@ -268,8 +204,7 @@ static void deliver_replies(struct link *link)
     if (!call)
         return;
     uint64_t now = clock_now();
-    link->best_round_trip = MIN(link->best_round_trip, now - call->queued_at);
-    round_trips += link->best_round_trip - round_trips / ROUND_TRIPS_SUMMED;
+    timing_note_round_trip(&link->timing, now - call->queued_at);
     link->proven = true;
     server_answered(link->server);
     bool is_withheld = link->server->ledger->withheld;
@@ -280,7 +215,7 @@ static void deliver_replies(struct link *link)
         link->expects_large_value = block_footprint(call->reply) > LARGE_VALUE;
         size_t size = block_footprint(call->reply) + block_footprint(call->value);
         if (size > LARGE_VALUE)
-            note_bulk(link, size);
+            timing_note_bulk(&link->timing, link->lane, size);
         finish_call(link, call, OUTCOME_ANSWERED);
     }
 }
@@ -302,13 +237,12 @@ static bool read_once(struct link *link)
 
     tally_add(&link->lane->bytes_read, received.filled + received.rest_length);
     if (missing / PROGRESS_STEP != matcher->value.missing / PROGRESS_STEP)
-        note_progress(link);
+        timing_note_progress(&link->timing, link->lane);
     const struct call *first = matcher->awaited.head;
     struct span input = {received.rest, received.rest_length};
     bool in_step = matcher_feed(matcher, received.filled, input);
     if (matcher->awaited.head != first) {
-        link->waiting_since = clock_now();
-        wake_by(link, timeout_of(link));
+        timing_restart(&link->timing, matcher->awaited.head);
         if (!batch_is_empty(&link->batch))
             loop_defer(&link->flush);
     }
@@ -346,7 +280,7 @@ static void on_writable(int socket, short what, void *context)
     const struct call *first = link->matcher.awaited.head;
     clock_refresh();
     if (link->reached && first && block_footprint(first->value) > PROGRESS_STEP)
-        note_progress(link);
+        timing_note_progress(&link->timing, link->lane);
     write_out(link);
 }
 
@@ -354,7 +288,7 @@ static void on_timer(int socket, short what, void *context)
 {
     (void)socket, (void)what;
     struct link *link = context;
-    link->timer_due = UINT64_MAX;
+    link->timing.timer_due = UINT64_MAX;
     /* The reply may be here already, if it was this thread that stalled. */
     uint64_t deadline = earliest_deadline(link);
     if (clock_refresh() >= MIN(timeout_of(link), deadline) && link->stream.socket >= 0) {
@@ -371,7 +305,7 @@ static void on_timer(int socket, short what, void *context)
                     link->server->address.text, tally_get(&link->lane->queue_depth));
         fail_calls(link, take_calls(link, false), OUTCOME_TIMEOUT);
     } else {
-        wake_by(link, MIN(timeout_of(link), deadline));
+        timing_wake_by(&link->timing, MIN(timeout_of(link), deadline));
     }
 }
 
@@ -393,7 +327,7 @@ static void on_dialled(void *context, struct stream stream, const char *cause)
         return;
     }
     use_stream(link, stream);
-    link->waiting_since = clock_now();
+    link->timing.waiting_since = clock_now();
     write_out(link);
 }
 
@@ -402,7 +336,7 @@ static bool connect_link(struct link *link)
     struct dialled dialled = dial_start(link->server, on_dialled, link);
     link->handshake.endpoint_version = dialled.endpoint_version;
     link->endpoint_hash = dialled.endpoint_hash;
-    link->best_round_trip = UINT64_MAX;
+    link->timing.best_round_trip = UINT64_MAX;
     link->dial = dialled.dial;
     if (dialled.stream.socket >= 0)
         use_stream(link, dialled.stream);
@@ -457,10 +391,8 @@ static void send_calls(struct link *link, struct call_queue calls)
     bool blocked = link->out.length > 0;
     batch_write(calls.head, &link->out);
     call_queue_join(&link->matcher.awaited, &calls);
-    if (!busy) {
-        link->waiting_since = clock_now();
-        wake_by(link, timeout_of(link));
-    }
+    if (!busy)
+        timing_restart(&link->timing, link->matcher.awaited.head);
     if (!blocked && !link->dial)
         write_out(link);
 }
@@ -474,7 +406,8 @@ static void flush(struct task *task)
     bool busy = link->matcher.awaited.head != NULL;
     bool moved = has_moved(link);
     /* A large value takes a system call of its own anyway, so a larger batch would save none. */
-    bool gains_by_waiting = link->best_round_trip < NEAR_ROUND_TRIP && !link->expects_large_value;
+    bool gains_by_waiting =
+        link->timing.best_round_trip < NEAR_ROUND_TRIP && !link->expects_large_value;
     if (batch_is_empty(&link->batch) || handshake->dialect == DIALECT_ASKED ||
         (busy && (moved || gains_by_waiting)))
         return;
@@ -507,8 +440,7 @@ static struct link *link_new(struct server *server, struct lane *lane)
     link->handshake.server = server;
     STAILQ_INIT(&link->pins);
     link->stream = STREAM_CLOSED;
-    link->timer = loop_timer(on_timer, link);
-    link->timer_due = UINT64_MAX;
+    link->timing = (struct timing){.timer = loop_timer(on_timer, link), .timer_due = UINT64_MAX};
     LIST_INSERT_HEAD(&links, link, entry);
     return link;
 }
@@ -541,14 +473,9 @@ void link_send(struct server *server, struct call *call)
     tally_add(&lane->queue_depth, 1);
     lane->link->timeout = call->timeout;
     if (call->deadline)
-        wake_by(lane->link, call->deadline);
+        timing_wake_by(&lane->link->timing, call->deadline);
     batch_add(&lane->link->batch, call);
     loop_defer(&lane->link->flush);
-}
-
-uint64_t links_round_trip(void)
-{
-    return round_trips / ROUND_TRIPS_SUMMED;
 }
 
 void links_seal(void)
@@ -558,26 +485,12 @@ void links_seal(void)
         batch_seal(&link->batch);
 }
 
-static void pin_writes(struct link *link, struct call *call, lock_finder *find_lock)
-{
-    for (struct lock_key key; call; call = call->next) {
-        const struct command *command = call->command;
-        if (command->traits & TRAIT_WRITES && command->key_length > 0 && !call->pinned &&
-            find_lock(link->server, command, &key)) {
-            struct pin *pin = xmalloc(sizeof *pin);
-            *pin = (struct pin){.call = call, .lock = keylock_pin(key)};
-            STAILQ_INSERT_TAIL(&link->pins, pin, entry);
-            call->pinned = true;
-        }
-    }
-}
-
 void links_pin_writes(lock_finder *find_lock)
 {
     struct link *link;
     LIST_FOREACH (link, &links, entry) {
-        pin_writes(link, link->matcher.awaited.head, find_lock);
-        pin_writes(link, link->batch.ordered.head, find_lock);
+        pins_add(&link->pins, link->server, link->matcher.awaited.head, find_lock);
+        pins_add(&link->pins, link->server, link->batch.ordered.head, find_lock);
     }
 }
 
@@ -599,6 +512,6 @@ void link_close(struct server *server)
     loop_cancel(&link->flush);
     fail_calls(link, take_calls(link, true), OUTCOME_DOWN);
     abandoned_forget(server);
-    event_free(link->timer);
+    event_free(link->timing.timer);
     free(link);
 }

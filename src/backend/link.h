@@ -3,8 +3,7 @@
 
 #include "backend/call.h"
 #include "backend/handshake.h"
-#include "cluster/keylock.h"
-#include "cluster/server.h"
+#include "backend/pins.h"
 
 /*
  * Queues the call, connecting if need be. Its done() runs exactly once, and never before this
@@ -18,25 +17,12 @@ enum dialect link_dialect(const struct server *server);
 /* Has the connection find that out before its next call, meta or not, and after each reconnect. */
 void link_learn_dialect(struct server *server);
 
-/* How long this thread's busy servers take to answer when nothing is queued. */
-uint64_t links_round_trip(void);
-
 /* Keeps the calls queued so far ahead of all later ones, whatever their positions. */
 void links_seal(void);
 
-/*
- * Has each write that is under way hold its key's lock until it ends, if find_lock() gives it one.
- * Later work on that key then waits for it, and work on other keys does not.
+/* Has each write that is under way hold its key's lock until it ends, if find_lock() gives it one.
  */
-typedef bool lock_finder(const struct server *server, const struct command *command,
-                         struct lock_key *key);
 void links_pin_writes(lock_finder *find_lock);
-
-/*
- * When work that was allowed `allowance` until `deadline` is late, given that it waits for this
- * server. Large values that keep moving on the connection start the time afresh.
- */
-uint64_t link_extend_deadline(const struct server *server, uint64_t deadline, uint64_t allowance);
 
 /* From now on, every call of this thread ends with OUTCOME_DOWN, those under way included. */
 void links_shut_down(void);

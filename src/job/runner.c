@@ -2,7 +2,7 @@
 
 #include <sys/param.h>
 
-#include "backend/link.h"
+#include "backend/timing.h"
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/freelist.h"
@@ -183,7 +183,7 @@ static void on_deadline(struct deadline *deadline)
     struct run *run = CONTAINER_OF(deadline, struct run, deadline);
     struct job *job = &run->job;
     FOR_EACH_TARGET (job)
-        deadline->due = link_extend_deadline(target->server, deadline->due, run->allowance);
+        deadline->due = timing_extend_deadline(target->server, deadline->due, run->allowance);
     if (deadline->due > clock_now())
         return;
     deadline_cancel(deadline);

@@ -5,7 +5,7 @@
 #include <sys/prctl.h>
 #include <time.h>
 
-#include "backend/link.h"
+#include "backend/timing.h"
 #include "base/clock.h"
 #include "proxy/polling.h"
 
@@ -81,7 +81,7 @@ static uint64_t choose_rest(const struct totals *before, const struct totals *no
     uint64_t busy_percent = pacing.rest ? RESTING_BUSY_PERCENT : BUSY_PERCENT;
     if (!before->cpu || !now->cpu || (now->cpu - before->cpu) * 100 < elapsed * busy_percent)
         return 0;
-    return pacing_rest_for(&before->latency, &now->latency, links_round_trip());
+    return pacing_rest_for(&before->latency, &now->latency, timing_usual_round_trip());
 }
 
 void pacing_start(void)

@@ -2,6 +2,7 @@
 
 #include "backend/handshake.h"
 #include "backend/link.h"
+#include "backend/timing.h"
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "cluster/unshared.h"
@@ -168,7 +169,7 @@ static inline bool set_deadline(struct request *request, const struct member *ow
         return false;
     }
     if (owner)
-        *deadline = link_extend_deadline(owner->server, *deadline, allowance);
+        *deadline = timing_extend_deadline(owner->server, *deadline, allowance);
     return *deadline < clock_now() + allowance / 2;
 }
 
