@@ -55,12 +55,9 @@ static bool choice_accepts(const struct member *member, const void *context)
     return true;
 }
 
-size_t pool_replicas(const struct pool *pool, uint32_t position,
-                     const struct member *replicas[REPLICAS_MAX])
+size_t pool_replicas_at(const struct pool *pool, size_t point,
+                        const struct member *replicas[REPLICAS_MAX])
 {
-    if (!pool->ring)
-        return 0;
-    size_t point = ring_find(pool->ring, position);
     size_t wanted = pool->config->replicas;
     if (wanted > pool->owner_count)
         wanted = pool->owner_count;
@@ -72,6 +69,12 @@ size_t pool_replicas(const struct pool *pool, uint32_t position,
         replicas[choice.count] = pool_walk(pool, point, choice_accepts, &choice);
     }
     return wanted;
+}
+
+size_t pool_replicas(const struct pool *pool, uint32_t position,
+                     const struct member *replicas[REPLICAS_MAX])
+{
+    return pool->ring ? pool_replicas_at(pool, ring_find(pool->ring, position), replicas) : 0;
 }
 
 static bool is_elsewhere(const struct member *member, const void *server)

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <xxhash.h>
 
 #include "base/alloc.h"
@@ -71,15 +72,20 @@ void era_release(struct era *era)
     free(era);
 }
 
-static bool is_replica(const struct pool *pool, uint32_t position, uint32_t ledger_id)
+static inline bool is_replica_at(const struct pool *pool, size_t point, uint32_t ledger_id)
 {
     if (pool->config->replicas == 1)
-        return pool->ring && pool_owner(pool, position)->ledger_id == ledger_id;
+        return pool->members[ring_owner(pool->ring, point)].ledger_id == ledger_id;
     const struct member *replicas[REPLICAS_MAX];
-    for (size_t i = pool_replicas(pool, position, replicas); i > 0; i--)
+    for (size_t i = pool_replicas_at(pool, point, replicas); i > 0; i--)
         if (replicas[i - 1]->ledger_id == ledger_id)
             return true;
     return false;
+}
+
+static bool is_replica(const struct pool *pool, uint32_t position, uint32_t ledger_id)
+{
+    return pool->ring && is_replica_at(pool, ring_find(pool->ring, position), ledger_id);
 }
 
 static bool kept_in(const struct era *era, const struct pool *pool, uint32_t ledger_id,
@@ -115,16 +121,30 @@ static bool have_arcs_in_common(const struct pool *a, const struct pool *b)
                key_hasher_fingerprint(&b->config->placement.hasher);
 }
 
-static void find_gains_at_points(const struct ring *ring, const struct pool *before,
-                                 const struct pool *after, bool *gains)
+/* The first point from `point` on that lies beyond `position`, or else the point count. */
+static size_t point_beyond(const struct ring *ring, size_t point, uint32_t position)
 {
-    for (size_t point = 0; point < ring_point_count(ring); point++) {
-        uint32_t position = ring->points[point].position;
+    while (point < ring_point_count(ring) && ring->points[point].position <= position)
+        point++;
+    return point;
+}
+
+/* Goes round both rings at once, by the stretches on which neither changes hands. */
+static void find_gains_on_arcs(const struct pool *before, const struct pool *after, bool *gains)
+{
+    size_t old_count = ring_point_count(before->ring);
+    size_t new_count = ring_point_count(after->ring);
+    for (size_t old_point = 0, new_point = 0; old_point < old_count || new_point < new_count;) {
         const struct member *replicas[REPLICAS_MAX];
-        for (size_t i = pool_replicas(after, position, replicas); i > 0; i--) {
-            bool *gained = &gains[replicas[i - 1] - after->members];
-            *gained = *gained || !is_replica(before, position, replicas[i - 1]->ledger_id);
-        }
+        for (size_t i = pool_replicas_at(after, new_point < new_count ? new_point : 0, replicas);
+             i > 0; i--)
+            if (!is_replica_at(before, old_point < old_count ? old_point : 0,
+                               replicas[i - 1]->ledger_id))
+                gains[replicas[i - 1] - after->members] = true;
+        uint32_t end =
+            MIN(before->ring->points[old_point].position, after->ring->points[new_point].position);
+        old_point = point_beyond(before->ring, old_point, end);
+        new_point = point_beyond(after->ring, new_point, end);
     }
 }
 
@@ -148,9 +168,7 @@ void era_find_gains(const struct era *era, const struct layout *layout, const st
     if (namesake && kept_whole_pool(era, layout, pool, namesake))
         return;
     if (namesake && have_arcs_in_common(namesake, pool)) {
-        /* Every stretch on which neither ring changes hands ends at a point of one of them. */
-        find_gains_at_points(namesake->ring, namesake, pool, gains);
-        find_gains_at_points(pool->ring, namesake, pool, gains);
+        find_gains_on_arcs(namesake, pool, gains);
         return;
     }
     for (size_t i = 0; i < pool->member_count; i++)

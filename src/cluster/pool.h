@@ -74,6 +74,10 @@ static inline const struct member *pool_owner(const struct pool *pool, uint32_t 
 size_t pool_replicas(const struct pool *pool, uint32_t position,
                      const struct member *replicas[REPLICAS_MAX]);
 
+/* The same, for the positions that a point of its ring takes. */
+size_t pool_replicas_at(const struct pool *pool, size_t point,
+                        const struct member *replicas[REPLICAS_MAX]);
+
 /* The first member clockwise from `position` that is on another server than `owner`, or NULL. */
 const struct member *pool_successor(const struct pool *pool, uint32_t position,
                                     const struct member *owner);
