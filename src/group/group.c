@@ -256,6 +256,8 @@ static void say_goodbye(void)
 {
     static struct attempt attempt;
     uint64_t until = clock_refresh() + GOODBYE_PATIENCE;
+    while (session_is_taking_seat() && run_loop_once(until - GOODBYE_PATIENCE / 2))
+        continue;
     struct txn *txn = txn_new();
     txn_delete(txn, "seats/%s", session_name());
     debts_bequeath(txn);

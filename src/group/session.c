@@ -312,6 +312,11 @@ void session_watch_all(bool wanted)
     session.wants_all = wanted;
 }
 
+bool session_is_taking_seat(void)
+{
+    return session.writing && !session.written;
+}
+
 void session_revoke(etcd_callback *done)
 {
     session.revoked = true;

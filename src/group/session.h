@@ -50,6 +50,10 @@ struct etcd_compare session_fence(void);
 /* Whether to watch all the keys. */
 void session_watch_all(bool wanted);
 
+/* Whether a write of the seat is under way. It would fence off a transaction, or undo its delete.
+ */
+bool session_is_taking_seat(void);
+
 /* Ends the lease, and with it the session. */
 void session_revoke(etcd_callback *done);
 

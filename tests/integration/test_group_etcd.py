@@ -1,6 +1,8 @@
 """Whatever happens to etcd, traffic goes on, and the group recovers."""
 
 import json
+import os
+import signal
 import time
 
 import pytest
@@ -19,7 +21,7 @@ from grouping import (
     write_all,
 )
 from harness import wait_until
-from resizing import numbered, pick
+from resizing import SlowPath, numbered, pick
 
 HANDOVER = {"handover": "1h"}
 OLD, NEW = numbered(300), numbered(300, "new")
@@ -148,6 +150,24 @@ def test_a_late_write_is_fenced_in_a_wiped_etcd_too(group, fleet, cleanup):
     group.etcd.wipe()
     group.settle()
     assert not group.etcd.call("kv/txn", delay.held).get("succeeded")
+
+
+def test_a_member_that_stops_while_it_joins_leaves_no_seat(group, fleet, cleanup):
+    group.start(1, fleet)
+    path = cleanup.enter_context(SlowPath(group.etcd.nodes[0]))
+    proxy = group.add(fleet, etcd=f"http://{path.address}")
+    group.settle()
+    seated = path.hold('"succeeded":true')
+    group.end_lease(group.member(proxy)["name"])
+    seated.wait()
+    signalled = time.monotonic()
+    proxy.signal(signal.SIGTERM)
+    wait_until(lambda: len(os.listdir(f"/proc/{proxy.pid}/task")) == 1, "the workers to end")
+    seated.release()
+    assert proxy.wait() == 0
+    if time.monotonic() > signalled + 0.5:
+        pytest.skip("etcd took longer than a goodbye may")
+    assert not any(is_name_of(name, proxy) for name in group.under("seats/"))
 
 
 def test_a_late_write_brings_back_no_debt(group, fleet, cleanup):
