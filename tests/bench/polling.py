@@ -13,15 +13,10 @@ from typing import Callable
 
 import rig
 from harness import Process
+from harness.quota import quota_launcher
 
 DATA = "-k 1000 -v 100"
 QUOTA, PERIOD = 0.025, 0.1
-# In a mount namespace of its own, where plain files stand in for either version of cgroups.
-SHOW_QUOTA = f"""mount -t tmpfs none /sys/fs/cgroup
-(cd /sys/fs/cgroup; mkdir cpu; echo {QUOTA * 1e6:.0f} {PERIOD * 1e6:.0f} >cpu.max
-echo {QUOTA * 1e6:.0f} >cpu/cpu.cfs_quota_us; echo {PERIOD * 1e6:.0f} >cpu/cpu.cfs_period_us)
-exec "$@"
-"""
 Measure = Callable[[Process, float], dict[str, float]]
 
 
@@ -75,12 +70,11 @@ def throttled(proxy: Process, seconds: float) -> dict[str, float]:
 
 
 def start(stack: ExitStack, case: str, busy_poll: str, cgroup: Path | None) -> Process:
-    launcher = ["unshare", "--map-root-user", "--mount", "sh", "-ec", SHOW_QUOTA, "-"]
     proxy = rig.start_mcring(
         stack,
         rig.start_fleet(stack, 4),
         {"busy_poll": busy_poll},
-        launcher=launcher if case == "mock-quota" else [],
+        launcher=quota_launcher(QUOTA, PERIOD) if case == "mock-quota" else [],
     )
     if case == "shared-core":
         for task in Path(f"/proc/{proxy.pid}/task").iterdir():

@@ -7,15 +7,10 @@ from pathlib import Path
 
 import pytest
 from harness import wait_until
+from harness.quota import quota_launcher
 
 ONE_CPU = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
-QUOTAS = {
-    "v2": ("^0::", "echo 50000 100000 >cpu.max"),
-    "v1": (
-        r"^\d+:(\w+,)*cpu[,:]",
-        "mkdir cpu; echo 50000 >cpu/cpu.cfs_quota_us; echo 100000 >cpu/cpu.cfs_period_us",
-    ),
-}
+CGROUP_LINES = {"v2": "^0::", "v1": r"^\d+:(\w+,)*cpu[,:]"}
 
 
 def polls(proxy):
@@ -58,14 +53,11 @@ def test_auto_does_not_poll_with_more_workers_than_cpus(start_proxy, fleet, star
     assert polls(proxy) == 0
 
 
-@pytest.mark.parametrize("version", QUOTAS)
+@pytest.mark.parametrize("version", CGROUP_LINES)
 def test_a_quota_limits_threads_and_rules_out_polling(start_proxy, fleet, start_load, version):
-    """The proxy has a mount namespace of its own, where plain files stand in for the cgroup."""
-    line, writes = QUOTAS[version]
-    if not re.search(line, Path("/proc/self/cgroup").read_text(), re.M):
+    if not re.search(CGROUP_LINES[version], Path("/proc/self/cgroup").read_text(), re.M):
         pytest.skip(f"this machine has no cgroup {version}")
-    script = f'mount -t tmpfs none /sys/fs/cgroup; (cd /sys/fs/cgroup; {writes}); exec "$@"'
-    launcher = ["unshare", "--map-root-user", "--mount", "sh", "-ec", script, "-"]
+    launcher = quota_launcher(0.05, 0.1, [version])
     if subprocess.run([*launcher, "true"], capture_output=True).returncode:
         pytest.skip("this machine allows no mount namespace")
     options = {"proxy": {"threads": "auto"}, "pool": {"timeout": "20s"}, "launcher": launcher}
