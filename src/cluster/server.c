@@ -119,6 +119,12 @@ struct server *server_find(const struct address *address)
     return server;
 }
 
+struct server *server_find_by_text(const char *address)
+{
+    struct address parsed;
+    return address_parse(&parsed, address) ? NULL : server_find(&parsed);
+}
+
 struct server *server_acquire(const struct address *address)
 {
     struct server *server = server_find(address);

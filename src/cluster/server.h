@@ -98,6 +98,7 @@ void server_release(struct server *server);
 
 /* Main thread. NULL when there is no server at `address`. */
 struct server *server_find(const struct address *address);
+struct server *server_find_by_text(const char *address);
 
 /* Main thread. Walks through all the servers that exist, from NULL to NULL. */
 struct server *servers_next(const struct server *server);

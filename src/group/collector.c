@@ -57,8 +57,7 @@ static void distrust_pools_of(const char *text, const struct snapshot *snapshot,
     log_limited("a proxy has gone before it could delete what it copied from server %s, which may "
                 "have been stale: all that the servers of its pools hold now counts as absent",
                 text);
-    struct address address;
-    const struct server *server = address_parse(&address, text) ? NULL : server_find(&address);
+    const struct server *server = server_find_by_text(text);
     for (size_t i = 0; server && i < snapshot->server_count; i++)
         if (spread_reaches(snapshot, server, snapshot->servers[i]))
             json_object_set_new(distrusted, snapshot->servers[i]->address.text, json_true());

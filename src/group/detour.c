@@ -55,20 +55,25 @@ static bool takes_from(const struct agreement *agreement, const json_t *earlier,
     return false;
 }
 
-/* Removes those that it takes from `earlier`. Returns the address of one of them, or NULL. */
-static const char *strike_out(json_t *placement, const struct agreement *agreement,
-                              const json_t *earlier)
+/*
+ * The address of a server that the proposal takes from `earlier`, or NULL. All such are struck out
+ * of `copy`, which is the proposal's, unless that is NULL.
+ */
+static const char *find_taken(const struct agreement *agreement, const json_t *earlier,
+                              json_t *copy)
 {
+    const json_t *goal = agreement_goal(agreement);
     const char *found = NULL;
-    for (size_t i = 0; i < json_array_size(placement); i++) {
-        const json_t *pool = json_array_get(agreement_goal(agreement), i);
+    for (size_t i = 0; i < json_array_size(goal); i++) {
+        const json_t *pool = json_array_get(goal, i);
         for (size_t j = 0; j < ARRAY_LENGTH(lists); j++) {
             const json_t *list = json_object_get(pool, lists[j]);
             for (size_t k = json_array_size(list); k-- > 0;) {
                 const char *address = address_of(json_array_get(list, k));
                 if (!takes_from(agreement, earlier, name_of(pool), address))
                     continue;
-                json_array_remove(json_object_get(json_array_get(placement, i), lists[j]), k);
+                if (copy)
+                    json_array_remove(json_object_get(json_array_get(copy, i), lists[j]), k);
                 found = address;
             }
         }
@@ -79,7 +84,7 @@ static const char *strike_out(json_t *placement, const struct agreement *agreeme
 json_t *detour_next(const struct agreement *agreement)
 {
     json_t *next = json_deep_copy(agreement_goal(agreement));
-    strike_out(next, agreement, agreement_placement(agreement, agreement->current));
+    find_taken(agreement, agreement_placement(agreement, agreement->current), next);
     return next;
 }
 
@@ -87,10 +92,8 @@ const char *detour_find_previous_owner(const struct agreement *agreement)
 {
     const char *found = NULL;
     for (size_t i = 0; !found && i < json_array_size(agreement->others); i++) {
-        json_t *scratch = json_deep_copy(agreement_goal(agreement));
-        found = strike_out(scratch, agreement,
-                           agreement_placement(agreement, json_array_get(agreement->others, i)));
-        json_decref(scratch);
+        const json_t *id = json_array_get(agreement->others, i);
+        found = find_taken(agreement, agreement_placement(agreement, id), NULL);
     }
     return found;
 }

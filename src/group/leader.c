@@ -114,9 +114,9 @@ static void begin_change(struct agreement *draft, const struct snapshot *snapsho
     }
     json_t *goal = json_incref(draft->wanted);
     json_t *next = detour_next(draft);
-    if (!json_equal(next, agreement_goal(draft)))
+    bool is_detour = !json_equal(next, agreement_goal(draft));
+    if (is_detour)
         agreement_want(draft, next);
-    bool is_detour = !json_equal(draft->wanted, goal);
     change_begin(draft, snapshot, routing_preview(next, member_config()));
     if (is_detour)
         agreement_set(&draft->wanted, json_incref(goal));

@@ -243,8 +243,7 @@ static bool renew_marks(struct work *work)
         const char *text;
         json_t *token;
         json_object_foreach (mark_tokens(mark), text, token) {
-            struct address address;
-            struct server *server = address_parse(&address, text) ? NULL : server_find(&address);
+            struct server *server = server_find_by_text(text);
             if (!server)
                 continue;
             const struct held_mark *earlier = same_history ? find_mark(mark_id(mark), text) : NULL;
@@ -270,8 +269,7 @@ static void note_losses(const struct agreement *agreement)
     const char *text;
     json_t *serial;
     json_object_foreach (agreement->losses, text, serial) {
-        struct address address;
-        struct server *server = address_parse(&address, text) ? NULL : server_find(&address);
+        struct server *server = server_find_by_text(text);
         if (server)
             debts_note_loss(server, json_integer_value(serial), routing.founded == 0);
     }
