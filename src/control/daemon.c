@@ -63,6 +63,14 @@ static bool open_listeners(struct config *config, const char *path)
     return opened && listeners_cover_activated();
 }
 
+static void note_shared_cpus(unsigned workers)
+{
+    unsigned cpus = cpus_count();
+    if (workers > cpus)
+        log_info("%u workers share %u CPU%s, which is slower than `threads = %u'", workers, cpus,
+                 cpus == 1 ? "" : "s", cpus);
+}
+
 static void start_serving(void)
 {
     takeover_resume(&self.status);
@@ -71,6 +79,7 @@ static void start_serving(void)
         _exit(EXIT_FAILURE);
     }
     self.serving = true;
+    note_shared_cpus(self.status.worker_count);
     listeners_serve(self.base, &self.status, reload_request);
     takeover_finish();
     watchdog_start(self.base, &self.status);

@@ -49,6 +49,7 @@ def test_auto_does_not_poll_for_a_few_requests(start_proxy, fleet, connect):
 def test_auto_does_not_poll_with_more_workers_than_cpus(start_proxy, fleet, start_load):
     options = {"proxy": {"threads": 2}, "pool": {"timeout": "20s"}, "launcher": ONE_CPU}
     proxy = start_proxy(fleet, admin=True, **options)
+    proxy.wait_for_log("2 workers share 1 CPU, which is slower than `threads = 1'")
     serve_one_busy_client(proxy, start_load)
     assert polls(proxy) == 0
 
@@ -63,5 +64,6 @@ def test_a_quota_limits_threads_and_rules_out_polling(start_proxy, fleet, start_
     options = {"proxy": {"threads": "auto"}, "pool": {"timeout": "20s"}, "launcher": launcher}
     proxy = start_proxy(fleet, admin=True, **options)
     assert proxy.wait_for_log("serving").endswith("with 1 worker")
+    assert "workers share" not in proxy.log
     serve_one_busy_client(proxy, start_load)
     assert polls(proxy) == 0
