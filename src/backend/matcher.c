@@ -68,7 +68,7 @@ static bool take_statistic(struct matcher *matcher, const struct reply *reply)
 
 static void judge(struct call *call, const struct reply *reply)
 {
-    uint64_t watermark = call->watermark->token;
+    uint64_t watermark = call->watermark->token_for_replies;
     call->found_old = watermark > 0 && reply->item.cas <= watermark &&
                       !reply_is_miss(reply->kind) && !reply_is_error(reply->kind);
 }

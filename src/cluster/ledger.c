@@ -42,8 +42,10 @@ void ledger_release(struct ledger *ledger)
 struct watermark *ledger_add_watermark(struct ledger *ledger)
 {
     struct watermark *watermark = xmalloc(sizeof *watermark);
-    *watermark =
-        (struct watermark){.token = WATERMARK_PENDING, .serial = UINT64_MAX, .references = 1};
+    *watermark = (struct watermark){.token = WATERMARK_PENDING,
+                                    .token_for_replies = WATERMARK_PENDING,
+                                    .serial = UINT64_MAX,
+                                    .references = 1};
     watermark->id = ++ledger->last_watermark_id;
     pthread_mutex_lock(&ledger->mutex);
     LIST_INSERT_HEAD(&ledger->watermarks, watermark, entry);
@@ -62,12 +64,19 @@ void ledger_release_watermark(struct ledger *ledger, struct watermark *watermark
 }
 
 /* Under the mutex. */
-static void store_token(struct ledger *ledger, struct watermark *watermark, uint64_t token)
+static void store_token_for_requests(struct ledger *ledger, struct watermark *watermark,
+                                     uint64_t token)
 {
     if (observer && token != watermark->token)
         observer->watermark(ledger, watermark, token);
     ledger->retirements += token == 0 && watermark->token != 0;
     watermark->token = token;
+}
+
+static void store_token(struct ledger *ledger, struct watermark *watermark, uint64_t token)
+{
+    watermark->token_for_replies = token;
+    store_token_for_requests(ledger, watermark, token);
 }
 
 /* Under the mutex. The serial moves first, so whoever sees the watermark pending also asks. */
@@ -163,7 +172,7 @@ void ledger_retire_watermarks(struct ledger *ledger, uint64_t clean_since)
     LIST_FOREACH (watermark, &ledger->watermarks, entry)
         if (watermark != &ledger->stand_in && watermark->token != WATERMARK_PENDING &&
             watermark->settled_at < clean_since)
-            set_token(ledger, watermark, 0);
+            store_token_for_requests(ledger, watermark, 0);
     pthread_mutex_unlock(&ledger->mutex);
 }
 

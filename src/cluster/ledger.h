@@ -19,7 +19,10 @@ enum { WATERMARK_ID_BLANKET, WATERMARK_ID_STAND_IN };
  * until a connection has asked the server for a fresh token and settled it.
  */
 struct watermark {
-    _Atomic uint64_t token;  /* items at or under it are old; 0 when it hides nothing */
+    _Atomic uint64_t token; /* items at or under it are old; 0 when it hides nothing */
+    /* The same, but it outlasts a sweep: a reply on its way may hold an item that is now deleted.
+     */
+    _Atomic uint64_t token_for_replies;
     _Atomic uint64_t serial; /* the ledger's when it was armed */
     uint64_t settled_at;
     uint32_t id;         /* within its ledger; never reused */

@@ -307,6 +307,24 @@ def test_a_completed_sweep_retires_the_watermark(start, servers, paths):
     assert_on_owners_alone(proxy, servers, items)
 
 
+@meta
+def test_a_reply_that_is_on_its_way_when_the_watermark_retires_is_judged(start, paths):
+    proxy, client = start(pick(paths, "a"))
+    stayed = roll_back(proxy, client, pick(paths, "ab"))
+    sweep = paths["a"].hold("^lru_crawler")
+    resize(proxy, pick(paths, "ac"), pool=SWEEP)
+    sweep.wait()
+    key = next(
+        key for key, owner in proxy.locate(OLD).items() if owner == "a" and key not in stayed
+    )
+
+    reply = paths["a"].catch(f"^VALUE {key} ", client, f"get {key}\r\n")
+    sweep.release()
+    wait_for_sweep(proxy)
+    reply.release()
+    assert client.read_line() == b"END"
+
+
 def test_a_pool_that_never_changed_sends_nothing_extra(start_proxy, connect, paths):
     proxy = start_proxy(text=two_pools(paths, "k"))
     client = connect(proxy)
