@@ -41,7 +41,8 @@ struct source {
     bool owes_dump;
     bool by_class;
     uint64_t retry_at;
-    const char *hindrance; /* why its last dump was of no use, or NULL */
+    uint64_t first_outdated_at; /* when a dump of it was first outdated, or 0 */
+    const char *hindrance;      /* why its last dump was of no use, or NULL */
 };
 
 struct listing {
@@ -63,7 +64,8 @@ struct listing {
     struct keydump *dump;
     struct source *dumped;
     struct ledger_moment dump_began;
-    bool dump_is_outdated; /* it may have keys that were hidden, and have been deleted since */
+    uint32_t dumped_endpoint; /* the version that its server's name had then */
+    bool dump_is_outdated;
     TAILQ_ENTRY(listing) entry;
 };
 
@@ -193,6 +195,14 @@ static bool is_listed(const struct listing *listing, const struct dumped_key *ke
            holder_serves(listing->dumped->holder.server, listing->request->command.space, key);
 }
 
+/* Not once its name has moved, nor once items are deleted that the dump may still name. */
+static bool can_judge_dump(const struct listing *listing)
+{
+    const struct server *server = listing->dumped->holder.server;
+    return server->endpoint_version == listing->dumped_endpoint &&
+           ledger_still_hides(server->ledger, listing->dump_began);
+}
+
 static void on_key(const struct dumped_key *key)
 {
     struct listing *listing = TAILQ_FIRST(&worker.line);
@@ -201,8 +211,7 @@ static void on_key(const struct dumped_key *key)
         return;
     }
     bool is_wanted = is_listed(listing, key);
-    if (!ledger_still_hides(listing->dumped->holder.server->ledger, listing->dump_began))
-        listing->dump_is_outdated = true;
+    listing->dump_is_outdated |= !can_judge_dump(listing);
     if (listing->dump_is_outdated)
         return;
     listing->deadline = clock_now() + listing->allowance;
@@ -222,6 +231,15 @@ static void try_again(struct source *source, const char *hindrance)
     source->hindrance = hindrance;
 }
 
+static void repeat_outdated_dump(struct source *source)
+{
+    try_again(source, "is being cleaned");
+    if (!source->first_outdated_at)
+        source->first_outdated_at = clock_now();
+    else if (clock_now() >= source->first_outdated_at + source->listing->allowance)
+        fail(source->listing, "server %s %s", address_of(source), source->hindrance);
+}
+
 static void on_dump_ended(enum keydump_result result)
 {
     struct listing *listing = TAILQ_FIRST(&worker.line);
@@ -231,7 +249,7 @@ static void on_dump_ended(enum keydump_result result)
     if (is_decided(listing))
         return;
     if (listing->dump_is_outdated) {
-        try_again(source, "is being cleaned after an outage");
+        repeat_outdated_dump(source);
     } else if (result == KEYDUMP_COMPLETE) {
         source->owes_dump = false;
         listing->deadline = clock_now() + listing->allowance;
@@ -262,6 +280,7 @@ static void begin_dump(struct listing *listing, struct source *source)
 {
     listing->dumped = source;
     listing->dump_began = ledger_now(source->holder.server->ledger);
+    listing->dumped_endpoint = source->holder.server->endpoint_version;
     listing->dump_is_outdated = false;
     listing->dump = keydump_open_class(
         source->holder.server, source->by_class ? listing->slab_class : 0, on_key, on_dump_ended);

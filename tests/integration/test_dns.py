@@ -13,6 +13,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness import Process, free_port, wait_until
+from listings import read_keys
+from resizing import SlowPath
 
 KEYS = [f"key{number}" for number in range(200)]
 AAAA = 28
@@ -137,6 +139,22 @@ def test_a_changed_address_moves_no_key(dns, start, hosts, port, connect):
     wait_until(lambda: set(client.get_many(KEYS)) == set(KEYS) - before, "the new connection")
     client.set_many(dict.fromkeys(KEYS, "y"))
     assert set(connect(hosts["127.0.0.4"]).get_many(KEYS)) == before != set()
+
+
+def test_a_key_list_starts_again_when_its_server_moves(
+    dns, start, start_memcached, cleanup, connect
+):
+    former = cleanup.enter_context(SlowPath(start_memcached()))
+    latter = start_memcached("-o", "no_lru_maintainer", host="127.0.0.2", port=former.port)
+    dns.publish(moves=["127.0.0.1"])
+    proxy = start([f"moves.test:{former.port}"])
+    lister = connect(proxy)
+    lister.set("left", "x")
+    dump = former.catch("^key=", lister, "stats cachedump 1 0\r\n")
+    dns.publish(moves=["127.0.0.2"])
+    wait_for_writes_at(connect(proxy), latter)
+    dump.release()
+    assert read_keys(lister) == ["probe"]
 
 
 def test_a_server_stays_at_its_address_while_the_name_has_it(dns, start, hosts, port, connect):

@@ -142,7 +142,7 @@ def test_old_copies_stay_out_when_a_server_regains_its_keys(start_proxy, fleet, 
 def test_a_delete_that_a_server_missed_stays_out(
     start_proxy, start_memcached, cleanup, connect, is_made_up_for
 ):
-    path = cleanup.enter_context(SlowPath(start_memcached()))
+    path = cleanup.enter_context(SlowPath(start_memcached("-o", "no_lru_maintainer")))
     relay = cleanup.enter_context(Relay(path))
     proxy = start_proxy([relay], pool=PATIENT, admin=True)
     client = connect(proxy)
