@@ -32,7 +32,8 @@ static struct session {
     json_t *written; /* what members/NAME holds under this lease, or NULL */
     json_t *writing;
     int64_t written_at; /* etcd's revision when it last answered such a write, or a grant */
-    bool busy;          /* with anything but a renewal */
+    bool taking_seat;
+    bool busy; /* with anything but a renewal */
     uint64_t retry_at;
 
     json_t *copy;  /* for each key, [value, revision] */
@@ -145,7 +146,7 @@ static void on_renewed(const struct etcd_reply *reply, void *context)
 static void on_written(const struct etcd_reply *reply, void *context)
 {
     (void)context;
-    session.busy = false;
+    session.busy = session.taking_seat = false;
     if (!note_failure(reply))
         session.written_at = reply->revision;
     if (reply->error || !reply->succeeded)
@@ -169,7 +170,8 @@ static void write_self(void)
     struct etcd_compare seat = session_fence();
     struct etcd_op puts[] = {{member, text, strlen(text), session.lease}, {seat.key, "{}", 2, 0}};
     session.writing = json_incref(session.self);
-    etcd_txn(session.etcd, &seat, 1, puts, session.written ? 1 : 2, on_written, NULL);
+    session.taking_seat = !session.written;
+    etcd_txn(session.etcd, &seat, 1, puts, session.taking_seat ? 2 : 1, on_written, NULL);
     free(member);
     free((char *)seat.key);
     free(text);
@@ -314,7 +316,7 @@ void session_watch_all(bool wanted)
 
 bool session_is_taking_seat(void)
 {
-    return session.writing && !session.written;
+    return session.taking_seat;
 }
 
 void session_revoke(etcd_callback *done)

@@ -157,7 +157,7 @@ def test_a_member_that_stops_while_it_joins_leaves_no_seat(group, fleet, cleanup
     path = cleanup.enter_context(SlowPath(group.etcd.nodes[0]))
     proxy = group.add(fleet, etcd=f"http://{path.address}")
     group.settle()
-    seated = path.hold('"succeeded":true')
+    seated = path.hold('"succeeded":true.*response_put.*response_put')
     group.end_lease(group.member(proxy)["name"])
     seated.wait()
     signalled = time.monotonic()
@@ -165,9 +165,10 @@ def test_a_member_that_stops_while_it_joins_leaves_no_seat(group, fleet, cleanup
     wait_until(lambda: len(os.listdir(f"/proc/{proxy.pid}/task")) == 1, "the workers to end")
     seated.release()
     assert proxy.wait() == 0
-    if time.monotonic() > signalled + 0.5:
+    has_seat = any(is_name_of(name, proxy) for name in group.under("seats/"))
+    if has_seat and time.monotonic() > signalled + 0.5:
         pytest.skip("etcd took longer than a goodbye may")
-    assert not any(is_name_of(name, proxy) for name in group.under("seats/"))
+    assert not has_seat
 
 
 def test_a_late_write_brings_back_no_debt(group, fleet, cleanup):
