@@ -144,11 +144,19 @@ def test_a_proxy_that_has_not_reloaded_misses_what_another_has_written(start_pro
 
 def test_two_proxies_sweep_at_once(start_proxy, connect, servers, files):
     (old, _), (new, _) = files.values()
-    proxies = [start_proxy(old, pool=SWEEP, admin=True) for _ in range(2)]
+    proxies = [start_proxy(old, pool=HANDOVER, admin=True) for _ in range(2)]
     items = numbered(20_000)
     connect(proxies[0]).set_many(items)
+    # Both take their watermarks first, or the later would hide what the earlier has moved.
     for proxy in proxies:
         resize(proxy, new)
+        assert not connect(proxy).get_many(numbered(200, prefix="absent"))
+    for server in old.values():
+        server.freeze()
+    for proxy in proxies:
+        resize(proxy, pool=SWEEP)
+    for server in old.values():
+        server.thaw()
     for proxy in proxies:
         wait_for_sweep(proxy)
 
