@@ -265,11 +265,14 @@ void dns_prepare(const struct config *config, const struct config *peer, void (*
     end_wait_if_answered();
 }
 
-static const struct name *name_for(const struct address *address, bool lists_servers)
+static const struct name *name_for(const struct address *address, bool lists_servers,
+                                   uint64_t since)
 {
     struct watch *watch = watch_find(address, lists_servers);
     if (!watch)
         watch = watch_add(address, lists_servers, RETRY_INTERVAL);
+    if (watch->interval && watch->asked_at < since)
+        watch->asked_at = 0;
     if (!watch->asked_at)
         timer_set(dns.tick, 0);
     return &watch->name;
@@ -278,13 +281,14 @@ static const struct name *name_for(const struct address *address, bool lists_ser
 bool dns_resolves(const struct address *server)
 {
     return address_to_endpoint(server, &(struct endpoint){0}) ||
-           name_endpoint_count(name_for(server, false)) > 0;
+           name_endpoint_count(name_for(server, false, 0)) > 0;
 }
 
-struct discovery dns_discover(const struct address *address)
+struct discovery dns_discover(const struct address *address, uint64_t since)
 {
-    const struct name *name = name_for(address, true);
-    struct discovery found = {.count = name_endpoint_count(name)};
+    const struct name *name = name_for(address, true, since);
+    struct discovery found = {.count =
+                                  name->current_as_of >= since ? name_endpoint_count(name) : 0};
     found.addresses = xcalloc(found.count, sizeof *found.addresses);
     for (size_t i = 0; i < found.count; i++)
         address_from_endpoint(&found.addresses[i], name_endpoint(name, i));
@@ -296,7 +300,7 @@ struct layout *dns_build_layout(struct config *config)
     struct discovery *found = xcalloc(config->pool_count, sizeof *found);
     for (size_t i = 0; i < config->pool_count; i++)
         if (config->pools[i].discover)
-            found[i] = dns_discover(config->pools[i].discover);
+            found[i] = dns_discover(config->pools[i].discover, 0);
     struct layout *layout = layout_build(config, found);
     for (size_t i = 0; i < config->pool_count; i++)
         free(found[i].addresses);

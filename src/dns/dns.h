@@ -21,8 +21,11 @@ void dns_prepare(const struct config *config, const struct config *peer, void (*
 /* Whether a server's address is known. If not, it is looked up until the next dns_follow(). */
 bool dns_resolves(const struct address *server);
 
-/* What a `discover` name has given so far, for the caller to free. It is looked up likewise. */
-struct discovery dns_discover(const struct address *address);
+/*
+ * What a `discover` name has given so far, for the caller to free. It is looked up likewise. An
+ * answer from before `since` counts as none, and is asked for again unless `dns_refresh` is off.
+ */
+struct discovery dns_discover(const struct address *address, uint64_t since);
 
 /* A layout of `config`, with what `discover` has found so far. */
 struct layout *dns_build_layout(struct config *config);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "base/clock.h"
 #include "base/log.h"
 #include "base/timer.h"
 
@@ -41,6 +42,7 @@ static const char *conclude(struct name *name)
         struct name_family *other = &name->families[1 - i];
         if (name->families[i].kind != ANSWER_FOUND)
             continue;
+        name->current_as_of = name->refresh_began;
         if (other->kind == ANSWER_EMPTY)
             family_keep(other, NULL, 0);
         return other->count ? other->cause : NULL;
@@ -115,6 +117,7 @@ void name_destroy(struct name *name)
 void name_refresh(struct name *name, struct resolver *resolver)
 {
     cancel_lookups(name);
+    name->refresh_began = clock_now();
     for (size_t i = 0; i < FAMILY_COUNT; i++)
         name->families[i].lookup =
             lookup_start(resolver, &name->address, family_codes[i], on_answer, &name->families[i]);

@@ -16,6 +16,6 @@ struct group_host {
     /* Whether a server's address is known. If not, its name is looked up. */
     bool (*resolves)(const struct address *server);
 
-    /* What a `discover` name gives by now, for the caller to free. It is looked up if need be. */
-    struct discovery (*discover)(const struct address *name);
+    /* What a `discover` name has given since then, for the caller to free: see dns_discover(). */
+    struct discovery (*discover)(const struct address *name, uint64_t since);
 };

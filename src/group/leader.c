@@ -27,6 +27,7 @@ static struct leader {
     struct attempt election;
     struct attempt writing;
     struct attempt notice;
+    uint64_t leads_since; /* or 0 */
     json_int_t step;
     uint64_t step_seen_at;
     uint64_t discover_at;
@@ -56,8 +57,12 @@ bool leader_elect(void)
     const char *name = json_string_value(json_object_get(key.value, "name"));
     bool leads = name && strcmp(name, session_name()) == 0;
     session_watch_all(leads);
-    if (!leads)
+    if (!leads) {
+        leader.leads_since = 0;
         roster_forget();
+    } else if (!leader.leads_since) {
+        leader.leads_since = clock_now();
+    }
     if (!leads || !session_sees_all())
         collector_forget();
     /* A value that names nobody was not written by a member, and no lease will remove it. */
@@ -172,13 +177,17 @@ static bool is_listed(const json_t *pool, const char *address)
     return false;
 }
 
-/* A lookup that finds nothing changes nothing. */
+/*
+ * A lookup that finds nothing changes nothing. One from before this member led could be older than
+ * the last leader's, and would undo its change.
+ */
 static void rediscover(json_t *pool)
 {
     struct address name;
     if (address_parse(&name, json_string_value(json_object_get(pool, "discover"))))
         return;
-    struct discovery found = leader.host->discover(&name);
+    bool has_servers = json_array_size(json_object_get(pool, "discovered")) > 0;
+    struct discovery found = leader.host->discover(&name, has_servers ? leader.leads_since : 0);
     if (found.count > 0) {
         qsort(found.addresses, found.count, sizeof *found.addresses, by_text);
         json_t *addresses = json_array();

@@ -95,6 +95,30 @@ def test_only_the_leader_follows_discover(group, start_memcached, cleanup, tmp_p
     assert DIFFERS not in group[0].log + group[1].log
 
 
+def test_a_new_leader_looks_again_before_it_follows_discover(
+    group, start_memcached, cleanup, tmp_path
+):
+    port, hosts = free_port(), [f"127.0.0.{number}" for number in (2, 3, 4)]
+    addresses = [start_memcached(host=host, port=port).address for host in hosts]
+    dns = cleanup.enter_context(Dnsmasq(tmp_path))
+    dns.publish(cache=hosts[:1])
+    (tmp_path / "conf").write_text(f"nameserver 127.0.0.1:{dns.port}\n")
+    for refresh in "100ms", "1h":
+        pool = HANDOVER | {"discover": f"cache.test:{port}", "dns_refresh": refresh}
+        group.add([], pool, resolv_conf=tmp_path / "conf")
+        group.leader()
+    leader, heir = group
+    dns.publish(cache=hosts[:2])
+    wait_until(lambda: routed_to(heir) == set(addresses[:2]))
+
+    name = group.member(leader)["name"]
+    leader.kill()
+    dns.publish(cache=hosts)
+    group.give_up_on(name)
+    wait_until(lambda: routed_to(heir) != set(addresses[:2]))
+    assert routed_to(heir) == set(addresses) and "removed" not in heir.log
+
+
 def test_two_proposals_at_once_end_in_one_placement(group, servers):
     _, first, second = group.start(3, pick(servers, "ab"), HANDOVER)
     write_all(first, OLD)

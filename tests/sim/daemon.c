@@ -223,8 +223,8 @@ bool dns_resolves(const struct address *server)
     return true;
 }
 
-struct discovery dns_discover(const struct address *address)
+struct discovery dns_discover(const struct address *address, uint64_t since)
 {
-    (void)address;
+    (void)address, (void)since;
     return (struct discovery){0};
 }
