@@ -23,7 +23,6 @@ def start_again(proxy: Proxy, servers: Any = None, **pool: object) -> str:
     proxy.write_config()
     since = len(proxy.log)
     proxy.start()
-    proxy.wait_for_log("serving on", since=since)
     return proxy.log[since:]
 
 

@@ -85,12 +85,13 @@ def hosts(start_memcached, port):
 
 @pytest.fixture
 def start(start_proxy, dns, resolv_conf):
-    def start(servers=(), *, resolver=None, **pool):
+    def start(servers=(), *, resolver=None, awaits_serving=True, **pool):
         return start_proxy(
             servers,
             proxy={"resolv_conf": resolver or resolv_conf(dns.port)},
             pool={"dns_refresh": "50ms", "timeout": "20s"} | pool,
             admin=True,
+            awaits_serving=awaits_serving,
         )
 
     return start
@@ -210,7 +211,6 @@ def test_a_failed_lookup_keeps_the_address_and_is_logged_once(dns, start, hosts,
 def test_a_previous_owner_is_still_followed(dns, start, hosts, port, connect):
     dns.publish(old=["127.0.0.2"])
     proxy = start([f"old.test:{port}"], handover="5m")
-    proxy.wait_for_log("serving")
     proxy.reload([hosts["127.0.0.3"]])
     dns.publish(old=["127.0.0.4"])
     proxy.wait_for_log(f"old.test:{port} is now at 127.0.0.4:{port}")
@@ -308,7 +308,9 @@ def test_a_reload_changes_the_nameserver(dns, start, resolv_conf, silent_port, h
 
 def test_signals_during_a_slow_start_or_reload_are_kept(start, resolv_conf, silent_port, port):
     proxy = start(
-        resolver=resolv_conf(silent_port, "options timeout:60"), discover=f"a.test:{port}"
+        resolver=resolv_conf(silent_port, "options timeout:60"),
+        awaits_serving=False,
+        discover=f"a.test:{port}",
     )
     assert "reloaded" in proxy.hang_up()
     with ThreadPoolExecutor(3) as pool:
@@ -419,7 +421,6 @@ def test_a_write_to_an_empty_pool_clears_the_previous_owner(
 def test_discover_ignores_order_and_empty_answers(dns, start, hosts, port):
     dns.publish(fleet=hosts)
     proxy = start(discover=f"fleet.test:{port}")
-    proxy.wait_for_log("serving")
     for answer in (list(hosts)[::-1], []):
         dns.publish(fleet=answer)
         dns.wait_for_refreshes()

@@ -290,6 +290,7 @@ def test_a_joiner_without_the_old_secret_waits_for_the_handover_to_end(group, se
     group.wait_for_stage("moving")
     write_all(first, OLD)
     restarted.stop()
+    restarted.awaits_serving = False
     restarted.start()
     assert "lacks the hash_key" in restarted.wait_for_log("cannot route as the group does")
     assert reload(first, pool={"handover": "1s"})

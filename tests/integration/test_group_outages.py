@@ -263,6 +263,7 @@ def test_a_restart_without_etcd_takes_no_old_loss_for_news(group, fleet, to_etcd
     [other] = group.start(1, pick(fleet, "a"), pool)
     group.etcd.put(f"{PREFIX}lost/{fleet['a'].address}/gone", "{}")
     wait_until(lambda: group.agreement["losses"], "the loss")
+    wait_until(lambda: all(group.agreement["marks"][0]["tokens"].values()), "its watermark")
     group.wait_until_paid()
     write_all(other, OLD)
     reload(other, pick(fleet, "b"))

@@ -329,8 +329,8 @@ def test_reloads_twice_a_second_leave_nothing_stale(
     load = cleanup.enter_context(CheckedLoad(proxy.address, seed=7, key_count=16))
 
     reloads, deadline = 0, time.monotonic() + 4 * PATIENCE
-    while reloads < 16 or proxy.metric(MOVED) < 30:
-        assert time.monotonic() < deadline, "too few keys moved"
+    while reloads < 16 or proxy.metric(MOVED) < 30 or load.replies()["hit"] <= 500:
+        assert time.monotonic() < deadline, "too few keys moved, or were hits"
         if "ended" in handovers and progress(proxy):
             wait_for_sweep(proxy)
             proxy.reload(pool={"handover": "off", "sweep": "no"})
@@ -341,5 +341,5 @@ def test_reloads_twice_a_second_leave_nothing_stale(
             moved, end = proxy.metric(MOVED), time.monotonic() + 0.3
             wait_until(lambda: proxy.metric(MOVED) > moved or time.monotonic() > end)
             load.flush()
-    assert load.replies()["hit"] > 500 and load.replies()["SERVER_ERROR"] == 0
+    assert load.replies()["SERVER_ERROR"] == 0
     load.check()

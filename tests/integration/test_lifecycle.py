@@ -56,7 +56,6 @@ def test_auto_threads_follow_the_cpus_allowed(start_proxy, fleet):
 def test_the_pid_file_lasts_as_long_as_the_process(start_proxy, fleet, tmp_path):
     path = tmp_path / "pid"
     proxy = start_proxy(fleet, proxy={"pid_file": path})
-    proxy.wait_for_log("serving")
     assert run_mcring("-c", proxy.path).returncode == 1
     assert path.read_text() == f"{proxy.pid}\n"
     proxy.stop()
@@ -153,7 +152,6 @@ def test_a_client_that_is_owed_nothing_does_not_hold_up_the_drain(
 @pytest.mark.own_tls
 def test_stopping_while_clients_arrive(start_proxy, fleet, connect):
     proxy = start_proxy(fleet, proxy={"drain_timeout": "off", "threads": 4})
-    proxy.wait_for_log("serving")
     proxy.freeze()
     for _ in range(400):
         connect(proxy).send("get k\r\n")
@@ -169,7 +167,7 @@ def test_a_log_that_nobody_reads_stalls_no_client(start_proxy, fleet, connect, c
     while pipe.write(b"x" * 4096):
         pass
     launcher = ["sh", "-c", f'exec "$@" 2>{tmp_path}/log', "-"]
-    proxy = start_proxy(fleet, proxy={"threads": 1}, launcher=launcher)
+    proxy = start_proxy(fleet, proxy={"threads": 1}, launcher=launcher, awaits_serving=False)
     browser = connect(proxy)
     browser.send("GET / HTTP/1.1\r\n")
     assert browser.read_to_end() == b""
@@ -199,7 +197,6 @@ def test_a_successor_keeps_its_socket_and_pid_file(owing, start_proxy, fleet, tm
     old.signal(signal.SIGTERM)
     wait_until(lambda: not accepts(old.address), "the listener to close")
     new = start_proxy(fleet, proxy=settings)
-    new.wait_for_log("serving")
 
     release.set()
 

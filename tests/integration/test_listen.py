@@ -46,7 +46,7 @@ def test_addresses_on_both_sides(start_proxy, start_memcached, connect, tmp_path
 
 def test_several_listeners_share_one_cache(start_proxy, fleet, connect, tmp_path):
     addresses = [f"127.0.0.1:{free_port()}", f"127.0.0.2:{free_port()}", str(tmp_path / "sock")]
-    start_proxy(fleet, proxy={"listen": addresses}).wait_for_log("serving")
+    start_proxy(fleet, proxy={"listen": addresses})
     connect(addresses[0]).set("k", "v")
     assert [connect(address).get("k") for address in addresses] == [b"v"] * 3
 

@@ -145,7 +145,6 @@ def test_weights_and_zones_are_kept(start_proxy, fleet):
 
 def test_a_handover_keeps_its_clock(start, fleet):
     proxy = start("a", **HANDOVER)
-    proxy.wait_for_log("serving on")
     crash(proxy, pick(fleet, "b"))
     wait_until(lambda: progress(proxy)["seconds_elapsed"] >= 2)
     crash(proxy)

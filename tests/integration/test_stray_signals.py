@@ -18,7 +18,6 @@ def test_a_stray_signal_is_logged_and_changes_nothing(start_proxy, fleet, connec
     proxy = start_proxy(fleet, pool={"timeout": "20s"}, **OWN_GROUP)
     client = connect(proxy)
     assert client.set("k", "v") == b"STORED"
-    proxy.wait_for_log("serving on")
     since = len(proxy.log)
 
     proxy.signal(number)

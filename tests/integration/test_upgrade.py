@@ -61,7 +61,6 @@ def test_clients_go_on_from_the_middle_of_anything(
     path, pid_file = str(tmp_path / "m.sock"), tmp_path / "pid"
     settings = {"auth_file": secret_file("users", "ann:one\nbob:two\n"), "pid_file": pid_file}
     proxy = start_proxy(fleet, proxy=settings, pool=PATIENT, admin=True)
-    proxy.wait_for_log("serving on")
     assert "reloaded" in proxy.reload(proxy={"listen": [proxy.address, f"{path} pool=main"]})
 
     def logged_in(address=proxy.address, login="ann one"):
@@ -393,7 +392,6 @@ def test_it_does_not_leave_without_a_way_back(start_proxy, fleet, connect, clean
 def test_ports_change_as_in_a_reload(start_proxy, fleet, connect, tmp_path):
     kept, gone, secured, added = (str(tmp_path / f"{name}.sock") for name in "kgsa")
     proxy = start_proxy(fleet, proxy={"listen": [kept, gone, secured]}, pool=PATIENT)
-    proxy.wait_for_log("serving on")
     clients = {address: connect(address) for address in (kept, gone, secured)}
     assert all(client.command("mn") == b"MN" for client in clients.values())
     proxy.proxy_settings["listen"] = [kept, added, f"{secured} tls=yes"]

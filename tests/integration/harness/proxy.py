@@ -72,6 +72,8 @@ class Proxy(Process):
     The file is made from `servers` (see server_lines) and the `proxy` and `pool` settings, or is
     `text`, in which {listen} and {admin} stand for free addresses. `launcher` is a command to run
     the proxy under, such as ["prlimit", "--nofile=64"].
+
+    Its ports are open well before it serves. A start waits for both, if `awaits_serving` is set.
     """
 
     def __init__(
@@ -83,6 +85,7 @@ class Proxy(Process):
         text: str | None = None,
         admin: bool = False,
         launcher: Iterable[str] = (),
+        awaits_serving: bool = True,
         **popen_options: Any,
     ) -> None:
         self.port, self.admin_port = free_port(), free_port()
@@ -99,6 +102,7 @@ class Proxy(Process):
         self._folder = tempfile.TemporaryDirectory(prefix="mcring-")
         self.path = Path(self._folder.name) / "mcring.ini"
         self._killed = False
+        self.awaits_serving = awaits_serving
         self.write_config(text)
 
         written = self.path.read_text()
@@ -107,6 +111,17 @@ class Proxy(Process):
         assert first_listen, "the default port is not the test's to use: set `listen`"
         address = self._listen if self._listen in written else first_listen[1]
         super().__init__([*launcher, MCRING, "-c", self.path], address, **popen_options)
+
+    def start(self) -> None:
+        since = len(self.log)
+        super().start()
+        is_quiet = re.search(r"log_level\W+(warning|error)", self.path.read_text(), re.I)
+        try:
+            if self.awaits_serving and not is_quiet:
+                self.wait_for_log("serving on", since=since)
+        except BaseException:
+            self.kill()
+            raise
 
     def _is_ready(self) -> bool:
         self._killed = False
