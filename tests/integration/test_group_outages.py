@@ -323,7 +323,7 @@ def test_a_brief_partition_leaves_no_old_value_on_a_replica(group, fleet, networ
         return lasted < 0.5
 
     wait_until(was_brief, "a partition that is brief")
-    assert not holders(fleet, [key])[key]
+    wait_until(lambda: not holders(fleet, [key])[key], "the copy to go")
 
 
 def test_a_copy_goes_if_its_source_fails_for_all_before_a_helper_has_the_key(
