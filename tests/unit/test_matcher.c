@@ -143,7 +143,7 @@ static const char with_tokens[] = "VA 2 Oc9 c8\r\nc8\r\n"
 
 START_TEST(tokens_are_judged_and_taken_out_wherever_the_stream_is_cut)
 {
-    watermark.token = 7;
+    watermark.token_for_replies = 7;
     struct call *meta = add_regained(VERB_MG, "m", " v Oc9");
     struct call *meta_with_token = add_regained(VERB_MG, "n", " c s");
     struct call *old_meta = add_regained(VERB_MG, "o", " v");
@@ -170,9 +170,9 @@ static const char around_script[] =
 
 static void settle(struct call *script)
 {
-    ck_assert(watermark.token == WATERMARK_PENDING);
+    ck_assert(watermark.token_for_replies == WATERMARK_PENDING);
     assert_reply(script, SCRIPT_ANSWER);
-    watermark.token = 7;
+    watermark.token_for_replies = 7;
 }
 
 static void send_script(void)
@@ -185,7 +185,7 @@ static void send_script(void)
 
 START_TEST(a_script_settles_the_reads_behind_it_wherever_the_stream_is_cut)
 {
-    watermark.token = WATERMARK_PENDING;
+    watermark.token_for_replies = WATERMARK_PENDING;
     struct call *before = add(VERB_GET, "a", "");
     send_batch();
     send_script();
