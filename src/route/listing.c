@@ -30,7 +30,8 @@ enum {
     /* A dump of all classes misses nothing, which is worth reading this many other items for. */
     SPARE_ITEMS_MAX = 100000,
     VIEWS_MAX = 8,
-    CAUSE_SIZE = 256, /* libmemcached reads lines of up to 350 bytes */
+    REPEATS_GRANTED = 4, /* of an outdated dump, however long they take */
+    CAUSE_SIZE = 256,    /* libmemcached reads lines of up to 350 bytes */
 };
 #define TICK (10 * MILLISECOND)
 
@@ -41,8 +42,9 @@ struct source {
     bool owes_dump;
     bool by_class;
     uint64_t retry_at;
-    uint64_t first_outdated_at; /* when a dump of it was first outdated, or 0 */
-    const char *hindrance;      /* why its last dump was of no use, or NULL */
+    unsigned repeats;
+    uint64_t first_repeated_at;
+    const char *hindrance; /* why its last dump was of no use, or NULL */
 };
 
 struct listing {
@@ -234,9 +236,10 @@ static void try_again(struct source *source, const char *hindrance)
 static void repeat_outdated_dump(struct source *source)
 {
     try_again(source, "is being cleaned");
-    if (!source->first_outdated_at)
-        source->first_outdated_at = clock_now();
-    else if (clock_now() >= source->first_outdated_at + source->listing->allowance)
+    if (source->repeats++ == 0)
+        source->first_repeated_at = clock_now();
+    if (source->repeats > REPEATS_GRANTED &&
+        clock_now() >= source->first_repeated_at + source->listing->allowance)
         fail(source->listing, "server %s %s", address_of(source), source->hindrance);
 }
 

@@ -145,7 +145,7 @@ def test_a_changed_address_moves_no_key(dns, start, hosts, port, connect):
 def test_a_key_list_starts_again_when_its_server_moves(
     dns, start, start_memcached, cleanup, connect
 ):
-    former = cleanup.enter_context(SlowPath(start_memcached()))
+    former = cleanup.enter_context(SlowPath(start_memcached("-o", "no_lru_maintainer")))
     latter = start_memcached("-o", "no_lru_maintainer", host="127.0.0.2", port=former.port)
     dns.publish(moves=["127.0.0.1"])
     proxy = start([f"moves.test:{former.port}"])
