@@ -271,7 +271,8 @@ static const struct name *name_for(const struct address *address, bool lists_ser
     struct watch *watch = watch_find(address, lists_servers);
     if (!watch)
         watch = watch_add(address, lists_servers, RETRY_INTERVAL);
-    if (watch->interval && watch->asked_at < since)
+    if (watch->name.current_as_of < since && !name_is_refreshing(&watch->name) &&
+        clock_now() >= watch->asked_at + RETRY_INTERVAL)
         watch->asked_at = 0;
     if (!watch->asked_at)
         timer_set(dns.tick, 0);

@@ -23,7 +23,7 @@ bool dns_resolves(const struct address *server);
 
 /*
  * What a `discover` name has given so far, for the caller to free. It is looked up likewise. An
- * answer from before `since` counts as none, and is asked for again unless `dns_refresh` is off.
+ * answer from before `since` counts as none, and is asked for again, whatever `dns_refresh` is.
  */
 struct discovery dns_discover(const struct address *address, uint64_t since);
 

@@ -42,7 +42,6 @@ static const char *conclude(struct name *name)
         struct name_family *other = &name->families[1 - i];
         if (name->families[i].kind != ANSWER_FOUND)
             continue;
-        name->current_as_of = name->refresh_began;
         if (other->kind == ANSWER_EMPTY)
             family_keep(other, NULL, 0);
         return other->count ? other->cause : NULL;
@@ -81,7 +80,10 @@ static void on_answer(const struct answer *answer, void *context)
     if (answer->kind == ANSWER_FOUND)
         family_keep(family, answer->endpoints, answer->count);
     if (!name_is_refreshing(name)) {
-        log_outcome(name, conclude(name));
+        const char *cause = conclude(name);
+        if (!cause)
+            name->current_as_of = name->refresh_began;
+        log_outcome(name, cause);
         timer_set(name->patience, 0);
     } else if (name->changed) {
         timer_set(name->patience, PATIENCE);

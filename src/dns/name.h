@@ -23,7 +23,7 @@ struct name {
     struct address address;
     struct name_family families[FAMILY_COUNT];
     uint64_t refresh_began;
-    uint64_t current_as_of; /* when the last refresh that found addresses began, or 0 */
+    uint64_t current_as_of; /* when the last refresh without a failure began, or 0 */
     bool changed;
     const char *logged_cause; /* or NULL */
     struct event *patience;

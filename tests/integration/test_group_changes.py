@@ -103,7 +103,7 @@ def test_a_new_leader_looks_again_before_it_follows_discover(
     dns = cleanup.enter_context(Dnsmasq(tmp_path))
     dns.publish(cache=hosts[:1])
     (tmp_path / "conf").write_text(f"nameserver 127.0.0.1:{dns.port}\n")
-    for refresh in "100ms", "1h":
+    for refresh in "100ms", "off":
         pool = HANDOVER | {"discover": f"cache.test:{port}", "dns_refresh": refresh}
         group.add([], pool, resolv_conf=tmp_path / "conf")
         group.leader()
