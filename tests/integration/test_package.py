@@ -61,9 +61,10 @@ def test_the_package_from_build_to_purge(tmp_path, cleanup, start_memcached, con
 
     root = ScratchRoot(tmp_path / "root")
     root.program.parent.mkdir(parents=True)
-    shutil.copy("/bin/sleep", root.program)  # SIGUSR2 kills it, as it does 0.1.0
-    ancient = cleanup.enter_context(Process([root.program, 900]))
-    assert f"{ancient.pid} cannot upgrade in place" in root.dpkg(f"--install {package}").stderr
+    shutil.copy("/bin/sleep", root.program)  # SIGUSR2 kills it, as it does `mcring top`
+    command = cleanup.enter_context(Process([root.program, 900]))
+    result = root.dpkg(f"--install {package}")
+    assert f"process {command.pid}" not in result.stdout + result.stderr
     installed = {os.path.basename(name) for name in root.dpkg("--listfiles mcring").stdout.split()}
     assert {"mcring.service", "mcring.socket", "mcring.8.gz", "mcring.ini.5.gz"} <= installed
     assert not list(root.path.glob("etc/systemd/**/mcring*")), "it enabled a unit"
@@ -92,7 +93,7 @@ def test_the_package_from_build_to_purge(tmp_path, cleanup, start_memcached, con
     client.send(b"k\r\n")
     assert client.read_values() == [(b"k", b"v")]
     assert sample.read_text() == "# edited\n"
-    assert ancient.running
+    assert command.running
 
     proxy.signal(signal.SIGTERM)
     assert proxy.wait() == 0
