@@ -1,6 +1,10 @@
 /*
- * Lists the keys on one server, over a connection of its own. The list is always read at full
- * speed: memcached holds locks while it waits for a slow reader, and its other clients then stall.
+ * Lists every key of one server, or fails. A key that is stored or deleted meanwhile may or may not
+ * be listed.
+ *
+ * memcached has one crawler, which holds a lock while it waits for a reader. Each further request
+ * for a dump then blocks one of the server's threads. So a dump has a connection of its own, is
+ * read at full speed, and is asked for only while the server has no other.
  */
 #pragma once
 
@@ -8,9 +12,9 @@
 
 enum keydump_result {
     KEYDUMP_COMPLETE,
-    KEYDUMP_BUSY,    /* the server's crawler is at other work */
-    KEYDUMP_REFUSED, /* the server does not allow dumps */
-    KEYDUMP_FAILED,
+    KEYDUMP_BUSY,    /* with another dump or crawl: try again shortly */
+    KEYDUMP_REFUSED, /* it cannot list all its keys, until its operator changes that */
+    KEYDUMP_FAILED,  /* the connection did, or the server fell silent */
 };
 
 struct dumped_key {
@@ -18,26 +22,30 @@ struct dumped_key {
     size_t length;
     size_t item_size;
     uint64_t cas;          /* as the server counts, not shifted; 0 if it runs without tokens */
-    uint64_t expires_at;   /* a Unix time, or 0 for never */
+    uint64_t expires_at;   /* a Unix time by the server's clock, or 0 for never */
     uint64_t client_flags; /* 0 too from a release that does not say */
     uint64_t slab_class;
+};
+
+struct keydump_order {
+    uint64_t patience; /* the longest wait for this process's other dumps, and for the server */
+    /* Gets the proxy's own items too. It must not wait for anything. */
+    void (*on_key)(void *context, const struct dumped_key *key);
+    /* `cause` ends a sentence that starts "server ADDRESS". It is NULL for a complete list. */
+    void (*on_end)(void *context, enum keydump_result result, const char *cause);
+    void *context;
 };
 
 struct keydump;
 
 /*
- * NULL if no connection can be made. Otherwise on_key() runs for each key, and then on_end(), which
- * must close the dump. Keeps no pointer to `server`.
+ * For any thread with a loop. The callbacks run later on that thread, and the dump is gone once
+ * on_end() is called. Keeps neither pointer.
  */
-struct keydump *keydump_open(struct server *server, void (*on_key)(const struct dumped_key *key),
-                             void (*on_end)(enum keydump_result result));
+struct keydump *keydump_start(struct server *server, const struct keydump_order *order);
 
-/*
- * The same for one slab class, or with 0 for all. It spares the server the other classes, but can
- * miss or repeat an item that changes lists meanwhile.
- */
-struct keydump *keydump_open_class(struct server *server, unsigned slab_class,
-                                   void (*on_key)(const struct dumped_key *key),
-                                   void (*on_end)(enum keydump_result result));
+/* Unless `*dump` is NULL, stops its callbacks and sets it to NULL. on_key() may call this. */
+void keydump_cancel(struct keydump **dump);
 
-void keydump_close(struct keydump *dump);
+/* At the end of a thread, when each of its dumps has ended or been cancelled. */
+void keydumps_stop(void);

@@ -22,6 +22,7 @@ enum {
 #define RETRY_DELAY (250 * MILLISECOND)
 #define LONG_RETRY_DELAY (2 * SECOND)
 #define PATIENCE_WITH_THE_DEAD (5 * SECOND)
+#define LISTING_PATIENCE (10 * SECOND)
 #define SAVED_TIME_MAX (100 * MILLISECOND)
 
 /* The sweep of one server for one hand-over. */
@@ -76,9 +77,7 @@ static const struct pool *pool_of(const struct walk *walk)
 
 static void end_listing(void)
 {
-    if (turn.dump)
-        keydump_close(turn.dump);
-    turn.dump = NULL;
+    keydump_cancel(&turn.dump);
     advance_soon();
 }
 
@@ -124,8 +123,9 @@ static struct relocation relocation_for(const struct walk *walk)
     return (struct relocation){pool_of(walk), walk->server, walk->passes == 0};
 }
 
-static void on_listed(const struct dumped_key *key)
+static void on_listed(void *context, const struct dumped_key *key)
 {
+    (void)context;
     struct relocation relocation = relocation_for(turn.walk);
     enum relocation_need need = relocation_need(&relocation, key);
     count_one(COUNTER_SWEEP_SCANNED);
@@ -137,15 +137,16 @@ static void on_listed(const struct dumped_key *key)
         sweep_queue_add(&turn.queue, key);
 }
 
-static void on_listing_ended(enum keydump_result result)
+static void on_listing_ended(void *context, enum keydump_result result, const char *cause)
 {
-    struct walk *walk = turn.walk;
+    struct walk *walk = context;
+    turn.dump = NULL;
     walk->has_answered |= result != KEYDUMP_FAILED;
     note_refusal(walk, result == KEYDUMP_REFUSED);
     if (result == KEYDUMP_REFUSED && !walk->refusal_logged) {
         walk->refusal_logged = true;
-        log_warning("pool %s: cannot sweep server %s, which refuses `lru_crawler metadump'",
-                    pool_of(walk)->config->name, walk->server->address.text);
+        log_warning("pool %s: cannot sweep server %s, which %s", pool_of(walk)->config->name,
+                    walk->server->address.text, cause);
     }
     if (result == KEYDUMP_COMPLETE)
         end_listing();
@@ -171,9 +172,11 @@ static void begin_turn(void)
         turn.walk->pass_began = clock_refresh();
     sweep_queue_init(&turn.queue, turn.walk->slice,
                      current_view->layout->config->memory_limit / QUEUE_SHARE);
-    turn.dump = keydump_open(turn.walk->server, on_listed, on_listing_ended);
-    if (!turn.dump)
-        end_turn(RETRY_DELAY);
+    turn.dump =
+        keydump_start(turn.walk->server, &(struct keydump_order){.patience = LISTING_PATIENCE,
+                                                                 .on_key = on_listed,
+                                                                 .on_end = on_listing_ended,
+                                                                 .context = turn.walk});
 }
 
 /* Each slice of each server gets an equal part of the time. */

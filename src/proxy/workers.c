@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "backend/keydump.h"
 #include "backend/link.h"
 #include "base/alloc.h"
 #include "base/freelist.h"
@@ -213,6 +214,7 @@ static void end_thread(void)
 
     clients_stop();
     jobs_stop();
+    keydumps_stop();
     hotcache_stop();
     hotkeys_stop();
     freelist_empty();

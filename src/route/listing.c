@@ -1,9 +1,9 @@
 /*
  *   wait for this worker's turn
  *     v
- *   ask every holder for `stats items` <--------------------------------.
+ *   ask every holder for `stats slabs` <--------------------------------.
  *     v                                                                 |
- *   dump each that has items in the class --- keys move, or a reload ---'
+ *   dump each that uses the class ----------- keys move, or a reload ---'
  *   (again, if it is cleaned meanwhile)
  *     v
  *   answer
@@ -27,24 +27,21 @@
 
 enum {
     MEMORY_SHARE = 16, /* of memory_limit, for one list */
-    /* A dump of all classes misses nothing, which is worth reading this many other items for. */
-    SPARE_ITEMS_MAX = 100000,
     VIEWS_MAX = 8,
     REPEATS_GRANTED = 4, /* of an outdated dump, however long they take */
     CAUSE_SIZE = 256,    /* libmemcached reads lines of up to 350 bytes */
 };
 #define TICK (10 * MILLISECOND)
+#define RETRY_DELAY (50 * MILLISECOND)
 
 struct source {
     struct call call;
     struct listing *listing;
     struct holder holder;
     bool owes_dump;
-    bool by_class;
     uint64_t retry_at;
     unsigned repeats;
     uint64_t first_repeated_at;
-    const char *hindrance; /* why its last dump was of no use, or NULL */
 };
 
 struct listing {
@@ -52,7 +49,7 @@ struct listing {
     uint32_t slab_class;
     uint32_t limit;
     uint64_t allowance; /* the longest time without progress */
-    uint64_t deadline;
+    uint64_t deadline;  /* for its turn, and then for a busy server */
     struct keylist keys;
     char cause[CAUSE_SIZE]; /* of its failure, or empty */
 
@@ -117,13 +114,12 @@ static void on_counted(struct call *call)
 {
     struct source *source = CONTAINER_OF(call, struct source, call);
     struct listing *listing = source->listing;
-    if (call_succeeded(call) && call->reply) {
-        struct item_count count = slab_stats_count_items(call->reply, listing->slab_class);
-        source->owes_dump = count.in_class > 0;
-        source->by_class = count.elsewhere > SPARE_ITEMS_MAX + count.in_class;
-    } else {
+    if (call_succeeded(call) && call->reply)
+        source->owes_dump = slab_stats_may_use_class(call->reply, listing->slab_class);
+    else if (call->outcome == OUTCOME_TIMEOUT)
         note_absent(source, "does not answer");
-    }
+    else /* the dump will tell a proxy from a server that has failed */
+        source->owes_dump = source->holder.is_owner || call->outcome == OUTCOME_ANSWERED;
     block_release(&call->reply);
     if (--listing->calls == 0) {
         listing->deadline = clock_now() + listing->allowance;
@@ -147,16 +143,9 @@ static void ask_for_count(struct source *source)
     link_send(server, &source->call);
 }
 
-static void end_dump(struct listing *listing)
-{
-    if (listing->dump)
-        keydump_close(listing->dump);
-    listing->dump = NULL;
-}
-
 static void end_round(struct listing *listing)
 {
-    end_dump(listing);
+    keydump_cancel(&listing->dump);
     free(listing->sources);
     if (listing->view)
         view_release(listing->view);
@@ -205,19 +194,16 @@ static bool can_judge_dump(const struct listing *listing)
            ledger_still_hides(server->ledger, listing->dump_began);
 }
 
-static void on_key(const struct dumped_key *key)
+static void on_key(void *context, const struct dumped_key *key)
 {
-    struct listing *listing = TAILQ_FIRST(&worker.line);
+    struct listing *listing = context;
     if (is_decided(listing) || listing->view != current_view) {
         loop_defer(&worker.advance);
         return;
     }
     bool is_wanted = is_listed(listing, key);
     listing->dump_is_outdated |= !can_judge_dump(listing);
-    if (listing->dump_is_outdated)
-        return;
-    listing->deadline = clock_now() + listing->allowance;
-    if (!is_wanted)
+    if (listing->dump_is_outdated || !is_wanted)
         return;
     keylist_add(&listing->keys, key);
     size_t most = current_view->layout->config->memory_limit / MEMORY_SHARE;
@@ -227,43 +213,36 @@ static void on_key(const struct dumped_key *key)
              listing->slab_class, most);
 }
 
-static void try_again(struct source *source, const char *hindrance)
+static void repeat_outdated_dump(struct listing *listing)
 {
+    struct source *source = listing->dumped;
+    keydump_cancel(&listing->dump);
+    listing->deadline = clock_now() + listing->allowance;
     source->retry_at = clock_now() + TICK;
-    source->hindrance = hindrance;
-}
-
-static void repeat_outdated_dump(struct source *source)
-{
-    try_again(source, "is being cleaned");
     if (source->repeats++ == 0)
         source->first_repeated_at = clock_now();
     if (source->repeats > REPEATS_GRANTED &&
-        clock_now() >= source->first_repeated_at + source->listing->allowance)
-        fail(source->listing, "server %s %s", address_of(source), source->hindrance);
+        clock_now() >= source->first_repeated_at + listing->allowance)
+        fail(listing, "server %s is being cleaned", address_of(source));
 }
 
-static void on_dump_ended(enum keydump_result result)
+static void on_dump_ended(void *context, enum keydump_result result, const char *cause)
 {
-    struct listing *listing = TAILQ_FIRST(&worker.line);
+    struct listing *listing = context;
     struct source *source = listing->dumped;
-    end_dump(listing);
+    listing->dump = NULL;
     loop_defer(&worker.advance);
-    if (is_decided(listing))
+    if (is_decided(listing) || listing->view != current_view)
         return;
     if (listing->dump_is_outdated) {
-        repeat_outdated_dump(source);
+        repeat_outdated_dump(listing);
     } else if (result == KEYDUMP_COMPLETE) {
         source->owes_dump = false;
         listing->deadline = clock_now() + listing->allowance;
-    } else if (result == KEYDUMP_BUSY) {
-        try_again(source, "is busy with another crawl");
-    } else if (result == KEYDUMP_FAILED) {
-        fail(listing, "the connection to server %s failed", address_of(source));
-    } else if (source->by_class) {
-        fail(listing, "server %s refuses `lru_crawler metadump'", address_of(source));
+    } else if (result == KEYDUMP_BUSY && clock_now() < listing->deadline) {
+        source->retry_at = clock_now() + RETRY_DELAY;
     } else {
-        source->by_class = true; /* memcached 1.5 knows no other way */
+        fail(listing, "server %s %s", address_of(source), cause);
     }
 }
 
@@ -285,10 +264,11 @@ static void begin_dump(struct listing *listing, struct source *source)
     listing->dump_began = ledger_now(source->holder.server->ledger);
     listing->dumped_endpoint = source->holder.server->endpoint_version;
     listing->dump_is_outdated = false;
-    listing->dump = keydump_open_class(
-        source->holder.server, source->by_class ? listing->slab_class : 0, on_key, on_dump_ended);
-    if (!listing->dump)
-        on_dump_ended(KEYDUMP_FAILED);
+    listing->dump =
+        keydump_start(source->holder.server, &(struct keydump_order){.patience = listing->allowance,
+                                                                     .on_key = on_key,
+                                                                     .on_end = on_dump_ended,
+                                                                     .context = listing});
 }
 
 static void finish(struct listing *listing)
@@ -337,13 +317,8 @@ static bool take_step(struct listing *listing)
         begin_round(listing);
     } else if (!source) {
         return true;
-    } else if (clock_now() >= listing->deadline) {
-        source = listing->dump ? listing->dumped : source;
-        fail(listing, "server %s %s", address_of(source),
-             source->hindrance ? source->hindrance : "does not answer");
-        return true;
     } else if (listing->dump && listing->dump_is_outdated) {
-        on_dump_ended(KEYDUMP_FAILED);
+        repeat_outdated_dump(listing);
     } else if (!listing->dump && clock_now() >= source->retry_at) {
         begin_dump(listing, source);
     }
@@ -388,7 +363,7 @@ void listing_start(struct request *request)
                                 .limit = request->command.value_length,
                                 .allowance = request->view->snapshot->longest_deadline,
                                 .deadline = request->call.deadline,
-                                .question = command_make(VERB_STATS, "items", strlen("items"), "")};
+                                .question = command_make(VERB_STATS, "slabs", strlen("slabs"), "")};
     /* A reload settles only once its old view is let go, and a listing can take minutes. */
     view_release(request->view);
     request->view = NULL;

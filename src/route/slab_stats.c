@@ -62,14 +62,18 @@ static bool take_line(struct line *line, struct span *rest)
     return false;
 }
 
-struct item_count slab_stats_count_items(const struct block *reply, unsigned slab_class)
+bool slab_stats_may_use_class(const struct block *reply, unsigned slab_class)
 {
-    struct item_count count = {0};
+    bool has_classes = false;
     struct span rest = {reply->start, block_length(reply)};
-    for (struct line line; take_line(&line, &rest);)
-        if (span_is(line.name, "number"))
-            *(line.slab_class == slab_class ? &count.in_class : &count.elsewhere) += line.value;
-    return count;
+    for (struct line line; take_line(&line, &rest);) {
+        if (!span_is(line.name, "used_chunks"))
+            continue;
+        if (line.slab_class == slab_class)
+            return line.value > 0;
+        has_classes = true;
+    }
+    return !has_classes;
 }
 
 struct slab_stats *slab_stats_new(bool of_items)

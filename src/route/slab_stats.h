@@ -20,10 +20,8 @@ void slab_stats_add(struct slab_stats *stats, const struct block *reply);
 /* The whole reply, for the caller to free. `partial` says that a server has not answered. */
 char *slab_stats_text(const struct slab_stats *stats, bool partial);
 
-struct item_count {
-    uint64_t in_class;
-    uint64_t elsewhere;
-};
-
-/* From one server's reply to `stats items`. */
-struct item_count slab_stats_count_items(const struct block *reply, unsigned slab_class);
+/*
+ * From one server's reply to `stats slabs`; `stats items` misses an item that is changing lists.
+ * True if the reply has no classes at all, as from a proxy.
+ */
+bool slab_stats_may_use_class(const struct block *reply, unsigned slab_class);

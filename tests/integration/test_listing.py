@@ -1,16 +1,19 @@
 """`stats items`, `stats slabs` and `stats cachedump` are answered from the servers."""
 
 import base64
+import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import wait_until
+from harness import Client, free_port, wait_until
 from listings import FAILED, cachedump, listed, memcdump, php_keys, read_keys
 from outages import Relay, wait_until_cleaned
-from resizing import HANDOVER, SWEEP, SlowPath, numbered, pick, resize, wait_for_sweep
+from quirks import Release
+from resizing import HANDOVER, SWEEP, SlowPath, answers_soon, numbered, pick, resize, wait_for_sweep
 
 PATIENT = {"timeout": "20s"}
+OWN_ITEMS = "lock", "watermark", "map"
 SMALL = numbered(200)
 ITEMS = SMALL | {f"large{number}": b"x" * 100 * number for number in range(1, 20)}
 
@@ -114,7 +117,7 @@ def test_only_what_a_read_would_find_is_listed(proxy, client, fleet, connect):
     [stray] = proxy.keys_on("a")
     connect(fleet["b"]).set(stray, "v")
     for server in fleet.values():
-        connect(server).set_many({"mcring:lock:00ff": "", "mcring:watermark:00ff": ""})
+        connect(server).set_many({f"mcring:{kind}:00ff": "" for kind in OWN_ITEMS})
     assert listed(client) == ["mcring:mine"]
     assert client.command("flush_all") == b"OK"
     assert cachedump(client) == []
@@ -163,9 +166,7 @@ def test_a_delete_that_a_server_missed_stays_out(
 
 
 @pytest.mark.needs("meta")
-def test_old_copies_stay_out_when_a_sweep_ends_during_the_listing(
-    start_proxy, fleet, cleanup, connect
-):
+def test_a_listing_waits_for_the_dump_of_a_sweep(start_proxy, fleet, cleanup, connect):
     path = cleanup.enter_context(SlowPath(fleet["a"]))
     proxy = start_proxy({"a": path}, pool=PATIENT, admin=True)
     client = connect(proxy)
@@ -176,11 +177,12 @@ def test_old_copies_stay_out_when_a_sweep_ends_during_the_listing(
     resize(proxy, {"a": path}, pool=SWEEP)
     sweep.wait()
 
-    dump = path.catch("^key=", client, "stats cachedump 1 0\r\n")
+    client.send("stats cachedump 1 0\r\n")
+    assert not answers_soon(client)
+    assert path.requests.count(b"metadump") == 1
     sweep.release()
-    wait_for_sweep(proxy)
-    dump.release()
     assert read_keys(client) == kept
+    wait_for_sweep(proxy)
 
 
 @pytest.mark.needs("meta")
@@ -243,7 +245,7 @@ def test_a_dump_that_breaks_off_fails_the_list(start_proxy, start_scripted, conn
             )
 
     client = connect(start_proxy([start_scripted(serve)], pool=PATIENT))
-    assert client.command("stats cachedump 1 0").startswith(FAILED + b"the connection to server")
+    assert client.command("stats cachedump 1 0").startswith(FAILED + b"server ")
 
 
 @pytest.mark.parametrize("option", ["-X", "-ono_lru_crawler"])
@@ -251,6 +253,13 @@ def test_a_server_that_allows_no_dump_fails_the_list(start_proxy, start_memcache
     client = connect(start_proxy([start_memcached(option)], pool=PATIENT))
     client.set("k", "v")
     assert client.command("stats cachedump 1 0").endswith(b"refuses `lru_crawler metadump'")
+
+
+def test_a_server_that_cannot_list_every_key_fails_the_list(start_proxy, cleanup, connect):
+    client = connect(start_proxy([cleanup.enter_context(Release("1.5.16"))], pool=PATIENT))
+    client.set("k", "v")
+    reply = client.command("stats cachedump 1 0")
+    assert reply.startswith(FAILED) and b"too old to list every key" in reply
 
 
 def test_it_can_be_turned_off(proxy, client):
@@ -296,6 +305,111 @@ def test_several_clients_list_at_once(proxy, client, connect):
     with ThreadPoolExecutor(6) as threads:
         lists = list(threads.map(listed, [connect(proxy) for _ in range(6)]))
     assert lists == [sorted(SMALL)] * 6
+
+
+@pytest.mark.slow
+def test_busy_keys_are_listed_beside_many_of_another_class(start_proxy, start_memcached, connect):
+    server = start_memcached("-t", "4")
+    connect(server).set_many(numbered(120_000, value="x" * 100, prefix="other"))
+    client = connect(start_proxy([server], pool=PATIENT))
+    client.set_many(SMALL)
+    enough = threading.Event()
+
+    def keep_busy(reader):
+        while not enough.is_set():
+            reader.exchange(f"get {' '.join(SMALL)}\r\n" * 20)
+
+    with ThreadPoolExecutor(3) as threads:
+        readers = [threads.submit(keep_busy, connect(server)) for _ in range(3)]
+        try:
+            lengths = [len(cachedump(client)) for _ in range(15)]
+        finally:
+            enough.set()
+    assert [reader.result() for reader in readers] == [None] * 3
+    assert lengths == [len(SMALL)] * 15
+
+
+LONG_KEYS = numbered(20_000, prefix="\xe9" * 100)  # their dump is more than the sockets hold
+
+
+def stall_crawler(server, cleanup) -> Client:
+    """Asks for a dump, and reads only its first byte."""
+
+    def ask():
+        reader = cleanup.enter_context(server.client())
+        reader.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        reader.send("lru_crawler metadump hash\r\n")
+        return reader if reader.read(1) in b"kO" else None
+
+    return wait_until(ask, "the crawler")
+
+
+def test_no_dump_is_asked_for_while_another_reader_stalls(
+    start_proxy, start_memcached, cleanup, connect
+):
+    """Each such request would block one of the server's threads."""
+    server = start_memcached()
+    control = connect(server)
+    control.set_many(LONG_KEYS | SMALL)
+    path = cleanup.enter_context(SlowPath(server))
+    proxies = [start_proxy([path], pool={"timeout": "1s", "deadline": "1s"}) for _ in range(2)]
+    listers = [connect(proxy) for proxy in proxies for _ in range(4)]
+    stalled = stall_crawler(server, cleanup)
+
+    for lister in listers:
+        lister.send("stats cachedump 1 0\r\n")
+    assert all(lister.read_line().startswith(FAILED) for lister in listers)
+    assert b"metadump" not in path.requests
+    assert control.command("version").startswith(b"VERSION")
+    stalled.close()
+    resize(proxies[0], pool=PATIENT | {"deadline": None})
+    assert len(cachedump(listers[0])) == len(SMALL)
+
+
+def test_a_client_that_reads_nothing_stalls_no_dump(start_proxy, start_memcached, connect):
+    server = start_memcached()
+    proxy = start_proxy([server], pool=PATIENT)
+    client = connect(proxy)
+    client.set_many(LONG_KEYS)
+    slab_class = next(iter(client.stats("items"))).split(":")[1]
+    connect(proxy).send(f"stats cachedump {slab_class} 0\r\n" * 4)
+    assert len(cachedump(client, slab_class)) == len(LONG_KEYS)
+    assert len(cachedump(client, slab_class, 1)) == 1
+    assert len(cachedump(client, slab_class)) == len(LONG_KEYS)
+
+
+def test_an_unanswered_dump_is_not_asked_for_again(start_proxy, start_memcached, cleanup, connect):
+    path = cleanup.enter_context(SlowPath(start_memcached()))
+    proxy = start_proxy([path], proxy={"threads": 4}, pool=PATIENT)
+    listers = [connect(proxy) for _ in range(4)]
+    listers[0].set("k", "v")
+    hold = path.hold("^lru_crawler")
+    resize(proxy, pool={"timeout": "1s", "deadline": "1s"})
+    for _ in range(2):
+        for lister in listers:
+            lister.send("stats cachedump 1 0\r\n")
+        assert all(lister.read_line().startswith(FAILED) for lister in listers)
+    assert path.requests.count(b"metadump") <= 1
+    hold.release()
+    resize(proxy, pool=PATIENT | {"deadline": None})
+    assert listed(listers[0]) == ["k"]
+
+
+def test_a_crawl_without_a_reader_is_told_to_give_way(start_proxy, start_scripted, connect):
+    """The server's own crawl goes on for as long as nobody asks for a dump."""
+    replies = {
+        b"version": "VERSION 1.6.18\r\n",
+        b"stats": "STAT lru_crawler_running 1\r\nEND\r\n",
+        b"stats conns": "STAT 26:state conn_parse_cmd\r\nEND\r\n",
+        b"lru_crawler metadump hash": "key=k exp=9 cas=1 cls=1 size=65 flags=1 \nEND\r\n",
+    }
+
+    def serve(peer):
+        while True:
+            peer.send(replies.get(peer.read_line(), "END\r\n"))
+
+    client = connect(start_proxy([start_scripted(serve)], pool=PATIENT))
+    assert cachedump(client) == [b"ITEM k [1 b; 9 s]"]
 
 
 @pytest.fixture
@@ -361,7 +475,10 @@ def test_a_reload_settles_in_the_middle_of_it(start_proxy, start_scripted, conne
 
 
 def test_it_waits_for_a_busy_crawler(start_proxy, start_scripted, connect):
-    dumps = iter(["BUSY currently processing crawler request\r\n"] * 3)
+    dumps = iter(
+        ["BUSY currently processing crawler request\r\n", "OK\r\nERROR locked try again later\r\n"]
+        * 2
+    )
 
     def serve(peer):
         while True:
@@ -377,3 +494,24 @@ def test_it_waits_for_a_busy_crawler(start_proxy, start_scripted, connect):
 
     client = connect(start_proxy([start_scripted(serve)], pool=PATIENT))
     assert cachedump(client) == [b"ITEM k [1 b; 9 s]"]
+
+
+def test_a_plain_port_lists_no_pool_that_only_its_own_port_reaches(start_proxy, fleet, connect):
+    own_port = f"127.0.0.1:{free_port()}"
+    text = f"""
+        [proxy]
+        listen = {{listen}}
+        listen = {own_port} pool=sessions
+        [pool main]
+        server = {fleet["a"].address}
+        timeout = 20s
+        [pool sessions]
+        server = {fleet["b"].address}
+        timeout = 20s
+    """
+    plain, private = connect(start_proxy(text=text)), connect(own_port)
+    plain.set("page", "v")
+    private.set("session", "v")
+    assert (listed(plain), listed(private)) == (["page"], ["session"])
+    fleet["b"].kill()
+    assert listed(plain) == ["page"]
