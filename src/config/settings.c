@@ -23,7 +23,7 @@ const struct setting settings[] = {
     {"flush_all", PROXY(BOOLEAN, flush_all), .preset = "yes"},
     {"list_keys", PROXY(BOOLEAN, list_keys), .preset = "yes"},
     {"drain_timeout", PROXY(DURATION, drain_timeout), .preset = "10s", RANGE("1ms", "1d"), OR_OFF},
-    {"busy_poll", PROXY(POLL, busy_poll), .preset = "auto", RANGE("1us", "10ms"), OR_OFF},
+    {"busy_poll", PROXY(POLL, busy_poll), RANGE("1us", "10ms"), OR_OFF},
     {"resolv_conf", PROXY(PATH, resolv_conf), OR_OFF},
     {"zone", PROXY(WORD, zone), OR_OFF},
     {"log_level", PROXY(CHOICE, log_level), .preset = "info",

@@ -9,6 +9,7 @@ import pytest
 from harness import wait_until
 from harness.quota import quota_launcher
 
+AUTO = {"busy_poll": "auto"}
 ONE_CPU = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
 CGROUP_LINES = {"v2": "^0::", "v1": r"^\d+:(\w+,)*cpu[,:]"}
 
@@ -38,8 +39,14 @@ def test_a_duration_polls_until_a_reload_turns_it_off(start_proxy, fleet, start_
     wait_until(load_adds_no_poll)
 
 
+def test_by_default_a_busy_client_causes_no_poll(start_proxy, fleet, start_load):
+    proxy = start_proxy(fleet, proxy={"threads": 1}, pool={"timeout": "20s"}, admin=True)
+    serve_one_busy_client(proxy, start_load)
+    assert polls(proxy) == 0
+
+
 def test_auto_does_not_poll_for_a_few_requests(start_proxy, fleet, connect):
-    proxy = start_proxy(fleet, admin=True)
+    proxy = start_proxy(fleet, proxy=AUTO, admin=True)
     client = connect(proxy)
     for _ in range(20):
         assert client.get("k") is None
@@ -47,7 +54,7 @@ def test_auto_does_not_poll_for_a_few_requests(start_proxy, fleet, connect):
 
 
 def test_auto_does_not_poll_with_more_workers_than_cpus(start_proxy, fleet, start_load):
-    options = {"proxy": {"threads": 2}, "pool": {"timeout": "20s"}, "launcher": ONE_CPU}
+    options = {"proxy": AUTO | {"threads": 2}, "pool": {"timeout": "20s"}, "launcher": ONE_CPU}
     proxy = start_proxy(fleet, admin=True, **options)
     proxy.wait_for_log("2 workers share 1 CPU, which is slower than `threads = 1'")
     serve_one_busy_client(proxy, start_load)
@@ -61,8 +68,8 @@ def test_a_quota_limits_threads_and_rules_out_polling(start_proxy, fleet, start_
     launcher = quota_launcher(0.05, 0.1, [version])
     if subprocess.run([*launcher, "true"], capture_output=True).returncode:
         pytest.skip("this machine allows no mount namespace")
-    options = {"proxy": {"threads": "auto"}, "pool": {"timeout": "20s"}, "launcher": launcher}
-    proxy = start_proxy(fleet, admin=True, **options)
+    options = {"pool": {"timeout": "20s"}, "launcher": launcher}
+    proxy = start_proxy(fleet, proxy=AUTO | {"threads": "auto"}, admin=True, **options)
     assert proxy.wait_for_log("serving").endswith("with 1 worker")
     assert "workers share" not in proxy.log
     serve_one_busy_client(proxy, start_load)
