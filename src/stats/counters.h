@@ -39,7 +39,6 @@
     X(MISSES, "misses_total", "", "Keys that a read did not find, failed reads included.")         \
     X(BAD_REQUEST, "errors_total", "cause=\"bad_request\"", "Requests that failed, by cause.")     \
     X(TOO_LARGE, "errors_total", "cause=\"too_large\"", "")                                        \
-    X(NO_MEMORY, "errors_total", "cause=\"no_memory\"", "")                                        \
     X(NO_POOL, "errors_total", "cause=\"no_pool\"", "")                                            \
     X(SERVER_DOWN, "errors_total", "cause=\"server_down\"", "")                                    \
     X(TIMEOUT, "errors_total", "cause=\"timeout\"", "")                                            \
@@ -53,7 +52,6 @@
       "Times that accepting rested for want of descriptors.")                                      \
     X(DROPPED_MAX_CLIENTS, "clients_dropped_total", "reason=\"max_clients\"",                      \
       "Clients that the proxy closed or turned away, by reason.")                                  \
-    X(DROPPED_BUFFER_LIMIT, "clients_dropped_total", "reason=\"buffer_limit\"", "")                \
     X(DROPPED_MEMORY_LIMIT, "clients_dropped_total", "reason=\"memory_limit\"", "")                \
     X(DROPPED_LINE_LENGTH, "clients_dropped_total", "reason=\"line_length\"", "")                  \
     X(DROPPED_PROTOCOL, "clients_dropped_total", "reason=\"protocol\"", "")                        \

@@ -150,7 +150,6 @@ def test_a_client_whose_first_window_overruns_its_limit_is_held_back(proxy, clie
     wait_until_holding(proxy, 50 * MIB)
     assert client.get_many(items) == items
     assert proxy.memory_mib() < BOUND_MIB
-    assert dropped(proxy, "buffer_limit") == 0
     greedy.close()
     wait_until(lambda: proxy.metric("mcring_buffered_bytes") < MIB)
 
@@ -238,7 +237,6 @@ def test_writers_that_give_up_and_return_do_not_pile_up(start, server, connect):
             writer.send(write * 40)
     wait_until(lambda: proxy.metric("mcring_buffered_bytes") > 7 * MIB)
     assert dropped(proxy, "memory_limit") == 0
-    assert proxy.metric("mcring_errors_total", cause="no_memory") == 0
     assert proxy.metric("mcring_buffered_bytes") < 12 * MIB
     server.thaw()
     assert connect(proxy).set("k", b"v" * 500_000) == b"STORED"
