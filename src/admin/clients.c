@@ -103,7 +103,7 @@ void clients_serve(struct gate *gate, struct evhttp_request *request,
         *inquiry = (struct inquiry){.gate = gate,
                                     .status = status,
                                     .pending = pending_new(gate, request),
-                                    .census = census_begin(order, limit, 0),
+                                    .census = census_begin(order, limit, &(struct census_scope){0}),
                                     .timer = gate_timer(gate, on_timer, inquiry)};
         LIST_INSERT_HEAD(&inquiries, inquiry, entry);
         timer_set(inquiry->timer, CENSUS_POLL);

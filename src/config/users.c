@@ -125,3 +125,15 @@ const char *users_name(const struct users *users, uint64_t login)
             return users->names[i];
     return NULL;
 }
+
+size_t users_logins_like(const struct users *users, uint64_t login, uint64_t logins[USERS_MAX])
+{
+    const char *name = users_name(users, login);
+    size_t count = 0;
+    if (!name)
+        logins[count++] = login;
+    for (size_t i = 0; name && i < users->count; i++)
+        if (strcmp(users->names[i], name) == 0)
+            logins[count++] = number_of(&users->logins[i]);
+    return count;
+}

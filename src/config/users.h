@@ -31,3 +31,6 @@ bool users_have(const struct users *users, uint64_t login);
 
 /* The user of a login, or NULL. `users` may be NULL. */
 const char *users_name(const struct users *users, uint64_t login);
+
+/* Writes `login` and its user's other logins, and returns how many. `users` may be NULL. */
+size_t users_logins_like(const struct users *users, uint64_t login, uint64_t logins[USERS_MAX]);

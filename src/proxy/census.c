@@ -30,7 +30,7 @@ struct portion {
 struct census {
     enum census_order order;
     size_t limit;
-    uint32_t space;
+    struct census_scope scope;
     uint64_t due_at;
     _Atomic bool ended;
     size_t users; /* the caller, and the workers that have yet to finish */
@@ -111,6 +111,16 @@ static struct census_row describe(const struct client *client, enum census_order
     return row;
 }
 
+static bool is_in_scope(const struct client *client, const struct census_scope *scope)
+{
+    if (scope->space && scope->space != client->intake.throttle.sequence.space)
+        return false;
+    for (size_t i = 0; i < scope->login_count; i++)
+        if (scope->logins[i] == client->login)
+            return true;
+    return scope->login_count == 0;
+}
+
 /* Returns whether clients are left. */
 static bool walk_slice(struct portion *portion)
 {
@@ -119,8 +129,7 @@ static bool walk_slice(struct portion *portion)
         const struct client *client = clients_walk_next();
         if (!client)
             return false;
-        if (client->stream.socket < 0 ||
-            (census->space && census->space != client->intake.throttle.sequence.space))
+        if (client->stream.socket < 0 || !is_in_scope(client, &census->scope))
             continue;
         struct census_row row = describe(client, census->order);
         portion->ranking.total++;
@@ -220,12 +229,12 @@ static void assign(struct taker *taker, struct portion *portion)
     taker->rung = true;
 }
 
-struct census *census_begin(enum census_order order, size_t limit, uint32_t space)
+struct census *census_begin(enum census_order order, size_t limit, const struct census_scope *scope)
 {
     struct census *census = xcalloc(1, sizeof *census + THREADS_MAX * sizeof(struct portion));
     census->order = order;
     census->limit = limit;
-    census->space = space;
+    census->scope = *scope;
     census->due_at = clock_now() + PATIENCE;
     census->users = 1;
     pthread_mutex_lock(&mutex);

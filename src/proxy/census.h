@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "config/users.h"
 #include "net/peer.h"
 #include "proxy/intake.h"
 
@@ -38,6 +39,13 @@ struct census_result {
     bool complete; /* every worker has taken part */
 };
 
+/* Whose clients to list. Zeros stand for all. */
+struct census_scope {
+    uint32_t space;     /* only those on this pool's own ports */
+    size_t login_count; /* only those with one of these logins */
+    uint64_t logins[USERS_MAX];
+};
+
 struct census;
 
 /* Each worker, as it starts and ends. */
@@ -46,8 +54,8 @@ void census_leave(void);
 
 /* The rest is for any thread. */
 
-/* Of the clients of the pool in `space`, through its own ports; or with 0, of all. */
-struct census *census_begin(enum census_order order, size_t limit, uint32_t space);
+struct census *census_begin(enum census_order order, size_t limit,
+                            const struct census_scope *scope);
 
 /* Whether every worker is done, or those that are not have been waited for long enough. */
 bool census_is_due(struct census *census);

@@ -7,6 +7,7 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "proxy/census.h"
+#include "proxy/client.h"
 #include "route/answer.h"
 
 /* Any client may ask, and each gets its own copy. Those of one census are all made at once. */
@@ -22,6 +23,11 @@ static _Thread_local struct {
 static struct request *request_of(struct call *call)
 {
     return CONTAINER_OF(call, struct request, call);
+}
+
+static uint64_t login_of(const struct request *request)
+{
+    return CONTAINER_OF(request->sequence, struct client, intake.throttle.sequence)->login;
 }
 
 static void put_number(FILE *out, const struct census_row *row, const char *name, uint64_t value)
@@ -69,19 +75,27 @@ static char *write_reply(const struct census_result *result, const struct users 
 
 static void on_timer(int socket, short what, void *context);
 
-/* For the first request that waits, and others from ports of its kind. */
+/* For the first request that waits, and others with its login from ports of its kind. */
 static void begin_census(void)
 {
     struct call_queue all = conns.waiting;
-    uint32_t space = request_of(all.head)->command.space;
+    const struct request *first = request_of(all.head);
+    const struct users *users = first->view->layout->config->users;
+    uint64_t login = login_of(first);
+    struct census_scope scope = {.space = first->command.space};
+    if (users || login)
+        scope.login_count = users_logins_like(users, login, scope.logins);
+
     conns.waiting = (struct call_queue){0};
     unsigned copies = 0;
     for (struct call *call; (call = call_queue_pop(&all));) {
-        bool is_served = request_of(call)->command.space == space && copies < COPIES_MAX;
+        const struct request *request = request_of(call);
+        bool is_served = request->command.space == scope.space && login_of(request) == login &&
+                         copies < COPIES_MAX;
         copies += is_served;
         call_queue_push(is_served ? &conns.served : &conns.waiting, call);
     }
-    conns.census = census_begin(CENSUS_BY_BYTES, ROWS_MAX, space);
+    conns.census = census_begin(CENSUS_BY_BYTES, ROWS_MAX, &scope);
     conns.timer = loop_event(-1, EV_PERSIST, on_timer, NULL);
     loop_timer_start(conns.timer, CENSUS_POLL);
 }

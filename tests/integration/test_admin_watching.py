@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import resource
 import socket
 import struct
@@ -161,6 +162,7 @@ def test_users_and_a_pools_own_port(start_proxy, fleet, secret_file, tmp_path, c
     settings = {
         "listen": ["{listen}", f"{tmp_path}/own pool=main"],
         "auth_file": secret_file("users", "ann:hunter2\nbob:hunter3\n"),
+        "admin_token_file": secret_file("token", "sesame"),
         "log_level": "debug",
     }
     proxy = start_proxy(fleet, proxy=settings, admin=True)
@@ -173,8 +175,9 @@ def test_users_and_a_pools_own_port(start_proxy, fleet, secret_file, tmp_path, c
         f"unix:pid:{os.getpid()}",
         "bob",
     ]
-    assert {"ann", "bob"} <= set(ann.statistics("conns").values())
-    rows = {r["user"]: (r["address"], r["protocol"], r["pool"]) for r in clients_of(proxy)}
+    assert {"ann", "bob"} & set(ann.statistics("conns").values()) == {"ann"}
+    clients = proxy.http("/clients", headers={"Authorization": "Bearer sesame"}).json()["clients"]
+    rows = {r["user"]: (r["address"], r["protocol"], r["pool"]) for r in clients}
     assert rows == {
         "ann": (name_of(ann), "binary", None),
         "bob": (f"pid:{os.getpid()}", "text", "main"),
@@ -184,6 +187,20 @@ def test_users_and_a_pools_own_port(start_proxy, fleet, secret_file, tmp_path, c
     proxy.hang_up()
     proxy.wait_for_log(f"closing client {name_of(ann)}, whose login")
     assert "hunter" not in proxy.log
+
+
+def test_stats_conns_shows_a_user_its_own_connections(start, secret_file, connect):
+    proxy = start(auth_file=secret_file("users", "ann:old\nbob:one\nann:new\n"))
+    clients = [(connect(proxy), login) for login in ["ann old", "ann new", "bob one"] * 3]
+    for client, login in clients:
+        assert client.set("login", login) == b"STORED"
+    for client, _ in clients:  # at once, since those who ask together may share a reply
+        client.send("stats conns\r\n" * 3)
+    for client, login in clients * 3:
+        reply = client.read_until(b"END\r\n").decode()
+        own = {name_of(other) for other, its in clients if its[:3] == login[:3]}
+        assert set(re.findall(r":addr tcp:(\S+)", reply)) == own
+        assert "omitted" not in reply
 
 
 def test_the_log_names_clients(start, connect):
