@@ -166,9 +166,21 @@ static bool has_member(const struct pool *pool, const struct server *server)
     return false;
 }
 
+/* And not only the server of a pool from which a prefix has come. */
+static bool was_own_member(const struct history *history, const struct server *server)
+{
+    const struct handover *handover = history->handover;
+    for (size_t i = 0; i < handover->previous_count; i++)
+        if (has_member(layout_pool_named(handover->previous[i], history->pool->config->name),
+                       server))
+            return true;
+    return false;
+}
+
 /*
- * Whether `discover` has just given a previous owner to another pool, whose items there would pass
- * for this one's. A file that does so is refused (plan/transfers.h), but DNS cannot be.
+ * Whether another pool has a previous owner, so that its items there would pass for this one's.
+ * A file that moves a server so is refused (plan/transfers.h). But `discover` may do it, or the two
+ * may have shared the server before one had a port.
  */
 static bool loses_previous_owner(const struct history *history, const struct layout *last)
 {
@@ -177,13 +189,14 @@ static bool loses_previous_owner(const struct history *history, const struct lay
     for (const struct pool *taker = layout->pools; taker < layout->pools + layout->pool_count;
          taker++) {
         const char *taker_name = taker->config->name;
-        if (!taker->config->discover ||
-            !(config_has_port(layout->config, name) || config_has_port(layout->config, taker_name)))
+        if (!config_has_port(layout->config, name) && !config_has_port(layout->config, taker_name))
             continue;
         for (size_t i = 0; i < history->handover->server_count; i++) {
             const struct server *server = history->handover->servers[i];
             if (has_member(taker, server) && !has_member(history->pool, server) &&
-                !has_member(layout_pool_named(last, taker_name), server)) {
+                (was_own_member(history, server) ||
+                 (taker->config->discover &&
+                  !has_member(layout_pool_named(last, taker_name), server)))) {
                 log_warning("pool %s: no more hand-over, since pool %s now has server %s: the keys "
                             "that have yet to move will miss",
                             name, taker_name, server->address.text);

@@ -285,7 +285,7 @@ unsigned server_get_way_in(struct server *server, struct endpoint *endpoint, str
     pthread_mutex_lock(&server->mutex);
     *endpoint = server->endpoint;
     *access = access_retain(server->access);
-    unsigned version = server->endpoint_version;
+    unsigned version = server->barred ? 0 : server->endpoint_version;
     pthread_mutex_unlock(&server->mutex);
     return version;
 }
@@ -310,7 +310,10 @@ static bool set_health(struct server *server, const char *cause)
 {
     bool down = cause != NULL;
     pthread_mutex_lock(&server->mutex);
-    snprintf(server->trouble.cause, sizeof server->trouble.cause, "%s", down ? cause : "");
+    if (server->barred)
+        down = true;
+    else
+        snprintf(server->trouble.cause, sizeof server->trouble.cause, "%s", down ? cause : "");
     bool changed = atomic_exchange(&server->down, down) != down;
     if (changed)
         server->trouble.since = time(NULL);
@@ -333,6 +336,34 @@ void server_mark_up(struct server *server)
 {
     if (server->down && set_health(server, NULL))
         log_info("server %s is up", server->address.text);
+}
+
+/* The new version ends the connections that there are, and later brings on a probe. */
+static void set_barred(struct server *server, const char *cause)
+{
+    pthread_mutex_lock(&server->mutex);
+    server->barred = cause != NULL;
+    if (cause)
+        snprintf(server->trouble.cause, sizeof server->trouble.cause, "%s", cause);
+    if (server->endpoint_version)
+        server->endpoint_version++;
+    pthread_mutex_unlock(&server->mutex);
+}
+
+void server_bar(struct server *server, const char *cause)
+{
+    if (server->barred)
+        return;
+    if (server->down)
+        log_warning("server %s stays down: %s", server->address.text, cause);
+    set_barred(server, cause);
+    server_failed(server, FAILURES_UNTIL_DOWN, cause);
+}
+
+void server_unbar(struct server *server)
+{
+    if (server->barred)
+        set_barred(server, NULL);
 }
 
 struct trouble server_get_trouble(struct server *server)

@@ -70,11 +70,13 @@ struct server {
     uint32_t id; /* never 0, never reused */
     struct address address;
 
-    pthread_mutex_t mutex; /* guards the next three */
+    pthread_mutex_t mutex; /* guards the next four */
     struct trouble trouble;
+    bool barred; /* see tenancy.h */
     struct endpoint endpoint;
     struct access *access;
     uint64_t access_round; /* of accesses.c, in which it was set; or 0 */
+    uint64_t barred_in;    /* likewise, of tenancy.c */
 
     struct upkeep upkeep;
 
@@ -113,6 +115,10 @@ void server_set_endpoint(struct server *server, const struct endpoint *endpoint)
 /* Main thread. Connections are renewed if that is news, each once its calls are answered. */
 void server_set_access(struct server *server, struct access *access);
 
+/* Main thread. A barred server is down for that cause, and is not dialled. */
+void server_bar(struct server *server, const char *cause);
+void server_unbar(struct server *server);
+
 /* The rest may be called from any thread. */
 
 uint64_t server_hash_endpoint(const struct endpoint *endpoint);
@@ -123,7 +129,7 @@ void server_inherit_doubt(struct server *server);
 /* Returns the endpoint's version, which is 0 when there is none yet. */
 unsigned server_get_endpoint(struct server *server, struct endpoint *endpoint);
 
-/* The same, with the access that goes with it, for the caller to release. */
+/* The same, with the access that goes with it, for the caller to release. 0 while barred. */
 unsigned server_get_way_in(struct server *server, struct endpoint *endpoint,
                            struct access **access);
 

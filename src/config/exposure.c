@@ -53,5 +53,9 @@ void exposure_warn(struct draft *draft)
         warn_of_file(draft, &draft->pools[i], "tls_key", pool->tls_key);
         warn_of_file(draft, &draft->pools[i], "auth_file", pool->auth_file);
         warn_of_file(draft, &draft->pools[i], "hash_key_file", pool->hash_key_file);
+        if (section_has(&draft->pools[i], "hash_key") && is_public(draft->source.path))
+            report_warning(&draft->source, section_line(&draft->pools[i], "hash_key"),
+                           "hash_key is a secret, and other users can read this file: chmod o-r "
+                           "it, or use hash_key_file");
     }
 }

@@ -84,18 +84,20 @@ static void refuse_two_ways_in(struct draft *draft, size_t first, size_t second,
 }
 
 /* Keys are stored as they come, so only their servers keep two ports' keys apart. */
-static void warn_of_shared_items(struct survey *survey, size_t first, size_t second,
-                                 const char *address, int line)
+static bool refuse_shared_items(struct survey *survey, size_t first, size_t second,
+                                const char *address, int line)
 {
     const struct config *config = survey->draft->config;
     const char *a = config->pools[first].name;
     const char *b = config->pools[second].name;
-    if ((config_has_port(config, a) || config_has_port(config, b)) &&
-        line_claim(survey->sharers, a, line) < 0)
-        report_warning(&survey->draft->source, line,
-                       "pools \"%s\" and \"%s\" both use %s, where the same key from their ports "
-                       "is one item and flush_all empties both: give the pools separate servers",
-                       a, b, address);
+    if (!config_has_port(config, a) && !config_has_port(config, b))
+        return false;
+    if (line_claim(survey->sharers, a, line) < 0)
+        report_error(&survey->draft->source, line,
+                     "pools \"%s\" and \"%s\" both use %s, so the port of \"%s\" could read and "
+                     "flush the other's keys: give the pools separate servers",
+                     a, b, address, config_has_port(config, a) ? a : b);
+    return true;
 }
 
 static bool refuse_shared_mirror(struct draft *draft, size_t first, size_t second,
@@ -136,11 +138,11 @@ static void survey_server(struct survey *survey, size_t pool, const struct addre
         return;
     }
     int first = line_claim(survey->first_use, address.text, (int)pool);
-    if (first >= 0 && !refuse_shared_mirror(draft, (size_t)first, pool, written->text, line)) {
+    if (first >= 0 && !refuse_shared_mirror(draft, (size_t)first, pool, written->text, line) &&
+        !refuse_shared_items(survey, (size_t)first, pool, written->text, line)) {
         refuse_sharing(draft, (size_t)first, pool, written->text);
         refuse_sharing(draft, pool, (size_t)first, written->text);
         refuse_two_ways_in(draft, (size_t)first, pool, written->text, line);
-        warn_of_shared_items(survey, (size_t)first, pool, written->text, line);
     }
 }
 

@@ -6,6 +6,7 @@
 
 #include "base/alloc.h"
 #include "base/timer.h"
+#include "cluster/tenancy.h"
 #include "dns/churn.h"
 #include "dns/name.h"
 
@@ -35,6 +36,7 @@ static struct {
     struct event *tick;
     struct event *wait_over;
     char *resolv_conf;
+    const struct snapshot *snapshot; /* of dns_follow() */
     LIST_HEAD(, watch) watches;
     void (*discovered)(void);
     bool has_inherited;  /* names, so the next dns_prepare() waits for none */
@@ -77,7 +79,7 @@ static void point_server(const struct watch *watch)
         address_from_endpoint(&moved, name_endpoint(&watch->name, 0));
         log_info("%s is now at %s", watch->name.address.text, moved.text);
     }
-    server_set_endpoint(watch->server, name_endpoint(&watch->name, 0));
+    tenancy_move(dns.snapshot, watch->server, name_endpoint(&watch->name, 0));
 }
 
 static void warn_of_churn(struct watch *watch)
@@ -316,6 +318,7 @@ static void mark_in_use(struct watch *watch)
 
 void dns_follow(const struct snapshot *snapshot, const struct config *peer)
 {
+    dns.snapshot = snapshot;
     struct watch *watch;
     LIST_FOREACH (watch, &dns.watches, entry) {
         watch->in_use = false;
@@ -342,6 +345,7 @@ void dns_follow(const struct snapshot *snapshot, const struct config *peer)
             point_server(watch);
         }
     }
+    tenancy_review(snapshot);
     if (!dns.ready)
         forget_watches(false);
 }

@@ -162,6 +162,12 @@ REFUSED = [
     (POOL + "auto_flush = yes\n[pool q]\nprefix = x\nserver = a\n", 3, 'keys of pool "q"'),
     (POOL + "[pool q]\nprefix = x\nserver = A\nhandover = 1m\nsweep = yes\n", 7, 'pool "p"'),
     ("[pool p]\ndiscover = d\n[pool q]\nprefix = x\ndiscover = d\nauto_flush = yes\n", 6, "also"),
+    # A port would reach another pool's keys
+    (in_proxy("listen = /p pool=p\nlisten = /q pool=q") + OTHER + "server = A\n", 8, "both use A"),
+    (in_proxy("listen = /p pool=p") + "server = b\n" + OTHER + "server = a\n", 7, 'port of "p"'),
+    (in_proxy("listen = /q pool=q") + "prefix = x\n[pool q]\nserver = a\n", 7, 'port of "q"'),
+    (in_proxy("listen = /q pool=q") + "[pool q]\nprefix = x\nserver = a\n", 7, "could read"),
+    (in_proxy("listen = /p pool=p") + "discover = d\n[pool q]\ndiscover = d\n", 7, "both use d"),
     # Settings together
     (POOL + "sweep = yes\n", 3, "handover = "),
     (POOL + "server = b\nreplicas = 2\nfailover = 5s\n", 5, "remove failover"),
@@ -197,7 +203,6 @@ WARNED = [
     (in_proxy("handover_with = ./f.ini") + "handover = 1m\n", 2, "names this file itself"),
     (in_proxy("listen = /s mod=0660"), 2, '"mod=0660" is no option'),
     (in_proxy("listen = /p pool=p\nlisten = /q pool=q\nlisten = /r") + OTHER, 4, "come to /r"),
-    (in_proxy("listen = /p pool=p") + "server = b\n" + OTHER + "server = a\n", 7, "is one item"),
     (in_proxy("group = g"), 2, "group has no effect without an etcd line"),
     (in_proxy("etcd = off\netcd_auth_file = absent"), 3, "etcd_auth_file has no effect"),
     (in_proxy("etcd_key = absent"), 2, "etcd_key has no effect"),
@@ -232,6 +237,15 @@ def test_accepts_in_silence(check, text):
     result = check(text)
     assert (result.returncode, result.stderr) == (0, "")
     assert result.stdout.startswith("f.ini: ok")
+
+
+@pytest.mark.parametrize("mode, warns", [(0o644, True), (0o640, False)])
+def test_warns_of_a_hash_key_that_all_may_read(check, tmp_path, mode, warns):
+    (tmp_path / "f.ini").touch()
+    (tmp_path / "f.ini").chmod(mode)
+    result = check(POOL + f"hash = siphash\nhash_key = {SECRET}\n")
+    assert result.returncode == 0 and SECRET not in result.stderr
+    assert result.stderr.startswith("warning: f.ini:4: hash_key is a secret") == warns
 
 
 def test_wildcard_listeners_clash_neither_with_each_other_nor_with_a_name(check):

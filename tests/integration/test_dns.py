@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness import Process, free_port, wait_until
-from listings import read_keys
+from listings import FAILED, read_keys
 from resizing import SlowPath
 
 KEYS = [f"key{number}" for number in range(200)]
@@ -362,6 +362,44 @@ def test_an_address_that_passes_to_another_pool_ends_the_hand_over_from_it(
     assert set(one.get_many(KEYS).values()) == {b"one"}
     assert two.get_many(KEYS) == dict.fromkeys(KEYS, b"two")
     assert "pool one: no more hand-over" in proxy.log
+
+
+@pytest.mark.parametrize("from_the_start", [False, True])
+@pytest.mark.parametrize("setting", ["discover", "server"])
+def test_a_server_that_dns_gives_to_two_ports_serves_neither(
+    dns, start_proxy, resolv_conf, hosts, port, connect, setting, from_the_start
+):
+    ports = {name: f"127.0.0.1:{free_port()}" for name in ("one", "two")}
+    lines = ["[proxy]", "admin = {admin}", f"resolv_conf = {resolv_conf(dns.port)}"]
+    lines += [f"listen = {address} pool={name}" for name, address in ports.items()]
+    lines += ["[pool one]", "timeout = 20s", f"server = 127.0.0.2:{port}"]
+    lines += ["[pool two]", "timeout = 20s", f"{setting} = two.test:{port}", "dns_refresh = 50ms"]
+    shared = hosts["127.0.0.2"]
+    dns.publish(two=["127.0.0.2" if from_the_start else "127.0.0.3"])
+    proxy = start_proxy(text="\n".join(lines) + "\n")
+    one, two = map(connect, ports.values())
+    if not from_the_start:
+        assert one.set("k", "one") == b"STORED"
+        wait_for_writes_at(two, hosts["127.0.0.3"])
+        dns.publish(two=["127.0.0.2"])
+
+    def pools_told():
+        problems = proxy.http("/ring").json()["problems"]
+        return {each["pool"] for each in problems if "one and two both lead to it" in each["text"]}
+
+    wait_until(lambda: pools_told() == {"one", "two"})
+    connect(shared).set("k", "one")
+    dns.wait_for_refreshes()
+    assert two.get("k") is None
+    assert two.set("planted", "two") != b"STORED"
+    assert two.command("stats cachedump 1 0").startswith(FAILED)
+    assert (shared.get("k"), shared.get("planted")) == (b"one", None)
+
+    dns.publish(two=["127.0.0.3"])
+    wait_for_writes_at(one, shared)
+    wait_for_writes_at(two, hosts["127.0.0.3"])
+    assert two.get("k") is None
+    wait_until(lambda: not pools_told())
 
 
 def follow_answers(dns, start, port, answers):

@@ -139,6 +139,13 @@ def test_every_memcached_pool_gets_its_port(run_import):
     assert 't.yml:2: pool "alpha" is left out: it is a Redis pool' in warning
 
 
+def test_pools_that_share_a_server_are_imported_one_at_a_time(run_import):
+    text = yaml_pool(["a:1:1"]) + yaml_pool(["a:1:1"], name="beta", listen="127.0.0.1:2")
+    result = run_import(text)
+    assert (result.returncode, result.stdout) == (1, "") and "both use a:1" in result.stderr
+    assert run_import(text, "beta").returncode == 0
+
+
 def test_a_file_of_redis_pools_is_refused(run_import):
     result = run_import(yaml_pool(redis=True) + yaml_pool(name="beta", redis=True))
     assert (result.returncode, result.stdout) == (1, "")

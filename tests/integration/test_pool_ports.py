@@ -245,16 +245,43 @@ def test_a_sweep_leaves_the_keys_that_follow_a_prefix_to_their_new_pool(site, a,
 
 
 @pytest.mark.needs("meta")
-def test_a_sweep_leaves_what_another_pool_has_stored_since(site, a, b, c):
-    one, two = site.start(one=pool(a, **HANDOVER), two=pool(b))
-    one.set("mine", "v")
-    site.change(one=pool(a, **HANDOVER), two=pool(a))  # both steps at once would be refused
-    site.change(one=pool(c, **HANDOVER), two=pool(a))
-    two.set_many(TWOS)
-    site.change(one=pool(c, **SWEEP), two=pool(a))
-    site.wait_for_sweep("one")
+def test_a_sweep_leaves_what_another_pool_has_stored_since(site, start_proxy, a, c):
+    def text(servers, settings):
+        other = pool(a, port=False, prefix="key")
+        return site.text(routed=True, one=pool(servers, port=False, **settings), two=other)
+
+    proxy = start_proxy(text=text(a, HANDOVER))
+    routed = site.client("any")
+    routed.set("mine", "v")
+    resize(proxy, text=text(c, HANDOVER))
+    routed.set_many(TWOS)
+    resize(proxy, text=text(c, SWEEP))
+    proxy.wait_for_log("pool one: sweep done")
     assert c["c"].stat("curr_items") == 1
-    assert two.get_many([*TWOS, "mine"]) == TWOS
+    assert routed.get_many([*TWOS, "mine"]) == TWOS | {"mine": b"v"}
+
+
+def test_a_reload_cannot_make_two_ports_share_a_server(site, a, b):
+    one, two = site.start(one=pool(a), two=pool(b))
+    fill(one, two)
+    assert "reload failed" in site.proxy.reload(text=site.text(one=pool(a), two=pool(a | b)))
+    assert contents(one, two) == [ONES, TWOS]
+
+
+@pytest.mark.parametrize("at_once", [False, True])
+def test_a_new_port_reads_nothing_from_a_server_that_was_shared(site, start_proxy, a, c, at_once):
+    def text(servers, port):
+        other = pool(a, port=False, prefix="key")
+        return site.text(routed=True, one=pool(servers, port, **HANDOVER), two=other)
+
+    proxy = start_proxy(text=text(a, False))
+    routed = site.client("any")
+    routed.set_many(TWOS)
+    if not at_once:
+        resize(proxy, text=text(c, False))
+    resize(proxy, text=text(c, True))
+    assert site.client("one").get_many(TWOS) == {}
+    assert routed.get_many(TWOS) == TWOS
 
 
 @pytest.mark.needs("meta")
@@ -314,12 +341,12 @@ def test_clients_are_answered_and_closed_when_their_pool_goes(site, cleanup, a, 
     assert one.set("k", "v") == b"STORED"
 
 
-def test_clients_are_closed_when_their_port_comes_to_serve_another_pool(site, a, b):
+def test_clients_are_closed_when_their_port_comes_to_serve_another_pool(site, a, b, c):
     one, two = site.start(one=pool(a), two=pool(b))
     others = [site.client("one") for _ in range(3)]
     fill(one, two)
     site.ports |= {"one": free_port(), "three": site.ports["one"]}
-    site.change(one=pool(a), two=pool(b), three=pool(b))
+    site.change(one=pool(a), two=pool(b), three=pool(c))
     assert [client.read_to_end() for client in [one, *others]] == [b""] * 4
     assert contents(site.client("one"), two) == [ONES, TWOS]
 
