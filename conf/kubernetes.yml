@@ -40,7 +40,7 @@ data:
   mcring.ini: |
     [proxy]
     listen = 127.0.0.1:11211
-    # Probes and Prometheus come from outside the pod. Limit who else may with a NetworkPolicy.
+    # Probes and Prometheus come from outside the pod. Keys, clients and reloads are for inside it.
     admin = 0.0.0.0:9150
     threads = 1
     memory_limit = 256M
@@ -69,7 +69,7 @@ spec:
       initContainers:
         - name: mcring
           restartPolicy: Always # a sidecar: it starts before the application and stops after it
-          image: registry.example/mcring:0.2.0
+          image: registry.example/mcring:0.3.0
           command: [mcring, -c, /etc/mcring/mcring.ini]
           ports:
             - {name: mcring-admin, containerPort: 9150}

@@ -206,7 +206,7 @@ struct admin *admin_start(struct event_base *base, int listener, const char *hos
 void admin_guard(struct admin *admin, SSL_CTX *tls, const char *token)
 {
     gate_set_tls(admin->gate, tls);
-    if (token && (!admin->token || strcmp(token, admin->token) != 0))
+    if (token && admin->token ? strcmp(token, admin->token) != 0 : token != admin->token)
         requests_end_taps(admin->gate, "the admin token has changed");
     free(admin->token);
     admin->token = token ? xstrdup(token) : NULL;

@@ -23,7 +23,10 @@ struct admin;
 struct admin *admin_start(struct event_base *base, int listener, const char *host,
                           const struct daemon_status *status, reload_function *reload);
 
-/* What new connections and requests need from now on. Either may be NULL; neither is borrowed. */
+/*
+ * What new connections and requests need from now on. Either may be NULL; neither is borrowed.
+ * `token` is as for bearer_admit().
+ */
 void admin_guard(struct admin *admin, SSL_CTX *tls, const char *token);
 
 /* Closes the port at any time. Requests that still wait for a reload or the group are cut off. */

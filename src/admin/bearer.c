@@ -9,6 +9,10 @@
 #include "base/log.h"
 
 #define SCHEME "Bearer "
+#define NO_TOKEN                                                                             \
+    "this needs the admin token, and none is set. Make one with "                            \
+    "`umask 077; openssl rand -hex 32 > admin-token`, set `admin_token_file = admin-token` " \
+    "under [proxy], let the proxy read that file, and reload"
 
 /* By their digests, so that the time tells nothing of the token, not even its length. */
 static bool are_equal(const char *a, const char *b)
@@ -29,20 +33,31 @@ static const char *token_of(struct evhttp_request *request)
     return text + strspn(text, " ");
 }
 
+static const char *cause_of_refusal(const char *token, const char *shown)
+{
+    if (!token)
+        return "beyond loopback, " NO_TOKEN;
+    if (!*token)
+        return "with auth_file, " NO_TOKEN;
+    return shown ? "the token is wrong"
+                 : "this route needs the header `Authorization: Bearer TOKEN`";
+}
+
 bool bearer_admit(struct evhttp_request *request, const char *token)
 {
     const char *shown = token_of(request);
-    if (!token || (shown && are_equal(shown, token)))
+    bool is_set = token && *token;
+    if (token ? is_set && shown && are_equal(shown, token) : origin_is_local(request))
         return true;
     /* The status page reads without one until it is asked for it. */
-    if (shown || evhttp_request_get_command(request) == EVHTTP_REQ_POST) {
+    if ((is_set && shown) || evhttp_request_get_command(request) == EVHTTP_REQ_POST) {
         char caller[PEER_NAME_SIZE];
         origin_name_caller(request, caller);
         log_limited("the admin port refuses %s, which lacks the right token", caller);
     }
     evhttp_add_header(evhttp_request_get_output_headers(request), "WWW-Authenticate", "Bearer");
-    response_send_error(request, HTTP_UNAUTHORIZED,
-                        shown ? "the token is wrong"
-                              : "this route needs the header `Authorization: Bearer TOKEN`");
+    response_send_json(
+        request, HTTP_UNAUTHORIZED,
+        json_pack("{s:s, s:b}", "error", cause_of_refusal(token, shown), "token_is_set", is_set));
     return false;
 }

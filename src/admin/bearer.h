@@ -4,5 +4,8 @@
 #include <event2/http.h>
 #include <stdbool.h>
 
-/* Whether the request shows `token`, or that is NULL. If not, it has been answered with 401. */
+/*
+ * Whether the request shows `token`. If not, it has been answered with 401. A NULL token admits
+ * the callers on this host, and an empty one nobody.
+ */
 bool bearer_admit(struct evhttp_request *request, const char *token);

@@ -33,6 +33,13 @@ void origin_name_caller(struct evhttp_request *request, char name[PEER_NAME_SIZE
     socket_name_peer(socket_of(request), name);
 }
 
+bool origin_is_local(struct evhttp_request *request)
+{
+    struct endpoint peer = {.length = sizeof peer.storage};
+    return getpeername(socket_of(request), (struct sockaddr *)&peer.storage, &peer.length) == 0 &&
+           (peer.storage.ss_family == AF_UNIX || endpoint_is_loopback(&peer));
+}
+
 static bool came_to_loopback(struct evhttp_request *request)
 {
     struct endpoint local = {.length = sizeof local.storage};

@@ -8,6 +8,9 @@
 
 void origin_name_caller(struct evhttp_request *request, char name[PEER_NAME_SIZE]);
 
+/* Whether the caller is on loopback or a unix socket. */
+bool origin_is_local(struct evhttp_request *request);
+
 /* In both functions below, `own_host` is the host in the `admin` setting. */
 
 /* Whether another site's page made the request. False for tools such as curl. */

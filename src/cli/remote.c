@@ -202,7 +202,8 @@ static void note_failure(const struct transfer *transfer, CURLcode code, const c
 static void note_refusal(struct remote *remote, const char *route, const json_t *answer)
 {
     const char *cause = text_in(answer, "error");
-    if (remote->status == HTTP_STATUS_UNAUTHORIZED && !remote->token_file)
+    if (remote->status == HTTP_STATUS_UNAUTHORIZED && !remote->token_file &&
+        !json_is_false(json_object_get(answer, "token_is_set")))
         cause = "it needs the admin token: give --token-file";
     if (cause)
         set_error(remote, xasprintf("%s refuses %.*s: %s", remote->name, (int)strcspn(route, "?"),

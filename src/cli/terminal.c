@@ -150,7 +150,7 @@ void terminal_set_style(enum style style)
     current = style;
 }
 
-void terminal_say(enum style style, int indent, const char *format, ...)
+int terminal_say(enum style style, int indent, const char *format, ...)
 {
     char *raw;
     va_list arguments;
@@ -161,6 +161,7 @@ void terminal_say(enum style style, int indent, const char *format, ...)
 
     terminal_set_style(style);
     int margin = 0;
+    int lines = 0;
     for (const char *rest = text; *rest; rest += strspn(rest, " ")) {
         int columns = terminal_width() - margin;
         const char *end = advance(rest, &columns);
@@ -170,10 +171,12 @@ void terminal_say(enum style style, int indent, const char *format, ...)
         printf("%*s%.*s\n", margin, "", (int)(end - rest), rest);
         rest = end;
         margin = indent;
+        lines++;
     }
     terminal_set_style(STYLE_PLAIN);
     free(text);
     free(raw);
+    return lines;
 }
 
 /* Three digits at most, from 1 up. */

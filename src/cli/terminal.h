@@ -31,8 +31,9 @@ int terminal_print_within(const char *text, int width);
 /* Does nothing without a terminal, or under NO_COLOR. */
 void terminal_set_style(enum style style);
 
-/* Makes it safe and prints it, wrapped between words. Later lines start with `indent` spaces. */
-void terminal_say(enum style style, int indent, const char *format, ...)
+/* Makes it safe and prints it, wrapped between words. Later lines start with `indent` spaces.
+ * Returns how many lines it took. */
+int terminal_say(enum style style, int indent, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
 /* It can be a call's argument: `figure_of_count(n).text` lasts until the end of that statement. */

@@ -263,10 +263,8 @@ static bool print_frame(struct remote *remote, struct reading now, struct readin
     fputs(start, stdout);
     /* The last line is the cursor's. */
     int lines = terminal_height() - 1 - print_summary(remote->name, now.ring, before.ring, seconds);
-    if (count < SECTION_COUNT) {
-        print_line(STYLE_WARNING, xstrdup(remote->error));
-        lines--;
-    }
+    if (count < SECTION_COUNT)
+        lines -= terminal_say(STYLE_WARNING, 0, "%s", remote->error);
     print_tables(tables, count, lines);
     for (size_t i = 0; i < count; i++)
         table_free(&tables[i]);

@@ -108,7 +108,7 @@ struct config {
     SSL_CTX *client_tls; /* this and the next three are made from those five, or NULL */
     SSL_CTX *admin_tls;
     struct users *users;
-    char *admin_token;
+    char *admin_token; /* empty under auth_file alone: one is needed, and there is none */
     struct pool_config *pools;
     size_t pool_count;
 };

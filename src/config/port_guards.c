@@ -77,8 +77,11 @@ static void load_token(struct draft *draft)
 {
     struct named_file file = read_file(draft, "admin_token_file", draft->config->admin_token_file);
     draft->config->admin_token = file.text;
-    if (!file.text)
+    if (!file.text) {
+        /* Whoever must log in to read a key must not see it on the admin port instead. */
+        draft->config->admin_token = draft->config->auth_file ? xstrdup("") : NULL;
         return;
+    }
     size_t length = 0;
     while (isgraph((unsigned char)file.text[length]))
         length++;

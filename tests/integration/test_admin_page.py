@@ -103,6 +103,23 @@ def test_the_page_asks_for_the_token(start_proxy, fleet, connect, page, secret_f
     assert not field.is_displayed() and "right" not in page.driver.current_url
 
 
+def test_the_page_says_how_to_make_a_token(start_proxy, fleet, page, secret_file):
+    proxy = start_proxy(fleet, proxy={"auth_file": secret_file("users", "ann:one")}, admin=True)
+    page.open(proxy)
+    page.wait_for("#token code", "openssl rand -hex 32 > admin-token")
+    page.wait_for("#state", "healthy")
+    assert page.each("#guarded, #token input", "element.offsetHeight") == [0, 0]
+    for name, size in ("phone", PHONE), ("desktop", DESKTOP):
+        page.resize(size)
+        page.assert_fits()
+        page.photograph(f"no-token-{name}")
+
+    proxy.reload(proxy={"admin_token_file": secret_file("token", "right")})
+    page.wait_for("#token p", "Keys and clients need the admin token")
+    page.driver.find_element("css selector", "#token input").send_keys("right\n")
+    wait_until(lambda: page.each("#guarded", "element.offsetHeight") != [0])
+
+
 def test_the_page_shows_traffic_and_keeps_markup_as_text(start_proxy, fleet, connect, page):
     servers = {"a": fleet["a"], "<i>b</i>": fleet["b"]}
     proxy = start_proxy(servers, pool={"timeout": "20s"}, admin=True)

@@ -5,12 +5,13 @@ import re
 import ssl
 
 import pytest
-from harness import Client, run_mcring
+from harness import Client, run_mcring, wait_until
 from harness.tls import authority
 
 pytestmark = pytest.mark.own_tls
 
 TOKEN = "not-hex-so-never-masked"
+HOW_TO = "openssl rand -hex 32 > admin-token"
 OPEN = ["/", "/metrics", "/healthz", "/readyz", "/ring", "/arcs"]
 GUARDED = [("/reload", "POST"), ("/hotkeys", "GET"), ("/hotkeys", "HEAD"), ("/locate?key=k", "GET")]
 GUARDED += [("/clients", "GET"), ("/slow", "GET"), ("/tap", "HEAD")]
@@ -58,6 +59,57 @@ def test_a_reload_sets_changes_and_removes_the_token(start, secret_file):
     assert statuses() == [401, 401, 200]
     proxy.reload(proxy={"admin_token_file": None})
     assert statuses() == [200, 200, 200]
+
+
+def test_with_auth_file_loopback_and_a_unix_socket_need_a_token_too(start, secret_file, tmp_path):
+    proxy = start(auth_file=secret_file("users", "ann:one"))
+    for route, method in GUARDED:
+        for headers in {}, bearer(""), bearer():
+            assert proxy.http(route, method, headers).status == 401
+    assert HOW_TO in proxy.http("/tap").json()["error"]
+    assert [proxy.http(route).status for route in OPEN] == [200] * len(OPEN)
+
+    proxy.reload(proxy={"admin": tmp_path / "admin"})
+    assert HOW_TO in run_mcring("tap", tmp_path / "admin").stderr
+    token = secret_file("token", TOKEN)
+    proxy.reload(proxy={"admin_token_file": token})
+    assert "CLIENT" in run_mcring("top", "--once", "--token-file", token, tmp_path / "admin").stdout
+
+
+def test_turning_logins_on_ends_the_open_taps(start, secret_file, connect):
+    proxy = start()
+    tap = connect(proxy.admin_address)
+    tap.send("GET /tap HTTP/1.0\r\n\r\n")
+    assert b" 200 " in tap.read_line()
+    proxy.reload(proxy={"auth_file": secret_file("users", "ann:one")})
+    assert b'{"end"' in tap.read_to_end()
+
+
+def test_the_open_routes_name_no_key_client_or_user(start_proxy, etcd, fleet, secret_file, connect):
+    users = secret_file("users", "private-user:private-password")
+    settings = {"auth_file": users, "admin_token_file": secret_file("token", TOKEN)}
+    proxy = start_proxy(fleet, proxy=settings | etcd.settings, pool={"hot_cache": "1s"}, admin=True)
+    client = connect(proxy)
+    assert client.set("login", "private-user private-password") == b"STORED"
+    client.set("private-key", "private-value")
+
+    def is_hot():
+        client.exchange("get private-key\r\n" * 500)
+        return "private-key" in proxy.http("/hotkeys", headers=bearer()).text
+
+    wait_until(is_hot)
+    [missed] = proxy.keys_on("a", prefix="private-key")
+    fleet["a"].kill()
+    wait_until(lambda: client.set(missed, "v") and proxy.http("/ring").json()["problems"])
+    client.command("incr private-key private-number")
+    users.write_text("private-user private-password")
+    assert "reload failed" in proxy.hang_up()
+
+    address = "%s:%d" % client.socket.getsockname()
+    for route in [*OPEN, "/group"]:
+        response = proxy.http(route)
+        assert response.status == 200
+        assert "private-" not in response.text and address not in response.text, route
 
 
 def test_each_reload_is_logged_with_its_caller(start, tmp_path):

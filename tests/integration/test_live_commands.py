@@ -124,6 +124,13 @@ def test_top_shows_servers_clients_and_keys(start_proxy, fleet, connect, cleanup
     assert key.replace("\x1b", "\\x1b") in piped.stdout and address in piped.stdout
 
 
+def test_top_has_room_to_say_how_to_make_a_token(start_proxy, fleet, cleanup, secret_file):
+    proxy = start_proxy(fleet, proxy={"auth_file": secret_file("users", "ann:one")}, admin=True)
+    frame = wait_until(Terminal(cleanup, "top", proxy.admin_address).frames)[0]
+    assert widest(frame) <= 80
+    assert "openssl rand -hex 32 > admin-token`, set `admin_token_file" in " ".join(frame.split())
+
+
 def test_tap_prints_lines_as_they_come(start_proxy, fleet, connect, cleanup):
     proxy = start_proxy(fleet, pool={"timeout": "20s"}, admin=True)
     client, other = connect(proxy), connect(proxy)

@@ -199,6 +199,7 @@ def test_it_takes_over_from_version_1(replay, start_memcached, tmp_path):
     assert text.read_until(b"END\r\n") == (
         b"STORED\r\nVALUE t 0 4\r\ntext\r\nVALUE b 0 6\r\nbinary\r\nEND\r\n"
     )
+    # In version 1, this counter came after one that is gone.
     assert b"STAT total_connections 3\r\n" in text.read_until(b"END\r\n")
 
 

@@ -1,4 +1,4 @@
-// Clients and keys, which need the admin token if there is one.
+// Clients and keys, which may need the admin token.
 
 const keyOf = (item) => `${item.pool} ${item.base64} ${item.key}`;
 const keyCell = (item) => [html("code", "", item.key ?? NOTHING), ...(item.base64 ? [" ", badge("muted", "base64")] : [])];
@@ -51,25 +51,35 @@ const GUARDED = [
   [`clients?limit=${ROWS_SHOWN}&sort=rate`, drawClients, ["clients"]],
 ];
 
-// After a refusal nothing is asked until another token is typed, so that the log stays quiet.
+// The proxy words how to make a token, with what is to be typed in backticks.
+function explain({ error, token_is_set }, typed) {
+  if (token_is_set) return [typed ? "That token is wrong." : "Keys and clients need the admin token."];
+  return `Keys and clients are hidden: ${error}.`.split("`").map((part, i) => (i % 2 ? html("code", "", part) : part));
+}
+
+// A wrong token is not sent again, so that the log stays quiet.
 async function followGuarded() {
   const shown = token;
+  if (shown.text && shown.refusal?.token_is_set) return;
   for (const [route, draw, lists] of GUARDED) {
-    if (shown.refused) break;
     try {
       draw(await load(route, shown.text ? { Authorization: `Bearer ${shown.text}` } : {}));
+      shown.refusal = null;
     } catch (error) {
-      shown.refused = error.cause === UNAUTHORIZED;
+      shown.refusal = error.cause;
       for (const id of lists) show(byId(id), html("p", "muted", `No answer: ${error.message}`));
     }
+    if (shown.refusal) break;
   }
-  show(byId("token").querySelector("p"), shown.text ? "That token is wrong." : "Keys and clients need the admin token.");
-  byId("token").hidden = !token.refused;
-  byId("guarded").hidden = token.refused;
+  const { refusal } = token;
+  if (refusal) show(byId("token").querySelector("p"), ...explain(refusal, token.text));
+  byId("token").querySelector("form").hidden = !refusal?.token_is_set;
+  byId("token").hidden = !refusal;
+  byId("guarded").hidden = Boolean(refusal);
 }
 
 byId("token").addEventListener("submit", (event) => {
   event.preventDefault();
-  token = { text: event.target.querySelector("input").value.trim(), refused: false };
+  token = { text: event.target.querySelector("input").value.trim(), refusal: null };
   event.target.reset();
 });

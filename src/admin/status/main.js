@@ -46,7 +46,8 @@ function drawState() {
 
 async function load(route, headers = {}) {
   const response = await fetch(route, { headers, signal: AbortSignal.timeout(5000) });
-  if (!response.ok) throw new Error(`${route}: ${response.status}`, { cause: response.status });
+  const refusal = response.status === UNAUTHORIZED ? await response.json() : null;
+  if (!response.ok) throw new Error(`${route}: ${response.status}`, { cause: refusal });
   return response.json();
 }
 

@@ -12,7 +12,7 @@ let readings = []; // of /ring, oldest first, each with its `time` in seconds
 let points = []; // what happened between one reading and the next
 let rings = { generation: 0 };
 let roster = { members: [] }; // the last answer of /group, and when and why it was asked for
-let token = { text: "", refused: false }; // kept in memory alone
+let token = { text: "", refusal: null }; // kept in memory alone, with the body of its 401
 let failure = null; // why the latest poll failed
 const sections = new Map(); // by pool: its element, and its servers' colours
 
