@@ -1,7 +1,5 @@
 #include "backend/batch.h"
 
-#include <time.h>
-
 /* Longer lines save few system calls, and make memcached slower to begin its reply. */
 enum { MERGED_LINE_MAX = 2000 };
 
@@ -32,6 +30,17 @@ static void add_get(struct batch *batch, struct call *call)
     }
 }
 
+static bool has_lifetime_adjusted(const struct call *call)
+{
+    return call->max_ttl || call->command->traits & TRAIT_OWN;
+}
+
+static void note_needs(struct batch *batch, const struct call *call)
+{
+    batch->has_meta |= (call->command->traits & TRAIT_META) != 0;
+    batch->needs_clock |= has_lifetime_adjusted(call) && command_has_date(call->command);
+}
+
 void batch_add(struct batch *batch, struct call *call)
 {
     uint64_t *word = &batch->positions_in_gets[call->position % BATCH_FILTER_BITS / 64];
@@ -43,7 +52,7 @@ void batch_add(struct batch *batch, struct call *call)
     }
     if (*word & bit)
         batch_seal(batch);
-    batch->has_meta |= (call->command->traits & TRAIT_META) != 0;
+    note_needs(batch, call);
     call_queue_push(&batch->ordered, call);
 }
 
@@ -60,14 +69,14 @@ void batch_take(struct batch *batch, struct call_queue *calls)
 {
     batch_seal(batch);
     call_queue_join(calls, &batch->ordered);
-    batch->has_meta = false;
+    batch->has_meta = batch->needs_clock = false;
 }
 
 void batch_put_back(struct batch *batch, struct call_queue calls)
 {
     batch->ordered = calls;
     for (const struct call *call = calls.head; call; call = call->next)
-        batch->has_meta |= (call->command->traits & TRAIT_META) != 0;
+        note_needs(batch, call);
 }
 
 /* Returns the first call that is not on the line. */
@@ -88,12 +97,12 @@ static struct call *write_merged(struct call *call, struct outbuf *out)
 }
 
 /* The command as the server is to get it: capped, asking for a token too, or in classic form. */
-static char *write_adjusted(char *line, const struct call *call)
+static char *write_adjusted(char *line, const struct call *call, struct server_time time)
 {
     struct command command = *call->command;
     char flags[META_FLAGS_MAX];
-    if (call->max_ttl && command.traits & TRAIT_WRITES) {
-        command_cap_lifetime(&command, (int32_t)call->max_ttl, time(NULL), flags);
+    if (has_lifetime_adjusted(call) && command.traits & TRAIT_WRITES) {
+        command_cap_lifetime(&command, (int32_t)call->max_ttl, time, flags);
     } else if (command.verb == VERB_MG && call_adds_token(call)) {
         char *end = text_put(mempcpy(flags, command.flags, command.flags_length), " c");
         command.flags = flags;
@@ -104,26 +113,26 @@ static char *write_adjusted(char *line, const struct call *call)
                          : command_write(line, &command, call->cas_offset);
 }
 
-static void write_alone(struct call *call, struct outbuf *out)
+static void write_alone(struct call *call, struct server_time time, struct outbuf *out)
 {
     if (call->is_script)
         outbuf_append_block(out, call->value);
     char *line = outbuf_reserve(out, COMMAND_LINE_MAX);
-    outbuf_commit(out, call->watermark || call->max_ttl || call->classic
-                           ? write_adjusted(line, call)
+    outbuf_commit(out, call->watermark || has_lifetime_adjusted(call) || call->classic
+                           ? write_adjusted(line, call, time)
                            : command_write(line, call->command, call->cas_offset));
     if (call->value && !call->is_script)
         outbuf_append_block(out, call->value);
     call->ends_line = true;
 }
 
-void batch_write(struct call *first, struct outbuf *out)
+void batch_write(struct call *first, struct server_time time, struct outbuf *out)
 {
     for (struct call *call = first; call;) {
         if (is_mergeable(call) && call->next && verb_to_send(call->next) == verb_to_send(call)) {
             call = write_merged(call, out);
         } else {
-            write_alone(call, out);
+            write_alone(call, time, out);
             call = call->next;
         }
     }

@@ -16,6 +16,7 @@ struct batch {
     struct call *trailers[2];  /* of each of those: the first call that has none `ahead` yet */
     unsigned lengths[2];
     bool has_meta;
+    bool needs_clock; /* the server's, to be written */
     uint64_t positions_in_gets[BATCH_FILTER_BITS / 64];
 };
 
@@ -31,7 +32,7 @@ void batch_take(struct batch *batch, struct call_queue *calls);
 void batch_put_back(struct batch *batch, struct call_queue calls);
 
 /* Writes `first` and the calls that follow it. */
-void batch_write(struct call *first, struct outbuf *out);
+void batch_write(struct call *first, struct server_time time, struct outbuf *out);
 
 static inline bool batch_is_empty(const struct batch *batch)
 {

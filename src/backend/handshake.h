@@ -3,30 +3,61 @@
  *
  * - whether the server reads meta commands as memcached does from 1.6.10 on. An older one runs the
  *   data block of `ms` as commands. Each connection asks, so a restart cannot go unnoticed.
+ * - what time the server has, since it is the one that judges an expiry date.
  * - a fresh CAS token, while the server has watermarks. It settles those that are pending, and
- * shows a restart.
+ *   shows a restart.
  *
  * Each question is a script: a few commands and then `version`, whose reply ends the answer.
+ *
+ * twemproxy hangs up on the first two. A server that does so twice in a row, and then answers a
+ * bare `version`, counts as one without meta commands.
  */
 #pragma once
 
 #include "backend/call.h"
+#include "base/clock.h"
 #include "cluster/server.h"
 
-enum dialect { DIALECT_UNKNOWN, DIALECT_ASKED, DIALECT_CLASSIC, DIALECT_META };
+enum dialect {
+    DIALECT_UNKNOWN,
+    DIALECT_CLASSIC,
+    DIALECT_EARLY_META, /* `md` with a token never deletes, so no copy could be undone */
+    DIALECT_META,
+};
+
+enum question { QUESTION_NONE, QUESTION_DIALECT, QUESTION_CLOCK, QUESTION_VERSION };
 
 /* Zero all but the server for each new connection. */
 struct handshake {
     struct server *server;
     unsigned endpoint_version; /* that the connection goes to */
+    bool is_asking;            /* an `enum question`: nothing may be sent until it is answered */
+    unsigned hangups;          /* on such questions, by the connections just before this one */
     enum dialect dialect;
-    uint64_t serial; /* of the server's ledger, when a token was last asked for */
+    uint64_t dialect_ends_at; /* if it was concluded from hang-ups; else 0 */
+    struct server_time time;
+    uint64_t time_read_at; /* or 0 */
+    uint64_t serial;       /* of the server's ledger, when a token was last asked for */
 };
 
-/* The script to send next. It frees itself, and notes the answer in `handshake`. */
-struct call *handshake_ask_dialect(struct handshake *handshake, uint32_t timeout);
+enum question handshake_next_question(const struct handshake *handshake, bool needs_dialect,
+                                      bool needs_clock);
 
-/* Likewise, or NULL if the server has no watermark after all. */
+/* The script to send next. It frees itself, and notes the answer in `handshake`. */
+struct call *handshake_ask(struct handshake *handshake, enum question question, uint32_t timeout);
+
+/* Whether a new connection is to go on from this one, on which the server has just hung up. */
+bool handshake_survives_hangup(const struct handshake *handshake);
+
+/* Good only while there is no question about the clock to ask. */
+static inline struct server_time handshake_time(const struct handshake *handshake)
+{
+    struct server_time time = handshake->time;
+    time.now += (int64_t)((clock_now() - handshake->time_read_at) / SECOND);
+    return time;
+}
+
+/* A script too, or NULL if the server has no watermark after all. */
 struct call *handshake_ask_token(struct handshake *handshake, uint32_t timeout);
 
 static inline bool handshake_lacks_token(const struct handshake *handshake)

@@ -147,15 +147,27 @@ static void fail(struct link *link, enum outcome outcome, const char *cause, boo
     fail_calls(link, take_calls(link, ended_by_server), outcome);
 }
 
+static void reconnect(struct link *link)
+{
+    batch_put_back(&link->batch, take_calls(link, true));
+    loop_defer(&link->flush);
+}
+
 /* `error` is 0 for an orderly close. */
 static void on_connection_lost(struct link *link, int error)
 {
     bool ended_by_server = error == 0 || error == ECONNRESET || error == EPIPE;
+    if (ended_by_server && !link->matcher.complaint[0] &&
+        handshake_survives_hangup(&link->handshake)) {
+        unsigned hangups = link->handshake.hangups + 1;
+        reconnect(link);
+        link->handshake.hangups = hangups;
+        return;
+    }
     /* Servers close idle connections, and a request can cross that on the wire. */
     if (!link->matcher.awaited.head ||
         (ended_by_server && link->proven && can_be_repeated(link->matcher.awaited.head))) {
-        batch_put_back(&link->batch, take_calls(link, true));
-        loop_defer(&link->flush);
+        reconnect(link);
         return;
     }
     fail(link, OUTCOME_CONNECTION,
@@ -355,12 +367,21 @@ static bool connect_link(struct link *link)
     return false;
 }
 
+static bool is_too_new(const struct command *command, enum dialect dialect)
+{
+    if (dialect != DIALECT_EARLY_META)
+        return command->traits & TRAIT_META && dialect != DIALECT_META;
+    /* A client's own meta command fares as it would without the proxy. */
+    if (command->verb == VERB_MD)
+        return command->traits & TRAIT_COMPARES && command->traits & (TRAIT_OWN | TRAIT_BINARY);
+    return command->traits & TRAIT_OWN && (command->verb == VERB_MG || command->verb == VERB_MS);
+}
+
 /* OUTCOME_ANSWERED for a call that may be sent. */
 static enum outcome vet(const struct link *link, struct call *call)
 {
     const struct command *command = call->command;
-    if (command->traits & TRAIT_META && link->handshake.dialect != DIALECT_META &&
-        !call_make_classic(call))
+    if (is_too_new(command, link->handshake.dialect) && !call_make_classic(call))
         return OUTCOME_TOO_OLD;
     /* Its caller chose a watermark, or none, for the machine that the name pointed at before. */
     if (call->returns != link->server->returns && command->key_length > 0 &&
@@ -389,7 +410,7 @@ static void send_calls(struct link *link, struct call_queue calls)
 {
     bool busy = link->matcher.awaited.head != NULL;
     bool blocked = link->out.length > 0;
-    batch_write(calls.head, &link->out);
+    batch_write(calls.head, handshake_time(&link->handshake), &link->out);
     call_queue_join(&link->matcher.awaited, &calls);
     if (!busy)
         timing_restart(&link->timing, link->matcher.awaited.head);
@@ -408,12 +429,16 @@ static void flush(struct task *task)
     /* A large value takes a system call of its own anyway, so a larger batch would save none. */
     bool gains_by_waiting =
         link->timing.best_round_trip < NEAR_ROUND_TRIP && !link->expects_large_value;
-    if (batch_is_empty(&link->batch) || handshake->dialect == DIALECT_ASKED ||
+    if (batch_is_empty(&link->batch) || handshake->is_asking ||
         (busy && (moved || gains_by_waiting)))
         return;
-    if (moved)
+    if (moved && (link->stream.socket >= 0 || link->dial))
         disconnect(link, false);
     if (link->stream.socket < 0 && !link->dial && !connect_link(link))
+        return;
+    enum question question = handshake_next_question(
+        handshake, link->batch.has_meta || link->wants_dialect, link->batch.needs_clock);
+    if (question != QUESTION_NONE && busy) /* a hang-up would lose the replies that are owed */
         return;
 
     struct call_queue calls = {0};
@@ -422,8 +447,8 @@ static void flush(struct task *task)
         handshake_lacks_token(handshake) ? handshake_ask_token(handshake, link->timeout) : NULL;
     if (script)
         call_queue_push(&calls, script);
-    if (handshake->dialect == DIALECT_UNKNOWN && (link->batch.has_meta || link->wants_dialect))
-        call_queue_push(&calls, handshake_ask_dialect(handshake, link->timeout));
+    if (question != QUESTION_NONE)
+        call_queue_push(&calls, handshake_ask(handshake, question, link->timeout));
     else
         take_batch(link, &calls, &refused);
     send_calls(link, calls);

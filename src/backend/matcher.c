@@ -201,7 +201,9 @@ static bool take_script_line(struct matcher *matcher, struct span line)
     if (!script->reply)
         complain(matcher, line); /* in case the server hangs up next */
     block_append(&script->reply, line.start, line.length);
-    if (block_length(script->reply) > SCRIPT_REPLY_LIMIT)
+    struct span answer = {script->reply->start, block_length(script->reply)};
+    if (answer.length >
+        (span_starts_with(answer, "STAT ") ? STATS_REPLY_LIMIT : SCRIPT_REPLY_LIMIT))
         return false;
     if (span_starts_with(line, "VERSION ")) {
         matcher->complaint[0] = '\0';

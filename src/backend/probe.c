@@ -100,10 +100,10 @@ void probe_check_release(struct server *server)
             upkeep->probe_at = 0;
     } else if (dialect == DIALECT_META) {
         upkeep->too_old_logged = false;
-    } else if (dialect == DIALECT_CLASSIC && !upkeep->too_old_logged) {
+    } else if (!upkeep->too_old_logged) {
         upkeep->too_old_logged = true;
         log_warning(
-            "server %s needs memcached 1.6.10 or later for items to be copied to or from it, "
+            "server %s needs memcached 1.6.13 or later for items to be copied to or from it, "
             "and for a sweep: until then, keys that would have been copied miss",
             server->address.text);
     }

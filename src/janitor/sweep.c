@@ -224,7 +224,7 @@ static void report_done(const char *name, const struct handover_progress *progre
     if (progress->keys_lost > 0)
         log_warning("pool %s: the sweep lost %" PRIu64
                     " items that could not be copied: check that "
-                    "their new owners have room, as large an item size (-I), and memcached 1.6.10",
+                    "their new owners have room, as large an item size (-I), and memcached 1.6.13",
                     name, progress->keys_lost);
     log_info("pool %s: sweep done, %" PRIu64 " keys moved", name, progress->keys_moved);
 }

@@ -89,7 +89,7 @@ static void ask(struct hold *hold, enum verb verb, const char *flags, uint16_t t
     struct job *job = hold->target->job;
     struct copylock *lock = job->copylock;
     hold->command = command_make(verb, lock->key, strlen(lock->key), flags);
-    hold->command.traits = TRAIT_META | traits;
+    hold->command.traits = TRAIT_OWN | TRAIT_META | traits;
     hold->command.number = hold->token;
     hold->call = (struct call){.command = &hold->command,
                                .value = verb == VERB_MS ? lock->nothing : NULL,

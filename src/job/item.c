@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <sys/param.h>
-#include <time.h>
 
 #include "base/clock.h"
 #include "job/flushes.h"
@@ -46,12 +45,6 @@ static bool choose_lifetime(struct item *item)
     }
     item->seconds_given = (int32_t)MAX(seconds_left(item, clock_now() - item->asked_at), 0);
     return item->seconds_given > 0;
-}
-
-static int32_t exptime_of(const struct item *item)
-{
-    int32_t seconds = item->seconds_given;
-    return seconds > RELATIVE_EXPTIME_MAX ? (int32_t)MIN(time(NULL) + seconds, INT32_MAX) : seconds;
 }
 
 static void on_fetched(struct job *job)
@@ -121,9 +114,9 @@ static void store(struct target *target, char mode)
 {
     struct item *item = &target->job->item;
     snprintf(item->flags, sizeof item->flags, " c M%c F%" PRIu32 " T%" PRId32, mode,
-             item->fields.client_flags, exptime_of(item));
+             item->fields.client_flags, item->seconds_given);
     job_ask(target, VERB_MS, item->flags);
-    target->command.traits = TRAIT_META | TRAIT_VALUE | TRAIT_WRITES;
+    target->command.traits = TRAIT_OWN | TRAIT_META | TRAIT_VALUE | TRAIT_WRITES;
     target->command.value_length = (uint32_t)block_length(item->value) - 2;
     target->command.base64 |= item->fields.base64;
 }
@@ -153,9 +146,9 @@ bool item_may_be_flushed(const struct job *job)
 static void trim(struct target *target)
 {
     struct item *item = &target->job->item;
-    snprintf(item->flags, sizeof item->flags, " u T%" PRId32, exptime_of(item));
+    snprintf(item->flags, sizeof item->flags, " u T%" PRId32, item->seconds_given);
     job_ask(target, VERB_MG, item->flags);
-    target->command.traits = TRAIT_META | TRAIT_WRITES;
+    target->command.traits = TRAIT_OWN | TRAIT_META | TRAIT_WRITES;
 }
 
 void item_trim_copies(struct job *job)

@@ -93,7 +93,9 @@ static bool ask_in_classic_form(struct target *target)
     struct command *command = &target->command;
     if (target->call.command != command || (command->verb != VERB_MD && command->verb != VERB_ME))
         return false;
-    if (command->base64) { /* no classic command can have stored such a key */
+    if (command->traits & TRAIT_COMPARES) {
+        job_ask(target, VERB_MD, "");
+    } else if (command->base64) { /* no classic command can have stored such a key */
         target->call.outcome = OUTCOME_ANSWERED;
         target->call.kind = command->verb == VERB_MD ? REPLY_NF : REPLY_EN;
     } else {
@@ -151,13 +153,14 @@ void job_ask(struct target *target, enum verb verb, const char *flags)
 {
     const struct job *job = target->job;
     target->command = job_command(job, verb, flags);
+    target->command.traits |= TRAIT_OWN;
     send_call(target, &target->command, verb == VERB_MS ? job->item.value : NULL, 0);
 }
 
 void job_delete_version(struct target *target, uint64_t cas, const char *flags)
 {
     job_ask(target, VERB_MD, flags);
-    target->command.traits = TRAIT_META | TRAIT_WRITES;
+    target->command.traits = TRAIT_OWN | TRAIT_META | TRAIT_WRITES;
     target->command.traits |= cas ? TRAIT_COMPARES : 0; /* a server may run without tokens */
     target->command.number = cas;
 }

@@ -21,11 +21,12 @@ bool records_is_touch(const struct command *command, int32_t *exptime)
 static uint32_t expiry_wanted(const struct command *command, bool sent)
 {
     int32_t exptime;
-    if (sent || !records_is_touch(command, &exptime) || exptime < 0)
+    /* A date is by the server's clock, and `expires_by` by the proxy's. */
+    if (sent || !records_is_touch(command, &exptime) || exptime < 0 || command_has_date(command))
         return 0;
     if (exptime == 0)
         return UINT32_MAX;
-    return (uint32_t)(exptime > RELATIVE_EXPTIME_MAX ? exptime : time(NULL) + exptime);
+    return (uint32_t)(time(NULL) + exptime);
 }
 
 /* Nothing says which keys are stale now, so the server loses them all. */

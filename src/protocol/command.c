@@ -1,5 +1,7 @@
 #include "protocol/command.h"
 
+#include <sys/param.h>
+
 #include "protocol/cas.h"
 #include "protocol/text.h"
 
@@ -108,16 +110,42 @@ char *command_write_miss(char *out, const struct command *command)
     return text_put(out, "\r\n");
 }
 
-static int32_t capped(int32_t exptime, int32_t seconds, int64_t unix_time)
+static bool read_lifetime_flag(struct span flag, int32_t *exptime)
 {
-    int64_t lifetime = exptime > RELATIVE_EXPTIME_MAX ? exptime - unix_time : exptime;
-    return exptime == 0 || lifetime > seconds ? seconds : exptime;
+    return (*flag.start == 'T' || *flag.start == 'N') && text_to_i32(span_after(flag, 1), exptime);
 }
 
-void command_cap_lifetime(struct command *command, int32_t seconds, int64_t unix_time,
+bool command_has_date(const struct command *command)
+{
+    int32_t exptime;
+    struct span rest = {command->flags, command->flags_length};
+    for (struct span flag; (flag = span_next_word(&rest)).length > 0;)
+        if (read_lifetime_flag(flag, &exptime) && exptime > RELATIVE_EXPTIME_MAX)
+            return true;
+    return command->exptime > RELATIVE_EXPTIME_MAX;
+}
+
+static int32_t capped(const struct command *command, int32_t exptime, int32_t seconds,
+                      struct server_time time)
+{
+    bool is_own = command->traits & TRAIT_OWN;
+    int64_t lifetime = exptime > RELATIVE_EXPTIME_MAX && !is_own ? exptime - time.now : exptime;
+    if (exptime == 0 || (seconds > 0 && lifetime > seconds))
+        return seconds;
+    if (exptime <= RELATIVE_EXPTIME_MAX)
+        return exptime;
+    if (is_own)
+        return (int32_t)MIN(time.now + lifetime, INT32_MAX);
+    /* By a clock that is not known, the date could lie beyond the cap. */
+    if (time.is_guess && seconds > 0)
+        return lifetime > 0 ? (int32_t)lifetime : -1;
+    return exptime;
+}
+
+void command_cap_lifetime(struct command *command, int32_t seconds, struct server_time time,
                           char flags[META_FLAGS_MAX])
 {
-    command->exptime = capped(command->exptime, seconds, unix_time);
+    command->exptime = capped(command, command->exptime, seconds, time);
 
     char *out = flags;
     bool stores = command->verb == VERB_MS;
@@ -129,15 +157,14 @@ void command_cap_lifetime(struct command *command, int32_t seconds, int64_t unix
         has_lifetime |= *flag.start == 'T';
         /* `md` with x stores a new, empty item. */
         stores |= command->verb == VERB_MD && *flag.start == 'x';
-        if ((*flag.start == 'T' || *flag.start == 'N') &&
-            text_to_i32(span_after(flag, 1), &exptime)) {
+        if (read_lifetime_flag(flag, &exptime)) {
             *out++ = *flag.start;
-            out = text_put_signed(out, capped(exptime, seconds, unix_time));
+            out = text_put_signed(out, capped(command, exptime, seconds, time));
         } else {
             out = mempcpy(out, flag.start, flag.length);
         }
     }
-    if (stores && !has_lifetime)
+    if (stores && !has_lifetime && seconds > 0)
         out = text_put_signed(text_put(out, " T"), seconds);
     command->flags = flags;
     command->flags_length = (uint16_t)(out - flags);

@@ -62,6 +62,7 @@ enum trait {
     TRAIT_FENCED = 1 << 12,      /* only the server can tell if `q` hides the reply: `mn` follows */
     TRAIT_NEWER = 1 << 13,       /* has the flag E or x, which an older server refuses */
     TRAIT_BINARY = 1 << 14,      /* a binary client's, on a key: its reply is packed (reply.h) */
+    TRAIT_OWN = 1 << 15,         /* the proxy's own: its lifetimes are in seconds, however long */
 };
 
 struct command {
@@ -100,6 +101,18 @@ char *command_write(char *out, const struct command *command, uint64_t cas_offse
 /* Writes what a server says when `mg` or `me` misses, at most COMMAND_LINE_MAX bytes. */
 char *command_write_miss(char *out, const struct command *command);
 
-/* Lets the command give an item at most `seconds` to live. `flags` holds the changed meta flags. */
-void command_cap_lifetime(struct command *command, int32_t seconds, int64_t unix_time,
+/* Whether it has a time over RELATIVE_EXPTIME_MAX, which a server takes for a Unix time. */
+bool command_has_date(const struct command *command);
+
+struct server_time {
+    int64_t now;   /* a Unix time, rounded down */
+    bool is_guess; /* the server does not tell, so this is the proxy's */
+};
+
+/*
+ * Lets the command give an item at most `seconds` to live, unless that is 0, and turns the proxy's
+ * own long lifetimes into dates. Uses `time` only for a command that has a date. `flags` holds the
+ * changed meta flags.
+ */
+void command_cap_lifetime(struct command *command, int32_t seconds, struct server_time time,
                           char flags[META_FLAGS_MAX]);

@@ -1,7 +1,5 @@
 #include "proxy/reread.h"
 
-#include <time.h>
-
 enum {
     /* A read that leaves its item fewer seconds to live might not find it a second time. */
     LASTING = 60,
@@ -9,9 +7,10 @@ enum {
     SHORT_SEQUENCE = 32,
 };
 
+/* Only the server's clock can tell how far off a date is. */
 static bool is_lasting(int64_t exptime)
 {
-    return exptime == 0 || exptime - (exptime > RELATIVE_EXPTIME_MAX ? time(NULL) : 0) >= LASTING;
+    return exptime == 0 || (exptime >= LASTING && exptime <= RELATIVE_EXPTIME_MAX);
 }
 
 /* Whether a read's first run would change the answer to its second. */

@@ -1,7 +1,5 @@
 #include "route/mirror.h"
 
-#include <time.h>
-
 #include "base/clock.h"
 #include "cluster/mirror.h"
 #include "job/records.h"
@@ -99,7 +97,9 @@ static enum effect effect_of(const struct request *request)
         return EFFECT_NONE;
     if (not_stored || command->verb == VERB_DELETE || command->verb == VERB_MD)
         return EFFECT_REMOVES;
-    if (command->traits & (TRAIT_COMPARES | TRAIT_NEWER))
+    /* Whether a date was capped depends on the clock of the source's server. */
+    if (command->traits & (TRAIT_COMPARES | TRAIT_NEWER) ||
+        (request->pool->config->max_ttl && command_has_date(command)))
         return EFFECT_UNKNOWN;
     return command->traits & TRAIT_OVERWRITES || records_is_touch(command, &exptime)
                ? EFFECT_REPEATABLE
@@ -112,7 +112,7 @@ static void replay(struct errand *errand, const struct request *request, uint64_
     char flags[META_FLAGS_MAX];
     uint64_t max_ttl = request->pool->config->max_ttl;
     if (max_ttl)
-        command_cap_lifetime(&command, (int32_t)(max_ttl / SECOND), time(NULL), flags);
+        command_cap_lifetime(&command, (int32_t)(max_ttl / SECOND), (struct server_time){0}, flags);
     errand->expires = command.exptime != 0 || has_flag(&command, 'T');
     errand->true_at = request->call.queued_at;
     errand->flushes_seen = flushes_seen;

@@ -2,8 +2,6 @@
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <sys/param.h>
-#include <time.h>
 
 #include "base/clock.h"
 #include "job/flushes.h"
@@ -177,6 +175,7 @@ static void store(struct errand *errand)
                  errand->exptime);
     struct command command =
         command_make(base64 ? VERB_MS : VERB_SET, errand->text, errand->command.key_length, flags);
+    command.traits |= TRAIT_OWN;
     command.client_flags = errand->client_flags;
     command.exptime = errand->exptime;
     command.value_length = (uint32_t)(block_length(errand->value) - strlen("\r\n"));
@@ -193,8 +192,7 @@ static void keep_item(struct job *job)
     errand->value = block_retain(item->value);
     errand->item_size = block_length(item->value);
     errand->client_flags = item->fields.client_flags;
-    errand->exptime =
-        seconds > RELATIVE_EXPTIME_MAX ? (int32_t)MIN(time(NULL) + seconds, INT32_MAX) : seconds;
+    errand->exptime = seconds;
     errand->expires = seconds > 0;
     errand->true_at = item->asked_at;
     errand->flushes_seen = job->flushes_seen;

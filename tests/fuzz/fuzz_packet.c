@@ -69,7 +69,8 @@ static void check_keyed(const struct packet *packet)
                           : command.key == packet->key.start);
     check_forms(&command);
     char flags[META_FLAGS_MAX];
-    command_cap_lifetime(&command, RELATIVE_EXPTIME_MAX, 2000000000, flags);
+    command_cap_lifetime(&command, RELATIVE_EXPTIME_MAX, (struct server_time){.now = 2000000000},
+                         flags);
     check_forms(&command);
 }
 

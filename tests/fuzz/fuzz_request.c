@@ -53,7 +53,8 @@ static void check_capped(struct command command)
     char flags[META_FLAGS_MAX];
     char line[COMMAND_LINE_MAX];
     struct parsed again;
-    command_cap_lifetime(&command, RELATIVE_EXPTIME_MAX, 2000000000, flags);
+    command_cap_lifetime(&command, RELATIVE_EXPTIME_MAX, (struct server_time){.now = 2000000000},
+                         flags);
     forward(&command, line, &again);
 }
 

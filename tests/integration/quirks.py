@@ -75,6 +75,16 @@ def like_1_6_9(request: Request) -> bytes:
     return b"EN\r\n" if reply.startswith(b"EN") else reply
 
 
+def like_1_6_10(request: Request) -> bytes:
+    if request.verb == b"version":
+        return b"VERSION 1.6.10\r\n"
+    if request.verb == b"md":  # it compares the item's token with 0, whatever it was given
+        request.arguments[1:] = [
+            b"C0" if flag[:1] == b"C" else flag for flag in request.arguments[1:]
+        ]
+    return request.pass_on()
+
+
 def like_1_6_45(request: Request) -> bytes:
     verb, arguments = request.verb, request.arguments
     if verb == b"delete" and arguments == [b"noreply"]:
@@ -105,9 +115,28 @@ def without_ms_block(request: Request) -> bytes:
 QUIRKS: dict[str, Callable[[Request], bytes]] = {
     "1.5.16": like_1_5_16,
     "1.6.9": like_1_6_9,
+    "1.6.10": like_1_6_10,
     "system": Request.pass_on,
     "1.6.45": like_1_6_45,
 }
+
+
+class WrongClock(Relay):
+    """A server whose clock is `lead` seconds ahead of this machine's, and so of the proxy's."""
+
+    def __init__(self, server: Memcached, lead: int) -> None:
+        self.server, self.lead = server, lead
+        super().__init__(server)
+
+    def _carry(self, peer: Peer) -> None:
+        def shift(pattern: bytes, text: bytes, seconds: int) -> bytes:
+            return re.sub(pattern, lambda date: b"%d" % (int(date[0]) + seconds), text)
+
+        with self.server.client() as upstream:
+            while not self._is_cut:
+                line = shift(rb"(?<=[ TN])[12]\d{9}\b", peer.read_line(), -self.lead)
+                reply = Request(line, peer, upstream).pass_on()
+                peer.send(shift(rb"(?<=STAT time )\d+", reply, self.lead))
 
 
 @functools.cache

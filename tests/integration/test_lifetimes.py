@@ -3,7 +3,10 @@
 import time
 
 import pytest
+from harness import wait_until
+from harness.binary import BinaryClient, Op, counting
 from outages import DOWN, Relay, bring_back, take_away, wait_until_cleaned
+from quirks import WrongClock
 from resizing import HANDOVER, SWEEP, SlowPath, pick, resize, wait_for_sweep
 
 pytestmark = pytest.mark.needs("meta")  # to copy items, and to ask for their lifetimes
@@ -121,6 +124,71 @@ def test_max_ttl_keeps_no_item_that_was_to_expire_at_once(start_proxy, connect, 
     for ttl in -1, int(time.time()) - 100:
         assert client.set("k", "v", ttl=ttl) == b"STORED"
         assert client.get("k") is None
+
+
+each_wrong_clock = pytest.mark.parametrize("lead", [-900, 900], ids=["behind", "ahead"])
+
+
+@each_wrong_clock
+def test_max_ttl_judges_a_date_by_the_clock_of_the_server(
+    start_proxy, start_memcached, connect, cleanup, lead
+):
+    server = start_memcached()
+    path = cleanup.enter_context(WrongClock(server, lead))
+    proxy = start_proxy([path], pool=PATIENT | {"max_ttl": "500s"})
+    client, binary = connect(proxy), cleanup.enter_context(BinaryClient(proxy))
+    for asked, given in (800, 500), (300, 300):
+        date = server.stat("time") + lead + asked
+        keys = [f"{asked}-{number}" for number in range(len(GIVE_A_LIFETIME))]
+        connect(server).set_many(dict.fromkeys(keys, "7"))
+        for key, request in zip(keys, GIVE_A_LIFETIME):
+            token = client.command(f"mg {key} c")[4:].decode()
+            client.exchange(request.format(key=key, ttl=date, token=token) + "\r\n")
+        binary.store(f"set{asked}", "v", ttl=date)
+        binary.ask(Op.INCREMENT, f"count{asked}", extras=counting(ttl=date))
+        for key in *keys, f"set{asked}", f"count{asked}":
+            assert given - 100 < lifetime(server, key) <= given, key
+    client.set("past", "v", ttl=server.stat("time") + lead - 100)
+    assert client.get("past") is None
+
+
+@each_wrong_clock
+@pytest.mark.parametrize("way", ["handover", "mirror"])
+def test_a_copy_keeps_a_long_lifetime_by_any_clock(start_proxy, connect, cleanup, fleet, lead, way):
+    source, target = fleet["a"], cleanup.enter_context(WrongClock(fleet["b"], lead))
+    seconds = 40 * 86400
+    connect(source).set("k", "v", ttl=source.stat("time") + seconds)
+    if way == "handover":
+        proxy = start_proxy([source], pool=HANDOVER)
+        resize(proxy, [target])
+    else:
+        text = f"""
+            [proxy]
+            listen = {{listen}}
+            [pool main]
+            server = {source.address}
+            mirror = new
+            timeout = 1m
+            [pool new]
+            server = {target.address}
+            timeout = 1m
+        """
+        proxy = start_proxy(text=text)
+    client = connect(proxy)
+    copied = wait_until(lambda: client.get("k") and lifetime(fleet["b"], "k"), "the copy")
+    assert seconds - 200 < copied <= seconds
+
+
+def test_a_missed_touch_with_a_date_lets_no_item_outlive_it(start_proxy, connect, cleanup, fleet):
+    path = cleanup.enter_context(WrongClock(fleet["a"], 900))
+    proxy = start_proxy({"a": path}, pool=PATIENT, admin=True)
+    client = connect(proxy)
+    client.set("k", "v", ttl=500)
+    take_away(proxy, "a")
+    assert client.command(f"touch k {fleet['a'].stat('time') + 900 + 100}") == DOWN
+    bring_back(proxy, "a")
+    wait_until_cleaned(proxy)
+    assert (lifetime(fleet["a"], "k") or 0) <= 100
 
 
 def test_max_ttl_bounds_the_copies_of_older_items(start_proxy, connect, fleet):

@@ -11,6 +11,7 @@ from pathlib import Path
 import needs
 import pytest
 from harness import SYSTEM_MEMCACHED, wait_until
+from harness.binary import BinaryClient, Op, Status
 from outages import (
     BAD_REPLY,
     PATIENT,
@@ -56,7 +57,7 @@ def is_refusal(reply):
 
 def warnings_about(proxy, server):
     """Those that name the release that the server needs."""
-    words = "warning", server.address, "1.6.10"
+    words = "warning", server.address, "1.6.13"
     return [line for line in proxy.log.splitlines() if all(word in line for word in words)]
 
 
@@ -365,6 +366,45 @@ def test_replicas_never_disagree(start_release, start_proxy, connect, releases):
         assert {server.server.get(key) for server in servers.values()} <= {b"flush_all", None}
     assert_deletes_reach_every_copy(client, servers, keys)
     assert_old_servers_were_spared(proxy, servers, releases)
+
+
+@pytest.mark.parametrize("settings", [{}, HANDOVER], ids=["plain", "hand-over"])
+def test_no_write_builds_on_an_old_copy_in_1_6_10(start_release, start_proxy, connect, settings):
+    servers = {"a": start_release("1.6.10"), "b": start_release("system")}
+    proxy = start_proxy(pick(servers, "a"), pool=PATIENT)
+    client = connect(proxy)
+    spaced = base64.b64encode(b"two words").decode()
+    client.set_many({"counter": "41", "lock": "old"})
+    assert client.command(f"ms {spaced} 2 b", "41") == b"HD"
+    resize(proxy, pick(servers, "b"))
+    resize(proxy, pick(servers, "a"), pool=settings)
+    assert client.command("incr counter 1") == b"NOT_FOUND"
+    assert client.set("lock", "new", verb="add") == b"STORED"
+    assert client.command(f"ma {spaced} b") == b"NF"
+    assert client.get_many(["counter", "lock"]) == {"lock": b"new"}
+
+
+@pytest.mark.parametrize("order", ["ab", "ba"], ids=["from", "to"])
+def test_nothing_is_copied_from_or_to_1_6_10(start_release, start_proxy, connect, order):
+    servers = {"a": start_release("1.6.10"), "b": start_release("system")}
+    proxy = start_proxy(pick(servers, order[0]), pool=HANDOVER)
+    client = connect(proxy)
+    assert client.exchange("ms k 1\r\n1\r\nmg k v\r\n") == b"HD\r\nVA 1\r\n1\r\n"
+    resize(proxy, pick(servers, order[1]))
+    assert client.get("k") in (b"1", None)
+    assert servers[order[1]].server.get("k") is None
+    wait_until(lambda: warnings_about(proxy, servers["a"]), "a warning")
+    assert_deletes_reach_every_copy(client, servers, ["k"])
+
+
+def test_a_binary_delete_with_a_token_works_on_1_6_10(start_release, start_proxy, cleanup):
+    client = cleanup.enter_context(
+        BinaryClient(start_proxy([start_release("1.6.10")], pool=PATIENT))
+    )
+    token = client.store("k", "v").cas
+    assert client.ask(Op.DELETE, "k", cas=token + 1).status != Status.SUCCESS
+    assert client.ask(Op.DELETE, "k", cas=token).status == Status.SUCCESS
+    assert client.fetch("k") is None
 
 
 def test_a_mixed_fleet_gives_each_server_what_it_can_take(start_release, start_proxy, connect):

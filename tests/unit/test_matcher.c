@@ -33,7 +33,7 @@ static const char *send_batch(void)
     static char text[256];
     struct outbuf out = {0};
     batch_take(&batch, &matcher.awaited);
-    batch_write(matcher.awaited.head, &out);
+    batch_write(matcher.awaited.head, (struct server_time){0}, &out);
     *(char *)mempcpy(text, out.head->start, out.length) = '\0';
     outbuf_clear(&out);
     return text;

@@ -135,8 +135,18 @@ START_TEST(lifetimes_can_be_capped)
 {
     char flags[META_FLAGS_MAX];
     struct command *command = command_of(capped[_i][0]);
-    command_cap_lifetime(command, 60, 2000000000, flags);
+    command_cap_lifetime(command, 60, (struct server_time){.now = 2000000000}, flags);
     ck_assert_str_eq(written(command, 0), capped[_i][1]);
+}
+END_TEST
+
+START_TEST(a_date_becomes_seconds_for_a_server_that_hides_its_clock)
+{
+    char flags[META_FLAGS_MAX];
+    struct command *command = command_of("ma k N1999999000 T2000000030");
+    struct server_time guess = {.now = 2000000000, .is_guess = true};
+    command_cap_lifetime(command, 60, guess, flags);
+    ck_assert_str_eq(written(command, 0), "ma k N-1 T30\r\n");
 }
 END_TEST
 
@@ -173,6 +183,7 @@ void unit_add_tests(TCase *tests)
     tcase_add_test(tests, only_retrievals_may_be_long);
     ADD_TABLE_TEST(tests, meta_flags_decide_what_is_safe_to_do_with_a_command, traits);
     ADD_TABLE_TEST(tests, lifetimes_can_be_capped, capped);
+    tcase_add_test(tests, a_date_becomes_seconds_for_a_server_that_hides_its_clock);
     tcase_add_test(tests, a_miss_echoes_the_key_and_the_opaque_token);
     tcase_add_test(tests, the_proxy_encodes_a_key_of_its_own_only_if_it_must);
     tcase_add_test(tests, no_cas_token_turns_into_the_absence_of_one);
