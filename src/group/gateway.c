@@ -11,7 +11,7 @@
 
 #include "base/alloc.h"
 
-enum { BASE64 = sodium_base64_VARIANT_ORIGINAL, STATUS_OK = 200 };
+enum { BASE64 = sodium_base64_VARIANT_ORIGINAL, STATUS_OK = 200, STATUS_NOT_FOUND = 404 };
 
 /* gRPC's status codes. */
 enum {
@@ -356,7 +356,11 @@ static char *describe_status(long status, const char *body, size_t length)
     if (memmem(body, length, common_name, strlen(common_name)))
         return xstrdup("with authentication on, etcd's JSON gateway refuses a client certificate "
                        "that has a common name: give etcd_cert one without");
-    return xasprintf("HTTP status %ld, which is not from etcd's v3 JSON gateway", status);
+    /* etcd 3.4 has the gateway on by default only when its settings are flags. */
+    return xasprintf("HTTP status %ld, which is not from etcd's v3 JSON gateway%s", status,
+                     status == STATUS_NOT_FOUND ? ": if this is etcd, set `enable-grpc-gateway: "
+                                                  "true` in its configuration file"
+                                                : "");
 }
 
 struct gateway_message gateway_read(enum gateway_method method, long status, const char *body,

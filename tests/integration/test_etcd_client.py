@@ -4,6 +4,7 @@ import http.server
 import itertools
 import json
 import os
+import re
 import subprocess
 import threading
 from types import SimpleNamespace
@@ -315,7 +316,8 @@ def test_calls_share_one_login(start_etcd, drive):
 
 
 def test_an_expired_token_is_renewed(start_etcd, drive):
-    etcd = start_etcd("--auth-token-ttl=1", auth=True)
+    """Trying a token would renew it, so only etcd's log can tell. 3.5 has that line as debug."""
+    etcd = start_etcd("--auth-token-ttl=1", "--log-level=debug", auth=True)
     reader, watcher = drive(etcd.settings), drive(etcd.settings)
     assert reader.read().error is None and watcher.read().error is None
     revision = etcd.put("/g/a", "")
@@ -323,7 +325,8 @@ def test_an_expired_token_is_renewed(start_etcd, drive):
     since = len(etcd.nodes[0].log)
     login = {"name": etcd.USER, "password": etcd.PASSWORD}
     token = etcd.nodes[0].call("auth/authenticate", login)["token"]
-    wait_until(lambda: f'"token":"{token.partition(".")[0]}' in etcd.nodes[0].log[since:])
+    expired = f'deleted a simple token.*"token":"{token.partition(".")[0]}'
+    wait_until(lambda: re.search(expired, etcd.nodes[0].log[since:]), "the token to expire")
 
     before = logins(etcd)
     assert reader.ok("range", prefix="/g/").kvs
@@ -409,6 +412,12 @@ def test_another_web_server_is_a_failed_endpoint(impostor, drive, status):
     reply = drive({"etcd": [impostor.url, spare]}).read()
     assert f"HTTP status {status}" in reply.error
     assert reply.endpoint == spare and len(impostor.callers) == 1
+
+
+def test_an_etcd_without_its_gateway_is_told_apart(start_etcd, drive):
+    """That is how 3.4 starts with --config-file, unless the file says otherwise."""
+    etcd = start_etcd("--enable-grpc-gateway=false")
+    assert "set `enable-grpc-gateway: true`" in drive(etcd.settings).read().error
 
 
 def test_a_reply_is_bounded(impostor, drive):
