@@ -51,7 +51,7 @@ struct loop *loop_new(unsigned index)
     loop->doorbell = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
     if (!loop->base || loop->doorbell < 0) {
         perror("mcring: cannot start a worker");
-        _exit(EXIT_FAILURE);
+        exit(EXIT_FAILURE); /* an upgrade has a handler, which goes back */
     }
     event_base_priority_init(loop->base, 2);
     loop->scratch = xmalloc(LOOP_SCRATCH_SIZE);

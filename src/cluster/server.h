@@ -7,6 +7,7 @@
 #include "cluster/ledger.h"
 #include "config/access.h"
 #include "net/address.h"
+#include "protocol/codec.h"
 #include "stats/counters.h"
 
 struct debt;
@@ -75,8 +76,9 @@ struct server {
     bool barred; /* see tenancy.h */
     struct endpoint endpoint;
     struct access *access;
-    uint64_t access_round; /* of accesses.c, in which it was set; or 0 */
-    uint64_t barred_in;    /* likewise, of tenancy.c */
+    uint64_t access_round;          /* of accesses.c, in which it was set; or 0 */
+    uint64_t barred_in;             /* likewise, of tenancy.c */
+    struct encoder access_settings; /* that `access` was made from; the main thread's */
 
     struct upkeep upkeep;
 

@@ -25,7 +25,6 @@
 #include "proxy/workers.h"
 #include "state/state.h"
 
-enum { AUTO_THREADS_MAX = 4 };
 #define SHUTTING_DOWN "the proxy is shutting down"
 #define CANNOT_START "the new program cannot start, for the cause above"
 #define DRAIN_POLL_INTERVAL (10 * MILLISECOND)
@@ -44,12 +43,7 @@ static struct {
 
 static unsigned count_workers(const struct config *config)
 {
-    if (takeover_worker_count())
-        return takeover_worker_count();
-    if (config->threads)
-        return config->threads;
-    unsigned cpus = cpus_count();
-    return cpus < AUTO_THREADS_MAX ? cpus : AUTO_THREADS_MAX;
+    return takeover_worker_count() ? takeover_worker_count() : cpus_choose_workers(config->threads);
 }
 
 static bool open_listeners(struct config *config, const char *path)
@@ -75,9 +69,11 @@ static void start_serving(void)
 {
     takeover_resume(&self.status);
     if (!workers_start(self.status.worker_count, NULL, 0, self.status.snapshot)) {
-        takeover_give_up(CANNOT_START);
+        takeover_give_up("the new program cannot have its threads: lower `threads`, or raise the "
+                         "limit on tasks or on memory");
         _exit(EXIT_FAILURE);
     }
+    takeover_commit();
     self.serving = true;
     note_shared_cpus(self.status.worker_count);
     listeners_serve(self.base, &self.status, reload_request);

@@ -1,7 +1,9 @@
 #include "control/parcel.h"
 
+#include <alloca.h>
 #include <assert.h>
 #include <errno.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -14,6 +16,8 @@
 
 #define LABEL "MCRING_UPGRADE"
 #define FAILURE "MCRING_UPGRADE_FAILED"
+
+enum { CAUSE_MAX = 2 * PATH_MAX };
 
 static_assert(FORMAT_VERSION == 1, "a new journal needs a new PARCEL_VERSION");
 
@@ -88,18 +92,33 @@ bool parcel_find(struct label *label)
     return true;
 }
 
+/* It allocates nothing, since the cause may be that memory has run out. `cause` may be NULL. */
+static void become(const char *path, char **argv, struct label label, const char *cause)
+{
+    char descriptors[64], failure[CAUSE_MAX];
+    snprintf(descriptors, sizeof descriptors, LABEL "=%d %d", label.parcel, label.program);
+    snprintf(failure, sizeof failure, FAILURE "=%s", cause ? cause : "");
+    size_t count = 0;
+    while (environ[count])
+        count++;
+    char **environment = alloca((count + 3) * sizeof *environment);
+    memcpy(environment, environ, count * sizeof *environ);
+    environment[count] = descriptors;
+    environment[count + 1] = cause ? failure : NULL;
+    environment[count + 2] = NULL;
+    execve(path, argv, environment);
+}
+
 void parcel_send(struct label label, const char *path, char **argv)
 {
-    char text[32];
-    snprintf(text, sizeof text, "%d %d", label.parcel, label.program);
-    setenv(LABEL, text, true);
-    execv(path, argv);
+    become(path, argv, label, NULL);
 }
 
 void parcel_send_back(struct label label, const char *cause, char **argv)
 {
-    setenv(FAILURE, cause, true);
-    parcel_send(label, xasprintf("/proc/self/fd/%d", label.program), argv);
+    char path[32];
+    snprintf(path, sizeof path, "/proc/self/fd/%d", label.program);
+    become(path, argv, label, cause);
     log_error("upgrade failed: %s. The earlier program cannot be run either: %s", cause,
               strerror(errno));
     _exit(EXIT_FAILURE);

@@ -13,10 +13,12 @@
 #include "base/alloc.h"
 #include "base/timer.h"
 #include "config/load.h"
+#include "control/cpus.h"
 #include "control/parcel.h"
 #include "dns/dns.h"
 
 #define CONSENT "mcring can take over"
+#define LOAD_VARIABLE "MCRING_UPGRADE_LOAD"
 #define POLL_INTERVAL (5 * MILLISECOND)
 enum { PATIENCE_SECONDS = 10, COMPLAINT_MAX = 1000, REPORT_MAX = 16 << 20 };
 
@@ -135,12 +137,30 @@ static void on_poll(evutil_socket_t fd, short events, void *context)
     }
 }
 
-/* Returns an errno, or 0. The child leads a process group, so that a script ends whole. */
-static int spawn(char **argv)
+static size_t length_of(char *const *list)
 {
-    size_t count = 0;
-    while (argv[count])
-        count++;
+    size_t length = 0;
+    while (list[length])
+        length++;
+    return length;
+}
+
+/* The caller frees it and its first item. setenv() is not safe beside other threads. */
+static char **environment_with(struct load load)
+{
+    size_t count = length_of(environ);
+    char **environment = xcalloc(count + 2, sizeof *environment);
+    environment[0] =
+        xasprintf(LOAD_VARIABLE "=%zu %zu %u", load.clients, load.servers, load.workers);
+    memcpy(environment + 1, environ, count * sizeof *environ);
+    return environment;
+}
+
+/* Returns an errno, or 0. The child leads a process group, so that a script ends whole. */
+static int spawn(char **argv, struct load load)
+{
+    char **environment = environment_with(load);
+    size_t count = length_of(argv);
     char **arguments = xcalloc(count + 2, sizeof *arguments);
     arguments[0] = argv[0];
     arguments[1] = xasprintf("--" REHEARSAL_OPTION "=%d", PARCEL_VERSION);
@@ -154,17 +174,20 @@ static int spawn(char **argv)
     posix_spawnattr_init(&attributes);
     posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
     pid_t child;
-    int error = posix_spawn(&child, rehearsal.program, &actions, &attributes, arguments, environ);
+    int error =
+        posix_spawn(&child, rehearsal.program, &actions, &attributes, arguments, environment);
     rehearsal.child = error ? 0 : child;
     posix_spawnattr_destroy(&attributes);
     posix_spawn_file_actions_destroy(&actions);
     free(arguments[1]);
     free(arguments);
+    free(environment[0]);
+    free(environment);
     return error;
 }
 
 void rehearsal_start(struct event_base *base, const char *program, char **argv,
-                     const struct config *running, rehearsal_callback *done)
+                     const struct config *running, struct load load, rehearsal_callback *done)
 {
     rehearsal.program = program;
     rehearsal.running = running;
@@ -173,7 +196,7 @@ void rehearsal_start(struct event_base *base, const char *program, char **argv,
     rehearsal.poll = allocated(evtimer_new(base, on_poll, NULL));
     rehearsal.report = memfd_create("mcring-report", MFD_CLOEXEC);
     rehearsal.complaint = memfd_create("mcring-complaint", MFD_CLOEXEC);
-    int error = rehearsal.report < 0 || rehearsal.complaint < 0 ? errno : spawn(argv);
+    int error = rehearsal.report < 0 || rehearsal.complaint < 0 ? errno : spawn(argv, load);
     if (error)
         conclude(xasprintf("cannot run %s: %s", program, strerror(error)), (struct span){0});
     else
@@ -212,6 +235,25 @@ static bool report(const struct config *config, const struct config *peer)
     return written;
 }
 
+/* The takeover checks again, with its exact servers. But by then TLS clients have been closed. */
+static bool has_descriptors(const struct config *config)
+{
+    char *text = getenv(LOAD_VARIABLE);
+    if (!text)
+        return true;
+    struct load running;
+    running.clients = strtoul(text, &text, 10);
+    running.servers = strtoul(text, &text, 10);
+    running.workers = (unsigned)strtoul(text, NULL, 10);
+    struct load next = {running.clients, running.servers, cpus_choose_workers(config->threads)};
+    char *lack = capacity_check_descriptors(running, next);
+    if (lack)
+        fprintf(stderr, "%s\n", lack);
+    bool suffice = !lack;
+    free(lack);
+    return suffice;
+}
+
 bool rehearsal_perform(const char *version, const struct config *config)
 {
     if (strtol(version, NULL, 10) != PARCEL_VERSION) {
@@ -224,7 +266,7 @@ bool rehearsal_perform(const char *version, const struct config *config)
         config->handover_with ? config_load(config->handover_with, &problems) : NULL;
     for (size_t i = 0; i < problems.error_count; i++)
         fprintf(stderr, "%s\n", problems.errors[i]);
-    bool reported = problems.error_count == 0 && report(config, peer);
+    bool reported = problems.error_count == 0 && has_descriptors(config) && report(config, peer);
     config_release(peer);
     config_report_free(&problems);
     return reported;

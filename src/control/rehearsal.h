@@ -2,12 +2,14 @@
  * Before an upgrade, the new program runs as a child, with the same arguments and
  * `--rehearse-upgrade=VERSION`. It loads the file and resolves its names, and touches nothing. If
  * it can take over from a parcel of that version, it reports on its standard output.
+ * MCRING_UPGRADE_LOAD="CLIENTS SERVERS WORKERS" tells it what the running program serves.
  */
 #pragma once
 
 #include <event2/event.h>
 
 #include "config/config.h"
+#include "control/capacity.h"
 #include "protocol/codec.h"
 
 #define REHEARSAL_OPTION "rehearse-upgrade"
@@ -17,7 +19,7 @@ typedef void rehearsal_callback(const char *refusal, struct span names);
 
 /* `running` has the settings that only a restart changes. `done` may run before this returns. */
 void rehearsal_start(struct event_base *base, const char *program, char **argv,
-                     const struct config *running, rehearsal_callback *done);
+                     const struct config *running, struct load load, rehearsal_callback *done);
 
 /* Ends the child, if there is one, without a callback. */
 void rehearsal_cancel(void);

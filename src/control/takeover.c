@@ -1,5 +1,6 @@
 #include "control/takeover.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -9,6 +10,7 @@
 
 #include "base/alloc.h"
 #include "base/log.h"
+#include "control/capacity.h"
 #include "control/figures.h"
 #include "control/listeners.h"
 #include "control/parcel.h"
@@ -16,6 +18,7 @@
 #include "group/group.h"
 #include "group/transit.h"
 #include "plan/transfers.h"
+#include "proxy/passage.h"
 #include "proxy/workers.h"
 #include "state/secrets.h"
 #include "state/state.h"
@@ -30,8 +33,9 @@ static struct {
     char **argv;
     struct label label;
     struct parcel parcel;
-    char *program; /* outlasts the takeover */
-    unsigned worker_count;
+    char *program;         /* outlasts the takeover */
+    unsigned worker_count; /* this and the next are the earlier program's */
+    size_t server_count;
     int journal;
     struct decoder group;
     struct sigaction former_actions[ARRAY_LENGTH(fatal_signals)];
@@ -50,16 +54,26 @@ void takeover_give_up(const char *cause)
     parcel_send_back(takeover.label, cause, takeover.argv);
 }
 
-/* This allocates, which no handler should. But the other choice is to lose every client. */
 static void on_fatal_signal(int number)
 {
-    /* NOLINTNEXTLINE(bugprone-signal-handler) */
-    takeover_give_up(number == SIGALRM ? "the new program has not come to serve in time"
-                                       : "the new program has crashed");
+    const char *cause = "the new program has crashed";
+    if (number == SIGALRM)
+        cause = "the new program has not come to serve in time";
+    else if (number == SIGABRT && errno == ENOMEM)
+        cause = "the new program has run out of memory";
+    takeover_give_up(
+        cause); /* NOLINT(bugprone-signal-handler): it only formats, and calls exec() */
+}
+
+/* libevent exits when it cannot have a descriptor. */
+static void on_exit_call(void)
+{
+    takeover_give_up("the new program cannot start, for the cause above");
 }
 
 static void catch_fatal_signals(void)
 {
+    atexit(on_exit_call);
     /* exec() keeps the mask, so the signal must not be blocked in its handler. */
     struct sigaction action = {.sa_handler = on_fatal_signal, .sa_flags = SA_NODEFER};
     for (size_t i = 0; i < ARRAY_LENGTH(fatal_signals); i++)
@@ -149,6 +163,7 @@ void takeover_state(void)
 void takeover_check_pools(const struct snapshot *restored, const struct config *config)
 {
     struct span running = takeover.parcel.parts[PART_RUNNING_FILE];
+    takeover.server_count = restored ? restored->server_count : 0;
     if (!restored || !config->text || span_is(running, config->text))
         return;
     struct config_report report = {0};
@@ -156,6 +171,14 @@ void takeover_check_pools(const struct snapshot *restored, const struct config *
     if (report.error_count > 0)
         takeover_give_up(report.errors[0]);
     config_report_free(&report);
+}
+
+/* Frees `lack`, which may be NULL. */
+static void give_up_over(char *lack)
+{
+    if (lack)
+        takeover_give_up(lack);
+    free(lack);
 }
 
 void takeover_resume(struct daemon_status *status)
@@ -170,8 +193,19 @@ void takeover_resume(struct daemon_status *status)
         takeover_give_up(UNREADABLE);
     if (state_import_has_failed())
         log_error("the records are lost, so all that the servers hold now counts as absent");
-    if (!takeover.label.failure)
-        release_fatal_signals();
+    size_t clients = passage_count(takeover.parcel.parts[PART_CONNECTIONS]);
+    give_up_over(capacity_check_descriptors(
+        (struct load){clients, takeover.server_count, takeover.worker_count},
+        (struct load){clients, status->snapshot->server_count, status->worker_count}));
+}
+
+void takeover_commit(void)
+{
+    if (!takeover.under_way || takeover.label.failure)
+        return;
+    workers_await(); /* each thread has its stack and its heap by then */
+    give_up_over(capacity_check_memory(passage_weigh(takeover.parcel.parts[PART_CONNECTIONS])));
+    release_fatal_signals();
 }
 
 void takeover_finish(void)

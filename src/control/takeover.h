@@ -30,8 +30,12 @@ void takeover_state(void);
 /* In an upgrade only, after state_restore(). Gives up over a change that a reload would refuse. */
 void takeover_check_pools(const struct snapshot *restored, const struct config *config);
 
-/* The first goes just before workers_start(), and the second after listeners_serve(). */
+/*
+ * These go just before workers_start(), just after it, and after listeners_serve(). The first two
+ * give up if descriptors or memory would not suffice for the clients.
+ */
 void takeover_resume(struct daemon_status *status);
+void takeover_commit(void);
 void takeover_finish(void);
 
 /* Goes back to the earlier program. Returns only if there is none to go back to. */

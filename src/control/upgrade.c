@@ -12,6 +12,7 @@
 
 #include "base/alloc.h"
 #include "base/timer.h"
+#include "cluster/accesses.h"
 #include "config/file.h"
 #include "config/load.h"
 #include "control/figures.h"
@@ -22,9 +23,11 @@
 #include "dns/dns.h"
 #include "group/group.h"
 #include "group/transit.h"
+#include "proxy/passage.h"
 #include "proxy/workers.h"
 #include "state/secrets.h"
 #include "state/state.h"
+#include "stats/counters.h"
 
 #define WORKER_PATIENCE SECOND
 #define ADMIN_PATIENCE (250 * MILLISECOND)
@@ -113,7 +116,7 @@ static void pack(void)
 
 static _Noreturn void depart(void)
 {
-    workers_depart(&upgrade.parts[PART_CONNECTIONS]);
+    workers_depart(&upgrade.parts[PART_CONNECTIONS], capacity_free_memory);
     pack();
     if (!state_export(upgrade.setup.status->snapshot, upgrade.journal) ||
         !parcel_write(upgrade.label.parcel, upgrade.parts)) {
@@ -206,9 +209,31 @@ static char *check_way_back(void)
     return cause;
 }
 
+/* Those that the new file leaves out are reached by their stored settings. */
+static char *check_accesses(void)
+{
+    const struct snapshot *snapshot = upgrade.setup.status->snapshot;
+    const char *running = reload_running_text();
+    bool is_edited = running && !span_is(encoder_span(&upgrade.subject.file), running);
+    return accesses_check_files(snapshot->servers, snapshot->server_count, is_edited);
+}
+
+/* Records are copied once, and their old memory is free before they are read back. */
+static char *check_memory(void)
+{
+    struct counters total;
+    counters_sum(&total);
+    size_t buffered = tally_get(&total.gauges[GAUGE_BUFFERED_BYTES]);
+    return capacity_check_memory(PASSAGE_COPIES * buffered + missed_bytes());
+}
+
 static void leave(struct span names)
 {
     char *cause = check_way_back();
+    if (!cause)
+        cause = check_accesses();
+    if (!cause)
+        cause = check_memory();
     if (!cause && !open_descriptors())
         cause = xasprintf("cannot open what it takes along: %s", strerror(errno));
     if (cause) {
@@ -238,9 +263,17 @@ static void rehearse(void)
         give_up("a reload is under way, or the program or the file keeps changing");
         return;
     }
+    char *lack = check_memory(); /* or the child might bring on the kernel's OOM killer */
+    if (lack) {
+        give_up(lack);
+        free(lack);
+        return;
+    }
     encoder_free(&upgrade.subject.file);
     upgrade.subject = find_subject();
-    rehearsal_start(setup->base, setup->program, setup->argv, setup->first, on_rehearsed);
+    struct load load = {acceptor_client_count(), setup->status->snapshot->server_count,
+                        setup->status->worker_count};
+    rehearsal_start(setup->base, setup->program, setup->argv, setup->first, load, on_rehearsed);
 }
 
 void upgrade_start(struct upgrade_setup setup)

@@ -75,14 +75,19 @@ void acceptor_client_closed(void)
     tally_add(&thread_counters->gauges[GAUGE_CLIENTS], UINT64_MAX);
 }
 
+size_t acceptor_reserve(unsigned worker_count, size_t server_count)
+{
+    size_t threads = worker_count + 1;
+    return threads * (server_count + DESCRIPTORS_PER_THREAD) + SPARE_DESCRIPTORS;
+}
+
 /* Clients must leave descriptors for the connections that serve them. */
 void acceptor_review_limit(void)
 {
     struct rlimit limit;
     getrlimit(RLIMIT_NOFILE, &limit);
-    size_t threads = acceptor.worker_count + 1;
-    size_t needed = threads * (current_view->snapshot->server_count + DESCRIPTORS_PER_THREAD);
-    size_t reserved = MIN(needed + SPARE_DESCRIPTORS, limit.rlim_cur / 2);
+    size_t needed = acceptor_reserve(acceptor.worker_count, current_view->snapshot->server_count);
+    size_t reserved = MIN(needed, limit.rlim_cur / 2);
     size_t configured = current_view->layout->config->max_clients;
     acceptor.max_clients = MIN(configured ? configured : SIZE_MAX, limit.rlim_cur - reserved);
     statistics_set_max_clients(acceptor.max_clients);

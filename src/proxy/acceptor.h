@@ -30,6 +30,9 @@ void acceptor_listen(const struct entrance *entrances, size_t count);
 /* First worker. Drains those too, after a new snapshot: it can part two spaces that were alike. */
 void acceptor_review_clients(void);
 
+/* Any thread. The descriptors that a proxy of this size needs besides its clients'. */
+size_t acceptor_reserve(unsigned worker_count, size_t server_count);
+
 /* First worker. Works out again how many clients there is room for. */
 void acceptor_review_limit(void);
 

@@ -155,7 +155,7 @@ static void pack_output(struct encoder *out, const struct outbuf *output)
 /* In pieces, so that memory comes free as the client reads. */
 static void unpack_output(struct decoder *in, struct outbuf *output)
 {
-    enum { PIECE = 256 << 10 };
+    enum { PIECE = (256 << 10) - sizeof(struct block) };
     for (struct span rest = decode_bytes(in); rest.length > 0;) {
         size_t length = rest.length < PIECE ? rest.length : PIECE;
         outbuf_append(output, rest.start, length);

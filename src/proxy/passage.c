@@ -1,6 +1,7 @@
 #include "proxy/passage.h"
 
 #include <fcntl.h>
+#include <pthread.h>
 #include <stdlib.h>
 
 #include "backend/link.h"
@@ -20,16 +21,28 @@
 
 enum standing { STANDING_CLIENT, STANDING_DRAINING, STANDING_GUEST, STANDING_TLS_GUEST };
 
+/* A connection, as the parcel has it. */
+struct packed {
+    struct newcomer newcomer;
+    int listener; /* as the earlier program knew it */
+    enum standing standing;
+    struct span luggage;
+};
+
 struct traveller {
     struct task task;
-    struct newcomer newcomer;
-    enum standing standing;
+    struct packed packed;
     bool welcome; /* unless its port now serves other keys, or has turned to TLS */
-    size_t length;
-    char luggage[];
 };
 
 static _Atomic unsigned threads_with_requests;
+
+/* All threads pack into one encoder, so that nothing is copied once more to join them. */
+static struct {
+    pthread_mutex_t mutex;
+    bool has_measured;
+    size_t free_memory; /* before the first client was packed */
+} packing = {.mutex = PTHREAD_MUTEX_INITIALIZER};
 
 static _Thread_local struct {
     struct event *poll;
@@ -125,8 +138,10 @@ static void pack_guest(struct absentee guest, void *out)
     encode_number(&luggage, guest.login.is_binary);
     luggage_pack_block(&luggage, guest.newcomer.input);
     block_release(&guest.newcomer.input);
+    pthread_mutex_lock(&packing.mutex);
     pack_connection(out, &guest.newcomer, guest.tls ? STANDING_TLS_GUEST : STANDING_GUEST,
                     &luggage);
+    pthread_mutex_unlock(&packing.mutex);
 }
 
 static struct newcomer connection_of(const struct client *client)
@@ -135,6 +150,19 @@ static struct newcomer connection_of(const struct client *client)
                              .space = client->intake.throttle.sequence.space,
                              .entrance = client->entrance,
                              .login = client->login};
+}
+
+/* Buffers may have grown since the upgrade was found to fit. Then one client goes, and not all. */
+static bool fits(const struct encoder *out, const struct client *client)
+{
+    size_t held = throttle_held(&client->intake.throttle) + block_footprint(client->input);
+    size_t needed = (PASSAGE_COPIES - 1) * out->length + PASSAGE_COPIES * held;
+    if (held <= PRESSURE_FLOOR || needed <= packing.free_memory)
+        return true;
+    count_one(COUNTER_DROPPED_MEMORY_LIMIT);
+    log_limited("the upgrade closes client %s: there is no memory to copy the %zu bytes it holds",
+                peer_name(&client->intake.peer).text, held);
+    return false;
 }
 
 static void pack_client(struct encoder *out, const struct client *client)
@@ -200,7 +228,7 @@ static void end_requests(void)
         loop_run_pass();
 }
 
-void passage_depart(struct encoder *out)
+void passage_depart(struct encoder *out, size_t (*free_memory)(void))
 {
     passage.on_prepared = NULL;
     lobby_vacate(pack_guest, out);
@@ -208,18 +236,23 @@ void passage_depart(struct encoder *out)
     LIST_FOREACH (client, clients_all(), entry)
         client_hold(client);
     end_requests();
+    pthread_mutex_lock(&packing.mutex);
+    if (!packing.has_measured)
+        packing.free_memory = free_memory();
+    packing.has_measured = true;
     LIST_FOREACH (client, clients_all(), entry) {
         if (needs_tls(client))
             end_session(out, client);
-        else if (client->stream.socket >= 0)
+        else if (client->stream.socket >= 0 && fits(out, client))
             pack_client(out, client);
     }
+    pthread_mutex_unlock(&packing.mutex);
 }
 
 static void receive_guest(const struct traveller *traveller, struct decoder *in)
 {
-    struct absentee guest = {.newcomer = traveller->newcomer,
-                             .tls = traveller->standing == STANDING_TLS_GUEST};
+    struct absentee guest = {.newcomer = traveller->packed.newcomer,
+                             .tls = traveller->packed.standing == STANDING_TLS_GUEST};
     guest.owes_login = decode_number(in);
     guest.owes_certificate = decode_number(in);
     guest.login.guesses = (unsigned)decode_number(in);
@@ -231,14 +264,15 @@ static void receive_guest(const struct traveller *traveller, struct decoder *in)
 
 static void receive_client(const struct traveller *traveller, struct decoder *in)
 {
-    struct client *client = client_open(traveller->newcomer);
+    struct client *client = client_open(traveller->packed.newcomer);
     if (!luggage_unpack(in, client)) {
         log_limited("closing a client whose state this program cannot read");
         client_close(client, "its state cannot be read");
     } else if (!lobby_accepts(client->login)) {
         count_one(COUNTER_DROPPED_LOGIN);
         client_close(client, "auth_file lacks its login");
-    } else if (!traveller->welcome || traveller->standing == STANDING_DRAINING || client->closing) {
+    } else if (!traveller->welcome || traveller->packed.standing == STANDING_DRAINING ||
+               client->closing) {
         client_drain(client); /* now that its input is there */
     }
 }
@@ -246,37 +280,54 @@ static void receive_client(const struct traveller *traveller, struct decoder *in
 static void on_arrival(struct task *task)
 {
     struct traveller *traveller = CONTAINER_OF(task, struct traveller, task);
-    struct decoder in = {.rest = {traveller->luggage, traveller->length}};
-    fcntl(traveller->newcomer.stream.socket, F_SETFD, FD_CLOEXEC);
+    struct decoder in = {.rest = traveller->packed.luggage};
+    fcntl(traveller->packed.newcomer.stream.socket, F_SETFD, FD_CLOEXEC);
     tally_add(&thread_counters->gauges[GAUGE_CLIENTS], 1);
-    if (traveller->standing >= STANDING_GUEST)
+    if (traveller->packed.standing >= STANDING_GUEST)
         receive_guest(traveller, &in);
     else
         receive_client(traveller, &in);
     free(traveller);
 }
 
+/* False at the end. */
+static bool unpack_connection(struct decoder *in, struct packed *packed)
+{
+    packed->newcomer = (struct newcomer){.stream.socket = (int)decode_at_most(in, INT32_MAX)};
+    packed->listener = (int)decode_at_most(in, INT32_MAX) - 1;
+    packed->newcomer.space = (uint32_t)decode_number(in);
+    packed->newcomer.login = decode_number(in);
+    packed->standing = (enum standing)decode_at_most(in, STANDING_TLS_GUEST);
+    packed->luggage = decode_bytes(in);
+    return !in->failed;
+}
+
+size_t passage_count(struct span connections)
+{
+    size_t count = 0;
+    struct packed packed;
+    for (struct decoder in = {.rest = connections}; unpack_connection(&in, &packed);)
+        count++;
+    return count;
+}
+
+/* Blocks are rounded up to their size class. */
+size_t passage_weigh(struct span connections)
+{
+    return 2 * connections.length + passage_count(connections) * sizeof(struct client);
+}
+
 size_t passage_arrive(struct span connections, int (*renumber)(int listener))
 {
     size_t count = 0;
-    for (struct decoder in = {.rest = connections}; in.rest.length > 0; count++) {
-        struct newcomer newcomer = {.stream.socket = (int)decode_at_most(&in, INT32_MAX)};
-        int listener = renumber((int)decode_at_most(&in, INT32_MAX) - 1);
-        newcomer.space = (uint32_t)decode_number(&in);
-        newcomer.login = decode_number(&in);
-        enum standing standing = (enum standing)decode_at_most(&in, STANDING_TLS_GUEST);
-        struct span luggage = decode_bytes(&in);
-        if (in.failed)
-            break;
-        struct entrance earlier = {listener, newcomer.space, standing == STANDING_TLS_GUEST};
-        bool welcome = acceptor_readmit(earlier, &newcomer.entrance);
-        struct traveller *traveller = xmalloc(sizeof *traveller + luggage.length);
-        *traveller = (struct traveller){.task.run = on_arrival,
-                                        .newcomer = newcomer,
-                                        .standing = standing,
-                                        .welcome = welcome,
-                                        .length = luggage.length};
-        memcpy(traveller->luggage, luggage.start, luggage.length);
+    struct packed packed;
+    for (struct decoder in = {.rest = connections}; unpack_connection(&in, &packed); count++) {
+        struct entrance earlier = {renumber(packed.listener), packed.newcomer.space,
+                                   packed.standing == STANDING_TLS_GUEST};
+        bool welcome = acceptor_readmit(earlier, &packed.newcomer.entrance);
+        struct traveller *traveller = xmalloc(sizeof *traveller);
+        *traveller =
+            (struct traveller){.task.run = on_arrival, .packed = packed, .welcome = welcome};
         loop_post(acceptor_assign(), &traveller->task);
     }
     return count;

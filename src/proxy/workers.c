@@ -64,9 +64,12 @@ static struct {
 /* The threads on their way out to the next program. */
 static struct {
     _Atomic unsigned prepared;
-    struct encoder connections[THREADS_MAX + 1];
+    struct encoder *connections;
+    size_t (*free_memory)(void);
     sem_t packed;
 } departure;
+
+static sem_t roll_call;
 
 /* The janitor comes after the workers. */
 static unsigned worker_count;
@@ -224,7 +227,7 @@ static void end_thread(void)
 static _Noreturn void depart_thread(void)
 {
     loop_event_free(&ticker);
-    passage_depart(&departure.connections[loop_index()]);
+    passage_depart(departure.connections, departure.free_memory);
     if (!is_janitor())
         census_leave();
     sem_post(&departure.packed);
@@ -289,6 +292,22 @@ static void wait_for(sem_t *done)
 {
     while (sem_wait(done) != 0)
         continue;
+}
+
+static void answer_roll_call(const struct snapshot *unused)
+{
+    (void)unused;
+    sem_post(&roll_call);
+}
+
+void workers_await(void)
+{
+    sem_init(&roll_call, 0, 0);
+    for (unsigned i = 0; i <= worker_count; i++)
+        send_order(i, answer_roll_call, NULL);
+    for (unsigned i = 0; i <= worker_count; i++)
+        wait_for(&roll_call);
+    sem_destroy(&roll_call);
 }
 
 static void on_guard_order(struct task *task)
@@ -407,16 +426,14 @@ static void halt_workers(const struct snapshot *unused)
         send_order(i, stop, NULL);
 }
 
-void workers_depart(struct encoder *connections)
+void workers_depart(struct encoder *connections, size_t (*free_memory)(void))
 {
+    departure.connections = connections;
+    departure.free_memory = free_memory;
     sem_init(&departure.packed, 0, 0);
     send_order(ACCEPTING_WORKER, halt_workers, NULL);
     for (unsigned i = 0; i <= worker_count; i++)
         wait_for(&departure.packed);
-    for (unsigned i = 0; i < worker_count; i++) {
-        encode_raw(connections, encoder_span(&departure.connections[i]));
-        encoder_free(&departure.connections[i]);
-    }
 }
 
 static void receive(const struct snapshot *unused)
@@ -433,5 +450,6 @@ size_t workers_receive(struct span connections, int (*renumber)(int listener))
     sem_init(&reception.done, 0, 0);
     send_order(ACCEPTING_WORKER, receive, NULL);
     wait_for(&reception.done);
+    workers_await();
     return reception.count;
 }

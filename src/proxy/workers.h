@@ -14,6 +14,9 @@
 bool workers_start(unsigned count, const int *listeners, size_t listener_count,
                    const struct snapshot *first);
 
+/* Waits until every thread has started, and has run the tasks that it was sent so far. */
+void workers_await(void);
+
 /*
  * Has the first worker do acceptor_listen(), and waits until it has. Not after workers_drain().
  * Each worker does lobby_guard() before it takes on any later connection.
@@ -40,7 +43,7 @@ void workers_stop(void);
 /* An upgrade ends them instead, in the steps of proxy/passage.h. The first returns at once. */
 void workers_prepare_departure(void);
 bool workers_are_prepared(void);
-void workers_depart(struct encoder *connections);
+void workers_depart(struct encoder *connections, size_t (*free_memory)(void));
 
-/* After workers_listen(): has the first worker do passage_arrive(), and waits until it has. */
+/* After workers_listen(): has the first worker do passage_arrive(), and waits for all. */
 size_t workers_receive(struct span connections, int (*renumber)(int listener));

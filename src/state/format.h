@@ -24,7 +24,7 @@ enum entry_kind {
     ENTRY_CLEANED,        /* ledger                           key */
     ENTRY_WATERMARK,      /* ledger    watermark  token */
     ENTRY_DEBT,           /* ledger    due        DEBT_ flags */
-    ENTRY_SERVER,         /* server    ledger                 address, endpoint */
+    ENTRY_SERVER,         /* server    ledger                 address, endpoint, access */
     ENTRY_SNAPSHOT,       /*                                  see stored_snapshot.h */
     ENTRY_DELAYED_FLUSH,  /*           due */
     ENTRY_KNOWN_ENDPOINT, /*           its hash */

@@ -70,6 +70,7 @@ static void on_server(const struct server *server, const struct ledger *ledger,
     struct encoder out = {0};
     encode_text(&out, server->address.text);
     encode_text(&out, resolved.text);
+    encode_raw(&out, encoder_span(&server->access_settings));
     journal_add(&(struct entry){ENTRY_SERVER, server->id, ledger->id, .bytes = encoder_span(&out)});
     encoder_free(&out);
 }
@@ -101,11 +102,10 @@ static void add_snapshot(const struct snapshot *snapshot, void (*add)(const stru
 
 void recorder_add_snapshot(const struct snapshot *snapshot)
 {
-    /* The others have been reported, when they got their endpoints. */
+    /* Some have no endpoint yet, and any may have other access settings. */
     for (size_t i = 0; i < snapshot->server_count; i++) {
         const struct server *server = snapshot->servers[i];
-        if (server->endpoint_version == 0)
-            on_server(server, server->ledger, &server->endpoint);
+        on_server(server, server->ledger, &server->endpoint);
     }
     add_snapshot(snapshot, journal_add);
 }

@@ -15,6 +15,7 @@ struct description {
     struct endpoint endpoint;
     bool resolved;
     uint32_t ledger_id;
+    struct encoder access_settings;
 };
 
 /* Where the id is, or would go. */
@@ -62,8 +63,11 @@ void revival_destroy(struct revival *revival)
         server_release(revival->servers.pairs[i].value);
     for (size_t i = 0; i < revival->ledgers.count; i++)
         ledger_release(revival->ledgers.pairs[i].value);
-    for (size_t i = 0; i < revival->descriptions.count; i++)
-        free(revival->descriptions.pairs[i].value);
+    for (size_t i = 0; i < revival->descriptions.count; i++) {
+        struct description *description = revival->descriptions.pairs[i].value;
+        encoder_free(&description->access_settings);
+        free(description);
+    }
     free(revival->watermarks.pairs);
     free(revival->servers.pairs);
     free(revival->ledgers.pairs);
@@ -82,6 +86,8 @@ bool revival_describe_server(struct revival *revival, const struct entry *entry)
     found->resolved =
         decode_address(&in, &resolved) && address_to_endpoint(&resolved, &found->endpoint);
     found->ledger_id = (uint32_t)entry->first;
+    found->access_settings.length = 0;
+    encode_raw(&found->access_settings, in.rest);
     return !in.failed;
 }
 
@@ -95,7 +101,9 @@ struct server *revival_make_server(struct revival *revival, uint32_t id)
         ledger = map_add(&revival->ledgers, found->ledger_id, ledger_new());
     ledger->in_service = true;
     const struct endpoint *endpoint = found->resolved ? &found->endpoint : NULL;
-    return map_add(&revival->servers, id, server_restore(&found->address, endpoint, ledger));
+    struct server *server = server_restore(&found->address, endpoint, ledger);
+    encode_raw(&server->access_settings, encoder_span(&found->access_settings));
+    return map_add(&revival->servers, id, server);
 }
 
 struct watermark *revival_make_watermark(struct revival *revival, uint32_t ledger_id, uint32_t id)

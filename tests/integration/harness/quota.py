@@ -1,4 +1,4 @@
-"""A CPU quota that a process reads, but that nothing enforces."""
+"""Limits of a cgroup that a process reads, but that nothing enforces."""
 
 from typing import Iterable
 
@@ -9,8 +9,11 @@ FILES = {
 
 
 def quota_launcher(quota: float, period: float, versions: Iterable[str] = FILES) -> list[str]:
-    """Runs a command in a mount namespace of its own, where plain files stand in for the cgroup."""
     writes = "; ".join(FILES[version] for version in versions)
-    writes = writes.format(quota=round(quota * 1e6), period=round(period * 1e6))
+    return cgroup_launcher(writes.format(quota=round(quota * 1e6), period=round(period * 1e6)))
+
+
+def cgroup_launcher(writes: str) -> list[str]:
+    """Runs a command in a mount namespace of its own, where plain files stand in for the cgroup."""
     script = f'mount -t tmpfs none /sys/fs/cgroup; (cd /sys/fs/cgroup; {writes}); exec "$@"'
     return ["unshare", "--map-root-user", "--mount", "sh", "-ec", script, "-"]
