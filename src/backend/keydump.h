@@ -1,6 +1,6 @@
 /*
  * Lists every key of one server, or fails. A key that is stored or deleted meanwhile may or may not
- * be listed.
+ * be listed. An empty server is not asked, and so cannot refuse.
  *
  * memcached has one crawler, which holds a lock while it waits for a reader. Each further request
  * for a dump then blocks one of the server's threads. So a dump has a connection of its own, is

@@ -253,6 +253,8 @@ def test_the_page_says_why_servers_are_down_and_how_old_it_is(start_proxy, fleet
 @pytest.mark.needs("meta")
 def test_the_page_follows_a_hand_over_to_its_outcome(start_proxy, start_memcached, fleet, page):
     fleet["c"] = start_memcached("-X")
+    with fleet["c"].client() as direct:
+        direct.set("k", "v")  # an empty server needs no listing
     proxy = start_proxy(fleet, pool=SWEEP, admin=True)
     page.open(proxy)
     resize(proxy, {"a": fleet["a"], "b": f"{fleet['b'].address} weight=0"})

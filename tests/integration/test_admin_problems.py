@@ -89,6 +89,8 @@ def test_a_reload_that_fails_or_warns_is_a_problem_until_a_clean_one(start_proxy
 @pytest.mark.needs("meta")
 def test_progress_only_rises_and_the_outcome_stays(start_proxy, fleet, start_memcached):
     fleet["c"] = start_memcached("-X")
+    with fleet["c"].client() as direct:
+        direct.set("k", "v")  # an empty server needs no listing
     proxy = start_proxy(fleet, pool=SWEEP, admin=True)
     resize(proxy, pick(fleet, "ab"))
     wait_until(lambda: progress(proxy)["sweep"]["servers_swept"] == 2)
