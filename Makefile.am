@@ -35,6 +35,7 @@ include src/plan/build.am
 include src/state/build.am
 include src/proxy/build.am
 include src/janitor/build.am
+include src/map/build.am
 include src/route/build.am
 include src/job/build.am
 include src/backend/build.am

@@ -9,7 +9,7 @@ from typing import Iterator, NamedTuple
 
 # From the top down. main.c belongs to the first.
 LAYERS = (
-    "cli control admin dns group plan state proxy janitor route job backend cluster "
+    "cli control admin dns group plan state proxy janitor map route job backend cluster "
     "config protocol net ring stats base"
 ).split()
 

@@ -16,9 +16,7 @@ const char *fleet_health(const struct server *server)
         return "unresolved";
     if (server->down)
         return "down";
-    if (server->ledger->owes_flush)
-        return "owes_flush";
-    return server->ledger->withheld ? "withheld" : "up";
+    return ledger_withholds(server->ledger) ? "withheld" : "up";
 }
 
 size_t fleet_live_owners(const struct pool *pool)
@@ -51,21 +49,13 @@ const char *fleet_server_name(const struct snapshot *snapshot, const struct serv
 
 bool fleet_is_removed(const struct snapshot *snapshot, const struct server *server)
 {
-    return !snapshot_is_member(snapshot, server) && !standing_is_next(server);
+    return !snapshot_is_member(snapshot, server) && snapshot_clients_use(snapshot, server);
 }
 
-bool fleet_is_held_open(const struct snapshot *snapshot, const struct handover *handover)
+double fleet_handover_seconds_left(const struct handover *handover, const struct pool *pool)
 {
-    return handover->held_open && !snapshot->shared;
-}
-
-double fleet_handover_seconds_left(const struct handover *handover, uint64_t now)
-{
-    enum handover_phase phase = handover_phase(handover, now);
-    if (phase == HANDOVER_NONE)
-        return 0;
-    uint64_t end = phase == HANDOVER_MOVING ? handover->moves_until : handover->deletes_until;
-    if (end == UINT64_MAX)
-        return INFINITY;
-    return end > now ? (double)(end - now) / SECOND : 0;
+    uint64_t end = handover->started + pool->config->handover;
+    return handover->phase == HANDOVER_MOVING && end > clock_now()
+               ? (double)(end - clock_now()) / SECOND
+               : 0;
 }

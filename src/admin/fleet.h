@@ -17,8 +17,5 @@ const char *fleet_server_name(const struct snapshot *snapshot, const struct serv
 /* Whether only a hand-over keeps the server, and it is not about to get keys either. */
 bool fleet_is_removed(const struct snapshot *snapshot, const struct server *server);
 
-/* Whether `handover_with` holds the hand-over open. A group's goes on by itself. */
-bool fleet_is_held_open(const struct snapshot *snapshot, const struct handover *handover);
-
 /* Seconds until the hand-over's phase ends: 0 without one, and infinity if no clock ends it. */
-double fleet_handover_seconds_left(const struct handover *handover, uint64_t now);
+double fleet_handover_seconds_left(const struct handover *handover, const struct pool *pool);

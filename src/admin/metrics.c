@@ -95,14 +95,6 @@ static void add_fingerprint(struct exposition *out, const struct layout *layout,
     free(digest);
 }
 
-/* A phase that a group ends has no time to run out: it lasts only until the members have answered.
- */
-static double seconds_remaining(const struct snapshot *snapshot, const struct handover *handover)
-{
-    double left = fleet_handover_seconds_left(handover, clock_now());
-    return isinf(left) && !fleet_is_held_open(snapshot, handover) ? 0 : left;
-}
-
 static void add_pool(struct exposition *out, const struct snapshot *snapshot,
                      const struct pool *pool)
 {
@@ -112,9 +104,9 @@ static void add_pool(struct exposition *out, const struct snapshot *snapshot,
     const struct sample rows[] = {
         {"pool_servers", (double)pool->member_count, "Servers in the pool."},
         {"pool_live_servers", (double)fleet_live_owners(pool), "Servers that are up and own keys."},
-        {"handover_phase", handover_phase(handover, clock_now()),
+        {"handover_phase", handover->phase,
          "0 without a hand-over, 1 while keys move, 2 while only writes reach previous owners."},
-        {"handover_remaining_seconds", seconds_remaining(snapshot, handover),
+        {"handover_remaining_seconds", fleet_handover_seconds_left(handover, pool),
          "Time left in this phase; +Inf under handover_with."},
         {"handover_keys", (double)progress->keys_moved, "Items that this hand-over has moved."},
         {"sweep_state", progress->sweep, "0 off, 1 running, 2 done, 3 incomplete."},
@@ -136,10 +128,11 @@ static void add_server(struct exposition *out, const struct snapshot *snapshot,
     server_sum_lanes(server, &total);
     const struct sample rows[] = {
         {"server_up", fleet_is_serving(server), "1 while the server is given requests."},
-        {"server_withheld", server->ledger->withheld, "1 while the group keeps reads from it."},
+        {"server_withheld", ledger_withholds(server->ledger),
+         "1 while the group keeps reads from it."},
         {"server_removed", fleet_is_removed(snapshot, server),
          "1 if only a hand-over keeps the server."},
-        {"server_safe_to_switch_off", !snapshot_needs_server(snapshot, server, clock_now()),
+        {"server_safe_to_switch_off", !snapshot_needs_server(snapshot, server),
          "1 once no hit depends on a removed server."},
         {"server_requests_total", (double)total.requests, "Requests sent to the server."},
         {"server_errors_total", (double)total.errors, "Requests that got no reply from it."},

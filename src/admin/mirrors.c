@@ -24,10 +24,6 @@ static const char *trouble_of(const struct snapshot *snapshot, const struct serv
         return "is in use for clients too, so it is sent nothing";
     if (server->down)
         return "is down";
-    if (server->ledger->owes_flush)
-        return "has missed a flush";
-    if (server->ledger->blanket.token == WATERMARK_PENDING)
-        return "has missed writes of unknown keys";
     return NULL;
 }
 
@@ -36,8 +32,6 @@ static char *find_cause(const struct snapshot *snapshot, const struct pool *mirr
 {
     if (mirror->mirroring.share == 0)
         return xstrdup("its share is 0, so it gets no writes");
-    if (mirror->mirroring.kept_share == 0)
-        return xstrdup("other proxies write too, and this one cannot know what it has missed");
     if (!mirror->ring)
         return xstrdup("it has no servers");
     size_t missed = count_missed(mirror);

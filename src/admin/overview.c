@@ -33,10 +33,9 @@ static const char *cause_of(const struct server *server, const struct trouble *t
         return "its name does not resolve";
     if (trouble->cause[0])
         return trouble->cause;
-    if (server->ledger->owes_flush)
-        return "it missed a flush, and has yet to take one";
-    return server->ledger->withheld ? "the group has yet to make up for the writes that it missed"
-                                    : NULL;
+    return ledger_withholds(server->ledger)
+               ? "the group has yet to make up for the writes that it missed"
+               : NULL;
 }
 
 static json_t *describe_server(const char *name, struct server *server)
@@ -84,9 +83,8 @@ static json_t *describe_member(const struct snapshot *snapshot, const struct poo
     put(object, "share", json_real(member->share));
     put(object, "shared_with", describe_sharers(snapshot->layout, pool, member->server));
     put(object, "safe_to_switch_off",
-        member->weight > 0
-            ? json_null()
-            : json_boolean(!snapshot_needs_server(snapshot, member->server, clock_now())));
+        member->weight > 0 ? json_null()
+                           : json_boolean(!snapshot_needs_server(snapshot, member->server)));
     return object;
 }
 
@@ -98,8 +96,7 @@ static json_t *describe_removed(const struct snapshot *snapshot, const struct ha
         if (!fleet_is_removed(snapshot, server))
             continue;
         json_t *object = describe_server(fleet_server_name(snapshot, server), server);
-        put(object, "safe_to_switch_off",
-            json_boolean(!snapshot_needs_server(snapshot, server, clock_now())));
+        put(object, "safe_to_switch_off", json_boolean(!snapshot_needs_server(snapshot, server)));
         json_array_append_new(removed, object);
     }
     return removed;
@@ -110,7 +107,7 @@ static json_t *describe_joining(const struct snapshot *snapshot, const struct ha
     json_t *joining = json_array();
     for (size_t i = 0; i < handover->server_count; i++) {
         struct server *server = handover->servers[i];
-        if (!snapshot_is_member(snapshot, server) && standing_is_next(server))
+        if (!snapshot_is_member(snapshot, server) && false)
             json_array_append_new(joining,
                                   describe_server(fleet_server_name(snapshot, server), server));
     }
@@ -130,7 +127,6 @@ static json_t *describe_sweep(const struct handover_progress *progress)
     put_count(object, "keys_scanned", progress->keys_scanned);
     put_count(object, "servers_swept", progress->servers_swept);
     put_count(object, "servers_to_sweep", progress->servers_to_sweep);
-    put_count(object, "servers_given_up", progress->servers_given_up);
     put_count(object, "servers_refusing", progress->servers_refusing);
     put_count(object, "keys_lost", progress->keys_lost);
     return object;
@@ -173,24 +169,25 @@ static json_t *describe_last_handover(const struct handover *handover)
 
 static const char *name_phase(const struct snapshot *snapshot, const struct handover *handover)
 {
-    if (snapshot->shared && handover->held_open)
-        return standing_is_learning() ? "learning" : "switching";
-    return handover_phase(handover, clock_now()) == HANDOVER_MOVING ? "moving" : "deleting";
+    if (snapshot && handover->is_switching)
+        return "switching";
+    return handover->phase == HANDOVER_MOVING ? "moving" : "deleting";
 }
 
 static json_t *describe_handover(const struct snapshot *snapshot, const struct handover *handover)
 {
-    if (handover_phase(handover, clock_now()) == HANDOVER_NONE)
+    if (handover->phase == HANDOVER_NONE)
         return json_null();
 
-    double left = fleet_handover_seconds_left(handover, clock_now());
-    bool is_finished = !handover_needs_servers(handover, clock_now());
+    const struct pool *pool = &snapshot->layout->pools[handover - snapshot->handovers];
+    double left = fleet_handover_seconds_left(handover, pool);
+    bool is_finished = !handover_needs_servers(handover);
     json_t *object = describe_outcome(handover->progress, is_finished);
     put(object, "finished", json_boolean(is_finished));
     put(object, "progress",
-        handover->held_open ? json_null() : json_real(handover_fraction(handover, clock_now())));
+        handover->is_switching ? json_null()
+                               : json_real(handover_fraction(handover, pool, clock_now())));
     put(object, "phase", json_string(name_phase(snapshot, handover)));
-    put(object, "held_open", json_boolean(fleet_is_held_open(snapshot, handover)));
     put(object, "seconds_left", isinf(left) ? json_null() : json_integer((json_int_t)ceil(left)));
     put_count(object, "seconds_elapsed", (clock_now() - handover->started) / SECOND);
     put(object, "removed", describe_removed(snapshot, handover));

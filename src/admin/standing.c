@@ -5,7 +5,6 @@
 
 #include "base/alloc.h"
 #include "group/group.h"
-#include "group/member.h"
 
 json_t *standing_describe(void)
 {
@@ -33,8 +32,6 @@ void standing_add_metrics(struct exposition *out)
         {"group_leader",
          json_equal(json_object_get(status, "leader"), json_object_get(status, "name")),
          "1 if this proxy leads the group."},
-        {"group_stage", member_agreement()->stage,
-         "0 stable, 1 learning, 2 switching, 3 moving, 4 deleting."},
         {"group_change", number_at(status, "change"), "The number of the group's latest change."},
         {"group_step", number_at(status, "step"), "Rises with each stage of each change."},
         {"group_proposal_waits", number_at(status, "proposal_waits"),
@@ -53,22 +50,4 @@ void standing_add_metrics(struct exposition *out)
     exposition_add(out, labels, rows, ARRAY_LENGTH(rows));
     free(labels);
     json_decref(status);
-}
-
-bool standing_is_learning(void)
-{
-    return group_is_on() && member_agreement()->stage == GROUP_LEARNING;
-}
-
-bool standing_is_next(const struct server *server)
-{
-    if (!standing_is_learning())
-        return false;
-    const struct agreement *agreement = member_agreement();
-    json_t *addresses = json_object();
-    placement_list_addresses(agreement_placement(agreement, json_array_get(agreement->others, 0)),
-                             addresses);
-    bool found = json_object_get(addresses, server->address.text) != NULL;
-    json_decref(addresses);
-    return found;
 }

@@ -7,7 +7,6 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/loop.h"
-#include "cluster/unwatched.h"
 #include "net/socket.h"
 
 #define GRACE (5 * SECOND)
@@ -17,7 +16,6 @@ struct abandoned {
     struct server *server;
     struct ledger *ledger; /* that counts it */
     int socket;
-    uint64_t endpoint_hash;
     uint64_t since;
     struct event *readable;
     struct event *timer;
@@ -31,7 +29,7 @@ static void end(struct abandoned *connection)
     event_free(connection->readable);
     event_free(connection->timer);
     socket_reset(connection->socket);
-    ledger_end_abandoned(connection->ledger);
+    connection->ledger->abandoned--;
     LIST_REMOVE(connection, entry);
     free(connection);
 }
@@ -65,22 +63,19 @@ static void on_timer(int socket, short what, void *context)
         loop_timer_start(connection->timer, CHECK_INTERVAL);
 }
 
-void abandoned_watch(struct server *server, int socket, uint64_t endpoint_hash)
+void abandoned_watch(struct server *server, int socket)
 {
     struct abandoned *connection = xmalloc(sizeof *connection);
     *connection = (struct abandoned){
         .server = server,
         .ledger = server->ledger,
         .socket = socket,
-        .endpoint_hash = endpoint_hash,
         .since = clock_now(),
         .readable = loop_event(socket, EV_READ | EV_PERSIST, on_readable, connection),
         .timer = loop_timer(on_timer, connection),
     };
     LIST_INSERT_HEAD(&connections, connection, entry);
     connection->ledger->abandoned++;
-    if (endpoint_hash != server->endpoint_hash)
-        unwatched_add(endpoint_hash);
     socket_finish_writing(socket);
     event_add(connection->readable, NULL);
     loop_timer_start(connection->timer, CHECK_INTERVAL);
@@ -91,19 +86,16 @@ void abandoned_forget(const struct server *server)
     for (struct abandoned *connection = LIST_FIRST(&connections), *next; connection;
          connection = next) {
         next = LIST_NEXT(connection, entry);
-        if (connection->server == server) {
-            unwatched_add(connection->endpoint_hash);
+        if (connection->server == server)
             end(connection);
-        }
     }
 }
 
 void abandoned_tend_inherited(struct server *server)
 {
-    server_inherit_doubt(server);
     struct ledger *ledger = server->ledger;
     if (ledger->inherited && has_had_grace(server, 0)) {
         ledger->inherited = false;
-        ledger_end_abandoned(ledger);
+        ledger->abandoned--;
     }
 }

@@ -8,8 +8,8 @@
 
 #include "cluster/server.h"
 
-/* Takes over `socket`, which goes to the machine with this hash. */
-void abandoned_watch(struct server *server, int socket, uint64_t endpoint_hash);
+/* Takes over `socket`. */
+void abandoned_watch(struct server *server, int socket);
 
 /* Drops this thread's abandoned connections to `server`. */
 void abandoned_forget(const struct server *server);

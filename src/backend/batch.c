@@ -11,14 +11,9 @@ static bool is_mergeable(const struct call *call)
     return call->command->verb <= VERB_GETS;
 }
 
-static enum verb verb_to_send(const struct call *call)
-{
-    return call->watermark && call->command->verb == VERB_GET ? VERB_GETS : call->command->verb;
-}
-
 static void add_get(struct batch *batch, struct call *call)
 {
-    enum verb verb = verb_to_send(call);
+    enum verb verb = call->command->verb;
     if (!batch->gets[verb].head) {
         batch->trailers[verb] = call;
         batch->lengths[verb] = 0;
@@ -82,33 +77,27 @@ void batch_put_back(struct batch *batch, struct call_queue calls)
 /* Returns the first call that is not on the line. */
 static struct call *write_merged(struct call *call, struct outbuf *out)
 {
-    enum verb verb = verb_to_send(call);
+    enum verb verb = call->command->verb;
     char *start = outbuf_reserve(out, MERGED_LINE_MAX + COMMAND_LINE_MAX);
     char *end = mempcpy(start, verbs[verb].name, verbs[verb].name_length);
     for (bool last = false; !last; call = call->next) {
         call_prefetch_later(call);
         *end++ = ' ';
         end = mempcpy(end, call->command->key, call->command->key_length);
-        last = !call->next || verb_to_send(call->next) != verb || end - start >= MERGED_LINE_MAX;
+        last = !call->next || call->next->command->verb != verb || end - start >= MERGED_LINE_MAX;
         call->ends_line = last;
     }
     outbuf_commit(out, text_put(end, "\r\n"));
     return call;
 }
 
-/* The command as the server is to get it: capped, asking for a token too, or in classic form. */
+/* The command as the server is to get it: capped, or in classic form. */
 static char *write_adjusted(char *line, const struct call *call, struct server_time time)
 {
     struct command command = *call->command;
     char flags[META_FLAGS_MAX];
-    if (has_lifetime_adjusted(call) && command.traits & TRAIT_WRITES) {
+    if (has_lifetime_adjusted(call) && command.traits & TRAIT_WRITES)
         command_cap_lifetime(&command, (int32_t)call->max_ttl, time, flags);
-    } else if (command.verb == VERB_MG && call_adds_token(call)) {
-        char *end = text_put(mempcpy(flags, command.flags, command.flags_length), " c");
-        command.flags = flags;
-        command.flags_length = (uint16_t)(end - flags);
-    }
-    command.verb = (uint8_t)verb_to_send(call);
     return call->classic ? classic_write(line, &command, call->cas_offset)
                          : command_write(line, &command, call->cas_offset);
 }
@@ -118,7 +107,7 @@ static void write_alone(struct call *call, struct server_time time, struct outbu
     if (call->is_script)
         outbuf_append_block(out, call->value);
     char *line = outbuf_reserve(out, COMMAND_LINE_MAX);
-    outbuf_commit(out, call->watermark || has_lifetime_adjusted(call) || call->classic
+    outbuf_commit(out, has_lifetime_adjusted(call) || call->classic
                            ? write_adjusted(line, call, time)
                            : command_write(line, call->command, call->cas_offset));
     if (call->value && !call->is_script)
@@ -129,7 +118,7 @@ static void write_alone(struct call *call, struct server_time time, struct outbu
 void batch_write(struct call *first, struct server_time time, struct outbuf *out)
 {
     for (struct call *call = first; call;) {
-        if (is_mergeable(call) && call->next && verb_to_send(call->next) == verb_to_send(call)) {
+        if (is_mergeable(call) && call->next && call->next->command->verb == call->command->verb) {
             call = write_merged(call, out);
         } else {
             write_alone(call, time, out);

@@ -20,14 +20,12 @@ struct call {
     const struct command *command;
     struct block *value; /* with its CRLF, or NULL */
     void (*done)(struct call *call);
-    const struct watermark *watermark; /* for a read: an item at or under it is a miss; or NULL */
-    struct item_fields *fields;        /* where to keep what the reply says of its item, or NULL */
+    struct item_fields *fields; /* where to keep what the reply says of its item, or NULL */
     uint64_t cas_offset;
     uint64_t deadline; /* when it fails, though the server answers those before it; or 0 */
     uint32_t timeout;
     uint32_t position; /* equal for calls on one key that must stay in order */
     uint32_t max_ttl;  /* the most seconds that it may give an item to live, or 0 */
-    uint8_t returns;   /* the server's, read before the watermark was chosen */
 
     /* The link sets these. */
     uint8_t outcome;
@@ -35,7 +33,6 @@ struct call {
     bool sent : 1;       /* whether the server may have seen it */
     bool ends_line : 1;  /* the last key of a merged get */
     bool marked : 1;     /* the reply says that its item is stale or being refilled */
-    bool found_old : 1;  /* the miss stands for an item under the watermark */
     bool pinned : 1;     /* it holds its key's lock: see pins.h */
     bool is_script : 1;  /* the link's own: see handshake.h */
     bool classic : 1;    /* it goes in the form that protocol/classic.h gives it */
@@ -44,16 +41,6 @@ struct call {
     struct call *next;
     const void *ahead; /* a later call, only to be prefetched; or NULL */
 };
-
-/* Whether the link has to ask for a CAS token that the command does not, and take it out again. */
-static inline bool call_adds_token(const struct call *call)
-{
-    const struct command *command = call->command;
-    return call->watermark &&
-           (command->verb == VERB_GET ||
-            (command->verb == VERB_MG &&
-             !reply_find_flag((struct span){command->flags, command->flags_length}, 'c', NULL)));
-}
 
 /* For a meta command to a server that has none. False if it has no other form. */
 static inline bool call_make_classic(struct call *call)

@@ -8,10 +8,8 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/freelist.h"
-#include "base/log.h"
 
-/* The item is deleted at once. Its lifetime is for a connection that breaks first. */
-enum { SCRATCH_SECONDS = 60, SCRATCH_KEY_SIZE = 40, SCRIPT_SIZE = 256 };
+enum { SCRATCH_KEY_SIZE = 40, SCRIPT_SIZE = 256 };
 
 /* A server that is stopping hangs up once. */
 enum { HANGUPS_MAX = 2 };
@@ -24,16 +22,7 @@ struct script {
     struct command last;
     struct handshake *handshake;
     enum question question;
-    uint64_t serial;
 };
-
-static _Atomic bool tokens_are_chosen;
-
-void handshakes_note_chosen_token(void)
-{
-    if (!tokens_are_chosen)
-        tokens_are_chosen = true;
-}
 
 static struct script *script_new(struct handshake *handshake, const char *text, uint32_t timeout,
                                  void (*done)(struct call *call))
@@ -158,74 +147,4 @@ struct call *handshake_ask(struct handshake *handshake, enum question question, 
 bool handshake_survives_hangup(const struct handshake *handshake)
 {
     return handshake->is_asking && handshake->hangups < HANGUPS_MAX;
-}
-
-static bool find_token(struct span answer, uint64_t *token)
-{
-    static const char stored[] = "STORED\r\n";
-    struct reply reply;
-    return span_starts_with(answer, stored) &&
-           reply_parse(&reply, span_after(answer, strlen(stored))) == REPLY_COMPLETE &&
-           reply.kind == REPLY_VALUE && text_to_u64(reply.cas, token);
-}
-
-static void warn_of_useless_token(const struct server *server, uint64_t token)
-{
-    if (token == 0)
-        log_limited("server %s has no CAS tokens, so the copies that it kept while it did not own "
-                    "their keys pass for current: flush it now, and run it without -C",
-                    server->address.text);
-    else if (tokens_are_chosen)
-        log_limited("clients choose CAS tokens with the flag E, so such items that server %s kept "
-                    "while it did not own their keys may pass for current: flush it now, or change "
-                    "servers with `handover` and `sweep`",
-                    server->address.text);
-}
-
-static void take_token(const struct script *script)
-{
-    struct handshake *handshake = script->handshake;
-    struct server *server = handshake->server;
-    struct span answer = answer_of(&script->call);
-    uint64_t token;
-    if (!find_token(answer, &token)) {
-        int line_length = (int)strcspn(answer.start, "\r\n");
-        /* In the second in which a delayed flush falls due, an item is stored and gone at once. */
-        if (!span_starts_with(answer, "STORED"))
-            log_limited(
-                "server %s does not store a small item (\"%.*s\"), so the keys that it has got "
-                "back miss until it does",
-                server->address.text, line_length, answer.start);
-        handshake->serial = 0;
-        return;
-    }
-    warn_of_useless_token(server, token);
-    if (!server_settle(server, handshake->endpoint_version, token, script->serial,
-                       script->call.queued_at))
-        handshake->serial = 0;
-}
-
-static void on_token(struct call *call)
-{
-    struct script *script = CONTAINER_OF(call, struct script, call);
-    if (call->outcome == OUTCOME_ANSWERED)
-        take_token(script);
-    script_free(script);
-}
-
-struct call *handshake_ask_token(struct handshake *handshake, uint32_t timeout)
-{
-    struct ledger *ledger = handshake->server->ledger;
-    handshake->serial = ledger->serial;
-    if (!ledger_has_watermarks(ledger))
-        return NULL;
-
-    char key[SCRATCH_KEY_SIZE];
-    char text[SCRIPT_SIZE];
-    make_scratch_key(key, "watermark");
-    snprintf(text, sizeof text, "set %s 0 %d 0\r\n\r\ngets %s\r\ndelete %s\r\n", key,
-             SCRATCH_SECONDS, key, key);
-    struct script *script = script_new(handshake, text, timeout, on_token);
-    script->serial = handshake->serial;
-    return &script->call;
 }

@@ -4,12 +4,10 @@
  * - whether the server reads meta commands as memcached does from 1.6.10 on. An older one runs the
  *   data block of `ms` as commands. Each connection asks, so a restart cannot go unnoticed.
  * - what time the server has, since it is the one that judges an expiry date.
- * - a fresh CAS token, while the server has watermarks. It settles those that are pending, and
- *   shows a restart.
  *
  * Each question is a script: a few commands and then `version`, whose reply ends the answer.
  *
- * twemproxy hangs up on the first two. A server that does so twice in a row, and then answers a
+ * twemproxy hangs up on both. A server that does so twice in a row, and then answers a
  * bare `version`, counts as one without meta commands.
  */
 #pragma once
@@ -37,7 +35,6 @@ struct handshake {
     uint64_t dialect_ends_at; /* if it was concluded from hang-ups; else 0 */
     struct server_time time;
     uint64_t time_read_at; /* or 0 */
-    uint64_t serial;       /* of the server's ledger, when a token was last asked for */
 };
 
 enum question handshake_next_question(const struct handshake *handshake, bool needs_dialect,
@@ -56,14 +53,3 @@ static inline struct server_time handshake_time(const struct handshake *handshak
     time.now += (int64_t)((clock_now() - handshake->time_read_at) / SECOND);
     return time;
 }
-
-/* A script too, or NULL if the server has no watermark after all. */
-struct call *handshake_ask_token(struct handshake *handshake, uint32_t timeout);
-
-static inline bool handshake_lacks_token(const struct handshake *handshake)
-{
-    return handshake->serial != handshake->server->ledger->serial;
-}
-
-/* Any thread. Call it when a client chooses an item's token, which no watermark can judge. */
-void handshakes_note_chosen_token(void);

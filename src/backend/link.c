@@ -32,7 +32,6 @@ struct link {
     struct matcher matcher;
     struct outbuf out;
 
-    uint64_t endpoint_hash;
     struct stream stream;
     struct dial *dial; /* that will give the stream, or NULL */
     struct event *readable;
@@ -58,7 +57,7 @@ static void finish_call(struct link *link, struct call *call, enum outcome outco
     call->outcome = (uint8_t)outcome;
     tally_add(&link->lane->queue_depth, UINT64_MAX);
     if (call->pinned)
-        pins_finish(&link->pins, link->server, call);
+        pins_finish(&link->pins, call);
     else
         call->done(call);
 }
@@ -93,7 +92,7 @@ static void disconnect(struct link *link, bool ended_by_server)
     loop_event_free(&link->readable);
     loop_event_free(&link->writable);
     if (!ended_by_server && link->reached && has_write(link->matcher.awaited.head))
-        abandoned_watch(link->server, stream_take_socket(&link->stream), link->endpoint_hash);
+        abandoned_watch(link->server, stream_take_socket(&link->stream));
     stream_close(&link->stream);
     dial_cancel(&link->dial);
     link->reached = link->proven = false;
@@ -192,12 +191,7 @@ static uint64_t earliest_deadline(const struct link *link)
     return earliest;
 }
 
-/*
- * Whether the server's name has left this connection's machine. Reads under a watermark then miss:
- * 1. A read is on its way to one machine when the server's name moves to another.
- * 2. That one settles the watermark, with a lower token.
- * 3. An old copy on the first machine now lies above it.
- */
+/* Whether the server's name has left this connection's machine. */
 static bool has_moved(const struct link *link)
 {
     return link->handshake.endpoint_version != link->server->endpoint_version;
@@ -219,10 +213,10 @@ static void deliver_replies(struct link *link)
     timing_note_round_trip(&link->timing, now - call->queued_at);
     link->proven = true;
     server_answered(link->server);
-    bool is_withheld = link->server->ledger->withheld;
+    bool is_withheld = ledger_withholds(link->server->ledger);
     while ((call = call_queue_pop(&link->matcher.answered))) {
         histogram_record(&link->lane->latency, now - call->queued_at);
-        if (is_withheld || (call->watermark && has_moved(link)))
+        if (is_withheld)
             distrust(call);
         link->expects_large_value = block_footprint(call->reply) > LARGE_VALUE;
         size_t size = block_footprint(call->reply) + block_footprint(call->value);
@@ -241,6 +235,7 @@ static bool read_once(struct link *link)
     /* What is read before a value's length is known has to be copied. */
     size_t limit = link->expects_large_value ? GLIMPSE : LOOP_SCRATCH_SIZE;
     ssize_t result = inflow_read(&matcher->value, &link->stream, limit, &received);
+    clock_refresh(); /* after the read: a lease has to cover the moment at which a write ran */
     if (result <= 0) {
         if (result != SOCKET_WOULD_BLOCK)
             on_connection_lost(link, result == SOCKET_CLOSED ? 0 : errno);
@@ -268,7 +263,6 @@ static void on_readable(int socket, short what, void *context)
 {
     (void)socket, (void)what;
     enum { READS_PER_PASS = 4 };
-    clock_refresh();
     for (int reads = 1; read_once(context) && reads < READS_PER_PASS;)
         reads++;
 }
@@ -347,7 +341,6 @@ static bool connect_link(struct link *link)
 {
     struct dialled dialled = dial_start(link->server, on_dialled, link);
     link->handshake.endpoint_version = dialled.endpoint_version;
-    link->endpoint_hash = dialled.endpoint_hash;
     link->timing.best_round_trip = UINT64_MAX;
     link->dial = dialled.dial;
     if (dialled.stream.socket >= 0)
@@ -383,18 +376,13 @@ static enum outcome vet(const struct link *link, struct call *call)
     const struct command *command = call->command;
     if (is_too_new(command, link->handshake.dialect) && !call_make_classic(call))
         return OUTCOME_TOO_OLD;
-    /* Its caller chose a watermark, or none, for the machine that the name pointed at before. */
-    if (call->returns != link->server->returns && command->key_length > 0 &&
-        command->traits & (TRAIT_READS | TRAIT_WRITES) && !(command->traits & TRAIT_OVERWRITES))
-        return OUTCOME_DOWN;
     return OUTCOME_ANSWERED;
 }
 
 /* Empties the batch onto `calls`, but for those that must not be sent, which go onto `refused`. */
 static void take_batch(struct link *link, struct call_queue *calls, struct call_queue *refused)
 {
-    if (link->server->returns == 0 &&
-        (!link->batch.has_meta || link->handshake.dialect == DIALECT_META)) {
+    if (!link->batch.has_meta || link->handshake.dialect == DIALECT_META) {
         batch_take(&link->batch, calls);
         return;
     }
@@ -443,10 +431,6 @@ static void flush(struct task *task)
 
     struct call_queue calls = {0};
     struct call_queue refused = {0};
-    struct call *script =
-        handshake_lacks_token(handshake) ? handshake_ask_token(handshake, link->timeout) : NULL;
-    if (script)
-        call_queue_push(&calls, script);
     if (question != QUESTION_NONE)
         call_queue_push(&calls, handshake_ask(handshake, question, link->timeout));
     else

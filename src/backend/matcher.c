@@ -21,8 +21,6 @@ static bool end_reply(struct matcher *matcher, const char *end)
     if (memcmp(end - 2, "\r\n", 2) != 0)
         return false;
     matcher->owes_end = call->kind == REPLY_VALUE && call->ends_line;
-    if (call->found_old)
-        call_make_miss(call);
     if (!(call->command->traits & TRAIT_FENCED))
         answer_first(matcher);
     return true;
@@ -66,20 +64,12 @@ static bool take_statistic(struct matcher *matcher, const struct reply *reply)
     return true;
 }
 
-static void judge(struct call *call, const struct reply *reply)
-{
-    uint64_t watermark = call->watermark->token_for_replies;
-    call->found_old = watermark > 0 && reply->item.cas <= watermark &&
-                      !reply_is_miss(reply->kind) && !reply_is_error(reply->kind);
-}
-
 /* Each of these two leaves room for the data block. */
 static struct block *keep_line(const struct call *call, const struct reply *reply)
 {
     size_t growth = reply->cas.length > 0 ? REPLY_GROWTH : 0;
     struct block *block = block_new(reply->line.length + growth + reply->data_length);
-    block->end = call_adds_token(call) ? reply_write_line_without_token(block->end, reply)
-                                       : reply_write_line(block->end, reply, call->cas_offset);
+    block->end = reply_write_line(block->end, reply, call->cas_offset);
     return block;
 }
 
@@ -100,8 +90,6 @@ static void begin_reply(struct call *call, const struct reply *reply)
     call->reply = packed ? pack(call, reply) : keep_line(call, reply);
     call->kind = (uint8_t)reply->kind;
     call->marked = reply->item.marked;
-    if (call->watermark)
-        judge(call, reply);
     if (call->fields) {
         *call->fields = reply->item;
         call->fields->line_length = (uint16_t)block_length(call->reply);
@@ -285,10 +273,8 @@ bool matcher_feed(struct matcher *matcher, size_t filled, struct span input)
 
 void matcher_reset(struct matcher *matcher)
 {
-    if (matcher->awaited.head) {
+    if (matcher->awaited.head)
         block_release(&matcher->awaited.head->reply);
-        matcher->awaited.head->found_old = false;
-    }
     block_release(&matcher->partial_line);
     matcher->value = (struct inflow){0};
     matcher->complaint[0] = '\0';

@@ -27,7 +27,7 @@ void pins_add(struct pins *pins, const struct server *server, struct call *calls
 }
 
 /* The lock goes last, so that the next job on the key finds the record of a failure. */
-void pins_finish(struct pins *pins, const struct server *server, struct call *call)
+void pins_finish(struct pins *pins, struct call *call)
 {
     struct pin *pin;
     STAILQ_FOREACH (pin, pins, entry)
@@ -35,7 +35,6 @@ void pins_finish(struct pins *pins, const struct server *server, struct call *ca
             break;
     STAILQ_REMOVE(pins, pin, pin, entry);
     call->pinned = false;
-    ledger_note_outdated_write(server->ledger);
     call->done(call);
     keylock_unpin(pin->lock);
     free(pin);

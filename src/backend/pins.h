@@ -20,4 +20,4 @@ void pins_add(struct pins *pins, const struct server *server, struct call *calls
               lock_finder *find_lock);
 
 /* Runs a pinned call's done(), and releases its lock. */
-void pins_finish(struct pins *pins, const struct server *server, struct call *call);
+void pins_finish(struct pins *pins, struct call *call);

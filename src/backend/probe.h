@@ -1,4 +1,4 @@
-/* The janitor's checks on a server: whether it answers, owes a flush, and can copy items. */
+/* The janitor's checks on a server: whether it answers, and can copy items. */
 #pragma once
 
 #include "cluster/server.h"

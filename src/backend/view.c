@@ -28,10 +28,8 @@ void views_set_thread_count(unsigned count)
 
 void views_announce(const struct snapshot *snapshot)
 {
-    if (!newest_snapshot) {
-        snapshot_begin(snapshot);
+    if (!newest_snapshot)
         agreement.generation = snapshot->generation;
-    }
     newest_snapshot = snapshot;
 }
 
@@ -98,19 +96,14 @@ void view_retire_unused(void)
     loop_defer(&retirement);
 }
 
-/* The last thread to adopt a snapshot begins it. The one that it held keeps those between alive. */
-static void agree(const struct snapshot *held, const struct snapshot *adopted)
+static void agree(const struct snapshot *adopted)
 {
     pthread_mutex_lock(&agreement.mutex);
     agreement.adopted_by[loop_index()] = adopted->generation;
     uint64_t agreed = UINT64_MAX;
     for (unsigned i = 0; i < thread_count; i++)
         agreed = MIN(agreed, agreement.adopted_by[i]);
-    while (held && agreement.generation < agreed) {
-        held = held->successor;
-        snapshot_begin(held);
-        agreement.generation = held->generation;
-    }
+    agreement.generation = MAX(agreement.generation, agreed);
     pthread_mutex_unlock(&agreement.mutex);
 }
 
@@ -132,14 +125,6 @@ static bool find_lock_if_rerouted(const struct server *server, const struct comm
     return !pool || !view_is_agreed(current_view, pool);
 }
 
-static void set_lanes(const struct snapshot *held, const struct snapshot *adopted)
-{
-    for (size_t i = 0; held && i < held->server_count; i++)
-        held->servers[i]->lanes[loop_index()].regained = NULL;
-    for (size_t i = 0; i < adopted->server_count; i++)
-        adopted->servers[i]->lanes[loop_index()].regained = &adopted->regained[i];
-}
-
 void view_watch(void (*watcher)(const struct view *left))
 {
     on_left = watcher;
@@ -148,18 +133,14 @@ void view_watch(void (*watcher)(const struct view *left))
 void view_adopt(const struct snapshot *snapshot)
 {
     const struct view *left = current_view;
-    const struct snapshot *held = current_view ? current_view->snapshot : NULL;
     struct view *view = xmalloc(sizeof *view);
     *view = (struct view){.snapshot = snapshot, .layout = snapshot->layout, .users = 1};
     for (size_t i = 0; i < view->layout->pool_count; i++) {
         const struct pool *pool = &view->layout->pools[i];
         view->has_policies |= snapshot->handovers[i].progress || pool->config->replicas > 1 ||
-                              pool->config->hot_cache ||
-                              (snapshot->shared && pool->config->failover) ||
-                              !view_is_settled(view, pool);
+                              pool->config->hot_cache || !view_is_settled(view, pool);
     }
     links_seal(); /* a key's position may differ from here on */
-    set_lanes(held, snapshot);
 
     if (current_view) {
         current_view->newer = view;
@@ -171,7 +152,7 @@ void view_adopt(const struct snapshot *snapshot)
     links_pin_writes(find_lock_if_rerouted);
     if (left && on_left)
         on_left(left);
-    agree(held, snapshot);
+    agree(snapshot);
     view_retire_unused();
 }
 

@@ -50,22 +50,6 @@ static inline bool view_is_agreed(const struct view *view, const struct pool *po
 bool view_is_stray(const struct view *view, const struct server *server,
                    const struct command *command);
 
-/* By the current view: the watermark that the server's copy of the key must lie above, or NULL. */
-static inline const struct watermark *view_watermark(const struct server *server, uint32_t space,
-                                                     const char *key, size_t length)
-{
-    const struct ledger *ledger = server->ledger;
-    if (ledger->serial == 0)
-        return NULL;
-    /* A thread that is ending has no view, and its jobs only unwind. */
-    const struct regained *regained = current_view ? server->lanes[loop_index()].regained : NULL;
-    return watermark_higher(
-        &ledger->blanket,
-        regained && regained->ledger == ledger
-            ? regained_watermark(regained, current_view->layout, space, key, length)
-            : NULL);
-}
-
 /* Makes `snapshot` this thread's current one. */
 void view_adopt(const struct snapshot *snapshot);
 

@@ -1,7 +1,6 @@
 #include <stdio.h>
 
 #include "cli/commands.h"
-#include "cli/passes.h"
 #include "config/load.h"
 
 static void print_summary(const char *path, const struct config *config)
@@ -15,20 +14,6 @@ static void print_summary(const char *path, const struct config *config)
     printf("%s: ok, %zu pool%s, %zu server%s%s\n", path, config->pool_count,
            config->pool_count == 1 ? "" : "s", servers, servers == 1 ? "" : "s",
            discovers ? " and those that DNS gives" : "");
-}
-
-static bool check_peer(const char *path, struct config *config)
-{
-    if (!config->handover_with)
-        return true;
-    struct config *peer = cli_load_config(config->handover_with);
-    if (!peer)
-        return false;
-    struct config_report report = {0};
-    passes_check(path, config, peer, &report);
-    cli_print_report(&report, true);
-    config_release(peer);
-    return true;
 }
 
 int cli_check(int argc, char **argv)
@@ -46,12 +31,7 @@ int cli_check(int argc, char **argv)
     if (!config)
         return STATUS_FAILURE;
 
-    bool valid = check_peer(path, config);
-    if (valid)
-        print_summary(path, config);
-    else
-        fprintf(stderr, "%s:%d: handover_with names that file: mend it, or remove this line\n",
-                path, config->handover_with_line);
+    print_summary(path, config);
     config_release(config);
-    return valid ? STATUS_SUCCESS : STATUS_FAILURE;
+    return STATUS_SUCCESS;
 }

@@ -27,38 +27,16 @@ static bool has_settings(const struct server *server, const struct encoder *sett
            memcmp(server->access_settings.bytes, settings->bytes, settings->length) == 0;
 }
 
-/* A group's placement may have servers from before or after this proxy's file, or whole pools. */
-static bool file_speaks_for(const struct server *server, const struct pool *pool,
-                            const struct config *file)
-{
-    const struct pool_config *own = config_pool_named(file, pool->config->name);
-    if (!own)
-        return false;
-    for (size_t i = 0; i < own->server_count; i++)
-        if (strcmp(own->servers[i].address.text, server->address.text) == 0)
-            return true;
-    if (own->discover && pool->config->discover &&
-        strcmp(own->discover->text, pool->config->discover->text) == 0)
-        return true;
-    /* The same files, read again: a renewed certificate is for all of the pool's servers. */
-    struct encoder settings = {0};
-    access_settings_encode(&settings, own);
-    bool same = has_settings(server, &settings);
-    encoder_free(&settings);
-    return same;
-}
-
 static void assign_in(const struct layout *layout, bool with_tls)
 {
-    const struct config *file = layout->config->origin;
     for (const struct pool *pool = layout->pools; pool < layout->pools + layout->pool_count;
          pool++) {
         if (access_has_tls(pool->config->access) != with_tls)
             continue;
         for (size_t i = 0; i < pool->member_count; i++) {
             struct server *server = pool->members[i].server;
-            if (server->access_round != current_round &&
-                (!file || file_speaks_for(server, pool, file)))
+            server->is_trusted = true;
+            if (server->access_round != current_round)
                 assign(server, pool, current_round);
         }
     }
@@ -102,20 +80,12 @@ static void offer(struct server *server, const struct pool *pool)
         assign(server, pool, ROUND_OFFERED);
 }
 
-void accesses_assign(struct routing now, const struct layout *peer)
+void accesses_assign(const struct layout *wanted)
 {
     current_round++;
     /* `discover` can give two pools one server. Neither's keys must then lose their TLS. */
-    assign_in(now.layout, true);
-    assign_in(now.layout, false);
-    if (peer) {
-        assign_in(peer, true);
-        assign_in(peer, false);
-    }
-    accesses_complete(now.layout);
-    for (size_t i = 0; i < now.layout->pool_count; i++)
-        for (size_t j = 0; j < now.handovers[i].server_count; j++)
-            offer(now.handovers[i].servers[j], &now.layout->pools[i]);
+    assign_in(wanted, true);
+    assign_in(wanted, false);
 }
 
 void accesses_complete(const struct layout *layout)

@@ -4,17 +4,16 @@
  */
 #pragma once
 
-#include "cluster/handover.h"
+#include "cluster/layout.h"
+
+/* Main thread. Each server of the layout gets the settings of its pool, and is trusted. */
+void accesses_assign(const struct layout *wanted);
 
 /*
- * Main thread. A server gets the settings of its pool in `now`, or else in `peer`, which may be
- * NULL. One that has left keeps what it had, since a hand-over may be from plain servers to TLS
- * ones. So does a group's server that this proxy's file lacks. After a restart, such a server's
- * stored settings are loaded again. Without any, it gets those of the pool that hands over.
+ * Main thread. For servers that only a map names. One that has left the file keeps what it had,
+ * since a hand-over may be from plain servers to TLS ones. After a restart its stored settings are
+ * loaded again. Without any, it gets those of its pool.
  */
-void accesses_assign(struct routing now, const struct layout *peer);
-
-/* Main thread. For the servers of a layout that are still without. */
 void accesses_complete(const struct layout *layout);
 
 /*

@@ -68,7 +68,7 @@ static uint64_t layout_prefix_fingerprint(const struct layout *layout)
     return sum;
 }
 
-/* A group may route by a placement in which this file's mirror is missing, or serves clients. */
+/* A layout may lack the file's mirror, if it is one of a hand-over. */
 static struct pool *find_mirror(struct layout *layout, const struct pool *source)
 {
     const struct config *file = layout->config->origin ? layout->config->origin : layout->config;
@@ -78,21 +78,13 @@ static struct pool *find_mirror(struct layout *layout, const struct pool *source
     return fits ? &layout->pools[mirror->index] : NULL;
 }
 
-/* Other proxies' writes race with this one's at the mirror, or never go there. */
-static bool has_other_writers(const struct config *config)
-{
-    return config->origin || config->handover_with;
-}
-
 static void link_pair(const struct layout *layout, struct pool *source, struct pool *mirror)
 {
     struct mirroring *mirroring = &mirror->mirroring;
     source->mirror = mirror;
     mirror->mirror_of = source;
     mirroring->share = source->config->mirror_share;
-    mirroring->kept_share = has_other_writers(layout->config) ? 0 : mirroring->share;
-    const uint64_t parts[] = {source->space, layout->prefix_fingerprint, mirroring->share,
-                              mirroring->kept_share};
+    const uint64_t parts[] = {source->space, layout->prefix_fingerprint, mirroring->share};
     mirroring->fingerprint = XXH3_64bits(parts, sizeof parts);
 }
 

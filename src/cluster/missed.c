@@ -8,12 +8,12 @@
 #include <xxhash.h>
 
 #include "base/alloc.h"
-#include "cluster/bell.h"
+#include "cluster/lease.h"
 #include "cluster/observer.h"
 
 /* A record's share of malloc's bookkeeping and of the buckets. */
 enum { RECORD_OVERHEAD = 28, FIRST_BUCKET_COUNT = 64 };
-enum { RESERVE_SHARE = 16, BUCKETS_WORTH_RETURNING = 1 << 14, BUCKETS_PER_STEP = 2048 };
+enum { BUCKETS_WORTH_RETURNING = 1 << 14, BUCKETS_PER_STEP = 2048 };
 
 struct missed_key {
     struct missed_key *next;
@@ -39,11 +39,6 @@ size_t missed_bytes(void)
 bool missed_half_full(void)
 {
     return bytes_used > bytes_limit / 2;
-}
-
-bool missed_nearly_full(void)
-{
-    return bytes_used > bytes_limit - bytes_limit / RESERVE_SHARE;
 }
 
 static size_t cost_of(size_t key_length)
@@ -141,35 +136,28 @@ static struct missed_key *insert(struct missed *missed, const char *key, size_t 
     return entry;
 }
 
-static bool differ(const struct missed_record *a, const struct missed_record *b)
-{
-    return a->stand_in != b->stand_in || a->expires_by != b->expires_by ||
-           a->everywhere != b->everywhere;
-}
-
-bool missed_add(struct missed *missed, const char *key, size_t length, struct missed_record record,
-                uint32_t *displaced)
+bool missed_add(struct missed *missed, const char *key, size_t length, struct missed_record record)
 {
     pthread_mutex_lock(&missed->mutex);
     if (missed->is_closed) {
         pthread_mutex_unlock(&missed->mutex);
-        *displaced = 0;
         return true;
     }
     struct missed_key **link = search(missed, key, length);
     struct missed_key *entry = link ? *link : insert(missed, key, length);
-    *displaced = entry ? entry->record.stand_in : 0;
-    if (link && entry)
+    if (link && entry) {
         record.expires_by = MIN(record.expires_by, entry->record.expires_by);
+        record.origin = record.origin == MISSED_COPY ? entry->record.origin : record.origin;
+    }
     record.stamp = ++missed->last_stamp;
-    if (observer && missed->is_observed && entry && (!link || differ(&record, &entry->record)))
+    if (observer && entry && (!link || record.expires_by != entry->record.expires_by))
         observer->record(missed, key, length, &record);
     if (entry)
         entry->record = record;
-    bool is_first = missed->is_observed && !link && missed->count == 1;
+    bool is_first = !link && missed->count == 1;
     pthread_mutex_unlock(&missed->mutex);
     if (is_first)
-        bell_ring();
+        leases_wake();
     return entry != NULL;
 }
 
@@ -191,7 +179,7 @@ void missed_remove(struct missed *missed, const char *key, size_t length, uint32
     pthread_mutex_lock(&missed->mutex);
     struct missed_key **link = search(missed, key, length);
     if (link && (*link)->record.stamp == stamp) {
-        if (observer && missed->is_observed)
+        if (observer)
             observer->record(missed, key, length, NULL);
         missed->removals++;
         unlink_key(missed, link);
@@ -217,10 +205,8 @@ void missed_visit(struct missed *missed, size_t wanted, missed_visitor *visit, v
     pthread_mutex_unlock(&missed->mutex);
 }
 
-void missed_drain(struct missed *missed, missed_visitor *visit, void *context)
+void missed_drain(struct missed *missed)
 {
-    if (missed->count == 0)
-        return;
     pthread_mutex_lock(&missed->mutex);
     struct missed drained = {
         .count = missed->count, .buckets = missed->buckets, .bucket_count = missed->bucket_count};
@@ -228,12 +214,6 @@ void missed_drain(struct missed *missed, missed_visitor *visit, void *context)
     missed->count = missed->bucket_count = 0;
     missed->buckets = NULL;
     pthread_mutex_unlock(&missed->mutex);
-    for (size_t i = 0; visit && i < drained.bucket_count; i++) {
-        for (struct missed_key *entry; (entry = drained.buckets[i]);) {
-            visit(entry->key, entry->length, entry->record, context);
-            unlink_key(&drained, &drained.buckets[i]);
-        }
-    }
     clear(&drained);
 }
 

@@ -19,18 +19,21 @@ struct missed {
     size_t cursor;
     _Atomic uint32_t last_stamp;
     _Atomic uint32_t removals; /* rises before a record goes */
-    bool is_observed;          /* it is a ledger's: see observer.h */
     _Atomic bool is_closed;    /* no server has it any more, so it forgets what it is given */
 };
 
+enum missed_origin {
+    MISSED_OWN,     /* a client of this proxy: the others have to hear of it */
+    MISSED_RELAYED, /* a list on the servers */
+    MISSED_COPY,    /* a copy of an item that no client has changed */
+};
+
 struct missed_record {
-    uint32_t stamp;    /* changes each time the key is recorded */
-    uint32_t stand_in; /* the id of the server that took the write instead, or 0 */
-    uint32_t space;    /* of the key: see layout.h */
+    uint32_t stamp; /* changes each time the key is recorded */
+    uint32_t space; /* of the key: see layout.h */
     /* If all that it missed were touches: the Unix time by which the item should expire. Else 0. */
     uint32_t expires_by;
-    /* A delete that another proxy may have undone, by copying the item from this server. */
-    bool everywhere;
+    enum missed_origin origin;
 };
 
 void missed_init(struct missed *missed);
@@ -42,15 +45,8 @@ size_t missed_bytes(void);
 
 bool missed_half_full(void);
 
-/* Whether only a small reserve is left. */
-bool missed_nearly_full(void);
-
-/*
- * Records the key, with a stamp of its own. False when the records are full. `*displaced` gets the
- * key's earlier stand-in, or 0.
- */
-bool missed_add(struct missed *missed, const char *key, size_t length, struct missed_record record,
-                uint32_t *displaced);
+/* Records the key, with a stamp of its own. False when the records are full. */
+bool missed_add(struct missed *missed, const char *key, size_t length, struct missed_record record);
 
 bool missed_find(struct missed *missed, const char *key, size_t length,
                  struct missed_record *record);
@@ -64,8 +60,8 @@ typedef void missed_visitor(const char *key, size_t length, struct missed_record
 /* Calls `visit`, under the lock, on about `wanted` keys, going on from where it last stopped. */
 void missed_visit(struct missed *missed, size_t wanted, missed_visitor *visit, void *context);
 
-/* Empties it, and then calls `visit`, unless that is NULL, on each key that it had. */
-void missed_drain(struct missed *missed, missed_visitor *visit, void *context);
+/* Forgets every key, without a word to the observer. */
+void missed_drain(struct missed *missed);
 
 /*
  * One short step of a walk that starts with `*cursor` at 0, and is over when this returns false. It

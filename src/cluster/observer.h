@@ -1,7 +1,7 @@
 /*
  * Tells whoever keeps state across a restart of each change to it. Any thread may report. A change
  * is reported under the lock that guards it, and before another thread can act on it. Otherwise:
- * 1. one thread makes a server owe a flush;
+ * 1. one thread loses track of a server's missed writes;
  * 2. another sees that, so it notes nothing for its own failed write, and answers its client;
  * 3. the process is killed before the first thread has reported.
  */
@@ -16,22 +16,16 @@ struct ledger;
 struct missed;
 struct missed_record;
 struct server;
-struct watermark;
 
 struct observer {
     /* `record` is NULL when the key is no longer on record. */
     void (*record)(const struct missed *missed, const char *key, size_t length,
                    const struct missed_record *record);
-    void (*watermark)(const struct ledger *ledger, const struct watermark *watermark,
-                      uint64_t token);
-    void (*debt)(const struct ledger *ledger, bool owes_flush);
-    void (*delayed_flush)(uint64_t due);
-    void (*unwatched)(uint64_t endpoint_hash, bool is_unwatched);
+    void (*loss)(const struct ledger *ledger, bool is_untold);
 
     /* Main thread. */
     void (*server)(const struct server *server, const struct ledger *ledger,
                    const struct endpoint *endpoint);
-    void (*new_endpoint)(const struct server *server, uint64_t endpoint_hash);
 
     /* Returns once all that any thread has reported would outlive the process. */
     void (*commit)(void);

@@ -5,6 +5,8 @@
 #include <xxhash.h>
 
 #include "base/alloc.h"
+#include "cluster/lease.h"
+#include "cluster/rings.h"
 
 enum { CAS_OFFSET_BITS = 52 };
 
@@ -79,7 +81,7 @@ static void pool_build_ring(struct pool *pool)
     struct ring_node *nodes = xcalloc(pool->member_count, sizeof *nodes);
     for (size_t i = 0; i < pool->member_count; i++)
         nodes[i] = (struct ring_node){pool->members[i].name, pool->members[i].weight};
-    pool->ring = ring_build(&pool->config->placement, nodes, pool->member_count);
+    pool->ring = rings_acquire(&pool->config->placement, nodes, pool->member_count);
     free(nodes);
 }
 
@@ -151,6 +153,7 @@ void pool_init(struct pool *pool, const struct pool_config *config,
 {
     size_t found = discovered ? discovered->count : 0;
     pool->config = config;
+    pool->lease = &lease_for_ever;
     pool->space = config_pool_space(config->name);
     pool->lock_space = config->port_only ? pool->space : 0;
     pool->undiscovered = config->discover && !discovered;
@@ -175,5 +178,5 @@ void pool_destroy(struct pool *pool)
     for (size_t i = 0; i < pool->member_count; i++)
         free(pool->members[i].name);
     free(pool->members);
-    ring_free(pool->ring);
+    rings_release(pool->ring);
 }

@@ -3,6 +3,7 @@
 
 #include "config/config.h"
 
+struct lease;
 struct mirror_counts;
 struct server;
 
@@ -22,14 +23,16 @@ struct member {
 /* Of a pool that is a mirror, and else zeros: see mirror.h. */
 struct mirroring {
     unsigned share;               /* of the source's keys, out of SHARE_UNIT */
-    unsigned kept_share;          /* the same, or 0 if other proxies write too */
-    uint64_t fingerprint;         /* of those, the source's name and the layout's prefixes */
+    uint64_t fingerprint;         /* of that, the source's name and the layout's prefixes */
+    bool is_in_use;               /* clients use one of its servers; set by snapshot_create() */
     size_t bytes_max;             /* in its queue */
     struct mirror_counts *counts; /* set by snapshot_create() */
 };
 
 struct pool {
     const struct pool_config *config;
+    struct lease *lease; /* of its domain: see lease.h */
+    uint64_t term;
     size_t index;              /* in layout->pools */
     uint32_t space;            /* see layout.h */
     uint32_t lock_space;       /* at first its space if only its ports reach it, and else 0 */
@@ -42,6 +45,7 @@ struct pool {
     bool looks_ahead;     /* hashing a key twice costs less than waiting for its part of the ring */
     bool undiscovered;    /* it has `discover`, and the layout was built without asking DNS */
     uint64_t fingerprint; /* equal when two pools send every key to the same addresses */
+    uint32_t change;      /* the map's id for the last change of its placement */
     const struct pool *mirror_of; /* or NULL */
     struct mirroring mirroring;
 };

@@ -8,10 +8,8 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/log.h"
-#include "cluster/bell.h"
-#include "cluster/known.h"
+#include "cluster/lease.h"
 #include "cluster/observer.h"
-#include "cluster/unwatched.h"
 
 enum { FAILURES_UNTIL_DOWN = 3 };
 
@@ -161,11 +159,8 @@ void server_release(struct server *server)
     if (--server->references > 0)
         return;
     LIST_REMOVE(server, registry);
-    if (!is_in_use(server->ledger)) {
-        missed_drain(&server->ledger->missed, NULL, NULL);
-        if (server->ledger->inherited)
-            unwatched_add(server->endpoint_hash);
-    }
+    if (!is_in_use(server->ledger))
+        missed_drain(&server->ledger->missed);
     ledger_release(server->ledger);
     for (size_t i = 0; i < server->former_ledger_count; i++)
         ledger_release(server->former_ledgers[i]);
@@ -195,23 +190,15 @@ static struct ledger *ledger_after_move(const struct server *server, uint64_t ha
 static void change_ledger(struct server *server, struct ledger *ledger)
 {
     struct ledger *former = server->ledger;
-    ledger_arm(ledger, &ledger->blanket);
-    ledger_arm(former, &former->blanket);
-    ledger->in_service = true;
     if (observer)
         observer->server(server, ledger, &server->endpoint);
     server->former_ledgers = xreallocarray(server->former_ledgers, server->former_ledger_count + 1,
                                            sizeof(struct ledger *));
     server->former_ledgers[server->former_ledger_count++] = former;
     server->ledger = ledger;
-    /* Those records are also what recalls the copies that stand-ins took for this server. */
-    const struct server *other;
-    LIST_FOREACH (other, &registry, registry)
-        if (former->missed.count > 0)
-            ledger_note_outdated_write(other->ledger);
     if (!is_in_use(former)) {
         former->missed.is_closed = true; /* a worker may have picked it just before the move */
-        missed_drain(&former->missed, NULL, NULL);
+        missed_drain(&former->missed);
     }
 }
 
@@ -220,25 +207,15 @@ void server_set_endpoint(struct server *server, const struct endpoint *endpoint)
     uint64_t hash = server_hash_endpoint(endpoint);
     if (server->endpoint_version && hash == server->endpoint_hash)
         return;
-    /* A machine that was in use before has missed every write since. A new one is trusted. */
-    bool known = known_add(hash);
-    if (observer && !known)
-        observer->new_endpoint(server, hash);
-    struct ledger *former = server->ledger;
     struct ledger *ledger = ledger_after_move(server, hash);
-    if (server->endpoint_version && former->abandoned > 0)
-        unwatched_add(server->endpoint_hash);
+    /* The machine that a name moves to has missed every write under that name. */
+    if (server->endpoint_version)
+        ledger_lose_track(ledger ? ledger : server->ledger);
     pthread_mutex_lock(&server->mutex);
     if (ledger)
         change_ledger(server, ledger);
-    else if (known)
-        ledger_arm(former, &former->blanket);
-    if (ledger || known)
-        server->returns++;
     move_to(server, endpoint, hash);
-    server_inherit_doubt(server);
     pthread_mutex_unlock(&server->mutex);
-    ledger_pass_on_delayed_flush(former, server->ledger);
 }
 
 void server_set_access(struct server *server, struct access *access)
@@ -250,26 +227,6 @@ void server_set_access(struct server *server, struct access *access)
         server->endpoint_version++;
     pthread_mutex_unlock(&server->mutex);
     access_release(former);
-}
-
-void server_inherit_doubt(struct server *server)
-{
-    if (!unwatched_take(server->endpoint_hash))
-        return;
-    struct ledger *ledger = server->ledger;
-    server->answering_since = 0;
-    ledger_inherit_abandoned(ledger);
-    ledger_arm(ledger, &ledger->blanket);
-}
-
-bool server_settle(struct server *server, unsigned endpoint_version, uint64_t token,
-                   uint64_t serial, uint64_t asked_at)
-{
-    pthread_mutex_lock(&server->mutex);
-    bool settled = endpoint_version == server->endpoint_version &&
-                   ledger_settle(server->ledger, token, serial, asked_at);
-    pthread_mutex_unlock(&server->mutex);
-    return settled;
 }
 
 unsigned server_get_endpoint(struct server *server, struct endpoint *endpoint)
@@ -325,18 +282,17 @@ static bool set_health(struct server *server, const char *cause)
 void server_failed(struct server *server, unsigned failures, const char *cause)
 {
     server->answering_since = 0;
-    server->troubled_at = clock_now();
     if (atomic_fetch_add(&server->failures, failures) + failures >= FAILURES_UNTIL_DOWN &&
-        set_health(server, cause)) {
-        bell_ring();
+        set_health(server, cause))
         log_warning("server %s is down: %s", server->address.text, cause);
-    }
 }
 
 void server_mark_up(struct server *server)
 {
-    if (server->down && set_health(server, NULL))
+    if (server->down && set_health(server, NULL)) {
         log_info("server %s is up", server->address.text);
+        leases_wake();
+    }
 }
 
 /* The new version ends the connections that there are, and later brings on a probe. */

@@ -10,14 +10,11 @@
 #include "protocol/codec.h"
 #include "stats/counters.h"
 
-struct debt;
 struct link;
-struct regained;
 
 /* One thread's dealings with the server. Only that thread writes it. */
 struct lane {
     _Alignas(64) struct link *link;
-    const struct regained *regained; /* under that thread's current snapshot */
     tally requests;
     tally errors; /* requests that got no reply, for any cause */
     tally timeouts;
@@ -32,16 +29,12 @@ struct lane {
 /* The janitor's own notes on the server. */
 struct upkeep {
     uint64_t probe_at;
-    uint64_t probed_at;
     uint64_t backoff;
-    uint64_t flush_at; /* after a refusal */
     unsigned good_probes;
     unsigned endpoint_version;
-    uint64_t ledger_serial;
     size_t keys_invalidating;
     size_t keys_dirty; /* when that round of invalidating began */
     bool probing;
-    bool flushing;
     bool too_old_logged;
 };
 
@@ -55,18 +48,14 @@ struct server {
     struct lane *lanes;
     struct ledger *_Atomic ledger;
     _Atomic bool down;
+    _Atomic bool is_trusted;   /* this proxy's file has named it, or it has shown the pool's map */
+    _Atomic bool is_contested; /* it shows another pool's map */
     _Atomic unsigned failures;
     _Atomic unsigned endpoint_version; /* 0 until the name has resolved; rises with `access` too */
-    _Atomic uint8_t returns; /* counts the moves to an endpoint that may hold old copies */
     _Atomic uint64_t endpoint_hash;
 
     _Atomic uint64_t answering_since; /* the first good probe since the last failure, or 0 */
-
-    /* For a group. */
-    _Atomic uint64_t troubled_at;   /* when it last failed, or kept a probe waiting */
-    _Atomic bool watched;           /* some member has missed writes here, so probes are frequent */
-    _Atomic bool reached_by_others; /* it fails for this proxy alone */
-    struct debt *debt;              /* the main thread's */
+    _Atomic bool reached_by_others;   /* it fails for this proxy alone */
 
     uint32_t id; /* never 0, never reused */
     struct address address;
@@ -125,19 +114,12 @@ void server_unbar(struct server *server);
 
 uint64_t server_hash_endpoint(const struct endpoint *endpoint);
 
-/* Takes over the doubt about its machine, if another server has left one: see unwatched.h. */
-void server_inherit_doubt(struct server *server);
-
 /* Returns the endpoint's version, which is 0 when there is none yet. */
 unsigned server_get_endpoint(struct server *server, struct endpoint *endpoint);
 
 /* The same, with the access that goes with it, for the caller to release. 0 while barred. */
 unsigned server_get_way_in(struct server *server, struct endpoint *endpoint,
                            struct access **access);
-
-/* ledger_settle(), unless the token came from an endpoint that the server has left since. */
-bool server_settle(struct server *server, unsigned endpoint_version, uint64_t token,
-                   uint64_t serial, uint64_t asked_at);
 
 /* Adds up the workers' lanes, leaving out the janitor's probes and sweeps. */
 void server_sum_lanes(const struct server *server, struct lane *total);
@@ -162,5 +144,5 @@ static inline bool server_is_same(const struct server *a, const struct server *b
 
 static inline bool server_is_up(const struct server *server)
 {
-    return !server->down && !server->ledger->owes_flush;
+    return !server->down && server->is_trusted && !server->is_contested;
 }

@@ -4,8 +4,8 @@
 #include <sys/param.h>
 
 #include "base/alloc.h"
+#include "base/clock.h"
 #include "cluster/accesses.h"
-#include "cluster/mirror.h"
 #include "cluster/mirror_counts.h"
 
 /* Takes over a reference to `server`. */
@@ -21,13 +21,9 @@ static void hold_members(struct snapshot *snapshot, const struct layout *layout)
     for (size_t i = 0; i < layout->pool_count; i++) {
         for (size_t j = 0; j < layout->pools[i].member_count; j++) {
             struct member *member = &layout->pools[i].members[j];
-            struct server *server = server_acquire(&member->address);
-            /* Workers may be reading a layout that is bound already. */
-            if (member->server != server) {
-                member->server = server;
-                member->ledger_id = server->ledger->id;
-            }
-            hold(snapshot, server);
+            member->server = server_acquire(&member->address);
+            member->ledger_id = member->server->ledger->id;
+            hold(snapshot, member->server);
         }
     }
 }
@@ -73,17 +69,6 @@ static bool is_used_by(const struct snapshot *snapshot, const struct server *ser
     return false;
 }
 
-/* Whether clients have come to use a server of the mirror, or have ceased to. */
-static bool changes_hands(const struct snapshot *snapshot, const struct pool *mirror,
-                          const struct snapshot *before)
-{
-    for (size_t i = 0; i < mirror->member_count; i++)
-        if (is_used_by(snapshot, mirror->members[i].server, false) !=
-            is_used_by(before, mirror->members[i].server, false))
-            return true;
-    return false;
-}
-
 /* NULL unless requests of `pool` reach the servers just as they did in its namesake. */
 static const struct pool *unchanged_namesake(const struct snapshot *snapshot,
                                              const struct pool *pool, const struct snapshot *before)
@@ -93,9 +78,8 @@ static const struct pool *unchanged_namesake(const struct snapshot *snapshot,
     const struct pool *namesake = layout_pool_named(before->layout, pool->config->name);
     bool unchanged =
         snapshot->handovers[pool->index].progress == before->handovers[namesake->index].progress &&
-        !pool->config->failover == !namesake->config->failover &&
         pool->mirroring.fingerprint == namesake->mirroring.fingerprint &&
-        !(pool->mirror_of && changes_hands(snapshot, pool, before));
+        pool->mirroring.is_in_use == namesake->mirroring.is_in_use;
     return unchanged ? namesake : NULL;
 }
 
@@ -108,165 +92,6 @@ static void find_reroutings(struct snapshot *snapshot, const struct snapshot *be
         snapshot->rerouted_at[i] =
             namesake ? before->rerouted_at[namesake->index] : snapshot->generation;
     }
-}
-
-static struct regained *regained_of(const struct snapshot *snapshot, const struct server *server)
-{
-    size_t index = index_of(snapshot, server->id);
-    return index == SIZE_MAX ? NULL : &snapshot->regained[index];
-}
-
-/* Finds it under an alias too. */
-static const struct regained *earlier_regained(const struct snapshot *before,
-                                               const struct server *server)
-{
-    size_t own = index_of(before, server->id);
-    if (own != SIZE_MAX)
-        return &before->regained[own];
-    for (size_t i = 0; i < before->server_count; i++)
-        if (before->regained[i].ledger == server->ledger)
-            return &before->regained[i];
-    return NULL;
-}
-
-/* `gainers` has a flag for each server of the snapshot. */
-static void find_gainers(const struct snapshot *snapshot, const struct era *ended,
-                         const struct layout *layout, bool *gainers)
-{
-    for (const struct pool *pool = layout->pools; pool < layout->pools + layout->pool_count;
-         pool++) {
-        bool *gains = xcalloc(pool->member_count, sizeof *gains);
-        era_find_gains(ended, layout, pool, gains);
-        for (size_t i = 0; i < pool->member_count; i++)
-            gainers[index_of(snapshot, pool->members[i].server->id)] |= gains[i];
-        free(gains);
-    }
-}
-
-static void note_parts_in(const struct snapshot *snapshot, const struct pool *pool, bool rerouted)
-{
-    for (size_t i = 0; i < pool->member_count; i++) {
-        struct regained *regained = regained_of(snapshot, pool->members[i].server);
-        regained->rerouted |= rerouted;
-        regained->may_stand_in |= pool->config->failover > 0;
-    }
-}
-
-static void note_former_parts(const struct snapshot *snapshot, const struct snapshot *before)
-{
-    const struct layout *layout = before->layout;
-    for (const struct pool *pool = layout->pools; pool < layout->pools + layout->pool_count;
-         pool++) {
-        const struct pool *namesake = layout_pool_named(snapshot->layout, pool->config->name);
-        bool rerouted = !namesake || snapshot->rerouted_at[namesake->index] == snapshot->generation;
-        for (size_t i = 0; i < pool->member_count; i++) {
-            struct regained *regained = regained_of(snapshot, pool->members[i].server);
-            if (regained) {
-                regained->rerouted |= rerouted;
-                regained->stood_in |= pool->config->failover > 0;
-            }
-        }
-    }
-}
-
-static void log_promotion(const struct pool *pool, enum mirror_turn turn,
-                          const struct snapshot *before)
-{
-    const struct pool *former = layout_pool_in_space(before->layout, pool->space);
-    if (turn == MIRROR_GAINS && former->mirroring.kept_share > 0)
-        log_info("pool %s is a mirror no longer: it keeps its items, but for those whose writes "
-                 "it has missed",
-                 pool->config->name);
-    else
-        log_warning("pool %s is a mirror no longer, and may miss writes that went to pool %s: "
-                    "all that it holds now counts as absent",
-                    pool->config->name, former->mirror_of->config->name);
-}
-
-/* What the server has to hide for the sake of a pool that is a mirror, or was one. */
-static enum mirror_turn turn_of_server(const struct snapshot *snapshot,
-                                       const struct snapshot *before, const struct pool *pool,
-                                       enum mirror_turn turn, struct server *server)
-{
-    if (snapshot->shared) {
-        /* The group's own marks follow its placement, of which `listen` lines are no part. */
-        if (!pool->mirror_of && config_has_port(snapshot->layout->config, pool->config->name))
-            ledger_lose_track(server->ledger);
-        return MIRROR_AS_BEFORE;
-    }
-    if (!pool->mirror_of)
-        return turn;
-    if (is_used_by(snapshot, server, false) && (!before || is_used_by(before, server, false)))
-        return MIN(turn, MIRROR_GAINS);
-    /* A mirror adopts nothing: its items must be the source's. */
-    return server->ledger->in_service ? turn : MIRROR_AFRESH;
-}
-
-/* `turns` has one for each server of the snapshot. */
-static void find_mirror_turns(const struct snapshot *snapshot, const struct snapshot *before,
-                              enum mirror_turn *turns)
-{
-    const struct layout *layout = snapshot->layout;
-    for (const struct pool *pool = layout->pools; pool < layout->pools + layout->pool_count;
-         pool++) {
-        enum mirror_turn turn = mirror_turn(pool, layout, before ? before->layout : NULL);
-        if (!pool->mirror_of && turn == MIRROR_AS_BEFORE)
-            continue;
-        if (before && !pool->mirror_of)
-            log_promotion(pool, turn, before);
-        for (size_t i = 0; i < snapshot->server_count; i++) {
-            struct server *server = snapshot->servers[i];
-            if (!snapshot_pool_uses(snapshot, pool, server))
-                continue;
-            enum mirror_turn own = turn_of_server(snapshot, before, pool, turn, server);
-            turns[i] = MAX(turns[i], own);
-            if (own == MIRROR_AFRESH && pool->mirror_of && pool->mirror_of->member_count > 0)
-                ledger_pass_on_delayed_flush(pool->mirror_of->members[0].server->ledger,
-                                             server->ledger);
-        }
-    }
-}
-
-/* A server that has never been in use is trusted, so that a warm fleet can be adopted. */
-static void mark_regained_keys(struct snapshot *snapshot, const struct snapshot *before,
-                               const struct layout *peer)
-{
-    snapshot->regained = xcalloc(snapshot->server_count, sizeof *snapshot->regained);
-    bool *gainers = xcalloc(snapshot->server_count, sizeof *gainers);
-    struct era *ended =
-        before && !snapshot->shared ? era_new(before->layout, before->handovers) : NULL;
-    if (ended)
-        find_gainers(snapshot, ended, snapshot->layout, gainers);
-    if (ended && peer)
-        find_gainers(snapshot, ended, peer, gainers);
-    enum mirror_turn *turns = xcalloc(snapshot->server_count, sizeof *turns);
-    find_mirror_turns(snapshot, before, turns);
-
-    for (size_t i = 0; i < snapshot->server_count; i++) {
-        struct ledger *ledger = snapshot->servers[i]->ledger;
-        const struct regained *earlier =
-            before ? earlier_regained(before, snapshot->servers[i]) : NULL;
-        /* Marks in a ledger that the server has left are void: the new one has a blanket. */
-        if (earlier && earlier->ledger != ledger)
-            earlier = NULL;
-        if (turns[i] == MIRROR_AFRESH) {
-            regained_init_afresh(&snapshot->regained[i], ledger);
-            continue;
-        }
-        bool regains = ledger->in_service && (gainers[i] || turns[i] == MIRROR_GAINS || !earlier);
-        regained_init(&snapshot->regained[i], ledger, earlier, regains ? ended : NULL);
-    }
-    for (size_t i = 0; i < snapshot->server_count; i++)
-        snapshot->regained[i].ledger->in_service = true;
-    era_release(ended);
-    free(gainers);
-    free(turns);
-
-    for (size_t i = 0; i < snapshot->layout->pool_count; i++)
-        note_parts_in(snapshot, &snapshot->layout->pools[i],
-                      !before || snapshot->rerouted_at[i] == snapshot->generation);
-    if (before)
-        note_former_parts(snapshot, before);
 }
 
 /*
@@ -282,84 +107,64 @@ static void keep_lock_spaces(struct layout *layout, const struct layout *before)
     }
 }
 
-static void bind_mirror_counts(struct layout *layout)
+static void bind_mirror(const struct snapshot *snapshot, struct pool *mirror)
 {
-    for (struct pool *pool = layout->pools; pool < layout->pools + layout->pool_count; pool++)
-        if (pool->mirror_of && !pool->mirroring.counts)
-            pool->mirroring.counts = mirror_counts_of(pool->mirror_of->space, pool->space);
+    mirror->mirroring.counts = mirror_counts_of(mirror->mirror_of->space, mirror->space);
+    for (size_t i = 0; i < mirror->member_count; i++)
+        mirror->mirroring.is_in_use |= snapshot_clients_use(snapshot, mirror->members[i].server);
 }
 
-static struct snapshot *snapshot_new(const struct snapshot *before, struct layout *layout)
+static void hold_all(struct snapshot *snapshot)
 {
-    struct snapshot *snapshot = xcalloc(1, sizeof *snapshot);
-    snapshot->generation = before ? before->generation + 1 : 1;
-    snapshot->layout = layout_retain(layout);
-    snapshot->handovers = xcalloc(layout->pool_count, sizeof *snapshot->handovers);
-    hold_members(snapshot, layout);
-    bind_mirror_counts(layout);
+    hold_members(snapshot, snapshot->wanted);
+    hold_members(snapshot, snapshot->layout);
+    for (size_t i = 0; i < snapshot->part_count; i++)
+        for (size_t j = 0; j < snapshot->parts[i].history.other_count; j++)
+            hold_members(snapshot, snapshot->parts[i].history.others[j]);
+    sort_servers(snapshot);
+}
+
+static const struct history *history_of(const struct snapshot *snapshot, const struct pool *pool)
+{
+    static const struct history none;
+    for (size_t i = 0; i < snapshot->part_count; i++)
+        if (snapshot->parts[i].lease == pool->lease)
+            return &snapshot->parts[i].history;
+    return &none;
+}
+
+struct snapshot *snapshot_create(const struct snapshot *before, struct layout *layout,
+                                 struct layout *wanted, struct domain_part *parts,
+                                 size_t part_count)
+{
+    struct snapshot *snapshot = xmalloc(sizeof *snapshot);
+    *snapshot = (struct snapshot){
+        .generation = before ? before->generation + 1 : 1,
+        .layout = layout,
+        .wanted = wanted,
+        .handovers = xcalloc(layout->pool_count, sizeof *snapshot->handovers),
+        .parts = parts,
+        .part_count = part_count,
+    };
+    hold_all(snapshot);
     if (before)
         keep_lock_spaces(layout, before->layout);
-    for (size_t i = 0; i < layout->pool_count; i++) {
-        const struct pool_config *config = layout->pools[i].config;
-        snapshot->longest_timeout = MAX(snapshot->longest_timeout, config->timeout);
-        snapshot->longest_deadline = MAX(snapshot->longest_deadline, config->deadline);
+    struct pool *end = layout->pools + layout->pool_count;
+    for (const struct pool *pool = layout->pools; pool < end; pool++) {
+        snapshot->longest_timeout = MAX(snapshot->longest_timeout, pool->config->timeout);
+        snapshot->longest_deadline = MAX(snapshot->longest_deadline, pool->config->deadline);
+        handover_init(&snapshot->handovers[pool->index], pool, layout, snapshot_routing(before),
+                      history_of(snapshot, pool), clock_refresh());
     }
-    return snapshot;
-}
-
-static struct routing routing_of(const struct snapshot *snapshot)
-{
-    return snapshot ? (struct routing){snapshot->layout, snapshot->handovers} : (struct routing){0};
-}
-
-/* Once its hand-overs are known. */
-static void complete(struct snapshot *snapshot, struct snapshot *before, const struct layout *peer)
-{
-    for (size_t i = 0; i < snapshot->layout->pool_count; i++)
-        for (size_t j = 0; j < snapshot->handovers[i].server_count; j++)
-            hold(snapshot, server_retain(snapshot->handovers[i].servers[j]));
-    sort_servers(snapshot);
-    accesses_assign(routing_of(snapshot), peer);
+    for (struct pool *pool = layout->pools; pool < end; pool++)
+        if (pool->mirror_of)
+            bind_mirror(snapshot, pool);
+    accesses_assign(wanted);
+    accesses_complete(layout);
+    for (size_t i = 0; i < part_count; i++)
+        for (size_t j = 0; j < parts[i].history.other_count; j++)
+            accesses_complete(parts[i].history.others[j]);
     find_reroutings(snapshot, before);
-    mark_regained_keys(snapshot, before, peer);
-    if (before)
-        before->successor = snapshot;
-}
-
-struct snapshot *snapshot_create(struct snapshot *before, struct layout *layout,
-                                 struct layout *peer, uint64_t now)
-{
-    struct snapshot *snapshot = snapshot_new(before, layout);
-    if (peer)
-        hold_members(snapshot, peer);
-    for (size_t i = 0; i < layout->pool_count; i++)
-        handover_init(&snapshot->handovers[i], &layout->pools[i], layout, routing_of(before), peer,
-                      now);
-    complete(snapshot, before, peer);
-    return snapshot;
-}
-
-struct snapshot *snapshot_create_shared(struct snapshot *before,
-                                        const struct shared_routing *shared, uint64_t now)
-{
-    struct layout *layout = shared->layout;
-    struct snapshot *snapshot = snapshot_new(before, layout);
-    snapshot->shared = true;
-    snapshot->is_switching = shared->history.held_open;
-    snapshot->leaves_sweep = !shared->sweeps;
-    for (size_t i = 0; i < shared->history.other_count; i++)
-        hold_members(snapshot, shared->history.others[i]);
-    for (size_t i = 0; i < layout->pool_count; i++)
-        handover_init_shared(&snapshot->handovers[i], &layout->pools[i], layout, routing_of(before),
-                             &shared->history, now);
-    complete(snapshot, before, NULL);
-    for (size_t i = 0; i < shared->history.other_count; i++)
-        accesses_complete(shared->history.others[i]);
-    for (size_t i = 0; i < snapshot->server_count; i++)
-        for (size_t j = 0; j < shared->mark_count; j++)
-            if (shared->marks[j].ledger == snapshot->regained[i].ledger)
-                regained_add_shared(&snapshot->regained[i], shared->marks[j].watermark,
-                                    shared->marks[j].era);
     return snapshot;
 }
 
@@ -367,31 +172,18 @@ void snapshot_free(struct snapshot *snapshot)
 {
     for (size_t i = 0; i < snapshot->layout->pool_count; i++)
         handover_destroy(&snapshot->handovers[i]);
-    for (size_t i = 0; i < snapshot->server_count; i++) {
-        regained_destroy(&snapshot->regained[i]);
+    for (size_t i = 0; i < snapshot->server_count; i++)
         server_release(snapshot->servers[i]);
-    }
+    for (size_t i = 0; i < snapshot->part_count; i++)
+        for (size_t j = 0; j < snapshot->parts[i].history.other_count; j++)
+            layout_release(snapshot->parts[i].history.others[j]);
     layout_release(snapshot->layout);
+    layout_release(snapshot->wanted);
     free(snapshot->handovers);
     free(snapshot->rerouted_at);
-    free(snapshot->regained);
     free(snapshot->servers);
+    free(snapshot->parts);
     free(snapshot);
-}
-
-void snapshot_begin(const struct snapshot *snapshot)
-{
-    for (size_t i = 0; i < snapshot->server_count; i++)
-        regained_begin(&snapshot->regained[i]);
-}
-
-uint64_t snapshot_expiry(const struct snapshot *snapshot)
-{
-    uint64_t expiry = UINT64_MAX;
-    for (size_t i = 0; i < snapshot->layout->pool_count; i++)
-        if (snapshot->handovers[i].progress)
-            expiry = MIN(expiry, snapshot->handovers[i].deletes_until);
-    return expiry;
 }
 
 struct server *snapshot_server(const struct snapshot *snapshot, uint32_t id)
@@ -419,12 +211,11 @@ bool snapshot_gives_keys_to(const struct snapshot *snapshot, const struct server
     return false;
 }
 
-bool snapshot_needs_server(const struct snapshot *snapshot, const struct server *server,
-                           uint64_t now)
+bool snapshot_needs_server(const struct snapshot *snapshot, const struct server *server)
 {
     const struct handover *end = snapshot->handovers + snapshot->layout->pool_count;
     for (const struct handover *handover = snapshot->handovers; handover < end; handover++)
-        if (handover_needs_servers(handover, now) && handover_has_server(handover, server))
+        if (handover_needs_servers(handover) && handover_has_server(handover, server))
             return true;
     return snapshot_gives_keys_to(snapshot, server);
 }

@@ -6,58 +6,47 @@
 
 #include "cluster/handover.h"
 #include "cluster/layout.h"
-#include "cluster/regained.h"
 #include "cluster/server.h"
 
+struct domain;
+
+/* One map's part in a snapshot. Its pools are those with this lease. */
+struct domain_part {
+    struct domain *domain; /* see map/domain.h */
+    struct lease *lease;
+    uint64_t term;
+    uint64_t wish;     /* the domain's count of the placements that it has been given */
+    bool lacks_secret; /* a hash_key of the map's, so it cannot serve */
+    struct history history;
+};
+
 struct snapshot {
-    uint64_t generation;       /* counts from 1 */
-    uint64_t longest_timeout;  /* of any pool: for calls that belong to none */
-    uint64_t longest_deadline; /* likewise */
-    struct layout *layout;
+    uint64_t generation;        /* counts from 1 */
+    uint64_t longest_timeout;   /* of any pool: for calls that belong to none */
+    uint64_t longest_deadline;  /* likewise */
+    struct layout *layout;      /* as the maps have it */
+    struct layout *wanted;      /* as this proxy's file has it */
     struct handover *handovers; /* one for each pool of the layout */
     uint64_t *rerouted_at;   /* for each pool, the last generation to change how it routes, or 0 */
-    struct server **servers; /* all in use, previous owners included, ordered by id */
-    struct regained *regained; /* one for each of those */
+    struct server **servers; /* of all its layouts, ordered by id */
     size_t server_count;
-    bool shared;                              /* other proxies of a group route alike */
-    bool is_switching;                        /* or some of them by another placement */
-    bool leaves_sweep;                        /* to one of them */
-    const struct snapshot *_Atomic successor; /* NULL until one is made */
+    struct domain_part *parts;
+    size_t part_count;
 };
 
 /*
- * The successor of `before`, which is NULL at start. `peer` is the layout of the `handover_with`
- * file, or NULL. Retains the layouts and binds their members to servers.
+ * The successor of `before`, which is NULL at start. Binds the members of the layouts, which no
+ * other snapshot may have, to servers. Takes over those, and `parts` with theirs.
  */
-struct snapshot *snapshot_create(struct snapshot *before, struct layout *layout,
-                                 struct layout *peer, uint64_t now);
-
-struct shared_mark {
-    struct ledger *ledger;
-    struct watermark *watermark;
-    struct era *era; /* as in a regained_mark */
-};
-
-/* All that a group has agreed on. Its layouts are bound to servers already. */
-struct shared_routing {
-    struct layout *layout;
-    struct shared_history history;
-    const struct shared_mark *marks;
-    size_t mark_count;
-    bool sweeps; /* this member does */
-};
-
-/* snapshot_create() for a member of a group, which adds no watermarks of its own. */
-struct snapshot *snapshot_create_shared(struct snapshot *before,
-                                        const struct shared_routing *shared, uint64_t now);
-
+struct snapshot *snapshot_create(const struct snapshot *before, struct layout *layout,
+                                 struct layout *wanted, struct domain_part *parts,
+                                 size_t part_count);
 void snapshot_free(struct snapshot *snapshot);
 
-/* Arms the watermarks that the snapshot has added: see regained_begin(). */
-void snapshot_begin(const struct snapshot *snapshot);
-
-/* When a hand-over ends, so that a successor with the same layouts is due; or UINT64_MAX. */
-uint64_t snapshot_expiry(const struct snapshot *snapshot);
+static inline struct routing snapshot_routing(const struct snapshot *snapshot)
+{
+    return snapshot ? (struct routing){snapshot->layout, snapshot->handovers} : (struct routing){0};
+}
 
 /* NULL when the snapshot has no such server. */
 struct server *snapshot_server(const struct snapshot *snapshot, uint32_t id);
@@ -69,8 +58,7 @@ bool snapshot_is_member(const struct snapshot *snapshot, const struct server *se
 bool snapshot_gives_keys_to(const struct snapshot *snapshot, const struct server *server);
 
 /* Whether a hit may still depend on the server. It can be switched off once not. */
-bool snapshot_needs_server(const struct snapshot *snapshot, const struct server *server,
-                           uint64_t now);
+bool snapshot_needs_server(const struct snapshot *snapshot, const struct server *server);
 
 /* Whether a pool that is no mirror uses the server. */
 bool snapshot_clients_use(const struct snapshot *snapshot, const struct server *server);

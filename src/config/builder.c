@@ -149,7 +149,6 @@ struct config *builder_finish(struct draft *draft)
     const struct setting *listen = setting_find(SECTION_PROXY, "listen");
     if (!section_has(&draft->proxy, listen->name) && !draft->proxy.flawed)
         assign(draft, listen, listen->preset);
-    draft->config->handover_with_line = section_line(&draft->proxy, "handover_with");
     resolve_deadlines(draft->config);
     validate(draft);
 

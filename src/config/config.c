@@ -62,7 +62,6 @@ static void free_settings(struct config *config)
     free(config->zone);
     free(config->pid_file);
     free(config->state_dir);
-    free(config->handover_with);
     for (size_t i = 0; i < config->etcd_count; i++)
         free(config->etcd[i]);
     free(config->etcd);

@@ -48,6 +48,7 @@ struct pool_config {
     uint64_t max_ttl;
     enum read_error_policy on_read_error;
     uint64_t failover;
+    uint64_t lease;
     uint64_t handover;
     bool sweep;
     bool auto_flush;
@@ -91,8 +92,6 @@ struct config {
     enum log_level log_level;
     char *pid_file;
     char *state_dir;
-    char *handover_with; /* another configuration file, whose placement other proxies use */
-    int handover_with_line;
     char **etcd; /* each is SCHEME://HOST[:PORT] */
     size_t etcd_count;
     char *group; /* never NULL */

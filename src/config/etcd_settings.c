@@ -111,10 +111,6 @@ void etcd_settings_validate(struct draft *draft)
                      "group: \"%s\" holds a /, so its keys in etcd would lie among another group's",
                      config->group);
     if (config->etcd_count) {
-        if (config->handover_with)
-            report_error(&draft->source, section_line(proxy, "handover_with"),
-                         "handover_with cannot go with etcd, through which the group makes the "
-                         "three passes by itself: remove handover_with");
         validate_files(draft);
         if (!uses_tls(config) && !proxy->flawed)
             warn_about_tls(draft, "an https:// URL in etcd");

@@ -1,7 +1,6 @@
 #include "config/validate.h"
 
 #include <string.h>
-#include <sys/stat.h>
 
 #include "config/etcd_settings.h"
 #include "config/exposure.h"
@@ -48,7 +47,7 @@ static void validate_policies(struct source *source, const struct pool_config *p
         report_error(source, section_line(section, "failover"),
                      "failover cannot go with replicas, which already go on to the next server: "
                      "remove failover");
-    if (pool->sweep && !pool->handover && !section->flawed)
+    if (pool->sweep && section_has(section, "sweep") && !pool->handover && !section->flawed)
         report_error(source, section_line(section, "sweep"),
                      "sweep runs during a hand-over: add one, such as handover = 10m");
     if (pool->deadline < pool->timeout)
@@ -67,22 +66,6 @@ static bool has_server_in_zone(const struct config *config, const char *zone)
     return false;
 }
 
-static bool has_handover(const struct config *config)
-{
-    for (size_t i = 0; i < config->pool_count; i++)
-        if (config->pools[i].handover)
-            return true;
-    return false;
-}
-
-static bool same_file(const char *path, const char *other)
-{
-    struct stat a;
-    struct stat b;
-    return stat(path, &a) == 0 && stat(other, &b) == 0 && a.st_dev == b.st_dev &&
-           a.st_ino == b.st_ino;
-}
-
 static void warn_about_proxy(struct draft *draft)
 {
     const struct config *config = draft->config;
@@ -91,13 +74,6 @@ static void warn_about_proxy(struct draft *draft)
         report_warning(&draft->source, section_line(proxy, "zone"),
                        "no server has zone=%s, so reads prefer none: check its spelling",
                        config->zone);
-    if (config->handover_with && same_file(config->handover_with, draft->source.path))
-        report_warning(&draft->source, section_line(proxy, "handover_with"),
-                       "handover_with names this file itself, so it has no effect: name a copy of "
-                       "the file that the other proxies use");
-    else if (config->handover_with && !has_handover(config))
-        report_warning(&draft->source, section_line(proxy, "handover_with"),
-                       "handover_with has no effect until a pool sets handover");
     if (section_has(proxy, "max_value_size") && config->max_value_size > config->memory_limit)
         report_warning(&draft->source, section_line(proxy, "max_value_size"),
                        "a value of max_value_size does not fit in memory_limit: raise the limit");

@@ -63,9 +63,9 @@ static void survey_listener(struct survey *survey, const struct address *written
 static void refuse_sharing(struct draft *draft, size_t index, size_t other, const char *address)
 {
     const struct pool_config *pool = &draft->config->pools[index];
-    if (!pool->sweep && !pool->auto_flush)
+    if (!pool->auto_flush)
         return;
-    const char *setting = pool->sweep ? "sweep" : "auto_flush";
+    const char *setting = "auto_flush";
     report_error(&draft->source, section_line(&draft->pools[index], setting),
                  "%s would remove the keys of pool \"%s\", which also uses %s: turn it off, or "
                  "give the pools separate servers",

@@ -10,7 +10,6 @@
 #include "base/timer.h"
 #include "control/activation.h"
 #include "control/cpus.h"
-#include "control/farewell.h"
 #include "control/listeners.h"
 #include "control/process.h"
 #include "control/reload.h"
@@ -22,11 +21,13 @@
 #include "control/watchdog.h"
 #include "dns/dns.h"
 #include "group/group.h"
+#include "map/maps.h"
 #include "proxy/workers.h"
 #include "state/state.h"
 
 #define SHUTTING_DOWN "the proxy is shutting down"
 #define CANNOT_START "the new program cannot start, for the cause above"
+#define NEWS_PATIENCE SECOND
 #define DRAIN_POLL_INTERVAL (10 * MILLISECOND)
 
 static struct {
@@ -39,6 +40,7 @@ static struct {
     bool serving;
     struct event *drain_poll;
     uint64_t drain_deadline;
+    uint64_t drained_at; /* or 0 */
 } self;
 
 static unsigned count_workers(const struct config *config)
@@ -96,8 +98,6 @@ static void stop_serving(void)
     group_answer_all();
     listeners_stop_admin();
     workers_stop();
-    if (!self.config->state_dir && !group_is_on())
-        farewell_warn(self.status.snapshot);
     state_close();
     log_info("stopped");
 }
@@ -111,6 +111,16 @@ static void on_drain_poll(evutil_socket_t fd, short events, void *context)
             return;
         }
         log_warning("drain_timeout has passed: closing the remaining clients");
+    }
+    /* The last requests may have left news that the servers have to get: see map/relay.h. */
+    if (!self.drained_at) {
+        self.drained_at = clock_refresh();
+        leases_wake();
+    }
+    uint64_t waited = clock_refresh() - self.drained_at;
+    if (waited < DRAIN_POLL_INTERVAL || (waited < NEWS_PATIENCE && maps_have_news())) {
+        timer_set(self.drain_poll, DRAIN_POLL_INTERVAL);
+        return;
     }
     event_base_loopbreak(self.base);
 }
@@ -156,14 +166,12 @@ static bool run_loop(int signal_fd, const char *path)
         event_add(self.signals, NULL);
     self.drain_poll = allocated(evtimer_new(base, on_drain_poll, NULL));
     dns_start(base, snapshots_rediscover);
-    snapshots_start(base, &self.status);
+    snapshots_start(base, &self.status, self.config);
     watch_start(base, path, reload_from);
-    if (self.config->etcd_count > 0)
-        snapshots_join_group(base, self.config, start_serving);
 
     takeover_state();
-    bool ran = reload_start(self.config, path, &self.status, start_serving) &&
-               event_base_dispatch(base) == 0;
+    reload_start(self.config, path, &self.status, start_serving);
+    bool ran = event_base_dispatch(base) == 0;
 
     takeover_give_up(CANNOT_START);
     watch_stop();

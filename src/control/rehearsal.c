@@ -208,12 +208,11 @@ static void on_names_ready(void)
     rehearsal.has_names = true;
 }
 
-static void resolve_names(struct encoder *out, const struct config *config,
-                          const struct config *peer)
+static void resolve_names(struct encoder *out, const struct config *config)
 {
     struct event_base *base = allocated(event_base_new());
     dns_start(base, NULL);
-    dns_prepare(config, peer, on_names_ready);
+    dns_prepare(config, on_names_ready);
     while (!rehearsal.has_names)
         event_base_loop(base, EVLOOP_ONCE);
     dns_pack(out);
@@ -222,14 +221,14 @@ static void resolve_names(struct encoder *out, const struct config *config,
     event_base_free(base);
 }
 
-static bool report(const struct config *config, const struct config *peer)
+static bool report(const struct config *config)
 {
     struct encoder out = {0};
     encode_text(&out, CONSENT);
     struct fixed_settings fixed = fixed_settings(config);
     for (size_t i = 0; i < ARRAY_LENGTH(fixed.list); i++)
         encode_text(&out, fixed.list[i].value);
-    resolve_names(&out, config, peer);
+    resolve_names(&out, config);
     bool written = fwrite(out.bytes, out.length, 1, stdout) == 1;
     encoder_free(&out);
     return written;
@@ -261,13 +260,5 @@ bool rehearsal_perform(const char *version, const struct config *config)
                 PARCEL_VERSION, version);
         return false;
     }
-    struct config_report problems = {0};
-    struct config *peer =
-        config->handover_with ? config_load(config->handover_with, &problems) : NULL;
-    for (size_t i = 0; i < problems.error_count; i++)
-        fprintf(stderr, "%s\n", problems.errors[i]);
-    bool reported = problems.error_count == 0 && has_descriptors(config) && report(config, peer);
-    config_release(peer);
-    config_report_free(&problems);
-    return reported;
+    return has_descriptors(config) && report(config);
 }

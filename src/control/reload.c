@@ -14,9 +14,7 @@
 #include "control/takeover.h"
 #include "control/watch.h"
 #include "dns/dns.h"
-#include "group/group.h"
-#include "plan/transfers.h"
-#include "state/secrets.h"
+#include "map/maps.h"
 
 struct waiter {
     reload_callback *done;
@@ -34,7 +32,6 @@ static struct {
 
     /* The reload under way, which waits for DNS. */
     struct config *config;
-    struct config *peer;
     struct config_report report;
     struct waiter *waiters;
 
@@ -64,32 +61,18 @@ static void discard(void)
 {
     listeners_abandon();
     config_release(reload.config);
-    config_release(reload.peer);
-    reload.config = reload.peer = NULL;
+    reload.config = NULL;
     config_report_free(&reload.report);
 }
 
-/* Completes what has been read with its `handover_with` file, and logs what is wrong. */
-static bool load_peer(void)
+/* Logs what is wrong with the file that has been read. */
+static bool is_valid(void)
 {
-    if (reload.config && reload.config->handover_with)
-        reload.peer = config_load(reload.config->handover_with, &reload.report);
     for (size_t i = 0; i < reload.report.warning_count; i++)
         log_warning("%s", reload.report.warnings[i]);
     for (size_t i = 0; i < reload.report.error_count; i++)
         log_error("%s", reload.report.errors[i]);
     return reload.report.error_count == 0;
-}
-
-/* `before` may be NULL. */
-static bool follows_pools_of(const struct snapshot *before)
-{
-    struct source source = {.path = reload.path, .report = &reload.report};
-    if (before)
-        transfers_refuse(before, reload.config, &source);
-    for (size_t i = 0; i < reload.report.error_count; i++)
-        log_error("%s", reload.report.errors[i]);
-    return source.error_count == 0;
 }
 
 static bool open_listeners(void)
@@ -125,7 +108,7 @@ static void warn_of_restart(const struct config *running, const struct config *n
         {"pid_file", same_path(running->pid_file, next->pid_file)},
         {"state_dir", same_path(running->state_dir, next->state_dir)},
         {"etcd", same_etcd(running, next)},
-        {"group", running->etcd_count == 0 || strcmp(running->group, next->group) == 0},
+        {"group", strcmp(running->group, next->group) == 0},
     };
     struct source source = {.path = reload.path, .report = &reload.report};
     for (size_t i = 0; i < ARRAY_LENGTH(settings); i++) {
@@ -147,8 +130,8 @@ static char *join_lines(char *const *lines, size_t count)
     return allocated(text);
 }
 
-/* `plan` is NULL for a failure. One that is `proposed` has yet to be carried out by the group. */
-static void conclude(const struct plan *plan, bool proposed)
+/* `plan` is NULL for a failure. One that `is_pending` has yet to reach the maps. */
+static void conclude(const struct plan *plan, bool is_pending)
 {
     struct daemon_status *status = reload.status;
     status->last_reload_at = time(NULL);
@@ -159,8 +142,7 @@ static void conclude(const struct plan *plan, bool proposed)
     if (plan) {
         status->reloads_applied++;
         char *summary = plan_summary(plan);
-        status->last_reload_message =
-            xasprintf("%s%s", proposed ? "proposed to the group: " : "", summary);
+        status->last_reload_message = xasprintf("%s%s", is_pending ? "changing: " : "", summary);
         free(summary);
         log_info("reloaded %s: %s", reload.path, status->last_reload_message);
     } else {
@@ -179,18 +161,14 @@ static void on_names_ready(void)
     log_set_level(reload.config->log_level);
     config_release(reload.running);
     reload.running = config_retain(reload.config);
-    secrets_remember_all(reload.config);
-    secrets_remember_all(reload.peer);
-    bool proposed = false;
-    struct plan *plan = group_is_on() ? snapshots_offer(reload.config, &proposed)
-                                      : snapshots_apply(reload.config, reload.peer);
+    struct plan *plan = snapshots_apply(reload.config, false);
     listeners_commit();
     watch_follow(reload.config);
     if (plan) {
         warn_of_restart(reload.first, reload.config);
-        conclude(plan, proposed);
+        conclude(plan, !maps_are_in_force(reload.status->snapshot));
         plan_free(plan);
-    } else if (!group_is_on()) {
+    } else {
         reload.started();
     }
     discard();
@@ -203,8 +181,8 @@ static void proceed(struct config *config)
 {
     sd_notifyf(0, "RELOADING=1\nMONOTONIC_USEC=%" PRIu64, clock_refresh());
     reload.config = config;
-    if (load_peer() && follows_pools_of(reload.status->snapshot) && open_listeners()) {
-        dns_prepare(reload.config, reload.peer, on_names_ready);
+    if (is_valid() && open_listeners()) {
+        dns_prepare(reload.config, on_names_ready);
     } else {
         conclude(NULL, false);
         discard();
@@ -234,7 +212,7 @@ bool reload_from(const char *text, size_t length)
     return true;
 }
 
-bool reload_start(struct config *first, const char *path, struct daemon_status *status,
+void reload_start(struct config *first, const char *path, struct daemon_status *status,
                   void (*started)(void))
 {
     reload.first = first;
@@ -242,16 +220,7 @@ bool reload_start(struct config *first, const char *path, struct daemon_status *
     reload.status = status;
     reload.started = started;
     reload.config = config_retain(first);
-    if (!load_peer())
-        return false;
-    const struct snapshot *restored = snapshots_restore(first, reload.peer);
-    /* A member's file may be an old one, which its group will pass over. */
-    if (takeover_is_under_way())
-        takeover_check_pools(restored, first);
-    else if (!group_is_on() && !follows_pools_of(restored))
-        return false;
-    dns_prepare(reload.config, reload.peer, on_names_ready);
-    return true;
+    dns_prepare(reload.config, on_names_ready);
 }
 
 void reload_request(reload_callback *done, void *context)

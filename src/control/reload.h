@@ -5,10 +5,9 @@
 
 /*
  * Applies `first`, whose listeners must be prepared, then calls `started` from the loop. Borrows
- * its arguments until reload_stop(); `path` may be NULL. Logs the cause and returns false if the
- * `handover_with` file is bad.
+ * its arguments until reload_stop(); `path` may be NULL.
  */
-bool reload_start(struct config *first, const char *path, struct daemon_status *status,
+void reload_start(struct config *first, const char *path, struct daemon_status *status,
                   void (*started)(void));
 
 /* A reload_function whose `done` may be NULL. Requests during a reload share one more. */

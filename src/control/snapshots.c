@@ -6,7 +6,7 @@
 #include "base/timer.h"
 #include "control/cpus.h"
 #include "dns/dns.h"
-#include "group/group.h"
+#include "map/maps.h"
 #include "proxy/polling.h"
 #include "proxy/workers.h"
 #include "state/state.h"
@@ -22,12 +22,10 @@ struct retired {
 static struct {
     struct daemon_status *status;
     struct snapshot *current;
-    struct snapshot *restored; /* from state_dir, until there is a current one; or NULL */
-    struct group_host host;
-    struct layout *peer;            /* or NULL */
+    struct config *config;          /* the last that was applied */
+    bool is_changing;               /* to what this proxy wants */
     STAILQ_HEAD(, retired) retired; /* oldest first */
     struct event *collect;
-    struct event *expiry;
     struct event *tend;
 } snapshots;
 
@@ -40,6 +38,7 @@ static void free_retired_before(uint64_t generation)
         snapshot_free(retired->snapshot);
         free(retired);
     }
+    maps_collect(generation);
 }
 
 static void on_collect(evutil_socket_t fd, short events, void *context)
@@ -65,54 +64,61 @@ static void on_tend(evutil_socket_t fd, short events, void *context)
     timer_set(snapshots.tend, TEND_INTERVAL);
 }
 
-/* At the start, `before` is what state_dir had, or NULL. */
-static void install(struct snapshot *before, struct snapshot *successor)
+static void install(void)
 {
-    bool is_first = !snapshots.current;
-    snapshots.current = successor;
-    snapshots.status->snapshot = snapshots.current;
-    dns_follow(snapshots.current, snapshots.peer ? snapshots.peer->config : NULL);
+    struct snapshot *before = snapshots.current;
+    snapshots.status->snapshot = snapshots.current = maps_build(before);
+    const struct config *config = snapshots.current->layout->config;
+    dns_follow(snapshots.current);
     state_save_snapshot(snapshots.current);
-    uint64_t busy_poll = successor->layout->config->busy_poll;
     bool lacks_cpu =
-        busy_poll == BUSY_POLL_AUTO && !cpus_suffice_for(snapshots.status->worker_count);
-    polling_configure(lacks_cpu ? 0 : busy_poll);
-    if (!is_first) {
+        config->busy_poll == BUSY_POLL_AUTO && !cpus_suffice_for(snapshots.status->worker_count);
+    polling_configure(lacks_cpu ? 0 : config->busy_poll);
+    if (before) {
         workers_publish(snapshots.current);
         retire(before);
-    } else if (before) {
-        snapshot_free(before);
-    }
-    if (is_first && successor->layout->config->state_dir)
+    } else if (config->state_dir) {
         timer_set(snapshots.tend, TEND_INTERVAL);
-    uint64_t expiry = snapshot_expiry(snapshots.current);
-    if (expiry == UINT64_MAX)
-        evtimer_del(snapshots.expiry);
-    else
-        timer_set_at(snapshots.expiry, expiry);
+    }
 }
 
-static void swap(struct snapshot *before, struct layout *layout)
+static bool are_placed_alike(const struct layout *before, const struct layout *after)
 {
-    install(before, snapshot_create(before, layout, snapshots.peer, clock_refresh()));
+    bool alike = before->pool_count == after->pool_count;
+    for (size_t i = 0; alike && i < after->pool_count; i++)
+        alike = pool_placed_alike(&after->pools[i], after, before);
+    return alike;
 }
 
-static void on_expiry(evutil_socket_t fd, short events, void *context)
+static void log_plan(const char *news, const struct layout *before, const struct layout *after)
 {
-    (void)fd, (void)events, (void)context;
-    uint64_t expiry = snapshot_expiry(snapshots.current);
-    if (clock_refresh() < expiry) /* libevent's clock is coarser than ours */
-        timer_set_at(snapshots.expiry, expiry);
-    else
-        swap(snapshots.current, snapshots.current->layout);
+    struct plan *plan = plan_compute(before, after);
+    char *summary = plan_summary(plan);
+    log_info("%s: %s", news, summary);
+    free(summary);
+    plan_free(plan);
 }
 
-void snapshots_start(struct event_base *base, struct daemon_status *status)
+static void on_map_news(void)
 {
+    const struct layout *before = snapshots.current->layout;
+    if (maps_have_changed(snapshots.current))
+        install();
+    if (!are_placed_alike(before, snapshots.current->layout))
+        log_plan("the map has another placement", before, snapshots.current->layout);
+    if (snapshots.is_changing && maps_are_in_force(snapshots.current)) {
+        snapshots.is_changing = false;
+        log_info("the change is in force");
+    }
+}
+
+void snapshots_start(struct event_base *base, struct daemon_status *status,
+                     const struct config *config)
+{
+    maps_start(base, config, 0, on_map_news);
     snapshots.status = status;
     STAILQ_INIT(&snapshots.retired);
     snapshots.collect = allocated(evtimer_new(base, on_collect, NULL));
-    snapshots.expiry = allocated(evtimer_new(base, on_expiry, NULL));
     snapshots.tend = allocated(evtimer_new(base, on_tend, NULL));
 }
 
@@ -121,101 +127,38 @@ void snapshots_stop(void)
     free_retired_before(UINT64_MAX);
     if (snapshots.current)
         snapshot_free(snapshots.current);
-    if (snapshots.restored)
-        snapshot_free(snapshots.restored);
-    layout_release(snapshots.peer);
+    maps_stop();
+    config_release(snapshots.config);
     event_free(snapshots.collect);
-    event_free(snapshots.expiry);
     event_free(snapshots.tend);
 }
 
-/* A name that fails keeps its last addresses, through a restart too. */
-static struct layout *build_layout(struct config *config, const struct snapshot *before)
+/* Returns the layout that is wanted now. A name that fails keeps its last addresses. */
+static const struct layout *want(struct config *config, bool force)
 {
-    return layout_keep_discovered(dns_build_layout(config), before ? before->layout : NULL);
-}
-
-const struct snapshot *snapshots_restore(const struct config *config, const struct config *peer)
-{
-    snapshots.restored = state_restore(config, peer);
-    return snapshots.restored;
-}
-
-struct plan *snapshots_apply(struct config *config, struct config *peer)
-{
-    struct snapshot *before = snapshots.current ? snapshots.current : snapshots.restored;
-    snapshots.restored = NULL;
-    struct layout *old_peer = snapshots.peer;
-    snapshots.peer = peer ? build_layout(peer, before) : NULL;
-    layout_release(old_peer);
-    struct layout *layout = build_layout(config, before);
-    struct plan *plan = snapshots.current ? plan_compute(snapshots.current->layout, layout) : NULL;
-    swap(before, layout);
+    struct layout *layout = layout_keep_discovered(
+        dns_build_layout(config), snapshots.current ? snapshots.current->wanted : NULL);
+    maps_want(layout, force);
     layout_release(layout);
-    return plan;
+    config_retain(config);
+    config_release(snapshots.config);
+    snapshots.config = config;
+    install();
+    snapshots.is_changing = !maps_are_in_force(snapshots.current);
+    return snapshots.current->wanted;
 }
 
-static void log_new_placement(const struct layout *before, const struct layout *after)
+struct plan *snapshots_apply(struct config *config, bool force)
 {
-    bool alike = before->pool_count == after->pool_count;
-    for (size_t i = 0; alike && i < after->pool_count; i++)
-        alike = pool_placed_alike(&after->pools[i], after, before);
-    if (alike)
-        return;
-    struct plan *plan = plan_compute(before, after);
-    char *summary = plan_summary(plan);
-    log_info("the group has changed its placement: %s", summary);
-    free(summary);
-    plan_free(plan);
-}
-
-static const struct snapshot *publish_shared(const struct shared_routing *shared)
-{
-    struct snapshot *before = snapshots.current;
-    if (before)
-        log_new_placement(before->layout, shared->layout);
-    else
-        before = snapshots.restored;
-    snapshots.restored = NULL;
-    install(before, snapshot_create_shared(before, shared, clock_refresh()));
-    return snapshots.current;
-}
-
-static bool is_settled(const struct snapshot *snapshot)
-{
-    return workers_oldest_generation() >= snapshot->generation;
-}
-
-void snapshots_join_group(struct event_base *base, const struct config *config,
-                          void (*start_serving)(void))
-{
-    snapshots.host = (struct group_host){.publish = publish_shared,
-                                         .start_serving = start_serving,
-                                         .is_settled = is_settled,
-                                         .resolves = dns_resolves,
-                                         .discover = dns_discover};
-    group_start(base, config, &snapshots.host);
-}
-
-struct plan *snapshots_offer(struct config *config, bool *proposed)
-{
-    struct layout *running = snapshots.current ? layout_retain(snapshots.current->layout) : NULL;
-    struct layout *file = layout_keep_discovered(dns_build_layout(config), running);
-    *proposed = group_offer(file);
-    struct plan *plan = running ? plan_compute(running, *proposed ? file : running) : NULL;
-    layout_release(file);
-    layout_release(running);
-    return plan;
+    const struct layout *before = snapshots.current ? snapshots.current->layout : NULL;
+    const struct layout *wanted = want(config, force);
+    return before ? plan_compute(before, wanted) : NULL;
 }
 
 void snapshots_rediscover(void)
 {
-    if (group_is_on()) /* its leader looks by itself */
-        return;
-    struct plan *plan = snapshots_apply(snapshots.current->layout->config,
-                                        snapshots.peer ? snapshots.peer->config : NULL);
-    char *summary = plan_summary(plan);
-    log_info("reloaded from DNS: %s", summary);
-    free(summary);
-    plan_free(plan);
+    const struct layout *before = snapshots.current->layout;
+    const struct layout *wanted = want(snapshots.config, false);
+    log_plan(snapshots.is_changing ? "reloaded from DNS: changing" : "reloaded from DNS", before,
+             wanted);
 }

@@ -17,7 +17,6 @@
 #include "dns/dns.h"
 #include "group/group.h"
 #include "group/transit.h"
-#include "plan/transfers.h"
 #include "proxy/passage.h"
 #include "proxy/workers.h"
 #include "state/secrets.h"
@@ -158,19 +157,6 @@ void takeover_state(void)
         transit_unpack_standing(&takeover.group);
     if (names.failed || takeover.group.failed)
         takeover_give_up(UNREADABLE);
-}
-
-void takeover_check_pools(const struct snapshot *restored, const struct config *config)
-{
-    struct span running = takeover.parcel.parts[PART_RUNNING_FILE];
-    takeover.server_count = restored ? restored->server_count : 0;
-    if (!restored || !config->text || span_is(running, config->text))
-        return;
-    struct config_report report = {0};
-    transfers_refuse(restored, config, &(struct source){.path = "the file", .report = &report});
-    if (report.error_count > 0)
-        takeover_give_up(report.errors[0]);
-    config_report_free(&report);
 }
 
 /* Frees `lack`, which may be NULL. */

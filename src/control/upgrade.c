@@ -197,8 +197,6 @@ static char *check_way_back(void)
         return NULL;
     struct config_report report = {0};
     struct config *config = config_parse(upgrade.setup.path, running, strlen(running), &report);
-    if (config && config->handover_with)
-        config_release(config_load(config->handover_with, &report));
     char *cause = report.error_count > 0
                       ? xasprintf("reload first, since the running configuration no longer loads, "
                                   "and there would be no way back to it: %s",

@@ -254,12 +254,11 @@ static void mark_awaited(struct watch *watch)
         watch->asked_at = 0;
 }
 
-void dns_prepare(const struct config *config, const struct config *peer, void (*ready)(void))
+void dns_prepare(const struct config *config, void (*ready)(void))
 {
     free(dns.resolv_conf);
     dns.resolv_conf = config->resolv_conf ? xstrdup(config->resolv_conf) : NULL;
     watch_config(config, mark_awaited);
-    watch_config(peer, mark_awaited);
     timer_set(dns.tick, 0);
     dns.ready = ready;
     timer_set(dns.wait_over, dns.has_inherited ? 0 : FIRST_ANSWER_WAIT);
@@ -316,7 +315,7 @@ static void mark_in_use(struct watch *watch)
     watch->in_use = true;
 }
 
-void dns_follow(const struct snapshot *snapshot, const struct config *peer)
+void dns_follow(const struct snapshot *snapshot)
 {
     dns.snapshot = snapshot;
     struct watch *watch;
@@ -325,13 +324,12 @@ void dns_follow(const struct snapshot *snapshot, const struct config *peer)
         watch->server = NULL;
         watch->pool = NULL;
     }
-    const struct layout *layout = snapshot->layout;
+    const struct layout *layout = snapshot->wanted;
     watch_config(layout->config, mark_in_use);
-    watch_config(peer, mark_in_use);
     for (const struct pool *pool = layout->pools; pool < layout->pools + layout->pool_count; pool++)
         if (pool->config->discover)
             watch_find(pool->config->discover, true)->pool = pool;
-    /* A previous owner is in neither file. After a restart, nothing has watched it yet. */
+    /* A previous owner is not in the file. After a restart, nothing has watched it yet. */
     for (size_t i = 0; i < snapshot->server_count; i++) {
         const struct address *address = &snapshot->servers[i]->address;
         watch = watch_find(address, false);

@@ -13,10 +13,10 @@ void dns_start(struct event_base *base, void (*discovered)(void));
 void dns_stop(void);
 
 /*
- * Looks up the names of a configuration that is about to apply; `peer` may be NULL. `ready` runs
+ * Looks up the names of a configuration that is about to apply. `ready` runs
  * from the loop once those without an address have an answer, or after about a second.
  */
-void dns_prepare(const struct config *config, const struct config *peer, void (*ready)(void));
+void dns_prepare(const struct config *config, void (*ready)(void));
 
 /* Whether a server's address is known. If not, it is looked up until the next dns_follow(). */
 bool dns_resolves(const struct address *server);
@@ -32,9 +32,9 @@ struct layout *dns_build_layout(struct config *config);
 
 /*
  * Gives the servers of `snapshot` their addresses, now and whenever those change, and forgets the
- * names that are out of use. Borrows `snapshot` until the next call; `peer` may be NULL.
+ * names that are out of use. Borrows `snapshot` until the next call.
  */
-void dns_follow(const struct snapshot *snapshot, const struct config *peer);
+void dns_follow(const struct snapshot *snapshot);
 
 /*
  * The addresses of every name, for an upgrade, so that no client waits for DNS. Lists may be

@@ -17,7 +17,7 @@
 
 #include <stdbool.h>
 
-#include "group/placement.h"
+#include "map/placement.h"
 
 enum { AGREEMENT_FORMAT = 1, AGREEMENT_OTHERS_MAX = 8, AGREEMENT_MARKS_MAX = 16 };
 

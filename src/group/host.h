@@ -3,6 +3,7 @@
 
 #include "cluster/snapshot.h"
 
+struct shared_routing;
 struct group_host {
     /* Makes a snapshot of it, puts that in force, and returns it. */
     const struct snapshot *(*publish)(const struct shared_routing *routing);

@@ -7,10 +7,8 @@
 #include "backend/view.h"
 #include "base/log.h"
 #include "janitor/invalidator.h"
-#include "janitor/recall.h"
-#include "janitor/retractor.h"
 #include "janitor/sweep.h"
-#include "job/flushes.h"
+#include "map/rounds.h"
 
 /* `snapshot` is the one that routes from now on. */
 static void report_end(const struct pool *pool, const struct handover *handover,
@@ -27,38 +25,34 @@ static void report_end(const struct pool *pool, const struct handover *handover,
                     "reach now miss",
                     name, progress->servers_swept, progress->servers_to_sweep);
     for (size_t i = 0; i < handover->server_count; i++)
-        if (!snapshot_needs_server(snapshot, handover->servers[i], clock_now()))
+        if (!snapshot_needs_server(snapshot, handover->servers[i]))
             log_info("pool %s: server %s is safe to switch off", name,
                      handover->servers[i]->address.text);
 }
 
-static void report(const struct pool *pool, const struct handover *handover)
+static void report_start(const struct pool *pool, const struct handover *handover)
 {
     struct handover_progress *progress = handover->progress;
-    /* Until a whole group has switched, the other placement may be the next one. */
-    if (handover->held_open && current_view->snapshot->shared)
+    /* Until every proxy has switched, the other placement may be the next one. */
+    if (handover->is_switching || progress->start_logged)
         return;
-    if (!progress->start_logged)
-        log_info("pool %s: hand-over %s, from %zu servers", pool->config->name,
-                 handover->held_open ? "held open by handover_with" : "started",
-                 handover->server_count);
     progress->start_logged = true;
-    if (!handover_needs_servers(handover, clock_now()))
-        report_end(pool, handover, current_view->snapshot);
+    log_info("pool %s: hand-over started, from %zu servers", pool->config->name,
+             handover->server_count);
 }
 
-/* Without a hand-over, a server that has lost its weight can go at once. */
-static void report_drained(const struct snapshot *before, const struct snapshot *snapshot)
+/* A server that no map names is cleaned before it gets keys, so what it has missed is no matter. */
+static void forget_outages(const struct snapshot *snapshot)
 {
-    const struct layout *layout = snapshot->layout;
-    for (const struct pool *pool = layout->pools; pool < layout->pools + layout->pool_count; pool++)
-        for (const struct member *member = pool->members;
-             member < pool->members + pool->member_count; member++)
-            if (member->weight == 0 && !snapshot->handovers[pool->index].progress &&
-                snapshot_gives_keys_to(before, member->server) &&
-                !snapshot_needs_server(snapshot, member->server, clock_now()))
-                log_info("pool %s: server %s is safe to switch off", pool->config->name,
-                         member->address.text);
+    for (size_t i = 0; i < snapshot->server_count; i++) {
+        struct server *server = snapshot->servers[i];
+        if ((ledger_withholds(server->ledger) || server->is_contested) &&
+            !snapshot_clients_use(snapshot, server)) {
+            server->is_contested = false;
+            server->ledger->presence = PRESENCE_IN;
+            ledger_note_told(server->ledger, server->ledger->losses);
+        }
+    }
 }
 
 void janitor_adopt(const struct snapshot *snapshot)
@@ -68,20 +62,13 @@ void janitor_adopt(const struct snapshot *snapshot)
         const struct pool *pool = &before->layout->pools[i];
         const struct pool *namesake = layout_pool_named(snapshot->layout, pool->config->name);
         const struct handover *handover = &before->handovers[i];
-        bool carried_on = namesake && snapshot->handovers[namesake->index].progress &&
-                          !handover_is_swept(handover);
+        bool carried_on = namesake && snapshot->handovers[namesake->index].progress;
         if (handover->progress && !carried_on)
             report_end(pool, handover, snapshot);
     }
-    report_drained(before, snapshot);
-    flushes_catch_up_pools(before->layout, snapshot->layout);
-    for (size_t i = 0; i < snapshot->server_count; i++)
-        if (!snapshot_server(before, snapshot->servers[i]->id))
-            flushes_catch_up(snapshot->servers[i]);
     view_adopt(snapshot);
-    for (size_t i = 0; i < before->server_count; i++)
-        if (!snapshot_server(snapshot, before->servers[i]->id))
-            recall_copies_of(before->servers[i]);
+    forget_outages(snapshot);
+    rounds_review();
     sweeps_review();
 }
 
@@ -104,9 +91,9 @@ void janitor_tick(void)
         probe_tend(snapshot->servers[i], snapshot->longest_timeout);
         invalidator_tend(snapshot->servers[i]);
     }
-    retractor_tend();
+    rounds_tick();
     sweeps_tend();
     for (size_t i = 0; i < snapshot->layout->pool_count; i++)
         if (snapshot->handovers[i].progress)
-            report(&snapshot->layout->pools[i], &snapshot->handovers[i]);
+            report_start(&snapshot->layout->pools[i], &snapshot->handovers[i]);
 }

@@ -15,11 +15,9 @@ struct relocation {
 };
 
 enum relocation_need {
-    RELOCATION_NONE, /* the key is where it belongs, or is none of this pool's business */
-    RELOCATION_HIDE, /* an old copy if it came through a former port: it stays, under its watermark
-                      */
+    RELOCATION_NONE,      /* the key is where it belongs, or is none of this pool's business */
     RELOCATION_REPLICATE, /* it belongs here, and a job fills its new replicas */
-    RELOCATION_REMOVE,    /* a job moves it, or deletes it if it is an old copy */
+    RELOCATION_REMOVE,    /* a job moves it */
 };
 
 enum relocation_need relocation_need(const struct relocation *relocation,

@@ -9,8 +9,9 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/loop.h"
+#include "cluster/lease.h"
 #include "janitor/relocate.h"
-#include "janitor/sweep_queue.h"
+#include "map/key_queue.h"
 
 enum {
     QUEUE_SHARE = 16, /* of memory_limit */
@@ -21,7 +22,6 @@ enum {
 };
 #define RETRY_DELAY (250 * MILLISECOND)
 #define LONG_RETRY_DELAY (2 * SECOND)
-#define PATIENCE_WITH_THE_DEAD (5 * SECOND)
 #define LISTING_PATIENCE (10 * SECOND)
 #define SAVED_TIME_MAX (100 * MILLISECOND)
 
@@ -30,15 +30,11 @@ struct walk {
     struct handover_progress *progress; /* names the hand-over */
     struct server *server;
     uint32_t server_id;
-    uint64_t alive_at; /* when it began, or its server last seemed to be alive */
     uint64_t resume_at;
-    uint64_t pass_began;
     unsigned passes;
     struct slice slice;   /* that this pass has come to */
     bool found_misplaced; /* in this pass */
     bool hindered;        /* in this pass, by an owner that is down */
-    bool left_old_copy;
-    bool has_answered;
     bool refusal_logged;
     bool refuses; /* its latest listing */
     TAILQ_ENTRY(walk) entry;
@@ -50,7 +46,7 @@ static TAILQ_HEAD(, walk) walks = TAILQ_HEAD_INITIALIZER(walks);
 static struct {
     struct walk *walk; /* NULL between turns */
     struct keydump *dump;
-    struct sweep_queue queue;
+    struct key_queue queue;
     uint64_t paced_at;
     double allowance; /* of keys */
     unsigned jobs;
@@ -62,8 +58,8 @@ static void advance_soon(void);
 
 static bool is_sweeping(const struct pool *pool, const struct handover *handover)
 {
-    return pool->config->sweep && !current_view->snapshot->leaves_sweep && pool->ring &&
-           !handover->held_open && handover_phase(handover, clock_now()) == HANDOVER_MOVING;
+    return pool->config->sweep && pool->config->handover && pool->lease->sweeps && pool->ring &&
+           !handover->is_switching && handover->phase == HANDOVER_MOVING;
 }
 
 /* NULL when the walk's hand-over has been replaced. */
@@ -84,7 +80,7 @@ static void end_listing(void)
 static void end_turn(uint64_t pause)
 {
     end_listing();
-    sweep_queue_destroy(&turn.queue);
+    key_queue_destroy(&turn.queue);
     turn.walk->resume_at = clock_now() + pause;
     TAILQ_REMOVE(&walks, turn.walk, entry);
     TAILQ_INSERT_TAIL(&walks, turn.walk, entry);
@@ -129,19 +125,16 @@ static void on_listed(void *context, const struct dumped_key *key)
     struct relocation relocation = relocation_for(turn.walk);
     enum relocation_need need = relocation_need(&relocation, key);
     count_one(COUNTER_SWEEP_SCANNED);
-    turn.walk->has_answered = true;
     turn.walk->progress->keys_scanned++;
     turn.walk->found_misplaced |= need == RELOCATION_REMOVE;
-    turn.walk->left_old_copy |= need == RELOCATION_HIDE;
     if (need == RELOCATION_REPLICATE || need == RELOCATION_REMOVE)
-        sweep_queue_add(&turn.queue, key);
+        key_queue_add(&turn.queue, key);
 }
 
 static void on_listing_ended(void *context, enum keydump_result result, const char *cause)
 {
     struct walk *walk = context;
     turn.dump = NULL;
-    walk->has_answered |= result != KEYDUMP_FAILED;
     note_refusal(walk, result == KEYDUMP_REFUSED);
     if (result == KEYDUMP_REFUSED && !walk->refusal_logged) {
         walk->refusal_logged = true;
@@ -158,7 +151,7 @@ static void on_listing_ended(void *context, enum keydump_result result, const ch
 static bool can_take_turn(const struct walk *walk)
 {
     return clock_now() >= walk->resume_at && server_is_up(walk->server) &&
-           link_dialect(walk->server) == DIALECT_META;
+           !ledger_withholds(walk->server->ledger) && link_dialect(walk->server) == DIALECT_META;
 }
 
 static void begin_turn(void)
@@ -168,10 +161,8 @@ static void begin_turn(void)
             break;
     if (!turn.walk)
         return;
-    if (turn.walk->slice.start == 0)
-        turn.walk->pass_began = clock_refresh();
-    sweep_queue_init(&turn.queue, turn.walk->slice,
-                     current_view->layout->config->memory_limit / QUEUE_SHARE);
+    key_queue_init(&turn.queue, turn.walk->slice,
+                   current_view->layout->config->memory_limit / QUEUE_SHARE);
     turn.dump =
         keydump_start(turn.walk->server, &(struct keydump_order){.patience = LISTING_PATIENCE,
                                                                  .on_key = on_listed,
@@ -197,26 +188,12 @@ static void begin_wave(void)
     refill_allowance(relocation.pool);
     struct dumped_key key;
     for (size_t bytes = 0; turn.allowance >= 1 && turn.jobs < WAVE_KEYS && bytes < WAVE_BYTES &&
-                           sweep_queue_take(&turn.queue, &key);
+                           key_queue_take(&turn.queue, &key);
          bytes += key.item_size) {
         turn.allowance--;
         turn.jobs++;
         relocate(&relocation, &key, on_relocated);
     }
-}
-
-/* The walk has looked only at its own pool's keys. */
-static bool serves_another_pool(const struct walk *walk)
-{
-    const struct snapshot *snapshot = current_view->snapshot;
-    for (size_t i = 0; i < snapshot->layout->pool_count; i++) {
-        const struct handover *handover = &snapshot->handovers[i];
-        if (handover->progress != walk->progress &&
-            (pool_has_server(&snapshot->layout->pools[i], walk->server) ||
-             handover_has_server(handover, walk->server)))
-            return true;
-    }
-    return false;
 }
 
 static void report_done(const char *name, const struct handover_progress *progress)
@@ -251,8 +228,6 @@ static void finish_slice(struct walk *walk)
         walk->slice = (struct slice){0, SLICE_WHOLE};
         walk->found_misplaced = walk->hindered = false;
     } else {
-        if (!serves_another_pool(walk) && !walk->left_old_copy)
-            ledger_retire_watermarks(walk->server->ledger, walk->pass_began);
         complete(walk);
     }
 }
@@ -266,7 +241,7 @@ static void advance(struct task *task)
         begin_turn();
     else if (!server_is_up(turn.walk->server))
         end_turn(RETRY_DELAY);
-    else if (!turn.dump && sweep_queue_is_empty(&turn.queue))
+    else if (!turn.dump && key_queue_is_empty(&turn.queue))
         finish_slice(turn.walk);
     else if (!turn.dump)
         begin_wave();
@@ -284,48 +259,18 @@ static void add_walk(struct handover_progress *progress, struct server *server)
     *walk = (struct walk){.progress = progress,
                           .server = server,
                           .server_id = server->id,
-                          .alive_at = clock_now(),
                           .slice.width = SLICE_WHOLE};
     TAILQ_INSERT_TAIL(&walks, walk, entry);
 }
 
-/* A server that has returned has nothing to give, but old copies to lose. */
-static void start(const struct pool *pool, const struct handover *handover)
+static void start(const struct handover *handover)
 {
     struct handover_progress *progress = handover->progress;
-    unsigned count = (unsigned)handover->server_count;
     for (size_t i = 0; i < handover->server_count; i++)
         add_walk(progress, handover->servers[i]);
-    for (size_t i = 0; i < pool->member_count; i++) {
-        struct server *server = pool->members[i].server;
-        bool has_old_copies =
-            server->lanes[loop_index()].regained->count > 0 || server->ledger->blanket.token > 0;
-        if (has_old_copies && !handover_has_server(handover, server)) {
-            add_walk(progress, server);
-            count++;
-        }
-    }
-    progress->servers_swept = progress->servers_given_up = 0;
-    progress->servers_to_sweep = count;
+    progress->servers_swept = 0;
+    progress->servers_to_sweep = (unsigned)handover->server_count;
     progress->sweep = SWEEP_RUNNING;
-}
-
-/* One that fails after a listing is waited for. So is a brief outage before its first turn. */
-static bool was_taken_out_dead(const struct walk *walk)
-{
-    return !walk->has_answered && clock_now() >= walk->alive_at + PATIENCE_WITH_THE_DEAD &&
-           !snapshot_gives_keys_to(current_view->snapshot, walk->server);
-}
-
-/* A lone proxy records no missed write for it after the sweep. So all that it has is old. */
-static void give_up(struct walk *walk, const struct pool *pool)
-{
-    struct ledger *ledger = walk->server->ledger;
-    ledger_arm(ledger, &ledger->blanket);
-    log_warning("pool %s: the sweep goes on without server %s, which is dead: its items are lost",
-                pool->config->name, walk->server->address.text);
-    walk->progress->servers_given_up++;
-    complete(walk);
 }
 
 void sweeps_review(void)
@@ -333,15 +278,11 @@ void sweeps_review(void)
     for (struct walk *walk = TAILQ_FIRST(&walks), *next; walk; walk = next) {
         next = TAILQ_NEXT(walk, entry);
         const struct pool *pool = pool_of(walk);
-        if (!walk->server->down || walk->server->reached_by_others)
-            walk->alive_at = clock_now();
         if (!pool || !is_sweeping(pool, &current_view->snapshot->handovers[pool->index])) {
             walk->progress->sweep = SWEEP_INCOMPLETE;
             end_walk(walk);
         } else if (!snapshot_server(current_view->snapshot, walk->server_id)) {
             complete(walk); /* a member without keys, whose removal has changed no placement */
-        } else if (was_taken_out_dead(walk)) {
-            give_up(walk, pool);
         } else if (walk->server->down) {
             note_refusal(walk, false);
         }
@@ -361,7 +302,7 @@ void sweeps_tend(void)
         const struct pool *pool = &snapshot->layout->pools[i];
         if (view_is_settled(current_view, pool) && is_sweeping(pool, handover) &&
             (state == SWEEP_OFF || state == SWEEP_INCOMPLETE))
-            start(pool, handover);
+            start(handover);
     }
     advance_soon();
 }

@@ -1,6 +1,6 @@
 /*
- * The janitor's walk through the previous owners of a pool. The servers take turns: each lists its
- * keys, and those that belong elsewhere or lie under a watermark are then dealt with at a measured
+ * The leader's walk through the previous owners of a pool. The servers take turns: each lists its
+ * keys, and those that belong elsewhere are then dealt with at a measured
  * pace. A server is done when a whole pass over its keys finds none.
  */
 #pragma once

@@ -6,9 +6,11 @@
 #include <xxhash.h>
 
 #include "backend/link.h"
+#include "backend/own.h"
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/freelist.h"
+#include "cluster/lease.h"
 #include "job/pause.h"
 
 enum { LONGEST_SECONDS = 10 };
@@ -28,6 +30,8 @@ struct copylock {
     char flags[24];
     struct block *nothing; /* its value */
     uint64_t give_up_at;
+    uint64_t duration; /* that it surely lasts */
+    uint64_t asked_at;
     size_t count;
     struct hold holds[];
 };
@@ -52,17 +56,29 @@ static void prepare(struct job *job)
         MIN(1 + (job->pool->config->timeout + SECOND - 1) / SECOND, (uint64_t)LONGEST_SECONDS);
     struct copylock *lock = job->copylock = freelist_take(size_of(job));
     *lock = (struct copylock){.nothing = block_copy("\r\n", 2),
-                              .give_up_at = clock_now() + (seconds + 1) * SECOND};
+                              .give_up_at = clock_now() + (seconds + 1) * SECOND,
+                              .duration = (seconds - 1) * SECOND};
     /* Keys with the same hash share a lock, which can only make one of them wait. */
-    snprintf(lock->key, sizeof lock->key, "mcring:lock:%016" PRIx64,
+    snprintf(lock->key, sizeof lock->key, OWN_LOCK_PREFIX "%016" PRIx64,
              XXH3_64bits(job->command.key, job->command.key_length));
     snprintf(lock->flags, sizeof lock->flags, " c ME T%u", (unsigned)seconds);
+    /* A withheld replica may be the first for a proxy that is one step ahead. */
+    bool has_first = false;
     FOR_EACH_TARGET (job) {
-        bool wanted = job->handover->held_open ? target->role != ROLE_LEFTOVER
-                                               : target->role == ROLE_REPLICA && lock->count == 0;
+        bool wanted = job->handover->is_switching ? target->role != ROLE_LEFTOVER
+                                                  : target->role == ROLE_REPLICA && !has_first;
         if (wanted && target->up)
             lock->holds[lock->count++] = (struct hold){.target = target};
+        has_first |= target->up && !target->withheld;
     }
+}
+
+bool copylock_still_permits(const struct job *job)
+{
+    const struct copylock *lock = job->copylock;
+    clock_refresh();
+    return pool_has_lease(job->pool) &&
+           (job->has_copylock ? clock_now() < lock->asked_at + lock->duration : !job->may_copy);
 }
 
 static void dispose(struct job *job)
@@ -83,7 +99,7 @@ static void on_answered(struct call *call)
     job_continue(target->job);
 }
 
-/* No trait says that it reads or writes, since no watermark or record applies to a lock. */
+/* No trait says that it reads or writes, since no record applies to a lock. */
 static void ask(struct hold *hold, enum verb verb, const char *flags, uint16_t traits)
 {
     struct job *job = hold->target->job;
@@ -120,6 +136,7 @@ static bool may_wait(const struct job *job)
 
 static void ask_for_all(struct job *job)
 {
+    job->copylock->asked_at = clock_now();
     FOR_EACH_HOLD (job) {
         hold->call.command = NULL;
         if (hold->target->up)
@@ -132,13 +149,18 @@ static bool note_answers(struct job *job)
 {
     bool taken = false;
     bool contended = false;
+    bool is_too_old = false;
     FOR_EACH_HOLD (job) {
         hold->active = replied(hold, REPLY_HD);
         hold->token = hold->fields.cas;
         taken |= hold->active;
         contended |= replied(hold, REPLY_NS);
+        is_too_old |= hold->call.command && hold->call.outcome == OUTCOME_TOO_OLD;
     }
     job->has_copylock = taken && !contended;
+    /* Servers that are too old for the lock are too old for copies, but still take `set`. */
+    if (!taken && !contended && is_too_old)
+        job->may_copy = false;
     if (!job->has_copylock)
         let_go(job);
     return contended;

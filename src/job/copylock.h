@@ -1,28 +1,25 @@
 /*
- * The right to copy a key's item, which one proxy of a group has at a time. It is an item on the
- * key's first live replica, so etcd has no part in it, and it expires if its holder dies.
+ * The right to copy a key's item, which one proxy has at a time. It is an item on the
+ * key's first live replica, and it expires if its holder dies.
  *
- * A write that finds it taken does not queue, or a hot key would serialise the whole group. It
+ * A write that finds it taken does not queue, or a hot key would serialise all proxies. It
  * copies nothing, waits for that one holder to finish, and deletes whatever the holder may have
  * copied. A delete does queue.
  *
- * While a change is between its passes, members differ on the owner. Every write then waits for the
+ * While a change is switching, proxies differ on the owner. Every write then waits for the
  * lock, and takes it at the owners of both placements.
  */
 #pragma once
 
 #include "job/job.h"
 
-/* Whether another proxy of a group may be copying this job's key. */
-static inline bool copylock_applies(const struct job *job)
-{
-    return job->view->snapshot->shared && job->may_copy;
-}
-
 static inline bool copylock_permits(const struct job *job)
 {
-    return job->has_copylock || !copylock_applies(job);
+    return job->has_copylock || !job->may_copy;
 }
+
+/* For just before a copy is sent. A proxy that has stalled may have lost the lock, or its lease. */
+bool copylock_still_permits(const struct job *job);
 
 /* Steps that set job->has_copylock if they can. The second tries for as long as a lock can last. */
 job_step copylock_try;

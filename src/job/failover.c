@@ -1,34 +1,59 @@
 #include "job/failover.h"
 
-#include "job/records.h"
+#include <sodium.h>
 
-static bool is_up(const struct member *member)
+#include "backend/own.h"
+
+enum { DIGEST_SIZE = crypto_generichash_BYTES_MIN };
+
+_Static_assert(sizeof OWN_STAND_IN_PREFIX + 2 * (size_t)DIGEST_SIZE <= JOB_RENAMED_SIZE, "it fits");
+
+const struct member *failover_stand_in(const struct job *job, const struct member *owner)
 {
-    return server_is_up(member->server);
+    /* While proxies go by two placements, they would not agree on the stand-in. */
+    if (!job->pool->config->failover || owner->server->ledger->presence != PRESENCE_OUT ||
+        job->handover->is_switching)
+        return NULL;
+    const struct member *next = pool_successor(job->pool, job->position, owner);
+    return next && server_is_up(next->server) && !ledger_withholds(next->server->ledger) ? next
+                                                                                         : NULL;
 }
 
-static const struct member *choose_for_group(const struct snapshot *snapshot,
-                                             const struct pool *pool, uint32_t position,
-                                             const struct member *owner)
+void failover_rename(struct job *job, const struct member *owner)
 {
-    /* Members that reach the owner, or go by another ring, would not look at this stand-in. */
-    if (owner->server->reached_by_others || snapshot->is_switching)
-        return NULL;
-    const struct member *next = pool_successor(pool, position, owner);
-    return next && is_up(next) ? next : NULL;
+    char text[KEY_MAX + 2 * sizeof "4294967295"];
+    char *end = text_put(text_put_unsigned(text, owner->server->ledger->outage), " ");
+    end = text_put(text_put_unsigned(end, job->pool->change), " ");
+    end = mempcpy(end, job->command.key, job->command.key_length);
+    unsigned char digest[DIGEST_SIZE];
+    crypto_generichash(digest, sizeof digest, (unsigned char *)text, (size_t)(end - text), NULL, 0);
+    sodium_bin2hex(text_put(job->renamed_key, OWN_STAND_IN_PREFIX), 2 * sizeof digest + 1, digest,
+                   sizeof digest);
+    job->renamed = job->command;
+    job->renamed.key = job->renamed_key;
+    job->renamed.key_length = (uint8_t)strlen(job->renamed_key);
+    job->renamed.base64 = false;
 }
 
-const struct member *failover_stand_in(const struct snapshot *snapshot, const struct pool *pool,
-                                       uint32_t position, const struct member *owner,
-                                       const struct command *command)
+void failover_restore_key(const struct job *job, struct block **reply)
 {
-    if (!pool->config->failover || is_up(owner))
-        return NULL;
-    /* A copy that is not on record would still be there for the next outage. */
-    if (command->traits & TRAIT_WRITES && !records_have_room(owner->server, command))
-        return NULL;
-    const struct member *stand_in = snapshot->shared
-                                        ? choose_for_group(snapshot, pool, position, owner)
-                                        : pool_first_accepted(pool, position, is_up);
-    return stand_in && stand_in->server != owner->server ? stand_in : NULL;
+    const struct command *command = &job->command;
+    if (!*reply || command->traits & TRAIT_BINARY)
+        return;
+    const char *start = (*reply)->start;
+    const char *line_end = memchr(start, '\r', block_length(*reply));
+    const char *name =
+        memmem(start, (size_t)(line_end - start), job->renamed.key, job->renamed.key_length);
+    if (!name)
+        return;
+    struct block *restored = block_new(block_length(*reply) + COMMAND_LINE_MAX);
+    char *end = mempcpy(restored->end, start, (size_t)(name - start));
+    end = command->base64 ? text_put_base64(end, command->key, command->key_length)
+                          : mempcpy(end, command->key, command->key_length);
+    const char *rest = name + job->renamed.key_length;
+    if (command->base64 && command->verb != VERB_ME)
+        end = text_put(end, " b");
+    restored->end = mempcpy(end, rest, (size_t)((*reply)->end - rest));
+    block_release(reply);
+    *reply = restored;
 }

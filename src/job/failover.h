@@ -1,23 +1,16 @@
 /*
- * While a key's owner is down, the next live server on the ring stands in for it.
- *
- * Members of a group can differ on which servers are live, and do not see each other's records. So
- * there only the very next server stands in, and nobody writes the key without reaching it.
+ * While a key's owner is out, the next server on the ring stands in for it. It stores the key under
+ * a name that no other outage or placement has, so what it holds from those is never read.
  */
 #pragma once
 
-#include "cluster/snapshot.h"
-#include "protocol/command.h"
+#include "job/job.h"
 
-/* The member that is to take the command in place of `owner`, or NULL if none is. */
-const struct member *failover_stand_in(const struct snapshot *snapshot, const struct pool *pool,
-                                       uint32_t position, const struct member *owner,
-                                       const struct command *command);
+/* The member that is to take the job's command in place of `owner`, or NULL if none is. */
+const struct member *failover_stand_in(const struct job *job, const struct member *owner);
 
-/* Whether the command has to clear the stand-in, which another member of a group may be using. */
-static inline bool failover_must_clear(const struct snapshot *snapshot, const struct pool *pool,
-                                       const struct member *owner, const struct command *command)
-{
-    return pool->config->failover && snapshot->shared && command->traits & TRAIT_WRITES &&
-           (owner->server->watched || !server_is_up(owner->server));
-}
+/* Fills in job->renamed. */
+void failover_rename(struct job *job, const struct member *owner);
+
+/* Puts the client's key back into a stand-in's reply, which may be NULL. */
+void failover_restore_key(const struct job *job, struct block **reply);

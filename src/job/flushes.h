@@ -1,15 +1,11 @@
-/* What all threads know of the flushes that clients have sent. Any thread may call these. */
+/* What all threads know of the flushes that are on their way to servers. Any thread may call these.
+ */
 #pragma once
 
 #include "backend/view.h"
 
-struct flush {
-    uint64_t due;     /* when it takes effect, or 0 for at once */
-    bool of_one_pool; /* it came through that pool's port */
-};
-
-void flushes_begin(const struct view *view, struct flush flush);
-void flushes_end(struct flush flush, bool refused_by_all);
+void flushes_begin(const struct view *view);
+void flushes_end(void);
 
 /* Counts the flushes that have ended. */
 uint64_t flushes_ended(void);
@@ -20,18 +16,5 @@ uint64_t flushes_ended(void);
  */
 bool flushes_since(uint64_t ended, const struct view *view);
 
-/* Whether, at any time since `since`, a delayed flush had emptied some servers and not others. */
-bool flushes_fell_due(uint64_t since);
-
-/* A server that joins before a delayed flush falls due is flushed then too, unless all refused. */
-void flushes_catch_up(struct server *newcomer);
-
-/* The same for flushes of one pool, which each pool's newcomers take over from its members. */
-void flushes_catch_up_pools(const struct layout *before, const struct layout *after);
-
-/* Tells the observer when that flush falls due, and takes the time back after a restart. */
-void flushes_report(void);
-void flushes_restore(uint64_t due);
-
-/* After a restart, only the servers' ledgers tell of a delayed flush of one pool. */
-void flushes_restore_of_pool(uint64_t due);
+/* Flushes a pool's mirror, which belongs to the current view. Nobody waits for that. */
+void flushes_reach_mirror(const struct pool *mirror);

@@ -3,7 +3,6 @@
 #include <time.h>
 
 #include "job/copylock.h"
-#include "job/records.h"
 
 /* The proxy's clock and the server's each count whole seconds. */
 enum { ROUNDING_SECONDS = 1 };
@@ -15,16 +14,10 @@ static bool is_due(const struct target *target)
 
 static void forget_record(struct target *target)
 {
-    const struct job *job = target->job;
+    const struct command *command = target_command(target);
     struct missed *missed = &target->server->ledger->missed;
-    /*
-     * The recall comes first. Otherwise:
-     * 1. the record goes, and a direct write reaches the owner;
-     * 2. the owner goes down again, and the stand-in serves its older copy.
-     */
-    records_recall(job->view, job->pool, target->record.stand_in, &job->command);
-    missed_remove(missed, job->command.key, job->command.key_length, target->record.stamp);
-    target->dirty = missed_find(missed, job->command.key, job->command.key_length, &target->record);
+    missed_remove(missed, command->key, command->key_length, target->record.stamp);
+    target->dirty = missed_find(missed, command->key, command->key_length, &target->record);
 }
 
 static void ask_lifetimes(struct job *job)
@@ -44,40 +37,33 @@ static bool expires_in_time(const struct target *target)
 
 static void delete_stale(struct job *job)
 {
-    bool everywhere = false;
-    FOR_EACH_TARGET (job)
-        everywhere |= is_due(target) && target->record.everywhere;
     FOR_EACH_TARGET (job) {
-        if (!everywhere && expires_in_time(target))
+        if (expires_in_time(target))
             forget_record(target);
-        else if (is_due(target) || (everywhere && target->up && !target->dirty))
+        else if (is_due(target))
             job_ask(target, VERB_MD, "");
-        else if (everywhere && !target->dirty)
-            job_record_stale(target);
     }
 }
 
-/* A replica keeps what is copied from it, and a move leaves nothing. Nobody copies from a stand-in.
- */
+/* A replica keeps what is copied from it, and a move leaves nothing. */
 static bool may_have_been_copied(const struct target *target)
 {
     if (target->role == ROLE_REPLICA)
         return target_replied(target, REPLY_HD) || target_replied(target, REPLY_DELETED);
-    return target->answered && call_succeeded(&target->call) &&
-           (target->role == ROLE_PREVIOUS_OWNER || !target->job->pool->config->failover);
+    return target->role == ROLE_PREVIOUS_OWNER && target->answered && call_succeeded(&target->call);
 }
 
 /*
- * Whether the target has just been cleared of an item that other members of a group still used:
- * 1. one member alone cannot reach it, and writes the key at the second replica;
- * 2. another member appends to the old value here, and copies the result over the new one.
- * Or that write fails altogether, and another member moves the old value to a new owner.
+ * Whether the target has just been cleared of an item that other proxies still used:
+ * 1. one proxy alone cannot reach it, and its write fails after the second replica has taken it;
+ * 2. another proxy appends to the old value here, and copies the result over the new one.
+ * Or that write fails altogether, and another proxy moves the old value to a new owner.
  */
 static bool may_have_spread(const struct target *target)
 {
-    return copylock_applies(target->job) && target->dirty && !target->record.everywhere &&
-           target->record.expires_by == 0 && may_have_been_copied(target) &&
-           ledger_was_in_use(target->server->ledger, target->record);
+    return target->job->may_copy && target->dirty && !target->withheld &&
+           target->record.origin != MISSED_COPY && target->record.expires_by == 0 &&
+           may_have_been_copied(target);
 }
 
 static void delete_copies(struct job *job)

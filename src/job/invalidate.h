@@ -9,5 +9,6 @@ job_step invalidate_targets;
 /* Not while a write on an abandoned connection may yet run, which would undo the delete. */
 static inline bool invalidate_is_possible(const struct server *server)
 {
-    return server_is_up(server) && server->ledger->abandoned == 0;
+    return server_is_up(server) && server->ledger->abandoned == 0 &&
+           server->ledger->presence != PRESENCE_OUT;
 }

@@ -63,10 +63,7 @@ static void on_fetched(struct job *job)
     /* A copy would lose the marks of an item that is stale or being refilled. */
     if (!item->fields.marked && choose_lifetime(item))
         item->value = block_slice(reply, reply->start + item->fields.line_length);
-    const struct snapshot *snapshot = job->view->snapshot;
-    if (item->value && snapshot->shared)
-        copies_add(&source->server->ledger->copies, job->command.space, job->command.key,
-                   job->command.key_length, COPIES_BYTES_MAX / MAX(snapshot->server_count, 1));
+    item->is_uncopyable = !item->value;
     /* The right to refill it was meant for a client. Marking it stale again gives that back. */
     if (item->fields.won)
         job_delete_version(source, item->fields.cas, " I");
@@ -140,7 +137,7 @@ void item_note_stored(struct target *target)
 
 bool item_may_be_flushed(const struct job *job)
 {
-    return flushes_since(job->flushes_seen, job->view) || flushes_fell_due(job->item.asked_at);
+    return flushes_since(job->flushes_seen, job->view);
 }
 
 static void trim(struct target *target)

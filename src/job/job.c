@@ -4,6 +4,7 @@
 
 #include "backend/link.h"
 #include "base/alloc.h"
+#include "job/failover.h"
 #include "job/records.h"
 
 void job_plan(struct job *job, job_step *const *steps)
@@ -42,46 +43,32 @@ void job_continue(struct job *job)
     }
 }
 
-struct command job_command(const struct job *job, enum verb verb, const char *flags)
+static struct command own_command(const struct target *target, enum verb verb, const char *flags)
 {
-    struct command command = command_make(verb, job->command.key, job->command.key_length, flags);
-    command.space = job->command.space;
+    const struct command *clients = target_command(target);
+    struct command command = command_make(verb, clients->key, clients->key_length, flags);
+    command.space = clients->space;
     return command;
 }
 
 static void record(struct target *target, const struct command *command, bool sent)
 {
     const struct job *job = target->job;
-    /*
-     * A pending watermark hides it already. A record could overflow, and arm that anew for ever.
-     * The other members of a group may have their token by now, so it hides nothing from them.
-     * A stand-in's no longer covers the key once a reload has made that server its owner.
-     */
-    bool is_hidden = !sent && !job->view->snapshot->shared && !target->stands_in &&
-                     target->record.stamp == 0 && target->watermark &&
-                     target->watermark->token == WATERMARK_PENDING;
     target->dirty = true;
-    if (is_hidden)
-        return;
-    /* The job's own commands only clear or make a copy. The client's decides the item's fate. */
-    enum { FATE = TRAIT_DELETES | TRAIT_OVERWRITES | TRAIT_ONLY_CREATES };
-    struct command missed = *command;
-    missed.traits = (missed.traits & (uint16_t)~FATE) | (job->command.traits & FATE);
-    if (target->stands_in)
-        records_add_stand_in(job->view, job->pool, target->server, &missed);
-    else
-        records_add(job->view, job->pool, target->server, &missed, sent, NULL);
+    target->is_behind |= !job->is_repairing;
+    records_add(job->view, target->server, command, sent,
+                job->is_repairing ? MISSED_COPY : MISSED_OWN);
 }
 
 void job_record_stale(struct target *target)
 {
-    struct command removal = job_command(target->job, VERB_MD, "");
+    struct command removal = own_command(target, VERB_MD, "");
     record(target, &removal, target->call.sent);
 }
 
 void job_record_skipped(struct target *target)
 {
-    record(target, &target->job->command, false);
+    record(target, target_command(target), false);
 }
 
 static void send_call(struct target *target, const struct command *command, struct block *value,
@@ -99,7 +86,7 @@ static bool ask_in_classic_form(struct target *target)
         target->call.outcome = OUTCOME_ANSWERED;
         target->call.kind = command->verb == VERB_MD ? REPLY_NF : REPLY_EN;
     } else {
-        *command = job_command(target->job, command->verb == VERB_MD ? VERB_DELETE : VERB_GETS, "");
+        *command = own_command(target, command->verb == VERB_MD ? VERB_DELETE : VERB_GETS, "");
         send_call(target, command, NULL, 0);
     }
     return true;
@@ -129,30 +116,27 @@ static void send_call(struct target *target, const struct command *command, stru
     target->asked = true;
     target->fields = (struct item_fields){0};
     block_release(&target->call.reply);
-    target->call =
-        (struct call){.command = command,
-                      .value = value,
-                      .done = on_answered,
-                      .watermark = command->traits & TRAIT_WRITES ? NULL : target->watermark,
-                      .fields = &target->fields,
-                      .cas_offset = cas_offset,
-                      .timeout = (uint32_t)job->pool->config->timeout,
-                      .position = job->position,
-                      .max_ttl = job->max_ttl,
-                      .returns = target->returns};
+    target->call = (struct call){.command = command,
+                                 .value = value,
+                                 .done = on_answered,
+                                 .fields = &target->fields,
+                                 .cas_offset = cas_offset,
+                                 .timeout = (uint32_t)job->pool->config->timeout,
+                                 .position = job->position,
+                                 .max_ttl = job->max_ttl};
     link_send(target->server, &target->call);
 }
 
 void job_forward(struct target *target)
 {
     struct job *job = target->job;
-    send_call(target, &job->command, job->value, target->member->cas_offset);
+    send_call(target, target_command(target), job->value, target->member->cas_offset);
 }
 
 void job_ask(struct target *target, enum verb verb, const char *flags)
 {
     const struct job *job = target->job;
-    target->command = job_command(job, verb, flags);
+    target->command = own_command(target, verb, flags);
     target->command.traits |= TRAIT_OWN;
     send_call(target, &target->command, verb == VERB_MS ? job->item.value : NULL, 0);
 }
@@ -174,4 +158,6 @@ void job_take_reply(struct target *target)
     result->marked = target->call.marked;
     result->reply = target->call.reply;
     target->call.reply = NULL;
+    if (target->stands_in)
+        failover_restore_key(target->job, &result->reply);
 }

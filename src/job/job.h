@@ -1,10 +1,10 @@
 /*
  * Work on one key that takes several steps or servers: the machinery under replicas, hand-over,
- * failover, watermarks and missed writes. runner.h starts a job; this is what its steps use.
+ * failover and missed writes. runner.h starts a job; this is what its steps use.
  *
  * A job knows the key's targets: its replicas, which should have the item, and its previous owners,
  * which still may. Every job keeps one rule: a target that is up and has no record of the key holds
- * the newest value, an item under its watermark, or nothing.
+ * the newest value or nothing, unless it is withheld.
  *
  * A job has one way to continue: its plan. A step sends calls, and may put more steps at the front
  * of the plan. The next step runs once every call has been answered.
@@ -28,15 +28,14 @@ struct target {
     struct job *job;
     const struct member *member; /* NULL for a server that no placement names */
     struct server *server;
-    const struct watermark *watermark; /* or NULL */
-    uint8_t returns;                   /* the server's, when that was chosen */
     enum role role;
     struct missed_record record;
 
-    bool stands_in; /* and no placement sends the key there */
-    bool up;        /* and has failed no call of this job */
+    bool stands_in; /* see failover.h */
+    bool up;        /* and not out, and has failed no call of this job */
     bool withheld;  /* see ledger.h */
-    bool dirty;     /* may hold a stale value that no watermark hides */
+    bool dirty;     /* may hold a stale value */
+    bool is_behind; /* it has missed this job's write: see confirm.h */
     bool asked;     /* in the step that is running */
     bool answered;  /* or failed, in the step before */
 
@@ -56,6 +55,7 @@ struct item {
     char flags[48];        /* of the command that is storing or trimming them */
     size_t size;           /* the largest that a target has reported */
     size_t reserved;       /* of the thread's memory for items */
+    bool is_uncopyable;    /* it is marked, or about to expire */
     bool is_mirrors;       /* that memory */
 };
 
@@ -72,7 +72,7 @@ struct job_result {
 typedef void job_step(struct job *job);
 typedef void job_callback(void *context, struct job_result *result);
 
-enum { JOB_PLAN_MAX = 20, JOB_ENDING_STEPS = 2 };
+enum { JOB_PLAN_MAX = 20, JOB_ENDING_STEPS = 2, JOB_RENAMED_SIZE = 56 };
 
 struct job {
     struct command command; /* a client's, or just a key */
@@ -90,12 +90,19 @@ struct job {
     uint32_t position;
     uint32_t max_ttl;
     uint64_t flushes_seen;
-    struct server *absent_owner; /* under failover, when targets[0] is its stand-in */
-    struct target *targets;      /* replicas first, in order of rank */
+    bool fails_over;        /* targets[0] is a stand-in */
+    struct command renamed; /* the client's command, as that gets it */
+    char renamed_key[JOB_RENAMED_SIZE];
+    struct target *targets; /* replicas first, in order of rank */
     size_t target_count;
     size_t replica_count;
 
-    /* In a group: see copylock.h. */
+    /* See confirm.h. */
+    const struct pool *routed_by; /* when the write began */
+    struct server *decider;       /* that has taken it, or NULL */
+    bool has_waited;              /* for a holder */
+
+    /* See copylock.h. */
     bool may_copy; /* the item, from one target to another */
     struct copylock *copylock;
     bool has_copylock;
@@ -107,11 +114,12 @@ struct job {
     struct target *chosen; /* whose reply the client gets */
     struct target *source; /* of the item */
     struct item item;
+    bool is_repairing;         /* so a call that fails has changed nothing that a client wrote */
     bool moved;                /* the item, from a previous owner */
     bool refused;              /* a server would not give or take the item */
-    bool withdrawn;            /* an `add` that another proxy's has beaten */
     bool expired;              /* its deadline has passed, and its client has been answered */
-    STAILQ_ENTRY(job) waiting; /* in a pause, or for memory */
+    STAILQ_ENTRY(job) waiting; /* for memory */
+    struct task paused;
 };
 
 /* Declares `target`. */
@@ -134,8 +142,11 @@ void job_finish(struct job *job);
 void job_wait(struct job *job);
 void job_continue(struct job *job);
 
-/* A command of the job's own, on its key. */
-struct command job_command(const struct job *job, enum verb verb, const char *flags);
+/* The client's command, under the name that the target has for its key. */
+static inline const struct command *target_command(const struct target *target)
+{
+    return target->stands_in ? &target->job->renamed : &target->job->command;
+}
 
 /* Sends the client's own command. A write that fails is recorded as missed. */
 void job_forward(struct target *target);

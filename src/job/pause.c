@@ -1,11 +1,12 @@
 #include "job/pause.h"
 
+#include "base/alloc.h"
 #include "base/clock.h"
 
-STAILQ_HEAD(job_queue, job);
+TAILQ_HEAD(tasks, task);
 
 static _Thread_local struct {
-    struct job_queue jobs;
+    struct tasks tasks;
     struct event *timer;
 } paused;
 
@@ -13,23 +14,34 @@ static void resume_all(int socket, short what, void *context)
 {
     (void)socket, (void)what, (void)context;
     clock_refresh();
-    struct job_queue jobs = STAILQ_HEAD_INITIALIZER(jobs);
-    STAILQ_CONCAT(&jobs, &paused.jobs);
-    for (struct job *job; (job = STAILQ_FIRST(&jobs));) {
-        STAILQ_REMOVE_HEAD(&jobs, waiting);
-        job_continue(job);
+    struct tasks tasks = TAILQ_HEAD_INITIALIZER(tasks);
+    TAILQ_CONCAT(&tasks, &paused.tasks, entry);
+    for (struct task *task; (task = TAILQ_FIRST(&tasks));) {
+        TAILQ_REMOVE(&tasks, task, entry);
+        task->run(task);
     }
+}
+
+void pause_task(struct task *task)
+{
+    if (!paused.timer) {
+        paused.timer = loop_timer(resume_all, NULL);
+        TAILQ_INIT(&paused.tasks);
+    }
+    if (TAILQ_EMPTY(&paused.tasks))
+        loop_timer_start(paused.timer, MILLISECOND);
+    TAILQ_INSERT_TAIL(&paused.tasks, task, entry);
+}
+
+static void resume_job(struct task *task)
+{
+    job_continue(CONTAINER_OF(task, struct job, paused));
 }
 
 void pause_job(struct job *job)
 {
-    if (!paused.timer) {
-        paused.timer = loop_timer(resume_all, NULL);
-        STAILQ_INIT(&paused.jobs);
-    }
-    if (STAILQ_EMPTY(&paused.jobs))
-        loop_timer_start(paused.timer, MILLISECOND);
-    STAILQ_INSERT_TAIL(&paused.jobs, job, waiting);
+    job->paused.run = resume_job;
+    pause_task(&job->paused);
     job_wait(job);
 }
 

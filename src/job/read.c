@@ -10,8 +10,6 @@
  */
 #include "job/read.h"
 
-#include "base/clock.h"
-#include "job/copylock.h"
 #include "job/invalidate.h"
 #include "job/repair.h"
 #include "job/runner.h"
@@ -47,7 +45,7 @@ static bool has_failed(struct target *target)
 }
 
 /*
- * Starts the read again, up to `most` times in all, if another proxy of a group may have come
+ * Starts the read again, up to `most` times in all, if another proxy may have come
  * between:
  * 1. this read misses at the new owner;
  * 2. that proxy moves the item there;
@@ -55,8 +53,8 @@ static bool has_failed(struct target *target)
  */
 static void look_again_if_moving(struct job *job, unsigned most)
 {
-    if (copylock_applies(job) && job->target_count > job->replica_count && !job_is_exclusive(job) &&
-        handover_phase(job->handover, clock_now()) == HANDOVER_MOVING && job->rounds++ < most)
+    if (job->may_copy && job->target_count > job->replica_count && !job_is_exclusive(job) &&
+        job->handover->phase == HANDOVER_MOVING && job->rounds++ < most)
         job_then(job, repair_forget, read_begin);
 }
 
@@ -68,9 +66,9 @@ static void on_holder_answered(struct job *job)
     if (has_failed(job->chosen)) {
         ask_holder(job);
     } else if (reply_is_miss(job->result.kind)) {
-        /* Another member's write without the copy lock clears all but the first replica. */
+        /* Another proxy's write without the copy lock clears all but the first replica. */
         job->chosen->has_item = false;
-        if (copylock_applies(job) && repair_holder(job))
+        if (job->may_copy && repair_holder(job))
             ask_holder(job);
         else
             look_again_if_moving(job, ROUNDS_SEEN);
@@ -104,8 +102,7 @@ static void on_looked(struct job *job)
 {
     bool found = repair_holder(job) != NULL;
     /* Or all the readers of a hot key would take turns, each to find that it cannot be copied. */
-    bool leaves_it =
-        found && (job_is_awaited(job) || (copylock_applies(job) && job->handover->held_open));
+    bool leaves_it = found && (job_is_awaited(job) || (job->handover->is_switching));
     if (leaves_it && !(job->command.traits & TRAIT_VERSIONED))
         ask_holder(job);
     else if (found)

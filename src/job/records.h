@@ -15,23 +15,9 @@ static inline bool records_wanted(const struct command *command)
 bool records_is_touch(const struct command *command, int32_t *exptime);
 
 /*
- * Whether a write of the key could be recorded. The last of the room is kept for the copies on
- * stand-ins.
- */
-bool records_have_room(struct server *server, const struct command *command);
-
-/*
  * Notes that `server` may be out of date on the command's key. Call it before the client is
- * answered. `sent` says whether the write may still run there; `stand_in` took it instead, or is
- * NULL. A touch that was not sent costs the item only if it would have shortened its life.
+ * answered. `sent` says whether the write may still run there. A touch that was not sent costs the
+ * item only if it would have shortened its life.
  */
-void records_add(const struct view *view, const struct pool *pool, struct server *server,
-                 const struct command *command, bool sent, const struct server *stand_in);
-
-/* Notes that the copy which `server` holds as a stand-in is out of date. */
-void records_add_stand_in(const struct view *view, const struct pool *pool, struct server *server,
-                          const struct command *command);
-
-/* Has the copy deleted that the stand-in with this id, if any, took during an outage. */
-void records_recall(const struct view *view, const struct pool *pool, uint32_t stand_in,
-                    const struct command *command);
+void records_add(const struct view *view, struct server *server, const struct command *command,
+                 bool sent, enum missed_origin origin);

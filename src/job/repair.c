@@ -3,15 +3,14 @@
  *
  *           source                      replica that lacks the item
  *   look    me KEY                      me KEY
- *   drop                                md KEY C<token>    if what it has is under its watermark
  *   fetch   mg KEY v f t c k
  *   copy                                ms KEY ME          an add, so a newer value stays
  *   trim                                mg KEY T<seconds>  if copying was slow
  *   verify  md KEY C<token>                                a replica is only asked: mg KEY c
  *   undo                                md KEY C<token>    if the source has changed
  *
- * The key's lock keeps this proxy's writes out. Verifying is for flushes and for proxies that share
- * no copy lock with this one:
+ * The key's lock keeps this proxy's writes out, and the copy lock those of others. Verifying is for
+ * flushes, and for a copy lock that has been lost:
  * 1. the item is fetched;
  * 2. another proxy deletes it at both servers, or a flush empties them;
  * 3. the copy lands, and would bring it back.
@@ -20,7 +19,6 @@
 
 #include <sys/param.h>
 
-#include "base/clock.h"
 #include "job/copylock.h"
 #include "job/item.h"
 
@@ -31,7 +29,7 @@ static bool is_readable(const struct target *target)
         return false;
     /* Nothing moves to a stand-in, where it could live only briefly. */
     return target->role == ROLE_REPLICA ||
-           (!job->absent_owner && handover_phase(job->handover, clock_now()) == HANDOVER_MOVING);
+           (!job->fails_over && job->handover->phase == HANDOVER_MOVING);
 }
 
 static void on_looked(struct job *job)
@@ -42,9 +40,7 @@ static void on_looked(struct job *job)
         target->lacks_item = reply_is_miss(target->call.kind);
         target->has_item = !target->lacks_item;
         job->item.size = MAX(job->item.size, target->fields.size);
-        target->withheld |= target->server->ledger->withheld;
-        /* Whatever is stored there before the watermark is settled will count as old. */
-        target->dirty |= target->watermark && target->watermark->token == WATERMARK_PENDING;
+        target->withheld |= ledger_withholds(target->server->ledger);
     }
 }
 
@@ -63,22 +59,6 @@ struct target *repair_holder(struct job *job)
         if (target->has_item && target_is_usable(target))
             return target;
     return NULL;
-}
-
-/* Or `incr`, `touch` and the like would build on the old copy, and `add` would lose to it. */
-static void drop_old_copies(struct job *job)
-{
-    FOR_EACH_TARGET (job)
-        if (target->call.found_old && target_is_usable(target))
-            job_delete_version(target, target->fields.cas, "");
-}
-
-static void on_dropped(struct job *job)
-{
-    /* A server that would not say what it has, or delete it, may still hold the old copy. */
-    FOR_EACH_TARGET (job)
-        if (target->watermark && target->call.command && !call_succeeded(&target->call))
-            target->dirty = true;
 }
 
 static bool wants_copy(const struct target *target)
@@ -100,9 +80,12 @@ static void count_copy(struct job *job)
 static void on_verified(struct job *job)
 {
     struct target *source = job->source;
-    bool unchanged = target_replied(source, REPLY_HD) &&
-                     (source->role != ROLE_REPLICA || source->fields.cas == job->item.fields.cas) &&
-                     !item_may_be_flushed(job) && !source->server->ledger->withheld;
+    /* A source that has not answered may have deleted its item, so the copy may be the only one. */
+    bool is_the_same = target_replied(source, REPLY_HD) &&
+                       (source->role != ROLE_REPLICA || source->fields.cas == job->item.fields.cas);
+    bool unchanged =
+        (is_the_same || (!source->up && job->has_copylock)) && !item_may_be_flushed(job);
+    job->is_repairing = false;
     if (source->role != ROLE_REPLICA || !unchanged)
         source->has_item = false;
     if (unchanged)
@@ -121,6 +104,7 @@ static void verify(struct job *job)
     bool copied = false;
     FOR_EACH_TARGET (job)
         copied |= target->has_copy && target->up;
+    job->is_repairing = copied;
     if (!copied)
         return;
     if (job->source->role == ROLE_REPLICA)
@@ -145,8 +129,9 @@ static void on_copied(struct job *job)
 
 static void copy(struct job *job)
 {
-    if (!job->item.value)
+    if (!job->item.value || !copylock_still_permits(job))
         return;
+    job->is_repairing = true;
     FOR_EACH_TARGET (job)
         if (wants_copy(target))
             item_add(target);
@@ -192,11 +177,8 @@ static void fetch(struct job *job)
 void repair_item(struct job *job)
 {
     size_t readable = 0;
-    bool has_watermark = false;
-    FOR_EACH_TARGET (job) {
+    FOR_EACH_TARGET (job)
         readable += is_readable(target);
-        has_watermark |= is_readable(target) && target->watermark;
-    }
-    if (readable > 1 || has_watermark)
-        job_then(job, repair_look, drop_old_copies, on_dropped, fetch);
+    if (readable > 1)
+        job_then(job, repair_look, fetch);
 }

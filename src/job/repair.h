@@ -14,7 +14,7 @@ job_step repair_forget;
 struct target *repair_holder(struct job *job);
 
 /*
- * A step for a job with the exclusive lock. Afterwards no usable replica holds an old copy, and
- * each has the item if it could be copied.
+ * A step for a job with the exclusive lock. Afterwards each usable replica has the item if it could
+ * be copied.
  */
 job_step repair_item;

@@ -6,6 +6,7 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/freelist.h"
+#include "cluster/lease.h"
 #include "job/copylock.h"
 #include "job/deadline.h"
 #include "job/flushes.h"
@@ -24,6 +25,7 @@ struct run {
     struct key_claim claim;
     uint64_t agreed; /* the agreed generation when it asked for the lock */
     bool locked;
+    bool awaits_holders;
     struct deadline deadline; /* due at 0 without a client */
     uint64_t allowance;
     char text[]; /* the key and the meta flags */
@@ -79,9 +81,6 @@ static uint64_t rerouted_at(const struct run *run)
 static void unlock(struct job *job)
 {
     struct run *run = run_of(job);
-    if (job->targets && run->claim.exclusive && rerouted_at(run) > job->view->snapshot->generation)
-        FOR_EACH_TARGET (job)
-            ledger_note_outdated_write(target->server->ledger);
     targets_free(job);
     if (run->locked)
         keylock_release(&run->claim);
@@ -89,6 +88,20 @@ static void unlock(struct job *job)
 }
 
 static job_step lock;
+
+/* With every target down, it will send nothing, and can fail at once. */
+static bool must_wait(const struct run *run)
+{
+    const struct job *job = &run->job;
+    bool has_target = false;
+    FOR_EACH_TARGET (job)
+        has_target |= !target->server->down;
+    if (!current_view || job->pool->lease->is_refused)
+        return false;
+    if (!pool_has_lease(job->pool))
+        return has_target;
+    return run->awaits_holders && targets_hold_up_write(job);
+}
 
 static void on_locked(struct job *job)
 {
@@ -107,7 +120,13 @@ static void on_locked(struct job *job)
     } else {
         job->flushes_seen = flushes_ended();
         targets_find(job, newest_view(run), run->extra, run->deadline.due > 0);
-        count_by(COUNTER_FAILOVERS, job->absent_owner != NULL);
+        if (must_wait(run)) {
+            unlock(job);
+            pause_job(job);
+            job_then(job, lock);
+        } else {
+            count_by(COUNTER_FAILOVERS, job->fails_over);
+        }
     }
 }
 
@@ -164,17 +183,21 @@ static void record_everywhere(struct run *run)
     if (job->targets) {
         FOR_EACH_TARGET (job)
             job_record_stale(target);
-        if (job->absent_owner)
-            records_add(job->view, job->pool, job->absent_owner, &job->command, false,
-                        job->targets[0].server);
         return;
     }
     renew_space(run);
-    targets_find(job, newest_view(run), NULL, false);
+    targets_find(job, newest_view(run), NULL, true);
     FOR_EACH_TARGET (job)
         job_record_skipped(target);
     targets_free(job);
     block_release(&job->value);
+}
+
+void job_hide_key(struct job *job)
+{
+    unlock(job);
+    if (records_wanted(&job->command))
+        record_everywhere(run_of(job));
 }
 
 /* The job goes on, and keeps its lock: it may have a copy out that it still has to verify. */
@@ -219,7 +242,10 @@ void job_start(const struct job_order *order)
     *run = (struct run){
         .job = {.command = *command,
                 .value = order->value ? block_retain(order->value) : NULL,
+                .routed_by = order->routed_by,
+                .decider = order->decider,
                 .result.kind = REPLY_EN},
+        .awaits_holders = order->awaits_holders,
         .done = order->done,
         .context = order->context,
         .extra = order->extra,

@@ -2,7 +2,8 @@
  * A job's life around its steps:
  *
  *   start -> wait until the placement is agreed -> wait for the key's lock -> find the targets
- *         -> the steps of a read, a write or a move -> callback
+ *         -> wait for the lease, and a write for its holders -> the steps of a read, a write or a
+ * move -> callback
  *
  * Targets come from the newest view once the lock is held, so a job that queues through a reload
  * follows the new placement.
@@ -22,6 +23,12 @@ struct job_order {
     /* For a client's command; else 0. At its deadline a job answers, and ends unseen. */
     uint64_t deadline;
 
+    bool awaits_holders; /* see targets_hold_up_write() */
+
+    /* For confirm_write(), of a write that has gone to its owner already; else NULL. */
+    const struct pool *routed_by;
+    struct server *decider;
+
     job_callback *done; /* runs exactly once, and never before job_start() returns */
     void *context;
 };
@@ -30,6 +37,9 @@ void job_start(const struct job_order *order);
 
 /* A step that trades the job's lock for an exclusive one, and finds the targets anew. */
 job_step job_lock_exclusively;
+
+/* A last step, for a write that is answered with an error. It hides the old value all the same. */
+job_step job_hide_key;
 
 /* That of its order. */
 void *job_context(const struct job *job);

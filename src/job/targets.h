@@ -5,10 +5,13 @@
 
 /*
  * Finds the key's targets under the view, with `extra` among them unless that is NULL. With
- * `may_fail_over`, a stand-in takes the place of an owner that is down.
+ * `may_fail_over`, a stand-in takes the place of an owner that is out.
  */
 void targets_find(struct job *job, const struct view *view, struct server *extra,
                   bool may_fail_over);
+
+/* Whether a write has to wait: for a holder to be out, or for one that is joining to be in. */
+bool targets_hold_up_write(const struct job *job);
 
 /* Frees them, if the job has any. */
 void targets_free(struct job *job);

@@ -5,12 +5,13 @@
  *   decide       the first usable replica runs the command; its reply is the client's
  *   replicate    the other replicas run it too, or get a copy of the result, or lose their item;
  *                previous owners lose theirs; whoever cannot be reached gets a record
+ *   confirm      see confirm.h
  *
- * Only then is the client answered. In a group, all of it lies within the copy lock: see
- * copylock.h.
+ * Only then is the client answered. All but the last lies within the copy lock: see copylock.h.
  */
 #include "job/write.h"
 
+#include "job/confirm.h"
 #include "job/copylock.h"
 #include "job/invalidate.h"
 #include "job/item.h"
@@ -32,21 +33,11 @@ static bool is_empty_previous_owner(const struct target *target)
     return target->role == ROLE_PREVIOUS_OWNER && target_is_usable(target) && target->lacks_item;
 }
 
-/*
- * Records for a server that was emptied and then switched off would crowd out those that matter.
- * But a group's other members read it until the next step, and the sweep may have left it out.
- */
-static bool may_hold_item(const struct target *target)
-{
-    return target->role == ROLE_REPLICA || target->dirty || target->job->view->snapshot->shared ||
-           !handover_is_swept(target->job->handover);
-}
-
 static void clear(struct target *target)
 {
-    if (target->up && !target->dirty)
+    if (target->up)
         job_ask(target, VERB_MD, "");
-    else if (may_hold_item(target))
+    else
         job_record_stale(target);
 }
 
@@ -54,13 +45,6 @@ static void on_replicated(struct job *job)
 {
     /* What was fetched before a flush must not outlive it. */
     bool outdated = job->item.value && item_may_be_flushed(job);
-    /*
-     * A delete goes round twice, since another proxy may have come between:
-     * 1. the first replica is cleared;
-     * 2. that proxy misses there, and refills it from the second;
-     * 3. the second is cleared.
-     */
-    bool again = has_trait(job, TRAIT_DELETES) && job->replica_count > 1 && !copylock_applies(job);
     FOR_EACH_TARGET (job) {
         bool replied = target->answered && target->up;
         if (replied && job->item.value && is_follower(target))
@@ -70,8 +54,6 @@ static void on_replicated(struct job *job)
             job_record_stale(target);
         else if (replied && (is_too_old || (outdated && is_follower(target))))
             clear(target);
-        else if (again && target->role == ROLE_REPLICA && target_is_usable(target))
-            job_ask(target, VERB_MD, "");
     }
     if (job->item.value)
         job_then(job, item_trim_copies);
@@ -87,8 +69,9 @@ static bool can_be_replayed(const struct job *job)
 
 static void replicate(struct job *job)
 {
+    bool may_copy = copylock_still_permits(job);
     FOR_EACH_TARGET (job) {
-        bool follows = is_follower(target) && target_is_usable(target) && copylock_permits(job);
+        bool follows = is_follower(target) && target_is_usable(target) && may_copy;
         /* Whatever has arrived there since is this very lock, moved by another proxy. */
         if (is_empty_previous_owner(target) && has_trait(job, TRAIT_ONLY_CREATES))
             continue;
@@ -127,37 +110,31 @@ static bool changed_nothing(const struct job *job)
 /* Another holder of the lock may have copied what this write has replaced. */
 static void clear_again(struct job *job)
 {
-    if (!job->lost_copylock)
-        return;
     FOR_EACH_TARGET (job)
-        if (target->up && !target->dirty &&
-            (target != job->chosen || has_trait(job, TRAIT_DELETES)))
+        if (target->up && (target != job->chosen || has_trait(job, TRAIT_DELETES)))
             job_ask(target, VERB_MD, "");
+}
+
+static void outwait_if_lost(struct job *job)
+{
+    if (job->lost_copylock)
+        job_then(job, copylock_outwait, clear_again);
 }
 
 static void outlast_other_copiers(struct job *job)
 {
     job->lost_copylock |= !job->has_copylock;
-    job_then(job, job->has_copylock ? copylock_release : copylock_outwait, clear_again);
+    job_then(job, copylock_release, outwait_if_lost);
 }
 
 static void conclude(struct job *job)
 {
     struct target *decider = job->chosen;
     item_drop(job);
-    if (job->withdrawn || changed_nothing(job))
+    if (changed_nothing(job))
         return;
-    /*
-     * A dirty decider gets a fresh record, which recalls what a stand-in took:
-     * 1. the owner is down, and a stand-in takes a write;
-     * 2. the owner returns, and takes this write before it can be invalidated;
-     * 3. it goes down again, and the stand-in would serve the first.
-     */
-    if (decider && decider->dirty)
-        job_record_stale(decider);
-    if (job->absent_owner)
-        records_add(job->view, job->pool, job->absent_owner, &job->command, false,
-                    job->targets[0].server);
+    if (decider && call_succeeded(&decider->call))
+        job->decider = decider->server;
 
     int32_t exptime;
     bool followed = false;
@@ -166,11 +143,10 @@ static void conclude(struct job *job)
     if (!decider && records_is_touch(&job->command, &exptime)) {
         /* It ran nowhere, so a lock that it was to extend stays where it is. */
         FOR_EACH_TARGET (job)
-            if (may_hold_item(target))
-                job_record_skipped(target);
+            job_record_skipped(target);
         return;
     }
-    if (copylock_applies(job))
+    if (job->may_copy)
         job_then(job, outlast_other_copiers);
     if (followed && decider && decider->up && !has_trait(job, TRAIT_REPEATABLE)) {
         job_then(job, check_decider, replicate);
@@ -180,41 +156,12 @@ static void conclude(struct job *job)
     }
 }
 
-/* If the item had left its replica, the rival was that very item, moved by another proxy. */
-static void on_withdrawn(struct job *job)
-{
-    if (!target_replied(job->chosen, REPLY_NF))
-        job->result.reply_override = job->command.verb == VERB_ADD
-                                         ? "NOT_STORED\r\n"
-                                         : "SERVER_ERROR another proxy is creating this item\r\n";
-    job->withdrawn = true;
-}
-
-static void withdraw_if_rivalled(struct job *job)
-{
-    bool rivalled = false;
-    FOR_EACH_TARGET (job)
-        rivalled |= target_replied(target, REPLY_ME) || target_replied(target, REPLY_VALUE);
-    if (rivalled) {
-        job_ask(job->chosen, VERB_MD, "");
-        job_then(job, on_withdrawn);
-    }
-}
-
-/* Under `handover_with`, a proxy with the other placement may be taking the same lock there. */
-static void seek_rivals(struct job *job)
-{
-    FOR_EACH_TARGET (job)
-        if (is_empty_previous_owner(target))
-            job_ask(target, VERB_ME, "");
-}
-
 /* A replica that cannot be invalidated yet may still take a command that ignores what it holds. */
 static struct target *choose_decider(const struct job *job)
 {
     struct target *fallback = NULL;
     FOR_EACH_TARGET (job) {
-        if (target->role != ROLE_REPLICA || !target->up)
+        if (target->role != ROLE_REPLICA || !target->up || target->withheld)
             continue;
         if (target_is_usable(target))
             return target;
@@ -234,9 +181,6 @@ static void on_decided(struct job *job)
         return;
     }
     job_take_reply(decider);
-    if (job->handover->held_open && !job->has_copylock && has_trait(job, TRAIT_ONLY_CREATES) &&
-        !changed_nothing(job))
-        job_then(job, seek_rivals, withdraw_if_rivalled);
 }
 
 static void decide(struct job *job)
@@ -284,13 +228,15 @@ static void await_mover(struct job *job)
 
 void write_begin(struct job *job)
 {
+    job->routed_by = job->pool;
+    job_then(job, confirm_write);
     if (has_trait(job, TRAIT_OVERWRITES))
         job_then(job, invalidate_targets, decide, conclude);
     else
         job_then(job, invalidate_targets, repair_item, await_mover, clear_previous_owners, decide,
                  conclude);
     /* A delete without the lock has to go round again, and could then undo a later `add`. */
-    bool must_wait = job->handover->held_open || has_trait(job, TRAIT_DELETES);
-    if (copylock_applies(job))
+    bool must_wait = job->handover->is_switching || has_trait(job, TRAIT_DELETES);
+    if (job->may_copy)
         job_then(job, must_wait ? copylock_take : copylock_try);
 }

@@ -197,7 +197,7 @@ static const char promotion_advice[] =
 static bool is_promotion(const struct pairing *pairing)
 {
     const struct pool *mirror = pairing->before->mirror;
-    return mirror && mirror->space == pairing->after->space && mirror->mirroring.kept_share > 0;
+    return mirror && mirror->space == pairing->after->space;
 }
 
 static bool takes_over(const struct comparison *comparison, const struct pool *after,

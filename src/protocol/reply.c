@@ -282,17 +282,6 @@ bool reply_is_silenced(enum reply_kind kind, const struct command *command)
     return kind == REPLY_HD || kind == REPLY_VA;
 }
 
-char *reply_write_line_without_token(char *out, const struct reply *reply)
-{
-    struct span rest = reply->line;
-    if (reply->cas.length > 0) {
-        size_t before = (size_t)(reply->cas.start - rest.start);
-        out = mempcpy(out, rest.start, before - strlen(reply->kind == REPLY_VALUE ? " " : " c"));
-        rest = span_after(rest, before + reply->cas.length);
-    }
-    return mempcpy(out, rest.start, rest.length);
-}
-
 char *reply_write_line(char *out, const struct reply *reply, uint64_t cas_offset)
 {
     struct span rest = reply->line;

@@ -76,9 +76,6 @@ bool reply_is_silenced(enum reply_kind kind, const struct command *command);
 /* Writes the line with `cas_offset` added to its token. It grows by REPLY_GROWTH at most. */
 char *reply_write_line(char *out, const struct reply *reply, uint64_t cas_offset);
 
-/* Writes the line of a VALUE, VA or HD without its token. */
-char *reply_write_line_without_token(char *out, const struct reply *reply);
-
 /*
  * A binary client needs no line, so its reply is kept packed, unless it is an error: the token and
  * the client flags, then the value or a counter's digits if there are any, then CRLF.

@@ -10,10 +10,12 @@
 #include "base/alloc.h"
 #include "base/freelist.h"
 #include "base/log.h"
+#include "cluster/lease.h"
 #include "cluster/observer.h"
 #include "janitor/janitor.h"
 #include "janitor/sweep.h"
 #include "job/runner.h"
+#include "map/rounds.h"
 #include "proxy/census.h"
 #include "proxy/client.h"
 #include "proxy/lobby.h"
@@ -183,6 +185,8 @@ static void begin_thread(struct loop *loop)
     counters_attach(loop_index());
     pthread_setname_np(pthread_self(), is_janitor() ? "janitor" : "worker");
     view_adopt(first_snapshot);
+    if (is_janitor())
+        rounds_review();
     hotkeys_start();
     pacing_start();
     clients_start(acceptor_client_closed);
@@ -210,8 +214,10 @@ static void end_thread(void)
         client_close(client, "the proxy is stopping");
     links_shut_down();
     view_abandon();
-    if (is_janitor())
+    if (is_janitor()) {
+        rounds_review();
         sweeps_review();
+    }
     while (views_held() || !LIST_EMPTY(clients_all()))
         loop_run_pass();
 
@@ -267,6 +273,7 @@ bool workers_start(unsigned count, const int *listeners, size_t listener_count,
     first_snapshot = first;
     for (unsigned i = 0; i <= count; i++)
         loops[i] = loop_new(i);
+    leases_set_keeper(loops[count], rounds_hurry);
     views_set_thread_count(count + 1);
     statistics_init(count);
     pressure_init(loops, count);
@@ -391,6 +398,7 @@ void workers_stop(void)
     send_order(worker_count, stop, NULL);
     for (unsigned i = 0; i <= worker_count; i++)
         pthread_join(threads[i], NULL);
+    leases_set_keeper(NULL, NULL);
     for (unsigned i = 0; i <= worker_count; i++)
         loop_free(loops[i]);
 }

@@ -2,31 +2,27 @@
 
 #include <stdlib.h>
 #include <sys/param.h>
-#include <time.h>
 
 #include "backend/link.h"
 #include "base/alloc.h"
 #include "base/clock.h"
-#include "job/flushes.h"
+#include "job/pause.h"
 #include "route/answer.h"
 #include "route/listing.h"
+#include "route/reach.h"
 #include "route/slab_stats.h"
 
 struct branch {
     struct call call;
     struct broadcast *broadcast;
     struct server *server;
-    unsigned endpoint_version;
 };
 
 struct broadcast {
     struct request *request;
     struct command command; /* as the servers get it */
     uint64_t started_at;
-    size_t pending; /* branches, and one more until all have been started */
-    size_t refusals;
-    struct flush flush;
-    bool goes_twice;
+    size_t pending;           /* branches, and one more until all have been started */
     struct slab_stats *slabs; /* for `stats items` and `stats slabs` */
     bool lacks_member;        /* one has not answered those */
     struct server **servers;  /* that it goes to */
@@ -57,7 +53,7 @@ static struct command command_for_servers(const struct request *request)
     /* On the wire, the topic stands where a key would. */
     static const char *const words[] = {
         [TOPIC_SETTINGS] = "settings", [TOPIC_ITEMS] = "items", [TOPIC_SLABS] = "slabs"};
-    const char *word = request->command.verb == VERB_STATS ? words[topic_of(request)] : NULL;
+    const char *word = words[topic_of(request)];
     return word ? command_make(VERB_STATS, word, strlen(word), "") : request->command;
 }
 
@@ -101,109 +97,18 @@ static void finish_stats(const struct broadcast *broadcast)
     slab_stats_free(broadcast->slabs);
 }
 
-/* When the flush takes effect, or 0 for at once. */
-static uint64_t due_time(const struct command *flush)
-{
-    int64_t delay = flush->exptime - (flush->exptime > RELATIVE_EXPTIME_MAX ? time(NULL) : 0);
-    return delay > 0 ? clock_now() + (uint64_t)delay * SECOND : 0;
-}
-
-/*
- * The client gets an error if any server refuses the flush, or if one that owns keys misses it.
- * Any other that misses it only comes to owe it.
- */
-static void take_flush_result(struct branch *branch)
-{
-    struct request *request = branch->broadcast->request;
-    struct call *call = &branch->call;
-    bool missed = call->outcome != OUTCOME_ANSWERED;
-    if (missed || call_succeeded(call))
-        ledger_note_flush(branch->server->ledger, due_time(&request->command),
-                          missed || (branch->broadcast->flush.due &&
-                                     branch->endpoint_version != branch->server->endpoint_version));
-    else
-        branch->broadcast->refusals++;
-    if (missed) {
-        if (snapshot_gives_keys_to(request->view->snapshot, branch->server))
-            request->call.outcome = call->outcome;
-    } else if (!request->call.reply || reply_is_error(call->kind)) {
-        block_release(&request->call.reply);
-        request->call.reply = block_retain(call->reply);
-        request->call.kind = call->kind;
-    }
-}
-
-static bool goes_to(const struct broadcast *broadcast, const struct server *server)
-{
-    for (size_t i = 0; i < broadcast->server_count; i++)
-        if (server_is_same(broadcast->servers[i], server))
-            return true;
-    return false;
-}
-
-/* No client waits for a mirror, so its servers only come to owe the flush. */
-static void flush_mirrors(const struct broadcast *broadcast)
-{
-    const struct snapshot *snapshot = broadcast->request->view->snapshot;
-    const struct layout *layout = snapshot->layout;
-    uint32_t space = broadcast->command.space;
-    for (const struct pool *pool = layout->pools; pool < layout->pools + layout->pool_count;
-         pool++) {
-        if (!pool->mirror || (space && pool->space != space))
-            continue;
-        for (size_t i = 0; i < snapshot->server_count; i++) {
-            struct server *server = snapshot->servers[i];
-            if (snapshot_pool_uses(snapshot, pool->mirror, server) && !goes_to(broadcast, server))
-                ledger_note_flush(server->ledger, broadcast->flush.due, true);
-        }
-    }
-}
-
-static void finish_flush(const struct broadcast *broadcast)
-{
-    struct request *request = broadcast->request;
-    size_t server_count = broadcast->server_count;
-    bool refused_by_all = server_count > 0 && broadcast->refusals == server_count;
-    if (!refused_by_all)
-        flush_mirrors(broadcast);
-    flushes_end(broadcast->flush, refused_by_all);
-    if (!request->call.reply && request->call.outcome == OUTCOME_ANSWERED)
-        request->call.outcome = OUTCOME_DOWN;
-    request_finish(request);
-}
-
-static void send_round(struct broadcast *broadcast);
-
 static void leave(struct broadcast *broadcast)
 {
     if (--broadcast->pending > 0)
         return;
-    /*
-     * A group's other members know nothing of a flush, so it goes round twice. Otherwise:
-     * 1. one server is flushed;
-     * 2. another member copies an item to it, from a second server;
-     * 3. the second is flushed.
-     */
-    if (broadcast->goes_twice) {
-        broadcast->goes_twice = false;
-        send_round(broadcast);
-        if (--broadcast->pending > 0)
-            return;
-    }
-    if (broadcast->command.verb == VERB_FLUSH_ALL)
-        finish_flush(broadcast);
-    else
-        finish_stats(broadcast);
+    finish_stats(broadcast);
     free(broadcast->servers);
     free(broadcast);
 }
 
 static void take_result(struct branch *branch)
 {
-    if (branch->call.command->verb == VERB_FLUSH_ALL)
-        take_flush_result(branch);
-    else
-        take_stats(branch);
+    take_stats(branch);
     block_release(&branch->call.reply);
 }
 
@@ -219,18 +124,14 @@ static void send_round(struct broadcast *broadcast)
 {
     const struct request *request = broadcast->request;
     const struct snapshot *snapshot = request->view->snapshot;
-    /* The first round may have spent the request's time, which is no fault of these servers. */
-    uint64_t deadline = MAX(request->call.deadline, clock_now() + snapshot->longest_timeout);
     broadcast->pending = 1;
-    broadcast->refusals = 0;
     for (size_t i = 0; i < broadcast->server_count; i++) {
         struct branch *branch = &broadcast->branches[i];
         branch->broadcast = broadcast;
         branch->server = broadcast->servers[i];
-        branch->endpoint_version = branch->server->endpoint_version;
         branch->call = (struct call){.command = &broadcast->command,
                                      .done = on_answered,
-                                     .deadline = deadline,
+                                     .deadline = request->call.deadline,
                                      .timeout = (uint32_t)snapshot->longest_timeout,
                                      .outcome = OUTCOME_DOWN};
         if (branch->server->down) {
@@ -242,35 +143,46 @@ static void send_round(struct broadcast *broadcast)
     }
 }
 
-static bool copies_items(const struct snapshot *snapshot)
-{
-    for (size_t i = 0; i < snapshot->layout->pool_count; i++)
-        if (snapshot->handovers[i].progress || snapshot->layout->pools[i].config->replicas > 1)
-            return true;
-    return false;
-}
-
-/* A port that serves one pool reaches only its servers, previous owners included. */
 static void choose_servers(struct broadcast *broadcast, const struct snapshot *snapshot,
                            uint32_t space)
 {
-    const struct pool *pool = space ? layout_pool_in_space(snapshot->layout, space) : NULL;
     broadcast->servers = xcalloc(snapshot->server_count + 1, sizeof(struct server *));
-    for (size_t i = 0; i < snapshot->server_count; i++) {
-        struct server *server = snapshot->servers[i];
-        if (space ? pool && !pool->mirror_of && snapshot_pool_uses(snapshot, pool, server)
-                  : !snapshot_only_mirrors_to(snapshot, server))
-            broadcast->servers[broadcast->server_count++] = server;
+    for (size_t i = 0; i < snapshot->server_count; i++)
+        if (reach_has_server(snapshot, space, snapshot->servers[i]))
+            broadcast->servers[broadcast->server_count++] = snapshot->servers[i];
+}
+
+struct held_listing {
+    struct task task;
+    struct request *request;
+};
+
+/* Without a lease, nothing says which servers have the keys. */
+static void list_with_lease(struct task *task)
+{
+    struct request *request = CONTAINER_OF(task, struct held_listing, task)->request;
+    bool waits =
+        current_view && reach_state(current_view->snapshot, request->command.space) == REACH_SOON;
+    if (waits && clock_now() < request->call.deadline) {
+        pause_task(task);
+        return;
     }
+    free(CONTAINER_OF(task, struct held_listing, task));
+    if (waits || !current_view)
+        request_answer(request, "ERROR cannot list keys: the map cannot be read\r\n");
+    else
+        listing_start(request);
 }
 
 void broadcast_start(struct request *request)
 {
-    if (request->command.verb == VERB_STATS && topic_of(request) == TOPIC_CACHEDUMP) {
-        listing_start(request);
+    if (topic_of(request) == TOPIC_CACHEDUMP) {
+        struct held_listing *held = xmalloc(sizeof *held);
+        *held = (struct held_listing){.task.run = list_with_lease, .request = request};
+        list_with_lease(&held->task);
         return;
     }
-    if (request->command.verb == VERB_STATS && topic_of(request) == TOPIC_CONNS) {
+    if (topic_of(request) == TOPIC_CONNS) {
         list_clients(request);
         return;
     }
@@ -281,13 +193,8 @@ void broadcast_start(struct request *request)
     broadcast->request = request;
     broadcast->command = command_for_servers(request);
     broadcast->started_at = clock_now();
-    if (request->command.verb == VERB_FLUSH_ALL) {
-        broadcast->flush = (struct flush){due_time(&request->command), request->command.space != 0};
-        broadcast->goes_twice = snapshot->shared && !broadcast->flush.due && copies_items(snapshot);
-        flushes_begin(request->view, broadcast->flush);
-    } else if (topic_of(request) == TOPIC_ITEMS || topic_of(request) == TOPIC_SLABS) {
+    if (topic_of(request) == TOPIC_ITEMS || topic_of(request) == TOPIC_SLABS)
         broadcast->slabs = slab_stats_new(topic_of(request) == TOPIC_ITEMS);
-    }
     send_round(broadcast);
     leave(broadcast);
 }

@@ -1,4 +1,4 @@
-/* The commands that go to every server: flush_all and stats. */
+/* `stats`, which goes to every server that the client's port reaches. */
 #pragma once
 
 #include "route/fleet_stats.h"

@@ -1,7 +1,6 @@
 #include "route/holders.h"
 
 #include "base/alloc.h"
-#include "base/clock.h"
 
 static void add(struct holders *holders, struct server *server, bool is_owner)
 {
@@ -21,7 +20,7 @@ static void add_pool(struct holders *holders, const struct pool *pool)
         if (pool->members[i].weight > 0)
             add(holders, pool->members[i].server, true);
     const struct handover *handover = &current_view->snapshot->handovers[pool->index];
-    if (!handover_needs_servers(handover, clock_now()))
+    if (!handover_needs_servers(handover))
         return;
     holders->keys_move = true;
     for (size_t i = 0; i < handover->server_count; i++)
@@ -56,21 +55,17 @@ static bool is_asked(const struct server *server, const struct pool *pool, uint3
                  pool_replicas(pool, pool_position(pool, key->text, key->length), members)))
         return true;
     const struct handover *handover = &current_view->snapshot->handovers[pool->index];
-    return handover_needs_servers(handover, clock_now()) &&
+    return handover_needs_servers(handover) &&
            is_among(server, members,
-                    handover_previous_owners(handover, 0, HANDOVER_LAYOUTS_READ, space, key->text,
-                                             key->length, members));
+                    handover_previous_owners(handover, space, key->text, key->length, members));
 }
 
-static bool is_old(struct server *server, uint32_t space, const struct dumped_key *key)
+static bool is_old(struct server *server, const struct dumped_key *key)
 {
-    const struct watermark *watermark = view_watermark(server, space, key->text, key->length);
     struct missed *missed = &server->ledger->missed;
     struct missed_record record;
     /* An item that has missed only a touch is still good. */
-    return (watermark && key->cas <= watermark->token) ||
-           (missed->count > 0 && missed_find(missed, key->text, key->length, &record) &&
-            record.expires_by == 0);
+    return missed_find(missed, key->text, key->length, &record) && record.expires_by == 0;
 }
 
 bool holder_serves(struct server *server, uint32_t space, const struct dumped_key *key)
@@ -80,5 +75,5 @@ bool holder_serves(struct server *server, uint32_t space, const struct dumped_ke
     if (!pool)
         return false;
     space = layout_space_of(layout, pool, key->text, key->length);
-    return is_asked(server, pool, space, key) && !is_old(server, space, key);
+    return is_asked(server, pool, space, key) && !is_old(server, key);
 }

@@ -15,13 +15,13 @@
 #include <stdlib.h>
 
 #include "backend/link.h"
+#include "backend/own.h"
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "route/answer.h"
 #include "route/holders.h"
 #include "route/keylist.h"
-#include "route/own_items.h"
 #include "route/slab_stats.h"
 #include "stats/counters.h"
 
@@ -62,7 +62,8 @@ struct listing {
     size_t calls;
     struct keydump *dump;
     struct source *dumped;
-    struct ledger_moment dump_began;
+    uint32_t removals; /* of its server's records, if there were any when it began */
+    bool had_records;
     uint32_t dumped_endpoint; /* the version that its server's name had then */
     bool dump_is_outdated;
     TAILQ_ENTRY(listing) entry;
@@ -131,7 +132,7 @@ static void ask_for_count(struct source *source)
 {
     struct listing *listing = source->listing;
     struct server *server = source->holder.server;
-    if (!server_is_up(server) || server->ledger->withheld) {
+    if (!server_is_up(server) || ledger_withholds(server->ledger)) {
         note_absent(source, "is down");
         return;
     }
@@ -191,7 +192,8 @@ static bool can_judge_dump(const struct listing *listing)
 {
     const struct server *server = listing->dumped->holder.server;
     return server->endpoint_version == listing->dumped_endpoint &&
-           ledger_still_hides(server->ledger, listing->dump_began);
+           !ledger_withholds(server->ledger) &&
+           (!listing->had_records || server->ledger->missed.removals == listing->removals);
 }
 
 static void on_key(void *context, const struct dumped_key *key)
@@ -261,7 +263,8 @@ static struct source *next_source(const struct listing *listing)
 static void begin_dump(struct listing *listing, struct source *source)
 {
     listing->dumped = source;
-    listing->dump_began = ledger_now(source->holder.server->ledger);
+    listing->removals = source->holder.server->ledger->missed.removals;
+    listing->had_records = source->holder.server->ledger->missed.count > 0;
     listing->dumped_endpoint = source->holder.server->endpoint_version;
     listing->dump_is_outdated = false;
     listing->dump =

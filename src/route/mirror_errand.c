@@ -110,15 +110,8 @@ static void conclude(struct errand *errand)
 
 static bool may_be_outdated(const struct errand *errand)
 {
-    return flushes_since(errand->flushes_seen, errand->view) || flushes_fell_due(errand->true_at) ||
+    return flushes_since(errand->flushes_seen, errand->view) ||
            (errand->expires && clock_now() > errand->true_at + LATENESS_MAX);
-}
-
-/* Whether the key's record may have been made up for while its job was still writing. */
-static bool was_unguarded(const struct errand *errand)
-{
-    return current_view && (current_view->snapshot->shared ||
-                            !layout_pool_in_space(current_view->layout, errand->mirror->space));
 }
 
 static void on_written(void *context, struct job_result *result)
@@ -126,8 +119,6 @@ static void on_written(void *context, struct job_result *result)
     struct errand *errand = context;
     block_release(&errand->value);
     if (errand->abandoned) {
-        if (errand->storing && was_unguarded(errand))
-            mirror_servers_record(errand->view, errand->mirror, &errand->command);
         errand_free(errand);
         return;
     }

@@ -107,9 +107,6 @@ void errands_review(const struct view *left)
         return;
     if (current_view && !TAILQ_EMPTY(&queue.running))
         hurry_all(left);
-    for (size_t i = 0; current_view && left->snapshot->shared && i < left->layout->pool_count; i++)
-        if (left->layout->pools[i].mirror_of)
-            mirror_servers_disown(left, &left->layout->pools[i]);
     review(&queue.running);
     review(&queue.put_off);
     if (!current_view)

@@ -6,7 +6,7 @@
 
 enum mirror_state {
     MIRROR_READY,
-    MIRROR_SOON, /* once a reload has settled, or a flush has been made up for */
+    MIRROR_SOON, /* once a reload has settled */
     MIRROR_AWAY,
 };
 
@@ -14,18 +14,9 @@ enum mirror_state {
 enum mirror_state mirror_servers_state(const struct view *view, const struct pool *mirror,
                                        const struct command *command);
 
-/* Notes that they have missed a write of the key. The pool need not be a mirror any longer. */
+/* Notes that they have missed a write of the key. */
 void mirror_servers_record(const struct view *view, const struct pool *mirror,
                            const struct command *command);
-
-/*
- * For a member of a group that has just left a view. Hides all that is on those of the mirror's
- * servers which are its alone no longer. Otherwise:
- * 1. the group takes its watermark there, for a promotion that this member has yet to learn of;
- * 2. this member mirrors a write, which lands above it;
- * 3. another, whose file has no mirror by now, overwrites the key at the source.
- */
-void mirror_servers_disown(const struct view *left, const struct pool *mirror);
 
 /*
  * Fails the calls that this thread has queued for the mirror, unless they are answered within its

@@ -1,18 +1,19 @@
 #include "route/route.h"
 
-#include "backend/handshake.h"
 #include "backend/link.h"
+#include "backend/own.h"
 #include "backend/timing.h"
 #include "base/alloc.h"
 #include "base/clock.h"
-#include "cluster/unshared.h"
-#include "job/failover.h"
+#include "cluster/lease.h"
+#include "job/confirm.h"
 #include "job/read.h"
 #include "job/records.h"
 #include "job/runner.h"
 #include "job/write.h"
 #include "route/answer.h"
 #include "route/broadcast.h"
+#include "route/flush.h"
 #include "route/hotcache.h"
 #include "route/mirror.h"
 #include "route/mirror_guard.h"
@@ -35,26 +36,58 @@ static void finish(struct request *request)
     request_finish(request);
 }
 
+static void on_confirmed(void *context, struct job_result *result)
+{
+    struct request *request = context;
+    request->call.outcome = (uint8_t)result->outcome;
+    if (result->outcome != OUTCOME_ANSWERED)
+        block_release(&request->call.reply);
+    finish(request);
+}
+
+/* The proxy has stalled, or the server has left, since the write was sent. */
+__attribute__((noinline)) static void confirm_by_job(struct request *request)
+{
+    job_start(&(struct job_order){.command = &request->command,
+                                  .port_space = request->sequence->space,
+                                  .first = confirm_write,
+                                  .exclusive = true,
+                                  .deadline = clock_now() + request->pool->config->deadline,
+                                  .routed_by = request->pool,
+                                  .decider = request->server,
+                                  .done = on_confirmed,
+                                  .context = request});
+}
+
 static inline struct request *record_failure(struct call *call)
 {
     struct request *request = CONTAINER_OF(call, struct request, call);
     if (call->outcome != OUTCOME_ANSWERED && call->outcome != OUTCOME_TOO_OLD &&
         records_wanted(&request->command))
-        records_add(request->view, request->pool, request->server, &request->command, call->sent,
-                    NULL);
+        records_add(request->view, request->server, &request->command, call->sent, MISSED_OWN);
     return request;
+}
+
+static inline void finish_direct(struct request *request)
+{
+    if (request->command.traits & TRAIT_WRITES &&
+        (!pool_has_lease(request->pool) || ledger_withholds(request->server->ledger)) &&
+        request->call.outcome == OUTCOME_ANSWERED && current_view)
+        confirm_by_job(request);
+    else
+        finish(request);
 }
 
 static void on_answered(struct call *call)
 {
-    finish(record_failure(call));
+    finish_direct(record_failure(call));
 }
 
 static void on_answered_with_mirror(struct call *call)
 {
     struct request *request = record_failure(call);
     mirror_follow(request);
-    finish(request);
+    finish_direct(request);
 }
 
 static inline void send_direct(struct request *request, const struct member *owner)
@@ -103,6 +136,7 @@ static void send_by_job(struct request *request)
                                   .first = first,
                                   .exclusive = writes,
                                   .deadline = request->call.deadline,
+                                  .awaits_holders = writes,
                                   .done = on_job_done,
                                   .context = request});
 }
@@ -111,8 +145,7 @@ static bool has_previous_owner(const struct handover *handover, const struct mem
                                const struct command *command)
 {
     const struct member *owners[HANDOVER_OWNERS_MAX];
-    size_t end = command->traits & TRAIT_WRITES ? HANDOVER_LAYOUTS_MAX : HANDOVER_LAYOUTS_READ;
-    for (size_t i = handover_previous_owners(handover, 0, end, command->space, command->key,
+    for (size_t i = handover_previous_owners(handover, command->space, command->key,
                                              command->key_length, owners);
          i > 0; i--)
         if (owners[i - 1]->server->ledger != owner->server->ledger)
@@ -133,26 +166,17 @@ static bool policy_needs_job(const struct view *view, const struct request *requ
     const struct pool *pool = request->pool;
     const struct handover *handover = &view->snapshot->handovers[pool->index];
     return pool->config->replicas > 1 ||
-           failover_must_clear(view->snapshot, pool, owner, &request->command) ||
            (handover->progress && has_previous_owner(handover, owner, &request->command)) ||
            (!settled && is_contested(view, pool, &request->command));
 }
 
-/* Gives a read its watermark. Returns whether the owner's state calls for a job instead. */
-static inline bool trouble_needs_job(struct request *request, struct server *server)
+/* Whether the owner's state calls for a job. */
+static inline bool trouble_needs_job(const struct command *command, struct server *server)
 {
-    const struct command *command = &request->command;
     struct missed *missed = &server->ledger->missed;
     struct missed_record record;
-    if (!server_is_up(server) || server->ledger->withheld ||
-        (missed->count > 0 && missed_find(missed, command->key, command->key_length, &record)))
-        return true;
-    request->call.returns = server->returns;
-    request->call.watermark =
-        command->traits & TRAIT_OVERWRITES
-            ? NULL
-            : view_watermark(server, command->space, command->key, command->key_length);
-    return request->call.watermark && command->traits & TRAIT_WRITES;
+    return !server_is_up(server) || ledger_withholds(server->ledger) ||
+           (missed->count > 0 && missed_find(missed, command->key, command->key_length, &record));
 }
 
 /*
@@ -193,16 +217,18 @@ static bool submit_broadcast(struct request *request)
     if (!begin(request, true))
         return false;
     request->call.deadline = clock_now() + request->view->snapshot->longest_deadline;
-    if (request->command.traits & TRAIT_WRITES)
-        unshared_note_write(0, "", 0);
-    broadcast_start(request);
+    (request->command.verb == VERB_FLUSH_ALL ? flush_start : broadcast_start)(request);
     return true;
 }
 
-static void note_chosen_token(const struct command *command)
+__attribute__((noinline)) static void refuse_own_item(struct request *request)
 {
-    if (reply_find_flag((struct span){command->flags, command->flags_length}, 'E', NULL))
-        handshakes_note_chosen_token();
+    request->call.queued_at = clock_now();
+    request->call.kind = REPLY_EN;
+    if (request->command.traits & TRAIT_READS)
+        request_finish(request);
+    else
+        request_answer(request, "CLIENT_ERROR this key is the proxy's own\r\n");
 }
 
 void route_expect(uint32_t space, struct span key)
@@ -232,6 +258,10 @@ bool route_submit(struct request *request)
         request->command.space =
             layout_space_of(view->layout, pool, command->key, command->key_length);
     request->pool = pool;
+    if (is_own_item(command->key, command->key_length)) {
+        refuse_own_item(request);
+        return true;
+    }
     request->call.position = pool_position(pool, command->key, command->key_length);
     const struct member *owner = pool_owner(pool, request->call.position);
 
@@ -239,10 +269,11 @@ bool route_submit(struct request *request)
 
     /* Records come last: a job from before a reload may leave one just as it frees the key. */
     bool settled = !view->has_policies || view_is_settled(view, pool);
-    bool direct = owner && !is_late &&
+    bool has_lease = pool_has_lease(pool);
+    bool direct = owner && !is_late && has_lease &&
                   !(view->has_policies && policy_needs_job(view, request, owner, settled)) &&
-                  !trouble_needs_job(request, owner->server);
-    bool hot = view->has_policies && hotcache_wants(request);
+                  !trouble_needs_job(command, owner->server);
+    bool hot = view->has_policies && has_lease && hotcache_wants(request);
     /* Until a reload has settled, an earlier request for the key may be on another connection. */
     if (!begin(request, !direct || hot || !settled))
         return false;
@@ -250,9 +281,7 @@ bool route_submit(struct request *request)
     if (!request->repeated)
         hotkeys_observe(command->space, command->key, command->key_length);
     if (command->traits & TRAIT_WRITES)
-        unshared_note_write(command->space, command->key, command->key_length);
-    if (command->traits & TRAIT_NEWER)
-        note_chosen_token(command);
+        lease_note_write(pool->lease);
     if (hot && hotcache_serve(request))
         return true;
     if (direct)

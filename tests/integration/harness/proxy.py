@@ -19,6 +19,9 @@ from .waiting import PATIENCE
 
 Settings = Mapping[str, object]
 
+# Each step of a change takes a lease, and so does a first start.
+SHORT_LEASE = "200ms"
+
 
 class Response(NamedTuple):
     status: int
@@ -67,11 +70,18 @@ def with_tls(text: str) -> str:
     return text
 
 
+def with_lease(text: str, lease: str | None) -> str:
+    """A file's text with that lease in every pool, unless some pool sets its own."""
+    if not lease or re.search(r"^\W*lease\s*=", text, re.I | re.M):
+        return text
+    return re.sub(r"^\[pool .*]$", rf"\g<0>\nlease = {lease}", text, flags=re.M)
+
+
 class Proxy(Process):
     """
     The file is made from `servers` (see server_lines) and the `proxy` and `pool` settings, or is
     `text`, in which {listen} and {admin} stand for free addresses. `launcher` is a command to run
-    the proxy under, such as ["prlimit", "--nofile=64"].
+    the proxy under, such as ["prlimit", "--nofile=64"]. A `lease` of None is the default one.
 
     Its ports are open well before it serves. A start waits for both, if `awaits_serving` is set.
     """
@@ -86,6 +96,7 @@ class Proxy(Process):
         admin: bool = False,
         launcher: Iterable[str] = (),
         awaits_serving: bool = True,
+        lease: str | None = SHORT_LEASE,
         **popen_options: Any,
     ) -> None:
         self.port, self.admin_port = free_port(), free_port()
@@ -102,6 +113,7 @@ class Proxy(Process):
         self._folder = tempfile.TemporaryDirectory(prefix="mcring-")
         self.path = Path(self._folder.name) / "mcring.ini"
         self._killed = False
+        self.lease = lease
         self.awaits_serving = awaits_serving
         self.write_config(text)
 
@@ -136,6 +148,7 @@ class Proxy(Process):
         text = self.config_text() if text is None else text
         draft = self.path.with_suffix(".new")
         text = text.replace("{listen}", self._listen).replace("{admin}", self.admin_address)
+        text = with_lease(text, self.lease)
         draft.write_text(with_tls(text) if tls.is_everywhere() else text)
         draft.replace(self.path)
 
@@ -146,19 +159,26 @@ class Proxy(Process):
         proxy: Settings | None = None,
         pool: Settings | None = None,
         text: str | None = None,
+        wait: bool = True,
     ) -> str:
         """Rewrites the file, keeping what is not given, and returns what hang_up() does."""
         self.servers = self.servers if servers is None else servers
         self.proxy_settings = {**self.proxy_settings, **(proxy or {})}
         self.pool_settings = {**self.pool_settings, **(pool or {})}
         self.write_config(text)
-        return self.hang_up()
+        return self.hang_up(wait)
 
-    def hang_up(self) -> str:
-        """Sends SIGHUP and returns the log line that tells how the reload went."""
+    def hang_up(self, wait: bool = True) -> str:
+        """
+        Sends SIGHUP and returns the log line that tells how the reload went. With `wait`, a change
+        of placement is in force by then.
+        """
         since = len(self.log)
         self.signal(signal.SIGHUP)
-        return self.wait_for_log("reloaded", "reload failed", since=since)
+        line = self.wait_for_log("reloaded", "reload failed", since=since)
+        if wait and "changing: " in line:
+            self.wait_for_log("the change is in force", since=since)
+        return line
 
     def locate(self, keys: Iterable[str]) -> dict[str, str]:
         """Each key's owner, by name, under the file as it now stands."""

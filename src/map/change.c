@@ -1,0 +1,171 @@
+#include "map/change.h"
+
+#include <stdlib.h>
+
+#include "base/alloc.h"
+#include "cluster/gains.h"
+#include "map/cleaning.h"
+#include "map/roll.h"
+
+/* The placement that the map ends up with. */
+static const struct map_placement *goal_of(const struct map *map)
+{
+    return map->stage == MAP_LEARNING ? &map->others[0] : &map->current;
+}
+
+static bool has_other_answer(const struct follower *follower)
+{
+    return goal_of(follower->map)->id != follower->wish_id;
+}
+
+void change_note_map(struct follower *follower)
+{
+    const struct map *map = follower->map;
+    bool differs = goal_of(map)->file_id + map->lease != follower->file_id;
+    follower->status.file_differs = differs;
+    follower->is_wish_spent |= !differs && !has_other_answer(follower);
+}
+
+/* Proxies may get different answers to `discover`, so each answer changes the map only once. */
+bool change_is_wanted(const struct follower *follower)
+{
+    return follower->status.file_differs ||
+           (has_other_answer(follower) && !follower->is_wish_spent);
+}
+
+static bool is_forced(const struct follower *follower)
+{
+    return follower->wish.is_forced && !follower->is_wish_spent;
+}
+
+/* A proxy's latest line counts. */
+static bool all_agree(const struct follower *follower)
+{
+    const struct roll *roll = follower->roll;
+    for (size_t i = 0; i < roll->present.count; i++)
+        if (roll->present.list[i].file_id != follower->file_id)
+            return false;
+    for (size_t i = 0; i < roll->complete.count; i++)
+        if (roll->complete.list[i].file_id != follower->file_id &&
+            (roll->complete.is_cut_short ||
+             !attendees_find(&roll->present, roll->complete.list[i].id)))
+            return false;
+    return roll->complete.count > 0;
+}
+
+/* `gains` has a flag for each site. */
+static void find_gains(const struct follower *follower, bool *gains)
+{
+    const struct snapshot *snapshot = current_view->snapshot;
+    FOR_EACH_POOL(follower, snapshot->wanted)
+    {
+        bool *members = xcalloc(pool->member_count + 1, sizeof *members);
+        routing_find_gains(snapshot_routing(snapshot), snapshot->wanted, pool, members);
+        for (size_t i = 0; i < pool->member_count; i++)
+            FOR_EACH_SITE(follower)
+        gains[next_site - follower->sites] |= members[i] && site->server == pool->members[i].server;
+        free(members);
+    }
+}
+
+static void note_gains(struct follower *follower, uint64_t purpose)
+{
+    if (follower->gains_purpose == purpose)
+        return;
+    follower->gains_purpose = purpose;
+    bool *gains = xcalloc(follower->site_count + 1, sizeof *gains);
+    find_gains(follower, gains);
+    FOR_EACH_SITE(follower)
+    site->gains_keys = gains[next_site - follower->sites];
+    free(gains);
+}
+
+/* In a pool that nobody has written to, the first file may have had the wrong hash. */
+static bool needs_cleaning(const struct follower *follower, const struct site *site)
+{
+    return site->gains_keys && (follower->domain->lease.is_written || site->has_foreign_items);
+}
+
+static bool prepare(struct follower *follower, const struct sightings *sightings, struct site *site)
+{
+    const char *address = site->server->address.text;
+    if (site->is_wanted && !site->is_carrier && site->has_answered &&
+        !sightings_free_site(sightings, site)) {
+        follower_wait_for(follower, false, address,
+                          "has another pool's map: take it out of that pool first");
+        return false;
+    }
+    if (!needs_cleaning(follower, site))
+        return true;
+    if (!site->server->down)
+        return cleaning_tend(&site->gains, site, CLEAN_GAINS, follower->gains_purpose);
+    if (!is_forced(follower))
+        follower_wait_for(follower, false, address,
+                          "is down, and must be cleaned before it gets keys: bring it up, take it "
+                          "out of the file, or POST /reload?force=yes");
+    return is_forced(follower);
+}
+
+static void begin(struct follower *follower)
+{
+    struct map *draft = follower_edit(follower);
+    map_begin_change(draft, follower->wish.pools);
+    draft->lease = follower->wish.lease;
+    FOR_EACH_SITE(follower)
+    {
+        if (needs_cleaning(follower, site) && site->server->down)
+            outage_add_debtor(map_take_out(draft, &site->server->address), MAP_ANYBODY);
+        site->has_foreign_items &= site->is_member;
+    }
+}
+
+static bool has_servers(struct follower *follower)
+{
+    FOR_EACH_POOL(follower, current_view->snapshot->wanted)
+    {
+        if (!pool->ring && pool->config->discover) {
+            follower_wait_for(follower, false, pool->config->discover->text, "has no address yet");
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool has_room(const struct follower *follower)
+{
+    const struct map *map = follower->map;
+    for (size_t i = 0; i < map->other_count; i++)
+        if (map->others[i].id == follower->wish_id)
+            return true;
+    return map->other_count < MAP_OTHERS_MAX;
+}
+
+void change_tend(struct follower *follower, const struct sightings *sightings)
+{
+    const struct map *map = follower->map;
+    if (!(is_forced(follower) || all_agree(follower)) || !follower_view_is_current(follower) ||
+        follower->wish.count != follower->part->wish || !follower->has_term_stood ||
+        (map->stage != MAP_STABLE && map->stage != MAP_MOVING))
+        return;
+    if (!has_servers(follower))
+        return;
+    if (!has_other_answer(follower)) {
+        if (follower->has_stood)
+            follower_edit(follower)->lease = follower->wish.lease;
+    } else if (follower->part->lacks_secret) {
+        if (follower->has_stood)
+            map_replace_placement(follower_edit(follower), follower->wish.pools);
+    } else if (!has_room(follower)) {
+        if (follower->has_stood)
+            map_advance(follower_edit(follower));
+    } else {
+        /* What a server gains depends on both. */
+        note_gains(follower, follower->wish.count << 32 | follower->term);
+        bool is_ready = true;
+        FOR_EACH_SITE(follower)
+        is_ready &= prepare(follower, sightings, site);
+        follower->status.is_cleaning = !is_ready;
+        if (is_ready && follower->has_stood)
+            begin(follower);
+    }
+}

@@ -1,0 +1,71 @@
+/*
+ * The pools that share a map. The main thread says what its file wants of them, and builds
+ * snapshots from their map. The janitor follows that map. This is all that passes between the two.
+ */
+#pragma once
+
+#include <pthread.h>
+
+#include "cluster/lease.h"
+#include "map/map.h"
+
+enum { PROXY_NAME_SIZE = 96, REASON_SIZE = 256, WAITS_MAX = 8 };
+
+/* This process, as the other proxies know it. It is set before the janitor starts. */
+extern struct identity {
+    uint32_t id; /* stands for its records, so it outlives the process only if they do */
+    char name[PROXY_NAME_SIZE];
+    char group[KEY_MAX + 1];
+} identity;
+
+/* One thing that a change, or a server's return, waits for. */
+struct wait {
+    bool is_proxy; /* else a server */
+    char name[ADDRESS_TEXT_MAX];
+    char reason[REASON_SIZE]; /* with the remedy; it continues the sentence "NAME ..." */
+};
+
+struct waits {
+    struct wait list[WAITS_MAX];
+    size_t count; /* may be more than are listed */
+};
+
+struct domain_status {
+    bool file_differs; /* the map goes by another placement or lease, and is not learning the file's
+                        */
+    bool is_cleaning;  /* for the change that the file asks for */
+    char leader[PROXY_NAME_SIZE]; /* empty while nothing is pending */
+    char refusal[REASON_SIZE];    /* why it cannot serve at all, or empty */
+    struct waits waits;
+    bool has_news; /* of failed writes, a flush or a first write, that the servers are yet to get */
+};
+
+struct wish {
+    json_t *pools;
+    uint64_t lease;
+    uint64_t count; /* rises with each reload, and each new answer to `discover` */
+    bool is_forced;
+};
+
+struct domain {
+    struct lease lease;
+    char *port_pool; /* the name of its pool if only that pool's ports reach it; else NULL */
+
+    pthread_mutex_t mutex; /* guards the next four */
+    struct wish wish;
+    struct map *map; /* NULL until one is known */
+    uint64_t term;   /* rises whenever the map routes otherwise; 0 without one */
+    struct domain_status status;
+
+    struct follower *follower; /* the janitor's */
+};
+
+/* Main thread, while no other runs. The descriptor is readable once a domain has news. */
+int domains_open_bell(void);
+void domains_close_bell(void);
+
+/* The janitor's, after the change. */
+void domains_ring_bell(void);
+
+/* Main thread, before it looks. */
+void domains_silence_bell(void);

@@ -1,0 +1,152 @@
+#include "map/flushing.h"
+
+#include <stdlib.h>
+#include <sys/param.h>
+
+#include "base/alloc.h"
+#include "job/flushes.h"
+
+enum { FULL_LIFETIME = RELATIVE_EXPTIME_MAX, SHORTEST_LIFETIME = 24 * 3600 };
+
+/* One delayed flush on its way to the servers. */
+struct flush_run {
+    struct flushing *flushing; /* NULL once that has stopped */
+    uint32_t id;
+    size_t pending;
+};
+
+struct branch {
+    struct flush_run *run;
+    struct server *server;
+};
+
+void flushing_note_round(struct flushing *flushing, struct follower *follower)
+{
+    const struct lease *lease = &follower->domain->lease;
+    uint64_t noted = lease->flushes_noted;
+    if (noted == flushing->noted)
+        return;
+    flushing->noted = noted;
+    flushing->wanted_due = lease->flush_due;
+    flushing->wanted = flushing->wanted_due ? map_random_id() : 0;
+    FOR_EACH_SITE(follower)
+    site->evictions = 0;
+}
+
+static void learn_due(struct flushing *flushing, const struct follower *follower)
+{
+    const struct map *map = follower->map;
+    uint64_t passed = 0;
+    FOR_EACH_SITE(follower)
+    if (site_shows(site, map) && site->lifetime > 0 && site->lifetime < FULL_LIFETIME)
+        passed = MAX(passed, (uint64_t)(FULL_LIFETIME - site->lifetime));
+    flushing->id = map->flush;
+    flushing->due = clock_now() + (map->flush_seconds - MIN(passed, map->flush_seconds)) * SECOND;
+}
+
+uint64_t flushing_due(struct flushing *flushing, struct follower *follower)
+{
+    const struct map *map = follower->map;
+    if (!map->flush || map->flush == flushing->sent)
+        return UINT64_MAX;
+    if (flushing->id != map->flush)
+        learn_due(flushing, follower);
+    if (flushing->due > clock_now())
+        follower_hurry(follower, flushing->due);
+    return flushing->due;
+}
+
+int32_t flushing_lifetime(const struct flushing *flushing, const struct map *map)
+{
+    if (!map->flush)
+        return 0;
+    int64_t left = ((int64_t)flushing->due - (int64_t)clock_now()) / (int64_t)SECOND + 1;
+    int64_t passed = flushing->id == map->flush ? MAX(map->flush_seconds - left, 0) : 0;
+    return (int32_t)MAX(FULL_LIFETIME - passed, SHORTEST_LIFETIME);
+}
+
+static void leave(struct flush_run *run)
+{
+    if (--run->pending > 0)
+        return;
+    flushes_end();
+    if (run->flushing) {
+        run->flushing->sent = run->id;
+        run->flushing->run = NULL;
+        leases_wake();
+    }
+    free(run);
+}
+
+static void on_flushed(void *context, const struct own_reply *reply)
+{
+    struct branch *branch = context;
+    if (reply->result == OWN_FAILED)
+        ledger_miss_flush(branch->server->ledger);
+    leave(branch->run);
+    free(branch);
+}
+
+static void flush(struct flush_run *run, struct server *server)
+{
+    struct branch *branch = xmalloc(sizeof *branch);
+    *branch = (struct branch){run, server};
+    run->pending++;
+    own_send(server, VERB_FLUSH_ALL, "", on_flushed, branch);
+}
+
+static void carry_out(struct flushing *flushing, const struct follower *follower)
+{
+    struct flush_run *run = flushing->run = xmalloc(sizeof *run);
+    *run = (struct flush_run){.flushing = flushing, .id = flushing->id, .pending = 1};
+    flushes_begin(current_view);
+    FOR_EACH_SITE(follower)
+    {
+        if (site->is_member && site_fails(site))
+            ledger_miss_flush(site->server->ledger);
+        else if (site->is_member)
+            flush(run, site->server);
+    }
+    FOR_EACH_POOL(follower, current_view->layout)
+    if (pool->mirror)
+        flushes_reach_mirror(pool->mirror);
+    leave(run);
+}
+
+static bool all_have_it(const struct follower *follower)
+{
+    FOR_EACH_SITE(follower)
+    if (site->is_carrier && site->has_answered && site_shows(site, follower->map))
+        return true;
+    FOR_EACH_SITE(follower)
+    if (site->is_carrier && site->has_answered && !site_is_forgetful(site))
+        return false;
+    return true;
+}
+
+void flushing_tend(struct flushing *flushing, struct follower *follower)
+{
+    const struct map *map = follower->map;
+    struct lease *lease = &follower->domain->lease;
+    bool is_due = map->flush && map->flush != flushing->sent && clock_now() >= flushing->due;
+    if (is_due || flushing->run) {
+        if (!flushing->run)
+            carry_out(flushing, follower);
+    } else if (lease->flushes_posted != flushing->noted && map->flush != flushing->wanted) {
+        struct map *draft = follower_edit(follower);
+        uint64_t delay = flushing->wanted_due - MIN(flushing->wanted_due, clock_now());
+        draft->flush = flushing->id = flushing->wanted;
+        draft->flush_seconds = (uint32_t)((delay + SECOND / 2) / SECOND);
+        flushing->due = flushing->wanted_due;
+    } else if (map->flush && map->flush == flushing->sent) {
+        follower_edit(follower)->flush = 0;
+    } else if (!follower->draft && all_have_it(follower)) {
+        lease->flushes_posted = flushing->noted;
+    }
+}
+
+void flushing_stop(struct flushing *flushing)
+{
+    if (flushing->run)
+        flushing->run->flushing = NULL;
+}

@@ -1,0 +1,35 @@
+/*
+ * Clients' flushes, as the map sees them. A flush removes the map, so its client is answered once
+ * that is back. A delayed one is only noted in the map, and sent to the servers when it falls due.
+ */
+#pragma once
+
+#include "map/follower.h"
+
+struct flush_run;
+
+/* Starts zeroed. */
+struct flushing {
+    uint64_t noted;  /* the lease's count of flushes, when this round began */
+    uint32_t wanted; /* the id for the latest of those, or 0 if it was not delayed */
+    uint64_t wanted_due;
+
+    uint32_t id; /* of the map's delayed flush, or 0 */
+    uint64_t due;
+    uint32_t sent; /* the id of the last one that this proxy has carried out */
+    struct flush_run *run;
+};
+
+void flushing_note_round(struct flushing *flushing, struct follower *follower);
+
+/* When serving has to stop until the servers are flushed, or UINT64_MAX. Call it with a new lease.
+ */
+uint64_t flushing_due(struct flushing *flushing, struct follower *follower);
+
+/* The lifetime for the map's item, which tells other proxies how much of the delay has passed. */
+int32_t flushing_lifetime(const struct flushing *flushing, const struct map *map);
+
+/* After a clean round. */
+void flushing_tend(struct flushing *flushing, struct follower *follower);
+
+void flushing_stop(struct flushing *flushing);

@@ -1,0 +1,209 @@
+#include "map/map.h"
+
+#include <sodium.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/alloc.h"
+
+const char *const map_stage_names[] = {"stable", "learning", "switching", "moving", "deleting"};
+
+uint32_t map_random_id(void)
+{
+    return 1 + randombytes_uniform(UINT32_MAX - MAP_CLAIMS);
+}
+
+struct map_placement map_placement_of(json_t *pools)
+{
+    return (struct map_placement){json_incref(pools), placement_routing_id(pools, true),
+                                  placement_routing_id(pools, false)};
+}
+
+struct map *map_new(json_t *pools, uint64_t lease)
+{
+    struct map *map = xmalloc(sizeof *map);
+    *map = (struct map){.lineage = map_random_id(),
+                        .epoch = 1,
+                        .id = map_random_id(),
+                        .lease = lease,
+                        .longest_lease = lease,
+                        .current = map_placement_of(pools)};
+    return map;
+}
+
+static void *copy_array(const void *array, size_t count, size_t size)
+{
+    return count ? memcpy(xcalloc(count, size), array, count * size) : NULL;
+}
+
+struct map *map_copy(const struct map *map)
+{
+    struct map *copy = copy_array(map, 1, sizeof *map);
+    copy->outages = copy_array(map->outages, map->outage_count, sizeof *map->outages);
+    copy->lists = copy_array(map->lists, map->list_count, sizeof *map->lists);
+    json_incref(copy->current.pools);
+    for (size_t i = 0; i < copy->other_count; i++)
+        json_incref(copy->others[i].pools);
+    return copy;
+}
+
+static void drop_others(struct map *map)
+{
+    while (map->other_count > 0)
+        json_decref(map->others[--map->other_count].pools);
+}
+
+void map_free(struct map *map)
+{
+    if (!map)
+        return;
+    json_decref(map->current.pools);
+    drop_others(map);
+    free(map->outages);
+    free(map->lists);
+    free(map);
+}
+
+bool map_routes_alike(const struct map *a, const struct map *b)
+{
+    bool alike = a->stage == b->stage && a->change == b->change && a->current.id == b->current.id &&
+                 a->other_count == b->other_count;
+    for (size_t i = 0; alike && i < a->other_count; i++)
+        alike = a->others[i].id == b->others[i].id;
+    return alike;
+}
+
+json_t *map_addresses(const struct map *map)
+{
+    json_t *addresses = allocated(json_object());
+    placement_list_addresses(map->current.pools, addresses);
+    for (size_t i = 0; i < map->other_count; i++)
+        placement_list_addresses(map->others[i].pools, addresses);
+    return addresses;
+}
+
+struct outage *map_outage(const struct map *map, const struct address *server)
+{
+    for (size_t i = 0; i < map->outage_count; i++)
+        if (strcmp(map->outages[i].server.text, server->text) == 0)
+            return &map->outages[i];
+    return NULL;
+}
+
+bool outage_has_debtor(const struct outage *outage, uint32_t debtor, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (outage->debtors[i] == debtor)
+            return true;
+    return false;
+}
+
+struct outage *map_take_out(struct map *map, const struct address *server)
+{
+    struct outage *outage = map_outage(map, server);
+    if (!outage) {
+        map->outages = xreallocarray(map->outages, map->outage_count + 1, sizeof *outage);
+        outage = &map->outages[map->outage_count++];
+        *outage = (struct outage){.server = *server, .is_joining = true};
+    }
+    if (outage->is_joining)
+        outage->id = map_random_id();
+    outage->is_joining = false;
+    return outage;
+}
+
+void map_remove_outage(struct map *map, const struct outage *outage)
+{
+    map->outages[outage - map->outages] = map->outages[map->outage_count - 1];
+    map->outage_count--;
+}
+
+void outage_add_debtor(struct outage *outage, uint32_t debtor)
+{
+    size_t count = outage->debtor_count;
+    if (!outage_has_debtor(outage, debtor, count) && !outage_has_debtor(outage, MAP_ANYBODY, count))
+        outage->debtors[outage->debtor_count++] = count < MAP_DEBTORS_MAX ? debtor : MAP_ANYBODY;
+}
+
+void outage_remove_debtor(struct outage *outage, uint32_t debtor)
+{
+    for (size_t i = outage->confirmed; i < outage->debtor_count; i++)
+        if (outage->debtors[i] == debtor)
+            outage->debtors[i] = outage->debtors[--outage->debtor_count];
+}
+
+void map_add_list(struct map *map, const struct address *server, const struct address *holder)
+{
+    map->lists = xreallocarray(map->lists, map->list_count + 1, sizeof *map->lists);
+    map->lists[map->list_count++] = (struct missed_list){map_random_id(), *server, *holder};
+}
+
+void map_remove_list(struct map *map, uint32_t id)
+{
+    for (size_t i = 0; i < map->list_count; i++)
+        if (map->lists[i].id == id)
+            map->lists[i] = map->lists[--map->list_count];
+}
+
+void map_begin_change(struct map *map, json_t *pools)
+{
+    struct map_placement next = map_placement_of(pools);
+    size_t vacated = 0;
+    while (vacated < map->other_count && map->others[vacated].id != next.id)
+        vacated++;
+    if (vacated < map->other_count)
+        json_decref(map->others[vacated].pools);
+    else
+        map->other_count++;
+    memmove(map->others + 1, map->others, vacated * sizeof next);
+    map->others[0] = next;
+    map->stage = MAP_LEARNING;
+    map->change = map_random_id();
+    map->outcome = (struct map_outcome){0};
+}
+
+/* A server that has left is cleaned if it ever returns, so what it missed no longer matters. */
+static void make_stable(struct map *map)
+{
+    map->stage = MAP_STABLE;
+    drop_others(map);
+    json_t *addresses = map_addresses(map);
+    for (size_t i = map->outage_count; i > 0; i--)
+        if (!json_object_get(addresses, map->outages[i - 1].server.text))
+            map_remove_outage(map, &map->outages[i - 1]);
+    for (size_t i = map->list_count; i > 0; i--)
+        if (!json_object_get(addresses, map->lists[i - 1].server.text) ||
+            !json_object_get(addresses, map->lists[i - 1].holder.text))
+            map_remove_list(map, map->lists[i - 1].id);
+    json_decref(addresses);
+}
+
+void map_advance(struct map *map)
+{
+    if (map->stage == MAP_LEARNING) {
+        struct map_placement next = map->others[0];
+        map->others[0] = map->current;
+        map->current = next;
+    }
+    if (map->stage == MAP_DELETING)
+        make_stable(map);
+    else
+        map->stage++;
+}
+
+void map_replace_placement(struct map *map, json_t *pools)
+{
+    json_decref(map->current.pools);
+    map->current = map_placement_of(pools);
+    map->change = map_random_id();
+    make_stable(map);
+    json_t *addresses = map_addresses(map);
+    const char *text;
+    json_t *unused;
+    json_object_foreach (addresses, text, unused) {
+        struct address server;
+        address_parse(&server, text);
+        outage_add_debtor(map_take_out(map, &server), MAP_ANYBODY);
+    }
+    json_decref(addresses);
+}

@@ -1,0 +1,136 @@
+/*
+ * Where a domain's keys go, and which of its servers are out: see docs/map.md. On the servers it is
+ * JSON with these fields, under "format": 1.
+ */
+#pragma once
+
+#include "map/placement.h"
+#include "protocol/command.h"
+#include "protocol/text.h"
+
+enum {
+    MAP_FORMAT = 1,
+    MAP_OTHERS_MAX = 8,
+    MAP_DEBTORS_MAX = 16,
+    MAP_CLAIMS = 1024, /* the client flags from a map's id on that stand for it */
+    MAP_ANYBODY = 0,   /* the debtor that stands for writes whose keys nobody knows */
+};
+
+enum map_stage { MAP_STABLE, MAP_LEARNING, MAP_SWITCHING, MAP_MOVING, MAP_DELETING };
+
+extern const char *const map_stage_names[];
+
+struct map_placement {
+    json_t *pools;
+    uint64_t id;      /* placement_routing_id() */
+    uint64_t file_id; /* the same without `discover`'s answers */
+};
+
+/* A server that is not in. */
+struct outage {
+    struct address server;
+    uint32_t id; /* changes whenever it stops joining */
+    bool is_joining;
+    bool missed_flush;
+    uint32_t debtors[MAP_DEBTORS_MAX + 1]; /* the proxies that may have records of it */
+    size_t debtor_count;
+    size_t confirmed; /* the first debtors, which may skip it */
+};
+
+/* An item with keys whose writes to `server` have failed. */
+struct missed_list {
+    uint32_t id;
+    struct address server;
+    struct address holder;
+};
+
+/* How the last hand-over ended. */
+struct map_outcome {
+    uint64_t keys_moved;
+    uint64_t keys_lost;
+    bool is_swept;
+};
+
+struct map {
+    uint32_t lineage; /* the same in all successors of a first map */
+    uint64_t epoch;
+    uint32_t id; /* random, and never 0 */
+    uint64_t lease;
+    uint64_t longest_lease; /* of its own and its predecessor's */
+    bool is_written;
+
+    enum map_stage stage;
+    uint32_t change; /* random; new with each `learning` */
+    struct map_placement current;
+    struct map_placement others[MAP_OTHERS_MAX]; /* newest first; while learning, the next one */
+    size_t other_count;
+    struct map_outcome outcome;
+
+    struct outage *outages;
+    size_t outage_count;
+    struct missed_list *lists;
+    size_t list_count;
+
+    uint32_t flush; /* names a delayed flush, or is 0 */
+    uint32_t flush_seconds;
+};
+
+/* Never 0, not even with a claim added. */
+uint32_t map_random_id(void);
+
+/* Retains `pools`. */
+struct map_placement map_placement_of(json_t *pools);
+
+/* The first map of a lineage. */
+struct map *map_new(json_t *pools, uint64_t lease);
+struct map *map_copy(const struct map *map);
+
+/* Takes NULL too. */
+void map_free(struct map *map);
+
+enum map_fault { MAP_DAMAGED, MAP_NEWER };
+
+/* NULL, with `*fault` set, unless the text is a good map. */
+struct map *map_parse(struct span text, enum map_fault *fault);
+
+/* The caller frees it. */
+char *map_write(const struct map *map);
+
+static inline bool map_outranks(const struct map *a, const struct map *b)
+{
+    return a->epoch != b->epoch ? a->epoch > b->epoch : a->id > b->id;
+}
+
+/* Whether both have the same placements, at the same stage. */
+bool map_routes_alike(const struct map *a, const struct map *b);
+
+/* A new object, whose keys are the addresses in all its placements. */
+json_t *map_addresses(const struct map *map);
+
+/* NULL for a server that is in. */
+struct outage *map_outage(const struct map *map, const struct address *server);
+
+/* Whether the debtor is among the first `count`. */
+bool outage_has_debtor(const struct outage *outage, uint32_t debtor, size_t count);
+
+/* The rest edit a copy that is yet to be posted. */
+
+/* Makes the server leave, unless it is leaving or out already. */
+struct outage *map_take_out(struct map *map, const struct address *server);
+void map_remove_outage(struct map *map, const struct outage *outage);
+
+/* Past the limit, adds MAP_ANYBODY instead. */
+void outage_add_debtor(struct outage *outage, uint32_t debtor);
+void outage_remove_debtor(struct outage *outage, uint32_t debtor);
+
+void map_add_list(struct map *map, const struct address *server, const struct address *holder);
+void map_remove_list(struct map *map, uint32_t id);
+
+/* Begins to learn `pools`. The map is `stable` or `moving`, with room for another placement. */
+void map_begin_change(struct map *map, json_t *pools);
+
+/* Goes on to the next stage. */
+void map_advance(struct map *map);
+
+/* Goes straight to `pools`, with every server out and unknown. */
+void map_replace_placement(struct map *map, json_t *pools);

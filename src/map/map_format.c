@@ -1,0 +1,158 @@
+/* A map's stored form. A later release has to read it, or raise MAP_FORMAT. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "map/map.h"
+
+#define LEASE_MAX (3600 * SECOND)
+#define EPOCH_MAX (INT64_C(1) << 53)
+
+static json_t *write_outage(const struct outage *outage)
+{
+    json_t *debtors = json_array();
+    for (size_t i = 0; i < outage->debtor_count; i++)
+        json_array_append_new(debtors, json_integer(outage->debtors[i]));
+    return json_pack("{s:s, s:I, s:b, s:b, s:o, s:I}", "server", outage->server.text, "id",
+                     (json_int_t)outage->id, "joining", outage->is_joining, "missed_flush",
+                     outage->missed_flush, "debtors", debtors, "confirmed",
+                     (json_int_t)outage->confirmed);
+}
+
+char *map_write(const struct map *map)
+{
+    json_t *placements = json_pack("[O]", map->current.pools);
+    json_t *outages = json_array();
+    json_t *lists = json_array();
+    for (size_t i = 0; i < map->other_count; i++)
+        json_array_append(placements, map->others[i].pools);
+    for (size_t i = 0; i < map->outage_count; i++)
+        json_array_append_new(outages, write_outage(&map->outages[i]));
+    for (const struct missed_list *list = map->lists; list != map->lists + map->list_count; list++)
+        json_array_append_new(lists,
+                              json_pack("{s:I, s:s, s:s}", "id", (json_int_t)list->id, "server",
+                                        list->server.text, "holder", list->holder.text));
+    json_t *json = allocated(json_pack(
+        "{s:i, s:I, s:I, s:I, s:[II], s:b, s:s, s:I, s:[IIb], s:[II], s:o, s:o, s:o}", "format",
+        MAP_FORMAT, "lineage", (json_int_t)map->lineage, "epoch", (json_int_t)map->epoch, "id",
+        (json_int_t)map->id, "lease_us", (json_int_t)map->lease, (json_int_t)map->longest_lease,
+        "written", map->is_written, "stage", map_stage_names[map->stage], "change",
+        (json_int_t)map->change, "outcome", (json_int_t)map->outcome.keys_moved,
+        (json_int_t)map->outcome.keys_lost, map->outcome.is_swept, "flush", (json_int_t)map->flush,
+        (json_int_t)map->flush_seconds, "outages", outages, "lists", lists, "placements",
+        placements));
+    char *text = allocated(json_dumps(json, JSON_COMPACT));
+    json_decref(json);
+    return text;
+}
+
+static bool read_u32(json_int_t number, uint32_t *out)
+{
+    *out = (uint32_t)number;
+    return number >= 0 && number <= UINT32_MAX;
+}
+
+static bool read_outage(json_t *json, struct outage *outage)
+{
+    const char *server;
+    json_int_t id, confirmed;
+    int is_joining, missed_flush;
+    json_t *debtors;
+    if (json_unpack(json, "{s:s, s:I, s:b, s:b, s:o, s:I}", "server", &server, "id", &id, "joining",
+                    &is_joining, "missed_flush", &missed_flush, "debtors", &debtors, "confirmed",
+                    &confirmed) != 0 ||
+        json_array_size(debtors) > ARRAY_LENGTH(outage->debtors))
+        return false;
+    *outage = (struct outage){.is_joining = is_joining,
+                              .missed_flush = missed_flush,
+                              .debtor_count = json_array_size(debtors),
+                              .confirmed = (size_t)confirmed};
+    for (size_t i = 0; i < outage->debtor_count; i++)
+        if (!read_u32(json_integer_value(json_array_get(debtors, i)), &outage->debtors[i]))
+            return false;
+    return !address_parse(&outage->server, server) && read_u32(id, &outage->id) &&
+           outage->confirmed <= (is_joining ? 0 : outage->debtor_count) &&
+           (outage->debtor_count <= MAP_DEBTORS_MAX ||
+            outage_has_debtor(outage, MAP_ANYBODY, outage->debtor_count));
+}
+
+static bool read_list(json_t *json, struct missed_list *list)
+{
+    const char *server, *holder;
+    json_int_t id;
+    return json_unpack(json, "{s:I, s:s, s:s}", "id", &id, "server", &server, "holder", &holder) ==
+               0 &&
+           read_u32(id, &list->id) && !address_parse(&list->server, server) &&
+           !address_parse(&list->holder, holder);
+}
+
+static bool read_arrays(struct map *map, json_t *outages, json_t *lists)
+{
+    map->outages = xcalloc(json_array_size(outages), sizeof *map->outages);
+    map->lists = xcalloc(json_array_size(lists), sizeof *map->lists);
+    for (; map->outage_count < json_array_size(outages); map->outage_count++)
+        if (!read_outage(json_array_get(outages, map->outage_count),
+                         &map->outages[map->outage_count]))
+            return false;
+    for (; map->list_count < json_array_size(lists); map->list_count++)
+        if (!read_list(json_array_get(lists, map->list_count), &map->lists[map->list_count]))
+            return false;
+    return true;
+}
+
+static bool read_placements(struct map *map, json_t *placements, const char *stage)
+{
+    size_t count = json_array_size(placements);
+    while (map->stage <= MAP_DELETING && strcmp(map_stage_names[map->stage], stage) != 0)
+        map->stage++;
+    if (map->stage > MAP_DELETING || count == 0 || count > MAP_OTHERS_MAX + 1 ||
+        (map->stage == MAP_STABLE) != (count == 1))
+        return false;
+    for (size_t i = 0; i < count; i++) {
+        json_t *pools = json_array_get(placements, i);
+        if (placement_check(pools))
+            return false;
+        *(i == 0 ? &map->current : &map->others[map->other_count++]) = map_placement_of(pools);
+    }
+    return true;
+}
+
+static bool read_map(struct map *map, json_t *json)
+{
+    json_int_t lineage, epoch, id, lease, longest_lease, change, moved, lost, flush, seconds;
+    int is_written, is_swept;
+    const char *stage;
+    json_t *outages, *lists, *placements;
+    if (json_unpack(json, "{s:I, s:I, s:I, s:[II], s:b, s:s, s:I, s:[IIb], s:[II], s:o, s:o, s:o}",
+                    "lineage", &lineage, "epoch", &epoch, "id", &id, "lease_us", &lease,
+                    &longest_lease, "written", &is_written, "stage", &stage, "change", &change,
+                    "outcome", &moved, &lost, &is_swept, "flush", &flush, &seconds, "outages",
+                    &outages, "lists", &lists, "placements", &placements) != 0)
+        return false;
+    map->epoch = (uint64_t)epoch;
+    map->lease = (uint64_t)lease;
+    map->longest_lease = (uint64_t)longest_lease;
+    map->is_written = is_written;
+    map->outcome = (struct map_outcome){(uint64_t)moved, (uint64_t)lost, is_swept};
+    return epoch > 0 && epoch < EPOCH_MAX && map->lease >= MILLISECOND &&
+           map->lease <= map->longest_lease && map->longest_lease <= LEASE_MAX &&
+           read_u32(lineage, &map->lineage) && read_u32(id, &map->id) && map->id != 0 &&
+           read_u32(change, &map->change) && read_u32(flush, &map->flush) &&
+           read_u32(seconds, &map->flush_seconds) && read_arrays(map, outages, lists) &&
+           read_placements(map, placements, stage);
+}
+
+struct map *map_parse(struct span text, enum map_fault *fault)
+{
+    json_t *json = json_loadb(text.start, text.length, 0, NULL);
+    json_int_t format = json_integer_value(json_object_get(json, "format"));
+    *fault = format > MAP_FORMAT ? MAP_NEWER : MAP_DAMAGED;
+    struct map *map = xcalloc(1, sizeof *map);
+    if (format != MAP_FORMAT || !read_map(map, json)) {
+        map_free(map);
+        map = NULL;
+    }
+    json_decref(json);
+    return map;
+}

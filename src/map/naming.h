@@ -1,0 +1,20 @@
+/* Proxies may call a pool by different names. This finds the file's pool for each of a map's. */
+#pragma once
+
+#include <jansson.h>
+#include <stdbool.h>
+
+/* Pools are in the form of placement.h here. */
+static inline const char *naming_name(const json_t *pool)
+{
+    return json_string_value(json_object_get(pool, "name"));
+}
+
+bool naming_has_pool(const json_t *pools, const char *name);
+
+/*
+ * A new array like `pools`, in which each has the name and the own settings of its counterpart
+ * among `wanted`. One without a counterpart gets a name that no pool in `file` has.
+ */
+json_t *naming_localise(const json_t *pools, const json_t *wanted, const json_t *file,
+                        bool port_only);

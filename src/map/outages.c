@@ -1,0 +1,184 @@
+#include "map/outages.h"
+
+#include "base/log.h"
+#include "map/cleaning.h"
+
+/* Under any alias. */
+static const struct outage *outage_of(const struct follower *follower, const struct ledger *ledger)
+{
+    const struct map *map = follower->map;
+    for (size_t i = 0; map && i < map->outage_count; i++) {
+        const struct site *site = follower_site(follower, &map->outages[i].server);
+        if (site && site->server->ledger == ledger)
+            return &map->outages[i];
+    }
+    return NULL;
+}
+
+static bool covers_us(const struct outage *outage, size_t count)
+{
+    return outage_has_debtor(outage, identity.id, count) ||
+           outage_has_debtor(outage, MAP_ANYBODY, count);
+}
+
+static enum presence presence_of(const struct outage *outage, const struct ledger *ledger)
+{
+    if (!outage)
+        return ledger->old_copies ? PRESENCE_LEAVING : PRESENCE_IN;
+    if (outage->is_joining)
+        return PRESENCE_JOINING;
+    return covers_us(outage, outage->confirmed) ? PRESENCE_OUT : PRESENCE_LEAVING;
+}
+
+static void log_presence(const struct site *site, enum presence before, enum presence now)
+{
+    const char *address = site->server->address.text;
+    if (now == PRESENCE_OUT)
+        log_warning("server %s is out: writes go on without it", address);
+    else if (now == PRESENCE_IN && before != PRESENCE_IN && site->is_member)
+        log_info("server %s is back in", address);
+}
+
+void outages_apply(struct follower *follower)
+{
+    FOR_EACH_SITE(follower)
+    {
+        struct ledger *ledger = site->server->ledger;
+        /* The domain that it is leaving has the say until then. */
+        if (!site->is_member)
+            continue;
+        const struct outage *outage = outage_of(follower, ledger);
+        enum presence presence = presence_of(outage, ledger);
+        if (outage)
+            ledger->outage = outage->id;
+        if (presence != ledger->presence)
+            log_presence(site, ledger->presence, presence);
+        ledger->presence = presence;
+    }
+}
+
+void outages_take_steps(struct follower *follower)
+{
+    const struct map *map = follower->map;
+    for (size_t i = 0; follower->has_stood && i < map->outage_count; i++) {
+        const struct outage *stood = &map->outages[i];
+        if (!map_outage(follower_next(follower), &stood->server))
+            continue;
+        if (stood->is_joining && stood->debtor_count == 0) {
+            struct map *draft = follower_edit(follower);
+            map_remove_outage(draft, map_outage(draft, &stood->server));
+        } else if (!stood->is_joining && stood->confirmed < stood->debtor_count) {
+            map_outage(follower_edit(follower), &stood->server)->confirmed = stood->debtor_count;
+        }
+    }
+}
+
+/* It is told once the outage that was posted for it has been on all the servers. */
+static void tell_loss(struct follower *follower, struct site *site)
+{
+    struct ledger *ledger = site->server->ledger;
+    const struct address *address = &site->server->address;
+    unsigned losses = ledger->losses;
+    const struct outage *outage = map_outage(follower->map, address);
+    if (losses == ledger->losses_told)
+        return;
+    if (outage && outage_has_debtor(outage, MAP_ANYBODY, outage->debtor_count) &&
+        outage->missed_flush >= ledger->missed_flush &&
+        (!outage->is_joining ||
+         (outage->id == site->loss_outage && losses == site->losses_posted))) {
+        if (!outage->is_joining)
+            missed_drain(&ledger->missed);
+        ledger_note_told(ledger, losses);
+        return;
+    }
+    struct outage *posted = map_take_out(follower_edit(follower), address);
+    outage_add_debtor(posted, MAP_ANYBODY);
+    posted->missed_flush |= ledger->missed_flush;
+    site->loss_outage = posted->id;
+    site->losses_posted = losses;
+}
+
+/* What release 0.2.0 hid is a debt like any other, so the server is cleaned if this proxy dies. */
+static void delete_old_copies(struct follower *follower, struct site *site)
+{
+    struct ledger *ledger = site->server->ledger;
+    const struct outage *outage = map_outage(follower_next(follower), &site->server->address);
+    if (!outage || !outage_has_debtor(outage, identity.id, outage->debtor_count)) {
+        if (!outage || !outage_has_debtor(outage, MAP_ANYBODY, outage->debtor_count))
+            outage_add_debtor(map_take_out(follower_edit(follower), &site->server->address),
+                              identity.id);
+    }
+    if (cleaning_tend(&site->rest, site, CLEAN_OLD_COPIES, 0))
+        ledger->old_copies = NULL;
+}
+
+static bool is_answering(const struct site *site)
+{
+    return server_is_up(site->server) && site->server->answering_since != 0;
+}
+
+/* Writes stop skipping it first, and each of them has made its record by then. */
+static bool owes_nothing(const struct ledger *ledger)
+{
+    return ledger->presence == PRESENCE_JOINING && ledger->missed.count == 0 &&
+           !ledger_has_untold_loss(ledger) && !ledger->old_copies;
+}
+
+static void amend_outage(struct follower *follower, struct site *site, const struct outage *outage)
+{
+    const struct address *address = &site->server->address;
+    const struct outage *next = map_outage(follower_next(follower), address);
+    if (!next || next->id != outage->id)
+        return;
+    if (outage->is_joining) {
+        if (outage_has_debtor(next, identity.id, next->debtor_count) &&
+            owes_nothing(site->server->ledger))
+            outage_remove_debtor(map_outage(follower_edit(follower), address), identity.id);
+        else if (outage_has_debtor(next, identity.id, next->debtor_count))
+            follower_hurry(follower, clock_now() + follower->map->lease / 16);
+    } else if (is_answering(site) && site->has_answered) {
+        struct outage *joining = map_outage(follower_edit(follower), address);
+        joining->is_joining = true;
+        joining->confirmed = 0;
+    } else if (!covers_us(next, next->debtor_count)) {
+        outage_add_debtor(map_outage(follower_edit(follower), address), identity.id);
+    }
+}
+
+void outages_amend(struct follower *follower)
+{
+    json_t *members = follower->draft ? map_addresses(follower->draft) : NULL;
+    FOR_EACH_SITE(follower)
+    {
+        if (!site->is_member || (members && !json_object_get(members, site->server->address.text)))
+            continue;
+        tell_loss(follower, site);
+        if (site->server->ledger->old_copies)
+            delete_old_copies(follower, site);
+        const struct outage *outage = map_outage(follower->map, &site->server->address);
+        if (outage)
+            amend_outage(follower, site, outage);
+    }
+    json_decref(members);
+}
+
+bool outages_need(const struct follower *follower, const struct site *site)
+{
+    const struct outage *outage = map_outage(follower->map, &site->server->address);
+    if (!site->is_member || !site_fails(site) || (outage && !outage->is_joining))
+        return false;
+    bool has_other_holders = follower->map->stage != MAP_STABLE;
+    FOR_EACH_POOL(follower, current_view->layout)
+    has_other_holders |= (pool->config->replicas > 1 || pool->config->failover) &&
+                         pool_has_server(pool, site->server);
+    return has_other_holders;
+}
+
+bool outages_name_us(const struct follower *follower)
+{
+    const struct map *map = follower->map;
+    for (size_t i = 0; i < map->outage_count; i++)
+        if (outage_has_debtor(&map->outages[i], identity.id, map->outages[i].debtor_count))
+            return true;
+    return false;
+}

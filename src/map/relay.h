@@ -1,0 +1,25 @@
+/*
+ * Passes the keys of failed writes to the other proxies, and to this one's successor, through lists
+ * on other servers:
+ *
+ *   writer    names a list in the map, and appends its records
+ *   everyone  makes the list's keys its own records, and so stops reading them there
+ *   whoever   has deleted them at their server empties the list, and counts its client flags up
+ *   writer    sees that, and drops its records
+ *
+ * A line is the writer's id and the key in base64.
+ */
+#pragma once
+
+#include "map/follower.h"
+
+/* Call often. Reads, fills and empties the lists that the map names. */
+void relay_tend(struct follower *follower);
+
+/* After a clean round. Names the lists that are needed, and drops those that are not. */
+void relay_amend(struct follower *follower);
+
+/* Whether it has read each list whose holder answers. */
+bool relay_has_read_all(const struct follower *follower);
+
+void relay_stop(struct follower *follower);

@@ -1,0 +1,71 @@
+/*
+ * The roll call: which proxies run, what their files say, and which servers fail for them. Whoever
+ * calls it leads. It only advises, so nothing goes stale if it is wrong. See docs/map.md.
+ *
+ * The item has a line for each attendee, the leader's first, and the leader's notes:
+ *
+ *   ID FILE FORCED ASKS FAILING NAME
+ *   % SERVERS_SWEPT SERVERS_TO_SWEEP
+ *   ! ADDRESS<tab>REASON
+ */
+#pragma once
+
+#include "map/follower.h"
+
+#define ROLL_SUFFIX "/roll"
+
+/* How many servers have the item. */
+enum { ROLL_SITES = 3 };
+
+enum { FAILING_WORDS = 4 };
+
+struct attendee {
+    uint32_t id;
+    uint64_t file_id;
+    bool is_forced;
+    bool asks;                       /* for a server that fails for it to be taken out */
+    uint64_t failing[FAILING_WORDS]; /* a bit for each server, by its address's hash */
+    char name[PROXY_NAME_SIZE];
+};
+
+struct attendees {
+    struct attendee *list;
+    size_t count;
+    bool is_cut_short; /* proxies that had nothing new to say have left themselves out */
+};
+
+struct roll_notes {
+    unsigned servers_swept;
+    unsigned servers_to_sweep;
+    struct waits waits; /* for servers */
+};
+
+struct roll {
+    bool leads;
+    bool has_leader;           /* this proxy or another */
+    uint64_t age;              /* of the roll in progress */
+    struct attendees present;  /* on that one so far, this proxy included */
+    struct attendees complete; /* on the last whole one that this proxy has called; or none */
+    struct roll_notes notes;   /* the leader's: read from it, or for this proxy to fill */
+
+    uint32_t id; /* of its own call */
+    uint64_t resigned_until;
+};
+
+struct roll *roll_new(void);
+void roll_free(struct roll *roll);
+
+/* Notes a site's answer to a read of the item. */
+void roll_note(struct site *site, const struct own_reply *reply);
+
+/* After a clean round. Answers another proxy's call, or keeps one up while this one `has_work`. */
+void roll_tend(struct follower *follower, bool has_work);
+
+/* Leaves the lead to others for a while. */
+void roll_resign(struct follower *follower);
+
+bool attendee_fails(const struct attendee *attendee, const struct site *site);
+const struct attendee *attendees_find(const struct attendees *attendees, uint32_t id);
+
+/* Whether one of them says that it reaches the server. */
+bool attendees_reach(const struct attendees *attendees, const struct site *site);

@@ -1,0 +1,260 @@
+#include "route/flush.h"
+
+#include <stdlib.h>
+#include <sys/param.h>
+#include <time.h>
+
+#include "backend/link.h"
+#include "backend/own.h"
+#include "base/alloc.h"
+#include "job/flushes.h"
+#include "job/pause.h"
+#include "route/answer.h"
+#include "route/reach.h"
+
+struct flush {
+    struct request *request;
+    struct task step;
+    struct view *view;      /* or NULL */
+    struct command command; /* as the servers get it */
+    int64_t delay;          /* in seconds, once it is known */
+    unsigned rounds_left;
+    size_t pending;
+    bool is_taken;    /* by some server */
+    uint64_t *counts; /* for each pool, what its lease's `flushes_posted` has to reach */
+};
+
+struct branch {
+    struct call call;
+    struct flush *flush;
+    struct server *server;
+};
+
+#define FOR_EACH_REACHED(flush) \
+    FOR_EACH_REACHED_POOL((flush)->view->layout, (flush)->request->command.space)
+
+static void begin(struct task *task);
+
+static void end(struct flush *flush)
+{
+    struct call *call = &flush->request->call;
+    if (call->outcome == OUTCOME_ANSWERED && !call->reply) {
+        call->kind = REPLY_OK;
+        call->reply = block_copy("OK\r\n", strlen("OK\r\n"));
+    }
+    request_finish(flush->request);
+    if (flush->view)
+        view_release(flush->view);
+    free(flush->counts);
+    free(flush);
+}
+
+static void fail(struct flush *flush, enum outcome outcome)
+{
+    flush->request->call.outcome = (uint8_t)outcome;
+    end(flush);
+}
+
+static bool is_out_of_time(const struct flush *flush)
+{
+    return !current_view || clock_now() >= flush->request->call.deadline;
+}
+
+static void wait_then(struct flush *flush, void (*step)(struct task *task))
+{
+    flush->step.run = step;
+    pause_task(&flush->step);
+}
+
+static void await_maps(struct task *task)
+{
+    struct flush *flush = CONTAINER_OF(task, struct flush, step);
+    bool has_leases = true;
+    bool is_posted = true;
+    bool is_void = false;
+    FOR_EACH_REACHED(flush)
+    {
+        has_leases &= pool_has_lease(pool);
+        is_posted &= pool->lease->flushes_posted >= flush->counts[pool->index];
+        is_void |= !pool_has_lease(pool) && pool_is_void(pool);
+        if (!reach_has_live_server(flush->view->snapshot, pool))
+            flush->request->call.outcome = OUTCOME_DOWN;
+    }
+    if ((has_leases && is_posted) || flush->request->call.outcome == OUTCOME_DOWN)
+        end(flush);
+    else if (!is_out_of_time(flush))
+        wait_then(flush, is_void ? begin : await_maps);
+    else if (has_leases && flush->delay == 0)
+        end(flush);
+    else
+        fail(flush, OUTCOME_TIMEOUT);
+}
+
+static void tell_maps(struct flush *flush)
+{
+    uint64_t due = flush->delay > 0 ? clock_now() + (uint64_t)flush->delay * SECOND : 0;
+    flush->counts = xreallocarray(flush->counts, flush->view->layout->pool_count, sizeof(uint64_t));
+    FOR_EACH_REACHED(flush)
+    {
+        flush->counts[pool->index] = lease_note_flush(pool->lease, due);
+        if (!due && pool->mirror && flush->view == current_view)
+            flushes_reach_mirror(pool->mirror);
+    }
+    wait_then(flush, await_maps);
+}
+
+static void send_round(struct flush *flush, enum verb verb, const char *topic);
+
+/*
+ * Other proxies know nothing of a flush, so it goes round twice where items are copied. Otherwise:
+ * 1. one server is flushed;
+ * 2. another proxy copies an item to it, from a second server;
+ * 3. the second is flushed.
+ */
+static void flush_now(struct flush *flush)
+{
+    flush->delay = 0;
+    flush->rounds_left = 1;
+    FOR_EACH_REACHED(flush)
+    if (flush->view->snapshot->handovers[pool->index].progress || pool->config->replicas > 1)
+        flush->rounds_left = 2;
+    flushes_begin(flush->view);
+    send_round(flush, VERB_FLUSH_ALL, "");
+}
+
+static void on_round_over(struct task *task)
+{
+    struct flush *flush = CONTAINER_OF(task, struct flush, step);
+    bool has_flushed = flush->command.verb == VERB_FLUSH_ALL;
+    if (has_flushed && --flush->rounds_left > 0) {
+        send_round(flush, VERB_FLUSH_ALL, "");
+        return;
+    }
+    if (has_flushed)
+        flushes_end();
+    if (!has_flushed && flush->command.key_length == 0) { /* it has asked for the time */
+        if (flush->delay > 0)
+            send_round(flush, VERB_STATS, "settings");
+        else
+            flush_now(flush);
+    } else if (has_flushed ? flush->is_taken : !flush->request->call.reply) {
+        tell_maps(flush);
+    } else {
+        end(flush);
+    }
+}
+
+static void note_refusal(struct flush *flush, struct span line)
+{
+    struct call *call = &flush->request->call;
+    block_release(&call->reply);
+    call->reply = block_copy(line.start, line.length);
+    call->kind = span_starts_with(line, "CLIENT_ERROR") ? REPLY_CLIENT_ERROR : REPLY_SERVER_ERROR;
+}
+
+/* One that is out is read by nobody until it has been flushed, so only an owner's miss is news. */
+static void note_missed(struct flush *flush, struct server *server, enum outcome outcome)
+{
+    ledger_miss_flush(server->ledger);
+    if (server->ledger->presence != PRESENCE_OUT ||
+        snapshot_gives_keys_to(flush->view->snapshot, server))
+        flush->request->call.outcome = (uint8_t)outcome;
+}
+
+static void take_statistics(struct flush *flush, struct span reply)
+{
+    static const char refusal[] = "CLIENT_ERROR flush_all not allowed\r\n";
+    uint64_t now;
+    if (text_to_u64(own_statistic(reply, "time"), &now))
+        flush->delay = flush->request->command.exptime - (int64_t)now;
+    if (span_is(own_statistic(reply, "flush_enabled"), "no"))
+        note_refusal(flush, (struct span){refusal, strlen(refusal)});
+}
+
+static void leave(struct flush *flush)
+{
+    flush->step.run = on_round_over;
+    if (--flush->pending == 0)
+        loop_defer(&flush->step);
+}
+
+static void on_answered(struct call *call)
+{
+    struct branch *branch = CONTAINER_OF(call, struct branch, call);
+    struct flush *flush = branch->flush;
+    struct span reply = {call->reply ? call->reply->start : "",
+                         call->reply ? block_length(call->reply) : 0};
+    if (flush->command.verb == VERB_STATS)
+        take_statistics(flush, reply);
+    else if (call->outcome != OUTCOME_ANSWERED)
+        note_missed(flush, branch->server, call->outcome);
+    else if (reply_is_error(call->kind))
+        note_refusal(flush, reply);
+    else
+        flush->is_taken = true;
+    block_release(&call->reply);
+    free(branch);
+    leave(flush);
+}
+
+static void send_round(struct flush *flush, enum verb verb, const char *topic)
+{
+    const struct snapshot *snapshot = flush->view->snapshot;
+    /* An earlier round may have spent the request's time, which is no fault of these servers. */
+    uint64_t deadline = MAX(flush->request->call.deadline, clock_now() + snapshot->longest_timeout);
+    flush->command = command_make(verb, topic, strlen(topic), "");
+    flush->pending = 1;
+    for (size_t i = 0; i < snapshot->server_count; i++) {
+        struct server *server = snapshot->servers[i];
+        if (!reach_has_server(snapshot, flush->request->command.space, server))
+            continue;
+        if (server_is_up(server)) {
+            struct branch *branch = xmalloc(sizeof *branch);
+            *branch = (struct branch){.call = {.command = &flush->command,
+                                               .done = on_answered,
+                                               .deadline = deadline,
+                                               .timeout = (uint32_t)snapshot->longest_timeout},
+                                      .flush = flush,
+                                      .server = server};
+            flush->pending++;
+            link_send(server, &branch->call);
+        } else if (verb == VERB_FLUSH_ALL) {
+            note_missed(flush, server, OUTCOME_DOWN);
+        }
+    }
+    leave(flush);
+}
+
+static void begin(struct task *task)
+{
+    struct flush *flush = CONTAINER_OF(task, struct flush, step);
+    const struct command *command = &flush->request->command;
+    enum reach_state state =
+        current_view ? reach_state(current_view->snapshot, command->space) : REACH_NONE;
+    if (state == REACH_NONE || (state == REACH_SOON && is_out_of_time(flush))) {
+        fail(flush, state == REACH_NONE ? OUTCOME_DOWN : OUTCOME_TIMEOUT);
+        return;
+    }
+    if (state == REACH_SOON) {
+        wait_then(flush, begin);
+        return;
+    }
+    if (flush->view)
+        view_release(flush->view);
+    flush->view = view_acquire();
+    /* A date is by the servers' clock. This proxy's counts only if none of them tells the time. */
+    bool is_date = command->exptime > RELATIVE_EXPTIME_MAX;
+    flush->delay = command->exptime - (is_date ? time(NULL) : 0);
+    if (command->exptime > 0)
+        send_round(flush, VERB_STATS, is_date ? "" : "settings");
+    else
+        flush_now(flush);
+}
+
+void flush_start(struct request *request)
+{
+    struct flush *flush = xcalloc(1, sizeof *flush);
+    flush->request = request;
+    flush->step.run = begin;
+    loop_defer(&flush->step);
+}

@@ -1,0 +1,13 @@
+/*
+ * A client's flush_all, for the pools that its port reaches:
+ *
+ *   wait for their leases -> flush the servers, or only ask if they would -> wait for the map
+ *
+ * A delayed flush is never sent as such: see map/flushing.h.
+ */
+#pragma once
+
+#include "route/request.h"
+
+/* Finishes the request later. */
+void flush_start(struct request *request);

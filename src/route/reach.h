@@ -1,0 +1,29 @@
+/* The pools and servers that a command without a key covers, from a port with this space. */
+#pragma once
+
+#include "cluster/lease.h"
+#include "cluster/snapshot.h"
+
+static inline bool reach_has_pool(uint32_t space, const struct pool *pool)
+{
+    return !pool->mirror_of && (space ? pool->space == space : !pool->config->port_only);
+}
+
+/* Declares `pool`. */
+#define FOR_EACH_REACHED_POOL(layout, space)                                                       \
+    for (const struct pool *pool = (layout)->pools; pool < (layout)->pools + (layout)->pool_count; \
+         pool++)                                                                                   \
+        if (reach_has_pool(space, pool))
+
+/* Previous owners count too. */
+bool reach_has_server(const struct snapshot *snapshot, uint32_t space, const struct server *server);
+
+bool reach_has_live_server(const struct snapshot *snapshot, const struct pool *pool);
+
+enum reach_state {
+    REACH_NONE, /* there is no such pool, or one cannot be served */
+    REACH_SOON, /* a pool waits for its lease */
+    REACH_READY,
+};
+
+enum reach_state reach_state(const struct snapshot *snapshot, uint32_t space);

@@ -1,0 +1,277 @@
+"""No stale value and no lost key, on default settings, for one proxy and for several."""
+
+import json
+import threading
+import time
+
+import pytest
+from harness import wait_until
+
+pytestmark = pytest.mark.needs("meta")
+
+KEYS = [f"key{number}" for number in range(1500)]
+MAP = "mcring:map:default"
+
+
+def fill(client, value, keys=KEYS):
+    client.set_many(dict.fromkeys(keys, value))
+
+
+def assert_all_are(client, value, keys=KEYS):
+    found = client.get_many(keys)
+    assert set(found.values()) == {value} and len(found) == len(keys)
+
+
+def map_on(server):
+    return json.loads(server.get(MAP) or "{}")
+
+
+def settle(server):
+    """Waits until no change is under way, and every server is in."""
+    wait_until(lambda: map_on(server).get("stage") == "stable" and not map_on(server)["outages"])
+
+
+def without(fleet, name):
+    return {other: server for other, server in fleet.items() if other != name}
+
+
+def restart(proxy, servers=None):
+    proxy.stop()
+    proxy.servers = servers or proxy.servers
+    proxy.write_config()
+    since = len(proxy.log)
+    proxy.start()
+    return since
+
+
+def change_by_restart(proxy, servers):
+    old_epoch = map_on(servers["a"])["change"]
+    restart(proxy, servers)
+    wait_until(lambda: map_on(servers["a"])["change"] != old_epoch)
+
+
+def change_by_reload(proxy, servers):
+    proxy.reload(servers)
+    restart(proxy)
+
+
+@pytest.mark.parametrize("change", [change_by_reload, change_by_restart])
+def test_a_server_returns_after_a_restart(start_proxy, fleet, connect, change):
+    proxy = start_proxy(fleet, pool={"sweep": "no", "handover": "off"})
+    fill(connect(proxy), "old")
+    change(proxy, without(fleet, "c"))
+    settle(fleet["a"])
+    fill(connect(proxy), "new")
+    proxy.pool_settings = {}
+    change(proxy, fleet)
+    assert_all_are(connect(proxy), b"new")
+    settle(fleet["a"])
+    assert_all_are(connect(proxy), b"new")
+
+
+def test_a_new_server_with_old_values_is_cleaned(start_proxy, fleet, connect):
+    fill(connect(fleet["c"]), "ancient")
+    proxy = start_proxy(without(fleet, "c"))
+    client = connect(proxy)
+    fill(client, "new")
+    client.delete(KEYS[0])
+    proxy.reload(fleet)
+    assert_all_are(client, b"new", KEYS[1:])
+    assert client.get(KEYS[0]) is None
+    # What it does not own is none of the proxy's business.
+    assert fleet["c"].get(proxy.keys_on("a")[0]) == b"ancient"
+
+
+def test_locks_and_counters_outlive_a_change(start_proxy, fleet, connect):
+    proxy = start_proxy(without(fleet, "c"))
+    client = connect(proxy)
+    fill(client, "7")
+    proxy.reload(fleet)
+    assert {client.set(key, "mine", verb="add") for key in KEYS[:500]} == {b"NOT_STORED"}
+    assert {client.command(f"incr {key} 1") for key in KEYS[500:1000]} == {b"8"}
+
+
+def test_a_wrong_first_file_deletes_nothing(start_proxy, fleet, connect):
+    filler = start_proxy(fleet, proxy={"group": "filler"}, pool={"distribution": "ketama"})
+    fill(connect(filler), "warm")
+    proxy = start_proxy(fleet)
+    client = connect(proxy)
+    assert len(client.get_many(KEYS)) < len(KEYS) / 2
+    proxy.reload(pool={"distribution": "ketama"})
+    settle(fleet["a"])
+    assert_all_are(client, b"warm")
+
+
+def fail_writes(client, keys):
+    replies = client.exchange("".join(f"set {key} 0 0 3\r\nnew\r\n" for key in keys))
+    assert replies.count(b"SERVER_ERROR") == len(keys)
+
+
+@pytest.mark.parametrize("how", ["stop", "kill"])
+def test_failed_writes_outlive_their_proxy(start_proxy, fleet, connect, how):
+    proxy = start_proxy(fleet, pool={"timeout": "200ms"})
+    client = connect(proxy)
+    first, *failed, spared = proxy.keys_on("b", 50)
+    fill(client, "old", [first, *failed, spared])
+    fleet["b"].freeze()
+    fail_writes(client, [first])
+    proxy.wait_for_log("is down")
+    fail_writes(client, failed)
+    if how == "kill":
+        wait_until(lambda: listed_keys(fleet) > len(failed))
+    getattr(proxy, how)()
+    proxy.start()
+    fleet["b"].thaw()
+    client = connect(proxy)
+    assert not client.get_many(failed)
+    wait_until(lambda: client.get(spared) == b"old")
+    assert not client.get_many(failed)
+
+
+def listed_keys(fleet):
+    by_address = {server.address: server for server in fleet.values()}
+    return sum(
+        (by_address[entry["holder"]].get(f"{MAP}/missed/{entry['id']:08x}") or b"").count(b"\n")
+        for entry in map_on(fleet["a"])["lists"]
+    )
+
+
+def test_a_change_waits_for_every_file(start_proxy, fleet, connect):
+    first, second = (start_proxy(without(fleet, "c")) for _ in range(2))
+    fill(connect(first), "old")
+    first.reload(fleet, wait=False)
+    first.wait_for_log(f":{second.port}, which has another file")
+    fill(connect(first), "new")
+    assert_all_are(connect(second), b"new")
+    assert not connect(fleet["c"]).get_many(KEYS)
+    second.reload(fleet)
+    first.wait_for_log("the change is in force")
+    settle(fleet["a"])
+    assert connect(fleet["c"]).get_many(KEYS)
+    assert_all_are(connect(first), b"new")
+
+
+def test_a_rolling_deploy_changes_the_pool_at_the_last_stop(start_proxy, fleet, connect):
+    old = start_proxy(without(fleet, "c"))
+    fill(connect(old), "old")
+    new = start_proxy(fleet)
+    fill(connect(new), "new")
+    assert_all_are(connect(old), b"new")
+    old.stop()
+    new.wait_for_log("hand-over finished")
+    assert_all_are(connect(new), b"new")
+    assert connect(fleet["c"]).get_many(KEYS)
+
+
+def test_a_frozen_proxy_catches_up(start_proxy, fleet, connect):
+    sleeper, other = (start_proxy(without(fleet, "c")) for _ in range(2))
+    late = connect(sleeper)
+    fill(late, "old")
+    sleeper.freeze()
+    other.reload(fleet)
+    settle(fleet["a"])
+    fill(connect(other), "new")
+    late.send(f"get {' '.join(KEYS)}\r\n")
+    sleeper.thaw()
+    assert dict(late.read_values()) == dict.fromkeys((key.encode() for key in KEYS), b"new")
+    assert {late.delete(key) for key in KEYS[:200]} == {b"DELETED"}
+    assert not connect(other).get_many(KEYS[:200])
+
+
+def test_staggered_reloads_under_load(start_proxy, fleet, connect):
+    proxies = [start_proxy(without(fleet, "c"), lease="500ms") for _ in range(3)]
+    clients = [connect(proxy) for proxy in proxies]
+    faults, done = [], threading.Event()
+
+    def check():
+        turn = 0
+        while not done.is_set():
+            turn += 1
+            keys, value = KEYS[turn % 30 :: 30], str(turn).encode()
+            fill(clients[turn % 3], value, keys)
+            found = clients[(turn + 1) % 3].get_many(keys)
+            faults.extend((key, turn, found.get(key)) for key in keys if found.get(key) != value)
+
+    checker = threading.Thread(target=check)
+    checker.start()
+    for servers in (fleet, without(fleet, "b")):
+        for proxy in proxies:
+            proxy.reload(servers, wait=proxy is proxies[-1])
+            time.sleep(0.2)
+        settle(fleet["a"])
+    assert checker.is_alive()
+    done.set()
+    checker.join()
+    assert not faults
+
+
+@pytest.mark.parametrize("setting", [{"replicas": 2}, {"failover": "1m"}])
+def test_a_server_goes_out_and_comes_back(start_proxy, fleet, connect, setting):
+    first, second = (start_proxy(fleet, pool={"timeout": "300ms", **setting}) for _ in range(2))
+    one, other = connect(first), connect(second)
+    written, spared = KEYS[:1000], KEYS[1000:]
+    fill(one, "old")
+    fleet["b"].freeze()
+    fill(one, "new", written) if "replicas" in setting else first.wait_for_log("is out")
+    second.wait_for_log("is out")
+    fill(one, "new", written)
+    assert_all_are(other, b"new", written)
+    fleet["b"].thaw()
+    second.wait_for_log("is back in")
+    assert set(other.get_many(written).values()) == {b"new"}
+    assert_all_are(other, b"old", spared)
+
+
+def test_a_server_is_cleaned_if_its_debtor_has_gone(start_proxy, fleet, connect):
+    first, second = (start_proxy(fleet, pool={"timeout": "300ms", "replicas": 2}) for _ in range(2))
+    fill(connect(first), "old")
+    fleet["b"].freeze()
+    first.wait_for_log("is out")
+    fill(connect(first), "new")
+    first.kill()
+    fleet["b"].thaw()
+    second.wait_for_log("is back in")
+    assert_all_are(connect(second), b"new")
+
+
+def test_a_sweep_waits_for_a_frozen_server(start_proxy, fleet, connect):
+    proxy = start_proxy(fleet, pool={"timeout": "200ms"})
+    client = connect(proxy)
+    keys = [f"key{number}" for number in range(30000)]
+    fill(client, "kept", keys)
+    proxy.reload(without(fleet, "c"))
+    wait_until(lambda: fleet["c"].stat("delete_hits") > 500)
+    fleet["c"].freeze()
+    proxy.wait_for_log("has keys to hand over")
+    fleet["c"].thaw()
+    proxy.wait_for_log("hand-over finished")
+    assert_all_are(client, b"kept", keys)
+
+
+def test_a_flush_is_final(client):
+    fill(client, "old")
+    assert client.command("flush_all") == b"OK"
+    assert client.command("flush_all 600") == b"OK"
+    assert not client.get_many(KEYS)
+
+
+def test_a_delayed_flush_outlives_the_proxy_and_a_server(start_proxy, fleet, connect):
+    proxy = start_proxy(fleet)
+    assert connect(proxy).command("flush_all 4") == b"OK"
+    proxy.kill()
+    fleet["b"].kill()
+    fleet["b"].start()
+    proxy.start()
+    client = connect(proxy)
+    fill(client, "doomed")
+    wait_until(lambda: not client.get_many(KEYS))
+    fill(client, "later")
+    assert_all_are(client, b"later")
+
+
+def test_clients_cannot_touch_the_map(client, fleet):
+    assert client.set("key", "value") == b"STORED"
+    assert map_on(fleet["a"])["format"] == 1
+    assert client.get(MAP) is None
+    assert client.set(MAP, "{}").startswith(b"CLIENT_ERROR")
+    assert client.delete(MAP).startswith(b"CLIENT_ERROR")
