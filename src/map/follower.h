@@ -71,16 +71,16 @@ struct follower {
     struct wish wish;
     uint64_t wish_id; /* placement_routing_id() */
     uint64_t file_id; /* what the roll compares: that without `discover`'s answers, and the lease */
-    bool is_wish_spent; /* another answer to `discover` may replace it */
+    bool is_wish_spent; /* the map has had it, so another answer to `discover` may replace it */
 
     struct site **sites; /* by address */
     size_t site_count;
     bool has_all_sites; /* that the map names */
 
-    struct map *map;   /* the highest that it knows. It goes by the domain's. */
-    uint64_t claim;    /* the highest that it has seen */
-    struct map *draft; /* of its successor, or NULL */
-    char *text;        /* of `map`, or NULL */
+    struct map *map;          /* the highest that it knows. It goes by the domain's. */
+    uint64_t claim;           /* the highest that it has seen */
+    struct map *draft;        /* of its successor, or NULL */
+    struct packed_map packed; /* `map`, once that is needed */
     uint64_t term;
     uint64_t lease_until;
     uint32_t served;     /* the id of the map that the lease is on */

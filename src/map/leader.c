@@ -239,6 +239,18 @@ static void wait_for_proxies(struct leader *leader, struct follower *follower)
                           "/reload?force=yes here");
 }
 
+/* No step can stand then, since no other proxy would hear of it. */
+static void wait_for_room(struct follower *follower)
+{
+    FOR_EACH_SITE(follower)
+    if (site_counts(site) && !site_is_forgetful(site))
+        return;
+    FOR_EACH_SITE(follower)
+    if (site_counts(site))
+        follower_wait_for(follower, false, site->server->address.text,
+                          "does not keep the map: give it more memory, and run it without -M");
+}
+
 void leader_tend(struct leader *leader, struct follower *follower,
                  const struct sightings *sightings)
 {
@@ -262,6 +274,8 @@ void leader_tend(struct leader *leader, struct follower *follower,
         }
     }
     wait_for_proxies(leader, follower);
+    if (has_work || asks)
+        wait_for_room(follower);
     if (roll->has_leader)
         snprintf(follower->status.leader, sizeof follower->status.leader, "%s",
                  roll->leads ? identity.name : roll->present.list[0].name);

@@ -93,8 +93,16 @@ enum map_fault { MAP_DAMAGED, MAP_NEWER };
 /* NULL, with `*fault` set, unless the text is a good map. */
 struct map *map_parse(struct span text, enum map_fault *fault);
 
-/* The caller frees it. */
+/* As JSON. The caller frees it. */
 char *map_write(const struct map *map);
+
+/* The value of its item: the JSON, deflated by zlib if it is long. map_parse() takes either. */
+struct packed_map {
+    char *bytes; /* for the caller to free */
+    size_t length;
+};
+
+struct packed_map map_pack(const struct map *map);
 
 static inline bool map_outranks(const struct map *a, const struct map *b)
 {

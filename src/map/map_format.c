@@ -1,10 +1,14 @@
 /* A map's stored form. A later release has to read it, or raise MAP_FORMAT. */
 #include <stdlib.h>
 #include <string.h>
+#include <zlib.h>
 
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "map/map.h"
+
+/* Each step stores a map twice on every server, which adds up in a large pool. */
+enum { PLAIN_MAX = 8 << 10, TEXT_MAX = 32 << 20 };
 
 #define LEASE_MAX (3600 * SECOND)
 #define EPOCH_MAX (INT64_C(1) << 53)
@@ -45,6 +49,32 @@ char *map_write(const struct map *map)
     char *text = allocated(json_dumps(json, JSON_COMPACT));
     json_decref(json);
     return text;
+}
+
+struct packed_map map_pack(const struct map *map)
+{
+    char *text = map_write(map);
+    size_t length = strlen(text);
+    if (length <= PLAIN_MAX)
+        return (struct packed_map){text, length};
+    uLongf size = compressBound(length);
+    char *bytes = xmalloc(size);
+    if (compress((Bytef *)bytes, &size, (const Bytef *)text, length) != Z_OK)
+        allocated(NULL);
+    free(text);
+    return (struct packed_map){bytes, size};
+}
+
+static json_t *load_json(struct span value)
+{
+    if (value.length == 0 || value.start[0] == '{')
+        return json_loadb(value.start, value.length, 0, NULL);
+    uLongf length = TEXT_MAX; /* its pages are touched only as they are filled */
+    char *text = xmalloc(length);
+    int result = uncompress((Bytef *)text, &length, (const Bytef *)value.start, value.length);
+    json_t *json = result == Z_OK ? json_loadb(text, length, 0, NULL) : NULL;
+    free(text);
+    return json;
 }
 
 static bool read_u32(json_int_t number, uint32_t *out)
@@ -145,7 +175,7 @@ static bool read_map(struct map *map, json_t *json)
 
 struct map *map_parse(struct span text, enum map_fault *fault)
 {
-    json_t *json = json_loadb(text.start, text.length, 0, NULL);
+    json_t *json = load_json(text);
     json_int_t format = json_integer_value(json_object_get(json, "format"));
     *fault = format > MAP_FORMAT ? MAP_NEWER : MAP_DAMAGED;
     struct map *map = xcalloc(1, sizeof *map);

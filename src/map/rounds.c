@@ -103,13 +103,11 @@ static void adopt(struct rounds *rounds, struct map *map)
         end_leases(follower);
         follower->is_established = false;
         follower->claim = 0;
-    } else if (former && former->change != map->change && follower->is_established) {
-        follower->is_wish_spent = true;
     }
     follower->map = map;
     follower->has_stood = false;
-    free(follower->text);
-    follower->text = NULL;
+    free(follower->packed.bytes);
+    follower->packed.bytes = NULL;
     sightings_keep(&rounds->sightings, former);
     map_free(rounds->proposal);
     rounds->proposal = NULL;
@@ -525,7 +523,7 @@ static void rounds_free(struct rounds *rounds)
     roll_free(follower->roll);
     map_free(follower->map);
     map_free(rounds->proposal);
-    free(follower->text);
+    free(follower->packed.bytes);
     json_decref(follower->wish.pools);
     event_free(rounds->timer);
     free(rounds);
@@ -554,6 +552,8 @@ void rounds_review(void)
             part->domain->follower = rounds_new(part->domain);
         struct rounds *rounds = rounds_of(part->domain->follower);
         follower_adopt_part(&rounds->follower, part);
+        if (rounds->follower.map && rounds->follower.served == rounds->follower.map->id)
+            outages_apply(&rounds->follower);
         rounds->is_outdated = true;
         rounds->awaited = 0;
         FOR_EACH_SITE(&rounds->follower)

@@ -146,8 +146,9 @@ const struct map *sightings_best(const struct sightings *sightings, const struct
 {
     const struct map *ours = follower->map;
     const struct map *best = ours;
-    for (size_t i = 0; i < sightings->count; i++) {
-        const struct map *map = sightings->list[i].map;
+    /* The second pass finds the highest map of the lineage that has won the first. */
+    for (size_t i = 0; i < 2 * sightings->count; i++) {
+        const struct map *map = sightings->list[i % sightings->count].map;
         if (!map)
             continue;
         bool wins = best && map_outranks(map, best);
@@ -208,16 +209,17 @@ static void store_map(struct site *site, const struct map *map, uint64_t claim, 
                       own_callback *done)
 {
     struct follower *follower = site->follower;
-    if (map == follower->map && !follower->text)
-        follower->text = map_write(map);
-    char *text = map == follower->map ? follower->text : map_write(map);
+    if (map == follower->map && !follower->packed.bytes)
+        follower->packed = map_pack(map);
+    struct packed_map packed = map == follower->map ? follower->packed : map_pack(map);
     uint32_t distance = (uint32_t)MIN(claim - MIN(claim, map->epoch), MAP_CLAIMS - 1);
     store(site,
-          (struct own_item){
-              .flags = map->id + distance, .lifetime = lifetime, .value = {text, strlen(text)}},
+          (struct own_item){.flags = map->id + distance,
+                            .lifetime = lifetime,
+                            .value = {packed.bytes, packed.length}},
           done);
-    if (text != follower->text)
-        free(text);
+    if (map != follower->map)
+        free(packed.bytes);
 }
 
 static void store_empty_item(struct site *site)
