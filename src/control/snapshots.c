@@ -104,6 +104,7 @@ static void on_map_news(void)
     const struct layout *before = snapshots.current->layout;
     if (maps_have_changed(snapshots.current))
         install();
+    state_save_maps();
     if (!are_placed_alike(before, snapshots.current->layout))
         log_plan("the map has another placement", before, snapshots.current->layout);
     if (snapshots.is_changing && maps_are_in_force(snapshots.current)) {
@@ -115,7 +116,7 @@ static void on_map_news(void)
 void snapshots_start(struct event_base *base, struct daemon_status *status,
                      const struct config *config)
 {
-    maps_start(base, config, 0, on_map_news);
+    maps_start(base, config, state_proxy_id(), on_map_news);
     snapshots.status = status;
     STAILQ_INIT(&snapshots.retired);
     snapshots.collect = allocated(evtimer_new(base, on_collect, NULL));
@@ -136,6 +137,8 @@ void snapshots_stop(void)
 /* Returns the layout that is wanted now. A name that fails keeps its last addresses. */
 static const struct layout *want(struct config *config, bool force)
 {
+    if (!snapshots.current)
+        state_restore(config);
     struct layout *layout = layout_keep_discovered(
         dns_build_layout(config), snapshots.current ? snapshots.current->wanted : NULL);
     maps_want(layout, force);

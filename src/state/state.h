@@ -17,12 +17,14 @@
  */
 bool state_open(const char *path, uint64_t boot);
 
-/*
- * The snapshot that the first one is to follow, or NULL. It routes nothing; free it once its
- * successor is saved. If the state cannot be trusted, servers get a blanket as they are made.
- * Secrets are looked for in `config`, and in `peer`, which may be NULL.
- */
-struct snapshot *state_restore(const struct config *config, const struct config *peer);
+/* For maps_start(): the earlier process's id if its records are surely whole, or else 0. */
+uint32_t state_proxy_id(void);
+
+/* Before the first maps_want(). Secrets are looked for in `config`. */
+void state_restore(const struct config *config);
+
+/* Call it whenever a map may have changed. */
+void state_save_maps(void);
 
 /* Call it before any thread gets `snapshot`, which is borrowed until the next call has returned. */
 void state_save_snapshot(const struct snapshot *snapshot);

@@ -39,3 +39,14 @@ bool state_has_failed(void)
 {
     return false;
 }
+uint32_t state_proxy_id(void)
+{
+    return 0;
+}
+void state_restore(const struct config *config)
+{
+    (void)config;
+}
+void state_save_maps(void)
+{
+}
