@@ -57,13 +57,13 @@ static bool all_agree(const struct follower *follower)
 static void find_gains(const struct follower *follower, bool *gains)
 {
     const struct snapshot *snapshot = current_view->snapshot;
-    FOR_EACH_POOL(follower, snapshot->wanted)
-    {
+    FOR_EACH_POOL (follower, snapshot->wanted) {
         bool *members = xcalloc(pool->member_count + 1, sizeof *members);
         routing_find_gains(snapshot_routing(snapshot), snapshot->wanted, pool, members);
         for (size_t i = 0; i < pool->member_count; i++)
-            FOR_EACH_SITE(follower)
-        gains[next_site - follower->sites] |= members[i] && site->server == pool->members[i].server;
+            FOR_EACH_SITE (follower)
+                gains[next_site - follower->sites] |=
+                    members[i] && site->server == pool->members[i].server;
         free(members);
     }
 }
@@ -75,8 +75,8 @@ static void note_gains(struct follower *follower, uint64_t purpose)
     follower->gains_purpose = purpose;
     bool *gains = xcalloc(follower->site_count + 1, sizeof *gains);
     find_gains(follower, gains);
-    FOR_EACH_SITE(follower)
-    site->gains_keys = gains[next_site - follower->sites];
+    FOR_EACH_SITE (follower)
+        site->gains_keys = gains[next_site - follower->sites];
     free(gains);
 }
 
@@ -111,8 +111,7 @@ static void begin(struct follower *follower)
     struct map *draft = follower_edit(follower);
     map_begin_change(draft, follower->wish.pools);
     draft->lease = follower->wish.lease;
-    FOR_EACH_SITE(follower)
-    {
+    FOR_EACH_SITE (follower) {
         if (needs_cleaning(follower, site) && site->server->down)
             outage_add_debtor(map_take_out(draft, &site->server->address), MAP_ANYBODY);
         site->has_foreign_items &= site->is_member;
@@ -121,8 +120,7 @@ static void begin(struct follower *follower)
 
 static bool has_servers(struct follower *follower)
 {
-    FOR_EACH_POOL(follower, current_view->snapshot->wanted)
-    {
+    FOR_EACH_POOL (follower, current_view->snapshot->wanted) {
         if (!pool->ring && pool->config->discover) {
             follower_wait_for(follower, false, pool->config->discover->text, "has no address yet");
             return false;
@@ -162,8 +160,8 @@ void change_tend(struct follower *follower, const struct sightings *sightings)
         /* What a server gains depends on both. */
         note_gains(follower, follower->wish.count << 32 | follower->term);
         bool is_ready = true;
-        FOR_EACH_SITE(follower)
-        is_ready &= prepare(follower, sightings, site);
+        FOR_EACH_SITE (follower)
+            is_ready &= prepare(follower, sightings, site);
         follower->status.is_cleaning = !is_ready;
         if (is_ready && follower->has_stood)
             begin(follower);

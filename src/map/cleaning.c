@@ -50,8 +50,7 @@ static bool has_port(const struct layout *layout, const struct pool *pool)
 static bool is_gained(const struct site *site, const struct dumped_key *key)
 {
     const struct snapshot *snapshot = current_view->snapshot;
-    FOR_EACH_POOL(site->follower, snapshot->wanted)
-    {
+    FOR_EACH_POOL (site->follower, snapshot->wanted) {
         uint32_t space = layout_space_of(snapshot->wanted, pool, key->text, key->length);
         if (space && !has_port(snapshot->wanted, pool))
             continue;
@@ -72,10 +71,10 @@ static bool is_held(const struct site *site, const struct dumped_key *key)
     /* A name that has moved may have another ledger than the one that the snapshot has noted. */
     uint32_t ledger_id = site->ledger_id;
     bool is_held = routing_keeps(snapshot_routing(snapshot), ledger_id, 0, key->text, key->length);
-    FOR_EACH_POOL(site->follower, snapshot->layout)
-    is_held |=
-        has_port(snapshot->layout, pool) &&
-        routing_keeps(snapshot_routing(snapshot), ledger_id, pool->space, key->text, key->length);
+    FOR_EACH_POOL (site->follower, snapshot->layout)
+        is_held |=
+            has_port(snapshot->layout, pool) && routing_keeps(snapshot_routing(snapshot), ledger_id,
+                                                              pool->space, key->text, key->length);
     return is_held;
 }
 
@@ -144,9 +143,9 @@ static bool end_call(struct cleaning *cleaning)
 
 static bool may_flush(const struct site *site)
 {
-    FOR_EACH_POOL(site->follower, current_view->snapshot->wanted)
-    if (pool->config->auto_flush && pool_has_server(pool, site->server))
-        return true;
+    FOR_EACH_POOL (site->follower, current_view->snapshot->wanted)
+        if (pool->config->auto_flush && pool_has_server(pool, site->server))
+            return true;
     return false;
 }
 

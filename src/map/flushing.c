@@ -29,17 +29,17 @@ void flushing_note_round(struct flushing *flushing, struct follower *follower)
     flushing->noted = noted;
     flushing->wanted_due = lease->flush_due;
     flushing->wanted = flushing->wanted_due ? map_random_id() : 0;
-    FOR_EACH_SITE(follower)
-    site->evictions = 0;
+    FOR_EACH_SITE (follower)
+        site->evictions = 0;
 }
 
 static void learn_due(struct flushing *flushing, const struct follower *follower)
 {
     const struct map *map = follower->map;
     uint64_t passed = 0;
-    FOR_EACH_SITE(follower)
-    if (site_shows(site, map) && site->lifetime > 0 && site->lifetime < FULL_LIFETIME)
-        passed = MAX(passed, (uint64_t)(FULL_LIFETIME - site->lifetime));
+    FOR_EACH_SITE (follower)
+        if (site_shows(site, map) && site->lifetime > 0 && site->lifetime < FULL_LIFETIME)
+            passed = MAX(passed, (uint64_t)(FULL_LIFETIME - site->lifetime));
     flushing->id = map->flush;
     flushing->due = clock_now() + (map->flush_seconds - MIN(passed, map->flush_seconds)) * SECOND;
 }
@@ -100,27 +100,26 @@ static void carry_out(struct flushing *flushing, const struct follower *follower
     struct flush_run *run = flushing->run = xmalloc(sizeof *run);
     *run = (struct flush_run){.flushing = flushing, .id = flushing->id, .pending = 1};
     flushes_begin(current_view);
-    FOR_EACH_SITE(follower)
-    {
+    FOR_EACH_SITE (follower) {
         if (site->is_member && site_fails(site))
             ledger_miss_flush(site->server->ledger);
         else if (site->is_member)
             flush(run, site->server);
     }
-    FOR_EACH_POOL(follower, current_view->layout)
-    if (pool->mirror)
-        flushes_reach_mirror(pool->mirror);
+    FOR_EACH_POOL (follower, current_view->layout)
+        if (pool->mirror)
+            flushes_reach_mirror(pool->mirror);
     leave(run);
 }
 
 static bool all_have_it(const struct follower *follower)
 {
-    FOR_EACH_SITE(follower)
-    if (site->is_carrier && site->has_answered && site_shows(site, follower->map))
-        return true;
-    FOR_EACH_SITE(follower)
-    if (site->is_carrier && site->has_answered && !site_is_forgetful(site))
-        return false;
+    FOR_EACH_SITE (follower)
+        if (site->is_carrier && site->has_answered && site_shows(site, follower->map))
+            return true;
+    FOR_EACH_SITE (follower)
+        if (site->is_carrier && site->has_answered && !site_is_forgetful(site))
+            return false;
     return true;
 }
 

@@ -59,8 +59,7 @@ struct site *follower_site(const struct follower *follower, const struct address
 
 void follower_drop_sites(struct follower *follower)
 {
-    FOR_EACH_SITE(follower)
-    {
+    FOR_EACH_SITE (follower) {
         site->follower = NULL;
         site_release(site);
     }
@@ -84,10 +83,10 @@ static json_t *servers_of(const struct follower *follower)
     for (size_t i = 0; i < history->other_count; i++)
         for (size_t j = 0; j < history->others[i]->pool_count; j++)
             list_servers(servers, &history->others[i]->pools[j], false);
-    FOR_EACH_POOL(follower, current_view->layout)
-    list_servers(servers, pool, false);
-    FOR_EACH_POOL(follower, current_view->snapshot->wanted)
-    list_servers(servers, pool, true);
+    FOR_EACH_POOL (follower, current_view->layout)
+        list_servers(servers, pool, false);
+    FOR_EACH_POOL (follower, current_view->snapshot->wanted)
+        list_servers(servers, pool, true);
     return servers;
 }
 
@@ -113,16 +112,15 @@ static void find_sites(struct follower *follower)
     qsort(sites, count, sizeof(struct site *), compare_sites);
     follower->sites = sites;
     follower->site_count = count;
-    FOR_EACH_SITE(follower)
-    site->follower = follower;
+    FOR_EACH_SITE (follower)
+        site->follower = follower;
 }
 
 void follower_mark_members(struct follower *follower)
 {
     json_t *addresses = follower->map ? map_addresses(follower->map) : NULL;
     size_t count = 0;
-    FOR_EACH_SITE(follower)
-    {
+    FOR_EACH_SITE (follower) {
         bool is_member = json_object_get(addresses, site->server->address.text) != NULL;
         site->has_left = !is_member && (site->is_member || site->has_left);
         site->is_member = is_member;

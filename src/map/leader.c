@@ -27,8 +27,7 @@ void leader_note_map(struct leader *leader, struct follower *follower)
     follower->domain->lease.sweeps = false;
     leader->swept = leader->advanced_at = 0;
     struct map_outcome outcome = map->outcome;
-    FOR_EACH_POOL(follower, current_view->layout)
-    {
+    FOR_EACH_POOL (follower, current_view->layout) {
         struct handover_progress *progress = progress_of(pool);
         if (!progress || progress->change != map->change || !outcome.is_swept ||
             progress->sweep == SWEEP_DONE)
@@ -44,8 +43,7 @@ void leader_note_map(struct leader *leader, struct follower *follower)
 static void follow_sweep(struct follower *follower)
 {
     const struct roll_notes *notes = &follower->roll->notes;
-    FOR_EACH_POOL(follower, current_view->layout)
-    {
+    FOR_EACH_POOL (follower, current_view->layout) {
         struct handover_progress *progress = progress_of(pool);
         if (progress && notes->servers_to_sweep > 0 && progress->sweep != SWEEP_DONE) {
             progress->servers_to_sweep = notes->servers_to_sweep;
@@ -69,8 +67,7 @@ static void end_handover_if_over(struct leader *leader, struct follower *followe
     struct map_outcome outcome = {.is_swept = true};
     bool is_over = true;
     notes->servers_swept = notes->servers_to_sweep = 0;
-    FOR_EACH_POOL(follower, current_view->layout)
-    {
+    FOR_EACH_POOL (follower, current_view->layout) {
         const struct handover *handover = &current_view->snapshot->handovers[pool->index];
         const struct handover_progress *progress = handover->progress;
         if (!progress)
@@ -163,8 +160,7 @@ static void bring_in(struct follower *follower, struct site *site, const struct 
 static void lead(struct leader *leader, struct follower *follower,
                  const struct sightings *sightings)
 {
-    FOR_EACH_SITE(follower)
-    {
+    FOR_EACH_SITE (follower) {
         const struct outage *outage = map_outage(follower->map, &site->server->address);
         if (outage && outage->is_joining && !site->server->down &&
             map_outage(follower_next(follower), &site->server->address))
@@ -195,8 +191,7 @@ static bool note_who_reaches(struct follower *follower)
 {
     const struct roll *roll = follower->roll;
     bool is_cut_off = false;
-    FOR_EACH_SITE(follower)
-    {
+    FOR_EACH_SITE (follower) {
         struct server *server = site->server;
         if (!has_failed(site) || server->ledger->presence != PRESENCE_IN)
             server->reached_by_others = false;
@@ -212,8 +207,8 @@ static bool has_better_leader(const struct follower *follower)
     const struct attendees *roll = &follower->roll->complete;
     for (size_t i = 0; i < roll->count; i++) {
         bool reaches_all = roll->list[i].id != identity.id;
-        FOR_EACH_SITE(follower)
-        reaches_all &= !attendee_fails(&roll->list[i], site) || !attendees_reach(roll, site);
+        FOR_EACH_SITE (follower)
+            reaches_all &= !attendee_fails(&roll->list[i], site) || !attendees_reach(roll, site);
         if (reaches_all)
             return true;
     }
@@ -242,13 +237,13 @@ static void wait_for_proxies(struct leader *leader, struct follower *follower)
 /* No step can stand then, since no other proxy would hear of it. */
 static void wait_for_room(struct follower *follower)
 {
-    FOR_EACH_SITE(follower)
-    if (site_counts(site) && !site_is_forgetful(site))
-        return;
-    FOR_EACH_SITE(follower)
-    if (site_counts(site))
-        follower_wait_for(follower, false, site->server->address.text,
-                          "does not keep the map: give it more memory, and run it without -M");
+    FOR_EACH_SITE (follower)
+        if (site_counts(site) && !site_is_forgetful(site))
+            return;
+    FOR_EACH_SITE (follower)
+        if (site_counts(site))
+            follower_wait_for(follower, false, site->server->address.text,
+                              "does not keep the map: give it more memory, and run it without -M");
 }
 
 void leader_tend(struct leader *leader, struct follower *follower,
@@ -258,8 +253,8 @@ void leader_tend(struct leader *leader, struct follower *follower,
     change_note_map(follower);
     bool has_work = has_duties(follower);
     bool asks = false;
-    FOR_EACH_SITE(follower)
-    asks |= outages_need(follower, site);
+    FOR_EACH_SITE (follower)
+        asks |= outages_need(follower, site);
     roll_tend(follower, has_work || asks);
     if (note_who_reaches(follower) && has_work && roll->leads && has_better_leader(follower))
         roll_resign(follower);

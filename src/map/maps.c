@@ -85,8 +85,8 @@ void maps_collect(uint64_t oldest_generation)
 
 void maps_stop(void)
 {
-    FOR_EACH_WANTED(entry)
-    entry->is_wanted = false;
+    FOR_EACH_WANTED (entry)
+        entry->is_wanted = false;
     maps_collect(UINT64_MAX);
     event_free(maps.bell);
     domains_close_bell();
@@ -98,8 +98,7 @@ void maps_stop(void)
 
 static struct entry *entry_for(const char *port_pool)
 {
-    FOR_EACH_WANTED(entry)
-    {
+    FOR_EACH_WANTED (entry) {
         const char *name = entry->domain.port_pool;
         if (name && port_pool ? strcmp(name, port_pool) == 0 : name == port_pool)
             return entry;
@@ -157,8 +156,8 @@ void maps_want(const struct layout *layout, bool force)
          pool++)
         if (!config_source_of(config, pool->name))
             entry_for(pool->port_only ? pool->name : NULL);
-    FOR_EACH_WANTED(entry)
-    wish_for(entry, force);
+    FOR_EACH_WANTED (entry)
+        wish_for(entry, force);
 }
 
 bool maps_have_changed(const struct snapshot *snapshot)
@@ -257,8 +256,7 @@ struct snapshot *maps_build(const struct snapshot *before)
     struct draft *drafts = xcalloc(maps.config->pool_count, sizeof *drafts);
     json_t *by_name = allocated(json_object());
     size_t count = 0;
-    FOR_EACH_WANTED(entry)
-    {
+    FOR_EACH_WANTED (entry) {
         entry->last_generation = before ? before->generation + 1 : 1;
         drafts[count] = draft_part(&parts[count], &entry->domain);
         for (size_t i = 0; i < json_array_size(drafts[count].pools); i++) {
@@ -323,8 +321,7 @@ bool maps_are_in_force(const struct snapshot *snapshot)
 bool maps_have_news(void)
 {
     bool has_news = false;
-    FOR_EACH_WANTED(entry)
-    {
+    FOR_EACH_WANTED (entry) {
         pthread_mutex_lock(&entry->domain.mutex);
         has_news |= entry->domain.status.has_news;
         pthread_mutex_unlock(&entry->domain.mutex);

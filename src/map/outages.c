@@ -41,8 +41,7 @@ static void log_presence(const struct site *site, enum presence before, enum pre
 
 void outages_apply(struct follower *follower)
 {
-    FOR_EACH_SITE(follower)
-    {
+    FOR_EACH_SITE (follower) {
         struct ledger *ledger = site->server->ledger;
         /* The domain that it is leaving has the say until then. */
         if (!site->is_member)
@@ -148,8 +147,7 @@ static void amend_outage(struct follower *follower, struct site *site, const str
 void outages_amend(struct follower *follower)
 {
     json_t *members = follower->draft ? map_addresses(follower->draft) : NULL;
-    FOR_EACH_SITE(follower)
-    {
+    FOR_EACH_SITE (follower) {
         if (!site->is_member || (members && !json_object_get(members, site->server->address.text)))
             continue;
         tell_loss(follower, site);
@@ -168,9 +166,9 @@ bool outages_need(const struct follower *follower, const struct site *site)
     if (!site->is_member || !site_fails(site) || (outage && !outage->is_joining))
         return false;
     bool has_other_holders = follower->map->stage != MAP_STABLE;
-    FOR_EACH_POOL(follower, current_view->layout)
-    has_other_holders |= (pool->config->replicas > 1 || pool->config->failover) &&
-                         pool_has_server(pool, site->server);
+    FOR_EACH_POOL (follower, current_view->layout)
+        has_other_holders |= (pool->config->replicas > 1 || pool->config->failover) &&
+                             pool_has_server(pool, site->server);
     return has_other_holders;
 }
 

@@ -100,10 +100,10 @@ static void drop_listed(const struct feed *feed, struct site *site)
 static uint32_t space_of(const struct site *site, const char *key, size_t length)
 {
     const struct layout *layout = current_view->layout;
-    FOR_EACH_POOL(site->follower, layout)
-    if ((pool->config->port_only || config_has_port(layout->config, pool->config->name)) &&
-        snapshot_pool_uses(current_view->snapshot, pool, site->server))
-        return layout_space_of(layout, pool, key, length);
+    FOR_EACH_POOL (site->follower, layout)
+        if ((pool->config->port_only || config_has_port(layout->config, pool->config->name)) &&
+            snapshot_pool_uses(current_view->snapshot, pool, site->server))
+            return layout_space_of(layout, pool, key, length);
     return 0;
 }
 
@@ -370,9 +370,9 @@ void relay_tend(struct follower *follower)
 
 static const struct site *choose_holder(const struct site *needy)
 {
-    FOR_EACH_SITE(needy->follower)
-    if (can_hold(site) && site->has_answered && !server_is_same(site->server, needy->server))
-        return site;
+    FOR_EACH_SITE (needy->follower)
+        if (can_hold(site) && site->has_answered && !server_is_same(site->server, needy->server))
+            return site;
     return NULL;
 }
 
@@ -414,9 +414,9 @@ void relay_amend(struct follower *follower)
             clock_now() >= feed->used_at + IDLE_LEASES * follower->map->lease)
             map_remove_list(follower_edit(follower), feed->list.id);
     }
-    FOR_EACH_SITE(follower)
-    if (has_unsent(site))
-        ask_for_room(follower, site);
+    FOR_EACH_SITE (follower)
+        if (has_unsent(site))
+            ask_for_room(follower, site);
 }
 
 bool relay_has_read_all(const struct follower *follower)

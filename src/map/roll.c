@@ -86,8 +86,7 @@ static struct attendee describe_self(const struct follower *follower)
                             .file_id = follower->file_id,
                             .is_forced = follower->wish.is_forced && !follower->is_wish_spent};
     memcpy(self.name, identity.name, sizeof self.name);
-    FOR_EACH_SITE(follower)
-    {
+    FOR_EACH_SITE (follower) {
         if (site_fails(site))
             self.failing[bit_of(site) / 64] |= UINT64_C(1) << bit_of(site) % 64;
         self.asks |= outages_need(follower, site);
@@ -172,8 +171,8 @@ void roll_note(struct site *site, const struct own_reply *reply)
 }
 
 #define FOR_EACH_ROLL_SITE(follower) \
-    FOR_EACH_SITE(follower)          \
-    if (site->has_roll_answer && site->has_answered)
+    FOR_EACH_SITE (follower)         \
+        if (site->has_roll_answer && site->has_answered)
 
 static void send_text(struct site *site, enum verb verb, const char *text)
 {
@@ -213,8 +212,7 @@ static void call(struct follower *follower, const struct attendee *self)
     roll->leads = roll->has_leader = true;
     roll->id = map_random_id();
     char *text = write_roll(self, &roll->notes);
-    FOR_EACH_ROLL_SITE(follower)
-    {
+    FOR_EACH_ROLL_SITE (follower) {
         send_text(site, VERB_SET, text);
         follower_hurry(follower, 0);
     }
@@ -224,9 +222,9 @@ static void call(struct follower *follower, const struct attendee *self)
 static void stop_leading(struct follower *follower)
 {
     struct roll *roll = follower->roll;
-    FOR_EACH_ROLL_SITE(follower)
-    if (roll->leads && site->roll_id == roll->id)
-        send_text(site, VERB_DELETE, NULL);
+    FOR_EACH_ROLL_SITE (follower)
+        if (roll->leads && site->roll_id == roll->id)
+            send_text(site, VERB_DELETE, NULL);
     roll->leads = false;
     attendees_clear(&roll->complete);
 }
@@ -254,8 +252,7 @@ static bool find_caller(const struct site *site, struct attendee *caller)
 static const struct site *find_rival(const struct follower *follower, struct attendee *rival)
 {
     const struct site *found = NULL;
-    FOR_EACH_ROLL_SITE(follower)
-    {
+    FOR_EACH_ROLL_SITE (follower) {
         struct attendee caller;
         if (find_caller(site, &caller) && (!found || goes_before(&caller, rival))) {
             found = site;
@@ -280,8 +277,7 @@ static bool has_news(const struct follower *follower, const struct attendees *at
 static void answer(struct follower *follower, const struct attendee *self)
 {
     char *line = write_roll(self, NULL);
-    FOR_EACH_ROLL_SITE(follower)
-    {
+    FOR_EACH_ROLL_SITE (follower) {
         struct attendee caller;
         struct attendees attendees = {0};
         if (!find_caller(site, &caller))
@@ -299,8 +295,7 @@ static void go_on_leading(struct follower *follower, const struct attendee *self
     struct roll *roll = follower->roll;
     uint64_t since = 0;
     bool has_change = false;
-    FOR_EACH_ROLL_SITE(follower)
-    {
+    FOR_EACH_ROLL_SITE (follower) {
         if (site->roll_id == roll->id) {
             since = MAX(since, site->roll_since);
             has_change |= read_roll(site->roll_text, &roll->present, NULL);

@@ -88,9 +88,9 @@ static void reconcile(const struct follower *follower, const struct map *map)
         (map_routes_alike(ours, map) && ours->outage_count + map->outage_count == 0))
         return;
     log_warning("two maps of one pool have grown apart, so its servers are cleaned of all keys");
-    FOR_EACH_SITE(follower)
-    if (site->is_member)
-        ledger_lose_track(site->server->ledger);
+    FOR_EACH_SITE (follower)
+        if (site->is_member)
+            ledger_lose_track(site->server->ledger);
 }
 
 /* Takes over `map`. */
@@ -112,8 +112,8 @@ static void adopt(struct rounds *rounds, struct map *map)
     map_free(rounds->proposal);
     rounds->proposal = NULL;
     rounds->drafted_for = 0;
-    FOR_EACH_SITE(follower)
-    site->evictions = 0;
+    FOR_EACH_SITE (follower)
+        site->evictions = 0;
     follower_mark_members(follower);
 }
 
@@ -156,8 +156,8 @@ static size_t fit_of(const struct follower *follower, const struct map *map)
 {
     json_t *addresses = map_addresses(map);
     size_t fit = 0;
-    FOR_EACH_SITE(follower)
-    fit += site->is_wanted && json_object_get(addresses, site->server->address.text);
+    FOR_EACH_SITE (follower)
+        fit += site->is_wanted && json_object_get(addresses, site->server->address.text);
     json_decref(addresses);
     for (size_t i = 0; fit > 0 && i < json_array_size(follower->wish.pools); i++)
         if (naming_has_pool(map->current.pools,
@@ -191,27 +191,26 @@ static void choose_map(struct rounds *rounds)
         adopt(rounds, map_new(follower->wish.pools, follower->wish.lease));
         rounds->drafted_for = follower->wish.count;
     }
-    FOR_EACH_SITE(follower)
-    if (site_shows(site, follower->map))
-        rounds->drafted_for = 0;
+    FOR_EACH_SITE (follower)
+        if (site_shows(site, follower->map))
+            rounds->drafted_for = 0;
 }
 
 static void choose_carriers(struct follower *follower)
 {
     bool has_live_member = false;
-    FOR_EACH_SITE(follower)
-    has_live_member |= site->is_member && !site->server->down &&
-                       (site->server->is_trusted || !site->has_answered || site->shows);
-    FOR_EACH_SITE(follower)
-    site->is_carrier = site->is_member || (site->is_wanted && !has_live_member);
+    FOR_EACH_SITE (follower)
+        has_live_member |= site->is_member && !site->server->down &&
+                           (site->server->is_trusted || !site->has_answered || site->shows);
+    FOR_EACH_SITE (follower)
+        site->is_carrier = site->is_member || (site->is_wanted && !has_live_member);
 }
 
 static bool has_stood(struct follower *follower)
 {
     bool has_witness = false;
     uint64_t due = 0;
-    FOR_EACH_SITE(follower)
-    {
+    FOR_EACH_SITE (follower) {
         if (!site_counts(site))
             continue;
         uint64_t stands_at = site->since + follower->map->longest_lease;
@@ -304,9 +303,10 @@ static void publish_status(struct follower *follower, bool is_complete)
 
 static bool lacks_a_text(const struct rounds *rounds)
 {
-    FOR_EACH_SITE(&rounds->follower)
-    if (site->has_answered && sightings_lack(&rounds->sightings, &rounds->follower, site->shows))
-        return true;
+    FOR_EACH_SITE (&rounds->follower)
+        if (site->has_answered &&
+            sightings_lack(&rounds->sightings, &rounds->follower, site->shows))
+            return true;
     return false;
 }
 
@@ -375,8 +375,7 @@ static bool has_waited_enough(const struct follower *follower)
     size_t carriers = 0;
     size_t answers = 0;
     uint64_t asked_at = 0;
-    FOR_EACH_SITE(follower)
-    {
+    FOR_EACH_SITE (follower) {
         bool counts = site->is_member || !follower->map;
         carriers += counts;
         answers += counts && site->has_answered;
@@ -389,9 +388,9 @@ static bool has_waited_enough(const struct follower *follower)
 
 static bool has_an_answer(const struct follower *follower)
 {
-    FOR_EACH_SITE(follower)
-    if (site->has_answered)
-        return true;
+    FOR_EACH_SITE (follower)
+        if (site->has_answered)
+            return true;
     return false;
 }
 
@@ -435,8 +434,7 @@ static void ask_sites(struct rounds *rounds)
     follower_key(roll_key, ROLL_SUFFIX);
     uint32_t fetched = 0;
     size_t rolls = 0;
-    FOR_EACH_SITE(follower)
-    {
+    FOR_EACH_SITE (follower) {
         bool has_failed = site->round > 0 && !site->has_answered;
         site->has_answered = site->has_roll_answer = false;
         if (site->is_asked || site->server->down || !site->server->endpoint_version)
@@ -556,8 +554,8 @@ void rounds_review(void)
             outages_apply(&rounds->follower);
         rounds->is_outdated = true;
         rounds->awaited = 0;
-        FOR_EACH_SITE(&rounds->follower)
-        rounds->awaited += site->is_asked && site->round == rounds->round;
+        FOR_EACH_SITE (&rounds->follower)
+            rounds->awaited += site->is_asked && site->round == rounds->round;
         end_round_if_over(rounds);
         schedule(rounds);
     }

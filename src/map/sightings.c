@@ -93,8 +93,8 @@ void sightings_prune(struct sightings *sightings, const struct follower *followe
     for (size_t i = sightings->count; i > 0; i--) {
         struct sighting *sighting = &sightings->list[i - 1];
         bool is_shown = false;
-        FOR_EACH_SITE(follower)
-        is_shown |= site->shows - sighting->id < MAP_CLAIMS;
+        FOR_EACH_SITE (follower)
+            is_shown |= site->shows - sighting->id < MAP_CLAIMS;
         if (!is_shown) {
             map_free(sighting->map);
             *sighting = sightings->list[--sightings->count];
@@ -117,8 +117,7 @@ static size_t count_carriers(const struct sightings *sightings, const struct fol
                              uint32_t lineage)
 {
     size_t count = 0;
-    FOR_EACH_SITE(follower)
-    {
+    FOR_EACH_SITE (follower) {
         const struct map *map = site->has_answered ? map_on(sightings, site) : NULL;
         count += map && map->lineage == lineage && site->is_carrier && site->server->is_trusted;
     }
@@ -131,8 +130,7 @@ static bool is_of_same_servers(const struct follower *follower, const struct map
     json_t *addresses = map_addresses(map);
     size_t carriers = 0;
     size_t named = 0;
-    FOR_EACH_SITE(follower)
-    {
+    FOR_EACH_SITE (follower) {
         carriers += site->is_carrier;
         named += site->is_carrier && json_object_get(addresses, site->server->address.text);
     }
@@ -340,8 +338,7 @@ enum verdict sightings_judge(const struct sightings *sightings, struct follower 
 {
     enum verdict verdict = VERDICT_CLEAN;
     size_t count = 0;
-    FOR_EACH_SITE(follower)
-    {
+    FOR_EACH_SITE (follower) {
         if (!site->is_carrier || !site->has_answered)
             continue;
         if (showing_of(sightings, site) == SHOWS_NEWER_FORMAT && site->server->is_trusted) {
@@ -351,10 +348,9 @@ enum verdict sightings_judge(const struct sightings *sightings, struct follower 
             return VERDICT_NONE;
         }
     }
-    FOR_EACH_SITE(follower)
-    follower->claim = MAX(follower->claim, site->has_answered ? claim_on(sightings, site) : 0);
-    FOR_EACH_SITE(follower)
-    {
+    FOR_EACH_SITE (follower)
+        follower->claim = MAX(follower->claim, site->has_answered ? claim_on(sightings, site) : 0);
+    FOR_EACH_SITE (follower) {
         if (site->has_answered && site->is_carrier && take_server(sightings, site)) {
             enum verdict own = supply(sightings, site, lifetime);
             verdict = MIN(verdict, own);
@@ -371,9 +367,9 @@ enum verdict sightings_judge(const struct sightings *sightings, struct follower 
 
 bool sightings_show_fresh_claim(const struct sightings *sightings, const struct follower *follower)
 {
-    FOR_EACH_SITE(follower)
-    if (site_counts(site) && claim_on(sightings, site) > follower->map->epoch && is_fresh(site))
-        return true;
+    FOR_EACH_SITE (follower)
+        if (site_counts(site) && claim_on(sightings, site) > follower->map->epoch && is_fresh(site))
+            return true;
     return false;
 }
 
@@ -389,8 +385,7 @@ uint64_t sightings_claim(const struct sightings *sightings, struct follower *fol
                          int32_t lifetime)
 {
     uint64_t claim = follower->claim = MAX(follower->claim, follower->map->epoch) + 1;
-    FOR_EACH_SITE(follower)
-    {
+    FOR_EACH_SITE (follower) {
         if (site_counts(site) && !site->is_mute && claim_on(sightings, site) > 0) {
             site->claimed = claim;
             store_map(site, map_on(sightings, site), claim, lifetime, on_claimed);
@@ -403,8 +398,7 @@ uint64_t sightings_claim(const struct sightings *sightings, struct follower *fol
 bool sightings_show_claim(const struct follower *follower, uint64_t claim)
 {
     bool has_answer = false;
-    FOR_EACH_SITE(follower)
-    {
+    FOR_EACH_SITE (follower) {
         if (site_counts(site) && site->claimed != claim && !site_is_forgetful(site))
             return false;
         has_answer |= site_counts(site);

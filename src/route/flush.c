@@ -31,7 +31,7 @@ struct branch {
 };
 
 #define FOR_EACH_REACHED(flush) \
-    FOR_EACH_REACHED_POOL((flush)->view->layout, (flush)->request->command.space)
+    FOR_EACH_REACHED_POOL ((flush)->view->layout, (flush)->request->command.space)
 
 static void begin(struct task *task);
 
@@ -72,8 +72,7 @@ static void await_maps(struct task *task)
     bool has_leases = true;
     bool is_posted = true;
     bool is_void = false;
-    FOR_EACH_REACHED(flush)
-    {
+    FOR_EACH_REACHED (flush) {
         has_leases &= pool_has_lease(pool);
         is_posted &= pool->lease->flushes_posted >= flush->counts[pool->index];
         is_void |= !pool_has_lease(pool) && pool_is_void(pool);
@@ -94,8 +93,7 @@ static void tell_maps(struct flush *flush)
 {
     uint64_t due = flush->delay > 0 ? clock_now() + (uint64_t)flush->delay * SECOND : 0;
     flush->counts = xreallocarray(flush->counts, flush->view->layout->pool_count, sizeof(uint64_t));
-    FOR_EACH_REACHED(flush)
-    {
+    FOR_EACH_REACHED (flush) {
         flush->counts[pool->index] = lease_note_flush(pool->lease, due);
         if (!due && pool->mirror && flush->view == current_view)
             flushes_reach_mirror(pool->mirror);
@@ -115,9 +113,9 @@ static void flush_now(struct flush *flush)
 {
     flush->delay = 0;
     flush->rounds_left = 1;
-    FOR_EACH_REACHED(flush)
-    if (flush->view->snapshot->handovers[pool->index].progress || pool->config->replicas > 1)
-        flush->rounds_left = 2;
+    FOR_EACH_REACHED (flush)
+        if (flush->view->snapshot->handovers[pool->index].progress || pool->config->replicas > 1)
+            flush->rounds_left = 2;
     flushes_begin(flush->view);
     send_round(flush, VERB_FLUSH_ALL, "");
 }

@@ -2,9 +2,9 @@
 
 bool reach_has_server(const struct snapshot *snapshot, uint32_t space, const struct server *server)
 {
-    FOR_EACH_REACHED_POOL(snapshot->layout, space)
-    if (snapshot_pool_uses(snapshot, pool, server))
-        return true;
+    FOR_EACH_REACHED_POOL (snapshot->layout, space)
+        if (snapshot_pool_uses(snapshot, pool, server))
+            return true;
     return false;
 }
 
@@ -22,8 +22,7 @@ bool reach_has_live_server(const struct snapshot *snapshot, const struct pool *p
 enum reach_state reach_state(const struct snapshot *snapshot, uint32_t space)
 {
     enum reach_state state = REACH_NONE;
-    FOR_EACH_REACHED_POOL(snapshot->layout, space)
-    {
+    FOR_EACH_REACHED_POOL (snapshot->layout, space) {
         if (pool->lease->is_refused)
             return REACH_NONE;
         if (!pool_has_lease(pool) && reach_has_live_server(snapshot, pool))
