@@ -11,7 +11,7 @@ struct own_call {
     struct command command;
     struct item_fields fields;
     struct server *server;
-    struct view *view;
+    uint32_t timeout;
     own_callback *done;
     void *context;
     char key[];
@@ -30,8 +30,10 @@ static struct own_call *own_call_new(struct server *server, enum verb verb, stru
                                      const char *flags, own_callback *done, void *context)
 {
     struct own_call *own = xmalloc(sizeof *own + key.length);
-    *own = (struct own_call){
-        .server = server, .view = view_acquire(), .done = done, .context = context};
+    *own = (struct own_call){.server = server,
+                             .timeout = (uint32_t)current_view->snapshot->longest_timeout,
+                             .done = done,
+                             .context = context};
     memcpy(own->key, key.start, key.length);
     make_command(own, verb, key.length, flags);
     return own;
@@ -43,7 +45,7 @@ static void send_call(struct own_call *own, struct block *value)
                               .value = value,
                               .done = on_answered,
                               .fields = &own->fields,
-                              .timeout = (uint32_t)own->view->snapshot->longest_timeout};
+                              .timeout = own->timeout};
     link_send(own->server, &own->call);
 }
 
@@ -92,7 +94,6 @@ static void on_answered(struct call *call)
         own->done(own->context, &reply);
     block_release(&call->reply);
     block_release(&call->value);
-    view_release(own->view);
     free(own);
 }
 

@@ -33,7 +33,7 @@ struct own_reply {
     struct span value; /* also the text of a `stats` reply */
 };
 
-/* Runs exactly once and later, with the view of its call still held. May be NULL. */
+/* Runs exactly once and later, at the latest when this thread lets go of the server. Or NULL. */
 typedef void own_callback(void *context, const struct own_reply *reply);
 
 /* A server without meta commands gives the value in any case. */

@@ -3,6 +3,7 @@
 import os
 import shutil
 from pathlib import Path
+from urllib.parse import unquote
 
 from .client import Client, Text, accepts, join_address, to_bytes
 from .ports import free_port
@@ -20,6 +21,7 @@ def find_program(name: str) -> str:
     return os.path.abspath(found)
 
 
+OWN_PREFIXES = ("mcring:map:", "mcring:lock:")
 SYSTEM_MEMCACHED = "memcached"
 MEMCACHED = find_program(os.environ.get("MEMCACHED") or SYSTEM_MEMCACHED)
 
@@ -80,6 +82,32 @@ class Memcached(Process):
         """What this server itself holds."""
         with self.client() as client:
             return client.get(key)
+
+    def keys(self) -> set[str]:
+        """The live keys, without the proxy's own. A key that is in use meanwhile may be lacking."""
+
+        def dump() -> list[bytes] | None:
+            for walk in ("hash", "all"):  # old releases have only the second
+                with self.client() as client:
+                    lines = [client.command(f"lru_crawler metadump {walk}")]
+                    while lines[-1].startswith(b"key="):
+                        lines.append(client.read_line())
+                if not lines[-1].startswith(b"BADCLASS"):
+                    return lines if lines[-1] == b"END" else None
+            return None
+
+        lines = wait_until(dump, "a list of the server's keys")[:-1]
+        keys = (unquote(line.split()[0].removeprefix(b"key=")) for line in lines)
+        return {key for key in keys if not key.startswith(OWN_PREFIXES)}
+
+    def item_count(self, group: str = "default") -> int:
+        """`curr_items` without a group's map and roll. Unlike keys(), it needs no crawler."""
+        own = [f"mcring:map:{group}", f"mcring:map:{group}/roll"]
+        with self.client() as client:
+            while True:
+                before, count = client.get_many(own).keys(), int(client.stats()["curr_items"])
+                if client.get_many(own).keys() == before:
+                    return count - len(before)
 
     def stat(self, name: str) -> int:
         with self.client() as client:
