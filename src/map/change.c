@@ -39,7 +39,7 @@ static bool is_forced(const struct follower *follower)
 }
 
 /* A proxy's latest line counts. */
-static bool all_agree(const struct follower *follower)
+static bool nobody_differs(const struct follower *follower)
 {
     const struct roll *roll = follower->roll;
     for (size_t i = 0; i < roll->present.count; i++)
@@ -50,7 +50,7 @@ static bool all_agree(const struct follower *follower)
             (roll->complete.is_cut_short ||
              !attendees_find(&roll->present, roll->complete.list[i].id)))
             return false;
-    return roll->complete.count > 0;
+    return true;
 }
 
 /* `gains` has a flag for each site. */
@@ -86,6 +86,30 @@ static bool needs_cleaning(const struct follower *follower, const struct site *s
     return site->gains_keys && (follower->domain->lease.is_written || site->has_foreign_items);
 }
 
+/*
+ * The pool of this domain that would hand over from the server while another pool fills it, if a
+ * port could then read the other's items; else NULL. A reload is refused for that, but a start
+ * cannot be.
+ */
+static const char *find_giver(const struct follower *follower, const struct site *site)
+{
+    const struct snapshot *snapshot = current_view->snapshot;
+    const struct config *file = snapshot->wanted->config;
+    const char *taker = NULL;
+    FOR_EACH_POOL (follower, snapshot->wanted)
+        if (pool_has_server(pool, site->server))
+            taker = pool->config->name;
+    FOR_EACH_POOL (follower, snapshot->layout) {
+        const char *name = pool->config->name;
+        const struct pool *next = layout_pool_named(snapshot->wanted, name);
+        if (taker && next && pool_has_server(pool, site->server) &&
+            !pool_has_server(next, site->server) &&
+            (config_has_port(file, name) || config_has_port(file, taker)))
+            return name;
+    }
+    return NULL;
+}
+
 static bool prepare(struct follower *follower, const struct sightings *sightings, struct site *site)
 {
     const char *address = site->server->address.text;
@@ -93,6 +117,14 @@ static bool prepare(struct follower *follower, const struct sightings *sightings
         !sightings_free_site(sightings, site)) {
         follower_wait_for(follower, false, address,
                           "has another pool's map: take it out of that pool first");
+        return false;
+    }
+    const char *giver = site->gains_keys ? find_giver(follower, site) : NULL;
+    if (giver) {
+        follower_wait_for(follower, false, address,
+                          "is still pool %.60s's, and a port could read the other's items: take it "
+                          "out first, and add it once that change has ended",
+                          giver);
         return false;
     }
     if (!needs_cleaning(follower, site))
@@ -138,32 +170,52 @@ static bool has_room(const struct follower *follower)
     return map->other_count < MAP_OTHERS_MAX;
 }
 
+/* The claim stands while the roll does, and the first cleanings. It holds amendments up meanwhile.
+ */
+static void claim_early(struct follower *follower)
+{
+    if (!follower->eager_until)
+        follower->eager_until = clock_now() + 2 * follower->map->lease;
+    if (clock_now() < follower->eager_until && follower->status.waits.count == 0)
+        follower_may_step(follower);
+}
+
+static void clean_and_begin(struct follower *follower, const struct sightings *sightings)
+{
+    /* What a server gains depends on both. */
+    note_gains(follower, follower->wish.count << 32 | follower->term);
+    bool is_ready = true;
+    FOR_EACH_SITE (follower)
+        is_ready &= prepare(follower, sightings, site);
+    follower->status.is_cleaning = !is_ready;
+    if (is_ready && follower_may_step(follower))
+        begin(follower);
+}
+
+static void go_ahead(struct follower *follower, const struct sightings *sightings)
+{
+    if (has_other_answer(follower) && !follower->part->lacks_secret && has_room(follower))
+        clean_and_begin(follower, sightings);
+    else if (!follower_may_step(follower))
+        return;
+    else if (!has_other_answer(follower))
+        follower_edit(follower)->lease = follower->wish.lease;
+    else if (follower->part->lacks_secret)
+        map_replace_placement(follower_edit(follower), follower->wish.pools);
+    else /* the hand-over has to end first */
+        map_advance(follower_edit(follower));
+}
+
 void change_tend(struct follower *follower, const struct sightings *sightings)
 {
     const struct map *map = follower->map;
-    if (!(is_forced(follower) || all_agree(follower)) || !follower_view_is_current(follower) ||
-        follower->wish.count != follower->part->wish || !follower->has_term_stood ||
-        (map->stage != MAP_STABLE && map->stage != MAP_MOVING))
+    if (!(is_forced(follower) || nobody_differs(follower)) || !follower_view_is_current(follower) ||
+        follower->wish.count != follower->part->wish ||
+        (map->stage != MAP_STABLE && map->stage != MAP_MOVING) || !has_servers(follower)) {
+        follower->eager_until = 0;
         return;
-    if (!has_servers(follower))
-        return;
-    if (!has_other_answer(follower)) {
-        if (follower->has_stood)
-            follower_edit(follower)->lease = follower->wish.lease;
-    } else if (follower->part->lacks_secret) {
-        if (follower->has_stood)
-            map_replace_placement(follower_edit(follower), follower->wish.pools);
-    } else if (!has_room(follower)) {
-        if (follower->has_stood)
-            map_advance(follower_edit(follower));
-    } else {
-        /* What a server gains depends on both. */
-        note_gains(follower, follower->wish.count << 32 | follower->term);
-        bool is_ready = true;
-        FOR_EACH_SITE (follower)
-            is_ready &= prepare(follower, sightings, site);
-        follower->status.is_cleaning = !is_ready;
-        if (is_ready && follower->has_stood)
-            begin(follower);
     }
+    if (is_forced(follower) || follower->roll->complete.count > 0)
+        go_ahead(follower, sightings);
+    claim_early(follower);
 }

@@ -287,11 +287,6 @@ static struct cleaning *cleaning_new(struct cleaning **slot, struct site *site,
     return cleaning;
 }
 
-bool cleaning_is_for(const struct cleaning *cleaning, uint64_t purpose)
-{
-    return cleaning && cleaning->purpose == purpose;
-}
-
 bool cleaning_tend(struct cleaning **slot, struct site *site, enum cleaning_kind kind,
                    uint64_t purpose)
 {

@@ -17,9 +17,6 @@ enum cleaning_kind {
 bool cleaning_tend(struct cleaning **slot, struct site *site, enum cleaning_kind kind,
                    uint64_t purpose);
 
-/* `cleaning` may be NULL. */
-bool cleaning_is_for(const struct cleaning *cleaning, uint64_t purpose);
-
 /* Calls off those of the follower that it has ceased to tend. */
 void cleanings_drop_idle(const struct follower *follower);
 

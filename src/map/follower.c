@@ -148,6 +148,7 @@ static void take_wish(struct follower *follower)
     follower->wish_id = placement_routing_id(follower->wish.pools, true);
     follower->file_id = placement_routing_id(follower->wish.pools, false) + follower->wish.lease;
     follower->is_wish_spent = false;
+    follower->eager_until = 0;
 }
 
 void follower_adopt_part(struct follower *follower, const struct domain_part *part)

@@ -36,8 +36,11 @@ struct site {
     int32_t lifetime;
     uint64_t since; /* when it first gave that answer */
 
-    uint64_t claimed; /* the last claim of this proxy's that it has taken */
-    bool is_mute;     /* it refuses to store the map */
+    uint64_t claimed;      /* the claim of this proxy's that it shows, or 0 */
+    uint64_t claim_before; /* what that has replaced */
+    bool is_being_claimed; /* so its next token is that claim's */
+    bool was_ours;         /* its claim, before the item was evicted */
+    bool is_mute;          /* it refuses to store the map */
     uint64_t retry_at;
     unsigned evictions;     /* since the map last changed */
     uint64_t foreign_lease; /* of another pool's map that it has shown, until it shows ours; or 0 */
@@ -78,15 +81,16 @@ struct follower {
     bool has_all_sites; /* that the map names */
 
     struct map *map;          /* the highest that it knows. It goes by the domain's. */
-    uint64_t claim;           /* the highest that it has seen */
+    uint64_t claim;           /* the highest that the servers have last shown */
     struct map *draft;        /* of its successor, or NULL */
     struct packed_map packed; /* `map`, once that is needed */
     uint64_t term;
     uint64_t lease_until;
-    uint32_t served;     /* the id of the map that the lease is on */
-    bool is_established; /* it has had a clean round */
-    bool has_stood;      /* the map */
-    bool has_term_stood; /* some map of this term */
+    uint32_t served;      /* the id of the map that the lease is on */
+    bool is_established;  /* it has had a clean round */
+    bool may_step;        /* its claim has stood */
+    bool wants_step;      /* in this round */
+    uint64_t eager_until; /* see change.c */
     uint64_t round_began;
     uint64_t next_round;
 
@@ -129,6 +133,13 @@ static inline const struct map *follower_next(const struct follower *follower)
 
 /* The successor to edit, which is posted at the end of the round. */
 struct map *follower_edit(struct follower *follower);
+
+/* Call it before an edit that is a step. If it returns false, the follower sets about a claim. */
+static inline bool follower_may_step(struct follower *follower)
+{
+    follower->wants_step = true;
+    return follower->may_step;
+}
 
 static inline bool follower_has_lease(const struct follower *follower)
 {

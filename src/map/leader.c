@@ -88,7 +88,7 @@ static void end_handover_if_over(struct leader *leader, struct follower *followe
     if (outcome.keys_moved + notes->servers_swept > leader->swept)
         leader->advanced_at = clock_now();
     leader->swept = outcome.keys_moved + notes->servers_swept;
-    if (is_over && follower->has_stood && follower_next(follower)->stage == MAP_MOVING) {
+    if (is_over && follower_next(follower)->stage == MAP_MOVING && follower_may_step(follower)) {
         struct map *draft = follower_edit(follower);
         draft->outcome = outcome;
         map_advance(draft);
@@ -146,12 +146,11 @@ static void bring_in(struct follower *follower, struct site *site, const struct 
                 outage_add_debtor(map_outage(follower_edit(follower), address), MAP_ANYBODY);
         return;
     }
-    /* Until `joining` has stood, some write may still skip the server. */
-    if (!follower->has_stood && !cleaning_is_for(site->rest, outage->id))
+    if (!outage->is_repaying)
         return;
     enum cleaning_kind kind = outage->missed_flush ? CLEAN_BY_FLUSH : CLEAN_ALL;
     if (!site->server->ledger->old_copies && cleaning_tend(&site->rest, site, kind, outage->id) &&
-        follower->has_stood) {
+        follower_may_step(follower)) {
         struct map *draft = follower_edit(follower);
         map_remove_outage(draft, map_outage(draft, address));
     }
@@ -230,8 +229,9 @@ static void wait_for_proxies(struct leader *leader, struct follower *follower)
     }
     for (size_t i = 0; i < leader->proxies.count; i++)
         follower_wait_for(follower, true, leader->proxies.list[i].name,
-                          "has another file: reload it with this one, stop it, or POST "
-                          "/reload?force=yes here");
+                          "has another file than proxy %s: give both the same, stop one, or POST "
+                          "/reload?force=yes at the one that is right",
+                          identity.name);
 }
 
 /* No step can stand then, since no other proxy would hear of it. */
@@ -256,6 +256,10 @@ void leader_tend(struct leader *leader, struct follower *follower,
     FOR_EACH_SITE (follower)
         asks |= outages_need(follower, site);
     roll_tend(follower, has_work || asks);
+    /* Its amendment has to wait if this proxy has a claim out. */
+    for (size_t i = 0; i < roll->present.count; i++)
+        if (roll->present.list[i].has_written)
+            follower->domain->lease.is_written = true;
     if (note_who_reaches(follower) && has_work && roll->leads && has_better_leader(follower))
         roll_resign(follower);
 
@@ -263,6 +267,7 @@ void leader_tend(struct leader *leader, struct follower *follower,
         lead(leader, follower, sightings);
     } else {
         follower->domain->lease.sweeps = false;
+        follower->eager_until = 0;
         if (roll->has_leader) {
             follow_sweep(follower);
             follower->status.waits = roll->notes.waits;

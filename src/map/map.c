@@ -23,6 +23,7 @@ struct map *map_new(json_t *pools, uint64_t lease)
 {
     struct map *map = xmalloc(sizeof *map);
     *map = (struct map){.lineage = map_random_id(),
+                        .step = 1,
                         .epoch = 1,
                         .id = map_random_id(),
                         .lease = lease,
@@ -108,7 +109,7 @@ struct outage *map_take_out(struct map *map, const struct address *server)
     }
     if (outage->is_joining)
         outage->id = map_random_id();
-    outage->is_joining = false;
+    outage->is_joining = outage->is_repaying = false;
     return outage;
 }
 

@@ -31,6 +31,7 @@ struct outage {
     struct address server;
     uint32_t id; /* changes whenever it stops joining */
     bool is_joining;
+    bool is_repaying; /* joining, and no write skips it any more */
     bool missed_flush;
     uint32_t debtors[MAP_DEBTORS_MAX + 1]; /* the proxies that may have records of it */
     size_t debtor_count;
@@ -53,8 +54,9 @@ struct map_outcome {
 
 struct map {
     uint32_t lineage; /* the same in all successors of a first map */
-    uint64_t epoch;
-    uint32_t id; /* random, and never 0 */
+    uint64_t step;    /* the claim under which the last step was posted */
+    uint64_t epoch;   /* rises with each amendment too */
+    uint32_t id;      /* random, and never 0 */
     uint64_t lease;
     uint64_t longest_lease; /* of its own and its predecessor's */
     bool is_written;
@@ -106,6 +108,8 @@ struct packed_map map_pack(const struct map *map);
 
 static inline bool map_outranks(const struct map *a, const struct map *b)
 {
+    if (a->step != b->step)
+        return a->step > b->step;
     return a->epoch != b->epoch ? a->epoch > b->epoch : a->id > b->id;
 }
 

@@ -18,10 +18,10 @@ static json_t *write_outage(const struct outage *outage)
     json_t *debtors = json_array();
     for (size_t i = 0; i < outage->debtor_count; i++)
         json_array_append_new(debtors, json_integer(outage->debtors[i]));
-    return json_pack("{s:s, s:I, s:b, s:b, s:o, s:I}", "server", outage->server.text, "id",
-                     (json_int_t)outage->id, "joining", outage->is_joining, "missed_flush",
-                     outage->missed_flush, "debtors", debtors, "confirmed",
-                     (json_int_t)outage->confirmed);
+    return json_pack("{s:s, s:I, s:b, s:b, s:b, s:o, s:I}", "server", outage->server.text, "id",
+                     (json_int_t)outage->id, "joining", outage->is_joining, "repaying",
+                     outage->is_repaying, "missed_flush", outage->missed_flush, "debtors", debtors,
+                     "confirmed", (json_int_t)outage->confirmed);
 }
 
 char *map_write(const struct map *map)
@@ -38,14 +38,14 @@ char *map_write(const struct map *map)
                               json_pack("{s:I, s:s, s:s}", "id", (json_int_t)list->id, "server",
                                         list->server.text, "holder", list->holder.text));
     json_t *json = allocated(json_pack(
-        "{s:i, s:I, s:I, s:I, s:[II], s:b, s:s, s:I, s:[IIb], s:[II], s:o, s:o, s:o}", "format",
-        MAP_FORMAT, "lineage", (json_int_t)map->lineage, "epoch", (json_int_t)map->epoch, "id",
-        (json_int_t)map->id, "lease_us", (json_int_t)map->lease, (json_int_t)map->longest_lease,
-        "written", map->is_written, "stage", map_stage_names[map->stage], "change",
-        (json_int_t)map->change, "outcome", (json_int_t)map->outcome.keys_moved,
-        (json_int_t)map->outcome.keys_lost, map->outcome.is_swept, "flush", (json_int_t)map->flush,
-        (json_int_t)map->flush_seconds, "outages", outages, "lists", lists, "placements",
-        placements));
+        "{s:i, s:I, s:I, s:I, s:I, s:[II], s:b, s:s, s:I, s:[IIb], s:[II], s:o, s:o, s:o}",
+        "format", MAP_FORMAT, "lineage", (json_int_t)map->lineage, "step", (json_int_t)map->step,
+        "epoch", (json_int_t)map->epoch, "id", (json_int_t)map->id, "lease_us",
+        (json_int_t)map->lease, (json_int_t)map->longest_lease, "written", map->is_written, "stage",
+        map_stage_names[map->stage], "change", (json_int_t)map->change, "outcome",
+        (json_int_t)map->outcome.keys_moved, (json_int_t)map->outcome.keys_lost,
+        map->outcome.is_swept, "flush", (json_int_t)map->flush, (json_int_t)map->flush_seconds,
+        "outages", outages, "lists", lists, "placements", placements));
     char *text = allocated(json_dumps(json, JSON_COMPACT));
     json_decref(json);
     return text;
@@ -87,14 +87,15 @@ static bool read_outage(json_t *json, struct outage *outage)
 {
     const char *server;
     json_int_t id, confirmed;
-    int is_joining, missed_flush;
+    int is_joining, is_repaying, missed_flush;
     json_t *debtors;
-    if (json_unpack(json, "{s:s, s:I, s:b, s:b, s:o, s:I}", "server", &server, "id", &id, "joining",
-                    &is_joining, "missed_flush", &missed_flush, "debtors", &debtors, "confirmed",
-                    &confirmed) != 0 ||
+    if (json_unpack(json, "{s:s, s:I, s:b, s:b, s:b, s:o, s:I}", "server", &server, "id", &id,
+                    "joining", &is_joining, "repaying", &is_repaying, "missed_flush", &missed_flush,
+                    "debtors", &debtors, "confirmed", &confirmed) != 0 ||
         json_array_size(debtors) > ARRAY_LENGTH(outage->debtors))
         return false;
     *outage = (struct outage){.is_joining = is_joining,
+                              .is_repaying = is_joining && is_repaying,
                               .missed_flush = missed_flush,
                               .debtor_count = json_array_size(debtors),
                               .confirmed = (size_t)confirmed};
@@ -150,27 +151,29 @@ static bool read_placements(struct map *map, json_t *placements, const char *sta
 
 static bool read_map(struct map *map, json_t *json)
 {
-    json_int_t lineage, epoch, id, lease, longest_lease, change, moved, lost, flush, seconds;
+    json_int_t lineage, step, epoch, id, lease, longest_lease, change, moved, lost, flush, seconds;
     int is_written, is_swept;
     const char *stage;
     json_t *outages, *lists, *placements;
-    if (json_unpack(json, "{s:I, s:I, s:I, s:[II], s:b, s:s, s:I, s:[IIb], s:[II], s:o, s:o, s:o}",
-                    "lineage", &lineage, "epoch", &epoch, "id", &id, "lease_us", &lease,
-                    &longest_lease, "written", &is_written, "stage", &stage, "change", &change,
-                    "outcome", &moved, &lost, &is_swept, "flush", &flush, &seconds, "outages",
-                    &outages, "lists", &lists, "placements", &placements) != 0)
+    if (json_unpack(json,
+                    "{s:I, s:I, s:I, s:I, s:[II], s:b, s:s, s:I, s:[IIb], s:[II], s:o, s:o, s:o}",
+                    "lineage", &lineage, "step", &step, "epoch", &epoch, "id", &id, "lease_us",
+                    &lease, &longest_lease, "written", &is_written, "stage", &stage, "change",
+                    &change, "outcome", &moved, &lost, &is_swept, "flush", &flush, &seconds,
+                    "outages", &outages, "lists", &lists, "placements", &placements) != 0)
         return false;
+    map->step = (uint64_t)step;
     map->epoch = (uint64_t)epoch;
     map->lease = (uint64_t)lease;
     map->longest_lease = (uint64_t)longest_lease;
     map->is_written = is_written;
     map->outcome = (struct map_outcome){(uint64_t)moved, (uint64_t)lost, is_swept};
-    return epoch > 0 && epoch < EPOCH_MAX && map->lease >= MILLISECOND &&
-           map->lease <= map->longest_lease && map->longest_lease <= LEASE_MAX &&
-           read_u32(lineage, &map->lineage) && read_u32(id, &map->id) && map->id != 0 &&
-           read_u32(change, &map->change) && read_u32(flush, &map->flush) &&
-           read_u32(seconds, &map->flush_seconds) && read_arrays(map, outages, lists) &&
-           read_placements(map, placements, stage);
+    return step > 0 && step < EPOCH_MAX && epoch > 0 && epoch < EPOCH_MAX &&
+           map->lease >= MILLISECOND && map->lease <= map->longest_lease &&
+           map->longest_lease <= LEASE_MAX && read_u32(lineage, &map->lineage) &&
+           read_u32(id, &map->id) && map->id != 0 && read_u32(change, &map->change) &&
+           read_u32(flush, &map->flush) && read_u32(seconds, &map->flush_seconds) &&
+           read_arrays(map, outages, lists) && read_placements(map, placements, stage);
 }
 
 struct map *map_parse(struct span text, enum map_fault *fault)

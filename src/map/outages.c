@@ -59,20 +59,26 @@ void outages_apply(struct follower *follower)
 void outages_take_steps(struct follower *follower)
 {
     const struct map *map = follower->map;
-    for (size_t i = 0; follower->has_stood && i < map->outage_count; i++) {
-        const struct outage *stood = &map->outages[i];
-        if (!map_outage(follower_next(follower), &stood->server))
+    for (const struct outage *stood = map->outages; stood != map->outages + map->outage_count;
+         stood++) {
+        bool has_step = stood->is_repaying  ? stood->debtor_count == 0
+                        : stood->is_joining ? true
+                                            : stood->confirmed < stood->debtor_count;
+        if (!has_step || !map_outage(follower_next(follower), &stood->server) ||
+            !follower_may_step(follower))
             continue;
-        if (stood->is_joining && stood->debtor_count == 0) {
-            struct map *draft = follower_edit(follower);
-            map_remove_outage(draft, map_outage(draft, &stood->server));
-        } else if (!stood->is_joining && stood->confirmed < stood->debtor_count) {
-            map_outage(follower_edit(follower), &stood->server)->confirmed = stood->debtor_count;
-        }
+        struct map *draft = follower_edit(follower);
+        struct outage *outage = map_outage(draft, &stood->server);
+        if (stood->is_repaying)
+            map_remove_outage(draft, outage);
+        else if (stood->is_joining)
+            outage->is_repaying = true;
+        else
+            outage->confirmed = stood->debtor_count;
     }
 }
 
-/* It is told once the outage that was posted for it has been on all the servers. */
+/* An amendment can be lost with its item, so a loss is told only once a step has followed. */
 static void tell_loss(struct follower *follower, struct site *site)
 {
     struct ledger *ledger = site->server->ledger;
@@ -81,20 +87,25 @@ static void tell_loss(struct follower *follower, struct site *site)
     const struct outage *outage = map_outage(follower->map, address);
     if (losses == ledger->losses_told)
         return;
-    if (outage && outage_has_debtor(outage, MAP_ANYBODY, outage->debtor_count) &&
-        outage->missed_flush >= ledger->missed_flush &&
-        (!outage->is_joining ||
-         (outage->id == site->loss_outage && losses == site->losses_posted))) {
-        if (!outage->is_joining)
+    bool is_covered = outage && outage_has_debtor(outage, MAP_ANYBODY, outage->debtor_count) &&
+                      outage->missed_flush >= ledger->missed_flush;
+    if (is_covered && !outage->is_repaying) {
+        site->loss_outage = outage->id;
+        site->losses_posted = losses;
+        if (outage_has_debtor(outage, MAP_ANYBODY, outage->confirmed)) {
             missed_drain(&ledger->missed);
-        ledger_note_told(ledger, losses);
-        return;
+            ledger_note_told(ledger, losses);
+        }
+    } else if (is_covered && outage->id == site->loss_outage) {
+        site->loss_outage = 0;
+        ledger_note_told(ledger, site->losses_posted);
+    } else {
+        struct outage *posted = map_take_out(follower_edit(follower), address);
+        outage_add_debtor(posted, MAP_ANYBODY);
+        posted->missed_flush |= ledger->missed_flush;
+        site->loss_outage = posted->id;
+        site->losses_posted = losses;
     }
-    struct outage *posted = map_take_out(follower_edit(follower), address);
-    outage_add_debtor(posted, MAP_ANYBODY);
-    posted->missed_flush |= ledger->missed_flush;
-    site->loss_outage = posted->id;
-    site->losses_posted = losses;
 }
 
 /* What release 0.2.0 hid is a debt like any other, so the server is cleaned if this proxy dies. */
@@ -116,11 +127,9 @@ static bool is_answering(const struct site *site)
     return server_is_up(site->server) && site->server->answering_since != 0;
 }
 
-/* Writes stop skipping it first, and each of them has made its record by then. */
 static bool owes_nothing(const struct ledger *ledger)
 {
-    return ledger->presence == PRESENCE_JOINING && ledger->missed.count == 0 &&
-           !ledger_has_untold_loss(ledger) && !ledger->old_copies;
+    return ledger->missed.count == 0 && !ledger_has_untold_loss(ledger) && !ledger->old_copies;
 }
 
 static void amend_outage(struct follower *follower, struct site *site, const struct outage *outage)
@@ -130,10 +139,11 @@ static void amend_outage(struct follower *follower, struct site *site, const str
     if (!next || next->id != outage->id)
         return;
     if (outage->is_joining) {
-        if (outage_has_debtor(next, identity.id, next->debtor_count) &&
-            owes_nothing(site->server->ledger))
+        if (!outage->is_repaying || !outage_has_debtor(next, identity.id, next->debtor_count))
+            return;
+        if (owes_nothing(site->server->ledger))
             outage_remove_debtor(map_outage(follower_edit(follower), address), identity.id);
-        else if (outage_has_debtor(next, identity.id, next->debtor_count))
+        else
             follower_hurry(follower, clock_now() + follower->map->lease / 16);
     } else if (is_answering(site) && site->has_answered) {
         struct outage *joining = map_outage(follower_edit(follower), address);

@@ -410,7 +410,7 @@ void relay_amend(struct follower *follower)
     for (size_t i = 0; i < follower->feed_count; i++) {
         const struct feed *feed = follower->feeds[i];
         follower->status.has_news |= feed->calls > 0 && !feed->is_read;
-        if (feed->is_read && feed->size == 0 && follower->has_stood &&
+        if (feed->is_read && feed->size == 0 &&
             clock_now() >= feed->used_at + IDLE_LEASES * follower->map->lease)
             map_remove_list(follower_edit(follower), feed->list.id);
     }

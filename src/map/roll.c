@@ -11,8 +11,9 @@
 
 enum { LINES_WANTED = 32, LINES_MAX = 256, TEXT_MAX = 64 << 10, RESIGNED_LEASES = 4 };
 
-#define LINE_FORMAT(kind) \
-    "%" kind##x32 " %" kind##x64 " %d %d %" kind##x64 ",%" kind##x64 ",%" kind##x64 ",%" kind##x64
+#define LINE_FORMAT(kind)                                                              \
+    "%" kind##x32 " %" kind##x64 " %d %d %d %" kind##x64 ",%" kind##x64 ",%" kind##x64 \
+        ",%" kind##x64
 
 struct roll *roll_new(void)
 {
@@ -61,7 +62,8 @@ bool attendees_reach(const struct attendees *attendees, const struct site *site)
 
 static bool say_the_same(const struct attendee *a, const struct attendee *b)
 {
-    return a->file_id == b->file_id && a->is_forced == b->is_forced && a->asks == b->asks &&
+    return a->file_id == b->file_id && a->is_forced == b->is_forced &&
+           a->has_written == b->has_written && a->asks == b->asks &&
            memcmp(a->failing, b->failing, sizeof a->failing) == 0;
 }
 
@@ -84,6 +86,7 @@ static struct attendee describe_self(const struct follower *follower)
 {
     struct attendee self = {.id = identity.id,
                             .file_id = follower->file_id,
+                            .has_written = follower->domain->lease.is_written,
                             .is_forced = follower->wish.is_forced && !follower->is_wish_spent};
     memcpy(self.name, identity.name, sizeof self.name);
     FOR_EACH_SITE (follower) {
@@ -98,7 +101,8 @@ static void write_attendee(FILE *out, const struct attendee *attendee)
 {
     const uint64_t *failing = attendee->failing;
     fprintf(out, LINE_FORMAT(PRI) " %s\n", attendee->id, attendee->file_id, attendee->is_forced,
-            attendee->asks, failing[0], failing[1], failing[2], failing[3], attendee->name);
+            attendee->has_written, attendee->asks, failing[0], failing[1], failing[2], failing[3],
+            attendee->name);
 }
 
 /* Whoever can write to a server can write these lines, and they end up in the log and in JSON. */
@@ -112,15 +116,16 @@ static void copy_printable(char *out, size_t size, const char *text, size_t leng
 
 static bool read_attendee(const char *line, struct attendee *attendee)
 {
-    int is_forced, asks, name = 0;
+    int is_forced, has_written, asks, name = 0;
     *attendee = (struct attendee){0};
     uint64_t *failing = attendee->failing;
     /* NOLINTNEXTLINE(cert-err34-c): a number that overflows only makes the advice wrong */
-    sscanf(line, LINE_FORMAT(SCN) "%n", &attendee->id, &attendee->file_id, &is_forced, &asks,
-           &failing[0], &failing[1], &failing[2], &failing[3], &name);
+    sscanf(line, LINE_FORMAT(SCN) "%n", &attendee->id, &attendee->file_id, &is_forced, &has_written,
+           &asks, &failing[0], &failing[1], &failing[2], &failing[3], &name);
     if (name == 0 || line[name++] != ' ')
         return false;
     attendee->is_forced = is_forced;
+    attendee->has_written = has_written;
     attendee->asks = asks;
     copy_printable(attendee->name, sizeof attendee->name, line + name, strcspn(line + name, "\n"));
     return true;

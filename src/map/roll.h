@@ -4,7 +4,7 @@
  *
  * The item has a line for each attendee, the leader's first, and the leader's notes:
  *
- *   ID FILE FORCED ASKS FAILING NAME
+ *   ID FILE FORCED WRITTEN ASKS FAILING NAME
  *   % SERVERS_SWEPT SERVERS_TO_SWEEP
  *   ! ADDRESS<tab>REASON
  */
@@ -23,6 +23,7 @@ struct attendee {
     uint32_t id;
     uint64_t file_id;
     bool is_forced;
+    bool has_written;
     bool asks;                       /* for a server that fails for it to be taken out */
     uint64_t failing[FAILING_WORDS]; /* a bit for each server, by its address's hash */
     char name[PROXY_NAME_SIZE];

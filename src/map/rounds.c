@@ -1,12 +1,12 @@
 #include "map/rounds.h"
 
-#include <sodium.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/param.h>
 
 #include "base/alloc.h"
 #include "base/log.h"
+#include "map/claim.h"
 #include "map/cleaning.h"
 #include "map/flushing.h"
 #include "map/leader.h"
@@ -25,6 +25,7 @@ enum {
 struct rounds {
     struct follower follower;
     struct sightings sightings;
+    struct claim claim;
     struct flushing flushing;
     struct leader leader;
     struct event *timer;
@@ -34,8 +35,6 @@ struct rounds {
     size_t awaited;
     uint64_t allowed_at;  /* paces them */
     uint64_t drafted_for; /* the wish, while the map is a first one that no server has shown */
-    struct map *proposal; /* whose epoch has been claimed, or NULL */
-    uint64_t quiet_until; /* after a claim that has lost */
     bool is_overdue;      /* the round was so at the last tick already */
     TAILQ_ENTRY(rounds) entry;
 };
@@ -69,7 +68,6 @@ static void announce(struct follower *follower)
     if (!former || !follower_has_lease(follower) || !map_routes_alike(former, follower->map)) {
         domain->lease.term = ++follower->term;
         domain->lease.until[follower->term % 2] = 0;
-        follower->has_term_stood = false;
     }
     struct map *copy = map_copy(follower->map);
     pthread_mutex_lock(&domain->mutex);
@@ -105,50 +103,43 @@ static void adopt(struct rounds *rounds, struct map *map)
         follower->claim = 0;
     }
     follower->map = map;
-    follower->has_stood = false;
     free(follower->packed.bytes);
     follower->packed.bytes = NULL;
     sightings_keep(&rounds->sightings, former);
-    map_free(rounds->proposal);
-    rounds->proposal = NULL;
+    rounds->claim.number = 0;
     rounds->drafted_for = 0;
     FOR_EACH_SITE (follower)
         site->evictions = 0;
     follower_mark_members(follower);
 }
 
-static void propose(struct rounds *rounds)
+/* Posts the edits of this round, or makes the claim that they have to wait for. */
+static void post(struct rounds *rounds, bool is_blocked)
 {
     struct follower *follower = &rounds->follower;
-    const struct map *map = follower->map;
-    struct map *draft = follower_edit(follower);
-    follower->draft = NULL;
-    if (clock_now() < rounds->quiet_until)
-        follower_hurry(follower, rounds->quiet_until);
-    if (clock_now() < rounds->quiet_until ||
-        sightings_show_fresh_claim(&rounds->sightings, follower)) {
-        map_free(draft);
+    bool is_held_up = is_blocked || claim_is_pending(&rounds->claim, follower, &rounds->sightings);
+    /* Only a step gets past a claim whose proxy has gone, even if it changes nothing. */
+    bool needs_step = follower->wants_step || (follower->draft && is_held_up);
+    if (follower->may_step && follower->draft) {
+        struct map *step = follower_edit(follower);
+        step->step = rounds->claim.number;
+        step->longest_lease = MAX(step->lease, follower->map->lease);
+    } else if (is_held_up || !follower->draft) {
+        map_free(follower->draft);
+        follower->draft = NULL;
+        if (needs_step)
+            claim_pursue(&rounds->claim, follower, &rounds->sightings,
+                         flushing_lifetime(&rounds->flushing, follower->map));
+        else
+            rounds->claim.number = 0;
         return;
     }
-    draft->id = map_random_id();
-    draft->longest_lease = MAX(draft->lease, follower->has_stood ? map->lease : map->longest_lease);
-    draft->epoch =
-        sightings_claim(&rounds->sightings, follower, flushing_lifetime(&rounds->flushing, map));
-    rounds->proposal = draft;
-}
-
-static void post_if_claimed(struct rounds *rounds)
-{
-    struct follower *follower = &rounds->follower;
-    struct map *proposal = rounds->proposal;
-    rounds->proposal = NULL;
-    if (proposal && sightings_show_claim(follower, proposal->epoch)) {
-        adopt(rounds, proposal);
-    } else if (proposal) {
-        map_free(proposal);
-        rounds->quiet_until =
-            clock_now() + randombytes_uniform((uint32_t)(follower->map->lease / 4));
-    }
+    struct map *map = follower->draft;
+    follower->draft = NULL;
+    map->epoch++;
+    map->id = map_random_id();
+    adopt(rounds, map);
+    follower_hurry(follower, 0);
 }
 
 /* How well the map fits a domain's file. */
@@ -186,6 +177,7 @@ static void choose_map(struct rounds *rounds)
     const struct map *best = sightings_best(&rounds->sightings, follower, fits_best);
     if (best) {
         adopt(rounds, map_copy(best));
+        claim_defer(&rounds->claim, follower);
     } else if (!follower->map ||
                (rounds->drafted_for && rounds->drafted_for != follower->wish.count)) {
         adopt(rounds, map_new(follower->wish.pools, follower->wish.lease));
@@ -204,24 +196,6 @@ static void choose_carriers(struct follower *follower)
                            (site->server->is_trusted || !site->has_answered || site->shows);
     FOR_EACH_SITE (follower)
         site->is_carrier = site->is_member || (site->is_wanted && !has_live_member);
-}
-
-static bool has_stood(struct follower *follower)
-{
-    bool has_witness = false;
-    uint64_t due = 0;
-    FOR_EACH_SITE (follower) {
-        if (!site_counts(site))
-            continue;
-        uint64_t stands_at = site->since + follower->map->longest_lease;
-        if (site_shows(site, follower->map) && follower->round_began >= stands_at)
-            has_witness = true;
-        else if (!site_is_forgetful(site))
-            due = MAX(due, stands_at);
-    }
-    if (due)
-        follower_hurry(follower, due);
-    return has_witness && !due;
 }
 
 static void renew(struct rounds *rounds)
@@ -249,10 +223,8 @@ static void renew(struct rounds *rounds)
 static void decide(struct rounds *rounds)
 {
     struct follower *follower = &rounds->follower;
-    follower->has_stood = follower->has_stood || has_stood(follower);
-    follower->has_term_stood |= follower->has_stood;
     enum map_stage stage = follower->map->stage;
-    if (follower->has_stood && stage != MAP_STABLE && stage != MAP_MOVING)
+    if (stage != MAP_STABLE && stage != MAP_MOVING && follower_may_step(follower))
         map_advance(follower_edit(follower));
     outages_take_steps(follower);
     leader_tend(&rounds->leader, follower, &rounds->sightings);
@@ -262,8 +234,7 @@ static void decide(struct rounds *rounds)
     if (follower->domain->lease.is_written && !follower->map->is_written)
         follower_edit(follower)->is_written = true;
     follower->status.has_news |= follower->draft != NULL;
-    if (follower->draft)
-        propose(rounds);
+    post(rounds, false);
 }
 
 static void log_news(const struct domain_status *before, const struct domain_status *now)
@@ -320,20 +291,23 @@ static void conclude(struct rounds *rounds)
     memset(&follower->status, 0, sizeof follower->status);
     choose_carriers(follower);
     choose_map(rounds);
-    post_if_claimed(rounds);
     choose_carriers(follower);
     if (!follower->has_all_sites) { /* the next view has the others */
         announce(follower);
         return;
     }
-    enum verdict verdict = sightings_judge(&rounds->sightings, follower,
+    enum verdict verdict = sightings_judge(&rounds->sightings, follower, rounds->claim.number,
                                            flushing_lifetime(&rounds->flushing, follower->map));
+    follower->wants_step = false;
+    claim_review(&rounds->claim, follower, &rounds->sightings);
     relay_tend(follower);
     if (verdict == VERDICT_CLEAN ||
         (verdict == VERDICT_RENEWED && follower->served == follower->map->id))
         renew(rounds);
-    else if (verdict == VERDICT_BLOCKED)
-        propose(rounds);
+    if (verdict == VERDICT_BLOCKED) {
+        follower_edit(follower);
+        post(rounds, true);
+    }
     if (follower->status.refusal[0])
         end_leases(follower);
     bool decides =
@@ -520,7 +494,6 @@ static void rounds_free(struct rounds *rounds)
     sightings_prune(&rounds->sightings, follower);
     roll_free(follower->roll);
     map_free(follower->map);
-    map_free(rounds->proposal);
     free(follower->packed.bytes);
     json_decref(follower->wish.pools);
     event_free(rounds->timer);

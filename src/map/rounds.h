@@ -4,7 +4,7 @@
  *   ask all -> take the highest map -> put it where it is lacking
  *                                        | all show it
  *                                        v
- *              renew the lease -> steps, if it has stood -> amendments -> post a successor
+ *              renew the lease -> steps -> amendments -> post a successor, or claim first
  */
 #pragma once
 

@@ -70,8 +70,14 @@ void sightings_note(struct sightings *sightings, struct site *site, const struct
     uint64_t token = has_item ? reply->token : 0;
     site->is_mute |= reply->result == OWN_REFUSED;
     site->evictions += site->has_item && !has_item;
-    if (!site->since || site->has_item != has_item || site->shows != shows || site->token != token)
+    if (!site->since || site->has_item != has_item || site->shows != shows ||
+        site->token != token) {
         site->since = clock_now();
+        bool is_refill = shows == 0 || site->shows == 0 || shows == site->shows;
+        site->was_ours = is_refill && !site->is_being_claimed && (site->claimed || site->was_ours);
+        site->claimed = site->is_being_claimed && shows != 0 ? site->claimed : 0;
+    }
+    site->is_being_claimed = false;
     site->has_item = has_item;
     site->shows = shows;
     site->token = token;
@@ -210,7 +216,7 @@ static void store_map(struct site *site, const struct map *map, uint64_t claim, 
     if (map == follower->map && !follower->packed.bytes)
         follower->packed = map_pack(map);
     struct packed_map packed = map == follower->map ? follower->packed : map_pack(map);
-    uint32_t distance = (uint32_t)MIN(claim - MIN(claim, map->epoch), MAP_CLAIMS - 1);
+    uint32_t distance = (uint32_t)MIN(claim - MIN(claim, map->step), MAP_CLAIMS - 1);
     store(site,
           (struct own_item){.flags = map->id + distance,
                             .lifetime = lifetime,
@@ -225,22 +231,11 @@ static void store_empty_item(struct site *site)
     store(site, (struct own_item){0}, on_stored);
 }
 
-/* 0 unless it shows a map of the follower's lineage. */
-static uint64_t claim_on(const struct sightings *sightings, const struct site *site)
+uint64_t sightings_claim_on(const struct sightings *sightings, const struct site *site)
 {
     const struct map *map = map_on(sightings, site);
-    return map && map->lineage == site->follower->map->lineage
-               ? map->epoch + (site->shows - map->id)
-               : 0;
-}
-
-/* A claimer posts within a few round trips. */
-static bool is_fresh(struct site *site)
-{
-    uint64_t stale_at = site->since + site->follower->map->lease / 8;
-    if (clock_now() < stale_at)
-        follower_hurry(site->follower, stale_at);
-    return clock_now() < stale_at;
+    return map && map->lineage == site->follower->map->lineage ? map->step + (site->shows - map->id)
+                                                               : 0;
 }
 
 /* Any proxy with a lease would have put its map there by now. */
@@ -325,16 +320,33 @@ static enum verdict supply(const struct sightings *sightings, struct site *site,
         site->shows == 0 && follower_has_lease(follower) ? VERDICT_RENEWED : VERDICT_NONE;
     if (showing == SHOWS_NOTHING || showing == SHOWS_DAMAGE)
         store_empty_item(site);
-    else if (claim_on(sightings, site) > map->epoch)
-        verdict = is_fresh(site) ? VERDICT_NONE : VERDICT_BLOCKED;
+    else if (sightings_claim_on(sightings, site) > map->step)
+        verdict = VERDICT_BLOCKED;
     else if (showing != SHOWS_EMPTY_ITEM || follower_has_lease(follower) ||
              has_stayed_empty(site, map->longest_lease))
-        store_map(site, map, follower->claim, lifetime, on_stored);
+        store_map(site, map, site->shows ? 0 : follower->claim, lifetime, on_stored);
     return site->is_mute || (site->shows == 0 && site_is_forgetful(site)) ? VERDICT_CLEAN : verdict;
 }
 
+static void note_claims(const struct sightings *sightings, struct follower *follower)
+{
+    uint64_t highest = 0;
+    FOR_EACH_SITE (follower)
+        if (site->has_answered && site->is_carrier)
+            highest = MAX(highest, sightings_claim_on(sightings, site));
+    follower->claim = highest ? highest : follower->claim;
+}
+
+/* A claim whose step is never posted might as well not have been made. */
+static enum verdict withdraw(const struct sightings *sightings, struct site *site, int32_t lifetime)
+{
+    site->claimed = 0;
+    store_map(site, map_on(sightings, site), site->claim_before, lifetime, on_stored);
+    return showing_of(sightings, site) == SHOWS_OURS ? VERDICT_RENEWED : VERDICT_NONE;
+}
+
 enum verdict sightings_judge(const struct sightings *sightings, struct follower *follower,
-                             int32_t lifetime)
+                             uint64_t own_claim, int32_t lifetime)
 {
     enum verdict verdict = VERDICT_CLEAN;
     size_t count = 0;
@@ -348,11 +360,12 @@ enum verdict sightings_judge(const struct sightings *sightings, struct follower 
             return VERDICT_NONE;
         }
     }
-    FOR_EACH_SITE (follower)
-        follower->claim = MAX(follower->claim, site->has_answered ? claim_on(sightings, site) : 0);
+    note_claims(sightings, follower);
     FOR_EACH_SITE (follower) {
         if (site->has_answered && site->is_carrier && take_server(sightings, site)) {
-            enum verdict own = supply(sightings, site, lifetime);
+            bool is_given_up = site->claimed > follower->map->step && site->claimed != own_claim &&
+                               sightings_claim_on(sightings, site) == site->claimed;
+            enum verdict own = (is_given_up ? withdraw : supply)(sightings, site, lifetime);
             verdict = MIN(verdict, own);
             count++;
         } else if (site->has_answered && site->has_left &&
@@ -365,43 +378,24 @@ enum verdict sightings_judge(const struct sightings *sightings, struct follower 
     return count > 0 ? verdict : VERDICT_NONE;
 }
 
-bool sightings_show_fresh_claim(const struct sightings *sightings, const struct follower *follower)
-{
-    FOR_EACH_SITE (follower)
-        if (site_counts(site) && claim_on(sightings, site) > follower->map->epoch && is_fresh(site))
-            return true;
-    return false;
-}
-
 static void on_claimed(void *context, const struct own_reply *reply)
 {
     struct site *site = context;
-    if (site->follower && reply->result != OWN_YES)
+    if (reply->result != OWN_YES) {
         site->claimed = 0;
+        site->is_being_claimed = false;
+    }
     on_stored(context, reply);
 }
 
-uint64_t sightings_claim(const struct sightings *sightings, struct follower *follower,
-                         int32_t lifetime)
+void sightings_raise_claim(const struct sightings *sightings, struct site *site, uint64_t claim,
+                           int32_t lifetime)
 {
-    uint64_t claim = follower->claim = MAX(follower->claim, follower->map->epoch) + 1;
-    FOR_EACH_SITE (follower) {
-        if (site_counts(site) && !site->is_mute && claim_on(sightings, site) > 0) {
-            site->claimed = claim;
-            store_map(site, map_on(sightings, site), claim, lifetime, on_claimed);
-        }
-    }
-    follower_hurry(follower, 0);
-    return claim;
-}
-
-bool sightings_show_claim(const struct follower *follower, uint64_t claim)
-{
-    bool has_answer = false;
-    FOR_EACH_SITE (follower) {
-        if (site_counts(site) && site->claimed != claim && !site_is_forgetful(site))
-            return false;
-        has_answer |= site_counts(site);
-    }
-    return has_answer;
+    uint64_t before = sightings_claim_on(sightings, site);
+    if (before == 0 || before >= claim)
+        return;
+    site->claimed = claim;
+    site->claim_before = before;
+    site->is_being_claimed = true;
+    store_map(site, map_on(sightings, site), claim, lifetime, on_claimed);
 }

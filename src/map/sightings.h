@@ -34,9 +34,12 @@ enum verdict {
     VERDICT_CLEAN,
 };
 
-/* Judges a round, and sends the follower's map to the carriers that may be given it. */
+/*
+ * Judges a round, and sends the follower's map to the carriers that may be given it. It withdraws
+ * this proxy's claims, but for `own_claim`.
+ */
 enum verdict sightings_judge(const struct sightings *sightings, struct follower *follower,
-                             int32_t lifetime);
+                             uint64_t own_claim, int32_t lifetime);
 
 /*
  * For a wanted server. Returns whether it is free of another pool's map, and else finds out whether
@@ -44,12 +47,9 @@ enum verdict sightings_judge(const struct sightings *sightings, struct follower 
  */
 bool sightings_free_site(const struct sightings *sightings, struct site *site);
 
-/* Whether another proxy has just made a claim, and is about to post. */
-bool sightings_show_fresh_claim(const struct sightings *sightings, const struct follower *follower);
+/* 0 unless the site shows a map of the follower's lineage. */
+uint64_t sightings_claim_on(const struct sightings *sightings, const struct site *site);
 
-/* Raises the claim on every carrier, and returns it. */
-uint64_t sightings_claim(const struct sightings *sightings, struct follower *follower,
-                         int32_t lifetime);
-
-/* In a later round: whether all have taken it. */
-bool sightings_show_claim(const struct follower *follower, uint64_t claim);
+/* Leaves the site's map as it is. */
+void sightings_raise_claim(const struct sightings *sightings, struct site *site, uint64_t claim,
+                           int32_t lifetime);

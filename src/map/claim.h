@@ -1,0 +1,28 @@
+/*
+ * A proxy's right to post the next step. It raises a number in the map's item on every server, and
+ * waits until that has stood there for a lease. No map of a lower step replaces that item.
+ */
+#pragma once
+
+#include "map/sightings.h"
+
+/* Starts zeroed. */
+struct claim {
+    uint64_t number;      /* the step that this proxy is to post, or 0 */
+    uint64_t quiet_until; /* it leaves the next claim to others until then */
+};
+
+/* After each round's verdict. Sets follower->may_step, or gives up a claim that has been beaten. */
+void claim_review(struct claim *claim, struct follower *follower,
+                  const struct sightings *sightings);
+
+/* Whether some server has a claim, other than this proxy's, whose step has not come. */
+bool claim_is_pending(const struct claim *claim, const struct follower *follower,
+                      const struct sightings *sightings);
+
+/* For a proxy that has a step to post. Makes a claim, unless another proxy is waiting on one. */
+void claim_pursue(struct claim *claim, struct follower *follower, const struct sightings *sightings,
+                  int32_t lifetime);
+
+/* Lets others go first for a while, so that not all claim at once. */
+void claim_defer(struct claim *claim, const struct follower *follower);
