@@ -1,4 +1,4 @@
-/* The work of the thread that has no clients: probes, missed writes, sweeps and hand-over news. */
+/* The work of the thread that has no clients: probes, maps, missed writes and sweeps. */
 #pragma once
 
 #include "base/clock.h"

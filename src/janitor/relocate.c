@@ -1,6 +1,7 @@
 #include "janitor/relocate.h"
 
 #include "backend/own.h"
+#include "job/copylock.h"
 #include "job/invalidate.h"
 #include "job/repair.h"
 #include "job/runner.h"
@@ -13,8 +14,11 @@ static bool is_among(const struct server *server, const struct member *const *me
     return false;
 }
 
-static void clear_leftovers(struct job *job, bool previous_owners_too)
+/* Without the copy lock, an item that is at both may be halfway through another proxy's move. */
+static void clear_previous_owners(struct job *job)
 {
+    if (!copylock_still_permits(job))
+        return;
     bool has_replica = false;
     bool is_safe = false;
     FOR_EACH_TARGET (job) {
@@ -22,32 +26,19 @@ static void clear_leftovers(struct job *job, bool previous_owners_too)
             continue;
         has_replica |= target->role == ROLE_REPLICA;
         is_safe |= target->role == ROLE_REPLICA && target->has_item;
-        bool gives_up = target->role == ROLE_PREVIOUS_OWNER && previous_owners_too && has_replica &&
-                        target->has_item && (is_safe || job->refused || job->item.is_uncopyable);
+        bool gives_up = target->role == ROLE_PREVIOUS_OWNER && has_replica && target->has_item &&
+                        (is_safe || job->refused || job->item.is_uncopyable);
         if (gives_up)
             job_ask(target, VERB_MD, "");
         job->result.item_lost |= gives_up && job->refused && !is_safe;
     }
 }
 
-static void clear_gently(struct job *job)
+static void begin(struct job *job)
 {
-    clear_leftovers(job, job->moved);
-}
-
-static void clear_firmly(struct job *job)
-{
-    clear_leftovers(job, true);
-}
-
-static void begin_first_pass(struct job *job)
-{
-    job_then(job, invalidate_targets, repair_item, clear_gently);
-}
-
-static void begin_later_pass(struct job *job)
-{
-    job_then(job, invalidate_targets, repair_item, clear_firmly);
+    job_then(job, invalidate_targets, repair_item, clear_previous_owners);
+    if (job->may_copy)
+        job_then(job, copylock_try);
 }
 
 static uint32_t space_of(const struct relocation *relocation, const struct dumped_key *key)
@@ -80,7 +71,7 @@ enum relocation_need relocation_need(const struct relocation *relocation,
         return RELOCATION_NONE;
     if (!is_among(relocation->server, replicas, replica_count))
         return RELOCATION_REMOVE;
-    for (size_t i = 0; relocation->first_pass && i < replica_count; i++)
+    for (size_t i = 0; relocation->fills_replicas && i < replica_count; i++)
         if (handover->previous_count > 1 ? replica_count > 1
                                          : !is_among(replicas[i]->server, previous, previous_count))
             return RELOCATION_REPLICATE;
@@ -93,9 +84,8 @@ void relocate(const struct relocation *relocation, const struct dumped_key *key,
     command.space = space_of(relocation, key);
     job_start(&(struct job_order){
         .command = &command,
-        .first = relocation->first_pass ? begin_first_pass : begin_later_pass,
+        .first = begin,
         .exclusive = true,
-        .extra = relocation->server,
         .done = done,
     });
 }

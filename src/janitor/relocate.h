@@ -7,11 +7,7 @@
 struct relocation {
     const struct pool *pool; /* that is being swept */
     struct server *server;
-    /*
-     * An item that is both at its replica and here may be halfway through another proxy's move,
-     * which deleting it would undo. So the first pass leaves those, and later ones do not.
-     */
-    bool first_pass;
+    bool fills_replicas; /* until one pass has reached them all */
 };
 
 enum relocation_need {

@@ -31,10 +31,10 @@ struct walk {
     struct server *server;
     uint32_t server_id;
     uint64_t resume_at;
-    unsigned passes;
+    bool has_filled_replicas;
     struct slice slice;   /* that this pass has come to */
     bool found_misplaced; /* in this pass */
-    bool hindered;        /* in this pass, by an owner that is down */
+    bool hindered;        /* in this pass, by an owner that is down or not in */
     bool refusal_logged;
     bool refuses; /* its latest listing */
     TAILQ_ENTRY(walk) entry;
@@ -116,7 +116,7 @@ static void on_relocated(void *context, struct job_result *result)
 
 static struct relocation relocation_for(const struct walk *walk)
 {
-    return (struct relocation){pool_of(walk), walk->server, walk->passes == 0};
+    return (struct relocation){pool_of(walk), walk->server, !walk->has_filled_replicas};
 }
 
 static void on_listed(void *context, const struct dumped_key *key)
@@ -127,7 +127,7 @@ static void on_listed(void *context, const struct dumped_key *key)
     count_one(COUNTER_SWEEP_SCANNED);
     turn.walk->progress->keys_scanned++;
     turn.walk->found_misplaced |= need == RELOCATION_REMOVE;
-    if (need == RELOCATION_REPLICATE || need == RELOCATION_REMOVE)
+    if (need != RELOCATION_NONE)
         key_queue_add(&turn.queue, key);
 }
 
@@ -224,7 +224,7 @@ static void finish_slice(struct walk *walk)
         end_turn(0);
     } else if (walk->found_misplaced || walk->hindered) {
         end_turn(walk->hindered ? LONG_RETRY_DELAY : RETRY_DELAY);
-        walk->passes += !walk->hindered;
+        walk->has_filled_replicas |= !walk->hindered;
         walk->slice = (struct slice){0, SLICE_WHOLE};
         walk->found_misplaced = walk->hindered = false;
     } else {
@@ -273,19 +273,27 @@ static void start(const struct handover *handover)
     progress->sweep = SWEEP_RUNNING;
 }
 
+static bool can_go_on(const struct walk *walk)
+{
+    const struct pool *pool = pool_of(walk);
+    /* A reload may have replaced the server by one that is dialled otherwise. */
+    return pool && is_sweeping(pool, &current_view->snapshot->handovers[pool->index]) &&
+           snapshot_server(current_view->snapshot, walk->server_id);
+}
+
 void sweeps_review(void)
 {
-    for (struct walk *walk = TAILQ_FIRST(&walks), *next; walk; walk = next) {
-        next = TAILQ_NEXT(walk, entry);
-        const struct pool *pool = pool_of(walk);
-        if (!pool || !is_sweeping(pool, &current_view->snapshot->handovers[pool->index])) {
+    struct walk *walk;
+    TAILQ_FOREACH (walk, &walks, entry)
+        if (walk->progress->sweep == SWEEP_RUNNING && !can_go_on(walk))
             walk->progress->sweep = SWEEP_INCOMPLETE;
+    struct walk *next;
+    for (walk = TAILQ_FIRST(&walks); walk; walk = next) {
+        next = TAILQ_NEXT(walk, entry);
+        if (walk->progress->sweep != SWEEP_RUNNING)
             end_walk(walk);
-        } else if (!snapshot_server(current_view->snapshot, walk->server_id)) {
-            complete(walk); /* a member without keys, whose removal has changed no placement */
-        } else if (walk->server->down) {
+        else if (walk->server->down)
             note_refusal(walk, false);
-        }
     }
 }
 

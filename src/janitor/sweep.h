@@ -1,7 +1,7 @@
 /*
  * The leader's walk through the previous owners of a pool. The servers take turns: each lists its
- * keys, and those that belong elsewhere are then dealt with at a measured
- * pace. A server is done when a whole pass over its keys finds none.
+ * keys, and those that belong elsewhere are then moved at a measured pace. A server is done when a
+ * whole pass over its keys finds none.
  */
 #pragma once
 

@@ -92,10 +92,8 @@ static void on_answered(struct call *call)
 {
     struct target *target = CONTAINER_OF(call, struct hold, call)->target;
     block_release(&call->reply);
-    if (call->outcome != OUTCOME_ANSWERED && call->outcome != OUTCOME_TOO_OLD) {
-        target->up = false;
-        target->job->failure = call->outcome;
-    }
+    if (call->outcome != OUTCOME_ANSWERED && call->outcome != OUTCOME_TOO_OLD)
+        target_note_failure(target, call->outcome);
     job_continue(target->job);
 }
 

@@ -1,13 +1,13 @@
 /*
- * The right to copy a key's item, which one proxy has at a time. It is an item on the
- * key's first live replica, and it expires if its holder dies.
+ * The right to copy a key's item, which one proxy has at a time. It is an item on the key's first
+ * live replica, and it expires if its holder dies.
  *
  * A write that finds it taken does not queue, or a hot key would serialise all proxies. It
  * copies nothing, waits for that one holder to finish, and deletes whatever the holder may have
  * copied. A delete does queue.
  *
- * While a change is switching, proxies differ on the owner. Every write then waits for the
- * lock, and takes it at the owners of both placements.
+ * While a change is switching, proxies differ on the owner. Every write then waits for the lock,
+ * and takes it at the owners of both placements.
  */
 #pragma once
 

@@ -14,9 +14,8 @@ const struct member *failover_stand_in(const struct job *job, const struct membe
     if (!job->pool->config->failover || owner->server->ledger->presence != PRESENCE_OUT ||
         job->handover->is_switching)
         return NULL;
-    const struct member *next = pool_successor(job->pool, job->position, owner);
-    return next && server_is_up(next->server) && !ledger_withholds(next->server->ledger) ? next
-                                                                                         : NULL;
+    /* Even if it is down, since it then has to get the record of a write that fails. */
+    return pool_successor(job->pool, job->position, owner);
 }
 
 void failover_rename(struct job *job, const struct member *owner)

@@ -1,5 +1,4 @@
-/* What all threads know of the flushes that are on their way to servers. Any thread may call these.
- */
+/* What all threads know of the flushes on their way to servers. Any thread may call these. */
 #pragma once
 
 #include "backend/view.h"

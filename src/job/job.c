@@ -100,8 +100,7 @@ static void on_answered(struct call *call)
         if (!ask_in_classic_form(target))
             job->failure = OUTCOME_TOO_OLD;
     } else if (call->outcome != OUTCOME_ANSWERED) {
-        target->up = false;
-        job->failure = call->outcome;
+        target_note_failure(target, call->outcome);
         if (records_wanted(call->command))
             record(target, call->command, call->sent);
     }

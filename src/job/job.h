@@ -31,13 +31,14 @@ struct target {
     enum role role;
     struct missed_record record;
 
-    bool stands_in; /* see failover.h */
-    bool up;        /* and not out, and has failed no call of this job */
-    bool withheld;  /* see ledger.h */
-    bool dirty;     /* may hold a stale value */
-    bool is_behind; /* it has missed this job's write: see confirm.h */
-    bool asked;     /* in the step that is running */
-    bool answered;  /* or failed, in the step before */
+    bool stands_in;  /* see failover.h */
+    bool up;         /* and not out, and has failed no call of this job */
+    bool has_failed; /* such a call */
+    bool withheld;   /* see ledger.h */
+    bool dirty;      /* may hold a stale value */
+    bool is_behind;  /* it has missed this job's write: see confirm.h */
+    bool asked;      /* in the step that is running */
+    bool answered;   /* or failed, in the step before */
 
     /* As far as this job has seen. */
     bool has_item;
@@ -65,7 +66,7 @@ struct job_result {
     bool marked;                /* as in a call */
     struct block *reply;        /* or NULL; the callback may take it */
     const char *reply_override; /* a reply that replaces the server's, or NULL */
-    bool complete;              /* every replica was reached */
+    bool complete;              /* every replica was usable */
     bool item_lost;             /* it was deleted, though no replica would take it */
 };
 
@@ -108,14 +109,13 @@ struct job {
     bool has_copylock;
     bool lost_copylock;
     bool tried_copylock; /* for a repair */
-    unsigned rounds;     /* in which a read has missed an item that another proxy may be moving */
+    unsigned rounds;     /* how often it has started again, for an item that was on its way */
 
     enum outcome failure;  /* the last one */
     struct target *chosen; /* whose reply the client gets */
     struct target *source; /* of the item */
     struct item item;
     bool is_repairing;         /* so a call that fails has changed nothing that a client wrote */
-    bool moved;                /* the item, from a previous owner */
     bool refused;              /* a server would not give or take the item */
     bool expired;              /* its deadline has passed, and its client has been answered */
     STAILQ_ENTRY(job) waiting; /* for memory */
@@ -168,6 +168,13 @@ void job_record_skipped(struct target *target);
 
 /* Keeps the target's reply as the client's. */
 void job_take_reply(struct target *target);
+
+static inline void target_note_failure(struct target *target, enum outcome outcome)
+{
+    target->up = false;
+    target->has_failed = true;
+    target->job->failure = outcome;
+}
 
 static inline bool target_is_usable(const struct target *target)
 {

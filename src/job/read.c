@@ -45,8 +45,7 @@ static bool has_failed(struct target *target)
 }
 
 /*
- * Starts the read again, up to `most` times in all, if another proxy may have come
- * between:
+ * Starts the read again, up to `most` times in all, if another proxy may have come between:
  * 1. this read misses at the new owner;
  * 2. that proxy moves the item there;
  * 3. this read misses at the previous owner.
@@ -102,7 +101,7 @@ static void on_looked(struct job *job)
 {
     bool found = repair_holder(job) != NULL;
     /* Or all the readers of a hot key would take turns, each to find that it cannot be copied. */
-    bool leaves_it = found && (job_is_awaited(job) || (job->handover->is_switching));
+    bool leaves_it = found && (job_is_awaited(job) || job->handover->is_switching);
     if (leaves_it && !(job->command.traits & TRAIT_VERSIONED))
         ask_holder(job);
     else if (found)

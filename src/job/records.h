@@ -1,5 +1,4 @@
-/* When a write goes into a server's records of missed writes, and what happens when they are full.
- */
+/* When a write goes into a server's records of missed writes, and what if they are full. */
 #pragma once
 
 #include "backend/view.h"

@@ -22,14 +22,18 @@
 #include "job/copylock.h"
 #include "job/item.h"
 
-static bool is_readable(const struct target *target)
+static bool may_be_source(const struct target *target)
 {
     const struct job *job = target->job;
-    if (!target_is_usable(target) || target->role == ROLE_LEFTOVER)
-        return false;
     /* Nothing moves to a stand-in, where it could live only briefly. */
     return target->role == ROLE_REPLICA ||
-           (!job->fails_over && job->handover->phase == HANDOVER_MOVING);
+           (target->role == ROLE_PREVIOUS_OWNER && !job->fails_over &&
+            job->handover->phase == HANDOVER_MOVING);
+}
+
+static bool is_readable(const struct target *target)
+{
+    return target_is_usable(target) && may_be_source(target);
 }
 
 static void on_looked(struct job *job)
@@ -71,7 +75,6 @@ static void count_copy(struct job *job)
     if (job->source->role == ROLE_REPLICA) {
         count_one(COUNTER_REPLICA_REPAIRS);
     } else {
-        job->moved = true;
         count_one(COUNTER_HANDOVER_MOVED);
         job->handover->progress->keys_moved++;
     }
@@ -86,8 +89,10 @@ static void on_verified(struct job *job)
     bool unchanged =
         (is_the_same || (!source->up && job->has_copylock)) && !item_may_be_flushed(job);
     job->is_repairing = false;
+    /* Under another token it has an item still. memcached's slab mover renews tokens too. */
     if (source->role != ROLE_REPLICA || !unchanged)
-        source->has_item = false;
+        source->has_item =
+            !is_the_same && (target_replied(source, REPLY_HD) || target_replied(source, REPLY_EX));
     if (unchanged)
         count_copy(job);
     FOR_EACH_TARGET (job) {
@@ -142,6 +147,19 @@ void repair_forget(struct job *job)
 {
     FOR_EACH_TARGET (job)
         target->has_item = target->lacks_item = false;
+}
+
+bool repair_is_unfinished(const struct job *job)
+{
+    if (job->refused || job->item.is_uncopyable)
+        return false;
+    FOR_EACH_TARGET (job) {
+        bool has_failed = target->has_failed && !target->dirty && !target->lacks_item &&
+                          !target->server->reached_by_others && may_be_source(target);
+        if (has_failed || (target->has_item && is_readable(target)))
+            return true;
+    }
+    return false;
 }
 
 /* A write cannot do without the item at the replica that decides, nor a token be read elsewhere. */

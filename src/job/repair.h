@@ -3,8 +3,7 @@
 
 #include "job/job.h"
 
-/* A step that asks the targets that may have the item, and that the job knows nothing of, if they
- * do. */
+/* A step that looks for the item at the targets that the job knows nothing of yet. */
 job_step repair_look;
 
 /* A step that forgets where the item has been seen. */
@@ -18,3 +17,6 @@ struct target *repair_holder(struct job *job);
  * be copied.
  */
 job_step repair_item;
+
+/* For a replica that still lacks the item: whether another try might bring it. */
+bool repair_is_unfinished(const struct job *job);

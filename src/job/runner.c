@@ -221,7 +221,7 @@ static void end(struct job *job)
     struct run *run = run_of(job);
     job->result.complete = true;
     FOR_EACH_TARGET (job)
-        job->result.complete &= target->up || target->role != ROLE_REPLICA;
+        job->result.complete &= target_is_usable(target) || target->role != ROLE_REPLICA;
     unlock(job);
     item_drop(job);
     block_release(&job->value);

@@ -1,9 +1,9 @@
 /*
  * A job's life around its steps:
  *
- *   start -> wait until the placement is agreed -> wait for the key's lock -> find the targets
- *         -> wait for the lease, and a write for its holders -> the steps of a read, a write or a
- * move -> callback
+ *   start -> wait until all threads have the placement -> wait for the key's lock
+ *         -> find the targets -> wait for the lease, and a write for its holders
+ *         -> the steps of a read, a write or a move -> callback
  *
  * Targets come from the newest view once the lock is held, so a job that queues through a reload
  * follows the new placement.

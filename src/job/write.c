@@ -15,8 +15,13 @@
 #include "job/copylock.h"
 #include "job/invalidate.h"
 #include "job/item.h"
+#include "job/pause.h"
 #include "job/records.h"
 #include "job/repair.h"
+#include "job/runner.h"
+
+/* More than the failures that take a server down. */
+enum { ROUNDS_MAX = 5 };
 
 static bool has_trait(const struct job *job, unsigned traits)
 {
@@ -202,7 +207,7 @@ static void decide(struct job *job)
  */
 static void clear_previous_owners(struct job *job)
 {
-    if (has_trait(job, TRAIT_ONLY_CREATES) || !choose_decider(job))
+    if (has_trait(job, TRAIT_ONLY_CREATES | TRAIT_OVERWRITES) || !choose_decider(job))
         return;
     FOR_EACH_TARGET (job)
         if (target->role == ROLE_PREVIOUS_OWNER && target_is_usable(target) && !target->lacks_item)
@@ -226,17 +231,38 @@ static void await_mover(struct job *job)
     }
 }
 
-void write_begin(struct job *job)
+static job_step prepare;
+
+/*
+ * A command that builds on the item must not take it for absent because its move was held up: by a
+ * call that failed, a lapse of the lease, or a new token. That would lose a counter, or free a
+ * lock.
+ */
+static void retry_if_unmoved(struct job *job)
+{
+    const struct target *decider = choose_decider(job);
+    bool lacks_item = decider && target_is_usable(decider) && !decider->has_item;
+    if (lacks_item && !job->pool->mirror_of && repair_is_unfinished(job) &&
+        job->rounds++ < ROUNDS_MAX)
+        job_then(job, copylock_release, pause_job, job_lock_exclusively, prepare);
+}
+
+static void prepare(struct job *job)
 {
     job->routed_by = job->pool;
-    job_then(job, confirm_write);
+    job->tried_copylock = job->lost_copylock = false;
+    item_drop(job);
     if (has_trait(job, TRAIT_OVERWRITES))
-        job_then(job, invalidate_targets, decide, conclude);
+        job_then(job, invalidate_targets);
     else
-        job_then(job, invalidate_targets, repair_item, await_mover, clear_previous_owners, decide,
-                 conclude);
+        job_then(job, invalidate_targets, repair_item, await_mover, retry_if_unmoved);
     /* A delete without the lock has to go round again, and could then undo a later `add`. */
     bool must_wait = job->handover->is_switching || has_trait(job, TRAIT_DELETES);
     if (job->may_copy)
         job_then(job, must_wait ? copylock_take : copylock_try);
+}
+
+void write_begin(struct job *job)
+{
+    job_then(job, prepare, clear_previous_owners, decide, conclude, confirm_write);
 }
