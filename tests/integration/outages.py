@@ -1,6 +1,7 @@
 """Ways to take a real server out of the proxy's reach while it keeps its memory."""
 
 import contextlib
+import re
 import select
 import socket
 import threading
@@ -90,9 +91,30 @@ def take_away(proxy: Proxy, name: str) -> None:
         wait_until(lambda: client.stats() and not proxy.metric("mcring_server_up", server=name))
 
 
+def last_presence(proxy: Proxy, name: str) -> str:
+    """What the log has last said of the server's place in the map: "out", "back in" or ""."""
+    address = re.escape(proxy.servers[name].address)
+    return "".join(re.findall(rf"server {address} is (out|back in)", proxy.log)[-1:])
+
+
+def take_out(proxy: Proxy, name: str) -> None:
+    """The same under `replicas`, `failover` or a hand-over. Returns once writes skip the server."""
+    take_away(proxy, name)
+    wait_until(lambda: last_presence(proxy, name) == "out", f"{name} to be out")
+
+
+def wait_until_in(proxy: Proxy, name: str) -> None:
+    def health() -> str:
+        pools = proxy.http("/ring").json()["pools"]
+        return next(s["health"] for pool in pools for s in pool["servers"] if s["name"] == name)
+
+    wait_until(lambda: health() == "up", f"{name} to be up, and in")
+
+
 def bring_back(proxy: Proxy, name: str) -> None:
     proxy.servers[name].mend()
     wait_for_health(proxy, name, up=True)
+    wait_until_in(proxy, name)
 
 
 def flush_later(client: Client) -> float:

@@ -10,12 +10,13 @@ from typing import Any, Iterable
 
 from harness import Client, Memcached, Peer, Proxy, ScriptedServer, tls, wait_until
 
-HANDOVER: dict[str, object] = {"handover": "1h", "timeout": "1m"}
+HANDOVER: dict[str, object] = {"handover": "1h", "timeout": "1m", "sweep": "no"}
 SWEEP = HANDOVER | {"sweep": "yes"}
+NO_HANDOVER: dict[str, object] = {"handover": "off", "sweep": "no"}
 
 WRITE = re.compile(rb"^(set|add|append|delete|ms|md) ", re.M)
 # What the proxy asks on its own account, which no test means to catch.
-HANDSHAKE = re.compile(rb"^(\w+ mcring:|VALUE mcring:).*\n", re.M)
+HANDSHAKE = re.compile(rb"^(\w+ mcring:(?!map:/stand-in/)|VALUE mcring:).*\n", re.M)
 
 Fleet = dict[str, Memcached]
 
@@ -29,12 +30,24 @@ def numbered(count: int, value: str = "old", prefix: str = "key") -> dict[str, b
 
 
 def resize(proxy: Proxy, /, servers: Any = None, **changes: Any) -> None:
-    """Reloads, and returns once the workers are sure to have been told."""
-    assert "reloaded" in proxy.reload(servers, **changes), proxy.log
+    """Reloads, and returns once the workers are sure to have been told. Keys may move by then."""
+    since = len(proxy.log)
+    line = proxy.reload(servers, **changes)
+    assert "reloaded" in line, proxy.log
+    if "changing: " in line and changes.get("wait", True):
+        if proxy.admin_address in proxy.path.read_text():
+            wait_until(lambda: not is_switching(proxy), "every proxy to switch")
+        elif "text" not in changes:
+            proxy.wait_for_log("hand-over started", "hand-over finished", since=since)
     # The line is logged after the snapshot is posted, and each worker reads its post in order.
     with contextlib.ExitStack() as stack:
         for client in [stack.enter_context(proxy.client()) for _ in range(4)]:
             client.command("version")
+
+
+def is_switching(proxy: Proxy) -> bool:
+    handovers = (pool["handover"] for pool in proxy.http("/ring").json()["pools"])
+    return any(handover and handover["phase"] == "switching" for handover in handovers)
 
 
 def progress(proxy: Proxy) -> Any:
@@ -42,12 +55,18 @@ def progress(proxy: Proxy) -> Any:
     return proxy.http("/ring").json()["pools"][0]["handover"]
 
 
+def outcome(proxy: Proxy) -> Any:
+    """The same, or else how its last one ended."""
+    pool = proxy.http("/ring").json()["pools"][0]
+    return pool["handover"] or pool["last_handover"]
+
+
 def wait_for_handover_to_end(proxy: Proxy) -> None:
     wait_until(lambda: progress(proxy) is None, "the hand-over to end")
 
 
 def wait_for_sweep(proxy: Proxy) -> None:
-    wait_until(lambda: progress(proxy)["sweep"]["state"] == "done", "the sweep", timeout=120)
+    wait_until(lambda: outcome(proxy)["sweep"]["state"] == "done", "the sweep", timeout=120)
 
 
 def holders(servers: Fleet, keys: Iterable[str]) -> dict[str, set[str]]:
