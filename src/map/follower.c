@@ -22,6 +22,13 @@ void follower_key(char key[OWN_KEY_SIZE], const char *suffix)
                  XXH3_64bits(identity.group, length), suffix);
 }
 
+void follower_forget_packed(struct follower *follower)
+{
+    free(follower->packed[0].bytes);
+    free(follower->packed[1].bytes);
+    memset(follower->packed, 0, sizeof follower->packed);
+}
+
 struct site *site_retain(struct site *site)
 {
     site->references++;

@@ -38,7 +38,7 @@ struct site {
 
     uint64_t claimed;      /* the claim of this proxy's that it shows, or 0 */
     uint64_t claim_before; /* what that has replaced */
-    bool is_being_claimed; /* so its next token is that claim's */
+    uint64_t claim_hash;   /* of the value that has just been sent with that claim, or 0 */
     bool was_ours;         /* its claim, before the item was evicted */
     bool is_mute;          /* it refuses to store the map */
     uint64_t retry_at;
@@ -80,10 +80,10 @@ struct follower {
     size_t site_count;
     bool has_all_sites; /* that the map names */
 
-    struct map *map;          /* the highest that it knows. It goes by the domain's. */
-    uint64_t claim;           /* the highest that the servers have last shown */
-    struct map *draft;        /* of its successor, or NULL */
-    struct packed_map packed; /* `map`, once that is needed */
+    struct map *map;             /* the highest that it knows. It goes by the domain's. */
+    uint64_t claim;              /* the highest that the servers have last shown */
+    struct map *draft;           /* of its successor, or NULL */
+    struct packed_map packed[2]; /* `map`, without and with this proxy's claim, once needed */
     uint64_t term;
     uint64_t lease_until;
     uint32_t served;      /* the id of the map that the lease is on */
@@ -112,6 +112,8 @@ struct follower {
     for (const struct pool *pool = (layout)->pools; pool < (layout)->pools + (layout)->pool_count; \
          pool++)                                                                                   \
         if (pool->lease == &(follower)->domain->lease)
+
+void follower_forget_packed(struct follower *follower);
 
 /* The key of the map's item, with `suffix` after it. */
 void follower_key(char key[OWN_KEY_SIZE], const char *suffix);

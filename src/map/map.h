@@ -57,6 +57,7 @@ struct map {
     uint64_t step;    /* the claim under which the last step was posted */
     uint64_t epoch;   /* rises with each amendment too */
     uint32_t id;      /* random, and never 0 */
+    uint32_t claimer; /* only in an item with a claim, and never read back */
     uint64_t lease;
     uint64_t longest_lease; /* of its own and its predecessor's */
     bool is_written;

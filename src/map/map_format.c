@@ -46,6 +46,8 @@ char *map_write(const struct map *map)
         (json_int_t)map->outcome.keys_moved, (json_int_t)map->outcome.keys_lost,
         map->outcome.is_swept, "flush", (json_int_t)map->flush, (json_int_t)map->flush_seconds,
         "outages", outages, "lists", lists, "placements", placements));
+    if (map->claimer)
+        json_object_set_new(json, "claimer", json_integer(map->claimer));
     char *text = allocated(json_dumps(json, JSON_COMPACT));
     json_decref(json);
     return text;

@@ -103,8 +103,7 @@ static void adopt(struct rounds *rounds, struct map *map)
         follower->claim = 0;
     }
     follower->map = map;
-    free(follower->packed.bytes);
-    follower->packed.bytes = NULL;
+    follower_forget_packed(follower);
     sightings_keep(&rounds->sightings, former);
     rounds->claim.number = 0;
     rounds->drafted_for = 0;
@@ -422,7 +421,8 @@ static void ask_sites(struct rounds *rounds)
         bool with_value =
             site->shows != fetched && sightings_lack(&rounds->sightings, follower, site->shows);
         fetched = with_value && !has_failed ? site->shows : fetched;
-        own_read(site->server, map_key, with_value, on_map_read, site_retain(site));
+        own_read(site->server, map_key, with_value || site->claim_hash, on_map_read,
+                 site_retain(site));
         site->is_asked = true;
         site->asked_at = clock_now();
         site->round = rounds->round;
@@ -494,7 +494,7 @@ static void rounds_free(struct rounds *rounds)
     sightings_prune(&rounds->sightings, follower);
     roll_free(follower->roll);
     map_free(follower->map);
-    free(follower->packed.bytes);
+    follower_forget_packed(follower);
     json_decref(follower->wish.pools);
     event_free(rounds->timer);
     free(rounds);

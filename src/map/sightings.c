@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/param.h>
+#include <xxhash.h>
 
 #include "base/alloc.h"
 #include "base/log.h"
@@ -70,14 +71,17 @@ void sightings_note(struct sightings *sightings, struct site *site, const struct
     uint64_t token = has_item ? reply->token : 0;
     site->is_mute |= reply->result == OWN_REFUSED;
     site->evictions += site->has_item && !has_item;
-    if (!site->since || site->has_item != has_item || site->shows != shows ||
+    /* The value tells, and not the `cas`, since two addresses may lead to one server. */
+    bool has_our_claim = reply->has_value && site->claim_hash &&
+                         XXH3_64bits(reply->value.start, reply->value.length) == site->claim_hash;
+    if (!site->since || site->claim_hash || site->has_item != has_item || site->shows != shows ||
         site->token != token) {
-        site->since = clock_now();
         bool is_refill = shows == 0 || site->shows == 0 || shows == site->shows;
-        site->was_ours = is_refill && !site->is_being_claimed && (site->claimed || site->was_ours);
-        site->claimed = site->is_being_claimed && shows != 0 ? site->claimed : 0;
+        site->since = clock_now();
+        site->was_ours = is_refill && !site->claim_hash && (site->claimed || site->was_ours);
+        site->claimed = has_our_claim ? site->claimed : 0;
     }
-    site->is_being_claimed = false;
+    site->claim_hash = 0;
     site->has_item = has_item;
     site->shows = shows;
     site->token = token;
@@ -193,7 +197,7 @@ static void on_stored(void *context, const struct own_reply *reply)
     site->is_mute = true;
 }
 
-static void store(struct site *site, struct own_item item, own_callback *done)
+static void store(struct site *site, struct own_item item)
 {
     struct follower *follower = site->follower;
     if (site->is_mute && clock_now() < site->retry_at)
@@ -201,7 +205,7 @@ static void store(struct site *site, struct own_item item, own_callback *done)
     char key[OWN_KEY_SIZE];
     follower_key(key, "");
     item.token = site->token;
-    own_store(site->server, site->has_item ? VERB_CAS : VERB_ADD, key, item, done,
+    own_store(site->server, site->has_item ? VERB_CAS : VERB_ADD, key, item, on_stored,
               site_retain(site));
     if (site->is_mute)
         site->retry_at = clock_now() + RETRY_LEASES * follower->map->lease;
@@ -209,26 +213,30 @@ static void store(struct site *site, struct own_item item, own_callback *done)
         follower_hurry(follower, 0);
 }
 
-static void store_map(struct site *site, const struct map *map, uint64_t claim, int32_t lifetime,
-                      own_callback *done)
+/* With a claim of this proxy's own, the value names it. */
+static void store_map(struct site *site, const struct map *map, uint64_t claim, int32_t lifetime)
 {
     struct follower *follower = site->follower;
-    if (map == follower->map && !follower->packed.bytes)
-        follower->packed = map_pack(map);
-    struct packed_map packed = map == follower->map ? follower->packed : map_pack(map);
+    bool is_claim = claim && claim == site->claimed;
+    struct packed_map other = {0};
+    struct packed_map *packed = map == follower->map ? &follower->packed[is_claim] : &other;
+    if (!packed->bytes) {
+        struct map named = *map;
+        named.claimer = is_claim ? identity.id : 0;
+        *packed = map_pack(&named);
+    }
+    if (is_claim)
+        site->claim_hash = XXH3_64bits(packed->bytes, packed->length);
     uint32_t distance = (uint32_t)MIN(claim - MIN(claim, map->step), MAP_CLAIMS - 1);
-    store(site,
-          (struct own_item){.flags = map->id + distance,
-                            .lifetime = lifetime,
-                            .value = {packed.bytes, packed.length}},
-          done);
-    if (map != follower->map)
-        free(packed.bytes);
+    store(site, (struct own_item){.flags = map->id + distance,
+                                  .lifetime = lifetime,
+                                  .value = {packed->bytes, packed->length}});
+    free(other.bytes);
 }
 
 static void store_empty_item(struct site *site)
 {
-    store(site, (struct own_item){0}, on_stored);
+    store(site, (struct own_item){0});
 }
 
 uint64_t sightings_claim_on(const struct sightings *sightings, const struct site *site)
@@ -324,7 +332,7 @@ static enum verdict supply(const struct sightings *sightings, struct site *site,
         verdict = VERDICT_BLOCKED;
     else if (showing != SHOWS_EMPTY_ITEM || follower_has_lease(follower) ||
              has_stayed_empty(site, map->longest_lease))
-        store_map(site, map, site->shows ? 0 : follower->claim, lifetime, on_stored);
+        store_map(site, map, site->shows ? 0 : follower->claim, lifetime);
     return site->is_mute || (site->shows == 0 && site_is_forgetful(site)) ? VERDICT_CLEAN : verdict;
 }
 
@@ -341,7 +349,7 @@ static void note_claims(const struct sightings *sightings, struct follower *foll
 static enum verdict withdraw(const struct sightings *sightings, struct site *site, int32_t lifetime)
 {
     site->claimed = 0;
-    store_map(site, map_on(sightings, site), site->claim_before, lifetime, on_stored);
+    store_map(site, map_on(sightings, site), site->claim_before, lifetime);
     return showing_of(sightings, site) == SHOWS_OURS ? VERDICT_RENEWED : VERDICT_NONE;
 }
 
@@ -371,21 +379,11 @@ enum verdict sightings_judge(const struct sightings *sightings, struct follower 
         } else if (site->has_answered && site->has_left &&
                    showing_of(sightings, site) == SHOWS_LOWER) {
             /* Or it would tell a later proxy that it is still a member. */
-            store_map(site, follower->map, 0, 0, on_stored);
+            store_map(site, follower->map, 0, 0);
         }
         site->has_left &= !site->has_answered;
     }
     return count > 0 ? verdict : VERDICT_NONE;
-}
-
-static void on_claimed(void *context, const struct own_reply *reply)
-{
-    struct site *site = context;
-    if (reply->result != OWN_YES) {
-        site->claimed = 0;
-        site->is_being_claimed = false;
-    }
-    on_stored(context, reply);
 }
 
 void sightings_raise_claim(const struct sightings *sightings, struct site *site, uint64_t claim,
@@ -396,6 +394,5 @@ void sightings_raise_claim(const struct sightings *sightings, struct site *site,
         return;
     site->claimed = claim;
     site->claim_before = before;
-    site->is_being_claimed = true;
-    store_map(site, map_on(sightings, site), claim, lifetime, on_claimed);
+    store_map(site, map_on(sightings, site), claim, lifetime);
 }

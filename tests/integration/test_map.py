@@ -275,3 +275,70 @@ def test_clients_cannot_touch_the_map(client, fleet):
     assert client.get(MAP) is None
     assert client.set(MAP, "{}").startswith(b"CLIENT_ERROR")
     assert client.delete(MAP).startswith(b"CLIENT_ERROR")
+
+
+def test_two_addresses_of_one_server_hold_up_no_change(start_proxy, start_memcached, connect):
+    twin = start_memcached("-l", "127.0.0.2")
+    servers = {"a": twin, "b": f"127.0.0.2:{twin.port}"}
+    proxy = start_proxy(servers)
+    client = connect(proxy)
+    fill(client, "kept")
+    proxy.reload({**servers, "c": start_memcached()})
+    proxy.wait_for_log("hand-over finished")
+    assert_all_are(client, b"kept")
+
+
+def test_a_newer_map_is_refused(start_proxy, fleet, connect):
+    for server in fleet.values():
+        assert connect(server).set(MAP, '{"format": 2}', flags=7) == b"STORED"
+    proxy = start_proxy(fleet)
+    proxy.wait_for_log("has a map from a newer release")
+    assert connect(proxy).set("key", "value").startswith(b"SERVER_ERROR")
+    assert [map_on(server) for server in fleet.values()] == [{"format": 2}] * 3
+
+
+def test_a_damaged_map_is_replaced(proxy, client, fleet, connect):
+    fill(client, "kept")
+    assert connect(fleet["b"]).set(MAP, '{"format": 1, "epoch": "', flags=7) == b"STORED"
+    proxy.wait_for_log("has a damaged map")
+    wait_until(lambda: fleet["b"].get(MAP) == fleet["a"].get(MAP))
+    assert_all_are(client, b"kept")
+
+
+def test_proxies_that_name_a_pool_differently_share_its_map(start_proxy, fleet, connect):
+    def text(name, servers):
+        lines = [f"server = {server.address} name={name}" for name, server in servers.items()]
+        return "\n".join(["[proxy]", "listen = {listen}", f"[pool {name}]", *lines])
+
+    first = start_proxy(text=text("one", without(fleet, "c")))
+    second = start_proxy(text=text("two", without(fleet, "c")))
+    fill(connect(first), "kept")
+    first.reload(text=text("one", fleet), wait=False)
+    first.wait_for_log("has another file")
+    second.reload(text=text("two", fleet))
+    settle(fleet["a"])
+    assert_all_are(connect(second), b"kept")
+
+
+def test_a_change_goes_on_when_its_leader_dies(start_proxy, fleet, connect):
+    proxies = [start_proxy(without(fleet, "c"), lease="500ms") for _ in range(2)]
+    fill(connect(proxies[0]), "kept")
+    for proxy in proxies:
+        proxy.reload(fleet, wait=False)
+    wait_until(lambda: map_on(fleet["a"]).get("stage") == "learning")
+    proxies[0].kill()
+    proxies[1].wait_for_log("hand-over finished")
+    assert_all_are(connect(proxies[1]), b"kept")
+
+
+def test_all_servers_are_replaced_after_they_have_died(start_proxy, start_memcached, connect):
+    dead, new = start_memcached(), start_memcached()
+    fill(connect(new), "ancient")
+    proxy = start_proxy([dead])
+    client = connect(proxy)
+    fill(client, "old")
+    dead.kill()
+    proxy.reload([new])
+    assert not client.get_many(KEYS)
+    fill(client, "new")
+    assert_all_are(client, b"new")
