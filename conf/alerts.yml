@@ -17,6 +17,13 @@ groups:
         annotations:
           summary: "Pool {{ $labels.pool }} has no live server."
 
+      - alert: McringCannotServe
+        expr: mcring_pool_refused == 1 and mcring_pool_live_servers > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot go by the map of pool {{ $labels.pool }}. `mcring status` says why."
+
       - alert: McringErrors
         expr: |
           sum without (cause) (rate(mcring_errors_total{cause!~"bad_request|too_large"}[5m]))
@@ -27,10 +34,10 @@ groups:
           summary: "{{ $value | humanizePercentage }} of requests fail."
 
       - alert: McringMissedWritesLost
-        expr: increase(mcring_missed_writes_unrecorded_total{auto_flush="no"}[10m]) > 0
+        expr: increase(mcring_missed_writes_unrecorded_total[10m]) > 0
         labels: {severity: warning}
         annotations:
-          summary: "A server missed more writes than were recorded, so its older items count as misses."
+          summary: "A server missed more writes than were recorded, so all its items are deleted."
 
       # Takes the proxies of one job to be meant to agree. If a job has several fleets, add the
       # label that tells them apart to both lists.
@@ -87,12 +94,30 @@ groups:
         annotations:
           summary: "The sweep of pool {{ $labels.pool }} left keys on their previous owners."
 
-      - alert: McringHandoverHeldOpen
-        expr: mcring_handover_remaining_seconds == +Inf
-        for: 6h
+      # Every proxy reports the same wait.
+      - alert: McringChangeWaits
+        expr: max without (instance) (mcring_change_waiting_for) == 1
+        for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "handover_with is still set for pool {{ $labels.pool }}."
+          summary: "A change of pool {{ $labels.pool }} waits for {{ $labels.kind }} {{ $labels.name }}, which {{ $labels.reason }}."
+
+      # Only the step `moving` is meant to take long.
+      - alert: McringChangeStuck
+        expr: |
+          mcring_change_step != 0 != 5 and changes(mcring_change_step[5m]) == 0
+            unless ignoring (kind, name, reason) mcring_change_waiting_for
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "A change of pool {{ $labels.pool }} makes no progress. Ask `mcring status`, here and at its leader."
+
+      - alert: McringFileDiffers
+        expr: mcring_pool_file_differs == 1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "The file of {{ $labels.instance }} differs from the map of pool {{ $labels.pool }}. Give every proxy the same file."
 
       - alert: McringStateFailed
         expr: mcring_state_failed == 1
@@ -107,17 +132,6 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} is out of touch with etcd, and misses what group {{ $labels.group }} does."
-
-      # Only the stage `moving` takes time, and a proposal need not wait for its end.
-      - alert: McringGroupChangeStuck
-        expr: |
-          changes(mcring_group_step[2m]) == 0 and (
-            (mcring_group_stage != 0 and mcring_group_stage != 3)
-            or mcring_group_proposal_waits == 1 or mcring_group_awaited_members > 0)
-        for: 3m
-        labels: {severity: warning}
-        annotations:
-          summary: "A change in group {{ $labels.group }} makes no progress. GET /group says whom it waits for."
 
       - alert: McringGroupPlacementRefused
         expr: mcring_group_placement_refused == 1
@@ -139,4 +153,4 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "Server {{ $labels.server }} is up but not read, since some proxy still owes it deletes."
+          summary: "Server {{ $labels.server }} is up but not read, since it has yet to be cleaned of the writes that it missed."

@@ -8,16 +8,19 @@
 #include "admin/fleet.h"
 #include "admin/gate.h"
 #include "admin/keys.h"
+#include "admin/map_status.h"
 #include "admin/metrics.h"
 #include "admin/origin.h"
 #include "admin/outcome.h"
 #include "admin/overview.h"
 #include "admin/page.h"
 #include "admin/pending.h"
+#include "admin/query.h"
 #include "admin/requests.h"
 #include "admin/response.h"
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "config/values.h"
 #include "group/group.h"
 
 struct admin {
@@ -37,22 +40,30 @@ static void serve_health(struct evhttp_request *request, const struct daemon_sta
         response_send_line(request, HTTP_OK, "ok");
 }
 
+/* For the caller to free, or NULL. */
+static char *find_unready_pool(const struct daemon_status *status)
+{
+    const struct layout *layout = status->snapshot->layout;
+    json_t *maps = map_status_describe(status);
+    char *cause = NULL;
+    for (size_t i = 0; !cause && i < layout->pool_count; i++) {
+        const struct pool *pool = &layout->pools[i];
+        const char *refusal =
+            json_string_value(json_object_get(json_array_get(maps, i), "refusal"));
+        if (!pool->mirror_of && fleet_live_owners(pool) == 0)
+            cause = xasprintf("pool %s has no live server", pool->config->name);
+        else if (refusal)
+            cause = xasprintf("this proxy cannot serve pool %s: %s", pool->config->name, refusal);
+    }
+    json_decref(maps);
+    return cause;
+}
+
 static void serve_readiness(struct evhttp_request *request, const struct daemon_status *status)
 {
-    if (status->draining) {
-        response_send_line(request, HTTP_SERVUNAVAIL, "draining");
-        return;
-    }
-    const struct layout *layout = status->snapshot->layout;
-    for (size_t i = 0; i < layout->pool_count; i++) {
-        if (!layout->pools[i].mirror_of && fleet_live_owners(&layout->pools[i]) == 0) {
-            char *cause = xasprintf("pool %s has no live server", layout->pools[i].config->name);
-            response_send_line(request, HTTP_SERVUNAVAIL, cause);
-            free(cause);
-            return;
-        }
-    }
-    response_send_line(request, HTTP_OK, "ready");
+    char *cause = status->draining ? xstrdup("draining") : find_unready_pool(status);
+    response_send_line(request, cause ? HTTP_SERVUNAVAIL : HTTP_OK, cause ? cause : "ready");
+    free(cause);
 }
 
 enum audience {
@@ -112,7 +123,7 @@ static bool admit_reader(struct admin *admin, struct evhttp_request *request,
 
 static void refuse_crowd(struct evhttp_request *request)
 {
-    response_send_error(request, HTTP_SERVUNAVAIL, "too many requests are waiting for the group");
+    response_send_error(request, HTTP_SERVUNAVAIL, "too many requests are waiting already");
 }
 
 static void on_members(json_t *group, void *pending)
@@ -135,16 +146,32 @@ static void serve_group(struct admin *admin, struct evhttp_request *request)
         group_fetch_members(on_members, pending_new(admin->gate, request));
 }
 
+/* False for a bad value. */
+static bool read_force(struct evhttp_request *request, bool *force)
+{
+    size_t length = 0;
+    char *text = query_value(request, "force", &length);
+    bool is_good = !text || (strlen(text) == length && !value_boolean(text, force));
+    free(text);
+    return is_good;
+}
+
 static void reload_for(struct admin *admin, struct evhttp_request *request)
 {
-    if (group_is_on() && pending_is_crowded(admin->gate)) {
+    bool force = false;
+    if (!read_force(request, &force)) {
+        response_send_error(request, HTTP_BADREQUEST, "force is yes or no: /reload?force=yes");
+        return;
+    }
+    if (pending_is_crowded(admin->gate)) {
         refuse_crowd(request);
         return;
     }
     char caller[PEER_NAME_SIZE];
     origin_name_caller(request, caller);
-    log_info("reload asked for by %s on the admin port", caller);
-    admin->reload(outcome_report, pending_new(admin->gate, request));
+    log_info("reload asked for by %s on the admin port%s", caller, force ? ", with force" : "");
+    admin->reload(&(struct reload_terms){force, outcome_report},
+                  outcome_new(admin->gate, request, admin->status));
 }
 
 static void serve_reload(struct admin *admin, struct evhttp_request *request)
@@ -228,6 +255,7 @@ void admin_stop(struct admin *admin)
     requests_end_taps(admin->gate, "the admin port is closing");
     clients_answer_now(admin->gate);
     pending_abandon(admin->gate);
+    outcomes_collect();
     evhttp_free(admin->http);
     gate_free(admin->gate);
     free(admin->host);

@@ -11,8 +11,13 @@
 typedef void reload_callback(const struct plan *plan, const struct config_report *report,
                              void *context);
 
-/* Asks for a reload. `done` may run before this returns, or after admin_stop(). */
-typedef void reload_function(reload_callback *done, void *context);
+struct reload_terms {
+    bool force;            /* as in maps_want() */
+    reload_callback *done; /* may run before the request returns, or after admin_stop() */
+};
+
+/* Asks for a reload. `terms` is borrowed for the call. */
+typedef void reload_function(const struct reload_terms *terms, void *context);
 
 struct admin;
 
@@ -29,7 +34,7 @@ struct admin *admin_start(struct event_base *base, int listener, const char *hos
  */
 void admin_guard(struct admin *admin, SSL_CTX *tls, const char *token);
 
-/* Closes the port at any time. Requests that still wait for a reload or the group are cut off. */
+/* Closes the port at any time. Requests that still wait for a change or the group are cut off. */
 void admin_stop(struct admin *admin);
 
 /* Takes no more connections. Those that it has are served until admin_stop(). */

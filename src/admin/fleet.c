@@ -1,9 +1,7 @@
 #include "admin/fleet.h"
 
-#include <math.h>
-
-#include "admin/standing.h"
 #include "base/clock.h"
+#include "map/domain.h"
 
 bool fleet_is_serving(const struct server *server)
 {
@@ -16,7 +14,9 @@ const char *fleet_health(const struct server *server)
         return "unresolved";
     if (server->down)
         return "down";
-    return ledger_withholds(server->ledger) ? "withheld" : "up";
+    if (server->is_contested)
+        return "contested";
+    return ledger_withholds(server->ledger) || !server->is_trusted ? "withheld" : "up";
 }
 
 size_t fleet_live_owners(const struct pool *pool)
@@ -44,18 +44,64 @@ const char *fleet_server_name(const struct snapshot *snapshot, const struct serv
         for (size_t i = 0; !name && i < handover->previous_count; i++)
             name = name_in(handover->previous[i], server);
     }
+    name = name ? name : name_in(snapshot->wanted, server);
     return name ? name : server->address.text;
+}
+
+static bool part_is_learning(const struct domain_part *part)
+{
+    struct domain *domain = part->domain;
+    pthread_mutex_lock(&domain->mutex);
+    bool is_learning = domain->map && domain->map->stage == MAP_LEARNING;
+    pthread_mutex_unlock(&domain->mutex);
+    return is_learning && part->history.is_switching && part->history.other_count > 0;
+}
+
+bool fleet_is_learning(const struct snapshot *snapshot, const struct pool *pool)
+{
+    for (size_t i = 0; i < snapshot->part_count; i++)
+        if (snapshot->parts[i].lease == pool->lease)
+            return part_is_learning(&snapshot->parts[i]);
+    return false;
+}
+
+bool fleet_is_next(const struct snapshot *snapshot, const struct server *server)
+{
+    for (size_t i = 0; i < snapshot->part_count; i++)
+        if (part_is_learning(&snapshot->parts[i]) &&
+            name_in(snapshot->parts[i].history.others[0], server))
+            return true;
+    return false;
 }
 
 bool fleet_is_removed(const struct snapshot *snapshot, const struct server *server)
 {
-    return !snapshot_is_member(snapshot, server) && snapshot_clients_use(snapshot, server);
+    return !snapshot_is_member(snapshot, server) && snapshot_clients_use(snapshot, server) &&
+           !fleet_is_next(snapshot, server);
+}
+
+static bool gives_keys_to(const struct layout *layout, const struct server *server)
+{
+    for (const struct pool *pool = layout->pools; pool < layout->pools + layout->pool_count; pool++)
+        for (size_t i = 0; i < pool->member_count; i++)
+            if (pool->members[i].weight > 0 && server_is_same(pool->members[i].server, server))
+                return true;
+    return false;
+}
+
+bool fleet_may_switch_off(const struct snapshot *snapshot, const struct server *server)
+{
+    bool is_needed =
+        gives_keys_to(snapshot->layout, server) || gives_keys_to(snapshot->wanted, server);
+    for (size_t i = 0; !is_needed && i < snapshot->layout->pool_count; i++)
+        is_needed = handover_has_server(&snapshot->handovers[i], server);
+    return !is_needed;
 }
 
 double fleet_handover_seconds_left(const struct handover *handover, const struct pool *pool)
 {
     uint64_t end = handover->started + pool->config->handover;
-    return handover->phase == HANDOVER_MOVING && end > clock_now()
+    return fleet_handover_is_timed(handover) && end > clock_now()
                ? (double)(end - clock_now()) / SECOND
                : 0;
 }

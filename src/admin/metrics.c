@@ -1,10 +1,11 @@
 #include "admin/metrics.h"
 
-#include <math.h>
 #include <stdlib.h>
 
+#include "admin/departures.h"
 #include "admin/exposition.h"
 #include "admin/fleet.h"
+#include "admin/map_status.h"
 #include "admin/mirrors.h"
 #include "admin/response.h"
 #include "admin/standing.h"
@@ -107,7 +108,7 @@ static void add_pool(struct exposition *out, const struct snapshot *snapshot,
         {"handover_phase", handover->phase,
          "0 without a hand-over, 1 while keys move, 2 while only writes reach previous owners."},
         {"handover_remaining_seconds", fleet_handover_seconds_left(handover, pool),
-         "Time left in this phase; +Inf under handover_with."},
+         "Time left of `handover` while keys move, and else 0."},
         {"handover_keys", (double)progress->keys_moved, "Items that this hand-over has moved."},
         {"sweep_state", progress->sweep, "0 off, 1 running, 2 done, 3 incomplete."},
     };
@@ -120,6 +121,39 @@ static void add_pool(struct exposition *out, const struct snapshot *snapshot,
         add_member(out, pool, &pool->members[i]);
 }
 
+static void add_removal(struct exposition *out, const char *labels, bool is_removed, bool is_safe)
+{
+    const struct sample rows[] = {
+        {"server_removed", is_removed, "1 if a change has taken the server out of its pools."},
+        {"server_safe_to_switch_off", is_safe, "1 once the map is stable without it."},
+    };
+    exposition_add(out, labels, rows, ARRAY_LENGTH(rows));
+}
+
+/* A server may have left several pools. */
+static void add_departures(struct exposition *out, const struct snapshot *snapshot)
+{
+    json_t *names = json_object();
+    for (size_t i = 0; i < snapshot->layout->pool_count; i++) {
+        json_t *servers = departures_describe(snapshot, &snapshot->layout->pools[i]);
+        size_t index;
+        const json_t *server;
+        json_array_foreach (servers, index, server)
+            json_object_set(names, json_string_value(json_object_get(server, "address")),
+                            json_object_get(server, "name"));
+        json_decref(servers);
+    }
+    const char *address;
+    const json_t *name;
+    json_object_foreach (names, address, name) {
+        char *labels =
+            exposition_labels("server", json_string_value(name), "address", address, NULL);
+        add_removal(out, labels, true, true);
+        free(labels);
+    }
+    json_decref(names);
+}
+
 /* A server's metrics have no pool label, or one that two pools share would be counted twice. */
 static void add_server(struct exposition *out, const struct snapshot *snapshot,
                        const struct server *server)
@@ -129,11 +163,7 @@ static void add_server(struct exposition *out, const struct snapshot *snapshot,
     const struct sample rows[] = {
         {"server_up", fleet_is_serving(server), "1 while the server is given requests."},
         {"server_withheld", ledger_withholds(server->ledger),
-         "1 while the group keeps reads from it."},
-        {"server_removed", fleet_is_removed(snapshot, server),
-         "1 if only a hand-over keeps the server."},
-        {"server_safe_to_switch_off", !snapshot_needs_server(snapshot, server),
-         "1 once no hit depends on a removed server."},
+         "1 while it is not read, since it may hold stale items."},
         {"server_requests_total", (double)total.requests, "Requests sent to the server."},
         {"server_errors_total", (double)total.errors, "Requests that got no reply from it."},
         {"server_timeouts_total", (double)total.timeouts,
@@ -148,6 +178,8 @@ static void add_server(struct exposition *out, const struct snapshot *snapshot,
     };
     char *labels = exposition_labels("server", fleet_server_name(snapshot, server), "address",
                                      server->address.text, NULL);
+    add_removal(out, labels, fleet_is_removed(snapshot, server),
+                fleet_may_switch_off(snapshot, server));
     exposition_add(out, labels, rows, ARRAY_LENGTH(rows));
     exposition_add_histogram(out, labels, "server_duration_seconds", &total.latency,
                              "Time that the server took to reply.");
@@ -160,6 +192,7 @@ void metrics_serve(struct evhttp_request *request, const struct daemon_status *s
     struct exposition *out = exposition_new();
     add_traffic(out);
     add_daemon(out, status);
+    map_status_add_metrics(out, status);
     standing_add_metrics(out);
     mirrors_add_metrics(out, snapshot);
     for (unsigned i = 0; i < status->worker_count; i++)
@@ -168,6 +201,7 @@ void metrics_serve(struct evhttp_request *request, const struct daemon_status *s
         add_pool(out, snapshot, &snapshot->layout->pools[i]);
     for (size_t i = 0; i < snapshot->server_count; i++)
         add_server(out, snapshot, snapshot->servers[i]);
+    add_departures(out, snapshot);
 
     exposition_finish(out, evhttp_request_get_output_buffer(request));
     response_send(request, HTTP_OK, "text/plain; version=0.0.4; charset=utf-8");

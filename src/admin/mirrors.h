@@ -1,4 +1,4 @@
-/* What the admin port says of mirrors: how they compare, and whether one is safe to promote. */
+/* What the admin port says of mirrors: what they are sent, and how they compare. */
 #pragma once
 
 #include <jansson.h>
@@ -7,6 +7,6 @@
 #include "cluster/snapshot.h"
 
 /* Of the pool's mirror, or JSON's null if it has none. */
-json_t *mirrors_describe(const struct snapshot *snapshot, const struct pool *pool);
+json_t *mirrors_describe(const struct pool *pool);
 
 void mirrors_add_metrics(struct exposition *out, const struct snapshot *snapshot);

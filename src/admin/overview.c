@@ -5,7 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "admin/departures.h"
 #include "admin/fleet.h"
+#include "admin/map_status.h"
 #include "admin/mirrors.h"
 #include "admin/problems.h"
 #include "admin/response.h"
@@ -33,13 +35,32 @@ static const char *cause_of(const struct server *server, const struct trouble *t
         return "its name does not resolve";
     if (trouble->cause[0])
         return trouble->cause;
-    return ledger_withholds(server->ledger)
-               ? "the group has yet to make up for the writes that it missed"
+    if (server->is_contested)
+        return "it has another pool's map";
+    if (!server->is_trusted)
+        return "only the map names it, and it has not shown that map yet";
+    switch (atomic_load(&server->ledger->presence)) {
+    case PRESENCE_LEAVING:
+    case PRESENCE_OUT:
+        return "it has failed, and the map has yet to take it back";
+    case PRESENCE_JOINING:
+        return "it is being cleaned of the writes that it missed";
+    case PRESENCE_IN:
+        break;
+    }
+    return ledger_has_untold_loss(server->ledger)
+               ? "it has missed a flush or unrecorded writes, and has yet to be cleaned"
                : NULL;
 }
 
 static json_t *describe_server(const char *name, struct server *server)
 {
+    static const char *const presences[] = {
+        [PRESENCE_IN] = "in",
+        [PRESENCE_LEAVING] = "leaving",
+        [PRESENCE_OUT] = "out",
+        [PRESENCE_JOINING] = "joining",
+    };
     struct trouble trouble = server_get_trouble(server);
     struct lane total = {0};
     server_sum_lanes(server, &total);
@@ -49,6 +70,7 @@ static json_t *describe_server(const char *name, struct server *server)
     put(object, "address", response_string(server->address.text));
     put(object, "up", json_boolean(fleet_is_serving(server)));
     put(object, "health", json_string(fleet_health(server)));
+    put(object, "presence", json_string(presences[atomic_load(&server->ledger->presence)]));
     put(object, "cause", response_string(cause_of(server, &trouble)));
     put(object, "since", json_integer(trouble.since));
     put_count(object, "missed_writes", server->ledger->missed.count);
@@ -84,7 +106,7 @@ static json_t *describe_member(const struct snapshot *snapshot, const struct poo
     put(object, "shared_with", describe_sharers(snapshot->layout, pool, member->server));
     put(object, "safe_to_switch_off",
         member->weight > 0 ? json_null()
-                           : json_boolean(!snapshot_needs_server(snapshot, member->server)));
+                           : json_boolean(fleet_may_switch_off(snapshot, member->server)));
     return object;
 }
 
@@ -96,7 +118,7 @@ static json_t *describe_removed(const struct snapshot *snapshot, const struct ha
         if (!fleet_is_removed(snapshot, server))
             continue;
         json_t *object = describe_server(fleet_server_name(snapshot, server), server);
-        put(object, "safe_to_switch_off", json_boolean(!snapshot_needs_server(snapshot, server)));
+        put(object, "safe_to_switch_off", json_boolean(fleet_may_switch_off(snapshot, server)));
         json_array_append_new(removed, object);
     }
     return removed;
@@ -107,11 +129,39 @@ static json_t *describe_joining(const struct snapshot *snapshot, const struct ha
     json_t *joining = json_array();
     for (size_t i = 0; i < handover->server_count; i++) {
         struct server *server = handover->servers[i];
-        if (!snapshot_is_member(snapshot, server) && false)
+        if (!snapshot_is_member(snapshot, server) && fleet_is_next(snapshot, server))
             json_array_append_new(joining,
                                   describe_server(fleet_server_name(snapshot, server), server));
     }
     return joining;
+}
+
+/* A pool that only the file has is shown with the first that has its map. */
+static const struct pool *host_of(const struct layout *layout, const struct pool *wanted)
+{
+    const struct pool *host = layout_pool_named(layout, wanted->config->name);
+    for (size_t i = 0; !host && i < layout->pool_count; i++)
+        if (layout->pools[i].lease == wanted->lease)
+            host = &layout->pools[i];
+    return host;
+}
+
+/* The servers that only the file has so far. */
+static json_t *describe_proposed(const struct snapshot *snapshot, const struct pool *pool)
+{
+    json_t *proposed = json_array();
+    const struct layout *file = snapshot->wanted;
+    for (const struct pool *wanted = file->pools; wanted < file->pools + file->pool_count;
+         wanted++) {
+        if (wanted->fingerprint == pool->fingerprint || wanted->lease != pool->lease ||
+            host_of(snapshot->layout, wanted) != pool)
+            continue;
+        for (const struct member *member = wanted->members;
+             member < wanted->members + wanted->member_count; member++)
+            if (!snapshot_pool_uses(snapshot, pool, member->server))
+                json_array_append_new(proposed, describe_server(member->name, member->server));
+    }
+    return proposed;
 }
 
 static json_t *describe_sweep(const struct handover_progress *progress)
@@ -157,29 +207,32 @@ static json_t *describe_outcome(const struct handover_progress *progress, bool i
     return object;
 }
 
-static json_t *describe_last_handover(const struct handover *handover)
+static json_t *describe_last_handover(const struct snapshot *snapshot, const struct pool *pool)
 {
+    const struct handover *handover = &snapshot->handovers[pool->index];
     if (!handover->ended)
         return json_null();
     json_t *object = describe_outcome(handover->ended, true);
     put(object, "ended_at", json_integer(handover->ended->ended_at));
     put(object, "reloaded_since", json_boolean(!handover->ended_lately));
+    put(object, "removed", departures_describe(snapshot, pool));
     return object;
 }
 
-static const char *name_phase(const struct snapshot *snapshot, const struct handover *handover)
+static const char *name_phase(const struct snapshot *snapshot, const struct pool *pool)
 {
-    if (snapshot && handover->is_switching)
-        return "switching";
+    const struct handover *handover = &snapshot->handovers[pool->index];
+    if (handover->is_switching)
+        return fleet_is_learning(snapshot, pool) ? "learning" : "switching";
     return handover->phase == HANDOVER_MOVING ? "moving" : "deleting";
 }
 
-static json_t *describe_handover(const struct snapshot *snapshot, const struct handover *handover)
+static json_t *describe_handover(const struct snapshot *snapshot, const struct pool *pool)
 {
+    const struct handover *handover = &snapshot->handovers[pool->index];
     if (handover->phase == HANDOVER_NONE)
         return json_null();
 
-    const struct pool *pool = &snapshot->layout->pools[handover - snapshot->handovers];
     double left = fleet_handover_seconds_left(handover, pool);
     bool is_finished = !handover_needs_servers(handover);
     json_t *object = describe_outcome(handover->progress, is_finished);
@@ -187,15 +240,17 @@ static json_t *describe_handover(const struct snapshot *snapshot, const struct h
     put(object, "progress",
         handover->is_switching ? json_null()
                                : json_real(handover_fraction(handover, pool, clock_now())));
-    put(object, "phase", json_string(name_phase(snapshot, handover)));
-    put(object, "seconds_left", isinf(left) ? json_null() : json_integer((json_int_t)ceil(left)));
+    put(object, "phase", json_string(name_phase(snapshot, pool)));
+    put(object, "seconds_left",
+        fleet_handover_is_timed(handover) ? json_integer((json_int_t)ceil(left)) : json_null());
     put_count(object, "seconds_elapsed", (clock_now() - handover->started) / SECOND);
     put(object, "removed", describe_removed(snapshot, handover));
     put(object, "joining", describe_joining(snapshot, handover));
     return object;
 }
 
-static json_t *describe_pool(const struct snapshot *snapshot, const struct pool *pool)
+/* `map` is its part of map_status_describe(). */
+static json_t *describe_pool(const struct snapshot *snapshot, const struct pool *pool, json_t *map)
 {
     json_t *prefixes = json_array();
     for (size_t i = 0; i < pool->config->prefix_count; i++)
@@ -213,12 +268,14 @@ static json_t *describe_pool(const struct snapshot *snapshot, const struct pool 
     put_count(object, "points", pool->ring ? ring_point_count(pool->ring) : 0);
     put_count(object, "replicas", pool->config->replicas);
     put(object, "ready", json_boolean(fleet_live_owners(pool) > 0));
+    json_object_update(object, map);
     put(object, "servers", servers);
-    put(object, "handover", describe_handover(snapshot, &snapshot->handovers[pool->index]));
-    put(object, "mirror", mirrors_describe(snapshot, pool));
+    put(object, "proposed", describe_proposed(snapshot, pool));
+    put(object, "handover", describe_handover(snapshot, pool));
+    put(object, "mirror", mirrors_describe(pool));
     put(object, "mirror_of",
         response_string(pool->mirror_of ? pool->mirror_of->config->name : NULL));
-    put(object, "last_handover", describe_last_handover(&snapshot->handovers[pool->index]));
+    put(object, "last_handover", describe_last_handover(snapshot, pool));
     return object;
 }
 
@@ -287,8 +344,11 @@ void overview_serve_ring(struct evhttp_request *request, const struct daemon_sta
 {
     const struct snapshot *snapshot = status->snapshot;
     json_t *pools = json_array();
+    json_t *maps = map_status_describe(status);
     for (size_t i = 0; i < snapshot->layout->pool_count; i++)
-        json_array_append_new(pools, describe_pool(snapshot, &snapshot->layout->pools[i]));
+        json_array_append_new(
+            pools, describe_pool(snapshot, &snapshot->layout->pools[i], json_array_get(maps, i)));
+    json_decref(maps);
 
     json_t *object = json_object();
     put(object, "version", json_string(PACKAGE_VERSION));

@@ -42,6 +42,11 @@ struct evhttp_request *pending_end(struct pending *pending)
     return request;
 }
 
+bool pending_is_abandoned(const struct pending *pending)
+{
+    return !pending->request;
+}
+
 bool pending_is_crowded(const struct gate *gate)
 {
     size_t count = 0;

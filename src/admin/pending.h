@@ -14,6 +14,9 @@ struct pending *pending_new(struct gate *gate, struct evhttp_request *request);
  */
 struct evhttp_request *pending_end(struct pending *pending);
 
+/* Whether its port has closed. */
+bool pending_is_abandoned(const struct pending *pending);
+
 /* Whether so many wait at this gate that more could keep a health check out. */
 bool pending_is_crowded(const struct gate *gate);
 

@@ -16,6 +16,7 @@ enum severity { CRITICAL, WARNING, INFO, SEVERITY_COUNT };
 struct findings {
     json_t *lists[SEVERITY_COUNT];
     const char *pool; /* that is being looked at, or NULL */
+    json_t *changes;  /* that have been looked at */
 };
 
 static const char *text_at(const json_t *object, const char *name)
@@ -107,7 +108,7 @@ static void add_crowds(struct findings *findings, enum severity severity, const 
     json_decref(crowds);
 }
 
-/* `servers` are the pool's members, and those that its hand-over removes or adds. */
+/* `servers` are the pool's members, and those that a change removes or adds. */
 static void check_servers(struct findings *findings, const json_t *servers)
 {
     json_t *down = json_object();
@@ -144,11 +145,6 @@ static void check_outcome(struct findings *findings, const json_t *outcome)
     json_array_foreach (json_object_get(outcome, "warnings"), index, warning)
         add(findings, WARNING, "handover", "Hand-over of pool %s: %s", findings->pool,
             json_string_value(warning));
-    json_int_t given_up = integer_at(json_object_get(outcome, "sweep"), "servers_given_up");
-    if (given_up > 0)
-        add(findings, INFO, "handover",
-            "Hand-over of pool %s: the sweep went on without %lld dead %s", findings->pool,
-            given_up, given_up == 1 ? "server" : "servers");
 }
 
 static void check_handover(struct findings *findings, const json_t *pool)
@@ -156,11 +152,7 @@ static void check_handover(struct findings *findings, const json_t *pool)
     const json_t *handover = json_object_get(pool, "handover");
     const json_t *progress = json_object_get(handover, "progress");
     const json_t *last = json_object_get(pool, "last_handover");
-    if (flag_at(handover, "held_open"))
-        add(findings, INFO, "handover",
-            "Hand-over of pool %s is held open: take handover_with out once all proxies agree",
-            findings->pool);
-    else if (json_is_number(progress) && !flag_at(handover, "finished"))
+    if (json_is_number(progress) && !flag_at(handover, "finished"))
         add(findings, INFO, "handover", "Hand-over of pool %s is %d%% done", findings->pool,
             (int)(100 * json_number_value(progress)));
     const json_t *refusing =
@@ -168,12 +160,60 @@ static void check_handover(struct findings *findings, const json_t *pool)
     if (json_integer_value(refusing) > 0)
         add(findings, WARNING, "handover",
             "Hand-over of pool %s: the sweep is stuck, since %lld of its servers will not list "
-            "keys "
-            "with `lru_crawler metadump`. The log names them",
+            "keys with `lru_crawler metadump`. The log names them",
             findings->pool, json_integer_value(refusing));
     check_outcome(findings, handover);
     if (!flag_at(last, "reloaded_since"))
         check_outcome(findings, last);
+}
+
+char *problems_phrase_wait(const json_t *wait)
+{
+    const char *reason = text_at(wait, "reason");
+    const char *name = text_at(wait, "server");
+    if (!*name)
+        return xasprintf("proxy %s, which %s", text_at(wait, "proxy"), reason);
+    if (strcmp(name, text_at(wait, "address")) == 0)
+        return xasprintf("server %s, which %s", name, reason);
+    return xasprintf("server %s (%s), which %s", name, text_at(wait, "address"), reason);
+}
+
+/* Pools that share a map have the very same `change`, which is reported once. */
+static bool is_new_change(struct findings *findings, json_t *change)
+{
+    for (size_t i = 0; i < json_array_size(findings->changes); i++)
+        if (json_array_get(findings->changes, i) == change)
+            return false;
+    json_array_append(findings->changes, change);
+    return json_is_object(change);
+}
+
+/* Any file differs from the map until its change begins. That is a fault only if files conflict. */
+static void check_change(struct findings *findings, const json_t *pool)
+{
+    json_t *change = json_object_get(pool, "change");
+    if (!is_new_change(findings, change))
+        return;
+    const json_t *awaited = json_object_get(change, "waiting_for");
+    bool files_conflict = false;
+    size_t index;
+    const json_t *wait;
+    json_array_foreach (awaited, index, wait) {
+        char *phrase = problems_phrase_wait(wait);
+        add(findings, WARNING, "change_waits", "A change waits for %s", phrase);
+        free(phrase);
+        files_conflict |= *text_at(wait, "proxy") != '\0';
+    }
+    if (integer_at(change, "waiting_for_more") > 0)
+        add(findings, WARNING, "change_waits", "A change waits for %lld more",
+            integer_at(change, "waiting_for_more"));
+    if (files_conflict && flag_at(pool, "file_differs"))
+        add(findings, WARNING, "file_differs",
+            "This proxy's file differs from the map of pool %s, which it routes by",
+            findings->pool);
+    if (json_array_size(awaited) == 0 && strcmp(text_at(change, "step"), "moving") != 0)
+        add(findings, INFO, "change", "A change is under way, at the step `%s`",
+            text_at(change, "step"));
 }
 
 static void check_pool(struct findings *findings, const json_t *pool)
@@ -183,18 +223,26 @@ static void check_pool(struct findings *findings, const json_t *pool)
     if (!flag_at(pool, "ready"))
         add(findings, is_mirror ? WARNING : CRITICAL, "pool_down", "Pool %s has no live server",
             findings->pool);
+    else if (*text_at(pool, "refusal"))
+        add(findings, CRITICAL, "refusal", "This proxy cannot serve pool %s: %s", findings->pool,
+            text_at(pool, "refusal"));
+    check_change(findings, pool);
 
     const json_t *handover = json_object_get(pool, "handover");
+    const json_t *last = json_object_get(pool, "last_handover");
     json_t *servers = json_copy(json_object_get(pool, "servers"));
     json_array_extend(servers, json_object_get(handover, "removed"));
     json_array_extend(servers, json_object_get(handover, "joining"));
+    json_array_extend(servers, json_object_get(pool, "proposed"));
+    if (!flag_at(last, "reloaded_since"))
+        json_array_extend(servers, json_object_get(last, "removed"));
     check_servers(findings, servers);
     json_decref(servers);
     check_handover(findings, pool);
 
     const json_t *mirror = json_object_get(pool, "mirror");
-    if (json_is_object(mirror) && !flag_at(mirror, "safe_to_promote"))
-        add(findings, WARNING, "mirror", "Mirror %s of pool %s is not safe to promote: %s",
+    if (*text_at(mirror, "cause"))
+        add(findings, INFO, "mirror", "Mirror %s of pool %s is sent nothing: %s",
             text_at(mirror, "pool"), findings->pool, text_at(mirror, "cause"));
     findings->pool = NULL;
 }
@@ -228,14 +276,6 @@ static void check_group(struct findings *findings, const json_t *group)
     if (*text_at(group, "problem"))
         add(findings, CRITICAL, "group", "This proxy cannot take up the group's placement: %s",
             text_at(group, "problem"));
-    size_t index;
-    const json_t *member;
-    json_array_foreach (json_object_get(group, "waiting_for"), index, member)
-        add(findings, WARNING, "group", "A change waits for proxy %s: %s", text_at(member, "name"),
-            text_at(member, "cause"));
-    json_array_foreach (json_object_get(group, "disagreeing"), index, member)
-        add(findings, WARNING, "group", "Proxy %s disagrees with the group's leader: %s",
-            text_at(member, "name"), text_at(member, "cause"));
     if (flag_at(group, "file_differs"))
         add(findings, WARNING, "group",
             "This proxy's file differs from the group's placement, which it routes by");
@@ -254,7 +294,8 @@ static void check_process(struct findings *findings, const json_t *ring)
 
 void problems_add(json_t *ring)
 {
-    struct findings findings = {.lists = {json_array(), json_array(), json_array()}};
+    struct findings findings = {.lists = {json_array(), json_array(), json_array()},
+                                .changes = json_array()};
     check_process(&findings, ring);
     size_t index;
     const json_t *pool;
@@ -262,6 +303,7 @@ void problems_add(json_t *ring)
         check_pool(&findings, pool);
     check_reload(&findings, json_object_get(ring, "last_reload"));
     check_group(&findings, json_object_get(ring, "group"));
+    json_decref(findings.changes);
 
     json_array_extend(findings.lists[CRITICAL], findings.lists[WARNING]);
     json_decref(findings.lists[WARNING]);

@@ -5,3 +5,6 @@
 
 /* Reads the answer to GET /ring, and adds its `problems` and `notices`. */
 void problems_add(json_t *ring);
+
+/* "server a (ADDRESS), which ...", for an entry of `waiting_for`. The caller frees it. */
+char *problems_phrase_wait(const json_t *wait);

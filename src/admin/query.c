@@ -13,8 +13,8 @@ char *query_value(struct evhttp_request *request, const char *name, size_t *leng
     char *value = NULL;
     for (char *rest = copy; rest && !value;) {
         char *parameter = strsep(&rest, "&");
-        if (strcmp(strsep(&parameter, "="), name) == 0 && parameter)
-            value = allocated(evhttp_uridecode(parameter, false, length));
+        if (strcmp(strsep(&parameter, "="), name) == 0)
+            value = allocated(evhttp_uridecode(parameter ? parameter : "", false, length));
     }
     free(copy);
     return value;

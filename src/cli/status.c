@@ -91,7 +91,13 @@ static void add_servers(struct table *table, const json_t *servers, const char *
         table_add_row(table, flag_in(server, "up") ? STYLE_PLAIN : STYLE_BAD);
         table_add_text(table, text_in(server, "name"));
         table_add_text(table, text_in(server, "address"));
-        table_add_text(table, text_in(server, "health"));
+        const char *presence = words_in(server, "presence");
+        char health[64];
+        if (!*presence || strcmp(presence, "in") == 0)
+            snprintf(health, sizeof health, "%s", words_in(server, "health"));
+        else
+            snprintf(health, sizeof health, "%s, %s", words_in(server, "health"), presence);
+        table_add_text(table, health);
         table_add_text(table, role ? role : share);
         table_add_count(table, number_in(server, "requests"));
         table_add_count(table, number_in(server, "errors") + number_in(server, "refused"));
@@ -112,6 +118,17 @@ static void print_remarks(const json_t *servers)
             terminal_say(STYLE_PLAIN, INDENT, "%s: %s.", name,
                          json_is_true(is_safe) ? "safe to switch off" : "still needed");
     }
+}
+
+/* What it waits for is among the problems. */
+static void print_change(const json_t *pool)
+{
+    const json_t *change = json_object_get(pool, "change");
+    const char *leader = text_in(change, "leader");
+    if (json_is_object(change))
+        terminal_say(STYLE_PLAIN, INDENT, "Change: %s. Leader: %s.%s", words_in(change, "step"),
+                     leader ? leader : "none",
+                     flag_in(pool, "file_differs") ? " This proxy's file is not in force." : "");
 }
 
 static void print_handover(const json_t *ring, const json_t *pool)
@@ -138,11 +155,8 @@ static void print_mirror(const json_t *mirror)
 {
     if (!json_is_object(mirror))
         return;
-    bool is_safe = flag_in(mirror, "safe_to_promote");
-    terminal_say(STYLE_PLAIN, INDENT, "Mirror: pool %s gets %g%% of the keys, and is %s %s.",
-                 words_in(mirror, "pool"), 100 * number_in(mirror, "share"),
-                 is_safe ? "safe to promote only if" : "not safe to promote:",
-                 words_in(mirror, is_safe ? "safe_only_if" : "cause"));
+    terminal_say(STYLE_PLAIN, INDENT, "Mirror: pool %s gets %g%% of the keys.",
+                 words_in(mirror, "pool"), 100 * number_in(mirror, "share"));
     double compared = number_in(mirror, "compared");
     const json_t *hits = json_object_get(mirror, "hits");
     if (compared > 0)
@@ -168,11 +182,15 @@ static void print_pool(const json_t *ring, const json_t *pool)
     add_servers(&table, servers, NULL);
     add_servers(&table, json_object_get(handover, "removed"), "removed");
     add_servers(&table, json_object_get(handover, "joining"), "joining");
+    add_servers(&table, json_object_get(pool, "proposed"), "proposed");
     table_print(&table, SIZE_MAX);
     table_free(&table);
     print_remarks(servers);
     print_remarks(json_object_get(handover, "removed"));
     print_remarks(json_object_get(handover, "joining"));
+    print_remarks(json_object_get(pool, "proposed"));
+    print_remarks(json_object_get(json_object_get(pool, "last_handover"), "removed"));
+    print_change(pool);
     print_handover(ring, pool);
     print_mirror(json_object_get(pool, "mirror"));
 }

@@ -89,9 +89,14 @@ void builder_open_section(struct draft *draft, const char *heading)
     free(copy);
 }
 
-static void refuse_name(struct draft *draft, enum section_kind kind, const char *name)
+static void report_name(struct draft *draft, enum section_kind kind, const char *name)
 {
     enum section_kind other = kind == SECTION_POOL ? SECTION_PROXY : SECTION_POOL;
+    if (kind == SECTION_PROXY && strcasecmp(name, "handover_with") == 0) {
+        draft_warning(draft, "handover_with is ignored, since proxies now agree on a change by "
+                             "themselves: remove it, and give them all the same file");
+        return;
+    }
     if (setting_find(other, name)) {
         draft_error(draft, "%s belongs under %s", name, headings[other]);
         return;
@@ -109,7 +114,7 @@ static void set_in_section(struct draft *draft, const char *name, const char *va
     struct section *section = draft->section;
     const struct setting *setting = setting_find(section->kind, name);
     if (!setting) {
-        refuse_name(draft, section->kind, name);
+        report_name(draft, section->kind, name);
         return;
     }
     ptrdiff_t index = setting - settings;

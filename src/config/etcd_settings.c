@@ -116,7 +116,6 @@ void etcd_settings_validate(struct draft *draft)
             warn_about_tls(draft, "an https:// URL in etcd");
     } else if (!proxy->flawed) {
         const char *need = "an etcd line";
-        warn_if_set(draft, "group", strcmp(config->group, "default") != 0, need);
         warn_if_set(draft, "etcd_auth_file", config->etcd_auth_file, need);
         warn_about_tls(draft, need);
     }

@@ -49,7 +49,7 @@ static void validate_policies(struct source *source, const struct pool_config *p
                      "remove failover");
     if (pool->sweep && section_has(section, "sweep") && !pool->handover && !section->flawed)
         report_error(source, section_line(section, "sweep"),
-                     "sweep runs during a hand-over: add one, such as handover = 10m");
+                     "sweep runs during a hand-over, but handover is off: remove one of the two");
     if (pool->deadline < pool->timeout)
         report_warning(source, section_line(section, "deadline"),
                        "deadline is below timeout, so requests fail before a slow server is "

@@ -65,11 +65,11 @@ static void refuse_sharing(struct draft *draft, size_t index, size_t other, cons
     const struct pool_config *pool = &draft->config->pools[index];
     if (!pool->auto_flush)
         return;
-    const char *setting = "auto_flush";
-    report_error(&draft->source, section_line(&draft->pools[index], setting),
-                 "%s would remove the keys of pool \"%s\", which also uses %s: turn it off, or "
-                 "give the pools separate servers",
-                 setting, draft->config->pools[other].name, address);
+    report_error(
+        &draft->source, section_line(&draft->pools[index], "auto_flush"),
+        "auto_flush would remove the keys of pool \"%s\", which also uses %s: turn it off, "
+        "or give the pools separate servers",
+        draft->config->pools[other].name, address);
 }
 
 static void refuse_two_ways_in(struct draft *draft, size_t first, size_t second,

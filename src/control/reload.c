@@ -11,10 +11,10 @@
 #include "config/load.h"
 #include "control/listeners.h"
 #include "control/snapshots.h"
-#include "control/takeover.h"
 #include "control/watch.h"
 #include "dns/dns.h"
 #include "map/maps.h"
+#include "plan/transfers.h"
 
 struct waiter {
     reload_callback *done;
@@ -34,8 +34,10 @@ static struct {
     struct config *config;
     struct config_report report;
     struct waiter *waiters;
+    bool is_forced;
 
     bool again;
+    bool next_is_forced;
     struct waiter *next_waiters;
 } reload;
 
@@ -62,12 +64,16 @@ static void discard(void)
     listeners_abandon();
     config_release(reload.config);
     reload.config = NULL;
+    reload.is_forced = false;
     config_report_free(&reload.report);
 }
 
-/* Logs what is wrong with the file that has been read. */
+/* Logs what is wrong with the file that has been read, or with the way there. */
 static bool is_valid(void)
 {
+    struct source source = {.path = reload.path, .report = &reload.report};
+    if (reload.config)
+        transfers_refuse(reload.status->snapshot, reload.config, &source);
     for (size_t i = 0; i < reload.report.warning_count; i++)
         log_warning("%s", reload.report.warnings[i]);
     for (size_t i = 0; i < reload.report.error_count; i++)
@@ -161,7 +167,7 @@ static void on_names_ready(void)
     log_set_level(reload.config->log_level);
     config_release(reload.running);
     reload.running = config_retain(reload.config);
-    struct plan *plan = snapshots_apply(reload.config, false);
+    struct plan *plan = snapshots_apply(reload.config, reload.is_forced);
     listeners_commit();
     watch_follow(reload.config);
     if (plan) {
@@ -191,7 +197,8 @@ static void proceed(struct config *config)
 
 static void begin(void)
 {
-    reload.again = false;
+    reload.is_forced = reload.next_is_forced;
+    reload.again = reload.next_is_forced = false;
     reload.waiters = reload.next_waiters;
     reload.next_waiters = NULL;
     if (!reload.path) {
@@ -223,11 +230,12 @@ void reload_start(struct config *first, const char *path, struct daemon_status *
     dns_prepare(reload.config, on_names_ready);
 }
 
-void reload_request(reload_callback *done, void *context)
+void reload_request(const struct reload_terms *terms, void *context)
 {
-    if (done) {
+    if (terms) {
+        reload.next_is_forced |= terms->force;
         struct waiter *waiter = xmalloc(sizeof *waiter);
-        *waiter = (struct waiter){done, context, reload.next_waiters};
+        *waiter = (struct waiter){terms->done, context, reload.next_waiters};
         reload.next_waiters = waiter;
     }
     if (reload.stopped)

@@ -10,8 +10,8 @@
 void reload_start(struct config *first, const char *path, struct daemon_status *status,
                   void (*started)(void));
 
-/* A reload_function whose `done` may be NULL. Requests during a reload share one more. */
-void reload_request(reload_callback *done, void *context);
+/* A reload_function whose `terms` may be NULL. Requests during a reload share one more. */
+void reload_request(const struct reload_terms *terms, void *context);
 
 /* Reloads from `text`, as a watch_callback. False if another reload is under way. */
 bool reload_from(const char *text, size_t length);

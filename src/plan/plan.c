@@ -182,17 +182,17 @@ static void flow_move_keys(struct flow *flow, const struct pairing *pairing, boo
 static const char *handover_advice(const struct pool_config *config)
 {
     if (!config->handover)
-        return "Moved keys will miss. With `handover` they are still found at their previous "
-               "owner, and `sweep` also moves those that nobody reads.";
+        return "Moved keys will miss, since `handover` is off. With it, they move to their new "
+               "owners.";
     if (!config->sweep)
-        return "Moved keys that nobody reads during the `handover` will miss. `sweep` moves those "
-               "too.";
+        return "Moved keys that nobody reads during the `handover` will miss, since `sweep` is "
+               "off.";
     return NULL;
 }
 
 static const char promotion_advice[] =
-    "The pool is a mirror until now. Moved keys in its share stay hits if `mcring status` calls it "
-    "safe to promote. With `handover` the others are still found at their previous owner.";
+    "The pool is a mirror until now. Its copies are deleted first, and then it gets the keys as in "
+    "any other change.";
 
 static bool is_promotion(const struct pairing *pairing)
 {
@@ -247,7 +247,9 @@ static void flow_compute(struct flow *flow, const struct comparison *comparison,
     flow_move_keys(flow, pairing, one_pool);
     flow->hands_over = after->config->handover > 0;
     if (flow->moves.count)
-        flow->advice = is_promotion(pairing) ? promotion_advice : handover_advice(after->config);
+        flow->advice = handover_advice(after->config);
+    if (flow->moves.count && !flow->advice && is_promotion(pairing))
+        flow->advice = promotion_advice;
 }
 
 struct plan *plan_compute(const struct layout *before, const struct layout *after)

@@ -62,9 +62,8 @@
     X(POLLS_MISSED, "busy_polls_total", "found_work=\"no\"", "")                                   \
     X(MISSED_CLEANED, "missed_writes_cleaned_total", "",                                           \
       "Keys deleted from a server because it had missed a write to them.")                         \
-    X(MISSED_UNRECORDED, "missed_writes_unrecorded_total", "auto_flush=\"no\"",                    \
+    X(MISSED_UNRECORDED, "missed_writes_unrecorded_total", "",                                     \
       "Missed writes that found the records full.")                                                \
-    X(MISSED_FLUSHED, "missed_writes_unrecorded_total", "auto_flush=\"yes\"", "")                  \
     X(FAILOVERS, "failover_requests_total", "", "Requests sent to a stand-in for a down server.")  \
     X(HANDOVER_MOVED, "handover_moved_keys_total", "", "Items moved from a previous owner.")       \
     X(SWEEP_SCANNED, "sweep_scanned_keys_total", "", "Keys that sweeps have looked at.")           \

@@ -16,9 +16,8 @@ tests:
       - {series: 'mcring_errors_total{instance="good", cause="timeout"}', values: 0+5x400}
       - {series: 'mcring_errors_total{instance="good", cause="bad_request"}', values: 0+500x400}
 
-      - {series: 'mcring_missed_writes_unrecorded_total{instance="bad", auto_flush="no"}', values: 0+1x400}
-      - {series: 'mcring_missed_writes_unrecorded_total{instance="good", auto_flush="no"}', values: 7x400}
-      - {series: 'mcring_missed_writes_unrecorded_total{instance="good", auto_flush="yes"}', values: 0+1x400}
+      - {series: 'mcring_missed_writes_unrecorded_total{instance="bad"}', values: 0+1x400}
+      - {series: 'mcring_missed_writes_unrecorded_total{instance="good"}', values: 7x400}
 
       - {series: 'mcring_server_up{instance="bad"}', values: 0x400}
       - {series: 'mcring_server_safe_to_switch_off{instance="bad"}', values: 0x400}
@@ -49,8 +48,8 @@ tests:
       - {series: 'mcring_sweep_state{instance="bad"}', values: 3x400}
       - {series: 'mcring_sweep_state{instance="good"}', values: 2x400}
 
-      - {series: 'mcring_handover_remaining_seconds{instance="bad"}', values: +Inf+0x400}
-      - {series: 'mcring_handover_remaining_seconds{instance="good"}', values: 86400-60x400}
+      - {series: 'mcring_pool_file_differs{instance="bad"}', values: 1x400}
+      - {series: 'mcring_pool_file_differs{instance="good"}', values: 0x360 1x40}
     promql_expr_test:
       - expr: count by (instance) (ALERTS{alertstate="firing"})
         eval_time: 390m
@@ -92,18 +91,14 @@ tests:
       - {series: 'mcring_server_up{instance="good"}', values: 0x28 1x62}
       - {series: 'mcring_server_safe_to_switch_off{instance="good"}', values: 1x90}
 
-      - {series: 'mcring_group_step{instance="learning"}', values: 7x90}
-      - {series: 'mcring_group_stage{instance="learning"}', values: 1x90}
-      - {series: 'mcring_group_step{instance="proposal"}', values: 7x90}
-      - {series: 'mcring_group_proposal_waits{instance="proposal"}', values: 1x90}
-      - {series: 'mcring_group_step{instance="member"}', values: 7x90}
-      - {series: 'mcring_group_stage{instance="member"}', values: 3x90}
-      - {series: 'mcring_group_awaited_members{instance="member"}', values: 2x90}
-      # One change after another, a long hand-over, and rest.
-      - {series: 'mcring_group_step{instance="good"}', values: 0+1x20 21x30 23x40}
-      - {series: 'mcring_group_stage{instance="good"}', values: 1x20 3x30 0x40}
-      - {series: 'mcring_group_proposal_waits{instance="good"}', values: 1x20 0x70}
-      - {series: 'mcring_group_awaited_members{instance="good"}', values: 1x20 0x70}
+      - {series: 'mcring_pool_refused{instance="newer"}', values: 1x90}
+      - {series: 'mcring_pool_live_servers{instance="newer"}', values: 3x90}
+      - {series: 'mcring_pool_refused{instance="good"}', values: 0x9 1 0x80}
+      - {series: 'mcring_pool_live_servers{instance="good"}', values: 3x90}
+
+      - {series: 'mcring_change_step{instance="learning"}', values: 3x90}
+      # One step after another, a long hand-over, and rest.
+      - {series: 'mcring_change_step{instance="good"}', values: 1x4 2x9 3 4 5x30 6 0x40}
     promql_expr_test:
       - expr: count by (alertname, instance) (count_over_time(ALERTS{alertstate="firing"}[90m]))
         eval_time: 90m
@@ -113,6 +108,20 @@ tests:
           - {labels: '{alertname="McringGroupPlacementRefused", instance="refused"}', value: 1}
           - {labels: '{alertname="McringGroupFileDiffers", instance="file"}', value: 1}
           - {labels: '{alertname="McringServerWithheld", instance="withheld"}', value: 1}
-          - {labels: '{alertname="McringGroupChangeStuck", instance="learning"}', value: 1}
-          - {labels: '{alertname="McringGroupChangeStuck", instance="proposal"}', value: 1}
-          - {labels: '{alertname="McringGroupChangeStuck", instance="member"}', value: 1}
+          - {labels: '{alertname="McringCannotServe", instance="newer"}', value: 1}
+          - {labels: '{alertname="McringChangeStuck", instance="learning"}', value: 1}
+
+  # A wait that lasts is named once for all proxies, and is not called stuck as well.
+  - interval: 1m
+    input_series:
+      - {series: 'mcring_change_step{instance="1", pool="p"}', values: 1x30}
+      - {series: 'mcring_change_waiting_for{instance="1", pool="p", kind="proxy", name="web:1", reason="has another file"}', values: 1x30}
+      - {series: 'mcring_change_waiting_for{instance="2", pool="p", kind="proxy", name="web:1", reason="has another file"}', values: 1x30}
+      - {series: 'mcring_change_waiting_for{instance="1", pool="p", kind="proxy", name="web:2", reason="has another file"}', values: _x27 1x3}
+    alert_rule_test:
+      - {alertname: McringChangeStuck, eval_time: 30m}
+      - alertname: McringChangeWaits
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, pool: p, kind: proxy, name: "web:1", reason: has another file}
+            exp_annotations: {summary: "A change of pool p waits for proxy web:1, which has another file."}

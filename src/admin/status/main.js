@@ -1,8 +1,8 @@
 // The top and the bottom of the page.
 
-function drawReload(reload, group) {
+function drawReload(reload, isPending) {
   if (!reload) return show(byId("reload"), html("p", "muted", "None since the start."));
-  const done = group ? "loaded" : "applied";
+  const done = isPending ? "loaded" : "applied";
   const outcome = !reload.ok ? badge("alarm", "failed") :
     reload.warnings.length ? badge("warn", `${done} with ${counted(reload.warnings.length, "warning")}`) : badge("good", done);
   const time = new Date(1000 * reload.at).toLocaleString();
@@ -67,7 +67,7 @@ async function refresh() {
   status.pools.forEach(drawPool);
   drawGroup(status.group);
   followRoster(status);
-  drawReload(status.last_reload, status.group);
+  drawReload(status.last_reload, status.group || status.pools.some((pool) => pool.change?.in_force === false));
 }
 
 async function repeat(task) {

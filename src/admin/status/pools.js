@@ -56,7 +56,8 @@ function health(server) {
   const tone = { up: "good", withheld: "warn" }[server.health] ?? (isTroubled(server) ? "alarm" : "muted");
   const isDown = server.health === "down";
   return [
-    badge(tone, server.health.replace("_", " ")),
+    badge(tone, server.health),
+    server.presence !== "in" && badge("warn", server.presence),
     server.safe_to_switch_off === false && badge("warn", "still needed"),
     server.safe_to_switch_off && badge("good", "safe to switch off"),
     server.missed_writes > 0 && badge("warn", counted(server.missed_writes, "missed write")),
@@ -92,53 +93,64 @@ function serverTable(pool, colours) {
 }
 
 const PHASES = {
+  proposed: "waiting until all proxies agree",
+  cleaning: "cleaning servers of old items",
   learning: "learning the next placement",
   switching: "switching to the new owners",
   moving: "moving keys",
   deleting: "deleting at previous owners",
 };
 
+const serverLine = (marks, server) =>
+  keyed(html("p", "", html("span", "", ...marks.flatMap((mark) => [mark, " "])), `${server.name} `, muted(server.address)), server.address);
+
+const troubleOf = (server) => (isTroubled(server) ? [badge("alarm", server.health)] : []);
+
+function describeChange({ change, file_differs, proposed }) {
+  const waitLine = ({ proxy, server, reason }) =>
+    html("p", "", badge("warn", "waits for"), proxy ? " proxy " : " server ", html("strong", "", proxy ?? server), `, which ${reason}`);
+  return [
+    html("p", "", html("strong", "", "Change: "),
+      joined([PHASES[change.step], change.leader && `led by ${change.leader}`, file_differs && "this proxy's file is not in force"])),
+    ...change.waiting_for.map(waitLine),
+    ...proposed.map((server) => serverLine([badge("first", "proposed"), ...troubleOf(server)], server)),
+  ];
+}
+
 function describeOutcome({ keys_moved, sweep, warnings }, title, facts) {
-  const swept = `${sweep.servers_swept - sweep.servers_given_up} of ${counted(sweep.servers_to_sweep, "server")}`;
+  const swept = `${sweep.servers_swept} of ${counted(sweep.servers_to_sweep, "server")}`;
   return [
     html("p", "", html("strong", "", title), joined([
       ...facts,
       `${counted(keys_moved, "key")} moved`,
       sweep.state === "off" ? "no sweep" : `sweep ${sweep.state}: ${swept}`,
-      sweep.servers_given_up > 0 && `${counted(sweep.servers_given_up, "dead server")} left out`,
     ])),
     ...warnings.map((warning) => keyed(html("p", "", badge("warn", "warning"), ` ${warning}`), warning)),
   ];
 }
 
 function describeHandover(handover) {
-  const { phase, finished, held_open, seconds_left, progress, removed, joining } = handover;
-  const untimed = held_open ? "held open by handover_with" : "until the group's next step";
-  const timing = `${PHASES[phase]}, ${seconds_left === null ? untimed : `${duration(seconds_left)} left`}`;
-  const line = (marks, server) =>
-    keyed(html("p", "", html("span", "", ...marks.flatMap((mark) => [mark, " "])), `${server.name} `, muted(server.address)), server.address);
-  const marks = (server) => [
-    server.safe_to_switch_off ? badge("good", "safe to switch off") : badge("warn", "still needed"),
-    ...(isTroubled(server) ? [badge("alarm", server.health.replace("_", " "))] : []),
-  ];
+  const { phase, seconds_left, progress, removed, joining } = handover;
+  const timing = joined([PHASES[phase], seconds_left > 0 && `${duration(seconds_left)} left`]);
   return [
-    ...describeOutcome(handover, finished ? "Hand-over finished: " : "Hand-over: ", finished && phase === "moving" ? [] : [timing]),
+    ...describeOutcome(handover, "Hand-over: ", [timing]),
     progress === null ? "" : Object.assign(html("progress", ""), { value: progress }),
-    ...joining.map((server) => line([badge("first", "joining")], server)),
-    ...removed.map((server) => line(marks(server), server)),
+    ...joining.map((server) => serverLine([badge("first", "joining"), ...troubleOf(server)], server)),
+    ...removed.map((server) => serverLine([badge("warn", "still needed"), ...troubleOf(server)], server)),
   ];
 }
 
-function describeMirror({ pool, share, safe_to_promote, safe_only_if, cause, sent, dropped, errors, compared, hits, wait_seconds }) {
-  const verdict = safe_to_promote
-    ? [badge("good", "safe to promote"), ` only if ${safe_only_if}`]
-    : [badge("warn", "not safe to promote"), ` ${cause}`];
+const describeLastHandover = (last) => [
+  ...describeOutcome(last, "Last hand-over: ", [`ended ${age(last.ended_at)} ago`]),
+  ...last.removed.map((server) => serverLine([badge("good", "safe to switch off")], server)),
+];
+
+function describeMirror({ pool, share, sent, dropped, errors, compared, hits, wait_seconds }) {
   const side = (name) => `hit rate ${percent(hits[name] / compared)}, latency ${delay(wait_seconds[name] / compared)}`;
   return [
     html("p", "", html("strong", "", `Mirror to pool ${pool}: `),
       joined([`${percent(share)} of keys`, `${amount(sent)} sent`, `${amount(dropped)} dropped`, `${amount(errors)} failed`])),
     html("p", "", `Over ${counted(compared, "read")}. Here: ${side("source")}. Mirror: ${side("mirror")}.`),
-    html("p", "", ...verdict),
   ];
 }
 
@@ -152,7 +164,9 @@ function drawPool(pool) {
   const last = pool.last_handover;
   show(part(".count"), `${pool.servers.filter((server) => server.up).length} / ${pool.servers.length}`);
   show(part(".servers"), serverTable(pool, colours));
-  drawBox(".handover", pool.handover ? describeHandover(pool.handover) :
-    last && describeOutcome(last, "Last hand-over: ", [`ended ${age(last.ended_at)} ago`]));
+  // The hand-over says the same, once the change has begun and nothing holds it up.
+  const isPlain = pool.change?.step === pool.handover?.phase && !pool.change?.waiting_for.length;
+  drawBox(".change", pool.change && !isPlain && describeChange(pool));
+  drawBox(".handover", pool.handover ? describeHandover(pool.handover) : last && describeLastHandover(last));
   drawBox(".mirror", pool.mirror && describeMirror(pool.mirror));
 }

@@ -1,0 +1,13 @@
+/*
+ * A server that passes between two pools of one map. An item does not say which port it came
+ * through, so a hand-over from that server would take the second pool's items for the first's.
+ * Between two maps, the second pool simply waits for the server.
+ */
+#pragma once
+
+#include "cluster/snapshot.h"
+#include "config/report.h"
+
+/* Main thread. Reports each such server that `next` would bring about, where a port is at stake. */
+void transfers_refuse(const struct snapshot *running, const struct config *next,
+                      struct source *source);
