@@ -236,15 +236,13 @@ START_TEST(a_pool_keeps_its_locks_when_it_gets_a_sibling)
     struct layout *alone = build(PORTS POOL A);
     struct layout *paired =
         build(PORTS "listen = 127.0.0.1:2 pool=other\n" POOL A "\n[pool other]" B);
-    struct snapshot *before = snapshot_create(NULL, alone, NULL, 0);
-    struct snapshot *after = snapshot_create(before, paired, NULL, 0);
+    struct snapshot *before = snapshot_create(NULL, alone, build(PORTS POOL A), NULL, 0);
+    struct snapshot *after = snapshot_create(before, paired, build(PORTS POOL A), NULL, 0);
     ck_assert(!alone->pools[0].config->port_only && paired->pools[0].config->port_only);
     ck_assert_uint_eq(paired->pools[0].lock_space, alone->pools[0].lock_space);
     ck_assert_uint_ne(paired->pools[0].lock_space, paired->pools[1].lock_space);
     snapshot_free(before);
     snapshot_free(after);
-    layout_release(alone);
-    layout_release(paired);
 }
 
 START_TEST(a_summary_says_what_changed)
@@ -258,7 +256,8 @@ START_TEST(a_summary_says_what_changed)
                   "25.0% of keys moved");
     check_summary(build(POOL A), build(POOL "server = /run/a name=a"),
                   "pool main: changed the address of a (its 100.0% of keys follow it from "
-                  "127.0.1.1:11211 to /run/a); 0.0% of keys moved, and 100.0% go cold");
+                  "127.0.1.1:11211 to /run/a); 0.0% of keys moved, and 100.0% go cold if "
+                  "their old server is gone");
     check_summary(build_discovered(POOL DISCOVER, ""), build_discovered(POOL DISCOVER, "1"),
                   "pool main: added 127.0.1.1:11211; 0.0% of keys moved");
     check_summary(build_discovered(POOL DISCOVER, "1"), build_discovered(POOL DISCOVER, ""),

@@ -115,81 +115,30 @@ static void feed_cut(const char *text, size_t cut, bool by_bytes)
     ck_assert(!matcher.owes_end);
 }
 
-static struct watermark watermark;
-
-static struct call *add_regained(enum verb verb, const char *key, const char *flags)
-{
-    struct call *call = make(verb, key, flags);
-    call->watermark = &watermark;
-    call->cas_offset = 100;
-    batch_add(&batch, call);
-    return call;
-}
-
-static void assert_old(const struct call *call, enum reply_kind miss)
-{
-    ck_assert(call->found_old);
-    ck_assert_int_eq(call->kind, miss);
-    ck_assert_ptr_null(call->reply);
-}
-
-static const char with_tokens[] = "VA 2 Oc9 c8\r\nc8\r\n"
-                                  "HD c8 s2\r\n"
-                                  "VA 4 c7\r\nEN\r\n\r\n"
-                                  "VALUE a 0 2 8\r\nhi\r\n"
-                                  "VALUE b 0 5 7\r\nEND\r\n\r\n"
-                                  "VALUE d 0 0 9\r\n\r\n"
-                                  "VALUE e 0 1 1\r\nx\r\nEND\r\n";
-
-START_TEST(tokens_are_judged_and_taken_out_wherever_the_stream_is_cut)
-{
-    watermark.token_for_replies = 7;
-    struct call *meta = add_regained(VERB_MG, "m", " v Oc9");
-    struct call *meta_with_token = add_regained(VERB_MG, "n", " c s");
-    struct call *old_meta = add_regained(VERB_MG, "o", " v");
-    struct call *get = add_regained(VERB_GET, "a", "");
-    struct call *old_get = add_regained(VERB_GET, "b", "");
-    struct call *gets = add_regained(VERB_GETS, "d", "");
-    struct call *old_gets = add_regained(VERB_GETS, "e", "");
-    ck_assert_str_eq(send_batch(), "mg m v Oc9 c\r\nmg n c s\r\nmg o v c\r\ngets a b d e\r\n");
-
-    feed_cut(with_tokens, (size_t)_i / 2, _i % 2);
-    assert_reply(meta, "VA 2 Oc9\r\nc8\r\n");
-    assert_reply(meta_with_token, "HD c108 s2\r\n");
-    assert_old(old_meta, REPLY_EN);
-    assert_reply(get, "VALUE a 0 2\r\nhi\r\n");
-    assert_old(old_get, REPLY_END);
-    assert_reply(gets, "VALUE d 0 0 109\r\n\r\n");
-    assert_old(old_gets, REPLY_END);
-}
-
 #define SCRIPT_ANSWER "STORED\r\nVALUE s 0 0 7\r\n\r\nEND\r\nERROR\r\nVERSION 1.6.18\r\n"
 
 static const char around_script[] =
-    "VALUE a 0 1\r\nx\r\nEND\r\n" SCRIPT_ANSWER "VALUE b 0 1 8\r\ny\r\nEND\r\n";
+    "VALUE a 0 1\r\nx\r\nEND\r\n" SCRIPT_ANSWER "VALUE b 0 1\r\ny\r\nEND\r\n";
 
-static void settle(struct call *script)
+static void check_answer(struct call *script)
 {
-    ck_assert(watermark.token_for_replies == WATERMARK_PENDING);
     assert_reply(script, SCRIPT_ANSWER);
-    watermark.token_for_replies = 7;
 }
 
 static void send_script(void)
 {
     struct call *script = make(VERB_VERSION, "", "");
-    script->done = settle;
+    script->done = check_answer;
     script->is_script = true;
     call_queue_push(&matcher.awaited, script);
 }
 
-START_TEST(a_script_settles_the_reads_behind_it_wherever_the_stream_is_cut)
+START_TEST(a_script_gets_just_its_own_answer_wherever_the_stream_is_cut)
 {
-    watermark.token_for_replies = WATERMARK_PENDING;
     struct call *before = add(VERB_GET, "a", "");
     send_batch();
     send_script();
-    struct call *behind = add_regained(VERB_GET, "b", "");
+    struct call *behind = add(VERB_GET, "b", "");
     behind->ends_line = true;
     batch_take(&batch, &matcher.awaited);
 
@@ -250,9 +199,7 @@ void unit_add_tests(TCase *tests)
     tcase_add_test(tests, gets_merge_behind_writes_of_other_keys);
     tcase_add_test(tests, a_write_never_passes_a_get_of_its_key);
     tcase_add_loop_test(tests, replies_match_wherever_the_stream_is_cut, 0, sizeof stream);
-    tcase_add_loop_test(tests, tokens_are_judged_and_taken_out_wherever_the_stream_is_cut, 0,
-                        2 * sizeof with_tokens);
-    tcase_add_loop_test(tests, a_script_settles_the_reads_behind_it_wherever_the_stream_is_cut, 0,
+    tcase_add_loop_test(tests, a_script_gets_just_its_own_answer_wherever_the_stream_is_cut, 0,
                         2 * sizeof around_script);
     tcase_add_loop_test(tests, a_script_takes_no_endless_answer, 0, 2);
     tcase_add_loop_test(tests, a_refusal_is_kept_in_the_words_of_the_server, 0, sizeof refusal);
