@@ -6,6 +6,7 @@
 
 #define OWN_LOCK_PREFIX "mcring:lock:"
 #define OWN_MAP_PREFIX "mcring:map:"
+#define OWN_MIRROR_PREFIX "mcring:mirror:"
 #define OWN_STAND_IN_PREFIX OWN_MAP_PREFIX "/stand-in/" /* no group has a slash */
 
 /* No client may read, write or list these. */
@@ -13,7 +14,8 @@ static inline bool is_own_item(const char *key, size_t length)
 {
     struct span text = {key, length};
     return span_starts_with(text, "mcring:") &&
-           (span_starts_with(text, OWN_LOCK_PREFIX) || span_starts_with(text, OWN_MAP_PREFIX));
+           (span_starts_with(text, OWN_LOCK_PREFIX) || span_starts_with(text, OWN_MAP_PREFIX) ||
+            span_starts_with(text, OWN_MIRROR_PREFIX));
 }
 
 enum own_result {

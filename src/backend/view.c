@@ -19,7 +19,6 @@ static struct {
 
 _Thread_local struct view *current_view;
 static _Thread_local struct view *oldest_view;
-static _Thread_local void (*on_left)(const struct view *left);
 
 void views_set_thread_count(unsigned count)
 {
@@ -125,14 +124,8 @@ static bool find_lock_if_rerouted(const struct server *server, const struct comm
     return !pool || !view_is_agreed(current_view, pool);
 }
 
-void view_watch(void (*watcher)(const struct view *left))
-{
-    on_left = watcher;
-}
-
 void view_adopt(const struct snapshot *snapshot)
 {
-    const struct view *left = current_view;
     struct view *view = xmalloc(sizeof *view);
     *view = (struct view){.snapshot = snapshot, .layout = snapshot->layout, .users = 1};
     for (size_t i = 0; i < view->layout->pool_count; i++) {
@@ -150,8 +143,6 @@ void view_adopt(const struct snapshot *snapshot)
     }
     current_view = view;
     links_pin_writes(find_lock_if_rerouted);
-    if (left && on_left)
-        on_left(left);
     agree(snapshot);
     view_retire_unused();
 }
@@ -173,7 +164,5 @@ void view_abandon(void)
 {
     struct view *left = current_view;
     current_view = NULL;
-    if (on_left)
-        on_left(left);
     view_release(left);
 }

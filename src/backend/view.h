@@ -44,8 +44,8 @@ static inline bool view_is_agreed(const struct view *view, const struct pool *po
 }
 
 /*
- * Whether the command is left over from a pool that has gone, such as a mirror, on a server that no
- * client uses. No client may wait for it. A reload that brings the server back pins it then.
+ * Whether the command is left over from a pool that has gone, on a server that no client uses.
+ * No client may wait for it. A reload that brings the server back pins it then.
  */
 bool view_is_stray(const struct view *view, const struct server *server,
                    const struct command *command);
@@ -55,12 +55,6 @@ void view_adopt(const struct snapshot *snapshot);
 
 /* Adopts the snapshot last announced, if this thread has not yet. It may skip some. */
 void view_catch_up(void);
-
-/*
- * Has `watcher` called whenever this thread leaves a view, with current_view already its successor
- * or NULL. That is before the successor can be agreed.
- */
-void view_watch(void (*watcher)(const struct view *left));
 
 /* Lets go of the current view. The thread may end once it holds none. */
 void view_abandon(void);

@@ -91,6 +91,8 @@ static void on_listed(void *context, const struct dumped_key *key)
     if (is_own_item(key->text, key->length))
         is_due = cleaning->kind != CLEAN_GAINS &&
                  span_starts_with((struct span){key->text, key->length}, OWN_STAND_IN_PREFIX);
+    /* What it took as a mirror only takes up room. */
+    is_due |= span_starts_with((struct span){key->text, key->length}, OWN_MIRROR_PREFIX);
     if (is_due)
         key_queue_add(&cleaning->queue, key);
 }

@@ -196,6 +196,9 @@ static struct reading parse_reply(enum stats_topic topic, struct span reply)
         parse_line(&reading, line);
         reply = span_after(reply, line.length + 2);
     }
+    size_t items = figure_index(topic, (struct span){"curr_items", strlen("curr_items")});
+    if (figures[topic][items].name && reading.stats.values[items] > 0)
+        reading.stats.values[items]--; /* the map */
     return reading;
 }
 

@@ -1,6 +1,7 @@
 #include "route/holders.h"
 
 #include "base/alloc.h"
+#include "route/reach.h"
 
 static void add(struct holders *holders, struct server *server, bool is_owner)
 {
@@ -33,9 +34,8 @@ struct holders holders_find(uint32_t space)
     struct holders holders = {
         .list = xcalloc(current_view->snapshot->server_count + 1, sizeof *holders.list),
         .lacks_an_owner = space && !layout_pool_in_space(layout, space)};
-    for (const struct pool *pool = layout->pools; pool < layout->pools + layout->pool_count; pool++)
-        if (space ? pool->space == space : !pool->config->port_only)
-            add_pool(&holders, pool);
+    FOR_EACH_REACHED_POOL (layout, space)
+        add_pool(&holders, pool);
     return holders;
 }
 

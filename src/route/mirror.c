@@ -1,229 +1,351 @@
 #include "route/mirror.h"
 
+#include <sys/param.h>
+
+#include "backend/link.h"
+#include "backend/own.h"
+#include "base/alloc.h"
 #include "base/clock.h"
 #include "cluster/mirror.h"
+#include "cluster/mirror_counts.h"
 #include "job/records.h"
-#include "route/mirror_errand.h"
-#include "route/mirror_guard.h"
-#include "route/mirror_keys.h"
-#include "route/mirror_servers.h"
 
-static bool is_in_share(const struct request *request)
-{
-    return mirror_share_has(request->pool->mirror->mirroring.share, request->command.key,
-                            request->command.key_length);
-}
-
-static void on_view_left(const struct view *left)
-{
-    mirror_guards_review();
-    errands_review(left);
-}
-
-void mirror_note_start(const struct request *request)
-{
-    view_watch(on_view_left);
-    const struct pool *mirror = request->pool->mirror;
-    if (request->command.traits & TRAIT_WRITES && is_in_share(request))
-        mirror_key_begin_write(mirror_key_of(mirror, &request->command),
-                               !view_is_settled(request->view, mirror));
-}
-
-static struct mirror_lane *lane_of(const struct request *request)
-{
-    return &request->pool->mirror->mirroring.counts->lanes[loop_index()];
-}
-
-static bool was_answered(const struct request *request)
-{
-    return call_succeeded(&request->call) && !request->reply_override;
-}
-
-static bool has_flag(const struct command *command, char letter)
-{
-    return reply_find_flag((struct span){command->flags, command->flags_length}, letter, NULL);
-}
-
-static void note_source_read(struct errand *errand, const struct request *request)
-{
-    errand->source_hit = !reply_is_miss(request->call.kind);
-    errand->source_latency = clock_now() - request->call.queued_at;
-    errand->may_copy = !request->call.marked;
-}
-
-/* It goes as a plain read, since a token or a right to refill would mean nothing there. */
-static void follow_read(const struct request *request)
-{
-    const struct command *asked = &request->command;
-    if (request->repeated || asked->verb == VERB_ME || !was_answered(request))
-        return;
-    bool is_meta = asked->verb == VERB_MG;
-    struct command command = command_make(is_meta ? VERB_MG : VERB_GET, asked->key,
-                                          asked->key_length, has_flag(asked, 'v') ? " v" : "");
-    const struct pool *mirror = mirror_if_unchanged(request->view, request->pool->mirror);
-    struct errand *errand =
-        mirror && mirror_servers_state(current_view, mirror, &command) == MIRROR_READY
-            ? errand_new(mirror, &command, MIRROR_READ, block_footprint(request->call.reply))
-            : NULL;
-    tally_add(
-        errand ? &lane_of(request)->sent[MIRROR_READ] : &lane_of(request)->dropped[MIRROR_READ], 1);
-    if (!errand)
-        return;
-    note_source_read(errand, request);
-    errand_read(errand, &command);
-}
-
-enum effect {
-    EFFECT_NONE,
-    EFFECT_REMOVES, /* or finds the item missing, so that the application may count on that */
-    EFFECT_REPEATABLE,
-    EFFECT_UNKNOWN,
+enum {
+    ERRANDS_MAX = 16384,
+    COPIED_MAX = 8 << 10, /* a value up to this is in a connection's output as well */
+    HASH_DIGITS = 10,     /* of six bits each */
 };
 
-static enum effect effect_of(const struct request *request)
+/* One call on a mirror's behalf. */
+struct errand {
+    struct call call;
+    struct command command;
+    struct item_fields fields;
+    struct mirror_counts *counts;
+    struct server *source; /* if it goes there */
+    size_t bytes;
+    struct span key; /* the client's */
+    bool source_hit;
+    bool compares;
+    uint64_t source_latency; /* if it compares */
+    char text[];             /* that key, and then its name at the mirror */
+};
+
+/* What the errands for one request have in common. */
+struct order {
+    const struct pool *mirror; /* of the current view */
+    struct span key;
+    struct command command; /* its key is filled in later */
+    struct block *value;    /* or NULL */
+    size_t size;            /* of that, or of the value that is expected back */
+    void (*done)(struct call *call);
+};
+
+static struct mirror_lane *lane_of(struct mirror_counts *counts)
 {
-    const struct command *command = &request->command;
-    enum reply_kind kind = request->call.kind;
-    bool not_stored = kind == REPLY_NOT_STORED || kind == REPLY_NS;
-    int32_t exptime;
-    if (request->call.outcome != OUTCOME_ANSWERED)
-        return request->call.outcome == OUTCOME_TOO_OLD ? EFFECT_NONE : EFFECT_REMOVES;
-    if (!was_answered(request))
-        return EFFECT_UNKNOWN;
-    if (request->call.marked || reply_is_miss(kind) || kind == REPLY_NOT_FOUND || kind == REPLY_NF)
-        return EFFECT_REMOVES;
-    if (kind == REPLY_EXISTS || kind == REPLY_EX ||
-        (command->traits & TRAIT_ONLY_CREATES && (not_stored || command->verb == VERB_MG)))
-        return EFFECT_NONE;
-    if (not_stored || command->verb == VERB_DELETE || command->verb == VERB_MD)
-        return EFFECT_REMOVES;
-    /* Whether a date was capped depends on the clock of the source's server. */
-    if (command->traits & (TRAIT_COMPARES | TRAIT_NEWER) ||
-        (request->pool->config->max_ttl && command_has_date(command)))
-        return EFFECT_UNKNOWN;
-    return command->traits & TRAIT_OVERWRITES || records_is_touch(command, &exptime)
-               ? EFFECT_REPEATABLE
-               : EFFECT_UNKNOWN;
+    return &counts->lanes[loop_index()];
 }
 
-static void replay(struct errand *errand, const struct request *request, uint64_t flushes_seen)
+/* NULL unless the pair is still in the current view, and may be sent work. */
+static const struct pool *mirror_now(const struct mirror_counts *counts)
 {
-    struct command command = request->command;
-    char flags[META_FLAGS_MAX];
-    uint64_t max_ttl = request->pool->config->max_ttl;
-    if (max_ttl)
-        command_cap_lifetime(&command, (int32_t)(max_ttl / SECOND), (struct server_time){0}, flags);
-    errand->expires = command.exptime != 0 || has_flag(&command, 'T');
-    errand->true_at = request->call.queued_at;
-    errand->flushes_seen = flushes_seen;
-    errand_replay(errand, &command, request->call.value);
-}
-
-/* Tells the mirror of `source`, by the view that the write went by and by the current one. */
-static void record_write(const struct request *request, const struct view *view,
-                         const struct pool *source)
-{
-    const struct command *command = &request->command;
-    if (source->mirror)
-        mirror_servers_record(view, source->mirror, command);
-    if (!current_view || current_view == view)
-        return;
-    const struct layout *layout = current_view->layout;
-    const struct pool *former =
-        source->mirror ? layout_pool_in_space(layout, source->mirror->space) : NULL;
     const struct pool *pool =
-        layout_pool_for(layout, request->sequence->space, command->key, command->key_length);
-    if (former)
-        mirror_servers_record(current_view, former, command);
-    if (pool && pool->mirror && pool->mirror != former)
-        mirror_servers_record(current_view, pool->mirror, command);
+        current_view ? layout_pool_in_space(current_view->layout, counts->mirror_space) : NULL;
+    return pool && pool->mirroring.counts == counts && !pool->mirroring.is_in_use ? pool : NULL;
 }
 
-static void drop_write(const struct request *request)
+/* As long as the key where that can be, so that the item takes as much room. */
+static size_t name_length(struct span key)
 {
-    tally_add(&lane_of(request)->dropped[MIRROR_WRITE], 1);
-    record_write(request, request->view, request->pool);
+    return MAX(key.length, strlen(OWN_MIRROR_PREFIX) + HASH_DIGITS);
 }
 
-static void send_write(struct errand *errand, const struct request *request, enum effect effect,
-                       uint64_t flushes_seen)
+static void write_name(char *name, struct span key)
 {
-    errand->carries = errand->follows_write = true;
-    if (effect == EFFECT_UNKNOWN) {
-        errand_copy(errand);
-        return;
+    const char *end = name + name_length(key);
+    uint64_t hash = XXH3_64bits(key.start, key.length);
+    for (char *digit = text_put(name, OWN_MIRROR_PREFIX); digit < end; hash /= 64)
+        *digit++ = (char)('0' + hash % 64);
+}
+
+static size_t size_of_errand(struct span key)
+{
+    return sizeof(struct errand) + key.length + name_length(key);
+}
+
+static bool take_room(_Atomic size_t *used, size_t wanted, size_t most)
+{
+    if (atomic_fetch_add(used, wanted) + wanted <= most)
+        return true;
+    *used -= wanted;
+    return false;
+}
+
+/* NULL if the queue is full. Reads get only half of it. */
+static struct errand *errand_new(const struct order *order)
+{
+    const struct mirroring *mirroring = &order->mirror->mirroring;
+    struct mirror_counts *counts = mirroring->counts;
+    size_t part = order->command.traits & TRAIT_WRITES ? 1 : 2;
+    size_t bytes = size_of_errand(order->key) + order->size + MIN(order->size, COPIED_MAX);
+    if (!take_room(&counts->queued, 1, ERRANDS_MAX / part))
+        return NULL;
+    if (!take_room(&counts->queued_bytes, bytes, mirroring->bytes_max / part)) {
+        counts->queued--;
+        return NULL;
     }
-    errand->compares = request->command.traits & TRAIT_READS && was_answered(request);
-    note_source_read(errand, request);
-    if (effect == EFFECT_REMOVES)
-        errand_delete(errand);
+    struct errand *errand = freelist_take(size_of_errand(order->key));
+    *errand = (struct errand){.call = {.command = &errand->command,
+                                       .value = order->value ? block_retain(order->value) : NULL,
+                                       .done = order->done},
+                              .command = order->command,
+                              .counts = counts,
+                              .bytes = bytes,
+                              .key = {errand->text, order->key.length}};
+    memcpy(errand->text, order->key.start, order->key.length);
+    errand->command.key = errand->text;
+    return errand;
+}
+
+static void errand_free(struct errand *errand)
+{
+    errand->counts->queued_bytes -= errand->bytes;
+    errand->counts->queued--;
+    block_release(&errand->call.value);
+    block_release(&errand->call.reply);
+    freelist_give(errand, size_of_errand(errand->key));
+}
+
+static uint32_t max_ttl_of(const struct pool *mirror)
+{
+    uint64_t own = mirror->config->max_ttl;
+    uint64_t sources = mirror->mirror_of->config->max_ttl;
+    return (uint32_t)((own && sources ? MIN(own, sources) : own + sources) / SECOND);
+}
+
+/* To each replica that is up, or only the first for a plain read. Returns the first's errand. */
+static struct errand *send_to_mirror(const struct order *order)
+{
+    const struct pool *mirror = order->mirror;
+    const struct member *replicas[REPLICAS_MAX];
+    uint32_t position = pool_position(mirror, order->key.start, order->key.length);
+    size_t count = pool_replicas(mirror, position, replicas);
+    struct errand *first = NULL;
+    for (size_t i = 0; i < count && (!first || order->command.traits & TRAIT_WRITES); i++) {
+        struct errand *errand = replicas[i]->server->down ? NULL : errand_new(order);
+        if (!errand)
+            continue;
+        write_name(errand->text + order->key.length, order->key);
+        errand->command.key += order->key.length;
+        errand->command.key_length = (uint8_t)name_length(order->key);
+        errand->call.position = position;
+        errand->call.max_ttl = max_ttl_of(mirror);
+        errand->call.timeout = (uint32_t)mirror->config->timeout;
+        errand->call.deadline = clock_now() + mirror->config->deadline;
+        link_send(replicas[i]->server, &errand->call);
+        first = first ? first : errand;
+    }
+    return first;
+}
+
+static void on_copied(struct call *call)
+{
+    struct errand *errand = CONTAINER_OF(call, struct errand, call);
+    struct mirror_lane *lane = lane_of(errand->counts);
+    tally_add(call_succeeded(call) ? &lane->copies : &lane->errors, 1);
+    errand_free(errand);
+}
+
+static bool read_size(const struct block *reply, uint64_t *size)
+{
+    struct span line = {reply->start, block_length(reply) - strlen("\r\n")};
+    struct span token;
+    return reply_find_flag(line, 's', &token) && text_to_u64(token, size);
+}
+
+static void store_zeros(const struct pool *mirror, const struct errand *errand, uint32_t size)
+{
+    struct order order = {.mirror = mirror,
+                          .key = errand->key,
+                          .command = command_make(VERB_SET, "", 0, ""),
+                          .value = block_new(size + strlen("\r\n")),
+                          .size = size,
+                          .done = on_copied};
+    order.command.traits |= TRAIT_OWN;
+    order.command.client_flags = errand->fields.client_flags;
+    order.command.exptime = MAX(errand->fields.lifetime, 0);
+    order.command.value_length = size;
+    memset(order.value->end, 0, size);
+    order.value->end = text_put(order.value->end + size, "\r\n");
+    send_to_mirror(&order);
+    block_release(&order.value);
+}
+
+static void on_given_back(struct call *call)
+{
+    errand_free(CONTAINER_OF(call, struct errand, call));
+}
+
+/* The right to refill a stale item was meant for a client. Marking it again gives that back. */
+static void give_back_refill(struct errand *errand)
+{
+    block_release(&errand->call.reply);
+    errand->command = command_make(VERB_MD, errand->key.start, errand->key.length, " I");
+    errand->command.traits |= TRAIT_OWN | TRAIT_COMPARES;
+    errand->command.number = errand->fields.cas;
+    errand->call.done = on_given_back;
+    link_send(errand->source, &errand->call);
+}
+
+static void on_measured(struct call *call)
+{
+    struct errand *errand = CONTAINER_OF(call, struct errand, call);
+    const struct pool *mirror = mirror_now(errand->counts);
+    uint64_t size;
+    if (mirror && call_succeeded(call) && call->kind == REPLY_HD && !call->marked &&
+        errand->fields.lifetime != 0 && read_size(call->reply, &size) &&
+        size < mirror->mirroring.bytes_max)
+        store_zeros(mirror, errand, (uint32_t)size);
+    if (call_succeeded(call) && errand->fields.won)
+        give_back_refill(errand);
     else
-        replay(errand, request, flushes_seen);
+        errand_free(errand);
 }
 
-static void follow_write(const struct request *request)
+/* Gives the mirror an item like the source's. Returns whether that has begun. */
+static bool copy(const struct pool *mirror, struct span key)
 {
-    const struct command *command = &request->command;
-    const struct pool *mirror = mirror_if_unchanged(request->view, request->pool->mirror);
-    enum effect effect = effect_of(request);
-    uint64_t key = mirror_key_of(request->pool->mirror, command);
-    struct ended_write ended = mirror_key_end_write(key, effect != EFFECT_NONE && mirror);
-    if (effect == EFFECT_NONE) {
-        if (command->traits & TRAIT_READS)
-            follow_read(request);
-        return;
-    }
-    if (!mirror) {
-        drop_write(request);
-        return;
-    }
-    if (!ended.carries) {
-        tally_add(&lane_of(request)->sent[MIRROR_WRITE], 1);
-        return;
-    }
+    const struct pool *source = mirror->mirror_of;
+    const struct member *replicas[REPLICAS_MAX];
+    uint32_t position = pool_position(source, key.start, key.length);
+    size_t count = pool_replicas(source, position, replicas);
+    size_t i = 0;
+    while (i < count && !server_is_up(replicas[i]->server))
+        i++;
+    struct order order = {.mirror = mirror,
+                          .key = key,
+                          .command = command_make(VERB_MG, key.start, key.length, " s t f c u"),
+                          .done = on_measured};
+    order.command.traits |= TRAIT_OWN;
+    struct errand *errand = i < count ? errand_new(&order) : NULL;
+    if (!errand)
+        return false;
+    errand->source = replicas[i]->server;
+    errand->call.fields = &errand->fields;
+    errand->call.position = position;
+    errand->call.timeout = (uint32_t)source->config->timeout;
+    link_send(errand->source, &errand->call);
+    return true;
+}
 
-    enum mirror_state state = mirror_servers_state(current_view, mirror, command);
-    size_t size = block_footprint(request->call.value) + block_footprint(request->call.reply);
-    struct errand *errand =
-        state == MIRROR_AWAY ? NULL : errand_new(mirror, command, MIRROR_WRITE, size);
-    if (!errand) {
-        mirror_key_give_up(key);
-        drop_write(request);
-        return;
+static bool has_found_item(const struct call *call)
+{
+    return !reply_is_miss(call->kind) && call->kind != REPLY_NOT_FOUND && call->kind != REPLY_NF;
+}
+
+static void compare(const struct errand *errand)
+{
+    struct mirror_lane *lane = lane_of(errand->counts);
+    tally_add(&lane->compared, 1);
+    tally_add(&lane->hits[SIDE_SOURCE], errand->source_hit);
+    tally_add(&lane->hits[SIDE_MIRROR], has_found_item(&errand->call));
+    histogram_record(&lane->latency[SIDE_SOURCE], errand->source_latency);
+    histogram_record(&lane->latency[SIDE_MIRROR], clock_now() - errand->call.queued_at);
+}
+
+/* An application would refill what the mirror lacks, so the proxy does. */
+static void on_followed(struct call *call)
+{
+    struct errand *errand = CONTAINER_OF(call, struct errand, call);
+    bool has_answer = call_succeeded(call);
+    tally_add(&lane_of(errand->counts)->errors, !has_answer);
+    if (has_answer && errand->compares)
+        compare(errand);
+    const struct pool *mirror = has_answer && errand->source_hit && !has_found_item(call)
+                                    ? mirror_now(errand->counts)
+                                    : NULL;
+    if (mirror)
+        copy(mirror, errand->key);
+    errand_free(errand);
+}
+
+static bool find_flag(const struct command *command, char letter, struct span *token)
+{
+    return reply_find_flag((struct span){command->flags, command->flags_length}, letter, token);
+}
+
+static bool has_whole_value(const struct command *command)
+{
+    struct span mode;
+    if (command->verb == VERB_MS && find_flag(command, 'M', &mode))
+        return mode.length > 0 && !strchr("AaPp", mode.start[0]);
+    return command->traits & TRAIT_VALUE && command->verb != VERB_APPEND &&
+           command->verb != VERB_PREPEND;
+}
+
+static struct command set_like(const struct command *asked)
+{
+    struct command command = command_make(VERB_SET, "", 0, "");
+    command.client_flags = asked->client_flags;
+    command.exptime = asked->exptime;
+    command.value_length = asked->value_length;
+    struct span token;
+    if (find_flag(asked, 'T', &token))
+        text_to_i32(token, &command.exptime);
+    return command;
+}
+
+/* Returns whether the mirror has been sent something. */
+static bool pass_on(const struct pool *mirror, const struct request *request)
+{
+    const struct command *asked = &request->command;
+    bool reads = asked->traits & TRAIT_READS;
+    struct order order = {.mirror = mirror,
+                          .key = {asked->key, asked->key_length},
+                          .value = request->call.value,
+                          .size = block_footprint(request->call.value) +
+                                  block_footprint(request->call.reply),
+                          .done = on_followed};
+    int32_t exptime;
+    if (records_is_touch(asked, &exptime)) {
+        order.command = command_make(reads ? VERB_GAT : VERB_TOUCH, "", 0, "");
+        order.command.exptime = exptime;
+    } else if (reads) {
+        order.command = command_make(VERB_GET, "", 0, "");
+    } else if (asked->verb == VERB_DELETE || asked->verb == VERB_MD) {
+        order.command = command_make(VERB_DELETE, "", 0, "");
+    } else if (has_whole_value(asked)) {
+        order.command = set_like(asked);
+    } else {
+        return copy(mirror, order.key);
     }
-    tally_add(&lane_of(request)->sent[MIRROR_WRITE], 1);
-    bool is_sure = ended.alone && state == MIRROR_READY;
-    send_write(errand, request, is_sure ? effect : EFFECT_UNKNOWN, ended.flushes_seen);
+    struct errand *errand = send_to_mirror(&order);
+    if (errand && (reads || order.command.verb == VERB_TOUCH)) {
+        errand->source_hit = has_found_item(&request->call) && !request->call.marked;
+        errand->compares = reads;
+        errand->source_latency = clock_now() - request->call.queued_at;
+    }
+    return errand != NULL;
+}
+
+/* The source alone decides whether a condition holds. */
+static bool has_lost(const struct request *request)
+{
+    enum reply_kind kind = request->call.kind;
+    return kind == REPLY_NOT_STORED || kind == REPLY_NS || kind == REPLY_EXISTS ||
+           kind == REPLY_EX || (request->call.value && !has_found_item(&request->call));
 }
 
 void mirror_follow(const struct request *request)
 {
-    if (!is_in_share(request))
+    const struct command *asked = &request->command;
+    const struct mirroring *mirroring = &request->pool->mirror->mirroring;
+    if (!mirror_share_has(mirroring->share, asked->key, asked->key_length) || request->repeated ||
+        asked->verb == VERB_ME || !call_succeeded(&request->call) || request->reply_override ||
+        has_lost(request))
         return;
-    if (request->command.traits & TRAIT_WRITES)
-        follow_write(request);
-    else
-        follow_read(request);
-}
-
-/* Whether the job waited through a reload that changed the mirror, and then went by that. */
-static bool was_rerouted(const struct request *request, const struct mirror_guard *guard)
-{
-    const struct pool *before = request->pool->mirror;
-    const struct pool *after = guard->pool->mirror;
-    return !after || after->space != before->space ||
-           view_rerouted_at(guard->view, after) != view_rerouted_at(request->view, before);
-}
-
-void mirror_follow_job(const struct request *request)
-{
-    struct mirror_guard *guard = request->guard;
-    if (guard && was_rerouted(request, guard)) {
-        if (is_in_share(request))
-            mirror_key_end_write(mirror_key_of(request->pool->mirror, &request->command), false);
-        record_write(request, guard->view, guard->pool);
-    } else {
-        mirror_follow(request);
-    }
-    mirror_guard_end(guard);
+    const struct pool *mirror = mirror_now(mirroring->counts);
+    struct mirror_lane *lane = lane_of(mirroring->counts);
+    enum mirror_kind kind = asked->traits & TRAIT_WRITES ? MIRROR_WRITE : MIRROR_READ;
+    tally_add(mirror && pass_on(mirror, request) ? &lane->sent[kind] : &lane->dropped[kind], 1);
 }

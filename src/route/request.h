@@ -5,7 +5,6 @@
 #include "backend/view.h"
 #include "protocol/binary.h"
 
-struct mirror_guard;
 struct sequence;
 
 /* Before it is finished. proxy/reread.h explains the last two. */
@@ -24,9 +23,8 @@ struct request {
     struct view *view;
     const struct pool *pool; /* NULL for a command without a key */
     union {
-        struct server *server;      /* on the direct path */
-        struct mirror_guard *guard; /* of a write job on a pool with a mirror, or NULL */
-        size_t reply_size;          /* of the reply that was dropped, until it is sent again */
+        struct server *server; /* on the direct path */
+        size_t reply_size;     /* of the reply that was dropped, until it is sent again */
     };
     const char *reply_override; /* a reply that replaces the server's; for a retrieval, its END */
     struct envelope envelope;   /* set only for a binary client, as is the next */

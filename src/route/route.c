@@ -16,7 +16,6 @@
 #include "route/flush.h"
 #include "route/hotcache.h"
 #include "route/mirror.h"
-#include "route/mirror_guard.h"
 #include "stats/hotkeys.h"
 
 static void send_by_job(struct request *request);
@@ -98,11 +97,7 @@ static inline void send_direct(struct request *request, const struct member *own
     request->call.timeout = (uint32_t)config->timeout;
     if (config->max_ttl)
         request->call.max_ttl = (uint32_t)(config->max_ttl / SECOND);
-    request->call.done = on_answered;
-    if (request->pool->mirror) {
-        request->call.done = on_answered_with_mirror;
-        mirror_note_start(request);
-    }
+    request->call.done = request->pool->mirror ? on_answered_with_mirror : on_answered;
     link_send(owner->server, &request->call);
 }
 
@@ -117,23 +112,17 @@ static void on_job_done(void *context, struct job_result *result)
     if (result->reply_override)
         request->reply_override = result->reply_override;
     if (request->pool->mirror)
-        mirror_follow_job(request);
+        mirror_follow(request);
     finish(request);
 }
 
 static void send_by_job(struct request *request)
 {
     bool writes = request->command.traits & TRAIT_WRITES;
-    job_step *first = writes ? write_begin : read_begin;
-    if (request->pool->mirror) {
-        mirror_note_start(request);
-        request->guard = NULL;
-        first = writes ? mirror_guard_begin : read_begin;
-    }
     job_start(&(struct job_order){.command = &request->command,
                                   .value = request->call.value,
                                   .port_space = request->sequence->space,
-                                  .first = first,
+                                  .first = writes ? write_begin : read_begin,
                                   .exclusive = writes,
                                   .deadline = request->call.deadline,
                                   .awaits_holders = writes,

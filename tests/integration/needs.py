@@ -87,8 +87,6 @@ NEEDS = {
         test_handover_races.py::test_counters_lose_no_count_through_reloads
         test_handover_races.py::test_reloads_twice_a_second_leave_nothing_stale
         test_live_commands.py::test_status_says_what_is_wrong
-        test_mirror.py::test_flushes_reach_the_mirror_through_a_pool_port
-        test_mirror.py::test_reads_warm_the_share_and_are_compared
         test_replicas.py::test_a_replica_that_came_back_empty_costs_no_hit_and_is_refilled
         test_replicas.py::test_a_write_is_answered_once_every_copy_has_it[*-incr *]
         test_replicas.py::test_racing_writers_leave_equal_copies

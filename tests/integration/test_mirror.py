@@ -1,16 +1,13 @@
 """A mirror gets a share of a pool's traffic, holds up no client, and is promoted by a reload."""
 
-import random
+import re
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from busy import BusyLoad
-from harness import features_of, run_mcring, wait_until
+from harness import free_port, run_mcring, wait_until
 from harness.binary import BinaryClient
-from harness.proxy import setting_lines
 from harness.tls import authority
-from upgrading import upgrade
 
 OLD = {f"key{number}": b"old%d" % number for number in range(200)}
 NEW = {key: value.replace(b"old", b"new") for key, value in OLD.items()}
@@ -61,16 +58,13 @@ class Rig:
 
         def at_rest():
             report = self.report
-            return report["queued"] == 0 and report["safe_to_promote"] and report
+            return report["queued"] == 0 and report
 
         return wait_until(at_rest, "the mirror to catch up")
 
     def write(self, items):
-        self.rest()  # a mirror that has only just begun may hide or drop what it is sent
-        # Just after a reload, a write follows as a copy, which without meta is a delete.
-        for _ in range(1 if "meta" in features_of() else 2):
-            self.client.set_many(items)
-            self.rest()
+        self.client.set_many(items)
+        self.rest()
 
     def read(self):
         return self.client.get_many(OLD)
@@ -81,20 +75,23 @@ def rig(start_memcached, start_proxy, connect):
     return Rig(start_memcached, start_proxy, connect)
 
 
-def held_by(server, keys=OLD):
+def shapes_at(server):
+    """For each item there, the length of its value and whether it expires."""
     with server.client() as client:
-        return client.get_many(keys)
+        names = [key for key in server.keys(own=True) if not key.startswith("mcring:map:")]
+        lines = [client.command(f"mg {name} s t").split() for name in names]
+    return sorted((int(line[1][1:]), line[2] != b"t-1") for line in lines)
 
 
-def item_at(server, key):
-    """The flags, whether it expires, and the value."""
-    with server.client() as client:
-        line = client.command(f"mg {key} v f t").split()
-        if line[0] == b"EN":
-            return None
-        return [w for w in line if w.startswith(b"f")], b"t-1" not in line, client.read_line()
+def hits(rig, keys=OLD):
+    """How many of the keys the source and the mirror have, by one read of each."""
+    before = rig.rest()["hits"]
+    rig.client.get_many(keys)
+    after = rig.rest()["hits"]
+    return tuple(after[side] - before[side] for side in ("source", "mirror"))
 
 
+@pytest.mark.needs("meta")
 def test_reads_warm_the_share_and_are_compared(rig):
     with rig.mirror.client() as direct:
         direct.set_many(NEW)  # what a mirror held before is not the source's
@@ -103,128 +100,119 @@ def test_reads_warm_the_share_and_are_compared(rig):
     client = rig.start(rig.mirrored(0.5))
     assert rig.read() == OLD
     first = rig.rest()
-    share = [key for key, value in held_by(rig.mirror).items() if value == OLD[key]]
-    assert 70 < len(share) < 130
-    assert first["hits"] == {"source": len(share), "mirror": 0}
-    assert first["copies"] == first["compared"] == first["sent"] == len(share)
+    share = rig.mirror.stat("curr_items") - len(NEW)
+    assert 70 < share < 130
+    assert first["hits"] == {"source": share, "mirror": 0}
+    assert first["copies"] == first["compared"] == first["sent"] == share
 
     assert rig.read() == OLD
     rig.rest()
     metric = rig.proxy.metric
     labels = {"pool": "main", "mirror": "new"}
-    assert metric("mcring_mirror_hits_total", side="source", **labels) == 2 * len(share)
-    assert metric("mcring_mirror_hits_total", side="mirror") == len(share)
-    assert metric("mcring_mirror_duration_seconds_count", side="mirror") == 2 * len(share)
-    assert metric("mcring_mirror_safe_to_promote") == 1
+    assert metric("mcring_mirror_hits_total", side="source", **labels) == 2 * share
+    assert metric("mcring_mirror_hits_total", side="mirror") == share
+    assert metric("mcring_mirror_duration_seconds_count", side="mirror") == 2 * share
     assert metric("mcring_mirror_queued_bytes") == metric("mcring_mirror_dropped_total") == 0
     status = run_mcring("status", rig.proxy.admin_address).stdout
-    assert "and is safe to promote only if no other proxy" in " ".join(status.split())
-    assert "100.0% hit here and 50.0% there" in status
-    assert "no other proxy" in rig.report["safe_only_if"]
+    assert "100.0% hit here and 50.0% there" in " ".join(status.split())
     assert metric("mcring_hits_total") == 2 * len(OLD)
-    assert int(client.stats()["curr_items"]) == rig.source.stat("curr_items")
+    assert int(client.stats()["curr_items"]) == len(OLD)
 
-    rig.reload(rig.new())
-    assert rig.read() == {key: OLD[key] for key in share}
+    rig.reload(rig.mirrored(1))
+    assert hits(rig) == (len(OLD), share)
+
+
+def test_a_mirror_shows_what_it_would_have_evicted(rig, start_memcached):
+    rig.mirrors = [start_memcached("-m", "4")]
+    rig.start()
+    items = {f"{number:0100}": b"x" * 20_000 for number in range(500)}
+    rig.write(items)
+    assert {len(key) for key in rig.mirrors[0].keys(own=True)} == {100}
+    assert hits(rig, list(items)[-10:]) == (10, 10)
+    assert hits(rig, list(items)[:10]) == (10, 0)
 
 
 @pytest.mark.needs("meta")
-def test_the_source_decides_every_conditional_write(rig, cleanup):
-    client = rig.start(rig.main("mirror = new", "max_ttl = 1h") + rig.new())
+@pytest.mark.parametrize("evicted", [False, True])
+def test_the_source_decides_every_conditional_write(rig, cleanup, evicted):
+    client = rig.start()
+    direct = cleanup.enter_context(rig.mirror.client())
 
-    def token(key):
-        return client.command(f"mg {key} c").split()[1][1:].decode()
+    def token():
+        return client.command("mg k c").split()[1][1:].decode()
 
-    commands = {
-        "cas": lambda key: f"cas {key} 7 0 1 {token(key)}\r\n9\r\n",
-        "lost-cas": lambda key: f"cas {key} 7 0 1 1\r\n9\r\n",
-        "ms-cas": lambda key: f"ms {key} 1 C{token(key)} F3\r\n9\r\n",
-        "md-cas": lambda key: f"md {key} C{token(key)}\r\n",
-        "append": lambda key: f"append {key} 0 0 1\r\n9\r\n",
-        "ms-prepend": lambda key: f"ms {key} 1 MP\r\n9\r\n",
-        "add": lambda key: f"add {key} 5 0 1\r\n9\r\n",
-        "replace": lambda key: f"replace {key} 5 0 1 noreply\r\n9\r\n",
-        "incr": lambda key: f"incr {key} 5\r\n",
-        "ma": lambda key: f"ma {key} N100 J40 D2\r\n",
-        "gat": lambda key: f"gat 100 {key}\r\n",
-        "delete": lambda key: f"delete {key}\r\n",
-        "set": lambda key: f"set {key} 4 0 1\r\n9\r\n",
-    }
-    for evicted in (None, rig.mirror, rig.source):
-        keys = {name: f"{name}-{evicted.port if evicted else 0}" for name in commands}
-        rig.write(dict.fromkeys(keys.values(), b"1"))
-        requests = "".join(commands[name](key) for name, key in keys.items())
-        if evicted:
-            direct = cleanup.enter_context(evicted.client())
-            assert {direct.delete(key) for key in keys.values()} == {b"DELETED"}
-        client.exchange(requests)
+    for command in (
+        "cas k 7 100 2 {}\r\n99",
+        "cas k 7 100 2 1\r\n99",
+        "ms k 2 C{} F3 T100\r\n99",
+        "md k C{}",
+        "md k C1",
+        "append k 0 0 1\r\n9",
+        "ms k 1 MP\r\n9",
+        "add k 5 100 2\r\n99",
+        "replace k 5 100 2 noreply\r\n99",
+        "incr k 50",
+        "ma k T100 D20",
+        "gat 100 k",
+        "touch k 100",
+        "mg k T100",
+        "delete k",
+        "set k 4 100 2\r\n99",
+    ):
+        rig.write({"k": b"1"})
+        request = command.format(token()) + "\r\n"
         rig.rest()
-        for name, key in keys.items():
-            unchanged = evicted is rig.mirror and name in ("add", "lost-cas")
-            assert item_at(rig.mirror, key) == (
-                None if unchanged else item_at(rig.source, key)
-            ), key
+        if evicted:
+            [name] = rig.mirror.keys(own=True)
+            assert direct.delete(name) == b"DELETED"
+        has_lost = re.match(rb"EX|NOT_STORED", client.exchange(request))
+        rig.rest()
+        wanted = [] if evicted and has_lost else shapes_at(rig.source)
+        assert shapes_at(rig.mirror) == wanted, command
 
+
+@pytest.mark.needs("meta")
+def test_a_mirror_leaves_the_right_to_refill_to_a_client(rig):
+    client = rig.start()
     rig.write({"stale": b"1"})
     assert client.command("md stale I") == b"HD"
+    assert client.command("incr stale 0") == b"1"
     rig.rest()
-    assert rig.mirror.get("stale") is None
+    assert shapes_at(rig.mirror) == []
     assert b" W" in client.command("mg stale t")
 
+
+@pytest.mark.needs("meta")
+def test_a_binary_clients_keys_are_mirrored(rig, cleanup):
+    rig.start()
     binary = cleanup.enter_context(BinaryClient(rig.proxy))
     for key in ("plain", "with space"):
-        cas = binary.store(key, "first").cas
-        rig.rest()
-        assert binary.store(key, "second", cas=cas).status == 0
-    rig.rest()
-    rig.reload(rig.new())
-    assert binary.fetch("plain") == binary.fetch("with space") == b"second"
+        assert binary.store(key, "second", cas=binary.store(key, "first").cas).status == 0
+        assert binary.fetch(key) == b"second"
+    assert rig.rest()["hits"] == {"source": 2, "mirror": 2}
+    assert shapes_at(rig.mirror) == [(len("second"), False)] * 2
 
 
-@pytest.mark.threads
 @pytest.mark.needs("meta")
-def test_clients_that_race_leave_both_pools_equal(rig, connect):
-    rig.start()
-    clients = [connect(rig.proxy) for _ in range(4)]
-
-    def race(number, keys):
-        rng = random.Random(f"{number}{keys}")
-        forms = ["set {} 0 0 1\r\n{}"] * 4 + ["incr {} {}", "append {} 0 0 1\r\n{}", "get {}"]
-        forms += ["delete {}", "add {} 0 0 1\r\n{}"]
-        clients[number].exchange(
-            "".join(rng.choice(forms).format(key, number) + "\r\n" for key in keys)
-        )
-
-    with ThreadPoolExecutor(len(clients)) as threads:
-        for turn in range(15):
-            keys = [f"{turn}-{number}" for number in range(100)]
-            list(threads.map(race, range(len(clients)), [keys * (1 + turn % 2)] * len(clients)))
-            rig.rest()
-            assert held_by(rig.mirror, keys) == held_by(rig.source, keys)
-
-
 def test_a_frozen_mirror_holds_up_nothing_and_serves_nothing_stale(rig):
     pools = rig.main("mirror = new") + rig.new(timeout="1h")
     client = rig.start(pools, HEAD + "memory_limit = 16M\n")
     rig.write(OLD)
     rig.mirror.freeze()
-    changed = dict(list(NEW.items())[:100])
-    client.set_many(dict(list(changed.items())[:50]))
-    client.set_many({f"bulk{number}": b"x" * 100_000 for number in range(200)})
-    client.set_many({f"small{number}": b"x" for number in range(200)} | changed)
-    assert rig.read() == OLD | changed
+    client.set_many(OLD)
+    client.set_many({f"bulk{number}": b"x" * 100_000 for number in range(100)})
+    client.set_many({f"small{number}": b"x" for number in range(1000)} | NEW)
+    assert rig.read() == NEW
     assert client.stats()["version"]
     assert rig.proxy.metric("mcring_mirror_queued_bytes") <= 1 << 20
     assert rig.proxy.metric("mcring_mirror_dropped_total", kind="write") > 200
     assert rig.proxy.metric("mcring_mirror_dropped_total", kind="read") == len(OLD)
     assert rig.proxy.metric("mcring_errors_total") == 0
-    assert "missed writes" in rig.report["cause"] and not rig.report["safe_to_promote"]
 
-    rig.reload(rig.new())
+    rig.proxy.reload(text=rig.head + rig.new(), wait=False)
     rig.mirror.thaw()
-    found = rig.read()
-    assert found.items() <= (OLD | changed).items()
-    assert found.keys() >= OLD.keys() - changed.keys()
+    rig.proxy.wait_for_log("the change is in force")
+    assert rig.read() == NEW
 
 
 @pytest.mark.needs("meta")
@@ -239,175 +227,114 @@ def test_a_frozen_mirror_that_is_removed_holds_no_key(rig, start_memcached):
     rig.mirror.thaw()
 
 
-def test_a_dead_mirror_is_unsafe_until_it_has_made_up(rig):
+def test_a_dead_mirror_fails_no_client(rig):
     client = rig.start(rig.main("mirror = new") + rig.new(timeout="300ms"))
-    wait_until(lambda: rig.write(OLD) or held_by(rig.mirror) == OLD)
-    rig.mirror.freeze()
-    client.set_many(NEW)
+    rig.mirror.kill()
     wait_until(lambda: rig.proxy.metric("mcring_server_up", address=rig.mirror.address) == 0)
+    client.set_many(NEW)
     assert rig.read() == NEW
+    assert rig.report["dropped"] == 2 * len(NEW)
     assert rig.proxy.http("/readyz").status == 200
-    problems = [problem["text"] for problem in rig.proxy.http("/ring").json()["problems"]]
-    assert any("not safe to promote: it has missed writes" in text for text in problems)
-    status = run_mcring("status", rig.proxy.admin_address)
-    assert status.returncode == 1 and "not safe to promote" in " ".join(status.stdout.split())
     assert client.command("flush_all") == b"OK"
-    rig.mirror.thaw()
-    rig.rest()
-    assert held_by(rig.mirror) == {}
+    rig.mirror.start()
+    wait_until(lambda: rig.write(OLD) or hits(rig) == (len(OLD), len(OLD)))
 
 
 def test_a_slow_mirrors_queue_ends_at_its_deadline(rig, start_scripted):
     def answer_slowly(peer):
         while True:
-            line, value = peer.request()
+            peer.request()
             time.sleep(0.2)
-            peer.send(b"STORED\r\n" if value else b"NOT_FOUND\r\n")
+            peer.send(b"STORED\r\n")
 
     rig.mirrors = [start_scripted(answer_slowly)]
     client = rig.start(rig.main("mirror = new") + rig.new("deadline = 1s", timeout="1s"))
     client.set_many({f"key{number}": b"x" for number in range(2000)})
-    wait_until(lambda: rig.report["queued"] == 0)
-    assert rig.report["errors"] > 1000 and not rig.report["safe_to_promote"]
-
-
-@pytest.mark.threads
-@pytest.mark.needs("meta")
-def test_promotions_under_load_serve_nothing_stale(rig):
-    rig.start()
-    with BusyLoad([rig.proxy] * 2) as load:
-        for turn in range(8):
-            load.run_on(900)
-            lagging = rig.source if turn % 2 else rig.mirror
-            lagging.freeze()
-            load.run_on(300)
-            rig.reload(rig.mirrored() if turn % 2 else rig.main() + rig.new("mirror = main"))
-            lagging.thaw()
-        load.run_on(900)
-        load.check(keeps_items=False)
-
-    assert rig.client.command("flush_all") == b"OK"
-    with BusyLoad([rig.proxy] * 2) as load:
-        load.run_on(900)
-        rig.source.freeze()  # so that writes are under way there
-        rig.reload(rig.new("handover = 1h"))
-        rig.source.thaw()
-        load.run_on(900)
-        load.check()
+    assert rig.rest()["errors"] > 1000
 
 
 def test_flushes_reach_the_mirror_through_a_pool_port(rig):
     client = rig.start(head=HEAD.replace("{listen}", "{listen} pool=main"))
     rig.write(OLD)
     assert client.exchange("flush_all\r\nset key0 0 0 1\r\nx\r\n") == b"OK\r\nSTORED\r\n"
-    rig.rest()
-    assert held_by(rig.mirror) == {"key0": b"x"}
-    assert client.command("flush_all 2") == b"OK"
-    wait_until(lambda: held_by(rig.mirror) == {})
-
-    wait_until(lambda: rig.write(NEW) or held_by(rig.mirror) == held_by(rig.source) == NEW)
-    rig.head = rig.head.replace("pool=main", "pool=new")
-    rig.reload(rig.new())
-    rig.reconnect()
-    assert rig.read() == NEW
+    assert hits(rig) == (1, 1)
+    assert client.command("flush_all 1") == b"OK"
+    wait_until(lambda: hits(rig) == (0, 0))
 
 
-def test_keys_that_went_unmirrored_are_not_served(rig):
-    rig.start()
-    rig.write(OLD)
-    rig.reload(rig.mirrored(0.5))
-    rig.write(NEW)
-    kept = {key: value for key, value in held_by(rig.mirror).items() if value == NEW[key]}
-    assert 70 < len(kept) < 130
-    rig.reload(rig.mirrored(1))
-    rig.reload(rig.main() + rig.new("prefix = key"))
-    assert rig.read() == kept
-
-    for pause in (rig.main(), rig.mirrored(0), rig.main() + rig.new("prefix = other")):
-        rig.reload(rig.mirrored())
-        rig.write(OLD)
-        rig.reload(pause)
-        rig.client.set_many(NEW)
-        rig.reload(rig.mirrored())
-        rig.write({"key1": b"last"})
-        rig.reload(rig.new())
-        assert rig.read() == {"key1": b"last"}
-
-
-def test_the_pools_swap_places_and_swap_back(rig):
-    rig.start()
-    rig.write(OLD)
-    rig.reload(rig.main() + rig.new("mirror = main"))
-    assert rig.read() == OLD
-    rig.write({"key1": b"later"})
-    rig.reload(rig.mirrored())
-    assert rig.read() == OLD | {"key1": b"later"}
-    rig.rest()
-    rig.reload(section("main", rig.mirrors))
-    assert rig.read() == OLD | {"key1": b"later"}
+def swapped(rig, way):
+    if way == "lines":
+        return rig.main() + rig.new("mirror = main")
+    return section("main", rig.mirrors, "mirror = new") + section("new", [rig.source])
 
 
 @pytest.mark.needs("meta")
-@pytest.mark.parametrize("stays", [False, True])
-def test_a_hand_over_brings_the_keys_outside_the_share(rig, stays):
-    rig.start(rig.mirrored(0.3))
+@pytest.mark.parametrize("way, share", [("lines", 0.1), ("servers", 1), ("servers on a port", 0.1)])
+def test_a_promotion_and_its_rollback_lose_no_hit_and_no_lock(rig, start_memcached, way, share):
+    head = HEAD
+    if way == "servers on a port":
+        head = (
+            HEAD.replace("{listen}", "{listen} pool=main") + f"listen = 127.0.0.1:{free_port()}\n"
+        )
+        head += section("other", [start_memcached()])
+    client = rig.start(rig.mirrored(share), head)
+    locks = "".join(f"add lock{number} 0 0 1\r\nx\r\n" for number in range(100))
+    assert client.exchange(locks) == b"STORED\r\n" * 100
     rig.write(OLD)
-    rig.reload(rig.main() * stays + rig.new("handover = 1h", "mirror = main" * stays))
-    assert rig.read() == OLD
-    rig.client.set_many(NEW)
-    assert held_by(rig.source) == {}  # a previous owner is sent nothing
-    assert rig.read() == NEW
+
+    for pools, before, after, left in (
+        (swapped(rig, way), OLD, NEW, rig.source),
+        (rig.mirrored(share), NEW, OLD, rig.mirror),
+    ):
+        since = len(rig.proxy.log)
+        rig.reload(pools)
+        rig.proxy.wait_for_log("hand-over finished", since=since)
+        assert left.keys() == set()
+        assert rig.read() == before
+        assert client.exchange(locks) == b"NOT_STORED\r\n" * 100
+        rig.write(after)
+    assert not any(key.startswith("mcring:mirror:") for key in rig.source.keys(own=True))
+
+
+@pytest.mark.threads
+@pytest.mark.needs("meta")
+def test_promotions_by_two_proxies_under_load_lose_nothing(rig, start_proxy):
+    rig.start()
+    proxies = [rig.proxy, start_proxy(text=HEAD + rig.mirrored())]
+    with BusyLoad(proxies) as load:
+        for pools in (swapped(rig, "lines"), rig.mirrored(), rig.new()):
+            for proxy in proxies:
+                load.run_on(900)
+                proxy.reload(text=HEAD + pools, wait=proxy is proxies[-1])
+        load.run_on(900)
+        load.check()
+
+
+def test_a_mirror_is_sent_nothing_while_clients_use_its_server(rig):
+    rig.start(rig.main("sweep = no"))
+    rig.client.set_many(OLD)
+    rig.reload(rig.main() + rig.new("mirror = main", "sweep = no"))
+    rig.write({"another": b"x"})
+    assert rig.report["dropped"] == 1 and rig.source.item_count() == len(OLD)
+
+
+def test_no_client_reaches_a_mirrors_items(rig):
+    client = rig.start()
+    rig.write({"key": b"x"})
+    [name] = rig.mirror.keys(own=True)
+    assert client.set(name, "x") == b"CLIENT_ERROR this key is the proxy's own"
 
 
 @pytest.mark.own_tls
 @pytest.mark.needs("meta")
-def test_a_mirror_keeps_its_own_settings_through_a_resize(rig, start_memcached):
-    rig.mirrors = [start_memcached(tls=authority().issue()) for _ in range(3)]
-    lines = ["replicas = 2", "handover = 1h", "max_ttl = 1h", "tls = yes"]
-    lines += [f"tls_ca = {authority().cert}"]
-    rig.start(rig.main("mirror = new") + section("new", rig.mirrors[:2], *lines))
-    rig.write(OLD)
-    assert held_by(rig.mirrors[0]) == held_by(rig.mirrors[1]) == OLD
-    assert item_at(rig.mirrors[0], "key0") == ([b"f0"], True, b"old0")
-
-    rig.reload(rig.main("mirror = new") + rig.new(*lines))
-    changed = dict(list(NEW.items())[:100])
-    rig.write(changed)
+def test_a_mirror_has_its_own_settings(rig, start_memcached):
+    rig.mirrors = [start_memcached(tls=authority().issue()) for _ in range(2)]
+    lines = ["replicas = 2", "max_ttl = 1h", "tls = yes", f"tls_ca = {authority().cert}"]
+    rig.start(rig.main("mirror = new") + rig.new(*lines))
+    rig.write({"key": b"value"})
+    assert [shapes_at(server) for server in rig.mirrors] == [[(len("value"), True)]] * 2
     rig.reload(rig.new(*lines))
-    assert rig.read() == OLD | changed
-
-
-@pytest.mark.parametrize("ending", ["upgrade", "stop", "kill", "stop without state_dir"])
-def test_a_restart_keeps_the_mirror_only_if_nothing_was_lost(rig, tmp_path, ending):
-    state = f"state_dir = {tmp_path}/state\n" * (ending in ("stop", "kill"))
-    client = rig.start(head=HEAD + state)
-    rig.write(OLD)
-    rig.mirror.freeze()
-    client.set("key0", "x")
-    client.set("key0", "newest")  # which waits in the proxy
-    if ending == "upgrade":
-        upgrade(rig.proxy)
-    else:
-        rig.proxy.kill() if ending == "kill" else rig.proxy.stop()
-        rig.proxy.start()
-    rig.mirror.thaw()
-    rig.reconnect()
-    rig.rest()
-    rig.reload(rig.new())
-    assert rig.read() == (dict(list(OLD.items())[1:]) if ending in ("upgrade", "stop") else {})
-
-
-def test_a_group_vouches_for_no_mirror(rig, etcd):
-    settings = "\n".join([*setting_lines(etcd.settings), ""])
-    client = rig.start(head=HEAD + settings)
-    client.set_many(OLD)
-    wait_until(lambda: held_by(rig.mirror) == OLD)
-    assert "other proxies write too" in rig.report["cause"]
-    with rig.source.client() as other_member:
-        other_member.set_many(NEW)
-    rig.reload(rig.new("handover = 1h"))
-    wait_until(lambda: len(rig.proxy.http("/ring").json()["pools"]) == 1)
-    assert rig.read() == NEW
+    assert rig.client.get("key") == b"value"
 
 
 A, B, C = (f"[pool {name}]\nserver = 127.0.0.1:{port}\n" for port, name in enumerate("abc", 1))

@@ -21,7 +21,7 @@ def find_program(name: str) -> str:
     return os.path.abspath(found)
 
 
-OWN_PREFIXES = ("mcring:map:", "mcring:lock:")
+OWN_PREFIXES = ("mcring:map:", "mcring:lock:", "mcring:mirror:")
 SYSTEM_MEMCACHED = "memcached"
 MEMCACHED = find_program(os.environ.get("MEMCACHED") or SYSTEM_MEMCACHED)
 
@@ -83,8 +83,8 @@ class Memcached(Process):
         with self.client() as client:
             return client.get(key)
 
-    def keys(self) -> set[str]:
-        """The live keys, without the proxy's own. A key that is in use meanwhile may be lacking."""
+    def keys(self, own: bool = False) -> set[str]:
+        """The live keys; with `own`, the proxy's too. One that is in use may be lacking."""
 
         def dump() -> list[bytes] | None:
             for walk in ("hash", "all"):  # old releases have only the second
@@ -98,7 +98,7 @@ class Memcached(Process):
 
         lines = wait_until(dump, "a list of the server's keys")[:-1]
         keys = (unquote(line.split()[0].removeprefix(b"key=")) for line in lines)
-        return {key for key in keys if not key.startswith(OWN_PREFIXES)}
+        return {key for key in keys if own or not key.startswith(OWN_PREFIXES)}
 
     def item_count(self, group: str = "default") -> int:
         """`curr_items` without a group's map and roll. Unlike keys(), it needs no crawler."""
