@@ -85,14 +85,14 @@ def fill(subject: Process, workload: Workload) -> None:
 def start_changed(stack: ExitStack, name: str, workload: Workload) -> Process:
     """
     A proxy that was filled, and then had a server leave and return, or had one removed. It ends up
-    with as many servers as the unchanged proxy, so that only the watermarks tell them apart.
+    with as many servers as the unchanged proxy, so that only its past tells them apart.
     """
     fleet = rig.start_fleet(stack, workload.servers + (name == "removed"), workload.delay_us)
     proxy = rig.start_mcring(stack, fleet)
     fill(proxy, workload)
-    rig.reload(proxy, dict(list(fleet.items())[:-1]))
+    rig.change(proxy, dict(list(fleet.items())[:-1]))
     if name == "returned":
-        rig.reload(proxy, fleet)
+        rig.change(proxy, fleet)
     return proxy
 
 

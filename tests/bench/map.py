@@ -11,7 +11,7 @@ from harness import Memcached, Proxy
 
 def start_proxies(stack: ExitStack, count: int, servers: Any, **pool: object) -> list[Proxy]:
     return [
-        stack.enter_context(rig.QuietProxy(servers, proxy={"threads": 1}, pool=pool, lease=None))
+        stack.enter_context(rig.QuietProxy(servers, proxy={"threads": 1}, pool=pool))
         for _ in range(count)
     ]
 
@@ -41,10 +41,10 @@ def time_change(proxies: list[Proxy], servers: Any) -> float:
 def add_and_remove(proxy_count: int, keys: int) -> str:
     with ExitStack() as stack:
         servers = start_servers(stack, 4)
-        proxies = start_proxies(stack, proxy_count, servers[:3])
+        proxies = start_proxies(stack, proxy_count, servers[:-1])
         rig.run_load(proxies[0], f"-k {keys} -f -c 4 -d 64 -v 10")
         figures = []
-        for name, fleet in (("adding", servers), ("removing", servers[:3])):
+        for name, fleet in (("adding", servers), ("removing", servers[:-1])):
             since = len(proxies[0].log)
             in_force = time_change(proxies, fleet)
             swept = timed(lambda: proxies[0].wait_for_log("finished", since=since, timeout=600))

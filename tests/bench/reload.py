@@ -1,4 +1,4 @@
-"""Times reloads of a 1,000-server ring, and shows what they do to requests meanwhile."""
+"""Times changes of a 1,000-server pool, and shows what they do to requests meanwhile."""
 
 import statistics
 import time
@@ -7,8 +7,8 @@ from contextlib import ExitStack
 import rig
 from harness import Memcached, Proxy
 
-SERVERS, RELOADS = 1000, 10
-TRAFFIC = "-k 10000 -c 8 -s 100 -t 6"
+SERVERS, RELOADS = 1000, 4
+TRAFFIC = "-k 10000 -c 8 -s 100 -t 30"
 
 
 def timed_reload(proxy: Proxy, fleet: dict[str, str]) -> float:
@@ -20,15 +20,11 @@ def timed_reload(proxy: Proxy, fleet: dict[str, str]) -> float:
 
 
 def main() -> None:
-    hosts = [f"127.1.{number // 250}.{number % 250 + 1}" for number in range(SERVERS + 1)]
     with ExitStack() as stack:
-        fleet: dict[str, str] = {}
-        # Each memcached plays 25 servers, on as many loopback addresses.
-        for first in range(0, len(hosts), 25):
-            group = hosts[first : first + 25]
-            with rig.pinned(rig.LOAD_CPU):
-                server = stack.enter_context(Memcached("-l", ",".join(group)))
-            fleet |= {host: f"{host}:{server.port}" for host in group}
+        small = ["-t", "1", "-o", "hashpower=12,no_lru_maintainer"]
+        with rig.pinned(rig.LOAD_CPU):
+            servers = [stack.enter_context(Memcached(*small)) for _ in range(SERVERS + 1)]
+        fleet = {f"cache-{number}": server.address for number, server in enumerate(servers)}
         fleets = [dict(list(fleet.items())[:-1]), fleet]
         # Unpinned: the thread that builds the ring must be free to leave the worker's CPU.
         proxy = stack.enter_context(rig.QuietProxy(fleets[0], proxy={"threads": 1}))
@@ -39,7 +35,7 @@ def main() -> None:
             times = [timed_reload(proxy, fleets[(turn + 1) % 2]) for turn in range(RELOADS)]
             busy = load.result()
 
-    print(f"reload: median {statistics.median(times):.2f} s, slowest {max(times):.2f} s")
+    print(f"in force after: median {statistics.median(times):.2f} s, slowest {max(times):.2f} s")
     for name, result in (("without reloads", calm), ("with reloads", busy)):
         figures = ", ".join(f"{each} {result[each]}" for each in ("p99_us", "max_us", "errors"))
         print(f"requests {name}: {figures}")

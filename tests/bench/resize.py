@@ -12,10 +12,10 @@ from matplotlib.figure import Figure
 KEYS = [f"user:{number}" for number in range(100_000)]
 VALUE = "v" * 100
 READS_PER_SECOND, BATCH = 20_000, 100
-STEP, RELOAD_AT, END = 0.25, 3.0, 15.0
+STEP, RELOAD_AT, END = 0.25, 2.0, 17.0
 RUNS: dict[str, dict[str, object]] = {
-    "handover = 1m": {"handover": "1m"},
-    "handover = off": {},
+    "default": {},
+    "handover = off": {"handover": "off"},
 }
 
 
@@ -43,7 +43,7 @@ def hit_rates(pool: dict[str, object]) -> list[float]:
         choice = random.Random(1)
         for step in range(int(END / STEP)):
             if step == int(RELOAD_AT / STEP):
-                proxy.reload(fleet)
+                proxy.reload(fleet, wait=False)
             rates.append(read_for_one_step(client, choice))
     return rates
 

@@ -5,7 +5,7 @@ import sys
 import tempfile
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Iterator, Sequence
+from typing import Any, Iterator, Sequence
 
 from harness import MCRING, Load, Memcached, Process, Proxy, free_port
 from harness.tls import Identity
@@ -50,6 +50,11 @@ def start_fleet(stack: ExitStack, count: int, delay_us: int = 0) -> dict[str, st
 
 
 class QuietProxy(Proxy):
+    """It has the default lease, not the tests' short one."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, lease=None, **options)
+
     def close(self) -> None:
         self.stop()
         Process.close(self)
@@ -70,9 +75,12 @@ def start_mcring(
         )
 
 
-def reload(proxy: Proxy, fleet: dict[str, str]) -> None:
+def change(proxy: Proxy, fleet: dict[str, str]) -> None:
+    """Returns once the hand-over has ended."""
+    since = len(proxy.log)
     if "reloaded" not in (outcome := proxy.reload(fleet)):
         raise SystemExit(outcome)
+    proxy.wait_for_log("finished", since=since, timeout=600)
 
 
 def start_twemproxy(stack: ExitStack, fleet: dict[str, str]) -> Process:
