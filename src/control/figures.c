@@ -1,10 +1,13 @@
 #include "control/figures.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/alloc.h"
 #include "cluster/mirror_counts.h"
 #include "proxy/statistics.h"
+
+#define FRACTION_UNIT 1e9
 
 #define AS_NAME(identifier, ...) #identifier,
 static const char *const counter_names[] = {COUNTER_TABLE(AS_NAME)};
@@ -205,4 +208,112 @@ void figures_unpack(struct decoder *in, struct daemon_status *status)
         unpack_server(in);
     while (in->rest.length > 0)
         unpack_mirror(in);
+}
+
+static void pack_handover(struct encoder *out, const struct pool *pool,
+                          const struct handover *handover)
+{
+    const struct handover_progress *progress =
+        handover->progress ? handover->progress : handover->ended;
+    if (!progress)
+        return;
+    encode_text(out, pool->config->name);
+    encode_number(out, progress->change);
+    encode_number(out, handover->started);
+    encode_number(out, handover->ended_lately);
+    encode_number(out, (uint64_t)progress->ended_at);
+    encode_number(out, (uint64_t)(progress->furthest * FRACTION_UNIT));
+    encode_number(out, progress->keys_moved);
+    encode_number(out, progress->keys_scanned);
+    encode_number(out, progress->keys_lost);
+    encode_number(out, progress->sweep);
+    encode_number(out, progress->servers_to_sweep);
+    encode_number(out, progress->servers_swept);
+    encode_number(out, progress->start_logged);
+    encode_number(out, progress->end_logged);
+}
+
+static void unpack_handover(struct decoder *in, const struct snapshot *snapshot)
+{
+    char *name = decode_text(in);
+    const struct pool *pool = name ? layout_pool_named(snapshot->layout, name) : NULL;
+    free(name);
+    struct handover_progress read = {.references = 1, .change = (uint32_t)decode_number(in)};
+    uint64_t started = decode_number(in);
+    bool ended_lately = decode_number(in);
+    read.ended_at = (time_t)decode_number(in);
+    read.furthest = (double)decode_number(in) / FRACTION_UNIT;
+    read.keys_moved = decode_number(in);
+    read.keys_scanned = decode_number(in);
+    read.keys_lost = decode_number(in);
+    read.sweep = (enum sweep_state)decode_at_most(in, SWEEP_INCOMPLETE);
+    read.servers_to_sweep = (unsigned)decode_number(in);
+    read.servers_swept = (unsigned)decode_number(in);
+    read.start_logged = decode_number(in);
+    read.end_logged = decode_number(in);
+
+    struct handover *handover = pool ? &snapshot->handovers[pool->index] : NULL;
+    if (handover && handover->progress && handover->progress->change == read.change) {
+        if (read.sweep != SWEEP_DONE) /* it starts again */
+            read.sweep = SWEEP_OFF;
+        handover->started = started;
+        *handover->progress = read;
+    } else if (handover && !handover->progress && !handover->ended) {
+        read.ended_at = read.ended_at ? read.ended_at : time(NULL);
+        handover->ended = memcpy(xmalloc(sizeof read), &read, sizeof read);
+        handover->ended_lately = ended_lately;
+    }
+}
+
+void figures_pack_standing(struct encoder *out, const struct daemon_status *status)
+{
+    const struct snapshot *snapshot = status->snapshot;
+    encode_number(out, snapshot->server_count);
+    for (size_t i = 0; i < snapshot->server_count; i++) {
+        struct trouble trouble = server_get_trouble(snapshot->servers[i]);
+        encode_text(out, snapshot->servers[i]->address.text);
+        encode_text(out, trouble.cause);
+        encode_number(out, (uint64_t)trouble.since);
+    }
+    for (size_t i = 0; i < snapshot->layout->pool_count; i++)
+        pack_handover(out, &snapshot->layout->pools[i], &snapshot->handovers[i]);
+}
+
+static void unpack_trouble(struct decoder *in)
+{
+    struct address address;
+    struct server *server = decode_address(in, &address) ? server_find(&address) : NULL;
+    struct span cause = decode_bytes(in);
+    struct trouble trouble = {.since = (time_t)decode_number(in)};
+    if (cause.length > 0)
+        snprintf(trouble.cause, sizeof trouble.cause, "%.*s", (int)cause.length, cause.start);
+    if (server && !server->barred)
+        server->trouble = trouble;
+}
+
+void figures_note_failure(struct daemon_status *status, const char *cause)
+{
+    free(status->last_reload_message);
+    status->last_reload_message = xasprintf("upgrade failed: %s", cause);
+    status->last_reload_failed = true;
+    status->last_reload_at = time(NULL);
+}
+
+void figures_unpack_standing(struct decoder *in, struct daemon_status *status, const char *failure)
+{
+    for (size_t left = in->rest.length > 0 ? decode_count(in) : 0; left > 0; left--)
+        unpack_trouble(in);
+    while (in->rest.length > 0)
+        unpack_handover(in, status->snapshot);
+    if (failure) {
+        figures_note_failure(status, failure);
+    } else if (status->last_reload_failed || status->last_reload_warnings) {
+        /* The whole file has been applied now. */
+        free(status->last_reload_message);
+        free(status->last_reload_warnings);
+        status->last_reload_message = xstrdup("applied by an upgrade");
+        status->last_reload_warnings = NULL;
+        status->last_reload_failed = false;
+        status->last_reload_at = time(NULL);
+    }
 }

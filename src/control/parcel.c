@@ -19,7 +19,7 @@
 
 enum { CAUSE_MAX = 2 * PATH_MAX };
 
-static_assert(FORMAT_VERSION == 1, "a new journal needs a new PARCEL_VERSION");
+static_assert(FORMAT_VERSION == 2, "a new journal needs a new PARCEL_VERSION");
 
 static bool write_all(int file, struct span bytes)
 {
@@ -62,10 +62,11 @@ const char *parcel_open(struct parcel *parcel, int file)
         return "the state is missing";
     parcel->mapping = (struct span){bytes, (size_t)status.st_size};
     struct decoder in = {.rest = parcel->mapping};
-    if (decode_number(&in) != PARCEL_VERSION)
+    uint64_t version = decode_number(&in);
+    if (version < PARCEL_OLDEST_VERSION || version > PARCEL_VERSION)
         return "the state is of another version";
     uint64_t sum = 0;
-    for (size_t i = 0; i < PART_COUNT; i++) {
+    for (size_t i = 0; i < (version == 1 ? PART_STANDING : PART_COUNT); i++) {
         parcel->parts[i] = decode_bytes(&in);
         sum = XXH3_64bits_withSeed(parcel->parts[i].start, parcel->parts[i].length, sum);
     }

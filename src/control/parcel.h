@@ -11,10 +11,11 @@
 
 #include "protocol/codec.h"
 
-enum { PARCEL_VERSION = 1 };
+/* Version 1 is release 0.2.0's. It lacks the last part, and its journal is in format 1. */
+enum { PARCEL_VERSION = 2, PARCEL_OLDEST_VERSION = 1 };
 
 enum part {
-    PART_PROCESS,      /* its path, its workers, and the descriptor of a journal (state/format.h) */
+    PART_PROCESS,      /* its path, workers, journal (state/format.h) and count of servers */
     PART_FILE,         /* the text that the new program is to apply */
     PART_RUNNING_FILE, /* the text that the earlier one goes back to */
     PART_SECRETS,      /* state/secrets.h */
@@ -23,6 +24,7 @@ enum part {
     PART_GROUP,        /* group/transit.h; empty outside one */
     PART_FIGURES,      /* control/figures.h */
     PART_CONNECTIONS,  /* proxy/passage.h */
+    PART_STANDING,     /* control/figures.h */
     PART_COUNT,
 };
 

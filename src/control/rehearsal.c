@@ -255,9 +255,10 @@ static bool has_descriptors(const struct config *config)
 
 bool rehearsal_perform(const char *version, const struct config *config)
 {
-    if (strtol(version, NULL, 10) != PARCEL_VERSION) {
-        fprintf(stderr, "mcring " PACKAGE_VERSION " reads state of version %d, and not %s\n",
-                PARCEL_VERSION, version);
+    long number = strtol(version, NULL, 10);
+    if (number < PARCEL_OLDEST_VERSION || number > PARCEL_VERSION) {
+        fprintf(stderr, "mcring " PACKAGE_VERSION " reads state of versions %d to %d, and not %s\n",
+                PARCEL_OLDEST_VERSION, PARCEL_VERSION, version);
         return false;
     }
     return has_descriptors(config) && report(config);

@@ -36,7 +36,6 @@ static struct {
     unsigned worker_count; /* this and the next are the earlier program's */
     size_t server_count;
     int journal;
-    struct decoder group;
     struct sigaction former_actions[ARRAY_LENGTH(fatal_signals)];
 } takeover;
 
@@ -105,6 +104,7 @@ void takeover_begin(char **argv)
     takeover.program = decode_text(&in);
     takeover.worker_count = (unsigned)decode_at_most(&in, THREADS_MAX);
     takeover.journal = (int)decode_at_most(&in, INT32_MAX);
+    takeover.server_count = in.rest.length > 0 ? decode_number(&in) : 0; /* not in version 1 */
     if (takeover.label.failure) /* it was run by its descriptor, whose number is its name now */
         prctl(PR_SET_NAME, basename(takeover_program()));
 }
@@ -152,10 +152,10 @@ void takeover_state(void)
         secrets_remember((const uint8_t *)secrets.start + at);
     struct decoder names = part(PART_NAMES);
     dns_unpack(&names);
-    takeover.group = part(PART_GROUP);
+    struct decoder group = part(PART_GROUP);
     if (group_is_on())
-        transit_unpack_standing(&takeover.group);
-    if (names.failed || takeover.group.failed)
+        transit_unpack_standing(&group);
+    if (names.failed || group.failed)
         takeover_give_up(UNREADABLE);
 }
 
@@ -173,16 +173,18 @@ void takeover_resume(struct daemon_status *status)
         return;
     struct decoder figures = part(PART_FIGURES);
     figures_unpack(&figures, status);
-    if (group_is_on())
-        transit_unpack_debts(&takeover.group);
-    if (figures.failed || takeover.group.failed || state_import_has_failed())
+    struct decoder standing = part(PART_STANDING);
+    figures_unpack_standing(&standing, status, takeover.label.failure);
+    if (figures.failed || standing.failed || state_import_has_failed())
         takeover_give_up(UNREADABLE);
     if (state_import_has_failed())
-        log_error("the records are lost, so all that the servers hold now counts as absent");
+        log_error("some records are lost, as in a restart without state_dir");
     size_t clients = passage_count(takeover.parcel.parts[PART_CONNECTIONS]);
+    size_t servers = status->snapshot->server_count;
     give_up_over(capacity_check_descriptors(
-        (struct load){clients, takeover.server_count, takeover.worker_count},
-        (struct load){clients, status->snapshot->server_count, status->worker_count}));
+        (struct load){clients, takeover.server_count ? takeover.server_count : servers,
+                      takeover.worker_count},
+        (struct load){clients, servers, status->worker_count}));
 }
 
 void takeover_commit(void)

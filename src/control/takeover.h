@@ -27,9 +27,6 @@ void takeover_descriptors(void);
 /* After dns_start() and group_start(), and before the first configuration is applied. */
 void takeover_state(void);
 
-/* In an upgrade only, after state_restore(). Gives up over a change that a reload would refuse. */
-void takeover_check_pools(const struct snapshot *restored, const struct config *config);
-
 /*
  * These go just before workers_start(), just after it, and after listeners_serve(). The first two
  * give up if descriptors or memory would not suffice for the clients.

@@ -59,6 +59,7 @@ static void rehearse(void);
 static void give_up(const char *cause)
 {
     log_error("upgrade failed: %s. The running program goes on", cause);
+    figures_note_failure(upgrade.setup.status, cause);
     upgrade.rehearsals = 0;
     encoder_free(&upgrade.subject.file);
     sd_notify(0, "READY=1");
@@ -98,6 +99,7 @@ static void pack(void)
     encode_text(&parts[PART_PROCESS], upgrade.setup.program);
     encode_number(&parts[PART_PROCESS], status->worker_count);
     encode_number(&parts[PART_PROCESS], (unsigned)upgrade.journal);
+    encode_number(&parts[PART_PROCESS], status->snapshot->server_count);
     parts[PART_FILE] = upgrade.subject.file;
     const char *running = reload_running_text();
     if (running)
@@ -112,6 +114,7 @@ static void pack(void)
     if (group_is_on())
         transit_pack(&parts[PART_GROUP]);
     figures_pack(&parts[PART_FIGURES], status);
+    figures_pack_standing(&parts[PART_STANDING], status);
 }
 
 static _Noreturn void depart(void)
@@ -178,8 +181,6 @@ static const char *find_obstacle(void)
     struct rlimit limit;
     if (status->stuck)
         return "a worker is stuck";
-    if (group_is_on() && !transit_is_possible())
-        return "this proxy does not yet route as its group does";
     if (getrlimit(RLIMIT_FSIZE, &limit) == 0 &&
         limit.rlim_cur / 2 < status->snapshot->layout->config->memory_limit)
         return "the limit on file sizes is under twice memory_limit, so the state may not fit";

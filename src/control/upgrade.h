@@ -19,7 +19,7 @@ struct upgrade_setup {
     char **argv;
     const char *path;           /* of the file, or NULL */
     const struct config *first; /* as it was at the start */
-    const struct daemon_status *status;
+    struct daemon_status *status;
     struct event *signals; /* is taken off the loop once they are the next program's to read */
 };
 

@@ -9,6 +9,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "janitor/sweep.h"
+#include "map/rounds.h"
 #include "proxy/acceptor.h"
 #include "proxy/lobby.h"
 #include "proxy/luggage.h"
@@ -222,8 +223,10 @@ static void end_requests(void)
     listings_halt();
     run_until(is_at_rest, UINT64_MAX);
     view_abandon();
-    if (passage.is_janitor)
+    if (passage.is_janitor) {
+        rounds_review();
         sweeps_review();
+    }
     while (views_held())
         loop_run_pass();
 }

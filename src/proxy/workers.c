@@ -11,7 +11,6 @@
 #include "base/freelist.h"
 #include "base/log.h"
 #include "cluster/lease.h"
-#include "cluster/observer.h"
 #include "janitor/janitor.h"
 #include "janitor/sweep.h"
 #include "job/runner.h"
@@ -246,7 +245,6 @@ static void *run_thread(void *loop)
     begin_thread(loop);
     while (!stopping) {
         polling_run_pass();
-        observer_commit();
         if (!is_janitor()) {
             pressure_relieve();
             pacing_rest();

@@ -6,9 +6,10 @@
 #include <unistd.h>
 #include <xxhash.h>
 
-#include "base/clock.h"
-
 #define MAGIC "mcring\0\n"
+
+/* Damage costs the entries from its frame on. */
+enum { FRAME_SIZE = 64 << 10 };
 
 struct header {
     char magic[sizeof MAGIC - 1];
@@ -48,20 +49,24 @@ static uint64_t entries_sum(struct span entries, uint64_t offset)
     return htole64(XXH3_64bits_withSeed(entries.start, entries.length, offset));
 }
 
-uint64_t format_epoch(void)
+void format_add_entry(struct encoder *entries, const struct entry *entry)
 {
-    return (uint64_t)time(NULL) * SECOND - clock_refresh();
+    encode_number(entries, entry->kind);
+    encode_number(entries, entry->subject);
+    encode_number(entries, entry->first);
+    encode_number(entries, entry->second);
+    encode_bytes(entries, entry->bytes);
 }
 
-void format_add_entry(struct encoder *frame, const struct entry *entry)
+static struct entry decode_entry(struct decoder *in)
 {
-    if (frame->length == 0)
-        encode_room(frame, sizeof(struct frame_head));
-    encode_number(frame, entry->kind);
-    encode_number(frame, entry->subject);
-    encode_number(frame, entry->first);
-    encode_number(frame, entry->second);
-    encode_bytes(frame, entry->bytes);
+    struct entry entry;
+    entry.kind = (enum entry_kind)decode_at_most(in, ENTRY_KIND_END - 1);
+    entry.subject = (uint32_t)decode_at_most(in, UINT32_MAX);
+    entry.first = decode_number(in);
+    entry.second = decode_number(in);
+    entry.bytes = decode_bytes(in);
+    return entry;
 }
 
 static bool write_at(int file, uint64_t offset, struct span bytes)
@@ -78,7 +83,7 @@ static bool write_at(int file, uint64_t offset, struct span bytes)
 
 bool format_write_header(int file, const struct seal *seal)
 {
-    struct header header = {.version = htole32(FORMAT_VERSION),
+    struct header header = {.version = htole32(seal->version),
                             .boot = htole64(seal->boot),
                             .epoch = htole64(seal->epoch),
                             .length = htole64(seal->length),
@@ -89,23 +94,29 @@ bool format_write_header(int file, const struct seal *seal)
     return write_at(file, 0, (struct span){(const char *)&header, sizeof header});
 }
 
-bool format_write_frame(int file, uint64_t *end, struct encoder *frame)
+bool format_write_entries(int file, uint64_t *end, struct span entries)
 {
-    if (frame->length == 0)
-        return true;
-    struct span whole = encoder_span(frame);
-    struct span entries = span_after(whole, sizeof(struct frame_head));
-    struct frame_head head = {htole32((uint32_t)entries.length), 0, entries_sum(entries, *end)};
-    head.length_sum = length_sum(&head, *end);
-    memcpy(frame->bytes, &head, sizeof head);
-    frame->length = 0;
-    if (!write_at(file, *end, whole))
-        return false;
-    *end += whole.length;
-    return true;
+    struct encoder frame = {0};
+    bool written = true;
+    for (struct decoder in = {.rest = entries}; written && in.rest.length > 0;) {
+        struct span part = {in.rest.start, 0};
+        while (in.rest.length > 0 && part.length < FRAME_SIZE) {
+            decode_entry(&in);
+            part.length = (size_t)(in.rest.start - part.start);
+        }
+        struct frame_head head = {htole32((uint32_t)part.length), 0, entries_sum(part, *end)};
+        head.length_sum = length_sum(&head, *end);
+        frame.length = 0;
+        encode_raw(&frame, (struct span){(const char *)&head, sizeof head});
+        encode_raw(&frame, part);
+        written = write_at(file, *end, encoder_span(&frame));
+        *end += frame.length;
+    }
+    encoder_free(&frame);
+    return written;
 }
 
-enum header_verdict format_read_header(FILE *file, struct seal *seal, uint32_t *version)
+enum header_verdict format_read_header(FILE *file, struct seal *seal)
 {
     struct header header = {0};
     size_t length = fread(&header, 1, sizeof header, file);
@@ -114,25 +125,20 @@ enum header_verdict format_read_header(FILE *file, struct seal *seal, uint32_t *
     if (memcmp(header.magic, MAGIC, sizeof header.magic) != 0 ||
         header.preamble_sum != preamble_sum(&header))
         return HEADER_DAMAGED;
-    *version = le32toh(header.version);
-    if (*version > FORMAT_VERSION)
+    seal->version = le32toh(header.version);
+    if (seal->version > FORMAT_VERSION)
         return HEADER_NEWER;
     if (length < sizeof header || header.sum != header_sum(&header))
         return HEADER_DAMAGED;
-    *seal = (struct seal){le64toh(header.boot), le64toh(header.epoch), le64toh(header.length),
-                          header.stopped != 0};
+    *seal = (struct seal){seal->version, le64toh(header.boot), le64toh(header.epoch),
+                          le64toh(header.length), header.stopped != 0};
     return HEADER_GOOD;
 }
 
 static bool visit_entries(struct span entries, entry_visitor *visit, void *context)
 {
     for (struct decoder in = {.rest = entries}; in.rest.length > 0;) {
-        struct entry entry;
-        entry.kind = (enum entry_kind)decode_at_most(&in, ENTRY_KIND_END - 1);
-        entry.subject = (uint32_t)decode_at_most(&in, UINT32_MAX);
-        entry.first = decode_number(&in);
-        entry.second = decode_number(&in);
-        entry.bytes = decode_bytes(&in);
+        struct entry entry = decode_entry(&in);
         if (in.failed || !visit(&entry, context))
             return false;
     }

@@ -6,8 +6,8 @@
  *   seal       boot, epoch, length, stopped, checksum (8 each); rewritten in place
  *   frames     length (4), its checksum (4), the entries' checksum (8), entries
  *
- * One write adds one frame. An entry is four numbers and some bytes, as codec.h stores them. It
- * states how one thing stands, so the last about that thing counts.
+ * An entry is four numbers and some bytes, as codec.h stores them. It states how one thing stands,
+ * so the last about that thing counts.
  */
 #pragma once
 
@@ -15,30 +15,22 @@
 
 #include "protocol/codec.h"
 
-enum { FORMAT_VERSION = 1, FORMAT_HEADER_SIZE = 56 };
+enum { FORMAT_VERSION = 2, FORMAT_HEADER_SIZE = 56 };
 
-/* Ids and instants are those of the process that wrote the file. */
+/* Ids are those of the process that wrote the file. The gaps are version 1's: see old_journal.c. */
 enum entry_kind {
-    /*                       subject   first      second      bytes */
-    ENTRY_RECORD = 1,     /* ledger    see below  see below   key */
-    ENTRY_CLEANED,        /* ledger                           key */
-    ENTRY_WATERMARK,      /* ledger    watermark  token */
-    ENTRY_DEBT,           /* ledger    due        DEBT_ flags */
-    ENTRY_SERVER,         /* server    ledger                 address, endpoint, access */
-    ENTRY_SNAPSHOT,       /*                                  see stored_snapshot.h */
-    ENTRY_DELAYED_FLUSH,  /*           due */
-    ENTRY_KNOWN_ENDPOINT, /*           its hash */
-    ENTRY_KNOWN_FILTER,   /*                                  the filter, deflated */
-    ENTRY_UNWATCHED,      /*           its hash   whether */
+    /*                   subject   first     second     bytes */
+    ENTRY_RECORD = 1, /* ledger              see below  key */
+    ENTRY_CLEANED,    /* ledger                         key */
+    ENTRY_SERVER = 5, /* server    ledger    trusted    address, endpoint, access */
+    ENTRY_PROXY = 11, /* its id */
+    ENTRY_LOSS,       /* ledger    untold    of a flush */
+    ENTRY_MAP,        /*                                the domain's port pool, JSON */
+    ENTRY_OLD_COPIES, /*                                see old_release.h */
     ENTRY_KIND_END,
 };
 
-/*
- * A record's numbers have two halves each, the high one first: `everywhere` and the stand-in, and
- * the key's space and `expires_by`.
- */
-
-enum { DEBT_OWED = 1, DEBT_DUE_LOST = 2 };
+/* A record's number has the key's space in its high half, and `expires_by` in the low one. */
 
 struct entry {
     enum entry_kind kind;
@@ -49,25 +41,23 @@ struct entry {
 };
 
 struct seal {
+    uint32_t version;
     uint64_t boot;   /* of the writer's machine, or 0 if unknown */
-    uint64_t epoch;  /* the Unix time, in microseconds, at which the writer's clock read 0 */
+    uint64_t epoch;  /* version 1's: the Unix time, in microseconds, at which its clock read 0 */
     uint64_t length; /* that had been synced: only what lies beyond may be a torn tail */
     bool stopped;    /* the writer ended in good order, and lost nothing */
 };
 
-/* The epoch of this process's clock, to within a second. */
-uint64_t format_epoch(void);
+void format_add_entry(struct encoder *entries, const struct entry *entry);
 
-/* `frame` starts empty. */
-void format_add_entry(struct encoder *frame, const struct entry *entry);
-
-/* These set errno if they fail. The second empties `frame`, and moves `*end` past it. */
+/* These set errno if they fail. The second moves `*end` past what it has written. */
 bool format_write_header(int file, const struct seal *seal);
-bool format_write_frame(int file, uint64_t *end, struct encoder *frame);
+bool format_write_entries(int file, uint64_t *end, struct span entries);
 
 enum header_verdict { HEADER_GOOD, HEADER_EMPTY, HEADER_NEWER, HEADER_DAMAGED };
 
-enum header_verdict format_read_header(FILE *file, struct seal *seal, uint32_t *version);
+/* Sets the seal's version if it can be told, whatever the verdict. */
+enum header_verdict format_read_header(FILE *file, struct seal *seal);
 
 /* Returns false for an entry that makes no sense. */
 typedef bool entry_visitor(const struct entry *entry, void *context);

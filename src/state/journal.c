@@ -3,125 +3,185 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/log.h"
+#include "base/loop.h"
+#include "proxy/unwritten.h"
 
-enum { CAPACITY_WORTH_KEEPING = 1 << 20 };
-
-struct file {
-    int descriptor; /* or -1; only the main thread changes it */
-    uint64_t end;
-    struct encoder frame; /* that has yet to be written */
+/* What the writer is to do next. */
+struct batch {
+    struct encoder entries;
+    bool is_draft;
+    bool syncs;
 };
 
 static struct {
-    _Alignas(64) _Atomic bool uncommitted; /* read before every write to a client */
-    _Alignas(64) pthread_mutex_t mutex;    /* guards `live`, `drafting` and the draft's frame */
-    struct file live;
-    struct file draft;
-    bool drafting;
-    _Atomic bool failed;
-    bool emptied; /* since it failed */
-    _Atomic uint64_t size;
+    pthread_mutex_t mutex; /* guards the next five; never held while the disk is used */
+    struct batch next;
+    bool is_drafting;
+    bool is_woken;
+    bool stops;
+    struct loop *loop; /* NULL unless the thread runs */
 
-    /* The main thread's. */
+    _Atomic bool failed;
+    _Atomic uint64_t size;
+    pthread_t thread;
     const struct folder *folder;
     uint64_t boot;
-    uint64_t synced_end;
-    int draft_error;
 } journal = {.mutex = PTHREAD_MUTEX_INITIALIZER};
 
-void journal_open(const struct folder *folder, uint64_t boot)
+static struct {
+    int file; /* or -1 */
+    uint64_t end;
+    uint64_t synced_end;
+    bool is_marked; /* as incomplete, since it failed */
+    bool stops;
+} writer;
+
+static bool write_seal(int file, uint64_t length, bool stopped)
 {
-    journal.folder = folder;
-    journal.boot = boot;
-    journal.live = journal.draft = (struct file){.descriptor = -1};
+    return format_write_header(file, &(struct seal){.version = FORMAT_VERSION,
+                                                    .boot = journal.boot,
+                                                    .length = length,
+                                                    .stopped = stopped});
 }
 
-static void file_close(struct file *file)
+/* As if it were of another boot. Where even that needs room on the disk, the file is emptied. */
+static bool mark_incomplete(void)
 {
-    if (file->descriptor >= 0)
-        close(file->descriptor);
-    encoder_free(&file->frame);
-    *file = (struct file){.descriptor = -1};
+    FILE *file = fopen(journal.folder->journal, "r+e");
+    if (!file)
+        return errno == ENOENT || (writer.file >= 0 && ftruncate(writer.file, 0) == 0);
+    struct seal seal = {0};
+    bool is_good = format_read_header(file, &seal) == HEADER_GOOD;
+    seal.boot = 0;
+    seal.stopped = false;
+    bool marked =
+        (is_good && format_write_header(fileno(file), &seal)) || ftruncate(fileno(file), 0) == 0;
+    fdatasync(fileno(file));
+    fclose(file);
+    return marked;
 }
 
-void journal_close(void)
-{
-    file_close(&journal.live);
-    file_close(&journal.draft);
-    journal.uncommitted = journal.failed = journal.drafting = false;
-    journal.size = 0;
-}
-
-static int create(const char *path)
-{
-    return open(path, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600);
-}
-
-/* Under the mutex. Unlike any mark that could be written, this needs no room on the disk. */
-static void empty_file(void)
-{
-    const char *path = journal.folder->journal;
-    int created = create(path);
-    journal.emptied = created >= 0 || (errno != ENOENT && journal.live.descriptor >= 0 &&
-                                       ftruncate(journal.live.descriptor, 0) == 0);
-    if (!journal.emptied)
-        log_limited("cannot mark %s as incomplete: %s. If the proxy stops now, flush every server "
-                    "before it starts again",
-                    path, strerror(errno));
-    if (created >= 0)
-        close(created);
-    journal.size = 0;
-}
-
-/* Under the mutex. */
 static void fail(int error)
 {
-    if (journal.failed)
-        return;
-    log_error("cannot write %s: %s. The proxy goes on serving, and keeps trying; if it restarts "
-              "first, all that the servers hold will count as absent",
-              journal.folder->journal, strerror(error));
-    empty_file();
-    encoder_free(&journal.live.frame);
+    const char *path = journal.folder->journal;
+    if (!journal.failed)
+        log_error("cannot write %s: %s. The proxy goes on serving, and keeps trying; a restart "
+                  "before then is like one without state_dir",
+                  path, strerror(error));
     journal.failed = true;
+    journal.size = 0;
+    writer.is_marked = writer.is_marked || mark_incomplete();
+    if (!writer.is_marked)
+        log_limited("cannot mark %s as incomplete: %s. Delete it before the proxy starts again",
+                    path, strerror(errno));
+}
+
+/* The folder is synced, or a power cut could bring back a file that says that it is whole. */
+static bool replace_file(struct span entries)
+{
+    const struct folder *folder = journal.folder;
+    uint64_t end = FORMAT_HEADER_SIZE;
+    int file = open(folder->draft, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600);
+    if (file < 0)
+        return false;
+    if (!format_write_entries(file, &end, entries) || !write_seal(file, end, false) ||
+        fdatasync(file) != 0 || rename(folder->draft, folder->journal) != 0) {
+        int error = errno;
+        close(file);
+        unlink(folder->draft);
+        errno = error;
+        return false;
+    }
+    if (writer.file >= 0)
+        close(writer.file);
+    writer.file = file;
+    writer.end = writer.synced_end = end;
+    writer.is_marked = false;
+    if (!folder_sync(folder))
+        return false;
+    if (atomic_exchange(&journal.failed, false))
+        log_info("%s is complete again", folder->journal);
+    return true;
+}
+
+/* The seal follows the sync, so it never claims what is not on the disk. */
+static bool sync_file(bool stopped)
+{
+    struct stat status;
+    if (fstat(writer.file, &status) != 0)
+        return false;
+    errno = ENOENT; /* writes to a file that somebody has deleted succeed, and are lost */
+    if (status.st_nlink == 0)
+        return false;
+    if (writer.end == writer.synced_end && !stopped)
+        return true;
+    writer.synced_end = writer.end;
+    return fdatasync(writer.file) == 0 && write_seal(writer.file, writer.end, stopped) &&
+           (!stopped || fdatasync(writer.file) == 0);
+}
+
+void journal_write(void)
+{
+    pthread_mutex_lock(&journal.mutex);
+    journal.is_woken = false;
+    writer.stops = journal.stops;
+    if (journal.is_drafting) {
+        pthread_mutex_unlock(&journal.mutex);
+        return;
+    }
+    struct batch batch = journal.next;
+    journal.next = (struct batch){0};
+    uint64_t noted = unwritten.noted;
+    pthread_mutex_unlock(&journal.mutex);
+
+    struct span entries = encoder_span(&batch.entries);
+    bool written = batch.is_draft
+                       ? replace_file(entries)
+                       : !journal.failed && format_write_entries(writer.file, &writer.end, entries);
+    if (written)
+        journal.size = writer.end;
+    else
+        fail(errno);
+    unwritten.written = noted;
+    encoder_free(&batch.entries);
+    if (batch.syncs && !journal.failed && !sync_file(false))
+        fail(errno);
+}
+
+static void on_woken(struct task *task)
+{
+    (void)task;
+    journal_write();
+}
+
+static void wake_and_unlock(void)
+{
+    static struct task task = {.run = on_woken};
+    if (journal.loop && !journal.is_woken && (!journal.is_drafting || journal.stops)) {
+        journal.is_woken = true;
+        loop_post(journal.loop, &task);
+    }
+    pthread_mutex_unlock(&journal.mutex);
 }
 
 void journal_add(const struct entry *entry)
 {
     pthread_mutex_lock(&journal.mutex);
-    if (!journal.failed) {
-        format_add_entry(&journal.live.frame, entry);
-        journal.uncommitted = true;
-    }
-    if (journal.drafting)
-        format_add_entry(&journal.draft.frame, entry);
-    pthread_mutex_unlock(&journal.mutex);
+    format_add_entry(&journal.next.entries, entry);
+    wake_and_unlock();
 }
 
-/* Under the mutex. The flag falls last, so that a thread whose entry is in this write waits. */
-static void commit(void)
+void journal_add_awaited(const struct entry *entry, struct span key)
 {
-    struct file *live = &journal.live;
-    if (format_write_frame(live->descriptor, &live->end, &live->frame))
-        journal.size = journal.failed ? 0 : live->end;
-    else
-        fail(errno);
-    if (live->frame.capacity > CAPACITY_WORTH_KEEPING)
-        encoder_free(&live->frame);
-    journal.uncommitted = false;
-}
-
-void journal_commit(void)
-{
-    if (!journal.uncommitted)
-        return;
     pthread_mutex_lock(&journal.mutex);
-    commit();
-    pthread_mutex_unlock(&journal.mutex);
+    format_add_entry(&journal.next.entries, entry);
+    unwritten_note(key);
+    wake_and_unlock();
 }
 
 uint64_t journal_size(void)
@@ -134,159 +194,87 @@ bool journal_has_failed(void)
     return journal.failed;
 }
 
-static bool seal(int descriptor, uint64_t length, bool stopped)
+void journal_open(const struct folder *folder, uint64_t boot)
 {
-    return format_write_header(descriptor,
-                               &(struct seal){journal.boot, format_epoch(), length, stopped});
-}
-
-/* Writes to a file that somebody has deleted succeed, and are lost. */
-static bool still_exists(int descriptor)
-{
-    struct stat status;
-    if (fstat(descriptor, &status) != 0)
-        return false;
-    errno = ENOENT;
-    return status.st_nlink > 0;
-}
-
-/* Returns an errno, or 0. The seal follows the sync, so it never claims what is not on the disk. */
-static int sync_to(uint64_t end, bool stopped)
-{
-    int descriptor = journal.live.descriptor;
-    if (!still_exists(descriptor))
-        return errno;
-    if (end == journal.synced_end && !stopped)
-        return 0;
-    journal.synced_end = end;
-    if (fdatasync(descriptor) != 0)
-        return errno;
-    pthread_mutex_lock(&journal.mutex);
-    int error = journal.failed || seal(descriptor, end, stopped) ? 0 : errno;
-    pthread_mutex_unlock(&journal.mutex);
-    return !error && stopped && fdatasync(descriptor) != 0 ? errno : error;
-}
-
-void journal_sync(bool stopped)
-{
-    pthread_mutex_lock(&journal.mutex);
-    commit();
-    if (journal.failed && !journal.emptied)
-        empty_file();
-    uint64_t end = journal.live.end;
-    pthread_mutex_unlock(&journal.mutex);
-
-    int error = journal.failed ? 0 : sync_to(end, stopped);
-    if (error) {
-        pthread_mutex_lock(&journal.mutex);
-        fail(error);
-        pthread_mutex_unlock(&journal.mutex);
-    }
-}
-
-static void check_draft(bool succeeded)
-{
-    if (!succeeded && !journal.draft_error)
-        journal.draft_error = errno;
-}
-
-static void begin_draft_in(int descriptor)
-{
-    journal.draft_error = 0;
-    journal.draft.descriptor = descriptor;
-    journal.draft.end = FORMAT_HEADER_SIZE;
-    check_draft(journal.draft.descriptor >= 0);
-    pthread_mutex_lock(&journal.mutex);
-    journal.drafting = true;
-    pthread_mutex_unlock(&journal.mutex);
+    journal.folder = folder;
+    journal.boot = boot;
+    journal.is_drafting = true; /* the earlier process's file stays until then */
+    writer.file = -1;
+    writer.is_marked = false;
 }
 
 void journal_begin_draft(void)
 {
-    begin_draft_in(create(journal.folder->draft));
-}
-
-void journal_begin_export(int file)
-{
-    journal_commit();
-    begin_draft_in(file);
-}
-
-bool journal_end_export(uint64_t boot)
-{
-    uint64_t end = journal_write_draft();
-    errno = journal.draft_error;
-    return end > 0 && format_write_header(journal.draft.descriptor,
-                                          &(struct seal){boot, format_epoch(), end, true});
-}
-
-void journal_add_to_draft(const struct entry *entry)
-{
     pthread_mutex_lock(&journal.mutex);
-    format_add_entry(&journal.draft.frame, entry);
+    journal.next.entries.length = 0;
+    journal.is_drafting = journal.next.is_draft = true;
     pthread_mutex_unlock(&journal.mutex);
 }
 
-uint64_t journal_write_draft(void)
+void journal_end_draft(void)
 {
-    struct file *draft = &journal.draft;
     pthread_mutex_lock(&journal.mutex);
-    struct encoder frame = draft->frame;
-    draft->frame = (struct encoder){0};
-    pthread_mutex_unlock(&journal.mutex);
-    check_draft(!journal.draft_error && format_write_frame(draft->descriptor, &draft->end, &frame));
-    encoder_free(&frame);
-    return journal.draft_error ? 0 : draft->end;
+    journal.is_drafting = false;
+    wake_and_unlock();
 }
 
-/* Under the mutex. What the live file has yet to get is in the draft too. */
-static void replace_live_file(void)
+void journal_request_sync(void)
 {
-    struct file *draft = &journal.draft;
-    uint64_t synced_end = draft->end;
-    check_draft(!journal.draft_error &&
-                format_write_frame(draft->descriptor, &draft->end, &draft->frame) &&
-                rename(journal.folder->draft, journal.folder->journal) == 0);
-    if (journal.draft_error)
-        return;
-    struct file old = journal.live;
-    journal.live = *draft;
-    *draft = old;
-    journal.synced_end = synced_end;
-    journal.size = journal.live.end;
-    journal.uncommitted = false;
-    if (journal.failed)
-        log_info("%s is complete again", journal.folder->journal);
-    journal.failed = false;
+    pthread_mutex_lock(&journal.mutex);
+    journal.next.syncs = true;
+    wake_and_unlock();
 }
 
-bool journal_end_draft(void)
+static void *run_writer(void *loop)
 {
-    struct file *draft = &journal.draft;
-    check_draft(journal_write_draft() && seal(draft->descriptor, draft->end, false) &&
-                fdatasync(draft->descriptor) == 0);
+    pthread_setname_np(pthread_self(), "mcring-journal");
+    loop_enter(loop);
+    while (!writer.stops)
+        loop_run_pass();
+    return NULL;
+}
 
-    pthread_mutex_lock(&journal.mutex);
-    replace_live_file();
-    journal.drafting = false;
-    /* An earlier process's file must not pass for this one's. */
-    if (journal.live.descriptor < 0)
-        fail(journal.draft_error);
-    pthread_mutex_unlock(&journal.mutex);
-
-    file_close(draft);
-    if (journal.draft_error) {
-        unlink(journal.folder->draft);
-        if (!journal.failed)
-            log_limited("cannot compact %s: %s", journal.folder->journal,
-                        strerror(journal.draft_error));
+bool journal_start(void)
+{
+    struct loop *loop = loop_new(0);
+    journal.stops = writer.stops = false;
+    int error = pthread_create(&journal.thread, NULL, run_writer, loop);
+    if (error) {
+        log_error("cannot start a thread: %s", strerror(error));
+        loop_free(loop);
         return false;
     }
-    /* A power cut must not bring back a file that says its writer stopped in good order. */
-    int error = folder_sync(journal.folder) ? 0 : errno;
     pthread_mutex_lock(&journal.mutex);
-    if (error)
-        fail(error);
+    journal.loop = loop;
     pthread_mutex_unlock(&journal.mutex);
-    return !error;
+    return true;
+}
+
+void journal_stop(void)
+{
+    if (!journal.loop)
+        return;
+    pthread_mutex_lock(&journal.mutex);
+    journal.stops = true;
+    wake_and_unlock();
+    pthread_join(journal.thread, NULL);
+    loop_free(journal.loop);
+    journal.loop = NULL;
+}
+
+void journal_seal(void)
+{
+    if (!journal.failed && !sync_file(true))
+        fail(errno);
+}
+
+void journal_close(void)
+{
+    if (writer.file >= 0)
+        close(writer.file);
+    encoder_free(&journal.next.entries);
+    journal.next = (struct batch){0};
+    journal.failed = false;
+    journal.size = 0;
+    unwritten.written = unwritten.noted;
 }

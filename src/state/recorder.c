@@ -1,32 +1,36 @@
 #include "state/recorder.h"
 
-#include <zlib.h>
+#include <stdlib.h>
 
 #include "base/alloc.h"
-#include "cluster/known.h"
-#include "cluster/unwatched.h"
-#include "job/flushes.h"
+#include "map/maps.h"
 #include "state/journal.h"
-#include "state/stored_snapshot.h"
+#include "state/old_release.h"
 
 enum { SLACK = 1 << 20 };
 
-static uint64_t size_without_records;
+typedef void entry_taker(const struct entry *entry);
 
-static struct entry record_entry(const struct ledger *ledger, const char *key, size_t length,
+/* As of the last time that each was stated. */
+static struct {
+    uint64_t map_ids;
+    size_t map_bytes;
+    uint64_t old_copies;
+    _Atomic bool has_dropped_records;
+} stated;
+
+static struct entry record_entry(const struct ledger *ledger, struct span key,
                                  const struct missed_record *record)
 {
     if (!record)
-        return (struct entry){ENTRY_CLEANED, ledger->id, .bytes = {key, length}};
-    return (struct entry){ENTRY_RECORD,
-                          ledger->id,
-                          (uint64_t)record->everywhere << 32 | record->stand_in,
-                          (uint64_t)record->space << 32 | record->expires_by,
-                          {key, length}};
+        return (struct entry){ENTRY_CLEANED, ledger->id, .bytes = key};
+    return (struct entry){ENTRY_RECORD, ledger->id,
+                          .second = (uint64_t)record->space << 32 | record->expires_by,
+                          .bytes = key};
 }
 
 /*
- * A removal is as urgent as a record. Otherwise:
+ * A removal is awaited like a record. Otherwise:
  * 1. the key is deleted and its record goes, but only in memory;
  * 2. a client takes a lock on that key;
  * 3. after a crash the record is back, and the lock is deleted.
@@ -34,35 +38,26 @@ static struct entry record_entry(const struct ledger *ledger, const char *key, s
 static void on_record(const struct missed *missed, const char *key, size_t length,
                       const struct missed_record *record)
 {
-    struct entry entry =
-        record_entry(CONTAINER_OF(missed, struct ledger, missed), key, length, record);
-    journal_add(&entry);
+    struct entry entry = record_entry(CONTAINER_OF(missed, struct ledger, missed),
+                                      (struct span){key, length}, record);
+    journal_add_awaited(&entry, entry.bytes);
 }
 
-static void on_watermark(const struct ledger *ledger, const struct watermark *watermark,
-                         uint64_t token)
+static struct entry loss_entry(const struct ledger *ledger, bool is_untold)
 {
-    journal_add(&(struct entry){ENTRY_WATERMARK, ledger->id, watermark->id, .second = token});
+    return (struct entry){ENTRY_LOSS, ledger->id, is_untold, .second = ledger->missed_flush};
 }
 
-static void on_debt(const struct ledger *ledger, bool owes_flush)
+static void on_loss(const struct ledger *ledger, bool is_untold)
 {
-    unsigned flags = (owes_flush ? DEBT_OWED : 0) | (ledger->debt.due_lost ? DEBT_DUE_LOST : 0);
-    journal_add(&(struct entry){ENTRY_DEBT, ledger->id, ledger->debt.due, .second = flags});
+    struct entry entry = loss_entry(ledger, is_untold);
+    journal_add_awaited(&entry, (struct span){0});
+    if (!is_untold)
+        stated.has_dropped_records = true;
 }
 
-static void on_delayed_flush(uint64_t due)
-{
-    journal_add(&(struct entry){ENTRY_DELAYED_FLUSH, .first = due});
-}
-
-static void on_unwatched(uint64_t endpoint_hash, bool is_unwatched)
-{
-    journal_add(&(struct entry){ENTRY_UNWATCHED, .first = endpoint_hash, .second = is_unwatched});
-}
-
-static void on_server(const struct server *server, const struct ledger *ledger,
-                      const struct endpoint *endpoint)
+static void state_server(const struct server *server, const struct ledger *ledger,
+                         const struct endpoint *endpoint, entry_taker *add)
 {
     struct address resolved = {0};
     if (endpoint->length > 0)
@@ -71,62 +66,90 @@ static void on_server(const struct server *server, const struct ledger *ledger,
     encode_text(&out, server->address.text);
     encode_text(&out, resolved.text);
     encode_raw(&out, encoder_span(&server->access_settings));
-    journal_add(&(struct entry){ENTRY_SERVER, server->id, ledger->id, .bytes = encoder_span(&out)});
+    add(&(struct entry){ENTRY_SERVER, server->id, ledger->id, server->is_trusted,
+                        encoder_span(&out)});
     encoder_free(&out);
 }
 
-/* The filter is all that is trusted after a power cut. A new server is synced with its snapshot. */
-static void on_new_endpoint(const struct server *server, uint64_t endpoint_hash)
+static void on_server(const struct server *server, const struct ledger *ledger,
+                      const struct endpoint *endpoint)
 {
-    journal_add(&(struct entry){ENTRY_KNOWN_ENDPOINT, .first = endpoint_hash});
-    if (server->references > 0)
-        journal_sync(false);
+    state_server(server, ledger, endpoint, journal_add);
 }
 
-const struct observer recorder = {.record = on_record,
-                                  .watermark = on_watermark,
-                                  .debt = on_debt,
-                                  .delayed_flush = on_delayed_flush,
-                                  .unwatched = on_unwatched,
-                                  .server = on_server,
-                                  .new_endpoint = on_new_endpoint,
-                                  .commit = journal_commit};
-
-static void add_snapshot(const struct snapshot *snapshot, void (*add)(const struct entry *entry))
+static void on_commit(void)
 {
-    struct encoder out = {0};
-    stored_snapshot_encode(&out, snapshot);
-    add(&(struct entry){ENTRY_SNAPSHOT, .bytes = encoder_span(&out)});
-    encoder_free(&out);
 }
 
-void recorder_add_snapshot(const struct snapshot *snapshot)
+const struct observer recorder = {
+    .record = on_record, .loss = on_loss, .server = on_server, .commit = on_commit};
+
+void recorder_add_servers(const struct snapshot *snapshot)
 {
-    /* Some have no endpoint yet, and any may have other access settings. */
     for (size_t i = 0; i < snapshot->server_count; i++) {
         const struct server *server = snapshot->servers[i];
         on_server(server, server->ledger, &server->endpoint);
     }
-    add_snapshot(snapshot, journal_add);
 }
 
-static void draft_known_filter(void)
+static uint64_t sum_map_ids(const struct snapshot *snapshot)
 {
-    struct encoder out = {0};
-    uLongf length = compressBound(KNOWN_FILTER_SIZE);
-    Bytef *room = (Bytef *)encode_room(&out, length);
-    /* With that much room, it can fail only for want of memory. */
-    allocated(compress2(room, &length, known_filter(), KNOWN_FILTER_SIZE, Z_BEST_SPEED) == Z_OK
-                  ? room
-                  : NULL);
-    journal_add_to_draft(&(struct entry){ENTRY_KNOWN_FILTER, .bytes = {out.bytes, length}});
-    encoder_free(&out);
+    uint64_t sum = 0;
+    for (size_t i = 0; i < snapshot->part_count; i++) {
+        struct map *map = maps_copy(snapshot->parts[i].domain);
+        sum += map ? map->id : 0;
+        map_free(map);
+    }
+    return sum;
 }
 
-static void draft_record(const char *key, size_t length, struct missed_record record, void *ledger)
+static void state_maps(const struct snapshot *snapshot, entry_taker *add)
 {
-    struct entry entry = record_entry(ledger, key, length, &record);
-    journal_add_to_draft(&entry);
+    stated.map_ids = stated.map_bytes = 0;
+    for (size_t i = 0; i < snapshot->part_count; i++) {
+        struct map *map = maps_copy(snapshot->parts[i].domain);
+        if (!map)
+            continue;
+        struct encoder out = {0};
+        char *text = map_write(map);
+        encode_text(&out, snapshot->parts[i].domain->port_pool);
+        encode_raw(&out, (struct span){text, strlen(text)});
+        add(&(struct entry){ENTRY_MAP, .bytes = encoder_span(&out)});
+        stated.map_ids += map->id;
+        stated.map_bytes += out.length;
+        encoder_free(&out);
+        free(text);
+        map_free(map);
+    }
+}
+
+void recorder_add_maps(const struct snapshot *snapshot)
+{
+    if (sum_map_ids(snapshot) != stated.map_ids)
+        state_maps(snapshot, journal_add);
+}
+
+struct walk {
+    struct ledger *ledger;
+    entry_taker *add;
+};
+
+static void state_record(const char *key, size_t length, struct missed_record record, void *context)
+{
+    const struct walk *walk = context;
+    struct entry entry = record_entry(walk->ledger, (struct span){key, length}, &record);
+    walk->add(&entry);
+}
+
+static void state_ledger(struct ledger *ledger, entry_taker *add)
+{
+    pthread_mutex_lock(&ledger->missed.mutex);
+    struct entry loss = loss_entry(ledger, ledger_has_untold_loss(ledger));
+    add(&loss);
+    pthread_mutex_unlock(&ledger->missed.mutex);
+    struct walk walk = {ledger, add};
+    for (size_t cursor = 0; missed_walk(&ledger->missed, &cursor, state_record, &walk);)
+        continue;
 }
 
 static bool is_first_alias(const struct server *server)
@@ -137,39 +160,32 @@ static bool is_first_alias(const struct server *server)
     return first == server;
 }
 
-static void draft_records(struct ledger *ledger)
-{
-    for (size_t cursor = 0; missed_walk(&ledger->missed, &cursor, draft_record, ledger);)
-        if (!journal_write_draft())
-            return;
-}
-
 /* It covers the servers that only earlier snapshots hold too, since the next may take them back. */
-void recorder_fill_draft(const struct snapshot *snapshot)
+void recorder_state_all(const struct snapshot *snapshot, entry_taker *add)
 {
-    draft_known_filter();
-    add_snapshot(snapshot, journal_add_to_draft);
-    flushes_report();
-    unwatched_report();
-    for (struct server *server = NULL; (server = servers_next(server));) {
-        on_server(server, server->ledger, &server->endpoint);
-        ledger_report(server->ledger);
-    }
-    size_without_records = journal_write_draft();
+    stated.has_dropped_records = false;
+    add(&(struct entry){ENTRY_PROXY, .subject = identity.id});
+    state_maps(snapshot, add);
     for (struct server *server = NULL; (server = servers_next(server));)
-        if (server->ledger->missed.count > 0 && is_first_alias(server) && journal_write_draft())
-            draft_records(server->ledger);
+        state_server(server, server->ledger, &server->endpoint, add);
+    stated.old_copies = old_copies_tend();
+    char *text = old_copies_write();
+    if (text)
+        add(&(struct entry){ENTRY_OLD_COPIES, .bytes = {text, strlen(text)}});
+    stated.map_bytes += text ? strlen(text) : 0;
+    free(text);
+    for (struct server *server = NULL; (server = servers_next(server));)
+        if (is_first_alias(server))
+            state_ledger(server->ledger, add);
 }
 
-bool recorder_compact(const struct snapshot *snapshot)
+bool recorder_is_misleading(void)
 {
-    journal_begin_draft();
-    recorder_fill_draft(snapshot);
-    return journal_end_draft();
+    return stated.old_copies != old_copies_tend() || stated.has_dropped_records;
 }
 
 /* A record takes less room in the file than in memory. */
-bool recorder_should_compact(void)
+bool recorder_is_bloated(void)
 {
-    return journal_size() > SLACK + 2 * (size_without_records + missed_bytes());
+    return journal_size() > SLACK + 4 * stated.map_bytes + 2 * missed_bytes();
 }

@@ -3,18 +3,21 @@
 
 #include "cluster/observer.h"
 #include "cluster/snapshot.h"
+#include "state/format.h"
 
 extern const struct observer recorder;
 
-/* The rest is the main thread's, and needs `recorder` to be the observer. */
+/* The rest is the main thread's. */
 
-void recorder_add_snapshot(const struct snapshot *snapshot);
+/* Gives `add` an entry for each thing that there is. */
+void recorder_state_all(const struct snapshot *snapshot, void (*add)(const struct entry *entry));
 
-/* States each thing once, in the draft that has been begun. */
-void recorder_fill_draft(const struct snapshot *snapshot);
+/* These add to the journal, the second only if a map has changed. */
+void recorder_add_servers(const struct snapshot *snapshot);
+void recorder_add_maps(const struct snapshot *snapshot);
 
-/* Replaces the journal by such a draft. False if that fails. */
-bool recorder_compact(const struct snapshot *snapshot);
+/* Whether the journal has things that are over, and that no entry takes back. */
+bool recorder_is_misleading(void);
 
-/* Whether most of the journal is out of date. */
-bool recorder_should_compact(void);
+/* Whether most of it is out of date. */
+bool recorder_is_bloated(void);

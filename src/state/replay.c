@@ -1,177 +1,212 @@
-/*
- * The file is read twice. The first pass finds the last snapshot, which says which servers are
- * still in use. The second fills their ledgers.
- */
 #include "state/replay.h"
 
-#include <zlib.h>
+#include <stdlib.h>
 
-#include "base/clock.h"
-#include "cluster/known.h"
-#include "cluster/unwatched.h"
-#include "job/flushes.h"
-#include "protocol/command.h"
+#include "base/alloc.h"
+#include "map/maps.h"
+#include "state/old_journal.h"
+#include "state/old_release.h"
 
-struct replay {
-    struct revival revival;
-    struct encoder snapshot;
+struct stored_ledger {
+    uint32_t id;
+    struct ledger *ledger;
 };
 
-static bool inflate_known_filter(struct span bytes)
+struct stored_server {
+    struct address address;
+    struct address resolved;
+    bool is_trusted;
+    struct ledger *ledger;
+    struct encoder access_settings;
+    struct server *server; /* once it has been made */
+};
+
+struct stored_map {
+    char *port_pool;
+    struct map *map;
+};
+
+struct replay {
+    uint32_t proxy_id;
+    struct stored_ledger *ledgers;
+    size_t ledger_count;
+    size_t last_ledger;
+    struct stored_server *servers;
+    size_t server_count;
+    struct stored_map *maps;
+    size_t map_count;
+    json_t *old_copies;
+    struct old_journal *old; /* for version 1 */
+};
+
+/* Makes it if it is new. Most entries are about the same one as the last. */
+static struct ledger *ledger_of(void *context, uint32_t id)
 {
-    uLongf length = KNOWN_FILTER_SIZE;
-    return uncompress(known_filter(), &length, (const Bytef *)bytes.start, bytes.length) == Z_OK &&
-           length == KNOWN_FILTER_SIZE;
+    struct replay *replay = context;
+    for (size_t left = replay->ledger_count; left > 0; left--) {
+        if (replay->ledgers[replay->last_ledger].id == id)
+            return replay->ledgers[replay->last_ledger].ledger;
+        replay->last_ledger = (replay->last_ledger + 1) % replay->ledger_count;
+    }
+    replay->last_ledger = replay->ledger_count++;
+    replay->ledgers = xreallocarray(replay->ledgers, replay->ledger_count, sizeof *replay->ledgers);
+    replay->ledgers[replay->last_ledger] = (struct stored_ledger){id, ledger_new()};
+    return replay->ledgers[replay->last_ledger].ledger;
 }
 
-static bool survey(const struct entry *entry, void *context)
+/* The other proxies may not have heard of it, whoever made it. */
+static bool read_record(struct missed *missed, const struct entry *entry)
+{
+    struct span key = entry->bytes;
+    struct missed_record record = {.space = (uint32_t)(entry->second >> 32),
+                                   .expires_by = (uint32_t)entry->second,
+                                   .origin = MISSED_OWN};
+    if (key.length == 0 || key.length > KEY_MAX)
+        return false;
+    if (entry->kind == ENTRY_RECORD)
+        missed_add(missed, key.start, key.length, record);
+    else if (missed_find(missed, key.start, key.length, &record))
+        missed_remove(missed, key.start, key.length, record.stamp);
+    return true;
+}
+
+static void read_loss(struct ledger *ledger, const struct entry *entry)
+{
+    if (!entry->first)
+        ledger_note_told(ledger, ledger->losses);
+    else if (entry->second)
+        ledger_miss_flush(ledger);
+    else
+        ledger_lose_track(ledger);
+}
+
+static bool read_server(struct replay *replay, const struct entry *entry)
+{
+    struct stored_server read = {.is_trusted = entry->second,
+                                 .ledger = ledger_of(replay, (uint32_t)entry->first)};
+    struct decoder in = {.rest = entry->bytes};
+    decoder_expect(&in, decode_address(&in, &read.address));
+    decode_address(&in, &read.resolved);
+    if (in.failed)
+        return false;
+    encode_raw(&read.access_settings, in.rest);
+    size_t i = 0;
+    while (i < replay->server_count &&
+           strcmp(replay->servers[i].address.text, read.address.text) != 0)
+        i++;
+    if (i < replay->server_count)
+        encoder_free(&replay->servers[i].access_settings);
+    else
+        replay->servers = xreallocarray(replay->servers, ++replay->server_count, sizeof read);
+    replay->servers[i] = read;
+    return true;
+}
+
+static bool read_map(struct replay *replay, const struct entry *entry)
+{
+    struct decoder in = {.rest = entry->bytes};
+    struct stored_map read = {.port_pool = decode_text(&in)};
+    read.map = map_parse(in.rest, &(enum map_fault){0});
+    replay->maps = xreallocarray(replay->maps, replay->map_count + 1, sizeof read);
+    replay->maps[replay->map_count++] = read;
+    return read.map != NULL;
+}
+
+static bool read_entry(const struct entry *entry, void *context)
 {
     struct replay *replay = context;
     switch (entry->kind) {
     case ENTRY_RECORD:
     case ENTRY_CLEANED:
-        return entry->bytes.length > 0 && entry->bytes.length <= KEY_MAX;
-    case ENTRY_WATERMARK:
-    case ENTRY_DEBT:
-        return true;
+        if (replay->old)
+            old_journal_read(replay->old, entry);
+        return read_record(&ledger_of(replay, entry->subject)->missed, entry);
     case ENTRY_SERVER:
-        return revival_describe_server(&replay->revival, entry);
-    case ENTRY_SNAPSHOT:
-        replay->snapshot.length = 0;
-        encode_raw(&replay->snapshot, entry->bytes);
+        return read_server(replay, entry);
+    case ENTRY_PROXY:
+        replay->proxy_id = entry->subject;
         return true;
-    case ENTRY_DELAYED_FLUSH:
-        flushes_restore(revival_instant(&replay->revival, entry->first));
+    case ENTRY_LOSS:
+        read_loss(ledger_of(replay, entry->subject), entry);
         return true;
-    case ENTRY_KNOWN_ENDPOINT:
-        known_add(entry->first);
-        return true;
-    case ENTRY_UNWATCHED:
-        if (entry->second)
-            unwatched_add(entry->first);
-        else
-            unwatched_take(entry->first);
-        return true;
-    case ENTRY_KNOWN_FILTER:
-        return inflate_known_filter(entry->bytes);
-    case ENTRY_KIND_END:
-        break;
-    }
-    return false;
-}
-
-static bool fill_ledger(const struct entry *entry, void *context)
-{
-    const struct revival *revival = context;
-    struct ledger *ledger = revival_ledger(revival, entry->subject);
-    if (!ledger)
-        return true;
-    struct span key = entry->bytes;
-    struct missed_record record;
-    if (entry->kind == ENTRY_RECORD) {
-        const struct server *stand_in = revival_server(revival, (uint32_t)entry->first);
-        record = (struct missed_record){.stand_in = stand_in ? stand_in->id : 0,
-                                        .space = (uint32_t)(entry->second >> 32),
-                                        .expires_by = (uint32_t)entry->second,
-                                        .everywhere = entry->first >> 32};
-        missed_add(&ledger->missed, key.start, key.length, record, &(uint32_t){0});
-    } else if (entry->kind == ENTRY_CLEANED) {
-        if (missed_find(&ledger->missed, key.start, key.length, &record))
-            missed_remove(&ledger->missed, key.start, key.length, record.stamp);
-    } else if (entry->kind == ENTRY_WATERMARK) {
-        struct watermark *watermark =
-            revival_watermark(revival, entry->subject, (uint32_t)entry->first);
-        if (watermark)
-            ledger_set_watermark(ledger, watermark, entry->second);
-    } else if (entry->kind == ENTRY_DEBT) {
-        ledger_restore_debt(ledger, revival_instant(revival, entry->first),
-                            entry->second & DEBT_DUE_LOST, entry->second & DEBT_OWED);
-    }
-    return true;
-}
-
-static void arm_stand_ins(const struct layout *layout)
-{
-    for (const struct pool *pool = layout->pools; pool < layout->pools + layout->pool_count;
-         pool++) {
-        for (size_t i = 0; pool->config->failover && i < pool->member_count; i++) {
-            struct ledger *ledger = pool->members[i].server->ledger;
-            ledger_arm(ledger, &ledger->stand_in);
-        }
+    case ENTRY_MAP:
+        return read_map(replay, entry);
+    case ENTRY_OLD_COPIES:
+        json_decref(replay->old_copies);
+        replay->old_copies = json_loadb(entry->bytes.start, entry->bytes.length, 0, NULL);
+        return replay->old_copies != NULL;
+    default:
+        return replay->old && old_journal_read(replay->old, entry);
     }
 }
 
-/*
- * The connections of the earlier process are beyond reach, and any of them may hold a write that a
- * frozen server has yet to run. So whatever is left to invalidate waits as if one was abandoned.
- */
-static void inherit_connections(const struct snapshot *snapshot)
+struct replay *replay_read(FILE *file, const struct seal *seal, bool *is_intact)
 {
-    for (size_t i = 0; i < snapshot->server_count; i++) {
-        struct ledger *ledger = snapshot->servers[i]->ledger;
-        /* Stopping left it unwatched, but its ledger is whole, so it needs no blanket. */
-        if (unwatched_take(snapshot->servers[i]->endpoint_hash) || ledger->missed.count > 0 ||
-            ledger->owes_flush || ledger->blanket.token == WATERMARK_PENDING)
-            ledger_inherit_abandoned(ledger);
-    }
-}
-
-static bool fill_ledgers(FILE *file, const struct seal *seal, struct revival *revival,
-                         const struct snapshot *snapshot)
-{
+    struct replay *replay = xcalloc(1, sizeof *replay);
+    if (seal->version == 1)
+        replay->old = old_journal_new(seal, ledger_of, replay);
     /* They fitted once. As after a reload, a lower limit only keeps new ones out. */
     missed_set_limit(SIZE_MAX);
-    arm_stand_ins(snapshot->layout);
-    if (!format_read_entries(file, seal, fill_ledger, revival))
-        return false;
-    /*
-     * A copy on a stand-in is recorded only once it is stored, so a crash can leave one unrecorded:
-     * 1. the stand-in takes a write, and the proxy is killed before it hears so;
-     * 2. the owner returns and takes a newer one, which recalls nothing;
-     * 3. the owner goes down again, and the stand-in would serve the first.
-     */
-    if (!seal->stopped)
-        arm_stand_ins(snapshot->layout);
-    inherit_connections(snapshot);
-    for (size_t i = 0; i < snapshot->server_count; i++)
-        flushes_restore_of_pool(snapshot->servers[i]->ledger->debt.due);
-    return true;
+    *is_intact = format_read_entries(file, seal, read_entry, replay);
+    return replay;
 }
 
-/* Within one boot the monotonic clock runs on, whatever is done to the time of day. */
-static struct replay replay_make(const struct seal *seal, uint64_t boot)
+uint32_t replay_proxy_id(const struct replay *replay)
 {
-    clock_refresh();
-    return (struct replay){.revival.clock_shift =
-                               seal_is_of_boot(seal, boot) ? 0 : seal->epoch - format_epoch()};
+    return replay->proxy_id;
 }
 
-static void replay_destroy(struct replay *replay)
+static void make_server(struct stored_server *stored)
 {
-    revival_destroy(&replay->revival);
-    encoder_free(&replay->snapshot);
+    struct endpoint endpoint;
+    bool is_resolved = *stored->resolved.text && address_to_endpoint(&stored->resolved, &endpoint);
+    stored->server =
+        server_restore(&stored->address, is_resolved ? &endpoint : NULL, stored->ledger);
+    stored->server->is_trusted = stored->is_trusted;
+    encode_raw(&stored->server->access_settings, encoder_span(&stored->access_settings));
 }
 
-struct snapshot *replay_all(FILE *file, const struct seal *seal, uint64_t boot,
-                            struct keyring *keyring)
+bool replay_apply(struct replay *replay, const struct config *config, uint64_t boot)
 {
-    struct replay replay = replay_make(seal, boot);
-    struct snapshot *snapshot =
-        format_read_entries(file, seal, survey, &replay)
-            ? stored_snapshot_decode(encoder_span(&replay.snapshot), &replay.revival, keyring)
-            : NULL;
-    if (snapshot && !fill_ledgers(file, seal, &replay.revival, snapshot)) {
-        snapshot_free(snapshot);
-        snapshot = NULL;
+    for (size_t i = 0; i < replay->server_count; i++)
+        if (!server_find(&replay->servers[i].address))
+            make_server(&replay->servers[i]);
+    for (size_t i = 0; i < replay->map_count; i++) {
+        if (replay->maps[i].map)
+            maps_remember(replay->maps[i].port_pool, replay->maps[i].map);
+        replay->maps[i].map = NULL;
     }
-    replay_destroy(&replay);
-    return snapshot;
+    old_copies_read(replay->old_copies);
+    bool makes_sense = !replay->old || old_journal_apply(replay->old, config, boot);
+
+    /* A frozen server may yet run a write from a connection of the earlier process. */
+    for (size_t i = 0; i < replay->ledger_count; i++) {
+        struct ledger *ledger = replay->ledgers[i].ledger;
+        if (ledger->missed.count > 0 || ledger_has_untold_loss(ledger))
+            ledger_inherit_abandoned(ledger);
+    }
+    return makes_sense;
 }
 
-bool replay_endpoints(FILE *file, const struct seal *seal, uint64_t boot)
+void replay_free(struct replay *replay)
 {
-    struct replay replay = replay_make(seal, boot);
-    bool whole = format_read_entries(file, seal, survey, &replay);
-    replay_destroy(&replay);
-    return whole;
+    if (!replay)
+        return;
+    for (size_t i = 0; i < replay->server_count; i++) {
+        if (replay->servers[i].server)
+            server_release(replay->servers[i].server);
+        encoder_free(&replay->servers[i].access_settings);
+    }
+    for (size_t i = 0; i < replay->ledger_count; i++)
+        ledger_release(replay->ledgers[i].ledger);
+    for (size_t i = 0; i < replay->map_count; i++) {
+        free(replay->maps[i].port_pool);
+        map_free(replay->maps[i].map);
+    }
+    json_decref(replay->old_copies);
+    old_journal_free(replay->old);
+    free(replay->servers);
+    free(replay->ledgers);
+    free(replay->maps);
+    free(replay);
 }

@@ -1,12 +1,14 @@
 #include "state/secrets.h"
 
 #include "base/alloc.h"
+#include "map/placement.h"
 
 static struct secret_key *secrets;
 static size_t secret_count;
 
 void secrets_remember(const uint8_t bytes[HASH_SECRET_SIZE])
 {
+    placement_remember_secret(bytes);
     for (size_t i = 0; i < secret_count; i++)
         if (memcmp(secrets[i].bytes, bytes, HASH_SECRET_SIZE) == 0)
             return;

@@ -6,55 +6,92 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "cluster/known.h"
-#include "job/flushes.h"
 #include "state/journal.h"
+#include "state/old_release.h"
 #include "state/recorder.h"
 #include "state/replay.h"
+#include "state/secrets.h"
 
-#define CONSEQUENCE "so all that the servers hold now counts as absent"
-
-/* After a compaction fails, the next waits this many times as long as that one took. */
-enum { RETRY_FACTOR = 10 };
+/* Drafts that only save room or mend the file take at most one part in this many of the time. */
+enum { DRAFT_SHARE = 10 };
 
 /* An export never outlives its boot, even on a machine that cannot tell one from the next. */
-enum { EXPORT_BOOT = 1 };
+enum { EXPORT_BOOT = 1, EXPORT_STEP = 64 << 10 };
 
 static struct state {
     struct folder folder; /* its path is NULL unless it is open */
     uint64_t boot;
 
-    /* What was found there, until it has been restored. */
-    FILE *found;
-    enum header_verdict verdict;
-    struct seal seal;
-    bool distrusted;
-    bool imported; /* it is an export, and not the folder's */
+    /* What was found, until the first snapshot has been saved. */
+    struct replay *replay;
+    bool is_whole;
+    bool is_imported;     /* it is an export, and not the folder's */
+    bool is_of_version_1; /* or may be */
 
-    const struct snapshot *snapshot; /* the last that was restored or saved */
-    size_t sweeps_saved;
-    uint64_t retry_at;
+    const struct snapshot *snapshot; /* the last that was saved */
+    uint64_t next_draft_at;
 } state;
 
 static bool import_has_failed;
 
-static bool inspect_journal(void)
+static struct {
+    int file;
+    uint64_t end;
+    struct encoder entries;
+    int error;
+} export;
+
+/* It keeps its own name too, in case this start fails. */
+static void set_damaged_journal_aside(void)
+{
+    const struct folder *folder = &state.folder;
+    unlink(folder->damaged);
+    if (link(folder->journal, folder->damaged) == 0)
+        log_error("%s is damaged, so only a part of it is used; it is kept as %s", folder->journal,
+                  folder->damaged);
+    else
+        log_error("%s is damaged, so only a part of it is used; it cannot be kept as %s: %s",
+                  folder->journal, folder->damaged, strerror(errno));
+}
+
+/* Sets `is_whole` to whether all of it could be read. */
+static enum header_verdict read_file(FILE *file, struct seal *seal)
+{
+    enum header_verdict verdict = format_read_header(file, seal);
+    state.is_of_version_1 = seal->version == 1 || verdict == HEADER_EMPTY;
+    if (verdict == HEADER_GOOD)
+        state.replay = replay_read(file, seal, &state.is_whole);
+    fclose(file);
+    return verdict;
+}
+
+static bool read_journal(void)
 {
     const char *path = state.folder.journal;
-    state.found = fopen(path, "re");
-    if (!state.found && errno == ENOENT)
+    FILE *file = fopen(path, "re");
+    if (!file && errno == ENOENT)
         return true;
-    if (!state.found) {
+    if (!file) {
         log_error("cannot read %s: %s", path, strerror(errno));
         return false;
     }
-    uint32_t version = 0;
-    state.verdict = format_read_header(state.found, &state.seal, &version);
-    if (state.verdict == HEADER_NEWER)
+    struct seal seal = {0};
+    enum header_verdict verdict = read_file(file, &seal);
+    if (verdict == HEADER_NEWER) {
         log_error("%s is in format %u, and this mcring reads only up to %d: run the newer release, "
-                  "or flush every server and delete the file",
-                  path, version, FORMAT_VERSION);
-    return state.verdict != HEADER_NEWER;
+                  "or delete the file",
+                  path, seal.version, FORMAT_VERSION);
+        return false;
+    }
+    if (!state.is_whole && verdict != HEADER_EMPTY) {
+        set_damaged_journal_aside();
+    } else if (!seal.stopped && (seal.boot == 0 || seal.boot != state.boot)) {
+        log_warning("%s may lack its last records: the machine went down under the proxy, or the "
+                    "file could not be written",
+                    path);
+        state.is_whole = false;
+    }
+    return true;
 }
 
 bool state_open(const char *path, uint64_t boot)
@@ -63,184 +100,118 @@ bool state_open(const char *path, uint64_t boot)
         return false;
     state.boot = boot;
     journal_open(&state.folder, boot);
-    if (state.imported || inspect_journal())
+    if ((state.is_imported || read_journal()) && journal_start())
         return true;
     state_release();
     return false;
 }
 
-/* It keeps its own name too: a start that found no journal at all would trust every server. */
-static void set_damaged_journal_aside(void)
+uint32_t state_proxy_id(void)
 {
-    const struct folder *folder = &state.folder;
-    unlink(folder->damaged);
-    if (link(folder->journal, folder->damaged) == 0)
-        log_error("%s is damaged, " CONSEQUENCE "; the file is kept as %s", folder->journal,
-                  folder->damaged);
-    else
-        log_error("%s is damaged, " CONSEQUENCE "; the file cannot be kept as %s: %s",
-                  folder->journal, folder->damaged, strerror(errno));
+    return state.is_whole ? replay_proxy_id(state.replay) : 0;
 }
 
-/* Clients had been answered for the writes that were on their way there. */
-static void distrust_mirrors(const struct snapshot *snapshot)
+void state_restore(const struct config *config)
 {
-    for (size_t i = 0; i < snapshot->server_count; i++) {
-        struct server *server = snapshot->servers[i];
-        if (!snapshot_only_mirrors_to(snapshot, server))
-            continue;
-        log_warning("the proxy was not stopped, so mirror server %s may have missed its last "
-                    "writes: all that it holds now counts as absent",
-                    server->address.text);
-        ledger_lose_track(server->ledger);
+    secrets_remember_all(config);
+    if (state.replay &&
+        !replay_apply(state.replay, config, state.is_imported ? EXPORT_BOOT : state.boot)) {
+        if (state.is_whole && !state.is_imported)
+            set_damaged_journal_aside();
+        state.is_whole = false;
     }
+    import_has_failed = state.is_imported && !state.is_whole;
 }
 
-static struct snapshot *load(struct keyring *keyring)
+/* Release 0.2.0 told no map of what the servers had missed. */
+static void distrust_servers(const struct snapshot *snapshot)
 {
-    const char *path = state.folder.journal;
-    if (state.verdict == HEADER_EMPTY) {
-        log_warning("%s could not be written when the proxy last ran, " CONSEQUENCE, path);
-        known_add_all();
-        return NULL;
-    }
-    if (state.verdict == HEADER_GOOD &&
-        (state.seal.stopped || seal_is_of_boot(&state.seal, state.boot))) {
-        struct snapshot *snapshot = replay_all(state.found, &state.seal, state.boot, keyring);
-        if (snapshot && !state.seal.stopped)
-            distrust_mirrors(snapshot);
-        if (snapshot)
-            return snapshot;
-    } else if (state.verdict == HEADER_GOOD &&
-               replay_endpoints(state.found, &state.seal, state.boot)) {
-        log_warning("the proxy was not stopped before this machine last started, and %s may lack "
-                    "its last writes, " CONSEQUENCE,
-                    path);
-        return NULL;
-    }
-    set_damaged_journal_aside();
-    known_add_all();
-    return NULL;
+    log_warning("nothing says which writes the servers have missed, so they are cleaned of all "
+                "keys");
+    for (size_t i = 0; i < snapshot->server_count; i++)
+        if (snapshot_clients_use(snapshot, snapshot->servers[i]))
+            ledger_lose_track(snapshot->servers[i]->ledger);
 }
 
-static struct snapshot *load_export(struct keyring *keyring)
-{
-    uint32_t version;
-    struct snapshot *snapshot =
-        state.found && format_read_header(state.found, &state.seal, &version) == HEADER_GOOD
-            ? replay_all(state.found, &state.seal, EXPORT_BOOT, keyring)
-            : NULL;
-    if (!snapshot)
-        known_add_all();
-    return snapshot;
-}
-
-static void report_restored(const struct snapshot *snapshot, const struct keyring *keyring)
+static void report_restored(const struct snapshot *snapshot)
 {
     size_t records = 0;
-    size_t handovers = 0;
     for (size_t i = 0; i < snapshot->server_count; i++)
         records += snapshot->servers[i]->ledger->missed.count;
-    for (size_t i = 0; i < snapshot->layout->pool_count; i++)
-        handovers += snapshot->handovers[i].progress != NULL;
-    log_info("restored from %s: servers %zu, missed writes %zu, hand-overs %zu", state.folder.path,
-             snapshot->server_count, records, handovers);
-    if (keyring->lacked_one)
-        log_warning("an earlier placement in %s used a hash_key that is no longer configured, so "
-                    "the keys stored under it miss. To keep them, change the key by a reload, and "
-                    "let its hand-over end before a restart",
-                    state.folder.path);
+    log_info("restored from %s: servers %zu, missed writes %zu", state.folder.path,
+             snapshot->server_count, records);
 }
 
-struct snapshot *state_restore(const struct config *config, const struct config *peer)
-{
-    if (!state.found && !state.imported)
-        return NULL;
-    struct keyring keyring = {.configs = {config, peer}};
-    struct snapshot *snapshot = state.imported ? load_export(&keyring) : load(&keyring);
-    if (state.found)
-        fclose(state.found);
-    state.found = NULL;
-    state.distrusted = !snapshot;
-    state.snapshot = snapshot;
-    import_has_failed = state.imported && !snapshot;
-    if (snapshot && !state.imported)
-        report_restored(snapshot, &keyring);
-    return snapshot;
-}
-
-static size_t count_sweeps_done(void)
-{
-    size_t count = 0;
-    for (size_t i = 0; i < state.snapshot->layout->pool_count; i++)
-        count += handover_is_swept(&state.snapshot->handovers[i]);
-    return count;
-}
-
-static void add_snapshot(void)
-{
-    state.sweeps_saved = count_sweeps_done();
-    recorder_add_snapshot(state.snapshot);
-}
-
-static void compact(void)
+static void draft(void)
 {
     uint64_t began = clock_refresh();
-    if (!recorder_compact(state.snapshot))
-        state.retry_at = began + RETRY_FACTOR * (clock_refresh() - began);
+    journal_begin_draft();
+    recorder_state_all(state.snapshot, journal_add);
+    journal_end_draft();
+    state.next_draft_at = began + DRAFT_SHARE * (clock_refresh() - began);
+}
+
+/* Ids are this process's own, so it starts a file of its own. */
+static void begin(const struct snapshot *snapshot)
+{
+    if (state.replay && !state.is_imported)
+        report_restored(snapshot);
+    if (state.is_of_version_1 && !state.is_whole)
+        distrust_servers(snapshot);
+    replay_free(state.replay);
+    state.replay = NULL;
+    state.is_whole = false;
+    if (!state.folder.path)
+        return;
+    observer = &recorder;
+    draft();
 }
 
 void state_save_snapshot(const struct snapshot *snapshot)
 {
-    if (!state.folder.path && !state.imported)
-        return;
-    /* The janitor tells a newcomer of a delayed flush too, but a crash may come first. */
-    clock_refresh();
-    for (size_t i = 0; i < snapshot->server_count; i++) {
-        struct server *server = snapshot->servers[i];
-        if (!state.snapshot || !snapshot_server(state.snapshot, server->id))
-            flushes_catch_up(server);
-        if (state.distrusted)
-            ledger_inherit_abandoned(server->ledger);
-    }
-    if (state.snapshot)
-        flushes_catch_up_pools(state.snapshot->layout, snapshot->layout);
-    state.distrusted = state.imported = false;
+    bool is_first = !state.snapshot;
     state.snapshot = snapshot;
-    if (!state.folder.path)
-        return;
-    if (observer) {
-        add_snapshot();
-        journal_sync(false);
-    } else {
-        /* Ids are this process's own, so it starts a file of its own. */
-        observer = &recorder;
-        compact();
+    secrets_remember_all(snapshot->wanted->config);
+    if (is_first) {
+        begin(snapshot);
+    } else if (observer) {
+        recorder_add_servers(snapshot);
+        recorder_add_maps(snapshot);
     }
+}
+
+void state_save_maps(void)
+{
+    if (!observer)
+        old_copies_tend();
+    else if (recorder_is_misleading())
+        draft();
+    else
+        recorder_add_maps(state.snapshot);
 }
 
 void state_tend(void)
 {
     if (!observer)
         return;
-    if (count_sweeps_done() != state.sweeps_saved)
-        add_snapshot();
-    journal_sync(false);
-    if ((journal_has_failed() || recorder_should_compact()) && clock_refresh() >= state.retry_at)
-        compact();
+    state_save_maps();
+    if ((journal_has_failed() || recorder_is_bloated()) && clock_refresh() >= state.next_draft_at)
+        draft();
+    journal_request_sync();
 }
 
 void state_close(void)
 {
     if (observer) {
-        add_snapshot();
-        journal_sync(false);
+        state_save_maps();
+        journal_stop();
+        if (journal_has_failed()) {
+            draft();
+            journal_write();
+        }
+        journal_seal();
         if (journal_has_failed())
-            compact();
-        journal_sync(true);
-        if (journal_has_failed())
-            log_error("%s is incomplete, so the next start will count all that the servers hold "
-                      "as absent",
+            log_error("%s is incomplete, so the next start will lack some records",
                       state.folder.journal);
     }
     state_release();
@@ -248,30 +219,55 @@ void state_close(void)
 
 void state_release(void)
 {
-    if (!state.folder.path)
-        return;
     observer = NULL;
-    if (state.found)
-        fclose(state.found);
-    journal_close();
-    folder_close(&state.folder);
+    if (state.folder.path) {
+        journal_stop();
+        journal_close();
+        folder_close(&state.folder);
+    }
+    replay_free(state.replay);
+    old_copies_stop();
     state = (struct state){0};
+}
+
+static void write_export(void)
+{
+    if (!export.error &&
+        !format_write_entries(export.file, &export.end, encoder_span(&export.entries)))
+        export.error = errno;
+    export.entries.length = 0;
+}
+
+static void add_to_export(const struct entry *entry)
+{
+    format_add_entry(&export.entries, entry);
+    if (export.entries.length >= EXPORT_STEP)
+        write_export();
 }
 
 bool state_export(const struct snapshot *snapshot, int file)
 {
-    journal_begin_export(file);
-    observer = &recorder;
-    recorder_fill_draft(snapshot);
-    return journal_end_export(EXPORT_BOOT);
+    journal_stop(); /* replies that waited for it go along */
+    export.file = file;
+    export.end = FORMAT_HEADER_SIZE;
+    recorder_state_all(snapshot, add_to_export);
+    write_export();
+    encoder_free(&export.entries);
+    errno = export.error;
+    return !export.error && format_write_header(file, &(struct seal){.version = FORMAT_VERSION,
+                                                                     .boot = EXPORT_BOOT,
+                                                                     .length = export.end,
+                                                                     .stopped = true});
 }
 
 void state_import(int file)
 {
-    state.imported = true;
-    state.found = fdopen(fcntl(file, F_DUPFD_CLOEXEC, 0), "r");
-    if (state.found)
-        rewind(state.found);
+    state.is_imported = true;
+    FILE *stream = fdopen(fcntl(file, F_DUPFD_CLOEXEC, 0), "r");
+    if (!stream)
+        return;
+    rewind(stream);
+    read_file(stream, &(struct seal){0});
 }
 
 bool state_import_has_failed(void)

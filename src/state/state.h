@@ -1,9 +1,9 @@
 /*
- * What outlives the process, in the folder that state_dir names. A restart is a reload: the last
- * snapshot is rebuilt, and the configuration file's becomes its successor.
+ * What outlives the process, in the folder that state_dir names: what could be told to nobody, how
+ * the servers were reached, and the last maps.
  *
- *   state_open, state_restore, snapshot_create, state_save_snapshot, workers_start,
- *   ... state_tend and state_save_snapshot ..., workers_stop, state_close
+ *   state_open, state_restore, maps_want, maps_build, state_save_snapshot, workers_start,
+ *   ... state_tend, state_save_snapshot and state_save_maps ..., workers_stop, state_close
  *
  * Main thread only. The others do nothing without state_open() or state_import().
  */
@@ -23,19 +23,19 @@ uint32_t state_proxy_id(void);
 /* Before the first maps_want(). Secrets are looked for in `config`. */
 void state_restore(const struct config *config);
 
-/* Call it whenever a map may have changed. */
-void state_save_maps(void);
-
 /* Call it before any thread gets `snapshot`, which is borrowed until the next call has returned. */
 void state_save_snapshot(const struct snapshot *snapshot);
 
-/* Call it about once a second. Syncs, compacts, and recovers from a write error. */
+/* Call it whenever a map may have changed. */
+void state_save_maps(void);
+
+/* Call it about once a second. It has the journal synced, compacted or mended, but never waits. */
 void state_tend(void);
 
 /* Notes that nothing was lost, and lets go of the folder. */
 void state_close(void);
 
-/* Lets go of the folder and writes nothing, as a crash does. */
+/* Lets go of the folder without that note, as a crash does. */
 void state_release(void);
 
 /*
@@ -49,6 +49,6 @@ void state_import(int file);
 /* After state_restore(). */
 bool state_import_has_failed(void);
 
-/* The journal's bytes, and whether a write error has left it unfit for a restart. */
+/* The journal's bytes, and whether a write error has left it incomplete. */
 uint64_t state_size(void);
 bool state_has_failed(void);

@@ -1,0 +1,23 @@
+/*
+ * Changes that the journal has yet to get. The reply to a write waits for those about its own key,
+ * so a slow disk delays nothing else. Any thread may ask.
+ */
+#pragma once
+
+#include "route/request.h"
+
+extern struct unwritten {
+    _Alignas(64) _Atomic uint64_t noted;
+    _Atomic uint64_t written;
+} unwritten;
+
+/* One thread at a time. Counts a change about `key`, or about every key if that is empty. */
+void unwritten_note(struct span key);
+
+bool unwritten_concerns(const struct sequence *sequence);
+
+/* Whether the replies that are ready have to wait. */
+static inline bool unwritten_holds(const struct sequence *sequence)
+{
+    return unwritten.noted != unwritten.written && unwritten_concerns(sequence);
+}

@@ -1,0 +1,310 @@
+#include "state/old_release.h"
+
+#include <stdlib.h>
+#include <sys/param.h>
+
+#include "backend/view.h"
+#include "base/alloc.h"
+#include "cluster/gains.h"
+#include "cluster/lease.h"
+#include "cluster/mirror.h"
+#include "map/maps.h"
+#include "map/naming.h"
+#include "map/old_copies.h"
+
+/* One placement under which a server kept keys. */
+struct keeper {
+    struct layout *layout; /* NULL if it is damaged, or its secret is gone */
+    const char *pool;      /* or NULL */
+    json_int_t share;      /* or -1 */
+};
+
+struct era {
+    json_t *kept;
+    struct keeper *keepers;
+    size_t count;
+};
+
+struct mark {
+    struct old_copies copies;
+    const struct mark *earlier; /* of the same ledger */
+    struct ledger *ledger;
+    json_t *aliases; /* the addresses with that ledger, as keys */
+    uint64_t token;
+    const struct era *era;
+};
+
+static struct {
+    struct era **eras;
+    size_t era_count;
+    struct mark **marks;
+    size_t mark_count;
+    uint64_t added;
+} old;
+
+static bool is_port_only(const json_t *pool)
+{
+    return json_is_true(json_object_get(pool, "port_only"));
+}
+
+static json_t *domain_of(const json_t *placement, const char *port_pool)
+{
+    json_t *pools = allocated(json_array());
+    for (size_t i = 0; i < json_array_size(placement); i++) {
+        json_t *pool = json_array_get(placement, i);
+        if (port_pool ? strcmp(naming_name(pool), port_pool) == 0 : !is_port_only(pool))
+            json_array_append(pools, pool);
+    }
+    return pools;
+}
+
+static void add_other(struct map *map, json_t *pools)
+{
+    uint64_t id = placement_routing_id(pools, true);
+    char *lack = placement_find_lack(pools, NULL);
+    bool is_of_use = json_array_size(pools) > 0 && !lack && id != map->current.id &&
+                     map->other_count < MAP_OTHERS_MAX;
+    free(lack);
+    for (size_t i = 0; i < map->other_count; i++)
+        is_of_use &= map->others[i].id != id;
+    if (!is_of_use)
+        return;
+    map->others[map->other_count++] = map_placement_of(pools);
+    map->stage = MAP_MOVING;
+    map->change = map->id;
+}
+
+/* The servers have no map yet to show that they belong. */
+static void trust_servers(const struct map *map)
+{
+    json_t *addresses = map_addresses(map);
+    for (struct server *server = NULL; (server = servers_next(server));)
+        if (json_object_get(addresses, server->address.text))
+            server->is_trusted = true;
+    json_decref(addresses);
+}
+
+void old_release_remember(json_t *current, const json_t *others, const struct config *config,
+                          void (*adjust)(struct map *map, void *context), void *context)
+{
+    for (size_t i = 0; i < json_array_size(current); i++) {
+        const json_t *first = json_array_get(current, i);
+        const char *port_pool = is_port_only(first) ? naming_name(first) : NULL;
+        json_t *pools = domain_of(current, port_pool);
+        if (json_array_get(pools, 0) != first) {
+            json_decref(pools);
+            continue;
+        }
+        uint64_t lease = 0;
+        for (size_t j = 0; j < config->pool_count; j++)
+            if (naming_has_pool(pools, config->pools[j].name))
+                lease = MAX(lease, config->pools[j].lease);
+        struct map *map = map_new(pools, lease ? lease : config->pools[0].lease);
+        json_decref(pools);
+        map->is_written = true;
+        for (size_t j = 0; j < json_array_size(others); j++) {
+            pools = domain_of(json_array_get(others, j), port_pool);
+            add_other(map, pools);
+            json_decref(pools);
+        }
+        trust_servers(map);
+        if (adjust)
+            adjust(map, context);
+        maps_remember(port_pool, map);
+    }
+}
+
+static bool is_replica(const struct mark *mark, const struct pool *pool,
+                       const struct dumped_key *key)
+{
+    const struct member *replicas[REPLICAS_MAX];
+    uint32_t position = pool_position(pool, key->text, key->length);
+    for (size_t i = pool_replicas(pool, position, replicas); i > 0; i--)
+        if (json_object_get(mark->aliases, replicas[i - 1]->address.text))
+            return true;
+    return false;
+}
+
+static bool was_kept(const struct mark *mark, const struct pool *now, uint32_t space,
+                     const struct dumped_key *key)
+{
+    const struct era *era = mark->era;
+    const struct layout *first = era && era->count > 0 ? era->keepers[0].layout : NULL;
+    if (!first)
+        return false;
+    /* A pool that only its ports reached comes to take the rest once it is alone. */
+    if (!space && !layout_pool_for_key(first, key->text, key->length))
+        space = now->space;
+    const struct pool *then = layout_pool_for(first, space, key->text, key->length);
+    for (const struct keeper *keeper = era->keepers; keeper < era->keepers + era->count; keeper++) {
+        if (!keeper->layout ||
+            (keeper->pool && (!then || strcmp(keeper->pool, then->config->name) != 0)))
+            continue;
+        const struct pool *pool = layout_pool_for(keeper->layout, space, key->text, key->length);
+        if (keeper->share >= 0)
+            pool = mirror_share_has((unsigned)keeper->share, key->text, key->length)
+                       ? keeper->layout->pools
+                       : NULL;
+        if (pool && is_replica(mark, pool, key))
+            return true;
+    }
+    return false;
+}
+
+/* A watermark hid only what the server was asked for. The rest is cleaned if it is ever gained. */
+static bool hides(const struct mark *mark, const struct dumped_key *key)
+{
+    const struct layout *layout = current_view->layout;
+    for (const struct pool *pool = layout->pools; pool < layout->pools + layout->pool_count;
+         pool++) {
+        uint32_t space = layout_space_of(layout, pool, key->text, key->length);
+        if ((!space || pool->config->port_only ||
+             config_has_port(layout->config, pool->config->name)) &&
+            routing_keeps(snapshot_routing(current_view->snapshot), mark->ledger->id, space,
+                          key->text, key->length) &&
+            !was_kept(mark, pool, space, key))
+            return true;
+    }
+    return false;
+}
+
+static bool covers(const struct old_copies *copies, const struct dumped_key *key)
+{
+    for (const struct mark *mark = CONTAINER_OF(copies, struct mark, copies); mark;
+         mark = mark->earlier)
+        if (key->cas <= mark->token && hides(mark, key))
+            return true;
+    return false;
+}
+
+/* Without today's settings, since those could make one of its pools a mirror. */
+static struct layout *build_layout(const json_t *pools)
+{
+    char *lack = placement_check(pools) ? xstrdup("") : placement_find_lack(pools, NULL);
+    if (lack) {
+        free(lack);
+        return NULL;
+    }
+    struct config *bare = xcalloc(1, sizeof *bare);
+    bare->references = 1;
+    bare->pool_count = 1;
+    bare->pools = xcalloc(1, sizeof *bare->pools);
+    bare->pools->name = xstrdup("");
+    struct layout *layout = placement_build(pools, bare);
+    config_release(bare);
+    return layout;
+}
+
+static const struct era *era_of(json_t *kept)
+{
+    for (size_t i = 0; i < old.era_count; i++)
+        if (old.eras[i]->kept == kept)
+            return old.eras[i];
+    struct era *era = xmalloc(sizeof *era);
+    era->kept = json_incref(kept);
+    era->count = json_array_size(kept);
+    era->keepers = xcalloc(era->count, sizeof *era->keepers);
+    for (size_t i = 0; i < era->count; i++) {
+        const json_t *keeper = json_array_get(kept, i);
+        const json_t *share = json_object_get(keeper, "share");
+        era->keepers[i] = (struct keeper){build_layout(json_object_get(keeper, "pools")),
+                                          json_string_value(json_object_get(keeper, "for")),
+                                          share ? json_integer_value(share) : -1};
+    }
+    old.eras = xreallocarray(old.eras, old.era_count + 1, sizeof(struct era *));
+    return old.eras[old.era_count++] = era;
+}
+
+void old_copies_add(struct server *server, uint64_t token, json_t *kept)
+{
+    struct ledger *ledger = server->ledger;
+    const struct old_copies *earlier = ledger->old_copies;
+    struct mark *mark = xmalloc(sizeof *mark);
+    *mark = (struct mark){.copies.covers = covers,
+                          .earlier = earlier ? CONTAINER_OF(earlier, struct mark, copies) : NULL,
+                          .ledger = ledger,
+                          .aliases = allocated(json_object()),
+                          .token = token,
+                          .era = kept ? era_of(kept) : NULL};
+    for (const struct server *alias = NULL; (alias = servers_next(alias));)
+        if (alias->ledger == ledger)
+            json_object_set_new(mark->aliases, alias->address.text, json_true());
+    ledger->references++;
+    old.marks = xreallocarray(old.marks, old.mark_count + 1, sizeof(struct mark *));
+    old.marks[old.mark_count++] = mark;
+    old.added++;
+    ledger->old_copies = &mark->copies;
+    leases_wake();
+}
+
+uint64_t old_copies_tend(void)
+{
+    size_t left = 0;
+    for (size_t i = 0; i < old.mark_count; i++)
+        left += old.marks[i]->ledger->old_copies != NULL;
+    if (left == 0)
+        old_copies_stop();
+    return old.added << 32 | left;
+}
+
+/* An array of [kept, [[address, token], ...]], which starts with the marks that spare nothing. */
+char *old_copies_write(void)
+{
+    if (old.mark_count == 0)
+        return NULL;
+    json_t *stored = json_array();
+    for (size_t i = 0; i <= old.era_count; i++) {
+        const struct era *era = i > 0 ? old.eras[i - 1] : NULL;
+        json_t *marks = json_array();
+        for (size_t j = 0; j < old.mark_count; j++) {
+            const struct mark *mark = old.marks[j];
+            if (mark->era == era && mark->ledger->old_copies)
+                json_array_append_new(
+                    marks, json_pack("[sI]", json_object_iter_key(json_object_iter(mark->aliases)),
+                                     (json_int_t)mark->token));
+        }
+        json_array_append_new(stored, json_pack("[O?o]", era ? era->kept : NULL, marks));
+    }
+    char *text = allocated(json_dumps(stored, JSON_COMPACT));
+    json_decref(stored);
+    return text;
+}
+
+void old_copies_read(const json_t *stored)
+{
+    for (size_t i = 0; i < json_array_size(stored); i++) {
+        json_t *kept = json_array_get(json_array_get(stored, i), 0);
+        const json_t *marks = json_array_get(json_array_get(stored, i), 1);
+        for (size_t j = 0; j < json_array_size(marks); j++) {
+            const char *address;
+            json_int_t token;
+            if (json_unpack(json_array_get(marks, j), "[sI]", &address, &token) == 0 &&
+                server_find_by_text(address))
+                old_copies_add(server_find_by_text(address), (uint64_t)token,
+                               json_is_array(kept) ? kept : NULL);
+        }
+    }
+}
+
+void old_copies_stop(void)
+{
+    while (old.mark_count > 0) {
+        struct mark *mark = old.marks[--old.mark_count];
+        mark->ledger->old_copies = NULL;
+        ledger_release(mark->ledger);
+        json_decref(mark->aliases);
+        free(mark);
+    }
+    while (old.era_count > 0) {
+        struct era *era = old.eras[--old.era_count];
+        for (size_t i = 0; i < era->count; i++)
+            layout_release(era->keepers[i].layout);
+        json_decref(era->kept);
+        free(era->keepers);
+        free(era);
+    }
+    free(old.marks);
+    free(old.eras);
+    old.marks = NULL;
+    old.eras = NULL;
+}
