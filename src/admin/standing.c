@@ -33,17 +33,14 @@ void standing_add_metrics(struct exposition *out)
          json_equal(json_object_get(status, "leader"), json_object_get(status, "name")),
          "1 if this proxy leads the group."},
         {"group_change", number_at(status, "change"), "The number of the group's latest change."},
-        {"group_step", number_at(status, "step"), "Rises with each stage of each change."},
         {"group_proposal_waits", number_at(status, "proposal_waits"),
          "1 while a proposed change has not begun."},
         {"group_awaited_members", number_at(status, "waiting_for"),
-         "Members that a change waits for, up to 20."},
+         "Proxies that a change waits for, up to 20."},
         {"group_file_differs", number_at(status, "file_differs"),
          "1 if this proxy's file has another placement than the group."},
         {"group_placement_refused", number_at(status, "problem"),
          "1 if this proxy cannot read the placement in etcd, or its file lacks something for it."},
-        {"group_withheld_servers", number_at(status, "withheld"),
-         "Servers that are not read until every member has made up for missed writes."},
     };
     char *labels =
         exposition_labels("group", json_string_value(json_object_get(status, "group")), NULL);

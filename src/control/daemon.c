@@ -162,14 +162,16 @@ static bool run_loop(int signal_fd, const char *path)
 {
     struct event_base *base = self.base = allocated(event_base_new());
     self.signals = allocated(event_new(base, signal_fd, EV_READ | EV_PERSIST, on_signal, NULL));
-    if (!takeover_is_under_way()) /* else they wait until there are workers to drain the clients */
-        event_add(self.signals, NULL);
     self.drain_poll = allocated(evtimer_new(base, on_drain_poll, NULL));
     dns_start(base, snapshots_rediscover);
     snapshots_start(base, &self.status, self.config);
-    watch_start(base, path, reload_from);
-
     takeover_state();
+    if (group_is_on() && !takeover_is_under_way())
+        group_await_agreement();
+
+    watch_start(base, path, reload_from);
+    if (!takeover_is_under_way()) /* else they wait until there are workers to drain the clients */
+        event_add(self.signals, NULL);
     reload_start(self.config, path, &self.status, start_serving);
     bool ran = event_base_dispatch(base) == 0;
 

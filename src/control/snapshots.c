@@ -6,6 +6,7 @@
 #include "base/timer.h"
 #include "control/cpus.h"
 #include "dns/dns.h"
+#include "group/group.h"
 #include "map/maps.h"
 #include "proxy/polling.h"
 #include "proxy/workers.h"
@@ -22,7 +23,7 @@ struct retired {
 static struct {
     struct daemon_status *status;
     struct snapshot *current;
-    struct config *config;          /* the last that was applied */
+    struct layout *file;            /* the last that was applied */
     bool is_changing;               /* to what this proxy wants */
     STAILQ_HEAD(, retired) retired; /* oldest first */
     struct event *collect;
@@ -111,6 +112,20 @@ static void on_map_news(void)
         snapshots.is_changing = false;
         log_info("the change is in force");
     }
+    if (group_is_on())
+        group_note_maps();
+}
+
+static void want(const struct layout *layout, bool force)
+{
+    maps_want(layout, force);
+    install();
+    snapshots.is_changing = !maps_are_in_force(snapshots.current);
+}
+
+static const struct snapshot *current_snapshot(void)
+{
+    return snapshots.current;
 }
 
 void snapshots_start(struct event_base *base, struct daemon_status *status,
@@ -121,6 +136,9 @@ void snapshots_start(struct event_base *base, struct daemon_status *status,
     STAILQ_INIT(&snapshots.retired);
     snapshots.collect = allocated(evtimer_new(base, on_collect, NULL));
     snapshots.tend = allocated(evtimer_new(base, on_tend, NULL));
+    static const struct group_host host = {want, current_snapshot, dns_discover};
+    if (config->etcd_count > 0)
+        group_start(base, config, &host);
 }
 
 void snapshots_stop(void)
@@ -129,39 +147,42 @@ void snapshots_stop(void)
     if (snapshots.current)
         snapshot_free(snapshots.current);
     maps_stop();
-    config_release(snapshots.config);
+    layout_release(snapshots.file);
     event_free(snapshots.collect);
     event_free(snapshots.tend);
 }
 
-/* Returns the layout that is wanted now. A name that fails keeps its last addresses. */
-static const struct layout *want(struct config *config, bool force)
+/* A name that fails keeps its last addresses. */
+static void build_file(struct config *config)
 {
-    if (!snapshots.current)
-        state_restore(config);
-    struct layout *layout = layout_keep_discovered(
+    struct layout *file = layout_keep_discovered(
         dns_build_layout(config), snapshots.current ? snapshots.current->wanted : NULL);
-    maps_want(layout, force);
-    layout_release(layout);
-    config_retain(config);
-    config_release(snapshots.config);
-    snapshots.config = config;
-    install();
-    snapshots.is_changing = !maps_are_in_force(snapshots.current);
-    return snapshots.current->wanted;
+    layout_release(snapshots.file);
+    snapshots.file = file;
 }
 
 struct plan *snapshots_apply(struct config *config, bool force)
 {
     const struct layout *before = snapshots.current ? snapshots.current->layout : NULL;
-    const struct layout *wanted = want(config, force);
-    return before ? plan_compute(before, wanted) : NULL;
+    if (!before)
+        state_restore(config);
+    build_file(config);
+    if (group_is_on())
+        group_offer(snapshots.file, force);
+    else
+        want(snapshots.file, force);
+    return before ? plan_compute(before, snapshots.current->wanted) : NULL;
 }
 
 void snapshots_rediscover(void)
 {
     const struct layout *before = snapshots.current->layout;
-    const struct layout *wanted = want(snapshots.config, false);
+    build_file(snapshots.file->config);
+    if (group_is_on()) {
+        group_rediscover(snapshots.file);
+        return;
+    }
+    want(snapshots.file, false);
     log_plan(snapshots.is_changing ? "reloaded from DNS: changing" : "reloaded from DNS", before,
-             wanted);
+             snapshots.current->wanted);
 }

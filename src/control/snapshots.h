@@ -3,7 +3,7 @@
 
 #include "admin/admin.h"
 
-/* Keeps `status->snapshot` current. */
+/* Keeps `status->snapshot` current. Joins a group, if `config` names etcd. */
 void snapshots_start(struct event_base *base, struct daemon_status *status,
                      const struct config *config);
 

@@ -1,23 +1,22 @@
 #include "group/group.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
-#include <sys/param.h>
 
 #include "base/alloc.h"
 #include "base/log.h"
 #include "base/timer.h"
-#include "cluster/bell.h"
-#include "group/debts.h"
-#include "group/leader.h"
+#include "cluster/fingerprint.h"
+#include "group/former.h"
+#include "group/leadership.h"
 #include "group/member.h"
 #include "group/proposal.h"
-#include "group/routing.h"
 #include "group/session.h"
-#include "group/txn.h"
+#include "group/wish.h"
+#include "map/maps.h"
 
-#define TICK (50 * MILLISECOND)
-#define BUSY_TICK (5 * MILLISECOND) /* while a step is being taken up, or a start waits */
+#define TICK (100 * MILLISECOND)
+#define START_PATIENCE (500 * MILLISECOND)
 #define OUTCOME_PATIENCE (5 * SECOND)
 #define ROSTER_PATIENCE (2 * SECOND)
 #define GOODBYE_PATIENCE SECOND
@@ -34,10 +33,9 @@ static struct group {
     const struct group_host *host;
     struct event_base *base;
     struct event *tick; /* NULL outside a group */
-    struct event *bell;
-    char *name;
     LIST_HEAD(, waiter) waiters;
-    uint64_t busy_since; /* or 0 */
+    bool is_outdated; /* what it says of itself */
+    bool file_differs;
     bool fetching;
     bool leaving;
     bool has_left;
@@ -53,14 +51,30 @@ static void poke(void)
     timer_set(group.tick, 0);
 }
 
-static json_t *describe_withheld(void)
+static const char *problem(void)
 {
-    json_t *addresses = json_array();
-    const struct snapshot *snapshot = member_snapshot();
-    for (size_t i = 0; snapshot && i < snapshot->server_count; i++)
-        if (snapshot->servers[i]->ledger->withheld)
-            json_array_append_new(addresses, json_string(snapshot->servers[i]->address.text));
-    return addresses;
+    return member_refusal() ? member_refusal() : wish_lack();
+}
+
+/* Of the first map that has a change under way. */
+static enum map_stage find_stage(const struct snapshot *snapshot)
+{
+    enum map_stage stage = MAP_STABLE;
+    for (size_t i = 0; stage == MAP_STABLE && i < snapshot->wanted->pool_count; i++)
+        stage = maps_report(snapshot, &snapshot->wanted->pools[i]).stage;
+    return stage;
+}
+
+/* The leader knows more of a member than the maps do. */
+static json_t *describe_awaited(const json_t *notice)
+{
+    const struct snapshot *snapshot = group.host->snapshot();
+    const json_t *awaited = json_object_get(notice, "waiting_for");
+    if (member_agreement()->former)
+        return former_describe_members();
+    return json_array_size(awaited) > 0 && !maps_are_in_force(snapshot)
+               ? json_deep_copy(awaited)
+               : leadership_describe_waits(snapshot);
 }
 
 /* Error texts come from other programs, and need not be UTF-8. */
@@ -75,20 +89,18 @@ json_t *group_status(void)
     clock_refresh();
     const struct agreement *agreement = member_agreement();
     const json_t *notice = session_is_current() ? session_get("placement/leader").value : NULL;
-    json_t *awaited = json_object_get(notice, "waiting_for");
-    json_t *disagreeing = json_object_get(notice, "disagreeing");
-    bool has_proposal = json_is_string(agreement->wanted) || proposal_is_news(agreement);
-    return json_pack("{s:o, s:s, s:b, s:o, s:s?, s:I, s:I, s:s, s:I, s:b, s:o, s:b, s:o, s:o, s:o}",
-                     "group", text_or_null(group.name), "name", session_name(), "connected",
+    const struct snapshot *snapshot = group.host->snapshot();
+    enum map_stage stage = find_stage(snapshot);
+    bool has_proposal =
+        proposal_is_news(agreement) || (!maps_are_in_force(snapshot) && stage != MAP_LEARNING);
+    return json_pack("{s:o, s:s, s:b, s:o, s:s?, s:I, s:I, s:s, s:b, s:o, s:b, s:o}", "group",
+                     text_or_null(identity.group), "name", session_name(), "connected",
                      session_is_current(), "etcd_error", text_or_null(session_trouble()), "leader",
                      json_string_value(json_object_get(notice, "name")), "member_count",
                      json_integer_value(json_object_get(notice, "members")), "change",
-                     agreement->change, "stage", group_stage_names[agreement->stage], "step",
-                     agreement->step, "proposal_waits", has_proposal, "waiting_for",
-                     json_is_array(awaited) ? json_deep_copy(awaited) : json_array(),
-                     "file_differs", member_file_differs(), "problem",
-                     text_or_null(member_refusal()), "withheld", describe_withheld(), "disagreeing",
-                     json_is_array(disagreeing) ? json_deep_copy(disagreeing) : json_array());
+                     agreement->change, "stage", map_stage_names[stage], "proposal_waits",
+                     has_proposal, "waiting_for", describe_awaited(notice), "file_differs",
+                     group.file_differs, "problem", text_or_null(problem()));
 }
 
 /* Takes over `value`. */
@@ -102,16 +114,15 @@ static void answer(struct waiter *waiter, const char *field, json_t *value)
     free(waiter);
 }
 
-/* NULL while the group is still at it. Members are on the new owners once they have switched. */
+/* NULL while the group is still at it. */
 static const char *outcome(void)
 {
-    const struct agreement *agreement = member_agreement();
-    if (!proposal_is_settled(agreement) || !member_agreed_revision())
+    bool is_in_force = maps_are_in_force(group.host->snapshot());
+    if (wish_is_own() && !former_has_members())
+        return is_in_force ? "applied" : NULL;
+    if (!proposal_is_settled(member_agreement()))
         return NULL;
-    if (member_file_differs())
-        return "file_differs";
-    bool between = agreement->stage == GROUP_LEARNING || agreement->stage == GROUP_SWITCHING;
-    return between || json_is_string(agreement->wanted) ? NULL : "applied";
+    return group.file_differs ? "file_differs" : is_in_force ? "applied" : NULL;
 }
 
 static void answer_those_due(uint64_t now)
@@ -177,64 +188,122 @@ void group_fetch_members(group_callback *done, void *context)
     free(prefix);
 }
 
+static void compare_file(const struct agreement *agreement)
+{
+    bool differs = agreement->founded && !wish_is_own() && proposal_is_passed_over(agreement);
+    if (differs && !group.file_differs)
+        log_warning("group %s: this proxy's file differs from the group's placement, which stays. "
+                    "To change the group from here, bring the file up to date, reload, and then "
+                    "edit it",
+                    identity.group);
+    group.file_differs = differs;
+}
+
+static json_t *describe_self(const struct agreement *agreement)
+{
+    json_t *fingerprints = json_object();
+    const struct layout *layout = group.host->snapshot()->layout;
+    for (size_t i = 0; i < layout->pool_count; i++)
+        json_object_set_new(
+            fingerprints, layout->pools[i].config->name,
+            json_sprintf("%016" PRIx64, layout_pool_fingerprint(layout, &layout->pools[i])));
+    /* A leader of release 0.2.0 waits for a member that names no step, and shows this. */
+    const char *cause = agreement->former  ? "it runs a later release: upgrade every member"
+                        : member_refusal() ? "it refuses the placement in etcd"
+                                           : wish_lack();
+    return json_pack("{s:i, s:s, s:s, s:o, s:I, s:b, s:s?}", "format", AGREEMENT_FORMAT, "name",
+                     session_name(), "version", PACKAGE_VERSION, "fingerprints", fingerprints,
+                     "change", agreement->change, "file_differs", group.file_differs, "problem",
+                     cause);
+}
+
+static void tend(void)
+{
+    const struct agreement *agreement = member_agreement();
+    bool was_own = wish_is_own();
+    wish_tend();
+    group.is_outdated |= was_own != wish_is_own();
+    if (member_is_in_touch() && !proposal_is_settled(agreement) && !proposal_is_news(agreement)) {
+        proposal_settle(agreement);
+        group.is_outdated = true;
+    }
+    if (group.is_outdated) {
+        group.is_outdated = false;
+        wish_review();
+        compare_file(agreement);
+        session_describe(describe_self(agreement));
+    }
+    former_take_over(agreement->former, proposal_file()->config);
+    member_write();
+    leadership_tend();
+    answer_those_due(clock_now());
+}
+
 static void on_tick(evutil_socket_t fd, short events, void *context)
 {
     (void)fd, (void)events, (void)context;
     clock_refresh();
-    if (group.leaving || !member_config())
+    timer_set(group.tick, TICK);
+    if (group.leaving)
         return;
-    bool leads = leader_elect();
-    member_tend(leads);
-    const struct snapshot *snapshot = member_snapshot();
-    bool settled = snapshot && group.host->is_settled(snapshot);
-    if (snapshot)
-        debts_tend(snapshot, settled && member_agreed_revision());
-    if (leads && snapshot && session_sees_all())
-        leader_tend();
+    group.is_outdated |= member_read();
+    if (proposal_file())
+        tend();
     session_tend();
-    answer_those_due(clock_now());
-    /* Threads that are slow to follow lack CPU, and asking more often takes it from them. */
-    if (settled || !snapshot)
-        group.busy_since = 0;
-    else if (!group.busy_since)
-        group.busy_since = clock_now();
-    uint64_t wait = group.busy_since ? (clock_now() - group.busy_since) / 2 : 0;
-    timer_set(group.tick, settled ? TICK : MIN(MAX(wait, BUSY_TICK), TICK));
-}
-
-static void on_bell(evutil_socket_t fd, short events, void *context)
-{
-    bell_silence();
-    on_tick(fd, events, context);
 }
 
 void group_start(struct event_base *base, const struct config *config,
                  const struct group_host *host)
 {
-    group = (struct group){.host = host,
-                           .base = base,
-                           .tick = allocated(evtimer_new(base, on_tick, NULL)),
-                           .name = xstrdup(config->group)};
-    group.bell = allocated(event_new(base, bell_open(), EV_READ | EV_PERSIST, on_bell, NULL));
-    event_add(group.bell, NULL);
+    group = (struct group){
+        .host = host, .base = base, .tick = allocated(evtimer_new(base, on_tick, NULL))};
     session_open(base, config, poke);
-    txns_start(poke);
-    routing_start(host);
-    member_start(host, config->group, config->state_dir);
-    leader_start(host);
+    member_start(config->group, config->state_dir);
+    wish_start(host);
+    leadership_start(host);
+    poke();
 }
 
-bool group_offer(const struct layout *file)
+/* The tick ends each wait. */
+static bool run_loop_once(uint64_t until)
 {
-    if (member_config() && file->config->etcd_count > 0)
+    event_base_loop(group.base, EVLOOP_ONCE);
+    return clock_refresh() < until;
+}
+
+/* Only release 0.2.0 kept a hand-over there, which has to go into the first map. */
+void group_await_agreement(void)
+{
+    uint64_t until = clock_refresh() + START_PATIENCE;
+    while (!session_has_tried() && run_loop_once(until))
+        continue;
+    member_read();
+}
+
+void group_offer(struct layout *file, bool force)
+{
+    const struct agreement *agreement = member_agreement();
+    if (proposal_file() && file->config->etcd_count > 0)
         session_reconfigure(file->config);
-    member_offer(file->config, placement_of(file));
-    bool proposes = proposal_is_news(member_agreement());
-    if (member_snapshot())
-        on_tick(-1, 0, NULL);
-    else
-        poke();
-    return proposes;
+    if (!proposal_file() && agreement->former)
+        former_remember(agreement->former, file->config);
+    proposal_offer(file);
+    wish_note_file(force);
+    group.is_outdated = true;
+    tend();
+    poke();
+}
+
+void group_rediscover(struct layout *file)
+{
+    proposal_rediscover(file);
+    group_note_maps();
+}
+
+void group_note_maps(void)
+{
+    group.is_outdated = true;
+    poke();
 }
 
 static void on_revoked(const struct etcd_reply *reply, void *context)
@@ -243,48 +312,22 @@ static void on_revoked(const struct etcd_reply *reply, void *context)
     group.has_left = true;
 }
 
-/* The tick does nothing by now, but it ends each wait. */
-static bool run_loop_once(uint64_t until)
-{
-    timer_set(group.tick, TICK);
-    event_base_loop(group.base, EVLOOP_ONCE);
-    return clock_refresh() < until;
-}
-
-/* Without its seat, the member holds up no change. */
-static void say_goodbye(void)
-{
-    static struct attempt attempt;
-    uint64_t until = clock_refresh() + GOODBYE_PATIENCE;
-    while (session_is_taking_seat() && run_loop_once(until - GOODBYE_PATIENCE / 2))
-        continue;
-    struct txn *txn = txn_new();
-    txn_delete(txn, "seats/%s", session_name());
-    debts_bequeath(txn);
-    txn_send(txn, &attempt);
-    while (attempt.busy && run_loop_once(until))
-        continue;
-    session_revoke(on_revoked);
-    while (!group.has_left && run_loop_once(until))
-        continue;
-}
-
 void group_stop(void)
 {
     if (!group_is_on())
         return;
     group.leaving = true;
-    if (session_lease())
-        say_goodbye();
+    uint64_t until = clock_refresh() + GOODBYE_PATIENCE;
+    if (session_lease()) {
+        session_revoke(on_revoked);
+        while (!group.has_left && run_loop_once(until))
+            continue;
+    }
     session_close();
-    debts_stop();
-    leader_stop();
+    former_stop();
+    wish_stop();
     member_stop();
-    routing_stop();
-    placement_forget_secrets();
+    proposal_stop();
     event_free(group.tick);
-    event_free(group.bell);
-    bell_close();
-    free(group.name);
     group = (struct group){0};
 }

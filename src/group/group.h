@@ -1,4 +1,7 @@
-/* Makes this proxy one of a group, through etcd. All of it runs on the main thread. */
+/*
+ * Makes this proxy one of a group. Through etcd, the members settle which placement they want, and
+ * the maps carry that out. All of it runs on the main thread.
+ */
 #pragma once
 
 #include <event2/event.h>
@@ -6,16 +9,22 @@
 
 #include "group/host.h"
 
-/* Borrows `host`. Nothing is served until group_offer() has been called. */
+/* Borrows `host`. */
 void group_start(struct event_base *base, const struct config *config,
                  const struct group_host *host);
 bool group_is_on(void);
 
-/*
- * Hands over a file that has been read. Its settings apply here at once, but for its placement.
- * Returns whether the group will be asked to change to that.
- */
-bool group_offer(const struct layout *file);
+/* Before the first offer. Runs the loop for half a second at most, for etcd's agreement. */
+void group_await_agreement(void);
+
+/* Hands over a file that has been read. The host is given what to want before this returns. */
+void group_offer(struct layout *file, bool force);
+
+/* The same file, with other answers to `discover`. */
+void group_rediscover(struct layout *file);
+
+/* The maps have news, and the host's snapshot follows them. */
+void group_note_maps(void);
 
 /* The JSON is borrowed for the call, which may come before the function returns. */
 typedef void group_callback(json_t *json, void *context);
@@ -27,7 +36,7 @@ json_t *group_status(void);
 void group_fetch_members(group_callback *done, void *context);
 
 /*
- * The status, with "outcome": "applied" once every member routes by the last file offered,
+ * The status, with "outcome": "applied" once the maps have the last file offered,
  * "file_differs" if the group keeps another placement, or else "waiting" after a few seconds.
  */
 void group_await_outcome(group_callback *done, void *context);

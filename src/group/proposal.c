@@ -3,6 +3,9 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "group/former.h"
+#include "group/pools.h"
+
 /* A place in one group's list of files. */
 struct place {
     json_int_t founded;
@@ -11,50 +14,79 @@ struct place {
 };
 
 static struct proposal {
-    json_t *file;
+    struct layout *file;
+    json_t *pools;
     struct placement_id id;
+    struct placement_id former_ids[FORMER_IDS];
     bool settled;
+    bool insists;
     struct place place;
 } proposal;
 
-void proposal_offer(json_t *placement)
+void proposal_rediscover(struct layout *file)
 {
-    agreement_set(&proposal.file, placement);
-    proposal.id = placement_file_id(placement);
-    proposal.settled = false;
+    layout_retain(file);
+    layout_release(proposal.file);
+    proposal.file = file;
+    json_t *all = placement_of(file);
+    json_decref(proposal.pools);
+    proposal.pools = pools_to_share(all, file->config);
+    proposal.id = placement_file_id(proposal.pools);
+    former_file_ids(all, proposal.former_ids);
+    json_decref(all);
+}
+
+void proposal_offer(struct layout *file)
+{
+    proposal_rediscover(file);
+    proposal.settled = proposal.insists = false;
 }
 
 void proposal_stop(void)
 {
-    json_decref(proposal.file);
+    layout_release(proposal.file);
+    json_decref(proposal.pools);
     proposal = (struct proposal){0};
 }
 
-json_t *proposal_file(void)
+struct layout *proposal_file(void)
 {
     return proposal.file;
 }
 
-static bool is_file(struct placement_id id)
+json_t *proposal_pools(void)
 {
-    return strcmp(id.text, proposal.id.text) == 0;
+    return proposal.pools;
 }
 
 static bool is_goal(const struct agreement *agreement)
 {
-    return is_file(placement_file_id(agreement_goal(agreement)));
+    return strcmp(placement_file_id(agreement->pools).text, proposal.id.text) == 0;
+}
+
+static json_int_t find_id(const struct agreement *agreement, struct placement_id id)
+{
+    struct place place =
+        proposal.place.founded == agreement->founded ? proposal.place : (struct place){0};
+    return strcmp(place.file.text, id.text) == 0
+               ? place.serial
+               : agreement_proposed_after(agreement, id, place.serial);
 }
 
 /* The serial at which the group had the file, or 0 if it is news. */
 static json_int_t find_place(const struct agreement *agreement)
 {
-    struct place place =
-        proposal.place.founded == agreement->founded ? proposal.place : (struct place){0};
     if (is_goal(agreement))
         return agreement->serial;
-    if (is_file(place.file))
-        return place.serial;
-    return agreement_proposed_after(agreement, proposal.id, place.serial);
+    if (proposal.insists)
+        return 0;
+    json_int_t serial = find_id(agreement, proposal.id);
+    /* A file that moves no key may be news again, to give the group this release's defaults. */
+    bool moves = placement_routing_id(proposal.pools, false) !=
+                 placement_routing_id(agreement->pools, false);
+    for (size_t i = 0; moves && !serial && i < FORMER_IDS; i++)
+        serial = find_id(agreement, proposal.former_ids[i]);
+    return serial;
 }
 
 bool proposal_is_settled(const struct agreement *agreement)
@@ -67,10 +99,17 @@ bool proposal_is_news(const struct agreement *agreement)
     return agreement->founded && !proposal_is_settled(agreement) && find_place(agreement) == 0;
 }
 
+void proposal_insist(void)
+{
+    proposal.insists = true;
+    proposal.settled = false;
+}
+
 void proposal_settle(const struct agreement *agreement)
 {
     proposal.place = (struct place){agreement->founded, find_place(agreement), proposal.id};
     proposal.settled = true;
+    proposal.insists = false;
 }
 
 bool proposal_is_passed_over(const struct agreement *agreement)
@@ -88,16 +127,12 @@ static void keep_discovered(json_t *pool, const json_t *goal)
     }
 }
 
-struct agreement proposal_draft(const struct agreement *agreement)
+json_t *proposal_draft(const struct agreement *agreement)
 {
-    struct agreement draft = agreement_draft(agreement);
-    json_t *placement = json_deep_copy(proposal.file);
-    for (size_t i = 0; i < json_array_size(placement); i++)
-        keep_discovered(json_array_get(placement, i), agreement_goal(agreement));
-    agreement_propose(&draft, placement);
-    agreement_tidy(&draft);
-    json_decref(placement);
-    return draft;
+    json_t *pools = json_deep_copy(proposal.pools);
+    for (size_t i = 0; i < json_array_size(pools); i++)
+        keep_discovered(json_array_get(pools, i), agreement->pools);
+    return pools;
 }
 
 json_t *proposal_pack(void)

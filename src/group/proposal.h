@@ -9,15 +9,28 @@
 
 #include "group/agreement.h"
 
-/* Takes over the placement that the file has just given. */
-void proposal_offer(json_t *placement);
+/* The file has just been read. */
+void proposal_offer(struct layout *file);
+
+/* The same file, with other answers to `discover`. */
+void proposal_rediscover(struct layout *file);
+
 void proposal_stop(void);
 
-json_t *proposal_file(void);
+/* NULL before the first offer. */
+struct layout *proposal_file(void);
 
-/* Whether the file is to be proposed. If so, proposal_draft() gives the agreement that does it. */
+/* What the group would share of it. */
+json_t *proposal_pools(void);
+
+/* Whether the file is to be proposed. */
 bool proposal_is_news(const struct agreement *agreement);
-struct agreement proposal_draft(const struct agreement *agreement);
+
+/* Makes it so, whatever its place. */
+void proposal_insist(void);
+
+/* A new reference to the pools that it would propose. */
+json_t *proposal_draft(const struct agreement *agreement);
 
 /* For a file that is no news, or no longer: takes its place in the list. */
 void proposal_settle(const struct agreement *agreement);

@@ -1,7 +1,5 @@
 #include "group/session.h"
 
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -12,6 +10,9 @@
 #define RENEWAL_INTERVAL (2 * SECOND)
 #define RETRY_DELAY (250 * MILLISECOND)
 
+/* Long enough for the watch to bring a write's outcome, so that the same is not tried again. */
+#define PAUSE (20 * MILLISECOND)
+
 static struct session {
     struct etcd *etcd;
     void (*on_news)(void);
@@ -21,6 +22,7 @@ static struct session {
     char *trouble;
     uint64_t troubled_since; /* or 0 */
     bool trouble_logged;
+    size_t untried; /* endpoints, at the start */
 
     int64_t lease; /* or 0 */
     uint64_t renewed_at;
@@ -32,13 +34,11 @@ static struct session {
     json_t *written; /* what members/NAME holds under this lease, or NULL */
     json_t *writing;
     int64_t written_at; /* etcd's revision when it last answered such a write, or a grant */
-    bool taking_seat;
-    bool busy; /* with anything but a renewal */
+    bool busy;          /* with anything but a renewal */
     uint64_t retry_at;
 
     json_t *copy;  /* for each key, [value, revision] */
     json_t *lists; /* by prefix, those that session_list() has made of it */
-    int64_t revision;
     bool watching;
     bool has_all; /* the copy, or the one that is on its way */
     bool wants_all;
@@ -67,6 +67,7 @@ void session_open(struct event_base *base, const struct config *config, void (*o
                                .group = xstrdup(config->group),
                                .prefix = xasprintf("/mcring/%s/", config->group),
                                .name = make_name(config),
+                               .untried = config->etcd_count,
                                .copy = json_object(),
                                .lists = json_object()};
 }
@@ -97,7 +98,7 @@ static void stop_watching(void)
     session.watching = false;
 }
 
-void session_rejoin(void)
+static void rejoin(void)
 {
     json_decref(session.written);
     json_decref(session.writing);
@@ -114,11 +115,12 @@ static bool note_failure(const struct etcd_reply *reply)
         return false;
     free(session.trouble);
     session.trouble = xstrdup(reply->error);
-    session.retry_at = clock_now() + RETRY_DELAY;
+    session.untried -= session.untried > 0;
+    session.retry_at = session.untried ? 0 : clock_now() + RETRY_DELAY;
     if (reply->lease_missing && session.lease) {
         session.lease = 0;
         session.retry_at = 0;
-        session_rejoin();
+        rejoin();
     }
     return true;
 }
@@ -146,35 +148,56 @@ static void on_renewed(const struct etcd_reply *reply, void *context)
 static void on_written(const struct etcd_reply *reply, void *context)
 {
     (void)context;
-    session.busy = session.taking_seat = false;
+    session.busy = false;
     if (!note_failure(reply))
         session.written_at = reply->revision;
     if (reply->error || !reply->succeeded)
-        session_rejoin();
+        rejoin();
     json_decref(session.written);
     session.written = session.writing;
     session.writing = NULL;
 }
 
-struct etcd_compare session_fence(void)
-{
-    return (struct etcd_compare){.key = xasprintf("%sseats/%s", session.prefix, session.name),
-                                 .mod_revision = session.written_at,
-                                 .prefix_unchanged = true};
-}
-
+/* A write that has failed can still land, but its condition stops it after a newer one. */
 static void write_self(void)
 {
-    char *member = xasprintf("%smembers/%s", session.prefix, session.name);
+    char *key = xasprintf("%smembers/%s", session.prefix, session.name);
     char *text = allocated(json_dumps(session.self, JSON_COMPACT));
-    struct etcd_compare seat = session_fence();
-    struct etcd_op puts[] = {{member, text, strlen(text), session.lease}, {seat.key, "{}", 2, 0}};
+    struct etcd_compare unchanged = {key, session.written_at, .prefix_unchanged = true};
     session.writing = json_incref(session.self);
-    session.taking_seat = !session.written;
-    etcd_txn(session.etcd, &seat, 1, puts, session.taking_seat ? 2 : 1, on_written, NULL);
-    free(member);
-    free((char *)seat.key);
+    etcd_txn(session.etcd, &unchanged, 1, &(struct etcd_op){key, text, strlen(text), session.lease},
+             1, on_written, NULL);
+    free(key);
     free(text);
+}
+
+bool attempt_is_due(const struct attempt *attempt)
+{
+    return session_is_current() && !attempt->busy && clock_now() >= attempt->not_before;
+}
+
+static void on_swapped(const struct etcd_reply *reply, void *context)
+{
+    struct attempt *attempt = context;
+    *attempt = (struct attempt){.not_before = clock_refresh() + PAUSE};
+    if (note_failure(reply)) {
+        log_limited("a write to etcd failed, and will be tried again: %s", reply->error);
+        attempt->not_before += RETRY_DELAY;
+        rejoin();
+    }
+}
+
+void session_swap(const char *key, json_t *value, int64_t lease, struct attempt *attempt)
+{
+    char *full_key = session_key(key);
+    char *text = value ? allocated(json_dumps(value, JSON_COMPACT)) : NULL;
+    struct etcd_compare unchanged = {.key = full_key, .mod_revision = session_get(key).revision};
+    struct etcd_op write = {full_key, text, text ? strlen(text) : 0, lease};
+    attempt->busy = true;
+    etcd_txn(session.etcd, &unchanged, 1, &write, 1, on_swapped, attempt);
+    json_decref(value);
+    free(text);
+    free(full_key);
 }
 
 json_t *session_parse(const struct etcd_kv *kv)
@@ -183,7 +206,7 @@ json_t *session_parse(const struct etcd_kv *kv)
     return value ? value : json_null();
 }
 
-/* Or the leader would copy every member's key for each acknowledgement. `value` may be NULL. */
+/* Or the leader would copy every member's key whenever one changes. `value` may be NULL. */
 static void update_lists(const char *key, json_t *value)
 {
     const char *prefix;
@@ -207,13 +230,12 @@ static void take_keys(const struct etcd_reply *reply)
         const char *key = kv->key + strlen(session.prefix);
         if (kv->deleted)
             json_object_del(session.copy, key);
-        else if (strncmp(key, "batches/", strlen("batches/")) != 0)
+        else
             json_object_set_new(
                 session.copy, key,
                 json_pack("[o, I]", session_parse(kv), (json_int_t)kv->mod_revision));
         update_lists(key, json_array_get(json_object_get(session.copy, key), 0));
     }
-    session.revision = reply->revision;
 }
 
 static void on_watched(const struct etcd_reply *reply, void *context)
@@ -234,36 +256,32 @@ static void on_read(const struct etcd_reply *reply, void *context)
 {
     (void)context;
     session.busy = false;
-    if (note_failure(reply) || !session.written || session.revoked)
+    if (note_failure(reply) || session.revoked)
         return;
     json_object_clear(session.copy);
     json_object_clear(session.lists);
     take_keys(reply);
     char *prefix = watched_prefix();
-    etcd_watch(session.etcd, prefix, session.revision + 1, on_watched, NULL);
+    etcd_watch(session.etcd, prefix, reply->revision + 1, on_watched, NULL);
     free(prefix);
     session.watching = true;
+    session.untried = 0;
 }
 
-/*
- * The member's key comes before the reading. Otherwise:
- * 1. it reads the agreement, and routes by it;
- * 2. the leader, which does not know of it, takes two steps.
- */
 static void take_next_step(void)
 {
     session.busy = true;
-    if (!session.lease) {
-        session.asked_at = clock_now();
-        etcd_grant(session.etcd, LEASE_SECONDS, on_granted, NULL);
-    } else if (!json_equal(session.written, session.self)) {
-        write_self();
-    } else if (!session.watching || session.has_all != session.wants_all) {
+    if (!session.watching || session.has_all != session.wants_all) {
         stop_watching();
         session.has_all = session.wants_all;
         char *prefix = watched_prefix();
         etcd_range(session.etcd, prefix, on_read, NULL);
         free(prefix);
+    } else if (!session.lease && !session.renewing) {
+        session.asked_at = clock_now();
+        etcd_grant(session.etcd, LEASE_SECONDS, on_granted, NULL);
+    } else if (session.lease && session.self && !json_equal(session.written, session.self)) {
+        write_self();
     } else {
         session.busy = false;
     }
@@ -282,8 +300,8 @@ static void report(void)
         session.troubled_since = clock_now();
     } else if (!session.trouble_logged && clock_now() > session.troubled_since + RENEWAL_INTERVAL) {
         session.trouble_logged = true;
-        log_warning("group %s: out of touch with etcd, so changes wait: %s", session.group,
-                    session_trouble());
+        log_warning("group %s: out of touch with etcd, so a change needs every proxy's file: %s",
+                    session.group, session_trouble());
     }
 }
 
@@ -298,7 +316,7 @@ void session_tend(void)
         session.asked_at = clock_now();
         etcd_keep_alive(session.etcd, session.lease, on_renewed, NULL);
     }
-    if (may_ask && !session.busy && session.self && (session.lease || !session.renewing))
+    if (may_ask && !session.busy)
         take_next_step();
     report();
 }
@@ -312,11 +330,6 @@ void session_describe(json_t *self)
 void session_watch_all(bool wanted)
 {
     session.wants_all = wanted;
-}
-
-bool session_is_taking_seat(void)
-{
-    return session.taking_seat;
 }
 
 void session_revoke(etcd_callback *done)
@@ -348,7 +361,12 @@ char *session_key(const char *relative)
 
 bool session_is_current(void)
 {
-    return session.watching && clock_now() < session.renewed_at + LEASE;
+    return session.watching && session.lease && clock_now() < session.renewed_at + LEASE;
+}
+
+bool session_has_copy(void)
+{
+    return session.watching;
 }
 
 bool session_sees_all(void)
@@ -356,9 +374,9 @@ bool session_sees_all(void)
     return session_is_current() && session.has_all;
 }
 
-uint64_t session_renewed_at(void)
+bool session_has_tried(void)
 {
-    return session.renewed_at;
+    return session.untried == 0;
 }
 
 const char *session_trouble(void)
@@ -368,15 +386,9 @@ const char *session_trouble(void)
     return session.trouble ? session.trouble : "it has not answered yet";
 }
 
-struct shared_key session_get(const char *format, ...)
+struct shared_key session_get(const char *key)
 {
-    char *key;
-    va_list arguments;
-    va_start(arguments, format);
-    allocated(vasprintf(&key, format, arguments) < 0 ? NULL : key);
-    va_end(arguments);
     json_t *pair = json_object_get(session.copy, key);
-    free(key);
     return (struct shared_key){json_array_get(pair, 0),
                                json_integer_value(json_array_get(pair, 1))};
 }
@@ -395,34 +407,24 @@ json_t *session_list(const char *prefix)
     return list;
 }
 
-int64_t session_revision(void)
-{
-    return session.revision;
-}
-
 json_t *session_pack(void)
 {
-    return json_pack("{s:s, s:I, s:I, s:I, s:O, s:I}", "name", session.name, "lease",
+    return json_pack("{s:s, s:I, s:I, s:I}", "name", session.name, "lease",
                      (json_int_t)session.lease, "renewed_at", (json_int_t)session.renewed_at,
-                     "written_at", (json_int_t)session.written_at, "copy", session.copy, "revision",
-                     (json_int_t)session.revision);
+                     "written_at", (json_int_t)session.written_at);
 }
 
 bool session_unpack(json_t *packed)
 {
     const char *name;
-    json_int_t lease, renewed_at, written_at, revision;
-    json_t *copy;
-    if (json_unpack(packed, "{s:s, s:I, s:I, s:I, s:o, s:I}", "name", &name, "lease", &lease,
-                    "renewed_at", &renewed_at, "written_at", &written_at, "copy", &copy, "revision",
-                    &revision) != 0)
+    json_int_t lease, renewed_at, written_at;
+    if (json_unpack(packed, "{s:s, s:I, s:I, s:I}", "name", &name, "lease", &lease, "renewed_at",
+                    &renewed_at, "written_at", &written_at) != 0)
         return false;
     free(session.name);
     session.name = xstrdup(name);
     session.lease = lease;
     session.renewed_at = (uint64_t)renewed_at;
     session.written_at = written_at;
-    session.revision = revision;
-    json_object_clear(session.lists);
-    return json_object_update(session.copy, copy) == 0;
+    return true;
 }

@@ -2,19 +2,12 @@
  * This proxy's standing in etcd: its lease, its own keys, and a copy of the group's. All keys here
  * are relative to /mcring/GROUP/, and all values are JSON.
  *
- *   placement                 the agreement
- *   placement/leader          who leads, and whom a change waits for   under the leader's lease
- *   placement/owed/ADDRESS    some member has missed writes there
- *   placement/helper/ADDRESS  who deletes for those that are cut off   under the helper's lease
- *   members/NAME              a member, and the step that it routes by under its lease
- *   seats/NAME                a member that has not said goodbye
- *   debts/ADDRESS/NAME        one member's missed writes there
- *   lost/ADDRESS/NAME         missed writes whose keys nobody knows
- *   copiers/ADDRESS/NAME      a member has copied from it meanwhile
- *   batches/ADDRESS/NAME      keys on their way to the helper          under the debtor's lease
+ *   placement         the agreement
+ *   placement/leader  who leads, and whom a change waits for   under the leader's lease
+ *   members/NAME      a member, and the change that it wants   under its lease
  *
  * Every member watches the keys that start with `placement`. Only the leader watches the rest, or
- * each acknowledgement would be sent to every member.
+ * each member's key would be sent to every member.
  */
 #pragma once
 
@@ -37,22 +30,22 @@ void session_tend(void);
 /* Takes over the value for members/NAME, which is written if it is news. */
 void session_describe(json_t *self);
 
-/* Writes this member's keys again, and reads the group's anew. It is not current until then. */
-void session_rejoin(void);
+/* Keeps one purpose to one write at a time. Starts zeroed, and must outlive that write. */
+struct attempt {
+    bool busy;
+    uint64_t not_before;
+};
+
+bool attempt_is_due(const struct attempt *attempt);
 
 /*
- * A condition for every write, whose key the caller frees. A write that has failed can still land,
- * even after a newer one. So a failure is followed by session_rejoin(), which rewrites the member's
- * seat, and so breaks the condition of all that was sent before.
+ * Writes the key if it is still as in the copy. Takes over `value`, and NULL deletes. `lease` is 0
+ * for a key that stays. The caller looks at the copy again later, so a failure needs only a pause.
  */
-struct etcd_compare session_fence(void);
+void session_swap(const char *key, json_t *value, int64_t lease, struct attempt *attempt);
 
 /* Whether to watch all the keys. */
 void session_watch_all(bool wanted);
-
-/* Whether a write of the seat is under way. It would fence off a transaction, or undo its delete.
- */
-bool session_is_taking_seat(void);
 
 /* Ends the lease, and with it the session. */
 void session_revoke(etcd_callback *done);
@@ -64,12 +57,13 @@ struct etcd *session_etcd(void);
 /* The full key, for the caller to free. */
 char *session_key(const char *relative);
 
-/* Whether it is a member, and its copy follows etcd; and whether that copy has all the keys. */
+/* Whether its copy follows etcd; whether it is a member too; and whether that has all the keys. */
+bool session_has_copy(void);
 bool session_is_current(void);
 bool session_sees_all(void);
 
-/* When its lease was last known to be renewed, or 0. */
-uint64_t session_renewed_at(void);
+/* Whether it has a copy, or has tried every endpoint for one. */
+bool session_has_tried(void);
 
 /* Why it is not current, or NULL. */
 const char *session_trouble(void);
@@ -80,19 +74,15 @@ struct shared_key {
     int64_t revision; /* 0 if absent */
 };
 
-struct shared_key session_get(const char *format, ...) __attribute__((format(printf, 1, 2)));
+struct shared_key session_get(const char *key);
 
-/* The rest of each key that starts with `prefix`, and its value. Borrowed until etcd's next reply.
+/* The rest of each key that starts with `prefix`, and its value. Borrowed until etcd next replies.
  */
 json_t *session_list(const char *prefix);
-
-/* The revision that the copy has reached. */
-int64_t session_revision(void);
 
 /* A new reference to the value, or to null if it is not JSON. */
 json_t *session_parse(const struct etcd_kv *kv);
 
-/* For an upgrade: the name, the lease and the copy. It then joins again, as after a failed write.
- */
+/* For an upgrade: the name and the lease. */
 json_t *session_pack(void);
 bool session_unpack(json_t *packed);

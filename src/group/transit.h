@@ -6,15 +6,14 @@
 
 #include "protocol/codec.h"
 
-/* Whether the next program could route as this one does. */
 bool transit_is_possible(void);
 
-/* Keeps that so, and answers whoever waits for the group. */
+/* Answers whoever waits for the group. */
 void transit_begin(void);
 
 /* After the workers have stopped. */
 void transit_pack(struct encoder *out);
 
-/* The first half is for before group_offer(), and the second for before the workers start. */
+/* After group_start(), and before group_offer(). */
 void transit_unpack_standing(struct decoder *in);
 void transit_unpack_debts(struct decoder *in);

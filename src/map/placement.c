@@ -25,6 +25,7 @@ static const char *const distributions[] = {
 static struct secret {
     uint8_t bytes[HASH_SECRET_SIZE];
     char digest[2 * DIGEST_SIZE + 1];
+    bool is_missing; /* `bytes` are random, and only stand for the digest in a layout */
 } * secrets;
 static size_t secret_count;
 
@@ -32,7 +33,7 @@ static size_t secret_count;
 struct fields {
     const char *name, *distribution, *hash, *digest, *tag, *skip_prefix, *discover;
     json_t *prefixes, *servers, *discovered;
-    json_int_t vnodes, replicas, handover_ms, failover_ms;
+    json_int_t vnodes, replicas, handover_ms, failover_ms, lease_ms;
     int sweep, port_only;
 };
 
@@ -41,26 +42,32 @@ struct server_fields {
     json_int_t weight;
 };
 
-static const struct secret *find_secret(const char *digest)
+/* One that is not known is added as missing. */
+static struct secret *find_secret(const char *digest)
 {
     for (size_t i = 0; i < secret_count; i++)
-        if (strcmp(secrets[i].digest, digest) == 0)
+        if (strncmp(secrets[i].digest, digest, sizeof secrets->digest - 1) == 0)
             return &secrets[i];
-    return NULL;
+    secrets = xreallocarray(secrets, secret_count + 1, sizeof *secrets);
+    struct secret *secret = &secrets[secret_count++];
+    secret->is_missing = true;
+    randombytes_buf(secret->bytes, sizeof secret->bytes);
+    snprintf(secret->digest, sizeof secret->digest, "%s", digest);
+    return secret;
 }
 
 const char *placement_remember_secret(const uint8_t bytes[HASH_SECRET_SIZE])
 {
-    struct secret secret;
+    for (size_t i = 0; i < secret_count; i++)
+        if (memcmp(secrets[i].bytes, bytes, HASH_SECRET_SIZE) == 0)
+            return secrets[i].digest;
     unsigned char digest[DIGEST_SIZE];
-    memcpy(secret.bytes, bytes, sizeof secret.bytes);
-    crypto_generichash(digest, sizeof digest, secret.bytes, sizeof secret.bytes, NULL, 0);
-    sodium_bin2hex(secret.digest, sizeof secret.digest, digest, sizeof digest);
-    if (!find_secret(secret.digest)) {
-        secrets = xreallocarray(secrets, secret_count + 1, sizeof *secrets);
-        secrets[secret_count++] = secret;
-    }
-    return find_secret(secret.digest)->digest;
+    char text[sizeof secrets->digest];
+    crypto_generichash(digest, sizeof digest, bytes, HASH_SECRET_SIZE, NULL, 0);
+    struct secret *secret = find_secret(sodium_bin2hex(text, sizeof text, digest, sizeof digest));
+    memcpy(secret->bytes, bytes, sizeof secret->bytes);
+    secret->is_missing = false;
+    return secret->digest;
 }
 
 void placement_forget_secrets(void)
@@ -176,17 +183,18 @@ uint64_t placement_routing_id(const json_t *placement, bool with_discovered)
 
 static bool read_pool(const json_t *placement, size_t index, struct fields *pool)
 {
-    pool->failover_ms = 0;
-    return json_unpack(
-               json_array_get(placement, index),
-               "{s:s, s:o, s:s, s:I, s:s, s:s, s:s, s:s, s:I, s:I, s:b, s:b, s:o, s:s, s:o, s?I}",
-               "name", &pool->name, "prefixes", &pool->prefixes, "distribution",
-               &pool->distribution, "vnodes", &pool->vnodes, "hash", &pool->hash, "hash_key_digest",
-               &pool->digest, "hash_tag", &pool->tag, "hash_skip_prefix", &pool->skip_prefix,
-               "replicas", &pool->replicas, "handover_ms", &pool->handover_ms, "sweep",
-               &pool->sweep, "port_only", &pool->port_only, "servers", &pool->servers, "discover",
-               &pool->discover, "discovered", &pool->discovered, "failover_ms",
-               &pool->failover_ms) == 0;
+    pool->failover_ms = pool->lease_ms = 0;
+    return json_unpack(json_array_get(placement, index),
+                       "{s:s, s:o, s:s, s:I, s:s, s:s, s:s, s:s, s:I, s:I, s:b, s:b, s:o, s:s, "
+                       "s:o, s?I, s?I}",
+                       "name", &pool->name, "prefixes", &pool->prefixes, "distribution",
+                       &pool->distribution, "vnodes", &pool->vnodes, "hash", &pool->hash,
+                       "hash_key_digest", &pool->digest, "hash_tag", &pool->tag, "hash_skip_prefix",
+                       &pool->skip_prefix, "replicas", &pool->replicas, "handover_ms",
+                       &pool->handover_ms, "sweep", &pool->sweep, "port_only", &pool->port_only,
+                       "servers", &pool->servers, "discover", &pool->discover, "discovered",
+                       &pool->discovered, "failover_ms", &pool->failover_ms, "lease_ms",
+                       &pool->lease_ms) == 0;
 }
 
 static bool read_server(const struct fields *pool, size_t index, struct server_fields *server)
@@ -243,6 +251,7 @@ static const char *check_pool(const struct fields *pool)
         pool->replicas > REPLICAS_MAX || pool->handover_ms < 0 || pool->handover_ms > UINT32_MAX ||
         (pool->failover_ms &&
          (pool->failover_ms < 1000 || pool->failover_ms > UINT32_MAX || pool->replicas > 1)) ||
+        (pool->lease_ms && (pool->lease_ms < 20 || pool->lease_ms > 60000)) ||
         (*pool->tag && strlen(pool->tag) != 2) ||
         (*pool->discover && !is_address(pool->discover)) || !json_is_array(pool->prefixes))
         return "a pool has a setting that is out of range";
@@ -279,7 +288,7 @@ static const struct pool_config *own_pool(const struct config *own, const char *
 
 static bool lacks_secret(const struct fields *pool)
 {
-    return *pool->digest && !find_secret(pool->digest);
+    return *pool->digest && find_secret(pool->digest)->is_missing;
 }
 
 char *placement_find_lack(const json_t *placement, const struct config *own)
@@ -308,9 +317,8 @@ static void build_rules(struct placement_rules *rules, const struct fields *pool
                    .skip_prefix = copy_unless_empty(pool->skip_prefix)},
     };
     memcpy(rules->hasher.tag, pool->tag, strlen(pool->tag));
-    const struct secret *secret = find_secret(pool->digest);
-    if (secret)
-        memcpy(rules->hasher.secret, secret->bytes, HASH_SECRET_SIZE);
+    if (*pool->digest)
+        memcpy(rules->hasher.secret, find_secret(pool->digest)->bytes, HASH_SECRET_SIZE);
 }
 
 static void build_servers(struct pool_config *config, struct discovery *found,
@@ -348,6 +356,8 @@ static void build_pool(struct pool_config *config, struct discovery *found,
     config->sweep = pool->sweep;
     config->port_only = pool->port_only;
     config->failover = (uint64_t)pool->failover_ms * MILLISECOND;
+    if (pool->lease_ms)
+        config->lease = (uint64_t)pool->lease_ms * MILLISECOND;
     build_rules(&config->placement, pool);
     build_servers(config, found, pool);
 }

@@ -1,7 +1,7 @@
 /*
  * A placement's stored form, for the map and for etcd. It is a JSON array of pools, with their
  * servers and all else that decides where a key goes. It holds only a digest of a secret, and the
- * functions that need secrets are for the main thread.
+ * functions that need secrets are for the main thread. In etcd, a pool has `lease_ms` too.
  */
 #pragma once
 

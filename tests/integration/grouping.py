@@ -1,4 +1,4 @@
-"""What the tests of a group of proxies share."""
+"""What the tests of several proxies share, with etcd and without."""
 
 import base64
 import contextlib
@@ -66,9 +66,6 @@ class Group:
         name = wait_until(lambda: self.read("placement/leader"), "a leader")["name"]
         return next(proxy for proxy in self if is_name_of(name, proxy))
 
-    def awaited(self) -> list[dict[str, str]]:
-        return list((self.read("placement/leader") or {}).get("waiting_for", []))
-
     def end_lease(self, name: str) -> None:
         """Spares a test the wait for it."""
         for lease in self.etcd.leases():
@@ -76,11 +73,6 @@ class Group:
             if f"{PREFIX}members/{name}" in map(decode, found.get("keys", [])):
                 with contextlib.suppress(EtcdError):  # it has just run out
                     self.etcd.revoke(lease)
-
-    def give_up_on(self, name: str) -> None:
-        """And the wait for its seat."""
-        self.end_lease(name)
-        self.etcd.delete(f"{PREFIX}seats/{name}")
 
     def settle(
         self,
@@ -92,28 +84,31 @@ class Group:
         proxies = list(among or (proxy for proxy in self if proxy.running))
 
         def settled() -> Any:
-            keys = self.under("")
-            agreement = keys.get("placement")
-            if (
-                not agreement
-                or agreement["wanted"]
-                or agreement["stage"] not in ("stable", "moving")
-            ):
+            agreement = self.agreement
+            if not agreement or agreement["format"] != 2:
                 return None
-            servers = agreement["placements"][agreement["current"]][0]["servers"]
+            servers = agreement["pools"][0]["servers"]
             if names is not None and {server["name"] for server in servers} != set(names):
                 return None
-            members = (value for key, value in keys.items() if key.startswith("members/"))
-            arrived = [each["name"] for each in members if each["step"] == agreement["step"]]
-            return all(any(is_name_of(n, p) for n in arrived) for p in proxies) and agreement
+            return all(self._has_arrived(p, agreement["change"]) for p in proxies) and agreement
 
         return wait_until(settled, f"the group to settle on {names}", timeout)
 
-    def wait_for_stage(self, stage: str) -> None:
-        wait_until(lambda: self.agreement["stage"] == stage, f"the stage {stage}")
+    def _has_arrived(self, proxy: Proxy, change: int) -> bool:
+        status = standing(proxy)
+        return (
+            (status["change"], status["connected"], status["proposal_waits"]) == (change, 1, 0)
+            and status["stage"] not in ("learning", "switching")
+            and self.member(proxy).get("change") == change
+        )
 
-    def wait_until_paid(self) -> None:
-        wait_until(lambda: not self.under("placement/owed/"), "every debt to be paid")
+    def wait_for_stage(self, stage: str) -> None:
+        running = [proxy for proxy in self if proxy.running]
+        wait_until(lambda: all(standing(p)["stage"] == stage for p in running), stage)
+
+
+def standing(proxy: Proxy) -> Any:
+    return proxy.http("/ring").json()["group"]
 
 
 def decode(text: str) -> str:
@@ -130,10 +125,10 @@ def routed_to(proxy: Proxy) -> set[str]:
 
 
 def reload(proxy: Proxy, servers: Any = None, **changes: Any) -> bool:
-    """Returns whether the group was asked to change."""
-    line = proxy.reload(servers, **changes)
+    """Does not wait. Returns whether the proxy now wants another placement than is in force."""
+    line = proxy.reload(servers, wait=False, **changes)
     assert "reloaded" in line, line
-    return "proposed to the group" in line
+    return "changing: " in line
 
 
 def read_all(proxy: Proxy, keys: Iterable[str]) -> dict[str, bytes]:

@@ -1,25 +1,24 @@
 """A group changes its placement once, whoever is reloaded and whenever."""
 
-import json
 import signal
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from busy import BusyLoad
-from grouping import PREFIX, delete_all, is_name_of, read_all, reload, routed_to, write_all
+from grouping import PREFIX, is_name_of, read_all, reload, routed_to, standing, write_all
 from harness import SYSTEM_MEMCACHED, Client, free_port, wait_until
 from harness.tls import authority
 from resizing import assert_on_owners_alone, numbered, pick, progress
 from test_dns import Dnsmasq
 
-HANDOVER = {"handover": "1h"}
+HANDOVER = {"handover": "1h", "sweep": "no"}
 POLICIES = {
-    "plain": {},
-    "handover": HANDOVER,
-    "failover+handover": HANDOVER | {"failover": "1h"},
-    "replicas+handover": HANDOVER | {"replicas": 2},
-    "sweep": HANDOVER | {"sweep": "yes"},
+    "defaults": {},
+    "no handover": {"handover": "off", "sweep": "no"},
+    "failover": HANDOVER | {"failover": "1h"},
+    "replicas": HANDOVER | {"replicas": 2},
 }
 DIFFERS = "this proxy's file differs from the group's placement"
 OLD, NEW = numbered(300), numbered(300, "new")
@@ -32,7 +31,7 @@ def servers(start_memcached):
 
 @pytest.mark.parametrize(
     "policy",
-    [pytest.param(p, marks=[pytest.mark.threads] * (p == "replicas+handover")) for p in POLICIES],
+    [pytest.param(p, marks=[pytest.mark.threads] * (p == "replicas")) for p in POLICIES],
 )
 def test_proxies_that_are_signalled_apart_under_load(group, servers, cleanup, policy):
     """The second change comes during the first one's hand-over, and the third rolls both back."""
@@ -40,34 +39,70 @@ def test_proxies_that_are_signalled_apart_under_load(group, servers, cleanup, po
     load = cleanup.enter_context(BusyLoad(group))
     for change, names in enumerate(["abc", "bcd", "ab"], 1):
         for turn in range(3):
-            assert reload(group[(change + turn) % 3], pick(servers, names)) == (turn == 0)
+            reload(group[(change + turn) % 3], pick(servers, names))
             load.run_on(1500)
         assert group.settle(names)["change"] == change
         assert all(routed_to(proxy) == set(names) for proxy in group)
-    load.check(keeps_items=policy != "plain")
+    load.check(keeps_items=policy != "no handover")
 
 
 def test_one_member_sweeps_for_all(group, servers):
-    group.start(3, pick(servers, "abc"), POLICIES["sweep"])
+    group.start(3, pick(servers, "abc"))
     write_all(group[0], OLD)
     assert reload(group[1], pick(servers, "bcd"))
     group.settle("bcd")
     group.wait_for_stage("stable")
     assert_on_owners_alone(group[1], servers, OLD)
-    assert [proxy.metric("mcring_sweep_scanned_keys_total") > 0 for proxy in group] == [1, 0, 0]
+    assert sum(proxy.metric("mcring_sweep_scanned_keys_total") > 0 for proxy in group) == 1
     for proxy in group:
         wait_until(lambda: progress(proxy) is None, "the hand-over to end")
         assert read_all(proxy, OLD) == OLD
 
 
-def test_the_log_counts_the_servers_that_hand_over(group, servers):
-    [proxy] = group.start(1, pick(servers, "ab"), HANDOVER)
-    group.etcd.put(f"{PREFIX}members/late", json.dumps({"step": group.agreement["step"]}))
-    reload(proxy, pick(servers, "abc"))
-    wait_until(lambda: group.agreement["stage"] == "learning" and group.awaited(), "the wait")
-    group.etcd.delete(f"{PREFIX}members/late")
-    proxy.wait_for_log("hand-over started")
-    assert "hand-over started, from 2 servers" in proxy.log
+def test_one_reload_shares_the_settings_that_all_need_alike(group, servers):
+    editor, other = group.start(2, pick(servers, "ab"))
+    reload(editor, pool={"failover": "1m", "handover": "5m", "sweep": "no", "lease": "300ms"})
+    wait_until(lambda: b'"lease_ms":300' in servers["a"].get("mcring:map:default"), "the lease")
+    reload(editor, pick(servers, "abc"))
+    group.settle("abc")
+    group.wait_for_stage("moving")
+    assert 200 < other.metric("mcring_handover_remaining_seconds") <= 300
+    [key] = editor.keys_on("c")
+    servers["c"].kill()
+    reload(editor, pick(servers, "abc"))
+    with other.client() as client:
+        wait_until(lambda: client.set(key, "stood in") == b"STORED", "the failover")
+
+
+def test_a_mirror_is_each_members_own(group, servers):
+    editor, other = group.start(2, pick(servers, "ab"))
+    editor.pool_settings["mirror"] = "trial"
+    trial = f"[pool trial]\nserver = {servers['d'].address}\ntimeout = 20s\n"
+    editor.servers = pick(servers, "abc")
+    reload(editor, text=editor.config_text() + trial)
+    assert len(group.settle("abc")["pools"]) == 1 and not standing(other)["problem"]
+    write_all(editor, OLD)
+    wait_until(lambda: read_all(servers["d"], OLD), "the mirror's copies")
+
+
+def test_a_mirror_is_promoted_and_rolled_back(group, servers):
+    editor, other = group.start(2, pick(servers, "ab"))
+    write_all(editor, OLD)
+
+    def text(proxy, source, mirror):
+        lines = [proxy.config_text().partition("[pool")[0]]
+        for pool, names in ("old", "ab"), ("new", "cd"):
+            lines += [f"[pool {pool}]", "timeout = 20s", "vnodes = 64"]
+            lines += [f"mirror = {mirror}"] * (pool == source)
+            lines += [f"server = {servers[name].address} name={name}" for name in names]
+        return "\n".join(lines) + "\n"
+
+    for source, mirror, names in ("old", "new", "ab"), ("new", "old", "cd"), ("old", "new", "ab"):
+        for proxy in group:
+            reload(proxy, text=text(proxy, source, mirror))
+        group.settle(names)
+        group.wait_for_stage("stable")
+        assert read_all(other, OLD) == OLD
 
 
 def test_only_the_leader_follows_discover(group, start_memcached, cleanup, tmp_path):
@@ -114,7 +149,7 @@ def test_a_new_leader_looks_again_before_it_follows_discover(
     name = group.member(leader)["name"]
     leader.kill()
     dns.publish(cache=hosts)
-    group.give_up_on(name)
+    group.end_lease(name)
     wait_until(lambda: routed_to(heir) != set(addresses[:2]))
     assert routed_to(heir) == set(addresses) and "removed" not in heir.log
 
@@ -197,11 +232,12 @@ def test_a_joiner_takes_part_in_the_handover_from_its_first_request(group, serve
     assert list(read_all(joiner, OLD)) == kept == list(read_all(first, OLD))
 
 
-def test_a_joiner_hides_the_old_copies_that_a_rollback_uncovers(group, servers):
-    [first] = group.start(1, pick(servers, "ab"))
+def test_a_joiner_finds_no_old_copies_after_a_rollback(group, servers):
+    [first] = group.start(1, pick(servers, "ab"), POLICIES["no handover"])
     write_all(first, OLD)
     reload(first, pick(servers, "abc"))
     group.settle("abc")
+    group.wait_for_stage("stable")
     moved = {key for key, owner in first.locate(OLD).items() if owner == "c"}
     write_all(first, pick(NEW, moved))
     reload(first, pick(servers, "ab"))
@@ -211,7 +247,7 @@ def test_a_joiner_hides_the_old_copies_that_a_rollback_uncovers(group, servers):
     write_all(first, fresh)
 
     first.stop()
-    joiner = group.add(pick(servers, "ab"))
+    joiner = group.add(pick(servers, "ab"), POLICIES["no handover"])
     assert read_all(joiner, OLD) == pick(OLD, set(OLD) - moved) | fresh
 
 
@@ -232,52 +268,30 @@ def test_a_change_waits_for_a_member_whose_file_lacks_something(group, servers, 
 
     def wait_for_lacker():
         cause = "lacks the hash_key of pool main" if lack == "secret" else "lacks pool extra"
-        wait_until(lambda: any(cause in each["cause"] for each in group.awaited()), cause)
-        assert [is_name_of(each["name"], lacker) for each in group.awaited()] == [True]
-        assert cause in lacker.wait_for_log("a change waits for this proxy")
-        assert group.agreement["stage"] == "learning"
+
+        def awaited():
+            return [each for each in standing(editor)["waiting_for"] if cause in each["cause"]]
+
+        assert [is_name_of(each["name"], lacker) for each in wait_until(awaited, cause)] == [True]
+        assert cause in lacker.wait_for_log("this proxy cannot follow group")
+        assert standing(editor)["proposal_waits"]
         assert read_all(lacker, OLD) == OLD == read_all(editor, OLD)
 
     assert edit(editor, 1)
     wait_for_lacker()
     assert reload(editor, pick(servers, "abc"), pool={"hash": None, "hash_key": None})
     group.settle("abc")
-    wait_until(lambda: not group.awaited())
+    wait_until(lambda: not standing(editor)["waiting_for"])
 
     assert edit(editor, 2)
     wait_for_lacker()
     lacker.servers = editor.servers
-    assert not edit(lacker, 2)
-    group.settle()
-    assert group.member(lacker)["fingerprints"] == group.member(editor)["fingerprints"]
+    edit(lacker, 2)
+    assert group.settle()["change"] == 4
+    wait_until(lambda: group.member(lacker)["fingerprints"] == group.member(editor)["fingerprints"])
     assert read_all(lacker, OLD) == OLD
     stored = b"".join(group.etcd.items(PREFIX).values())
     assert b"5ec2e7" not in stored and b"XsLn" not in stored
-
-
-def test_an_edit_back_that_a_member_cannot_follow_keeps_the_handover_whole(group, servers):
-    """The placement that is being learnt is also the one that still has the items."""
-    editor, lacker = group.start(2, pick(servers, "d"), HANDOVER)
-    editor.servers = lacker.servers = pick(servers, "ab")
-    extra = f"[pool extra]\nprefix = x:\nserver = {servers['d'].address}\n"
-    with_extra = [proxy.config_text() + extra for proxy in group]
-    for proxy, text in zip(group, with_extra):
-        reload(proxy, text=text)
-    group.settle("ab")
-    write_all(editor, OLD)
-    for proxy in group:
-        reload(proxy, pick(servers, "c"))
-    group.settle("c")
-
-    assert reload(editor, text=with_extra[0])
-    lacker.wait_for_log("a change waits for this proxy")
-    deleted, kept = list(OLD)[:100], pick(OLD, list(OLD)[100:])
-    assert delete_all(lacker, deleted) == {b"DELETED"}
-    assert not read_all(editor, deleted)
-
-    assert reload(editor, pick(servers, "cd"))
-    group.settle("cd")
-    assert read_all(lacker, OLD) == kept
 
 
 def test_a_joiner_without_the_old_secret_waits_for_the_handover_to_end(group, servers):
@@ -290,29 +304,27 @@ def test_a_joiner_without_the_old_secret_waits_for_the_handover_to_end(group, se
     group.wait_for_stage("moving")
     write_all(first, OLD)
     restarted.stop()
-    restarted.awaits_serving = False
     restarted.start()
-    assert "lacks the hash_key" in restarted.wait_for_log("cannot route as the group does")
-    assert reload(first, pool={"handover": "1s"})
+    assert "hash_key" in restarted.wait_for_log("cannot serve")
+    reload(first, pool={"handover": "1s"})
     group.wait_for_stage("stable")
     assert read_all(restarted, OLD) == OLD
 
 
-def test_many_changes_to_one_pool_do_not_end_the_handover_of_another(group, servers):
-    [proxy] = group.start(1, pick(servers, "a"), HANDOVER)
-
-    def change(weight, name):
-        proxy.servers = {"a": f"{servers['a'].address} weight={weight}", "b": servers["b"]}
-        extra = f"[pool extra]\nprefix = key\nhandover = 1h\nserver = {servers[name].address}\n"
-        assert reload(proxy, text=proxy.config_text() + extra + "timeout = 20s\n")
-        wait_until(lambda: group.settle()["change"] == weight, "the change")
-
-    change(1, "c")
+def test_a_start_with_the_old_secret_rolls_nothing_back(group, servers):
+    [proxy] = group.start(1, pick(servers, "ab"), {"hash": "siphash", "hash_key": "1" * 32})
     write_all(proxy, OLD)
-    for weight in range(2, 13):
-        change(weight, "d")
-    assert len(group.agreement["others"]) == 8
-    assert read_all(proxy, OLD) == OLD
+    reload(proxy, pool={"hash_key": "2" * 32})
+    wait_until(lambda: group.settle()["change"] == 1)
+    group.wait_for_stage("stable")
+    proxy.stop()
+    late = group.add(pick(servers, "ab"), {"hash": "siphash", "hash_key": "1" * 32})
+    late.wait_for_log("lacks the hash_key of pool main")
+    time.sleep(1)  # five leases, in which nothing may happen
+    reload(late, pool={"hash_key": "2" * 32})
+    with late.client() as client:
+        wait_until(lambda: client.command("get absent") == b"END", "it to serve")
+    assert read_all(late, OLD) == OLD
 
 
 def two_pools(group, servers, ports, one, two, handover="1h"):
@@ -367,7 +379,6 @@ def test_pools_that_swap_servers_never_show_each_others_values(
         finally:
             done.set()
     assert not any(result.result() for result in results)
-    assert group.agreement["change"] == 2
 
 
 def test_pools_on_ports_of_their_own_change_as_one(group, servers, start_proxy):
@@ -387,7 +398,7 @@ def test_pools_on_ports_of_their_own_change_as_one(group, servers, start_proxy):
 def test_running_proxies_move_into_a_group_one_by_one(group, servers, start_proxy, tmp_path):
     for name in "xy":
         (folder := tmp_path / name).mkdir()
-        settings = {"proxy": {"state_dir": folder}, "pool": HANDOVER | {"timeout": "20s"}}
+        settings = {"proxy": {"state_dir": folder}, "pool": {"timeout": "20s"}, "admin": True}
         group.proxies.append(start_proxy(pick(servers, "ab"), **settings))
     write_all(group[0], OLD)
     for proxy in group:
@@ -405,10 +416,10 @@ def test_a_member_that_stops_holds_up_nothing_and_hands_on_the_lead(group, serve
     leader, other = group.start(2, pick(servers, "ab"))
     leader.signal(signal.SIGTERM)
     assert leader.wait() == 0
-    assert [is_name_of(name, other) for name in group.under("seats/")] == [True]
+    assert [is_name_of(name, other) for name in group.under("members/")] == [True]
     reload(other, pick(servers, "abc"))
     group.settle("abc")
-    assert group.leader() is other and "vanished" not in other.log
+    assert group.leader() is other and "goes on without" not in other.log
 
 
 def test_groups_with_other_names_keep_apart(group, servers):
@@ -420,8 +431,8 @@ def test_groups_with_other_names_keep_apart(group, servers):
 
 
 @pytest.mark.own_tls
-def test_a_pool_that_has_left_the_file_keeps_its_tls(group, servers, start_memcached):
-    """It is served until the group has changed, which a frozen member holds up."""
+def test_a_pool_that_has_left_the_file_keeps_its_tls(group, servers, start_memcached, start_proxy):
+    """It is served until the pool has changed, which a proxy outside the group holds up."""
     secure = start_memcached(tls=authority().issue(), program=SYSTEM_MEMCACHED)
     editor, other = group.start(2, pick(servers, "a"))
     extra = f"[pool extra]\nprefix = x:\nserver = {secure.address}\ntimeout = 20s\n"
@@ -431,8 +442,7 @@ def test_a_pool_that_has_left_the_file_keeps_its_tls(group, servers, start_memca
     wait_until(lambda: len(editor.http("/ring").json()["pools"]) == 2)
     group.settle()
     write_all(editor, {"x:k": b"v"})
-    other.freeze()
+    start_proxy(text=f"[proxy]\nlisten = {{listen}}\n[pool{other.path.read_text().split('[pool', 1)[1]}")
     assert reload(editor)
     for _ in range(20):
         assert read_all(editor, ["x:k"]) == {"x:k": b"v"}
-    other.thaw()

@@ -1,29 +1,26 @@
 """Whatever happens to etcd, traffic goes on, and the group recovers."""
 
 import json
-import os
-import signal
 import time
 
 import pytest
 from busy import BusyLoad
 from grouping import (
-    LEASE,
     PREFIX,
     Delay,
     Group,
-    delete_all,
     Network,
-    is_name_of,
+    delete_all,
     read_all,
     reload,
     routed_to,
+    standing,
     write_all,
 )
 from harness import wait_until
-from resizing import SlowPath, numbered, pick
+from resizing import numbered, pick
 
-HANDOVER = {"handover": "1h"}
+HANDOVER = {"handover": "1h", "sweep": "no"}
 OLD, NEW = numbered(300), numbered(300, "new")
 OUT_OF_TOUCH = "out of touch with etcd"
 REFUSING = "refusing the placement in etcd"
@@ -48,6 +45,60 @@ def test_traffic_goes_on_and_a_change_waits_while_etcd_is_away(group, fleet, cle
     load.check()
 
 
+def lose_etcd(group):
+    group.etcd.kill()
+    wait_until(lambda: not any(standing(proxy)["connected"] for proxy in group), "all to notice")
+
+
+@pytest.mark.parametrize("file", ["new", "old"])
+def test_editing_every_file_replaces_a_dead_server_while_etcd_is_down(group, fleet, file):
+    editor, other = group.start(2, pick(fleet, "ac" if file == "old" else "bc"))
+    reload(editor, pick(fleet, "ab"))
+    group.settle("ab")
+    group.wait_for_stage("stable")
+    write_all(editor, OLD)
+    kept = read_all(fleet["a"], OLD)
+    lose_etcd(group)
+    fleet["b"].kill()
+    for proxy in group:
+        reload(proxy, pick(fleet, "ac"))
+    wait_until(lambda: all(routed_to(proxy) == set("ac") for proxy in group), "the change")
+    assert read_all(other, kept) == kept
+    assert other.http("/reload", "POST").status == 200
+
+    group.etcd.restart()
+    assert group.settle("ac")["change"] == 2
+    assert all(proxy.log.count("the map has another placement") == 2 for proxy in group)
+
+
+def test_one_old_file_that_is_reloaded_while_etcd_is_down_rolls_nothing_back(group, fleet):
+    editor, other = group.start(2, pick(fleet, "ab"))
+    reload(editor, fleet)
+    group.settle("abc")
+    lose_etcd(group)
+    reload(other)
+    other.wait_for_log("which has another file")
+    group.etcd.restart()
+    other.wait_for_log("the change is in force", "file differs", since=len(other.log))
+    assert group.settle("abc")["change"] == 1
+
+
+def test_etcd_sees_no_key_and_does_not_grow_with_traffic(group, fleet, cleanup):
+    way = cleanup.enter_context(Network(fleet["a"].address))
+    other, lonely = group.start(2, fleet | {"a": way})
+    wait_until(lambda: standing(lonely)["member_count"] == 2)
+    write_all(other, OLD)
+
+    def revision():
+        return group.etcd.call("kv/range", {"key": "AA=="})["header"]["revision"]
+
+    before = revision()
+    way.cut("reset", lonely)
+    delete_all(lonely, numbered(5000))
+    wait_until(lambda: not read_all(other, OLD), "the failed deletes to count")
+    assert revision() == before
+
+
 def test_endpoints_fail_over(etcd_cluster, start_proxy, fleet):
     group = Group(etcd_cluster, start_proxy)
     group.start(2, pick(fleet, "ab"))
@@ -65,8 +116,7 @@ def test_a_member_catches_up_after_a_compaction(group, fleet, network):
     group.settle()
     network.cut()
     reload(first, fleet)
-    group.wait_for_stage("learning")
-    wait_until(lambda: [each for each in group.awaited() if is_name_of(each["name"], behind)])
+    first.wait_for_log(f":{behind.port}, which has another file")
     group.etcd.compact()
     network.mend()
     group.settle("abc")
@@ -95,7 +145,7 @@ def test_a_stranger_that_is_first_into_a_wiped_etcd_rolls_nothing_back(
     member.freeze() if memory == "process" else member.stop()
     group.etcd.wipe()
     stranger = group.add(pick(fleet, "ab"), HANDOVER)
-    founding = group.settle("ab", among=[stranger])
+    founding = wait_until(lambda: group.agreement, "its file")
     # It has been through more than the group, which gives it no right.
     group.etcd.put(PREFIX + "placement", json.dumps(founding | {"serial": 100}))
     deleted, kept = list(OLD)[:100], pick(OLD, list(OLD)[100:])
@@ -104,7 +154,7 @@ def test_a_stranger_that_is_first_into_a_wiped_etcd_rolls_nothing_back(
     member.thaw() if memory == "process" else member.start()
     assert group.settle("bc")["founded"] == before["founded"]
     for proxy in group:
-        wait_until(lambda: read_all(proxy, OLD) == kept, "the stranger's deletes to count")
+        assert read_all(proxy, OLD) == kept
 
 
 def test_a_forgotten_state_dir_does_not_override_a_settled_group(group, fleet, tmp_path):
@@ -128,15 +178,15 @@ def test_a_forgotten_state_dir_does_not_override_a_settled_group(group, fleet, t
     assert group.settle("abc")["change"] == 0
 
 
-def test_a_late_write_takes_back_no_acknowledgement(group, fleet, cleanup):
+def test_a_late_write_takes_back_nothing(group, fleet, cleanup):
     delay = cleanup.enter_context(Delay(group.etcd))
     proxy = group.add(pick(fleet, "ab"), HANDOVER, etcd=f"http://{delay.address}")
     group.settle()
     delay.hold("members/")
     reload(proxy, fleet)
-    step = group.settle("abc")["step"]
+    group.settle("abc")
     delay.deliver()
-    assert group.member(proxy)["step"] == step
+    assert group.member(proxy)["change"] == 1
 
 
 def test_a_late_write_is_fenced_in_a_wiped_etcd_too(group, fleet, cleanup):
@@ -152,121 +202,51 @@ def test_a_late_write_is_fenced_in_a_wiped_etcd_too(group, fleet, cleanup):
     assert not group.etcd.call("kv/txn", delay.held).get("succeeded")
 
 
-def test_a_member_that_stops_while_it_joins_leaves_no_seat(group, fleet, cleanup):
-    group.start(1, fleet)
-    path = cleanup.enter_context(SlowPath(group.etcd.nodes[0]))
-    proxy = group.add(fleet, etcd=f"http://{path.address}")
-    group.settle()
-    seated = path.hold('"succeeded":true.*response_put.*response_put')
-    group.end_lease(group.member(proxy)["name"])
-    seated.wait()
-    signalled = time.monotonic()
-    proxy.signal(signal.SIGTERM)
-    wait_until(lambda: len(os.listdir(f"/proc/{proxy.pid}/task")) == 1, "the workers to end")
-    seated.release()
-    assert proxy.wait() == 0
-    has_seat = any(is_name_of(name, proxy) for name in group.under("seats/"))
-    if has_seat and time.monotonic() > signalled + 0.5:
-        pytest.skip("etcd took longer than a goodbye may")
-    assert not has_seat
-
-
-def test_a_late_write_brings_back_no_debt(group, fleet, cleanup):
-    delay = cleanup.enter_context(Delay(group.etcd))
-    proxy = group.add(fleet, etcd=f"http://{delay.address}")
-    group.settle()
-    group.etcd.put(f"{PREFIX}members/other", "{}")
-    group.etcd.put(f"{PREFIX}debts/{fleet['a'].address}/other", '{"relayed": false}')
-    wait_until(lambda: group.under("placement/owed/"), "the other's debt to be known")
-
-    def claims():
-        return [name for name in group.under("debts/") if is_name_of(name, proxy)]
-
-    delay.hold("debts/")
-    fleet["a"].kill()
-    wait_until(claims, "the second try")
-    fleet["a"].start()
-    wait_until(lambda: not claims(), "the claim to be withdrawn")
-    delay.deliver()
-    assert not claims()
-
-
-def test_a_start_without_etcd_costs_no_hit_if_the_placement_is_the_same(group, fleet, network):
-    [first] = group.start(1, fleet, {"replicas": 2})
-    network.cut()
-    late = group.add(fleet, {"replicas": 2}, etcd=f"http://{network.address}")
-    with late.client() as client:
-        client.command("flush_all")
-    write_all(late, OLD)
-    delete_all(fleet["a"], OLD)
-    assert read_all(late, OLD) == OLD  # which copies them back
-    network.mend()
-    group.settle()
-    assert "without this proxy" not in late.log and "lately copied" not in late.log
-    assert read_all(first, OLD) == OLD
-
-
-def test_a_start_without_etcd_makes_up_for_the_handover_that_it_missed(group, fleet, network):
+def test_a_start_without_etcd_follows_the_map_whatever_its_file(group, fleet, network):
     [first] = group.start(1, pick(fleet, "ab"), HANDOVER)
     write_all(first, OLD)
     reload(first, fleet)
     group.settle("abc")
     network.cut()
-    late = group.add(fleet, HANDOVER, etcd=f"http://{network.address}")
+    late = group.add(pick(fleet, "ab"), HANDOVER, etcd=f"http://{network.address}")
     deleted, kept = list(OLD)[:100], pick(OLD, list(OLD)[100:])
-    delete_all(late, deleted)
+    assert delete_all(late, deleted) == {b"DELETED"}
+    assert "starting without etcd" not in late.log
+    assert read_all(first, OLD) == kept == read_all(late, OLD)
+
+    assert "by the placement in its file" in late.wait_for_log("starting without etcd")
+    late.wait_for_log(f":{first.port}, which has another file")
     network.mend()
-    group.settle()
-    wait_until(lambda: read_all(first, OLD) == kept, "its deletes to reach the previous owners")
+    assert group.settle("abc")["change"] == 1
+    assert first.log.count("the map has another placement") == 1
 
 
-def test_a_member_that_was_away_takes_back_what_it_copied(group, fleet, network):
-    [first] = group.start(1, pick(fleet, "ab"), {"replicas": 2})
-    reload(first, pick(fleet, "a"), pool={"replicas": 1})
-    group.settle("a")
-    group.wait_for_stage("stable")
-    write_all(fleet["b"], OLD)  # a former replica, which the group's deletes no longer reach
-    network.cut()
-    late = group.add(pick(fleet, "ab"), {"replicas": 2}, etcd=f"http://{network.address}")
-    assert read_all(late, OLD) == OLD
-    wait_until(lambda: read_all(first, OLD), "the copies")
-    network.mend()
-    wait_until(lambda: not read_all(first, OLD), "the copies to go")
-
-
-def test_a_start_without_etcd_goes_by_state_dir_or_else_the_file(group, fleet, tmp_path):
+def test_a_lone_start_without_etcd_goes_by_state_dir(group, fleet, tmp_path):
     [editor] = group.start(1, pick(fleet, "ab"))
     saver = group.add(pick(fleet, "ab"), state_dir=tmp_path)
     reload(editor, fleet)
     group.settle("abc")
-    group.wait_for_stage("stable")
     write_all(editor, OLD)
-    saver.stop()
+    for proxy in group:
+        proxy.stop()
     group.etcd.kill()
 
     saver.start()
     assert "by the placement in state_dir" in saver.wait_for_log("starting without etcd")
-    assert read_all(saver, OLD) == OLD
-    bare = group.add(pick(fleet, "ab"))
-    assert "by the placement in its file" in bare.wait_for_log("starting without etcd")
-    assert routed_to(bare) == set("ab")
-    write_all(bare, NEW)
-
-    group.etcd.restart()
-    assert group.settle("abc")["change"] == 1
-    wait_until(lambda: read_all(editor, NEW).items() <= NEW.items(), "the old values to go")
+    assert read_all(saver, OLD) == OLD and not standing(saver)["proposal_waits"]
+    assert routed_to(saver) == set("abc")
 
 
 def spoilt(good):
     """Values for the key `placement`, each with what the log says of it."""
     yield "{", "not a JSON object with a format"
-    yield json.dumps(good | {"format": 2}), "in format 2, and this release reads only up to 1"
-    yield json.dumps(good | {"stage": "resting"}), "its stage is unknown"
-    yield json.dumps(good | {"step": "one"}), "Expected integer"
-    yield json.dumps(good | {"step": -1}), "out of range"
-    yield json.dumps(good | {"current": "0"}), "names a placement that it lacks"
-    yield json.dumps(good | {"marks": [1]}), "bad watermark"
-    yield json.dumps(good).replace('"vnodes": 64', '"vnodes": 65'), "does not match its checksum"
+    yield json.dumps(good | {"format": 3}), "in format 3, and this release reads only up to 2"
+    yield json.dumps(good | {"format": 1}), "names a placement that it lacks"
+    yield json.dumps(good | {"serial": "one"}), "Expected integer"
+    yield json.dumps(good | {"serial": -1}), "out of range"
+    yield json.dumps(good | {"proposed": 1}), "no list of files"
+    yield json.dumps(good | {"pools": []}), "has no pool"
+    yield json.dumps(good).replace('"lease_ms": 200', '"lease_ms": 1'), "out of range"
     yield json.dumps(good).replace('"replicas": 1', '"replicas": 99'), "out of range"
 
 
@@ -285,7 +265,6 @@ def test_a_malformed_or_newer_placement_is_refused(group, fleet):
 
     group.etcd.delete(PREFIX + "placement")
     wait_until(lambda: group.agreement, "the members to put theirs back")
-    group.give_up_on("whoever-was-here-before")
     assert group.settle("abc")["founded"] == good["founded"]
 
 
@@ -305,51 +284,43 @@ def test_rubbish_in_the_other_keys_harms_nobody(group, fleet):
     wait_until(lambda: all(routed_to(proxy) == set("abc") for proxy in group), "the change")
 
 
-@pytest.mark.slow
 def test_the_group_goes_on_without_members_that_are_dead_or_cut_off(group, fleet, network):
-    leader, other, dead = group.start(3, pick(fleet, "ab"), HANDOVER)
-    lonely = group.add(pick(fleet, "ab"), HANDOVER, etcd=f"http://{network.address}")
+    leader, other = group.start(2, pick(fleet, "ab"))
+    lonely = group.add(pick(fleet, "ab"), etcd=f"http://{network.address}")
     group.settle()
     write_all(other, OLD)
+    names = [group.member(proxy)["name"] for proxy in (leader, lonely)]
     leader.kill()
-    dead.kill()
     network.cut("black hole")
-    began = time.monotonic()
     reload(other, fleet)
-    wait_until(lambda: len(group.awaited()) == 3, "the notice of whom it waits for")
-    assert routed_to(other) == set("ab")
+    [awaited] = wait_until(lambda: standing(other)["waiting_for"], "whom it waits for")
+    assert awaited["name"].endswith(f":{lonely.port}") and routed_to(other) == set("ab")
+    for name in names:
+        group.end_lease(name)
+    other.wait_for_log("the change goes on without")
     group.settle("abc", among=[other])
-    assert LEASE < time.monotonic() - began < 25
 
-    # It serves by the last placement, so its writes go to the old owners.
-    assert OUT_OF_TOUCH in lonely.log and routed_to(lonely) == set("ab")
-    assert read_all(other, OLD) == OLD
-    written = pick(NEW, list(NEW)[:200])
-    write_all(lonely, written)
+    assert {read_all(lonely, OLD) == OLD, read_all(other, OLD) == OLD} == {True}
+    with lonely.client() as client:
+        assert {client.set(key, "mine", verb="add") for key in OLD} == {b"NOT_STORED"}
+    write_all(lonely, NEW)
+    assert read_all(other, NEW) == NEW and routed_to(lonely) == set("abc")
+    lonely.wait_for_log(OUT_OF_TOUCH)
     network.mend()
-    group.settle("abc")
-    assert "etcd answers again" in lonely.wait_for_log("etcd answers again")
-    untouched = pick(OLD, list(OLD)[200:])
-    for proxy in (other, lonely):
-        wait_until(lambda: read_all(proxy, written).items() <= NEW.items(), "old values to go")
-        wait_until(lambda: read_all(proxy, untouched) == untouched, "the rest to be hits")
+    lonely.wait_for_log("etcd answers again")
+    assert group.settle("abc")["change"] == 1
 
 
 @pytest.mark.slow
-def test_the_first_member_back_after_every_lease_has_ended_waits_for_the_rest(group, fleet):
-    first, last = group.start(2, pick(fleet, "ab"), HANDOVER)
-    write_all(first, OLD)
-    group.etcd.freeze()
-    assert reload(first, fleet)
-    for proxy in group:
-        proxy.wait_for_log(OUT_OF_TOUCH)
-    write_all(last, NEW)
-    name = last.http("/group").json()["name"]
-    last.freeze()
-    group.etcd.thaw()
-    group.end_lease(name)
-    wait_until(lambda: any("vanished" in each["cause"] for each in group.awaited()), "the notice")
-    assert routed_to(first) == set("ab")
-    last.thaw()
+def test_going_on_without_a_member_gives_no_keys_to_a_dead_server(group, fleet, start_proxy):
+    [leader] = group.start(1, pick(fleet, "ab"))
+    outsider = start_proxy(pick(fleet, "ab"), pool={"vnodes": 64})
+    write_all(leader, OLD)
+    fleet["c"].kill()
+    reload(leader, fleet)
+    leader.wait_for_log(f":{outsider.port}, which has another file")
+    time.sleep(6)  # longer than the leader's patience
+    assert routed_to(leader) == set("ab")
+    fleet["c"].start()
     group.settle("abc")
-    assert read_all(first, NEW) == NEW
+    assert read_all(outsider, OLD) == OLD

@@ -5,7 +5,7 @@ function standingOf(member) {
   const placement = (of) => JSON.stringify(Object.entries(of?.fingerprints ?? {}).sort());
   const self = roster.members.find((other) => other.name === roster.name);
   const marks = [];
-  if (member.step !== roster.step) marks.push(member.step > roster.step ? ["muted", "ahead"] : ["warn", "behind"]);
+  if (member.change !== roster.change) marks.push(member.change > roster.change ? ["muted", "ahead"] : ["warn", "behind"]);
   else marks.push(!self || placement(member) === placement(self) ? ["good", "agrees"] : ["warn", "routes differently"]);
   if (member.file_differs) marks.push(["warn", "file differs"]);
   if (member.problem) marks.push(["alarm", "placement refused"]);

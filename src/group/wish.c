@@ -1,0 +1,165 @@
+#include "group/wish.h"
+
+#include <stdlib.h>
+
+#include "base/log.h"
+#include "group/former.h"
+#include "group/member.h"
+#include "group/pools.h"
+#include "group/proposal.h"
+#include "group/session.h"
+#include "map/maps.h"
+#include "map/naming.h"
+
+/* How long a start keeps to what the maps have. */
+#define START_PATIENCE (3 * SECOND)
+
+static struct wish_state {
+    const struct group_host *host;
+    uint64_t patient_until; /* or 0 */
+    json_t *pools;          /* that the maps were last given */
+    bool is_own;
+    bool is_edit; /* its own file came by a reload */
+    char *lack;
+} wish;
+
+void wish_start(const struct group_host *host)
+{
+    wish = (struct wish_state){.host = host, .patient_until = clock_refresh() + START_PATIENCE};
+}
+
+void wish_stop(void)
+{
+    json_decref(wish.pools);
+    free(wish.lack);
+    wish = (struct wish_state){0};
+}
+
+static json_t *pools_in_force(void)
+{
+    const struct snapshot *snapshot = wish.host->snapshot();
+    if (!snapshot)
+        return json_incref(proposal_pools());
+    json_t *all = placement_of(snapshot->layout);
+    json_t *pools = pools_to_share(all, snapshot->layout->config);
+    json_decref(all);
+    return pools;
+}
+
+/* A pool that the maps have already is served with the first pool's settings. */
+static char *find_lack(const json_t *goal, const json_t *in_force)
+{
+    json_t *new_pools = json_array();
+    for (size_t i = 0; i < json_array_size(goal); i++)
+        if (!naming_has_pool(in_force, naming_name(json_array_get(goal, i))))
+            json_array_append(new_pools, json_array_get(goal, i));
+    char *lack = placement_find_lack(goal, NULL);
+    if (!lack && wish.host->snapshot())
+        lack = placement_find_lack(new_pools, proposal_file()->config);
+    json_decref(new_pools);
+    return lack;
+}
+
+static void note_lack(char *lack)
+{
+    if (lack && !wish.lack)
+        log_warning("this proxy cannot follow group %s, since %s: add it, and reload",
+                    identity.group, lack);
+    free(wish.lack);
+    wish.lack = lack;
+}
+
+/* A new reference. */
+static json_t *choose(void)
+{
+    const struct agreement *agreement = member_agreement();
+    if (wish.is_own && !former_has_members()) {
+        note_lack(NULL);
+        return json_incref(proposal_pools());
+    }
+    json_t *in_force = pools_in_force();
+    if (!agreement->founded)
+        return in_force;
+    json_t *goal = !agreement->former && proposal_is_news(agreement)
+                       ? proposal_draft(agreement)
+                       : json_incref(agreement->pools);
+    note_lack(find_lack(goal, in_force));
+    json_decref(wish.lack ? goal : in_force);
+    return wish.lack ? in_force : goal;
+}
+
+static void review(bool insists, bool force)
+{
+    json_t *pools = choose();
+    bool is_news = insists || !json_equal(pools, wish.pools);
+    json_decref(wish.pools);
+    wish.pools = pools;
+    if (!is_news)
+        return;
+    struct layout *layout = pools_build(pools, proposal_file());
+    wish.host->want(layout, force && !wish.lack);
+    layout_release(layout);
+}
+
+void wish_review(void)
+{
+    review(false, false);
+}
+
+void wish_force(void)
+{
+    review(true, true);
+}
+
+void wish_note_file(bool force)
+{
+    if (wish.pools && !member_is_in_touch())
+        wish_make_own();
+    review(true, force);
+}
+
+static void give_up_on_etcd(void)
+{
+    const char *cause = member_refusal() ? "its placement is refused" : session_trouble();
+    wish.is_own |= !member_agreement()->founded;
+    if (wish.is_own || member_goes_by_state_dir())
+        log_warning("group %s: starting without etcd (%s), by the placement in %s", identity.group,
+                    cause ? cause : "it takes no writes", wish.is_own ? "its file" : "state_dir");
+    wish_review();
+}
+
+/* The maps have its file only if every proxy had it, and then even an old file is what is meant. */
+static void rejoin(void)
+{
+    if (wish.is_edit && maps_are_in_force(wish.host->snapshot()) && !former_has_members())
+        proposal_insist();
+    wish.is_own = wish.is_edit = false;
+    wish_review();
+}
+
+void wish_tend(void)
+{
+    if (member_is_in_touch()) {
+        wish.patient_until = 0;
+        if (wish.is_own)
+            rejoin();
+    } else if (wish.patient_until && clock_now() >= wish.patient_until) {
+        wish.patient_until = 0;
+        give_up_on_etcd();
+    }
+}
+
+const char *wish_lack(void)
+{
+    return wish.lack;
+}
+
+bool wish_is_own(void)
+{
+    return wish.is_edit;
+}
+
+void wish_make_own(void)
+{
+    wish.is_own = wish.is_edit = true;
+}
