@@ -288,6 +288,7 @@ void group_offer(struct layout *file, bool force)
     if (!proposal_file() && agreement->former)
         former_remember(agreement->former, file->config);
     proposal_offer(file);
+    group.file_differs = false;
     wish_note_file(force);
     group.is_outdated = true;
     tend();
