@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "admin/departures.h"
+#include "admin/map_status.h"
 #include "base/alloc.h"
 #include "base/timer.h"
 #include "control/cpus.h"
@@ -76,6 +78,7 @@ static void install(void)
         config->busy_poll == BUSY_POLL_AUTO && !cpus_suffice_for(snapshots.status->worker_count);
     polling_configure(lacks_cpu ? 0 : config->busy_poll);
     if (before) {
+        departures_note(before, snapshots.current);
         workers_publish(snapshots.current);
         retire(before);
     } else if (config->state_dir) {
@@ -112,6 +115,7 @@ static void on_map_news(void)
         snapshots.is_changing = false;
         log_info("the change is in force");
     }
+    map_status_log_difference(snapshots.current);
     if (group_is_on())
         group_note_maps();
 }

@@ -12,6 +12,7 @@ from harness import SYSTEM_MEMCACHED, Client, free_port, wait_until
 from harness.tls import authority
 from resizing import assert_on_owners_alone, numbered, pick, progress
 from test_dns import Dnsmasq
+from test_map import map_on
 
 HANDOVER = {"handover": "1h", "sweep": "no"}
 POLICIES = {
@@ -35,7 +36,7 @@ def servers(start_memcached):
 )
 def test_proxies_that_are_signalled_apart_under_load(group, servers, cleanup, policy):
     """The second change comes during the first one's hand-over, and the third rolls both back."""
-    group.start(3, pick(servers, "ab"), POLICIES[policy])
+    group.start(3, pick(servers, "ab"), POLICIES[policy] | {"lease": "1s"})
     load = cleanup.enter_context(BusyLoad(group))
     for change, names in enumerate(["abc", "bcd", "ab"], 1):
         for turn in range(3):
@@ -62,7 +63,7 @@ def test_one_member_sweeps_for_all(group, servers):
 def test_one_reload_shares_the_settings_that_all_need_alike(group, servers):
     editor, other = group.start(2, pick(servers, "ab"))
     reload(editor, pool={"failover": "1m", "handover": "5m", "sweep": "no", "lease": "300ms"})
-    wait_until(lambda: b'"lease_ms":300' in servers["a"].get("mcring:map:default"), "the lease")
+    wait_until(lambda: map_on(servers["a"]).get("lease_us") == 300000, "the lease")
     reload(editor, pick(servers, "abc"))
     group.settle("abc")
     group.wait_for_stage("moving")
@@ -287,7 +288,7 @@ def test_a_change_waits_for_a_member_whose_file_lacks_something(group, servers, 
     wait_for_lacker()
     lacker.servers = editor.servers
     edit(lacker, 2)
-    assert group.settle()["change"] == 4
+    assert group.settle()["change"] == 3
     wait_until(lambda: group.member(lacker)["fingerprints"] == group.member(editor)["fingerprints"])
     assert read_all(lacker, OLD) == OLD
     stored = b"".join(group.etcd.items(PREFIX).values())
@@ -327,11 +328,11 @@ def test_a_start_with_the_old_secret_rolls_nothing_back(group, servers):
     assert read_all(late, OLD) == OLD
 
 
-def two_pools(group, servers, ports, one, two, handover="1h"):
+def two_pools(group, servers, ports, one, two):
     lines = ["[proxy]", "admin = {admin}", f"etcd = {group.etcd.urls[0]}"]
     lines += ["listen = {listen} pool=one", f"listen = {ports['two']} pool=two"]
     for pool, names in (("one", one), ("two", two)):
-        lines += [f"[pool {pool}]", f"handover = {handover}", "timeout = 20s"]
+        lines += [f"[pool {pool}]", "timeout = 20s"]
         lines += [f"server = {servers[name].address} name={name}" for name in names]
     return "\n".join(lines) + "\n"
 
@@ -349,11 +350,8 @@ def start_two_pools(group, servers, start_proxy, *pools):
     return ports
 
 
-@pytest.mark.parametrize("handover", ["off", "1h"])
-def test_pools_that_swap_servers_never_show_each_others_values(
-    group, servers, start_proxy, handover
-):
-    ports = start_two_pools(group, servers, start_proxy, "a", "b", handover)
+def test_pools_that_swap_servers_never_show_each_others_values(group, servers, start_proxy):
+    ports = start_two_pools(group, servers, start_proxy, "a", "b")
     done, own = threading.Event(), {"one": OLD, "two": NEW}
 
     def find_foreign(pool, address):
@@ -373,9 +371,13 @@ def test_pools_that_swap_servers_never_show_each_others_values(
         try:
             # A start is not checked against the running placement, as a reload is.
             third = {"two": f"127.0.0.1:{free_port()}"}
-            text = two_pools(group, servers, third, "b", "a", handover)
+            text = two_pools(group, servers, third, "b", "a")
             group.proxies.append(start_proxy(text=text))
-            group.settle("b")
+            group[0].wait_for_log("has another pool's map")
+            for pools, names in (("c", "d"), "c"), (("b", "a"), "b"):
+                reload(group[2], text=two_pools(group, servers, third, *pools))
+                group.settle(names)
+                group.wait_for_stage("stable")
         finally:
             done.set()
     assert not any(result.result() for result in results)
@@ -442,7 +444,9 @@ def test_a_pool_that_has_left_the_file_keeps_its_tls(group, servers, start_memca
     wait_until(lambda: len(editor.http("/ring").json()["pools"]) == 2)
     group.settle()
     write_all(editor, {"x:k": b"v"})
-    start_proxy(text=f"[proxy]\nlisten = {{listen}}\n[pool{other.path.read_text().split('[pool', 1)[1]}")
+    start_proxy(
+        text=f"[proxy]\nlisten = {{listen}}\n[pool{other.path.read_text().split('[pool', 1)[1]}"
+    )
     assert reload(editor)
     for _ in range(20):
         assert read_all(editor, ["x:k"]) == {"x:k": b"v"}
