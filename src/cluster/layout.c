@@ -84,8 +84,6 @@ static void link_pair(const struct layout *layout, struct pool *source, struct p
     source->mirror = mirror;
     mirror->mirror_of = source;
     mirroring->share = source->config->mirror_share;
-    const uint64_t parts[] = {source->space, layout->prefix_fingerprint, mirroring->share};
-    mirroring->fingerprint = XXH3_64bits(parts, sizeof parts);
 }
 
 static void layout_link_mirrors(struct layout *layout)

@@ -23,7 +23,6 @@ struct member {
 /* Of a pool that is a mirror, and else zeros: see mirror.h. */
 struct mirroring {
     unsigned share;               /* of the source's keys, out of SHARE_UNIT */
-    uint64_t fingerprint;         /* of that, the source's name and the layout's prefixes */
     bool is_in_use;               /* clients use one of its servers; set by snapshot_create() */
     size_t bytes_max;             /* in its queue */
     struct mirror_counts *counts; /* set by snapshot_create() */

@@ -77,9 +77,7 @@ static const struct pool *unchanged_namesake(const struct snapshot *snapshot,
         return NULL;
     const struct pool *namesake = layout_pool_named(before->layout, pool->config->name);
     bool unchanged =
-        snapshot->handovers[pool->index].progress == before->handovers[namesake->index].progress &&
-        pool->mirroring.fingerprint == namesake->mirroring.fingerprint &&
-        pool->mirroring.is_in_use == namesake->mirroring.is_in_use;
+        snapshot->handovers[pool->index].progress == before->handovers[namesake->index].progress;
     return unchanged ? namesake : NULL;
 }
 
@@ -94,15 +92,12 @@ static void find_reroutings(struct snapshot *snapshot, const struct snapshot *be
     }
 }
 
-/*
- * Or a job from before a reload and one from after it would hold different locks for one key. But a
- * mirror always has locks of its own, so that no client waits for it.
- */
+/* Or a job from before a reload and one from after it would hold different locks for one key. */
 static void keep_lock_spaces(struct layout *layout, const struct layout *before)
 {
     for (struct pool *pool = layout->pools; pool < layout->pools + layout->pool_count; pool++) {
         const struct pool *namesake = layout_pool_named(before, pool->config->name);
-        if (namesake && !pool->mirror_of && pool->lock_space != namesake->lock_space)
+        if (namesake && pool->lock_space != namesake->lock_space)
             pool->lock_space = namesake->lock_space;
     }
 }
@@ -230,11 +225,6 @@ bool snapshot_pool_uses(const struct snapshot *snapshot, const struct pool *pool
 bool snapshot_clients_use(const struct snapshot *snapshot, const struct server *server)
 {
     return is_used_by(snapshot, server, false);
-}
-
-bool snapshot_only_mirrors_to(const struct snapshot *snapshot, const struct server *server)
-{
-    return is_used_by(snapshot, server, true) && !is_used_by(snapshot, server, false);
 }
 
 bool pool_has_server(const struct pool *pool, const struct server *server)

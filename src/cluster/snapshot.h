@@ -63,9 +63,6 @@ bool snapshot_needs_server(const struct snapshot *snapshot, const struct server 
 /* Whether a pool that is no mirror uses the server. */
 bool snapshot_clients_use(const struct snapshot *snapshot, const struct server *server);
 
-/* Whether mirrors alone use the server, so that no client may be kept waiting for it. */
-bool snapshot_only_mirrors_to(const struct snapshot *snapshot, const struct server *server);
-
 /* Whether the server is a member of the pool, or one that its hand-over still needs. */
 bool snapshot_pool_uses(const struct snapshot *snapshot, const struct pool *pool,
                         const struct server *server);

@@ -1,5 +1,7 @@
 #include "map/outages.h"
 
+#include <stdatomic.h>
+
 #include "base/log.h"
 #include "map/cleaning.h"
 
@@ -118,8 +120,9 @@ static void delete_old_copies(struct follower *follower, struct site *site)
             outage_add_debtor(map_take_out(follower_edit(follower), &site->server->address),
                               identity.id);
     }
-    if (cleaning_tend(&site->rest, site, CLEAN_OLD_COPIES, 0))
-        ledger->old_copies = NULL;
+    struct old_copies *copies = ledger->old_copies; /* more may be added, under a new pointer */
+    if (cleaning_tend(&site->rest, site, CLEAN_OLD_COPIES, (uintptr_t)copies))
+        atomic_compare_exchange_strong(&ledger->old_copies, &copies, NULL);
 }
 
 static bool is_answering(const struct site *site)
