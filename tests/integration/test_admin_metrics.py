@@ -20,8 +20,13 @@ def proxy(start_proxy, fleet):
 
 @pytest.fixture
 def member(start_proxy, fleet, etcd):
-    """Only a member of a group has every metric."""
-    return start_proxy(fleet, proxy=etcd.settings, admin=True)
+    """Only a member of a group whose change waits has every metric."""
+    proxy = start_proxy(fleet, proxy=etcd.settings, admin=True)
+    with proxy.client() as client:
+        client.set("k", "v")
+    proxy.reload(fleet | {"dead": f"127.0.0.1:{free_port()}"}, wait=False)
+    wait_until(lambda: "mcring_change_waiting_for" in proxy.http("/metrics").text)
+    return proxy
 
 
 def promtool(*arguments, stdin=None):

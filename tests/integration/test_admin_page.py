@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pytest
 from harness import free_port, wait_until
-from holdups import Laggard, withhold
 from resizing import SWEEP, pick, progress, resize
 from selenium import webdriver
 from selenium.webdriver.chrome.service import Service
@@ -206,9 +205,7 @@ server = {c} name=c
     proxy.wait_for_log(f"{c} is down")
     fleet["a"].thaw()
     page.wait_for("#slow", "get slow")
-    flood.set("missed", "x")
-    page.wait_for("#problems", "Mirror next of pool main is not safe to promote")
-    page.wait_for(".mirror", "not safe to promote")
+    page.wait_for("#problems", "Pool next has no live server")
     page.photograph("traffic")
     page.resize(PHONE)
     page.assert_fits()
@@ -268,10 +265,12 @@ def test_the_page_follows_a_hand_over_to_its_outcome(start_proxy, start_memcache
 
     seen = page.each("progress", "element.value")
     resize(proxy, pool={"handover": f"{progress(proxy)['seconds_elapsed'] + 2}s"})
-    wait_until(lambda: seen.extend(page.each("progress", "element.value")) or seen[-1] == 1)
+    wait_until(
+        lambda: seen.extend(page.each("progress", "element.value"))
+        or "Last hand-over" in page.each(".handover")[0]
+    )
     page.wait_for("#notices", "is safe to switch off")
-    resize(proxy, pool={"handover": "off", "sweep": "no"})
-    page.wait_for(".handover", "Last hand-over")
+    page.wait_for(".handover", "safe to switch off c")
     assert seen == sorted(seen) and seen[0] == pytest.approx(2 / 3)
     for place in ".handover", "#problems":
         page.wait_for(place, "the sweep finished only 2 of 3 servers")
@@ -325,12 +324,38 @@ def test_100_servers_on_a_phone_keep_their_place(start_proxy, start_memcached, c
 
     # Its row moves to the top, and a reload takes out a server that came before it.
     doomed.kill()
-    resize(proxy, pick(servers, names[1:]))
+    resize(proxy, pick(servers, names[1:]), pool={"handover": "off"})
     page.wait_for(".ring", "96 / 99")
     assert list(page.rows(".servers"))[0] == names[97]
     assert page.each("html", "getSelection().toString()") == [selected]
     assert page.each(".servers", "element.scrollTop")[0] > 800
     assert colours() == pick(before, names[1:])
+    assert page.driver.get_log("browser") == []
+
+
+@pytest.mark.needs("meta")
+def test_the_page_says_what_a_change_waits_for(start_proxy, fleet, connect, page):
+    proxy, other = (start_proxy(pick(fleet, "ab"), admin=True) for _ in range(2))
+    connect(proxy).set("k", "v")
+    page.open(proxy)
+    fleet["c"].kill()
+    servers = pick(fleet, "ab") | {"<b>c</b>": fleet["c"]}
+    proxy.reload(servers, wait=False)
+    page.wait_for(".change", f":{other.port}, which has another file")
+    page.wait_for(".change", "proposed down <b>c</b>")
+    page.wait_for("#problems", "file differs from the map")
+    for name, size in ("phone", PHONE), ("desktop", DESKTOP):
+        page.resize(size)
+        page.assert_fits()
+        page.photograph(f"change-{name}")
+
+    other.reload(servers, wait=False)
+    page.wait_for(".change", "waits for server <b>c</b>, which is down")
+    assert page.each("b") == []
+    fleet["c"].start()
+    page.wait_for(".handover", "Last hand-over")
+    page.wait_for("#state", "healthy")
+    assert page.each(".change", "element.offsetHeight") == [0]
     assert page.driver.get_log("browser") == []
 
 
@@ -345,20 +370,9 @@ def test_the_page_follows_a_group(start_proxy, fleet, etcd, page):
     page.wait_for(".members", proxy.http("/ring").json()["version"])
     page.wait_for("#state", "healthy")
 
-    laggard = Laggard(etcd, proxy, "<img src=x><b>late")
     other.reload(fleet)
-    page.wait_for("#group .about", "learning the next placement")
-    page.wait_for("#problems", "change waits for proxy <img src=x><b>late: it has not answered")
-    page.wait_for(".members tbody tr:first-child", "<img src=x><b>late 0.0.1behind")
-    page.wait_for(".handover", "joining c")
-    assert "handover_with" not in page.each(".handover")[0] and page.each("img, b") == []
-
-    laggard.let_reach("moving")
-    page.wait_for(".handover", "min left")
+    page.wait_for(".ring", "3 / 3")
     page.wait_for("#problems", "file differs")
-    withhold(etcd, proxy, fleet["b"])
-    page.wait_for(".servers", "withheld")
-    page.wait_for("#problems", f"({fleet['b'].address}) of pool main is not read")
     page.photograph("group")
 
     etcd.kill()

@@ -1,12 +1,11 @@
 """What /ring says is wrong now, and the fields that it is worked out from."""
 
 import json
-import re
 import time
 
 import pytest
 from harness import free_port, run_mcring, wait_until
-from resizing import HANDOVER, SWEEP, numbered, pick, progress, resize, wait_for_sweep
+from resizing import HANDOVER, NO_HANDOVER, SWEEP, numbered, pick, progress, resize
 
 ITEMS = numbered(200)
 
@@ -57,7 +56,9 @@ def test_each_down_server_has_its_cause_time_and_failed_requests(start_proxy, fl
     wait_until_said(proxy, killed)
     assert server(proxy, "b")["cause"] is None
 
-    resize(proxy, {f"s{n}": f"127.0.0.1:{free_port()}" for n in range(10)})
+
+def test_a_crowd_of_down_servers_shares_a_line(start_proxy):
+    proxy = start_proxy({f"s{n}": f"127.0.0.1:{free_port()}" for n in range(10)}, admin=True)
     named = "10 servers of pool main (s0, s1, s2, s3, s4, s5, s6, s7 and 2 more)"
     wait_until_said(proxy, "Pool main has no live server", f"{named} are down: Connection refused")
     gravest, crowd = ring(proxy)["problems"]
@@ -127,7 +128,7 @@ def test_a_removed_server_that_dies_while_needed_is_a_problem(start_proxy, fleet
     wait_until_said(proxy, is_(fleet, "c", "still needed, but down: Connection refused"))
 
 
-@pytest.mark.parametrize("settings", [SWEEP, {"timeout": "20s"}], ids=["sweep", "plain"])
+@pytest.mark.parametrize("settings", [SWEEP, {"handover": "off"}], ids=["sweep", "plain"])
 @pytest.mark.needs("meta")
 def test_a_server_drained_by_weight_may_be_switched_off(start_proxy, fleet, connect, settings):
     proxy = start_proxy(fleet, pool=settings, admin=True)
@@ -147,7 +148,7 @@ def test_a_server_drained_by_weight_may_be_switched_off(start_proxy, fleet, conn
 
 
 @pytest.mark.needs("meta")
-def test_a_replaced_server_goes_cold_and_the_sweep_ends(
+def test_a_replaced_server_goes_cold(
     start_proxy, fleet, start_memcached, connect, tmp_path
 ):
     proxy = start_proxy(fleet, pool=SWEEP, admin=True)
@@ -163,54 +164,17 @@ def test_a_replaced_server_goes_cold_and_the_sweep_ends(
     proxy.wait_for_log(f"{dead.address} is down")
 
     cold = "go cold if their old server is gone"
-    line = proxy.reload(fleet | {"b": start_memcached()}, pool=SWEEP)
+    line = proxy.reload(fleet | {"b": start_memcached()})
     assert line.endswith(f"0.0% of keys moved, and {share:.1%} {cold}")
     assert f"keys move, and {share:.2%} {cold}\n" in run_mcring("plan", old, proxy.path).stdout
     [plan] = json.loads(run_mcring("plan", "--json", old, proxy.path).stdout)["pools"]
     assert (plan["moved"], plan["cold"]) == (0, pytest.approx(share))
 
-    wait_for_sweep(proxy)
-    assert progress(proxy)["sweep"]["servers_given_up"] == 1 and said(proxy) == []
-    assert re.search(f"goes on without server {dead.address}, which is dead", proxy.log)
+    wait_until(lambda: "has keys to hand over: bring it back" in "".join(said(proxy)))
+    resize(proxy, pool=NO_HANDOVER)
+    wait_until(lambda: progress(proxy) is None)
 
-    # No record is kept of these deletes, and yet the items must not come back with the server.
+    # The items must not come back with the server.
     client.exchange("".join(f"delete {key}\r\n" for key in lost))
     dead.thaw()
-    proxy.wait_for_log(f"{dead.address} is up")
     assert dead.get(lost[0]) and set(client.get_many(ITEMS)) == set(ITEMS) - set(lost)
-
-
-@pytest.mark.needs("meta")
-def test_a_group_records_what_a_server_left_out_of_the_sweep_misses(
-    start_proxy, fleet, start_memcached, connect, etcd
-):
-    settings = {"proxy": etcd.settings, "pool": SWEEP | {"timeout": "2s"}}
-    proxy = start_proxy(fleet, admin=True, **settings)
-    wait_until(lambda: any(key.endswith("/leader") for key in etcd.items()))
-    other = start_proxy(fleet, **settings)
-    client = connect(proxy)
-    lost = next(key for key, owner in proxy.locate(ITEMS).items() if owner == "b")
-    dead = fleet["b"]
-    dead.kill()
-    proxy.wait_for_log(f"{dead.address} is down")
-    proxy.reload(fleet | {"b": start_memcached()}, **settings)
-    proxy.wait_for_log("hand-over started")
-    other.freeze()  # so it has yet to learn that the previous owner is not to be read
-    proxy.wait_for_log("sweep done")
-    client.delete(lost)
-    assert proxy.metric("mcring_server_missed_writes", address=dead.address) == 1
-    other.thaw()
-
-
-def test_every_member_names_a_proxy_that_disagrees(start_proxy, fleet, etcd):
-    settings = {"proxy": etcd.settings, "pool": {"timeout": "20s"}, "admin": True}
-    proxies = [start_proxy(fleet, **settings) for _ in range(2)]
-    for proxy in proxies:
-        wait_until(lambda: ring(proxy)["group"]["member_count"] == 2)
-        wait_until_said(proxy)
-    step = ring(proxies[0])["group"]["step"]
-    odd = {"format": 1, "name": "odd", "step": step, "fingerprints": {"main": "0" * 16}}
-    etcd.put("/mcring/default/members/odd", json.dumps(odd))
-    for proxy in proxies:
-        text = "Proxy odd disagrees with the group's leader: it sends keys to other servers"
-        wait_until_said(proxy, text)

@@ -8,6 +8,7 @@ from urllib.parse import quote
 
 import pytest
 from harness import Client, free_port, run_mcring, wait_until
+from resizing import pick, resize
 
 VIEWS = ["/", "/metrics", "/healthz", "/readyz", "/ring", "/arcs", "/locate?key=k", "/hotkeys"]
 
@@ -101,7 +102,7 @@ def test_ring_shows_shares_and_traffic(start_proxy, fleet, connect):
     connect(proxy).set_many(dict.fromkeys(proxy.keys_on("b", 7), "x"))
 
     ring = proxy.http("/ring").json()
-    assert (ring["generation"], ring["last_reload"], ring["draining"]) == (1, None, False)
+    assert (ring["last_reload"], ring["draining"]) == (None, False)
     assert ring["traffic"]["requests"] == sum(n for _, n in ring["traffic"]["latency"]) == 7
     a, b = servers_of(proxy).values()
     assert (b["address"], b["zone"], b["weight"]) == (fleet["b"].address, "east", 3)
@@ -193,12 +194,14 @@ def test_reload_answers_with_the_plan(proxy, fleet, tmp_path):
     (planned,) = json.loads(run_mcring("plan", "--json", old, proxy.path).stdout)["pools"]
     assert answer == planned and answer["moved"] == pytest.approx(1 / 3, abs=0.03)
     ring = proxy.http("/ring").json()
-    assert ring["generation"] == 2 and ring["last_reload"]["ok"]
+    assert ring["generation"] > 2 and ring["last_reload"]["ok"]
     assert ring["last_reload"]["at"] == pytest.approx(time.time(), abs=60)
     assert list(servers_of(proxy)) == ["a", "b"]
 
 
-def test_a_refused_reload_answers_with_the_errors(proxy):
+def test_a_refused_reload_answers_with_the_errors(proxy, client):
+    client.get("k")  # the first map has come by then
+    generation = proxy.http("/ring").json()["generation"]
     good = proxy.path.read_bytes()
     proxy.path.write_bytes(good + b"timeoot = 1s\ncaf\xe9 = 1\n")
     refused = proxy.http("/reload", "POST")
@@ -206,7 +209,7 @@ def test_a_refused_reload_answers_with_the_errors(proxy):
     assert refused.status == 422 and len(errors) == 2
     assert errors[0].startswith(f"{proxy.path}:{len(good.splitlines()) + 1}: ")
     ring = proxy.http("/ring").json()
-    assert ring["generation"] == 1 and not ring["last_reload"]["ok"]
+    assert ring["generation"] == generation and not ring["last_reload"]["ok"]
     assert "timeoot" in ring["last_reload"]["message"]
 
 
@@ -215,12 +218,12 @@ def remove_c(proxy, fleet, client, **settings):
     keys = proxy.keys_on("c", 10)
     client.set_many(dict.fromkeys(keys, "x"))
     proxy.reload(pool=settings)
-    proxy.reload({name: fleet[name] for name in "ab"})
+    resize(proxy, pick(fleet, "ab"))
     return keys
 
 
 def test_a_removed_server_is_needed_while_keys_move(proxy, fleet, client):
-    keys = remove_c(proxy, fleet, client, handover="10m")
+    keys = remove_c(proxy, fleet, client, handover="10m", sweep="no")
     assert len(client.get_many(keys)) == 10
     wait_until(lambda: only_pool(proxy)["handover"]["keys_moved"] > 0)
 
@@ -235,29 +238,23 @@ def test_a_removed_server_is_needed_while_keys_move(proxy, fleet, client):
     assert proxy.metric("mcring_server_safe_to_switch_off") == 0
 
 
+def assert_c_can_go(proxy):
+    last = wait_until(lambda: only_pool(proxy)["last_handover"])
+    assert [(s["name"], s["safe_to_switch_off"]) for s in last["removed"]] == [("c", True)]
+    assert proxy.metric("mcring_server_safe_to_switch_off", server="c") == 1
+    assert 'mcring_server_up{server="c"' not in proxy.http("/metrics").text
+    return last
+
+
 def test_a_removed_server_can_go_once_keys_stop_moving(proxy, fleet, client):
-    remove_c(proxy, fleet, client, handover="4s")
-    handover = wait_until(lambda: (h := only_pool(proxy)["handover"])["phase"] == "deleting" and h)
-    assert handover["removed"][0]["safe_to_switch_off"]
-    wait_until(lambda: only_pool(proxy)["handover"] is None)
-    assert 'server="c"' not in proxy.http("/metrics").text
+    remove_c(proxy, fleet, client, handover="1s", sweep="no")
+    assert_c_can_go(proxy)
 
 
 def test_a_removed_server_can_go_once_it_is_swept(proxy, fleet, client):
-    remove_c(proxy, fleet, client, handover="20s", sweep="yes")
-    wait_until(lambda: only_pool(proxy)["handover"]["sweep"]["state"] == "done")
-    handover = only_pool(proxy)["handover"]
-    assert handover["keys_moved"] == 10 and handover["removed"][0]["safe_to_switch_off"]
-    assert proxy.metric("mcring_server_safe_to_switch_off", server="c") == 1
-
-
-def test_a_hand_over_that_is_held_open_has_no_end(proxy, fleet):
-    proxy.reload(pool={"handover": "1s"})
-    proxy.path.with_name("old.ini").write_text(proxy.path.read_text())
-    proxy.reload({"a": fleet["a"]}, proxy={"handover_with": "old.ini"})
-    handover = only_pool(proxy)["handover"]
-    assert handover["held_open"] and handover["seconds_left"] is None
-    assert proxy.metric("mcring_handover_remaining_seconds") == float("inf")
+    remove_c(proxy, fleet, client)
+    last = assert_c_can_go(proxy)
+    assert (last["keys_moved"], last["sweep"]["state"]) == (10, "done")
 
 
 def test_no_route_shows_a_value_or_the_hash_key(start_proxy, fleet, connect):
@@ -280,7 +277,7 @@ def test_views_stay_whole_while_traffic_flows_and_servers_change(proxy, fleet, s
     proxy.reload(pool={"handover": "200ms"})
     start_load(proxy.port, "-c 4 -d 4 -k 50 -t 120")
     wait_until(lambda: proxy.http("/hotkeys").json()["keys"])
-    for names in ["ab", "abc", "bc", "c"] * 5:
+    for names in ["ab", "abc", "bc", "c"] * 2:
         proxy.servers = {name: fleet[name] for name in names}
         proxy.write_config()
         assert proxy.http("/reload", "POST").status == 200

@@ -41,7 +41,6 @@ REFUSED = [
     (in_proxy("etcd = http://a:1\netcd = http://a:1/"), 3, "already listed"),
     (in_proxy("etcd = http://a:1\ngroup = a/b"), 3, "holds a /"),
     (in_proxy("etcd = http://a:1\ngroup = a b"), 3, "group: "),
-    (in_proxy("etcd = http://a:1\nhandover_with = f.ini"), 3, "three passes by itself"),
     (in_proxy("etcd = https://a:1\netcd_ca = absent"), 3, "etcd_ca cannot be read"),
     (in_proxy("etcd = https://a:1\netcd_ca = f.ini"), 3, "no certificate"),
     ("server = a\n" + POOL, 1, "put [pool NAME] above it"),
@@ -160,7 +159,7 @@ REFUSED = [
     (POOL + "[pool q]\nserver = b\n", 3, "both have no prefix"),
     (POOL + "prefix = x\n[pool q]\nserver = b\nprefix = x\n", 6, "already on line 3"),
     (POOL + "auto_flush = yes\n[pool q]\nprefix = x\nserver = a\n", 3, 'keys of pool "q"'),
-    (POOL + "[pool q]\nprefix = x\nserver = A\nhandover = 1m\nsweep = yes\n", 7, 'pool "p"'),
+    (POOL + "[pool q]\nprefix = x\nserver = A\nauto_flush = yes\n", 6, 'pool "p"'),
     ("[pool p]\ndiscover = d\n[pool q]\nprefix = x\ndiscover = d\nauto_flush = yes\n", 6, "also"),
     # A port would reach another pool's keys
     (in_proxy("listen = /p pool=p\nlisten = /q pool=q") + OTHER + "server = A\n", 8, "both use A"),
@@ -169,7 +168,9 @@ REFUSED = [
     (in_proxy("listen = /q pool=q") + "[pool q]\nprefix = x\nserver = a\n", 7, "could read"),
     (in_proxy("listen = /p pool=p") + "discover = d\n[pool q]\ndiscover = d\n", 7, "both use d"),
     # Settings together
-    (POOL + "sweep = yes\n", 3, "handover = "),
+    (POOL + "sweep = yes\nhandover = off\n", 3, "handover is off"),
+    (POOL + "lease = off\n", 3, "lease"),
+    (POOL + "lease = 19ms\n", 3, "20ms"),
     (POOL + "server = b\nreplicas = 2\nfailover = 5s\n", 5, "remove failover"),
     (POOL + "server = b weight=0\nreplicas = 2\n", 4, "has 1"),
     (POOL + "server = b weight=1000\ndistribution = ketama\nreplicas = 2\n", 5, "has 1"),
@@ -199,11 +200,10 @@ WARNED = [
     (POOL + "deadline = 999ms\n", 3, "deadline is below timeout"),
     (POOL + "prefix = user:*\n", 3, "not a wildcard"),
     (in_proxy("max_value_size = 1G"), 2, "memory_limit"),
-    (in_proxy("handover_with = f.ini"), 2, "no effect"),
-    (in_proxy("handover_with = ./f.ini") + "handover = 1m\n", 2, "names this file itself"),
+    (in_proxy("handover_with = absent.ini"), 2, "handover_with is ignored"),
+    (in_proxy("Handover_With = off"), 2, "handover_with is ignored"),
     (in_proxy("listen = /s mod=0660"), 2, '"mod=0660" is no option'),
     (in_proxy("listen = /p pool=p\nlisten = /q pool=q\nlisten = /r") + OTHER, 4, "come to /r"),
-    (in_proxy("group = g"), 2, "group has no effect without an etcd line"),
     (in_proxy("etcd = off\netcd_auth_file = absent"), 3, "etcd_auth_file has no effect"),
     (in_proxy("etcd_key = absent"), 2, "etcd_key has no effect"),
 ]
@@ -227,6 +227,9 @@ def test_warns(check, text, line, words):
         in_proxy("listen = /p pool=p\nlisten = /r pool=p\nlisten = /q pool=q") + OTHER,
         POOL + "server = b\nreplicas = 2\nhandover = 1m\nsweep = yes\nhot_cache = 1s\n",
         POOL + "[pool q]\nprefix = x\nserver = a\n",
+        POOL + "sweep = yes\nlease = 250ms\n[pool q]\nprefix = x\nserver = a\n",
+        in_proxy("group = g"),
+        in_proxy("etcd = http://127.0.0.1:1") + "server = b\nfailover = 5s\n",
         POOL + "hash_tag = off\nfailover = 0\nhandover = no\ndiscover = none\n",
         in_proxy("state_dir = off") + "deadline = 1s\nmax_ttl = off\n",
         "[pool p]\ndiscover = d\nreplicas = 3\n",
@@ -327,50 +330,6 @@ def test_a_key_file_is_found_beside_the_configuration(tmp_path):
 
     assert owners("hash_key_file = hash.key") == owners(f"hash_key = {SECRET}")
     assert owners("hash_key_file = hash.key") != owners(f"hash_key = {SECRET[::-1]}")
-
-
-def test_follows_handover_with_one_step(check, tmp_path):
-    text = in_proxy("handover_with = old.ini") + "handover = 1m\n"
-    assert "old.ini: cannot read" in check(text).stderr
-
-    (tmp_path / "old.ini").write_text(POOL + "nonsense\n")
-    result = check(text)
-    assert result.returncode == 1
-    assert [line.split()[0] for line in result.stderr.splitlines()] == ["old.ini:3:", "f.ini:2:"]
-
-    (tmp_path / "old.ini").write_text(in_proxy("handover_with = absent.ini"))
-    assert check(text).returncode == 0
-
-
-HANDOVER = "handover = 1m\n"
-SPLIT = "[pool q]\nprefix = q:\nserver = b\n"
-FOUND = "[pool p]\ndiscover = all:1\n"
-
-
-@pytest.mark.parametrize(
-    "ours, theirs, lacking",
-    [
-        (POOL + "server = b\n" + HANDOVER, POOL + HANDOVER, []),
-        (POOL + "server = b\n" + HANDOVER, POOL, [("p", "old.ini")]),
-        (POOL + "server = b\n", POOL + HANDOVER, [("p", "f.ini")]),
-        (POOL + "hash_tag = {}\n", POOL, [("p", "f.ini"), ("p", "old.ini")]),
-        (POOL + "server = c\n" + HANDOVER + SPLIT, POOL + HANDOVER + SPLIT, []),
-        (POOL + SPLIT + HANDOVER, POOL, [("p", "old.ini")]),
-        (POOL + HANDOVER + SPLIT, POOL + HANDOVER, [("q", "f.ini")]),
-        (FOUND + HANDOVER, FOUND, []),
-        (FOUND + "vnodes = 9\n" + HANDOVER, FOUND, [("p", "old.ini")]),
-    ],
-)
-def test_names_the_pools_that_the_three_passes_miss(check, tmp_path, ours, theirs, lacking):
-    (tmp_path / "old.ini").write_text(theirs)
-    result = check("[proxy]\nhandover_with = old.ini\n" + ours)
-    assert result.returncode == 0
-    assert re.findall(r'f.ini:2: .*pool "(.)" has no handover in (\S+),', result.stderr) == lacking
-
-
-def test_handover_with_needs_a_handover(check, tmp_path):
-    (tmp_path / "old.ini").write_text(POOL)
-    assert "until a pool sets handover" in check(in_proxy("handover_with = old.ini")).stderr
 
 
 @pytest.mark.parametrize(

@@ -51,6 +51,8 @@ def test_every_query_gets_data(start_proxy, fleet, etcd, connect, cleanup, tmp_p
     member = start_proxy(servers, proxy=etcd.settings, pool={"timeout": "20s"}, admin=True)
     prometheus = cleanup.enter_context(Prometheus([mirrored, member], tmp_path))
     clients = [connect(mirrored), connect(member)]
+    clients[1].set(member.keys_on("c")[0], "v")
+    member.reload(servers | {"awaited": f"127.0.0.1:{free_port()}"}, wait=False)
     traffic = "".join(f"set key{n} 0 0 1\r\nx\r\nget key{n} absent{n}\r\n" for n in range(20))
 
     def has_data(expression):
@@ -76,7 +78,7 @@ def test_every_query_gets_data(start_proxy, fleet, etcd, connect, cleanup, tmp_p
     member.reload(text="[nonsense]")
     expected = {
         "Proxies unreachable": 0,
-        "Servers down": 1,
+        "Servers down": 2,
         "Failed reloads": 1,
         "Pools in dispute": 1,
     }

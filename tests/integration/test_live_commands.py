@@ -213,7 +213,8 @@ def test_status_says_when_a_server_without_weight_may_go(start_proxy, fleet, con
     proxy.reload(drained)
     assert "c: still needed." in run_mcring("status", proxy.admin_address).stdout
 
-    proxy = start_proxy(drained, admin=True)
+    proxy.stop()
+    proxy = start_proxy(drained, proxy={"group": "new"}, admin=True)
     fleet["b"].kill()
     client, [key] = connect(proxy), proxy.keys_on("b")
     wait_until(lambda: client.get(key) is None and proxy.http("/ring").json()["problems"])

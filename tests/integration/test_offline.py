@@ -188,9 +188,9 @@ def test_plan_names_what_would_keep_the_hits(write):
             r"`(\w+)`", output("plan", write(pool(3)), write(pool(servers, **settings)))
         )
 
-    assert advice(4) == ["handover", "sweep"]
-    assert "sweep" in advice(4, handover="5m")
-    assert advice(4, handover="5m", sweep="yes") == advice(3) == []
+    assert advice(4, handover="off") == ["handover"]
+    assert "sweep" in advice(4, sweep="no")
+    assert advice(4) == advice(3, handover="off") == []
 
 
 def test_plan_follows_a_renamed_pool(plan):

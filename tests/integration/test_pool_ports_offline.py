@@ -71,13 +71,6 @@ def test_a_fingerprint_shows_what_reaches_the_pool(write):
     assert len({port_only, *others}) == 4
 
 
-def test_check_wants_a_handover_where_two_files_differ(write):
-    old = write("old", one=[1], two=[2])
-    new = write("new", proxy=f"handover_with = {old}", one=[1, 3], two=[2])
-    warnings = run_mcring("check", new, check=True).stderr
-    assert 'pool "one" has no handover' in warnings and 'pool "two"' not in warnings
-
-
 def test_plan_says_when_a_ports_items_are_lost(write):
     old = write("old", ["one", None], one=[1], rest=[2])
     lost = "loses what its own port has stored"

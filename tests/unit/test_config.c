@@ -30,7 +30,7 @@ START_TEST(has_the_defaults)
     ck_assert_uint_eq(config->listen_count, 1);
     ck_assert_str_eq(config->listen[0].address.text, "127.0.0.1:11211");
     ck_assert(!config->threads && !config->admin && !config->max_clients && config->flush_all);
-    ck_assert(!config->resolv_conf && !config->zone && !config->pid_file && !config->handover_with);
+    ck_assert(!config->resolv_conf && !config->zone && !config->pid_file);
     ck_assert_uint_eq(config->max_value_size, 64 << 20);
     ck_assert_uint_eq(config->memory_limit, 512 << 20);
     ck_assert_uint_eq(config->drain_timeout, 10 * SECOND);
@@ -45,7 +45,9 @@ START_TEST(has_the_defaults)
     ck_assert_uint_eq(pool->timeout, SECOND);
     ck_assert_int_eq(pool->on_read_error, READ_ERROR_MISS);
     ck_assert_uint_eq(pool->replicas, 1);
-    ck_assert(!pool->failover && !pool->handover && !pool->sweep && !pool->auto_flush);
+    ck_assert(!pool->failover && pool->sweep && !pool->auto_flush);
+    ck_assert_uint_eq(pool->handover, 600 * SECOND);
+    ck_assert_uint_eq(pool->lease, SECOND);
     ck_assert(!pool->max_ttl && !config->state_dir);
     ck_assert(!pool->hot_cache && !pool->discover && !pool->prefix_count);
     config_release(config);
@@ -58,7 +60,7 @@ START_TEST(stores_every_proxy_setting)
               "max_clients = 5\nmax_value_size = 2k\nmemory_limit = 8G\nflush_all = off\n"
               "drain_timeout = off\nresolv_conf = /r.conf\nzone = no\nlog_level = DEBUG\n"
               "state_dir = state\n"
-              "pid_file = run/my pid\nhandover_with = ../old.ini\n[pool main]\nserver = a\n");
+              "pid_file = run/my pid\n[pool main]\nserver = a\n");
     ck_assert_uint_eq(config->listen_count, 2);
     ck_assert_str_eq(config->listen[1].address.text, "/a.sock");
     ck_assert_uint_eq(config->threads, 3);
@@ -72,7 +74,6 @@ START_TEST(stores_every_proxy_setting)
     ck_assert_int_eq(config->log_level, LEVEL_DEBUG);
     ck_assert_str_eq(config->pid_file, "etc/run/my pid");
     ck_assert_str_eq(config->state_dir, "etc/state");
-    ck_assert_str_eq(config->handover_with, "etc/../old.ini");
     config_release(config);
 }
 
