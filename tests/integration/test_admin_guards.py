@@ -147,7 +147,8 @@ def test_a_client_may_leave_before_its_reload_ends(proxy, slow_reload):
     slow_reload.close()
     proxy.wait_for_log("reloaded")
     (pool,) = proxy.http("/ring").json()["pools"]
-    assert pool["servers"][-1]["health"] == "unresolved"
+    joining = (pool["handover"] or {}).get("joining", [])
+    assert (pool["servers"] + pool["proposed"] + joining)[-1]["health"] == "unresolved"
 
 
 def test_a_waiting_reload_keeps_its_connection_in_a_crowd(proxy, slow_reload, connect):
