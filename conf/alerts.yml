@@ -94,7 +94,7 @@ groups:
         annotations:
           summary: "The sweep of pool {{ $labels.pool }} left keys on their previous owners."
 
-      # Every proxy reports the same wait.
+      # Many proxies may report the same wait.
       - alert: McringChangeWaits
         expr: max without (instance) (mcring_change_waiting_for) == 1
         for: 5m

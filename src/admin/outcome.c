@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "admin/fleet.h"
 #include "admin/map_status.h"
 #include "admin/pending.h"
 #include "admin/problems.h"
@@ -43,8 +44,7 @@ static void answer(struct outcome *outcome, int code, json_t *errors)
     else
         json_decref(outcome->body);
     LIST_REMOVE(outcome, entry);
-    if (outcome->poll)
-        event_free(outcome->poll);
+    event_free(outcome->poll);
     free(outcome);
 }
 
@@ -122,6 +122,17 @@ static uint64_t digest_of(const struct layout *layout)
     return digest;
 }
 
+/* Until a map has been read, nobody knows whether it has this placement. */
+static bool is_in_force(const struct snapshot *snapshot)
+{
+    for (size_t i = 0; i < snapshot->layout->pool_count; i++) {
+        const struct pool *pool = &snapshot->layout->pools[i];
+        if (!pool->mirror_of && pool->term == 0 && fleet_live_owners(pool) > 0)
+            return false;
+    }
+    return maps_are_in_force(snapshot);
+}
+
 static void await_maps(struct outcome *outcome)
 {
     const struct daemon_status *status = outcome->status;
@@ -130,7 +141,7 @@ static void await_maps(struct outcome *outcome)
         digest_of(status->snapshot->wanted) != outcome->digest)
         answer(outcome, HTTP_CONFLICT,
                json_pack("[s]", "a later reload has replaced this file's placement"));
-    else if (maps_are_in_force(status->snapshot))
+    else if (is_in_force(status->snapshot))
         answer(outcome, HTTP_OK, NULL);
     else if (status->draining || clock_refresh() >= outcome->deadline)
         give_up(outcome);

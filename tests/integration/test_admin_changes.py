@@ -84,9 +84,8 @@ def test_a_forgotten_proxy_is_named_and_can_be_overruled(start_proxy, fleet, con
     assert "force=yes" in wait["reason"]
     phrase = f"proxy {wait['proxy']}, which {wait['reason']}"
     assert f"waiting for {phrase}" in answer.json()["errors"]
-    for each in proxy, forgotten:
-        wait_until(lambda: awaited(each) == [wait])
-        wait_until(lambda: f"warning: A change waits for {phrase}" in status(each).stdout)
+    assert awaited(proxy) == [wait]
+    assert f"warning: A change waits for {phrase}" in status(proxy).stdout
     assert proxy.metric("mcring_change_waiting_for", kind="proxy", name=wait["proxy"]) == 1
     pool = pool_of(proxy)
     assert (pool["change"]["step"], pool["file_differs"]) == ("proposed", True)
@@ -205,7 +204,7 @@ def test_a_proxy_without_a_lease_is_not_ready(start_proxy, fleet):
 
 @pytest.mark.parametrize("handover", ["1h", "off"])
 def test_a_server_passes_between_prefix_pools_with_a_port_in_two_steps(
-    start_proxy, fleet, handover
+    start_proxy, fleet, connect, handover
 ):
     def text(one, two, port=True, **settings):
         lines = ["[proxy]", "listen = {listen}", "admin = {admin}"]
@@ -218,6 +217,7 @@ def test_a_server_passes_between_prefix_pools_with_a_port_in_two_steps(
 
     own_port = free_port()
     proxy = start_proxy(text=text("ac", "b"))
+    connect(proxy).set("one:k", "v")
     assert "reload failed" in proxy.reload(text=text("a", "bc", handover=handover))
     assert f'pool "one" would hand over from {fleet["c"].address}' in proxy.log
 

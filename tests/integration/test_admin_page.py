@@ -254,6 +254,7 @@ def test_the_page_follows_a_hand_over_to_its_outcome(start_proxy, start_memcache
         direct.set("k", "v")  # an empty server needs no listing
     proxy = start_proxy(fleet, pool=SWEEP, admin=True)
     page.open(proxy)
+    wait_until(lambda: fleet["a"].get("mcring:map:default"))
     resize(proxy, {"a": fleet["a"], "b": f"{fleet['b'].address} weight=0"})
     page.wait_for(".handover", "sweep running: 2 of 3 servers")
     page.wait_for(".handover", "still needed c")
@@ -269,7 +270,7 @@ def test_the_page_follows_a_hand_over_to_its_outcome(start_proxy, start_memcache
         lambda: seen.extend(page.each("progress", "element.value"))
         or "Last hand-over" in page.each(".handover")[0]
     )
-    page.wait_for("#notices", "is safe to switch off")
+    page.wait_for("#notices", "(b, c) are safe to switch off")
     page.wait_for(".handover", "safe to switch off c")
     assert seen == sorted(seen) and seen[0] == pytest.approx(2 / 3)
     for place in ".handover", "#problems":
@@ -370,6 +371,10 @@ def test_the_page_follows_a_group(start_proxy, fleet, etcd, page):
     page.wait_for(".members", proxy.http("/ring").json()["version"])
     page.wait_for("#state", "healthy")
 
+    etcd.put("/mcring/default/members/late", '{"name": "<img src=x><b>late", "problem": "<b>"}')
+    page.wait_for(".members", "<img src=x><b>late")
+    assert page.each("img, b") == []
+    etcd.delete("/mcring/default/members/late")
     other.reload(fleet)
     page.wait_for(".ring", "3 / 3")
     page.wait_for("#problems", "file differs")

@@ -29,6 +29,11 @@ def server(proxy, name):
     return next(s for s in ring(proxy)["pools"][0]["servers"] if s["name"] == name)
 
 
+def wait_for_map(fleet):
+    """A reload that comes before the first map has nothing to change."""
+    wait_until(lambda: fleet["a"].get("mcring:map:default"))
+
+
 def is_(fleet, name, predicate):
     return f"Server {name} ({fleet[name].address}) of pool main is {predicate}"
 
@@ -93,6 +98,7 @@ def test_progress_only_rises_and_the_outcome_stays(start_proxy, fleet, start_mem
     with fleet["c"].client() as direct:
         direct.set("k", "v")  # an empty server needs no listing
     proxy = start_proxy(fleet, pool=SWEEP, admin=True)
+    wait_for_map(fleet)
     resize(proxy, pick(fleet, "ab"))
     wait_until(lambda: progress(proxy)["sweep"]["servers_swept"] == 2)
     wait_until(lambda: "the sweep is stuck, since 1 of its servers" in "".join(said(proxy)))
@@ -122,6 +128,7 @@ def test_progress_only_rises_and_the_outcome_stays(start_proxy, fleet, start_mem
 
 def test_a_removed_server_that_dies_while_needed_is_a_problem(start_proxy, fleet):
     proxy = start_proxy(fleet, pool=HANDOVER, admin=True)
+    wait_for_map(fleet)
     resize(proxy, pick(fleet, "ab"))
     assert is_(fleet, "c", "still needed: do not switch off yet") in said(proxy, "notices")
     fleet["c"].kill()
@@ -148,9 +155,7 @@ def test_a_server_drained_by_weight_may_be_switched_off(start_proxy, fleet, conn
 
 
 @pytest.mark.needs("meta")
-def test_a_replaced_server_goes_cold(
-    start_proxy, fleet, start_memcached, connect, tmp_path
-):
+def test_a_replaced_server_goes_cold(start_proxy, fleet, start_memcached, connect, tmp_path):
     proxy = start_proxy(fleet, pool=SWEEP, admin=True)
     client = connect(proxy)
     client.set_many(ITEMS)
