@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <sys/param.h>
 
+#include "backend/dial.h"
 #include "protocol/cas.h"
 
 enum { STATS_REPLY_LIMIT = 256 << 10, SCRIPT_REPLY_LIMIT = 1024 };
@@ -187,7 +188,9 @@ static bool take_script_line(struct matcher *matcher, struct span line)
 {
     struct call *script = matcher->awaited.head;
     if (!script->reply)
-        complain(matcher, line); /* in case the server hangs up next */
+        complain(matcher, line);                      /* in case the server hangs up next */
+    if (span_starts_with(line, DIAL_UNAUTHENTICATED)) /* it will not answer `version` either */
+        return false;
     block_append(&script->reply, line.start, line.length);
     struct span answer = {script->reply->start, block_length(script->reply)};
     if (answer.length >

@@ -9,7 +9,7 @@
 #define OWN_MIRROR_PREFIX "mcring:mirror:"
 #define OWN_STAND_IN_PREFIX OWN_MAP_PREFIX "/stand-in/" /* no group has a slash */
 
-/* No client may read, write or list these. */
+/* These are never listed or moved. */
 static inline bool is_own_item(const char *key, size_t length)
 {
     struct span text = {key, length};

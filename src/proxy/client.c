@@ -5,14 +5,15 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/log.h"
-#include "cluster/observer.h"
 #include "proxy/pacing.h"
 #include "proxy/sampler.h"
 #include "proxy/slowlog.h"
+#include "proxy/unwritten.h"
 #include "proxy/witness.h"
 
 /* How long replies wait for the rest of their burst, so that one write carries them all. */
 #define BURST_PATIENCE (5 * MILLISECOND)
+#define JOURNAL_PATIENCE (MILLISECOND / 4)
 #define CLOSING_INTERVAL (200 * MILLISECOND)
 enum { WORTH_WRITING = PRESSURE_FLOOR }; /* at this much, the next request may wait for it to go */
 
@@ -21,6 +22,7 @@ static _Thread_local struct {
     struct client_list delayed;
     struct client *cursor; /* the next of a walk */
     struct event *patience;
+    struct event *journal_patience;
     void (*on_closed)(void);
 } clients;
 
@@ -195,12 +197,12 @@ static inline bool collect_replies(struct client *client)
 static void write_replies(struct client *client)
 {
     struct outbuf *out = &client->intake.throttle.out;
-    bool burst_ended = collect_replies(client);
+    bool is_held = unwritten_holds(&client->intake.throttle.sequence);
+    bool burst_ended = !is_held && collect_replies(client);
     bool due = burst_ended || client->overdue || out->length >= WORTH_WRITING;
     client->overdue = false;
     if (due && !client->blocked && !client->write_failed) {
         size_t before = out->length;
-        observer_commit();
         client->write_failed = !stream_flush(&client->stream, out);
         count_in(counters_of_port(client), COUNTER_BYTES_WRITTEN, before - out->length);
         client->meter.bytes_out += before - out->length;
@@ -213,7 +215,9 @@ static void write_replies(struct client *client)
             client->writable = loop_event(client->stream.socket, EV_WRITE, on_writable, client);
         event_add(client->writable, NULL);
     }
-    set_delayed(client, out->length > 0 && !client->blocked);
+    set_delayed(client, is_held || (out->length > 0 && !client->blocked));
+    if (is_held && !evtimer_pending(clients.journal_patience, NULL))
+        loop_timer_start(clients.journal_patience, JOURNAL_PATIENCE);
 }
 
 static const char *cause_of_end(const struct client *client)
@@ -402,11 +406,13 @@ void clients_start(void (*on_closed)(void))
     slowlog_start();
     clients.on_closed = on_closed;
     clients.patience = loop_timer(on_patience_spent, NULL);
+    clients.journal_patience = loop_timer(on_patience_spent, NULL);
 }
 
 void clients_stop(void)
 {
     loop_event_free(&clients.patience);
+    loop_event_free(&clients.journal_patience);
     slowlog_stop();
     sampler_stop();
 }

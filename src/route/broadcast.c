@@ -1,7 +1,6 @@
 #include "route/broadcast.h"
 
 #include <stdlib.h>
-#include <sys/param.h>
 
 #include "backend/link.h"
 #include "base/alloc.h"
@@ -106,16 +105,11 @@ static void leave(struct broadcast *broadcast)
     free(broadcast);
 }
 
-static void take_result(struct branch *branch)
-{
-    take_stats(branch);
-    block_release(&branch->call.reply);
-}
-
 static void on_answered(struct call *call)
 {
     struct branch *branch = CONTAINER_OF(call, struct branch, call);
-    take_result(branch);
+    take_stats(branch);
+    block_release(&call->reply);
     leave(branch->broadcast);
 }
 
@@ -135,7 +129,7 @@ static void send_round(struct broadcast *broadcast)
                                      .timeout = (uint32_t)snapshot->longest_timeout,
                                      .outcome = OUTCOME_DOWN};
         if (branch->server->down) {
-            take_result(branch);
+            take_stats(branch);
         } else {
             broadcast->pending++;
             link_send(branch->server, &branch->call);
@@ -143,12 +137,14 @@ static void send_round(struct broadcast *broadcast)
     }
 }
 
+/* A plain port shows the whole proxy. */
 static void choose_servers(struct broadcast *broadcast, const struct snapshot *snapshot,
                            uint32_t space)
 {
     broadcast->servers = xcalloc(snapshot->server_count + 1, sizeof(struct server *));
     for (size_t i = 0; i < snapshot->server_count; i++)
-        if (reach_has_server(snapshot, space, snapshot->servers[i]))
+        if (space ? reach_has_server(snapshot, space, snapshot->servers[i])
+                  : snapshot_clients_use(snapshot, snapshot->servers[i]))
             broadcast->servers[broadcast->server_count++] = snapshot->servers[i];
 }
 

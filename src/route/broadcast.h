@@ -1,4 +1,4 @@
-/* `stats`, which goes to every server that the client's port reaches. */
+/* `stats`, which goes to the servers of the client's pool, or on a plain port to all. */
 #pragma once
 
 #include "route/fleet_stats.h"

@@ -150,12 +150,13 @@ static void note_refusal(struct flush *flush, struct span line)
     call->kind = span_starts_with(line, "CLIENT_ERROR") ? REPLY_CLIENT_ERROR : REPLY_SERVER_ERROR;
 }
 
-/* One that is out is read by nobody until it has been flushed, so only an owner's miss is news. */
+/* Nobody reads one that is out, or has no keys, until it has been cleaned. */
 static void note_missed(struct flush *flush, struct server *server, enum outcome outcome)
 {
     ledger_miss_flush(server->ledger);
-    if (server->ledger->presence != PRESENCE_OUT ||
-        snapshot_gives_keys_to(flush->view->snapshot, server))
+    const struct snapshot *snapshot = flush->view->snapshot;
+    if (snapshot_gives_keys_to(snapshot, server) ||
+        (server->ledger->presence != PRESENCE_OUT && snapshot_needs_server(snapshot, server)))
         flush->request->call.outcome = (uint8_t)outcome;
 }
 

@@ -1,7 +1,7 @@
 /*
  * Passes a share of a pool's requests on to its mirror, each once the source has answered it.
  *
- * The mirror keeps an item under a name that no client can ask for, so nothing there is ever
+ * The mirror keeps an item under a name of its own, so nothing there is ever
  * served, however late it arrives. Only its size and lifetime matter. That is why this needs no
  * lock, lease or record, and holds no view.
  */

@@ -210,6 +210,7 @@ static bool submit_broadcast(struct request *request)
     return true;
 }
 
+/* Another proxy in front would take a CLIENT_ERROR for a sign that its value was run. */
 __attribute__((noinline)) static void refuse_own_item(struct request *request)
 {
     request->call.queued_at = clock_now();
@@ -217,7 +218,7 @@ __attribute__((noinline)) static void refuse_own_item(struct request *request)
     if (request->command.traits & TRAIT_READS)
         request_finish(request);
     else
-        request_answer(request, "CLIENT_ERROR this key is the proxy's own\r\n");
+        request_answer(request, "SERVER_ERROR this key is the proxy's own\r\n");
 }
 
 void route_expect(uint32_t space, struct span key)
@@ -247,7 +248,9 @@ bool route_submit(struct request *request)
         request->command.space =
             layout_space_of(view->layout, pool, command->key, command->key_length);
     request->pool = pool;
-    if (is_own_item(command->key, command->key_length)) {
+    /* This proxy may be a server of another's mirror. */
+    if (is_own_item(command->key, command->key_length) &&
+        !span_starts_with((struct span){command->key, command->key_length}, OWN_MIRROR_PREFIX)) {
         refuse_own_item(request);
         return true;
     }

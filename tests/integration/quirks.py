@@ -134,7 +134,9 @@ class WrongClock(Relay):
 
         with self.server.client() as upstream:
             while not self._is_cut:
-                line = shift(rb"(?<=[ TN])[12]\d{9}\b", peer.read_line(), -self.lead)
+                line = peer.read_line()
+                if b" mcring:map:" not in line:  # whose flags may look like a date
+                    line = shift(rb"(?<=[ TN])[12]\d{9}\b", line, -self.lead)
                 reply = Request(line, peer, upstream).pass_on()
                 peer.send(shift(rb"(?<=STAT time )\d+", reply, self.lead))
 

@@ -79,9 +79,9 @@ def test_a_key_may_hold_any_byte(proxy, binary, fleet):
     assert client.pipeline([packet(Op.ADDQ, k, v, storing()) for k, v in items.items()]) == []
     hits = client.pipeline([packet(Op.GETKQ, key) for key in items])
     assert {hit.key: hit.value for hit in hits} == items
-    assert sum(server.stat("curr_items") for server in fleet.values()) == len(items)
+    assert sum(server.item_count() for server in fleet.values()) == len(items)
     assert client.pipeline([packet(Op.DELETEQ, key) for key in items]) == []
-    assert sum(server.stat("curr_items") for server in fleet.values()) == 0
+    assert sum(server.item_count() for server in fleet.values()) == 0
 
 
 @meta

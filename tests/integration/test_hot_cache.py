@@ -49,10 +49,10 @@ def test_one_read_in_a_hundred_reaches_the_server(start_proxy, connect, server, 
     assert server.stat("cmd_get") <= 1000
 
 
-def test_keys_that_are_not_hot_are_not_cached(proxy, client, server):
+def test_keys_that_are_not_hot_are_not_cached(proxy, client, path):
     keys = numbered(20_000)
     assert client.get_many(keys) == {}
-    assert server.stat("cmd_get") == len(keys)
+    assert path.requests.count(b" key") == len(keys)
     assert proxy.metric("mcring_hot_cache_bytes") == 0
 
 
@@ -104,13 +104,13 @@ def test_another_writer_is_seen_within_the_duration(proxy, client, connect, serv
     assert client.get("key") == b"2"
 
 
-def test_concurrent_reads_share_a_fetch(proxy, client, server, path):
+def test_concurrent_reads_share_a_fetch(proxy, client, path):
     heat(proxy, client)
-    before = server.stat("cmd_get")
+    path.requests.clear()
     fetch = path.catch("^get key", client, "ms key 1 q\r\n2\r\n" + "get key\r\n" * 100)
     fetch.release()
     assert [client.read_values() for _ in range(100)] == [[(b"key", b"2")]] * 100
-    assert server.stat("cmd_get") - before == 1
+    assert path.requests.count(b" key") == 2  # with the write
 
 
 def test_a_read_after_a_write_does_not_join_an_earlier_fetch(proxy, connect, path):

@@ -62,11 +62,10 @@ def test_the_pid_file_lasts_as_long_as_the_process(start_proxy, fleet, tmp_path)
     assert not path.exists()
 
 
-@pytest.mark.parametrize("setting", ["pid_file", "handover_with"])
-def test_a_bad_path_stops_the_start(tmp_path, setting):
+def test_a_bad_path_stops_the_start(tmp_path):
     missing, config = tmp_path / "missing" / "file", tmp_path / "mcring.ini"
     config.write_text(
-        f"[proxy]\nlisten = {tmp_path}/front\n{setting} = {missing}\n"
+        f"[proxy]\nlisten = {tmp_path}/front\npid_file = {missing}\n"
         f"[pool main]\nserver = {tmp_path}/back\n"
     )
     result = run_mcring("-c", config)

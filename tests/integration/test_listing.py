@@ -10,10 +10,20 @@ from harness import Client, free_port, wait_until
 from listings import FAILED, cachedump, listed, memcdump, php_keys, read_keys
 from outages import Relay, wait_until_cleaned
 from quirks import Release
-from resizing import HANDOVER, SWEEP, SlowPath, answers_soon, numbered, pick, resize, wait_for_sweep
+from resizing import (
+    HANDOVER,
+    NO_HANDOVER,
+    SWEEP,
+    SlowPath,
+    answers_soon,
+    numbered,
+    pick,
+    resize,
+    wait_for_sweep,
+)
 
 PATIENT = {"timeout": "20s"}
-OWN_ITEMS = "lock", "watermark", "map"
+OWN_ITEMS = "lock", "mirror", "map"
 SMALL = numbered(200)
 ITEMS = SMALL | {f"large{number}": b"x" * 100 * number for number in range(1, 20)}
 
@@ -30,7 +40,7 @@ def test_php_and_memcdump_list_what_they_do_on_memcached(proxy, client, start_me
 
 def test_an_empty_cache_is_an_empty_list(proxy, client):
     assert php_keys(proxy.port) == []
-    assert client.stats("items") == {}
+    assert listed(client) == []
 
 
 def test_lines_are_those_of_memcached(start_proxy, start_memcached, connect):
@@ -39,7 +49,8 @@ def test_lines_are_those_of_memcached(start_proxy, start_memcached, connect):
     client.set_many(ITEMS | {"k" * 250: "", "caf\xe9%20\x01": "v", "huge": "x" * 900_000})
     client.set("mortal", "v", ttl=1000)
     for slab_class in range(64):
-        assert cachedump(client, slab_class) == cachedump(direct, slab_class)
+        lines = [line for line in cachedump(direct, slab_class) if b" mcring:" not in line]
+        assert cachedump(client, slab_class) == lines
     assert len(listed(client)) == len(ITEMS) + 4
 
 
@@ -131,10 +142,11 @@ def test_a_key_cannot_break_its_line(client):
 
 
 def test_old_copies_stay_out_when_a_server_regains_its_keys(start_proxy, fleet, connect):
-    proxy = start_proxy(pick(fleet, "a"), pool=PATIENT)
+    proxy = start_proxy(pick(fleet, "a"), pool=PATIENT | NO_HANDOVER)
     client = connect(proxy)
     client.set_many(SMALL)
     resize(proxy, pick(fleet, "ab"))
+    proxy.wait_for_log("hand-over finished")
     kept = sorted(client.get_many(SMALL))
     assert listed(client) == kept and 0 < len(kept) < len(SMALL)
     resize(proxy, pick(fleet, "a"))
@@ -168,20 +180,18 @@ def test_a_delete_that_a_server_missed_stays_out(
 @pytest.mark.needs("meta")
 def test_a_listing_waits_for_the_dump_of_a_sweep(start_proxy, fleet, cleanup, connect):
     path = cleanup.enter_context(SlowPath(fleet["a"]))
-    proxy = start_proxy({"a": path}, pool=PATIENT, admin=True)
+    proxy = start_proxy({"a": path}, pool=SWEEP, admin=True)
     client = connect(proxy)
     client.set_many(SMALL)
-    resize(proxy, {"a": path, "b": fleet["b"]})
-    kept = sorted(client.get_many(SMALL))
     sweep = path.hold("^lru_crawler")
-    resize(proxy, {"a": path}, pool=SWEEP)
+    resize(proxy, {"a": path, "b": fleet["b"]})
     sweep.wait()
 
     client.send("stats cachedump 1 0\r\n")
     assert not answers_soon(client)
     assert path.requests.count(b"metadump") == 1
     sweep.release()
-    assert read_keys(client) == kept
+    assert read_keys(client) == sorted(SMALL)
     wait_for_sweep(proxy)
 
 
@@ -196,20 +206,19 @@ def test_a_key_that_moves_during_the_listing_is_found(start_proxy, fleet, cleanu
 
     hold = former.catch("^lru_crawler", lister, "stats cachedump 1 0\r\n")
     assert reader.get_many(SMALL) == SMALL
-    assert fleet["a"].stat("curr_items") == 0
+    assert fleet["a"].item_count() == 0
     hold.release()
     assert lister.read_until(b"END\r\n").count(b"ITEM ") == len(SMALL)
 
 
 def test_a_reload_during_the_listing_starts_it_again(start_proxy, fleet, cleanup, connect):
     former = cleanup.enter_context(SlowPath(fleet["a"]))
-    proxy = start_proxy({"a": former}, pool=PATIENT)
+    proxy = start_proxy({"a": former}, pool=PATIENT | NO_HANDOVER)
     lister = connect(proxy)
     lister.set("old", "v")
-    connect(fleet["b"]).set("new", "v")
     former.catch("^lru_crawler", lister, "stats cachedump 1 0\r\n")
     resize(proxy, pick(fleet, "b"))
-    assert lister.read_until(b"END\r\n") == b"ITEM new [1 b; 0 s]\r\nEND\r\n"
+    assert lister.read_until(b"END\r\n") == b"END\r\n"
 
 
 def test_a_dead_server_fails_the_list_for_every_client(proxy, client, fleet):
@@ -217,7 +226,7 @@ def test_a_dead_server_fails_the_list_for_every_client(proxy, client, fleet):
     fleet["b"].kill()
     assert php_keys(proxy.port) is False
     assert memcdump(proxy.address) == (1, [])
-    assert client.stats("items") == {"items:1:number": "0"}
+    assert client.stats("items")["items:1:number"] == "0"
     reply = client.command("stats cachedump 1 0")
     assert reply.startswith(FAILED + f"server {fleet['b'].address} ".encode())
     assert "cannot list keys" in proxy.log
@@ -236,7 +245,7 @@ def test_a_dead_previous_owner_does_not(start_proxy, fleet, connect):
 def test_a_dump_that_breaks_off_fails_the_list(start_proxy, start_scripted, connect):
     def serve(peer):
         while True:
-            line = peer.read_line()
+            line = peer.request_line()
             if line.startswith(b"lru_crawler"):
                 peer.send("key=k exp=-1 la=1 cas=1 fetch=no cls=1 size=61\n")
                 return
@@ -406,7 +415,7 @@ def test_a_crawl_without_a_reader_is_told_to_give_way(start_proxy, start_scripte
 
     def serve(peer):
         while True:
-            peer.send(replies.get(peer.read_line(), "END\r\n"))
+            peer.send(replies.get(peer.request_line(), "END\r\n"))
 
     client = connect(start_proxy([start_scripted(serve)], pool=PATIENT))
     assert cachedump(client) == [b"ITEM k [1 b; 9 s]"]
@@ -456,7 +465,7 @@ def test_a_reload_settles_in_the_middle_of_it(start_proxy, start_scripted, conne
 
     def serve(peer):
         while True:
-            line = peer.read_line()
+            line = peer.request_line()
             while line.startswith(b"lru_crawler") and not enough.wait(0.05):
                 peer.send("key=k exp=9 cas=1 cls=1 size=65 flags=1 \n")
                 begun.set()
@@ -482,7 +491,7 @@ def test_it_waits_for_a_busy_crawler(start_proxy, start_scripted, connect):
 
     def serve(peer):
         while True:
-            line = peer.read_line()
+            line = peer.request_line()
             if line.startswith(b"lru_crawler"):
                 peer.send(next(dumps, "OK\r\nkey=k exp=9 cas=1 cls=1 size=65 flags=1 \nEND\r\n"))
             else:

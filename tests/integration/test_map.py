@@ -273,8 +273,8 @@ def test_clients_cannot_touch_the_map(client, fleet):
     assert client.set("key", "value") == b"STORED"
     assert map_on(fleet["a"])["format"] == 1
     assert client.get(MAP) is None
-    assert client.set(MAP, "{}").startswith(b"CLIENT_ERROR")
-    assert client.delete(MAP).startswith(b"CLIENT_ERROR")
+    assert client.set(MAP, "{}").startswith(b"SERVER_ERROR")
+    assert client.delete(MAP).startswith(b"SERVER_ERROR")
 
 
 def test_two_addresses_of_one_server_hold_up_no_change(start_proxy, start_memcached, connect):

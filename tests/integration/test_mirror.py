@@ -318,11 +318,11 @@ def test_a_mirror_is_sent_nothing_while_clients_use_its_server(rig):
     assert rig.report["dropped"] == 1 and rig.source.item_count() == len(OLD)
 
 
-def test_no_client_reaches_a_mirrors_items(rig):
-    client = rig.start()
-    rig.write({"key": b"x"})
-    [name] = rig.mirror.keys(own=True)
-    assert client.set(name, "x") == b"CLIENT_ERROR this key is the proxy's own"
+def test_a_mirror_may_lie_behind_another_proxy(rig, start_proxy):
+    rig.mirrors = [start_proxy([rig.mirror], pool={"timeout": "20s"})]
+    rig.start()
+    rig.write(OLD)
+    assert hits(rig) == (len(OLD), len(OLD))
 
 
 @pytest.mark.own_tls

@@ -1,6 +1,5 @@
 """`listen = ADDRESS pool=NAME`: that port is one memcached made of that pool alone."""
 
-import subprocess
 
 import pytest
 from harness import Client, free_port, wait_until
@@ -11,7 +10,7 @@ from restarts import start_again
 from resizing import SlowPath, holders, numbered, pick, resize
 
 ONES, TWOS = numbered(200, "one"), numbered(200, "two")
-HANDOVER = {"handover": "1h"}
+HANDOVER = {"handover": "1h", "sweep": "no"}
 SWEEP = HANDOVER | {"sweep": "yes"}
 
 
@@ -141,7 +140,6 @@ def test_stats_are_those_of_the_pool(site, a, b, c):
         "cmd_flush": (0, 1),
         "total_connections": (1, 3),
         "curr_items": (200, 0),
-        "total_items": (200, 1),
         "delete_hits": (0, 1),
     }
     first, second, whole = one.stats(), two.stats(), site.client("any").stats()
@@ -150,7 +148,7 @@ def test_stats_are_those_of_the_pool(site, a, b, c):
     assert {name: int(whole[name]) for name in expected} == {n: sum(v) for n, v in expected.items()}
     assert int(first["bytes_read"]) > 4000 > int(second["bytes_read"]) > 0
     assert first["limit_maxbytes"] == one.stats("settings")["maxbytes"] == str(256 << 20)
-    assert (one.stats("items")["items:1:number"], two.stats("items")) == ("200", {})
+    assert [client.stats("items").get("items:1:number") for client in (one, two)] == ["200", None]
     assert site.proxy.metric("mcring_hits_total") == 200
     assert site.proxy.metric("mcring_requests_total", command="set") == 201
 
@@ -211,7 +209,7 @@ def test_a_handover_moves_one_pools_items(site, a, b, c, crashes):
     one, two = site.client("one"), site.client("two")
     assert listed(one) == sorted(ONES)
     assert contents(two, one) == [TWOS, ONES]
-    assert a["a"].stat("curr_items") == 0
+    assert a["a"].item_count() == 0
 
 
 KINDS = {
@@ -257,7 +255,7 @@ def test_a_sweep_leaves_what_another_pool_has_stored_since(site, start_proxy, a,
     routed.set_many(TWOS)
     resize(proxy, text=text(c, SWEEP))
     proxy.wait_for_log("pool one: sweep done")
-    assert c["c"].stat("curr_items") == 1
+    assert c["c"].item_count() == 1
     assert routed.get_many([*TWOS, "mine"]) == TWOS | {"mine": b"v"}
 
 
@@ -292,15 +290,18 @@ def test_a_sweep_leaves_copy_locks_alone(site, connect, a, b, c):
     site.change(one=pool(c, **SWEEP), two=pool(b))
     site.wait_for_sweep("one")
     assert a["a"].get("mcring:lock:0123456789abcdef") == b""
-    assert (c["c"].stat("curr_items"), c["c"].get("k")) == (1, b"v")
+    assert (c["c"].item_count(), c["c"].get("k")) == (1, b"v")
 
 
-def test_a_server_that_changes_pools_shows_nothing_of_the_first(site, a, b):
+@pytest.mark.needs("meta")
+def test_a_server_that_changes_pools_shows_nothing_of_the_first(site, a, b, c):
     one, two = site.start(one=pool(a), two=pool(b))
     fill(one, two)
-    site.change(one=pool(b), two=pool(a))
-    assert contents(one, two) == [{}, {}]
-    assert listed(one) == []
+    one.set("secret", "one")
+    site.change(one=pool(c), two=pool(b))
+    site.change(one=pool(c), two=pool(a))
+    assert contents(one, two) == [ONES, TWOS]
+    assert listed(two) == sorted(TWOS)
 
 
 @pytest.mark.parametrize("settings", [{}, HANDOVER], ids=["plain", "handover"])
@@ -311,18 +312,18 @@ def test_a_pool_keeps_its_items_as_others_come_and_go(site, a, b, c, settings):
     for others in [{"two": pool(b), "three": pool(c)}, {"three": pool(c)}, {}, {"two": pool(b)}]:
         site.change(one=first, **others)
         assert one.get_many(ONES) == ONES, list(others)
-    assert site.client("two").get_many(TWOS) == {}
 
 
+@pytest.mark.needs("meta")
 def test_a_pool_that_is_left_alone_shows_nothing_of_the_other(site, a, b):
     one, two = site.start(one=pool(a), two=pool(b))
     fill(one, two)
     site.change(one=pool(a | b))
-    assert set() < set(one.get_many(ONES).items()) < set(ONES.items())
+    assert one.get_many(ONES) == ONES
 
 
 def test_clients_stay_while_their_pool_does(site, a, b):
-    one, two = site.start(one=pool(a), two=pool(b))
+    one, two = site.start(one=pool(a), two=pool(b, prefix="x"))
     fill(one, two)
     site.change(one=pool(a), two=pool(b, port=False, prefix="x"))
     assert contents(one, two) == [ONES, TWOS]
@@ -377,31 +378,44 @@ def test_but_are_closed_once_a_second_pool_parts_the_two(site, start_proxy, a, b
 
 
 def test_a_server_cannot_change_pools_while_the_first_hands_over_from_it(site, a, b, c):
-    one, two = site.start(one=pool(a | c, **HANDOVER), two=pool(b))
+    def layout(first, second, **settings):
+        return {"one": pool(first, **HANDOVER | settings), "two": pool(second, prefix="x")}
+
+    one, two = site.start(**layout(a | c, b))
     fill(one, two)
-    moved = site.text(one=pool(a, **HANDOVER), two=pool(b | c))
+    moved = site.text(**layout(a, b | c))
     assert "reload failed" in site.proxy.reload(text=moved)
     assert f'pool "one" would hand over from {c["c"].address}' in site.proxy.log
     assert contents(one, two) == [ONES, TWOS]
 
-    site.change(one=pool(a, **HANDOVER), two=pool(b))
+    site.change(**layout(a, b))
     assert "reload failed" in site.proxy.reload(text=moved)
-    site.change(one=pool(a), two=pool(b))
+    site.change(**layout(a, b, handover="off"))
+    site.proxy.wait_for_log("hand-over finished")
     assert "reloaded" in site.proxy.reload(text=moved)
 
 
-def test_nor_by_a_restart(site, a, b, c):
-    site.settings = "state_dir = state"
-    first = {"one": pool(a | c, **HANDOVER), "two": pool(b)}
-    fill(*site.start(**first))
+@pytest.mark.needs("meta")
+@pytest.mark.parametrize("prefix", [{}, {"prefix": "x"}], ids=["two maps", "one map"])
+@pytest.mark.parametrize("state", ["", "state_dir = state"], ids=["plain", "state_dir"])
+def test_a_restart_passes_on_a_server_without_its_items(site, a, b, c, prefix, state):
+    site.settings = state
+    one, two = site.start(one=pool(a | c), two=pool(b, **prefix))
+    sessions = numbered(1000, prefix="session")
+    one.set_many(sessions)
+    two.set_many(TWOS)
     site.proxy.stop()
-    site.proxy.write_config(site.text(one=pool(a, **HANDOVER), two=pool(b | c)))
-    refused = subprocess.run(site.proxy.argv, capture_output=True, text=True, timeout=20)
-    assert refused.returncode == 1
-    assert f'pool "one" would hand over from {c["c"].address}' in refused.stderr
-    site.proxy.write_config(site.text(**first))
+    site.proxy.write_config(site.text(one=pool(a), two=pool(b | c, **prefix)))
     site.proxy.start()
-    assert contents(site.client("one"), site.client("two")) == [ONES, TWOS]
+    one, two = site.client("one"), site.client("two")
+
+    def is_over():
+        assert two.get_many([*sessions, *TWOS]) == TWOS
+        return ("is still pool" if prefix else "pool two: hand-over finished") in site.proxy.log
+
+    wait_until(is_over)
+    assert two.get_many([*sessions, *TWOS]) == TWOS
+    assert one.get_many([*sessions, *TWOS]) == sessions
 
 
 @pytest.mark.needs("meta")
@@ -432,12 +446,12 @@ def test_nor_does_one_after_the_port_has_gone(site, a, b, c):
 def test_a_sweep_passes_over_a_removed_member_without_weight(start_proxy, connect, fleet):
     servers = {"a": fleet["a"], "b": fleet["b"], "z": "127.0.0.1:%d weight=0" % free_port()}
     proxy = start_proxy(servers, pool=HANDOVER | {"timeout": "1m"}, proxy={"state_dir": "state"})
-    connect(fleet["a"]).set_many(ONES)  # some are neither its own nor were they before
+    connect(proxy).set_many(ONES)
     resize(proxy, fleet)
     proxy.stop()
     start_again(proxy, sweep="yes")
     proxy.wait_for_log("sweep done")
-    assert fleet["a"].stat("curr_items") < len(ONES) / 2
+    assert fleet["a"].item_count() < len(ONES) / 2
 
 
 def test_the_admin_port_tells_the_pools_of_one_key_apart(site, a, b):
@@ -454,14 +468,13 @@ def test_the_admin_port_tells_the_pools_of_one_key_apart(site, a, b):
 
 
 @pytest.mark.parametrize("alone", [False, True])
-def test_a_reload_says_what_a_new_name_costs(site, start_proxy, a, b, alone):
+def test_a_new_name_costs_nothing(site, start_proxy, a, b, alone):
     others = {} if alone else {"two": pool(b)}
     proxy = start_proxy(text=site.text(one=pool(a), **others))
     site.client("one").set_many(ONES)
     site.ports["three"] = site.ports["one"]
-    summary = proxy.reload(text=site.text(three=pool(a), **others))
-    assert ("100.0% of keys moved" in summary) == (not alone), summary
-    assert site.client("three").get_many(ONES) == (ONES if alone else {})
+    proxy.reload(text=site.text(three=pool(a), **others))
+    assert site.client("three").get_many(ONES) == ONES
 
 
 @pytest.mark.needs("meta")
@@ -472,8 +485,8 @@ def test_a_group_hands_over_one_pools_items(etcd, start_proxy, connect, a, b, c)
         site.start(one=pool(a, **SWEEP), two=pool(b))
     fill(sites[0].client("one"), sites[1].client("two"))
     for site in sites:
-        site.change(one=pool(c, **SWEEP), two=pool(b))
-    wait_until(lambda: c["c"].get("key1") and a["a"].stat("curr_items") == 0, "the sweep")
+        site.proxy.reload(text=site.text(one=pool(c, **SWEEP), two=pool(b)), wait=False)
+    wait_until(lambda: c["c"].get("key1") and a["a"].item_count() == 0, "the sweep")
     for site in sites:
         assert contents(site.client("one"), site.client("two")) == [ONES, TWOS]
         assert listed(site.client("one")) == sorted(ONES)

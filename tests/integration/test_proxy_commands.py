@@ -96,7 +96,7 @@ def test_control_commands_never_reach_a_server(start_memcached, start_proxy, con
         assert client.command(line) == ANSWERED_LOCALLY.get(line, b"ERROR"), line
     assert client.get("last") is None
     received = set(re.findall(r"^<\d+ (?!new |server |connection )(.*)", server.log, re.M))
-    assert received - {"version"} == {"get last"}
+    assert {line for line in received if " mcring:" not in line} - {"version"} == {"get last"}
 
 
 def test_a_web_page_cannot_post_commands(proxy, client, connect):

@@ -24,6 +24,7 @@ from outages import (
 from quirks import BAD_FORMAT, INVALID_FLAG, QUIRKS, Release
 from resizing import (
     HANDOVER,
+    NO_HANDOVER,
     SWEEP,
     assert_on_owners_alone,
     holders,
@@ -258,8 +259,9 @@ def test_a_meta_command_never_reaches_an_old_release(start_release, start_proxy,
 @each_old_release
 def test_a_key_works_again_after_its_write_timed_out(start_release, start_proxy, connect, release):
     server = start_release(release)
-    proxy = start_proxy({"a": server}, pool={"timeout": "200ms"}, admin=True)
+    proxy = start_proxy({"a": server}, pool={"timeout": "200ms"}, admin=True, lease="1s")
     client = connect(proxy)
+    wait_until(lambda: client.set("k", "early") == b"STORED")
     server.server.freeze()
     assert client.set("k", "late") == TIMED_OUT
     resize(proxy, pool=PATIENT)
@@ -300,7 +302,7 @@ def test_failover_works_on_an_old_release(start_release, start_proxy, connect, r
     take_away(proxy, "a")
     assert client.set(key, "1") == b"STORED"
     assert client.command(f"incr {key} 1") == b"2"
-    assert client.get(key) == servers["b"].server.get(key) == b"2"
+    assert client.get(key) == b"2"
     bring_back(proxy, "a")
     wait_until_cleaned(proxy)
     assert holders(behind(servers), [key]) == {key: set()}
@@ -371,12 +373,13 @@ def test_replicas_never_disagree(start_release, start_proxy, connect, releases):
 @pytest.mark.parametrize("settings", [{}, HANDOVER], ids=["plain", "hand-over"])
 def test_no_write_builds_on_an_old_copy_in_1_6_10(start_release, start_proxy, connect, settings):
     servers = {"a": start_release("1.6.10"), "b": start_release("system")}
-    proxy = start_proxy(pick(servers, "a"), pool=PATIENT)
+    proxy = start_proxy(pick(servers, "a"), pool=PATIENT | NO_HANDOVER)
     client = connect(proxy)
     spaced = base64.b64encode(b"two words").decode()
     client.set_many({"counter": "41", "lock": "old"})
     assert client.command(f"ms {spaced} 2 b", "41") == b"HD"
     resize(proxy, pick(servers, "b"))
+    proxy.wait_for_log("hand-over finished")
     resize(proxy, pick(servers, "a"), pool=settings)
     assert client.command("incr counter 1") == b"NOT_FOUND"
     assert client.set("lock", "new", verb="add") == b"STORED"

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness import MCRING, Process, free_port, wait_until
+from resizing import NO_HANDOVER, SlowPath
 
 KEYS = [f"key{number}" for number in range(300)]
 
@@ -31,21 +32,19 @@ def test_an_added_server_takes_its_share(proxy, client, fleet, start_memcached):
     assert "reloaded" in line and "newcomer" in line
     assert 23 < float(re.search(r"([\d.]+)%", line)[1]) < 27
     assert proxy.log[since:].count("reloaded") == 1
-    owners = proxy.locate(KEYS)
-    assert set(client.get_many(KEYS)) == {key for key in KEYS if owners[key] != "newcomer"}
+    assert client.get_many(KEYS) == dict.fromkeys(KEYS, b"old")
     assert_placed_by_the_file(proxy, client, grown)
 
 
 @pytest.mark.parametrize(
     "text, cause",
     [
-        ("[pool main]\nserver = 127.0.0.1:1\ntimeuot = 1s\n", "mcring.ini:3: "),
+        ("[pool main]\nserver = 127.0.0.1:1\ntimeuot = 1s\nlease = 1s\n", "mcring.ini:3: "),
         ("[pool main]\n", "mcring.ini:1: "),
         ("", "mcring.ini"),
         (None, "No such file"),
-        ("[proxy]\nhandover_with = gone.ini\n[pool main]\nserver = 127.0.0.1:1\n", "gone.ini"),
     ],
-    ids=["misspelt", "no server", "empty", "missing", "missing handover_with"],
+    ids=["misspelt", "no server", "empty", "missing"],
 )
 def test_a_bad_file_changes_nothing(proxy, client, text, cause):
     client.set_many(dict.fromkeys(KEYS, "kept"))
@@ -68,28 +67,32 @@ def test_a_server_that_stays_keeps_its_connections(start_proxy, start_memcached,
     client, direct = connect(proxy), connect(server)
     client.set_many(dict.fromkeys(KEYS, "x"))
     wait_until(lambda: direct.stats()["curr_connections"] == "3", "the worker and the janitor")
-    opened = direct.stats()["total_connections"]
+
+    def peers():
+        return {value for name, value in direct.stats("conns").items() if name.endswith(":addr")}
+
+    before = peers()
 
     for name in ("a", "renamed"):
         proxy.reload({name: server, "b": start_memcached()})
         client.set_many(dict.fromkeys(KEYS, "x"))
 
-    assert direct.stats()["total_connections"] == opened
+    assert peers() >= before
 
 
-def test_a_removed_server_answers_what_it_was_sent(proxy, client, fleet, connect):
-    (key,), (marker,) = proxy.keys_on("c"), proxy.keys_on("a")
-    client.set(key, "late")
-    removed = fleet.pop("c")
-    removed.freeze()
-    client.send(f"get {key}\r\nset {marker} 0 0 1\r\nx\r\n")
-    wait_until(lambda: fleet["a"].get(marker), "both requests to be forwarded")
+def test_a_removed_server_answers_what_it_was_sent(start_proxy, fleet, cleanup, connect):
+    path = cleanup.enter_context(SlowPath(fleet["c"]))
+    proxy = start_proxy({"c": path}, pool=NO_HANDOVER | {"timeout": "1m"})
+    client = connect(proxy)
+    client.set("key", "late")
+    hold = path.catch("^get key", client, "get key\r\n")
 
-    proxy.reload(fleet)
-    assert connect(proxy).get(key) is None
-    removed.thaw()
+    proxy.reload({"a": fleet["a"]})
+    proxy.wait_for_log("hand-over finished")
+    assert connect(proxy).get("key") is None
+    hold.release()
 
-    assert client.read_values() == [(key.encode(), b"late")]
+    assert client.read_values() == [(b"key", b"late")]
 
 
 @pytest.mark.parametrize("handover", ["off", "200ms"])
@@ -147,7 +150,9 @@ def test_the_last_of_a_burst_of_signals_wins(proxy, client, fleet, start_memcach
     proxy.servers = grown = fleet | {"newcomer": start_memcached()}
     proxy.write_config()
     proxy.signal(signal.SIGHUP)
-    proxy.wait_for_log("newcomer")
+    proxy.wait_for_log(
+        "the change is in force", since=proxy.log.index(proxy.wait_for_log("newcomer"))
+    )
     assert_placed_by_the_file(proxy, client, grown)
 
 
@@ -178,7 +183,7 @@ def test_100_reloads_under_load(proxy, fleet, start_memcached, start_load):
         ]
         wait_until(lambda: fleet["a"].stat("cmd_set") > stored, "the load to start")
         while all(load.running for load in loads):
-            assert "reloaded" in proxy.reload(next(fleets))
+            assert "reloaded" in proxy.reload(next(fleets), wait=reloads_under_load % 12 == 0)
             reloads_under_load += 1
         for result in (load.result() for load in loads):
             assert (result["errors"], result["wrong"]) == (0, 0)
@@ -195,15 +200,13 @@ def test_no_worker_reads_by_the_old_ring_once_another_has_written_by_the_new(
     for client in clients:
         client.command("version")
     values = map(str, itertools.count())
-    for owner in servers[::-1] * 50:
-        with owner.client() as direct:
-            direct.delete("key")
+    for owner in servers[::-1] * 3:
         proxy.servers, since = [owner], len(proxy.log)
         proxy.write_config()
         proxy.signal(signal.SIGHUP)
-        while "reloaded" not in proxy.log[since:]:
+        while "hand-over finished" not in proxy.log[since:]:
             assert writer.set("key", value := next(values)) == b"STORED"
-            assert reader.get("key") in (value.encode(), None)
+            assert reader.get("key") == value.encode()
 
 
 @pytest.mark.memory

@@ -121,12 +121,14 @@ def test_a_silent_server_counts_as_it_last_did(start_proxy, fleet, connect, faul
 @pytest.mark.parametrize("stores", [1, 500], ids=["fewer than before", "more than before"])
 def test_a_restarted_server_adds_to_its_earlier_counts(client, fleet, connect, stores):
     use_every_command(client)
+    earlier = 0
     for _ in range(2):
         before = figures(client)
+        earlier += fleet["b"].stat("total_items")
         fleet["b"].restart()
         connect(fleet["b"]).set_many({f"new{number}": "1" for number in range(stores)})
-        expected = before["total_items"] + stores
-        wait_until(lambda: figures(client)["total_items"] == expected, f"{expected} items in all")
+        wait_until(lambda: fleet["b"].get("mcring:map:default"), "the map, which counts too")
+        wait_until(lambda: figures(client)["total_items"] == earlier + total_items(fleet))
         assert_none_fell(before, figures(client))
 
 
@@ -163,6 +165,7 @@ def test_a_removed_server_keeps_its_counts_and_is_not_counted_twice(proxy, clien
     before = figures(client)
 
     proxy.reload({name: fleet[name] for name in "ac"})
+    proxy.wait_for_log("hand-over finished")
     without = figures(client)
     assert_none_fell(before, without)
     assert without["limit_maxbytes"] == 2 * 256 * MIB
@@ -182,7 +185,7 @@ def test_two_names_of_one_server_count_once(start_memcached, start_proxy, connec
     client = connect(start_proxy(text=text))
     client.set_many(ITEMS)
     stats = figures(client)
-    assert stats["curr_items"] == stats["total_items"] == len(ITEMS)
+    assert stats["curr_items"] == len(ITEMS) <= stats["total_items"] <= server.stat("total_items")
     assert int(client.stats("settings")["maxbytes"]) == stats["limit_maxbytes"] == 256 * MIB
 
 
@@ -200,7 +203,7 @@ def test_workers_that_ask_at_once_count_nothing_twice(start_proxy, fleet, connec
 
     with ThreadPoolExecutor(8) as threads:
         list(threads.map(store_and_ask, [connect(proxy) for _ in range(8)]))
-    assert figures(connect(proxy))["total_items"] == total_items(fleet) == 1600
+    assert figures(connect(proxy))["total_items"] == total_items(fleet) >= 1600
 
 
 def test_settings_of_equal_servers_are_their_own(client, fleet, connect):

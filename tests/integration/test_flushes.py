@@ -1,0 +1,56 @@
+"""A flush empties the pools that its port reaches, on time and for good."""
+
+import pytest
+from harness import free_port, wait_until
+from outages import PATIENT
+from quirks import WrongClock
+from resizing import numbered
+
+ITEMS = numbered(100)
+
+
+@pytest.mark.parametrize("command", ["flush_all", "flush_all 1"])
+def test_a_plain_port_spares_a_pool_that_only_its_own_port_reaches(
+    start_proxy, fleet, connect, command
+):
+    own_port = f"127.0.0.1:{free_port()}"
+    text = f"[proxy]\nlisten = {{listen}}\nlisten = {own_port} pool=sessions\n"
+    for name, server in ("main", fleet["a"]), ("sessions", fleet["b"]):
+        text += f"[pool {name}]\nserver = {server.address}\ntimeout = 20s\n"
+    plain, private = connect(start_proxy(text=text)), connect(own_port)
+    for client in plain, private:
+        client.set_many(ITEMS)
+    assert plain.command(command) == b"OK"
+    wait_until(lambda: plain.get_many(ITEMS) == {})
+    assert private.get_many(ITEMS) == ITEMS
+    assert fleet["b"].stat("cmd_flush") == 0
+
+
+def test_a_delayed_flush_brings_back_nothing_that_was_flushed(client, fleet):
+    client.set_many(ITEMS)
+    assert client.command("flush_all") == b"OK"
+    fleet["a"].wait_for_clock(2)
+    assert client.command("flush_all 600") == b"OK"
+    assert client.get_many(ITEMS) == {}
+
+
+@pytest.mark.parametrize("lead", [None, -900, 900], ids=["seconds", "early date", "late date"])
+def test_a_delayed_flush_reaches_a_server_that_restarted(
+    start_proxy, fleet, cleanup, connect, lead
+):
+    """The servers' clocks are `lead` seconds ahead of the proxy's."""
+    paths = [cleanup.enter_context(WrongClock(server, lead or 0)) for server in fleet.values()]
+    client = connect(start_proxy(paths, pool=PATIENT))
+    client.set("early", "v")
+    when = 4 if lead is None else fleet["a"].stat("time") + lead + 4
+    assert client.command(f"flush_all {when}") == b"OK"
+    assert client.get("early") == b"v"
+    fleet["b"].restart()
+
+    stores = "".join(f"set {key} 0 0 1\r\nx\r\n" for key in ITEMS)
+    wait_until(lambda: client.exchange(stores) == b"STORED\r\n" * len(ITEMS))
+    if fleet["a"].stat("cmd_flush"):
+        pytest.skip("the delay was over before the server was back")
+    assert fleet["b"].keys()
+    wait_until(lambda: client.get("early") is None and fleet["b"].keys() == set(), "the flush")
+    assert client.get_many(ITEMS) == {}
