@@ -78,7 +78,7 @@ static struct pool *find_mirror(struct layout *layout, const struct pool *source
     return fits ? &layout->pools[mirror->index] : NULL;
 }
 
-static void link_pair(const struct layout *layout, struct pool *source, struct pool *mirror)
+static void link_pair(struct pool *source, struct pool *mirror)
 {
     struct mirroring *mirroring = &mirror->mirroring;
     source->mirror = mirror;
@@ -93,7 +93,7 @@ static void layout_link_mirrors(struct layout *layout)
     for (struct pool *pool = layout->pools; pool < end; pool++) {
         struct pool *mirror = pool->config->mirror ? find_mirror(layout, pool) : NULL;
         if (mirror && !mirror->mirror_of && !mirror->mirror && !pool->mirror_of) {
-            link_pair(layout, pool, mirror);
+            link_pair(pool, mirror);
             count++;
         }
     }
