@@ -113,8 +113,11 @@ static const char *find_giver(const struct follower *follower, const struct site
 static bool prepare(struct follower *follower, const struct sightings *sightings, struct site *site)
 {
     const char *address = site->server->address.text;
-    if (site->is_wanted && !site->is_carrier && site->has_answered &&
-        !sightings_free_site(sightings, site)) {
+    bool is_new = site->is_wanted && !site->is_carrier && !site->server->down;
+    if (is_new && !site->since)
+        return false;
+    if (is_new &&
+        (site->has_answered ? !sightings_free_site(sightings, site) : site->foreign_lease != 0)) {
         follower_wait_for(follower, false, address,
                           "has another pool's map: take it out of that pool first");
         return false;

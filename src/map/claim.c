@@ -72,6 +72,6 @@ void claim_pursue(struct claim *claim, struct follower *follower, const struct s
     if (!claim->number)
         claim->number = MAX(follower->claim, follower->map->step) + 1;
     FOR_EACH_SITE (follower)
-        if (site_counts(site) && !site->is_mute && !is_ours(claim, site))
+        if (site_counts(site) && !is_ours(claim, site))
             sightings_raise_claim(sightings, site, claim->number, lifetime);
 }

@@ -128,6 +128,8 @@ void flushing_tend(struct flushing *flushing, struct follower *follower)
     const struct map *map = follower->map;
     struct lease *lease = &follower->domain->lease;
     bool is_due = map->flush && map->flush != flushing->sent && clock_now() >= flushing->due;
+    if (flushing->wanted == flushing->sent) /* it fell due before its client was answered */
+        flushing->wanted = 0;
     if (is_due || flushing->run) {
         if (!flushing->run)
             carry_out(flushing, follower);

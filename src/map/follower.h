@@ -33,6 +33,7 @@ struct site {
     bool has_item;
     uint32_t shows; /* its client flags: a map's id and claim, or 0 */
     uint64_t token;
+    bool is_damaged;
     int32_t lifetime;
     uint64_t since; /* when it first gave that answer */
 

@@ -88,6 +88,7 @@ static void end_handover_if_over(struct leader *leader, struct follower *followe
     if (outcome.keys_moved + notes->servers_swept > leader->swept)
         leader->advanced_at = clock_now();
     leader->swept = outcome.keys_moved + notes->servers_swept;
+    is_over |= follower->part->lacks_secret; /* it cannot find the previous owners, or serve */
     if (is_over && follower_next(follower)->stage == MAP_MOVING && follower_may_step(follower)) {
         struct map *draft = follower_edit(follower);
         draft->outcome = outcome;
@@ -279,5 +280,4 @@ void leader_tend(struct leader *leader, struct follower *follower,
     if (roll->has_leader)
         snprintf(follower->status.leader, sizeof follower->status.leader, "%s",
                  roll->leads ? identity.name : roll->present.list[0].name);
-    cleanings_drop_idle(follower);
 }

@@ -215,7 +215,7 @@ static size_t distribution_named(const char *name)
 static bool is_address(const char *text)
 {
     struct address address;
-    return text && address_parse(&address, text) == NULL;
+    return text && address_parse(&address, text) == NULL && strcmp(address.text, text) == 0;
 }
 
 static const char *check_servers(const struct fields *pool)

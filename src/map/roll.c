@@ -114,8 +114,10 @@ static void copy_printable(char *out, size_t size, const char *text, size_t leng
     out[length] = '\0';
 }
 
-static bool read_attendee(const char *line, struct attendee *attendee)
+static bool read_attendee(const char *text, struct attendee *attendee)
 {
+    char line[2 * sizeof *attendee];
+    copy_printable(line, sizeof line, text, strcspn(text, "\n"));
     int is_forced, has_written, asks, name = 0;
     *attendee = (struct attendee){0};
     uint64_t *failing = attendee->failing;
@@ -127,7 +129,7 @@ static bool read_attendee(const char *line, struct attendee *attendee)
     attendee->is_forced = is_forced;
     attendee->has_written = has_written;
     attendee->asks = asks;
-    copy_printable(attendee->name, sizeof attendee->name, line + name, strcspn(line + name, "\n"));
+    snprintf(attendee->name, sizeof attendee->name, "%s", line + name);
     return true;
 }
 
@@ -245,12 +247,12 @@ static bool goes_before(const struct attendee *a, const struct attendee *b)
     return a->is_forced != b->is_forced ? a->is_forced : a->id > b->id;
 }
 
-/* A leader calls again after a lease. One with this proxy's name was an earlier process. */
+/* A leader calls again after a lease. */
 static bool find_caller(const struct site *site, struct attendee *caller)
 {
     uint64_t lease = site->follower->map->lease;
     return site->roll_id && clock_now() < site->roll_since + 2 * lease &&
-           read_attendee(site->roll_text, caller) && strcmp(caller->name, identity.name) != 0;
+           read_attendee(site->roll_text, caller) && caller->id != identity.id;
 }
 
 /* The site with the call of the foremost other proxy, or NULL. */

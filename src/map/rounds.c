@@ -228,6 +228,7 @@ static void decide(struct rounds *rounds)
     outages_take_steps(follower);
     leader_tend(&rounds->leader, follower, &rounds->sightings);
     outages_amend(follower);
+    cleanings_drop_idle(follower);
     relay_amend(follower);
     flushing_tend(&rounds->flushing, follower);
     if (follower->domain->lease.is_written && !follower->map->is_written)
@@ -274,8 +275,7 @@ static void publish_status(struct follower *follower, bool is_complete)
 static bool lacks_a_text(const struct rounds *rounds)
 {
     FOR_EACH_SITE (&rounds->follower)
-        if (site->has_answered &&
-            sightings_lack(&rounds->sightings, &rounds->follower, site->shows))
+        if (site->has_answered && sightings_lack(&rounds->sightings, site))
             return true;
     return false;
 }
@@ -418,8 +418,7 @@ static void ask_sites(struct rounds *rounds)
             own_read(site->server, roll_key, true, on_roll_read, site_retain(site));
             rolls += !has_failed;
         }
-        bool with_value =
-            site->shows != fetched && sightings_lack(&rounds->sightings, follower, site->shows);
+        bool with_value = site->shows != fetched && sightings_lack(&rounds->sightings, site);
         fetched = with_value && !has_failed ? site->shows : fetched;
         own_read(site->server, map_key, with_value || site->claim_hash, on_map_read,
                  site_retain(site));
@@ -454,6 +453,8 @@ static void on_timer(int socket, short what, void *context)
     struct rounds *rounds = context;
     clock_refresh();
     const struct follower *follower = &rounds->follower;
+    if (!follower->wish.pools) /* it comes with the next view */
+        return;
     if (!rounds->is_running) {
         begin_round(rounds);
     } else if (rounds->is_overdue) {

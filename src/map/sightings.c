@@ -13,8 +13,7 @@ enum { RETRY_LEASES = 3 };
 
 struct sighting {
     uint32_t id;
-    struct map *map; /* NULL if it cannot be read */
-    enum map_fault fault;
+    struct map *map; /* NULL if it is from a newer release */
 };
 
 enum showing {
@@ -41,27 +40,24 @@ static void add(struct sightings *sightings, struct sighting sighting)
     sightings->list[sightings->count++] = sighting;
 }
 
-bool sightings_lack(const struct sightings *sightings, const struct follower *follower,
-                    uint32_t flags)
+bool sightings_lack(const struct sightings *sightings, const struct site *site)
 {
-    return flags != 0 && !(follower->map && flags - follower->map->id < MAP_CLAIMS) &&
-           !find(sightings, flags);
+    const struct map *ours = site->follower->map;
+    return site->shows != 0 && !site->is_damaged && !(ours && site_shows(site, ours)) &&
+           !find(sightings, site->shows);
 }
 
-static void read_map(struct sightings *sightings, const struct site *site, struct span text)
+static void read_map(struct sightings *sightings, struct site *site, struct span text)
 {
-    struct sighting sighting = {.id = site->shows};
-    sighting.map = map_parse(text, &sighting.fault);
-    if (sighting.map && !site_shows(site, sighting.map)) {
-        map_free(sighting.map);
-        sighting.map = NULL;
+    enum map_fault fault;
+    struct map *map = map_parse(text, &fault);
+    site->is_damaged = map ? !site_shows(site, map) : fault == MAP_DAMAGED;
+    if (!site->is_damaged) {
+        add(sightings, (struct sighting){.id = map ? map->id : site->shows, .map = map});
+        return;
     }
-    if (sighting.map)
-        sighting.id = sighting.map->id;
-    if (!sighting.map && sighting.fault == MAP_DAMAGED)
-        log_limited("server %s has a damaged map, which counts as none",
-                    site->server->address.text);
-    add(sightings, sighting);
+    map_free(map);
+    log_limited("server %s has a damaged map, which counts as none", site->server->address.text);
 }
 
 void sightings_note(struct sightings *sightings, struct site *site, const struct own_reply *reply)
@@ -69,6 +65,10 @@ void sightings_note(struct sightings *sightings, struct site *site, const struct
     bool has_item = reply->result == OWN_YES;
     uint32_t shows = has_item ? reply->flags : 0;
     uint64_t token = has_item ? reply->token : 0;
+    if (shows != site->shows || token != site->token) {
+        site->is_damaged = false;
+        site->is_mute &= shows == 0;
+    }
     site->is_mute |= reply->result == OWN_REFUSED;
     site->evictions += site->has_item && !has_item;
     /* The value tells, and not the `cas`, since two addresses may lead to one server. */
@@ -86,7 +86,7 @@ void sightings_note(struct sightings *sightings, struct site *site, const struct
     site->shows = shows;
     site->token = token;
     site->lifetime = reply->lifetime;
-    if (reply->has_value && sightings_lack(sightings, site->follower, shows))
+    if (reply->has_value && sightings_lack(sightings, site))
         read_map(sightings, site, reply->value);
 }
 
@@ -120,6 +120,8 @@ static const struct map *map_on(const struct sightings *sightings, const struct 
 {
     const struct map *ours = site->follower->map;
     const struct sighting *sighting = find(sightings, site->shows);
+    if (site->is_damaged)
+        return NULL;
     return ours && site_shows(site, ours) ? ours : sighting ? sighting->map : NULL;
 }
 
@@ -179,7 +181,7 @@ static enum showing showing_of(const struct sightings *sightings, const struct s
     if (site->shows == 0)
         return site->has_item ? SHOWS_EMPTY_ITEM : SHOWS_NOTHING;
     if (!map)
-        return find(sightings, site->shows)->fault == MAP_NEWER ? SHOWS_NEWER_FORMAT : SHOWS_DAMAGE;
+        return site->is_damaged ? SHOWS_DAMAGE : SHOWS_NEWER_FORMAT;
     if (map == ours)
         return SHOWS_OURS;
     return map->lineage == ours->lineage ? SHOWS_LOWER : SHOWS_FOREIGN;
@@ -320,7 +322,6 @@ static enum verdict supply(const struct sightings *sightings, struct site *site,
     const struct map *map = follower->map;
     enum showing showing = showing_of(sightings, site);
     if (showing == SHOWS_OURS) {
-        site->is_mute = false;
         site->evictions = clock_now() >= site->since + map->lease ? 0 : site->evictions;
         return VERDICT_CLEAN;
     }

@@ -10,9 +10,8 @@ struct sightings {
     size_t count;
 };
 
-/* Whether the text of the map with these client flags is needed. */
-bool sightings_lack(const struct sightings *sightings, const struct follower *follower,
-                    uint32_t flags);
+/* Whether the text of the map that it shows is needed. */
+bool sightings_lack(const struct sightings *sightings, const struct site *site);
 
 /* Notes a site's answer to a read of the map. */
 void sightings_note(struct sightings *sightings, struct site *site, const struct own_reply *reply);

@@ -1,11 +1,12 @@
 """No stale value and no lost key, on default settings, for one proxy and for several."""
 
+import itertools
 import json
 import threading
 import time
 
 import pytest
-from harness import wait_until
+from harness import free_port, wait_until
 
 pytestmark = pytest.mark.needs("meta")
 
@@ -342,3 +343,101 @@ def test_all_servers_are_replaced_after_they_have_died(start_proxy, start_memcac
     assert not client.get_many(KEYS)
     fill(client, "new")
     assert_all_are(client, b"new")
+
+
+def flags_on(server):
+    with server.client() as client:
+        return int(client.command(f"mg {MAP} f").split()[1][1:])
+
+
+def test_one_damaged_copy_spares_the_others(proxy, client, fleet, connect):
+    fill(client, "kept")
+    wait_until(lambda: all(map_on(server).get("written") for server in fleet.values()))
+    proxy.stop()
+    first = min(fleet.values(), key=lambda server: server.address)
+    text = first.get(MAP)
+    connect(first).set(MAP, text[:100], flags=flags_on(first))
+    proxy.start()
+    assert_all_are(connect(proxy), b"kept")
+    assert map_on(first)["lineage"] == json.loads(text)["lineage"]
+
+
+def test_a_map_with_a_bad_address_is_damaged(proxy, client, fleet, connect):
+    fill(client, "kept")
+    bad = map_on(fleet["a"])
+    bad |= {"epoch": bad["epoch"] + 9, "id": 5000}
+    server = bad["placements"][0][0]["servers"][1]
+    server["address"] = server["address"].replace(":", ":0")
+    connect(fleet["a"]).set(MAP, json.dumps(bad), flags=5000)
+    proxy.wait_for_log("has a damaged map")
+    assert_all_are(client, b"kept")
+
+
+def test_a_damaged_roll_call_holds_up_no_change(proxy, client, fleet, connect):
+    fill(client, "kept")
+    for server in fleet.values():
+        connect(server).set(f"{MAP}/roll", "1 1 0 0 0 0,0,0,0 x" + "\n" * 65000, flags=9)
+    proxy.reload(without(fleet, "c"))
+    assert_all_are(client, b"kept")
+
+
+def test_a_slow_server_of_another_pool_is_not_cleaned(start_proxy, fleet, connect):
+    theirs = connect(start_proxy({"c": fleet["c"]}, lease="2s"))
+    fill(theirs, "theirs")
+    proxy = start_proxy(without(fleet, "c"), pool={"timeout": "5s"})
+    fill(connect(proxy), "ours")
+    proxy.reload(fleet, wait=False)
+    proxy.wait_for_log("has another pool's map")
+    fleet["c"].freeze()
+    reads = fleet["a"].stat("cmd_get")
+    wait_until(lambda: fleet["a"].stat("cmd_get") > reads + 10)
+    fleet["c"].thaw()
+    wait_until(lambda: fleet["a"].stat("cmd_get") > reads + 30)
+    assert_all_are(theirs, b"theirs")
+
+
+def test_a_flush_that_is_due_at_once_holds_up_no_change(start_proxy, fleet, connect):
+    proxies = [start_proxy(without(fleet, "c"), lease="1500ms") for _ in range(2)]
+    clients = [connect(proxy) for proxy in proxies]
+    fill(clients[0], "flushed")
+    for proxy in proxies:
+        proxy.reload(fleet, wait=False)
+    wait_until(lambda: "claimer" in map_on(fleet["a"]))
+    clients[1].command("flush_all 1")
+    proxies[1].wait_for_log("hand-over finished", timeout=60)
+    assert clients[0].get_many(KEYS) == {}
+
+
+def test_proxies_of_one_name_take_a_server_out(start_proxy, fleet, connect):
+    port = free_port()
+    proxies = [
+        start_proxy(fleet, pool={"replicas": 2}, proxy={"listen": f"127.0.0.{host}:{port}"})
+        for host in (1, 2)
+    ]
+    fill(connect(proxies[0]), "old")
+    fleet["b"].kill()
+    fill(connect(proxies[0]), "new")
+    assert_all_are(connect(proxies[1]), b"new")
+
+
+def test_a_full_server_holds_up_no_change(start_proxy, start_memcached, connect):
+    servers = {"a": start_memcached(), "b": start_memcached("-M", "-m", "2", "-I", "512k")}
+    proxy = start_proxy(servers)
+    connect(proxy).set("key", "value")
+    wait_until(lambda: map_on(servers["b"]).get("written"))
+    size, direct, numbers = len(servers["b"].get(MAP)), connect(servers["b"]), itertools.count()
+    for length in (size, size + 40):
+        while direct.set(f"filler{next(numbers):012}", "x" * length) == b"STORED":
+            pass
+    proxy.reload({**servers, "c": start_memcached()})
+    assert proxy.log.count("does not store the map") < 5
+
+
+def test_a_restart_without_the_previous_hash_key_serves(start_proxy, fleet, connect):
+    proxy = start_proxy(fleet, pool={"hash": "siphash", "hash_key": "1" * 32, "sweep": "no"})
+    fill(connect(proxy), "old")
+    proxy.reload(pool={"hash_key": "2" * 32})
+    wait_until(lambda: map_on(fleet["a"]).get("stage") == "moving")
+    restart(proxy)
+    client = connect(proxy)
+    wait_until(lambda: client.set("key", "value") == b"STORED")
