@@ -6,7 +6,6 @@
 #include "requests.h"
 #include "setup.h"
 #include "sockets.h"
-#include "threads.h"
 #include "verdict.h"
 
 /* Leaves room in the history for the longest pipeline, and for reading every key. */
@@ -29,7 +28,6 @@ static WORLD struct {
     unsigned processes;
     struct key *focus;
     unsigned favoured;
-    struct alarm vigil;
 } actors;
 
 static bool is_waiting(const struct actor *actor)
@@ -67,28 +65,20 @@ static void continue_after(struct actor *actor, uint64_t delay)
         alarm_set(&actor->turn, delay);
 }
 
-/* A request's timers must not be late. */
-static void keep_alert(void *context)
-{
-    threads_stir(0);
-    if (!actors_are_idle())
-        alarm_set(context, 100 * MILLISECOND);
-}
-
 static void send_pipeline(void *context)
 {
     struct actor *actor = context;
     struct bytes out = {0};
     size_t first = history.operation_count;
     compose(actor, &out);
-    for (size_t i = first; i < history.operation_count; i++)
+    for (size_t i = first; i < history.operation_count; i++) {
         history.operations[i]->process = actor->process;
+ history.operations[i]->life = history_life_of(actor->process);
+}
     actor->awaited =
         (struct awaited){history.operations + first, .count = history.operation_count - first};
     actor->last_answer = now();
     end_write(actor->end, out.start, out.length);
-    if (setup_is_group())
-        keep_alert(&actors.vigil);
     continue_after(actor, 1);
 }
 
@@ -131,12 +121,12 @@ static unsigned pick_process(void)
 
 void actors_connect(void)
 {
-    actors.vigil.ring = keep_alert;
-    actors.vigil.context = &actors.vigil;
+    if (!actors.processes)
+        return;
     for (struct actor *actor = actors.all; actor < actors.all + setup.actor_count; actor++) {
         if (actor->end && !actor->end->closed)
             continue;
-        unsigned process = setup_is_group() ? pick_process() : 0;
+        unsigned process = pick_process();
         *actor = (struct actor){.end = sockets_dial(process),
                                 .process = process,
                                 .connection = actors.connections++,
@@ -151,6 +141,7 @@ static void disconnect(struct actor *actor, uint64_t over_by)
 {
     for (size_t i = 0; i < actor->awaited.count; i++)
         actor->awaited.operations[i]->answered = over_by;
+    actor->awaited = (struct awaited){.operations = history.operations};
     alarm_clear(&actor->turn);
     end_close(actor->end, 0);
 }

@@ -4,6 +4,7 @@
 #include "retention.h"
 #include "setup.h"
 #include "verdict.h"
+#include "errors.h"
 
 #define TURN (10 * MILLISECOND)
 
@@ -26,16 +27,26 @@ static uint64_t time_in_line(const struct operation *operation)
     return setup_is_group() ? history_count_rivals(operation) * TURN : 0;
 }
 
+static uint64_t time_frozen(const struct operation *operation)
+{
+    uint64_t time = 0;
+    FOR_EACH_FAULT (fault)
+        if (fault->kind == FAULT_FREEZE && fault->processes >> operation->process & 1 &&
+            fault->from <= operation->answered && fault->ends >= operation->sent)
+            time += fault->ends - fault->from;
+    return time;
+}
+
 static void check_service(const struct operation *operation)
 {
-    if (operation->result == RESULT_UNKNOWN)
+    if (operation->result == RESULT_UNKNOWN || operation->answered >= history.promise_ends)
         return;
     bool troubled =
-        history_troubles(operation, servers_of(operation), operation->sent, operation->answered);
+        history_has_fault(servers_of(operation), operation->sent, operation->answered) || history_has_delay(1U << operation->process, operation->sent, operation->answered);
     uint64_t waited = operation->answered - operation->allowed_from;
-    /* A group's flush goes round twice. */
-    uint64_t extra = setup_is_group() && operation->action == ACTION_FLUSH ? setup.timeout : 0;
-    if (waited > operation->requests * (setup.deadline + extra) + SLACK)
+    /* A flush may go round twice. */
+    uint64_t extra = operation->action == ACTION_FLUSH ? setup.timeout : 0;
+    if (waited > operation->requests * (setup.deadline + extra) + SLACK + time_frozen(operation))
         accuse("a request outlasted its deadline", operation, NULL, NULL);
     /* The reads that make a key hot are a queue of their own. */
     if (troubled || setup.hot_cache)
@@ -44,18 +55,20 @@ static void check_service(const struct operation *operation)
     if (operation->result == RESULT_FAILED && operation->allowed_from < operation->sent + SLACK &&
         time_in_line(operation) < setup.deadline)
         accuse("a request failed though its servers were well", operation, NULL, NULL);
-    if (operation->requests == 1 && waited > 2 * SLACK &&
+    /* A flush also waits for the map to be put back. */
+    if (operation->requests == 1 && operation->action != ACTION_FLUSH && waited > 2 * SLACK &&
         waited > 2 * SLACK + time_in_line(operation))
         accuse("a request waited though its servers were well", operation, NULL, NULL);
 }
 
 void checker_judge(void)
 {
+    errors_settle();
     for (size_t i = 0; i < setup.key_count && !verdict_so_far()->failed; i++) {
         struct timeline timeline;
         timeline_init(&timeline, &history.keys[i]);
         FOR_EACH_OPERATION (operation, &timeline) {
-            if (operation->key && !operation->is_excused) {
+            if (operation->key && operation->answered < history.promise_ends) {
                 freshness_check(&timeline, operation);
                 retention_check(&timeline, operation);
             }

@@ -107,8 +107,14 @@ static void run_version(const struct exchange *exchange)
 
 static void run_stats(const struct exchange *exchange)
 {
-    bytes_print(exchange->reply, "STAT time %" PRId64 "\r\nSTAT total_items %" PRIu64 "\r\nEND\r\n",
-                store_clock(exchange->store), exchange->store->last_cas);
+    size_t count = 0;
+    const struct stored *item;
+    LIST_FOREACH (item, &exchange->store->items, entry)
+        count++;
+    if (exchange->count == 1)
+        bytes_print(exchange->reply, "STAT time %" PRId64 "\r\nSTAT total_items %" PRIu64 "\r\nSTAT curr_items %zu\r\nSTAT hash_is_expanding 0\r\n",
+                store_clock(exchange->store), exchange->store->last_cas, count);
+    say(exchange, "END");
 }
 
 static void run_metadump(const struct exchange *exchange)

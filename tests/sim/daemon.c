@@ -1,141 +1,157 @@
 #include "daemon.h"
 
+#include <err.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "base/timer.h"
+#include "config/load.h"
+#include "control/cpus.h"
 #include "control/snapshots.h"
-#include "control/takeover.h"
-#include "dns/dns.h"
-#include "etcd_client.h"
 #include "fake.h"
 #include "globals.h"
-#include "group/group.h"
-#include "group/member.h"
-#include "group/proposal.h"
 #include "heap.h"
-#include "proxy.h"
+#include "map/maps.h"
+#include "names.h"
 #include "proxy/workers.h"
 #include "setup.h"
 #include "sockets.h"
-#include "state/state.h"
 #include "threads.h"
-#include "verdict.h"
+#include "trace.h"
 
 FAKE(gethostname);
 
-enum { BOOT_ID = 1 };
+#define DRAIN_TIMEOUT (3 * SECOND)
+#define DRAIN_POLL_INTERVAL (10 * MILLISECOND)
+#define NEWS_PATIENCE SECOND
 
 static WORLD struct daemon {
     enum daemon_state state;
     const struct daemon_observer *observer;
     struct bytes file;
     bool has_new_file;
+    bool is_forced;
     int signals; /* an eventfd */
     struct event_base *base;
+    struct event *signal_event;
     struct daemon_status status;
-    long long resting_step;
+    const struct lease *lease;
+    uint32_t map_id; /* these two were last observed */
+    uint64_t generation;
 } daemons[PROXIES_MAX];
 
-static WORLD json_int_t last_step = 1;
-static WORLD json_int_t last_switch = -1;
-
-static struct daemon *self(void)
+static struct config *parse(struct bytes file)
 {
-    return &daemons[process_current()];
+    struct config_report report = {0};
+    struct config *config = config_parse("simulated.ini", file.start, file.length, &report);
+    if (!config)
+        errx(EXIT_FAILURE, "%s\n%s", report.errors[0], file.start);
+    trace_event("p%u has: %s", process_current(), file.start);
+    config_report_free(&report);
+    return config;
 }
 
-static void start_serving(void)
+static void apply(struct config *config, bool force)
 {
-    int listener = sockets_listen();
-    workers_start(setup.workers, &listener, 1, self()->status.snapshot);
-    self()->state = DAEMON_SERVING;
-    self()->observer->on_serving(process_current());
-}
-
-static void offer(struct config *config)
-{
-    bool proposed;
-    struct plan *plan = snapshots_offer(config, &proposed);
+    struct plan *plan = snapshots_apply(config, force);
     if (plan)
         plan_free(plan);
 }
 
 static void on_signal(evutil_socket_t fd, short what, void *context)
 {
-    (void)what, (void)context;
+    (void)what;
+    struct daemon *daemon = context;
     eventfd_read(fd, &(eventfd_t){0});
-    if (!self()->has_new_file || self()->state == DAEMON_STOPPING)
+    clock_refresh();
+    names_refresh(daemon->status.snapshot);
+    if (!daemon->has_new_file || daemon->state == DAEMON_STOPPING)
         return;
-    self()->has_new_file = false;
-    struct config *config = proxy_parse(self()->file);
-    offer(config);
+    daemon->has_new_file = false;
+    struct config *config = parse(daemon->file);
+    apply(config, daemon->is_forced);
     config_release(config);
 }
 
 static void observe(struct daemon *daemon)
 {
-    const struct agreement *agreement = member_agreement();
-    bool agrees = member_agreed_revision() != 0;
-    if (agrees && agreement->step > last_step) {
-        last_step = agreement->step;
-        daemon->observer->on_step();
-    }
-    if (agrees && agreement->stage != GROUP_LEARNING && agreement->change > last_switch) {
-        last_switch = agreement->change;
-        daemon->observer->on_switch(daemon->status.snapshot->layout);
-    }
-    bool rests = agrees && agreement->stage == GROUP_STABLE && json_is_null(agreement->wanted) &&
-                 proposal_is_settled(agreement) && missed_bytes() == 0;
-    for (size_t i = 0; rests && i < daemon->status.snapshot->server_count; i++)
-        rests = !daemon->status.snapshot->servers[i]->ledger->withheld;
-    daemon->resting_step = rests ? agreement->step : -1;
+    const struct snapshot *snapshot = daemon->status.snapshot;
+    const struct domain *domain = snapshot->parts[0].domain;
+    if (!domain->map || snapshot->parts[0].term != domain->term ||
+        (domain->map->id == daemon->map_id && snapshot->generation == daemon->generation))
+        return;
+    daemon->map_id = domain->map->id;
+    daemon->generation = snapshot->generation;
+    daemon->observer->on_map(domain->map, snapshot);
 }
 
+/* No file can ask for so few records, and each new snapshot sets the limit anew. */
 static void run_pass(struct daemon *daemon)
 {
+    if (setup.record_bytes)
+        missed_set_limit(setup.record_bytes);
     event_base_loop(daemon->base, EVLOOP_ONCE);
-    proxy_limit_records();
     observe(daemon);
 }
 
-static void stop_serving(struct daemon *daemon)
+static void run_a_moment(struct daemon *daemon)
+{
+    struct timeval interval = clock_timeval(DRAIN_POLL_INTERVAL);
+    event_add(daemon->signal_event, &interval);
+    for (uint64_t until = now() + DRAIN_POLL_INTERVAL; now() < until;)
+        run_pass(daemon);
+}
+
+static void drain(struct daemon *daemon)
 {
     workers_drain();
     for (uint64_t until = now() + DRAIN_TIMEOUT; !workers_drained() && now() < until;)
-        run_pass(daemon);
-    workers_stop();
-    state_close();
+        run_a_moment(daemon);
+    leases_wake();
+    uint64_t until = now() + NEWS_PATIENCE;
+    do
+        run_a_moment(daemon);
+    while (now() < until && maps_have_news());
 }
 
 static void *run(void *context)
 {
     struct daemon *daemon = context;
-    struct config *config = proxy_parse(daemon->file);
+    clock_refresh();
+    struct config *config = parse(daemon->file);
+    daemon->status.worker_count = setup.workers;
     servers_set_lane_count(setup.workers + 1);
-    if (config->state_dir && !state_open(config->state_dir, BOOT_ID))
-        verdict_fail(NULL, "state_dir cannot be opened");
     daemon->base = event_base_new();
-    struct event *signals =
-        event_new(daemon->base, daemon->signals, EV_READ | EV_PERSIST, on_signal, NULL);
-    event_add(signals, NULL);
-    snapshots_start(daemon->base, &daemon->status);
-    snapshots_join_group(daemon->base, config, start_serving);
-    offer(config);
+    daemon->signal_event =
+        event_new(daemon->base, daemon->signals, EV_READ | EV_PERSIST, on_signal, daemon);
+    event_add(daemon->signal_event, NULL);
+    names_start();
+    snapshots_start(daemon->base, &daemon->status, config);
+    apply(config, false);
+    daemon->lease = daemon->status.snapshot->parts[0].lease;
+    int listener = sockets_listen();
+    workers_start(setup.workers, &listener, 1, daemon->status.snapshot);
+    daemon->state = DAEMON_SERVING;
+    daemon->observer->on_serving(process_current());
 
     while (daemon->state != DAEMON_STOPPING)
         run_pass(daemon);
 
-    stop_serving(daemon);
-    group_stop();
+    drain(daemon);
+    daemon->lease = NULL;
+    workers_stop();
     snapshots_stop();
-    event_free(signals);
+    event_free(daemon->signal_event);
     event_base_free(daemon->base);
     close(daemon->signals);
     config_release(config);
-    proxy_check_nothing_is_left();
+    sockets_check_closed();
+    /* What servers have said to `stats` is kept for good, so that its counters never fall. */
+    if (!setup.has_stats)
+        heap_check_empty();
     daemon->state = DAEMON_GONE;
+    daemon->observer->on_gone(process_current());
     return NULL;
 }
 
@@ -145,19 +161,21 @@ void daemon_start(unsigned process, struct bytes file, const struct daemon_obser
     threads_kill();
     globals_reset_proxy();
     heap_open();
-    daemons[process] = (struct daemon){.state = DAEMON_STARTING,
-                                       .observer = observer,
-                                       .file = file,
-                                       .signals = eventfd(0, 0),
-                                       .resting_step = -1};
+    daemons[process] = (struct daemon){
+        .state = DAEMON_STARTING, .observer = observer, .file = file, .signals = eventfd(0, 0)};
     pthread_create(&(pthread_t){0}, NULL, run, &daemons[process]);
 }
 
-void daemon_reload(unsigned process, struct bytes file)
+void daemon_reload(unsigned process, struct bytes file, bool force)
 {
     daemons[process].file = file;
     daemons[process].has_new_file = true;
-    daemons[process].resting_step = -1;
+    daemons[process].is_forced = force;
+    eventfd_write(daemons[process].signals, 1);
+}
+
+void daemon_resolve(unsigned process)
+{
     eventfd_write(daemons[process].signals, 1);
 }
 
@@ -171,11 +189,11 @@ void daemon_kill(unsigned process)
 {
     process_enter(process);
     threads_kill();
-    state_release();
     sockets_close_all();
-    etcd_link_drop();
     heap_disown();
     daemons[process].state = DAEMON_GONE;
+    daemons[process].lease = NULL;
+    daemons[process].observer->on_gone(process);
 }
 
 enum daemon_state daemon_state(unsigned process)
@@ -183,14 +201,35 @@ enum daemon_state daemon_state(unsigned process)
     return daemons[process].state;
 }
 
-long long daemon_resting_step(unsigned process)
+bool daemon_has_lease(unsigned process)
 {
-    return daemons[process].resting_step;
+    const struct lease *lease = daemons[process].lease;
+    return lease && now() < lease->until[lease->term % 2];
 }
 
-const struct layout *daemon_layout(unsigned process)
+/* No thread is stopped under a mutex, so none is needed here. */
+const char *daemon_unfinished(unsigned process)
 {
-    return daemons[process].status.snapshot->layout;
+    const struct daemon *daemon = &daemons[process];
+    process_enter(process);
+    if (daemon->state != DAEMON_SERVING || daemon->has_new_file || !daemon_has_lease(process))
+        return "has no lease";
+    const struct snapshot *snapshot = daemon->status.snapshot;
+    const struct domain *domain = snapshot->parts[0].domain;
+    if (domain->map->stage != MAP_STABLE || snapshot->parts[0].term != domain->term)
+        return "is in the middle of a change";
+    if (domain->map->current.id != placement_routing_id(domain->wish.pools, true))
+        return "does not route by its file";
+    if (domain->map->outage_count > 0)
+        return "has a server out";
+    if (domain->map->flush)
+        return "has a flush to come";
+    for (size_t i = 0; i < snapshot->server_count; i++) {
+        const struct ledger *ledger = snapshot->servers[i]->ledger;
+        if (ledger->missed.count > 0 || ledger_withholds(ledger))
+            return "has records, or withholds a server";
+    }
+    return NULL;
 }
 
 int __wrap_gethostname(char *name, size_t size)
@@ -199,32 +238,9 @@ int __wrap_gethostname(char *name, size_t size)
     return 0;
 }
 
-/* No start follows an upgrade here, and the real one would link all of control/. */
-void takeover_check_pools(const struct snapshot *restored, const struct config *config)
+/* The real one looks at this machine. */
+bool cpus_suffice_for(unsigned threads)
 {
-    (void)restored, (void)config;
-}
-
-/* These keep dns/ from being linked: a group's files give addresses only. */
-
-struct layout *dns_build_layout(struct config *config)
-{
-    return layout_build(config, NULL);
-}
-
-void dns_follow(const struct snapshot *snapshot, const struct config *peer)
-{
-    (void)snapshot, (void)peer;
-}
-
-bool dns_resolves(const struct address *server)
-{
-    (void)server;
-    return true;
-}
-
-struct discovery dns_discover(const struct address *address, uint64_t since)
-{
-    (void)address, (void)since;
-    return (struct discovery){0};
+    (void)threads;
+    return false;
 }

@@ -1,34 +1,33 @@
-/* The main thread of each member of a group. It stands in for control/daemon.c and reload.c. */
+/* The main thread of each proxy. It stands in for control/daemon.c and reload.c. */
 #pragma once
 
 #include "arena.h"
-#include "base/clock.h"
-#include "cluster/layout.h"
-
-#define DRAIN_TIMEOUT (3 * SECOND)
+#include "cluster/snapshot.h"
+#include "map/map.h"
 
 enum daemon_state { DAEMON_GONE, DAEMON_STARTING, DAEMON_SERVING, DAEMON_STOPPING };
 
-/* These run on a member's main thread. */
+/* These run on a proxy's main thread. */
 struct daemon_observer {
     void (*on_serving)(unsigned process);
-    void (*on_step)(void); /* the first member has taken a step of a change */
-    void (*on_switch)(const struct layout *layout); /* the first member has taken new owners */
+    void (*on_map)(const struct map *map, const struct snapshot *snapshot); /* either is new */
+    void (*on_gone)(unsigned process);
 };
 
 void daemon_start(unsigned process, struct bytes file, const struct daemon_observer *observer);
-void daemon_reload(unsigned process, struct bytes file);
+void daemon_reload(unsigned process, struct bytes file, bool force);
 
-/* It drains and says goodbye, which takes a while, and fails the run if it leaves anything. */
+/* It drains, which takes a while, and fails the run if it leaves anything. */
 void daemon_stop(unsigned process);
 
 /* kill -9. */
 void daemon_kill(unsigned process);
 
+/* Has it look up its servers' names again. */
+void daemon_resolve(unsigned process);
+
 enum daemon_state daemon_state(unsigned process);
+bool daemon_has_lease(unsigned process);
 
-/* That it routes by, while it serves. */
-const struct layout *daemon_layout(unsigned process);
-
-/* The step of the agreement at which it has nothing left to do, or -1. */
-long long daemon_resting_step(unsigned process);
+/* NULL, or a phrase for what it has yet to finish. Not on a proxy's thread. */
+const char *daemon_unfinished(unsigned process);

@@ -16,7 +16,7 @@ static const struct operation *find_replacement(const struct timeline *timeline,
                                                 const struct operation *witness)
 {
     FOR_EACH_OPERATION (write, timeline)
-        if (precedes(write, witness) && precedes(part, write) && replaces_value(write) &&
+        if (is_known_to(write, witness) && precedes_for(part, write, witness) && replaces_value(write) &&
             !is_part_of(write, version))
             return write;
     return NULL;
@@ -26,7 +26,7 @@ static bool may_set_lifetime(const struct operation *operation, const struct ope
                              const struct operation *witness)
 {
     return operation == origin || (operation->action == ACTION_TOUCH && operation != witness &&
-                                   !precedes(operation, origin) && !precedes(witness, operation));
+                                   !precedes_for(operation, origin, witness) && !precedes(witness, operation));
 }
 
 /* Even a touch that fails ends the item's life in time, or the item itself. */
@@ -36,17 +36,17 @@ static bool is_overruled(const struct timeline *timeline, const struct operation
     FOR_EACH_OPERATION (touch, timeline)
         if (touch->action == ACTION_TOUCH &&
             (touch->result == RESULT_DONE || touch->result == RESULT_FAILED) &&
-            precedes(setter, touch) && precedes(origin, touch) && precedes(touch, witness))
+            precedes_for(setter, touch, witness) && precedes_for(origin, touch, witness) && is_known_to(touch, witness))
             return true;
     return false;
 }
 
-static uint64_t end_of_life(const struct operation *setter)
+static uint64_t end_of_life(const struct operation *setter, const struct operation *witness)
 {
-    uint64_t end = setter->answered + (uint64_t)setter->lifetime;
+    uint64_t end = (setter->life == witness->life ? setter->answered : setter->settled) + (uint64_t)setter->lifetime;
     if (setter->result == RESULT_DONE)
         return end;
-    if (setter->result == RESULT_UNKNOWN)
+    if (setter->result == RESULT_UNKNOWN || (setter->life != witness->life && !setter->is_told))
         return NEVER;
     /* A failed add may run at any time. A failed touch is made good by clocks of whole seconds. */
     return setter->action == ACTION_ADD     ? NEVER
@@ -67,8 +67,14 @@ static bool is_cancelled(const struct timeline *timeline, const struct operation
 static bool is_doom(const struct timeline *timeline, const struct operation *operation,
                     const struct operation *origin)
 {
-    return is_delayed_flush(operation) && operation->result != RESULT_UNKNOWN &&
+    return is_delayed_flush(operation) && operation->result == RESULT_DONE &&
            precedes(origin, operation) && !is_cancelled(timeline, operation);
+}
+
+/* Other proxies read the time that is left from a server's clock, which counts whole seconds. */
+static uint64_t due_for(const struct operation *flush, const struct operation *witness)
+{
+    return flush->answered + (uint64_t)flush->lifetime + (flush->life == witness->life ? 0 : 2 * SECOND);
 }
 
 /* The operation by whose lifetime the item was gone before `witness` began, or NULL. */
@@ -80,12 +86,12 @@ static const struct operation *find_expiry(const struct timeline *timeline,
     const struct operation *last = origin;
     bool lives = false;
     FOR_EACH_OPERATION (setter, timeline) {
-        if (is_doom(timeline, setter, origin) && end_of_life(setter) < asked)
+        if (is_doom(timeline, setter, origin) && due_for(setter, witness) < asked)
             return setter;
         if (lives || !may_set_lifetime(setter, origin, witness) ||
             is_overruled(timeline, setter, origin, witness))
             continue;
-        lives = end_of_life(setter) >= asked;
+        lives = end_of_life(setter, witness) >= asked;
         last = setter;
     }
     return lives ? NULL : last;
@@ -94,7 +100,7 @@ static const struct operation *find_expiry(const struct timeline *timeline,
 static void check_part(const struct timeline *timeline, struct version version,
                        const struct operation *part, const struct operation *witness)
 {
-    if (!may_have_run(part) || precedes(witness, part) || precedes(part, version.origin))
+    if (!may_have_run(part) || precedes(witness, part) || precedes_for(part, version.origin, witness))
         accuse("a value holds a write that was refused, or is out of order", witness, part, NULL);
     const struct operation *replacement = find_replacement(timeline, version, part, witness);
     if (replacement)
@@ -135,8 +141,7 @@ static void check_presence(const struct timeline *timeline, const struct operati
 /* A server that restarts gives out the same tokens again, as does another under the same name. */
 static bool tokens_may_repeat(const struct operation *compare)
 {
-    for (const struct fault *fault = history.faults; fault < history.faults + history.fault_count;
-         fault++)
+    FOR_EACH_FAULT (fault)
         if (fault->reuses_tokens && fault->until >= compare->token_source->sent &&
             fault->from <= compare->answered)
             return true;
@@ -163,14 +168,20 @@ static bool found_item(const struct operation *witness)
            (witness->result == RESULT_DONE && witness->action != ACTION_ADD);
 }
 
+static bool is_over_for(const struct operation *write, const struct operation *read)
+{
+    return write->result != RESULT_UNKNOWN && write->is_told && precedes(write, read) &&
+           write->settled + setup.hot_cache < read->sent;
+}
+
 /* Whether every write that went into the version was over, and none can have been left half done.
  */
 static bool is_final(const struct key *key, struct version version, const struct operation *read)
 {
-    bool is_over = version.origin->result != RESULT_UNKNOWN && precedes(version.origin, read);
+    bool is_over = is_over_for(version.origin, read);
     for (uint64_t edits = version.edits; edits; edits &= edits - 1) {
         const struct operation *edit = key->edits[__builtin_ctzll(edits)];
-        is_over &= edit->result != RESULT_UNKNOWN && precedes(edit, read);
+        is_over &= is_over_for(edit, read);
     }
     return is_over;
 }
@@ -180,7 +191,7 @@ static void check_agreement(const struct timeline *timeline, const struct operat
 {
     const struct operation *last = NULL;
     FOR_EACH_OPERATION (read, timeline)
-        if (read->seen.origin && !read->is_excused && read->answered < witness->sent)
+        if (read->seen.origin && read->answered < witness->sent)
             last = read;
     if (last &&
         (last->seen.origin != witness->seen.origin || last->seen.edits != witness->seen.edits) &&

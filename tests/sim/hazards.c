@@ -9,8 +9,7 @@ enum { EXIT_USAGE = 2 };
 
 /* In the order of their bits. */
 static const char *const known[] = {
-    "group", "changes", "outages", "partitions", "etcd",         "absences",    "wipes",
-    "joins", "kills",   "flushes", "failover",   "full-records", "old-servers", "unknown-keys",
+"group","changes","outages","partitions","freezes","stops","kills","names","flushes","failover","replicas","full-records","old-servers","hot-cache",
 };
 
 static unsigned hazard_named(const char *name, size_t length)
@@ -34,10 +33,9 @@ unsigned hazards_parse(const char *names)
 
 void hazards_print_options(FILE *stream, unsigned hazards)
 {
-    if (!hazards)
-        return;
-    fputs(" --groups", stream);
+    if (hazards & HAZARD_GROUP)
+        fputs(" --groups", stream);
     const char *before = " --without ";
-    for (unsigned absent = HAZARDS_ALL & ~hazards; absent; absent &= absent - 1, before = ",")
+    for (unsigned absent = HAZARDS_ALONE & ~hazards; absent; absent &= absent - 1, before = ",")
         fprintf(stream, "%s%s", before, known[__builtin_ctz(absent)]);
 }

@@ -2,16 +2,19 @@
 
 #include <assert.h>
 #include <stdio.h>
+#include <sys/param.h>
 
 #include "arena.h"
 #include "globals.h"
 #include "random.h"
 #include "scheduler.h"
+#include "setup.h"
 
-WORLD struct history history;
+WORLD struct annals history;
 
 void history_start(void)
 {
+    history.promise_ends = NEVER;
     for (unsigned i = 0; i < KEYS_MAX; i++) {
         struct key *key = &history.keys[i];
         key->bit = 1U << i;
@@ -28,7 +31,7 @@ struct operation *history_add_operation(unsigned connection, struct key *key, en
     *operation = (struct operation){.id = (unsigned)history.operation_count,
                                     .connection = connection,
                                     .key = key,
-                                    .homes = key ? key->homes : 0,
+                                    .servers = history.servers,
                                     .action = action,
                                     .sent = now(),
                                     .answered = NEVER};
@@ -46,34 +49,87 @@ unsigned history_count_rivals(const struct operation *operation)
     return count;
 }
 
-void history_add_fault(unsigned servers, uint64_t duration, bool reuses_tokens)
+/* To notice that a server is well again, and to take the steps that bring it back in. */
+static uint64_t recovery_time(void)
 {
-    assert(history.fault_count < UPHEAVALS_MAX);
-    history.faults[history.fault_count++] = (struct fault){.servers = servers,
-                                                           .from = now(),
-                                                           .until = now() + duration,
-                                                           .reuses_tokens = reuses_tokens};
+    return 1500 * MILLISECOND + 2 * setup.timeout + 8 * setup.lease;
 }
 
-static bool spares(const struct fault *fault, const struct operation *operation)
+/* Recovery from earlier faults may have to begin again. */
+static void prolong(uint64_t until)
 {
-    return operation && operation->key && fault->spared_keys & operation->key->bit &&
-           fault->spared_processes >> operation->process & 1;
+    FOR_EACH_FAULT (fault)
+        if (fault->kind <= FAULT_PARTITION && fault->until >= now())
+            fault->until = MAX(fault->until, until);
+}
+
+static struct fault *add(enum fault_kind kind, unsigned servers, unsigned processes, uint64_t duration)
+{
+    assert(history.fault_count < UPHEAVALS_MAX);
+    struct fault *fault = &history.faults[history.fault_count++];
+    *fault = (struct fault){kind, servers, processes, now(), .ends = now() + duration};
+    fault->until = fault->ends + (kind == FAULT_DELAY ? 0 : recovery_time());
+    if (kind != FAULT_DELAY)
+        prolong(fault->until);
+    return fault;
+}
+
+void history_add_fault(unsigned servers, uint64_t duration, bool reuses_tokens)
+{
+    add(FAULT_SERVER, servers, ~0U, duration)->reuses_tokens = reuses_tokens;
+}
+
+void history_add_partition(unsigned process, unsigned server, uint64_t duration)
+{
+    add(FAULT_PARTITION, 1U << server, 1U << process, duration);
+}
+
+void history_add_freeze(unsigned process, uint64_t duration)
+{
+    add(FAULT_FREEZE, ~0U, 1U << process, duration);
+}
+
+void history_add_delay(unsigned processes, uint64_t duration)
+{
+    add(FAULT_DELAY, ~0U, processes, duration);
+}
+
+void history_begin_life(unsigned process)
+{
+    assert(history.life_count < UPHEAVALS_MAX);
+    history.lives[history.life_count++] = (struct life){process, now(), NEVER};
+    prolong(now() + recovery_time());
+}
+
+void history_end_life(unsigned process)
+{
+    history_life_of(process)->until = now();
+    prolong(now() + recovery_time());
+}
+
+struct life *history_life_of(unsigned process)
+{
+    struct life *life = &history.lives[history.life_count - 1];
+    while (life->process != process)
+        life--;
+    return life;
 }
 
 bool history_has_fault(unsigned servers, uint64_t from, uint64_t until)
 {
-    return history_troubles(NULL, servers, from, until);
+    FOR_EACH_FAULT (fault)
+        if (fault->kind <= FAULT_PARTITION && fault->servers & servers && fault->from <= until &&
+            fault->until >= from)
+            return true;
+    return false;
 }
 
-bool history_troubles(const struct operation *operation, unsigned servers, uint64_t from,
-                      uint64_t until)
+/* A proxy that is frozen may hold a copy lock, so the others feel that too. */
+bool history_has_delay(unsigned processes, uint64_t from, uint64_t until)
 {
-    for (size_t i = 0; i < history.fault_count; i++) {
-        const struct fault *fault = &history.faults[i];
-        if (fault->servers & servers && fault->from <= until && fault->until >= from &&
-            !spares(fault, operation))
+    FOR_EACH_FAULT (fault)
+        if ((fault->kind == FAULT_FREEZE || (fault->kind == FAULT_DELAY && fault->processes & processes)) &&
+            fault->from <= until && fault->until >= from)
             return true;
-    }
     return false;
 }

@@ -20,7 +20,7 @@ enum action {
     ACTION_COUNT
 };
 
-enum result {
+enum ending {
     RESULT_UNKNOWN, /* no answer, which promises nothing */
     RESULT_DONE,    /* a hit, or a write that was made */
     RESULT_ABSENT,  /* refused or missed, for lack of an item */
@@ -35,13 +35,21 @@ struct version {
     uint64_t edits;                 /* a bit for each of the key's `edits` */
 };
 
+/* One proxy from its start to its end, and so one memory of failed writes. */
+struct life {
+    unsigned process;
+    uint64_t from;
+    uint64_t until;
+};
+
 /* One command, or one key of a multiget. */
 struct operation {
     unsigned id;         /* rises in the order of sending */
     unsigned connection; /* never reused */
     unsigned process;    /* that it was sent to */
     struct key *key;     /* NULL for a flush and the like */
-    unsigned homes;      /* of its key, when it was sent */
+    unsigned servers;    /* of all pools, when it was sent */
+    const struct life *life;
     enum action action;
     const char *line;
     int64_t lifetime; /* the most that it gives the item, in microseconds; or a flush's delay */
@@ -52,13 +60,13 @@ struct operation {
     uint64_t answered;
     uint64_t allowed_from; /* when it reached the head of its client's line */
     unsigned requests;     /* how many the client has waited for since */
-    enum result result;
+    enum ending result;
     struct version seen;
     uint64_t token;
 
-    /* In a group: see leeway.h. */
-    bool is_excused;
-    bool may_miss;
+    /* See errors.h. */
+    uint64_t settled; /* when it has had its effect for every proxy */
+    bool is_told;     /* to the others, for sure */
 };
 
 struct key {
@@ -72,27 +80,37 @@ struct key {
     const struct operation *last_token; /* the latest read that gave one, or NULL */
 };
 
-/* A time in which some servers, or the proxy's view of them, were not well. */
-struct fault {
-    unsigned servers;
-    uint64_t from;
-    uint64_t until;
-    bool reuses_tokens;
-    unsigned spared_processes; /* these do not feel it with these keys */
-    unsigned spared_keys;
+enum fault_kind {
+    FAULT_SERVER,
+    FAULT_PARTITION,
+    FAULT_FREEZE, /* of a proxy. These last two may cost time, but no item. */
+    FAULT_DELAY,
 };
 
-/* A reload. */
+/* A time in which some servers, or some proxies' view of them, were not well. */
+struct fault {
+    enum fault_kind kind;
+    unsigned servers;
+    unsigned processes;
+    uint64_t from;
+    uint64_t ends;
+    uint64_t until; /* when the proxies must have got over it */
+    bool reuses_tokens;
+};
+
+/* A change of placement. */
 struct change {
+    uint32_t id;
+    uint64_t epoch;
     uint64_t at;
-    uint64_t until; /* the same, unless a group takes until then to switch */
+    uint64_t until; /* when all had switched */
+    uint64_t over;  /* when its hand-over ended */
     unsigned moved; /* a bit for each key whose homes it changed */
-    bool cuts_handovers_short;
     uint64_t handover[KEYS_MAX];
     bool sweep[KEYS_MAX];
 };
 
-struct history {
+struct annals {
     struct key keys[KEYS_MAX];
     struct operation *operations[OPERATIONS_MAX];
     size_t operation_count;
@@ -100,9 +118,13 @@ struct history {
     size_t fault_count;
     struct change changes[UPHEAVALS_MAX];
     size_t change_count;
+    struct life lives[UPHEAVALS_MAX];
+    size_t life_count;
+    unsigned servers;      /* of all pools, now */
+    uint64_t promise_ends; /* or NEVER: nothing later is judged */
 };
 
-extern struct history history;
+extern struct annals history;
 
 /* Makes up the keys. */
 void history_start(void);
@@ -112,12 +134,21 @@ struct operation *history_add_operation(unsigned connection, struct key *key, en
 /* The operations on its key that were under way through other proxies at the same time. */
 unsigned history_count_rivals(const struct operation *operation);
 
-/* The fault begins now. */
+#define FOR_EACH_FAULT(name) \
+    for (struct fault *(name) = history.faults; (name) < history.faults + history.fault_count; (name)++)
+
+/* Each of these begins now. */
 void history_add_fault(unsigned servers, uint64_t duration, bool reuses_tokens);
+void history_add_partition(unsigned process, unsigned server, uint64_t duration);
+void history_add_freeze(unsigned process, uint64_t duration);
+void history_add_delay(unsigned processes, uint64_t duration);
+void history_begin_life(unsigned process);
+
+void history_end_life(unsigned process);
+struct life *history_life_of(unsigned process);
 
 /* Whether any of the servers had a fault at some time between the two instants. */
 bool history_has_fault(unsigned servers, uint64_t from, uint64_t until);
 
-/* The same, but for the faults that spare this operation. */
-bool history_troubles(const struct operation *operation, unsigned servers, uint64_t from,
-                      uint64_t until);
+/* Whether any of these proxies had a cause of its own to be slow then. */
+bool history_has_delay(unsigned processes, uint64_t from, uint64_t until);

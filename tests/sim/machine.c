@@ -38,8 +38,11 @@ struct machine {
 
 static WORLD struct machine machines[MACHINE_COUNT];
 
-void machines_start(unsigned without_meta)
+static WORLD void (*map_is_lost)(void);
+
+void machines_start(unsigned without_meta, void (*on_map_lost)(void))
 {
+    map_is_lost = on_map_lost;
     for (unsigned i = 0; i < MACHINE_COUNT; i++) {
         machines[i] = (struct machine){.number = i, .has_meta = !(without_meta >> i & 1)};
         store_init(&machines[i].store);
@@ -62,6 +65,12 @@ struct sockaddr_in machine_address(unsigned number)
         .sin_family = AF_INET, .sin_port = htons(PORT), .sin_addr = {htonl(NETWORK + number)}};
 }
 
+bool machine_has_map(struct machine *machine)
+{
+    const struct stored *item = store_find(&machine->store, "mcring:map:default");
+    return item && item->flags != 0;
+}
+
 static void hang_up(struct session *session, int error)
 {
     alarm_clear(&session->turn);
@@ -80,6 +89,8 @@ static bool run_command(struct session *session)
         return false;
     trace_traffic("    s%u, from thread %u: %.*s=> %s", machine->number, session->thread,
                   (int)MIN(length, 90), end->input.start, machine->reply.start);
+    if (strncmp(end->input.start, "flush_all", strlen("flush_all")) == 0)
+        map_is_lost();
     end_consume(end, length);
     end_write(end, machine->reply.start, machine->reply.length);
     return true;
@@ -149,7 +160,7 @@ void machine_accept(struct machine *machine, struct end *end, unsigned thread)
 
 static bool is_sent_write(const struct session *session)
 {
-    static const char *const reads[] = {"get", "me ", "version"};
+    static const char *const reads[] = {"get", "me ", "version", "mg mcring:"};
     const struct bytes *input = &session->end->input;
     for (size_t i = 0; input->length > 0 && i < ARRAY_LENGTH(reads); i++)
         if (strncmp(input->start, reads[i], strlen(reads[i])) == 0)
@@ -200,6 +211,7 @@ void machine_restart(struct machine *machine, uint64_t duration)
         hang_up(session, one_in(2) ? ECONNRESET : 0);
     store_init(&machine->store);
     machine->dead_until = now() + duration;
+    map_is_lost();
 }
 
 void machine_evict(struct machine *machine, uint64_t duration)
@@ -207,8 +219,9 @@ void machine_evict(struct machine *machine, uint64_t duration)
     (void)duration;
     struct stored *item;
     LIST_FOREACH (item, &machine->store.items, entry)
-        if (one_in(2))
+        if (one_in(2) && !strstr(item->key.start, "mcring:lock:"))
             store_remove(item);
+    map_is_lost();
 }
 
 void machine_evict_key(struct machine *machine, const char *key)

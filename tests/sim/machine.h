@@ -12,7 +12,7 @@ enum { SERVER_COUNT = 8, SPARE_MACHINE = SERVER_COUNT, MACHINE_COUNT };
 struct machine;
 
 /* `without_meta` has a bit for each machine that runs memcached 1.5. */
-void machines_start(unsigned without_meta);
+void machines_start(unsigned without_meta, void (*on_map_lost)(void));
 
 struct machine *machine_numbered(unsigned number);
 struct machine *machine_at(const struct sockaddr_in *address);
@@ -24,6 +24,8 @@ void machine_accept(struct machine *machine, struct end *end, unsigned thread);
 /* A bit for each machine that has yet to run something other than a read. */
 unsigned machines_sent_writes(void);
 
+bool machine_has_map(struct machine *machine);
+
 /* It runs nothing for that long, and then all that it was sent. */
 void machine_freeze(struct machine *machine, uint64_t duration);
 
@@ -33,7 +35,7 @@ void machine_slow_down(struct machine *machine, uint64_t duration);
 /* It refuses connections for that long, and comes back empty. */
 void machine_restart(struct machine *machine, uint64_t duration);
 
-/* It drops some of its items, or one. */
+/* It drops some of its items, or one. A copy lock is too young for that. */
 void machine_evict(struct machine *machine, uint64_t duration);
 void machine_evict_key(struct machine *machine, const char *key);
 

@@ -1,5 +1,6 @@
 #include "random.h"
 
+#include <sodium.h>
 #include <sys/param.h>
 #include <unistd.h>
 #define XXH_INLINE_ALL
@@ -9,6 +10,7 @@
 #include "globals.h"
 
 FAKE(getentropy);
+FAKE(randombytes_uniform);
 
 static WORLD struct {
     uint64_t seed;
@@ -50,4 +52,9 @@ int __wrap_getentropy(void *buffer, size_t length)
     for (size_t i = 0; i < length; i++)
         ((unsigned char *)buffer)[i] = (unsigned char)random_below(256);
     return 0;
+}
+
+uint32_t __wrap_randombytes_uniform(uint32_t count)
+{
+    return random_below(count);
 }

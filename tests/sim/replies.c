@@ -23,7 +23,7 @@ struct answer {
 /* `verbs` are the commands that may be answered so, with a space after each. */
 static const struct meaning {
     const char *word;
-    enum result result;
+    enum ending result;
     const char *verbs;
 } meanings[] = {
     {"STORED", RESULT_DONE, "set add replace append prepend cas "},

@@ -71,7 +71,7 @@ void requests_start(void)
     factors[ACTION_READ] = (unsigned)ONE_OF(4, 12);
     factors[ACTION_SET] = (unsigned)ONE_OF(1, 4);
     factors[ACTION_FLUSH] = (unsigned)ONE_OF(0, 0, 1, 4);
-    if (setup_is_group() && !setup_has(HAZARD_FLUSHES))
+    if (!setup_has(HAZARD_FLUSHES))
         factors[ACTION_FLUSH] = 0;
     factors[ACTION_OTHER] = setup.has_stats ? 4 : 0;
     for (size_t i = 0; i < ARRAY_LENGTH(shapes); i++)
@@ -166,8 +166,6 @@ static void add_delay(struct bytes *line, struct operation *flush)
 {
     uint64_t seconds = random_between(1, 4);
     flush->lifetime = (int64_t)(seconds * SECOND);
-    /* For a second, servers then lose whatever they are given, even the item for a watermark. */
-    history_add_fault(~0U, (seconds + 2) * SECOND, false);
     mix.has_delayed_flush = true;
     bytes_print(line, " %" PRIu64, seconds);
 }

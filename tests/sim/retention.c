@@ -8,7 +8,7 @@
 #define COPY_LOSS (2 * SECOND)
 
 /* A hand-over reads from this many earlier placements. */
-enum { PLACEMENTS_READ = 4 };
+enum { PLACEMENTS_READ = 8 };
 
 struct period {
     uint64_t from;
@@ -23,27 +23,24 @@ static bool falls_in(const struct change *change, struct period period)
 static bool is_surely_swept(const struct change *change, size_t key)
 {
     const struct change *next = change + 1;
-    uint64_t end = change->until + change->handover[key];
-    return change->sweep[key] && change->handover[key] >= 2 * SECOND &&
-           !history_has_fault(~0U, change->at, end) && !setup.without_meta &&
-           (next == history.changes + history.change_count || next->at > end);
+    return change->sweep[key] && change->handover[key] >= 2 * SECOND && !setup.without_meta &&
+           !history_has_fault(~0U, change->at, change->over) &&
+           !history_has_delay(~0U, change->at, change->over) &&
+           (next == history.changes + history.change_count || next->at > change->over);
 }
 
 static bool move_may_lose(const struct change *change, size_t key, uint64_t until)
 {
     const struct change *end = history.changes + history.change_count;
-    if (is_surely_swept(change, key))
+    if (is_surely_swept(change, key) || until + SLACK < change->over)
         return false;
-    for (const struct change *later = change + 1; later < end && later->at <= until; later++)
-        if (later->cuts_handovers_short || later - change >= PLACEMENTS_READ)
-            return true;
-    return until >= change->at + change->handover[key];
+    return end - change >= PLACEMENTS_READ || until + SLACK >= change->at + change->handover[key];
 }
 
 static bool world_may_lose(const struct operation *witness, struct period period)
 {
     const struct key *key = witness->key;
-    if (history_troubles(witness, servers_that_matter(key), period.from, period.until) ||
+    if (history_has_fault(servers_that_matter(key), period.from, period.until) ||
         (setup.without_meta & (key->holders | 1U << SPARE_MACHINE) &&
          __builtin_popcount(key->holders) > 1))
         return true;
@@ -83,8 +80,8 @@ static bool may_remove(const struct operation *operation, uint64_t expiring_by)
 static bool is_over_before(const struct operation *operation, const struct operation *store)
 {
     if (is_delayed_flush(operation))
-        return operation->answered + (uint64_t)operation->lifetime + SECOND < store->sent;
-    return precedes(operation, store);
+        return operation->settled < store->sent;
+    return precedes(operation, store) && (!is_in_doubt(operation) || !setup_is_group() || operation->settled < store->sent);
 }
 
 /* Whether the item can have gone, if `store` ran before `witness`. */
@@ -112,12 +109,18 @@ static void check_lock(const struct timeline *timeline, const struct operation *
             accuse("two adds both won", winner, rival, NULL);
 }
 
+/* A read that fails looks like a miss. */
+static bool may_have_timed_out(const struct operation *read)
+{
+    return read->answered + MILLISECOND >= read->sent + setup.deadline;
+}
+
 void retention_check(const struct timeline *timeline, const struct operation *witness)
 {
     bool took_lock = witness->action == ACTION_ADD && witness->result == RESULT_DONE;
     if (took_lock)
         check_lock(timeline, witness);
-    else if (witness->result != RESULT_ABSENT || witness->may_miss ||
+    else if (witness->result != RESULT_ABSENT || may_have_timed_out(witness) ||
              (setup.without_meta && witness->line[0] == 'm'))
         return;
     /* Whatever can have lost the last store can have lost those before it too. */

@@ -8,7 +8,7 @@
 void scenario_prepare(void);
 
 /*
- * The same seed gives the same run, in any process of the same build. `hazards` are those that a
- * group may meet, or 0 for one proxy.
+ * The same seed gives the same run, in any process of the same build. `hazards` are those that it
+ * may meet.
  */
 struct verdict scenario_run(uint64_t seed, unsigned hazards, struct trace_request trace);

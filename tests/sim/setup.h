@@ -7,9 +7,6 @@
 /* The second pool takes the keys that begin with "b:", while it exists. */
 enum { POOL_COUNT = 2, ACTORS_MAX = 5 };
 
-/* No seed picks as many. */
-enum { VNODES_UNUSED = 13 };
-
 /* With `uses_name`, the file gives this server by a name and not by its address. */
 enum { NAMED_SERVER = 1 };
 #define SERVER_NAME "moving.example"
@@ -36,13 +33,14 @@ struct placement_setup {
 /* Durations are 0 for `off`. */
 struct setup {
     unsigned proxy_count; /* more than one make a group */
-    unsigned hazards;     /* that this group meets */
-    bool lacks_replicas;
-    bool has_faults;
-    bool has_changes;
-    bool has_crashes;
-    bool has_state_dir;
-    bool has_name;
+    unsigned hazards;     /* that this run meets */
+
+    /*
+     * The promise needs a server that all proxies reach, and that keeps the map. This is its bit, or 0
+     * if nothing in the run can part them. Every file has it, and it fails only while all else is well.
+     */
+    unsigned anchor;
+
     bool has_stats;
     unsigned without_meta; /* a bit for each server */
     unsigned actor_count;
@@ -51,6 +49,7 @@ struct setup {
     unsigned workers;
     uint64_t timeout;
     uint64_t deadline;
+    uint64_t lease;
     uint64_t max_ttl;
     uint64_t hot_cache;
     size_t record_bytes; /* for missed writes, or 0 for plenty */
@@ -62,7 +61,7 @@ struct setup {
 
 extern struct setup setup;
 
-/* `hazards` are those that a group may meet, or 0 for one proxy. */
+/* `hazards` are those that the run may meet. */
 void setup_pick(unsigned hazards);
 
 static inline bool setup_has(unsigned hazards)

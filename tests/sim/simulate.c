@@ -13,9 +13,9 @@ enum { EXIT_USAGE = 2, USUAL_COUNT = 100000, USUAL_GROUP_COUNT = 5000 };
 
 static _Noreturn void usage(void)
 {
-    fputs("usage: simulate [GROUPS] [--from SEED] [--failures MOST] [COUNT]\n"
-          "       simulate [GROUPS] --seed SEED [--key KEY]\n"
-          "GROUPS is --groups [--without HAZARD,...]\n",
+    fputs("usage: simulate [KIND] [--from SEED] [--failures MOST] [COUNT]\n"
+          "       simulate [KIND] --seed SEED [--key KEY]\n"
+          "KIND is [--groups] [--without HAZARD,...]\n",
           stderr);
     exit(EXIT_USAGE);
 }
@@ -61,7 +61,7 @@ int main(int argc, char **argv)
     const char *seed = NULL;
     const char *key = NULL;
     uint64_t first = 1;
-    unsigned hazards = 0;
+    unsigned hazards = HAZARDS_ALONE;
     unsigned without = 0;
     uint64_t enough = 1;
     for (int option; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
@@ -80,11 +80,11 @@ int main(int argc, char **argv)
         else
             usage();
     }
-    if (argc - optind > (seed ? 0 : 1) || (key && !seed) || (without && !hazards))
+    if (argc - optind > (seed ? 0 : 1) || (key && !seed))
         usage();
     hazards &= ~without;
     uint64_t count = optind < argc ? number_from(argv[optind], 1)
-                     : hazards     ? USUAL_GROUP_COUNT
+                     : hazards & HAZARD_GROUP ? USUAL_GROUP_COUNT
                                    : USUAL_COUNT;
     bool passed = seed ? replay(number_from(seed, 0), hazards, key)
                        : run_many(first, count, hazards, (unsigned)enough);

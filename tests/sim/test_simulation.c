@@ -15,7 +15,7 @@ enum { SEEDS = 2000, GROUP_SEEDS = 150 };
 
 START_TEST(the_proxy_keeps_its_promises)
 {
-    ck_assert_uint_eq(campaign_run(1, SEEDS, 0, 1), 0);
+    ck_assert_uint_eq(campaign_run(1, SEEDS, HAZARDS_ALONE, 1), 0);
 }
 END_TEST
 
@@ -52,7 +52,7 @@ static char *trace_of(uint64_t first, uint64_t last, unsigned hazards)
 START_TEST(a_seed_replays_whatever_ran_before_it)
 {
     uint64_t seed = 10 + (uint64_t)_i;
-    unsigned hazards = _i < 10 ? 0 : HAZARDS_ALL;
+    unsigned hazards = _i < 10 ? HAZARDS_ALONE : HAZARDS_ALL;
     char *alone = trace_of(seed, seed, hazards);
     char *after_others = trace_of(seed - 2, seed, hazards);
     ck_assert_msg(strcmp(alone, after_others) == 0, "the two traces differ");

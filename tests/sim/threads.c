@@ -32,8 +32,6 @@ FAKE(prctl);
 enum { THREADS_EACH = 10, THREAD_LIMIT = PROXIES_MAX * THREADS_EACH };
 enum { STACK_SIZE = 512 << 10, PREEMPTIONS_MAX = 4 };
 #define LONGEST_LAG (2 * MILLISECOND)
-#define ALERT_TIME (400 * MILLISECOND)
-#define DOZE (250 * MILLISECOND)
 
 struct thread {
     ucontext_t start;
@@ -45,7 +43,7 @@ struct thread {
     void *(*run)(void *argument);
     void *argument;
     struct alarm turn;
-    uint64_t due; /* if it dozes past that; else 0 */
+    uint64_t frozen_until;
     unsigned locks_held;
     unsigned preemptions; /* since it last waited */
     bool waiting;
@@ -64,8 +62,6 @@ static WORLD struct {
     struct thread all[THREAD_LIMIT];
     unsigned counts[PROXIES_MAX];
     struct thread *current;
-    struct thread *joined;
-    uint64_t alert_until; /* 0 for one proxy, which never dozes */
     unsigned calm;        /* one turn in this many comes late */
 } threads;
 
@@ -128,9 +124,13 @@ static void switch_over(struct thread *from, struct thread *to)
 
 static void take_turn(void *context)
 {
-    struct thread *thread = threads.current = context;
+    struct thread *thread = context;
+    if (now() < thread->frozen_until) {
+        alarm_set(&thread->turn, thread->frozen_until - now() + random_scale(1, LONGEST_LAG));
+        return;
+    }
+    threads.current = thread;
     thread->waiting = false;
-    thread->due = 0;
     process_enter(thread_number(thread) / THREADS_EACH);
     switch_over(&threads.main, thread);
     threads.current = NULL;
@@ -166,10 +166,6 @@ void thread_wait(uint64_t instant)
     struct thread *thread = threads.current;
     thread->preemptions = 0;
     thread->waiting = instant > now();
-    if (thread->waiting && instant < NEVER && threads.alert_until && now() > threads.alert_until) {
-        thread->due = instant;
-        instant = roundup(instant, DOZE) + process_current() * MILLISECOND;
-    }
     if (instant < NEVER)
         alarm_set(&thread->turn, (thread->waiting ? instant - now() : 0) + lag());
     switch_over(thread, &threads.main);
@@ -182,13 +178,12 @@ void thread_wake(struct thread *thread)
     thread->waiting = false;
 }
 
-void threads_stir(uint64_t duration)
+void threads_freeze(unsigned process, unsigned mask, uint64_t duration)
 {
-    for (struct thread *thread = threads.all;
-         now() > threads.alert_until && thread < threads.all + THREAD_LIMIT; thread++)
-        if (thread->due && thread->turn.at)
-            alarm_set(&thread->turn, MAX(thread->due, now()) - now() + lag());
-    threads.alert_until = MAX(threads.alert_until, now() + duration + ALERT_TIME);
+    struct thread *first = &threads.all[(size_t)process * THREADS_EACH];
+    for (unsigned i = 0; i < threads.counts[process]; i++)
+        if (mask >> i & 1)
+            first[i].frozen_until = MAX(first[i].frozen_until, now() + duration);
 }
 
 /* Never under a lock, so that no thread finds one taken; nor so often that timers run late. */
@@ -242,22 +237,11 @@ int __wrap_pthread_create(pthread_t *id, const pthread_attr_t *attributes, void 
     return 0;
 }
 
-static bool joined_has_ended(void)
-{
-    return threads.joined->ended;
-}
-
 int __wrap_pthread_join(pthread_t id, void **result)
 {
     (void)result;
-    if (threads.current) {
-        while (!threads.all[id].ended)
-            thread_wait(now() + MILLISECOND);
-        return 0;
-    }
-    threads.joined = &threads.all[id];
-    if (!scheduler_run_until(joined_has_ended, 60 * SECOND))
-        verdict_fail(NULL, "thread %lu does not stop", id);
+    while (!threads.all[id].ended)
+        thread_wait(now() + MILLISECOND);
     return 0;
 }
 

@@ -14,13 +14,36 @@ void timeline_init(struct timeline *timeline, const struct key *key)
     timeline->operations[timeline->count] = NULL;
 }
 
-bool precedes(const struct operation *a, const struct operation *b)
+bool is_in_doubt(const struct operation *operation)
+{
+    /* A `gat` that fails looks like a miss. */
+    return operation->action != ACTION_READ &&
+           (operation->result == RESULT_FAILED || operation->result == RESULT_UNKNOWN ||
+            operation->result == RESULT_SILENT ||
+            (operation->action == ACTION_TOUCH && operation->result == RESULT_ABSENT));
+}
+
+bool precedes_for(const struct operation *a, const struct operation *b, const struct operation *witness)
 {
     /* The proxy undoes a write that runs late, except an add, which may be somebody's lock. */
     if (a->action == ACTION_ADD && (a->result == RESULT_FAILED || a->result == RESULT_UNKNOWN))
         return false;
+    if (is_in_doubt(a) && (a->life != b->life || a->life != witness->life || a->result == RESULT_UNKNOWN))
+        return a->settled < b->sent;
     return a->answered < b->sent ||
            (a->connection == b->connection && a->id < b->id && a->result != RESULT_UNKNOWN);
+}
+
+bool precedes(const struct operation *a, const struct operation *b)
+{
+    return precedes_for(a, b, b);
+}
+
+bool is_known_to(const struct operation *write, const struct operation *witness)
+{
+    return precedes(write, witness) &&
+           (write->life == witness->life ||
+            (write->is_told && (!setup.hot_cache || write->settled + setup.hot_cache + SLACK < witness->sent)));
 }
 
 bool may_have_run(const struct operation *operation)
@@ -61,7 +84,7 @@ unsigned servers_that_matter(const struct key *key)
     bool writes_fan_out = history.change_count > 0;
     for (size_t i = 0; i < POOL_COUNT; i++)
         writes_fan_out |= setup.placement.pools[i].replicas > 1 ||
-                          (setup_is_group() && setup.placement.pools[i].failover);
+                          setup.placement.pools[i].failover;
     return setup.record_bytes && writes_fan_out ? ~0U : key->holders;
 }
 

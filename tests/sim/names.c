@@ -1,0 +1,45 @@
+#include "names.h"
+
+#include <string.h>
+
+#include "dns/dns.h"
+#include "globals.h"
+#include "setup.h"
+
+static WORLD unsigned named_machine = NAMED_SERVER;
+
+void names_point(unsigned machine)
+{
+    named_machine = machine;
+}
+
+static bool resolve(const struct address *address, struct endpoint *endpoint)
+{
+    struct sockaddr_in found = machine_address(named_machine);
+    *endpoint = (struct endpoint){.length = sizeof found};
+    memcpy(&endpoint->storage, &found, sizeof found);
+    return strcmp(address->host, SERVER_NAME) == 0;
+}
+
+void names_start(void)
+{
+    servers_set_resolver(resolve);
+}
+
+void names_refresh(const struct snapshot *snapshot)
+{
+    struct endpoint endpoint;
+    for (size_t i = 0; i < snapshot->server_count; i++)
+        if (resolve(&snapshot->servers[i]->address, &endpoint))
+            server_set_endpoint(snapshot->servers[i], &endpoint);
+}
+
+struct layout *dns_build_layout(struct config *config)
+{
+    return layout_build(config, NULL);
+}
+
+void dns_follow(const struct snapshot *snapshot)
+{
+    names_refresh(snapshot);
+}

@@ -1,0 +1,10 @@
+/* Tells the history where the keys are and when they move, from the maps that proxies go by. */
+#pragma once
+
+#include "cluster/snapshot.h"
+#include "map/map.h"
+
+void placements_note(const struct map *map, const struct snapshot *snapshot);
+
+/* Whether any proxy has had a map. */
+bool placements_have_begun(void);

@@ -1,0 +1,26 @@
+/* What befalls the proxies. One of them serves at all times, or is about to. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* Returns once they take clients. */
+void proxies_start(void);
+
+/* Gives the file of `setup` to one of them at once, and mostly to the others, each in its own time. */
+void proxies_reload(void);
+
+/* Starts, stops or kills that one. */
+void proxies_come_or_go(unsigned process);
+
+/* Stops that one from running, or one of its threads. Returns how long that lasts. */
+uint64_t proxies_freeze(unsigned process);
+
+/* Ends the promise if the anchor lacks the map, and no proxy with a lease can put it back. */
+void proxies_check_map_survives(void);
+
+/* Gives them all the file of `setup`. Fails the run unless they then come to rest on it. */
+void proxies_await_rest(void);
+
+/* Stops them in good order. */
+void proxies_stop(void);
