@@ -6,6 +6,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "base/alloc.h"
 #include "config/load.h"
 #include "control/cpus.h"
 #include "control/snapshots.h"
@@ -52,13 +53,6 @@ static struct config *parse(struct bytes file)
     return config;
 }
 
-static void apply(struct config *config, bool force)
-{
-    struct plan *plan = snapshots_apply(config, force);
-    if (plan)
-        plan_free(plan);
-}
-
 static void on_signal(evutil_socket_t fd, short what, void *context)
 {
     (void)what;
@@ -70,7 +64,7 @@ static void on_signal(evutil_socket_t fd, short what, void *context)
         return;
     daemon->has_new_file = false;
     struct config *config = parse(daemon->file);
-    apply(config, daemon->is_forced);
+    snapshots_apply(config, daemon->is_forced);
     config_release(config);
 }
 
@@ -128,7 +122,7 @@ static void *run(void *context)
     event_add(daemon->signal_event, NULL);
     names_start();
     snapshots_start(daemon->base, &daemon->status, config);
-    apply(config, false);
+    snapshots_apply(config, false);
     daemon->lease = daemon->status.snapshot->parts[0].lease;
     int listener = sockets_listen();
     workers_start(setup.workers, &listener, 1, daemon->status.snapshot);
@@ -243,4 +237,23 @@ bool cpus_suffice_for(unsigned threads)
 {
     (void)threads;
     return false;
+}
+
+/* These three keep plan/ from being linked. It serves only the log, and would take much of a run. */
+
+struct plan *plan_compute(const struct layout *before, const struct layout *after)
+{
+    (void)before, (void)after;
+    return NULL;
+}
+
+char *plan_summary(const struct plan *plan)
+{
+    (void)plan;
+    return xstrdup("");
+}
+
+void plan_free(struct plan *plan)
+{
+    (void)plan;
 }

@@ -3,8 +3,6 @@
 #include <sodium.h>
 #include <sys/param.h>
 #include <unistd.h>
-#define XXH_INLINE_ALL
-#include <xxhash.h>
 
 #include "fake.h"
 #include "globals.h"
@@ -12,20 +10,26 @@
 FAKE(getentropy);
 FAKE(randombytes_uniform);
 
-static WORLD struct {
-    uint64_t seed;
-    uint64_t draws;
-} state;
+static WORLD uint64_t state;
+
+/* SplitMix64. */
+static uint64_t draw(void)
+{
+    uint64_t bits = state += UINT64_C(0x9e3779b97f4a7c15);
+    bits = (bits ^ bits >> 30) * UINT64_C(0xbf58476d1ce4e5b9);
+    bits = (bits ^ bits >> 27) * UINT64_C(0x94d049bb133111eb);
+    return bits ^ bits >> 31;
+}
 
 void random_seed(uint64_t seed)
 {
-    state.seed = seed;
+    state = seed;
+    state = draw();
 }
 
 uint64_t random_between(uint64_t least, uint64_t most)
 {
-    uint64_t draw[] = {state.seed, state.draws++};
-    return least + XXH3_64bits(draw, sizeof draw) % (most - least + 1);
+    return least + (uint64_t)((unsigned __int128)draw() * (most - least + 1) >> 64);
 }
 
 unsigned random_below(uint64_t count)
@@ -35,9 +39,8 @@ unsigned random_below(uint64_t count)
 
 uint64_t random_scale(uint64_t least, uint64_t most)
 {
-    unsigned doublings = 0;
-    while (least << (doublings + 1) < most)
-        doublings++;
+    unsigned doublings = (unsigned)(__builtin_clzll(least) - __builtin_clzll(most));
+    doublings -= doublings > 0 && least << doublings >= most;
     uint64_t low = least << random_below(doublings + 1);
     return random_between(low, MIN(2 * low, most));
 }

@@ -126,7 +126,7 @@ void retention_check(const struct timeline *timeline, const struct operation *wi
     /* Whatever can have lost the last store can have lost those before it too. */
     for (size_t i = timeline->count; i-- > 0;) {
         const struct operation *store = timeline->operations[i];
-        if (is_store(store) && store->result == RESULT_DONE && precedes(store, witness)) {
+        if (is_store(store) && store->result == RESULT_DONE && is_known_to(store, witness)) {
             if (!may_be_lost(timeline, store, witness))
                 accuse("an item went missing for no reason", witness, store, NULL);
             return;

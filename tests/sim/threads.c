@@ -30,7 +30,7 @@ FAKE(pthread_setname_np);
 FAKE(prctl);
 
 enum { THREADS_EACH = 10, THREAD_LIMIT = PROXIES_MAX * THREADS_EACH };
-enum { STACK_SIZE = 512 << 10, PREEMPTIONS_MAX = 4 };
+enum { STACK_SIZE = 512 << 10, PREEMPTIONS_MAX = 4, YIELDS_MAX = 3, YIELD_TIME = 150 };
 #define LONGEST_LAG (2 * MILLISECOND)
 
 struct thread {
@@ -44,6 +44,7 @@ struct thread {
     void *argument;
     struct alarm turn;
     uint64_t frozen_until;
+    unsigned yields; /* since its last turn */
     unsigned locks_held;
     unsigned preemptions; /* since it last waited */
     bool waiting;
@@ -62,6 +63,7 @@ static WORLD struct {
     struct thread all[THREAD_LIMIT];
     unsigned counts[PROXIES_MAX];
     struct thread *current;
+    uint64_t last_turn;
     unsigned calm;        /* one turn in this many comes late */
 } threads;
 
@@ -122,6 +124,20 @@ static void switch_over(struct thread *from, struct thread *to)
     errno = error;
 }
 
+/* A change of process costs as much as many turns. So the one that is busy goes on a while. */
+static bool yields_to_other_process(struct thread *thread)
+{
+    unsigned process = process_current();
+    if (thread_number(thread) / THREADS_EACH == process || thread->yields == YIELDS_MAX)
+        return false;
+    thread->yields++;
+    thread->waiting = false;
+    if (now() >= threads.last_turn + YIELD_TIME)
+        return false;
+    alarm_set(&thread->turn, YIELD_TIME);
+    return true;
+}
+
 static void take_turn(void *context)
 {
     struct thread *thread = context;
@@ -129,8 +145,12 @@ static void take_turn(void *context)
         alarm_set(&thread->turn, thread->frozen_until - now() + random_scale(1, LONGEST_LAG));
         return;
     }
+    if (yields_to_other_process(thread))
+        return;
     threads.current = thread;
     thread->waiting = false;
+    thread->yields = 0;
+    threads.last_turn = now();
     process_enter(thread_number(thread) / THREADS_EACH);
     switch_over(&threads.main, thread);
     threads.current = NULL;
