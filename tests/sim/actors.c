@@ -73,8 +73,8 @@ static void send_pipeline(void *context)
     compose(actor, &out);
     for (size_t i = first; i < history.operation_count; i++) {
         history.operations[i]->process = actor->process;
- history.operations[i]->life = history_life_of(actor->process);
-}
+        history.operations[i]->life = history_life_of(actor->process);
+    }
     actor->awaited =
         (struct awaited){history.operations + first, .count = history.operation_count - first};
     actor->last_answer = now();

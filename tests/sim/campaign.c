@@ -14,7 +14,7 @@
 #include "hazards.h"
 #include "scenario.h"
 
-enum { PROCESSES_MAX = 64, TRACE_LINES = 40, SECONDS_FOR_A_SEED = 60 };
+enum { PROCESSES_MAX = 64, TRACES = 3, TRACE_LINES = 40, SECONDS_FOR_A_SEED = 60 };
 
 /* Shared with the processes that run the seeds, which a fault in the proxy may end. */
 struct progress {
@@ -36,7 +36,7 @@ static const char *last_lines(const char *text, size_t length)
 }
 
 /* Tracing is slow, so the seed runs once more for it. */
-static void report(uint64_t seed, unsigned hazards, const struct verdict *verdict)
+static void report(uint64_t seed, unsigned hazards, const struct verdict *verdict, bool with_trace)
 {
     char *trace;
     size_t length;
@@ -44,7 +44,8 @@ static void report(uint64_t seed, unsigned hazards, const struct verdict *verdic
     if (!stream)
         err(EXIT_FAILURE, "cannot keep a trace");
     const char *key = verdict->key[0] ? verdict->key : NULL;
-    scenario_run(seed, hazards, (struct trace_request){stream, key, verdict->until});
+    if (with_trace)
+        scenario_run(seed, hazards, (struct trace_request){stream, key, verdict->until});
     fclose(stream);
     printf("seed %" PRIu64 ": %s\n%sFor the whole trace: ./dev simulate", seed, verdict->cause,
            last_lines(trace, length));
@@ -65,10 +66,8 @@ static void run_seeds(struct progress *progress, size_t process)
         progress->running[process] = seed;
         alarm(SECONDS_FOR_A_SEED);
         struct verdict verdict = scenario_run(seed, progress->hazards, (struct trace_request){0});
-        if (verdict.failed) {
-            progress->failures++;
-            report(seed, progress->hazards, &verdict);
-        }
+        if (verdict.failed)
+            report(seed, progress->hazards, &verdict, progress->failures++ < TRACES);
     }
     _exit(EXIT_SUCCESS);
 }

@@ -1,10 +1,10 @@
 #include "checker.h"
 
+#include "errors.h"
 #include "freshness.h"
 #include "retention.h"
 #include "setup.h"
 #include "verdict.h"
-#include "errors.h"
 
 #define TURN (10 * MILLISECOND)
 
@@ -42,7 +42,8 @@ static void check_service(const struct operation *operation)
     if (operation->result == RESULT_UNKNOWN || operation->answered >= history.promise_ends)
         return;
     bool troubled =
-        history_has_fault(servers_of(operation), operation->sent, operation->answered) || history_has_delay(1U << operation->process, operation->sent, operation->answered);
+        history_has_fault(servers_of(operation), operation->sent, operation->answered) ||
+        history_has_delay(1U << operation->process, operation->sent, operation->answered);
     uint64_t waited = operation->answered - operation->allowed_from;
     /* A flush may go round twice. */
     uint64_t extra = operation->action == ACTION_FLUSH ? setup.timeout : 0;
@@ -50,6 +51,9 @@ static void check_service(const struct operation *operation)
         accuse("a request outlasted its deadline", operation, NULL, NULL);
     /* The reads that make a key hot are a queue of their own. */
     if (troubled || setup.hot_cache)
+        return;
+    /* It has to get into the map, which takes no amendment while a step's claim stands. */
+    if (is_delayed_flush(operation) && waited < 3 * setup.lease)
         return;
     /* Its deadline may have passed while it was held back behind a flush. */
     if (operation->result == RESULT_FAILED && operation->allowed_from < operation->sent + SLACK &&

@@ -112,8 +112,10 @@ static void run_stats(const struct exchange *exchange)
     LIST_FOREACH (item, &exchange->store->items, entry)
         count++;
     if (exchange->count == 1)
-        bytes_print(exchange->reply, "STAT time %" PRId64 "\r\nSTAT total_items %" PRIu64 "\r\nSTAT curr_items %zu\r\nSTAT hash_is_expanding 0\r\n",
-                store_clock(exchange->store), exchange->store->last_cas, count);
+        bytes_print(exchange->reply,
+                    "STAT time %" PRId64 "\r\nSTAT total_items %" PRIu64
+                    "\r\nSTAT curr_items %zu\r\nSTAT hash_is_expanding 0\r\n",
+                    store_clock(exchange->store), exchange->store->last_cas, count);
     say(exchange, "END");
 }
 

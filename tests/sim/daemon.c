@@ -6,10 +6,9 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "base/alloc.h"
 #include "config/load.h"
-#include "control/cpus.h"
 #include "control/snapshots.h"
+#include "disk.h"
 #include "fake.h"
 #include "globals.h"
 #include "heap.h"
@@ -18,11 +17,15 @@
 #include "proxy/workers.h"
 #include "setup.h"
 #include "sockets.h"
+#include "state/secrets.h"
+#include "state/state.h"
 #include "threads.h"
 #include "trace.h"
+#include "verdict.h"
 
 FAKE(gethostname);
 
+enum { BOOT_ID = 1 };
 #define DRAIN_TIMEOUT (3 * SECOND)
 #define DRAIN_POLL_INTERVAL (10 * MILLISECOND)
 #define NEWS_PATIENCE SECOND
@@ -116,6 +119,8 @@ static void *run(void *context)
     struct config *config = parse(daemon->file);
     daemon->status.worker_count = setup.workers;
     servers_set_lane_count(setup.workers + 1);
+    if (config->state_dir && !state_open(config->state_dir, BOOT_ID))
+        verdict_fail(NULL, "state_dir cannot be opened");
     daemon->base = event_base_new();
     daemon->signal_event =
         event_new(daemon->base, daemon->signals, EV_READ | EV_PERSIST, on_signal, daemon);
@@ -135,11 +140,14 @@ static void *run(void *context)
     drain(daemon);
     daemon->lease = NULL;
     workers_stop();
+    state_close();
     snapshots_stop();
     event_free(daemon->signal_event);
     event_base_free(daemon->base);
     close(daemon->signals);
     config_release(config);
+    free((void *)secrets_list(&(size_t){0})); /* the process would keep them to its end */
+    placement_forget_secrets();
     sockets_check_closed();
     /* What servers have said to `stats` is kept for good, so that its counters never fall. */
     if (!setup.has_stats)
@@ -184,6 +192,7 @@ void daemon_kill(unsigned process)
     process_enter(process);
     threads_kill();
     sockets_close_all();
+    disk_close_files(process);
     heap_disown();
     daemons[process].state = DAEMON_GONE;
     daemons[process].lease = NULL;
@@ -230,30 +239,4 @@ int __wrap_gethostname(char *name, size_t size)
 {
     snprintf(name, size, "p%u", process_current());
     return 0;
-}
-
-/* The real one looks at this machine. */
-bool cpus_suffice_for(unsigned threads)
-{
-    (void)threads;
-    return false;
-}
-
-/* These three keep plan/ from being linked. It serves only the log, and would take much of a run. */
-
-struct plan *plan_compute(const struct layout *before, const struct layout *after)
-{
-    (void)before, (void)after;
-    return NULL;
-}
-
-char *plan_summary(const struct plan *plan)
-{
-    (void)plan;
-    return xstrdup("");
-}
-
-void plan_free(struct plan *plan)
-{
-    (void)plan;
 }

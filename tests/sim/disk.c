@@ -1,10 +1,11 @@
 #include "disk.h"
 
 #include <err.h>
-#include <fcntl.h>
 #include <ftw.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "fake.h"
@@ -13,31 +14,29 @@
 FAKE(fsync);
 FAKE(fdatasync);
 
-/* More than the proxy ever has open at once. */
+/* More than the proxies ever have open at once. */
 enum { FILES_MAX = 32 };
 
-static WORLD struct {
-    char folder[64];
-    unsigned open_before; /* a bit for each descriptor from `first_free` on */
-    int first_free;
-} disk;
+static WORLD char folder[64];
 
 void disk_mount(void)
 {
-    snprintf(disk.folder, sizeof disk.folder, "%s/mcring-simulation.XXXXXX", P_tmpdir);
-    if (!mkdtemp(disk.folder) || chdir(disk.folder) != 0)
-        err(EXIT_FAILURE, "cannot use %s", disk.folder);
-    while (fcntl(disk.first_free, F_GETFD) >= 0)
-        disk.first_free++;
-    for (int i = 0; i < FILES_MAX; i++)
-        disk.open_before |= (unsigned)(fcntl(disk.first_free + i, F_GETFD) >= 0) << i;
+    snprintf(folder, sizeof folder, "%s/mcring-simulation.XXXXXX", P_tmpdir);
+    if (!mkdtemp(folder) || chdir(folder) != 0)
+        err(EXIT_FAILURE, "cannot use %s", folder);
 }
 
-void disk_close_all(void)
+void disk_close_files(unsigned process)
 {
-    for (int i = 0; disk.folder[0] && i < FILES_MAX; i++)
-        if (!(disk.open_before >> i & 1))
-            close(disk.first_free + i);
+    char own[sizeof folder + 16];
+    snprintf(own, sizeof own, "%s/" STATE_DIR, strrchr(folder[0] ? folder : "/", '/'), process);
+    for (int file = 0; folder[0] && file < FILES_MAX; file++) {
+        char link[32];
+        char path[PATH_MAX] = "";
+        snprintf(link, sizeof link, "/proc/self/fd/%d", file);
+        if (readlink(link, path, sizeof path - 1) > 0 && strstr(path, own))
+            close(file);
+    }
 }
 
 static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place)
@@ -48,10 +47,11 @@ static int remove_entry(const char *path, const struct stat *status, int kind, s
 
 void disk_unmount(void)
 {
-    disk_close_all();
-    if (disk.folder[0] &&
-        (chdir(P_tmpdir) != 0 || nftw(disk.folder, remove_entry, 2, FTW_DEPTH | FTW_PHYS) != 0))
-        err(EXIT_FAILURE, "cannot remove %s", disk.folder);
+    for (unsigned process = 0; process < PROXIES_MAX; process++)
+        disk_close_files(process);
+    if (folder[0] &&
+        (chdir(P_tmpdir) != 0 || nftw(folder, remove_entry, 2, FTW_DEPTH | FTW_PHYS) != 0))
+        err(EXIT_FAILURE, "cannot remove %s", folder);
 }
 
 /* Only the process dies, never the machine. */

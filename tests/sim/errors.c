@@ -60,8 +60,20 @@ static uint64_t settle(const struct operation *write, uint64_t from)
     return until;
 }
 
+/* A write that has failed with no fault to blame is still the checker's to find. */
+static void add_overflows(void)
+{
+    for (size_t i = 0; setup.record_bytes && i < history.operation_count; i++) {
+        const struct operation *write = history.operations[i];
+        if (is_in_doubt(write) && write->answered < NEVER &&
+            history_has_delay(~0U, write->sent, write->answered))
+            history_add_overflow(write->sent);
+    }
+}
+
 void errors_settle(void)
 {
+    add_overflows();
     for (size_t i = 0; i < history.operation_count; i++) {
         struct operation *write = history.operations[i];
         uint64_t died = write->life->until;
@@ -72,7 +84,7 @@ void errors_settle(void)
         if (!is_in_doubt(write) || is_delayed_flush(write))
             continue;
         write->settled = settle(write, MIN(write->answered, died));
-        write->is_told = died > write->settled || (died > write->answered + TELLING_TIME &&
-                                                   can_tell(write, write->settled));
+        write->is_told = died > write->settled ||
+                         (died > write->answered + TELLING_TIME && can_tell(write, write->settled));
     }
 }

@@ -4,13 +4,13 @@
 
 #include "actors.h"
 #include "base/alloc.h"
+#include "daemon.h"
 #include "globals.h"
 #include "history.h"
+#include "names.h"
 #include "random.h"
 #include "setup.h"
 #include "trace.h"
-#include "daemon.h"
-#include "names.h"
 
 #define LONGEST_FAULT (3 * SECOND)
 #define LONGEST_PARTITION (5 * SECOND)
@@ -57,8 +57,8 @@ static unsigned pick_likely_victim(void)
 
     const struct key *key = &history.keys[random_below(setup.key_count)];
     return pick_server(one_in(8) || !key->homes ? (1U << SERVER_COUNT) - 1
-                       : one_in(2) ? key->homes
-                                   : key->holders);
+                       : one_in(2)              ? key->homes
+                                                : key->holders);
 }
 
 /* With changes, the anchor can be the only server that two files have in common. */

@@ -16,8 +16,8 @@ static const struct operation *find_replacement(const struct timeline *timeline,
                                                 const struct operation *witness)
 {
     FOR_EACH_OPERATION (write, timeline)
-        if (is_known_to(write, witness) && precedes_for(part, write, witness) && replaces_value(write) &&
-            !is_part_of(write, version))
+        if (is_known_to(write, witness) && precedes_for(part, write, witness) &&
+            replaces_value(write) && !is_part_of(write, version))
             return write;
     return NULL;
 }
@@ -25,8 +25,9 @@ static const struct operation *find_replacement(const struct timeline *timeline,
 static bool may_set_lifetime(const struct operation *operation, const struct operation *origin,
                              const struct operation *witness)
 {
-    return operation == origin || (operation->action == ACTION_TOUCH && operation != witness &&
-                                   !precedes_for(operation, origin, witness) && !precedes(witness, operation));
+    return operation == origin ||
+           (operation->action == ACTION_TOUCH && operation != witness &&
+            !precedes_for(operation, origin, witness) && !precedes(witness, operation));
 }
 
 /* Even a touch that fails ends the item's life in time, or the item itself. */
@@ -36,14 +37,16 @@ static bool is_overruled(const struct timeline *timeline, const struct operation
     FOR_EACH_OPERATION (touch, timeline)
         if (touch->action == ACTION_TOUCH &&
             (touch->result == RESULT_DONE || touch->result == RESULT_FAILED) &&
-            precedes_for(setter, touch, witness) && precedes_for(origin, touch, witness) && is_known_to(touch, witness))
+            precedes_for(setter, touch, witness) && precedes_for(origin, touch, witness) &&
+            is_known_to(touch, witness))
             return true;
     return false;
 }
 
 static uint64_t end_of_life(const struct operation *setter, const struct operation *witness)
 {
-    uint64_t end = (setter->life == witness->life ? setter->answered : setter->settled) + (uint64_t)setter->lifetime;
+    uint64_t end = (setter->life == witness->life ? setter->answered : setter->settled) +
+                   (uint64_t)setter->lifetime;
     if (setter->result == RESULT_DONE)
         return end;
     if (setter->result == RESULT_UNKNOWN || (setter->life != witness->life && !setter->is_told))
@@ -74,7 +77,8 @@ static bool is_doom(const struct timeline *timeline, const struct operation *ope
 /* Other proxies read the time that is left from a server's clock, which counts whole seconds. */
 static uint64_t due_for(const struct operation *flush, const struct operation *witness)
 {
-    return flush->answered + (uint64_t)flush->lifetime + (flush->life == witness->life ? 0 : 2 * SECOND);
+    return flush->answered + (uint64_t)flush->lifetime +
+           (flush->life == witness->life ? 0 : 2 * SECOND);
 }
 
 /* The operation by whose lifetime the item was gone before `witness` began, or NULL. */
@@ -100,7 +104,8 @@ static const struct operation *find_expiry(const struct timeline *timeline,
 static void check_part(const struct timeline *timeline, struct version version,
                        const struct operation *part, const struct operation *witness)
 {
-    if (!may_have_run(part) || precedes(witness, part) || precedes_for(part, version.origin, witness))
+    if (!may_have_run(part) || precedes(witness, part) ||
+        precedes_for(part, version.origin, witness))
         accuse("a value holds a write that was refused, or is out of order", witness, part, NULL);
     const struct operation *replacement = find_replacement(timeline, version, part, witness);
     if (replacement)

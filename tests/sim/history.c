@@ -63,7 +63,8 @@ static void prolong(uint64_t until)
             fault->until = MAX(fault->until, until);
 }
 
-static struct fault *add(enum fault_kind kind, unsigned servers, unsigned processes, uint64_t duration)
+static struct fault *add(enum fault_kind kind, unsigned servers, unsigned processes,
+                         uint64_t duration)
 {
     assert(history.fault_count < UPHEAVALS_MAX);
     struct fault *fault = &history.faults[history.fault_count++];
@@ -92,6 +93,20 @@ void history_add_freeze(unsigned process, uint64_t duration)
 void history_add_delay(unsigned processes, uint64_t duration)
 {
     add(FAULT_DELAY, ~0U, processes, duration);
+}
+
+void history_add_overflow(uint64_t instant)
+{
+    FOR_EACH_FAULT (fault) {
+        if (fault->kind == FAULT_SERVER && fault->servers == ~0U && fault->from <= instant &&
+            fault->until >= instant) {
+            fault->until = MAX(fault->until, instant + recovery_time());
+            return;
+        }
+    }
+    assert(history.fault_count < UPHEAVALS_MAX);
+    history.faults[history.fault_count++] = (struct fault){
+        FAULT_SERVER, ~0U, ~0U, instant, instant, .until = instant + recovery_time()};
 }
 
 void history_begin_life(unsigned process)
@@ -128,7 +143,8 @@ bool history_has_fault(unsigned servers, uint64_t from, uint64_t until)
 bool history_has_delay(unsigned processes, uint64_t from, uint64_t until)
 {
     FOR_EACH_FAULT (fault)
-        if ((fault->kind == FAULT_FREEZE || (fault->kind == FAULT_DELAY && fault->processes & processes)) &&
+        if ((fault->kind == FAULT_FREEZE ||
+             (fault->kind == FAULT_DELAY && fault->processes & processes)) &&
             fault->from <= until && fault->until >= from)
             return true;
     return false;

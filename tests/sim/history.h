@@ -134,8 +134,9 @@ struct operation *history_add_operation(unsigned connection, struct key *key, en
 /* The operations on its key that were under way through other proxies at the same time. */
 unsigned history_count_rivals(const struct operation *operation);
 
-#define FOR_EACH_FAULT(name) \
-    for (struct fault *(name) = history.faults; (name) < history.faults + history.fault_count; (name)++)
+#define FOR_EACH_FAULT(name)                                                                    \
+    for (struct fault * (name) = history.faults; (name) < history.faults + history.fault_count; \
+         (name)++)
 
 /* Each of these begins now. */
 void history_add_fault(unsigned servers, uint64_t duration, bool reuses_tokens);
@@ -143,6 +144,9 @@ void history_add_partition(unsigned process, unsigned server, uint64_t duration)
 void history_add_freeze(unsigned process, uint64_t duration);
 void history_add_delay(unsigned processes, uint64_t duration);
 void history_begin_life(unsigned process);
+
+/* Records that are full cost a server all its keys. */
+void history_add_overflow(uint64_t instant);
 
 void history_end_life(unsigned process);
 struct life *history_life_of(unsigned process);

@@ -12,10 +12,10 @@
 #include "setup.h"
 #include "trace.h"
 
-#define FOR_EACH_KEY \
+#define FOR_EACH_KEY() \
     for (struct key *key = history.keys; key < history.keys + setup.key_count; key++)
 
-#define FOR_EACH_CHANGE                                                                            \
+#define FOR_EACH_CHANGE()                                                                          \
     for (struct change *change = history.changes; change < history.changes + history.change_count; \
          change++)
 
@@ -59,15 +59,14 @@ static void trace_map(const struct map *map)
 
 static void add_change(const struct map *map, const struct snapshot *snapshot)
 {
-    FOR_EACH_CHANGE
-    if (change->id == map->change)
-        return;
+    FOR_EACH_CHANGE ()
+        if (change->id == map->change)
+            return;
     assert(history.change_count < UPHEAVALS_MAX);
     struct change *change = &history.changes[history.change_count++];
     *change = (struct change){
         .id = map->change, .epoch = map->epoch, .at = now(), .until = NEVER, .over = NEVER};
-    FOR_EACH_KEY
-    {
+    FOR_EACH_KEY () {
         unsigned others = homes_of(snapshot->parts[0].history.others[0], key);
         key->holders |= others;
         change->moved |= others != homes_of(snapshot->layout, key) ? key->bit : 0;
@@ -98,10 +97,10 @@ void placements_note(const struct map *map, const struct snapshot *snapshot)
         trace_map(map);
     if (map->stage != MAP_STABLE)
         add_change(map, snapshot);
-    FOR_EACH_CHANGE
-    follow_change(change, map, layout);
-    FOR_EACH_KEY
-    key->holders |= homes_of(layout, key);
+    FOR_EACH_CHANGE ()
+        follow_change(change, map, layout);
+    FOR_EACH_KEY ()
+        key->holders |= homes_of(layout, key);
     if (map->epoch <= last_epoch)
         return;
     last_epoch = map->epoch;
@@ -109,8 +108,7 @@ void placements_note(const struct map *map, const struct snapshot *snapshot)
     for (const struct pool *pool = layout->pools; pool < layout->pools + layout->pool_count; pool++)
         for (size_t i = 0; i < pool->member_count; i++)
             history.servers |= bit_of(&pool->members[i]);
-    FOR_EACH_KEY
-    {
+    FOR_EACH_KEY () {
         if (key->homes != homes_of(layout, key))
             trace_traffic("%s belongs on the servers %#x", key->name, homes_of(layout, key));
         key->homes = homes_of(layout, key);

@@ -6,9 +6,9 @@
 #include "faults.h"
 #include "globals.h"
 #include "history.h"
+#include "proxies.h"
 #include "random.h"
 #include "setup.h"
-#include "proxies.h"
 
 /* What the file held before each edit. */
 static WORLD struct placement_setup *earlier[UPHEAVALS_MAX];
@@ -43,7 +43,7 @@ static void reweight(struct pool_setup *pool)
 static void toggle_second_pool(struct pool_setup *pool)
 {
     (void)pool;
-        setup.placement.pools[1].exists = !setup.placement.pools[1].exists;
+    setup.placement.pools[1].exists = !setup.placement.pools[1].exists;
 }
 
 static void (*const edits[])(struct pool_setup *pool) = {

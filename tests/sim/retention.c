@@ -81,7 +81,8 @@ static bool is_over_before(const struct operation *operation, const struct opera
 {
     if (is_delayed_flush(operation))
         return operation->settled < store->sent;
-    return precedes(operation, store) && (!is_in_doubt(operation) || !setup_is_group() || operation->settled < store->sent);
+    return precedes(operation, store) &&
+           (!is_in_doubt(operation) || !setup_is_group() || operation->settled < store->sent);
 }
 
 /* Whether the item can have gone, if `store` ran before `witness`. */

@@ -6,16 +6,17 @@
 
 #include "actors.h"
 #include "checker.h"
+#include "disk.h"
 #include "faults.h"
 #include "globals.h"
 #include "heap.h"
 #include "history.h"
+#include "proxies.h"
 #include "random.h"
 #include "reloads.h"
 #include "requests.h"
 #include "setup.h"
 #include "threads.h"
-#include "proxies.h"
 
 enum { EPISODES_MAX = 7 };
 #define PATIENCE (120 * SECOND)
@@ -193,11 +194,13 @@ struct verdict scenario_run(uint64_t seed, unsigned hazards, struct trace_reques
     requests_start();
     network_start();
     machines_start(setup.without_meta, proxies_check_map_survives);
-    trace_event("bytes for records: %zu; servers without meta commands: %#x; anchor: %#x", setup.record_bytes, setup.without_meta, setup.anchor);
+    trace_event("bytes for records: %zu; servers without meta commands: %#x; anchor: %#x",
+                setup.record_bytes, setup.without_meta, setup.anchor);
+    if (setup.has_state_dir)
+        disk_mount();
     proxies_start();
 
-    for (uint64_t i = random_between(2, EPISODES_MAX);
-         i > 0 && !verdict_so_far()->failed; i--)
+    for (uint64_t i = random_between(2, EPISODES_MAX); i > 0 && !verdict_so_far()->failed; i--)
         play_episode();
     if (one_in(16))
         start_traffic(); /* the proxy is stopped in the thick of it */
@@ -210,6 +213,7 @@ struct verdict scenario_run(uint64_t seed, unsigned hazards, struct trace_reques
         proxies_stop();
 
     struct verdict verdict = *verdict_so_far();
+    disk_unmount();
     threads_kill();
     heap_close();
     globals_reset_all();

@@ -5,6 +5,7 @@
 #include <sys/param.h>
 
 #include "base/alloc.h"
+#include "disk.h"
 #include "globals.h"
 #include "history.h"
 #include "random.h"
@@ -68,9 +69,10 @@ static unsigned pick_hazards(unsigned allowed)
     static const struct {
         enum hazard hazard;
         unsigned percent;
-    } odds[] = {{HAZARD_CHANGES, 65}, {HAZARD_OUTAGES, 55}, {HAZARD_PARTITIONS, 30},
-                {HAZARD_FREEZES, 25}, {HAZARD_STOPS, 20}, {HAZARD_KILLS, 30}, {HAZARD_NAMES, 25},
-                {HAZARD_FULL_RECORDS, 20}, {HAZARD_OLD_SERVERS, 8}, {HAZARD_HOT_CACHE, 12}};
+    } odds[] = {{HAZARD_CHANGES, 65},  {HAZARD_OUTAGES, 55},      {HAZARD_PARTITIONS, 30},
+                {HAZARD_FREEZES, 25},  {HAZARD_STOPS, 20},        {HAZARD_KILLS, 30},
+                {HAZARD_NAMES, 25},    {HAZARD_FULL_RECORDS, 20}, {HAZARD_OLD_SERVERS, 8},
+                {HAZARD_HOT_CACHE, 12}};
     unsigned picked = allowed;
     for (size_t i = 0; i < ARRAY_LENGTH(odds); i++)
         if (random_below(100) >= odds[i].percent)
@@ -92,6 +94,7 @@ void setup_pick(unsigned hazards)
     setup.hazards = pick_hazards(hazards);
     setup.proxy_count = setup_has(HAZARD_GROUP) ? (unsigned)ONE_OF(2, 2, 3, 3, PROXIES_MAX) : 1;
     setup.placement.uses_name = setup_has(HAZARD_NAMES);
+    setup.has_state_dir = setup_has(HAZARD_STOPS | HAZARD_KILLS) && one_in(3);
     setup.has_stats = one_in(5);
     setup.without_meta = setup_has(HAZARD_OLD_SERVERS) ? random_below(1U << MACHINE_COUNT) : 0;
     setup.actor_count = (unsigned)random_between(setup_is_group() ? 3 : 2, ACTORS_MAX);
@@ -146,7 +149,7 @@ static void write_pool(struct bytes *file, const struct pool_setup *pool, bool u
                 pool->vnodes, replicas);
     write_duration(file, "handover", pool->handover);
     if (!pool->handover)
- bytes_print(file, "handover = off\n");
+        bytes_print(file, "handover = off\n");
     write_duration(file, "lease", setup.lease);
     write_duration(file, "failover", replicas > 1 ? 0 : pool->failover);
     write_duration(file, "timeout", setup.timeout);
@@ -167,6 +170,8 @@ struct bytes setup_write_file(const struct placement_setup *placement, unsigned 
                 setup.workers);
     if (setup.has_zone)
         bytes_print(&file, "zone = z%u\n", (process + 1) % 2);
+    if (setup.has_state_dir)
+        bytes_print(&file, "state_dir = " STATE_DIR "\n", process);
     bytes_print(&file, "[pool a]\n");
     write_pool(&file, &placement->pools[0], placement->uses_name);
     if (placement->pools[1].exists) {

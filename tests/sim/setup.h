@@ -36,11 +36,13 @@ struct setup {
     unsigned hazards;     /* that this run meets */
 
     /*
-     * The promise needs a server that all proxies reach, and that keeps the map. This is its bit, or 0
-     * if nothing in the run can part them. Every file has it, and it fails only while all else is well.
+     * The promise needs a server that all proxies reach, and that keeps the map. This is its bit,
+     * or 0 if nothing in the run can part them. Every file has it, and it fails only while all else
+     * is well.
      */
     unsigned anchor;
 
+    bool has_state_dir;
     bool has_stats;
     unsigned without_meta; /* a bit for each server */
     unsigned actor_count;

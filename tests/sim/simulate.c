@@ -83,9 +83,9 @@ int main(int argc, char **argv)
     if (argc - optind > (seed ? 0 : 1) || (key && !seed))
         usage();
     hazards &= ~without;
-    uint64_t count = optind < argc ? number_from(argv[optind], 1)
+    uint64_t count = optind < argc            ? number_from(argv[optind], 1)
                      : hazards & HAZARD_GROUP ? USUAL_GROUP_COUNT
-                                   : USUAL_COUNT;
+                                              : USUAL_COUNT;
     bool passed = seed ? replay(number_from(seed, 0), hazards, key)
                        : run_many(first, count, hazards, (unsigned)enough);
     return passed ? EXIT_SUCCESS : EXIT_FAILURE;

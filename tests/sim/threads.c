@@ -64,7 +64,7 @@ static WORLD struct {
     unsigned counts[PROXIES_MAX];
     struct thread *current;
     uint64_t last_turn;
-    unsigned calm;        /* one turn in this many comes late */
+    unsigned calm; /* one turn in this many comes late */
 } threads;
 
 /* The first object is the program itself. */

@@ -1,6 +1,6 @@
 /*
- * The proxy's threads, as coroutines that the scheduler runs one at a time. A thread gives way when it waits, and now and then
- * at a lock or a system call.
+ * The proxy's threads, as coroutines that the scheduler runs one at a time. A thread gives way when
+ * it waits, and now and then at a lock or a system call.
  *
  * Each has its own _Thread_local variables, but all at the same address: a pointer to one must not
  * pass to another thread.

@@ -23,12 +23,14 @@ bool is_in_doubt(const struct operation *operation)
             (operation->action == ACTION_TOUCH && operation->result == RESULT_ABSENT));
 }
 
-bool precedes_for(const struct operation *a, const struct operation *b, const struct operation *witness)
+bool precedes_for(const struct operation *a, const struct operation *b,
+                  const struct operation *witness)
 {
     /* The proxy undoes a write that runs late, except an add, which may be somebody's lock. */
     if (a->action == ACTION_ADD && (a->result == RESULT_FAILED || a->result == RESULT_UNKNOWN))
         return false;
-    if (is_in_doubt(a) && (a->life != b->life || a->life != witness->life || a->result == RESULT_UNKNOWN))
+    if (is_in_doubt(a) &&
+        (a->life != b->life || a->life != witness->life || a->result == RESULT_UNKNOWN))
         return a->settled < b->sent;
     return a->answered < b->sent ||
            (a->connection == b->connection && a->id < b->id && a->result != RESULT_UNKNOWN);
@@ -41,9 +43,13 @@ bool precedes(const struct operation *a, const struct operation *b)
 
 bool is_known_to(const struct operation *write, const struct operation *witness)
 {
+    if (setup.has_state_dir && write->process == witness->process &&
+        write->result == RESULT_FAILED && write->answered < witness->sent)
+        return true;
     return precedes(write, witness) &&
            (write->life == witness->life ||
-            (write->is_told && (!setup.hot_cache || write->settled + setup.hot_cache + SLACK < witness->sent)));
+            (write->is_told &&
+             (!setup.hot_cache || write->settled + setup.hot_cache + SLACK < witness->sent)));
 }
 
 bool may_have_run(const struct operation *operation)
@@ -83,8 +89,8 @@ unsigned servers_that_matter(const struct key *key)
 {
     bool writes_fan_out = history.change_count > 0;
     for (size_t i = 0; i < POOL_COUNT; i++)
-        writes_fan_out |= setup.placement.pools[i].replicas > 1 ||
-                          setup.placement.pools[i].failover;
+        writes_fan_out |=
+            setup.placement.pools[i].replicas > 1 || setup.placement.pools[i].failover;
     return setup.record_bytes && writes_fan_out ? ~0U : key->holders;
 }
 

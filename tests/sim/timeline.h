@@ -26,7 +26,8 @@ bool is_in_doubt(const struct operation *operation);
 bool precedes(const struct operation *a, const struct operation *b);
 
 /* Whether `a` must have had its effect before `b` began, for all that `witness` can see. */
-bool precedes_for(const struct operation *a, const struct operation *b, const struct operation *witness);
+bool precedes_for(const struct operation *a, const struct operation *b,
+                  const struct operation *witness);
 
 /* Whether `witness` must see that `write` has been made, or at least nothing older. */
 bool is_known_to(const struct operation *write, const struct operation *witness);

@@ -30,7 +30,8 @@ bool trace_is_on(void)
 static bool is_wanted(const char *traffic)
 {
     return !trace.key || strstr(traffic, trace.key) || strstr(traffic, "flush_all") ||
-           strstr(traffic, "/stand-in/") || strstr(traffic, "metadump") || strstr(traffic, copy_lock);
+           strstr(traffic, "/stand-in/") || strstr(traffic, "metadump") ||
+           strstr(traffic, copy_lock);
 }
 
 __attribute__((format(printf, 3, 0))) static void tell(const char *label, bool filtered,

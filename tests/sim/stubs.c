@@ -1,0 +1,39 @@
+/* What control/snapshots.c calls only for the log, the admin port or the sake of this machine. */
+#include "admin/departures.h"
+#include "admin/map_status.h"
+#include "base/alloc.h"
+#include "control/cpus.h"
+#include "plan/plan.h"
+
+void departures_note(const struct snapshot *before, const struct snapshot *after)
+{
+    (void)before, (void)after;
+}
+
+void map_status_log_difference(const struct snapshot *snapshot)
+{
+    (void)snapshot;
+}
+
+bool cpus_suffice_for(unsigned threads)
+{
+    (void)threads;
+    return false;
+}
+
+struct plan *plan_compute(const struct layout *before, const struct layout *after)
+{
+    (void)before, (void)after;
+    return NULL;
+}
+
+char *plan_summary(const struct plan *plan)
+{
+    (void)plan;
+    return xstrdup("");
+}
+
+void plan_free(struct plan *plan)
+{
+    (void)plan;
+}

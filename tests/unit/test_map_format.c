@@ -1,0 +1,107 @@
+/* Proxies of different releases share a map, so data/map-1.json must never be recorded again. */
+#include <stdlib.h>
+
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "config/file.h"
+#include "map/map.h"
+#include "unit.h"
+
+static char *recorded;
+static struct map *map;
+static enum map_fault fault;
+
+static struct map *parse(const char *text)
+{
+    return map_parse((struct span){text, strlen(text)}, &fault);
+}
+
+static void set_up(void)
+{
+    const char *root = getenv("srcdir");
+    char *path = xasprintf("%s/tests/unit/data/map-1.json", root ? root : ".");
+    size_t length;
+    recorded = file_read(path, &length);
+    ck_assert_ptr_nonnull(recorded);
+    free(path);
+    map = map_parse((struct span){recorded, length}, &fault);
+    ck_assert_ptr_nonnull(map);
+}
+
+static void clean_up(void)
+{
+    map_free(map);
+    free(recorded);
+}
+
+START_TEST(format_1_is_read)
+{
+    ck_assert(map->lineage == 11 && map->step == 12 && map->epoch == 13 && map->id == 14);
+    ck_assert(map->lease == SECOND && map->longest_lease == 2 * SECOND && map->is_written);
+    ck_assert(map->stage == MAP_MOVING && map->change == 15 && map->other_count == 1);
+    ck_assert(map->outcome.keys_moved == 16 && map->outcome.keys_lost == 17);
+    ck_assert(map->outcome.is_swept && map->flush == 18 && map->flush_seconds == 19);
+
+    ck_assert_uint_eq(map->outage_count, 2);
+    const struct outage *out = &map->outages[0];
+    ck_assert_str_eq(out->server.text, "10.0.0.1:11211");
+    ck_assert(out->id == 20 && !out->is_joining && !out->is_repaying && out->missed_flush);
+    ck_assert(out->debtor_count == 2 && out->confirmed == 1);
+    ck_assert(out->debtors[0] == 21 && out->debtors[1] == MAP_ANYBODY);
+    ck_assert(map->outages[1].is_joining && map->outages[1].is_repaying);
+
+    ck_assert(map->list_count == 1 && map->lists[0].id == 24);
+    ck_assert_str_eq(map->lists[0].server.text, "10.0.0.2:11211");
+    ck_assert_str_eq(map->lists[0].holder.text, "10.0.0.1:11211");
+}
+
+START_TEST(format_1_is_written)
+{
+    char *text = map_write(map);
+    json_t *written = json_loads(text, 0, NULL);
+    json_t *expected = json_loads(recorded, 0, NULL);
+    ck_assert_msg(json_equal(written, expected), "%s", text);
+    json_decref(written);
+    json_decref(expected);
+    free(text);
+}
+
+/* A roll call compares these between proxies. */
+START_TEST(placements_keep_their_ids)
+{
+    ck_assert_uint_eq(map->current.id, UINT64_C(11786180390268575115));
+    ck_assert_uint_eq(map->current.file_id, UINT64_C(8892905552083318502));
+}
+
+START_TEST(a_large_map_is_deflated_and_read_again)
+{
+    for (int i = 0; i < 500; i++)
+        map_add_list(map, &map->outages[0].server, &map->outages[1].server);
+    char *text = map_write(map);
+    struct packed_map packed = map_pack(map);
+    ck_assert_uint_lt(packed.length, strlen(text) / 2);
+    ck_assert_ptr_null(map_parse((struct span){packed.bytes, packed.length - 1}, &fault));
+    struct map *again = map_parse((struct span){packed.bytes, packed.length}, &fault);
+    ck_assert(again && again->list_count == map->list_count);
+    map_free(again);
+    free(packed.bytes);
+    free(text);
+}
+
+START_TEST(a_newer_format_is_told_from_damage)
+{
+    ck_assert(!parse("{\"format\":2}") && fault == MAP_NEWER);
+    ck_assert(!parse("{\"format\":1}") && fault == MAP_DAMAGED);
+    ck_assert(!parse("no map") && fault == MAP_DAMAGED);
+    ck_assert(!parse("") && fault == MAP_DAMAGED);
+}
+
+void unit_add_tests(TCase *tests)
+{
+    tcase_add_checked_fixture(tests, set_up, clean_up);
+    tcase_add_test(tests, format_1_is_read);
+    tcase_add_test(tests, format_1_is_written);
+    tcase_add_test(tests, placements_keep_their_ids);
+    tcase_add_test(tests, a_large_map_is_deflated_and_read_again);
+    tcase_add_test(tests, a_newer_format_is_told_from_damage);
+}
