@@ -233,7 +233,7 @@ def test_the_requests_of_datadogs_check(target, fleet, connect, cleanup):
 
     general = stats()
     assert [name for name in DATADOG_READS if name not in general] == []
-    assert {name: float(general[name]) for name in DATADOG_READS}["curr_items"] == stored >= 300
+    assert {name: float(general[name]) for name in DATADOG_READS}["curr_items"] == len(ITEMS)
 
     items, slabs = stats("items"), stats("slabs")
     assert all(key.startswith("items:") and key.count(":") == 2 for key in items)

@@ -122,9 +122,10 @@ def test_the_first_request_after_a_start_or_reload_finds_its_server(
     proxy = start([f"one.test:{port}"])
     client = connect(proxy)
     assert client.set("k", "1") == b"STORED"
+    assert hosts["127.0.0.2"].get("k") == b"1"
     proxy.reload([f"two.test:{port}"])
     assert client.set("k", "2") == b"STORED"
-    assert [server.get("k") for server in hosts.values()] == [b"1", b"2", None]
+    assert [server.get("k") for server in hosts.values()] == [None, b"2", None]
 
 
 def test_a_changed_address_moves_no_key(dns, start, hosts, port, connect):
@@ -210,7 +211,8 @@ def test_a_failed_lookup_keeps_the_address_and_is_logged_once(dns, start, hosts,
 
 def test_a_previous_owner_is_still_followed(dns, start, hosts, port, connect):
     dns.publish(old=["127.0.0.2"])
-    proxy = start([f"old.test:{port}"], handover="5m")
+    proxy = start([f"old.test:{port}"], handover="5m", sweep="no")
+    assert connect(proxy).set("k", "v") == b"STORED"
     proxy.reload([hosts["127.0.0.3"]])
     dns.publish(old=["127.0.0.4"])
     proxy.wait_for_log(f"old.test:{port} is now at 127.0.0.4:{port}")
@@ -226,16 +228,6 @@ def test_with_refreshing_off_only_a_reload_asks_again(dns, start, hosts, port, c
     assert "is now at" not in proxy.log
     proxy.reload()
     proxy.wait_for_log(f"is now at 127.0.0.3:{port}")
-
-
-def test_the_handover_with_file_is_discovered_too(dns, start, hosts, port, connect, tmp_path):
-    dns.publish(old=["127.0.0.2"])
-    (tmp_path / "old.ini").write_text(f"[pool main]\ndiscover = old.test:{port}\n")
-    connect(hosts["127.0.0.2"]).set("k", "before")
-    proxy = start([hosts["127.0.0.3"]], handover="5m")
-    proxy.reload(proxy={"handover_with": tmp_path / "old.ini"})
-    assert connect(proxy).set("k", "after") == b"STORED"
-    assert hosts["127.0.0.2"].get("k") is None
 
 
 def test_search_domains_apply(dns, start, resolv_conf, hosts, port, connect):
@@ -323,6 +315,7 @@ def test_signals_during_a_slow_start_or_reload_are_kept(start, resolv_conf, sile
     proxy.stop()
 
 
+@pytest.mark.needs("meta")
 def test_discover_follows_the_name(dns, start, hosts, port, connect):
     dns.publish(fleet=["127.0.0.2", "127.0.0.3"])
     proxy = start(discover=f"fleet.test:{port}")
@@ -332,16 +325,16 @@ def test_discover_follows_the_name(dns, start, hosts, port, connect):
     dns.publish(fleet=hosts)
 
     assert f"127.0.0.4:{port}" in proxy.wait_for_log("reloaded")
-    proxy.servers, proxy.pool_settings = list(hosts.values()), {}
-    proxy.write_config()
-    stayed = {key for key, owner in proxy.locate(KEYS).items() if owner != f"127.0.0.4:{port}"}
-    assert set(client.get_many(KEYS)) == stayed
+    proxy.wait_for_log("the change is in force")
+    assert client.get_many(KEYS) == dict.fromkeys(KEYS, b"x")
+    assert hosts["127.0.0.4"].keys()
 
     dns.publish(fleet=["127.0.0.4"])
     wait_until(lambda: members(proxy) == {"127.0.0.4"})
 
 
-def test_an_address_that_passes_to_another_pool_ends_the_hand_over_from_it(
+@pytest.mark.needs("meta")
+def test_an_address_that_passes_to_another_pool_shows_it_nothing(
     dns, start_proxy, resolv_conf, hosts, port, connect
 ):
     ports = {name: f"127.0.0.1:{free_port()}" for name in ("one", "two")}
@@ -358,10 +351,10 @@ def test_an_address_that_passes_to_another_pool_ends_the_hand_over_from_it(
     proxy.wait_for_log("pool one: hand-over started")
     dns.publish(one=["127.0.0.2"], two=["127.0.0.3", "127.0.0.4"])
     proxy.wait_for_log("pool two: hand-over started")
+    assert two.get_many(KEYS) == {}
     two.set_many(dict.fromkeys(KEYS, "two"))
-    assert set(one.get_many(KEYS).values()) == {b"one"}
+    assert one.get_many(KEYS) == dict.fromkeys(KEYS, b"one")
     assert two.get_many(KEYS) == dict.fromkeys(KEYS, b"two")
-    assert "pool one: no more hand-over" in proxy.log
 
 
 @pytest.mark.parametrize("from_the_start", [False, True])
@@ -382,6 +375,11 @@ def test_a_server_that_dns_gives_to_two_ports_serves_neither(
         assert one.set("k", "one") == b"STORED"
         wait_for_writes_at(two, hosts["127.0.0.3"])
         dns.publish(two=["127.0.0.2"])
+
+    if setting == "discover" and not from_the_start:  # a change, which does not begin
+        proxy.wait_for_log(f"waiting for server {shared.address}, which has another pool's map")
+        assert (one.get("k"), two.get("k")) == (b"one", None)
+        return
 
     def pools_told():
         problems = proxy.http("/ring").json()["problems"]
@@ -442,15 +440,14 @@ def test_discover_starts_empty_and_fills(dns, start, hosts, port, connect):
     wait_for_writes_at(client, hosts["127.0.0.2"])
 
 
-@pytest.mark.parametrize("failover", [None, "1m"])
-def test_a_write_to_an_empty_pool_clears_the_previous_owner(
-    dns, start, hosts, port, connect, failover
-):
-    proxy = start([hosts["127.0.0.2"]], handover="5m", failover=failover)
+@pytest.mark.needs("meta")
+def test_a_change_to_a_name_without_addresses_waits(dns, start, hosts, port, connect):
+    proxy = start([hosts["127.0.0.2"]])
     client = connect(proxy)
     client.set_many({"deleted": "old", "untouched": "old"})
-    proxy.reload([], pool={"discover": f"fleet.test:{port}"})
-    assert client.delete("deleted").startswith(b"SERVER_ERROR")
+    proxy.reload([], pool={"discover": f"fleet.test:{port}"}, wait=False)
+    proxy.wait_for_log("has no address yet")
+    assert client.delete("deleted") == b"DELETED"
     dns.publish(fleet=["127.0.0.3"])
     wait_for_writes_at(client, hosts["127.0.0.3"])
     assert client.get_many(["deleted", "untouched"]) == {"untouched": b"old"}

@@ -48,7 +48,7 @@ def test_refusals_are_memcacheds(proxy, server, start_memcached, secret_file):
             client.send(request)
             assert (reply := client.read_line()) == expected.read_line(), request
     assert reply == b"END"
-    assert server.stat("cmd_set") == server.stat("cmd_flush") == 0
+    assert server.item_count() == server.stat("cmd_flush") == 0
 
 
 @pytest.mark.parametrize("size", [1, 7, 1 << 20])
@@ -121,11 +121,11 @@ def test_sasl_plain(binary):
     ],
     ids=lambda request: request[:12].hex(),
 )
-def test_any_other_binary_request_is_refused_and_closed(binary, server, request_):
+def test_any_other_binary_request_is_refused_and_closed(binary, proxy, request_):
     binary.send(request_)
     assert binary.read_response().status == Status.AUTH_ERROR
     assert binary.read_to_end() == b""
-    assert server.stat("cmd_get") == server.stat("cmd_set") == server.stat("cmd_flush") == 0
+    assert proxy.metric("mcring_server_requests_total") == 0
 
 
 @pytest.mark.own_tls

@@ -266,17 +266,19 @@ def test_a_reload_cannot_make_two_ports_share_a_server(site, a, b):
     assert contents(one, two) == [ONES, TWOS]
 
 
-@pytest.mark.parametrize("at_once", [False, True])
-def test_a_new_port_reads_nothing_from_a_server_that_was_shared(site, start_proxy, a, c, at_once):
-    def text(servers, port):
+def test_a_new_port_reads_nothing_from_a_server_that_was_shared(site, start_proxy, a, c):
+    def text(servers, port, settings=HANDOVER):
         other = pool(a, port=False, prefix="key")
-        return site.text(routed=True, one=pool(servers, port, **HANDOVER), two=other)
+        return site.text(routed=True, one=pool(servers, port, **settings), two=other)
 
     proxy = start_proxy(text=text(a, False))
     routed = site.client("any")
     routed.set_many(TWOS)
-    if not at_once:
-        resize(proxy, text=text(c, False))
+    for settings in HANDOVER, {"handover": "off"}:
+        assert "reload failed" in proxy.reload(text=text(c, True))
+        resize(proxy, text=text(c, False, settings))
+    assert f'pool "one" still shares {a["a"].address} with pool "two"' in proxy.log
+    proxy.wait_for_log("hand-over finished")
     resize(proxy, text=text(c, True))
     assert site.client("one").get_many(TWOS) == {}
     assert routed.get_many(TWOS) == TWOS

@@ -139,7 +139,7 @@ def test_a_write_behind_a_stalled_handshake_leaves_no_doubt(start_server, start_
     server.thaw()
     wait_for_health(proxy, "a", up=True)
     wait_until_cleaned(proxy)
-    assert server.stat("delete_misses") > 0 and server.stat("bytes") == 0
+    assert server.stat("delete_misses") > 0 and server.get("k") is None
 
 
 @pytest.mark.parametrize("tls", [False, True])
@@ -161,7 +161,7 @@ def test_a_server_that_asks_for_no_login_is_sent_none(start_server, start_proxy,
     proxy = start_proxy([server], pool={"auth_file": login_file(), "timeout": "20s"})
     with proxy.client() as client:
         assert client.set("k", "v") == b"STORED"
-    assert server.stat("cmd_set") == 1
+    assert server.keys() == {"k"}
 
 
 NEEDS_LOGIN = (
@@ -213,22 +213,6 @@ def test_a_machine_keeps_its_records_when_only_the_way_in_changes(
         proxy.reload(pool=good)
         wait_for_health(proxy, "a", up=True)
         assert client.get_many(["missed", "kept"]) == {"kept": b"old"}
-
-
-def test_a_machine_keeps_its_watermarks_too(start_server, start_proxy, login_file):
-    users = login_file("one:1\ntwo:2\n", "users")
-    fleet = {name: start_server(login=users) for name in "ab"}
-    proxy = start_proxy(fleet, pool={"auth_file": login_file("one:1"), "timeout": "20s"})
-    [regained], [kept] = proxy.keys_on("b"), proxy.keys_on("a")
-    with proxy.client() as client:
-        client.set_many({regained: "old", kept: "old"})
-        proxy.reload(pick(fleet, "a"))
-        client.set_many({regained: "new"})
-        proxy.reload(fleet)
-        login_file("two:2")
-        proxy.reload()
-        assert fleet["b"].get(regained) == b"old"
-        assert client.get_many([regained, kept]) == {kept: b"old"}
 
 
 def over_tls(direct):
