@@ -1,4 +1,5 @@
 # An application with mcring as its sidecar, over a memcached StatefulSet, in the namespace `default`.
+# The sidecars agree through the memcached servers, so they need nothing else.
 # Replace the two registry.example images. Needs Kubernetes 1.29 or later.
 apiVersion: v1
 kind: Service
@@ -6,7 +7,7 @@ metadata:
   name: memcached
 spec:
   clusterIP: None # headless, so the name has one address for each pod
-  # A pod that fails a probe keeps its keys, and each sidecar records the writes that it misses.
+  # A pod that fails a probe keeps its keys. Those whose writes it misses are deleted there.
   publishNotReadyAddresses: true
   selector: {app: memcached}
   ports:
@@ -50,9 +51,6 @@ data:
     # The final dot keeps the search domains out of the lookup.
     discover = memcached.default.svc.cluster.local.:11211
     dns_refresh = 5s
-    # A sidecar knows only its own writes, and only the changes since its pod began. This bounds how
-    # long a value that another one replaced can be served.
-    max_ttl = 1h
 ---
 apiVersion: apps/v1
 kind: Deployment

@@ -5,8 +5,10 @@
 
 #include "base/alloc.h"
 #include "base/log.h"
+#include "group/pools.h"
 #include "group/session.h"
 #include "map/maps.h"
+#include "state/old_release.h"
 
 #define DEFAULT_HANDOVER_MS 600000
 
@@ -85,22 +87,26 @@ void former_file_ids(const json_t *pools, struct placement_id ids[FORMER_IDS])
     json_decref(copy);
 }
 
-/* A new array of the placements with these ids. */
-static json_t *placements_named(const json_t *value, const json_t *ids)
+static void stop_reading_others(struct map *map, void *context)
 {
-    json_t *placements = allocated(json_array());
-    for (size_t i = 0; i < json_array_size(ids); i++)
-        json_array_append(placements, placement_named(value, json_array_get(ids, i)));
-    return placements;
+    (void)context;
+    if (map->other_count > 0)
+        map->stage = MAP_DELETING;
 }
 
 /* A change that is only being learnt begins again, once every member follows the map. */
-void former_remember(const json_t *value, struct config *own)
+void former_remember(const json_t *value, const struct config *own)
 {
-    json_t *others = placements_named(value, json_object_get(value, "others"));
-    if (is_at(value, MAP_LEARNING) && json_is_true(json_object_get(value, "untried")))
-        json_array_remove(others, 0);
-    (void)own; /* REMEMBER */
+    const json_t *ids = json_object_get(value, "others");
+    bool skips_next = is_at(value, MAP_LEARNING) && json_is_true(json_object_get(value, "untried"));
+    json_t *current = pools_to_share(former_current(value), own);
+    json_t *others = allocated(json_array());
+    for (size_t i = skips_next; i < json_array_size(ids); i++)
+        json_array_append_new(others,
+                              pools_to_share(placement_named(value, json_array_get(ids, i)), own));
+    old_release_remember(current, others, own,
+                         is_at(value, MAP_DELETING) ? stop_reading_others : NULL, NULL);
+    json_decref(current);
     json_decref(others);
 }
 
@@ -115,25 +121,56 @@ static bool is_first_time(char *name)
     return is_first;
 }
 
-/* A token that the leader had yet to get covers every item. */
-static void hide_old_copies(const json_t *value, json_t *mark, struct config *own)
+/* NULL for a server that no map has. */
+static struct server *find_server(const struct snapshot *snapshot, const char *address)
 {
+    struct server *server = server_find_by_text(address);
+    return server && snapshot_clients_use(snapshot, server) ? server : NULL;
+}
+
+/* They have no map yet to show that they belong. */
+static void trust_previous_owners(const json_t *value, const struct snapshot *snapshot)
+{
+    const json_t *ids = json_object_get(value, "others");
+    json_t *addresses = allocated(json_object());
+    for (size_t i = 0; i < json_array_size(ids); i++)
+        placement_list_addresses(placement_named(value, json_array_get(ids, i)), addresses);
+    for (size_t i = 0; i < snapshot->server_count; i++)
+        if (json_object_get(addresses, snapshot->servers[i]->address.text))
+            snapshot->servers[i]->is_trusted = true;
+    json_decref(addresses);
+}
+
+static json_t *describe_kept(const json_t *value, const json_t *ids, const struct config *own)
+{
+    json_t *kept = allocated(json_array());
+    for (size_t i = 0; i < json_array_size(ids); i++) {
+        json_t *pools = pools_to_share(placement_named(value, json_array_get(ids, i)), own);
+        json_array_append_new(kept, json_pack("{s:o}", "pools", pools));
+    }
+    return kept;
+}
+
+/* A token that the leader had yet to get covers every item. */
+static void hide_old_copies(const json_t *value, json_t *mark, const struct snapshot *snapshot)
+{
+    json_t *kept = NULL;
     const char *address;
     json_t *digits;
     json_object_foreach (json_object_get(mark, "tokens"), address, digits) {
-        struct server *server = server_find_by_text(address);
+        struct server *server = find_server(snapshot, address);
         json_int_t id = json_integer_value(json_object_get(mark, "id"));
         if (!server || !is_first_time(xasprintf("%lld %s", id, address)))
             continue;
+        struct span text = {json_string_value(digits), json_string_length(digits)};
         uint64_t token;
-        if (!json_is_string(digits) ||
-            !text_to_u64((struct span){json_string_value(digits), json_string_length(digits)},
-                         &token))
+        if (!text.start || !text_to_u64(text, &token))
             token = UINT64_MAX;
-        json_t *kept = placements_named(value, json_object_get(mark, "kept"));
-        (void)own; /* HIDE */
-        json_decref(kept);
+        if (!kept)
+            kept = describe_kept(value, json_object_get(mark, "kept"), snapshot->layout->config);
+        old_copies_add(server, token, kept);
     }
+    json_decref(kept);
 }
 
 static void distrust(struct server *server)
@@ -153,7 +190,8 @@ static void distrust_all(struct server *source)
 }
 
 /* Each key's rest is ADDRESS/NAME. The address may have slashes, and the name has none. */
-static void for_each_new_key(const char *folder, void (*act)(struct server *server))
+static void for_each_new_key(const struct snapshot *snapshot, const char *folder,
+                             void (*act)(struct server *server))
 {
     json_t *keys = session_list(folder);
     const char *rest;
@@ -162,7 +200,7 @@ static void for_each_new_key(const char *folder, void (*act)(struct server *serv
         const char *slash = strrchr(rest, '/');
         char *address = allocated(strndup(rest, slash ? (size_t)(slash - rest) : 0));
         char *key = xasprintf("%s%s", folder, rest);
-        struct server *server = server_find_by_text(address);
+        struct server *server = find_server(snapshot, address);
         if (server &&
             is_first_time(xasprintf("%s %lld", key, (long long)session_get(key).revision)))
             act(server);
@@ -171,22 +209,24 @@ static void for_each_new_key(const char *folder, void (*act)(struct server *serv
     }
 }
 
-void former_take_over(const json_t *value, struct config *own)
+void former_take_over(const json_t *value, const struct snapshot *snapshot)
 {
     const char *address;
     json_t *unused;
     json_object_foreach (former.untold, address, unused)
-        if (server_find_by_text(address))
-            distrust(server_find_by_text(address));
+        if (find_server(snapshot, address))
+            distrust(find_server(snapshot, address));
     json_object_clear(former.untold);
     if (!value)
         return;
+    if (is_first_time(xstrdup("trust")))
+        trust_previous_owners(value, snapshot);
     const json_t *marks = json_object_get(value, "marks");
     for (size_t i = 0; i < json_array_size(marks); i++)
-        hide_old_copies(value, json_array_get(marks, i), own);
-    for_each_new_key("debts/", distrust);
-    for_each_new_key("lost/", distrust);
-    for_each_new_key("copiers/", distrust_all);
+        hide_old_copies(value, json_array_get(marks, i), snapshot);
+    for_each_new_key(snapshot, "debts/", distrust);
+    for_each_new_key(snapshot, "lost/", distrust);
+    for_each_new_key(snapshot, "copiers/", distrust_all);
 }
 
 /* Once a map has a server out, that server is cleaned even if this proxy ends. */

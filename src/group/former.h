@@ -21,10 +21,10 @@ json_t *former_goal(const json_t *value);
 void former_file_ids(const json_t *pools, struct placement_id ids[FORMER_IDS]);
 
 /* Before the first maps_want(). Keeps the placement and its hand-over, if no server has a map. */
-void former_remember(const json_t *value, struct config *own);
+void former_remember(const json_t *value, const struct config *own);
 
 /* Call often; `value` may be NULL. Has the servers cleaned of whatever was not to be read. */
-void former_take_over(const json_t *value, struct config *own);
+void former_take_over(const json_t *value, const struct snapshot *snapshot);
 bool former_is_taken_over(const struct snapshot *snapshot);
 
 /* Notes the servers that an upgraded program had not told etcd of. */

@@ -233,7 +233,7 @@ static void tend(void)
         compare_file(agreement);
         session_describe(describe_self(agreement));
     }
-    former_take_over(agreement->former, proposal_file()->config);
+    former_take_over(agreement->former, group.host->snapshot());
     member_write();
     leadership_tend();
     answer_those_due(clock_now());

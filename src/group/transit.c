@@ -10,16 +10,6 @@
 #include "group/session.h"
 #include "group/wish.h"
 
-bool transit_is_possible(void)
-{
-    return true;
-}
-
-void transit_unpack_debts(struct decoder *in)
-{
-    (void)in;
-}
-
 void transit_begin(void)
 {
     group_answer_all();

@@ -6,8 +6,6 @@
 
 #include "protocol/codec.h"
 
-bool transit_is_possible(void);
-
 /* Answers whoever waits for the group. */
 void transit_begin(void);
 
@@ -16,4 +14,3 @@ void transit_pack(struct encoder *out);
 
 /* After group_start(), and before group_offer(). */
 void transit_unpack_standing(struct decoder *in);
-void transit_unpack_debts(struct decoder *in);

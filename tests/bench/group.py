@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import rig
 from harness import Etcd, Proxy, wait_until
 
-TARGET_SECONDS, SERVERS, PATIENCE = 5, 10, 120
-SWITCHED = "the group has changed its placement"
+TARGET_SECONDS, SERVERS, PATIENCE = 3, 10, 120
+SWITCHED = "the map has another placement"
 
 # The harness's etcd has a fast heartbeat, which would count as the group's load.
 ETCD_DEFAULTS = ["--heartbeat-interval=100", "--election-timeout=1000"]
@@ -142,9 +142,7 @@ def main() -> None:
         settings = {**etcd.settings, "threads": 1}
         print(f"{options.proxies} proxies, one etcd and {SERVERS} servers on {len(rig.CPUS)} CPUs")
         proxies: list[Proxy] = [
-            stack.enter_context(
-                rig.QuietProxy(smaller, proxy=settings, pool={"handover": "off"}, admin=True)
-            )
+            stack.enter_context(rig.QuietProxy(smaller, proxy=settings, admin=True, lease=None))
             for _ in range(options.proxies)
         ]
         await_rest(proxies)

@@ -44,6 +44,8 @@ class Group:
         for _ in range(count):
             self.add(servers, pool)
             wait_until(lambda: self.read("placement/leader"), "a leader")
+        for proxy in self:
+            read_all(proxy, ["key"])  # which waits for the first map
         self.settle()
         return self.proxies
 

@@ -38,23 +38,6 @@ NEEDS = {
         # In these the proxy must copy an item, for a hand-over, a sweep or a replica.
         test_admin_routes.py::test_a_removed_server_can_go_once_it_is_swept
         test_admin_routes.py::test_a_removed_server_is_needed_while_keys_move
-        test_group_changes.py::test_a_joiner_takes_part_in_the_handover_from_its_first_request
-        test_group_changes.py::test_an_edit_back_that_a_member_cannot_follow_keeps_the_handover_*
-        test_group_changes.py::test_one_member_sweeps_for_all
-        test_group_changes.py::test_pools_on_ports_of_their_own_change_as_one
-        test_group_changes.py::test_proxies_that_are_signalled_apart_under_load[*handover]
-        test_group_changes.py::test_proxies_that_are_signalled_apart_under_load[sweep]
-        test_group_etcd.py::test_a_member_that_was_away_takes_back_what_it_copied
-        test_group_etcd.py::test_a_start_without_etcd_costs_no_hit_if_the_placement_is_the_same
-        test_group_etcd.py::test_traffic_goes_on_and_a_change_waits_while_etcd_is_away
-        test_group_outages.py::test_a_copy_goes_if_its_source_fails_for_all_*
-        test_group_outages.py::test_a_failed_write_clears_what_another_member_moves
-        test_group_outages.py::test_a_member_that_ends_with_records_leaves_nothing_stale
-        test_group_outages.py::test_a_member_that_is_cut_off_restarts_*
-        test_group_outages.py::test_a_moved_item_goes_if_its_source_leaves_with_a_missed_write
-        test_group_outages.py::test_an_upgrade_of_a_copier_loses_no_hit
-        test_group_outages.py::test_copies_go_when_their_copier_ends_too
-        test_group_outages.py::test_copies_go_when_their_source_lost_keys
         test_handover.py::test_a_new_answer_to_discover_is_handed_over
         test_handover.py::test_a_removed_server_is_announced_safe_and_let_go
         test_handover.py::test_a_rollback_after_a_swept_handover_has_ended_brings_nothing_back

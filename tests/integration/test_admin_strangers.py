@@ -56,7 +56,7 @@ def admin_line(name):
     return re.search("^admin = (.*)", text, re.M)[1]
 
 
-@pytest.mark.parametrize("name", ["container.ini", "kubernetes.yml", "kubernetes-group.yml"])
+@pytest.mark.parametrize("name", ["container.ini", "kubernetes.yml"])
 def test_the_examples_show_keys_on_loopback_alone(start, name):
     proxy = start(admin_line(name))
     for route, method in GUARDED:

@@ -1,6 +1,5 @@
 """`./dev demo` starts, its instructions work when pasted, and it leaves nothing behind."""
 
-import json
 import re
 import signal
 import subprocess
@@ -15,10 +14,10 @@ pytestmark = pytest.mark.packaging
 
 
 @pytest.fixture
-def demo(request, cleanup, tmp_path, monkeypatch):
+def demo(cleanup, tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     # A test run in the background inherits an ignored SIGINT, which a shell cannot trap.
-    argv = ["env", "--default-signal", ROOT / "dev", "demo", *getattr(request, "param", [])]
+    argv = ["env", "--default-signal", ROOT / "dev", "demo"]
     demo = cleanup.enter_context(Process(argv, cwd=tmp_path))
     demo.wait_for_log("Ctrl-C", timeout=170)
     return demo
@@ -41,34 +40,19 @@ def test_the_instructions_work(demo):
     assert paste(demo, "Store a value") == b"STORED\r\nVALUE greeting 0 5\r\nhello\r\nEND\r\n"
     assert re.match(rb"1000\n.*cache-a.*cache-b.*cache-c", paste(demo, "Store 1,000"), re.S)
     paste(demo, "Add the spare")
-    demo.wait_for_log("reloaded")
-    assert paste(demo, "All 1,000") == b"1000\n"
+    demo.wait_for_log("which has another file")
+    assert paste(demo, "All 1,000") == b"1000\n" * 2
+    paste(demo, "Add it to the second")
+    wait_until(lambda: demo.log.count("the change is in force") == 2, "both to change")
+    assert paste(demo, "All 1,000") == b"1000\n" * 2
     assert b"cache-d" in fetch(fact(demo, "Status page") + "ring")
 
 
-@pytest.mark.parametrize("demo", [["group"]], indirect=True)
-def test_the_groups_instructions_work(demo):
-    def third():
-        return json.loads(fetch(fact(demo, "Status page") + "group"))
-
-    assert paste(demo, "Store 1,000") == b"1000\n"
-    # A busy machine may take longer than the answer waits.
-    assert re.fullmatch(rb'"outcome": "(applied|waiting)"\n', paste(demo, "Add the spare"))
-    wait_until(lambda: third()["change"] == 1 and third()["stage"] not in ("learning", "switching"))
-    assert paste(demo, "Each proxy") == b'mcring_pool_servers{pool="main"} 4\n' * 3
-    assert paste(demo, "All 1,000") == b"1000\n"
-    assert paste(demo, "Reload the third") == b'"outcome": "file_differs"\n'
-    paste(demo, "Bring the other two")
-    wait_until(lambda: [member["file_differs"] for member in third()["members"]] == [False] * 3)
-    assert third()["change"] == 1
-
-
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGHUP, signal.SIGKILL])
-@pytest.mark.parametrize("demo, count", [([], 6), (["group"], 11)], indirect=["demo"])
-def test_no_server_outlives_the_demo(demo, count, number):
+def test_no_server_outlives_the_demo(demo, number):
     config = Path(fact(demo, "Config file"))
     addresses = set(re.findall(r"127\.0\.0\.1:\d+", config.read_text() + demo.log))
-    assert len(addresses) == count
+    assert len(addresses) == 7
     wait_until(lambda: all(map(accepts, addresses)), "every server")
     demo.signal(number)
     status = demo.wait()

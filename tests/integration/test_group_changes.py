@@ -14,6 +14,8 @@ from resizing import assert_on_owners_alone, numbered, pick, progress
 from test_dns import Dnsmasq
 from test_map import map_on
 
+pytestmark = pytest.mark.needs("meta")
+
 HANDOVER = {"handover": "1h", "sweep": "no"}
 POLICIES = {
     "defaults": {},
@@ -63,7 +65,7 @@ def test_one_member_sweeps_for_all(group, servers):
 def test_one_reload_shares_the_settings_that_all_need_alike(group, servers):
     editor, other = group.start(2, pick(servers, "ab"))
     reload(editor, pool={"failover": "1m", "handover": "5m", "sweep": "no", "lease": "300ms"})
-    wait_until(lambda: map_on(servers["a"]).get("lease_us") == 300000, "the lease")
+    wait_until(lambda: map_on(servers["a"])["lease_us"][0] == 300000, "the lease")
     reload(editor, pick(servers, "abc"))
     group.settle("abc")
     group.wait_for_stage("moving")
@@ -83,7 +85,7 @@ def test_a_mirror_is_each_members_own(group, servers):
     reload(editor, text=editor.config_text() + trial)
     assert len(group.settle("abc")["pools"]) == 1 and not standing(other)["problem"]
     write_all(editor, OLD)
-    wait_until(lambda: read_all(servers["d"], OLD), "the mirror's copies")
+    wait_until(lambda: servers["d"].keys(own=True), "the mirror's copies")
 
 
 def test_a_mirror_is_promoted_and_rolled_back(group, servers):

@@ -1,34 +1,34 @@
 """
-Three proxies and three etcd nodes are frozen, killed and cut off, and servers frozen and killed,
-under changes and under load that is checked for stale values. MCRING_CHAOS_SECONDS is shared among
-the cases; MCRING_CHAOS_SEED picks the events.
+Three proxies and their servers are frozen, killed and cut off, under changes and under load that is
+checked for stale values. They run without etcd, and with three nodes of it that suffer the same.
+MCRING_CHAOS_SECONDS is shared among the cases; MCRING_CHAOS_SEED picks the events.
 
-A run is a series of rounds, each of which ends with the group at rest and every key read through
-every member. A write counts from its reply on, but in the spells for which docs/proxies.md promises
-less. It then counts from the end of its round.
+A run is a series of rounds, each of which ends with the proxies at rest and every key read through
+each. Every acknowledged write counts from its reply on.
 """
 
 import contextlib
-import math
 import os
 import random
 import threading
 import time
 
 import pytest
-from grouping import LEASE, Group, Network, reload
+from grouping import Network, reload, routed_to, standing
 from harness import Client, wait_until
 from harness.waiting import PATIENCE
 from history import Actor, Operation, violations
 from test_chaos import server_lines
+from test_map import map_on
 
 POLICIES = {
-    "plain": {},
-    "sweep": {"handover": "1h", "sweep": "yes"},
+    "defaults": {},
+    "no handover": {"handover": "off", "sweep": "no"},
     "failover": {"failover": "1h"},
-    "replicas+handover": {"replicas": 2, "handover": "1h"},
+    "replicas": {"replicas": 2, "sweep": "no", "handover": "2s"},
 }
-SECONDS = float(os.environ.get("MCRING_CHAOS_SECONDS", 0)) / len(POLICIES)
+CASES = [(policy, has_etcd) for policy in POLICIES for has_etcd in (False, True)]
+SECONDS = float(os.environ.get("MCRING_CHAOS_SECONDS", 0)) / len(CASES)
 SEED = int(os.environ.get("MCRING_CHAOS_SEED", 1))
 KEYS = [f"key{number}" for number in range(300)]
 
@@ -59,7 +59,7 @@ class Survivor(Actor):
 
 
 class GroupLoad:
-    """A reader and a writer on each member."""
+    """A reader and a writer on each proxy."""
 
     def __init__(self, group):
         self.actors = [
@@ -68,7 +68,6 @@ class GroupLoad:
             for writing in (0.05, 0.7)
         ]
         self.auditors = [Survivor(proxy, "auditor", 0) for proxy in group]
-        self.spells = []
         self._failures, self._stopping = [], threading.Event()
         self._threads = [threading.Thread(target=self._act, args=[each]) for each in self.actors]
         for thread in self._threads:
@@ -99,16 +98,11 @@ class GroupLoad:
         assert not self._failures
         operations = [each for actor in self.actors + self.auditors for each in actor.operations]
         writes = [each for each in operations if each.version or each.deletes]
-        excused = 0
-        for write in writes:
-            for start, end, rest in self.spells:
-                if write.start <= end and start <= write.end < rest:
-                    write.end, excused = rest, excused + 1
         hits = sum(each.reply == "hit" for each in operations)
-        print(f"{hits} hits; {len(writes)} writes, {excused} of them in spells: {self.spells}")
+        print(f"{hits} hits; {len(writes)} writes")
         found = violations(operations)
         assert not found, f"{len(found)} violations, among them:\n" + "\n".join(found[:5])
-        assert hits > 300 and len(writes) - excused > 300
+        assert hits > 300 and sum(each.replaces for each in writes) > 300
 
     def close(self):
         self._stopping.set()
@@ -119,12 +113,13 @@ class GroupLoad:
 
 
 class Chaos:
-    def __init__(self, group, servers, networks, load, seed):
-        self.group, self.servers, self.load = group, servers, load
-        self.to_etcd, self.between_nodes = networks
+    def __init__(self, proxies, ways, etcd, networks, load, seed):
+        """`ways` lead to the servers, by name. `etcd` may be None."""
+        self.proxies, self.ways, self.etcd, self.load = proxies, ways, etcd, load
+        self.servers, self.to_etcd, self.between_nodes = networks
         self.random = random.Random(seed)
-        self.cures, self.hurt, self.dead = [], set(), []
-        self.spell = None
+        self.cures, self.hurt = [], set()
+        self.lines, self.changes = proxies[0].servers, 0
 
     def note(self, *words):
         print(f"{time.monotonic():.3f} {time.strftime('%X')}", *words)
@@ -143,109 +138,71 @@ class Chaos:
         network.cut(self.random.choice(["reset", "black hole"]), victim)
         self.cures.append(network.mend)
 
-    def hurt_node(self):
-        """One that is cut off still hears the members, but not the other nodes."""
-        nodes = self.group.etcd.nodes
-        node, harm = self.choose(nodes, ["freeze", "kill", "cut"])
-        for other, network in zip(nodes, self.between_nodes):
+    def hurt_etcd(self):
+        """A node that is cut off still hears the members, but not the other nodes."""
+        if not self.etcd:
+            return
+        node, harm = self.choose(self.etcd.nodes, ["freeze", "kill", "cut"])
+        for other, network in zip(self.etcd.nodes, self.between_nodes):
             if harm == "cut":
                 self.cut(network, None if other is node else node)
 
-    def hurt_member(self, harms=("freeze", "kill", "cut")):
-        member, harm = self.choose(self.group, harms)
-        for network in self.to_etcd[member] if harm == "cut" else []:
+    def hurt_proxy(self):
+        proxy, harm = self.choose(self.proxies, ["freeze", "kill"] + ["cut"] * bool(self.etcd))
+        for network in self.to_etcd[proxy] if harm == "cut" else []:
             self.cut(network)
-        if harm == "kill":
-            self.dead.append(self.names[member])
-        return member
 
     def hurt_server(self):
-        return self.choose(self.servers.values(), ["freeze", "kill"])[0]
+        self.choose(self.servers.values(), ["freeze", "kill"])
+
+    def hurt_way(self):
+        name, proxy = self.random.choice(sorted(self.ways)), self.random.choice(self.proxies)
+        self.note("cut", proxy.address, "from", self.ways[name].address)
+        self.cut(self.ways[name], proxy)
 
     def change(self):
         """With so few servers, most changes give one of them keys that it has had."""
-        names = sorted(self.random.sample(sorted(self.servers), self.random.randint(3, 4)))
-        editor = self.random.choice([each for each in self.group if each not in self.hurt])
-        # The weight makes the file a new one, whichever member has it.
-        lines = server_lines(self.servers, names)
-        lines[names[0]] += f" weight={self.random.randint(1000, 1999) / 1000}"
-        self.note("change to", *names, "on", editor.address)
-        reload(editor, lines)
-
-    def begin_spell(self):
-        self.spell = [time.monotonic(), math.inf]
-
-    def etcd_round(self):
-        """Nothing is excused. The last change is one that a member does not hear of."""
-        events = [self.hurt_node, self.change, lambda: self.hurt_member(["kill"])]
-        self.random.shuffle(events)
-        for event in [*events, lambda: self.hurt_member(["cut"]), self.change]:
-            event()
-            self.load.run_on()
-        time.sleep(self.random.uniform(2, 3))  # time for the others to find an endpoint that works
-
-    def outage_round(self):
-        """Writes are excused only until every member has heard of the outage."""
-        self.begin_spell()
-        server = self.hurt_server()
-
-        def is_withheld(proxy):
-            known = proxy.http("/metrics").text
-            withheld = proxy.http("/ring").json()["group"]["withheld"]
-            return server.address in withheld or f'"{server.address}"' not in known
-
-        wait_until(lambda: all(map(is_withheld, self.group)), "all to withhold the server")
-        self.spell[1] = time.monotonic()
-        self.load.run_on()
-        self.change()
-        self.load.run_on()
-
-    def wild_round(self):
-        self.begin_spell()
-        events = [self.hurt_server, self.hurt_member, self.change, self.change]
-        events += [self.hurt_node] * self.random.randint(1, 2)
-        self.random.shuffle(events)
-        for event in events:
-            event()
-            time.sleep(self.random.uniform(0, 0.8))
-
-    def exile_round(self):
-        """The group goes on without a member that still serves."""
-        self.begin_spell()
-        member = self.hurt_member(["cut"])
-        time.sleep(LEASE / 2 + 0.5)
-        self.group.give_up_on(self.names[member])
-        for _ in range(self.random.randint(1, 2)):
-            self.change()
-            self.load.run_on()
+        names = sorted(self.random.sample(sorted(self.ways), self.random.randint(3, 4)))
+        # The weight makes the file a new one, whichever proxy has it.
+        self.changes += 1
+        self.lines = server_lines(self.ways, names)
+        self.lines[names[0]] += f" weight={1 + self.changes / 1000}"
+        healthy = [each for each in self.proxies if each not in self.hurt]
+        for proxy in [self.random.choice(healthy)] if self.etcd else healthy:
+            self.note("change to", *names, "on", proxy.address)
+            reload(proxy, self.lines)
 
     def is_at_rest(self):
-        keys = self.group.under("")
-        owing = any(key.startswith(("debts/", "lost/", "placement/owed/")) for key in keys)
-        statuses = [proxy.http("/ring").json()["group"] for proxy in self.group]
+        shown = map_on(self.servers[min(self.lines)])
         return (
-            not owing
-            and all(each["connected"] and not each["proposal_waits"] for each in statuses)
-            and all(each["step"] == keys["placement"]["step"] for each in statuses)
-            and not any(proxy.metric("mcring_missed_writes_bytes") for proxy in self.group)
+            shown.get("stage") in ("stable", "moving")
+            and not shown["outages"] + shown["lists"]
+            and all(routed_to(proxy) == set(self.lines) for proxy in self.proxies)
+            and not any(proxy.metric("mcring_missed_writes_bytes") for proxy in self.proxies)
         )
 
-    def play(self, round_):
-        self.note("---", round_.__name__)
-        self.names = {proxy: proxy.http("/ring").json()["group"]["name"] for proxy in self.group}
-        round_()
-        self.note("heal")
+    def heal(self):
         self.random.shuffle(self.cures)
         while self.cures:
             self.cures.pop()()
         self.hurt.clear()
-        self.group.etcd.wait_healthy()
-        while self.dead:
-            self.group.give_up_on(self.dead.pop())
-        wait_until(lambda: self.group.settle() and self.is_at_rest(), "rest", 2 * PATIENCE)
-        if self.spell:
-            self.load.spells.append((*self.spell, time.monotonic()))
-        self.spell = None
+        if self.etcd:
+            self.etcd.wait_healthy()
+            wait_until(lambda: all(standing(each)["connected"] for each in self.proxies), "etcd")
+        # Of two edits that etcd hears of late, either may win. So the round ends with one more.
+        self.change()
+
+    def play(self):
+        events = [self.hurt_server, self.hurt_way, self.hurt_proxy, self.hurt_etcd]
+        events = self.random.sample(events, 3) + [self.change] * 2
+        self.random.shuffle(events)
+        self.note("--- a round")
+        for event in events:
+            event()
+            time.sleep(self.random.uniform(0, 1))
+        self.note("heal")
+        self.heal()
+        wait_until(self.is_at_rest, "rest", 2 * PATIENCE)
         self.note("at rest")
         self.load.audit()
         self.load.run_on()
@@ -253,9 +210,11 @@ class Chaos:
 
 @pytest.mark.slow
 @pytest.mark.timeout(SECONDS + 300)
-@pytest.mark.parametrize("policy", POLICIES if SECONDS else ["sweep"])
-def test_nothing_is_stale(start_etcd, start_memcached, start_proxy, cleanup, tmp_path, policy):
-    between_nodes, to_etcd = [], {}
+@pytest.mark.parametrize(
+    "policy, has_etcd", CASES if SECONDS else [("defaults", True), ("replicas", False)]
+)
+def test_nothing_is_stale(start_etcd, start_memcached, start_proxy, cleanup, policy, has_etcd):
+    between_nodes, to_etcd, proxies = [], {}, []
 
     def network_to(address):
         return cleanup.enter_context(Network(address))
@@ -264,28 +223,27 @@ def test_nothing_is_stale(start_etcd, start_memcached, start_proxy, cleanup, tmp
         between_nodes.append(network_to(address))
         return between_nodes[-1].address
 
-    etcd = start_etcd(size=3, relay=relay)
-    group = Group(etcd, start_proxy)
+    etcd = start_etcd(size=3, relay=relay) if has_etcd else None
+    nodes = etcd.nodes if etcd else []
     servers = {name: start_memcached() for name in "abcde"}
+    ways = {name: network_to(server.address) for name, server in servers.items()}
     for index in range(3):
-        networks = [network_to(node.address) for node in etcd.nodes[index:] + etcd.nodes[:index]]
-        (folder := tmp_path / str(index)).mkdir()
-        proxy = group.add(
-            server_lines(servers, "abcd"),
-            POLICIES[policy] | {"timeout": "1s"},
-            etcd=[f"http://{network.address}" for network in networks],
-            state_dir=folder,
+        networks = [network_to(node.address) for node in nodes[index:] + nodes[:index]]
+        proxy = start_proxy(
+            server_lines(ways, "abcd"),
+            pool=POLICIES[policy] | {"timeout": "1s", "vnodes": 64},
+            proxy={"etcd": [f"http://{network.address}" for network in networks]},
+            admin=True,
+            lease="400ms",
         )
+        proxies.append(proxy)
         to_etcd[proxy] = networks
-    group.settle()
-    load = cleanup.enter_context(contextlib.closing(GroupLoad(group)))
-    chaos = Chaos(group, servers, (to_etcd, between_nodes), load, f"{SEED} {policy}")
+    load = cleanup.enter_context(contextlib.closing(GroupLoad(proxies)))
+    chaos = Chaos(proxies, ways, etcd, (servers, to_etcd, between_nodes), load, f"{SEED} {policy}")
 
     end = time.monotonic() + SECONDS
-    rounds = [chaos.etcd_round, chaos.outage_round, chaos.wild_round]
-    for round_ in rounds:
-        chaos.play(round_)
+    for _ in range(2):
+        chaos.play()
     while time.monotonic() < end:
-        chaos.play(chaos.random.choice(rounds * 2 + [chaos.exile_round]))
+        chaos.play()
     load.check()
-    assert group.agreement["change"] >= 3

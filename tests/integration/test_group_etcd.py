@@ -20,6 +20,8 @@ from grouping import (
 from harness import wait_until
 from resizing import numbered, pick
 
+pytestmark = pytest.mark.needs("meta")
+
 HANDOVER = {"handover": "1h", "sweep": "no"}
 OLD, NEW = numbered(300), numbered(300, "new")
 OUT_OF_TOUCH = "out of touch with etcd"

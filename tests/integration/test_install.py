@@ -93,13 +93,12 @@ def test_installing_from_a_tarball(clone, tmp_path, assert_serves):
 
 
 def objects_in(example):
-    """By kind. Where two have the same, the last: memcached's come after etcd's."""
+    """By kind."""
     return {o["kind"]: o for o in yaml.safe_load_all((ROOT / "conf" / example).read_text())}
 
 
-@pytest.mark.parametrize("example", ["kubernetes.yml", "kubernetes-group.yml"])
-def test_the_kubernetes_example_holds_a_valid_file(tmp_path, example):
-    objects = objects_in(example)
+def test_the_kubernetes_example_holds_a_valid_file(tmp_path):
+    objects = objects_in("kubernetes.yml")
     text = objects["ConfigMap"]["data"]["mcring.ini"]
     (tmp_path / "mcring.ini").write_text(text)
     result = run_mcring("check", tmp_path / "mcring.ini")
@@ -110,8 +109,8 @@ def test_the_kubernetes_example_holds_a_valid_file(tmp_path, example):
     assert f"admin = 0.0.0.0:{sidecar['ports'][0]['containerPort']}\n" in text
 
 
-@pytest.mark.parametrize("example, count", [("kubernetes.yml", 3), ("kubernetes-group.yml", 4)])
-def test_the_kubernetes_example_keeps_its_state_and_pins_its_images(example, count):
+def test_the_kubernetes_example_keeps_its_state_and_pins_its_images():
+    example = "kubernetes.yml"
     source, objects = (ROOT / "conf" / example).read_text(), objects_in(example)
     [folder] = re.findall(r"^state_dir = (.*)", objects["ConfigMap"]["data"]["mcring.ini"], re.M)
     pod = objects["Deployment"]["spec"]["template"]["spec"]
@@ -119,23 +118,7 @@ def test_the_kubernetes_example_keeps_its_state_and_pins_its_images(example, cou
     assert not mount.get("readOnly")
     assert {"name": mount["name"], "emptyDir": {}} in pod["volumes"]
     images = re.findall(r"image: (\S+)", source)
-    assert len(images) == count and all(re.search(r":v?\d+\.\d+\.\d+$", image) for image in images)
-
-
-def test_the_group_example_points_at_every_node_of_its_etcd():
-    service, nodes, *_ = yaml.safe_load_all((ROOT / "conf/kubernetes-group.yml").read_text())
-    [container] = nodes["spec"]["template"]["spec"]["containers"]
-    flags = dict(flag.split("=", 1) for flag in container["command"][1:])
-    pods = [f"{nodes['metadata']['name']}-{n}" for n in range(nodes["spec"]["replicas"])]
-
-    def urls(flag):
-        return [flags[flag].replace("$(POD)", pod) for pod in pods]
-
-    text = objects_in("kubernetes-group.yml")["ConfigMap"]["data"]["mcring.ini"]
-    assert re.findall(r"^etcd = (.*)", text, re.M) == urls("--advertise-client-urls")
-    peers = dict(peer.split("=") for peer in flags["--initial-cluster"].split(","))
-    assert peers == dict(zip(pods, urls("--initial-advertise-peer-urls")))
-    assert f"$(POD).{service['metadata']['name']}." in flags["--advertise-client-urls"]
+    assert len(images) == 3 and all(re.search(r":v?\d+\.\d+\.\d+$", image) for image in images)
 
 
 def test_the_unit_creates_the_samples_state_dir():
