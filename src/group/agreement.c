@@ -38,6 +38,8 @@ static const char *check(const struct agreement *agreement)
         return "a number is out of range";
     if (!json_is_array(agreement->proposed))
         return "it has no list of files";
+    if (agreement->origin && placement_check(agreement->origin))
+        return placement_check(agreement->origin);
     return agreement->former ? former_check(agreement->former) : placement_check(agreement->pools);
 }
 
@@ -57,10 +59,12 @@ char *agreement_read(struct agreement *agreement, json_t *json)
                        &read.serial, "change", &read.change, "proposed", &read.proposed) != 0)
         return xasprintf("it is malformed: %s", error.text);
     read.pools = read.former ? former_current(json) : json_object_get(json, "pools");
+    read.origin = json_object_get(json, "origin");
     const char *fault = check(&read);
     if (fault)
         return xasprintf("it is malformed: %s", fault);
     json_incref(read.pools);
+    json_incref(read.origin);
     json_incref(read.proposed);
     json_incref(read.former);
     *agreement = read;
@@ -71,15 +75,16 @@ json_t *agreement_write(const struct agreement *agreement)
 {
     if (agreement->former)
         return allocated(json_copy(agreement->former));
-    return allocated(json_pack("{s:i, s:I, s:I, s:I, s:O, s:O}", "format", AGREEMENT_FORMAT,
+    return allocated(json_pack("{s:i, s:I, s:I, s:I, s:O, s:O*, s:O}", "format", AGREEMENT_FORMAT,
                                "founded", agreement->founded, "serial", agreement->serial, "change",
-                               agreement->change, "pools", agreement->pools, "proposed",
+                               agreement->change, "pools", agreement->pools, "origin", agreement->origin, "proposed",
                                agreement->proposed));
 }
 
 void agreement_free(struct agreement *agreement)
 {
     json_decref(agreement->pools);
+    json_decref(agreement->origin);
     json_decref(agreement->proposed);
     json_decref(agreement->former);
     *agreement = (struct agreement){0};
@@ -93,10 +98,18 @@ json_t *agreement_next(const struct agreement *agreement, json_t *pools, bool is
                              .change = agreement->change + moves,
                              .pools = json_incref(pools),
                              .proposed = json_copy(agreement->proposed)};
+    next.origin = json_incref(agreement->origin || !moves ? agreement->origin : agreement->pools);
     if (is_file)
         remember_file(&next);
     json_t *json = agreement_write(&next);
     agreement_free(&next);
+    return json;
+}
+
+json_t *agreement_arrive(const struct agreement *agreement)
+{
+    json_t *json = agreement_next(agreement, agreement->pools, false);
+    json_object_del(json, "origin");
     return json;
 }
 

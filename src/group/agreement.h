@@ -13,6 +13,7 @@ struct agreement {
     json_int_t serial;  /* rises with every write */
     json_int_t change;  /* rises whenever keys have to move */
     json_t *pools;      /* a placement without mirrors, and with leases */
+    json_t *origin; /* the one that the maps had before, until they have `pools`; or NULL */
     json_t *proposed;   /* [file id, serial] for each proposal of a file, oldest first */
     json_t *former;     /* the whole value, if it is in format 1: see former.h */
 };
@@ -30,6 +31,9 @@ void agreement_free(struct agreement *agreement);
 
 /* The value that follows it, as a new reference. The group remembers `pools` if it `is_file`. */
 json_t *agreement_next(const struct agreement *agreement, json_t *pools, bool is_file);
+
+/* The same, once the maps have its placement. */
+json_t *agreement_arrive(const struct agreement *agreement);
 
 /* The first serial above `serial` at which the file was proposed; or 0. */
 json_int_t agreement_proposed_after(const struct agreement *agreement, struct placement_id file,

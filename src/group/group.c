@@ -92,7 +92,7 @@ json_t *group_status(void)
     const struct snapshot *snapshot = group.host->snapshot();
     enum map_stage stage = find_stage(snapshot);
     bool has_proposal =
-        proposal_is_news(agreement) || (!maps_are_in_force(snapshot) && stage != MAP_LEARNING);
+        proposal_is_news(agreement) || (agreement->origin && !wish_has_arrived() && stage != MAP_LEARNING);
     return json_pack("{s:o, s:s, s:b, s:o, s:s?, s:I, s:I, s:s, s:b, s:o, s:b, s:o}", "group",
                      text_or_null(identity.group), "name", session_name(), "connected",
                      session_is_current(), "etcd_error", text_or_null(session_trouble()), "leader",
@@ -117,12 +117,11 @@ static void answer(struct waiter *waiter, const char *field, json_t *value)
 /* NULL while the group is still at it. */
 static const char *outcome(void)
 {
-    bool is_in_force = maps_are_in_force(group.host->snapshot());
     if (wish_is_own() && !former_has_members())
-        return is_in_force ? "applied" : NULL;
+        return maps_are_in_force(group.host->snapshot()) ? "applied" : NULL;
     if (!proposal_is_settled(member_agreement()))
         return NULL;
-    return group.file_differs ? "file_differs" : is_in_force ? "applied" : NULL;
+    return group.file_differs ? "file_differs" : wish_has_arrived() ? "applied" : NULL;
 }
 
 static void answer_those_due(uint64_t now)

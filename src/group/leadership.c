@@ -179,8 +179,11 @@ static void lead(void)
         !json_equal(notice, session_get("placement/leader").value))
         session_swap("placement/leader", json_incref(notice), session_lease(), &leader.notice);
     json_decref(notice);
+    const struct agreement *agreement = member_agreement();
+    if (attempt_is_due(&leader.writing) && agreement->origin && wish_has_arrived())
+        session_swap("placement", agreement_arrive(agreement), 0, &leader.writing);
     if (attempt_is_due(&leader.writing))
-        follow_dns(member_agreement());
+        follow_dns(agreement);
 }
 
 /* Only a leader of release 0.2.0 can serve that release's members, so this one stands aside. */

@@ -17,6 +17,7 @@
 static struct wish_state {
     const struct group_host *host;
     uint64_t patient_until; /* or 0 */
+    uint64_t seeks_until;   /* the maps, at the start; or 0 */
     json_t *pools;          /* that the maps were last given */
     bool is_own;
     bool is_edit; /* its own file came by a reload */
@@ -25,7 +26,8 @@ static struct wish_state {
 
 void wish_start(const struct group_host *host)
 {
-    wish = (struct wish_state){.host = host, .patient_until = clock_refresh() + START_PATIENCE};
+    uint64_t until = clock_refresh() + START_PATIENCE;
+    wish = (struct wish_state){.host = host, .patient_until = until, .seeks_until = until};
 }
 
 void wish_stop(void)
@@ -54,7 +56,7 @@ static char *find_lack(const json_t *goal, const json_t *in_force)
         if (!naming_has_pool(in_force, naming_name(json_array_get(goal, i))))
             json_array_append(new_pools, json_array_get(goal, i));
     char *lack = placement_find_lack(goal, NULL);
-    if (!lack && wish.host->snapshot())
+    if (!lack)
         lack = placement_find_lack(new_pools, proposal_file()->config);
     json_decref(new_pools);
     return lack;
@@ -67,6 +69,28 @@ static void note_lack(char *lack)
                     identity.group, lack);
     free(wish.lack);
     wish.lack = lack;
+}
+
+static bool has_maps(void)
+{
+    const struct snapshot *snapshot = wish.host->snapshot();
+    for (size_t i = 0; snapshot && i < snapshot->part_count; i++)
+        if (snapshot->parts[i].term == 0)
+            return false;
+    return snapshot != NULL;
+}
+
+/* A new pool that only its ports reach has no map to find. */
+static json_t *add_port_pools(json_t *origin, const json_t *goal)
+{
+    json_t *pools = json_copy(origin);
+    for (size_t i = 0; i < json_array_size(goal); i++) {
+        json_t *pool = json_array_get(goal, i);
+        if (json_is_true(json_object_get(pool, "port_only")) &&
+            !naming_has_pool(origin, naming_name(pool)))
+            json_array_append(pools, pool);
+    }
+    return pools;
 }
 
 /* A new reference. */
@@ -83,9 +107,18 @@ static json_t *choose(void)
     json_t *goal = !agreement->former && proposal_is_news(agreement)
                        ? proposal_draft(agreement)
                        : json_incref(agreement->pools);
-    note_lack(find_lack(goal, in_force));
-    json_decref(wish.lack ? goal : in_force);
-    return wish.lack ? in_force : goal;
+    json_t *chosen;
+    if (has_maps())
+        wish.seeks_until = 0;
+    if (wish.seeks_until) {
+        chosen = add_port_pools(agreement->origin ? agreement->origin : agreement->pools, goal);
+    } else {
+        note_lack(find_lack(goal, in_force));
+        chosen = json_incref(wish.lack ? in_force : goal);
+    }
+    json_decref(in_force);
+    json_decref(goal);
+    return chosen;
 }
 
 static void review(bool insists, bool force)
@@ -113,6 +146,8 @@ void wish_force(void)
 
 void wish_note_file(bool force)
 {
+    if (wish.pools)
+        wish.seeks_until = 0;
     if (wish.pools && !member_is_in_touch())
         wish_make_own();
     review(true, force);
@@ -139,6 +174,10 @@ static void rejoin(void)
 
 void wish_tend(void)
 {
+    if (wish.seeks_until && clock_now() >= wish.seeks_until) {
+        wish.seeks_until = 0;
+        wish_review();
+    }
     if (member_is_in_touch()) {
         wish.patient_until = 0;
         if (wish.is_own)
@@ -147,6 +186,12 @@ void wish_tend(void)
         wish.patient_until = 0;
         give_up_on_etcd();
     }
+}
+
+bool wish_has_arrived(void)
+{
+    return has_maps() && json_equal(wish.pools, member_agreement()->pools) &&
+           maps_are_in_force(wish.host->snapshot());
 }
 
 const char *wish_lack(void)

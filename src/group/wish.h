@@ -2,6 +2,7 @@
  * Chooses the placement that this member wants the maps to have. The first that applies:
  *
  *   its file                  after a reload or a start without etcd, until it is in touch again
+ *   the agreement's origin    at the start, to find the maps, which may not be on its servers yet
  *   what the maps have        while it waits for etcd at the start, or its file lacks something
  *   its file                  while that is being proposed
  *   the agreement
@@ -26,6 +27,9 @@ void wish_tend(void);
 
 /* Goes on without the proxies that want something else. */
 void wish_force(void);
+
+/* Whether the maps have the agreement's placement. */
+bool wish_has_arrived(void);
 
 /* What its file lacks for the agreement, or NULL. */
 const char *wish_lack(void);

@@ -223,6 +223,18 @@ def test_a_start_with_a_new_file_proposes_it(group, servers):
     assert group.settle("abc")["change"] == 1
 
 
+def test_members_that_start_with_all_new_servers_find_the_map(group, servers, start_proxy):
+    """A proxy outside the group holds the change up, so the new servers have no map yet."""
+    [first] = group.start(1, pick(servers, "ab"))
+    outsider = start_proxy(pick(servers, "ab"), pool={"vnodes": 64})
+    write_all(first, OLD)
+    for _ in range(2):
+        assert read_all(group.add(pick(servers, "cd")), OLD) == OLD
+    outsider.stop()
+    group.settle("cd")
+    assert read_all(first, OLD) == OLD
+
+
 def test_a_joiner_takes_part_in_the_handover_from_its_first_request(group, servers):
     [first] = group.start(1, pick(servers, "ab"), HANDOVER)
     write_all(first, OLD)

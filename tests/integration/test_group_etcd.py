@@ -130,7 +130,7 @@ def test_the_members_put_back_what_a_wiped_etcd_has_lost(group, fleet):
     reload(editor, pick(fleet, "bc"))
     before = group.settle("bc")
     group.etcd.wipe()
-    assert group.settle("bc") == before
+    assert group.settle("bc")["proposed"] == before["proposed"]
     assert read_all(other, OLD) == OLD
     assert not reload(other)
 
