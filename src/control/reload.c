@@ -13,7 +13,6 @@
 #include "control/snapshots.h"
 #include "control/watch.h"
 #include "dns/dns.h"
-#include "map/maps.h"
 #include "plan/transfers.h"
 
 struct waiter {
@@ -172,7 +171,7 @@ static void on_names_ready(void)
     watch_follow(reload.config);
     if (plan) {
         warn_of_restart(reload.first, reload.config);
-        conclude(plan, !maps_are_in_force(reload.status->snapshot));
+        conclude(plan, snapshots_are_changing());
         plan_free(plan);
     } else {
         reload.started();

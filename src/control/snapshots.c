@@ -178,6 +178,11 @@ struct plan *snapshots_apply(struct config *config, bool force)
     return before ? plan_compute(before, snapshots.current->wanted) : NULL;
 }
 
+bool snapshots_are_changing(void)
+{
+    return snapshots.is_changing;
+}
+
 void snapshots_rediscover(void)
 {
     const struct layout *before = snapshots.current->layout;

@@ -17,5 +17,8 @@ void snapshots_stop(void);
  */
 struct plan *snapshots_apply(struct config *config, bool force);
 
+/* Whether the log is yet to say that the change is in force. */
+bool snapshots_are_changing(void);
+
 /* Follows a change in what `discover` finds. */
 void snapshots_rediscover(void);

@@ -77,8 +77,8 @@ json_t *agreement_write(const struct agreement *agreement)
         return allocated(json_copy(agreement->former));
     return allocated(json_pack("{s:i, s:I, s:I, s:I, s:O, s:O*, s:O}", "format", AGREEMENT_FORMAT,
                                "founded", agreement->founded, "serial", agreement->serial, "change",
-                               agreement->change, "pools", agreement->pools, "origin", agreement->origin, "proposed",
-                               agreement->proposed));
+                               agreement->change, "pools", agreement->pools, "origin",
+                               agreement->origin, "proposed", agreement->proposed));
 }
 
 void agreement_free(struct agreement *agreement)

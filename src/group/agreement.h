@@ -13,7 +13,7 @@ struct agreement {
     json_int_t serial;  /* rises with every write */
     json_int_t change;  /* rises whenever keys have to move */
     json_t *pools;      /* a placement without mirrors, and with leases */
-    json_t *origin; /* the one that the maps had before, until they have `pools`; or NULL */
+    json_t *origin;     /* the one that the maps had before, until they have `pools`; or NULL */
     json_t *proposed;   /* [file id, serial] for each proposal of a file, oldest first */
     json_t *former;     /* the whole value, if it is in format 1: see former.h */
 };

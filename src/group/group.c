@@ -91,8 +91,8 @@ json_t *group_status(void)
     const json_t *notice = session_is_current() ? session_get("placement/leader").value : NULL;
     const struct snapshot *snapshot = group.host->snapshot();
     enum map_stage stage = find_stage(snapshot);
-    bool has_proposal =
-        proposal_is_news(agreement) || (agreement->origin && !wish_has_arrived() && stage != MAP_LEARNING);
+    bool has_proposal = proposal_is_news(agreement) ||
+                        (agreement->origin && !wish_has_arrived() && stage != MAP_LEARNING);
     return json_pack("{s:o, s:s, s:b, s:o, s:s?, s:I, s:I, s:s, s:b, s:o, s:b, s:o}", "group",
                      text_or_null(identity.group), "name", session_name(), "connected",
                      session_is_current(), "etcd_error", text_or_null(session_trouble()), "leader",
