@@ -9,7 +9,6 @@
 #include "base/loop.h"
 #include "net/socket.h"
 
-#define GRACE (5 * SECOND)
 #define CHECK_INTERVAL (100 * MILLISECOND)
 
 struct abandoned {
@@ -48,7 +47,7 @@ static void on_readable(int socket, short what, void *context)
 static bool has_had_grace(const struct server *server, uint64_t since)
 {
     uint64_t answering_since = server->answering_since;
-    return answering_since && clock_refresh() > MAX(answering_since, since) + GRACE;
+    return answering_since && clock_refresh() > MAX(answering_since, since) + ABANDONED_GRACE;
 }
 
 static void on_timer(int socket, short what, void *context)

@@ -8,6 +8,8 @@
 
 #include "cluster/server.h"
 
+#define ABANDONED_GRACE (5 * SECOND)
+
 /* Takes over `socket`. */
 void abandoned_watch(struct server *server, int socket);
 

@@ -95,10 +95,11 @@ static void flush(struct flush_run *run, struct server *server)
     own_send(server, VERB_FLUSH_ALL, "", on_flushed, branch);
 }
 
-static void carry_out(struct flushing *flushing, const struct follower *follower)
+static void carry_out(struct flushing *flushing, struct follower *follower, uint32_t id)
 {
+    follower->owes_flush = false;
     struct flush_run *run = flushing->run = xmalloc(sizeof *run);
-    *run = (struct flush_run){.flushing = flushing, .id = flushing->id, .pending = 1};
+    *run = (struct flush_run){.flushing = flushing, .id = id, .pending = 1};
     flushes_begin(current_view);
     FOR_EACH_SITE (follower) {
         if (site->is_member && site_fails(site))
@@ -130,9 +131,9 @@ void flushing_tend(struct flushing *flushing, struct follower *follower)
     bool is_due = map->flush && map->flush != flushing->sent && clock_now() >= flushing->due;
     if (flushing->wanted == flushing->sent) /* it fell due before its client was answered */
         flushing->wanted = 0;
-    if (is_due || flushing->run) {
+    if (is_due || follower->owes_flush || flushing->run) {
         if (!flushing->run)
-            carry_out(flushing, follower);
+            carry_out(flushing, follower, is_due ? flushing->id : flushing->sent);
     } else if (lease->flushes_posted != flushing->noted && map->flush != flushing->wanted) {
         struct map *draft = follower_edit(follower);
         uint64_t delay = flushing->wanted_due - MIN(flushing->wanted_due, clock_now());

@@ -48,6 +48,7 @@ struct site {
     bool has_foreign_items;
 
     /* outages.c's. */
+    bool was_in;
     uint32_t loss_outage; /* that was posted for the ledger's losses, up to the next count */
     unsigned losses_posted;
     uint32_t joining_outage;
@@ -86,11 +87,13 @@ struct follower {
     struct map *draft;           /* of its successor, or NULL */
     struct packed_map packed[2]; /* `map`, without and with this proxy's claim, once needed */
     uint64_t term;
+    uint64_t term_began;
     uint64_t lease_until;
     uint32_t served;      /* the id of the map that the lease is on */
     bool is_established;  /* it has had a clean round */
     bool may_step;        /* its claim has stood */
     bool wants_step;      /* in this round */
+    bool owes_flush;      /* see outages.c */
     uint64_t eager_until; /* see change.c */
     uint64_t round_began;
     uint64_t next_round;

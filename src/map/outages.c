@@ -41,6 +41,21 @@ static void log_presence(const struct site *site, enum presence before, enum pre
         log_info("server %s is back in", address);
 }
 
+static bool is_answering(const struct site *site)
+{
+    return server_is_up(site->server) && site->server->answering_since != 0;
+}
+
+/* Another proxy's flush has failed there, while this one may have copied from it to the others. */
+static bool has_undone_flush(const struct site *site, const struct outage *outage)
+{
+    bool copies = site->follower->map->stage != MAP_STABLE;
+    FOR_EACH_POOL (site->follower, current_view->layout)
+        copies |= pool->config->replicas > 1;
+    return copies && outage && outage->missed_flush && site->was_in && is_answering(site) &&
+           !ledger_withholds(site->server->ledger);
+}
+
 void outages_apply(struct follower *follower)
 {
     FOR_EACH_SITE (follower) {
@@ -50,6 +65,8 @@ void outages_apply(struct follower *follower)
             continue;
         const struct outage *outage = outage_of(follower, ledger);
         enum presence presence = presence_of(outage, ledger);
+        follower->owes_flush |= has_undone_flush(site, outage);
+        site->was_in = presence == PRESENCE_IN;
         if (outage)
             ledger->outage = outage->id;
         if (presence != ledger->presence)
@@ -123,11 +140,6 @@ static void delete_old_copies(struct follower *follower, struct site *site)
     struct old_copies *copies = ledger->old_copies; /* more may be added, under a new pointer */
     if (cleaning_tend(&site->rest, site, CLEAN_OLD_COPIES, (uintptr_t)copies))
         atomic_compare_exchange_strong(&ledger->old_copies, &copies, NULL);
-}
-
-static bool is_answering(const struct site *site)
-{
-    return server_is_up(site->server) && site->server->answering_since != 0;
 }
 
 static bool owes_nothing(const struct ledger *ledger)

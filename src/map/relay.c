@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
+#include "backend/abandoned.h"
 #include "base/alloc.h"
 #include "job/invalidate.h"
 
@@ -429,6 +430,16 @@ bool relay_has_read_all(const struct follower *follower)
             return false;
     }
     return true;
+}
+
+bool relay_needs_previous_owners(const struct follower *follower)
+{
+    bool is_owed = !relay_has_read_all(follower);
+    FOR_EACH_SITE (follower)
+        is_owed |= site->is_member && !ledger_withholds(site->server->ledger) &&
+                   site->server->ledger->missed.count > 0;
+    return is_owed &&
+           clock_now() < follower->term_began + ABANDONED_GRACE + 2 * follower->map->lease;
 }
 
 void relay_stop(struct follower *follower)

@@ -23,3 +23,9 @@ void relay_amend(struct follower *follower);
 bool relay_has_read_all(const struct follower *follower);
 
 void relay_stop(struct follower *follower);
+
+/*
+ * Whether a failed write has yet to be made up for. That also deletes what was moved from its
+ * server, so the previous placement has to stay a little longer.
+ */
+bool relay_needs_previous_owners(const struct follower *follower);

@@ -18,6 +18,7 @@
 
 enum {
     ROUNDS_PER_LEASE = 4,
+    GAPS_PER_LEASE = 8,   /* between a step and the next claim, so that amendments get in */
     BURST = 16,           /* rounds that may follow each other at once */
     QUICK_PER_LEASE = 32, /* the pace after that, however much news there is */
 };
@@ -67,6 +68,7 @@ static void announce(struct follower *follower)
     /* Without a lease, nothing says which maps have come between. */
     if (!former || !follower_has_lease(follower) || !map_routes_alike(former, follower->map)) {
         domain->lease.term = ++follower->term;
+        follower->term_began = clock_now();
         domain->lease.until[follower->term % 2] = 0;
     }
     struct map *copy = map_copy(follower->map);
@@ -123,7 +125,10 @@ static void post(struct rounds *rounds, bool is_blocked)
         struct map *step = follower_edit(follower);
         step->step = rounds->claim.number;
         step->longest_lease = MAX(step->lease, follower->map->lease);
+        rounds->claim.quiet_until = clock_now() + follower->map->lease / GAPS_PER_LEASE;
     } else if (is_held_up || !follower->draft) {
+        if (follower->draft)
+            follower_hurry(follower, clock_now() + follower->map->lease / GAPS_PER_LEASE / 2);
         map_free(follower->draft);
         follower->draft = NULL;
         if (needs_step)
@@ -223,7 +228,8 @@ static void decide(struct rounds *rounds)
 {
     struct follower *follower = &rounds->follower;
     enum map_stage stage = follower->map->stage;
-    if (stage != MAP_STABLE && stage != MAP_MOVING && follower_may_step(follower))
+    bool waits = stage == MAP_DELETING && relay_needs_previous_owners(follower);
+    if (stage != MAP_STABLE && stage != MAP_MOVING && !waits && follower_may_step(follower))
         map_advance(follower_edit(follower));
     outages_take_steps(follower);
     leader_tend(&rounds->leader, follower, &rounds->sightings);

@@ -384,7 +384,7 @@ def test_a_damaged_roll_call_holds_up_no_change(proxy, client, fleet, connect):
 def test_a_slow_server_of_another_pool_is_not_cleaned(start_proxy, fleet, connect):
     theirs = connect(start_proxy({"c": fleet["c"]}, lease="2s"))
     fill(theirs, "theirs")
-    proxy = start_proxy(without(fleet, "c"), pool={"timeout": "5s"})
+    proxy = start_proxy(without(fleet, "c"), pool={"timeout": "5s", "auto_flush": "yes"})
     fill(connect(proxy), "ours")
     proxy.reload(fleet, wait=False)
     proxy.wait_for_log("has another pool's map")
