@@ -86,7 +86,8 @@ def test_a_forgotten_proxy_is_named_and_can_be_overruled(start_proxy, fleet, con
     assert f"waiting for {phrase}" in answer.json()["errors"]
     assert awaited(proxy) == [wait]
     assert f"warning: A change waits for {phrase}" in status(proxy).stdout
-    assert proxy.metric("mcring_change_waiting_for", kind="proxy", name=wait["proxy"]) == 1
+    labels = f'pool="main",kind="proxy",name="{wait["proxy"]}",reason="{wait["reason"]}"'
+    assert f"mcring_change_waiting_for{{{labels}}} 1" in proxy.http("/metrics").text
     pool = pool_of(proxy)
     assert (pool["change"]["step"], pool["file_differs"]) == ("proposed", True)
     assert (names(pool["servers"]), names(pool["proposed"])) == (["a", "b"], ["c"])
