@@ -97,7 +97,7 @@ def test_a_forgotten_proxy_is_named_and_can_be_overruled(start_proxy, fleet, con
     assert post(proxy, fleet, "?force=yes").status == 200
     wait_until(lambda: "file_differs" in kinds(forgotten))
     assert forgotten.metric("mcring_pool_file_differs") == 1
-    assert names(pool_of(forgotten)["servers"]) == ["a", "b", "c"]
+    wait_until(lambda: names(pool_of(forgotten)["servers"]) == ["a", "b", "c"])
     assert not pool_of(proxy)["file_differs"] and connect(forgotten).get_many(ITEMS) == ITEMS
     wait_until(lambda: pool_of(forgotten)["handover"] is None)
 
