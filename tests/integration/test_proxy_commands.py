@@ -74,7 +74,8 @@ def test_stats_describe_the_proxy_and_sum_the_fleet(proxy, client, fleet):
     counted = {"cmd_set": "100", "cmd_get": "101", "get_hits": "100", "get_misses": "1"}
     assert {name: stats[name] for name in counted} == counted
     for name in "curr_items", "total_items", "bytes", "limit_maxbytes", "evictions":
-        assert int(stats[name]) == sum(server.stat(name) for server in fleet.values()), name
+        maps = len(fleet) * (name == "curr_items")
+        assert int(stats[name]) == sum(server.stat(name) for server in fleet.values()) - maps, name
     for name in "uptime", "time", "curr_connections", "total_connections", "bytes_read", "threads":
         assert stats[name].isdigit(), name
 

@@ -139,12 +139,15 @@ def test_replies_that_a_failed_get_drops_shift_no_others(
     assert replies == b"SERVER_ERROR out of memory writing get response\r\n42\r\n"
 
     def script(peer):
+        assert peer.request_line() == b"get first"
+        peer.send("END\r\n")
         while peer.request_line() != after.strip():
             pass
         peer.send(replies)
         peer.read_to_end()
 
     client = connect(start_proxy([start_scripted(script)], pool=PATIENT))
+    assert client.get("first") is None  # which waits for the lease
     client.send(before + b"get k\r\n" + after)
     assert [client.read_line() for _ in range(4)] == [BAD_REPLY, BAD_REPLY, b"END", BAD_REPLY]
 

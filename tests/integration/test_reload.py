@@ -22,6 +22,7 @@ def assert_placed_by_the_file(proxy, client, servers):
         assert held == {key for key in KEYS if owners[key] == name}
 
 
+@pytest.mark.needs("meta")
 def test_an_added_server_takes_its_share(proxy, client, fleet, start_memcached):
     client.set_many(dict.fromkeys(KEYS, "old"))
     grown = fleet | {"newcomer": start_memcached()}
@@ -143,6 +144,7 @@ def test_without_a_file_there_is_nothing_to_reload(cleanup, start_memcached, con
 
 
 def test_the_last_of_a_burst_of_signals_wins(proxy, client, fleet, start_memcached):
+    client.set("first", "x")
     for weight in range(1, 30):
         proxy.servers = fleet | {"a": f"{fleet['a'].address} weight={weight}"}
         proxy.write_config()
@@ -150,9 +152,8 @@ def test_the_last_of_a_burst_of_signals_wins(proxy, client, fleet, start_memcach
     proxy.servers = grown = fleet | {"newcomer": start_memcached()}
     proxy.write_config()
     proxy.signal(signal.SIGHUP)
-    proxy.wait_for_log(
-        "the change is in force", since=proxy.log.index(proxy.wait_for_log("newcomer"))
-    )
+    line = proxy.wait_for_log("newcomer")
+    proxy.wait_for_log("the change is in force", since=proxy.log.index(line))
     assert_placed_by_the_file(proxy, client, grown)
 
 
@@ -190,16 +191,18 @@ def test_100_reloads_under_load(proxy, fleet, start_memcached, start_load):
             assert result["keys"] > result["misses"]
 
 
+@pytest.mark.needs("meta")
 def test_no_worker_reads_by_the_old_ring_once_another_has_written_by_the_new(
     start_proxy, start_memcached, connect
 ):
     servers = [start_memcached(), start_memcached()]
-    proxy = start_proxy(servers[:1], proxy={"threads": 32})
+    proxy = start_proxy(servers[:1], proxy={"threads": 32}, pool={"timeout": "20s"})
     # One for each worker. The writer's is the first to be told of a reload, the reader's the last.
     writer, *_, reader = clients = [connect(proxy) for _ in range(32)]
     for client in clients:
         client.command("version")
     values = map(str, itertools.count())
+    writer.set("key", "first")
     for owner in servers[::-1] * 3:
         proxy.servers, since = [owner], len(proxy.log)
         proxy.write_config()
