@@ -96,14 +96,22 @@ void maps_stop(void)
     maps.config = NULL;
 }
 
-static struct entry *entry_for(const char *port_pool)
+static struct entry *find_entry(const char *port_pool)
 {
     FOR_EACH_WANTED (entry) {
         const char *name = entry->domain.port_pool;
         if (name && port_pool ? strcmp(name, port_pool) == 0 : name == port_pool)
             return entry;
     }
-    struct entry *entry = xcalloc(1, sizeof *entry);
+    return NULL;
+}
+
+static struct entry *entry_for(const char *port_pool)
+{
+    struct entry *entry = find_entry(port_pool);
+    if (entry)
+        return entry;
+    entry = xcalloc(1, sizeof *entry);
     entry->is_wanted = true;
     entry->domain.port_pool = port_pool ? xstrdup(port_pool) : NULL;
     pthread_mutex_init(&entry->domain.mutex, NULL);
@@ -145,6 +153,25 @@ static void wish_for(struct entry *entry, bool force)
     pthread_mutex_unlock(&domain->mutex);
 }
 
+/* As other pools come and go, a pool turns `port_only` or stops being so. It keeps its map. */
+static void pass_on(struct domain *domain)
+{
+    const struct pool_config *heir = NULL;
+    for (size_t i = 0; i < maps.config->pool_count; i++) {
+        const struct pool_config *pool = &maps.config->pools[i];
+        if (is_in_domain(pool, domain))
+            return;
+        if (!heir && naming_has_pool(domain->wish.pools, pool->name) &&
+            !config_source_of(maps.config, pool->name) &&
+            !find_entry(pool->port_only ? pool->name : NULL))
+            heir = pool;
+    }
+    if (heir) {
+        free(domain->port_pool);
+        domain->port_pool = heir->port_only ? xstrdup(heir->name) : NULL;
+    }
+}
+
 void maps_want(const struct layout *layout, bool force)
 {
     struct config *config = config_retain(layout->config);
@@ -152,6 +179,8 @@ void maps_want(const struct layout *layout, bool force)
     maps.config = config;
     json_decref(maps.pools);
     maps.pools = placement_of(layout);
+    FOR_EACH_WANTED (entry)
+        pass_on(&entry->domain);
     for (const struct pool_config *pool = config->pools; pool < config->pools + config->pool_count;
          pool++)
         if (!config_source_of(config, pool->name))
