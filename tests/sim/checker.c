@@ -21,10 +21,11 @@ static unsigned servers_of(const struct operation *operation)
     return servers;
 }
 
-/* In a group, each request of another member for its key may have the copy lock first. */
+/* Where a key is copied, each request of another client for it may have the copy lock first. */
 static uint64_t time_in_line(const struct operation *operation)
 {
-    return setup_is_group() ? history_count_rivals(operation) * TURN : 0;
+    bool is_copied = operation->key && __builtin_popcount(operation->key->holders) > 1;
+    return is_copied ? history_count_rivals(operation) * TURN : 0;
 }
 
 static uint64_t time_frozen(const struct operation *operation)

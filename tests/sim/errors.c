@@ -66,8 +66,9 @@ static void add_overflows(void)
     for (size_t i = 0; setup.record_bytes && i < history.operation_count; i++) {
         const struct operation *write = history.operations[i];
         if (is_in_doubt(write) && write->answered < NEVER &&
-            history_has_delay(~0U, write->sent, write->answered))
-            history_add_overflow(write->sent);
+            (history_has_delay(~0U, write->sent, write->answered) ||
+             history_has_fault(~0U, write->sent, write->answered)))
+            history_add_overflow(write->answered);
     }
 }
 

@@ -212,6 +212,7 @@ void freshness_check(const struct timeline *timeline, const struct operation *wi
         check_token(timeline, witness);
     else if (found_item(witness))
         check_presence(timeline, witness);
-    if (witness->seen.origin && setup_is_group())
+    /* Old servers have no copy lock. */
+    if (witness->seen.origin && setup_is_group() && !(setup.without_meta & witness->key->holders))
         check_agreement(timeline, witness);
 }

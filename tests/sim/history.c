@@ -10,6 +10,9 @@
 #include "scheduler.h"
 #include "setup.h"
 
+/* Restored records stay this long, for the writes that may still be on their way. */
+#define GRACE (5 * SECOND)
+
 WORLD struct annals history;
 
 void history_start(void)
@@ -43,7 +46,7 @@ unsigned history_count_rivals(const struct operation *operation)
     unsigned count = 0;
     for (size_t i = 0; i < history.operation_count; i++) {
         const struct operation *rival = history.operations[i];
-        count += rival->key == operation->key && rival->process != operation->process &&
+        count += rival->key == operation->key && rival->connection != operation->connection &&
                  rival->sent <= operation->answered && rival->answered >= operation->sent;
     }
     return count;
@@ -113,7 +116,7 @@ void history_begin_life(unsigned process)
 {
     assert(history.life_count < UPHEAVALS_MAX);
     history.lives[history.life_count++] = (struct life){process, now(), NEVER};
-    prolong(now() + recovery_time());
+    prolong(now() + recovery_time() + (setup.has_state_dir ? GRACE : 0));
 }
 
 void history_end_life(unsigned process)

@@ -131,7 +131,7 @@ void history_start(void);
 
 struct operation *history_add_operation(unsigned connection, struct key *key, enum action action);
 
-/* The operations on its key that were under way through other proxies at the same time. */
+/* The operations on its key that were under way for other clients at the same time. */
 unsigned history_count_rivals(const struct operation *operation);
 
 #define FOR_EACH_FAULT(name)                                                                    \

@@ -66,12 +66,19 @@ static uint64_t shortfall(const struct key *key, struct period period)
     return loss;
 }
 
+/* A read that fails looks like a miss. */
+static bool may_have_timed_out(const struct operation *read)
+{
+    return read->answered + MILLISECOND >= read->sent + setup.deadline;
+}
+
 static bool may_remove(const struct operation *operation, uint64_t expiring_by)
 {
     if (!may_have_run(operation) || operation->action == ACTION_READ)
         return false;
     if (operation->action == ACTION_DELETE || operation->action == ACTION_FLUSH ||
-        operation->result == RESULT_FAILED || operation->result == RESULT_UNKNOWN)
+        operation->result == RESULT_FAILED || operation->result == RESULT_UNKNOWN ||
+        (is_in_doubt(operation) && may_have_timed_out(operation)))
         return true;
     return operation->action != ACTION_EDIT &&
            operation->sent + (uint64_t)operation->lifetime <= expiring_by;
@@ -108,12 +115,6 @@ static void check_lock(const struct timeline *timeline, const struct operation *
             !may_be_lost(timeline, rival, winner) &&
             (precedes(rival, winner) || !may_be_lost(timeline, winner, rival)))
             accuse("two adds both won", winner, rival, NULL);
-}
-
-/* A read that fails looks like a miss. */
-static bool may_have_timed_out(const struct operation *read)
-{
-    return read->answered + MILLISECOND >= read->sent + setup.deadline;
 }
 
 void retention_check(const struct timeline *timeline, const struct operation *witness)
