@@ -41,15 +41,42 @@ bool precedes(const struct operation *a, const struct operation *b)
     return precedes_for(a, b, b);
 }
 
+/* Until it hears of a failed write, another proxy may copy the old value from a holder that has it.
+ */
+static bool may_be_copied_back(const struct operation *write, const struct operation *witness)
+{
+    if (!is_in_doubt(write) || (write->is_told && write->settled < witness->sent) ||
+        __builtin_popcount(witness->key->holders) == 1)
+        return false;
+    for (size_t i = 0; i < history.operation_count; i++) {
+        const struct operation *other = history.operations[i];
+        if (other->key == witness->key && other->process != write->process &&
+            other->sent <= witness->answered && other->answered >= write->sent)
+            return true;
+    }
+    /* A sweep needs no client. */
+    for (const struct change *change = history.changes;
+         change < history.changes + history.change_count; change++)
+        if (setup_is_group() && change->moved & witness->key->bit &&
+            change->at <= witness->answered && change->over + setup.lease >= write->sent)
+            return true;
+    return false;
+}
+
+static bool is_remembered_by(const struct operation *write, const struct operation *witness)
+{
+    if (write->life == witness->life)
+        return precedes(write, witness);
+    return setup.has_state_dir && write->process == witness->process &&
+           write->result == RESULT_FAILED && write->answered < witness->sent;
+}
+
 bool is_known_to(const struct operation *write, const struct operation *witness)
 {
-    if (setup.has_state_dir && write->process == witness->process &&
-        write->result == RESULT_FAILED && write->answered < witness->sent)
-        return true;
-    return precedes(write, witness) &&
-           (write->life == witness->life ||
-            (write->is_told &&
-             (!setup.hot_cache || write->settled + setup.hot_cache + SLACK < witness->sent)));
+    if (is_remembered_by(write, witness))
+        return !may_be_copied_back(write, witness);
+    return write->life != witness->life && precedes(write, witness) && write->is_told &&
+           (!setup.hot_cache || write->settled + setup.hot_cache + SLACK < witness->sent);
 }
 
 bool may_have_run(const struct operation *operation)
