@@ -322,6 +322,9 @@ static enum verdict supply(const struct sightings *sightings, struct site *site,
     const struct map *map = follower->map;
     enum showing showing = showing_of(sightings, site);
     if (showing == SHOWS_OURS) {
+        /* Only a store that succeeds shows that it has room again. */
+        if (site->is_mute && site->shows == map->id)
+            store_map(site, map, 0, lifetime);
         site->evictions = clock_now() >= site->since + map->lease ? 0 : site->evictions;
         return VERDICT_CLEAN;
     }
