@@ -55,14 +55,26 @@ static void print_process(const json_t *ring, const char *name)
                  figure_of_count(number_in(traffic, "errors")).text);
 }
 
+static const char *outcome_of(const json_t *ring, const json_t *reload)
+{
+    if (!flag_in(reload, "ok"))
+        return "failed";
+    size_t index;
+    const json_t *pool;
+    json_array_foreach (json_object_get(ring, "pools"), index, pool)
+        if (json_is_false(json_object_get(json_object_get(pool, "change"), "in_force")))
+            return "loaded";
+    return "applied";
+}
+
 static void print_reload(const json_t *ring)
 {
     const json_t *reload = json_object_get(ring, "last_reload");
     if (!json_is_object(reload))
         terminal_say(STYLE_PLAIN, INDENT, "Last reload: none.");
     else
-        terminal_say(STYLE_PLAIN, INDENT, "Last reload: %s %s ago.",
-                     flag_in(reload, "ok") ? "applied" : "failed", age_of(ring, reload, "at").text);
+        terminal_say(STYLE_PLAIN, INDENT, "Last reload: %s %s ago.", outcome_of(ring, reload),
+                     age_of(ring, reload, "at").text);
     for (const char *line = words_in(reload, "message"); *line; line += strspn(line, "\n")) {
         int length = (int)strcspn(line, "\n");
         terminal_say(STYLE_PLAIN, 2 * INDENT, "%*s%.*s", INDENT, "", length, line);

@@ -63,6 +63,19 @@ static bool has_port(const struct layout *layout, const struct pool *pool)
     return pool->config->port_only || config_has_port(layout->config, pool->config->name);
 }
 
+/* Under another name, a pool that only its ports reach finds its map on the same servers. */
+static const struct pool *find_renamed(const struct pool *pool, const struct layout *own,
+                                       const struct layout *other)
+{
+    for (size_t i = 0; pool && pool->config->port_only && i < other->pool_count; i++) {
+        const struct pool *candidate = &other->pools[i];
+        if (candidate->config->port_only && candidate->fingerprint == pool->fingerprint &&
+            !layout_pool_named(own, candidate->config->name))
+            return candidate;
+    }
+    return NULL;
+}
+
 /* The keys of a pool's own port stay with its name, unless there is only the one pool. */
 static void comparison_add_port(struct comparison *comparison, uint32_t space)
 {
@@ -71,9 +84,13 @@ static void comparison_add_port(struct comparison *comparison, uint32_t space)
             comparison, (struct pairing){comparison->before->pools, comparison->after->pools, ""});
         return;
     }
-    comparison_add_pairing(comparison,
-                           (struct pairing){layout_pool_in_space(comparison->before, space),
-                                            layout_pool_in_space(comparison->after, space), ""});
+    const struct pool *before = layout_pool_in_space(comparison->before, space);
+    const struct pool *after = layout_pool_in_space(comparison->after, space);
+    if (!after)
+        after = find_renamed(before, comparison->before, comparison->after);
+    else if (!before)
+        before = find_renamed(after, comparison->after, comparison->before);
+    comparison_add_pairing(comparison, (struct pairing){before, after, ""});
 }
 
 /*

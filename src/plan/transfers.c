@@ -45,6 +45,30 @@ static void check_newcomer(const struct snapshot *running, const struct config *
                          giver->name, newcomer->address.text, taker->name);
 }
 
+/* Pools without a port may share a server, and do so until the hand-over from it has ended. */
+static void check_new_port(const struct snapshot *running, const struct config *next,
+                           const struct listener_config *listener, struct source *source)
+{
+    const struct layout *layout = running->layout;
+    const struct pool *pool = listener->pool ? layout_pool_named(layout, listener->pool) : NULL;
+    if (!pool || pool->mirror_of || config_has_port(layout->config, listener->pool))
+        return;
+    for (const struct pool *other = layout->pools; other < layout->pools + layout->pool_count;
+         other++) {
+        if (other == pool || other->mirror_of || !config_pool_named(next, other->config->name))
+            continue;
+        for (size_t i = 0; i < running->server_count; i++)
+            if (snapshot_pool_uses(running, pool, running->servers[i]) &&
+                snapshot_pool_uses(running, other, running->servers[i]))
+                report_error(
+                    source, listener->line,
+                    "pool \"%s\" still shares %s with pool \"%s\", so this port could read "
+                    "that pool's items: part them first, and add the port once that "
+                    "hand-over has ended",
+                    listener->pool, running->servers[i]->address.text, other->config->name);
+    }
+}
+
 void transfers_refuse(const struct snapshot *running, const struct config *next,
                       struct source *source)
 {
@@ -52,4 +76,6 @@ void transfers_refuse(const struct snapshot *running, const struct config *next,
          pool++)
         for (size_t i = 0; i < pool->server_count; i++)
             check_newcomer(running, next, pool, &pool->servers[i], source);
+    for (size_t i = 0; i < next->listen_count; i++)
+        check_new_port(running, next, &next->listen[i], source);
 }

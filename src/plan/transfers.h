@@ -8,6 +8,6 @@
 #include "cluster/snapshot.h"
 #include "config/report.h"
 
-/* Main thread. Reports each such server that `next` would bring about, where a port is at stake. */
+/* Main thread. Reports each server that `next` would leave to two pools, where one has a port. */
 void transfers_refuse(const struct snapshot *running, const struct config *next,
                       struct source *source);

@@ -228,3 +228,18 @@ def test_a_server_passes_between_prefix_pools_with_a_port_in_two_steps(
     wait_until(lambda: pool_of(proxy)["change"] is None)
     assert "reloaded" in proxy.reload(text=text("a", "bc"))
     assert "reloaded" in proxy.reload(text=text("ac", "b", port=False))
+
+
+def test_a_renamed_port_keeps_its_items_as_the_plan_says(start_proxy, fleet, connect):
+    def text(name):
+        ports = f"listen = {{listen}} pool={name}\nlisten = 127.0.0.1:{other_port} pool=other\n"
+        pools = zip((name, "other"), fleet.values())
+        return f"[proxy]\n{ports}" + "".join(
+            f"[pool {n}]\nserver = {s.address}\n" for n, s in pools
+        )
+
+    other_port = free_port()
+    proxy = start_proxy(text=text("old"))
+    connect(proxy).set_many(ITEMS)
+    assert proxy.reload(text=text("new")).endswith("renamed from old; 0.0% of keys moved")
+    assert connect(proxy).get_many(ITEMS) == ITEMS

@@ -50,7 +50,7 @@ def test_plan_follows_each_pool(write):
     assert moved(old, write("new", ["one"], one=[1])) == {"one": 0, "two": 1}
     assert moved(write("new", [None], one=[1]), old) == {"one": 0, "two": 0}
     renamed = write("new", ["one", "three"], one=[1], three=[2])
-    assert moved(old, renamed) == {"one": 0, "three": 0, "two": 1}
+    assert moved(old, renamed) == {"one": 0, "three": 0}
 
 
 def test_plan_tells_a_ports_keys_from_those_that_follow_a_prefix(write):
