@@ -147,7 +147,8 @@ static void bring_in(struct follower *follower, struct site *site, const struct 
                 outage_add_debtor(map_outage(follower_edit(follower), address), MAP_ANYBODY);
         return;
     }
-    if (!outage->is_repaying)
+    /* A write that has timed out there may have no record, and must not run after the cleaning. */
+    if (!outage->is_repaying || site->server->ledger->abandoned > 0)
         return;
     enum cleaning_kind kind = outage->missed_flush ? CLEAN_BY_FLUSH : CLEAN_ALL;
     if (!site->server->ledger->old_copies && cleaning_tend(&site->rest, site, kind, outage->id) &&
