@@ -224,6 +224,17 @@ static void send_round(struct flush *flush, enum verb verb, const char *topic)
     leave(flush);
 }
 
+/* A flush that is answered with an error hides the old values all the same. */
+static void miss_everywhere(uint32_t space)
+{
+    const struct snapshot *snapshot = current_view->snapshot;
+    flushes_begin(current_view);
+    for (size_t i = 0; i < snapshot->server_count; i++)
+        if (reach_has_server(snapshot, space, snapshot->servers[i]))
+            ledger_miss_flush(snapshot->servers[i]->ledger);
+    flushes_end();
+}
+
 static void begin(struct task *task)
 {
     struct flush *flush = CONTAINER_OF(task, struct flush, step);
@@ -231,6 +242,8 @@ static void begin(struct task *task)
     enum reach_state state =
         current_view ? reach_state(current_view->snapshot, command->space) : REACH_NONE;
     if (state == REACH_NONE || (state == REACH_SOON && is_out_of_time(flush))) {
+        if (state == REACH_SOON && command->exptime <= 0)
+            miss_everywhere(command->space);
         fail(flush, state == REACH_NONE ? OUTCOME_DOWN : OUTCOME_TIMEOUT);
         return;
     }

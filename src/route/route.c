@@ -51,7 +51,7 @@ __attribute__((noinline)) static void confirm_by_job(struct request *request)
                                   .port_space = request->sequence->space,
                                   .first = confirm_write,
                                   .exclusive = true,
-                                  .deadline = clock_now() + request->pool->config->deadline,
+                                  .deadline = request->call.deadline,
                                   .routed_by = request->pool,
                                   .decider = request->server,
                                   .done = on_confirmed,

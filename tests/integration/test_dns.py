@@ -327,7 +327,7 @@ def test_discover_follows_the_name(dns, start, hosts, port, connect):
     assert f"127.0.0.4:{port}" in proxy.wait_for_log("reloaded")
     proxy.wait_for_log("the change is in force")
     assert client.get_many(KEYS) == dict.fromkeys(KEYS, b"x")
-    assert hosts["127.0.0.4"].keys()
+    wait_until(hosts["127.0.0.4"].item_count, "keys to move")
 
     dns.publish(fleet=["127.0.0.4"])
     wait_until(lambda: members(proxy) == {"127.0.0.4"})

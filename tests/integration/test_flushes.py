@@ -2,7 +2,7 @@
 
 import pytest
 from harness import free_port, wait_until
-from outages import PATIENT
+from outages import PATIENT, TIMED_OUT
 from quirks import WrongClock
 from resizing import numbered
 
@@ -31,6 +31,17 @@ def test_a_delayed_flush_brings_back_nothing_that_was_flushed(client, fleet):
     assert client.command("flush_all") == b"OK"
     fleet["a"].wait_for_clock(2)
     assert client.command("flush_all 600") == b"OK"
+    assert client.get_many(ITEMS) == {}
+
+
+def test_a_flush_that_times_out_without_a_lease_is_made_up_for(start_proxy, fleet, connect):
+    connect(fleet["a"]).set_many(ITEMS)
+    # A first start holds requests for one lease.
+    proxy = start_proxy([fleet["a"]], pool={"timeout": "300ms", "deadline": "300ms"}, lease="2s")
+    client = connect(proxy)
+    reply = client.command("flush_all")
+    assert reply in (TIMED_OUT, b"OK")
+    wait_until(lambda: fleet["a"].keys() == set(), "the flush")
     assert client.get_many(ITEMS) == {}
 
 

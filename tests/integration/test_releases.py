@@ -139,10 +139,9 @@ def test_replies_that_a_failed_get_drops_shift_no_others(
     assert replies == b"SERVER_ERROR out of memory writing get response\r\n42\r\n"
 
     def script(peer):
-        assert peer.request_line() == b"get first"
-        peer.send("END\r\n")
-        while peer.request_line() != after.strip():
-            pass
+        while (line := peer.request_line()) != after.strip():
+            if line == b"get first":
+                peer.send("END\r\n")
         peer.send(replies)
         peer.read_to_end()
 
