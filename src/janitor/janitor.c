@@ -91,6 +91,7 @@ void janitor_tick(void)
         probe_tend(snapshot->servers[i], snapshot->longest_timeout);
         invalidator_tend(snapshot->servers[i]);
     }
+    forget_outages(snapshot);
     rounds_tick();
     sweeps_tend();
     for (size_t i = 0; i < snapshot->layout->pool_count; i++)

@@ -14,29 +14,47 @@ static bool is_among(const struct server *server, const struct member *const *me
     return false;
 }
 
-/* Without the copy lock, an item that is at both may be halfway through another proxy's move. */
-static void clear_previous_owners(struct job *job)
+static bool is_at_replica(const struct job *job)
 {
-    if (!copylock_still_permits(job))
+    FOR_EACH_TARGET (job)
+        if (target->role == ROLE_REPLICA && target_is_usable(target) && target->has_item)
+            return true;
+    return false;
+}
+
+static void count_losses(struct job *job)
+{
+    FOR_EACH_TARGET (job)
+        job->result.item_lost |=
+            target_replied(target, REPLY_HD) && job->refused && !is_at_replica(job);
+}
+
+/*
+ * By its token and within the lease, or a sweeper that has stalled could delete it after a
+ * rollback. Without the copy lock, an item that is at both may be halfway through another proxy's
+ * move.
+ */
+static void delete_leftovers(struct job *job)
+{
+    FOR_EACH_TARGET (job)
+        if (target_replied(target, REPLY_ME) && copylock_still_permits(job))
+            job_delete_version(target, target->fields.cas, "");
+    job_then(job, count_losses);
+}
+
+static void look_at_leftovers(struct job *job)
+{
+    if (!is_at_replica(job) && !job->refused && !job->item.is_uncopyable)
         return;
-    bool has_replica = false;
-    bool is_safe = false;
-    FOR_EACH_TARGET (job) {
-        if (!target_is_usable(target))
-            continue;
-        has_replica |= target->role == ROLE_REPLICA;
-        is_safe |= target->role == ROLE_REPLICA && target->has_item;
-        bool gives_up = target->role == ROLE_PREVIOUS_OWNER && has_replica && target->has_item &&
-                        (is_safe || job->refused || job->item.is_uncopyable);
-        if (gives_up)
-            job_ask(target, VERB_MD, "");
-        job->result.item_lost |= gives_up && job->refused && !is_safe;
-    }
+    FOR_EACH_TARGET (job)
+        if (target->role == ROLE_PREVIOUS_OWNER && target_is_usable(target) && target->has_item)
+            job_ask(target, VERB_ME, "");
+    job_then(job, delete_leftovers);
 }
 
 static void begin(struct job *job)
 {
-    job_then(job, invalidate_targets, repair_item, clear_previous_owners);
+    job_then(job, invalidate_targets, repair_item, look_at_leftovers);
     if (job->may_copy)
         job_then(job, copylock_try);
 }

@@ -1,6 +1,7 @@
 #include "job/confirm.h"
 
 #include "cluster/lease.h"
+#include "job/copylock.h"
 #include "job/pause.h"
 #include "job/runner.h"
 
@@ -55,8 +56,7 @@ static bool catch_up(struct target *target)
 
 void confirm_write(struct job *job)
 {
-    if (!job->decider || job->result.outcome != OUTCOME_ANSWERED || job->expired ||
-        job->pool->mirror_of)
+    if (!job->decider || job->result.outcome != OUTCOME_ANSWERED || job->expired)
         return;
     /* The lease first, since the servers' presence is set before it. */
     bool waits = !pool_has_lease(job->routed_by);
@@ -80,6 +80,6 @@ void confirm_write(struct job *job)
         job_then(job, confirm_write);
     } else if (job->has_waited && job->command.traits & TRAIT_DELETES) {
         job->has_waited = false;
-        job_then(job, delete_again, confirm_write);
+        job_then(job, copylock_take, delete_again, copylock_release, confirm_write);
     }
 }

@@ -21,7 +21,7 @@ struct hold {
     struct command command;
     struct item_fields fields;
     struct target *target;
-    uint64_t token; /* of our lock, or of the one that we wait out */
+    uint64_t token; /* of our lock */
     bool active;
 };
 
@@ -54,6 +54,7 @@ static void prepare(struct job *job)
     /* A server's clock counts whole seconds, so the lock lasts at least `timeout`. */
     uint64_t seconds =
         MIN(1 + (job->pool->config->timeout + SECOND - 1) / SECOND, (uint64_t)LONGEST_SECONDS);
+    job->tried_copylock = true;
     struct copylock *lock = job->copylock = freelist_take(size_of(job));
     *lock = (struct copylock){.nothing = block_copy("\r\n", 2),
                               .give_up_at = clock_now() + (seconds + 1) * SECOND,
@@ -73,12 +74,16 @@ static void prepare(struct job *job)
     }
 }
 
+static bool may_have_expired(const struct copylock *lock)
+{
+    return clock_now() >= lock->asked_at + lock->duration;
+}
+
 bool copylock_still_permits(const struct job *job)
 {
-    const struct copylock *lock = job->copylock;
     clock_refresh();
     return pool_has_lease(job->pool) &&
-           (job->has_copylock ? clock_now() < lock->asked_at + lock->duration : !job->may_copy);
+           (job->has_copylock ? !may_have_expired(job->copylock) : !job->may_copy);
 }
 
 static void dispose(struct job *job)
@@ -201,8 +206,10 @@ void copylock_take(struct job *job)
 
 static void on_released(struct job *job)
 {
+    /* If its server has died, the other replicas have the only copies, which must not go. */
     FOR_EACH_HOLD (job)
-        job->lost_copylock |= hold->active && !(hold->target->up && replied(hold, REPLY_HD));
+        job->lost_copylock |= hold->active && (hold->target->up ? !replied(hold, REPLY_HD)
+                                                                : may_have_expired(job->copylock));
     job->has_copylock = false;
     dispose(job);
 }
@@ -211,35 +218,4 @@ void copylock_release(struct job *job)
 {
     if (job->has_copylock)
         job_then(job, let_go, on_released);
-}
-
-static void look_at_holder(struct job *job)
-{
-    FOR_EACH_HOLD (job)
-        if (hold->active)
-            ask(hold, VERB_ME, "", TRAIT_REPEATABLE);
-}
-
-static void on_holder_seen(struct job *job)
-{
-    bool held = false;
-    FOR_EACH_HOLD (job) {
-        /* A later holder has read what this job wrote, and is no danger. */
-        hold->active &=
-            replied(hold, REPLY_ME) && (hold->token == 0 || hold->token == hold->fields.cas);
-        hold->token = hold->fields.cas;
-        held |= hold->active;
-    }
-    if (held && may_wait(job))
-        job_then(job, pause_job, look_at_holder, on_holder_seen);
-    else
-        dispose(job);
-}
-
-void copylock_outwait(struct job *job)
-{
-    prepare(job);
-    FOR_EACH_HOLD (job)
-        hold->active = true;
-    job_then(job, look_at_holder, on_holder_seen);
 }

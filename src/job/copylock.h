@@ -2,12 +2,8 @@
  * The right to copy a key's item, which one proxy has at a time. It is an item on the key's first
  * live replica, and it expires if its holder dies.
  *
- * A write that finds it taken does not queue, or a hot key would serialise all proxies. It
- * copies nothing, waits for that one holder to finish, and deletes whatever the holder may have
- * copied. A delete does queue.
- *
- * While a change is switching, proxies differ on the owner. Every write then waits for the lock,
- * and takes it at the owners of both placements.
+ * A write waits for it, whereas a read that finds it taken copies nothing. While a change is
+ * switching, proxies differ on the owner, so it is taken at the owners of both placements.
  */
 #pragma once
 
@@ -27,6 +23,3 @@ job_step copylock_take;
 
 /* A step. It sets job->lost_copylock if the lock had expired, or been flushed or evicted. */
 job_step copylock_release;
-
-/* A step that waits until whoever has the lock now has let go of it. */
-job_step copylock_outwait;

@@ -87,7 +87,7 @@ static void on_deleted(struct job *job)
     if (has_spread)
         job_then(job, delete_copies);
     if (has_spread && !job->has_copylock)
-        job_then(job, copylock_outwait);
+        job_then(job, copylock_take);
     FOR_EACH_TARGET (job) {
         if (target->answered && call_succeeded(&target->call)) {
             count_by(COUNTER_MISSED_CLEANED, target->dirty);

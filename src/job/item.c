@@ -12,11 +12,10 @@ enum { FETCH_SHARE = 32, FETCH_BYTES_MAX = 16 << 20 };
 /* A copy that takes no longer than this is as punctual as any write over a network. */
 #define PROMPT (10 * MILLISECOND)
 
-/* Mirrors have the second to themselves, so that no client waits for one. */
-static _Thread_local struct fetches {
+static _Thread_local struct {
     STAILQ_HEAD(, job) waiting;
     size_t bytes;
-} fetch_queues[2];
+} fetches;
 
 static void note_refusal(const struct target *target)
 {
@@ -69,15 +68,15 @@ static void on_fetched(struct job *job)
         job_delete_version(source, item->fields.cas, " I");
 }
 
-static void admit_fetches(struct fetches *fetches)
+static void admit_fetches(void)
 {
-    for (struct job *job; (job = STAILQ_FIRST(&fetches->waiting));) {
+    for (struct job *job; (job = STAILQ_FIRST(&fetches.waiting));) {
         size_t size = 1 + job->item.size + job->command.value_length;
         size_t budget = MIN(job->view->layout->config->memory_limit / FETCH_SHARE, FETCH_BYTES_MAX);
-        if (fetches->bytes > 0 && fetches->bytes + size > budget)
+        if (fetches.bytes > 0 && fetches.bytes + size > budget)
             return;
-        STAILQ_REMOVE_HEAD(&fetches->waiting, waiting);
-        fetches->bytes += job->item.reserved = size;
+        STAILQ_REMOVE_HEAD(&fetches.waiting, waiting);
+        fetches.bytes += job->item.reserved = size;
         job_ask(job->source, VERB_MG, " v f t c k");
         job_continue(job);
     }
@@ -87,24 +86,21 @@ void item_fetch(struct target *source)
 {
     struct job *job = source->job;
     item_drop(job);
-    job->item.is_mirrors = job->pool->mirror_of != NULL;
-    struct fetches *fetches = &fetch_queues[job->item.is_mirrors];
     job->source = source;
     job_then(job, on_fetched);
     job_wait(job);
-    if (STAILQ_EMPTY(&fetches->waiting))
-        STAILQ_INIT(&fetches->waiting);
-    STAILQ_INSERT_TAIL(&fetches->waiting, job, waiting);
-    admit_fetches(fetches);
+    if (STAILQ_EMPTY(&fetches.waiting))
+        STAILQ_INIT(&fetches.waiting);
+    STAILQ_INSERT_TAIL(&fetches.waiting, job, waiting);
+    admit_fetches();
 }
 
 void item_drop(struct job *job)
 {
-    struct fetches *fetches = &fetch_queues[job->item.is_mirrors];
     block_release(&job->item.value);
-    fetches->bytes -= job->item.reserved;
+    fetches.bytes -= job->item.reserved;
     job->item.reserved = 0;
-    admit_fetches(fetches);
+    admit_fetches();
 }
 
 static void store(struct target *target, char mode)

@@ -57,7 +57,6 @@ struct item {
     size_t size;           /* the largest that a target has reported */
     size_t reserved;       /* of the thread's memory for items */
     bool is_uncopyable;    /* it is marked, or about to expire */
-    bool is_mirrors;       /* that memory */
 };
 
 struct job_result {
@@ -108,8 +107,8 @@ struct job {
     struct copylock *copylock;
     bool has_copylock;
     bool lost_copylock;
-    bool tried_copylock; /* for a repair */
-    unsigned rounds;     /* how often it has started again, for an item that was on its way */
+    bool tried_copylock;
+    unsigned rounds; /* how often it has started again */
 
     enum outcome failure;  /* the last one */
     struct target *chosen; /* whose reply the client gets */

@@ -65,7 +65,7 @@ static void on_holder_answered(struct job *job)
     if (has_failed(job->chosen)) {
         ask_holder(job);
     } else if (reply_is_miss(job->result.kind)) {
-        /* Another proxy's write without the copy lock clears all but the first replica. */
+        /* Another proxy's write may have cleared all but the first replica. */
         job->chosen->has_item = false;
         if (job->may_copy && repair_holder(job))
             ask_holder(job);

@@ -22,18 +22,14 @@
 #include "job/copylock.h"
 #include "job/item.h"
 
-static bool may_be_source(const struct target *target)
-{
-    const struct job *job = target->job;
-    /* Nothing moves to a stand-in, where it could live only briefly. */
-    return target->role == ROLE_REPLICA ||
-           (target->role == ROLE_PREVIOUS_OWNER && !job->fails_over &&
-            job->handover->phase == HANDOVER_MOVING);
-}
-
 static bool is_readable(const struct target *target)
 {
-    return target_is_usable(target) && may_be_source(target);
+    const struct job *job = target->job;
+    if (!target_is_usable(target) || target->role == ROLE_LEFTOVER)
+        return false;
+    /* Nothing moves to a stand-in, where it could live only briefly. */
+    return target->role == ROLE_REPLICA ||
+           (!job->fails_over && job->handover->phase == HANDOVER_MOVING);
 }
 
 static void on_looked(struct job *job)
@@ -134,7 +130,9 @@ static void on_copied(struct job *job)
 
 static void copy(struct job *job)
 {
-    if (!job->item.value || !copylock_still_permits(job))
+    /* The lease first, since the servers' presence is set before it. */
+    if (!job->item.value || !copylock_still_permits(job) ||
+        ledger_withholds(job->source->server->ledger))
         return;
     job->is_repairing = true;
     FOR_EACH_TARGET (job)
@@ -151,25 +149,9 @@ void repair_forget(struct job *job)
 
 bool repair_is_unfinished(const struct job *job)
 {
-    if (job->refused || job->item.is_uncopyable)
-        return false;
-    FOR_EACH_TARGET (job) {
-        bool has_failed = target->has_failed && !target->dirty && !target->lacks_item &&
-                          !target->server->reached_by_others && may_be_source(target);
-        if (has_failed || (target->has_item && is_readable(target)))
-            return true;
-    }
-    return false;
-}
-
-/* A write cannot do without the item at the replica that decides, nor a token be read elsewhere. */
-static bool is_worth_waiting_for(const struct job *job)
-{
-    if (!(job->command.traits & TRAIT_WRITES))
-        return job->command.traits & TRAIT_VERSIONED;
     FOR_EACH_TARGET (job)
-        if (target->role == ROLE_REPLICA && target_is_usable(target))
-            return target->lacks_item;
+        if (target->has_item && is_readable(target))
+            return !job->refused && !job->item.is_uncopyable;
     return false;
 }
 
@@ -184,11 +166,11 @@ static void fetch(struct job *job)
     if (copylock_permits(job)) {
         job_then(job, copy);
         item_fetch(holder);
-    } else if (!job->tried_copylock &&
-               (is_worth_waiting_for(job) || !(job->command.traits & TRAIT_WRITES))) {
-        job->tried_copylock = true;
-        job_then(job, is_worth_waiting_for(job) ? copylock_take : copylock_try, repair_forget,
-                 repair_item);
+    } else if (!job->tried_copylock) {
+        /* A token has to come from the replica that will judge it, so that read cannot do without.
+         */
+        job_then(job, job->command.traits & TRAIT_VERSIONED ? copylock_take : copylock_try,
+                 repair_forget, repair_item);
     }
 }
 

@@ -98,9 +98,8 @@ static bool must_wait(const struct run *run)
         has_target |= !target->server->down;
     if (!current_view || job->pool->lease->is_refused)
         return false;
-    if (!pool_has_lease(job->pool))
-        return has_target;
-    return run->awaits_holders && targets_hold_up_write(job);
+    return (has_target && !pool_has_lease(job->pool)) ||
+           (run->awaits_holders && targets_hold_up_write(job));
 }
 
 static void on_locked(struct job *job)
@@ -159,11 +158,6 @@ void job_lock_exclusively(struct job *job)
     unlock(job);
     run_of(job)->claim.exclusive = true;
     lock(job);
-}
-
-void *job_context(const struct job *job)
-{
-    return run_of(job)->context;
 }
 
 bool job_is_exclusive(const struct job *job)

@@ -41,9 +41,6 @@ job_step job_lock_exclusively;
 /* A last step, for a write that is answered with an error. It hides the old value all the same. */
 job_step job_hide_key;
 
-/* That of its order. */
-void *job_context(const struct job *job);
-
 bool job_is_exclusive(const struct job *job);
 
 /* Whether another job waits for this one's lock. */

@@ -115,6 +115,14 @@ void targets_find(struct job *job, const struct view *view, struct server *extra
         target_init(&job->targets[i], job, &roster.entries[i]);
 }
 
+static bool awaits_stand_in(const struct job *job)
+{
+    if (!job->pool->config->failover || job->fails_over || job->replica_count == 0)
+        return false;
+    const struct member *next = pool_successor(job->pool, job->position, job->targets->member);
+    return next && !next->server->down && !job->targets->server->reached_by_others;
+}
+
 bool targets_hold_up_write(const struct job *job)
 {
     bool has_decider = false;
@@ -130,8 +138,7 @@ bool targets_hold_up_write(const struct job *job)
     }
     if (has_decider)
         return is_leaving;
-    return is_joining || (job->pool->config->failover && !job->fails_over &&
-                          (is_leaving || job->handover->is_switching));
+    return is_joining || awaits_stand_in(job);
 }
 
 void targets_free(struct job *job)

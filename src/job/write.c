@@ -11,6 +11,8 @@
  */
 #include "job/write.h"
 
+#include "base/clock.h"
+#include "cluster/lease.h"
 #include "job/confirm.h"
 #include "job/copylock.h"
 #include "job/invalidate.h"
@@ -72,6 +74,17 @@ static bool can_be_replayed(const struct job *job)
            !reply_is_miss(call->kind) && call->kind != REPLY_NOT_FOUND;
 }
 
+/* Without a lease nothing is copied, so a short lapse would cost the followers their items. */
+static void await_lease(struct job *job)
+{
+    clock_refresh();
+    if (job->decider && !pool_has_lease(job->pool) && !pool_is_void(job->pool) && !job->expired &&
+        current_view) {
+        pause_job(job);
+        job_then(job, await_lease);
+    }
+}
+
 static void replicate(struct job *job)
 {
     bool may_copy = copylock_still_permits(job);
@@ -120,16 +133,16 @@ static void clear_again(struct job *job)
             job_ask(target, VERB_MD, "");
 }
 
-static void outwait_if_lost(struct job *job)
+static void clear_again_if_lost(struct job *job)
 {
     if (job->lost_copylock)
-        job_then(job, copylock_outwait, clear_again);
+        job_then(job, copylock_take, clear_again, copylock_release);
 }
 
 static void outlast_other_copiers(struct job *job)
 {
     job->lost_copylock |= !job->has_copylock;
-    job_then(job, copylock_release, outwait_if_lost);
+    job_then(job, copylock_release, clear_again_if_lost);
 }
 
 static void conclude(struct job *job)
@@ -154,10 +167,10 @@ static void conclude(struct job *job)
     if (job->may_copy)
         job_then(job, outlast_other_copiers);
     if (followed && decider && decider->up && !has_trait(job, TRAIT_REPEATABLE)) {
-        job_then(job, check_decider, replicate);
+        job_then(job, check_decider, await_lease, replicate);
         item_fetch(decider);
     } else {
-        replicate(job);
+        job_then(job, await_lease, replicate);
     }
 }
 
@@ -176,16 +189,44 @@ static struct target *choose_decider(const struct job *job)
     return fallback;
 }
 
-static job_step decide;
+static job_step prepare, clear_previous_owners, decide;
+
+/*
+ * Whether a holder has failed that may yet answer, or go out. It may have the only item. And other
+ * proxies may still let it decide, and copy the outcome over what the next replica has taken.
+ */
+static bool holder_has_failed(const struct job *job)
+{
+    FOR_EACH_TARGET (job)
+        if (target->has_failed && !target->server->reached_by_others)
+            return true;
+    return false;
+}
+
+/*
+ * The targets are found anew, so it first waits for them and the lease. A command must not take its
+ * item for absent because a move was held up: that would lose a counter, or free a lock.
+ */
+static void start_again_if_hindered(struct job *job)
+{
+    const struct target *decider = choose_decider(job);
+    if (!decider)
+        return;
+    bool is_unmoved = target_is_usable(decider) && !decider->has_item && repair_is_unfinished(job);
+    bool is_hindered = is_unmoved || holder_has_failed(job) || !pool_has_lease(job->pool);
+    if (is_hindered && job->rounds++ < ROUNDS_MAX)
+        job_then(job, copylock_release, pause_job, job_lock_exclusively, prepare);
+}
 
 static void on_decided(struct job *job)
 {
     struct target *decider = job->chosen;
-    if (!decider->up && (has_trait(job, TRAIT_REPEATABLE) || !decider->call.sent)) {
-        decide(job);
+    if (decider->up || (!has_trait(job, TRAIT_REPEATABLE) && decider->call.sent)) {
+        job_take_reply(decider);
         return;
     }
-    job_take_reply(decider);
+    job_then(job, clear_previous_owners, decide);
+    start_again_if_hindered(job);
 }
 
 static void decide(struct job *job)
@@ -214,52 +255,17 @@ static void clear_previous_owners(struct job *job)
             job_ask(target, VERB_MD, "");
 }
 
-/*
- * An item that a previous owner still has may be in the middle of another proxy's move:
- * 1. that proxy's copy lands;
- * 2. this one clears the previous owner, so the move fails to verify and is undone;
- * 3. this write finds no item.
- */
-static void await_mover(struct job *job)
-{
-    bool is_moving = false;
-    FOR_EACH_TARGET (job)
-        is_moving |= target->role == ROLE_PREVIOUS_OWNER && target->has_item;
-    if (is_moving && !copylock_permits(job) && !job->tried_copylock) {
-        job->tried_copylock = true;
-        job_then(job, copylock_take, repair_forget, repair_item);
-    }
-}
-
-static job_step prepare;
-
-/*
- * A command that builds on the item must not take it for absent because its move was held up: by a
- * call that failed, a lapse of the lease, or a new token. That would lose a counter, or free a
- * lock.
- */
-static void retry_if_unmoved(struct job *job)
-{
-    const struct target *decider = choose_decider(job);
-    bool lacks_item = decider && target_is_usable(decider) && !decider->has_item;
-    if (lacks_item && !job->pool->mirror_of && repair_is_unfinished(job) &&
-        job->rounds++ < ROUNDS_MAX)
-        job_then(job, copylock_release, pause_job, job_lock_exclusively, prepare);
-}
-
 static void prepare(struct job *job)
 {
     job->routed_by = job->pool;
-    job->tried_copylock = job->lost_copylock = false;
+    job->lost_copylock = false;
     item_drop(job);
     if (has_trait(job, TRAIT_OVERWRITES))
-        job_then(job, invalidate_targets);
+        job_then(job, invalidate_targets, start_again_if_hindered);
     else
-        job_then(job, invalidate_targets, repair_item, await_mover, retry_if_unmoved);
-    /* A delete without the lock has to go round again, and could then undo a later `add`. */
-    bool must_wait = job->handover->is_switching || has_trait(job, TRAIT_DELETES);
+        job_then(job, invalidate_targets, repair_item, start_again_if_hindered);
     if (job->may_copy)
-        job_then(job, must_wait ? copylock_take : copylock_try);
+        job_then(job, copylock_take);
 }
 
 void write_begin(struct job *job)

@@ -64,11 +64,11 @@ NEEDS = {
         test_handover_races.py::test_a_move_after_the_sweep_stays_hidden_too
         test_handover_races.py::test_a_move_stays_hidden_while_its_placement_is_forgotten
         test_handover_races.py::test_a_move_yields_to_another_proxys_write
-        test_handover_races.py::test_a_read_finds_the_stand_in_when_the_new_owner_dies_under_it
+        test_handover_races.py::test_a_read_finds_the_item_when_the_new_owner_dies_under_it
         test_handover_races.py::test_a_repair_stays_hidden_while_replicas_are_given_up
         test_handover_races.py::test_another_pool_does_not_wait_for_a_forgotten_move
         test_handover_races.py::test_counters_lose_no_count_through_reloads
-        test_handover_races.py::test_reloads_twice_a_second_leave_nothing_stale
+        test_handover_races.py::test_frequent_reloads_leave_nothing_stale
         test_live_commands.py::test_status_says_what_is_wrong
         test_replicas.py::test_a_replica_that_came_back_empty_costs_no_hit_and_is_refilled
         test_replicas.py::test_a_write_is_answered_once_every_copy_has_it[*-incr *]

@@ -29,6 +29,13 @@ def numbered(count: int, value: str = "old", prefix: str = "key") -> dict[str, b
     return {f"{prefix}{number}": f"{value}{number}".encode() for number in range(count)}
 
 
+def with_map(proxy: Proxy) -> Proxy:
+    """Waits until it has served. A reload before that only replaces the first placement."""
+    with proxy.client() as client:
+        client.get("absent")
+    return proxy
+
+
 def resize(proxy: Proxy, /, servers: Any = None, **changes: Any) -> None:
     """Reloads, and returns once the workers are sure to have been told. Keys may move by then."""
     since = len(proxy.log)
@@ -93,7 +100,8 @@ def answers_soon(client: Client) -> bool:
 
 
 class Hold:
-    def __init__(self, pattern: str) -> None:
+    def __init__(self, pattern: str, sees_locks: bool) -> None:
+        self.sees_locks = sees_locks
         self.pattern = re.compile(pattern.encode(), re.M)
         self.reached = threading.Event()
         self.released = threading.Event()
@@ -120,9 +128,9 @@ class SlowPath(ScriptedServer):
         client.command("version")  # the greeting that is awaited under TLS
         return client
 
-    def hold(self, pattern: str) -> Hold:
+    def hold(self, pattern: str, sees_locks: bool = False) -> Hold:
         """The next request or reply that matches waits, and its whole connection with it."""
-        self._holds.append(Hold(pattern))
+        self._holds.append(Hold(pattern, sees_locks))
         return self._holds[-1]
 
     def catch(self, pattern: str, client: Client, request: str) -> Hold:
@@ -132,10 +140,12 @@ class SlowPath(ScriptedServer):
         hold.wait()
         return hold
 
-    def _delay(self, data: bytes) -> None:
-        data = HANDSHAKE.sub(b"", data)
+    def _delay(self, whole: bytes) -> None:
+        data = HANDSHAKE.sub(b"", whole)
         for hold in self._holds:
-            if not hold.reached.is_set() and hold.pattern.search(data):
+            if not hold.reached.is_set() and hold.pattern.search(
+                whole if hold.sees_locks else data
+            ):
                 hold.reached.set()
                 hold.released.wait()
         if WRITE.search(data) and self._random.random() < 0.25:

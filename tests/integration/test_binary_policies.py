@@ -4,7 +4,7 @@ import pytest
 from harness import SANITIZED, free_port, wait_until
 from harness.binary import BinaryClient, Op, Status, counting, lifetime, packet, storing
 from outages import PATIENT, Relay, bring_back, take_away, wait_until_cleaned
-from resizing import SWEEP, SlowPath, pick, resize, wait_for_sweep
+from resizing import NO_HANDOVER, SWEEP, SlowPath, pick, resize, wait_for_sweep
 
 meta = pytest.mark.needs("meta")
 
@@ -64,10 +64,11 @@ def test_a_missed_write_hides_the_old_value(cleanup, start_proxy, server, binary
 
 @each_shape
 def test_a_server_that_gets_keys_back_serves_no_old_copy(start_proxy, fleet, binary, shape):
-    proxy = start_proxy(pick(fleet, "a"), pool=PATIENT)
+    proxy = start_proxy(pick(fleet, "a"), pool=PATIENT | NO_HANDOVER)
     client = binary(proxy)
     keys = fill(client, [shape], 3, b"5")
     resize(proxy, pick(fleet, "b"))
+    proxy.wait_for_log("hand-over finished")
     resize(proxy, pick(fleet, "a"))
     assert read_all(client, keys) == {}
     assert client.ask(Op.TOUCH, keys[0], extras=lifetime(0)).status == Status.NOT_FOUND
@@ -83,7 +84,7 @@ def test_a_sweep_moves_keys_of_every_shape(start_proxy, fleet, binary):
     keys = fill(client, SHAPES, 30)
     resize(proxy, pick(fleet, "bc"))
     wait_for_sweep(proxy)
-    assert fleet["a"].stat("curr_items") == 0
+    assert fleet["a"].item_count() == 0
     assert read_all(client, keys) == dict.fromkeys(keys, b"old")
 
 
@@ -199,10 +200,10 @@ def test_ports_prefixes_and_hash_tags_choose_the_server(
     shared, own = binary(proxy), binary(own_port)
 
     tagged = fill(shared, [b"{tag}" + shape for shape in SHAPES], 10)
-    assert sorted(server.stat("curr_items") for server in fleet.values()) == [0, 0, 30]
+    assert sorted(server.item_count() for server in fleet.values()) == [0, 0, 30]
     assert read_all(own, tagged) == {}
     prefixed = fill(shared, [b"other:" + shape for shape in SHAPES], 10)
-    assert alone.stat("curr_items") == len(read_all(own, prefixed)) == 30
+    assert alone.item_count() == len(read_all(own, prefixed)) == 30
     assert own.ask(Op.FLUSH).status == Status.SUCCESS
     assert read_all(shared, tagged + prefixed).keys() == set(tagged)
 

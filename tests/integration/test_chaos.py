@@ -10,9 +10,10 @@ import time
 import pytest
 from harness.waiting import PATIENCE
 from history import EVERY_KEY, CheckedLoad, Operation, violations
+from resizing import NO_HANDOVER
 
 FAILOVER = {"failover": "1h"}
-HANDOVER = {"handover": "1h"}
+HANDOVER = {"handover": "1h", "sweep": "no"}
 SWEEP = HANDOVER | {"sweep": "yes"}
 REPLICAS = {"replicas": 2}
 HOT_CACHE = {"hot_cache": "200ms"}
@@ -34,6 +35,7 @@ EVIDENCE = {
     "replicas": "mcring_replica_repairs_total",
     "hot_cache": "mcring_hot_cache_hits_total",
 }
+OFF = ("no", "off")
 SECONDS = float(os.environ.get("MCRING_CHAOS_SECONDS", 3 * len(POLICIES))) / len(POLICIES)
 SEED = int(os.environ.get("MCRING_CHAOS_SEED", 1))
 
@@ -69,12 +71,18 @@ class Chaos:
         pool = {"timeout": self.random.choice(["60ms", "150ms"])}
         if "replicas" in self.proxy.pool_settings:
             pool["replicas"] = self.random.choice([1, 2, 2, 3])
-        assert "reloaded" in self.proxy.reload(lines, pool=pool)
+        assert "reloaded" in self.proxy.reload(lines, pool=pool, wait=False)
+
+    def settle(self):
+        """A change waits for the servers that gain keys, so it needs a quiet moment."""
+        while self.cures:
+            self.heal()
+        time.sleep(0.6)
 
     def step(self):
         if not self.agenda:
             self.agenda = [self.freeze, self.kill, self.reload] * 3 + [self.heal] * 6
-            self.agenda += [self.freeze, self.reload, self.load.flush]
+            self.agenda += [self.freeze, self.reload, self.load.flush, self.settle]
             self.random.shuffle(self.agenda)
         self.agenda.pop()()
         time.sleep(self.random.uniform(0, 0.3))
@@ -88,18 +96,18 @@ def server_lines(servers, names):
 @pytest.mark.parametrize("policy", POLICIES)
 def test_nothing_is_stale(start_memcached, start_proxy, cleanup, policy):
     servers = {name: start_memcached() for name in "abcde"}
-    pool = POLICIES[policy] | {"timeout": "100ms", "vnodes": 64}
+    pool = NO_HANDOVER | POLICIES[policy] | {"timeout": "100ms", "vnodes": 64}
     proxy = start_proxy(
         server_lines(servers, "abcd"), proxy={"threads": 3, "zone": "z1"}, pool=pool, admin=True
     )
     load = cleanup.enter_context(CheckedLoad(proxy.address, SEED))
     chaos = Chaos(proxy, servers, load, f"{SEED} {policy}")
-    metrics = [metric for setting, metric in EVIDENCE.items() if setting in pool]
+    metrics = [metric for setting, metric in EVIDENCE.items() if pool.get(setting, "no") not in OFF]
     metrics += ["mcring_missed_writes_cleaned_total", "mcring_server_timeouts_total"]
 
     def unseen():
         lacking = [metric for metric in metrics if not proxy.metric(metric)]
-        lacking += [text for text in ("is down", "is up", "reloaded") if text not in proxy.log]
+        lacking += [text for text in ("is down", "is up", "in force") if text not in proxy.log]
         return lacking + ["hits"] * (load.replies()["hit"] < 1000)
 
     # A slow machine gets more time, so that no run passes for want of anything happening.

@@ -1,5 +1,6 @@
 """While a server is down, others stand in for it, and what they took does not come back later."""
 
+import base64
 import time
 
 import pytest
@@ -10,8 +11,10 @@ from outages import (
     Relay,
     bring_back,
     take_away,
+    take_out,
     wait_until_cleaned,
 )
+from resizing import pick
 
 pytestmark = pytest.mark.threads
 
@@ -24,9 +27,17 @@ def proxy(start_proxy, fleet, cleanup):
     return start_proxy(relays, pool=PATIENT | {"failover": f"{CAP}s"}, admin=True)
 
 
-def holder_of(fleet, key):
-    """The one server besides `a` that has the key."""
-    (name,) = [name for name in "bc" if fleet[name].get(key) is not None]
+def stand_ins_items(server):
+    return sum("/stand-in/" in key for key in server.keys(own=True))
+
+
+def stand_in_for(proxy, key):
+    """The key's owner on the ring without `a`."""
+    servers, proxy.servers = proxy.servers, pick(proxy.servers, "bc")
+    proxy.write_config()
+    name = proxy.locate([key])[key]
+    proxy.servers = servers
+    proxy.write_config()
     return name
 
 
@@ -39,24 +50,37 @@ def test_failover_is_off_unless_asked_for(proxy, client, fleet):
     take_away(proxy, "a")
     [key] = proxy.keys_on("a")
     assert client.set(key, "v") == DOWN
-    assert fleet["b"].get(key) is fleet["c"].get(key) is None
+    assert stand_ins_items(fleet["b"]) == stand_ins_items(fleet["c"]) == 0
 
 
 def test_keys_go_where_the_ring_without_the_server_has_them(proxy, client, fleet, connect):
     items = {f"key{number}": b"v" for number in range(900)}
     before = proxy.locate(items)
-    take_away(proxy, "a")
+    diverted = [key for key in items if before[key] == "a"]
+    take_out(proxy, "a")
     client.set_many(items)
     assert client.get_many(items) == items
-
-    held = {key: name for name in "bc" for key in connect(fleet[name]).get_many(items)}
-    diverted = [held[key] for key in items if before[key] == "a"]
-    assert min(diverted.count("b"), diverted.count("c")) > len(diverted) / 3
-    assert all(held[key] == before[key] for key in items if before[key] != "a")
     assert proxy.metric("mcring_failover_requests_total") == 2 * len(diverted)
-    proxy.servers = {name: fleet[name] for name in "bc"}
+
+    proxy.servers = pick(fleet, "bc")
     proxy.write_config()
-    assert held == proxy.locate(items)
+    stand_ins = list(proxy.locate(diverted).values())
+    for name in "bc":
+        assert set(connect(fleet[name]).get_many(items)) == {k for k in items if before[k] == name}
+        assert stand_ins_items(fleet[name]) == stand_ins.count(name) > len(diverted) / 3
+
+
+@pytest.mark.needs("meta")
+def test_replies_from_a_stand_in_name_the_clients_key(proxy, client, start_memcached, connect):
+    (key,) = proxy.keys_on("a")
+    encoded = base64.b64encode(key.encode()).decode()
+    requests = [f"ms {key} 1 k\r\n1", f"get {key} {key}", f"gat 9 {key}", f"mg {key} k v Ox"]
+    requests += [f"ma {key} k v", f"md {key} k", f"mg {key} k"]
+    requests += [f"ms {encoded} 1 b\r\n1", f"mg {encoded} b k v"]
+    take_out(proxy, "a")
+    direct = connect(start_memcached())
+    for request in requests:
+        assert client.exchange(f"{request}\r\n") == direct.exchange(f"{request}\r\n")
 
 
 def test_a_stand_in_keeps_nothing_for_longer_than_the_cap(proxy, client):
@@ -79,7 +103,7 @@ def test_a_stand_in_keeps_nothing_for_longer_than_the_cap(proxy, client):
     }
     lifetimes = {0: CAP, 86400: CAP, int(time.time()) + 86400: CAP, 200: 200}
     keys = iter(proxy.keys_on("a", len(commands) * len(lifetimes) + 1))
-    take_away(proxy, "a")
+    take_out(proxy, "a")
     for command, needs_item in commands.items():
         for asked, expected in lifetimes.items():
             key, cas = next(keys), None
@@ -98,7 +122,7 @@ def test_a_stand_in_keeps_nothing_for_longer_than_the_cap(proxy, client):
 
 def test_an_item_emptied_on_a_stand_in_is_capped_too(proxy, client):
     (key,) = proxy.keys_on("a")
-    take_away(proxy, "a")
+    take_out(proxy, "a")
     client.set(key, "v")
     if b"ERROR" in client.command(f"md {key} x"):
         pytest.skip("this memcached lacks the flag x")
@@ -107,7 +131,7 @@ def test_an_item_emptied_on_a_stand_in_is_capped_too(proxy, client):
 
 def test_the_keys_of_live_servers_keep_their_lifetime(proxy, client):
     (key,) = proxy.keys_on("b")
-    take_away(proxy, "a")
+    take_out(proxy, "a")
     client.set(key, "v")
     assert lifetime(client, key) == -1
 
@@ -115,7 +139,7 @@ def test_the_keys_of_live_servers_keep_their_lifetime(proxy, client):
 def test_the_owner_returns_without_what_was_overwritten(proxy, client, fleet):
     overwritten, deleted, untouched = keys = proxy.keys_on("a", 3)
     client.set_many(dict.fromkeys(keys, "old"))
-    take_away(proxy, "a")
+    take_out(proxy, "a")
     assert client.set(overwritten, "new") == b"STORED"
     assert client.delete(deleted) == b"NOT_FOUND"
     assert client.get_many(keys) == {overwritten: b"new"}
@@ -129,68 +153,48 @@ def test_the_owner_returns_without_what_was_overwritten(proxy, client, fleet):
 @pytest.mark.parametrize("cleaned", [False, True], ids=["at once", "after cleaning"])
 def test_a_second_outage_does_not_serve_what_the_first_left(proxy, client, cleaned):
     keys = proxy.keys_on("a", 1000)
-    take_away(proxy, "a")
+    take_out(proxy, "a")
     client.set_many(dict.fromkeys(keys, "first outage"))
     bring_back(proxy, "a")
     if cleaned:
         wait_until_cleaned(proxy)
     client.set_many(dict.fromkeys(keys, "in between"))
-    take_away(proxy, "a")
+    take_out(proxy, "a")
     assert client.get_many(keys) == {}
 
 
-def test_replacing_a_down_server_empties_its_stand_ins(
-    proxy, client, fleet, start_memcached, cleanup
+def test_a_replacements_outage_does_not_serve_what_the_first_left(
+    proxy, client, start_memcached, cleanup
 ):
     (key,) = proxy.keys_on("a")
-    take_away(proxy, "a")
-    client.set(key, "first outage")
-    stand_in = fleet[holder_of(fleet, key)]
+    take_out(proxy, "a")
+    assert client.set(key, "first outage") == b"STORED"
     proxy.reload(proxy.servers | {"a": cleanup.enter_context(Relay(start_memcached()))})
-    wait_until(lambda: stand_in.get(key) is None, "the stand-in's copy to go")
     assert client.set(key, "in between") == b"STORED"
-    take_away(proxy, "a")
+    take_out(proxy, "a")
     assert client.get(key) is None
 
 
-def test_a_stand_in_that_fails_has_a_stand_in_too(proxy, client, fleet):
+def test_a_write_that_finds_no_stand_in_fails_and_still_counts(proxy, client):
     (key,) = proxy.keys_on("a")
-    take_away(proxy, "a")
-    client.set(key, "one")
-    first = holder_of(fleet, key)
-
-    take_away(proxy, first)
-    assert client.set(key, "two") == b"STORED"
-    assert client.get(key) == b"two"
-    bring_back(proxy, first)
-    assert client.get(key) is None
-
-    assert client.set(key, "three") == b"STORED"
-    take_away(proxy, first)
+    stand_in = stand_in_for(proxy, key)
+    take_out(proxy, "a")
+    assert client.set(key, "old") == b"STORED"
+    take_out(proxy, stand_in)
+    assert client.set(key, "new") == DOWN
+    bring_back(proxy, stand_in)
     assert client.get(key) is None
 
 
-def test_a_write_that_finds_no_stand_in_still_counts(proxy, client):
+def test_a_stand_in_that_is_away_when_the_owner_returns_serves_nothing_old(proxy, client):
     (key,) = proxy.keys_on("a")
-    take_away(proxy, "a")
+    take_out(proxy, "a")
     client.set(key, "old")
-    for name in "bc":
-        take_away(proxy, name)
-    assert client.delete(key) == DOWN
-    for name in "bc":
-        bring_back(proxy, name)
-    assert client.get(key) is None
-
-
-def test_a_stand_in_that_is_away_when_the_owner_returns_is_cleaned_later(proxy, client, fleet):
-    (key,) = proxy.keys_on("a")
-    take_away(proxy, "a")
-    client.set(key, "old")
-    stand_in = holder_of(fleet, key)
-    take_away(proxy, stand_in)
+    stand_in = stand_in_for(proxy, key)
+    take_out(proxy, stand_in)
     bring_back(proxy, "a")
     client.set(key, "new")
-    take_away(proxy, "a")
+    take_out(proxy, "a")
     bring_back(proxy, stand_in)
     assert client.get(key) is None
 
@@ -200,14 +204,13 @@ def test_full_records_leave_nothing_on_the_stand_ins(proxy, client, fleet):
     bystanders = dict.fromkeys(proxy.keys_on("b") + proxy.keys_on("c"), b"v")
     client.set_many(bystanders)
     keys = proxy.keys_on("a", 1200, prefix="k" * 240)
-    take_away(proxy, "a")
-    assert {client.set(key, "first outage") for key in keys} == {b"STORED", DOWN}
-    assert client.set(keys[0], "still on record") == b"STORED"
+    take_out(proxy, "a")
+    client.set_many(dict.fromkeys(keys, "first outage"))
     assert proxy.metric("mcring_missed_writes_unrecorded_total") > 0
     bring_back(proxy, "a")
     wait_until_cleaned(proxy)
     client.set_many(dict.fromkeys(keys, "in between"))
 
-    take_away(proxy, "a")
+    take_out(proxy, "a")
     assert client.get_many(keys) == {}
     assert client.get_many(bystanders) == bystanders

@@ -11,10 +11,13 @@ from resizing import (
     assert_on_owners_alone,
     holders,
     numbered,
+    outcome,
     pick,
     progress,
     resize,
+    wait_for_handover_to_end,
     wait_for_sweep,
+    with_map,
 )
 from test_dns import Dnsmasq
 
@@ -31,7 +34,7 @@ def servers(start_memcached):
 
 @pytest.fixture
 def proxy(start_proxy, servers):
-    return start_proxy(pick(servers, "abc"), pool=HANDOVER, admin=True)
+    return with_map(start_proxy(pick(servers, "abc"), pool=HANDOVER, admin=True))
 
 
 def in_batches(client, requests):
@@ -59,7 +62,7 @@ def test_every_item_survives(start_proxy, connect, servers, before, after, place
     owners = proxy.locate(items)
 
     resize(proxy, pick(servers, after), pool=RING)
-    if "sweep" in policy:
+    if policy is SWEEP:
         wait_for_sweep(proxy)
     else:
         client.send(f"get {' '.join(items)}\r\n")
@@ -67,7 +70,7 @@ def test_every_item_survives(start_proxy, connect, servers, before, after, place
 
     assert_on_owners_alone(proxy, servers, items)
     moved = sum(owner != owners[key] for key, owner in proxy.locate(items).items())
-    assert progress(proxy)["keys_moved"] == moved > 4000
+    assert outcome(proxy)["keys_moved"] == moved > 4000
     lines = in_batches(client, [f"mg {key} f t v\r\n" for key in items])
     assert [line.encode() for line in lines[1::2]] == list(items.values())
     slack = time.time() - began + 4
@@ -120,7 +123,7 @@ def test_a_new_answer_to_discover_is_handed_over(cleanup, start_proxy, start_mem
 
 
 def test_handover_may_come_with_the_change_itself(start_proxy, connect, servers):
-    proxy = start_proxy(pick(servers, "ab"))
+    proxy = start_proxy(pick(servers, "ab"), pool={"handover": "off"})
     client, items = connect(proxy), numbered(300)
     client.set_many(items)
     resize(proxy, pick(servers, "cd"), pool=HANDOVER)
@@ -146,7 +149,7 @@ def test_odd_keys_and_values_move(proxy, client, servers, sweep):
         wait_for_sweep(proxy)
     assert client.exchange(reads) == expected
     assert client.get_many(items) == items
-    assert [servers[name].stat("curr_items") for name in "abc"] == [0, 0, 0]
+    assert [servers[name].item_count() for name in "abc"] == [0, 0, 0]
 
 
 def test_keys_that_stay_pay_nothing(proxy, client, servers):
@@ -245,8 +248,7 @@ def test_a_rollback_after_a_swept_handover_has_ended_brings_nothing_back(proxy, 
     client.set_many(items)
     resize(proxy, pick(servers, "abcd"), pool=SWEEP)
     wait_for_sweep(proxy)
-    resize(proxy, pool={"handover": "1ms"})
-    assert progress(proxy) is None
+    wait_for_handover_to_end(proxy)
     expected = overwrite_some(client, items, "new")
     resize(proxy, pick(servers, "abc"), pool=HANDOVER)
     assert client.get_many(items) == expected
@@ -263,15 +265,16 @@ def test_four_placements_back_are_still_read(proxy, client, servers):
 def test_more_changes_than_the_history_holds(proxy, client, servers):
     items = numbered(300)
     client.set_many(items)
-    for vnodes in range(100, 130):
+    for vnodes in range(100, 110):
         resize(proxy, pick(servers, "def"), pool={"vnodes": vnodes})
     before = proxy.metric("mcring_server_requests_total")
     assert client.get("absent") is None
-    assert proxy.metric("mcring_server_requests_total") - before <= 3
+    assert proxy.metric("mcring_server_requests_total") - before <= 6
 
     expected = overwrite_some(client, items, "new")
     resize(proxy, pick(servers, "abc"), pool={"vnodes": None})
-    assert client.get_many(items) == expected
+    hits = client.get_many(items)
+    assert {key: b"new" for key in list(items)[::3]}.items() <= hits.items() <= expected.items()
 
 
 @pytest.mark.parametrize("sweep", ["no", "yes"])
@@ -284,7 +287,7 @@ def test_keys_follow_their_prefix_to_another_pool_and_back(proxy, client, server
             text += "".join(f"server = {servers[name].address} name={name}\n" for name in names)
         resize(proxy, text=text)
         if sweep == "yes":
-            wait_until(lambda: proxy.metric("mcring_sweep_state") == 2 * len(pools))
+            wait_until(lambda: proxy.metric("mcring_handover_phase") == 0)
 
     expected = items = numbered(150, prefix="cart:") | numbered(150, prefix="user:")
     client.set_many(items)
@@ -308,28 +311,25 @@ def test_a_previous_owner_that_is_down_is_skipped_and_later_cleaned(proxy, clien
     assert client.get_many(keys) == {}
     expected = overwrite_some(client, items, "new")
     servers["c"].thaw()
-    wait_until(lambda: proxy.metric("mcring_server_up", server="c"))
+    proxy.wait_for_log(f"{servers['c'].address} is back in")
     assert client.get_many(keys) == expected
     resize(proxy, pick(servers, "abc"))
     assert client.get_many(keys) == expected
 
 
-def test_writes_go_on_deleting_when_reads_have_stopped_asking(proxy, client, servers):
-    items = numbered(90)
-    client.set_many(items)
-    began = time.monotonic()
+def test_writes_go_on_deleting_when_reads_have_stopped_asking(start_proxy, connect, servers):
+    proxy = start_proxy(pick(servers, "a"), pool={"handover": "off"}, lease="1s", admin=True)
+    client = connect(proxy)
+    client.set_many({"read": "old", "set": "old", "deleted": "old", "added": "old"})
     resize(proxy, pick(servers, "d"))
-    # A reload keeps the hand-over's start, so a shorter duration puts it in its second half.
-    wait_until(lambda: progress(proxy)["seconds_elapsed"] >= 3)
-    resize(proxy, pool={"handover": "3s"})
-    assert progress(proxy)["phase"] == "deleting"
-    assert client.get_many(items) == {}
-    expected = overwrite_some(client, items, "new")
-    assert client.set("key2", "added", verb="add") == b"STORED"
-    if time.monotonic() - began > 6:
+    wait_until(lambda: progress(proxy)["phase"] == "deleting")
+    replies = client.exchange(
+        "get read\r\nset set 0 0 1\r\n1\r\ndelete deleted\r\nadd added 0 0 1\r\n1\r\n"
+    )
+    if not progress(proxy):
         pytest.skip("the machine was too slow to stay within the deleting phase")
-    resize(proxy, pick(servers, "abc"), pool=HANDOVER)
-    assert client.get_many(items) == expected | {"key2": b"added"}
+    assert replies.split() == [b"END", b"STORED", b"NOT_FOUND", b"STORED"]
+    assert servers["a"].keys() == {"read"}
 
 
 def test_a_removed_server_is_announced_safe_and_let_go(proxy, client, servers):

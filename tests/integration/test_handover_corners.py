@@ -2,7 +2,7 @@
 
 import pytest
 from harness import wait_until
-from outages import TIMED_OUT, wait_for_health
+from outages import TIMED_OUT
 from resizing import (
     HANDOVER,
     SWEEP,
@@ -12,7 +12,9 @@ from resizing import (
     pick,
     progress,
     resize,
+    wait_for_handover_to_end,
     wait_for_sweep,
+    with_map,
 )
 
 pytestmark = pytest.mark.threads
@@ -40,8 +42,7 @@ def add_twice(client, key):
 def test_respelling_an_address_moves_nothing(on_a, fleet):
     proxy, client = on_a(SWEEP)
     resize(proxy, {"a": f"localhost:{fleet['a'].port}"})
-    wait_for_sweep(proxy)
-    proxy.wait_for_log("hand-over finished")
+    wait_for_handover_to_end(proxy)
     assert client.get_many(ITEMS) == ITEMS
     assert add_twice(client, "lock") == [b"STORED", b"NOT_STORED"]
     assert "safe to switch off" not in proxy.log
@@ -56,13 +57,14 @@ def test_respelling_an_address_keeps_requests_in_order(start_proxy, fleet, conne
     proxy = start_proxy({"a": path}, pool=HANDOVER)
     client = connect(proxy)
     client.set("k", "old")
-    hold = path.catch("^set ", client, "set k 0 0 3\r\nnew\r\n")
+    hold = path.catch("^set k ", client, "set k 0 0 3\r\nnew\r\n")
     resize(proxy, {"a": respelt(path)})
     client.send("get k\r\n")
     assert not answers_soon(client)
     hold.release()
-    assert client.read_line() == b"STORED"
-    assert client.read_values() == [(b"k", b"new")]
+    # The write has outlasted its stage of the change, so it is void, and hides the key.
+    assert client.read_line() == TIMED_OUT
+    assert client.read_values() == []
 
 
 @pytest.mark.parametrize("write", ["delete k", "flush_all"])
@@ -96,16 +98,16 @@ def test_a_delayed_flush_reaches_a_server_that_joins(on_a, fleet):
     wait_until(lambda: not client.get_many(ITEMS), "the flush")
 
 
-def test_a_stand_in_that_becomes_the_owner_keeps_its_writes(start_proxy, fleet, connect):
+def test_a_stand_in_that_becomes_the_owner_serves_nothing_old(start_proxy, fleet, connect):
     proxy = start_proxy(pick(fleet, "ab"), pool=HANDOVER | {"failover": "1h"}, admin=True)
     client = connect(proxy)
     (key,) = proxy.keys_on("a")
     fleet["a"].kill()
-    wait_for_health(proxy, "a", up=False)
-    client.set(key, "diverted")
+    proxy.wait_for_log("is out")
+    assert client.set(key, "diverted") == b"STORED"
     resize(proxy, pick(fleet, "b"))
-    assert client.get(key) == b"diverted"
-    client.set(key, "direct")
+    assert client.get(key) is None
+    assert client.set(key, "direct") == b"STORED"
     assert client.get(key) == b"direct"
 
 
@@ -116,20 +118,21 @@ def test_a_stand_in_gives_up_what_it_took_during_a_reload(start_proxy, fleet, co
     client = connect(proxy)
     (key,) = proxy.keys_on("a")
     fleet["a"].kill()
-    wait_for_health(proxy, "a", up=False)
-    hold = path.catch("^set ", client, f"set {key} 0 0 3\r\nold\r\n")
+    proxy.wait_for_log("is out")
+    hold = path.catch("^set mcring:map:/stand-in/", client, f"set {key} 0 0 3\r\nold\r\n")
     resize(proxy, {"a": fleet["c"], "b": path})
     hold.release()
-    assert client.read_line() == client.set(key, "new") == b"STORED"
+    assert client.read_line() == TIMED_OUT
+    assert client.set(key, "new") == b"STORED"
     fleet["c"].kill()
-    wait_for_health(proxy, "a", up=False)
+    proxy.wait_for_log(f"{fleet['c'].address} is out")
     assert client.get(key) is None
 
 
 def test_the_previous_owner_serves_while_the_new_one_is_down(on_a, fleet):
     proxy, client = on_a(HANDOVER)
-    fleet["b"].kill()
     resize(proxy, pick(fleet, "ab"))
+    fleet["b"].kill()
     assert client.get_many(ITEMS) == ITEMS
 
 
@@ -142,14 +145,15 @@ def test_a_write_that_the_server_refuses_loses_no_item(on_a, fleet):
 
 
 def test_the_sweep_waits_to_fill_a_replica_that_is_down(on_a, fleet):
-    proxy, _ = on_a(SWEEP)
-    fleet["b"].kill()
+    proxy, _ = on_a(HANDOVER)
     resize(proxy, pick(fleet, "ab"), pool={"replicas": 2})
+    fleet["b"].kill()
+    resize(proxy, pool=SWEEP)
     wait_until(lambda: proxy.metric("mcring_sweep_scanned_keys_total") >= 2 * len(ITEMS))
     assert progress(proxy)["sweep"]["state"] != "done"
     fleet["b"].start()
     wait_for_sweep(proxy)
-    assert fleet["b"].stat("curr_items") == len(ITEMS)
+    assert fleet["b"].keys() == set(ITEMS)
 
 
 def test_a_dead_removed_server_leaves_room_in_the_records(on_a, fleet):
@@ -178,16 +182,16 @@ def test_an_add_that_dies_with_its_replica_is_not_acknowledged(
     path = cleanup.enter_context(SlowPath(fleet["a"]))
     proxy = start_proxy({"a": path, "b": fleet["b"]}, pool={"replicas": 2, "timeout": "2s"})
     (key,) = proxy.keys_on("a")
-    path.hold("^mg ")
+    path.hold(f"^mg {key} ")
     assert connect(proxy).set(key, "mine", verb="add").startswith(b"SERVER_ERROR")
 
 
 def test_a_refill_does_not_outlive_another_proxys_delete(start_proxy, fleet, connect, cleanup):
     path = cleanup.enter_context(SlowPath(fleet["b"]))
     pool = {"replicas": 2, "timeout": "1m"}
-    first = start_proxy(pick(fleet, "ab"), pool=pool)
-    reader, deleter = connect(first), connect(start_proxy({"a": fleet["a"], "b": path}, pool=pool))
-    (key,) = first.keys_on("a")
+    proxies = [start_proxy({"a": fleet["a"], "b": path}, pool=pool) for _ in range(2)]
+    reader, deleter = map(connect, proxies)
+    (key,) = proxies[0].keys_on("a")
     reader.set(key, "old")
     hold = path.catch("^delete ", deleter, f"delete {key}\r\n")
     assert reader.get(key) == b"old"
@@ -196,33 +200,15 @@ def test_a_refill_does_not_outlive_another_proxys_delete(start_proxy, fleet, con
     assert reader.get(key) is None
 
 
-def test_proxies_on_opposite_placements_never_share_a_lock(start_proxy, fleet, connect, tmp_path):
-    clients = []
-    for own, other in ("ab", "ba"):
-        (tmp_path / other).write_text(f"[pool main]\nserver = {fleet[other].address}\n")
-        settings = {"handover_with": tmp_path / other}
-        clients.append(connect(start_proxy([fleet[own]], pool=HANDOVER, proxy=settings)))
-    for number in range(300):
+def test_two_proxies_never_share_a_lock_through_a_change(start_proxy, fleet, connect):
+    proxies = [with_map(start_proxy(pick(fleet, "a"), lease="500ms")) for _ in range(2)]
+    clients, won = [connect(proxy) for proxy in proxies], []
+    for proxy in proxies:
+        proxy.reload(pick(fleet, "b"), wait=False)
+    while not all("hand-over finished" in proxy.log for proxy in proxies):
+        won.append(f"lock{len(won)}")
         for client in clients:
-            client.send(f"add lock{number} 0 0 1\r\n1\r\n")
-        replies = sorted(client.read_line() for client in clients)
-        assert replies[0] == b"NOT_STORED"
-        assert (clients[0].get(f"lock{number}") is not None) == (replies[1] == b"STORED")
-    assert add_twice(clients[0], "uncontended") == [b"STORED", b"NOT_STORED"]
-
-
-def test_a_peer_that_shares_one_pool_does_not_hide_the_others(proxy, client, fleet, tmp_path):
-    def pools(main, carts=None):
-        text = f"[pool main]\nhandover = 1h\nserver = {fleet[main].address}\n"
-        if carts:
-            text += f"[pool carts]\nprefix = cart:\nserver = {fleet[carts].address}\n"
-        return text
-
-    head = "[proxy]\nlisten = {listen}\nadmin = {admin}\nthreads = 2\n"
-    resize(proxy, text=head + pools("a", carts="b"))
-    client.set_many({"cart:kept": "1", "cart:deleted": "1"})
-    (tmp_path / "peer.ini").write_text(pools("a", carts="c"))
-    resize(proxy, text=f"{head}handover_with = {tmp_path}/peer.ini\n" + pools("c"))
-    assert client.get("cart:kept") == b"1"
-    assert client.delete("cart:deleted") == b"DELETED"
-    assert fleet["b"].get("cart:deleted") is None
+            client.send(f"add {won[-1]} 0 0 1\r\n1\r\n")
+        assert sorted(client.read_line() for client in clients) == [b"NOT_STORED", b"STORED"]
+        assert clients[len(won) % 2].set(won[len(won) // 2], "2", verb="add") == b"NOT_STORED"
+    assert len(clients[0].get_many(won)) == len(won)

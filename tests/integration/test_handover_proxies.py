@@ -3,6 +3,7 @@
 import random
 
 import pytest
+from harness import wait_until
 from resizing import (
     HANDOVER,
     SWEEP,
@@ -13,6 +14,8 @@ from resizing import (
     resize,
     wait_for_sweep,
 )
+
+MOVED = "mcring_handover_moved_keys_total"
 
 
 @pytest.fixture
@@ -60,108 +63,73 @@ class Application:
 
 
 @pytest.fixture
-def files(tmp_path, servers):
-    """The old and the new placement, each with the path of a file that has it."""
-    placements = {}
-    for name, names in {"old": "abc", "new": "bcde"}.items():
-        path = tmp_path / f"{name}.ini"
-        lines = (f"server = {servers[each].address} name={each}\n" for each in names)
-        path.write_text("[pool main]\n" + "".join(lines))
-        placements[name] = pick(servers, names), path
-    return placements
+def old(servers):
+    return pick(servers, "abc")
+
+
+@pytest.fixture
+def new(servers):
+    return pick(servers, "bcde")
+
+
+@pytest.fixture
+def start(start_proxy, old):
+    """Two proxies. Their lease is long enough for a busy machine to void no write."""
+    return lambda pool: [start_proxy(old, pool=pool, admin=True, lease="500ms") for _ in range(2)]
+
+
+def restart(proxy, servers):
+    proxy.servers = servers
+    proxy.write_config()
+    proxy.restart()
 
 
 @pytest.mark.parametrize("restarts", [False, True], ids=["reloaded", "restarted"])
-def test_three_passes_roll_a_change_over_many(start_proxy, servers, files, restarts):
-    (old, old_path), (new, new_path) = files.values()
-    proxies = [start_proxy(old, pool=SWEEP, admin=True) for _ in range(2)]
+def test_a_change_is_rolled_over_many(start, servers, new, restarts):
+    proxies = start(SWEEP)
     application = Application(proxies)
-    for lines, other in (old, new_path), (new, old_path):
-        for proxy in proxies:
-            resize(proxy, lines, proxy={"handover_with": other})
-            if restarts:
-                proxy.restart()
-            application.work()
-            state = progress(proxy)
-            assert (state["held_open"], state["sweep"]["state"]) == (True, "off")
-
     for proxy in proxies:
-        resize(proxy, proxy={"handover_with": None})
-        wait_for_sweep(proxy)
+        assert progress(proxy) is None
+        restart(proxy, new) if restarts else proxy.reload(new, wait=False)
+        application.work()
+    while not all("hand-over finished" in proxy.log for proxy in proxies):
         application.work()
     assert_on_owners_alone(proxies[0], servers, application.items)
     application.check()
 
 
-def test_a_rollout_can_be_turned_back_halfway(start_proxy, files):
-    (old, old_path), (new, new_path) = files.values()
-    first, second = proxies = [start_proxy(old, pool=HANDOVER) for _ in range(2)]
+def test_a_rollout_can_be_turned_back_halfway(start, servers, old, new):
+    proxies = start(HANDOVER)
     application = Application(proxies)
-    for proxy, lines, other in [
-        *((first, old, new_path), (second, old, new_path), (first, new, old_path)),
-        *((first, old, new_path), (first, old, None), (second, old, None)),
-    ]:
-        resize(proxy, lines, proxy={"handover_with": other})
+    for lines in new, old:
+        proxies[0].reload(lines, wait=False)
         application.work()
     application.check()
+    assert not servers["d"].keys() and "hand-over" not in proxies[0].log + proxies[1].log
 
 
-def test_a_proxy_that_restarts_in_a_handover_is_given_the_old_file(start_proxy, files):
-    (old, old_path), (new, _) = files.values()
-    proxies = [start_proxy(old, pool=HANDOVER, admin=True) for _ in range(2)]
+def test_a_proxy_that_restarts_in_a_handover_goes_on_with_it(start, new):
+    proxies = start(HANDOVER)
     application = Application(proxies)
-    for proxy in proxies:
-        resize(proxy, new)
+    proxies[0].reload(new, wait=False)
+    resize(proxies[1], new)
     application.work()
 
-    proxies[1].proxy_settings["handover_with"] = old_path
-    proxies[1].write_config()
     proxies[1].restart()
     application.work()
-    resize(proxies[1], proxy={"handover_with": None})
-    assert (progress(proxies[1])["phase"], progress(proxies[1])["held_open"]) == ("moving", False)
-    application.work()
+    assert progress(proxies[1])["phase"] == "moving"
     application.check()
 
 
-def test_a_proxy_that_has_not_reloaded_misses_what_another_has_written(start_proxy, connect, files):
-    (old, _), (new, _) = files.values()
-    early, late = (start_proxy(old, pool=HANDOVER) for _ in range(2))
-    connect(late).set_many(numbered(300))
-    resize(early, new)
-    items = numbered(300, "new")
-    connect(early).set_many(items)
-
-    found = connect(late).get_many(items)
-    assert 0 < len(found) < len(items) and found == pick(items, found)
-    resize(late, new)
-    # It cannot tell the other's writes from old copies on the servers that it knew before.
-    owners = late.locate(items)
-    on_newcomers = [key for key, owner in owners.items() if owner not in old]
-    hits = connect(late).get_many(items)
-    assert hits == pick(items, hits) and set(hits) == {*found, *on_newcomers}
-
-
-def test_two_proxies_sweep_at_once(start_proxy, connect, servers, files):
-    (old, _), (new, _) = files.values()
-    proxies = [start_proxy(old, pool=HANDOVER, admin=True) for _ in range(2)]
-    items = numbered(20_000)
+def test_one_proxy_sweeps_and_another_takes_over_from_it(start, connect, servers, new):
+    proxies = start(SWEEP)
+    items = numbered(40_000)
     connect(proxies[0]).set_many(items)
-    # Both take their watermarks first, or the later would hide what the earlier has moved.
     for proxy in proxies:
-        resize(proxy, new)
-        assert not connect(proxy).get_many(numbered(200, prefix="absent"))
-    for server in old.values():
-        server.freeze()
-    for proxy in proxies:
-        resize(proxy, pool=SWEEP)
-    for server in old.values():
-        server.thaw()
-    for proxy in proxies:
-        wait_for_sweep(proxy)
-
-    found = connect(proxies[0]).get_many(items)
-    assert len(found) >= 0.999 * len(items) and found == pick(items, found)
-    assert_on_owners_alone(proxies[0], servers, found)
-    assert sum(server.stat("curr_items") for server in servers.values()) == len(found)
-    assert all(progress(proxy)["keys_moved"] > 0 for proxy in proxies)
+        proxy.reload(new, wait=False)
+    [leader] = wait_until(lambda: [p for p in proxies if p.metric(MOVED) > 500], "the sweep")
+    leader.kill()
+    [other] = set(proxies) - {leader}
+    wait_for_sweep(other)
+    assert connect(other).get_many(items) == items
+    assert_on_owners_alone(other, servers, items)

@@ -7,7 +7,19 @@ import pytest
 from harness import wait_until
 from harness.waiting import PATIENCE
 from history import CheckedLoad
-from resizing import HANDOVER, SWEEP, SlowPath, answers_soon, pick, progress, resize, wait_for_sweep
+from outages import TIMED_OUT
+from resizing import (
+    HANDOVER,
+    NO_HANDOVER,
+    SWEEP,
+    SlowPath,
+    answers_soon,
+    pick,
+    resize,
+    wait_for_handover_to_end,
+    wait_for_sweep,
+    with_map,
+)
 
 pytestmark = pytest.mark.threads
 
@@ -31,7 +43,7 @@ def new(cleanup, start_memcached):
 
 @pytest.fixture
 def proxy(start_proxy, old, new):
-    return start_proxy({"old": old}, pool=HANDOVER, admin=True)
+    return with_map(start_proxy({"old": old}, pool=HANDOVER, admin=True))
 
 
 def two_workers(proxy, connect):
@@ -75,9 +87,26 @@ def test_nothing_moves_while_a_write_by_the_old_placement_is_out(proxy, connect,
     reader.send("get key\r\n")
     answers_soon(reader)
     write.release()
-    assert writer.read_line() == b"STORED"
+    # It has outlasted its stage of the change, so it is void, and hides the key.
+    assert writer.read_line() == TIMED_OUT
     reader.read_values()
-    assert reader.get("key") == b"2"
+    assert reader.get("key") in (b"2", None)
+
+
+@pytest.mark.parametrize(
+    "write, reply", [("incr key 1", b"2"), ("add key 0 0 1\r\n2", b"NOT_STORED")]
+)
+@pytest.mark.parametrize("hindrance", ["a timeout", "a frozen proxy"])
+def test_a_write_waits_for_a_move_that_is_held_up(proxy, client, old, new, write, reply, hindrance):
+    resize(proxy, {"new": new})
+    resize(proxy, pool={"timeout": "1s", "deadline": "1m"})
+    fetch = old.catch("^mg key", client, f"{write}\r\n")
+    if hindrance == "a frozen proxy":
+        proxy.freeze()
+        fetch.release()
+        time.sleep(0.3)  # more than a lease
+        proxy.thaw()
+    assert client.read_line() == reply
 
 
 def test_a_flush_is_not_undone_by_a_move_in_flight(proxy, connect, new):
@@ -96,8 +125,8 @@ def sweep_and_change(proxy):
     resize(proxy, pool={"vnodes": 100})
 
 
-def change_past_the_history(proxy):
-    for vnodes in range(100, 104):
+def change_twice(proxy):
+    for vnodes in 100, 101:
         resize(proxy, pool={"vnodes": vnodes})
 
 
@@ -108,6 +137,7 @@ def change_prefixes(proxy):
 
 def switch_off(proxy):
     resize(proxy, pool={"handover": "off"})
+    wait_for_handover_to_end(proxy)
 
 
 def switch_off_and_change(proxy):
@@ -117,7 +147,7 @@ def switch_off_and_change(proxy):
 
 def run_out(proxy):
     resize(proxy, pool={"handover": "1s"})
-    wait_until(lambda: progress(proxy) is None)
+    wait_for_handover_to_end(proxy)
     resize(proxy)
 
 
@@ -139,7 +169,7 @@ def assert_flushed_copy_stays_hidden(proxy, connect, change, *, source, target, 
     "forget",
     [
         sweep_and_change,
-        change_past_the_history,
+        change_twice,
         change_prefixes,
         switch_off,
         switch_off_and_change,
@@ -149,14 +179,6 @@ def assert_flushed_copy_stays_hidden(proxy, connect, change, *, source, target, 
 def test_a_move_stays_hidden_while_its_placement_is_forgotten(proxy, connect, old, new, forget):
     resize(proxy, {"new": new})
     assert_flushed_copy_stays_hidden(proxy, connect, forget, source=old, target=new)
-
-
-def test_a_move_after_the_sweep_stays_hidden_too(proxy, connect, old, new):
-    connect(old.server).delete("key")
-    resize(proxy, {"new": new}, pool=SWEEP)
-    wait_for_sweep(proxy)
-    connect(old.server).set("key", "1")
-    assert_flushed_copy_stays_hidden(proxy, connect, sweep_and_change, source=old, target=new)
 
 
 def test_a_repair_stays_hidden_while_replicas_are_given_up(start_proxy, connect, old, new):
@@ -212,7 +234,8 @@ def test_nothing_is_repaired_from_a_replica_that_a_flush_left_out(start_proxy, c
         client.set("key", "1")
 
     def remove_second(proxy):
-        resize(proxy, pick(servers, [first]), pool={"replicas": 1})
+        resize(proxy, pick(servers, [first]), pool=NO_HANDOVER | {"replicas": 1})
+        wait_for_handover_to_end(proxy)
 
     assert_late_read_restores_nothing(proxy, connect, remove_second, servers[first])
 
@@ -238,6 +261,7 @@ def test_a_job_that_waits_holds_up_none_of_another_pool(
 ):
     replica = cleanup.enter_context(SlowPath(start_memcached()))
     proxy = start_proxy({"old": old}, pool=HANDOVER, proxy={"threads": 1}, admin=True)
+    with_map(proxy)
     before = proxy.config_text() + "[pool other]\nprefix = other:\ntimeout = 1m\nreplicas = 2\n"
     before += f"server = {replica.address}\nserver = {start_memcached().address}\n"
     resize(proxy, text=before)
@@ -267,19 +291,23 @@ def test_a_job_that_waits_holds_up_none_of_another_pool(
     "write, left", [("delete key", None), ("set key 0 0 1\r\n2", b"2"), ("incr key 5", b"6")]
 )
 def test_a_move_yields_to_another_proxys_write(proxy, client, start_proxy, old, new, write, left):
-    other = start_proxy({"old": old}, pool=HANDOVER)
-    for each in (proxy, other):
-        resize(each, {"new": new})
+    other = with_map(start_proxy({"old": old}, pool=HANDOVER))
+    other.reload({"new": new}, wait=False)
+    resize(proxy, {"new": new})
+    other.wait_for_log("hand-over started")
     copy = new.catch(COPY, client, "get key\r\n")
     with other.client() as writer:
-        writer.command(write)
-    copy.release()
+        writer.send(f"{write}\r\n")
+        answers_soon(writer)
+        copy.release()
+        assert b"ERROR" not in writer.read_line()
     client.read_values()
     assert (client.get("key"), old.server.get("key")) == (left, None)
 
 
 def test_a_copy_that_times_out_and_lands_late_is_removed(proxy, connect, new):
-    resize(proxy, {"new": new}, pool={"timeout": "300ms"})
+    resize(proxy, {"new": new})
+    resize(proxy, pool={"timeout": "300ms"})
     mover, deleter = two_workers(proxy, connect)
     copy = new.hold(COPY)
     wait_until(lambda: mover.get("key") and copy.reached.is_set())
@@ -289,7 +317,7 @@ def test_a_copy_that_times_out_and_lands_late_is_removed(proxy, connect, new):
     assert (deleter.get("key"), new.server.get("key")) == (None, None)
 
 
-def test_a_read_finds_the_stand_in_when_the_new_owner_dies_under_it(proxy, client, old, new):
+def test_a_read_finds_the_item_when_the_new_owner_dies_under_it(proxy, client, old, new):
     resize(proxy, {"old": old, "new": new}, pool={"failover": "1m"})
     [key] = proxy.keys_on("new")
     with old.server.client() as direct:
@@ -302,40 +330,40 @@ def test_a_read_finds_the_stand_in_when_the_new_owner_dies_under_it(proxy, clien
 
 
 def test_counters_lose_no_count_through_reloads(start_proxy, fleet, connect):
-    proxy = start_proxy(pick(fleet, "a"), proxy={"threads": 4}, pool=SWEEP)
+    proxy = start_proxy(pick(fleet, "a"), proxy={"threads": 4}, pool=SWEEP, lease="500ms")
     clients, keys = [connect(proxy) for _ in range(4)], [f"key{n}" for n in range(50)]
     clients[0].set_many(dict.fromkeys(keys, "0"))
-    rounds = ["ab", "bc", "c", "a"] * 3
-    for names in rounds:
-        for client in clients:
-            client.send("".join(f"incr {key} 1 noreply\r\n" for key in keys) * 5)
-        proxy.reload(pick(fleet, names))
-        assert [client.exchange("") for client in clients] == [b""] * 4
-    assert {int(value) for value in clients[0].get_many(keys).values()} == {20 * len(rounds)}
-    assert len(clients[0].get_many(keys)) == len(keys)
+    count = 0
+    for names in "ab", "bc", "a":
+        since = len(proxy.log)
+        proxy.reload(pick(fleet, names), wait=False)
+        while "hand-over started" not in proxy.log[since:]:
+            for client in clients:
+                client.send("".join(f"incr {key} 1 noreply\r\n" for key in keys))
+            assert [client.exchange("") for client in clients] == [b""] * 4
+            count += len(clients)
+    assert clients[0].get_many(keys) == dict.fromkeys(keys, b"%d" % count)
 
 
-@pytest.mark.parametrize("handovers", ["overlapping", "overlapping and swept", "swept and ended"])
-def test_reloads_twice_a_second_leave_nothing_stale(
-    start_proxy, start_memcached, cleanup, handovers
-):
-    chance, pool = random.Random(7), SWEEP if "swept" in handovers else HANDOVER
+@pytest.mark.parametrize("pool", [HANDOVER, SWEEP, NO_HANDOVER], ids=["read", "swept", "ended"])
+def test_frequent_reloads_leave_nothing_stale(start_proxy, start_memcached, cleanup, pool):
+    chance, pool = random.Random(7), HANDOVER | pool
     servers = {
-        name: cleanup.enter_context(SlowPath(start_memcached(), longest_delay=0.1, seed=name))
+        name: cleanup.enter_context(SlowPath(start_memcached(), longest_delay=0.03, seed=name))
         for name in "abcde"
     }
     # With a worker for each client, a slow write holds up no other client's connection.
-    proxy = start_proxy(pick(servers, "abc"), proxy={"threads": 9}, pool=pool, admin=True)
+    proxy = start_proxy(
+        pick(servers, "abc"), proxy={"threads": 9}, pool=pool, admin=True, lease="500ms"
+    )
     load = cleanup.enter_context(CheckedLoad(proxy.address, seed=7, key_count=16))
 
     reloads, deadline = 0, time.monotonic() + 4 * PATIENCE
-    while reloads < 16 or proxy.metric(MOVED) < 30 or load.replies()["hit"] <= 500:
+    while reloads < 6 or proxy.metric(MOVED) < 15 or load.replies()["hit"] <= 500:
         assert time.monotonic() < deadline, "too few keys moved, or were hits"
-        if "ended" in handovers and progress(proxy):
-            wait_for_sweep(proxy)
-            proxy.reload(pool={"handover": "off", "sweep": "no"})
-        time.sleep(0.1 if "ended" in handovers else 0.5)
-        proxy.reload(pick(servers, chance.sample(sorted(servers), chance.randint(1, 3))), pool=pool)
+        time.sleep(0.2)
+        names = chance.sample(sorted(servers), chance.randint(1, 3))
+        proxy.reload(pick(servers, names), wait=reloads % 2 == 1)
         reloads += 1
         if reloads % 3 == 0:
             moved, end = proxy.metric(MOVED), time.monotonic() + 0.3

@@ -7,7 +7,7 @@ from harness import wait_until
 from harness.binary import BinaryClient, Op, counting
 from outages import DOWN, Relay, bring_back, take_away, wait_until_cleaned
 from quirks import WrongClock
-from resizing import HANDOVER, SWEEP, SlowPath, pick, resize, wait_for_sweep
+from resizing import HANDOVER, SWEEP, SlowPath, pick, resize, wait_for_sweep, with_map
 
 pytestmark = pytest.mark.needs("meta")  # to copy items, and to ask for their lifetimes
 PATIENT = {"timeout": "1m"}
@@ -72,7 +72,7 @@ def test_a_copy_gains_no_time_on_its_way_to_a_slow_server(
 ):
     source, target = fleet["a"], fleet["b"]
     path = cleanup.enter_context(SlowPath(target))
-    proxy = start_proxy([source], pool=HANDOVER)
+    proxy = with_map(start_proxy([source], pool=HANDOVER))
     client = connect(proxy)
     resize(proxy, [path])
     direct = connect(source)
@@ -159,7 +159,7 @@ def test_a_copy_keeps_a_long_lifetime_by_any_clock(start_proxy, connect, cleanup
     seconds = 40 * 86400
     connect(source).set("k", "v", ttl=source.stat("time") + seconds)
     if way == "handover":
-        proxy = start_proxy([source], pool=HANDOVER)
+        proxy = with_map(start_proxy([source], pool=HANDOVER))
         resize(proxy, [target])
     else:
         text = f"""
@@ -175,8 +175,12 @@ def test_a_copy_keeps_a_long_lifetime_by_any_clock(start_proxy, connect, cleanup
         """
         proxy = start_proxy(text=text)
     client = connect(proxy)
-    copied = wait_until(lambda: client.get("k") and lifetime(fleet["b"], "k"), "the copy")
-    assert seconds - 200 < copied <= seconds
+
+    def copies():
+        return [key for key in fleet["b"].keys(own=True) if key == "k" or ":mirror:" in key]
+
+    [key] = wait_until(lambda: client.get("k") and copies(), "the copy")
+    assert seconds - 200 < lifetime(fleet["b"], key) <= seconds
 
 
 def test_a_missed_touch_with_a_date_lets_no_item_outlive_it(start_proxy, connect, cleanup, fleet):
@@ -213,8 +217,7 @@ def test_a_stand_in_obeys_the_shorter_limit(
     [key] = proxy.keys_on("a")
     take_away(proxy, "a")
     assert connect(proxy).set(key, "v") == b"STORED"
-    [seconds] = lifetimes(fleet, key)
-    assert 300 < seconds <= 500
+    assert 300 < lifetime(proxy, key) <= 500
 
 
 def test_a_touch_that_was_never_sent_frees_no_lock(start_proxy, connect, cleanup, fleet):

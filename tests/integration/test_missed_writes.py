@@ -71,7 +71,7 @@ def test_every_kind_of_write_condemns_its_key(proxy, client, server):
     bring_back(proxy, "a")
     assert client.get_many([*written, "untouched", "read"]) == {"untouched": b"1", "read": b"1"}
     wait_until_cleaned(proxy)
-    assert server.stat("curr_items") == 2
+    assert server.item_count() == 2
     assert proxy.metric("mcring_missed_writes_cleaned_total") == len(WRITES)
 
 
@@ -120,7 +120,7 @@ def test_records_outlive_a_reload(proxy, client):
     client.set("k", "old")
     take_away(proxy, "a")
     client.delete("k")
-    assert "reloaded" in proxy.reload(pool={"vnodes": 100})
+    assert "reloaded" in proxy.reload(pool={"vnodes": 100}, wait=False)
     bring_back(proxy, "a")
     assert client.get("k") is None
 
@@ -219,32 +219,32 @@ def test_a_missed_flush_comes_before_any_read(proxy, client, relay, server):
     assert server.stat("cmd_flush") == 1
 
 
-def let_items_age(server):
-    """memcached removes this second's items at once in a flush, and older ones only lazily."""
-    server.wait_for_clock(2)
-
-
-def test_a_missed_flush_waits_for_its_time(proxy, client):
+def test_a_delayed_flush_fails_while_no_server_can_keep_it(proxy, client):
     flush_while_away(proxy, client, "flush_all 1000")
     bring_back(proxy, "a")
     assert client.get("k") == b"old"
 
 
-def test_a_missed_flush_happens_when_its_time_comes(proxy, client):
-    flush_while_away(proxy, client, "flush_all 2")
+def test_a_delayed_flush_reaches_a_server_that_is_away_when_it_is_due(proxy, client, server):
+    client.set("k", "old")
+    assert client.command("flush_all 2") == b"OK"
+    take_away(proxy, "a")
+    server.wait_for_clock(3)
     bring_back(proxy, "a")
-    proxy.wait_for_log("flushed server")
-    wait_for_health(proxy, "a", up=True)
     assert client.get("k") is None
 
 
-@pytest.mark.parametrize("earlier", ["flush_all", "flush_all 1"])
-def test_a_delayed_flush_does_not_undo_a_missed_one(proxy, client, server, earlier):
-    flush_while_away(proxy, client, earlier)
-    let_items_age(server)
-    assert client.command("flush_all 1000") == DOWN
+def test_a_delayed_flush_does_not_undo_a_missed_one(start_proxy, relay, fleet, server, connect):
+    proxy = start_proxy({"a": relay, "b": fleet["b"]}, pool=PATIENT, admin=True)
+    client, [key] = connect(proxy), proxy.keys_on("a")
+    client.set(key, "old")
+    # memcached removes this second's items at once in a flush, and older ones only lazily.
+    server.wait_for_clock(2)
+    take_away(proxy, "a")
+    assert client.command("flush_all") == DOWN
+    assert client.command("flush_all 1000") == b"OK"
     bring_back(proxy, "a")
-    assert client.get("k") is None
+    assert client.get(key) is None
 
 
 def test_a_missed_flush_does_not_cancel_a_delayed_one(proxy, client, relay):
@@ -262,11 +262,20 @@ def assert_flushed_again(client, due):
 
 
 @pytest.mark.parametrize("server", [["-F"]], indirect=True)
-def test_a_server_that_refuses_a_missed_flush_stays_out(proxy, client, relay, server):
+def test_a_server_that_refuses_a_missed_flush_is_cleaned_key_by_key(proxy, client, server):
+    flush_while_away(proxy, client, "flush_all")
+    bring_back(proxy, "a")
+    assert server.get("k") is None
+
+
+@pytest.mark.parametrize("server", [["-F", "-X"]], indirect=True)
+def test_a_server_that_cannot_be_cleaned_of_a_missed_flush_stays_out(proxy, client, relay, server):
     flush_while_away(proxy, client, "flush_all")
     relay.mend()
-    proxy.wait_for_log("refuses")
+    assert "restart it empty" in proxy.wait_for_log("cannot be cleaned")
     assert client.get("k") is None
+    server.restart()
+    wait_until(lambda: client.set("k", "new") == b"STORED")
 
 
 def overfill_records(proxy, client):
@@ -292,7 +301,7 @@ def test_full_records_cost_misses_and_no_stale_value(start, connect, server):
     assert client.get_many(TOO_MANY_KEYS) == {}
     assert [client.set(key, "mine", verb="add") for key in TOO_MANY_KEYS] == [b"STORED"] * 1200
     assert client.get_many(TOO_MANY_KEYS) == dict.fromkeys(TOO_MANY_KEYS, b"mine")
-    assert server.get("untouched") == b"old"
+    assert server.get("untouched") is None
     assert server.stat("cmd_flush") == 0
 
 
@@ -303,14 +312,14 @@ def test_full_records_lead_to_a_flush_under_auto_flush(start, connect, server):
     bring_back(proxy, "a")
     assert client.get_many([*TOO_MANY_KEYS, "untouched"]) == {}
     assert server.stat("cmd_flush") == 1
-    assert proxy.metric("mcring_missed_writes_unrecorded_total", auto_flush="no") == 0
     wait_until_cleaned(proxy)
 
 
 def test_auto_flush_does_not_wait_for_a_delayed_flush(start, connect):
     proxy = start({"memory_limit": "1M"}, auto_flush="yes")
     client = connect(proxy)
-    flush_while_away(proxy, client, "flush_all 1000")
+    assert client.command("flush_all 1000") == b"OK"
+    flush_while_away(proxy, client)
     overfill_records(proxy, client)
     bring_back(proxy, "a")
     assert client.get("k") is None

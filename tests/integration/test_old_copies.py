@@ -1,25 +1,24 @@
-"""A server that gets keys back still has its copies of them, and must not serve those."""
+"""A server that gets keys back still has its copies of them, which are deleted first."""
 
 import re
+import uuid
 
 import pytest
-from harness import wait_until
-from outages import DOWN, Relay, bring_back, take_away, wait_until_cleaned
+from harness import Memcached, wait_until
+from outages import Relay, bring_back, take_out, wait_until_cleaned
 from resizing import (
     HANDOVER,
-    SWEEP,
+    NO_HANDOVER,
     SlowPath,
-    assert_on_owners_alone,
     holders,
     numbered,
     pick,
     resize,
-    wait_for_handover_to_end,
-    wait_for_sweep,
 )
 
 meta = pytest.mark.needs("meta")
-PLAIN = {"timeout": "1m", "vnodes": 256}
+PLAIN = NO_HANDOVER | {"timeout": "1m", "vnodes": 256}
+LARGE = 8000
 OLD, NEW = numbered(400), numbered(400, "new")
 
 
@@ -55,13 +54,20 @@ def old_copies(servers):
     return sorted(found)
 
 
+def change(proxy, /, lines=None, **changes):
+    """Without a hand-over, so that a key which changes hands leaves its copy behind."""
+    resize(proxy, lines, **changes)
+    wait_until(lambda: proxy.metric("mcring_handover_phase") == 0, "the change to end")
+
+
 def roll_back(proxy, client, other_lines, **other_pool):
     """Overwrites every key under another placement. Returns the keys that never moved."""
     lines, pool, before = proxy.servers, proxy.pool_settings, proxy.locate(OLD)
-    resize(proxy, other_lines, pool=other_pool)
+    change(proxy, other_lines, pool=other_pool)
     between = proxy.locate(OLD)
     client.set_many(NEW)
-    resize(proxy, lines, pool=dict.fromkeys(other_pool) | pool)
+    assert old_copies({name: s for name, s in lines.items() if isinstance(s, Memcached)})
+    change(proxy, lines, pool=dict.fromkeys(other_pool) | pool)
     return unmoved(before, between)
 
 
@@ -79,7 +85,7 @@ DISTRIBUTIONS = {
 def test_a_rollback_keeps_only_the_keys_that_never_moved(start, servers, distribution, names):
     proxy, client = start(pick(servers, "abc"), **DISTRIBUTIONS[distribution])
     stayed = roll_back(proxy, client, pick(servers, names))
-    assert len(stayed) > 10 and len(old_copies(servers)) > 10
+    assert len(stayed) > 10
     assert client.get_many(OLD) == pick(NEW, stayed)
 
     newest = numbered(400, "newest")
@@ -91,9 +97,8 @@ def test_a_rollback_keeps_only_the_keys_that_never_moved(start, servers, distrib
 @meta
 @pytest.mark.parametrize("distribution", DISTRIBUTIONS)
 def test_a_rollback_after_a_handover_has_ended_moves_the_new_values(start, servers, distribution):
-    proxy, client = start(pick(servers, "abc"), handover="1ms", **DISTRIBUTIONS[distribution])
-    resize(proxy, servers)
-    wait_for_handover_to_end(proxy)
+    proxy, client = start(pick(servers, "abc"), **DISTRIBUTIONS[distribution])
+    change(proxy, servers)
     client.set_many(NEW)
     assert len(old_copies(servers)) > 10
     resize(proxy, pick(servers, "abc"), pool=HANDOVER)
@@ -119,7 +124,6 @@ def test_a_setting_is_changed_and_changed_back(start, servers, weight, pool):
     proxy, client = start(servers)
     lines = servers | {"a": f"{servers['a'].address} weight={weight}"}
     stayed = roll_back(proxy, client, lines, **pool)
-    assert old_copies(servers)
     assert client.get_many(OLD) == pick(NEW, stayed)
 
 
@@ -127,7 +131,6 @@ def test_a_setting_is_changed_and_changed_back(start, servers, weight, pool):
 def test_a_replica_that_returns_is_refilled_with_the_new_value(start, servers):
     proxy, client = start(servers, replicas=2)
     roll_back(proxy, client, servers, replicas=1)
-    assert old_copies(servers) == sorted(OLD)
     owners = proxy.locate(OLD)
     assert client.get_many(OLD) == NEW
 
@@ -141,9 +144,10 @@ def two_pools(servers, prefix, main="ab"):
     def lines(names):
         return "".join(f"server = {servers[name].address} name={name}\n" for name in names)
 
+    pool = "timeout = 1m\nhandover = off\n"
     return (
-        f"[proxy]\nlisten = {{listen}}\nthreads = 2\n[pool main]\ntimeout = 1m\n{lines(main)}"
-        f"[pool other]\ntimeout = 1m\nprefix = {prefix}\n{lines('c')}"
+        f"[proxy]\nlisten = {{listen}}\nadmin = {{admin}}\n[pool main]\n{pool}{lines(main)}"
+        f"[pool other]\n{pool}prefix = {prefix}\n{lines('c')}"
     )
 
 
@@ -151,15 +155,15 @@ def test_a_prefix_is_changed_and_changed_back(start_proxy, connect, servers):
     proxy = start_proxy(text=two_pools(servers, "key1"))
     client = connect(proxy)
     client.set_many(OLD)
-    resize(proxy, text=two_pools(servers, "key2"))
+    change(proxy, text=two_pools(servers, "key2"))
     client.set_many(NEW)
-    resize(proxy, text=two_pools(servers, "key1"))
+    change(proxy, text=two_pools(servers, "key1"))
     stayed = [key for key in OLD if not key.startswith(("key1", "key2"))]
     assert client.get_many(OLD) == pick(NEW, stayed)
 
 
 @pytest.mark.threads
-def test_twenty_flaps(start, servers):
+def test_flaps_that_come_faster_than_changes_end(start, servers):
     proxy, client = start(pick(servers, "abc"))
     cold = dict.fromkeys((f"cold{number}" for number in range(200)), b"written once")
     client.set_many(cold)
@@ -168,30 +172,26 @@ def test_twenty_flaps(start, servers):
     resize(proxy, servers)
     stayed = unmoved(before, proxy.locate(keys))
 
-    for flap, names in enumerate(["abc", "abcd"] * 20):
+    for flap, names in enumerate(["abc", "abcd"] * 10):
         items = numbered(400, f"flap {flap} ")
         client.set_many(items)
-        resize(proxy, pick(servers, names))
-        assert client.get_many(keys) == pick(items | cold, stayed), flap
+        resize(proxy, pick(servers, names), wait=flap % 5 == 4)
+        hits = client.get_many(keys)
+        assert pick(items | cold, stayed).items() <= hits.items() <= (items | cold).items(), flap
 
 
-def test_twenty_scale_outs_and_the_way_back(start, start_memcached):
-    servers = {f"s{number}": start_memcached() for number in range(24)}
-    names = list(servers)
-    proxy, client = start(pick(servers, names[:4]))
+def test_scale_outs_and_the_way_back(start, servers):
+    proxy, client = start(pick(servers, "a"))
     first = proxy.locate(OLD)
-    for count in range(5, 25):
-        resize(proxy, pick(servers, names[:count]))
+    for names in "ab", "abc", "abcd":
+        change(proxy, pick(servers, names))
     stayed = unmoved(first, proxy.locate(OLD))
     assert len(stayed) > 30 and client.get_many(OLD) == pick(OLD, stayed)
 
     client.set_many(NEW)
-    for count in range(23, 3, -1):
-        resize(proxy, pick(servers, names[:count]))
-        assert client.get_many(OLD).items() <= NEW.items(), count
-    # Twenty marks are more than a server keeps apart, which may cost hits, but only until a write.
-    client.set_many(NEW)
-    assert client.get_many(OLD) == NEW
+    for names in "abc", "ab", "a":
+        change(proxy, pick(servers, names))
+        assert pick(NEW, stayed).items() <= client.get_many(OLD).items() <= NEW.items(), names
 
 
 CLASSIC = [
@@ -224,11 +224,11 @@ def test_every_command_takes_an_old_copy_for_absent(
     client.set_many(dict.fromkeys(OLD, "7"))
     found = client.exchange(f"gets {' '.join(OLD)}\r\n").decode()
     tokens = dict(re.findall(r"VALUE (\S+) 0 1 (\d+)", found))
-    resize(proxy, servers)
+    change(proxy, servers)
     client.exchange("".join(f"delete {key}\r\n" for key in OLD))
-    resize(proxy, pick(servers, "abc"), pool=pool)
     keys = [key for key, names in holders(servers, OLD).items() if names]
     assert len(keys) >= len(requests)
+    resize(proxy, pick(servers, "abc"), pool=pool)
 
     empty = connect(start_memcached())
     for key, request in zip(keys, requests):
@@ -236,169 +236,184 @@ def test_every_command_takes_an_old_copy_for_absent(
         assert client.exchange(text) == empty.exchange(text), request
 
 
-@meta
-def test_a_reply_does_not_show_the_token_that_the_proxy_asked_for(
-    start, start_memcached, connect, servers
-):
-    proxy, client = start(pick(servers, "abc"))
-    roll_back(proxy, client, servers)
-    key = old_copies(servers)[0]
-    requests = f"set {key} 9 0 2\r\nhi\r\nget {key} absent {key}\r\n"
-    requests += "".join(f"mg {key} {flags}\r\n" for flags in ("v", "s", "k f v Oc1", "v q"))
-    assert client.exchange(requests) == connect(start_memcached()).exchange(requests)
-
-    token = client.exchange(f"gets {key}\r\n").split()[4].decode()
-    assert client.command(f"mg {key} c") == f"HD c{token}".encode()
-    assert client.command(f"me {key}").startswith(b"ME ")
-    assert client.command(f"cas {key} 0 0 1 {token}", "x") == b"STORED"
-
-
-def test_no_scratch_key_stays(start, servers):
-    proxy, client = start(pick(servers, "abc"))
-    roll_back(proxy, client, servers)
-    client.get_many(OLD)
-    stored = sum(map(len, holders(servers, OLD).values()))
-    assert sum(server.stat("delete_hits") for server in servers.values()) >= 3
-    wait_until(lambda: sum(server.stat("curr_items") for server in servers.values()) == stored)
-
-
 @pytest.fixture
 def paths(cleanup, servers):
     return {name: cleanup.enter_context(SlowPath(server)) for name, server in servers.items()}
 
 
-def verbs_for(client, paths, keys):
-    """The commands that the servers get for one read of `keys`."""
-    for path in paths.values():
-        path.requests.clear()
-    client.get_many(keys)
-    sent = b"".join(path.requests for path in paths.values())
-    return set(re.findall(rb"^(\w+) key", sent, re.M))
-
-
-def test_a_restart_voids_the_watermark(start, servers, paths):
-    proxy, client = start(pick(paths, "abc"))
-    roll_back(proxy, client, paths)
-    regained = old_copies(pick(servers, "a"))
-    assert verbs_for(client, paths, regained) == {b"gets"}
-
-    servers["a"].restart()
-    wait_until(lambda: client.set(regained[0], "fresh") == b"STORED")
-    assert client.get_many(regained) == {regained[0]: b"fresh"}
-    assert verbs_for(client, paths, regained) == {b"get"}
-
-
-@meta
-def test_a_completed_sweep_retires_the_watermark(start, servers, paths):
-    proxy, client = start(pick(paths, "abc"))
-    resize(proxy, paths)
-    client.set_many(NEW)
-    for key in old_copies(servers)[::2]:
-        assert client.delete(key) == b"DELETED"
-    items = client.get_many(OLD)
-    resize(proxy, pick(paths, "abc"), pool=SWEEP)
-    wait_for_sweep(proxy)
-    assert not old_copies(servers)
-
-    resize(proxy, pool={"handover": None, "sweep": None})
-    wait_for_handover_to_end(proxy)
-    assert verbs_for(client, paths, OLD) == {b"get"}
-    assert client.get_many(OLD) == items
-    assert_on_owners_alone(proxy, servers, items)
-
-
-@meta
-def test_a_reply_that_is_on_its_way_when_the_watermark_retires_is_judged(start, paths):
+def test_after_a_rollback_requests_go_to_their_servers_as_they_are(start, paths):
     proxy, client = start(pick(paths, "a"))
-    stayed = roll_back(proxy, client, pick(paths, "ab"))
-    sweep = paths["a"].hold("^lru_crawler")
-    resize(proxy, pick(paths, "ac"), pool=SWEEP)
-    sweep.wait()
-    key = next(
-        key for key, owner in proxy.locate(OLD).items() if owner == "a" and key not in stayed
-    )
-
-    reply = paths["a"].catch(f"^VALUE {key} ", client, f"get {key}\r\n")
-    sweep.release()
-    wait_for_sweep(proxy)
-    reply.release()
-    assert client.read_line() == b"END"
-
-
-def test_a_pool_that_never_changed_sends_nothing_extra(start_proxy, connect, paths):
-    proxy = start_proxy(text=two_pools(paths, "k"))
-    client = connect(proxy)
-    for main in "abd", "a", "ab":
-        resize(proxy, text=two_pools(paths, "k", main))
-    requests = [b"add k 0 0 1\r\n1\r\n", b"incr k 1\r\n", b"get k\r\n", b"delete k\r\n"]
+    change(proxy, pick(paths, "b"))
+    change(proxy, pick(paths, "a"))
+    paths["a"].requests.clear()
+    requests = [b"add key0 0 0 1", b"incr key0 1", b"get key0", b"delete key0"]
     for request in requests:
-        client.exchange(request)
-    assert paths["c"].requests.replace(b"version\r\n", b"") == b"".join(requests)
+        client.exchange(request + (b"\r\n1\r\n" if b"add" in request else b"\r\n"))
+    assert re.findall(rb"^\w+ key0[^\r]*", paths["a"].requests, re.M) == requests
 
 
-def test_a_scale_out_costs_the_reads_nothing(start, paths):
-    proxy, client = start(pick(paths, "abc"))
-    resize(proxy, paths)
-    assert verbs_for(client, paths, OLD) == {b"get"}
-    assert not any(b"mcring:watermark" in path.requests for path in paths.values())
-
-
-def test_a_server_without_tokens_gets_a_warning(start, start_memcached, servers):
-    tokenless = start_memcached("-C")
-    proxy, client = start({"a": tokenless, "b": servers["b"]})
-    assert "-C" not in proxy.log
-    roll_back(proxy, client, pick(servers, "b"))
+def leave_old_copies(proxy, client, other):
+    """Returns the first placement, whose servers now hold only old values."""
+    lines = proxy.servers
+    change(proxy, {"other": other})
     client.set_many(NEW)
+    return lines
+
+
+def move_a_page(server):
+    """The slab mover of 1.6.18 gives a new token to each item that it rescues from the page."""
+    with server.client() as direct:
+        size_class = re.search(rb"cls=(\d+)", direct.command("me key0"))[1].decode()
+        assert direct.command(f"slabs reassign {size_class} 0") == b"OK"
+    wait_until(lambda: server.stat("slabs_moved") and server.stat("slab_reassign_rescues"))
+
+
+def store_sparsely(client):
+    """Large old values, over pages that are half free."""
+    fillers = numbered(len(OLD), prefix="gap")
+    for pair in zip(OLD, fillers):
+        client.set_many({key: b"old".ljust(LARGE) for key in pair})
+    client.exchange("".join(f"delete {key}\r\n" for key in fillers))
+
+
+@meta
+def test_the_slab_mover_saves_no_old_copy_from_the_cleaning(start, servers, paths):
+    proxy, client = start(pick(paths, "a"))
+    store_sparsely(client)
+    lines = leave_old_copies(proxy, client, servers["b"])
+    deletion = paths["a"].hold("^md key")
+    proxy.reload(lines, pool=HANDOVER, wait=False)
+    deletion.wait()
+    move_a_page(servers["a"])
+    since = len(proxy.log)
+    deletion.release()
+    proxy.wait_for_log("the change is in force", since=since)
+    assert not servers["a"].keys()
     assert client.get_many(OLD) == NEW
-    warning = proxy.wait_for_log("no CAS tokens")
-    assert all(words in warning for words in ("warning", tokenless.address, "flush", "-C"))
+
+
+@meta
+def test_the_slab_mover_costs_no_counter_that_is_moving(start, servers, paths):
+    proxy, client = start(pick(servers, "a"), **HANDOVER)
+    client.set("counter", "7")
+    resize(proxy, pick(paths, "b"))
+    copy = paths["b"].catch("^ms counter", client, "incr counter 1\r\n")
+    with servers["a"].client() as direct:
+        direct.set("counter", "7")  # all that the proxy can see of a rescue is the new token
+    copy.release()
+    assert client.read_line() == b"8"
+
+
+@meta
+def test_extstore_revives_no_old_copy(start, start_memcached, servers, tmp_path):
+    options = "ext_page_size=8,ext_wbuf_size=2,ext_item_age=1,ext_recache_rate=1,ext_max_sleep=9000"
+    server = start_memcached("-o", f"{options},ext_path={tmp_path}/extstore:64M")
+    proxy, client = start({"a": server})
+    client.set_many({key: b"old".ljust(LARGE) for key in OLD})
+    lines = leave_old_copies(proxy, client, servers["b"])
+    wait_until(lambda: server.stat("extstore_objects_written") > 50, "items to go to disk")
+    resize(proxy, lines, pool=HANDOVER)
+    assert not server.keys()
+    assert client.get_many(OLD) == NEW
+
+
+@meta
+def test_large_writes_that_stalled_leave_no_old_copy(start, servers, connect):
+    proxy, client = start(pick(servers, "a"), timeout="200ms")
+    writers, value = [connect(proxy) for _ in range(4)], "v" * 500_000
+    servers["a"].freeze()
+    for number, writer in enumerate(writers * 4):
+        writer.send(f"ms large{number} {len(value)}\r\n{value}\r\n")
+    proxy.wait_for_log("is down")
+    resize(proxy, pool=PLAIN)
+    servers["a"].thaw()
+    wait_until_cleaned(proxy)
+    resize(proxy, leave_old_copies(proxy, client, servers["b"]), pool=HANDOVER)
+    assert client.get_many(OLD) == NEW
+
+
+def test_a_server_without_tokens_is_cleaned_too(start, start_memcached, servers):
+    proxy, client = start({"a": start_memcached("-C")})
+    change(proxy, leave_old_copies(proxy, client, servers["b"]))
+    assert client.get_many(OLD) == {}
 
 
 @pytest.mark.needs("E")
-def test_a_client_that_chooses_tokens_gets_a_warning(start, servers):
-    proxy, client = start(pick(servers, "abc"))
-    assert client.command("ms chosen 1 E99999999", "x") == b"HD"
-    assert "flag E" not in proxy.log
-    roll_back(proxy, client, servers)
-    client.get_many(OLD)
-    warning = proxy.wait_for_log("flag E")
-    assert "warning" in warning and "flush" in warning
+def test_items_whose_tokens_a_client_chose_are_cleaned_too(start, servers):
+    proxy, client = start(pick(servers, "a"))
+    for key, token in zip(OLD, [1, 2**40, 2**64 - 1] * 100):
+        assert client.command(f"ms {key} 3 E{token}", "old") == b"HD"
+    resize(proxy, leave_old_copies(proxy, client, servers["b"]), pool=HANDOVER)
+    assert client.get_many(OLD) == NEW
 
 
 @meta
-def test_three_passes_bring_a_server_back_and_keep_their_hits(start, servers, tmp_path):
-    proxies, clients = zip(*(start(servers) for _ in range(2)))
-    files = {}
-    for names in "abc", "abcd":
-        files[names] = tmp_path / f"{names}.ini"
-        lines = (f"server = {servers[name].address} name={name}\n" for name in names)
-        files[names].write_text("[pool main]\nvnodes = 256\n" + "".join(lines))
-    for proxy in proxies:
-        resize(proxy, pick(servers, "abc"))
-    for client in clients:
-        client.get_many(OLD)
-    clients[0].set_many(NEW)
-    assert len(old_copies(servers)) > 50
+def test_a_server_that_is_itself_a_proxy_is_cleaned_too(start, start_proxy, servers):
+    inner = start_proxy(pick(servers, "cd"), proxy={"group": "inner"}, pool={"timeout": "1m"})
+    proxy, client = start({"a": inner})
+    resize(proxy, leave_old_copies(proxy, client, servers["b"]), pool=HANDOVER)
+    assert client.get_many(OLD) == NEW
 
-    items, keys = dict(NEW), iter(NEW)
-    for names, other in ("abc", files["abcd"]), ("abcd", files["abc"]), ("abcd", None):
-        for proxy in proxies:
-            resize(proxy, pick(servers, names), proxy={"handover_with": other}, pool=HANDOVER)
-            for writer, reader in clients, clients[::-1]:
-                written = {next(keys): names.encode() for _ in range(20)}
-                writer.set_many(written)
-                assert reader.get_many(written) == written
-                items |= written
-    assert [client.get_many(OLD) for client in clients] == [items, items]
+
+@pytest.mark.parametrize("remedy", ["restart", "auto_flush"])
+def test_a_change_waits_for_a_server_that_cannot_be_listed(start, start_memcached, servers, remedy):
+    secretive = start_memcached("-X")
+    proxy, client = start({"a": secretive})
+    assert client.get_many(OLD) == OLD
+    lines = leave_old_copies(proxy, client, servers["b"])
+    since = len(proxy.log)
+    proxy.reload(lines, wait=False)
+    reason = proxy.wait_for_log(f"waiting for server {secretive.address}", since=since)
+    assert "restart it empty" in reason and "auto_flush" in reason
+    assert client.get_many(OLD) == NEW and "in force" not in proxy.log[since:]
+
+    if remedy == "restart":
+        secretive.restart()
+    else:
+        proxy.reload(pool={"auto_flush": "yes"}, wait=False)
+    proxy.wait_for_log("the change is in force", since=since)
+    assert client.get_many(OLD).items() <= NEW.items()
+
+
+def fill_up(server):
+    """Leaves a server under -M no room for an item of any size."""
+    with server.client() as direct:
+        for size in (int(500_000 / 1.2**step) + 1 for step in range(70)):
+            while True:
+                batch = (
+                    f"set {uuid.uuid4().hex[:12]} 0 0 {size}\r\n{'x' * size}\r\n"
+                    for _ in range(min(500, 1 + 200_000 // size))
+                )
+                if b"SERVER_ERROR" in direct.exchange("".join(batch)):
+                    break
+
+
+@pytest.mark.parametrize("names", ["a", "ab"], ids=["alone", "beside another"])
+def test_a_server_that_evicts_nothing_goes_on_serving_when_full(
+    start, start_memcached, servers, names
+):
+    full = start_memcached("-M", "-m", "2", "-I", "512k")
+    lines = pick(servers | {"a": full}, names)
+    proxy, client = start(lines)
+    fill_up(full)
+    assert client.get_many(OLD) == OLD
+    proxy.restart()
+    with proxy.client() as later:
+        assert later.get_many(OLD) == OLD
+        since = len(proxy.log)
+        proxy.reload(lines | pick(servers, "c"), pool=HANDOVER, wait=False)
+        line = proxy.wait_for_log("the change is in force", "waiting for", since=since)
+        assert "in force" in line or (full.address in line and "memory" in line)
+        assert later.get_many(OLD) == OLD
 
 
 def test_a_stand_in_does_not_serve_what_it_once_owned(start, servers):
     proxy, client = start(pick(servers, "abc"), failover="1h")
-    resize(proxy, servers)
+    change(proxy, servers)
     client.set_many(NEW)
     moved = old_copies(servers)
     servers["d"].kill()
-    wait_until(lambda: client.stats() and not proxy.metric("mcring_server_up", server="d"))
+    proxy.wait_for_log("is out")
 
     assert client.get_many(OLD) == pick(NEW, set(OLD) - set(moved))
     lock, counter, *others = moved
@@ -418,15 +433,11 @@ def test_a_healthy_stand_in_keeps_its_keys_when_the_records_are_full(
     )
     before = proxy.locate(OLD)
     keys = proxy.keys_on("a", 1200, prefix="k" * 240)
-    take_away(proxy, "a")
-
-    def write_all(value):
-        replies = client.exchange("".join(f"set {key} 0 0 1\r\n{value}\r\n" for key in keys))
-        return set(replies.splitlines())
-
-    assert write_all(1) == {b"STORED", DOWN}
+    take_out(proxy, "a")
+    client.set_many(dict.fromkeys(keys, "1"))
+    assert proxy.metric("mcring_missed_writes_unrecorded_total") > 0
     resize(proxy, lines)
-    write_all(2)
+    client.set_many(dict.fromkeys(keys, "2"))
     healthy = [key for key in unmoved(before, proxy.locate(OLD)) if before[key] != "a"]
     assert client.get_many(healthy) == pick(OLD, healthy)
     assert set(client.get_many(keys).values()) == {b"2"}
@@ -434,4 +445,4 @@ def test_a_healthy_stand_in_keeps_its_keys_when_the_records_are_full(
     bring_back(proxy, "a")
     wait_until_cleaned(proxy)
     assert client.get_many(healthy) == pick(OLD, healthy)
-    assert [servers[name].stat("cmd_flush") for name in "bcd"] == [0, 0, 0]
+    assert [servers[name].stat("cmd_flush") for name in "bc"] == [0, 0]

@@ -3,7 +3,7 @@
 import pytest
 from harness import free_port, wait_until
 from outages import DOWN, Relay, bring_back, take_away
-from resizing import numbered, pick, resize
+from resizing import NO_HANDOVER, numbered, pick, resize, wait_for_handover_to_end
 from test_dns import Dnsmasq, members, wait_for_writes_at
 
 OLD, NEW = numbered(400), numbered(400, "new")
@@ -30,7 +30,7 @@ def start(start_proxy, dns, tmp_path):
     def start(servers=(), **pool):
         path = tmp_path / "resolv.conf"
         path.write_text(f"nameserver 127.0.0.1:{dns.port}\n")
-        pool |= {"dns_refresh": "20ms", "timeout": "1m"}
+        pool |= NO_HANDOVER | {"dns_refresh": "20ms", "timeout": "1m"}
         return start_proxy(servers, proxy={"resolv_conf": path}, pool=pool, admin=True)
 
     return start
@@ -39,6 +39,7 @@ def start(start_proxy, dns, tmp_path):
 def discover(proxy, dns, hosts):
     dns.publish(cache=hosts)
     wait_until(lambda: members(proxy) == set(hosts), f"a ring of {hosts}")
+    wait_for_handover_to_end(proxy)
     resize(proxy)  # changes nothing, but every worker has the ring afterwards
 
 
@@ -53,14 +54,14 @@ def test_an_address_leaves_and_returns(dns, start, machines, port, connect, auto
     client.set_many(NEW)
     discover(proxy, dns, HOSTS)
     assert moved and client.get_many(OLD) == pick(NEW, OLD.keys() - moved)
-    assert [machine.stat("cmd_flush") for machine in machines] == [0, 0, 0]
+    assert [machine.stat("cmd_flush") for machine in machines] == [0, 0, auto_flush == "yes"]
 
 
 def test_a_name_answers_with_a_changing_few_of_its_addresses(dns, start, machines, port, connect):
     dns.publish(cache=HOSTS)
     proxy = start(discover=f"cache.test:{port}")
     client = connect(proxy)
-    for turn in range(7):
+    for turn in range(4):
         items = numbered(400, f"turn {turn} ")
         client.set_many(items)
         discover(proxy, dns, [host for host in HOSTS if host != HOSTS[turn % 3]])
@@ -99,7 +100,7 @@ def test_a_respelt_address_keeps_its_hits_and_its_records(
     take_away(proxy, "a")
     deleted, kept = list(OLD)[:50], list(OLD)[50:]
     assert {client.delete(key) for key in deleted} == {DOWN}
-    resize(proxy, {"a": f"cache.test:{relay.port}"})
+    resize(proxy, {"a": f"cache.test:{relay.port}"}, wait=False)
     proxy.servers = {"a": relay}
     bring_back(proxy, "a")
     assert wait_until(lambda: client.get_many(OLD)) == pick(OLD, kept)

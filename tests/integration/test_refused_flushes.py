@@ -1,11 +1,11 @@
-"""A flush that every server refuses changes nothing for a server that joins."""
+"""A flush that the servers refuse changes nothing, not even for a server that joins."""
 
 import time
 
 import pytest
 from harness import wait_until
-from outages import PATIENT, flush_later, skip_if_past
-from resizing import SlowPath
+from outages import PATIENT, skip_if_past
+from resizing import NO_HANDOVER, wait_for_handover_to_end
 
 pytestmark = pytest.mark.threads
 
@@ -13,69 +13,28 @@ REFUSED = b"CLIENT_ERROR flush_all not allowed"
 
 
 @pytest.fixture
-def accepting(cleanup, start_memcached):
-    return cleanup.enter_context(SlowPath(start_memcached()))
+def refusing(start_memcached):
+    return start_memcached("-F")
 
 
-@pytest.fixture
-def refusing(cleanup, start_memcached):
-    return cleanup.enter_context(SlowPath(start_memcached("-F")))
-
-
-@pytest.fixture
-def newcomer(start_memcached):
-    return start_memcached()
-
-
-@pytest.fixture
-def proxy(start_proxy, accepting):
-    return start_proxy({"a": accepting}, pool=PATIENT)
-
-
-def join_before(due, proxy, newcomer):
-    proxy.reload({"new": newcomer})
-    skip_if_past(due)
-
-
-def assert_flushed(server):
-    wait_until(lambda: server.stat("cmd_flush") == 1, "the delayed flush")
-
-
-def test_it_is_not_owed(proxy, client, refusing, start_memcached):
-    newcomer = start_memcached("-F")
-    proxy.reload({"b": refusing})
+def test_it_is_not_owed(start_proxy, start_memcached, connect, refusing):
+    proxy, newcomer = start_proxy([refusing], pool=PATIENT), start_memcached()
+    client = connect(proxy)
     assert client.command("flush_all 2") == REFUSED
-    proxy.reload({"new": newcomer})
-    newcomer.wait_for_clock(4)
+    proxy.reload([newcomer])
     assert client.set("k", "v") == b"STORED"
+    newcomer.wait_for_clock(3)
+    assert (client.get("k"), newcomer.stat("cmd_flush")) == (b"v", 0)
 
 
-def test_it_does_not_cancel_a_delayed_flush(proxy, client, refusing, newcomer):
-    due = flush_later(client)
-    proxy.reload({"b": refusing})
+def test_it_does_not_cancel_a_delayed_flush(start_proxy, start_memcached, connect, refusing):
+    proxy = start_proxy([start_memcached()], pool=PATIENT | NO_HANDOVER, admin=True)
+    client, newcomer = connect(proxy), start_memcached()
+    due = time.monotonic() + 5
+    assert client.command("flush_all 5") == b"OK"
+    proxy.reload([refusing])
+    wait_for_handover_to_end(proxy)
     assert client.command("flush_all") == REFUSED
-    join_before(due, proxy, newcomer)
-    assert_flushed(newcomer)
-
-
-def test_it_cancels_nothing_while_under_way(proxy, client, refusing, newcomer):
-    due = flush_later(client)
-    proxy.reload({"b": refusing})
-    held = refusing.catch("flush_all", client, "flush_all\r\n")
-    join_before(due, proxy, newcomer)
-    assert_flushed(newcomer)
-    held.release()
-    assert client.read_line() == REFUSED
-
-
-def test_it_does_not_cancel_a_flush_under_way(
-    proxy, client, connect, accepting, refusing, newcomer
-):
-    due = time.monotonic() + 3
-    held = accepting.catch("flush_all", client, "flush_all 3\r\n")
-    proxy.reload({"b": refusing})
-    assert connect(proxy).command("flush_all") == REFUSED
-    held.release()
-    assert client.read_line() == b"OK"
-    join_before(due, proxy, newcomer)
-    assert_flushed(newcomer)
+    proxy.reload([newcomer])
+    skip_if_past(due)
+    wait_until(lambda: newcomer.stat("cmd_flush") == 1, "the delayed flush")

@@ -2,6 +2,7 @@
 
 import pytest
 from harness import run_mcring, wait_until
+from outages import wait_until_in
 from resizing import (
     HANDOVER,
     SWEEP,
@@ -12,10 +13,12 @@ from resizing import (
     pick,
     resize,
     wait_for_sweep,
+    with_map,
 )
 
 REPLICAS = {"replicas": 2, "timeout": "1m"}
 ITEMS = numbered(600)
+REQUESTS = "mcring_server_requests_total"
 
 
 @pytest.fixture
@@ -30,7 +33,7 @@ def zoned(servers):
 
 @pytest.fixture
 def proxy(start_proxy, servers):
-    return start_proxy(zoned(servers), pool=REPLICAS, admin=True)
+    return with_map(start_proxy(zoned(servers), pool=REPLICAS, admin=True))
 
 
 def replicas_of(proxy, keys):
@@ -131,12 +134,13 @@ def test_racing_writers_leave_equal_copies(start_proxy, connect, cleanup, fleet)
 def test_reads_prefer_the_proxys_zone(proxy, client, servers):
     client.set_many(ITEMS)
     resize(proxy, proxy={"zone": "y"})
+    before = {name: proxy.metric(REQUESTS, server=name) for name in servers}
     assert client.get_many(ITEMS) == ITEMS
     chosen = [
         next((name for name in names if name[0] == "y"), names[0])
         for names in replicas_of(proxy, ITEMS).values()
     ]
-    assert {name: s.stat("get_hits") for name, s in servers.items()} == {
+    assert {name: proxy.metric(REQUESTS, server=name) - before[name] for name in servers} == {
         name: chosen.count(name) for name in servers
     }
 
@@ -159,12 +163,12 @@ def test_a_replica_that_missed_a_write_is_cleaned_before_it_serves(proxy, client
     client.set("key", "old")
     resize(proxy, pool={"timeout": "100ms"})
     pair[rank].freeze()
-    proxy.wait_for_log(f"{pair[rank].address} is down")
+    proxy.wait_for_log(f"{pair[rank].address} is out")
     resize(proxy, pool=REPLICAS)
     since = len(proxy.log)
-    wait_until(lambda: client.set("key", "new") == b"STORED")
+    assert client.set("key", "new") == b"STORED"
     pair[rank].thaw()
-    proxy.wait_for_log(f"{pair[rank].address} is up", since=since)
+    proxy.wait_for_log(f"{pair[rank].address} is back in", since=since)
     assert client.get("key") == b"new"
     pair[1 - rank].kill()
     assert client.get("key") in (b"new", None)
@@ -174,10 +178,11 @@ def test_a_replica_that_came_back_empty_costs_no_hit_and_is_refilled(proxy, clie
     client.set_many(ITEMS)
     resize(proxy, proxy={"zone": "x"})
     servers["x1"].restart()
-    wait_until(lambda: client.stats() and proxy.metric("mcring_server_up", server="x1"))
+    client.stats()
+    wait_until_in(proxy, "x1")
     assert client.get_many(ITEMS) == ITEMS
     assert_on_replicas_alone(proxy, servers, ITEMS)
-    assert proxy.metric("mcring_replica_repairs_total") == servers["x1"].stat("curr_items") > 0
+    assert proxy.metric("mcring_replica_repairs_total") == servers["x1"].item_count() > 0
 
 
 def test_a_value_that_one_replica_refuses_leaves_no_old_copy(start_proxy, start_memcached, connect):
@@ -212,7 +217,7 @@ def test_replicas_are_handed_over(proxy, client, servers, policy):
     client.set_many(items)
     for names, count in (servers, 2), (["x2", "y1", "y2"], 3), (["x1", "y1", "z2"], 2):
         resize(proxy, zoned(pick(servers, names)), pool=policy | {"replicas": count})
-        if "sweep" in policy:
+        if policy is SWEEP:
             wait_for_sweep(proxy)
             assert_on_replicas_alone(proxy, servers, items)
         assert client.get_many(items) == items

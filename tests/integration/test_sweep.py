@@ -1,5 +1,7 @@
 """The sweep moves what nobody reads, and leaves nothing behind."""
 
+import time
+
 import pytest
 from harness import wait_until
 from resizing import (
@@ -9,10 +11,12 @@ from resizing import (
     assert_on_owners_alone,
     holders,
     numbered,
+    outcome,
     pick,
     progress,
     resize,
     wait_for_sweep,
+    with_map,
 )
 
 ITEMS = numbered(600)
@@ -51,33 +55,32 @@ def test_a_swept_server_is_announced_and_may_go(proxy, client, fleet):
     resize(proxy, fleet)
     proxy.wait_for_log(f"server {gone.address} is safe to switch off")
     assert "pool main: sweep done" in proxy.log
-    assert [server["safe_to_switch_off"] for server in progress(proxy)["removed"]] == [True]
-    assert proxy.metric("mcring_sweep_state") == 2
+    assert outcome(proxy)["sweep"]["state"] == "done"
     assert proxy.metric("mcring_sweep_scanned_keys_total") >= len(ITEMS)
     gone.kill()
-    proxy.wait_for_log(f"{gone.address} is down")
     assert client.get_many(ITEMS) == ITEMS
     client.set_many(ITEMS)
     assert proxy.metric("mcring_missed_writes_bytes") == 0
 
     resize(proxy, pick(fleet, "c"))
-    wait_for_sweep(proxy)
-    assert [server["name"] for server in progress(proxy)["removed"]] == ["a"]
+    proxy.wait_for_log(f"server {fleet['a'].address} is safe to switch off")
     assert client.get_many(ITEMS) == ITEMS
 
 
-def test_orphans_of_earlier_changes_are_deleted_and_never_moved(proxy, client, connect, fleet):
-    orphans = proxy.keys_on("a", 50, prefix="orphan")
-    connect(fleet["b"]).set_many(dict.fromkeys(orphans, "stale"))
-    resize(proxy, fleet)
+def test_keys_that_the_server_never_owned_are_left_alone(proxy, client, connect, fleet):
+    strays = proxy.keys_on("a", 50, prefix="stray")
+    connect(fleet["b"]).set_many(dict.fromkeys(strays, "another program's"))
+    resize(proxy, pick(fleet, "ac"))
     wait_for_sweep(proxy)
-    assert not any(holders(fleet, orphans).values())
+    assert fleet["b"].keys() == set(strays)
+    assert client.get_many(strays) == {}
 
 
 def test_an_old_copy_never_replaces_the_new_owners(proxy, client, connect, fleet):
     newer = numbered(len(ITEMS), "new")
+    resize(proxy, pick(fleet, "c"), pool=HANDOVER)
     connect(fleet["c"]).set_many(newer)
-    resize(proxy, pick(fleet, "c"))
+    resize(proxy, pool=SWEEP)
     wait_for_sweep(proxy)
     assert client.get_many(ITEMS) == newer
     assert_on_owners_alone(proxy, fleet, ITEMS)
@@ -127,22 +130,63 @@ def test_a_server_that_allows_no_dump_is_reported(start_proxy, start_memcached, 
 
 @pytest.mark.parametrize("name", ["a", "c"], ids=["previous owner", "new owner"])
 def test_it_loses_nothing_while_a_server_is_away(proxy, fleet, name):
-    resize(proxy, pool={"timeout": "200ms"})
+    resize(proxy, fleet, pool=HANDOVER | {"timeout": "200ms"})
     fleet[name].freeze()
-    resize(proxy, fleet)
-    proxy.wait_for_log(f"{fleet[name].address} is down")
-    assert progress(proxy)["sweep"]["state"] == "running"
-    resize(proxy, pool=HANDOVER)
+    resize(proxy, pool={"sweep": "yes"})
+    proxy.wait_for_log(f"{fleet[name].address} is out")
+    wait_until(lambda: progress(proxy)["sweep"]["state"] == "running")
+    resize(proxy, pool=SWEEP)
     fleet[name].thaw()
     wait_for_sweep(proxy)
     assert_on_owners_alone(proxy, fleet, ITEMS)
+
+
+def test_a_removed_server_that_freezes_just_after_the_reload_is_waited_for(proxy, client, fleet):
+    proxy.reload(pick(fleet, "ac"), pool={"timeout": "200ms"}, wait=False)
+    fleet["b"].freeze()
+    proxy.wait_for_log("is down, and has keys to hand over")
+    assert "hand-over finished" not in proxy.log
+    resize(proxy, pool=SWEEP)
+    fleet["b"].thaw()
+    proxy.wait_for_log("hand-over finished")
+    assert client.get_many(ITEMS) == ITEMS
+
+
+@pytest.mark.parametrize(
+    "name, message",
+    [
+        ("a", "^mg key1 "),
+        ("a", "^md key1 C"),
+        ("a", "^HD\r"),
+        ("b", "^ms mcring:lock"),
+        ("b", "^ms key1 "),
+        ("b", "^md mcring:lock"),
+    ],
+    ids=["fetch", "verify", "its reply", "lock", "copy", "unlock"],
+)
+def test_no_step_of_a_move_loses_the_item_by_timing_out(
+    start_proxy, connect, cleanup, fleet, name, message
+):
+    paths = {each: cleanup.enter_context(SlowPath(fleet[each])) for each in "ab"}
+    proxy = start_proxy(pick(paths, "a"), pool=HANDOVER, admin=True)
+    client = connect(proxy)
+    client.set_many(ITEMS)
+    resize(proxy, pick(paths, "b"))
+    hold = paths[name].hold(message, sees_locks=True)
+    resize(proxy, pool={"sweep": "yes", "timeout": "300ms"})
+    hold.wait()
+    time.sleep(0.5)  # no metric counts the timeouts of the sweep
+    resize(proxy, pool=SWEEP)
+    hold.release()
+    proxy.wait_for_log("hand-over finished")
+    assert client.get_many(ITEMS) == ITEMS
 
 
 def test_a_second_change_restarts_it(start_proxy, connect, cleanup, fleet):
     path = cleanup.enter_context(SlowPath(fleet["a"]))
     proxy = start_proxy({"a": path}, pool=SWEEP, admin=True)
     connect(proxy).set_many(ITEMS)
-    fetch = path.hold("^mg ")
+    fetch = path.hold("^mg key")
     resize(proxy, pick(fleet, "b"))
     fetch.wait()
     resize(proxy, pick(fleet, "bc"))
@@ -151,10 +195,10 @@ def test_a_second_change_restarts_it(start_proxy, connect, cleanup, fleet):
     assert_on_owners_alone(proxy, fleet, ITEMS)
 
 
-@pytest.mark.parametrize("step", ["^lru_crawler", "^mg "])
+@pytest.mark.parametrize("step", ["^lru_crawler", "^mg key"])
 def test_the_proxy_stops_in_the_middle_of_it(start_proxy, connect, cleanup, fleet, step):
     path = cleanup.enter_context(SlowPath(fleet["a"]))
-    proxy = start_proxy([path], pool=SWEEP)
+    proxy = with_map(start_proxy([path], pool=SWEEP))
     connect(fleet["a"]).set_many(ITEMS)
     hold = path.hold(step)
     resize(proxy, pick(fleet, "b"))
@@ -169,7 +213,7 @@ def test_more_keys_than_its_memory_holds(proxy, client, fleet):
     resize(proxy, pick(fleet, "bc"), proxy={"memory_limit": "1M"})
     wait_for_sweep(proxy)
     assert_on_owners_alone(proxy, fleet, items | ITEMS)
-    assert progress(proxy)["sweep"]["keys_scanned"] > 4 * len(items)
+    assert outcome(proxy)["sweep"]["keys_scanned"] > 4 * len(items)
 
 
 def test_the_list_of_keys_is_read_even_while_no_move_can_end(start_proxy, connect, cleanup, fleet):
@@ -178,7 +222,7 @@ def test_the_list_of_keys_is_read_even_while_no_move_can_end(start_proxy, connec
     direct = connect(fleet["a"])
     direct.set_many(items)
     path = cleanup.enter_context(SlowPath(fleet["b"]))
-    proxy = start_proxy(pick(fleet, "a"), pool=SWEEP, admin=True)
+    proxy = with_map(start_proxy(pick(fleet, "a"), pool=SWEEP, admin=True))
     copy = path.hold("^ms ")
     resize(proxy, [path])
     copy.wait()
@@ -187,12 +231,11 @@ def test_the_list_of_keys_is_read_even_while_no_move_can_end(start_proxy, connec
     copy.release()
 
 
-def test_it_ends_when_a_dead_member_without_keys_is_removed(proxy, fleet):
+def test_it_does_not_wait_for_a_dead_member_without_keys(proxy, client, fleet):
     drained = {"a": fleet["a"], "b": f"{fleet['b'].address} weight=0"}
-    for servers in drained, pick(fleet, "ab"), drained:
-        resize(proxy, servers, pool={"handover": None, "sweep": None})
+    resize(proxy, drained)
+    proxy.wait_for_log(f"server {fleet['b'].address} is safe to switch off")
     fleet["b"].kill()
-    resize(proxy, drained | pick(fleet, "c"), pool=SWEEP)
-    wait_for_all_but_one(proxy)
     resize(proxy, pick(fleet, "ac"))
     wait_for_sweep(proxy)
+    assert client.get_many(ITEMS) == ITEMS
