@@ -10,6 +10,7 @@ static void fail(struct job *job, enum outcome outcome)
     block_release(&job->result.reply);
     job->result.outcome = outcome;
     job->result.reply_override = NULL;
+    job_then(job, job_hide_key);
 }
 
 /* Its record stays only if a write that timed out there may yet run. */
@@ -63,7 +64,6 @@ void confirm_write(struct job *job)
     if ((waits && pool_is_void(job->routed_by)) || ledger_withholds(job->decider->ledger) ||
         !current_view) {
         fail(job, OUTCOME_TIMEOUT);
-        job_then(job, job_hide_key);
         return;
     }
     FOR_EACH_TARGET (job) {

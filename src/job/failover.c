@@ -33,26 +33,3 @@ void failover_rename(struct job *job, const struct member *owner)
     job->renamed.key_length = (uint8_t)strlen(job->renamed_key);
     job->renamed.base64 = false;
 }
-
-void failover_restore_key(const struct job *job, struct block **reply)
-{
-    const struct command *command = &job->command;
-    if (!*reply || command->traits & TRAIT_BINARY)
-        return;
-    const char *start = (*reply)->start;
-    const char *line_end = memchr(start, '\r', block_length(*reply));
-    const char *name =
-        memmem(start, (size_t)(line_end - start), job->renamed.key, job->renamed.key_length);
-    if (!name)
-        return;
-    struct block *restored = block_new(block_length(*reply) + COMMAND_LINE_MAX);
-    char *end = mempcpy(restored->end, start, (size_t)(name - start));
-    end = command->base64 ? text_put_base64(end, command->key, command->key_length)
-                          : mempcpy(end, command->key, command->key_length);
-    const char *rest = name + job->renamed.key_length;
-    if (command->base64 && command->verb != VERB_ME)
-        end = text_put(end, " b");
-    restored->end = mempcpy(end, rest, (size_t)((*reply)->end - rest));
-    block_release(reply);
-    *reply = restored;
-}

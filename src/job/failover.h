@@ -11,6 +11,3 @@ const struct member *failover_stand_in(const struct job *job, const struct membe
 
 /* Fills in job->renamed. */
 void failover_rename(struct job *job, const struct member *owner);
-
-/* Puts the client's key back into a stand-in's reply, which may be NULL. */
-void failover_restore_key(const struct job *job, struct block **reply);

@@ -4,7 +4,6 @@
 
 #include "backend/link.h"
 #include "base/alloc.h"
-#include "job/failover.h"
 #include "job/records.h"
 
 void job_plan(struct job *job, job_step *const *steps)
@@ -148,6 +147,30 @@ void job_delete_version(struct target *target, uint64_t cas, const char *flags)
     target->command.number = cas;
 }
 
+/* Puts the client's key back into a stand-in's reply, which may be NULL. */
+static void restore_key(const struct job *job, struct block **reply)
+{
+    const struct command *command = &job->command;
+    if (!*reply || command->traits & TRAIT_BINARY)
+        return;
+    const char *start = (*reply)->start;
+    const char *line_end = memchr(start, '\r', block_length(*reply));
+    const char *name =
+        memmem(start, (size_t)(line_end - start), job->renamed.key, job->renamed.key_length);
+    if (!name)
+        return;
+    struct block *restored = block_new(block_length(*reply) + COMMAND_LINE_MAX);
+    char *end = mempcpy(restored->end, start, (size_t)(name - start));
+    end = command->base64 ? text_put_base64(end, command->key, command->key_length)
+                          : mempcpy(end, command->key, command->key_length);
+    const char *rest = name + job->renamed.key_length;
+    if (command->base64 && command->verb != VERB_ME)
+        end = text_put(end, " b");
+    restored->end = mempcpy(end, rest, (size_t)((*reply)->end - rest));
+    block_release(reply);
+    *reply = restored;
+}
+
 void job_take_reply(struct target *target)
 {
     struct job_result *result = &target->job->result;
@@ -158,5 +181,5 @@ void job_take_reply(struct target *target)
     result->reply = target->call.reply;
     target->call.reply = NULL;
     if (target->stands_in)
-        failover_restore_key(target->job, &result->reply);
+        restore_key(target->job, &result->reply);
 }

@@ -45,27 +45,22 @@ NEEDS = {
         test_handover.py::test_any_change_of_placement_is_handed_over
         test_handover.py::test_keys_follow_their_prefix_to_another_pool_and_back[yes]
         test_handover.py::test_servers_without_cas_tokens_hand_over
-        test_handover_corners.py::test_a_peer_that_shares_one_pool_does_not_hide_the_others
         test_handover_corners.py::test_an_add_that_dies_with_its_replica_is_not_acknowledged
         test_handover_corners.py::test_large_items_move_a_few_at_a_time
-        test_handover_corners.py::test_proxies_on_opposite_placements_never_share_a_lock
         test_handover_corners.py::test_respelling_an_address_moves_nothing
         test_handover_corners.py::test_the_sweep_waits_to_fill_a_replica_that_is_down
-        test_handover_proxies.py::test_a_proxy_that_has_not_reloaded_misses_what_another_has_written
-        test_handover_proxies.py::test_a_proxy_that_restarts_in_a_handover_is_given_the_old_file
-        test_handover_proxies.py::test_a_rollout_can_be_turned_back_halfway
-        test_handover_proxies.py::test_three_passes_roll_a_change_over_many
-        test_handover_proxies.py::test_two_proxies_sweep_at_once
+        test_handover_corners.py::test_two_proxies_never_share_a_lock_through_a_change
+        test_handover_proxies.py
         test_handover_races.py::test_a_copy_that_times_out_and_lands_late_is_removed
         test_handover_races.py::test_a_delete_is_not_undone_by_a_move_in_flight
         test_handover_races.py::test_a_delete_is_not_undone_by_a_move_that_outlasts_the_hand_over
         test_handover_races.py::test_a_flush_is_not_undone_by_a_move_in_flight
         test_handover_races.py::test_a_job_that_waits_holds_up_none_of_another_pool
-        test_handover_races.py::test_a_move_after_the_sweep_stays_hidden_too
         test_handover_races.py::test_a_move_stays_hidden_while_its_placement_is_forgotten
         test_handover_races.py::test_a_move_yields_to_another_proxys_write
         test_handover_races.py::test_a_read_finds_the_item_when_the_new_owner_dies_under_it
         test_handover_races.py::test_a_repair_stays_hidden_while_replicas_are_given_up
+        test_handover_races.py::test_a_write_waits_for_a_move_that_is_held_up
         test_handover_races.py::test_another_pool_does_not_wait_for_a_forgotten_move
         test_handover_races.py::test_counters_lose_no_count_through_reloads
         test_handover_races.py::test_frequent_reloads_leave_nothing_stale
@@ -77,19 +72,7 @@ NEEDS = {
         test_replicas.py::test_the_first_replica_decides_and_the_others_follow
         test_replicas.py::test_tokens_come_from_the_replica_that_will_judge_them
         test_state_placement.py::test_a_sweep_goes_on_and_stays_done
-        test_sweep.py::test_a_second_change_restarts_it
-        test_sweep.py::test_a_server_that_allows_no_dump_is_reported
-        test_sweep.py::test_a_swept_server_is_announced_and_may_go
-        test_sweep.py::test_an_old_copy_never_replaces_the_new_owners
-        test_sweep.py::test_it_can_be_turned_on_during_a_handover
-        test_sweep.py::test_it_ends_when_a_dead_member_without_keys_is_removed
-        test_sweep.py::test_it_goes_on_once_the_crawler_is_enabled
-        test_sweep.py::test_it_loses_nothing_while_a_server_is_away
-        test_sweep.py::test_it_waits_for_a_busy_crawler
-        test_sweep.py::test_more_keys_than_its_memory_holds
-        test_sweep.py::test_orphans_of_earlier_changes_are_deleted_and_never_moved
-        test_sweep.py::test_the_list_of_keys_is_read_even_while_no_move_can_end
-        test_sweep.py::test_the_proxy_stops_in_the_middle_of_it
+        test_sweep.py
         test_upgrade.py::test_a_group_sees_no_member_leave
         test_upgrade.py::test_no_request_fails_under_load
 

@@ -4,7 +4,6 @@ import base64
 import time
 
 import pytest
-from harness import wait_until
 from outages import (
     DOWN,
     PATIENT,

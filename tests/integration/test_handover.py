@@ -155,9 +155,10 @@ def test_odd_keys_and_values_move(proxy, client, servers, sweep):
 def test_keys_that_stay_pay_nothing(proxy, client, servers):
     resize(proxy, pick(servers, "abcd"))
     keys = proxy.keys_on("a", 50)
+    before = proxy.metric("mcring_server_requests_total")
     client.set_many(dict.fromkeys(keys[:25], "x"))
     assert len(client.get_many(keys)) == 25
-    assert proxy.metric("mcring_server_requests_total") == 25 + 50
+    assert proxy.metric("mcring_server_requests_total") - before == 25 + 50
 
 
 def test_a_multiget_keeps_its_order(proxy, client, servers):

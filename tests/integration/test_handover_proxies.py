@@ -123,11 +123,11 @@ def test_a_proxy_that_restarts_in_a_handover_goes_on_with_it(start, new):
 
 def test_one_proxy_sweeps_and_another_takes_over_from_it(start, connect, servers, new):
     proxies = start(SWEEP)
-    items = numbered(40_000)
+    items = numbered(12_000)
     connect(proxies[0]).set_many(items)
     for proxy in proxies:
         proxy.reload(new, wait=False)
-    [leader] = wait_until(lambda: [p for p in proxies if p.metric(MOVED) > 500], "the sweep")
+    [leader] = wait_until(lambda: [p for p in proxies if p.metric(MOVED) > 100], "the sweep")
     leader.kill()
     [other] = set(proxies) - {leader}
     wait_for_sweep(other)

@@ -348,11 +348,14 @@ def test_items_whose_tokens_a_client_chose_are_cleaned_too(start, servers):
 
 
 @meta
-def test_a_server_that_is_itself_a_proxy_is_cleaned_too(start, start_proxy, servers):
+def test_a_change_waits_for_a_server_that_is_itself_a_proxy(start, start_proxy, servers, connect):
     inner = start_proxy(pick(servers, "cd"), proxy={"group": "inner"}, pool={"timeout": "1m"})
-    proxy, client = start({"a": inner})
-    resize(proxy, leave_old_copies(proxy, client, servers["b"]), pool=HANDOVER)
-    assert client.get_many(OLD) == NEW
+    connect(inner).set_many(OLD)
+    proxy, client = start(pick(servers, "a"))
+    client.set_many(NEW)
+    proxy.reload({"a": servers["a"], "b": inner}, pool=HANDOVER, wait=False)
+    proxy.wait_for_log(f"waiting for server {inner.address}")
+    assert client.get_many(OLD) == NEW and "in force" not in proxy.log
 
 
 @pytest.mark.parametrize("remedy", ["restart", "auto_flush"])
