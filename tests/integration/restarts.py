@@ -1,9 +1,10 @@
 """What the tests of state_dir share."""
 
+import json
 from pathlib import Path
 from typing import Any
 
-from harness import Proxy
+from harness import Proxy, wait_until
 
 STATE = {"state_dir": "state"}
 
@@ -14,6 +15,25 @@ def folder_of(proxy: Proxy) -> Path:
 
 def journal_of(proxy: Proxy) -> Path:
     return folder_of(proxy) / "journal"
+
+
+def wait_for_journal(proxy: Proxy) -> None:
+    """Until this process has written its own. Needs the admin port."""
+    wait_until(lambda: proxy.metric("mcring_state_bytes"), "the journal")
+
+
+def map_on(server: Any) -> dict:
+    return json.loads(server.get("mcring:map:default") or "{}")
+
+
+def settle(server: Any, stage: str = "stable") -> None:
+    """Waits until the server's map is at that stage, with every server in."""
+
+    def has_settled() -> bool:
+        found = map_on(server)
+        return found.get("stage") == stage and not found["outages"]
+
+    wait_until(has_settled, f"the map to be {stage}")
 
 
 def start_again(proxy: Proxy, servers: Any = None, **pool: object) -> str:

@@ -9,16 +9,16 @@ import struct
 import pytest
 import xxhash
 from harness import MCRING, Process, free_port, run_mcring, wait_until
-from outages import PATIENT, Relay, bring_back, take_away, wait_until_cleaned
-from resizing import numbered, pick, resize
-from restarts import STATE, crash, delete, folder_of, journal_of, read, start_again, write
+from outages import PATIENT, Relay, bring_back, take_away, take_out, wait_until_cleaned
+from resizing import answers_soon, numbered, pick, resize
+from restarts import (STATE, crash, delete, folder_of, journal_of, read, settle, start_again, wait_for_journal, write)
 
 pytestmark = pytest.mark.threads
 
 DOOMED, SPARED = numbered(100), numbered(100, prefix="spared")
 BULK = numbered(8000, prefix="k" * 200)
 HEADER = struct.Struct("<16sQQQQ")  # preamble, boot, epoch, length, stopped
-ABSENT = "all that the servers hold now counts as absent"
+INCOMPLETE = "may lack its last records"
 
 
 @pytest.fixture
@@ -30,6 +30,25 @@ def proxy(start_proxy, fleet, cleanup):
     take_away(proxy, "a")
     delete(proxy, DOOMED)
     return proxy
+
+
+@pytest.fixture
+def skipper(start_proxy, fleet, cleanup):
+    """It has deleted DOOMED with success, while one replica was out."""
+    servers = {"a": cleanup.enter_context(Relay(fleet["a"])), "b": fleet["b"]}
+    proxy = start_proxy(servers, proxy=STATE, pool=PATIENT | {"replicas": 2}, admin=True)
+    write(proxy, DOOMED | SPARED)
+    take_out(proxy, "a")
+    delete(proxy, DOOMED)
+    return proxy
+
+
+def left_on_a(skipper):
+    """Once it is back in. Nothing is, unless the proxy can vouch for its records."""
+    skipper.servers["a"].mend()
+    settle(skipper.servers["b"])
+    assert read(skipper, DOOMED) == {}
+    return skipper.servers["a"].server.keys()
 
 
 def hits(proxy):
@@ -78,6 +97,10 @@ def test_only_its_owner_may_read_the_folder(proxy):
 
 def test_ordinary_traffic_writes_nothing(start_proxy, fleet):
     proxy = start_proxy(fleet, proxy=STATE, pool=PATIENT, admin=True)
+    write(proxy, {"first": "v"})
+    proxy.stop()
+    start_again(proxy)
+    wait_for_journal(proxy)
     size = proxy.metric("mcring_state_bytes")
     write(proxy, DOOMED)
     assert read(proxy, DOOMED) == DOOMED
@@ -102,15 +125,15 @@ def test_a_torn_tail_is_dropped(proxy):
     ],
     ids=["changed", "cut", "foreign"],
 )
-def test_a_damaged_file_is_kept_aside_and_costs_misses(proxy, damage):
-    proxy.stop()
-    damaged = damage(journal_of(proxy).read_bytes())
-    journal_of(proxy).write_bytes(damaged)
-    assert f"{journal_of(proxy)} is damaged, so {ABSENT}" in start_again(proxy)
-    assert (folder_of(proxy) / "journal.damaged").read_bytes() == damaged
-    assert "damaged" not in crash(proxy)
-    assert hits(proxy) == {}
-    wait_until(lambda: write(proxy, {"k": "new"}) or read(proxy, ["k"]), "the blanket to settle")
+def test_a_damaged_file_is_kept_aside_and_serves_nothing_stale(skipper, damage):
+    skipper.stop()
+    damaged = damage(journal_of(skipper).read_bytes())
+    journal_of(skipper).write_bytes(damaged)
+    assert f"{journal_of(skipper)} is damaged" in start_again(skipper)
+    assert (folder_of(skipper) / "journal.damaged").read_bytes() == damaged
+    wait_for_journal(skipper)
+    assert "damaged" not in crash(skipper)
+    assert left_on_a(skipper) == set()
 
 
 def test_after_damage_a_server_that_had_left_is_not_trusted(start_proxy, fleet):
@@ -121,41 +144,89 @@ def test_after_damage_a_server_that_had_left_is_not_trusted(start_proxy, fleet):
     proxy.kill()
     journal_of(proxy).write_bytes(b"?")
     start_again(proxy)
+    assert read(proxy, DOOMED) == {}
     resize(proxy, pick(fleet, "a"))
     assert read(proxy, DOOMED) == {}
 
 
 def test_a_newer_file_is_refused_and_left_alone(proxy, tmp_path):
     proxy.stop()
-    preamble = b"mcring\0\n" + struct.pack("<I", 2)
+    preamble = b"mcring\0\n" + struct.pack("<I", 3)
     newer = preamble + struct.pack("<I", xxhash.xxh3_64_intdigest(preamble) & 0xFFFFFFFF) + b"?"
     journal_of(proxy).write_bytes(newer)
     complaint = refusal(tmp_path, folder_of(proxy))
-    assert "is in format 2" in complaint and "run the newer release" in complaint
+    assert "is in format 3" in complaint and "run the newer release" in complaint
     assert journal_of(proxy).read_bytes() == newer
 
 
-def test_a_power_cut_costs_misses(proxy):
+def test_a_power_cut_keeps_the_records_that_are_there(proxy):
     proxy.kill()
     move_to_another_boot(journal_of(proxy))
-    assert f"may lack its last writes, so {ABSENT}" in start_again(proxy)
-    assert hits(proxy) == {}
-
-
-def test_a_reboot_in_good_order_costs_nothing(proxy):
-    proxy.stop()
-    move_to_another_boot(journal_of(proxy))
-    start_again(proxy)
+    assert INCOMPLETE in start_again(proxy)
     assert hits(proxy) == SPARED
 
 
+def test_after_a_power_cut_only_a_server_that_was_skipped_is_cleaned(skipper):
+    skipper.kill()
+    move_to_another_boot(journal_of(skipper))
+    start_again(skipper)
+    assert left_on_a(skipper) == set()
+    assert read(skipper, SPARED) == SPARED
+
+
+def test_after_a_power_cut_it_sees_what_the_others_see(start_proxy, fleet):
+    proxy, other = start_proxy(fleet, proxy=STATE, admin=True), start_proxy(fleet)
+    write(proxy, DOOMED | SPARED)
+    wait_for_journal(proxy)
+    proxy.kill()
+    move_to_another_boot(journal_of(proxy))
+    resize(other, pick(fleet, "ab"))
+    delete(other, DOOMED)
+    assert INCOMPLETE in start_again(proxy)
+    assert read(proxy, DOOMED | SPARED) == SPARED
+    with proxy.client() as client:
+        assert {client.set(key, "mine", verb="add") for key in SPARED} == {b"NOT_STORED"}
+
+
+@pytest.mark.parametrize("reboots", [False, True], ids=["kill", "reboot"])
+def test_whole_records_spare_a_server_that_was_skipped(skipper, reboots):
+    if reboots:
+        skipper.stop()
+        move_to_another_boot(journal_of(skipper))
+    else:
+        skipper.kill()
+    start_again(skipper)
+    assert left_on_a(skipper) == set(SPARED)
+
+
 @pytest.mark.parametrize("ending", ["kill", "stop"])
-def test_after_a_full_disk_the_next_start_trusts_nothing(proxy, ending):
-    fill_disk(proxy)
-    delete(proxy, ["spared0"])
-    getattr(proxy, ending)()
-    assert f"could not be written when the proxy last ran, so {ABSENT}" in start_again(proxy)
-    assert hits(proxy) == {}
+def test_after_a_full_disk_a_server_that_was_skipped_is_cleaned(skipper, ending):
+    fill_disk(skipper)
+    delete(skipper, ["spared0"])
+    getattr(skipper, ending)()
+    assert INCOMPLETE in start_again(skipper)
+    assert left_on_a(skipper) == set()
+
+
+def test_a_disk_that_hangs_delays_only_what_it_records(start_proxy, fleet, cleanup, connect):
+    servers = {"a": cleanup.enter_context(Relay(fleet["a"])), "b": fleet["b"]}
+    proxy = start_proxy(servers, proxy=STATE | {"threads": 1}, pool=PATIENT, admin=True)
+    [missed], others = proxy.keys_on("a"), dict.fromkeys(proxy.keys_on("b", 3), b"v")
+    proxy.stop()
+    os.mkfifo(draft := folder_of(proxy) / "journal.new")  # it cannot be opened without a reader
+    start_again(proxy)
+    take_away(proxy, "a")
+    waiting = connect(proxy)
+    waiting.send(f"delete {missed}\r\n")
+    try:
+        wait_until(lambda: proxy.metric("mcring_missed_writes_bytes"), "the record")
+        write(proxy, others)
+        assert read(proxy, [missed, *others]) == others
+        resize(proxy, pool={"timeout": "59m"})
+        assert not answers_soon(waiting)
+    finally:
+        cleanup.enter_context(open(draft, "rb"))
+    assert waiting.read_line().startswith(b"SERVER_ERROR")
 
 
 def test_a_full_disk_is_made_up_for_once_there_is_room(proxy):
@@ -164,20 +235,21 @@ def test_a_full_disk_is_made_up_for_once_there_is_room(proxy):
     limit_file_size(proxy, resource.RLIM_INFINITY)
     proxy.wait_for_log("is complete again")
     assert proxy.metric("mcring_state_failed") == 0
-    assert f"missed writes {len(DOOMED) + len(BULK) + 1}," in crash(proxy)
+    assert f"missed writes {len(DOOMED) + len(BULK) + 1}\n" in crash(proxy)
     assert hits(proxy).keys() == SPARED.keys() - {"spared0"}
 
 
-def test_a_disk_that_is_full_at_the_start_leaves_no_file_to_trust(proxy):
+def test_a_disk_that_is_full_at_the_start_marks_the_earlier_file(proxy):
     delete(proxy, BULK)
     proxy.stop()
     command = proxy.argv
     proxy.argv = ["prlimit", "--fsize=100000", *command]
-    assert "cannot write" in start_again(proxy)
+    start_again(proxy)
+    proxy.wait_for_log("cannot write")
     delete(proxy, ["spared0"])
     proxy.argv = command
-    assert ABSENT in crash(proxy)
-    assert hits(proxy) == {}
+    assert INCOMPLETE in crash(proxy)
+    assert not hits(proxy).keys() & DOOMED.keys()
 
 
 def test_a_journal_that_is_deleted_is_written_again(proxy):
@@ -189,7 +261,7 @@ def test_a_journal_that_is_deleted_is_written_again(proxy):
 
 def test_a_folder_that_is_deleted_is_reported(proxy):
     shutil.rmtree(folder_of(proxy))
-    proxy.wait_for_log("flush every server before it starts again")
+    proxy.wait_for_log(f"cannot write {journal_of(proxy)}: No such file")
     assert hits(proxy) == SPARED
 
 
@@ -201,7 +273,7 @@ def test_the_file_shrinks_when_its_records_are_cleaned(proxy):
     wait_until(lambda: journal_of(proxy).stat().st_size < 1_100_000, "the compaction")
     take_away(proxy, "a")
     delete(proxy, ["spared0"])
-    assert "missed writes 1," in crash(proxy)
+    assert "missed writes 1\n" in crash(proxy)
 
 
 def test_a_second_proxy_is_refused(proxy, tmp_path):

@@ -1,20 +1,24 @@
-"""With state_dir, a restart is a reload: hand-overs go on, and old copies stay hidden."""
+"""A restart is a reload. With state_dir, that holds even if the file names no server of the map."""
 
 import pytest
 from harness import wait_until
 from outages import PATIENT
 from resizing import (
     HANDOVER,
+    NO_HANDOVER,
     SWEEP,
     assert_on_owners_alone,
+    is_switching,
     numbered,
+    outcome,
     pick,
     progress,
     resize,
     wait_for_sweep,
 )
-from restarts import STATE, crash, delete, journal_of, read, start_again, write
+from restarts import STATE, crash, delete, journal_of, map_on, read, settle, start_again, write
 from test_dns import Dnsmasq, members
+from upgrading import upgrade
 
 pytestmark = pytest.mark.threads
 
@@ -38,6 +42,14 @@ def start(start_proxy, fleet):
     return start
 
 
+def change(proxy, servers, **pool):
+    """By a crash. Returns once the keys are moving, or have moved."""
+    since = len(proxy.log)
+    crash(proxy, servers, **pool)
+    proxy.wait_for_log("the change is in force", since=since)
+    wait_until(lambda: not is_switching(proxy), "the switch")
+
+
 def unmoved(before, after):
     return {key: NEW[key] for key in NEW if before[key] == after[key]}
 
@@ -45,14 +57,16 @@ def unmoved(before, after):
 @pytest.mark.parametrize("placement", PLACEMENTS)
 @pytest.mark.parametrize("by_reload", [False, True], ids=["edited", "reloaded"])
 def test_a_rollback_serves_no_old_copy(start, fleet, placement, by_reload):
-    proxy = start("ab", **PLACEMENTS[placement])
+    proxy = start("ab", **NO_HANDOVER, **PLACEMENTS[placement])
     write(proxy, OLD)
-    crash(proxy, fleet)
+    change(proxy, fleet)
+    settle(fleet["a"])
     write(proxy, NEW)
     grown = proxy.locate(NEW)
     if by_reload:
         resize(proxy, pick(fleet, "ab"))
-    crash(proxy, pick(fleet, "ab"))
+    (crash if by_reload else change)(proxy, pick(fleet, "ab"))
+    settle(fleet["a"])
     kept = unmoved(grown, proxy.locate(NEW))
     assert 0 < len(kept) < len(NEW)
     assert read(proxy, NEW) == kept
@@ -66,44 +80,24 @@ def test_a_rollback_serves_no_old_copy(start, fleet, placement, by_reload):
 def test_a_restart_without_a_change_costs_nothing(start, fleet):
     proxy = start("abc", replicas=2, **HANDOVER)
     write(proxy, OLD)
-    stores = [server.stat("total_items") for server in fleet.values()]
+    settle(fleet["a"])
+    epoch = wait_until(lambda: (found := map_on(fleet["a"]))["written"] and found["epoch"])
     crash(proxy)
     assert read(proxy, OLD) == OLD
     assert progress(proxy) is None
-    assert [server.stat("total_items") for server in fleet.values()] == stores
+    assert map_on(fleet["a"])["epoch"] == epoch
 
 
 def test_a_server_that_left_lives_ago_is_not_trusted(start, fleet):
-    proxy = start("a")
+    proxy = start("a", **NO_HANDOVER)
     write(proxy, OLD)
-    crash(proxy, pick(fleet, "b"))
+    change(proxy, pick(fleet, "b"))
+    settle(fleet["b"])
     write(proxy, NEW)
     crash(proxy)
-    crash(proxy, pick(fleet, "a"))
+    change(proxy, pick(fleet, "a"))
+    settle(fleet["a"])
     assert read(proxy, OLD) == {}
-
-
-def test_a_server_that_was_never_used_is_trusted(start, fleet, connect):
-    proxy = start("a")
-    write(proxy, OLD)
-    connect(fleet["b"]).set_many(NEW)
-    crash(proxy, pick(fleet, "b"))
-    assert read(proxy, NEW) == NEW
-
-
-def test_a_pending_watermark_comes_back_pending(start, fleet):
-    proxy = start("a")
-    write(proxy, OLD)
-    resize(proxy, pick(fleet, "ab"))
-    write(proxy, NEW)
-    grown = proxy.locate(NEW)
-    fleet["a"].freeze()
-    resize(proxy, pick(fleet, "a"))
-    crash(proxy)
-    fleet["a"].thaw()
-    assert read(proxy, NEW) == unmoved(grown, proxy.locate(NEW))
-    write(proxy, NEW)
-    assert read(proxy, NEW) == NEW
 
 
 @pytest.mark.parametrize("placement", PLACEMENTS)
@@ -113,7 +107,7 @@ def test_a_handover_goes_on_or_starts(start, fleet, placement, by_reload):
     write(proxy, OLD)
     if by_reload:
         resize(proxy, pick(fleet, "bc"))
-    crash(proxy, pick(fleet, "bc"))
+    (crash if by_reload else change)(proxy, pick(fleet, "bc"))
     assert progress(proxy)["phase"] == "moving"
     doomed = list(OLD)[:200]
     delete(proxy, doomed)
@@ -124,8 +118,8 @@ def test_a_handover_goes_on_or_starts(start, fleet, placement, by_reload):
 def test_several_earlier_placements_are_kept(start, fleet):
     proxy = start("a", **HANDOVER)
     write(proxy, OLD)
-    crash(proxy, pick(fleet, "b"))
-    crash(proxy, pick(fleet, "c"))
+    change(proxy, pick(fleet, "b"))
+    change(proxy, pick(fleet, "c"))
     crash(proxy)
     assert read(proxy, OLD) == OLD
 
@@ -139,62 +133,45 @@ def test_weights_and_zones_are_kept(start_proxy, fleet):
     write(proxy, OLD)
     crash(proxy)
     assert progress(proxy) is None
-    crash(proxy, lines("zone=x", "zone=y", "zone=y"))
+    change(proxy, lines("zone=x", "zone=y", "zone=y"))
     assert progress(proxy) and read(proxy, OLD) == OLD
 
 
-def test_a_handover_keeps_its_clock(start, fleet):
-    proxy = start("a", **HANDOVER)
-    crash(proxy, pick(fleet, "b"))
-    wait_until(lambda: progress(proxy)["seconds_elapsed"] >= 2)
-    crash(proxy)
-    assert progress(proxy)["seconds_elapsed"] >= 2
-    assert progress(proxy)["seconds_left"] <= 3598
-    crash(proxy, handover="1s")
-    assert progress(proxy) is None
-
-
-def test_a_sweep_goes_on_and_stays_done(start, fleet):
-    proxy = start("ab", **SWEEP)
+@pytest.mark.parametrize("replace", [crash, upgrade])
+def test_a_sweep_waits_for_a_frozen_server_and_stays_done(start, fleet, replace):
+    proxy = start("abc", **SWEEP | {"timeout": "300ms"})
     write(proxy, OLD)
+    resize(proxy, pick(fleet, "bc"), pool={"sweep": "no"})
     fleet["a"].freeze()
-    resize(proxy, pick(fleet, "bc"))
-    crash(proxy)
+    resize(proxy, pool={"sweep": "yes"})
+    replace(proxy)
+    proxy.wait_for_log("is down, and has keys to hand over")
+    replace(proxy)
     fleet["a"].thaw()
+    resize(proxy, pool=PATIENT)
     wait_for_sweep(proxy)
-    assert_on_owners_alone(proxy, fleet, OLD)
-    moved = progress(proxy)["keys_moved"]
+    settle(fleet["b"])
+    assert_on_owners_alone(proxy, pick(fleet, "bc"), OLD)
+    assert not outcome(proxy)["warnings"]
 
     proxy.stop()
     fleet["a"].kill()
     start_again(proxy)
-    assert (progress(proxy)["sweep"]["state"], progress(proxy)["keys_moved"]) == ("done", moved)
+    assert progress(proxy) is None
     assert read(proxy, OLD) == OLD
 
 
-def test_the_passes_of_handover_with_may_be_restarts(start, fleet, tmp_path):
-    other = tmp_path / "other.ini"
-    other.write_text(f"[pool main]\nserver = {fleet['b'].address} name=b\n")
-    proxy = start("a", {"handover_with": other}, **HANDOVER)
-    write(proxy, OLD)
-    crash(proxy)
-    assert progress(proxy)["held_open"]
-    proxy.proxy_settings["handover_with"] = None
-    crash(proxy, pick(fleet, "b"))
-    assert not progress(proxy)["held_open"]
-    assert read(proxy, OLD) == OLD
-
-
-def test_the_secret_is_not_written_and_its_loss_costs_only_misses(start):
+def test_the_secret_is_not_written_and_its_loss_costs_only_misses(start, fleet):
     proxy = start("abc", hash="siphash", hash_key=SECRETS[0], **HANDOVER)
     write(proxy, OLD)
     stored = journal_of(proxy).read_bytes()
     assert bytes.fromhex(SECRETS[0])[:8] not in stored and SECRETS[0].encode() not in stored
-    assert "hash_key that is no longer configured" in crash(proxy, hash_key=SECRETS[1])
+    change(proxy, None, hash_key=SECRETS[1])
+    settle(fleet["a"])
     assert read(proxy, OLD) == {}
     write(proxy, NEW)
     assert read(proxy, NEW) == NEW
-    crash(proxy, hash_key=SECRETS[0])
+    change(proxy, None, hash_key=SECRETS[0])
     assert read(proxy, NEW) == {}
 
 
@@ -203,7 +180,8 @@ class TestNames:
     def set_up(self, cleanup, tmp_path, start_memcached, start_proxy):
         self.dns = cleanup.enter_context(Dnsmasq(tmp_path))
         (tmp_path / "resolv.conf").write_text(f"nameserver 127.0.0.1:{self.dns.port}\n")
-        self.port = start_memcached(host="127.0.0.2").port
+        self.second = start_memcached(host="127.0.0.2")
+        self.port = self.second.port
         self.third = start_memcached(host="127.0.0.3", port=self.port)
         self.name = f"cache.test:{self.port}"
         self.start = lambda servers=(), **pool: start_proxy(
@@ -216,7 +194,7 @@ class TestNames:
     def test_a_flap_of_discover_across_restarts(self):
         both = ["127.0.0.2", "127.0.0.3"]
         self.dns.publish(cache=both)
-        proxy = self.start(discover=self.name)
+        proxy = self.start(discover=self.name, **NO_HANDOVER)
         wait_until(lambda: members(proxy) == set(both))
         write(proxy, OLD)
         for hosts in both[:1], both:
@@ -224,10 +202,10 @@ class TestNames:
             self.dns.publish(cache=hosts)
             start_again(proxy)
             wait_until(lambda: members(proxy) == set(hosts))
+            settle(self.second)
             if hosts != both:
                 write(proxy, NEW)
-        with self.third.client() as client:
-            old_copies = client.get_many(OLD)
+                old_copies = self.third.keys()
         assert old_copies
         assert read(proxy, NEW) == {key: NEW[key] for key in NEW if key not in old_copies}
 
@@ -251,13 +229,15 @@ class TestNames:
             start_again(proxy)
             proxy.wait_for_log(f"is now at {host}", since=since)
             assert read(proxy, OLD) == {}
+            proxy.wait_for_log("is back in", since=since)
+            assert read(proxy, OLD) == {}
             write(proxy, NEW)
 
     def test_a_previous_owner_in_no_file_is_still_looked_up(self, fleet):
         self.dns.publish(cache=["127.0.0.2"])
         proxy = self.start([self.name], **HANDOVER)
         write(proxy, OLD)
-        crash(proxy, [fleet["a"]])
+        change(proxy, [fleet["a"]])
         assert read(proxy, ["key1"]) == {"key1": OLD["key1"]}
         self.dns.publish(cache=["127.0.0.3"])
         proxy.wait_for_log(f"{self.name} is now at 127.0.0.3")

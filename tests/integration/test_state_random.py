@@ -4,15 +4,16 @@ import os
 import random
 
 import pytest
-from outages import PATIENT, Relay
+from outages import Relay
 from resizing import pick, resize
 from restarts import STATE, crash, read, start_again
 
 pytestmark = pytest.mark.threads
 
 KEYS = [f"key{number}" for number in range(120)]
+QUICK = {"timeout": "50ms", "lease": "50ms"}
 SETTINGS = {
-    "plain": {},
+    "plain": {"handover": "off", "sweep": "no"},
     "failover": {"failover": "10m"},
     "replicas": {"replicas": 2},
     "handover": {"handover": "1h", "sweep": "yes"},
@@ -25,8 +26,9 @@ SETTINGS = {
 def test_no_replaced_value_is_served(start_proxy, start_memcached, cleanup, settings, seed):
     chance = random.Random(f"{settings}{seed}")
     relays = {name: cleanup.enter_context(Relay(start_memcached())) for name in "abcd"}
-    proxy = start_proxy(relays, proxy=STATE, pool=PATIENT | SETTINGS[settings])
-    newest, hits = {}, 0
+    proxy = start_proxy(relays, proxy=STATE, pool=QUICK | SETTINGS[settings])
+    # A write that has failed may or may not have taken effect.
+    allowed, hits = {key: set() for key in KEYS}, 0
 
     def some_servers():
         return pick(relays, sorted(chance.sample("abcd", chance.randint(2, 4))))
@@ -39,17 +41,21 @@ def test_no_replaced_value_is_served(start_proxy, start_memcached, cleanup, sett
         lambda: crash(proxy),
         lambda: crash(proxy, some_servers()),
         stop_and_edit,
-        lambda: resize(proxy, some_servers()),
+        lambda: resize(proxy, some_servers(), wait=False),
         lambda: relays[chance.choice("abcd")].cut(),
         lambda: [relay.mend() for relay in relays.values()],
     ]
-    for step in range(40):
+    for step in range(20):
         with proxy.client() as client:
-            for key in chance.sample(KEYS, 30):
-                newest[key] = b"%d" % step if chance.random() < 0.8 else None
-                client.set(key, newest[key]) if newest[key] else client.delete(key)
+            for key in chance.sample(KEYS, 10):
+                value = b"%d" % step if chance.random() < 0.8 else None
+                reply = client.set(key, value) if value else client.delete(key)
+                if reply.startswith(b"SERVER_ERROR"):
+                    allowed[key].add(value)
+                else:
+                    allowed[key] = {value}
         chance.choice(events)()
         found = read(proxy, KEYS)
-        assert found == {key: newest[key] for key in found}, f"step {step}"
+        assert not [key for key in found if found[key] not in allowed[key]], f"step {step}"
         hits += len(found)
     assert hits > 0

@@ -1,4 +1,4 @@
-"""With state_dir, missed writes and flushes outlive the proxy. Without it, stopping warns."""
+"""With state_dir, missed writes and flushes outlive the proxy."""
 
 import time
 
@@ -12,11 +12,12 @@ from outages import (
     flush_later,
     skip_if_past,
     take_away,
+    take_out,
     wait_for_health,
     wait_until_cleaned,
 )
-from resizing import HANDOVER, holders, numbered, pick, resize
-from restarts import STATE, crash, delete, read, start_again, write
+from resizing import HANDOVER, NO_HANDOVER, holders, numbered, pick, resize
+from restarts import STATE, crash, delete, read, settle, start_again, write
 
 pytestmark = pytest.mark.threads
 
@@ -122,7 +123,8 @@ def test_an_owed_flush_is_paid(start, fleet):
     proxy.servers["a"].mend()
     start_again(proxy)
     assert read(proxy, ["k"]) == {}
-    wait_for_health(proxy, "a", up=True)
+    wait_until(lambda: fleet["a"].stat("cmd_flush"), "the flush")
+    bring_back(proxy, "a")
     write(proxy, {"k": "new"})
     crash(proxy)
     assert read(proxy, ["k"]) == {"k": b"new"}
@@ -130,7 +132,7 @@ def test_an_owed_flush_is_paid(start, fleet):
 
 
 def test_a_delayed_flush_reaches_a_server_that_missed_it_and_one_that_joins(start, fleet):
-    proxy = start()
+    proxy = start("ac")
     take_away(proxy, "a")
     began = time.monotonic()
     with proxy.client() as client:
@@ -141,10 +143,10 @@ def test_a_delayed_flush_reaches_a_server_that_missed_it_and_one_that_joins(star
     if time.monotonic() - began > 4:
         pytest.skip("the delay was over before the server joined")
     wait_until(lambda: all(fleet[name].stat("cmd_flush") for name in "ab"), "both flushes")
-    assert time.monotonic() - began >= 4
+    assert time.monotonic() - began >= 3  # servers count whole seconds
 
 
-def test_records_that_overflowed_leave_a_blanket(start):
+def test_a_server_whose_records_overflowed_is_cleaned(start):
     proxy = start(proxy=STATE | {"memory_limit": "1M"})
     write(proxy, TOO_MANY)
     take_away(proxy, "a")
@@ -155,26 +157,25 @@ def test_records_that_overflowed_leave_a_blanket(start):
     assert read(proxy, TOO_MANY) == {}
 
     wait_until_cleaned(proxy)
-    wait_until(lambda: write(proxy, {"k": "new"}) or read(proxy, ["k"]), "the blanket to settle")
+    write(proxy, {"k": "new"})
     crash(proxy)
     assert read(proxy, ["k", *TOO_MANY]) == {"k": b"new"}
 
 
 @pytest.mark.parametrize("ending", ["kill", "stop"])
-def test_a_stand_ins_copy_is_recalled(start, fleet, ending):
+def test_a_stand_in_goes_on_and_the_owner_loses_only_that_key(start, fleet, ending):
     proxy = start("abc", failover="10m")
-    [key] = proxy.keys_on("a")
-    write(proxy, {key: "first"})
-    take_away(proxy, "a")
+    key, spared = proxy.keys_on("a", 2)
+    write(proxy, {key: "first", spared: "first"})
+    take_out(proxy, "a")
     write(proxy, {key: "second"})
     getattr(proxy, ending)()
     start_again(proxy)
-    take_away(proxy, "a")
-    assert read(proxy, [key]) == ({key: b"second"} if ending == "stop" else {})
+    assert read(proxy, [key]) == {key: b"second"}
 
     bring_back(proxy, "a")
-    wait_until_cleaned(proxy)
-    assert holders(fleet, [key]) == {key: set()}
+    settle(fleet["a"])
+    assert read(proxy, [key, spared]) == {spared: b"first"}
 
 
 def test_records_follow_a_server_that_is_spelt_differently(start):
@@ -191,36 +192,6 @@ def test_records_follow_a_server_that_is_spelt_differently(start):
     assert read(proxy, ["doomed", "spared"]) == {"spared": b"old"}
 
 
-@pytest.mark.parametrize(
-    "request_, warning",
-    [("delete k", "has missed writes to 1 key,"), ("flush_all", "still owes a flush")],
-)
-@pytest.mark.parametrize("settings", [{}, STATE], ids=["without", "with"])
-def test_stopping_in_debt_warns_only_without_state_dir(start, settings, request_, warning):
-    proxy = start(proxy=settings)
-    take_away(proxy, "a")
-    with proxy.client() as client:
-        client.command(request_)
-    proxy.stop()
-    assert (f"server {proxy.servers['a'].address} {warning}" in proxy.log) == (not settings)
-    assert ("Set state_dir" in proxy.log) == (not settings)
-
-
-@pytest.mark.parametrize(
-    "names, pool, warning",
-    [
-        ("ab", PATIENT, None),
-        ("abc", HANDOVER, "pool main: the hand-over ends here"),
-        ("a", PATIENT, "may hold old copies"),
-    ],
-)
-def test_stopping_after_a_change_warns_without_state_dir(start_proxy, fleet, names, pool, warning):
-    proxy = start_proxy(pick(fleet, "ab"), pool=pool)
-    resize(proxy, pick(fleet, names))
-    proxy.stop()
-    assert warning in proxy.log if warning else "state_dir" not in proxy.log
-
-
 @pytest.mark.parametrize("restarts", [False, True])
 def test_a_late_write_on_a_server_that_left_and_returned_is_not_served(start, fleet, restarts):
     proxy = start(timeout="300ms")
@@ -228,21 +199,23 @@ def test_a_late_write_on_a_server_that_left_and_returned_is_not_served(start, fl
     relay.hold(b"set k ")
     with proxy.client() as client:
         assert client.set("k", "old") == TIMED_OUT
-    resize(proxy, pick(fleet, "b"), pool=PATIENT)
+    resize(proxy, pick(fleet, "b"), pool=PATIENT | NO_HANDOVER)
     write(proxy, {"k": "new"})
     wait_until(lambda: proxy.metric("mcring_missed_writes_bytes") == 0, "the server to be let go")
 
     grace_ends = time.monotonic() + 5
     if restarts:
         proxy.stop()
+        since = len(proxy.log)
         start_again(proxy, {"a": relay})
+        proxy.wait_for_log("another placement", since=since)
     else:
         resize(proxy, {"a": relay})
+    settle(fleet["a"])
     assert read(proxy, ["k"]) == {}
     relay.release()
     skip_if_past(grace_ends)
     assert fleet["a"].get("k") == b"old"
-    wait_until(lambda: write(proxy, {"x": "y"}) or read(proxy, ["x"]), "the server to be in use")
     assert read(proxy, ["k"]) == {}
 
 

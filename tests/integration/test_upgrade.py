@@ -11,7 +11,9 @@ from pathlib import Path
 import pytest
 from busy import BusyLoad
 from grouping import read_all, reload, write_all
-from restarts import STATE, crash, delete, read, write
+from outages import Relay, bring_back, flush_later, take_out
+from resizing import (HANDOVER, NO_HANDOVER, outcome, pick, progress, resize, wait_for_handover_to_end)
+from restarts import STATE, crash, delete, read, settle, write
 from supervisor import Notifications, passing
 from test_dns import Dnsmasq
 from upgrading import FAILED, UPGRADED, Program, try_upgrade, upgrade
@@ -184,18 +186,22 @@ def test_nothing_stale_comes_of_a_frozen_server(start_proxy, fleet, connect, sta
     assert read(proxy, [late, deleted, other]) == {other: b"old"}
 
 
-def test_watermarks_and_hand_overs_need_no_state_dir(start_proxy, fleet):
+def test_old_copies_and_hand_overs_need_no_state_dir(start_proxy, fleet):
     two = {name: fleet[name] for name in "ab"}
-    proxy = start_proxy(two, pool=PATIENT | {"hash": "siphash", "hash_key": "1" * 32})
+    proxy = start_proxy(two, pool=PATIENT | NO_HANDOVER | {"hash": "siphash", "hash_key": "1" * 32})
     write(proxy, dict.fromkeys(KEYS, "old"))
     assert "reloaded" in proxy.reload(fleet)
+    settle(fleet["a"])
     moved = [key for key, owner in proxy.locate(KEYS).items() if owner == "c"]
     write(proxy, dict.fromkeys(moved, "new"))
     proxy.servers = two
     proxy.write_config()
-    for _ in range(2):  # the first gives the keys back, and the second must remember that
+    since = len(proxy.log)
+    for _ in range(2):  # the first gives the keys back, and the second comes in the middle of that
         upgrade(proxy)
-        assert read(proxy, moved) == {}
+    proxy.wait_for_log("the change is in force", since=since)
+    settle(fleet["a"])
+    assert read(proxy, moved) == {}
 
     items = {f"item{number}": b"v" for number in range(100)}
     write(proxy, items)
@@ -204,7 +210,61 @@ def test_watermarks_and_hand_overs_need_no_state_dir(start_proxy, fleet):
     assert read(proxy, [*items, *moved]) == items
 
 
-def test_a_frozen_mirror_is_left_behind_but_not_trusted(start_proxy, fleet):
+def test_an_outage_goes_on_and_costs_only_the_keys_written(start_proxy, fleet, cleanup):
+    servers = {"a": cleanup.enter_context(Relay(fleet["a"])), "b": fleet["b"]}
+    proxy = start_proxy(servers, pool=PATIENT | {"replicas": 2}, admin=True)
+    write(proxy, dict.fromkeys(KEYS, "old"))
+    take_out(proxy, "a")
+    for key in KEYS[:2]:
+        write(proxy, {key: "new"})
+        upgrade(proxy)
+        assert proxy.metric("mcring_server_up", server="a") == 0
+    bring_back(proxy, "a")
+    settle(fleet["b"])
+    assert fleet["a"].keys() == set(KEYS[2:])
+
+
+def test_a_delayed_flush_goes_on(start_proxy, fleet, connect):
+    proxy = start_proxy(fleet, pool=PATIENT)
+    client = connect(proxy)
+    assert client.set("k", "v") == b"STORED"
+    due = flush_later(client)
+    upgrade(proxy)
+    assert client.get("k") or time.monotonic() > due - 1
+    wait_until(lambda: not client.get("k"), "the flush")
+
+
+def test_the_status_stays_as_it_was(start_proxy, fleet):
+    proxy = start_proxy(fleet, pool=PATIENT | HANDOVER, admin=True)
+    write(proxy, dict.fromkeys(KEYS, "v"))
+    resize(proxy, pick(fleet, "ab"))
+    read(proxy, KEYS[:100])
+    wait_until(lambda: progress(proxy)["seconds_elapsed"] >= 1)
+    moved = progress(proxy)["keys_moved"]
+    upgrade(proxy)
+    assert progress(proxy)["seconds_elapsed"] >= 1 and progress(proxy)["keys_moved"] == moved > 0
+
+    resize(proxy, pool={"sweep": "yes"})
+    wait_for_handover_to_end(proxy)
+    before = outcome(proxy)
+    upgrade(proxy)
+    assert [outcome(proxy)[name] for name in ("keys_moved", "sweep")] == [
+        before[name] for name in ("keys_moved", "sweep")
+    ]
+
+
+def test_a_failure_is_shown_until_an_upgrade_mends_it(start_proxy, fleet):
+    proxy = start_proxy(fleet, pool=PATIENT, admin=True)
+    proxy.write_config(proxy.config_text() + "nonsense = 1\n")
+    assert FAILED in try_upgrade(proxy)
+    shown = proxy.http("/ring").json()["last_reload"]
+    assert not shown["ok"] and FAILED in shown["message"]
+    proxy.write_config()
+    upgrade(proxy)
+    assert proxy.http("/ring").json()["last_reload"]["ok"]
+
+
+def test_a_frozen_mirror_is_left_behind(start_proxy, fleet):
     def text(source, mirror):
         lines = ["[proxy]", "listen = {listen}", "admin = {admin}"]
         for name, more in ((source, f"mirror = {mirror}"), (mirror, "")):
@@ -212,8 +272,7 @@ def test_a_frozen_mirror_is_left_behind_but_not_trusted(start_proxy, fleet):
         return "\n".join(lines) + "\n"
 
     proxy = start_proxy(text=text("a", "b"))
-    for key in ("kept", "changed"):
-        wait_until(lambda: write(proxy, {key: "old"}) or fleet["b"].get(key), "the mirror's copy")
+    write(proxy, {"kept": "old", "changed": "old"})
     fleet["b"].freeze()
     write(proxy, {"changed": "lost"})
     write(proxy, {"changed": "new"})
@@ -222,10 +281,7 @@ def test_a_frozen_mirror_is_left_behind_but_not_trusted(start_proxy, fleet):
     assert proxy.http("/ring").json()["pools"][0]["mirror"]["sent"] == sent
     fleet["b"].thaw()
     assert "reloaded" in proxy.reload(text=text("b", "a"))
-    assert read(proxy, ["kept", "changed"]) in (
-        {"kept": b"old"},
-        {"kept": b"old", "changed": b"new"},
-    )
+    assert read(proxy, ["kept", "changed"]) == {"kept": b"old", "changed": b"new"}
 
 
 def test_a_program_that_cannot_take_over_changes_nothing(
@@ -266,15 +322,17 @@ def test_a_crash_after_the_rehearsal_brings_the_earlier_program_back(
     start_proxy, fleet, connect, program, tmp_path
 ):
     proxy = start_proxy(fleet, pool=PATIENT, launcher=program.launcher)
-    client, peer = connect(proxy), tmp_path / "peer.ini"
+    client, key = connect(proxy), tmp_path / "key"
     assert client.set("k", "v") == b"STORED"
-    peer.write_text(proxy.config_text())
-    proxy.proxy_settings |= {"handover_with": peer, "threads": 3}
+    key.write_text("1" * 32)
+    key.chmod(0o600)
+    proxy.proxy_settings["threads"] = 3
+    proxy.pool_settings |= {"hash": "siphash", "hash_key_file": key}
     proxy.write_config()
-    program.wrap(takeover=f"rm {peer}; mkfifo {peer}")
+    program.wrap(takeover=f"rm {key}; mkfifo -m 600 {key}")
     proxy.signal(signal.SIGUSR2)
-    wait_until(peer.is_fifo, "the new program to start")
-    with open(peer, "w"):
+    wait_until(key.is_fifo, "the new program to start")
+    with open(key, "w"):
         proxy.signal(signal.SIGSEGV)
         assert "has crashed" in proxy.wait_for_log(FAILED)
     assert client.get("k") == b"v"
@@ -416,10 +474,14 @@ def test_pools_and_their_ports_change_as_in_a_reload(start_proxy, fleet, connect
     proxy = start_proxy(text=text("ac", "b"))
     client = connect(first)
     assert client.set("k", "one") == connect(second).set("k", "two") == b"STORED"
+    theirs = dict.fromkeys(KEYS, b"one")
+    client.set_many(theirs)
     proxy.write_config(text("a", "bc"))
-    assert "would hand over from" in try_upgrade(proxy)
-    assert client.get("k") == b"one"
-    proxy.write_config(text("ac", "b", ports=(second, first)))
+    upgrade(proxy)
+    proxy.wait_for_log("the change is in force")
+    assert client.get_many(KEYS) == theirs
+    assert connect(second).get_many([*KEYS, "k"]) == {"k": b"two"}
+    proxy.write_config(text("a", "bc", ports=(second, first)))
     upgrade(proxy)
     assert client.read_to_end() == b""
     assert connect(first).get("k") == b"two"
@@ -506,24 +568,3 @@ def test_a_group_sees_no_member_leave(group, fleet):
     group.etcd.nodes[0].thaw()
     assert reload(second, {name: fleet[name] for name in "bc"})
     group.settle("bc")
-
-
-def test_a_member_keeps_its_debts(group, fleet):
-    first, second = group.start(2, fleet, {"timeout": "200ms"})
-    keys = first.keys_on("b", 5)
-    with first.client() as client:
-        wait_until(lambda: all(client.set(key, "old") == b"STORED" for key in keys), "the writes")
-    fleet["b"].freeze()
-    delete(first, keys)
-    wait_until(lambda: group.under("debts/"), "the debt to be known")
-    wait_until(lambda: not read(second, keys) and "withheld" in second.log, "it to be withheld")
-    for proxy in group:
-        upgrade(proxy)
-    fleet["b"].thaw()
-
-    def is_paid():
-        assert read(first, keys) == read(second, keys) == {}
-        return not group.under("debts/") and not group.under("placement/owed/")
-
-    wait_until(is_paid, "the debt to be paid")
-    assert read(second, keys) == {} and not group.under("lost/")

@@ -2,6 +2,7 @@
 
 import pytest
 from grouping import read_all, reload, write_all
+from outages import wait_for_health
 from resizing import HANDOVER, numbered
 from restarts import STATE, crash, folder_of, read, write
 from upgrading import FAILED, try_upgrade, upgrade
@@ -88,9 +89,10 @@ def test_a_renewed_file_holds_up_no_other_upgrade(start_proxy, start_side):
     path = settings["auth_file"]
     right = path.read_text()
     path.write_text("proxy:wrong\n")
-    proxy = start_proxy(servers, pool=HANDOVER | settings)
+    proxy = start_proxy(servers, pool=HANDOVER | settings, admin=True)
     path.write_text(right)
     upgrade(proxy)
+    wait_for_health(proxy, "old", up=True)
     write(proxy, ITEMS)
 
 

@@ -1,6 +1,6 @@
 """
-Each release must take over from the one before. data/upgrade-1.json is what a running proxy passed
-on, in version 1. Never change it once that is released: add a version and a file instead, with
+Each release must take over from the one before. data/upgrade-N.json is what a running proxy passed
+on, in version N. Never change it once that is released: add a version and a file instead, with
 `python3 test_upgrade_format.py > data/upgrade-N.json`.
 """
 
@@ -25,7 +25,8 @@ from harness.client import Stream
 pytestmark = pytest.mark.own_tls
 
 DATA = Path(__file__).parent / "data"
-PART_FILE, PART_GROUP, PART_CONNECTIONS = 1, 6, 8
+PART_FILE, PART_GROUP = 1, 6
+PART_COUNTS = {1: 9, 2: 10}
 
 # Its paths mean the same in any folder.
 FILE = """
@@ -97,7 +98,7 @@ def record(stack):
     clients["text"].send(LOGIN + b"delete missed\r\nset t 0 0 4\r\nte")
     assert clients["text"].read_line() == b"STORED"
     assert clients["text"].read_line().startswith(b"SERVER_ERROR")
-    wait_until(lambda: etcd.items("/mcring/default/debts/"), "the debt to be known")
+    wait_until(lambda: etcd.items("/mcring/default/members/"), "the member to be known")
     Path("record.py").write_text(RECORD)
     program.path = program.path.absolute()
     program.wrap(takeover=f"{sys.executable} record.py")
@@ -112,7 +113,7 @@ def number(value):
 def split(parcel):
     """Its parts, without the version before them and the checksum after."""
     parts, rest = [], parcel[1:]
-    while len(parts) <= PART_CONNECTIONS:
+    while len(parts) < PART_COUNTS[parcel[0]]:
         digits = re.match(rb"[\x80-\xff]*.", rest, re.S)[0]
         end = len(digits) + sum(byte % 128 << 7 * place for place, byte in enumerate(digits))
         parts.append(rest[len(digits) : end])
@@ -138,51 +139,58 @@ def backdate(group):
     return re.sub(instant, lambda found: b"1".ljust(len(found[0])), group)
 
 
+def take_over(cleanup, numbers, files, sockets):
+    """Starts the program in this folder. The earlier program only says why it has been run."""
+    earlier = Program(Path.cwd())
+    earlier.replace('#!/bin/sh\necho "sent back: $MCRING_UPGRADE_FAILED"\n')
+    passed = sockets | {"program": cleanup.enter_context(open(earlier.path))}
+    for name, content in files.items():
+        Path(name).write_bytes(content)
+        passed[name] = cleanup.enter_context(open(name, "rb"))
+    listener = socket.create_server("proxy.sock", family=socket.AF_UNIX)
+    listener.setblocking(False)
+    passed["listener"] = cleanup.enter_context(listener)
+
+    pairs = [(each.fileno(), numbers[name]) for name, each in passed.items()]
+    argv = [sys.executable, "-Sc", REPLAY, json.dumps(pairs), MCRING, "-c", "mcring.ini"]
+    label = {"MCRING_UPGRADE": f"{numbers['parcel']} {numbers['program']}"}
+    options = {"env": os.environ | label, "pass_fds": [fd for fd, _ in pairs]}
+    return cleanup.enter_context(Process(argv, **options))
+
+
 @pytest.fixture
 def replay(cleanup, tmp_path, monkeypatch):
-    """Starts the program on a recording. The earlier program only says why it has been run."""
     monkeypatch.chdir(tmp_path)
     write_users()
-    earlier = Program(tmp_path)
-    earlier.replace('#!/bin/sh\necho "sent back: $MCRING_UPGRADE_FAILED"\n')
 
     def replay(version, damaged="", stated_version=None):
         recording = json.loads((DATA / f"upgrade-{version}.json").read_text())
-        numbers = recording["descriptors"]
         files = {name: base64.b64decode(recording[name]) for name in ("parcel", "journal")}
         parts = split(files["parcel"])
         assert join(version, parts) == files["parcel"]
         parts[PART_FILE] = FILE.format(etcd=f"http://127.0.0.1:{free_port()}").encode()
         parts[PART_GROUP] = backdate(parts[PART_GROUP])
         files["parcel"] = join(stated_version or version, parts)
+        if damaged:
+            files[damaged] = files[damaged][:-1]
 
-        passed = {"program": cleanup.enter_context(open(earlier.path))}
-        for name, content in files.items():
-            Path(name).write_bytes(content[:-1] if name == damaged else content)
-            passed[name] = cleanup.enter_context(open(name, "rb"))
-        listener = socket.create_server("proxy.sock", family=socket.AF_UNIX)
-        listener.setblocking(False)
-        passed["listener"], clients = cleanup.enter_context(listener), {}
+        clients, sockets = {}, {}
         for name in ("guest", "binary", "text"):
             near, far = socket.socketpair()
             near.settimeout(20), far.setblocking(False)
             clients[name] = cleanup.enter_context(Stream(near))
-            passed[name] = cleanup.enter_context(far)
-
-        pairs = [(each.fileno(), numbers[name]) for name, each in passed.items()]
-        argv = [sys.executable, "-Sc", REPLAY, json.dumps(pairs), MCRING, "-c", "mcring.ini"]
-        label = {"MCRING_UPGRADE": f"{numbers['parcel']} {numbers['program']}"}
-        options = {"env": os.environ | label, "pass_fds": [fd for fd, _ in pairs]}
-        return cleanup.enter_context(Process(argv, **options)), clients
+            sockets[name] = cleanup.enter_context(far)
+        return take_over(cleanup, recording["descriptors"], files, sockets), clients
 
     return replay
 
 
-def test_it_takes_over_from_version_1(replay, start_memcached, tmp_path):
+@pytest.mark.parametrize("version", PART_COUNTS)
+def test_it_takes_over_from_each_version(replay, start_memcached, tmp_path, version):
     server = start_memcached(path=tmp_path / "server.sock")
     with server.client() as direct:
         direct.set_many({"missed": "stale", "kept": "fresh"})
-    proxy, clients = replay(1)
+    proxy, clients = replay(version)
     assert "with 3 clients" in proxy.wait_for_log(UPGRADED, "sent back")
     guest, binary, text = clients.values()
 
@@ -212,8 +220,9 @@ def test_it_takes_over_from_version_1(replay, start_memcached, tmp_path):
     ],
     ids=["version", "parcel", "journal"],
 )
-def test_what_it_cannot_read_goes_back(replay, fault, cause):
-    proxy, _ = replay(1, **fault)
+@pytest.mark.parametrize("version", PART_COUNTS)
+def test_what_it_cannot_read_goes_back(replay, fault, cause, version):
+    proxy, _ = replay(version, **fault)
     assert proxy.wait_for_log(UPGRADED, "sent back") == f"sent back: {cause}"
 
 
