@@ -5,17 +5,19 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
-#include "cluster/known.h"
 #include "config/file.h"
 #include "config/load.h"
-#include "state/format.h"
+#include "map/maps.h"
+#include "proxy/unwritten.h"
+#include "state/journal.h"
+#include "state/old_release.h"
 #include "state/recorder.h"
 #include "state/state.h"
 #include "unit.h"
 
 enum { BOOT = 1, OTHER_BOOT = 2, MARK_TOKEN = 1234, BLANKET_TOKEN = 77, EXPIRES_BY = 2000000000 };
+enum { PROXY_ID = 4711, SPACE = 7, OLD_SNAPSHOT = 6 };
 #define HOUR (3600 * SECOND)
-#define FIXTURE "tests/unit/data/state-1.journal"
 
 #define COMMON                                                                       \
     "[pool sessions]\nprefix = s:\nfailover = 1m\ndistribution = modula\n"           \
@@ -25,11 +27,23 @@ enum { BOOT = 1, OTHER_BOOT = 2, MARK_TOKEN = 1234, BLANKET_TOKEN = 77, EXPIRES_
 #define ONE "server = 127.0.0.1:1 name=one weight=2.5 zone=x\n"
 #define TWO "server = [::1]:2 zone=y\n"
 #define THREE "server = 127.0.0.1:3 zone=y\n"
-#define GONE "server = 127.0.0.1:9\n"
 
 static char folder[] = "/tmp/mcring-state-XXXXXX";
 static char *journal;
 static struct snapshot *current;
+static struct event_base *base;
+
+/* Thousands of real syncs would take a minute. */
+int fdatasync(int file)
+{
+    (void)file;
+    return 0;
+}
+
+int fsync(int file)
+{
+    return fdatasync(file);
+}
 
 static void set_up(void)
 {
@@ -37,6 +51,7 @@ static void set_up(void)
     journal = xasprintf("%s/journal", folder);
     log_set_level(LEVEL_ERROR);
     missed_set_limit(SIZE_MAX);
+    base = event_base_new();
 }
 
 static void tear_down(void)
@@ -49,6 +64,7 @@ static void tear_down(void)
     }
     ck_assert_int_eq(rmdir(folder), 0);
     free(journal);
+    event_base_free(base);
 }
 
 static struct layout *layout_of(const char *text)
@@ -62,36 +78,40 @@ static struct layout *layout_of(const char *text)
     return layout;
 }
 
-static void apply(const char *text)
-{
-    struct layout *layout = layout_of(text);
-    struct snapshot *before = current;
-    current = snapshot_create(before, layout, NULL, clock_refresh());
-    state_save_snapshot(current);
-    snapshot_begin(current);
-    if (before)
-        snapshot_free(before);
-    layout_release(layout);
-}
-
-/* Returns whether the journal was trusted. */
-static bool start(uint64_t boot)
+/* Returns the id that the journal has vouched for, or 0. `first` may be NULL. */
+static uint32_t start_with(uint64_t boot, struct map *first)
 {
     struct layout *layout = layout_of(COMMON ONE TWO);
     ck_assert(state_open(folder, boot));
-    current = state_restore(layout->config, NULL);
+    uint32_t id = state_proxy_id();
+    maps_start(base, layout->config, first ? PROXY_ID : id, NULL);
+    state_restore(layout->config);
+    if (first)
+        maps_remember(NULL, first);
+    maps_want(layout, false);
+    current = maps_build(NULL);
+    state_save_snapshot(current);
     layout_release(layout);
-    return current != NULL;
+    return id;
+}
+
+static uint32_t start(uint64_t boot)
+{
+    return start_with(boot, NULL);
 }
 
 static void end(void (*ending)(void))
 {
     ending();
-    if (current)
-        snapshot_free(current);
-    current = NULL;
+    snapshot_free(current);
+    maps_stop();
     ck_assert(!servers_next(NULL) && missed_bytes() == 0);
-    memset(known_filter(), 0, KNOWN_FILTER_SIZE);
+}
+
+static void wait_for_writer(void)
+{
+    while (unwritten.written != unwritten.noted || state_size() == 0)
+        usleep(100);
 }
 
 static struct server *server_at(const char *text)
@@ -101,18 +121,14 @@ static struct server *server_at(const char *text)
     return server_find(&address);
 }
 
-static const struct regained *regained_at(const char *text)
+static struct ledger *ledger_at(const char *address)
 {
-    size_t i = 0;
-    while (current->servers[i] != server_at(text))
-        i++;
-    return &current->regained[i];
+    return server_at(address)->ledger;
 }
 
 static void add_record(const char *address, const char *key, struct missed_record record)
 {
-    ck_assert(
-        missed_add(&server_at(address)->ledger->missed, key, strlen(key), record, &(uint32_t){0}));
+    ck_assert(missed_add(&ledger_at(address)->missed, key, strlen(key), record));
 }
 
 static void remove_record(struct missed *missed, const char *key)
@@ -130,28 +146,39 @@ static struct endpoint endpoint_of(const char *text)
     return endpoint;
 }
 
-/* The fixture is what this left in version 1. */
+static json_t *pools_of(const char *text)
+{
+    struct layout *layout = layout_of(text);
+    json_t *pools = placement_of(layout);
+    layout_release(layout);
+    return pools;
+}
+
+/* The recorded file of version 2 is what this left. That of version 1 is from a similar life. */
 static void live_a_life(void)
 {
-    ck_assert(!start(BOOT));
-    apply(COMMON ONE TWO THREE "[pool other]\nprefix = o:\n" GONE);
-    apply(COMMON ONE TWO THREE);
-    current->handovers[1].progress->sweep = SWEEP_DONE; /* which ends that history */
-    apply(COMMON ONE TWO);
-    current->handovers[1].progress->keys_moved = 42;
+    json_t *before = pools_of(COMMON ONE TWO THREE);
+    json_t *after = pools_of(COMMON ONE TWO);
+    struct map *map = map_new(before, SECOND);
+    map_begin_change(map, after);
+    map_advance(map);
+    map_advance(map);
+    ck_assert_uint_eq(start_with(BOOT, map), 0);
     struct endpoint six = endpoint_of("127.0.0.6:6");
     server_set_endpoint(server_at("six.test:6"), &six);
 
-    const struct regained *two = regained_at("[::1]:2");
-    ledger_set_watermark(two->ledger, two->marks[0].watermark, MARK_TOKEN);
-    struct ledger *five = server_at("/run/five")->ledger;
-    ledger_set_watermark(five, &five->blanket, BLANKET_TOKEN);
-    ledger_note_flush(server_at("127.0.0.1:3")->ledger, 0, true);
-    add_record("127.0.0.1:4", "s:\xe9lent",
-               (struct missed_record){.stand_in = server_at("/run/five")->id});
+    json_t *kept = json_pack("[{s:o}]", "pools", before);
+    old_copies_add(server_at("[::1]:2"), MARK_TOKEN, kept);
+    old_copies_add(server_at("/run/five"), BLANKET_TOKEN, NULL);
+    state_save_maps();
+    json_decref(kept);
+    json_decref(after);
+    ledger_miss_flush(ledger_at("127.0.0.1:3"));
+    add_record("127.0.0.1:4", "s:\xe9lent", (struct missed_record){.space = SPACE});
     add_record("127.0.0.1:4", "s:\xe9touched", (struct missed_record){.expires_by = EXPIRES_BY});
     add_record("127.0.0.1:4", "s:cleaned", (struct missed_record){0});
-    remove_record(&server_at("127.0.0.1:4")->ledger->missed, "s:cleaned");
+    remove_record(&ledger_at("127.0.0.1:4")->missed, "s:cleaned");
+    wait_for_writer();
 }
 
 static void assert_placed_as(const struct layout *layout, const char *text)
@@ -167,41 +194,36 @@ static void assert_placed_as(const struct layout *layout, const char *text)
     layout_release(wanted);
 }
 
-static void assert_placements_are_back(void)
+static void assert_hides_up_to(const char *address, unsigned token)
+{
+    char *text = old_copies_write();
+    char *mark = xasprintf("[\"%s\",%u]", address, token);
+    ck_assert(ledger_at(address)->old_copies && strstr(text, mark));
+    free(mark);
+    free(text);
+}
+
+static void assert_all_is_back(void)
 {
     assert_placed_as(current->layout, COMMON ONE TWO);
     const struct handover *handover = &current->handovers[1];
-    ck_assert(!current->handovers[0].progress && handover->progress->keys_moved == 42);
+    ck_assert(!current->handovers[0].progress && handover->phase == HANDOVER_MOVING);
     ck_assert(handover->previous_count == 1 && handover->server_count == 3);
     assert_placed_as(handover->previous[0], COMMON ONE TWO THREE);
-    ck_assert_ptr_eq(handover->previous[0]->pools[1].members[2].server, server_at("127.0.0.1:3"));
 
-    const struct regained *two = regained_at("[::1]:2");
-    ck_assert_uint_eq(two->count, 2);
-    ck_assert_uint_eq(two->marks[0].watermark->token, MARK_TOKEN);
-    ck_assert_uint_eq(two->marks[1].watermark->token, WATERMARK_PENDING);
-    ck_assert_uint_le(two->marks[1].watermark->serial, two->ledger->serial);
-    assert_placed_as(two->marks[0].era->layout, COMMON ONE TWO THREE);
-    ck_assert_uint_eq(two->marks[0].era->layout->pools[1].members[1].ledger_id, two->ledger->id);
-}
-
-static void assert_ledgers_are_back(void)
-{
-    struct ledger *four = server_at("127.0.0.1:4")->ledger;
+    struct ledger *four = ledger_at("127.0.0.1:4");
     struct missed_record record;
-    ck_assert(four->missed.count == 2 && four->abandoned == 1);
-    ck_assert(missed_find(&four->missed, "s:\xe9lent", 7, &record));
-    ck_assert_uint_eq(record.stand_in, server_at("/run/five")->id);
+    ck_assert(four->missed.count == 2 && four->abandoned == 1 && !ledger_has_untold_loss(four));
     ck_assert(missed_find(&four->missed, "s:\xe9touched", 10, &record));
     ck_assert_uint_eq(record.expires_by, EXPIRES_BY);
-    ck_assert_uint_eq(server_at("/run/five")->ledger->blanket.token, BLANKET_TOKEN);
-    ck_assert(server_at("127.0.0.1:3")->ledger->owes_flush && !four->owes_flush);
-    ck_assert_uint_eq(server_at("127.0.0.1:1")->ledger->abandoned, 0);
+    struct ledger *three = ledger_at("127.0.0.1:3");
+    ck_assert(three->missed_flush && ledger_has_untold_loss(three));
+    ck_assert_uint_eq(ledger_at("127.0.0.1:1")->abandoned, 0);
+    assert_hides_up_to("[::1]:2", MARK_TOKEN);
+    assert_hides_up_to("/run/five", BLANKET_TOKEN);
 
     struct endpoint six = endpoint_of("127.0.0.6:6");
     ck_assert_mem_eq(&server_at("six.test:6")->endpoint.storage, &six.storage, six.length);
-    apply(COMMON ONE TWO "server = 127.0.0.1:8\n");
-    ck_assert_uint_eq(server_at("127.0.0.1:8")->ledger->blanket.token, 0);
 }
 
 static void write_journal(struct span bytes)
@@ -212,59 +234,116 @@ static void write_journal(struct span bytes)
     fclose(file);
 }
 
-static char *read_fixture(size_t *length)
+static char *read_fixture(int version, size_t *length)
 {
-    char *path = xasprintf("%s/" FIXTURE, getenv("srcdir") ? getenv("srcdir") : ".");
+    char *path = xasprintf("%s/tests/unit/data/state-%d.journal",
+                           getenv("srcdir") ? getenv("srcdir") : ".", version);
     char *bytes = file_read(path, length);
     ck_assert_msg(bytes, "cannot read %s", path);
     free(path);
     return bytes;
 }
 
-static void install_fixture(void)
+static void install_fixture(int version)
 {
     size_t length;
-    char *bytes = read_fixture(&length);
+    char *bytes = read_fixture(version, &length);
     write_journal((struct span){bytes, length});
     free(bytes);
 }
 
-START_TEST(a_version_1_journal_loads_whole)
+struct forgery {
+    struct encoder entries;
+    unsigned seed; /* 0 changes no entry */
+};
+
+static bool forge_entry(const struct entry *entry, void *context)
 {
-    install_fixture();
-    ck_assert(start(OTHER_BOOT));
-    assert_placements_are_back();
-    assert_ledgers_are_back();
+    struct forgery *forgery = context;
+    format_add_entry(&forgery->entries, entry);
+    if (forgery->seed && ((int)entry->kind == OLD_SNAPSHOT || entry->kind >= ENTRY_MAP)) {
+        size_t back = 1 + (size_t)rand_r(&forgery->seed) % entry->bytes.length;
+        int noise = rand_r(&forgery->seed);
+        forgery->entries.bytes[forgery->entries.length - back] =
+            (char)((int)entry->kind == OLD_SNAPSHOT ? noise % 16 : '0' + noise % 10);
+    }
+    return true;
+}
+
+/* Writes it again, with good checksums. Its writer's clock read 0 that long ago. */
+static void forge_journal(unsigned seed, uint64_t ago)
+{
+    struct forgery forgery = {.seed = seed};
+    struct seal seal;
+    FILE *file = allocated(fopen(journal, "r+e"));
+    ck_assert(format_read_header(file, &seal) == HEADER_GOOD);
+    ck_assert(format_read_entries(file, &seal, forge_entry, &forgery));
+    seal.epoch = (uint64_t)time(NULL) * SECOND - ago;
+    seal.length = FORMAT_HEADER_SIZE;
+    ck_assert(format_write_entries(fileno(file), &seal.length, encoder_span(&forgery.entries)));
+    ck_assert(format_write_header(fileno(file), &seal));
+    fclose(file);
+    encoder_free(&forgery.entries);
+}
+
+START_TEST(a_recorded_journal_loads_whole_and_is_written_again_whole)
+{
+    install_fixture(_i);
+    if (_i == 1)
+        forge_journal(0, 0);
+    ck_assert_uint_eq(start(OTHER_BOOT), _i == 1 ? 0 : PROXY_ID);
+    assert_all_is_back();
+    uint32_t id = identity.id;
+    end(state_release);
+    ck_assert_uint_eq(start(OTHER_BOOT), id);
+    assert_all_is_back();
     end(state_release);
 }
 
-START_TEST(a_version_1_journal_knows_the_servers_that_left)
+START_TEST(a_handover_of_version_1_that_ended_while_the_machine_was_off_is_over)
 {
-    install_fixture();
-    ck_assert(start(OTHER_BOOT));
-    apply(COMMON ONE TWO GONE);
-    ck_assert_uint_eq(server_at("127.0.0.1:9")->ledger->blanket.token, WATERMARK_PENDING);
+    install_fixture(1);
+    forge_journal(0, HOUR * 24 * 365);
+    start(OTHER_BOOT);
+    ck_assert(!current->handovers[1].progress);
     end(state_release);
 }
 
+/* RECORD_TO=FILE keeps the journal, to pin a new version. */
 START_TEST(what_is_written_today_loads_whole)
 {
     live_a_life();
-    if (_i == 1)
-        ck_assert(recorder_compact(current));
     end(state_close);
-    ck_assert(start(BOOT));
-    assert_placements_are_back();
-    assert_ledgers_are_back();
+    ck_assert(!getenv("RECORD_TO") || link(journal, getenv("RECORD_TO")) == 0);
+    ck_assert_uint_eq(start(OTHER_BOOT), PROXY_ID);
+    assert_all_is_back();
+    struct missed_record record;
+    ck_assert(missed_find(&ledger_at("127.0.0.1:4")->missed, "s:\xe9lent", 7, &record));
+    ck_assert_uint_eq(record.space, SPACE);
     end(state_release);
 }
 
-static void assert_distrusted(struct span bytes)
+START_TEST(records_that_a_cleaning_has_replaced_do_not_come_back)
+{
+    live_a_life();
+    struct ledger *four = ledger_at("127.0.0.1:4");
+    ledger_lose_track(four);
+    missed_drain(&four->missed);
+    ledger_note_told(four, four->losses);
+    state_save_maps();
+    end(state_release);
+    ck_assert_uint_eq(start(BOOT), PROXY_ID);
+    ck_assert(ledger_at("127.0.0.1:4")->missed.count == 0);
+    ck_assert(!ledger_has_untold_loss(ledger_at("127.0.0.1:4")));
+    end(state_release);
+}
+
+static void assert_not_whole(struct span bytes)
 {
     write_journal(bytes);
-    ck_assert(!start(BOOT));
-    ck_assert_msg(known_add(1), "a server that is made now would be trusted");
-    end(state_release);
+    ck_assert(state_open(folder, BOOT));
+    ck_assert_uint_eq(state_proxy_id(), 0);
+    state_release();
 }
 
 static void assert_flips_are_noticed(char *bytes, size_t from, size_t length)
@@ -272,7 +351,7 @@ static void assert_flips_are_noticed(char *bytes, size_t from, size_t length)
     for (size_t i = from; i < length; i++) {
         char original = bytes[i];
         bytes[i] = (char)(original ^ 1 << i % 8);
-        assert_distrusted((struct span){bytes, length});
+        assert_not_whole((struct span){bytes, length});
         bytes[i] = original;
     }
 }
@@ -280,9 +359,9 @@ static void assert_flips_are_noticed(char *bytes, size_t from, size_t length)
 START_TEST(every_cut_and_flipped_byte_of_a_closed_journal_is_noticed)
 {
     size_t length;
-    char *bytes = read_fixture(&length);
+    char *bytes = read_fixture(FORMAT_VERSION, &length);
     for (size_t cut = 0; cut < length; cut++)
-        assert_distrusted((struct span){bytes, cut});
+        assert_not_whole((struct span){bytes, cut});
     assert_flips_are_noticed(bytes, 0, length);
     free(bytes);
 }
@@ -291,11 +370,10 @@ START_TEST(a_torn_tail_loses_only_its_own_write)
 {
     enum { WRITES = 4 };
     live_a_life();
-    state_tend();
     size_t ends[WRITES + 1] = {state_size()};
     for (int i = 1; i <= WRITES; i++) {
         add_record("127.0.0.1:1", (char[]){(char)('a' + i), 0}, (struct missed_record){0});
-        observer_commit();
+        wait_for_writer();
         ends[i] = state_size();
     }
     end(state_release);
@@ -306,90 +384,32 @@ START_TEST(a_torn_tail_loses_only_its_own_write)
     for (size_t cut = ends[0], whole = 0; cut <= length; cut++) {
         whole += cut == ends[whole + 1];
         write_journal((struct span){bytes, cut});
-        ck_assert(start(BOOT));
-        ck_assert_uint_eq(server_at("127.0.0.1:1")->ledger->missed.count, whole);
+        ck_assert_uint_eq(start(BOOT), PROXY_ID);
+        ck_assert_uint_eq(ledger_at("127.0.0.1:1")->missed.count, whole);
         end(state_release);
     }
     assert_flips_are_noticed(bytes, ends[0], length);
+
+    bytes[length - 1] ^= 1;
+    write_journal((struct span){bytes, length});
+    ck_assert_uint_eq(start(BOOT), 0);
+    ck_assert_uint_eq(ledger_at("127.0.0.1:1")->missed.count, WRITES - 1);
+    end(state_release);
     free(bytes);
-}
-
-struct forgery {
-    struct encoder frame;
-    unsigned seed; /* 0 changes no entry */
-};
-
-static bool forge_entry(const struct entry *entry, void *context)
-{
-    struct forgery *forgery = context;
-    format_add_entry(&forgery->frame, entry);
-    if (forgery->seed && entry->kind == ENTRY_SNAPSHOT) {
-        size_t back = 1 + (size_t)rand_r(&forgery->seed) % entry->bytes.length;
-        forgery->frame.bytes[forgery->frame.length - back] = (char)(rand_r(&forgery->seed) % 16);
-    }
-    return true;
-}
-
-/* Writes the journal again, with good checksums, as if its writer's clock had begun earlier. */
-static void forge_journal(unsigned seed, uint64_t earlier)
-{
-    struct forgery forgery = {.seed = seed};
-    struct seal seal;
-    FILE *file = allocated(fopen(journal, "r+e"));
-    ck_assert(format_read_header(file, &seal, &(uint32_t){0}) == HEADER_GOOD);
-    ck_assert(format_read_entries(file, &seal, forge_entry, &forgery));
-    seal.epoch -= earlier;
-    seal.length = FORMAT_HEADER_SIZE;
-    ck_assert(format_write_frame(fileno(file), &seal.length, &forgery.frame));
-    ck_assert(format_write_header(fileno(file), &seal));
-    fclose(file);
-    encoder_free(&forgery.frame);
 }
 
 START_TEST(nonsense_under_good_checksums_does_no_harm)
 {
-    enum { SEEDS = 1500 };
-    unsigned refused = 0;
+    enum { SEEDS = 500 };
+    unsigned handovers = 0;
     for (unsigned seed = 1; seed <= SEEDS; seed++) {
-        install_fixture();
+        install_fixture(_i);
         forge_journal(seed, 0);
-        refused += !start(BOOT);
+        start(OTHER_BOOT);
+        handovers += current->parts[0].history.other_count > 0;
         end(state_release);
     }
-    ck_assert(refused > 0 && refused < SEEDS);
-}
-
-START_TEST(the_time_that_the_machine_was_off_counts_towards_a_handover)
-{
-    /* The second lies before this clock began. */
-    uint64_t off = _i == 0 ? HOUR / 2 : clock_refresh() + 3 * HOUR;
-    live_a_life();
-    uint64_t moves_until = current->handovers[1].moves_until;
-    end(state_close);
-    forge_journal(0, off);
-    ck_assert(start(OTHER_BOOT));
-    apply(COMMON ONE TWO);
-    const struct handover *handover = &current->handovers[1];
-    if (_i == 0)
-        ck_assert_int_le(llabs((long long)(handover->moves_until + off - moves_until)), 2 * SECOND);
-    else
-        ck_assert(!handover->progress);
-    end(state_release);
-}
-
-START_TEST(a_record_keeps_its_key_space_and_its_reach)
-{
-    live_a_life();
-    add_record("127.0.0.1:1", "key", (struct missed_record){.space = 7});
-    add_record("127.0.0.1:1", "key", (struct missed_record){.space = 7, .everywhere = true});
-    observer_commit();
-    end(state_release);
-
-    ck_assert(start(BOOT));
-    struct missed_record record;
-    ck_assert(missed_find(&server_at("127.0.0.1:1")->ledger->missed, "key", 3, &record));
-    ck_assert(record.space == 7 && record.everywhere && record.stand_in == 0);
-    end(state_release);
+    ck_assert(handovers > 0 && handovers < SEEDS);
 }
 
 enum { CHURN_KEYS = 50000 };
@@ -405,13 +425,10 @@ static void *churn(void *missed)
         size_t length = (size_t)sprintf(key, "%d", number);
         on_record[number] = !on_record[number];
         if (on_record[number])
-            missed_add(missed, key, length, (struct missed_record){0}, &(uint32_t){0});
+            missed_add(missed, key, length, (struct missed_record){0});
         else
             remove_record(missed, key);
-        if (number % 64 == 0)
-            observer_commit();
     }
-    observer_commit();
     return NULL;
 }
 
@@ -420,8 +437,11 @@ START_TEST(records_that_change_during_a_compaction_are_kept)
     live_a_life();
     pthread_t thread;
     ck_assert(!pthread_create(&thread, NULL, churn, &server_at("127.0.0.1:1")->ledger->missed));
-    while (churn_steps < 4 * CHURN_KEYS)
-        ck_assert(recorder_compact(current));
+    while (churn_steps < 4 * CHURN_KEYS) {
+        journal_begin_draft();
+        recorder_state_all(current, journal_add);
+        journal_end_draft();
+    }
     churn_ends = true;
     pthread_join(thread, NULL);
     end(state_release);
@@ -441,13 +461,13 @@ START_TEST(records_that_change_during_a_compaction_are_kept)
 void unit_add_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, set_up, tear_down);
-    tcase_add_test(tests, a_version_1_journal_loads_whole);
-    tcase_add_test(tests, a_version_1_journal_knows_the_servers_that_left);
-    tcase_add_loop_test(tests, what_is_written_today_loads_whole, 0, 2);
+    tcase_add_loop_test(tests, a_recorded_journal_loads_whole_and_is_written_again_whole, 1,
+                        FORMAT_VERSION + 1);
+    tcase_add_test(tests, a_handover_of_version_1_that_ended_while_the_machine_was_off_is_over);
+    tcase_add_test(tests, what_is_written_today_loads_whole);
+    tcase_add_test(tests, records_that_a_cleaning_has_replaced_do_not_come_back);
     tcase_add_test(tests, every_cut_and_flipped_byte_of_a_closed_journal_is_noticed);
     tcase_add_test(tests, a_torn_tail_loses_only_its_own_write);
-    tcase_add_test(tests, nonsense_under_good_checksums_does_no_harm);
-    tcase_add_loop_test(tests, the_time_that_the_machine_was_off_counts_towards_a_handover, 0, 2);
-    tcase_add_test(tests, a_record_keeps_its_key_space_and_its_reach);
+    tcase_add_loop_test(tests, nonsense_under_good_checksums_does_no_harm, 1, FORMAT_VERSION + 1);
     tcase_add_test(tests, records_that_change_during_a_compaction_are_kept);
 }
