@@ -11,7 +11,18 @@ import xxhash
 from harness import MCRING, Process, free_port, run_mcring, wait_until
 from outages import PATIENT, Relay, bring_back, take_away, take_out, wait_until_cleaned
 from resizing import answers_soon, numbered, pick, resize
-from restarts import (STATE, crash, delete, folder_of, journal_of, read, settle, start_again, wait_for_journal, write)
+from restarts import (
+    STATE,
+    crash,
+    delete,
+    folder_of,
+    journal_of,
+    read,
+    settle,
+    start_again,
+    wait_for_journal,
+    write,
+)
 
 pytestmark = pytest.mark.threads
 

@@ -49,7 +49,9 @@ def read_all():
 
 
 def start_fleet(stack):
-    return {name: stack.enter_context(Memcached(path=Path.cwd() / f"{name}.sock")) for name in "abcd"}
+    return {
+        name: stack.enter_context(Memcached(path=Path.cwd() / f"{name}.sock")) for name in "abcd"
+    }
 
 
 def live_a_life(stack, fleet):

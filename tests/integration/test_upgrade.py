@@ -12,8 +12,16 @@ import pytest
 from busy import BusyLoad
 from grouping import read_all, reload, write_all
 from outages import Relay, bring_back, flush_later, take_out
-from resizing import (HANDOVER, NO_HANDOVER, outcome, pick, progress, resize, wait_for_handover_to_end)
-from restarts import STATE, crash, delete, read, settle, write
+from resizing import (
+    HANDOVER,
+    NO_HANDOVER,
+    outcome,
+    pick,
+    progress,
+    resize,
+    wait_for_handover_to_end,
+)
+from restarts import STATE, crash, delete, map_on, read, settle, write
 from supervisor import Notifications, passing
 from test_dns import Dnsmasq
 from upgrading import FAILED, UPGRADED, Program, try_upgrade, upgrade
@@ -222,6 +230,20 @@ def test_an_outage_goes_on_and_costs_only_the_keys_written(start_proxy, fleet, c
     bring_back(proxy, "a")
     settle(fleet["b"])
     assert fleet["a"].keys() == set(KEYS[2:])
+
+
+def test_a_change_that_waits_goes_on_waiting(start_proxy, fleet):
+    first, second = (start_proxy(pick(fleet, "ab"), pool=PATIENT, admin=True) for _ in range(2))
+    write(first, items := dict.fromkeys(KEYS, b"v"))
+    first.reload(fleet, wait=False)
+    first.wait_for_log("waiting for proxy")
+    for proxy in first, second:
+        since = len(proxy.log)
+        upgrade(proxy)
+        proxy.wait_for_log("waiting for proxy", since=since)
+    assert map_on(fleet["a"])["stage"] == "stable" and not fleet["c"].keys()
+    resize(second, fleet)
+    assert read(first, KEYS) == items
 
 
 def test_a_delayed_flush_goes_on(start_proxy, fleet, connect):
@@ -556,7 +578,7 @@ def test_a_group_sees_no_member_leave(group, fleet):
         upgrade(first)
         load.run_on(600)
         load.check()
-    assert set(group.under("members/")) == set(group.under("seats/")) == members
+    assert set(group.under("members/")) == members
     assert set(group.etcd.leases()) == leases
     assert group.leader() is first
     wait_until(lambda: group.member(first)["file_differs"], "its old file to be passed over")

@@ -99,6 +99,7 @@ def test_a_renewed_file_holds_up_no_other_upgrade(start_proxy, start_side):
 def test_a_restart_says_which_file_has_gone(start_proxy, start_side):
     (old, settings, _), (new, later, _) = start_side("old", "login"), start_side("new", "login")
     proxy = start_proxy(old, proxy=STATE, pool=HANDOVER | settings)
+    write(proxy, ITEMS)
     assert "reloaded" in proxy.reload(new, pool=later)
     settings["auth_file"].unlink()
     assert f"server {old['old'].address}: auth_file cannot be read" in crash(proxy)

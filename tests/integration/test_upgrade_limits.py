@@ -83,7 +83,8 @@ def test_more_servers_need_descriptors(start_proxy, fleet, connect):
 def start_roomy(start_proxy, start_memcached):
     server = start_memcached("-I", "32m", "-m", "512")
     settings = {"memory_limit": "512M", "max_value_size": "32M"}
-    return lambda **more: start_proxy([server], proxy=settings, pool=PATIENT, admin=True, **more)
+    pool = PATIENT | {"lease": "1s"}  # such values keep the server busy for longer than a short one
+    return lambda **more: start_proxy([server], proxy=settings, pool=pool, admin=True, **more)
 
 
 def begin_values(proxy, clients):

@@ -28,22 +28,11 @@ enum { PROXY_ID = 4711, SPACE = 7, OLD_SNAPSHOT = 6 };
 #define TWO "server = [::1]:2 zone=y\n"
 #define THREE "server = 127.0.0.1:3 zone=y\n"
 
-static char folder[] = "/tmp/mcring-state-XXXXXX";
+/* On a disk, its thousands of syncs would take a minute. */
+static char folder[] = "/dev/shm/mcring-state-XXXXXX";
 static char *journal;
 static struct snapshot *current;
 static struct event_base *base;
-
-/* Thousands of real syncs would take a minute. */
-int fdatasync(int file)
-{
-    (void)file;
-    return 0;
-}
-
-int fsync(int file)
-{
-    return fdatasync(file);
-}
 
 static void set_up(void)
 {
