@@ -179,6 +179,7 @@ def test_a_flush_by_a_proxy_that_is_cut_off_reaches_every_server(start, fleet, w
     assert not read_all(other, OLD)
 
 
+@pytest.mark.slow
 def test_no_server_is_forgotten_when_very_many_are_away(start_proxy, start_memcached):
     """More than the 128 that one transaction of etcd could name."""
     port, home = free_port(), start_memcached()
