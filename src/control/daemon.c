@@ -97,6 +97,7 @@ static void stop_serving(void)
     watchdog_stop();
     group_answer_all();
     listeners_stop_admin();
+    group_stop(); /* it runs the loop, which may still hand the workers a snapshot */
     workers_stop();
     state_close();
     log_info("stopped");

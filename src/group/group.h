@@ -44,5 +44,5 @@ void group_await_outcome(group_callback *done, void *context);
 /* Runs every callback that is still owed. */
 void group_answer_all(void);
 
-/* After the workers have stopped. Says goodbye, running the loop for a second at most. */
+/* Says goodbye, running the loop for a second at most. Does nothing outside a group. */
 void group_stop(void);

@@ -52,7 +52,7 @@ def test_the_instructions_work(demo):
 def test_no_server_outlives_the_demo(demo, number):
     config = Path(fact(demo, "Config file"))
     addresses = set(re.findall(r"127\.0\.0\.1:\d+", config.read_text() + demo.log))
-    assert len(addresses) == 7
+    assert len(addresses) == 8
     wait_until(lambda: all(map(accepts, addresses)), "every server")
     demo.signal(number)
     status = demo.wait()
