@@ -280,12 +280,6 @@ static const struct name *name_for(const struct address *address, bool lists_ser
     return &watch->name;
 }
 
-bool dns_resolves(const struct address *server)
-{
-    return address_to_endpoint(server, &(struct endpoint){0}) ||
-           name_endpoint_count(name_for(server, false, 0)) > 0;
-}
-
 struct discovery dns_discover(const struct address *address, uint64_t since)
 {
     const struct name *name = name_for(address, true, since);

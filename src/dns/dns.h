@@ -18,9 +18,6 @@ void dns_stop(void);
  */
 void dns_prepare(const struct config *config, void (*ready)(void));
 
-/* Whether a server's address is known. If not, it is looked up until the next dns_follow(). */
-bool dns_resolves(const struct address *server);
-
 /*
  * What a `discover` name has given so far, for the caller to free. It is looked up likewise. An
  * answer from before `since` counts as none, and is asked for again, whatever `dns_refresh` is.

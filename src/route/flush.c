@@ -79,14 +79,14 @@ static void await_maps(struct task *task)
         if (!reach_has_live_server(flush->view->snapshot, pool))
             flush->request->call.outcome = OUTCOME_DOWN;
     }
-    if ((has_leases && is_posted) || flush->request->call.outcome == OUTCOME_DOWN)
+    bool is_late = is_out_of_time(flush);
+    if ((has_leases && (is_posted || (is_late && flush->delay == 0))) ||
+        flush->request->call.outcome == OUTCOME_DOWN)
         end(flush);
-    else if (!is_out_of_time(flush))
-        wait_then(flush, is_void ? begin : await_maps);
-    else if (has_leases && flush->delay == 0)
-        end(flush);
-    else
+    else if (is_late)
         fail(flush, OUTCOME_TIMEOUT);
+    else
+        wait_then(flush, is_void ? begin : await_maps);
 }
 
 static void tell_maps(struct flush *flush)
