@@ -5,6 +5,7 @@
 #include <xxhash.h>
 
 #include "base/alloc.h"
+#include "cluster/lease.h"
 
 /* Of memory_limit, for all mirrors' queues together. */
 enum { QUEUE_SHARE = 16 };
@@ -113,6 +114,7 @@ struct layout *layout_build(struct config *config, const struct discovery *disco
     };
     for (size_t i = 0; i < layout->pool_count; i++) {
         layout->pools[i].index = i;
+        layout->pools[i].lease = &lease_for_ever;
         pool_init(&layout->pools[i], &config->pools[i], discovered ? &discovered[i] : NULL);
     }
     layout_index_prefixes(layout);

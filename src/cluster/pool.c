@@ -5,7 +5,6 @@
 #include <xxhash.h>
 
 #include "base/alloc.h"
-#include "cluster/lease.h"
 #include "cluster/rings.h"
 
 enum { CAS_OFFSET_BITS = 52 };
@@ -153,7 +152,6 @@ void pool_init(struct pool *pool, const struct pool_config *config,
 {
     size_t found = discovered ? discovered->count : 0;
     pool->config = config;
-    pool->lease = &lease_for_ever;
     pool->space = config_pool_space(config->name);
     pool->lock_space = config->port_only ? pool->space : 0;
     pool->undiscovered = config->discover && !discovered;
