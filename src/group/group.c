@@ -282,15 +282,20 @@ void group_await_agreement(void)
 void group_offer(struct layout *file, bool force)
 {
     const struct agreement *agreement = member_agreement();
-    if (proposal_file() && file->config->etcd_count > 0)
+    bool is_first = !proposal_file();
+    if (!is_first && file->config->etcd_count > 0)
         session_reconfigure(file->config);
-    if (!proposal_file() && agreement->former)
+    if (is_first && agreement->former)
         former_remember(agreement->former, file->config);
     proposal_offer(file);
-    group.file_differs = false;
     wish_note_file(force);
+    group.file_differs = false;
     group.is_outdated = true;
-    tend();
+    /* tend() may want something else, and no second snapshot may come before the workers. */
+    if (is_first)
+        former_take_over(agreement->former, group.host->snapshot());
+    else
+        tend();
     poke();
 }
 

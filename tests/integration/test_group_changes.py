@@ -223,6 +223,17 @@ def test_a_start_with_a_new_file_proposes_it(group, servers):
     assert group.settle("abc")["change"] == 1
 
 
+def test_a_restart_with_state_dir_and_a_new_file_proposes_it(group, servers, tmp_path):
+    proxy = group.add(pick(servers, "ab"), state_dir=tmp_path)
+    write_all(proxy, OLD)
+    proxy.stop()
+    proxy.servers = pick(servers, "bc")
+    proxy.write_config()
+    proxy.start()
+    group.settle("bc")
+    assert read_all(proxy, OLD) == OLD
+
+
 def test_members_that_start_with_all_new_servers_find_the_map(group, servers, start_proxy):
     """A proxy outside the group holds the change up, so the new servers have no map yet."""
     [first] = group.start(1, pick(servers, "ab"))
