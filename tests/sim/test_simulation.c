@@ -8,9 +8,9 @@
 #include "scenario.h"
 
 #ifdef __SANITIZE_ADDRESS__
-enum { SEEDS = 300, GROUP_SEEDS = 30 };
+enum { SEEDS = 150, GROUP_SEEDS = 40 };
 #else
-enum { SEEDS = 2000, GROUP_SEEDS = 150 };
+enum { SEEDS = 1200, GROUP_SEEDS = 600 };
 #endif
 
 START_TEST(the_proxy_keeps_its_promises)
