@@ -90,12 +90,14 @@ static void drop_listed(const struct feed *feed, struct site *site)
     struct ledger *ledger = site->server->ledger;
     if (ledger->presence != PRESENCE_IN || invalidate_is_possible(site->server))
         return;
+    site->server->reached_by_others = true;
+    if (ledger->abandoned > 0) /* its write may run after that deletion */
+        return;
     struct batch batch = {.own_until = site->listed_stamp, .relayed_until = feed->imported_stamp};
     walk(&ledger->missed, pick_listed, &batch);
     for (const struct picked *picked = batch.list; picked != batch.list + batch.count; picked++)
         missed_remove(&ledger->missed, picked->key, picked->length, picked->stamp);
     free(batch.list);
-    site->server->reached_by_others = true;
 }
 
 static uint32_t space_of(const struct site *site, const char *key, size_t length)
