@@ -19,6 +19,7 @@ struct actor {
     uint64_t last_answer;
     unsigned pipelines_left;
     unsigned keys_to_read; /* a bit for each */
+    bool stores_all;
     struct alarm turn;
 };
 
@@ -28,6 +29,7 @@ static WORLD struct {
     unsigned processes;
     struct key *focus;
     unsigned favoured;
+    bool is_quiet;
 } actors;
 
 static bool is_waiting(const struct actor *actor)
@@ -42,6 +44,12 @@ static struct key *any_key(void)
 
 static void compose(struct actor *actor, struct bytes *out)
 {
+    if (actor->stores_all) {
+        for (unsigned i = 0; i < setup.key_count; i++)
+            request_store(out, actor->connection, &history.keys[i]);
+        actor->stores_all = false;
+        return;
+    }
     if (actor->keys_to_read) {
         for (unsigned i = 0; i < setup.key_count; i++)
             if (actor->keys_to_read >> i & 1)
@@ -50,7 +58,7 @@ static void compose(struct actor *actor, struct bytes *out)
         return;
     }
     actor->pipelines_left--;
-    if (history.operation_count >= OPERATIONS_WANTED)
+    if (history.operation_count >= OPERATIONS_WANTED || (actors.is_quiet && !one_in(16)))
         return;
     if (setup.hot_cache && one_in(16))
         request_many_reads(out, actor->connection, actors.focus);
@@ -61,7 +69,7 @@ static void compose(struct actor *actor, struct bytes *out)
 static void continue_after(struct actor *actor, uint64_t delay)
 {
     if (!actor->end->closed && !is_waiting(actor) &&
-        (actor->pipelines_left > 0 || actor->keys_to_read))
+        (actor->pipelines_left > 0 || actor->keys_to_read || actor->stores_all))
         alarm_set(&actor->turn, delay);
 }
 
@@ -188,6 +196,11 @@ void actors_keep_busy(uint64_t duration)
         after(random_between(0, duration), rouse_briefly, NULL);
 }
 
+void actors_quieten(void)
+{
+    actors.is_quiet = true;
+}
+
 void actors_favour(unsigned keys)
 {
     actors.favoured = keys;
@@ -221,6 +234,13 @@ void actors_read_all(void)
 {
     struct actor *actor = &actors.all[random_below(setup.actor_count)];
     actor->keys_to_read = ~0U;
+    continue_after(actor, 1);
+}
+
+void actors_store_all(void)
+{
+    struct actor *actor = &actors.all[random_below(setup.actor_count)];
+    actor->stores_all = history.operation_count < READS_WANTED;
     continue_after(actor, 1);
 }
 

@@ -19,6 +19,9 @@ void actors_leave(unsigned process, uint64_t over_by);
 /* Rouses them again and again for that long. */
 void actors_keep_busy(uint64_t duration);
 
+/* From now on they seldom send anything unbidden, so that a stale item lasts until it is read. */
+void actors_quieten(void);
+
 /* From now on they mostly gather on one of these keys, if there are any. It has a bit for each. */
 void actors_favour(unsigned keys);
 
@@ -30,6 +33,9 @@ void actors_compare_notes(bool on_every_key);
 
 /* Has one of them read every key. */
 void actors_read_all(void);
+
+/* Has one of them store every key, so that a copy which misses that is stale. */
+void actors_store_all(void);
 
 bool actors_are_idle(void);
 

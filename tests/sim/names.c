@@ -44,12 +44,6 @@ void dns_follow(const struct snapshot *snapshot)
     names_refresh(snapshot);
 }
 
-bool dns_resolves(const struct address *server)
-{
-    (void)server;
-    return true;
-}
-
 struct discovery dns_discover(const struct address *address, uint64_t since)
 {
     (void)address, (void)since;

@@ -210,6 +210,7 @@ void proxies_await_rest(void)
     for (unsigned i = 0; i < setup.proxy_count; i++) {
         if (proxies.editions[i] != proxies.last_edition) {
             proxies.files[i] = setup.placement;
+            proxies.editions[i] = proxies.last_edition;
             send_signal(i, false);
         }
     }
@@ -217,6 +218,7 @@ void proxies_await_rest(void)
     while (now() < limit && !verdict_so_far()->failed &&
            (!all_are_up_or_gone() || find_restless() < PROXIES_MAX))
         scheduler_run_for(setup.lease / 2);
+    proxies.are_settling = false;
     unsigned restless = find_restless();
     if (restless < PROXIES_MAX && history.promise_ends == NEVER)
         verdict_fail(NULL, "long after all is well, p%u %s", restless, daemon_unfinished(restless));

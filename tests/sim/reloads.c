@@ -92,6 +92,16 @@ void reload_with_rivals(void)
     reload_with_change();
 }
 
+bool reload_first(void)
+{
+    if (edit_count == 0)
+        return false;
+    struct placement_setup before = setup.placement;
+    setup.placement = *earlier[0];
+    apply(before);
+    return true;
+}
+
 void reload_previous(void)
 {
     struct placement_setup before = setup.placement;

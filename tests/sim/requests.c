@@ -1,6 +1,7 @@
 #include "requests.h"
 
 #include <inttypes.h>
+#include <limits.h>
 #include <string.h>
 #include <sys/param.h>
 
@@ -208,6 +209,14 @@ void request_anything(struct bytes *out, unsigned connection, struct key *key)
 void request_read(struct bytes *out, unsigned connection, struct key *key)
 {
     request(out, connection, key, &shapes[0]);
+}
+
+void request_store(struct bytes *out, unsigned connection, struct key *key)
+{
+    unsigned mortality = mix.mortality;
+    mix.mortality = UINT_MAX;
+    request(out, connection, key, &(struct shape){ACTION_SET, .pattern = "set $k $f $t $n"});
+    mix.mortality = mortality;
 }
 
 void request_many_reads(struct bytes *out, unsigned connection, struct key *key)

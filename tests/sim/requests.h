@@ -13,5 +13,8 @@ void requests_start(void);
 void request_anything(struct bytes *out, unsigned connection, struct key *key);
 void request_read(struct bytes *out, unsigned connection, struct key *key);
 
+/* A `set` that lasts. */
+void request_store(struct bytes *out, unsigned connection, struct key *key);
+
 /* So many reads that the proxy finds the key hot. Their values are not checked. */
 void request_many_reads(struct bytes *out, unsigned connection, struct key *key);

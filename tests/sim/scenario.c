@@ -33,6 +33,12 @@ static void read_all(void *context)
     actors_read_all();
 }
 
+static void store_all(void *context)
+{
+    (void)context;
+    actors_store_all();
+}
+
 static bool write_is_under_way(void)
 {
     return machines_sent_writes() != 0;
@@ -104,6 +110,7 @@ static void see_through(uint64_t duration, unsigned *victim)
         actors_keep_busy(duration);
     if (setup_has(HAZARD_STOPS | HAZARD_KILLS) && one_in(3))
         after(random_between(duration / 2, duration), come_or_go, victim);
+    after(random_between(0, duration), store_all, NULL);
     after(random_between(0, duration), read_all, NULL);
     after(duration + random_scale(MILLISECOND, 200 * MILLISECOND), compare_notes, NULL);
     after(duration + random_scale(20 * MILLISECOND, 4 * SECOND), read_all, NULL);
@@ -153,6 +160,8 @@ static void play_episode(void)
     }
     if (one_in(2))
         rouse(NULL);
+    if (one_in(2))
+        after(random_between(0, 4 * setup.lease), store_all, NULL);
     scheduler_run_for(one_in(2) ? random_scale(100, SECOND) : random_between(0, 6 * setup.lease));
     if (one_in(4))
         actors_read_all();
@@ -167,11 +176,25 @@ static void read_everything(void)
     await_answers();
 }
 
+/* The first owners may still have their copies. */
+static void roll_back(void)
+{
+    actors_quieten();
+    actors_store_all();
+    await_answers();
+    if (!reload_first())
+        return;
+    proxies_await_rest();
+    read_everything();
+}
+
 static void wind_down(void)
 {
     run_to(faults_end());
     proxies_await_rest();
     read_everything();
+    if (one_in(2))
+        roll_back();
     fault_thin_replicas();
     read_everything();
 }
@@ -199,6 +222,9 @@ struct verdict scenario_run(uint64_t seed, unsigned hazards, struct trace_reques
     if (setup.has_state_dir)
         disk_mount();
     proxies_start();
+    if (one_in(3))
+        actors_quieten();
+    actors_store_all();
 
     for (uint64_t i = random_between(2, EPISODES_MAX); i > 0 && !verdict_so_far()->failed; i--)
         play_episode();
