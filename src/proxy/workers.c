@@ -360,6 +360,8 @@ void workers_listen(const struct entrance *entrances, size_t count, SSL_CTX *tls
 
 void workers_publish(const struct snapshot *snapshot)
 {
+    if (worker_count == 0) /* workers_start() gets the latest */
+        return;
     announce(snapshot);
     for (unsigned i = 0; i <= worker_count; i++)
         send_order(i, adopt, snapshot);

@@ -237,10 +237,15 @@ def test_a_change_that_waits_goes_on_waiting(start_proxy, fleet):
     write(first, items := dict.fromkeys(KEYS, b"v"))
     first.reload(fleet, wait=False)
     first.wait_for_log("waiting for proxy")
+
+    def change():
+        found = first.http("/ring").json()["pools"][0]["change"]
+        return found and found["leader"] and found["waiting_for"] and found
+
+    before = wait_until(change)
     for proxy in first, second:
-        since = len(proxy.log)
         upgrade(proxy)
-        proxy.wait_for_log("waiting for proxy", since=since)
+        assert wait_until(change) == before
     assert map_on(fleet["a"])["stage"] == "stable" and not fleet["c"].keys()
     resize(second, fleet)
     assert read(first, KEYS) == items
