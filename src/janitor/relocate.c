@@ -1,6 +1,7 @@
 #include "janitor/relocate.h"
 
 #include "backend/own.h"
+#include "cluster/gains.h"
 #include "job/copylock.h"
 #include "job/invalidate.h"
 #include "job/repair.h"
@@ -77,6 +78,10 @@ enum relocation_need relocation_need(const struct relocation *relocation,
     const struct pool *pool = relocation->pool;
     uint32_t space = space_of(relocation, key);
     if (is_own_item(key->text, key->length) || (space && !has_port(pool)))
+        return RELOCATION_NONE;
+    /* An item does not say which port it came through. If its prefix leads here, it stays. */
+    if (space && routing_keeps(snapshot_routing(current_view->snapshot),
+                               relocation->server->ledger->id, 0, key->text, key->length))
         return RELOCATION_NONE;
     const struct handover *handover = &current_view->snapshot->handovers[pool->index];
     const struct member *replicas[REPLICAS_MAX];

@@ -3,6 +3,7 @@
 #include <sodium.h>
 
 #include "backend/own.h"
+#include "job/records.h"
 
 enum { DIGEST_SIZE = crypto_generichash_BYTES_MIN };
 
@@ -32,4 +33,16 @@ void failover_rename(struct job *job, const struct member *owner)
     job->renamed.key = job->renamed_key;
     job->renamed.key_length = (uint8_t)strlen(job->renamed_key);
     job->renamed.base64 = false;
+}
+
+void failover_record_skipped(struct job *job)
+{
+    if (!job->pool->config->failover || job->fails_over || job->replica_count == 0)
+        return;
+    const struct member *owner = job->targets->member;
+    const struct member *next = pool_successor(job->pool, job->position, owner);
+    if (!next || owner->server->ledger->presence == PRESENCE_IN)
+        return;
+    failover_rename(job, owner);
+    records_add(job->view, next->server, &job->renamed, false, MISSED_OWN);
 }

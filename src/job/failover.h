@@ -11,3 +11,6 @@ const struct member *failover_stand_in(const struct job *job, const struct membe
 
 /* Fills in job->renamed. */
 void failover_rename(struct job *job, const struct member *owner);
+
+/* For a write that has failed short of the stand-in, whose item other proxies may be using. */
+void failover_record_skipped(struct job *job);

@@ -9,6 +9,7 @@
 #include "cluster/lease.h"
 #include "job/copylock.h"
 #include "job/deadline.h"
+#include "job/failover.h"
 #include "job/flushes.h"
 #include "job/item.h"
 #include "job/pause.h"
@@ -177,12 +178,14 @@ static void record_everywhere(struct run *run)
     if (job->targets) {
         FOR_EACH_TARGET (job)
             job_record_stale(target);
+        failover_record_skipped(job);
         return;
     }
     renew_space(run);
     targets_find(job, newest_view(run), NULL, true);
     FOR_EACH_TARGET (job)
         job_record_skipped(target);
+    failover_record_skipped(job);
     targets_free(job);
     block_release(&job->value);
 }

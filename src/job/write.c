@@ -15,6 +15,7 @@
 #include "cluster/lease.h"
 #include "job/confirm.h"
 #include "job/copylock.h"
+#include "job/failover.h"
 #include "job/invalidate.h"
 #include "job/item.h"
 #include "job/pause.h"
@@ -153,6 +154,8 @@ static void conclude(struct job *job)
         return;
     if (decider && call_succeeded(&decider->call))
         job->decider = decider->server;
+    else if (!decider)
+        failover_record_skipped(job);
 
     int32_t exptime;
     bool followed = false;

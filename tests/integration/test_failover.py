@@ -4,6 +4,7 @@ import base64
 import time
 
 import pytest
+from harness import wait_until
 from outages import (
     DOWN,
     PATIENT,
@@ -183,6 +184,21 @@ def test_a_write_that_finds_no_stand_in_fails_and_still_counts(proxy, client):
     assert client.set(key, "new") == DOWN
     bring_back(proxy, stand_in)
     assert client.get(key) is None
+
+
+def test_a_write_that_times_out_short_of_the_stand_in_still_counts(
+    proxy, client, start_proxy, connect
+):
+    (key,) = proxy.keys_on("a")
+    take_out(proxy, "a")
+    assert client.set(key, "old") == b"STORED"
+    # It may not skip the owner until the map has confirmed its name, which takes a lease.
+    newcomer = start_proxy(proxy.servers, pool=proxy.pool_settings | {"deadline": "50ms"})
+    late, (other,) = connect(newcomer), proxy.keys_on("b")
+    client.set(other, "v")
+    wait_until(lambda: late.get(other), "the newcomer to serve")
+    late.delete(key)
+    wait_until(lambda: client.get(key) is None, "the stand-in's item to go")
 
 
 def test_a_stand_in_that_is_away_when_the_owner_returns_serves_nothing_old(proxy, client):
