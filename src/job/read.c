@@ -82,6 +82,8 @@ static void ask_holder(struct job *job)
     if (job->chosen) {
         job_forward(job->chosen);
         job_then(job, on_holder_answered);
+    } else {
+        look_again_if_moving(job, ROUNDS_SEEN);
     }
 }
 
