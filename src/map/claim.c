@@ -3,8 +3,9 @@
 #include <sodium.h>
 #include <sys/param.h>
 
-/* In leases: how long a claim may wait for its step before its proxy counts as gone. */
-enum { PATIENCE = 3 };
+/* In quarters of a lease: how long a claim may wait for its step before its proxy counts as gone.
+ */
+enum { PATIENCE = 12, URGENT_PATIENCE = 5 };
 
 void claim_defer(struct claim *claim, const struct follower *follower)
 {
@@ -39,16 +40,17 @@ void claim_review(struct claim *claim, struct follower *follower, const struct s
     follower->may_step = claim->number && has_witness && has_stood;
 }
 
-/* Returns when the last such claim will have waited too long, or 0 if there is none. */
+/* When the last such claim was first seen, or 0. One put back after a flush counts as old. */
 static uint64_t find_pending(const struct claim *claim, const struct follower *follower,
                              const struct sightings *sightings)
 {
-    uint64_t until = 0;
-    FOR_EACH_SITE (follower)
-        if (site_counts(site) && !site->is_mute && !is_ours(claim, site) &&
-            sightings_claim_on(sightings, site) > follower->map->step)
-            until = MAX(until, site->was_ours ? 1 : site->since + PATIENCE * follower->map->lease);
-    return until;
+    uint64_t since = 0;
+    FOR_EACH_SITE (follower) {
+        uint64_t number = site_counts(site) ? sightings_claim_on(sightings, site) : 0;
+        if (number > follower->map->step && !site->is_mute && !is_ours(claim, site))
+            since = MAX(since, number == claim->latest ? 1 : site->since);
+    }
+    return since;
 }
 
 /* This proxy's own counts if it has replaced such a one, which a withdrawal would bring back. */
@@ -62,15 +64,17 @@ bool claim_is_pending(const struct claim *claim, const struct follower *follower
 }
 
 void claim_pursue(struct claim *claim, struct follower *follower, const struct sightings *sightings,
-                  int32_t lifetime)
+                  bool is_urgent, int32_t lifetime)
 {
-    uint64_t allowed_at = MAX(claim->quiet_until, find_pending(claim, follower, sightings));
+    uint64_t since = find_pending(claim, follower, sightings);
+    uint64_t patience = (is_urgent ? URGENT_PATIENCE : PATIENCE) * follower->map->longest_lease / 4;
+    uint64_t allowed_at = MAX(claim->quiet_until, since > 1 ? since + patience : 0);
     if (!claim->number && clock_now() < allowed_at) {
         follower_hurry(follower, allowed_at);
         return;
     }
     if (!claim->number)
-        claim->number = MAX(follower->claim, follower->map->step) + 1;
+        claim->number = claim->latest = MAX(follower->claim, follower->map->step) + 1;
     FOR_EACH_SITE (follower)
         if (site_counts(site) && !is_ours(claim, site))
             sightings_raise_claim(sightings, site, claim->number, lifetime);

@@ -9,6 +9,7 @@
 /* Starts zeroed. */
 struct claim {
     uint64_t number;      /* the step that this proxy is to post, or 0 */
+    uint64_t latest;      /* the last that it has claimed */
     uint64_t quiet_until; /* it leaves the next claim to others until then */
 };
 
@@ -20,9 +21,12 @@ void claim_review(struct claim *claim, struct follower *follower,
 bool claim_is_pending(const struct claim *claim, const struct follower *follower,
                       const struct sightings *sightings);
 
-/* For a proxy that has a step to post. Makes a claim, unless another proxy is waiting on one. */
+/*
+ * For a proxy that has a step to post. Makes a claim, unless another proxy is waiting on one. It
+ * gives that one less time if an amendment or the lease is held up.
+ */
 void claim_pursue(struct claim *claim, struct follower *follower, const struct sightings *sightings,
-                  int32_t lifetime);
+                  bool is_urgent, int32_t lifetime);
 
 /* Lets others go first for a while, so that not all claim at once. */
 void claim_defer(struct claim *claim, const struct follower *follower);

@@ -40,7 +40,6 @@ struct site {
     uint64_t claimed;      /* the claim of this proxy's that it shows, or 0 */
     uint64_t claim_before; /* what that has replaced */
     uint64_t claim_hash;   /* of the value that has just been sent with that claim, or 0 */
-    bool was_ours;         /* its claim, before the item was evicted */
     bool is_mute;          /* it refuses to store the map */
     uint64_t retry_at;
     unsigned evictions;     /* since the map last changed */

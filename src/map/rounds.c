@@ -127,12 +127,13 @@ static void post(struct rounds *rounds, bool is_blocked)
         step->longest_lease = MAX(step->lease, follower->map->lease);
         rounds->claim.quiet_until = clock_now() + follower->map->lease / GAPS_PER_LEASE;
     } else if (is_held_up || !follower->draft) {
-        if (follower->draft)
+        bool is_urgent = follower->draft != NULL;
+        if (is_urgent)
             follower_hurry(follower, clock_now() + follower->map->lease / GAPS_PER_LEASE / 2);
         map_free(follower->draft);
         follower->draft = NULL;
         if (needs_step)
-            claim_pursue(&rounds->claim, follower, &rounds->sightings,
+            claim_pursue(&rounds->claim, follower, &rounds->sightings, is_urgent,
                          flushing_lifetime(&rounds->flushing, follower->map));
         else
             rounds->claim.number = 0;
@@ -146,7 +147,7 @@ static void post(struct rounds *rounds, bool is_blocked)
     follower_hurry(follower, 0);
 }
 
-/* How well the map fits a domain's file. */
+/* How well the map fits a domain's file. A pool's name counts for more than any servers. */
 static size_t fit_of(const struct follower *follower, const struct map *map)
 {
     json_t *addresses = map_addresses(map);
@@ -154,7 +155,7 @@ static size_t fit_of(const struct follower *follower, const struct map *map)
     FOR_EACH_SITE (follower)
         fit += site->is_wanted && json_object_get(addresses, site->server->address.text);
     json_decref(addresses);
-    for (size_t i = 0; fit > 0 && i < json_array_size(follower->wish.pools); i++)
+    for (size_t i = 0; i < json_array_size(follower->wish.pools); i++)
         if (naming_has_pool(map->current.pools,
                             naming_name(json_array_get(follower->wish.pools, i))))
             return fit + UINT32_MAX;
@@ -297,7 +298,8 @@ static void conclude(struct rounds *rounds)
     choose_carriers(follower);
     choose_map(rounds);
     choose_carriers(follower);
-    if (!follower->has_all_sites) { /* the next view has the others */
+    flushing_due(&rounds->flushing, follower); /* before a store renews the item's lifetime */
+    if (!follower->has_all_sites) {            /* the next view has the others */
         announce(follower);
         return;
     }

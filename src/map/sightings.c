@@ -76,9 +76,7 @@ void sightings_note(struct sightings *sightings, struct site *site, const struct
                          XXH3_64bits(reply->value.start, reply->value.length) == site->claim_hash;
     if (!site->since || site->claim_hash || site->has_item != has_item || site->shows != shows ||
         site->token != token) {
-        bool is_refill = shows == 0 || site->shows == 0 || shows == site->shows;
         site->since = clock_now();
-        site->was_ours = is_refill && !site->claim_hash && (site->claimed || site->was_ours);
         site->claimed = has_our_claim ? site->claimed : 0;
     }
     site->claim_hash = 0;
