@@ -90,6 +90,8 @@ class Memcached(Process):
             for walk in ("hash", "all"):  # old releases have only the second
                 with self.client() as client:
                     lines = [client.command(f"lru_crawler metadump {walk}")]
+                    if lines == [b"OK"]:  # newer releases begin with that
+                        lines = [client.read_line()]
                     while lines[-1].startswith(b"key="):
                         lines.append(client.read_line())
                 if not lines[-1].startswith(b"BADCLASS"):
