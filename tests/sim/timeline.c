@@ -118,7 +118,8 @@ unsigned servers_that_matter(const struct key *key)
     for (size_t i = 0; i < POOL_COUNT; i++)
         writes_fan_out |=
             setup.placement.pools[i].replicas > 1 || setup.placement.pools[i].failover;
-    return setup.record_bytes && writes_fan_out ? ~0U : key->holders;
+    bool has_had_map = key->holders != 0;
+    return (setup.record_bytes && writes_fan_out) || !has_had_map ? ~0U : key->holders;
 }
 
 static void describe(struct bytes *text, const struct operation *operation)
