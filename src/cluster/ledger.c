@@ -27,31 +27,33 @@ void ledger_release(struct ledger *ledger)
 }
 
 /* Under the records' mutex, so that the observer hears of the changes in their order. */
-static void report_loss(const struct ledger *ledger, bool is_untold)
-{
-    if (observer && is_untold != ledger_has_untold_loss(ledger))
-        observer->loss(ledger, is_untold);
-}
-
-void ledger_lose_track(struct ledger *ledger)
+static void note_loss(struct ledger *ledger, bool is_flush)
 {
     pthread_mutex_lock(&ledger->missed.mutex);
-    report_loss(ledger, true);
+    bool is_news = !ledger_has_untold_loss(ledger) || is_flush > ledger->missed_flush;
+    ledger->missed_flush = ledger->missed_flush || is_flush;
+    if (observer && is_news)
+        observer->loss(ledger, true);
     ledger->losses++;
     pthread_mutex_unlock(&ledger->missed.mutex);
     leases_wake();
 }
 
+void ledger_lose_track(struct ledger *ledger)
+{
+    note_loss(ledger, false);
+}
+
 void ledger_miss_flush(struct ledger *ledger)
 {
-    ledger->missed_flush = true;
-    ledger_lose_track(ledger);
+    note_loss(ledger, true);
 }
 
 void ledger_note_told(struct ledger *ledger, unsigned losses)
 {
     pthread_mutex_lock(&ledger->missed.mutex);
-    report_loss(ledger, losses != ledger->losses);
+    if (observer && losses == ledger->losses && ledger_has_untold_loss(ledger))
+        observer->loss(ledger, false);
     ledger->losses_told = losses;
     if (!ledger_has_untold_loss(ledger))
         ledger->missed_flush = false;

@@ -26,17 +26,7 @@ struct observer {
     /* Main thread. */
     void (*server)(const struct server *server, const struct ledger *ledger,
                    const struct endpoint *endpoint);
-
-    /* Returns once all that any thread has reported would outlive the process. */
-    void (*commit)(void);
 };
 
 /* NULL when nothing is kept. It changes only while no other thread runs. */
 extern const struct observer *observer;
-
-/* Call it before a client is answered. With nothing to commit, it takes no lock. */
-static inline void observer_commit(void)
-{
-    if (observer)
-        observer->commit();
-}

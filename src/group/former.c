@@ -253,7 +253,7 @@ bool former_is_taken_over(const struct snapshot *snapshot)
 {
     for (size_t i = 0; i < snapshot->layout->pool_count; i++) {
         const struct pool *pool = &snapshot->layout->pools[i];
-        if (pool->lease && !maps_report(snapshot, pool).has_lease)
+        if (!pool->mirror_of && !maps_report(snapshot, pool).has_lease)
             return false;
     }
     for (size_t i = 0; i < snapshot->part_count; i++)

@@ -89,7 +89,7 @@ static bool has_dead_gainer(const struct snapshot *snapshot)
     const struct layout *wanted = snapshot->wanted;
     for (const struct pool *pool = wanted->pools; pool < wanted->pools + wanted->pool_count;
          pool++) {
-        if (!pool->lease)
+        if (pool->mirror_of)
             continue;
         bool *gains = xcalloc(pool->member_count + 1, sizeof *gains);
         routing_find_gains(snapshot_routing(snapshot), wanted, pool, gains);

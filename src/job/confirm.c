@@ -9,7 +9,6 @@ static void fail(struct job *job, enum outcome outcome)
 {
     block_release(&job->result.reply);
     job->result.outcome = outcome;
-    job->result.reply_override = NULL;
     job_then(job, job_hide_key);
 }
 

@@ -62,11 +62,10 @@ struct item {
 struct job_result {
     enum outcome outcome;
     enum reply_kind kind;
-    bool marked;                /* as in a call */
-    struct block *reply;        /* or NULL; the callback may take it */
-    const char *reply_override; /* a reply that replaces the server's, or NULL */
-    bool complete;              /* every replica was usable */
-    bool item_lost;             /* it was deleted, though no replica would take it */
+    bool marked;         /* as in a call */
+    struct block *reply; /* or NULL; the callback may take it */
+    bool complete;       /* every replica was usable */
+    bool item_lost;      /* it was deleted, though no replica would take it */
 };
 
 typedef void job_step(struct job *job);

@@ -127,6 +127,12 @@ void maps_remember(const char *port_pool, struct map *map)
     domain->term = domain->lease.term = 1;
 }
 
+const struct map *maps_remembered(const char *port_pool)
+{
+    const struct entry *entry = find_entry(port_pool);
+    return entry ? entry->domain.map : NULL;
+}
+
 static bool is_in_domain(const struct pool_config *pool, const struct domain *domain)
 {
     if (config_source_of(maps.config, pool->name))

@@ -22,6 +22,9 @@ void maps_stop(void);
  */
 void maps_remember(const char *port_pool, struct map *map);
 
+/* What that was last given, or NULL. */
+const struct map *maps_remembered(const char *port_pool);
+
 /*
  * From now on this proxy wants the placement of `layout`, and has its settings. With `force`, it
  * does not wait for proxies that want another, or for new owners that are down.

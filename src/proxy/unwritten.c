@@ -20,6 +20,12 @@ void unwritten_note(struct span key)
     *(key.length ? slot_of(key) : &last_of_all) = ++unwritten.noted;
 }
 
+/* A write that its only holder has taken needs no record, so it does not rely on a lost one. */
+static bool may_have_missed_a_server(const struct request *request)
+{
+    return request->detoured || !request->pool || !call_succeeded(&request->call);
+}
+
 bool unwritten_concerns(const struct sequence *sequence)
 {
     uint64_t written = unwritten.written;
@@ -27,7 +33,7 @@ bool unwritten_concerns(const struct sequence *sequence)
          request = request->next) {
         const struct command *command = &request->command;
         if (command->traits & TRAIT_WRITES &&
-            (last_of_all > written ||
+            ((last_of_all > written && may_have_missed_a_server(request)) ||
              *slot_of((struct span){command->key, command->key_length}) > written))
             return true;
     }

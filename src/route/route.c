@@ -109,8 +109,6 @@ static void on_job_done(void *context, struct job_result *result)
     request->call.marked = result->marked;
     request->call.reply = result->reply;
     result->reply = NULL;
-    if (result->reply_override)
-        request->reply_override = result->reply_override;
     if (request->pool->mirror)
         mirror_follow(request);
     finish(request);

@@ -91,7 +91,9 @@ void old_release_remember(json_t *current, const json_t *others, const struct co
         const json_t *first = json_array_get(current, i);
         const char *port_pool = is_port_only(first) ? naming_name(first) : NULL;
         json_t *pools = domain_of(current, port_pool);
-        if (json_array_get(pools, 0) != first) {
+        /* A journal's map that has been amended has served, so it is the newer. */
+        const struct map *saved = maps_remembered(port_pool);
+        if (json_array_get(pools, 0) != first || (saved && saved->epoch > 1)) {
             json_decref(pools);
             continue;
         }
@@ -102,6 +104,8 @@ void old_release_remember(json_t *current, const json_t *others, const struct co
         struct map *map = map_new(pools, lease ? lease : config->pools[0].lease);
         json_decref(pools);
         map->is_written = true;
+        map->flush = saved ? saved->flush : 0;
+        map->flush_seconds = saved ? saved->flush_seconds : 0;
         for (size_t j = 0; j < json_array_size(others); j++) {
             pools = domain_of(json_array_get(others, j), port_pool);
             add_other(map, pools);

@@ -1,6 +1,7 @@
 #include "state/recorder.h"
 
 #include <stdlib.h>
+#include <xxhash.h>
 
 #include "base/alloc.h"
 #include "map/maps.h"
@@ -77,12 +78,7 @@ static void on_server(const struct server *server, const struct ledger *ledger,
     state_server(server, ledger, endpoint, journal_add);
 }
 
-static void on_commit(void)
-{
-}
-
-const struct observer recorder = {
-    .record = on_record, .loss = on_loss, .server = on_server, .commit = on_commit};
+const struct observer recorder = {.record = on_record, .loss = on_loss, .server = on_server};
 
 void recorder_add_servers(const struct snapshot *snapshot)
 {
@@ -92,12 +88,19 @@ void recorder_add_servers(const struct snapshot *snapshot)
     }
 }
 
+/* A domain can pass to another pool with its map unchanged. */
+static uint64_t id_of(const struct domain *domain, const struct map *map)
+{
+    const char *name = domain->port_pool ? domain->port_pool : "";
+    return XXH3_64bits_withSeed(name, strlen(name), map->id);
+}
+
 static uint64_t sum_map_ids(const struct snapshot *snapshot)
 {
     uint64_t sum = 0;
     for (size_t i = 0; i < snapshot->part_count; i++) {
         struct map *map = maps_copy(snapshot->parts[i].domain);
-        sum += map ? map->id : 0;
+        sum += map ? id_of(snapshot->parts[i].domain, map) : 0;
         map_free(map);
     }
     return sum;
@@ -115,7 +118,7 @@ static void state_maps(const struct snapshot *snapshot, entry_taker *add)
         encode_text(&out, snapshot->parts[i].domain->port_pool);
         encode_raw(&out, (struct span){text, strlen(text)});
         add(&(struct entry){ENTRY_MAP, .bytes = encoder_span(&out)});
-        stated.map_ids += map->id;
+        stated.map_ids += id_of(snapshot->parts[i].domain, map);
         stated.map_bytes += out.length;
         encoder_free(&out);
         free(text);

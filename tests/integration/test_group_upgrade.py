@@ -169,3 +169,26 @@ def test_the_agreement_in_state_dir_opens_without_etcd(group, servers, past, tmp
     assert map_on(servers["d"])["stage"] == "moving"
     group.etcd.restart()
     assert group.settle("ad")["change"] == 3
+
+
+def test_a_member_with_a_mirror_converts_the_agreement(group, servers, past, start_memcached):
+    past.restore(with_members=True)
+    proxy = group.add(pick(servers, "ad"), HANDOVER)
+    proxy.pool_settings["mirror"] = "trial"
+    reload(proxy, text=f"{proxy.config_text()}[pool trial]\nserver = {start_memcached().address}\n")
+    for key in past.keys:
+        if key.startswith(("members/", "placement/leader")):
+            group.etcd.delete(PREFIX + key)
+    wait_until(lambda: group.agreement["format"] == 2, "the conversion")
+
+
+def test_the_old_agreement_does_not_replace_a_saved_map(group, servers, past, connect, tmp_path):
+    past.restore(with_members=True)
+    proxy = group.add(pick(servers, "ad"), HANDOVER, state_dir=tmp_path / "state")
+    wait_for_hits(proxy, past.fresh)
+    assert connect(proxy).command("flush_all 3") == b"OK"
+    proxy.stop()
+    for server in servers.values():
+        connect(server).delete("mcring:map:default")
+    proxy.start()
+    wait_until(lambda: not any(holders(servers, past.fresh).values()), "the flush")

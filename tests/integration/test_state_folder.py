@@ -233,6 +233,9 @@ def test_a_disk_that_hangs_delays_only_what_it_records(start_proxy, fleet, clean
         wait_until(lambda: proxy.metric("mcring_missed_writes_bytes"), "the record")
         write(proxy, others)
         assert read(proxy, [missed, *others]) == others
+        connect(proxy).send("flush_all\r\n")
+        wait_until(lambda: not read(proxy, list(others)), "the flush")
+        write(proxy, others)
         resize(proxy, pool={"timeout": "59m"})
         assert not answers_soon(waiting)
     finally:
