@@ -1,5 +1,6 @@
 #include "actors.h"
 
+#include "daemon.h"
 #include "globals.h"
 #include "random.h"
 #include "replies.h"
@@ -95,6 +96,7 @@ static void note_answers(struct actor *actor, struct operation *const *first)
     unsigned count = (unsigned)(actor->awaited.operations - first);
     for (unsigned i = 0; i < count; i++) {
         first[i]->answered = now();
+        first[i]->lacked_lease = !daemon_has_lease(actor->process);
         first[i]->allowed_from = actor->last_answer;
         first[i]->requests += count;
     }

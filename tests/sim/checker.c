@@ -11,7 +11,7 @@
 /* Every server that it may have to wait for. The keys of a multiget share one error. */
 static unsigned servers_of(const struct operation *operation)
 {
-    unsigned servers = 0;
+    unsigned servers = operation->servers ? 0 : ~0U; /* before the first map, it goes by a file */
     size_t id = operation->id;
     while (id > 0 && history.operations[id - 1]->line == operation->line)
         id--;

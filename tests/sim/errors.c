@@ -56,6 +56,11 @@ static uint64_t settle(const struct operation *write, uint64_t from)
                 (fault->servers & servers || !can_tell(write, until)) &&
                 !is_got_round(fault, write, until))
                 until = MAX(until, fault->ends + PROBE_TIME + SPREADING_TIME);
+        /* A proxy that has gone may have left a claim. */
+        for (const struct life *life = history.lives; life < history.lives + history.life_count;
+             life++)
+            if (life->until <= until)
+                until = MAX(until, life->until + history_claim_time() + SLACK);
     }
     return until;
 }

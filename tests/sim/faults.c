@@ -89,6 +89,13 @@ static unsigned keys_on(unsigned server)
     return keys;
 }
 
+/* Nobody may be able to withdraw it, and then it is in the way of whoever reaches the server. */
+static void note_claim(unsigned machine, uint64_t duration)
+{
+    if (machine_has_claim(machine_numbered(machine)))
+        history_add_delay(~0U, duration + SECOND + history_claim_time());
+}
+
 uint64_t fault_strike(void)
 {
     if (!pick_victim())
@@ -103,6 +110,7 @@ uint64_t fault_strike(void)
                         : one_in(2)     ? random_scale(MILLISECOND, LONGEST_FAULT)
                                         : random_between(setup.timeout, LONGEST_FAULT);
     trace_event("s%u %s (%.3f s)", machine, ailment->description, (double)duration / SECOND);
+    note_claim(machine, duration);
     ailment->strike(machine_numbered(machine), duration);
     history_add_fault(1U << server, duration, ailment->strike == machine_restart);
     actors_favour(keys_on(server));
@@ -121,6 +129,7 @@ uint64_t fault_partition(unsigned process)
                 (double)duration / SECOND);
     (is_silent ? machine_isolate_from : machine_shut_out)(machine_numbered(server), process,
                                                           duration);
+    note_claim(server, duration);
     history_add_partition(process, server, duration);
     actors_favour(keys_on(server));
     faults.end = MAX(faults.end, now() + duration);
@@ -132,6 +141,7 @@ void fault_move_name(void)
     faults.name_has_moved = !faults.name_has_moved;
     unsigned machine = faults.name_has_moved ? SPARE_MACHINE : NAMED_SERVER;
     trace_event("%s now leads to s%u", SERVER_NAME, machine);
+    note_claim(machine, 0);
     names_point(machine);
     daemon_resolve(0);
     fault_note_renaming();

@@ -58,6 +58,11 @@ static uint64_t recovery_time(void)
     return 1500 * MILLISECOND + 2 * setup.timeout + 8 * setup.lease;
 }
 
+uint64_t history_claim_time(void)
+{
+    return 5 * setup.lease / 2;
+}
+
 /* Recovery from earlier faults may have to begin again. */
 static void prolong(uint64_t until)
 {

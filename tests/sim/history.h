@@ -63,6 +63,7 @@ struct operation {
     enum ending result;
     struct version seen;
     uint64_t token;
+    bool lacked_lease; /* its proxy, when the answer came */
 
     /* See errors.h. */
     uint64_t settled; /* when it has had its effect for every proxy */
@@ -137,6 +138,9 @@ unsigned history_count_rivals(const struct operation *operation);
 #define FOR_EACH_FAULT(name)                                                                    \
     for (struct fault * (name) = history.faults; (name) < history.faults + history.fault_count; \
          (name)++)
+
+/* How long a claim whose proxy has gone, or is cut off, can hold up the map and the leases. */
+uint64_t history_claim_time(void);
 
 /* Each of these begins now. */
 void history_add_fault(unsigned servers, uint64_t duration, bool reuses_tokens);

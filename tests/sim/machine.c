@@ -11,6 +11,7 @@
 #include "trace.h"
 
 enum { NETWORK = 10 << 24, PORT = 11211 };
+#define MAP_KEY "mcring:map:default"
 
 struct session {
     struct machine *machine;
@@ -67,8 +68,14 @@ struct sockaddr_in machine_address(unsigned number)
 
 bool machine_has_map(struct machine *machine)
 {
-    const struct stored *item = store_find(&machine->store, "mcring:map:default");
+    const struct stored *item = store_find(&machine->store, MAP_KEY);
     return item && item->flags != 0;
+}
+
+bool machine_has_claim(struct machine *machine)
+{
+    return machine_has_map(machine) &&
+           strstr(store_find(&machine->store, MAP_KEY)->value.start, "\"claimer\"");
 }
 
 static void hang_up(struct session *session, int error)

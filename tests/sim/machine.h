@@ -25,6 +25,7 @@ void machine_accept(struct machine *machine, struct end *end, unsigned thread);
 unsigned machines_sent_writes(void);
 
 bool machine_has_map(struct machine *machine);
+bool machine_has_claim(struct machine *machine);
 
 /* It runs nothing for that long, and then all that it was sent. */
 void machine_freeze(struct machine *machine, uint64_t duration);

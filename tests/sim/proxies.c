@@ -15,7 +15,6 @@
 #include "verdict.h"
 
 #define PATIENCE (60 * SECOND)
-#define LONGEST_FREEZE (5 * SECOND)
 
 /* Of a copy lock whose holder is gone. */
 #define LOCK_LIFETIME (3 * SECOND)
@@ -165,9 +164,8 @@ void proxies_come_or_go(unsigned process)
         end(process, one_in(2));
 }
 
-uint64_t proxies_freeze(unsigned process)
+void proxies_freeze(unsigned process, uint64_t duration)
 {
-    uint64_t duration = MIN(random_scale(setup.lease / 4, 16 * setup.lease), LONGEST_FREEZE);
     unsigned threads = one_in(2) ? ~0U : 1U << random_below(setup.workers + 2);
     trace_event("p%u freezes, with its threads %#x (%.3f s)", process, threads,
                 (double)duration / SECOND);
@@ -175,7 +173,6 @@ uint64_t proxies_freeze(unsigned process)
     history_add_freeze(process, duration);
     proxies.frozen_until[process] = MAX(proxies.frozen_until[process], now() + duration);
     proxies_check_map_survives();
-    return duration;
 }
 
 void proxies_check_map_survives(void)

@@ -14,8 +14,8 @@ void proxies_reload(void);
 /* Starts, stops or kills that one. */
 void proxies_come_or_go(unsigned process);
 
-/* Stops that one from running, or one of its threads. Returns how long that lasts. */
-uint64_t proxies_freeze(unsigned process);
+/* Stops that one from running, or one of its threads. */
+void proxies_freeze(unsigned process, uint64_t duration);
 
 /* Ends the promise if the anchor lacks the map, and no proxy with a lease can put it back. */
 void proxies_check_map_survives(void);

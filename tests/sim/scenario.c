@@ -120,6 +120,29 @@ static void see_through(uint64_t duration, unsigned *victim)
         scheduler_run_for(duration);
 }
 
+/* It wakes to reads that were sent after the others had changed the placement and every value. */
+static void sleep_through_change(unsigned victim)
+{
+    uint64_t duration = random_between(5, 9) * setup.lease;
+    proxies_freeze(victim, duration);
+    reload_with_change();
+    after(duration - setup.lease / 2, store_all, NULL);
+    after(duration - 2 * MILLISECOND, compare_notes, NULL);
+    scheduler_run_for(duration);
+}
+
+static void freeze(unsigned *victim)
+{
+    uint64_t duration = random_scale(setup.lease / 4, 8 * setup.lease);
+    if (setup_is_group() && setup_has(HAZARD_CHANGES) && one_in(2)) {
+        await_answers();
+        sleep_through_change(*victim);
+    } else {
+        proxies_freeze(*victim, duration);
+        see_through(duration, victim);
+    }
+}
+
 static void upset(void)
 {
     unsigned *victim = arena_take(sizeof *victim);
@@ -131,7 +154,7 @@ static void upset(void)
     else if (setup_has(HAZARD_NAMES) && one_in(4))
         fault_move_name();
     else if (setup_has(HAZARD_FREEZES) && one_in(3))
-        see_through(proxies_freeze(*victim), victim);
+        freeze(victim);
     else if (setup_has(HAZARD_PARTITIONS) && one_in(3))
         see_through(fault_partition(*victim), victim);
     else if (setup_has(HAZARD_OUTAGES) && one_in(2))

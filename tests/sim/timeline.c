@@ -73,6 +73,9 @@ static bool is_remembered_by(const struct operation *write, const struct operati
 
 bool is_known_to(const struct operation *write, const struct operation *witness)
 {
+    /* A proxy that cannot read the map does not know where the key is. */
+    if (write->key && is_in_doubt(write) && write->lacked_lease)
+        return false;
     if (is_remembered_by(write, witness))
         return !may_be_copied_back(write, witness);
     return write->life != witness->life && precedes(write, witness) && write->is_told &&
@@ -118,8 +121,7 @@ unsigned servers_that_matter(const struct key *key)
     for (size_t i = 0; i < POOL_COUNT; i++)
         writes_fan_out |=
             setup.placement.pools[i].replicas > 1 || setup.placement.pools[i].failover;
-    bool has_had_map = key->holders != 0;
-    return (setup.record_bytes && writes_fan_out) || !has_had_map ? ~0U : key->holders;
+    return setup.record_bytes && writes_fan_out ? ~0U : key->holders;
 }
 
 static void describe(struct bytes *text, const struct operation *operation)
