@@ -133,7 +133,7 @@ void item_note_stored(struct target *target)
 
 bool item_may_be_flushed(const struct job *job)
 {
-    return flushes_since(job->flushes_seen, job->view);
+    return flushes_since(job->flushes_seen, job->view, job->pool);
 }
 
 static void trim(struct target *target)

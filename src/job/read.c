@@ -10,6 +10,7 @@
  */
 #include "job/read.h"
 
+#include "job/copylock.h"
 #include "job/invalidate.h"
 #include "job/repair.h"
 #include "job/runner.h"
@@ -107,8 +108,8 @@ static void on_looked(struct job *job)
     if (leaves_it && !(job->command.traits & TRAIT_VERSIONED))
         ask_holder(job);
     else if (found)
-        job_then(job, job_lock_exclusively, invalidate_targets, repair_item, repair_look,
-                 ask_holder);
+        job_then(job, copylock_release, job_lock_exclusively, invalidate_targets, repair_item,
+                 repair_look, ask_holder);
     else if (no_replica_answered(job))
         job->result.outcome = job->failure;
     else

@@ -91,7 +91,7 @@ static void unlock(struct job *job)
 static job_step lock;
 
 /* With every target down, it will send nothing, and can fail at once. */
-static bool must_wait(const struct run *run)
+static bool must_wait(const struct run *run, bool had_lease)
 {
     const struct job *job = &run->job;
     bool has_target = false;
@@ -99,7 +99,7 @@ static bool must_wait(const struct run *run)
         has_target |= !target->server->down;
     if (!current_view || job->pool->lease->is_refused)
         return false;
-    return (has_target && !pool_has_lease(job->pool)) ||
+    return (has_target && !(had_lease && pool_has_lease(job->pool))) ||
            (run->awaits_holders && targets_hold_up_write(job));
 }
 
@@ -118,9 +118,12 @@ static void on_locked(struct job *job)
          */
         job_then(job, lock);
     } else {
-        job->flushes_seen = flushes_ended();
+        /* The lease first, since the servers' presence is set before it. */
+        const struct pool *pool = newest_pool(run);
+        bool had_lease = !pool || pool_has_lease(pool);
+        job->flushes_seen = pool ? flushes_ended(pool) : 0;
         targets_find(job, newest_view(run), run->extra, run->deadline.due > 0);
-        if (must_wait(run)) {
+        if (must_wait(run, had_lease)) {
             unlock(job);
             pause_job(job);
             job_then(job, lock);
@@ -156,6 +159,7 @@ static void lock(struct job *job)
 
 void job_lock_exclusively(struct job *job)
 {
+    item_drop(job); /* or the lock's next holder could wait for its memory */
     unlock(job);
     run_of(job)->claim.exclusive = true;
     lock(job);

@@ -12,6 +12,7 @@ enum { FULL_LIFETIME = RELATIVE_EXPTIME_MAX, SHORTEST_LIFETIME = 24 * 3600 };
 struct flush_run {
     struct flushing *flushing; /* NULL once that has stopped */
     uint32_t id;
+    uint32_t space;
     size_t pending;
 };
 
@@ -69,7 +70,7 @@ static void leave(struct flush_run *run)
 {
     if (--run->pending > 0)
         return;
-    flushes_end();
+    flushes_end(run->space);
     if (run->flushing) {
         run->flushing->sent = run->id;
         run->flushing->run = NULL;
@@ -100,7 +101,9 @@ static void carry_out(struct flushing *flushing, struct follower *follower, uint
     follower->owes_flush = false;
     struct flush_run *run = flushing->run = xmalloc(sizeof *run);
     *run = (struct flush_run){.flushing = flushing, .id = id, .pending = 1};
-    flushes_begin(current_view);
+    FOR_EACH_POOL (follower, current_view->layout)
+        run->space = pool->config->port_only ? pool->space : 0;
+    flushes_begin(current_view, run->space);
     FOR_EACH_SITE (follower) {
         if (site->is_member && site_fails(site))
             ledger_miss_flush(site->server->ledger);

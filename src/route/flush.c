@@ -116,7 +116,7 @@ static void flush_now(struct flush *flush)
     FOR_EACH_REACHED (flush)
         if (flush->view->snapshot->handovers[pool->index].progress || pool->config->replicas > 1)
             flush->rounds_left = 2;
-    flushes_begin(flush->view);
+    flushes_begin(flush->view, flush->request->command.space);
     send_round(flush, VERB_FLUSH_ALL, "");
 }
 
@@ -129,7 +129,7 @@ static void on_round_over(struct task *task)
         return;
     }
     if (has_flushed)
-        flushes_end();
+        flushes_end(flush->request->command.space);
     if (!has_flushed && flush->command.key_length == 0) { /* it has asked for the time */
         if (flush->delay > 0)
             send_round(flush, VERB_STATS, "settings");
@@ -228,11 +228,11 @@ static void send_round(struct flush *flush, enum verb verb, const char *topic)
 static void miss_everywhere(uint32_t space)
 {
     const struct snapshot *snapshot = current_view->snapshot;
-    flushes_begin(current_view);
+    flushes_begin(current_view, space);
     for (size_t i = 0; i < snapshot->server_count; i++)
         if (reach_has_server(snapshot, space, snapshot->servers[i]))
             ledger_miss_flush(snapshot->servers[i]->ledger);
-    flushes_end();
+    flushes_end(space);
 }
 
 static void begin(struct task *task)

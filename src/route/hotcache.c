@@ -103,8 +103,8 @@ bool hotcache_serve(struct request *request)
     char line[COMMAND_LINE_MAX];
     struct span question = question_of(request, line);
     struct entry *entry = entry_for(request, question);
-    struct premise premise = {request->pool, request->view->snapshot->generation, flushes_ended(),
-                              *version_of(&request->command)};
+    struct premise premise = {request->pool, request->view->snapshot->generation,
+                              flushes_ended(request->pool), *version_of(&request->command)};
     if (is_current(entry, question, &premise)) {
         if (entry->fetching)
             call_queue_push(&entry->waiting, &request->call);

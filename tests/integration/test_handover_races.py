@@ -371,3 +371,27 @@ def test_frequent_reloads_leave_nothing_stale(start_proxy, start_memcached, clea
             load.flush()
     assert load.replies()["SERVER_ERROR"] == 0
     load.check()
+
+
+def test_a_write_that_starts_again_gives_up_its_item(
+    cleanup, start_memcached, start_proxy, connect
+):
+    old, new = (cleanup.enter_context(SlowPath(start_memcached())) for _ in range(2))
+    settings = {"threads": 1, "memory_limit": "32M"}
+    pool = HANDOVER | {"timeout": "10s", "deadline": "10s"}
+    proxy = with_map(start_proxy({"old": old}, proxy=settings, pool=pool, admin=True))
+    first, *others = (connect(proxy) for _ in range(5))
+    first.set("key", "x" * 700_000)
+    resize(proxy, {"new": new})
+    proxy.wait_for_log("hand-over started")
+    fetch = old.catch(r"^mg key v", first, "append key 0 0 1\r\na\r\n")
+    for client in others:
+        client.send("append key 0 0 1\r\nb\r\n")
+    rounds = [server.hold("mcring:map", sees_locks=True) for server in (old, new)]
+    time.sleep(0.3)  # the lease ends
+    fetch.release()
+    time.sleep(0.05)
+    for held in rounds:
+        held.release()
+    assert {client.read_line() for client in (first, *others)} == {b"STORED"}
+    assert len(first.get("key")) == 700_005

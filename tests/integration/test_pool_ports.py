@@ -492,3 +492,17 @@ def test_a_group_hands_over_one_pools_items(etcd, start_proxy, connect, a, b, c)
     for site in sites:
         assert contents(site.client("one"), site.client("two")) == [ONES, TWOS]
         assert listed(site.client("one")) == sorted(ONES)
+
+
+def test_a_flush_of_another_pool_loses_no_move(cleanup, start_memcached, start_proxy, connect):
+    slow = cleanup.enter_context(SlowPath(start_memcached()))
+    site, handover = Site(start_proxy, connect), {"handover": "1h", "sweep": "no"}
+    one, two = site.start(one=pool({"a": start_memcached()}, **handover), two=pool({"t": slow}))
+    assert one.set("lock", "1", verb="add") == b"STORED"
+    two.get("key")
+    site.change(one=pool({"b": start_memcached()}, **handover), two=pool({"t": slow}))
+    flush = slow.catch("^flush_all", two, "flush_all\r\n")
+    try:
+        assert one.set("lock", "2", verb="add") == b"NOT_STORED"
+    finally:
+        flush.release()
