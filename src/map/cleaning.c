@@ -294,8 +294,10 @@ bool cleaning_tend(struct cleaning **slot, struct site *site, enum cleaning_kind
 {
     struct follower *follower = site->follower;
     if (*slot && ((*slot)->purpose != purpose || (*slot)->kind != kind ||
-                  ((*slot)->term != follower->term && !(*slot)->is_done)))
+                  ((*slot)->term != follower->term && !(*slot)->is_done))) {
         call_off(*slot);
+        *slot = NULL;
+    }
     if (!*slot && (!follower_view_is_current(follower) || site->server->down))
         return false;
     if (!*slot)

@@ -31,8 +31,7 @@ struct waits {
 };
 
 struct domain_status {
-    bool file_differs; /* the map goes by another placement or lease, and is not learning the file's
-                        */
+    bool file_differs; /* the map has another placement or lease, and is not learning ours */
     bool is_cleaning;  /* for the change that the file asks for */
     char leader[PROXY_NAME_SIZE]; /* empty while nothing is pending */
     char refusal[REASON_SIZE];    /* why it cannot serve at all, or empty */

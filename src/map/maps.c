@@ -24,9 +24,10 @@ static struct {
     void (*on_news)(void);
 } maps;
 
-#define FOR_EACH_WANTED(each)                                                                   \
-    for (struct entry *each = TAILQ_FIRST(&maps.entries); each; each = TAILQ_NEXT(each, entry)) \
-        if (each->is_wanted)
+/* Declares `entry`. */
+#define FOR_EACH_WANTED(entries)                                                              \
+    for (struct entry *entry = TAILQ_FIRST(entries); entry; entry = TAILQ_NEXT(entry, entry)) \
+        if (entry->is_wanted)
 
 static void on_bell(evutil_socket_t fd, short events, void *context)
 {
@@ -85,7 +86,7 @@ void maps_collect(uint64_t oldest_generation)
 
 void maps_stop(void)
 {
-    FOR_EACH_WANTED (entry)
+    FOR_EACH_WANTED (&maps.entries)
         entry->is_wanted = false;
     maps_collect(UINT64_MAX);
     event_free(maps.bell);
@@ -98,7 +99,7 @@ void maps_stop(void)
 
 static struct entry *find_entry(const char *port_pool)
 {
-    FOR_EACH_WANTED (entry) {
+    FOR_EACH_WANTED (&maps.entries) {
         const char *name = entry->domain.port_pool;
         if (name && port_pool ? strcmp(name, port_pool) == 0 : name == port_pool)
             return entry;
@@ -124,7 +125,7 @@ void maps_remember(const char *port_pool, struct map *map)
     struct domain *domain = &entry_for(port_pool)->domain;
     map_free(domain->map);
     domain->map = map;
-    domain->term = domain->lease.term = 1;
+    domain->lease.term = domain->term = 1;
 }
 
 const struct map *maps_remembered(const char *port_pool)
@@ -185,13 +186,13 @@ void maps_want(const struct layout *layout, bool force)
     maps.config = config;
     json_decref(maps.pools);
     maps.pools = placement_of(layout);
-    FOR_EACH_WANTED (entry)
+    FOR_EACH_WANTED (&maps.entries)
         pass_on(&entry->domain);
     for (const struct pool_config *pool = config->pools; pool < config->pools + config->pool_count;
          pool++)
         if (!config_source_of(config, pool->name))
             entry_for(pool->port_only ? pool->name : NULL);
-    FOR_EACH_WANTED (entry)
+    FOR_EACH_WANTED (&maps.entries)
         wish_for(entry, force);
 }
 
@@ -291,7 +292,7 @@ struct snapshot *maps_build(const struct snapshot *before)
     struct draft *drafts = xcalloc(maps.config->pool_count, sizeof *drafts);
     json_t *by_name = allocated(json_object());
     size_t count = 0;
-    FOR_EACH_WANTED (entry) {
+    FOR_EACH_WANTED (&maps.entries) {
         entry->last_generation = before ? before->generation + 1 : 1;
         drafts[count] = draft_part(&parts[count], &entry->domain);
         for (size_t i = 0; i < json_array_size(drafts[count].pools); i++) {
@@ -356,7 +357,7 @@ bool maps_are_in_force(const struct snapshot *snapshot)
 bool maps_have_news(void)
 {
     bool has_news = false;
-    FOR_EACH_WANTED (entry) {
+    FOR_EACH_WANTED (&maps.entries) {
         pthread_mutex_lock(&entry->domain.mutex);
         has_news |= entry->domain.status.has_news;
         pthread_mutex_unlock(&entry->domain.mutex);

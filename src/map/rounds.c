@@ -259,6 +259,14 @@ static void log_news(const struct domain_status *before, const struct domain_sta
     }
 }
 
+static bool say_the_same(const struct domain_status *a, const struct domain_status *b)
+{
+    return a->file_differs == b->file_differs && a->is_cleaning == b->is_cleaning &&
+           a->has_news == b->has_news && strcmp(a->leader, b->leader) == 0 &&
+           strcmp(a->refusal, b->refusal) == 0 && a->waits.count == b->waits.count &&
+           memcmp(a->waits.list, b->waits.list, sizeof a->waits.list) == 0;
+}
+
 /* Only the janitor writes the domain's status, so it may read that without the mutex. */
 static void publish_status(struct follower *follower, bool is_complete)
 {
@@ -270,11 +278,11 @@ static void publish_status(struct follower *follower, bool is_complete)
                  "the map needs a hash_key that this proxy's file lacks");
     status.has_news |= !is_complete && follower_has_lease(follower);
     domain->lease.is_refused = status.refusal[0] != '\0';
-    if (memcmp(&status, &domain->status, sizeof status) == 0)
+    if (say_the_same(&status, &domain->status))
         return;
     log_news(&domain->status, &status);
     pthread_mutex_lock(&domain->mutex);
-    memcpy(&domain->status, &status, sizeof status);
+    domain->status = status;
     pthread_mutex_unlock(&domain->mutex);
     domains_ring_bell();
 }

@@ -49,7 +49,7 @@ def add_and_remove(proxy_count: int, keys: int) -> str:
             in_force = time_change(proxies, fleet)
             swept = timed(lambda: proxies[0].wait_for_log("finished", since=since, timeout=600))
             figures.append(f"{name} {in_force:.1f} s, and {swept:.1f} s more to finish")
-        return "; ".join(figures)
+    return "; ".join(figures)
 
 
 def starts() -> str:
@@ -61,7 +61,7 @@ def starts() -> str:
             [proxy] = start_proxies(stack, 1, servers)
             reply = stack.enter_context(proxy.client()).set("key", "value").decode()
             figures.append(f"{name} {1000 * (time.monotonic() - started):.0f} ms to {reply}")
-        return "; ".join(figures)
+    return "; ".join(figures)
 
 
 def dead_replica() -> str:
@@ -100,10 +100,10 @@ def idle(proxy_count: int, seconds: int = 10) -> str:
         before = sample()
         time.sleep(seconds)
         proxy, server, reads, size = ((now - then) / seconds for now, then in zip(sample(), before))
-        return (
-            f"a proxy takes {proxy:.2%} of a CPU; a server {server:.2%}, "
-            f"and at most {reads:.0f} reads and {size / 1000:.1f} kB a second"
-        )
+    return (
+        f"a proxy takes {proxy:.2%} of a CPU; a server {server:.2%}, "
+        f"and at most {reads:.0f} reads and {size / 1000:.1f} kB a second"
+    )
 
 
 CASES: dict[str, Callable[[], str]] = {

@@ -71,7 +71,6 @@ NEEDS = {
         test_replicas.py::test_replicas_are_handed_over[swept]
         test_replicas.py::test_the_first_replica_decides_and_the_others_follow
         test_replicas.py::test_tokens_come_from_the_replica_that_will_judge_them
-        test_state_placement.py::test_a_sweep_goes_on_and_stays_done
         test_sweep.py
         test_upgrade.py::test_a_group_sees_no_member_leave
         test_upgrade.py::test_no_request_fails_under_load

@@ -182,6 +182,7 @@ def test_a_frozen_proxy_catches_up(start_proxy, fleet, connect):
 def test_staggered_reloads_under_load(start_proxy, fleet, connect):
     proxies = [start_proxy(without(fleet, "c"), lease="500ms") for _ in range(3)]
     clients = [connect(proxy) for proxy in proxies]
+    fill(clients[0], "0")
     faults, done = [], threading.Event()
 
     def check():

@@ -303,7 +303,8 @@ START_TEST(what_is_written_today_loads_whole)
 {
     live_a_life();
     end(state_close);
-    ck_assert(!getenv("RECORD_TO") || link(journal, getenv("RECORD_TO")) == 0);
+    const char *recording = getenv("RECORD_TO");
+    ck_assert(!recording || link(journal, recording) == 0);
     ck_assert_uint_eq(start(OTHER_BOOT), PROXY_ID);
     assert_all_is_back();
     struct missed_record record;

@@ -98,8 +98,9 @@ class Memcached(Process):
                     return lines if lines[-1] == b"END" else None
             return None
 
-        lines = wait_until(dump, "a list of the server's keys")[:-1]
-        keys = (unquote(line.split()[0].removeprefix(b"key=")) for line in lines)
+        lines = wait_until(dump, "a list of the server's keys")
+        assert lines
+        keys = (unquote(line.split()[0].removeprefix(b"key=")) for line in lines[:-1])
         return {key for key in keys if own or not key.startswith(OWN_PREFIXES)}
 
     def item_count(self, group: str = "default") -> int:
