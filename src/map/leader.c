@@ -245,7 +245,8 @@ static void wait_for_room(struct follower *follower)
     FOR_EACH_SITE (follower)
         if (site_counts(site))
             follower_wait_for(follower, false, site->server->address.text,
-                              "does not keep the map: give it more memory, and run it without -M");
+                              "does not keep the map: give it more memory, run it without -M, or "
+                              "name the servers behind it if it is a proxy");
 }
 
 void leader_tend(struct leader *leader, struct follower *follower,

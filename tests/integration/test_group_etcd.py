@@ -80,8 +80,9 @@ def test_one_old_file_that_is_reloaded_while_etcd_is_down_rolls_nothing_back(gro
     lose_etcd(group)
     reload(other)
     other.wait_for_log("which has another file")
+    since = len(other.log)
     group.etcd.restart()
-    other.wait_for_log("the change is in force", "file differs", since=len(other.log))
+    other.wait_for_log("the change is in force", "differs from the group's", since=since)
     assert group.settle("abc")["change"] == 1
 
 

@@ -46,7 +46,8 @@ def test_replacing_a_hung_server_holds_up_no_other_pool(start_proxy, connect, se
     def text(server):
         return (
             "[proxy]\nlisten = {listen}\nthreads = 2\n"
-            f"[pool hung]\nprefix = hung\ntimeout = 1h\nserver = {server.address} name=a\n"
+            "[pool hung]\nprefix = hung\ntimeout = 1h\nhandover = off\n"
+            f"server = {server.address} name=a\n"
             "[pool healthy]\nreplicas = 2\ntimeout = 1h\n"
             f"server = {servers['b'].address}\nserver = {servers['c'].address}\n"
         )
@@ -56,7 +57,7 @@ def test_replacing_a_hung_server_holds_up_no_other_pool(start_proxy, connect, se
     hold = slow.catch("^set hung", stuck, "set hung 0 0 1\r\nx\r\n")
     resize(proxy, text=text(servers["d"]))
     assert_served(proxy, list(ITEMS))
-    proxy.wait_for_log("hand-over finished")  # until then, its own pool's writes go there too
+    proxy.wait_for_log("safe to switch off")  # until then, its own pool's writes go there too
     assert_served(proxy, list(numbered(50, prefix="hung")))
     hold.release()
     assert stuck.read_line() == TIMED_OUT  # it has outlasted its placement
