@@ -21,10 +21,12 @@ static void set_up(void)
     const char *root = getenv("srcdir");
     char *path = xasprintf("%s/tests/unit/data/map-1.json", root ? root : ".");
     size_t length;
-    recorded = file_read(path, &length);
-    ck_assert_ptr_nonnull(recorded);
+    char *bytes = file_read(path, &length);
+    ck_assert_ptr_nonnull(bytes);
+    recorded = xasprintf("%.*s", (int)length, bytes);
+    free(bytes);
     free(path);
-    map = map_parse((struct span){recorded, length}, &fault);
+    map = parse(recorded);
     ck_assert_ptr_nonnull(map);
 }
 
