@@ -147,7 +147,7 @@ static void take_wish(struct follower *follower)
     if (is_new) {
         json_decref(follower->wish.pools);
         follower->wish = domain->wish;
-        json_incref(follower->wish.pools);
+        follower->wish.pools = allocated(json_deep_copy(domain->wish.pools));
     }
     pthread_mutex_unlock(&domain->mutex);
     if (!is_new)

@@ -42,9 +42,9 @@ struct map *map_copy(const struct map *map)
     struct map *copy = copy_array(map, 1, sizeof *map);
     copy->outages = copy_array(map->outages, map->outage_count, sizeof *map->outages);
     copy->lists = copy_array(map->lists, map->list_count, sizeof *map->lists);
-    json_incref(copy->current.pools);
+    copy->current.pools = allocated(json_deep_copy(map->current.pools));
     for (size_t i = 0; i < copy->other_count; i++)
-        json_incref(copy->others[i].pools);
+        copy->others[i].pools = allocated(json_deep_copy(map->others[i].pools));
     return copy;
 }
 

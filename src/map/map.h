@@ -86,6 +86,8 @@ struct map_placement map_placement_of(json_t *pools);
 
 /* The first map of a lineage. */
 struct map *map_new(json_t *pools, uint64_t lease);
+
+/* It shares nothing with `map`, so it may go to another thread. */
 struct map *map_copy(const struct map *map);
 
 /* Takes NULL too. */

@@ -65,8 +65,11 @@ static void announce(struct follower *follower)
     struct map *former = domain->map;
     if (former && former->id == follower->map->id)
         return;
-    /* Without a lease, nothing says which maps have come between. */
-    if (!former || !follower_has_lease(follower) || !map_routes_alike(former, follower->map)) {
+    /* Without a lease, nothing says which steps have come between. */
+    bool is_amendment =
+        former && former->lineage == follower->map->lineage && former->step == follower->map->step;
+    if (!former || !(follower_has_lease(follower) || is_amendment) ||
+        !map_routes_alike(former, follower->map)) {
         domain->lease.term = ++follower->term;
         follower->term_began = clock_now();
         domain->lease.until[follower->term % 2] = 0;
