@@ -92,6 +92,9 @@ static struct server_time time_of(struct span answer)
 static void take_answer(struct handshake *handshake, enum question question, struct span answer)
 {
     handshake->is_asking = false;
+    handshake->has_answered = true;
+    if (question == QUESTION_VERSION && handshake->hangups < HANGUPS_MAX)
+        return;
     handshake->hangups = 0;
     /* The answer to a bare `version` reads as no meta commands, and no clock. */
     if (question != QUESTION_CLOCK) {
@@ -115,7 +118,7 @@ static void on_answered(struct call *call)
 enum question handshake_next_question(const struct handshake *handshake, bool needs_dialect,
                                       bool needs_clock)
 {
-    if (handshake->hangups == HANGUPS_MAX)
+    if (handshake->hangups > 0 && !handshake->has_answered)
         return QUESTION_VERSION;
     if (needs_dialect &&
         (handshake->dialect == DIALECT_UNKNOWN ||
@@ -131,8 +134,7 @@ struct call *handshake_ask(struct handshake *handshake, enum question question, 
 {
     char text[SCRIPT_SIZE] = "";
     if (question == QUESTION_DIALECT) {
-        /* Asking beats reading `version`, which proxies make up. The key is absent, and stays so.
-         */
+        /* Proxies make their `version` up. The key is absent, and stays so. */
         char key[SCRATCH_KEY_SIZE];
         make_scratch_key(key, "absent");
         snprintf(text, sizeof text, "ms %s 2 MR\r\nmn\r\n", key);
@@ -146,5 +148,5 @@ struct call *handshake_ask(struct handshake *handshake, enum question question, 
 
 bool handshake_survives_hangup(const struct handshake *handshake)
 {
-    return handshake->is_asking && handshake->hangups < HANGUPS_MAX;
+    return handshake->is_asking && (handshake->hangups == 0 || handshake->has_answered);
 }

@@ -7,8 +7,8 @@
  *
  * Each question is a script: a few commands and then `version`, whose reply ends the answer.
  *
- * twemproxy hangs up on both. A server that does so twice in a row, and then answers a
- * bare `version`, counts as one without meta commands.
+ * twemproxy hangs up on both, and so does a balancer whose server is away. A server counts as one
+ * without meta commands if it hangs up again just after it has answered a bare `version`.
  */
 #pragma once
 
@@ -31,6 +31,7 @@ struct handshake {
     unsigned endpoint_version; /* that the connection goes to */
     bool is_asking;            /* an `enum question`: nothing may be sent until it is answered */
     unsigned hangups;          /* on such questions, by the connections just before this one */
+    bool has_answered;
     enum dialect dialect;
     uint64_t dialect_ends_at; /* if it was concluded from hang-ups; else 0 */
     struct server_time time;
