@@ -14,13 +14,14 @@ from . import tls
 from .client import accepts
 from .ports import free_port
 from .process import Process
-from .program import MCRING, assert_no_sanitizer_report, run_mcring
+from .program import MCRING, SANITIZED, assert_no_sanitizer_report, run_mcring
 from .waiting import PATIENCE
 
 Settings = Mapping[str, object]
 
-# Each step of a change takes a lease, and so does a first start.
-SHORT_LEASE = "200ms"
+# Each step of a change takes a lease, and so does a first start. A write that is under way
+# across a step has most of one to finish, which is too little for a sanitizer.
+SHORT_LEASE = "700ms" if SANITIZED else "200ms"
 
 
 class Response(NamedTuple):
