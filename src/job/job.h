@@ -64,7 +64,7 @@ struct job_result {
     enum reply_kind kind;
     bool marked;         /* as in a call */
     struct block *reply; /* or NULL; the callback may take it */
-    bool complete;       /* every replica was usable */
+    bool complete;       /* every replica was usable, and no copy was held up */
     bool item_lost;      /* it was deleted, though no replica would take it */
 };
 
@@ -113,9 +113,10 @@ struct job {
     struct target *chosen; /* whose reply the client gets */
     struct target *source; /* of the item */
     struct item item;
-    bool is_repairing;         /* so a call that fails has changed nothing that a client wrote */
-    bool refused;              /* a server would not give or take the item */
-    bool expired;              /* its deadline has passed, and its client has been answered */
+    bool is_repairing; /* so a call that fails has changed nothing that a client wrote */
+    bool is_held_up;   /* a copy was not sent, for want of the lease, the lock or its source */
+    bool refused;      /* a server would not give or take the item */
+    bool expired;      /* its deadline has passed, and its client has been answered */
     STAILQ_ENTRY(job) waiting; /* for memory */
     struct task paused;
 };

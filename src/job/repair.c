@@ -131,8 +131,9 @@ static void on_copied(struct job *job)
 static void copy(struct job *job)
 {
     /* The lease first, since the servers' presence is set before it. */
-    if (!job->item.value || !copylock_still_permits(job) ||
-        ledger_withholds(job->source->server->ledger))
+    job->is_held_up = job->item.value && (!copylock_still_permits(job) ||
+                                          ledger_withholds(job->source->server->ledger));
+    if (!job->item.value || job->is_held_up)
         return;
     job->is_repairing = true;
     FOR_EACH_TARGET (job)

@@ -220,7 +220,7 @@ static void on_deadline(struct deadline *deadline)
 static void end(struct job *job)
 {
     struct run *run = run_of(job);
-    job->result.complete = true;
+    job->result.complete = !job->is_held_up;
     FOR_EACH_TARGET (job)
         job->result.complete &= target_is_usable(target) || target->role != ROLE_REPLICA;
     unlock(job);
