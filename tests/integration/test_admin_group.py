@@ -102,6 +102,8 @@ def test_a_reload_answers_once_every_member_has_changed(start_group, fleet):
 def test_a_reload_names_whom_it_waits_for(start_group, start_proxy, fleet, etcd):
     [proxy] = start_group({"a": fleet["a"]}, count=1)
     outsider = start_proxy({"a": fleet["a"]})
+    with outsider.client() as client:
+        assert client.set("key", "value") == b"STORED"  # so the pool has its map
     response = post_reload(proxy, fleet)
     assert (response.status, response.json()["group"]["outcome"]) == (504, "waiting")
     assert any(f":{outsider.port}" in line for line in response.json()["errors"])

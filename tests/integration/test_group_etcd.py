@@ -1,6 +1,7 @@
 """Whatever happens to etcd, traffic goes on, and the group recovers."""
 
 import json
+import re
 import time
 
 import pytest
@@ -249,7 +250,7 @@ def spoilt(good):
     yield json.dumps(good | {"serial": -1}), "out of range"
     yield json.dumps(good | {"proposed": 1}), "no list of files"
     yield json.dumps(good | {"pools": []}), "has no pool"
-    yield json.dumps(good).replace('"lease_ms": 200', '"lease_ms": 1'), "out of range"
+    yield re.sub(r'"lease_ms": \d+', '"lease_ms": 1', json.dumps(good)), "out of range"
     yield json.dumps(good).replace('"replicas": 1', '"replicas": 99'), "out of range"
 
 

@@ -8,6 +8,8 @@ import pytest
 
 from harness import ROOT
 
+pytestmark = pytest.mark.slow
+
 # Each is a file, and its settings and bounds.
 MODELS = {
     "one_shared": "map MAPS=5 CLAIMS=3 EVICTIONS=2",
