@@ -27,20 +27,27 @@ tidy/%:
 		-Xclang -analyzer-config -Xclang max-nodes=$(TIDY_DEPTH)
 
 include src/cli/build.am
+include src/daemon/build.am
+include src/upgrade/build.am
 include src/control/build.am
 include src/admin/build.am
 include src/dns/build.am
 include src/group/build.am
+include src/etcd/build.am
 include src/plan/build.am
 include src/state/build.am
-include src/proxy/build.am
-include src/janitor/build.am
+include src/worker/build.am
+include src/inspect/build.am
+include src/client/build.am
+include src/trace/build.am
 include src/map/build.am
 include src/route/build.am
 include src/job/build.am
 include src/backend/build.am
-include src/cluster/build.am
+include src/placement/build.am
+include src/server/build.am
 include src/config/build.am
+include src/auth/build.am
 include src/protocol/build.am
 include src/net/build.am
 include src/ring/build.am

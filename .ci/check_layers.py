@@ -9,8 +9,8 @@ from typing import Iterator, NamedTuple
 
 # From the top down. main.c belongs to the first.
 LAYERS = (
-    "cli control admin dns group plan state proxy janitor map route job backend cluster "
-    "config protocol net ring stats base"
+    "cli daemon upgrade control admin dns group etcd plan state worker inspect client trace "
+    "map route job backend placement server config auth protocol net ring stats base"
 ).split()
 
 

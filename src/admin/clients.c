@@ -8,7 +8,7 @@
 #include "admin/response.h"
 #include "base/alloc.h"
 #include "base/timer.h"
-#include "proxy/census.h"
+#include "inspect/census.h"
 
 struct inquiry {
     const struct gate *gate;

@@ -3,7 +3,7 @@
 
 #include <time.h>
 
-#include "cluster/snapshot.h"
+#include "placement/snapshot.h"
 
 struct daemon_status {
     const struct snapshot *snapshot;

@@ -3,7 +3,7 @@
 
 #include <jansson.h>
 
-#include "cluster/snapshot.h"
+#include "placement/snapshot.h"
 
 /* Main thread, for each snapshot and its successor. */
 void departures_note(const struct snapshot *before, const struct snapshot *after);

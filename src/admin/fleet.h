@@ -1,7 +1,7 @@
 /* What the routes and the metrics both say of a snapshot's servers and hand-overs. */
 #pragma once
 
-#include "cluster/snapshot.h"
+#include "placement/snapshot.h"
 
 bool fleet_is_serving(const struct server *server);
 

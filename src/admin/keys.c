@@ -12,8 +12,8 @@
 #include "protocol/command.h"
 #include "protocol/longkey.h"
 #include "protocol/text.h"
-#include "proxy/heavykeys.h"
 #include "stats/hotkeys.h"
+#include "trace/heavykeys.h"
 
 enum { HOT_KEYS_SHOWN = 20 };
 

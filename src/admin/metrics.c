@@ -11,7 +11,7 @@
 #include "admin/standing.h"
 #include "base/alloc.h"
 #include "base/clock.h"
-#include "cluster/fingerprint.h"
+#include "placement/fingerprint.h"
 #include "state/state.h"
 
 static void add_one(struct exposition *out, const char *labels, struct sample row)

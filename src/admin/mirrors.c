@@ -5,7 +5,7 @@
 #include "admin/response.h"
 #include "base/alloc.h"
 #include "base/clock.h"
-#include "cluster/mirror_counts.h"
+#include "placement/mirror_counts.h"
 
 static const char *const kinds[] = {[MIRROR_READ] = "read", [MIRROR_WRITE] = "write"};
 static const char *const sides[] = {[SIDE_SOURCE] = "source", [SIDE_MIRROR] = "mirror"};

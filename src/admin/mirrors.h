@@ -4,7 +4,7 @@
 #include <jansson.h>
 
 #include "admin/exposition.h"
-#include "cluster/snapshot.h"
+#include "placement/snapshot.h"
 
 /* Of the pool's mirror, or JSON's null if it has none. */
 json_t *mirrors_describe(const struct pool *pool);

@@ -11,9 +11,9 @@
 #include "admin/response.h"
 #include "base/alloc.h"
 #include "base/timer.h"
-#include "cluster/fingerprint.h"
 #include "group/group.h"
 #include "map/maps.h"
+#include "placement/fingerprint.h"
 
 #define POLL_INTERVAL (20 * MILLISECOND)
 #define PATIENCE_MIN (5 * SECOND)

@@ -14,7 +14,7 @@
 #include "admin/standing.h"
 #include "base/alloc.h"
 #include "base/clock.h"
-#include "cluster/fingerprint.h"
+#include "placement/fingerprint.h"
 #include "state/state.h"
 
 enum { ARC_COUNT = 1024 };

@@ -9,8 +9,8 @@
 #include "admin/response.h"
 #include "base/alloc.h"
 #include "base/timer.h"
-#include "proxy/slowlog.h"
-#include "proxy/tap.h"
+#include "trace/slowlog.h"
+#include "trace/tap.h"
 
 #define TAP_TYPE "application/x-ndjson"
 #define TAP_INTERVAL (50 * MILLISECOND)

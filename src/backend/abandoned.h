@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "cluster/server.h"
+#include "server/server.h"
 
 #define ABANDONED_GRACE (5 * SECOND)
 

@@ -3,8 +3,8 @@
 
 #include "base/block.h"
 #include "base/freelist.h"
-#include "cluster/ledger.h"
 #include "protocol/classic.h"
+#include "server/ledger.h"
 
 enum outcome {
     OUTCOME_ANSWERED,

@@ -5,10 +5,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "auth/access.h"
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/loop.h"
-#include "config/access.h"
 #include "protocol/text.h"
 
 enum { REPLY_SIZE = 128, CAUSE_SIZE = 256 };

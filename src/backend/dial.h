@@ -9,8 +9,8 @@
  */
 #pragma once
 
-#include "cluster/server.h"
 #include "net/stream.h"
+#include "server/server.h"
 
 #define DIAL_UNAUTHENTICATED "CLIENT_ERROR unauthenticated"
 #define DIAL_NEEDS_LOGIN \

@@ -14,7 +14,7 @@
 
 #include "backend/call.h"
 #include "base/clock.h"
-#include "cluster/server.h"
+#include "server/server.h"
 
 enum dialect {
     DIALECT_UNKNOWN,

@@ -8,7 +8,7 @@
  */
 #pragma once
 
-#include "cluster/server.h"
+#include "server/server.h"
 
 enum keydump_result {
     KEYDUMP_COMPLETE,

@@ -5,8 +5,8 @@
 #pragma once
 
 #include "backend/call.h"
-#include "cluster/keylock.h"
-#include "cluster/server.h"
+#include "placement/keylock.h"
+#include "server/server.h"
 
 /* Start it with STAILQ_INIT(). */
 STAILQ_HEAD(pins, pin);

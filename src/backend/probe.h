@@ -1,7 +1,7 @@
 /* The janitor's checks on a server: whether it answers, and can copy items. */
 #pragma once
 
-#include "cluster/server.h"
+#include "server/server.h"
 
 /* Call often. Sends whatever is due. */
 void probe_tend(struct server *server, uint64_t timeout);

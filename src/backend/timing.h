@@ -6,7 +6,7 @@
 #include "backend/call.h"
 #include "base/clock.h"
 #include "base/loop.h"
-#include "cluster/server.h"
+#include "server/server.h"
 
 /* Each step of this size through large values renews the timeout and the deadlines. */
 enum { PROGRESS_STEP = 1 << 20 };

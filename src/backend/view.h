@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/loop.h"
-#include "cluster/snapshot.h"
+#include "placement/snapshot.h"
 #include "protocol/command.h"
 
 struct view {

@@ -1,7 +1,7 @@
 /* Shared by locate, ring and plan, which place keys without a running proxy. */
 #pragma once
 
-#include "cluster/layout.h"
+#include "placement/layout.h"
 
 /* NULL after printing the file's errors. */
 struct layout *offline_load(const char *path);

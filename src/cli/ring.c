@@ -5,7 +5,7 @@
 
 #include "cli/commands.h"
 #include "cli/offline.h"
-#include "cluster/fingerprint.h"
+#include "placement/fingerprint.h"
 
 enum { BAR_COLUMNS = 30 };
 

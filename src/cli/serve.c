@@ -4,10 +4,10 @@
 #include "base/alloc.h"
 #include "cli/commands.h"
 #include "config/load.h"
-#include "control/daemon.h"
-#include "control/rehearsal.h"
-#include "control/signals.h"
-#include "control/takeover.h"
+#include "daemon/daemon.h"
+#include "daemon/signals.h"
+#include "upgrade/rehearsal.h"
+#include "upgrade/takeover.h"
 
 struct arguments {
     const char *path;

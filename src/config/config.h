@@ -5,9 +5,9 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "auth/access.h"
+#include "auth/users.h"
 #include "base/log.h"
-#include "config/access.h"
-#include "config/users.h"
 #include "net/listen.h"
 #include "ring/ring.h"
 

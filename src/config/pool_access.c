@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "auth/users.h"
 #include "base/alloc.h"
 #include "config/named_file.h"
-#include "config/users.h"
 
 enum { CA, CERT, KEY, LOGIN, FILE_COUNT };
 

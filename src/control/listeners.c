@@ -10,7 +10,7 @@
 #include "base/timer.h"
 #include "control/activation.h"
 #include "net/listen.h"
-#include "proxy/workers.h"
+#include "worker/workers.h"
 
 #define LINGER_INTERVAL SECOND
 

@@ -6,13 +6,13 @@
 #include "admin/map_status.h"
 #include "base/alloc.h"
 #include "base/timer.h"
+#include "client/polling.h"
 #include "control/cpus.h"
 #include "dns/dns.h"
 #include "group/group.h"
 #include "map/maps.h"
-#include "proxy/polling.h"
-#include "proxy/workers.h"
 #include "state/state.h"
+#include "worker/workers.h"
 
 #define COLLECT_INTERVAL (20 * MILLISECOND)
 #define TEND_INTERVAL SECOND

@@ -6,9 +6,9 @@
 
 #include "base/alloc.h"
 #include "base/timer.h"
-#include "cluster/tenancy.h"
 #include "dns/churn.h"
 #include "dns/name.h"
+#include "placement/tenancy.h"
 
 #define FIRST_ANSWER_WAIT SECOND
 #define RETRY_INTERVAL SECOND

@@ -3,7 +3,7 @@
 
 #include <event2/event.h>
 
-#include "cluster/snapshot.h"
+#include "placement/snapshot.h"
 #include "protocol/codec.h"
 
 /* `discovered` runs when the addresses of a `discover` name in use have changed. */
@@ -35,7 +35,7 @@ void dns_follow(const struct snapshot *snapshot);
 
 /*
  * The addresses of every name, for an upgrade, so that no client waits for DNS. Lists may be
- * joined, and the first that has addresses for a name counts. Part of control/parcel.h's format.
+ * joined, and the first that has addresses for a name counts. Part of upgrade/parcel.h's format.
  */
 void dns_pack(struct encoder *out);
 void dns_unpack(struct decoder *in);

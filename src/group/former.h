@@ -5,8 +5,8 @@
  */
 #pragma once
 
-#include "cluster/snapshot.h"
 #include "map/placement.h"
+#include "placement/snapshot.h"
 
 enum { FORMER_FORMAT = 1, FORMER_IDS = 3 };
 

@@ -6,7 +6,6 @@
 #include "base/alloc.h"
 #include "base/log.h"
 #include "base/timer.h"
-#include "cluster/fingerprint.h"
 #include "group/former.h"
 #include "group/leadership.h"
 #include "group/member.h"
@@ -14,6 +13,7 @@
 #include "group/session.h"
 #include "group/wish.h"
 #include "map/maps.h"
+#include "placement/fingerprint.h"
 
 #define TICK (100 * MILLISECOND)
 #define START_PATIENCE (500 * MILLISECOND)

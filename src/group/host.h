@@ -1,7 +1,7 @@
 /* What a group needs from the rest of the main thread. */
 #pragma once
 
-#include "cluster/snapshot.h"
+#include "placement/snapshot.h"
 
 struct group_host {
     /* Passes them on to maps_want(), and makes a snapshot. */

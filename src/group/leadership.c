@@ -6,7 +6,6 @@
 
 #include "base/alloc.h"
 #include "base/log.h"
-#include "cluster/gains.h"
 #include "group/former.h"
 #include "group/member.h"
 #include "group/pools.h"
@@ -14,6 +13,7 @@
 #include "group/session.h"
 #include "group/wish.h"
 #include "map/maps.h"
+#include "placement/gains.h"
 
 enum { LISTED_MAX = 20 };
 

@@ -14,7 +14,7 @@
 #include <jansson.h>
 
 #include "base/clock.h"
-#include "group/etcd.h"
+#include "etcd/etcd.h"
 
 enum { LEASE_SECONDS = 10 };
 #define LEASE (LEASE_SECONDS * SECOND)

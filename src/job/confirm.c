@@ -1,9 +1,9 @@
 #include "job/confirm.h"
 
-#include "cluster/lease.h"
 #include "job/copylock.h"
 #include "job/pause.h"
 #include "job/runner.h"
+#include "server/lease.h"
 
 static void fail(struct job *job, enum outcome outcome)
 {

@@ -10,8 +10,8 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/freelist.h"
-#include "cluster/lease.h"
 #include "job/pause.h"
+#include "server/lease.h"
 
 enum { LONGEST_SECONDS = 10 };
 

@@ -13,7 +13,7 @@
 
 #include "backend/call.h"
 #include "backend/view.h"
-#include "cluster/keylock.h"
+#include "placement/keylock.h"
 
 enum role {
     ROLE_REPLICA,

@@ -6,7 +6,6 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/freelist.h"
-#include "cluster/lease.h"
 #include "job/copylock.h"
 #include "job/deadline.h"
 #include "job/failover.h"
@@ -15,6 +14,7 @@
 #include "job/pause.h"
 #include "job/records.h"
 #include "job/targets.h"
+#include "server/lease.h"
 
 struct run {
     struct job job;

@@ -4,8 +4,8 @@
 
 #include "base/clock.h"
 #include "base/freelist.h"
-#include "cluster/lease.h"
 #include "job/failover.h"
+#include "server/lease.h"
 
 enum { TARGETS_MAX = REPLICAS_MAX + HANDOVER_OWNERS_MAX + 2 };
 

@@ -12,7 +12,6 @@
 #include "job/write.h"
 
 #include "base/clock.h"
-#include "cluster/lease.h"
 #include "job/confirm.h"
 #include "job/copylock.h"
 #include "job/failover.h"
@@ -22,6 +21,7 @@
 #include "job/records.h"
 #include "job/repair.h"
 #include "job/runner.h"
+#include "server/lease.h"
 
 /* More than the failures that take a server down. */
 enum { ROUNDS_MAX = 5 };

@@ -3,9 +3,9 @@
 #include <stdlib.h>
 
 #include "base/alloc.h"
-#include "cluster/gains.h"
 #include "map/cleaning.h"
 #include "map/roll.h"
+#include "placement/gains.h"
 
 /* The placement that the map ends up with. */
 static const struct map_placement *goal_of(const struct map *map)

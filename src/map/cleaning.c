@@ -5,9 +5,9 @@
 
 #include "base/alloc.h"
 #include "base/log.h"
-#include "cluster/gains.h"
 #include "map/key_queue.h"
 #include "map/old_copies.h"
+#include "placement/gains.h"
 
 enum { AT_ONCE = 4, QUEUE_SHARE = 16 * AT_ONCE, WAVE_KEYS = 1024 };
 #define PATIENCE (10 * SECOND)

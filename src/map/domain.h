@@ -6,8 +6,8 @@
 
 #include <pthread.h>
 
-#include "cluster/lease.h"
 #include "map/map.h"
+#include "server/lease.h"
 
 enum { PROXY_NAME_SIZE = 96, REASON_SIZE = 256, WAITS_MAX = 8 };
 

@@ -3,8 +3,8 @@
 
 #include <event2/event.h>
 
-#include "cluster/snapshot.h"
 #include "map/domain.h"
+#include "placement/snapshot.h"
 
 /*
  * `on_news` runs from the loop whenever a map or a status has changed. `id` is that of an earlier

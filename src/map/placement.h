@@ -7,7 +7,7 @@
 
 #include <jansson.h>
 
-#include "cluster/layout.h"
+#include "placement/layout.h"
 
 enum { PLACEMENT_ID_SIZE = 17 };
 

@@ -8,7 +8,7 @@
  */
 #pragma once
 
-#include "cluster/snapshot.h"
+#include "placement/snapshot.h"
 
 /* Call whenever the janitor's view has changed. With none, it lets go of everything. */
 void rounds_review(void);

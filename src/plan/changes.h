@@ -1,7 +1,7 @@
 /* What differs between two versions of a pool, in words. */
 #pragma once
 
-#include "cluster/layout.h"
+#include "placement/layout.h"
 
 struct text_list {
     char **items;

@@ -1,7 +1,7 @@
 /* How the keys that one pool held are spread over the pool that takes them next. */
 #pragma once
 
-#include "cluster/layout.h"
+#include "placement/layout.h"
 
 struct move {
     uint32_t from; /* indexes of members */

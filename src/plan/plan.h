@@ -3,7 +3,7 @@
 
 #include <jansson.h>
 
-#include "cluster/layout.h"
+#include "placement/layout.h"
 #include "plan/changes.h"
 #include "plan/moves.h"
 

@@ -5,8 +5,8 @@
  */
 #pragma once
 
-#include "cluster/snapshot.h"
 #include "config/report.h"
+#include "placement/snapshot.h"
 
 /* Main thread. Reports each server that `next` would leave to two pools, where one has a port. */
 void transfers_refuse(const struct snapshot *running, const struct config *next,

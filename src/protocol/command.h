@@ -69,7 +69,7 @@ struct command {
     const char *key;   /* decoded, if it came as base64 */
     const char *flags; /* the meta flags that matter, but b, q and C, each after a space */
     uint64_t number;   /* a CAS token, or the delta of incr and decr */
-    uint32_t space;    /* of the key: see cluster/layout.h */
+    uint32_t space;    /* of the key: see placement/layout.h */
     uint32_t client_flags;
     int32_t exptime;
     uint32_t value_length; /* without the CRLF */

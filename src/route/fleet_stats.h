@@ -7,7 +7,7 @@
 
 #include <stdio.h>
 
-#include "cluster/snapshot.h"
+#include "placement/snapshot.h"
 #include "protocol/text.h"
 
 /* Only the first two are combined here. */

@@ -6,9 +6,9 @@
 #include "backend/own.h"
 #include "base/alloc.h"
 #include "base/clock.h"
-#include "cluster/mirror.h"
-#include "cluster/mirror_counts.h"
 #include "job/records.h"
+#include "placement/mirror.h"
+#include "placement/mirror_counts.h"
 
 enum {
     ERRANDS_MAX = 16384,

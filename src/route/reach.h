@@ -1,8 +1,8 @@
 /* The pools and servers that a command without a key covers, from a port with this space. */
 #pragma once
 
-#include "cluster/lease.h"
-#include "cluster/snapshot.h"
+#include "placement/snapshot.h"
+#include "server/lease.h"
 
 static inline bool reach_has_pool(uint32_t space, const struct pool *pool)
 {

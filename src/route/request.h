@@ -7,7 +7,7 @@
 
 struct sequence;
 
-/* Before it is finished. proxy/reread.h explains the last two. */
+/* Before it is finished. client/reread.h explains the last two. */
 enum stage {
     STAGE_UNSENT,
     STAGE_SENT,

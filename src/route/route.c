@@ -5,7 +5,6 @@
 #include "backend/timing.h"
 #include "base/alloc.h"
 #include "base/clock.h"
-#include "cluster/lease.h"
 #include "job/confirm.h"
 #include "job/read.h"
 #include "job/records.h"
@@ -16,6 +15,7 @@
 #include "route/flush.h"
 #include "route/hotcache.h"
 #include "route/mirror.h"
+#include "server/lease.h"
 #include "stats/hotkeys.h"
 
 static void send_by_job(struct request *request);

@@ -9,7 +9,7 @@
 
 #include "base/log.h"
 #include "base/loop.h"
-#include "proxy/unwritten.h"
+#include "client/unwritten.h"
 
 /* What the writer is to do next. */
 struct batch {

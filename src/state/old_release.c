@@ -5,12 +5,12 @@
 
 #include "backend/view.h"
 #include "base/alloc.h"
-#include "cluster/gains.h"
-#include "cluster/lease.h"
-#include "cluster/mirror.h"
 #include "map/maps.h"
 #include "map/naming.h"
 #include "map/old_copies.h"
+#include "placement/gains.h"
+#include "placement/mirror.h"
+#include "server/lease.h"
 
 /* One placement under which a server kept keys. */
 struct keeper {

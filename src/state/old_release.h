@@ -4,9 +4,9 @@
  */
 #pragma once
 
-#include "cluster/server.h"
 #include "config/config.h"
 #include "map/map.h"
+#include "server/server.h"
 
 /*
  * Before the first maps_want(). Gives maps_remember() a map for each domain of `current`, which has

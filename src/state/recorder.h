@@ -1,8 +1,8 @@
 /* Turns the proxy's state, and each change to it, into entries of the journal. */
 #pragma once
 
-#include "cluster/observer.h"
-#include "cluster/snapshot.h"
+#include "placement/snapshot.h"
+#include "server/observer.h"
 #include "state/format.h"
 
 extern const struct observer recorder;

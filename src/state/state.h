@@ -9,7 +9,7 @@
  */
 #pragma once
 
-#include "cluster/snapshot.h"
+#include "placement/snapshot.h"
 
 /*
  * Logs the cause and returns false if the proxy must not start. `boot` changes each time the

@@ -11,7 +11,7 @@
 
 struct hot_key {
     double per_second;
-    uint32_t space; /* see cluster/layout.h */
+    uint32_t space; /* see placement/layout.h */
     uint8_t length;
     char key[255];
 };

@@ -2,7 +2,7 @@
  * Calls the etcd client for test_etcd_client.py. Takes a configuration file, reads one JSON command
  * a line, and prints one JSON line for each callback. A command's `then` runs inside its callback.
  */
-#include "group/etcd.h"
+#include "etcd/etcd.h"
 
 #include <dlfcn.h>
 #include <event2/buffer.h>

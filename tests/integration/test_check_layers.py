@@ -28,13 +28,13 @@ def check(tmp_path):
 
 def test_includes_may_run_down_and_meet(check):
     tree = {"main.c": "plan/a.h", "plan/a.c": "plan/a.h state/b.h state/c.h"}
-    assert check(tree | {"state/b.h": "proxy/d.h", "state/c.c": "state/c.h proxy/d.h"}) == []
+    assert check(tree | {"state/b.h": "client/d.h", "state/c.c": "state/c.h client/d.h"}) == []
 
 
-@pytest.mark.parametrize("header", ["proxy/b.h", "../proxy/b.h"])
+@pytest.mark.parametrize("header", ["client/b.h", "../client/b.h"])
 def test_an_include_from_above_is_refused(check, header):
-    faults = check({"route/a.c": f"base/c.h {header}", "proxy/b.h": ""})
-    assert faults == ["src/route/a.c:2: route/ may not include from proxy/"]
+    faults = check({"route/a.c": f"base/c.h {header}", "client/b.h": ""})
+    assert faults == ["src/route/a.c:2: route/ may not include from client/"]
 
 
 def test_a_folder_needs_a_place_in_the_order(check):

@@ -14,7 +14,6 @@
 #include "heap.h"
 #include "map/maps.h"
 #include "names.h"
-#include "proxy/workers.h"
 #include "setup.h"
 #include "sockets.h"
 #include "state/secrets.h"
@@ -22,6 +21,7 @@
 #include "threads.h"
 #include "trace.h"
 #include "verdict.h"
+#include "worker/workers.h"
 
 FAKE(gethostname);
 

@@ -1,9 +1,9 @@
-/* The main thread of each proxy. It stands in for control/daemon.c and reload.c. */
+/* The main thread of each proxy. It stands in for daemon/daemon.c and reload.c. */
 #pragma once
 
 #include "arena.h"
-#include "cluster/snapshot.h"
 #include "map/map.h"
+#include "placement/snapshot.h"
 
 enum daemon_state { DAEMON_GONE, DAEMON_STARTING, DAEMON_SERVING, DAEMON_STOPPING };
 

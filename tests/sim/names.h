@@ -1,7 +1,7 @@
 /* Stands in for dns/. It knows one name: SERVER_NAME. */
 #pragma once
 
-#include "cluster/snapshot.h"
+#include "placement/snapshot.h"
 
 /* The name leads to that machine from now on. */
 void names_point(unsigned machine);

@@ -1,8 +1,8 @@
 /* Tells the history where the keys are and when they move, from the maps that proxies go by. */
 #pragma once
 
-#include "cluster/snapshot.h"
 #include "map/map.h"
+#include "placement/snapshot.h"
 
 void placements_note(const struct map *map, const struct snapshot *snapshot);
 

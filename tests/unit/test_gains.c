@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "base/alloc.h"
-#include "cluster/gains.h"
 #include "config/load.h"
+#include "placement/gains.h"
 #include "unit.h"
 
 enum { SERVERS = 7, REPLICAS = 3, KEYS = 300, KEY_SIZE = 16, SEEDS = 10, CHANGES = 150 };

@@ -2,8 +2,8 @@
 #include <string.h>
 
 #include "base/alloc.h"
-#include "cluster/snapshot.h"
 #include "config/load.h"
+#include "placement/snapshot.h"
 #include "plan/plan.h"
 #include "unit.h"
 

@@ -1,4 +1,4 @@
-#include "cluster/ledger.h"
+#include "server/ledger.h"
 #include "unit.h"
 
 static struct ledger *ledger;

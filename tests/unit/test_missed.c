@@ -1,6 +1,6 @@
 #include <stdio.h>
 
-#include "cluster/missed.h"
+#include "server/missed.h"
 #include "unit.h"
 
 /* The records' share of the default memory_limit. */

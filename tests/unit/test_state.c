@@ -5,10 +5,10 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "client/unwritten.h"
 #include "config/file.h"
 #include "config/load.h"
 #include "map/maps.h"
-#include "proxy/unwritten.h"
 #include "state/journal.h"
 #include "state/old_release.h"
 #include "state/recorder.h"

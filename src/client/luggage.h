@@ -1,0 +1,20 @@
+/*
+ * What a client takes along in an upgrade: its unsent replies, the requests that no server has now,
+ * and the input that is not yet a request. These bytes are part of upgrade/parcel.h's format.
+ */
+#pragma once
+
+#include "client/client.h"
+#include "protocol/codec.h"
+
+/* Whether none of its requests is at a server or in a job. */
+bool luggage_is_ready(const struct client *client);
+void luggage_pack(struct encoder *out, const struct client *client);
+
+/* Fills a client that client_open() has just made, and lets it go on. False if the bytes make no
+ * sense. */
+bool luggage_unpack(struct decoder *in, struct client *client);
+
+/* A block may be NULL. */
+void luggage_pack_block(struct encoder *out, const struct block *block);
+struct block *luggage_unpack_block(struct decoder *in);

@@ -1,3 +1,0 @@
-#include "cluster/observer.h"
-
-const struct observer *observer;

@@ -1,0 +1,125 @@
+#include "inspect/conns.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "client/client.h"
+#include "inspect/census.h"
+#include "route/answer.h"
+
+/* Any client may ask, and each gets its own copy. Those of one census are all made at once. */
+enum { ROWS_MAX = 256, COPIES_MAX = 128 };
+
+static _Thread_local struct {
+    struct call_queue served;  /* by the census that is under way */
+    struct call_queue waiting; /* for a later one */
+    struct census *census;
+    struct event *timer;
+} conns;
+
+static struct request *request_of(struct call *call)
+{
+    return CONTAINER_OF(call, struct request, call);
+}
+
+static uint64_t login_of(const struct request *request)
+{
+    return CONTAINER_OF(request->sequence, struct client, intake.throttle.sequence)->login;
+}
+
+static void put_number(FILE *out, const struct census_row *row, const char *name, uint64_t value)
+{
+    fprintf(out, "STAT %d:%s %" PRIu64 "\r\n", row->socket, name, value);
+}
+
+static void put_word(FILE *out, const struct census_row *row, const char *name, const char *word)
+{
+    if (word)
+        fprintf(out, "STAT %d:%s %s\r\n", row->socket, name, word);
+}
+
+static void put_row(FILE *out, const struct census_row *row, const struct users *users)
+{
+    struct peer_text address = peer_address(&row->peer);
+    const char *scheme = row->peer.kind == PEER_PROCESS ? "unix"
+                         : address.text[0] == '['       ? "tcp6"
+                                                        : "tcp";
+    fprintf(out, "STAT %d:addr %s:%s\r\n", row->socket, scheme, address.text);
+    put_word(out, row, "user", users_name(users, row->login));
+    put_word(out, row, "protocol", census_protocol_name(row));
+    put_number(out, row, "age", row->age / SECOND);
+    put_number(out, row, "requests", row->requests);
+    put_number(out, row, "bytes_in", row->bytes_in);
+    put_number(out, row, "bytes_out", row->bytes_out);
+    put_number(out, row, "buffered_bytes", row->buffered_bytes);
+}
+
+static char *write_reply(const struct census_result *result, const struct users *users)
+{
+    if (!result->complete)
+        return xstrdup("SERVER_ERROR a worker has not listed its clients in time\r\n");
+    char *text;
+    size_t length;
+    FILE *out = allocated(open_memstream(&text, &length));
+    for (size_t i = 0; i < result->count; i++)
+        put_row(out, &result->rows[i], users);
+    if (result->total > result->count)
+        fprintf(out, "STAT omitted:conns %zu\r\n", result->total - result->count);
+    fputs("END\r\n", out);
+    fclose(out);
+    return allocated(text);
+}
+
+static void on_timer(int socket, short what, void *context);
+
+/* For the first request that waits, and others with its login from ports of its kind. */
+static void begin_census(void)
+{
+    struct call_queue all = conns.waiting;
+    const struct request *first = request_of(all.head);
+    const struct users *users = first->view->layout->config->users;
+    uint64_t login = login_of(first);
+    struct census_scope scope = {.space = first->command.space};
+    if (users || login)
+        scope.login_count = users_logins_like(users, login, scope.logins);
+
+    conns.waiting = (struct call_queue){0};
+    unsigned copies = 0;
+    for (struct call *call; (call = call_queue_pop(&all));) {
+        const struct request *request = request_of(call);
+        bool is_served = request->command.space == scope.space && login_of(request) == login &&
+                         copies < COPIES_MAX;
+        copies += is_served;
+        call_queue_push(is_served ? &conns.served : &conns.waiting, call);
+    }
+    conns.census = census_begin(CENSUS_BY_BYTES, ROWS_MAX, &scope);
+    conns.timer = loop_event(-1, EV_PERSIST, on_timer, NULL);
+    loop_timer_start(conns.timer, CENSUS_POLL);
+}
+
+static void on_timer(int socket, short what, void *context)
+{
+    (void)socket, (void)what, (void)context;
+    clock_refresh();
+    if (!census_is_due(conns.census))
+        return;
+    struct census_result result = census_end(conns.census);
+    char *reply = write_reply(&result, request_of(conns.served.tail)->view->layout->config->users);
+    for (struct call *call; (call = call_queue_pop(&conns.served));)
+        request_answer(request_of(call), reply);
+    free(reply);
+    free(result.rows);
+    loop_event_free(&conns.timer);
+    if (conns.waiting.head)
+        begin_census();
+}
+
+void conns_list(struct request *request)
+{
+    call_queue_push(&conns.waiting, &request->call);
+    if (!conns.timer)
+        begin_census();
+}

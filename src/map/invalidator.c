@@ -1,0 +1,42 @@
+#include "map/invalidator.h"
+
+#include "job/invalidate.h"
+#include "job/runner.h"
+
+enum { KEYS_PER_ROUND = 256 };
+
+/* A round that made no headway leaves the next one to the janitor's clock. */
+static void on_key_done(void *context, struct job_result *result)
+{
+    (void)result;
+    struct server *server = context;
+    if (--server->upkeep.keys_invalidating == 0 &&
+        server->ledger->missed.count < server->upkeep.keys_dirty)
+        invalidator_tend(server);
+}
+
+static void invalidate_key(const char *key, size_t length, struct missed_record record,
+                           void *context)
+{
+    struct server *server = context;
+    struct command command = command_make(VERB_ME, key, length, "");
+    command.space = record.space;
+    server->upkeep.keys_invalidating++;
+    job_start(&(struct job_order){.command = &command,
+                                  .first = invalidate_targets,
+                                  .exclusive = true,
+                                  .extra = server,
+                                  .done = on_key_done,
+                                  .context = server});
+}
+
+void invalidator_tend(struct server *server)
+{
+    struct missed *missed = &server->ledger->missed;
+    if (missed->count == 0 || server->upkeep.keys_invalidating > 0 ||
+        !invalidate_is_possible(server) || !current_view ||
+        !snapshot_server(current_view->snapshot, server->id))
+        return;
+    server->upkeep.keys_dirty = missed->count;
+    missed_visit(missed, KEYS_PER_ROUND, invalidate_key, server);
+}

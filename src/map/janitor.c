@@ -1,0 +1,100 @@
+#include "map/janitor.h"
+
+#include <inttypes.h>
+
+#include "backend/abandoned.h"
+#include "backend/probe.h"
+#include "backend/view.h"
+#include "base/log.h"
+#include "map/invalidator.h"
+#include "map/rounds.h"
+#include "map/sweep.h"
+
+/* `snapshot` is the one that routes from now on. */
+static void report_end(const struct pool *pool, const struct handover *handover,
+                       const struct snapshot *snapshot)
+{
+    struct handover_progress *progress = handover->progress;
+    const char *name = pool->config->name;
+    if (progress->end_logged)
+        return;
+    progress->end_logged = true;
+    log_info("pool %s: hand-over finished, %" PRIu64 " keys moved", name, progress->keys_moved);
+    if (progress->sweep == SWEEP_RUNNING || progress->sweep == SWEEP_INCOMPLETE)
+        log_warning("pool %s: the sweep finished %u of %u servers: the keys that it did not "
+                    "reach now miss",
+                    name, progress->servers_swept, progress->servers_to_sweep);
+    for (size_t i = 0; i < handover->server_count; i++)
+        if (!snapshot_needs_server(snapshot, handover->servers[i]))
+            log_info("pool %s: server %s is safe to switch off", name,
+                     handover->servers[i]->address.text);
+}
+
+static void report_start(const struct pool *pool, const struct handover *handover)
+{
+    struct handover_progress *progress = handover->progress;
+    /* Until every proxy has switched, the other placement may be the next one. */
+    if (handover->is_switching || progress->start_logged)
+        return;
+    progress->start_logged = true;
+    log_info("pool %s: hand-over started, from %zu servers", pool->config->name,
+             handover->server_count);
+}
+
+/* A server that no map names is cleaned before it gets keys, so what it has missed is no matter. */
+static void forget_outages(const struct snapshot *snapshot)
+{
+    for (size_t i = 0; i < snapshot->server_count; i++) {
+        struct server *server = snapshot->servers[i];
+        if ((ledger_withholds(server->ledger) || server->is_contested) &&
+            !snapshot_clients_use(snapshot, server)) {
+            server->is_contested = false;
+            server->ledger->presence = PRESENCE_IN;
+            ledger_note_told(server->ledger, server->ledger->losses);
+        }
+    }
+}
+
+void janitor_adopt(const struct snapshot *snapshot)
+{
+    const struct snapshot *before = current_view->snapshot;
+    for (size_t i = 0; i < before->layout->pool_count; i++) {
+        const struct pool *pool = &before->layout->pools[i];
+        const struct pool *namesake = layout_pool_named(snapshot->layout, pool->config->name);
+        const struct handover *handover = &before->handovers[i];
+        bool carried_on = namesake && snapshot->handovers[namesake->index].progress;
+        if (handover->progress && !carried_on)
+            report_end(pool, handover, snapshot);
+    }
+    view_adopt(snapshot);
+    forget_outages(snapshot);
+    rounds_review();
+    sweeps_review();
+}
+
+static void check_releases(const struct pool *pool, const struct handover *handover)
+{
+    bool copies = pool->config->replicas > 1 || handover->progress;
+    for (size_t i = 0; copies && i < pool->member_count; i++)
+        probe_check_release(pool->members[i].server);
+    for (size_t i = 0; i < handover->server_count; i++)
+        probe_check_release(handover->servers[i]);
+}
+
+void janitor_tick(void)
+{
+    const struct snapshot *snapshot = current_view->snapshot;
+    for (size_t i = 0; i < snapshot->layout->pool_count; i++)
+        check_releases(&snapshot->layout->pools[i], &snapshot->handovers[i]);
+    for (size_t i = 0; i < snapshot->server_count; i++) {
+        abandoned_tend_inherited(snapshot->servers[i]);
+        probe_tend(snapshot->servers[i], snapshot->longest_timeout);
+        invalidator_tend(snapshot->servers[i]);
+    }
+    forget_outages(snapshot);
+    rounds_tick();
+    sweeps_tend();
+    for (size_t i = 0; i < snapshot->layout->pool_count; i++)
+        if (snapshot->handovers[i].progress)
+            report_start(&snapshot->layout->pools[i], &snapshot->handovers[i]);
+}

@@ -1,0 +1,13 @@
+/* A pool that gets a share of another's traffic, and serves no clients. */
+#pragma once
+
+#include <xxhash.h>
+
+#include "placement/layout.h"
+
+/* A larger share has all the keys of a smaller one. */
+static inline bool mirror_share_has(unsigned share, const char *key, size_t length)
+{
+    enum { SEED = 0x6d697272 }; /* or the share would follow the ring */
+    return share == SHARE_UNIT || XXH3_64bits_withSeed(key, length, SEED) % SHARE_UNIT < share;
+}

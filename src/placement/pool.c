@@ -1,0 +1,180 @@
+#include "placement/pool.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <xxhash.h>
+
+#include "base/alloc.h"
+#include "placement/rings.h"
+
+enum { CAS_OFFSET_BITS = 52 };
+
+/* Takes over `name`. */
+static void pool_add(struct pool *pool, char *name, const struct server_config *server)
+{
+    /* A replacement takes over the name, but counts its tokens from 1 again. */
+    const char *address = server->address.text;
+    uint64_t identity =
+        XXH3_64bits_withSeed(name, strlen(name), XXH3_64bits(address, strlen(address)));
+    pool->members[pool->member_count++] = (struct member){
+        .cas_offset = identity >> (64 - CAS_OFFSET_BITS),
+        .name = name,
+        .zone = server->zone,
+        .weight = server->weight,
+        .address = server->address,
+    };
+}
+
+static bool pool_has(const struct pool *pool, const char *address)
+{
+    for (size_t i = 0; i < pool->member_count; i++) {
+        const struct member *member = &pool->members[i];
+        if (strcmp(member->address.text, address) == 0 || strcmp(member->name, address) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* How many more servers of weight 1 keep the ring within its limit. */
+static size_t pool_room(const struct pool *pool)
+{
+    const struct placement_rules *rules = &pool->config->placement;
+    if (rules->distribution != DISTRIBUTION_RING)
+        return SIZE_MAX;
+    uint64_t points = 0;
+    for (size_t i = 0; i < pool->member_count; i++)
+        points += ring_points_for(pool->members[i].weight, rules->vnodes);
+    return points < RING_POINTS_MAX ? (RING_POINTS_MAX - points) / rules->vnodes : 0;
+}
+
+static int compare_addresses(const void *left, const void *right)
+{
+    return strcmp(((const struct address *)left)->text, ((const struct address *)right)->text);
+}
+
+/* Sorted, so that every proxy builds the same pool whatever order DNS answered in. */
+static void pool_add_discovered(struct pool *pool, const struct discovery *discovered)
+{
+    struct address *addresses = xcalloc(discovered->count, sizeof *addresses);
+    memcpy(addresses, discovered->addresses, discovered->count * sizeof *addresses);
+    qsort(addresses, discovered->count, sizeof *addresses, compare_addresses);
+
+    size_t room = pool_room(pool);
+    for (size_t i = 0; i < discovered->count; i++) {
+        if (pool_has(pool, addresses[i].text))
+            continue;
+        if (room-- == 0) {
+            log_warning("pool %s: the ring is full, so discovered servers from %s on are left out; "
+                        "lower vnodes",
+                        pool->config->name, addresses[i].text);
+            break;
+        }
+        struct server_config server = {.address = addresses[i], .weight = WEIGHT_UNIT};
+        pool_add(pool, xstrdup(server.address.text), &server);
+    }
+    free(addresses);
+}
+
+static void pool_build_ring(struct pool *pool)
+{
+    struct ring_node *nodes = xcalloc(pool->member_count, sizeof *nodes);
+    for (size_t i = 0; i < pool->member_count; i++)
+        nodes[i] = (struct ring_node){pool->members[i].name, pool->members[i].weight};
+    pool->ring = rings_acquire(&pool->config->placement, nodes, pool->member_count);
+    free(nodes);
+}
+
+static void pool_set_shares(struct pool *pool)
+{
+    double *shares = xcalloc(pool->member_count, sizeof *shares);
+    ring_shares(pool->ring, shares);
+    for (size_t i = 0; i < pool->member_count; i++)
+        pool->members[i].share = shares[i];
+    free(shares);
+}
+
+/* A zone's id is the index of its first member. */
+static size_t pool_zone_id(const struct pool *pool, size_t index)
+{
+    const char *zone = pool->members[index].zone;
+    for (size_t i = 0; zone && i < index; i++)
+        if (pool->members[i].zone && strcmp(pool->members[i].zone, zone) == 0)
+            return i;
+    return index;
+}
+
+static void pool_count_zones(struct pool *pool)
+{
+    bool *counted = xcalloc(pool->member_count, sizeof *counted);
+    for (size_t i = 0; i < pool->member_count; i++) {
+        size_t zone_id = pool->members[i].zone_id = pool_zone_id(pool, i);
+        if (ring_node_point_count(pool->ring, i) == 0)
+            continue;
+        pool->owner_count++;
+        pool->zone_count += !counted[zone_id];
+        counted[zone_id] = true;
+    }
+    free(counted);
+}
+
+static uint64_t member_fingerprint(const struct member *member, unsigned replicas)
+{
+    uint64_t sum = XXH3_64bits(member->address.text, strlen(member->address.text));
+    if (replicas > 1 && member->zone)
+        sum = XXH3_64bits_withSeed(member->zone, strlen(member->zone), sum);
+    return sum;
+}
+
+/* Taken from the ring itself, so that names, weights and order count just where they matter. */
+static uint64_t pool_fingerprint(const struct pool *pool)
+{
+    const struct pool_config *config = pool->config;
+    uint64_t *owners = xcalloc(pool->member_count, sizeof *owners);
+    for (size_t i = 0; i < pool->member_count; i++)
+        owners[i] = member_fingerprint(&pool->members[i], config->replicas);
+
+    uint64_t sum = XXH3_64bits_withSeed(&config->replicas, sizeof config->replicas,
+                                        key_hasher_fingerprint(&config->placement.hasher));
+    const struct ring *ring = pool->ring;
+    for (size_t i = 0; i < ring_point_count(ring);) {
+        uint64_t batch[512];
+        size_t count = 0;
+        for (; count < ARRAY_LENGTH(batch) && i < ring_point_count(ring); i++)
+            batch[count++] = owners[ring_owner(ring, i)] + ring->points[i].position;
+        sum = XXH3_64bits_withSeed(batch, count * sizeof *batch, sum);
+    }
+    free(owners);
+    return sum;
+}
+
+void pool_init(struct pool *pool, const struct pool_config *config,
+               const struct discovery *discovered)
+{
+    size_t found = discovered ? discovered->count : 0;
+    pool->config = config;
+    pool->space = config_pool_space(config->name);
+    pool->lock_space = config->port_only ? pool->space : 0;
+    pool->undiscovered = config->discover && !discovered;
+    pool->members = xcalloc(config->server_count + found, sizeof *pool->members);
+    for (size_t i = 0; i < config->server_count; i++)
+        pool_add(pool, config_server_name(config, &config->servers[i]), &config->servers[i]);
+    if (found)
+        pool_add_discovered(pool, discovered);
+
+    pool_build_ring(pool);
+    if (!pool->ring)
+        return;
+    pool_set_shares(pool);
+    pool_count_zones(pool);
+    pool->fingerprint = pool_fingerprint(pool);
+    pool->looks_ahead = config->placement.distribution == DISTRIBUTION_RING &&
+                        config->placement.hasher.function == hash_function_find("xxh3");
+}
+
+void pool_destroy(struct pool *pool)
+{
+    for (size_t i = 0; i < pool->member_count; i++)
+        free(pool->members[i].name);
+    free(pool->members);
+    rings_release(pool->ring);
+}

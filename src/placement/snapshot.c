@@ -1,0 +1,236 @@
+#include "placement/snapshot.h"
+
+#include <stdlib.h>
+#include <sys/param.h>
+
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "placement/accesses.h"
+#include "placement/mirror_counts.h"
+
+/* Takes over a reference to `server`. */
+static void hold(struct snapshot *snapshot, struct server *server)
+{
+    snapshot->servers =
+        xreallocarray(snapshot->servers, snapshot->server_count + 1, sizeof(struct server *));
+    snapshot->servers[snapshot->server_count++] = server;
+}
+
+static void hold_members(struct snapshot *snapshot, const struct layout *layout)
+{
+    for (size_t i = 0; i < layout->pool_count; i++) {
+        for (size_t j = 0; j < layout->pools[i].member_count; j++) {
+            struct member *member = &layout->pools[i].members[j];
+            member->server = server_acquire(&member->address);
+            member->ledger_id = member->server->ledger->id;
+            hold(snapshot, member->server);
+        }
+    }
+}
+
+static int by_id(const void *left, const void *right)
+{
+    uint32_t a = (*(struct server *const *)left)->id;
+    uint32_t b = (*(struct server *const *)right)->id;
+    return (a > b) - (a < b);
+}
+
+static void sort_servers(struct snapshot *snapshot)
+{
+    if (snapshot->server_count == 0)
+        return;
+    qsort(snapshot->servers, snapshot->server_count, sizeof(struct server *), by_id);
+    size_t kept = 1;
+    for (size_t i = 1; i < snapshot->server_count; i++) {
+        if (snapshot->servers[i] == snapshot->servers[kept - 1])
+            server_release(snapshot->servers[i]);
+        else
+            snapshot->servers[kept++] = snapshot->servers[i];
+    }
+    snapshot->server_count = kept;
+}
+
+static size_t index_of(const struct snapshot *snapshot, uint32_t id)
+{
+    if (snapshot->server_count == 0)
+        return SIZE_MAX;
+    struct server *wanted = &(struct server){.id = id};
+    struct server **found =
+        bsearch(&wanted, snapshot->servers, snapshot->server_count, sizeof(struct server *), by_id);
+    return found ? (size_t)(found - snapshot->servers) : SIZE_MAX;
+}
+
+static bool is_used_by(const struct snapshot *snapshot, const struct server *server, bool mirrors)
+{
+    const struct layout *layout = snapshot->layout;
+    for (const struct pool *pool = layout->pools; pool < layout->pools + layout->pool_count; pool++)
+        if ((pool->mirror_of != NULL) == mirrors && snapshot_pool_uses(snapshot, pool, server))
+            return true;
+    return false;
+}
+
+/* NULL unless requests of `pool` reach the servers just as they did in its namesake. */
+static const struct pool *unchanged_namesake(const struct snapshot *snapshot,
+                                             const struct pool *pool, const struct snapshot *before)
+{
+    if (!pool_placed_alike(pool, snapshot->layout, before->layout))
+        return NULL;
+    const struct pool *namesake = layout_pool_named(before->layout, pool->config->name);
+    bool unchanged =
+        snapshot->handovers[pool->index].progress == before->handovers[namesake->index].progress;
+    return unchanged ? namesake : NULL;
+}
+
+static void find_reroutings(struct snapshot *snapshot, const struct snapshot *before)
+{
+    const struct layout *layout = snapshot->layout;
+    snapshot->rerouted_at = xcalloc(layout->pool_count, sizeof *snapshot->rerouted_at);
+    for (size_t i = 0; before && i < layout->pool_count; i++) {
+        const struct pool *namesake = unchanged_namesake(snapshot, &layout->pools[i], before);
+        snapshot->rerouted_at[i] =
+            namesake ? before->rerouted_at[namesake->index] : snapshot->generation;
+    }
+}
+
+/* Or a job from before a reload and one from after it would hold different locks for one key. */
+static void keep_lock_spaces(struct layout *layout, const struct layout *before)
+{
+    for (struct pool *pool = layout->pools; pool < layout->pools + layout->pool_count; pool++) {
+        const struct pool *namesake = layout_pool_named(before, pool->config->name);
+        if (namesake && pool->lock_space != namesake->lock_space)
+            pool->lock_space = namesake->lock_space;
+    }
+}
+
+static void bind_mirror(const struct snapshot *snapshot, struct pool *mirror)
+{
+    mirror->mirroring.counts = mirror_counts_of(mirror->mirror_of->space, mirror->space);
+    for (size_t i = 0; i < mirror->member_count; i++)
+        mirror->mirroring.is_in_use |= snapshot_clients_use(snapshot, mirror->members[i].server);
+}
+
+static void hold_all(struct snapshot *snapshot)
+{
+    hold_members(snapshot, snapshot->wanted);
+    hold_members(snapshot, snapshot->layout);
+    for (size_t i = 0; i < snapshot->part_count; i++)
+        for (size_t j = 0; j < snapshot->parts[i].history.other_count; j++)
+            hold_members(snapshot, snapshot->parts[i].history.others[j]);
+    sort_servers(snapshot);
+}
+
+static const struct history *history_of(const struct snapshot *snapshot, const struct pool *pool)
+{
+    static const struct history none;
+    for (size_t i = 0; i < snapshot->part_count; i++)
+        if (snapshot->parts[i].lease == pool->lease)
+            return &snapshot->parts[i].history;
+    return &none;
+}
+
+struct snapshot *snapshot_create(const struct snapshot *before, struct layout *layout,
+                                 struct layout *wanted, struct domain_part *parts,
+                                 size_t part_count)
+{
+    struct snapshot *snapshot = xmalloc(sizeof *snapshot);
+    *snapshot = (struct snapshot){
+        .generation = before ? before->generation + 1 : 1,
+        .layout = layout,
+        .wanted = wanted,
+        .handovers = xcalloc(layout->pool_count, sizeof *snapshot->handovers),
+        .parts = parts,
+        .part_count = part_count,
+    };
+    hold_all(snapshot);
+    if (before)
+        keep_lock_spaces(layout, before->layout);
+    struct pool *end = layout->pools + layout->pool_count;
+    for (const struct pool *pool = layout->pools; pool < end; pool++) {
+        snapshot->longest_timeout = MAX(snapshot->longest_timeout, pool->config->timeout);
+        snapshot->longest_deadline = MAX(snapshot->longest_deadline, pool->config->deadline);
+        handover_init(&snapshot->handovers[pool->index], pool, layout, snapshot_routing(before),
+                      history_of(snapshot, pool), clock_refresh());
+    }
+    for (struct pool *pool = layout->pools; pool < end; pool++)
+        if (pool->mirror_of)
+            bind_mirror(snapshot, pool);
+    accesses_assign(wanted);
+    accesses_complete(layout);
+    for (size_t i = 0; i < part_count; i++)
+        for (size_t j = 0; j < parts[i].history.other_count; j++)
+            accesses_complete(parts[i].history.others[j]);
+    find_reroutings(snapshot, before);
+    return snapshot;
+}
+
+void snapshot_free(struct snapshot *snapshot)
+{
+    for (size_t i = 0; i < snapshot->layout->pool_count; i++)
+        handover_destroy(&snapshot->handovers[i]);
+    for (size_t i = 0; i < snapshot->server_count; i++)
+        server_release(snapshot->servers[i]);
+    for (size_t i = 0; i < snapshot->part_count; i++)
+        for (size_t j = 0; j < snapshot->parts[i].history.other_count; j++)
+            layout_release(snapshot->parts[i].history.others[j]);
+    layout_release(snapshot->layout);
+    layout_release(snapshot->wanted);
+    free(snapshot->handovers);
+    free(snapshot->rerouted_at);
+    free(snapshot->servers);
+    free(snapshot->parts);
+    free(snapshot);
+}
+
+struct server *snapshot_server(const struct snapshot *snapshot, uint32_t id)
+{
+    size_t index = index_of(snapshot, id);
+    return index == SIZE_MAX ? NULL : snapshot->servers[index];
+}
+
+bool snapshot_is_member(const struct snapshot *snapshot, const struct server *server)
+{
+    const struct layout *layout = snapshot->layout;
+    for (size_t i = 0; i < layout->pool_count; i++)
+        if (pool_has_server(&layout->pools[i], server))
+            return true;
+    return false;
+}
+
+bool snapshot_gives_keys_to(const struct snapshot *snapshot, const struct server *server)
+{
+    const struct layout *layout = snapshot->layout;
+    for (const struct pool *pool = layout->pools; pool < layout->pools + layout->pool_count; pool++)
+        for (size_t i = 0; i < pool->member_count; i++)
+            if (pool->members[i].weight > 0 && server_is_same(pool->members[i].server, server))
+                return true;
+    return false;
+}
+
+bool snapshot_needs_server(const struct snapshot *snapshot, const struct server *server)
+{
+    const struct handover *end = snapshot->handovers + snapshot->layout->pool_count;
+    for (const struct handover *handover = snapshot->handovers; handover < end; handover++)
+        if (handover_needs_servers(handover) && handover_has_server(handover, server))
+            return true;
+    return snapshot_gives_keys_to(snapshot, server);
+}
+
+bool snapshot_pool_uses(const struct snapshot *snapshot, const struct pool *pool,
+                        const struct server *server)
+{
+    return pool_has_server(pool, server) ||
+           handover_has_server(&snapshot->handovers[pool->index], server);
+}
+
+bool snapshot_clients_use(const struct snapshot *snapshot, const struct server *server)
+{
+    return is_used_by(snapshot, server, false);
+}
+
+bool pool_has_server(const struct pool *pool, const struct server *server)
+{
+    for (size_t i = 0; i < pool->member_count; i++)
+        if (server_is_same(pool->members[i].server, server))
+            return true;
+    return false;
+}

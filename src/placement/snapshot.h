@@ -1,0 +1,70 @@
+/*
+ * Everything that routes a request, swapped whole. The main thread makes snapshots, and frees one
+ * once workers_oldest_generation() has passed it. Workers only read them.
+ */
+#pragma once
+
+#include "placement/handover.h"
+#include "placement/layout.h"
+#include "server/server.h"
+
+struct domain;
+
+/* One map's part in a snapshot. Its pools are those with this lease. */
+struct domain_part {
+    struct domain *domain; /* see map/domain.h */
+    struct lease *lease;
+    uint64_t term;
+    uint64_t wish;     /* the domain's count of the placements that it has been given */
+    bool lacks_secret; /* a hash_key of the map's, so it cannot serve */
+    struct history history;
+};
+
+struct snapshot {
+    uint64_t generation;        /* counts from 1 */
+    uint64_t longest_timeout;   /* of any pool: for calls that belong to none */
+    uint64_t longest_deadline;  /* likewise */
+    struct layout *layout;      /* as the maps have it */
+    struct layout *wanted;      /* as this proxy's file has it */
+    struct handover *handovers; /* one for each pool of the layout */
+    uint64_t *rerouted_at;   /* for each pool, the last generation to change how it routes, or 0 */
+    struct server **servers; /* of all its layouts, ordered by id */
+    size_t server_count;
+    struct domain_part *parts;
+    size_t part_count;
+};
+
+/*
+ * The successor of `before`, which is NULL at start. Binds the members of the layouts, which no
+ * other snapshot may have, to servers. Takes over those, and `parts` with theirs.
+ */
+struct snapshot *snapshot_create(const struct snapshot *before, struct layout *layout,
+                                 struct layout *wanted, struct domain_part *parts,
+                                 size_t part_count);
+void snapshot_free(struct snapshot *snapshot);
+
+static inline struct routing snapshot_routing(const struct snapshot *snapshot)
+{
+    return snapshot ? (struct routing){snapshot->layout, snapshot->handovers} : (struct routing){0};
+}
+
+/* NULL when the snapshot has no such server. */
+struct server *snapshot_server(const struct snapshot *snapshot, uint32_t id);
+
+/* False for a server that only a hand-over keeps. */
+bool snapshot_is_member(const struct snapshot *snapshot, const struct server *server);
+
+/* False for a member without weight too. */
+bool snapshot_gives_keys_to(const struct snapshot *snapshot, const struct server *server);
+
+/* Whether a hit may still depend on the server. It can be switched off once not. */
+bool snapshot_needs_server(const struct snapshot *snapshot, const struct server *server);
+
+/* Whether a pool that is no mirror uses the server. */
+bool snapshot_clients_use(const struct snapshot *snapshot, const struct server *server);
+
+/* Whether the server is a member of the pool, or one that its hand-over still needs. */
+bool snapshot_pool_uses(const struct snapshot *snapshot, const struct pool *pool,
+                        const struct server *server);
+
+bool pool_has_server(const struct pool *pool, const struct server *server);

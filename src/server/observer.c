@@ -1,0 +1,3 @@
+#include "server/observer.h"
+
+const struct observer *observer;

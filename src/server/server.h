@@ -1,0 +1,148 @@
+/* What all threads know of the memcached at one address. It outlives reloads. */
+#pragma once
+
+#include <sys/queue.h>
+#include <time.h>
+
+#include "auth/access.h"
+#include "net/address.h"
+#include "protocol/codec.h"
+#include "server/ledger.h"
+#include "stats/counters.h"
+
+struct link;
+
+/* One thread's dealings with the server. Only that thread writes it. */
+struct lane {
+    _Alignas(64) struct link *link;
+    tally requests;
+    tally errors; /* requests that got no reply, for any cause */
+    tally timeouts;
+    tally refused; /* clients' requests that failed unsent, since it was out of use */
+    tally queue_depth;
+    tally bytes_read;
+    tally bytes_written;
+    struct histogram latency;
+    uint64_t bulk_moved_at; /* when another MiB of large values had last been sent or received */
+};
+
+/* The janitor's own notes on the server. */
+struct upkeep {
+    uint64_t probe_at;
+    uint64_t backoff;
+    unsigned good_probes;
+    unsigned endpoint_version;
+    size_t keys_invalidating;
+    size_t keys_dirty; /* when that round of invalidating began */
+    bool probing;
+    bool too_old_logged;
+};
+
+struct trouble {
+    char cause[192]; /* of its latest failure; empty while it is not down */
+    time_t since;    /* when it went down or came up, or else was made */
+};
+
+struct server {
+    /* Read for every request, and seldom written. */
+    struct lane *lanes;
+    struct ledger *_Atomic ledger;
+    _Atomic bool down;
+    _Atomic bool is_trusted;   /* this proxy's file has named it, or it has shown the pool's map */
+    _Atomic bool is_contested; /* it shows another pool's map */
+    _Atomic unsigned failures;
+    _Atomic unsigned endpoint_version; /* 0 until the name has resolved; rises with `access` too */
+    _Atomic uint64_t endpoint_hash;
+
+    _Atomic uint64_t answering_since; /* the first good probe since the last failure, or 0 */
+    _Atomic bool reached_by_others;   /* it fails for this proxy alone */
+
+    uint32_t id; /* never 0, never reused */
+    struct address address;
+
+    pthread_mutex_t mutex; /* guards the next four */
+    struct trouble trouble;
+    bool barred; /* see tenancy.h */
+    struct endpoint endpoint;
+    struct access *access;
+    uint64_t access_round;          /* of accesses.c, in which it was set; or 0 */
+    uint64_t barred_in;             /* likewise, of tenancy.c */
+    struct encoder access_settings; /* that `access` was made from; the main thread's */
+
+    struct upkeep upkeep;
+
+    struct ledger **former_ledgers; /* which other threads may still be reading */
+    size_t former_ledger_count;
+    unsigned references;
+    LIST_ENTRY(server) registry;
+};
+
+/* Main thread, before the first server exists. */
+void servers_set_lane_count(unsigned count);
+
+/* Main thread. `resolve` gives a new server's name its endpoint, or returns false. */
+void servers_set_resolver(bool (*resolve)(const struct address *address,
+                                          struct endpoint *endpoint));
+
+/* Main thread. Finds the server at `address`, or makes it. */
+struct server *server_acquire(const struct address *address);
+struct server *server_retain(struct server *server);
+void server_release(struct server *server);
+
+/* Main thread. NULL when there is no server at `address`. */
+struct server *server_find(const struct address *address);
+struct server *server_find_by_text(const char *address);
+
+/* Main thread. Walks through all the servers that exist, from NULL to NULL. */
+struct server *servers_next(const struct server *server);
+
+/* Main thread. Makes and acquires a server as an earlier process had it. `endpoint` may be NULL. */
+struct server *server_restore(const struct address *address, const struct endpoint *endpoint,
+                              struct ledger *ledger);
+
+/* Main thread. Says where the server's name now points. Connections follow if that is news. */
+void server_set_endpoint(struct server *server, const struct endpoint *endpoint);
+
+/* Main thread. Connections are renewed if that is news, each once its calls are answered. */
+void server_set_access(struct server *server, struct access *access);
+
+/* Main thread. A barred server is down for that cause, and is not dialled. */
+void server_bar(struct server *server, const char *cause);
+void server_unbar(struct server *server);
+
+/* The rest may be called from any thread. */
+
+uint64_t server_hash_endpoint(const struct endpoint *endpoint);
+
+/* Returns the endpoint's version, which is 0 when there is none yet. */
+unsigned server_get_endpoint(struct server *server, struct endpoint *endpoint);
+
+/* The same, with the access that goes with it, for the caller to release. 0 while barred. */
+unsigned server_get_way_in(struct server *server, struct endpoint *endpoint,
+                           struct access **access);
+
+/* Adds up the workers' lanes, leaving out the janitor's probes and sweeps. */
+void server_sum_lanes(const struct server *server, struct lane *total);
+
+/* Enough failures in a row mark the server down; `cause` then goes into the log. */
+void server_failed(struct server *server, unsigned failures, const char *cause);
+void server_mark_up(struct server *server);
+struct trouble server_get_trouble(struct server *server);
+
+static inline void server_answered(struct server *server)
+{
+    if (server->failures)
+        server->failures = 0;
+}
+
+/* Aliases of one address, such as a name and its IP, are one memcached with one content. */
+static inline bool server_is_same(const struct server *a, const struct server *b)
+{
+    return a == b ||
+           (a->endpoint_version && b->endpoint_version && a->endpoint_hash == b->endpoint_hash);
+}
+
+static inline bool server_is_up(const struct server *server)
+{
+    return !server->down && server->is_trusted && !server->is_contested;
+}

@@ -1,0 +1,112 @@
+#include "trace/sighting.h"
+
+#include "base/alloc.h"
+#include "base/clock.h"
+
+/* As in the metrics, where those have a word for it. */
+static const char *const failures[] = {
+    [OUTCOME_DOWN] = "server_down",       [OUTCOME_TIMEOUT] = "timeout",
+    [OUTCOME_CONNECTION] = "connection",  [OUTCOME_BAD_REPLY] = "bad_reply",
+    [OUTCOME_TOO_OLD] = "server_too_old",
+};
+
+/* NULL if the reply is no error. */
+static const char *name_error(const char *reply)
+{
+    static const struct {
+        const char *start;
+        const char *name;
+    } errors[] = {
+        {"SERVER_ERROR object too large", "too_large"},
+        {"SERVER_ERROR no pool", "no_pool"},
+        {"SERVER_ERROR", "error"},
+        {"CLIENT_ERROR", "bad_request"},
+        {"ERROR", "bad_request"},
+    };
+    for (size_t i = 0; reply && i < ARRAY_LENGTH(errors); i++)
+        if (strncmp(reply, errors[i].start, strlen(errors[i].start)) == 0)
+            return errors[i].name;
+    return NULL;
+}
+
+static const char *name_reply(enum reply_kind kind, const struct command *command)
+{
+    if (reply_is_error(kind))
+        return kind == REPLY_CLIENT_ERROR ? "bad_request" : "error";
+    if (command->traits & TRAIT_READS)
+        return reply_is_miss(kind) ? "miss" : "hit";
+    if (kind == REPLY_NOT_STORED || kind == REPLY_NS)
+        return "not_stored";
+    if (kind == REPLY_EXISTS || kind == REPLY_EX)
+        return "exists";
+    if (kind == REPLY_NOT_FOUND || kind == REPLY_NF || reply_is_miss(kind))
+        return "not_found";
+    if (command->traits & TRAIT_VALUE)
+        return "stored";
+    return command->traits & TRAIT_DELETES ? "deleted" : "ok";
+}
+
+static const char *name_outcome(const struct request *request)
+{
+    if (request->call.outcome != OUTCOME_ANSWERED)
+        return failures[request->call.outcome];
+    /* The delete that follows a refused set carries that one's reply. */
+    const char *error =
+        request->command.traits & TRAIT_DELETES ? NULL : name_error(request->reply_override);
+    return error ? error : name_reply(request->call.kind, &request->command);
+}
+
+int64_t sighting_value_size(const struct request *request)
+{
+    const struct command *command = &request->command;
+    const struct block *reply = request->call.reply;
+    if (command->traits & TRAIT_VALUE)
+        return command->value_length;
+    if (!reply || request->reply_override || !(command->traits & TRAIT_READS) ||
+        (request->call.kind != REPLY_VALUE && request->call.kind != REPLY_VA))
+        return NO_VALUE;
+    struct span text = {reply->start, block_length(reply)};
+    if (command->traits & TRAIT_BINARY)
+        return (int64_t)reply_unpack(text).value.length;
+    const char *newline = memchr(text.start, '\n', text.length);
+    return newline ? reply->end - (newline + 1) - (int64_t)strlen("\r\n") : NO_VALUE;
+}
+
+static void copy_name(char copy[ADDRESS_TEXT_MAX], const char *name)
+{
+    *(char *)mempcpy(copy, name, strnlen(name, ADDRESS_TEXT_MAX - 1)) = '\0';
+}
+
+static void describe_routed(struct sighting *sighting, const struct request *request)
+{
+    sighting->duration = clock_now() - request->call.queued_at;
+    sighting->size = sighting_value_size(request);
+    sighting->outcome = name_outcome(request);
+    sighting->direct = request->call.done != NULL;
+    if (!request->pool)
+        return;
+    const struct member *owner = pool_owner(request->pool, request->call.position);
+    copy_name(sighting->pool, request->pool->config->name);
+    copy_name(sighting->server, owner ? owner->name : "");
+}
+
+void sighting_describe(struct sighting *sighting, const struct passing *passing)
+{
+    const struct command *command = passing->command;
+    sighting->at = clock_now();
+    sighting->client = *passing->client;
+    sighting->command = passing->asked < VERB_COUNT ? verbs[passing->asked].name : "unknown";
+    sighting->key_length = command->key_length;
+    if (command->key_length > 0)
+        memcpy(sighting->key, command->key, command->key_length);
+    sighting->pool[0] = sighting->server[0] = '\0';
+    if (passing->request) {
+        describe_routed(sighting, passing->request);
+        return;
+    }
+    const char *error = name_error(passing->reply);
+    sighting->duration = 0;
+    sighting->size = command->traits & TRAIT_VALUE ? (int64_t)command->value_length : NO_VALUE;
+    sighting->outcome = error ? error : *passing->reply ? "ok" : "abandoned";
+    sighting->direct = false;
+}

@@ -1,0 +1,18 @@
+/* The latest slow requests of all workers. */
+#pragma once
+
+#include "base/clock.h"
+#include "trace/sighting.h"
+
+#define SLOW_DURATION (10 * MILLISECOND)
+enum { SLOWLOG_LENGTH = 128 };
+
+/* Each worker, as it starts and ends. */
+void slowlog_start(void);
+void slowlog_stop(void);
+
+/* Takes a routed request if it was slow. Of a burst it keeps only a few, and the slowest. */
+void slowlog_offer(const struct passing *passing);
+
+/* Any thread. Fills `latest`, newest first, and returns how many there are. */
+size_t slowlog_read(struct sighting latest[SLOWLOG_LENGTH]);

@@ -1,0 +1,37 @@
+/* Copies of passing requests, from the workers to a reader on the main thread. */
+#pragma once
+
+#include "trace/sighting.h"
+
+enum { TAPS_MAX = 4, TAP_CAPACITY = 2048 };
+
+struct tap_filter {
+    struct peer client; /* a pattern, or PEER_UNKNOWN for all */
+    size_t prefix_length;
+    char prefix[KEY_MAX];
+};
+
+struct tap;
+
+/* Any thread. */
+bool taps_are_open(void);
+
+/* Workers. A tap that is full only counts what it loses. */
+void taps_offer(const struct passing *passing);
+
+/* The rest is for the main thread. */
+
+/* Before the workers start. */
+void taps_init(void);
+
+/* NULL if TAPS_MAX are open. */
+struct tap *tap_open(const struct tap_filter *filter);
+void tap_close(struct tap *tap);
+
+struct tap_catch {
+    const struct sighting *sightings; /* which last until the next call */
+    size_t count;
+    uint64_t dropped; /* after those */
+};
+
+struct tap_catch tap_empty(struct tap *tap);

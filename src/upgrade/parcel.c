@@ -1,0 +1,126 @@
+#include "upgrade/parcel.h"
+
+#include <alloca.h>
+#include <assert.h>
+#include <errno.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <xxhash.h>
+
+#include "base/alloc.h"
+#include "base/log.h"
+#include "state/format.h"
+
+#define LABEL "MCRING_UPGRADE"
+#define FAILURE "MCRING_UPGRADE_FAILED"
+
+enum { CAUSE_MAX = 2 * PATH_MAX };
+
+static_assert(FORMAT_VERSION == 2, "a new journal needs a new PARCEL_VERSION");
+
+static bool write_all(int file, struct span bytes)
+{
+    while (bytes.length > 0) {
+        ssize_t count = write(file, bytes.start, bytes.length);
+        if (count < 0)
+            return false;
+        bytes = span_after(bytes, (size_t)count);
+    }
+    return true;
+}
+
+static bool write_number(int file, uint64_t number)
+{
+    struct encoder out = {0};
+    encode_number(&out, number);
+    bool written = write_all(file, encoder_span(&out));
+    encoder_free(&out);
+    return written;
+}
+
+bool parcel_write(int file, const struct encoder parts[PART_COUNT])
+{
+    uint64_t sum = 0;
+    bool written = write_number(file, PARCEL_VERSION);
+    for (size_t i = 0; written && i < PART_COUNT; i++) {
+        sum = XXH3_64bits_withSeed(parts[i].bytes, parts[i].length, sum);
+        written = write_number(file, parts[i].length) && write_all(file, encoder_span(&parts[i]));
+    }
+    return written && write_number(file, sum);
+}
+
+const char *parcel_open(struct parcel *parcel, int file)
+{
+    struct stat status;
+    void *bytes = fstat(file, &status) == 0
+                      ? mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE, file, 0)
+                      : MAP_FAILED;
+    if (bytes == MAP_FAILED)
+        return "the state is missing";
+    parcel->mapping = (struct span){bytes, (size_t)status.st_size};
+    struct decoder in = {.rest = parcel->mapping};
+    uint64_t version = decode_number(&in);
+    if (version < PARCEL_OLDEST_VERSION || version > PARCEL_VERSION)
+        return "the state is of another version";
+    uint64_t sum = 0;
+    for (size_t i = 0; i < (version == 1 ? PART_STANDING : PART_COUNT); i++) {
+        parcel->parts[i] = decode_bytes(&in);
+        sum = XXH3_64bits_withSeed(parcel->parts[i].start, parcel->parts[i].length, sum);
+    }
+    return decode_number(&in) == sum && !in.failed ? NULL : "the state is damaged";
+}
+
+void parcel_close(struct parcel *parcel)
+{
+    munmap((void *)parcel->mapping.start, parcel->mapping.length);
+    *parcel = (struct parcel){0};
+}
+
+bool parcel_find(struct label *label)
+{
+    char *text = getenv(LABEL);
+    const char *failure = getenv(FAILURE);
+    if (!text)
+        return false;
+    label->parcel = (int)strtol(text, &text, 10);
+    label->program = (int)strtol(text, NULL, 10);
+    label->failure = failure ? xstrdup(failure) : NULL;
+    unsetenv(LABEL);
+    unsetenv(FAILURE);
+    return true;
+}
+
+/* It allocates nothing, since the cause may be that memory has run out. `cause` may be NULL. */
+static void become(const char *path, char **argv, struct label label, const char *cause)
+{
+    char descriptors[64], failure[CAUSE_MAX];
+    snprintf(descriptors, sizeof descriptors, LABEL "=%d %d", label.parcel, label.program);
+    snprintf(failure, sizeof failure, FAILURE "=%s", cause ? cause : "");
+    size_t count = 0;
+    while (environ[count])
+        count++;
+    char **environment = alloca((count + 3) * sizeof *environment);
+    memcpy(environment, environ, count * sizeof *environ);
+    environment[count] = descriptors;
+    environment[count + 1] = cause ? failure : NULL;
+    environment[count + 2] = NULL;
+    execve(path, argv, environment);
+}
+
+void parcel_send(struct label label, const char *path, char **argv)
+{
+    become(path, argv, label, NULL);
+}
+
+void parcel_send_back(struct label label, const char *cause, char **argv)
+{
+    char path[32];
+    snprintf(path, sizeof path, "/proc/self/fd/%d", label.program);
+    become(path, argv, label, cause);
+    log_error("upgrade failed: %s. The earlier program cannot be run either: %s", cause,
+              strerror(errno));
+    _exit(EXIT_FAILURE);
+}

@@ -1,0 +1,265 @@
+#include "upgrade/rehearsal.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/timer.h"
+#include "config/load.h"
+#include "control/cpus.h"
+#include "dns/dns.h"
+#include "upgrade/parcel.h"
+
+#define CONSENT "mcring can take over"
+#define LOAD_VARIABLE "MCRING_UPGRADE_LOAD"
+#define POLL_INTERVAL (5 * MILLISECOND)
+enum { PATIENCE_SECONDS = 10, COMPLAINT_MAX = 1000, REPORT_MAX = 16 << 20 };
+
+struct fixed_settings {
+    struct {
+        const char *name;
+        const char *value;
+    } list[3];
+};
+
+static struct {
+    pid_t child; /* or 0 */
+    int report;
+    int complaint;
+    struct event *poll;
+    uint64_t deadline;
+    const char *program;
+    const struct config *running;
+    rehearsal_callback *done;
+    bool has_names; /* the child's */
+} rehearsal;
+
+static struct fixed_settings fixed_settings(const struct config *config)
+{
+    return (struct fixed_settings){{{"`state_dir`", config->state_dir},
+                                    {"`pid_file`", config->pid_file},
+                                    {"`etcd` or `group`", config->etcd_count ? config->group : 0}}};
+}
+
+static struct encoder read_back(int file, size_t most)
+{
+    struct encoder text = {0};
+    size_t size = (size_t)lseek(file, 0, SEEK_END);
+    size = size < most ? size : most;
+    ssize_t length = pread(file, encode_room(&text, size + 1), size, 0);
+    text.length = length > 0 ? (size_t)length : 0;
+    return text;
+}
+
+static char *explain_exit(int status)
+{
+    struct encoder said = read_back(rehearsal.complaint, COMPLAINT_MAX);
+    while (said.length > 0 && said.bytes[said.length - 1] == '\n')
+        said.length--;
+    const char *program = rehearsal.program;
+    char *cause;
+    if (WIFSIGNALED(status))
+        cause = xasprintf("%s dies: %s", program, strsignal(WTERMSIG(status)));
+    else if (said.length > 0)
+        cause = xasprintf("%s refuses: %.*s", program, (int)said.length, said.bytes);
+    else
+        cause = xasprintf("%s exits with status %d, and does not offer to take over", program,
+                          WEXITSTATUS(status));
+    encoder_free(&said);
+    return cause;
+}
+
+static bool decodes_as(struct decoder *in, const char *expected)
+{
+    char *text = decode_text(in);
+    bool same = strcmp(text ? text : "", expected ? expected : "") == 0;
+    free(text);
+    return same;
+}
+
+static char *find_refusal(int status, struct decoder *report)
+{
+    if (status != 0 || !decodes_as(report, CONSENT))
+        return explain_exit(status);
+    struct fixed_settings fixed = fixed_settings(rehearsal.running);
+    for (size_t i = 0; i < ARRAY_LENGTH(fixed.list); i++)
+        if (!decodes_as(report, fixed.list[i].value))
+            return xasprintf("the change to %s needs a restart", fixed.list[i].name);
+    return NULL;
+}
+
+void rehearsal_cancel(void)
+{
+    if (!rehearsal.poll)
+        return;
+    if (rehearsal.child) {
+        kill(-rehearsal.child, SIGKILL);
+        waitpid(rehearsal.child, NULL, 0);
+    }
+    rehearsal.child = 0;
+    close(rehearsal.report);
+    close(rehearsal.complaint);
+    event_free(rehearsal.poll);
+    rehearsal.poll = NULL;
+}
+
+/* Frees `refusal`. */
+static void conclude(char *refusal, struct span names)
+{
+    rehearsal_cancel();
+    rehearsal.done(refusal, names);
+    free(refusal);
+}
+
+static void on_poll(evutil_socket_t fd, short events, void *context)
+{
+    (void)fd, (void)events, (void)context;
+    int status = 0;
+    if (waitpid(rehearsal.child, &status, WNOHANG) != 0) {
+        rehearsal.child = 0;
+        struct encoder report = read_back(rehearsal.report, REPORT_MAX);
+        struct decoder in = {.rest = encoder_span(&report)};
+        char *refusal = find_refusal(status, &in);
+        conclude(refusal, in.rest);
+        encoder_free(&report);
+    } else if (clock_refresh() >= rehearsal.deadline) {
+        conclude(xasprintf("%s has not answered in %d s", rehearsal.program, PATIENCE_SECONDS),
+                 (struct span){0});
+    } else {
+        timer_set(rehearsal.poll, POLL_INTERVAL);
+    }
+}
+
+static size_t length_of(char *const *list)
+{
+    size_t length = 0;
+    while (list[length])
+        length++;
+    return length;
+}
+
+/* The caller frees it and its first item. setenv() is not safe beside other threads. */
+static char **environment_with(struct load load)
+{
+    size_t count = length_of(environ);
+    char **environment = xcalloc(count + 2, sizeof *environment);
+    environment[0] =
+        xasprintf(LOAD_VARIABLE "=%zu %zu %u", load.clients, load.servers, load.workers);
+    memcpy(environment + 1, environ, count * sizeof *environ);
+    return environment;
+}
+
+/* Returns an errno, or 0. The child leads a process group, so that a script ends whole. */
+static int spawn(char **argv, struct load load)
+{
+    char **environment = environment_with(load);
+    size_t count = length_of(argv);
+    char **arguments = xcalloc(count + 2, sizeof *arguments);
+    arguments[0] = argv[0];
+    arguments[1] = xasprintf("--" REHEARSAL_OPTION "=%d", PARCEL_VERSION);
+    memcpy(arguments + 2, argv + 1, count * sizeof *argv);
+
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, rehearsal.report, STDOUT_FILENO);
+    posix_spawn_file_actions_adddup2(&actions, rehearsal.complaint, STDERR_FILENO);
+    posix_spawnattr_t attributes;
+    posix_spawnattr_init(&attributes);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
+    pid_t child;
+    int error =
+        posix_spawn(&child, rehearsal.program, &actions, &attributes, arguments, environment);
+    rehearsal.child = error ? 0 : child;
+    posix_spawnattr_destroy(&attributes);
+    posix_spawn_file_actions_destroy(&actions);
+    free(arguments[1]);
+    free(arguments);
+    free(environment[0]);
+    free(environment);
+    return error;
+}
+
+void rehearsal_start(struct event_base *base, const char *program, char **argv,
+                     const struct config *running, struct load load, rehearsal_callback *done)
+{
+    rehearsal.program = program;
+    rehearsal.running = running;
+    rehearsal.done = done;
+    rehearsal.deadline = clock_refresh() + PATIENCE_SECONDS * SECOND;
+    rehearsal.poll = allocated(evtimer_new(base, on_poll, NULL));
+    rehearsal.report = memfd_create("mcring-report", MFD_CLOEXEC);
+    rehearsal.complaint = memfd_create("mcring-complaint", MFD_CLOEXEC);
+    int error = rehearsal.report < 0 || rehearsal.complaint < 0 ? errno : spawn(argv, load);
+    if (error)
+        conclude(xasprintf("cannot run %s: %s", program, strerror(error)), (struct span){0});
+    else
+        timer_set(rehearsal.poll, POLL_INTERVAL);
+}
+
+static void on_names_ready(void)
+{
+    rehearsal.has_names = true;
+}
+
+static void resolve_names(struct encoder *out, const struct config *config)
+{
+    struct event_base *base = allocated(event_base_new());
+    dns_start(base, NULL);
+    dns_prepare(config, on_names_ready);
+    while (!rehearsal.has_names)
+        event_base_loop(base, EVLOOP_ONCE);
+    dns_pack(out);
+    dns_stop();
+    event_base_loop(base, EVLOOP_NONBLOCK);
+    event_base_free(base);
+}
+
+static bool report(const struct config *config)
+{
+    struct encoder out = {0};
+    encode_text(&out, CONSENT);
+    struct fixed_settings fixed = fixed_settings(config);
+    for (size_t i = 0; i < ARRAY_LENGTH(fixed.list); i++)
+        encode_text(&out, fixed.list[i].value);
+    resolve_names(&out, config);
+    bool written = fwrite(out.bytes, out.length, 1, stdout) == 1;
+    encoder_free(&out);
+    return written;
+}
+
+/* The takeover checks again, with its exact servers. But by then TLS clients have been closed. */
+static bool has_descriptors(const struct config *config)
+{
+    char *text = getenv(LOAD_VARIABLE);
+    if (!text)
+        return true;
+    struct load running;
+    running.clients = strtoul(text, &text, 10);
+    running.servers = strtoul(text, &text, 10);
+    running.workers = (unsigned)strtoul(text, NULL, 10);
+    struct load next = {running.clients, running.servers, cpus_choose_workers(config->threads)};
+    char *lack = capacity_check_descriptors(running, next);
+    if (lack)
+        fprintf(stderr, "%s\n", lack);
+    bool suffice = !lack;
+    free(lack);
+    return suffice;
+}
+
+bool rehearsal_perform(const char *version, const struct config *config)
+{
+    long number = strtol(version, NULL, 10);
+    if (number < PARCEL_OLDEST_VERSION || number > PARCEL_VERSION) {
+        fprintf(stderr, "mcring " PACKAGE_VERSION " reads state of versions %d to %d, and not %s\n",
+                PARCEL_OLDEST_VERSION, PARCEL_VERSION, version);
+        return false;
+    }
+    return has_descriptors(config) && report(config);
+}

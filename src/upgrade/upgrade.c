@@ -1,0 +1,305 @@
+#include "upgrade/upgrade.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <systemd/sd-daemon.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/timer.h"
+#include "config/file.h"
+#include "config/load.h"
+#include "control/listeners.h"
+#include "control/reload.h"
+#include "dns/dns.h"
+#include "group/group.h"
+#include "group/transit.h"
+#include "placement/accesses.h"
+#include "state/secrets.h"
+#include "state/state.h"
+#include "stats/counters.h"
+#include "upgrade/figures.h"
+#include "upgrade/parcel.h"
+#include "upgrade/rehearsal.h"
+#include "worker/passage.h"
+#include "worker/workers.h"
+
+#define WORKER_PATIENCE SECOND
+#define ADMIN_PATIENCE (250 * MILLISECOND)
+#define POLL_INTERVAL MILLISECOND
+enum { REHEARSALS_MAX = 20 };
+
+/* What a rehearsal has vouched for. */
+struct subject {
+    struct stat program;
+    struct encoder file;
+};
+
+static struct {
+    struct upgrade_setup setup; /* zeros until the proxy serves */
+    bool is_due;                /* once it does */
+    bool is_stopped;
+    unsigned rehearsals; /* for the request under way, or 0 */
+    struct subject subject;
+    struct encoder found_names;
+    struct encoder parts[PART_COUNT];
+    struct label label;
+    int journal;
+    struct event *poll;
+    uint64_t seeing_off_since;
+} upgrade;
+
+static void rehearse(void);
+
+static void give_up(const char *cause)
+{
+    log_error("upgrade failed: %s. The running program goes on", cause);
+    figures_note_failure(upgrade.setup.status, cause);
+    upgrade.rehearsals = 0;
+    encoder_free(&upgrade.subject.file);
+    sd_notify(0, "READY=1");
+}
+
+/* What is missing is left as zeros, for the rehearsal to report. */
+static struct subject find_subject(void)
+{
+    struct subject subject = {0};
+    if (stat(upgrade.setup.program, &subject.program) != 0)
+        subject.program = (struct stat){0};
+    size_t length = 0;
+    char *text = upgrade.setup.path ? file_read(upgrade.setup.path, &length) : NULL;
+    if (text)
+        encode_raw(&subject.file, (struct span){text, length});
+    free(text);
+    return subject;
+}
+
+static bool subject_has_changed(void)
+{
+    struct subject now = find_subject();
+    const struct subject *then = &upgrade.subject;
+    bool same =
+        now.program.st_ino == then->program.st_ino &&
+        clock_microseconds(now.program.st_ctim) == clock_microseconds(then->program.st_ctim) &&
+        now.file.length == then->file.length &&
+        (!now.file.length || memcmp(now.file.bytes, then->file.bytes, now.file.length) == 0);
+    encoder_free(&now.file);
+    return !same;
+}
+
+static void pack(void)
+{
+    const struct daemon_status *status = upgrade.setup.status;
+    struct encoder *parts = upgrade.parts;
+    encode_text(&parts[PART_PROCESS], upgrade.setup.program);
+    encode_number(&parts[PART_PROCESS], status->worker_count);
+    encode_number(&parts[PART_PROCESS], (unsigned)upgrade.journal);
+    encode_number(&parts[PART_PROCESS], status->snapshot->server_count);
+    parts[PART_FILE] = upgrade.subject.file;
+    const char *running = reload_running_text();
+    if (running)
+        encode_raw(&parts[PART_RUNNING_FILE], (struct span){running, strlen(running)});
+    size_t count;
+    const struct secret_key *secrets = secrets_list(&count);
+    if (count > 0)
+        encode_raw(&parts[PART_SECRETS],
+                   (struct span){(const char *)secrets, count * sizeof *secrets});
+    dns_pack(&parts[PART_NAMES]);
+    encode_raw(&parts[PART_NAMES], encoder_span(&upgrade.found_names));
+    if (group_is_on())
+        transit_pack(&parts[PART_GROUP]);
+    figures_pack(&parts[PART_FIGURES], status);
+    figures_pack_standing(&parts[PART_STANDING], status);
+}
+
+static _Noreturn void depart(void)
+{
+    workers_depart(&upgrade.parts[PART_CONNECTIONS], capacity_free_memory);
+    pack();
+    if (!state_export(upgrade.setup.status->snapshot, upgrade.journal) ||
+        !parcel_write(upgrade.label.parcel, upgrade.parts)) {
+        log_error("upgrade failed: there is no room for the state, so the proxy ends: %s",
+                  strerror(errno));
+        _exit(EXIT_FAILURE);
+    }
+    parcel_send(upgrade.label, upgrade.setup.program, upgrade.setup.argv);
+    parcel_send_back(upgrade.label,
+                     xasprintf("cannot run %s: %s", upgrade.setup.program, strerror(errno)),
+                     upgrade.setup.argv);
+}
+
+static void on_poll(evutil_socket_t fd, short events, void *context)
+{
+    (void)fd, (void)events, (void)context;
+    uint64_t waited = clock_refresh() - upgrade.seeing_off_since;
+    if ((workers_are_prepared() || waited >= WORKER_PATIENCE) &&
+        (listeners_admin_is_idle() || waited >= ADMIN_PATIENCE))
+        depart();
+    timer_set(upgrade.poll, POLL_INTERVAL);
+}
+
+/* The last step that can be undone. Sets errno if it fails. */
+static bool open_descriptors(void)
+{
+    /* libcurl opens some that would outlive exec(), and pile up with each upgrade. */
+    close_range(STDERR_FILENO + 1, ~0U, CLOSE_RANGE_CLOEXEC);
+    upgrade.label.program = open("/proc/self/exe", O_PATH);
+    upgrade.label.parcel = memfd_create("mcring-parcel", 0);
+    upgrade.journal = memfd_create("mcring-journal", 0);
+    if (upgrade.label.program >= 0 && upgrade.label.parcel >= 0 && upgrade.journal >= 0 &&
+        listeners_pack(&upgrade.parts[PART_LISTENERS]))
+        return true;
+    int error = errno;
+    close(upgrade.label.program);
+    close(upgrade.label.parcel);
+    close(upgrade.journal);
+    errno = error;
+    return false;
+}
+
+static void see_off(void)
+{
+    event_del(upgrade.setup.signals);
+    reload_stop("the proxy is being upgraded");
+    if (group_is_on())
+        transit_begin();
+    listeners_shut_admin();
+    workers_prepare_departure();
+    upgrade.seeing_off_since = clock_refresh();
+    upgrade.poll = allocated(evtimer_new(upgrade.setup.base, on_poll, NULL));
+    timer_set(upgrade.poll, POLL_INTERVAL);
+}
+
+static const char *find_obstacle(void)
+{
+    const struct daemon_status *status = upgrade.setup.status;
+    struct rlimit limit;
+    if (status->stuck)
+        return "a worker is stuck";
+    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 &&
+        limit.rlim_cur / 2 < status->snapshot->layout->config->memory_limit)
+        return "the limit on file sizes is under twice memory_limit, so the state may not fit";
+    return NULL;
+}
+
+/*
+ * If the new program fails, this one starts again from the running text, and reads the files that
+ * it names. Returns why it could not, for the caller to free; or NULL.
+ */
+static char *check_way_back(void)
+{
+    const char *running = reload_running_text();
+    if (!running)
+        return NULL;
+    struct config_report report = {0};
+    struct config *config = config_parse(upgrade.setup.path, running, strlen(running), &report);
+    char *cause = report.error_count > 0
+                      ? xasprintf("reload first, since the running configuration no longer loads, "
+                                  "and there would be no way back to it: %s",
+                                  report.errors[0])
+                      : NULL;
+    config_release(config);
+    config_report_free(&report);
+    return cause;
+}
+
+/* Those that the new file leaves out are reached by their stored settings. */
+static char *check_accesses(void)
+{
+    const struct snapshot *snapshot = upgrade.setup.status->snapshot;
+    const char *running = reload_running_text();
+    bool is_edited = running && !span_is(encoder_span(&upgrade.subject.file), running);
+    return accesses_check_files(snapshot->servers, snapshot->server_count, is_edited);
+}
+
+/* Records are copied once, and their old memory is free before they are read back. */
+static char *check_memory(void)
+{
+    struct counters total;
+    counters_sum(&total);
+    size_t buffered = tally_get(&total.gauges[GAUGE_BUFFERED_BYTES]);
+    return capacity_check_memory(PASSAGE_COPIES * buffered + missed_bytes());
+}
+
+static void leave(struct span names)
+{
+    char *cause = check_way_back();
+    if (!cause)
+        cause = check_accesses();
+    if (!cause)
+        cause = check_memory();
+    if (!cause && !open_descriptors())
+        cause = xasprintf("cannot open what it takes along: %s", strerror(errno));
+    if (cause) {
+        give_up(cause);
+        free(cause);
+        return;
+    }
+    encode_raw(&upgrade.found_names, names);
+    see_off();
+}
+
+static void on_rehearsed(const char *refusal, struct span names)
+{
+    const char *obstacle = refusal ? refusal : find_obstacle();
+    if (obstacle)
+        give_up(obstacle);
+    else if (reload_is_under_way() || subject_has_changed())
+        rehearse();
+    else
+        leave(names);
+}
+
+static void rehearse(void)
+{
+    const struct upgrade_setup *setup = &upgrade.setup;
+    if (++upgrade.rehearsals > REHEARSALS_MAX) {
+        give_up("a reload is under way, or the program or the file keeps changing");
+        return;
+    }
+    char *lack = check_memory(); /* or the child might bring on the kernel's OOM killer */
+    if (lack) {
+        give_up(lack);
+        free(lack);
+        return;
+    }
+    encoder_free(&upgrade.subject.file);
+    upgrade.subject = find_subject();
+    struct load load = {acceptor_client_count(), setup->status->snapshot->server_count,
+                        setup->status->worker_count};
+    rehearsal_start(setup->base, setup->program, setup->argv, setup->first, load, on_rehearsed);
+}
+
+void upgrade_start(struct upgrade_setup setup)
+{
+    upgrade.setup = setup;
+    if (upgrade.is_due)
+        upgrade_request();
+}
+
+void upgrade_request(void)
+{
+    if (upgrade.is_stopped) {
+        log_error("upgrade failed: the proxy is stopping");
+    } else if (!upgrade.setup.base) {
+        upgrade.is_due = true;
+    } else if (upgrade.rehearsals == 0) { /* else that one notices if anything has changed */
+        sd_notifyf(0, "RELOADING=1\nMONOTONIC_USEC=%" PRIu64, clock_refresh());
+        rehearse();
+    }
+}
+
+void upgrade_stop(void)
+{
+    if (upgrade.rehearsals > 0)
+        log_error("upgrade failed: the proxy is stopping");
+    rehearsal_cancel();
+    encoder_free(&upgrade.subject.file);
+    upgrade.rehearsals = 0;
+    upgrade.is_stopped = true;
+}

@@ -1,0 +1,32 @@
+/*
+ * SIGUSR2: the process becomes the program that is now at its path, and keeps its id.
+ *
+ *   rehearse     the new program tries the file, as a child; a refusal changes nothing
+ *   see off      TLS clients and admin requests finish, while plain clients are served
+ *   depart       the workers finish what is in flight, and pack their clients
+ *   exec         with the sockets and a parcel; upgrade/takeover.h goes on from there
+ */
+#pragma once
+
+#include <event2/event.h>
+
+#include "admin/daemon_status.h"
+
+/* All is borrowed until upgrade_stop(). */
+struct upgrade_setup {
+    struct event_base *base;
+    const char *program;
+    char **argv;
+    const char *path;           /* of the file, or NULL */
+    const struct config *first; /* as it was at the start */
+    struct daemon_status *status;
+    struct event *signals; /* is taken off the loop once they are the next program's to read */
+};
+
+void upgrade_start(struct upgrade_setup setup);
+
+/* It waits for upgrade_start(). Logs the cause if it comes to nothing. */
+void upgrade_request(void);
+
+/* Gives up a rehearsal, and refuses later requests. */
+void upgrade_stop(void);

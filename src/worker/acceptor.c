@@ -1,0 +1,340 @@
+#include "worker/acceptor.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/param.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "base/log.h"
+#include "client/client.h"
+#include "client/lobby.h"
+#include "inspect/statistics.h"
+#include "net/socket.h"
+
+/* The spare descriptors are for the admin port, DNS and files. */
+enum { ACCEPTS_PER_PASS = 32, SPARE_DESCRIPTORS = 64, DESCRIPTORS_PER_THREAD = 4 };
+#define REST (100 * MILLISECOND)
+
+struct arrival {
+    struct task task;
+    struct newcomer newcomer;
+    bool tls;
+};
+
+/* Asks one worker to drain the clients of an entrance. */
+struct eviction {
+    struct task task;
+    uint32_t entrance;
+};
+
+/* The clients that a listener has given one id, and their space. */
+struct cohort {
+    uint32_t id;
+    uint32_t space;
+};
+
+struct listener {
+    struct entrance entrance;
+    uint32_t id;          /* of the clients that it admits now */
+    struct cohort former; /* admitted to another space, which has the same keys so far; or zeros */
+    struct event *event;
+};
+
+static struct {
+    struct listener *listeners;
+    size_t count;
+    struct event *rest;
+    struct loop *const *loops;
+    unsigned worker_count;
+    size_t max_clients;
+    uint32_t last_id;
+} acceptor;
+
+static _Atomic size_t clients_of[THREADS_MAX];
+
+void acceptor_init(struct loop *const *loops, unsigned worker_count)
+{
+    acceptor.loops = loops;
+    acceptor.worker_count = worker_count;
+}
+
+size_t acceptor_client_count(void)
+{
+    size_t count = 0;
+    for (unsigned i = 0; i < acceptor.worker_count; i++)
+        count += clients_of[i];
+    return count;
+}
+
+void acceptor_client_closed(void)
+{
+    clients_of[loop_index()]--;
+    tally_add(&thread_counters->gauges[GAUGE_CLIENTS], UINT64_MAX);
+}
+
+size_t acceptor_reserve(unsigned worker_count, size_t server_count)
+{
+    size_t threads = worker_count + 1;
+    return threads * (server_count + DESCRIPTORS_PER_THREAD) + SPARE_DESCRIPTORS;
+}
+
+/* Clients must leave descriptors for the connections that serve them. */
+void acceptor_review_limit(void)
+{
+    struct rlimit limit;
+    getrlimit(RLIMIT_NOFILE, &limit);
+    size_t needed = acceptor_reserve(acceptor.worker_count, current_view->snapshot->server_count);
+    size_t reserved = MIN(needed, limit.rlim_cur / 2);
+    size_t configured = current_view->layout->config->max_clients;
+    acceptor.max_clients = MIN(configured ? configured : SIZE_MAX, limit.rlim_cur - reserved);
+    statistics_set_max_clients(acceptor.max_clients);
+}
+
+static void open_here(struct newcomer newcomer, bool tls)
+{
+    count_in(counters_for_space(newcomer.space), COUNTER_CONNECTIONS, 1);
+    tally_add(&thread_counters->gauges[GAUGE_CLIENTS], 1);
+    lobby_enter(newcomer, tls);
+}
+
+static void on_arrival(struct task *task)
+{
+    struct arrival *arrival = CONTAINER_OF(task, struct arrival, task);
+    open_here(arrival->newcomer, arrival->tls);
+    free(arrival);
+}
+
+static void turn_away(int socket, bool tls)
+{
+    count_one(COUNTER_DROPPED_MAX_CLIENTS);
+    struct peer peer = peer_of(socket);
+    log_limited("turning clients away: %zu are connected, the most that max_clients and the "
+                "descriptor limit allow; the latest is %s",
+                acceptor.max_clients, peer_name(&peer).text);
+    struct outbuf out = {0};
+    if (!tls) /* a handshake costs too much to say this */
+        outbuf_append_text(&out, "ERROR Too many open connections\r\n");
+    socket_flush(socket, &out);
+    outbuf_clear(&out);
+    /* Closing over an unread request would reset the connection, and lose the explanation. */
+    socket_read(socket, loop_scratch(), LOOP_SCRATCH_SIZE);
+    close(socket);
+}
+
+struct loop *acceptor_assign(void)
+{
+    unsigned emptiest = 0;
+    for (unsigned i = 1; i < acceptor.worker_count; i++)
+        if (clients_of[i] < clients_of[emptiest])
+            emptiest = i;
+    clients_of[emptiest]++;
+    return acceptor.loops[emptiest];
+}
+
+static void admit(int socket, const struct listener *listener)
+{
+    struct newcomer newcomer = {
+        .stream.socket = socket, .space = listener->entrance.space, .entrance = listener->id};
+    bool tls = listener->entrance.tls;
+    struct loop *loop = acceptor_assign();
+    if (loop == loop_current()) {
+        open_here(newcomer, tls);
+        return;
+    }
+    struct arrival *arrival = xmalloc(sizeof *arrival);
+    *arrival = (struct arrival){.task.run = on_arrival, .newcomer = newcomer, .tls = tls};
+    loop_post(loop, &arrival->task);
+}
+
+static void watch_listeners(int socket, short what, void *context)
+{
+    (void)socket, (void)what, (void)context;
+    for (size_t i = 0; i < acceptor.count; i++)
+        event_add(acceptor.listeners[i].event, NULL);
+}
+
+/* The listener stays readable while accepting fails, so watching it would spin. */
+static void rest(void)
+{
+    count_one(COUNTER_ACCEPT_PAUSES);
+    log_limited("cannot accept clients for now: %s", strerror(errno));
+    for (size_t i = 0; i < acceptor.count; i++)
+        event_del(acceptor.listeners[i].event);
+    loop_timer_start(acceptor.rest, REST);
+}
+
+/* Returns whether more may be waiting. */
+static bool accept_some(const struct listener *listener)
+{
+    for (int i = 0; i < ACCEPTS_PER_PASS; i++) {
+        int socket = socket_accept(listener->entrance.socket);
+        if (socket == SOCKET_FAILED)
+            rest();
+        if (socket < 0)
+            return false;
+        if (acceptor_client_count() < acceptor.max_clients)
+            admit(socket, listener);
+        else
+            turn_away(socket, listener->entrance.tls);
+    }
+    return true;
+}
+
+static void on_connecting(int socket, short what, void *listener)
+{
+    (void)socket, (void)what;
+    accept_some(listener);
+}
+
+void acceptor_start(void)
+{
+    acceptor_review_limit();
+    acceptor.rest = loop_timer(watch_listeners, NULL);
+}
+
+static bool is_among(int socket, const struct entrance *entrances, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (entrances[i].socket == socket)
+            return true;
+    return false;
+}
+
+static void accept_backlog(const struct listener *listener)
+{
+    for (int rounds = SOMAXCONN / ACCEPTS_PER_PASS; rounds > 0 && accept_some(listener);)
+        rounds--;
+}
+
+static void on_eviction(struct task *task)
+{
+    struct eviction *eviction = CONTAINER_OF(task, struct eviction, task);
+    struct client *client;
+    LIST_FOREACH (client, clients_all(), entry)
+        if (client->entrance == eviction->entrance && !client->closing)
+            client_drain(client);
+    lobby_evict(eviction->entrance);
+    free(eviction);
+}
+
+static void evict(uint32_t entrance)
+{
+    for (unsigned i = 0; i < acceptor.worker_count; i++) {
+        struct eviction *eviction = xmalloc(sizeof *eviction);
+        *eviction = (struct eviction){.task.run = on_eviction, .entrance = entrance};
+        loop_post(acceptor.loops[i], &eviction->task);
+    }
+}
+
+/* A pool that takes every key has the same items through any port. */
+static uint32_t keys_of(uint32_t space)
+{
+    const struct layout *layout = current_view->layout;
+    bool takes_all = layout->default_pool && layout->prefix_count == 0;
+    return takes_all && space == layout->default_pool->space ? 0 : space;
+}
+
+void acceptor_review_clients(void)
+{
+    for (size_t i = 0; i < acceptor.count; i++) {
+        struct listener *listener = &acceptor.listeners[i];
+        if (listener->former.id &&
+            keys_of(listener->former.space) != keys_of(listener->entrance.space)) {
+            evict(listener->former.id);
+            listener->former = (struct cohort){0};
+        }
+    }
+}
+
+/* Gives `next` its id, and the clients of `old`, or drains those. */
+static void pass_on_clients(const struct listener *old, struct listener *next)
+{
+    bool gains_tls = next->entrance.tls && !old->entrance.tls;
+    const struct cohort cohorts[] = {{old->id, old->entrance.space}, old->former};
+    for (size_t i = 0; i < ARRAY_LENGTH(cohorts) && cohorts[i].id; i++) {
+        if (!gains_tls && cohorts[i].space == next->entrance.space)
+            next->id = cohorts[i].id;
+        else if (!gains_tls && !next->former.id)
+            next->former = cohorts[i];
+        else
+            evict(cohorts[i].id);
+    }
+}
+
+void acceptor_listen(const struct entrance *entrances, size_t count)
+{
+    struct listener *old = acceptor.listeners;
+    for (size_t i = 0; i < acceptor.count; i++)
+        if (!is_among(old[i].entrance.socket, entrances, count))
+            accept_backlog(&old[i]);
+    for (size_t i = 0; i < acceptor.count; i++) {
+        event_free(old[i].event);
+        if (!is_among(old[i].entrance.socket, entrances, count))
+            close(old[i].entrance.socket);
+    }
+
+    size_t old_count = acceptor.count;
+    acceptor.listeners = count ? xcalloc(count, sizeof *acceptor.listeners) : NULL;
+    acceptor.count = count;
+    for (size_t i = 0; i < count; i++) {
+        struct listener *listener = &acceptor.listeners[i];
+        listener->entrance = entrances[i];
+        listener->id = ++acceptor.last_id;
+        for (size_t j = 0; j < old_count; j++)
+            if (old[j].entrance.socket == entrances[i].socket)
+                pass_on_clients(&old[j], listener);
+        listener->event =
+            loop_event(entrances[i].socket, EV_READ | EV_PERSIST, on_connecting, listener);
+    }
+    free(old);
+    acceptor_review_clients();
+    watch_listeners(-1, 0, NULL);
+}
+
+void acceptor_stop(void)
+{
+    acceptor_listen(NULL, 0);
+    loop_event_free(&acceptor.rest);
+}
+
+void acceptor_halt(void)
+{
+    for (size_t i = 0; i < acceptor.count; i++)
+        event_del(acceptor.listeners[i].event);
+    loop_event_free(&acceptor.rest);
+}
+
+int acceptor_socket_of(uint32_t entrance)
+{
+    for (size_t i = 0; entrance && i < acceptor.count; i++) {
+        const struct listener *listener = &acceptor.listeners[i];
+        if (listener->id == entrance || listener->former.id == entrance)
+            return listener->entrance.socket;
+    }
+    return -1;
+}
+
+static uint32_t find_cohort(struct listener *listener, uint32_t space)
+{
+    if (space == listener->entrance.space)
+        return listener->id;
+    if (!listener->former.id && keys_of(space) == keys_of(listener->entrance.space))
+        listener->former = (struct cohort){++acceptor.last_id, space};
+    return listener->former.space == space ? listener->former.id : 0;
+}
+
+bool acceptor_readmit(struct entrance earlier, uint32_t *entrance)
+{
+    *entrance = 0;
+    for (size_t i = 0; i < acceptor.count; i++) {
+        struct listener *listener = &acceptor.listeners[i];
+        if (listener->entrance.socket != earlier.socket)
+            continue;
+        *entrance = find_cohort(listener, earlier.space);
+        return *entrance && (earlier.tls || !listener->entrance.tls);
+    }
+    return true;
+}
