@@ -5,10 +5,10 @@
 #include "admin/departures.h"
 #include "admin/exposition.h"
 #include "admin/fleet.h"
+#include "admin/group_status.h"
 #include "admin/map_status.h"
 #include "admin/mirrors.h"
 #include "admin/response.h"
-#include "admin/standing.h"
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "placement/fingerprint.h"
@@ -193,7 +193,7 @@ void metrics_serve(struct evhttp_request *request, const struct daemon_status *s
     add_traffic(out);
     add_daemon(out, status);
     map_status_add_metrics(out, status);
-    standing_add_metrics(out);
+    group_status_add_metrics(out);
     mirrors_add_metrics(out, snapshot);
     for (unsigned i = 0; i < status->worker_count; i++)
         add_worker(out, i);

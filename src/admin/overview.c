@@ -7,11 +7,11 @@
 
 #include "admin/departures.h"
 #include "admin/fleet.h"
+#include "admin/group_status.h"
 #include "admin/map_status.h"
 #include "admin/mirrors.h"
 #include "admin/problems.h"
 #include "admin/response.h"
-#include "admin/standing.h"
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "placement/fingerprint.h"
@@ -359,7 +359,7 @@ void overview_serve_ring(struct evhttp_request *request, const struct daemon_sta
     put(object, "state_failed", json_boolean(state_has_failed()));
     put_count(object, "generation", snapshot->generation);
     put(object, "last_reload", describe_last_reload(status));
-    put(object, "group", standing_describe());
+    put(object, "group", group_status_describe());
     put(object, "pools", pools);
     put(object, "traffic", describe_traffic());
     problems_add(object);

@@ -46,7 +46,7 @@ static json_t *name_or_null(const char *name)
     return response_string(*name ? name : NULL);
 }
 
-static json_t *describe(const struct sighting *seen, uint64_t offset)
+static json_t *describe(const struct trace_record *seen, uint64_t offset)
 {
     json_t *object =
         json_pack("{s:f, s:s, s:s}", "at", (double)(seen->at + offset) / SECOND, "client",
@@ -74,7 +74,7 @@ static void add_line(struct evbuffer *out, json_t *object)
 void requests_serve_slow(struct evhttp_request *request, const struct daemon_status *status)
 {
     (void)status;
-    struct sighting *latest = xreallocarray(NULL, SLOWLOG_LENGTH, sizeof *latest);
+    struct trace_record *latest = xreallocarray(NULL, SLOWLOG_LENGTH, sizeof *latest);
     size_t count = slowlog_read(latest);
     uint64_t offset = unix_offset();
     json_t *requests = json_array();
@@ -98,7 +98,7 @@ static void send_catch(struct reader *reader, const char *cause)
     struct evbuffer *out = allocated(evbuffer_new());
     uint64_t offset = unix_offset();
     for (size_t i = 0; i < catch.count; i++)
-        add_line(out, describe(&catch.sightings[i], offset));
+        add_line(out, describe(&catch.records[i], offset));
     if (catch.dropped > 0)
         add_line(out, json_pack("{s:I}", "dropped", (json_int_t) catch.dropped));
     if (cause)

@@ -6,12 +6,12 @@
 #include "config/load.h"
 #include "daemon/daemon.h"
 #include "daemon/signals.h"
-#include "upgrade/rehearsal.h"
 #include "upgrade/takeover.h"
+#include "upgrade/upgrade_check.h"
 
 struct arguments {
     const char *path;
-    const char *rehearsal; /* the version of the state to take over, or NULL */
+    const char *upgrade_check; /* the version of the state to take over, or NULL */
     char **servers;
     size_t server_count;
     char **listen;
@@ -24,7 +24,7 @@ static int read_arguments(int argc, char **argv, struct arguments *arguments)
         {"config", required_argument, NULL, 'c'},
         {"server", required_argument, NULL, 's'},
         {"listen", required_argument, NULL, 'l'},
-        {REHEARSAL_OPTION, required_argument, NULL, 'r'},
+        {UPGRADE_CHECK_OPTION, required_argument, NULL, 'r'},
         {0},
     };
     enum { OPERAND = 1 }; /* what the leading '-' makes getopt_long() return for one, in order */
@@ -35,7 +35,7 @@ static int read_arguments(int argc, char **argv, struct arguments *arguments)
         else if (option == 'l')
             arguments->listen[arguments->listen_count++] = optarg;
         else if (option == 'r')
-            arguments->rehearsal = optarg;
+            arguments->upgrade_check = optarg;
         else if (option == 'c' && !arguments->path)
             arguments->path = optarg;
         else if (option == 'c')
@@ -79,8 +79,8 @@ static int serve(const struct arguments *arguments, char **argv)
         takeover_give_up("the new program refuses the file");
         return STATUS_FAILURE;
     }
-    if (arguments->rehearsal) {
-        bool consents = rehearsal_perform(arguments->rehearsal, config);
+    if (arguments->upgrade_check) {
+        bool consents = upgrade_check_perform(arguments->upgrade_check, config);
         config_report_free(&report);
         config_release(config);
         return consents ? STATUS_SUCCESS : STATUS_FAILURE;

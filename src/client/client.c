@@ -9,7 +9,7 @@
 #include "client/sampler.h"
 #include "client/unwritten.h"
 #include "trace/slowlog.h"
-#include "trace/witness.h"
+#include "trace/trace.h"
 
 /* How long replies wait for the rest of their burst, so that one write carries them all. */
 #define BURST_PATIENCE (5 * MILLISECOND)
@@ -76,7 +76,7 @@ void client_close(struct client *client, const char *cause)
 {
     if (client->stream.socket < 0)
         return;
-    witness_departure(&client->intake.peer, &client->meter, cause);
+    trace_note_departure(&client->intake.peer, &client->meter, cause);
     loop_event_free(&client->readable);
     loop_event_free(&client->writable);
     loop_event_free(&client->closing);
@@ -367,7 +367,7 @@ struct client *client_open(struct newcomer newcomer)
     client->service.run = service;
     client->readable = loop_event(client->stream.socket, EV_READ | EV_PERSIST, on_readable, client);
     LIST_INSERT_HEAD(&clients.all, client, entry);
-    witness_arrival(&client->intake.peer, client->login);
+    trace_note_arrival(&client->intake.peer, client->login);
     set_reading(client, true);
     /* Its first request is often here already. */
     event_active(client->readable, EV_READ, 0);

@@ -10,7 +10,7 @@
 #include "protocol/parse.h"
 #include "route/answer.h"
 #include "route/route.h"
-#include "trace/witness.h"
+#include "trace/trace.h"
 
 static_assert((int)COUNTER_GET == (int)VERB_GET && (int)COUNTER_QUIT == (int)VERB_QUIT,
               "a verb is its own counter");
@@ -29,16 +29,17 @@ static void on_watched(const struct request *request, const char *reply)
     if (request->command.verb == VERB_MN)
         return; /* a blank from answer(), which knows more */
     const struct intake *intake = CONTAINER_OF(request->sequence, struct intake, throttle.sequence);
-    witness_request(&(struct passing){&intake->peer, &request->command, verb_asked(intake, request),
-                                      reply ? NULL : request, reply});
+    trace_note_request(&(struct passing){&intake->peer, &request->command,
+                                         verb_asked(intake, request), reply ? NULL : request,
+                                         reply});
 }
 
-static void witness_answer(const struct intake *intake, const struct command *command,
-                           const char *reply)
+static void trace_answer(const struct intake *intake, const struct command *command,
+                         const char *reply)
 {
     bool is_unknown = command->verb == VERB_GET && command->traits == 0;
     enum verb asked = intake->protocol == PROTOCOL_BINARY ? intake->verb : command->verb;
-    witness_request(
+    trace_note_request(
         &(struct passing){&intake->peer, command, is_unknown ? VERB_COUNT : asked, NULL, reply});
 }
 
@@ -61,7 +62,7 @@ static void answer(struct intake *intake, const struct command *command, const c
 {
     struct command blank = {.key = "", .quiet = command->quiet, .verb = VERB_MN};
     blank.traits = command->traits & TRAIT_META;
-    witness_answer(intake, command, reply);
+    trace_answer(intake, command, reply);
     request_answer(request_new(&intake->throttle.sequence, &blank, NULL), reply);
 }
 
@@ -95,7 +96,7 @@ static void refuse_value(struct intake *intake, const struct command *command, e
         answer(intake, command, reply);
         return;
     }
-    witness_answer(intake, command, reply);
+    trace_answer(intake, command, reply);
     bool meta = asked == VERB_MS || command->base64;
     struct command removal =
         command_make(meta ? VERB_MD : VERB_DELETE, command->key, command->key_length, "");

@@ -3,7 +3,7 @@
 #include <sys/param.h>
 
 #include "trace/heavykeys.h"
-#include "trace/sighting.h"
+#include "trace/trace_record.h"
 
 enum { SAMPLES_PER_TICK = 128, MEAN_GAP_MAX = 1 << 16 };
 
@@ -51,7 +51,7 @@ void sampler_tick(void)
 
 static void note_value(const struct request *request, const struct peer *client, uint64_t weight)
 {
-    int64_t size = sighting_value_size(request);
+    int64_t size = trace_record_value_size(request);
     if (size > LARGE_VALUE_SIZE)
         weight = 1;
     if (size < 0 || weight == 0 || request->stage == STAGE_UNSENT)

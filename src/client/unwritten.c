@@ -23,7 +23,7 @@ void unwritten_note(struct span key)
 /* A write that its only holder has taken needs no record, so it does not rely on a lost one. */
 static bool may_have_missed_a_server(const struct request *request)
 {
-    return request->detoured || !request->pool || !call_succeeded(&request->call);
+    return request->is_multistep || !request->pool || !call_succeeded(&request->call);
 }
 
 bool unwritten_concerns(const struct sequence *sequence)

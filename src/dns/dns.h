@@ -35,7 +35,8 @@ void dns_follow(const struct snapshot *snapshot);
 
 /*
  * The addresses of every name, for an upgrade, so that no client waits for DNS. Lists may be
- * joined, and the first that has addresses for a name counts. Part of upgrade/parcel.h's format.
+ * joined, and the first that has addresses for a name counts. Part of upgrade/upgrade_state.h's
+ * format.
  */
 void dns_pack(struct encoder *out);
 void dns_unpack(struct decoder *in);

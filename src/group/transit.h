@@ -1,6 +1,6 @@
 /*
  * A member on its way through an upgrade. It keeps its name and its lease, so the others notice
- * nothing. These bytes are part of upgrade/parcel.h's format.
+ * nothing. These bytes are part of upgrade/upgrade_state.h's format.
  */
 #pragma once
 

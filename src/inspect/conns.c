@@ -7,16 +7,16 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "client/client.h"
-#include "inspect/census.h"
+#include "inspect/top_clients.h"
 #include "route/answer.h"
 
-/* Any client may ask, and each gets its own copy. Those of one census are all made at once. */
+/* Any client may ask, and each gets its own copy. Those of one top clients are all made at once. */
 enum { ROWS_MAX = 256, COPIES_MAX = 128 };
 
 static _Thread_local struct {
-    struct call_queue served;  /* by the census that is under way */
+    struct call_queue served;  /* by the top clients that is under way */
     struct call_queue waiting; /* for a later one */
-    struct census *census;
+    struct top_clients *top_clients;
     struct event *timer;
 } conns;
 
@@ -30,18 +30,20 @@ static uint64_t login_of(const struct request *request)
     return CONTAINER_OF(request->sequence, struct client, intake.throttle.sequence)->login;
 }
 
-static void put_number(FILE *out, const struct census_row *row, const char *name, uint64_t value)
+static void put_number(FILE *out, const struct top_clients_row *row, const char *name,
+                       uint64_t value)
 {
     fprintf(out, "STAT %d:%s %" PRIu64 "\r\n", row->socket, name, value);
 }
 
-static void put_word(FILE *out, const struct census_row *row, const char *name, const char *word)
+static void put_word(FILE *out, const struct top_clients_row *row, const char *name,
+                     const char *word)
 {
     if (word)
         fprintf(out, "STAT %d:%s %s\r\n", row->socket, name, word);
 }
 
-static void put_row(FILE *out, const struct census_row *row, const struct users *users)
+static void put_row(FILE *out, const struct top_clients_row *row, const struct users *users)
 {
     struct peer_text address = peer_address(&row->peer);
     const char *scheme = row->peer.kind == PEER_PROCESS ? "unix"
@@ -49,7 +51,7 @@ static void put_row(FILE *out, const struct census_row *row, const struct users 
                                                         : "tcp";
     fprintf(out, "STAT %d:addr %s:%s\r\n", row->socket, scheme, address.text);
     put_word(out, row, "user", users_name(users, row->login));
-    put_word(out, row, "protocol", census_protocol_name(row));
+    put_word(out, row, "protocol", top_clients_protocol_name(row));
     put_number(out, row, "age", row->age / SECOND);
     put_number(out, row, "requests", row->requests);
     put_number(out, row, "bytes_in", row->bytes_in);
@@ -57,7 +59,7 @@ static void put_row(FILE *out, const struct census_row *row, const struct users 
     put_number(out, row, "buffered_bytes", row->buffered_bytes);
 }
 
-static char *write_reply(const struct census_result *result, const struct users *users)
+static char *write_reply(const struct top_clients_result *result, const struct users *users)
 {
     if (!result->complete)
         return xstrdup("SERVER_ERROR a worker has not listed its clients in time\r\n");
@@ -76,13 +78,13 @@ static char *write_reply(const struct census_result *result, const struct users 
 static void on_timer(int socket, short what, void *context);
 
 /* For the first request that waits, and others with its login from ports of its kind. */
-static void begin_census(void)
+static void begin_top_clients(void)
 {
     struct call_queue all = conns.waiting;
     const struct request *first = request_of(all.head);
     const struct users *users = first->view->layout->config->users;
     uint64_t login = login_of(first);
-    struct census_scope scope = {.space = first->command.space};
+    struct top_clients_scope scope = {.space = first->command.space};
     if (users || login)
         scope.login_count = users_logins_like(users, login, scope.logins);
 
@@ -95,18 +97,18 @@ static void begin_census(void)
         copies += is_served;
         call_queue_push(is_served ? &conns.served : &conns.waiting, call);
     }
-    conns.census = census_begin(CENSUS_BY_BYTES, ROWS_MAX, &scope);
+    conns.top_clients = top_clients_begin(TOP_CLIENTS_BY_BYTES, ROWS_MAX, &scope);
     conns.timer = loop_event(-1, EV_PERSIST, on_timer, NULL);
-    loop_timer_start(conns.timer, CENSUS_POLL);
+    loop_timer_start(conns.timer, TOP_CLIENTS_POLL);
 }
 
 static void on_timer(int socket, short what, void *context)
 {
     (void)socket, (void)what, (void)context;
     clock_refresh();
-    if (!census_is_due(conns.census))
+    if (!top_clients_is_due(conns.top_clients))
         return;
-    struct census_result result = census_end(conns.census);
+    struct top_clients_result result = top_clients_end(conns.top_clients);
     char *reply = write_reply(&result, request_of(conns.served.tail)->view->layout->config->users);
     for (struct call *call; (call = call_queue_pop(&conns.served));)
         request_answer(request_of(call), reply);
@@ -114,12 +116,12 @@ static void on_timer(int socket, short what, void *context)
     free(result.rows);
     loop_event_free(&conns.timer);
     if (conns.waiting.head)
-        begin_census();
+        begin_top_clients();
 }
 
 void conns_list(struct request *request)
 {
     call_queue_push(&conns.waiting, &request->call);
     if (!conns.timer)
-        begin_census();
+        begin_top_clients();
 }

@@ -1,4 +1,5 @@
-/* What the journal and an upgrade's parcel are made of: numbers, in LEB128, and counted bytes. */
+/* What the journal and an upgrade's upgrade state are made of: numbers, in LEB128, and counted
+ * bytes. */
 #pragma once
 
 #include "net/address.h"

@@ -11,13 +11,13 @@
 #include "placement/mirror_counts.h"
 
 enum {
-    ERRANDS_MAX = 16384,
+    MIRROR_TASKS_MAX = 16384,
     COPIED_MAX = 8 << 10, /* a value up to this is in a connection's output as well */
     HASH_DIGITS = 10,     /* of six bits each */
 };
 
 /* One call on a mirror's behalf. */
-struct errand {
+struct mirror_task {
     struct call call;
     struct command command;
     struct item_fields fields;
@@ -31,7 +31,7 @@ struct errand {
     char text[];             /* that key, and then its name at the mirror */
 };
 
-/* What the errands for one request have in common. */
+/* What the mirror tasks for one request have in common. */
 struct order {
     const struct pool *mirror; /* of the current view */
     struct span key;
@@ -68,9 +68,9 @@ static void write_name(char *name, struct span key)
         *digit++ = (char)('0' + hash % 64);
 }
 
-static size_t size_of_errand(struct span key)
+static size_t size_of_task(struct span key)
 {
-    return sizeof(struct errand) + key.length + name_length(key);
+    return sizeof(struct mirror_task) + key.length + name_length(key);
 }
 
 static bool take_room(_Atomic size_t *used, size_t wanted, size_t most)
@@ -82,38 +82,38 @@ static bool take_room(_Atomic size_t *used, size_t wanted, size_t most)
 }
 
 /* NULL if the queue is full. Reads get only half of it. */
-static struct errand *errand_new(const struct order *order)
+static struct mirror_task *task_new(const struct order *order)
 {
     const struct mirroring *mirroring = &order->mirror->mirroring;
     struct mirror_counts *counts = mirroring->counts;
     size_t part = order->command.traits & TRAIT_WRITES ? 1 : 2;
-    size_t bytes = size_of_errand(order->key) + order->size + MIN(order->size, COPIED_MAX);
-    if (!take_room(&counts->queued, 1, ERRANDS_MAX / part))
+    size_t bytes = size_of_task(order->key) + order->size + MIN(order->size, COPIED_MAX);
+    if (!take_room(&counts->queued, 1, MIRROR_TASKS_MAX / part))
         return NULL;
     if (!take_room(&counts->queued_bytes, bytes, mirroring->bytes_max / part)) {
         counts->queued--;
         return NULL;
     }
-    struct errand *errand = freelist_take(size_of_errand(order->key));
-    *errand = (struct errand){.call = {.command = &errand->command,
-                                       .value = order->value ? block_retain(order->value) : NULL,
-                                       .done = order->done},
-                              .command = order->command,
-                              .counts = counts,
-                              .bytes = bytes,
-                              .key = {errand->text, order->key.length}};
-    memcpy(errand->text, order->key.start, order->key.length);
-    errand->command.key = errand->text;
-    return errand;
+    struct mirror_task *task = freelist_take(size_of_task(order->key));
+    *task = (struct mirror_task){.call = {.command = &task->command,
+                                          .value = order->value ? block_retain(order->value) : NULL,
+                                          .done = order->done},
+                                 .command = order->command,
+                                 .counts = counts,
+                                 .bytes = bytes,
+                                 .key = {task->text, order->key.length}};
+    memcpy(task->text, order->key.start, order->key.length);
+    task->command.key = task->text;
+    return task;
 }
 
-static void errand_free(struct errand *errand)
+static void task_free(struct mirror_task *task)
 {
-    errand->counts->queued_bytes -= errand->bytes;
-    errand->counts->queued--;
-    block_release(&errand->call.value);
-    block_release(&errand->call.reply);
-    freelist_give(errand, size_of_errand(errand->key));
+    task->counts->queued_bytes -= task->bytes;
+    task->counts->queued--;
+    block_release(&task->call.value);
+    block_release(&task->call.reply);
+    freelist_give(task, size_of_task(task->key));
 }
 
 static uint32_t max_ttl_of(const struct pool *mirror)
@@ -123,37 +123,38 @@ static uint32_t max_ttl_of(const struct pool *mirror)
     return (uint32_t)((own && sources ? MIN(own, sources) : own + sources) / SECOND);
 }
 
-/* To each replica that is up, or only the first for a plain read. Returns the first's errand. */
-static struct errand *send_to_mirror(const struct order *order)
+/* To each replica that is up, or only the first for a plain read. Returns the first's mirror task.
+ */
+static struct mirror_task *send_to_mirror(const struct order *order)
 {
     const struct pool *mirror = order->mirror;
     const struct member *replicas[REPLICAS_MAX];
     uint32_t position = pool_position(mirror, order->key.start, order->key.length);
     size_t count = pool_replicas(mirror, position, replicas);
-    struct errand *first = NULL;
+    struct mirror_task *first = NULL;
     for (size_t i = 0; i < count && (!first || order->command.traits & TRAIT_WRITES); i++) {
-        struct errand *errand = replicas[i]->server->down ? NULL : errand_new(order);
-        if (!errand)
+        struct mirror_task *task = replicas[i]->server->down ? NULL : task_new(order);
+        if (!task)
             continue;
-        write_name(errand->text + order->key.length, order->key);
-        errand->command.key += order->key.length;
-        errand->command.key_length = (uint8_t)name_length(order->key);
-        errand->call.position = position;
-        errand->call.max_ttl = max_ttl_of(mirror);
-        errand->call.timeout = (uint32_t)mirror->config->timeout;
-        errand->call.deadline = clock_now() + mirror->config->deadline;
-        link_send(replicas[i]->server, &errand->call);
-        first = first ? first : errand;
+        write_name(task->text + order->key.length, order->key);
+        task->command.key += order->key.length;
+        task->command.key_length = (uint8_t)name_length(order->key);
+        task->call.position = position;
+        task->call.max_ttl = max_ttl_of(mirror);
+        task->call.timeout = (uint32_t)mirror->config->timeout;
+        task->call.deadline = clock_now() + mirror->config->deadline;
+        link_send(replicas[i]->server, &task->call);
+        first = first ? first : task;
     }
     return first;
 }
 
 static void on_copied(struct call *call)
 {
-    struct errand *errand = CONTAINER_OF(call, struct errand, call);
-    struct mirror_lane *lane = lane_of(errand->counts);
+    struct mirror_task *task = CONTAINER_OF(call, struct mirror_task, call);
+    struct mirror_lane *lane = lane_of(task->counts);
     tally_add(call_succeeded(call) ? &lane->copies : &lane->errors, 1);
-    errand_free(errand);
+    task_free(task);
 }
 
 static bool read_size(const struct block *reply, uint64_t *size)
@@ -163,17 +164,17 @@ static bool read_size(const struct block *reply, uint64_t *size)
     return reply_find_flag(line, 's', &token) && text_to_u64(token, size);
 }
 
-static void store_zeros(const struct pool *mirror, const struct errand *errand, uint32_t size)
+static void store_zeros(const struct pool *mirror, const struct mirror_task *task, uint32_t size)
 {
     struct order order = {.mirror = mirror,
-                          .key = errand->key,
+                          .key = task->key,
                           .command = command_make(VERB_SET, "", 0, ""),
                           .value = block_new(size + strlen("\r\n")),
                           .size = size,
                           .done = on_copied};
     order.command.traits |= TRAIT_OWN;
-    order.command.client_flags = errand->fields.client_flags;
-    order.command.exptime = MAX(errand->fields.lifetime, 0);
+    order.command.client_flags = task->fields.client_flags;
+    order.command.exptime = MAX(task->fields.lifetime, 0);
     order.command.value_length = size;
     memset(order.value->end, 0, size);
     order.value->end = text_put(order.value->end + size, "\r\n");
@@ -183,33 +184,33 @@ static void store_zeros(const struct pool *mirror, const struct errand *errand, 
 
 static void on_given_back(struct call *call)
 {
-    errand_free(CONTAINER_OF(call, struct errand, call));
+    task_free(CONTAINER_OF(call, struct mirror_task, call));
 }
 
 /* The right to refill a stale item was meant for a client. Marking it again gives that back. */
-static void give_back_refill(struct errand *errand)
+static void give_back_refill(struct mirror_task *task)
 {
-    block_release(&errand->call.reply);
-    errand->command = command_make(VERB_MD, errand->key.start, errand->key.length, " I");
-    errand->command.traits |= TRAIT_OWN | TRAIT_COMPARES;
-    errand->command.number = errand->fields.cas;
-    errand->call.done = on_given_back;
-    link_send(errand->source, &errand->call);
+    block_release(&task->call.reply);
+    task->command = command_make(VERB_MD, task->key.start, task->key.length, " I");
+    task->command.traits |= TRAIT_OWN | TRAIT_COMPARES;
+    task->command.number = task->fields.cas;
+    task->call.done = on_given_back;
+    link_send(task->source, &task->call);
 }
 
 static void on_measured(struct call *call)
 {
-    struct errand *errand = CONTAINER_OF(call, struct errand, call);
-    const struct pool *mirror = mirror_now(errand->counts);
+    struct mirror_task *task = CONTAINER_OF(call, struct mirror_task, call);
+    const struct pool *mirror = mirror_now(task->counts);
     uint64_t size;
     if (mirror && call_succeeded(call) && call->kind == REPLY_HD && !call->marked &&
-        errand->fields.lifetime != 0 && read_size(call->reply, &size) &&
+        task->fields.lifetime != 0 && read_size(call->reply, &size) &&
         size < mirror->mirroring.bytes_max)
-        store_zeros(mirror, errand, (uint32_t)size);
-    if (call_succeeded(call) && errand->fields.won)
-        give_back_refill(errand);
+        store_zeros(mirror, task, (uint32_t)size);
+    if (call_succeeded(call) && task->fields.won)
+        give_back_refill(task);
     else
-        errand_free(errand);
+        task_free(task);
 }
 
 /* Gives the mirror an item like the source's. Returns whether that has begun. */
@@ -227,14 +228,14 @@ static bool copy(const struct pool *mirror, struct span key)
                           .command = command_make(VERB_MG, key.start, key.length, " s t f c u"),
                           .done = on_measured};
     order.command.traits |= TRAIT_OWN;
-    struct errand *errand = i < count ? errand_new(&order) : NULL;
-    if (!errand)
+    struct mirror_task *task = i < count ? task_new(&order) : NULL;
+    if (!task)
         return false;
-    errand->source = replicas[i]->server;
-    errand->call.fields = &errand->fields;
-    errand->call.position = position;
-    errand->call.timeout = (uint32_t)source->config->timeout;
-    link_send(errand->source, &errand->call);
+    task->source = replicas[i]->server;
+    task->call.fields = &task->fields;
+    task->call.position = position;
+    task->call.timeout = (uint32_t)source->config->timeout;
+    link_send(task->source, &task->call);
     return true;
 }
 
@@ -243,30 +244,29 @@ static bool has_found_item(const struct call *call)
     return !reply_is_miss(call->kind) && call->kind != REPLY_NOT_FOUND && call->kind != REPLY_NF;
 }
 
-static void compare(const struct errand *errand)
+static void compare(const struct mirror_task *task)
 {
-    struct mirror_lane *lane = lane_of(errand->counts);
+    struct mirror_lane *lane = lane_of(task->counts);
     tally_add(&lane->compared, 1);
-    tally_add(&lane->hits[SIDE_SOURCE], errand->source_hit);
-    tally_add(&lane->hits[SIDE_MIRROR], has_found_item(&errand->call));
-    histogram_record(&lane->latency[SIDE_SOURCE], errand->source_latency);
-    histogram_record(&lane->latency[SIDE_MIRROR], clock_now() - errand->call.queued_at);
+    tally_add(&lane->hits[SIDE_SOURCE], task->source_hit);
+    tally_add(&lane->hits[SIDE_MIRROR], has_found_item(&task->call));
+    histogram_record(&lane->latency[SIDE_SOURCE], task->source_latency);
+    histogram_record(&lane->latency[SIDE_MIRROR], clock_now() - task->call.queued_at);
 }
 
 /* An application would refill what the mirror lacks, so the proxy does. */
 static void on_followed(struct call *call)
 {
-    struct errand *errand = CONTAINER_OF(call, struct errand, call);
+    struct mirror_task *task = CONTAINER_OF(call, struct mirror_task, call);
     bool has_answer = call_succeeded(call);
-    tally_add(&lane_of(errand->counts)->errors, !has_answer);
-    if (has_answer && errand->compares)
-        compare(errand);
-    const struct pool *mirror = has_answer && errand->source_hit && !has_found_item(call)
-                                    ? mirror_now(errand->counts)
-                                    : NULL;
+    tally_add(&lane_of(task->counts)->errors, !has_answer);
+    if (has_answer && task->compares)
+        compare(task);
+    const struct pool *mirror =
+        has_answer && task->source_hit && !has_found_item(call) ? mirror_now(task->counts) : NULL;
     if (mirror)
-        copy(mirror, errand->key);
-    errand_free(errand);
+        copy(mirror, task->key);
+    task_free(task);
 }
 
 static bool find_flag(const struct command *command, char letter, struct span *token)
@@ -319,13 +319,13 @@ static bool pass_on(const struct pool *mirror, const struct request *request)
     } else {
         return copy(mirror, order.key);
     }
-    struct errand *errand = send_to_mirror(&order);
-    if (errand && (reads || order.command.verb == VERB_TOUCH)) {
-        errand->source_hit = has_found_item(&request->call) && !request->call.marked;
-        errand->compares = reads;
-        errand->source_latency = clock_now() - request->call.queued_at;
+    struct mirror_task *task = send_to_mirror(&order);
+    if (task && (reads || order.command.verb == VERB_TOUCH)) {
+        task->source_hit = has_found_item(&request->call) && !request->call.marked;
+        task->compares = reads;
+        task->source_latency = clock_now() - request->call.queued_at;
     }
-    return errand != NULL;
+    return task != NULL;
 }
 
 /* The source alone decides whether a condition holds. */

@@ -27,7 +27,7 @@ static inline void open_request(struct request *request, struct block *value)
     request->view = NULL;
     request->pool = NULL;
     request->reply_override = NULL;
-    request->detoured = request->finished = request->fills_hot_cache = false;
+    request->is_multistep = request->finished = request->fills_hot_cache = false;
     request->sequence->unfinished++;
     request->sequence->unfinished_reads += is_read(request);
     request->sequence->unfinished_writes += is_write(request);
@@ -75,7 +75,7 @@ void request_end(struct request *request)
     sequence->unfinished--;
     sequence->unfinished_reads -= is_read(request);
     sequence->unfinished_writes -= is_write(request);
-    sequence->unfinished_detours -= request->detoured;
+    sequence->unfinished_multistep -= request->is_multistep;
     if (request->call.value)
         block_release(&request->call.value);
     if (request->view)
@@ -107,7 +107,7 @@ bool request_must_wait(const struct request *request)
         return false;
     for (const struct request *earlier = request->sequence->head; earlier != request;
          earlier = earlier->next)
-        if (!earlier->finished && (earlier->detoured || request->detoured) &&
+        if (!earlier->finished && (earlier->is_multistep || request->is_multistep) &&
             conflict(earlier, request))
             return true;
     return false;

@@ -29,7 +29,7 @@ struct request {
     const char *reply_override; /* a reply that replaces the server's; for a retrieval, its END */
     struct envelope envelope;   /* set only for a binary client, as is the next */
     struct block *long_key; /* as the client wrote it, if it was folded and is echoed; or NULL */
-    bool detoured;          /* it may take several steps, which later requests could overtake */
+    bool is_multistep;      /* it may take several steps, which later requests could overtake */
     bool finished;
     bool fills_hot_cache;
     bool ends_retrieval; /* the last key of its line */
@@ -50,7 +50,7 @@ struct sequence {
     unsigned unfinished;
     unsigned unfinished_reads;
     unsigned unfinished_writes;
-    unsigned unfinished_detours;
+    unsigned unfinished_multistep;
     size_t bytes;
     void (*on_finished)(struct request *request);
     /* May be NULL. See answers_watch(). `reply` is the proxy's own, or NULL for the call's. */

@@ -185,15 +185,15 @@ static inline bool set_deadline(struct request *request, const struct member *ow
 }
 
 /* False when the request has to wait. */
-static inline bool begin(struct request *request, bool detoured)
+static inline bool begin(struct request *request, bool is_multistep)
 {
     struct sequence *sequence = request->sequence;
-    request->detoured = detoured;
-    if ((detoured || sequence->unfinished_detours > 0) && request_must_wait(request)) {
-        request->detoured = false;
+    request->is_multistep = is_multistep;
+    if ((is_multistep || sequence->unfinished_multistep > 0) && request_must_wait(request)) {
+        request->is_multistep = false;
         return false;
     }
-    sequence->unfinished_detours += detoured;
+    sequence->unfinished_multistep += is_multistep;
     request->view = view_acquire();
     request->call.queued_at = clock_now();
     return true;

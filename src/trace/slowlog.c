@@ -12,8 +12,8 @@ enum { ENTRIES_PER_PERIOD = 8 };
 
 static struct {
     pthread_mutex_t mutex;
-    struct sighting *entries; /* a ring */
-    uint64_t count;           /* that were ever added */
+    struct trace_record *entries; /* a ring */
+    uint64_t count;               /* that were ever added */
     unsigned workers;
 } slowlog = {.mutex = PTHREAD_MUTEX_INITIALIZER};
 
@@ -53,11 +53,11 @@ void slowlog_offer(const struct passing *passing)
     period.entries++;
     period.longest = MAX(period.longest, duration);
     pthread_mutex_lock(&slowlog.mutex);
-    sighting_describe(&slowlog.entries[slowlog.count++ % SLOWLOG_LENGTH], passing);
+    trace_record_describe(&slowlog.entries[slowlog.count++ % SLOWLOG_LENGTH], passing);
     pthread_mutex_unlock(&slowlog.mutex);
 }
 
-size_t slowlog_read(struct sighting latest[SLOWLOG_LENGTH])
+size_t slowlog_read(struct trace_record latest[SLOWLOG_LENGTH])
 {
     pthread_mutex_lock(&slowlog.mutex);
     size_t count = MIN(slowlog.count, SLOWLOG_LENGTH);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/clock.h"
-#include "trace/sighting.h"
+#include "trace/trace_record.h"
 
 #define SLOW_DURATION (10 * MILLISECOND)
 enum { SLOWLOG_LENGTH = 128 };
@@ -15,4 +15,4 @@ void slowlog_stop(void);
 void slowlog_offer(const struct passing *passing);
 
 /* Any thread. Fills `latest`, newest first, and returns how many there are. */
-size_t slowlog_read(struct sighting latest[SLOWLOG_LENGTH]);
+size_t slowlog_read(struct trace_record latest[SLOWLOG_LENGTH]);

@@ -11,8 +11,8 @@ struct tap {
     _Atomic bool open;
     pthread_mutex_t mutex; /* guards the rest, and changes of `open` */
     struct tap_filter filter;
-    struct sighting *filling;
-    struct sighting *emptied; /* the reader's: the two swap, so that no worker waits for it */
+    struct trace_record *filling;
+    struct trace_record *emptied; /* the reader's: the two swap, so that no worker waits for it */
     size_t count;
     uint64_t dropped;
 };
@@ -56,7 +56,7 @@ void taps_offer(const struct passing *passing)
         pthread_mutex_lock(&tap->mutex);
         if (tap->open && is_wanted(&tap->filter, passing)) {
             if (tap->count < TAP_CAPACITY)
-                sighting_describe(&tap->filling[tap->count++], passing);
+                trace_record_describe(&tap->filling[tap->count++], passing);
             else
                 tap->dropped++;
         }
@@ -96,7 +96,7 @@ void tap_close(struct tap *tap)
 struct tap_catch tap_empty(struct tap *tap)
 {
     pthread_mutex_lock(&tap->mutex);
-    struct sighting *filled = tap->filling;
+    struct trace_record *filled = tap->filling;
     struct tap_catch catch = {filled, tap->count, tap->dropped};
     tap->filling = tap->emptied;
     tap->emptied = filled;

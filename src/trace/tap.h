@@ -1,7 +1,7 @@
 /* Copies of passing requests, from the workers to a reader on the main thread. */
 #pragma once
 
-#include "trace/sighting.h"
+#include "trace/trace_record.h"
 
 enum { TAPS_MAX = 4, TAP_CAPACITY = 2048 };
 
@@ -29,7 +29,7 @@ struct tap *tap_open(const struct tap_filter *filter);
 void tap_close(struct tap *tap);
 
 struct tap_catch {
-    const struct sighting *sightings; /* which last until the next call */
+    const struct trace_record *records; /* which last until the next call */
     size_t count;
     uint64_t dropped; /* after those */
 };

@@ -18,8 +18,8 @@
 #include "state/state.h"
 #include "upgrade/capacity.h"
 #include "upgrade/figures.h"
-#include "upgrade/parcel.h"
-#include "worker/passage.h"
+#include "upgrade/upgrade_state.h"
+#include "worker/client_handoff.h"
 #include "worker/workers.h"
 
 enum { PATIENCE_SECONDS = 10 };
@@ -31,7 +31,7 @@ static struct {
     bool under_way;
     char **argv;
     struct label label;
-    struct parcel parcel;
+    struct upgrade_state upgrade_state;
     char *program;         /* outlasts the takeover */
     unsigned worker_count; /* this and the next are the earlier program's */
     size_t server_count;
@@ -41,7 +41,7 @@ static struct {
 
 static struct decoder part(enum part which)
 {
-    return (struct decoder){.rest = takeover.parcel.parts[which]};
+    return (struct decoder){.rest = takeover.upgrade_state.parts[which]};
 }
 
 void takeover_give_up(const char *cause)
@@ -49,7 +49,7 @@ void takeover_give_up(const char *cause)
     if (!takeover.under_way || takeover.label.failure)
         return;
     alarm(0);
-    parcel_send_back(takeover.label, cause, takeover.argv);
+    upgrade_state_send_back(takeover.label, cause, takeover.argv);
 }
 
 static void on_fatal_signal(int number)
@@ -89,12 +89,12 @@ static void release_fatal_signals(void)
 void takeover_begin(char **argv)
 {
     takeover.argv = argv;
-    takeover.under_way = parcel_find(&takeover.label);
+    takeover.under_way = upgrade_state_find(&takeover.label);
     if (!takeover.under_way)
         return;
     if (!takeover.label.failure)
         catch_fatal_signals();
-    const char *problem = parcel_open(&takeover.parcel, takeover.label.parcel);
+    const char *problem = upgrade_state_open(&takeover.upgrade_state, takeover.label.upgrade_state);
     if (problem) {
         takeover_give_up(problem);
         log_error("upgrade failed, and the proxy ends: %s", problem);
@@ -122,7 +122,7 @@ const char *takeover_program(void)
 
 struct span takeover_file(void)
 {
-    return takeover.parcel.parts[takeover.label.failure ? PART_RUNNING_FILE : PART_FILE];
+    return takeover.upgrade_state.parts[takeover.label.failure ? PART_RUNNING_FILE : PART_FILE];
 }
 
 unsigned takeover_worker_count(void)
@@ -147,7 +147,7 @@ void takeover_state(void)
 {
     if (!takeover.under_way)
         return;
-    struct span secrets = takeover.parcel.parts[PART_SECRETS];
+    struct span secrets = takeover.upgrade_state.parts[PART_SECRETS];
     for (size_t at = 0; at + HASH_SECRET_SIZE <= secrets.length; at += HASH_SECRET_SIZE)
         secrets_remember((const uint8_t *)secrets.start + at);
     struct decoder names = part(PART_NAMES);
@@ -179,7 +179,7 @@ void takeover_resume(struct daemon_status *status)
         takeover_give_up(UNREADABLE);
     if (state_import_has_failed())
         log_error("some records are lost, as in a restart without state_dir");
-    size_t clients = passage_count(takeover.parcel.parts[PART_CONNECTIONS]);
+    size_t clients = client_handoff_count(takeover.upgrade_state.parts[PART_CONNECTIONS]);
     size_t servers = status->snapshot->server_count;
     give_up_over(capacity_check_descriptors(
         (struct load){clients, takeover.server_count ? takeover.server_count : servers,
@@ -192,7 +192,8 @@ void takeover_commit(void)
     if (!takeover.under_way || takeover.label.failure)
         return;
     workers_await(); /* each thread has its stack and its heap by then */
-    give_up_over(capacity_check_memory(passage_weigh(takeover.parcel.parts[PART_CONNECTIONS])));
+    give_up_over(capacity_check_memory(
+        client_handoff_weigh(takeover.upgrade_state.parts[PART_CONNECTIONS])));
     release_fatal_signals();
 }
 
@@ -200,16 +201,17 @@ void takeover_finish(void)
 {
     if (!takeover.under_way)
         return;
-    size_t count = workers_receive(takeover.parcel.parts[PART_CONNECTIONS], listeners_renumber);
+    size_t count =
+        workers_receive(takeover.upgrade_state.parts[PART_CONNECTIONS], listeners_renumber);
     listeners_release_heirlooms();
     if (takeover.label.failure)
         log_error("upgrade failed: %s. The earlier program goes on", takeover.label.failure);
     else
         log_info("upgraded to mcring " PACKAGE_VERSION ", with %zu client%s", count,
                  count == 1 ? "" : "s");
-    parcel_close(&takeover.parcel);
+    upgrade_state_close(&takeover.upgrade_state);
     close(takeover.journal);
-    close(takeover.label.parcel);
+    close(takeover.label.upgrade_state);
     close(takeover.label.program);
     free(takeover.label.failure);
     takeover.label.failure = NULL;

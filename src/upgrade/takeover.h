@@ -8,7 +8,7 @@
 #include "admin/daemon_status.h"
 #include "protocol/text.h"
 
-/* Opens the parcel, if there is one. Borrows `argv`. */
+/* Opens the upgrade state, if there is one. Borrows `argv`. */
 void takeover_begin(char **argv);
 bool takeover_is_under_way(void);
 

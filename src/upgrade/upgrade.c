@@ -24,17 +24,17 @@
 #include "state/state.h"
 #include "stats/counters.h"
 #include "upgrade/figures.h"
-#include "upgrade/parcel.h"
-#include "upgrade/rehearsal.h"
-#include "worker/passage.h"
+#include "upgrade/upgrade_check.h"
+#include "upgrade/upgrade_state.h"
+#include "worker/client_handoff.h"
 #include "worker/workers.h"
 
 #define WORKER_PATIENCE SECOND
 #define ADMIN_PATIENCE (250 * MILLISECOND)
 #define POLL_INTERVAL MILLISECOND
-enum { REHEARSALS_MAX = 20 };
+enum { CHECKS_MAX = 20 };
 
-/* What a rehearsal has vouched for. */
+/* What an upgrade check has vouched for. */
 struct subject {
     struct stat program;
     struct encoder file;
@@ -44,7 +44,7 @@ static struct {
     struct upgrade_setup setup; /* zeros until the proxy serves */
     bool is_due;                /* once it does */
     bool is_stopped;
-    unsigned rehearsals; /* for the request under way, or 0 */
+    unsigned checks; /* for the request under way, or 0 */
     struct subject subject;
     struct encoder found_names;
     struct encoder parts[PART_COUNT];
@@ -54,18 +54,18 @@ static struct {
     uint64_t seeing_off_since;
 } upgrade;
 
-static void rehearse(void);
+static void check(void);
 
 static void give_up(const char *cause)
 {
     log_error("upgrade failed: %s. The running program goes on", cause);
     figures_note_failure(upgrade.setup.status, cause);
-    upgrade.rehearsals = 0;
+    upgrade.checks = 0;
     encoder_free(&upgrade.subject.file);
     sd_notify(0, "READY=1");
 }
 
-/* What is missing is left as zeros, for the rehearsal to report. */
+/* What is missing is left as zeros, for the upgrade check to report. */
 static struct subject find_subject(void)
 {
     struct subject subject = {0};
@@ -122,15 +122,15 @@ static _Noreturn void depart(void)
     workers_depart(&upgrade.parts[PART_CONNECTIONS], capacity_free_memory);
     pack();
     if (!state_export(upgrade.setup.status->snapshot, upgrade.journal) ||
-        !parcel_write(upgrade.label.parcel, upgrade.parts)) {
+        !upgrade_state_write(upgrade.label.upgrade_state, upgrade.parts)) {
         log_error("upgrade failed: there is no room for the state, so the proxy ends: %s",
                   strerror(errno));
         _exit(EXIT_FAILURE);
     }
-    parcel_send(upgrade.label, upgrade.setup.program, upgrade.setup.argv);
-    parcel_send_back(upgrade.label,
-                     xasprintf("cannot run %s: %s", upgrade.setup.program, strerror(errno)),
-                     upgrade.setup.argv);
+    upgrade_state_send(upgrade.label, upgrade.setup.program, upgrade.setup.argv);
+    upgrade_state_send_back(upgrade.label,
+                            xasprintf("cannot run %s: %s", upgrade.setup.program, strerror(errno)),
+                            upgrade.setup.argv);
 }
 
 static void on_poll(evutil_socket_t fd, short events, void *context)
@@ -149,14 +149,14 @@ static bool open_descriptors(void)
     /* libcurl opens some that would outlive exec(), and pile up with each upgrade. */
     close_range(STDERR_FILENO + 1, ~0U, CLOSE_RANGE_CLOEXEC);
     upgrade.label.program = open("/proc/self/exe", O_PATH);
-    upgrade.label.parcel = memfd_create("mcring-parcel", 0);
+    upgrade.label.upgrade_state = memfd_create("mcring-parcel", 0);
     upgrade.journal = memfd_create("mcring-journal", 0);
-    if (upgrade.label.program >= 0 && upgrade.label.parcel >= 0 && upgrade.journal >= 0 &&
+    if (upgrade.label.program >= 0 && upgrade.label.upgrade_state >= 0 && upgrade.journal >= 0 &&
         listeners_pack(&upgrade.parts[PART_LISTENERS]))
         return true;
     int error = errno;
     close(upgrade.label.program);
-    close(upgrade.label.parcel);
+    close(upgrade.label.upgrade_state);
     close(upgrade.journal);
     errno = error;
     return false;
@@ -223,7 +223,7 @@ static char *check_memory(void)
     struct counters total;
     counters_sum(&total);
     size_t buffered = tally_get(&total.gauges[GAUGE_BUFFERED_BYTES]);
-    return capacity_check_memory(PASSAGE_COPIES * buffered + missed_bytes());
+    return capacity_check_memory(CLIENT_HANDOFF_COPIES * buffered + missed_bytes());
 }
 
 static void leave(struct span names)
@@ -244,21 +244,21 @@ static void leave(struct span names)
     see_off();
 }
 
-static void on_rehearsed(const char *refusal, struct span names)
+static void on_checked(const char *refusal, struct span names)
 {
     const char *obstacle = refusal ? refusal : find_obstacle();
     if (obstacle)
         give_up(obstacle);
     else if (reload_is_under_way() || subject_has_changed())
-        rehearse();
+        check();
     else
         leave(names);
 }
 
-static void rehearse(void)
+static void check(void)
 {
     const struct upgrade_setup *setup = &upgrade.setup;
-    if (++upgrade.rehearsals > REHEARSALS_MAX) {
+    if (++upgrade.checks > CHECKS_MAX) {
         give_up("a reload is under way, or the program or the file keeps changing");
         return;
     }
@@ -272,7 +272,7 @@ static void rehearse(void)
     upgrade.subject = find_subject();
     struct load load = {acceptor_client_count(), setup->status->snapshot->server_count,
                         setup->status->worker_count};
-    rehearsal_start(setup->base, setup->program, setup->argv, setup->first, load, on_rehearsed);
+    upgrade_check_start(setup->base, setup->program, setup->argv, setup->first, load, on_checked);
 }
 
 void upgrade_start(struct upgrade_setup setup)
@@ -288,18 +288,18 @@ void upgrade_request(void)
         log_error("upgrade failed: the proxy is stopping");
     } else if (!upgrade.setup.base) {
         upgrade.is_due = true;
-    } else if (upgrade.rehearsals == 0) { /* else that one notices if anything has changed */
+    } else if (upgrade.checks == 0) { /* else that one notices if anything has changed */
         sd_notifyf(0, "RELOADING=1\nMONOTONIC_USEC=%" PRIu64, clock_refresh());
-        rehearse();
+        check();
     }
 }
 
 void upgrade_stop(void)
 {
-    if (upgrade.rehearsals > 0)
+    if (upgrade.checks > 0)
         log_error("upgrade failed: the proxy is stopping");
-    rehearsal_cancel();
+    upgrade_check_cancel();
     encoder_free(&upgrade.subject.file);
-    upgrade.rehearsals = 0;
+    upgrade.checks = 0;
     upgrade.is_stopped = true;
 }

@@ -1,10 +1,10 @@
 /*
  * SIGUSR2: the process becomes the program that is now at its path, and keeps its id.
  *
- *   rehearse     the new program tries the file, as a child; a refusal changes nothing
+ *   check     the new program tries the file, as a child; a refusal changes nothing
  *   see off      TLS clients and admin requests finish, while plain clients are served
  *   depart       the workers finish what is in flight, and pack their clients
- *   exec         with the sockets and a parcel; upgrade/takeover.h goes on from there
+ *   exec         with the sockets and an upgrade state; upgrade/takeover.h goes on from there
  */
 #pragma once
 
@@ -28,5 +28,5 @@ void upgrade_start(struct upgrade_setup setup);
 /* It waits for upgrade_start(). Logs the cause if it comes to nothing. */
 void upgrade_request(void);
 
-/* Gives up a rehearsal, and refuses later requests. */
+/* Gives up an upgrade check, and refuses later requests. */
 void upgrade_stop(void);

@@ -10,7 +10,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "client/client.h"
-#include "client/lobby.h"
+#include "client/preauth.h"
 #include "inspect/statistics.h"
 #include "net/socket.h"
 
@@ -97,7 +97,7 @@ static void open_here(struct newcomer newcomer, bool tls)
 {
     count_in(counters_for_space(newcomer.space), COUNTER_CONNECTIONS, 1);
     tally_add(&thread_counters->gauges[GAUGE_CLIENTS], 1);
-    lobby_enter(newcomer, tls);
+    preauth_enter(newcomer, tls);
 }
 
 static void on_arrival(struct task *task)
@@ -216,7 +216,7 @@ static void on_eviction(struct task *task)
     LIST_FOREACH (client, clients_all(), entry)
         if (client->entrance == eviction->entrance && !client->closing)
             client_drain(client);
-    lobby_evict(eviction->entrance);
+    preauth_evict(eviction->entrance);
     free(eviction);
 }
 

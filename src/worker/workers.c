@@ -11,13 +11,13 @@
 #include "base/freelist.h"
 #include "base/log.h"
 #include "client/client.h"
-#include "client/lobby.h"
 #include "client/pacing.h"
 #include "client/polling.h"
+#include "client/preauth.h"
 #include "client/pressure.h"
 #include "client/sampler.h"
-#include "inspect/census.h"
 #include "inspect/statistics.h"
+#include "inspect/top_clients.h"
 #include "job/runner.h"
 #include "map/janitor.h"
 #include "map/rounds.h"
@@ -25,7 +25,7 @@
 #include "route/hotcache.h"
 #include "server/lease.h"
 #include "stats/hotkeys.h"
-#include "worker/passage.h"
+#include "worker/client_handoff.h"
 
 /* Shares of memory_limit. */
 enum { MISSED_SHARE = 4, HOT_CACHE_SHARE = 8 };
@@ -122,7 +122,7 @@ static void adopt(const struct snapshot *snapshot)
 static void drain_clients(const struct snapshot *unused)
 {
     (void)unused;
-    lobby_clear();
+    preauth_clear();
     struct client *client;
     LIST_FOREACH (client, clients_all(), entry)
         client_drain(client);
@@ -172,7 +172,7 @@ static void on_tick(int socket, short what, void *context)
         sampler_tick();
         hotcache_expire();
         pressure_rescan();
-        lobby_tick();
+        preauth_tick();
     }
     if (loop_index() == ACCEPTING_WORKER)
         acceptor_review_limit();
@@ -190,8 +190,8 @@ static void begin_thread(struct loop *loop)
     pacing_start();
     clients_start(acceptor_client_closed);
     if (!is_janitor())
-        census_join();
-    lobby_start(worker_count, acceptor_client_closed);
+        top_clients_join();
+    preauth_start(worker_count, acceptor_client_closed);
     if (loop_index() == ACCEPTING_WORKER) {
         acceptor_start();
         acceptor_listen(first_entrances, first_entrance_count);
@@ -205,9 +205,9 @@ static void begin_thread(struct loop *loop)
 static void end_thread(void)
 {
     loop_event_free(&ticker);
-    lobby_stop();
+    preauth_stop();
     if (!is_janitor())
-        census_leave();
+        top_clients_leave();
     struct client *client;
     LIST_FOREACH (client, clients_all(), entry)
         client_close(client, "the proxy is stopping");
@@ -232,9 +232,9 @@ static void end_thread(void)
 static _Noreturn void depart_thread(void)
 {
     loop_event_free(&ticker);
-    passage_depart(departure.connections, departure.free_memory);
+    client_handoff_depart(departure.connections, departure.free_memory);
     if (!is_janitor())
-        census_leave();
+        top_clients_leave();
     sem_post(&departure.packed);
     for (;;)
         pause();
@@ -318,7 +318,7 @@ void workers_await(void)
 static void on_guard_order(struct task *task)
 {
     struct guard_order *order = CONTAINER_OF(task, struct guard_order, task);
-    lobby_guard(order->tls, order->users);
+    preauth_guard(order->tls, order->users);
     free(order);
 }
 
@@ -326,7 +326,7 @@ static void on_guard_order(struct task *task)
  */
 static void guard_workers(SSL_CTX *tls, struct users *users)
 {
-    lobby_guard(tls_context_retain(tls), users_retain(users));
+    preauth_guard(tls_context_retain(tls), users_retain(users));
     for (unsigned i = ACCEPTING_WORKER + 1; i < worker_count; i++) {
         struct guard_order *order = xmalloc(sizeof *order);
         *order = (struct guard_order){.task.run = on_guard_order,
@@ -412,7 +412,7 @@ static void prepare(const struct snapshot *unused)
 {
     (void)unused;
     departing = true;
-    passage_prepare(is_janitor(), on_prepared);
+    client_handoff_prepare(is_janitor(), on_prepared);
 }
 
 void workers_prepare_departure(void)
@@ -447,7 +447,7 @@ void workers_depart(struct encoder *connections, size_t (*free_memory)(void))
 static void receive(const struct snapshot *unused)
 {
     (void)unused;
-    reception.count = passage_arrive(reception.connections, reception.renumber);
+    reception.count = client_handoff_arrive(reception.connections, reception.renumber);
     sem_post(&reception.done);
 }
 

@@ -19,7 +19,7 @@ void workers_await(void);
 
 /*
  * Has the first worker do acceptor_listen(), and waits until it has. Not after workers_drain().
- * Each worker does lobby_guard() before it takes on any later connection.
+ * Each worker does preauth_guard() before it takes on any later connection.
  */
 void workers_listen(const struct entrance *entrances, size_t count, SSL_CTX *tls,
                     struct users *users);
@@ -40,10 +40,11 @@ bool workers_drained(void);
 /* Drops whatever is left and joins the threads. */
 void workers_stop(void);
 
-/* An upgrade ends them instead, in the steps of worker/passage.h. The first returns at once. */
+/* An upgrade ends them instead, in the steps of worker/client_handoff.h. The first returns at once.
+ */
 void workers_prepare_departure(void);
 bool workers_are_prepared(void);
 void workers_depart(struct encoder *connections, size_t (*free_memory)(void));
 
-/* After workers_listen(): has the first worker do passage_arrive(), and waits for all. */
+/* After workers_listen(): has the first worker do client_handoff_arrive(), and waits for all. */
 size_t workers_receive(struct span connections, int (*renumber)(int listener));

@@ -1,4 +1,4 @@
-#include "admin/standing.h"
+#include "admin/group_status.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -6,7 +6,7 @@
 #include "base/alloc.h"
 #include "group/group.h"
 
-json_t *standing_describe(void)
+json_t *group_status_describe(void)
 {
     return group_is_on() ? group_status() : json_null();
 }
@@ -20,7 +20,7 @@ static double number_at(const json_t *status, const char *name)
                                  : json_is_true(value) || json_is_string(value);
 }
 
-void standing_add_metrics(struct exposition *out)
+void group_status_add_metrics(struct exposition *out)
 {
     if (!group_is_on())
         return;

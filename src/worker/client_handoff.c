@@ -1,4 +1,4 @@
-#include "worker/passage.h"
+#include "worker/client_handoff.h"
 
 #include <fcntl.h>
 #include <pthread.h>
@@ -8,8 +8,8 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/log.h"
-#include "client/lobby.h"
-#include "client/luggage.h"
+#include "client/client_state.h"
+#include "client/preauth.h"
 #include "map/rounds.h"
 #include "map/sweep.h"
 #include "route/listing.h"
@@ -22,12 +22,12 @@
 
 enum standing { STANDING_CLIENT, STANDING_DRAINING, STANDING_GUEST, STANDING_TLS_GUEST };
 
-/* A connection, as the parcel has it. */
+/* A connection, as the upgrade state has it. */
 struct packed {
     struct newcomer newcomer;
     int listener; /* as the earlier program knew it */
     enum standing standing;
-    struct span luggage;
+    struct span client_state;
 };
 
 struct traveller {
@@ -49,7 +49,7 @@ static _Thread_local struct {
     struct event *poll;
     bool is_janitor;
     void (*on_prepared)(void); /* NULL once step 1 is over */
-} passage;
+} client_handoff;
 
 /* One that lingers has said all that it had to, and can wait for its peer without TLS. */
 static bool needs_tls(const struct client *client)
@@ -67,7 +67,7 @@ static bool has_just_come(const struct client *client)
 /* Returns whether any remain. */
 static bool drain_tls_clients(void)
 {
-    bool remain = lobby_has_sessions();
+    bool remain = preauth_has_sessions();
     struct client *client;
     LIST_FOREACH (client, clients_all(), entry) {
         if (needs_tls(client) && !client->closing && !has_just_come(client))
@@ -81,7 +81,7 @@ static bool clients_are_ready(void)
 {
     const struct client *client;
     LIST_FOREACH (client, clients_all(), entry)
-        if (!luggage_is_ready(client))
+        if (!client_state_is_ready(client))
             return false;
     return true;
 }
@@ -96,28 +96,29 @@ static void on_poll(int socket, short what, void *context)
 {
     (void)socket, (void)what, (void)context;
     clock_refresh();
-    if (passage.on_prepared && (passage.is_janitor ? is_at_rest() : !drain_tls_clients())) {
-        passage.on_prepared();
-        passage.on_prepared = NULL;
+    if (client_handoff.on_prepared &&
+        (client_handoff.is_janitor ? is_at_rest() : !drain_tls_clients())) {
+        client_handoff.on_prepared();
+        client_handoff.on_prepared = NULL;
     }
 }
 
-void passage_prepare(bool is_janitor, void (*done)(void))
+void client_handoff_prepare(bool is_janitor, void (*done)(void))
 {
-    passage.is_janitor = is_janitor;
-    passage.on_prepared = done;
+    client_handoff.is_janitor = is_janitor;
+    client_handoff.on_prepared = done;
     threads_with_requests++;
     if (is_janitor)
         sweeps_halt();
-    lobby_hold_handshakes();
-    passage.poll = loop_event(-1, EV_PERSIST, on_poll, NULL);
-    loop_timer_start(passage.poll, POLL_INTERVAL);
+    preauth_hold_handshakes();
+    client_handoff.poll = loop_event(-1, EV_PERSIST, on_poll, NULL);
+    loop_timer_start(client_handoff.poll, POLL_INTERVAL);
     on_poll(-1, 0, NULL);
 }
 
-/* Empties `luggage`. */
+/* Empties `client_state`. */
 static void pack_connection(struct encoder *out, const struct newcomer *connection,
-                            enum standing standing, struct encoder *luggage)
+                            enum standing standing, struct encoder *client_state)
 {
     fcntl(connection->stream.socket, F_SETFD, 0);
     encode_number(out, (unsigned)connection->stream.socket);
@@ -125,23 +126,23 @@ static void pack_connection(struct encoder *out, const struct newcomer *connecti
     encode_number(out, connection->space);
     encode_number(out, connection->login);
     encode_number(out, standing);
-    encode_bytes(out, encoder_span(luggage));
-    encoder_free(luggage);
+    encode_bytes(out, encoder_span(client_state));
+    encoder_free(client_state);
 }
 
 static void pack_guest(struct absentee guest, void *out)
 {
-    struct encoder luggage = {0};
-    encode_number(&luggage, guest.owes_login);
-    encode_number(&luggage, guest.owes_certificate);
-    encode_number(&luggage, guest.login.guesses);
-    encode_number(&luggage, guest.login.begun);
-    encode_number(&luggage, guest.login.is_binary);
-    luggage_pack_block(&luggage, guest.newcomer.input);
+    struct encoder client_state = {0};
+    encode_number(&client_state, guest.owes_login);
+    encode_number(&client_state, guest.owes_certificate);
+    encode_number(&client_state, guest.login.guesses);
+    encode_number(&client_state, guest.login.begun);
+    encode_number(&client_state, guest.login.is_binary);
+    client_state_pack_block(&client_state, guest.newcomer.input);
     block_release(&guest.newcomer.input);
     pthread_mutex_lock(&packing.mutex);
     pack_connection(out, &guest.newcomer, guest.tls ? STANDING_TLS_GUEST : STANDING_GUEST,
-                    &luggage);
+                    &client_state);
     pthread_mutex_unlock(&packing.mutex);
 }
 
@@ -157,7 +158,7 @@ static struct newcomer connection_of(const struct client *client)
 static bool fits(const struct encoder *out, const struct client *client)
 {
     size_t held = throttle_held(&client->intake.throttle) + block_footprint(client->input);
-    size_t needed = (PASSAGE_COPIES - 1) * out->length + PASSAGE_COPIES * held;
+    size_t needed = (CLIENT_HANDOFF_COPIES - 1) * out->length + CLIENT_HANDOFF_COPIES * held;
     if (held <= PRESSURE_FLOOR || needed <= packing.free_memory)
         return true;
     count_one(COUNTER_DROPPED_MEMORY_LIMIT);
@@ -168,11 +169,11 @@ static bool fits(const struct encoder *out, const struct client *client)
 
 static void pack_client(struct encoder *out, const struct client *client)
 {
-    struct encoder luggage = {0};
-    luggage_pack(&luggage, client);
+    struct encoder client_state = {0};
+    client_state_pack(&client_state, client);
     struct newcomer connection = connection_of(client);
     pack_connection(out, &connection, client->closing ? STANDING_DRAINING : STANDING_CLIENT,
-                    &luggage);
+                    &client_state);
 }
 
 static bool is_between_requests(const struct client *client)
@@ -192,10 +193,11 @@ static void end_session(struct encoder *out, struct client *client)
         log_limited("the upgrade closes TLS client %s in the middle of a request or its reply",
                     peer_name(&client->intake.peer).text);
     stream_finish_writing(&client->stream);
-    struct encoder luggage = {0};
-    luggage_pack(&luggage, &(struct client){.intake.state = INTAKE_ENDED, .meter = client->meter});
+    struct encoder client_state = {0};
+    client_state_pack(&client_state,
+                      &(struct client){.intake.state = INTAKE_ENDED, .meter = client->meter});
     struct newcomer connection = connection_of(client);
-    pack_connection(out, &connection, STANDING_DRAINING, &luggage);
+    pack_connection(out, &connection, STANDING_DRAINING, &client_state);
 }
 
 /* One thread's request may need another's help, as `stats conns` does. */
@@ -223,7 +225,7 @@ static void end_requests(void)
     listings_halt();
     run_until(is_at_rest, UINT64_MAX);
     view_abandon();
-    if (passage.is_janitor) {
+    if (client_handoff.is_janitor) {
         rounds_review();
         sweeps_review();
     }
@@ -231,10 +233,10 @@ static void end_requests(void)
         loop_run_pass();
 }
 
-void passage_depart(struct encoder *out, size_t (*free_memory)(void))
+void client_handoff_depart(struct encoder *out, size_t (*free_memory)(void))
 {
-    passage.on_prepared = NULL;
-    lobby_vacate(pack_guest, out);
+    client_handoff.on_prepared = NULL;
+    preauth_vacate(pack_guest, out);
     struct client *client;
     LIST_FOREACH (client, clients_all(), entry)
         client_hold(client);
@@ -261,17 +263,17 @@ static void receive_guest(const struct traveller *traveller, struct decoder *in)
     guest.login.guesses = (unsigned)decode_number(in);
     guest.login.begun = decode_number(in);
     guest.login.is_binary = decode_number(in);
-    guest.newcomer.input = luggage_unpack_block(in);
-    lobby_resume(guest, traveller->welcome && !in->failed);
+    guest.newcomer.input = client_state_unpack_block(in);
+    preauth_resume(guest, traveller->welcome && !in->failed);
 }
 
 static void receive_client(const struct traveller *traveller, struct decoder *in)
 {
     struct client *client = client_open(traveller->packed.newcomer);
-    if (!luggage_unpack(in, client)) {
+    if (!client_state_unpack(in, client)) {
         log_limited("closing a client whose state this program cannot read");
         client_close(client, "its state cannot be read");
-    } else if (!lobby_accepts(client->login)) {
+    } else if (!preauth_accepts(client->login)) {
         count_one(COUNTER_DROPPED_LOGIN);
         client_close(client, "auth_file lacks its login");
     } else if (!traveller->welcome || traveller->packed.standing == STANDING_DRAINING ||
@@ -283,7 +285,7 @@ static void receive_client(const struct traveller *traveller, struct decoder *in
 static void on_arrival(struct task *task)
 {
     struct traveller *traveller = CONTAINER_OF(task, struct traveller, task);
-    struct decoder in = {.rest = traveller->packed.luggage};
+    struct decoder in = {.rest = traveller->packed.client_state};
     fcntl(traveller->packed.newcomer.stream.socket, F_SETFD, FD_CLOEXEC);
     tally_add(&thread_counters->gauges[GAUGE_CLIENTS], 1);
     if (traveller->packed.standing >= STANDING_GUEST)
@@ -301,11 +303,11 @@ static bool unpack_connection(struct decoder *in, struct packed *packed)
     packed->newcomer.space = (uint32_t)decode_number(in);
     packed->newcomer.login = decode_number(in);
     packed->standing = (enum standing)decode_at_most(in, STANDING_TLS_GUEST);
-    packed->luggage = decode_bytes(in);
+    packed->client_state = decode_bytes(in);
     return !in->failed;
 }
 
-size_t passage_count(struct span connections)
+size_t client_handoff_count(struct span connections)
 {
     size_t count = 0;
     struct packed packed;
@@ -315,12 +317,12 @@ size_t passage_count(struct span connections)
 }
 
 /* Blocks are rounded up to their size class. */
-size_t passage_weigh(struct span connections)
+size_t client_handoff_weigh(struct span connections)
 {
-    return 2 * connections.length + passage_count(connections) * sizeof(struct client);
+    return 2 * connections.length + client_handoff_count(connections) * sizeof(struct client);
 }
 
-size_t passage_arrive(struct span connections, int (*renumber)(int listener))
+size_t client_handoff_arrive(struct span connections, int (*renumber)(int listener))
 {
     size_t count = 0;
     struct packed packed;

@@ -12,33 +12,33 @@
 #include "client/client.h"
 #include "client/login.h"
 
-/* All of these act on the calling worker's lobby. */
+/* All of these act on the calling worker's pre-auth. */
 
 /* on_closed() runs for each connection that ends here. */
-void lobby_start(unsigned worker_count, void (*on_closed)(void));
-void lobby_stop(void);
+void preauth_start(unsigned worker_count, void (*on_closed)(void));
+void preauth_stop(void);
 
 /*
  * What connections need from now on. Takes over both references, and either may be NULL. Closes the
  * clients whose login `users` lacks, and those who wait here if logins or certificates are dropped.
  */
-void lobby_guard(SSL_CTX *tls, struct users *users);
+void preauth_guard(SSL_CTX *tls, struct users *users);
 
 /* For a connection that has just been accepted. */
-void lobby_enter(struct newcomer newcomer, bool tls);
+void preauth_enter(struct newcomer newcomer, bool tls);
 
 /* Call it a few times a second. */
-void lobby_tick(void);
+void preauth_tick(void);
 
 /* Closes every connection that is waiting, or those that came by one entrance. */
-void lobby_clear(void);
-void lobby_evict(uint32_t entrance);
+void preauth_clear(void);
+void preauth_evict(uint32_t entrance);
 
 /* The rest is for an upgrade. */
 
 /* From now on no handshake begins, so those connections can pass to the next program. */
-void lobby_hold_handshakes(void);
-bool lobby_has_sessions(void);
+void preauth_hold_handshakes(void);
+bool preauth_has_sessions(void);
 
 /* A connection that waits here, between two programs. */
 struct absentee {
@@ -50,10 +50,10 @@ struct absentee {
 };
 
 /* Closes those that have a TLS session. `take` gets each of the others, with its input. */
-void lobby_vacate(void (*take)(struct absentee absentee, void *context), void *context);
+void preauth_vacate(void (*take)(struct absentee absentee, void *context), void *context);
 
-/* Takes one back. Closes it unless it is welcome, or where lobby_guard() would have. */
-void lobby_resume(struct absentee absentee, bool welcome);
+/* Takes one back. Closes it unless it is welcome, or where preauth_guard() would have. */
+void preauth_resume(struct absentee absentee, bool welcome);
 
 /* Whether a client with this login may stay. */
-bool lobby_accepts(uint64_t login);
+bool preauth_accepts(uint64_t login);

@@ -1,4 +1,4 @@
-#include "trace/sighting.h"
+#include "trace/trace_record.h"
 
 #include "base/alloc.h"
 #include "base/clock.h"
@@ -56,7 +56,7 @@ static const char *name_outcome(const struct request *request)
     return error ? error : name_reply(request->call.kind, &request->command);
 }
 
-int64_t sighting_value_size(const struct request *request)
+int64_t trace_record_value_size(const struct request *request)
 {
     const struct command *command = &request->command;
     const struct block *reply = request->call.reply;
@@ -77,36 +77,36 @@ static void copy_name(char copy[ADDRESS_TEXT_MAX], const char *name)
     *(char *)mempcpy(copy, name, strnlen(name, ADDRESS_TEXT_MAX - 1)) = '\0';
 }
 
-static void describe_routed(struct sighting *sighting, const struct request *request)
+static void describe_routed(struct trace_record *record, const struct request *request)
 {
-    sighting->duration = clock_now() - request->call.queued_at;
-    sighting->size = sighting_value_size(request);
-    sighting->outcome = name_outcome(request);
-    sighting->direct = request->call.done != NULL;
+    record->duration = clock_now() - request->call.queued_at;
+    record->size = trace_record_value_size(request);
+    record->outcome = name_outcome(request);
+    record->direct = request->call.done != NULL;
     if (!request->pool)
         return;
     const struct member *owner = pool_owner(request->pool, request->call.position);
-    copy_name(sighting->pool, request->pool->config->name);
-    copy_name(sighting->server, owner ? owner->name : "");
+    copy_name(record->pool, request->pool->config->name);
+    copy_name(record->server, owner ? owner->name : "");
 }
 
-void sighting_describe(struct sighting *sighting, const struct passing *passing)
+void trace_record_describe(struct trace_record *record, const struct passing *passing)
 {
     const struct command *command = passing->command;
-    sighting->at = clock_now();
-    sighting->client = *passing->client;
-    sighting->command = passing->asked < VERB_COUNT ? verbs[passing->asked].name : "unknown";
-    sighting->key_length = command->key_length;
+    record->at = clock_now();
+    record->client = *passing->client;
+    record->command = passing->asked < VERB_COUNT ? verbs[passing->asked].name : "unknown";
+    record->key_length = command->key_length;
     if (command->key_length > 0)
-        memcpy(sighting->key, command->key, command->key_length);
-    sighting->pool[0] = sighting->server[0] = '\0';
+        memcpy(record->key, command->key, command->key_length);
+    record->pool[0] = record->server[0] = '\0';
     if (passing->request) {
-        describe_routed(sighting, passing->request);
+        describe_routed(record, passing->request);
         return;
     }
     const char *error = name_error(passing->reply);
-    sighting->duration = 0;
-    sighting->size = command->traits & TRAIT_VALUE ? (int64_t)command->value_length : NO_VALUE;
-    sighting->outcome = error ? error : *passing->reply ? "ok" : "abandoned";
-    sighting->direct = false;
+    record->duration = 0;
+    record->size = command->traits & TRAIT_VALUE ? (int64_t)command->value_length : NO_VALUE;
+    record->outcome = error ? error : *passing->reply ? "ok" : "abandoned";
+    record->direct = false;
 }

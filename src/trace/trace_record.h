@@ -6,7 +6,7 @@
 
 enum { NO_VALUE = -1 };
 
-struct sighting {
+struct trace_record {
     uint64_t at; /* when it ended */
     uint64_t duration;
     int64_t size;        /* of the value that it brought or fetched, or NO_VALUE */
@@ -29,7 +29,7 @@ struct passing {
     const char *reply;             /* the proxy's own, if it was not */
 };
 
-void sighting_describe(struct sighting *sighting, const struct passing *passing);
+void trace_record_describe(struct trace_record *record, const struct passing *passing);
 
 /* The size of the value that a finished request brought or fetched, or NO_VALUE. */
-int64_t sighting_value_size(const struct request *request);
+int64_t trace_record_value_size(const struct request *request);

@@ -1,4 +1,4 @@
-#include "upgrade/parcel.h"
+#include "upgrade/upgrade_state.h"
 
 #include <alloca.h>
 #include <assert.h>
@@ -19,7 +19,7 @@
 
 enum { CAUSE_MAX = 2 * PATH_MAX };
 
-static_assert(FORMAT_VERSION == 2, "a new journal needs a new PARCEL_VERSION");
+static_assert(FORMAT_VERSION == 2, "a new journal needs a new UPGRADE_STATE_VERSION");
 
 static bool write_all(int file, struct span bytes)
 {
@@ -41,10 +41,10 @@ static bool write_number(int file, uint64_t number)
     return written;
 }
 
-bool parcel_write(int file, const struct encoder parts[PART_COUNT])
+bool upgrade_state_write(int file, const struct encoder parts[PART_COUNT])
 {
     uint64_t sum = 0;
-    bool written = write_number(file, PARCEL_VERSION);
+    bool written = write_number(file, UPGRADE_STATE_VERSION);
     for (size_t i = 0; written && i < PART_COUNT; i++) {
         sum = XXH3_64bits_withSeed(parts[i].bytes, parts[i].length, sum);
         written = write_number(file, parts[i].length) && write_all(file, encoder_span(&parts[i]));
@@ -52,7 +52,7 @@ bool parcel_write(int file, const struct encoder parts[PART_COUNT])
     return written && write_number(file, sum);
 }
 
-const char *parcel_open(struct parcel *parcel, int file)
+const char *upgrade_state_open(struct upgrade_state *upgrade_state, int file)
 {
     struct stat status;
     void *bytes = fstat(file, &status) == 0
@@ -60,32 +60,33 @@ const char *parcel_open(struct parcel *parcel, int file)
                       : MAP_FAILED;
     if (bytes == MAP_FAILED)
         return "the state is missing";
-    parcel->mapping = (struct span){bytes, (size_t)status.st_size};
-    struct decoder in = {.rest = parcel->mapping};
+    upgrade_state->mapping = (struct span){bytes, (size_t)status.st_size};
+    struct decoder in = {.rest = upgrade_state->mapping};
     uint64_t version = decode_number(&in);
-    if (version < PARCEL_OLDEST_VERSION || version > PARCEL_VERSION)
+    if (version < UPGRADE_STATE_OLDEST_VERSION || version > UPGRADE_STATE_VERSION)
         return "the state is of another version";
     uint64_t sum = 0;
     for (size_t i = 0; i < (version == 1 ? PART_STANDING : PART_COUNT); i++) {
-        parcel->parts[i] = decode_bytes(&in);
-        sum = XXH3_64bits_withSeed(parcel->parts[i].start, parcel->parts[i].length, sum);
+        upgrade_state->parts[i] = decode_bytes(&in);
+        sum = XXH3_64bits_withSeed(upgrade_state->parts[i].start, upgrade_state->parts[i].length,
+                                   sum);
     }
     return decode_number(&in) == sum && !in.failed ? NULL : "the state is damaged";
 }
 
-void parcel_close(struct parcel *parcel)
+void upgrade_state_close(struct upgrade_state *upgrade_state)
 {
-    munmap((void *)parcel->mapping.start, parcel->mapping.length);
-    *parcel = (struct parcel){0};
+    munmap((void *)upgrade_state->mapping.start, upgrade_state->mapping.length);
+    *upgrade_state = (struct upgrade_state){0};
 }
 
-bool parcel_find(struct label *label)
+bool upgrade_state_find(struct label *label)
 {
     char *text = getenv(LABEL);
     const char *failure = getenv(FAILURE);
     if (!text)
         return false;
-    label->parcel = (int)strtol(text, &text, 10);
+    label->upgrade_state = (int)strtol(text, &text, 10);
     label->program = (int)strtol(text, NULL, 10);
     label->failure = failure ? xstrdup(failure) : NULL;
     unsetenv(LABEL);
@@ -97,7 +98,7 @@ bool parcel_find(struct label *label)
 static void become(const char *path, char **argv, struct label label, const char *cause)
 {
     char descriptors[64], failure[CAUSE_MAX];
-    snprintf(descriptors, sizeof descriptors, LABEL "=%d %d", label.parcel, label.program);
+    snprintf(descriptors, sizeof descriptors, LABEL "=%d %d", label.upgrade_state, label.program);
     snprintf(failure, sizeof failure, FAILURE "=%s", cause ? cause : "");
     size_t count = 0;
     while (environ[count])
@@ -110,12 +111,12 @@ static void become(const char *path, char **argv, struct label label, const char
     execve(path, argv, environment);
 }
 
-void parcel_send(struct label label, const char *path, char **argv)
+void upgrade_state_send(struct label label, const char *path, char **argv)
 {
     become(path, argv, label, NULL);
 }
 
-void parcel_send_back(struct label label, const char *cause, char **argv)
+void upgrade_state_send_back(struct label label, const char *cause, char **argv)
 {
     char path[32];
     snprintf(path, sizeof path, "/proc/self/fd/%d", label.program);

@@ -8,14 +8,14 @@
 #include "client/intake.h"
 #include "net/peer.h"
 
-enum { CENSUS_ROWS_MAX = 1000 };
+enum { TOP_CLIENTS_ROWS_MAX = 1000 };
 
-/* How often to ask census_is_due(). */
-#define CENSUS_POLL (2 * MILLISECOND)
+/* How often to ask top_clients_is_due(). */
+#define TOP_CLIENTS_POLL (2 * MILLISECOND)
 
-enum census_order { CENSUS_BY_BYTES, CENSUS_BY_RATE, CENSUS_BY_BUFFERED };
+enum top_clients_order { TOP_CLIENTS_BY_BYTES, TOP_CLIENTS_BY_RATE, TOP_CLIENTS_BY_BUFFERED };
 
-struct census_row {
+struct top_clients_row {
     double rank;
     struct peer peer;
     int socket;
@@ -32,36 +32,36 @@ struct census_row {
     double bytes_per_second;
 };
 
-struct census_result {
-    struct census_row *rows; /* highest first, for the caller to free */
+struct top_clients_result {
+    struct top_clients_row *rows; /* highest first, for the caller to free */
     size_t count;
     size_t total;  /* with the clients that have no row */
     bool complete; /* every worker has taken part */
 };
 
 /* Whose clients to list. Zeros stand for all. */
-struct census_scope {
+struct top_clients_scope {
     uint32_t space;     /* only those on this pool's own ports */
     size_t login_count; /* only those with one of these logins */
     uint64_t logins[USERS_MAX];
 };
 
-struct census;
+struct top_clients;
 
 /* Each worker, as it starts and ends. */
-void census_join(void);
-void census_leave(void);
+void top_clients_join(void);
+void top_clients_leave(void);
 
 /* The rest is for any thread. */
 
-struct census *census_begin(enum census_order order, size_t limit,
-                            const struct census_scope *scope);
+struct top_clients *top_clients_begin(enum top_clients_order order, size_t limit,
+                                      const struct top_clients_scope *scope);
 
 /* Whether every worker is done, or those that are not have been waited for long enough. */
-bool census_is_due(struct census *census);
+bool top_clients_is_due(struct top_clients *top_clients);
 
-/* Gives up the census, at any time. */
-struct census_result census_end(struct census *census);
+/* Gives up the top clients, at any time. */
+struct top_clients_result top_clients_end(struct top_clients *top_clients);
 
 /* NULL for a client that has sent nothing yet. */
-const char *census_protocol_name(const struct census_row *row);
+const char *top_clients_protocol_name(const struct top_clients_row *row);

@@ -1,4 +1,4 @@
-#include "upgrade/rehearsal.h"
+#include "upgrade/upgrade_check.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -15,7 +15,7 @@
 #include "config/load.h"
 #include "control/cpus.h"
 #include "dns/dns.h"
-#include "upgrade/parcel.h"
+#include "upgrade/upgrade_state.h"
 
 #define CONSENT "mcring can take over"
 #define LOAD_VARIABLE "MCRING_UPGRADE_LOAD"
@@ -37,9 +37,9 @@ static struct {
     uint64_t deadline;
     const char *program;
     const struct config *running;
-    rehearsal_callback *done;
+    upgrade_check_callback *done;
     bool has_names; /* the child's */
-} rehearsal;
+} upgrade_check;
 
 static struct fixed_settings fixed_settings(const struct config *config)
 {
@@ -60,10 +60,10 @@ static struct encoder read_back(int file, size_t most)
 
 static char *explain_exit(int status)
 {
-    struct encoder said = read_back(rehearsal.complaint, COMPLAINT_MAX);
+    struct encoder said = read_back(upgrade_check.complaint, COMPLAINT_MAX);
     while (said.length > 0 && said.bytes[said.length - 1] == '\n')
         said.length--;
-    const char *program = rehearsal.program;
+    const char *program = upgrade_check.program;
     char *cause;
     if (WIFSIGNALED(status))
         cause = xasprintf("%s dies: %s", program, strsignal(WTERMSIG(status)));
@@ -88,33 +88,33 @@ static char *find_refusal(int status, struct decoder *report)
 {
     if (status != 0 || !decodes_as(report, CONSENT))
         return explain_exit(status);
-    struct fixed_settings fixed = fixed_settings(rehearsal.running);
+    struct fixed_settings fixed = fixed_settings(upgrade_check.running);
     for (size_t i = 0; i < ARRAY_LENGTH(fixed.list); i++)
         if (!decodes_as(report, fixed.list[i].value))
             return xasprintf("the change to %s needs a restart", fixed.list[i].name);
     return NULL;
 }
 
-void rehearsal_cancel(void)
+void upgrade_check_cancel(void)
 {
-    if (!rehearsal.poll)
+    if (!upgrade_check.poll)
         return;
-    if (rehearsal.child) {
-        kill(-rehearsal.child, SIGKILL);
-        waitpid(rehearsal.child, NULL, 0);
+    if (upgrade_check.child) {
+        kill(-upgrade_check.child, SIGKILL);
+        waitpid(upgrade_check.child, NULL, 0);
     }
-    rehearsal.child = 0;
-    close(rehearsal.report);
-    close(rehearsal.complaint);
-    event_free(rehearsal.poll);
-    rehearsal.poll = NULL;
+    upgrade_check.child = 0;
+    close(upgrade_check.report);
+    close(upgrade_check.complaint);
+    event_free(upgrade_check.poll);
+    upgrade_check.poll = NULL;
 }
 
 /* Frees `refusal`. */
 static void conclude(char *refusal, struct span names)
 {
-    rehearsal_cancel();
-    rehearsal.done(refusal, names);
+    upgrade_check_cancel();
+    upgrade_check.done(refusal, names);
     free(refusal);
 }
 
@@ -122,18 +122,18 @@ static void on_poll(evutil_socket_t fd, short events, void *context)
 {
     (void)fd, (void)events, (void)context;
     int status = 0;
-    if (waitpid(rehearsal.child, &status, WNOHANG) != 0) {
-        rehearsal.child = 0;
-        struct encoder report = read_back(rehearsal.report, REPORT_MAX);
+    if (waitpid(upgrade_check.child, &status, WNOHANG) != 0) {
+        upgrade_check.child = 0;
+        struct encoder report = read_back(upgrade_check.report, REPORT_MAX);
         struct decoder in = {.rest = encoder_span(&report)};
         char *refusal = find_refusal(status, &in);
         conclude(refusal, in.rest);
         encoder_free(&report);
-    } else if (clock_refresh() >= rehearsal.deadline) {
-        conclude(xasprintf("%s has not answered in %d s", rehearsal.program, PATIENCE_SECONDS),
+    } else if (clock_refresh() >= upgrade_check.deadline) {
+        conclude(xasprintf("%s has not answered in %d s", upgrade_check.program, PATIENCE_SECONDS),
                  (struct span){0});
     } else {
-        timer_set(rehearsal.poll, POLL_INTERVAL);
+        timer_set(upgrade_check.poll, POLL_INTERVAL);
     }
 }
 
@@ -163,20 +163,20 @@ static int spawn(char **argv, struct load load)
     size_t count = length_of(argv);
     char **arguments = xcalloc(count + 2, sizeof *arguments);
     arguments[0] = argv[0];
-    arguments[1] = xasprintf("--" REHEARSAL_OPTION "=%d", PARCEL_VERSION);
+    arguments[1] = xasprintf("--" UPGRADE_CHECK_OPTION "=%d", UPGRADE_STATE_VERSION);
     memcpy(arguments + 2, argv + 1, count * sizeof *argv);
 
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, rehearsal.report, STDOUT_FILENO);
-    posix_spawn_file_actions_adddup2(&actions, rehearsal.complaint, STDERR_FILENO);
+    posix_spawn_file_actions_adddup2(&actions, upgrade_check.report, STDOUT_FILENO);
+    posix_spawn_file_actions_adddup2(&actions, upgrade_check.complaint, STDERR_FILENO);
     posix_spawnattr_t attributes;
     posix_spawnattr_init(&attributes);
     posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
     pid_t child;
     int error =
-        posix_spawn(&child, rehearsal.program, &actions, &attributes, arguments, environment);
-    rehearsal.child = error ? 0 : child;
+        posix_spawn(&child, upgrade_check.program, &actions, &attributes, arguments, environment);
+    upgrade_check.child = error ? 0 : child;
     posix_spawnattr_destroy(&attributes);
     posix_spawn_file_actions_destroy(&actions);
     free(arguments[1]);
@@ -186,26 +186,27 @@ static int spawn(char **argv, struct load load)
     return error;
 }
 
-void rehearsal_start(struct event_base *base, const char *program, char **argv,
-                     const struct config *running, struct load load, rehearsal_callback *done)
+void upgrade_check_start(struct event_base *base, const char *program, char **argv,
+                         const struct config *running, struct load load,
+                         upgrade_check_callback *done)
 {
-    rehearsal.program = program;
-    rehearsal.running = running;
-    rehearsal.done = done;
-    rehearsal.deadline = clock_refresh() + PATIENCE_SECONDS * SECOND;
-    rehearsal.poll = allocated(evtimer_new(base, on_poll, NULL));
-    rehearsal.report = memfd_create("mcring-report", MFD_CLOEXEC);
-    rehearsal.complaint = memfd_create("mcring-complaint", MFD_CLOEXEC);
-    int error = rehearsal.report < 0 || rehearsal.complaint < 0 ? errno : spawn(argv, load);
+    upgrade_check.program = program;
+    upgrade_check.running = running;
+    upgrade_check.done = done;
+    upgrade_check.deadline = clock_refresh() + PATIENCE_SECONDS * SECOND;
+    upgrade_check.poll = allocated(evtimer_new(base, on_poll, NULL));
+    upgrade_check.report = memfd_create("mcring-report", MFD_CLOEXEC);
+    upgrade_check.complaint = memfd_create("mcring-complaint", MFD_CLOEXEC);
+    int error = upgrade_check.report < 0 || upgrade_check.complaint < 0 ? errno : spawn(argv, load);
     if (error)
         conclude(xasprintf("cannot run %s: %s", program, strerror(error)), (struct span){0});
     else
-        timer_set(rehearsal.poll, POLL_INTERVAL);
+        timer_set(upgrade_check.poll, POLL_INTERVAL);
 }
 
 static void on_names_ready(void)
 {
-    rehearsal.has_names = true;
+    upgrade_check.has_names = true;
 }
 
 static void resolve_names(struct encoder *out, const struct config *config)
@@ -213,7 +214,7 @@ static void resolve_names(struct encoder *out, const struct config *config)
     struct event_base *base = allocated(event_base_new());
     dns_start(base, NULL);
     dns_prepare(config, on_names_ready);
-    while (!rehearsal.has_names)
+    while (!upgrade_check.has_names)
         event_base_loop(base, EVLOOP_ONCE);
     dns_pack(out);
     dns_stop();
@@ -253,12 +254,12 @@ static bool has_descriptors(const struct config *config)
     return suffice;
 }
 
-bool rehearsal_perform(const char *version, const struct config *config)
+bool upgrade_check_perform(const char *version, const struct config *config)
 {
     long number = strtol(version, NULL, 10);
-    if (number < PARCEL_OLDEST_VERSION || number > PARCEL_VERSION) {
+    if (number < UPGRADE_STATE_OLDEST_VERSION || number > UPGRADE_STATE_VERSION) {
         fprintf(stderr, "mcring " PACKAGE_VERSION " reads state of versions %d to %d, and not %s\n",
-                PARCEL_OLDEST_VERSION, PARCEL_VERSION, version);
+                UPGRADE_STATE_OLDEST_VERSION, UPGRADE_STATE_VERSION, version);
         return false;
     }
     return has_descriptors(config) && report(config);

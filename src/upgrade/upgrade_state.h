@@ -1,8 +1,8 @@
 /*
  * What passes from one program to the next in an upgrade. The next release must read this one's, so
- * any change to a part needs a new PARCEL_VERSION.
+ * any change to a part needs a new UPGRADE_STATE_VERSION.
  *
- * In every version, the environment has MCRING_UPGRADE="PARCEL PROGRAM": the descriptors of a memfd
+ * In every version, the environment has MCRING_UPGRADE="STATE PROGRAM": the descriptors of a memfd
  * and of the earlier program. A program that cannot take over runs that one again, and adds its
  * cause as MCRING_UPGRADE_FAILED. The memfd holds the version, each part as counted bytes
  * (protocol/codec.h), and a checksum.
@@ -12,7 +12,7 @@
 #include "protocol/codec.h"
 
 /* Version 1 is release 0.2.0's. It lacks the last part, and its journal is in format 1. */
-enum { PARCEL_VERSION = 2, PARCEL_OLDEST_VERSION = 1 };
+enum { UPGRADE_STATE_VERSION = 2, UPGRADE_STATE_OLDEST_VERSION = 1 };
 
 enum part {
     PART_PROCESS,      /* its path, workers, journal (state/format.h) and count of servers */
@@ -23,35 +23,35 @@ enum part {
     PART_NAMES,        /* dns/dns.h */
     PART_GROUP,        /* group/transit.h; empty outside one */
     PART_FIGURES,      /* upgrade/figures.h */
-    PART_CONNECTIONS,  /* worker/passage.h */
+    PART_CONNECTIONS,  /* worker/client_handoff.h */
     PART_STANDING,     /* upgrade/figures.h */
     PART_COUNT,
 };
 
 /* Sets errno if it fails. */
-bool parcel_write(int file, const struct encoder parts[PART_COUNT]);
+bool upgrade_state_write(int file, const struct encoder parts[PART_COUNT]);
 
-struct parcel {
+struct upgrade_state {
     struct span mapping;
     struct span parts[PART_COUNT];
 };
 
 /* NULL, or a static phrase that says why it cannot be read. */
-const char *parcel_open(struct parcel *parcel, int file);
-void parcel_close(struct parcel *parcel);
+const char *upgrade_state_open(struct upgrade_state *upgrade_state, int file);
+void upgrade_state_close(struct upgrade_state *upgrade_state);
 
 /* The two descriptors, and the cause if this is the earlier program again. */
 struct label {
-    int parcel;
+    int upgrade_state;
     int program;
     char *failure;
 };
 
 /* Takes it out of the environment. False if this start is no upgrade. */
-bool parcel_find(struct label *label);
+bool upgrade_state_find(struct label *label);
 
 /* Becomes the program at `path`. Returns, with errno set, only if that fails. */
-void parcel_send(struct label label, const char *path, char **argv);
+void upgrade_state_send(struct label label, const char *path, char **argv);
 
 /* Becomes the earlier program again, or else ends the process. */
-_Noreturn void parcel_send_back(struct label label, const char *cause, char **argv);
+_Noreturn void upgrade_state_send_back(struct label label, const char *cause, char **argv);

@@ -1,4 +1,4 @@
-/* What the routes and the metrics say of this proxy's standing in a group. */
+/* What the routes and the metrics say of this proxy's status in a group. */
 #pragma once
 
 #include <jansson.h>
@@ -6,7 +6,7 @@
 #include "admin/exposition.h"
 
 /* A new reference to the group's status, from memory; or to null outside a group. */
-json_t *standing_describe(void);
+json_t *group_status_describe(void);
 
 /* Adds nothing outside a group. */
-void standing_add_metrics(struct exposition *out);
+void group_status_add_metrics(struct exposition *out);

@@ -1,4 +1,4 @@
-#include "client/luggage.h"
+#include "client/client_state.h"
 
 #include <assert.h>
 #include <pthread.h>
@@ -6,9 +6,10 @@
 
 #include "base/alloc.h"
 
-static_assert(VERB_COUNT == 25 && TRAIT_BINARY == 1 << 14 && STAGE_SET_ASIDE == 3 &&
-                  INTAKE_ENDED == 4 && PROTOCOL_BINARY == 2,
-              "these numbers, and the kinds of reply, travel: a change needs a new PARCEL_VERSION");
+static_assert(
+    VERB_COUNT == 25 && TRAIT_BINARY == 1 << 14 && STAGE_SET_ASIDE == 3 && INTAKE_ENDED == 4 &&
+        PROTOCOL_BINARY == 2,
+    "these numbers, and the kinds of reply, travel: a change needs a new UPGRADE_STATE_VERSION");
 
 /* Requests point at error replies without owning them. There are only a few different ones. */
 static const char *unpack_phrase(struct decoder *in)
@@ -33,14 +34,14 @@ static const char *unpack_phrase(struct decoder *in)
     return phrase;
 }
 
-void luggage_pack_block(struct encoder *out, const struct block *block)
+void client_state_pack_block(struct encoder *out, const struct block *block)
 {
     encode_number(out, block != NULL);
     if (block)
         encode_bytes(out, (struct span){block->start, block_length(block)});
 }
 
-struct block *luggage_unpack_block(struct decoder *in)
+struct block *client_state_unpack_block(struct decoder *in)
 {
     if (!decode_at_most(in, 1))
         return NULL;
@@ -84,19 +85,19 @@ static struct command unpack_command(struct decoder *in)
 static void pack_request(struct encoder *out, const struct request *request, bool binary)
 {
     pack_command(out, &request->command);
-    luggage_pack_block(out, request->call.value);
+    client_state_pack_block(out, request->call.value);
     encode_text(out, request->reply_override);
     encode_number(out, request->ends_retrieval);
     if (binary) {
         encode_number(out, request->envelope.opaque);
         encode_number(out, request->envelope.opcode);
         encode_number(out, request->envelope.status);
-        luggage_pack_block(out, request->long_key);
+        client_state_pack_block(out, request->long_key);
     }
     encode_number(out, request->finished);
     if (request->finished) {
         encode_number(out, request->call.kind);
-        luggage_pack_block(out, request->call.reply);
+        client_state_pack_block(out, request->call.reply);
     }
     encode_number(out, request->pinned);
     encode_number(out, request->repeated);
@@ -127,12 +128,12 @@ static void unpack_request(struct decoder *in, struct throttle *throttle, bool b
         request->envelope.opaque = (uint32_t)decode_number(in);
         request->envelope.opcode = (uint8_t)decode_number(in);
         request->envelope.status = (uint8_t)decode_number(in);
-        request->long_key = luggage_unpack_block(in);
+        request->long_key = client_state_unpack_block(in);
         throttle->sequence.bytes += block_footprint(request->long_key);
     }
     if (decode_number(in)) {
         request->call.kind = (uint8_t)decode_number(in);
-        request->call.reply = luggage_unpack_block(in);
+        request->call.reply = client_state_unpack_block(in);
         request_end(request);
     }
     request->pinned = decode_number(in);
@@ -182,7 +183,7 @@ static void unpack_meter(struct decoder *in, struct meter *meter)
         (struct meter_mark){clock_now(), meter_bytes(meter), meter->requests};
 }
 
-bool luggage_is_ready(const struct client *client)
+bool client_state_is_ready(const struct client *client)
 {
     const struct sequence *sequence = &client->intake.throttle.sequence;
     for (const struct request *request = sequence->head; request; request = request->next)
@@ -192,7 +193,7 @@ bool luggage_is_ready(const struct client *client)
     return true;
 }
 
-void luggage_pack(struct encoder *out, const struct client *client)
+void client_state_pack(struct encoder *out, const struct client *client)
 {
     const struct intake *intake = &client->intake;
     const struct sequence *sequence = &intake->throttle.sequence;
@@ -212,11 +213,11 @@ void luggage_pack(struct encoder *out, const struct client *client)
     encode_number(out, client->at_end);
     encode_text(out, client->writer.retrieval_end);
     pack_meter(out, &client->meter);
-    luggage_pack_block(out, client->input);
+    client_state_pack_block(out, client->input);
     pack_output(out, &intake->throttle.out);
 }
 
-bool luggage_unpack(struct decoder *in, struct client *client)
+bool client_state_unpack(struct decoder *in, struct client *client)
 {
     struct intake *intake = &client->intake;
     const struct sequence *sequence = &intake->throttle.sequence;
@@ -237,7 +238,7 @@ bool luggage_unpack(struct decoder *in, struct client *client)
     client->at_end = decode_number(in);
     client->writer.retrieval_end = unpack_phrase(in);
     unpack_meter(in, &client->meter);
-    client->input = luggage_unpack_block(in);
+    client->input = client_state_unpack_block(in);
     unpack_output(in, &intake->throttle.out);
     intake->paused = true; /* so that what it brought is taken in before the socket is read */
     client->overdue = true;

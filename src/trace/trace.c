@@ -1,4 +1,4 @@
-#include "trace/witness.h"
+#include "trace/trace.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -41,7 +41,7 @@ static void log_refusal(const struct passing *passing)
                   passing->reply);
 }
 
-void witness_request(const struct passing *passing)
+void trace_note_request(const struct passing *passing)
 {
     if (taps_are_open())
         taps_offer(passing);
@@ -51,7 +51,7 @@ void witness_request(const struct passing *passing)
         log_refusal(passing);
 }
 
-void witness_arrival(const struct peer *client, uint64_t login)
+void trace_note_arrival(const struct peer *client, uint64_t login)
 {
     if (!is_debugging())
         return;
@@ -60,7 +60,7 @@ void witness_arrival(const struct peer *client, uint64_t login)
               user ? user : "");
 }
 
-void witness_departure(const struct peer *client, const struct meter *meter, const char *cause)
+void trace_note_departure(const struct peer *client, const struct meter *meter, const char *cause)
 {
     if (is_debugging())
         log_debug("client %s is closed after %" PRIu64 " requests, %" PRIu64

@@ -1,4 +1,4 @@
-#include "inspect/census.h"
+#include "inspect/top_clients.h"
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -13,24 +13,24 @@ enum { CLIENTS_PER_SLICE = 1024, BACKLOG_MAX = 256 };
 
 /* It has room for twice its limit, so that it is sorted only now and then. */
 struct ranking {
-    struct census_row *rows;
+    struct top_clients_row *rows;
     size_t count;
     size_t total;
     double cutoff; /* the rank that a new row has to beat */
 };
 
-/* One worker's share of a census. */
+/* One worker's share of a top clients. */
 struct portion {
-    struct census *census;
+    struct top_clients *top_clients;
     struct ranking ranking;
     bool done; /* the ranking is then the caller's */
     STAILQ_ENTRY(portion) entry;
 };
 
-struct census {
-    enum census_order order;
+struct top_clients {
+    enum top_clients_order order;
     size_t limit;
-    struct census_scope scope;
+    struct top_clients_scope scope;
     uint64_t due_at;
     _Atomic bool ended;
     size_t users; /* the caller, and the workers that have yet to finish */
@@ -47,7 +47,7 @@ struct taker {
     size_t backlog;
 };
 
-/* Guards the takers, and each census's `users` and `done`. */
+/* Guards the takers, and each top clients's `users` and `done`. */
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct taker takers[THREADS_MAX];
 
@@ -56,7 +56,7 @@ static _Thread_local struct portion *current;
 
 static int by_rank(const void *one, const void *other)
 {
-    const struct census_row *a = one, *b = other;
+    const struct top_clients_row *a = one, *b = other;
     return (a->rank < b->rank) - (a->rank > b->rank);
 }
 
@@ -71,11 +71,11 @@ static void trim(struct ranking *ranking, size_t limit)
 
 static struct ranking ranking_new(size_t limit)
 {
-    return (struct ranking){xreallocarray(NULL, 2 * limit, sizeof(struct census_row)),
+    return (struct ranking){xreallocarray(NULL, 2 * limit, sizeof(struct top_clients_row)),
                             .cutoff = -1};
 }
 
-static void add_row(struct ranking *ranking, size_t limit, const struct census_row *row)
+static void add_row(struct ranking *ranking, size_t limit, const struct top_clients_row *row)
 {
     if (row->rank <= ranking->cutoff)
         return;
@@ -84,12 +84,12 @@ static void add_row(struct ranking *ranking, size_t limit, const struct census_r
         trim(ranking, limit);
 }
 
-static struct census_row describe(const struct client *client, enum census_order order)
+static struct top_clients_row describe(const struct client *client, enum top_clients_order order)
 {
     const struct meter *meter = &client->meter;
     const struct throttle *throttle = &client->intake.throttle;
     uint64_t requests = meter->requests + throttle->sequence.length;
-    struct census_row row = {
+    struct top_clients_row row = {
         .peer = client->intake.peer,
         .socket = client->stream.socket,
         .space = throttle->sequence.space,
@@ -105,13 +105,13 @@ static struct census_row describe(const struct client *client, enum census_order
         .requests_per_second = meter_rate(meter, requests - meter->older.requests),
         .bytes_per_second = meter_rate(meter, meter_bytes(meter) - meter->older.bytes),
     };
-    row.rank = order == CENSUS_BY_RATE       ? row.bytes_per_second
-               : order == CENSUS_BY_BUFFERED ? (double)row.buffered_bytes
-                                             : (double)meter_bytes(meter);
+    row.rank = order == TOP_CLIENTS_BY_RATE       ? row.bytes_per_second
+               : order == TOP_CLIENTS_BY_BUFFERED ? (double)row.buffered_bytes
+                                                  : (double)meter_bytes(meter);
     return row;
 }
 
-static bool is_in_scope(const struct client *client, const struct census_scope *scope)
+static bool is_in_scope(const struct client *client, const struct top_clients_scope *scope)
 {
     if (scope->space && scope->space != client->intake.throttle.sequence.space)
         return false;
@@ -124,28 +124,28 @@ static bool is_in_scope(const struct client *client, const struct census_scope *
 /* Returns whether clients are left. */
 static bool walk_slice(struct portion *portion)
 {
-    const struct census *census = portion->census;
+    const struct top_clients *top_clients = portion->top_clients;
     for (int i = 0; i < CLIENTS_PER_SLICE; i++) {
         const struct client *client = clients_walk_next();
         if (!client)
             return false;
-        if (client->stream.socket < 0 || !is_in_scope(client, &census->scope))
+        if (client->stream.socket < 0 || !is_in_scope(client, &top_clients->scope))
             continue;
-        struct census_row row = describe(client, census->order);
+        struct top_clients_row row = describe(client, top_clients->order);
         portion->ranking.total++;
-        add_row(&portion->ranking, census->limit, &row);
+        add_row(&portion->ranking, top_clients->limit, &row);
     }
     return true;
 }
 
 /* With the mutex held. */
-static void release(struct census *census)
+static void release(struct top_clients *top_clients)
 {
-    if (--census->users > 0)
+    if (--top_clients->users > 0)
         return;
-    for (size_t i = 0; i < census->portion_count; i++)
-        free(census->portions[i].ranking.rows);
-    free(census);
+    for (size_t i = 0; i < top_clients->portion_count; i++)
+        free(top_clients->portions[i].ranking.rows);
+    free(top_clients);
 }
 
 /* With the mutex held. */
@@ -155,7 +155,7 @@ static void retire_first(struct taker *taker, bool done)
     STAILQ_REMOVE_HEAD(&taker->portions, entry);
     taker->backlog--;
     portion->done = done;
-    release(portion->census);
+    release(portion->top_clients);
 }
 
 /* Moves on from the current portion, if there is one, to the next that is still wanted. */
@@ -165,11 +165,11 @@ static void take_next_portion(void)
     pthread_mutex_lock(&mutex);
     if (current)
         retire_first(taker, true);
-    while ((current = STAILQ_FIRST(&taker->portions)) && current->census->ended)
+    while ((current = STAILQ_FIRST(&taker->portions)) && current->top_clients->ended)
         retire_first(taker, false);
     pthread_mutex_unlock(&mutex);
     if (current) {
-        current->ranking = ranking_new(current->census->limit);
+        current->ranking = ranking_new(current->top_clients->limit);
         clients_walk_begin();
         loop_timer_start(timer, 0);
     }
@@ -179,7 +179,7 @@ static void on_timer(int socket, short what, void *context)
 {
     (void)socket, (void)what, (void)context;
     clock_refresh();
-    if (!current->census->ended && walk_slice(current))
+    if (!current->top_clients->ended && walk_slice(current))
         loop_timer_start(timer, PAUSE);
     else
         take_next_portion();
@@ -194,7 +194,7 @@ static void on_bell(struct task *task)
         take_next_portion();
 }
 
-void census_join(void)
+void top_clients_join(void)
 {
     struct taker *taker = &takers[loop_index()];
     timer = loop_timer(on_timer, NULL);
@@ -204,7 +204,7 @@ void census_join(void)
     pthread_mutex_unlock(&mutex);
 }
 
-void census_leave(void)
+void top_clients_leave(void)
 {
     struct taker *taker = &takers[loop_index()];
     loop_event_free(&timer);
@@ -222,68 +222,71 @@ static void assign(struct taker *taker, struct portion *portion)
     if (taker->backlog == BACKLOG_MAX)
         return;
     taker->backlog++;
-    portion->census->users++;
+    portion->top_clients->users++;
     STAILQ_INSERT_TAIL(&taker->portions, portion, entry);
     if (!taker->rung)
         loop_post(taker->loop, &taker->bell);
     taker->rung = true;
 }
 
-struct census *census_begin(enum census_order order, size_t limit, const struct census_scope *scope)
+struct top_clients *top_clients_begin(enum top_clients_order order, size_t limit,
+                                      const struct top_clients_scope *scope)
 {
-    struct census *census = xcalloc(1, sizeof *census + THREADS_MAX * sizeof(struct portion));
-    census->order = order;
-    census->limit = limit;
-    census->scope = *scope;
-    census->due_at = clock_now() + PATIENCE;
-    census->users = 1;
+    struct top_clients *top_clients =
+        xcalloc(1, sizeof *top_clients + THREADS_MAX * sizeof(struct portion));
+    top_clients->order = order;
+    top_clients->limit = limit;
+    top_clients->scope = *scope;
+    top_clients->due_at = clock_now() + PATIENCE;
+    top_clients->users = 1;
     pthread_mutex_lock(&mutex);
     for (struct taker *taker = takers; taker < takers + THREADS_MAX; taker++) {
         if (taker->loop) {
-            struct portion *portion = &census->portions[census->portion_count++];
-            portion->census = census;
+            struct portion *portion = &top_clients->portions[top_clients->portion_count++];
+            portion->top_clients = top_clients;
             assign(taker, portion);
         }
     }
     pthread_mutex_unlock(&mutex);
-    return census;
+    return top_clients;
 }
 
-bool census_is_due(struct census *census)
+bool top_clients_is_due(struct top_clients *top_clients)
 {
     pthread_mutex_lock(&mutex);
-    bool done = census->users == 1;
+    bool done = top_clients->users == 1;
     pthread_mutex_unlock(&mutex);
-    return done || clock_refresh() >= census->due_at;
+    return done || clock_refresh() >= top_clients->due_at;
 }
 
-struct census_result census_end(struct census *census)
+struct top_clients_result top_clients_end(struct top_clients *top_clients)
 {
     const struct ranking *rankings[THREADS_MAX];
     size_t count = 0;
     pthread_mutex_lock(&mutex);
-    census->ended = true;
-    for (size_t i = 0; i < census->portion_count; i++)
-        if (census->portions[i].done)
-            rankings[count++] = &census->portions[i].ranking;
+    top_clients->ended = true;
+    for (size_t i = 0; i < top_clients->portion_count; i++)
+        if (top_clients->portions[i].done)
+            rankings[count++] = &top_clients->portions[i].ranking;
     pthread_mutex_unlock(&mutex);
 
-    struct ranking all = ranking_new(census->limit);
+    struct ranking all = ranking_new(top_clients->limit);
     for (size_t i = 0; i < count; i++) {
         all.total += rankings[i]->total;
         for (size_t j = 0; j < rankings[i]->count; j++)
-            add_row(&all, census->limit, &rankings[i]->rows[j]);
+            add_row(&all, top_clients->limit, &rankings[i]->rows[j]);
     }
-    trim(&all, census->limit);
-    struct census_result result = {all.rows, all.count, all.total, count == census->portion_count};
+    trim(&all, top_clients->limit);
+    struct top_clients_result result = {all.rows, all.count, all.total,
+                                        count == top_clients->portion_count};
 
     pthread_mutex_lock(&mutex);
-    release(census);
+    release(top_clients);
     pthread_mutex_unlock(&mutex);
     return result;
 }
 
-const char *census_protocol_name(const struct census_row *row)
+const char *top_clients_protocol_name(const struct top_clients_row *row)
 {
     static const char *const names[] = {[PROTOCOL_TEXT] = "text", [PROTOCOL_BINARY] = "binary"};
     return names[row->protocol];

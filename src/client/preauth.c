@@ -1,4 +1,4 @@
-#include "client/lobby.h"
+#include "client/preauth.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -11,12 +11,12 @@
 #define STAY_LIMIT (10 * SECOND)
 #define SHORTEST_TURN MILLISECOND
 #define LONGEST_TURN (20 * MILLISECOND)
-/* When all seats are taken, a guest that has had one for this long gives it up. */
-#define SEAT_PATIENCE SECOND
-#define SEAT_POLL (20 * MILLISECOND)
+/* When all slots are taken, a guest that has had one for this long gives it up. */
+#define SLOT_PATIENCE SECOND
+#define SLOT_POLL (20 * MILLISECOND)
 
-/* A seat holds a handshake with the longest hello. All come to a quarter of memory_limit. */
-enum { SEAT_SIZE = 256 << 10, SEATS_SHARE = 4, SEATS_MIN = 64, READ_SIZE = 4096 };
+/* A slot holds a handshake with the longest hello. All come to a quarter of memory_limit. */
+enum { SLOT_SIZE = 256 << 10, SLOTS_SHARE = 4, SLOTS_MIN = 64, READ_SIZE = 4096 };
 
 TAILQ_HEAD(guest_list, guest);
 
@@ -30,10 +30,10 @@ struct guest {
     struct event *readable;
     struct event *writable;
     uint64_t arrived_at;
-    uint64_t seated_at;
+    uint64_t slot_taken_at;
     struct guest_list *queue; /* that it waits in, or NULL */
     TAILQ_ENTRY(guest) entry;
-    TAILQ_ENTRY(guest) seat_entry;
+    TAILQ_ENTRY(guest) slot_entry;
     TAILQ_ENTRY(guest) queue_entry;
     char name[PEER_NAME_SIZE];
 };
@@ -41,9 +41,9 @@ struct guest {
 static _Thread_local struct {
     SSL_CTX *tls;
     struct users *users;
-    struct guest_list all;    /* oldest first */
-    struct guest_list seated; /* those that have a stream.tls, likewise */
-    size_t seats_taken;
+    struct guest_list all;      /* oldest first */
+    struct guest_list in_slots; /* those that have a stream.tls, likewise */
+    size_t slots_taken;
     struct guest_list starting;   /* their handshake can begin */
     struct guest_list continuing; /* it can go on */
     struct event *timer;
@@ -51,7 +51,7 @@ static _Thread_local struct {
     bool is_held;           /* no handshake begins */
     unsigned worker_count;
     void (*on_closed)(void);
-} lobby;
+} preauth;
 
 static void leave_queue(struct guest *guest)
 {
@@ -64,10 +64,10 @@ static void leave_queue(struct guest *guest)
 static void guest_free(struct guest *guest)
 {
     leave_queue(guest);
-    TAILQ_REMOVE(&lobby.all, guest, entry);
+    TAILQ_REMOVE(&preauth.all, guest, entry);
     if (guest->stream.tls) {
-        TAILQ_REMOVE(&lobby.seated, guest, seat_entry);
-        lobby.seats_taken--;
+        TAILQ_REMOVE(&preauth.in_slots, guest, slot_entry);
+        preauth.slots_taken--;
     }
     loop_event_free(&guest->readable);
     loop_event_free(&guest->writable);
@@ -91,7 +91,7 @@ static void dismiss(struct guest *guest)
     /* Closing over unread bytes would reset the connection, and lose the explanation. */
     socket_read(stream.socket, loop_scratch(), LOOP_SCRATCH_SIZE);
     stream_close(&stream);
-    lobby.on_closed();
+    preauth.on_closed();
 }
 
 static void dismiss_as_late(struct guest *guest)
@@ -114,7 +114,7 @@ static bool take_login(struct guest *guest, struct span text)
     struct span input = {guest->input->start, block_length(guest->input)};
     struct outbuf out = {0};
     unsigned guesses = guest->login.guesses;
-    input = span_after(input, login_feed(&guest->login, lobby.users, input, &out));
+    input = span_after(input, login_feed(&guest->login, preauth.users, input, &out));
     struct block *rest = input.length > 0 ? block_copy(input.start, input.length) : NULL;
     block_release(&guest->input);
     guest->input = rest;
@@ -147,9 +147,9 @@ static void read_login(struct guest *guest)
 
 static void ask_for_turn(void)
 {
-    if (lobby.waiting_since == 0)
-        lobby.waiting_since = clock_now();
-    loop_timer_start(lobby.timer, 0);
+    if (preauth.waiting_since == 0)
+        preauth.waiting_since = clock_now();
+    loop_timer_start(preauth.timer, 0);
 }
 
 static void on_ready(int socket, short what, void *context)
@@ -162,7 +162,7 @@ static void on_ready(int socket, short what, void *context)
         return;
     }
     event_del(guest->readable);
-    guest->queue = guest->stream.tls ? &lobby.continuing : &lobby.starting;
+    guest->queue = guest->stream.tls ? &preauth.continuing : &preauth.starting;
     TAILQ_INSERT_TAIL(guest->queue, guest, queue_entry);
     ask_for_turn();
 }
@@ -187,7 +187,7 @@ static void shake_hands(struct guest *guest)
     switch (tls_shake_hands(guest->stream.tls)) {
     case TLS_DONE:
         guest->needs_handshake = false;
-        if (lobby.users)
+        if (preauth.users)
             stream_watch(&guest->stream, guest->readable);
         else
             admit(guest);
@@ -208,11 +208,11 @@ static void shake_hands(struct guest *guest)
 
 static bool make_room(void)
 {
-    uint64_t memory = current_view->layout->config->memory_limit / SEATS_SHARE;
-    if (lobby.seats_taken < MAX(memory / lobby.worker_count / SEAT_SIZE, SEATS_MIN))
+    uint64_t memory = current_view->layout->config->memory_limit / SLOTS_SHARE;
+    if (preauth.slots_taken < MAX(memory / preauth.worker_count / SLOT_SIZE, SLOTS_MIN))
         return true;
-    struct guest *oldest = TAILQ_FIRST(&lobby.seated);
-    if (clock_now() < oldest->seated_at + SEAT_PATIENCE)
+    struct guest *oldest = TAILQ_FIRST(&preauth.in_slots);
+    if (clock_now() < oldest->slot_taken_at + SLOT_PATIENCE)
         return false;
     dismiss_as_late(oldest);
     return true;
@@ -220,39 +220,39 @@ static bool make_room(void)
 
 static void begin_handshake(struct guest *guest)
 {
-    if (!lobby.tls) { /* a reload has just turned it off */
+    if (!preauth.tls) { /* a reload has just turned it off */
         dismiss(guest);
         return;
     }
-    guest->stream.tls = tls_accept(lobby.tls, guest->stream.socket);
-    guest->seated_at = clock_now();
-    TAILQ_INSERT_TAIL(&lobby.seated, guest, seat_entry);
-    lobby.seats_taken++;
+    guest->stream.tls = tls_accept(preauth.tls, guest->stream.socket);
+    guest->slot_taken_at = clock_now();
+    TAILQ_INSERT_TAIL(&preauth.in_slots, guest, slot_entry);
+    preauth.slots_taken++;
     shake_hands(guest);
 }
 
-/* The two queues take turns, so that seats come free as fast as they are taken. */
+/* The two queues take turns, so that slots come free as fast as they are taken. */
 static void on_turn(int socket, short what, void *context)
 {
     (void)socket, (void)what, (void)context;
     uint64_t now = clock_refresh();
-    uint64_t waited = lobby.waiting_since ? now - lobby.waiting_since : 0;
+    uint64_t waited = preauth.waiting_since ? now - preauth.waiting_since : 0;
     uint64_t end = now + MIN(MAX(waited, SHORTEST_TURN), LONGEST_TURN);
-    lobby.waiting_since = 0;
+    preauth.waiting_since = 0;
     bool worked;
     do {
-        worked = !TAILQ_EMPTY(&lobby.continuing);
+        worked = !TAILQ_EMPTY(&preauth.continuing);
         if (worked)
-            shake_hands(TAILQ_FIRST(&lobby.continuing));
-        if (!TAILQ_EMPTY(&lobby.starting) && !lobby.is_held && make_room()) {
-            begin_handshake(TAILQ_FIRST(&lobby.starting));
+            shake_hands(TAILQ_FIRST(&preauth.continuing));
+        if (!TAILQ_EMPTY(&preauth.starting) && !preauth.is_held && make_room()) {
+            begin_handshake(TAILQ_FIRST(&preauth.starting));
             worked = true;
         }
     } while (worked && clock_refresh() < end);
     if (worked)
         ask_for_turn();
-    else if (!TAILQ_EMPTY(&lobby.starting))
-        loop_timer_start(lobby.timer, SEAT_POLL);
+    else if (!TAILQ_EMPTY(&preauth.starting))
+        loop_timer_start(preauth.timer, SLOT_POLL);
 }
 
 static struct guest *guest_new(struct newcomer newcomer, bool tls)
@@ -269,22 +269,22 @@ static struct guest *guest_new(struct newcomer newcomer, bool tls)
         .arrived_at = clock_refresh(),
     };
     socket_name_peer(socket, guest->name);
-    TAILQ_INSERT_TAIL(&lobby.all, guest, entry);
+    TAILQ_INSERT_TAIL(&preauth.all, guest, entry);
     event_add(guest->readable, NULL);
     return guest;
 }
 
-void lobby_enter(struct newcomer newcomer, bool tls)
+void preauth_enter(struct newcomer newcomer, bool tls)
 {
-    if (tls || lobby.users)
+    if (tls || preauth.users)
         guest_new(newcomer, tls);
     else
         client_open(newcomer);
 }
 
-void lobby_tick(void)
+void preauth_tick(void)
 {
-    for (struct guest *guest = TAILQ_FIRST(&lobby.all), *next;
+    for (struct guest *guest = TAILQ_FIRST(&preauth.all), *next;
          guest && clock_now() >= guest->arrived_at + STAY_LIMIT; guest = next) {
         next = TAILQ_NEXT(guest, entry);
         dismiss_as_late(guest);
@@ -296,7 +296,7 @@ static void close_strangers(void)
     size_t closed = 0;
     struct client *client;
     LIST_FOREACH (client, clients_all(), entry) {
-        if (client->stream.socket >= 0 && !users_have(lobby.users, client->login)) {
+        if (client->stream.socket >= 0 && !users_have(preauth.users, client->login)) {
             log_limited("closing client %s, whose login auth_file lacks",
                         peer_name(&client->intake.peer).text);
             client_close(client, "auth_file lacks its login");
@@ -309,49 +309,50 @@ static void close_strangers(void)
                  closed == 1 ? "" : "s");
 }
 
-void lobby_guard(SSL_CTX *tls, struct users *users)
+void preauth_guard(SSL_CTX *tls, struct users *users)
 {
     /* The same reload may close their port, or put another guard in this one's place. */
-    if ((lobby.users && !users) || (tls_context_verifies(lobby.tls) && !tls_context_verifies(tls)))
-        lobby_clear();
-    tls_context_release(lobby.tls);
-    users_release(lobby.users);
-    lobby.tls = tls;
-    lobby.users = users;
+    if ((preauth.users && !users) ||
+        (tls_context_verifies(preauth.tls) && !tls_context_verifies(tls)))
+        preauth_clear();
+    tls_context_release(preauth.tls);
+    users_release(preauth.users);
+    preauth.tls = tls;
+    preauth.users = users;
     if (users)
         close_strangers();
 }
 
-void lobby_clear(void)
+void preauth_clear(void)
 {
-    for (struct guest *guest = TAILQ_FIRST(&lobby.all), *next; guest; guest = next) {
+    for (struct guest *guest = TAILQ_FIRST(&preauth.all), *next; guest; guest = next) {
         next = TAILQ_NEXT(guest, entry);
         dismiss(guest);
     }
 }
 
-void lobby_evict(uint32_t entrance)
+void preauth_evict(uint32_t entrance)
 {
-    for (struct guest *guest = TAILQ_FIRST(&lobby.all), *next; guest; guest = next) {
+    for (struct guest *guest = TAILQ_FIRST(&preauth.all), *next; guest; guest = next) {
         next = TAILQ_NEXT(guest, entry);
         if (guest->entrance == entrance)
             dismiss(guest);
     }
 }
 
-void lobby_hold_handshakes(void)
+void preauth_hold_handshakes(void)
 {
-    lobby.is_held = true;
+    preauth.is_held = true;
 }
 
-bool lobby_has_sessions(void)
+bool preauth_has_sessions(void)
 {
-    return lobby.seats_taken > 0;
+    return preauth.slots_taken > 0;
 }
 
-void lobby_vacate(void (*take)(struct absentee absentee, void *context), void *context)
+void preauth_vacate(void (*take)(struct absentee absentee, void *context), void *context)
 {
-    for (struct guest *guest = TAILQ_FIRST(&lobby.all), *next; guest; guest = next) {
+    for (struct guest *guest = TAILQ_FIRST(&preauth.all), *next; guest; guest = next) {
         next = TAILQ_NEXT(guest, entry);
         if (guest->stream.tls) {
             dismiss(guest);
@@ -363,41 +364,41 @@ void lobby_vacate(void (*take)(struct absentee absentee, void *context), void *c
                                                  .input = guest->input},
                                     .login = guest->login,
                                     .tls = guest->needs_handshake,
-                                    .owes_login = lobby.users != NULL,
-                                    .owes_certificate = tls_context_verifies(lobby.tls)};
+                                    .owes_login = preauth.users != NULL,
+                                    .owes_certificate = tls_context_verifies(preauth.tls)};
         guest_free(guest);
         take(absentee, context);
     }
 }
 
-void lobby_resume(struct absentee absentee, bool welcome)
+void preauth_resume(struct absentee absentee, bool welcome)
 {
     struct guest *guest = guest_new(absentee.newcomer, absentee.tls);
     guest->login = absentee.login;
-    if (!welcome || (absentee.owes_login && !lobby.users) ||
-        (absentee.owes_certificate && !tls_context_verifies(lobby.tls)))
+    if (!welcome || (absentee.owes_login && !preauth.users) ||
+        (absentee.owes_certificate && !tls_context_verifies(preauth.tls)))
         dismiss(guest);
 }
 
-bool lobby_accepts(uint64_t login)
+bool preauth_accepts(uint64_t login)
 {
-    return !lobby.users || users_have(lobby.users, login);
+    return !preauth.users || users_have(preauth.users, login);
 }
 
-void lobby_start(unsigned worker_count, void (*on_closed)(void))
+void preauth_start(unsigned worker_count, void (*on_closed)(void))
 {
-    TAILQ_INIT(&lobby.all);
-    TAILQ_INIT(&lobby.seated);
-    TAILQ_INIT(&lobby.starting);
-    TAILQ_INIT(&lobby.continuing);
-    lobby.timer = loop_timer(on_turn, NULL);
-    lobby.worker_count = worker_count;
-    lobby.on_closed = on_closed;
+    TAILQ_INIT(&preauth.all);
+    TAILQ_INIT(&preauth.in_slots);
+    TAILQ_INIT(&preauth.starting);
+    TAILQ_INIT(&preauth.continuing);
+    preauth.timer = loop_timer(on_turn, NULL);
+    preauth.worker_count = worker_count;
+    preauth.on_closed = on_closed;
 }
 
-void lobby_stop(void)
+void preauth_stop(void)
 {
-    lobby_clear();
-    lobby_guard(NULL, NULL);
-    loop_event_free(&lobby.timer);
+    preauth_clear();
+    preauth_guard(NULL, NULL);
+    loop_event_free(&preauth.timer);
 }
