@@ -2,6 +2,14 @@
 
 #include <xxhash.h>
 
+#include "base/clock.h"
+#include "base/log.h"
+#include "route/answer.h"
+
+/* A write that fails at its deadline still waits for its record, unless the disk takes this long.
+ */
+#define DISK_PATIENCE (250 * MILLISECOND)
+
 enum { SLOTS = 1 << 14 };
 
 struct unwritten unwritten;
@@ -26,16 +34,40 @@ static bool may_have_missed_a_server(const struct request *request)
     return request->is_multistep || !request->pool || !call_succeeded(&request->call);
 }
 
+static bool is_disk_hung(uint64_t written)
+{
+    static _Thread_local uint64_t awaited, awaited_since;
+    if (awaited != written + 1) {
+        awaited = written + 1;
+        awaited_since = clock_now();
+    }
+    return clock_now() >= awaited_since + DISK_PATIENCE;
+}
+
+/* A request has no deadline if it was never routed, or has been given up on here. */
+static bool awaits_journal(const struct request *request, uint64_t written)
+{
+    const struct command *command = &request->command;
+    return command->traits & TRAIT_WRITES && request->call.deadline &&
+           ((last_of_all > written && may_have_missed_a_server(request)) ||
+            *slot_of((struct span){command->key, command->key_length}) > written);
+}
+
+/* Replies leave together, so the writes behind an overdue one fail with it. */
 bool unwritten_concerns(const struct sequence *sequence)
 {
     uint64_t written = unwritten.written;
-    for (const struct request *request = sequence->head; request && request->finished;
+    bool gives_up = false;
+    for (struct request *request = sequence->head; request && request->finished;
          request = request->next) {
-        const struct command *command = &request->command;
-        if (command->traits & TRAIT_WRITES &&
-            ((last_of_all > written && may_have_missed_a_server(request)) ||
-             *slot_of((struct span){command->key, command->key_length}) > written))
+        if (!awaits_journal(request, written))
+            continue;
+        gives_up |= is_disk_hung(written) && clock_now() >= request->call.deadline;
+        if (!gives_up)
             return true;
+        log_limited("state_dir does not answer, so writes that need a record fail");
+        request->call.deadline = 0;
+        request_overrule(request, "SERVER_ERROR state_dir timed out\r\n");
     }
     return false;
 }

@@ -16,7 +16,7 @@ void unwritten_note(struct span key);
 
 bool unwritten_concerns(const struct sequence *sequence);
 
-/* Whether the replies that are ready have to wait. */
+/* Whether the replies that are ready have to wait. Writes that wait past their deadline fail. */
 static inline bool unwritten_holds(const struct sequence *sequence)
 {
     return unwritten.noted != unwritten.written && unwritten_concerns(sequence);

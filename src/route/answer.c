@@ -48,6 +48,16 @@ void request_answer(struct request *request, const char *reply)
     request_end(request);
 }
 
+void request_overrule(struct request *request, const char *error)
+{
+    if (!call_succeeded(&request->call))
+        return;
+    count_one(COUNTER_TIMEOUT);
+    request->sequence->bytes -= block_footprint(request->call.reply);
+    set_reply(request, error);
+    request->sequence->bytes += block_footprint(request->call.reply);
+}
+
 /* It never reached a connection, which counts the other failures. */
 static void count_refusal(const struct request *request)
 {

@@ -12,6 +12,9 @@ void answers_watch(uint64_t duration);
 /* Finishes a request with the proxy's own reply, which `noreply` silences. */
 void request_answer(struct request *request, const char *reply);
 
+/* Makes a finished request time out with this reply, unless it has failed already. */
+void request_overrule(struct request *request, const char *error);
+
 /* Finishes a request with the outcome, kind and reply in its call. */
 void request_finish(struct request *request);
 

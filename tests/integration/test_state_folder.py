@@ -243,6 +243,30 @@ def test_a_disk_that_hangs_delays_only_what_it_records(start_proxy, fleet, clean
     assert waiting.read_line().startswith(b"SERVER_ERROR")
 
 
+@pytest.mark.parametrize("replicas", [1, 2])
+def test_a_disk_that_hangs_holds_no_write_past_its_deadline(
+    start_proxy, fleet, cleanup, connect, replicas
+):
+    servers = {"a": cleanup.enter_context(Relay(fleet["a"])), "b": fleet["b"]}
+    proxy = start_proxy(servers, proxy=STATE, pool=PATIENT | {"replicas": replicas}, admin=True)
+    first, second = proxy.keys_on("a", 2)
+    write(proxy, {first: "old"})
+    proxy.stop()
+    os.mkfifo(draft := folder_of(proxy) / "journal.new")
+    start_again(proxy, deadline="2s")
+    try:
+        take_away(proxy, "a")
+        client = connect(proxy)
+        # Under replicas, a write succeeds once the map has the server out.
+        error = b"server is down" if replicas == 1 else b"state_dir timed out"
+        wait_until(lambda: client.delete(first) == b"SERVER_ERROR " + error)
+        replies = client.exchange(f"md {first} q\r\ndelete {second} noreply\r\nversion\r\n")
+        assert [line.split()[0] for line in replies.splitlines()] == [b"SERVER_ERROR", b"VERSION"]
+        assert "state_dir does not answer" in proxy.log
+    finally:
+        cleanup.enter_context(open(draft, "rb"))
+
+
 def test_a_full_disk_is_made_up_for_once_there_is_room(proxy):
     fill_disk(proxy)
     delete(proxy, ["spared0"])
