@@ -109,10 +109,11 @@ static const char *refusal_of(const struct daemon_status *status, const struct p
 static json_t *describe_domain(const struct daemon_status *status, const struct pool *pool)
 {
     struct domain_report report = maps_report(status->snapshot, pool);
-    return allocated(json_pack("{s:o, s:b, s:o}", "change",
-                               describe_change(status->snapshot, &report), "file_differs",
-                               report.status.file_differs && !report.is_in_force, "refusal",
-                               response_string(refusal_of(status, pool, &report))));
+    return allocated(
+        json_pack("{s:o, s:b, s:o, s:o}", "change", describe_change(status->snapshot, &report),
+                  "file_differs", report.status.file_differs && !report.is_in_force, "awaited_by",
+                  response_string(*report.status.awaited_by ? report.status.awaited_by : NULL),
+                  "refusal", response_string(refusal_of(status, pool, &report))));
 }
 
 /* The first pool that has the same map. A report takes time, so it is made once for each map. */

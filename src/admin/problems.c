@@ -17,6 +17,7 @@ struct findings {
     json_t *lists[SEVERITY_COUNT];
     const char *pool; /* that is being looked at, or NULL */
     json_t *changes;  /* that have been looked at */
+    bool has_group_problem;
 };
 
 static const char *text_at(const json_t *object, const char *name)
@@ -108,8 +109,19 @@ static void add_crowds(struct findings *findings, enum severity severity, const 
     json_decref(crowds);
 }
 
-/* `servers` are the pool's members, and those that a change removes or adds. */
-static void check_servers(struct findings *findings, const json_t *servers)
+static bool is_awaited(const json_t *pool, const json_t *server)
+{
+    size_t index;
+    const json_t *wait;
+    json_array_foreach (json_object_get(json_object_get(pool, "change"), "waiting_for"), index,
+                        wait)
+        if (strcmp(text_at(wait, "address"), text_at(server, "address")) == 0)
+            return true;
+    return false;
+}
+
+/* `servers` are the pool's own, and those that a change removes or adds. */
+static void check_servers(struct findings *findings, const json_t *pool, const json_t *servers)
 {
     json_t *down = json_object();
     json_t *unread = json_object();
@@ -121,6 +133,9 @@ static void check_servers(struct findings *findings, const json_t *servers)
         const char *health = text_at(server, "health");
         const char *cause = text_at(server, "cause");
         bool is_down = strcmp(health, "down") == 0 || strcmp(health, "unresolved") == 0;
+        /* One that owns no keys harms only the change, whose problem has the remedy. */
+        if (!json_object_get(server, "share") && *cause && is_awaited(pool, server))
+            continue;
         if (json_is_true(is_safe)) {
             gather(leaving, server, is_down ? "off, and not needed" : "safe to switch off");
         } else if (*cause) {
@@ -178,42 +193,49 @@ char *problems_phrase_wait(const json_t *wait)
     return xasprintf("server %s (%s), which %s", name, text_at(wait, "address"), reason);
 }
 
-/* Pools that share a map have the very same `change`, which is reported once. */
-static bool is_new_change(struct findings *findings, json_t *change)
-{
-    for (size_t i = 0; i < json_array_size(findings->changes); i++)
-        if (json_array_get(findings->changes, i) == change)
-            return false;
-    json_array_append(findings->changes, change);
-    return json_is_object(change);
-}
-
 /* Any file differs from the map until its change begins. That is a fault only if files conflict. */
 static void check_change(struct findings *findings, const json_t *pool)
 {
-    json_t *change = json_object_get(pool, "change");
-    if (!is_new_change(findings, change))
-        return;
+    const json_t *change = json_object_get(pool, "change");
     const json_t *awaited = json_object_get(change, "waiting_for");
-    bool files_conflict = false;
     size_t index;
     const json_t *wait;
     json_array_foreach (awaited, index, wait) {
         char *phrase = problems_phrase_wait(wait);
-        add(findings, WARNING, "change_waits", "A change waits for %s", phrase);
+        if (*text_at(wait, "proxy") && flag_at(pool, "file_differs"))
+            add(findings, WARNING, "file_differs",
+                "A change waits for %s. Until then this proxy routes by the map, not by its file",
+                phrase);
+        else
+            add(findings, WARNING, "change_waits", "A change waits for %s", phrase);
         free(phrase);
-        files_conflict |= *text_at(wait, "proxy") != '\0';
     }
     if (integer_at(change, "waiting_for_more") > 0)
         add(findings, WARNING, "change_waits", "A change waits for %lld more",
             integer_at(change, "waiting_for_more"));
-    if (files_conflict && flag_at(pool, "file_differs"))
-        add(findings, WARNING, "file_differs",
-            "This proxy's file differs from the map of pool %s, which it routes by",
-            findings->pool);
-    if (json_array_size(awaited) == 0 && strcmp(text_at(change, "step"), "moving") != 0)
+    if (*text_at(pool, "awaited_by") && !findings->has_group_problem)
+        add(findings, WARNING, "change_held_up",
+            "Proxy %s has another file, and its change waits for this proxy: give both the same",
+            text_at(pool, "awaited_by"));
+    if (json_is_object(change) && json_array_size(awaited) == 0 &&
+        strcmp(text_at(change, "step"), "moving") != 0)
         add(findings, INFO, "change", "A change is under way, at the step `%s`",
             text_at(change, "step"));
+}
+
+/* Pools that share a map say the same of it, which is reported once. */
+static bool is_first_of_map(struct findings *findings, const json_t *pool)
+{
+    json_t *facts =
+        json_pack("[O, O]", json_object_get(pool, "change"), json_object_get(pool, "awaited_by"));
+    for (size_t i = 0; i < json_array_size(findings->changes); i++) {
+        if (json_equal(json_array_get(findings->changes, i), facts)) {
+            json_decref(facts);
+            return false;
+        }
+    }
+    json_array_append_new(findings->changes, facts);
+    return true;
 }
 
 static void check_pool(struct findings *findings, const json_t *pool)
@@ -226,7 +248,8 @@ static void check_pool(struct findings *findings, const json_t *pool)
     else if (*text_at(pool, "refusal"))
         add(findings, CRITICAL, "refusal", "This proxy cannot serve pool %s: %s", findings->pool,
             text_at(pool, "refusal"));
-    check_change(findings, pool);
+    if (is_first_of_map(findings, pool))
+        check_change(findings, pool);
 
     const json_t *handover = json_object_get(pool, "handover");
     const json_t *last = json_object_get(pool, "last_handover");
@@ -236,7 +259,7 @@ static void check_pool(struct findings *findings, const json_t *pool)
     json_array_extend(servers, json_object_get(pool, "proposed"));
     if (!flag_at(last, "reloaded_since"))
         json_array_extend(servers, json_object_get(last, "removed"));
-    check_servers(findings, servers);
+    check_servers(findings, pool, servers);
     json_decref(servers);
     check_handover(findings, pool);
 
@@ -296,13 +319,16 @@ void problems_add(json_t *ring)
 {
     struct findings findings = {.lists = {json_array(), json_array(), json_array()},
                                 .changes = json_array()};
+    /* That is why its file holds a change up. */
+    const json_t *group = json_object_get(ring, "group");
+    findings.has_group_problem = *text_at(group, "problem") || *text_at(group, "etcd_error");
     check_process(&findings, ring);
     size_t index;
     const json_t *pool;
     json_array_foreach (json_object_get(ring, "pools"), index, pool)
         check_pool(&findings, pool);
     check_reload(&findings, json_object_get(ring, "last_reload"));
-    check_group(&findings, json_object_get(ring, "group"));
+    check_group(&findings, group);
     json_decref(findings.changes);
 
     json_array_extend(findings.lists[CRITICAL], findings.lists[WARNING]);

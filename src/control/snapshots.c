@@ -111,10 +111,12 @@ static void on_map_news(void)
     state_save_maps();
     if (!are_placed_alike(before, snapshots.current->layout))
         log_plan("the map has another placement", before, snapshots.current->layout);
-    if (snapshots.is_changing && maps_are_in_force(snapshots.current)) {
-        snapshots.is_changing = false;
+    /* A start learns only from its first map that its file is a change. */
+    bool is_changing = !maps_are_in_force(snapshots.current);
+    if (snapshots.is_changing && !is_changing)
         log_info("the change is in force");
-    }
+    if (!is_changing || !maps_have_changed(snapshots.current))
+        snapshots.is_changing = is_changing;
     map_status_log_difference(snapshots.current);
     if (group_is_on())
         group_note_maps();

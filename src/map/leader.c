@@ -220,7 +220,8 @@ static bool has_better_leader(const struct follower *follower)
 static void wait_for_proxies(struct leader *leader, struct follower *follower)
 {
     const struct roll *roll = follower->roll;
-    if (!change_is_wanted(follower) || (follower->wish.is_forced && !follower->is_wish_spent)) {
+    bool is_wanted = change_is_wanted(follower);
+    if (is_wanted ? follower->wish.is_forced && !follower->is_wish_spent : !roll->has_leader) {
         leader->proxies.count = 0;
     } else if (roll->age >= follower->map->lease / 2) {
         leader->proxies.count = 0;
@@ -229,7 +230,9 @@ static void wait_for_proxies(struct leader *leader, struct follower *follower)
                 memcpy(leader->proxies.list[leader->proxies.count++].name,
                        roll->present.list[i].name, PROXY_NAME_SIZE);
     }
-    for (size_t i = 0; i < leader->proxies.count; i++)
+    if (!is_wanted && leader->proxies.count > 0)
+        memcpy(follower->status.awaited_by, leader->proxies.list[0].name, PROXY_NAME_SIZE);
+    for (size_t i = 0; is_wanted && i < leader->proxies.count; i++)
         follower_wait_for(follower, true, leader->proxies.list[i].name,
                           "has another file than proxy %s: give both the same, stop one, or POST "
                           "/reload?force=yes at the one that is right",

@@ -92,7 +92,9 @@ def test_a_forgotten_proxy_is_named_and_can_be_overruled(start_proxy, fleet, con
     assert (pool["change"]["step"], pool["file_differs"]) == ("proposed", True)
     assert (names(pool["servers"]), names(pool["proposed"])) == (["a", "b"], ["c"])
     assert proxy.metric("mcring_server_safe_to_switch_off") == 0
-    assert kinds(proxy) == ["change_waits", "file_differs"] and DIFFERS not in forgotten.log
+    assert kinds(proxy) == ["file_differs"] and DIFFERS not in forgotten.log
+    assert kinds(forgotten) == ["change_held_up"] and status(forgotten).returncode == 1
+    assert f":{proxy.port} has another file, and its change waits" in status(forgotten).stdout
 
     assert post(proxy, fleet, "?force=yes").status == 200
     wait_until(lambda: "file_differs" in kinds(forgotten))
@@ -107,6 +109,28 @@ def test_a_forgotten_proxy_is_named_and_can_be_overruled(start_proxy, fleet, con
         assert each.log.count(DIFFERS) == 1
 
 
+def test_a_change_that_is_backed_out_of_is_no_problem_any_more(start_proxy, fleet, connect):
+    proxy, other = (start_proxy(pick(fleet, "ab"), admin=True) for _ in range(2))
+    connect(proxy).set_many(ITEMS)
+    proxy.reload(fleet, wait=False)
+    wait_until(lambda: kinds(other) == ["change_held_up"])
+    proxy.reload(pick(fleet, "ab"))
+    wait_until(lambda: kinds(other) == kinds(proxy) == [])
+
+
+def test_a_change_by_restart_is_logged_once_it_is_in_force(start_proxy, fleet, connect):
+    proxy = start_proxy(pick(fleet, "ab"), admin=True)
+    connect(proxy).set_many(ITEMS)
+    proxy.stop()
+    proxy.servers = fleet
+    proxy.write_config()
+    proxy.start()
+    proxy.wait_for_log("the change is in force")
+    assert names(pool_of(proxy)["servers"]) == ["a", "b", "c"]
+    wait_until(lambda: pool_of(proxy)["change"] is None)
+    assert proxy.log.count("the change is in force") == 1
+
+
 def test_a_dead_newcomer_is_named_once_for_all_pools(start_proxy, fleet, connect):
     def text(*more):
         main = "".join(f"server = {line}\n" for line in (fleet["a"].address, *more))
@@ -119,7 +143,7 @@ def test_a_dead_newcomer_is_named_once_for_all_pools(start_proxy, fleet, connect
     proxy.reload(text=text(f"{fleet['c'].address} name=c"), wait=False)
     [wait] = wait_until(lambda: awaited(proxy))
     assert (wait["server"], wait["address"]) == ("c", fleet["c"].address)
-    assert "bring it up" in wait["reason"] and kinds(proxy) == ["change_waits", "server_down"]
+    assert "bring it up" in wait["reason"] and kinds(proxy) == ["change_waits"]
     assert re.search(r"^c +\S+ +down +proposed", status(proxy).stdout, re.M)
     assert proxy.http("/readyz").status == 200
 
