@@ -14,9 +14,9 @@ const char *fleet_health(const struct server *server)
         return "unresolved";
     if (server->down)
         return "down";
-    if (server->is_contested)
+    if (server->map.is_contested)
         return "contested";
-    return ledger_withholds(server->ledger) || !server->is_trusted ? "withheld" : "up";
+    return ledger_withholds(server->ledger) || !server->map.is_trusted ? "withheld" : "up";
 }
 
 size_t fleet_live_owners(const struct pool *pool)

@@ -35,9 +35,9 @@ static const char *cause_of(const struct server *server, const struct trouble *t
         return "its name does not resolve";
     if (trouble->cause[0])
         return trouble->cause;
-    if (server->is_contested)
+    if (server->map.is_contested)
         return "it has another pool's map";
-    if (!server->is_trusted)
+    if (!server->map.is_trusted)
         return "only the map names it, and it has not shown that map yet";
     switch (atomic_load(&server->ledger->presence)) {
     case PRESENCE_LEAVING:

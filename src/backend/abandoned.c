@@ -56,7 +56,7 @@ static void on_timer(int socket, short what, void *context)
     struct abandoned *connection = context;
     /* A server that answers others has run what reached it, and the reset stops the rest. */
     if (has_had_grace(connection->server, connection->since) ||
-        connection->server->reached_by_others)
+        connection->server->map.reached_by_others)
         end(connection);
     else
         loop_timer_start(connection->timer, CHECK_INTERVAL);

@@ -22,20 +22,20 @@ static void on_probed(struct call *call)
 {
     struct probe *probe = CONTAINER_OF(call, struct probe, call);
     struct server *server = probe->server;
-    struct upkeep *upkeep = &server->upkeep;
-    upkeep->probing = false;
+    struct probing *probing = &server->probing;
+    probing->is_under_way = false;
     if (call->outcome == OUTCOME_ANSWERED) {
         if (server->answering_since == 0) {
             server->answering_since = clock_now();
-            upkeep->good_probes = 0;
+            probing->successes = 0;
         }
-        if (++upkeep->good_probes >= GOOD_PROBES_UNTIL_UP)
+        if (++probing->successes >= GOOD_PROBES_UNTIL_UP)
             server_mark_up(server);
-        upkeep->backoff = 0;
-        upkeep->probe_at = clock_now() + (server->down ? 0 : PROBE_INTERVAL);
+        probing->backoff = 0;
+        probing->due = clock_now() + (server->down ? 0 : PROBE_INTERVAL);
     } else {
-        upkeep->backoff = MIN(MAX(2 * upkeep->backoff, FIRST_BACKOFF), PROBE_INTERVAL);
-        upkeep->probe_at = clock_now() + upkeep->backoff;
+        probing->backoff = MIN(MAX(2 * probing->backoff, FIRST_BACKOFF), PROBE_INTERVAL);
+        probing->due = clock_now() + probing->backoff;
     }
     block_release(&call->reply);
     free(probe);
@@ -43,16 +43,16 @@ static void on_probed(struct call *call)
 
 void probe_check_release(struct server *server)
 {
-    struct upkeep *upkeep = &server->upkeep;
+    struct probing *probing = &server->probing;
     enum dialect dialect = link_dialect(server);
     if (dialect == DIALECT_UNKNOWN) {
         link_learn_dialect(server);
-        if (upkeep->backoff == 0)
-            upkeep->probe_at = 0;
+        if (probing->backoff == 0)
+            probing->due = 0;
     } else if (dialect == DIALECT_META) {
-        upkeep->too_old_logged = false;
-    } else if (!upkeep->too_old_logged) {
-        upkeep->too_old_logged = true;
+        probing->too_old_logged = false;
+    } else if (!probing->too_old_logged) {
+        probing->too_old_logged = true;
         log_warning(
             "server %s needs memcached 1.6.13 or later for items to be copied to or from it, "
             "and for a sweep: until then, keys that would have been copied miss",
@@ -62,14 +62,14 @@ void probe_check_release(struct server *server)
 
 void probe_tend(struct server *server, uint64_t timeout)
 {
-    struct upkeep *upkeep = &server->upkeep;
+    struct probing *probing = &server->probing;
     /* A failure, and a name that has moved, need not wait for the clock. */
-    bool news = (upkeep->backoff == 0 && server->answering_since == 0) ||
-                upkeep->endpoint_version != server->endpoint_version;
-    if (upkeep->probing || !(news || clock_now() >= upkeep->probe_at))
+    bool news = (probing->backoff == 0 && server->answering_since == 0) ||
+                probing->endpoint_version != server->endpoint_version;
+    if (probing->is_under_way || !(news || clock_now() >= probing->due))
         return;
-    upkeep->probing = true;
-    upkeep->endpoint_version = server->endpoint_version;
+    probing->is_under_way = true;
+    probing->endpoint_version = server->endpoint_version;
     struct probe *probe = xmalloc(sizeof *probe);
     *probe = (struct probe){
         .call = {.command = &probe->command, .done = on_probed, .timeout = (uint32_t)timeout},

@@ -137,7 +137,7 @@ static void trust_previous_owners(const json_t *value, const struct snapshot *sn
         placement_list_addresses(placement_named(value, json_array_get(ids, i)), addresses);
     for (size_t i = 0; i < snapshot->server_count; i++)
         if (json_object_get(addresses, snapshot->servers[i]->address.text))
-            snapshot->servers[i]->is_trusted = true;
+            snapshot->servers[i]->map.is_trusted = true;
     json_decref(addresses);
 }
 

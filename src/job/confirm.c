@@ -69,7 +69,7 @@ void confirm_write(struct job *job)
         if (!target->is_behind || !catch_up(target))
             continue;
         waits = job->has_waited = true;
-        if (target->server->reached_by_others) {
+        if (target->server->map.reached_by_others) {
             fail(job, OUTCOME_DOWN);
             return;
         }

@@ -120,7 +120,7 @@ static bool awaits_stand_in(const struct job *job)
     if (!job->pool->config->failover || job->fails_over || job->replica_count == 0)
         return false;
     const struct member *next = pool_successor(job->pool, job->position, job->targets->member);
-    return next && !next->server->down && !job->targets->server->reached_by_others;
+    return next && !next->server->down && !job->targets->server->map.reached_by_others;
 }
 
 bool targets_hold_up_write(const struct job *job)
@@ -133,7 +133,7 @@ bool targets_hold_up_write(const struct job *job)
         bool is_replica = target->role == ROLE_REPLICA && target->up;
         has_decider |= is_replica && !target->withheld && server->failures == 0;
         is_joining |= is_replica && target->withheld;
-        is_leaving |= (!target->up || server->failures > 0) && !server->reached_by_others &&
+        is_leaving |= (!target->up || server->failures > 0) && !server->map.reached_by_others &&
                       server->ledger->presence != PRESENCE_OUT;
     }
     if (has_decider)

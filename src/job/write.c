@@ -201,7 +201,7 @@ static job_step prepare, clear_previous_owners, decide;
 static bool holder_has_failed(const struct job *job)
 {
     FOR_EACH_TARGET (job)
-        if (target->has_failed && !target->server->reached_by_others)
+        if (target->has_failed && !target->server->map.reached_by_others)
             return true;
     return false;
 }

@@ -182,8 +182,8 @@ static inline bool site_fails(const struct site *site)
 /* Whether it has a say in this round. */
 static inline bool site_counts(const struct site *site)
 {
-    return site->is_carrier && site->has_answered && site->server->is_trusted &&
-           !site->server->is_contested;
+    return site->is_carrier && site->has_answered && site->server->map.is_trusted &&
+           !site->server->map.is_contested;
 }
 
 /* Whether it cannot be relied on to keep the map. */

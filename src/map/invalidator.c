@@ -10,8 +10,8 @@ static void on_key_done(void *context, struct job_result *result)
 {
     (void)result;
     struct server *server = context;
-    if (--server->upkeep.keys_invalidating == 0 &&
-        server->ledger->missed.count < server->upkeep.keys_dirty)
+    if (--server->invalidation.jobs == 0 &&
+        server->ledger->missed.count < server->invalidation.records_before)
         invalidator_tend(server);
 }
 
@@ -21,7 +21,7 @@ static void invalidate_key(const char *key, size_t length, struct missed_record 
     struct server *server = context;
     struct command command = command_make(VERB_ME, key, length, "");
     command.space = record.space;
-    server->upkeep.keys_invalidating++;
+    server->invalidation.jobs++;
     job_start(&(struct job_order){.command = &command,
                                   .first = invalidate_targets,
                                   .exclusive = true,
@@ -33,10 +33,9 @@ static void invalidate_key(const char *key, size_t length, struct missed_record 
 void invalidator_tend(struct server *server)
 {
     struct missed *missed = &server->ledger->missed;
-    if (missed->count == 0 || server->upkeep.keys_invalidating > 0 ||
-        !invalidate_is_possible(server) || !current_view ||
-        !snapshot_server(current_view->snapshot, server->id))
+    if (missed->count == 0 || server->invalidation.jobs > 0 || !invalidate_is_possible(server) ||
+        !current_view || !snapshot_server(current_view->snapshot, server->id))
         return;
-    server->upkeep.keys_dirty = missed->count;
+    server->invalidation.records_before = missed->count;
     missed_visit(missed, KEYS_PER_ROUND, invalidate_key, server);
 }

@@ -46,9 +46,9 @@ static void forget_outages(const struct snapshot *snapshot)
 {
     for (size_t i = 0; i < snapshot->server_count; i++) {
         struct server *server = snapshot->servers[i];
-        if ((ledger_withholds(server->ledger) || server->is_contested) &&
+        if ((ledger_withholds(server->ledger) || server->map.is_contested) &&
             !snapshot_clients_use(snapshot, server)) {
-            server->is_contested = false;
+            server->map.is_contested = false;
             server->ledger->presence = PRESENCE_IN;
             ledger_note_told(server->ledger, server->ledger->losses);
         }

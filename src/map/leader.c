@@ -195,9 +195,9 @@ static bool note_who_reaches(struct follower *follower)
     FOR_EACH_SITE (follower) {
         struct server *server = site->server;
         if (!has_failed(site) || server->ledger->presence != PRESENCE_IN)
-            server->reached_by_others = false;
+            server->map.reached_by_others = false;
         else if (roll->has_leader && roll->age >= follower->map->lease / 2)
-            server->reached_by_others = attendees_reach(&roll->present, site);
+            server->map.reached_by_others = attendees_reach(&roll->present, site);
         is_cut_off |= server->down && attendees_reach(&roll->complete, site);
     }
     return is_cut_off;

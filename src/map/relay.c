@@ -90,7 +90,7 @@ static void drop_listed(const struct feed *feed, struct site *site)
     struct ledger *ledger = site->server->ledger;
     if (ledger->presence != PRESENCE_IN || invalidate_is_possible(site->server))
         return;
-    site->server->reached_by_others = true;
+    site->server->map.reached_by_others = true;
     if (ledger->abandoned > 0) /* its write may run after that deletion */
         return;
     struct batch batch = {.own_until = site->listed_stamp, .relayed_until = feed->imported_stamp};

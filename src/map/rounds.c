@@ -201,7 +201,7 @@ static void choose_carriers(struct follower *follower)
     bool has_live_member = false;
     FOR_EACH_SITE (follower)
         has_live_member |= site->is_member && !site->server->down &&
-                           (site->server->is_trusted || !site->has_answered || site->shows);
+                           (site->server->map.is_trusted || !site->has_answered || site->shows);
     FOR_EACH_SITE (follower)
         site->is_carrier = site->is_member || (site->is_wanted && !has_live_member);
 }

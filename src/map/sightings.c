@@ -129,7 +129,7 @@ static size_t count_carriers(const struct sightings *sightings, const struct fol
     size_t count = 0;
     FOR_EACH_SITE (follower) {
         const struct map *map = site->has_answered ? map_on(sightings, site) : NULL;
-        count += map && map->lineage == lineage && site->is_carrier && site->server->is_trusted;
+        count += map && map->lineage == lineage && site->is_carrier && site->server->map.is_trusted;
     }
     return count;
 }
@@ -291,8 +291,8 @@ static bool take_server(const struct sightings *sightings, struct site *site)
     struct server *server = site->server;
     enum showing showing = showing_of(sightings, site);
     if (showing == SHOWS_OURS || showing == SHOWS_LOWER)
-        server->is_trusted = true;
-    if (!server->is_trusted)
+        server->map.is_trusted = true;
+    if (!server->map.is_trusted)
         return false;
     bool is_free = (!site->foreign_lease && is_rival_start(sightings, site) &&
                     !site->follower->is_established) ||
@@ -300,11 +300,11 @@ static bool take_server(const struct sightings *sightings, struct site *site)
     if (is_free && site->has_foreign_items && showing != SHOWS_OURS)
         ledger_lose_track(server->ledger);
     site->has_foreign_items &= !is_free;
-    if (!is_free && !server->is_contested && showing == SHOWS_FOREIGN)
+    if (!is_free && !server->map.is_contested && showing == SHOWS_FOREIGN)
         log_warning("server %s has another pool's map, and is not used while that pool's proxies "
                     "run: if it is meant to be shared, give each deployment a `group` of its own",
                     server->address.text);
-    server->is_contested = !is_free;
+    server->map.is_contested = !is_free;
     return is_free;
 }
 
@@ -363,7 +363,7 @@ enum verdict sightings_judge(const struct sightings *sightings, struct follower 
     FOR_EACH_SITE (follower) {
         if (!site->is_carrier || !site->has_answered)
             continue;
-        if (showing_of(sightings, site) == SHOWS_NEWER_FORMAT && site->server->is_trusted) {
+        if (showing_of(sightings, site) == SHOWS_NEWER_FORMAT && site->server->map.is_trusted) {
             snprintf(follower->status.refusal, sizeof follower->status.refusal,
                      "server %.100s has a map from a newer release: upgrade this proxy",
                      site->server->address.text);

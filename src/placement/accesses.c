@@ -8,7 +8,7 @@
 #include "config/access_settings.h"
 #include "server/server.h"
 
-/* A server's `access_round` is 0 while it has no access, and this if no file gave it. */
+/* A server's `access_origin.round` is 0 while it has no access, and this if no file gave it. */
 enum { ROUND_OFFERED = 1 };
 
 static uint64_t current_round = ROUND_OFFERED;
@@ -16,15 +16,15 @@ static uint64_t current_round = ROUND_OFFERED;
 static void assign(struct server *server, const struct pool *pool, uint64_t round)
 {
     server_set_access(server, pool->config->access);
-    server->access_round = round;
-    server->access_settings.length = 0;
-    access_settings_encode(&server->access_settings, pool->config);
+    server->access_origin.round = round;
+    server->access_origin.settings.length = 0;
+    access_settings_encode(&server->access_origin.settings, pool->config);
 }
 
 static bool has_settings(const struct server *server, const struct encoder *settings)
 {
-    return server->access_settings.length == settings->length &&
-           memcmp(server->access_settings.bytes, settings->bytes, settings->length) == 0;
+    return server->access_origin.settings.length == settings->length &&
+           memcmp(server->access_origin.settings.bytes, settings->bytes, settings->length) == 0;
 }
 
 static void assign_in(const struct layout *layout, bool with_tls)
@@ -35,8 +35,8 @@ static void assign_in(const struct layout *layout, bool with_tls)
             continue;
         for (size_t i = 0; i < pool->member_count; i++) {
             struct server *server = pool->members[i].server;
-            server->is_trusted = true;
-            if (server->access_round != current_round)
+            server->map.is_trusted = true;
+            if (server->access_origin.round != current_round)
                 assign(server, pool, current_round);
         }
     }
@@ -47,9 +47,10 @@ static char *load(const struct server *server, struct access **access)
 {
     struct config_report report = {0};
     struct source source = {.path = server->address.text, .report = &report};
-    char *problem = access_settings_load(encoder_span(&server->access_settings), &source, access)
-                        ? NULL
-                        : xstrdup(report.errors[0]);
+    char *problem =
+        access_settings_load(encoder_span(&server->access_origin.settings), &source, access)
+            ? NULL
+            : xstrdup(report.errors[0]);
     config_report_free(&report);
     return problem;
 }
@@ -58,7 +59,8 @@ static char *load(const struct server *server, struct access **access)
 static bool restore(struct server *server)
 {
     const struct server *twin = servers_next(NULL);
-    while (twin && !(twin->access_round && has_settings(twin, &server->access_settings)))
+    while (twin &&
+           !(twin->access_origin.round && has_settings(twin, &server->access_origin.settings)))
         twin = servers_next(twin);
     struct access *access = twin ? access_retain(twin->access) : NULL;
     char *problem = twin ? NULL : load(server, &access);
@@ -69,14 +71,15 @@ static bool restore(struct server *server)
         return false;
     }
     server_set_access(server, access);
-    server->access_round = ROUND_OFFERED;
+    server->access_origin.round = ROUND_OFFERED;
     access_release(access);
     return true;
 }
 
 static void offer(struct server *server, const struct pool *pool)
 {
-    if (server->access_round == 0 && (server->access_settings.length == 0 || !restore(server)))
+    if (server->access_origin.round == 0 &&
+        (server->access_origin.settings.length == 0 || !restore(server)))
         assign(server, pool, ROUND_OFFERED);
 }
 
@@ -111,7 +114,7 @@ char *accesses_check_files(struct server *const *servers, size_t count, bool any
     char *cause = NULL;
     for (size_t i = 0; !cause && i < count; i++) {
         struct server *server = servers[i];
-        bool has_left = server->access_round != current_round;
+        bool has_left = server->access_origin.round != current_round;
         if (!server->access || !(has_left || any_may_leave) ||
             access_is_among(server->access, checked, checked_count))
             continue;

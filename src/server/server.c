@@ -166,7 +166,7 @@ void server_release(struct server *server)
         ledger_release(server->former_ledgers[i]);
     free(server->former_ledgers);
     access_release(server->access);
-    encoder_free(&server->access_settings);
+    encoder_free(&server->access_origin.settings);
     pthread_mutex_destroy(&server->mutex);
     free(server->lanes);
     free(server);

@@ -26,16 +26,33 @@ struct lane {
     uint64_t bulk_moved_at; /* when another MiB of large values had last been sent or received */
 };
 
-/* The janitor's own notes on the server. */
-struct upkeep {
-    uint64_t probe_at;
+/* What the map says of the server. map/ writes it, and any thread reads it. */
+struct map_flags {
+    _Atomic bool is_trusted;   /* this proxy's file has named it, or it has shown the pool's map */
+    _Atomic bool is_contested; /* it shows another pool's map */
+    _Atomic bool reached_by_others; /* it fails for this proxy alone */
+};
+
+/* When to probe the server. Only backend/probe.c uses it. */
+struct probing {
+    uint64_t due;
     uint64_t backoff;
-    unsigned good_probes;
-    unsigned endpoint_version;
-    size_t keys_invalidating;
-    size_t keys_dirty; /* when that round of invalidating began */
-    bool probing;
+    unsigned successes;        /* since the last failure */
+    unsigned endpoint_version; /* that was last probed */
+    bool is_under_way;
     bool too_old_logged;
+};
+
+/* One round of deleting the keys that are on record. Only map/invalidator.c uses it. */
+struct invalidation {
+    size_t jobs;
+    size_t records_before;
+};
+
+/* Where the server's access came from. Only placement/accesses.c sets it, or else the journal. */
+struct access_origin {
+    uint64_t round;          /* the accesses_assign() call that set it, or 0 */
+    struct encoder settings; /* see config/access_settings.h */
 };
 
 struct trouble {
@@ -43,19 +60,17 @@ struct trouble {
     time_t since;    /* when it went down or came up, or else was made */
 };
 
+/* Only server.c writes it, but for the lanes and the parts whose types name another owner. */
 struct server {
     /* Read for every request, and seldom written. */
     struct lane *lanes;
     struct ledger *_Atomic ledger;
     _Atomic bool down;
-    _Atomic bool is_trusted;   /* this proxy's file has named it, or it has shown the pool's map */
-    _Atomic bool is_contested; /* it shows another pool's map */
+    struct map_flags map;
     _Atomic unsigned failures;
     _Atomic unsigned endpoint_version; /* 0 until the name has resolved; rises with `access` too */
     _Atomic uint64_t endpoint_hash;
-
     _Atomic uint64_t answering_since; /* the first good probe since the last failure, or 0 */
-    _Atomic bool reached_by_others;   /* it fails for this proxy alone */
 
     uint32_t id; /* never 0, never reused */
     struct address address;
@@ -65,16 +80,16 @@ struct server {
     bool barred; /* see tenancy.h */
     struct endpoint endpoint;
     struct access *access;
-    uint64_t access_round;          /* of accesses.c, in which it was set; or 0 */
-    uint64_t barred_in;             /* likewise, of tenancy.c */
-    struct encoder access_settings; /* that `access` was made from; the main thread's */
-
-    struct upkeep upkeep;
+    uint64_t barred_in;
 
     struct ledger **former_ledgers; /* which other threads may still be reading */
     size_t former_ledger_count;
     unsigned references;
     LIST_ENTRY(server) registry;
+
+    struct probing probing;
+    struct invalidation invalidation;
+    struct access_origin access_origin;
 };
 
 /* Main thread, before the first server exists. */
@@ -144,5 +159,5 @@ static inline bool server_is_same(const struct server *a, const struct server *b
 
 static inline bool server_is_up(const struct server *server)
 {
-    return !server->down && server->is_trusted && !server->is_contested;
+    return !server->down && server->map.is_trusted && !server->map.is_contested;
 }

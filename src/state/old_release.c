@@ -80,7 +80,7 @@ static void trust_servers(const struct map *map)
     json_t *addresses = map_addresses(map);
     for (struct server *server = NULL; (server = servers_next(server));)
         if (json_object_get(addresses, server->address.text))
-            server->is_trusted = true;
+            server->map.is_trusted = true;
     json_decref(addresses);
 }
 

@@ -66,8 +66,8 @@ static void state_server(const struct server *server, const struct ledger *ledge
     struct encoder out = {0};
     encode_text(&out, server->address.text);
     encode_text(&out, resolved.text);
-    encode_raw(&out, encoder_span(&server->access_settings));
-    add(&(struct entry){ENTRY_SERVER, server->id, ledger->id, server->is_trusted,
+    encode_raw(&out, encoder_span(&server->access_origin.settings));
+    add(&(struct entry){ENTRY_SERVER, server->id, ledger->id, server->map.is_trusted,
                         encoder_span(&out)});
     encoder_free(&out);
 }

@@ -162,8 +162,8 @@ static void make_server(struct stored_server *stored)
     bool is_resolved = *stored->resolved.text && address_to_endpoint(&stored->resolved, &endpoint);
     stored->server =
         server_restore(&stored->address, is_resolved ? &endpoint : NULL, stored->ledger);
-    stored->server->is_trusted = stored->is_trusted;
-    encode_raw(&stored->server->access_settings, encoder_span(&stored->access_settings));
+    stored->server->map.is_trusted = stored->is_trusted;
+    encode_raw(&stored->server->access_origin.settings, encoder_span(&stored->access_settings));
 }
 
 bool replay_apply(struct replay *replay, const struct config *config, uint64_t boot)
