@@ -1,6 +1,8 @@
 """Fixtures. Whatever they start ends with the test, the newest first."""
 
+import collections
 import contextlib
+import itertools
 
 import needs
 import pytest
@@ -18,9 +20,26 @@ def pytest_addoption(parser):
     parser.addoption("--brief", action="store_true", help="run only the last case of each test")
 
 
+def with_long_tests_early(items):
+    """
+    Puts one long test before each file's others, so that none is left to run alone at the end.
+    Workers take neighbouring tests, so all long ones in a row would go to one worker.
+    """
+    cases, short = collections.defaultdict(list), []
+    for item in items:
+        is_long = item.get_closest_marker("slow") or item.get_closest_marker("packaging")
+        (cases[item.function] if is_long else short).append(item)
+    long = (item for turn in itertools.zip_longest(*cases.values()) for item in turn if item)
+    for _, of_one_file in itertools.groupby(short, lambda item: item.path):
+        yield from itertools.islice(long, 1)
+        yield from of_one_file
+    yield from long
+
+
 def pytest_collection_modifyitems(config, items):
     if config.getoption("brief"):
         items[:] = {item.nodeid.partition("[")[0]: item for item in items}.values()
+    items[:] = with_long_tests_early(items)
     for item in items:
         for feature in needs.of(item.nodeid):
             item.add_marker(pytest.mark.needs(feature))
