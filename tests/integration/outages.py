@@ -7,7 +7,6 @@ import socket
 import threading
 import time
 
-import pytest
 from harness import Client, Memcached, Peer, Proxy, ScriptedServer, wait_until
 from resizing import SlowPath
 
@@ -122,8 +121,3 @@ def flush_later(client: Client) -> float:
     due = time.monotonic() + 3
     assert client.command("flush_all 3") == b"OK"
     return due
-
-
-def skip_if_past(due: float) -> None:
-    if time.monotonic() > due:
-        pytest.skip("the delay was over before the server was in use")

@@ -120,12 +120,12 @@ def test_a_stand_in_keeps_nothing_for_longer_than_the_cap(proxy, client):
     assert client.get(key) is None
 
 
+@pytest.mark.needs("x")
 def test_an_item_emptied_on_a_stand_in_is_capped_too(proxy, client):
     (key,) = proxy.keys_on("a")
     take_out(proxy, "a")
     client.set(key, "v")
-    if b"ERROR" in client.command(f"md {key} x"):
-        pytest.skip("this memcached lacks the flag x")
+    assert client.command(f"md {key} x") == b"HD"
     assert 0 < lifetime(client, key) <= CAP
 
 

@@ -2,6 +2,7 @@
 
 import pytest
 from harness import free_port, wait_until
+from lateness import too_late
 from outages import PATIENT, TIMED_OUT
 from quirks import WrongClock
 from resizing import numbered
@@ -61,7 +62,7 @@ def test_a_delayed_flush_reaches_a_server_that_restarted(
     stores = "".join(f"set {key} 0 0 1\r\nx\r\n" for key in ITEMS)
     wait_until(lambda: client.exchange(stores) == b"STORED\r\n" * len(ITEMS))
     if fleet["a"].stat("cmd_flush"):
-        pytest.skip("the delay was over before the server was back")
+        too_late("the delay was over before the server was back")
     assert fleet["b"].keys()
     wait_until(lambda: client.get("early") is None and fleet["b"].keys() == set(), "the flush")
     assert client.get_many(ITEMS) == {}

@@ -5,6 +5,7 @@ import time
 
 import pytest
 from harness import free_port, wait_until
+from lateness import too_late
 from resizing import (
     HANDOVER,
     SWEEP,
@@ -328,7 +329,7 @@ def test_writes_go_on_deleting_when_reads_have_stopped_asking(start_proxy, conne
         "get read\r\nset set 0 0 1\r\n1\r\ndelete deleted\r\nadd added 0 0 1\r\n1\r\n"
     )
     if not progress(proxy):
-        pytest.skip("the machine was too slow to stay within the deleting phase")
+        too_late("the machine was too slow to stay within the deleting phase")
     assert replies.split() == [b"END", b"STORED", b"NOT_FOUND", b"STORED"]
     assert servers["a"].keys() == {"read"}
 

@@ -1,7 +1,7 @@
 """Hand-over and replicas where they meet an unusual change or an ill-timed failure."""
 
 import pytest
-from harness import wait_until
+from harness import features_of, wait_until
 from outages import TIMED_OUT
 from resizing import (
     HANDOVER,
@@ -137,10 +137,11 @@ def test_the_previous_owner_serves_while_the_new_one_is_down(on_a, fleet):
 
 
 def test_a_write_that_the_server_refuses_loses_no_item(on_a, fleet):
+    if "E" in features_of():
+        pytest.skip("this memcached has the flag E")
     proxy, client = on_a(HANDOVER)
     resize(proxy, pick(fleet, "b"))
-    if client.command("ms key0 3 E5", "new") == b"HD":
-        pytest.skip("this memcached has the flag E")
+    assert b"ERROR" in client.command("ms key0 3 E5", "new")
     assert client.get("key0") == ITEMS["key0"]
 
 

@@ -4,6 +4,7 @@ import time
 
 import pytest
 from harness import wait_until
+from lateness import too_late
 from harness.binary import BinaryClient, Op, counting
 from outages import DOWN, Relay, bring_back, take_away, wait_until_cleaned
 from quirks import WrongClock
@@ -83,7 +84,7 @@ def test_a_copy_gains_no_time_on_its_way_to_a_slow_server(
     hold.release()
     client.read_values()
     if not hold.reached.is_set() and ttl < 10:
-        pytest.skip("the item had too little time left to be copied")
+        too_late("the item had too little time left to be copied")
 
     at_source, at_target = lifetime(source, "twin"), lifetime(target, "k")
     assert (at_target or 0) <= (at_source or 0)

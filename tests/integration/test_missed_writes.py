@@ -2,6 +2,7 @@
 
 import pytest
 from harness import wait_until
+from lateness import retry_if_past
 from outages import (
     DOWN,
     PATIENT,
@@ -9,7 +10,6 @@ from outages import (
     Relay,
     bring_back,
     flush_later,
-    skip_if_past,
     take_away,
     wait_for_health,
     wait_until_cleaned,
@@ -257,7 +257,7 @@ def test_a_missed_flush_does_not_cancel_a_delayed_one(proxy, client, relay):
 def assert_flushed_again(client, due):
     """What is stored once the server is back must fall to the delayed flush."""
     wait_until(lambda: client.set("early", "v") == b"STORED")
-    skip_if_past(due)
+    retry_if_past(due)
     wait_until(lambda: client.get("early") is None)
 
 

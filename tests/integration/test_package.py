@@ -50,7 +50,7 @@ def next_release(package, folder):
 
 @packaging
 @pytest.mark.own_tls
-@pytest.mark.skipif(not shutil.which("dh"), reason="needs debhelper")
+@pytest.mark.skipif(not shutil.which("dpkg"), reason="this is not Debian")
 def test_the_package_from_build_to_purge(tmp_path, cleanup, start_memcached, connect):
     """One test, so that the package is built once."""
     clone = clone_into(tmp_path)

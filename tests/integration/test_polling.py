@@ -2,12 +2,11 @@
 
 import os
 import re
-import subprocess
 from pathlib import Path
 
 import pytest
 from harness import wait_until
-from harness.quota import quota_launcher
+from harness.quota import can_imitate_cgroup, quota_launcher
 
 AUTO = {"busy_poll": "auto"}
 ONE_CPU = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
@@ -66,7 +65,7 @@ def test_a_quota_limits_threads_and_rules_out_polling(start_proxy, fleet, start_
     if not re.search(CGROUP_LINES[version], Path("/proc/self/cgroup").read_text(), re.M):
         pytest.skip(f"this machine has no cgroup {version}")
     launcher = quota_launcher(0.05, 0.1, [version])
-    if subprocess.run([*launcher, "true"], capture_output=True).returncode:
+    if not can_imitate_cgroup():
         pytest.skip("this machine allows no mount namespace")
     options = {"pool": {"timeout": "20s"}, "launcher": launcher}
     proxy = start_proxy(fleet, proxy=AUTO | {"threads": "auto"}, admin=True, **options)

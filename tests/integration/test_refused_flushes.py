@@ -4,7 +4,8 @@ import time
 
 import pytest
 from harness import wait_until
-from outages import PATIENT, skip_if_past
+from lateness import retry_if_past
+from outages import PATIENT
 from resizing import NO_HANDOVER, wait_for_handover_to_end
 
 pytestmark = pytest.mark.threads
@@ -36,5 +37,5 @@ def test_it_does_not_cancel_a_delayed_flush(start_proxy, start_memcached, connec
     wait_for_handover_to_end(proxy)
     assert client.command("flush_all") == REFUSED
     proxy.reload([newcomer])
-    skip_if_past(due)
+    retry_if_past(due)
     wait_until(lambda: newcomer.stat("cmd_flush") == 1, "the delayed flush")

@@ -4,13 +4,13 @@ import time
 
 import pytest
 from harness import wait_until
+from lateness import retry_if_past
 from outages import (
     PATIENT,
     TIMED_OUT,
     Relay,
     bring_back,
     flush_later,
-    skip_if_past,
     take_away,
     take_out,
     wait_for_health,
@@ -106,8 +106,7 @@ def test_a_write_that_runs_after_the_restart_is_still_undone(start, fleet):
     crash(proxy, **PATIENT)
     assert read(proxy, ["late"]) == {}
     proxy.servers["a"].release()
-    if time.monotonic() - began > 4:
-        pytest.skip("the grace period was over before the write ran")
+    retry_if_past(began + 4, "the grace period was over before the write ran")
     assert fleet["a"].get("late") == b"old"
     wait_until_cleaned(proxy)
     assert read(proxy, ["late"]) == {}
@@ -140,8 +139,7 @@ def test_a_delayed_flush_reaches_a_server_that_missed_it_and_one_that_joins(star
     proxy.kill()
     proxy.servers["a"].mend()
     start_again(proxy, proxy.servers | pick(fleet, "b"))
-    if time.monotonic() - began > 4:
-        pytest.skip("the delay was over before the server joined")
+    retry_if_past(began + 4, "the delay was over before the server joined")
     wait_until(lambda: all(fleet[name].stat("cmd_flush") for name in "ab"), "both flushes")
     assert time.monotonic() - began >= 3  # servers count whole seconds
 
@@ -211,7 +209,7 @@ def test_a_late_write_on_a_server_that_left_and_returned_is_not_served(start, fl
         resize(proxy, {"a": relay}, wait=False)
     time.sleep(2)  # a proxy that has forgotten the write makes the change by then
     relay.release()
-    skip_if_past(grace_ends)
+    retry_if_past(grace_ends, "the grace period was over before the write ran")
     proxy.wait_for_log("the change is in force", since=since)
     settle(fleet["a"])
     assert read(proxy, ["k"]) in ({}, {"k": b"new"})
@@ -225,6 +223,6 @@ def test_a_delayed_flush_of_one_pool_reaches_a_server_that_joins_at_a_restart(st
         due = flush_later(client)
     crash(proxy, pick(fleet, "b"))
     read(proxy, ["k"])
-    skip_if_past(due)
+    retry_if_past(due)
     wait_until(lambda: fleet["b"].stat("cmd_flush"), "the flush")
     wait_until(lambda: not read(proxy, ["k"]), "the item to go")

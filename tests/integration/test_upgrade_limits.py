@@ -4,7 +4,6 @@ import contextlib
 import re
 import resource
 import signal
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -12,7 +11,7 @@ from test_upgrade import PATIENT, send_and_see_read
 from upgrading import FAILED, UPGRADED, try_upgrade, upgrade
 
 from harness import Client, free_port, tls, wait_until
-from harness.quota import cgroup_launcher
+from harness.quota import can_imitate_cgroup, cgroup_launcher
 
 pytestmark = pytest.mark.own_tls
 
@@ -169,7 +168,7 @@ def test_a_cgroup_counts_without_its_cached_files(start_roomy, connect, tmp_path
         f"mkdir -p {folder}; cd {folder}; ln -s {stat};"
         f" echo {300 * MIB} >memory.{limit}; echo {290 * MIB} >memory.{usage}"
     )
-    if subprocess.run([*launcher, "true"], capture_output=True).returncode:
+    if not can_imitate_cgroup():
         pytest.skip("this machine allows no mount namespace")
     proxy = start_roomy(launcher=launcher)
     clients = begin_values(proxy, [connect(proxy)])

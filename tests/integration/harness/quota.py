@@ -1,5 +1,6 @@
 """Limits of a cgroup that a process reads, but that nothing enforces."""
 
+import subprocess
 from typing import Iterable
 
 FILES = {
@@ -17,3 +18,7 @@ def cgroup_launcher(writes: str) -> list[str]:
     """Runs a command in a mount namespace of its own, where plain files stand in for the cgroup."""
     script = f'mount -t tmpfs none /sys/fs/cgroup; (cd /sys/fs/cgroup; {writes}); exec "$@"'
     return ["unshare", "--map-root-user", "--mount", "sh", "-ec", script, "-"]
+
+
+def can_imitate_cgroup() -> bool:
+    return subprocess.run([*cgroup_launcher("true"), "true"], capture_output=True).returncode == 0
