@@ -1,23 +1,54 @@
+/*
+ * Until other proxies hear of a failed write, they may copy its old value from the server that
+ * missed it. So the key is deleted at its other replicas too, and only after that server.
+ */
 #include "job/invalidate.h"
 
 #include <time.h>
 
 #include "job/copylock.h"
+#include "job/records.h"
 
 /* The proxy's clock and the server's each count whole seconds. */
 enum { ROUNDING_SECONDS = 1 };
 
-static bool is_due(const struct target *target)
+static bool has_failed_write(const struct target *target)
 {
-    return target->dirty && target->up && invalidate_is_possible(target->server);
+    return target->dirty && target->record.origin != MISSED_LOCAL && target->record.expires_by == 0;
 }
 
-static void forget_record(struct target *target)
+/* Whether other proxies may copy an old value from it. */
+static bool is_stale_source(const struct target *target)
+{
+    enum presence presence = target->server->ledger->presence;
+    return target->job->may_copy && target->role != ROLE_LEFTOVER && has_failed_write(target) &&
+           (presence == PRESENCE_IN || presence == PRESENCE_LEAVING);
+}
+
+/* Whether nothing could bring an old value back after a deletion that is sent now. */
+static bool is_final(const struct target *recorded)
+{
+    const struct job *job = recorded->job;
+    FOR_EACH_TARGET (job)
+        if (target != recorded && !recorded->withheld && is_stale_source(target))
+            return false;
+    return invalidate_is_possible(recorded->server);
+}
+
+static bool is_due(const struct target *target)
+{
+    return target->dirty && target->up && target->server->ledger->presence != PRESENCE_OUT &&
+           (is_final(target) || (is_stale_source(target) && target->server->answering_since));
+}
+
+static void end_record(struct target *target)
 {
     const struct command *command = target_command(target);
     struct missed *missed = &target->server->ledger->missed;
-    missed_remove(missed, command->key, command->key_length, target->record.stamp);
+    (target->is_final ? missed_remove : missed_make_local)(
+        missed, command->key, command->key_length, target->record.stamp);
     target->dirty = missed_find(missed, command->key, command->key_length, &target->record);
+    count_by(COUNTER_MISSED_CLEANED, !target->dirty && target->lacks_item);
 }
 
 static void ask_lifetimes(struct job *job)
@@ -37,65 +68,64 @@ static bool expires_in_time(const struct target *target)
 
 static void delete_stale(struct job *job)
 {
+    FOR_EACH_TARGET (job)
+        target->is_final = is_final(target);
     FOR_EACH_TARGET (job) {
         if (expires_in_time(target))
-            forget_record(target);
+            end_record(target);
         else if (is_due(target))
             job_ask(target, VERB_MD, "");
     }
 }
 
+static bool is_deleted(const struct target *target)
+{
+    return target->answered && call_succeeded(&target->call);
+}
+
 /* A replica keeps what is copied from it, and a move leaves nothing. */
 static bool may_have_been_copied(const struct target *target)
 {
-    if (target->role == ROLE_REPLICA)
-        return target_replied(target, REPLY_HD) || target_replied(target, REPLY_DELETED);
-    return target->role == ROLE_PREVIOUS_OWNER && target->answered && call_succeeded(&target->call);
+    bool had_item = target_replied(target, REPLY_HD) || target_replied(target, REPLY_DELETED);
+    return is_deleted(target) && is_stale_source(target) &&
+           (had_item || target->role == ROLE_PREVIOUS_OWNER);
 }
 
-/*
- * Whether the target has just been cleared of an item that other proxies still used:
- * 1. one proxy alone cannot reach it, and its write fails after the second replica has taken it;
- * 2. another proxy appends to the old value here, and copies the result over the new one.
- * Or that write fails altogether, and another proxy moves the old value to a new owner.
- */
-static bool may_have_spread(const struct target *target)
-{
-    return target->job->may_copy && target->dirty && !target->withheld &&
-           target->record.origin != MISSED_COPY && target->record.expires_by == 0 &&
-           may_have_been_copied(target);
-}
-
-static void delete_copies(struct job *job)
+/* Whoever reaches a replica that this proxy does not reach has to delete it there. */
+static void record_copies(struct job *job)
 {
     FOR_EACH_TARGET (job) {
-        if (target->role != ROLE_REPLICA || target->dirty)
+        if (target->role != ROLE_REPLICA)
             continue;
-        target->has_item = target->lacks_item = false;
-        if (target->up)
-            job_ask(target, VERB_MD, "");
-        else
-            job_record_stale(target);
+        records_add(job->view, target->server, &job->command, true,
+                    target->up ? MISSED_LOCAL : MISSED_OWN);
+        target->dirty = missed_find(&target->server->ledger->missed, job->command.key,
+                                    job->command.key_length, &target->record);
     }
 }
 
 static void on_deleted(struct job *job)
 {
+    bool was_source = false;
     bool has_spread = false;
-    FOR_EACH_TARGET (job)
-        has_spread |= may_have_spread(target);
-    if (has_spread)
-        job_then(job, delete_copies);
-    if (has_spread && !job->has_copylock)
-        job_then(job, copylock_take);
     FOR_EACH_TARGET (job) {
-        if (target->answered && call_succeeded(&target->call)) {
-            count_by(COUNTER_MISSED_CLEANED, target->dirty);
-            if (target->dirty)
-                forget_record(target);
-            target->lacks_item = true;
-        }
+        was_source |= is_deleted(target) && is_stale_source(target);
+        has_spread |= may_have_been_copied(target);
     }
+    if (has_spread)
+        record_copies(job);
+    FOR_EACH_TARGET (job) {
+        if (!is_deleted(target))
+            continue;
+        target->has_item = false;
+        target->lacks_item = true;
+        target->is_final &= !has_spread || target->role != ROLE_REPLICA;
+        end_record(target);
+    }
+    if (was_source)
+        job_then(job, invalidate_targets);
+    if (was_source && !job->has_copylock)
+        job_then(job, copylock_take);
 }
 
 void invalidate_targets(struct job *job)

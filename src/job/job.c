@@ -55,19 +55,13 @@ static void record(struct target *target, const struct command *command, bool se
     const struct job *job = target->job;
     target->dirty = true;
     target->is_behind |= !job->is_repairing;
-    records_add(job->view, target->server, command, sent,
-                job->is_repairing ? MISSED_COPY : MISSED_OWN);
+    records_add(job->view, target->server, command, sent, MISSED_LOCAL);
 }
 
 void job_record_stale(struct target *target)
 {
     struct command removal = own_command(target, VERB_MD, "");
     record(target, &removal, target->call.sent);
-}
-
-void job_record_skipped(struct target *target)
-{
-    record(target, target_command(target), false);
 }
 
 static void send_call(struct target *target, const struct command *command, struct block *value,

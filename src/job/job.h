@@ -37,6 +37,7 @@ struct target {
     bool withheld;   /* see ledger.h */
     bool dirty;      /* may hold a stale value */
     bool is_behind;  /* it has missed this job's write: see confirm.h */
+    bool is_final;   /* the deletion that was sent ends its record: see invalidate.c */
     bool asked;      /* in the step that is running */
     bool answered;   /* or failed, in the step before */
 
@@ -99,7 +100,6 @@ struct job {
     /* See confirm.h. */
     const struct pool *routed_by; /* when the write began */
     struct server *decider;       /* that has taken it, or NULL */
-    bool has_waited;              /* for a holder */
 
     /* See copylock.h. */
     bool may_copy; /* the item, from one target to another */
@@ -161,9 +161,6 @@ void job_delete_version(struct target *target, uint64_t cas, const char *flags);
 
 /* Records that the target's copy of the key may be stale. */
 void job_record_stale(struct target *target);
-
-/* Records that the client's command was never sent to the target. */
-void job_record_skipped(struct target *target);
 
 /* Keeps the target's reply as the client's. */
 void job_take_reply(struct target *target);

@@ -53,7 +53,7 @@ void repair_look(struct job *job)
     job_then(job, on_looked);
 }
 
-struct target *repair_holder(struct job *job)
+struct target *repair_holder(const struct job *job)
 {
     FOR_EACH_TARGET (job)
         if (target->has_item && target_is_usable(target))

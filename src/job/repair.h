@@ -10,7 +10,7 @@ job_step repair_look;
 job_step repair_forget;
 
 /* The first target that the job has seen the item at, or NULL. */
-struct target *repair_holder(struct job *job);
+struct target *repair_holder(const struct job *job);
 
 /*
  * A step for a job with the exclusive lock. Afterwards each usable replica has the item if it could

@@ -14,6 +14,7 @@
 #include "job/pause.h"
 #include "job/records.h"
 #include "job/targets.h"
+#include "job/unplaced.h"
 #include "server/lease.h"
 
 struct run {
@@ -103,6 +104,15 @@ static bool must_wait(const struct run *run, bool had_lease)
            (run->awaits_holders && targets_hold_up_write(job));
 }
 
+/* For a write that has failed. `sent` is as for records_add(). */
+static void record_everywhere(struct job *job, bool sent)
+{
+    FOR_EACH_TARGET (job)
+        records_add(job->view, target->server, target_command(target), sent, MISSED_OWN);
+    failover_record_skipped(job);
+    unplaced_add_if_rerouted(job->pool, &job->command);
+}
+
 static void on_locked(struct job *job)
 {
     struct run *run = run_of(job);
@@ -123,9 +133,15 @@ static void on_locked(struct job *job)
         bool had_lease = !pool || pool_has_lease(pool);
         job->flushes_seen = pool ? flushes_ended(pool) : 0;
         targets_find(job, newest_view(run), run->extra, run->deadline.due > 0);
+        uint32_t stamp;
         if (must_wait(run, had_lease)) {
             unlock(job);
             pause_job(job);
+            job_then(job, lock);
+        } else if (had_lease && job->pool->term == job->pool->lease->term &&
+                   unplaced_find(&job->command, &stamp)) {
+            record_everywhere(job, true);
+            unplaced_remove(&job->command, stamp);
             job_then(job, lock);
         } else {
             count_by(COUNTER_FAILOVERS, job->fails_over);
@@ -176,29 +192,20 @@ bool job_is_awaited(const struct job *job)
 }
 
 /* A write that is answered with an error hides the old value all the same. */
-static void record_everywhere(struct run *run)
+static void note_failure(struct run *run, bool sent)
 {
     struct job *job = &run->job;
+    if (!records_wanted(&job->command))
+        return;
     if (job->targets) {
-        FOR_EACH_TARGET (job)
-            job_record_stale(target);
-        failover_record_skipped(job);
+        record_everywhere(job, sent);
         return;
     }
     renew_space(run);
     targets_find(job, newest_view(run), NULL, true);
-    FOR_EACH_TARGET (job)
-        job_record_skipped(target);
-    failover_record_skipped(job);
+    record_everywhere(job, job->decider != NULL);
     targets_free(job);
     block_release(&job->value);
-}
-
-void job_hide_key(struct job *job)
-{
-    unlock(job);
-    if (records_wanted(&job->command))
-        record_everywhere(run_of(job));
 }
 
 /* The job goes on, and keeps its lock: it may have a copy out that it still has to verify. */
@@ -211,8 +218,7 @@ static void on_deadline(struct deadline *deadline)
     if (deadline->due > clock_now())
         return;
     deadline_cancel(deadline);
-    if (records_wanted(&job->command))
-        record_everywhere(run);
+    note_failure(run, true);
     job->expired = true;
     run->done(run->context, &(struct job_result){.outcome = OUTCOME_TIMEOUT});
 }
@@ -223,6 +229,9 @@ static void end(struct job *job)
     job->result.complete = !job->is_held_up;
     FOR_EACH_TARGET (job)
         job->result.complete &= target_is_usable(target) || target->role != ROLE_REPLICA;
+    enum outcome outcome = job->result.outcome;
+    if (!job->expired && outcome != OUTCOME_ANSWERED && outcome != OUTCOME_TOO_OLD)
+        note_failure(run, job->decider != NULL);
     unlock(job);
     item_drop(job);
     block_release(&job->value);

@@ -38,9 +38,6 @@ void job_start(const struct job_order *order);
 /* A step that trades the job's lock for an exclusive one, and finds the targets anew. */
 job_step job_lock_exclusively;
 
-/* A last step, for a write that is answered with an error. It hides the old value all the same. */
-job_step job_hide_key;
-
 bool job_is_exclusive(const struct job *job);
 
 /* Whether another job waits for this one's lock. */

@@ -7,18 +7,16 @@
  *                previous owners lose theirs; whoever cannot be reached gets a record
  *   confirm      see confirm.h
  *
- * Only then is the client answered. All but the last lies within the copy lock: see copylock.h.
+ * Only then is the client answered. All of it lies within the copy lock: see copylock.h.
  */
 #include "job/write.h"
 
 #include "base/clock.h"
 #include "job/confirm.h"
 #include "job/copylock.h"
-#include "job/failover.h"
 #include "job/invalidate.h"
 #include "job/item.h"
 #include "job/pause.h"
-#include "job/records.h"
 #include "job/repair.h"
 #include "job/runner.h"
 #include "server/lease.h"
@@ -70,9 +68,9 @@ static void on_replicated(struct job *job)
 /* A touch that found nothing must not give new life to a copy that has yet to expire. */
 static bool can_be_replayed(const struct job *job)
 {
-    const struct call *call = job->chosen ? &job->chosen->call : NULL;
-    return call && call_succeeded(call) && has_trait(job, TRAIT_REPEATABLE) &&
-           !reply_is_miss(call->kind) && call->kind != REPLY_NOT_FOUND;
+    const struct call *call = &job->chosen->call;
+    return call_succeeded(call) && has_trait(job, TRAIT_REPEATABLE) && !reply_is_miss(call->kind) &&
+           call->kind != REPLY_NOT_FOUND;
 }
 
 /* Without a lease nothing is copied, so a short lapse would cost the followers their items. */
@@ -109,7 +107,7 @@ static void check_decider(struct job *job)
 {
     if (!job->chosen->up) {
         job->result.outcome = job->failure;
-        job_record_stale(job->chosen);
+        job_finish(job);
     }
 }
 
@@ -117,13 +115,12 @@ static void check_decider(struct job *job)
 static bool changed_nothing(const struct job *job)
 {
     const struct target *decider = job->chosen;
-    const struct call *call = decider ? &decider->call : NULL;
-    if (call && (call->outcome == OUTCOME_TOO_OLD ||
-                 (has_trait(job, TRAIT_NEWER) && call->kind == REPLY_CLIENT_ERROR)))
+    const struct call *call = &decider->call;
+    if (has_trait(job, TRAIT_NEWER) && call->kind == REPLY_CLIENT_ERROR)
         return true;
     return has_trait(job, TRAIT_ONLY_CREATES) &&
-           (!call || !call_succeeded(call) || call->kind == REPLY_NS ||
-            call->kind == REPLY_NOT_STORED || (job->command.verb == VERB_MG && decider->has_item));
+           (!call_succeeded(call) || call->kind == REPLY_NS || call->kind == REPLY_NOT_STORED ||
+            (job->command.verb == VERB_MG && decider->has_item));
 }
 
 /* Another holder of the lock may have copied what this write has replaced. */
@@ -137,43 +134,36 @@ static void clear_again(struct job *job)
 static void clear_again_if_lost(struct job *job)
 {
     if (job->lost_copylock)
-        job_then(job, copylock_take, clear_again, copylock_release);
+        job_then(job, copylock_take, clear_again, confirm_write, copylock_release);
 }
 
 static void outlast_other_copiers(struct job *job)
 {
+    if (job->result.outcome != OUTCOME_ANSWERED)
+        return;
     job->lost_copylock |= !job->has_copylock;
     job_then(job, copylock_release, clear_again_if_lost);
 }
 
+/* A write that has failed goes on record at every target when its job ends. */
 static void conclude(struct job *job)
 {
     struct target *decider = job->chosen;
     item_drop(job);
-    if (changed_nothing(job))
+    if (job->result.outcome != OUTCOME_ANSWERED || changed_nothing(job))
         return;
-    if (decider && call_succeeded(&decider->call))
+    if (call_succeeded(&decider->call))
         job->decider = decider->server;
-    else if (!decider)
-        failover_record_skipped(job);
 
-    int32_t exptime;
     bool followed = false;
     FOR_EACH_TARGET (job)
         followed |= is_follower(target) && target_is_usable(target) && copylock_permits(job);
-    if (!decider && records_is_touch(&job->command, &exptime)) {
-        /* It ran nowhere, so a lock that it was to extend stays where it is. */
-        FOR_EACH_TARGET (job)
-            job_record_skipped(target);
-        return;
-    }
     if (job->may_copy)
         job_then(job, outlast_other_copiers);
-    if (followed && decider && decider->up && !has_trait(job, TRAIT_REPEATABLE)) {
-        job_then(job, check_decider, await_lease, replicate);
+    job_then(job, await_lease, replicate, confirm_write);
+    if (followed && !has_trait(job, TRAIT_REPEATABLE)) {
+        job_then(job, check_decider);
         item_fetch(decider);
-    } else {
-        job_then(job, await_lease, replicate);
     }
 }
 
@@ -184,6 +174,10 @@ static struct target *choose_decider(const struct job *job)
     FOR_EACH_TARGET (job) {
         if (target->role != ROLE_REPLICA || !target->up || target->withheld)
             continue;
+        /* An item that cannot be copied is worked on where it is. */
+        if (target_is_usable(target) && target->lacks_item &&
+            (job->item.is_uncopyable || job->refused) && repair_holder(job))
+            return repair_holder(job);
         if (target_is_usable(target))
             return target;
         if (!fallback && has_trait(job, TRAIT_OVERWRITES | TRAIT_DELETES))
@@ -251,10 +245,12 @@ static void decide(struct job *job)
  */
 static void clear_previous_owners(struct job *job)
 {
-    if (has_trait(job, TRAIT_ONLY_CREATES | TRAIT_OVERWRITES) || !choose_decider(job))
+    const struct target *decider = choose_decider(job);
+    if (has_trait(job, TRAIT_ONLY_CREATES | TRAIT_OVERWRITES) || !decider)
         return;
     FOR_EACH_TARGET (job)
-        if (target->role == ROLE_PREVIOUS_OWNER && target_is_usable(target) && !target->lacks_item)
+        if (target->role == ROLE_PREVIOUS_OWNER && target != decider && target_is_usable(target) &&
+            !target->lacks_item)
             job_ask(target, VERB_MD, "");
 }
 
@@ -273,5 +269,5 @@ static void prepare(struct job *job)
 
 void write_begin(struct job *job)
 {
-    job_then(job, prepare, clear_previous_owners, decide, conclude, confirm_write);
+    job_then(job, prepare, clear_previous_owners, decide, conclude);
 }

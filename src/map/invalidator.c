@@ -2,6 +2,7 @@
 
 #include "job/invalidate.h"
 #include "job/runner.h"
+#include "job/unplaced.h"
 
 enum { KEYS_PER_ROUND = 256 };
 
@@ -38,4 +39,31 @@ void invalidator_tend(struct server *server)
         return;
     server->invalidation.records_before = missed->count;
     missed_visit(missed, KEYS_PER_ROUND, invalidate_key, server);
+}
+
+static _Thread_local size_t keys_being_placed;
+
+static void on_key_placed(void *context, struct job_result *result)
+{
+    (void)context, (void)result;
+    keys_being_placed--;
+}
+
+static void place_key(const char *name, size_t length, struct missed_record record, void *context)
+{
+    (void)context;
+    struct command command =
+        command_make(VERB_ME, name + sizeof record.space, length - sizeof record.space, "");
+    command.space = record.space;
+    keys_being_placed++;
+    job_start(&(struct job_order){.command = &command,
+                                  .first = invalidate_targets,
+                                  .exclusive = true,
+                                  .done = on_key_placed});
+}
+
+void invalidator_tend_unplaced(void)
+{
+    if (unplaced_keys.count > 0 && keys_being_placed == 0)
+        missed_visit(&unplaced_keys, KEYS_PER_ROUND, place_key, NULL);
 }

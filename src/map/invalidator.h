@@ -5,3 +5,6 @@
 
 /* Call often. Does nothing while it is at that already, or while the server cannot be reached. */
 void invalidator_tend(struct server *server);
+
+/* The same for job/unplaced.h. */
+void invalidator_tend_unplaced(void);

@@ -91,6 +91,7 @@ void janitor_tick(void)
         probe_tend(snapshot->servers[i], snapshot->longest_timeout);
         invalidator_tend(snapshot->servers[i]);
     }
+    invalidator_tend_unplaced();
     forget_outages(snapshot);
     rounds_tick();
     sweeps_tend();

@@ -8,6 +8,7 @@
 #include "backend/abandoned.h"
 #include "base/alloc.h"
 #include "job/invalidate.h"
+#include "job/unplaced.h"
 
 enum {
     BATCH_KEYS = 1024,
@@ -49,7 +50,7 @@ static bool is_after(uint32_t stamp, uint32_t other)
 /* Records that a walk has picked, since it holds their lock. */
 struct batch {
     struct picked {
-        uint32_t stamp;
+        struct missed_record record;
         uint8_t length;
         char key[KEY_MAX];
     } * list;
@@ -59,12 +60,12 @@ struct batch {
     uint32_t relayed_until;
 };
 
-static void pick(struct batch *batch, const char *key, size_t length, uint32_t stamp)
+static void pick(struct batch *batch, const char *key, size_t length, struct missed_record record)
 {
     if (batch->count % BATCH_KEYS == 0)
         batch->list = xreallocarray(batch->list, batch->count + BATCH_KEYS, sizeof *batch->list);
     struct picked *picked = &batch->list[batch->count++];
-    picked->stamp = stamp;
+    picked->record = record;
     picked->length = (uint8_t)length;
     memcpy(picked->key, key, length);
 }
@@ -81,7 +82,7 @@ static void pick_listed(const char *key, size_t length, struct missed_record rec
     if (record.expires_by == 0 &&
         ((record.origin == MISSED_OWN && !is_after(record.stamp, batch->own_until)) ||
          (record.origin == MISSED_RELAYED && !is_after(record.stamp, batch->relayed_until))))
-        pick(batch, key, length, record.stamp);
+        pick(batch, key, length, record);
 }
 
 /* Another proxy has deleted them. A record of a write that has skipped the server must stay. */
@@ -96,7 +97,7 @@ static void drop_listed(const struct feed *feed, struct site *site)
     struct batch batch = {.own_until = site->listed_stamp, .relayed_until = feed->imported_stamp};
     walk(&ledger->missed, pick_listed, &batch);
     for (const struct picked *picked = batch.list; picked != batch.list + batch.count; picked++)
-        missed_remove(&ledger->missed, picked->key, picked->length, picked->stamp);
+        missed_remove(&ledger->missed, picked->key, picked->length, picked->record.stamp);
     free(batch.list);
 }
 
@@ -232,7 +233,7 @@ static void pick_unsent(const char *key, size_t length, struct missed_record rec
     struct batch *batch = context;
     if (record.origin == MISSED_OWN && record.expires_by == 0 &&
         is_after(record.stamp, batch->after) && !is_after(record.stamp, batch->own_until))
-        pick(batch, key, length, record.stamp);
+        pick(batch, key, length, record);
 }
 
 /* The next few. The stamps of records that were replaced or are gone leave gaps. */
@@ -246,7 +247,7 @@ static struct batch take_unsent(const struct site *site)
         batch.own_until = batch.after + (batch.own_until - batch.after) / 2;
         size_t kept = 0;
         for (size_t i = 0; i < batch.count; i++)
-            if (!is_after(batch.list[i].stamp, batch.own_until))
+            if (!is_after(batch.list[i].record.stamp, batch.own_until))
                 batch.list[kept++] = batch.list[i];
         batch.count = kept;
     }
@@ -442,6 +443,19 @@ bool relay_needs_previous_owners(const struct follower *follower)
                    site->server->ledger->missed.count > 0;
     return is_owed &&
            clock_now() < follower->term_began + ABANDONED_GRACE + 2 * follower->map->lease;
+}
+
+void relay_unplace_unlisted(const struct follower *follower)
+{
+    FOR_EACH_SITE (follower) {
+        struct missed *missed = &site->server->ledger->missed;
+        struct batch batch = {.after = site->listed_stamp, .own_until = missed->last_stamp};
+        if (site->server->ledger->presence != PRESENCE_OUT)
+            walk(missed, pick_unsent, &batch);
+        for (const struct picked *picked = batch.list; picked != batch.list + batch.count; picked++)
+            unplaced_add(picked->record.space, picked->key, picked->length);
+        free(batch.list);
+    }
 }
 
 void relay_stop(struct follower *follower)

@@ -22,6 +22,9 @@ void relay_amend(struct follower *follower);
 /* Whether it has read each list whose holder answers. */
 bool relay_has_read_all(const struct follower *follower);
 
+/* For a new term whose predecessors this proxy may have missed: see job/unplaced.h. */
+void relay_unplace_unlisted(const struct follower *follower);
+
 void relay_stop(struct follower *follower);
 
 /*

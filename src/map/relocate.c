@@ -7,6 +7,9 @@
 #include "job/runner.h"
 #include "placement/gains.h"
 
+/* By then a brief lock has expired, and an item that was being refilled has been replaced. */
+#define UNCOPYABLE_PATIENCE (5 * SECOND)
+
 static bool is_among(const struct server *server, const struct member *const *members, size_t count)
 {
     for (size_t i = 0; i < count; i++)
@@ -45,7 +48,9 @@ static void delete_leftovers(struct job *job)
 
 static void look_at_leftovers(struct job *job)
 {
-    if (!is_at_replica(job) && !job->refused && !job->item.is_uncopyable)
+    bool is_given_up =
+        job->item.is_uncopyable && clock_now() >= job->handover->started + UNCOPYABLE_PATIENCE;
+    if (!is_at_replica(job) && !job->refused && !is_given_up)
         return;
     FOR_EACH_TARGET (job)
         if (target->role == ROLE_PREVIOUS_OWNER && target_is_usable(target) && target->has_item)

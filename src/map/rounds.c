@@ -73,6 +73,8 @@ static void announce(struct follower *follower)
         domain->lease.term = ++follower->term;
         follower->term_began = clock_now();
         domain->lease.until[follower->term % 2] = 0;
+        if (!follower_has_lease(follower) && !(former && map_routes_alike(former, follower->map)))
+            relay_unplace_unlisted(follower);
     }
     struct map *copy = map_copy(follower->map);
     pthread_mutex_lock(&domain->mutex);

@@ -9,6 +9,7 @@
 #include "job/read.h"
 #include "job/records.h"
 #include "job/runner.h"
+#include "job/unplaced.h"
 #include "job/write.h"
 #include "route/answer.h"
 #include "route/broadcast.h"
@@ -62,8 +63,10 @@ static inline struct request *record_failure(struct call *call)
 {
     struct request *request = CONTAINER_OF(call, struct request, call);
     if (call->outcome != OUTCOME_ANSWERED && call->outcome != OUTCOME_TOO_OLD &&
-        records_wanted(&request->command))
+        records_wanted(&request->command)) {
         records_add(request->view, request->server, &request->command, call->sent, MISSED_OWN);
+        unplaced_add_if_rerouted(request->pool, &request->command);
+    }
     return request;
 }
 
@@ -162,7 +165,7 @@ static inline bool trouble_needs_job(const struct command *command, struct serve
 {
     struct missed *missed = &server->ledger->missed;
     struct missed_record record;
-    return !server_is_up(server) || ledger_withholds(server->ledger) ||
+    return !server_is_up(server) || ledger_withholds(server->ledger) || unplaced_has(command) ||
            (missed->count > 0 && missed_find(missed, command->key, command->key_length, &record));
 }
 

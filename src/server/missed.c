@@ -48,7 +48,7 @@ static size_t cost_of(size_t key_length)
 
 void missed_init(struct missed *missed)
 {
-    *missed = (struct missed){0};
+    *missed = (struct missed){.is_observed = true};
     pthread_mutex_init(&missed->mutex, NULL);
 }
 
@@ -147,10 +147,11 @@ bool missed_add(struct missed *missed, const char *key, size_t length, struct mi
     struct missed_key *entry = link ? *link : insert(missed, key, length);
     if (link && entry) {
         record.expires_by = MIN(record.expires_by, entry->record.expires_by);
-        record.origin = record.origin == MISSED_COPY ? entry->record.origin : record.origin;
+        record.origin = record.origin == MISSED_LOCAL ? entry->record.origin : record.origin;
     }
     record.stamp = ++missed->last_stamp;
-    if (observer && entry && (!link || record.expires_by != entry->record.expires_by))
+    if (observer && missed->is_observed && entry &&
+        (!link || record.expires_by != entry->record.expires_by))
         observer->record(missed, key, length, &record);
     if (entry)
         entry->record = record;
@@ -179,7 +180,7 @@ void missed_remove(struct missed *missed, const char *key, size_t length, uint32
     pthread_mutex_lock(&missed->mutex);
     struct missed_key **link = search(missed, key, length);
     if (link && (*link)->record.stamp == stamp) {
-        if (observer)
+        if (observer && missed->is_observed)
             observer->record(missed, key, length, NULL);
         missed->removals++;
         unlink_key(missed, link);
@@ -190,6 +191,15 @@ void missed_remove(struct missed *missed, const char *key, size_t length, uint32
     pthread_mutex_unlock(&missed->mutex);
     if (was_large)
         malloc_trim(0);
+}
+
+void missed_make_local(struct missed *missed, const char *key, size_t length, uint32_t stamp)
+{
+    pthread_mutex_lock(&missed->mutex);
+    struct missed_key **link = search(missed, key, length);
+    if (link && (*link)->record.stamp == stamp)
+        (*link)->record.origin = MISSED_LOCAL;
+    pthread_mutex_unlock(&missed->mutex);
 }
 
 void missed_visit(struct missed *missed, size_t wanted, missed_visitor *visit, void *context)

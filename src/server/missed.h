@@ -19,13 +19,14 @@ struct missed {
     size_t cursor;
     _Atomic uint32_t last_stamp;
     _Atomic uint32_t removals; /* rises before a record goes */
+    bool is_observed;          /* see observer.h */
     _Atomic bool is_closed;    /* no server has it any more, so it forgets what it is given */
 };
 
 enum missed_origin {
-    MISSED_OWN,     /* a client of this proxy: the others have to hear of it */
-    MISSED_RELAYED, /* a list on the servers */
-    MISSED_COPY,    /* a copy of an item that no client has changed */
+    MISSED_OWN,     /* a write that this proxy has answered with an error: the others must hear */
+    MISSED_RELAYED, /* such a write of another proxy's */
+    MISSED_LOCAL,   /* no other proxy needs to know */
 };
 
 struct missed_record {
@@ -51,8 +52,9 @@ bool missed_add(struct missed *missed, const char *key, size_t length, struct mi
 bool missed_find(struct missed *missed, const char *key, size_t length,
                  struct missed_record *record);
 
-/* Does nothing if the key has been recorded again since `stamp` was read. */
+/* These do nothing if the key has been recorded again since `stamp` was read. */
 void missed_remove(struct missed *missed, const char *key, size_t length, uint32_t stamp);
+void missed_make_local(struct missed *missed, const char *key, size_t length, uint32_t stamp);
 
 typedef void missed_visitor(const char *key, size_t length, struct missed_record record,
                             void *context);

@@ -198,6 +198,28 @@ def test_an_invalidated_item_stays_marked_and_has_one_winner(proxy, client, serv
     assert client.exchange("mg key v\r\n") == b"VA 1\r\n2\r\n"
 
 
+@pytest.mark.needs("meta")
+def test_an_item_that_is_being_refilled_has_no_second_winner(proxy, client, servers):
+    assert client.command("mg key N600") == b"HD W"
+    resize(proxy, pick(servers, "d"))
+    assert client.command("mg key N600") == b"HD Z"
+    assert client.set("key", "1", verb="add") == b"NOT_STORED"
+
+
+def test_a_lock_too_brief_to_move_is_not_won_twice(proxy, client, servers):
+    [key] = proxy.keys_on("a")
+    resize(proxy, pick(servers, "d"))
+
+    def is_refused():
+        """It may also have expired just then, but not each time."""
+        client.delete(key)
+        with servers["a"].client() as previous:
+            assert previous.set(key, "first", ttl=1) == b"STORED"
+        return client.set(key, "second", verb="add") == b"NOT_STORED"
+
+    assert sum(is_refused() for _ in range(10)) >= 5
+
+
 def test_servers_without_cas_tokens_hand_over(start_proxy, start_memcached, connect):
     old, new = start_memcached("-C"), start_memcached("-C")
     proxy = start_proxy([old], pool=HANDOVER)
@@ -211,7 +233,8 @@ def test_an_item_that_the_new_owner_refuses_is_still_served(proxy, client, start
     client.set("key", "v" * 900_000)
     resize(proxy, [start_memcached("-I", "512k")])
     assert client.get("key") == b"v" * 900_000
-    assert client.delete("key") in (b"DELETED", b"NOT_FOUND")
+    assert client.set("key", "other", verb="add") == b"NOT_STORED"
+    assert client.delete("key") == b"DELETED"
     assert client.get("key") is None
 
 

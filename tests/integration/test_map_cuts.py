@@ -252,3 +252,48 @@ def test_a_hot_counter_with_replicas_loses_no_count(start_proxy, fleet):
         replies = sum(counters.map(count, proxies * 3), [])
     assert set(replies) == {b"%d" % (number + 1) for number in range(len(replies))}
     assert [int(read_all(proxy, ["hot"])["hot"]) for proxy in proxies] == [len(replies)] * 3
+
+
+@pytest.mark.parametrize("end", ["it returns", "it goes out"])
+def test_a_failed_writes_old_value_is_hidden_when_copied_back(start_proxy, fleet, way, end):
+    pool = REPLICAS | {"timeout": "300ms", "deadline": "300ms"}
+    proxy = start_proxy(fleet | {"c": way}, pool=pool, admin=True, lease="2s")
+    [key] = proxy.keys_on("c")
+    old = {key: b"old"}
+    wait_until(lambda: store_all(proxy, old), "the first lease")
+    [replica] = (fleet[name] for name in holders(fleet, old)[key] - {"c"})
+    way.cut()
+    wait_for_health(proxy, "c", up=False)
+    assert not store_all(proxy, {key: b"new"})
+    wait_until(lambda: not read_all(replica, old), "the replica's copy to go")
+
+    write_all(replica, old)  # as would a proxy that still reaches c
+    assert "is out" not in proxy.log
+    assert not read_all(proxy, old)
+    if end == "it returns":
+        way.mend()
+    wait_until(lambda: not read_all(replica, old), "the copy to go again")
+    assert not read_all(proxy, old)
+
+
+def test_a_write_that_failed_before_an_unseen_change_is_made_up_for(start_proxy, fleet, cleanup):
+    ways = {name: cleanup.enter_context(Network(fleet[name].address)) for name in fleet}
+    before = pick(ways, "ab")
+    other = start_proxy(before, pool=PATIENT, admin=True)
+    lonely = start_proxy(before, pool=QUICK, admin=True)
+    write_all(other, OLD)
+    wait_until(lambda: read_all(lonely, OLD) == OLD, "both to serve")
+    for each in ways.values():
+        each.cut("reset", lonely)
+    for name in before:
+        wait_for_health(lonely, name, up=False)
+    assert all(reply.startswith(b"SERVER_ERROR") for reply in delete_all(lonely, OLD))
+    other.reload(ways)
+    other.wait_for_log("hand-over finished")
+    assert read_all(fleet["c"], OLD)
+
+    for each in ways.values():
+        each.mend()
+    lonely.wait_for_log("the map has another placement")
+    assert not read_all(lonely, OLD)
+    wait_until(lambda: not any(holders(fleet, OLD).values()), "the moved values to go")

@@ -1,0 +1,47 @@
+#include "job/unplaced.h"
+
+#include <string.h>
+
+struct missed unplaced_keys = {.mutex = PTHREAD_MUTEX_INITIALIZER};
+
+struct name {
+    char text[sizeof(uint32_t) + KEY_MAX];
+    size_t length;
+};
+
+static struct name name_of(uint32_t space, const char *key, size_t length)
+{
+    struct name name = {.length = sizeof space + length};
+    memcpy(mempcpy(name.text, &space, sizeof space), key, length);
+    return name;
+}
+
+void unplaced_add(uint32_t space, const char *key, size_t length)
+{
+    struct name name = name_of(space, key, length);
+    missed_add(&unplaced_keys, name.text, name.length, (struct missed_record){.space = space});
+}
+
+/* The janitor begins a term before it looks at the records, so one of the two sees the other. */
+void unplaced_add_if_rerouted(const struct pool *pool, const struct command *command)
+{
+    if (pool->term != pool->lease->term)
+        unplaced_add(command->space, command->key, command->key_length);
+}
+
+bool unplaced_find(const struct command *command, uint32_t *stamp)
+{
+    if (unplaced_keys.count == 0)
+        return false;
+    struct name name = name_of(command->space, command->key, command->key_length);
+    struct missed_record record = {0};
+    bool is_found = missed_find(&unplaced_keys, name.text, name.length, &record);
+    *stamp = record.stamp;
+    return is_found;
+}
+
+void unplaced_remove(const struct command *command, uint32_t stamp)
+{
+    struct name name = name_of(command->space, command->key, command->key_length);
+    missed_remove(&unplaced_keys, name.text, name.length, stamp);
+}

@@ -1,0 +1,27 @@
+/*
+ * Keys of failed writes that were recorded under a placement which the map has left since. Other
+ * proxies may have moved the old value, so the key's next job records it at its present servers.
+ * Any thread may call these.
+ */
+#pragma once
+
+#include "placement/pool.h"
+#include "protocol/command.h"
+#include "server/missed.h"
+
+/* Each key there starts with its space. */
+extern struct missed unplaced_keys;
+
+void unplaced_add(uint32_t space, const char *key, size_t length);
+
+/* Call it after recording a failed write that was routed by `pool`. */
+void unplaced_add_if_rerouted(const struct pool *pool, const struct command *command);
+
+bool unplaced_find(const struct command *command, uint32_t *stamp);
+void unplaced_remove(const struct command *command, uint32_t stamp);
+
+static inline bool unplaced_has(const struct command *command)
+{
+    uint32_t stamp;
+    return unplaced_keys.count > 0 && unplaced_find(command, &stamp);
+}
