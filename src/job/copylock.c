@@ -32,6 +32,7 @@ struct copylock {
     uint64_t give_up_at;
     uint64_t duration; /* that it surely lasts */
     uint64_t asked_at;
+    bool has_lasted; /* surely, until the job let go of it */
     size_t count;
     struct hold holds[];
 };
@@ -208,14 +209,16 @@ static void on_released(struct job *job)
 {
     /* If its server has died, the other replicas have the only copies, which must not go. */
     FOR_EACH_HOLD (job)
-        job->lost_copylock |= hold->active && (hold->target->up ? !replied(hold, REPLY_HD)
-                                                                : may_have_expired(job->copylock));
+        job->lost_copylock |= hold->active && !(hold->target->up ? replied(hold, REPLY_HD)
+                                                                 : job->copylock->has_lasted);
     job->has_copylock = false;
     dispose(job);
 }
 
 void copylock_release(struct job *job)
 {
-    if (job->has_copylock)
-        job_then(job, let_go, on_released);
+    if (!job->has_copylock)
+        return;
+    job->copylock->has_lasted = !may_have_expired(job->copylock);
+    job_then(job, let_go, on_released);
 }

@@ -11,6 +11,18 @@ SERVERS, RELOADS = 1000, 4
 TRAFFIC = "-k 10000 -c 8 -s 100 -t 30"
 
 
+def start_server(stack: ExitStack) -> Memcached:
+    """
+    A size class's first item costs a server a megabyte of fresh pages. A thousand servers on one
+    core would take seconds for that, so each has only two classes, which are filled beforehand.
+    """
+    options = "hashpower=12,no_lru_maintainer,slab_sizes=512-65536"
+    server = stack.enter_context(Memcached("-t", "1", "-o", options))
+    with server.client() as client:
+        client.set_many({"small": "", "large": "x" * 1000})
+    return server
+
+
 def timed_reload(proxy: Proxy, fleet: dict[str, str]) -> float:
     started = time.monotonic()
     outcome = proxy.reload(fleet)
@@ -21,9 +33,8 @@ def timed_reload(proxy: Proxy, fleet: dict[str, str]) -> float:
 
 def main() -> None:
     with ExitStack() as stack:
-        small = ["-t", "1", "-o", "hashpower=12,no_lru_maintainer"]
         with rig.pinned(rig.LOAD_CPU):
-            servers = [stack.enter_context(Memcached(*small)) for _ in range(SERVERS + 1)]
+            servers = [start_server(stack) for _ in range(SERVERS + 1)]
         fleet = {f"cache-{number}": server.address for number, server in enumerate(servers)}
         fleets = [dict(list(fleet.items())[:-1]), fleet]
         # Unpinned: the thread that builds the ring must be free to leave the worker's CPU.

@@ -223,3 +223,12 @@ def test_replicas_are_handed_over(proxy, client, servers, policy):
         assert client.get_many(items) == items
         items |= numbered(1000, f"with {count} on {len(names)}")
         client.set_many(pick(items, numbered(1000)))
+
+
+def test_a_replica_that_freezes_as_a_write_ends_costs_no_hit(start_proxy, fleet, connect, cleanup):
+    way = cleanup.enter_context(SlowPath(fleet["a"]))
+    proxy = start_proxy(fleet | {"a": way}, pool={"replicas": 2, "timeout": "1s"})
+    [key], client = proxy.keys_on("a"), connect(proxy)
+    way.hold(r"^md mcring:lock:", sees_locks=True)
+    assert client.set(key, "value") == b"STORED"
+    assert len(holders(fleet, [key])[key]) == 2
