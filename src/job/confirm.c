@@ -41,12 +41,12 @@ static bool catch_up(struct target *target)
 
 void confirm_write(struct job *job)
 {
-    if (!job->decider || job->result.outcome != OUTCOME_ANSWERED || job->expired)
+    if (!job->write.decider || job->result.outcome != OUTCOME_ANSWERED || job->expired)
         return;
     /* The lease first, since the servers' presence is set before it. */
-    bool waits = !pool_has_lease(job->routed_by);
-    if ((waits && pool_is_void(job->routed_by)) || ledger_withholds(job->decider->ledger) ||
-        !current_view) {
+    bool waits = !pool_has_lease(job->write.routed_by);
+    if ((waits && pool_is_void(job->write.routed_by)) ||
+        ledger_withholds(job->write.decider->ledger) || !current_view) {
         fail(job, OUTCOME_TIMEOUT);
         return;
     }

@@ -25,7 +25,7 @@ struct hold {
     bool active;
 };
 
-struct copylock {
+struct copylock_attempt {
     char key[32];
     char flags[24];
     struct block *nothing; /* its value */
@@ -37,17 +37,18 @@ struct copylock {
     struct hold holds[];
 };
 
-#define FOR_EACH_HOLD(job) \
-    for (struct hold *hold = (job)->copylock->holds; hold < holds_end((job)->copylock); hold++)
+#define FOR_EACH_HOLD(job)                                   \
+    for (struct hold *hold = (job)->copylock.attempt->holds; \
+         hold < holds_end((job)->copylock.attempt); hold++)
 
-static struct hold *holds_end(struct copylock *lock)
+static struct hold *holds_end(struct copylock_attempt *lock)
 {
     return lock->holds + lock->count;
 }
 
 static size_t size_of(const struct job *job)
 {
-    return sizeof(struct copylock) + job->target_count * sizeof(struct hold);
+    return sizeof(struct copylock_attempt) + job->target_count * sizeof(struct hold);
 }
 
 static void prepare(struct job *job)
@@ -55,11 +56,11 @@ static void prepare(struct job *job)
     /* A server's clock counts whole seconds, so the lock lasts at least `timeout`. */
     uint64_t seconds =
         MIN(1 + (job->pool->config->timeout + SECOND - 1) / SECOND, (uint64_t)LONGEST_SECONDS);
-    job->tried_copylock = true;
-    struct copylock *lock = job->copylock = freelist_take(size_of(job));
-    *lock = (struct copylock){.nothing = block_copy("\r\n", 2),
-                              .give_up_at = clock_now() + (seconds + 1) * SECOND,
-                              .duration = (seconds - 1) * SECOND};
+    job->copylock.was_tried = true;
+    struct copylock_attempt *lock = job->copylock.attempt = freelist_take(size_of(job));
+    *lock = (struct copylock_attempt){.nothing = block_copy("\r\n", 2),
+                                      .give_up_at = clock_now() + (seconds + 1) * SECOND,
+                                      .duration = (seconds - 1) * SECOND};
     /* Keys with the same hash share a lock, which can only make one of them wait. */
     snprintf(lock->key, sizeof lock->key, OWN_LOCK_PREFIX "%016" PRIx64,
              XXH3_64bits(job->command.key, job->command.key_length));
@@ -75,7 +76,7 @@ static void prepare(struct job *job)
     }
 }
 
-static bool may_have_expired(const struct copylock *lock)
+static bool may_have_expired(const struct copylock_attempt *lock)
 {
     return clock_now() >= lock->asked_at + lock->duration;
 }
@@ -84,14 +85,14 @@ bool copylock_still_permits(const struct job *job)
 {
     clock_refresh();
     return pool_has_lease(job->pool) &&
-           (job->has_copylock ? !may_have_expired(job->copylock) : !job->may_copy);
+           (job->copylock.is_held ? !may_have_expired(job->copylock.attempt) : !job->may_copy);
 }
 
 static void dispose(struct job *job)
 {
-    block_release(&job->copylock->nothing);
-    freelist_give(job->copylock, size_of(job));
-    job->copylock = NULL;
+    block_release(&job->copylock.attempt->nothing);
+    freelist_give(job->copylock.attempt, size_of(job));
+    job->copylock.attempt = NULL;
 }
 
 static void on_answered(struct call *call)
@@ -107,7 +108,7 @@ static void on_answered(struct call *call)
 static void ask(struct hold *hold, enum verb verb, const char *flags, uint16_t traits)
 {
     struct job *job = hold->target->job;
-    struct copylock *lock = job->copylock;
+    struct copylock_attempt *lock = job->copylock.attempt;
     hold->command = command_make(verb, lock->key, strlen(lock->key), flags);
     hold->command.traits = TRAIT_OWN | TRAIT_META | traits;
     hold->command.number = hold->token;
@@ -135,16 +136,16 @@ static void let_go(struct job *job)
 
 static bool may_wait(const struct job *job)
 {
-    return !job->expired && clock_now() < job->copylock->give_up_at;
+    return !job->expired && clock_now() < job->copylock.attempt->give_up_at;
 }
 
 static void ask_for_all(struct job *job)
 {
-    job->copylock->asked_at = clock_now();
+    job->copylock.attempt->asked_at = clock_now();
     FOR_EACH_HOLD (job) {
         hold->call.command = NULL;
         if (hold->target->up)
-            ask(hold, VERB_MS, job->copylock->flags, TRAIT_VALUE);
+            ask(hold, VERB_MS, job->copylock.attempt->flags, TRAIT_VALUE);
     }
 }
 
@@ -161,11 +162,11 @@ static bool note_answers(struct job *job)
         contended |= replied(hold, REPLY_NS);
         is_too_old |= hold->call.command && hold->call.outcome == OUTCOME_TOO_OLD;
     }
-    job->has_copylock = taken && !contended;
+    job->copylock.is_held = taken && !contended;
     /* Servers that are too old for the lock are too old for copies, but still take `set`. */
     if (!taken && !contended && is_too_old)
         job->may_copy = false;
-    if (!job->has_copylock)
+    if (!job->copylock.is_held)
         let_go(job);
     return contended;
 }
@@ -173,7 +174,7 @@ static bool note_answers(struct job *job)
 static void on_tried(struct job *job)
 {
     note_answers(job);
-    if (!job->has_copylock)
+    if (!job->copylock.is_held)
         job_then(job, dispose);
 }
 
@@ -195,7 +196,7 @@ static void on_asked(struct job *job)
 {
     if (note_answers(job) && may_wait(job))
         job_then(job, back_off, ask_for_all, on_asked);
-    else if (!job->has_copylock)
+    else if (!job->copylock.is_held)
         job_then(job, dispose);
 }
 
@@ -209,16 +210,17 @@ static void on_released(struct job *job)
 {
     /* If its server has died, the other replicas have the only copies, which must not go. */
     FOR_EACH_HOLD (job)
-        job->lost_copylock |= hold->active && !(hold->target->up ? replied(hold, REPLY_HD)
-                                                                 : job->copylock->has_lasted);
-    job->has_copylock = false;
+        job->copylock.was_lost |=
+            hold->active &&
+            !(hold->target->up ? replied(hold, REPLY_HD) : job->copylock.attempt->has_lasted);
+    job->copylock.is_held = false;
     dispose(job);
 }
 
 void copylock_release(struct job *job)
 {
-    if (!job->has_copylock)
+    if (!job->copylock.is_held)
         return;
-    job->copylock->has_lasted = !may_have_expired(job->copylock);
+    job->copylock.attempt->has_lasted = !may_have_expired(job->copylock.attempt);
     job_then(job, let_go, on_released);
 }

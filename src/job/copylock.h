@@ -11,15 +11,16 @@
 
 static inline bool copylock_permits(const struct job *job)
 {
-    return job->has_copylock || !job->may_copy;
+    return job->copylock.is_held || !job->may_copy;
 }
 
 /* For just before a copy is sent. A proxy that has stalled may have lost the lock, or its lease. */
 bool copylock_still_permits(const struct job *job);
 
-/* Steps that set job->has_copylock if they can. The second tries for as long as a lock can last. */
+/* Steps that set job->copylock.is_held if they can. The second tries for as long as a lock can
+ * last. */
 job_step copylock_try;
 job_step copylock_take;
 
-/* A step. It sets job->lost_copylock if the lock had expired, or been flushed or evicted. */
+/* A step. It sets job->copylock.was_lost if the lock had expired, or been flushed or evicted. */
 job_step copylock_release;

@@ -7,7 +7,8 @@
 
 enum { DIGEST_SIZE = crypto_generichash_BYTES_MIN };
 
-_Static_assert(sizeof OWN_STAND_IN_PREFIX + 2 * (size_t)DIGEST_SIZE <= JOB_RENAMED_SIZE, "it fits");
+_Static_assert(sizeof OWN_STAND_IN_PREFIX + 2 * (size_t)DIGEST_SIZE <= STAND_IN_KEY_SIZE,
+               "it fits");
 
 const struct member *failover_stand_in(const struct job *job, const struct member *owner)
 {
@@ -27,22 +28,22 @@ void failover_rename(struct job *job, const struct member *owner)
     end = mempcpy(end, job->command.key, job->command.key_length);
     unsigned char digest[DIGEST_SIZE];
     crypto_generichash(digest, sizeof digest, (unsigned char *)text, (size_t)(end - text), NULL, 0);
-    sodium_bin2hex(text_put(job->renamed_key, OWN_STAND_IN_PREFIX), 2 * sizeof digest + 1, digest,
+    sodium_bin2hex(text_put(job->stand_in.key, OWN_STAND_IN_PREFIX), 2 * sizeof digest + 1, digest,
                    sizeof digest);
-    job->renamed = job->command;
-    job->renamed.key = job->renamed_key;
-    job->renamed.key_length = (uint8_t)strlen(job->renamed_key);
-    job->renamed.base64 = false;
+    job->stand_in.command = job->command;
+    job->stand_in.command.key = job->stand_in.key;
+    job->stand_in.command.key_length = (uint8_t)strlen(job->stand_in.key);
+    job->stand_in.command.base64 = false;
 }
 
 void failover_record_skipped(struct job *job)
 {
-    if (!job->pool->config->failover || job->fails_over || job->replica_count == 0)
+    if (!job->pool->config->failover || job->stand_in.is_used || job->replica_count == 0)
         return;
     const struct member *owner = job->targets->member;
     const struct member *next = pool_successor(job->pool, job->position, owner);
     if (!next || owner->server->ledger->presence == PRESENCE_IN)
         return;
     failover_rename(job, owner);
-    records_add(job->view, next->server, &job->renamed, false, MISSED_OWN);
+    records_add(job->view, next->server, &job->stand_in.command, false, MISSED_OWN);
 }

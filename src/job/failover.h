@@ -9,7 +9,7 @@
 /* The member that is to take the job's command in place of `owner`, or NULL if none is. */
 const struct member *failover_stand_in(const struct job *job, const struct member *owner);
 
-/* Fills in job->renamed. */
+/* Fills in job->stand_in.command. */
 void failover_rename(struct job *job, const struct member *owner);
 
 /* For a write that has failed short of the stand-in, whose item other proxies may be using. */

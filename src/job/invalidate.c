@@ -124,7 +124,7 @@ static void on_deleted(struct job *job)
     }
     if (was_source)
         job_then(job, invalidate_targets);
-    if (was_source && !job->has_copylock)
+    if (was_source && !job->copylock.is_held)
         job_then(job, copylock_take);
 }
 

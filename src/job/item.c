@@ -20,8 +20,9 @@ static _Thread_local struct {
 static void note_refusal(const struct target *target)
 {
     const struct call *call = &target->call;
-    target->job->refused |= call->outcome == OUTCOME_TOO_OLD ||
-                            (call->outcome == OUTCOME_ANSWERED && reply_is_error(call->kind));
+    target->job->item.is_refused |=
+        call->outcome == OUTCOME_TOO_OLD ||
+        (call->outcome == OUTCOME_ANSWERED && reply_is_error(call->kind));
 }
 
 /*
@@ -48,7 +49,7 @@ static bool choose_lifetime(struct item *item)
 
 static void on_fetched(struct job *job)
 {
-    struct target *source = job->source;
+    struct target *source = job->item.source;
     struct item *item = &job->item;
     note_refusal(source);
     if (source->call.outcome == OUTCOME_TOO_OLD)
@@ -75,9 +76,9 @@ static void admit_fetches(void)
         size_t budget = MIN(job->view->layout->config->memory_limit / FETCH_SHARE, FETCH_BYTES_MAX);
         if (fetches.bytes > 0 && fetches.bytes + size > budget)
             return;
-        STAILQ_REMOVE_HEAD(&fetches.waiting, waiting);
+        STAILQ_REMOVE_HEAD(&fetches.waiting, item.waiting);
         fetches.bytes += job->item.reserved = size;
-        job_ask(job->source, VERB_MG, " v f t c k");
+        job_ask(job->item.source, VERB_MG, " v f t c k");
         job_continue(job);
     }
 }
@@ -86,12 +87,12 @@ void item_fetch(struct target *source)
 {
     struct job *job = source->job;
     item_drop(job);
-    job->source = source;
+    job->item.source = source;
     job_then(job, on_fetched);
     job_wait(job);
     if (STAILQ_EMPTY(&fetches.waiting))
         STAILQ_INIT(&fetches.waiting);
-    STAILQ_INSERT_TAIL(&fetches.waiting, job, waiting);
+    STAILQ_INSERT_TAIL(&fetches.waiting, job, item.waiting);
     admit_fetches();
 }
 

@@ -54,7 +54,7 @@ static void record(struct target *target, const struct command *command, bool se
 {
     const struct job *job = target->job;
     target->dirty = true;
-    target->is_behind |= !job->is_repairing;
+    target->is_behind |= !job->repair.is_under_way;
     records_add(job->view, target->server, command, sent, MISSED_LOCAL);
 }
 
@@ -149,15 +149,15 @@ static void restore_key(const struct job *job, struct block **reply)
         return;
     const char *start = (*reply)->start;
     const char *line_end = memchr(start, '\r', block_length(*reply));
-    const char *name =
-        memmem(start, (size_t)(line_end - start), job->renamed.key, job->renamed.key_length);
+    const char *name = memmem(start, (size_t)(line_end - start), job->stand_in.command.key,
+                              job->stand_in.command.key_length);
     if (!name)
         return;
     struct block *restored = block_new(block_length(*reply) + COMMAND_LINE_MAX);
     char *end = mempcpy(restored->end, start, (size_t)(name - start));
     end = command->base64 ? text_put_base64(end, command->key, command->key_length)
                           : mempcpy(end, command->key, command->key_length);
-    const char *rest = name + job->renamed.key_length;
+    const char *rest = name + job->stand_in.command.key_length;
     if (command->base64 && command->verb != VERB_ME)
         end = text_put(end, " b");
     restored->end = mempcpy(end, rest, (size_t)((*reply)->end - rest));

@@ -48,16 +48,48 @@ struct target {
     uint64_t copy_cas;
 };
 
-/* An item on its way from one target to others. */
+/* An item on its way from one target to others. item.c writes it. */
 struct item {
+    struct target *source;
     struct block *value; /* with its CRLF; NULL when there is none that may be copied */
     struct item_fields fields;
     uint64_t asked_at;
-    int32_t seconds_given; /* to its copies, or 0 for ever */
-    char flags[48];        /* of the command that is storing or trimming them */
-    size_t size;           /* the largest that a target has reported */
-    size_t reserved;       /* of the thread's memory for items */
-    bool is_uncopyable;    /* it is marked, or about to expire */
+    int32_t seconds_given;     /* to its copies, or 0 for ever */
+    char flags[48];            /* of the command that is storing or trimming them */
+    size_t size;               /* the largest that a target has reported */
+    size_t reserved;           /* of the thread's memory for items */
+    bool is_uncopyable;        /* it is marked, or about to expire */
+    bool is_refused;           /* a server would not give or take it */
+    STAILQ_ENTRY(job) waiting; /* for memory */
+};
+
+enum { STAND_IN_KEY_SIZE = 56 };
+
+/* The server that takes the command for an owner that is out: see failover.h. */
+struct stand_in {
+    bool is_used;           /* it is targets[0] */
+    struct command command; /* the client's, under `key` */
+    char key[STAND_IN_KEY_SIZE];
+};
+
+/* See copylock.h. */
+struct copylock {
+    struct copylock_attempt *attempt; /* from the first request until the release; else NULL */
+    bool is_held;
+    bool was_tried;
+    bool was_lost; /* another proxy may have had it meanwhile */
+};
+
+/* What confirm.h has to know of a write. */
+struct write_outcome {
+    const struct pool *routed_by; /* when it began */
+    struct server *decider;       /* that has taken it, or NULL */
+};
+
+/* See repair.h. */
+struct repair {
+    bool is_under_way; /* so a call that fails has changed nothing that a client wrote */
+    bool is_held_up;   /* a copy was not sent, for want of the lease, the lock or its source */
 };
 
 struct job_result {
@@ -72,7 +104,7 @@ struct job_result {
 typedef void job_step(struct job *job);
 typedef void job_callback(void *context, struct job_result *result);
 
-enum { JOB_PLAN_MAX = 20, JOB_ENDING_STEPS = 2, JOB_RENAMED_SIZE = 56 };
+enum { JOB_PLAN_MAX = 20, JOB_ENDING_STEPS = 2 };
 
 struct job {
     struct command command; /* a client's, or just a key */
@@ -81,44 +113,30 @@ struct job {
 
     job_step *plan[JOB_PLAN_MAX]; /* the next step is the last */
     unsigned plan_length;
-    unsigned waits; /* for calls, the lock or memory */
+    unsigned waits;  /* for calls, the lock or memory */
+    unsigned rounds; /* how often it has started again */
+    bool expired;    /* its deadline has passed, and its client has been answered */
+    struct task paused;
 
-    /* Set each time that it gets the key's lock. */
+    /* Set each time that it gets the key's lock: see targets.h. */
     const struct view *view;
     const struct pool *pool;
     const struct handover *handover;
     uint32_t position;
     uint32_t max_ttl;
     uint64_t flushes_seen;
-    bool fails_over;        /* targets[0] is a stand-in */
-    struct command renamed; /* the client's command, as that gets it */
-    char renamed_key[JOB_RENAMED_SIZE];
     struct target *targets; /* replicas first, in order of rank */
     size_t target_count;
     size_t replica_count;
-
-    /* See confirm.h. */
-    const struct pool *routed_by; /* when the write began */
-    struct server *decider;       /* that has taken it, or NULL */
-
-    /* See copylock.h. */
-    bool may_copy; /* the item, from one target to another */
-    struct copylock *copylock;
-    bool has_copylock;
-    bool lost_copylock;
-    bool tried_copylock;
-    unsigned rounds; /* how often it has started again */
-
+    bool may_copy;         /* the key has several targets, between which its item is copied */
     enum outcome failure;  /* the last one */
     struct target *chosen; /* whose reply the client gets */
-    struct target *source; /* of the item */
+
+    struct stand_in stand_in;
+    struct copylock copylock;
     struct item item;
-    bool is_repairing; /* so a call that fails has changed nothing that a client wrote */
-    bool is_held_up;   /* a copy was not sent, for want of the lease, the lock or its source */
-    bool refused;      /* a server would not give or take the item */
-    bool expired;      /* its deadline has passed, and its client has been answered */
-    STAILQ_ENTRY(job) waiting; /* for memory */
-    struct task paused;
+    struct repair repair;
+    struct write_outcome write;
 };
 
 /* Declares `target`. */
@@ -144,7 +162,7 @@ void job_continue(struct job *job);
 /* The client's command, under the name that the target has for its key. */
 static inline const struct command *target_command(const struct target *target)
 {
-    return target->stands_in ? &target->job->renamed : &target->job->command;
+    return target->stands_in ? &target->job->stand_in.command : &target->job->command;
 }
 
 /* Sends the client's own command. A write that fails is recorded as missed. */

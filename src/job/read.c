@@ -53,7 +53,7 @@ static bool has_failed(struct target *target)
  */
 static void look_again_if_moving(struct job *job, unsigned most)
 {
-    if (job->may_copy && job->target_count > job->replica_count && !job->has_copylock &&
+    if (job->may_copy && job->target_count > job->replica_count && !job->copylock.is_held &&
         job->handover->phase == HANDOVER_MOVING && job->rounds++ < most)
         job_then(job, repair_forget, read_begin);
 }

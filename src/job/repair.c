@@ -29,7 +29,7 @@ static bool is_readable(const struct target *target)
         return false;
     /* Nothing moves to a stand-in, where it could live only briefly. */
     return target->role == ROLE_REPLICA ||
-           (!job->fails_over && job->handover->phase == HANDOVER_MOVING);
+           (!job->stand_in.is_used && job->handover->phase == HANDOVER_MOVING);
 }
 
 static void on_looked(struct job *job)
@@ -68,7 +68,7 @@ static bool wants_copy(const struct target *target)
 
 static void count_copy(struct job *job)
 {
-    if (job->source->role == ROLE_REPLICA) {
+    if (job->item.source->role == ROLE_REPLICA) {
         count_one(COUNTER_REPLICA_REPAIRS);
     } else {
         count_one(COUNTER_HANDOVER_MOVED);
@@ -78,13 +78,13 @@ static void count_copy(struct job *job)
 
 static void on_verified(struct job *job)
 {
-    struct target *source = job->source;
+    struct target *source = job->item.source;
     /* A source that has not answered may have deleted its item, so the copy may be the only one. */
     bool is_the_same = target_replied(source, REPLY_HD) &&
                        (source->role != ROLE_REPLICA || source->fields.cas == job->item.fields.cas);
     bool unchanged =
-        (is_the_same || (!source->up && job->has_copylock)) && !item_may_be_flushed(job);
-    job->is_repairing = false;
+        (is_the_same || (!source->up && job->copylock.is_held)) && !item_may_be_flushed(job);
+    job->repair.is_under_way = false;
     /* Under another token it has an item still. memcached's slab mover renews tokens too. */
     if (source->role != ROLE_REPLICA || !unchanged)
         source->has_item =
@@ -105,13 +105,13 @@ static void verify(struct job *job)
     bool copied = false;
     FOR_EACH_TARGET (job)
         copied |= target->has_copy && target->up;
-    job->is_repairing = copied;
+    job->repair.is_under_way = copied;
     if (!copied)
         return;
-    if (job->source->role == ROLE_REPLICA)
-        job_ask(job->source, VERB_MG, " c");
+    if (job->item.source->role == ROLE_REPLICA)
+        job_ask(job->item.source, VERB_MG, " c");
     else
-        job_delete_version(job->source, job->item.fields.cas, "");
+        job_delete_version(job->item.source, job->item.fields.cas, "");
     job_then(job, on_verified);
 }
 
@@ -131,11 +131,12 @@ static void on_copied(struct job *job)
 static void copy(struct job *job)
 {
     /* The lease first, since the servers' presence is set before it. */
-    job->is_held_up = job->item.value && (!copylock_still_permits(job) ||
-                                          ledger_withholds(job->source->server->ledger));
-    if (!job->item.value || job->is_held_up)
+    job->repair.is_held_up =
+        job->item.value &&
+        (!copylock_still_permits(job) || ledger_withholds(job->item.source->server->ledger));
+    if (!job->item.value || job->repair.is_held_up)
         return;
-    job->is_repairing = true;
+    job->repair.is_under_way = true;
     FOR_EACH_TARGET (job)
         if (wants_copy(target))
             item_add(target);
@@ -152,7 +153,7 @@ bool repair_is_unfinished(const struct job *job)
 {
     FOR_EACH_TARGET (job)
         if (target->has_item && is_readable(target))
-            return !job->refused && !job->item.is_uncopyable;
+            return !job->item.is_refused && !job->item.is_uncopyable;
     return false;
 }
 
@@ -167,7 +168,7 @@ static void fetch(struct job *job)
     if (copylock_permits(job)) {
         job_then(job, copy);
         item_fetch(holder);
-    } else if (!job->tried_copylock) {
+    } else if (!job->copylock.was_tried) {
         /* A token has to come from the replica that will judge it, so that read cannot do without.
          */
         job_then(job, job->command.traits & TRAIT_VERSIONED ? copylock_take : copylock_try,

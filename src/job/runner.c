@@ -144,7 +144,7 @@ static void on_locked(struct job *job)
             unplaced_remove(&job->command, stamp);
             job_then(job, lock);
         } else {
-            count_by(COUNTER_FAILOVERS, job->fails_over);
+            count_by(COUNTER_FAILOVERS, job->stand_in.is_used);
         }
     }
 }
@@ -203,7 +203,7 @@ static void note_failure(struct run *run, bool sent)
     }
     renew_space(run);
     targets_find(job, newest_view(run), NULL, true);
-    record_everywhere(job, job->decider != NULL);
+    record_everywhere(job, job->write.decider != NULL);
     targets_free(job);
     block_release(&job->value);
 }
@@ -226,12 +226,12 @@ static void on_deadline(struct deadline *deadline)
 static void end(struct job *job)
 {
     struct run *run = run_of(job);
-    job->result.complete = !job->is_held_up;
+    job->result.complete = !job->repair.is_held_up;
     FOR_EACH_TARGET (job)
         job->result.complete &= target_is_usable(target) || target->role != ROLE_REPLICA;
     enum outcome outcome = job->result.outcome;
     if (!job->expired && outcome != OUTCOME_ANSWERED && outcome != OUTCOME_TOO_OLD)
-        note_failure(run, job->decider != NULL);
+        note_failure(run, job->write.decider != NULL);
     unlock(job);
     item_drop(job);
     block_release(&job->value);
@@ -252,8 +252,7 @@ void job_start(const struct job_order *order)
     *run = (struct run){
         .job = {.command = *command,
                 .value = order->value ? block_retain(order->value) : NULL,
-                .routed_by = order->routed_by,
-                .decider = order->decider,
+                .write = order->write,
                 .result.kind = REPLY_EN},
         .awaits_holders = order->awaits_holders,
         .done = order->done,

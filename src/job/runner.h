@@ -25,9 +25,7 @@ struct job_order {
 
     bool awaits_holders; /* see targets_hold_up_write() */
 
-    /* For confirm_write(), of a write that has gone to its owner already; else NULL. */
-    const struct pool *routed_by;
-    struct server *decider;
+    struct write_outcome write; /* for confirm_write(), if it has gone to its owner already */
 
     job_callback *done; /* runs exactly once, and never before job_start() returns */
     void *context;

@@ -9,7 +9,7 @@
 
 enum { TARGETS_MAX = REPLICAS_MAX + HANDOVER_OWNERS_MAX + 2 };
 
-struct roster {
+struct candidates {
     struct entry {
         const struct member *member;
         struct server *server;
@@ -20,50 +20,50 @@ struct roster {
 };
 
 /* A server that is there already keeps its first role. */
-static struct entry *enrol(struct roster *roster, const struct member *member,
-                           struct server *server, enum role role)
+static struct entry *add(struct candidates *candidates, const struct member *member,
+                         struct server *server, enum role role)
 {
-    for (size_t i = roster->has_stand_in; i < roster->count; i++)
-        if (server_is_same(roster->entries[i].server, server))
-            return &roster->entries[i];
-    roster->entries[roster->count] = (struct entry){member, server, role};
-    return &roster->entries[roster->count++];
+    for (size_t i = candidates->has_stand_in; i < candidates->count; i++)
+        if (server_is_same(candidates->entries[i].server, server))
+            return &candidates->entries[i];
+    candidates->entries[candidates->count] = (struct entry){member, server, role};
+    return &candidates->entries[candidates->count++];
 }
 
-static void enrol_members(struct roster *roster, const struct member *const *members, size_t count,
-                          enum role role)
+static void add_members(struct candidates *candidates, const struct member *const *members,
+                        size_t count, enum role role)
 {
     for (size_t i = 0; i < count; i++)
-        enrol(roster, members[i], members[i]->server, role);
+        add(candidates, members[i], members[i]->server, role);
 }
 
-static void enrol_replicas(struct roster *roster, struct job *job, bool may_fail_over)
+static void add_replicas(struct candidates *candidates, struct job *job, bool may_fail_over)
 {
     const struct member *replicas[REPLICAS_MAX];
     size_t count = pool_replicas(job->pool, job->position, replicas);
     const struct member *stand_in =
         may_fail_over && count > 0 ? failover_stand_in(job, replicas[0]) : NULL;
     if (!stand_in) {
-        enrol_members(roster, replicas, count, ROLE_REPLICA);
-        job->replica_count = roster->count;
+        add_members(candidates, replicas, count, ROLE_REPLICA);
+        job->replica_count = candidates->count;
         return;
     }
     uint32_t seconds = (uint32_t)(job->pool->config->failover / SECOND);
     job->max_ttl = job->max_ttl ? MIN(job->max_ttl, seconds) : seconds;
-    job->fails_over = true;
+    job->stand_in.is_used = true;
     job->replica_count = 1;
     failover_rename(job, replicas[0]);
-    enrol(roster, stand_in, stand_in->server, ROLE_REPLICA);
-    roster->has_stand_in = true;
-    enrol(roster, replicas[0], replicas[0]->server, ROLE_LEFTOVER);
+    add(candidates, stand_in, stand_in->server, ROLE_REPLICA);
+    candidates->has_stand_in = true;
+    add(candidates, replicas[0], replicas[0]->server, ROLE_LEFTOVER);
 }
 
-static void enrol_history(struct roster *roster, const struct job *job)
+static void add_history(struct candidates *candidates, const struct job *job)
 {
     const struct member *owners[HANDOVER_OWNERS_MAX];
     size_t count = handover_previous_owners(job->handover, job->command.space, job->command.key,
                                             job->command.key_length, owners);
-    enrol_members(roster, owners, count, ROLE_PREVIOUS_OWNER);
+    add_members(candidates, owners, count, ROLE_PREVIOUS_OWNER);
 }
 
 static void target_init(struct target *target, struct job *job, const struct entry *entry)
@@ -74,7 +74,7 @@ static void target_init(struct target *target, struct job *job, const struct ent
                               .member = entry->member,
                               .server = server,
                               .role = entry->role,
-                              .stands_in = job->fails_over && entry->role == ROLE_REPLICA,
+                              .stands_in = job->stand_in.is_used && entry->role == ROLE_REPLICA,
                               .up = server_is_up(server) && ledger->presence != PRESENCE_OUT &&
                                     !job->pool->lease->is_refused,
                               .withheld = ledger_withholds(ledger)};
@@ -94,30 +94,30 @@ void targets_find(struct job *job, const struct view *view, struct server *extra
     job->handover = &view->snapshot->handovers[job->pool->index];
     job->position = pool_position(job->pool, command->key, command->key_length);
     job->max_ttl = (uint32_t)(job->pool->config->max_ttl / SECOND);
-    job->fails_over = false;
+    job->stand_in.is_used = false;
     job->replica_count = 0;
     job->failure = OUTCOME_DOWN;
 
-    struct roster roster;
-    roster.count = 0;
-    roster.has_stand_in = false;
+    struct candidates candidates;
+    candidates.count = 0;
+    candidates.has_stand_in = false;
     if (pool) {
-        enrol_replicas(&roster, job, may_fail_over);
-        enrol_history(&roster, job);
+        add_replicas(&candidates, job, may_fail_over);
+        add_history(&candidates, job);
     }
-    job->may_copy = roster.count > 1 && !job->fails_over;
+    job->may_copy = candidates.count > 1 && !job->stand_in.is_used;
     if (extra)
-        enrol(&roster, NULL, extra, ROLE_LEFTOVER)->server = extra;
+        add(&candidates, NULL, extra, ROLE_LEFTOVER)->server = extra;
 
-    job->target_count = roster.count;
-    job->targets = freelist_take(roster.count * sizeof *job->targets);
-    for (size_t i = 0; i < roster.count; i++)
-        target_init(&job->targets[i], job, &roster.entries[i]);
+    job->target_count = candidates.count;
+    job->targets = freelist_take(candidates.count * sizeof *job->targets);
+    for (size_t i = 0; i < candidates.count; i++)
+        target_init(&job->targets[i], job, &candidates.entries[i]);
 }
 
 static bool awaits_stand_in(const struct job *job)
 {
-    if (!job->pool->config->failover || job->fails_over || job->replica_count == 0)
+    if (!job->pool->config->failover || job->stand_in.is_used || job->replica_count == 0)
         return false;
     const struct member *next = pool_successor(job->pool, job->position, job->targets->member);
     return next && !next->server->down && !job->targets->server->map.reached_by_others;
@@ -148,5 +148,5 @@ void targets_free(struct job *job)
     FOR_EACH_TARGET (job)
         block_release(&target->call.reply);
     freelist_give(job->targets, job->target_count * sizeof *job->targets);
-    job->targets = job->chosen = job->source = NULL;
+    job->targets = job->chosen = job->item.source = NULL;
 }

@@ -77,8 +77,8 @@ static bool can_be_replayed(const struct job *job)
 static void await_lease(struct job *job)
 {
     clock_refresh();
-    if (job->decider && !pool_has_lease(job->pool) && !pool_is_void(job->pool) && !job->expired &&
-        current_view) {
+    if (job->write.decider && !pool_has_lease(job->pool) && !pool_is_void(job->pool) &&
+        !job->expired && current_view) {
         pause_job(job);
         job_then(job, await_lease);
     }
@@ -133,7 +133,7 @@ static void clear_again(struct job *job)
 
 static void clear_again_if_lost(struct job *job)
 {
-    if (job->lost_copylock)
+    if (job->copylock.was_lost)
         job_then(job, copylock_take, clear_again, confirm_write, copylock_release);
 }
 
@@ -141,7 +141,7 @@ static void outlast_other_copiers(struct job *job)
 {
     if (job->result.outcome != OUTCOME_ANSWERED)
         return;
-    job->lost_copylock |= !job->has_copylock;
+    job->copylock.was_lost |= !job->copylock.is_held;
     job_then(job, copylock_release, clear_again_if_lost);
 }
 
@@ -153,7 +153,7 @@ static void conclude(struct job *job)
     if (job->result.outcome != OUTCOME_ANSWERED || changed_nothing(job))
         return;
     if (call_succeeded(&decider->call))
-        job->decider = decider->server;
+        job->write.decider = decider->server;
 
     bool followed = false;
     FOR_EACH_TARGET (job)
@@ -176,7 +176,7 @@ static struct target *choose_decider(const struct job *job)
             continue;
         /* An item that cannot be copied is worked on where it is. */
         if (target_is_usable(target) && target->lacks_item &&
-            (job->item.is_uncopyable || job->refused) && repair_holder(job))
+            (job->item.is_uncopyable || job->item.is_refused) && repair_holder(job))
             return repair_holder(job);
         if (target_is_usable(target))
             return target;
@@ -256,8 +256,8 @@ static void clear_previous_owners(struct job *job)
 
 static void prepare(struct job *job)
 {
-    job->routed_by = job->pool;
-    job->lost_copylock = false;
+    job->write.routed_by = job->pool;
+    job->copylock.was_lost = false;
     item_drop(job);
     if (has_trait(job, TRAIT_OVERWRITES))
         job_then(job, invalidate_targets, start_again_if_hindered);

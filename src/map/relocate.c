@@ -30,7 +30,7 @@ static void count_losses(struct job *job)
 {
     FOR_EACH_TARGET (job)
         job->result.item_lost |=
-            target_replied(target, REPLY_HD) && job->refused && !is_at_replica(job);
+            target_replied(target, REPLY_HD) && job->item.is_refused && !is_at_replica(job);
 }
 
 /*
@@ -50,7 +50,7 @@ static void look_at_leftovers(struct job *job)
 {
     bool is_given_up =
         job->item.is_uncopyable && clock_now() >= job->handover->started + UNCOPYABLE_PATIENCE;
-    if (!is_at_replica(job) && !job->refused && !is_given_up)
+    if (!is_at_replica(job) && !job->item.is_refused && !is_given_up)
         return;
     FOR_EACH_TARGET (job)
         if (target->role == ROLE_PREVIOUS_OWNER && target_is_usable(target) && target->has_item)

@@ -53,8 +53,7 @@ __attribute__((noinline)) static void confirm_by_job(struct request *request)
                                   .first = confirm_write,
                                   .exclusive = true,
                                   .deadline = request->call.deadline,
-                                  .routed_by = request->pool,
-                                  .decider = request->server,
+                                  .write = {request->pool, request->server},
                                   .done = on_confirmed,
                                   .context = request});
 }
