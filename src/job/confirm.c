@@ -39,6 +39,13 @@ static bool catch_up(struct target *target)
     return true;
 }
 
+static bool may_store_late(const struct target *target)
+{
+    const struct ledger *ledger = target->server->ledger;
+    return target->job->write.has_abandoned_store && target->dirty && ledger->abandoned > 0 &&
+           ledger->presence != PRESENCE_OUT;
+}
+
 void confirm_write(struct job *job)
 {
     if (!job->write.decider || job->result.outcome != OUTCOME_ANSWERED || job->expired)
@@ -51,7 +58,9 @@ void confirm_write(struct job *job)
         return;
     }
     FOR_EACH_TARGET (job) {
-        if (!target->is_behind || !catch_up(target))
+        bool is_in_doubt = may_store_late(target);
+        target->is_behind |= is_in_doubt;
+        if (!is_in_doubt && !(target->is_behind && catch_up(target)))
             continue;
         waits = true;
         if (target->server->map.reached_by_others) {

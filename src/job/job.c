@@ -94,6 +94,7 @@ static void on_answered(struct call *call)
             job->failure = OUTCOME_TOO_OLD;
     } else if (call->outcome != OUTCOME_ANSWERED) {
         target_note_failure(target, call->outcome);
+        job->write.has_abandoned_store |= call->sent && call->value;
         if (records_wanted(call->command))
             record(target, call->command, call->sent);
     }

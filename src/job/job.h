@@ -84,6 +84,7 @@ struct copylock {
 struct write_outcome {
     const struct pool *routed_by; /* when it began */
     struct server *decider;       /* that has taken it, or NULL */
+    bool has_abandoned_store;     /* a value of its own may yet land, after a newer one */
 };
 
 /* See repair.h. */

@@ -53,7 +53,7 @@ __attribute__((noinline)) static void confirm_by_job(struct request *request)
                                   .first = confirm_write,
                                   .exclusive = true,
                                   .deadline = request->call.deadline,
-                                  .write = {request->pool, request->server},
+                                  .write = {.routed_by = request->pool, .decider = request->server},
                                   .done = on_confirmed,
                                   .context = request});
 }
