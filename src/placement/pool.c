@@ -86,11 +86,9 @@ static void pool_build_ring(struct pool *pool)
 
 static void pool_set_shares(struct pool *pool)
 {
-    double *shares = xcalloc(pool->member_count, sizeof *shares);
-    ring_shares(pool->ring, shares);
+    const double *shares = rings_shares(pool->ring);
     for (size_t i = 0; i < pool->member_count; i++)
         pool->members[i].share = shares[i];
-    free(shares);
 }
 
 /* A zone's id is the index of its first member. */
@@ -135,14 +133,7 @@ static uint64_t pool_fingerprint(const struct pool *pool)
 
     uint64_t sum = XXH3_64bits_withSeed(&config->replicas, sizeof config->replicas,
                                         key_hasher_fingerprint(&config->placement.hasher));
-    const struct ring *ring = pool->ring;
-    for (size_t i = 0; i < ring_point_count(ring);) {
-        uint64_t batch[512];
-        size_t count = 0;
-        for (; count < ARRAY_LENGTH(batch) && i < ring_point_count(ring); i++)
-            batch[count++] = owners[ring_owner(ring, i)] + ring->points[i].position;
-        sum = XXH3_64bits_withSeed(batch, count * sizeof *batch, sum);
-    }
+    sum = rings_fingerprint(pool->ring, owners, sum);
     free(owners);
     return sum;
 }

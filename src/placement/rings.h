@@ -1,6 +1,7 @@
 /*
- * Shares rings among layouts. A change passes through several snapshots with the same few
- * placements, and a large ring takes half a second to build. Main thread only.
+ * Shares rings among layouts, and between the two programs of an upgrade. A change passes through
+ * several snapshots with the same few placements, and a large ring takes half a second to build.
+ * Main thread only.
  */
 #pragma once
 
@@ -12,3 +13,22 @@ struct ring *rings_acquire(const struct placement_rules *rules, const struct rin
 
 /* Takes NULL too. */
 void rings_release(struct ring *ring);
+
+/* What ring_shares() gives. */
+const double *rings_shares(const struct ring *ring);
+
+/* A hash of each point's position and owner. `owners` has a number for each node. */
+uint64_t rings_fingerprint(struct ring *ring, const uint64_t *owners, uint64_t seed);
+
+/* The bytes that all rings take. */
+size_t rings_size(void);
+
+/* Appends the rings to a file, but for those that were loaded from it. It stops at an error. */
+void rings_save(int file);
+
+/*
+ * Maps the rings of that file, where rings_acquire() then finds them. It skips what it cannot use.
+ * The file stays as it is until rings_unload(). From then on, a ring that is freed leaves a hole.
+ */
+void rings_load(int file);
+void rings_unload(void);

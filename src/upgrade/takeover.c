@@ -14,6 +14,7 @@
 #include "dns/dns.h"
 #include "group/group.h"
 #include "group/transit.h"
+#include "placement/rings.h"
 #include "state/secrets.h"
 #include "state/state.h"
 #include "upgrade/capacity.h"
@@ -94,6 +95,7 @@ void takeover_begin(char **argv)
         return;
     if (!takeover.label.failure)
         catch_fatal_signals();
+    rings_load(takeover.label.rings);
     const char *problem = upgrade_state_open(&takeover.upgrade_state, takeover.label.upgrade_state);
     if (problem) {
         takeover_give_up(problem);
@@ -210,6 +212,8 @@ void takeover_finish(void)
         log_info("upgraded to mcring " PACKAGE_VERSION ", with %zu client%s", count,
                  count == 1 ? "" : "s");
     upgrade_state_close(&takeover.upgrade_state);
+    rings_unload();
+    close(takeover.label.rings);
     close(takeover.journal);
     close(takeover.label.upgrade_state);
     close(takeover.label.program);

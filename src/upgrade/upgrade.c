@@ -20,6 +20,7 @@
 #include "group/group.h"
 #include "group/transit.h"
 #include "placement/accesses.h"
+#include "placement/rings.h"
 #include "state/secrets.h"
 #include "state/state.h"
 #include "stats/counters.h"
@@ -52,16 +53,23 @@ static struct {
     int journal;
     struct event *poll;
     uint64_t seeing_off_since;
-} upgrade;
+} upgrade = {.label.rings = -1};
 
 static void check(void);
+
+static void forget_subject(void)
+{
+    encoder_free(&upgrade.subject.file);
+    close(upgrade.label.rings);
+    upgrade.label.rings = -1;
+}
 
 static void give_up(const char *cause)
 {
     log_error("upgrade failed: %s. The running program goes on", cause);
     figures_note_failure(upgrade.setup.status, cause);
     upgrade.checks = 0;
-    encoder_free(&upgrade.subject.file);
+    forget_subject();
     sd_notify(0, "READY=1");
 }
 
@@ -148,6 +156,7 @@ static bool open_descriptors(void)
 {
     /* libcurl opens some that would outlive exec(), and pile up with each upgrade. */
     close_range(STDERR_FILENO + 1, ~0U, CLOSE_RANGE_CLOEXEC);
+    fcntl(upgrade.label.rings, F_SETFD, 0);
     upgrade.label.program = open("/proc/self/exe", O_PATH);
     upgrade.label.upgrade_state = memfd_create("mcring-parcel", 0);
     upgrade.journal = memfd_create("mcring-journal", 0);
@@ -218,12 +227,21 @@ static char *check_accesses(void)
 }
 
 /* Records are copied once, and their old memory is free before they are read back. */
-static char *check_memory(void)
+static size_t memory_needed(void)
 {
     struct counters total;
     counters_sum(&total);
     size_t buffered = tally_get(&total.gauges[GAUGE_BUFFERED_BYTES]);
-    return capacity_check_memory(CLIENT_HANDOFF_COPIES * buffered + missed_bytes());
+    return CLIENT_HANDOFF_COPIES * buffered + missed_bytes();
+}
+
+/* It leaves as much again for the child to build in. Without that room, the pause is longer. */
+static void save_rings(void)
+{
+    if (capacity_free_memory() < memory_needed() + 2 * rings_size())
+        return;
+    upgrade.label.rings = memfd_create("mcring-rings", 0);
+    rings_save(upgrade.label.rings);
 }
 
 static void leave(struct span names)
@@ -232,7 +250,7 @@ static void leave(struct span names)
     if (!cause)
         cause = check_accesses();
     if (!cause)
-        cause = check_memory();
+        cause = capacity_check_memory(memory_needed());
     if (!cause && !open_descriptors())
         cause = xasprintf("cannot open what it takes along: %s", strerror(errno));
     if (cause) {
@@ -262,17 +280,20 @@ static void check(void)
         give_up("a reload is under way, or the program or the file keeps changing");
         return;
     }
-    char *lack = check_memory(); /* or the child might bring on the kernel's OOM killer */
+    char *lack = capacity_check_memory(
+        memory_needed()); /* or the child might bring on the kernel's OOM killer */
     if (lack) {
         give_up(lack);
         free(lack);
         return;
     }
-    encoder_free(&upgrade.subject.file);
+    forget_subject();
     upgrade.subject = find_subject();
+    save_rings();
     struct load load = {acceptor_client_count(), setup->status->snapshot->server_count,
                         setup->status->worker_count};
-    upgrade_check_start(setup->base, setup->program, setup->argv, setup->first, load, on_checked);
+    upgrade_check_start(setup->base, setup->program, setup->argv, setup->first, load,
+                        upgrade.label.rings, on_checked);
 }
 
 void upgrade_start(struct upgrade_setup setup)
@@ -299,7 +320,7 @@ void upgrade_stop(void)
     if (upgrade.checks > 0)
         log_error("upgrade failed: the proxy is stopping");
     upgrade_check_cancel();
-    encoder_free(&upgrade.subject.file);
+    forget_subject();
     upgrade.checks = 0;
     upgrade.is_stopped = true;
 }

@@ -15,6 +15,7 @@
 #include "config/load.h"
 #include "control/cpus.h"
 #include "dns/dns.h"
+#include "placement/rings.h"
 #include "upgrade/upgrade_state.h"
 
 #define CONSENT "mcring can take over"
@@ -145,21 +146,22 @@ static size_t length_of(char *const *list)
     return length;
 }
 
-/* The caller frees it and its first item. setenv() is not safe beside other threads. */
-static char **environment_with(struct load load)
+/* The caller frees it and its first two items. setenv() is not safe beside other threads. */
+static char **environment_with(struct load load, int rings)
 {
     size_t count = length_of(environ);
-    char **environment = xcalloc(count + 2, sizeof *environment);
+    char **environment = xcalloc(count + 3, sizeof *environment);
     environment[0] =
         xasprintf(LOAD_VARIABLE "=%zu %zu %u", load.clients, load.servers, load.workers);
-    memcpy(environment + 1, environ, count * sizeof *environ);
+    environment[1] = xasprintf(RINGS_VARIABLE "=%d", rings);
+    memcpy(environment + 2, environ, count * sizeof *environ);
     return environment;
 }
 
 /* Returns an errno, or 0. The child leads a process group, so that a script ends whole. */
-static int spawn(char **argv, struct load load)
+static int spawn(char **argv, struct load load, int rings)
 {
-    char **environment = environment_with(load);
+    char **environment = environment_with(load, rings);
     size_t count = length_of(argv);
     char **arguments = xcalloc(count + 2, sizeof *arguments);
     arguments[0] = argv[0];
@@ -182,12 +184,13 @@ static int spawn(char **argv, struct load load)
     free(arguments[1]);
     free(arguments);
     free(environment[0]);
+    free(environment[1]);
     free(environment);
     return error;
 }
 
 void upgrade_check_start(struct event_base *base, const char *program, char **argv,
-                         const struct config *running, struct load load,
+                         const struct config *running, struct load load, int rings,
                          upgrade_check_callback *done)
 {
     upgrade_check.program = program;
@@ -197,7 +200,8 @@ void upgrade_check_start(struct event_base *base, const char *program, char **ar
     upgrade_check.poll = allocated(evtimer_new(base, on_poll, NULL));
     upgrade_check.report = memfd_create("mcring-report", MFD_CLOEXEC);
     upgrade_check.complaint = memfd_create("mcring-complaint", MFD_CLOEXEC);
-    int error = upgrade_check.report < 0 || upgrade_check.complaint < 0 ? errno : spawn(argv, load);
+    int error =
+        upgrade_check.report < 0 || upgrade_check.complaint < 0 ? errno : spawn(argv, load, rings);
     if (error)
         conclude(xasprintf("cannot run %s: %s", program, strerror(error)), (struct span){0});
     else
@@ -209,7 +213,20 @@ static void on_names_ready(void)
     upgrade_check.has_names = true;
 }
 
-static void resolve_names(struct encoder *out, const struct config *config)
+/* The file may have been edited, and its rings are not to be built while clients wait. */
+static void add_rings(struct config *config)
+{
+    const char *number = getenv(RINGS_VARIABLE);
+    int file = number ? (int)strtol(number, NULL, 10) : -1;
+    if (file < 0)
+        return;
+    rings_load(file);
+    struct layout *layout = dns_build_layout(config);
+    rings_save(file);
+    layout_release(layout);
+}
+
+static void resolve_names(struct encoder *out, struct config *config)
 {
     struct event_base *base = allocated(event_base_new());
     dns_start(base, NULL);
@@ -217,12 +234,13 @@ static void resolve_names(struct encoder *out, const struct config *config)
     while (!upgrade_check.has_names)
         event_base_loop(base, EVLOOP_ONCE);
     dns_pack(out);
+    add_rings(config);
     dns_stop();
     event_base_loop(base, EVLOOP_NONBLOCK);
     event_base_free(base);
 }
 
-static bool report(const struct config *config)
+static bool report(struct config *config)
 {
     struct encoder out = {0};
     encode_text(&out, CONSENT);
@@ -254,7 +272,7 @@ static bool has_descriptors(const struct config *config)
     return suffice;
 }
 
-bool upgrade_check_perform(const char *version, const struct config *config)
+bool upgrade_check_perform(const char *version, struct config *config)
 {
     long number = strtol(version, NULL, 10);
     if (number < UPGRADE_STATE_OLDEST_VERSION || number > UPGRADE_STATE_VERSION) {

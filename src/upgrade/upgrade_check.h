@@ -19,11 +19,11 @@ typedef void upgrade_check_callback(const char *refusal, struct span names);
 
 /* `running` has the settings that only a restart changes. `done` may run before this returns. */
 void upgrade_check_start(struct event_base *base, const char *program, char **argv,
-                         const struct config *running, struct load load,
+                         const struct config *running, struct load load, int rings,
                          upgrade_check_callback *done);
 
 /* Ends the child, if there is one, without a callback. */
 void upgrade_check_cancel(void);
 
 /* The child's part. Returns whether it has reported. */
-bool upgrade_check_perform(const char *version, const struct config *config);
+bool upgrade_check_perform(const char *version, struct config *config);

@@ -84,12 +84,15 @@ bool upgrade_state_find(struct label *label)
 {
     char *text = getenv(LABEL);
     const char *failure = getenv(FAILURE);
+    const char *rings = getenv(RINGS_VARIABLE);
     if (!text)
         return false;
+    label->rings = rings ? (int)strtol(rings, NULL, 10) : -1;
     label->upgrade_state = (int)strtol(text, &text, 10);
     label->program = (int)strtol(text, NULL, 10);
     label->failure = failure ? xstrdup(failure) : NULL;
     unsetenv(LABEL);
+    unsetenv(RINGS_VARIABLE);
     unsetenv(FAILURE);
     return true;
 }
@@ -97,17 +100,19 @@ bool upgrade_state_find(struct label *label)
 /* It allocates nothing, since the cause may be that memory has run out. `cause` may be NULL. */
 static void become(const char *path, char **argv, struct label label, const char *cause)
 {
-    char descriptors[64], failure[CAUSE_MAX];
+    char descriptors[64], rings[64], failure[CAUSE_MAX];
     snprintf(descriptors, sizeof descriptors, LABEL "=%d %d", label.upgrade_state, label.program);
+    snprintf(rings, sizeof rings, RINGS_VARIABLE "=%d", label.rings);
     snprintf(failure, sizeof failure, FAILURE "=%s", cause ? cause : "");
     size_t count = 0;
     while (environ[count])
         count++;
-    char **environment = alloca((count + 3) * sizeof *environment);
+    char **environment = alloca((count + 4) * sizeof *environment);
     memcpy(environment, environ, count * sizeof *environ);
     environment[count] = descriptors;
-    environment[count + 1] = cause ? failure : NULL;
-    environment[count + 2] = NULL;
+    environment[count + 1] = rings;
+    environment[count + 2] = cause ? failure : NULL;
+    environment[count + 3] = NULL;
     execve(path, argv, environment);
 }
 

@@ -11,6 +11,12 @@
 
 #include "protocol/codec.h"
 
+/*
+ * The descriptor of a memfd with rings that are built already (placement/rings.h). It is only a
+ * cache, and may be missing. The child of the upgrade check gets it too.
+ */
+#define RINGS_VARIABLE "MCRING_UPGRADE_RINGS"
+
 /* Version 1 is release 0.2.0's. It lacks the last part, and its journal is in format 1. */
 enum { UPGRADE_STATE_VERSION = 2, UPGRADE_STATE_OLDEST_VERSION = 1 };
 
@@ -44,6 +50,7 @@ void upgrade_state_close(struct upgrade_state *upgrade_state);
 struct label {
     int upgrade_state;
     int program;
+    int rings; /* or -1 */
     char *failure;
 };
 

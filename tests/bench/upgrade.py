@@ -5,12 +5,14 @@ import resource
 import signal
 import time
 from contextlib import ExitStack
+from typing import Callable
 
 import rig
 
-from harness import Proxy
+from harness import Memcached, Proxy
 
-SPACING = 0.5  # seconds between upgrades
+SERVERS, CHANGES, HANDOVERS = 500, 12, 8
+FILL = "-k 10000 -f -c 4 -d 16"
 
 Result = dict[str, float]
 
@@ -22,16 +24,50 @@ def upgrade(proxy: Proxy) -> None:
         raise SystemExit(outcome)
 
 
-def measure(settings: dict[str, object], clients: int, upgrades: int) -> tuple[Result, Result]:
+def start_small(stack: ExitStack, **settings: object) -> Proxy:
+    proxy = rig.start_mcring(stack, rig.start_fleet(stack, 3), proxy=settings)
+    rig.run_load(proxy, FILL)
+    return proxy
+
+
+def start_large(stack: ExitStack) -> Proxy:
+    """The last changes are still being handed over: as many as a map has room for."""
+    small = ["-t", "1", "-o", "hashpower=12,no_lru_maintainer,no_slab_reassign"]
+    with rig.pinned(rig.LOAD_CPU):
+        servers = [stack.enter_context(Memcached(*small)) for _ in range(SERVERS)]
+    fleet = [(f"cache-{number}", server.address) for number, server in enumerate(servers)]
+    # Unpinned: what is built beforehand must be free to leave the worker's CPU.
+    proxy = stack.enter_context(
+        rig.QuietProxy(dict(fleet[:-CHANGES]), proxy={"threads": 1}, pool={"sweep": "no"})
+    )
+    rig.run_load(proxy, FILL)
+    for size in range(SERVERS - CHANGES + 1, SERVERS + 1):
+        since = len(proxy.log)
+        lasts = size > SERVERS - HANDOVERS
+        proxy.reload(dict(fleet[:size]), pool={"handover": "1h" if lasts else "1s"}, wait=False)
+        proxy.wait_for_log("is in force" if lasts else "finished", since=since, timeout=600)
+    return proxy
+
+
+# How each case starts its proxy, and the seconds that it leaves for one upgrade.
+CASES: dict[str, tuple[Callable[[ExitStack], Proxy], float]] = {
+    "plain": (start_small, 0.5),
+    "state_dir": (lambda stack: start_small(stack, state_dir="state"), 0.5),
+    "fleet": (start_large, 4),
+}
+
+
+def measure(case: str, clients: int, upgrades: int) -> tuple[Result, Result]:
     """The load's results without upgrades, and with them."""
-    traffic = f"-k 10000 -c {clients} -t {(upgrades + 3) * SPACING}"
+    start, spacing = CASES[case]
+    traffic = f"-k 10000 -c {clients} -t {(upgrades + 3) * spacing}"
     with ExitStack() as stack:
-        proxy = rig.start_mcring(stack, rig.start_fleet(stack, 3), proxy=settings)
-        rig.run_load(proxy, "-k 10000 -f -c 4 -d 16")
+        proxy = start(stack)
         calm = rig.run_load(proxy, traffic)
         with rig.start_load(proxy, traffic) as load:
-            for _ in range(upgrades):
-                time.sleep(SPACING)
+            began = time.monotonic()
+            for turn in range(1, upgrades + 1):
+                time.sleep(max(0, began + turn * spacing - time.monotonic()))
                 upgrade(proxy)
             if not load.running:
                 raise SystemExit("the load ended before the last upgrade")
@@ -45,6 +81,7 @@ def measure(settings: dict[str, object], clients: int, upgrades: int) -> tuple[R
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", help=f"of {', '.join(CASES)}; by default all")
     parser.add_argument("--clients", type=int, default=2000)
     parser.add_argument("--upgrades", type=int, default=10)
     arguments = parser.parse_args()
@@ -52,12 +89,11 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
     print(f"{arguments.clients} busy clients, through {arguments.upgrades} upgrades and with none")
-    cases: dict[str, dict[str, object]] = {"without": {}, "with": {"state_dir": "state"}}
-    for name, settings in cases.items():
-        calm, busy = measure(settings, arguments.clients, arguments.upgrades)
+    for name in arguments.cases or CASES:
+        calm, busy = measure(name, arguments.clients, arguments.upgrades)
         for title, figure in ("longest pause", "silence_us"), ("slowest request", "max_us"):
             times = f"{busy[figure] / 1000:.0f} ms, against {calm[figure] / 1000:.0f} ms"
-            print(f"{name} state_dir, {title}: {times}")
+            print(f"{name}, {title}: {times}", flush=True)
 
 
 if __name__ == "__main__":
