@@ -5,7 +5,7 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/log.h"
-#include "client/pacing.h"
+#include "worker/pacing.h"
 #include "client/sampler.h"
 #include "client/unwritten.h"
 #include "trace/slowlog.h"

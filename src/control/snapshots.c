@@ -6,7 +6,7 @@
 #include "admin/map_status.h"
 #include "base/alloc.h"
 #include "base/timer.h"
-#include "client/polling.h"
+#include "worker/polling.h"
 #include "control/cpus.h"
 #include "dns/dns.h"
 #include "group/group.h"

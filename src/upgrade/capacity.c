@@ -6,7 +6,7 @@
 
 #include "base/alloc.h"
 #include "control/cgroup.h"
-#include "worker/acceptor.h"
+#include "client/acceptor.h"
 
 #define KIB 1024.0
 #define MIB (KIB * KIB)

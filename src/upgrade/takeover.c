@@ -20,7 +20,7 @@
 #include "upgrade/capacity.h"
 #include "upgrade/figures.h"
 #include "upgrade/upgrade_state.h"
-#include "worker/client_handoff.h"
+#include "upgrade/client_handoff.h"
 #include "worker/workers.h"
 
 enum { PATIENCE_SECONDS = 10 };

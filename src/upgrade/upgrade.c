@@ -27,7 +27,7 @@
 #include "upgrade/figures.h"
 #include "upgrade/upgrade_check.h"
 #include "upgrade/upgrade_state.h"
-#include "worker/client_handoff.h"
+#include "upgrade/client_handoff.h"
 #include "worker/workers.h"
 
 #define WORKER_PATIENCE SECOND

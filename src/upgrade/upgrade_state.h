@@ -29,7 +29,7 @@ enum part {
     PART_NAMES,        /* dns/dns.h */
     PART_GROUP,        /* group/transit.h; empty outside one */
     PART_FIGURES,      /* upgrade/figures.h */
-    PART_CONNECTIONS,  /* worker/client_handoff.h */
+    PART_CONNECTIONS,  /* upgrade/client_handoff.h */
     PART_STANDING,     /* upgrade/figures.h */
     PART_COUNT,
 };

@@ -11,8 +11,8 @@
 #include "base/freelist.h"
 #include "base/log.h"
 #include "client/client.h"
-#include "client/pacing.h"
-#include "client/polling.h"
+#include "worker/pacing.h"
+#include "worker/polling.h"
 #include "client/preauth.h"
 #include "client/pressure.h"
 #include "client/sampler.h"
@@ -25,7 +25,7 @@
 #include "route/hotcache.h"
 #include "server/lease.h"
 #include "stats/hotkeys.h"
-#include "worker/client_handoff.h"
+#include "upgrade/client_handoff.h"
 
 /* Shares of memory_limit. */
 enum { MISSED_SHARE = 4, HOT_CACHE_SHARE = 8 };

@@ -3,7 +3,7 @@
 
 #include "placement/snapshot.h"
 #include "protocol/codec.h"
-#include "worker/acceptor.h"
+#include "client/acceptor.h"
 
 /*
  * Starts `count` workers and the janitor, which take over the listening sockets and inherit the
@@ -40,7 +40,7 @@ bool workers_drained(void);
 /* Drops whatever is left and joins the threads. */
 void workers_stop(void);
 
-/* An upgrade ends them instead, in the steps of worker/client_handoff.h. The first returns at once.
+/* An upgrade ends them instead, in the steps of upgrade/client_handoff.h. The first returns at once.
  */
 void workers_prepare_departure(void);
 bool workers_are_prepared(void);

@@ -1,6 +1,6 @@
 /* How long a busy worker rests between passes. Times are in microseconds. */
 #include "base/alloc.h"
-#include "client/pacing.h"
+#include "worker/pacing.h"
 #include "unit.h"
 
 static const struct {

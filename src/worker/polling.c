@@ -1,4 +1,4 @@
-#include "client/polling.h"
+#include "worker/polling.h"
 
 #include <sys/param.h>
 #include <sys/resource.h>

@@ -1,4 +1,4 @@
-#include "worker/acceptor.h"
+#include "client/acceptor.h"
 
 #include <errno.h>
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-#include "client/pacing.h"
+#include "worker/pacing.h"
 
 #include <math.h>
 #include <sys/param.h>
@@ -7,7 +7,7 @@
 
 #include "backend/timing.h"
 #include "base/clock.h"
-#include "client/polling.h"
+#include "worker/polling.h"
 
 #define WINDOW (10 * MILLISECOND)
 enum {

@@ -1,4 +1,4 @@
-#include "client/client_state.h"
+#include "upgrade/client_state.h"
 
 #include <assert.h>
 #include <pthread.h>

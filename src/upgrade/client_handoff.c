@@ -1,4 +1,4 @@
-#include "worker/client_handoff.h"
+#include "upgrade/client_handoff.h"
 
 #include <fcntl.h>
 #include <pthread.h>
@@ -8,12 +8,12 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/log.h"
-#include "client/client_state.h"
+#include "upgrade/client_state.h"
 #include "client/preauth.h"
 #include "map/rounds.h"
 #include "map/sweep.h"
 #include "route/listing.h"
-#include "worker/acceptor.h"
+#include "client/acceptor.h"
 
 #define POLL_INTERVAL (2 * MILLISECOND)
 #define CLIENT_PATIENCE SECOND
