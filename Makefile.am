@@ -48,10 +48,10 @@ include src/placement/build.am
 include src/server/build.am
 include src/config/build.am
 include src/auth/build.am
+include src/stats/build.am
 include src/protocol/build.am
 include src/net/build.am
 include src/ring/build.am
-include src/stats/build.am
 include src/base/build.am
 include conf/build.am
 include docs/build.am

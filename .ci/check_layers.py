@@ -10,7 +10,7 @@ from typing import Iterator, NamedTuple
 # From the top down. main.c belongs to the first.
 LAYERS = (
     "cli daemon upgrade control admin dns group etcd plan state worker inspect client trace "
-    "map route job backend placement server config auth protocol net ring stats base"
+    "map route job backend placement server config auth stats protocol net ring base"
 ).split()
 
 

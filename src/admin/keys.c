@@ -13,7 +13,6 @@
 #include "protocol/longkey.h"
 #include "protocol/text.h"
 #include "stats/hotkeys.h"
-#include "trace/heavykeys.h"
 
 enum { HOT_KEYS_SHOWN = 20 };
 
@@ -98,36 +97,28 @@ static json_t *describe_with_owner(const struct layout *layout, uint32_t space, 
     return entry;
 }
 
-static json_t *describe_heaviest(const struct layout *layout)
+static json_t *describe_top(const struct layout *layout, enum key_order order)
 {
-    struct heavy_key heaviest[HOT_KEYS_SHOWN];
-    size_t count = heavykeys_top(heaviest, HOT_KEYS_SHOWN);
+    struct key_ranking top = hotkeys_top(order);
     json_t *keys = json_array();
-    for (const struct heavy_key *heavy = heaviest; heavy < heaviest + count; heavy++) {
-        json_t *entry = describe_with_owner(layout, heavy->space, heavy->key, heavy->length);
-        json_object_set_new(entry, "bytes_per_second", json_real(ceil(heavy->bytes_per_second)));
-        json_object_set_new(entry, "size", json_integer(heavy->size));
-        json_object_set_new(entry, "client", json_string(peer_address(&heavy->client).text));
+    for (size_t i = 0; i < top.count && i < HOT_KEYS_SHOWN; i++) {
+        const struct ranked_key *key = &top.keys[i];
+        json_t *entry = describe_with_owner(layout, key->space, key->key, key->length);
+        json_object_set_new(entry, order == KEYS_BY_BYTES ? "bytes_per_second" : "per_second",
+                            json_real(ceil(key->rate)));
+        if (order == KEYS_BY_BYTES) {
+            json_object_set_new(entry, "size", json_integer(key->size));
+            json_object_set_new(entry, "client", json_string(peer_address(&key->client).text));
+        }
         json_array_append_new(keys, entry);
     }
     return keys;
 }
 
-static json_t *describe_hot_key(const struct layout *layout, const struct hot_key *hot)
-{
-    json_t *entry = describe_with_owner(layout, hot->space, hot->key, hot->length);
-    json_object_set_new(entry, "per_second", json_real(ceil(hot->per_second)));
-    return entry;
-}
-
 void keys_serve_hottest(struct evhttp_request *request, const struct daemon_status *status)
 {
-    struct hot_key hottest[HOT_KEYS_SHOWN];
-    size_t count = hotkeys_top(hottest, HOT_KEYS_SHOWN);
-    json_t *keys = json_array();
-    for (size_t i = 0; i < count; i++)
-        json_array_append_new(keys, describe_hot_key(status->snapshot->layout, &hottest[i]));
+    const struct layout *layout = status->snapshot->layout;
     response_send_json(request, HTTP_OK,
-                       json_pack("{s:o, s:o}", "keys", keys, "heaviest",
-                                 describe_heaviest(status->snapshot->layout)));
+                       json_pack("{s:o, s:o}", "keys", describe_top(layout, KEYS_BY_REQUESTS),
+                                 "heaviest", describe_top(layout, KEYS_BY_BYTES)));
 }

@@ -22,7 +22,7 @@ static void add_one(struct exposition *out, const char *labels, struct sample ro
 static void add_traffic(struct exposition *out)
 {
     struct counters total;
-    counters_sum(&total);
+    counters_sum(&total, 0);
 
 #define ADD_COUNTER(identifier, name, label, help) \
     add_one(out, label, (struct sample){name, (double)total.counts[COUNTER_##identifier], help});

@@ -306,7 +306,7 @@ static json_t *describe_latency(const struct counters *counters)
 static json_t *describe_traffic(void)
 {
     struct counters counters;
-    counters_sum(&counters);
+    counters_sum(&counters, 0);
 
     json_t *object = json_object();
     put_count(object, "clients", counters.gauges[GAUGE_CLIENTS]);

@@ -23,6 +23,14 @@ struct loop {
     struct task_queue posted;
 };
 
+struct message {
+    struct task task;
+    void (*run)(void *data);
+    max_align_t data[];
+};
+
+static struct loop **loops;
+static unsigned worker_count;
 static _Thread_local struct loop *current;
 
 static void run_posted(int doorbell, short what, void *context)
@@ -84,6 +92,56 @@ void loop_post(struct loop *loop, struct task *task)
     pthread_mutex_unlock(&loop->mutex);
     if (first)
         eventfd_write(loop->doorbell, 1);
+}
+
+void loops_open(unsigned workers)
+{
+    worker_count = workers;
+    loops = xcalloc(workers + 1, sizeof(struct loop *));
+    for (unsigned i = 0; i <= workers; i++)
+        loops[i] = loop_new(i);
+}
+
+void loops_close(void)
+{
+    for (unsigned i = 0; i <= worker_count; i++)
+        loop_free(loops[i]);
+    free(loops);
+}
+
+unsigned loops_worker_count(void)
+{
+    return worker_count;
+}
+
+struct loop *loop_at(unsigned thread)
+{
+    return loops[thread];
+}
+
+static void on_message(struct task *task)
+{
+    struct message *message = CONTAINER_OF(task, struct message, task);
+    message->run(message->data);
+    free(message);
+}
+
+void loop_send(unsigned thread, void (*run)(void *data), const void *data, size_t size)
+{
+    struct message *message = xmalloc(sizeof *message + size);
+    *message = (struct message){.task.run = on_message, .run = run};
+    memcpy(message->data, data, size);
+    loop_post(loops[thread], &message->task);
+}
+
+static void on_call(void *run)
+{
+    (*(void (**)(void))run)();
+}
+
+void loop_call(unsigned thread, void (*run)(void))
+{
+    loop_send(thread, on_call, &run, sizeof run);
 }
 
 void loop_enter(struct loop *loop)

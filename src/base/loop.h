@@ -6,6 +6,7 @@
 
 #include <event2/event.h>
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 #include <sys/queue.h>
 
@@ -25,6 +26,20 @@ void loop_free(struct loop *loop);
 
 /* Any thread. Runs `task` once on the thread of `loop`; it must not be waiting already. */
 void loop_post(struct loop *loop, struct task *task);
+
+/* Main thread. Makes or frees the loops of the workers, and after them the janitor's. */
+void loops_open(unsigned workers);
+void loops_close(void);
+
+/* Any thread. `thread` is the index of one of those loops. */
+unsigned loops_worker_count(void);
+struct loop *loop_at(unsigned thread);
+
+/* Has that thread call `run`, after all that this thread has posted to it before. */
+void loop_call(unsigned thread, void (*run)(void));
+
+/* The same, with a copy of `data` that lasts for the call. */
+void loop_send(unsigned thread, void (*run)(void *data), const void *data, size_t size);
 
 /* Makes `loop` the calling thread's. The functions below act on that one. */
 void loop_enter(struct loop *loop);

@@ -11,33 +11,19 @@
 #include "base/log.h"
 #include "client/client.h"
 #include "client/preauth.h"
-#include "inspect/statistics.h"
 #include "net/socket.h"
 
 /* The spare descriptors are for the admin port, DNS and files. */
 enum { ACCEPTS_PER_PASS = 32, SPARE_DESCRIPTORS = 64, DESCRIPTORS_PER_THREAD = 4 };
 #define REST (100 * MILLISECOND)
 
-struct arrival {
-    struct task task;
-    struct newcomer newcomer;
-    bool tls;
-};
-
-/* Asks one worker to drain the clients of an entrance. */
-struct eviction {
-    struct task task;
-    uint32_t entrance;
-};
-
-/* The clients that a listener has given one id, and their space. */
 struct cohort {
     uint32_t id;
     uint32_t space;
 };
 
 struct listener {
-    struct entrance entrance;
+    struct client_port port;
     uint32_t id;          /* of the clients that it admits now */
     struct cohort former; /* admitted to another space, which has the same keys so far; or zeros */
     struct event *event;
@@ -47,32 +33,21 @@ static struct {
     struct listener *listeners;
     size_t count;
     struct event *rest;
-    struct loop *const *loops;
-    unsigned worker_count;
-    size_t max_clients;
+    _Atomic size_t max_clients;
     uint32_t last_id;
 } acceptor;
-
-static _Atomic size_t clients_of[THREADS_MAX];
-
-void acceptor_init(struct loop *const *loops, unsigned worker_count)
-{
-    acceptor.loops = loops;
-    acceptor.worker_count = worker_count;
-}
 
 size_t acceptor_client_count(void)
 {
     size_t count = 0;
-    for (unsigned i = 0; i < acceptor.worker_count; i++)
-        count += clients_of[i];
+    for (unsigned i = 0; i < loops_worker_count(); i++)
+        count += connection_counts[i];
     return count;
 }
 
-void acceptor_client_closed(void)
+size_t acceptor_max_clients(void)
 {
-    clients_of[loop_index()]--;
-    tally_add(&thread_counters->gauges[GAUGE_CLIENTS], UINT64_MAX);
+    return acceptor.max_clients;
 }
 
 size_t acceptor_reserve(unsigned worker_count, size_t server_count)
@@ -82,29 +57,22 @@ size_t acceptor_reserve(unsigned worker_count, size_t server_count)
 }
 
 /* Clients must leave descriptors for the connections that serve them. */
-void acceptor_review_limit(void)
+static void review_limit(void)
 {
     struct rlimit limit;
     getrlimit(RLIMIT_NOFILE, &limit);
-    size_t needed = acceptor_reserve(acceptor.worker_count, current_view->snapshot->server_count);
+    size_t needed = acceptor_reserve(loops_worker_count(), current_view->snapshot->server_count);
     size_t reserved = MIN(needed, limit.rlim_cur / 2);
     size_t configured = current_view->layout->config->max_clients;
     acceptor.max_clients = MIN(configured ? configured : SIZE_MAX, limit.rlim_cur - reserved);
-    statistics_set_max_clients(acceptor.max_clients);
 }
 
-static void open_here(struct newcomer newcomer, bool tls)
+static void on_arrival(void *data)
 {
-    count_in(counters_for_space(newcomer.space), COUNTER_CONNECTIONS, 1);
+    const struct newcomer *newcomer = data;
+    count_in(counters_for_space(newcomer->space), COUNTER_CONNECTIONS, 1);
     tally_add(&thread_counters->gauges[GAUGE_CLIENTS], 1);
-    preauth_enter(newcomer, tls);
-}
-
-static void on_arrival(struct task *task)
-{
-    struct arrival *arrival = CONTAINER_OF(task, struct arrival, task);
-    open_here(arrival->newcomer, arrival->tls);
-    free(arrival);
+    preauth_enter(*newcomer);
 }
 
 static void turn_away(int socket, bool tls)
@@ -124,29 +92,27 @@ static void turn_away(int socket, bool tls)
     close(socket);
 }
 
-struct loop *acceptor_assign(void)
+unsigned acceptor_assign(void)
 {
     unsigned emptiest = 0;
-    for (unsigned i = 1; i < acceptor.worker_count; i++)
-        if (clients_of[i] < clients_of[emptiest])
+    for (unsigned i = 1; i < loops_worker_count(); i++)
+        if (connection_counts[i] < connection_counts[emptiest])
             emptiest = i;
-    clients_of[emptiest]++;
-    return acceptor.loops[emptiest];
+    connection_counts[emptiest]++;
+    return emptiest;
 }
 
 static void admit(int socket, const struct listener *listener)
 {
-    struct newcomer newcomer = {
-        .stream.socket = socket, .space = listener->entrance.space, .entrance = listener->id};
-    bool tls = listener->entrance.tls;
-    struct loop *loop = acceptor_assign();
-    if (loop == loop_current()) {
-        open_here(newcomer, tls);
-        return;
-    }
-    struct arrival *arrival = xmalloc(sizeof *arrival);
-    *arrival = (struct arrival){.task.run = on_arrival, .newcomer = newcomer, .tls = tls};
-    loop_post(loop, &arrival->task);
+    struct newcomer newcomer = {.stream.socket = socket,
+                                .space = listener->port.space,
+                                .cohort = listener->id,
+                                .needs_handshake = listener->port.tls};
+    unsigned worker = acceptor_assign();
+    if (worker == FIRST_WORKER)
+        on_arrival(&newcomer);
+    else
+        loop_send(worker, on_arrival, &newcomer, sizeof newcomer);
 }
 
 static void watch_listeners(int socket, short what, void *context)
@@ -163,6 +129,8 @@ static void rest(void)
     log_limited("cannot accept clients for now: %s", strerror(errno));
     for (size_t i = 0; i < acceptor.count; i++)
         event_del(acceptor.listeners[i].event);
+    if (!acceptor.rest)
+        acceptor.rest = loop_timer(watch_listeners, NULL);
     loop_timer_start(acceptor.rest, REST);
 }
 
@@ -170,7 +138,7 @@ static void rest(void)
 static bool accept_some(const struct listener *listener)
 {
     for (int i = 0; i < ACCEPTS_PER_PASS; i++) {
-        int socket = socket_accept(listener->entrance.socket);
+        int socket = socket_accept(listener->port.socket);
         if (socket == SOCKET_FAILED)
             rest();
         if (socket < 0)
@@ -178,7 +146,7 @@ static bool accept_some(const struct listener *listener)
         if (acceptor_client_count() < acceptor.max_clients)
             admit(socket, listener);
         else
-            turn_away(socket, listener->entrance.tls);
+            turn_away(socket, listener->port.tls);
     }
     return true;
 }
@@ -189,16 +157,10 @@ static void on_connecting(int socket, short what, void *listener)
     accept_some(listener);
 }
 
-void acceptor_start(void)
-{
-    acceptor_review_limit();
-    acceptor.rest = loop_timer(watch_listeners, NULL);
-}
-
-static bool is_among(int socket, const struct entrance *entrances, size_t count)
+static bool is_among(int socket, const struct client_port *ports, size_t count)
 {
     for (size_t i = 0; i < count; i++)
-        if (entrances[i].socket == socket)
+        if (ports[i].socket == socket)
             return true;
     return false;
 }
@@ -209,24 +171,20 @@ static void accept_backlog(const struct listener *listener)
         rounds--;
 }
 
-static void on_eviction(struct task *task)
+static void on_eviction(void *data)
 {
-    struct eviction *eviction = CONTAINER_OF(task, struct eviction, task);
+    uint32_t cohort = *(const uint32_t *)data;
     struct client *client;
     LIST_FOREACH (client, clients_all(), entry)
-        if (client->entrance == eviction->entrance && !client->closing)
+        if (client->cohort == cohort && !client->closing)
             client_drain(client);
-    preauth_evict(eviction->entrance);
-    free(eviction);
+    preauth_close(cohort);
 }
 
-static void evict(uint32_t entrance)
+static void evict(uint32_t cohort)
 {
-    for (unsigned i = 0; i < acceptor.worker_count; i++) {
-        struct eviction *eviction = xmalloc(sizeof *eviction);
-        *eviction = (struct eviction){.task.run = on_eviction, .entrance = entrance};
-        loop_post(acceptor.loops[i], &eviction->task);
-    }
+    for (unsigned i = 0; i < loops_worker_count(); i++)
+        loop_send(i, on_eviction, &cohort, sizeof cohort);
 }
 
 /* A pool that takes every key has the same items through any port. */
@@ -237,12 +195,13 @@ static uint32_t keys_of(uint32_t space)
     return takes_all && space == layout->default_pool->space ? 0 : space;
 }
 
-void acceptor_review_clients(void)
+void acceptor_review(void)
 {
+    review_limit();
     for (size_t i = 0; i < acceptor.count; i++) {
         struct listener *listener = &acceptor.listeners[i];
         if (listener->former.id &&
-            keys_of(listener->former.space) != keys_of(listener->entrance.space)) {
+            keys_of(listener->former.space) != keys_of(listener->port.space)) {
             evict(listener->former.id);
             listener->former = (struct cohort){0};
         }
@@ -252,10 +211,10 @@ void acceptor_review_clients(void)
 /* Gives `next` its id, and the clients of `old`, or drains those. */
 static void pass_on_clients(const struct listener *old, struct listener *next)
 {
-    bool gains_tls = next->entrance.tls && !old->entrance.tls;
-    const struct cohort cohorts[] = {{old->id, old->entrance.space}, old->former};
+    bool gains_tls = next->port.tls && !old->port.tls;
+    const struct cohort cohorts[] = {{old->id, old->port.space}, old->former};
     for (size_t i = 0; i < ARRAY_LENGTH(cohorts) && cohorts[i].id; i++) {
-        if (!gains_tls && cohorts[i].space == next->entrance.space)
+        if (!gains_tls && cohorts[i].space == next->port.space)
             next->id = cohorts[i].id;
         else if (!gains_tls && !next->former.id)
             next->former = cohorts[i];
@@ -264,16 +223,16 @@ static void pass_on_clients(const struct listener *old, struct listener *next)
     }
 }
 
-void acceptor_listen(const struct entrance *entrances, size_t count)
+void acceptor_listen(const struct client_port *ports, size_t count)
 {
     struct listener *old = acceptor.listeners;
     for (size_t i = 0; i < acceptor.count; i++)
-        if (!is_among(old[i].entrance.socket, entrances, count))
+        if (!is_among(old[i].port.socket, ports, count))
             accept_backlog(&old[i]);
     for (size_t i = 0; i < acceptor.count; i++) {
         event_free(old[i].event);
-        if (!is_among(old[i].entrance.socket, entrances, count))
-            close(old[i].entrance.socket);
+        if (!is_among(old[i].port.socket, ports, count))
+            close(old[i].port.socket);
     }
 
     size_t old_count = acceptor.count;
@@ -281,16 +240,16 @@ void acceptor_listen(const struct entrance *entrances, size_t count)
     acceptor.count = count;
     for (size_t i = 0; i < count; i++) {
         struct listener *listener = &acceptor.listeners[i];
-        listener->entrance = entrances[i];
+        listener->port = ports[i];
         listener->id = ++acceptor.last_id;
         for (size_t j = 0; j < old_count; j++)
-            if (old[j].entrance.socket == entrances[i].socket)
+            if (old[j].port.socket == ports[i].socket)
                 pass_on_clients(&old[j], listener);
         listener->event =
-            loop_event(entrances[i].socket, EV_READ | EV_PERSIST, on_connecting, listener);
+            loop_event(ports[i].socket, EV_READ | EV_PERSIST, on_connecting, listener);
     }
     free(old);
-    acceptor_review_clients();
+    acceptor_review();
     watch_listeners(-1, 0, NULL);
 }
 
@@ -307,34 +266,34 @@ void acceptor_halt(void)
     loop_event_free(&acceptor.rest);
 }
 
-int acceptor_socket_of(uint32_t entrance)
+int acceptor_socket_of(uint32_t cohort)
 {
-    for (size_t i = 0; entrance && i < acceptor.count; i++) {
+    for (size_t i = 0; cohort && i < acceptor.count; i++) {
         const struct listener *listener = &acceptor.listeners[i];
-        if (listener->id == entrance || listener->former.id == entrance)
-            return listener->entrance.socket;
+        if (listener->id == cohort || listener->former.id == cohort)
+            return listener->port.socket;
     }
     return -1;
 }
 
 static uint32_t find_cohort(struct listener *listener, uint32_t space)
 {
-    if (space == listener->entrance.space)
+    if (space == listener->port.space)
         return listener->id;
-    if (!listener->former.id && keys_of(space) == keys_of(listener->entrance.space))
+    if (!listener->former.id && keys_of(space) == keys_of(listener->port.space))
         listener->former = (struct cohort){++acceptor.last_id, space};
     return listener->former.space == space ? listener->former.id : 0;
 }
 
-bool acceptor_readmit(struct entrance earlier, uint32_t *entrance)
+bool acceptor_readmit(struct client_port earlier, uint32_t *cohort)
 {
-    *entrance = 0;
+    *cohort = 0;
     for (size_t i = 0; i < acceptor.count; i++) {
         struct listener *listener = &acceptor.listeners[i];
-        if (listener->entrance.socket != earlier.socket)
+        if (listener->port.socket != earlier.socket)
             continue;
-        *entrance = find_cohort(listener, earlier.space);
-        return *entrance && (earlier.tls || !listener->entrance.tls);
+        *cohort = find_cohort(listener, earlier.space);
+        return *cohort && (earlier.tls || !listener->port.tls);
     }
     return true;
 }

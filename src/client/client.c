@@ -5,10 +5,8 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/log.h"
-#include "worker/pacing.h"
 #include "client/sampler.h"
 #include "client/unwritten.h"
-#include "trace/slowlog.h"
 #include "trace/trace.h"
 
 /* How long replies wait for the rest of their burst, so that one write carries them all. */
@@ -23,8 +21,10 @@ static _Thread_local struct {
     struct client *cursor; /* the next of a walk */
     struct event *patience;
     struct event *journal_patience;
-    void (*on_closed)(void);
 } clients;
+
+_Atomic size_t connection_counts[THREADS_MAX];
+_Thread_local struct client_activity client_activity = {.window = 1};
 
 static struct counters *counters_of_port(const struct client *client)
 {
@@ -72,6 +72,13 @@ static void report_memory(struct client *client)
     throttle_report(&intake->throttle, buffered, client->blocked || sending);
 }
 
+void connection_note_closed(uint32_t space)
+{
+    tally_add(&counters_for_space(space)->clients_closed, 1);
+    connection_counts[loop_index()]--;
+    tally_add(&thread_counters->gauges[GAUGE_CLIENTS], UINT64_MAX);
+}
+
 void client_close(struct client *client, const char *cause)
 {
     if (client->stream.socket < 0)
@@ -91,8 +98,7 @@ void client_close(struct client *client, const char *cause)
     pressure_end_turn(&client->intake.throttle.account);
     report_memory(client);
     loop_defer(&client->service);
-    tally_add(&counters_of_port(client)->clients_closed, 1);
-    clients.on_closed();
+    connection_note_closed(client->intake.throttle.sequence.space);
 }
 
 static void mark_burst(struct client *client)
@@ -135,7 +141,9 @@ static inline void take_input(struct client *client, struct received received)
     view_catch_up();
     count_in(counters_of_port(client), COUNTER_BYTES_READ, length);
     meter_note_input(&client->meter, length);
-    pacing_note_input(&client->pacing_mark);
+    client_activity.reads++;
+    client_activity.clients += client->heard_in != client_activity.window;
+    client->heard_in = client_activity.window;
     if (received.filled > 0)
         intake_note_filled(&client->intake, received.filled);
     take_in(client, (struct span){received.rest, received.rest_length});
@@ -362,8 +370,8 @@ struct client *client_open(struct newcomer newcomer)
     client->intake.peer = peer_of(newcomer.stream.socket);
     client->meter = meter_start();
     client->stream = newcomer.stream;
-    client->login = newcomer.login;
-    client->entrance = newcomer.entrance;
+    client->login = newcomer.login.number;
+    client->cohort = newcomer.cohort;
     client->service.run = service;
     client->readable = loop_event(client->stream.socket, EV_READ | EV_PERSIST, on_readable, client);
     LIST_INSERT_HEAD(&clients.all, client, entry);
@@ -387,6 +395,13 @@ void client_hold(struct client *client)
     set_reading(client, false);
 }
 
+void client_resume(struct client *client)
+{
+    client->intake.paused =
+        true; /* so that what it brought is taken in before the socket is read */
+    retry_writing(client);
+}
+
 void client_drain(struct client *client)
 {
     if (client->stream.socket < 0)
@@ -397,14 +412,11 @@ void client_drain(struct client *client)
     loop_defer(&client->service);
 }
 
-void clients_start(void (*on_closed)(void))
+void clients_start(void)
 {
     static const struct account_hooks hooks = {
         .wake = on_turn, .evict = on_evicted, .is_idle = is_idle};
     pressure_start(&hooks);
-    sampler_start();
-    slowlog_start();
-    clients.on_closed = on_closed;
     clients.patience = loop_timer(on_patience_spent, NULL);
     clients.journal_patience = loop_timer(on_patience_spent, NULL);
 }
@@ -413,8 +425,6 @@ void clients_stop(void)
 {
     loop_event_free(&clients.patience);
     loop_event_free(&clients.journal_patience);
-    slowlog_stop();
-    sampler_stop();
 }
 
 const struct client_list *clients_all(void)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/loop.h"
+#include "client/login.h"
 #include "client/reply_writer.h"
 #include "trace/meter.h"
 
@@ -15,11 +16,11 @@ struct client {
 
     uint64_t login;       /* of users_log_in(), or 0 */
     struct stream stream; /* closed once it is dropped */
-    uint32_t entrance;    /* names the listener that it came by, and what that served then */
+    uint32_t cohort;      /* see acceptor.h */
     struct event *readable;
     struct event *writable;
     struct event *closing; /* a timer, once it is draining or lingering */
-    uint32_t pacing_mark;
+    uint32_t heard_in;     /* the last client_activity.window in which it sent something */
     bool reading;
     bool blocked;      /* on writing */
     bool at_end;       /* of its input */
@@ -28,7 +29,7 @@ struct client {
     bool delayed;      /* its replies wait for others from the same burst */
     bool overdue;      /* they have waited long enough */
 
-    bool held; /* for the next program */
+    bool held; /* by client_hold() */
     struct task service;
     LIST_ENTRY(client) entry;
     LIST_ENTRY(client) delayed_entry;
@@ -36,9 +37,19 @@ struct client {
 
 LIST_HEAD(client_list, client);
 
+/* Each worker's connections, with those that are yet to be clients or to reach it. */
+extern _Atomic size_t connection_counts[THREADS_MAX];
+
+/* What this worker's clients have sent. worker/pacing.c reads it, and resets it. */
+extern _Thread_local struct client_activity {
+    uint32_t window; /* numbers the period in which `clients` is counted */
+    uint64_t clients;
+    uint64_t reads;
+} client_activity;
+
 /* All of these act on the calling worker's clients. */
 
-void clients_start(void (*on_closed)(void));
+void clients_start(void);
 void clients_stop(void);
 const struct client_list *clients_all(void);
 
@@ -46,19 +57,27 @@ const struct client_list *clients_all(void);
 void clients_walk_begin(void);
 const struct client *clients_walk_next(void);
 
+/* A connection that is not yet a client. */
 struct newcomer {
     struct stream stream;
     uint32_t space; /* of the pool which its port serves alone, or 0 */
-    uint32_t entrance;
-    uint64_t login;
+    uint32_t cohort;
+    bool needs_handshake;
+    struct login login;
     struct block *input; /* that has been read already, or NULL */
 };
+
+/* Counts a connection as closed, whether or not it was a client. */
+void connection_note_closed(uint32_t space);
 
 /* Takes over the stream and the input. */
 struct client *client_open(struct newcomer newcomer);
 
 /* For an upgrade: from now on it sends no request to a server. Its replies are still written. */
 void client_hold(struct client *client);
+
+/* In the next program: goes on from the requests and the input that it has been given. */
+void client_resume(struct client *client);
 
 /* Takes no more commands than have already arrived, and closes once those are answered. */
 void client_drain(struct client *client);

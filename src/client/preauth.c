@@ -20,13 +20,9 @@ enum { SLOT_SIZE = 256 << 10, SLOTS_SHARE = 4, SLOTS_MIN = 64, READ_SIZE = 4096 
 
 TAILQ_HEAD(guest_list, guest);
 
+/* A connection that waits here. */
 struct guest {
-    struct stream stream;
-    uint32_t space;
-    uint32_t entrance;
-    bool needs_handshake;
-    struct login login;
-    struct block *input; /* the start of a request, or NULL */
+    struct newcomer newcomer;
     struct event *readable;
     struct event *writable;
     uint64_t arrived_at;
@@ -49,8 +45,6 @@ static _Thread_local struct {
     struct event *timer;
     uint64_t waiting_since; /* for a turn, or 0 */
     bool is_held;           /* no handshake begins */
-    unsigned worker_count;
-    void (*on_closed)(void);
 } preauth;
 
 static void leave_queue(struct guest *guest)
@@ -60,43 +54,35 @@ static void leave_queue(struct guest *guest)
     guest->queue = NULL;
 }
 
-/* Leaves its stream and its input to the caller. */
-static void guest_free(struct guest *guest)
+/* Returns the connection, which is the caller's then. */
+static struct newcomer guest_free(struct guest *guest)
 {
+    struct newcomer newcomer = guest->newcomer;
     leave_queue(guest);
     TAILQ_REMOVE(&preauth.all, guest, entry);
-    if (guest->stream.tls) {
+    if (guest->newcomer.stream.tls) {
         TAILQ_REMOVE(&preauth.in_slots, guest, slot_entry);
         preauth.slots_taken--;
     }
     loop_event_free(&guest->readable);
     loop_event_free(&guest->writable);
     free(guest);
-}
-
-static void admit(struct guest *guest)
-{
-    struct newcomer newcomer = {guest->stream, guest->space, guest->entrance, guest->login.number,
-                                guest->input};
-    guest_free(guest);
-    client_open(newcomer);
+    return newcomer;
 }
 
 static void dismiss(struct guest *guest)
 {
-    struct stream stream = guest->stream;
-    tally_add(&counters_for_space(guest->space)->clients_closed, 1);
-    block_release(&guest->input);
-    guest_free(guest);
+    struct newcomer newcomer = guest_free(guest);
+    block_release(&newcomer.input);
     /* Closing over unread bytes would reset the connection, and lose the explanation. */
-    socket_read(stream.socket, loop_scratch(), LOOP_SCRATCH_SIZE);
-    stream_close(&stream);
-    preauth.on_closed();
+    socket_read(newcomer.stream.socket, loop_scratch(), LOOP_SCRATCH_SIZE);
+    stream_close(&newcomer.stream);
+    connection_note_closed(newcomer.space);
 }
 
 static void dismiss_as_late(struct guest *guest)
 {
-    if (guest->needs_handshake) {
+    if (guest->newcomer.needs_handshake) {
         count_one(COUNTER_DROPPED_TLS);
         log_limited("closing client %s, which has not finished the TLS handshake in time",
                     guest->name);
@@ -110,29 +96,29 @@ static void dismiss_as_late(struct guest *guest)
 /* False if the guest is to be closed. The replies are small, so a full socket is one never read. */
 static bool take_login(struct guest *guest, struct span text)
 {
-    block_append(&guest->input, text.start, text.length);
-    struct span input = {guest->input->start, block_length(guest->input)};
+    block_append(&guest->newcomer.input, text.start, text.length);
+    struct span input = {guest->newcomer.input->start, block_length(guest->newcomer.input)};
     struct outbuf out = {0};
-    unsigned guesses = guest->login.guesses;
-    input = span_after(input, login_feed(&guest->login, preauth.users, input, &out));
+    unsigned guesses = guest->newcomer.login.guesses;
+    input = span_after(input, login_feed(&guest->newcomer.login, preauth.users, input, &out));
     struct block *rest = input.length > 0 ? block_copy(input.start, input.length) : NULL;
-    block_release(&guest->input);
-    guest->input = rest;
+    block_release(&guest->newcomer.input);
+    guest->newcomer.input = rest;
 
     /* Not even the user's name is logged: it may be a password in the wrong field. */
-    if (guest->login.guesses > guesses)
+    if (guest->newcomer.login.guesses > guesses)
         log_limited("client %s gives a wrong user or password", guest->name);
-    else if (guest->login.refused)
+    else if (guest->newcomer.login.refused)
         log_limited("closing client %s, which has not logged in first", guest->name);
-    count_by(COUNTER_LOGINS_FAILED, guest->login.guesses - guesses);
-    bool written = stream_flush(&guest->stream, &out) && out.length == 0;
+    count_by(COUNTER_LOGINS_FAILED, guest->newcomer.login.guesses - guesses);
+    bool written = stream_flush(&guest->newcomer.stream, &out) && out.length == 0;
     outbuf_clear(&out);
-    return written && !guest->login.refused;
+    return written && !guest->newcomer.login.refused;
 }
 
 static void read_login(struct guest *guest)
 {
-    ssize_t result = stream_read(&guest->stream, loop_scratch(), READ_SIZE);
+    ssize_t result = stream_read(&guest->newcomer.stream, loop_scratch(), READ_SIZE);
     if (result == SOCKET_WOULD_BLOCK)
         return;
     if (result <= 0) {
@@ -140,8 +126,8 @@ static void read_login(struct guest *guest)
     } else if (!take_login(guest, (struct span){loop_scratch(), (size_t)result})) {
         count_one(COUNTER_DROPPED_LOGIN);
         dismiss(guest);
-    } else if (guest->login.number) {
-        admit(guest);
+    } else if (guest->newcomer.login.number) {
+        client_open(guest_free(guest));
     }
 }
 
@@ -157,19 +143,19 @@ static void on_ready(int socket, short what, void *context)
     (void)socket, (void)what;
     struct guest *guest = context;
     clock_refresh();
-    if (!guest->needs_handshake) {
+    if (!guest->newcomer.needs_handshake) {
         read_login(guest);
         return;
     }
     event_del(guest->readable);
-    guest->queue = guest->stream.tls ? &preauth.continuing : &preauth.starting;
+    guest->queue = guest->newcomer.stream.tls ? &preauth.continuing : &preauth.starting;
     TAILQ_INSERT_TAIL(guest->queue, guest, queue_entry);
     ask_for_turn();
 }
 
 static void fail_handshake(struct guest *guest, int error)
 {
-    const struct tls *tls = guest->stream.tls;
+    const struct tls *tls = guest->newcomer.stream.tls;
     /* A load balancer's health check connects and hangs up. */
     if (tls_has_heard(tls))
         count_one(COUNTER_DROPPED_TLS);
@@ -177,27 +163,27 @@ static void fail_handshake(struct guest *guest, int error)
         log_limited("closing client %s, which sends plain text to a TLS port", guest->name);
     else if (tls_has_heard(tls))
         log_limited("closing client %s, whose TLS handshake fails: %s", guest->name,
-                    error ? stream_strerror(&guest->stream, error) : "it hangs up");
+                    error ? stream_strerror(&guest->newcomer.stream, error) : "it hangs up");
     dismiss(guest);
 }
 
 static void shake_hands(struct guest *guest)
 {
     leave_queue(guest);
-    switch (tls_shake_hands(guest->stream.tls)) {
+    switch (tls_shake_hands(guest->newcomer.stream.tls)) {
     case TLS_DONE:
-        guest->needs_handshake = false;
+        guest->newcomer.needs_handshake = false;
         if (preauth.users)
-            stream_watch(&guest->stream, guest->readable);
+            stream_watch(&guest->newcomer.stream, guest->readable);
         else
-            admit(guest);
+            client_open(guest_free(guest));
         break;
     case TLS_WANTS_READ:
         event_add(guest->readable, NULL);
         break;
     case TLS_WANTS_WRITE:
         if (!guest->writable)
-            guest->writable = loop_event(guest->stream.socket, EV_WRITE, on_ready, guest);
+            guest->writable = loop_event(guest->newcomer.stream.socket, EV_WRITE, on_ready, guest);
         event_add(guest->writable, NULL);
         break;
     case TLS_FAILED:
@@ -209,7 +195,7 @@ static void shake_hands(struct guest *guest)
 static bool make_room(void)
 {
     uint64_t memory = current_view->layout->config->memory_limit / SLOTS_SHARE;
-    if (preauth.slots_taken < MAX(memory / preauth.worker_count / SLOT_SIZE, SLOTS_MIN))
+    if (preauth.slots_taken < MAX(memory / loops_worker_count() / SLOT_SIZE, SLOTS_MIN))
         return true;
     struct guest *oldest = TAILQ_FIRST(&preauth.in_slots);
     if (clock_now() < oldest->slot_taken_at + SLOT_PATIENCE)
@@ -224,7 +210,7 @@ static void begin_handshake(struct guest *guest)
         dismiss(guest);
         return;
     }
-    guest->stream.tls = tls_accept(preauth.tls, guest->stream.socket);
+    guest->newcomer.stream.tls = tls_accept(preauth.tls, guest->newcomer.stream.socket);
     guest->slot_taken_at = clock_now();
     TAILQ_INSERT_TAIL(&preauth.in_slots, guest, slot_entry);
     preauth.slots_taken++;
@@ -255,16 +241,12 @@ static void on_turn(int socket, short what, void *context)
         loop_timer_start(preauth.timer, SLOT_POLL);
 }
 
-static struct guest *guest_new(struct newcomer newcomer, bool tls)
+static struct guest *guest_new(struct newcomer newcomer)
 {
     int socket = newcomer.stream.socket;
     struct guest *guest = xmalloc(sizeof *guest);
     *guest = (struct guest){
-        .stream = newcomer.stream,
-        .space = newcomer.space,
-        .entrance = newcomer.entrance,
-        .needs_handshake = tls,
-        .input = newcomer.input,
+        .newcomer = newcomer,
         .readable = loop_event(socket, EV_READ | EV_PERSIST, on_ready, guest),
         .arrived_at = clock_refresh(),
     };
@@ -274,10 +256,10 @@ static struct guest *guest_new(struct newcomer newcomer, bool tls)
     return guest;
 }
 
-void preauth_enter(struct newcomer newcomer, bool tls)
+void preauth_enter(struct newcomer newcomer)
 {
-    if (tls || preauth.users)
-        guest_new(newcomer, tls);
+    if (newcomer.needs_handshake || preauth.users)
+        guest_new(newcomer);
     else
         client_open(newcomer);
 }
@@ -291,7 +273,7 @@ void preauth_tick(void)
     }
 }
 
-static void close_strangers(void)
+static void close_unknown_logins(void)
 {
     size_t closed = 0;
     struct client *client;
@@ -309,33 +291,37 @@ static void close_strangers(void)
                  closed == 1 ? "" : "s");
 }
 
+struct guards preauth_guards(void)
+{
+    return (struct guards){preauth.users != NULL, tls_context_verifies(preauth.tls)};
+}
+
+/* The same reload may have closed the connection's port, or put another guard in the old one's
+ * place. */
+static bool drops_a_guard(struct guards before)
+{
+    struct guards now = preauth_guards();
+    return (before.login && !now.login) || (before.certificate && !now.certificate);
+}
+
 void preauth_guard(SSL_CTX *tls, struct users *users)
 {
-    /* The same reload may close their port, or put another guard in this one's place. */
-    if ((preauth.users && !users) ||
-        (tls_context_verifies(preauth.tls) && !tls_context_verifies(tls)))
-        preauth_clear();
+    struct guards before = preauth_guards();
     tls_context_release(preauth.tls);
     users_release(preauth.users);
     preauth.tls = tls;
     preauth.users = users;
+    if (drops_a_guard(before))
+        preauth_close(EVERY_COHORT);
     if (users)
-        close_strangers();
+        close_unknown_logins();
 }
 
-void preauth_clear(void)
+void preauth_close(uint32_t cohort)
 {
     for (struct guest *guest = TAILQ_FIRST(&preauth.all), *next; guest; guest = next) {
         next = TAILQ_NEXT(guest, entry);
-        dismiss(guest);
-    }
-}
-
-void preauth_evict(uint32_t entrance)
-{
-    for (struct guest *guest = TAILQ_FIRST(&preauth.all), *next; guest; guest = next) {
-        next = TAILQ_NEXT(guest, entry);
-        if (guest->entrance == entrance)
+        if (cohort == EVERY_COHORT || guest->newcomer.cohort == cohort)
             dismiss(guest);
     }
 }
@@ -350,33 +336,20 @@ bool preauth_has_sessions(void)
     return preauth.slots_taken > 0;
 }
 
-void preauth_vacate(void (*take)(struct absentee absentee, void *context), void *context)
+bool preauth_take(struct newcomer *newcomer)
 {
-    for (struct guest *guest = TAILQ_FIRST(&preauth.all), *next; guest; guest = next) {
-        next = TAILQ_NEXT(guest, entry);
-        if (guest->stream.tls) {
-            dismiss(guest);
-            continue;
-        }
-        struct absentee absentee = {.newcomer = {.stream = guest->stream,
-                                                 .space = guest->space,
-                                                 .entrance = guest->entrance,
-                                                 .input = guest->input},
-                                    .login = guest->login,
-                                    .tls = guest->needs_handshake,
-                                    .owes_login = preauth.users != NULL,
-                                    .owes_certificate = tls_context_verifies(preauth.tls)};
-        guest_free(guest);
-        take(absentee, context);
-    }
+    while (!TAILQ_EMPTY(&preauth.in_slots))
+        dismiss(TAILQ_FIRST(&preauth.in_slots));
+    if (TAILQ_EMPTY(&preauth.all))
+        return false;
+    *newcomer = guest_free(TAILQ_FIRST(&preauth.all));
+    return true;
 }
 
-void preauth_resume(struct absentee absentee, bool welcome)
+void preauth_resume(struct newcomer newcomer, struct guards before, bool may_stay)
 {
-    struct guest *guest = guest_new(absentee.newcomer, absentee.tls);
-    guest->login = absentee.login;
-    if (!welcome || (absentee.owes_login && !preauth.users) ||
-        (absentee.owes_certificate && !tls_context_verifies(preauth.tls)))
+    struct guest *guest = guest_new(newcomer);
+    if (!may_stay || drops_a_guard(before))
         dismiss(guest);
 }
 
@@ -385,20 +358,18 @@ bool preauth_accepts(uint64_t login)
     return !preauth.users || users_have(preauth.users, login);
 }
 
-void preauth_start(unsigned worker_count, void (*on_closed)(void))
+void preauth_start(void)
 {
     TAILQ_INIT(&preauth.all);
     TAILQ_INIT(&preauth.in_slots);
     TAILQ_INIT(&preauth.starting);
     TAILQ_INIT(&preauth.continuing);
     preauth.timer = loop_timer(on_turn, NULL);
-    preauth.worker_count = worker_count;
-    preauth.on_closed = on_closed;
 }
 
 void preauth_stop(void)
 {
-    preauth_clear();
+    preauth_close(EVERY_COHORT);
     preauth_guard(NULL, NULL);
     loop_event_free(&preauth.timer);
 }

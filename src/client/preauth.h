@@ -12,10 +12,11 @@
 #include "client/client.h"
 #include "client/login.h"
 
-/* All of these act on the calling worker's pre-auth. */
+enum { EVERY_COHORT = 0 };
 
-/* on_closed() runs for each connection that ends here. */
-void preauth_start(unsigned worker_count, void (*on_closed)(void));
+/* All of these act on the calling worker's connections. */
+
+void preauth_start(void);
 void preauth_stop(void);
 
 /*
@@ -24,36 +25,36 @@ void preauth_stop(void);
  */
 void preauth_guard(SSL_CTX *tls, struct users *users);
 
-/* For a connection that has just been accepted. */
-void preauth_enter(struct newcomer newcomer, bool tls);
+/* Takes over a connection that has just been accepted. */
+void preauth_enter(struct newcomer newcomer);
 
-/* Call it a few times a second. */
+/* Closes the connections whose time is up. Call it a few times a second. */
 void preauth_tick(void);
 
-/* Closes every connection that is waiting, or those that came by one entrance. */
-void preauth_clear(void);
-void preauth_evict(uint32_t entrance);
+/* Closes the waiting connections of one cohort (see acceptor.h), or of EVERY_COHORT. */
+void preauth_close(uint32_t cohort);
 
 /* The rest is for an upgrade. */
 
 /* From now on no handshake begins, so those connections can pass to the next program. */
 void preauth_hold_handshakes(void);
+
+/* Whether any waiting connection has begun its handshake. */
 bool preauth_has_sessions(void);
 
-/* A connection that waits here, between two programs. */
-struct absentee {
-    struct newcomer newcomer;
-    struct login login;
-    bool tls; /* its handshake has yet to begin */
-    bool owes_login;
-    bool owes_certificate;
+/* Closes those, and hands the oldest of the others to the caller. False if none is left. */
+bool preauth_take(struct newcomer *newcomer);
+
+/* What a connection has to show before it is a client. */
+struct guards {
+    bool login;
+    bool certificate;
 };
 
-/* Closes those that have a TLS session. `take` gets each of the others, with its input. */
-void preauth_vacate(void (*take)(struct absentee absentee, void *context), void *context);
+struct guards preauth_guards(void);
 
-/* Takes one back. Closes it unless it is welcome, or where preauth_guard() would have. */
-void preauth_resume(struct absentee absentee, bool welcome);
+/* Takes back a connection that was waiting under `before`. Closes it where a reload would have. */
+void preauth_resume(struct newcomer newcomer, struct guards before, bool may_stay);
 
 /* Whether a client with this login may stay. */
 bool preauth_accepts(uint64_t login);

@@ -20,28 +20,26 @@ enum {
 };
 
 /* What a worker shows the others. They may see it late, so pressure_rescan() looks again. */
-static struct scale {
+static struct usage {
     _Alignas(64) tally used; /* with the claims that it has granted */
     tally expected;
     tally moving;  /* held and claimed by its heavy accounts that are not in line */
     tally ticket;  /* of its first account in line, or 0 */
     tally wanted;  /* by that account */
     tally stopped; /* the weight of its heaviest client that has stopped */
-    struct loop *loop;
     struct task wake;
     _Atomic bool waking;
-} scales[THREADS_MAX];
-static unsigned scale_count;
+} usages[THREADS_MAX];
 
 static _Atomic uint64_t last_ticket;
 static _Atomic unsigned line_length;
 
-/* All scales together. */
+/* The sums over all workers. */
 struct survey {
     uint64_t used, expected, moving;
-    struct scale *first;    /* in line, or NULL */
+    struct usage *first;    /* in line, or NULL */
     uint64_t wanted;        /* by the first in line */
-    struct scale *heaviest; /* with the heaviest client that has stopped, or NULL */
+    struct usage *heaviest; /* with the heaviest client that has stopped, or NULL */
 };
 
 static _Thread_local struct {
@@ -63,23 +61,16 @@ static uint64_t memory_limit(void)
 
 static void on_woken(struct task *task)
 {
-    CONTAINER_OF(task, struct scale, wake)->waking = false;
+    CONTAINER_OF(task, struct usage, wake)->waking = false;
 }
 
 /* Makes a worker run a pass, and so pressure_relieve(). */
-static void wake_worker(struct scale *scale)
+static void wake_worker(struct usage *usage)
 {
-    if (!atomic_exchange(&scale->waking, true))
-        loop_post(scale->loop, &scale->wake);
-}
-
-void pressure_init(struct loop *const *loops, unsigned count)
-{
-    scale_count = count;
-    for (unsigned i = 0; i < count; i++) {
-        scales[i].loop = loops[i];
-        scales[i].wake.run = on_woken;
-    }
+    if (atomic_exchange(&usage->waking, true))
+        return;
+    usage->wake.run = on_woken;
+    loop_post(loop_at((unsigned)(usage - usages)), &usage->wake);
 }
 
 void pressure_start(const struct account_hooks *hooks)
@@ -161,15 +152,15 @@ static void set_turn(struct account *account, enum turn turn)
 
 static void publish(void)
 {
-    struct scale *scale = &scales[loop_index()];
+    struct usage *usage = &usages[loop_index()];
     const struct account *first = TAILQ_FIRST(&own.line);
     gauge_set(GAUGE_BUFFERED_BYTES, freelist_in_use());
-    tally_set(&scale->used, freelist_in_use() + own.granted);
-    tally_set(&scale->expected, own.expected);
-    tally_set(&scale->moving, own.moving);
-    tally_set(&scale->wanted, first ? first->claim : 0);
-    tally_set(&scale->ticket, first ? first->ticket : 0);
-    tally_set(&scale->stopped, own.stopped ? weight_of(own.stopped) : 0);
+    tally_set(&usage->used, freelist_in_use() + own.granted);
+    tally_set(&usage->expected, own.expected);
+    tally_set(&usage->moving, own.moving);
+    tally_set(&usage->wanted, first ? first->claim : 0);
+    tally_set(&usage->ticket, first ? first->ticket : 0);
+    tally_set(&usage->stopped, own.stopped ? weight_of(own.stopped) : 0);
 }
 
 static struct survey take_survey(void)
@@ -178,20 +169,20 @@ static struct survey take_survey(void)
     struct survey all = {.used = missed_bytes()};
     uint64_t first_ticket = UINT64_MAX;
     uint64_t heaviest = 0;
-    for (struct scale *scale = scales; scale < scales + scale_count; scale++) {
-        all.used += tally_get(&scale->used);
-        all.expected += tally_get(&scale->expected);
-        all.moving += tally_get(&scale->moving);
-        uint64_t ticket = tally_get(&scale->ticket);
+    for (struct usage *usage = usages; usage < usages + loops_worker_count(); usage++) {
+        all.used += tally_get(&usage->used);
+        all.expected += tally_get(&usage->expected);
+        all.moving += tally_get(&usage->moving);
+        uint64_t ticket = tally_get(&usage->ticket);
         if (ticket > 0 && ticket < first_ticket) {
             first_ticket = ticket;
-            all.first = scale;
-            all.wanted = tally_get(&scale->wanted);
+            all.first = usage;
+            all.wanted = tally_get(&usage->wanted);
         }
-        uint64_t stopped = tally_get(&scale->stopped);
+        uint64_t stopped = tally_get(&usage->stopped);
         if (stopped > heaviest) {
             heaviest = stopped;
-            all.heaviest = scale;
+            all.heaviest = usage;
         }
     }
     own.used_elsewhere = all.used - freelist_in_use() - own.granted;
@@ -278,9 +269,9 @@ void pressure_relieve(void)
         publish();
         return;
     }
-    struct scale *scale = &scales[loop_index()];
+    struct usage *usage = &usages[loop_index()];
     struct survey all = take_survey();
-    while (all.first == scale && fits(&all, all.wanted)) {
+    while (all.first == usage && fits(&all, all.wanted)) {
         struct account *first = TAILQ_FIRST(&own.line);
         set_turn(first, TURN_GRANTED);
         own.hooks->wake(first);
@@ -288,7 +279,7 @@ void pressure_relieve(void)
     }
     if (all.first && fits(&all, all.wanted))
         wake_worker(all.first);
-    else if (all.used + all.wanted > memory_limit() && all.heaviest == scale &&
+    else if (all.used + all.wanted > memory_limit() && all.heaviest == usage &&
              has_stopped(own.stopped, STOPPED_AFTER + GRACE))
         evict_stopped();
 }

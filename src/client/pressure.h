@@ -40,10 +40,7 @@ struct account_hooks {
     bool (*is_idle)(struct account *account);
 };
 
-/* Main thread, before the workers start. */
-void pressure_init(struct loop *const *loops, unsigned count);
-
-/* The rest is for workers. */
+/* All of these are for workers. */
 
 void pressure_start(const struct account_hooks *hooks);
 

@@ -2,7 +2,7 @@
 
 #include <sys/param.h>
 
-#include "trace/heavykeys.h"
+#include "stats/hotkeys.h"
 #include "trace/trace_record.h"
 
 enum { SAMPLES_PER_TICK = 128, MEAN_GAP_MAX = 1 << 16 };
@@ -13,9 +13,9 @@ static _Thread_local struct {
     unsigned samples;  /* since the tick, or since the mean was last doubled */
     uint64_t requests; /* that this tick's samples stand for */
     uint64_t random;
-} sampler;
+} sampler = {.mean_gap = 1, .gap = 1};
 
-_Thread_local unsigned sampler_countdown;
+_Thread_local unsigned sampler_countdown = 1;
 
 /* Uneven gaps, so that traffic with a rhythm cannot hide between samples. */
 static void draw_gap(void)
@@ -25,21 +25,8 @@ static void draw_gap(void)
     sampler_countdown = sampler.gap;
 }
 
-void sampler_start(void)
-{
-    heavykeys_start();
-    sampler.mean_gap = 1;
-    draw_gap();
-}
-
-void sampler_stop(void)
-{
-    heavykeys_stop();
-}
-
 void sampler_tick(void)
 {
-    heavykeys_tick();
     /* It falls gradually, since a tick of a few large batches may pass without a sample. */
     uint64_t fitting = MAX(sampler.requests / SAMPLES_PER_TICK, (sampler.mean_gap + 3) / 4);
     sampler.mean_gap = (unsigned)MIN(fitting, MEAN_GAP_MAX);
@@ -59,7 +46,7 @@ static void note_value(const struct request *request, const struct peer *client,
     bool written = request->command.traits & TRAIT_VALUE;
     histogram_record_size(written ? &thread_counters->written_sizes : &thread_counters->read_sizes,
                           (uint64_t)size, weight);
-    heavykeys_note(&request->command, client, (uint32_t)size, weight);
+    hotkeys_note_value(&request->command, client, (uint32_t)size, weight);
 }
 
 void sampler_look(struct throttle *throttle, const struct peer *client)

@@ -10,9 +10,6 @@
 
 extern _Thread_local unsigned sampler_countdown;
 
-void sampler_start(void);
-void sampler_stop(void);
-
 /* Every HOTKEYS_TICK. */
 void sampler_tick(void);
 

@@ -260,21 +260,22 @@ static void retire_admin(struct admin *admin)
 
 static void serve_ports(const struct ports *ports)
 {
-    struct entrance *entrances = xcalloc(ports->count, sizeof *entrances);
+    struct client_port *client_ports = xcalloc(ports->count, sizeof *client_ports);
     size_t count = 0;
     FOR_EACH_PORT (port, *ports) {
         const char *pool = port->line->pool;
         if (!port->is_admin)
-            entrances[count++] = (struct entrance){port->socket, pool ? config_pool_space(pool) : 0,
-                                                   port->line->tls};
+            client_ports[count++] = (struct client_port){
+                port->socket, pool ? config_pool_space(pool) : 0, port->line->tls};
         else if (!port->admin)
             port->admin = admin_start(listeners.base, port->socket, port->line->address.host,
                                       listeners.status, listeners.reload);
         if (port->admin)
             admin_guard(port->admin, ports->config->admin_tls, ports->config->admin_token);
     }
-    workers_listen(entrances, count, ports->config->client_tls, ports->config->users);
-    free(entrances);
+    workers_listen(client_ports, count, ports->config->client_tls, ports->config->users);
+    workers_await(FIRST_WORKER);
+    free(client_ports);
 }
 
 static bool same_service(const struct port *a, const struct port *b)

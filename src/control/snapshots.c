@@ -4,14 +4,15 @@
 
 #include "admin/departures.h"
 #include "admin/map_status.h"
+#include "backend/view.h"
 #include "base/alloc.h"
 #include "base/timer.h"
-#include "worker/polling.h"
 #include "control/cpus.h"
 #include "dns/dns.h"
 #include "group/group.h"
 #include "map/maps.h"
 #include "state/state.h"
+#include "worker/polling.h"
 #include "worker/workers.h"
 
 #define COLLECT_INTERVAL (20 * MILLISECOND)
@@ -47,7 +48,7 @@ static void free_retired_before(uint64_t generation)
 static void on_collect(evutil_socket_t fd, short events, void *context)
 {
     (void)fd, (void)events, (void)context;
-    free_retired_before(workers_oldest_generation());
+    free_retired_before(views_oldest_generation());
     if (!STAILQ_EMPTY(&snapshots.retired))
         timer_set(snapshots.collect, COLLECT_INTERVAL);
 }

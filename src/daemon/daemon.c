@@ -70,7 +70,7 @@ static void note_shared_cpus(unsigned workers)
 static void start_serving(void)
 {
     takeover_resume(&self.status);
-    if (!workers_start(self.status.worker_count, NULL, 0, self.status.snapshot)) {
+    if (!workers_start(self.status.worker_count, self.status.snapshot)) {
         takeover_give_up("the new program cannot have its threads: lower `threads`, or raise the "
                          "limit on tasks or on memory");
         _exit(EXIT_FAILURE);

@@ -10,13 +10,13 @@
 #include "inspect/top_clients.h"
 #include "route/answer.h"
 
-/* Any client may ask, and each gets its own copy. Those of one top clients are all made at once. */
+/* Any client may ask, and each gets its own copy. Those of one query are all made at once. */
 enum { ROWS_MAX = 256, COPIES_MAX = 128 };
 
 static _Thread_local struct {
-    struct call_queue served;  /* by the top clients that is under way */
+    struct call_queue served;  /* by the query that is under way */
     struct call_queue waiting; /* for a later one */
-    struct top_clients *top_clients;
+    struct top_clients *query;
     struct event *timer;
 } conns;
 
@@ -78,7 +78,7 @@ static char *write_reply(const struct top_clients_result *result, const struct u
 static void on_timer(int socket, short what, void *context);
 
 /* For the first request that waits, and others with its login from ports of its kind. */
-static void begin_top_clients(void)
+static void begin_query(void)
 {
     struct call_queue all = conns.waiting;
     const struct request *first = request_of(all.head);
@@ -97,7 +97,7 @@ static void begin_top_clients(void)
         copies += is_served;
         call_queue_push(is_served ? &conns.served : &conns.waiting, call);
     }
-    conns.top_clients = top_clients_begin(TOP_CLIENTS_BY_BYTES, ROWS_MAX, &scope);
+    conns.query = top_clients_begin(TOP_CLIENTS_BY_BYTES, ROWS_MAX, &scope);
     conns.timer = loop_event(-1, EV_PERSIST, on_timer, NULL);
     loop_timer_start(conns.timer, TOP_CLIENTS_POLL);
 }
@@ -106,9 +106,9 @@ static void on_timer(int socket, short what, void *context)
 {
     (void)socket, (void)what, (void)context;
     clock_refresh();
-    if (!top_clients_is_due(conns.top_clients))
+    if (!top_clients_is_due(conns.query))
         return;
-    struct top_clients_result result = top_clients_end(conns.top_clients);
+    struct top_clients_result result = top_clients_end(conns.query);
     char *reply = write_reply(&result, request_of(conns.served.tail)->view->layout->config->users);
     for (struct call *call; (call = call_queue_pop(&conns.served));)
         request_answer(request_of(call), reply);
@@ -116,12 +116,12 @@ static void on_timer(int socket, short what, void *context)
     free(result.rows);
     loop_event_free(&conns.timer);
     if (conns.waiting.head)
-        begin_top_clients();
+        begin_query();
 }
 
 void conns_list(struct request *request)
 {
     call_queue_push(&conns.waiting, &request->call);
     if (!conns.timer)
-        begin_top_clients();
+        begin_query();
 }

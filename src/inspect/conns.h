@@ -3,5 +3,5 @@
 
 #include "route/request.h"
 
-/* Finishes the request later. Those that wait at one worker share a top clients. */
+/* Finishes the request later. Those that wait at one worker share one query. */
 void conns_list(struct request *request);

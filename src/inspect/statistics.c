@@ -10,15 +10,13 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "client/acceptor.h"
 #include "client/local.h"
 #include "inspect/conns.h"
 #include "route/broadcast.h"
 #include "stats/counters.h"
-#include "trace/tap.h"
 
-static unsigned threads;
-static uint64_t started;
-static _Atomic uint64_t max_clients;
+uint64_t statistics_started;
 
 static void put(FILE *out, const char *name, uint64_t value)
 {
@@ -35,7 +33,7 @@ static void put_process(FILE *out)
     struct rusage usage;
     getrusage(RUSAGE_SELF, &usage);
     put(out, "pid", (uint64_t)getpid());
-    put(out, "uptime", (clock_now() - started) / SECOND);
+    put(out, "uptime", (clock_now() - statistics_started) / SECOND);
     put(out, "time", (uint64_t)time(NULL));
     /* One word, since some clients skip a line that has more. */
     fputs("STAT version " MEMCACHED_VERSION "-mcring-" PACKAGE_VERSION "\r\n", out);
@@ -43,8 +41,8 @@ static void put_process(FILE *out)
     put(out, "pointer_size", 8 * sizeof(void *));
     put_time(out, "rusage_user", usage.ru_utime);
     put_time(out, "rusage_system", usage.ru_stime);
-    put(out, "threads", threads);
-    put(out, "max_connections", max_clients);
+    put(out, "threads", loops_worker_count());
+    put(out, "max_connections", acceptor_max_clients());
 }
 
 static uint64_t sum(const struct counters *total, enum counter first, enum counter last)
@@ -85,10 +83,8 @@ static void put_commands(FILE *out, const struct counters *own)
 static void put_general(FILE *out, const struct fleet_stats *fleet)
 {
     struct counters all, own;
-    counters_sum(&all);
-    own = all;
-    if (fleet->space)
-        counters_sum_space(&own, fleet->space);
+    counters_sum(&all, 0);
+    counters_sum(&own, fleet->space);
     /* The two were not read at one moment. */
     uint64_t clients =
         own.counts[COUNTER_CONNECTIONS] - MIN(own.counts[COUNTER_CONNECTIONS], own.clients_closed);
@@ -108,8 +104,8 @@ static void put_general(FILE *out, const struct fleet_stats *fleet)
 
 static void put_settings(FILE *out, struct fleet_stats fleet, const struct config *config)
 {
-    put(out, "maxconns", max_clients);
-    put(out, "num_threads", threads);
+    put(out, "maxconns", acceptor_max_clients());
+    put(out, "num_threads", loops_worker_count());
     fputs("STAT binding_protocol auto-negotiate\r\n", out);
     /* A client can do only what both the proxy and the servers allow. */
     fleet_stats_limit(&fleet, "item_size_max", config->max_value_size);
@@ -132,27 +128,9 @@ static char *report(const struct fleet_stats *fleet, const struct config *config
     return allocated(text);
 }
 
-void statistics_init(unsigned worker_count)
+void statistics_init(void)
 {
-    threads = worker_count;
-    if (!started)
-        started = clock_refresh();
-    broadcast_set_reporter(report);
-    broadcast_set_lister(conns_list);
-    taps_init();
-}
-
-void statistics_set_max_clients(uint64_t count)
-{
-    max_clients = count;
-}
-
-uint64_t statistics_started(void)
-{
-    return started;
-}
-
-void statistics_set_started(uint64_t instant)
-{
-    started = instant;
+    if (!statistics_started)
+        statistics_started = clock_refresh();
+    stats_hooks = (struct stats_hooks){.report = report, .list_clients = conns_list};
 }

@@ -1,5 +1,6 @@
 #include "inspect/top_clients.h"
 
+#include <assert.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <sys/param.h>
@@ -9,50 +10,31 @@
 
 #define PATIENCE (3 * SECOND)
 #define PAUSE (MILLISECOND / 4)
-enum { CLIENTS_PER_SLICE = 1024, BACKLOG_MAX = 256 };
-
-/* It has room for twice its limit, so that it is sorted only now and then. */
-struct ranking {
-    struct top_clients_row *rows;
-    size_t count;
-    size_t total;
-    double cutoff; /* the rank that a new row has to beat */
-};
-
-/* One worker's share of a top clients. */
-struct portion {
-    struct top_clients *top_clients;
-    struct ranking ranking;
-    bool done; /* the ranking is then the caller's */
-    STAILQ_ENTRY(portion) entry;
-};
+enum { CLIENTS_PER_SLICE = 1024 };
 
 struct top_clients {
+    uint64_t id;
     enum top_clients_order order;
     size_t limit;
     struct top_clients_scope scope;
     uint64_t due_at;
-    _Atomic bool ended;
-    size_t users; /* the caller, and the workers that have yet to finish */
-    size_t portion_count;
-    struct portion portions[];
+    uint64_t awaited;                /* the workers that have yet to finish */
+    struct top_clients_result found; /* with room for twice the limit, so it is seldom sorted */
+    double cutoff;                   /* the rank that a new row has to beat */
+    TAILQ_ENTRY(top_clients) entry;
 };
 
-/* A worker. */
-struct taker {
-    struct loop *loop; /* NULL unless it has joined */
-    struct task bell;
-    bool rung;
-    STAILQ_HEAD(, portion) portions;
-    size_t backlog;
-};
+static_assert(THREADS_MAX <= 64, "a set of workers is a word, with a bit for each");
 
-/* Guards the takers, and each top clients's `users` and `done`. */
-static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-static struct taker takers[THREADS_MAX];
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER; /* guards all that is shared */
+static TAILQ_HEAD(, top_clients) queries = TAILQ_HEAD_INITIALIZER(queries);
+static uint64_t last_id;
+static uint64_t woken; /* the workers that will look for a query without being told */
+static uint64_t ended;
+static struct task wakeups[THREADS_MAX];
 
 static _Thread_local struct event *timer;
-static _Thread_local struct portion *current;
+static _Thread_local uint64_t walking; /* the id of the query that this worker's walk is for */
 
 static int by_rank(const void *one, const void *other)
 {
@@ -60,28 +42,14 @@ static int by_rank(const void *one, const void *other)
     return (a->rank < b->rank) - (a->rank > b->rank);
 }
 
-static void trim(struct ranking *ranking, size_t limit)
+static void trim(struct top_clients *query)
 {
-    qsort(ranking->rows, ranking->count, sizeof *ranking->rows, by_rank);
-    if (ranking->count >= limit) {
-        ranking->count = limit;
-        ranking->cutoff = ranking->rows[limit - 1].rank;
+    struct top_clients_result *found = &query->found;
+    qsort(found->rows, found->count, sizeof *found->rows, by_rank);
+    if (found->count >= query->limit) {
+        found->count = query->limit;
+        query->cutoff = found->rows[query->limit - 1].rank;
     }
-}
-
-static struct ranking ranking_new(size_t limit)
-{
-    return (struct ranking){xreallocarray(NULL, 2 * limit, sizeof(struct top_clients_row)),
-                            .cutoff = -1};
-}
-
-static void add_row(struct ranking *ranking, size_t limit, const struct top_clients_row *row)
-{
-    if (row->rank <= ranking->cutoff)
-        return;
-    ranking->rows[ranking->count++] = *row;
-    if (ranking->count == 2 * limit)
-        trim(ranking, limit);
 }
 
 static struct top_clients_row describe(const struct client *client, enum top_clients_order order)
@@ -122,167 +90,112 @@ static bool is_in_scope(const struct client *client, const struct top_clients_sc
 }
 
 /* Returns whether clients are left. */
-static bool walk_slice(struct portion *portion)
+static bool walk_slice(struct top_clients *query)
 {
-    const struct top_clients *top_clients = portion->top_clients;
+    if (walking != query->id)
+        clients_walk_begin();
+    walking = query->id;
     for (int i = 0; i < CLIENTS_PER_SLICE; i++) {
         const struct client *client = clients_walk_next();
         if (!client)
             return false;
-        if (client->stream.socket < 0 || !is_in_scope(client, &top_clients->scope))
+        if (client->stream.socket < 0 || !is_in_scope(client, &query->scope))
             continue;
-        struct top_clients_row row = describe(client, top_clients->order);
-        portion->ranking.total++;
-        add_row(&portion->ranking, top_clients->limit, &row);
+        struct top_clients_row row = describe(client, query->order);
+        query->found.total++;
+        if (row.rank > query->cutoff)
+            query->found.rows[query->found.count++] = row;
+        if (query->found.count == 2 * query->limit)
+            trim(query);
     }
     return true;
-}
-
-/* With the mutex held. */
-static void release(struct top_clients *top_clients)
-{
-    if (--top_clients->users > 0)
-        return;
-    for (size_t i = 0; i < top_clients->portion_count; i++)
-        free(top_clients->portions[i].ranking.rows);
-    free(top_clients);
-}
-
-/* With the mutex held. */
-static void retire_first(struct taker *taker, bool done)
-{
-    struct portion *portion = STAILQ_FIRST(&taker->portions);
-    STAILQ_REMOVE_HEAD(&taker->portions, entry);
-    taker->backlog--;
-    portion->done = done;
-    release(portion->top_clients);
-}
-
-/* Moves on from the current portion, if there is one, to the next that is still wanted. */
-static void take_next_portion(void)
-{
-    struct taker *taker = &takers[loop_index()];
-    pthread_mutex_lock(&mutex);
-    if (current)
-        retire_first(taker, true);
-    while ((current = STAILQ_FIRST(&taker->portions)) && current->top_clients->ended)
-        retire_first(taker, false);
-    pthread_mutex_unlock(&mutex);
-    if (current) {
-        current->ranking = ranking_new(current->top_clients->limit);
-        clients_walk_begin();
-        loop_timer_start(timer, 0);
-    }
 }
 
 static void on_timer(int socket, short what, void *context)
 {
     (void)socket, (void)what, (void)context;
     clock_refresh();
-    if (!current->top_clients->ended && walk_slice(current))
+    if (pthread_mutex_trylock(&mutex) != 0) { /* its clients do not wait for another's slice */
         loop_timer_start(timer, PAUSE);
-    else
-        take_next_portion();
+        return;
+    }
+    uint64_t self = UINT64_C(1) << loop_index();
+    struct top_clients *query = TAILQ_FIRST(&queries);
+    while (query && !(query->awaited & self))
+        query = TAILQ_NEXT(query, entry);
+    if (!query) {
+        woken &= ~self;
+    } else if (walk_slice(query)) {
+        loop_timer_start(timer, PAUSE);
+    } else {
+        query->awaited &= ~self;
+        loop_timer_start(timer, 0);
+    }
+    pthread_mutex_unlock(&mutex);
 }
 
-static void on_bell(struct task *task)
+static void on_woken(struct task *task)
 {
-    pthread_mutex_lock(&mutex);
-    CONTAINER_OF(task, struct taker, bell)->rung = false;
-    pthread_mutex_unlock(&mutex);
-    if (timer && !current)
-        take_next_portion();
+    (void)task;
+    if (timer)
+        loop_timer_start(timer, 0);
 }
 
 void top_clients_join(void)
 {
-    struct taker *taker = &takers[loop_index()];
     timer = loop_timer(on_timer, NULL);
-    pthread_mutex_lock(&mutex);
-    *taker = (struct taker){.loop = loop_current(), .bell.run = on_bell};
-    STAILQ_INIT(&taker->portions);
-    pthread_mutex_unlock(&mutex);
 }
 
 void top_clients_leave(void)
 {
-    struct taker *taker = &takers[loop_index()];
     loop_event_free(&timer);
-    current = NULL;
     pthread_mutex_lock(&mutex);
-    taker->loop = NULL;
-    while (taker->backlog > 0)
-        retire_first(taker, false);
+    ended |= UINT64_C(1) << loop_index();
     pthread_mutex_unlock(&mutex);
-}
-
-/* With the mutex held. A worker that is stuck must not gather portions without end. */
-static void assign(struct taker *taker, struct portion *portion)
-{
-    if (taker->backlog == BACKLOG_MAX)
-        return;
-    taker->backlog++;
-    portion->top_clients->users++;
-    STAILQ_INSERT_TAIL(&taker->portions, portion, entry);
-    if (!taker->rung)
-        loop_post(taker->loop, &taker->bell);
-    taker->rung = true;
 }
 
 struct top_clients *top_clients_begin(enum top_clients_order order, size_t limit,
                                       const struct top_clients_scope *scope)
 {
-    struct top_clients *top_clients =
-        xcalloc(1, sizeof *top_clients + THREADS_MAX * sizeof(struct portion));
-    top_clients->order = order;
-    top_clients->limit = limit;
-    top_clients->scope = *scope;
-    top_clients->due_at = clock_now() + PATIENCE;
-    top_clients->users = 1;
+    struct top_clients *query = xmalloc(sizeof *query);
+    *query = (struct top_clients){.order = order,
+                                  .limit = limit,
+                                  .scope = *scope,
+                                  .due_at = clock_now() + PATIENCE,
+                                  .found.rows = xcalloc(2 * limit, sizeof *query->found.rows),
+                                  .cutoff = -1};
     pthread_mutex_lock(&mutex);
-    for (struct taker *taker = takers; taker < takers + THREADS_MAX; taker++) {
-        if (taker->loop) {
-            struct portion *portion = &top_clients->portions[top_clients->portion_count++];
-            portion->top_clients = top_clients;
-            assign(taker, portion);
+    query->id = ++last_id;
+    TAILQ_INSERT_TAIL(&queries, query, entry);
+    for (unsigned i = 0; i < loops_worker_count(); i++) {
+        query->awaited |= UINT64_C(1) << i;
+        if (!(woken >> i & 1)) {
+            wakeups[i].run = on_woken;
+            loop_post(loop_at(i), &wakeups[i]);
         }
     }
+    woken = query->awaited;
     pthread_mutex_unlock(&mutex);
-    return top_clients;
+    return query;
 }
 
-bool top_clients_is_due(struct top_clients *top_clients)
+bool top_clients_is_due(struct top_clients *query)
 {
     pthread_mutex_lock(&mutex);
-    bool done = top_clients->users == 1;
+    bool done = !(query->awaited & ~ended);
     pthread_mutex_unlock(&mutex);
-    return done || clock_refresh() >= top_clients->due_at;
+    return done || clock_refresh() >= query->due_at;
 }
 
-struct top_clients_result top_clients_end(struct top_clients *top_clients)
+struct top_clients_result top_clients_end(struct top_clients *query)
 {
-    const struct ranking *rankings[THREADS_MAX];
-    size_t count = 0;
     pthread_mutex_lock(&mutex);
-    top_clients->ended = true;
-    for (size_t i = 0; i < top_clients->portion_count; i++)
-        if (top_clients->portions[i].done)
-            rankings[count++] = &top_clients->portions[i].ranking;
+    TAILQ_REMOVE(&queries, query, entry);
     pthread_mutex_unlock(&mutex);
-
-    struct ranking all = ranking_new(top_clients->limit);
-    for (size_t i = 0; i < count; i++) {
-        all.total += rankings[i]->total;
-        for (size_t j = 0; j < rankings[i]->count; j++)
-            add_row(&all, top_clients->limit, &rankings[i]->rows[j]);
-    }
-    trim(&all, top_clients->limit);
-    struct top_clients_result result = {all.rows, all.count, all.total,
-                                        count == top_clients->portion_count};
-
-    pthread_mutex_lock(&mutex);
-    release(top_clients);
-    pthread_mutex_unlock(&mutex);
+    trim(query);
+    struct top_clients_result result = query->found;
+    result.complete = !query->awaited;
+    free(query);
     return result;
 }
 

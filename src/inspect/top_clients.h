@@ -1,6 +1,6 @@
 /*
- * A list of the clients that rank highest, from all workers. Each walks its own a slice at a time,
- * between its other work.
+ * A query for the clients that rank highest, among those of all workers. Each worker walks through
+ * its own a slice at a time, between its other work.
  */
 #pragma once
 
@@ -58,10 +58,10 @@ struct top_clients *top_clients_begin(enum top_clients_order order, size_t limit
                                       const struct top_clients_scope *scope);
 
 /* Whether every worker is done, or those that are not have been waited for long enough. */
-bool top_clients_is_due(struct top_clients *top_clients);
+bool top_clients_is_due(struct top_clients *query);
 
-/* Gives up the top clients, at any time. */
-struct top_clients_result top_clients_end(struct top_clients *top_clients);
+/* Frees the query, at any time, and returns what it has found. */
+struct top_clients_result top_clients_end(struct top_clients *query);
 
 /* NULL for a client that has sent nothing yet. */
 const char *top_clients_protocol_name(const struct top_clients_row *row);

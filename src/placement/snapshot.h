@@ -1,6 +1,6 @@
 /*
  * Everything that routes a request, swapped whole. The main thread makes snapshots, and frees one
- * once workers_oldest_generation() has passed it. Workers only read them.
+ * once views_oldest_generation() has passed it. Workers only read them.
  */
 #pragma once
 

@@ -29,18 +29,7 @@ struct broadcast {
     struct branch branches[];
 };
 
-static stats_reporter *report_stats;
-static void (*list_clients)(struct request *request);
-
-void broadcast_set_reporter(stats_reporter *reporter)
-{
-    report_stats = reporter;
-}
-
-void broadcast_set_lister(void (*lister)(struct request *request))
-{
-    list_clients = lister;
-}
+struct stats_hooks stats_hooks;
 
 static enum stats_topic topic_of(const struct request *request)
 {
@@ -85,7 +74,7 @@ static char *stats_text(const struct broadcast *broadcast)
     const struct request *request = broadcast->request;
     struct fleet_stats fleet = fleet_stats_combine(request->command.space, broadcast->servers,
                                                    broadcast->server_count, topic_of(request));
-    return report_stats(&fleet, request->view->layout->config);
+    return stats_hooks.report(&fleet, request->view->layout->config);
 }
 
 static void finish_stats(const struct broadcast *broadcast)
@@ -179,7 +168,7 @@ void broadcast_start(struct request *request)
         return;
     }
     if (topic_of(request) == TOPIC_CONNS) {
-        list_clients(request);
+        stats_hooks.list_clients(request);
         return;
     }
     const struct snapshot *snapshot = request->view->snapshot;

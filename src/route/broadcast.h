@@ -4,14 +4,14 @@
 #include "route/fleet_stats.h"
 #include "route/request.h"
 
-/* Makes a client's whole reply from the servers' figures. The caller frees it. */
-typedef char *stats_reporter(const struct fleet_stats *fleet, const struct config *config);
+/* What `stats` needs from the layers above. It is set before the workers start. */
+extern struct stats_hooks {
+    /* Makes a client's whole reply from the servers' figures. The caller frees it. */
+    char *(*report)(const struct fleet_stats *fleet, const struct config *config);
 
-/* Main thread, before the first `stats` request. */
-void broadcast_set_reporter(stats_reporter *reporter);
-
-/* Likewise. `lister` takes over each `stats conns`, which no server is asked about. */
-void broadcast_set_lister(void (*lister)(struct request *request));
+    /* Takes over each `stats conns`, which no server is asked about. */
+    void (*list_clients)(struct request *request);
+} stats_hooks;
 
 /*
  * Sends the request to every server of its view, and finishes it once each has answered or failed.

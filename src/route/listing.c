@@ -297,7 +297,7 @@ static void finish(struct listing *listing)
 static bool is_at_memory_limit(void)
 {
     struct counters total;
-    counters_sum(&total);
+    counters_sum(&total, 0);
     return total.gauges[GAUGE_BUFFERED_BYTES] >= current_view->layout->config->memory_limit;
 }
 

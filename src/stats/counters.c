@@ -43,45 +43,20 @@ struct counters *counters_for_space(uint32_t space)
     return &set->counters;
 }
 
-static void add_each(tally *totals, const tally *parts, size_t count)
+void tallies_add(void *total, const void *part, size_t size)
 {
-    for (size_t i = 0; i < count; i++)
-        tally_add(&totals[i], tally_get(&parts[i]));
+    for (size_t i = 0; i < size / sizeof(tally); i++)
+        tally_add((tally *)total + i, tally_get((const tally *)part + i));
 }
 
-void histogram_merge(struct histogram *total, const struct histogram *part)
-{
-    add_each(total->buckets, part->buckets, HISTOGRAM_BUCKETS);
-    add_each(&total->sum, &part->sum, 1);
-}
-
-static void add_set(struct counters *total, const struct counters *set)
-{
-    add_each(total->counts, set->counts, COUNTER_COUNT);
-    add_each(total->gauges, set->gauges, GAUGE_COUNT);
-    add_each(total->results, set->results, RESULT_COUNT);
-    add_each(&total->clients_closed, &set->clients_closed, 1);
-    histogram_merge(&total->read_latency, &set->read_latency);
-    histogram_merge(&total->write_latency, &set->write_latency);
-    histogram_merge(&total->read_sizes, &set->read_sizes);
-    histogram_merge(&total->written_sizes, &set->written_sizes);
-}
-
-void counters_sum(struct counters *total)
+void counters_sum(struct counters *total, uint32_t space)
 {
     *total = (struct counters){0};
     for (size_t i = 0; i < SETS_MAX; i++) {
-        add_set(total, &sets[i]);
+        if (space == 0)
+            tallies_add(total, &sets[i], sizeof *total);
         for (const struct space_set *set = space_sets[i]; set; set = set->next)
-            add_set(total, &set->counters);
+            if (space == 0 || set->space == space)
+                tallies_add(total, &set->counters, sizeof *total);
     }
-}
-
-void counters_sum_space(struct counters *total, uint32_t space)
-{
-    *total = (struct counters){0};
-    for (size_t i = 0; i < SETS_MAX; i++)
-        for (const struct space_set *set = space_sets[i]; set; set = set->next)
-            if (set->space == space)
-                add_set(total, &set->counters);
 }

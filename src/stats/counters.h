@@ -127,11 +127,16 @@ const struct counters *counters_of(unsigned index);
  */
 struct counters *counters_for_space(uint32_t space);
 
-/* Adds up every set, or only those of one pool's ports. */
-void counters_sum(struct counters *total);
-void counters_sum_space(struct counters *total, uint32_t space);
+/* Adds up the sets of one pool's ports, or for space 0 every set. */
+void counters_sum(struct counters *total, uint32_t space);
 
-void histogram_merge(struct histogram *total, const struct histogram *part);
+/* Adds one struct or array to another, of `size` bytes. They hold nothing but tallies. */
+void tallies_add(void *total, const void *part, size_t size);
+
+static inline void histogram_merge(struct histogram *total, const struct histogram *part)
+{
+    tallies_add(total, part, sizeof *total);
+}
 
 static inline uint64_t tally_get(const tally *number)
 {

@@ -5,6 +5,7 @@
 #include <sys/param.h>
 
 #include "base/alloc.h"
+#include "route/answer.h"
 
 /* So that a slow server costs a worker few locks, and one stall does not push out all the rest. */
 #define PERIOD (250 * MILLISECOND)
@@ -14,7 +15,6 @@ static struct {
     pthread_mutex_t mutex;
     struct trace_record *entries; /* a ring */
     uint64_t count;               /* that were ever added */
-    unsigned workers;
 } slowlog = {.mutex = PTHREAD_MUTEX_INITIALIZER};
 
 static _Thread_local struct period {
@@ -25,20 +25,13 @@ static _Thread_local struct period {
 
 void slowlog_start(void)
 {
-    pthread_mutex_lock(&slowlog.mutex);
-    if (slowlog.workers++ == 0)
-        slowlog.entries = xreallocarray(NULL, SLOWLOG_LENGTH, sizeof *slowlog.entries);
-    pthread_mutex_unlock(&slowlog.mutex);
+    slowlog.entries = xreallocarray(NULL, SLOWLOG_LENGTH, sizeof *slowlog.entries);
+    answers_watch(SLOW_DURATION);
 }
 
 void slowlog_stop(void)
 {
-    pthread_mutex_lock(&slowlog.mutex);
-    if (--slowlog.workers == 0) {
-        free(slowlog.entries);
-        slowlog.count = 0;
-    }
-    pthread_mutex_unlock(&slowlog.mutex);
+    free(slowlog.entries);
 }
 
 void slowlog_offer(const struct passing *passing)

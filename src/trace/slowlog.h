@@ -7,7 +7,7 @@
 #define SLOW_DURATION (10 * MILLISECOND)
 enum { SLOWLOG_LENGTH = 128 };
 
-/* Each worker, as it starts and ends. */
+/* Main thread, before the workers start and after they have ended. */
 void slowlog_start(void);
 void slowlog_stop(void);
 

@@ -8,35 +8,17 @@
 #include "trace/slowlog.h"
 
 struct tap {
-    _Atomic bool open;
-    pthread_mutex_t mutex; /* guards the rest, and changes of `open` */
     struct tap_filter filter;
     struct trace_record *filling;
     struct trace_record *emptied; /* the reader's: the two swap, so that no worker waits for it */
     size_t count;
     uint64_t dropped;
+    LIST_ENTRY(tap) entry;
 };
 
-static struct tap taps[TAPS_MAX];
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER; /* guards the taps and their list */
+static LIST_HEAD(, tap) taps;
 static _Atomic unsigned open_count;
-
-static void set_open_count(unsigned count)
-{
-    open_count = count;
-    answers_watch(count > 0 ? 0 : SLOW_DURATION);
-}
-
-void taps_init(void)
-{
-    for (size_t i = 0; i < TAPS_MAX; i++)
-        pthread_mutex_init(&taps[i].mutex, NULL);
-    set_open_count(0);
-}
-
-bool taps_are_open(void)
-{
-    return open_count > 0;
-}
 
 static bool is_wanted(const struct tap_filter *filter, const struct passing *passing)
 {
@@ -50,58 +32,58 @@ static bool is_wanted(const struct tap_filter *filter, const struct passing *pas
 
 void taps_offer(const struct passing *passing)
 {
-    for (struct tap *tap = taps; tap < taps + TAPS_MAX; tap++) {
-        if (!tap->open)
+    if (open_count == 0)
+        return;
+    struct tap *tap;
+    pthread_mutex_lock(&mutex);
+    LIST_FOREACH (tap, &taps, entry) {
+        if (!is_wanted(&tap->filter, passing))
             continue;
-        pthread_mutex_lock(&tap->mutex);
-        if (tap->open && is_wanted(&tap->filter, passing)) {
-            if (tap->count < TAP_CAPACITY)
-                trace_record_describe(&tap->filling[tap->count++], passing);
-            else
-                tap->dropped++;
-        }
-        pthread_mutex_unlock(&tap->mutex);
+        if (tap->count < TAP_CAPACITY)
+            trace_record_describe(&tap->filling[tap->count++], passing);
+        else
+            tap->dropped++;
     }
+    pthread_mutex_unlock(&mutex);
 }
 
 struct tap *tap_open(const struct tap_filter *filter)
 {
     if (open_count == TAPS_MAX)
         return NULL;
-    struct tap *tap = taps;
-    while (tap->open)
-        tap++;
-    pthread_mutex_lock(&tap->mutex);
-    tap->filter = *filter;
-    tap->filling = xreallocarray(NULL, TAP_CAPACITY, sizeof *tap->filling);
-    tap->emptied = xreallocarray(NULL, TAP_CAPACITY, sizeof *tap->emptied);
-    tap->count = 0;
-    tap->dropped = 0;
-    tap->open = true;
-    pthread_mutex_unlock(&tap->mutex);
-    set_open_count(open_count + 1);
+    struct tap *tap = xmalloc(sizeof *tap);
+    *tap = (struct tap){.filter = *filter,
+                        .filling = xreallocarray(NULL, TAP_CAPACITY, sizeof *tap->filling),
+                        .emptied = xreallocarray(NULL, TAP_CAPACITY, sizeof *tap->emptied)};
+    pthread_mutex_lock(&mutex);
+    LIST_INSERT_HEAD(&taps, tap, entry);
+    pthread_mutex_unlock(&mutex);
+    open_count++;
+    answers_watch(0);
     return tap;
 }
 
 void tap_close(struct tap *tap)
 {
-    pthread_mutex_lock(&tap->mutex);
-    tap->open = false;
-    pthread_mutex_unlock(&tap->mutex);
+    pthread_mutex_lock(&mutex);
+    LIST_REMOVE(tap, entry);
+    pthread_mutex_unlock(&mutex);
     free(tap->filling);
     free(tap->emptied);
-    set_open_count(open_count - 1);
+    free(tap);
+    if (--open_count == 0)
+        answers_watch(SLOW_DURATION);
 }
 
 struct tap_catch tap_empty(struct tap *tap)
 {
-    pthread_mutex_lock(&tap->mutex);
+    pthread_mutex_lock(&mutex);
     struct trace_record *filled = tap->filling;
     struct tap_catch catch = {filled, tap->count, tap->dropped};
     tap->filling = tap->emptied;
     tap->emptied = filled;
     tap->count = 0;
     tap->dropped = 0;
-    pthread_mutex_unlock(&tap->mutex);
+    pthread_mutex_unlock(&mutex);
     return catch;
 }

@@ -13,16 +13,10 @@ struct tap_filter {
 
 struct tap;
 
-/* Any thread. */
-bool taps_are_open(void);
-
 /* Workers. A tap that is full only counts what it loses. */
 void taps_offer(const struct passing *passing);
 
 /* The rest is for the main thread. */
-
-/* Before the workers start. */
-void taps_init(void);
 
 /* NULL if TAPS_MAX are open. */
 struct tap *tap_open(const struct tap_filter *filter);

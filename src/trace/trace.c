@@ -43,8 +43,7 @@ static void log_refusal(const struct passing *passing)
 
 void trace_note_request(const struct passing *passing)
 {
-    if (taps_are_open())
-        taps_offer(passing);
+    taps_offer(passing);
     if (passing->request)
         slowlog_offer(passing);
     else if (is_debugging())

@@ -5,8 +5,8 @@
 #include <sys/resource.h>
 
 #include "base/alloc.h"
-#include "control/cgroup.h"
 #include "client/acceptor.h"
+#include "control/cgroup.h"
 
 #define KIB 1024.0
 #define MIB (KIB * KIB)

@@ -2,54 +2,52 @@
 
 #include <fcntl.h>
 #include <pthread.h>
+#include <semaphore.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "backend/link.h"
-#include "base/alloc.h"
 #include "base/clock.h"
 #include "base/log.h"
-#include "upgrade/client_state.h"
 #include "client/preauth.h"
-#include "map/rounds.h"
+#include "control/listeners.h"
+#include "inspect/top_clients.h"
 #include "map/sweep.h"
 #include "route/listing.h"
-#include "client/acceptor.h"
+#include "upgrade/capacity.h"
+#include "upgrade/client_state.h"
+#include "worker/workers.h"
 
 #define POLL_INTERVAL (2 * MILLISECOND)
 #define CLIENT_PATIENCE SECOND
 #define JOB_PATIENCE (25 * MILLISECOND) /* for one that no client waits for */
 #define FIRST_REQUEST_PATIENCE (500 * MILLISECOND)
 
-enum standing { STANDING_CLIENT, STANDING_DRAINING, STANDING_GUEST, STANDING_TLS_GUEST };
+/* These numbers are the format's own. */
+enum kind { KIND_CLIENT, KIND_DRAINING, KIND_BEFORE_LOGIN, KIND_BEFORE_HANDSHAKE };
 
 /* A connection, as the upgrade state has it. */
 struct packed {
     struct newcomer newcomer;
-    int listener; /* as the earlier program knew it */
-    enum standing standing;
-    struct span client_state;
+    unsigned listener; /* its socket in the earlier program plus 1, or 0 if that has gone */
+    enum kind kind;
+    struct span state;
+    bool may_stay; /* unless its port now serves other keys, or has turned to TLS */
 };
 
-struct traveller {
-    struct task task;
-    struct packed packed;
-    bool welcome; /* unless its port now serves other keys, or has turned to TLS */
-};
-
+static _Atomic unsigned threads_prepared;
 static _Atomic unsigned threads_with_requests;
 
 /* All threads pack into one encoder, so that nothing is copied once more to join them. */
 static struct {
     pthread_mutex_t mutex;
+    struct encoder *out;
     bool has_measured;
     size_t free_memory; /* before the first client was packed */
+    sem_t done;
 } packing = {.mutex = PTHREAD_MUTEX_INITIALIZER};
 
-static _Thread_local struct {
-    struct event *poll;
-    bool is_janitor;
-    void (*on_prepared)(void); /* NULL once step 1 is over */
-} client_handoff;
+static _Thread_local bool is_preparing;
 
 /* One that lingers has said all that it had to, and can wait for its peer without TLS. */
 static bool needs_tls(const struct client *client)
@@ -96,69 +94,88 @@ static void on_poll(int socket, short what, void *context)
 {
     (void)socket, (void)what, (void)context;
     clock_refresh();
-    if (client_handoff.on_prepared &&
-        (client_handoff.is_janitor ? is_at_rest() : !drain_tls_clients())) {
-        client_handoff.on_prepared();
-        client_handoff.on_prepared = NULL;
+    if (is_preparing && (worker_is_janitor() ? is_at_rest() : !drain_tls_clients())) {
+        is_preparing = false;
+        threads_prepared++;
     }
 }
 
-void client_handoff_prepare(bool is_janitor, void (*done)(void))
+/* The timer goes on to the end, so that no pass waits for ever. */
+static void prepare_thread(void)
 {
-    client_handoff.is_janitor = is_janitor;
-    client_handoff.on_prepared = done;
+    is_preparing = true;
     threads_with_requests++;
-    if (is_janitor)
+    if (worker_is_janitor()) {
+        worker_stop_ticking();
         sweeps_halt();
+    }
     preauth_hold_handshakes();
-    client_handoff.poll = loop_event(-1, EV_PERSIST, on_poll, NULL);
-    loop_timer_start(client_handoff.poll, POLL_INTERVAL);
+    loop_timer_start(loop_event(-1, EV_PERSIST, on_poll, NULL), POLL_INTERVAL);
     on_poll(-1, 0, NULL);
 }
 
-/* Empties `client_state`. */
-static void pack_connection(struct encoder *out, const struct newcomer *connection,
-                            enum standing standing, struct encoder *client_state)
+void client_handoff_prepare(void)
 {
-    fcntl(connection->stream.socket, F_SETFD, 0);
-    encode_number(out, (unsigned)connection->stream.socket);
-    encode_number(out, (unsigned)(acceptor_socket_of(connection->entrance) + 1));
-    encode_number(out, connection->space);
-    encode_number(out, connection->login);
-    encode_number(out, standing);
-    encode_bytes(out, encoder_span(client_state));
-    encoder_free(client_state);
+    for (unsigned i = 0; i <= loops_worker_count(); i++)
+        loop_call(i, prepare_thread);
 }
 
-static void pack_guest(struct absentee guest, void *out)
+bool client_handoff_is_prepared(void)
 {
-    struct encoder client_state = {0};
-    encode_number(&client_state, guest.owes_login);
-    encode_number(&client_state, guest.owes_certificate);
-    encode_number(&client_state, guest.login.guesses);
-    encode_number(&client_state, guest.login.begun);
-    encode_number(&client_state, guest.login.is_binary);
-    client_state_pack_block(&client_state, guest.newcomer.input);
-    block_release(&guest.newcomer.input);
+    return threads_prepared > loops_worker_count();
+}
+
+static void connection_fields(struct fields f, struct packed *packed)
+{
+    FIELD(f, packed->newcomer.stream.socket);
+    FIELD(f, packed->listener);
+    FIELD(f, packed->newcomer.space);
+    FIELD(f, packed->newcomer.login.number);
+    FIELD(f, packed->kind);
+    span_field(f, &packed->state);
+}
+
+/* The state of a connection that is not yet a client. */
+static void newcomer_fields(struct fields f, struct newcomer *newcomer, struct guards *guards)
+{
+    FIELD(f, guards->login);
+    FIELD(f, guards->certificate);
+    FIELD(f, newcomer->login.guesses);
+    FIELD(f, newcomer->login.begun);
+    FIELD(f, newcomer->login.is_binary);
+    block_field(f, &newcomer->input, 0);
+}
+
+/* With the mutex held. Frees `state`. */
+static void pack_connection(struct newcomer connection, enum kind kind, struct encoder *state)
+{
+    fcntl(connection.stream.socket, F_SETFD, 0);
+    unsigned listener = (unsigned)(acceptor_socket_of(connection.cohort) + 1);
+    connection_fields((struct fields){.out = packing.out},
+                      &(struct packed){connection, listener, kind, .state = encoder_span(state)});
+    encoder_free(state);
+}
+
+static void pack_newcomers(void)
+{
+    struct guards guards = preauth_guards();
     pthread_mutex_lock(&packing.mutex);
-    pack_connection(out, &guest.newcomer, guest.tls ? STANDING_TLS_GUEST : STANDING_GUEST,
-                    &client_state);
+    for (struct newcomer newcomer; preauth_take(&newcomer);) {
+        struct encoder state = {0};
+        newcomer_fields((struct fields){.out = &state}, &newcomer, &guards);
+        block_release(&newcomer.input);
+        pack_connection(
+            newcomer, newcomer.needs_handshake ? KIND_BEFORE_HANDSHAKE : KIND_BEFORE_LOGIN, &state);
+    }
     pthread_mutex_unlock(&packing.mutex);
 }
 
-static struct newcomer connection_of(const struct client *client)
-{
-    return (struct newcomer){.stream = client->stream,
-                             .space = client->intake.throttle.sequence.space,
-                             .entrance = client->entrance,
-                             .login = client->login};
-}
-
 /* Buffers may have grown since the upgrade was found to fit. Then one client goes, and not all. */
-static bool fits(const struct encoder *out, const struct client *client)
+static bool fits(const struct client *client)
 {
     size_t held = throttle_held(&client->intake.throttle) + block_footprint(client->input);
-    size_t needed = (CLIENT_HANDOFF_COPIES - 1) * out->length + CLIENT_HANDOFF_COPIES * held;
+    size_t needed =
+        (CLIENT_HANDOFF_COPIES - 1) * packing.out->length + CLIENT_HANDOFF_COPIES * held;
     if (held <= PRESSURE_FLOOR || needed <= packing.free_memory)
         return true;
     count_one(COUNTER_DROPPED_MEMORY_LIMIT);
@@ -167,13 +184,16 @@ static bool fits(const struct encoder *out, const struct client *client)
     return false;
 }
 
-static void pack_client(struct encoder *out, const struct client *client)
+/* `contents` has the requests and the buffers that go along with the client's connection. */
+static void pack_client(const struct client *client, struct client *contents, enum kind kind)
 {
-    struct encoder client_state = {0};
-    client_state_pack(&client_state, client);
-    struct newcomer connection = connection_of(client);
-    pack_connection(out, &connection, client->closing ? STANDING_DRAINING : STANDING_CLIENT,
-                    &client_state);
+    struct encoder state = {0};
+    client_state_fields((struct fields){.out = &state}, contents);
+    pack_connection((struct newcomer){.stream = client->stream,
+                                      .space = client->intake.throttle.sequence.space,
+                                      .cohort = client->cohort,
+                                      .login.number = client->login},
+                    kind, &state);
 }
 
 static bool is_between_requests(const struct client *client)
@@ -187,17 +207,14 @@ static bool is_between_requests(const struct client *client)
  * Its socket passes on alone, to linger. Closing that over unread input would reset it, and destroy
  * the replies in transit.
  */
-static void end_session(struct encoder *out, struct client *client)
+static void end_session(struct client *client)
 {
     if (!is_between_requests(client))
         log_limited("the upgrade closes TLS client %s in the middle of a request or its reply",
                     peer_name(&client->intake.peer).text);
     stream_finish_writing(&client->stream);
-    struct encoder client_state = {0};
-    client_state_pack(&client_state,
-                      &(struct client){.intake.state = INTAKE_ENDED, .meter = client->meter});
-    struct newcomer connection = connection_of(client);
-    pack_connection(out, &connection, STANDING_DRAINING, &client_state);
+    pack_client(client, &(struct client){.intake.state = INTAKE_ENDED, .meter = client->meter},
+                KIND_DRAINING);
 }
 
 /* One thread's request may need another's help, as `stats conns` does. */
@@ -224,87 +241,84 @@ static void end_requests(void)
     links_shut_down();
     listings_halt();
     run_until(is_at_rest, UINT64_MAX);
-    view_abandon();
-    if (client_handoff.is_janitor) {
-        rounds_review();
-        sweeps_review();
-    }
-    while (views_held())
-        loop_run_pass();
+    worker_release_views();
 }
 
-void client_handoff_depart(struct encoder *out, size_t (*free_memory)(void))
+/* It frees nothing, since exec() follows, and the clients are waiting. */
+static void pack_thread(void)
 {
-    client_handoff.on_prepared = NULL;
-    preauth_vacate(pack_guest, out);
+    is_preparing = false;
+    pack_newcomers();
     struct client *client;
     LIST_FOREACH (client, clients_all(), entry)
         client_hold(client);
     end_requests();
+    if (!worker_is_janitor())
+        top_clients_leave();
+
     pthread_mutex_lock(&packing.mutex);
     if (!packing.has_measured)
-        packing.free_memory = free_memory();
+        packing.free_memory = capacity_free_memory();
     packing.has_measured = true;
     LIST_FOREACH (client, clients_all(), entry) {
         if (needs_tls(client))
-            end_session(out, client);
-        else if (client->stream.socket >= 0 && fits(out, client))
-            pack_client(out, client);
+            end_session(client);
+        else if (client->stream.socket >= 0 && fits(client))
+            pack_client(client, client, client->closing ? KIND_DRAINING : KIND_CLIENT);
     }
     pthread_mutex_unlock(&packing.mutex);
+    sem_post(&packing.done);
+    for (;;)
+        pause();
 }
 
-static void receive_guest(const struct traveller *traveller, struct decoder *in)
+void client_handoff_pack(struct encoder *out)
 {
-    struct absentee guest = {.newcomer = traveller->packed.newcomer,
-                             .tls = traveller->packed.standing == STANDING_TLS_GUEST};
-    guest.owes_login = decode_number(in);
-    guest.owes_certificate = decode_number(in);
-    guest.login.guesses = (unsigned)decode_number(in);
-    guest.login.begun = decode_number(in);
-    guest.login.is_binary = decode_number(in);
-    guest.newcomer.input = client_state_unpack_block(in);
-    preauth_resume(guest, traveller->welcome && !in->failed);
+    packing.out = out;
+    sem_init(&packing.done, 0, 0);
+    workers_halt(pack_thread);
+    for (unsigned left = loops_worker_count() + 1; left > 0;)
+        left -= sem_wait(&packing.done) == 0;
 }
 
-static void receive_client(const struct traveller *traveller, struct decoder *in)
+static void resume_client(const struct packed *packed, struct decoder *in)
 {
-    struct client *client = client_open(traveller->packed.newcomer);
-    if (!client_state_unpack(in, client)) {
+    struct client *client = client_open(packed->newcomer);
+    client_state_fields((struct fields){.in = in}, client);
+    client_resume(client);
+    if (in->failed) {
         log_limited("closing a client whose state this program cannot read");
         client_close(client, "its state cannot be read");
     } else if (!preauth_accepts(client->login)) {
         count_one(COUNTER_DROPPED_LOGIN);
         client_close(client, "auth_file lacks its login");
-    } else if (!traveller->welcome || traveller->packed.standing == STANDING_DRAINING ||
-               client->closing) {
+    } else if (!packed->may_stay || packed->kind == KIND_DRAINING || client->closing) {
         client_drain(client); /* now that its input is there */
     }
 }
 
-static void on_arrival(struct task *task)
+static void resume_connection(void *data)
 {
-    struct traveller *traveller = CONTAINER_OF(task, struct traveller, task);
-    struct decoder in = {.rest = traveller->packed.client_state};
-    fcntl(traveller->packed.newcomer.stream.socket, F_SETFD, FD_CLOEXEC);
+    struct packed *packed = data;
+    struct decoder in = {.rest = packed->state};
+    fcntl(packed->newcomer.stream.socket, F_SETFD, FD_CLOEXEC);
     tally_add(&thread_counters->gauges[GAUGE_CLIENTS], 1);
-    if (traveller->packed.standing >= STANDING_GUEST)
-        receive_guest(traveller, &in);
-    else
-        receive_client(traveller, &in);
-    free(traveller);
+    if (packed->kind < KIND_BEFORE_LOGIN) {
+        resume_client(packed, &in);
+        return;
+    }
+    struct guards guards;
+    newcomer_fields((struct fields){.in = &in}, &packed->newcomer, &guards);
+    preauth_resume(packed->newcomer, guards, packed->may_stay && !in.failed);
 }
 
 /* False at the end. */
 static bool unpack_connection(struct decoder *in, struct packed *packed)
 {
-    packed->newcomer = (struct newcomer){.stream.socket = (int)decode_at_most(in, INT32_MAX)};
-    packed->listener = (int)decode_at_most(in, INT32_MAX) - 1;
-    packed->newcomer.space = (uint32_t)decode_number(in);
-    packed->newcomer.login = decode_number(in);
-    packed->standing = (enum standing)decode_at_most(in, STANDING_TLS_GUEST);
-    packed->client_state = decode_bytes(in);
-    return !in->failed;
+    *packed = (struct packed){0};
+    connection_fields((struct fields){.in = in}, packed);
+    packed->newcomer.needs_handshake = packed->kind == KIND_BEFORE_HANDSHAKE;
+    return decoder_expect(in, packed->kind <= KIND_BEFORE_HANDSHAKE);
 }
 
 size_t client_handoff_count(struct span connections)
@@ -322,18 +336,22 @@ size_t client_handoff_weigh(struct span connections)
     return 2 * connections.length + client_handoff_count(connections) * sizeof(struct client);
 }
 
-size_t client_handoff_arrive(struct span connections, int (*renumber)(int listener))
+/* On the first worker, while the main thread waits. */
+static void share_out(void *connections)
 {
-    size_t count = 0;
     struct packed packed;
-    for (struct decoder in = {.rest = connections}; unpack_connection(&in, &packed); count++) {
-        struct entrance earlier = {renumber(packed.listener), packed.newcomer.space,
-                                   packed.standing == STANDING_TLS_GUEST};
-        bool welcome = acceptor_readmit(earlier, &packed.newcomer.entrance);
-        struct traveller *traveller = xmalloc(sizeof *traveller);
-        *traveller =
-            (struct traveller){.task.run = on_arrival, .packed = packed, .welcome = welcome};
-        loop_post(acceptor_assign(), &traveller->task);
+    for (struct decoder in = {.rest = *(struct span *)connections};
+         unpack_connection(&in, &packed);) {
+        struct client_port earlier = {listeners_renumber((int)packed.listener - 1),
+                                      packed.newcomer.space, packed.newcomer.needs_handshake};
+        packed.may_stay = acceptor_readmit(earlier, &packed.newcomer.cohort);
+        loop_send(acceptor_assign(), resume_connection, &packed, sizeof packed);
     }
-    return count;
+}
+
+void client_handoff_unpack(struct span connections)
+{
+    loop_send(FIRST_WORKER, share_out, &connections, sizeof connections);
+    workers_await(FIRST_WORKER); /* which has sent some to itself by then */
+    workers_await_all();
 }

@@ -4,22 +4,42 @@
 #include <pthread.h>
 #include <stdlib.h>
 
-#include "base/alloc.h"
+#include "route/fleet_stats.h"
 
-static_assert(
-    VERB_COUNT == 25 && TRAIT_BINARY == 1 << 14 && STAGE_SET_ASIDE == 3 && INTAKE_ENDED == 4 &&
-        PROTOCOL_BINARY == 2,
-    "these numbers, and the kinds of reply, travel: a change needs a new UPGRADE_STATE_VERSION");
+static const struct codes stored_verbs =
+    CODES(VERB_GET, VERB_GETS, VERB_GAT, VERB_GATS, VERB_SET, VERB_ADD, VERB_REPLACE, VERB_APPEND,
+          VERB_PREPEND, VERB_CAS, VERB_DELETE, VERB_INCR, VERB_DECR, VERB_TOUCH, VERB_MG, VERB_MS,
+          VERB_MD, VERB_MA, VERB_ME, VERB_MN, VERB_FLUSH_ALL, VERB_VERSION, VERB_VERBOSITY,
+          VERB_STATS, VERB_QUIT);
+static const struct codes trait_bits =
+    CODES(TRAIT_RETRIEVAL, TRAIT_META, TRAIT_VALUE, TRAIT_READS, TRAIT_WRITES, TRAIT_REPEATABLE,
+          TRAIT_OVERWRITES, TRAIT_DELETES, TRAIT_ONLY_CREATES, TRAIT_COMPARES, TRAIT_VERSIONED,
+          TRAIT_CACHEABLE, TRAIT_FENCED, TRAIT_NEWER, TRAIT_BINARY);
+static const struct codes reply_kinds =
+    CODES(REPLY_VALUE, REPLY_END, REPLY_STORED, REPLY_NOT_STORED, REPLY_EXISTS, REPLY_NOT_FOUND,
+          REPLY_DELETED, REPLY_TOUCHED, REPLY_OK, REPLY_NUMBER, REPLY_VERSION, REPLY_STAT, REPLY_VA,
+          REPLY_HD, REPLY_EN, REPLY_NS, REPLY_EX, REPLY_NF, REPLY_ME, REPLY_MN, REPLY_CLIENT_ERROR,
+          REPLY_SERVER_ERROR);
+static const struct codes topics =
+    CODES(TOPIC_GENERAL, TOPIC_SETTINGS, TOPIC_ITEMS, TOPIC_SLABS, TOPIC_CACHEDUMP, TOPIC_CONNS);
+static const struct codes stages = CODES(STAGE_UNSENT, STAGE_SENT, STAGE_OUTDATED, STAGE_SET_ASIDE);
+static const struct codes protocols = CODES(PROTOCOL_UNKNOWN, PROTOCOL_TEXT, PROTOCOL_BINARY);
+static const struct codes intake_states =
+    CODES(INTAKE_LINE, INTAKE_KEYS, INTAKE_VALUE, INTAKE_STALLED, INTAKE_ENDED);
+
+static_assert(VERB_COUNT == 25, "a new verb needs a code");
 
 /* Requests point at error replies without owning them. There are only a few different ones. */
-static const char *unpack_phrase(struct decoder *in)
+static void phrase_field(struct fields f, const char **phrase)
 {
     static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
     static char **phrases;
     static size_t count;
-    char *text = decode_text(in);
-    if (!text)
-        return NULL;
+
+    TEXT_FIELD(f, *phrase);
+    if (f.out || !*phrase)
+        return;
+    char *text = (char *)*phrase;
     pthread_mutex_lock(&mutex);
     size_t i = 0;
     while (i < count && strcmp(phrases[i], text) != 0)
@@ -28,157 +48,117 @@ static const char *unpack_phrase(struct decoder *in)
         phrases = xreallocarray(phrases, count + 1, sizeof *phrases);
         phrases[count++] = xstrdup(text);
     }
-    const char *phrase = phrases[i];
+    *phrase = phrases[i];
     pthread_mutex_unlock(&mutex);
     free(text);
-    return phrase;
 }
 
-void client_state_pack_block(struct encoder *out, const struct block *block)
+void block_field(struct fields f, struct block **block, size_t capacity)
 {
-    encode_number(out, block != NULL);
-    if (block)
-        encode_bytes(out, (struct span){block->start, block_length(block)});
+    bool is_there = f.out && *block;
+    struct span bytes =
+        is_there ? (struct span){(*block)->start, block_length(*block)} : (struct span){0};
+    FIELD(f, is_there);
+    if (is_there)
+        span_field(f, &bytes);
+    if (f.in && (*block = is_there ? block_new(capacity) : NULL))
+        block_append(block, bytes.start, bytes.length);
 }
 
-struct block *client_state_unpack_block(struct decoder *in)
+static void traits_field(struct fields f, uint16_t *traits)
 {
-    if (!decode_at_most(in, 1))
-        return NULL;
-    struct span bytes = decode_bytes(in);
-    return block_copy(bytes.start, bytes.length);
+    uint64_t stored = 0;
+    for (size_t i = 0; i < trait_bits.count; i++)
+        stored |= *traits & trait_bits.values[i] ? 1U << i : 0;
+    FIELD(f, stored);
+    for (size_t i = 0; i < trait_bits.count; i++)
+        *traits |= stored >> i & 1 ? trait_bits.values[i] : 0;
 }
 
-static void pack_command(struct encoder *out, const struct command *command)
+/* The number of a `stats` command is its topic. */
+static void command_fields(struct fields f, struct command *command)
 {
-    encode_bytes(out, (struct span){command->key, command->key_length});
-    encode_bytes(out, (struct span){command->flags, command->flags_length});
-    encode_number(out, command->number);
-    encode_number(out, command->client_flags);
-    encode_number(out, (uint32_t)command->exptime);
-    encode_number(out, command->value_length);
-    encode_number(out, command->traits);
-    encode_number(out, command->verb);
-    encode_number(out, command->quiet);
-    encode_number(out, command->base64);
+    struct span key = {command->key, command->key_length};
+    struct span flags = {command->flags, command->flags_length};
+    uint64_t number =
+        command->verb == VERB_STATS ? code_of(topics, command->number) : command->number;
+    span_field(f, &key);
+    span_field(f, &flags);
+    FIELD(f, number);
+    FIELD(f, command->client_flags);
+    FIELD(f, command->exptime);
+    FIELD(f, command->value_length);
+    traits_field(f, &command->traits);
+    ENUM_FIELD(f, command->verb, stored_verbs);
+    FIELD(f, command->quiet);
+    FIELD(f, command->base64);
+    command->key = key.start;
+    command->key_length = (uint8_t)key.length;
+    command->flags = flags.start;
+    command->flags_length = (uint16_t)flags.length;
+    command->number = command->verb == VERB_STATS ? topics.values[number % topics.count] : number;
 }
 
-static struct command unpack_command(struct decoder *in)
+/* When it reads, `request` is NULL, and it adds one to the sequence. */
+static void request_fields(struct fields f, struct intake *intake, struct request *request)
 {
-    struct span key = decode_bytes(in);
-    struct span flags = decode_bytes(in);
-    struct command command = {.key = key.start,
-                              .key_length = (uint8_t)key.length,
-                              .flags = flags.start,
-                              .flags_length = (uint16_t)flags.length};
-    command.number = decode_number(in);
-    command.client_flags = (uint32_t)decode_number(in);
-    command.exptime = (int32_t)(uint32_t)decode_number(in);
-    command.value_length = (uint32_t)decode_number(in);
-    command.traits = (uint16_t)decode_number(in);
-    command.verb = (uint8_t)decode_at_most(in, VERB_COUNT - 1);
-    command.quiet = decode_number(in);
-    command.base64 = decode_number(in);
-    return command;
-}
-
-static void pack_request(struct encoder *out, const struct request *request, bool binary)
-{
-    pack_command(out, &request->command);
-    client_state_pack_block(out, request->call.value);
-    encode_text(out, request->reply_override);
-    encode_number(out, request->ends_retrieval);
-    if (binary) {
-        encode_number(out, request->envelope.opaque);
-        encode_number(out, request->envelope.opcode);
-        encode_number(out, request->envelope.status);
-        client_state_pack_block(out, request->long_key);
+    struct throttle *throttle = &intake->throttle;
+    struct command command = request ? request->command : (struct command){0};
+    struct block *value = request ? request->call.value : NULL;
+    command_fields(f, &command);
+    block_field(f, &value, (size_t)command.value_length + 2); /* some may be yet to arrive */
+    if (!request)
+        request = request_new(&throttle->sequence, &command, value);
+    phrase_field(f, &request->reply_override);
+    FIELD(f, request->ends_retrieval);
+    if (intake->protocol == PROTOCOL_BINARY) {
+        FIELD(f, request->envelope.opaque);
+        FIELD(f, request->envelope.opcode);
+        FIELD(f, request->envelope.status);
+        block_field(f, &request->long_key, 0);
+        throttle->sequence.bytes += f.in ? block_footprint(request->long_key) : 0;
     }
-    encode_number(out, request->finished);
-    if (request->finished) {
-        encode_number(out, request->call.kind);
-        client_state_pack_block(out, request->call.reply);
+    bool finished = request->finished;
+    FIELD(f, finished);
+    if (finished) {
+        ENUM_FIELD(f, request->call.kind, reply_kinds);
+        block_field(f, &request->call.reply, 0);
+        if (f.in)
+            request_end(request);
     }
-    encode_number(out, request->pinned);
-    encode_number(out, request->repeated);
-    encode_number(out, request->stage);
+    FIELD(f, request->pinned);
+    FIELD(f, request->repeated);
+    ENUM_FIELD(f, request->stage, stages);
     if (request->stage == STAGE_SET_ASIDE)
-        encode_number(out, request->reply_size);
+        FIELD(f, request->reply_size);
+    throttle->rereads.pinned += f.in && request->pinned && !finished;
+    throttle->rereads.owed += f.in && request->stage == STAGE_SET_ASIDE;
 }
 
-/* With room for the part that has yet to arrive. */
-static struct block *unpack_value(struct decoder *in, const struct command *command)
-{
-    if (!decode_at_most(in, 1))
-        return NULL;
-    struct span bytes = decode_bytes(in);
-    struct block *value = block_new((size_t)command->value_length + 2);
-    block_append(&value, bytes.start, bytes.length);
-    return value;
-}
-
-static void unpack_request(struct decoder *in, struct throttle *throttle, bool binary)
-{
-    struct command command = unpack_command(in);
-    struct request *request =
-        request_new(&throttle->sequence, &command, unpack_value(in, &command));
-    request->reply_override = unpack_phrase(in);
-    request->ends_retrieval = decode_number(in);
-    if (binary) {
-        request->envelope.opaque = (uint32_t)decode_number(in);
-        request->envelope.opcode = (uint8_t)decode_number(in);
-        request->envelope.status = (uint8_t)decode_number(in);
-        request->long_key = client_state_unpack_block(in);
-        throttle->sequence.bytes += block_footprint(request->long_key);
-    }
-    if (decode_number(in)) {
-        request->call.kind = (uint8_t)decode_number(in);
-        request->call.reply = client_state_unpack_block(in);
-        request_end(request);
-    }
-    request->pinned = decode_number(in);
-    request->repeated = decode_number(in);
-    request->stage = (uint8_t)decode_at_most(in, STAGE_SET_ASIDE);
-    throttle->rereads.pinned += request->pinned && !request->finished;
-    if (request->stage == STAGE_SET_ASIDE) {
-        request->reply_size = decode_number(in);
-        throttle->rereads.owed++;
-    }
-}
-
-static void pack_output(struct encoder *out, const struct outbuf *output)
-{
-    encode_number(out, output->length);
-    for (const struct block *block = output->head; block; block = block->next)
-        encode_raw(out, (struct span){block->start, block_length(block)});
-}
-
-/* In pieces, so that memory comes free as the client reads. */
-static void unpack_output(struct decoder *in, struct outbuf *output)
+/* It is read in pieces, so that memory comes free as the client takes it. */
+static void output_field(struct fields f, struct outbuf *output)
 {
     enum { PIECE = (256 << 10) - sizeof(struct block) };
-    for (struct span rest = decode_bytes(in); rest.length > 0;) {
+    if (f.out) {
+        encode_number(f.out, output->length);
+        for (const struct block *block = output->head; block; block = block->next)
+            encode_raw(f.out, (struct span){block->start, block_length(block)});
+        return;
+    }
+    for (struct span rest = decode_bytes(f.in); rest.length > 0;) {
         size_t length = rest.length < PIECE ? rest.length : PIECE;
         outbuf_append(output, rest.start, length);
         rest = span_after(rest, length);
     }
 }
 
-static void pack_meter(struct encoder *out, const struct meter *meter)
-{
-    encode_number(out, meter->opened_at);
-    encode_number(out, meter->requests);
-    encode_number(out, meter->bytes_in);
-    encode_number(out, meter->bytes_out);
-}
-
 /* Its rates count from now. */
-static void unpack_meter(struct decoder *in, struct meter *meter)
+static void meter_fields(struct fields f, struct meter *meter)
 {
-    meter->opened_at = decode_number(in);
-    meter->requests = decode_number(in);
-    meter->bytes_in = decode_number(in);
-    meter->bytes_out = decode_number(in);
+    FIELD(f, meter->opened_at);
+    FIELD(f, meter->requests);
+    FIELD(f, meter->bytes_in);
+    FIELD(f, meter->bytes_out);
     meter->older = meter->newer =
         (struct meter_mark){clock_now(), meter_bytes(meter), meter->requests};
 }
@@ -193,55 +173,31 @@ bool client_state_is_ready(const struct client *client)
     return true;
 }
 
-void client_state_pack(struct encoder *out, const struct client *client)
-{
-    const struct intake *intake = &client->intake;
-    const struct sequence *sequence = &intake->throttle.sequence;
-    encode_number(out, intake->protocol);
-    encode_number(out, sequence->length);
-    for (const struct request *request = sequence->head; request; request = request->next)
-        pack_request(out, request, intake->protocol == PROTOCOL_BINARY);
-    encode_number(out, intake->state);
-    encode_number(out, intake->verb);
-    encode_number(out, (uint32_t)intake->exptime);
-    encode_number(out, intake->value.missing);
-    encode_number(out, intake->remaining);
-    encode_number(out, intake->to_swallow);
-    encode_number(out, intake->line_end);
-    encode_number(out, intake->throttle.answered);
-    encode_number(out, intake->throttle.large_reply);
-    encode_number(out, client->at_end);
-    encode_text(out, client->writer.retrieval_end);
-    pack_meter(out, &client->meter);
-    client_state_pack_block(out, client->input);
-    pack_output(out, &intake->throttle.out);
-}
-
-bool client_state_unpack(struct decoder *in, struct client *client)
+void client_state_fields(struct fields f, struct client *client)
 {
     struct intake *intake = &client->intake;
-    const struct sequence *sequence = &intake->throttle.sequence;
-    intake->protocol = (uint8_t)decode_at_most(in, PROTOCOL_BINARY);
-    for (size_t left = decode_count(in); left > 0; left--)
-        unpack_request(in, &intake->throttle, intake->protocol == PROTOCOL_BINARY);
-    intake->state = (enum intake_state)decode_at_most(in, INTAKE_ENDED);
-    intake->verb = (uint8_t)decode_at_most(in, VERB_COUNT - 1);
-    intake->exptime = (int32_t)(uint32_t)decode_number(in);
-    size_t missing = decode_number(in);
+    struct sequence *sequence = &intake->throttle.sequence;
+    ENUM_FIELD(f, intake->protocol, protocols);
+    struct request *request = sequence->head;
+    for (size_t left = count_field(f, sequence->length); left > 0; left--) {
+        request_fields(f, intake, request);
+        request = request ? request->next : NULL;
+    }
+    ENUM_FIELD(f, intake->state, intake_states);
+    ENUM_FIELD(f, intake->verb, stored_verbs);
+    FIELD(f, intake->exptime);
+    size_t missing = intake->value.missing;
+    FIELD(f, missing);
     if (intake->state == INTAKE_VALUE && sequence->head)
         intake->value = (struct inflow){sequence->tail->call.value, missing};
-    intake->remaining = decode_number(in);
-    intake->to_swallow = decode_number(in);
-    intake->line_end = decode_number(in);
-    intake->throttle.answered = decode_number(in);
-    intake->throttle.large_reply = decode_number(in);
-    client->at_end = decode_number(in);
-    client->writer.retrieval_end = unpack_phrase(in);
-    unpack_meter(in, &client->meter);
-    client->input = client_state_unpack_block(in);
-    unpack_output(in, &intake->throttle.out);
-    intake->paused = true; /* so that what it brought is taken in before the socket is read */
-    client->overdue = true;
-    loop_defer(&client->service);
-    return !in->failed;
+    FIELD(f, intake->remaining);
+    FIELD(f, intake->to_swallow);
+    FIELD(f, intake->line_end);
+    FIELD(f, intake->throttle.answered);
+    FIELD(f, intake->throttle.large_reply);
+    FIELD(f, client->at_end);
+    phrase_field(f, &client->writer.retrieval_end);
+    meter_fields(f, &client->meter);
+    block_field(f, &client->input, 0);
+    output_field(f, &intake->throttle.out);
 }

@@ -1,21 +1,14 @@
-/* The counters, and the health of each server, on their way through an upgrade. */
+/* What the admin port and `stats` show, on its way through an upgrade. No worker may be running. */
 #pragma once
 
 #include "admin/daemon_status.h"
-#include "protocol/codec.h"
+#include "upgrade/fields.h"
 
-/* After the workers have stopped. */
-void figures_pack(struct encoder *out, const struct daemon_status *status);
+/* The counters, and each server's health. */
+void figures_fields(struct fields f, struct daemon_status *status);
 
-/* Once the servers exist, and before the workers start. */
-void figures_unpack(struct decoder *in, struct daemon_status *status);
+/* Why each server is down, and how far each hand-over has come. */
+void progress_fields(struct fields f, const struct snapshot *snapshot);
 
-/*
- * The same for what the status says of troubles and hand-overs. `failure` is why the upgrade has
- * failed, or NULL.
- */
-void figures_pack_standing(struct encoder *out, const struct daemon_status *status);
-void figures_unpack_standing(struct decoder *in, struct daemon_status *status, const char *failure);
-
-/* Shows it until the next reload or upgrade, as a failed reload is shown. */
-void figures_note_failure(struct daemon_status *status, const char *cause);
+/* Shows an upgrade as the last reload. `failure` is its cause, or NULL if it has succeeded. */
+void figures_note_outcome(struct daemon_status *status, const char *failure);

@@ -18,9 +18,9 @@
 #include "state/secrets.h"
 #include "state/state.h"
 #include "upgrade/capacity.h"
+#include "upgrade/client_handoff.h"
 #include "upgrade/figures.h"
 #include "upgrade/upgrade_state.h"
-#include "upgrade/client_handoff.h"
 #include "worker/workers.h"
 
 enum { PATIENCE_SECONDS = 10 };
@@ -31,8 +31,8 @@ static const int fatal_signals[] = {SIGALRM, SIGSEGV, SIGBUS, SIGABRT, SIGILL, S
 static struct {
     bool under_way;
     char **argv;
-    struct label label;
-    struct upgrade_state upgrade_state;
+    struct exec_files files;
+    struct upgrade_state state;
     char *program;         /* outlasts the takeover */
     unsigned worker_count; /* this and the next are the earlier program's */
     size_t server_count;
@@ -42,15 +42,15 @@ static struct {
 
 static struct decoder part(enum part which)
 {
-    return (struct decoder){.rest = takeover.upgrade_state.parts[which]};
+    return (struct decoder){.rest = takeover.state.parts[which]};
 }
 
 void takeover_give_up(const char *cause)
 {
-    if (!takeover.under_way || takeover.label.failure)
+    if (!takeover.under_way || takeover.files.failure)
         return;
     alarm(0);
-    upgrade_state_send_back(takeover.label, cause, takeover.argv);
+    upgrade_state_send_back(takeover.files, cause, takeover.argv);
 }
 
 static void on_fatal_signal(int number)
@@ -90,13 +90,13 @@ static void release_fatal_signals(void)
 void takeover_begin(char **argv)
 {
     takeover.argv = argv;
-    takeover.under_way = upgrade_state_find(&takeover.label);
+    takeover.under_way = upgrade_state_find(&takeover.files);
     if (!takeover.under_way)
         return;
-    if (!takeover.label.failure)
+    if (!takeover.files.failure)
         catch_fatal_signals();
-    rings_load(takeover.label.rings);
-    const char *problem = upgrade_state_open(&takeover.upgrade_state, takeover.label.upgrade_state);
+    rings_load(takeover.files.rings);
+    const char *problem = upgrade_state_open(&takeover.state, takeover.files.state);
     if (problem) {
         takeover_give_up(problem);
         log_error("upgrade failed, and the proxy ends: %s", problem);
@@ -107,7 +107,7 @@ void takeover_begin(char **argv)
     takeover.worker_count = (unsigned)decode_at_most(&in, THREADS_MAX);
     takeover.journal = (int)decode_at_most(&in, INT32_MAX);
     takeover.server_count = in.rest.length > 0 ? decode_number(&in) : 0; /* not in version 1 */
-    if (takeover.label.failure) /* it was run by its descriptor, whose number is its name now */
+    if (takeover.files.failure) /* it was run by its descriptor, whose number is its name now */
         prctl(PR_SET_NAME, basename(takeover_program()));
 }
 
@@ -124,12 +124,12 @@ const char *takeover_program(void)
 
 struct span takeover_file(void)
 {
-    return takeover.upgrade_state.parts[takeover.label.failure ? PART_RUNNING_FILE : PART_FILE];
+    return takeover.state.parts[takeover.files.failure ? PART_RUNNING_FILE : PART_FILE];
 }
 
 unsigned takeover_worker_count(void)
 {
-    return takeover.label.failure ? takeover.worker_count : 0;
+    return takeover.files.failure ? takeover.worker_count : 0;
 }
 
 void takeover_descriptors(void)
@@ -149,7 +149,7 @@ void takeover_state(void)
 {
     if (!takeover.under_way)
         return;
-    struct span secrets = takeover.upgrade_state.parts[PART_SECRETS];
+    struct span secrets = takeover.state.parts[PART_SECRETS];
     for (size_t at = 0; at + HASH_SECRET_SIZE <= secrets.length; at += HASH_SECRET_SIZE)
         secrets_remember((const uint8_t *)secrets.start + at);
     struct decoder names = part(PART_NAMES);
@@ -174,14 +174,16 @@ void takeover_resume(struct daemon_status *status)
     if (!takeover.under_way)
         return;
     struct decoder figures = part(PART_FIGURES);
-    figures_unpack(&figures, status);
-    struct decoder standing = part(PART_STANDING);
-    figures_unpack_standing(&standing, status, takeover.label.failure);
-    if (figures.failed || standing.failed || state_import_has_failed())
+    figures_fields((struct fields){.in = &figures}, status);
+    struct decoder progress = part(PART_PROGRESS);
+    if (progress.rest.length > 0) /* not in version 1 */
+        progress_fields((struct fields){.in = &progress}, status->snapshot);
+    figures_note_outcome(status, takeover.files.failure);
+    if (figures.failed || progress.failed || state_import_has_failed())
         takeover_give_up(UNREADABLE);
     if (state_import_has_failed())
         log_error("some records are lost, as in a restart without state_dir");
-    size_t clients = client_handoff_count(takeover.upgrade_state.parts[PART_CONNECTIONS]);
+    size_t clients = client_handoff_count(takeover.state.parts[PART_CONNECTIONS]);
     size_t servers = status->snapshot->server_count;
     give_up_over(capacity_check_descriptors(
         (struct load){clients, takeover.server_count ? takeover.server_count : servers,
@@ -191,11 +193,11 @@ void takeover_resume(struct daemon_status *status)
 
 void takeover_commit(void)
 {
-    if (!takeover.under_way || takeover.label.failure)
+    if (!takeover.under_way || takeover.files.failure)
         return;
-    workers_await(); /* each thread has its stack and its heap by then */
-    give_up_over(capacity_check_memory(
-        client_handoff_weigh(takeover.upgrade_state.parts[PART_CONNECTIONS])));
+    workers_await_all(); /* each thread has its stack and its heap by then */
+    give_up_over(
+        capacity_check_memory(client_handoff_weigh(takeover.state.parts[PART_CONNECTIONS])));
     release_fatal_signals();
 }
 
@@ -203,21 +205,21 @@ void takeover_finish(void)
 {
     if (!takeover.under_way)
         return;
-    size_t count =
-        workers_receive(takeover.upgrade_state.parts[PART_CONNECTIONS], listeners_renumber);
+    size_t count = client_handoff_count(takeover.state.parts[PART_CONNECTIONS]);
+    client_handoff_unpack(takeover.state.parts[PART_CONNECTIONS]);
     listeners_release_heirlooms();
-    if (takeover.label.failure)
-        log_error("upgrade failed: %s. The earlier program goes on", takeover.label.failure);
+    if (takeover.files.failure)
+        log_error("upgrade failed: %s. The earlier program goes on", takeover.files.failure);
     else
         log_info("upgraded to mcring " PACKAGE_VERSION ", with %zu client%s", count,
                  count == 1 ? "" : "s");
-    upgrade_state_close(&takeover.upgrade_state);
+    upgrade_state_close(&takeover.state);
     rings_unload();
-    close(takeover.label.rings);
+    close(takeover.files.rings);
     close(takeover.journal);
-    close(takeover.label.upgrade_state);
-    close(takeover.label.program);
-    free(takeover.label.failure);
-    takeover.label.failure = NULL;
+    close(takeover.files.state);
+    close(takeover.files.program);
+    free(takeover.files.failure);
+    takeover.files.failure = NULL;
     takeover.under_way = false;
 }

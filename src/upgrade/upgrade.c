@@ -12,6 +12,7 @@
 
 #include "base/alloc.h"
 #include "base/timer.h"
+#include "client/acceptor.h"
 #include "config/file.h"
 #include "config/load.h"
 #include "control/listeners.h"
@@ -24,11 +25,10 @@
 #include "state/secrets.h"
 #include "state/state.h"
 #include "stats/counters.h"
+#include "upgrade/client_handoff.h"
 #include "upgrade/figures.h"
 #include "upgrade/upgrade_check.h"
 #include "upgrade/upgrade_state.h"
-#include "upgrade/client_handoff.h"
-#include "worker/workers.h"
 
 #define WORKER_PATIENCE SECOND
 #define ADMIN_PATIENCE (250 * MILLISECOND)
@@ -49,25 +49,25 @@ static struct {
     struct subject subject;
     struct encoder found_names;
     struct encoder parts[PART_COUNT];
-    struct label label;
+    struct exec_files files;
     int journal;
     struct event *poll;
     uint64_t seeing_off_since;
-} upgrade = {.label.rings = -1};
+} upgrade = {.files.rings = -1};
 
 static void check(void);
 
 static void forget_subject(void)
 {
     encoder_free(&upgrade.subject.file);
-    close(upgrade.label.rings);
-    upgrade.label.rings = -1;
+    close(upgrade.files.rings);
+    upgrade.files.rings = -1;
 }
 
 static void give_up(const char *cause)
 {
     log_error("upgrade failed: %s. The running program goes on", cause);
-    figures_note_failure(upgrade.setup.status, cause);
+    figures_note_outcome(upgrade.setup.status, cause);
     upgrade.checks = 0;
     forget_subject();
     sd_notify(0, "READY=1");
@@ -102,7 +102,7 @@ static bool subject_has_changed(void)
 
 static void pack(void)
 {
-    const struct daemon_status *status = upgrade.setup.status;
+    struct daemon_status *status = upgrade.setup.status;
     struct encoder *parts = upgrade.parts;
     encode_text(&parts[PART_PROCESS], upgrade.setup.program);
     encode_number(&parts[PART_PROCESS], status->worker_count);
@@ -121,22 +121,22 @@ static void pack(void)
     encode_raw(&parts[PART_NAMES], encoder_span(&upgrade.found_names));
     if (group_is_on())
         transit_pack(&parts[PART_GROUP]);
-    figures_pack(&parts[PART_FIGURES], status);
-    figures_pack_standing(&parts[PART_STANDING], status);
+    figures_fields((struct fields){.out = &parts[PART_FIGURES]}, status);
+    progress_fields((struct fields){.out = &parts[PART_PROGRESS]}, status->snapshot);
 }
 
 static _Noreturn void depart(void)
 {
-    workers_depart(&upgrade.parts[PART_CONNECTIONS], capacity_free_memory);
+    client_handoff_pack(&upgrade.parts[PART_CONNECTIONS]);
     pack();
     if (!state_export(upgrade.setup.status->snapshot, upgrade.journal) ||
-        !upgrade_state_write(upgrade.label.upgrade_state, upgrade.parts)) {
+        !upgrade_state_write(upgrade.files.state, upgrade.parts)) {
         log_error("upgrade failed: there is no room for the state, so the proxy ends: %s",
                   strerror(errno));
         _exit(EXIT_FAILURE);
     }
-    upgrade_state_send(upgrade.label, upgrade.setup.program, upgrade.setup.argv);
-    upgrade_state_send_back(upgrade.label,
+    upgrade_state_send(upgrade.files, upgrade.setup.program, upgrade.setup.argv);
+    upgrade_state_send_back(upgrade.files,
                             xasprintf("cannot run %s: %s", upgrade.setup.program, strerror(errno)),
                             upgrade.setup.argv);
 }
@@ -145,7 +145,7 @@ static void on_poll(evutil_socket_t fd, short events, void *context)
 {
     (void)fd, (void)events, (void)context;
     uint64_t waited = clock_refresh() - upgrade.seeing_off_since;
-    if ((workers_are_prepared() || waited >= WORKER_PATIENCE) &&
+    if ((client_handoff_is_prepared() || waited >= WORKER_PATIENCE) &&
         (listeners_admin_is_idle() || waited >= ADMIN_PATIENCE))
         depart();
     timer_set(upgrade.poll, POLL_INTERVAL);
@@ -156,16 +156,16 @@ static bool open_descriptors(void)
 {
     /* libcurl opens some that would outlive exec(), and pile up with each upgrade. */
     close_range(STDERR_FILENO + 1, ~0U, CLOSE_RANGE_CLOEXEC);
-    fcntl(upgrade.label.rings, F_SETFD, 0);
-    upgrade.label.program = open("/proc/self/exe", O_PATH);
-    upgrade.label.upgrade_state = memfd_create("mcring-parcel", 0);
+    fcntl(upgrade.files.rings, F_SETFD, 0);
+    upgrade.files.program = open("/proc/self/exe", O_PATH);
+    upgrade.files.state = memfd_create("mcring-parcel", 0);
     upgrade.journal = memfd_create("mcring-journal", 0);
-    if (upgrade.label.program >= 0 && upgrade.label.upgrade_state >= 0 && upgrade.journal >= 0 &&
+    if (upgrade.files.program >= 0 && upgrade.files.state >= 0 && upgrade.journal >= 0 &&
         listeners_pack(&upgrade.parts[PART_LISTENERS]))
         return true;
     int error = errno;
-    close(upgrade.label.program);
-    close(upgrade.label.upgrade_state);
+    close(upgrade.files.program);
+    close(upgrade.files.state);
     close(upgrade.journal);
     errno = error;
     return false;
@@ -178,7 +178,7 @@ static void see_off(void)
     if (group_is_on())
         transit_begin();
     listeners_shut_admin();
-    workers_prepare_departure();
+    client_handoff_prepare();
     upgrade.seeing_off_since = clock_refresh();
     upgrade.poll = allocated(evtimer_new(upgrade.setup.base, on_poll, NULL));
     timer_set(upgrade.poll, POLL_INTERVAL);
@@ -230,7 +230,7 @@ static char *check_accesses(void)
 static size_t memory_needed(void)
 {
     struct counters total;
-    counters_sum(&total);
+    counters_sum(&total, 0);
     size_t buffered = tally_get(&total.gauges[GAUGE_BUFFERED_BYTES]);
     return CLIENT_HANDOFF_COPIES * buffered + missed_bytes();
 }
@@ -240,8 +240,8 @@ static void save_rings(void)
 {
     if (capacity_free_memory() < memory_needed() + 2 * rings_size())
         return;
-    upgrade.label.rings = memfd_create("mcring-rings", 0);
-    rings_save(upgrade.label.rings);
+    upgrade.files.rings = memfd_create("mcring-rings", 0);
+    rings_save(upgrade.files.rings);
 }
 
 static void leave(struct span names)
@@ -293,7 +293,7 @@ static void check(void)
     struct load load = {acceptor_client_count(), setup->status->snapshot->server_count,
                         setup->status->worker_count};
     upgrade_check_start(setup->base, setup->program, setup->argv, setup->first, load,
-                        upgrade.label.rings, on_checked);
+                        upgrade.files.rings, on_checked);
 }
 
 void upgrade_start(struct upgrade_setup setup)

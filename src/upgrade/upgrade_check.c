@@ -40,7 +40,7 @@ static struct {
     const struct config *running;
     upgrade_check_callback *done;
     bool has_names; /* the child's */
-} upgrade_check;
+} check;
 
 static struct fixed_settings fixed_settings(const struct config *config)
 {
@@ -61,10 +61,10 @@ static struct encoder read_back(int file, size_t most)
 
 static char *explain_exit(int status)
 {
-    struct encoder said = read_back(upgrade_check.complaint, COMPLAINT_MAX);
+    struct encoder said = read_back(check.complaint, COMPLAINT_MAX);
     while (said.length > 0 && said.bytes[said.length - 1] == '\n')
         said.length--;
-    const char *program = upgrade_check.program;
+    const char *program = check.program;
     char *cause;
     if (WIFSIGNALED(status))
         cause = xasprintf("%s dies: %s", program, strsignal(WTERMSIG(status)));
@@ -89,7 +89,7 @@ static char *find_refusal(int status, struct decoder *report)
 {
     if (status != 0 || !decodes_as(report, CONSENT))
         return explain_exit(status);
-    struct fixed_settings fixed = fixed_settings(upgrade_check.running);
+    struct fixed_settings fixed = fixed_settings(check.running);
     for (size_t i = 0; i < ARRAY_LENGTH(fixed.list); i++)
         if (!decodes_as(report, fixed.list[i].value))
             return xasprintf("the change to %s needs a restart", fixed.list[i].name);
@@ -98,24 +98,24 @@ static char *find_refusal(int status, struct decoder *report)
 
 void upgrade_check_cancel(void)
 {
-    if (!upgrade_check.poll)
+    if (!check.poll)
         return;
-    if (upgrade_check.child) {
-        kill(-upgrade_check.child, SIGKILL);
-        waitpid(upgrade_check.child, NULL, 0);
+    if (check.child) {
+        kill(-check.child, SIGKILL);
+        waitpid(check.child, NULL, 0);
     }
-    upgrade_check.child = 0;
-    close(upgrade_check.report);
-    close(upgrade_check.complaint);
-    event_free(upgrade_check.poll);
-    upgrade_check.poll = NULL;
+    check.child = 0;
+    close(check.report);
+    close(check.complaint);
+    event_free(check.poll);
+    check.poll = NULL;
 }
 
 /* Frees `refusal`. */
 static void conclude(char *refusal, struct span names)
 {
     upgrade_check_cancel();
-    upgrade_check.done(refusal, names);
+    check.done(refusal, names);
     free(refusal);
 }
 
@@ -123,18 +123,18 @@ static void on_poll(evutil_socket_t fd, short events, void *context)
 {
     (void)fd, (void)events, (void)context;
     int status = 0;
-    if (waitpid(upgrade_check.child, &status, WNOHANG) != 0) {
-        upgrade_check.child = 0;
-        struct encoder report = read_back(upgrade_check.report, REPORT_MAX);
+    if (waitpid(check.child, &status, WNOHANG) != 0) {
+        check.child = 0;
+        struct encoder report = read_back(check.report, REPORT_MAX);
         struct decoder in = {.rest = encoder_span(&report)};
         char *refusal = find_refusal(status, &in);
         conclude(refusal, in.rest);
         encoder_free(&report);
-    } else if (clock_refresh() >= upgrade_check.deadline) {
-        conclude(xasprintf("%s has not answered in %d s", upgrade_check.program, PATIENCE_SECONDS),
+    } else if (clock_refresh() >= check.deadline) {
+        conclude(xasprintf("%s has not answered in %d s", check.program, PATIENCE_SECONDS),
                  (struct span){0});
     } else {
-        timer_set(upgrade_check.poll, POLL_INTERVAL);
+        timer_set(check.poll, POLL_INTERVAL);
     }
 }
 
@@ -170,15 +170,14 @@ static int spawn(char **argv, struct load load, int rings)
 
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, upgrade_check.report, STDOUT_FILENO);
-    posix_spawn_file_actions_adddup2(&actions, upgrade_check.complaint, STDERR_FILENO);
+    posix_spawn_file_actions_adddup2(&actions, check.report, STDOUT_FILENO);
+    posix_spawn_file_actions_adddup2(&actions, check.complaint, STDERR_FILENO);
     posix_spawnattr_t attributes;
     posix_spawnattr_init(&attributes);
     posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
     pid_t child;
-    int error =
-        posix_spawn(&child, upgrade_check.program, &actions, &attributes, arguments, environment);
-    upgrade_check.child = error ? 0 : child;
+    int error = posix_spawn(&child, check.program, &actions, &attributes, arguments, environment);
+    check.child = error ? 0 : child;
     posix_spawnattr_destroy(&attributes);
     posix_spawn_file_actions_destroy(&actions);
     free(arguments[1]);
@@ -193,24 +192,23 @@ void upgrade_check_start(struct event_base *base, const char *program, char **ar
                          const struct config *running, struct load load, int rings,
                          upgrade_check_callback *done)
 {
-    upgrade_check.program = program;
-    upgrade_check.running = running;
-    upgrade_check.done = done;
-    upgrade_check.deadline = clock_refresh() + PATIENCE_SECONDS * SECOND;
-    upgrade_check.poll = allocated(evtimer_new(base, on_poll, NULL));
-    upgrade_check.report = memfd_create("mcring-report", MFD_CLOEXEC);
-    upgrade_check.complaint = memfd_create("mcring-complaint", MFD_CLOEXEC);
-    int error =
-        upgrade_check.report < 0 || upgrade_check.complaint < 0 ? errno : spawn(argv, load, rings);
+    check.program = program;
+    check.running = running;
+    check.done = done;
+    check.deadline = clock_refresh() + PATIENCE_SECONDS * SECOND;
+    check.poll = allocated(evtimer_new(base, on_poll, NULL));
+    check.report = memfd_create("mcring-report", MFD_CLOEXEC);
+    check.complaint = memfd_create("mcring-complaint", MFD_CLOEXEC);
+    int error = check.report < 0 || check.complaint < 0 ? errno : spawn(argv, load, rings);
     if (error)
         conclude(xasprintf("cannot run %s: %s", program, strerror(error)), (struct span){0});
     else
-        timer_set(upgrade_check.poll, POLL_INTERVAL);
+        timer_set(check.poll, POLL_INTERVAL);
 }
 
 static void on_names_ready(void)
 {
-    upgrade_check.has_names = true;
+    check.has_names = true;
 }
 
 /* The file may have been edited, and its rings are not to be built while clients wait. */
@@ -231,7 +229,7 @@ static void resolve_names(struct encoder *out, struct config *config)
     struct event_base *base = allocated(event_base_new());
     dns_start(base, NULL);
     dns_prepare(config, on_names_ready);
-    while (!upgrade_check.has_names)
+    while (!check.has_names)
         event_base_loop(base, EVLOOP_ONCE);
     dns_pack(out);
     add_rings(config);

@@ -52,7 +52,7 @@ bool upgrade_state_write(int file, const struct encoder parts[PART_COUNT])
     return written && write_number(file, sum);
 }
 
-const char *upgrade_state_open(struct upgrade_state *upgrade_state, int file)
+const char *upgrade_state_open(struct upgrade_state *state, int file)
 {
     struct stat status;
     void *bytes = fstat(file, &status) == 0
@@ -60,37 +60,36 @@ const char *upgrade_state_open(struct upgrade_state *upgrade_state, int file)
                       : MAP_FAILED;
     if (bytes == MAP_FAILED)
         return "the state is missing";
-    upgrade_state->mapping = (struct span){bytes, (size_t)status.st_size};
-    struct decoder in = {.rest = upgrade_state->mapping};
+    state->mapping = (struct span){bytes, (size_t)status.st_size};
+    struct decoder in = {.rest = state->mapping};
     uint64_t version = decode_number(&in);
     if (version < UPGRADE_STATE_OLDEST_VERSION || version > UPGRADE_STATE_VERSION)
         return "the state is of another version";
     uint64_t sum = 0;
-    for (size_t i = 0; i < (version == 1 ? PART_STANDING : PART_COUNT); i++) {
-        upgrade_state->parts[i] = decode_bytes(&in);
-        sum = XXH3_64bits_withSeed(upgrade_state->parts[i].start, upgrade_state->parts[i].length,
-                                   sum);
+    for (size_t i = 0; i < (version == 1 ? PART_PROGRESS : PART_COUNT); i++) {
+        state->parts[i] = decode_bytes(&in);
+        sum = XXH3_64bits_withSeed(state->parts[i].start, state->parts[i].length, sum);
     }
     return decode_number(&in) == sum && !in.failed ? NULL : "the state is damaged";
 }
 
-void upgrade_state_close(struct upgrade_state *upgrade_state)
+void upgrade_state_close(struct upgrade_state *state)
 {
-    munmap((void *)upgrade_state->mapping.start, upgrade_state->mapping.length);
-    *upgrade_state = (struct upgrade_state){0};
+    munmap((void *)state->mapping.start, state->mapping.length);
+    *state = (struct upgrade_state){0};
 }
 
-bool upgrade_state_find(struct label *label)
+bool upgrade_state_find(struct exec_files *files)
 {
     char *text = getenv(LABEL);
     const char *failure = getenv(FAILURE);
     const char *rings = getenv(RINGS_VARIABLE);
     if (!text)
         return false;
-    label->rings = rings ? (int)strtol(rings, NULL, 10) : -1;
-    label->upgrade_state = (int)strtol(text, &text, 10);
-    label->program = (int)strtol(text, NULL, 10);
-    label->failure = failure ? xstrdup(failure) : NULL;
+    files->rings = rings ? (int)strtol(rings, NULL, 10) : -1;
+    files->state = (int)strtol(text, &text, 10);
+    files->program = (int)strtol(text, NULL, 10);
+    files->failure = failure ? xstrdup(failure) : NULL;
     unsetenv(LABEL);
     unsetenv(RINGS_VARIABLE);
     unsetenv(FAILURE);
@@ -98,11 +97,11 @@ bool upgrade_state_find(struct label *label)
 }
 
 /* It allocates nothing, since the cause may be that memory has run out. `cause` may be NULL. */
-static void become(const char *path, char **argv, struct label label, const char *cause)
+static void become(const char *path, char **argv, struct exec_files files, const char *cause)
 {
     char descriptors[64], rings[64], failure[CAUSE_MAX];
-    snprintf(descriptors, sizeof descriptors, LABEL "=%d %d", label.upgrade_state, label.program);
-    snprintf(rings, sizeof rings, RINGS_VARIABLE "=%d", label.rings);
+    snprintf(descriptors, sizeof descriptors, LABEL "=%d %d", files.state, files.program);
+    snprintf(rings, sizeof rings, RINGS_VARIABLE "=%d", files.rings);
     snprintf(failure, sizeof failure, FAILURE "=%s", cause ? cause : "");
     size_t count = 0;
     while (environ[count])
@@ -116,16 +115,16 @@ static void become(const char *path, char **argv, struct label label, const char
     execve(path, argv, environment);
 }
 
-void upgrade_state_send(struct label label, const char *path, char **argv)
+void upgrade_state_send(struct exec_files files, const char *path, char **argv)
 {
-    become(path, argv, label, NULL);
+    become(path, argv, files, NULL);
 }
 
-void upgrade_state_send_back(struct label label, const char *cause, char **argv)
+void upgrade_state_send_back(struct exec_files files, const char *cause, char **argv)
 {
     char path[32];
-    snprintf(path, sizeof path, "/proc/self/fd/%d", label.program);
-    become(path, argv, label, cause);
+    snprintf(path, sizeof path, "/proc/self/fd/%d", files.program);
+    become(path, argv, files, cause);
     log_error("upgrade failed: %s. The earlier program cannot be run either: %s", cause,
               strerror(errno));
     _exit(EXIT_FAILURE);

@@ -30,7 +30,7 @@ enum part {
     PART_GROUP,        /* group/transit.h; empty outside one */
     PART_FIGURES,      /* upgrade/figures.h */
     PART_CONNECTIONS,  /* upgrade/client_handoff.h */
-    PART_STANDING,     /* upgrade/figures.h */
+    PART_PROGRESS,     /* upgrade/figures.h */
     PART_COUNT,
 };
 
@@ -43,22 +43,22 @@ struct upgrade_state {
 };
 
 /* NULL, or a static phrase that says why it cannot be read. */
-const char *upgrade_state_open(struct upgrade_state *upgrade_state, int file);
-void upgrade_state_close(struct upgrade_state *upgrade_state);
+const char *upgrade_state_open(struct upgrade_state *state, int file);
+void upgrade_state_close(struct upgrade_state *state);
 
 /* The two descriptors, and the cause if this is the earlier program again. */
-struct label {
-    int upgrade_state;
+struct exec_files {
+    int state;
     int program;
     int rings; /* or -1 */
     char *failure;
 };
 
 /* Takes it out of the environment. False if this start is no upgrade. */
-bool upgrade_state_find(struct label *label);
+bool upgrade_state_find(struct exec_files *files);
 
 /* Becomes the program at `path`. Returns, with errno set, only if that fails. */
-void upgrade_state_send(struct label label, const char *path, char **argv);
+void upgrade_state_send(struct exec_files files, const char *path, char **argv);
 
 /* Becomes the earlier program again, or else ends the process. */
-_Noreturn void upgrade_state_send_back(struct label label, const char *cause, char **argv);
+_Noreturn void upgrade_state_send_back(struct exec_files files, const char *cause, char **argv);

@@ -7,6 +7,7 @@
 
 #include "backend/timing.h"
 #include "base/clock.h"
+#include "client/client.h"
 #include "worker/polling.h"
 
 #define WINDOW (10 * MILLISECOND)
@@ -31,12 +32,9 @@ struct totals {
 };
 
 static _Thread_local struct {
-    uint32_t window;
     uint64_t window_start;
     struct totals at_start;
-    uint64_t clients;
     uint64_t inputs;
-    uint64_t inputs_this_pass;
 
     /* From the last window. */
     uint64_t rest;
@@ -87,38 +85,30 @@ static uint64_t choose_rest(const struct totals *before, const struct totals *no
 void pacing_start(void)
 {
     prctl(PR_SET_TIMERSLACK, TIMER_SLACK_NS);
-    pacing.window = 1;
-}
-
-void pacing_note_input(uint32_t *mark)
-{
-    pacing.inputs_this_pass++;
-    pacing.clients += *mark != pacing.window;
-    *mark = pacing.window;
 }
 
 static void end_window(void)
 {
     struct totals now = {0};
-    if (pacing.clients >= FEWEST_CLIENTS)
+    if (client_activity.clients >= FEWEST_CLIENTS)
         read_totals(&now);
     pacing.rest = choose_rest(&pacing.at_start, &now, clock_now() - pacing.window_start);
-    pacing.full_pass = pacing.clients / FULL_PASS_SHARE;
+    pacing.full_pass = client_activity.clients / FULL_PASS_SHARE;
     polling_review(pacing.inputs, clock_now() - pacing.window_start,
-                   pacing.clients >= FEWEST_CLIENTS);
+                   client_activity.clients >= FEWEST_CLIENTS);
 
-    pacing.window++;
+    client_activity.window++;
     pacing.window_start = clock_now();
     pacing.at_start = now;
-    pacing.clients = pacing.inputs = 0;
+    client_activity.clients = pacing.inputs = 0;
 }
 
 void pacing_rest(void)
 {
     if (clock_now() - pacing.window_start >= MAX(WINDOW, pacing.rest * RESTS_PER_WINDOW))
         end_window();
-    if (pacing.rest && pacing.inputs_this_pass < pacing.full_pass)
+    if (pacing.rest && client_activity.reads < pacing.full_pass)
         nanosleep(&(struct timespec){.tv_nsec = (long)pacing.rest * 1000}, NULL);
-    pacing.inputs += pacing.inputs_this_pass;
-    pacing.inputs_this_pass = 0;
+    pacing.inputs += client_activity.reads;
+    client_activity.reads = 0;
 }

@@ -14,8 +14,5 @@ uint64_t pacing_rest_for(const struct histogram *before, const struct histogram 
 
 void pacing_start(void);
 
-/* Call when a client has sent something. `mark` is a word of that client's, at first 0. */
-void pacing_note_input(uint32_t *mark);
-
 /* Call after every pass. */
 void pacing_rest(void);

@@ -129,8 +129,9 @@ static void *run(void *context)
     snapshots_start(daemon->base, &daemon->status, config);
     snapshots_apply(config, false);
     daemon->lease = daemon->status.snapshot->parts[0].lease;
-    int listener = sockets_listen();
-    workers_start(setup.workers, &listener, 1, daemon->status.snapshot);
+    struct client_port port = {.socket = sockets_listen()};
+    workers_start(setup.workers, daemon->status.snapshot);
+    workers_listen(&port, 1, NULL, NULL);
     daemon->state = DAEMON_SERVING;
     daemon->observer->on_serving(process_current());
 

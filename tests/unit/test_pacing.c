@@ -1,7 +1,7 @@
 /* How long a busy worker rests between passes. Times are in microseconds. */
 #include "base/alloc.h"
-#include "worker/pacing.h"
 #include "unit.h"
+#include "worker/pacing.h"
 
 static const struct {
     uint64_t round_trip;
