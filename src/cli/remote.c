@@ -4,10 +4,8 @@
 #include <errno.h>
 #include <event2/buffer.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
-#include "base/alloc.h"
 #include "cli/commands.h"
 #include "cli/terminal.h"
 #include "net/address.h"
@@ -22,15 +20,6 @@ struct transfer {
     bool ended; /* by the reader */
     bool garbled;
 };
-
-bool remote_take_option(struct remote *remote, int option)
-{
-    if (option == 't')
-        remote->token_file = optarg;
-    else if (option == 'a')
-        remote->ca = optarg;
-    return option == 't' || option == 'a';
-}
 
 static bool load_token(struct remote *remote)
 {
@@ -83,7 +72,8 @@ static const char *parse_name(struct remote *remote, struct address *address)
     return problem;
 }
 
-int remote_open(struct remote *remote, int argc, char **argv)
+/* Takes the one operand that follows the options. Returns an exit status, and prints any error. */
+static int prepare(struct remote *remote, int argc, char **argv)
 {
     if (argc - optind != 1)
         return cli_usage_error("%s needs one ADMIN: the address of the proxy's admin port",
@@ -112,18 +102,34 @@ int remote_open(struct remote *remote, int argc, char **argv)
         curl_easy_setopt(curl, CURLOPT_CAINFO, remote->ca);
         curl_easy_setopt(curl, CURLOPT_CAPATH, NULL);
     }
-    if (!remote->token_file || load_token(remote))
-        return STATUS_SUCCESS;
-    remote_close(remote);
-    return STATUS_FAILURE;
+    return !remote->token_file || load_token(remote) ? STATUS_SUCCESS : STATUS_FAILURE;
 }
 
-void remote_close(struct remote *remote)
+int remote_run(int argc, char **argv, const struct option own[REMOTE_OPTIONS_MAX],
+               int (*run)(struct remote *remote))
 {
-    curl_easy_cleanup(remote->curl);
+    struct remote remote = {0};
+    const struct option options[] = {{.name = "token-file", required_argument},
+                                     {.name = "ca", required_argument},
+                                     own[0],
+                                     own[1],
+                                     {0}};
+    const char **values[] = {&remote.token_file, &remote.ca, &remote.options[0],
+                             &remote.options[1]};
+    for (int result, index; (result = getopt_long(argc, argv, ":", options, &index)) != -1;) {
+        if (result != 0)
+            return cli_option_error(result, argv);
+        *values[index] = optarg ? optarg : "";
+    }
+    terminal_start();
+    int status = prepare(&remote, argc, argv);
+    if (status == STATUS_SUCCESS)
+        status = run(&remote);
+    curl_easy_cleanup(remote.curl);
     curl_global_cleanup();
-    free(remote->origin);
-    free(remote->error);
+    free(remote.origin);
+    free(remote.error);
+    return status;
 }
 
 static void pass_on_lines(struct transfer *transfer)

@@ -3,18 +3,13 @@
 
 #include <curl/curl.h>
 #include <getopt.h>
-#include <jansson.h>
-#include <stdbool.h>
 
-/* These end a command's table of options. */
-#define REMOTE_OPTIONS                                                                  \
-    {"token-file", required_argument, NULL, 't'}, {"ca", required_argument, NULL, 'a'}, \
-    {                                                                                   \
-        0                                                                               \
-    }
+#include "base/json.h"
 
-/* It starts as zeros. */
+enum { REMOTE_OPTIONS_MAX = 2 };
+
 struct remote {
+    const char *options[REMOTE_OPTIONS_MAX]; /* the command's own: NULL if absent, "" for a flag */
     const char *token_file;
     const char *ca;
     const char *name; /* as the user wrote it */
@@ -25,14 +20,14 @@ struct remote {
     char *error; /* why the last call failed, in words that are fit for a terminal */
 };
 
-/* Whether getopt_long() has returned one of REMOTE_OPTIONS, which is then taken. */
-bool remote_take_option(struct remote *remote, int option);
+/*
+ * Reads the command line, and returns the exit status of `run`. `own` has the names and the
+ * `has_arg` of the command's own options.
+ */
+int remote_run(int argc, char **argv, const struct option own[REMOTE_OPTIONS_MAX],
+               int (*run)(struct remote *remote));
 
-/* Takes the one operand that follows the options. Returns an exit status, and prints any error. */
-int remote_open(struct remote *remote, int argc, char **argv);
-void remote_close(struct remote *remote);
-
-/* An object that has `field`, or NULL. */
+/* The route's answer, if it is an object that has `field`. Otherwise NULL, with `error` set. */
 json_t *remote_get(struct remote *remote, const char *route, const char *field);
 
 struct remote_reader {
@@ -46,20 +41,3 @@ bool remote_follow(struct remote *remote, const char *route, const struct remote
 
 /* Prints `error`, and returns STATUS_FAILURE. */
 int remote_fail(const struct remote *remote);
-
-/* Fields of an answer. One that is absent reads as 0, NULL or false. */
-
-static inline double number_in(const json_t *object, const char *name)
-{
-    return json_number_value(json_object_get(object, name));
-}
-
-static inline const char *text_in(const json_t *object, const char *name)
-{
-    return json_string_value(json_object_get(object, name));
-}
-
-static inline bool flag_in(const json_t *object, const char *name)
-{
-    return json_is_true(json_object_get(object, name));
-}

@@ -1,18 +1,11 @@
 /* mcring status: what is wrong with a running proxy, and then how its pools stand. */
 #include <stdio.h>
-#include <string.h>
 
 #include "cli/commands.h"
 #include "cli/remote.h"
 #include "cli/table.h"
 
 enum { INDENT = 2 };
-
-static const char *words_in(const json_t *object, const char *name)
-{
-    const char *text = text_in(object, name);
-    return text ? text : "";
-}
 
 static struct figure age_of(const json_t *ring, const json_t *object, const char *name)
 {
@@ -21,9 +14,7 @@ static struct figure age_of(const json_t *ring, const json_t *object, const char
 
 static void print_findings(const json_t *ring, const char *list)
 {
-    size_t index;
-    const json_t *finding;
-    json_array_foreach (json_object_get(ring, list), index, finding) {
+    FOR_EACH_ELEMENT (finding, json_object_get(ring, list)) {
         const char *severity = words_in(finding, "severity");
         enum style style = strcmp(severity, "critical") == 0  ? STYLE_BAD
                            : strcmp(severity, "warning") == 0 ? STYLE_WARNING
@@ -59,9 +50,7 @@ static const char *outcome_of(const json_t *ring, const json_t *reload)
 {
     if (!flag_in(reload, "ok"))
         return "failed";
-    size_t index;
-    const json_t *pool;
-    json_array_foreach (json_object_get(ring, "pools"), index, pool)
+    FOR_EACH_ELEMENT (pool, json_object_get(ring, "pools"))
         if (json_is_false(json_object_get(json_object_get(pool, "change"), "in_force")))
             return "loaded";
     return "applied";
@@ -92,12 +81,10 @@ static void print_group(const json_t *group)
                  number_in(group, "member_count"), leader ? leader : "none");
 }
 
-/* `role` stands in for the share of a server that is no member. */
+/* `role` stands in for the share of a server that owns no keys of the pool. */
 static void add_servers(struct table *table, const json_t *servers, const char *role)
 {
-    size_t index;
-    const json_t *server;
-    json_array_foreach (servers, index, server) {
+    FOR_EACH_ELEMENT (server, servers) {
         char share[32];
         snprintf(share, sizeof share, "%.1f%%", 100 * number_in(server, "share"));
         table_add_row(table, flag_in(server, "up") ? STYLE_PLAIN : STYLE_BAD);
@@ -119,9 +106,7 @@ static void add_servers(struct table *table, const json_t *servers, const char *
 /* The findings name only the first few of many servers. */
 static void print_remarks(const json_t *servers)
 {
-    size_t index;
-    const json_t *server;
-    json_array_foreach (servers, index, server) {
+    FOR_EACH_ELEMENT (server, servers) {
         const char *name = words_in(server, "name");
         const json_t *is_safe = json_object_get(server, "safe_to_switch_off");
         if (text_in(server, "cause"))
@@ -183,8 +168,8 @@ static void print_pool(const json_t *ring, const json_t *pool)
     const json_t *servers = json_object_get(pool, "servers");
     const json_t *handover = json_object_get(pool, "handover");
     size_t up = 0;
-    for (size_t i = 0; i < json_array_size(servers); i++)
-        up += flag_in(json_array_get(servers, i), "up");
+    FOR_EACH_ELEMENT (server, servers)
+        up += flag_in(server, "up");
     putchar('\n');
     terminal_say(STYLE_HEADING, INDENT, "Pool %s: %zu of %zu up, fingerprint %s",
                  words_in(pool, "name"), up, json_array_size(servers),
@@ -207,44 +192,28 @@ static void print_pool(const json_t *ring, const json_t *pool)
     print_mirror(json_object_get(pool, "mirror"));
 }
 
-static void print_status(const json_t *ring, const char *name)
+static int show_status(struct remote *remote)
 {
-    print_process(ring, name);
-    print_reload(ring);
-    print_group(json_object_get(ring, "group"));
-    size_t index;
-    const json_t *pool;
-    json_array_foreach (json_object_get(ring, "pools"), index, pool)
-        print_pool(ring, pool);
+    json_t *ring = remote_get(remote, "/ring", "problems");
+    if (!ring)
+        return remote_fail(remote);
+    if (remote->options[0]) {
+        json_dumpf(ring, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(15));
+        putchar('\n');
+    } else {
+        print_process(ring, remote->name);
+        print_reload(ring);
+        print_group(json_object_get(ring, "group"));
+        FOR_EACH_ELEMENT (pool, json_object_get(ring, "pools"))
+            print_pool(ring, pool);
+    }
+    bool is_well = json_array_size(json_object_get(ring, "problems")) == 0;
+    json_decref(ring);
+    return is_well ? STATUS_SUCCESS : STATUS_FAILURE;
 }
 
 int cli_status(int argc, char **argv)
 {
-    static const struct option options[] = {{"json", no_argument, NULL, 'j'}, REMOTE_OPTIONS};
-    struct remote remote = {0};
-    bool as_json = false;
-    for (int option; (option = getopt_long(argc, argv, ":", options, NULL)) != -1;) {
-        if (option == 'j')
-            as_json = true;
-        else if (!remote_take_option(&remote, option))
-            return cli_option_error(option, argv);
-    }
-    int status = remote_open(&remote, argc, argv);
-    if (status != STATUS_SUCCESS)
-        return status;
-    terminal_start();
-
-    json_t *ring = remote_get(&remote, "/ring", "problems");
-    if (!ring) {
-        remote_fail(&remote);
-    } else if (as_json) {
-        json_dumpf(ring, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(15));
-        putchar('\n');
-    } else {
-        print_status(ring, remote.name);
-    }
-    bool is_well = ring && json_array_size(json_object_get(ring, "problems")) == 0;
-    json_decref(ring);
-    remote_close(&remote);
-    return is_well ? STATUS_SUCCESS : STATUS_FAILURE;
+    static const struct option options[REMOTE_OPTIONS_MAX] = {{.name = "json"}};
+    return remote_run(argc, argv, options, show_status);
 }

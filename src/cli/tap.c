@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
-#include "base/alloc.h"
 #include "cli/commands.h"
 #include "cli/remote.h"
 #include "cli/terminal.h"
@@ -85,9 +84,7 @@ static void print_request(const json_t *request)
 
 static bool on_objects(json_t *objects)
 {
-    size_t index;
-    json_t *object;
-    json_array_foreach (objects, index, object) {
+    FOR_EACH_ELEMENT (object, objects) {
         if (text_in(object, "end")) {
             char *cause = terminal_text(text_in(object, "end"));
             fflush(stdout);
@@ -104,8 +101,11 @@ static bool on_objects(json_t *objects)
     return fflush(stdout) == 0;
 }
 
-static int follow(struct remote *remote, const char *prefix, const char *client)
+static int follow(struct remote *remote)
 {
+    const char *prefix = remote->options[0] ? remote->options[0] : "";
+    const char *client = remote->options[1];
+    is_piped = terminal_width() == INT_MAX;
     static const struct remote_reader reader = {on_begin, on_objects};
     char *escaped_prefix = allocated(curl_easy_escape(remote->curl, prefix, 0));
     char *escaped_client = allocated(curl_easy_escape(remote->curl, client ? client : "", 0));
@@ -121,26 +121,7 @@ static int follow(struct remote *remote, const char *prefix, const char *client)
 
 int cli_tap(int argc, char **argv)
 {
-    static const struct option options[] = {{"prefix", required_argument, NULL, 'p'},
-                                            {"client", required_argument, NULL, 'c'},
-                                            REMOTE_OPTIONS};
-    struct remote remote = {0};
-    const char *prefix = "";
-    const char *client = NULL;
-    for (int option; (option = getopt_long(argc, argv, ":", options, NULL)) != -1;) {
-        if (option == 'p')
-            prefix = optarg;
-        else if (option == 'c')
-            client = optarg;
-        else if (!remote_take_option(&remote, option))
-            return cli_option_error(option, argv);
-    }
-    int status = remote_open(&remote, argc, argv);
-    if (status != STATUS_SUCCESS)
-        return status;
-    terminal_start();
-    is_piped = terminal_width() == INT_MAX;
-    status = follow(&remote, prefix, client);
-    remote_close(&remote);
-    return status;
+    static const struct option options[] = {{.name = "prefix", required_argument},
+                                            {.name = "client", required_argument}};
+    return remote_run(argc, argv, options, follow);
 }

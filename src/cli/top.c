@@ -5,12 +5,10 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/param.h>
 #include <termios.h>
 #include <unistd.h>
 
-#include "base/alloc.h"
 #include "base/clock.h"
 #include "cli/commands.h"
 #include "cli/remote.h"
@@ -48,10 +46,9 @@ static double failures(const struct server_row *row)
 
 static const json_t *find_named(const json_t *array, const json_t *like)
 {
-    for (size_t i = 0; i < json_array_size(array); i++)
-        if (json_equal(json_object_get(json_array_get(array, i), "name"),
-                       json_object_get(like, "name")))
-            return json_array_get(array, i);
+    FOR_EACH_ELEMENT (element, array)
+        if (strcmp(words_in(element, "name"), words_in(like, "name")) == 0)
+            return element;
     return NULL;
 }
 
@@ -97,12 +94,10 @@ static struct table list_servers(const json_t *now, const json_t *before, double
 {
     struct server_row *rows = NULL;
     size_t count = 0;
-    size_t i, j;
-    const json_t *pool, *server;
-    json_array_foreach (json_object_get(now, "pools"), i, pool) {
+    FOR_EACH_ELEMENT (pool, json_object_get(now, "pools")) {
         const json_t *earlier =
             json_object_get(find_named(json_object_get(before, "pools"), pool), "servers");
-        json_array_foreach (json_object_get(pool, "servers"), j, server) {
+        FOR_EACH_ELEMENT (server, json_object_get(pool, "servers")) {
             rows = xreallocarray(rows, count + 1, sizeof *rows);
             rows[count++] = (struct server_row){pool, server, find_named(earlier, server)};
         }
@@ -110,7 +105,7 @@ static struct table list_servers(const json_t *now, const json_t *before, double
     if (count > 0)
         qsort(rows, count, sizeof *rows, by_trouble);
     struct table table = table_new("SERVER POOL HEALTH >REQ/S >ERR/S >QUEUE >MEAN >IN/S >OUT/S");
-    for (i = 0; i < count; i++)
+    for (size_t i = 0; i < count; i++)
         add_server(&table, &rows[i], seconds);
     free(rows);
     return table;
@@ -180,10 +175,8 @@ static size_t list_guarded(struct remote *remote, struct table tables[SECTION_CO
         }
         if (!answer)
             break;
-        size_t index;
-        const json_t *row;
         tables[section] = table_new(sources[section].headings);
-        json_array_foreach (json_object_get(answer, sources[section].field), index, row) {
+        FOR_EACH_ELEMENT (row, json_object_get(answer, sources[section].field)) {
             table_add_row(&tables[section], STYLE_PLAIN);
             sources[section].add(&tables[section], row);
         }
@@ -321,8 +314,12 @@ static struct reading take_reading(struct remote *remote)
 }
 
 /* A proxy that has answered once may be restarting, so a later failure is shown and no more. */
-static int watch(struct remote *remote, bool once)
+static int watch(struct remote *remote)
 {
+    /* A frame that is written at once does not flicker. */
+    static char buffer[64 << 10];
+    setvbuf(stdout, buffer, _IOFBF, sizeof buffer);
+    bool once = remote->options[0] != NULL;
     struct reading before = take_reading(remote);
     if (!before.ring)
         return remote_fail(remote);
@@ -352,23 +349,6 @@ static int watch(struct remote *remote, bool once)
 
 int cli_top(int argc, char **argv)
 {
-    static const struct option options[] = {{"once", no_argument, NULL, 'o'}, REMOTE_OPTIONS};
-    struct remote remote = {0};
-    bool once = false;
-    for (int option; (option = getopt_long(argc, argv, ":", options, NULL)) != -1;) {
-        if (option == 'o')
-            once = true;
-        else if (!remote_take_option(&remote, option))
-            return cli_option_error(option, argv);
-    }
-    int status = remote_open(&remote, argc, argv);
-    if (status != STATUS_SUCCESS)
-        return status;
-    terminal_start();
-    /* A frame that is written at once does not flicker. */
-    static char buffer[64 << 10];
-    setvbuf(stdout, buffer, _IOFBF, sizeof buffer);
-    status = watch(&remote, once);
-    remote_close(&remote);
-    return status;
+    static const struct option options[REMOTE_OPTIONS_MAX] = {{.name = "once"}};
+    return remote_run(argc, argv, options, watch);
 }

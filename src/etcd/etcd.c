@@ -2,12 +2,10 @@
 
 #include <ctype.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/queue.h>
 
-#include "base/alloc.h"
+#include "base/json.h"
 #include "base/timer.h"
-#include "config/etcd_files.h"
 #include "etcd/gateway.h"
 #include "etcd/http.h"
 
@@ -22,8 +20,8 @@ struct call {
     int64_t from_revision; /* of a watch */
     etcd_callback *callback;
     void *context;
-    struct event *timer;            /* the deadline, or at once when there is a `verdict` */
-    char *verdict;                  /* an error that is still to be delivered */
+    struct event *timer;            /* the deadline, or at once when there is an `error` */
+    char *error;                    /* that is still to be delivered */
     struct http_exchange *exchange; /* NULL while it waits for a login */
     size_t turn;                    /* these two are as they were when it was sent */
     char *token;
@@ -68,7 +66,7 @@ static void call_free(struct call *call)
     http_cancel(call->exchange);
     event_free(call->timer);
     free(call->body);
-    free(call->verdict);
+    free(call->error);
     free(call->token);
     free(call);
 }
@@ -83,17 +81,12 @@ static void call_finish(struct call *call, const struct etcd_reply *reply)
 }
 
 /* Fails the call from the loop, so that no callback runs while other calls are being visited. */
-static void call_condemn(struct call *call, const char *error)
+static void call_fail_later(struct call *call, const char *error)
 {
     http_cancel(call->exchange);
     call->exchange = NULL;
-    call->verdict = xstrdup(error);
+    call->error = xstrdup(error);
     timer_set(call->timer, 0);
-}
-
-static bool call_awaits_login(const struct call *call)
-{
-    return !call->exchange && !call->verdict;
 }
 
 static void blot_out(char *text, const char *secret)
@@ -121,10 +114,10 @@ static void on_login(const struct etcd_reply *reply, void *context)
 {
     struct etcd *etcd = context;
     for (struct call *call = TAILQ_FIRST(&etcd->calls); call; call = TAILQ_NEXT(call, link)) {
-        if (!call_awaits_login(call))
+        if (call->exchange || call->error) /* it does not wait for the login */
             continue;
         if (reply->error)
-            call_condemn(call, reply->error);
+            call_fail_later(call, reply->error);
         else
             call_send(call);
     }
@@ -147,7 +140,7 @@ static void leave_endpoint(const struct call *failed, const char *error)
         return;
     etcd->turn++;
     if (etcd->watch && etcd->watch != failed && etcd->watch->exchange)
-        call_condemn(etcd->watch, error);
+        call_fail_later(etcd->watch, error);
     if (etcd->login != failed)
         abandon_login(etcd, error);
 }
@@ -174,29 +167,29 @@ static void on_timer(evutil_socket_t fd, short what, void *context)
 {
     (void)fd, (void)what;
     struct call *call = context;
-    if (!call->verdict) {
+    if (!call->error) {
         call_break_off(call, "no answer in time");
         return;
     }
-    char *error = call->verdict;
-    call->verdict = NULL;
+    char *error = call->error;
+    call->error = NULL;
     call_finish(call, &(struct etcd_reply){.error = error});
     free(error);
 }
 
 /* Takes over `body`. */
-static struct call *call_create(struct etcd *etcd, enum gateway_method method, char *body,
+static struct call *call_create(struct etcd *etcd, enum gateway_method method, json_t *body,
                                 etcd_callback *callback, void *context)
 {
     struct call *call = xmalloc(sizeof *call);
     *call = (struct call){
         .etcd = etcd,
         .method = method,
+        .body = json_to_text(body),
         .callback = callback,
         .context = context,
         .timer = allocated(evtimer_new(etcd->base, on_timer, call)),
     };
-    call->body = body;
     TAILQ_INSERT_TAIL(&etcd->calls, call, link);
     /* Or the time that the caller has spent in this turn of the loop would count against etcd. */
     event_base_update_cache_time(etcd->base);
@@ -228,12 +221,9 @@ static void watch_take(struct call *watch, const struct gateway_message *message
 {
     /* After a wipe, the watch would wait in silence for etcd to count that far again. */
     if (message->created && message->reply.revision + 1 < watch->from_revision) {
-        struct gateway_message refusal = {
-            .outcome = GATEWAY_REFUSED,
-            .cause = "etcd has not reached the revision to watch from",
-            .reply = message->reply,
-        };
-        call_fail(watch, &refusal);
+        call_fail(watch, &(struct gateway_message){
+                             GATEWAY_REFUSED, "etcd has not reached the revision to watch from",
+                             .reply = message->reply});
         return;
     }
     evtimer_del(watch->timer);
@@ -287,19 +277,9 @@ static void call_post(struct call *call)
     call->token = etcd->token ? xstrdup(etcd->token) : NULL;
 
     char *url = xasprintf("%s%s", etcd_endpoint(etcd), gateway_path(call->method));
-    char *authorization = call->token ? xasprintf("Authorization: %s", call->token) : NULL;
-    /* With `hasleader`, a node that is cut off from the others refuses calls and ends watches. */
-    const char *headers[] = {"Content-Type: application/json", "Grpc-Metadata-hasleader: true",
-                             authorization, NULL};
-    struct http_request request = {
-        .url = url,
-        .headers = headers,
-        .body = call->body,
-        .tls = &(struct http_tls){etcd->files.ca, etcd->files.cert, etcd->files.key},
-        .by_line = call->method == GATEWAY_WATCH,
-    };
+    struct http_request request = {url, call->token, call->body, &etcd->files,
+                                   .by_line = call->method == GATEWAY_WATCH};
     call->exchange = http_post(etcd->http, &request, on_reply, call);
-    free(authorization);
     free(url);
 }
 
@@ -308,11 +288,12 @@ static void call_send(struct call *call)
     struct etcd *etcd = call->etcd;
     call->turn = etcd->turn;
     if (etcd->files_problem) {
-        call_condemn(call, etcd->files_problem);
+        call_fail_later(call, etcd->files_problem);
     } else if (!etcd->files.user || etcd->logged_in) {
         call_post(call);
     } else if (!etcd->login) {
-        char *body = gateway_login(etcd->files.user, etcd->files.password);
+        json_t *body =
+            json_pack("{ssss}", "name", etcd->files.user, "password", etcd->files.password);
         etcd->login = call_create(etcd, GATEWAY_LOGIN, body, on_login, etcd);
         call_post(etcd->login);
     }
@@ -326,29 +307,30 @@ void etcd_range(struct etcd *etcd, const char *prefix, etcd_callback *callback, 
 void etcd_txn(struct etcd *etcd, const struct etcd_compare *compares, size_t compare_count,
               const struct etcd_op *ops, size_t op_count, etcd_callback *callback, void *context)
 {
-    char *body = gateway_txn(compares, compare_count, ops, op_count);
+    json_t *body = gateway_txn(compares, compare_count, ops, op_count);
     call_send(call_create(etcd, GATEWAY_TXN, body, callback, context));
 }
 
 void etcd_grant(struct etcd *etcd, unsigned seconds, etcd_callback *callback, void *context)
 {
-    call_send(call_create(etcd, GATEWAY_GRANT, gateway_grant(seconds), callback, context));
+    call_send(call_create(etcd, GATEWAY_GRANT, gateway_number("TTL", seconds), callback, context));
 }
 
 void etcd_keep_alive(struct etcd *etcd, int64_t lease, etcd_callback *callback, void *context)
 {
-    call_send(call_create(etcd, GATEWAY_KEEP_ALIVE, gateway_lease(lease), callback, context));
+    call_send(
+        call_create(etcd, GATEWAY_KEEP_ALIVE, gateway_number("ID", lease), callback, context));
 }
 
 void etcd_revoke(struct etcd *etcd, int64_t lease, etcd_callback *callback, void *context)
 {
-    call_send(call_create(etcd, GATEWAY_REVOKE, gateway_lease(lease), callback, context));
+    call_send(call_create(etcd, GATEWAY_REVOKE, gateway_number("ID", lease), callback, context));
 }
 
 void etcd_watch(struct etcd *etcd, const char *prefix, int64_t from_revision,
                 etcd_callback *callback, void *context)
 {
-    char *body = gateway_watch(prefix, from_revision);
+    json_t *body = gateway_watch(prefix, from_revision);
     etcd_unwatch(etcd);
     etcd->watch = call_create(etcd, GATEWAY_WATCH, body, callback, context);
     etcd->watch->from_revision = from_revision;

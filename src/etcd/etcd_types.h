@@ -1,4 +1,4 @@
-/* What goes to etcd and comes back. */
+/* The parts of a transaction, and of a reply from etcd. */
 #pragma once
 
 #include <stdbool.h>

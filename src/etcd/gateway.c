@@ -4,12 +4,10 @@
 #include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
-#include <jansson.h>
 #include <sodium.h>
 #include <stdlib.h>
-#include <string.h>
 
-#include "base/alloc.h"
+#include "base/json.h"
 
 enum { BASE64 = sodium_base64_VARIANT_ORIGINAL, STATUS_OK = 200, STATUS_NOT_FOUND = 404 };
 
@@ -58,7 +56,7 @@ static json_t *key_json(const char *key)
 }
 
 /* A range ends at the first key past the prefix. At either end, a lone NUL means no limit. */
-static json_t *prefix_json(const char *prefix)
+json_t *gateway_range(const char *prefix)
 {
     char *end = xstrdup(prefix);
     size_t length = strlen(end);
@@ -72,31 +70,13 @@ static json_t *prefix_json(const char *prefix)
     return allocated(json);
 }
 
-/* Takes over `json`. */
-static char *body_of(json_t *json)
-{
-    char *body = allocated(json_dumps(allocated(json), JSON_COMPACT));
-    json_decref(json);
-    return body;
-}
-
-char *gateway_login(const char *user, const char *password)
-{
-    return body_of(json_pack("{ssss}", "name", user, "password", password));
-}
-
-char *gateway_range(const char *prefix)
-{
-    return body_of(prefix_json(prefix));
-}
-
 static json_t *compare_json(const struct etcd_compare *compare)
 {
     bool prefix = compare->prefix_unchanged;
-    json_t *json = prefix ? prefix_json(compare->key) : key_json(compare->key);
-    json_object_set_new(json, "target", allocated(json_string("MOD")));
-    json_object_set_new(json, "result", allocated(json_string(prefix ? "LESS" : "EQUAL")));
-    json_object_set_new(json, "mod_revision", number_json(compare->mod_revision + prefix));
+    json_t *json = prefix ? gateway_range(compare->key) : key_json(compare->key);
+    put(json, "target", allocated(json_string("MOD")));
+    put(json, "result", allocated(json_string(prefix ? "LESS" : "EQUAL")));
+    put(json, "mod_revision", number_json(compare->mod_revision + prefix));
     return json;
 }
 
@@ -104,14 +84,14 @@ static json_t *op_json(const struct etcd_op *op)
 {
     json_t *json = key_json(op->key);
     if (op->value) {
-        json_object_set_new(json, "value", bytes_json(op->value, op->length));
-        json_object_set_new(json, "lease", number_json(op->lease));
+        put(json, "value", bytes_json(op->value, op->length));
+        put(json, "lease", number_json(op->lease));
     }
     return allocated(json_pack("{so}", op->value ? "request_put" : "request_delete_range", json));
 }
 
-char *gateway_txn(const struct etcd_compare *compares, size_t compare_count,
-                  const struct etcd_op *ops, size_t op_count)
+json_t *gateway_txn(const struct etcd_compare *compares, size_t compare_count,
+                    const struct etcd_op *ops, size_t op_count)
 {
     json_t *conditions = allocated(json_array());
     json_t *success = allocated(json_array());
@@ -119,60 +99,44 @@ char *gateway_txn(const struct etcd_compare *compares, size_t compare_count,
         json_array_append_new(conditions, compare_json(&compares[i]));
     for (size_t i = 0; i < op_count; i++)
         json_array_append_new(success, op_json(&ops[i]));
-    return body_of(json_pack("{soso}", "compare", conditions, "success", success));
+    return json_pack("{soso}", "compare", conditions, "success", success);
 }
 
-char *gateway_grant(unsigned seconds)
+json_t *gateway_number(const char *name, int64_t number)
 {
-    return body_of(json_pack("{so}", "TTL", number_json(seconds)));
+    return json_pack("{so}", name, number_json(number));
 }
 
-char *gateway_lease(int64_t lease)
+json_t *gateway_watch(const char *prefix, int64_t from_revision)
 {
-    return body_of(json_pack("{so}", "ID", number_json(lease)));
-}
-
-char *gateway_watch(const char *prefix, int64_t from_revision)
-{
-    json_t *json = prefix_json(prefix);
-    json_object_set_new(json, "start_revision", number_json(from_revision));
-    return body_of(json_pack("{so}", "create_request", json));
+    json_t *json = gateway_range(prefix);
+    put(json, "start_revision", number_json(from_revision));
+    return json_pack("{so}", "create_request", json);
 }
 
 /* The readers return false for what is malformed. */
 
-static bool read_unsigned(const json_t *object, const char *name, uint64_t *number)
+/* NULL for a field that is no string. */
+static const char *text_or(const json_t *object, const char *name, const char *if_absent)
 {
-    const json_t *field = json_object_get(object, name);
-    const char *text = field ? json_string_value(field) : "0";
-    if (!text || !isdigit((unsigned char)*text))
-        return false;
-    char *end = NULL;
-    errno = 0;
-    *number = strtoull(text, &end, 10);
-    return !errno && !*end;
-}
-
-/* Leaves room to add one. */
-static bool read_revision(const json_t *object, const char *name, int64_t *revision)
-{
-    uint64_t number = 0;
-    if (!read_unsigned(object, name, &number) || number >= INT64_MAX)
-        return false;
-    *revision = (int64_t)number;
-    return true;
+    return json_object_get(object, name) ? text_in(object, name) : if_absent;
 }
 
 static bool read_signed(const json_t *object, const char *name, int64_t *number)
 {
-    const json_t *field = json_object_get(object, name);
-    const char *text = field ? json_string_value(field) : "0";
+    const char *text = text_or(object, name, "0");
     if (!text)
         return false;
     char *end = NULL;
     errno = 0;
     *number = strtoll(text, &end, 10);
     return !errno && end > text && !*end;
+}
+
+/* Leaves room to add one. */
+static bool read_revision(const json_t *object, const char *name, int64_t *revision)
+{
+    return read_signed(object, name, revision) && *revision >= 0 && *revision < INT64_MAX;
 }
 
 static bool read_flag(const json_t *object, const char *name, bool *flag)
@@ -184,8 +148,7 @@ static bool read_flag(const json_t *object, const char *name, bool *flag)
 
 static bool read_bytes(const json_t *object, const char *name, const char **bytes, size_t *length)
 {
-    const json_t *field = json_object_get(object, name);
-    const char *text = field ? json_string_value(field) : "";
+    const char *text = text_or(object, name, "");
     if (!text)
         return false;
     size_t size = strlen(text);
@@ -211,8 +174,7 @@ static bool read_kv(const json_t *json, struct etcd_kv *kv)
 
 static bool read_event(const json_t *json, struct etcd_kv *kv)
 {
-    const json_t *field = json_object_get(json, "type");
-    const char *type = field ? json_string_value(field) : "PUT";
+    const char *type = text_or(json, "type", "PUT");
     kv->deleted = type && strcmp(type, "DELETE") == 0;
     return (kv->deleted || (type && strcmp(type, "PUT") == 0)) &&
            read_kv(json_object_get(json, "kv"), kv);
@@ -239,7 +201,7 @@ static void fail(struct gateway_message *message, enum gateway_outcome outcome, 
 
 static bool read_token(const json_t *json, struct gateway_message *message)
 {
-    const char *token = json_string_value(json_object_get(json, "token"));
+    const char *token = text_in(json, "token");
     if (!token || !*token)
         return false;
     for (const char *at = token; *at; at++)
@@ -273,7 +235,7 @@ static bool read_watch(const json_t *json, struct gateway_message *message)
     if (reply->count)
         reply->revision = reply->kvs[reply->count - 1].mod_revision;
 
-    const char *reason = json_string_value(json_object_get(json, "cancel_reason"));
+    const char *reason = text_in(json, "cancel_reason");
     reply->compacted = compacted_at > 0;
     if (reply->compacted)
         fail(message, GATEWAY_REFUSED, "the revision to watch from has been compacted");
@@ -290,8 +252,8 @@ static bool read_result(enum gateway_method method, const json_t *json,
     if (method == GATEWAY_KEEP_ALIVE || method == GATEWAY_WATCH)
         json = json_object_get(json, "result");
     const json_t *header = json_object_get(json, "header");
-    if (!json_is_object(header) || !read_unsigned(header, "cluster_id", &reply->cluster_id) ||
-        !read_revision(header, "revision", &reply->revision))
+    reply->cluster_id = strtoull(words_in(header, "cluster_id"), NULL, 10);
+    if (!json_is_object(header) || !read_revision(header, "revision", &reply->revision))
         return false;
 
     switch (method) {
@@ -341,7 +303,7 @@ static bool read_error(const json_t *json, struct gateway_message *message)
     const json_t *code = json_object_get(json, "grpc_code");
     if (!code)
         code = json_object_get(json, "code");
-    const char *text = json_string_value(json_object_get(json, "message"));
+    const char *text = text_in(json, "message");
     if (!text || !json_is_integer(code))
         return false;
     message->reply.lease_missing = strstr(text, "requested lease not found");

@@ -1,6 +1,8 @@
 /* The messages of etcd's v3 JSON gateway. */
 #pragma once
 
+#include <jansson.h>
+
 #include "etcd/etcd_types.h"
 
 enum gateway_method {
@@ -15,14 +17,12 @@ enum gateway_method {
 
 const char *gateway_path(enum gateway_method method);
 
-/* Each gives a request's body, which the caller frees. The user and password are UTF-8. */
-char *gateway_login(const char *user, const char *password);
-char *gateway_range(const char *prefix);
-char *gateway_txn(const struct etcd_compare *compares, size_t compare_count,
-                  const struct etcd_op *ops, size_t op_count);
-char *gateway_grant(unsigned seconds);
-char *gateway_lease(int64_t lease); /* to keep alive or revoke */
-char *gateway_watch(const char *prefix, int64_t from_revision);
+/* Each gives a new reference to a request's body. The first has one field. */
+json_t *gateway_number(const char *name, int64_t number);
+json_t *gateway_range(const char *prefix);
+json_t *gateway_txn(const struct etcd_compare *compares, size_t compare_count,
+                    const struct etcd_op *ops, size_t op_count);
+json_t *gateway_watch(const char *prefix, int64_t from_revision);
 
 enum gateway_outcome {
     GATEWAY_DONE,

@@ -26,8 +26,6 @@ struct http_exchange {
     struct event *news; /* calls back from the loop, since libcurl cannot be re-entered */
     struct evbuffer *body;
     bool by_line;
-    size_t whole_lines; /* in `body` */
-    size_t open_length; /* of what follows them */
     bool done;
     const char *error;
     char detail[CURL_ERROR_SIZE];
@@ -52,22 +50,13 @@ static size_t on_body(char *bytes, size_t size, size_t count, void *context)
 {
     struct http_exchange *exchange = context;
     size_t length = size * count;
-    bool by_line = exchange->by_line && exchange_status(exchange) == STATUS_OK;
-    for (const char *at = bytes, *end = bytes + length; at < end;) {
-        const char *newline = by_line ? memchr(at, '\n', (size_t)(end - at)) : NULL;
-        size_t part = (size_t)((newline ? newline + 1 : end) - at);
-        exchange->open_length += part;
-        if (exchange->open_length > BODY_SIZE_MAX || evbuffer_add(exchange->body, at, part) != 0) {
-            exchange->error = "the reply is too large";
-            return CURL_WRITEFUNC_ERROR;
-        }
-        if (newline) {
-            exchange->whole_lines++;
-            exchange->open_length = 0;
-            event_active(exchange->news, 0, 0);
-        }
-        at += part;
+    if (evbuffer_add(exchange->body, bytes, length) != 0 ||
+        evbuffer_get_length(exchange->body) > BODY_SIZE_MAX) {
+        exchange->error = "the reply is too large";
+        return CURL_WRITEFUNC_ERROR;
     }
+    if (exchange->by_line && memchr(bytes, '\n', length))
+        event_active(exchange->news, 0, 0);
     return length;
 }
 
@@ -77,15 +66,18 @@ static void on_news(evutil_socket_t fd, short what, void *context)
     (void)fd, (void)what;
     struct http_exchange *exchange = context;
     struct http_reply reply = {.status = exchange_status(exchange)};
-    if (exchange->whole_lines) {
-        char *line = allocated(evbuffer_readln(exchange->body, &reply.length, EVBUFFER_EOL_LF));
+    char *line = exchange->by_line && reply.status == STATUS_OK
+                     ? evbuffer_readln(exchange->body, &reply.length, EVBUFFER_EOL_LF)
+                     : NULL;
+    if (line) {
         reply.body = line;
-        if (--exchange->whole_lines || exchange->done)
-            event_active(exchange->news, 0, 0);
+        event_active(exchange->news, 0, 0);
         exchange->callback(&reply, exchange->context);
         free(line);
         return;
     }
+    if (!exchange->done)
+        return;
     reply.last = true;
     reply.error = exchange->error;
     reply.length = reply.error ? 0 : evbuffer_get_length(exchange->body);
@@ -182,7 +174,7 @@ static void set_pem(CURL *easy, CURLoption option, char *text)
 }
 
 /* libcurl reuses a connection only for the same certificates, so new ones apply at once. */
-static void set_tls(CURL *easy, const struct http_tls *tls)
+static void set_tls(CURL *easy, const struct etcd_files *tls)
 {
     if (tls->ca) {
         curl_easy_setopt(easy, CURLOPT_CAINFO, NULL);
@@ -219,15 +211,20 @@ struct http_exchange *http_post(struct http *http, const struct http_request *re
     *exchange = (struct http_exchange){
         .http = http,
         .easy = easy,
-        .headers = allocated(curl_slist_append(NULL, "Expect:")), /* saves a round trip */
         .callback = callback,
         .context = context,
         .news = allocated(event_new(http->base, -1, 0, on_news, exchange)),
         .body = allocated(evbuffer_new()),
         .by_line = request->by_line,
     };
-    for (const char *const *header = request->headers; *header; header++)
-        exchange->headers = allocated(curl_slist_append(exchange->headers, *header));
+    /* With `hasleader`, a node that is cut off from the others refuses calls and ends watches. */
+    char *authorization = xasprintf("Authorization: %s", request->token ? request->token : "");
+    const char *headers[] = {
+        "Content-Type: application/json", "Grpc-Metadata-hasleader: true", authorization,
+        "Expect:"}; /* libcurl drops an empty one, and this saves a round trip */
+    for (size_t i = 0; i < ARRAY_LENGTH(headers); i++)
+        exchange->headers = allocated(curl_slist_append(exchange->headers, headers[i]));
+    free(authorization);
 
     set_transport(easy);
     set_tls(easy, request->tls);

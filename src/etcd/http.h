@@ -1,25 +1,19 @@
-/* HTTP POSTs on a libevent loop, through libcurl. Connections are reused. Nothing times out. */
+/* POSTs to etcd on a libevent loop, through libcurl. Connections are reused. Nothing times out. */
 #pragma once
 
 #include <event2/event.h>
-#include <stdbool.h>
+
+#include "config/etcd_files.h"
 
 struct http;
 struct http_exchange;
 
-/* The text of PEM files, each NULL when unset. Without `ca`, the system's is trusted. */
-struct http_tls {
-    char *ca;
-    char *cert;
-    char *key;
-};
-
 struct http_request {
     const char *url;
-    const char *const *headers; /* ends with NULL */
+    const char *token; /* for the header Authorization, or NULL */
     const char *body;
-    const struct http_tls *tls;
-    bool by_line; /* hand over each line of a 200 reply as it comes */
+    const struct etcd_files *tls; /* without `ca`, the system's is trusted */
+    bool by_line;                 /* hand over each line of a 200 reply as it comes */
 };
 
 struct http_reply {

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
-#include "base/alloc.h"
+#include "base/json.h"
 #include "plan/plan.h"
 
 /* Reshuffling 1,000 servers makes a million moves, which as JSON would take most of a gigabyte. */
@@ -47,19 +47,15 @@ static json_t *flow_to_json(const struct flow *flow)
     for (size_t i = 0; i < flow->changes.count; i++)
         json_array_append_new(changes, json_string(flow->changes.items[i]));
 
-    json_t *object = allocated(json_object());
-    json_object_set_new(object, "name", json_string(flow->name));
-    json_object_set_new(object, "moved", flow->unknown ? json_null() : json_real(flow->moved));
-    json_object_set_new(object, "cold", flow->unknown ? json_null() : json_real(flow->cold));
-    json_object_set_new(object, "sampled", json_boolean(flow->moves.sampled));
-    json_object_update_new(
-        object, json_pack("{ss? ss?}", "from_pool", flow->from_pool, "to_pool", flow->to_pool));
-    json_object_set_new(object, "changes", changes);
     size_t listed = MIN(flow->moves.count, MOVES_LISTED_MAX);
-    json_object_set_new(object, "moves", moves_to_json(flow, listed));
+    json_t *object =
+        json_pack("{ss so so sb ss? ss? so so}", "name", flow->name, "moved",
+                  flow->unknown ? json_null() : json_real(flow->moved), "cold",
+                  flow->unknown ? json_null() : json_real(flow->cold), "sampled",
+                  flow->moves.sampled != NULL, "from_pool", flow->from_pool, "to_pool",
+                  flow->to_pool, "changes", changes, "moves", moves_to_json(flow, listed));
     if (listed < flow->moves.count)
-        json_object_set_new(object, "moves_omitted",
-                            json_integer((json_int_t)(flow->moves.count - listed)));
+        put_count(object, "moves_omitted", flow->moves.count - listed);
     return object;
 }
 
