@@ -1,9 +1,11 @@
-/* What the admin port shows of the daemon, which keeps it current. */
+/* What the daemon gives the admin port: a status that it keeps current, and a way to reload. */
 #pragma once
 
 #include <time.h>
 
+#include "config/report.h"
 #include "placement/snapshot.h"
+#include "plan/plan.h"
 
 struct daemon_status {
     const struct snapshot *snapshot;
@@ -18,3 +20,15 @@ struct daemon_status {
     char *last_reload_message;  /* the summary, or the errors, one on each line; or NULL */
     char *last_reload_warnings; /* one on each line; or NULL */
 };
+
+/* Called once when a reload ends: `plan` is NULL if it failed. Both are borrowed for the call. */
+typedef void reload_callback(const struct plan *plan, const struct config_report *report,
+                             void *context);
+
+struct reload_terms {
+    bool force;            /* as in maps_want() */
+    reload_callback *done; /* may run before the request returns, or after admin_stop() */
+};
+
+/* Asks for a reload. `terms` is borrowed for the call. */
+typedef void reload_function(const struct reload_terms *terms, void *context);

@@ -2,7 +2,6 @@
 
 #include "admin/fleet.h"
 #include "admin/response.h"
-#include "base/alloc.h"
 
 static json_t *names_by_pool; /* for each pool, an object with the servers' names by address */
 
@@ -21,10 +20,9 @@ void departures_note(const struct snapshot *before, const struct snapshot *after
         json_t *names = allocated(json_object());
         for (size_t j = 0; j < handover->server_count; j++)
             if (!snapshot_is_member(before, handover->servers[j]))
-                json_object_set_new(
-                    names, handover->servers[j]->address.text,
+                put(names, handover->servers[j]->address.text,
                     response_string(fleet_server_name(before, handover->servers[j])));
-        json_object_set_new(names_by_pool, name, names);
+        put(names_by_pool, name, names);
     }
 }
 

@@ -4,7 +4,6 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/alloc.h"
 #include "base/clock.h"
@@ -14,28 +13,17 @@ struct family {
     struct evbuffer *text;
 };
 
-struct exposition {
-    struct family *families;
-    size_t count;
-};
-
-struct exposition *exposition_new(void)
+static struct evbuffer *family_text(struct exposition *out, const char *name, const char *type,
+                                    const char *help)
 {
-    return xcalloc(1, sizeof(struct exposition));
-}
-
-static struct evbuffer *family_text(struct exposition *exposition, const char *name,
-                                    const char *type, const char *help)
-{
-    for (size_t i = 0; i < exposition->count; i++)
-        if (strcmp(exposition->families[i].name, name) == 0)
-            return exposition->families[i].text;
+    for (size_t i = 0; i < out->count; i++)
+        if (strcmp(out->families[i].name, name) == 0)
+            return out->families[i].text;
 
     struct evbuffer *text = allocated(evbuffer_new());
     evbuffer_add_printf(text, "# HELP mcring_%s %s\n# TYPE mcring_%s %s\n", name, help, name, type);
-    exposition->families =
-        xreallocarray(exposition->families, exposition->count + 1, sizeof(struct family));
-    exposition->families[exposition->count++] = (struct family){name, text};
+    out->families = xreallocarray(out->families, out->count + 1, sizeof(struct family));
+    out->families[out->count++] = (struct family){name, text};
     return text;
 }
 
@@ -50,21 +38,25 @@ static void write_sample(struct evbuffer *text, const char *name, const char *su
         evbuffer_add_printf(text, "%.15g\n", value);
 }
 
-void exposition_add(struct exposition *exposition, const char *labels, const struct sample *samples,
-                    size_t count)
+void exposition_add_one(struct exposition *out, const char *name, double value, const char *help)
 {
-    for (const struct sample *sample = samples; sample < samples + count; sample++) {
-        const char *suffix = strrchr(sample->name, '_');
-        const char *type = suffix && strcmp(suffix, "_total") == 0 ? "counter" : "gauge";
-        struct evbuffer *text = family_text(exposition, sample->name, type, sample->help);
-        write_sample(text, sample->name, "", labels, sample->value);
-    }
+    const char *suffix = strrchr(name, '_');
+    const char *type = suffix && strcmp(suffix, "_total") == 0 ? "counter" : "gauge";
+    write_sample(family_text(out, name, type, help), name, "", out->labels ? out->labels : "",
+                 value);
 }
 
-void exposition_add_histogram(struct exposition *exposition, const char *labels, const char *name,
+void exposition_add(struct exposition *out, const struct sample *samples, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        exposition_add_one(out, samples[i].name, samples[i].value, samples[i].help);
+}
+
+void exposition_add_histogram(struct exposition *out, const char *name,
                               const struct histogram *histogram, const char *help)
 {
-    struct evbuffer *text = family_text(exposition, name, "histogram", help);
+    const char *labels = out->labels ? out->labels : "";
+    struct evbuffer *text = family_text(out, name, "histogram", help);
     double unit = strcmp(strrchr(name, '_'), "_seconds") == 0 ? SECOND : 1;
     uint64_t count = 0;
     for (size_t i = 0; i < HISTOGRAM_BUCKETS; i++) {
@@ -80,14 +72,14 @@ void exposition_add_histogram(struct exposition *exposition, const char *labels,
     write_sample(text, name, "_count", labels, (double)count);
 }
 
-void exposition_finish(struct exposition *exposition, struct evbuffer *output)
+void exposition_finish(struct exposition *out, struct evbuffer *output)
 {
-    for (size_t i = 0; i < exposition->count; i++) {
-        evbuffer_add_buffer(output, exposition->families[i].text);
-        evbuffer_free(exposition->families[i].text);
+    for (size_t i = 0; i < out->count; i++) {
+        evbuffer_add_buffer(output, out->families[i].text);
+        evbuffer_free(out->families[i].text);
     }
-    free(exposition->families);
-    free(exposition);
+    free(out->families);
+    free(out->labels);
 }
 
 static void write_label(FILE *stream, const char *name, const char *value)
@@ -101,11 +93,11 @@ static void write_label(FILE *stream, const char *name, const char *value)
     fputc('"', stream);
 }
 
-char *exposition_labels(const char *name, ...)
+void exposition_label(struct exposition *out, const char *name, ...)
 {
-    char *labels = NULL;
-    size_t length = 0;
-    FILE *stream = allocated(open_memstream(&labels, &length));
+    size_t length;
+    free(out->labels);
+    FILE *stream = allocated(open_memstream(&out->labels, &length));
     va_list arguments;
     va_start(arguments, name);
     while (name) {
@@ -116,5 +108,4 @@ char *exposition_labels(const char *name, ...)
     }
     va_end(arguments);
     fclose(stream);
-    return allocated(labels);
 }

@@ -15,20 +15,22 @@ struct sample {
     const char *help;
 };
 
-struct exposition;
+/* Starts zeroed. */
+struct exposition {
+    struct family *families;
+    size_t count;
+    char *labels; /* of the samples that are added next, as in `a="b",c="d"`; or NULL */
+};
 
-struct exposition *exposition_new(void);
+/* Sets the labels. Takes names and UTF-8 values in turn, up to a name that is NULL. */
+void exposition_label(struct exposition *out, const char *name, ...);
 
-/* `labels` reads `a="b",c="d"`, or is empty. */
-void exposition_add(struct exposition *exposition, const char *labels, const struct sample *samples,
-                    size_t count);
+void exposition_add(struct exposition *out, const struct sample *samples, size_t count);
+void exposition_add_one(struct exposition *out, const char *name, double value, const char *help);
 
 /* Microseconds become seconds if the name ends in `_seconds`. */
-void exposition_add_histogram(struct exposition *exposition, const char *labels, const char *name,
+void exposition_add_histogram(struct exposition *out, const char *name,
                               const struct histogram *histogram, const char *help);
 
-/* Appends the text to `output`, and frees the exposition. */
-void exposition_finish(struct exposition *exposition, struct evbuffer *output);
-
-/* Takes names and UTF-8 values in turn, and then NULL. The caller frees the result. */
-char *exposition_labels(const char *name, ...) __attribute__((sentinel));
+/* Appends the text to `output`, and frees the rest. */
+void exposition_finish(struct exposition *out, struct evbuffer *output);

@@ -80,19 +80,10 @@ bool fleet_is_removed(const struct snapshot *snapshot, const struct server *serv
            !fleet_is_next(snapshot, server);
 }
 
-static bool gives_keys_to(const struct layout *layout, const struct server *server)
-{
-    for (const struct pool *pool = layout->pools; pool < layout->pools + layout->pool_count; pool++)
-        for (size_t i = 0; i < pool->member_count; i++)
-            if (pool->members[i].weight > 0 && server_is_same(pool->members[i].server, server))
-                return true;
-    return false;
-}
-
 bool fleet_may_switch_off(const struct snapshot *snapshot, const struct server *server)
 {
-    bool is_needed =
-        gives_keys_to(snapshot->layout, server) || gives_keys_to(snapshot->wanted, server);
+    bool is_needed = layout_gives_keys_to(snapshot->layout, server) ||
+                     layout_gives_keys_to(snapshot->wanted, server);
     for (size_t i = 0; !is_needed && i < snapshot->layout->pool_count; i++)
         is_needed = handover_has_server(&snapshot->handovers[i], server);
     return !is_needed;

@@ -3,12 +3,13 @@
 
 #include "placement/snapshot.h"
 
+/* Whether it has an address, and is up. */
 bool fleet_is_serving(const struct server *server);
 
 /* "up", or why it is not read: "unresolved", "down", "contested" or "withheld". */
 const char *fleet_health(const struct server *server);
 
-/* How many members of the pool are serving and own keys. */
+/* How many servers of the pool are serving and own keys. */
 size_t fleet_live_owners(const struct pool *pool);
 
 /* The first name that a pool gives the server, in the map or else in the file; or its address. */

@@ -4,11 +4,9 @@
 #include <event2/buffer.h>
 #include <event2/bufferevent.h>
 #include <event2/bufferevent_ssl.h>
-#include <event2/event.h>
 #include <event2/listener.h>
 #include <openssl/err.h>
 #include <openssl/ssl.h>
-#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/queue.h>
@@ -237,28 +235,13 @@ void gate_free(struct gate *gate)
     free(gate);
 }
 
-struct event *gate_timer(const struct gate *gate, event_callback_fn callback, void *context)
-{
-    return allocated(evtimer_new(event_get_base(gate->resume), callback, context));
-}
-
-static void set_held(struct gate *gate, struct evhttp_request *request, bool held)
+void gate_hold(struct gate *gate, const struct evhttp_connection *connection, bool held)
 {
     struct visitor *visitor;
     TAILQ_FOREACH (visitor, &gate->visitors, order) {
-        if (visitor->connection && visitor->connection == evhttp_request_get_connection(request)) {
+        if (visitor->connection && visitor->connection == connection) {
             visitor->held = held;
             evtimer_add(visitor->timer, &visit_time);
         }
     }
-}
-
-void gate_hold(struct gate *gate, struct evhttp_request *request)
-{
-    set_held(gate, request, true);
-}
-
-void gate_release(struct gate *gate, struct evhttp_request *request)
-{
-    set_held(gate, request, false);
 }

@@ -28,9 +28,5 @@ bool gate_is_empty(const struct gate *gate);
 /* Call it after evhttp_free(). */
 void gate_free(struct gate *gate);
 
-/* A timer on the port's loop, for the caller to free. */
-struct event *gate_timer(const struct gate *gate, event_callback_fn callback, void *context);
-
-/* Keeps the request's connection open for an answer that comes later, until gate_release(). */
-void gate_hold(struct gate *gate, struct evhttp_request *request);
-void gate_release(struct gate *gate, struct evhttp_request *request);
+/* A connection that is `held` has no time limit. It may be NULL, or have been freed. */
+void gate_hold(struct gate *gate, const struct evhttp_connection *connection, bool held);

@@ -1,11 +1,11 @@
-/* What the routes and the metrics say of this proxy's status in a group. */
+/* What the admin port says of this proxy's group. */
 #pragma once
 
 #include <jansson.h>
 
 #include "admin/exposition.h"
 
-/* A new reference to the group's status, from memory; or to null outside a group. */
+/* A new reference; to null outside a group. */
 json_t *group_status_describe(void);
 
 /* Adds nothing outside a group. */

@@ -1,32 +1,13 @@
-#include "admin/keys.h"
-
+/* GET /locate and GET /hotkeys, which speak of single keys. */
 #include <math.h>
-#include <sodium.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "admin/fleet.h"
-#include "admin/query.h"
-#include "admin/response.h"
-#include "base/alloc.h"
-#include "protocol/command.h"
+#include "admin/routes.h"
 #include "protocol/longkey.h"
-#include "protocol/text.h"
 #include "stats/hotkeys.h"
 
 enum { HOT_KEYS_SHOWN = 20 };
-
-json_t *keys_describe(const char *key, size_t length)
-{
-    json_t *text = json_stringn(key, length);
-    if (text)
-        return json_pack("{s:o}", "key", text);
-
-    char encoded[sodium_base64_ENCODED_LEN(UINT8_MAX, sodium_base64_VARIANT_ORIGINAL)];
-    sodium_bin2base64(encoded, sizeof encoded, (const unsigned char *)key, length,
-                      sodium_base64_VARIANT_ORIGINAL);
-    return json_pack("{s:s, s:b}", "key", encoded, "base64", true);
-}
 
 static json_t *describe_replica(const struct member *member)
 {
@@ -62,14 +43,14 @@ static void send_location(struct evhttp_request *request, const struct layout *l
     for (size_t i = 0; i < count; i++)
         json_array_append_new(replicas, describe_replica(members[i]));
 
-    json_t *location = keys_describe(key, length);
-    json_object_set_new(location, "pool", response_string(pool->config->name));
+    json_t *location = response_key(key, length);
+    put(location, "pool", response_string(pool->config->name));
     json_object_update(location, json_array_get(replicas, 0));
-    json_object_set_new(location, "replicas", replicas);
+    put(location, "replicas", replicas);
     response_send_json(request, HTTP_OK, location);
 }
 
-void keys_serve_locate(struct evhttp_request *request, const struct daemon_status *status)
+void keys_serve_locate(struct evhttp_request *request, const struct admin_port *port)
 {
     size_t length = 0;
     char *key = query_value(request, "key", &length);
@@ -79,7 +60,7 @@ void keys_serve_locate(struct evhttp_request *request, const struct daemon_statu
     else if (length > KEY_MAX)
         response_send_error(request, HTTP_BADREQUEST, "a key has at most 250 bytes");
     else
-        send_location(request, status->snapshot->layout, pool_name, key, length);
+        send_location(request, port->status->snapshot->layout, pool_name, key, length);
     free(pool_name);
     free(key);
 }
@@ -90,10 +71,10 @@ static json_t *describe_with_owner(const struct layout *layout, uint32_t space, 
     const struct pool *pool = layout_pool_for(layout, space, key, length);
     const struct member *owner = pool ? pool_owner(pool, pool_position(pool, key, length)) : NULL;
 
-    json_t *entry = keys_describe(key, length);
-    json_object_set_new(entry, "pool", response_string(pool ? pool->config->name : NULL));
-    json_object_set_new(entry, "server", response_string(owner ? owner->name : NULL));
-    json_object_set_new(entry, "estimate", json_true());
+    json_t *entry = response_key(key, length);
+    put(entry, "pool", response_string(pool ? pool->config->name : NULL));
+    put(entry, "server", response_string(owner ? owner->name : NULL));
+    put(entry, "estimate", json_true());
     return entry;
 }
 
@@ -104,20 +85,20 @@ static json_t *describe_top(const struct layout *layout, enum key_order order)
     for (size_t i = 0; i < top.count && i < HOT_KEYS_SHOWN; i++) {
         const struct ranked_key *key = &top.keys[i];
         json_t *entry = describe_with_owner(layout, key->space, key->key, key->length);
-        json_object_set_new(entry, order == KEYS_BY_BYTES ? "bytes_per_second" : "per_second",
-                            json_real(ceil(key->rate)));
+        put(entry, order == KEYS_BY_BYTES ? "bytes_per_second" : "per_second",
+            json_real(ceil(key->rate)));
         if (order == KEYS_BY_BYTES) {
-            json_object_set_new(entry, "size", json_integer(key->size));
-            json_object_set_new(entry, "client", json_string(peer_address(&key->client).text));
+            put(entry, "size", json_integer(key->size));
+            put(entry, "client", json_string(peer_address(&key->client).text));
         }
         json_array_append_new(keys, entry);
     }
     return keys;
 }
 
-void keys_serve_hottest(struct evhttp_request *request, const struct daemon_status *status)
+void keys_serve_hottest(struct evhttp_request *request, const struct admin_port *port)
 {
-    const struct layout *layout = status->snapshot->layout;
+    const struct layout *layout = port->status->snapshot->layout;
     response_send_json(request, HTTP_OK,
                        json_pack("{s:o, s:o}", "keys", describe_top(layout, KEYS_BY_REQUESTS),
                                  "heaviest", describe_top(layout, KEYS_BY_BYTES)));

@@ -1,12 +1,9 @@
 #include "admin/map_status.h"
 
-#include <stdlib.h>
-#include <string.h>
 #include <sys/param.h>
 
 #include "admin/fleet.h"
 #include "admin/response.h"
-#include "base/alloc.h"
 #include "base/log.h"
 #include "map/maps.h"
 
@@ -80,9 +77,8 @@ static json_t *describe_change(const struct snapshot *snapshot, const struct dom
     for (size_t i = 0; i < count_listed(waits); i++)
         if (!repeats(waits, i))
             json_array_append_new(awaited, describe_wait(snapshot, &waits->list[i]));
-    const char *leader = report->status.leader;
     return json_pack("{s:s, s:b, s:o, s:o, s:I}", "step", step_names[step], "in_force",
-                     report->is_in_force, "leader", response_string(*leader ? leader : NULL),
+                     report->is_in_force, "leader", response_name(report->status.leader),
                      "waiting_for", awaited, "waiting_for_more",
                      (json_int_t)(waits->count - count_listed(waits)));
 }
@@ -109,11 +105,11 @@ static const char *refusal_of(const struct daemon_status *status, const struct p
 static json_t *describe_domain(const struct daemon_status *status, const struct pool *pool)
 {
     struct domain_report report = maps_report(status->snapshot, pool);
-    return allocated(
-        json_pack("{s:o, s:b, s:o, s:o}", "change", describe_change(status->snapshot, &report),
-                  "file_differs", report.status.file_differs && !report.is_in_force, "awaited_by",
-                  response_string(*report.status.awaited_by ? report.status.awaited_by : NULL),
-                  "refusal", response_string(refusal_of(status, pool, &report))));
+    return allocated(json_pack("{s:o, s:b, s:o, s:o}", "change",
+                               describe_change(status->snapshot, &report), "file_differs",
+                               report.status.file_differs && !report.is_in_force, "awaited_by",
+                               response_name(report.status.awaited_by), "refusal",
+                               response_string(refusal_of(status, pool, &report))));
 }
 
 /* The first pool that has the same map. A report takes time, so it is made once for each map. */
@@ -138,11 +134,6 @@ json_t *map_status_describe(const struct daemon_status *status)
     return pools;
 }
 
-static const char *text_at(const json_t *object, const char *name)
-{
-    return json_string_value(json_object_get(object, name));
-}
-
 static double number_of_step(const char *name)
 {
     for (size_t step = 0; name && step < ARRAY_LENGTH(step_names); step++)
@@ -151,35 +142,26 @@ static double number_of_step(const char *name)
     return NONE;
 }
 
-static void add_wait(struct exposition *out, const char *pool, const json_t *wait)
-{
-    const char *kind = text_at(wait, "proxy") ? "proxy" : "server";
-    char *labels = exposition_labels("pool", pool, "kind", kind, "name", text_at(wait, kind),
-                                     "reason", text_at(wait, "reason"), NULL);
-    exposition_add(out, labels,
-                   &(struct sample){"change_waiting_for", 1,
-                                    "Always 1; the labels say what a change waits for, and why."},
-                   1);
-    free(labels);
-}
-
 static void add_pool(struct exposition *out, const char *pool, const json_t *facts)
 {
     const json_t *change = json_object_get(facts, "change");
-    const json_t *awaited = json_object_get(change, "waiting_for");
     const struct sample rows[] = {
-        {"change_step", number_of_step(text_at(change, "step")),
+        {"change_step", number_of_step(text_in(change, "step")),
          "0 none, 1 proposed, 2 cleaning, 3 learning, 4 switching, 5 moving, 6 deleting."},
-        {"pool_file_differs", json_is_true(json_object_get(facts, "file_differs")),
+        {"pool_file_differs", flag_in(facts, "file_differs"),
          "1 while this proxy's file differs from the map, which it routes by."},
-        {"pool_refused", text_at(facts, "refusal") != NULL,
+        {"pool_refused", text_in(facts, "refusal") != NULL,
          "1 while this proxy cannot serve the pool, for want of its map."},
     };
-    char *labels = exposition_labels("pool", pool, NULL);
-    exposition_add(out, labels, rows, ARRAY_LENGTH(rows));
-    free(labels);
-    for (size_t i = 0; i < json_array_size(awaited); i++)
-        add_wait(out, pool, json_array_get(awaited, i));
+    exposition_label(out, "pool", pool, NULL);
+    exposition_add(out, rows, ARRAY_LENGTH(rows));
+    FOR_EACH_ELEMENT (wait, json_object_get(change, "waiting_for")) {
+        const char *kind = text_in(wait, "proxy") ? "proxy" : "server";
+        exposition_label(out, "pool", pool, "kind", kind, "name", text_in(wait, kind), "reason",
+                         text_in(wait, "reason"), NULL);
+        exposition_add_one(out, "change_waiting_for", 1,
+                           "Always 1; the labels say what a change waits for, and why.");
+    }
 }
 
 void map_status_add_metrics(struct exposition *out, const struct daemon_status *status)

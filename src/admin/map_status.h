@@ -6,7 +6,7 @@
 #include "admin/daemon_status.h"
 #include "admin/exposition.h"
 
-/* A new array, with an object for each pool of the layout: `change`, `file_differs`, `refusal`. */
+/* A new array with, for each pool of the layout, the fields that /ring takes from its map. */
 json_t *map_status_describe(const struct daemon_status *status);
 
 void map_status_add_metrics(struct exposition *out, const struct daemon_status *status);

@@ -1,22 +1,22 @@
-#include "admin/metrics.h"
-
+/* GET /metrics: the workers' table in stats/counters.h, and the rows that are read at a scrape. */
 #include <stdlib.h>
 
 #include "admin/departures.h"
-#include "admin/exposition.h"
 #include "admin/fleet.h"
 #include "admin/group_status.h"
 #include "admin/map_status.h"
 #include "admin/mirrors.h"
-#include "admin/response.h"
-#include "base/alloc.h"
-#include "base/clock.h"
+#include "admin/routes.h"
 #include "placement/fingerprint.h"
 #include "state/state.h"
 
-static void add_one(struct exposition *out, const char *labels, struct sample row)
+/* The table has its labels as they are written. */
+static void add_counter(struct exposition *out, const char *labels, const char *name, double value,
+                        const char *help)
 {
-    exposition_add(out, labels, &row, 1);
+    free(out->labels);
+    out->labels = xstrdup(labels);
+    exposition_add_one(out, name, value, help);
 }
 
 static void add_traffic(struct exposition *out)
@@ -25,20 +25,21 @@ static void add_traffic(struct exposition *out)
     counters_sum(&total, 0);
 
 #define ADD_COUNTER(identifier, name, label, help) \
-    add_one(out, label, (struct sample){name, (double)total.counts[COUNTER_##identifier], help});
+    add_counter(out, label, name, (double)total.counts[COUNTER_##identifier], help);
 #define ADD_GAUGE(identifier, name, help) \
-    add_one(out, "", (struct sample){name, (double)total.gauges[GAUGE_##identifier], help});
+    add_counter(out, "", name, (double)total.gauges[GAUGE_##identifier], help);
     COUNTER_TABLE(ADD_COUNTER)
     GAUGE_TABLE(ADD_GAUGE)
 
-    exposition_add_histogram(out, "kind=\"read\"", "request_duration_seconds", &total.read_latency,
-                             "Time from reading a request to having its reply.");
-    exposition_add_histogram(out, "kind=\"write\"", "request_duration_seconds",
-                             &total.write_latency, "");
-    exposition_add_histogram(
-        out, "kind=\"read\"", "value_size_bytes", &total.read_sizes,
-        "Sizes of clients' values. Those up to 16 KiB are sampled under load.");
-    exposition_add_histogram(out, "kind=\"write\"", "value_size_bytes", &total.written_sizes, "");
+    for (int writes = 0; writes <= 1; writes++) {
+        exposition_label(out, "kind", writes ? "write" : "read", NULL);
+        exposition_add_histogram(out, "request_duration_seconds",
+                                 writes ? &total.write_latency : &total.read_latency,
+                                 "Time from reading a request to having its reply.");
+        exposition_add_histogram(
+            out, "value_size_bytes", writes ? &total.written_sizes : &total.read_sizes,
+            "Sizes of clients' values. Those up to 16 KiB are sampled under load.");
+    }
 }
 
 static void add_daemon(struct exposition *out, const struct daemon_status *status)
@@ -57,43 +58,25 @@ static void add_daemon(struct exposition *out, const struct daemon_status *statu
         {"last_reload_time_seconds", (double)status->last_reload_at,
          "When the last reload ended, in Unix time; 0 before the first."},
     };
-    exposition_add(out, "", rows, ARRAY_LENGTH(rows));
-    add_one(
-        out, "outcome=\"applied\"",
-        (struct sample){"reloads_total", (double)status->reloads_applied, "Reloads by outcome."});
-    add_one(out, "outcome=\"failed\"",
-            (struct sample){"reloads_total", (double)status->reloads_failed, ""});
-    add_one(out, "version=\"" PACKAGE_VERSION "\"",
-            (struct sample){"build_info", 1, "Always 1; the label has the version."});
+    exposition_label(out, NULL);
+    exposition_add(out, rows, ARRAY_LENGTH(rows));
+    exposition_label(out, "outcome", "applied", NULL);
+    exposition_add_one(out, "reloads_total", (double)status->reloads_applied,
+                       "Reloads by outcome.");
+    exposition_label(out, "outcome", "failed", NULL);
+    exposition_add_one(out, "reloads_total", (double)status->reloads_failed, "");
+    exposition_label(out, "version", PACKAGE_VERSION, NULL);
+    exposition_add_one(out, "build_info", 1, "Always 1; the label has the version.");
 }
 
 static void add_worker(struct exposition *out, unsigned index)
 {
-    char *labels = xasprintf("worker=\"%u\"", index);
-    double clients = (double)tally_get(&counters_of(index)->gauges[GAUGE_CLIENTS]);
-    add_one(out, labels, (struct sample){"worker_clients", clients, "Clients of one worker."});
-    free(labels);
-}
-
-static void add_member(struct exposition *out, const struct pool *pool, const struct member *member)
-{
-    char *labels = exposition_labels("pool", pool->config->name, "server", member->name, "address",
-                                     member->address.text, NULL);
-    add_one(out, labels,
-            (struct sample){"server_share", member->share, "The part of the pool's keys it owns."});
-    free(labels);
-}
-
-static void add_fingerprint(struct exposition *out, const struct layout *layout,
-                            const struct pool *pool)
-{
-    char *digest = xasprintf(FINGERPRINT_FORMAT, layout_pool_fingerprint(layout, pool));
-    char *labels = exposition_labels("pool", pool->config->name, "fingerprint", digest, NULL);
-    add_one(out, labels,
-            (struct sample){"pool_fingerprint_info", 1,
-                            "Always 1; the label is equal on proxies that place keys alike."});
-    free(labels);
-    free(digest);
+    char name[16];
+    snprintf(name, sizeof name, "%u", index);
+    exposition_label(out, "worker", name, NULL);
+    exposition_add_one(out, "worker_clients",
+                       (double)tally_get(&counters_of(index)->gauges[GAUGE_CLIENTS]),
+                       "Clients of one worker.");
 }
 
 static void add_pool(struct exposition *out, const struct snapshot *snapshot,
@@ -112,46 +95,48 @@ static void add_pool(struct exposition *out, const struct snapshot *snapshot,
         {"handover_keys", (double)progress->keys_moved, "Items that this hand-over has moved."},
         {"sweep_state", progress->sweep, "0 off, 1 running, 2 done, 3 incomplete."},
     };
-    char *labels = exposition_labels("pool", pool->config->name, NULL);
-    exposition_add(out, labels, rows, ARRAY_LENGTH(rows));
-    free(labels);
+    exposition_label(out, "pool", pool->config->name, NULL);
+    exposition_add(out, rows, ARRAY_LENGTH(rows));
 
-    add_fingerprint(out, snapshot->layout, pool);
-    for (size_t i = 0; i < pool->member_count; i++)
-        add_member(out, pool, &pool->members[i]);
+    char digest[17];
+    snprintf(digest, sizeof digest, FINGERPRINT_FORMAT,
+             layout_pool_fingerprint(snapshot->layout, pool));
+    exposition_label(out, "pool", pool->config->name, "fingerprint", digest, NULL);
+    exposition_add_one(out, "pool_fingerprint_info", 1,
+                       "Always 1; the label is equal on proxies that place keys alike.");
+    for (size_t i = 0; i < pool->member_count; i++) {
+        exposition_label(out, "pool", pool->config->name, "server", pool->members[i].name,
+                         "address", pool->members[i].address.text, NULL);
+        exposition_add_one(out, "server_share", pool->members[i].share,
+                           "The part of the pool's keys it owns.");
+    }
 }
 
-static void add_removal(struct exposition *out, const char *labels, bool is_removed, bool is_safe)
+static void add_removal(struct exposition *out, bool is_removed, bool is_safe)
 {
     const struct sample rows[] = {
         {"server_removed", is_removed, "1 if a change has taken the server out of its pools."},
         {"server_safe_to_switch_off", is_safe, "1 once the map is stable without it."},
     };
-    exposition_add(out, labels, rows, ARRAY_LENGTH(rows));
+    exposition_add(out, rows, ARRAY_LENGTH(rows));
 }
 
 /* A server may have left several pools. */
 static void add_departures(struct exposition *out, const struct snapshot *snapshot)
 {
-    json_t *names = json_object();
+    json_t *seen = json_object();
     for (size_t i = 0; i < snapshot->layout->pool_count; i++) {
         json_t *servers = departures_describe(snapshot, &snapshot->layout->pools[i]);
-        size_t index;
-        const json_t *server;
-        json_array_foreach (servers, index, server)
-            json_object_set(names, json_string_value(json_object_get(server, "address")),
-                            json_object_get(server, "name"));
+        FOR_EACH_ELEMENT (server, servers) {
+            exposition_label(out, "server", text_in(server, "name"), "address",
+                             text_in(server, "address"), NULL);
+            if (!flag_in(seen, text_in(server, "address")))
+                add_removal(out, true, true);
+            put(seen, text_in(server, "address"), json_true());
+        }
         json_decref(servers);
     }
-    const char *address;
-    const json_t *name;
-    json_object_foreach (names, address, name) {
-        char *labels =
-            exposition_labels("server", json_string_value(name), "address", address, NULL);
-        add_removal(out, labels, true, true);
-        free(labels);
-    }
-    json_decref(names);
+    json_decref(seen);
 }
 
 /* A server's metrics have no pool label, or one that two pools share would be counted twice. */
@@ -176,20 +161,19 @@ static void add_server(struct exposition *out, const struct snapshot *snapshot,
         {"server_missed_writes", (double)server->ledger->missed.count,
          "Keys to delete there before they are read again."},
     };
-    char *labels = exposition_labels("server", fleet_server_name(snapshot, server), "address",
-                                     server->address.text, NULL);
-    add_removal(out, labels, fleet_is_removed(snapshot, server),
-                fleet_may_switch_off(snapshot, server));
-    exposition_add(out, labels, rows, ARRAY_LENGTH(rows));
-    exposition_add_histogram(out, labels, "server_duration_seconds", &total.latency,
+    exposition_label(out, "server", fleet_server_name(snapshot, server), "address",
+                     server->address.text, NULL);
+    add_removal(out, fleet_is_removed(snapshot, server), fleet_may_switch_off(snapshot, server));
+    exposition_add(out, rows, ARRAY_LENGTH(rows));
+    exposition_add_histogram(out, "server_duration_seconds", &total.latency,
                              "Time that the server took to reply.");
-    free(labels);
 }
 
-void metrics_serve(struct evhttp_request *request, const struct daemon_status *status)
+void metrics_serve(struct evhttp_request *request, const struct admin_port *port)
 {
+    const struct daemon_status *status = port->status;
     const struct snapshot *snapshot = status->snapshot;
-    struct exposition *out = exposition_new();
+    struct exposition *out = &(struct exposition){0};
     add_traffic(out);
     add_daemon(out, status);
     map_status_add_metrics(out, status);

@@ -1,9 +1,6 @@
 #include "admin/mirrors.h"
 
-#include <stdlib.h>
-
 #include "admin/response.h"
-#include "base/alloc.h"
 #include "base/clock.h"
 #include "placement/mirror_counts.h"
 
@@ -26,9 +23,8 @@ json_t *mirrors_describe(const struct pool *pool)
     json_t *hits = json_object();
     json_t *waits = json_object();
     for (size_t side = 0; side < MIRROR_SIDES; side++) {
-        json_object_set_new(hits, sides[side], json_integer((json_int_t)total.hits[side]));
-        json_object_set_new(waits, sides[side],
-                            json_real((double)total.latency[side].sum / SECOND));
+        put(hits, sides[side], json_integer((json_int_t)total.hits[side]));
+        put(waits, sides[side], json_real((double)total.latency[side].sum / SECOND));
     }
     const char *cause = mirror->mirroring.is_in_use ? "clients still use one of its servers" : NULL;
     return allocated(json_pack("{s:o, s:f, s:s?, s:I, s:I, s:I, s:I, s:I, s:I, s:o, s:o}", "pool",
@@ -41,10 +37,11 @@ json_t *mirrors_describe(const struct pool *pool)
                                "hits", hits, "wait_seconds", waits));
 }
 
-static char *labels_of(const struct pool *mirror, const char *name, const char *value)
+static void set_labels(struct exposition *out, const struct pool *mirror, const char *name,
+                       const char *value)
 {
-    return exposition_labels("pool", mirror->mirror_of->config->name, "mirror",
-                             mirror->config->name, name, value, NULL);
+    exposition_label(out, "pool", mirror->mirror_of->config->name, "mirror", mirror->config->name,
+                     name, value, NULL);
 }
 
 static void add_kind(struct exposition *out, const struct pool *mirror,
@@ -55,22 +52,18 @@ static void add_kind(struct exposition *out, const struct pool *mirror,
         {"mirror_dropped_total", (double)total->dropped[kind],
          "Requests kept from the mirror, since its queue was full or its server away."},
     };
-    char *labels = labels_of(mirror, "kind", kinds[kind]);
-    exposition_add(out, labels, rows, ARRAY_LENGTH(rows));
-    free(labels);
+    set_labels(out, mirror, "kind", kinds[kind]);
+    exposition_add(out, rows, ARRAY_LENGTH(rows));
 }
 
 static void add_side(struct exposition *out, const struct pool *mirror,
                      const struct mirror_lane *total, size_t side)
 {
-    char *labels = labels_of(mirror, "side", sides[side]);
-    exposition_add(out, labels,
-                   &(struct sample){"mirror_hits_total", (double)total->hits[side],
-                                    "Of the compared reads, those that found their key."},
-                   1);
-    exposition_add_histogram(out, labels, "mirror_duration_seconds", &total->latency[side],
+    set_labels(out, mirror, "side", sides[side]);
+    exposition_add_one(out, "mirror_hits_total", (double)total->hits[side],
+                       "Of the compared reads, those that found their key.");
+    exposition_add_histogram(out, "mirror_duration_seconds", &total->latency[side],
                              "Time that each pool took over the compared reads.");
-    free(labels);
 }
 
 static void add_mirror(struct exposition *out, const struct pool *mirror)
@@ -87,9 +80,8 @@ static void add_mirror(struct exposition *out, const struct pool *mirror)
         {"mirror_copies_total", (double)total.copies, "Items copied from the pool to its mirror."},
         {"mirror_compared_total", (double)total.compared, "Reads that both pools answered."},
     };
-    char *labels = labels_of(mirror, NULL, NULL);
-    exposition_add(out, labels, rows, ARRAY_LENGTH(rows));
-    free(labels);
+    set_labels(out, mirror, NULL, NULL);
+    exposition_add(out, rows, ARRAY_LENGTH(rows));
     for (size_t kind = 0; kind < MIRROR_KINDS; kind++)
         add_kind(out, mirror, &total, kind);
     for (size_t side = 0; side < MIRROR_SIDES; side++)

@@ -1,52 +1,32 @@
-#include "admin/outcome.h"
-
+/* POST /reload, which is answered once its change is in force. */
 #include <stdlib.h>
-#include <string.h>
 #include <sys/param.h>
 
 #include "admin/fleet.h"
+#include "admin/group_status.h"
+#include "admin/guard.h"
 #include "admin/map_status.h"
 #include "admin/pending.h"
 #include "admin/problems.h"
-#include "admin/response.h"
-#include "base/alloc.h"
-#include "base/timer.h"
+#include "admin/routes.h"
+#include "base/log.h"
+#include "config/values.h"
 #include "group/group.h"
 #include "map/maps.h"
 #include "placement/fingerprint.h"
 
-#define POLL_INTERVAL (20 * MILLISECOND)
 #define PATIENCE_MIN (5 * SECOND)
 enum { PATIENCE_LEASES = 5 };
 
+/* The request and the reload share it, and the one that ends last frees it. */
 struct outcome {
-    struct pending *pending;
     const struct daemon_status *status;
-    struct event *poll;
-    json_t *body;
+    bool is_abandoned; /* by the request */
+    json_t *body;      /* NULL until the reload has ended */
     uint64_t deadline;
     uint64_t reloads; /* that had been applied, with this one */
     uint64_t digest;  /* of the placement that it asks for */
-    bool awaits_maps;
-    LIST_ENTRY(outcome) entry;
 };
-
-static LIST_HEAD(, outcome) outcomes = LIST_HEAD_INITIALIZER(outcomes);
-
-/* Takes over `errors`, which may be NULL. */
-static void answer(struct outcome *outcome, int code, json_t *errors)
-{
-    struct evhttp_request *request = pending_end(outcome->pending);
-    if (errors)
-        json_object_set_new(outcome->body, "errors", errors);
-    if (request)
-        response_send_json(request, code, outcome->body);
-    else
-        json_decref(outcome->body);
-    LIST_REMOVE(outcome, entry);
-    event_free(outcome->poll);
-    free(outcome);
-}
 
 static json_t *describe_lines(char *const *lines, size_t count)
 {
@@ -54,12 +34,6 @@ static json_t *describe_lines(char *const *lines, size_t count)
     for (size_t i = 0; i < count; i++)
         json_array_append_new(array, response_string(lines[i]));
     return array;
-}
-
-static const char *text_at(const json_t *object, const char *name, const char *otherwise)
-{
-    const char *text = json_string_value(json_object_get(object, name));
-    return text ? text : otherwise;
 }
 
 /* Pools that share a map say the same. Takes over `value`. */
@@ -77,15 +51,12 @@ static void append_once(json_t *array, json_t *value)
 static void explain_pool(json_t *lines, json_t *awaited, const json_t *pool)
 {
     const json_t *change = json_object_get(pool, "change");
-    if (text_at(pool, "refusal", NULL))
-        append_once(lines,
-                    json_sprintf("this proxy cannot serve: %s", text_at(pool, "refusal", "")));
+    if (text_in(pool, "refusal"))
+        append_once(lines, json_sprintf("this proxy cannot serve: %s", text_in(pool, "refusal")));
     if (!json_is_false(json_object_get(change, "in_force")))
         return;
-    append_once(lines, json_sprintf("the change is at the step `%s`", text_at(change, "step", "")));
-    size_t index;
-    json_t *wait;
-    json_array_foreach (json_object_get(change, "waiting_for"), index, wait) {
+    append_once(lines, json_sprintf("the change is at the step `%s`", text_in(change, "step")));
+    FOR_EACH_ELEMENT (wait, json_object_get(change, "waiting_for")) {
         char *phrase = problems_phrase_wait(wait);
         append_once(lines, json_sprintf("waiting for %s", phrase));
         append_once(awaited, json_incref(wait));
@@ -93,25 +64,24 @@ static void explain_pool(json_t *lines, json_t *awaited, const json_t *pool)
     }
 }
 
-static void give_up(struct outcome *outcome)
+static void explain_wait(json_t *body, const struct daemon_status *status)
 {
     json_t *lines =
         json_pack("[s]", "the file is loaded, but its change is not in force yet; the "
                          "proxy goes on trying, and `mcring status` shows how far it is");
-    const json_t *group = json_object_get(outcome->body, "group");
-    if (json_is_false(json_object_get(group, "connected")))
-        json_array_append_new(
-            lines, json_sprintf("waiting for etcd: %s", text_at(group, "etcd_error", "no answer")));
-    if (text_at(group, "problem", NULL))
+    const json_t *group = json_object_get(body, "group");
+    if (text_in(group, "etcd_error"))
         json_array_append_new(lines,
-                              json_sprintf("on this proxy: %s", text_at(group, "problem", "")));
+                              json_sprintf("waiting for etcd: %s", text_in(group, "etcd_error")));
+    if (text_in(group, "problem"))
+        json_array_append_new(lines, json_sprintf("on this proxy: %s", text_in(group, "problem")));
     json_t *awaited = json_array();
-    json_t *pools = map_status_describe(outcome->status);
-    for (size_t i = 0; i < json_array_size(pools); i++)
-        explain_pool(lines, awaited, json_array_get(pools, i));
+    json_t *pools = map_status_describe(status);
+    FOR_EACH_ELEMENT (pool, pools)
+        explain_pool(lines, awaited, pool);
     json_decref(pools);
-    json_object_set_new(outcome->body, "waiting_for", awaited);
-    answer(outcome, HTTP_GATEWAY_TIMEOUT, lines);
+    put(body, "waiting_for", awaited);
+    put(body, "errors", lines);
 }
 
 static uint64_t digest_of(const struct layout *layout)
@@ -133,91 +103,88 @@ static bool is_in_force(const struct snapshot *snapshot)
     return maps_are_in_force(snapshot);
 }
 
-static void await_maps(struct outcome *outcome)
+/* Completes the body, and returns the status; or returns 0 to wait. */
+static int judge(const struct outcome *outcome, bool is_last_call)
 {
+    static const char *const verdicts[] = {[GROUP_WAITING] = "waiting",
+                                           [GROUP_APPLIED] = "applied",
+                                           [GROUP_FILE_DIFFERS] = "file_differs"};
     const struct daemon_status *status = outcome->status;
-    outcome->awaits_maps = true;
-    if (status->reloads_applied > outcome->reloads &&
-        digest_of(status->snapshot->wanted) != outcome->digest)
-        answer(outcome, HTTP_CONFLICT,
-               json_pack("[s]", "a later reload has replaced this file's placement"));
-    else if (is_in_force(status->snapshot))
-        answer(outcome, HTTP_OK, NULL);
-    else if (status->draining || clock_refresh() >= outcome->deadline)
-        give_up(outcome);
-    else
-        timer_set(outcome->poll, POLL_INTERVAL);
+    if (json_object_get(outcome->body, "errors"))
+        return HTTP_UNPROCESSABLE;
+    enum group_outcome verdict = group_is_on() ? group_outcome() : GROUP_APPLIED;
+    const char *conflict = NULL;
+    if (verdict == GROUP_FILE_DIFFERS)
+        conflict =
+            "this proxy's file differs from the group's placement, which stays. To change the "
+            "group from here, bring the file up to date, reload, and then edit it";
+    else if (verdict == GROUP_APPLIED && status->reloads_applied > outcome->reloads &&
+             digest_of(status->snapshot->wanted) != outcome->digest)
+        conflict = "a later reload has replaced this file's placement";
+    bool is_done = conflict || (verdict == GROUP_APPLIED && is_in_force(status->snapshot));
+    if (!is_done && !is_last_call && !status->draining && clock_now() < outcome->deadline)
+        return 0;
+    if (group_is_on()) {
+        put(outcome->body, "group", group_status_describe());
+        put(json_object_get(outcome->body, "group"), "outcome", json_string(verdicts[verdict]));
+    }
+    if (conflict)
+        put(outcome->body, "errors", json_pack("[s]", conflict));
+    if (!is_done)
+        explain_wait(outcome->body, status);
+    return conflict ? HTTP_CONFLICT : is_done ? HTTP_OK : HTTP_GATEWAY_TIMEOUT;
 }
 
-static void on_poll(evutil_socket_t fd, short events, void *outcome)
-{
-    (void)fd, (void)events;
-    await_maps(outcome);
-}
-
-static void on_group_outcome(json_t *group, void *context)
-{
-    struct outcome *outcome = context;
-    const char *verdict = text_at(group, "outcome", "waiting");
-    json_object_set(outcome->body, "group", group);
-    if (pending_is_abandoned(outcome->pending))
-        answer(outcome, HTTP_SERVUNAVAIL, NULL);
-    else if (strcmp(verdict, "file_differs") == 0)
-        answer(outcome, HTTP_CONFLICT,
-               json_pack("[s]", "this proxy's file differs from the group's placement, which "
-                                "stays. To change the group from here, bring the file up to date, "
-                                "reload, and then edit it"));
-    else if (strcmp(verdict, "waiting") == 0)
-        give_up(outcome);
-    else
-        await_maps(outcome);
-}
-
-struct outcome *outcome_new(struct gate *gate, struct evhttp_request *request,
-                            const struct daemon_status *status)
-{
-    struct event_base *base = evhttp_connection_get_base(evhttp_request_get_connection(request));
-    struct outcome *outcome = xmalloc(sizeof *outcome);
-    *outcome = (struct outcome){.pending = pending_new(gate, request),
-                                .status = status,
-                                .poll = allocated(evtimer_new(base, on_poll, outcome))};
-    LIST_INSERT_HEAD(&outcomes, outcome, entry);
-    return outcome;
-}
-
-static uint64_t patience_for(const struct layout *layout)
-{
-    uint64_t patience = PATIENCE_MIN;
-    for (size_t i = 0; i < layout->pool_count; i++)
-        patience = MAX(patience, PATIENCE_LEASES * layout->pools[i].config->lease);
-    return patience;
-}
-
-void outcome_report(const struct plan *plan, const struct config_report *report, void *context)
+static bool poll_outcome(struct evhttp_request *request, void *context, const char *cause)
 {
     struct outcome *outcome = context;
-    outcome->body = plan ? plan_to_json(plan) : json_object();
-    json_object_set_new(outcome->body, "warnings",
-                        describe_lines(report->warnings, report->warning_count));
-    if (!plan || pending_is_abandoned(outcome->pending)) {
-        answer(outcome, HTTP_UNPROCESSABLE, describe_lines(report->errors, report->error_count));
+    int code = outcome->body ? judge(outcome, cause != NULL) : 0;
+    if (code) {
+        response_send_json(request, code, outcome->body);
+        free(outcome);
+    } else if (cause) {
+        response_send_error(request, HTTP_SERVUNAVAIL, cause);
+        outcome->is_abandoned = true;
+    }
+    return code || cause;
+}
+
+static void on_reloaded(const struct plan *plan, const struct config_report *report, void *context)
+{
+    struct outcome *outcome = context;
+    if (outcome->is_abandoned) {
+        free(outcome);
         return;
     }
+    outcome->body = plan ? plan_to_json(plan) : json_object();
+    put(outcome->body, "warnings", describe_lines(report->warnings, report->warning_count));
+    if (!plan)
+        put(outcome->body, "errors", describe_lines(report->errors, report->error_count));
     const struct layout *wanted = outcome->status->snapshot->wanted;
-    outcome->deadline = clock_refresh() + patience_for(wanted);
+    uint64_t patience = PATIENCE_MIN;
+    for (size_t i = 0; i < wanted->pool_count; i++)
+        patience = MAX(patience, PATIENCE_LEASES * wanted->pools[i].config->lease);
+    outcome->deadline = clock_refresh() + patience;
     outcome->reloads = outcome->status->reloads_applied;
     outcome->digest = digest_of(wanted);
-    if (group_is_on())
-        group_await_outcome(on_group_outcome, outcome);
-    else
-        await_maps(outcome);
 }
 
-void outcomes_collect(void)
+void outcome_serve_reload(struct evhttp_request *request, const struct admin_port *port)
 {
-    for (struct outcome *outcome = LIST_FIRST(&outcomes), *next; outcome; outcome = next) {
-        next = LIST_NEXT(outcome, entry);
-        if (outcome->awaits_maps && pending_is_abandoned(outcome->pending))
-            answer(outcome, HTTP_SERVUNAVAIL, NULL);
+    bool force = false;
+    size_t length = 0;
+    char *text = query_value(request, "force", &length);
+    bool is_good = !text || (strlen(text) == length && !value_boolean(text, &force));
+    free(text);
+    if (!is_good) {
+        response_send_error(request, HTTP_BADREQUEST, "force is yes or no: /reload?force=yes");
+        return;
     }
+    char caller[PEER_NAME_SIZE];
+    guard_name_caller(request, caller);
+    log_info("reload asked for by %s on the admin port%s", caller, force ? ", with force" : "");
+    struct outcome *outcome = xmalloc(sizeof *outcome);
+    *outcome = (struct outcome){.status = port->status};
+    pending_start(port->gate, request, PENDING_ANSWER, poll_outcome, outcome);
+    port->reload(&(struct reload_terms){force, on_reloaded}, outcome);
 }

@@ -1,9 +1,6 @@
-#include "admin/overview.h"
-
-#include <inttypes.h>
+/* GET /ring, the running proxy as JSON; and GET /arcs, who owns evenly spaced positions. */
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "admin/departures.h"
 #include "admin/fleet.h"
@@ -11,23 +8,12 @@
 #include "admin/map_status.h"
 #include "admin/mirrors.h"
 #include "admin/problems.h"
-#include "admin/response.h"
-#include "base/alloc.h"
+#include "admin/routes.h"
 #include "base/clock.h"
 #include "placement/fingerprint.h"
 #include "state/state.h"
 
 enum { ARC_COUNT = 1024 };
-
-static void put(json_t *object, const char *name, json_t *value)
-{
-    json_object_set_new(object, name, value);
-}
-
-static void put_count(json_t *object, const char *name, uint64_t count)
-{
-    put(object, name, json_integer((json_int_t)count));
-}
 
 static const char *cause_of(const struct server *server, const struct trouble *trouble)
 {
@@ -96,8 +82,8 @@ static json_t *describe_sharers(const struct layout *layout, const struct pool *
     return names;
 }
 
-static json_t *describe_member(const struct snapshot *snapshot, const struct pool *pool,
-                               const struct member *member)
+static json_t *describe_pool_server(const struct snapshot *snapshot, const struct pool *pool,
+                                    const struct member *member)
 {
     json_t *object = describe_server(member->name, member->server);
     put(object, "zone", response_string(member->zone));
@@ -110,30 +96,26 @@ static json_t *describe_member(const struct snapshot *snapshot, const struct poo
     return object;
 }
 
-static json_t *describe_removed(const struct snapshot *snapshot, const struct handover *handover)
+/* The hand-over's servers that are not the pool's: those that it removes, and those that join. */
+static void put_outsiders(json_t *object, const struct snapshot *snapshot,
+                          const struct handover *handover)
 {
     json_t *removed = json_array();
-    for (size_t i = 0; i < handover->server_count; i++) {
-        struct server *server = handover->servers[i];
-        if (!fleet_is_removed(snapshot, server))
-            continue;
-        json_t *object = describe_server(fleet_server_name(snapshot, server), server);
-        put(object, "safe_to_switch_off", json_boolean(fleet_may_switch_off(snapshot, server)));
-        json_array_append_new(removed, object);
-    }
-    return removed;
-}
-
-static json_t *describe_joining(const struct snapshot *snapshot, const struct handover *handover)
-{
     json_t *joining = json_array();
     for (size_t i = 0; i < handover->server_count; i++) {
         struct server *server = handover->servers[i];
-        if (!snapshot_is_member(snapshot, server) && fleet_is_next(snapshot, server))
-            json_array_append_new(joining,
-                                  describe_server(fleet_server_name(snapshot, server), server));
+        bool is_removed = fleet_is_removed(snapshot, server);
+        if (!is_removed &&
+            (snapshot_is_member(snapshot, server) || !fleet_is_next(snapshot, server)))
+            continue;
+        json_t *described = describe_server(fleet_server_name(snapshot, server), server);
+        if (is_removed)
+            put(described, "safe_to_switch_off",
+                json_boolean(fleet_may_switch_off(snapshot, server)));
+        json_array_append_new(is_removed ? removed : joining, described);
     }
-    return joining;
+    put(object, "removed", removed);
+    put(object, "joining", joining);
 }
 
 /* A pool that only the file has is shown with the first that has its map. */
@@ -244,8 +226,7 @@ static json_t *describe_handover(const struct snapshot *snapshot, const struct p
     put(object, "seconds_left",
         fleet_handover_is_timed(handover) ? json_integer((json_int_t)ceil(left)) : json_null());
     put_count(object, "seconds_elapsed", (clock_now() - handover->started) / SECOND);
-    put(object, "removed", describe_removed(snapshot, handover));
-    put(object, "joining", describe_joining(snapshot, handover));
+    put_outsiders(object, snapshot, handover);
     return object;
 }
 
@@ -257,7 +238,7 @@ static json_t *describe_pool(const struct snapshot *snapshot, const struct pool 
         json_array_append_new(prefixes, response_string(pool->config->prefixes[i]));
     json_t *servers = json_array();
     for (size_t i = 0; i < pool->member_count; i++)
-        json_array_append_new(servers, describe_member(snapshot, pool, &pool->members[i]));
+        json_array_append_new(servers, describe_pool_server(snapshot, pool, &pool->members[i]));
 
     json_t *object = json_object();
     put(object, "name", response_string(pool->config->name));
@@ -340,8 +321,9 @@ static json_t *describe_last_reload(const struct daemon_status *status)
     return object;
 }
 
-void overview_serve_ring(struct evhttp_request *request, const struct daemon_status *status)
+void overview_serve_ring(struct evhttp_request *request, const struct admin_port *port)
 {
+    const struct daemon_status *status = port->status;
     const struct snapshot *snapshot = status->snapshot;
     json_t *pools = json_array();
     json_t *maps = map_status_describe(status);
@@ -376,9 +358,9 @@ static size_t point_in_arc(const struct pool *pool, uint64_t arc)
     return ring_find(pool->ring, (uint32_t)(arc * positions / ARC_COUNT));
 }
 
-void overview_serve_arcs(struct evhttp_request *request, const struct daemon_status *status)
+void overview_serve_arcs(struct evhttp_request *request, const struct admin_port *port)
 {
-    const struct layout *layout = status->snapshot->layout;
+    const struct layout *layout = port->status->snapshot->layout;
     json_t *pools = json_array();
     for (size_t i = 0; i < layout->pool_count; i++) {
         const struct pool *pool = &layout->pools[i];
@@ -391,7 +373,7 @@ void overview_serve_arcs(struct evhttp_request *request, const struct daemon_sta
     }
 
     json_t *object = json_object();
-    put_count(object, "generation", status->snapshot->generation);
+    put_count(object, "generation", port->status->snapshot->generation);
     put(object, "pools", pools);
     response_send_json(request, HTTP_OK, object);
 }

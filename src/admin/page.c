@@ -1,11 +1,8 @@
-#include "admin/page.h"
-
+/* GET /: the status page, which the build makes of the files in status/. */
 #include <sodium.h>
 #include <stdlib.h>
-#include <string.h>
 
-#include "admin/response.h"
-#include "base/alloc.h"
+#include "admin/routes.h"
 
 extern const unsigned char status_html[];
 
@@ -25,9 +22,9 @@ static struct digest digest_between(const char *page, const char *open, const ch
     return digest;
 }
 
-void page_serve(struct evhttp_request *request, const struct daemon_status *status)
+void page_serve(struct evhttp_request *request, const struct admin_port *port)
 {
-    (void)status;
+    (void)port;
     const char *page = (const char *)status_html;
     struct digest script = digest_between(page, "<script>", "</script>");
     struct digest style = digest_between(page, "<style>", "</style>");

@@ -1,24 +1,21 @@
-/* Requests whose answer comes later, perhaps only after their port has closed. */
+/* Requests that are answered later. Their connections stay open, and their routes are polled. */
 #pragma once
-
-#include <stdbool.h>
 
 #include "admin/gate.h"
 
-struct pending;
+enum pending_kind { PENDING_ANSWER = 1, PENDING_STREAM = 2 };
 
-/* Keeps the request's connection open until pending_end(), which must follow. */
-struct pending *pending_new(struct gate *gate, struct evhttp_request *request);
-
-/* Frees `pending`. Returns its request, which the caller answers; or NULL if the port has closed.
+/*
+ * Returns whether it has ended the request, and freed `context`. It must do so if it is given the
+ * `cause` of an early end. The request is valid until then, even if its client has left.
  */
-struct evhttp_request *pending_end(struct pending *pending);
+typedef bool pending_poll(struct evhttp_request *request, void *context, const char *cause);
 
-/* Whether its port has closed. */
-bool pending_is_abandoned(const struct pending *pending);
+void pending_start(struct gate *gate, struct evhttp_request *request, enum pending_kind kind,
+                   pending_poll *poll, void *context);
 
 /* Whether so many wait at this gate that more could keep a health check out. */
 bool pending_is_crowded(const struct gate *gate);
 
-/* Ends every request that waits at this gate. Call it before evhttp_free(). */
-void pending_abandon(const struct gate *gate);
+/* Ends the requests of these kinds at a gate, or at all if that is NULL. */
+void pending_end(const struct gate *gate, unsigned kinds, const char *cause);

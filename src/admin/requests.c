@@ -1,19 +1,16 @@
-#include "admin/requests.h"
-
+/* GET /slow and GET /tap, which show single requests. A tap goes on until its reader leaves. */
 #include <event2/bufferevent.h>
 #include <stdlib.h>
 
-#include "admin/keys.h"
-#include "admin/origin.h"
-#include "admin/query.h"
-#include "admin/response.h"
-#include "base/alloc.h"
-#include "base/timer.h"
+#include "admin/guard.h"
+#include "admin/pending.h"
+#include "admin/routes.h"
+#include "base/clock.h"
+#include "base/log.h"
 #include "trace/slowlog.h"
 #include "trace/tap.h"
 
 #define TAP_TYPE "application/x-ndjson"
-#define TAP_INTERVAL (50 * MILLISECOND)
 #define SILENCE_MAX (5 * SECOND)
 
 /* Enough digits for a Unix time in microseconds, and too few to show a binary fraction's error. */
@@ -23,15 +20,9 @@ enum { PRECISION = 16 };
 enum { JSON_FORMAT = JSON_REAL_PRECISION(PRECISION) | JSON_ENSURE_ASCII, UNSENT_MAX = 256 << 10 };
 
 struct reader {
-    struct gate *gate;
-    struct evhttp_request *request;
     struct tap *tap;
-    struct event *timer;
     uint64_t sent_at;
-    LIST_ENTRY(reader) entry;
 };
-
-static LIST_HEAD(, reader) readers;
 
 /* What turns an instant into Unix time. */
 static uint64_t unix_offset(void)
@@ -41,24 +32,19 @@ static uint64_t unix_offset(void)
     return clock_microseconds(now) - clock_refresh();
 }
 
-static json_t *name_or_null(const char *name)
-{
-    return response_string(*name ? name : NULL);
-}
-
 static json_t *describe(const struct trace_record *seen, uint64_t offset)
 {
     json_t *object =
         json_pack("{s:f, s:s, s:s}", "at", (double)(seen->at + offset) / SECOND, "client",
                   peer_address(&seen->client).text, "command", seen->command);
-    json_object_update_new(object, seen->key_length > 0 ? keys_describe(seen->key, seen->key_length)
+    json_object_update_new(object, seen->key_length > 0 ? response_key(seen->key, seen->key_length)
                                                         : json_pack("{s:n}", "key"));
-    json_object_set_new(object, "size", seen->size < 0 ? json_null() : json_integer(seen->size));
-    json_object_set_new(object, "pool", name_or_null(seen->pool));
-    json_object_set_new(object, "server", name_or_null(seen->server));
-    json_object_set_new(object, "direct", json_boolean(seen->direct));
-    json_object_set_new(object, "outcome", json_string(seen->outcome));
-    json_object_set_new(object, "seconds", json_real((double)seen->duration / SECOND));
+    put(object, "size", seen->size < 0 ? json_null() : json_integer(seen->size));
+    put(object, "pool", response_name(seen->pool));
+    put(object, "server", response_name(seen->server));
+    put(object, "direct", json_boolean(seen->direct));
+    put(object, "outcome", json_string(seen->outcome));
+    put(object, "seconds", json_real((double)seen->duration / SECOND));
     return object;
 }
 
@@ -71,9 +57,9 @@ static void add_line(struct evbuffer *out, json_t *object)
     json_decref(object);
 }
 
-void requests_serve_slow(struct evhttp_request *request, const struct daemon_status *status)
+void requests_serve_slow(struct evhttp_request *request, const struct admin_port *port)
 {
-    (void)status;
+    (void)port;
     struct trace_record *latest = xreallocarray(NULL, SLOWLOG_LENGTH, sizeof *latest);
     size_t count = slowlog_read(latest);
     uint64_t offset = unix_offset();
@@ -81,7 +67,7 @@ void requests_serve_slow(struct evhttp_request *request, const struct daemon_sta
     for (size_t i = 0; i < count; i++) {
         json_t *object = describe(&latest[i], offset);
         uint64_t age = (clock_now() - latest[i].at) / SECOND;
-        json_object_set_new(object, "age_seconds", json_integer((json_int_t)age));
+        put_count(object, "age_seconds", age);
         json_array_append_new(requests, object);
     }
     free(latest);
@@ -92,7 +78,7 @@ void requests_serve_slow(struct evhttp_request *request, const struct daemon_sta
 }
 
 /* `cause` is that of the stream's end, or NULL. */
-static void send_catch(struct reader *reader, const char *cause)
+static void send_catch(struct evhttp_request *request, struct reader *reader, const char *cause)
 {
     struct tap_catch catch = tap_empty(reader->tap);
     struct evbuffer *out = allocated(evbuffer_new());
@@ -108,58 +94,36 @@ static void send_catch(struct reader *reader, const char *cause)
         evbuffer_add(out, " ", 1);
     if (evbuffer_get_length(out) > 0) {
         reader->sent_at = clock_now();
-        evhttp_send_reply_chunk(reader->request, out);
+        evhttp_send_reply_chunk(request, out);
     }
     evbuffer_free(out);
 }
 
-/* The request is valid even if its reader has left: evhttp frees it only once it is ended. */
-static void reader_end(struct reader *reader)
-{
-    gate_release(reader->gate, reader->request);
-    evhttp_send_reply_end(reader->request);
-    tap_close(reader->tap);
-    event_free(reader->timer);
-    LIST_REMOVE(reader, entry);
-    free(reader);
-}
-
 /* A slow reader's tap is left to fill up, and then counts what it drops. */
-static void on_timer(evutil_socket_t unused, short events, void *context)
+static bool poll_tap(struct evhttp_request *request, void *context, const char *cause)
 {
-    (void)unused, (void)events;
     struct reader *reader = context;
-    struct evhttp_connection *connection = evhttp_request_get_connection(reader->request);
-    if (!connection) {
-        reader_end(reader);
-        return;
-    }
-    struct bufferevent *stream = evhttp_connection_get_bufferevent(connection);
-    if (evbuffer_get_length(bufferevent_get_output(stream)) < UNSENT_MAX)
-        send_catch(reader, NULL);
-    timer_set(reader->timer, TAP_INTERVAL);
+    struct evhttp_connection *connection = evhttp_request_get_connection(request);
+    if (connection && (cause || evbuffer_get_length(bufferevent_get_output(
+                                    evhttp_connection_get_bufferevent(connection))) < UNSENT_MAX))
+        send_catch(request, reader, cause);
+    if (connection && !cause)
+        return false;
+    evhttp_send_reply_end(request);
+    tap_close(reader->tap);
+    free(reader);
+    return true;
 }
 
-static void reader_start(struct gate *gate, struct evhttp_request *request, struct tap *tap)
+static void start_reader(struct gate *gate, struct evhttp_request *request, struct tap *tap)
 {
     struct reader *reader = xmalloc(sizeof *reader);
-    *reader = (struct reader){.gate = gate,
-                              .request = request,
-                              .tap = tap,
-                              .timer = gate_timer(gate, on_timer, reader),
-                              .sent_at = clock_now()};
-    LIST_INSERT_HEAD(&readers, reader, entry);
-    gate_hold(gate, request);
-    timer_set(reader->timer, TAP_INTERVAL);
-
+    *reader = (struct reader){tap, clock_now()};
+    pending_start(gate, request, PENDING_STREAM, poll_tap, reader);
     char caller[PEER_NAME_SIZE];
-    origin_name_caller(request, caller);
+    guard_name_caller(request, caller);
     log_info("a tap is opened by %s on the admin port", caller);
-    struct evkeyvalq *headers = evhttp_request_get_output_headers(request);
-    evhttp_add_header(headers, "Content-Type", TAP_TYPE);
-    evhttp_add_header(headers, "X-Content-Type-Options", "nosniff");
-    evhttp_add_header(headers, "Cache-Control", "no-store");
-    evhttp_add_header(headers, "Connection", "close");
+    response_add_headers(request, TAP_TYPE);
     evhttp_send_reply_start(request, HTTP_OK, NULL);
 }
 
@@ -180,39 +144,20 @@ static const char *read_filter(struct evhttp_request *request, struct tap_filter
     return problem;
 }
 
-void requests_serve_tap(struct gate *gate, struct evhttp_request *request,
-                        const struct daemon_status *status)
+void requests_serve_tap(struct evhttp_request *request, const struct admin_port *port)
 {
-    (void)status;
     struct tap_filter filter = {0};
     const char *problem = read_filter(request, &filter);
-    if (problem) {
+    struct tap *tap;
+    if (problem)
         response_send_error(request, HTTP_BADREQUEST, problem);
-        return;
-    }
-    if (evhttp_request_get_command(request) == EVHTTP_REQ_HEAD) {
+    else if (evhttp_request_get_command(request) == EVHTTP_REQ_HEAD)
         response_send(request, HTTP_OK, TAP_TYPE);
-        return;
-    }
     /* It would keep the port alive, under a token that no reload changes any more. */
-    if (gate_is_shut(gate)) {
+    else if (gate_is_shut(port->gate))
         response_send_error(request, HTTP_SERVUNAVAIL, "the admin port is closing");
-        return;
-    }
-    struct tap *tap = tap_open(&filter);
-    if (tap)
-        reader_start(gate, request, tap);
+    else if ((tap = tap_open(&filter)))
+        start_reader(port->gate, request, tap);
     else
         response_send_error(request, HTTP_SERVUNAVAIL, "4 taps are open, and no more may be");
-}
-
-void requests_end_taps(const struct gate *gate, const char *cause)
-{
-    for (struct reader *reader = LIST_FIRST(&readers), *next; reader; reader = next) {
-        next = LIST_NEXT(reader, entry);
-        if (reader->gate == gate) {
-            send_catch(reader, cause);
-            reader_end(reader);
-        }
-    }
 }

@@ -1,8 +1,7 @@
 #include "admin/response.h"
 
+#include <sodium.h>
 #include <stdlib.h>
-
-#include "base/alloc.h"
 
 /* evhttp would send the body of a HEAD request too, and leave out its length. */
 static void drop_body(struct evhttp_request *request)
@@ -14,13 +13,18 @@ static void drop_body(struct evhttp_request *request)
     evbuffer_drain(body, evbuffer_get_length(body));
 }
 
-void response_send(struct evhttp_request *request, int code, const char *content_type)
+void response_add_headers(struct evhttp_request *request, const char *content_type)
 {
     struct evkeyvalq *headers = evhttp_request_get_output_headers(request);
     evhttp_add_header(headers, "Content-Type", content_type);
     evhttp_add_header(headers, "X-Content-Type-Options", "nosniff");
     evhttp_add_header(headers, "Cache-Control", "no-store");
     evhttp_add_header(headers, "Connection", "close"); /* gate.c's limits are for one request */
+}
+
+void response_send(struct evhttp_request *request, int code, const char *content_type)
+{
+    response_add_headers(request, content_type);
     if (evhttp_request_get_command(request) == EVHTTP_REQ_HEAD)
         drop_body(request);
     evhttp_send_reply(request, code, code == HTTP_UNPROCESSABLE ? "Unprocessable Content" : NULL,
@@ -58,4 +62,21 @@ json_t *response_string(const char *text)
         free(encoded);
     }
     return string;
+}
+
+json_t *response_name(const char *text)
+{
+    return response_string(*text ? text : NULL);
+}
+
+json_t *response_key(const char *key, size_t length)
+{
+    json_t *text = json_stringn(key, length);
+    if (text)
+        return json_pack("{s:o}", "key", text);
+
+    char encoded[sodium_base64_ENCODED_LEN(UINT8_MAX, sodium_base64_VARIANT_ORIGINAL)];
+    sodium_bin2base64(encoded, sizeof encoded, (const unsigned char *)key, length,
+                      sodium_base64_VARIANT_ORIGINAL);
+    return json_pack("{s:s, s:b}", "key", encoded, "base64", true);
 }

@@ -3,7 +3,8 @@
 
 #include <event2/buffer.h>
 #include <event2/http.h>
-#include <jansson.h>
+
+#include "base/json.h"
 
 enum {
     HTTP_UNAUTHORIZED = 401,
@@ -12,6 +13,9 @@ enum {
     HTTP_UNPROCESSABLE = 422,
     HTTP_GATEWAY_TIMEOUT = 504,
 };
+
+/* Adds the headers that every answer has. It does not end the request. */
+void response_add_headers(struct evhttp_request *request, const char *content_type);
 
 /* Sends what is in the request's output buffer. */
 void response_send(struct evhttp_request *request, int code, const char *content_type);
@@ -26,3 +30,9 @@ void response_send_error(struct evhttp_request *request, int code, const char *c
 
 /* A JSON string for a name or message, percent-encoded if it is not UTF-8; null for NULL. */
 json_t *response_string(const char *text);
+
+/* The same, but null for the empty text too. */
+json_t *response_name(const char *text);
+
+/* {"key": ...}, with "base64": true where JSON cannot hold the bytes as they are. */
+json_t *response_key(const char *key, size_t length);

@@ -95,7 +95,6 @@ static void start_serving(void)
 static void stop_serving(void)
 {
     watchdog_stop();
-    group_answer_all();
     listeners_stop_admin();
     group_stop(); /* it runs the loop, which may still hand the workers a snapshot */
     workers_stop();

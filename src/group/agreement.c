@@ -1,137 +1,92 @@
 #include "group/agreement.h"
 
-#include <string.h>
-#include <time.h>
+#include <inttypes.h>
+#include <stdlib.h>
 
-#include "base/alloc.h"
 #include "base/clock.h"
-#include "group/former.h"
+#include "base/json.h"
+#include "group/old_group.h"
 
-enum { PROPOSALS_REMEMBERED = 1000 };
-
-static void remember_file(struct agreement *agreement)
+static void add_file(struct agreement *agreement, struct proposed_file file)
 {
-    json_array_append_new(
-        agreement->proposed,
-        json_pack("[s, I]", placement_file_id(agreement->pools).text, agreement->serial));
-    if (json_array_size(agreement->proposed) > PROPOSALS_REMEMBERED)
-        json_array_remove(agreement->proposed, 0);
+    if (agreement->file_count == AGREEMENT_FILES_MAX)
+        memmove(agreement->files, agreement->files + 1, --agreement->file_count * sizeof file);
+    agreement->files[agreement->file_count++] = file;
 }
 
-struct agreement agreement_found(json_t *pools)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    struct agreement agreement = {.founded = (json_int_t)clock_microseconds(now) + 1,
-                                  .serial = 1,
-                                  .pools = json_incref(pools),
-                                  .proposed = json_array()};
-    remember_file(&agreement);
-    return agreement;
-}
-
-static const char *check(const struct agreement *agreement)
+static const char *check(const struct agreement *agreement, const json_t *files)
 {
     /* So that counting on from them cannot overflow. */
     json_int_t counts = agreement->serial | agreement->change;
     if (counts < 0 || counts > INT64_MAX / 4 || agreement->founded <= 0)
         return "a number is out of range";
-    if (!json_is_array(agreement->proposed))
+    if (!json_is_array(files))
         return "it has no list of files";
     if (agreement->origin && placement_check(agreement->origin))
         return placement_check(agreement->origin);
-    return agreement->former ? former_check(agreement->former) : placement_check(agreement->pools);
+    return agreement->is_old ? old_group_check(agreement->value)
+                             : placement_check(agreement->pools);
 }
 
-char *agreement_read(struct agreement *agreement, json_t *json)
+char *agreement_read(struct agreement *agreement, json_t *value)
 {
-    json_int_t format = json_integer_value(json_object_get(json, "format"));
-    if (format > AGREEMENT_FORMAT)
+    json_int_t format = integer_in(value, "format");
+    if (format > GROUP_FORMAT)
         return xasprintf("it is in format %lld, and this release reads only up to %d: upgrade this "
                          "proxy",
-                         format, AGREEMENT_FORMAT);
-    if (format < FORMER_FORMAT)
+                         format, GROUP_FORMAT);
+    if (format < OLD_GROUP_FORMAT)
         return xstrdup("it is malformed: it is not a JSON object with a format");
 
-    struct agreement read = {.former = format == FORMER_FORMAT ? json : NULL};
+    *agreement = (struct agreement){.value = value, .is_old = format == OLD_GROUP_FORMAT};
+    json_t *files;
     json_error_t error;
-    if (json_unpack_ex(json, &error, 0, "{s:I, s:I, s:I, s:o}", "founded", &read.founded, "serial",
-                       &read.serial, "change", &read.change, "proposed", &read.proposed) != 0)
+    if (json_unpack_ex(value, &error, 0, "{s:I, s:I, s:I, s:o, s?o, s?o}", "founded",
+                       &agreement->founded, "serial", &agreement->serial, "change",
+                       &agreement->change, "proposed", &files, "pools", &agreement->pools, "origin",
+                       &agreement->origin) != 0)
         return xasprintf("it is malformed: %s", error.text);
-    read.pools = read.former ? former_current(json) : json_object_get(json, "pools");
-    read.origin = json_object_get(json, "origin");
-    const char *fault = check(&read);
-    if (fault)
-        return xasprintf("it is malformed: %s", fault);
-    json_incref(read.pools);
-    json_incref(read.origin);
-    json_incref(read.proposed);
-    json_incref(read.former);
-    *agreement = read;
-    return NULL;
-}
-
-json_t *agreement_write(const struct agreement *agreement)
-{
-    if (agreement->former)
-        return allocated(json_copy(agreement->former));
-    return allocated(json_pack("{s:i, s:I, s:I, s:I, s:O, s:O*, s:O}", "format", AGREEMENT_FORMAT,
-                               "founded", agreement->founded, "serial", agreement->serial, "change",
-                               agreement->change, "pools", agreement->pools, "origin",
-                               agreement->origin, "proposed", agreement->proposed));
-}
-
-void agreement_free(struct agreement *agreement)
-{
-    json_decref(agreement->pools);
-    json_decref(agreement->origin);
-    json_decref(agreement->proposed);
-    json_decref(agreement->former);
-    *agreement = (struct agreement){0};
+    if (agreement->is_old)
+        agreement->pools = old_group_current(value);
+    FOR_EACH_ELEMENT (file, files) {
+        const char *id;
+        json_int_t serial;
+        if (json_unpack(file, "[s, I]", &id, &serial) == 0)
+            add_file(agreement, (struct proposed_file){strtoull(id, NULL, 16), serial});
+    }
+    const char *fault = check(agreement, files);
+    return fault ? xasprintf("it is malformed: %s", fault) : NULL;
 }
 
 json_t *agreement_next(const struct agreement *agreement, json_t *pools, bool is_file)
 {
-    bool moves = placement_routing_id(pools, true) != placement_routing_id(agreement->pools, true);
-    struct agreement next = {.founded = agreement->founded,
-                             .serial = agreement->serial + 1,
-                             .change = agreement->change + moves,
-                             .pools = json_incref(pools),
-                             .proposed = json_copy(agreement->proposed)};
-    next.origin = json_incref(agreement->origin || !moves ? agreement->origin : agreement->pools);
+    struct agreement next = *agreement;
+    next.serial++;
+    if (!next.founded) {
+        struct timespec now;
+        clock_gettime(CLOCK_REALTIME, &now);
+        next.founded = (json_int_t)clock_microseconds(now) + 1;
+    } else if (placement_routing_id(pools, true) != placement_routing_id(agreement->pools, true)) {
+        next.change++;
+        next.origin = agreement->origin ? agreement->origin : agreement->pools;
+    }
     if (is_file)
-        remember_file(&next);
-    json_t *json = agreement_write(&next);
-    agreement_free(&next);
-    return json;
+        add_file(&next, (struct proposed_file){placement_file_id(pools), next.serial});
+    json_t *files = json_array();
+    for (const struct proposed_file *file = next.files; file < next.files + next.file_count; file++)
+        json_array_append_new(
+            files, json_pack("[o, I]", json_sprintf("%016" PRIx64, file->id), file->serial));
+    return allocated(json_pack("{s:i, s:I, s:I, s:I, s:O, s:O*, s:o}", "format", GROUP_FORMAT,
+                               "founded", next.founded, "serial", next.serial, "change",
+                               next.change, "pools", pools, "origin", next.origin, "proposed",
+                               files));
 }
 
-json_t *agreement_arrive(const struct agreement *agreement)
-{
-    json_t *json = agreement_next(agreement, agreement->pools, false);
-    json_object_del(json, "origin");
-    return json;
-}
-
-json_int_t agreement_proposed_after(const struct agreement *agreement, struct placement_id file,
+json_int_t agreement_proposed_after(const struct agreement *agreement, uint64_t file_id,
                                     json_int_t serial)
 {
-    for (size_t i = 0; i < json_array_size(agreement->proposed); i++) {
-        const char *id;
-        json_int_t at;
-        if (json_unpack(json_array_get(agreement->proposed, i), "[s, I]", &id, &at) == 0 &&
-            at > serial && strcmp(id, file.text) == 0)
-            return at;
-    }
+    for (size_t i = 0; i < agreement->file_count; i++)
+        if (agreement->files[i].id == file_id && agreement->files[i].serial > serial)
+            return agreement->files[i].serial;
     return 0;
-}
-
-json_int_t agreement_age(const struct agreement *agreement)
-{
-    return time(NULL) - agreement->founded / (json_int_t)SECOND;
-}
-
-bool agreement_outranks(const struct agreement *a, const struct agreement *b)
-{
-    return a->founded != b->founded ? a->founded < b->founded : a->serial > b->serial;
 }

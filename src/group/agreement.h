@@ -1,49 +1,36 @@
-/* What a group's members want: the value of its key `placement`. */
+/* The placement that a group's members have agreed to want: the value of etcd's key `placement`. */
 #pragma once
-
-#include <stdbool.h>
 
 #include "map/placement.h"
 
-enum { AGREEMENT_FORMAT = 2 };
+enum { AGREEMENT_FILES_MAX = 1000 };
 
-/* It owns its JSON, and never edits that. All zeros stand for no agreement. */
+/* All zeros stand for no agreement. */
 struct agreement {
+    json_t *value; /* as it is stored; it owns the placements below, and is never edited */
+    bool is_old;
     json_int_t founded; /* names the group's history: the Unix time of its start, in microseconds */
     json_int_t serial;  /* rises with every write */
     json_int_t change;  /* rises whenever keys have to move */
-    json_t *pools;      /* a placement without mirrors, and with leases */
+    json_t *pools;      /* the placement, without mirrors */
     json_t *origin;     /* the one that the maps had before, until they have `pools`; or NULL */
-    json_t *proposed;   /* [file id, serial] for each proposal of a file, oldest first */
-    json_t *former;     /* the whole value, if it is in format 1: see former.h */
+    struct proposed_file {
+        uint64_t id; /* placement_file_id() */
+        json_int_t serial;
+    } files[AGREEMENT_FILES_MAX]; /* oldest first */
+    size_t file_count;
 };
 
-/* A new group's. */
-struct agreement agreement_found(json_t *pools);
-
-/* Returns NULL and fills `agreement`, or returns why not, for the caller to free. */
-char *agreement_read(struct agreement *agreement, json_t *json);
-
-/* A new reference. */
-json_t *agreement_write(const struct agreement *agreement);
-
-void agreement_free(struct agreement *agreement);
-
-/* The value that follows it, as a new reference. The group remembers `pools` if it `is_file`. */
-json_t *agreement_next(const struct agreement *agreement, json_t *pools, bool is_file);
-
-/* The same, once the maps have its placement. */
-json_t *agreement_arrive(const struct agreement *agreement);
-
-/* The first serial above `serial` at which the file was proposed; or 0. */
-json_int_t agreement_proposed_after(const struct agreement *agreement, struct placement_id file,
-                                    json_int_t serial);
-
-/* Seconds since the group was founded. */
-json_int_t agreement_age(const struct agreement *agreement);
+/* Fills `agreement`, which borrows `value`, and returns NULL; or why not, for the caller to free.
+ */
+char *agreement_read(struct agreement *agreement, json_t *value);
 
 /*
- * Whether `a` is to replace `b`. Only a loss of etcd's data makes two histories, so the older one
- * is the group's, and the other some newcomer's file.
+ * A new reference to the value that follows it, or that founds a group. `pools` is added to the
+ * list of files if it `is_file`.
  */
-bool agreement_outranks(const struct agreement *a, const struct agreement *b);
+json_t *agreement_next(const struct agreement *agreement, json_t *pools, bool is_file);
+
+/* The first serial above `serial` at which the file was proposed; or 0. */
+json_int_t agreement_proposed_after(const struct agreement *agreement, uint64_t file_id,
+                                    json_int_t serial);

@@ -1,44 +1,29 @@
 #include "group/group.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 
-#include "base/alloc.h"
+#include "base/json.h"
 #include "base/log.h"
 #include "base/timer.h"
-#include "group/former.h"
 #include "group/leadership.h"
 #include "group/member.h"
+#include "group/old_group.h"
 #include "group/proposal.h"
-#include "group/session.h"
 #include "group/wish.h"
 #include "map/maps.h"
 #include "placement/fingerprint.h"
 
 #define TICK (100 * MILLISECOND)
 #define START_PATIENCE (500 * MILLISECOND)
-#define OUTCOME_PATIENCE (5 * SECOND)
-#define ROSTER_PATIENCE (2 * SECOND)
 #define GOODBYE_PATIENCE SECOND
-
-struct waiter {
-    group_callback *done;
-    void *context;
-    bool wants_members;
-    uint64_t until;
-    LIST_ENTRY(waiter) entry;
-};
 
 static struct group {
     const struct group_host *host;
     struct event_base *base;
     struct event *tick; /* NULL outside a group */
-    LIST_HEAD(, waiter) waiters;
-    bool is_outdated; /* what it says of itself */
+    bool is_outdated;   /* its wish, and its key in etcd */
     bool file_differs;
-    bool fetching;
     bool leaving;
-    bool has_left;
 } group;
 
 bool group_is_on(void)
@@ -51,11 +36,6 @@ static void poke(void)
     timer_set(group.tick, 0);
 }
 
-static const char *problem(void)
-{
-    return member_refusal() ? member_refusal() : wish_lack();
-}
-
 /* Of the first map that has a change under way. */
 static enum map_stage find_stage(const struct snapshot *snapshot)
 {
@@ -65,131 +45,47 @@ static enum map_stage find_stage(const struct snapshot *snapshot)
     return stage;
 }
 
-/* The leader knows more of a member than the maps do. */
-static json_t *describe_awaited(const json_t *notice)
-{
-    const struct snapshot *snapshot = group.host->snapshot();
-    const json_t *awaited = json_object_get(notice, "waiting_for");
-    if (member_agreement()->former)
-        return former_describe_members();
-    return json_array_size(awaited) > 0 && !maps_are_in_force(snapshot)
-               ? json_deep_copy(awaited)
-               : leadership_describe_waits(snapshot);
-}
-
-/* Error texts come from other programs, and need not be UTF-8. */
-static json_t *text_or_null(const char *text)
-{
-    json_t *string = text ? json_string(text) : json_null();
-    return string ? string : json_string("(not UTF-8)");
-}
-
-json_t *group_status(void)
+struct group_status group_status(void)
 {
     clock_refresh();
     const struct agreement *agreement = member_agreement();
-    const json_t *notice = session_is_current() ? session_get("placement/leader").value : NULL;
     const struct snapshot *snapshot = group.host->snapshot();
+    struct leader_key leader = session_is_current() ? leader_key_read() : (struct leader_key){0};
+    /* The leader knows more of a member than the maps do. */
+    if (agreement->is_old)
+        leader.waits = old_group_members();
+    else if (leader.waits.count == 0 || maps_are_in_force(snapshot))
+        leader.waits = leadership_find_waits(snapshot);
     enum map_stage stage = find_stage(snapshot);
-    bool has_proposal = proposal_is_news(agreement) ||
-                        (agreement->origin && !wish_has_arrived() && stage != MAP_LEARNING);
-    return json_pack("{s:o, s:s, s:b, s:o, s:s?, s:I, s:I, s:s, s:b, s:o, s:b, s:o}", "group",
-                     text_or_null(identity.group), "name", session_name(), "connected",
-                     session_is_current(), "etcd_error", text_or_null(session_trouble()), "leader",
-                     json_string_value(json_object_get(notice, "name")), "member_count",
-                     json_integer_value(json_object_get(notice, "members")), "change",
-                     agreement->change, "stage", map_stage_names[stage], "proposal_waits",
-                     has_proposal, "waiting_for", describe_awaited(notice), "file_differs",
-                     group.file_differs, "problem", text_or_null(problem()));
+    return (struct group_status){
+        .name = session_name(),
+        .etcd_error = session_trouble(),
+        .leader = leader.name,
+        .member_count = leader.member_count,
+        .change = agreement->change,
+        .stage = stage,
+        .proposal_waits = proposal_is_news(agreement) ||
+                          (agreement->origin && !wish_has_arrived() && stage != MAP_LEARNING),
+        .waits = leader.waits,
+        .file_differs = group.file_differs,
+        .problem = member_refusal() ? member_refusal() : wish_lack(),
+    };
 }
 
-/* Takes over `value`. */
-static void answer(struct waiter *waiter, const char *field, json_t *value)
+enum group_outcome group_outcome(void)
 {
-    json_t *status = group_status();
-    json_object_set_new(status, field, value);
-    LIST_REMOVE(waiter, entry);
-    waiter->done(status, waiter->context);
-    json_decref(status);
-    free(waiter);
-}
-
-/* NULL while the group is still at it. */
-static const char *outcome(void)
-{
-    if (wish_is_own() && !former_has_members())
-        return maps_are_in_force(group.host->snapshot()) ? "applied" : NULL;
+    if (wish_is_edited() && !old_group_members().count)
+        return maps_are_in_force(group.host->snapshot()) ? GROUP_APPLIED : GROUP_WAITING;
     if (!proposal_is_settled(member_agreement()))
-        return NULL;
-    return group.file_differs ? "file_differs" : wish_has_arrived() ? "applied" : NULL;
-}
-
-static void answer_those_due(uint64_t now)
-{
-    for (struct waiter *waiter = LIST_FIRST(&group.waiters), *next; waiter; waiter = next) {
-        next = LIST_NEXT(waiter, entry);
-        if (waiter->wants_members && now >= waiter->until)
-            answer(waiter, "members", json_array());
-        else if (!waiter->wants_members && (outcome() || now >= waiter->until))
-            answer(waiter, "outcome", json_string(outcome() ? outcome() : "waiting"));
-    }
-}
-
-void group_answer_all(void)
-{
-    answer_those_due(UINT64_MAX);
-}
-
-static void add_waiter(group_callback *done, void *context, bool wants_members, uint64_t patience)
-{
-    struct waiter *waiter = xmalloc(sizeof *waiter);
-    *waiter = (struct waiter){.done = done,
-                              .context = context,
-                              .wants_members = wants_members,
-                              .until = clock_refresh() + patience};
-    LIST_INSERT_HEAD(&group.waiters, waiter, entry);
-    poke();
-}
-
-void group_await_outcome(group_callback *done, void *context)
-{
-    add_waiter(done, context, false, OUTCOME_PATIENCE);
-}
-
-static void on_members(const struct etcd_reply *reply, void *context)
-{
-    (void)context;
-    group.fetching = false;
-    json_t *members = json_array();
-    for (size_t i = 0; i < reply->count; i++) {
-        json_t *member = session_parse(&reply->kvs[i]);
-        if (json_is_object(member))
-            json_array_append(members, member);
-        json_decref(member);
-    }
-    for (struct waiter *waiter = LIST_FIRST(&group.waiters), *next; waiter; waiter = next) {
-        next = LIST_NEXT(waiter, entry);
-        if (waiter->wants_members)
-            answer(waiter, "members", json_incref(members));
-    }
-    json_decref(members);
-}
-
-void group_fetch_members(group_callback *done, void *context)
-{
-    bool can_ask = session_is_current();
-    add_waiter(done, context, true, can_ask ? ROSTER_PATIENCE : 0);
-    if (!can_ask || group.fetching)
-        return;
-    char *prefix = session_key("members/");
-    group.fetching = true;
-    etcd_range(session_etcd(), prefix, on_members, NULL);
-    free(prefix);
+        return GROUP_WAITING;
+    return group.file_differs   ? GROUP_FILE_DIFFERS
+           : wish_has_arrived() ? GROUP_APPLIED
+                                : GROUP_WAITING;
 }
 
 static void compare_file(const struct agreement *agreement)
 {
-    bool differs = agreement->founded && !wish_is_own() && proposal_is_passed_over(agreement);
+    bool differs = agreement->founded && !wish_is_edited() && proposal_is_passed_over(agreement);
     if (differs && !group.file_differs)
         log_warning("group %s: this proxy's file differs from the group's placement, which stays. "
                     "To change the group from here, bring the file up to date, reload, and then "
@@ -203,14 +99,13 @@ static json_t *describe_self(const struct agreement *agreement)
     json_t *fingerprints = json_object();
     const struct layout *layout = group.host->snapshot()->layout;
     for (size_t i = 0; i < layout->pool_count; i++)
-        json_object_set_new(
-            fingerprints, layout->pools[i].config->name,
-            json_sprintf("%016" PRIx64, layout_pool_fingerprint(layout, &layout->pools[i])));
+        put(fingerprints, layout->pools[i].config->name,
+            json_sprintf(FINGERPRINT_FORMAT, layout_pool_fingerprint(layout, &layout->pools[i])));
     /* A leader of release 0.2.0 waits for a member that names no step, and shows this. */
-    const char *cause = agreement->former  ? "it runs a later release: upgrade every member"
+    const char *cause = agreement->is_old  ? "it runs a later release: upgrade every member"
                         : member_refusal() ? "it refuses the placement in etcd"
                                            : wish_lack();
-    return json_pack("{s:i, s:s, s:s, s:o, s:I, s:b, s:s?}", "format", AGREEMENT_FORMAT, "name",
+    return json_pack("{s:i, s:s, s:s, s:o, s:I, s:b, s:s?}", "format", GROUP_FORMAT, "name",
                      session_name(), "version", PACKAGE_VERSION, "fingerprints", fingerprints,
                      "change", agreement->change, "file_differs", group.file_differs, "problem",
                      cause);
@@ -219,9 +114,9 @@ static json_t *describe_self(const struct agreement *agreement)
 static void tend(void)
 {
     const struct agreement *agreement = member_agreement();
-    bool was_own = wish_is_own();
+    bool was_edited = wish_is_edited();
     wish_tend();
-    group.is_outdated |= was_own != wish_is_own();
+    group.is_outdated |= was_edited != wish_is_edited();
     if (member_is_in_touch() && !proposal_is_settled(agreement) && !proposal_is_news(agreement)) {
         proposal_settle(agreement);
         group.is_outdated = true;
@@ -232,10 +127,9 @@ static void tend(void)
         compare_file(agreement);
         session_describe(describe_self(agreement));
     }
-    former_take_over(agreement->former, group.host->snapshot());
+    old_group_take_over(agreement->is_old ? agreement->value : NULL, group.host->snapshot());
     member_write();
-    leadership_tend();
-    answer_those_due(clock_now());
+    leadership_tend(group.host);
 }
 
 static void on_tick(evutil_socket_t fd, short events, void *context)
@@ -257,9 +151,8 @@ void group_start(struct event_base *base, const struct config *config,
     group = (struct group){
         .host = host, .base = base, .tick = allocated(evtimer_new(base, on_tick, NULL))};
     session_open(base, config, poke);
-    member_start(config->group, config->state_dir);
+    member_start(config->state_dir);
     wish_start(host);
-    leadership_start(host);
     poke();
 }
 
@@ -285,15 +178,15 @@ void group_offer(struct layout *file, bool force)
     bool is_first = !proposal_file();
     if (!is_first && file->config->etcd_count > 0)
         session_reconfigure(file->config);
-    if (is_first && agreement->former)
-        former_remember(agreement->former, file->config);
-    proposal_offer(file);
+    if (is_first && agreement->is_old)
+        old_group_remember(agreement->value, file->config);
+    proposal_set_file(file, true);
     wish_note_file(force);
     group.file_differs = false;
     group.is_outdated = true;
     /* tend() may want something else, and no second snapshot may come before the workers. */
     if (is_first)
-        former_take_over(agreement->former, group.host->snapshot());
+        old_group_take_over(agreement->is_old ? agreement->value : NULL, group.host->snapshot());
     else
         tend();
     poke();
@@ -301,7 +194,7 @@ void group_offer(struct layout *file, bool force)
 
 void group_rediscover(struct layout *file)
 {
-    proposal_rediscover(file);
+    proposal_set_file(file, false);
     group_note_maps();
 }
 
@@ -311,10 +204,40 @@ void group_note_maps(void)
     poke();
 }
 
-static void on_revoked(const struct etcd_reply *reply, void *context)
+/* Takes over `json`. */
+static void pack_json(struct encoder *out, json_t *json)
 {
-    (void)reply, (void)context;
-    group.has_left = true;
+    char *text = json_to_text(json);
+    encode_text(out, text);
+    free(text);
+}
+
+static void unpack_json(struct decoder *in, bool (*unpack)(json_t *packed))
+{
+    struct span text = decode_bytes(in);
+    json_t *json = json_loadb(text.start, text.length, 0, NULL);
+    if (flag_in(json, "is_edited"))
+        wish_set_edited();
+    decoder_expect(in, json && unpack(json));
+    json_decref(json);
+}
+
+void group_pack(struct encoder *out)
+{
+    json_t *member = member_pack();
+    put(member, "is_edited", json_boolean(wish_is_edited()));
+    pack_json(out, session_pack());
+    pack_json(out, member);
+    pack_json(out, proposal_pack());
+}
+
+void group_unpack(struct decoder *in)
+{
+    unpack_json(in, session_unpack);
+    unpack_json(in, member_unpack);
+    unpack_json(in, proposal_unpack);
+    if (in->rest.length > 0)
+        unpack_json(in, old_group_unpack);
 }
 
 void group_stop(void)
@@ -323,13 +246,11 @@ void group_stop(void)
         return;
     group.leaving = true;
     uint64_t until = clock_refresh() + GOODBYE_PATIENCE;
-    if (session_lease()) {
-        session_revoke(on_revoked);
-        while (!group.has_left && run_loop_once(until))
-            continue;
-    }
+    session_revoke();
+    while (session_lease() && run_loop_once(until))
+        continue;
     session_close();
-    former_stop();
+    old_group_stop();
     wish_stop();
     member_stop();
     proposal_stop();

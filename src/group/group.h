@@ -1,48 +1,57 @@
 /*
- * Makes this proxy one of a group. Through etcd, the members settle which placement they want, and
- * the maps carry that out. All of it runs on the main thread.
+ * Makes this proxy a member of a group. Through etcd, the members settle which placement they want,
+ * and the maps carry that out. All of it runs on the main thread.
  */
 #pragma once
 
-#include <event2/event.h>
-#include <jansson.h>
-
 #include "group/host.h"
+#include "group/keys.h"
+#include "map/map.h"
 
 /* Borrows `host`. */
 void group_start(struct event_base *base, const struct config *config,
                  const struct group_host *host);
 bool group_is_on(void);
 
-/* Before the first offer. Runs the loop for half a second at most, for etcd's agreement. */
+/* Before the first offer. Runs the loop until etcd has been read, for half a second at most. */
 void group_await_agreement(void);
 
-/* Hands over a file that has been read. The host is given what to want before this returns. */
+/* Takes a file that has been read. The host's want() is called before this returns. */
 void group_offer(struct layout *file, bool force);
 
-/* The same file, with other answers to `discover`. */
+/* Takes the same file, with other answers to `discover`. */
 void group_rediscover(struct layout *file);
 
-/* The maps have news, and the host's snapshot follows them. */
+/* Call it when the maps have changed, once the host's snapshot follows them. */
 void group_note_maps(void);
 
-/* The JSON is borrowed for the call, which may come before the function returns. */
-typedef void group_callback(json_t *json, void *context);
+/* As docs/monitoring.md describes it. Its texts last until the loop runs again. */
+struct group_status {
+    const char *name;
+    const char *etcd_error; /* NULL while it is connected */
+    const char *leader;     /* or NULL */
+    json_int_t member_count;
+    json_int_t change;
+    enum map_stage stage;
+    bool proposal_waits;
+    struct group_waits waits;
+    bool file_differs;
+    const char *problem; /* or NULL */
+};
 
-/* Tells how things stand, from memory. A new reference. */
-json_t *group_status(void);
+struct group_status group_status(void);
 
-/* The status, with "members" from etcd. */
-void group_fetch_members(group_callback *done, void *context);
+/* What has become of the last file offered: the maps have it, or the group keeps another. */
+enum group_outcome { GROUP_WAITING, GROUP_APPLIED, GROUP_FILE_DIFFERS };
+
+enum group_outcome group_outcome(void);
 
 /*
- * The status, with "outcome": "applied" once the maps have the last file offered,
- * "file_differs" if the group keeps another placement, or else "waiting" after a few seconds.
+ * A member keeps its name and its lease through an upgrade, so the others notice nothing. The bytes
+ * are part of the upgrade state's format. They are unpacked before the first offer.
  */
-void group_await_outcome(group_callback *done, void *context);
+void group_pack(struct encoder *out);
+void group_unpack(struct decoder *in);
 
-/* Runs every callback that is still owed. */
-void group_answer_all(void);
-
-/* Says goodbye, running the loop for a second at most. Does nothing outside a group. */
+/* Leaves the group, running the loop for a second at most. Does nothing outside a group. */
 void group_stop(void);

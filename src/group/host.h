@@ -4,12 +4,12 @@
 #include "placement/snapshot.h"
 
 struct group_host {
-    /* Passes them on to maps_want(), and makes a snapshot. */
+    /* Calls maps_want(), and makes a snapshot. */
     void (*want)(const struct layout *layout, bool force);
 
-    /* NULL before the first of those. */
+    /* The current one; NULL before the first want(). */
     const struct snapshot *(*snapshot)(void);
 
-    /* What a `discover` name has given since then, for the caller to free: see dns_discover(). */
+    /* As dns_discover(). */
     struct discovery (*discover)(const struct address *name, uint64_t since);
 };

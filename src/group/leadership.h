@@ -1,14 +1,14 @@
-/* What one member does for all: it counts them, follows `discover`, and overrides absentees. */
+/*
+ * What the group's leader does for all members: it counts them, follows `discover`, and forces a
+ * change that waits only for proxies which etcd does not list.
+ */
 #pragma once
 
-#include <jansson.h>
-
 #include "group/host.h"
-
-void leadership_start(const struct group_host *host);
+#include "group/keys.h"
 
 /* Call often. Takes the lead if nobody has it. */
-void leadership_tend(void);
+void leadership_tend(const struct group_host *host);
 
-/* A new array of {"name", "cause"}: the proxies that the maps wait for. */
-json_t *leadership_describe_waits(const struct snapshot *snapshot);
+/* The proxies that the maps wait for. */
+struct group_waits leadership_find_waits(const struct snapshot *snapshot);

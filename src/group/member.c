@@ -1,12 +1,15 @@
 #include "group/member.h"
 
+#include <errno.h>
 #include <stdlib.h>
+#include <unistd.h>
 
-#include "base/alloc.h"
+#include "base/clock.h"
+#include "base/json.h"
 #include "base/log.h"
 #include "group/proposal.h"
-#include "group/saved.h"
 #include "group/session.h"
+#include "map/domain.h"
 
 /* A group that is younger may have been founded because etcd had lost the one in state_dir. */
 enum { YOUNG_SECONDS = 300 };
@@ -14,73 +17,108 @@ enum { YOUNG_SECONDS = 300 };
 /* An upgrade passes these on by number. */
 enum source { FROM_FILE, FROM_STATE_DIR, FROM_ETCD };
 
-static struct member_state {
-    char *group;
-    char *state_dir; /* or NULL */
+static struct {
+    char *path; /* in state_dir, or NULL */
     struct agreement agreement;
     enum source source;
     json_t *value; /* that etcd last had, or NULL */
     bool in_etcd;  /* that value is `agreement` */
     char *refusal;
-    struct attempt attempt;
 } member;
 
-void member_start(const char *group, const char *state_dir)
+static void adopt(const struct agreement *agreement, enum source source)
 {
-    member = (struct member_state){.group = xstrdup(group),
-                                   .state_dir = state_dir ? xstrdup(state_dir) : NULL};
-    if (state_dir && saved_load(state_dir, group, &member.agreement))
-        member.source = FROM_STATE_DIR;
+    json_incref(agreement->value);
+    json_decref(member.agreement.value);
+    member.agreement = *agreement;
+    member.source = source;
+}
+
+static void load(void)
+{
+    struct agreement read;
+    json_t *value = json_load_file(member.path, JSON_REJECT_DUPLICATES, NULL);
+    const char *owner = text_in(value, "group");
+    char *fault = owner && strcmp(owner, identity.group) != 0 ? xstrdup("it is another group's")
+                                                              : agreement_read(&read, value);
+    json_object_del(value, "group");
+    if (fault)
+        log_warning("cannot use %s: %s", member.path, fault);
+    else
+        adopt(&read, FROM_STATE_DIR);
+    free(fault);
+    json_decref(value);
+}
+
+/* A failure leaves no earlier agreement behind. */
+static void save(void)
+{
+    char *draft = xasprintf("%s.new", member.path);
+    json_t *value = json_copy(member.agreement.value);
+    put(value, "group", json_string(identity.group));
+    if (json_dump_file(value, draft, JSON_COMPACT) != 0 || rename(draft, member.path) != 0) {
+        log_limited("cannot write %s, so a start without etcd would go by the file: %s",
+                    member.path, strerror(errno));
+        unlink(member.path);
+        unlink(draft);
+    }
+    json_decref(value);
+    free(draft);
+}
+
+void member_start(const char *state_dir)
+{
+    member.path = state_dir ? xasprintf("%s/group.json", state_dir) : NULL;
+    if (state_dir && access(member.path, F_OK) == 0)
+        load();
 }
 
 void member_stop(void)
 {
     json_decref(member.value);
-    agreement_free(&member.agreement);
-    free(member.group);
-    free(member.state_dir);
+    json_decref(member.agreement.value);
+    free(member.path);
     free(member.refusal);
-    member = (struct member_state){0};
+    memset(&member, 0, sizeof member);
 }
 
-/* Whether etcd has lost what this member knows. */
+/*
+ * Whether etcd has lost what this member knows. Only such a loss makes two histories, so the older
+ * one is the group's, and the other some newcomer's file.
+ */
 static bool knows_better(const struct agreement *read)
 {
-    if (member.source == FROM_FILE)
-        return false;
-    if (member.source == FROM_STATE_DIR && read->founded != member.agreement.founded &&
-        agreement_age(read) > YOUNG_SECONDS)
-        return false;
-    return agreement_outranks(&member.agreement, read);
+    const struct agreement *known = &member.agreement;
+    if (read->founded == known->founded)
+        return known->serial > read->serial;
+    bool is_young = time(NULL) - read->founded / (json_int_t)SECOND <= YOUNG_SECONDS;
+    return known->founded < read->founded &&
+           (member.source == FROM_ETCD || (member.source == FROM_STATE_DIR && is_young));
 }
 
 static void read_agreement(json_t *value)
 {
-    struct agreement read = {0};
-    member.in_etcd = false;
+    struct agreement read;
     free(member.refusal);
     member.refusal = value ? agreement_read(&read, value) : NULL;
+    member.in_etcd = value && !member.refusal && !knows_better(&read);
     if (member.refusal) {
         log_error("group %s: refusing the placement in etcd, so the last good one stays: %s",
-                  member.group, member.refusal);
-    } else if (!value || knows_better(&read)) {
+                  identity.group, member.refusal);
+    } else if (!member.in_etcd) {
         log_warning("group %s: etcd has lost the placement, so this proxy puts it back",
-                    member.group);
-        agreement_free(&read);
+                    identity.group);
     } else {
-        agreement_free(&member.agreement);
-        member.agreement = read;
-        member.in_etcd = true;
-        member.source = FROM_ETCD;
-        if (member.state_dir)
-            saved_store(member.state_dir, member.group, &read);
+        adopt(&read, FROM_ETCD);
+        if (member.path)
+            save();
     }
 }
 
 /* By value, since a wiped etcd counts its revisions from 1 again. */
 bool member_read(void)
 {
-    json_t *value = session_get("placement").value;
+    json_t *value = session_get(AGREEMENT_KEY).value;
     if (!session_has_copy() || value == member.value)
         return false;
     bool is_news = !json_equal(value, member.value);
@@ -91,25 +129,16 @@ bool member_read(void)
     return is_news;
 }
 
-static json_t *first_value(void)
-{
-    struct agreement first = agreement_found(proposal_pools());
-    json_t *value = agreement_write(&first);
-    agreement_free(&first);
-    return value;
-}
-
 void member_write(void)
 {
     const struct agreement *agreement = &member.agreement;
-    if (!attempt_is_due(&member.attempt) || member.refusal)
+    if (!session_is_current() || member.refusal)
         return;
-    if (!member.in_etcd) {
-        session_swap("placement", agreement->founded ? agreement_write(agreement) : first_value(),
-                     0, &member.attempt);
-    } else if (!agreement->former && proposal_is_news(agreement)) {
+    if (!member.in_etcd && agreement->founded) {
+        session_swap(AGREEMENT_KEY, json_incref(agreement->value), 0);
+    } else if (!member.in_etcd || (!agreement->is_old && proposal_is_news(agreement))) {
         json_t *pools = proposal_draft(agreement);
-        session_swap("placement", agreement_next(agreement, pools, true), 0, &member.attempt);
+        session_swap(AGREEMENT_KEY, agreement_next(agreement, pools, true), 0);
         json_decref(pools);
     }
 }
@@ -136,23 +165,19 @@ const char *member_refusal(void)
 
 json_t *member_pack(void)
 {
-    return json_pack("{s:o?, s:i}", "agreement",
-                     member.agreement.founded ? agreement_write(&member.agreement) : NULL, "source",
+    return json_pack("{s:O?, s:i}", "agreement", member.agreement.value, "source",
                      (int)member.source);
 }
 
 bool member_unpack(json_t *packed)
 {
-    json_t *json;
-    int source;
-    if (json_unpack(packed, "{s:o, s:i}", "agreement", &json, "source", &source) != 0)
-        return false;
-    if (source == FROM_FILE)
+    if (integer_in(packed, "source") == FROM_FILE)
         return true;
-    agreement_free(&member.agreement);
-    member.source = (enum source)source;
-    char *fault = agreement_read(&member.agreement, json);
+    struct agreement read;
+    char *fault = agreement_read(&read, json_object_get(packed, "agreement"));
     bool is_good = !fault;
     free(fault);
+    if (is_good)
+        adopt(&read, (enum source)integer_in(packed, "source"));
     return is_good;
 }

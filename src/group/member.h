@@ -1,12 +1,16 @@
-/* What every member does with etcd's agreement: it reads it, restores it, and proposes its file. */
+/*
+ * The agreement that this member goes by. It reads it from etcd, keeps it in state_dir, puts it
+ * back if etcd loses it, and proposes its file as the next one.
+ */
 #pragma once
 
 #include "group/agreement.h"
 
-void member_start(const char *group, const char *state_dir);
+/* `state_dir` may be NULL. */
+void member_start(const char *state_dir);
 void member_stop(void);
 
-/* Call often. Returns whether the agreement, or etcd's having it, has changed. */
+/* Call often. Returns whether etcd's value has changed. */
 bool member_read(void);
 
 /* Call often, once there is a file. */

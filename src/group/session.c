@@ -1,11 +1,13 @@
 #include "group/session.h"
 
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
-#include "base/alloc.h"
+#include "base/clock.h"
+#include "base/json.h"
 #include "base/log.h"
+#include "etcd/etcd.h"
+#include "map/domain.h"
 
 #define RENEWAL_INTERVAL (2 * SECOND)
 #define RETRY_DELAY (250 * MILLISECOND)
@@ -16,7 +18,6 @@
 static struct session {
     struct etcd *etcd;
     void (*on_news)(void);
-    char *group;
     char *prefix;
     char *name;
     char *trouble;
@@ -28,32 +29,31 @@ static struct session {
     uint64_t renewed_at;
     uint64_t asked_at; /* for the lease, or its renewal */
     bool renewing;
-    bool revoked;
 
     json_t *self;
-    json_t *written; /* what members/NAME holds under this lease, or NULL */
-    json_t *writing;
+    json_t *written;    /* to this member's key under this lease, or NULL */
     int64_t written_at; /* etcd's revision when it last answered such a write, or a grant */
-    bool busy;          /* with anything but a renewal */
+    bool busy;          /* with a step of take_next_step() */
     uint64_t retry_at;
+    uint64_t next_swap_at; /* UINT64_MAX during one */
 
-    json_t *copy;  /* for each key, [value, revision] */
-    json_t *lists; /* by prefix, those that session_list() has made of it */
+    json_t *copy; /* for each key, [value, revision] */
     bool watching;
     bool has_all; /* the copy, or the one that is on its way */
     bool wants_all;
+
+    json_t *members;
+    uint64_t members_at;
+    bool reads_members;
 } session;
 
 /* The address tells proxies on one host apart, and the random part one run from the next. */
 static char *make_name(const struct config *config)
 {
     char host[HOST_MAX] = "";
-    uint32_t random = (uint32_t)getpid();
     gethostname(host, sizeof host - 1);
-    if (getentropy(&random, sizeof random) != 0)
-        random ^= (uint32_t)clock_refresh();
     unsigned port = config->listen_count > 0 ? config->listen[0].address.port : 0;
-    char *name = xasprintf("%s:%u#%08x", host, port, random);
+    char *name = xasprintf("%s:%u#%08x", host, port, map_random_id());
     for (char *byte = name; *byte; byte++)
         if (*byte == '/' || *byte <= ' ' || *byte > '~')
             *byte = '_';
@@ -64,12 +64,10 @@ void session_open(struct event_base *base, const struct config *config, void (*o
 {
     session = (struct session){.etcd = etcd_open(base, config),
                                .on_news = on_news,
-                               .group = xstrdup(config->group),
                                .prefix = xasprintf("/mcring/%s/", config->group),
                                .name = make_name(config),
                                .untried = config->etcd_count,
-                               .copy = json_object(),
-                               .lists = json_object()};
+                               .copy = json_object()};
 }
 
 void session_reconfigure(const struct config *config)
@@ -80,15 +78,13 @@ void session_reconfigure(const struct config *config)
 void session_close(void)
 {
     etcd_close(session.etcd);
-    free(session.group);
     free(session.prefix);
     free(session.name);
     free(session.trouble);
     json_decref(session.self);
     json_decref(session.written);
-    json_decref(session.writing);
     json_decref(session.copy);
-    json_decref(session.lists);
+    json_decref(session.members);
     session = (struct session){0};
 }
 
@@ -101,8 +97,7 @@ static void stop_watching(void)
 static void rejoin(void)
 {
     json_decref(session.written);
-    json_decref(session.writing);
-    session.written = session.writing = NULL;
+    session.written = NULL;
     stop_watching();
 }
 
@@ -153,73 +148,58 @@ static void on_written(const struct etcd_reply *reply, void *context)
         session.written_at = reply->revision;
     if (reply->error || !reply->succeeded)
         rejoin();
-    json_decref(session.written);
-    session.written = session.writing;
-    session.writing = NULL;
+}
+
+/* Takes over `value`. `condition` gets its key here. */
+static void write_key(const char *name, json_t *value, int64_t lease, struct etcd_compare condition,
+                      etcd_callback *done)
+{
+    char *key = xasprintf("%s%s", session.prefix, name);
+    char *text = value ? json_to_text(value) : NULL;
+    condition.key = key;
+    etcd_txn(session.etcd, &condition, 1,
+             &(struct etcd_op){key, text, text ? strlen(text) : 0, lease}, 1, done, NULL);
+    free(key);
+    free(text);
 }
 
 /* A write that has failed can still land, but its condition stops it after a newer one. */
 static void write_self(void)
 {
-    char *key = xasprintf("%smembers/%s", session.prefix, session.name);
-    char *text = allocated(json_dumps(session.self, JSON_COMPACT));
-    struct etcd_compare unchanged = {key, session.written_at, .prefix_unchanged = true};
-    session.writing = json_incref(session.self);
-    etcd_txn(session.etcd, &unchanged, 1, &(struct etcd_op){key, text, strlen(text), session.lease},
-             1, on_written, NULL);
-    free(key);
-    free(text);
-}
-
-bool attempt_is_due(const struct attempt *attempt)
-{
-    return session_is_current() && !attempt->busy && clock_now() >= attempt->not_before;
+    char *name = xasprintf(MEMBERS_FOLDER "%s", session.name);
+    json_decref(session.written);
+    session.written = json_incref(session.self);
+    write_key(name, json_incref(session.self), session.lease,
+              (struct etcd_compare){.mod_revision = session.written_at, .prefix_unchanged = true},
+              on_written);
+    free(name);
 }
 
 static void on_swapped(const struct etcd_reply *reply, void *context)
 {
-    struct attempt *attempt = context;
-    *attempt = (struct attempt){.not_before = clock_refresh() + PAUSE};
+    (void)context;
+    session.next_swap_at = clock_refresh() + (reply->error ? RETRY_DELAY : PAUSE);
     if (note_failure(reply)) {
         log_limited("a write to etcd failed, and will be tried again: %s", reply->error);
-        attempt->not_before += RETRY_DELAY;
         rejoin();
     }
 }
 
-void session_swap(const char *key, json_t *value, int64_t lease, struct attempt *attempt)
+void session_swap(const char *key, json_t *value, int64_t lease)
 {
-    char *full_key = session_key(key);
-    char *text = value ? allocated(json_dumps(value, JSON_COMPACT)) : NULL;
-    struct etcd_compare unchanged = {.key = full_key, .mod_revision = session_get(key).revision};
-    struct etcd_op write = {full_key, text, text ? strlen(text) : 0, lease};
-    attempt->busy = true;
-    etcd_txn(session.etcd, &unchanged, 1, &write, 1, on_swapped, attempt);
-    json_decref(value);
-    free(text);
-    free(full_key);
+    if (!session_is_current() || clock_now() < session.next_swap_at) {
+        json_decref(value);
+        return;
+    }
+    session.next_swap_at = UINT64_MAX;
+    write_key(key, value, lease, (struct etcd_compare){.mod_revision = session_get(key).revision},
+              on_swapped);
 }
 
-json_t *session_parse(const struct etcd_kv *kv)
+static json_t *parse_value(const struct etcd_kv *kv)
 {
     json_t *value = json_loadb(kv->value, kv->length, JSON_REJECT_DUPLICATES, NULL);
     return value ? value : json_null();
-}
-
-/* Or the leader would copy every member's key whenever one changes. `value` may be NULL. */
-static void update_lists(const char *key, json_t *value)
-{
-    const char *prefix;
-    json_t *list;
-    json_object_foreach (session.lists, prefix, list) {
-        size_t length = strlen(prefix);
-        if (strncmp(key, prefix, length) != 0)
-            continue;
-        if (value)
-            json_object_set(list, key + length, value);
-        else
-            json_object_del(list, key + length);
-    }
 }
 
 static void take_keys(const struct etcd_reply *reply)
@@ -227,14 +207,12 @@ static void take_keys(const struct etcd_reply *reply)
     for (const struct etcd_kv *kv = reply->kvs; kv < reply->kvs + reply->count; kv++) {
         if (strncmp(kv->key, session.prefix, strlen(session.prefix)) != 0)
             continue;
-        const char *key = kv->key + strlen(session.prefix);
+        const char *name = kv->key + strlen(session.prefix);
         if (kv->deleted)
-            json_object_del(session.copy, key);
+            json_object_del(session.copy, name);
         else
-            json_object_set_new(
-                session.copy, key,
-                json_pack("[o, I]", session_parse(kv), (json_int_t)kv->mod_revision));
-        update_lists(key, json_array_get(json_object_get(session.copy, key), 0));
+            put(session.copy, name,
+                json_pack("[o, I]", parse_value(kv), (json_int_t)kv->mod_revision));
     }
 }
 
@@ -249,17 +227,16 @@ static void on_watched(const struct etcd_reply *reply, void *context)
 
 static char *watched_prefix(void)
 {
-    return session_key(session.has_all ? "" : "placement");
+    return xasprintf("%s%s", session.prefix, session.has_all ? "" : AGREEMENT_KEY);
 }
 
 static void on_read(const struct etcd_reply *reply, void *context)
 {
     (void)context;
     session.busy = false;
-    if (note_failure(reply) || session.revoked)
+    if (note_failure(reply))
         return;
     json_object_clear(session.copy);
-    json_object_clear(session.lists);
     take_keys(reply);
     char *prefix = watched_prefix();
     etcd_watch(session.etcd, prefix, reply->revision + 1, on_watched, NULL);
@@ -279,7 +256,7 @@ static void take_next_step(void)
         free(prefix);
     } else if (!session.lease && !session.renewing) {
         session.asked_at = clock_now();
-        etcd_grant(session.etcd, LEASE_SECONDS, on_granted, NULL);
+        etcd_grant(session.etcd, SESSION_LEASE_SECONDS, on_granted, NULL);
     } else if (session.lease && session.self && !json_equal(session.written, session.self)) {
         write_self();
     } else {
@@ -292,7 +269,7 @@ static void report(void)
 {
     if (session_is_current()) {
         if (session.trouble_logged)
-            log_info("group %s: etcd answers again, at %s", session.group,
+            log_info("group %s: etcd answers again, at %s", identity.group,
                      etcd_endpoint(session.etcd));
         session.troubled_since = 0;
         session.trouble_logged = false;
@@ -301,14 +278,12 @@ static void report(void)
     } else if (!session.trouble_logged && clock_now() > session.troubled_since + RENEWAL_INTERVAL) {
         session.trouble_logged = true;
         log_warning("group %s: out of touch with etcd, so a change needs every proxy's file: %s",
-                    session.group, session_trouble());
+                    identity.group, session_trouble());
     }
 }
 
 void session_tend(void)
 {
-    if (session.revoked)
-        return;
     bool may_ask = clock_now() >= session.retry_at;
     if (may_ask && session.lease && !session.renewing &&
         clock_now() >= session.renewed_at + RENEWAL_INTERVAL) {
@@ -332,11 +307,16 @@ void session_watch_all(bool wanted)
     session.wants_all = wanted;
 }
 
-void session_revoke(etcd_callback *done)
+static void on_revoked(const struct etcd_reply *reply, void *context)
 {
-    session.revoked = true;
-    stop_watching();
-    etcd_revoke(session.etcd, session.lease, done, NULL);
+    (void)reply, (void)context;
+    session.lease = 0;
+}
+
+void session_revoke(void)
+{
+    if (session.lease)
+        etcd_revoke(session.etcd, session.lease, on_revoked, NULL);
 }
 
 const char *session_name(void)
@@ -349,19 +329,10 @@ int64_t session_lease(void)
     return session.lease;
 }
 
-struct etcd *session_etcd(void)
-{
-    return session.etcd;
-}
-
-char *session_key(const char *relative)
-{
-    return xasprintf("%s%s", session.prefix, relative);
-}
-
 bool session_is_current(void)
 {
-    return session.watching && session.lease && clock_now() < session.renewed_at + LEASE;
+    return session.watching && session.lease &&
+           clock_now() < session.renewed_at + SESSION_LEASE_SECONDS * SECOND;
 }
 
 bool session_has_copy(void)
@@ -386,25 +357,50 @@ const char *session_trouble(void)
     return session.trouble ? session.trouble : "it has not answered yet";
 }
 
-struct shared_key session_get(const char *key)
+struct session_key session_get(const char *name)
 {
-    json_t *pair = json_object_get(session.copy, key);
-    return (struct shared_key){json_array_get(pair, 0),
-                               json_integer_value(json_array_get(pair, 1))};
+    json_t *pair = json_object_get(session.copy, name);
+    return (struct session_key){name, json_array_get(pair, 0),
+                                json_integer_value(json_array_get(pair, 1))};
 }
 
-json_t *session_list(const char *prefix)
+bool session_next(const char *folder, struct session_key *key)
 {
-    json_t *list = json_object_get(session.lists, prefix);
-    if (list)
-        return list;
-    json_object_set_new(session.lists, prefix, list = json_object());
-    const char *key;
-    json_t *pair;
-    json_object_foreach (session.copy, key, pair)
-        if (strncmp(key, prefix, strlen(prefix)) == 0)
-            json_object_set(list, key + strlen(prefix), json_array_get(pair, 0));
-    return list;
+    void *at = key->name ? json_object_iter_next(session.copy, json_object_key_to_iter(key->name))
+                         : json_object_iter(session.copy);
+    while (at && strncmp(json_object_iter_key(at), folder, strlen(folder)) != 0)
+        at = json_object_iter_next(session.copy, at);
+    if (at)
+        *key = session_get(json_object_iter_key(at));
+    return at != NULL;
+}
+
+static void on_members(const struct etcd_reply *reply, void *context)
+{
+    (void)context;
+    session.reads_members = false;
+    session.members_at = clock_refresh();
+    json_decref(session.members);
+    session.members = json_array();
+    for (size_t i = 0; i < reply->count; i++) {
+        json_t *member = parse_value(&reply->kvs[i]);
+        if (json_is_object(member))
+            json_array_append(session.members, member);
+        json_decref(member);
+    }
+}
+
+json_t *session_read_members(uint64_t since)
+{
+    if (session.members_at >= since)
+        return session.members;
+    if (!session.reads_members) {
+        char *prefix = xasprintf("%s" MEMBERS_FOLDER, session.prefix);
+        session.reads_members = true;
+        etcd_range(session.etcd, prefix, on_members, NULL);
+        free(prefix);
+    }
+    return NULL;
 }
 
 json_t *session_pack(void)

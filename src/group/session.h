@@ -1,63 +1,52 @@
 /*
- * This proxy's standing in etcd: its lease, its own keys, and a copy of the group's. All keys here
- * are relative to /mcring/GROUP/, and all values are JSON.
- *
- *   placement         the agreement
- *   placement/leader  who leads, and whom a change waits for   under the leader's lease
- *   members/NAME      a member, and the change that it wants   under its lease
+ * This proxy's session with etcd: its lease, its own key, and a copy of the group's keys. Names of
+ * keys are relative to /mcring/GROUP/, and values are JSON.
  *
  * Every member watches the keys that start with `placement`. Only the leader watches the rest, or
  * each member's key would be sent to every member.
  */
 #pragma once
 
+#include <event2/event.h>
 #include <jansson.h>
 
-#include "base/clock.h"
-#include "etcd/etcd.h"
+#include "config/config.h"
 
-enum { LEASE_SECONDS = 10 };
-#define LEASE (LEASE_SECONDS * SECOND)
+#define AGREEMENT_KEY "placement"
+#define LEADER_KEY "placement/leader" /* under the leader's lease */
+#define MEMBERS_FOLDER "members/"     /* each under its member's lease */
+
+enum { SESSION_LEASE_SECONDS = 10 };
 
 /* `on_news` runs whenever anything here may have changed. */
 void session_open(struct event_base *base, const struct config *config, void (*on_news)(void));
 void session_reconfigure(const struct config *config);
 void session_close(void);
 
-/* Call often. Gets a lease, joins, reads and watches, whichever is due. */
+/* Call often. Reads and watches, gets or renews the lease, or writes its key: whichever is due. */
 void session_tend(void);
 
-/* Takes over the value for members/NAME, which is written if it is news. */
+/* Takes over the value for this member's key, which is written if it has changed. */
 void session_describe(json_t *self);
-
-/* Keeps one purpose to one write at a time. Starts zeroed, and must outlive that write. */
-struct attempt {
-    bool busy;
-    uint64_t not_before;
-};
-
-bool attempt_is_due(const struct attempt *attempt);
-
-/*
- * Writes the key if it is still as in the copy. Takes over `value`, and NULL deletes. `lease` is 0
- * for a key that stays. The caller looks at the copy again later, so a failure needs only a pause.
- */
-void session_swap(const char *key, json_t *value, int64_t lease, struct attempt *attempt);
 
 /* Whether to watch all the keys. */
 void session_watch_all(bool wanted);
 
-/* Ends the lease, and with it the session. */
-void session_revoke(etcd_callback *done);
+/*
+ * Writes the key, unless etcd's differs from the copy. Takes over `value`, and NULL deletes.
+ * `lease` is 0 for a key that stays. It does nothing while another write is under way, and reports
+ * no failure: the caller looks at the copy again later.
+ */
+void session_swap(const char *key, json_t *value, int64_t lease);
 
+/* Asks etcd to end the lease. session_lease() is 0 once it has answered. */
+void session_revoke(void);
+
+/* This member's name, and its lease or 0. */
 const char *session_name(void);
 int64_t session_lease(void);
-struct etcd *session_etcd(void);
 
-/* The full key, for the caller to free. */
-char *session_key(const char *relative);
-
-/* Whether its copy follows etcd; whether it is a member too; and whether that has all the keys. */
+/* Whether the copy follows etcd; whether it has a lease too; and whether it has all the keys. */
 bool session_has_copy(void);
 bool session_is_current(void);
 bool session_sees_all(void);
@@ -68,20 +57,23 @@ bool session_has_tried(void);
 /* Why it is not current, or NULL. */
 const char *session_trouble(void);
 
-/* A key in the copy. */
-struct shared_key {
+/* A key in the copy. It lasts until etcd next replies. */
+struct session_key {
+    const char *name;
     json_t *value;    /* NULL if absent; null if it is not JSON */
     int64_t revision; /* 0 if absent */
 };
 
-struct shared_key session_get(const char *key);
+struct session_key session_get(const char *name);
 
-/* The rest of each key that starts with `prefix`, and its value. Borrowed until etcd next replies.
+/* Steps through the keys whose names start with `folder`. `key` starts zeroed. */
+bool session_next(const char *folder, struct session_key *key);
+
+/*
+ * A borrowed array of all members' values, as etcd has given them since that instant; it is empty
+ * if etcd has failed. Until then it asks etcd, and returns NULL.
  */
-json_t *session_list(const char *prefix);
-
-/* A new reference to the value, or to null if it is not JSON. */
-json_t *session_parse(const struct etcd_kv *kv);
+json_t *session_read_members(uint64_t since);
 
 /* For an upgrade: the name and the lease. */
 json_t *session_pack(void);

@@ -2,10 +2,10 @@
 
 #include <stdlib.h>
 
+#include "base/json.h"
 #include "base/log.h"
-#include "group/former.h"
 #include "group/member.h"
-#include "group/pools.h"
+#include "group/old_group.h"
 #include "group/proposal.h"
 #include "group/session.h"
 #include "map/maps.h"
@@ -16,11 +16,11 @@
 
 static struct wish_state {
     const struct group_host *host;
-    uint64_t patient_until; /* or 0 */
-    uint64_t seeks_until;   /* the maps, at the start; or 0 */
+    uint64_t patient_until; /* for etcd, at the start; or 0 */
+    uint64_t seeks_until;   /* likewise, for the maps */
     json_t *pools;          /* that the maps were last given */
-    bool is_own;
-    bool is_edit; /* its own file came by a reload */
+    bool wants_file;        /* since etcd is away */
+    bool is_edited;         /* and that file came by a reload */
     char *lack;
 } wish;
 
@@ -43,7 +43,7 @@ static json_t *pools_in_force(void)
     if (!snapshot)
         return json_incref(proposal_pools());
     json_t *all = placement_of(snapshot->layout);
-    json_t *pools = pools_to_share(all, snapshot->layout->config);
+    json_t *pools = placement_without_mirrors(all, snapshot->layout->config);
     json_decref(all);
     return pools;
 }
@@ -52,9 +52,9 @@ static json_t *pools_in_force(void)
 static char *find_lack(const json_t *goal, const json_t *in_force)
 {
     json_t *new_pools = json_array();
-    for (size_t i = 0; i < json_array_size(goal); i++)
-        if (!naming_has_pool(in_force, naming_name(json_array_get(goal, i))))
-            json_array_append(new_pools, json_array_get(goal, i));
+    FOR_EACH_ELEMENT (pool, goal)
+        if (!naming_has_pool(in_force, naming_name(pool)))
+            json_array_append(new_pools, pool);
     char *lack = placement_find_lack(goal, NULL);
     if (!lack)
         lack = placement_find_lack(new_pools, proposal_file()->config);
@@ -84,12 +84,9 @@ static bool has_maps(void)
 static json_t *add_port_pools(json_t *origin, const json_t *goal)
 {
     json_t *pools = json_copy(origin);
-    for (size_t i = 0; i < json_array_size(goal); i++) {
-        json_t *pool = json_array_get(goal, i);
-        if (json_is_true(json_object_get(pool, "port_only")) &&
-            !naming_has_pool(origin, naming_name(pool)))
+    FOR_EACH_ELEMENT (pool, goal)
+        if (flag_in(pool, "port_only") && !naming_has_pool(origin, naming_name(pool)))
             json_array_append(pools, pool);
-    }
     return pools;
 }
 
@@ -97,14 +94,14 @@ static json_t *add_port_pools(json_t *origin, const json_t *goal)
 static json_t *choose(void)
 {
     const struct agreement *agreement = member_agreement();
-    if (wish.is_own && !former_has_members()) {
+    if (wish.wants_file && !old_group_members().count) {
         note_lack(NULL);
         return json_incref(proposal_pools());
     }
     json_t *in_force = pools_in_force();
     if (!agreement->founded)
         return in_force;
-    json_t *goal = !agreement->former && proposal_is_news(agreement)
+    json_t *goal = !agreement->is_old && proposal_is_news(agreement)
                        ? proposal_draft(agreement)
                        : json_incref(agreement->pools);
     json_t *chosen;
@@ -121,6 +118,23 @@ static json_t *choose(void)
     return chosen;
 }
 
+/* A mirror is each proxy's own trial, so it comes from the file. */
+static struct layout *build_with_mirrors(json_t *shared, const struct layout *file)
+{
+    json_t *pools = json_copy(shared);
+    json_t *own = placement_of(file);
+    FOR_EACH_ELEMENT (pool, own) {
+        const struct pool_config *source = config_source_of(file->config, naming_name(pool));
+        if (source && naming_has_pool(shared, source->name) &&
+            !naming_has_pool(shared, naming_name(pool)))
+            json_array_append(pools, pool);
+    }
+    struct layout *layout = placement_build(pools, file->config);
+    json_decref(own);
+    json_decref(pools);
+    return layout;
+}
+
 static void review(bool insists, bool force)
 {
     json_t *pools = choose();
@@ -129,7 +143,7 @@ static void review(bool insists, bool force)
     wish.pools = pools;
     if (!is_news)
         return;
-    struct layout *layout = pools_build(pools, proposal_file());
+    struct layout *layout = build_with_mirrors(pools, proposal_file());
     wish.host->want(layout, force && !wish.lack);
     layout_release(layout);
 }
@@ -149,26 +163,27 @@ void wish_note_file(bool force)
     if (wish.pools)
         wish.seeks_until = 0;
     if (wish.pools && !member_is_in_touch())
-        wish_make_own();
+        wish_set_edited();
     review(true, force);
 }
 
 static void give_up_on_etcd(void)
 {
     const char *cause = member_refusal() ? "its placement is refused" : session_trouble();
-    wish.is_own |= !member_agreement()->founded;
-    if (wish.is_own || member_goes_by_state_dir())
+    wish.wants_file |= !member_agreement()->founded;
+    if (wish.wants_file || member_goes_by_state_dir())
         log_warning("group %s: starting without etcd (%s), by the placement in %s", identity.group,
-                    cause ? cause : "it takes no writes", wish.is_own ? "its file" : "state_dir");
+                    cause ? cause : "it takes no writes",
+                    wish.wants_file ? "its file" : "state_dir");
     wish_review();
 }
 
 /* The maps have its file only if every proxy had it, and then even an old file is what is meant. */
 static void rejoin(void)
 {
-    if (wish.is_edit && maps_are_in_force(wish.host->snapshot()) && !former_has_members())
+    if (wish.is_edited && maps_are_in_force(wish.host->snapshot()) && !old_group_members().count)
         proposal_insist();
-    wish.is_own = wish.is_edit = false;
+    wish.wants_file = wish.is_edited = false;
     wish_review();
 }
 
@@ -180,7 +195,7 @@ void wish_tend(void)
     }
     if (member_is_in_touch()) {
         wish.patient_until = 0;
-        if (wish.is_own)
+        if (wish.wants_file)
             rejoin();
     } else if (wish.patient_until && clock_now() >= wish.patient_until) {
         wish.patient_until = 0;
@@ -199,12 +214,12 @@ const char *wish_lack(void)
     return wish.lack;
 }
 
-bool wish_is_own(void)
+bool wish_is_edited(void)
 {
-    return wish.is_edit;
+    return wish.is_edited;
 }
 
-void wish_make_own(void)
+void wish_set_edited(void)
 {
-    wish.is_own = wish.is_edit = true;
+    wish.wants_file = wish.is_edited = true;
 }

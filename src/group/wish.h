@@ -16,7 +16,7 @@
 void wish_start(const struct group_host *host);
 void wish_stop(void);
 
-/* After proposal_offer(). */
+/* After a file has been read, and given to proposal_set_file(). */
 void wish_note_file(bool force);
 
 /* Call it whenever the agreement, the file or the snapshot may have changed. */
@@ -31,9 +31,9 @@ void wish_force(void);
 /* Whether the maps have the agreement's placement. */
 bool wish_has_arrived(void);
 
-/* What its file lacks for the agreement, or NULL. */
+/* The pool or hash_key of the agreement that its file lacks, as a phrase; or NULL. */
 const char *wish_lack(void);
 
-/* Whether it goes by its file for want of etcd. An upgrade keeps that. */
-bool wish_is_own(void);
-void wish_make_own(void);
+/* Whether it goes by a file that was reloaded while etcd was away. An upgrade keeps that. */
+bool wish_is_edited(void);
+void wish_set_edited(void);

@@ -62,7 +62,8 @@ static void name_apart(json_t *pool, const json_t *file, const json_t *named)
 
 static void take_own_settings(json_t *pool, const json_t *counterpart)
 {
-    static const char *const settings[] = {"name", "handover_ms", "sweep", "failover_ms"};
+    static const char *const settings[] = {"name", "handover_ms", "sweep", "failover_ms",
+                                           "lease_ms"};
     for (size_t i = 0; i < ARRAY_LENGTH(settings); i++)
         json_object_set(pool, settings[i], json_object_get(counterpart, settings[i]));
 }

@@ -1,6 +1,5 @@
 #include "map/placement.h"
 
-#include <inttypes.h>
 #include <sodium.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,8 +7,9 @@
 #include <sys/param.h>
 #include <xxhash.h>
 
-#include "base/alloc.h"
 #include "base/clock.h"
+#include "base/json.h"
+#include "map/naming.h"
 
 enum { DIGEST_SIZE = crypto_generichash_BYTES_MIN, SERVERS_MAX = 1 << 16 };
 #define WEIGHT_MAX (1000000LL * WEIGHT_UNIT)
@@ -70,6 +70,13 @@ const char *placement_remember_secret(const uint8_t bytes[HASH_SECRET_SIZE])
     return secret->digest;
 }
 
+void placement_pack_secrets(struct encoder *out)
+{
+    for (size_t i = 0; i < secret_count; i++)
+        if (!secrets[i].is_missing)
+            encode_raw(out, (struct span){(const char *)secrets[i].bytes, HASH_SECRET_SIZE});
+}
+
 void placement_forget_secrets(void)
 {
     free(secrets);
@@ -108,9 +115,9 @@ static json_t *describe_pool(const struct pool *pool)
         (json_int_t)config->replicas, "handover_ms", (json_int_t)(config->handover / MILLISECOND),
         "sweep", config->sweep, "port_only", config->port_only, "servers", servers, "discover",
         config->discover ? config->discover->text : "", "discovered", discovered));
+    put_count(described, "lease_ms", config->lease / MILLISECOND);
     if (config->failover)
-        json_object_set_new(described, "failover_ms",
-                            json_integer((json_int_t)(config->failover / MILLISECOND)));
+        put_count(described, "failover_ms", config->failover / MILLISECOND);
     return described;
 }
 
@@ -122,23 +129,15 @@ json_t *placement_of(const struct layout *layout)
     return pools;
 }
 
-struct placement_id placement_id(const json_t *placement)
+json_t *placement_without_mirrors(const json_t *placement, const struct config *own)
 {
-    struct placement_id id;
-    char *text = allocated(json_dumps(placement, JSON_COMPACT | JSON_SORT_KEYS));
-    snprintf(id.text, sizeof id.text, "%016" PRIx64, XXH3_64bits(text, strlen(text)));
-    free(text);
-    return id;
-}
-
-struct placement_id placement_file_id(const json_t *placement)
-{
-    json_t *copy = json_deep_copy(placement);
-    for (size_t i = 0; i < json_array_size(copy); i++)
-        json_object_del(json_array_get(copy, i), "discovered");
-    struct placement_id id = placement_id(copy);
-    json_decref(copy);
-    return id;
+    json_t *pools = json_array();
+    FOR_EACH_ELEMENT (pool, placement) {
+        const struct pool_config *source = config_source_of(own, naming_name(pool));
+        if (!source || !naming_has_pool(placement, source->name))
+            json_array_append(pools, pool);
+    }
+    return pools;
 }
 
 static uint64_t hash_json(const json_t *json, uint64_t seed)
@@ -147,6 +146,16 @@ static uint64_t hash_json(const json_t *json, uint64_t seed)
     uint64_t hash = XXH3_64bits_withSeed(text, strlen(text), seed);
     free(text);
     return hash;
+}
+
+uint64_t placement_file_id(const json_t *placement)
+{
+    json_t *copy = json_deep_copy(placement);
+    FOR_EACH_ELEMENT (pool, copy)
+        json_object_del(pool, "discovered");
+    uint64_t id = hash_json(copy, 0);
+    json_decref(copy);
+    return id;
 }
 
 static uint64_t hash_in_any_order(const json_t *array, uint64_t seed)
@@ -168,8 +177,7 @@ static uint64_t hash_pool(const json_t *pool, bool with_discovered)
     hash = hash_in_any_order(json_object_get(pool, "prefixes"), hash);
     if (with_discovered)
         hash = hash_in_any_order(json_object_get(pool, "discovered"), hash);
-    bool is_ring = strcmp(json_string_value(json_object_get(pool, "distribution")),
-                          distributions[DISTRIBUTION_RING]) == 0;
+    bool is_ring = strcmp(text_in(pool, "distribution"), distributions[DISTRIBUTION_RING]) == 0;
     return (is_ring ? hash_in_any_order : hash_json)(json_object_get(pool, "servers"), hash);
 }
 
@@ -278,14 +286,6 @@ const char *placement_check(const json_t *placement)
     return fault;
 }
 
-static const struct pool_config *own_pool(const struct config *own, const char *name)
-{
-    for (size_t i = 0; i < own->pool_count; i++)
-        if (strcmp(own->pools[i].name, name) == 0)
-            return &own->pools[i];
-    return NULL;
-}
-
 static bool lacks_secret(const struct fields *pool)
 {
     return *pool->digest && find_secret(pool->digest)->is_missing;
@@ -298,7 +298,7 @@ char *placement_find_lack(const json_t *placement, const struct config *own)
         if (lacks_secret(&pool))
             return xasprintf("its file lacks the hash_key of pool %s", pool.name);
     for (size_t i = 0; own && read_pool(placement, i, &pool); i++)
-        if (!own_pool(own, pool.name))
+        if (!config_pool_named(own, pool.name))
             return xasprintf("its file lacks pool %s", pool.name);
     return NULL;
 }
@@ -368,7 +368,7 @@ struct layout *placement_build(const json_t *placement, struct config *own)
     struct config *config = config_derive(own, json_array_size(placement));
     struct discovery *found = xcalloc(config->pool_count, sizeof *found);
     for (size_t i = 0; read_pool(placement, i, &pool); i++) {
-        const struct pool_config *settings = own_pool(own, pool.name);
+        const struct pool_config *settings = config_pool_named(own, pool.name);
         config->pools[i] = settings ? *settings : own->pools[0];
         config->pools[i].auto_flush &= settings != NULL;
         build_pool(&config->pools[i], &found[i], &pool);
@@ -388,9 +388,8 @@ void placement_list_addresses(const json_t *placement, json_t *addresses)
     for (size_t i = 0; read_pool(placement, i, &pool); i++) {
         for (size_t j = 0; read_server(&pool, j, &server); j++)
             json_object_set_new(addresses, server.address, json_true());
-        for (size_t j = 0; j < json_array_size(pool.discovered); j++)
-            json_object_set_new(addresses, json_string_value(json_array_get(pool.discovered, j)),
-                                json_true());
+        FOR_EACH_ELEMENT (address, pool.discovered)
+            put(addresses, json_string_value(address), json_true());
     }
 }
 

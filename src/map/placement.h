@@ -1,31 +1,28 @@
 /*
- * A placement's stored form, for the map and for etcd. It is a JSON array of pools, with their
- * servers and all else that decides where a key goes. It holds only a digest of a secret, and the
- * functions that need secrets are for the main thread. In etcd, a pool has `lease_ms` too.
+ * The one stored form of a placement, wherever it is kept: a JSON array of pools, with their
+ * servers and all else that decides where a key goes. It holds only a digest of a hash_key. The
+ * process remembers every key that it has routed by, and the functions that need one are for the
+ * main thread.
  */
 #pragma once
 
 #include <jansson.h>
 
 #include "placement/layout.h"
-
-enum { PLACEMENT_ID_SIZE = 17 };
-
-struct placement_id {
-    char text[PLACEMENT_ID_SIZE];
-};
+#include "protocol/codec.h"
 
 /* A new reference. Remembers the layout's secrets. */
 json_t *placement_of(const struct layout *layout);
 
-struct placement_id placement_id(const json_t *placement);
+/* A new array, without the pools that `own` makes mirrors of others in `placement`. */
+json_t *placement_without_mirrors(const json_t *placement, const struct config *own);
 
 /* Leaves out what `discover` has found, so it is the same for the same file. */
-struct placement_id placement_file_id(const json_t *placement);
+uint64_t placement_file_id(const json_t *placement);
 
 /*
  * Equal for placements that differ only in their pools' names, in an order that does not matter,
- * and in `failover`, `handover` and `sweep`.
+ * and in `failover`, `handover`, `sweep` and `lease`.
  */
 uint64_t placement_routing_id(const json_t *placement, bool with_discovered);
 
@@ -51,3 +48,6 @@ uint64_t placement_handover(const json_t *placement);
 /* Makes a hash_key known, as placement_of() does. Returns its digest, until the next call. */
 const char *placement_remember_secret(const uint8_t bytes[HASH_SECRET_SIZE]);
 void placement_forget_secrets(void);
+
+/* Adds the bytes of each hash_key that is known, for an upgrade. */
+void placement_pack_secrets(struct encoder *out);

@@ -196,9 +196,8 @@ bool snapshot_is_member(const struct snapshot *snapshot, const struct server *se
     return false;
 }
 
-bool snapshot_gives_keys_to(const struct snapshot *snapshot, const struct server *server)
+bool layout_gives_keys_to(const struct layout *layout, const struct server *server)
 {
-    const struct layout *layout = snapshot->layout;
     for (const struct pool *pool = layout->pools; pool < layout->pools + layout->pool_count; pool++)
         for (size_t i = 0; i < pool->member_count; i++)
             if (pool->members[i].weight > 0 && server_is_same(pool->members[i].server, server))
@@ -212,7 +211,7 @@ bool snapshot_needs_server(const struct snapshot *snapshot, const struct server 
     for (const struct handover *handover = snapshot->handovers; handover < end; handover++)
         if (handover_needs_servers(handover) && handover_has_server(handover, server))
             return true;
-    return snapshot_gives_keys_to(snapshot, server);
+    return layout_gives_keys_to(snapshot->layout, server);
 }
 
 bool snapshot_pool_uses(const struct snapshot *snapshot, const struct pool *pool,

@@ -55,7 +55,7 @@ struct server *snapshot_server(const struct snapshot *snapshot, uint32_t id);
 bool snapshot_is_member(const struct snapshot *snapshot, const struct server *server);
 
 /* False for a member without weight too. */
-bool snapshot_gives_keys_to(const struct snapshot *snapshot, const struct server *server);
+bool layout_gives_keys_to(const struct layout *layout, const struct server *server);
 
 /* Whether a hit may still depend on the server. It can be switched off once not. */
 bool snapshot_needs_server(const struct snapshot *snapshot, const struct server *server);

@@ -59,7 +59,7 @@ static void take_stats(const struct branch *branch)
     const struct request *request = broadcast->request;
     const struct block *reply = branch->call.reply;
     if (!call_succeeded(&branch->call) || !reply)
-        broadcast->lacks_member |= snapshot_gives_keys_to(request->view->snapshot, branch->server);
+        broadcast->lacks_member |= layout_gives_keys_to(request->view->layout, branch->server);
     else if (!broadcast->slabs)
         fleet_stats_note(request->command.space, branch->server, topic_of(request),
                          (struct span){reply->start, block_length(reply)}, broadcast->started_at);

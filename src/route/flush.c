@@ -155,7 +155,7 @@ static void note_missed(struct flush *flush, struct server *server, enum outcome
 {
     ledger_miss_flush(server->ledger);
     const struct snapshot *snapshot = flush->view->snapshot;
-    if (snapshot_gives_keys_to(snapshot, server) ||
+    if (layout_gives_keys_to(snapshot->layout, server) ||
         (server->ledger->presence != PRESENCE_OUT && snapshot_needs_server(snapshot, server)))
         flush->request->call.outcome = (uint8_t)outcome;
 }

@@ -9,158 +9,146 @@
  */
 #include "state/old_journal.h"
 
-#include <inttypes.h>
 #include <sodium.h>
-#include <stdlib.h>
 #include <sys/param.h>
 
-#include "base/alloc.h"
 #include "base/clock.h"
+#include "base/json.h"
 #include "map/naming.h"
 #include "state/old_release.h"
 
 enum {
     /*                      subject   first      second */
     OLD_WATERMARK = 3, /* ledger    watermark  token */
-    OLD_DEBT,          /* ledger    due        DEBT_ flags */
+    OLD_MISSED_FLUSH,  /* ledger    due        FLUSH_ flags */
     OLD_SNAPSHOT = 6,
     OLD_DELAYED_FLUSH, /*           due */
-    OLD_KNOWN_ENDPOINT,
-    OLD_KNOWN_FILTER,
-    OLD_UNWATCHED,
+    OLD_KIND_LAST = 10,
 };
 
-enum { DEBT_OWED = 1, DEBT_DUE_LOST = 2 };
+enum { FLUSH_MISSED = 1, FLUSH_DELAYED_MISSED = 2 };
 enum { POOL_PORT_ONLY = 1, POOL_HAS_MIRROR = 2 };
-enum { BLANKET = 0, PREVIOUS_MAX = 8, MARKS_MAX = 32, KEY_SIZE = 48 };
-#define PENDING UINT64_MAX
+enum { PREVIOUS_MAX = 8, MARKS_MAX = 32 };
 
-struct old_journal {
+/* A ledger's numbers: the token of each watermark by its id, of which 0 hides every key; and these.
+ */
+#define BLANKET 0
+#define FLUSH_DUE (UINT64_MAX - 1)
+#define FLUSH_FLAGS UINT64_MAX
+#define PENDING UINT64_MAX /* a token that the server had yet to give */
+
+static struct {
     struct seal seal;
-    struct ledger *(*ledger_of)(void *context, uint32_t id);
-    void *context;
-    json_t *numbers; /* by the names of number_key() */
+    struct ledger *(*ledger_of)(uint32_t id);
+    json_t *numbers; /* by today's id of their ledger, and their own */
     json_t *spread;  /* spaces, by a ledger's id and a key */
     struct encoder snapshot;
     uint64_t flush_due;
     uint64_t clock_shift;
-    json_t *members; /* the addresses in the maps, as keys */
-};
 
-struct number_key {
-    char text[KEY_SIZE];
-};
+    /* Read from the snapshot. */
+    struct decoder in;
+    json_t *layouts;   /* placements, whose pools may have "mirror" and "share" */
+    json_t *eras;      /* as old_copies_add() takes them */
+    json_t *previous;  /* by a pool's name, the layouts that may still have keys for it */
+    json_t *marks;     /* [ledger, watermark], and its era if it has one */
+    json_t *addresses; /* those in the maps, as keys */
+} old;
 
-/* By today's id of the ledger. */
-static struct number_key number_key(const struct ledger *ledger, const char *what, uint64_t id)
+static struct decoder *const in = &old.in;
+
+static void set_number(uint32_t stored_ledger, uint64_t id, uint64_t number)
 {
-    struct number_key key;
-    snprintf(key.text, sizeof key.text, "%" PRIu32 " %s %" PRIu64, ledger->id, what, id);
-    return key;
+    uint64_t key[] = {old.ledger_of(stored_ledger)->id, id};
+    json_object_setn_new_nocheck(old.numbers, (const char *)key, sizeof key,
+                                 json_integer((json_int_t)number));
 }
 
-static void set_number(struct old_journal *old, struct number_key key, uint64_t number)
+static uint64_t get_number(const struct ledger *ledger, uint64_t id, uint64_t otherwise)
 {
-    json_object_set_new(old->numbers, key.text, json_integer((json_int_t)number));
-}
-
-static uint64_t get_number(const struct old_journal *old, struct number_key key, uint64_t otherwise)
-{
-    const json_t *number = json_object_get(old->numbers, key.text);
+    uint64_t key[] = {ledger->id, id};
+    const json_t *number = json_object_getn(old.numbers, (const char *)key, sizeof key);
     return number ? (uint64_t)json_integer_value(number) : otherwise;
 }
 
-struct old_journal *old_journal_new(const struct seal *seal,
-                                    struct ledger *(*ledger_of)(void *context, uint32_t id),
-                                    void *context)
+void old_journal_begin(const struct seal *seal, struct ledger *(*ledger_of)(uint32_t id))
 {
-    struct old_journal *old = xmalloc(sizeof *old);
-    *old = (struct old_journal){.seal = *seal,
-                                .ledger_of = ledger_of,
-                                .context = context,
-                                .numbers = allocated(json_object()),
-                                .spread = allocated(json_object()),
-                                .members = allocated(json_object())};
-    return old;
+    old.seal = *seal;
+    old.ledger_of = ledger_of;
+    old.numbers = json_object();
+    old.spread = json_object();
+    old.layouts = json_array();
+    old.eras = json_array();
+    old.previous = json_object();
+    old.marks = json_array();
+    old.addresses = json_object();
 }
 
-/* A member of a group may have copied such a key from that server to any other. */
-static void note_spread(struct old_journal *old, const struct entry *entry)
+void old_journal_end(void)
+{
+    json_t *all[] = {old.numbers,  old.spread, old.layouts,  old.eras,
+                     old.previous, old.marks,  old.addresses};
+    for (size_t i = 0; i < ARRAY_LENGTH(all); i++)
+        json_decref(all[i]);
+    encoder_free(&old.snapshot);
+    memset(&old, 0, sizeof old);
+}
+
+/* Another proxy may have copied such a key from that server to any other. */
+static void note_spread(const struct entry *entry)
 {
     struct encoder key = {0};
     encode_number(&key, entry->subject);
     encode_raw(&key, entry->bytes);
     if (entry->kind == ENTRY_RECORD && entry->first >> 32 && entry->bytes.length <= KEY_MAX)
-        json_object_setn_new_nocheck(old->spread, key.bytes, key.length,
+        json_object_setn_new_nocheck(old.spread, key.bytes, key.length,
                                      json_integer((json_int_t)(entry->second >> 32)));
     else
-        json_object_deln(old->spread, key.bytes, key.length);
+        json_object_deln(old.spread, key.bytes, key.length);
     encoder_free(&key);
 }
 
-static void record_spread(const struct old_journal *old, struct ledger *ledger)
+static void record_spread(struct ledger *ledger)
 {
-    for (void *each = json_object_iter(old->spread); each;
-         each = json_object_iter_next(old->spread, each)) {
-        struct decoder in = {.rest = {json_object_iter_key(each), json_object_iter_key_len(each)}};
-        decode_number(&in);
+    for (void *each = json_object_iter(old.spread); each;
+         each = json_object_iter_next(old.spread, each)) {
+        struct decoder key = {.rest = {json_object_iter_key(each), json_object_iter_key_len(each)}};
+        decode_number(&key);
         uint32_t space = (uint32_t)json_integer_value(json_object_iter_value(each));
-        if (in.rest.length > 0)
-            missed_add(&ledger->missed, in.rest.start, in.rest.length,
+        if (key.rest.length > 0)
+            missed_add(&ledger->missed, key.rest.start, key.rest.length,
                        (struct missed_record){.space = space});
     }
 }
 
-bool old_journal_read(struct old_journal *old, const struct entry *entry)
+bool old_journal_read(const struct entry *entry)
 {
     int kind = (int)entry->kind;
     if (kind == ENTRY_RECORD || kind == ENTRY_CLEANED) {
-        note_spread(old, entry);
+        note_spread(entry);
     } else if (kind == OLD_WATERMARK) {
-        const struct ledger *ledger = old->ledger_of(old->context, entry->subject);
-        set_number(old, number_key(ledger, "token", entry->first), entry->second);
-    } else if (kind == OLD_DEBT) {
-        const struct ledger *ledger = old->ledger_of(old->context, entry->subject);
-        set_number(old, number_key(ledger, "due", 0), entry->first);
-        set_number(old, number_key(ledger, "debt", 0), entry->second);
+        set_number(entry->subject, entry->first, entry->second);
+    } else if (kind == OLD_MISSED_FLUSH) {
+        set_number(entry->subject, FLUSH_DUE, entry->first);
+        set_number(entry->subject, FLUSH_FLAGS, entry->second);
     } else if (kind == OLD_SNAPSHOT) {
-        old->snapshot.length = 0;
-        encode_raw(&old->snapshot, entry->bytes);
+        old.snapshot.length = 0;
+        encode_raw(&old.snapshot, entry->bytes);
     } else if (kind == OLD_DELAYED_FLUSH) {
-        old->flush_due = entry->first;
+        old.flush_due = entry->first;
     }
-    return kind >= ENTRY_RECORD && kind <= OLD_UNWATCHED;
-}
-
-void old_journal_free(struct old_journal *old)
-{
-    if (!old)
-        return;
-    json_decref(old->numbers);
-    json_decref(old->members);
-    json_decref(old->spread);
-    encoder_free(&old->snapshot);
-    free(old);
+    return kind >= ENTRY_RECORD && kind <= OLD_KIND_LAST;
 }
 
 /* How long it is until an instant of the writer's; 0 if that is past, or was 0. */
-static uint64_t time_until(const struct old_journal *old, uint64_t instant)
+static uint64_t time_until(uint64_t instant)
 {
     if (instant == 0 || instant == UINT64_MAX)
         return instant;
-    return (uint64_t)MAX((int64_t)(instant + old->clock_shift - clock_now()), 0);
+    return (uint64_t)MAX((int64_t)(instant + old.clock_shift - clock_now()), 0);
 }
 
-struct source {
-    struct decoder in;
-    const struct old_journal *old;
-    const struct config *config;
-    json_t *layouts; /* placements, with their mirrors */
-    json_t *mirrors; /* for each layout: by a pool's name, [its mirror's name, the share kept] */
-    json_t *eras;    /* as old_copies_add() takes them */
-};
-
-static json_t *read_text(struct decoder *in)
+static json_t *read_text(void)
 {
     struct span text = decode_bytes(in);
     json_t *json = json_stringn(text.length ? text.start : "", text.length);
@@ -168,42 +156,42 @@ static json_t *read_text(struct decoder *in)
     return json ? json : json_string("");
 }
 
-static json_t *read_texts(struct decoder *in)
+static json_t *read_list(json_t *(*read_element)(void))
 {
-    json_t *texts = json_array();
+    json_t *list = json_array();
     for (size_t left = decode_count(in); left > 0; left--)
-        json_array_append_new(texts, read_text(in));
-    return texts;
+        json_array_append_new(list, read_element());
+    return list;
 }
 
-static json_t *read_number(struct decoder *in)
-{
-    return json_integer((json_int_t)decode_at_most(in, INT64_MAX));
-}
-
-static void skip_numbers(struct decoder *in, size_t count)
+static void skip_numbers(size_t count)
 {
     for (; count > 0; count--)
         decode_number(in);
 }
 
-static void put(json_t *object, const char *key, json_t *value)
+static json_t *read_server(void)
 {
-    json_object_set_new(object, key, value);
+    json_t *server = json_object();
+    put(server, "address", read_text());
+    put(server, "name", read_text());
+    put(server, "zone", read_text());
+    put_count(server, "weight", decode_number(in));
+    return server;
 }
 
-static void read_rules(struct decoder *in, json_t *pool)
+static void read_rules(json_t *pool)
 {
     static const char *const distributions[] = {"ring", "ketama", "ketama_unweighted", "modula"};
     put(pool, "distribution",
         json_string(distributions[decode_at_most(in, ARRAY_LENGTH(distributions) - 1)]));
-    put(pool, "vnodes", read_number(in));
-    put(pool, "hash", read_text(in));
+    put_count(pool, "vnodes", decode_number(in));
+    put(pool, "hash", read_text());
     char tag[3] = "";
     tag[0] = (char)decode_at_most(in, UINT8_MAX);
     tag[1] = (char)decode_at_most(in, UINT8_MAX);
     put(pool, "hash_tag", json_string(tag));
-    put(pool, "hash_skip_prefix", read_text(in));
+    put(pool, "hash_skip_prefix", read_text());
     struct span digest = decode_bytes(in);
     char hex[2 * crypto_generichash_BYTES_MIN + 1] = "";
     if (digest.length > 0 && decoder_expect(in, digest.length == crypto_generichash_BYTES_MIN))
@@ -211,277 +199,214 @@ static void read_rules(struct decoder *in, json_t *pool)
     put(pool, "hash_key_digest", json_string(hex));
 }
 
-static json_t *read_servers(struct decoder *in)
+static json_t *read_pool(void)
 {
-    json_t *servers = json_array();
-    for (size_t left = decode_count(in); left > 0; left--) {
-        json_t *server = json_object();
-        put(server, "address", read_text(in));
-        put(server, "name", read_text(in));
-        put(server, "zone", read_text(in));
-        put(server, "weight", read_number(in));
-        json_array_append_new(servers, server);
-    }
-    return servers;
-}
-
-/* Version 1 left these to the file. */
-static void add_settings(json_t *pool, const struct config *config)
-{
-    const struct pool_config *own = config->pools;
-    for (size_t i = 0; i < config->pool_count; i++)
-        if (strcmp(config->pools[i].name, naming_name(pool)) == 0)
-            own = &config->pools[i];
-    put(pool, "handover_ms", json_integer((json_int_t)(own->handover / MILLISECOND)));
-    put(pool, "sweep", json_boolean(own->sweep));
-}
-
-static json_t *read_pool(struct source *source, json_t *mirrors)
-{
-    struct decoder *in = &source->in;
     json_t *pool = json_object();
-    put(pool, "name", read_text(in));
-    put(pool, "prefixes", read_texts(in));
+    put(pool, "name", read_text());
+    put(pool, "prefixes", read_list(read_text));
     uint64_t flags = decode_at_most(in, POOL_PORT_ONLY | POOL_HAS_MIRROR);
     put(pool, "port_only", json_boolean(flags & POOL_PORT_ONLY));
     if (flags & POOL_HAS_MIRROR) {
-        json_t *name = read_text(in);
-        put(mirrors, naming_name(pool), json_pack("[oo]", name, read_number(in)));
+        put(pool, "mirror", read_text());
+        put_count(pool, "share", decode_at_most(in, INT64_MAX));
     }
-    put(pool, "replicas", read_number(in));
+    put_count(pool, "replicas", decode_number(in));
     uint64_t failover = decode_number(in);
     if (failover)
-        put(pool, "failover_ms", json_integer((json_int_t)(failover / MILLISECOND)));
-    put(pool, "discover", read_text(in));
-    read_rules(in, pool);
-    put(pool, "servers", read_servers(in));
-    put(pool, "discovered", read_texts(in));
-    add_settings(pool, source->config);
+        put_count(pool, "failover_ms", failover / MILLISECOND);
+    put(pool, "discover", read_text());
+    read_rules(pool);
+    put(pool, "servers", read_list(read_server));
+    put(pool, "discovered", read_list(read_text));
     return pool;
 }
 
-static void read_layout(struct source *source)
+static void read_layout(const struct config *config)
 {
-    struct decoder *in = &source->in;
-    json_t *pools = json_array();
-    json_t *mirrors = json_object();
-    for (size_t left = decode_count(in); left > 0; left--)
-        json_array_append_new(pools, read_pool(source, mirrors));
-    for (size_t i = 0; i < json_array_size(pools); i++)
-        skip_numbers(in, decode_count(in)); /* the members' ledgers */
+    json_t *pools = read_list(read_pool);
+    FOR_EACH_ELEMENT (pool, pools) {
+        skip_numbers(decode_count(in)); /* the servers' ledgers */
+        /* Version 1 left these to the file. */
+        const struct pool_config *own = config_pool_named(config, naming_name(pool));
+        put_count(pool, "handover_ms", (own ? own : config->pools)->handover / MILLISECOND);
+        put(pool, "sweep", json_boolean((own ? own : config->pools)->sweep));
+    }
     decoder_expect(in, !placement_check(pools));
-    json_array_append_new(source->layouts, pools);
-    json_array_append_new(source->mirrors, mirrors);
+    json_array_append_new(old.layouts, pools);
 }
 
-static json_t *pool_named(const json_t *pools, const char *name)
+/* The first pool that has `text` in this field, or NULL. */
+static json_t *find_pool(const json_t *pools, const char *field, const char *text)
 {
-    for (size_t i = 0; name && i < json_array_size(pools); i++)
-        if (strcmp(naming_name(json_array_get(pools, i)), name) == 0)
-            return json_array_get(pools, i);
+    FOR_EACH_ELEMENT (pool, pools)
+        if (text_in(pool, field) && strcmp(text_in(pool, field), text) == 0)
+            return pool;
     return NULL;
 }
 
-/* A new array of the layout's pools that are no mirrors. */
-static json_t *served_pools(const struct source *source, size_t layout)
+/* A new array of the layout's pools that are no mirrors, as a map has them. */
+static json_t *served_pools(const json_t *layout)
 {
-    const json_t *all = json_array_get(source->layouts, layout);
     json_t *pools = json_array();
-    for (size_t i = 0; i < json_array_size(all); i++) {
-        json_t *pool = json_array_get(all, i);
-        bool is_mirror = false;
-        const char *name;
-        json_t *mirror;
-        json_object_foreach (json_array_get(source->mirrors, layout), name, mirror)
-            is_mirror |= json_equal(json_array_get(mirror, 0), json_object_get(pool, "name"));
-        if (!is_mirror)
-            json_array_append(pools, pool);
+    FOR_EACH_ELEMENT (pool, layout) {
+        if (find_pool(layout, "mirror", naming_name(pool)))
+            continue;
+        json_array_append_new(pools, pool = json_copy(pool));
+        json_object_del(pool, "mirror");
+        json_object_del(pool, "share");
     }
     return pools;
 }
 
-static size_t read_index(struct source *source, const json_t *table)
+/* Reads a number, and returns that element of `table`; or NULL. */
+static json_t *read_reference(const json_t *table)
 {
-    uint64_t index = decode_number(&source->in);
-    return decoder_expect(&source->in, index < json_array_size(table)) ? index : 0;
+    json_t *element = json_array_get(table, decode_number(in));
+    decoder_expect(in, element != NULL);
+    return element;
 }
 
-static void read_era(struct source *source)
+static void read_era(void)
 {
-    size_t layout = read_index(source, source->layouts);
-    const json_t *pools = json_array_get(source->layouts, layout);
-    json_t *kept = json_pack("[{s:o}]", "pools", served_pools(source, layout));
-    for (size_t i = 0; i < json_array_size(pools); i++) {
-        const char *name = naming_name(json_array_get(pools, i));
-        for (size_t left = decode_at_most(&source->in, PREVIOUS_MAX); left > 0; left--)
-            json_array_append_new(
-                kept, json_pack("{s:s, s:o}", "for", name, "pools",
-                                served_pools(source, read_index(source, source->layouts))));
-        const json_t *mirror = json_object_get(json_array_get(source->mirrors, layout), name);
-        if (mirror)
-            json_array_append_new(
-                kept, json_pack("{s:s, s:O, s:[O]}", "for", name, "share",
-                                json_array_get(mirror, 1), "pools",
-                                pool_named(pools, json_string_value(json_array_get(mirror, 0)))));
+    const json_t *layout = read_reference(old.layouts);
+    json_t *kept = json_pack("[{s:o}]", "pools", served_pools(layout));
+    FOR_EACH_ELEMENT (pool, layout) {
+        const char *name = naming_name(pool);
+        for (size_t left = decode_at_most(in, PREVIOUS_MAX); left > 0; left--)
+            json_array_append_new(kept, json_pack("{s:s, s:o}", "for", name, "pools",
+                                                  served_pools(read_reference(old.layouts))));
+        if (text_in(pool, "mirror"))
+            json_array_append_new(kept,
+                                  json_pack("{s:s, s:I, s:[O]}", "for", name, "share",
+                                            integer_in(pool, "share"), "pools",
+                                            find_pool(layout, "name", text_in(pool, "mirror"))));
     }
-    json_array_append_new(source->eras, kept);
+    json_array_append_new(old.eras, kept);
 }
 
-/* Returns the numbers of the layouts that may still have keys for the pool. */
-static json_t *read_handover(struct source *source)
+static void read_handover(const char *pool)
 {
-    struct decoder *in = &source->in;
-    json_t *previous = json_array();
     if (!decode_at_most(in, 1))
-        return previous;
+        return;
+    json_t *previous = json_array();
     for (size_t left = decode_at_most(in, PREVIOUS_MAX); left > 0; left--)
-        json_array_append_new(previous,
-                              json_integer((json_int_t)read_index(source, source->layouts)));
-    skip_numbers(in, decode_count(in)); /* two lists of servers */
-    skip_numbers(in, decode_count(in));
-    skip_numbers(in, 2); /* whether it is held open, and its start */
+        json_array_append(previous, read_reference(old.layouts));
+    skip_numbers(decode_count(in)); /* two lists of servers */
+    skip_numbers(decode_count(in));
+    skip_numbers(2); /* whether it is held open, and its start */
     uint64_t moves_until = decode_number(in);
-    skip_numbers(in, 4); /* the end of its deletes, and three counts */
+    skip_numbers(4); /* the end of its deletes, and three counts */
     bool is_swept = decode_number(in) > 0;
-    if (is_swept || time_until(source->old, moves_until) == 0)
+    if (is_swept || time_until(moves_until) == 0)
         json_array_clear(previous);
-    return previous;
+    put(old.previous, pool, previous);
 }
 
-static bool lists(const json_t *previous, size_t layout)
+static void read_marks(void)
 {
-    for (size_t i = 0; i < json_array_size(previous); i++)
-        if (json_integer_value(json_array_get(previous, i)) == (json_int_t)layout)
+    json_int_t ledger = (json_int_t)decode_at_most(in, UINT32_MAX);
+    for (size_t left = decode_at_most(in, MARKS_MAX); left > 0; left--) {
+        json_int_t id = (json_int_t)decode_at_most(in, UINT32_MAX);
+        json_t *era = decode_at_most(in, 1) ? read_reference(old.eras) : NULL;
+        json_array_append_new(old.marks, json_pack("[IIO*]", ledger, id, era));
+    }
+}
+
+static bool hands_over_from(const json_t *pool, const json_t *layout)
+{
+    FOR_EACH_ELEMENT (previous, json_object_get(old.previous, naming_name(pool)))
+        if (previous == layout)
             return true;
     return false;
-}
-
-static bool takes_same_keys(const json_t *pool, const json_t *other)
-{
-    return json_equal(json_object_get(pool, "prefixes"), json_object_get(other, "prefixes")) &&
-           json_equal(json_object_get(pool, "port_only"), json_object_get(other, "port_only"));
 }
 
 /*
  * A map hands over for all of its pools. So one that no longer wrote to `layout` stands in it as it
  * is now. If the prefixes have changed, that is not possible, and the keys there become misses.
  */
-static json_t *as_other(const struct source *source, const json_t *current, const json_t *handovers,
-                        size_t layout)
+static json_t *as_other(const json_t *current, const json_t *layout)
 {
-    json_t *earlier = served_pools(source, layout);
+    json_t *earlier = served_pools(layout);
     json_t *mixed = json_array();
-    bool is_all_listed = true;
+    bool all_hand_over = true;
     bool has_same_prefixes = json_array_size(earlier) == json_array_size(current);
-    for (size_t i = 0; i < json_array_size(current); i++) {
-        json_t *pool = json_array_get(current, i);
-        json_t *former = pool_named(earlier, naming_name(pool));
-        bool is_listed = lists(json_object_get(handovers, naming_name(pool)), layout);
-        bool is_alike = former && takes_same_keys(pool, former);
-        is_all_listed &= is_listed;
+    FOR_EACH_ELEMENT (pool, current) {
+        json_t *former = find_pool(earlier, "name", naming_name(pool));
+        bool is_alike =
+            json_equal(json_object_get(pool, "prefixes"), json_object_get(former, "prefixes")) &&
+            flag_in(pool, "port_only") == flag_in(former, "port_only");
+        all_hand_over &= hands_over_from(pool, layout);
         has_same_prefixes &= is_alike;
-        json_array_append(mixed, is_listed && is_alike ? former : pool);
+        json_array_append(mixed, is_alike && hands_over_from(pool, layout) ? former : pool);
     }
-    bool is_whole = is_all_listed && !has_same_prefixes;
+    bool is_whole = all_hand_over && !has_same_prefixes;
     json_decref(is_whole ? mixed : earlier);
     return is_whole ? earlier : mixed;
 }
 
-static void add_flush(struct map *map, void *context)
+static void add_flush(struct map *map)
 {
-    struct old_journal *old = context;
-    uint64_t left = time_until(old, old->flush_due);
+    uint64_t left = time_until(old.flush_due);
     json_t *addresses = map_addresses(map);
     for (const struct server *server = NULL; (server = servers_next(server));)
         if (json_object_get(addresses, server->address.text))
-            left = MAX(left,
-                       time_until(old, get_number(old, number_key(server->ledger, "due", 0), 0)));
-    json_object_update(old->members, addresses);
-    json_decref(addresses);
+            left = MAX(left, time_until(get_number(server->ledger, FLUSH_DUE, 0)));
+    json_object_update_new(old.addresses, addresses);
     if (left > 0) {
         map->flush = map_random_id();
         map->flush_seconds = (uint32_t)MIN((left + SECOND / 2) / SECOND, INT32_MAX);
     }
 }
 
-/* Returns an array of [ledger, watermark, era or -1]. */
-static json_t *read_marks(struct source *source, size_t server_count)
+static void restore_ledger(struct server *server)
 {
-    struct decoder *in = &source->in;
-    json_t *marks = json_array();
-    for (; server_count > 0; server_count--) {
-        json_int_t ledger = (json_int_t)decode_at_most(in, UINT32_MAX);
-        for (size_t left = decode_at_most(in, MARKS_MAX); left > 0; left--) {
-            json_int_t id = (json_int_t)decode_at_most(in, UINT32_MAX);
-            json_int_t era =
-                decode_at_most(in, 1) ? (json_int_t)read_index(source, source->eras) : -1;
-            json_array_append_new(marks, json_pack("[III]", ledger, id, era));
-        }
-    }
-    return marks;
-}
-
-static void restore_ledger(const struct source *source, struct server *server, const json_t *marks)
-{
-    const struct old_journal *old = source->old;
     struct ledger *ledger = server->ledger;
-    uint64_t debt = get_number(old, number_key(ledger, "debt", 0), 0);
-    uint64_t due = get_number(old, number_key(ledger, "due", 0), 0);
-    uint64_t blanket = get_number(old, number_key(ledger, "token", BLANKET), 0);
-    record_spread(old, ledger);
-    if (debt & DEBT_OWED || (debt & DEBT_DUE_LOST && time_until(old, due) == 0))
+    uint64_t flags = get_number(ledger, FLUSH_FLAGS, 0);
+    uint64_t blanket = get_number(ledger, BLANKET, 0);
+    record_spread(ledger);
+    if (flags & FLUSH_MISSED ||
+        (flags & FLUSH_DELAYED_MISSED && time_until(get_number(ledger, FLUSH_DUE, 0)) == 0))
         ledger_miss_flush(ledger);
     else if (blanket == PENDING)
         ledger_lose_track(ledger);
     else if (blanket)
         old_copies_add(server, blanket, NULL);
-    for (size_t i = 0; i < json_array_size(marks); i++) {
-        json_int_t owner, id, era;
-        json_unpack(json_array_get(marks, i), "[III]", &owner, &id, &era);
-        uint64_t token = get_number(old, number_key(ledger, "token", (uint64_t)id), PENDING);
-        if (token && old->ledger_of(old->context, (uint32_t)owner) == ledger)
-            old_copies_add(server, token, json_array_get(source->eras, (size_t)era));
+    FOR_EACH_ELEMENT (mark, old.marks) {
+        json_int_t owner, id;
+        json_unpack(mark, "[II]", &owner, &id);
+        uint64_t token = get_number(ledger, (uint64_t)id, PENDING);
+        if (token && old.ledger_of((uint32_t)owner) == ledger)
+            old_copies_add(server, token, json_array_get(mark, 2));
     }
 }
 
-bool old_journal_apply(struct old_journal *old, const struct config *config, uint64_t boot)
+bool old_journal_apply(const struct config *config, uint64_t boot)
 {
     /* Within one boot the monotonic clock runs on, whatever is done to the time of day. */
     uint64_t epoch = (uint64_t)time(NULL) * SECOND - clock_refresh();
-    old->clock_shift = boot != 0 && old->seal.boot == boot ? 0 : old->seal.epoch - epoch;
-    struct source source = {{.rest = encoder_span(&old->snapshot)},
-                            old,
-                            config,
-                            json_array(),
-                            json_array(),
-                            json_array()};
-    struct decoder *in = &source.in;
+    old.clock_shift = boot != 0 && old.seal.boot == boot ? 0 : old.seal.epoch - epoch;
+    in->rest = encoder_span(&old.snapshot);
     size_t server_count = decode_count(in);
-    skip_numbers(in, server_count);
+    skip_numbers(server_count);
     for (size_t left = decode_count(in); left > 0; left--)
-        read_layout(&source);
+        read_layout(config);
     for (size_t left = decode_count(in); left > 0; left--)
-        read_era(&source);
-    const json_t *all = json_array_get(source.layouts, 0);
-    json_t *handovers = json_object();
-    for (size_t i = 0; i < json_array_size(all); i++)
-        put(handovers, naming_name(json_array_get(all, i)), read_handover(&source));
-    json_t *marks = read_marks(&source, server_count);
+        read_era();
+    const json_t *own = json_array_get(old.layouts, 0);
+    FOR_EACH_ELEMENT (pool, own)
+        read_handover(naming_name(pool));
+    for (; server_count > 0; server_count--)
+        read_marks();
+    if (!decoder_expect(in, own && in->rest.length == 0))
+        return false;
 
-    bool makes_sense = decoder_expect(in, all && in->rest.length == 0);
-    json_t *current = served_pools(&source, 0);
-    json_t *others = json_array();
-    for (size_t i = 1; makes_sense && i < json_array_size(source.layouts); i++)
-        json_array_append_new(others, as_other(&source, current, handovers, i));
-    if (makes_sense)
-        old_release_remember(current, others, config, add_flush, old);
+    json_t *placements = json_pack("[o]", served_pools(own));
+    FOR_EACH_ELEMENT (layout, old.layouts)
+        json_array_append_new(placements, as_other(json_array_get(placements, 0), layout));
+    old_release_remember(placements, config, add_flush);
+    json_decref(placements);
     for (struct server *server = NULL; (server = servers_next(server));)
-        if (json_object_get(old->members, server->address.text))
-            restore_ledger(&source, server, marks);
-
-    json_t *made[] = {current,        others,         marks,      handovers,
-                      source.layouts, source.mirrors, source.eras};
-    for (size_t i = 0; i < ARRAY_LENGTH(made); i++)
-        json_decref(made[i]);
-    return makes_sense;
+        if (json_object_get(old.addresses, server->address.text))
+            restore_ledger(server);
+    return true;
 }

@@ -1,25 +1,21 @@
-/* What only version 1 of the journal has, which release 0.2.0 wrote. Main thread. */
+/* Reads the entries that only version 1 of the journal has, from release 0.2.0. Main thread. */
 #pragma once
 
 #include "config/config.h"
 #include "state/format.h"
 
 struct ledger;
-struct old_journal;
 
 /* `ledger_of` finds or makes the ledger that had an id in the file. */
-struct old_journal *old_journal_new(const struct seal *seal,
-                                    struct ledger *(*ledger_of)(void *context, uint32_t id),
-                                    void *context);
+void old_journal_begin(const struct seal *seal, struct ledger *(*ledger_of)(uint32_t id));
 
-/* False for an entry that makes no sense. */
-bool old_journal_read(struct old_journal *old, const struct entry *entry);
+/* Takes every entry, records too. False for a kind that version 1 does not have. */
+bool old_journal_read(const struct entry *entry);
 
 /*
- * Once its servers have been made. Turns its snapshot into maps, and its watermarks and debts into
- * what the ledgers have today. Does nothing and returns false if the snapshot makes no sense.
+ * Once the servers exist. Turns the snapshot into maps, and the watermarks and missed flushes into
+ * what ledgers have today. Does nothing and returns false if the snapshot makes no sense.
  */
-bool old_journal_apply(struct old_journal *old, const struct config *config, uint64_t boot);
+bool old_journal_apply(const struct config *config, uint64_t boot);
 
-/* Takes NULL too. */
-void old_journal_free(struct old_journal *old);
+void old_journal_end(void);

@@ -4,7 +4,7 @@
 #include <sys/param.h>
 
 #include "backend/view.h"
-#include "base/alloc.h"
+#include "base/json.h"
 #include "map/maps.h"
 #include "map/naming.h"
 #include "map/old_copies.h"
@@ -19,12 +19,14 @@ struct keeper {
     json_int_t share;      /* or -1 */
 };
 
+/* All the placements that a watermark spared, as old_copies_add() was given them. */
 struct era {
     json_t *kept;
     struct keeper *keepers;
     size_t count;
 };
 
+/* One watermark on one server. */
 struct mark {
     struct old_copies copies;
     const struct mark *earlier; /* of the same ledger */
@@ -42,29 +44,40 @@ static struct {
     uint64_t added;
 } old;
 
-static bool is_port_only(const json_t *pool)
-{
-    return json_is_true(json_object_get(pool, "port_only"));
-}
-
+/* A new array of the placement's pools that share one map. */
 static json_t *domain_of(const json_t *placement, const char *port_pool)
 {
-    json_t *pools = allocated(json_array());
-    for (size_t i = 0; i < json_array_size(placement); i++) {
-        json_t *pool = json_array_get(placement, i);
-        if (port_pool ? strcmp(naming_name(pool), port_pool) == 0 : !is_port_only(pool))
+    json_t *pools = json_array();
+    FOR_EACH_ELEMENT (pool, placement)
+        if (port_pool ? strcmp(naming_name(pool), port_pool) == 0 : !flag_in(pool, "port_only"))
             json_array_append(pools, pool);
-    }
     return pools;
 }
 
+static bool has_secrets(const json_t *pools)
+{
+    char *lack = placement_find_lack(pools, NULL);
+    bool has_all = !lack;
+    free(lack);
+    return has_all;
+}
+
+void old_release_trust(const json_t *placement)
+{
+    json_t *addresses = json_object();
+    placement_list_addresses(placement, addresses);
+    for (struct server *server = NULL; (server = servers_next(server));)
+        if (json_object_get(addresses, server->address.text))
+            server->map.is_trusted = true;
+    json_decref(addresses);
+}
+
+/* Adds an earlier placement, unless the map has it already or cannot use it. */
 static void add_other(struct map *map, json_t *pools)
 {
     uint64_t id = placement_routing_id(pools, true);
-    char *lack = placement_find_lack(pools, NULL);
-    bool is_of_use = json_array_size(pools) > 0 && !lack && id != map->current.id &&
+    bool is_of_use = json_array_size(pools) > 0 && has_secrets(pools) && id != map->current.id &&
                      map->other_count < MAP_OTHERS_MAX;
-    free(lack);
     for (size_t i = 0; i < map->other_count; i++)
         is_of_use &= map->others[i].id != id;
     if (!is_of_use)
@@ -72,49 +85,44 @@ static void add_other(struct map *map, json_t *pools)
     map->others[map->other_count++] = map_placement_of(pools);
     map->stage = MAP_MOVING;
     map->change = map->id;
+    old_release_trust(pools);
 }
 
-/* The servers have no map yet to show that they belong. */
-static void trust_servers(const struct map *map)
+static struct map *make_map(json_t *pools, const json_t *placements, const char *port_pool,
+                            const struct config *config)
 {
-    json_t *addresses = map_addresses(map);
-    for (struct server *server = NULL; (server = servers_next(server));)
-        if (json_object_get(addresses, server->address.text))
-            server->map.is_trusted = true;
-    json_decref(addresses);
+    uint64_t lease = 0;
+    for (size_t i = 0; i < config->pool_count; i++)
+        if (naming_has_pool(pools, config->pools[i].name))
+            lease = MAX(lease, config->pools[i].lease);
+    struct map *map = map_new(pools, lease ? lease : config->pools[0].lease);
+    map->is_written = true;
+    old_release_trust(pools);
+    FOR_EACH_ELEMENT (placement, placements) {
+        json_t *other = domain_of(placement, port_pool);
+        add_other(map, other);
+        json_decref(other);
+    }
+    return map;
 }
 
-void old_release_remember(json_t *current, const json_t *others, const struct config *config,
-                          void (*adjust)(struct map *map, void *context), void *context)
+void old_release_remember(const json_t *placements, const struct config *config,
+                          void (*adjust)(struct map *map))
 {
-    for (size_t i = 0; i < json_array_size(current); i++) {
-        const json_t *first = json_array_get(current, i);
-        const char *port_pool = is_port_only(first) ? naming_name(first) : NULL;
-        json_t *pools = domain_of(current, port_pool);
+    FOR_EACH_ELEMENT (first, json_array_get(placements, 0)) {
+        const char *port_pool = flag_in(first, "port_only") ? naming_name(first) : NULL;
+        json_t *pools = domain_of(json_array_get(placements, 0), port_pool);
         /* A journal's map that has been amended has served, so it is the newer. */
         const struct map *saved = maps_remembered(port_pool);
-        if (json_array_get(pools, 0) != first || (saved && saved->epoch > 1)) {
-            json_decref(pools);
-            continue;
+        if (json_array_get(pools, 0) == first && !(saved && saved->epoch > 1)) {
+            struct map *map = make_map(pools, placements, port_pool, config);
+            map->flush = saved ? saved->flush : 0;
+            map->flush_seconds = saved ? saved->flush_seconds : 0;
+            if (adjust)
+                adjust(map);
+            maps_remember(port_pool, map);
         }
-        uint64_t lease = 0;
-        for (size_t j = 0; j < config->pool_count; j++)
-            if (naming_has_pool(pools, config->pools[j].name))
-                lease = MAX(lease, config->pools[j].lease);
-        struct map *map = map_new(pools, lease ? lease : config->pools[0].lease);
         json_decref(pools);
-        map->is_written = true;
-        map->flush = saved ? saved->flush : 0;
-        map->flush_seconds = saved ? saved->flush_seconds : 0;
-        for (size_t j = 0; j < json_array_size(others); j++) {
-            pools = domain_of(json_array_get(others, j), port_pool);
-            add_other(map, pools);
-            json_decref(pools);
-        }
-        trust_servers(map);
-        if (adjust)
-            adjust(map, context);
-        maps_remember(port_pool, map);
     }
 }
 
@@ -184,11 +192,8 @@ static bool covers(const struct old_copies *copies, const struct dumped_key *key
 /* Without today's settings, since those could make one of its pools a mirror. */
 static struct layout *build_layout(const json_t *pools)
 {
-    char *lack = placement_check(pools) ? xstrdup("") : placement_find_lack(pools, NULL);
-    if (lack) {
-        free(lack);
+    if (placement_check(pools) || !has_secrets(pools))
         return NULL;
-    }
     struct config *bare = xcalloc(1, sizeof *bare);
     bare->references = 1;
     bare->pool_count = 1;
@@ -211,9 +216,9 @@ static const struct era *era_of(json_t *kept)
     for (size_t i = 0; i < era->count; i++) {
         const json_t *keeper = json_array_get(kept, i);
         const json_t *share = json_object_get(keeper, "share");
-        era->keepers[i] = (struct keeper){build_layout(json_object_get(keeper, "pools")),
-                                          json_string_value(json_object_get(keeper, "for")),
-                                          share ? json_integer_value(share) : -1};
+        era->keepers[i] =
+            (struct keeper){build_layout(json_object_get(keeper, "pools")), text_in(keeper, "for"),
+                            share ? json_integer_value(share) : -1};
     }
     old.eras = xreallocarray(old.eras, old.era_count + 1, sizeof(struct era *));
     return old.eras[old.era_count++] = era;
@@ -269,21 +274,17 @@ char *old_copies_write(void)
         }
         json_array_append_new(stored, json_pack("[O?o]", era ? era->kept : NULL, marks));
     }
-    char *text = allocated(json_dumps(stored, JSON_COMPACT));
-    json_decref(stored);
-    return text;
+    return json_to_text(stored);
 }
 
 void old_copies_read(const json_t *stored)
 {
-    for (size_t i = 0; i < json_array_size(stored); i++) {
-        json_t *kept = json_array_get(json_array_get(stored, i), 0);
-        const json_t *marks = json_array_get(json_array_get(stored, i), 1);
-        for (size_t j = 0; j < json_array_size(marks); j++) {
+    FOR_EACH_ELEMENT (era, stored) {
+        json_t *kept = json_array_get(era, 0);
+        FOR_EACH_ELEMENT (mark, json_array_get(era, 1)) {
             const char *address;
             json_int_t token;
-            if (json_unpack(json_array_get(marks, j), "[sI]", &address, &token) == 0 &&
-                server_find_by_text(address))
+            if (json_unpack(mark, "[sI]", &address, &token) == 0 && server_find_by_text(address))
                 old_copies_add(server_find_by_text(address), (uint64_t)token,
                                json_is_array(kept) ? kept : NULL);
         }

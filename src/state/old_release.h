@@ -1,6 +1,7 @@
 /*
- * What release 0.2.0 kept in its journal or in etcd, in today's terms. Placements are checked ones,
- * in the form of map/placement.h. Main thread, once the configuration's secrets are known.
+ * Turns what release 0.2.0 stored into today's terms: its placements become maps, and the items
+ * that its watermarks hid are deleted. Placements are in the form of map/placement.h, and checked.
+ * Main thread, once the file's hash keys are known.
  */
 #pragma once
 
@@ -9,12 +10,15 @@
 #include "server/server.h"
 
 /*
- * Before the first maps_want(). Gives maps_remember() a map for each domain of `current`, which has
- * no mirrors. `others` is an array of the placements that it hands over from, newest first.
- * `adjust` may be NULL.
+ * Before the first maps_want(). Gives maps_remember() a map for each domain of `placements`: an
+ * array of the current placement, and then those that it hands over from, newest first. None has
+ * mirrors. `adjust` may edit each map, or be NULL.
  */
-void old_release_remember(json_t *current, const json_t *others, const struct config *config,
-                          void (*adjust)(struct map *map, void *context), void *context);
+void old_release_remember(const json_t *placements, const struct config *config,
+                          void (*adjust)(struct map *map));
+
+/* Lets the placement's servers be used, though they have no map yet to show that they belong. */
+void old_release_trust(const json_t *placement);
 
 /*
  * Has the janitor delete the server's items with a token up to this one, but for the keys that it
@@ -34,7 +38,7 @@ uint64_t old_copies_tend(void);
 /* What is still to be deleted, as JSON for the caller to free; or NULL. */
 char *old_copies_write(void);
 
-/* The same again, for the servers that exist. Takes NULL too. */
+/* Adds what old_copies_write() gave, for the servers that exist. Takes NULL too. */
 void old_copies_read(const json_t *stored);
 
 /* After the janitor has stopped. */

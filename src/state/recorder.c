@@ -88,27 +88,25 @@ void recorder_add_servers(const struct snapshot *snapshot)
     }
 }
 
-/* A domain can pass to another pool with its map unchanged. */
-static uint64_t id_of(const struct domain *domain, const struct map *map)
-{
-    const char *name = domain->port_pool ? domain->port_pool : "";
-    return XXH3_64bits_withSeed(name, strlen(name), map->id);
-}
-
+/* A domain can pass to another pool with its map unchanged, so the pool's name counts too. */
 static uint64_t sum_map_ids(const struct snapshot *snapshot)
 {
     uint64_t sum = 0;
     for (size_t i = 0; i < snapshot->part_count; i++) {
-        struct map *map = maps_copy(snapshot->parts[i].domain);
-        sum += map ? id_of(snapshot->parts[i].domain, map) : 0;
-        map_free(map);
+        struct domain *domain = snapshot->parts[i].domain;
+        const char *name = domain->port_pool ? domain->port_pool : "";
+        pthread_mutex_lock(&domain->mutex);
+        sum += domain->map ? XXH3_64bits_withSeed(name, strlen(name), domain->map->id) : 0;
+        pthread_mutex_unlock(&domain->mutex);
     }
     return sum;
 }
 
 static void state_maps(const struct snapshot *snapshot, entry_taker *add)
 {
-    stated.map_ids = stated.map_bytes = 0;
+    /* First, so that a map that changes meanwhile is stated again. */
+    stated.map_ids = sum_map_ids(snapshot);
+    stated.map_bytes = 0;
     for (size_t i = 0; i < snapshot->part_count; i++) {
         struct map *map = maps_copy(snapshot->parts[i].domain);
         if (!map)
@@ -118,7 +116,6 @@ static void state_maps(const struct snapshot *snapshot, entry_taker *add)
         encode_text(&out, snapshot->parts[i].domain->port_pool);
         encode_raw(&out, (struct span){text, strlen(text)});
         add(&(struct entry){ENTRY_MAP, .bytes = encoder_span(&out)});
-        stated.map_ids += id_of(snapshot->parts[i].domain, map);
         stated.map_bytes += out.length;
         encoder_free(&out);
         free(text);

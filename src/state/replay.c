@@ -26,7 +26,7 @@ struct stored_map {
     struct map *map;
 };
 
-struct replay {
+static struct {
     uint32_t proxy_id;
     struct stored_ledger *ledgers;
     size_t ledger_count;
@@ -36,22 +36,21 @@ struct replay {
     struct stored_map *maps;
     size_t map_count;
     json_t *old_copies;
-    struct old_journal *old; /* for version 1 */
-};
+    bool is_old; /* of version 1 */
+} replay;
 
 /* Makes it if it is new. Most entries are about the same one as the last. */
-static struct ledger *ledger_of(void *context, uint32_t id)
+static struct ledger *ledger_of(uint32_t id)
 {
-    struct replay *replay = context;
-    for (size_t left = replay->ledger_count; left > 0; left--) {
-        if (replay->ledgers[replay->last_ledger].id == id)
-            return replay->ledgers[replay->last_ledger].ledger;
-        replay->last_ledger = (replay->last_ledger + 1) % replay->ledger_count;
+    for (size_t left = replay.ledger_count; left > 0; left--) {
+        if (replay.ledgers[replay.last_ledger].id == id)
+            return replay.ledgers[replay.last_ledger].ledger;
+        replay.last_ledger = (replay.last_ledger + 1) % replay.ledger_count;
     }
-    replay->last_ledger = replay->ledger_count++;
-    replay->ledgers = xreallocarray(replay->ledgers, replay->ledger_count, sizeof *replay->ledgers);
-    replay->ledgers[replay->last_ledger] = (struct stored_ledger){id, ledger_new()};
-    return replay->ledgers[replay->last_ledger].ledger;
+    replay.last_ledger = replay.ledger_count++;
+    replay.ledgers = xreallocarray(replay.ledgers, replay.ledger_count, sizeof *replay.ledgers);
+    replay.ledgers[replay.last_ledger] = (struct stored_ledger){id, ledger_new()};
+    return replay.ledgers[replay.last_ledger].ledger;
 }
 
 /* The other proxies may not have heard of it, whoever made it. */
@@ -80,10 +79,10 @@ static void read_loss(struct ledger *ledger, const struct entry *entry)
         ledger_lose_track(ledger);
 }
 
-static bool read_server(struct replay *replay, const struct entry *entry)
+static bool read_server(const struct entry *entry)
 {
     struct stored_server read = {.is_trusted = entry->second,
-                                 .ledger = ledger_of(replay, (uint32_t)entry->first)};
+                                 .ledger = ledger_of((uint32_t)entry->first)};
     struct decoder in = {.rest = entry->bytes};
     decoder_expect(&in, decode_address(&in, &read.address));
     decode_address(&in, &read.resolved);
@@ -91,69 +90,68 @@ static bool read_server(struct replay *replay, const struct entry *entry)
         return false;
     encode_raw(&read.access_settings, in.rest);
     size_t i = 0;
-    while (i < replay->server_count &&
-           strcmp(replay->servers[i].address.text, read.address.text) != 0)
+    while (i < replay.server_count &&
+           strcmp(replay.servers[i].address.text, read.address.text) != 0)
         i++;
-    if (i < replay->server_count)
-        encoder_free(&replay->servers[i].access_settings);
+    if (i < replay.server_count)
+        encoder_free(&replay.servers[i].access_settings);
     else
-        replay->servers = xreallocarray(replay->servers, ++replay->server_count, sizeof read);
-    replay->servers[i] = read;
+        replay.servers = xreallocarray(replay.servers, ++replay.server_count, sizeof read);
+    replay.servers[i] = read;
     return true;
 }
 
-static bool read_map(struct replay *replay, const struct entry *entry)
+static bool read_map(const struct entry *entry)
 {
     struct decoder in = {.rest = entry->bytes};
     struct stored_map read = {.port_pool = decode_text(&in)};
     read.map = map_parse(in.rest, &(enum map_fault){0});
-    replay->maps = xreallocarray(replay->maps, replay->map_count + 1, sizeof read);
-    replay->maps[replay->map_count++] = read;
+    replay.maps = xreallocarray(replay.maps, replay.map_count + 1, sizeof read);
+    replay.maps[replay.map_count++] = read;
     return read.map != NULL;
 }
 
 static bool read_entry(const struct entry *entry, void *context)
 {
-    struct replay *replay = context;
+    (void)context;
     switch (entry->kind) {
     case ENTRY_RECORD:
     case ENTRY_CLEANED:
-        if (replay->old)
-            old_journal_read(replay->old, entry);
-        return read_record(&ledger_of(replay, entry->subject)->missed, entry);
+        if (replay.is_old)
+            old_journal_read(entry);
+        return read_record(&ledger_of(entry->subject)->missed, entry);
     case ENTRY_SERVER:
-        return read_server(replay, entry);
+        return read_server(entry);
     case ENTRY_PROXY:
-        replay->proxy_id = entry->subject;
+        replay.proxy_id = entry->subject;
         return true;
     case ENTRY_LOSS:
-        read_loss(ledger_of(replay, entry->subject), entry);
+        read_loss(ledger_of(entry->subject), entry);
         return true;
     case ENTRY_MAP:
-        return read_map(replay, entry);
+        return read_map(entry);
     case ENTRY_OLD_COPIES:
-        json_decref(replay->old_copies);
-        replay->old_copies = json_loadb(entry->bytes.start, entry->bytes.length, 0, NULL);
-        return replay->old_copies != NULL;
+        json_decref(replay.old_copies);
+        replay.old_copies = json_loadb(entry->bytes.start, entry->bytes.length, 0, NULL);
+        return replay.old_copies != NULL;
     default:
-        return replay->old && old_journal_read(replay->old, entry);
+        return replay.is_old && old_journal_read(entry);
     }
 }
 
-struct replay *replay_read(FILE *file, const struct seal *seal, bool *is_intact)
+bool replay_read(FILE *file, const struct seal *seal)
 {
-    struct replay *replay = xcalloc(1, sizeof *replay);
-    if (seal->version == 1)
-        replay->old = old_journal_new(seal, ledger_of, replay);
+    replay.is_old = seal->version == 1;
+    if (replay.is_old)
+        old_journal_begin(seal, ledger_of);
     /* They fitted once. As after a reload, a lower limit only keeps new ones out. */
     missed_set_limit(SIZE_MAX);
-    *is_intact = format_read_entries(file, seal, read_entry, replay);
-    return replay;
+    return format_read_entries(file, seal, read_entry, NULL);
 }
 
-uint32_t replay_proxy_id(const struct replay *replay)
+uint32_t replay_proxy_id(void)
 {
-    return replay->proxy_id;
+    return replay.proxy_id;
 }
 
 static void make_server(struct stored_server *stored)
@@ -166,47 +164,45 @@ static void make_server(struct stored_server *stored)
     encode_raw(&stored->server->access_origin.settings, encoder_span(&stored->access_settings));
 }
 
-bool replay_apply(struct replay *replay, const struct config *config, uint64_t boot)
+bool replay_apply(const struct config *config, uint64_t boot)
 {
-    for (size_t i = 0; i < replay->server_count; i++)
-        if (!server_find(&replay->servers[i].address))
-            make_server(&replay->servers[i]);
-    for (size_t i = 0; i < replay->map_count; i++) {
-        if (replay->maps[i].map)
-            maps_remember(replay->maps[i].port_pool, replay->maps[i].map);
-        replay->maps[i].map = NULL;
+    for (size_t i = 0; i < replay.server_count; i++)
+        if (!server_find(&replay.servers[i].address))
+            make_server(&replay.servers[i]);
+    for (size_t i = 0; i < replay.map_count; i++) {
+        if (replay.maps[i].map)
+            maps_remember(replay.maps[i].port_pool, replay.maps[i].map);
+        replay.maps[i].map = NULL;
     }
-    old_copies_read(replay->old_copies);
-    bool makes_sense = !replay->old || old_journal_apply(replay->old, config, boot);
+    old_copies_read(replay.old_copies);
+    bool makes_sense = !replay.is_old || old_journal_apply(config, boot);
 
     /* A frozen server may yet run a write from a connection of the earlier process. */
-    for (size_t i = 0; i < replay->ledger_count; i++) {
-        struct ledger *ledger = replay->ledgers[i].ledger;
+    for (size_t i = 0; i < replay.ledger_count; i++) {
+        struct ledger *ledger = replay.ledgers[i].ledger;
         if (ledger->missed.count > 0 || ledger_has_untold_loss(ledger))
             ledger_inherit_abandoned(ledger);
     }
     return makes_sense;
 }
 
-void replay_free(struct replay *replay)
+void replay_end(void)
 {
-    if (!replay)
-        return;
-    for (size_t i = 0; i < replay->server_count; i++) {
-        if (replay->servers[i].server)
-            server_release(replay->servers[i].server);
-        encoder_free(&replay->servers[i].access_settings);
+    for (size_t i = 0; i < replay.server_count; i++) {
+        if (replay.servers[i].server)
+            server_release(replay.servers[i].server);
+        encoder_free(&replay.servers[i].access_settings);
     }
-    for (size_t i = 0; i < replay->ledger_count; i++)
-        ledger_release(replay->ledgers[i].ledger);
-    for (size_t i = 0; i < replay->map_count; i++) {
-        free(replay->maps[i].port_pool);
-        map_free(replay->maps[i].map);
+    for (size_t i = 0; i < replay.ledger_count; i++)
+        ledger_release(replay.ledgers[i].ledger);
+    for (size_t i = 0; i < replay.map_count; i++) {
+        free(replay.maps[i].port_pool);
+        map_free(replay.maps[i].map);
     }
-    json_decref(replay->old_copies);
-    old_journal_free(replay->old);
-    free(replay->servers);
-    free(replay->ledgers);
-    free(replay->maps);
-    free(replay);
+    json_decref(replay.old_copies);
+    old_journal_end();
+    free(replay.servers);
+    free(replay.ledgers);
+    free(replay.maps);
+    memset(&replay, 0, sizeof replay);
 }

@@ -10,7 +10,6 @@
 #include "state/old_release.h"
 #include "state/recorder.h"
 #include "state/replay.h"
-#include "state/secrets.h"
 
 /* Drafts that only save room or mend the file take at most one part in this many of the time. */
 enum { DRAFT_SHARE = 10 };
@@ -23,7 +22,7 @@ static struct state {
     uint64_t boot;
 
     /* What was found, until the first snapshot has been saved. */
-    struct replay *replay;
+    bool has_entries;
     bool is_whole;
     bool is_imported;     /* it is an export, and not the folder's */
     bool is_of_version_1; /* or may be */
@@ -59,8 +58,8 @@ static enum header_verdict read_file(FILE *file, struct seal *seal)
 {
     enum header_verdict verdict = format_read_header(file, seal);
     state.is_of_version_1 = seal->version == 1 || verdict == HEADER_EMPTY;
-    if (verdict == HEADER_GOOD)
-        state.replay = replay_read(file, seal, &state.is_whole);
+    state.has_entries = verdict == HEADER_GOOD;
+    state.is_whole = state.has_entries && replay_read(file, seal);
     fclose(file);
     return verdict;
 }
@@ -108,14 +107,14 @@ bool state_open(const char *path, uint64_t boot)
 
 uint32_t state_proxy_id(void)
 {
-    return state.is_whole ? replay_proxy_id(state.replay) : 0;
+    return state.is_whole ? replay_proxy_id() : 0;
 }
 
 void state_restore(const struct config *config)
 {
-    secrets_remember_all(config);
-    if (state.replay &&
-        !replay_apply(state.replay, config, state.is_imported ? EXPORT_BOOT : state.boot)) {
+    for (size_t i = 0; i < config->pool_count; i++)
+        placement_remember_secret(config->pools[i].placement.hasher.secret);
+    if (!replay_apply(config, state.is_imported ? EXPORT_BOOT : state.boot)) {
         if (state.is_whole && !state.is_imported)
             set_damaged_journal_aside();
         state.is_whole = false;
@@ -154,24 +153,22 @@ static void draft(void)
 /* Ids are this process's own, so it starts a file of its own. */
 static void begin(const struct snapshot *snapshot)
 {
-    if (state.replay && !state.is_imported)
+    if (state.has_entries && !state.is_imported)
         report_restored(snapshot);
     if (state.is_of_version_1 && !state.is_whole)
         distrust_servers(snapshot);
-    replay_free(state.replay);
-    state.replay = NULL;
+    replay_end();
     state.is_whole = false;
-    if (!state.folder.path)
-        return;
-    observer = &recorder;
-    draft();
+    if (state.folder.path) {
+        observer = &recorder;
+        draft();
+    }
 }
 
 void state_save_snapshot(const struct snapshot *snapshot)
 {
     bool is_first = !state.snapshot;
     state.snapshot = snapshot;
-    secrets_remember_all(snapshot->wanted->config);
     if (is_first) {
         begin(snapshot);
     } else if (observer) {
@@ -225,7 +222,7 @@ void state_release(void)
         journal_close();
         folder_close(&state.folder);
     }
-    replay_free(state.replay);
+    replay_end();
     old_copies_stop();
     state = (struct state){0};
 }

@@ -13,9 +13,7 @@
 #include "control/listeners.h"
 #include "dns/dns.h"
 #include "group/group.h"
-#include "group/transit.h"
 #include "placement/rings.h"
-#include "state/secrets.h"
 #include "state/state.h"
 #include "upgrade/capacity.h"
 #include "upgrade/client_handoff.h"
@@ -151,12 +149,12 @@ void takeover_state(void)
         return;
     struct span secrets = takeover.state.parts[PART_SECRETS];
     for (size_t at = 0; at + HASH_SECRET_SIZE <= secrets.length; at += HASH_SECRET_SIZE)
-        secrets_remember((const uint8_t *)secrets.start + at);
+        placement_remember_secret((const uint8_t *)secrets.start + at);
     struct decoder names = part(PART_NAMES);
     dns_unpack(&names);
     struct decoder group = part(PART_GROUP);
     if (group_is_on())
-        transit_unpack_standing(&group);
+        group_unpack(&group);
     if (names.failed || group.failed)
         takeover_give_up(UNREADABLE);
 }

@@ -19,10 +19,8 @@
 #include "control/reload.h"
 #include "dns/dns.h"
 #include "group/group.h"
-#include "group/transit.h"
 #include "placement/accesses.h"
 #include "placement/rings.h"
-#include "state/secrets.h"
 #include "state/state.h"
 #include "stats/counters.h"
 #include "upgrade/client_handoff.h"
@@ -112,15 +110,11 @@ static void pack(void)
     const char *running = reload_running_text();
     if (running)
         encode_raw(&parts[PART_RUNNING_FILE], (struct span){running, strlen(running)});
-    size_t count;
-    const struct secret_key *secrets = secrets_list(&count);
-    if (count > 0)
-        encode_raw(&parts[PART_SECRETS],
-                   (struct span){(const char *)secrets, count * sizeof *secrets});
+    placement_pack_secrets(&parts[PART_SECRETS]);
     dns_pack(&parts[PART_NAMES]);
     encode_raw(&parts[PART_NAMES], encoder_span(&upgrade.found_names));
     if (group_is_on())
-        transit_pack(&parts[PART_GROUP]);
+        group_pack(&parts[PART_GROUP]);
     figures_fields((struct fields){.out = &parts[PART_FIGURES]}, status);
     progress_fields((struct fields){.out = &parts[PART_PROGRESS]}, status->snapshot);
 }
@@ -175,8 +169,7 @@ static void see_off(void)
 {
     event_del(upgrade.setup.signals);
     reload_stop("the proxy is being upgraded");
-    if (group_is_on())
-        transit_begin();
+    admin_answer_waiting();
     listeners_shut_admin();
     client_handoff_prepare();
     upgrade.seeing_off_since = clock_refresh();

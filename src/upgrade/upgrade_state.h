@@ -24,10 +24,10 @@ enum part {
     PART_PROCESS,      /* its path, workers, journal (state/format.h) and count of servers */
     PART_FILE,         /* the text that the new program is to apply */
     PART_RUNNING_FILE, /* the text that the earlier one goes back to */
-    PART_SECRETS,      /* state/secrets.h */
+    PART_SECRETS,      /* placement_pack_secrets() */
     PART_LISTENERS,    /* control/listeners.h */
     PART_NAMES,        /* dns/dns.h */
-    PART_GROUP,        /* group/transit.h; empty outside one */
+    PART_GROUP,        /* group_pack(); empty outside one */
     PART_FIGURES,      /* upgrade/figures.h */
     PART_CONNECTIONS,  /* upgrade/client_handoff.h */
     PART_PROGRESS,     /* upgrade/figures.h */

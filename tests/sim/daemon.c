@@ -16,7 +16,6 @@
 #include "names.h"
 #include "setup.h"
 #include "sockets.h"
-#include "state/secrets.h"
 #include "state/state.h"
 #include "threads.h"
 #include "trace.h"
@@ -147,7 +146,6 @@ static void *run(void *context)
     event_base_free(daemon->base);
     close(daemon->signals);
     config_release(config);
-    free((void *)secrets_list(&(size_t){0})); /* the process would keep them to its end */
     placement_forget_secrets();
     sockets_check_closed();
     /* What servers have said to `stats` is kept for good, so that its counters never fall. */

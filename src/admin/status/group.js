@@ -1,11 +1,11 @@
 // The group.
 
 // Members write their own entries, so no field can be counted on.
-function standingOf(member) {
+function marksOf(member) {
   const placement = (of) => JSON.stringify(Object.entries(of?.fingerprints ?? {}).sort());
-  const self = roster.members.find((other) => other.name === roster.name);
+  const self = membership.members.find((other) => other.name === membership.name);
   const marks = [];
-  if (member.change !== roster.change) marks.push(member.change > roster.change ? ["muted", "ahead"] : ["warn", "behind"]);
+  if (member.change !== membership.change) marks.push(member.change > membership.change ? ["muted", "ahead"] : ["warn", "behind"]);
   else marks.push(!self || placement(member) === placement(self) ? ["good", "agrees"] : ["warn", "routes differently"]);
   if (member.file_differs) marks.push(["warn", "file differs"]);
   if (member.problem) marks.push(["alarm", "placement refused"]);
@@ -13,7 +13,7 @@ function standingOf(member) {
 }
 
 function memberTable(group) {
-  const members = roster.members.map((member) => ({ ...member, marks: standingOf(member) }));
+  const members = membership.members.map((member) => ({ ...member, marks: marksOf(member) }));
   const isWell = (member) => member.marks.every(([tone]) => tone === "good");
   const roles = ({ name }) => [name === group.name && "this proxy", name === group.leader && "leader"].filter(Boolean);
   members.sort((a, b) => isWell(a) - isWell(b));
@@ -36,17 +36,17 @@ function drawGroup(group) {
   ];
   show(part("h2"), `Group ${group.group}`);
   show(part(".about"), joined(about));
-  show(part(".members"), group.connected && roster.members.length ? memberTable(group) : "");
+  show(part(".members"), group.connected && membership.members.length ? memberTable(group) : "");
 }
 
 // Not awaited, so that a slow etcd does not hold up the rest of the page.
-async function followRoster({ group, time }) {
+async function followMembers({ group, time }) {
   const news = JSON.stringify(group);
-  if (!group?.connected || roster.loading) return;
-  if (news === roster.news && time < roster.due) return;
-  roster.loading = true;
+  if (!group?.connected || membership.loading) return;
+  if (news === membership.news && time < membership.due) return;
+  membership.loading = true;
   const answer = await load("group").catch(() => ({ members: [] }));
   // Just after news, some members have not answered it yet.
-  roster = { ...answer, news, due: time + (news === roster.news ? ROSTER_SECONDS : 1) };
+  membership = { ...answer, news, due: time + (news === membership.news ? MEMBERS_SECONDS : 1) };
   drawGroup(readings.at(-1).group);
 }

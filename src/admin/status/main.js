@@ -66,7 +66,7 @@ async function refresh() {
   drawFigures(status);
   status.pools.forEach(drawPool);
   drawGroup(status.group);
-  followRoster(status);
+  followMembers(status);
   drawReload(status.last_reload, status.group || status.pools.some((pool) => pool.change?.in_force === false));
 }
 

@@ -2,7 +2,7 @@
 
 const HISTORY_SECONDS = 120;
 const TRAFFIC_SECONDS = 5; // each server's figures are averaged over this long
-const ROSTER_SECONDS = 10; // each list of members costs etcd a read of them all
+const MEMBERS_SECONDS = 10; // each list of members costs etcd a read of them all
 const SILENCE_SECONDS = 3; // older figures are marked as such
 const ROWS_SHOWN = 10; // of clients and slow requests
 const UNAUTHORIZED = 401;
@@ -11,7 +11,7 @@ const NOTHING = "\u2013";
 let readings = []; // of /ring, oldest first, each with its `time` in seconds
 let points = []; // what happened between one reading and the next
 let rings = { generation: 0 };
-let roster = { members: [] }; // the last answer of /group, and when and why it was asked for
+let membership = { members: [] }; // the last answer of /group, and when and why it was asked for
 let token = { text: "", refusal: null }; // kept in memory alone, with the body of its 401
 let failure = null; // why the latest poll failed
 const sections = new Map(); // by pool: its element, and its servers' colours
