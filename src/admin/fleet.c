@@ -16,7 +16,7 @@ const char *fleet_health(const struct server *server)
         return "down";
     if (server->map.is_contested)
         return "contested";
-    return ledger_withholds(server->ledger) || !server->map.is_trusted ? "withheld" : "up";
+    return ledger_withholds(server->ledger) || !server_is_up(server) ? "withheld" : "up";
 }
 
 size_t fleet_live_owners(const struct pool *pool)

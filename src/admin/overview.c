@@ -21,6 +21,8 @@ static const char *cause_of(const struct server *server, const struct trouble *t
         return "its name does not resolve";
     if (trouble->cause[0])
         return trouble->cause;
+    if (!server_is_admitted(server))
+        return "it has yet to answer the check for other addresses of the same memcached";
     if (server->map.is_contested)
         return "it has another pool's map";
     if (!server->map.is_trusted)

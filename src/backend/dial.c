@@ -8,7 +8,6 @@
 #include "auth/access.h"
 #include "base/alloc.h"
 #include "base/clock.h"
-#include "base/loop.h"
 #include "protocol/text.h"
 
 enum { REPLY_SIZE = 128, CAUSE_SIZE = 256 };
@@ -182,13 +181,14 @@ const char *dial_describe_delay(const struct dial *dial)
 }
 
 /* Takes over `socket` and `access`. */
-static struct dial *dial_new(int socket, struct access *access, const char *host)
+static struct dial *dial_new(struct event_base *base, int socket, struct access *access,
+                             const char *host)
 {
     struct dial *dial = xcalloc(1, sizeof *dial);
     dial->stream.socket = socket;
     dial->access = access;
-    dial->readable = loop_event(socket, EV_READ | EV_PERSIST, on_ready, dial);
-    dial->writable = loop_event(socket, EV_WRITE, on_ready, dial);
+    dial->readable = allocated(event_new(base, socket, EV_READ | EV_PERSIST, on_ready, dial));
+    dial->writable = allocated(event_new(base, socket, EV_WRITE, on_ready, dial));
     event_add(dial->readable, NULL);
     event_add(dial->writable, NULL);
     if (access->tls)
@@ -199,13 +199,13 @@ static struct dial *dial_new(int socket, struct access *access, const char *host
     return dial;
 }
 
-struct dialled dial_start(struct server *server, dial_callback *done, void *context)
+struct dialled dial_start(struct server *server, struct event_base *base, dial_callback *done,
+                          void *context)
 {
     struct endpoint endpoint;
     struct access *access;
     struct dialled result = {.stream = STREAM_CLOSED};
-    result.endpoint_version = server_get_way_in(server, &endpoint, &access);
-    result.endpoint_hash = server_hash_endpoint(&endpoint);
+    result.endpoint_version = server_get_endpoint(server, &endpoint, &access);
     int socket = result.endpoint_version ? socket_connect(&endpoint) : -1;
     if (socket < 0) {
         int error = errno;
@@ -214,7 +214,7 @@ struct dialled dial_start(struct server *server, dial_callback *done, void *cont
     } else if (!access) {
         result.stream.socket = socket;
     } else {
-        result.dial = dial_new(socket, access, server->address.host);
+        result.dial = dial_new(base, socket, access, server->address.host);
         result.dial->done = done;
         result.dial->context = context;
     }

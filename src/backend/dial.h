@@ -22,7 +22,6 @@ struct dialled {
     struct stream stream;      /* closed if it is not to be used yet, or at all */
     struct dial *dial;         /* while it is under way, or NULL */
     unsigned endpoint_version; /* 0 if the server's name has not resolved */
-    uint64_t endpoint_hash;
 };
 
 /* Owns `stream`, which is closed if there is a `cause` of failure. The dial is freed afterwards. */
@@ -32,7 +31,8 @@ typedef void dial_callback(void *context, struct stream stream, const char *caus
  * Gives a stream to use at once, or a dial that ends later with done(), or neither. Then errno says
  * why, unless the name has not resolved. The caller keeps the time. No pointer to `server` is kept.
  */
-struct dialled dial_start(struct server *server, dial_callback *done, void *context);
+struct dialled dial_start(struct server *server, struct event_base *base, dial_callback *done,
+                          void *context);
 
 /* The cause to give if the time is up now. */
 const char *dial_describe_delay(const struct dial *dial);

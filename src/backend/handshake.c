@@ -9,7 +9,7 @@
 #include "base/clock.h"
 #include "base/freelist.h"
 
-enum { SCRATCH_KEY_SIZE = 40, SCRIPT_SIZE = 256 };
+enum { SCRIPT_SIZE = 256 };
 
 /* A server that is stopping hangs up once. */
 enum { HANGUPS_MAX = 2 };
@@ -39,13 +39,12 @@ static struct script *script_new(struct handshake *handshake, const char *text, 
     return script;
 }
 
-/* No client has it, nor another connection, of this proxy or another, that asks at this moment. */
-static void make_scratch_key(char key[SCRATCH_KEY_SIZE], const char *purpose)
+void handshake_make_key(char key[SCRATCH_KEY_SIZE], const char *prefix)
 {
     uint64_t unique;
     if (getentropy(&unique, sizeof unique) != 0)
         unique = clock_now();
-    snprintf(key, SCRATCH_KEY_SIZE, "mcring:%s:%016" PRIx64, purpose, unique);
+    snprintf(key, SCRATCH_KEY_SIZE, "%s%016" PRIx64, prefix, unique);
 }
 
 static void script_free(struct script *script)
@@ -136,7 +135,7 @@ struct call *handshake_ask(struct handshake *handshake, enum question question, 
     if (question == QUESTION_DIALECT) {
         /* Proxies make their `version` up. The key is absent, and stays so. */
         char key[SCRATCH_KEY_SIZE];
-        make_scratch_key(key, "absent");
+        handshake_make_key(key, "mcring:absent:");
         snprintf(text, sizeof text, "ms %s 2 MR\r\nmn\r\n", key);
     }
     handshake->is_asking = true;

@@ -38,6 +38,11 @@ struct handshake {
     uint64_t time_read_at; /* or 0 */
 };
 
+enum { SCRATCH_KEY_SIZE = 40 };
+
+/* Writes a random key, which no client or other proxy uses. */
+void handshake_make_key(char key[SCRATCH_KEY_SIZE], const char *prefix);
+
 enum question handshake_next_question(const struct handshake *handshake, bool needs_dialect,
                                       bool needs_clock);
 

@@ -13,27 +13,25 @@
 #include <event2/http.h>
 #include <stdlib.h>
 
-#include "backend/dial.h"
+#include "backend/line_client.h"
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/loop.h"
 #include "protocol/command.h"
-#include "protocol/text.h"
 
-enum { INPUT_SIZE = 64 << 10 };
 #define TURN_POLL (2 * MILLISECOND)
 /* memcached 1.6.18 can crash if its reader leaves just before the end, so short dumps finish. */
 #define DRAIN_TIME (100 * MILLISECOND)
 
-enum step { STEP_DIAL, STEP_TURN, STEP_VERSION, STEP_STATS, STEP_CONNS, STEP_KEYS, STEP_OVER };
+enum step { STEP_TURN, STEP_VERSION, STEP_STATS, STEP_CONNS, STEP_KEYS, STEP_OVER };
 
 struct keydump {
     struct keydump_order order;
     enum step step;
     enum keydump_result result; /* with its cause, once it is over */
     const char *cause;
-    uint64_t cancelled_at; /* or 0 */
-    uint64_t began_at;
+    uint64_t cancelled_at;  /* or 0 */
+    uint64_t waiting_since; /* for its turn, or for the server */
 
     /* What the statistics say. */
     bool is_proxy;
@@ -42,16 +40,11 @@ struct keydump {
     bool is_crawling;
     bool is_busy;
 
-    struct stream stream;
-    struct dial *dial; /* that will give the stream, or NULL */
+    struct line_client *client;
     struct event *timer;
-    struct event *ready; /* to be read, or at first to be written */
-    struct outbuf out;
-    size_t unparsed;
-    char input[INPUT_SIZE];
 
     /* Other threads read these. */
-    uint64_t endpoint_hash;
+    uint64_t machine;
     const struct loop *loop;
     TAILQ_ENTRY(keydump) entry;
 };
@@ -64,7 +57,7 @@ static bool has_turn(const struct keydump *dump)
 {
     pthread_mutex_lock(&mutex);
     const struct keydump *first = TAILQ_FIRST(&dumps);
-    while (first->endpoint_hash != dump->endpoint_hash)
+    while (first->machine != dump->machine)
         first = TAILQ_NEXT(first, entry);
     pthread_mutex_unlock(&mutex);
     return first == dump;
@@ -73,10 +66,7 @@ static bool has_turn(const struct keydump *dump)
 static void dump_free(struct keydump *dump)
 {
     event_free(dump->timer);
-    loop_event_free(&dump->ready);
-    dial_cancel(&dump->dial);
-    stream_close(&dump->stream);
-    outbuf_clear(&dump->out);
+    line_client_close(&dump->client);
     pthread_mutex_lock(&mutex);
     TAILQ_REMOVE(&dumps, dump, entry);
     pthread_mutex_unlock(&mutex);
@@ -89,18 +79,15 @@ static void end(struct keydump *dump, enum keydump_result result, const char *ca
     dump->step = STEP_OVER;
     dump->result = result;
     dump->cause = cause;
-    if (dump->ready)
-        event_del(dump->ready);
+    line_client_close(&dump->client);
     loop_timer_start(dump->timer, 0);
 }
 
-/* The connection is idle, so a short line goes out at once. */
 static void ask(struct keydump *dump, enum step step, const char *line)
 {
     dump->step = step;
-    outbuf_append_text(&dump->out, line);
-    if (!stream_flush(&dump->stream, &dump->out) || dump->out.length > 0)
-        end(dump, KEYDUMP_FAILED, "closed the connection");
+    dump->waiting_since = clock_now();
+    line_client_send(dump->client, line);
 }
 
 /* Leaves `number` alone unless the field is `prefix` and a number. */
@@ -182,9 +169,13 @@ static void judge_statistics(struct keydump *dump)
         ask(dump, STEP_KEYS, "lru_crawler metadump hash\r\n");
 }
 
-static void take_line(struct keydump *dump, struct span line)
+static void on_line(void *context, struct span line)
 {
-    if (dump->step == STEP_KEYS) {
+    struct keydump *dump = context;
+    dump->waiting_since = clock_now();
+    if (dump->cancelled_at && clock_now() > dump->cancelled_at + DRAIN_TIME) {
+        dump_free(dump);
+    } else if (dump->step == STEP_KEYS) {
         /* Newer servers open the list with OK. */
         if (!span_is(line, "OK") && !take_key(dump, line))
             take_last_line(dump, line);
@@ -201,61 +192,13 @@ static void take_line(struct keydump *dump, struct span line)
     }
 }
 
-static void take_lines(struct keydump *dump, struct span input)
+static void on_lost(void *context)
 {
-    for (const char *newline;
-         dump->step != STEP_OVER && (newline = memchr(input.start, '\n', input.length));) {
-        struct span line = {input.start, (size_t)(newline - input.start)};
-        input = span_after(input, line.length + 1);
-        line.length -= line.length > 0 && newline[-1] == '\r';
-        take_line(dump, line);
-    }
-    memmove(dump->input, input.start, input.length);
-    dump->unparsed = input.length;
-}
-
-static void on_readable(int socket, short what, void *context)
-{
-    (void)socket, (void)what;
     struct keydump *dump = context;
-    clock_refresh();
-    /* A line that fills the buffer leaves no room to read into, which ends the dump too. */
-    ssize_t result =
-        stream_read(&dump->stream, dump->input + dump->unparsed, INPUT_SIZE - dump->unparsed);
-    if (result == SOCKET_WOULD_BLOCK)
-        return;
-    if (result <= 0 && dump->step == STEP_STATS) {
+    if (dump->step == STEP_STATS)
         end(dump, KEYDUMP_REFUSED, "hangs up on `stats', as a proxy does that cannot list keys");
-    } else if (result <= 0) {
-        end(dump, KEYDUMP_FAILED, dump->step <= STEP_VERSION ? "cannot be reached" : "broke off");
-    } else if (dump->cancelled_at && clock_now() > dump->cancelled_at + DRAIN_TIME) {
-        dump_free(dump);
-    } else {
-        loop_timer_start(dump->timer, dump->order.patience);
-        take_lines(dump, (struct span){dump->input, dump->unparsed + (size_t)result});
-    }
-}
-
-static void on_connected(int socket, short what, void *context)
-{
-    (void)socket, (void)what;
-    struct keydump *dump = context;
-    loop_event_free(&dump->ready);
-    dump->ready = loop_event(dump->stream.socket, EV_READ | EV_PERSIST, on_readable, dump);
-    stream_watch(&dump->stream, dump->ready);
-    dump->step = STEP_TURN;
-    loop_timer_start(dump->timer, 0);
-}
-
-static void on_dialled(void *context, struct stream stream, const char *cause)
-{
-    struct keydump *dump = context;
-    dump->dial = NULL;
-    dump->stream = stream;
-    if (cause)
-        end(dump, KEYDUMP_FAILED, "cannot be reached");
     else
-        on_connected(stream.socket, EV_WRITE, dump);
+        end(dump, KEYDUMP_FAILED, dump->step <= STEP_VERSION ? "cannot be reached" : "broke off");
 }
 
 static void try_turn(struct keydump *dump)
@@ -263,7 +206,7 @@ static void try_turn(struct keydump *dump)
     if (has_turn(dump)) {
         loop_timer_start(dump->timer, dump->order.patience);
         ask(dump, STEP_VERSION, "version\r\n");
-    } else if (clock_now() >= dump->began_at + dump->order.patience) {
+    } else if (clock_now() >= dump->waiting_since + dump->order.patience) {
         end(dump, KEYDUMP_BUSY, "is busy with another listing");
     } else {
         loop_timer_start(dump->timer, TURN_POLL);
@@ -283,33 +226,31 @@ static void on_timer(int socket, short what, void *context)
 {
     (void)socket, (void)what;
     struct keydump *dump = context;
+    uint64_t due = dump->waiting_since + dump->order.patience;
     clock_refresh();
     if (dump->step == STEP_TURN)
         try_turn(dump);
     else if (dump->step == STEP_OVER)
         report(dump, dump->result, dump->cause);
+    else if (clock_now() < due)
+        loop_timer_start(dump->timer, due - clock_now());
     else
         report(dump, KEYDUMP_FAILED, "does not answer");
 }
 
 struct keydump *keydump_start(struct server *server, const struct keydump_order *order)
 {
-    struct keydump *dump = xcalloc(1, sizeof *dump);
-    struct dialled dialled = dial_start(server, on_dialled, dump);
-    dump->order = *order;
-    dump->began_at = clock_now();
-    dump->stream = dialled.stream;
-    dump->dial = dialled.dial;
-    dump->endpoint_hash = dialled.endpoint_hash;
-    dump->loop = loop_current();
-    dump->timer = loop_timer(on_timer, dump);
-    loop_timer_start(dump->timer, order->patience);
-    if (dump->stream.socket >= 0) {
-        dump->ready = loop_event(dump->stream.socket, EV_WRITE, on_connected, dump);
-        event_add(dump->ready, NULL);
-    } else if (!dump->dial) {
-        end(dump, KEYDUMP_FAILED, "cannot be reached");
-    }
+    static const struct line_handler handler = {on_line, on_lost};
+    struct keydump *dump = xmalloc(sizeof *dump);
+    *dump = (struct keydump){.order = *order,
+                             .waiting_since = clock_now(),
+                             .client = line_client_open(server, loop_base(), &handler, dump),
+                             .timer = loop_timer(on_timer, dump),
+                             .machine = server->machine,
+                             .loop = loop_current()};
+    loop_timer_start(dump->timer, 0);
+    if (!dump->client || !server_is_admitted(server))
+        on_lost(dump);
     pthread_mutex_lock(&mutex);
     TAILQ_INSERT_TAIL(&dumps, dump, entry);
     pthread_mutex_unlock(&mutex);

@@ -95,6 +95,7 @@ static void disconnect(struct link *link, bool ended_by_server)
         abandoned_watch(link->server, stream_take_socket(&link->stream));
     stream_close(&link->stream);
     dial_cancel(&link->dial);
+    tally_add(&link->lane->disconnects, 1);
     link->reached = link->proven = false;
     link->handshake = (struct handshake){.server = link->server};
     matcher_reset(&link->matcher);
@@ -339,17 +340,21 @@ static void on_dialled(void *context, struct stream stream, const char *cause)
 
 static bool connect_link(struct link *link)
 {
-    struct dialled dialled = dial_start(link->server, on_dialled, link);
+    struct dialled dialled = dial_start(link->server, loop_base(), on_dialled, link);
     link->handshake.endpoint_version = dialled.endpoint_version;
     link->timing.best_round_trip = UINT64_MAX;
     link->dial = dialled.dial;
     if (dialled.stream.socket >= 0)
         use_stream(link, dialled.stream);
-    if (dialled.stream.socket >= 0 || dialled.dial)
-        return true;
 
     if (dialled.endpoint_version == 0) {
         fail(link, OUTCOME_CONNECTION, "its name does not resolve", true);
+    } else if (!server_is_admitted(link->server) &&
+               link->lane != server_janitor_lane(link->server)) {
+        /* Its name has moved since these calls were routed, maybe to another pool's server. */
+        fail_calls(link, take_calls(link, true), OUTCOME_DOWN);
+    } else if (dialled.stream.socket >= 0 || dialled.dial) {
+        return true;
     } else if (errno == EMFILE || errno == ENFILE) {
         /* Not the server's fault. */
         log_limited("cannot connect to %s: %s", link->server->address.text, strerror(errno));

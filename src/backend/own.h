@@ -8,6 +8,7 @@
 #define OWN_MAP_PREFIX "mcring:map:"
 #define OWN_MIRROR_PREFIX "mcring:mirror:"
 #define OWN_STAND_IN_PREFIX OWN_MAP_PREFIX "/stand-in/" /* no group has a slash */
+#define OWN_ALIAS_PREFIX OWN_MAP_PREFIX "/alias/"
 
 /* These are never listed or moved. */
 static inline bool is_own_item(const char *key, size_t length)

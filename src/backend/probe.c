@@ -32,7 +32,8 @@ static void on_probed(struct call *call)
         if (++probing->successes >= GOOD_PROBES_UNTIL_UP)
             server_mark_up(server);
         probing->backoff = 0;
-        probing->due = clock_now() + (server->down ? 0 : PROBE_INTERVAL);
+        probing->due =
+            clock_now() + (server->down && server_is_admitted(server) ? 0 : PROBE_INTERVAL);
     } else {
         probing->backoff = MIN(MAX(2 * probing->backoff, FIRST_BACKOFF), PROBE_INTERVAL);
         probing->due = clock_now() + probing->backoff;

@@ -160,6 +160,11 @@ unsigned loop_index(void)
     return current->index;
 }
 
+struct event_base *loop_base(void)
+{
+    return current->base;
+}
+
 static void run_deferred(void)
 {
     for (struct task *task; (task = TAILQ_FIRST(&current->deferred));) {

@@ -45,6 +45,7 @@ void loop_send(unsigned thread, void (*run)(void *data), const void *data, size_
 void loop_enter(struct loop *loop);
 struct loop *loop_current(void);
 unsigned loop_index(void);
+struct event_base *loop_base(void);
 
 /* Waits for events, handles them, and runs the deferred tasks. */
 void loop_run_pass(void);

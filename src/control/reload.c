@@ -6,6 +6,7 @@
 #include <string.h>
 #include <systemd/sd-daemon.h>
 
+#include "backend/aliases.h"
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "config/load.h"
@@ -13,6 +14,7 @@
 #include "control/snapshots.h"
 #include "control/watch.h"
 #include "dns/dns.h"
+#include "placement/tenancy.h"
 #include "plan/transfers.h"
 
 struct waiter {
@@ -25,7 +27,8 @@ static struct {
     const struct config *first; /* its threads and paths are the running ones */
     const char *path;
     struct daemon_status *status;
-    void (*started)(void);
+    void (*started)(bool is_applied);
+    bool is_upgrade;        /* until `first` is applied */
     char *stopped;          /* why, or NULL */
     struct config *running; /* the last that was applied */
 
@@ -159,10 +162,9 @@ static void conclude(const struct plan *plan, bool is_pending)
     answer(&reload.waiters, plan, &reload.report);
 }
 
-static void on_names_ready(void)
+static void apply(void)
 {
-    if (reload.stopped)
-        return;
+    reload.is_upgrade = false;
     log_set_level(reload.config->log_level);
     config_release(reload.running);
     reload.running = config_retain(reload.config);
@@ -174,11 +176,39 @@ static void on_names_ready(void)
         conclude(plan, snapshots_are_changing());
         plan_free(plan);
     } else {
-        reload.started();
+        reload.started(true);
     }
+}
+
+static void on_servers_checked(void)
+{
+    if (reload.stopped)
+        return;
+    /* The earlier program has served this file, so an upgrade only bars such a server. */
+    if (!reload.is_upgrade)
+        tenancy_refuse(reload.config,
+                       &(struct source){.path = reload.path, .report = &reload.report});
+    for (size_t i = 0; i < reload.report.error_count; i++)
+        log_error("%s", reload.report.errors[i]);
+    if (reload.report.error_count == 0)
+        apply();
+    else if (reload.running)
+        conclude(NULL, false);
+    else
+        reload.started(false);
     discard();
-    if (reload.again)
+    if (reload.again && reload.running)
         begin();
+}
+
+static void on_names_ready(void)
+{
+    if (reload.stopped || reload.is_upgrade || reload.config->pool_count == 1) {
+        on_servers_checked();
+    } else {
+        snapshots_restore(reload.config);
+        aliases_prepare(reload.config, on_servers_checked);
+    }
 }
 
 /* `config` is NULL if the file was refused. */
@@ -219,12 +249,13 @@ bool reload_from(const char *text, size_t length)
 }
 
 void reload_start(struct config *first, const char *path, struct daemon_status *status,
-                  void (*started)(void))
+                  bool is_upgrade, void (*started)(bool is_applied))
 {
     reload.first = first;
     reload.path = path;
     reload.status = status;
     reload.started = started;
+    reload.is_upgrade = is_upgrade;
     reload.config = config_retain(first);
     dns_prepare(reload.config, on_names_ready);
 }

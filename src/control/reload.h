@@ -4,11 +4,11 @@
 #include "admin/admin.h"
 
 /*
- * Applies `first`, whose listeners must be prepared, then calls `started` from the loop. Borrows
- * its arguments until reload_stop(); `path` may be NULL.
+ * Applies or refuses `first`, whose listeners must be prepared, then calls `started` from the loop.
+ * Borrows its arguments until reload_stop(); `path` may be NULL.
  */
 void reload_start(struct config *first, const char *path, struct daemon_status *status,
-                  void (*started)(void));
+                  bool is_upgrade, void (*started)(bool is_applied));
 
 /* A reload_function whose `terms` may be NULL. Requests during a reload share one more. */
 void reload_request(const struct reload_terms *terms, void *context);

@@ -4,6 +4,7 @@
 
 #include "admin/departures.h"
 #include "admin/map_status.h"
+#include "backend/aliases.h"
 #include "backend/view.h"
 #include "base/alloc.h"
 #include "base/timer.h"
@@ -29,6 +30,7 @@ static struct {
     struct layout *file;            /* the last that was applied */
     bool is_changing;               /* to what this proxy wants */
     STAILQ_HEAD(, retired) retired; /* oldest first */
+    bool is_restored;
     struct event *collect;
     struct event *tend;
 } snapshots;
@@ -74,6 +76,7 @@ static void install(void)
     snapshots.status->snapshot = snapshots.current = maps_build(before);
     const struct config *config = snapshots.current->layout->config;
     dns_follow(snapshots.current);
+    aliases_follow(snapshots.current);
     state_save_snapshot(snapshots.current);
     bool lacks_cpu =
         config->busy_poll == BUSY_POLL_AUTO && !cpus_suffice_for(snapshots.status->worker_count);
@@ -139,6 +142,7 @@ void snapshots_start(struct event_base *base, struct daemon_status *status,
                      const struct config *config)
 {
     maps_start(base, config, state_proxy_id(), on_map_news);
+    aliases_start(base, install);
     snapshots.status = status;
     STAILQ_INIT(&snapshots.retired);
     snapshots.collect = allocated(evtimer_new(base, on_collect, NULL));
@@ -150,6 +154,7 @@ void snapshots_start(struct event_base *base, struct daemon_status *status,
 
 void snapshots_stop(void)
 {
+    aliases_stop();
     free_retired_before(UINT64_MAX);
     if (snapshots.current)
         snapshot_free(snapshots.current);
@@ -168,11 +173,17 @@ static void build_file(struct config *config)
     snapshots.file = file;
 }
 
+void snapshots_restore(const struct config *config)
+{
+    if (!snapshots.is_restored)
+        state_restore(config);
+    snapshots.is_restored = true;
+}
+
 struct plan *snapshots_apply(struct config *config, bool force)
 {
     const struct layout *before = snapshots.current ? snapshots.current->layout : NULL;
-    if (!before)
-        state_restore(config);
+    snapshots_restore(config);
     build_file(config);
     if (group_is_on())
         group_offer(snapshots.file, force);

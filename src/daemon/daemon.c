@@ -38,6 +38,7 @@ static struct {
     struct event *signals;
     struct daemon_status status;
     bool serving;
+    bool is_refused; /* the file, for what its servers have shown */
     struct event *drain_poll;
     uint64_t drain_deadline;
     uint64_t drained_at; /* or 0 */
@@ -67,8 +68,13 @@ static void note_shared_cpus(unsigned workers)
                  cpus == 1 ? "" : "s", cpus);
 }
 
-static void start_serving(void)
+static void start_serving(bool is_applied)
 {
+    if (!is_applied) {
+        self.is_refused = true;
+        event_base_loopbreak(self.base);
+        return;
+    }
     takeover_resume(&self.status);
     if (!workers_start(self.status.worker_count, self.status.snapshot)) {
         takeover_give_up("the new program cannot have its threads: lower `threads`, or raise the "
@@ -172,8 +178,8 @@ static bool run_loop(int signal_fd, const char *path)
     watch_start(base, path, reload_from);
     if (!takeover_is_under_way()) /* else they wait until there are workers to drain the clients */
         event_add(self.signals, NULL);
-    reload_start(self.config, path, &self.status, start_serving);
-    bool ran = event_base_dispatch(base) == 0;
+    reload_start(self.config, path, &self.status, takeover_is_under_way(), start_serving);
+    bool ran = event_base_dispatch(base) == 0 && !self.is_refused;
 
     takeover_give_up(CANNOT_START);
     watch_stop();

@@ -4,11 +4,11 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "backend/aliases.h"
 #include "base/alloc.h"
 #include "base/timer.h"
 #include "dns/churn.h"
 #include "dns/name.h"
-#include "placement/tenancy.h"
 
 #define FIRST_ANSWER_WAIT SECOND
 #define RETRY_INTERVAL SECOND
@@ -36,7 +36,6 @@ static struct {
     struct event *tick;
     struct event *wait_over;
     char *resolv_conf;
-    const struct snapshot *snapshot; /* of dns_follow() */
     LIST_HEAD(, watch) watches;
     void (*discovered)(void);
     bool has_inherited;  /* names, so the next dns_prepare() waits for none */
@@ -71,7 +70,7 @@ static void point_server(const struct watch *watch)
     size_t count = name_endpoint_count(&watch->name);
     if (!count)
         return;
-    if (server_get_endpoint(watch->server, &current)) {
+    if (server_get_endpoint(watch->server, &current, NULL)) {
         for (size_t i = 0; i < count; i++)
             if (endpoint_compare(name_endpoint(&watch->name, i), &current) == 0)
                 return;
@@ -79,7 +78,8 @@ static void point_server(const struct watch *watch)
         address_from_endpoint(&moved, name_endpoint(&watch->name, 0));
         log_info("%s is now at %s", watch->name.address.text, moved.text);
     }
-    tenancy_move(dns.snapshot, watch->server, name_endpoint(&watch->name, 0));
+    server_set_endpoint(watch->server, name_endpoint(&watch->name, 0));
+    aliases_review();
 }
 
 static void warn_of_churn(struct watch *watch)
@@ -311,7 +311,6 @@ static void mark_in_use(struct watch *watch)
 
 void dns_follow(const struct snapshot *snapshot)
 {
-    dns.snapshot = snapshot;
     struct watch *watch;
     LIST_FOREACH (watch, &dns.watches, entry) {
         watch->in_use = false;
@@ -337,8 +336,7 @@ void dns_follow(const struct snapshot *snapshot)
             point_server(watch);
         }
     }
-    tenancy_review(snapshot);
-    if (!dns.ready)
+    if (!dns.ready && !aliases_are_preparing())
         forget_watches(false);
 }
 

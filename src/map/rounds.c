@@ -432,7 +432,8 @@ static void ask_sites(struct rounds *rounds)
     FOR_EACH_SITE (follower) {
         bool has_failed = site->round > 0 && !site->has_answered;
         site->has_answered = site->has_roll_answer = false;
-        if (site->is_asked || site->server->down || !site->server->endpoint_version)
+        if (site->is_asked || site->server->down || !site->server->endpoint_version ||
+            !server_is_admitted(site->server))
             continue;
         /* The roll goes first, so that the map's answer ends the site's part in the round. */
         if (site->is_carrier && !site->is_mute && server_is_up(site->server) &&
@@ -477,6 +478,11 @@ static void on_timer(int socket, short what, void *context)
     const struct follower *follower = &rounds->follower;
     if (!follower->wish.pools) /* it comes with the next view */
         return;
+    /* A lease would let the waiting requests fail on those. rounds_tick() comes back to it. */
+    FOR_EACH_SITE (follower)
+        if (site->server->admission == ADMISSION_SOON && !rounds->is_running &&
+            !follower_has_lease(follower))
+            return;
     if (!rounds->is_running) {
         begin_round(rounds);
     } else if (rounds->is_overdue) {

@@ -4,120 +4,199 @@
 
 #include "base/alloc.h"
 
-/* A pool's use of one machine. */
-struct claim {
-    uint64_t place; /* the hash of its endpoint */
-    uint32_t tenant;
-    bool is_member; /* and not only a previous owner */
-    const struct pool *pool;
+/* A pool's use of one address. */
+struct use {
     struct server *server;
+    const char *pool;
+    uint32_t tenant;
+    enum { IN_FORCE, PREVIOUS, WANTED } kind; /* of the placement that it is in */
+    int line;                                 /* only for tenancy_refuse() */
 };
 
-struct survey {
-    const struct server *moving; /* or NULL */
-    uint64_t destination;
-    struct claim *claims;
+struct uses {
+    struct use *list;
     size_t count;
 };
 
-/* Pools without a port are one tenant, since the same clients reach them all. */
-static uint32_t tenant_of(const struct layout *layout, const struct pool *pool)
+static uint32_t tenant_of(const struct config *config, const char *pool)
 {
-    const struct pool *source = pool->mirror_of ? pool->mirror_of : pool;
-    return config_has_port(layout->config, source->config->name) ? source->space : 0;
+    const struct pool_config *source = config_source_of(config, pool);
+    pool = source ? source->name : pool;
+    return config_has_port(config, pool) ? config_pool_space(pool) : 0;
 }
 
-static void add_claim(struct survey *survey, struct claim claim, struct server *server)
+bool tenancy_applies(const struct config *config)
 {
-    if (server != survey->moving && !server->endpoint_version)
+    for (size_t i = 1; i < config->pool_count; i++)
+        if (tenant_of(config, config->pools[i].name) != tenant_of(config, config->pools->name))
+            return true;
+    return false;
+}
+
+static void add(struct uses *uses, struct use use)
+{
+    if (!use.server || !use.server->machine)
         return;
-    claim.server = server;
-    claim.place = server == survey->moving ? survey->destination : server->endpoint_hash;
-    survey->claims = xreallocarray(survey->claims, survey->count + 1, sizeof claim);
-    survey->claims[survey->count++] = claim;
+    uses->list = xreallocarray(uses->list, uses->count + 1, sizeof use);
+    uses->list[uses->count++] = use;
 }
 
-static int by_place(const void *left, const void *right)
+/* Lower for the one that was there first. */
+static uint64_t rank_of(const struct use *use)
 {
-    const struct claim *a = left, *b = right;
-    if (a->place != b->place)
-        return a->place < b->place ? -1 : 1;
-    return (a->pool > b->pool) - (a->pool < b->pool);
+    return 2 * (use->server->admitted_at - 1) + (use->kind == PREVIOUS);
 }
 
-static void gather_claims(struct survey *survey, const struct snapshot *snapshot)
+static int by_machine_and_rank(const void *left, const void *right)
 {
-    const struct layout *layout = snapshot->layout;
-    for (const struct pool *pool = layout->pools; pool < layout->pools + layout->pool_count;
-         pool++) {
-        struct claim claim = {.tenant = tenant_of(layout, pool), .is_member = true, .pool = pool};
-        for (size_t i = 0; i < pool->member_count; i++)
-            add_claim(survey, claim, pool->members[i].server);
-        const struct handover *handover = &snapshot->handovers[pool->index];
-        claim.is_member = false;
-        for (size_t i = 0; i < handover->server_count; i++)
-            if (!snapshot_is_member(snapshot, handover->servers[i]))
-                add_claim(survey, claim, handover->servers[i]);
-    }
-    if (survey->count > 0)
-        qsort(survey->claims, survey->count, sizeof *survey->claims, by_place);
+    const struct use *a = left, *b = right;
+    if (a->server->machine != b->server->machine)
+        return a->server->machine < b->server->machine ? -1 : 1;
+    if (a->line != b->line)
+        return a->line - b->line;
+    if (rank_of(a) != rank_of(b))
+        return rank_of(a) < rank_of(b) ? -1 : 1;
+    return (a->server->id > b->server->id) - (a->server->id < b->server->id);
 }
 
-/* `first` is the first claim to that place. A previous owner gives way to a member. */
-static const struct claim *rival_of(const struct claim *claim, const struct claim *first,
-                                    const struct claim *end)
+static void sort(struct uses *uses)
 {
-    for (const struct claim *other = first; other < end && other->place == claim->place; other++)
-        if (other->tenant != claim->tenant && other->is_member)
-            return other;
+    if (uses->count > 0)
+        qsort(uses->list, uses->count, sizeof *uses->list, by_machine_and_rank);
+}
+
+/* For sorted uses: how many from `start` on are of one memcached. */
+static size_t run_length(const struct uses *uses, size_t start)
+{
+    size_t end = start;
+    while (end < uses->count &&
+           uses->list[end].server->machine == uses->list[start].server->machine)
+        end++;
+    return end - start;
+}
+
+/* A server may pass from one tenant to another, which the map does in two changes. */
+static bool gives_way_to(const struct use *use, const struct use *other)
+{
+    if (!use->pool || !other->pool || use->tenant == other->tenant ||
+        (use->kind == WANTED) != (other->kind == WANTED))
+        return false;
+    if (use->server == other->server) /* by `discover`, so neither can have it */
+        return use->kind == IN_FORCE && other->kind == IN_FORCE;
+    return rank_of(other) <= rank_of(use);
+}
+
+/* The first use to which the server gives way, or NULL. */
+static const struct use *find_rival(const struct server *server, const struct use *run,
+                                    size_t length)
+{
+    for (const struct use *use = run; use < run + length; use++)
+        for (const struct use *other = run; use->server == server && other < run + length; other++)
+            if (gives_way_to(use, other))
+                return other;
     return NULL;
 }
 
-static void bar(const struct claim *claim, const struct claim *rival)
+static void bar(struct server *server, const struct use *rival)
 {
-    char *cause = xasprintf("pools %s and %s both lead to it, and a pool with its own port must "
-                            "share no server",
-                            (claim < rival ? claim : rival)->pool->config->name,
-                            (claim < rival ? rival : claim)->pool->config->name);
-    server_bar(claim->server, cause);
+    char *cause = xasprintf("pool %.40s has the same memcached, at %.60s, and a pool with its own "
+                            "port must share no server",
+                            rival->pool, rival->server->address.text);
+    server_bar(server, cause, rival->server != server && rival->server->admitted_at);
     free(cause);
 }
 
-/* Those that it bars get the returned number as their `barred_in`. */
-static uint64_t bar_shared(const struct snapshot *snapshot, struct survey survey)
+static void review_machine(const struct use *run, size_t length)
 {
-    static uint64_t round;
-    round++;
-    if (snapshot->layout->pool_count > 1)
-        gather_claims(&survey, snapshot);
-    for (size_t i = 0, first = 0; i < survey.count; i++) {
-        const struct claim *claim = &survey.claims[i];
-        if (claim->place != survey.claims[first].place)
-            first = i;
-        const struct claim *rival =
-            rival_of(claim, &survey.claims[first], survey.claims + survey.count);
-        if (rival) {
-            bar(claim, rival);
-            claim->server->barred_in = round;
+    /* Barring changes the ranks, so all are judged first. */
+    const struct use **rivals = xcalloc(length, sizeof(struct use *));
+    bool is_shared = false;
+    for (size_t i = 0; i < length; i++)
+        is_shared |= run[i].tenant != run->tenant;
+    for (size_t i = 0; is_shared && i < length; i++)
+        rivals[i] = find_rival(run[i].server, run, length);
+    for (size_t i = 0; i < length; i++)
+        if (rivals[i])
+            bar(run[i].server, rivals[i]);
+    const struct server *first = NULL;
+    for (size_t i = 0; i < length; i++) {
+        struct server *server = run[i].server;
+        if (rivals[i])
+            continue;
+        if (server->admission == ADMISSION_BARRED)
+            server_set_admission(server, ADMISSION_SOON);
+        first = first ? first : server;
+        server_share_ledger(server, first);
+    }
+    free(rivals);
+}
+
+/* Returns whether the layout has its servers' present ledgers. */
+static bool visit(struct uses *uses, const struct config *file, const struct layout *layout,
+                  struct use use)
+{
+    bool is_current = true;
+    for (const struct pool *pool = layout->pools; pool < layout->pools + layout->pool_count;
+         pool++) {
+        /* A pool that has left the file is no tenant any more. */
+        use.pool = config_pool_named(file, pool->config->name) ? pool->config->name : NULL;
+        use.tenant = tenant_of(file, pool->config->name);
+        for (size_t i = 0; i < pool->member_count; i++) {
+            use.server = pool->members[i].server;
+            is_current &= pool->members[i].ledger_id == use.server->ledger->id;
+            if (uses)
+                add(uses, use);
         }
     }
-    free(survey.claims);
-    return round;
+    return is_current;
 }
 
-void tenancy_review(const struct snapshot *snapshot)
+static bool visit_all(struct uses *uses, const struct snapshot *snapshot)
 {
-    uint64_t round = bar_shared(snapshot, (struct survey){0});
-    for (size_t i = 0; i < snapshot->server_count; i++)
-        if (snapshot->servers[i]->barred_in != round)
-            server_unbar(snapshot->servers[i]);
+    const struct config *file = snapshot->wanted->config;
+    bool is_current = visit(uses, file, snapshot->layout, (struct use){.kind = IN_FORCE});
+    is_current &= visit(uses, file, snapshot->wanted, (struct use){.kind = WANTED});
+    for (size_t i = 0; i < snapshot->part_count; i++) {
+        const struct history *history = &snapshot->parts[i].history;
+        for (size_t j = 0; j < history->other_count; j++)
+            is_current &= visit(uses, file, history->others[j], (struct use){.kind = PREVIOUS});
+    }
+    return is_current;
 }
 
-void tenancy_move(const struct snapshot *snapshot, struct server *server,
-                  const struct endpoint *endpoint)
+bool tenancy_review(const struct snapshot *snapshot)
 {
-    bar_shared(snapshot,
-               (struct survey){.moving = server, .destination = server_hash_endpoint(endpoint)});
-    server_set_endpoint(server, endpoint);
-    tenancy_review(snapshot);
+    struct uses uses = {0};
+    visit_all(&uses, snapshot);
+    sort(&uses);
+    for (size_t i = 0; i < uses.count; i += run_length(&uses, i))
+        review_machine(uses.list + i, run_length(&uses, i));
+    free(uses.list);
+    return visit_all(NULL, snapshot);
+}
+
+void tenancy_refuse(const struct config *config, struct source *source)
+{
+    struct uses uses = {0};
+    for (const struct pool_config *pool = config->pools; pool < config->pools + config->pool_count;
+         pool++) {
+        uint32_t tenant = tenant_of(config, pool->name);
+        for (size_t i = 0; i < pool->server_count; i++)
+            add(&uses, (struct use){server_find(&pool->servers[i].address), pool->name, tenant,
+                                    WANTED, pool->servers[i].line});
+    }
+    sort(&uses);
+    for (size_t i = 0, first = 0; i < uses.count; i++) {
+        const struct use *use = &uses.list[i];
+        if (use->server->machine != uses.list[first].server->machine)
+            first = i;
+        const struct use *other = &uses.list[first];
+        if (use->tenant != other->tenant)
+            report_error(source, use->line,
+                         "%s is the same memcached as %s on line %d, so pools \"%s\" and \"%s\" "
+                         "could read and flush each other's keys: give the pools separate servers",
+                         use->server->address.text, other->server->address.text, other->line,
+                         other->pool, use->pool);
+    }
+    free(uses.list);
 }

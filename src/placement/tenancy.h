@@ -1,16 +1,19 @@
 /*
- * A pool with a port of its own shares no server, since that port could read and flush the other
- * pool's keys. A file that says otherwise is refused. Where DNS brings it about, nobody can tell
- * whose server it is, so it is barred until that ends. Main thread.
+ * What follows when two addresses lead to one memcached. They share a ledger, and so count as one
+ * server, unless they belong to two tenants. A pool with a port is a tenant, and so are all other
+ * pools together. One could read and flush the other's keys, so the later address is barred.
+ * Main thread.
  */
 #pragma once
 
+#include "config/report.h"
 #include "placement/snapshot.h"
 
-/* Bars the snapshot's servers that are shared so, and frees the others. Call it before workers see
- * it. */
-void tenancy_review(const struct snapshot *snapshot);
+/* Whether the file has more than one tenant. */
+bool tenancy_applies(const struct config *config);
 
-/* server_set_endpoint(), without a moment in which the server is shared and in use. */
-void tenancy_move(const struct snapshot *snapshot, struct server *server,
-                  const struct endpoint *endpoint);
+/* Bars, unbars and joins the snapshot's servers. False if it has a ledger that is out of date. */
+bool tenancy_review(const struct snapshot *snapshot);
+
+/* Reports the `server` lines of two tenants that are known to lead to one memcached. */
+void tenancy_refuse(const struct config *config, struct source *source);

@@ -101,9 +101,9 @@ struct reading {
     uint64_t received_at;
 };
 
-/* What one memcached last said. Its endpoint identifies it, under whatever name or pool. */
+/* What one memcached last said. It is one record under whatever address or pool. */
 struct record {
-    uint64_t endpoint_hash; /* first, so that a record is its own search key */
+    uint64_t machine; /* first, so that a record is its own search key */
     struct reading readings[ARRAY_LENGTH(figures)];
     uint64_t last_round; /* in which it was combined */
     TAILQ_ENTRY(record) entry;
@@ -208,16 +208,16 @@ static int compare_hashes(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
-static struct record *record_find(const struct book *book, uint64_t endpoint_hash)
+static struct record *record_find(const struct book *book, uint64_t machine)
 {
-    struct record **found = tfind(&endpoint_hash, &book->record_tree, compare_hashes);
+    struct record **found = tfind(&machine, &book->record_tree, compare_hashes);
     return found ? *found : NULL;
 }
 
-static struct record *record_add(struct book *book, uint64_t endpoint_hash)
+static struct record *record_add(struct book *book, uint64_t machine)
 {
     struct record *record = xcalloc(1, sizeof *record);
-    record->endpoint_hash = endpoint_hash;
+    record->machine = machine;
     allocated(tsearch(record, &book->record_tree, compare_hashes));
     TAILQ_INSERT_TAIL(&book->records, record, entry);
     book->record_count++;
@@ -276,12 +276,12 @@ void fleet_stats_note(uint32_t space, const struct server *server, enum stats_to
                       struct span reply, uint64_t asked_at)
 {
     struct reading reading = parse_reply(topic, reply);
-    uint64_t endpoint_hash = server->endpoint_hash;
+    uint64_t machine = server->machine;
     pthread_mutex_lock(&mutex);
     struct book *book = book_of(space);
-    struct record *record = record_find(book, endpoint_hash);
+    struct record *record = record_find(book, machine);
     if (!record)
-        record = record_add(book, endpoint_hash);
+        record = record_add(book, machine);
     take_reading(book, &record->readings[topic], &reading, asked_at);
     pthread_mutex_unlock(&mutex);
 }
@@ -315,7 +315,7 @@ struct fleet_stats fleet_stats_combine(uint32_t space, struct server *const *ser
     struct fleet_stats fleet = book->counted[topic];
     book->rounds++;
     for (size_t i = 0; i < count; i++) {
-        struct record *record = record_find(book, servers[i]->endpoint_hash);
+        struct record *record = record_find(book, servers[i]->machine);
         if (!record || record->last_round == book->rounds) /* two names of one memcached */
             continue;
         record->last_round = book->rounds;

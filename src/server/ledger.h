@@ -1,6 +1,6 @@
 /*
  * What on one memcached must not be served: the writes that it has missed, and all of it while the
- * map says so. Aliases of one address, such as a name and its IP, share a ledger.
+ * map says so. Aliases, which are addresses of one memcached, share a ledger.
  */
 #pragma once
 

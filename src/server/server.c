@@ -1,5 +1,6 @@
 #include "server/server.h"
 
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -28,42 +29,55 @@ void servers_set_resolver(bool (*resolve)(const struct address *address, struct 
     resolve_name = resolve;
 }
 
-static void move_to(struct server *server, const struct endpoint *endpoint, uint64_t hash)
+/* Declares `other`. */
+#define FOR_EACH_SERVER(other) \
+    for (struct server *other = servers_next(NULL); other; other = servers_next(other))
+
+static void report(const struct server *server)
 {
     if (observer)
-        observer->server(server, server->ledger, endpoint);
-    server->endpoint = *endpoint;
-    server->endpoint_hash = hash;
-    server->endpoint_version++;
+        observer->server(server, server->ledger, &server->endpoint);
 }
 
-uint64_t server_hash_endpoint(const struct endpoint *endpoint)
+static struct server *find_at(const struct endpoint *endpoint)
+{
+    FOR_EACH_SERVER (other)
+        if (endpoint_equals(&other->endpoint, endpoint))
+            return other;
+    return NULL;
+}
+
+static uint64_t hash_endpoint(const struct endpoint *endpoint)
 {
     return XXH3_64bits(&endpoint->storage, endpoint->length);
 }
 
-static const struct server *find_at(uint64_t endpoint_hash)
+/* It comes from the endpoint, so that `stats` knows a server again that has left and returned. */
+static uint64_t unused_machine(const struct endpoint *endpoint)
 {
-    const struct server *server;
-    LIST_FOREACH (server, &registry, registry)
-        if (server->endpoint_version && server->endpoint_hash == endpoint_hash)
-            break;
-    return server;
+    uint64_t machine = hash_endpoint(endpoint);
+    for (struct server *other = NULL; (other = servers_next(other));) {
+        if (other->machine == machine) {
+            machine++;
+            other = NULL;
+        }
+    }
+    return machine;
 }
 
-static bool join_alias(struct server *server, const struct endpoint *endpoint)
+static void move_to(struct server *server, const struct endpoint *endpoint)
 {
-    uint64_t hash = server_hash_endpoint(endpoint);
-    const struct server *alias = find_at(hash);
-    if (!alias)
-        return false;
-    server->ledger = alias->ledger;
-    server->ledger->references++;
-    move_to(server, endpoint, hash);
-    return true;
+    const struct server *alias = find_at(endpoint);
+    server->machine = alias ? alias->machine : unused_machine(endpoint);
+    if (observer)
+        observer->server(server, server->ledger, endpoint);
+    server->endpoint = *endpoint;
+    server->endpoint_version++;
 }
 
-static struct server *server_allocate(const struct address *address)
+/* `endpoint` may be NULL. Without a `ledger`, it gets a new one. */
+static struct server *server_new(const struct address *address, const struct endpoint *endpoint,
+                                 struct ledger *ledger)
 {
     struct server *server = xcalloc(1, sizeof *server);
     size_t lanes_size = lane_count * sizeof(struct lane);
@@ -72,34 +86,23 @@ static struct server *server_allocate(const struct address *address)
     server->id = ++last_id;
     server->trouble.since = time(NULL);
     server->address = *address;
+    server->ledger = ledger ? ledger : ledger_new();
+    server->ledger->references += ledger != NULL;
     pthread_mutex_init(&server->mutex, NULL);
-    return server;
-}
-
-static struct server *server_new(const struct address *address)
-{
-    struct server *server = server_allocate(address);
-    struct endpoint endpoint;
-    bool resolved = address_to_endpoint(address, &endpoint) ||
-                    (resolve_name && resolve_name(address, &endpoint));
-    if (!resolved || !join_alias(server, &endpoint))
-        server->ledger = ledger_new();
-    if (resolved)
-        server_set_endpoint(server, &endpoint);
+    if (endpoint)
+        move_to(server, endpoint);
     LIST_INSERT_HEAD(&registry, server, registry);
-    return server;
+    return server_retain(server);
 }
 
 struct server *server_restore(const struct address *address, const struct endpoint *endpoint,
                               struct ledger *ledger)
 {
-    struct server *server = server_allocate(address);
-    server->ledger = ledger;
-    ledger->references++;
-    if (endpoint)
-        move_to(server, endpoint, server_hash_endpoint(endpoint));
-    LIST_INSERT_HEAD(&registry, server, registry);
-    return server_retain(server);
+    struct server *server = server_new(address, endpoint, ledger);
+    FOR_EACH_SERVER (other)
+        if (endpoint && other->machine && other->ledger == ledger)
+            server->machine = other->machine;
+    return server;
 }
 
 struct server *servers_next(const struct server *server)
@@ -109,12 +112,11 @@ struct server *servers_next(const struct server *server)
 
 struct server *server_find(const struct address *address)
 {
-    struct server *server;
-    LIST_FOREACH (server, &registry, registry)
+    FOR_EACH_SERVER (server)
         if (server->address.port == address->port &&
             strcmp(server->address.host, address->host) == 0)
-            break;
-    return server;
+            return server;
+    return NULL;
 }
 
 struct server *server_find_by_text(const char *address)
@@ -126,7 +128,14 @@ struct server *server_find_by_text(const char *address)
 struct server *server_acquire(const struct address *address)
 {
     struct server *server = server_find(address);
-    return server_retain(server ? server : server_new(address));
+    if (server)
+        return server_retain(server);
+    struct endpoint endpoint;
+    if (!address_to_endpoint(address, &endpoint) &&
+        !(resolve_name && resolve_name(address, &endpoint)))
+        return server_new(address, NULL, NULL);
+    const struct server *alias = find_at(&endpoint);
+    return server_new(address, &endpoint, alias ? alias->ledger : NULL);
 }
 
 struct server *server_retain(struct server *server)
@@ -135,23 +144,12 @@ struct server *server_retain(struct server *server)
     return server;
 }
 
-/* Nobody would ever make up for the records of a ledger that only lingers as a former one. */
-static bool is_in_use(const struct ledger *ledger)
+static size_t count_users(const struct ledger *ledger)
 {
-    const struct server *server;
-    LIST_FOREACH (server, &registry, registry)
-        if (server->ledger == ledger)
-            break;
-    return server != NULL;
-}
-
-static bool has_alias(const struct server *server)
-{
-    const struct server *other;
-    LIST_FOREACH (other, &registry, registry)
-        if (other != server && other->ledger == server->ledger)
-            break;
-    return other != NULL;
+    size_t count = 0;
+    FOR_EACH_SERVER (server)
+        count += server->ledger == ledger;
+    return count;
 }
 
 void server_release(struct server *server)
@@ -159,7 +157,7 @@ void server_release(struct server *server)
     if (--server->references > 0)
         return;
     LIST_REMOVE(server, registry);
-    if (!is_in_use(server->ledger))
+    if (count_users(server->ledger) == 0)
         missed_drain(&server->ledger->missed);
     ledger_release(server->ledger);
     for (size_t i = 0; i < server->former_ledger_count; i++)
@@ -172,21 +170,7 @@ void server_release(struct server *server)
     free(server);
 }
 
-/*
- * The ledger for a name that moves to `hash`, with a reference; or NULL if its own goes with it.
- * Two servers share one exactly while they are one machine, so that a record reaches both.
- */
-static struct ledger *ledger_after_move(const struct server *server, uint64_t hash)
-{
-    const struct server *alias = find_at(hash);
-    if (alias) {
-        alias->ledger->references++;
-        return alias->ledger;
-    }
-    return has_alias(server) ? ledger_new() : NULL;
-}
-
-/* The records stay behind, and work under way was counted as reaching the old machine. */
+/* Takes over a reference to `ledger`. Nobody would make up for the records of one without users. */
 static void change_ledger(struct server *server, struct ledger *ledger)
 {
     struct ledger *former = server->ledger;
@@ -196,25 +180,82 @@ static void change_ledger(struct server *server, struct ledger *ledger)
                                            sizeof(struct ledger *));
     server->former_ledgers[server->former_ledger_count++] = former;
     server->ledger = ledger;
-    if (!is_in_use(former)) {
-        former->missed.is_closed = true; /* a worker may have picked it just before the move */
+    if (count_users(former) == 0) {
+        former->missed.is_closed = true; /* a worker may have picked it just before the change */
         missed_drain(&former->missed);
     }
 }
 
+/* With `has_missed_writes`, its ledger says so before any other thread sees it. */
+static void leave_aliases(struct server *server, bool has_missed_writes)
+{
+    struct ledger *ledger = count_users(server->ledger) > 1 ? ledger_new() : server->ledger;
+    if (has_missed_writes)
+        ledger_lose_track(ledger);
+    if (ledger != server->ledger)
+        change_ledger(server, ledger);
+}
+
+static void copy_record(const char *key, size_t length, struct missed_record record, void *ledger)
+{
+    if (!missed_add(&((struct ledger *)ledger)->missed, key, length, record))
+        ledger_lose_track(ledger);
+}
+
+void server_share_ledger(struct server *server, const struct server *other)
+{
+    struct ledger *former = server->ledger;
+    struct ledger *ledger = other->ledger;
+    if (ledger == former)
+        return;
+    if (ledger_withholds(former) || former->old_copies)
+        ledger_lose_track(ledger);
+    for (size_t cursor = 0; missed_walk(&former->missed, &cursor, copy_record, ledger);)
+        continue;
+    ledger->references++;
+    change_ledger(server, ledger);
+}
+
+void server_make_alias(struct server *server, const struct server *other)
+{
+    uint64_t kept = server->id < other->id ? server->machine : other->machine;
+    uint64_t dropped = server->id < other->id ? other->machine : server->machine;
+    FOR_EACH_SERVER (each)
+        if (each->machine == dropped)
+            each->machine = kept;
+}
+
+/* A write that was meant for both has reached only one. */
+void server_part_from_aliases(struct server *server)
+{
+    uint64_t machine = unused_machine(&server->endpoint);
+    FOR_EACH_SERVER (each) {
+        if (!endpoint_equals(&each->endpoint, &server->endpoint))
+            continue;
+        if (count_users(each->ledger) > 1) {
+            ledger_lose_track(each->ledger);
+            leave_aliases(each, true);
+        }
+        each->machine = machine;
+    }
+}
+
+bool server_is_alias(const struct server *server)
+{
+    return server->machine && server->machine != hash_endpoint(&server->endpoint);
+}
+
 void server_set_endpoint(struct server *server, const struct endpoint *endpoint)
 {
-    uint64_t hash = server_hash_endpoint(endpoint);
-    if (server->endpoint_version && hash == server->endpoint_hash)
+    if (endpoint_equals(&server->endpoint, endpoint))
         return;
-    struct ledger *ledger = ledger_after_move(server, hash);
+    server_set_admission(server, ADMISSION_SOON);
+    server->admitted_at = 0;
     /* The machine that a name moves to has missed every write under that name. */
     if (server->endpoint_version)
-        ledger_lose_track(ledger ? ledger : server->ledger);
+        leave_aliases(server, true);
     pthread_mutex_lock(&server->mutex);
-    if (ledger)
-        change_ledger(server, ledger);
-    move_to(server, endpoint, hash);
+    move_to(server, endpoint);
     pthread_mutex_unlock(&server->mutex);
 }
 
@@ -229,29 +270,27 @@ void server_set_access(struct server *server, struct access *access)
     access_release(former);
 }
 
-unsigned server_get_endpoint(struct server *server, struct endpoint *endpoint)
+unsigned server_get_endpoint(struct server *server, struct endpoint *endpoint,
+                             struct access **access)
 {
     pthread_mutex_lock(&server->mutex);
     *endpoint = server->endpoint;
+    if (access)
+        *access = access_retain(server->access);
     unsigned version = server->endpoint_version;
     pthread_mutex_unlock(&server->mutex);
     return version;
 }
 
-unsigned server_get_way_in(struct server *server, struct endpoint *endpoint, struct access **access)
+struct lane *server_janitor_lane(const struct server *server)
 {
-    pthread_mutex_lock(&server->mutex);
-    *endpoint = server->endpoint;
-    *access = access_retain(server->access);
-    unsigned version = server->barred ? 0 : server->endpoint_version;
-    pthread_mutex_unlock(&server->mutex);
-    return version;
+    return &server->lanes[lane_count - 1];
 }
 
 void server_sum_lanes(const struct server *server, struct lane *total)
 {
     *total = (struct lane){0};
-    for (const struct lane *lane = server->lanes; lane < server->lanes + lane_count - 1; lane++) {
+    for (const struct lane *lane = server->lanes; lane < server_janitor_lane(server); lane++) {
         tally_add(&total->requests, tally_get(&lane->requests));
         tally_add(&total->errors, tally_get(&lane->errors));
         tally_add(&total->timeouts, tally_get(&lane->timeouts));
@@ -268,7 +307,7 @@ static bool set_health(struct server *server, const char *cause)
 {
     bool down = cause != NULL;
     pthread_mutex_lock(&server->mutex);
-    if (server->barred)
+    if (server->admission == ADMISSION_BARRED)
         down = true;
     else
         snprintf(server->trouble.cause, sizeof server->trouble.cause, "%s", down ? cause : "");
@@ -283,44 +322,56 @@ void server_failed(struct server *server, unsigned failures, const char *cause)
 {
     server->answering_since = 0;
     if (atomic_fetch_add(&server->failures, failures) + failures >= FAILURES_UNTIL_DOWN &&
-        set_health(server, cause))
+        set_health(server, cause)) {
         log_warning("server %s is down: %s", server->address.text, cause);
+        if (server->outage_suspends)
+            atomic_compare_exchange_strong(&server->admission, &(enum admission){ADMISSION_GRANTED},
+                                           ADMISSION_OVERDUE);
+    }
 }
 
 void server_mark_up(struct server *server)
 {
-    if (server->down && set_health(server, NULL)) {
+    if (server->down && server_is_admitted(server) && set_health(server, NULL)) {
         log_info("server %s is up", server->address.text);
         leases_wake();
     }
 }
 
-/* The new version ends the connections that there are, and later brings on a probe. */
-static void set_barred(struct server *server, const char *cause)
+void server_set_admission(struct server *server, enum admission admission)
 {
-    pthread_mutex_lock(&server->mutex);
-    server->barred = cause != NULL;
-    if (cause)
-        snprintf(server->trouble.cause, sizeof server->trouble.cause, "%s", cause);
-    if (server->endpoint_version)
-        server->endpoint_version++;
-    pthread_mutex_unlock(&server->mutex);
-}
-
-void server_bar(struct server *server, const char *cause)
-{
-    if (server->barred)
+    if (server->admission == admission)
         return;
-    if (server->down)
-        log_warning("server %s stays down: %s", server->address.text, cause);
-    set_barred(server, cause);
-    server_failed(server, FAILURES_UNTIL_DOWN, cause);
+    bool was_admitted = server_is_admitted(server);
+    server->admission = admission;
+    if (server_is_admitted(server) && !server->admitted_at)
+        server->admitted_at = clock_now();
+    if (was_admitted != server_is_admitted(server))
+        report(server);
+    if (server->answering_since)
+        server_mark_up(server);
+    leases_wake();
 }
 
-void server_unbar(struct server *server)
+void server_renew_admission(struct server *server)
 {
-    if (server->barred)
-        set_barred(server, NULL);
+    if (server->admitted_at)
+        server->admitted_at = clock_now();
+}
+
+void server_bar(struct server *server, const char *cause, bool is_used_by_other)
+{
+    if (server->admission == ADMISSION_BARRED)
+        return;
+    server_set_admission(server, ADMISSION_BARRED);
+    server->admitted_at = 0;
+    pthread_mutex_lock(&server->mutex);
+    snprintf(server->trouble.cause, sizeof server->trouble.cause, "%s", cause);
+    server->endpoint_version++; /* which ends its connections */
+    pthread_mutex_unlock(&server->mutex);
+    log_warning("server %s %s down: %s", server->address.text,
+                set_health(server, cause) ? "is" : "stays", cause);
+    leave_aliases(server, is_used_by_other);
 }
 
 struct trouble server_get_trouble(struct server *server)

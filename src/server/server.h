@@ -1,4 +1,4 @@
-/* What all threads know of the memcached at one address. It outlives reloads. */
+/* One address of a memcached: where it leads, its health and its counters. It outlives reloads. */
 #pragma once
 
 #include <sys/queue.h>
@@ -10,15 +10,17 @@
 #include "server/ledger.h"
 #include "stats/counters.h"
 
+struct alias_check;
 struct link;
 
-/* One thread's dealings with the server. Only that thread writes it. */
+/* One thread's connection to the server, and its counters. Only that thread writes it. */
 struct lane {
     _Alignas(64) struct link *link;
     tally requests;
     tally errors; /* requests that got no reply, for any cause */
     tally timeouts;
     tally refused; /* clients' requests that failed unsent, since it was out of use */
+    tally disconnects;
     tally queue_depth;
     tally bytes_read;
     tally bytes_written;
@@ -60,6 +62,14 @@ struct trouble {
     time_t since;    /* when it went down or came up, or else was made */
 };
 
+/* Whether the server may be used, as far as its aliases go: see backend/aliases.h. */
+enum admission {
+    ADMISSION_SOON, /* its check is about to end */
+    ADMISSION_OVERDUE,
+    ADMISSION_GRANTED,
+    ADMISSION_BARRED, /* another tenant has that memcached */
+};
+
 /* Only server.c writes it, but for the lanes and the parts whose types name another owner. */
 struct server {
     /* Read for every request, and seldom written. */
@@ -67,21 +77,22 @@ struct server {
     struct ledger *_Atomic ledger;
     _Atomic bool down;
     struct map_flags map;
+    _Atomic enum admission admission;
     _Atomic unsigned failures;
     _Atomic unsigned endpoint_version; /* 0 until the name has resolved; rises with `access` too */
-    _Atomic uint64_t endpoint_hash;
-    _Atomic uint64_t answering_since; /* the first good probe since the last failure, or 0 */
+    _Atomic uint64_t machine;          /* equal for aliases; 0 until the name has resolved */
+    _Atomic uint64_t answering_since;  /* the first good probe since the last failure, or 0 */
 
     uint32_t id; /* never 0, never reused */
     struct address address;
 
-    pthread_mutex_t mutex; /* guards the next four */
+    pthread_mutex_t mutex; /* guards the next three */
     struct trouble trouble;
-    bool barred; /* see tenancy.h */
     struct endpoint endpoint;
     struct access *access;
-    uint64_t barred_in;
 
+    uint64_t admitted_at;           /* or 0. An outage does not reset it. */
+    _Atomic bool outage_suspends;   /* its admission; backend/aliases.c sets this */
     struct ledger **former_ledgers; /* which other threads may still be reading */
     size_t former_ledger_count;
     unsigned references;
@@ -90,6 +101,7 @@ struct server {
     struct probing probing;
     struct invalidation invalidation;
     struct access_origin access_origin;
+    struct alias_check *alias_check; /* backend/aliases.c's, or NULL */
 };
 
 /* Main thread, before the first server exists. */
@@ -115,26 +127,45 @@ struct server *servers_next(const struct server *server);
 struct server *server_restore(const struct address *address, const struct endpoint *endpoint,
                               struct ledger *ledger);
 
-/* Main thread. Says where the server's name now points. Connections follow if that is news. */
+/* Main thread. Says where the server's name now points. If that is news, connections follow, and it
+ * has to be admitted anew. */
 void server_set_endpoint(struct server *server, const struct endpoint *endpoint);
 
 /* Main thread. Connections are renewed if that is news, each once its calls are answered. */
 void server_set_access(struct server *server, struct access *access);
 
-/* Main thread. A barred server is down for that cause, and is not dialled. */
-void server_bar(struct server *server, const char *cause);
-void server_unbar(struct server *server);
+/* Main thread. For ADMISSION_BARRED, call server_bar() instead. */
+void server_set_admission(struct server *server, enum admission admission);
+
+/* Main thread. Has it count as admitted just now, and so later than all the others. */
+void server_renew_admission(struct server *server);
+
+/*
+ * Main thread. The server is down for that cause, with a ledger of its own. If the other tenant
+ * uses its memcached, it is cleaned before it is read again.
+ */
+void server_bar(struct server *server, const char *cause, bool is_used_by_other);
+
+/* Main thread. These note whether two addresses are one memcached, in `machine`. */
+void server_make_alias(struct server *server, const struct server *other);
+void server_part_from_aliases(struct server *server);
+
+/* Main thread. Whether it has been found to be a memcached that had another address. */
+bool server_is_alias(const struct server *server);
+
+/* Main thread. Gives `server` the ledger of `other`, and moves its own records there. */
+void server_share_ledger(struct server *server, const struct server *other);
 
 /* The rest may be called from any thread. */
 
-uint64_t server_hash_endpoint(const struct endpoint *endpoint);
+/*
+ * Returns the endpoint's version, which is 0 when there is none yet. Unless `access` is NULL, the
+ * caller releases what it gets there.
+ */
+unsigned server_get_endpoint(struct server *server, struct endpoint *endpoint,
+                             struct access **access);
 
-/* Returns the endpoint's version, which is 0 when there is none yet. */
-unsigned server_get_endpoint(struct server *server, struct endpoint *endpoint);
-
-/* The same, with the access that goes with it, for the caller to release. 0 while barred. */
-unsigned server_get_way_in(struct server *server, struct endpoint *endpoint,
-                           struct access **access);
+struct lane *server_janitor_lane(const struct server *server);
 
 /* Adds up the workers' lanes, leaving out the janitor's probes and sweeps. */
 void server_sum_lanes(const struct server *server, struct lane *total);
@@ -150,14 +181,19 @@ static inline void server_answered(struct server *server)
         server->failures = 0;
 }
 
-/* Aliases of one address, such as a name and its IP, are one memcached with one content. */
+/* True for aliases too, since they have one content. */
 static inline bool server_is_same(const struct server *a, const struct server *b)
 {
-    return a == b ||
-           (a->endpoint_version && b->endpoint_version && a->endpoint_hash == b->endpoint_hash);
+    return a == b || a->ledger == b->ledger;
+}
+
+static inline bool server_is_admitted(const struct server *server)
+{
+    return server->admission == ADMISSION_GRANTED;
 }
 
 static inline bool server_is_up(const struct server *server)
 {
-    return !server->down && server->map.is_trusted && !server->map.is_contested;
+    return !server->down && server->map.is_trusted && !server->map.is_contested &&
+           server_is_admitted(server);
 }

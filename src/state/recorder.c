@@ -67,8 +67,8 @@ static void state_server(const struct server *server, const struct ledger *ledge
     encode_text(&out, server->address.text);
     encode_text(&out, resolved.text);
     encode_raw(&out, encoder_span(&server->access_origin.settings));
-    add(&(struct entry){ENTRY_SERVER, server->id, ledger->id, server->map.is_trusted,
-                        encoder_span(&out)});
+    add(&(struct entry){ENTRY_SERVER, server->id, ledger->id,
+                        server->map.is_trusted && server_is_admitted(server), encoder_span(&out)});
     encoder_free(&out);
 }
 

@@ -161,6 +161,7 @@ static void make_server(struct stored_server *stored)
     stored->server =
         server_restore(&stored->address, is_resolved ? &endpoint : NULL, stored->ledger);
     stored->server->map.is_trusted = stored->is_trusted;
+    server_set_admission(stored->server, stored->is_trusted ? ADMISSION_GRANTED : ADMISSION_SOON);
     encode_raw(&stored->server->access_origin.settings, encoder_span(&stored->access_settings));
 }
 

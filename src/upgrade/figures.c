@@ -213,7 +213,7 @@ static void trouble_fields(struct fields f, struct server *server)
     struct span cause = {trouble.cause, strlen(trouble.cause)};
     span_field(f, &cause);
     FIELD(f, trouble.since);
-    if (f.in && server && !server->barred) {
+    if (f.in && server && server->admission != ADMISSION_BARRED) {
         snprintf(trouble.cause, sizeof trouble.cause, "%.*s", (int)cause.length, cause.start);
         server->trouble = trouble;
     }

@@ -359,7 +359,7 @@ def test_an_address_that_passes_to_another_pool_shows_it_nothing(
 
 @pytest.mark.parametrize("from_the_start", [False, True])
 @pytest.mark.parametrize("setting", ["discover", "server"])
-def test_a_server_that_dns_gives_to_two_ports_serves_neither(
+def test_a_server_that_dns_gives_to_two_ports_serves_one_at_most(
     dns, start_proxy, resolv_conf, hosts, port, connect, setting, from_the_start
 ):
     ports = {name: f"127.0.0.1:{free_port()}" for name in ("one", "two")}
@@ -369,6 +369,10 @@ def test_a_server_that_dns_gives_to_two_ports_serves_neither(
     lines += ["[pool two]", "timeout = 20s", f"{setting} = two.test:{port}", "dns_refresh = 50ms"]
     shared = hosts["127.0.0.2"]
     dns.publish(two=["127.0.0.2" if from_the_start else "127.0.0.3"])
+    if setting == "server" and from_the_start:
+        with pytest.raises(AssertionError, match=f"is the same memcached as {shared.address}"):
+            start_proxy(text="\n".join(lines) + "\n")
+        return
     proxy = start_proxy(text="\n".join(lines) + "\n")
     one, two = map(connect, ports.values())
     if not from_the_start:
@@ -383,9 +387,10 @@ def test_a_server_that_dns_gives_to_two_ports_serves_neither(
 
     def pools_told():
         problems = proxy.http("/ring").json()["problems"]
-        return {each["pool"] for each in problems if "one and two both lead to it" in each["text"]}
+        return {each["pool"] for each in problems if "has the same memcached" in each["text"]}
 
-    wait_until(lambda: pools_told() == {"one", "two"})
+    wait_until(lambda: pools_told() == ({"one", "two"} if from_the_start else {"two"}))
+    assert from_the_start or one.get("k") == b"one"
     connect(shared).set("k", "one")
     dns.wait_for_refreshes()
     assert two.get("k") is None

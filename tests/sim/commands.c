@@ -71,7 +71,8 @@ static void run_delete(const struct exchange *exchange)
     struct stored *item = store_find(exchange->store, exchange->words[1]);
     if (item)
         store_remove(item);
-    say(exchange, item ? "DELETED" : "NOT_FOUND");
+    if (exchange->count < 3) /* else it is `noreply` */
+        say(exchange, item ? "DELETED" : "NOT_FOUND");
 }
 
 static void run_touch(const struct exchange *exchange)
@@ -105,6 +106,7 @@ static void run_version(const struct exchange *exchange)
     say(exchange, "VERSION 1.6.18");
 }
 
+/* All have one pid and start time, as containers may. */
 static void run_stats(const struct exchange *exchange)
 {
     size_t count = 0;
@@ -114,8 +116,10 @@ static void run_stats(const struct exchange *exchange)
     if (exchange->count == 1)
         bytes_print(exchange->reply,
                     "STAT time %" PRId64 "\r\nSTAT total_items %" PRIu64
-                    "\r\nSTAT curr_items %zu\r\nSTAT hash_is_expanding 0\r\n",
-                    store_clock(exchange->store), exchange->store->last_cas, count);
+                    "\r\nSTAT curr_items %zu\r\nSTAT hash_is_expanding 0"
+                    "\r\nSTAT pid 1\r\nSTAT uptime %" PRId64 "\r\n",
+                    store_clock(exchange->store), exchange->store->last_cas, count,
+                    store_clock(exchange->store));
     say(exchange, "END");
 }
 

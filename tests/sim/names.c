@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "backend/aliases.h"
 #include "dns/dns.h"
 #include "globals.h"
 #include "setup.h"
@@ -32,6 +33,7 @@ void names_refresh(const struct snapshot *snapshot)
     for (size_t i = 0; i < snapshot->server_count; i++)
         if (resolve(&snapshot->servers[i]->address, &endpoint))
             server_set_endpoint(snapshot->servers[i], &endpoint);
+    aliases_review();
 }
 
 struct layout *dns_build_layout(struct config *config)
