@@ -1,4 +1,5 @@
-/* What it takes to get into a pool's servers: TLS and a login. Immutable, and for any thread. */
+/* The TLS context and the login with which a pool's servers are reached. Immutable, and for any
+ * thread. */
 #pragma once
 
 #include <stdbool.h>

@@ -22,7 +22,7 @@ void users_release(struct users *users);
 
 /*
  * 0 for a wrong login. Otherwise a number that stands for this user with this password, in any
- * file. The time that it takes tells nothing of the logins that there are.
+ * file. It takes the same time whichever login matches, if any.
  */
 uint64_t users_log_in(const struct users *users, const char *user, size_t user_length,
                       const char *password, size_t password_length);

@@ -1,6 +1,6 @@
 /*
  * The calls that wait to be written to one server. memcached spends a system call on every get
- * command, so gets step back behind the other commands and go as one line. A write never passes a
+ * command, so the gets are sent after the other commands, as one line. A write never passes a
  * get of its own key.
  */
 #pragma once
@@ -13,11 +13,11 @@ enum { BATCH_FILTER_BITS = 4096 };
 struct batch {
     struct call_queue ordered;
     struct call_queue gets[2]; /* by verb: get, gets */
-    struct call *trailers[2];  /* of each of those: the first call that has none `ahead` yet */
+    struct call *trailers[2];  /* in each of those, the first call whose `ahead` is unset */
     unsigned lengths[2];
     bool has_meta;
-    bool needs_clock; /* the server's, to be written */
-    uint64_t positions_in_gets[BATCH_FILTER_BITS / 64];
+    bool needs_clock; /* an expiry date must be capped, which takes the server's time */
+    uint64_t positions_in_gets[BATCH_FILTER_BITS / 64]; /* a bit for each key's position */
 };
 
 void batch_add(struct batch *batch, struct call *call);

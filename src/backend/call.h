@@ -21,8 +21,8 @@ struct call {
     struct block *value; /* with its CRLF, or NULL */
     void (*done)(struct call *call);
     struct item_fields *fields; /* where to keep what the reply says of its item, or NULL */
-    uint64_t cas_offset;
-    uint64_t deadline; /* when it fails, though the server answers those before it; or 0 */
+    uint64_t cas_offset;        /* added to the server's CAS tokens: see protocol/cas.h */
+    uint64_t deadline;          /* when it fails even if the server is still answering; or 0 */
     uint32_t timeout;
     uint32_t position; /* equal for calls on one key that must stay in order */
     uint32_t max_ttl;  /* the most seconds that it may give an item to live, or 0 */
@@ -34,7 +34,7 @@ struct call {
     bool ends_line : 1;  /* the last key of a merged get */
     bool marked : 1;     /* the reply says that its item is stale or being refilled */
     bool pinned : 1;     /* it holds its key's lock: see pins.h */
-    bool is_script : 1;  /* the link's own: see handshake.h */
+    bool is_script : 1;  /* a question of the link's own: see handshake.h */
     bool classic : 1;    /* it goes in the form that protocol/classic.h gives it */
     struct block *reply; /* for the caller to release; a retrieval's lacks its END, or is NULL */
     uint64_t queued_at;
@@ -42,7 +42,7 @@ struct call {
     const void *ahead; /* a later call, only to be prefetched; or NULL */
 };
 
-/* For a meta command to a server that has none. False if it has no other form. */
+/* Has a meta command sent as a classic one, for an old server. False if it has no such form. */
 static inline bool call_make_classic(struct call *call)
 {
     call->classic = classic_has_form(call->command);
@@ -56,7 +56,7 @@ static inline void call_make_miss(struct call *call)
     call->kind = call->kind == REPLY_VALUE ? REPLY_END : REPLY_EN;
 }
 
-/* For whoever walks a queue. */
+/* Call it for each call while walking a queue. Starts loading a later one into the CPU's cache. */
 __attribute__((always_inline)) static inline void call_prefetch_later(const struct call *call)
 {
     freelist_prefetch(call->ahead ? call->ahead : call->next);
@@ -92,7 +92,7 @@ static inline void call_queue_join(struct call_queue *queue, struct call_queue *
     rest->head = NULL;
 }
 
-/* Whether the server took the command, whatever it made of it. */
+/* Whether the server answered without an error. A miss or NOT_STORED counts too. */
 static inline bool call_succeeded(const struct call *call)
 {
     return call->outcome == OUTCOME_ANSWERED && !reply_is_error(call->kind);

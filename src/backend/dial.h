@@ -28,13 +28,14 @@ struct dialled {
 typedef void dial_callback(void *context, struct stream stream, const char *cause);
 
 /*
- * Gives a stream to use at once, or a dial that ends later with done(), or neither. Then errno says
- * why, unless the name has not resolved. The caller keeps the time. No pointer to `server` is kept.
+ * Gives a stream to use at once, or a dial that ends later with done(). With neither, errno says
+ * why, unless the name has not resolved. It has no timeout of its own. No pointer to `server` is
+ * kept.
  */
 struct dialled dial_start(struct server *server, struct event_base *base, dial_callback *done,
                           void *context);
 
-/* The cause to give if the time is up now. */
+/* What to report if the caller's timeout ends now. */
 const char *dial_describe_delay(const struct dial *dial);
 
 /* Unless `*dial` is NULL, ends it without its done(), and sets it to NULL. */

@@ -24,39 +24,12 @@ struct script {
     enum question question;
 };
 
-static struct script *script_new(struct handshake *handshake, const char *text, uint32_t timeout,
-                                 void (*done)(struct call *call))
-{
-    struct script *script = freelist_take(sizeof *script);
-    *script = (struct script){.last = command_make(VERB_VERSION, "", 0, ""),
-                              .handshake = handshake,
-                              .call = {.command = &script->last,
-                                       .value = block_copy(text, strlen(text)),
-                                       .done = done,
-                                       .timeout = timeout,
-                                       .is_script = true,
-                                       .queued_at = clock_refresh()}};
-    return script;
-}
-
 void handshake_make_key(char key[SCRATCH_KEY_SIZE], const char *prefix)
 {
     uint64_t unique;
     if (getentropy(&unique, sizeof unique) != 0)
         unique = clock_now();
     snprintf(key, SCRATCH_KEY_SIZE, "%s%016" PRIx64, prefix, unique);
-}
-
-static void script_free(struct script *script)
-{
-    block_release(&script->call.value);
-    block_release(&script->call.reply);
-    freelist_give(script, sizeof *script);
-}
-
-static struct span answer_of(const struct call *call)
-{
-    return (struct span){call->reply->start, block_length(call->reply)};
 }
 
 /* To ask would take a stored item and two round trips. No proxy makes up these numbers. */
@@ -110,8 +83,11 @@ static void on_answered(struct call *call)
 {
     struct script *script = CONTAINER_OF(call, struct script, call);
     if (call->outcome == OUTCOME_ANSWERED)
-        take_answer(script->handshake, script->question, answer_of(call));
-    script_free(script);
+        take_answer(script->handshake, script->question,
+                    (struct span){call->reply->start, block_length(call->reply)});
+    block_release(&call->value);
+    block_release(&call->reply);
+    freelist_give(script, sizeof *script);
 }
 
 enum question handshake_next_question(const struct handshake *handshake, bool needs_dialect,
@@ -139,9 +115,17 @@ struct call *handshake_ask(struct handshake *handshake, enum question question, 
         snprintf(text, sizeof text, "ms %s 2 MR\r\nmn\r\n", key);
     }
     handshake->is_asking = true;
-    struct script *script = script_new(handshake, question == QUESTION_CLOCK ? "stats\r\n" : text,
-                                       timeout, on_answered);
-    script->question = question;
+    const char *commands = question == QUESTION_CLOCK ? "stats\r\n" : text;
+    struct script *script = freelist_take(sizeof *script);
+    *script = (struct script){.last = command_make(VERB_VERSION, "", 0, ""),
+                              .handshake = handshake,
+                              .question = question,
+                              .call = {.command = &script->last,
+                                       .value = block_copy(commands, strlen(commands)),
+                                       .done = on_answered,
+                                       .timeout = timeout,
+                                       .is_script = true,
+                                       .queued_at = clock_refresh()}};
     return &script->call;
 }
 

@@ -1,5 +1,5 @@
 /*
- * What one connection asks its server on its own account, ahead of the calls that depend on it:
+ * The questions that a link asks on each connection, before the calls that need the answers:
  *
  * - whether the server reads meta commands as memcached does from 1.6.10 on. An older one runs the
  *   data block of `ms` as commands. Each connection asks, so a restart cannot go unnoticed.
@@ -29,7 +29,7 @@ enum question { QUESTION_NONE, QUESTION_DIALECT, QUESTION_CLOCK, QUESTION_VERSIO
 struct handshake {
     struct server *server;
     unsigned endpoint_version; /* that the connection goes to */
-    bool is_asking;            /* an `enum question`: nothing may be sent until it is answered */
+    bool is_asking;            /* nothing may be sent until the answer has come */
     unsigned hangups;          /* on such questions, by the connections just before this one */
     bool has_answered;
     enum dialect dialect;
@@ -43,16 +43,18 @@ enum { SCRATCH_KEY_SIZE = 40 };
 /* Writes a random key, which no client or other proxy uses. */
 void handshake_make_key(char key[SCRATCH_KEY_SIZE], const char *prefix);
 
+/* QUESTION_NONE when the calls may be sent. */
 enum question handshake_next_question(const struct handshake *handshake, bool needs_dialect,
                                       bool needs_clock);
 
 /* The script to send next. It frees itself, and notes the answer in `handshake`. */
 struct call *handshake_ask(struct handshake *handshake, enum question question, uint32_t timeout);
 
-/* Whether a new connection is to go on from this one, on which the server has just hung up. */
+/* Call it when the server hangs up. Whether to connect again and go on, instead of failing calls.
+ */
 bool handshake_survives_hangup(const struct handshake *handshake);
 
-/* Good only while there is no question about the clock to ask. */
+/* The server's time now. Valid only once QUESTION_CLOCK has been answered. */
 static inline struct server_time handshake_time(const struct handshake *handshake)
 {
     struct server_time time = handshake->time;

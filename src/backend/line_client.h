@@ -1,7 +1,7 @@
 /*
  * A private connection to a server, which sends text and reads the reply line by line. It is for
- * work that must not share a link. Its failures do not count against the server, and its owner
- * keeps the time.
+ * work that must not share a link. Its failures do not count against the server, and it has no
+ * timeout of its own.
  */
 #pragma once
 

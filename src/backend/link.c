@@ -192,12 +192,6 @@ static uint64_t earliest_deadline(const struct link *link)
     return earliest;
 }
 
-/* Whether the server's name has left this connection's machine. */
-static bool has_moved(const struct link *link)
-{
-    return link->handshake.endpoint_version != link->server->endpoint_version;
-}
-
 static void distrust(struct call *call)
 {
     if ((call->command->traits & (TRAIT_READS | TRAIT_WRITES)) == TRAIT_READS && call->reply &&
@@ -375,15 +369,6 @@ static bool is_too_new(const struct command *command, enum dialect dialect)
     return command->traits & TRAIT_OWN && (command->verb == VERB_MG || command->verb == VERB_MS);
 }
 
-/* OUTCOME_ANSWERED for a call that may be sent. */
-static enum outcome vet(const struct link *link, struct call *call)
-{
-    const struct command *command = call->command;
-    if (is_too_new(command, link->handshake.dialect) && !call_make_classic(call))
-        return OUTCOME_TOO_OLD;
-    return OUTCOME_ANSWERED;
-}
-
 /* Empties the batch onto `calls`, but for those that must not be sent, which go onto `refused`. */
 static void take_batch(struct link *link, struct call_queue *calls, struct call_queue *refused)
 {
@@ -394,8 +379,9 @@ static void take_batch(struct link *link, struct call_queue *calls, struct call_
     struct call_queue all = {0};
     batch_take(&link->batch, &all);
     for (struct call *call; (call = call_queue_pop(&all));) {
-        call->outcome = (uint8_t)vet(link, call);
-        call_queue_push(call->outcome == OUTCOME_ANSWERED ? calls : refused, call);
+        bool can_go =
+            !is_too_new(call->command, link->handshake.dialect) || call_make_classic(call);
+        call_queue_push(can_go ? calls : refused, call);
     }
 }
 
@@ -418,7 +404,7 @@ static void flush(struct task *task)
     if (shut_down)
         fail_calls(link, take_calls(link, true), OUTCOME_DOWN);
     bool busy = link->matcher.awaited.head != NULL;
-    bool moved = has_moved(link);
+    bool moved = handshake->endpoint_version != link->server->endpoint_version;
     /* A large value takes a system call of its own anyway, so a larger batch would save none. */
     bool gains_by_waiting =
         link->timing.best_round_trip < NEAR_ROUND_TRIP && !link->expects_large_value;
@@ -442,7 +428,7 @@ static void flush(struct task *task)
         take_batch(link, &calls, &refused);
     send_calls(link, calls);
     for (struct call *call; (call = call_queue_pop(&refused));)
-        finish_call(link, call, call->outcome);
+        finish_call(link, call, OUTCOME_TOO_OLD);
 }
 
 static struct link *link_new(struct server *server, struct lane *lane)

@@ -11,7 +11,7 @@
  */
 void link_send(struct server *server, struct call *call);
 
-/* What this thread's connection has found the server to speak. */
+/* Which meta commands the server takes, as far as this thread's connection has asked. */
 enum dialect link_dialect(const struct server *server);
 
 /* Has the connection find that out before its next call, meta or not, and after each reconnect. */
@@ -20,12 +20,11 @@ void link_learn_dialect(struct server *server);
 /* Keeps the calls queued so far ahead of all later ones, whatever their positions. */
 void links_seal(void);
 
-/* Has each write that is under way hold its key's lock until it ends, if find_lock() gives it one.
- */
+/* Makes each write that is under way hold its key's lock until it ends: see pins.h. */
 void links_pin_writes(lock_finder *find_lock);
 
 /* From now on, every call of this thread ends with OUTCOME_DOWN, those under way included. */
 void links_shut_down(void);
 
-/* Ends this thread's dealings with the server. Calls that are left end with OUTCOME_DOWN. */
+/* Closes this thread's connection to the server. Calls that are left end with OUTCOME_DOWN. */
 void link_close(struct server *server);

@@ -1,4 +1,4 @@
-/* Pairs the bytes from a server with the calls that were sent to it, and trusts none of them. */
+/* Parses a server's replies, and checks each against the call that it should answer. */
 #pragma once
 
 #include "backend/call.h"
@@ -22,5 +22,5 @@ struct matcher {
  */
 bool matcher_feed(struct matcher *matcher, size_t filled, struct span input);
 
-/* Forgets the stream. Calls stay where they are, but lose any part of a reply. */
+/* For a new connection. Drops any part of a reply, and leaves the calls in their queues. */
 void matcher_reset(struct matcher *matcher);

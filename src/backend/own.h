@@ -1,4 +1,4 @@
-/* Commands on the items that the proxy keeps for itself, in forms that every release takes. */
+/* Commands on the proxy's own items, such as the map. They work on every memcached release. */
 #pragma once
 
 #include "backend/view.h"
@@ -10,7 +10,7 @@
 #define OWN_STAND_IN_PREFIX OWN_MAP_PREFIX "/stand-in/" /* no group has a slash */
 #define OWN_ALIAS_PREFIX OWN_MAP_PREFIX "/alias/"
 
-/* These are never listed or moved. */
+/* Own items are never shown to a client, or moved by a sweep. */
 static inline bool is_own_item(const char *key, size_t length)
 {
     struct span text = {key, length};
@@ -26,7 +26,7 @@ enum own_result {
     OWN_YES,
 };
 
-/* It lasts for the callback. All but `result` is of a read that hit. */
+/* Valid during the callback. The fields after `result` are set only for a read that hit. */
 struct own_reply {
     enum own_result result;
     uint32_t flags;
@@ -36,10 +36,12 @@ struct own_reply {
     struct span value; /* also the text of a `stats` reply */
 };
 
-/* Runs exactly once and later, at the latest when this thread lets go of the server. Or NULL. */
+/* Runs exactly once, and never before the function that sent the command returns. It may be NULL.
+ */
 typedef void own_callback(void *context, const struct own_reply *reply);
 
-/* A server without meta commands gives the value in any case. */
+/* Reads the item's flags, token and lifetime. A server without meta commands adds the value anyway.
+ */
 void own_read(struct server *server, const char *key, bool with_value, own_callback *done,
               void *context);
 
@@ -57,7 +59,7 @@ void own_store(struct server *server, enum verb verb, const char *key, struct ow
 void own_send(struct server *server, enum verb verb, const char *key, own_callback *done,
               void *context);
 
-/* Deletes any key's item if it has this token, or whatever it has where that cannot be asked. */
+/* Deletes an item, a client's too, if it has this CAS token. An old server ignores the token. */
 void own_delete_version(struct server *server, struct span key, uint64_t token, own_callback *done,
                         void *context);
 

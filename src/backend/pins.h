@@ -1,6 +1,6 @@
 /*
- * The keys' locks that one connection holds for writes that were under way at a reload. Later work
- * on such a key waits for its write, and work on other keys does not.
+ * A pin is a key's lock, held for a write that was under way when a new snapshot came. Later work
+ * on that key waits for the write, and work on other keys does not.
  */
 #pragma once
 
@@ -11,7 +11,7 @@
 /* Start it with STAILQ_INIT(). */
 STAILQ_HEAD(pins, pin);
 
-/* False for a write that needs no lock. */
+/* Sets the lock that a write is to hold, or returns false if it needs none. */
 typedef bool lock_finder(const struct server *server, const struct command *command,
                          struct lock_key *key);
 

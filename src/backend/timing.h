@@ -1,4 +1,4 @@
-/* One connection's clocks: how fast its server answers, and when its calls are late. */
+/* One link's round trip, its timeout, and the deadlines of its calls. */
 #pragma once
 
 #include <sys/param.h>
@@ -8,13 +8,14 @@
 #include "base/loop.h"
 #include "server/server.h"
 
-/* Each step of this size through large values renews the timeout and the deadlines. */
+/* The timeout and the deadlines start again each time this many bytes of large values have moved.
+ */
 enum { PROGRESS_STEP = 1 << 20 };
 
 struct timing {
     uint64_t waiting_since; /* the first awaited call is timed from the reply before its own */
     uint64_t best_round_trip;
-    size_t bulk_bytes; /* of large values, towards the next step */
+    size_t bulk_bytes; /* of large values, since the last PROGRESS_STEP */
     struct event *timer;
     uint64_t timer_due; /* or UINT64_MAX */
 };
@@ -43,19 +44,18 @@ static inline void timing_restart(struct timing *timing, const struct call *firs
 
 void timing_note_round_trip(struct timing *timing, uint64_t round_trip);
 
-/* A large value has gone to the server, or come from it, whole. */
+/* Call when a whole large value has been sent or received. */
 void timing_note_bulk(struct timing *timing, struct lane *lane, size_t bytes);
 
-/* A step through one value. It renews the timeout too, since no reply can come meanwhile. */
+/* Call for each PROGRESS_STEP within one value. No reply can come meanwhile, so it restarts the
+ * timeout too. */
 void timing_note_progress(struct timing *timing, struct lane *lane);
 
-/*
- * When work that was allowed `allowance` until `deadline` is late, given that it waits for this
- * server. Large values that keep moving on this thread's connection start the time afresh.
- */
+/* Returns `deadline`, or `allowance` after this thread's last PROGRESS_STEP with the server, if
+ * that is later. */
 uint64_t timing_extend_deadline(const struct server *server, uint64_t deadline, uint64_t allowance);
 
-/* Of these calls, as extended; or UINT64_MAX. */
+/* The earliest extended deadline of these calls, or UINT64_MAX. */
 uint64_t timing_earliest_deadline(const struct server *server, const struct call *calls);
 
 /* How long this thread's busy servers take to answer when nothing is queued. */

@@ -15,7 +15,7 @@ static struct {
     pthread_mutex_t mutex;
     uint64_t adopted_by[THREADS_MAX + 1];
     _Atomic uint64_t generation;
-} agreement = {.mutex = PTHREAD_MUTEX_INITIALIZER};
+} adoption = {.mutex = PTHREAD_MUTEX_INITIALIZER};
 
 _Thread_local struct view *current_view;
 static _Thread_local struct view *oldest_view;
@@ -28,7 +28,7 @@ void views_set_thread_count(unsigned count)
 void views_announce(const struct snapshot *snapshot)
 {
     if (!newest_snapshot)
-        agreement.generation = snapshot->generation;
+        adoption.generation = snapshot->generation;
     newest_snapshot = snapshot;
 }
 
@@ -57,7 +57,7 @@ static bool all_have_reached(uint64_t generation)
 
 uint64_t views_agreed_generation(void)
 {
-    return agreement.generation;
+    return adoption.generation;
 }
 
 bool view_is_settled(const struct view *view, const struct pool *pool)
@@ -97,13 +97,13 @@ void view_retire_unused(void)
 
 static void agree(const struct snapshot *adopted)
 {
-    pthread_mutex_lock(&agreement.mutex);
-    agreement.adopted_by[loop_index()] = adopted->generation;
+    pthread_mutex_lock(&adoption.mutex);
+    adoption.adopted_by[loop_index()] = adopted->generation;
     uint64_t agreed = UINT64_MAX;
     for (unsigned i = 0; i < thread_count; i++)
-        agreed = MIN(agreed, agreement.adopted_by[i]);
-    agreement.generation = MAX(agreement.generation, agreed);
-    pthread_mutex_unlock(&agreement.mutex);
+        agreed = MIN(agreed, adoption.adopted_by[i]);
+    adoption.generation = MAX(adoption.generation, agreed);
+    pthread_mutex_unlock(&adoption.mutex);
 }
 
 bool view_is_stray(const struct view *view, const struct server *server,

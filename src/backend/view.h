@@ -1,4 +1,4 @@
-/* One thread's hold on a snapshot, which lasts while a request or job that began under it does. */
+/* A view is one thread's reference to a snapshot. It lasts until its last request or job ends. */
 #pragma once
 
 #include "base/loop.h"
@@ -19,10 +19,10 @@ extern _Thread_local struct view *current_view;
 void views_set_thread_count(unsigned count);
 void views_announce(const struct snapshot *snapshot);
 
-/* Any thread that holds a view. */
+/* For a thread that holds a view: the generation of the snapshot that was last announced. */
 uint64_t views_newest_generation(void);
 
-/* Any thread. */
+/* Any thread. The oldest generation of which some thread has a view. */
 uint64_t views_oldest_generation(void);
 
 /*
@@ -44,7 +44,7 @@ static inline bool view_is_agreed(const struct view *view, const struct pool *po
 }
 
 /*
- * Whether the command is left over from a pool that has gone, on a server that no client uses.
+ * Whether the command is for a pool that has been removed, on a server that no pool uses now.
  * No client may wait for it. A reload that brings the server back pins it then.
  */
 bool view_is_stray(const struct view *view, const struct server *server,
@@ -60,6 +60,8 @@ void view_catch_up(void);
 void view_abandon(void);
 bool views_held(void);
 
+/* At the end of this pass, frees the old views without users, and closes the links that only they
+ * needed. */
 void view_retire_unused(void);
 
 static inline struct view *view_acquire(void)

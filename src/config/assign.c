@@ -1,7 +1,6 @@
 #include "config/assign.h"
 
 #include <ctype.h>
-#include <errno.h>
 #include <sodium.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,10 +8,8 @@
 
 #include "base/alloc.h"
 #include "config/etcd_settings.h"
-#include "config/file.h"
-#include "config/listener_line.h"
-#include "config/mirror_line.h"
-#include "config/server_line.h"
+#include "config/named_file.h"
+#include "config/options.h"
 #include "config/values.h"
 
 enum { HASHES_MAX = 32 };
@@ -117,10 +114,11 @@ static char *resolved_path(const struct assignment *to)
 }
 
 /* No message about a secret quotes the setting's text. */
-static void assign_secret(const struct assignment *to, const char *hex, size_t length)
+static void assign_secret(const struct assignment *to, const char *hex)
 {
     size_t size = 0;
-    if (sodium_hex2bin(to->field, HASH_SECRET_SIZE, hex, length, BLANKS "\r\n", &size, NULL) != 0 ||
+    if (sodium_hex2bin(to->field, HASH_SECRET_SIZE, hex, strlen(hex), BLANKS "\r\n", &size, NULL) !=
+            0 ||
         size != HASH_SECRET_SIZE)
         draft_error(to->draft,
                     "%s must hold exactly 32 hex digits: `openssl rand -hex 16` makes some",
@@ -129,17 +127,12 @@ static void assign_secret(const struct assignment *to, const char *hex, size_t l
 
 static void assign_secret_file(const struct assignment *to)
 {
-    char *path = resolved_path(to);
-    size_t length = 0;
-    char *hex = file_read(path, &length);
-    if (hex)
-        assign_secret(to, hex, length);
-    else
-        draft_error(to->draft,
-                    "%s cannot be read: %s (a relative path starts at this file's directory)",
-                    to->setting->name, strerror(errno));
-    free(hex);
-    draft_pool(to->draft)->hash_key_file = path;
+    char *path = draft_pool(to->draft)->hash_key_file = resolved_path(to);
+    struct named_file file =
+        named_file_read(&to->draft->source, to->draft->section, to->setting->name, path);
+    if (file.text)
+        assign_secret(to, file.text);
+    free(file.text);
 }
 
 static void assign_address(const struct assignment *to)
@@ -205,22 +198,22 @@ static void assign_by_type(const struct assignment *to)
         assign_hash_tag(to);
         break;
     case TYPE_SECRET:
-        assign_secret(to, to->text, strlen(to->text));
+        assign_secret(to, to->text);
         break;
     case TYPE_SECRET_FILE:
         assign_secret_file(to);
         break;
     case TYPE_ADMIN:
-        listener_line_set_admin(to->draft, to->text);
+        options_set_admin(to->draft, to->text);
         break;
     case TYPE_MIRROR:
-        mirror_line_set(to->draft, to->text);
+        options_set_mirror(to->draft, to->text);
         break;
     case TYPE_LISTEN:
-        listener_line_add_listen(to->draft, to->text);
+        options_add_listen(to->draft, to->text);
         break;
     case TYPE_SERVER:
-        server_line_add(to->draft, to->text);
+        options_add_server(to->draft, to->text);
         break;
     case TYPE_PREFIX:
         add_prefix(to);

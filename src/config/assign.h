@@ -1,4 +1,4 @@
-/* From a setting's text to its field. */
+/* Parses a setting's value by its type, and stores it in its field. */
 #pragma once
 
 #include "config/draft.h"

@@ -42,7 +42,7 @@ struct pool_config {
     struct placement_rules placement;
     char **prefixes;
     size_t prefix_count;
-    bool port_only; /* without a prefix, yet only its own ports reach it, or it is a mirror */
+    bool port_only; /* only its own ports reach it, or it is a mirror */
     uint64_t timeout;
     uint64_t deadline; /* never 0: `auto` has been worked out */
     uint64_t max_ttl;
@@ -72,7 +72,7 @@ struct pool_config {
 
 struct config {
     unsigned references;
-    struct config *origin; /* that owns all of this one but its pools, or NULL */
+    struct config *origin; /* see config_derive(); or NULL */
     uint64_t digest;       /* of the file's text */
     char *text;            /* which a failed upgrade goes back to; NULL without a file */
     struct listener_config *listen;
@@ -107,12 +107,13 @@ struct config {
     SSL_CTX *client_tls; /* this and the next three are made from those five, or NULL */
     SSL_CTX *admin_tls;
     struct users *users;
-    char *admin_token; /* empty under auth_file alone: one is needed, and there is none */
+    char *admin_token; /* empty, which nobody can match, if only auth_file is set */
     struct pool_config *pools;
     size_t pool_count;
 };
 
-/* The settings of `origin`, with zeroed pools for the caller to fill. It has one reference. */
+/* A configuration that borrows the settings of `origin`, with zeroed pools for the caller to fill.
+ */
 struct config *config_derive(struct config *origin, size_t pool_count);
 
 struct config *config_retain(struct config *config);

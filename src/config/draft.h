@@ -46,5 +46,6 @@ bool section_has(const struct section *section, const char *name);
 /* Where a setting was given, or else the section's heading. */
 int section_line(const struct section *section, const char *name);
 
-/* Notes in the JSON object `lines` that `key` is on `line`. Returns an earlier line, or -1. */
+/* Returns the line that `lines`, a JSON object, has for `key`. If none, stores `line` and returns
+ * -1. */
 int line_claim(json_t *lines, const char *key, int line);

@@ -1,11 +1,10 @@
 #include "config/etcd_files.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/alloc.h"
-#include "config/file.h"
+#include "config/named_file.h"
 #include "config/values.h"
 
 /* Each returns NULL, or what is wrong with a file's text. */
@@ -32,24 +31,6 @@ static const char *check_login(const char *text)
     return valid ? NULL : "must hold one line, user:password, in UTF-8";
 }
 
-/* Leaves out the line ends that close the file. */
-static char *read_text(const char *setting, const char *path, const char *(*check)(const char *),
-                       char **text)
-{
-    size_t length = 0;
-    char *bytes = file_read(path, &length);
-    if (!bytes)
-        return xasprintf("%s cannot be read: %s (a relative path starts at the configuration "
-                         "file's directory)",
-                         setting, strerror(errno));
-    while (length && (bytes[length - 1] == '\n' || bytes[length - 1] == '\r'))
-        length--;
-    *text = allocated(strndup(bytes, length));
-    free(bytes);
-    const char *problem = check(strlen(*text) == length ? *text : "");
-    return problem ? xasprintf("%s %s", setting, problem) : NULL;
-}
-
 char *etcd_files_read(struct etcd_files *files, const struct config *config, const char **setting)
 {
     *files = (struct etcd_files){0};
@@ -67,8 +48,11 @@ char *etcd_files_read(struct etcd_files *files, const struct config *config, con
     for (size_t i = 0; i < ARRAY_LENGTH(parts); i++) {
         if (!parts[i].path)
             continue;
-        char *problem = read_text(parts[i].setting, parts[i].path, parts[i].check, parts[i].text);
-        if (problem) {
+        char *unread = named_file_load(parts[i].path, parts[i].text);
+        const char *fault = unread ? unread : parts[i].check(*parts[i].text);
+        if (fault) {
+            char *problem = xasprintf("%s %s", parts[i].setting, fault);
+            free(unread);
             if (setting)
                 *setting = parts[i].setting;
             etcd_files_free(files);

@@ -1,4 +1,4 @@
-#include "config/exposure.h"
+#include "config/validate.h"
 
 #include <strings.h>
 #include <sys/stat.h>

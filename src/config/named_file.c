@@ -7,26 +7,29 @@
 #include "base/alloc.h"
 #include "config/file.h"
 
+char *named_file_load(const char *path, char **text)
+{
+    size_t length = 0;
+    char *bytes = file_read(path, &length);
+    if (!bytes)
+        return xasprintf("cannot be read: %s (a relative path starts at the configuration file's "
+                         "directory)",
+                         strerror(errno));
+    bool is_text = !memchr(bytes, '\0', length);
+    while (length && (bytes[length - 1] == '\n' || bytes[length - 1] == '\r'))
+        length--;
+    if (is_text)
+        *text = allocated(strndup(bytes, length));
+    free(bytes);
+    return is_text ? NULL : xstrdup("holds a NUL byte, so it is not a text file");
+}
+
 struct named_file named_file_read(struct source *source, const struct section *section,
                                   const char *setting, const char *path)
 {
     struct named_file file = {source, setting, section_line(section, setting), NULL};
-    if (!path)
-        return file;
-    size_t length = 0;
-    char *bytes = file_read(path, &length);
-    if (!bytes) {
-        report_error(source, file.line,
-                     "%s cannot be read: %s (a relative path starts at this file's directory)",
-                     setting, strerror(errno));
-    } else if (memchr(bytes, '\0', length)) {
-        report_error(source, file.line, "%s holds a NUL byte, so it is not a text file", setting);
-    } else {
-        while (length && (bytes[length - 1] == '\n' || bytes[length - 1] == '\r'))
-            length--;
-        file.text = allocated(strndup(bytes, length));
-    }
-    free(bytes);
+    if (path)
+        named_file_accept(&file, named_file_load(path, &file.text));
     return file;
 }
 

@@ -11,7 +11,10 @@ struct named_file {
     char *text; /* without the line ends that close it; NULL if it is off or cannot be read */
 };
 
-/* `path` may be NULL. The caller frees `text`. */
+/* Sets `*text`, or returns a phrase that says why it cannot. The caller frees either. */
+char *named_file_load(const char *path, char **text);
+
+/* The same, but it reports the fault. `path` may be NULL. The caller frees `text`. */
 struct named_file named_file_read(struct source *source, const struct section *section,
                                   const char *setting, const char *path);
 

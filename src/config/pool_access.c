@@ -1,8 +1,10 @@
 #include "config/pool_access.h"
 
+#include <limits.h>
 #include <sodium.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "auth/users.h"
 #include "base/alloc.h"
@@ -90,11 +92,9 @@ static SSL_CTX *context_of(const struct config *config, const struct pool_config
     return context;
 }
 
-void pool_access_load(struct draft *draft, size_t index)
+void pool_access_load(struct source *source, const struct config *config, struct pool_config *pool,
+                      const struct section *section)
 {
-    struct source *source = &draft->source;
-    struct pool_config *pool = &draft->config->pools[index];
-    const struct section *section = &draft->pools[index];
     bool tls = pool->tls;
     if (tls) {
         check_name(source, pool, section);
@@ -115,7 +115,47 @@ void pool_access_load(struct draft *draft, size_t index)
     access->server_name = tls && pool->tls_server_name ? xstrdup(pool->tls_server_name) : NULL;
     access->login = login_of(&files[LOGIN]);
     set_digest(access, tls, files);
-    access->tls = tls ? context_of(draft->config, pool, files) : NULL;
+    access->tls = tls ? context_of(config, pool, files) : NULL;
     for (size_t i = 0; i < FILE_COUNT; i++)
         free(files[i].text);
+}
+
+/* A restart may come from another working directory. */
+static void encode_path(struct encoder *out, const char *path)
+{
+    char folder[PATH_MAX];
+    char *absolute = path && path[0] != '/' && getcwd(folder, sizeof folder)
+                         ? xasprintf("%s/%s", folder, path)
+                         : NULL;
+    encode_text(out, absolute ? absolute : path);
+    free(absolute);
+}
+
+void pool_access_encode(struct encoder *out, const struct pool_config *pool)
+{
+    encode_number(out, pool->tls);
+    encode_text(out, pool->tls_server_name);
+    const char *paths[] = {pool->tls_ca, pool->tls_cert, pool->tls_key, pool->auth_file};
+    for (size_t i = 0; i < ARRAY_LENGTH(paths); i++)
+        encode_path(out, paths[i]);
+}
+
+bool pool_access_decode(struct span stored, struct source *source, struct access **access)
+{
+    struct decoder in = {.rest = stored};
+    struct pool_config pool = {.tls = decode_number(&in)};
+    char **texts[] = {&pool.tls_server_name, &pool.tls_ca, &pool.tls_cert, &pool.tls_key,
+                      &pool.auth_file};
+    for (size_t i = 0; i < ARRAY_LENGTH(texts); i++)
+        *texts[i] = decode_text(&in);
+    size_t errors_before = source->error_count;
+    pool_access_load(source, &(struct config){.pools = &pool}, &pool,
+                     &(struct section){.kind = SECTION_POOL});
+    for (size_t i = 0; i < ARRAY_LENGTH(texts); i++)
+        free(*texts[i]);
+    bool loaded = source->error_count == errors_before;
+    *access = loaded ? pool.access : NULL;
+    if (!loaded)
+        access_release(pool.access);
+    return loaded;
 }

@@ -1,4 +1,4 @@
-#include "config/port_guards.h"
+#include "config/validate.h"
 
 #include <ctype.h>
 #include <stdlib.h>

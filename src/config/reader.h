@@ -1,4 +1,4 @@
-/* From the bytes of an INI file to sections and settings. */
+/* Splits an INI file into sections and settings. */
 #pragma once
 
 #include "config/draft.h"

@@ -1,4 +1,4 @@
-/* What a misspelt word was meant to be. `choices` ends with NULL; the caller frees the result. */
+/* Hints for a misspelt word. `choices` ends with NULL; the caller frees the result. */
 #pragma once
 
 /* `did you mean "X"?` when a choice is close to `word`, or else suggest_all(). */

@@ -3,12 +3,7 @@
 #include <string.h>
 
 #include "config/etcd_settings.h"
-#include "config/exposure.h"
 #include "config/pool_access.h"
-#include "config/port_guards.h"
-#include "config/validate_addresses.h"
-#include "config/validate_ports.h"
-#include "config/validate_servers.h"
 
 static void validate_hash(struct source *source, const struct pool_config *pool,
                           const struct section *section)
@@ -91,7 +86,7 @@ void validate(struct draft *draft)
         validate_servers(&draft->source, &config->pools[i], &draft->pools[i]);
         validate_hash(&draft->source, &config->pools[i], &draft->pools[i]);
         validate_policies(&draft->source, &config->pools[i], &draft->pools[i]);
-        pool_access_load(draft, i);
+        pool_access_load(&draft->source, config, &config->pools[i], &draft->pools[i]);
     }
     validate_ports(draft);
     validate_addresses(draft);

@@ -1,4 +1,4 @@
-#include "config/validate_addresses.h"
+#include "config/validate.h"
 
 #include <ctype.h>
 #include <stdlib.h>
@@ -60,57 +60,43 @@ static void survey_listener(struct survey *survey, const struct address *written
     survey->listeners[survey->listener_count++] = address;
 }
 
-static void refuse_sharing(struct draft *draft, size_t index, size_t other, const char *address)
+static void refuse_auto_flush(struct draft *draft, const struct pool_config *pool,
+                              const struct pool_config *other, const char *address)
 {
-    const struct pool_config *pool = &draft->config->pools[index];
-    if (!pool->auto_flush)
-        return;
-    report_error(
-        &draft->source, section_line(&draft->pools[index], "auto_flush"),
-        "auto_flush would remove the keys of pool \"%s\", which also uses %s: turn it off, "
-        "or give the pools separate servers",
-        draft->config->pools[other].name, address);
-}
-
-static void refuse_two_ways_in(struct draft *draft, size_t first, size_t second,
-                               const char *address, int line)
-{
-    const struct pool_config *pools = draft->config->pools;
-    if (!access_equals(pools[first].access, pools[second].access))
-        report_error(&draft->source, line,
-                     "pools \"%s\" and \"%s\" share their connections to %s: give both the same "
-                     "TLS settings and auth_file",
-                     pools[first].name, pools[second].name, address);
+    if (pool->auto_flush)
+        report_error(&draft->source,
+                     section_line(&draft->pools[pool - draft->config->pools], "auto_flush"),
+                     "auto_flush would remove the keys of pool \"%s\", which also uses %s: turn it "
+                     "off, or give the pools separate servers",
+                     other->name, address);
 }
 
 /* Keys are stored as they come, so only their servers keep two ports' keys apart. */
-static bool refuse_shared_items(struct survey *survey, size_t first, size_t second,
-                                const char *address, int line)
+static void check_sharing(struct survey *survey, const struct pool_config *a,
+                          const struct pool_config *b, const char *address, int line)
 {
+    struct source *source = &survey->draft->source;
     const struct config *config = survey->draft->config;
-    const char *a = config->pools[first].name;
-    const char *b = config->pools[second].name;
-    if (!config_has_port(config, a) && !config_has_port(config, b))
-        return false;
-    if (line_claim(survey->sharers, a, line) < 0)
-        report_error(&survey->draft->source, line,
-                     "pools \"%s\" and \"%s\" both use %s, so the port of \"%s\" could read and "
-                     "flush the other's keys: give the pools separate servers",
-                     a, b, address, config_has_port(config, a) ? a : b);
-    return true;
-}
-
-static bool refuse_shared_mirror(struct draft *draft, size_t first, size_t second,
-                                 const char *address, int line)
-{
-    const char *a = draft->config->pools[first].name;
-    const char *b = draft->config->pools[second].name;
-    if (!config_source_of(draft->config, a) && !config_source_of(draft->config, b))
-        return false;
-    report_error(&draft->source, line,
-                 "pools \"%s\" and \"%s\" both use %s, and a mirror needs servers of its own", a, b,
-                 address);
-    return true;
+    if (config_source_of(config, a->name) || config_source_of(config, b->name)) {
+        report_error(source, line,
+                     "pools \"%s\" and \"%s\" both use %s, and a mirror needs servers of its own",
+                     a->name, b->name, address);
+    } else if (config_has_port(config, a->name) || config_has_port(config, b->name)) {
+        if (line_claim(survey->sharers, a->name, line) < 0)
+            report_error(
+                source, line,
+                "pools \"%s\" and \"%s\" both use %s, so the port of \"%s\" could read and "
+                "flush the other's keys: give the pools separate servers",
+                a->name, b->name, address, config_has_port(config, a->name) ? a->name : b->name);
+    } else {
+        refuse_auto_flush(survey->draft, a, b, address);
+        refuse_auto_flush(survey->draft, b, a, address);
+        if (!access_equals(a->access, b->access))
+            report_error(source, line,
+                         "pools \"%s\" and \"%s\" share their connections to %s: give both the "
+                         "same TLS settings and auth_file",
+                         a->name, b->name, address);
+    }
 }
 
 static void survey_server(struct survey *survey, size_t pool, const struct address *written,
@@ -138,12 +124,9 @@ static void survey_server(struct survey *survey, size_t pool, const struct addre
         return;
     }
     int first = line_claim(survey->first_use, address.text, (int)pool);
-    if (first >= 0 && !refuse_shared_mirror(draft, (size_t)first, pool, written->text, line) &&
-        !refuse_shared_items(survey, (size_t)first, pool, written->text, line)) {
-        refuse_sharing(draft, (size_t)first, pool, written->text);
-        refuse_sharing(draft, pool, (size_t)first, written->text);
-        refuse_two_ways_in(draft, (size_t)first, pool, written->text, line);
-    }
+    if (first >= 0)
+        check_sharing(survey, &draft->config->pools[first], &draft->config->pools[pool],
+                      written->text, line);
 }
 
 static void survey_pool(struct survey *survey, size_t index)

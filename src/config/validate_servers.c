@@ -1,4 +1,4 @@
-#include "config/validate_servers.h"
+#include "config/validate.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -7,7 +7,7 @@
 
 enum { RING_POINTS_ADVISED = 1 << 22 };
 
-struct roster {
+struct pool_check {
     struct source *source;
     const struct pool_config *pool;
     const struct section *section;
@@ -15,19 +15,19 @@ struct roster {
     uint64_t *points; /* of each server */
 };
 
-static void validate_names(const struct roster *roster)
+static void validate_names(const struct pool_check *check)
 {
     json_t *lines = allocated(json_object());
     json_t *unnamed = allocated(json_object());
-    for (size_t i = 0; i < roster->pool->server_count; i++) {
-        const struct server_config *server = &roster->pool->servers[i];
-        const char *name = roster->nodes[i].name;
+    for (size_t i = 0; i < check->pool->server_count; i++) {
+        const struct server_config *server = &check->pool->servers[i];
+        const char *name = check->nodes[i].name;
         /* The same line twice is reported once, as a repeated address. */
         if (!server->name && line_claim(unnamed, server->address.text, server->line) >= 0)
             continue;
         int earlier = line_claim(lines, name, server->line);
         if (earlier >= 0)
-            report_error(roster->source, server->line,
+            report_error(check->source, server->line,
                          "the name \"%s\" is already used" ON_LINE_FORMAT
                          ": give each server its own name=",
                          name, ON_LINE(earlier));
@@ -36,31 +36,30 @@ static void validate_names(const struct roster *roster)
     json_decref(unnamed);
 }
 
-static void validate_weight(const struct roster *roster, const struct server_config *server)
+static void validate_weight(const struct pool_check *check, const struct server_config *server)
 {
-    enum distribution distribution = roster->pool->placement.distribution;
+    enum distribution distribution = check->pool->placement.distribution;
     if (distribution == DISTRIBUTION_MODULA && server->weight % WEIGHT_UNIT)
-        report_error(roster->source, server->line,
+        report_error(check->source, server->line,
                      "modula gives a server one slot for each unit of weight: make it a whole "
                      "number");
     if (distribution == DISTRIBUTION_KETAMA_UNWEIGHTED && server->weight &&
         server->weight != WEIGHT_UNIT)
-        report_error(roster->source, server->line,
+        report_error(check->source, server->line,
                      "ketama_unweighted has no weights but 0 and 1: remove it, or use "
                      "distribution = ketama");
 }
 
 /* Returns whether the ring can be built. */
-static bool validate_size(const struct roster *roster)
+static bool validate_size(const struct pool_check *check)
 {
-    const struct pool_config *pool = roster->pool;
+    const struct pool_config *pool = check->pool;
     bool ring = pool->placement.distribution == DISTRIBUTION_RING;
     uint64_t total = pool->discover ? ring_estimate_points(&pool->placement, WEIGHT_UNIT) : 0;
     for (size_t i = 0; i < pool->server_count; i++) {
-        total += roster->points[i] =
-            ring_estimate_points(&pool->placement, pool->servers[i].weight);
+        total += check->points[i] = ring_estimate_points(&pool->placement, pool->servers[i].weight);
         if (total > RING_POINTS_MAX) {
-            report_error(roster->source, pool->servers[i].line,
+            report_error(check->source, pool->servers[i].line,
                          "this server takes pool \"%s\" past its limit of %d points: scale the "
                          "weights down%s",
                          pool->name, RING_POINTS_MAX, ring ? ", or lower vnodes" : "");
@@ -68,7 +67,7 @@ static bool validate_size(const struct roster *roster)
         }
     }
     if (ring && total > RING_POINTS_ADVISED)
-        report_warning(roster->source, section_line(roster->section, "vnodes"),
+        report_warning(check->source, section_line(check->section, "vnodes"),
                        "pool \"%s\" has %" PRIu64 " of at most %d points, and rescaling weights or "
                        "vnodes later will move keys: scale them down now if it will grow",
                        pool->name, total, RING_POINTS_MAX);
@@ -76,49 +75,49 @@ static bool validate_size(const struct roster *roster)
 }
 
 /* A server's points under ketama depend on all the weights, and may round down to none. */
-static void count_ketama_points(const struct roster *roster)
+static void count_ketama_points(const struct pool_check *check)
 {
-    const struct pool_config *pool = roster->pool;
-    struct ring *ring = ring_build(&pool->placement, roster->nodes, pool->server_count);
+    const struct pool_config *pool = check->pool;
+    struct ring *ring = ring_build(&pool->placement, check->nodes, pool->server_count);
     for (size_t i = 0; ring && i < pool->server_count; i++)
-        roster->points[i] = ring_node_point_count(ring, i);
+        check->points[i] = ring_node_point_count(ring, i);
     ring_free(ring);
 }
 
-static void validate_owners(const struct roster *roster)
+static void validate_owners(const struct pool_check *check)
 {
-    const struct pool_config *pool = roster->pool;
+    const struct pool_config *pool = check->pool;
     json_t *named_zones = allocated(json_object());
     size_t owners = 0;
     size_t zones = 0; /* a server without one is a zone of its own */
     for (size_t i = 0; i < pool->server_count; i++) {
         const struct server_config *server = &pool->servers[i];
-        if (roster->points[i]) {
+        if (check->points[i]) {
             owners++;
             zones += !server->zone || line_claim(named_zones, server->zone, server->line) < 0;
         } else if (server->weight) {
-            report_warning(roster->source, server->line,
+            report_warning(check->source, server->line,
                            "this weight is too small for one point, so the server owns no keys: "
                            "raise it");
         }
     }
     json_decref(named_zones);
 
-    int replicas_line = section_line(roster->section, "replicas");
+    int replicas_line = section_line(check->section, "replicas");
     if (pool->discover)
         return;
     if (!owners)
-        report_error(roster->source, roster->section->line,
+        report_error(check->source, check->section->line,
                      "pool \"%s\" has no server that can own a key: %s", pool->name,
                      pool->server_count ? "give one a larger weight"
                                         : "add server = HOST:PORT, or discover");
     else if (pool->replicas > owners)
-        report_error(roster->source, replicas_line,
+        report_error(check->source, replicas_line,
                      "replicas = %u needs as many servers that can own keys, and pool \"%s\" has "
                      "%zu: add servers or lower replicas",
                      pool->replicas, pool->name, owners);
     else if (pool->replicas > zones)
-        report_warning(roster->source, replicas_line,
+        report_warning(check->source, replicas_line,
                        "%u replicas in %zu zone%s put two copies of a key in one zone: spread the "
                        "servers over more zones",
                        pool->replicas, zones, zones == 1 ? "" : "s");
@@ -127,23 +126,23 @@ static void validate_owners(const struct roster *roster)
 void validate_servers(struct source *source, const struct pool_config *pool,
                       const struct section *section)
 {
-    struct roster roster = {source, pool, section,
-                            xcalloc(pool->server_count, sizeof *roster.nodes),
-                            xcalloc(pool->server_count, sizeof *roster.points)};
+    struct pool_check check = {source, pool, section,
+                               xcalloc(pool->server_count, sizeof *check.nodes),
+                               xcalloc(pool->server_count, sizeof *check.points)};
     for (size_t i = 0; i < pool->server_count; i++) {
         const struct server_config *server = &pool->servers[i];
-        roster.nodes[i] = (struct ring_node){config_server_name(pool, server), server->weight};
-        validate_weight(&roster, server);
+        check.nodes[i] = (struct ring_node){config_server_name(pool, server), server->weight};
+        validate_weight(&check, server);
     }
-    validate_names(&roster);
-    if (!section->flawed && validate_size(&roster)) {
+    validate_names(&check);
+    if (!section->flawed && validate_size(&check)) {
         if (pool->placement.distribution == DISTRIBUTION_KETAMA)
-            count_ketama_points(&roster);
-        validate_owners(&roster);
+            count_ketama_points(&check);
+        validate_owners(&check);
     }
 
     for (size_t i = 0; i < pool->server_count; i++)
-        free((char *)roster.nodes[i].name);
-    free(roster.nodes);
-    free(roster.points);
+        free((char *)check.nodes[i].name);
+    free(check.nodes);
+    free(check.points);
 }

@@ -1,4 +1,4 @@
-/* A value on its way in from a socket, whether a client's or a server's. */
+/* Reads a value from a client's or a server's socket straight into its block. */
 #pragma once
 
 #include <stdbool.h>

@@ -18,11 +18,6 @@ enum {
     BACKLOG = INT_MAX, /* the kernel cuts it to net.core.somaxconn */
 };
 
-static void set_option(int fd, int level, int option, int value)
-{
-    setsockopt(fd, level, option, &value, sizeof value);
-}
-
 /* NULL unless it is a unix socket. */
 static const char *path_of(const struct endpoint *endpoint)
 {
@@ -73,13 +68,13 @@ static int open_socket(const struct endpoint *endpoint, int mode, bool overlaps)
     if (fd < 0)
         return -1;
     if (family != AF_UNIX) {
-        set_option(fd, SOL_SOCKET, SO_REUSEADDR, true);
+        socket_set_option(fd, SOL_SOCKET, SO_REUSEADDR, true);
         socket_set_tcp_options(fd);
     }
     if (family == AF_INET6) /* so that [::] and 0.0.0.0 can both be listed */
-        set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, true);
+        socket_set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, true);
     if (overlaps)
-        set_option(fd, SOL_SOCKET, SO_REUSEPORT, true);
+        socket_set_option(fd, SOL_SOCKET, SO_REUSEPORT, true);
     /* Nobody can connect before listen(), so the file never lets in more than `mode` does. */
     if (bind(fd, (const struct sockaddr *)&endpoint->storage, endpoint->length) == 0 &&
         (mode == LISTEN_MODE_UNSET || listen_set_mode(endpoint, mode)) && listen(fd, BACKLOG) == 0)
@@ -93,7 +88,7 @@ static int open_socket(const struct endpoint *endpoint, int mode, bool overlaps)
 static void share_ports(const int *sockets, size_t count, bool shared)
 {
     for (size_t i = 0; i < count; i++)
-        set_option(sockets[i], SOL_SOCKET, SO_REUSEPORT, shared);
+        socket_set_option(sockets[i], SOL_SOCKET, SO_REUSEPORT, shared);
 }
 
 int listen_open(const struct endpoint *endpoint, int mode, const int *leaving, size_t leaving_count)

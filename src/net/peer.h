@@ -1,4 +1,4 @@
-/* Who is at the other end of a connection. It is small, and outlasts the socket. */
+/* The address or process at the other end of a connection, in a form that outlasts the socket. */
 #pragma once
 
 #include <netinet/in.h>

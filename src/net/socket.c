@@ -20,18 +20,18 @@ static ssize_t outcome_of(ssize_t result)
     return result < 0 && (errno == EAGAIN || errno == EINTR) ? SOCKET_WOULD_BLOCK : result;
 }
 
-static void set_option(int socket, int level, int option, int value)
+void socket_set_option(int socket, int level, int option, int value)
 {
     setsockopt(socket, level, option, &value, sizeof value);
 }
 
 void socket_set_tcp_options(int socket)
 {
-    set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
-    set_option(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
-    set_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, KEEPALIVE_SECONDS);
-    set_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, KEEPALIVE_SECONDS);
-    set_option(socket, IPPROTO_TCP, TCP_KEEPCNT, KEEPALIVES_UNANSWERED_MAX);
+    socket_set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
+    socket_set_option(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
+    socket_set_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, KEEPALIVE_SECONDS);
+    socket_set_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, KEEPALIVE_SECONDS);
+    socket_set_option(socket, IPPROTO_TCP, TCP_KEEPCNT, KEEPALIVES_UNANSWERED_MAX);
 }
 
 int socket_connect(const struct endpoint *endpoint)

@@ -9,6 +9,8 @@
 
 enum { SOCKET_CLOSED = 0, SOCKET_FAILED = -1, SOCKET_WOULD_BLOCK = -2 };
 
+void socket_set_option(int socket, int level, int option, int value);
+
 /* Sends small writes at once, and keep-alives while idle. Accepted sockets inherit both. */
 void socket_set_tcp_options(int socket);
 

@@ -1,4 +1,5 @@
-/* What the TLS connections of one side share: certificates, a key and the rules. Any thread. */
+/* OpenSSL contexts: the certificates, key and protocol limits that connections share. Any thread.
+ */
 #pragma once
 
 #include <openssl/types.h>

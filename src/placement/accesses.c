@@ -5,7 +5,7 @@
 
 #include "base/alloc.h"
 #include "base/log.h"
-#include "config/access_settings.h"
+#include "config/pool_access.h"
 #include "server/server.h"
 
 /* A server's `access_origin.round` is 0 while it has no access, and this if no file gave it. */
@@ -18,13 +18,13 @@ static void assign(struct server *server, const struct pool *pool, uint64_t roun
     server_set_access(server, pool->config->access);
     server->access_origin.round = round;
     server->access_origin.settings.length = 0;
-    access_settings_encode(&server->access_origin.settings, pool->config);
+    pool_access_encode(&server->access_origin.settings, pool->config);
 }
 
-static bool has_settings(const struct server *server, const struct encoder *settings)
+static bool has_settings(const struct server *server, const struct encoder *stored)
 {
-    return server->access_origin.settings.length == settings->length &&
-           memcmp(server->access_origin.settings.bytes, settings->bytes, settings->length) == 0;
+    return server->access_origin.settings.length == stored->length &&
+           memcmp(server->access_origin.settings.bytes, stored->bytes, stored->length) == 0;
 }
 
 static void assign_in(const struct layout *layout, bool with_tls)
@@ -48,7 +48,7 @@ static char *load(const struct server *server, struct access **access)
     struct config_report report = {0};
     struct source source = {.path = server->address.text, .report = &report};
     char *problem =
-        access_settings_load(encoder_span(&server->access_origin.settings), &source, access)
+        pool_access_decode(encoder_span(&server->access_origin.settings), &source, access)
             ? NULL
             : xstrdup(report.errors[0]);
     config_report_free(&report);

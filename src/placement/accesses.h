@@ -1,6 +1,6 @@
 /*
- * Which TLS and login settings each server is reached with. They belong to the way there, not to
- * the machine: when only they change, the server keeps its ledger, and its connections are renewed.
+ * Gives each server the TLS and login settings that it is reached with. When only those change,
+ * the server keeps its ledger, and its connections are renewed.
  */
 #pragma once
 
@@ -17,8 +17,8 @@ void accesses_assign(const struct layout *wanted);
 void accesses_complete(const struct layout *layout);
 
 /*
- * Main thread. Whether a next program could reach these servers as this one does, from their stored
- * settings. It looks at those that have left the file, or at all. Returns why not, for the caller
- * to free; or NULL.
+ * Main thread. For an upgrade: whether the TLS and login files of these servers still hold what
+ * was loaded from them. It looks at those that have left the file, or at all. Returns why not, for
+ * the caller to free; or NULL.
  */
 char *accesses_check_files(struct server *const *servers, size_t count, bool any_may_leave);

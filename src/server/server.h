@@ -54,7 +54,7 @@ struct invalidation {
 /* Where the server's access came from. Only placement/accesses.c sets it, or else the journal. */
 struct access_origin {
     uint64_t round;          /* the accesses_assign() call that set it, or 0 */
-    struct encoder settings; /* see config/access_settings.h */
+    struct encoder settings; /* see config/pool_access.h */
 };
 
 struct trouble {
