@@ -27,8 +27,9 @@ json_t *group_status_describe(void)
 static bool poll_members(struct evhttp_request *request, void *context, const char *cause)
 {
     uint64_t *asked_at = context;
-    json_t *members = session_is_current() ? session_read_members(*asked_at) : NULL;
-    if (!members && !cause && session_is_current() && clock_now() < *asked_at + MEMBERS_PATIENCE)
+    json_t *members = session_state().is_current ? session_read_members(*asked_at) : NULL;
+    if (!members && !cause && session_state().is_current &&
+        clock_now() < *asked_at + MEMBERS_PATIENCE)
         return false;
     json_t *body = group_status_describe();
     put(body, "members", members ? json_incref(members) : json_array());

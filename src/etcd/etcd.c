@@ -20,54 +20,54 @@ struct call {
     int64_t from_revision; /* of a watch */
     etcd_callback *callback;
     void *context;
-    struct event *timer;            /* the deadline, or at once when there is an `error` */
-    char *error;                    /* that is still to be delivered */
-    struct http_exchange *exchange; /* NULL while it waits for a login */
-    size_t turn;                    /* these two are as they were when it was sent */
-    char *token;
-    bool resent;
+    size_t turn;                    /* as it was when the call was made */
+    struct http_exchange *exchange; /* NULL until it is sent */
+    bool logs_in;                   /* that exchange is the login that comes first */
+    bool is_resent;
+    bool is_streaming; /* a watch that etcd has accepted, which holds up no other call */
 };
 
 struct etcd {
-    struct event_base *base;
     struct http *http;
-    char **endpoints;
-    size_t endpoint_count;
+    const struct config *config; /* for its endpoints */
     size_t turn; /* counts the endpoints that have failed, and so picks the one in use */
     struct etcd_files files;
     char *files_problem; /* while they have never been read */
     bool logged_in;
     char *token; /* NULL too when etcd asks for no login */
     TAILQ_HEAD(, call) calls;
-    struct call *login;
-    struct call *watch;
+    struct call *watch;  /* one of those, or NULL */
+    struct event *timer; /* sends the current call, and then is its deadline */
 };
-
-static void call_send(struct call *call);
-
-static const char *endpoint_at(const struct etcd *etcd, size_t turn)
-{
-    return etcd->endpoints[turn % etcd->endpoint_count];
-}
 
 const char *etcd_endpoint(const struct etcd *etcd)
 {
-    return endpoint_at(etcd, etcd->turn);
+    return etcd->config->etcd[etcd->turn % etcd->config->etcd_count];
+}
+
+/* The call whose turn it is, or NULL. */
+static struct call *current_call(const struct etcd *etcd)
+{
+    struct call *call = TAILQ_FIRST(&etcd->calls);
+    return call && call->is_streaming ? TAILQ_NEXT(call, link) : call;
+}
+
+/* Drops its exchange. If it is the current call, the timer then sends it, or else the next. */
+static void call_unsend(struct call *call)
+{
+    if (call == current_call(call->etcd))
+        timer_set(call->etcd->timer, 0);
+    http_cancel(call->exchange);
+    call->exchange = NULL;
 }
 
 static void call_free(struct call *call)
 {
-    struct etcd *etcd = call->etcd;
-    if (etcd->watch == call)
-        etcd->watch = NULL;
-    if (etcd->login == call)
-        etcd->login = NULL;
-    TAILQ_REMOVE(&etcd->calls, call, link);
-    http_cancel(call->exchange);
-    event_free(call->timer);
+    call_unsend(call);
+    if (call->etcd->watch == call)
+        call->etcd->watch = NULL;
+    TAILQ_REMOVE(&call->etcd->calls, call, link);
     free(call->body);
-    free(call->error);
-    free(call->token);
     free(call);
 }
 
@@ -80,121 +80,41 @@ static void call_finish(struct call *call, const struct etcd_reply *reply)
         callback(reply, context);
 }
 
-/* Fails the call from the loop, so that no callback runs while other calls are being visited. */
-static void call_fail_later(struct call *call, const char *error)
-{
-    http_cancel(call->exchange);
-    call->exchange = NULL;
-    call->error = xstrdup(error);
-    timer_set(call->timer, 0);
-}
-
-static void blot_out(char *text, const char *secret)
-{
-    for (char *at = text; secret && (at = strstr(at, secret)); at += strlen(secret))
-        memset(at, '*', strlen(secret));
-}
-
-/* A short printable line, whatever the server put in `cause`. The caller frees it. */
+/* A short printable line without secrets, whatever the server put in `cause`. The caller frees it.
+ */
 static char *call_error(const struct call *call, const char *cause)
 {
-    bool login = call->method == GATEWAY_LOGIN;
+    const char *secret = call->logs_in ? call->etcd->files.password : call->etcd->token;
     char *text = xstrdup(cause);
-    blot_out(text, login ? call->etcd->files.password : call->token);
+    for (char *at = text; secret && (at = strstr(at, secret)); at += strlen(secret))
+        memset(at, '*', strlen(secret));
     for (char *at = text; *at; at++)
         if (!isprint((unsigned char)*at))
             *at = '?';
-    char *error = xasprintf("%s: %s%.*s", endpoint_at(call->etcd, call->turn),
-                            login ? "cannot log in: " : "", CAUSE_LENGTH_MAX, text);
+    char *error = xasprintf("%s: %s%.*s", etcd_endpoint(call->etcd),
+                            call->logs_in ? "cannot log in: " : "", CAUSE_LENGTH_MAX, text);
     free(text);
     return error;
 }
 
-static void on_login(const struct etcd_reply *reply, void *context)
+static void call_fail(struct call *call, enum gateway_outcome outcome, const char *cause,
+                      struct etcd_reply reply)
 {
-    struct etcd *etcd = context;
-    for (struct call *call = TAILQ_FIRST(&etcd->calls); call; call = TAILQ_NEXT(call, link)) {
-        if (call->exchange || call->error) /* it does not wait for the login */
-            continue;
-        if (reply->error)
-            call_fail_later(call, reply->error);
-        else
-            call_send(call);
-    }
-}
-
-/* The calls that wait for it fail with `error`, or start over if that is NULL. */
-static void abandon_login(struct etcd *etcd, const char *error)
-{
-    if (!etcd->login)
-        return;
-    call_free(etcd->login);
-    on_login(&(struct etcd_reply){.error = error}, etcd);
-}
-
-/* Many calls fail with one endpoint, and only the first may move on, or a good one is skipped. */
-static void leave_endpoint(const struct call *failed, const char *error)
-{
-    struct etcd *etcd = failed->etcd;
-    if (failed->turn != etcd->turn)
-        return;
-    etcd->turn++;
-    if (etcd->watch && etcd->watch != failed && etcd->watch->exchange)
-        call_fail_later(etcd->watch, error);
-    if (etcd->login != failed)
-        abandon_login(etcd, error);
-}
-
-static void call_fail(struct call *call, const struct gateway_message *message)
-{
-    char *error = call_error(call, message->cause);
-    struct etcd_reply reply = message->reply;
+    struct etcd *etcd = call->etcd;
+    char *error = call_error(call, cause);
     reply.error = error;
     reply.count = 0;
-    if (message->outcome == GATEWAY_UNAVAILABLE)
-        leave_endpoint(call, error);
+    etcd->turn += outcome == GATEWAY_UNAVAILABLE;
     call_finish(call, &reply);
+    /* The calls that these callbacks make are for the next endpoint. */
+    while ((call = TAILQ_FIRST(&etcd->calls)) && call->turn < etcd->turn)
+        call_finish(call, &(struct etcd_reply){.error = error});
     free(error);
 }
 
 static void call_break_off(struct call *call, const char *cause)
 {
-    call_fail(call,
-              &(struct gateway_message){.outcome = GATEWAY_UNAVAILABLE, .cause = (char *)cause});
-}
-
-static void on_timer(evutil_socket_t fd, short what, void *context)
-{
-    (void)fd, (void)what;
-    struct call *call = context;
-    if (!call->error) {
-        call_break_off(call, "no answer in time");
-        return;
-    }
-    char *error = call->error;
-    call->error = NULL;
-    call_finish(call, &(struct etcd_reply){.error = error});
-    free(error);
-}
-
-/* Takes over `body`. */
-static struct call *call_create(struct etcd *etcd, enum gateway_method method, json_t *body,
-                                etcd_callback *callback, void *context)
-{
-    struct call *call = xmalloc(sizeof *call);
-    *call = (struct call){
-        .etcd = etcd,
-        .method = method,
-        .body = json_to_text(body),
-        .callback = callback,
-        .context = context,
-        .timer = allocated(evtimer_new(etcd->base, on_timer, call)),
-    };
-    TAILQ_INSERT_TAIL(&etcd->calls, call, link);
-    /* Or the time that the caller has spent in this turn of the loop would count against etcd. */
-    event_base_update_cache_time(etcd->base);
-    timer_set(call->timer, (method == GATEWAY_RANGE ? RANGE_SECONDS : REQUEST_SECONDS) * SECOND);
-    return call;
+    call_fail(call, GATEWAY_UNAVAILABLE, cause, (struct etcd_reply){0});
 }
 
 static void set_login(struct etcd *etcd, bool logged_in, const char *token)
@@ -204,29 +124,17 @@ static void set_login(struct etcd *etcd, bool logged_in, const char *token)
     etcd->logged_in = logged_in;
 }
 
-/* etcd did nothing with the call, so it is safe to send again. */
-static void call_resend(struct call *call)
-{
-    struct etcd *etcd = call->etcd;
-    bool renewed = etcd->token && (!call->token || strcmp(call->token, etcd->token) != 0);
-    if (!renewed)
-        set_login(etcd, false, NULL);
-    http_cancel(call->exchange);
-    call->exchange = NULL;
-    call->resent = true;
-    call_send(call);
-}
-
 static void watch_take(struct call *watch, const struct gateway_message *message)
 {
     /* After a wipe, the watch would wait in silence for etcd to count that far again. */
     if (message->created && message->reply.revision + 1 < watch->from_revision) {
-        call_fail(watch, &(struct gateway_message){
-                             GATEWAY_REFUSED, "etcd has not reached the revision to watch from",
-                             .reply = message->reply});
+        call_fail(watch, GATEWAY_REFUSED, "etcd has not reached the revision to watch from",
+                  message->reply);
         return;
     }
-    evtimer_del(watch->timer);
+    if (!watch->is_streaming)
+        timer_set(watch->etcd->timer, 0);
+    watch->is_streaming = true;
     if (message->reply.count && watch->callback)
         watch->callback(&message->reply, watch->context);
 }
@@ -235,14 +143,17 @@ static void call_take(struct call *call, const struct gateway_message *message)
 {
     struct etcd *etcd = call->etcd;
     enum gateway_outcome outcome = message->outcome;
-    if (call == etcd->login && (outcome == GATEWAY_DONE || outcome == GATEWAY_HAS_NO_LOGIN)) {
+    if (call->logs_in && (outcome == GATEWAY_DONE || outcome == GATEWAY_HAS_NO_LOGIN)) {
         set_login(etcd, true, message->token);
-        call_finish(call, &message->reply);
-    } else if (outcome == GATEWAY_NEEDS_LOGIN && etcd->files.user && call != etcd->login &&
-               !call->resent) {
-        call_resend(call);
+        call_unsend(call);
+    } else if (outcome == GATEWAY_NEEDS_LOGIN && etcd->files.user && !call->logs_in &&
+               !call->is_resent && !call->is_streaming) {
+        /* etcd did nothing with the call, so it is safe to send again. */
+        set_login(etcd, false, NULL);
+        call->is_resent = true;
+        call_unsend(call);
     } else if (outcome != GATEWAY_DONE) {
-        call_fail(call, message);
+        call_fail(call, outcome, message->cause, message->reply);
     } else if (call == etcd->watch) {
         watch_take(call, message);
     } else {
@@ -259,9 +170,10 @@ static void on_reply(const struct http_reply *reply, void *context)
         call_break_off(call, reply->error);
         return;
     }
+    enum gateway_method method = call->logs_in ? GATEWAY_LOGIN : call->method;
     struct gateway_message message =
-        gateway_read(call->method, reply->status, reply->body, reply->length);
-    if (call == call->etcd->watch && reply->last &&
+        gateway_read(method, reply->status, reply->body, reply->length);
+    if (method == GATEWAY_WATCH && reply->last &&
         (message.outcome == GATEWAY_DONE || !reply->length))
         call_break_off(call, "the watch was closed");
     else
@@ -269,62 +181,79 @@ static void on_reply(const struct http_reply *reply, void *context)
     gateway_message_free(&message);
 }
 
-static void call_post(struct call *call)
-{
-    struct etcd *etcd = call->etcd;
-    call->turn = etcd->turn;
-    free(call->token);
-    call->token = etcd->token ? xstrdup(etcd->token) : NULL;
-
-    char *url = xasprintf("%s%s", etcd_endpoint(etcd), gateway_path(call->method));
-    struct http_request request = {url, call->token, call->body, &etcd->files,
-                                   .by_line = call->method == GATEWAY_WATCH};
-    call->exchange = http_post(etcd->http, &request, on_reply, call);
-    free(url);
-}
-
 static void call_send(struct call *call)
 {
     struct etcd *etcd = call->etcd;
-    call->turn = etcd->turn;
-    if (etcd->files_problem) {
-        call_fail_later(call, etcd->files_problem);
-    } else if (!etcd->files.user || etcd->logged_in) {
-        call_post(call);
-    } else if (!etcd->login) {
-        json_t *body =
-            json_pack("{ssss}", "name", etcd->files.user, "password", etcd->files.password);
-        etcd->login = call_create(etcd, GATEWAY_LOGIN, body, on_login, etcd);
-        call_post(etcd->login);
-    }
+    call->logs_in = etcd->files.user && !etcd->logged_in;
+    enum gateway_method method = call->logs_in ? GATEWAY_LOGIN : call->method;
+    char *url = xasprintf("%s%s", etcd_endpoint(etcd), gateway_path(method));
+    char *login = call->logs_in ? json_to_text(json_pack("{ssss}", "name", etcd->files.user,
+                                                         "password", etcd->files.password))
+                                : NULL;
+    struct http_request request = {url, etcd->token, login ? login : call->body, &etcd->files,
+                                   .by_line = method == GATEWAY_WATCH};
+    call->exchange = http_post(etcd->http, &request, on_reply, call);
+    free(login);
+    free(url);
+    /* Or the time that others have spent in this turn of the loop would count against etcd. */
+    event_base_update_cache_time(event_get_base(etcd->timer));
+    timer_set(etcd->timer, (method == GATEWAY_RANGE ? RANGE_SECONDS : REQUEST_SECONDS) * SECOND);
+}
+
+static void on_timer(evutil_socket_t fd, short what, void *context)
+{
+    (void)fd, (void)what;
+    struct etcd *etcd = context;
+    struct call *call = current_call(etcd);
+    if (call && etcd->files_problem)
+        call_finish(call, &(struct etcd_reply){.error = etcd->files_problem});
+    else if (call && call->exchange)
+        call_break_off(call, "no answer in time");
+    else if (call)
+        call_send(call);
+}
+
+/* Takes over `body`. */
+static struct call *call_add(struct etcd *etcd, enum gateway_method method, json_t *body,
+                             etcd_callback *callback, void *context)
+{
+    struct call *call = xmalloc(sizeof *call);
+    *call = (struct call){.etcd = etcd,
+                          .method = method,
+                          .body = json_to_text(body),
+                          .callback = callback,
+                          .context = context,
+                          .turn = etcd->turn};
+    TAILQ_INSERT_TAIL(&etcd->calls, call, link);
+    call_unsend(call);
+    return call;
 }
 
 void etcd_range(struct etcd *etcd, const char *prefix, etcd_callback *callback, void *context)
 {
-    call_send(call_create(etcd, GATEWAY_RANGE, gateway_range(prefix), callback, context));
+    call_add(etcd, GATEWAY_RANGE, gateway_range(prefix), callback, context);
 }
 
 void etcd_txn(struct etcd *etcd, const struct etcd_compare *compares, size_t compare_count,
               const struct etcd_op *ops, size_t op_count, etcd_callback *callback, void *context)
 {
     json_t *body = gateway_txn(compares, compare_count, ops, op_count);
-    call_send(call_create(etcd, GATEWAY_TXN, body, callback, context));
+    call_add(etcd, GATEWAY_TXN, body, callback, context);
 }
 
 void etcd_grant(struct etcd *etcd, unsigned seconds, etcd_callback *callback, void *context)
 {
-    call_send(call_create(etcd, GATEWAY_GRANT, gateway_number("TTL", seconds), callback, context));
+    call_add(etcd, GATEWAY_GRANT, gateway_number("TTL", seconds), callback, context);
 }
 
 void etcd_keep_alive(struct etcd *etcd, int64_t lease, etcd_callback *callback, void *context)
 {
-    call_send(
-        call_create(etcd, GATEWAY_KEEP_ALIVE, gateway_number("ID", lease), callback, context));
+    call_send(call_add(etcd, GATEWAY_KEEP_ALIVE, gateway_number("ID", lease), callback, context));
 }
 
 void etcd_revoke(struct etcd *etcd, int64_t lease, etcd_callback *callback, void *context)
 {
-    call_send(call_create(etcd, GATEWAY_REVOKE, gateway_number("ID", lease), callback, context));
+    call_add(etcd, GATEWAY_REVOKE, gateway_number("ID", lease), callback, context);
 }
 
 void etcd_watch(struct etcd *etcd, const char *prefix, int64_t from_revision,
@@ -332,9 +261,8 @@ void etcd_watch(struct etcd *etcd, const char *prefix, int64_t from_revision,
 {
     json_t *body = gateway_watch(prefix, from_revision);
     etcd_unwatch(etcd);
-    etcd->watch = call_create(etcd, GATEWAY_WATCH, body, callback, context);
+    etcd->watch = call_add(etcd, GATEWAY_WATCH, body, callback, context);
     etcd->watch->from_revision = from_revision;
-    call_send(etcd->watch);
 }
 
 void etcd_unwatch(struct etcd *etcd)
@@ -346,15 +274,10 @@ void etcd_unwatch(struct etcd *etcd)
 struct etcd *etcd_open(struct event_base *base, const struct config *config)
 {
     struct etcd *etcd = xmalloc(sizeof *etcd);
-    *etcd = (struct etcd){
-        .base = base,
-        .http = http_open(base),
-        .endpoints = xcalloc(config->etcd_count, sizeof *etcd->endpoints),
-        .endpoint_count = config->etcd_count,
-    };
+    *etcd = (struct etcd){.http = http_open(base),
+                          .config = config,
+                          .timer = allocated(evtimer_new(base, on_timer, etcd))};
     TAILQ_INIT(&etcd->calls);
-    for (size_t i = 0; i < config->etcd_count; i++)
-        etcd->endpoints[i] = xstrdup(config->etcd[i]);
     etcd->files_problem = etcd_files_read(&etcd->files, config, NULL);
     return etcd;
 }
@@ -383,7 +306,8 @@ void etcd_reconfigure(struct etcd *etcd, const struct config *config)
         return;
 
     set_login(etcd, false, NULL);
-    abandon_login(etcd, NULL);
+    if (current_call(etcd) && current_call(etcd)->logs_in)
+        call_unsend(current_call(etcd));
 }
 
 void etcd_close(struct etcd *etcd)
@@ -395,9 +319,7 @@ void etcd_close(struct etcd *etcd)
         call_free(call);
     }
     http_close(etcd->http);
-    for (size_t i = 0; i < etcd->endpoint_count; i++)
-        free(etcd->endpoints[i]);
-    free(etcd->endpoints);
+    event_free(etcd->timer);
     etcd_files_free(&etcd->files);
     free(etcd->files_problem);
     free(etcd->token);

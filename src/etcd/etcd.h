@@ -1,10 +1,10 @@
 /*
  * A client of etcd on the main thread's loop. It never blocks, and the caller does all retrying.
  *
- * A request times out after 2 s, and a range after 5 s. When an endpoint fails, the request gets an
- * error, a watch on that endpoint ends, and the next request goes to the next endpoint. So a watch
- * on a frozen node stays silent only until some request is made. Requests in flight together may
- * take effect in any order, and one that got an error may still take effect.
+ * Requests are sent one at a time, in order. One times out after 2 s, and a range after 5 s. When
+ * an endpoint fails, all requests get the error, the watch ends, and the next request goes to the
+ * next endpoint. So a watch on a frozen node stays silent only until some request is made. A
+ * request that got an error may still take effect.
  *
  * Arguments are copied. Any function but etcd_close() may be called from inside a callback.
  */
@@ -20,7 +20,7 @@ struct etcd;
 /* Runs exactly once, later, from the loop. May be NULL. The reply lasts for the call. */
 typedef void etcd_callback(const struct etcd_reply *reply, void *context);
 
-/* `config` has at least one endpoint. Never fails, and contacts nobody yet. */
+/* Borrows `config`, which has an endpoint. Never fails, and contacts nobody yet. */
 struct etcd *etcd_open(struct event_base *base, const struct config *config);
 
 /* For a reload: reads the TLS and password files again. The endpoints stay. */

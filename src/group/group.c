@@ -50,7 +50,8 @@ struct group_status group_status(void)
     clock_refresh();
     const struct agreement *agreement = member_agreement();
     const struct snapshot *snapshot = group.host->snapshot();
-    struct leader_key leader = session_is_current() ? leader_key_read() : (struct leader_key){0};
+    struct leader_key leader =
+        session_state().is_current ? leader_key_read() : (struct leader_key){0};
     /* The leader knows more of a member than the maps do. */
     if (agreement->is_old)
         leader.waits = old_group_members();
@@ -58,8 +59,8 @@ struct group_status group_status(void)
         leader.waits = leadership_find_waits(snapshot);
     enum map_stage stage = find_stage(snapshot);
     return (struct group_status){
-        .name = session_name(),
-        .etcd_error = session_trouble(),
+        .name = session_state().name,
+        .etcd_error = session_state().trouble,
         .leader = leader.name,
         .member_count = leader.member_count,
         .change = agreement->change,
@@ -68,13 +69,13 @@ struct group_status group_status(void)
                           (agreement->origin && !wish_has_arrived() && stage != MAP_LEARNING),
         .waits = leader.waits,
         .file_differs = group.file_differs,
-        .problem = member_refusal() ? member_refusal() : wish_lack(),
+        .problem = member_state().refusal ? member_state().refusal : wish_status().lack,
     };
 }
 
 enum group_outcome group_outcome(void)
 {
-    if (wish_is_edited() && !old_group_members().count)
+    if (wish_status().is_edited && !old_group_members().count)
         return maps_are_in_force(group.host->snapshot()) ? GROUP_APPLIED : GROUP_WAITING;
     if (!proposal_is_settled(member_agreement()))
         return GROUP_WAITING;
@@ -85,7 +86,8 @@ enum group_outcome group_outcome(void)
 
 static void compare_file(const struct agreement *agreement)
 {
-    bool differs = agreement->founded && !wish_is_edited() && proposal_is_passed_over(agreement);
+    bool differs =
+        agreement->founded && !wish_status().is_edited && proposal_is_passed_over(agreement);
     if (differs && !group.file_differs)
         log_warning("group %s: this proxy's file differs from the group's placement, which stays. "
                     "To change the group from here, bring the file up to date, reload, and then "
@@ -102,11 +104,11 @@ static json_t *describe_self(const struct agreement *agreement)
         put(fingerprints, layout->pools[i].config->name,
             json_sprintf(FINGERPRINT_FORMAT, layout_pool_fingerprint(layout, &layout->pools[i])));
     /* A leader of release 0.2.0 waits for a member that names no step, and shows this. */
-    const char *cause = agreement->is_old  ? "it runs a later release: upgrade every member"
-                        : member_refusal() ? "it refuses the placement in etcd"
-                                           : wish_lack();
+    const char *cause = agreement->is_old        ? "it runs a later release: upgrade every member"
+                        : member_state().refusal ? "it refuses the placement in etcd"
+                                                 : wish_status().lack;
     return json_pack("{s:i, s:s, s:s, s:o, s:I, s:b, s:s?}", "format", GROUP_FORMAT, "name",
-                     session_name(), "version", PACKAGE_VERSION, "fingerprints", fingerprints,
+                     session_state().name, "version", PACKAGE_VERSION, "fingerprints", fingerprints,
                      "change", agreement->change, "file_differs", group.file_differs, "problem",
                      cause);
 }
@@ -114,16 +116,17 @@ static json_t *describe_self(const struct agreement *agreement)
 static void tend(void)
 {
     const struct agreement *agreement = member_agreement();
-    bool was_edited = wish_is_edited();
+    bool was_edited = wish_status().is_edited;
     wish_tend();
-    group.is_outdated |= was_edited != wish_is_edited();
-    if (member_is_in_touch() && !proposal_is_settled(agreement) && !proposal_is_news(agreement)) {
+    group.is_outdated |= was_edited != wish_status().is_edited;
+    if (member_state().is_in_touch && !proposal_is_settled(agreement) &&
+        !proposal_is_news(agreement)) {
         proposal_settle(agreement);
         group.is_outdated = true;
     }
     if (group.is_outdated) {
         group.is_outdated = false;
-        wish_review();
+        wish_review(false, false);
         compare_file(agreement);
         session_describe(describe_self(agreement));
     }
@@ -167,7 +170,7 @@ static bool run_loop_once(uint64_t until)
 void group_await_agreement(void)
 {
     uint64_t until = clock_refresh() + START_PATIENCE;
-    while (!session_has_tried() && run_loop_once(until))
+    while (!session_state().has_tried && run_loop_once(until))
         continue;
     member_read();
 }
@@ -225,7 +228,7 @@ static void unpack_json(struct decoder *in, bool (*unpack)(json_t *packed))
 void group_pack(struct encoder *out)
 {
     json_t *member = member_pack();
-    put(member, "is_edited", json_boolean(wish_is_edited()));
+    put(member, "is_edited", json_boolean(wish_status().is_edited));
     pack_json(out, session_pack());
     pack_json(out, member);
     pack_json(out, proposal_pack());
@@ -247,7 +250,7 @@ void group_stop(void)
     group.leaving = true;
     uint64_t until = clock_refresh() + GOODBYE_PATIENCE;
     session_revoke();
-    while (session_lease() && run_loop_once(until))
+    while (session_state().lease && run_loop_once(until))
         continue;
     session_close();
     old_group_stop();

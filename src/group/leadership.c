@@ -69,7 +69,7 @@ static void override_absentees(const struct snapshot *snapshot, bool all_follow)
     if (!has_dead_gainer(snapshot)) {
         log_warning("group %s: the change goes on without %s, which etcd does not list",
                     identity.group, waits.list[0].name);
-        wish_force();
+        wish_review(true, true);
     }
 }
 
@@ -128,7 +128,7 @@ static void update_agreement(const struct group_host *host, const struct agreeme
 /* Lists the members in the leader's key. Returns whether they all want the agreement. */
 static bool update_leader_key(void)
 {
-    struct leader_key key = {.name = session_name()};
+    struct leader_key key = {.name = session_state().name};
     bool all_follow = true;
     for (struct member_key member = {0}; member_key_next(&member); key.member_count++) {
         if (member.problem)
@@ -137,7 +137,7 @@ static bool update_leader_key(void)
     }
     json_t *value = leader_key_write(&key);
     if (!json_equal(value, session_get(LEADER_KEY).value))
-        session_swap(LEADER_KEY, json_incref(value), session_lease());
+        session_swap(LEADER_KEY, json_incref(value), session_state().lease);
     json_decref(value);
     return all_follow;
 }
@@ -147,7 +147,7 @@ static void convert(const struct snapshot *snapshot, const struct agreement *agr
 {
     if (leads) {
         session_swap(LEADER_KEY, NULL, 0);
-    } else if (session_sees_all() && old_group_is_taken_over(snapshot)) {
+    } else if (session_state().sees_all && old_group_is_taken_over(snapshot)) {
         json_t *pools = old_group_goal(agreement->value, proposal_file()->config);
         session_swap(AGREEMENT_KEY, agreement_next(agreement, pools, false), 0);
         json_decref(pools);
@@ -158,20 +158,20 @@ void leadership_tend(const struct group_host *host)
 {
     const struct agreement *agreement = member_agreement();
     const char *name = leader_key_read().name;
-    bool leads = name && strcmp(name, session_name()) == 0;
+    bool leads = name && strcmp(name, session_state().name) == 0;
     session_watch_all(leads || agreement->is_old);
     if (!leads)
         leader.leads_since = 0;
-    if (!leads || !member_is_in_touch())
+    if (!leads || !member_state().is_in_touch)
         leader.blocked_since = 0;
-    if (!member_is_in_touch())
+    if (!member_state().is_in_touch)
         return;
     if (agreement->is_old) {
         convert(host->snapshot(), agreement, leads);
     } else if (!name) {
         /* A value that names nobody was not written by a member, and no lease will remove it. */
         update_leader_key();
-    } else if (leads && session_sees_all() && clock_now() >= leader.due) {
+    } else if (leads && session_state().sees_all && clock_now() >= leader.due) {
         leader.leads_since = leader.leads_since ? leader.leads_since : clock_now();
         leader.due = clock_now() + INTERVAL;
         update_agreement(host, agreement);

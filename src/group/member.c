@@ -119,7 +119,7 @@ static void read_agreement(json_t *value)
 bool member_read(void)
 {
     json_t *value = session_get(AGREEMENT_KEY).value;
-    if (!session_has_copy() || value == member.value)
+    if (!session_state().has_copy || value == member.value)
         return false;
     bool is_news = !json_equal(value, member.value);
     json_decref(member.value);
@@ -132,7 +132,7 @@ bool member_read(void)
 void member_write(void)
 {
     const struct agreement *agreement = &member.agreement;
-    if (!session_is_current() || member.refusal)
+    if (!session_state().is_current || member.refusal)
         return;
     if (!member.in_etcd && agreement->founded) {
         session_swap(AGREEMENT_KEY, json_incref(agreement->value), 0);
@@ -148,19 +148,10 @@ const struct agreement *member_agreement(void)
     return &member.agreement;
 }
 
-bool member_is_in_touch(void)
+struct member_state member_state(void)
 {
-    return member.in_etcd && session_is_current();
-}
-
-bool member_goes_by_state_dir(void)
-{
-    return member.source == FROM_STATE_DIR;
-}
-
-const char *member_refusal(void)
-{
-    return member.refusal;
+    return (struct member_state){member.in_etcd && session_state().is_current,
+                                 member.source == FROM_STATE_DIR, member.refusal};
 }
 
 json_t *member_pack(void)

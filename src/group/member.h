@@ -19,14 +19,13 @@ void member_write(void);
 /* The last good agreement, or one that is all zeros. */
 const struct agreement *member_agreement(void);
 
-/* Whether etcd has that one too, as far as this member can tell now. */
-bool member_is_in_touch(void);
+struct member_state {
+    bool is_in_touch;       /* etcd has that one too, as far as this member can tell now */
+    bool goes_by_state_dir; /* it has that one from state_dir alone */
+    const char *refusal;    /* why it refuses what etcd holds, or NULL */
+};
 
-/* Whether it has that agreement from state_dir alone. */
-bool member_goes_by_state_dir(void);
-
-/* Why it refuses what etcd holds, or NULL. */
-const char *member_refusal(void);
+struct member_state member_state(void);
 
 /* For an upgrade. */
 json_t *member_pack(void);

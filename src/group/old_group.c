@@ -239,7 +239,7 @@ struct group_waits old_group_members(void)
 {
     struct group_waits waits = {0};
     for (struct member_key member = {0}; member_key_next(&member);)
-        if (member.is_old && strcmp(member.name, session_name()) != 0)
+        if (member.is_old && strcmp(member.name, session_state().name) != 0)
             group_waits_add(&waits, member.name, "it runs release 0.2.0: upgrade it");
     return waits;
 }

@@ -27,8 +27,7 @@ static struct session {
 
     int64_t lease; /* or 0 */
     uint64_t renewed_at;
-    uint64_t asked_at; /* for the lease, or its renewal */
-    bool renewing;
+    uint64_t asked_at; /* when the last step began */
 
     json_t *self;
     json_t *written;    /* to this member's key under this lease, or NULL */
@@ -37,7 +36,8 @@ static struct session {
     uint64_t retry_at;
     uint64_t next_swap_at; /* UINT64_MAX during one */
 
-    json_t *copy; /* for each key, [value, revision] */
+    json_t *copy;  /* for each key, [value, revision] */
+    char *watched; /* the prefix of the keys in it */
     bool watching;
     bool has_all; /* the copy, or the one that is on its way */
     bool wants_all;
@@ -80,6 +80,7 @@ void session_close(void)
     etcd_close(session.etcd);
     free(session.prefix);
     free(session.name);
+    free(session.watched);
     free(session.trouble);
     json_decref(session.self);
     json_decref(session.written);
@@ -88,17 +89,12 @@ void session_close(void)
     session = (struct session){0};
 }
 
-static void stop_watching(void)
-{
-    etcd_unwatch(session.etcd);
-    session.watching = false;
-}
-
 static void rejoin(void)
 {
     json_decref(session.written);
     session.written = NULL;
-    stop_watching();
+    etcd_unwatch(session.etcd);
+    session.watching = false;
 }
 
 /* Returns whether the reply is a failure. */
@@ -135,7 +131,7 @@ static void on_granted(const struct etcd_reply *reply, void *context)
 static void on_renewed(const struct etcd_reply *reply, void *context)
 {
     (void)context;
-    session.renewing = false;
+    session.busy = false;
     if (!note_failure(reply))
         session.renewed_at = session.asked_at;
 }
@@ -187,7 +183,7 @@ static void on_swapped(const struct etcd_reply *reply, void *context)
 
 void session_swap(const char *key, json_t *value, int64_t lease)
 {
-    if (!session_is_current() || clock_now() < session.next_swap_at) {
+    if (!session_state().is_current || clock_now() < session.next_swap_at) {
         json_decref(value);
         return;
     }
@@ -225,11 +221,6 @@ static void on_watched(const struct etcd_reply *reply, void *context)
         take_keys(reply);
 }
 
-static char *watched_prefix(void)
-{
-    return xasprintf("%s%s", session.prefix, session.has_all ? "" : AGREEMENT_KEY);
-}
-
 static void on_read(const struct etcd_reply *reply, void *context)
 {
     (void)context;
@@ -238,9 +229,7 @@ static void on_read(const struct etcd_reply *reply, void *context)
         return;
     json_object_clear(session.copy);
     take_keys(reply);
-    char *prefix = watched_prefix();
-    etcd_watch(session.etcd, prefix, reply->revision + 1, on_watched, NULL);
-    free(prefix);
+    etcd_watch(session.etcd, session.watched, reply->revision + 1, on_watched, NULL);
     session.watching = true;
     session.untried = 0;
 }
@@ -248,26 +237,31 @@ static void on_read(const struct etcd_reply *reply, void *context)
 static void take_next_step(void)
 {
     session.busy = true;
-    if (!session.watching || session.has_all != session.wants_all) {
-        stop_watching();
+    session.asked_at = clock_now();
+    if (session.lease && clock_now() >= session.renewed_at + RENEWAL_INTERVAL) {
+        etcd_keep_alive(session.etcd, session.lease, on_renewed, NULL);
+    } else if (!session.watching || session.has_all != session.wants_all) {
+        etcd_unwatch(session.etcd);
+        session.watching = false;
         session.has_all = session.wants_all;
-        char *prefix = watched_prefix();
-        etcd_range(session.etcd, prefix, on_read, NULL);
-        free(prefix);
-    } else if (!session.lease && !session.renewing) {
-        session.asked_at = clock_now();
+        free(session.watched);
+        session.watched = xasprintf("%s%s", session.prefix, session.has_all ? "" : AGREEMENT_KEY);
+        etcd_range(session.etcd, session.watched, on_read, NULL);
+    } else if (!session.lease) {
         etcd_grant(session.etcd, SESSION_LEASE_SECONDS, on_granted, NULL);
-    } else if (session.lease && session.self && !json_equal(session.written, session.self)) {
+    } else if (session.self && !json_equal(session.written, session.self)) {
         write_self();
     } else {
         session.busy = false;
     }
 }
 
-/* Moving to another endpoint takes a moment, and is not worth a line. */
-static void report(void)
+void session_tend(void)
 {
-    if (session_is_current()) {
+    if (!session.busy && clock_now() >= session.retry_at)
+        take_next_step();
+    /* Moving to another endpoint takes a moment, and is not worth a line. */
+    if (session_state().is_current) {
         if (session.trouble_logged)
             log_info("group %s: etcd answers again, at %s", identity.group,
                      etcd_endpoint(session.etcd));
@@ -278,22 +272,8 @@ static void report(void)
     } else if (!session.trouble_logged && clock_now() > session.troubled_since + RENEWAL_INTERVAL) {
         session.trouble_logged = true;
         log_warning("group %s: out of touch with etcd, so a change needs every proxy's file: %s",
-                    identity.group, session_trouble());
+                    identity.group, session_state().trouble);
     }
-}
-
-void session_tend(void)
-{
-    bool may_ask = clock_now() >= session.retry_at;
-    if (may_ask && session.lease && !session.renewing &&
-        clock_now() >= session.renewed_at + RENEWAL_INTERVAL) {
-        session.renewing = true;
-        session.asked_at = clock_now();
-        etcd_keep_alive(session.etcd, session.lease, on_renewed, NULL);
-    }
-    if (may_ask && !session.busy)
-        take_next_step();
-    report();
 }
 
 void session_describe(json_t *self)
@@ -319,42 +299,18 @@ void session_revoke(void)
         etcd_revoke(session.etcd, session.lease, on_revoked, NULL);
 }
 
-const char *session_name(void)
+struct session_state session_state(void)
 {
-    return session.name;
-}
-
-int64_t session_lease(void)
-{
-    return session.lease;
-}
-
-bool session_is_current(void)
-{
-    return session.watching && session.lease &&
-           clock_now() < session.renewed_at + SESSION_LEASE_SECONDS * SECOND;
-}
-
-bool session_has_copy(void)
-{
-    return session.watching;
-}
-
-bool session_sees_all(void)
-{
-    return session_is_current() && session.has_all;
-}
-
-bool session_has_tried(void)
-{
-    return session.untried == 0;
-}
-
-const char *session_trouble(void)
-{
-    if (session_is_current())
-        return NULL;
-    return session.trouble ? session.trouble : "it has not answered yet";
+    bool is_current = session.watching && session.lease &&
+                      clock_now() < session.renewed_at + SESSION_LEASE_SECONDS * SECOND;
+    const char *trouble = session.trouble ? session.trouble : "it has not answered yet";
+    return (struct session_state){.name = session.name,
+                                  .lease = session.lease,
+                                  .has_tried = session.untried == 0,
+                                  .has_copy = session.watching,
+                                  .is_current = is_current,
+                                  .sees_all = is_current && session.has_all,
+                                  .trouble = is_current ? NULL : trouble};
 }
 
 struct session_key session_get(const char *name)
@@ -412,15 +368,10 @@ json_t *session_pack(void)
 
 bool session_unpack(json_t *packed)
 {
-    const char *name;
-    json_int_t lease, renewed_at, written_at;
-    if (json_unpack(packed, "{s:s, s:I, s:I, s:I}", "name", &name, "lease", &lease, "renewed_at",
-                    &renewed_at, "written_at", &written_at) != 0)
-        return false;
     free(session.name);
-    session.name = xstrdup(name);
-    session.lease = lease;
-    session.renewed_at = (uint64_t)renewed_at;
-    session.written_at = written_at;
-    return true;
+    session.name = xstrdup(words_in(packed, "name"));
+    session.lease = integer_in(packed, "lease");
+    session.renewed_at = (uint64_t)integer_in(packed, "renewed_at");
+    session.written_at = integer_in(packed, "written_at");
+    return *session.name;
 }

@@ -39,23 +39,20 @@ void session_watch_all(bool wanted);
  */
 void session_swap(const char *key, json_t *value, int64_t lease);
 
-/* Asks etcd to end the lease. session_lease() is 0 once it has answered. */
+/* Asks etcd to end the lease. The state has none once it has answered. */
 void session_revoke(void);
 
-/* This member's name, and its lease or 0. */
-const char *session_name(void);
-int64_t session_lease(void);
+struct session_state {
+    const char *name;    /* of this member */
+    int64_t lease;       /* or 0 */
+    bool has_tried;      /* it has had a copy, or has asked every endpoint for one */
+    bool has_copy;       /* which follows etcd */
+    bool is_current;     /* and it has a lease */
+    bool sees_all;       /* and the copy has all the keys */
+    const char *trouble; /* why it is not current, or NULL */
+};
 
-/* Whether the copy follows etcd; whether it has a lease too; and whether it has all the keys. */
-bool session_has_copy(void);
-bool session_is_current(void);
-bool session_sees_all(void);
-
-/* Whether it has a copy, or has tried every endpoint for one. */
-bool session_has_tried(void);
-
-/* Why it is not current, or NULL. */
-const char *session_trouble(void);
+struct session_state session_state(void);
 
 /* A key in the copy. It lasts until etcd next replies. */
 struct session_key {

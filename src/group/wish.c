@@ -135,7 +135,7 @@ static struct layout *build_with_mirrors(json_t *shared, const struct layout *fi
     return layout;
 }
 
-static void review(bool insists, bool force)
+void wish_review(bool insists, bool force)
 {
     json_t *pools = choose();
     bool is_news = insists || !json_equal(pools, wish.pools);
@@ -148,34 +148,25 @@ static void review(bool insists, bool force)
     layout_release(layout);
 }
 
-void wish_review(void)
-{
-    review(false, false);
-}
-
-void wish_force(void)
-{
-    review(true, true);
-}
-
 void wish_note_file(bool force)
 {
     if (wish.pools)
         wish.seeks_until = 0;
-    if (wish.pools && !member_is_in_touch())
+    if (wish.pools && !member_state().is_in_touch)
         wish_set_edited();
-    review(true, force);
+    wish_review(true, force);
 }
 
 static void give_up_on_etcd(void)
 {
-    const char *cause = member_refusal() ? "its placement is refused" : session_trouble();
+    const char *cause =
+        member_state().refusal ? "its placement is refused" : session_state().trouble;
     wish.wants_file |= !member_agreement()->founded;
-    if (wish.wants_file || member_goes_by_state_dir())
+    if (wish.wants_file || member_state().goes_by_state_dir)
         log_warning("group %s: starting without etcd (%s), by the placement in %s", identity.group,
                     cause ? cause : "it takes no writes",
                     wish.wants_file ? "its file" : "state_dir");
-    wish_review();
+    wish_review(false, false);
 }
 
 /* The maps have its file only if every proxy had it, and then even an old file is what is meant. */
@@ -184,16 +175,16 @@ static void rejoin(void)
     if (wish.is_edited && maps_are_in_force(wish.host->snapshot()) && !old_group_members().count)
         proposal_insist();
     wish.wants_file = wish.is_edited = false;
-    wish_review();
+    wish_review(false, false);
 }
 
 void wish_tend(void)
 {
     if (wish.seeks_until && clock_now() >= wish.seeks_until) {
         wish.seeks_until = 0;
-        wish_review();
+        wish_review(false, false);
     }
-    if (member_is_in_touch()) {
+    if (member_state().is_in_touch) {
         wish.patient_until = 0;
         if (wish.wants_file)
             rejoin();
@@ -209,14 +200,9 @@ bool wish_has_arrived(void)
            maps_are_in_force(wish.host->snapshot());
 }
 
-const char *wish_lack(void)
+struct wish_status wish_status(void)
 {
-    return wish.lack;
-}
-
-bool wish_is_edited(void)
-{
-    return wish.is_edited;
+    return (struct wish_status){wish.lack, wish.is_edited};
 }
 
 void wish_set_edited(void)

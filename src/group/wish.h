@@ -19,21 +19,25 @@ void wish_stop(void);
 /* After a file has been read, and given to proposal_set_file(). */
 void wish_note_file(bool force);
 
-/* Call it whenever the agreement, the file or the snapshot may have changed. */
-void wish_review(void);
+/*
+ * Chooses again; call it whenever the agreement, the file or the snapshot may have changed. The
+ * maps are told of a new choice, or of any if it `insists`. `force` is as for maps_want().
+ */
+void wish_review(bool insists, bool force);
 
 /* Call often. */
 void wish_tend(void);
 
-/* Goes on without the proxies that want something else. */
-void wish_force(void);
-
 /* Whether the maps have the agreement's placement. */
 bool wish_has_arrived(void);
 
-/* The pool or hash_key of the agreement that its file lacks, as a phrase; or NULL. */
-const char *wish_lack(void);
+struct wish_status {
+    const char
+        *lack;      /* the agreement's pool or hash_key that its file lacks, as a phrase; or NULL */
+    bool is_edited; /* it goes by a file that was reloaded while etcd was away */
+};
 
-/* Whether it goes by a file that was reloaded while etcd was away. An upgrade keeps that. */
-bool wish_is_edited(void);
+struct wish_status wish_status(void);
+
+/* An upgrade keeps `is_edited`. */
 void wish_set_edited(void);

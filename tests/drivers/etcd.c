@@ -163,7 +163,6 @@ int main(int argc, char **argv)
     base = event_base_new();
     struct config *config = load();
     etcd = etcd_open(base, config);
-    config_release(config);
 
     struct input input = {evbuffer_new(), json_array()};
     struct event *readable = event_new(base, STDIN_FILENO, EV_READ | EV_PERSIST, on_input, &input);
@@ -171,6 +170,7 @@ int main(int argc, char **argv)
     event_base_dispatch(base);
 
     etcd_close(etcd);
+    config_release(config);
     event_free(readable);
     evbuffer_free(input.bytes);
     json_decref(input.commands);

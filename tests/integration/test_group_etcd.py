@@ -2,6 +2,7 @@
 
 import json
 import re
+import signal
 import time
 
 import pytest
@@ -19,7 +20,8 @@ from grouping import (
     write_all,
 )
 from harness import wait_until
-from resizing import numbered, pick
+from lateness import retry_if_past
+from resizing import SlowPath, numbered, pick
 
 pytestmark = pytest.mark.needs("meta")
 
@@ -204,6 +206,23 @@ def test_a_late_write_is_fenced_in_a_wiped_etcd_too(group, fleet, cleanup):
     group.etcd.wipe()
     group.settle()
     assert not group.etcd.call("kv/txn", delay.held).get("succeeded")
+
+
+def test_a_member_that_stops_while_it_joins_leaves_no_key(group, fleet, cleanup):
+    group.start(1, fleet)
+    path = cleanup.enter_context(SlowPath(group.etcd.nodes[0]))
+    proxy = group.add(fleet, etcd=f"http://{path.address}")
+    group.settle()
+    joined = path.hold('"succeeded":true.*response_put')
+    group.end_lease(group.member(proxy)["name"])
+    joined.wait()
+    assert group.member(proxy)
+    due = time.monotonic() + 0.5  # a goodbye may take a second
+    proxy.signal(signal.SIGTERM)
+    proxy.wait_for_log("draining")
+    joined.release()
+    retry_if_past(due, "etcd's answer was held for longer than a goodbye may take")
+    assert proxy.wait() == 0 and not group.member(proxy)
 
 
 def test_a_start_without_etcd_follows_the_map_whatever_its_file(group, fleet, network):
