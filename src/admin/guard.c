@@ -43,6 +43,13 @@ void guard_name_caller(struct evhttp_request *request, char name[PEER_NAME_SIZE]
     socket_name_peer(socket_of(request), name);
 }
 
+/* A reverse proxy on this host calls from loopback, whoever has called it. */
+static bool is_forwarded(struct evhttp_request *request)
+{
+    return header(request, "Forwarded") || header(request, "X-Forwarded-For") ||
+           header(request, "X-Real-IP") || header(request, "Via");
+}
+
 static bool is_local(struct evhttp_request *request)
 {
     struct endpoint peer = {.length = sizeof peer.storage};
@@ -93,10 +100,12 @@ static const char *token_of(struct evhttp_request *request)
     return text + strspn(text, " ");
 }
 
-static const char *cause_of_refusal(const char *token, const char *shown)
+static const char *cause_of_refusal(struct evhttp_request *request, const char *token,
+                                    const char *shown)
 {
     if (!token)
-        return "beyond loopback, " NO_TOKEN;
+        return is_local(request) ? "through a reverse proxy, " NO_TOKEN
+                                 : "beyond loopback, " NO_TOKEN;
     if (!*token)
         return "with auth_file, " NO_TOKEN;
     return shown ? "the token is wrong"
@@ -108,7 +117,8 @@ static bool shows_token(struct evhttp_request *request, const char *token)
 {
     const char *shown = token_of(request);
     bool is_set = token && *token;
-    if (token ? is_set && shown && are_equal(shown, token) : is_local(request))
+    if (token ? is_set && shown && are_equal(shown, token)
+              : is_local(request) && !is_forwarded(request))
         return true;
     /* The status page reads without one until it is asked for it. */
     if ((is_set && shown) || evhttp_request_get_command(request) == EVHTTP_REQ_POST) {
@@ -117,9 +127,9 @@ static bool shows_token(struct evhttp_request *request, const char *token)
         log_limited("the admin port refuses %s, which lacks the right token", caller);
     }
     evhttp_add_header(evhttp_request_get_output_headers(request), "WWW-Authenticate", "Bearer");
-    response_send_json(
-        request, HTTP_UNAUTHORIZED,
-        json_pack("{s:s, s:b}", "error", cause_of_refusal(token, shown), "token_is_set", is_set));
+    response_send_json(request, HTTP_UNAUTHORIZED,
+                       json_pack("{s:s, s:b}", "error", cause_of_refusal(request, token, shown),
+                                 "token_is_set", is_set));
     return false;
 }
 

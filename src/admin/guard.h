@@ -15,7 +15,7 @@ enum audience {
 
 /*
  * Whether the request may go on. If not, it has been answered. `own_host` is the host in the
- * `admin` setting. A NULL token admits the callers on this host, and an empty one nobody.
+ * `admin` setting. A NULL token admits direct callers on this host, and an empty one nobody.
  */
 bool guard_admit(struct evhttp_request *request, enum audience audience, const char *own_host,
                  const char *token);

@@ -43,6 +43,17 @@ def test_the_token_guards_reloads_and_keys(start, secret_file):
     assert TOKEN[:-1] not in proxy.log
 
 
+@pytest.mark.parametrize("header", ["Forwarded", "X-Forwarded-For", "x-real-ip", "Via"])
+def test_a_reverse_proxy_on_loopback_needs_the_token(start, secret_file, header):
+    proxy, forwarded = start(), {header: "192.0.2.1"}
+    for route, method in GUARDED:
+        assert proxy.http(route, method, forwarded).status == 401, route
+    assert "through a reverse proxy" in proxy.http("/slow", "GET", forwarded).json()["error"]
+    assert {proxy.http(route, "GET", forwarded).status for route in OPEN} == {200}
+    proxy.reload(proxy={"admin_token_file": secret_file("token", TOKEN)})
+    assert proxy.http("/slow", "GET", forwarded | bearer()).status == 200
+
+
 def test_a_reload_sets_changes_and_removes_the_token(start, secret_file):
     proxy = start()
 
