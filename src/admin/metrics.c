@@ -8,7 +8,7 @@
 #include "admin/mirrors.h"
 #include "admin/routes.h"
 #include "placement/fingerprint.h"
-#include "state/state.h"
+#include "state/journal.h"
 
 /* The table has its labels as they are written. */
 static void add_counter(struct exposition *out, const char *labels, const char *name, double value,
@@ -52,8 +52,8 @@ static void add_daemon(struct exposition *out, const struct daemon_status *statu
         {"memory_limit_bytes", (double)status->snapshot->layout->config->memory_limit,
          "The memory_limit setting."},
         {"missed_writes_bytes", (double)missed_bytes(), "Memory in the records of missed writes."},
-        {"state_bytes", (double)state_size(), "The size of the journal in state_dir."},
-        {"state_failed", state_has_failed(), "1 while state_dir cannot be written."},
+        {"state_bytes", (double)journal_size(), "The size of the journal in state_dir."},
+        {"state_failed", journal_has_failed(), "1 while state_dir cannot be written."},
         {"last_reload_failed", status->last_reload_failed, "1 if the last reload was refused."},
         {"last_reload_time_seconds", (double)status->last_reload_at,
          "When the last reload ended, in Unix time; 0 before the first."},

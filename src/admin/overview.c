@@ -11,7 +11,7 @@
 #include "admin/routes.h"
 #include "base/clock.h"
 #include "placement/fingerprint.h"
-#include "state/state.h"
+#include "state/journal.h"
 
 enum { ARC_COUNT = 1024 };
 
@@ -340,7 +340,7 @@ void overview_serve_ring(struct evhttp_request *request, const struct admin_port
     put(object, "now", json_integer(time(NULL)));
     put(object, "draining", json_boolean(status->draining));
     put(object, "stuck", json_boolean(status->stuck));
-    put(object, "state_failed", json_boolean(state_has_failed()));
+    put(object, "state_failed", json_boolean(journal_has_failed()));
     put_count(object, "generation", snapshot->generation);
     put(object, "last_reload", describe_last_reload(status));
     put(object, "group", group_status_describe());

@@ -18,11 +18,9 @@ static void print_summary(const char *path, const struct config *config)
 
 int cli_check(int argc, char **argv)
 {
-    char **operands = cli_operands(&argc, argv);
+    char **operands = cli_operands(argc, argv, 1, "check takes one FILE");
     if (!operands)
         return STATUS_USAGE;
-    if (argc != 1)
-        return cli_usage_error("check takes one FILE");
 
     const char *path = operands[0];
     struct config_report report = {0};

@@ -1,18 +1,9 @@
 #include "cli/commands.h"
-#include "config/load.h"
 
 #include <getopt.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
-
-struct config *cli_load_config(const char *path)
-{
-    struct config_report report = {0};
-    struct config *config = config_load(path, &report);
-    cli_print_report(&report, false);
-    return config;
-}
 
 void cli_print_report(struct config_report *report, bool warnings)
 {
@@ -44,13 +35,14 @@ int cli_option_error(int result, char **argv)
     return cli_usage_error("unknown option %s", word);
 }
 
-char **cli_operands(int *argc, char **argv)
+char **cli_operands(int argc, char **argv, int most, const char *usage)
 {
-    int result = getopt_long(*argc, argv, ":", &(struct option){0}, NULL);
-    if (result != -1) {
+    int result = getopt_long(argc, argv, ":", &(struct option){0}, NULL);
+    if (result != -1)
         cli_option_error(result, argv);
-        return NULL;
-    }
-    *argc -= optind;
-    return argv + optind;
+    else if (optind == argc || argc - optind > most)
+        cli_usage_error("%s", usage);
+    else
+        return argv + optind;
+    return NULL;
 }

@@ -22,9 +22,6 @@ int cli_top(int argc, char **argv);
 /* Runs the proxy. Takes the whole command line. */
 int cli_serve(int argc, char **argv);
 
-/* NULL after printing the file's errors on standard error. Warnings are left to `check`. */
-struct config *cli_load_config(const char *path);
-
 /* Prints the errors, and the warnings if asked, on standard error. Frees the report. */
 void cli_print_report(struct config_report *report, bool warnings);
 
@@ -34,5 +31,5 @@ int cli_usage_error(const char *format, ...) __attribute__((format(printf, 1, 2)
 /* cli_usage_error() for getopt_long()'s '?' or ':', given an option string that starts with ':'. */
 int cli_option_error(int result, char **argv);
 
-/* The arguments of a command that has no options, counted in `*argc`. NULL after a usage error. */
-char **cli_operands(int *argc, char **argv);
+/* The 1 to `most` operands of a command without options. NULL after printing a usage error. */
+char **cli_operands(int argc, char **argv, int most, const char *usage);

@@ -88,11 +88,10 @@ static char *import_pools(const struct twemproxy_file *file, const char *wanted,
 
 int cli_import(int argc, char **argv)
 {
-    char **operands = cli_operands(&argc, argv);
+    char **operands =
+        cli_operands(argc, argv, 2, "import takes FILE.yml, and then at most one POOL");
     if (!operands)
         return STATUS_USAGE;
-    if (argc < 1 || argc > 2)
-        return cli_usage_error("import takes FILE.yml, and then at most one POOL");
 
     struct config_report report = {0};
     struct source source = {.path = operands[0], .report = &report};

@@ -3,10 +3,13 @@
 #include <stdio.h>
 
 #include "cli/commands.h"
+#include "config/load.h"
 
 struct layout *offline_load(const char *path)
 {
-    struct config *config = cli_load_config(path);
+    struct config_report report = {0};
+    struct config *config = config_load(path, &report);
+    cli_print_report(&report, false); /* warnings are left to `check` */
     if (!config)
         return NULL;
     struct layout *layout = layout_build(config, NULL);

@@ -3,7 +3,6 @@
 
 #include <getopt.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <sys/param.h>
 
 #include "cli/commands.h"
@@ -13,21 +12,20 @@ enum { MOVES_SHOWN_MAX = 128 };
 
 static void print_moves(const struct flow *flow)
 {
-    struct move *moves = flow_sorted_moves(flow);
+    const struct move *moves = flow_sorted_moves(flow);
     size_t shown = MIN(flow->moves.count, MOVES_SHOWN_MAX);
     int columns = 0;
     for (size_t i = 0; i < shown; i++)
-        columns = MAX(columns, offline_columns(flow->from_servers.items[moves[i].from]));
+        columns = MAX(columns, offline_columns(flow->before->members[moves[i].from].name));
 
     for (size_t i = 0; i < shown; i++) {
         const char *to = flow_destination(flow, &moves[i]);
         printf("  %7.3f%%  ", 100 * moves[i].share);
-        offline_print_padded(flow->from_servers.items[moves[i].from], columns);
+        offline_print_padded(flow->before->members[moves[i].from].name, columns);
         printf(" -> %s\n", to ? to : "(no server)");
     }
     if (shown < flow->moves.count)
         printf("  and %zu smaller moves: see --json\n", flow->moves.count - shown);
-    free(moves);
 }
 
 static void print_flow(const struct flow *flow)

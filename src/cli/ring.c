@@ -76,11 +76,9 @@ static void print_pool(const struct pool *pool)
 
 int cli_ring(int argc, char **argv)
 {
-    char **paths = cli_operands(&argc, argv);
+    char **paths = cli_operands(argc, argv, 1, "ring needs one FILE");
     if (!paths)
         return STATUS_USAGE;
-    if (argc != 1)
-        return cli_usage_error("ring needs one FILE");
     struct layout *layout = offline_load(paths[0]);
     if (!layout)
         return STATUS_FAILURE;

@@ -3,23 +3,23 @@
 #include <stdlib.h>
 
 #include "base/alloc.h"
-#include "dns/lookup.h"
+#include "dns/resolver.h"
 
 /* About twice what one DNS message holds. */
 enum { ABSENT_MAX = 8192 };
 
-struct sighting {
+struct past_address {
     struct endpoint endpoint; /* first, for endpoint_compare() */
     uint64_t left_at;         /* 0 while the name has it */
     uint64_t returned_at;     /* 0 if it has not come back */
     bool stays;               /* only within churn_note() */
 };
 
-static struct sighting *find(const struct churn *churn, const struct endpoint *endpoint)
+static struct past_address *find(const struct churn *churn, const struct endpoint *endpoint)
 {
     if (!churn->count)
         return NULL;
-    return bsearch(endpoint, churn->sightings, churn->count, sizeof *churn->sightings,
+    return bsearch(endpoint, churn->addresses, churn->count, sizeof *churn->addresses,
                    endpoint_compare);
 }
 
@@ -31,11 +31,11 @@ static bool is_recent(uint64_t time, uint64_t now, uint64_t window)
 const struct endpoint *churn_note(struct churn *churn, const struct endpoint *endpoints,
                                   size_t count, uint64_t now, uint64_t window)
 {
-    struct sighting *next = xcalloc(count + churn->count, sizeof *next);
+    struct past_address *next = xcalloc(count + churn->count, sizeof *next);
     const struct endpoint *flapping = NULL;
     for (size_t i = 0; i < count; i++) {
         next[i].endpoint = endpoints[i];
-        struct sighting *earlier = find(churn, &endpoints[i]);
+        struct past_address *earlier = find(churn, &endpoints[i]);
         if (!earlier)
             continue;
         earlier->stays = true;
@@ -47,15 +47,15 @@ const struct endpoint *churn_note(struct churn *churn, const struct endpoint *en
 
     size_t kept = count;
     for (size_t i = 0; i < churn->count && kept - count < ABSENT_MAX; i++) {
-        struct sighting absent = churn->sightings[i];
+        struct past_address absent = churn->addresses[i];
         if (!absent.left_at)
             absent.left_at = now;
         if (!absent.stays && is_recent(absent.left_at, now, window))
             next[kept++] = absent;
     }
     qsort(next, kept, sizeof *next, endpoint_compare);
-    free(churn->sightings);
-    churn->sightings = next;
+    free(churn->addresses);
+    churn->addresses = next;
     churn->count = kept;
 
     if (!flapping || now < churn->silent_until)
@@ -66,5 +66,5 @@ const struct endpoint *churn_note(struct churn *churn, const struct endpoint *en
 
 void churn_destroy(struct churn *churn)
 {
-    free(churn->sightings);
+    free(churn->addresses);
 }

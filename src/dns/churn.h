@@ -9,7 +9,7 @@
 
 /* The addresses that a name has had of late. Start from a zeroed one. */
 struct churn {
-    struct sighting *sightings; /* sorted by address */
+    struct past_address *addresses; /* sorted by address */
     size_t count;
     uint64_t silent_until;
 };

@@ -67,30 +67,26 @@ static void watch_free(struct watch *watch)
 static void point_server(const struct watch *watch)
 {
     struct endpoint current;
-    size_t count = name_endpoint_count(&watch->name);
+    size_t count = watch->name.count;
     if (!count)
         return;
     if (server_get_endpoint(watch->server, &current, NULL)) {
         for (size_t i = 0; i < count; i++)
-            if (endpoint_compare(name_endpoint(&watch->name, i), &current) == 0)
+            if (endpoint_compare(&watch->name.endpoints[i], &current) == 0)
                 return;
         struct address moved;
-        address_from_endpoint(&moved, name_endpoint(&watch->name, 0));
+        address_from_endpoint(&moved, &watch->name.endpoints[0]);
         log_info("%s is now at %s", watch->name.address.text, moved.text);
     }
-    server_set_endpoint(watch->server, name_endpoint(&watch->name, 0));
+    server_set_endpoint(watch->server, &watch->name.endpoints[0]);
     aliases_review();
 }
 
 static void warn_of_churn(struct watch *watch)
 {
-    size_t count = name_endpoint_count(&watch->name);
-    struct endpoint *endpoints = xcalloc(count, sizeof *endpoints);
-    for (size_t i = 0; i < count; i++)
-        endpoints[i] = *name_endpoint(&watch->name, i);
     uint64_t window = MAX(CHURN_WINDOW, CHURN_WINDOW_REFRESHES * watch->interval);
-    const struct endpoint *flapping =
-        churn_note(&watch->churn, endpoints, count, clock_refresh(), window);
+    const struct endpoint *flapping = churn_note(&watch->churn, watch->name.endpoints,
+                                                 watch->name.count, clock_refresh(), window);
     if (flapping) {
         struct address address;
         address_from_endpoint(&address, flapping);
@@ -100,7 +96,6 @@ static void warn_of_churn(struct watch *watch)
                     "that server is flapping, repair it or its health check",
                     watch->name.address.host, address.text);
     }
-    free(endpoints);
 }
 
 static void end_wait_if_answered(void)
@@ -168,7 +163,7 @@ static uint64_t watch_due(const struct watch *watch)
 {
     if (!watch->asked_at)
         return 0;
-    bool resolved = name_endpoint_count(&watch->name) > 0;
+    bool resolved = watch->name.count > 0;
     if (!watch->interval)
         return resolved ? UINT64_MAX : watch->asked_at + RETRY_INTERVAL;
     if (watch->interval > RETRY_INTERVAL && (!resolved || has_server_down(watch)))
@@ -214,15 +209,14 @@ static void on_wait_over(evutil_socket_t fd, short events, void *context)
 static bool resolve_server(const struct address *address, struct endpoint *endpoint)
 {
     const struct watch *watch = watch_find(address, false);
-    if (!watch || name_endpoint_count(&watch->name) == 0)
+    if (!watch || watch->name.count == 0)
         return false;
-    *endpoint = *name_endpoint(&watch->name, 0);
+    *endpoint = watch->name.endpoints[0];
     return true;
 }
 
 void dns_start(struct event_base *base, void (*discovered)(void))
 {
-    ares_library_init(ARES_LIB_INIT_ALL);
     servers_set_resolver(resolve_server);
     dns.base = base;
     dns.discovered = discovered;
@@ -249,7 +243,7 @@ void dns_stop(void)
 
 static void mark_awaited(struct watch *watch)
 {
-    watch->awaited = name_endpoint_count(&watch->name) == 0;
+    watch->awaited = watch->name.count == 0;
     if (watch->awaited || !name_is_refreshing(&watch->name))
         watch->asked_at = 0;
 }
@@ -266,28 +260,21 @@ void dns_prepare(const struct config *config, void (*ready)(void))
     end_wait_if_answered();
 }
 
-static const struct name *name_for(const struct address *address, bool lists_servers,
-                                   uint64_t since)
+struct discovery dns_discover(const struct address *address, uint64_t since)
 {
-    struct watch *watch = watch_find(address, lists_servers);
+    struct watch *watch = watch_find(address, true);
     if (!watch)
-        watch = watch_add(address, lists_servers, RETRY_INTERVAL);
+        watch = watch_add(address, true, RETRY_INTERVAL);
     if (watch->name.current_as_of < since && !name_is_refreshing(&watch->name) &&
         clock_now() >= watch->asked_at + RETRY_INTERVAL)
         watch->asked_at = 0;
     if (!watch->asked_at)
         timer_set(dns.tick, 0);
-    return &watch->name;
-}
-
-struct discovery dns_discover(const struct address *address, uint64_t since)
-{
-    const struct name *name = name_for(address, true, since);
-    struct discovery found = {.count =
-                                  name->current_as_of >= since ? name_endpoint_count(name) : 0};
+    const struct name *name = &watch->name;
+    struct discovery found = {.count = name->current_as_of >= since ? name->count : 0};
     found.addresses = xcalloc(found.count, sizeof *found.addresses);
     for (size_t i = 0; i < found.count; i++)
-        address_from_endpoint(&found.addresses[i], name_endpoint(name, i));
+        address_from_endpoint(&found.addresses[i], &name->endpoints[i]);
     return found;
 }
 
@@ -347,10 +334,10 @@ void dns_pack(struct encoder *out)
         encode_text(out, watch->name.address.text);
         encode_number(out, watch->lists_servers);
         encode_number(out, watch->interval);
-        encode_number(out, name_endpoint_count(&watch->name));
-        for (size_t i = 0; i < name_endpoint_count(&watch->name); i++) {
+        encode_number(out, watch->name.count);
+        for (size_t i = 0; i < watch->name.count; i++) {
             struct address address;
-            address_from_endpoint(&address, name_endpoint(&watch->name, i));
+            address_from_endpoint(&address, &watch->name.endpoints[i]);
             encode_text(out, address.text);
         }
     }
@@ -367,7 +354,7 @@ void dns_unpack(struct decoder *in)
         for (size_t i = 0; i < count; i++)
             decoder_expect(in, decode_address(in, &address) &&
                                    address_to_endpoint(&address, &endpoints[i]));
-        if (name_endpoint_count(&watch->name) == 0)
+        if (watch->name.count == 0)
             name_inherit(&watch->name, endpoints, count);
         free(endpoints);
     }

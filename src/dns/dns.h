@@ -13,13 +13,13 @@ void dns_start(struct event_base *base, void (*discovered)(void));
 void dns_stop(void);
 
 /*
- * Looks up the names of a configuration that is about to apply. `ready` runs
- * from the loop once those without an address have an answer, or after about a second.
+ * Looks up the names of a configuration that is about to apply. `ready` runs from the loop once
+ * those without an address have an answer, or after about a second.
  */
 void dns_prepare(const struct config *config, void (*ready)(void));
 
 /*
- * What a `discover` name has given so far, for the caller to free. It is looked up likewise. An
+ * What a `discover` name has given so far, for the caller to free. A new name is looked up. An
  * answer from before `since` counts as none, and is asked for again, whatever `dns_refresh` is.
  */
 struct discovery dns_discover(const struct address *address, uint64_t since);

@@ -1,10 +1,8 @@
 #include "dns/name.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/alloc.h"
-#include "base/clock.h"
 #include "base/log.h"
 #include "base/timer.h"
 
@@ -16,20 +14,26 @@
 
 static const int family_codes[FAMILY_COUNT] = {AF_INET, AF_INET6};
 
+/* Replaces the name's addresses of one family. */
 static void family_keep(struct name_family *family, const struct endpoint *endpoints, size_t count)
 {
+    struct name *name = family->name;
+    size_t first = family == name->families ? 0 : name->families[0].count;
     bool same = count == family->count;
     for (size_t i = 0; same && i < count; i++)
-        same = endpoint_compare(&endpoints[i], &family->endpoints[i]) == 0;
+        same = endpoint_compare(&endpoints[i], &name->endpoints[first + i]) == 0;
     if (same)
         return;
-    family->name->changed = true;
+    name->changed = true;
+    name->count += count - family->count;
+    struct endpoint *all = xcalloc(name->count, sizeof *all);
+    for (size_t i = 0; i < name->count; i++)
+        all[i] = i < first           ? name->endpoints[i]
+                 : i < first + count ? endpoints[i - first]
+                                     : name->endpoints[i - count + family->count];
+    free(name->endpoints);
+    name->endpoints = all;
     family->count = count;
-    free(family->endpoints);
-    family->endpoints = NULL;
-    if (count)
-        family->endpoints =
-            memcpy(xcalloc(count, sizeof *endpoints), endpoints, count * sizeof *endpoints);
 }
 
 /*
@@ -58,7 +62,7 @@ static void log_outcome(struct name *name, const char *cause)
         log_info("%s resolves now", name->address.host);
     else
         log_warning("cannot resolve %s: %s; %s", name->address.host, cause,
-                    name_endpoint_count(name) ? "keeping its last addresses" : "trying again");
+                    name->count ? "keeping its last addresses" : "trying again");
 }
 
 static void report(evutil_socket_t fd, short events, void *context)
@@ -111,8 +115,7 @@ static void cancel_lookups(struct name *name)
 void name_destroy(struct name *name)
 {
     cancel_lookups(name);
-    for (size_t i = 0; i < FAMILY_COUNT; i++)
-        free(name->families[i].endpoints);
+    free(name->endpoints);
     event_free(name->patience);
 }
 
@@ -128,17 +131,6 @@ void name_refresh(struct name *name, struct resolver *resolver)
 bool name_is_refreshing(const struct name *name)
 {
     return name->families[0].lookup || name->families[1].lookup;
-}
-
-size_t name_endpoint_count(const struct name *name)
-{
-    return name->families[0].count + name->families[1].count;
-}
-
-const struct endpoint *name_endpoint(const struct name *name, size_t index)
-{
-    const struct name_family *v4 = &name->families[0], *v6 = &name->families[1];
-    return index < v4->count ? &v4->endpoints[index] : &v6->endpoints[index - v4->count];
 }
 
 void name_inherit(struct name *name, const struct endpoint *endpoints, size_t count)

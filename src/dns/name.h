@@ -1,7 +1,7 @@
 /* One DNS name, and the last good addresses that it had. */
 #pragma once
 
-#include "dns/lookup.h"
+#include "dns/resolver.h"
 
 enum { FAMILY_COUNT = 2 };
 
@@ -12,15 +12,17 @@ typedef void name_callback(struct name *name, bool changed);
 
 struct name_family {
     struct name *name;
-    struct lookup *lookup;      /* or NULL */
-    enum answer_kind kind;      /* of this refresh */
-    const char *cause;          /* of this refresh */
-    struct endpoint *endpoints; /* the last good ones */
-    size_t count;
+    struct lookup *lookup; /* or NULL */
+    enum answer_kind kind; /* of this refresh */
+    const char *cause;     /* of this refresh */
+    size_t count;          /* of its last good addresses */
 };
 
+/* Others may read `address`, `endpoints`, `count` and `current_as_of`. */
 struct name {
     struct address address;
+    struct endpoint *endpoints; /* IPv4 first; the order of the answers has no effect */
+    size_t count;
     struct name_family families[FAMILY_COUNT];
     uint64_t refresh_began;
     uint64_t current_as_of; /* when the last refresh without a failure began, or 0 */
@@ -37,10 +39,6 @@ void name_destroy(struct name *name);
 /* Asks for both families, giving up any refresh that is under way. */
 void name_refresh(struct name *name, struct resolver *resolver);
 bool name_is_refreshing(const struct name *name);
-size_t name_endpoint_count(const struct name *name);
-
-/* IPv4 comes first, and the order of the answers has no effect. */
-const struct endpoint *name_endpoint(const struct name *name, size_t index);
 
 /* Gives a name without addresses those that an earlier program had, in the same order. */
 void name_inherit(struct name *name, const struct endpoint *endpoints, size_t count);

@@ -1,26 +1,40 @@
-/* A c-ares channel on the main thread's loop, set up from a resolv.conf file. */
+/* Asks the hosts file and DNS for a name's addresses, through c-ares. It never blocks. */
 #pragma once
 
-#define CARES_NO_DEPRECATED /* what replaces these calls is missing from Debian 12 */
-#include <ares.h>
 #include <event2/event.h>
-#include <sys/queue.h>
 
-struct resolver {
-    ares_channel channel; /* its ares_getaddrinfo() reads only the hosts file; may be NULL */
-    const char *fault;    /* why no nameserver may be asked, or NULL */
-    unsigned references;
-    unsigned lookups_started;
-    struct event_base *base;
-    struct event *timer;
-    LIST_HEAD(, resolver_socket) sockets;
-};
+#include "net/address.h"
 
-/* Reads `resolv_conf`, or the system's when that is NULL. The caller holds one reference. */
+struct lookup;
+struct resolver;
+
+/* Reads `resolv_conf`, or the system's when that is NULL. */
 struct resolver *resolver_open(struct event_base *base, const char *resolv_conf);
 
-/* After the last reference, the loop's next pass ends all queries and frees the resolver. */
+/* It is freed by a pass of the loop, once its lookups have ended. */
 void resolver_release(struct resolver *resolver);
 
-/* To be called after a query is sent, so that it can time out. */
-void resolver_schedule(struct resolver *resolver);
+enum answer_kind {
+    ANSWER_FAILED,
+    ANSWER_FOUND,
+    ANSWER_EMPTY, /* the name has no address of this family, or does not exist */
+};
+
+struct answer {
+    enum answer_kind kind;
+    const char *cause;          /* a static sentence, unless the kind is ANSWER_FOUND */
+    struct endpoint *endpoints; /* sorted, without repeats */
+    size_t count;
+};
+
+/* Orders two IP endpoints, for qsort(). */
+int endpoint_compare(const void *a, const void *b);
+
+typedef void lookup_callback(const struct answer *answer, void *context);
+
+/* `done` runs once, from the loop, and the lookup is gone after it. Borrows `address` till then. */
+struct lookup *lookup_start(struct resolver *resolver, const struct address *address, int family,
+                            lookup_callback *done, void *context);
+
+/* `done` will not run. */
+void lookup_cancel(struct lookup *lookup);

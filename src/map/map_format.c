@@ -1,10 +1,9 @@
 /* A map's stored form. A later release has to read it, or raise MAP_FORMAT. */
 #include <stdlib.h>
-#include <string.h>
 #include <zlib.h>
 
-#include "base/alloc.h"
 #include "base/clock.h"
+#include "base/json.h"
 #include "map/map.h"
 
 /* Each step stores a map twice on every server, which adds up in a large pool. */
@@ -47,10 +46,8 @@ char *map_write(const struct map *map)
         map->outcome.is_swept, "flush", (json_int_t)map->flush, (json_int_t)map->flush_seconds,
         "outages", outages, "lists", lists, "placements", placements));
     if (map->claimer)
-        json_object_set_new(json, "claimer", json_integer(map->claimer));
-    char *text = allocated(json_dumps(json, JSON_COMPACT));
-    json_decref(json);
-    return text;
+        put_count(json, "claimer", map->claimer);
+    return json_to_text(json);
 }
 
 struct packed_map map_pack(const struct map *map)
@@ -124,12 +121,11 @@ static bool read_arrays(struct map *map, json_t *outages, json_t *lists)
 {
     map->outages = xcalloc(json_array_size(outages), sizeof *map->outages);
     map->lists = xcalloc(json_array_size(lists), sizeof *map->lists);
-    for (; map->outage_count < json_array_size(outages); map->outage_count++)
-        if (!read_outage(json_array_get(outages, map->outage_count),
-                         &map->outages[map->outage_count]))
+    FOR_EACH_ELEMENT (outage, outages)
+        if (!read_outage(outage, &map->outages[map->outage_count++]))
             return false;
-    for (; map->list_count < json_array_size(lists); map->list_count++)
-        if (!read_list(json_array_get(lists, map->list_count), &map->lists[map->list_count]))
+    FOR_EACH_ELEMENT (list, lists)
+        if (!read_list(list, &map->lists[map->list_count++]))
             return false;
     return true;
 }
@@ -181,7 +177,7 @@ static bool read_map(struct map *map, json_t *json)
 struct map *map_parse(struct span text, enum map_fault *fault)
 {
     json_t *json = load_json(text);
-    json_int_t format = json_integer_value(json_object_get(json, "format"));
+    json_int_t format = integer_in(json, "format");
     *fault = format > MAP_FORMAT ? MAP_NEWER : MAP_DAMAGED;
     struct map *map = xcalloc(1, sizeof *map);
     if (format != MAP_FORMAT || !read_map(map, json)) {

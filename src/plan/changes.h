@@ -3,6 +3,7 @@
 
 #include "placement/layout.h"
 
+/* Starts zeroed. */
 struct text_list {
     char **items;
     size_t count;

@@ -9,26 +9,26 @@
 
 /* The keys that go from one pool to another, or more usually stay in the same pool. */
 struct flow {
-    char *name;      /* of the pool; `OLD -> NEW` where neither name alone would be unique */
-    char *from_pool; /* NULL when no pool took the keys */
-    char *to_pool;   /* NULL when no pool takes them */
-    bool unknown;    /* a pool is `undiscovered`, so nothing was worked out */
+    char *name; /* of the pool; `OLD -> NEW` where neither name alone would be unique */
+    const struct pool *before; /* NULL when no pool took the keys */
+    const struct pool *after;  /* NULL when no pool takes them */
+    const char *prefix;        /* that starts some of the keys */
+    bool unknown;              /* a pool is `undiscovered`, so nothing was worked out */
     double moved;
-    double cold;                   /* the keys that stay with a name which has another address */
-    struct moves moves;            /* between different servers only */
-    struct text_list from_servers; /* the names that a move's indexes stand for */
-    struct text_list to_servers;   /* empty when the keys are left with no server */
-    struct text_list changes;      /* phrases, such as "added a, b" */
-    bool hands_over;               /* the receiving pool has `handover` */
-    const char *advice;            /* how to keep the hits of the moved keys, or NULL */
+    double cold;              /* the keys that stay with a name which has another address */
+    struct moves moves;       /* between different servers only */
+    struct text_list changes; /* phrases, such as "added a, b" */
+    const char *advice;       /* how to keep the hits of the moved keys, or NULL */
 };
 
 struct plan {
+    const struct layout *before;
+    const struct layout *after;
     struct flow *flows;
     size_t flow_count;
 };
 
-/* The plan keeps no pointer to the layouts. */
+/* Main thread. The plan retains the layouts. */
 struct plan *plan_compute(const struct layout *before, const struct layout *after);
 void plan_free(struct plan *plan);
 
@@ -41,14 +41,14 @@ char *plan_summary(const struct plan *plan);
 /* The words that follow the share that goes cold. */
 static inline const char *flow_cold_phrase(const struct flow *flow)
 {
-    return flow->hands_over ? "go cold if their old server is gone" : "go cold";
+    return flow->after->config->handover ? "go cold if their old server is gone" : "go cold";
 }
 
-/* A copy of the flow's moves, the largest first. The caller frees it. */
-struct move *flow_sorted_moves(const struct flow *flow);
+/* Sorts the flow's moves, the largest first, and returns them. */
+const struct move *flow_sorted_moves(const struct flow *flow);
 
 /* NULL when the move leaves its keys with no server. */
 static inline const char *flow_destination(const struct flow *flow, const struct move *move)
 {
-    return flow->to_servers.count ? flow->to_servers.items[move->to] : NULL;
+    return flow->after && flow->after->ring ? flow->after->members[move->to].name : NULL;
 }

@@ -20,24 +20,22 @@ static int compare_moves(const void *left_move, const void *right_move)
     return left->to < right->to ? -1 : left->to > right->to;
 }
 
-struct move *flow_sorted_moves(const struct flow *flow)
+const struct move *flow_sorted_moves(const struct flow *flow)
 {
-    struct move *moves = xcalloc(flow->moves.count, sizeof *moves);
-    for (size_t i = 0; i < flow->moves.count; i++)
-        moves[i] = flow->moves.list[i];
-    qsort(moves, flow->moves.count, sizeof *moves, compare_moves);
-    return moves;
+    if (flow->moves.count > 0)
+        qsort(flow->moves.list, flow->moves.count, sizeof *flow->moves.list, compare_moves);
+    return flow->moves.list;
 }
 
 static json_t *moves_to_json(const struct flow *flow, size_t count)
 {
     json_t *array = allocated(json_array());
-    struct move *moves = flow_sorted_moves(flow);
-    for (const struct move *move = moves; move < moves + count; move++)
+    const struct move *moves = flow_sorted_moves(flow);
+    for (const struct move *move = moves; count-- > 0; move++)
         json_array_append_new(
-            array, allocated(json_pack("{ss ss? sf}", "from", flow->from_servers.items[move->from],
-                                       "to", flow_destination(flow, move), "share", move->share)));
-    free(moves);
+            array,
+            allocated(json_pack("{ss ss? sf}", "from", flow->before->members[move->from].name, "to",
+                                flow_destination(flow, move), "share", move->share)));
     return array;
 }
 
@@ -48,12 +46,13 @@ static json_t *flow_to_json(const struct flow *flow)
         json_array_append_new(changes, json_string(flow->changes.items[i]));
 
     size_t listed = MIN(flow->moves.count, MOVES_LISTED_MAX);
-    json_t *object =
-        json_pack("{ss so so sb ss? ss? so so}", "name", flow->name, "moved",
-                  flow->unknown ? json_null() : json_real(flow->moved), "cold",
-                  flow->unknown ? json_null() : json_real(flow->cold), "sampled",
-                  flow->moves.sampled != NULL, "from_pool", flow->from_pool, "to_pool",
-                  flow->to_pool, "changes", changes, "moves", moves_to_json(flow, listed));
+    json_t *object = json_pack("{ss so so sb ss? ss? so so}", "name", flow->name, "moved",
+                               flow->unknown ? json_null() : json_real(flow->moved), "cold",
+                               flow->unknown ? json_null() : json_real(flow->cold), "sampled",
+                               flow->moves.sampled != NULL, "from_pool",
+                               flow->before ? flow->before->config->name : NULL, "to_pool",
+                               flow->after ? flow->after->config->name : NULL, "changes", changes,
+                               "moves", moves_to_json(flow, listed));
     if (listed < flow->moves.count)
         put_count(object, "moves_omitted", flow->moves.count - listed);
     return object;

@@ -1,7 +1,8 @@
 /*
- * A server that passes between two pools of one map. An item does not say which port it came
- * through, so a hand-over from that server would take the second pool's items for the first's.
- * Between two maps, the second pool simply waits for the server.
+ * Refuses a reload that moves a server between two pools of one map, if either has its own port. An
+ * item does not say which port it came through, so the hand-over from that server would take the
+ * second pool's items for the first's. Between two maps, the second pool simply waits for the
+ * server.
  */
 #pragma once
 

@@ -6,8 +6,8 @@
  *   seal       boot, epoch, length, stopped, checksum (8 each); rewritten in place
  *   frames     length (4), its checksum (4), the entries' checksum (8), entries
  *
- * An entry is four numbers and some bytes, as codec.h stores them. It states how one thing stands,
- * so the last about that thing counts.
+ * An entry is four numbers and some bytes, as codec.h stores them. It gives the present state of
+ * one record, server or map, so the last entry about each counts.
  */
 #pragma once
 
@@ -40,6 +40,7 @@ struct entry {
     struct span bytes;
 };
 
+/* The part of the header that says whether the file is whole. */
 struct seal {
     uint32_t version;
     uint64_t boot;   /* of the writer's machine, or 0 if unknown */

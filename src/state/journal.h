@@ -1,6 +1,6 @@
 /*
  * The file that entries are appended to, by a thread of its own. To compact it, the main thread
- * states everything afresh in a draft, which takes its place.
+ * adds entries for the whole state to a *draft*: a new file, which then replaces it.
  *
  * A write error marks the file as incomplete. From then on entries are dropped, until a draft
  * succeeds.
@@ -14,7 +14,7 @@
 void journal_add(const struct entry *entry);
 void journal_add_awaited(const struct entry *entry, struct span key);
 
-/* Any thread. */
+/* Any thread. The file's bytes, and whether a write error has left it incomplete. */
 uint64_t journal_size(void);
 bool journal_has_failed(void);
 
@@ -37,7 +37,7 @@ void journal_stop(void);
 /* Has the thread sync the file, and see that it still exists. */
 void journal_request_sync(void);
 
-/* After journal_stop(). Notes that nothing will follow. */
+/* After journal_stop(). Marks the file as whole. */
 void journal_seal(void);
 
 /* After journal_stop(). Writes nothing. */

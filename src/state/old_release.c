@@ -21,6 +21,7 @@ struct keeper {
 
 /* All the placements that a watermark spared, as old_copies_add() was given them. */
 struct era {
+    struct era *next;
     json_t *kept;
     struct keeper *keepers;
     size_t count;
@@ -29,6 +30,7 @@ struct era {
 /* One watermark on one server. */
 struct mark {
     struct old_copies copies;
+    struct mark *next;
     const struct mark *earlier; /* of the same ledger */
     struct ledger *ledger;
     json_t *aliases; /* the addresses with that ledger, as keys */
@@ -37,10 +39,8 @@ struct mark {
 };
 
 static struct {
-    struct era **eras;
-    size_t era_count;
-    struct mark **marks;
-    size_t mark_count;
+    struct era *eras;
+    struct mark *marks;
     uint64_t added;
 } old;
 
@@ -206,9 +206,9 @@ static struct layout *build_layout(const json_t *pools)
 
 static const struct era *era_of(json_t *kept)
 {
-    for (size_t i = 0; i < old.era_count; i++)
-        if (old.eras[i]->kept == kept)
-            return old.eras[i];
+    for (const struct era *era = old.eras; era; era = era->next)
+        if (era->kept == kept)
+            return era;
     struct era *era = xmalloc(sizeof *era);
     era->kept = json_incref(kept);
     era->count = json_array_size(kept);
@@ -220,8 +220,8 @@ static const struct era *era_of(json_t *kept)
             (struct keeper){build_layout(json_object_get(keeper, "pools")), text_in(keeper, "for"),
                             share ? json_integer_value(share) : -1};
     }
-    old.eras = xreallocarray(old.eras, old.era_count + 1, sizeof(struct era *));
-    return old.eras[old.era_count++] = era;
+    era->next = old.eras;
+    return old.eras = era;
 }
 
 void old_copies_add(struct server *server, uint64_t token, json_t *kept)
@@ -230,6 +230,7 @@ void old_copies_add(struct server *server, uint64_t token, json_t *kept)
     const struct old_copies *earlier = ledger->old_copies;
     struct mark *mark = xmalloc(sizeof *mark);
     *mark = (struct mark){.copies.covers = covers,
+                          .next = old.marks,
                           .earlier = earlier ? CONTAINER_OF(earlier, struct mark, copies) : NULL,
                           .ledger = ledger,
                           .aliases = allocated(json_object()),
@@ -239,8 +240,7 @@ void old_copies_add(struct server *server, uint64_t token, json_t *kept)
         if (alias->ledger == ledger)
             json_object_set_new(mark->aliases, alias->address.text, json_true());
     ledger->references++;
-    old.marks = xreallocarray(old.marks, old.mark_count + 1, sizeof(struct mark *));
-    old.marks[old.mark_count++] = mark;
+    old.marks = mark;
     old.added++;
     ledger->old_copies = &mark->copies;
     leases_wake();
@@ -249,31 +249,32 @@ void old_copies_add(struct server *server, uint64_t token, json_t *kept)
 uint64_t old_copies_tend(void)
 {
     size_t left = 0;
-    for (size_t i = 0; i < old.mark_count; i++)
-        left += old.marks[i]->ledger->old_copies != NULL;
+    for (const struct mark *mark = old.marks; mark; mark = mark->next)
+        left += mark->ledger->old_copies != NULL;
     if (left == 0)
         old_copies_stop();
     return old.added << 32 | left;
 }
 
+static json_t *write_era(const struct era *era)
+{
+    json_t *marks = json_array();
+    for (const struct mark *mark = old.marks; mark; mark = mark->next)
+        if (mark->era == era && mark->ledger->old_copies)
+            json_array_append_new(
+                marks, json_pack("[sI]", json_object_iter_key(json_object_iter(mark->aliases)),
+                                 (json_int_t)mark->token));
+    return json_pack("[O?o]", era ? era->kept : NULL, marks);
+}
+
 /* An array of [kept, [[address, token], ...]], which starts with the marks that spare nothing. */
 char *old_copies_write(void)
 {
-    if (old.mark_count == 0)
+    if (!old.marks)
         return NULL;
-    json_t *stored = json_array();
-    for (size_t i = 0; i <= old.era_count; i++) {
-        const struct era *era = i > 0 ? old.eras[i - 1] : NULL;
-        json_t *marks = json_array();
-        for (size_t j = 0; j < old.mark_count; j++) {
-            const struct mark *mark = old.marks[j];
-            if (mark->era == era && mark->ledger->old_copies)
-                json_array_append_new(
-                    marks, json_pack("[sI]", json_object_iter_key(json_object_iter(mark->aliases)),
-                                     (json_int_t)mark->token));
-        }
-        json_array_append_new(stored, json_pack("[O?o]", era ? era->kept : NULL, marks));
-    }
+    json_t *stored = json_pack("[o]", write_era(NULL));
+    for (const struct era *era = old.eras; era; era = era->next)
+        json_array_append_new(stored, write_era(era));
     return json_to_text(stored);
 }
 
@@ -293,23 +294,19 @@ void old_copies_read(const json_t *stored)
 
 void old_copies_stop(void)
 {
-    while (old.mark_count > 0) {
-        struct mark *mark = old.marks[--old.mark_count];
+    for (struct mark *mark; (mark = old.marks);) {
+        old.marks = mark->next;
         mark->ledger->old_copies = NULL;
         ledger_release(mark->ledger);
         json_decref(mark->aliases);
         free(mark);
     }
-    while (old.era_count > 0) {
-        struct era *era = old.eras[--old.era_count];
+    for (struct era *era; (era = old.eras);) {
+        old.eras = era->next;
         for (size_t i = 0; i < era->count; i++)
             layout_release(era->keepers[i].layout);
         json_decref(era->kept);
         free(era->keepers);
         free(era);
     }
-    free(old.marks);
-    free(old.eras);
-    old.marks = NULL;
-    old.eras = NULL;
 }

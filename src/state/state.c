@@ -271,13 +271,3 @@ bool state_import_has_failed(void)
 {
     return import_has_failed;
 }
-
-uint64_t state_size(void)
-{
-    return journal_size();
-}
-
-bool state_has_failed(void)
-{
-    return journal_has_failed();
-}

@@ -1,6 +1,6 @@
 /*
- * What outlives the process, in the folder that state_dir names: what could be told to nobody, how
- * the servers were reached, and the last maps.
+ * What outlives the process, in the folder that state_dir names: the records of missed writes, how
+ * the servers were reached, and the last maps. The calls come in this order:
  *
  *   state_open, state_restore, maps_want, maps_build, state_save_snapshot, workers_start,
  *   ... state_tend, state_save_snapshot and state_save_maps ..., workers_stop, state_close
@@ -32,10 +32,10 @@ void state_save_maps(void);
 /* Call it about once a second. It has the journal synced, compacted or mended, but never waits. */
 void state_tend(void);
 
-/* Notes that nothing was lost, and lets go of the folder. */
+/* Marks the journal as whole, and lets go of the folder. */
 void state_close(void);
 
-/* Lets go of the folder without that note, as a crash does. */
+/* Lets go of the folder without that mark, as a crash does. */
 void state_release(void);
 
 /*
@@ -46,9 +46,5 @@ void state_release(void);
 bool state_export(const struct snapshot *snapshot, int file);
 void state_import(int file);
 
-/* After state_restore(). */
+/* After state_restore(). Whether some of the import could not be read. */
 bool state_import_has_failed(void);
-
-/* The journal's bytes, and whether a write error has left it incomplete. */
-uint64_t state_size(void);
-bool state_has_failed(void);

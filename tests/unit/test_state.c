@@ -99,7 +99,7 @@ static void end(void (*ending)(void))
 
 static void wait_for_writer(void)
 {
-    while (unwritten.written != unwritten.noted || state_size() == 0)
+    while (unwritten.written != unwritten.noted || journal_size() == 0)
         usleep(100);
 }
 
@@ -360,11 +360,11 @@ START_TEST(a_torn_tail_loses_only_its_own_write)
 {
     enum { WRITES = 4 };
     live_a_life();
-    size_t ends[WRITES + 1] = {state_size()};
+    size_t ends[WRITES + 1] = {journal_size()};
     for (int i = 1; i <= WRITES; i++) {
         add_record("127.0.0.1:1", (char[]){(char)('a' + i), 0}, (struct missed_record){0});
         wait_for_writer();
-        ends[i] = state_size();
+        ends[i] = journal_size();
     }
     end(state_release);
 
