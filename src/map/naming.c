@@ -79,7 +79,7 @@ json_t *naming_localise(const json_t *pools, const json_t *wanted, const json_t 
 
     json_t *localised = allocated(json_array());
     for (size_t i = 0; i < json_array_size(pools); i++) {
-        json_t *pool = allocated(json_deep_copy(json_array_get(pools, i)));
+        json_t *pool = allocated(json_copy(json_array_get(pools, i)));
         json_object_del(pool, "failover_ms");
         json_object_set_new(pool, "port_only", json_boolean(port_only));
         if (port_only)
