@@ -1,17 +1,32 @@
-/* A Bloom filter for about a thousand keys. It lives in the freelist, and belongs to one thread. */
+/* A Bloom filter for about a thousand keys. It starts as zeros. */
 #pragma once
 
 #include <stdbool.h>
-#include <stddef.h>
+#include <stdint.h>
+#include <xxhash.h>
 
-struct bloom;
+enum { BLOOM_WORDS = 512 };
 
-struct bloom *bloom_new(void);
+struct bloom {
+    uint64_t words[BLOOM_WORDS];
+};
 
-/* Frees `*bloom` unless it is NULL, and sets it to NULL. */
-void bloom_free(struct bloom **bloom);
+/* A key's three bits share a word, so that one load tests them all. */
+static inline uint64_t bloom_bits(uint64_t hash)
+{
+    return UINT64_C(1) << (hash >> 58) | UINT64_C(1) << (hash >> 52 & 63) |
+           UINT64_C(1) << (hash >> 46 & 63);
+}
 
-void bloom_add(struct bloom *bloom, const char *key, size_t length);
+static inline void bloom_add(struct bloom *bloom, const char *key, size_t length)
+{
+    uint64_t hash = XXH3_64bits(key, length);
+    bloom->words[hash % BLOOM_WORDS] |= bloom_bits(hash);
+}
 
 /* True for every key that was added, and for a few others. */
-bool bloom_may_have(const struct bloom *bloom, const char *key, size_t length);
+static inline bool bloom_may_have(const struct bloom *bloom, const char *key, size_t length)
+{
+    uint64_t hash = XXH3_64bits(key, length);
+    return (bloom->words[hash % BLOOM_WORDS] & bloom_bits(hash)) == bloom_bits(hash);
+}

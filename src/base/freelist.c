@@ -19,14 +19,14 @@ struct spare {
     struct spare *next;
 };
 
-struct shelf {
+struct stack {
     struct spare *top;
     size_t count;
     size_t fewest; /* since the last trim */
 };
 
 static _Thread_local struct {
-    struct shelf shelves[SIZE_CLASSES];
+    struct stack stacks[SIZE_CLASSES];
     size_t in_use;
     size_t spare;
     size_t freed;
@@ -53,18 +53,18 @@ size_t freelist_round(size_t size)
     return size > LARGEST_CLASS ? size : size_of(class_of(size));
 }
 
-static struct shelf *shelf_for(size_t size)
+static struct stack *stack_for(size_t size)
 {
-    return size > LARGEST_CLASS ? NULL : &memory_of_thread.shelves[class_of(size)];
+    return size > LARGEST_CLASS ? NULL : &memory_of_thread.stacks[class_of(size)];
 }
 
-static void *shelf_pop(struct shelf *shelf, size_t size)
+static void *stack_pop(struct stack *stack, size_t size)
 {
-    struct spare *spare = shelf->top;
-    shelf->top = spare->next;
-    freelist_prefetch(shelf->top);
-    if (--shelf->count < shelf->fewest)
-        shelf->fewest = shelf->count;
+    struct spare *spare = stack->top;
+    stack->top = spare->next;
+    freelist_prefetch(stack->top);
+    if (--stack->count < stack->fewest)
+        stack->fewest = stack->count;
     memory_of_thread.spare -= size;
     return spare;
 }
@@ -73,8 +73,8 @@ void *freelist_take(size_t size)
 {
     size_t rounded = freelist_round(size);
     memory_of_thread.in_use += rounded;
-    struct shelf *shelf = shelf_for(size);
-    return shelf && shelf->top ? shelf_pop(shelf, rounded) : xmalloc(rounded);
+    struct stack *stack = stack_for(size);
+    return stack && stack->top ? stack_pop(stack, rounded) : xmalloc(rounded);
 }
 
 static void discard(void *memory, size_t size)
@@ -87,15 +87,15 @@ void freelist_give(void *memory, size_t size)
 {
     size_t rounded = freelist_round(size);
     memory_of_thread.in_use -= rounded;
-    struct shelf *shelf = shelf_for(size);
-    if (!shelf || memory_of_thread.spare + rounded > SPARE_LIMIT) {
+    struct stack *stack = stack_for(size);
+    if (!stack || memory_of_thread.spare + rounded > SPARE_LIMIT) {
         discard(memory, rounded);
         return;
     }
     struct spare *spare = memory;
-    spare->next = shelf->top;
-    shelf->top = spare;
-    shelf->count++;
+    spare->next = stack->top;
+    stack->top = spare;
+    stack->count++;
     memory_of_thread.spare += rounded;
 }
 
@@ -107,10 +107,10 @@ size_t freelist_in_use(void)
 static void discard_unused(void)
 {
     for (unsigned size_class = 0; size_class < SIZE_CLASSES; size_class++) {
-        struct shelf *shelf = &memory_of_thread.shelves[size_class];
-        for (size_t unused = shelf->fewest; unused > 0 && shelf->top; unused--)
-            discard(shelf_pop(shelf, size_of(size_class)), size_of(size_class));
-        shelf->fewest = shelf->count;
+        struct stack *stack = &memory_of_thread.stacks[size_class];
+        for (size_t unused = stack->fewest; unused > 0 && stack->top; unused--)
+            discard(stack_pop(stack, size_of(size_class)), size_of(size_class));
+        stack->fewest = stack->count;
     }
 }
 

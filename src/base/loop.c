@@ -17,8 +17,8 @@ struct loop {
     struct task_queue deferred;
     char *scratch;
 
-    int doorbell;
-    struct event *doorbell_event;
+    int wakeup;
+    struct event *wakeup_event;
     pthread_mutex_t mutex;
     struct task_queue posted;
 };
@@ -33,12 +33,12 @@ static struct loop **loops;
 static unsigned worker_count;
 static _Thread_local struct loop *current;
 
-static void run_posted(int doorbell, short what, void *context)
+static void run_posted(int wakeup, short what, void *context)
 {
     (void)what;
     struct loop *loop = context;
-    eventfd_t rings;
-    eventfd_read(doorbell, &rings);
+    eventfd_t count;
+    eventfd_read(wakeup, &count);
     clock_refresh();
 
     struct task_queue tasks = TAILQ_HEAD_INITIALIZER(tasks);
@@ -56,8 +56,8 @@ struct loop *loop_new(unsigned index)
     struct loop *loop = xcalloc(1, sizeof *loop);
     loop->index = index;
     loop->base = event_base_new();
-    loop->doorbell = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
-    if (!loop->base || loop->doorbell < 0) {
+    loop->wakeup = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+    if (!loop->base || loop->wakeup < 0) {
         perror("mcring: cannot start a worker");
         exit(EXIT_FAILURE); /* an upgrade has a handler, which goes back */
     }
@@ -66,19 +66,19 @@ struct loop *loop_new(unsigned index)
     TAILQ_INIT(&loop->deferred);
     TAILQ_INIT(&loop->posted);
     pthread_mutex_init(&loop->mutex, NULL);
-    loop->doorbell_event =
-        allocated(event_new(loop->base, loop->doorbell, EV_READ | EV_PERSIST, run_posted, loop));
+    loop->wakeup_event =
+        allocated(event_new(loop->base, loop->wakeup, EV_READ | EV_PERSIST, run_posted, loop));
     /* Ahead of the sockets, so that a request sent after a reload is routed by it. */
-    event_priority_set(loop->doorbell_event, 0);
-    event_add(loop->doorbell_event, NULL);
+    event_priority_set(loop->wakeup_event, 0);
+    event_add(loop->wakeup_event, NULL);
     return loop;
 }
 
 void loop_free(struct loop *loop)
 {
-    event_free(loop->doorbell_event);
+    event_free(loop->wakeup_event);
     event_base_free(loop->base);
-    close(loop->doorbell);
+    close(loop->wakeup);
     pthread_mutex_destroy(&loop->mutex);
     free(loop->scratch);
     free(loop);
@@ -91,7 +91,7 @@ void loop_post(struct loop *loop, struct task *task)
     TAILQ_INSERT_TAIL(&loop->posted, task, entry);
     pthread_mutex_unlock(&loop->mutex);
     if (first)
-        eventfd_write(loop->doorbell, 1);
+        eventfd_write(loop->wakeup, 1);
 }
 
 void loops_open(unsigned workers)

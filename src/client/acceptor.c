@@ -122,15 +122,20 @@ static void watch_listeners(int socket, short what, void *context)
         event_add(acceptor.listeners[i].event, NULL);
 }
 
+void acceptor_halt(void)
+{
+    for (size_t i = 0; i < acceptor.count; i++)
+        event_del(acceptor.listeners[i].event);
+    loop_event_free(&acceptor.rest);
+}
+
 /* The listener stays readable while accepting fails, so watching it would spin. */
 static void rest(void)
 {
     count_one(COUNTER_ACCEPT_PAUSES);
     log_limited("cannot accept clients for now: %s", strerror(errno));
-    for (size_t i = 0; i < acceptor.count; i++)
-        event_del(acceptor.listeners[i].event);
-    if (!acceptor.rest)
-        acceptor.rest = loop_timer(watch_listeners, NULL);
+    acceptor_halt();
+    acceptor.rest = loop_timer(watch_listeners, NULL);
     loop_timer_start(acceptor.rest, REST);
 }
 
@@ -163,12 +168,6 @@ static bool is_among(int socket, const struct client_port *ports, size_t count)
         if (ports[i].socket == socket)
             return true;
     return false;
-}
-
-static void accept_backlog(const struct listener *listener)
-{
-    for (int rounds = SOMAXCONN / ACCEPTS_PER_PASS; rounds > 0 && accept_some(listener);)
-        rounds--;
 }
 
 static void on_eviction(void *data)
@@ -226,15 +225,17 @@ static void pass_on_clients(const struct listener *old, struct listener *next)
 void acceptor_listen(const struct client_port *ports, size_t count)
 {
     struct listener *old = acceptor.listeners;
-    for (size_t i = 0; i < acceptor.count; i++)
-        if (!is_among(old[i].port.socket, ports, count))
-            accept_backlog(&old[i]);
+    for (size_t i = 0; i < acceptor.count; i++) {
+        if (is_among(old[i].port.socket, ports, count))
+            continue;
+        for (int rounds = SOMAXCONN / ACCEPTS_PER_PASS; rounds > 0 && accept_some(&old[i]);)
+            rounds--;
+    }
     for (size_t i = 0; i < acceptor.count; i++) {
         event_free(old[i].event);
         if (!is_among(old[i].port.socket, ports, count))
             close(old[i].port.socket);
     }
-
     size_t old_count = acceptor.count;
     acceptor.listeners = count ? xcalloc(count, sizeof *acceptor.listeners) : NULL;
     acceptor.count = count;
@@ -256,13 +257,6 @@ void acceptor_listen(const struct client_port *ports, size_t count)
 void acceptor_stop(void)
 {
     acceptor_listen(NULL, 0);
-    loop_event_free(&acceptor.rest);
-}
-
-void acceptor_halt(void)
-{
-    for (size_t i = 0; i < acceptor.count; i++)
-        event_del(acceptor.listeners[i].event);
     loop_event_free(&acceptor.rest);
 }
 

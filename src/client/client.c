@@ -26,11 +26,6 @@ static _Thread_local struct {
 _Atomic size_t connection_counts[THREADS_MAX];
 _Thread_local struct client_activity client_activity = {.window = 1};
 
-static struct counters *counters_of_port(const struct client *client)
-{
-    return client->intake.throttle.sequence.counters;
-}
-
 static void set_reading(struct client *client, bool reading)
 {
     if (reading && !client->reading)
@@ -101,13 +96,6 @@ void client_close(struct client *client, const char *cause)
     connection_note_closed(client->intake.throttle.sequence.space);
 }
 
-static void mark_burst(struct client *client)
-{
-    struct sequence *sequence = &client->intake.throttle.sequence;
-    if (sequence->head)
-        sequence->tail->ends_burst = true;
-}
-
 static void take_in_buffered(struct client *client)
 {
     struct block *input = client->input;
@@ -131,7 +119,9 @@ static void take_in(struct client *client, struct span input)
         if (input.length > 0)
             client->input = block_copy(input.start, input.length);
     }
-    mark_burst(client);
+    struct sequence *sequence = &client->intake.throttle.sequence;
+    if (sequence->head)
+        sequence->tail->ends_burst = true;
 }
 
 static inline void take_input(struct client *client, struct received received)
@@ -139,7 +129,7 @@ static inline void take_input(struct client *client, struct received received)
     uint64_t length = received.filled + received.rest_length;
     /* This input may follow a write that another worker has routed by a newer snapshot. */
     view_catch_up();
-    count_in(counters_of_port(client), COUNTER_BYTES_READ, length);
+    count_in(client->intake.throttle.sequence.counters, COUNTER_BYTES_READ, length);
     meter_note_input(&client->meter, length);
     client_activity.reads++;
     client_activity.clients += client->heard_in != client_activity.window;
@@ -212,7 +202,8 @@ static void write_replies(struct client *client)
     if (due && !client->blocked && !client->write_failed) {
         size_t before = out->length;
         client->write_failed = !stream_flush(&client->stream, out);
-        count_in(counters_of_port(client), COUNTER_BYTES_WRITTEN, before - out->length);
+        count_in(client->intake.throttle.sequence.counters, COUNTER_BYTES_WRITTEN,
+                 before - out->length);
         client->meter.bytes_out += before - out->length;
         client->blocked = out->length > 0 && !client->write_failed;
     }
@@ -364,10 +355,7 @@ void clients_review_pools(void)
 struct client *client_open(struct newcomer newcomer)
 {
     struct client *client = xcalloc(1, sizeof *client);
-    intake_init(&client->intake, on_finished);
-    client->intake.throttle.sequence.space = newcomer.space;
-    client->intake.throttle.sequence.counters = counters_for_space(newcomer.space);
-    client->intake.peer = peer_of(newcomer.stream.socket);
+    intake_init(&client->intake, peer_of(newcomer.stream.socket), newcomer.space, on_finished);
     client->meter = meter_start();
     client->stream = newcomer.stream;
     client->login = newcomer.login.number;

@@ -12,7 +12,7 @@ struct client {
     struct reply_writer writer;
 
     struct meter meter;
-    uint64_t progress; /* its bytes, less those in transit, when pressure last asked */
+    uint64_t progress; /* the bytes that had got through, when pressure.c last asked */
 
     uint64_t login;       /* of users_log_in(), or 0 */
     struct stream stream; /* closed once it is dropped */
@@ -53,7 +53,8 @@ void clients_start(void);
 void clients_stop(void);
 const struct client_list *clients_all(void);
 
-/* One walk at a time, which may span passes. It leaves out later clients, and ends with NULL. */
+/* Iterates over them, across passes of the loop, one walk at a time. It leaves out later clients,
+ * and ends with NULL. */
 void clients_walk_begin(void);
 const struct client *clients_walk_next(void);
 

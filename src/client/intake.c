@@ -29,9 +29,9 @@ static void on_watched(const struct request *request, const char *reply)
     if (request->command.verb == VERB_MN)
         return; /* a blank from answer(), which knows more */
     const struct intake *intake = CONTAINER_OF(request->sequence, struct intake, throttle.sequence);
-    trace_note_request(&(struct passing){&intake->peer, &request->command,
-                                         verb_asked(intake, request), reply ? NULL : request,
-                                         reply});
+    trace_note_request(&(struct ended_request){&intake->peer, &request->command,
+                                               verb_asked(intake, request), reply ? NULL : request,
+                                               reply});
 }
 
 static void trace_answer(const struct intake *intake, const struct command *command,
@@ -39,14 +39,19 @@ static void trace_answer(const struct intake *intake, const struct command *comm
 {
     bool is_unknown = command->verb == VERB_GET && command->traits == 0;
     enum verb asked = intake->protocol == PROTOCOL_BINARY ? intake->verb : command->verb;
-    trace_note_request(
-        &(struct passing){&intake->peer, command, is_unknown ? VERB_COUNT : asked, NULL, reply});
+    trace_note_request(&(struct ended_request){&intake->peer, command,
+                                               is_unknown ? VERB_COUNT : asked, NULL, reply});
 }
 
-void intake_init(struct intake *intake, void (*on_finished)(struct request *request))
+void intake_init(struct intake *intake, struct peer peer, uint32_t space,
+                 void (*on_finished)(struct request *request))
 {
-    *intake = (struct intake){.throttle.sequence.on_finished = on_finished, .allowance = SIZE_MAX};
-    intake->throttle.sequence.on_watched = on_watched;
+    *intake = (struct intake){.throttle.sequence = {.counters = counters_for_space(space),
+                                                    .space = space,
+                                                    .on_finished = on_finished,
+                                                    .on_watched = on_watched},
+                              .allowance = SIZE_MAX,
+                              .peer = peer};
 }
 
 static void submit_newest(struct intake *intake)
@@ -81,17 +86,12 @@ static size_t sent_length(const struct command *command)
     return (size_t)command->value_length + (command->traits & TRAIT_BINARY ? 0 : 2);
 }
 
-static void swallow(struct intake *intake, const struct command *command)
-{
-    intake->to_swallow = sent_length(command);
-}
-
 /* As in memcached, a `set` that is refused for its size does not leave the old value behind. */
 static void refuse_value(struct intake *intake, const struct command *command, enum verb asked)
 {
     const char *reply = "SERVER_ERROR object too large for cache\r\n";
     count_one(COUNTER_TOO_LARGE);
-    swallow(intake, command);
+    intake->to_swallow = sent_length(command);
     if (asked != VERB_SET && asked != VERB_MS) {
         answer(intake, command, reply);
         return;
@@ -194,7 +194,7 @@ static size_t take_line(struct intake *intake, struct span input)
         count_one(COUNTER_BAD_REQUEST);
         answer(intake, command, parsed.error);
         if (parsed.swallow)
-            swallow(intake, command);
+            intake->to_swallow = sent_length(command);
     } else if (command->traits & TRAIT_RETRIEVAL && parsed.arguments.length == 0) {
         answer(intake, command, "END\r\n");
     } else if (command->traits & TRAIT_RETRIEVAL) {
@@ -255,13 +255,6 @@ static void end_value_if_whole(struct intake *intake)
     count_one(COUNTER_BAD_REQUEST);
     request_answer(intake->throttle.sequence.tail, "CLIENT_ERROR bad data chunk\r\n");
     intake->state = INTAKE_LINE;
-}
-
-static size_t take_value(struct intake *intake, struct span input)
-{
-    size_t length = inflow_take(&intake->value, input.start, input.length);
-    end_value_if_whole(intake);
-    return length;
 }
 
 /* Every packet makes exactly one request, which is the newest by now. */
@@ -333,14 +326,6 @@ __attribute__((noinline)) static size_t take_packet(struct intake *intake, struc
     }
 }
 
-static size_t take_command(struct intake *intake, struct span input)
-{
-    if (intake->protocol == PROTOCOL_UNKNOWN)
-        intake->protocol = (uint8_t)*input.start == MAGIC_REQUEST ? PROTOCOL_BINARY : PROTOCOL_TEXT;
-    return intake->protocol == PROTOCOL_TEXT ? take_line(intake, input)
-                                             : take_packet(intake, input);
-}
-
 static void spend(struct intake *intake, size_t length)
 {
     if (intake->allowance != SIZE_MAX)
@@ -353,24 +338,28 @@ void intake_note_filled(struct intake *intake, size_t length)
     end_value_if_whole(intake);
 }
 
-static size_t take_swallowed(struct intake *intake, struct span input)
-{
-    size_t length = MIN(input.length, intake->to_swallow);
-    intake->to_swallow -= length;
-    return length;
-}
-
 /* Returns 0 when it can go no further. */
 static size_t take_next(struct intake *intake, struct span input, struct headroom headroom)
 {
-    if (intake->state == INTAKE_VALUE)
-        return take_value(intake, input);
-    if (intake->to_swallow > 0)
-        return take_swallowed(intake, input);
+    if (intake->state == INTAKE_VALUE) {
+        size_t length = inflow_take(&intake->value, input.start, input.length);
+        end_value_if_whole(intake);
+        return length;
+    }
+    if (intake->to_swallow > 0) {
+        size_t length = MIN(input.length, intake->to_swallow);
+        intake->to_swallow -= length;
+        return length;
+    }
     intake->paused = !throttle_has_room(&intake->throttle, headroom);
     if (intake->paused)
         return 0;
-    return intake->state == INTAKE_KEYS ? take_key(intake, input) : take_command(intake, input);
+    if (intake->state == INTAKE_KEYS)
+        return take_key(intake, input);
+    if (intake->protocol == PROTOCOL_UNKNOWN)
+        intake->protocol = (uint8_t)*input.start == MAGIC_REQUEST ? PROTOCOL_BINARY : PROTOCOL_TEXT;
+    return intake->protocol == PROTOCOL_TEXT ? take_line(intake, input)
+                                             : take_packet(intake, input);
 }
 
 size_t intake_feed(struct intake *intake, struct span input)

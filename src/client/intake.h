@@ -16,6 +16,8 @@ enum intake_state {
 /* A client's first byte decides. */
 enum protocol { PROTOCOL_UNKNOWN, PROTOCOL_TEXT, PROTOCOL_BINARY };
 
+/* The state of one client's parser. Only intake.c writes it, but client_drain() sets `allowance`.
+ */
 struct intake {
     struct throttle throttle;
     enum intake_state state;
@@ -33,9 +35,11 @@ struct intake {
     struct peer peer;
 };
 
-void intake_init(struct intake *intake, void (*on_finished)(struct request *request));
+/* `on_finished` is the sequence's: see route/request.h. */
+void intake_init(struct intake *intake, struct peer peer, uint32_t space,
+                 void (*on_finished)(struct request *request));
 
-/* Returns how much it took. */
+/* Parses and routes what it can of `input`, and returns how many bytes that was. */
 size_t intake_feed(struct intake *intake, struct span input);
 
 /* Call after inflow_read() has put `length` bytes into `value`. */

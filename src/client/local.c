@@ -1,14 +1,9 @@
 #include "client/local.h"
 
+#include "base/alloc.h"
 #include "route/fleet_stats.h"
 #include "route/listing.h"
 #include "route/slab_stats.h"
-
-static const char *ask_servers(struct command *command, enum stats_topic topic)
-{
-    command->number = topic;
-    return NULL;
-}
 
 static const char *cachedump_reply(struct command *command, struct span arguments,
                                    const struct config *config)
@@ -25,25 +20,22 @@ static const char *cachedump_reply(struct command *command, struct span argument
     if (slab_class >= SLAB_CLASSES)
         return "CLIENT_ERROR Illegal slab id\r\n";
     listing_set_arguments(command, slab_class, limit);
-    return ask_servers(command, TOPIC_CACHEDUMP);
+    return NULL;
 }
 
 static const char *stats_reply(struct command *command, struct span arguments,
                                const struct config *config)
 {
+    static const char *const topics[] = {
+        [TOPIC_GENERAL] = "",    [TOPIC_SETTINGS] = "settings",   [TOPIC_ITEMS] = "items",
+        [TOPIC_SLABS] = "slabs", [TOPIC_CACHEDUMP] = "cachedump", [TOPIC_CONNS] = "conns"};
     struct span topic = span_next_word(&arguments);
-    if (topic.length == 0)
-        return ask_servers(command, TOPIC_GENERAL);
-    if (span_is(topic, "settings"))
-        return ask_servers(command, TOPIC_SETTINGS);
-    if (span_is(topic, "items"))
-        return ask_servers(command, TOPIC_ITEMS);
-    if (span_is(topic, "slabs"))
-        return ask_servers(command, TOPIC_SLABS);
-    if (span_is(topic, "cachedump"))
-        return cachedump_reply(command, arguments, config);
-    if (span_is(topic, "conns"))
-        return ask_servers(command, TOPIC_CONNS);
+    for (size_t i = 0; i < ARRAY_LENGTH(topics); i++) {
+        if (span_is(topic, topics[i])) {
+            command->number = i;
+            return i == TOPIC_CACHEDUMP ? cachedump_reply(command, arguments, config) : NULL;
+        }
+    }
     if (span_is(topic, "detail"))
         return span_is(span_next_word(&arguments), "dump") ? "END\r\n" : ERROR_UNKNOWN_COMMAND;
     if (span_is(topic, "sizes"))

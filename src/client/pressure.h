@@ -65,8 +65,8 @@ bool pressure_take_turn(struct account *account, size_t size);
 /* Gives up the claim or the place in line, if it has either. */
 void pressure_end_turn(struct account *account);
 
-/* Call a few times a second. */
+/* Finds the clients that have stopped. Call it a few times a second. */
 void pressure_rescan(void);
 
-/* Call after every pass. */
+/* Grants turns, and closes a client by rule 3. Call it after every pass of the loop. */
 void pressure_relieve(void);

@@ -1,4 +1,5 @@
 #include "client/reread.h"
+#include "base/freelist.h"
 
 enum {
     /* A read that leaves its item fewer seconds to live might not find it a second time. */
@@ -52,15 +53,11 @@ static bool can_be_pinned(const struct request *request)
     return is_read(request) && !request->finished && !request->pinned;
 }
 
-static bool has_value_flag(const struct command *read)
-{
-    return reply_find_flag((struct span){read->flags, read->flags_length}, 'v', NULL);
-}
-
 static void list_keys(struct rereads *rereads, const struct request *newest)
 {
-    bloom_free(&rereads->keys);
-    rereads->keys = bloom_new();
+    if (!rereads->keys)
+        rereads->keys = freelist_take(sizeof *rereads->keys);
+    memset(rereads->keys, 0, sizeof *rereads->keys);
     for (const struct request *read = newest->sequence->head; read != newest; read = read->next)
         if (can_be_pinned(read))
             bloom_add(rereads->keys, read->command.key, read->command.key_length);
@@ -87,7 +84,8 @@ static bool pins_itself(const struct request *request)
 {
     const struct command *command = &request->command;
     return can_be_pinned(request) && leaves_traces(command) &&
-           (command->traits & TRAIT_RETRIEVAL || has_value_flag(command));
+           (command->traits & TRAIT_RETRIEVAL ||
+            reply_find_flag((struct span){command->flags, command->flags_length}, 'v', NULL));
 }
 
 unsigned reread_count_pins(struct rereads *rereads, struct request *newest)

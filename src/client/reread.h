@@ -12,7 +12,7 @@
 #include "base/bloom.h"
 #include "route/route.h"
 
-/* Of one sequence. It starts as zeros. */
+/* What one client's reads need for that. It starts as zeros. */
 struct rereads {
     unsigned owed;      /* reads that are set aside or outdated */
     unsigned pinned;    /* reads that are pinned and unfinished */

@@ -12,18 +12,9 @@ static _Thread_local struct {
     unsigned gap;      /* that is being counted down: the next sample stands for so many */
     unsigned samples;  /* since the tick, or since the mean was last doubled */
     uint64_t requests; /* that this tick's samples stand for */
-    uint64_t random;
 } sampler = {.mean_gap = 1, .gap = 1};
 
 _Thread_local unsigned sampler_countdown = 1;
-
-/* Uneven gaps, so that traffic with a rhythm cannot hide between samples. */
-static void draw_gap(void)
-{
-    sampler.random = sampler.random * 6364136223846793005U + 1;
-    sampler.gap = 1 + (unsigned)(sampler.random >> 40) % (2 * sampler.mean_gap - 1);
-    sampler_countdown = sampler.gap;
-}
 
 void sampler_tick(void)
 {
@@ -33,7 +24,7 @@ void sampler_tick(void)
     sampler.samples = 0;
     sampler.requests = 0;
     if (sampler.gap > 4 * sampler.mean_gap)
-        draw_gap();
+        sampler_countdown = sampler.gap = hotkeys_draw_gap(sampler.mean_gap);
 }
 
 static void note_value(const struct request *request, const struct peer *client, uint64_t weight)
@@ -66,5 +57,5 @@ void sampler_look(struct throttle *throttle, const struct peer *client)
         sampler.samples = 0;
         sampler.mean_gap = MIN(2 * sampler.mean_gap, MEAN_GAP_MAX);
     }
-    draw_gap();
+    sampler_countdown = sampler.gap = hotkeys_draw_gap(sampler.mean_gap);
 }

@@ -10,7 +10,7 @@
 
 extern _Thread_local unsigned sampler_countdown;
 
-/* Every HOTKEYS_TICK. */
+/* Fits the gap between samples to the load. Call it every HOTKEYS_TICK. */
 void sampler_tick(void);
 
 void sampler_look(struct throttle *throttle, const struct peer *client);

@@ -2,6 +2,7 @@
 
 #include <sys/param.h>
 
+#include "base/freelist.h"
 #include "protocol/parse.h"
 #include "route/answer.h"
 
@@ -14,22 +15,22 @@ enum {
 };
 
 /* Once a worker's new clients have this many requests out, the next start with a narrow window. */
-enum { BLIND_MAX = 512, NARROW_WINDOW = 8 };
+enum { UNPROVEN_MAX = 512, NARROW_WINDOW = 8 };
 
 /* Bytes. */
 enum {
     TRIVIAL_REPLY = 512, /* dropping it would save little more than its request takes */
     SMALL_REPLY = 16 << 10,
     PINNED_REPLY = 1 << 20, /* assumed of a pinned read: memcached's default limit */
-    BLIND_PINNED_REPLY = 8 << 20,
+    FIRST_PINNED_REPLY = 8 << 20,
     LONG_LINE = 256 << 10,
 };
 
-static _Thread_local unsigned blind_of_worker;
+static _Thread_local unsigned unproven_of_worker;
 
 static size_t pinned_reply(const struct throttle *throttle)
 {
-    size_t assumed = throttle->answered ? PINNED_REPLY : BLIND_PINNED_REPLY;
+    size_t assumed = throttle->answered ? PINNED_REPLY : FIRST_PINNED_REPLY;
     return MAX(throttle->large_reply, MIN(assumed, current_view->layout->config->max_value_size));
 }
 
@@ -66,7 +67,7 @@ static bool take_turn(struct throttle *throttle, size_t size)
 /* A wide window of large values would be fetched only to be dropped. */
 static unsigned window(const struct throttle *throttle)
 {
-    if (!throttle->answered && blind_of_worker >= BLIND_MAX)
+    if (!throttle->answered && unproven_of_worker >= UNPROVEN_MAX)
         return NARROW_WINDOW;
     return (unsigned)MIN(FIRST_WINDOW + (size_t)throttle->small_hits * WINDOW_STEP, WIDEST_WINDOW);
 }
@@ -238,10 +239,12 @@ void throttle_give_up(struct throttle *throttle)
 
 void throttle_report(struct throttle *throttle, size_t input, bool awaited)
 {
-    unsigned blind = throttle->answered ? 0 : throttle->sequence.unfinished;
-    blind_of_worker += blind - throttle->blind;
-    throttle->blind = blind;
-    if (throttle->rereads.keys && throttle->sequence.unfinished_reads == 0)
-        bloom_free(&throttle->rereads.keys);
+    unsigned unproven = throttle->answered ? 0 : throttle->sequence.unfinished;
+    unproven_of_worker += unproven - throttle->unproven;
+    throttle->unproven = unproven;
+    if (throttle->rereads.keys && throttle->sequence.unfinished_reads == 0) {
+        freelist_give(throttle->rereads.keys, sizeof(struct bloom));
+        throttle->rereads.keys = NULL;
+    }
     pressure_note(&throttle->account, throttle_held(throttle) + input, expected(throttle), awaited);
 }

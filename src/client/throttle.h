@@ -16,7 +16,7 @@ enum {
     LARGE_VALUE_SIZE = 16 << 10,   /* larger values are too few and too weighty to sample */
 };
 
-/* It starts as zeros, but for sequence.on_finished. */
+/* One client's requests and replies, and their sizes. It starts as zeros, but for `sequence`. */
 struct throttle {
     struct sequence sequence;
     struct outbuf out; /* replies that have left the sequence */
@@ -26,10 +26,10 @@ struct throttle {
     size_t large_reply;    /* the largest of late */
     size_t usual_reply;    /* the mean of late */
     unsigned small_hits;   /* since a large reply, or since the client was last idle */
-    unsigned blind;        /* its part of the worker's requests from clients with no answer yet */
+    unsigned unproven;     /* its unfinished requests, until a server has answered one */
     unsigned large_within; /* only so many requests from the head may have a large value */
-    bool answered;         /* any request, by a server */
-    bool given_up;
+    bool answered;         /* a server has answered one of its requests */
+    bool given_up;         /* see throttle_give_up() */
 };
 
 /* What it holds in requests and replies. */

@@ -1,6 +1,6 @@
 /*
- * Changes that the journal has yet to get. The reply to a write waits for those about its own key,
- * so a slow disk delays nothing else. Any thread may ask.
+ * Counts the changes that the journal in `state_dir` has yet to write. The reply to a write waits
+ * for those about its own key, so a slow disk delays nothing else. Any thread may ask.
  */
 #pragma once
 
@@ -14,6 +14,7 @@ extern struct unwritten {
 /* One thread at a time. Counts a change about `key`, or about every key if that is empty. */
 void unwritten_note(struct span key);
 
+/* The slow part of unwritten_holds(). */
 bool unwritten_concerns(const struct sequence *sequence);
 
 /* Whether the replies that are ready have to wait. Writes that wait past their deadline fail. */

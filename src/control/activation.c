@@ -9,10 +9,7 @@
 #include "base/log.h"
 #include "net/socket.h"
 
-static struct {
-    struct activated *list;
-    size_t count;
-} activation;
+struct activated activated;
 
 void activation_add(int socket)
 {
@@ -21,8 +18,8 @@ void activation_add(int socket)
     evutil_make_socket_nonblocking(socket);
     if (endpoint.storage.ss_family != AF_UNIX)
         socket_set_tcp_options(socket);
-    activation.list = xreallocarray(activation.list, activation.count + 1, sizeof *activation.list);
-    activation.list[activation.count++] = (struct activated){endpoint, socket};
+    activated.list = xreallocarray(activated.list, activated.count + 1, sizeof *activated.list);
+    activated.list[activated.count++] = (struct activated_socket){endpoint, socket};
 }
 
 bool activation_start(void)
@@ -44,21 +41,15 @@ bool activation_start(void)
 
 void activation_stop(void)
 {
-    for (size_t i = 0; i < activation.count; i++)
-        close(activation.list[i].socket);
-    free(activation.list);
+    for (size_t i = 0; i < activated.count; i++)
+        close(activated.list[i].socket);
+    free(activated.list);
 }
 
 int activation_find(const struct endpoint *endpoint)
 {
-    for (size_t i = 0; i < activation.count; i++)
-        if (endpoint_equals(&activation.list[i].endpoint, endpoint))
-            return activation.list[i].socket;
+    for (size_t i = 0; i < activated.count; i++)
+        if (endpoint_equals(&activated.list[i].endpoint, endpoint))
+            return activated.list[i].socket;
     return -1;
-}
-
-const struct activated *activation_list(size_t *count)
-{
-    *count = activation.count;
-    return activation.list;
 }

@@ -6,19 +6,21 @@
 
 #include "net/address.h"
 
+/* Only activation.c writes it. */
+extern struct activated {
+    struct activated_socket {
+        struct endpoint endpoint;
+        int socket;
+    } * list;
+    size_t count;
+} activated;
+
 /* Takes those that LISTEN_FDS announces. Logs the cause and returns false if one is unfit. */
 bool activation_start(void);
 void activation_stop(void);
 
-/* Takes over one more. */
+/* Takes over one that has come through an upgrade. */
 void activation_add(int socket);
 
-/* The socket on `endpoint`, which stays theirs, or -1. */
+/* The socket on `endpoint`, which the caller must not close, or -1. */
 int activation_find(const struct endpoint *endpoint);
-
-struct activated {
-    struct endpoint endpoint;
-    int socket;
-};
-
-const struct activated *activation_list(size_t *count);

@@ -7,7 +7,7 @@
 
 enum { AUTO_THREADS_MAX = 4 };
 
-/* cpu.max reads `QUOTA PERIOD`, or `max PERIOD`. */
+/* A quota is in CPUs. cpu.max reads `QUOTA PERIOD`, or `max PERIOD`. */
 static double quota_v2(const char *folder)
 {
     double quota = cgroup_number(folder, "cpu.max", "", 0);
@@ -20,12 +20,6 @@ static double quota_v1(const char *folder)
     return quota > 0 ? quota / cgroup_number(folder, "cpu.cfs_period_us", "", 0) : HUGE_VAL;
 }
 
-/* In CPUs. */
-static double process_quota(void)
-{
-    return cgroup_tightest("cpu", quota_v1, quota_v2);
-}
-
 static unsigned allowed_count(void)
 {
     cpu_set_t allowed;
@@ -35,7 +29,7 @@ static unsigned allowed_count(void)
 
 unsigned cpus_count(void)
 {
-    return (unsigned)fmin(allowed_count(), ceil(process_quota()));
+    return (unsigned)fmin(allowed_count(), ceil(cgroup_tightest("cpu", quota_v1, quota_v2)));
 }
 
 unsigned cpus_choose_workers(unsigned threads)
@@ -45,5 +39,5 @@ unsigned cpus_choose_workers(unsigned threads)
 
 bool cpus_suffice_for(unsigned threads)
 {
-    return threads <= allowed_count() && isinf(process_quota());
+    return threads <= allowed_count() && isinf(cgroup_tightest("cpu", quota_v1, quota_v2));
 }

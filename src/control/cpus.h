@@ -9,5 +9,5 @@ unsigned cpus_count(void);
 /* How many workers this value of `threads` stands for. */
 unsigned cpus_choose_workers(unsigned threads);
 
-/* Whether that many threads can each keep a CPU busy, with no quota to be spent by it. */
+/* Whether that many threads can each have a CPU to themselves, and no cgroup sets a quota. */
 bool cpus_suffice_for(unsigned threads);

@@ -22,7 +22,7 @@ struct port {
     int socket;          /* once it is served, the acceptor or `admin` closes it */
     struct admin *admin; /* or NULL */
     bool kept;           /* both the running and the prepared ports have this very descriptor */
-    bool succeeded;      /* a prepared port has this one's address */
+    bool has_successor;  /* a prepared port has this one's address */
     int former_mode;
 };
 
@@ -33,7 +33,7 @@ struct ports {
 };
 
 /* A socket of the earlier program. It is not touched until that can no longer want it back. */
-struct heirloom {
+struct inherited {
     struct listener_config line;
     struct endpoint endpoint;
     int socket;
@@ -41,8 +41,8 @@ struct heirloom {
 };
 
 static struct {
-    struct heirloom *heirlooms;
-    size_t heirloom_count;
+    struct inherited *inherited;
+    size_t inherited_count;
     struct ports running;
     struct ports prepared;
     struct event_base *base; /* NULL until they are served */
@@ -108,9 +108,9 @@ static bool want_line(const struct listener_config *line, struct source *source)
 static bool inherit_socket(struct port *port, struct source *source)
 {
     FOR_EACH_PORT (old, listeners.running) {
-        if (old->succeeded || !endpoint_equals(&old->endpoint, &port->endpoint))
+        if (old->has_successor || !endpoint_equals(&old->endpoint, &port->endpoint))
             continue;
-        old->succeeded = true;
+        old->has_successor = true;
         old->kept = port->kept = old->is_admin == port->is_admin &&
                                  (!port->is_admin || same_address(old->line, port->line));
         port->admin = port->kept ? old->admin : NULL;
@@ -131,15 +131,15 @@ static bool has_other_port(const struct port *port)
 
 static bool open_socket(struct port *port, struct source *source)
 {
-    int activated = activation_find(&port->endpoint);
-    if (activated >= 0) {
-        port->socket = fcntl(activated, F_DUPFD_CLOEXEC, 0);
+    int passed = activation_find(&port->endpoint);
+    if (passed >= 0) {
+        port->socket = fcntl(passed, F_DUPFD_CLOEXEC, 0);
         return port->socket >= 0 || refuse(source, port->line, strerror(errno));
     }
     int *leaving = xcalloc(listeners.running.count + 1, sizeof *leaving);
     size_t count = 0;
     FOR_EACH_PORT (old, listeners.running)
-        if (!old->succeeded)
+        if (!old->has_successor)
             leaving[count++] = old->socket;
     port->socket = listen_open(&port->endpoint, port->line->mode, leaving, count);
     int error = errno;
@@ -184,12 +184,10 @@ static bool has_endpoint(const struct ports *ports, const struct endpoint *endpo
 
 bool listeners_cover_activated(void)
 {
-    size_t count;
-    const struct activated *activated = activation_list(&count);
-    for (size_t i = 0; i < count; i++) {
-        if (!has_endpoint(&listeners.prepared, &activated[i].endpoint)) {
+    for (size_t i = 0; i < activated.count; i++) {
+        if (!has_endpoint(&listeners.prepared, &activated.list[i].endpoint)) {
             struct address address;
-            address_from_endpoint(&address, &activated[i].endpoint);
+            address_from_endpoint(&address, &activated.list[i].endpoint);
             log_error("systemd passed a socket on %s: give that address a `listen` or `admin` line",
                       address.text);
             return false;
@@ -199,15 +197,10 @@ bool listeners_cover_activated(void)
 }
 
 /* The file of a socket from systemd is systemd's, and so is its mode. */
-static bool is_own(const struct port *port)
+static void clean_up(const struct endpoint *endpoint)
 {
-    return activation_find(&port->endpoint) < 0;
-}
-
-static void clean_up(const struct port *port)
-{
-    if (is_own(port))
-        listen_clean_up(&port->endpoint);
+    if (activation_find(endpoint) < 0)
+        listen_clean_up(endpoint);
 }
 
 void listeners_abandon(void)
@@ -217,7 +210,7 @@ void listeners_abandon(void)
             continue;
         close(port->socket);
         if (!has_endpoint(&listeners.running, &port->endpoint))
-            clean_up(port);
+            clean_up(&port->endpoint);
     }
     ports_free(&listeners.prepared);
 }
@@ -225,7 +218,7 @@ void listeners_abandon(void)
 bool listeners_prepare(struct config *config, struct source *source)
 {
     FOR_EACH_PORT (port, listeners.running)
-        port->kept = port->succeeded = false;
+        port->kept = port->has_successor = false;
     listeners.prepared.config = config_retain(config);
     if (open_prepared(source))
         return true;
@@ -280,15 +273,13 @@ static void serve_ports(const struct ports *ports)
 
 static bool same_service(const struct port *a, const struct port *b)
 {
-    const char *a_pool = a->line->pool ? a->line->pool : "";
-    const char *b_pool = b->line->pool ? b->line->pool : "";
     return a->is_admin == b->is_admin && a->line->tls == b->line->tls &&
-           strcmp(a_pool, b_pool) == 0;
+           strcmp(a->line->pool ? a->line->pool : "", b->line->pool ? b->line->pool : "") == 0;
 }
 
 /* Whether `port` is the first of its line in `ports`, and `others` has no such line. */
-static bool is_news(const struct port *port, const struct ports *ports, const struct ports *others,
-                    bool by_address)
+static bool is_new_line(const struct port *port, const struct ports *ports,
+                        const struct ports *others, bool by_address)
 {
     FOR_EACH_PORT (other, *others)
         if (same_address(other->line, port->line) && (by_address || same_service(other, port)))
@@ -299,16 +290,16 @@ static bool is_news(const struct port *port, const struct ports *ports, const st
 static void log_changes(const struct ports *before, const struct ports *after)
 {
     FOR_EACH_PORT (port, *before)
-        if (is_news(port, before, after, true))
+        if (is_new_line(port, before, after, true))
             log_info("no longer listening on %s", port->line->address.text);
     FOR_EACH_PORT (port, *after)
-        if (port->is_admin && is_news(port, after, before, false))
+        if (port->is_admin && is_new_line(port, after, before, false))
             log_info("the admin port is on %s%s", port->line->address.text,
                      port->line->tls ? " over TLS" : "");
     unsigned workers = listeners.status->worker_count;
     FOR_EACH_PORT (port, *after) {
         const char *pool = port->line->pool;
-        if (!port->is_admin && is_news(port, after, before, false))
+        if (!port->is_admin && is_new_line(port, after, before, false))
             log_info("serving on %s%s%s%s with %u worker%s", port->line->address.text,
                      port->line->tls ? " over TLS" : "", pool ? " for pool " : "", pool ? pool : "",
                      workers, workers == 1 ? "" : "s");
@@ -318,7 +309,7 @@ static void log_changes(const struct ports *before, const struct ports *after)
 void listeners_commit(void)
 {
     FOR_EACH_PORT (port, listeners.prepared)
-        if (port->line->mode != port->former_mode && is_own(port) &&
+        if (port->line->mode != port->former_mode && activation_find(&port->endpoint) < 0 &&
             !listen_set_mode(&port->endpoint, port->line->mode))
             log_error("cannot set the mode of %s: %s", port->line->address.text, strerror(errno));
     if (listeners.base)
@@ -328,8 +319,8 @@ void listeners_commit(void)
             close(port->socket);
         else if (!port->kept && port->admin)
             retire_admin(port->admin);
-        if (!port->succeeded)
-            clean_up(port);
+        if (!port->has_successor)
+            clean_up(&port->endpoint);
     }
     if (listeners.base)
         log_changes(&listeners.running, &listeners.prepared);
@@ -381,56 +372,52 @@ void listeners_close(void)
     FOR_EACH_PORT (port, listeners.running) {
         if (!listeners.base)
             close(port->socket);
-        clean_up(port);
+        clean_up(&port->endpoint);
     }
     ports_free(&listeners.running);
 }
 
-/* A second descriptor, since the first is closed with the admin port, or by exec(). */
-static bool pack_socket(struct encoder *out, int socket, int *copies, size_t *count)
-{
-    int copy = copies[(*count)++] = dup(socket);
-    encode_number(out, (unsigned)copy);
-    return copy >= 0;
-}
-
+/* Second descriptors, since the first are closed with the admin port, or by exec(). */
 bool listeners_pack(struct encoder *out)
 {
-    size_t activated_count, count = 0;
-    const struct activated *activated = activation_list(&activated_count);
-    int *copies = xcalloc(activated_count + listeners.running.count, sizeof *copies);
-    bool packed = true;
-    encode_number(out, activated_count);
-    for (size_t i = 0; i < activated_count; i++)
-        packed = packed && pack_socket(out, activated[i].socket, copies, &count);
+    size_t count = 0, wanted = activated.count + listeners.running.count;
+    int *copies = xcalloc(wanted, sizeof *copies), *copy = copies;
+    while (count < wanted &&
+           (copies[count] = dup(count < activated.count
+                                    ? activated.list[count].socket
+                                    : listeners.running.list[count - activated.count].socket)) >= 0)
+        count++;
+    if (count < wanted) {
+        while (count > 0)
+            close(copies[--count]);
+        free(copies);
+        return false;
+    }
+    encode_number(out, activated.count);
+    while (copy < copies + activated.count)
+        encode_number(out, (unsigned)*copy++);
     encode_number(out, listeners.running.count);
     FOR_EACH_PORT (port, listeners.running) {
-        packed = packed && pack_socket(out, port->socket, copies, &count);
+        encode_number(out, (unsigned)*copy++);
         encode_number(out, (unsigned)port->socket);
         encode_text(out, port->line->address.text);
         encode_number(out, (unsigned)(port->line->mode - LISTEN_MODE_UNSET));
         encode_number(out, port->is_admin);
     }
-    int error = errno;
-    while (!packed && count > 0)
-        close(copies[--count]);
-    if (!packed)
-        encoder_free(out);
     free(copies);
-    errno = error;
-    return packed;
+    return true;
 }
 
 /* Returns a descriptor of this program's own, or -1. */
-static int unpack_socket(struct decoder *in, struct heirloom *heirloom)
+static int unpack_socket(struct decoder *in, struct inherited *earlier)
 {
-    *heirloom = (struct heirloom){.socket = (int)decode_at_most(in, INT32_MAX),
+    *earlier = (struct inherited){.socket = (int)decode_at_most(in, INT32_MAX),
                                   .former_socket = -1,
-                                  .endpoint.length = sizeof heirloom->endpoint.storage};
-    struct endpoint *endpoint = &heirloom->endpoint;
+                                  .endpoint.length = sizeof earlier->endpoint.storage};
+    struct endpoint *endpoint = &earlier->endpoint;
     int socket =
-        getsockname(heirloom->socket, (struct sockaddr *)&endpoint->storage, &endpoint->length) == 0
-            ? fcntl(heirloom->socket, F_DUPFD_CLOEXEC, 0)
+        getsockname(earlier->socket, (struct sockaddr *)&endpoint->storage, &endpoint->length) == 0
+            ? fcntl(earlier->socket, F_DUPFD_CLOEXEC, 0)
             : -1;
     decoder_expect(in, socket >= 0);
     return socket;
@@ -440,47 +427,47 @@ static int unpack_socket(struct decoder *in, struct heirloom *heirloom)
 bool listeners_unpack(struct decoder *in)
 {
     size_t most = in->rest.length + 1;
-    struct heirloom *heirloom = listeners.heirlooms = xcalloc(most, sizeof *heirloom);
+    struct inherited *earlier = listeners.inherited = xcalloc(most, sizeof *earlier);
     for (size_t left = decode_count(in); left > 0 && !in->failed; left--)
-        activation_add(unpack_socket(in, heirloom++));
+        activation_add(unpack_socket(in, earlier++));
     struct ports *ports = &listeners.running;
     ports->count = decode_count(in);
     ports->list = xcalloc(ports->count, sizeof *ports->list);
-    for (size_t i = 0; i < ports->count && !in->failed; i++, heirloom++) {
+    for (size_t i = 0; i < ports->count && !in->failed; i++, earlier++) {
         struct port *port = &ports->list[i];
-        port->socket = unpack_socket(in, heirloom);
-        port->endpoint = heirloom->endpoint;
-        port->line = &heirloom->line;
-        heirloom->former_socket = (int)decode_at_most(in, INT32_MAX);
-        decoder_expect(in, decode_address(in, &heirloom->line.address));
-        heirloom->line.mode = (int)decode_at_most(in, INT32_MAX) + LISTEN_MODE_UNSET;
+        port->socket = unpack_socket(in, earlier);
+        port->endpoint = earlier->endpoint;
+        port->line = &earlier->line;
+        earlier->former_socket = (int)decode_at_most(in, INT32_MAX);
+        decoder_expect(in, decode_address(in, &earlier->line.address));
+        earlier->line.mode = (int)decode_at_most(in, INT32_MAX) + LISTEN_MODE_UNSET;
         port->is_admin = decode_number(in);
     }
-    listeners.heirloom_count = (size_t)(heirloom - listeners.heirlooms);
+    listeners.inherited_count = (size_t)(earlier - listeners.inherited);
     return !in->failed;
 }
 
 int listeners_renumber(int former_socket)
 {
-    for (size_t i = 0; former_socket >= 0 && i < listeners.heirloom_count; i++) {
-        if (listeners.heirlooms[i].former_socket != former_socket)
+    for (size_t i = 0; former_socket >= 0 && i < listeners.inherited_count; i++) {
+        if (listeners.inherited[i].former_socket != former_socket)
             continue;
         FOR_EACH_PORT (port, listeners.running)
-            if (endpoint_equals(&port->endpoint, &listeners.heirlooms[i].endpoint))
+            if (endpoint_equals(&port->endpoint, &listeners.inherited[i].endpoint))
                 return port->socket;
     }
     return -1;
 }
 
-void listeners_release_heirlooms(void)
+void listeners_close_inherited(void)
 {
-    for (size_t i = 0; i < listeners.heirloom_count; i++) {
-        const struct heirloom *heirloom = &listeners.heirlooms[i];
-        close(heirloom->socket);
-        if (!has_endpoint(&listeners.running, &heirloom->endpoint))
-            clean_up(&(struct port){.endpoint = heirloom->endpoint});
+    for (size_t i = 0; i < listeners.inherited_count; i++) {
+        const struct inherited *earlier = &listeners.inherited[i];
+        close(earlier->socket);
+        if (!has_endpoint(&listeners.running, &earlier->endpoint))
+            clean_up(&earlier->endpoint);
     }
-    free(listeners.heirlooms);
-    listeners.heirlooms = NULL;
-    listeners.heirloom_count = 0;
+    free(listeners.inherited);
+    listeners.inherited = NULL;
+    listeners.inherited_count = 0;
 }

@@ -22,7 +22,7 @@ void listeners_commit(void);
 /* Closes the prepared sockets, if there are any. */
 void listeners_abandon(void);
 
-/* After workers_start(): from now on the sockets are accepted from. */
+/* After workers_start(): starts accepting. The admin ports show `status`, and call `reload`. */
 void listeners_serve(struct event_base *base, const struct daemon_status *status,
                      reload_function *reload);
 
@@ -37,15 +37,16 @@ void listeners_close(void);
 /* Gives each socket a descriptor that outlives exec(). Sets errno, and opens none, if it fails. */
 bool listeners_pack(struct encoder *out);
 
-/* After that: new callers of the admin port wait for the next program, and the others may finish.
- */
+/* Takes no more admin connections: new ones wait for the next program. The others may finish. */
 void listeners_shut_admin(void);
 bool listeners_admin_is_idle(void);
 
-/* Before the first listeners_prepare(). The packed descriptors stay open until they are released.
- */
+/* Before the first listeners_prepare(): makes the earlier program's sockets the running ones. */
 bool listeners_unpack(struct decoder *in);
-void listeners_release_heirlooms(void);
 
-/* Any thread, while the main one waits. What has become of the earlier program's socket, or -1. */
+/* Closes the packed descriptors, once the earlier program can no longer need them back. */
+void listeners_close_inherited(void);
+
+/* Any thread, while the main one waits. The descriptor now of the earlier program's socket, or -1.
+ */
 int listeners_renumber(int former_socket);

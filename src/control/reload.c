@@ -28,9 +28,8 @@ static struct {
     const char *path;
     struct daemon_status *status;
     void (*started)(bool is_applied);
-    bool is_upgrade;        /* until `first` is applied */
-    char *stopped;          /* why, or NULL */
-    struct config *running; /* the last that was applied */
+    bool is_upgrade; /* until `first` is applied */
+    char *stopped;   /* why, or NULL */
 
     /* The reload under way, which waits for DNS. */
     struct config *config;
@@ -70,26 +69,19 @@ static void discard(void)
     config_report_free(&reload.report);
 }
 
-/* Logs what is wrong with the file that has been read, or with the way there. */
-static bool is_valid(void)
+/* Opens the sockets of the file that has been read, or logs what is wrong with it. */
+static bool prepare(void)
 {
     struct source source = {.path = reload.path, .report = &reload.report};
     if (reload.config)
         transfers_refuse(reload.status->snapshot, reload.config, &source);
+    if (reload.report.error_count == 0)
+        listeners_prepare(reload.config, &source);
     for (size_t i = 0; i < reload.report.warning_count; i++)
         log_warning("%s", reload.report.warnings[i]);
     for (size_t i = 0; i < reload.report.error_count; i++)
         log_error("%s", reload.report.errors[i]);
     return reload.report.error_count == 0;
-}
-
-static bool open_listeners(void)
-{
-    struct source source = {.path = reload.path, .report = &reload.report};
-    if (listeners_prepare(reload.config, &source))
-        return true;
-    log_error("%s", reload.report.errors[0]);
-    return false;
 }
 
 static bool same_path(const char *a, const char *b)
@@ -166,8 +158,6 @@ static void apply(void)
 {
     reload.is_upgrade = false;
     log_set_level(reload.config->log_level);
-    config_release(reload.running);
-    reload.running = config_retain(reload.config);
     struct plan *plan = snapshots_apply(reload.config, reload.is_forced);
     listeners_commit();
     watch_follow(reload.config);
@@ -192,12 +182,12 @@ static void on_servers_checked(void)
         log_error("%s", reload.report.errors[i]);
     if (reload.report.error_count == 0)
         apply();
-    else if (reload.running)
+    else if (reload.status->snapshot)
         conclude(NULL, false);
     else
         reload.started(false);
     discard();
-    if (reload.again && reload.running)
+    if (reload.again && reload.status->snapshot)
         begin();
 }
 
@@ -216,7 +206,7 @@ static void proceed(struct config *config)
 {
     sd_notifyf(0, "RELOADING=1\nMONOTONIC_USEC=%" PRIu64, clock_refresh());
     reload.config = config;
-    if (is_valid() && open_listeners()) {
+    if (prepare()) {
         dns_prepare(reload.config, on_names_ready);
     } else {
         conclude(NULL, false);
@@ -281,21 +271,10 @@ bool reload_is_under_way(void)
     return reload.config != NULL;
 }
 
-const char *reload_running_text(void)
-{
-    return reload.running->text;
-}
-
 void reload_stop(char *cause)
 {
     reload.stopped = cause;
     refuse(&reload.waiters, cause);
     refuse(&reload.next_waiters, cause);
     discard();
-}
-
-void reload_release(void)
-{
-    config_release(reload.running);
-    reload.running = NULL;
 }

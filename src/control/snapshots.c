@@ -192,6 +192,11 @@ struct plan *snapshots_apply(struct config *config, bool force)
     return before ? plan_compute(before, snapshots.current->wanted) : NULL;
 }
 
+const struct config *snapshots_config(void)
+{
+    return snapshots.file->config;
+}
+
 bool snapshots_are_changing(void)
 {
     return snapshots.is_changing;

@@ -20,7 +20,10 @@ void snapshots_restore(const struct config *config);
  */
 struct plan *snapshots_apply(struct config *config, bool force);
 
-/* Whether the log is yet to say that the change is in force. */
+/* The one that was last applied. */
+const struct config *snapshots_config(void);
+
+/* Whether the maps have yet to take the placement that this proxy wants. */
 bool snapshots_are_changing(void);
 
 /* Follows a change in what `discover` finds. */

@@ -20,7 +20,7 @@ enum {
     REPLACEMENTS = IN_MOVED_TO | IN_MOVED_FROM | IN_DELETE
 };
 
-struct lookout {
+struct watched {
     int id;       /* inotify's, or -1 */
     bool writing; /* it has seen a write, and no close since */
 };
@@ -31,7 +31,7 @@ static struct {
     struct event *timer;
     int inotify; /* -1 while watch_file is off */
     /* A new file's first write shows only in its folder, and a bind mount's only in the file. */
-    struct lookout file, folder;
+    struct watched file, folder;
     char name[NAME_MAX + 1]; /* within the folder */
     struct stat seen;
     unsigned quiet_polls;
@@ -63,31 +63,31 @@ static void read_events(void)
     }
 }
 
-static void aim(struct lookout *lookout, const char *path, uint32_t events)
+static void set_watch(struct watched *watched, const char *path, uint32_t events)
 {
     int id = inotify_add_watch(watch.inotify, path, events);
     if (id < 0 && errno != ENOENT)
         log_limited("watch_file cannot tell whether a writer has finished in %s: %s", path,
                     strerror(errno));
-    if (id == lookout->id)
+    if (id == watched->id)
         return;
-    inotify_rm_watch(watch.inotify, lookout->id);
-    *lookout = (struct lookout){.id = id};
+    inotify_rm_watch(watch.inotify, watched->id);
+    *watched = (struct watched){.id = id};
 }
 
 /* While the file is missing, the folder that it was in stays watched. */
-static void aim_at_target(void)
+static void watch_target(void)
 {
     char target[PATH_MAX];
     if (!realpath(watch.path, target))
         return;
-    aim(&watch.file, target, WRITES);
+    set_watch(&watch.file, target, WRITES);
     char *slash = strrchr(target, '/');
     if (strcmp(slash + 1, watch.name) != 0)
         watch.folder.writing = false;
     *stpncpy(watch.name, slash + 1, NAME_MAX) = '\0';
     slash[1] = '\0';
-    aim(&watch.folder, target, WRITES | REPLACEMENTS | IN_EXCL_UNLINK);
+    set_watch(&watch.folder, target, WRITES | REPLACEMENTS | IN_EXCL_UNLINK);
 }
 
 static bool same_version(const struct stat *a, const struct stat *b)
@@ -107,7 +107,7 @@ static bool is_settled(void)
         watch.seen = now;
         watch.quiet_polls = 0;
         watch.unread = true;
-        aim_at_target();
+        watch_target();
     }
     return S_ISREG(now.st_mode) && now.st_size > 0 && watch.quiet_polls >= QUIET_POLLS &&
            !watch.file.writing && !watch.folder.writing;
@@ -148,7 +148,7 @@ static void turn_on(void)
         log_error("watch_file is off, since inotify cannot be had: %s", strerror(errno));
         return;
     }
-    watch.file = watch.folder = (struct lookout){.id = -1};
+    watch.file = watch.folder = (struct watched){.id = -1};
     watch.seen = (struct stat){0};
     is_settled();
     timer_set(watch.timer, POLL_INTERVAL);
@@ -163,8 +163,6 @@ static void turn_off(void)
 
 void watch_follow(const struct config *config)
 {
-    if (!watch.timer)
-        return;
     watch.digest = config->digest;
     if (config->watch_file && watch.inotify < 0)
         turn_on();
@@ -183,7 +181,5 @@ void watch_stop(void)
 {
     if (watch.inotify >= 0)
         turn_off();
-    if (watch.timer)
-        event_free(watch.timer);
-    watch.timer = NULL;
+    event_free(watch.timer);
 }

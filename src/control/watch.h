@@ -1,6 +1,6 @@
 /*
- * `watch_file`. Polling stat() finds that the path leads to other bytes, however many symlinks were
- * swapped on the way. inotify tells whether somebody has written there and not yet closed the file.
+ * `watch_file`: notices when the configuration file has changed. Polling stat() finds that, however
+ * many symlinks were swapped on the way. inotify tells whether a writer still has the file open.
  */
 #pragma once
 

@@ -44,11 +44,6 @@ static struct {
     uint64_t drained_at; /* or 0 */
 } self;
 
-static unsigned count_workers(const struct config *config)
-{
-    return takeover_worker_count() ? takeover_worker_count() : cpus_choose_workers(config->threads);
-}
-
 static bool open_listeners(struct config *config, const char *path)
 {
     struct config_report report = {0};
@@ -184,7 +179,6 @@ static bool run_loop(int signal_fd, const char *path)
     takeover_give_up(CANNOT_START);
     watch_stop();
     reload_stop(SHUTTING_DOWN);
-    reload_release();
     if (self.serving)
         stop_serving();
     group_stop();
@@ -213,7 +207,7 @@ int daemon_run(struct config *config, const char *path, char **argv)
 {
     process_raise_descriptor_limit();
     process_tune_allocator();
-    bool activated = activation_start();
+    bool has_sockets = activation_start();
     int signal_fd = signals_open();
     if (signal_fd < 0)
         log_error("cannot receive signals: %s", strerror(errno));
@@ -222,14 +216,14 @@ int daemon_run(struct config *config, const char *path, char **argv)
     self.path = path;
     self.argv = argv;
     self.status.started_at = time(NULL);
-    self.status.worker_count = count_workers(config);
+    self.status.worker_count = takeover_worker_count(config);
     servers_set_lane_count(self.status.worker_count + 1);
 
     /*
      * Listen before writing the pid file: a second proxy that finds the port taken must not
      * overwrite the first one's.
      */
-    bool ran = signal_fd >= 0 && activated &&
+    bool ran = signal_fd >= 0 && has_sockets &&
                (!config->state_dir || state_open(config->state_dir, process_boot())) &&
                open_listeners(config, path) &&
                (!config->pid_file || takeover_is_under_way() ||

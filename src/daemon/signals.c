@@ -1,6 +1,7 @@
 #include "daemon/signals.h"
 
 #include <signal.h>
+#include <stdbool.h>
 #include <sys/signalfd.h>
 #include <unistd.h>
 
@@ -20,32 +21,25 @@ static const struct {
     {SIGTTOU, "SIGTTOU", LOG_LEVEL_ADVICE},
 };
 
-static sigset_t held_signals(void)
-{
-    sigset_t signals;
-    sigemptyset(&signals);
-    sigaddset(&signals, SIGHUP);
-    sigaddset(&signals, SIGUSR2);
-    for (size_t i = 0; i < ARRAY_LENGTH(ignored); i++)
-        sigaddset(&signals, ignored[i].number);
-    return signals;
-}
+static sigset_t held;
 
 void signals_hold(void)
 {
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN); /* a limit on file sizes is then one more write error */
-    sigset_t signals = held_signals();
-    pthread_sigmask(SIG_BLOCK, &signals, NULL);
+    sigaddset(&held, SIGHUP);
+    sigaddset(&held, SIGUSR2);
+    for (size_t i = 0; i < ARRAY_LENGTH(ignored); i++)
+        sigaddset(&held, ignored[i].number);
+    pthread_sigmask(SIG_BLOCK, &held, NULL);
 }
 
 int signals_open(void)
 {
-    sigset_t signals = held_signals();
-    sigaddset(&signals, SIGINT);
-    sigaddset(&signals, SIGTERM);
-    pthread_sigmask(SIG_BLOCK, &signals, NULL);
-    return signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC);
+    sigaddset(&held, SIGINT);
+    sigaddset(&held, SIGTERM);
+    pthread_sigmask(SIG_BLOCK, &held, NULL);
+    return signalfd(-1, &held, SFD_NONBLOCK | SFD_CLOEXEC);
 }
 
 enum signal_request signals_read(int descriptor)
@@ -59,14 +53,10 @@ enum signal_request signals_read(int descriptor)
             return SIGNAL_NONE;
         }
     }
-    if (received.ssi_signo == SIGUSR2) {
-        log_info("upgrade asked for by SIGUSR2 from process %u of user %u", received.ssi_pid,
-                 received.ssi_uid);
-        return SIGNAL_UPGRADE;
-    }
-    if (received.ssi_signo != SIGHUP)
+    bool is_upgrade = received.ssi_signo == SIGUSR2;
+    if (!is_upgrade && received.ssi_signo != SIGHUP)
         return SIGNAL_STOP;
-    log_info("reload asked for by SIGHUP from process %u of user %u", received.ssi_pid,
-             received.ssi_uid);
-    return SIGNAL_RELOAD;
+    log_info("%s asked for by %s from process %u of user %u", is_upgrade ? "upgrade" : "reload",
+             is_upgrade ? "SIGUSR2" : "SIGHUP", received.ssi_pid, received.ssi_uid);
+    return is_upgrade ? SIGNAL_UPGRADE : SIGNAL_RELOAD;
 }

@@ -1,5 +1,4 @@
-/* Notices a thread that has stopped going round its loop, and feeds systemd's watchdog until then.
- */
+/* Notices a thread that is stuck. While none is, it feeds systemd's watchdog. */
 #pragma once
 
 #include <event2/event.h>

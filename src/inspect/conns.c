@@ -30,19 +30,6 @@ static uint64_t login_of(const struct request *request)
     return CONTAINER_OF(request->sequence, struct client, intake.throttle.sequence)->login;
 }
 
-static void put_number(FILE *out, const struct top_clients_row *row, const char *name,
-                       uint64_t value)
-{
-    fprintf(out, "STAT %d:%s %" PRIu64 "\r\n", row->socket, name, value);
-}
-
-static void put_word(FILE *out, const struct top_clients_row *row, const char *name,
-                     const char *word)
-{
-    if (word)
-        fprintf(out, "STAT %d:%s %s\r\n", row->socket, name, word);
-}
-
 static void put_row(FILE *out, const struct top_clients_row *row, const struct users *users)
 {
     struct peer_text address = peer_address(&row->peer);
@@ -50,13 +37,16 @@ static void put_row(FILE *out, const struct top_clients_row *row, const struct u
                          : address.text[0] == '['       ? "tcp6"
                                                         : "tcp";
     fprintf(out, "STAT %d:addr %s:%s\r\n", row->socket, scheme, address.text);
-    put_word(out, row, "user", users_name(users, row->login));
-    put_word(out, row, "protocol", top_clients_protocol_name(row));
-    put_number(out, row, "age", row->age / SECOND);
-    put_number(out, row, "requests", row->requests);
-    put_number(out, row, "bytes_in", row->bytes_in);
-    put_number(out, row, "bytes_out", row->bytes_out);
-    put_number(out, row, "buffered_bytes", row->buffered_bytes);
+    const char *user = users_name(users, row->login);
+    if (user)
+        fprintf(out, "STAT %d:user %s\r\n", row->socket, user);
+    if (top_clients_protocol_name(row))
+        fprintf(out, "STAT %d:protocol %s\r\n", row->socket, top_clients_protocol_name(row));
+    const char *names[] = {"age", "requests", "bytes_in", "bytes_out", "buffered_bytes"};
+    uint64_t numbers[] = {row->age / SECOND, row->requests, row->bytes_in, row->bytes_out,
+                          row->buffered_bytes};
+    for (size_t i = 0; i < ARRAY_LENGTH(names); i++)
+        fprintf(out, "STAT %d:%s %" PRIu64 "\r\n", row->socket, names[i], numbers[i]);
 }
 
 static char *write_reply(const struct top_clients_result *result, const struct users *users)

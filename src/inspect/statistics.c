@@ -45,14 +45,6 @@ static void put_process(FILE *out)
     put(out, "max_connections", acceptor_max_clients());
 }
 
-static uint64_t sum(const struct counters *total, enum counter first, enum counter last)
-{
-    uint64_t result = 0;
-    for (enum counter counter = first; counter <= last; counter++)
-        result += total->counts[counter];
-    return result;
-}
-
 /*
  * Tools subtract one figure from another, so each total is made of the parts that are shown. All
  * are counted here: the servers also see other proxies and this one's own copies and probes, and
@@ -61,7 +53,7 @@ static uint64_t sum(const struct counters *total, enum counter first, enum count
 static void put_commands(FILE *out, const struct counters *own)
 {
     uint64_t hits = own->counts[COUNTER_HITS], misses = own->counts[COUNTER_MISSES];
-    const tally *results = own->results;
+    const tally *results = own->results, *counts = own->counts;
 
     put(out, "cmd_get", hits + misses);
     put(out, "cmd_set",
@@ -69,7 +61,9 @@ static void put_commands(FILE *out, const struct counters *own)
             results[RESULT_CAS_BADVAL]);
     put(out, "cmd_flush", own->counts[COUNTER_FLUSH_ALL]);
     put(out, "cmd_touch", results[RESULT_TOUCH_HIT] + results[RESULT_TOUCH_MISS]);
-    put(out, "cmd_meta", sum(own, COUNTER_MG, COUNTER_ME));
+    put(out, "cmd_meta",
+        counts[COUNTER_MG] + counts[COUNTER_MS] + counts[COUNTER_MD] + counts[COUNTER_MA] +
+            counts[COUNTER_ME]);
     put(out, "get_hits", hits);
     put(out, "get_misses", misses);
     put(out, "cas_misses", results[RESULT_CAS_MISS]);

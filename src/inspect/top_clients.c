@@ -3,7 +3,6 @@
 #include <assert.h>
 #include <pthread.h>
 #include <stdlib.h>
-#include <sys/param.h>
 
 #include "base/alloc.h"
 #include "client/client.h"

@@ -46,14 +46,9 @@ bool classic_adds_counter(const struct command *command, struct span *initial)
     return command->verb == VERB_MA && find_flag(command, 'J', initial);
 }
 
-static struct command with_verb(const struct command *command, enum verb verb)
-{
-    return command_make(verb, command->key, command->key_length, "");
-}
-
 char *classic_write(char *out, const struct command *command, uint64_t cas_offset)
 {
-    struct command first = with_verb(command, verb_of(command));
+    struct command first = command_make(verb_of(command), command->key, command->key_length, "");
     first.number = command->verb == VERB_MA ? number_of(command, 'D') : command->number;
     first.client_flags = (uint32_t)number_of(command, 'F');
     first.exptime = command->verb == VERB_MD ? -1 : (int32_t)number_of(command, 'T');
@@ -65,7 +60,7 @@ char *classic_write(char *out, const struct command *command, uint64_t cas_offse
     struct span initial;
     if (!classic_adds_counter(command, &initial))
         return out;
-    struct command add = with_verb(command, VERB_ADD);
+    struct command add = command_make(VERB_ADD, command->key, command->key_length, "");
     add.exptime = (int32_t)number_of(command, 'N');
     add.value_length = (uint32_t)initial.length;
     return text_put(mempcpy(command_write(out, &add, 0), initial.start, initial.length), "\r\n");

@@ -1,5 +1,4 @@
-/* What the journal and an upgrade's upgrade state are made of: numbers, in LEB128, and counted
- * bytes. */
+/* The encoding of the journal and the upgrade state: numbers in LEB128, and counted bytes. */
 #pragma once
 
 #include "net/address.h"

@@ -26,11 +26,6 @@ static char *put_key(char *out, const struct command *command)
     return mempcpy(out, command->key, command->key_length);
 }
 
-static char *put_field(char *out, uint64_t number)
-{
-    return text_put_unsigned(text_put(out, " "), number);
-}
-
 /* Any negative time means "at once", but in 1.5.16 a `touch` far below 0 wraps round to "never". */
 static char *put_exptime(char *out, const struct command *command)
 {
@@ -44,7 +39,7 @@ static char *put_newer_flags(char *out, const struct command *command, uint64_t 
     for (struct span flag; (flag = span_next_word(&rest)).length > 0;) {
         uint64_t token;
         if (*flag.start == 'E' && text_to_u64(span_after(flag, 1), &token))
-            out = text_put_unsigned(text_put(out, " E"), cas_for_server(token, cas_offset));
+            out = text_put_field(out, " E", cas_for_server(token, cas_offset));
         else
             out = mempcpy(text_put(out, " "), flag.start, flag.length);
     }
@@ -54,23 +49,23 @@ static char *put_newer_flags(char *out, const struct command *command, uint64_t 
 static char *put_meta_arguments(char *out, const struct command *command, uint64_t cas_offset)
 {
     if (command->traits & TRAIT_VALUE)
-        out = put_field(out, command->value_length);
+        out = text_put_field(out, " ", command->value_length);
     /* 1.6.45 sees the b of an `me` only if a word follows, and else looks up the base64 text. */
     if (command->base64)
         out = text_put(out, command->verb == VERB_ME ? " b b" : " b");
     out = command->traits & TRAIT_NEWER ? put_newer_flags(out, command, cas_offset)
                                         : mempcpy(out, command->flags, command->flags_length);
     if (command->traits & TRAIT_COMPARES)
-        out = text_put_unsigned(text_put(out, " C"), cas_for_server(command->number, cas_offset));
+        out = text_put_field(out, " C", cas_for_server(command->number, cas_offset));
     return command->traits & TRAIT_FENCED ? text_put(out, " q\r\nmn") : out;
 }
 
 static char *put_storage_arguments(char *out, const struct command *command, uint64_t cas_offset)
 {
-    out = put_field(out, command->client_flags);
-    out = put_field(put_exptime(out, command), command->value_length);
+    out = text_put_field(out, " ", command->client_flags);
+    out = text_put_field(put_exptime(out, command), " ", command->value_length);
     if (command->traits & TRAIT_COMPARES)
-        out = put_field(out, cas_for_server(command->number, cas_offset));
+        out = text_put_field(out, " ", cas_for_server(command->number, cas_offset));
     return out;
 }
 
@@ -88,7 +83,7 @@ char *command_write(char *out, const struct command *command, uint64_t cas_offse
     else if (command->traits & TRAIT_VALUE)
         out = put_storage_arguments(out, command, cas_offset);
     else if (verb == VERB_INCR || verb == VERB_DECR)
-        out = put_field(out, command->number);
+        out = text_put_field(out, " ", command->number);
     else if (verb == VERB_TOUCH)
         out = put_exptime(out, command);
     else if (verb == VERB_DELETE &&

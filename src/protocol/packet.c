@@ -27,11 +27,6 @@ static int32_t read_exptime(const char *bytes)
     return (int32_t)MIN(read_u32(bytes), INT32_MAX);
 }
 
-static char *put_flag(char *out, const char *flag, uint64_t number)
-{
-    return text_put_unsigned(text_put(out, flag), number);
-}
-
 /* `flags_end` is in parsed->flags. The traits stay those of the classic command. */
 static void make_meta(struct parsed *parsed, enum verb verb, const char *flags_end)
 {
@@ -66,12 +61,14 @@ static void make_retrieval(struct parsed *parsed, const char *extras)
     if (!command->base64)
         return;
     char *out = text_put(parsed->flags, " v f c");
-    make_meta(parsed, VERB_MG, touches ? put_flag(out, " T", (uint64_t)command->exptime) : out);
+    make_meta(parsed, VERB_MG,
+              touches ? text_put_field(out, " T", (uint64_t)command->exptime) : out);
 }
 
 static void make_touch(struct parsed *parsed, const char *extras)
 {
-    make_meta(parsed, VERB_MG, put_flag(parsed->flags, " f c T", (uint64_t)read_exptime(extras)));
+    make_meta(parsed, VERB_MG,
+              text_put_field(parsed->flags, " f c T", (uint64_t)read_exptime(extras)));
 }
 
 static void make_store(struct parsed *parsed, const char *extras, uint64_t cas)
@@ -96,9 +93,9 @@ static void make_store(struct parsed *parsed, const char *extras, uint64_t cas)
     if (modes[command->verb])
         out = text_put(out, modes[command->verb]);
     if (command->client_flags)
-        out = put_flag(out, " F", command->client_flags);
+        out = text_put_field(out, " F", command->client_flags);
     if (command->exptime)
-        out = put_flag(out, " T", (uint64_t)command->exptime);
+        out = text_put_field(out, " T", (uint64_t)command->exptime);
     make_meta(parsed, VERB_MS, out);
 }
 
@@ -112,10 +109,10 @@ static void make_delete(struct parsed *parsed, uint64_t cas)
 static void make_arithmetic(struct parsed *parsed, const char *extras, uint64_t cas)
 {
     char *out = text_put(parsed->flags, parsed->command.verb == VERB_INCR ? " v c" : " v c MD");
-    out = put_flag(out, " D", read_u64(extras));
+    out = text_put_field(out, " D", read_u64(extras));
     if (read_u32(extras + 16) != NEVER_CREATE) {
-        out = put_flag(out, " J", read_u64(extras + 8));
-        out = put_flag(out, " N", (uint64_t)read_exptime(extras + 16));
+        out = text_put_field(out, " J", read_u64(extras + 8));
+        out = text_put_field(out, " N", (uint64_t)read_exptime(extras + 16));
     }
     compare(&parsed->command, cas);
     make_meta(parsed, VERB_MA, out);
@@ -157,7 +154,7 @@ static bool fits(const struct opcode_info *info, struct lengths lengths)
 {
     return (lengths.extras == info->extras_length ||
             (lengths.extras == 0 && info->verb == VERB_FLUSH_ALL)) &&
-           info->key != (lengths.key > 0 ? PART_NEVER : PART_ALWAYS) &&
+           info->key != (lengths.key > 0 ? KEY_NEVER : KEY_ALWAYS) &&
            (info->has_value || lengths.body == lengths.extras + lengths.key);
 }
 
@@ -205,7 +202,7 @@ enum packet_result packet_parse(struct packet *packet, struct span input)
                                        .traits = verbs[info->verb].traits,
                                        .verb = info->verb};
     parsed->arguments = packet->key;
-    if (info->key == PART_ALWAYS)
+    if (info->key == KEY_ALWAYS)
         make_keyed(packet, extras, be64toh(header.cas));
     else if (lengths.extras > 0)
         parsed->command.exptime = read_exptime(extras);

@@ -55,7 +55,7 @@ static bool take_key(struct command *command, struct span word)
 
 static const char *parse_storage(struct command *command, const struct span *words)
 {
-    bool valid = take_key(command, words[1]) && text_to_u32(words[2], &command->client_flags) &&
+    bool valid = text_to_u32(words[2], &command->client_flags) &&
                  text_to_i32(words[3], &command->exptime) &&
                  parse_value_length(words[4], &command->value_length) &&
                  (command->verb != VERB_CAS || text_to_u64(words[5], &command->number));
@@ -85,19 +85,18 @@ static const char *parse_classic(struct command *command, const struct span *wor
         return ERROR_UNKNOWN_COMMAND;
     command->quiet = span_is(words[count - 1], "noreply");
 
-    switch (command->verb) {
-    case VERB_DELETE:
+    if (command->verb == VERB_DELETE)
         return parse_delete(command, words, count);
+    if (command->verb != VERB_FLUSH_ALL && command->verb != VERB_VERBOSITY &&
+        !take_key(command, words[1]))
+        return ERROR_BAD_FORMAT;
+    switch (command->verb) {
     case VERB_INCR:
     case VERB_DECR:
-        if (!take_key(command, words[1]))
-            return ERROR_BAD_FORMAT;
         return text_to_u64(words[2], &command->number)
                    ? NULL
                    : "CLIENT_ERROR invalid numeric delta argument\r\n";
     case VERB_TOUCH:
-        if (!take_key(command, words[1]))
-            return ERROR_BAD_FORMAT;
         return text_to_i32(words[2], &command->exptime) ? NULL : ERROR_BAD_EXPTIME;
     case VERB_FLUSH_ALL:
         return count - command->quiet == 1 || text_to_i32(words[1], &command->exptime)

@@ -46,33 +46,21 @@ static void write_success(struct outbuf *out, const struct envelope *envelope, u
         write_small(out, envelope, STATUS_SUCCESS, cas, nothing, value);
 }
 
-static const char *words_for(enum status status)
-{
-    switch (status) {
-    case STATUS_NOT_FOUND:
-        return "Not found";
-    case STATUS_EXISTS:
-        return "Data exists for key.";
-    case STATUS_TOO_LARGE:
-        return "Too large.";
-    case STATUS_INVALID:
-        return "Invalid arguments";
-    case STATUS_NOT_STORED:
-        return "Not stored.";
-    case STATUS_NOT_A_NUMBER:
-        return "Non-numeric server-side value for incr or decr";
-    case STATUS_AUTH_ERROR:
-        return "Auth failure.";
-    case STATUS_UNKNOWN_COMMAND:
-        return "Unknown command";
-    default:
-        return NULL;
-    }
-}
+/* memcached's own. Any other status takes its words from the server's line. */
+static const char *const status_words[UINT8_MAX + 1] = {
+    [STATUS_NOT_FOUND] = "Not found",
+    [STATUS_EXISTS] = "Data exists for key.",
+    [STATUS_TOO_LARGE] = "Too large.",
+    [STATUS_INVALID] = "Invalid arguments",
+    [STATUS_NOT_STORED] = "Not stored.",
+    [STATUS_NOT_A_NUMBER] = "Non-numeric server-side value for incr or decr",
+    [STATUS_AUTH_ERROR] = "Auth failure.",
+    [STATUS_UNKNOWN_COMMAND] = "Unknown command",
+};
 
 void response_write_error(struct outbuf *out, const struct envelope *envelope, enum status status)
 {
-    const char *words = words_for(status);
+    const char *words = status_words[status];
     write_small(out, envelope, status, 0, nothing, (struct span){words, strlen(words)});
 }
 
@@ -204,7 +192,7 @@ static void write_line(struct outbuf *out, const struct envelope *envelope, stru
     for (size_t i = 0; i < ARRAY_LENGTH(errors); i++) {
         if (!span_starts_with(line, errors[i].start))
             continue;
-        if (words_for(errors[i].status))
+        if (status_words[errors[i].status])
             response_write_error(out, envelope, errors[i].status);
         else
             write_small(out, envelope, errors[i].status, 0, nothing, rest);

@@ -58,3 +58,8 @@ static inline char *text_put(char *out, const char *text)
 {
     return mempcpy(out, text, strlen(text));
 }
+
+static inline char *text_put_field(char *out, const char *before, uint64_t number)
+{
+    return text_put_unsigned(text_put(out, before), number);
+}

@@ -13,38 +13,35 @@
  * Each tick starts by sampling every request, and doubles the gap after every few samples. So a
  * quiet worker counts exactly, and a busy one takes only some 130 samples more than at GAP_MAX.
  */
-enum { SLOTS = 1024, GAP_MAX = 32, SAMPLES_PER_GAP = 32, HEAVY_SLOTS = 256 };
+enum { SLOTS = 1024, GAP_MAX = 32, SAMPLES_PER_GAP = 32 };
 
-/* A slot's score is its key's recent requests, less those of other keys that landed on it. */
-#define DECAY_PER_TICK 0.6F
 #define SAMPLES_WORTH_SHOWING 1.7F
+#define BYTES_WORTH_SHOWING 2.5F /* which is one a second */
 #define SCORE_HOT 160.0F
-#define REQUESTS_PER_SECOND_PER_SCORE ((1 - DECAY_PER_TICK) * SECOND / HOTKEYS_TICK)
 
-/* A rate halves in under 2 s, so a burst of megabytes can still be seen half a minute later. */
-#define HEAVY_DECAY_PER_TICK 0.9
-#define RATE_PER_BYTE ((1 - HEAVY_DECAY_PER_TICK) * SECOND / HOTKEYS_TICK)
-#define RATE_WORTH_SHOWING 1.0
+/* A rate of bytes halves in under 2 s, so a burst of megabytes is still seen half a minute later.
+ */
+static const float decay_per_tick[KEY_ORDERS] = {[KEYS_BY_REQUESTS] = 0.6F, [KEYS_BY_BYTES] = 0.9F};
 
+/* A slot's score is its key's recent amount, less those of other keys that landed on it. */
 struct slot {
     uint32_t tag;
     float score;
     bool is_named; /* in `keys` */
 };
 
-struct detector {
+struct table {
     struct slot slots[SLOTS];
-    struct ranked_key keys[SLOTS]; /* apart from the slots, and filled on a key's second sample */
-    uint64_t random;
+    struct ranked_key keys[SLOTS]; /* apart from the slots, which stay in the processor's cache */
+    struct key_ranking published;
+};
+
+struct detector {
+    struct table tables[KEY_ORDERS];
     unsigned gap;     /* the mean number of requests from one sample to the next */
     unsigned samples; /* taken at that gap */
     float weight;     /* the requests that the next sample stands for */
 
-    /* A slot's rate is its key's, less that of lighter requests for other keys that landed on it.
-     */
-    struct ranked_key heavy[HEAVY_SLOTS];
-
-    struct key_ranking published[KEY_ORDERS];
     LIST_ENTRY(detector) entry;
 };
 
@@ -57,7 +54,6 @@ _Thread_local unsigned hotkeys_countdown;
 void hotkeys_start(void)
 {
     detector = xcalloc(1, sizeof *detector);
-    detector->random = (uintptr_t)detector;
     detector->gap = 1;
     detector->weight = 1;
     pthread_mutex_lock(&published_mutex);
@@ -80,72 +76,66 @@ static size_t slot_of(uint32_t space, const char *key, size_t length, uint32_t *
     return hash % SLOTS;
 }
 
-static void schedule_sample(void)
+/* Uneven, so that traffic with a rhythm cannot hide between samples. */
+unsigned hotkeys_draw_gap(unsigned mean)
 {
-    if (detector->gap < GAP_MAX && ++detector->samples % SAMPLES_PER_GAP == 0)
-        detector->gap *= 2;
-    /* Uneven gaps, so that traffic with a rhythm cannot hide a key between samples. */
-    detector->random = detector->random * 6364136223846793005U + 1;
-    hotkeys_countdown = (unsigned)(detector->random >> 40) % (2 * detector->gap - 1);
-    detector->weight = (float)detector->gap;
+    static _Thread_local uint64_t random;
+    random = random * 6364136223846793005U + 1;
+    return 1 + (unsigned)(random >> 40) % (2 * mean - 1);
 }
 
-static void set_key(struct ranked_key *ranked, uint32_t space, const char *key, size_t length)
+/* Returns the key's entry if it now has the slot. A hot key is copied only at its second sample. */
+static struct ranked_key *add(enum key_order order, uint32_t space, const char *key, size_t length,
+                              float amount)
 {
-    ranked->space = space;
-    ranked->length = (uint8_t)length;
-    memcpy(ranked->key, key, length);
-}
-
-static bool has_key(const struct ranked_key *ranked, uint32_t space, const char *key, size_t length)
-{
-    return ranked->space == space && ranked->length == length &&
-           memcmp(ranked->key, key, length) == 0;
+    uint32_t tag;
+    size_t index = slot_of(space, key, length, &tag);
+    struct table *table = &detector->tables[order];
+    struct slot *slot = &table->slots[index];
+    if (slot->tag == tag) {
+        slot->score += amount;
+        slot->is_named = true;
+    } else if (slot->score > amount) {
+        slot->score -= amount;
+        return NULL;
+    } else {
+        *slot = (struct slot){.tag = tag, .score = amount, .is_named = order == KEYS_BY_BYTES};
+    }
+    if (!slot->is_named)
+        return NULL;
+    struct ranked_key *named = &table->keys[index];
+    named->space = space;
+    named->length = (uint8_t)length;
+    memcpy(named->key, key, length);
+    return named;
 }
 
 void hotkeys_sample(uint32_t space, const char *key, size_t length)
 {
-    float weight = detector->weight;
-    schedule_sample();
+    add(KEYS_BY_REQUESTS, space, key, length, detector->weight);
+    if (detector->gap < GAP_MAX && ++detector->samples % SAMPLES_PER_GAP == 0)
+        detector->gap *= 2;
+    hotkeys_countdown = hotkeys_draw_gap(detector->gap) - 1;
+    detector->weight = (float)detector->gap;
+}
 
-    uint32_t tag;
-    size_t index = slot_of(space, key, length, &tag);
-    struct slot *slot = &detector->slots[index];
-    if (slot->tag == tag) {
-        slot->score += weight;
-        slot->is_named = true;
-        set_key(&detector->keys[index], space, key, length);
-    } else if (slot->score > weight) {
-        slot->score -= weight;
-    } else {
-        *slot = (struct slot){.tag = tag, .score = weight};
+void hotkeys_note_value(const struct command *command, const struct peer *client, uint32_t size,
+                        uint64_t weight)
+{
+    struct ranked_key *key = add(KEYS_BY_BYTES, command->space, command->key, command->key_length,
+                                 (float)(size * weight));
+    if (key) {
+        key->client = *client;
+        key->size = size;
     }
 }
 
 bool hotkeys_is_hot(uint32_t space, const char *key, size_t length)
 {
     uint32_t tag;
-    const struct slot *slot = &detector->slots[slot_of(space, key, length, &tag)];
+    const struct slot *slot =
+        &detector->tables[KEYS_BY_REQUESTS].slots[slot_of(space, key, length, &tag)];
     return slot->tag == tag && slot->score >= SCORE_HOT;
-}
-
-void hotkeys_note_value(const struct command *command, const struct peer *client, uint32_t size,
-                        uint64_t weight)
-{
-    uint64_t hash = XXH3_64bits_withSeed(command->key, command->key_length, command->space);
-    struct ranked_key *slot = &detector->heavy[hash % HEAVY_SLOTS];
-    double rate = (double)(size * weight) * RATE_PER_BYTE;
-    if (has_key(slot, command->space, command->key, command->key_length)) {
-        slot->rate += rate;
-    } else if (rate < slot->rate) {
-        slot->rate -= rate;
-        return;
-    } else {
-        slot->rate = rate;
-        set_key(slot, command->space, command->key, command->key_length);
-    }
-    slot->client = *client;
-    slot->size = size;
 }
 
 /* Drops the last key when the ranking is full. */
@@ -162,37 +152,40 @@ static void rank(struct key_ranking *ranking, const struct ranked_key *key)
     keys[place] = *key;
 }
 
-void hotkeys_tick(void)
+static void age(enum key_order order, float least_shown)
 {
-    struct key_ranking best[KEY_ORDERS] = {0};
+    struct table *table = &detector->tables[order];
+    float decay = decay_per_tick[order];
+    /* A worker never waits for a reader: its last ranking stands for one more tick. */
+    bool publishing = pthread_mutex_trylock(&published_mutex) == 0;
+    if (publishing)
+        table->published.count = 0;
     for (size_t i = 0; i < SLOTS; i++) {
-        float score = detector->slots[i].score;
-        detector->slots[i].score = score > 0.1F ? score * DECAY_PER_TICK : 0;
-        if (detector->slots[i].is_named && score >= SAMPLES_WORTH_SHOWING * (float)detector->gap) {
-            detector->keys[i].rate = score * REQUESTS_PER_SECOND_PER_SCORE;
-            rank(&best[KEYS_BY_REQUESTS], &detector->keys[i]);
+        float score = table->slots[i].score;
+        table->slots[i].score = score > 0.1F ? score * decay : 0;
+        if (publishing && table->slots[i].is_named && score >= least_shown) {
+            table->keys[i].rate = score * (1 - decay) * SECOND / HOTKEYS_TICK;
+            rank(&table->published, &table->keys[i]);
         }
     }
-    for (struct ranked_key *slot = detector->heavy; slot < detector->heavy + HEAVY_SLOTS; slot++) {
-        if (slot->rate >= RATE_WORTH_SHOWING)
-            rank(&best[KEYS_BY_BYTES], slot);
-        slot->rate *= slot->rate >= RATE_WORTH_SHOWING ? HEAVY_DECAY_PER_TICK : 0;
-    }
+    if (publishing)
+        pthread_mutex_unlock(&published_mutex);
+}
+
+void hotkeys_tick(void)
+{
+    age(KEYS_BY_REQUESTS, SAMPLES_WORTH_SHOWING * (float)detector->gap);
+    age(KEYS_BY_BYTES, BYTES_WORTH_SHOWING);
     detector->gap = 1;
     detector->samples = 0;
-
-    /* A worker never waits for a reader: its last rankings stand for one more tick. */
-    if (pthread_mutex_trylock(&published_mutex) == 0) {
-        memcpy(detector->published, best, sizeof best);
-        pthread_mutex_unlock(&published_mutex);
-    }
 }
 
 /* The client that is named is the one on the worker where the key ranks highest. */
 static void add_up(struct ranked_key *totals, size_t *count, const struct ranked_key *key)
 {
     for (struct ranked_key *total = totals; total < totals + *count; total++) {
-        if (has_key(total, key->space, key->key, key->length)) {
+        if (total->space == key->space && total->length == key->length &&
+            memcmp(total->key, key->key, key->length) == 0) {
             double sum = total->rate + key->rate;
             if (key->rate > total->rate)
                 *total = *key;
@@ -211,8 +204,8 @@ struct key_ranking hotkeys_top(enum key_order order)
     pthread_mutex_lock(&published_mutex);
     LIST_FOREACH (each, &detectors, entry) {
         totals = xreallocarray(totals, count + RANKED_KEYS_MAX, sizeof *totals);
-        for (size_t i = 0; i < each->published[order].count; i++)
-            add_up(totals, &count, &each->published[order].keys[i]);
+        for (size_t i = 0; i < each->tables[order].published.count; i++)
+            add_up(totals, &count, &each->tables[order].published.keys[i]);
     }
     pthread_mutex_unlock(&published_mutex);
 

@@ -45,6 +45,9 @@ void hotkeys_note_value(const struct command *command, const struct peer *client
 /* Whether this worker sees enough requests for the key to keep it in the hot cache. */
 bool hotkeys_is_hot(uint32_t space, const char *key, size_t length);
 
+/* A random distance to the next sample, of 1 or more. */
+unsigned hotkeys_draw_gap(unsigned mean);
+
 extern _Thread_local unsigned hotkeys_countdown;
 void hotkeys_sample(uint32_t space, const char *key, size_t length);
 

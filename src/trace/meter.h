@@ -1,4 +1,4 @@
-/* How much one client has done, in all and of late. */
+/* One client's requests and bytes: their totals, and their recent rates. */
 #pragma once
 
 #include "base/clock.h"
@@ -41,7 +41,7 @@ static inline void meter_note_input(struct meter *meter, uint64_t length)
     meter->bytes_in += length;
 }
 
-/* For an amount since the older mark. */
+/* Turns an amount since the older mark into one a second. */
 static inline double meter_rate(const struct meter *meter, uint64_t amount)
 {
     uint64_t elapsed = clock_now() - meter->older.at;

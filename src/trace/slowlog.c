@@ -34,9 +34,9 @@ void slowlog_stop(void)
     free(slowlog.entries);
 }
 
-void slowlog_offer(const struct passing *passing)
+void slowlog_offer(const struct ended_request *ended)
 {
-    uint64_t duration = clock_now() - passing->request->call.queued_at;
+    uint64_t duration = clock_now() - ended->request->call.queued_at;
     if (duration < SLOW_DURATION)
         return;
     if (clock_now() >= period.end)
@@ -46,7 +46,7 @@ void slowlog_offer(const struct passing *passing)
     period.entries++;
     period.longest = MAX(period.longest, duration);
     pthread_mutex_lock(&slowlog.mutex);
-    trace_record_describe(&slowlog.entries[slowlog.count++ % SLOWLOG_LENGTH], passing);
+    trace_record_describe(&slowlog.entries[slowlog.count++ % SLOWLOG_LENGTH], ended);
     pthread_mutex_unlock(&slowlog.mutex);
 }
 

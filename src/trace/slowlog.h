@@ -12,7 +12,7 @@ void slowlog_start(void);
 void slowlog_stop(void);
 
 /* Takes a routed request if it was slow. Of a burst it keeps only a few, and the slowest. */
-void slowlog_offer(const struct passing *passing);
+void slowlog_offer(const struct ended_request *ended);
 
 /* Any thread. Fills `latest`, newest first, and returns how many there are. */
 size_t slowlog_read(struct trace_record latest[SLOWLOG_LENGTH]);

@@ -20,27 +20,26 @@ static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER; /* guards the taps and
 static LIST_HEAD(, tap) taps;
 static _Atomic unsigned open_count;
 
-static bool is_wanted(const struct tap_filter *filter, const struct passing *passing)
+static bool is_wanted(const struct tap_filter *filter, const struct ended_request *ended)
 {
-    const struct command *command = passing->command;
-    return (filter->client.kind == PEER_UNKNOWN ||
-            peer_matches(passing->client, &filter->client)) &&
+    const struct command *command = ended->command;
+    return (filter->client.kind == PEER_UNKNOWN || peer_matches(ended->client, &filter->client)) &&
            (filter->prefix_length == 0 ||
             (command->key_length >= filter->prefix_length &&
              memcmp(command->key, filter->prefix, filter->prefix_length) == 0));
 }
 
-void taps_offer(const struct passing *passing)
+void taps_offer(const struct ended_request *ended)
 {
     if (open_count == 0)
         return;
     struct tap *tap;
     pthread_mutex_lock(&mutex);
     LIST_FOREACH (tap, &taps, entry) {
-        if (!is_wanted(&tap->filter, passing))
+        if (!is_wanted(&tap->filter, ended))
             continue;
         if (tap->count < TAP_CAPACITY)
-            trace_record_describe(&tap->filling[tap->count++], passing);
+            trace_record_describe(&tap->filling[tap->count++], ended);
         else
             tap->dropped++;
     }

@@ -1,4 +1,5 @@
-/* Copies of passing requests, from the workers to a reader on the main thread. */
+/* A tap collects a record of each request that its filter takes, for a reader on the main thread.
+ */
 #pragma once
 
 #include "trace/trace_record.h"
@@ -14,7 +15,7 @@ struct tap_filter {
 struct tap;
 
 /* Workers. A tap that is full only counts what it loses. */
-void taps_offer(const struct passing *passing);
+void taps_offer(const struct ended_request *ended);
 
 /* The rest is for the main thread. */
 
@@ -25,7 +26,8 @@ void tap_close(struct tap *tap);
 struct tap_catch {
     const struct trace_record *records; /* which last until the next call */
     size_t count;
-    uint64_t dropped; /* after those */
+    uint64_t dropped; /* records that found the tap full */
 };
 
+/* Returns what the tap has collected since the last call. */
 struct tap_catch tap_empty(struct tap *tap);

@@ -30,24 +30,24 @@ static struct key_text escape_key(const struct command *command)
 }
 
 /* The line itself is left out: after a bad `set`, it is that command's value. */
-static void log_refusal(const struct passing *passing)
+static void log_refusal(const struct ended_request *ended)
 {
-    const struct command *command = passing->command;
-    int length = (int)strcspn(passing->reply, "\r");
-    if (memmem(passing->reply, (size_t)length, "ERROR", strlen("ERROR")))
-        log_debug("client %s is refused %s%s%s: %.*s", peer_name(passing->client).text,
-                  passing->asked < VERB_COUNT ? verbs[passing->asked].name : "an unknown command",
+    const struct command *command = ended->command;
+    int length = (int)strcspn(ended->reply, "\r");
+    if (memmem(ended->reply, (size_t)length, "ERROR", strlen("ERROR")))
+        log_debug("client %s is refused %s%s%s: %.*s", peer_name(ended->client).text,
+                  ended->asked < VERB_COUNT ? verbs[ended->asked].name : "an unknown command",
                   command->key_length > 0 ? " " : "", escape_key(command).text, length,
-                  passing->reply);
+                  ended->reply);
 }
 
-void trace_note_request(const struct passing *passing)
+void trace_note_request(const struct ended_request *ended)
 {
-    taps_offer(passing);
-    if (passing->request)
-        slowlog_offer(passing);
+    taps_offer(ended);
+    if (ended->request)
+        slowlog_offer(ended);
     else if (is_debugging())
-        log_refusal(passing);
+        log_refusal(ended);
 }
 
 void trace_note_arrival(const struct peer *client, uint64_t login)

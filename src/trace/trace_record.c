@@ -72,11 +72,6 @@ int64_t trace_record_value_size(const struct request *request)
     return newline ? reply->end - (newline + 1) - (int64_t)strlen("\r\n") : NO_VALUE;
 }
 
-static void copy_name(char copy[ADDRESS_TEXT_MAX], const char *name)
-{
-    *(char *)mempcpy(copy, name, strnlen(name, ADDRESS_TEXT_MAX - 1)) = '\0';
-}
-
 static void describe_routed(struct trace_record *record, const struct request *request)
 {
     record->duration = clock_now() - request->call.queued_at;
@@ -86,27 +81,27 @@ static void describe_routed(struct trace_record *record, const struct request *r
     if (!request->pool)
         return;
     const struct member *owner = pool_owner(request->pool, request->call.position);
-    copy_name(record->pool, request->pool->config->name);
-    copy_name(record->server, owner ? owner->name : "");
+    *stpncpy(record->pool, request->pool->config->name, sizeof record->pool - 1) = '\0';
+    *stpncpy(record->server, owner ? owner->name : "", sizeof record->server - 1) = '\0';
 }
 
-void trace_record_describe(struct trace_record *record, const struct passing *passing)
+void trace_record_describe(struct trace_record *record, const struct ended_request *ended)
 {
-    const struct command *command = passing->command;
+    const struct command *command = ended->command;
     record->at = clock_now();
-    record->client = *passing->client;
-    record->command = passing->asked < VERB_COUNT ? verbs[passing->asked].name : "unknown";
+    record->client = *ended->client;
+    record->command = ended->asked < VERB_COUNT ? verbs[ended->asked].name : "unknown";
     record->key_length = command->key_length;
     if (command->key_length > 0)
         memcpy(record->key, command->key, command->key_length);
     record->pool[0] = record->server[0] = '\0';
-    if (passing->request) {
-        describe_routed(record, passing->request);
+    if (ended->request) {
+        describe_routed(record, ended->request);
         return;
     }
-    const char *error = name_error(passing->reply);
+    const char *error = name_error(ended->reply);
     record->duration = 0;
     record->size = command->traits & TRAIT_VALUE ? (int64_t)command->value_length : NO_VALUE;
-    record->outcome = error ? error : *passing->reply ? "ok" : "abandoned";
+    record->outcome = error ? error : *ended->reply ? "ok" : "abandoned";
     record->direct = false;
 }

@@ -1,4 +1,4 @@
-/* What may be told of one request. It never holds a value, and outlasts reloads. */
+/* One request, as the taps and the slow log keep it. It holds no value, and outlasts reloads. */
 #pragma once
 
 #include "net/peer.h"
@@ -21,7 +21,7 @@ struct trace_record {
 };
 
 /* A request as it ends. All is borrowed. */
-struct passing {
+struct ended_request {
     const struct peer *client;
     const struct command *command;
     enum verb asked;               /* as the client put it; VERB_COUNT if that is not known */
@@ -29,7 +29,7 @@ struct passing {
     const char *reply;             /* the proxy's own, if it was not */
 };
 
-void trace_record_describe(struct trace_record *record, const struct passing *passing);
+void trace_record_describe(struct trace_record *record, const struct ended_request *ended);
 
 /* The size of the value that a finished request brought or fetched, or NO_VALUE. */
 int64_t trace_record_value_size(const struct request *request);

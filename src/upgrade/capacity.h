@@ -18,5 +18,5 @@ size_t capacity_free_memory(void);
 /* For `bytes` more than the process has now. */
 char *capacity_check_memory(size_t bytes);
 
-/* For `next`, in place of `running`. One that needs no more is never refused. */
+/* For a program that is to serve `next`. It passes if that needs no more than `running`. */
 char *capacity_check_descriptors(struct load running, struct load next);

@@ -10,6 +10,7 @@
 
 #include "base/alloc.h"
 #include "base/log.h"
+#include "control/cpus.h"
 #include "control/listeners.h"
 #include "dns/dns.h"
 #include "group/group.h"
@@ -48,7 +49,7 @@ void takeover_give_up(const char *cause)
     if (!takeover.under_way || takeover.files.failure)
         return;
     alarm(0);
-    upgrade_state_send_back(takeover.files, cause, takeover.argv);
+    upgrade_exec_earlier(takeover.files, cause, takeover.argv);
 }
 
 static void on_fatal_signal(int number)
@@ -78,17 +79,10 @@ static void catch_fatal_signals(void)
     alarm(PATIENCE_SECONDS);
 }
 
-static void release_fatal_signals(void)
-{
-    alarm(0);
-    for (size_t i = 0; i < ARRAY_LENGTH(fatal_signals); i++)
-        sigaction(fatal_signals[i], &takeover.former_actions[i], NULL);
-}
-
 void takeover_begin(char **argv)
 {
     takeover.argv = argv;
-    takeover.under_way = upgrade_state_find(&takeover.files);
+    takeover.under_way = upgrade_find_files(&takeover.files);
     if (!takeover.under_way)
         return;
     if (!takeover.files.failure)
@@ -125,9 +119,9 @@ struct span takeover_file(void)
     return takeover.state.parts[takeover.files.failure ? PART_RUNNING_FILE : PART_FILE];
 }
 
-unsigned takeover_worker_count(void)
+unsigned takeover_worker_count(const struct config *config)
 {
-    return takeover.files.failure ? takeover.worker_count : 0;
+    return takeover.files.failure ? takeover.worker_count : cpus_choose_workers(config->threads);
 }
 
 void takeover_descriptors(void)
@@ -196,7 +190,9 @@ void takeover_commit(void)
     workers_await_all(); /* each thread has its stack and its heap by then */
     give_up_over(
         capacity_check_memory(client_handoff_weigh(takeover.state.parts[PART_CONNECTIONS])));
-    release_fatal_signals();
+    alarm(0);
+    for (size_t i = 0; i < ARRAY_LENGTH(fatal_signals); i++)
+        sigaction(fatal_signals[i], &takeover.former_actions[i], NULL);
 }
 
 void takeover_finish(void)
@@ -205,7 +201,7 @@ void takeover_finish(void)
         return;
     size_t count = client_handoff_count(takeover.state.parts[PART_CONNECTIONS]);
     client_handoff_unpack(takeover.state.parts[PART_CONNECTIONS]);
-    listeners_release_heirlooms();
+    listeners_close_inherited();
     if (takeover.files.failure)
         log_error("upgrade failed: %s. The earlier program goes on", takeover.files.failure);
     else

@@ -18,21 +18,22 @@ const char *takeover_program(void);
 /* The text to apply in place of the file's. */
 struct span takeover_file(void);
 
-/* How many workers there must be, or 0 if the file decides. */
-unsigned takeover_worker_count(void);
+/* In any start: as `config` says, unless the earlier program is back, which keeps its number. */
+unsigned takeover_worker_count(const struct config *config);
 
-/* Before state_open() and listeners_prepare(). */
+/* Before state_open() and listeners_prepare(): takes the journal and the listening sockets. */
 void takeover_descriptors(void);
 
-/* After dns_start() and group_start(), and before the first configuration is applied. */
+/* After dns_start() and group_start(): restores the secrets, the names and the group. */
 void takeover_state(void);
 
-/*
- * These go just before workers_start(), just after it, and after listeners_serve(). The first two
- * give up if descriptors or memory would not suffice for the clients.
- */
+/* Before workers_start(): restores the figures. Gives up if descriptors would not suffice. */
 void takeover_resume(struct daemon_status *status);
+
+/* After workers_start(): gives up if memory would not suffice. Else there is no way back. */
 void takeover_commit(void);
+
+/* After listeners_serve(): gives the workers their clients. */
 void takeover_finish(void);
 
 /* Goes back to the earlier program. Returns only if there is none to go back to. */

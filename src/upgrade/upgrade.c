@@ -17,6 +17,7 @@
 #include "config/load.h"
 #include "control/listeners.h"
 #include "control/reload.h"
+#include "control/snapshots.h"
 #include "dns/dns.h"
 #include "group/group.h"
 #include "placement/accesses.h"
@@ -33,7 +34,7 @@
 #define POLL_INTERVAL MILLISECOND
 enum { CHECKS_MAX = 20 };
 
-/* What an upgrade check has vouched for. */
+/* The program and the file that are being checked. */
 struct subject {
     struct stat program;
     struct encoder file;
@@ -50,7 +51,7 @@ static struct {
     struct exec_files files;
     int journal;
     struct event *poll;
-    uint64_t seeing_off_since;
+    uint64_t preparing_since;
 } upgrade = {.files.rings = -1};
 
 static void check(void);
@@ -62,10 +63,12 @@ static void forget_subject(void)
     upgrade.files.rings = -1;
 }
 
-static void give_up(const char *cause)
+/* Frees `cause`. */
+static void give_up(char *cause)
 {
     log_error("upgrade failed: %s. The running program goes on", cause);
     figures_note_outcome(upgrade.setup.status, cause);
+    free(cause);
     upgrade.checks = 0;
     forget_subject();
     sd_notify(0, "READY=1");
@@ -75,8 +78,7 @@ static void give_up(const char *cause)
 static struct subject find_subject(void)
 {
     struct subject subject = {0};
-    if (stat(upgrade.setup.program, &subject.program) != 0)
-        subject.program = (struct stat){0};
+    stat(upgrade.setup.program, &subject.program);
     size_t length = 0;
     char *text = upgrade.setup.path ? file_read(upgrade.setup.path, &length) : NULL;
     if (text)
@@ -107,7 +109,7 @@ static void pack(void)
     encode_number(&parts[PART_PROCESS], (unsigned)upgrade.journal);
     encode_number(&parts[PART_PROCESS], status->snapshot->server_count);
     parts[PART_FILE] = upgrade.subject.file;
-    const char *running = reload_running_text();
+    const char *running = snapshots_config()->text;
     if (running)
         encode_raw(&parts[PART_RUNNING_FILE], (struct span){running, strlen(running)});
     placement_pack_secrets(&parts[PART_SECRETS]);
@@ -119,7 +121,7 @@ static void pack(void)
     progress_fields((struct fields){.out = &parts[PART_PROGRESS]}, status->snapshot);
 }
 
-static _Noreturn void depart(void)
+static _Noreturn void hand_off(void)
 {
     client_handoff_pack(&upgrade.parts[PART_CONNECTIONS]);
     pack();
@@ -129,19 +131,19 @@ static _Noreturn void depart(void)
                   strerror(errno));
         _exit(EXIT_FAILURE);
     }
-    upgrade_state_send(upgrade.files, upgrade.setup.program, upgrade.setup.argv);
-    upgrade_state_send_back(upgrade.files,
-                            xasprintf("cannot run %s: %s", upgrade.setup.program, strerror(errno)),
-                            upgrade.setup.argv);
+    upgrade_exec(upgrade.files, upgrade.setup.program, upgrade.setup.argv, NULL);
+    upgrade_exec_earlier(upgrade.files,
+                         xasprintf("cannot run %s: %s", upgrade.setup.program, strerror(errno)),
+                         upgrade.setup.argv);
 }
 
 static void on_poll(evutil_socket_t fd, short events, void *context)
 {
     (void)fd, (void)events, (void)context;
-    uint64_t waited = clock_refresh() - upgrade.seeing_off_since;
+    uint64_t waited = clock_refresh() - upgrade.preparing_since;
     if ((client_handoff_is_prepared() || waited >= WORKER_PATIENCE) &&
         (listeners_admin_is_idle() || waited >= ADMIN_PATIENCE))
-        depart();
+        hand_off();
     timer_set(upgrade.poll, POLL_INTERVAL);
 }
 
@@ -165,14 +167,14 @@ static bool open_descriptors(void)
     return false;
 }
 
-static void see_off(void)
+static void prepare(void)
 {
     event_del(upgrade.setup.signals);
     reload_stop("the proxy is being upgraded");
     admin_answer_waiting();
     listeners_shut_admin();
     client_handoff_prepare();
-    upgrade.seeing_off_since = clock_refresh();
+    upgrade.preparing_since = clock_refresh();
     upgrade.poll = allocated(evtimer_new(upgrade.setup.base, on_poll, NULL));
     timer_set(upgrade.poll, POLL_INTERVAL);
 }
@@ -195,7 +197,7 @@ static const char *find_obstacle(void)
  */
 static char *check_way_back(void)
 {
-    const char *running = reload_running_text();
+    const char *running = snapshots_config()->text;
     if (!running)
         return NULL;
     struct config_report report = {0};
@@ -214,7 +216,7 @@ static char *check_way_back(void)
 static char *check_accesses(void)
 {
     const struct snapshot *snapshot = upgrade.setup.status->snapshot;
-    const char *running = reload_running_text();
+    const char *running = snapshots_config()->text;
     bool is_edited = running && !span_is(encoder_span(&upgrade.subject.file), running);
     return accesses_check_files(snapshot->servers, snapshot->server_count, is_edited);
 }
@@ -237,7 +239,7 @@ static void save_rings(void)
     rings_save(upgrade.files.rings);
 }
 
-static void leave(struct span names)
+static void proceed(struct span names)
 {
     char *cause = check_way_back();
     if (!cause)
@@ -248,36 +250,32 @@ static void leave(struct span names)
         cause = xasprintf("cannot open what it takes along: %s", strerror(errno));
     if (cause) {
         give_up(cause);
-        free(cause);
         return;
     }
     encode_raw(&upgrade.found_names, names);
-    see_off();
+    prepare();
 }
 
 static void on_checked(const char *refusal, struct span names)
 {
     const char *obstacle = refusal ? refusal : find_obstacle();
     if (obstacle)
-        give_up(obstacle);
+        give_up(xstrdup(obstacle));
     else if (reload_is_under_way() || subject_has_changed())
         check();
     else
-        leave(names);
+        proceed(names);
 }
 
 static void check(void)
 {
     const struct upgrade_setup *setup = &upgrade.setup;
-    if (++upgrade.checks > CHECKS_MAX) {
-        give_up("a reload is under way, or the program or the file keeps changing");
-        return;
-    }
-    char *lack = capacity_check_memory(
-        memory_needed()); /* or the child might bring on the kernel's OOM killer */
-    if (lack) {
-        give_up(lack);
-        free(lack);
+    /* Without free memory, the child might bring on the kernel's OOM killer. */
+    char *cause = ++upgrade.checks > CHECKS_MAX
+                      ? xstrdup("a reload is under way, or the program or the file keeps changing")
+                      : capacity_check_memory(memory_needed());
+    if (cause) {
+        give_up(cause);
         return;
     }
     forget_subject();

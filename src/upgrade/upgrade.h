@@ -1,10 +1,10 @@
 /*
  * SIGUSR2: the process becomes the program that is now at its path, and keeps its id.
  *
- *   check     the new program tries the file, as a child; a refusal changes nothing
- *   see off      TLS clients and admin requests finish, while plain clients are served
- *   depart       the workers finish what is in flight, and pack their clients
- *   exec         with the sockets and an upgrade state; upgrade/takeover.h goes on from there
+ *   check      the new program tries the file, as a child; a refusal changes nothing
+ *   prepare    TLS clients and admin requests finish, while plain clients are served
+ *   hand off   the workers finish what is in flight, and pack their clients
+ *   exec       with the sockets and the upgrade state; takeover.h goes on from there
  */
 #pragma once
 
@@ -25,8 +25,8 @@ struct upgrade_setup {
 
 void upgrade_start(struct upgrade_setup setup);
 
-/* It waits for upgrade_start(). Logs the cause if it comes to nothing. */
+/* Begins an upgrade, now or at upgrade_start(). One that fails logs its cause. */
 void upgrade_request(void);
 
-/* Gives up an upgrade check, and refuses later requests. */
+/* Cancels an upgrade that is being checked, and refuses later requests. */
 void upgrade_stop(void);

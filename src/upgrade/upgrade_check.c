@@ -1,7 +1,6 @@
 #include "upgrade/upgrade_check.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
@@ -12,7 +11,6 @@
 
 #include "base/alloc.h"
 #include "base/timer.h"
-#include "config/load.h"
 #include "control/cpus.h"
 #include "dns/dns.h"
 #include "placement/rings.h"
@@ -23,12 +21,8 @@
 #define POLL_INTERVAL (5 * MILLISECOND)
 enum { PATIENCE_SECONDS = 10, COMPLAINT_MAX = 1000, REPORT_MAX = 16 << 20 };
 
-struct fixed_settings {
-    struct {
-        const char *name;
-        const char *value;
-    } list[3];
-};
+/* The settings that only a restart changes. */
+static const char *const fixed_names[] = {"`state_dir`", "`pid_file`", "`etcd` or `group`"};
 
 static struct {
     pid_t child; /* or 0 */
@@ -42,11 +36,10 @@ static struct {
     bool has_names; /* the child's */
 } check;
 
-static struct fixed_settings fixed_settings(const struct config *config)
+static const char *fixed_value(const struct config *config, size_t index)
 {
-    return (struct fixed_settings){{{"`state_dir`", config->state_dir},
-                                    {"`pid_file`", config->pid_file},
-                                    {"`etcd` or `group`", config->etcd_count ? config->group : 0}}};
+    const char *group = config->etcd_count ? config->group : NULL;
+    return (const char *[]){config->state_dir, config->pid_file, group}[index];
 }
 
 static struct encoder read_back(int file, size_t most)
@@ -79,20 +72,16 @@ static char *explain_exit(int status)
 
 static bool decodes_as(struct decoder *in, const char *expected)
 {
-    char *text = decode_text(in);
-    bool same = strcmp(text ? text : "", expected ? expected : "") == 0;
-    free(text);
-    return same;
+    return span_is(decode_bytes(in), expected ? expected : "");
 }
 
 static char *find_refusal(int status, struct decoder *report)
 {
     if (status != 0 || !decodes_as(report, CONSENT))
         return explain_exit(status);
-    struct fixed_settings fixed = fixed_settings(check.running);
-    for (size_t i = 0; i < ARRAY_LENGTH(fixed.list); i++)
-        if (!decodes_as(report, fixed.list[i].value))
-            return xasprintf("the change to %s needs a restart", fixed.list[i].name);
+    for (size_t i = 0; i < ARRAY_LENGTH(fixed_names); i++)
+        if (!decodes_as(report, fixed_value(check.running, i)))
+            return xasprintf("the change to %s needs a restart", fixed_names[i]);
     return NULL;
 }
 
@@ -138,35 +127,30 @@ static void on_poll(evutil_socket_t fd, short events, void *context)
     }
 }
 
-static size_t length_of(char *const *list)
+/* A new list, of these two and then `rest`. */
+static char **prepend(char *first, char *second, char *const *rest)
 {
-    size_t length = 0;
-    while (list[length])
-        length++;
-    return length;
-}
-
-/* The caller frees it and its first two items. setenv() is not safe beside other threads. */
-static char **environment_with(struct load load, int rings)
-{
-    size_t count = length_of(environ);
-    char **environment = xcalloc(count + 3, sizeof *environment);
-    environment[0] =
-        xasprintf(LOAD_VARIABLE "=%zu %zu %u", load.clients, load.servers, load.workers);
-    environment[1] = xasprintf(RINGS_VARIABLE "=%d", rings);
-    memcpy(environment + 2, environ, count * sizeof *environ);
-    return environment;
+    size_t count = 0;
+    while (rest[count])
+        count++;
+    char **list = xcalloc(count + 3, sizeof *list);
+    list[0] = first;
+    list[1] = second;
+    memcpy(list + 2, rest, count * sizeof *rest);
+    return list;
 }
 
 /* Returns an errno, or 0. The child leads a process group, so that a script ends whole. */
 static int spawn(char **argv, struct load load, int rings)
 {
-    char **environment = environment_with(load, rings);
-    size_t count = length_of(argv);
-    char **arguments = xcalloc(count + 2, sizeof *arguments);
-    arguments[0] = argv[0];
-    arguments[1] = xasprintf("--" UPGRADE_CHECK_OPTION "=%d", UPGRADE_STATE_VERSION);
-    memcpy(arguments + 2, argv + 1, count * sizeof *argv);
+    char option[64], load_setting[128], rings_setting[64];
+    snprintf(option, sizeof option, "--" UPGRADE_CHECK_OPTION "=%d", UPGRADE_STATE_VERSION);
+    snprintf(load_setting, sizeof load_setting, LOAD_VARIABLE "=%zu %zu %u", load.clients,
+             load.servers, load.workers);
+    snprintf(rings_setting, sizeof rings_setting, RINGS_VARIABLE "=%d", rings);
+    char **arguments = prepend(argv[0], option, argv + 1);
+    char **environment =
+        prepend(load_setting, rings_setting, environ); /* setenv() is not thread-safe */
 
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
@@ -180,10 +164,7 @@ static int spawn(char **argv, struct load load, int rings)
     check.child = error ? 0 : child;
     posix_spawnattr_destroy(&attributes);
     posix_spawn_file_actions_destroy(&actions);
-    free(arguments[1]);
     free(arguments);
-    free(environment[0]);
-    free(environment[1]);
     free(environment);
     return error;
 }
@@ -242,9 +223,8 @@ static bool report(struct config *config)
 {
     struct encoder out = {0};
     encode_text(&out, CONSENT);
-    struct fixed_settings fixed = fixed_settings(config);
-    for (size_t i = 0; i < ARRAY_LENGTH(fixed.list); i++)
-        encode_text(&out, fixed.list[i].value);
+    for (size_t i = 0; i < ARRAY_LENGTH(fixed_names); i++)
+        encode_text(&out, fixed_value(config, i));
     resolve_names(&out, config);
     bool written = fwrite(out.bytes, out.length, 1, stdout) == 1;
     encoder_free(&out);

@@ -1,7 +1,7 @@
 /*
  * Before an upgrade, the new program runs as a child, with the same arguments and
- * `--rehearse-upgrade=VERSION`. It loads the file and resolves its names, and touches nothing. If
- * it can take over from an upgrade state of that version, it reports on its standard output.
+ * `--rehearse-upgrade=VERSION`. It loads the file, resolves its names and builds its rings. If it
+ * can read an upgrade state of that version, it says so on its standard output.
  * MCRING_UPGRADE_LOAD="CLIENTS SERVERS WORKERS" tells it what the running program serves.
  */
 #pragma once
@@ -25,5 +25,5 @@ void upgrade_check_start(struct event_base *base, const char *program, char **ar
 /* Ends the child, if there is one, without a callback. */
 void upgrade_check_cancel(void);
 
-/* The child's part. Returns whether it has reported. */
+/* What the child does. Returns whether it has offered to take over. */
 bool upgrade_check_perform(const char *version, struct config *config);

@@ -14,29 +14,26 @@
 #include "base/log.h"
 #include "state/format.h"
 
-#define LABEL "MCRING_UPGRADE"
-#define FAILURE "MCRING_UPGRADE_FAILED"
+#define FILES_VARIABLE "MCRING_UPGRADE"
+#define FAILURE_VARIABLE "MCRING_UPGRADE_FAILED"
 
 enum { CAUSE_MAX = 2 * PATH_MAX };
 
 static_assert(FORMAT_VERSION == 2, "a new journal needs a new UPGRADE_STATE_VERSION");
 
-static bool write_all(int file, struct span bytes)
+static bool write_all(int file, const struct encoder *bytes)
 {
-    while (bytes.length > 0) {
-        ssize_t count = write(file, bytes.start, bytes.length);
-        if (count < 0)
-            return false;
-        bytes = span_after(bytes, (size_t)count);
-    }
-    return true;
+    ssize_t count = 0;
+    for (size_t done = 0; done < bytes->length && count >= 0; done += (size_t)count)
+        count = write(file, bytes->bytes + done, bytes->length - done);
+    return count >= 0;
 }
 
 static bool write_number(int file, uint64_t number)
 {
     struct encoder out = {0};
     encode_number(&out, number);
-    bool written = write_all(file, encoder_span(&out));
+    bool written = write_all(file, &out);
     encoder_free(&out);
     return written;
 }
@@ -47,7 +44,7 @@ bool upgrade_state_write(int file, const struct encoder parts[PART_COUNT])
     bool written = write_number(file, UPGRADE_STATE_VERSION);
     for (size_t i = 0; written && i < PART_COUNT; i++) {
         sum = XXH3_64bits_withSeed(parts[i].bytes, parts[i].length, sum);
-        written = write_number(file, parts[i].length) && write_all(file, encoder_span(&parts[i]));
+        written = write_number(file, parts[i].length) && write_all(file, &parts[i]);
     }
     return written && write_number(file, sum);
 }
@@ -79,10 +76,10 @@ void upgrade_state_close(struct upgrade_state *state)
     *state = (struct upgrade_state){0};
 }
 
-bool upgrade_state_find(struct exec_files *files)
+bool upgrade_find_files(struct exec_files *files)
 {
-    char *text = getenv(LABEL);
-    const char *failure = getenv(FAILURE);
+    char *text = getenv(FILES_VARIABLE);
+    const char *failure = getenv(FAILURE_VARIABLE);
     const char *rings = getenv(RINGS_VARIABLE);
     if (!text)
         return false;
@@ -90,19 +87,19 @@ bool upgrade_state_find(struct exec_files *files)
     files->state = (int)strtol(text, &text, 10);
     files->program = (int)strtol(text, NULL, 10);
     files->failure = failure ? xstrdup(failure) : NULL;
-    unsetenv(LABEL);
+    unsetenv(FILES_VARIABLE);
     unsetenv(RINGS_VARIABLE);
-    unsetenv(FAILURE);
+    unsetenv(FAILURE_VARIABLE);
     return true;
 }
 
-/* It allocates nothing, since the cause may be that memory has run out. `cause` may be NULL. */
-static void become(const char *path, char **argv, struct exec_files files, const char *cause)
+/* It allocates nothing, since the cause may be that memory has run out. */
+void upgrade_exec(struct exec_files files, const char *path, char **argv, const char *cause)
 {
     char descriptors[64], rings[64], failure[CAUSE_MAX];
-    snprintf(descriptors, sizeof descriptors, LABEL "=%d %d", files.state, files.program);
+    snprintf(descriptors, sizeof descriptors, FILES_VARIABLE "=%d %d", files.state, files.program);
     snprintf(rings, sizeof rings, RINGS_VARIABLE "=%d", files.rings);
-    snprintf(failure, sizeof failure, FAILURE "=%s", cause ? cause : "");
+    snprintf(failure, sizeof failure, FAILURE_VARIABLE "=%s", cause ? cause : "");
     size_t count = 0;
     while (environ[count])
         count++;
@@ -115,16 +112,11 @@ static void become(const char *path, char **argv, struct exec_files files, const
     execve(path, argv, environment);
 }
 
-void upgrade_state_send(struct exec_files files, const char *path, char **argv)
-{
-    become(path, argv, files, NULL);
-}
-
-void upgrade_state_send_back(struct exec_files files, const char *cause, char **argv)
+void upgrade_exec_earlier(struct exec_files files, const char *cause, char **argv)
 {
     char path[32];
     snprintf(path, sizeof path, "/proc/self/fd/%d", files.program);
-    become(path, argv, files, cause);
+    upgrade_exec(files, path, argv, cause);
     log_error("upgrade failed: %s. The earlier program cannot be run either: %s", cause,
               strerror(errno));
     _exit(EXIT_FAILURE);

@@ -5,7 +5,7 @@
  * In every version, the environment has MCRING_UPGRADE="STATE PROGRAM": the descriptors of a memfd
  * and of the earlier program. A program that cannot take over runs that one again, and adds its
  * cause as MCRING_UPGRADE_FAILED. The memfd holds the version, each part as counted bytes
- * (protocol/codec.h), and a checksum.
+ * (protocol/codec.h), and a checksum. Instants are of CLOCK_MONOTONIC, which exec() keeps.
  */
 #pragma once
 
@@ -46,7 +46,7 @@ struct upgrade_state {
 const char *upgrade_state_open(struct upgrade_state *state, int file);
 void upgrade_state_close(struct upgrade_state *state);
 
-/* The two descriptors, and the cause if this is the earlier program again. */
+/* The descriptors that the environment names, and why the upgrade has failed, or NULL. */
 struct exec_files {
     int state;
     int program;
@@ -54,11 +54,11 @@ struct exec_files {
     char *failure;
 };
 
-/* Takes it out of the environment. False if this start is no upgrade. */
-bool upgrade_state_find(struct exec_files *files);
+/* Takes them out of the environment. False if this start is no upgrade. */
+bool upgrade_find_files(struct exec_files *files);
 
-/* Becomes the program at `path`. Returns, with errno set, only if that fails. */
-void upgrade_state_send(struct exec_files files, const char *path, char **argv);
+/* Becomes the program at `path`. `cause` is NULL for the new one. Returns only with errno set. */
+void upgrade_exec(struct exec_files files, const char *path, char **argv, const char *cause);
 
 /* Becomes the earlier program again, or else ends the process. */
-_Noreturn void upgrade_state_send_back(struct exec_files files, const char *cause, char **argv);
+_Noreturn void upgrade_exec_earlier(struct exec_files files, const char *cause, char **argv);

@@ -14,5 +14,5 @@ uint64_t pacing_rest_for(const struct histogram *before, const struct histogram 
 
 void pacing_start(void);
 
-/* Call after every pass. */
+/* Sleeps if the worker is busy enough. Call it after every pass of the loop. */
 void pacing_rest(void);

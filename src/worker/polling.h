@@ -16,5 +16,8 @@ void polling_configure(uint64_t setting);
 /* loop_run_pass(), which polls first if that is worth while. */
 void polling_run_pass(void);
 
-/* Call every few milliseconds, with the number of reads from clients since the last call. */
+/*
+ * Decides whether to poll. Call it every few milliseconds, with the reads from clients in that
+ * time. `crowded` means that many clients have sent something.
+ */
 void polling_review(uint64_t inputs, uint64_t elapsed, bool crowded);

@@ -2,13 +2,10 @@
 
 #include <malloc.h>
 #include <semaphore.h>
-#include <stdlib.h>
 #include <sys/param.h>
-#include <unistd.h>
 
 #include "backend/keydump.h"
 #include "backend/link.h"
-#include "base/alloc.h"
 #include "base/freelist.h"
 #include "base/log.h"
 #include "client/client.h"

@@ -65,6 +65,20 @@ def count_files(proxy):
     return sum(each in listening or each.startswith("/") for each in targets)
 
 
+def test_no_ring_is_built_while_clients_wait(start_proxy, fleet, connect):
+    """Neither the map's, nor that of a file which has been edited since."""
+    proxy = start_proxy(pick(fleet, "ab"), pool=PATIENT | {"sweep": "no"})
+    client, items = connect(proxy), {key: key.encode() for key in KEYS}
+    client.set_many(items)
+    proxy.servers = fleet
+    proxy.write_config()
+    for _ in range(2):
+        upgrade(proxy)
+        proxy.wait_for_log("the change is in force")
+        assert Path(f"/proc/{proxy.pid}/maps").read_text().count("mcring-rings") == 2
+        assert client.get_many(KEYS) == items
+
+
 def test_clients_go_on_from_the_middle_of_anything(
     start_proxy, fleet, connect, cleanup, secret_file, tmp_path
 ):

@@ -75,7 +75,7 @@ START_TEST(an_outbuf_holds_a_shared_block_until_its_last_byte)
 START_TEST(a_bloom_filter_has_its_keys_and_few_others)
 {
     enum { KEYS = 1000, OTHERS = 100000 };
-    struct bloom *bloom = bloom_new();
+    struct bloom *bloom = &(struct bloom){0};
     for (int key = 0; key < KEYS; key++)
         bloom_add(bloom, (const char *)&key, sizeof key);
     int found = 0;
@@ -86,7 +86,6 @@ START_TEST(a_bloom_filter_has_its_keys_and_few_others)
         found += has;
     }
     ck_assert_int_lt(found - KEYS, OTHERS / 200);
-    bloom_free(&bloom);
 }
 
 void unit_add_tests(TCase *tests)
