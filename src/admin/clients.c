@@ -70,7 +70,7 @@ static bool read_limit(struct evhttp_request *request, uint64_t *limit)
     return is_number && *limit >= 1 && *limit <= TOP_CLIENTS_ROWS_MAX;
 }
 
-void clients_serve(struct evhttp_request *request, const struct admin_port *port)
+void clients_serve(struct evhttp_request *request, const struct admin *admin)
 {
     enum top_clients_order order;
     uint64_t limit;
@@ -81,7 +81,7 @@ void clients_serve(struct evhttp_request *request, const struct admin_port *port
     } else {
         struct inquiry *inquiry = xmalloc(sizeof *inquiry);
         *inquiry = (struct inquiry){
-            port->status, top_clients_begin(order, limit, &(struct top_clients_scope){0})};
-        pending_start(port->gate, request, PENDING_ANSWER, answer, inquiry);
+            admin->status, top_clients_begin(order, limit, &(struct top_clients_scope){0})};
+        pending_start(admin->gate, request, PENDING_ANSWER, answer, inquiry);
     }
 }

@@ -1,4 +1,4 @@
-/* The servers that each pool's last hand-over has let go. No snapshot has them any more. */
+/* Remembers the servers that each pool's last hand-over removed, since no snapshot has them. */
 #pragma once
 
 #include <jansson.h>

@@ -1,4 +1,4 @@
-/* What the routes and the metrics both say of a snapshot's servers and hand-overs. */
+/* The state of a snapshot's servers and hand-overs, as both /ring and /metrics show it. */
 #pragma once
 
 #include "placement/snapshot.h"

@@ -33,6 +33,7 @@ struct visitor {
 };
 
 struct gate {
+    struct evhttp *http;
     struct evconnlistener *listener;
     struct evhttp_bound_socket *bound;
     struct event *resume;
@@ -182,7 +183,8 @@ static void on_resume(evutil_socket_t unused, short events, void *listener)
     evconnlistener_enable(listener);
 }
 
-struct gate *gate_open(struct event_base *base, struct evhttp *http, int listener)
+struct gate *gate_open(struct event_base *base, int listener,
+                       void (*serve)(struct evhttp_request *request, void *context), void *context)
 {
     struct gate *gate = xcalloc(1, sizeof *gate);
     TAILQ_INIT(&gate->visitors);
@@ -193,6 +195,10 @@ struct gate *gate_open(struct event_base *base, struct evhttp *http, int listene
     gate->resume = allocated(evtimer_new(base, on_resume, gate->listener));
     evconnlistener_set_error_cb(gate->listener, on_accept_error);
 
+    struct evhttp *http = gate->http = allocated(evhttp_new(base));
+    /* CONNECT is left to evhttp to refuse: it would keep that connection open after the reply. */
+    evhttp_set_allowed_methods(http, UINT16_MAX & ~EVHTTP_REQ_CONNECT);
+    evhttp_set_gencb(http, serve, context);
     evhttp_set_max_headers_size(http, HEADERS_MAX);
     evhttp_set_max_body_size(http, BODY_MAX);
     evhttp_set_bevcb(http, on_accept, gate);
@@ -206,10 +212,10 @@ void gate_set_tls(struct gate *gate, SSL_CTX *tls)
     gate->tls = tls_context_retain(tls);
 }
 
-void gate_shut(struct gate *gate, struct evhttp *http)
+void gate_shut(struct gate *gate)
 {
     evtimer_del(gate->resume);
-    evhttp_del_accept_socket(http, gate->bound);
+    evhttp_del_accept_socket(gate->http, gate->bound);
     gate->listener = NULL;
 }
 
@@ -225,6 +231,7 @@ bool gate_is_empty(const struct gate *gate)
 
 void gate_free(struct gate *gate)
 {
+    evhttp_free(gate->http);
     for (struct visitor *visitor = TAILQ_FIRST(&gate->visitors), *next; visitor; visitor = next) {
         next = TAILQ_NEXT(visitor, order);
         visitor_free(visitor);

@@ -1,6 +1,6 @@
 /*
- * Bounds what HTTP clients can hold: connections, bytes and time. evhttp's own timeout starts again
- * with every byte, and it counts neither connections nor all that it buffers.
+ * The admin port's HTTP server, with limits on connections, bytes and time. evhttp's own timeout
+ * starts again with every byte, and it counts neither connections nor all that it buffers.
  */
 #pragma once
 
@@ -14,18 +14,19 @@ enum { GATE_CONNECTIONS_MAX = 32 };
 
 struct gate;
 
-/* Has `http` accept from `listener`, which it then owns. */
-struct gate *gate_open(struct event_base *base, struct evhttp *http, int listener);
+/* Takes over `listener`, and calls `serve` for each request. */
+struct gate *gate_open(struct event_base *base, int listener,
+                       void (*serve)(struct evhttp_request *request, void *context), void *context);
 
 /* New connections speak TLS with this context, or with NULL plain text. */
 void gate_set_tls(struct gate *gate, SSL_CTX *tls);
 
 /* Closes the listener, and leaves the connections. */
-void gate_shut(struct gate *gate, struct evhttp *http);
+void gate_shut(struct gate *gate);
 bool gate_is_shut(const struct gate *gate);
 bool gate_is_empty(const struct gate *gate);
 
-/* Call it after evhttp_free(). */
+/* Closes the listener and every connection. */
 void gate_free(struct gate *gate);
 
 /* A connection that is `held` has no time limit. It may be NULL, or have been freed. */

@@ -38,7 +38,7 @@ static bool poll_members(struct evhttp_request *request, void *context, const ch
     return true;
 }
 
-void group_status_serve(struct evhttp_request *request, const struct admin_port *port)
+void group_status_serve(struct evhttp_request *request, const struct admin *admin)
 {
     if (!group_is_on()) {
         response_send_error(request, HTTP_NOTFOUND,
@@ -47,7 +47,7 @@ void group_status_serve(struct evhttp_request *request, const struct admin_port 
     }
     uint64_t *asked_at = xmalloc(sizeof *asked_at);
     *asked_at = clock_now();
-    pending_start(port->gate, request, PENDING_ANSWER, poll_members, asked_at);
+    pending_start(admin->gate, request, PENDING_ANSWER, poll_members, asked_at);
 }
 
 void group_status_add_metrics(struct exposition *out)

@@ -50,7 +50,7 @@ static void send_location(struct evhttp_request *request, const struct layout *l
     response_send_json(request, HTTP_OK, location);
 }
 
-void keys_serve_locate(struct evhttp_request *request, const struct admin_port *port)
+void keys_serve_locate(struct evhttp_request *request, const struct admin *admin)
 {
     size_t length = 0;
     char *key = query_value(request, "key", &length);
@@ -60,7 +60,7 @@ void keys_serve_locate(struct evhttp_request *request, const struct admin_port *
     else if (length > KEY_MAX)
         response_send_error(request, HTTP_BADREQUEST, "a key has at most 250 bytes");
     else
-        send_location(request, port->status->snapshot->layout, pool_name, key, length);
+        send_location(request, admin->status->snapshot->layout, pool_name, key, length);
     free(pool_name);
     free(key);
 }
@@ -96,9 +96,9 @@ static json_t *describe_top(const struct layout *layout, enum key_order order)
     return keys;
 }
 
-void keys_serve_hottest(struct evhttp_request *request, const struct admin_port *port)
+void keys_serve_hottest(struct evhttp_request *request, const struct admin *admin)
 {
-    const struct layout *layout = port->status->snapshot->layout;
+    const struct layout *layout = admin->status->snapshot->layout;
     response_send_json(request, HTTP_OK,
                        json_pack("{s:o, s:o}", "keys", describe_top(layout, KEYS_BY_REQUESTS),
                                  "heaviest", describe_top(layout, KEYS_BY_BYTES)));

@@ -169,9 +169,9 @@ static void add_server(struct exposition *out, const struct snapshot *snapshot,
                              "Time that the server took to reply.");
 }
 
-void metrics_serve(struct evhttp_request *request, const struct admin_port *port)
+void metrics_serve(struct evhttp_request *request, const struct admin *admin)
 {
-    const struct daemon_status *status = port->status;
+    const struct daemon_status *status = admin->status;
     const struct snapshot *snapshot = status->snapshot;
     struct exposition *out = &(struct exposition){0};
     add_traffic(out);

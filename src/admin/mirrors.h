@@ -6,7 +6,7 @@
 #include "admin/exposition.h"
 #include "placement/snapshot.h"
 
-/* Of the pool's mirror, or JSON's null if it has none. */
+/* A new reference to the figures of the pool's mirror, or to null if it has none. */
 json_t *mirrors_describe(const struct pool *pool);
 
 void mirrors_add_metrics(struct exposition *out, const struct snapshot *snapshot);

@@ -169,7 +169,7 @@ static void on_reloaded(const struct plan *plan, const struct config_report *rep
     outcome->digest = digest_of(wanted);
 }
 
-void outcome_serve_reload(struct evhttp_request *request, const struct admin_port *port)
+void outcome_serve_reload(struct evhttp_request *request, const struct admin *admin)
 {
     bool force = false;
     size_t length = 0;
@@ -184,7 +184,7 @@ void outcome_serve_reload(struct evhttp_request *request, const struct admin_por
     guard_name_caller(request, caller);
     log_info("reload asked for by %s on the admin port%s", caller, force ? ", with force" : "");
     struct outcome *outcome = xmalloc(sizeof *outcome);
-    *outcome = (struct outcome){.status = port->status};
-    pending_start(port->gate, request, PENDING_ANSWER, poll_outcome, outcome);
-    port->reload(&(struct reload_terms){force, on_reloaded}, outcome);
+    *outcome = (struct outcome){.status = admin->status};
+    pending_start(admin->gate, request, PENDING_ANSWER, poll_outcome, outcome);
+    admin->reload(&(struct reload_terms){force, on_reloaded}, outcome);
 }

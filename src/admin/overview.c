@@ -323,9 +323,9 @@ static json_t *describe_last_reload(const struct daemon_status *status)
     return object;
 }
 
-void overview_serve_ring(struct evhttp_request *request, const struct admin_port *port)
+void overview_serve_ring(struct evhttp_request *request, const struct admin *admin)
 {
-    const struct daemon_status *status = port->status;
+    const struct daemon_status *status = admin->status;
     const struct snapshot *snapshot = status->snapshot;
     json_t *pools = json_array();
     json_t *maps = map_status_describe(status);
@@ -360,9 +360,9 @@ static size_t point_in_arc(const struct pool *pool, uint64_t arc)
     return ring_find(pool->ring, (uint32_t)(arc * positions / ARC_COUNT));
 }
 
-void overview_serve_arcs(struct evhttp_request *request, const struct admin_port *port)
+void overview_serve_arcs(struct evhttp_request *request, const struct admin *admin)
 {
-    const struct layout *layout = port->status->snapshot->layout;
+    const struct layout *layout = admin->status->snapshot->layout;
     json_t *pools = json_array();
     for (size_t i = 0; i < layout->pool_count; i++) {
         const struct pool *pool = &layout->pools[i];
@@ -375,7 +375,7 @@ void overview_serve_arcs(struct evhttp_request *request, const struct admin_port
     }
 
     json_t *object = json_object();
-    put_count(object, "generation", port->status->snapshot->generation);
+    put_count(object, "generation", admin->status->snapshot->generation);
     put(object, "pools", pools);
     response_send_json(request, HTTP_OK, object);
 }

@@ -22,9 +22,9 @@ static struct digest digest_between(const char *page, const char *open, const ch
     return digest;
 }
 
-void page_serve(struct evhttp_request *request, const struct admin_port *port)
+void page_serve(struct evhttp_request *request, const struct admin *admin)
 {
-    (void)port;
+    (void)admin;
     const char *page = (const char *)status_html;
     struct digest script = digest_between(page, "<script>", "</script>");
     struct digest style = digest_between(page, "<style>", "</style>");

@@ -3,7 +3,7 @@
 
 #include <jansson.h>
 
-/* Reads the answer to GET /ring, and adds its `problems` and `notices`. */
+/* Takes the answer to GET /ring so far, and adds its `problems` and `notices`. */
 void problems_add(json_t *ring);
 
 /* "server a (ADDRESS), which ...", for an entry of `waiting_for`. The caller frees it. */

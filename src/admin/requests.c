@@ -57,9 +57,9 @@ static void add_line(struct evbuffer *out, json_t *object)
     json_decref(object);
 }
 
-void requests_serve_slow(struct evhttp_request *request, const struct admin_port *port)
+void requests_serve_slow(struct evhttp_request *request, const struct admin *admin)
 {
-    (void)port;
+    (void)admin;
     struct trace_record *latest = xreallocarray(NULL, SLOWLOG_LENGTH, sizeof *latest);
     size_t count = slowlog_read(latest);
     uint64_t offset = unix_offset();
@@ -144,7 +144,7 @@ static const char *read_filter(struct evhttp_request *request, struct tap_filter
     return problem;
 }
 
-void requests_serve_tap(struct evhttp_request *request, const struct admin_port *port)
+void requests_serve_tap(struct evhttp_request *request, const struct admin *admin)
 {
     struct tap_filter filter = {0};
     const char *problem = read_filter(request, &filter);
@@ -154,10 +154,10 @@ void requests_serve_tap(struct evhttp_request *request, const struct admin_port 
     else if (evhttp_request_get_command(request) == EVHTTP_REQ_HEAD)
         response_send(request, HTTP_OK, TAP_TYPE);
     /* It would keep the port alive, under a token that no reload changes any more. */
-    else if (gate_is_shut(port->gate))
+    else if (gate_is_shut(admin->gate))
         response_send_error(request, HTTP_SERVUNAVAIL, "the admin port is closing");
     else if ((tap = tap_open(&filter)))
-        start_reader(port->gate, request, tap);
+        start_reader(admin->gate, request, tap);
     else
         response_send_error(request, HTTP_SERVUNAVAIL, "4 taps are open, and no more may be");
 }

@@ -23,18 +23,18 @@ char *query_value(struct evhttp_request *request, const char *name, size_t *leng
     return value;
 }
 
-static void serve_health(struct evhttp_request *request, const struct admin_port *port)
+static void serve_health(struct evhttp_request *request, const struct admin *admin)
 {
-    bool is_stuck = port->status->stuck;
+    bool is_stuck = admin->status->stuck;
     response_send_line(request, is_stuck ? HTTP_SERVUNAVAIL : HTTP_OK,
                        is_stuck ? "a worker is stuck" : "ok");
 }
 
-static void serve_readiness(struct evhttp_request *request, const struct admin_port *port)
+static void serve_readiness(struct evhttp_request *request, const struct admin *admin)
 {
-    const struct layout *layout = port->status->snapshot->layout;
-    json_t *maps = map_status_describe(port->status);
-    char *cause = port->status->draining ? xstrdup("draining") : NULL;
+    const struct layout *layout = admin->status->snapshot->layout;
+    json_t *maps = map_status_describe(admin->status);
+    char *cause = admin->status->draining ? xstrdup("draining") : NULL;
     for (size_t i = 0; !cause && i < layout->pool_count; i++) {
         const struct pool *pool = &layout->pools[i];
         const char *refusal = text_in(json_array_get(maps, i), "refusal");
@@ -69,8 +69,9 @@ static const struct route {
     {"/reload", outcome_serve_reload, RELOADERS, true},
 };
 
-void routes_serve(struct evhttp_request *request, const struct admin_port *port)
+void routes_serve(struct evhttp_request *request, void *context)
 {
+    const struct admin *admin = context;
     clock_refresh();
     const char *path = evhttp_uri_get_path(evhttp_request_get_evhttp_uri(request));
     const struct route *route = routes, *end = routes + ARRAY_LENGTH(routes);
@@ -78,10 +79,10 @@ void routes_serve(struct evhttp_request *request, const struct admin_port *port)
         route++;
     if (route == end)
         response_send_error(request, HTTP_NOTFOUND, "no such route");
-    else if (!guard_admit(request, route->audience, port->host, port->token))
+    else if (!guard_admit(request, route->audience, admin->host, admin->token))
         return;
-    else if (route->may_wait && pending_is_crowded(port->gate))
+    else if (route->may_wait && pending_is_crowded(admin->gate))
         response_send_error(request, HTTP_SERVUNAVAIL, "too many requests are waiting already");
     else
-        route->serve(request, port);
+        route->serve(request, admin);
 }

@@ -5,8 +5,8 @@
 #include "admin/gate.h"
 #include "admin/response.h"
 
-/* What a route needs of the port that its request came to. */
-struct admin_port {
+/* One admin port. Only admin.c changes it. */
+struct admin {
     struct gate *gate;
     const struct daemon_status *status;
     reload_function *reload;
@@ -14,10 +14,10 @@ struct admin_port {
     char *token; /* or NULL */
 };
 
-/* Finds the route, and checks that the request may use it. */
-void routes_serve(struct evhttp_request *request, const struct admin_port *port);
+/* Finds the route, and checks that the request may use it. `context` is a `struct admin`. */
+void routes_serve(struct evhttp_request *request, void *context);
 
-typedef void route_function(struct evhttp_request *request, const struct admin_port *port);
+typedef void route_function(struct evhttp_request *request, const struct admin *admin);
 
 route_function clients_serve, group_status_serve, keys_serve_hottest, keys_serve_locate,
     metrics_serve, overview_serve_arcs, overview_serve_ring, outcome_serve_reload, page_serve,

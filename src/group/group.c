@@ -116,9 +116,7 @@ static json_t *describe_self(const struct agreement *agreement)
 static void tend(void)
 {
     const struct agreement *agreement = member_agreement();
-    bool was_edited = wish_status().is_edited;
-    wish_tend();
-    group.is_outdated |= was_edited != wish_status().is_edited;
+    group.is_outdated |= wish_tend();
     if (member_state().is_in_touch && !proposal_is_settled(agreement) &&
         !proposal_is_news(agreement)) {
         proposal_settle(agreement);

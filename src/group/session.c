@@ -25,14 +25,14 @@ static struct session {
     bool trouble_logged;
     size_t untried; /* endpoints, at the start */
 
-    int64_t lease; /* or 0 */
-    uint64_t renewed_at;
-    uint64_t asked_at; /* when the last step began */
+    int64_t lease;       /* or 0 */
+    uint64_t renewed_at; /* 0 after an upgrade, so that it is renewed first */
+    uint64_t asked_at;   /* when the last step began */
 
     json_t *self;
-    json_t *written;    /* to this member's key under this lease, or NULL */
-    int64_t written_at; /* etcd's revision when it last answered such a write, or a grant */
-    bool busy;          /* with a step of take_next_step() */
+    json_t *written;  /* to this member's key under this lease, or NULL */
+    int64_t revision; /* etcd's, when it last answered such a write or a read */
+    bool busy;        /* with a step of take_next_step() */
     uint64_t retry_at;
     uint64_t next_swap_at; /* UINT64_MAX during one */
 
@@ -116,24 +116,14 @@ static bool note_failure(const struct etcd_reply *reply)
     return true;
 }
 
-static void on_granted(const struct etcd_reply *reply, void *context)
+static void on_leased(const struct etcd_reply *reply, void *context)
 {
     (void)context;
     session.busy = false;
     if (!note_failure(reply)) {
-        session.lease = reply->lease;
+        session.lease = reply->lease ? reply->lease : session.lease; /* only a grant names it */
         session.renewed_at = session.asked_at;
-        /* A wiped etcd counts from 1 again, so an earlier revision would fence nothing. */
-        session.written_at = reply->revision;
     }
-}
-
-static void on_renewed(const struct etcd_reply *reply, void *context)
-{
-    (void)context;
-    session.busy = false;
-    if (!note_failure(reply))
-        session.renewed_at = session.asked_at;
 }
 
 static void on_written(const struct etcd_reply *reply, void *context)
@@ -141,7 +131,7 @@ static void on_written(const struct etcd_reply *reply, void *context)
     (void)context;
     session.busy = false;
     if (!note_failure(reply))
-        session.written_at = reply->revision;
+        session.revision = reply->revision;
     if (reply->error || !reply->succeeded)
         rejoin();
 }
@@ -166,7 +156,7 @@ static void write_self(void)
     json_decref(session.written);
     session.written = json_incref(session.self);
     write_key(name, json_incref(session.self), session.lease,
-              (struct etcd_compare){.mod_revision = session.written_at, .prefix_unchanged = true},
+              (struct etcd_compare){.mod_revision = session.revision, .prefix_unchanged = true},
               on_written);
     free(name);
 }
@@ -227,6 +217,8 @@ static void on_read(const struct etcd_reply *reply, void *context)
     session.busy = false;
     if (note_failure(reply))
         return;
+    /* A wiped etcd counts from 1 again, so an earlier revision would stop no late write. */
+    session.revision = reply->revision;
     json_object_clear(session.copy);
     take_keys(reply);
     etcd_watch(session.etcd, session.watched, reply->revision + 1, on_watched, NULL);
@@ -239,7 +231,7 @@ static void take_next_step(void)
     session.busy = true;
     session.asked_at = clock_now();
     if (session.lease && clock_now() >= session.renewed_at + RENEWAL_INTERVAL) {
-        etcd_keep_alive(session.etcd, session.lease, on_renewed, NULL);
+        etcd_keep_alive(session.etcd, session.lease, on_leased, NULL);
     } else if (!session.watching || session.has_all != session.wants_all) {
         etcd_unwatch(session.etcd);
         session.watching = false;
@@ -248,7 +240,7 @@ static void take_next_step(void)
         session.watched = xasprintf("%s%s", session.prefix, session.has_all ? "" : AGREEMENT_KEY);
         etcd_range(session.etcd, session.watched, on_read, NULL);
     } else if (!session.lease) {
-        etcd_grant(session.etcd, SESSION_LEASE_SECONDS, on_granted, NULL);
+        etcd_grant(session.etcd, SESSION_LEASE_SECONDS, on_leased, NULL);
     } else if (session.self && !json_equal(session.written, session.self)) {
         write_self();
     } else {
@@ -361,9 +353,7 @@ json_t *session_read_members(uint64_t since)
 
 json_t *session_pack(void)
 {
-    return json_pack("{s:s, s:I, s:I, s:I}", "name", session.name, "lease",
-                     (json_int_t)session.lease, "renewed_at", (json_int_t)session.renewed_at,
-                     "written_at", (json_int_t)session.written_at);
+    return json_pack("{s:s, s:I}", "name", session.name, "lease", (json_int_t)session.lease);
 }
 
 bool session_unpack(json_t *packed)
@@ -371,7 +361,5 @@ bool session_unpack(json_t *packed)
     free(session.name);
     session.name = xstrdup(words_in(packed, "name"));
     session.lease = integer_in(packed, "lease");
-    session.renewed_at = (uint64_t)integer_in(packed, "renewed_at");
-    session.written_at = integer_in(packed, "written_at");
     return *session.name;
 }

@@ -166,32 +166,26 @@ static void give_up_on_etcd(void)
         log_warning("group %s: starting without etcd (%s), by the placement in %s", identity.group,
                     cause ? cause : "it takes no writes",
                     wish.wants_file ? "its file" : "state_dir");
-    wish_review(false, false);
 }
 
-/* The maps have its file only if every proxy had it, and then even an old file is what is meant. */
-static void rejoin(void)
+bool wish_tend(void)
 {
-    if (wish.is_edited && maps_are_in_force(wish.host->snapshot()) && !old_group_members().count)
-        proposal_insist();
-    wish.wants_file = wish.is_edited = false;
-    wish_review(false, false);
-}
-
-void wish_tend(void)
-{
-    if (wish.seeks_until && clock_now() >= wish.seeks_until) {
+    bool stops_seeking = wish.seeks_until && clock_now() >= wish.seeks_until;
+    if (stops_seeking)
         wish.seeks_until = 0;
-        wish_review(false, false);
-    }
-    if (member_state().is_in_touch) {
-        wish.patient_until = 0;
-        if (wish.wants_file)
-            rejoin();
+    if (member_state().is_in_touch && (wish.patient_until || wish.wants_file)) {
+        /* The maps have its file only if every proxy had it, so even an old one is meant. */
+        if (wish.is_edited && maps_are_in_force(wish.host->snapshot()) &&
+            !old_group_members().count)
+            proposal_insist();
+        wish.wants_file = wish.is_edited = false;
     } else if (wish.patient_until && clock_now() >= wish.patient_until) {
-        wish.patient_until = 0;
         give_up_on_etcd();
+    } else {
+        return stops_seeking;
     }
+    wish.patient_until = 0;
+    return true;
 }
 
 bool wish_has_arrived(void)

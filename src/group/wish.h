@@ -25,8 +25,8 @@ void wish_note_file(bool force);
  */
 void wish_review(bool insists, bool force);
 
-/* Call often. */
-void wish_tend(void);
+/* Call often. Returns whether it has to choose again. */
+bool wish_tend(void);
 
 /* Whether the maps have the agreement's placement. */
 bool wish_has_arrived(void);

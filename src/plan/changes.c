@@ -22,7 +22,7 @@ void text_list_free(struct text_list *list)
 }
 
 /*
- * Describes one kind of change to a member, or returns NULL. `other` has the same name in the other
+ * Describes one kind of change to a server, or returns NULL. `other` has the same name in the other
  * version of the pool, or is NULL.
  */
 typedef char *member_change(const struct member *member, const struct member *other);
@@ -57,12 +57,12 @@ static char *address_change(const struct member *before, const struct member *af
                      100 * after->share, before->address.text, after->address.text);
 }
 
-/* For each of `pool`'s members, the one of that name in `other`, or NULL. */
+/* For each of `pool`'s servers, the one of that name in `other`, or NULL. */
 static const struct member **find_namesakes(const struct pool *pool, const struct pool *other)
 {
     const struct member **namesakes = xcalloc(pool->member_count, sizeof(const struct member *));
     for (size_t i = 0; i < pool->member_count; i++) {
-        /* Most edits keep the order, so start at the member's own index. */
+        /* Most edits keep the order, so start at the server's own index. */
         for (size_t step = 0; step < other->member_count && !namesakes[i]; step++) {
             const struct member *candidate = &other->members[(i + step) % other->member_count];
             if (strcmp(candidate->name, pool->members[i].name) == 0)

@@ -12,7 +12,7 @@ enum { TABLE_FIRST_BITS = 6, MODULA_PERIOD_MAX = 1 << 22 };
 #define WILDCARD "\n"
 #define WILDCARDS WILDCARD WILDCARD WILDCARD WILDCARD WILDCARD WILDCARD WILDCARD WILDCARD
 
-/* Shares by pair of members, with open addressing. A share of 0 marks a free slot. */
+/* Shares by pair of servers, with open addressing. A share of 0 marks a free slot. */
 struct pair_table {
     struct move *slots;
     unsigned bits;

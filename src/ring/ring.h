@@ -10,7 +10,7 @@
 /* How many points a lookup compares at once. */
 enum { RING_WINDOW = 12 };
 
-/* Laid open only so that lookups can be inlined. */
+/* Its fields are public only so that lookups can be inlined. */
 struct ring {
     struct ring_point *points; /* by position, then RING_WINDOW more that no position passes */
     uint32_t *buckets;         /* the first point in or after each equal slice of the positions */
@@ -44,7 +44,7 @@ static inline uint64_t ring_scale(const struct ring *ring, uint32_t position)
     return (uint64_t)position * ring->bucket_count;
 }
 
-/* ring_find()'s way out when its guess is off. The point count stands for point 0. */
+/* A binary search, for when ring_guess() is off. The point count stands for point 0. */
 size_t ring_search_bucket(const struct ring *ring, uint32_t position);
 
 /* Where a lookup starts. Buckets are few enough to stay cached, and points spread evenly. */
