@@ -13,7 +13,7 @@
 #include "base/alloc.h"
 
 /* A saved ring is as in memory, so any change to what ring_build() makes needs a new FORMAT. */
-enum { FORMAT = 1, ARRAYS = 5, FINGERPRINTS = 8 };
+enum { FORMAT = 1, FINGERPRINTS = 8 };
 static_assert(sizeof(struct ring) <= 56 && RING_WINDOW == 12, "this needs a new FORMAT");
 
 /* In a file, the arrays follow it. */
@@ -31,9 +31,9 @@ struct header {
 
 struct shared_ring {
     struct header header;
-    struct ring *built; /* one of these two has the arrays */
-    void *mapping;
-    bool is_loaded; /* which holds a reference */
+    char *image;    /* room for the header, and then the arrays */
+    bool is_mapped; /* a file has taken the place of the image's pages */
+    bool is_held;   /* by a reference, until rings_let_go() */
     unsigned references;
     LIST_ENTRY(shared_ring) entry;
 };
@@ -45,30 +45,59 @@ static struct shared_ring *shared_of(const struct ring *ring)
     return CONTAINER_OF(ring, struct shared_ring, header.ring);
 }
 
-/* The header and its arrays, as a file has them. Returns their size in whole pages. */
-static size_t list_pieces(struct header *header, struct iovec pieces[1 + ARRAYS])
+/* Returns where an array goes in the image, and copies it there if `image` is new. */
+static void *place(char *image, bool copies, size_t *end, const void *array, size_t size)
 {
-    const struct ring *ring = &header->ring;
-    size_t points = ring->point_count;
-    size_t buckets = ring_is_modular(ring) ? 0 : ring->bucket_count + 1;
-    pieces[0] = (struct iovec){header, sizeof *header};
-    pieces[1] = (struct iovec){header->shares, ring->node_count * sizeof(double)};
-    pieces[2] = (struct iovec){ring->points, (points + RING_WINDOW) * sizeof *ring->points};
-    pieces[3] = (struct iovec){ring->buckets, buckets * sizeof(uint32_t)};
-    pieces[4] = (struct iovec){ring->node_points, points * sizeof(uint32_t)};
-    pieces[5] = (struct iovec){ring->node_starts, (ring->node_count + 1) * sizeof(uint32_t)};
-    size_t size = 0;
-    for (size_t i = 0; i <= ARRAYS; i++)
-        size += pieces[i].iov_len;
-    return roundup(size, (size_t)getpagesize());
+    *end += size;
+    if (copies && size > 0)
+        memcpy(image + *end - size, array, size);
+    return image ? image + *end - size : NULL;
 }
 
-static struct shared_ring *add(struct header header)
+/* Points the header's arrays into `image`, and returns the size that it needs. */
+static size_t lay_out(struct header *header, char *image, bool copies)
+{
+    struct ring *ring = &header->ring;
+    size_t end = sizeof *header, points = ring->point_count, word = sizeof(uint32_t);
+    size_t buckets = ring_is_modular(ring) ? 0 : ring->bucket_count + 1;
+    header->shares = place(image, false, &end, NULL, ring->node_count * sizeof(double));
+    ring->points =
+        place(image, copies, &end, ring->points, (points + RING_WINDOW) * sizeof *ring->points);
+    ring->buckets = place(image, copies, &end, ring->buckets, buckets * word);
+    ring->node_points = place(image, copies, &end, ring->node_points, points * word);
+    ring->node_starts =
+        place(image, copies, &end, ring->node_starts, (ring->node_count + 1) * word);
+    return end;
+}
+
+static struct shared_ring *add(struct header header, bool copies)
 {
     struct shared_ring *shared = xmalloc(sizeof *shared);
-    *shared = (struct shared_ring){.header = header, .references = 1};
+    *shared =
+        (struct shared_ring){.header = header,
+                             .image = allocated(aligned_alloc((size_t)getpagesize(), header.size)),
+                             .references = 1};
+    size_t end = lay_out(&shared->header, shared->image, copies);
+    if (copies)
+        memset(shared->image + end, 0, header.size - end);
     LIST_INSERT_HEAD(&rings, shared, entry);
     return shared;
+}
+
+/* Gives the image the pages of a file, or for -1 fresh ones. No reader sees a gap. */
+static bool replace_pages(struct shared_ring *shared, int file, off_t start)
+{
+    size_t size = shared->header.size;
+    void *pages = mmap(NULL, size, PROT_READ | PROT_WRITE,
+                       file < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED, file, start);
+    if (pages == MAP_FAILED)
+        return false;
+    if (mremap(pages, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, shared->image) == MAP_FAILED) {
+        munmap(pages, size);
+        return false;
+    }
+    shared->is_mapped = file >= 0;
+    return true;
 }
 
 static uint64_t recipe_of(const struct placement_rules *rules, const struct ring_node *nodes,
@@ -98,14 +127,12 @@ struct ring *rings_acquire(const struct placement_rules *rules, const struct rin
     struct ring *ring = ring_build(rules, nodes, count);
     if (!ring)
         return NULL;
-    struct header header = {.format = FORMAT,
-                            .recipe = recipe,
-                            .ring = *ring,
-                            .shares = xcalloc(count, sizeof(double))};
-    header.size = list_pieces(&header, (struct iovec[1 + ARRAYS]){0});
-    ring_shares(ring, header.shares);
-    shared = add(header);
-    shared->built = ring;
+    struct header header = {.format = FORMAT, .recipe = recipe, .ring = *ring};
+    size_t size = lay_out(&(struct header){.ring = *ring}, NULL, false);
+    header.size = roundup(size, (size_t)getpagesize());
+    shared = add(header, true);
+    ring_shares(ring, shared->header.shares);
+    ring_free(ring);
     return &shared->header.ring;
 }
 
@@ -115,13 +142,10 @@ void rings_release(struct ring *ring)
     if (!shared || --shared->references > 0)
         return;
     LIST_REMOVE(shared, entry);
-    if (shared->mapping) {
-        madvise(shared->mapping, shared->header.size, MADV_REMOVE); /* the others keep the file */
-        munmap(shared->mapping, shared->header.size);
-    } else {
-        ring_free(shared->built);
-        free(shared->header.shares);
-    }
+    if (shared->is_mapped)
+        madvise(shared->image, shared->header.size, MADV_REMOVE); /* other rings keep the file */
+    if (!shared->is_mapped || replace_pages(shared, -1, 0))
+        free(shared->image);
     free(shared);
 }
 
@@ -160,40 +184,25 @@ size_t rings_size(void)
     return size;
 }
 
-/* Only a ring that is whole reaches its size, and only then does rings_load() take it. */
+/* A ring's former pages are freed now, or exec() would have to while clients wait. */
 void rings_save(int file)
 {
     struct shared_ring *shared;
     LIST_FOREACH (shared, &rings, entry) {
-        if (shared->is_loaded)
+        if (shared->is_held)
             continue;
-        struct iovec pieces[1 + ARRAYS];
+        struct header *header = &shared->header;
+        struct iovec pieces[] = {{header, sizeof *header},
+                                 {shared->image + sizeof *header, header->size - sizeof *header}};
         off_t start = lseek(file, 0, SEEK_END);
-        size_t size = list_pieces(&shared->header, pieces);
-        ssize_t written = writev(file, pieces, 1 + ARRAYS);
-        for (size_t i = 0; i <= ARRAYS; i++)
-            written -= (ssize_t)pieces[i].iov_len;
-        if (ftruncate(file, written == 0 ? start + (off_t)size : start) != 0 || written != 0)
+        if (writev(file, pieces, 2) != (ssize_t)header->size) {
+            (void)!ftruncate(file, start);
             return;
+        }
+        replace_pages(shared, file, start);
+        shared->is_held = true;
+        shared->references++;
     }
-}
-
-static void load_ring(int file, off_t start, struct header header)
-{
-    char *mapping = mmap(NULL, header.size, PROT_READ | PROT_WRITE, MAP_SHARED, file, start);
-    if (mapping == MAP_FAILED)
-        return;
-    struct iovec pieces[1 + ARRAYS];
-    list_pieces(&header, pieces);
-    char *next = mapping;
-    header.shares = (void *)(next += pieces[0].iov_len);
-    header.ring.points = (void *)(next += pieces[1].iov_len);
-    header.ring.buckets = (void *)(next += pieces[2].iov_len);
-    header.ring.node_points = (void *)(next += pieces[3].iov_len);
-    header.ring.node_starts = (void *)(next + pieces[4].iov_len);
-    struct shared_ring *shared = add(header);
-    shared->mapping = mapping;
-    shared->is_loaded = true;
 }
 
 void rings_load(int file)
@@ -202,18 +211,21 @@ void rings_load(int file)
     struct header header;
     while (pread(file, &header, sizeof header, start) == sizeof header && header.size > 0 &&
            header.size <= (uint64_t)(end - start)) {
-        if (header.format == FORMAT)
-            load_ring(file, start, header);
+        struct shared_ring *shared = header.format == FORMAT ? add(header, false) : NULL;
+        if (shared && replace_pages(shared, file, start))
+            shared->is_held = true;
+        else if (shared)
+            rings_release(&shared->header.ring);
         start += (off_t)header.size;
     }
 }
 
-void rings_unload(void)
+void rings_let_go(void)
 {
     for (struct shared_ring *shared = LIST_FIRST(&rings), *next; shared; shared = next) {
         next = LIST_NEXT(shared, entry);
-        if (shared->is_loaded) {
-            shared->is_loaded = false;
+        if (shared->is_held) {
+            shared->is_held = false;
             rings_release(&shared->header.ring);
         }
     }

@@ -23,12 +23,14 @@ uint64_t rings_fingerprint(struct ring *ring, const uint64_t *owners, uint64_t s
 /* The bytes that all rings take. */
 size_t rings_size(void);
 
-/* Appends the rings to a file, but for those that were loaded from it. It stops at an error. */
+/*
+ * Appends the rings to a memfd, but for those that it has, and from then on reads them there. It
+ * stops at an error.
+ */
 void rings_save(int file);
 
-/*
- * Maps the rings of that file, where rings_acquire() then finds them. It skips what it cannot use.
- * The file stays as it is until rings_unload(). From then on, a ring that is freed leaves a hole.
- */
+/* Maps the rings of such a file, where rings_acquire() finds them. It skips what it cannot use. */
 void rings_load(int file);
-void rings_unload(void);
+
+/* Until this, the file keeps all its rings. Afterwards, one that is freed leaves a hole. */
+void rings_let_go(void);

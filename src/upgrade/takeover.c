@@ -208,7 +208,7 @@ void takeover_finish(void)
         log_info("upgraded to mcring " PACKAGE_VERSION ", with %zu client%s", count,
                  count == 1 ? "" : "s");
     upgrade_state_close(&takeover.state);
-    rings_unload();
+    rings_let_go();
     close(takeover.files.rings);
     close(takeover.journal);
     close(takeover.files.state);

@@ -59,6 +59,7 @@ static void check(void);
 static void forget_subject(void)
 {
     encoder_free(&upgrade.subject.file);
+    rings_let_go();
     close(upgrade.files.rings);
     upgrade.files.rings = -1;
 }
@@ -230,7 +231,7 @@ static size_t memory_needed(void)
     return CLIENT_HANDOFF_COPIES * buffered + missed_bytes();
 }
 
-/* It leaves as much again for the child to build in. Without that room, the pause is longer. */
+/* The child needs room to build in too. Without that room, the pause is longer. */
 static void save_rings(void)
 {
     if (capacity_free_memory() < memory_needed() + 2 * rings_size())
