@@ -1,7 +1,7 @@
 #include "actors.h"
 
-#include "daemon.h"
 #include "globals.h"
+#include "proxies.h"
 #include "random.h"
 #include "replies.h"
 #include "requests.h"
@@ -20,7 +20,10 @@ struct actor {
     uint64_t last_answer;
     unsigned pipelines_left;
     unsigned keys_to_read; /* a bit for each */
+    unsigned keys_to_write;
+    unsigned keys_written; /* by the pipeline that it waits for. All read them next. */
     bool stores_all;
+    bool flushes;
     struct alarm turn;
 };
 
@@ -51,6 +54,20 @@ static void compose(struct actor *actor, struct bytes *out)
         actor->stores_all = false;
         return;
     }
+    if (actor->flushes) {
+        request_flush(out, actor->connection);
+        actor->flushes = false;
+        actor->keys_written = ~0U;
+        return;
+    }
+    if (actor->keys_to_write) {
+        for (unsigned i = 0; i < setup.key_count; i++)
+            if (actor->keys_to_write >> i & 1)
+                request_write(out, actor->connection, &history.keys[i]);
+        actor->keys_written = actor->keys_to_write;
+        actor->keys_to_write = 0;
+        return;
+    }
     if (actor->keys_to_read) {
         for (unsigned i = 0; i < setup.key_count; i++)
             if (actor->keys_to_read >> i & 1)
@@ -70,7 +87,8 @@ static void compose(struct actor *actor, struct bytes *out)
 static void continue_after(struct actor *actor, uint64_t delay)
 {
     if (!actor->end->closed && !is_waiting(actor) &&
-        (actor->pipelines_left > 0 || actor->keys_to_read || actor->stores_all))
+        (actor->pipelines_left > 0 || actor->keys_to_read || actor->keys_to_write ||
+         actor->stores_all || actor->flushes))
         alarm_set(&actor->turn, delay);
 }
 
@@ -96,12 +114,21 @@ static void note_answers(struct actor *actor, struct operation *const *first)
     unsigned count = (unsigned)(actor->awaited.operations - first);
     for (unsigned i = 0; i < count; i++) {
         first[i]->answered = now();
-        first[i]->lacked_lease = !daemon_has_lease(actor->process);
         first[i]->allowed_from = actor->last_answer;
         first[i]->requests += count;
     }
     if (count > 0)
         actor->last_answer = now();
+}
+
+static void have_all_read(unsigned keys)
+{
+    if (history.operation_count >= READS_WANTED)
+        return;
+    for (struct actor *actor = actors.all; actor < actors.all + setup.actor_count; actor++) {
+        actor->keys_to_read |= keys;
+        continue_after(actor, random_between(1, MILLISECOND));
+    }
 }
 
 static void on_news(void *owner)
@@ -116,6 +143,10 @@ static void on_news(void *owner)
     }
     if (end->at_end)
         verdict_fail(NULL, "the proxy has closed client %u", actor->connection);
+    if (actor->keys_written && !is_waiting(actor)) {
+        have_all_read(actor->keys_written);
+        actor->keys_written = 0;
+    }
     continue_after(actor, random_scale(1, 2 * MILLISECOND));
 }
 
@@ -224,12 +255,30 @@ void actors_rouse(uint64_t spread)
 
 void actors_compare_notes(bool on_every_key)
 {
-    if (!actors.focus || history.operation_count >= READS_WANTED)
+    if (actors.focus || on_every_key)
+        have_all_read(on_every_key ? ~0U : actors.focus->bit);
+}
+
+void actors_write_then_read(unsigned processes)
+{
+    unsigned idle = 0;
+    for (unsigned i = 0; i < setup.actor_count; i++)
+        if (actors.all[i].end && !is_waiting(&actors.all[i]) &&
+            processes >> actors.all[i].process & 1 && !proxies_is_frozen(actors.all[i].process))
+            idle |= 1U << i;
+    if (!idle || history.operation_count >= OPERATIONS_WANTED)
         return;
-    for (struct actor *actor = actors.all; actor < actors.all + setup.actor_count; actor++) {
-        actor->keys_to_read |= on_every_key ? ~0U : actors.focus->bit;
-        continue_after(actor, random_between(1, MILLISECOND));
-    }
+    struct actor *actor = &actors.all[pick_server(idle)];
+    actor->keys_to_write |= one_in(2) ? ~0U : random_below(1U << setup.key_count);
+    continue_after(actor, 1);
+}
+
+void actors_flush(void)
+{
+    struct actor *actor = &actors.all[random_below(setup.actor_count)];
+    actor->flushes |= history.operation_count < OPERATIONS_WANTED;
+    continue_after(actor, 1);
+    have_all_read(~0U);
 }
 
 void actors_read_all(void)
@@ -242,7 +291,7 @@ void actors_read_all(void)
 void actors_store_all(void)
 {
     struct actor *actor = &actors.all[random_below(setup.actor_count)];
-    actor->stores_all = history.operation_count < READS_WANTED;
+    actor->stores_all |= history.operation_count < READS_WANTED;
     continue_after(actor, 1);
 }
 

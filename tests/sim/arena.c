@@ -61,6 +61,18 @@ void bytes_print(struct bytes *bytes, const char *format, ...)
     bytes_append(bytes, text, strlen(text));
 }
 
+void bytes_add_number(struct bytes *bytes, const char *label, int64_t number)
+{
+    char digits[24];
+    char *start = digits + sizeof digits;
+    for (int64_t left = number; left != 0 || start == digits + sizeof digits; left /= 10)
+        *--start = (char)('0' + llabs(left % 10));
+    if (number < 0)
+        *--start = '-';
+    bytes_append(bytes, label, strlen(label));
+    bytes_append(bytes, start, (size_t)(digits + sizeof digits - start));
+}
+
 void bytes_consume(struct bytes *bytes, size_t length)
 {
     if (length == 0)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stddef.h>
+#include <stdint.h>
 
 /* Zeroed pages for good, at `wanted` unless that is NULL or taken. */
 void *pages_map(void *wanted, size_t size);
@@ -22,6 +23,9 @@ struct bytes {
 void bytes_append(struct bytes *bytes, const void *more, size_t length);
 void bytes_print(struct bytes *bytes, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
+
+/* `label`, then the number. It is much quicker than bytes_print(). */
+void bytes_add_number(struct bytes *bytes, const char *label, int64_t number);
 
 /* Removes the first `length` bytes. */
 void bytes_consume(struct bytes *bytes, size_t length);

@@ -35,6 +35,11 @@ static const char *last_lines(const char *text, size_t length)
     return start;
 }
 
+static const char *noun_for(unsigned hazards)
+{
+    return hazards & HAZARD_GROUP ? "group seed" : "seed";
+}
+
 /* Tracing is slow, so the seed runs once more for it. */
 static void report(uint64_t seed, unsigned hazards, const struct verdict *verdict, bool with_trace)
 {
@@ -47,8 +52,8 @@ static void report(uint64_t seed, unsigned hazards, const struct verdict *verdic
     if (with_trace)
         scenario_run(seed, hazards, (struct trace_request){stream, key, verdict->until});
     fclose(stream);
-    printf("seed %" PRIu64 ": %s\n%sFor the whole trace: ./dev simulate", seed, verdict->cause,
-           last_lines(trace, length));
+    printf("%s %" PRIu64 ": %s\n%sFor the whole trace: ./dev simulate", noun_for(hazards), seed,
+           verdict->cause, last_lines(trace, length));
     hazards_print_options(stdout, hazards);
     printf(" --seed %" PRIu64 "%s%s\n\n", seed, key ? " --key " : "", verdict->key);
     fflush(stdout);
@@ -105,7 +110,7 @@ unsigned campaign_run(uint64_t first, uint64_t count, unsigned hazards, unsigned
         if (status == 0)
             continue;
         progress->failures++;
-        printf("seed %" PRIu64 ": the process ended: %s\n", progress->running[i],
+        printf("%s %" PRIu64 ": the process ended: %s\n", noun_for(hazards), progress->running[i],
                WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : "see its message above");
     }
     fflush(stdout);

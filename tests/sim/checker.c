@@ -16,8 +16,10 @@ static unsigned servers_of(const struct operation *operation)
     while (id > 0 && history.operations[id - 1]->line == operation->line)
         id--;
     for (; id < history.operation_count && history.operations[id]->line == operation->line; id++)
-        servers |=
-            history.operations[id]->key ? servers_that_matter(history.operations[id]->key) : ~0U;
+        servers |= history.operations[id]->key
+                       ? history.operations[id]->key->holders |
+                             servers_that_matter(history.operations[id]->key, operation->sent)
+                       : ~0U;
     return servers;
 }
 
@@ -36,6 +38,16 @@ static uint64_t time_frozen(const struct operation *operation)
             fault->from <= operation->answered && fault->ends >= operation->sent)
             time += fault->ends - fault->from;
     return time;
+}
+
+/* A proxy whose file lacks a new server takes it for down, just after it has learnt of it. */
+static bool meets_new_server(const struct operation *operation)
+{
+    for (size_t i = 0; setup_is_group() && i < history.change_count; i++)
+        if (history.changes[i].at <= operation->answered &&
+            history.changes[i].at + setup.lease / 2 >= operation->sent)
+            return true;
+    return false;
 }
 
 static void check_service(const struct operation *operation)
@@ -58,7 +70,7 @@ static void check_service(const struct operation *operation)
         return;
     /* Its deadline may have passed while it was held back behind a flush. */
     if (operation->result == RESULT_FAILED && operation->allowed_from < operation->sent + SLACK &&
-        time_in_line(operation) < setup.deadline)
+        time_in_line(operation) < setup.deadline && !meets_new_server(operation))
         accuse("a request failed though its servers were well", operation, NULL, NULL);
     /* A flush also waits for the map to be put back. */
     if (operation->requests == 1 && operation->action != ACTION_FLUSH && waited > 2 * SLACK &&

@@ -12,7 +12,7 @@ enum { LINE_LIMIT = 4096 };
 
 static bool verb_is(const struct exchange *exchange, const char *verb)
 {
-    return strcmp(exchange->words[0], verb) == 0;
+    return *exchange->words[0] == *verb && strcmp(exchange->words[0], verb) == 0;
 }
 
 static int64_t number_at(const struct exchange *exchange, size_t index)

@@ -1,4 +1,4 @@
-/* The main thread of each proxy. It stands in for daemon/daemon.c and reload.c. */
+/* Starts, signals and ends the process of each proxy. */
 #pragma once
 
 #include "arena.h"
@@ -28,6 +28,9 @@ void daemon_resolve(unsigned process);
 
 enum daemon_state daemon_state(unsigned process);
 bool daemon_has_lease(unsigned process);
+
+/* Call after each turn of one of its threads. Has any new lease checked. */
+void daemon_review(unsigned process);
 
 /* NULL, or a phrase for what it has yet to finish. Not on a proxy's thread. */
 const char *daemon_unfinished(unsigned process);

@@ -9,60 +9,79 @@
 #define SPREADING_TIME (2 * SECOND)
 #define TELLING_TIME SECOND
 
-/* A proxy reaches a server that has returned with its next probe. */
-#define PROBE_TIME (SECOND + setup.timeout)
-
 static bool is_single(unsigned servers)
 {
     return (servers & (servers - 1)) == 0;
 }
 
-/* Of those that it had, the ones with any trouble in that time. A freeze counts for all. */
-static unsigned find_unwell(uint64_t from, uint64_t until)
+static bool falls_in(const struct fault *fault, uint64_t from, uint64_t until)
 {
-    unsigned servers = 0;
-    FOR_EACH_FAULT (fault)
-        if (fault->kind != FAULT_DELAY && fault->from <= until && fault->ends + PROBE_TIME >= from)
-            servers |= fault->servers;
-    return servers;
+    return fault->from <= until && fault->reached >= from;
 }
 
+/* Whether the writer runs, and reaches some server other than the one that has missed the write. */
 static bool can_tell(const struct operation *write, uint64_t until)
 {
-    unsigned unwell = find_unwell(write->sent, until);
-    return is_single(unwell) && !is_single(write->servers | unwell);
+    unsigned unwell = 0;
+    FOR_EACH_FAULT (fault)
+        if (falls_in(fault, write->sent, until) && fault->kind <= FAULT_FREEZE &&
+            fault->processes >> write->process & 1)
+            unwell |= fault->servers;
+    return write->servers & ~unwell && !is_single(write->servers | unwell);
 }
 
-/* Others clean up after a writer that is cut off alone, if they run. */
-static bool is_got_round(const struct fault *fault, const struct operation *write, uint64_t until)
+static bool reaches(const struct life *life, unsigned servers, uint64_t from, uint64_t until)
 {
-    if (fault->kind != FAULT_PARTITION || fault->processes != 1U << write->process ||
-        write->result == RESULT_UNKNOWN || !can_tell(write, until))
+    FOR_EACH_FAULT (fault)
+        if (fault->kind <= FAULT_FREEZE && fault->processes >> life->process & 1 &&
+            fault->servers & servers && falls_in(fault, from, until))
+            return false;
+    return life->from < from && life->until > until;
+}
+
+/* Whether the fault keeps every proxy from one of the servers. */
+static bool stops_all(const struct fault *fault, unsigned servers, const struct operation *write,
+                      uint64_t until)
+{
+    if (!(fault->servers & servers))
         return false;
     for (const struct life *life = history.lives; life < history.lives + history.life_count; life++)
-        if (life->process != write->process && life->from < write->sent && life->until > until)
-            return true;
-    return false;
+        if (write->result != RESULT_UNKNOWN &&
+            reaches(life, fault->servers & servers, write->sent, until))
+            return false;
+    return true;
 }
 
+/* Where the writer can tell nobody, nothing is promised. It is held to doing so once all is well.
+ */
 static uint64_t settle(const struct operation *write, uint64_t from)
 {
-    unsigned servers = write->key ? servers_that_matter(write->key) : ~0U;
+    unsigned servers = write->key ? servers_that_matter(write->key, write->sent) : ~0U;
     uint64_t until = from + SPREADING_TIME;
     for (uint64_t before = 0; before != until;) {
         before = until;
-        FOR_EACH_FAULT (fault)
-            if (fault->kind != FAULT_DELAY && fault->from <= until &&
-                (fault->servers & servers || !can_tell(write, until)) &&
-                !is_got_round(fault, write, until))
+        bool tells = can_tell(write, until);
+        FOR_EACH_FAULT (fault) {
+            if (fault->kind > FAULT_FREEZE || !falls_in(fault, write->sent, until))
+                continue;
+            if (!tells)
                 until = MAX(until, fault->ends + PROBE_TIME + SPREADING_TIME);
-        /* A proxy that has gone may have left a claim. */
-        for (const struct life *life = history.lives; life < history.lives + history.life_count;
-             life++)
-            if (life->until <= until)
-                until = MAX(until, life->until + history_claim_time() + SLACK);
+            else if (stops_all(fault, servers, write, until))
+                until = MAX(until, fault->reached + SPREADING_TIME);
+        }
     }
     return until;
+}
+
+/* Its list may be all that is left of a writer that has gone, and is lost just as a map is. */
+static bool may_lose_list(const struct operation *write)
+{
+    unsigned unwell = 0;
+    FOR_EACH_FAULT (fault)
+        if (fault->kind != FAULT_FREEZE && fault->kind != FAULT_DELAY &&
+            falls_in(fault, write->sent, write->settled))
+            unwell |= fault->kind == FAULT_EVICTION ? ~0U : fault->servers;
+    return !is_single(unwell);
 }
 
 /* A write that has failed with no fault to blame is still the checker's to find. */
@@ -73,7 +92,7 @@ static void add_overflows(void)
         if (is_in_doubt(write) && write->answered < NEVER &&
             (history_has_delay(~0U, write->sent, write->answered) ||
              history_has_fault(~0U, write->sent, write->answered)))
-            history_add_overflow(write->answered);
+            history_add_overflow(write->sent, write->answered);
     }
 }
 
@@ -90,7 +109,8 @@ void errors_settle(void)
         if (!is_in_doubt(write) || is_delayed_flush(write))
             continue;
         write->settled = settle(write, MIN(write->answered, died));
-        write->is_told = died > write->settled ||
-                         (died > write->answered + TELLING_TIME && can_tell(write, write->settled));
+        write->is_told =
+            died > write->settled || (died > write->answered + TELLING_TIME &&
+                                      can_tell(write, write->settled) && !may_lose_list(write));
     }
 }

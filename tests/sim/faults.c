@@ -7,7 +7,7 @@
 #include "daemon.h"
 #include "globals.h"
 #include "history.h"
-#include "names.h"
+#include "promise.h"
 #include "random.h"
 #include "setup.h"
 #include "trace.h"
@@ -19,16 +19,17 @@ static const struct ailment {
     const char *description;
     void (*strike)(struct machine *machine, uint64_t duration);
     bool lasts;
+    enum harm harm;
 } ailments[] = {
-    {"freezes", machine_freeze, true},
-    {"freezes", machine_freeze, true},
-    {"is slow", machine_slow_down, true},
-    {"restarts", machine_restart, true},
-    {"is cut off", machine_isolate, true},
-    {"has connections that stall", machine_stall_connections, true},
-    {"ends connections", machine_cut_connections, false},
-    {"is full", machine_fill_up, true},
-    {"evicts items", machine_evict, false},
+    {"freezes", machine_freeze, true, HARM_NONE},
+    {"freezes", machine_freeze, true, HARM_NONE},
+    {"is slow", machine_slow_down, true, HARM_NONE},
+    {"restarts", machine_restart, true, HARM_TOKENS},
+    {"is cut off", machine_isolate, true, HARM_NONE},
+    {"has connections that stall", machine_stall_connections, true, HARM_NONE},
+    {"ends connections", machine_cut_connections, false, HARM_NONE},
+    {"is full", machine_fill_up, true, HARM_ITEMS},
+    {"evicts items", machine_evict, false, HARM_ITEMS},
 };
 
 static WORLD struct {
@@ -39,10 +40,15 @@ static WORLD struct {
     unsigned server;
 } faults;
 
+unsigned fault_named_machine(void)
+{
+    return faults.name_has_moved ? SPARE_MACHINE : NAMED_SERVER;
+}
+
 /* The name and the address need not lead to the same machine. */
 void fault_note_renaming(void)
 {
-    history_add_fault(1U << NAMED_SERVER, 0, true);
+    history_add_fault(1U << NAMED_SERVER, 0, HARM_TOKENS);
 }
 
 static unsigned pick_likely_victim(void)
@@ -61,19 +67,11 @@ static unsigned pick_likely_victim(void)
                                                 : key->holders);
 }
 
-/* With changes, the anchor can be the only server that two files have in common. */
-static bool may_strike(unsigned server)
-{
-    if (setup.anchor >> server & 1)
-        return !setup_has(HAZARD_CHANGES) && !history_has_fault(~0U, now(), now());
-    return !history_has_fault(setup.anchor, now(), now());
-}
-
 static bool pick_victim(void)
 {
     for (unsigned tries = 0; tries < 4; tries++) {
         unsigned server = pick_likely_victim();
-        if (may_strike(server)) {
+        if (promise_spares(server)) {
             faults.server = server;
             return true;
         }
@@ -96,11 +94,17 @@ static void note_claim(unsigned machine, uint64_t duration)
         history_add_delay(~0U, duration + SECOND + history_claim_time());
 }
 
-uint64_t fault_strike(void)
+static void note_fault(unsigned server, uint64_t duration)
 {
-    if (!pick_victim())
+    actors_favour(keys_on(server));
+    faults.end = MAX(faults.end, now() + duration);
+    promise_review();
+}
+
+uint64_t fault_strike_at(unsigned server)
+{
+    if (!promise_spares(server))
         return 0;
-    unsigned server = faults.server;
     if (!faults.ailment || !one_in(3))
         faults.ailment = &ailments[random_below(ARRAY_LENGTH(ailments))];
     const struct ailment *ailment = faults.ailment;
@@ -112,37 +116,73 @@ uint64_t fault_strike(void)
     trace_event("s%u %s (%.3f s)", machine, ailment->description, (double)duration / SECOND);
     note_claim(machine, duration);
     ailment->strike(machine_numbered(machine), duration);
-    history_add_fault(1U << server, duration, ailment->strike == machine_restart);
-    actors_favour(keys_on(server));
-    faults.end = MAX(faults.end, now() + duration);
+    history_add_fault(1U << server, duration, ailment->harm);
+    note_fault(server, duration);
     return duration;
+}
+
+uint64_t fault_strike(void)
+{
+    return pick_victim() ? fault_strike_at(faults.server) : 0;
+}
+
+static void note_partition(unsigned processes, unsigned server, uint64_t duration, const char *how)
+{
+    trace_event("s%u is %s to the proxies %#x (%.3f s)", server, how, processes,
+                (double)duration / SECOND);
+    note_claim(server, duration);
+    history_add_partition(processes, server, duration);
+    note_fault(server, duration);
+}
+
+void fault_note_stall(unsigned process, unsigned server, uint64_t duration)
+{
+    note_partition(1U << process, server, duration, "silent on one connection");
+}
+
+void fault_partition_from(unsigned processes, unsigned server, uint64_t duration)
+{
+    if (!promise_spares(server))
+        return;
+    bool is_silent = one_in(2);
+    for (unsigned i = 0; i < PROXIES_MAX; i++)
+        if (processes >> i & 1)
+            (is_silent ? machine_isolate_from : machine_shut_out)(machine_numbered(server), i,
+                                                                  duration);
+    note_partition(processes, server, duration, is_silent ? "silent" : "closed");
 }
 
 uint64_t fault_partition(unsigned process)
 {
     if (!pick_victim())
         return 0;
-    unsigned server = faults.server;
     uint64_t duration = random_between(MILLISECOND, LONGEST_PARTITION);
-    bool is_silent = one_in(2);
-    trace_event("s%u is %s to p%u (%.3f s)", server, is_silent ? "silent" : "closed", process,
-                (double)duration / SECOND);
-    (is_silent ? machine_isolate_from : machine_shut_out)(machine_numbered(server), process,
-                                                          duration);
-    note_claim(server, duration);
-    history_add_partition(process, server, duration);
-    actors_favour(keys_on(server));
-    faults.end = MAX(faults.end, now() + duration);
+    fault_partition_from(1U << process, faults.server, duration);
     return duration;
+}
+
+void fault_evict_own_items(unsigned servers)
+{
+    trace_event("the servers %#x evict the proxy's own items", servers);
+    history_add_eviction(servers);
+    for (; servers; servers &= servers - 1)
+        machine_evict_own_items(machine_numbered((unsigned)__builtin_ctz(servers)));
+}
+
+void fault_renew_tokens(unsigned server)
+{
+    trace_event("s%u gives items new tokens", server);
+    /* A copy lock can no longer be released, and has to expire. */
+    history_add_delay(~0U, LOCK_LIFETIME);
+    machine_renew_tokens(machine_numbered(server));
 }
 
 void fault_move_name(void)
 {
     faults.name_has_moved = !faults.name_has_moved;
-    unsigned machine = faults.name_has_moved ? SPARE_MACHINE : NAMED_SERVER;
+    unsigned machine = fault_named_machine();
     trace_event("%s now leads to s%u", SERVER_NAME, machine);
     note_claim(machine, 0);
-    names_point(machine);
     daemon_resolve(0);
     fault_note_renaming();
 }
@@ -150,9 +190,9 @@ void fault_move_name(void)
 void fault_thin_replicas(void)
 {
     trace_event("each key is evicted from all its replicas but one");
-    history_add_fault(~0U, 0, false);
+    history_add_thinning();
     for (const struct key *key = history.keys; key < history.keys + setup.key_count; key++) {
-        unsigned others = key->homes & ~(1U << pick_server(key->homes));
+        unsigned others = key->homes ? key->homes & ~(1U << pick_server(key->homes)) : 0;
         for (; others; others &= others - 1)
             machine_evict_key(machine_numbered((unsigned)__builtin_ctz(others)), key->name);
     }

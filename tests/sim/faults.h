@@ -9,8 +9,22 @@ uint64_t fault_strike(void);
 /* Likewise, but cuts that proxy off from the server. */
 uint64_t fault_partition(unsigned process);
 
+/* The same two for this server, unless the promise needs it. */
+uint64_t fault_strike_at(unsigned server);
+void fault_partition_from(unsigned processes, unsigned server, uint64_t duration);
+
+/* One connection carries nothing for that long. */
+void fault_note_stall(unsigned process, unsigned server, uint64_t duration);
+
+/* Neither of these may cost a client's item. `servers` has a bit for each. */
+void fault_evict_own_items(unsigned servers);
+void fault_renew_tokens(unsigned server);
+
 /* Points SERVER_NAME at the spare machine, or back. */
 void fault_move_name(void);
+
+/* Where SERVER_NAME leads now. */
+unsigned fault_named_machine(void);
 
 /* SERVER_NAME has moved, or the file has changed between it and the address. */
 void fault_note_renaming(void);

@@ -16,8 +16,8 @@ static const struct operation *find_replacement(const struct timeline *timeline,
                                                 const struct operation *witness)
 {
     FOR_EACH_OPERATION (write, timeline)
-        if (is_known_to(write, witness) && precedes_for(part, write, witness) &&
-            replaces_value(write) && !is_part_of(write, version))
+        if (write->action != ACTION_READ && precedes_for(part, write, witness) &&
+            replaces_value(write) && !is_part_of(write, version) && is_known_to(write, witness))
             return write;
     return NULL;
 }
@@ -147,7 +147,7 @@ static void check_presence(const struct timeline *timeline, const struct operati
 static bool tokens_may_repeat(const struct operation *compare)
 {
     FOR_EACH_FAULT (fault)
-        if (fault->reuses_tokens && fault->until >= compare->token_source->sent &&
+        if (fault->harm == HARM_TOKENS && fault->until >= compare->token_source->sent &&
             fault->from <= compare->answered)
             return true;
     return false;
@@ -159,7 +159,9 @@ static void check_token(const struct timeline *timeline, const struct operation 
     check_version(timeline, source->seen, compare);
     FOR_EACH_OPERATION (rival, timeline)
         if (rival != compare && rival->result == RESULT_DONE && rival->token_source == source &&
-            !tokens_may_repeat(rival) && !history_has_fault(~0U, source->sent, NEVER))
+            !tokens_may_repeat(rival) &&
+            !history_has_fault(servers_that_matter(compare->key, source->sent), source->sent,
+                               MAX(compare->answered, rival->answered)))
             accuse("one CAS token matched twice", compare, source, rival);
 }
 

@@ -1,7 +1,7 @@
 /*
  * The program's static variables. Putting them back as they were at the start gives each run a new
  * process without the cost of one, and lets a proxy die while the rest of the world lives on. Each
- * process of a group has a set of its own, which is moved into place when one of its threads runs.
+ * process of a group has a set of its own: see program.h.
  */
 #pragma once
 
@@ -14,11 +14,12 @@ enum { PROXIES_MAX = 4 };
 /* Once, before any of the proxy's code has run. */
 void globals_save(void);
 
-void globals_reset_all(void);
+/* Those that are marked WORLD. */
+void globals_reset_world(void);
 
-/* Those of the current process. Spares what is marked WORLD. */
+/* Those of the current process. */
 void globals_reset_proxy(void);
 
-/* Static variables, and new memory, threads and descriptors, are this process's from here on. */
+/* New memory, threads and descriptors, are this process's from here on. */
 void process_enter(unsigned process);
 unsigned process_current(void);

@@ -9,8 +9,9 @@ enum { EXIT_USAGE = 2 };
 
 /* In the order of their bits. */
 static const char *const known[] = {
-    "group", "changes", "outages",  "partitions", "freezes",      "stops",       "kills",
-    "names", "flushes", "failover", "replicas",   "full-records", "old-servers", "hot-cache",
+    "group",       "changes",   "outages",   "partitions", "freezes",  "stops",
+    "kills",       "names",     "flushes",   "failover",   "replicas", "full-records",
+    "old-servers", "hot-cache", "evictions", "races",
 };
 
 static unsigned hazard_named(const char *name, size_t length)

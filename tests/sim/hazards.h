@@ -18,7 +18,9 @@ enum hazard {
     HAZARD_FULL_RECORDS = 1 << 11,
     HAZARD_OLD_SERVERS = 1 << 12,
     HAZARD_HOT_CACHE = 1 << 13,
-    HAZARDS_ALL = (1 << 14) - 1,
+    HAZARD_EVICTIONS = 1 << 14, /* of the proxy's own items alone */
+    HAZARD_RACES = 1 << 15,     /* see races.h */
+    HAZARDS_ALL = (1 << 16) - 1,
     HAZARDS_ALONE = HAZARDS_ALL & ~HAZARD_GROUP,
 };
 

@@ -42,7 +42,8 @@ static WORLD struct {
     bool open;
     size_t used;
     struct header *last;
-    size_t blocks[PROXIES_MAX]; /* in use */
+    size_t blocks[PROXIES_MAX];                 /* in use */
+    const struct header *disowned[PROXIES_MAX]; /* the last from before the process began */
 } heap;
 
 void heap_prepare(void)
@@ -64,11 +65,9 @@ void heap_close(void)
     memset(&heap, 0, sizeof heap);
 }
 
-__attribute__((no_sanitize("address"))) void heap_disown(void)
+void heap_disown(void)
 {
-    for (struct header *header = heap.last; header; header = header->previous)
-        if (header->process == process_current())
-            header->in_use = false;
+    heap.disowned[process_current()] = heap.last;
     heap.blocks[process_current()] = 0;
 }
 
@@ -77,7 +76,8 @@ __attribute__((no_sanitize("address"))) void heap_check_empty(void)
 {
     if (heap.blocks[process_current()] == 0)
         return;
-    for (struct header *header = heap.last; header; header = header->previous)
+    for (struct header *header = heap.last; header != heap.disowned[process_current()];
+         header = header->previous)
         if (header->in_use && header->process == process_current())
             verdict_fail(NULL, "%u bytes at %p have leaked", header->size, (void *)(header + 1));
 }
@@ -103,6 +103,9 @@ static void *take(size_t alignment, size_t size)
     ASAN_POISON_MEMORY_REGION(pages + heap.used, end - heap.used);
     ASAN_UNPOISON_MEMORY_REGION(memory, size);
     heap.used = end;
+    /* Each block is new, so it is in no cache. */
+    for (size_t ahead = 0; ahead < MIN(end - start, JUNK_MAX); ahead += 64)
+        __builtin_prefetch(pages + end + 2 * JUNK_MAX - ahead, 1);
     return memset(memory, JUNK, MIN(size, JUNK_MAX));
 }
 

@@ -78,19 +78,21 @@ static struct fault *add(enum fault_kind kind, unsigned servers, unsigned proces
     struct fault *fault = &history.faults[history.fault_count++];
     *fault = (struct fault){kind, servers, processes, now(), .ends = now() + duration};
     fault->until = fault->ends + (kind == FAULT_DELAY ? 0 : recovery_time());
+    fault->reached = fault->ends + (kind <= FAULT_PARTITION ? PROBE_TIME : 0);
+    history.unreached |= servers;
     if (kind != FAULT_DELAY)
         prolong(fault->until);
     return fault;
 }
 
-void history_add_fault(unsigned servers, uint64_t duration, bool reuses_tokens)
+void history_add_fault(unsigned servers, uint64_t duration, enum harm harm)
 {
-    add(FAULT_SERVER, servers, ~0U, duration)->reuses_tokens = reuses_tokens;
+    add(FAULT_SERVER, servers, ~0U, duration)->harm = harm;
 }
 
-void history_add_partition(unsigned process, unsigned server, uint64_t duration)
+void history_add_partition(unsigned processes, unsigned server, uint64_t duration)
 {
-    add(FAULT_PARTITION, 1U << server, 1U << process, duration);
+    add(FAULT_PARTITION, 1U << server, processes, duration);
 }
 
 void history_add_freeze(unsigned process, uint64_t duration)
@@ -103,25 +105,65 @@ void history_add_delay(unsigned processes, uint64_t duration)
     add(FAULT_DELAY, ~0U, processes, duration);
 }
 
-void history_add_overflow(uint64_t instant)
+/* No proxy has to get over it. */
+void history_add_thinning(void)
+{
+    struct fault *fault = add(FAULT_SERVER, ~0U, ~0U, 0);
+    fault->harm = HARM_ITEMS;
+    fault->until = fault->reached = now();
+}
+
+void history_add_eviction(unsigned servers)
+{
+    add(FAULT_EVICTION, servers, ~0U, 0);
+}
+
+void history_note_reached(unsigned process, unsigned server)
+{
+    unsigned bit = 1U << server;
+    if (!(history.unreached & bit))
+        return;
+    history.unreached &= ~bit;
+    FOR_EACH_FAULT (fault) {
+        if (!(fault->servers & bit) || fault->reached <= now())
+            continue;
+        if (now() >= fault->ends && fault->processes >> process & 1)
+            fault->reached = now();
+        else
+            history.unreached |= bit;
+    }
+}
+
+void history_add_overflow(uint64_t from, uint64_t until)
 {
     FOR_EACH_FAULT (fault) {
-        if (fault->kind == FAULT_SERVER && fault->servers == ~0U && fault->from <= instant &&
-            fault->until >= instant) {
-            fault->until = MAX(fault->until, instant + recovery_time());
+        if (fault->kind == FAULT_SERVER && fault->servers == ~0U && fault->from <= from &&
+            fault->until >= from) {
+            fault->until = MAX(fault->until, until + recovery_time());
             return;
         }
     }
     assert(history.fault_count < UPHEAVALS_MAX);
-    history.faults[history.fault_count++] = (struct fault){
-        FAULT_SERVER, ~0U, ~0U, instant, instant, .until = instant + recovery_time()};
+    history.faults[history.fault_count++] = (struct fault){FAULT_SERVER,
+                                                           ~0U,
+                                                           ~0U,
+                                                           from,
+                                                           .ends = until,
+                                                           .until = until + recovery_time(),
+                                                           .reached = until,
+                                                           .harm = HARM_ITEMS};
 }
 
 void history_begin_life(unsigned process)
 {
     assert(history.life_count < UPHEAVALS_MAX);
     history.lives[history.life_count++] = (struct life){process, now(), NEVER};
-    prolong(now() + recovery_time() + (setup.has_state_dir ? GRACE : 0));
+    if (setup.has_state_dir && now() > RUN_START)
+        history_add_delay(1U << process, GRACE + setup.lease);
+    uint64_t all_well = now();
+    FOR_EACH_FAULT (fault)
+        all_well = fault->kind <= FAULT_PARTITION ? MAX(all_well, fault->ends) : all_well;
+    prolong(recovery_time() + (setup.has_state_dir ? all_well + GRACE : now()));
 }
 
 void history_end_life(unsigned process)
@@ -151,7 +193,7 @@ bool history_has_fault(unsigned servers, uint64_t from, uint64_t until)
 bool history_has_delay(unsigned processes, uint64_t from, uint64_t until)
 {
     FOR_EACH_FAULT (fault)
-        if ((fault->kind == FAULT_FREEZE ||
+        if ((fault->kind == FAULT_FREEZE || fault->kind == FAULT_EVICTION ||
              (fault->kind == FAULT_DELAY && fault->processes & processes)) &&
             fault->from <= until && fault->until >= from)
             return true;

@@ -5,6 +5,14 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "machine.h"
+
+/* Of a copy lock whose holder is gone. */
+#define LOCK_LIFETIME (3 * SECOND + setup.timeout / SECOND * SECOND)
+
+/* A proxy reaches a server that has returned with its next probe. */
+#define PROBE_TIME (SECOND + setup.timeout)
+
 enum { KEYS_MAX = 12, EDITS_MAX = 48, OPERATIONS_MAX = 2000, UPHEAVALS_MAX = 256 };
 
 enum action {
@@ -63,7 +71,6 @@ struct operation {
     enum ending result;
     struct version seen;
     uint64_t token;
-    bool lacked_lease; /* its proxy, when the answer came */
 
     /* See errors.h. */
     uint64_t settled; /* when it has had its effect for every proxy */
@@ -74,8 +81,9 @@ struct key {
     char name[16];
     unsigned bit;
     bool is_counter;
-    unsigned homes;   /* these two have a bit for each server */
-    unsigned holders; /* every home that it has had */
+    unsigned homes;                    /* these two have a bit for each server */
+    unsigned holders;                  /* every home that it has had */
+    uint64_t held_until[SERVER_COUNT]; /* when it left the last of the placements, or NEVER */
     const struct operation *edits[EDITS_MAX];
     unsigned edit_count;
     const struct operation *last_token; /* the latest read that gave one, or NULL */
@@ -84,9 +92,13 @@ struct key {
 enum fault_kind {
     FAULT_SERVER,
     FAULT_PARTITION,
-    FAULT_FREEZE, /* of a proxy. These last two may cost time, but no item. */
+    FAULT_FREEZE,   /* of a proxy. These last three may cost time, but no item. */
+    FAULT_EVICTION, /* of the proxy's own items */
     FAULT_DELAY,
 };
+
+/* What a server loses by a fault. Each includes the one before. */
+enum harm { HARM_NONE, HARM_ITEMS, HARM_TOKENS /* it gives out the same ones again */ };
 
 /* A time in which some servers, or some proxies' view of them, were not well. */
 struct fault {
@@ -95,8 +107,9 @@ struct fault {
     unsigned processes;
     uint64_t from;
     uint64_t ends;
-    uint64_t until; /* when the proxies must have got over it */
-    bool reuses_tokens;
+    uint64_t until;   /* when the proxies must have got over it */
+    uint64_t reached; /* when one of the proxies next got through to the server */
+    enum harm harm;
 };
 
 /* A change of placement. */
@@ -121,7 +134,10 @@ struct annals {
     size_t change_count;
     struct life lives[UPHEAVALS_MAX];
     size_t life_count;
-    unsigned servers;      /* of all pools, now */
+    unsigned servers;       /* of all pools, now */
+    uint64_t last_cleaning; /* when a map last had a server that was to lose all its keys */
+    bool map_is_written;    /* some map has said that clients have written */
+    unsigned unreached; /* a bit for each server that may have a fault whose `reached` is to come */
     uint64_t promise_ends; /* or NEVER: nothing later is judged */
 };
 
@@ -143,14 +159,19 @@ unsigned history_count_rivals(const struct operation *operation);
 uint64_t history_claim_time(void);
 
 /* Each of these begins now. */
-void history_add_fault(unsigned servers, uint64_t duration, bool reuses_tokens);
-void history_add_partition(unsigned process, unsigned server, uint64_t duration);
+void history_add_fault(unsigned servers, uint64_t duration, enum harm harm);
+void history_add_partition(unsigned processes, unsigned server, uint64_t duration);
 void history_add_freeze(unsigned process, uint64_t duration);
 void history_add_delay(unsigned processes, uint64_t duration);
+void history_add_thinning(void);
+void history_add_eviction(unsigned servers);
 void history_begin_life(unsigned process);
 
+/* The server has run a command of that proxy. */
+void history_note_reached(unsigned process, unsigned server);
+
 /* Records that are full cost a server all its keys. */
-void history_add_overflow(uint64_t instant);
+void history_add_overflow(uint64_t from, uint64_t until);
 
 void history_end_life(unsigned process);
 struct life *history_life_of(unsigned process);

@@ -4,9 +4,12 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "aim.h"
 #include "base/alloc.h"
 #include "commands.h"
 #include "globals.h"
+#include "history.h"
+#include "promise.h"
 #include "random.h"
 #include "trace.h"
 
@@ -19,6 +22,8 @@ struct session {
     unsigned process;
     unsigned thread;
     struct alarm turn;
+    uint64_t held_until; /* see aim_check() */
+    bool is_aimed_at;    /* its next command */
     LIST_ENTRY(session) entry;
 };
 
@@ -39,11 +44,8 @@ struct machine {
 
 static WORLD struct machine machines[MACHINE_COUNT];
 
-static WORLD void (*map_is_lost)(void);
-
-void machines_start(unsigned without_meta, void (*on_map_lost)(void))
+void machines_start(unsigned without_meta)
 {
-    map_is_lost = on_map_lost;
     for (unsigned i = 0; i < MACHINE_COUNT; i++) {
         machines[i] = (struct machine){.number = i, .has_meta = !(without_meta >> i & 1)};
         store_init(&machines[i].store);
@@ -66,15 +68,15 @@ struct sockaddr_in machine_address(unsigned number)
         .sin_family = AF_INET, .sin_port = htons(PORT), .sin_addr = {htonl(NETWORK + number)}};
 }
 
-bool machine_has_map(struct machine *machine)
+uint32_t machine_map_flags(struct machine *machine)
 {
     const struct stored *item = store_find(&machine->store, MAP_KEY);
-    return item && item->flags != 0;
+    return item ? item->flags : 0;
 }
 
 bool machine_has_claim(struct machine *machine)
 {
-    return machine_has_map(machine) &&
+    return machine_map_flags(machine) &&
            strstr(store_find(&machine->store, MAP_KEY)->value.start, "\"claimer\"");
 }
 
@@ -92,13 +94,16 @@ static bool run_command(struct session *session)
     machine->reply.length = 0;
     size_t length = commands_run(&machine->store, machine->has_meta, end->input.start, end->arrived,
                                  &machine->reply);
-    if (length == 0 || machine->reply.length == 0)
+    if (length == 0)
         return false;
-    trace_traffic("    s%u, from thread %u: %.*s=> %s", machine->number, session->thread,
-                  (int)MIN(length, 90), end->input.start, machine->reply.start);
+    trace_traffic("    s%u, from thread %u: %.*s=> %.*s", machine->number, session->thread,
+                  (int)MIN(length, 90), end->input.start, (int)machine->reply.length,
+                  machine->reply.length ? machine->reply.start : "");
     if (strncmp(end->input.start, "flush_all", strlen("flush_all")) == 0)
-        map_is_lost();
+        promise_review();
+    promise_note_command(end->input.start, length);
     end_consume(end, length);
+    session->is_aimed_at = false;
     end_write(end, machine->reply.start, machine->reply.length);
     return true;
 }
@@ -122,19 +127,36 @@ static void await_turn(struct session *session)
         alarm_set(&session->turn, random_scale(1, 100));
 }
 
+static bool is_held(struct session *session)
+{
+    const struct end *end = session->end;
+    if (end->arrived > 0 && !session->is_aimed_at && session->machine->number != SPARE_MACHINE) {
+        session->is_aimed_at = true;
+        session->held_until =
+            now() +
+            aim_check((struct moment){session->process, session->thread, session->machine->number,
+                                      end->input.start, end->input.length});
+    }
+    if (now() >= session->held_until)
+        return false;
+    alarm_set(&session->turn, session->held_until - now());
+    return true;
+}
+
 static void take_turn(void *context)
 {
     struct session *session = context;
     const struct machine *machine = session->machine;
     if (now() < machine->frozen_until)
         return;
-    while (run_command(session)) {
+    while (!is_held(session) && run_command(session)) {
+        history_note_reached(session->process, machine->number);
         if (session->end->arrived > 0 && (now() < machine->slow_until || one_in(4))) {
             await_turn(session);
             return;
         }
     }
-    if (session->end->at_end)
+    if (session->end->at_end && now() >= session->held_until)
         end_finish_writing(session->end);
 }
 
@@ -211,14 +233,23 @@ void machine_slow_down(struct machine *machine, uint64_t duration)
     machine->slowness = random_scale(2 * MILLISECOND, 300 * MILLISECOND);
 }
 
+static void lose(struct stored *item)
+{
+    promise_note_lost(item->key.start);
+    store_remove(item);
+}
+
 void machine_restart(struct machine *machine, uint64_t duration)
 {
+    struct stored *item;
+    LIST_FOREACH (item, &machine->store.items, entry)
+        lose(item);
     struct session *session;
     LIST_FOREACH (session, &machine->sessions, entry)
         hang_up(session, one_in(2) ? ECONNRESET : 0);
     store_init(&machine->store);
     machine->dead_until = now() + duration;
-    map_is_lost();
+    promise_review();
 }
 
 void machine_evict(struct machine *machine, uint64_t duration)
@@ -226,9 +257,32 @@ void machine_evict(struct machine *machine, uint64_t duration)
     (void)duration;
     struct stored *item;
     LIST_FOREACH (item, &machine->store.items, entry)
-        if (one_in(2) && !strstr(item->key.start, "mcring:lock:"))
-            store_remove(item);
-    map_is_lost();
+        if (one_in(2))
+            lose(item);
+    promise_review();
+}
+
+void machine_plant(struct machine *machine, const char *key, uint32_t flags, struct bytes value)
+{
+    store_put(&machine->store,
+              &(struct store_request){MODE_SET, key, value.start, value.length, .flags = flags});
+}
+
+void machine_evict_own_items(struct machine *machine)
+{
+    struct stored *item;
+    LIST_FOREACH (item, &machine->store.items, entry)
+        if (strstr(item->key.start, "mcring:") && !strstr(item->key.start, "/stand-in/"))
+            lose(item);
+    promise_review();
+}
+
+void machine_renew_tokens(struct machine *machine)
+{
+    struct stored *item;
+    LIST_FOREACH (item, &machine->store.items, entry)
+        if (!one_in(4))
+            item->cas = ++machine->store.last_cas;
 }
 
 void machine_evict_key(struct machine *machine, const char *key)

@@ -12,7 +12,7 @@ enum { SERVER_COUNT = 8, SPARE_MACHINE = SERVER_COUNT, MACHINE_COUNT };
 struct machine;
 
 /* `without_meta` has a bit for each machine that runs memcached 1.5. */
-void machines_start(unsigned without_meta, void (*on_map_lost)(void));
+void machines_start(unsigned without_meta);
 
 struct machine *machine_numbered(unsigned number);
 struct machine *machine_at(const struct sockaddr_in *address);
@@ -24,7 +24,8 @@ void machine_accept(struct machine *machine, struct end *end, unsigned thread);
 /* A bit for each machine that has yet to run something other than a read. */
 unsigned machines_sent_writes(void);
 
-bool machine_has_map(struct machine *machine);
+/* The client flags of its map, or 0. */
+uint32_t machine_map_flags(struct machine *machine);
 bool machine_has_claim(struct machine *machine);
 
 /* It runs nothing for that long, and then all that it was sent. */
@@ -36,9 +37,18 @@ void machine_slow_down(struct machine *machine, uint64_t duration);
 /* It refuses connections for that long, and comes back empty. */
 void machine_restart(struct machine *machine, uint64_t duration);
 
-/* It drops some of its items, or one. A copy lock is too young for that. */
+/* It drops some of its items, or one. */
 void machine_evict(struct machine *machine, uint64_t duration);
 void machine_evict_key(struct machine *machine, const char *key);
+
+/* It holds this item, as if from long ago. */
+void machine_plant(struct machine *machine, const char *key, uint32_t flags, struct bytes value);
+
+/* It drops the map, the roll, the lists and the locks, and keeps the clients' items. */
+void machine_evict_own_items(struct machine *machine);
+
+/* Most of its items get new tokens, as from the slab mover of memcached before 1.6.24. */
+void machine_renew_tokens(struct machine *machine);
 
 /* It refuses to store anything, as under -M. */
 void machine_fill_up(struct machine *machine, uint64_t duration);

@@ -49,13 +49,13 @@ static void add_flag(const struct exchange *exchange, const char *word, const st
     else if (*word == 'O')
         bytes_print(reply, " %s", word);
     else if (item && *word == 'c')
-        bytes_print(reply, " c%" PRIu64, item->cas);
+        bytes_add_number(reply, " c", (int64_t)item->cas);
     else if (item && *word == 'f')
-        bytes_print(reply, " f%" PRIu32, item->flags);
+        bytes_add_number(reply, " f", item->flags);
     else if (item && *word == 's')
         bytes_print(reply, " s%zu", item->value.length);
     else if (item && *word == 't')
-        bytes_print(reply, " t%" PRId64, store_time_left(exchange->store, item));
+        bytes_add_number(reply, " t", store_time_left(exchange->store, item));
 }
 
 /* `item` may be NULL. */
@@ -63,7 +63,7 @@ static void answer(const struct exchange *exchange, const char *code, const stru
 {
     bool with_value = item && flag(exchange, 'v');
     if (with_value)
-        bytes_print(exchange->reply, "VA %zu", item->value.length);
+        bytes_add_number(exchange->reply, "VA ", (int64_t)item->value.length);
     else
         bytes_append(exchange->reply, code, strlen(code));
     for (char *const *word = flags_of(exchange); *word; word++)

@@ -4,19 +4,12 @@
 
 #include "backend/aliases.h"
 #include "dns/dns.h"
-#include "globals.h"
+#include "faults.h"
 #include "setup.h"
-
-static WORLD unsigned named_machine = NAMED_SERVER;
-
-void names_point(unsigned machine)
-{
-    named_machine = machine;
-}
 
 static bool resolve(const struct address *address, struct endpoint *endpoint)
 {
-    struct sockaddr_in found = machine_address(named_machine);
+    struct sockaddr_in found = machine_address(fault_named_machine());
     *endpoint = (struct endpoint){.length = sizeof found};
     memcpy(&endpoint->storage, &found, sizeof found);
     return strcmp(address->host, SERVER_NAME) == 0;

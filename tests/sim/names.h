@@ -3,9 +3,6 @@
 
 #include "placement/snapshot.h"
 
-/* The name leads to that machine from now on. */
-void names_point(unsigned machine);
-
 /* These two are for a proxy's main thread. */
 void names_start(void);
 void names_refresh(const struct snapshot *snapshot);

@@ -8,6 +8,7 @@
 #include "actors.h"
 #include "globals.h"
 #include "history.h"
+#include "promise.h"
 #include "random.h"
 #include "setup.h"
 #include "trace.h"
@@ -90,11 +91,32 @@ static void follow_change(struct change *change, const struct map *map, const st
     }
 }
 
+static void note_cleanings(const struct map *map)
+{
+    for (const struct outage *outage = map->outages; outage != map->outages + map->outage_count;
+         outage++)
+        if (outage_has_debtor(outage, MAP_ANYBODY, outage->debtor_count))
+            history.last_cleaning = now();
+}
+
+static void note_holders(struct key *key, const struct snapshot *snapshot)
+{
+    const struct history *others = &snapshot->parts[0].history;
+    unsigned holders = homes_of(snapshot->layout, key);
+    for (size_t i = 0; i < others->other_count; i++)
+        holders |= homes_of(others->others[i], key);
+    for (unsigned i = 0; i < SERVER_COUNT; i++)
+        key->held_until[i] = holders >> i & 1 ? NEVER : MIN(key->held_until[i], now());
+}
+
 void placements_note(const struct map *map, const struct snapshot *snapshot)
 {
     const struct layout *layout = snapshot->layout;
     if (trace_is_on())
         trace_map(map);
+    promise_note_map(map);
+    note_cleanings(map);
+    history.map_is_written |= map->is_written;
     if (map->stage != MAP_STABLE)
         add_change(map, snapshot);
     FOR_EACH_CHANGE ()
@@ -112,13 +134,11 @@ void placements_note(const struct map *map, const struct snapshot *snapshot)
         if (key->homes != homes_of(layout, key))
             trace_traffic("%s belongs on the servers %#x", key->name, homes_of(layout, key));
         key->homes = homes_of(layout, key);
+        note_holders(key, snapshot);
     }
     /* Races need requests in flight while proxies are a step apart. */
-    if (one_in(2))
+    if (setup_has(HAZARD_RACES) && one_in(2))
+        actors_write_then_read(1U << process_current());
+    else if (!setup_has(HAZARD_RACES) && one_in(2))
         actors_keep_busy(random_scale(MILLISECOND, setup.lease / 2));
-}
-
-bool placements_have_begun(void)
-{
-    return last_epoch > 0;
 }

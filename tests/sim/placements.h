@@ -5,6 +5,3 @@
 #include "placement/snapshot.h"
 
 void placements_note(const struct map *map, const struct snapshot *snapshot);
-
-/* Whether any proxy has had a map. */
-bool placements_have_begun(void);

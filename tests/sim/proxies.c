@@ -8,6 +8,7 @@
 #include "globals.h"
 #include "history.h"
 #include "placements.h"
+#include "promise.h"
 #include "random.h"
 #include "setup.h"
 #include "threads.h"
@@ -15,9 +16,7 @@
 #include "verdict.h"
 
 #define PATIENCE (60 * SECOND)
-
-/* Of a copy lock whose holder is gone. */
-#define LOCK_LIFETIME (3 * SECOND)
+enum { REST_LEASES = 2 };
 
 static WORLD struct {
     struct daemon_observer observer;
@@ -53,6 +52,9 @@ static void start(unsigned process)
     /* Only the first start has to wait for a map to stand, or one that finds a server silent. */
     bool waits = now() == RUN_START || history_has_fault(~0U, now(), now());
     history_add_delay(1U << process, waits ? 2 * setup.lease : setup.lease / 2);
+    /* The first maps that have lost keep their servers contested for a while. */
+    if (now() == RUN_START && setup_is_group())
+        history_add_delay(~0U, 3 * setup.lease);
     daemon_start(process, setup_write_file(&proxies.files[process], process), &proxies.observer);
 }
 
@@ -77,7 +79,7 @@ static void on_gone(unsigned process)
     if (setup_is_group() || setup_has(HAZARD_KILLS | HAZARD_STOPS))
         history_add_delay(~0U, LOCK_LIFETIME);
     proxies.frozen_until[process] = 0;
-    proxies_check_map_survives();
+    promise_review();
     if (proxies.restarts >> process & 1)
         after(random_scale(100, 200 * MILLISECOND), restart, &proxies.frozen_until[process]);
     proxies.restarts &= ~(1U << process);
@@ -133,7 +135,7 @@ static void deliver(void *context)
     proxies.editions[process] = delivery->edition;
     proxies.files[process] = delivery->file;
     if (setup_has(HAZARD_STOPS | HAZARD_KILLS) && daemon_state(process) == DAEMON_SERVING &&
-        one_in(4))
+        one_in(setup_has(HAZARD_RACES) ? 16 : 4))
         end(process, true);
     else
         send_signal(process, one_in(6));
@@ -142,8 +144,9 @@ static void deliver(void *context)
 void proxies_reload(void)
 {
     unsigned first = random_below(setup.proxy_count);
-    bool reaches_all = !one_in(5);
-    uint64_t slowest = ONE_OF(1, 100, 100, 3000) * MILLISECOND;
+    bool is_prompt = setup_has(HAZARD_RACES); /* a race has little time */
+    bool reaches_all = is_prompt || !one_in(5);
+    uint64_t slowest = (is_prompt ? 1 : ONE_OF(1, 100, 100, 3000)) * MILLISECOND;
     proxies.last_edition++;
     for (unsigned i = 0; i < setup.proxy_count; i++) {
         if (i != first && !reaches_all && one_in(2))
@@ -164,41 +167,29 @@ void proxies_come_or_go(unsigned process)
         end(process, one_in(2));
 }
 
-void proxies_freeze(unsigned process, uint64_t duration)
+void proxies_freeze(unsigned process, unsigned threads, uint64_t duration)
 {
-    unsigned threads = one_in(2) ? ~0U : 1U << random_below(setup.workers + 2);
     trace_event("p%u freezes, with its threads %#x (%.3f s)", process, threads,
                 (double)duration / SECOND);
     threads_freeze(process, threads, duration);
     history_add_freeze(process, duration);
     proxies.frozen_until[process] = MAX(proxies.frozen_until[process], now() + duration);
-    proxies_check_map_survives();
+    promise_review();
 }
 
-void proxies_check_map_survives(void)
+bool proxies_is_frozen(unsigned process)
 {
-    if (!setup.anchor || history.promise_ends != NEVER || !placements_have_begun() ||
-        machine_has_map(machine_numbered(pick_server(setup.anchor))))
-        return;
-    for (unsigned i = 0; i < setup.proxy_count; i++)
-        if (daemon_has_lease(i) && now() >= proxies.frozen_until[i])
-            return;
-    trace_event("the promise ends: the map is lost, and no proxy with a lease runs");
-    history.promise_ends = now();
+    return now() < proxies.frozen_until[process];
 }
 
-/* The first that has something left to do, or PROXIES_MAX. */
-static unsigned find_restless(void)
+/* NULL, or a phrase for what some proxy has yet to finish. */
+static const char *find_unrest(void)
 {
-    for (unsigned i = 0; i < setup.proxy_count; i++)
-        if (daemon_state(i) != DAEMON_GONE && daemon_unfinished(i))
-            return i;
-    return PROXIES_MAX;
-}
-
-static bool all_are_up_or_gone(void)
-{
-    return those_in(DAEMON_SERVING) && !those_in(DAEMON_STARTING) && !those_in(DAEMON_STOPPING);
+    const char *unrest = those_in(DAEMON_SERVING) ? NULL : "has yet to start";
+    for (unsigned i = 0; !unrest && i < setup.proxy_count; i++)
+        if (daemon_state(i) != DAEMON_GONE)
+            unrest = daemon_unfinished(i);
+    return unrest;
 }
 
 void proxies_await_rest(void)
@@ -211,14 +202,20 @@ void proxies_await_rest(void)
             send_signal(i, false);
         }
     }
-    uint64_t limit = now() + PATIENCE;
-    while (now() < limit && !verdict_so_far()->failed &&
-           (!all_are_up_or_gone() || find_restless() < PROXIES_MAX))
-        scheduler_run_for(setup.lease / 2);
+    /* One that goes round in circles may well pass through a moment of rest. */
+    uint64_t restless_at = now();
+    const char *cause = NULL;
+    for (uint64_t limit = now() + PATIENCE; now() < restless_at + REST_LEASES * setup.lease;) {
+        scheduler_run_for(setup.lease / 4);
+        const char *unrest = find_unrest();
+        cause = unrest ? unrest : cause;
+        restless_at = unrest ? now() : restless_at;
+        if (restless_at >= limit)
+            verdict_fail(NULL, "long after all is well, a proxy %s", cause);
+        if (verdict_so_far()->failed)
+            break;
+    }
     proxies.are_settling = false;
-    unsigned restless = find_restless();
-    if (restless < PROXIES_MAX && history.promise_ends == NEVER)
-        verdict_fail(NULL, "long after all is well, p%u %s", restless, daemon_unfinished(restless));
 }
 
 static bool all_are_gone(void)

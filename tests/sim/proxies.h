@@ -14,11 +14,10 @@ void proxies_reload(void);
 /* Starts, stops or kills that one. */
 void proxies_come_or_go(unsigned process);
 
-/* Stops that one from running, or one of its threads. */
-void proxies_freeze(unsigned process, uint64_t duration);
+/* `threads` is as for threads_freeze(). */
+void proxies_freeze(unsigned process, unsigned threads, uint64_t duration);
 
-/* Ends the promise if the anchor lacks the map, and no proxy with a lease can put it back. */
-void proxies_check_map_survives(void);
+bool proxies_is_frozen(unsigned process);
 
 /* Gives them all the file of `setup`. Fails the run unless they then come to rest on it. */
 void proxies_await_rest(void);

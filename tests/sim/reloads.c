@@ -6,6 +6,7 @@
 #include "faults.h"
 #include "globals.h"
 #include "history.h"
+#include "promise.h"
 #include "proxies.h"
 #include "random.h"
 #include "setup.h"
@@ -65,7 +66,7 @@ static void apply(struct placement_setup before)
     assert(edit_count < UPHEAVALS_MAX);
     earlier[edit_count] = arena_take(sizeof before);
     *earlier[edit_count++] = before;
-    setup.placement.pools[0].members |= setup.anchor;
+    promise_amend_file();
     if (setup.placement.uses_name != before.uses_name)
         fault_note_renaming();
     proxies_reload();
@@ -81,6 +82,15 @@ void reload_with_change(void)
         setup.placement.uses_name = !setup.placement.uses_name;
     else
         edits[random_below(ARRAY_LENGTH(edits))](&pools[pools[1].exists && one_in(3)]);
+    apply(before);
+}
+
+void reload_with_other_servers(void)
+{
+    struct placement_setup before = setup.placement;
+    for (uint64_t i = random_between(1, 3); i > 0; i--)
+        replace_server(setup.placement.pools);
+    setup_pick_distribution(setup.placement.pools);
     apply(before);
 }
 
@@ -102,9 +112,12 @@ bool reload_first(void)
     return true;
 }
 
-void reload_previous(void)
+bool reload_previous(void)
 {
+    if (edit_count == 0)
+        return false;
     struct placement_setup before = setup.placement;
     setup.placement = *earlier[edit_count - 1];
     apply(before);
+    return true;
 }

@@ -72,7 +72,7 @@ void requests_start(void)
     factors[ACTION_READ] = (unsigned)ONE_OF(4, 12);
     factors[ACTION_SET] = (unsigned)ONE_OF(1, 4);
     factors[ACTION_FLUSH] = (unsigned)ONE_OF(0, 0, 1, 4);
-    if (!setup_has(HAZARD_FLUSHES))
+    if (!setup_has(HAZARD_FLUSHES) || setup_has(HAZARD_RACES))
         factors[ACTION_FLUSH] = 0;
     factors[ACTION_OTHER] = setup.has_stats ? 4 : 0;
     for (size_t i = 0; i < ARRAY_LENGTH(shapes); i++)
@@ -190,7 +190,8 @@ static void request(struct bytes *out, unsigned connection, struct key *key,
     }
     if (shape->pattern[0] == 'g' && shape->action == ACTION_READ && one_in(5))
         add_more_keys(&line, operation);
-    if (shape->action == ACTION_FLUSH && !mix.has_delayed_flush && one_in(2))
+    if (shape->action == ACTION_FLUSH && !mix.has_delayed_flush && !setup_has(HAZARD_RACES) &&
+        one_in(2))
         add_delay(&line, operation);
     send_line(out, operation, line);
     if (data.start)
@@ -211,12 +212,35 @@ void request_read(struct bytes *out, unsigned connection, struct key *key)
     request(out, connection, key, &shapes[0]);
 }
 
-void request_store(struct bytes *out, unsigned connection, struct key *key)
+static void request_lasting(struct bytes *out, unsigned connection, struct key *key,
+                            enum action action, const char *pattern)
 {
     unsigned mortality = mix.mortality;
     mix.mortality = UINT_MAX;
-    request(out, connection, key, &(struct shape){ACTION_SET, .pattern = "set $k $f $t $n"});
+    request(out, connection, key, &(struct shape){action, .pattern = pattern});
     mix.mortality = mortality;
+}
+
+void request_store(struct bytes *out, unsigned connection, struct key *key)
+{
+    request_lasting(out, connection, key, ACTION_SET, "set $k $f $t $n");
+}
+
+void request_write(struct bytes *out, unsigned connection, struct key *key)
+{
+    if (one_in(2))
+        request_store(out, connection, key);
+    else if (one_in(3))
+        request_lasting(out, connection, key, ACTION_DELETE, "delete $k");
+    else if (one_in(2))
+        request_lasting(out, connection, key, ACTION_ADD, "add $k $f $t $n");
+    else
+        request_anything(out, connection, key);
+}
+
+void request_flush(struct bytes *out, unsigned connection)
+{
+    request(out, connection, NULL, &(struct shape){ACTION_FLUSH, .pattern = "flush_all"});
 }
 
 void request_many_reads(struct bytes *out, unsigned connection, struct key *key)

@@ -16,5 +16,10 @@ void request_read(struct bytes *out, unsigned connection, struct key *key);
 /* A `set` that lasts. */
 void request_store(struct bytes *out, unsigned connection, struct key *key);
 
+/* Mostly a command that lasts, and that replaces the value or takes a lock. */
+void request_write(struct bytes *out, unsigned connection, struct key *key);
+
+void request_flush(struct bytes *out, unsigned connection);
+
 /* So many reads that the proxy finds the key hot. Their values are not checked. */
 void request_many_reads(struct bytes *out, unsigned connection, struct key *key);

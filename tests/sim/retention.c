@@ -37,10 +37,25 @@ static bool move_may_lose(const struct change *change, size_t key, uint64_t unti
     return end - change >= PLACEMENTS_READ || until + SLACK >= change->at + change->handover[key];
 }
 
+/* An `add` that wins has been answered by its server. So a fault that cost that no item is no
+ * excuse. */
+static bool fault_may_lose(const struct operation *witness, struct period period)
+{
+    unsigned servers = servers_that_matter(witness->key, period.from);
+    bool is_plain = __builtin_popcount(servers) == 1 && history.last_cleaning < period.from &&
+                    !setup.placement.pools[0].failover && !setup.placement.pools[1].failover;
+    enum harm least = witness->action == ACTION_ADD && is_plain ? HARM_ITEMS : HARM_NONE;
+    FOR_EACH_FAULT (fault)
+        if (fault->kind <= FAULT_PARTITION && fault->harm >= least && fault->servers & servers &&
+            fault->from <= period.until && fault->until >= period.from)
+            return true;
+    return false;
+}
+
 static bool world_may_lose(const struct operation *witness, struct period period)
 {
     const struct key *key = witness->key;
-    if (history_has_fault(servers_that_matter(key), period.from, period.until) ||
+    if (fault_may_lose(witness, period) ||
         (setup.without_meta & (key->holders | 1U << SPARE_MACHINE) &&
          __builtin_popcount(key->holders) > 1))
         return true;
@@ -69,6 +84,12 @@ static uint64_t shortfall(const struct key *key, struct period period)
 /* A read that fails looks like a miss. */
 static bool may_have_timed_out(const struct operation *read)
 {
+    /* So does one that wakes from a freeze, and goes on under a placement that is over. */
+    FOR_EACH_FAULT (fault)
+        if (read->action == ACTION_READ && fault->kind == FAULT_FREEZE &&
+            fault->processes >> read->process & 1 && history.change_count > 0 &&
+            fault->from <= read->answered && fault->from >= read->sent)
+            return true;
     return read->answered + MILLISECOND >= read->sent + setup.deadline;
 }
 

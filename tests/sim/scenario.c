@@ -1,6 +1,7 @@
 /*
- * A run is a few episodes, each one or two faults or reloads. Races need requests in flight, so the
- * clients are roused just before each, and again as a fault ends; in between, time passes cheaply.
+ * A run is two races (see races.h), or else a few episodes, each one or two faults or reloads.
+ * Races need requests in flight, so the clients are roused just before each, and again as a fault
+ * ends; in between, time passes cheaply.
  */
 #include "scenario.h"
 
@@ -11,7 +12,9 @@
 #include "globals.h"
 #include "heap.h"
 #include "history.h"
+#include "promise.h"
 #include "proxies.h"
+#include "races.h"
 #include "random.h"
 #include "reloads.h"
 #include "requests.h"
@@ -120,11 +123,16 @@ static void see_through(uint64_t duration, unsigned *victim)
         scheduler_run_for(duration);
 }
 
+static unsigned all_threads_or_one(void)
+{
+    return one_in(2) ? ~0U : 1U << random_below(setup.workers + 2);
+}
+
 /* It wakes to reads that were sent after the others had changed the placement and every value. */
 static void sleep_through_change(unsigned victim)
 {
     uint64_t duration = random_between(5, 9) * setup.lease;
-    proxies_freeze(victim, duration);
+    proxies_freeze(victim, all_threads_or_one(), duration);
     reload_with_change();
     after(duration - setup.lease / 2, store_all, NULL);
     after(duration - 2 * MILLISECOND, compare_notes, NULL);
@@ -138,7 +146,7 @@ static void freeze(unsigned *victim)
         await_answers();
         sleep_through_change(*victim);
     } else {
-        proxies_freeze(*victim, duration);
+        proxies_freeze(*victim, all_threads_or_one(), duration);
         see_through(duration, victim);
     }
 }
@@ -153,6 +161,8 @@ static void upset(void)
         reconnect();
     else if (setup_has(HAZARD_NAMES) && one_in(4))
         fault_move_name();
+    else if (setup_has(HAZARD_EVICTIONS) && one_in(8))
+        fault_evict_own_items(random_below(1U << SERVER_COUNT));
     else if (setup_has(HAZARD_FREEZES) && one_in(3))
         freeze(victim);
     else if (setup_has(HAZARD_PARTITIONS) && one_in(3))
@@ -199,6 +209,13 @@ static void read_everything(void)
     await_answers();
 }
 
+static void come_to_rest(void)
+{
+    run_to(faults_end());
+    proxies_await_rest();
+    promise_start_afresh();
+}
+
 /* The first owners may still have their copies. */
 static void roll_back(void)
 {
@@ -207,19 +224,43 @@ static void roll_back(void)
     await_answers();
     if (!reload_first())
         return;
-    proxies_await_rest();
+    come_to_rest();
     read_everything();
 }
 
 static void wind_down(void)
 {
-    run_to(faults_end());
-    proxies_await_rest();
+    come_to_rest();
     read_everything();
     if (one_in(2))
         roll_back();
     fault_thin_replicas();
     read_everything();
+}
+
+static void play_episodes(void)
+{
+    if (one_in(3))
+        actors_quieten();
+    actors_store_all();
+    for (uint64_t i = random_between(2, EPISODES_MAX); i > 0 && !verdict_so_far()->failed; i--)
+        play_episode();
+    if (one_in(16))
+        start_traffic(); /* the proxy is stopped in the thick of it */
+    else
+        wind_down();
+}
+
+static void play_races(void)
+{
+    races_prepare();
+    races_play();
+    races_play();
+    if (one_in(4)) {
+        come_to_rest();
+        fault_thin_replicas();
+        read_everything();
+    }
 }
 
 void scenario_prepare(void)
@@ -239,22 +280,17 @@ struct verdict scenario_run(uint64_t seed, unsigned hazards, struct trace_reques
     history_start();
     requests_start();
     network_start();
-    machines_start(setup.without_meta, proxies_check_map_survives);
-    trace_event("bytes for records: %zu; servers without meta commands: %#x; anchor: %#x",
-                setup.record_bytes, setup.without_meta, setup.anchor);
+    machines_start(setup.without_meta);
+    promise_start_afresh();
+    trace_event("bytes for records: %zu; servers without meta commands: %#x", setup.record_bytes,
+                setup.without_meta);
     if (setup.has_state_dir)
         disk_mount();
     proxies_start();
-    if (one_in(3))
-        actors_quieten();
-    actors_store_all();
-
-    for (uint64_t i = random_between(2, EPISODES_MAX); i > 0 && !verdict_so_far()->failed; i--)
-        play_episode();
-    if (one_in(16))
-        start_traffic(); /* the proxy is stopped in the thick of it */
+    if (setup_has(HAZARD_RACES))
+        play_races();
     else
-        wind_down();
+        play_episodes();
     actors_disconnect(NEVER);
     actors_spread(0);
     checker_judge();
@@ -265,6 +301,6 @@ struct verdict scenario_run(uint64_t seed, unsigned hazards, struct trace_reques
     disk_unmount();
     threads_kill();
     heap_close();
-    globals_reset_all();
+    globals_reset_world();
     return verdict;
 }

@@ -69,13 +69,18 @@ static unsigned pick_hazards(unsigned allowed)
     static const struct {
         enum hazard hazard;
         unsigned percent;
-    } odds[] = {{HAZARD_CHANGES, 65},  {HAZARD_OUTAGES, 55},      {HAZARD_PARTITIONS, 30},
-                {HAZARD_FREEZES, 25},  {HAZARD_STOPS, 20},        {HAZARD_KILLS, 30},
-                {HAZARD_NAMES, 25},    {HAZARD_FULL_RECORDS, 20}, {HAZARD_OLD_SERVERS, 8},
-                {HAZARD_HOT_CACHE, 12}};
-    unsigned picked = allowed;
+        unsigned percent_in_races;
+    } odds[] = {
+        {HAZARD_CHANGES, 65, 90},  {HAZARD_OUTAGES, 55, 90},      {HAZARD_PARTITIONS, 30, 90},
+        {HAZARD_FREEZES, 25, 90},  {HAZARD_STOPS, 20, 10},        {HAZARD_KILLS, 30, 35},
+        {HAZARD_NAMES, 25, 0},     {HAZARD_FULL_RECORDS, 20, 25}, {HAZARD_OLD_SERVERS, 8, 0},
+        {HAZARD_HOT_CACHE, 12, 0}, {HAZARD_EVICTIONS, 20, 70}};
+    /* Races are short, and most take two proxies. */
+    unsigned picked =
+        one_in(allowed & HAZARD_GROUP ? 8 : 2) ? allowed & ~(unsigned)HAZARD_RACES : allowed;
     for (size_t i = 0; i < ARRAY_LENGTH(odds); i++)
-        if (random_below(100) >= odds[i].percent)
+        if (random_below(100) >=
+            (picked & HAZARD_RACES ? odds[i].percent_in_races : odds[i].percent))
             picked &= ~(unsigned)odds[i].hazard;
     /* Proxies that resolve a name differently do not share that server. */
     if (picked & (HAZARD_GROUP | HAZARD_STOPS | HAZARD_KILLS))
@@ -83,10 +88,21 @@ static unsigned pick_hazards(unsigned allowed)
     return picked;
 }
 
-static bool needs_anchor(void)
+/* Little that only takes time, and a time-out that may span several steps. */
+static void suit_races(void)
 {
-    return setup_has(HAZARD_STOPS | HAZARD_KILLS) ||
-           (setup_is_group() && setup_has(HAZARD_OUTAGES | HAZARD_PARTITIONS | HAZARD_FREEZES));
+    struct pool_setup *pool = setup.placement.pools;
+    setup.proxy_count = MIN(setup.proxy_count, one_in(3) ? 3 : 2);
+    setup.actor_count = MIN(2 * setup.proxy_count, setup.proxy_count + 2);
+    setup.key_count = (unsigned)random_between(3, 6);
+    setup.lease = 200 * MILLISECOND;
+    setup.timeout = ONE_OF(100, 2000) * MILLISECOND;
+    setup.deadline = ONE_OF(2000, 4000) * MILLISECOND;
+    setup.max_ttl = 0;
+    setup.has_state_dir &= one_in(2);
+    while (__builtin_popcount(pool->members) < 2)
+        pool->members |= 1U << pick_server(pool->candidates);
+    pool[1].exists = false;
 }
 
 void setup_pick(unsigned hazards)
@@ -97,7 +113,7 @@ void setup_pick(unsigned hazards)
     setup.has_state_dir = setup_has(HAZARD_STOPS | HAZARD_KILLS) && one_in(3);
     setup.has_stats = one_in(5);
     setup.without_meta = setup_has(HAZARD_OLD_SERVERS) ? random_below(1U << MACHINE_COUNT) : 0;
-    setup.actor_count = (unsigned)random_between(setup_is_group() ? 3 : 2, ACTORS_MAX);
+    setup.actor_count = (unsigned)random_between(setup.proxy_count + 1, ACTORS_MAX);
     setup.key_count = (unsigned)random_between(2, KEYS_MAX);
 
     setup.workers = (unsigned)random_between(1, setup_is_group() ? 2 : 3);
@@ -115,9 +131,11 @@ void setup_pick(unsigned hazards)
     pick_pool(&pools[1], one_in(4) ? 0xf8 : 0xe0);
     setup.auto_flush = one_in(3) && !pools_may_share();
     pools[0].members |= (unsigned)setup_has(HAZARD_NAMES) << NAMED_SERVER;
-    setup.anchor = needs_anchor() ? 1U << pick_server(pools[0].members) : 0;
+
     pools[0].exists = true;
     pools[1].exists = one_in(4);
+    if (setup_has(HAZARD_RACES))
+        suit_races();
 }
 
 static void write_duration(struct bytes *file, const char *name, uint64_t duration)

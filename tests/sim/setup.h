@@ -5,7 +5,7 @@
 #include "machine.h"
 
 /* The second pool takes the keys that begin with "b:", while it exists. */
-enum { POOL_COUNT = 2, ACTORS_MAX = 5 };
+enum { POOL_COUNT = 2, ACTORS_MAX = 6 };
 
 /* With `uses_name`, the file gives this server by a name and not by its address. */
 enum { NAMED_SERVER = 1 };
@@ -34,13 +34,6 @@ struct placement_setup {
 struct setup {
     unsigned proxy_count; /* more than one make a group */
     unsigned hazards;     /* that this run meets */
-
-    /*
-     * The promise needs a server that all proxies reach, and that keeps the map. This is its bit,
-     * or 0 if nothing in the run can part them. Every file has it, and it fails only while all else
-     * is well.
-     */
-    unsigned anchor;
 
     bool has_state_dir;
     bool has_stats;

@@ -15,6 +15,7 @@ static _Noreturn void usage(void)
 {
     fputs("usage: simulate [KIND] [--from SEED] [--failures MOST] [COUNT]\n"
           "       simulate [KIND] --seed SEED [--key KEY]\n"
+          "       simulate --check\n"
           "KIND is [--groups] [--without HAZARD,...]\n",
           stderr);
     exit(EXIT_USAGE);
@@ -49,15 +50,19 @@ static bool run_many(uint64_t first, uint64_t count, unsigned hazards, unsigned 
     return failures == 0;
 }
 
+static bool run_checked_seeds(void)
+{
+    return run_many(1, CHECKED_GROUP_SEEDS, HAZARDS_ALL, 1) &&
+           run_many(1, CHECKED_SEEDS, HAZARDS_ALONE, 1);
+}
+
 int main(int argc, char **argv)
 {
-    static const struct option options[] = {{"seed", required_argument, NULL, 's'},
-                                            {"key", required_argument, NULL, 'k'},
-                                            {"from", required_argument, NULL, 'f'},
-                                            {"failures", required_argument, NULL, 'm'},
-                                            {"groups", no_argument, NULL, 'g'},
-                                            {"without", required_argument, NULL, 'x'},
-                                            {0}};
+    static const struct option options[] = {
+        {"seed", required_argument, NULL, 's'},    {"key", required_argument, NULL, 'k'},
+        {"from", required_argument, NULL, 'f'},    {"failures", required_argument, NULL, 'm'},
+        {"check", no_argument, NULL, 'c'},         {"groups", no_argument, NULL, 'g'},
+        {"without", required_argument, NULL, 'x'}, {0}};
     const char *seed = NULL;
     const char *key = NULL;
     uint64_t first = 1;
@@ -73,6 +78,8 @@ int main(int argc, char **argv)
             first = number_from(optarg, 0);
         else if (option == 'm')
             enough = number_from(optarg, 1);
+        else if (option == 'c' && argc == 2)
+            return run_checked_seeds() ? EXIT_SUCCESS : EXIT_FAILURE;
         else if (option == 'g')
             hazards = HAZARDS_ALL;
         else if (option == 'x')

@@ -2,8 +2,10 @@
 #include "admin/departures.h"
 #include "admin/map_status.h"
 #include "base/alloc.h"
+#include "base/log.h"
 #include "control/cpus.h"
 #include "plan/plan.h"
+#include "trace.h"
 
 void departures_note(const struct snapshot *before, const struct snapshot *after)
 {
@@ -36,4 +38,20 @@ char *plan_summary(const struct plan *plan)
 void plan_free(struct plan *plan)
 {
     (void)plan;
+}
+
+/* These two keep base/log.c from being linked. */
+
+void log_set_level(enum log_level level)
+{
+    (void)level;
+}
+
+void log_line(struct log_limiter *limiter, enum log_level level, const char *format, ...)
+{
+    (void)limiter, (void)level;
+    va_list arguments;
+    va_start(arguments, format);
+    trace_log(format, arguments);
+    va_end(arguments);
 }

@@ -10,7 +10,7 @@
 #ifdef __SANITIZE_ADDRESS__
 enum { SEEDS = 150, GROUP_SEEDS = 40 };
 #else
-enum { SEEDS = 1200, GROUP_SEEDS = 600 };
+enum { SEEDS = CHECKED_SEEDS, GROUP_SEEDS = CHECKED_GROUP_SEEDS };
 #endif
 
 START_TEST(the_proxy_keeps_its_promises)

@@ -4,7 +4,6 @@
 #include "threads.h"
 
 #include <errno.h>
-#include <link.h>
 #include <pthread.h>
 #include <sanitizer/asan_interface.h>
 #include <setjmp.h>
@@ -17,6 +16,7 @@
 #include "arena.h"
 #include "fake.h"
 #include "globals.h"
+#include "program.h"
 #include "random.h"
 #include "scheduler.h"
 #include "verdict.h"
@@ -30,7 +30,7 @@ FAKE(pthread_setname_np);
 FAKE(prctl);
 
 enum { THREADS_EACH = 10, THREAD_LIMIT = PROXIES_MAX * THREADS_EACH };
-enum { STACK_SIZE = 512 << 10, PREEMPTIONS_MAX = 4, YIELDS_MAX = 3, YIELD_TIME = 150 };
+enum { STACK_SIZE = 512 << 10, PREEMPTIONS_MAX = 4 };
 #define LONGEST_LAG (2 * MILLISECOND)
 
 struct thread {
@@ -44,7 +44,6 @@ struct thread {
     void *argument;
     struct alarm turn;
     uint64_t frozen_until;
-    unsigned yields; /* since its last turn */
     unsigned locks_held;
     unsigned preemptions; /* since it last waited */
     bool waiting;
@@ -52,37 +51,32 @@ struct thread {
 };
 
 static char *stacks;
-static struct {
+
+/* Of each process. */
+static struct locals {
     char *live;
     char *initial;
     size_t size;
-} locals;
+} locals[PROXIES_MAX];
 
 static WORLD struct {
     struct thread main;
     struct thread all[THREAD_LIMIT];
     unsigned counts[PROXIES_MAX];
     struct thread *current;
-    uint64_t last_turn;
-    unsigned calm; /* one turn in this many comes late */
+    struct thread *loaded[PROXIES_MAX]; /* whose _Thread_local variables are in place */
+    unsigned calm;                      /* one turn in this many comes late */
 } threads;
-
-/* The first object is the program itself. */
-static int find_locals(struct dl_phdr_info *object, size_t size, void *context)
-{
-    (void)size, (void)context;
-    locals.live = object->dlpi_tls_data;
-    for (size_t i = 0; i < object->dlpi_phnum; i++)
-        if (object->dlpi_phdr[i].p_type == PT_TLS)
-            locals.size = object->dlpi_phdr[i].p_memsz;
-    return 1;
-}
 
 void threads_prepare(void)
 {
     stacks = pages_map(NULL, THREAD_LIMIT * STACK_SIZE);
-    dl_iterate_phdr(find_locals, NULL);
-    locals.initial = memcpy(pages_map(NULL, locals.size), locals.live, locals.size);
+    for (unsigned i = 0; i < PROXIES_MAX; i++) {
+        struct range range = program_of(i)->thread_locals();
+        size_t size = (size_t)(range.end - range.start);
+        locals[i] =
+            (struct locals){range.start, memcpy(pages_map(NULL, size), range.start, size), size};
+    }
 }
 
 /* AddressSanitizer has to be told of each change of stack. */
@@ -114,8 +108,6 @@ static void switch_over(struct thread *from, struct thread *to)
 {
     int error = errno;
     void *state = NULL;
-    memcpy(from->locals, locals.live, locals.size);
-    memcpy(locals.live, to->locals, locals.size);
     announce_departure(from->ended ? NULL : &state, to);
     from->has_run = true;
     if (_setjmp(from->position) == 0)
@@ -124,18 +116,16 @@ static void switch_over(struct thread *from, struct thread *to)
     errno = error;
 }
 
-/* A change of process costs as much as many turns. So the one that is busy goes on a while. */
-static bool yields_to_other_process(struct thread *thread)
+static void load_locals(struct thread *thread)
 {
-    unsigned process = process_current();
-    if (thread_number(thread) / THREADS_EACH == process || thread->yields == YIELDS_MAX)
-        return false;
-    thread->yields++;
-    thread->waiting = false;
-    if (now() >= threads.last_turn + YIELD_TIME)
-        return false;
-    alarm_set(&thread->turn, YIELD_TIME);
-    return true;
+    const struct locals *own = &locals[process_current()];
+    struct thread **loaded = &threads.loaded[process_current()];
+    if (*loaded == thread)
+        return;
+    if (*loaded)
+        memcpy((*loaded)->locals, own->live, own->size);
+    memcpy(own->live, thread->locals, own->size);
+    *loaded = thread;
 }
 
 static void take_turn(void *context)
@@ -145,15 +135,13 @@ static void take_turn(void *context)
         alarm_set(&thread->turn, thread->frozen_until - now() + random_scale(1, LONGEST_LAG));
         return;
     }
-    if (yields_to_other_process(thread))
-        return;
     threads.current = thread;
     thread->waiting = false;
-    thread->yields = 0;
-    threads.last_turn = now();
     process_enter(thread_number(thread) / THREADS_EACH);
+    load_locals(thread);
     switch_over(&threads.main, thread);
     threads.current = NULL;
+    daemon_review(process_current());
 }
 
 static void begin(void)
@@ -179,6 +167,11 @@ struct thread *thread_current(void)
 unsigned thread_number(const struct thread *thread)
 {
     return (unsigned)(thread - threads.all);
+}
+
+unsigned thread_bit(unsigned number)
+{
+    return 1U << number % THREADS_EACH;
 }
 
 void thread_wait(uint64_t instant)
@@ -224,7 +217,7 @@ void threads_kill(void)
     for (unsigned i = 0; i < threads.counts[process]; i++)
         alarm_clear(&threads.all[process * THREADS_EACH + i].turn);
     threads.counts[process] = 0;
-    memcpy(locals.live, locals.initial, locals.size);
+    threads.loaded[process] = NULL;
 }
 
 int __wrap_pthread_create(pthread_t *id, const pthread_attr_t *attributes, void *(*run)(void *),
@@ -234,17 +227,16 @@ int __wrap_pthread_create(pthread_t *id, const pthread_attr_t *attributes, void 
     unsigned process = process_current();
     if (threads.counts[process] == THREADS_EACH)
         return EAGAIN;
-    if (threads.counts[process] == 0) {
-        threads.main.locals = arena_take(locals.size);
+    if (threads.counts[process] == 0)
         threads.calm = (unsigned)ONE_OF(4, 16, 100);
-    }
     *id = process * THREADS_EACH + threads.counts[process]++;
     struct thread *thread = &threads.all[*id];
     char *stack = stacks + *id * STACK_SIZE;
     *thread = (struct thread){
         .stack = stack,
         .stack_size = STACK_SIZE,
-        .locals = memcpy(arena_take(locals.size), locals.initial, locals.size),
+        .locals =
+            memcpy(arena_take(locals[process].size), locals[process].initial, locals[process].size),
         .run = run,
         .argument = argument,
         .turn = {.ring = take_turn, .context = thread},

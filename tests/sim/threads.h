@@ -2,8 +2,8 @@
  * The proxy's threads, as coroutines that the scheduler runs one at a time. A thread gives way when
  * it waits, and now and then at a lock or a system call.
  *
- * Each has its own _Thread_local variables, but all at the same address: a pointer to one must not
- * pass to another thread.
+ * Each has its own _Thread_local variables, but at the same address as the others of its process: a
+ * pointer to one must not pass to another thread.
  */
 #pragma once
 
@@ -19,6 +19,9 @@ struct thread *thread_current(void);
 
 /* Its tens are the process. */
 unsigned thread_number(const struct thread *thread);
+
+/* Its bit for threads_freeze(), from its number. */
+unsigned thread_bit(unsigned number);
 
 /* Gives way until `instant`, which may be past or NEVER, or until thread_wake(). */
 void thread_wait(uint64_t instant);

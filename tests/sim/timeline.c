@@ -41,28 +41,6 @@ bool precedes(const struct operation *a, const struct operation *b)
     return precedes_for(a, b, b);
 }
 
-/* Until it hears of a failed write, another proxy may copy the old value from a holder that has it.
- */
-static bool may_be_copied_back(const struct operation *write, const struct operation *witness)
-{
-    if (!is_in_doubt(write) || (write->is_told && write->settled < witness->sent) ||
-        __builtin_popcount(witness->key->holders) == 1)
-        return false;
-    for (size_t i = 0; i < history.operation_count; i++) {
-        const struct operation *other = history.operations[i];
-        if (other->key == witness->key && other->process != write->process &&
-            other->sent <= witness->answered && other->answered >= write->sent)
-            return true;
-    }
-    /* A sweep needs no client. */
-    for (const struct change *change = history.changes;
-         change < history.changes + history.change_count; change++)
-        if (setup_is_group() && change->moved & witness->key->bit &&
-            change->at <= witness->answered && change->over + setup.lease >= write->sent)
-            return true;
-    return false;
-}
-
 static bool is_remembered_by(const struct operation *write, const struct operation *witness)
 {
     if (write->life == witness->life)
@@ -73,11 +51,13 @@ static bool is_remembered_by(const struct operation *write, const struct operati
 
 bool is_known_to(const struct operation *write, const struct operation *witness)
 {
-    /* A proxy that cannot read the map does not know where the key is. */
-    if (write->key && is_in_doubt(write) && write->lacked_lease)
-        return false;
+    /* Until it hears that a flush has failed, another proxy may copy from a server that missed it.
+     */
+    if (!write->key && is_in_doubt(write) && setup_is_group() &&
+        __builtin_popcount(witness->key->holders) > 1)
+        return write->is_told && write->settled < witness->sent;
     if (is_remembered_by(write, witness))
-        return !may_be_copied_back(write, witness);
+        return true;
     return write->life != witness->life && precedes(write, witness) && write->is_told &&
            (!setup.hot_cache || write->settled + setup.hot_cache + SLACK < witness->sent);
 }
@@ -115,13 +95,16 @@ bool replaces_value(const struct operation *operation)
  * A write that waits in vain for one server is recorded against all that it should have reached. If
  * the records are full, those lose everything, however well they are.
  */
-unsigned servers_that_matter(const struct key *key)
+unsigned servers_that_matter(const struct key *key, uint64_t from)
 {
+    unsigned holders = 0;
+    for (unsigned i = 0; i < SERVER_COUNT; i++)
+        holders |= key->held_until[i] + setup.lease >= from ? 1U << i : 0;
     bool writes_fan_out = history.change_count > 0;
     for (size_t i = 0; i < POOL_COUNT; i++)
         writes_fan_out |=
             setup.placement.pools[i].replicas > 1 || setup.placement.pools[i].failover;
-    return setup.record_bytes && writes_fan_out ? ~0U : key->holders;
+    return setup.record_bytes && writes_fan_out ? ~0U : holders;
 }
 
 static void describe(struct bytes *text, const struct operation *operation)

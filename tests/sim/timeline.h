@@ -42,8 +42,8 @@ bool replaces_value(const struct operation *operation);
 
 bool is_delayed_flush(const struct operation *operation);
 
-/* A bit for each server whose faults may be felt by requests for the key. */
-unsigned servers_that_matter(const struct key *key);
+/* A bit for each server whose faults may be felt by requests for the key from then on. */
+unsigned servers_that_matter(const struct key *key, uint64_t from);
 
 /* Fails the run, and describes the operations. `cause` and `other` may be NULL. */
 void accuse(const char *offence, const struct operation *witness, const struct operation *cause,

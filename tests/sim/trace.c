@@ -5,7 +5,6 @@
 #include <string.h>
 #include <xxhash.h>
 
-#include "base/log.h"
 #include "globals.h"
 #include "scheduler.h"
 
@@ -65,20 +64,11 @@ void trace_traffic(const char *format, ...)
     va_end(arguments);
 }
 
-/* These two keep base/log.c from being linked. */
-
-void log_set_level(enum log_level level)
+void trace_log(const char *format, va_list arguments)
 {
-    (void)level;
-}
-
-void log_line(struct log_limiter *limiter, enum log_level level, const char *format, ...)
-{
-    (void)limiter, (void)level;
-    va_list arguments;
-    va_start(arguments, format);
-    char label[16];
+    if (!trace_is_on())
+        return;
+    char label[32];
     snprintf(label, sizeof label, "* log of p%u: ", process_current());
     tell(label, false, format, arguments);
-    va_end(arguments);
 }

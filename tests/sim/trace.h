@@ -1,6 +1,7 @@
 /* The story of a run, a line for each thing that happens. Telling it changes nothing in the run. */
 #pragma once
 
+#include <stdarg.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -14,8 +15,11 @@ struct trace_request {
 void trace_start(struct trace_request request);
 bool trace_is_on(void);
 
-/* A fault, a reload, or a line of the proxy's log. */
+/* A fault or a reload. */
 void trace_event(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 /* A command or a reply. */
 void trace_traffic(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* A line of the proxy's log. */
+void trace_log(const char *format, va_list arguments) __attribute__((format(printf, 1, 0)));

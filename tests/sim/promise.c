@@ -1,0 +1,138 @@
+#include "promise.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+#include <xxhash.h>
+
+#include "base/alloc.h"
+#include "globals.h"
+#include "history.h"
+#include "proxies.h"
+#include "setup.h"
+#include "trace.h"
+
+#define LOCK_PREFIX "mcring:lock:"
+
+static WORLD struct {
+    unsigned shared;  /* a bit for each server that all files have had */
+    uint64_t step;    /* the highest that any proxy has gone by */
+    uint32_t ids[64]; /* of the latest maps of that step */
+    size_t id_count;
+    struct {
+        const struct life *life;
+        uint64_t step;
+    } known[PROXIES_MAX];
+    unsigned lost_locks; /* a bit for each key, until the holder lets go */
+} promise;
+
+/* A proxy that runs alone, and throughout, needs no server to remember anything. */
+static bool needs_shared_server(void)
+{
+    return setup_is_group() || setup_has(HAZARD_STOPS | HAZARD_KILLS);
+}
+
+static unsigned shared_and_well(void)
+{
+    unsigned servers = 0;
+    for (unsigned i = 0; i < SERVER_COUNT; i++)
+        if (promise.shared >> i & 1 && !history_has_fault(1U << i, now(), now()))
+            servers |= 1U << i;
+    return servers;
+}
+
+void promise_start_afresh(void)
+{
+    promise.shared = setup.placement.pools[0].members;
+}
+
+void promise_amend_file(void)
+{
+    unsigned *members = &setup.placement.pools[0].members;
+    if (!needs_shared_server() || !setup_has(HAZARD_STOPS | HAZARD_KILLS | HAZARD_OUTAGES |
+                                             HAZARD_PARTITIONS | HAZARD_FREEZES))
+        return;
+    unsigned well = shared_and_well();
+    if (!(*members & well))
+        *members |= 1U << pick_server(well ? well : promise.shared);
+    promise.shared &= *members;
+    promise_review();
+}
+
+bool promise_spares(unsigned server)
+{
+    return !needs_shared_server() || shared_and_well() & ~(1U << server) ||
+           (!setup_has(HAZARD_CHANGES) && !history_has_fault(~0U, now(), now()));
+}
+
+void promise_note_map(const struct map *map)
+{
+    promise.known[process_current()].life = history_life_of(process_current());
+    promise.known[process_current()].step = map->step;
+    if (map->step > promise.step)
+        promise.id_count = 0;
+    promise.step = MAX(promise.step, map->step);
+    if (map->step == promise.step)
+        promise.ids[promise.id_count++ % ARRAY_LENGTH(promise.ids)] = map->id;
+}
+
+static bool has_newest_map(unsigned server)
+{
+    uint32_t flags = machine_map_flags(machine_numbered(server));
+    for (size_t i = 0; i < MIN(promise.id_count, ARRAY_LENGTH(promise.ids)); i++)
+        if (flags - promise.ids[i] < MAP_CLAIMS)
+            return true;
+    return false;
+}
+
+static bool runs_with_newest_map(unsigned process)
+{
+    return promise.known[process].life && promise.known[process].life->until == NEVER &&
+           promise.known[process].step == promise.step && !proxies_is_frozen(process);
+}
+
+static const struct key *key_locked_by(const char *lock)
+{
+    uint64_t hash = strtoull(lock + strlen(LOCK_PREFIX), NULL, 16);
+    for (const struct key *key = history.keys; key < history.keys + setup.key_count; key++)
+        if (XXH3_64bits(key->name, strlen(key->name)) == hash)
+            return key;
+    return NULL;
+}
+
+void promise_note_lost(const char *item)
+{
+    const struct key *key =
+        strncmp(item, LOCK_PREFIX, strlen(LOCK_PREFIX)) == 0 ? key_locked_by(item) : NULL;
+    promise.lost_locks |= key ? key->bit : 0;
+}
+
+void promise_note_command(const char *line, size_t length)
+{
+    if (!promise.lost_locks)
+        return;
+    if (strncmp(line, "md " LOCK_PREFIX, strlen("md " LOCK_PREFIX)) == 0 && key_locked_by(line + 3))
+        promise.lost_locks &= ~key_locked_by(line + 3)->bit;
+    for (const struct key *key = history.keys; key < history.keys + setup.key_count; key++) {
+        if (promise.lost_locks & key->bit && memmem(line, length, " c M", 4) &&
+            memmem(line, length, key->name, strlen(key->name))) {
+            trace_event("the promise ends: a copy is stored whose lock was lost");
+            history.promise_ends = MIN(history.promise_ends, now());
+        }
+    }
+}
+
+void promise_review(void)
+{
+    if (!needs_shared_server() || history.promise_ends != NEVER || promise.id_count == 0)
+        return;
+    for (unsigned i = 0; i < setup.proxy_count; i++)
+        if (runs_with_newest_map(i))
+            return;
+    unsigned well = shared_and_well();
+    for (unsigned left = well ? well : promise.shared; left; left &= left - 1)
+        if (has_newest_map((unsigned)__builtin_ctz(left)))
+            return;
+    trace_event("the promise ends: the map is lost, and no proxy runs that has it");
+    history.promise_ends = now();
+}

@@ -1,0 +1,34 @@
+/*
+ * Keeps a run from where the promise ends, or else notes that it has ended. Of its three ends:
+ *
+ * 1. Proxies share no server that they reach. Every file keeps one of the first file's servers that
+ *    is well, and no fault strikes the last of those while anything else is amiss.
+ * 2. The map is lost on those servers while no proxy runs that has it. Or a copy lock is lost, and
+ *    its holder then stores a copy. Nothing later is judged.
+ * 3. A write lands long after its time-out. No fault holds one up for over five seconds, and no
+ *    race does for longer than a copy lock lasts.
+ */
+#pragma once
+
+#include "map/map.h"
+
+/* Call when every proxy has the file of `setup`, and no other placement is in use. */
+void promise_start_afresh(void);
+
+/* Adds a server to the file of `setup`, if it needs one. Call before any proxy gets it. */
+void promise_amend_file(void);
+
+/* Whether a fault may strike that server. */
+bool promise_spares(unsigned server);
+
+/* The current process goes by this map. */
+void promise_note_map(const struct map *map);
+
+/* A server has lost this item. */
+void promise_note_lost(const char *item);
+
+/* A server has run this command. */
+void promise_note_command(const char *line, size_t length);
+
+/* Call whenever a map is lost, a fault begins, or a proxy ceases to run. */
+void promise_review(void);
