@@ -329,11 +329,13 @@ static bool admit_servers(void)
     return any_left;
 }
 
-static void advance(void)
+/* Until the loop runs, it asks no server that is admitted: an upgrade's clients are waiting. */
+static void advance(bool is_in_loop)
 {
     clock_refresh();
     FOR_EACH_CHECK (check)
-        tend(check);
+        if (is_in_loop || !server_is_admitted(check->server))
+            tend(check);
     compare();
     bool is_busy = (aliases.snapshot && admit_servers()) || aliases.prepared;
     FOR_EACH_CHECK (check)
@@ -365,7 +367,7 @@ static void drop_unused_checks(void)
 static void on_timer(evutil_socket_t fd, short events, void *context)
 {
     (void)fd, (void)events, (void)context;
-    advance();
+    advance(true);
     if (aliases.is_outdated)
         aliases.rebuild();
     void (*prepared)(void) = aliases.prepared;
@@ -438,6 +440,7 @@ static bool needs_checks(const struct snapshot *snapshot)
 
 void aliases_follow(const struct snapshot *snapshot)
 {
+    bool is_first = !aliases.snapshot;
     aliases.snapshot = snapshot;
     aliases.timeout = MAX(snapshot->longest_timeout, PATIENCE);
     bool needs = needs_checks(snapshot);
@@ -450,7 +453,8 @@ void aliases_follow(const struct snapshot *snapshot)
     }
     drop_unused_checks();
     aliases.has_news = true;
-    advance();
+    advance(!is_first);
+    timer_set(aliases.timer, 0);
 }
 
 void aliases_review(void)
