@@ -55,7 +55,7 @@ static bool all_have_reached(uint64_t generation)
     return oldest_seen >= generation;
 }
 
-uint64_t views_agreed_generation(void)
+uint64_t views_adopted_generation(void)
 {
     return adoption.generation;
 }
@@ -121,7 +121,7 @@ static bool find_lock_if_rerouted(const struct server *server, const struct comm
     const struct pool *pool =
         layout_pool_for(current_view->layout, command->space, command->key, command->key_length);
     *key = lock_key_of(pool, command);
-    return !pool || !view_is_agreed(current_view, pool);
+    return !pool || !view_is_adopted(current_view, pool);
 }
 
 void view_adopt(const struct snapshot *snapshot)

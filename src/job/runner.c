@@ -25,7 +25,7 @@ struct run {
     uint32_t port_space;
     struct view *first_view; /* holding it keeps all later ones too */
     struct key_claim claim;
-    uint64_t agreed; /* the agreed generation when it asked for the lock */
+    uint64_t adopted; /* the adopted generation when it asked for the lock */
     bool locked;
     bool awaits_holders;
     struct deadline deadline; /* due at 0 without a client */
@@ -119,7 +119,7 @@ static void on_locked(struct job *job)
     run->locked = true;
     if (job->expired) {
         job_finish(job);
-    } else if (rerouted_at(run) > run->agreed) {
+    } else if (rerouted_at(run) > run->adopted) {
         /*
          * 1. This job is granted the lock, and a reload comes before it runs.
          * 2. Another thread adopts the reload, and pins a write that is on its way to the old
@@ -158,8 +158,8 @@ static void lock(struct job *job)
 {
     struct run *run = run_of(job);
     unlock(job);
-    run->agreed = views_agreed_generation();
-    if (rerouted_at(run) > run->agreed) {
+    run->adopted = views_adopted_generation();
+    if (rerouted_at(run) > run->adopted) {
         pause_job(job);
         job_then(job, lock);
     } else {

@@ -146,7 +146,7 @@ static bool has_previous_owner(const struct handover *handover, const struct mem
 static bool is_contested(const struct view *view, const struct pool *pool,
                          const struct command *command)
 {
-    return !view_is_agreed(view, pool) || keylock_is_held(lock_key_of(pool, command));
+    return !view_is_adopted(view, pool) || keylock_is_held(lock_key_of(pool, command));
 }
 
 static bool policy_needs_job(const struct view *view, const struct request *request,
