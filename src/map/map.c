@@ -15,8 +15,13 @@ uint32_t map_random_id(void)
 
 struct map_placement map_placement_of(json_t *pools)
 {
-    return (struct map_placement){json_incref(pools), placement_routing_id(pools, true),
-                                  placement_routing_id(pools, false)};
+    /* An id is dear in a large pool, and the two differ only by what `discover` has found. */
+    size_t discovered = 0;
+    for (size_t i = 0; i < json_array_size(pools); i++)
+        discovered += json_array_size(json_object_get(json_array_get(pools, i), "discovered"));
+    uint64_t id = placement_routing_id(pools, true);
+    return (struct map_placement){json_incref(pools), id,
+                                  discovered ? placement_routing_id(pools, false) : id};
 }
 
 struct map *map_new(json_t *pools, uint64_t lease)

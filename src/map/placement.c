@@ -140,19 +140,12 @@ json_t *placement_without_mirrors(const json_t *placement, const struct config *
     return pools;
 }
 
-/* It prints nothing, since a start hashes every server of every placement while clients wait. */
 static uint64_t hash_json(const json_t *json, uint64_t seed)
 {
-    if (json_is_string(json))
-        return XXH3_64bits_withSeed(json_string_value(json), json_string_length(json), seed);
-    uint64_t hash = (uint64_t)json_integer_value(json);
-    for (size_t i = 0; i < json_array_size(json); i++)
-        hash = hash_json(json_array_get(json, i), hash);
-    const char *name;
-    json_t *value;
-    json_object_foreach ((json_t *)json, name, value)
-        hash += hash_json(value, XXH3_64bits(name, strlen(name)));
-    return XXH3_64bits_withSeed(&hash, sizeof hash, seed);
+    char *text = allocated(json_dumps(json, JSON_COMPACT | JSON_SORT_KEYS | JSON_ENCODE_ANY));
+    uint64_t hash = XXH3_64bits_withSeed(text, strlen(text), seed);
+    free(text);
+    return hash;
 }
 
 uint64_t placement_file_id(const json_t *placement)
