@@ -148,12 +148,15 @@ static uint64_t hash_json(const json_t *json, uint64_t seed)
     return hash;
 }
 
+/* etcd keeps these ids, from release 0.2.0 on, so how they are made never changes. */
 uint64_t placement_file_id(const json_t *placement)
 {
     json_t *copy = json_deep_copy(placement);
     FOR_EACH_ELEMENT (pool, copy)
         json_object_del(pool, "discovered");
-    uint64_t id = hash_json(copy, 0);
+    char *text = allocated(json_dumps(copy, JSON_COMPACT | JSON_SORT_KEYS));
+    uint64_t id = XXH3_64bits(text, strlen(text));
+    free(text);
     json_decref(copy);
     return id;
 }
