@@ -97,12 +97,13 @@ static void add_crowds(struct findings *findings, enum severity severity, const 
     json_decref(crowds);
 }
 
-static bool is_awaited(const json_t *pool, const json_t *server)
+/* The element of `array` that has the same address as `like`, or NULL. */
+static const json_t *find_address(const json_t *array, const json_t *like)
 {
-    FOR_EACH_ELEMENT (wait, json_object_get(json_object_get(pool, "change"), "waiting_for"))
-        if (strcmp(words_in(wait, "address"), words_in(server, "address")) == 0)
-            return true;
-    return false;
+    FOR_EACH_ELEMENT (element, array)
+        if (json_equal(json_object_get(element, "address"), json_object_get(like, "address")))
+            return element;
+    return NULL;
 }
 
 /* `servers` are the pool's own, and those that a change removes or adds. */
@@ -116,15 +117,18 @@ static void check_servers(struct findings *findings, const json_t *pool, const j
         const char *health = words_in(server, "health");
         const char *cause = words_in(server, "cause");
         bool is_down = strcmp(health, "down") == 0 || strcmp(health, "unresolved") == 0;
-        /* One that owns no keys harms only the change, whose problem has the remedy. */
-        if (!json_object_get(server, "share") && *cause && is_awaited(pool, server))
+        const json_t *wait =
+            find_address(json_object_get(json_object_get(pool, "change"), "waiting_for"), server);
+        /* One that only a change adds harms only that change, whose problem has the remedy. */
+        if (wait && !is_safe)
             continue;
         if (json_is_true(is_safe)) {
             gather(leaving, server, is_down ? "off, and not needed" : "safe to switch off");
         } else if (*cause) {
-            char *predicate =
-                xasprintf("%s%s: %s", json_is_false(is_safe) ? "still needed, but " : "",
-                          is_down ? "down" : "not read", cause);
+            char *predicate = xasprintf(
+                "%s%s: %s%s%s", json_is_false(is_safe) ? "still needed, but " : "",
+                is_down ? "down" : "not read", cause, wait && json_is_false(is_safe) ? ". It " : "",
+                wait && json_is_false(is_safe) ? words_in(wait, "reason") : "");
             gather(is_down ? down : unread, server, predicate);
             free(predicate);
         } else if (json_is_false(is_safe)) {
@@ -179,10 +183,15 @@ static void check_change(struct findings *findings, const json_t *pool)
     const json_t *change = json_object_get(pool, "change");
     const json_t *awaited = json_object_get(change, "waiting_for");
     FOR_EACH_ELEMENT (wait, awaited) {
+        /* The problem of a removed server that fails has the remedy already. */
+        if (text_in(
+                find_address(json_object_get(json_object_get(pool, "handover"), "removed"), wait),
+                "cause"))
+            continue;
         char *phrase = problems_phrase_wait(wait);
         if (*words_in(wait, "proxy") && flag_in(pool, "file_differs"))
             add(findings, WARNING, "file_differs",
-                "A change waits for %s. Until then this proxy routes by the map, not by its file",
+                "A change waits for %s. This proxy's file differs from the map, which it routes by",
                 phrase);
         else
             add(findings, WARNING, "change_waits", "A change waits for %s", phrase);

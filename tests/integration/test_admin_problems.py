@@ -176,6 +176,7 @@ def test_a_replaced_server_goes_cold(start_proxy, fleet, start_memcached, connec
     assert (plan["moved"], plan["cold"]) == (0, pytest.approx(share))
 
     wait_until(lambda: "has keys to hand over: bring it back" in "".join(said(proxy)))
+    assert [problem["kind"] for problem in ring(proxy)["problems"]] == ["server_down"]
     resize(proxy, pool=NO_HANDOVER)
     wait_until(lambda: progress(proxy) is None)
 
