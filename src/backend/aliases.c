@@ -177,6 +177,9 @@ static void tend(struct alias_check *check)
                                       .is_in_file = check->is_in_file,
                                       .entry = check->entry};
     }
+    bool is_silent = !can_answer(server);
+    aliases.has_news |= is_silent != server->aliases.is_silent;
+    server->aliases.is_silent = is_silent;
     uint64_t waited = clock_now() - check->step_began;
     if (check->step != STEP_IDLE) {
         if (check->step != STEP_ADDED && check->step != STEP_GOT && waited >= aliases.timeout)
@@ -187,8 +190,7 @@ static void tend(struct alias_check *check)
     if (check->disconnects != disconnects)
         check->progress = CHECK_DUE;
     uint64_t pause = server_is_admitted(server) ? PATIENCE : BUSY_TICK;
-    if (check->progress == CHECK_DUE && can_answer(server) &&
-        (!check->has_failed || waited >= pause)) {
+    if (check->progress == CHECK_DUE && !is_silent && (!check->has_failed || waited >= pause)) {
         check->disconnects = disconnects;
         ask(check, STEP_VERSION, "version\r\n");
     }
@@ -318,9 +320,9 @@ static bool admit_servers(void)
         struct server *server = snapshot->servers[i];
         if (server->admission == ADMISSION_GRANTED || server->admission == ADMISSION_BARRED)
             continue;
-        const struct alias_check *check = server->alias_check;
+        const struct alias_check *check = server->aliases.check;
         bool is_ready = !aliases.is_outdated &&
-                        (!check || (check->progress == CHECK_DONE && can_answer(server)));
+                        (!check || (check->progress == CHECK_DONE && !server->aliases.is_silent));
         server_set_admission(server, is_ready    ? ADMISSION_GRANTED
                                      : must_wait ? ADMISSION_SOON
                                                  : ADMISSION_OVERDUE);
@@ -358,7 +360,8 @@ static void drop_unused_checks(void)
             continue;
         set_step(check, STEP_IDLE);
         LIST_REMOVE(check, entry);
-        check->server->alias_check = NULL;
+        check->server->aliases.check = NULL;
+        check->server->aliases.is_silent = false;
         server_release(check->server);
         free(check);
     }
@@ -380,12 +383,12 @@ static void on_timer(evutil_socket_t fd, short events, void *context)
 
 static struct alias_check *check_of(struct server *server)
 {
-    if (!server->alias_check) {
-        server->alias_check = xcalloc(1, sizeof *server->alias_check);
-        server->alias_check->server = server_retain(server);
-        LIST_INSERT_HEAD(&aliases.checks, server->alias_check, entry);
+    if (!server->aliases.check) {
+        server->aliases.check = xcalloc(1, sizeof *server->aliases.check);
+        server->aliases.check->server = server_retain(server);
+        LIST_INSERT_HEAD(&aliases.checks, server->aliases.check, entry);
     }
-    return server->alias_check;
+    return server->aliases.check;
 }
 
 void aliases_start(struct event_base *base, void (*rebuild)(void))
@@ -449,7 +452,7 @@ void aliases_follow(const struct snapshot *snapshot)
         if (needs)
             check_of(snapshot->servers[i]);
         /* It may come back as another tenant's memcached. */
-        snapshot->servers[i]->outage_suspends = has_tenants;
+        snapshot->servers[i]->aliases.outage_suspends = has_tenants;
     }
     drop_unused_checks();
     aliases.has_news = true;

@@ -125,9 +125,16 @@ static void review_machine(const struct use *run, size_t length)
             continue;
         if (server->admission == ADMISSION_BARRED)
             server_set_admission(server, ADMISSION_SOON);
+        if (server->aliases.is_silent)
+            continue;
         first = first ? first : server;
         server_share_ledger(server, first);
     }
+    /* Otherwise the map would take the memcached out, though another address reaches it. */
+    for (size_t i = 0; first && i < length; i++)
+        if (run[i].server->aliases.is_silent && server_is_same(run[i].server, first) &&
+            !endpoint_equals(&run[i].server->endpoint, &first->endpoint))
+            server_set_aside(run[i].server);
     free(rivals);
 }
 

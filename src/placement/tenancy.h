@@ -1,8 +1,9 @@
 /*
  * What follows when two addresses lead to one memcached. They share a ledger, and so count as one
  * server, unless they belong to two tenants. A pool with a port is a tenant, and so are all other
- * pools together. One could read and flush the other's keys, so the later address is barred.
- * Main thread.
+ * pools together. One could read and flush the other's keys, so the later address is barred. An
+ * address that is down while its alias answers counts as a server of its own until it is back. Main
+ * thread.
  */
 #pragma once
 

@@ -324,7 +324,7 @@ void server_failed(struct server *server, unsigned failures, const char *cause)
     if (atomic_fetch_add(&server->failures, failures) + failures >= FAILURES_UNTIL_DOWN &&
         set_health(server, cause)) {
         log_warning("server %s is down: %s", server->address.text, cause);
-        if (server->outage_suspends)
+        if (server->aliases.outage_suspends)
             atomic_compare_exchange_strong(&server->admission, &(enum admission){ADMISSION_GRANTED},
                                            ADMISSION_OVERDUE);
     }
@@ -357,6 +357,12 @@ void server_renew_admission(struct server *server)
 {
     if (server->admitted_at)
         server->admitted_at = clock_now();
+}
+
+void server_set_aside(struct server *server)
+{
+    server_set_admission(server, ADMISSION_OVERDUE);
+    leave_aliases(server, false);
 }
 
 void server_bar(struct server *server, const char *cause, bool is_used_by_other)

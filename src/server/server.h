@@ -70,6 +70,13 @@ enum admission {
     ADMISSION_BARRED, /* another tenant has that memcached */
 };
 
+/* Only backend/aliases.c writes it. */
+struct alias_state {
+    struct alias_check *check;    /* or NULL */
+    bool is_silent;               /* it has a check, and was down when that last looked */
+    _Atomic bool outage_suspends; /* its admission, until it has been checked again */
+};
+
 /* Only server.c writes it, but for the lanes and the parts whose types name another owner. */
 struct server {
     /* Read for every request, and seldom written. */
@@ -92,7 +99,6 @@ struct server {
     struct access *access;
 
     uint64_t admitted_at;           /* or 0. An outage does not reset it. */
-    _Atomic bool outage_suspends;   /* its admission; backend/aliases.c sets this */
     struct ledger **former_ledgers; /* which other threads may still be reading */
     size_t former_ledger_count;
     unsigned references;
@@ -101,7 +107,7 @@ struct server {
     struct probing probing;
     struct invalidation invalidation;
     struct access_origin access_origin;
-    struct alias_check *alias_check; /* backend/aliases.c's, or NULL */
+    struct alias_state aliases;
 };
 
 /* Main thread, before the first server exists. */
@@ -145,6 +151,9 @@ void server_renew_admission(struct server *server);
  * uses its memcached, it is cleaned before it is read again.
  */
 void server_bar(struct server *server, const char *cause, bool is_used_by_other);
+
+/* Main thread. Suspends its admission, and gives it a ledger of its own. */
+void server_set_aside(struct server *server);
 
 /* Main thread. These note whether two addresses are one memcached, in `machine`. */
 void server_make_alias(struct server *server, const struct server *other);

@@ -1,12 +1,14 @@
 """Two addresses of one memcached count as one server, and two memcacheds never do."""
 
+import itertools
 import re
 import select
 
 import pytest
-from harness import Memcached, free_port, run_mcring, wait_until
+from harness import SYSTEM_MEMCACHED, Memcached, free_port, run_mcring, wait_until
+from harness.tls import authority
 from outages import Relay
-from resizing import numbered, resize, with_map
+from resizing import HANDOVER, numbered, resize, with_map
 from restarts import read, settle, start_again, write
 from upgrading import upgrade
 
@@ -105,9 +107,12 @@ def test_the_pool_that_was_there_first_keeps_the_server(
     relay.server = server
     relay.mend()
     cause = f"pool one has the same memcached, at {server.address}"
-    while was_down and cause not in proxy.log:
-        assert two.get_many(ITEMS) == {}
-    proxy.wait_for_log(cause)
+
+    def is_barred():
+        assert not was_down or two.get_many(ITEMS) == {}
+        return cause in proxy.log
+
+    wait_until(is_barred)
 
     def assert_apart():
         def pools_told():
@@ -143,25 +148,30 @@ def test_a_write_does_not_delete_its_own_item_at_the_other_replica(start_proxy, 
     assert client.get_many(ITEMS) == ITEMS
 
 
+@pytest.mark.needs("meta")
 def test_a_server_moves_to_its_other_address_with_its_keys(start_proxy, start_memcached, twin):
     server, alias = twin
     servers = {"a": server, "b": start_memcached()}
     proxies = [start_proxy(servers, pool=PATIENT) for _ in range(2)]
-    items = dict(ITEMS)
+    items, rounds = dict(ITEMS), itertools.count()
     write(proxies[0], items)
     for address in alias, server:
         proxies[0].reload(servers | {"a": address}, wait=False)
         since = len(proxies[1].log)
         proxies[1].reload(servers | {"a": address}, wait=False)
-        while "hand-over finished" not in proxies[1].log[since:]:
-            changed = numbered(20, f"{len(proxies[1].log)}-")
-            items |= changed
+
+        def check_until_finished():
+            items.update(changed := numbered(20, f"{next(rounds)}-"))
             write(proxies[0], changed)
             assert read(proxies[1], items) == items
+            return "hand-over finished" in proxies[1].log[since:]
+
+        wait_until(check_until_finished)
         assert read(proxies[0], items) == items
 
 
 @pytest.mark.parametrize("keeps_state", [False, True])
+@pytest.mark.needs("meta")
 def test_the_same_by_a_restart(start_proxy, start_memcached, relay_to, tmp_path, keeps_state):
     servers = {"a": start_memcached(), "b": start_memcached()}
     settings = {"state_dir": tmp_path / "state"} if keeps_state else {}
@@ -176,6 +186,7 @@ def test_the_same_by_a_restart(start_proxy, start_memcached, relay_to, tmp_path,
     assert read(proxy, ITEMS) == ITEMS
 
 
+@pytest.mark.needs("meta")
 def test_a_server_moves_from_a_relay_to_its_unix_socket(
     start_proxy, start_memcached, relay_to, tmp_path
 ):
@@ -183,6 +194,36 @@ def test_a_server_moves_from_a_relay_to_its_unix_socket(
     proxy = start_proxy({"a": relay_to(server).address}, pool=PATIENT)
     write(proxy, ITEMS)
     resize(proxy, {"a": server})
+    proxy.wait_for_log("hand-over finished")
+    assert read(proxy, ITEMS) == ITEMS
+
+
+def test_the_old_address_may_go_during_the_hand_over(start_proxy, start_memcached, relay_to):
+    servers = {"a": start_memcached(), "b": start_memcached()}
+    relay = relay_to(servers["a"])
+    proxy = start_proxy(servers | {"a": relay.address}, pool=HANDOVER)
+    write(proxy, ITEMS)
+    resize(proxy, servers)
+    relay.cut()
+    proxy.wait_for_log(f"{relay.address} is down")
+    # A whole change gives the map the time to take a server out.
+    resize(proxy, servers | {"c": start_memcached()})
+    assert f"{servers['a'].address} is out" not in proxy.log
+    kept = {key: ITEMS[key] for key, name in proxy.locate(ITEMS).items() if name == "a"}
+    assert read(proxy, kept) == kept
+
+    relay.mend()
+    write(proxy, new := numbered(300, "new"))
+    proxy.wait_for_log(f"{relay.address} is back in", f"{relay.address} is up")
+    assert read(proxy, new).items() <= new.items()
+
+
+@pytest.mark.own_tls
+def test_a_server_moves_to_its_tls_port(start_proxy, start_memcached):
+    server = start_memcached(program=SYSTEM_MEMCACHED, tls=authority().issue())
+    proxy = start_proxy({"a": server.plain_address}, pool=PATIENT)
+    write(proxy, ITEMS)
+    resize(proxy, {"a": server}, pool={"tls": "yes", "tls_ca": authority().cert})
     proxy.wait_for_log("hand-over finished")
     assert read(proxy, ITEMS) == ITEMS
 
