@@ -87,6 +87,12 @@ struct write_outcome {
     bool has_abandoned_store;     /* a value of its own may yet land, after a newer one */
 };
 
+/* Where a read has been on the direct path. */
+struct read_attempt {
+    const struct server *server; /* only to be compared */
+    enum outcome outcome;        /* a miss, if it was answered */
+};
+
 /* See repair.h. */
 struct repair {
     bool is_under_way; /* so a call that fails has changed nothing that a client wrote */
@@ -138,6 +144,7 @@ struct job {
     struct item item;
     struct repair repair;
     struct write_outcome write;
+    struct read_attempt tried;
 };
 
 /* Declares `target`. */

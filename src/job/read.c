@@ -13,29 +13,21 @@
 #include "job/copylock.h"
 #include "job/invalidate.h"
 #include "job/repair.h"
+#include "job/replicas.h"
 #include "job/runner.h"
 
 /* How often a read starts again: after finding the item nowhere, and after seeing it move on. */
 enum { ROUNDS_UNSEEN = 1, ROUNDS_SEEN = 4 };
 
-static bool is_in_own_zone(const struct target *target)
-{
-    const char *zone = target->job->view->layout->config->zone;
-    return zone && target->member->zone && strcmp(zone, target->member->zone) == 0;
-}
-
-/* A CAS token must come from the replica that will judge it, which is the first that is up. */
 static struct target *choose_replica(struct job *job)
 {
-    struct target *first = NULL;
-    FOR_EACH_TARGET (job) {
-        if (target->role != ROLE_REPLICA || !target->up || target->withheld)
-            continue;
-        if (job->command.traits & TRAIT_VERSIONED || is_in_own_zone(target))
-            return target;
-        first = first ? first : target;
-    }
-    return first;
+    struct target *best = NULL;
+    FOR_EACH_TARGET (job)
+        if (target->role == ROLE_REPLICA && target->up && !target->withheld &&
+            (!best || replica_is_better(job->view->layout, job->pool, &job->command, target->member,
+                                        best->member)))
+            best = target;
+    return best;
 }
 
 /* A server that is too old for the command is no more use to it than one that is down. */
@@ -116,6 +108,17 @@ static void on_looked(struct job *job)
         look_again_if_moving(job, ROUNDS_UNSEEN);
 }
 
+/* A slow replica has what this one has, unless this one is being refilled. */
+static void look_elsewhere(struct target *replica)
+{
+    struct job *job = replica->job;
+    replica->lacks_item = true;
+    FOR_EACH_TARGET (job)
+        target->withheld |= target->role == ROLE_REPLICA && !replica->server->map.lacks_keys &&
+                            replica_is_slow(job->pool, target->server, replica->server);
+    job_then(job, repair_look, on_looked);
+}
+
 static void on_answered(struct job *job)
 {
     struct target *replica = job->chosen;
@@ -124,9 +127,8 @@ static void on_answered(struct job *job)
         return;
     }
     job_take_reply(replica);
-    replica->lacks_item = reply_is_miss(replica->call.kind);
-    if (replica->lacks_item)
-        job_then(job, repair_look, on_looked);
+    if (reply_is_miss(replica->call.kind))
+        look_elsewhere(replica);
 }
 
 void read_begin(struct job *job)
@@ -141,4 +143,19 @@ void read_begin(struct job *job)
     } else {
         job_then(job, repair_look, on_looked);
     }
+}
+
+void read_resume(struct job *job)
+{
+    FOR_EACH_TARGET (job) {
+        if (target->server != job->tried.server)
+            continue;
+        if (job->tried.outcome != OUTCOME_ANSWERED) {
+            target_note_failure(target, job->tried.outcome);
+        } else if (target == choose_replica(job) && !target->dirty) {
+            look_elsewhere(target);
+            return;
+        }
+    }
+    read_begin(job);
 }

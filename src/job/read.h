@@ -5,3 +5,6 @@
 
 /* Its first step. A shared lock will do. */
 job_step read_begin;
+
+/* The first step instead, for a read that has missed or failed on the direct path. */
+job_step read_resume;

@@ -132,8 +132,8 @@ static void copy(struct job *job)
 {
     /* The lease first, since the servers' presence is set before it. */
     job->repair.is_held_up =
-        job->item.value &&
-        (!copylock_still_permits(job) || ledger_withholds(job->item.source->server->ledger));
+        job->item.value && (!copylock_still_permits(job) || item_may_be_flushed(job) ||
+                            ledger_withholds(job->item.source->server->ledger));
     if (!job->item.value || job->repair.is_held_up)
         return;
     job->repair.is_under_way = true;
@@ -173,6 +173,8 @@ static void fetch(struct job *job)
          */
         job_then(job, job->command.traits & TRAIT_VERSIONED ? copylock_take : copylock_try,
                  repair_forget, repair_item);
+    } else {
+        job->repair.is_held_up = true;
     }
 }
 

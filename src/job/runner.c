@@ -253,6 +253,7 @@ void job_start(const struct job_order *order)
         .job = {.command = *command,
                 .value = order->value ? block_retain(order->value) : NULL,
                 .write = order->write,
+                .tried = order->tried,
                 .result.kind = REPLY_EN},
         .awaits_holders = order->awaits_holders,
         .done = order->done,

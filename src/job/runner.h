@@ -26,6 +26,7 @@ struct job_order {
     bool awaits_holders; /* see targets_hold_up_write() */
 
     struct write_outcome write; /* for confirm_write(), if it has gone to its owner already */
+    struct read_attempt tried;  /* for read_resume() */
 
     job_callback *done; /* runs exactly once, and never before job_start() returns */
     void *context;

@@ -11,7 +11,17 @@ enum { OWN_KEY_SIZE = KEY_MAX + 1 };
 
 struct cleaning;
 struct feed;
+struct refill;
 struct roll;
+
+/* See refill.h. */
+struct site_refill {
+    bool is_replica; /* it owns keys in a pool with `replicas` */
+    bool is_asking;
+    uint32_t boot;       /* as it has last said, or 0 */
+    uint32_t first_boot; /* since the map has had none for it */
+    uint32_t filled_for; /* as the map says, or 0 */
+};
 
 /* One server that the map names, or that the file does. */
 struct site {
@@ -27,7 +37,8 @@ struct site {
     bool has_answered; /* in this round */
     uint64_t round;    /* in which it was last asked */
     uint64_t asked_at;
-    bool has_left; /* the map, and is yet to be given the one that says so */
+    uint64_t round_trips[2]; /* of its last two answers */
+    bool has_left;           /* the map, and is yet to be given the one that says so */
 
     /* Its last answer. */
     bool has_item;
@@ -64,6 +75,8 @@ struct site {
     uint64_t roll_since;
     char *roll_text;
 
+    struct site_refill refill;
+
     bool gains_keys;        /* in the change that is wanted */
     struct cleaning *gains; /* of the keys that it is to get */
     struct cleaning *rest;  /* of what it must not serve when it is back in */
@@ -99,6 +112,8 @@ struct follower {
 
     uint64_t gains_purpose; /* the wish and the term for which the sites have `gains_keys` */
     struct roll *roll;
+    struct refill *refill; /* that this proxy runs, or NULL */
+    uint64_t refill_term;
     struct feed **feeds;
     size_t feed_count;
     struct domain_status status; /* being gathered in this round */

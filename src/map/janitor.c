@@ -9,6 +9,7 @@
 #include "map/invalidator.h"
 #include "map/rounds.h"
 #include "map/sweep.h"
+#include "map/walk.h"
 
 /* `snapshot` is the one that routes from now on. */
 static void report_end(const struct pool *pool, const struct handover *handover,
@@ -95,6 +96,7 @@ void janitor_tick(void)
     forget_outages(snapshot);
     rounds_tick();
     sweeps_tend();
+    walks_tend();
     for (size_t i = 0; i < snapshot->layout->pool_count; i++)
         if (snapshot->handovers[i].progress)
             report_start(&snapshot->layout->pools[i], &snapshot->handovers[i]);

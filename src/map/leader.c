@@ -6,6 +6,7 @@
 #include "map/change.h"
 #include "map/cleaning.h"
 #include "map/outages.h"
+#include "map/refill.h"
 #include "map/roll.h"
 
 /* How long a sweep may make no headway before the hand-over's own time counts. */
@@ -175,13 +176,13 @@ static void lead(struct leader *leader, struct follower *follower,
     follower->domain->lease.sweeps = is_moving;
     if (is_moving)
         end_handover_if_over(leader, follower);
-    follower->roll->notes.waits = follower->status.waits;
 }
 
 static bool has_duties(const struct follower *follower)
 {
     const struct map *map = follower->map;
-    bool has_duties = map->stage != MAP_STABLE || change_is_wanted(follower);
+    bool has_duties =
+        map->stage != MAP_STABLE || change_is_wanted(follower) || refill_is_needed(follower);
     for (size_t i = 0; i < map->outage_count; i++)
         has_duties |= map->outages[i].is_joining && map->outages[i].debtor_count > 0;
     return has_duties;
@@ -279,6 +280,9 @@ void leader_tend(struct leader *leader, struct follower *follower,
             follower->status.waits = roll->notes.waits;
         }
     }
+    refill_tend(follower);
+    if (roll->leads)
+        roll->notes.waits = follower->status.waits;
     wait_for_proxies(leader, follower);
     if (has_work || asks)
         wait_for_room(follower);

@@ -46,6 +46,7 @@ struct map *map_copy(const struct map *map)
 {
     struct map *copy = copy_array(map, 1, sizeof *map);
     copy->outages = copy_array(map->outages, map->outage_count, sizeof *map->outages);
+    copy->fills = copy_array(map->fills, map->fill_count, sizeof *map->fills);
     copy->lists = copy_array(map->lists, map->list_count, sizeof *map->lists);
     copy->current.pools = allocated(json_deep_copy(map->current.pools));
     for (size_t i = 0; i < copy->other_count; i++)
@@ -67,6 +68,7 @@ void map_free(struct map *map)
     drop_others(map);
     free(map->outages);
     free(map->lists);
+    free(map->fills);
     free(map);
 }
 

@@ -45,6 +45,12 @@ struct missed_list {
     struct address holder;
 };
 
+/* A replica has all its keys while its boot is this one: see refill.h. */
+struct fill {
+    struct address server;
+    uint32_t boot;
+};
+
 /* How the last hand-over ended. */
 struct map_outcome {
     uint64_t keys_moved;
@@ -73,6 +79,8 @@ struct map {
     size_t outage_count;
     struct missed_list *lists;
     size_t list_count;
+    struct fill *fills;
+    size_t fill_count;
 
     uint32_t flush; /* names a delayed flush, or is 0 */
     uint32_t flush_seconds;

@@ -23,6 +23,14 @@ static json_t *write_outage(const struct outage *outage)
                      "confirmed", (json_int_t)outage->confirmed);
 }
 
+static json_t *write_fills(const struct map *map)
+{
+    json_t *fills = json_object();
+    for (const struct fill *fill = map->fills; fill != map->fills + map->fill_count; fill++)
+        json_object_set_new(fills, fill->server.text, json_integer(fill->boot));
+    return fills;
+}
+
 char *map_write(const struct map *map)
 {
     json_t *placements = json_pack("[O]", map->current.pools);
@@ -45,6 +53,8 @@ char *map_write(const struct map *map)
         (json_int_t)map->outcome.keys_moved, (json_int_t)map->outcome.keys_lost,
         map->outcome.is_swept, "flush", (json_int_t)map->flush, (json_int_t)map->flush_seconds,
         "outages", outages, "lists", lists, "placements", placements));
+    if (map->fill_count > 0)
+        json_object_set_new(json, "filled", write_fills(map));
     if (map->claimer)
         put_count(json, "claimer", map->claimer);
     return json_to_text(json);
@@ -130,6 +140,20 @@ static bool read_arrays(struct map *map, json_t *outages, json_t *lists)
     return true;
 }
 
+static bool read_fills(struct map *map, json_t *fills)
+{
+    map->fills = xcalloc(json_object_size(fills), sizeof *map->fills);
+    const char *server;
+    json_t *boot;
+    json_object_foreach (fills, server, boot) {
+        struct fill *fill = &map->fills[map->fill_count++];
+        if (address_parse(&fill->server, server) ||
+            !read_u32(json_integer_value(boot), &fill->boot))
+            return false;
+    }
+    return true;
+}
+
 static bool read_placements(struct map *map, json_t *placements, const char *stage)
 {
     size_t count = json_array_size(placements);
@@ -171,7 +195,8 @@ static bool read_map(struct map *map, json_t *json)
            map->longest_lease <= LEASE_MAX && read_u32(lineage, &map->lineage) &&
            read_u32(id, &map->id) && map->id != 0 && read_u32(change, &map->change) &&
            read_u32(flush, &map->flush) && read_u32(seconds, &map->flush_seconds) &&
-           read_arrays(map, outages, lists) && read_placements(map, placements, stage);
+           read_arrays(map, outages, lists) && read_fills(map, json_object_get(json, "filled")) &&
+           read_placements(map, placements, stage);
 }
 
 struct map *map_parse(struct span text, enum map_fault *fault)

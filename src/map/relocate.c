@@ -65,9 +65,9 @@ static void begin(struct job *job)
         job_then(job, copylock_try);
 }
 
-static uint32_t space_of(const struct relocation *relocation, const struct dumped_key *key)
+static uint32_t space_of(const struct pool *pool, const struct dumped_key *key)
 {
-    return layout_space_of(current_view->layout, relocation->pool, key->text, key->length);
+    return layout_space_of(current_view->layout, pool, key->text, key->length);
 }
 
 static bool has_port(const struct pool *pool)
@@ -76,17 +76,22 @@ static bool has_port(const struct pool *pool)
            config_has_port(current_view->layout->config, pool->config->name);
 }
 
-/* Only what the server has owned is touched, since other programs may keep keys there too. */
-enum relocation_need relocation_need(const struct relocation *relocation,
-                                     const struct dumped_key *key)
+/* Whether some client could have stored the key in that pool. */
+static bool is_clients_key(const struct pool *pool, const struct dumped_key *key)
 {
-    const struct pool *pool = relocation->pool;
-    uint32_t space = space_of(relocation, key);
-    if (is_own_item(key->text, key->length) || (space && !has_port(pool)))
+    return !is_own_item(key->text, key->length) && (!space_of(pool, key) || has_port(pool));
+}
+
+/* Only what the server has owned is touched, since other programs may keep keys there too. */
+enum relocation_need relocation_need(const struct pool *pool, const struct server *server,
+                                     bool fills_replicas, const struct dumped_key *key)
+{
+    uint32_t space = space_of(pool, key);
+    if (!is_clients_key(pool, key))
         return RELOCATION_NONE;
     /* An item does not say which port it came through. If its prefix leads here, it stays. */
-    if (space && routing_keeps(snapshot_routing(current_view->snapshot),
-                               relocation->server->ledger->id, 0, key->text, key->length))
+    if (space && routing_keeps(snapshot_routing(current_view->snapshot), server->ledger->id, 0,
+                               key->text, key->length))
         return RELOCATION_NONE;
     const struct handover *handover = &current_view->snapshot->handovers[pool->index];
     const struct member *replicas[REPLICAS_MAX];
@@ -95,21 +100,34 @@ enum relocation_need relocation_need(const struct relocation *relocation,
         pool_replicas(pool, pool_position(pool, key->text, key->length), replicas);
     size_t previous_count =
         handover_previous_owners(handover, space, key->text, key->length, previous);
-    if (!is_among(relocation->server, previous, previous_count))
+    if (!is_among(server, previous, previous_count))
         return RELOCATION_NONE;
-    if (!is_among(relocation->server, replicas, replica_count))
+    if (!is_among(server, replicas, replica_count))
         return RELOCATION_REMOVE;
-    for (size_t i = 0; relocation->fills_replicas && i < replica_count; i++)
+    for (size_t i = 0; fills_replicas && i < replica_count; i++)
         if (handover->previous_count > 1 ? replica_count > 1
                                          : !is_among(replicas[i]->server, previous, previous_count))
             return RELOCATION_REPLICATE;
     return RELOCATION_NONE;
 }
 
-void relocate(const struct relocation *relocation, const struct dumped_key *key, job_callback *done)
+enum relocation_need relocation_need_for_refill(const struct pool *pool,
+                                                const struct server *server,
+                                                const struct dumped_key *key)
+{
+    const struct member *replicas[REPLICAS_MAX];
+    size_t count = pool_replicas(pool, pool_position(pool, key->text, key->length), replicas);
+    for (size_t i = 0; i < count; i++)
+        if (replicas[i]->server->map.lacks_keys && !server_is_same(replicas[i]->server, server) &&
+            is_among(server, replicas, count) && is_clients_key(pool, key))
+            return RELOCATION_REPLICATE;
+    return RELOCATION_NONE;
+}
+
+void relocate(const struct pool *pool, const struct dumped_key *key, job_callback *done)
 {
     struct command command = command_make(VERB_ME, key->text, key->length, "");
-    command.space = space_of(relocation, key);
+    command.space = space_of(pool, key);
     job_start(&(struct job_order){
         .command = &command,
         .first = begin,

@@ -1,14 +1,8 @@
-/* What a sweep does with one key that it finds on a server. */
+/* What a walk does with one key that it finds on a server. */
 #pragma once
 
 #include "backend/keydump.h"
 #include "job/job.h"
-
-struct relocation {
-    const struct pool *pool; /* that is being swept */
-    struct server *server;
-    bool fills_replicas; /* until one pass has reached them all */
-};
 
 enum relocation_need {
     RELOCATION_NONE,      /* the key is where it belongs, or is none of this pool's business */
@@ -16,9 +10,14 @@ enum relocation_need {
     RELOCATION_REMOVE,    /* a job moves it */
 };
 
-enum relocation_need relocation_need(const struct relocation *relocation,
-                                     const struct dumped_key *key);
+/* For a sweep of a previous owner. With `fills_replicas`, it counts new replicas as empty. */
+enum relocation_need relocation_need(const struct pool *pool, const struct server *server,
+                                     bool fills_replicas, const struct dumped_key *key);
+
+/* For a refill from that server. */
+enum relocation_need relocation_need_for_refill(const struct pool *pool,
+                                                const struct server *server,
+                                                const struct dumped_key *key);
 
 /* Starts the job for a key that needs one. done() runs later, without a context. */
-void relocate(const struct relocation *relocation, const struct dumped_key *key,
-              job_callback *done);
+void relocate(const struct pool *pool, const struct dumped_key *key, job_callback *done);

@@ -139,7 +139,8 @@ static void read_note(const char *line, struct roll_notes *notes)
     if (line[0] == '%') {
         char *end;
         notes->servers_swept = (unsigned)strtoul(line + 1, &end, 10);
-        notes->servers_to_sweep = (unsigned)strtoul(end, NULL, 10);
+        notes->servers_to_sweep = (unsigned)strtoul(end, &end, 10);
+        notes->refilled_percent = (unsigned)(strtoul(end, NULL, 10) % 100);
     } else if (line[0] == '!' && name_end > 2 && line[name_end] == '\t' &&
                notes->waits.count < WAITS_MAX) {
         struct wait *wait = &notes->waits.list[notes->waits.count++];
@@ -204,7 +205,8 @@ static char *write_roll(const struct attendee *self, const struct roll_notes *no
     FILE *out = allocated(open_memstream(&text, &length));
     write_attendee(out, self);
     if (notes)
-        fprintf(out, "%% %u %u\n", notes->servers_swept, notes->servers_to_sweep);
+        fprintf(out, "%% %u %u %u\n", notes->servers_swept, notes->servers_to_sweep,
+                notes->refilled_percent);
     for (size_t i = 0; notes && i < MIN(notes->waits.count, WAITS_MAX); i++)
         fprintf(out, "! %s\t%s\n", notes->waits.list[i].name, notes->waits.list[i].reason);
     fclose(out);

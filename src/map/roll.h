@@ -5,7 +5,7 @@
  * The item has a line for each attendee, the leader's first, and the leader's notes:
  *
  *   ID FILE FORCED WRITTEN ASKS FAILING NAME
- *   % SERVERS_SWEPT SERVERS_TO_SWEEP
+ *   % SERVERS_SWEPT SERVERS_TO_SWEEP REFILLED_PERCENT
  *   ! ADDRESS<tab>REASON
  */
 #pragma once
@@ -38,6 +38,7 @@ struct attendees {
 struct roll_notes {
     unsigned servers_swept;
     unsigned servers_to_sweep;
+    unsigned refilled_percent;
     struct waits waits; /* for servers */
 };
 

@@ -12,6 +12,7 @@
 #include "map/leader.h"
 #include "map/naming.h"
 #include "map/outages.h"
+#include "map/refill.h"
 #include "map/relay.h"
 #include "map/roll.h"
 #include "map/sightings.h"
@@ -22,6 +23,8 @@ enum {
     BURST = 16,           /* rounds that may follow each other at once */
     QUICK_PER_LEASE = 32, /* the pace after that, however much news there is */
 };
+
+#define CHANCE_DELAY (200 * MILLISECOND)
 
 struct rounds {
     struct follower follower;
@@ -117,6 +120,7 @@ static void adopt(struct rounds *rounds, struct map *map)
     FOR_EACH_SITE (follower)
         site->evictions = 0;
     follower_mark_members(follower);
+    refill_review(follower);
 }
 
 /* Posts the edits of this round, or makes the claim that they have to wait for. */
@@ -409,8 +413,12 @@ static void on_map_read(void *context, const struct own_reply *reply)
         return;
     struct rounds *rounds = rounds_of(site->follower);
     site->is_asked = false;
-    if (reply->result != OWN_FAILED)
+    site->round_trips[0] = site->round_trips[1];
+    site->round_trips[1] = clock_now() - site->asked_at;
+    if (reply->result != OWN_FAILED) {
         sightings_note(&rounds->sightings, site, reply);
+        refill_check_boot(site);
+    }
     if (rounds->is_running && site->round == rounds->round) {
         site->has_answered = reply->result != OWN_FAILED;
         rounds->awaited--;
@@ -519,6 +527,7 @@ static void rounds_free(struct rounds *rounds)
     follower->domain->follower = NULL;
     flushing_stop(&rounds->flushing);
     relay_stop(follower);
+    refill_stop(follower);
     follower_drop_sites(follower);
     sightings_prune(&rounds->sightings, follower);
     roll_free(follower->roll);
@@ -552,6 +561,7 @@ void rounds_review(void)
             part->domain->follower = rounds_new(part->domain);
         struct rounds *rounds = rounds_of(part->domain->follower);
         follower_adopt_part(&rounds->follower, part);
+        refill_review(&rounds->follower);
         if (rounds->follower.map && rounds->follower.served == rounds->follower.map->id)
             outages_apply(&rounds->follower);
         rounds->is_outdated = true;
@@ -564,10 +574,23 @@ void rounds_review(void)
     cleanings_review();
 }
 
+/* One slow answer may be chance, unless it is very slow. */
+static void publish_round_trip(const struct site *site)
+{
+    const uint64_t *trips = site->round_trips;
+    uint64_t waited = site->is_asked ? clock_now() - site->asked_at : 0;
+    uint64_t longest = MAX(trips[1], waited);
+    uint64_t twice = MIN(trips[1], MAX(trips[0], waited));
+    site->server->map.round_trip = MAX(twice, longest - MIN(longest, CHANCE_DELAY));
+}
+
 void rounds_tick(void)
 {
     struct rounds *rounds;
     TAILQ_FOREACH (rounds, &all, entry) {
+        FOR_EACH_SITE (&rounds->follower)
+            if (site->refill.is_replica)
+                publish_round_trip(site);
         if (rounds->follower.is_established)
             relay_tend(&rounds->follower);
         if (rounds->follower.next_round < clock_now())

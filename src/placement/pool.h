@@ -73,6 +73,11 @@ static inline const struct member *pool_owner(const struct pool *pool, uint32_t 
     return &pool->members[ring_owner(pool->ring, ring_find(pool->ring, position))];
 }
 
+static inline bool pool_is_replicated(const struct pool *pool)
+{
+    return pool->config->replicas > 1 && pool->owner_count > 1 && !pool->mirror_of;
+}
+
 /* The owner, then the other replicas. Returns how many there are. */
 size_t pool_replicas(const struct pool *pool, uint32_t position,
                      const struct member *replicas[REPLICAS_MAX]);

@@ -8,6 +8,7 @@
 #include "job/confirm.h"
 #include "job/read.h"
 #include "job/records.h"
+#include "job/replicas.h"
 #include "job/runner.h"
 #include "job/unplaced.h"
 #include "job/write.h"
@@ -130,6 +131,27 @@ static void send_by_job(struct request *request)
                                   .context = request});
 }
 
+/* Another server may have the item. */
+static void on_replica_answered(struct call *call)
+{
+    struct request *request = CONTAINER_OF(call, struct request, call);
+    bool is_final = call->outcome == OUTCOME_ANSWERED && !reply_is_miss(call->kind);
+    if (is_final || !current_view) {
+        if (request->pool->mirror)
+            mirror_follow(request);
+        finish(request);
+        return;
+    }
+    block_release(&call->reply);
+    job_start(&(struct job_order){.command = &request->command,
+                                  .port_space = request->sequence->space,
+                                  .first = read_resume,
+                                  .deadline = call->deadline,
+                                  .tried = {request->server, call->outcome},
+                                  .done = on_job_done,
+                                  .context = request});
+}
+
 static bool has_previous_owner(const struct handover *handover, const struct member *owner,
                                const struct command *command)
 {
@@ -166,6 +188,20 @@ static inline bool trouble_needs_job(const struct command *command, struct serve
     struct missed_record record;
     return !server_is_up(server) || ledger_withholds(server->ledger) || unplaced_has(command) ||
            (missed->count > 0 && missed_find(missed, command->key, command->key_length, &record));
+}
+
+/* For a read of a key with several servers. NULL if it needs a job from the start. */
+__attribute__((noinline)) static const struct member *replica_to_read(const struct request *request)
+{
+    const struct member *replicas[REPLICAS_MAX];
+    const struct member *best = NULL;
+    size_t count = pool_replicas(request->pool, request->call.position, replicas);
+    for (size_t i = 0; i < count; i++)
+        if (server_is_up(replicas[i]->server) && !ledger_withholds(replicas[i]->server->ledger) &&
+            (!best || replica_is_better(current_view->layout, request->pool, &request->command,
+                                        replicas[i], best)))
+            best = replicas[i];
+    return best && !trouble_needs_job(&request->command, best->server) ? best : NULL;
 }
 
 /*
@@ -276,9 +312,15 @@ bool route_submit(struct request *request)
         lease_note_write(pool->lease);
     if (hot && hotcache_serve(request))
         return true;
-    if (direct)
+    if (direct) {
         send_direct(request, owner);
-    else
+    } else if (!(command->traits & TRAIT_WRITES) && !is_late && has_lease &&
+               (settled || !is_contested(view, pool, command)) &&
+               (owner = replica_to_read(request))) {
+        send_direct(request, owner);
+        request->call.done = on_replica_answered;
+    } else {
         send_by_job(request);
+    }
     return true;
 }

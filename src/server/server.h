@@ -24,6 +24,7 @@ struct lane {
     tally queue_depth;
     tally bytes_read;
     tally bytes_written;
+    tally disconnects;
     struct histogram latency;
     uint64_t bulk_moved_at; /* when another MiB of large values had last been sent or received */
 };
@@ -33,6 +34,12 @@ struct map_flags {
     _Atomic bool is_trusted;   /* this proxy's file has named it, or it has shown the pool's map */
     _Atomic bool is_contested; /* it shows another pool's map */
     _Atomic bool reached_by_others; /* it fails for this proxy alone */
+
+    /* Only for a replica. See map/refill.h. */
+    _Atomic bool lacks_keys;
+    _Atomic unsigned refilled_percent;
+    _Atomic uint64_t boot_known_on; /* the janitor's connection, counted from 1 */
+    _Atomic uint64_t round_trip;    /* of late, in the janitor's rounds */
 };
 
 /* When to probe the server. Only backend/probe.c uses it. */
@@ -178,6 +185,10 @@ struct lane *server_janitor_lane(const struct server *server);
 
 /* Adds up the workers' lanes, leaving out the janitor's probes and sweeps. */
 void server_sum_lanes(const struct server *server, struct lane *total);
+
+/* A restart ends the janitor's connection. So the server's boot is known while that lasts. */
+void server_note_boot_known(struct server *server);
+bool server_has_known_boot(const struct server *server);
 
 /* Enough failures in a row mark the server down; `cause` then goes into the log. */
 void server_failed(struct server *server, unsigned failures, const char *cause);

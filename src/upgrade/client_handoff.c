@@ -11,7 +11,7 @@
 #include "client/preauth.h"
 #include "control/listeners.h"
 #include "inspect/top_clients.h"
-#include "map/sweep.h"
+#include "map/walk.h"
 #include "route/listing.h"
 #include "upgrade/capacity.h"
 #include "upgrade/client_state.h"
@@ -106,7 +106,7 @@ static void prepare_thread(void)
     threads_with_requests++;
     if (worker_is_janitor()) {
         worker_stop_ticking();
-        sweeps_halt();
+        walks_halt();
     }
     preauth_hold_handshakes();
     loop_timer_start(loop_event(-1, EV_PERSIST, on_poll, NULL), POLL_INTERVAL);

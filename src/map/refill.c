@@ -1,0 +1,255 @@
+#include "map/refill.h"
+
+#include <stdlib.h>
+#include <sys/param.h>
+#include <xxhash.h>
+
+#include "backend/link.h"
+#include "base/alloc.h"
+#include "base/log.h"
+#include "map/roll.h"
+#include "map/walk.h"
+
+struct refill {
+    uint64_t purpose; /* see purpose_of() */
+    size_t count;
+    struct walk walks[];
+};
+
+static bool lacks_keys(const struct site *site)
+{
+    const struct site_refill *refill = &site->refill;
+    return refill->is_replica && refill->boot && refill->filled_for &&
+           refill->filled_for != refill->boot;
+}
+
+static bool can_be_refilled(const struct site *site)
+{
+    return lacks_keys(site) && server_has_known_boot(site->server) && server_is_up(site->server) &&
+           !ledger_withholds(site->server->ledger);
+}
+
+static void publish(const struct site *site)
+{
+    struct server *server = site->server;
+    bool is_lacking = lacks_keys(site);
+    if (is_lacking && !server->map.lacks_keys)
+        log_info("server %s lacks keys, and is to be refilled from the other replicas",
+                 server->address.text);
+    else if (!is_lacking && server->map.lacks_keys && site->refill.is_replica)
+        log_info("server %s is refilled", server->address.text);
+    server->map.refilled_percent = is_lacking ? site->follower->roll->notes.refilled_percent : 0;
+    server->map.lacks_keys = is_lacking;
+}
+
+static uint64_t number_in(struct span stats, const char *name)
+{
+    uint64_t number;
+    return text_to_u64(own_statistic(stats, name), &number) ? number : 0;
+}
+
+static void on_stats(void *context, const struct own_reply *reply)
+{
+    struct site *site = context;
+    if (!site_release(site))
+        return;
+    site->refill.is_asking = false;
+    if (reply->result == OWN_FAILED)
+        return;
+    uint64_t facts[] = {number_in(reply->value, "pid"),
+                        number_in(reply->value, "time") - number_in(reply->value, "uptime")};
+    site->refill.boot = (uint32_t)XXH3_64bits(facts, sizeof facts) | 1;
+    if (!site->refill.first_boot)
+        site->refill.first_boot = site->refill.boot;
+    publish(site);
+    server_note_boot_known(site->server);
+    follower_hurry(site->follower, 0);
+}
+
+void refill_check_boot(struct site *site)
+{
+    struct server *server = site->server;
+    /* A relay in between may keep the connection open, but then the map is missing. */
+    if (!site->refill.is_replica || site->refill.is_asking ||
+        (site->refill.boot && server_has_known_boot(server) && site->has_item))
+        return;
+    if (link_dialect(server) == DIALECT_META) {
+        site->refill.is_asking = true;
+        own_send(server, VERB_STATS, "", on_stats, site_retain(site));
+    } else if (link_dialect(server) != DIALECT_UNKNOWN) { /* nothing can be copied to it */
+        server_note_boot_known(server);
+    }
+}
+
+void refill_stop(struct follower *follower)
+{
+    for (size_t i = 0; follower->refill && i < follower->refill->count; i++)
+        walk_stop(&follower->refill->walks[i]);
+    free(follower->refill);
+    follower->refill = NULL;
+}
+
+/* A reload that leaves the servers as they are gives each walk its pool anew. */
+static void renew_pools(struct follower *follower)
+{
+    if (follower->refill && follower->refill_term != follower->part->term)
+        refill_stop(follower);
+    for (size_t i = 0; follower->refill && i < follower->refill->count; i++) {
+        struct walk *walk = &follower->refill->walks[i];
+        walk->pool = layout_pool_named(current_view->layout, walk->pool->config->name);
+        if (!walk->pool)
+            refill_stop(follower);
+    }
+}
+
+void refill_review(struct follower *follower)
+{
+    renew_pools(follower);
+    FOR_EACH_SITE (follower) {
+        site->refill.is_replica = false;
+        site->refill.filled_for = 0;
+    }
+    FOR_EACH_POOL (follower, current_view->layout) {
+        for (size_t i = 0; pool_is_replicated(pool) && i < pool->member_count; i++) {
+            struct site *site = follower_site(follower, &pool->members[i].address);
+            if (site && pool->members[i].weight > 0)
+                site->refill.is_replica = true;
+        }
+    }
+    for (size_t i = 0; follower->map && i < follower->map->fill_count; i++) {
+        struct site *site = follower_site(follower, &follower->map->fills[i].server);
+        if (site)
+            site->refill.filled_for = follower->map->fills[i].boot;
+    }
+    FOR_EACH_SITE (follower)
+        publish(site);
+}
+
+/* It differs once another server needs a refill, or one has restarted again. 0 if none does. */
+static uint64_t purpose_of(const struct follower *follower)
+{
+    uint64_t purpose = 0;
+    FOR_EACH_SITE (follower) {
+        uint32_t facts[] = {site->server->id, site->refill.boot, site->refill.filled_for};
+        if (can_be_refilled(site))
+            purpose = XXH3_64bits_withSeed(facts, sizeof facts, purpose);
+    }
+    return purpose;
+}
+
+bool refill_is_needed(const struct follower *follower)
+{
+    return purpose_of(follower) != 0;
+}
+
+static enum relocation_need need_of(const struct walk *walk, const struct dumped_key *key)
+{
+    return relocation_need_for_refill(walk->pool, walk->server, key);
+}
+
+static bool is_source(const struct follower *follower, const struct pool *pool,
+                      const struct member *source)
+{
+    for (const struct member *member = pool->members; member < pool->members + pool->member_count;
+         member++) {
+        const struct site *site =
+            member->server->map.lacks_keys ? follower_site(follower, &member->address) : NULL;
+        if (member != source && source->weight > 0 && site && can_be_refilled(site))
+            return true;
+    }
+    return false;
+}
+
+static void start(struct follower *follower, uint64_t purpose)
+{
+    size_t most = 0;
+    FOR_EACH_POOL (follower, current_view->layout)
+        most += pool->member_count;
+    struct refill *refill = xcalloc(1, sizeof *refill + most * sizeof *refill->walks);
+    refill->purpose = purpose;
+    FOR_EACH_POOL (follower, current_view->layout) {
+        for (size_t i = 0; pool_is_replicated(pool) && i < pool->member_count; i++) {
+            if (!is_source(follower, pool, &pool->members[i]))
+                continue;
+            refill->walks[refill->count] = (struct walk){.pool = pool,
+                                                         .server = pool->members[i].server,
+                                                         .need = need_of,
+                                                         .server_count = 1};
+            walk_start(&refill->walks[refill->count++]);
+        }
+    }
+    follower->refill = refill;
+    follower->refill_term = follower->part->term;
+}
+
+/* Returns whether every walk is done. */
+static bool note_progress(struct follower *follower)
+{
+    const struct refill *refill = follower->refill;
+    double shares = 0;
+    bool is_done = true;
+    for (const struct walk *walk = refill->walks; walk < refill->walks + refill->count; walk++) {
+        shares += walk->share;
+        is_done &= walk->is_done;
+        if (walk->refusal[0])
+            follower_wait_for(follower, false, walk->server->address.text,
+                              "has keys for a refill, but %s", walk->refusal);
+    }
+    double share = shares / (double)MAX(refill->count, 1);
+    follower->roll->notes.refilled_percent = MIN((unsigned)(100 * share), 99);
+    return is_done;
+}
+
+/* Returns whether the servers that could be refilled have been. */
+static bool lead(struct follower *follower)
+{
+    enum map_stage stage = follower->map->stage;
+    bool may_refill = follower->roll->leads && stage != MAP_LEARNING && stage != MAP_SWITCHING;
+    uint64_t purpose = may_refill ? purpose_of(follower) : 0;
+    if (follower->refill && follower->refill->purpose != purpose)
+        refill_stop(follower);
+    if (!follower->refill && purpose)
+        start(follower, purpose);
+    if (!follower->refill && (follower->roll->leads || !follower->roll->has_leader))
+        follower->roll->notes.refilled_percent = 0;
+    return follower->refill && note_progress(follower);
+}
+
+/* What the map is to say of the server, or 0 for nothing. */
+static uint32_t fill_wanted(const struct site *site, bool is_refilled)
+{
+    const struct site_refill *refill = &site->refill;
+    const struct outage *outage = map_outage(follower_next(site->follower), &site->server->address);
+    if (!refill->is_replica)
+        return 0;
+    if (outage) /* no boot is even */
+        return outage->id << 1 | 2;
+    if (is_refilled && can_be_refilled(site))
+        return refill->boot;
+    return refill->filled_for ? refill->filled_for : refill->first_boot;
+}
+
+void refill_tend(struct follower *follower)
+{
+    if (!follower_view_is_current(follower))
+        return;
+    bool is_refilled = lead(follower);
+    bool differs = false;
+    FOR_EACH_SITE (follower) {
+        differs |= fill_wanted(site, is_refilled) != site->refill.filled_for;
+        if (!site->refill.is_replica || site->refill.filled_for)
+            site->refill.first_boot = site->refill.is_replica ? site->refill.boot : 0;
+        if (!site->refill.is_replica)
+            site->refill.boot = 0;
+        publish(site);
+    }
+    if (!differs)
+        return;
+    struct map *draft = follower_edit(follower);
+    draft->fills = xreallocarray(draft->fills, follower->site_count, sizeof *draft->fills);
+    draft->fill_count = 0;
+    FOR_EACH_SITE (follower)
+        if (fill_wanted(site, is_refilled))
+            draft->fills[draft->fill_count++] =
+                (struct fill){site->server->address, fill_wanted(site, is_refilled)};
+}

@@ -1,0 +1,24 @@
+/*
+ * Refills a replica that has restarted or been out, from the other replicas of its keys.
+ *
+ * A server's *boot* is a hash of its process id and start time. The map says for which boot each
+ * replica has been filled, and an outage replaces that number. So any proxy can tell which replicas
+ * lack keys, and the leader walks through the other servers for them.
+ */
+#pragma once
+
+#include "map/follower.h"
+
+/* Call with each answer to a round. It asks for the server's boot if that may be another. */
+void refill_check_boot(struct site *site);
+
+/* Call whenever the follower has another map or view. */
+void refill_review(struct follower *follower);
+
+/* Whether a server that is in lacks keys. */
+bool refill_is_needed(const struct follower *follower);
+
+/* After a clean round and its roll call. It keeps the map's boots, and the leader refills. */
+void refill_tend(struct follower *follower);
+
+void refill_stop(struct follower *follower);

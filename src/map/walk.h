@@ -1,0 +1,42 @@
+/*
+ * Lists a server's keys, and runs a job on each that is not where it should be, at a measured pace.
+ * Sweeps and refills consist of walks. One walk lists at a time, and they take turns.
+ */
+#pragma once
+
+#include <sys/queue.h>
+
+#include "map/key_queue.h"
+#include "map/relocate.h"
+
+struct walk {
+    /* The owner sets these, and renews `pool` whenever the view changes. */
+    const struct pool *pool;
+    struct server *server;
+    enum relocation_need (*need)(const struct walk *walk, const struct dumped_key *key);
+    unsigned server_count; /* that share the pool's `handover` time */
+
+    /* The owner may read these. */
+    bool is_done;             /* a whole pass has left nothing to do */
+    bool has_filled_replicas; /* a whole pass has reached them all */
+    double share;             /* of the first pass that is over */
+    uint64_t keys_scanned;
+    uint64_t keys_lost; /* since no replica would take them */
+    char refusal[160];  /* why the server will not list its keys, or empty */
+
+    uint64_t resume_at;
+    struct slice slice;   /* that this pass has come to */
+    bool found_misplaced; /* in this pass */
+    bool is_hindered;     /* in this pass, by an owner that is down or not in */
+    TAILQ_ENTRY(walk) entry;
+};
+
+/* The rest of `walk` starts zeroed. It must stay in place until walk_stop(). */
+void walk_start(struct walk *walk);
+void walk_stop(struct walk *walk);
+
+/* Call often. */
+void walks_tend(void);
+
+/* For an upgrade: the jobs that are under way end, and no others start. */
+void walks_halt(void);
