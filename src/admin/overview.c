@@ -91,6 +91,9 @@ static json_t *describe_pool_server(const struct snapshot *snapshot, const struc
     put(object, "zone", response_string(member->zone));
     put(object, "weight", json_real((double)member->weight / WEIGHT_UNIT));
     put(object, "share", json_real(member->share));
+    double refilled;
+    put(object, "refilling",
+        fleet_is_refilling(pool, member, &refilled) ? json_real(refilled) : json_null());
     put(object, "shared_with", describe_sharers(snapshot->layout, pool, member->server));
     put(object, "safe_to_switch_off",
         member->weight > 0 ? json_null()

@@ -112,6 +112,7 @@ static void check_servers(struct findings *findings, const json_t *pool, const j
     json_t *down = json_object();
     json_t *unread = json_object();
     json_t *leaving = json_object();
+    json_t *refilling = json_object();
     FOR_EACH_ELEMENT (server, servers) {
         const json_t *is_safe = json_object_get(server, "safe_to_switch_off");
         const char *health = words_in(server, "health");
@@ -133,10 +134,17 @@ static void check_servers(struct findings *findings, const json_t *pool, const j
             free(predicate);
         } else if (json_is_false(is_safe)) {
             gather(leaving, server, "still needed: do not switch off yet");
+        } else if (json_is_number(json_object_get(server, "refilling"))) {
+            char *predicate =
+                xasprintf("being refilled, %.0f%% done: restart no other server yet",
+                          100 * json_number_value(json_object_get(server, "refilling")));
+            gather(refilling, server, predicate);
+            free(predicate);
         }
     }
     add_crowds(findings, WARNING, "server_down", down);
     add_crowds(findings, WARNING, "server_unread", unread);
+    add_crowds(findings, WARNING, "refilling", refilling);
     add_crowds(findings, INFO, "switch_off", leaving);
 }
 
@@ -194,7 +202,9 @@ static void check_change(struct findings *findings, const json_t *pool)
                 "A change waits for %s. This proxy's file differs from the map, which it routes by",
                 phrase);
         else
-            add(findings, WARNING, "change_waits", "A change waits for %s", phrase);
+            add(findings, WARNING, "change_waits", "%s waits for %s",
+                flag_in(change, "in_force") && !json_is_object(json_object_get(pool, "handover"))
+                    ? "A server's return" : "A change", phrase);
         free(phrase);
     }
     if (integer_in(change, "waiting_for_more") > 0)

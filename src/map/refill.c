@@ -16,11 +16,15 @@ struct refill {
     struct walk walks[];
 };
 
+static uint32_t whole_boot(const struct site_refill *refill)
+{
+    return refill->filled_for ? refill->filled_for : refill->first_boot;
+}
+
 static bool lacks_keys(const struct site *site)
 {
-    const struct site_refill *refill = &site->refill;
-    return refill->is_replica && refill->boot && refill->filled_for &&
-           refill->filled_for != refill->boot;
+    return site->refill.is_replica && site->refill.boot &&
+           whole_boot(&site->refill) != site->refill.boot;
 }
 
 static bool can_be_refilled(const struct site *site)
@@ -226,7 +230,7 @@ static uint32_t fill_wanted(const struct site *site, bool is_refilled)
         return outage->id << 1 | 2;
     if (is_refilled && can_be_refilled(site))
         return refill->boot;
-    return refill->filled_for ? refill->filled_for : refill->first_boot;
+    return whole_boot(refill);
 }
 
 void refill_tend(struct follower *follower)

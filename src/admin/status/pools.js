@@ -58,6 +58,7 @@ function health(server) {
   return [
     badge(tone, server.health),
     server.presence !== "in" && badge("warn", server.presence),
+    server.health === "up" && server.refilling !== null && badge("warn", `refilling ${Math.round(100 * server.refilling)}%`),
     server.safe_to_switch_off === false && badge("warn", "still needed"),
     server.safe_to_switch_off && badge("good", "safe to switch off"),
     server.missed_writes > 0 && badge("warn", counted(server.missed_writes, "missed write")),

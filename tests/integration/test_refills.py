@@ -1,0 +1,176 @@
+"""A replica that has lost keys gets them back by itself, and `mcring status` says when."""
+
+import os
+import re
+import subprocess
+import textwrap
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from grouping import read_all, write_all
+from harness import MCRING, ROOT, run_mcring, wait_until
+from outages import Relay, bring_back, take_out
+from resizing import SlowPath, holders, numbered
+
+pytestmark = pytest.mark.needs("meta")
+
+REPLICAS = {"replicas": 2, "timeout": "20s"}
+ITEMS = numbered(1000)
+
+
+def status(proxy):
+    return run_mcring("status", proxy.admin_address)
+
+
+def words(proxy):
+    return " ".join(status(proxy).stdout.split())
+
+
+def wait_until_whole(proxy):
+    wait_until(lambda: not proxy.http("/ring").json()["problems"], "the refill", timeout=60)
+
+
+def assert_replicated(fleet, keys):
+    assert {len(names) for names in holders(fleet, keys).values()} == {2}
+
+
+def wait_for_boots(proxy, fleet):
+    def has_boots():
+        return b'"filled"' in (fleet["a"].get("mcring:map:default") or b"")
+
+    wait_until(has_boots, "the map to note the servers' boots")
+    wait_until_whole(proxy)
+
+
+@pytest.fixture
+def start(start_proxy, fleet):
+    def start(servers=fleet):
+        proxy = start_proxy(servers, pool=REPLICAS, admin=True)
+        write_all(proxy, ITEMS)
+        wait_for_boots(proxy, fleet)
+        return proxy
+
+    return start
+
+
+def test_a_restarted_replica_is_refilled_with_no_reads(start, fleet, connect):
+    proxy = start()
+    client = connect(proxy)
+    [lock, counter] = proxy.keys_on("a", 2, prefix="other")
+    assert client.set(lock, "owner", ttl=5000, flags=77, verb="add") == b"STORED"
+    assert client.set(counter, "41") == b"STORED"
+    fleet["a"].restart()
+    proxy.wait_for_log("is refilled")
+    assert_replicated(fleet, ITEMS)
+    with fleet["a"].client() as direct:
+        flags, lifetime = direct.command(f"mg {lock} f t").split()[1:]
+    assert flags == b"f77" and 4900 < int(lifetime[1:]) <= 5000
+
+    fleet["b"].restart()
+    fleet["c"].restart()
+    assert client.set(lock, "thief", verb="add") == b"NOT_STORED"
+    assert client.command(f"incr {counter} 1") == b"42"
+
+
+def test_a_restart_while_no_proxy_ran_is_noticed(start, fleet):
+    proxy = start()
+    proxy.stop()
+    fleet["b"].restart()
+    proxy.start()
+    proxy.wait_for_log("is refilled")
+    assert_replicated(fleet, ITEMS)
+
+
+def test_a_replica_that_was_out_gets_what_it_missed(start, fleet, cleanup):
+    proxy = start(fleet | {"c": cleanup.enter_context(Relay(fleet["c"]))})
+    take_out(proxy, "c")
+    new = numbered(500, "new")
+    write_all(proxy, new)
+    with proxy.client() as client:
+        assert client.delete("key999") == b"DELETED"
+    bring_back(proxy, "c")
+    wait_until_whole(proxy)
+    expected = {key: value for key, value in (ITEMS | new).items() if key != "key999"}
+    assert_replicated(fleet, expected)
+    assert read_all(fleet["c"], ITEMS).items() <= expected.items()
+
+
+def test_every_proxy_shows_a_refill_and_another_takes_it_over(start_proxy, start, fleet, cleanup):
+    ways = {name: cleanup.enter_context(SlowPath(fleet[name])) for name in "bc"}
+    proxies = [start(fleet | ways), start(fleet | ways)]
+    holds = [way.hold("lru_crawler metadump") for way in ways.values()]
+    fleet["a"].restart()
+    wait_until(lambda: any(hold.reached.is_set() for hold in holds), "a listing")
+    for proxy in proxies:
+        proxy.wait_for_log("lacks keys")
+        wait_until(lambda: "being refilled, 0% done" in words(proxy), "the status to say so")
+        assert status(proxy).returncode == 1
+        assert proxy.metric("mcring_server_refilled_ratio", server="a") == 0
+        servers = proxy.http("/ring").json()["pools"][0]["servers"]
+        assert [server["refilling"] for server in servers] == [0, None, None]
+
+    roll = wait_until(lambda: fleet["b"].get("mcring:map:default/roll"), "the roll call")
+    leader, other = sorted(proxies, key=lambda each: not roll.split(b"\n")[0].endswith(port(each)))
+    leader.kill()
+    for hold in holds:
+        hold.release()
+    wait_until_whole(other)
+    assert_replicated(fleet, ITEMS)
+    assert other.metric("mcring_server_refilled_ratio", server="a") == 1
+    assert status(other).returncode == 0
+
+
+def port(proxy):
+    return proxy.address.rpartition(":")[2].encode()
+
+
+def test_a_source_that_cannot_be_listed_is_named(start_proxy, start_memcached):
+    fleet = {"a": start_memcached(), "b": start_memcached("-X")}
+    proxy = start_proxy(fleet, pool=REPLICAS, admin=True)
+    write_all(proxy, ITEMS)
+    wait_for_boots(proxy, fleet)
+    fleet["a"].restart()
+    proxy.wait_for_log(f"waiting for server {fleet['b'].address}, which has keys for a refill")
+    wait_until(lambda: "keys for a refill" in words(proxy), "the status to say so")
+
+
+def overwrite(proxy, items, stop):
+    """Returns the keys whose last write has failed."""
+    failed = set()
+    with proxy.client() as client:
+        for turn in range(10**9):
+            if stop.is_set():
+                return failed
+            key, value = f"key{turn * 7 % 300}", b"turn%d" % turn
+            assert client.get(key) == items[key] or key in failed
+            if client.set(key, value) == b"STORED":
+                items[key] = value
+                failed.discard(key)
+            else:
+                failed.add(key)
+
+
+def test_the_manuals_loop_restarts_every_server_and_loses_nothing(start, fleet, tmp_path):
+    proxy, items, stop = start(), dict(ITEMS), threading.Event()
+    page = (ROOT / "docs/replicas.md").read_text()
+    loop = textwrap.dedent(re.search(r"```sh\n(.*?)```", page, re.S)[1])
+    loop = loop.replace("cache1 cache2 cache3", "a b c")
+    loop = loop.replace("127.0.0.1:9150", proxy.admin_address)
+    ssh = 'ssh() { echo "$1"; read -r; }\n'  # has the test restart that server
+    env = {**os.environ, "PATH": f"{MCRING.parent}:{os.environ['PATH']}"}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "env": env}
+    with ThreadPoolExecutor() as pool, subprocess.Popen(["bash", "-c", ssh + loop], **pipes) as sh:
+        load = pool.submit(overwrite, proxy, items, stop)
+        try:
+            for name in fleet:
+                assert sh.stdout.readline() == name + "\n"
+                fleet[name].restart()
+                print(file=sh.stdin, flush=True)
+            wait_until_whole(proxy)
+        finally:
+            stop.set()
+            sh.kill()
+        assert not load.result()
+    assert read_all(proxy, items) == items
+    assert_replicated(fleet, items)
