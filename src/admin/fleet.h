@@ -36,5 +36,6 @@ static inline bool fleet_handover_is_timed(const struct handover *handover)
 /* 0 unless it is timed. A sweep that makes progress goes on past that. */
 double fleet_handover_seconds_left(const struct handover *handover, const struct pool *pool);
 
-/* Whether a replica may lack keys that the others have. If so, `*share` is how far its refill is. */
+/* Whether a replica may lack keys that the others have. If so, `*share` is how far its refill is.
+ */
 bool fleet_is_refilling(const struct pool *pool, const struct member *member, double *share);

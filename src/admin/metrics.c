@@ -111,8 +111,9 @@ static void add_pool(struct exposition *out, const struct snapshot *snapshot,
                            "The part of the pool's keys it owns.");
         double refilled;
         bool is_refilling = fleet_is_refilling(pool, &pool->members[i], &refilled);
-        exposition_add_one(out, "server_refilled_ratio", is_refilling ? refilled : 1,
-                           "Under 1 while a replica lacks keys: the part of its refill that is done.");
+        exposition_add_one(
+            out, "server_refilled_ratio", is_refilling ? refilled : 1,
+            "Under 1 while a replica lacks keys: the part of its refill that is done.");
     }
 }
 

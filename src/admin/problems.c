@@ -204,7 +204,9 @@ static void check_change(struct findings *findings, const json_t *pool)
         else
             add(findings, WARNING, "change_waits", "%s waits for %s",
                 flag_in(change, "in_force") && !json_is_object(json_object_get(pool, "handover"))
-                    ? "A server's return" : "A change", phrase);
+                    ? "A server's return"
+                    : "A change",
+                phrase);
         free(phrase);
     }
     if (integer_in(change, "waiting_for_more") > 0)

@@ -141,24 +141,13 @@ static bool prepare(struct follower *follower, const struct sightings *sightings
     return is_forced(follower);
 }
 
-/* Whether it led to the same machine as another address in the snapshot, and a name has moved
- * since. */
-static bool has_lost_alias(const struct site *newcomer)
-{
-    FOR_EACH_SITE (newcomer->follower)
-        if (site->ledger_id == newcomer->ledger_id && site->server->ledger->id != site->ledger_id)
-            return true;
-    return false;
-}
-
 static void begin(struct follower *follower)
 {
     struct map *draft = follower_edit(follower);
     map_begin_change(draft, follower->wish.pools);
     draft->lease = follower->wish.lease;
     FOR_EACH_SITE (follower) {
-        if ((needs_cleaning(follower, site) && site->server->down) ||
-            (site->is_wanted && !site->is_member && has_lost_alias(site)))
+        if (needs_cleaning(follower, site) && site->server->down)
             outage_add_debtor(map_take_out(draft, &site->server->address), MAP_ANYBODY);
         site->has_foreign_items &= site->is_member;
     }

@@ -30,6 +30,8 @@ void flushing_note_round(struct flushing *flushing, struct follower *follower)
     flushing->noted = noted;
     flushing->wanted_due = lease->flush_due;
     flushing->wanted = flushing->wanted_due ? map_random_id() : 0;
+    flushing->replaced = follower->map ? follower->map->flush : 0;
+    flushing->posted_at = 0;
     FOR_EACH_SITE (follower)
         site->evictions = 0;
 }
@@ -96,11 +98,10 @@ static void flush(struct flush_run *run, struct server *server)
     own_send(server, VERB_FLUSH_ALL, "", on_flushed, branch);
 }
 
-static void carry_out(struct flushing *flushing, struct follower *follower, uint32_t id)
+static void carry_out(struct flushing *flushing, struct follower *follower)
 {
-    follower->owes_flush = false;
     struct flush_run *run = flushing->run = xmalloc(sizeof *run);
-    *run = (struct flush_run){.flushing = flushing, .id = id, .pending = 1};
+    *run = (struct flush_run){.flushing = flushing, .id = flushing->id, .pending = 1};
     FOR_EACH_POOL (follower, current_view->layout)
         run->space = pool->config->port_only ? pool->space : 0;
     flushes_begin(current_view, run->space);
@@ -127,6 +128,13 @@ static bool all_have_it(const struct follower *follower)
     return true;
 }
 
+/* A rival amendment would undo a delayed flush. It shows within two rounds. */
+static bool may_be_beaten(const struct flushing *flushing, const struct follower *follower)
+{
+    return flushing->wanted &&
+           follower->round_began < flushing->posted_at + follower->map->lease / 2;
+}
+
 void flushing_tend(struct flushing *flushing, struct follower *follower)
 {
     const struct map *map = follower->map;
@@ -134,18 +142,22 @@ void flushing_tend(struct flushing *flushing, struct follower *follower)
     bool is_due = map->flush && map->flush != flushing->sent && clock_now() >= flushing->due;
     if (flushing->wanted == flushing->sent) /* it fell due before its client was answered */
         flushing->wanted = 0;
-    if (is_due || follower->owes_flush || flushing->run) {
+    /* Another proxy's has come after it. */
+    if (flushing->wanted && flushing->posted_at && map->flush && map->flush != flushing->replaced)
+        flushing->wanted = map->flush;
+    if (is_due || flushing->run) {
         if (!flushing->run)
-            carry_out(flushing, follower, is_due ? flushing->id : flushing->sent);
+            carry_out(flushing, follower);
     } else if (lease->flushes_posted != flushing->noted && map->flush != flushing->wanted) {
         struct map *draft = follower_edit(follower);
         uint64_t delay = flushing->wanted_due - MIN(flushing->wanted_due, clock_now());
         draft->flush = flushing->id = flushing->wanted;
         draft->flush_seconds = (uint32_t)((delay + SECOND / 2) / SECOND);
         flushing->due = flushing->wanted_due;
+        flushing->posted_at = clock_now();
     } else if (map->flush && map->flush == flushing->sent) {
         follower_edit(follower)->flush = 0;
-    } else if (!follower->draft && all_have_it(follower)) {
+    } else if (!follower->draft && all_have_it(follower) && !may_be_beaten(flushing, follower)) {
         lease->flushes_posted = flushing->noted;
     }
 }

@@ -58,7 +58,6 @@ struct site {
     bool has_foreign_items;
 
     /* outages.c's. */
-    bool was_in;
     uint32_t loss_outage; /* that was posted for the ledger's losses, up to the next count */
     unsigned losses_posted;
     uint32_t joining_outage;
@@ -105,7 +104,6 @@ struct follower {
     bool is_established;  /* it has had a clean round */
     bool may_step;        /* its claim has stood */
     bool wants_step;      /* in this round */
-    bool owes_flush;      /* see outages.c */
     uint64_t eager_until; /* see change.c */
     uint64_t round_began;
     uint64_t next_round;

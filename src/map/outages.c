@@ -46,16 +46,6 @@ static bool is_answering(const struct site *site)
     return server_is_up(site->server) && site->server->answering_since != 0;
 }
 
-/* Another proxy's flush has failed there, while this one may have copied from it to the others. */
-static bool has_undone_flush(const struct site *site, const struct outage *outage)
-{
-    bool copies = site->follower->map->stage != MAP_STABLE;
-    FOR_EACH_POOL (site->follower, current_view->layout)
-        copies |= pool->config->replicas > 1;
-    return copies && outage && outage->missed_flush && site->was_in && is_answering(site) &&
-           !ledger_withholds(site->server->ledger);
-}
-
 void outages_apply(struct follower *follower)
 {
     FOR_EACH_SITE (follower) {
@@ -65,8 +55,6 @@ void outages_apply(struct follower *follower)
             continue;
         const struct outage *outage = outage_of(follower, ledger);
         enum presence presence = presence_of(outage, ledger);
-        follower->owes_flush |= has_undone_flush(site, outage);
-        site->was_in = presence == PRESENCE_IN;
         if (outage)
             ledger->outage = outage->id;
         if (presence != ledger->presence)

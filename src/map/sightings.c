@@ -379,7 +379,8 @@ enum verdict sightings_judge(const struct sightings *sightings, struct follower 
             verdict = MIN(verdict, own);
             count++;
         } else if (site->has_answered && site->has_left &&
-                   showing_of(sightings, site) == SHOWS_LOWER) {
+                   showing_of(sightings, site) == SHOWS_LOWER &&
+                   sightings_claim_on(sightings, site) <= follower->map->step) {
             /* Or it would tell a later proxy that it is still a member. */
             store_map(site, follower->map, 0, 0);
         }

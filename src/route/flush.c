@@ -20,6 +20,7 @@ struct flush {
     int64_t delay;          /* in seconds, once it is known */
     unsigned rounds_left;
     size_t pending;
+    bool has_copies;  /* some pool copies items between servers */
     bool is_taken;    /* by some server */
     uint64_t *counts; /* for each pool, what its lease's `flushes_posted` has to reach */
 };
@@ -112,10 +113,10 @@ static void send_round(struct flush *flush, enum verb verb, const char *topic);
 static void flush_now(struct flush *flush)
 {
     flush->delay = 0;
-    flush->rounds_left = 1;
     FOR_EACH_REACHED (flush)
-        if (flush->view->snapshot->handovers[pool->index].progress || pool->config->replicas > 1)
-            flush->rounds_left = 2;
+        flush->has_copies |=
+            flush->view->snapshot->handovers[pool->index].progress || pool->config->replicas > 1;
+    flush->rounds_left = flush->has_copies ? 2 : 1;
     flushes_begin(flush->view, flush->request->command.space);
     send_round(flush, VERB_FLUSH_ALL, "");
 }
@@ -150,13 +151,32 @@ static void note_refusal(struct flush *flush, struct span line)
     call->kind = span_starts_with(line, "CLIENT_ERROR") ? REPLY_CLIENT_ERROR : REPLY_SERVER_ERROR;
 }
 
-/* Nobody reads one that is out, or has no keys, until it has been cleaned. */
+/* A flush that is answered with an error hides the old values all the same. */
+static void miss_everywhere(const struct view *view, uint32_t space)
+{
+    const struct snapshot *snapshot = view->snapshot;
+    flushes_begin(view, space);
+    for (size_t i = 0; i < snapshot->server_count; i++)
+        if (reach_has_server(snapshot, space, snapshot->servers[i]))
+            ledger_miss_flush(snapshot->servers[i]->ledger);
+    flushes_end(space);
+}
+
+/*
+ * Nobody reads a server that is out, or has no keys, until it has been cleaned. From any other,
+ * proxies may go on copying for a lease, so then all are flushed again.
+ */
 static void note_missed(struct flush *flush, struct server *server, enum outcome outcome)
 {
-    ledger_miss_flush(server->ledger);
     const struct snapshot *snapshot = flush->view->snapshot;
-    if (layout_gives_keys_to(snapshot->layout, server) ||
-        (server->ledger->presence != PRESENCE_OUT && snapshot_needs_server(snapshot, server)))
+    enum presence presence = server->ledger->presence;
+    bool is_read = (presence == PRESENCE_IN || presence == PRESENCE_LEAVING) &&
+                   snapshot_needs_server(snapshot, server);
+    ledger_miss_flush(server->ledger);
+    if (is_read && flush->has_copies)
+        miss_everywhere(flush->view, flush->request->command.space);
+    if (snapshot_gives_keys_to(snapshot, server) ||
+        (presence != PRESENCE_OUT && snapshot_needs_server(snapshot, server)))
         flush->request->call.outcome = (uint8_t)outcome;
 }
 
@@ -224,17 +244,6 @@ static void send_round(struct flush *flush, enum verb verb, const char *topic)
     leave(flush);
 }
 
-/* A flush that is answered with an error hides the old values all the same. */
-static void miss_everywhere(uint32_t space)
-{
-    const struct snapshot *snapshot = current_view->snapshot;
-    flushes_begin(current_view, space);
-    for (size_t i = 0; i < snapshot->server_count; i++)
-        if (reach_has_server(snapshot, space, snapshot->servers[i]))
-            ledger_miss_flush(snapshot->servers[i]->ledger);
-    flushes_end(space);
-}
-
 static void begin(struct task *task)
 {
     struct flush *flush = CONTAINER_OF(task, struct flush, step);
@@ -243,7 +252,7 @@ static void begin(struct task *task)
         current_view ? reach_state(current_view->snapshot, command->space) : REACH_NONE;
     if (state == REACH_NONE || (state == REACH_SOON && is_out_of_time(flush))) {
         if (state == REACH_SOON && command->exptime <= 0)
-            miss_everywhere(command->space);
+            miss_everywhere(current_view, command->space);
         fail(flush, state == REACH_NONE ? OUTCOME_DOWN : OUTCOME_TIMEOUT);
         return;
     }
