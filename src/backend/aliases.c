@@ -12,6 +12,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/param.h>
+#include <xxhash.h>
 
 #include "backend/handshake.h"
 #include "backend/line_client.h"
@@ -100,6 +101,8 @@ static void take_process(struct alias_check *check, struct process process)
     if (check->process.pid && !is_same_process(check->process, process))
         server_renew_admission(check->server);
     check->process = process;
+    check->server->boot.id = process.pid ? (uint32_t)XXH3_64bits(&process, sizeof process) | 1 : 0;
+    check->server->boot.disconnects = check->disconnects;
     finish(check, CHECK_TO_COMPARE);
 }
 

@@ -93,7 +93,6 @@ static void disconnect(struct link *link, bool ended_by_server)
     loop_event_free(&link->writable);
     if (!ended_by_server && link->reached && has_write(link->matcher.awaited.head))
         abandoned_watch(link->server, stream_take_socket(&link->stream));
-    tally_add(&link->lane->disconnects, 1);
     stream_close(&link->stream);
     dial_cancel(&link->dial);
     tally_add(&link->lane->disconnects, 1);

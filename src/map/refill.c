@@ -29,7 +29,8 @@ static bool lacks_keys(const struct site *site)
 
 static bool can_be_refilled(const struct site *site)
 {
-    return lacks_keys(site) && server_has_known_boot(site->server) && server_is_up(site->server) &&
+    return lacks_keys(site) && server_has_known_boot(site->server) &&
+           site->refill.boot == site->server->boot.id && server_is_up(site->server) &&
            !ledger_withholds(site->server->ledger);
 }
 
@@ -46,42 +47,26 @@ static void publish(const struct site *site)
     server->map.lacks_keys = is_lacking;
 }
 
-static uint64_t number_in(struct span stats, const char *name)
+/* Nothing can be copied to or from an older release. */
+static bool is_too_old(const struct server *server)
 {
-    uint64_t number;
-    return text_to_u64(own_statistic(stats, name), &number) ? number : 0;
+    return link_dialect(server) != DIALECT_META && link_dialect(server) != DIALECT_UNKNOWN;
 }
 
-static void on_stats(void *context, const struct own_reply *reply)
+void refill_note_boots(struct follower *follower)
 {
-    struct site *site = context;
-    if (!site_release(site))
-        return;
-    site->refill.is_asking = false;
-    if (reply->result == OWN_FAILED)
-        return;
-    uint64_t facts[] = {number_in(reply->value, "pid"),
-                        number_in(reply->value, "time") - number_in(reply->value, "uptime")};
-    site->refill.boot = (uint32_t)XXH3_64bits(facts, sizeof facts) | 1;
-    if (!site->refill.first_boot)
-        site->refill.first_boot = site->refill.boot;
-    publish(site);
-    server_note_boot_known(site->server);
-    follower_hurry(site->follower, 0);
-}
-
-void refill_check_boot(struct site *site)
-{
-    struct server *server = site->server;
-    /* A relay in between may keep the connection open, but then the map is missing. */
-    if (!site->refill.is_replica || site->refill.is_asking ||
-        (site->refill.boot && server_has_known_boot(server) && site->has_item))
-        return;
-    if (link_dialect(server) == DIALECT_META) {
-        site->refill.is_asking = true;
-        own_send(server, VERB_STATS, "", on_stats, site_retain(site));
-    } else if (link_dialect(server) != DIALECT_UNKNOWN) { /* nothing can be copied to it */
-        server_note_boot_known(server);
+    FOR_EACH_SITE (follower) {
+        struct site_refill *refill = &site->refill;
+        uint32_t boot = site->server->boot.id;
+        uint32_t usable = refill->is_replica && !is_too_old(site->server) ? boot : 0;
+        if (refill->boot != usable) {
+            refill->boot = usable;
+            refill->first_boot = usable && refill->first_boot ? refill->first_boot : usable;
+            publish(site);
+            follower_hurry(follower, 0);
+        }
+        if (refill->is_replica)
+            site->server->map.judged_boot = boot;
     }
 }
 
@@ -173,7 +158,8 @@ static void start(struct follower *follower, uint64_t purpose)
     refill->purpose = purpose;
     FOR_EACH_POOL (follower, current_view->layout) {
         for (size_t i = 0; pool_is_replicated(pool) && i < pool->member_count; i++) {
-            if (!is_source(follower, pool, &pool->members[i]))
+            if (!is_source(follower, pool, &pool->members[i]) ||
+                is_too_old(pool->members[i].server))
                 continue;
             refill->walks[refill->count] = (struct walk){.pool = pool,
                                                          .server = pool->members[i].server,
@@ -241,10 +227,8 @@ void refill_tend(struct follower *follower)
     bool differs = false;
     FOR_EACH_SITE (follower) {
         differs |= fill_wanted(site, is_refilled) != site->refill.filled_for;
-        if (!site->refill.is_replica || site->refill.filled_for)
-            site->refill.first_boot = site->refill.is_replica ? site->refill.boot : 0;
-        if (!site->refill.is_replica)
-            site->refill.boot = 0;
+        if (site->refill.filled_for)
+            site->refill.first_boot = site->refill.boot;
         publish(site);
     }
     if (!differs)

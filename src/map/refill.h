@@ -9,8 +9,8 @@
 
 #include "map/follower.h"
 
-/* Call with each answer to a round. It asks for the server's boot if that may be another. */
-void refill_check_boot(struct site *site);
+/* Call often. */
+void refill_note_boots(struct follower *follower);
 
 /* Call whenever the follower has another map or view. */
 void refill_review(struct follower *follower);

@@ -415,10 +415,8 @@ static void on_map_read(void *context, const struct own_reply *reply)
     site->is_asked = false;
     site->round_trips[0] = site->round_trips[1];
     site->round_trips[1] = clock_now() - site->asked_at;
-    if (reply->result != OWN_FAILED) {
+    if (reply->result != OWN_FAILED)
         sightings_note(&rounds->sightings, site, reply);
-        refill_check_boot(site);
-    }
     if (rounds->is_running && site->round == rounds->round) {
         site->has_answered = reply->result != OWN_FAILED;
         rounds->awaited--;
@@ -591,6 +589,7 @@ void rounds_tick(void)
         FOR_EACH_SITE (&rounds->follower)
             if (site->refill.is_replica)
                 publish_round_trip(site);
+        refill_note_boots(&rounds->follower);
         if (rounds->follower.is_established)
             relay_tend(&rounds->follower);
         if (rounds->follower.next_round < clock_now())

@@ -175,7 +175,7 @@ static void note_missed(struct flush *flush, struct server *server, enum outcome
     ledger_miss_flush(server->ledger);
     if (is_read && flush->has_copies)
         miss_everywhere(flush->view, flush->request->command.space);
-    if (snapshot_gives_keys_to(snapshot, server) ||
+    if (layout_gives_keys_to(snapshot->layout, server) ||
         (presence != PRESENCE_OUT && snapshot_needs_server(snapshot, server)))
         flush->request->call.outcome = (uint8_t)outcome;
 }

@@ -302,19 +302,9 @@ void server_sum_lanes(const struct server *server, struct lane *total)
     }
 }
 
-static uint64_t janitors_connection(const struct server *server)
-{
-    return tally_get(&server->lanes[lane_count - 1].disconnects) + 1;
-}
-
-void server_note_boot_known(struct server *server)
-{
-    server->map.boot_known_on = janitors_connection(server);
-}
-
 bool server_has_known_boot(const struct server *server)
 {
-    return server->map.boot_known_on == janitors_connection(server);
+    return server->boot.disconnects == tally_get(&server_janitor_lane(server)->disconnects);
 }
 
 /* `cause` is NULL for a server that is up. Returns whether that is news. */

@@ -24,7 +24,6 @@ struct lane {
     tally queue_depth;
     tally bytes_read;
     tally bytes_written;
-    tally disconnects;
     struct histogram latency;
     uint64_t bulk_moved_at; /* when another MiB of large values had last been sent or received */
 };
@@ -38,8 +37,14 @@ struct map_flags {
     /* Only for a replica. See map/refill.h. */
     _Atomic bool lacks_keys;
     _Atomic unsigned refilled_percent;
-    _Atomic uint64_t boot_known_on; /* the janitor's connection, counted from 1 */
-    _Atomic uint64_t round_trip;    /* of late, in the janitor's rounds */
+    _Atomic uint32_t judged_boot; /* for which those two hold */
+    _Atomic uint64_t round_trip;  /* of late, in the janitor's rounds */
+};
+
+/* Which run of memcached it is. backend/aliases.c writes it, and any thread reads it. */
+struct boot {
+    _Atomic uint32_t id;          /* an odd hash of its pid and start time; or 0 */
+    _Atomic uint64_t disconnects; /* the janitor's when that was asked; set after it */
 };
 
 /* When to probe the server. Only backend/probe.c uses it. */
@@ -111,6 +116,7 @@ struct server {
     unsigned references;
     LIST_ENTRY(server) registry;
 
+    struct boot boot;
     struct probing probing;
     struct invalidation invalidation;
     struct access_origin access_origin;
@@ -187,7 +193,6 @@ struct lane *server_janitor_lane(const struct server *server);
 void server_sum_lanes(const struct server *server, struct lane *total);
 
 /* A restart ends the janitor's connection. So the server's boot is known while that lasts. */
-void server_note_boot_known(struct server *server);
 bool server_has_known_boot(const struct server *server);
 
 /* Enough failures in a row mark the server down; `cause` then goes into the log. */
