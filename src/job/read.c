@@ -108,13 +108,14 @@ static void on_looked(struct job *job)
         look_again_if_moving(job, ROUNDS_UNSEEN);
 }
 
-/* A slow replica has what this one has, unless this one is being refilled. */
+/* A slow replica has what this one has, unless keys are on their way to this one. */
 static void look_elsewhere(struct target *replica)
 {
     struct job *job = replica->job;
+    bool is_whole = !replica->server->map.lacks_keys && !job->handover->progress;
     replica->lacks_item = true;
     FOR_EACH_TARGET (job)
-        target->withheld |= target->role == ROLE_REPLICA && !replica->server->map.lacks_keys &&
+        target->withheld |= target->role == ROLE_REPLICA && is_whole &&
                             replica_is_slow(job->pool, target->server, replica->server);
     job_then(job, repair_look, on_looked);
 }

@@ -96,11 +96,15 @@ static bool must_wait(const struct run *run, bool had_lease)
 {
     const struct job *job = &run->job;
     bool has_target = false;
-    FOR_EACH_TARGET (job)
+    bool is_early = false;
+    FOR_EACH_TARGET (job) {
         has_target |= !target->server->down;
+        is_early |=
+            !target->up && !target->server->down && target->server->admission == ADMISSION_SOON;
+    }
     if (!current_view || job->pool->lease->is_refused)
         return false;
-    return (has_target && !(had_lease && pool_has_lease(job->pool))) ||
+    return is_early || (has_target && !(had_lease && pool_has_lease(job->pool))) ||
            (run->awaits_holders && targets_hold_up_write(job));
 }
 

@@ -282,7 +282,9 @@ bool sightings_free_site(const struct sightings *sightings, struct site *site)
 /* Two proxies have started a pool at once, and that one's first map has lost. */
 static bool is_rival_start(const struct sightings *sightings, const struct site *site)
 {
-    return showing_of(sightings, site) == SHOWS_FOREIGN && map_on(sightings, site)->epoch == 1;
+    const struct map *map = map_on(sightings, site);
+    return showing_of(sightings, site) == SHOWS_FOREIGN && map->epoch == 1 &&
+           (!site->follower->is_established || is_of_same_servers(site->follower, map));
 }
 
 /* Returns whether the server is this pool's to use. */
@@ -294,8 +296,7 @@ static bool take_server(const struct sightings *sightings, struct site *site)
         server->map.is_trusted = true;
     if (!server->map.is_trusted)
         return false;
-    bool is_free = (!site->foreign_lease && is_rival_start(sightings, site) &&
-                    !site->follower->is_established) ||
+    bool is_free = (!site->foreign_lease && is_rival_start(sightings, site)) ||
                    sightings_free_site(sightings, site);
     if (is_free && site->has_foreign_items && showing != SHOWS_OURS)
         ledger_lose_track(server->ledger);
