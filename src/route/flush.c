@@ -20,7 +20,6 @@ struct flush {
     int64_t delay;          /* in seconds, once it is known */
     unsigned rounds_left;
     size_t pending;
-    bool has_copies;  /* some pool copies items between servers */
     bool is_taken;    /* by some server */
     uint64_t *counts; /* for each pool, what its lease's `flushes_posted` has to reach */
 };
@@ -104,6 +103,11 @@ static void tell_maps(struct flush *flush)
 
 static void send_round(struct flush *flush, enum verb verb, const char *topic);
 
+static bool has_copies(const struct flush *flush, const struct pool *pool)
+{
+    return flush->view->snapshot->handovers[pool->index].progress || pool->config->replicas > 1;
+}
+
 /*
  * Other proxies know nothing of a flush, so it goes round twice where items are copied. Otherwise:
  * 1. one server is flushed;
@@ -113,10 +117,10 @@ static void send_round(struct flush *flush, enum verb verb, const char *topic);
 static void flush_now(struct flush *flush)
 {
     flush->delay = 0;
+    flush->rounds_left = 1;
     FOR_EACH_REACHED (flush)
-        flush->has_copies |=
-            flush->view->snapshot->handovers[pool->index].progress || pool->config->replicas > 1;
-    flush->rounds_left = flush->has_copies ? 2 : 1;
+        if (has_copies(flush, pool))
+            flush->rounds_left = 2;
     flushes_begin(flush->view, flush->request->command.space);
     send_round(flush, VERB_FLUSH_ALL, "");
 }
@@ -164,7 +168,7 @@ static void miss_everywhere(const struct view *view, uint32_t space)
 
 /*
  * Nobody reads a server that is out, or has no keys, until it has been cleaned. From any other,
- * proxies may go on copying for a lease, so then all are flushed again.
+ * proxies may go on copying for a lease, so then its whole pool is flushed again.
  */
 static void note_missed(struct flush *flush, struct server *server, enum outcome outcome)
 {
@@ -173,8 +177,9 @@ static void note_missed(struct flush *flush, struct server *server, enum outcome
     bool is_read = (presence == PRESENCE_IN || presence == PRESENCE_LEAVING) &&
                    snapshot_needs_server(snapshot, server);
     ledger_miss_flush(server->ledger);
-    if (is_read && flush->has_copies)
-        miss_everywhere(flush->view, flush->request->command.space);
+    FOR_EACH_REACHED (flush)
+        if (is_read && has_copies(flush, pool) && snapshot_pool_uses(snapshot, pool, server))
+            miss_everywhere(flush->view, pool->space);
     if (layout_gives_keys_to(snapshot->layout, server) ||
         (presence != PRESENCE_OUT && snapshot_needs_server(snapshot, server)))
         flush->request->call.outcome = (uint8_t)outcome;
