@@ -120,8 +120,8 @@ static void check_servers(struct findings *findings, const json_t *pool, const j
         bool is_down = strcmp(health, "down") == 0 || strcmp(health, "unresolved") == 0;
         const json_t *wait =
             find_address(json_object_get(json_object_get(pool, "change"), "waiting_for"), server);
-        /* One that only a change adds harms only that change, whose problem has the remedy. */
-        if (wait && !is_safe)
+        /* One that a change adds is not read yet anyway, and a wait for it has its own problem. */
+        if (!is_safe && (wait || strcmp(health, "withheld") == 0))
             continue;
         if (json_is_true(is_safe)) {
             gather(leaving, server, is_down ? "off, and not needed" : "safe to switch off");
