@@ -212,8 +212,8 @@ def test_the_old_address_may_go_during_the_hand_over(start_proxy, start_memcache
     kept = {key: ITEMS[key] for key, name in proxy.locate(ITEMS).items() if name == "a"}
     assert read(proxy, kept) == kept
 
-    relay.mend()
     write(proxy, new := numbered(300, "new"))
+    relay.mend()
     proxy.wait_for_log(f"{relay.address} is back in", f"{relay.address} is up")
     assert read(proxy, new).items() <= new.items()
 
