@@ -75,6 +75,12 @@ static void begin_change(void)
     last_for(6 * setup.lease);
 }
 
+static void begin_change_and_write(void)
+{
+    begin_change();
+    after(random_between(1, setup.lease), write_then_read, NULL);
+}
+
 static void begin_outage(void)
 {
     uint64_t duration = leases(2, 7) + (one_in(2) ? setup.timeout : 0);
@@ -117,6 +123,8 @@ static const struct occasion {
     {begin_traffic, HAZARD_RACES, KINDS_OF_WRITE, 0},
     {begin_traffic, HAZARD_REPLICAS, KINDS_OF_WRITE | KINDS_OF_COPY, 0},
     {begin_change, HAZARD_CHANGES, KIND_LISTING | KIND_TOKEN_DELETE, 0},
+    {begin_change_and_write, HAZARD_CHANGES, KIND_WRITE, 0},
+    {begin_change_and_write, HAZARD_CHANGES, KIND_WRITE, 0},
     {begin_change, HAZARD_CHANGES, KINDS_OF_MAP, 5},
     {begin_change, HAZARD_CHANGES, KINDS_OF_WRITE | KINDS_OF_COPY | KIND_TOKEN_DELETE, 5},
     {begin_change, HAZARD_CHANGES, KINDS_OF_WRITE | KINDS_OF_COPY, 5},
@@ -213,7 +221,8 @@ static void go_on(void *context)
         pick_occasion()->begin();
     if (one_in(2))
         after(random_scale(1, duration), one_in(2) ? write_then_read : read_everywhere, NULL);
-    if (!one_in(4))
+    if (race.kind == KIND_WRITE ? one_in(4)
+                                : !one_in(4)) /* or it hides the write that was caught */
         after(duration - random_between(0, duration / 3), write_then_read, NULL);
     if (setup_has(HAZARD_EVICTIONS) && one_in(4))
         after(duration - random_scale(1, duration), evict_again, NULL);
