@@ -87,9 +87,11 @@ static bool may_lose_list(const struct operation *write)
 /* A write that has failed with no fault to blame is still the checker's to find. */
 static void add_overflows(void)
 {
-    for (size_t i = 0; setup.record_bytes && i < history.operation_count; i++) {
+    for (size_t i = 0; i < history.operation_count; i++) {
         const struct operation *write = history.operations[i];
-        if (is_in_doubt(write) && write->answered < NEVER &&
+        /* A flush that has failed is made up for in the same way. */
+        if ((setup.record_bytes || write->action == ACTION_FLUSH) && is_in_doubt(write) &&
+            write->answered < NEVER &&
             (history_has_delay(~0U, write->sent, write->answered) ||
              history_has_fault(~0U, write->sent, write->answered)))
             history_add_overflow(write->sent, write->answered);

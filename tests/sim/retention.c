@@ -86,9 +86,9 @@ static bool may_have_timed_out(const struct operation *read)
 {
     /* So does one that wakes from a freeze, and goes on under a placement that is over. */
     FOR_EACH_FAULT (fault)
-        if (read->action == ACTION_READ && fault->kind == FAULT_FREEZE &&
-            fault->processes >> read->process & 1 && history.change_count > 0 &&
-            fault->from <= read->answered && fault->from >= read->sent)
+        if ((read->action == ACTION_READ || read->action == ACTION_TOUCH) &&
+            fault->kind == FAULT_FREEZE && fault->processes >> read->process & 1 &&
+            history.change_count > 0 && fault->from <= read->answered && fault->from >= read->sent)
             return true;
     return read->answered + MILLISECOND >= read->sent + setup.deadline;
 }
