@@ -63,7 +63,7 @@ void confirm_write(struct job *job)
         if (!is_in_doubt && !(target->is_behind && catch_up(target)))
             continue;
         waits = true;
-        if (target->server->map.reached_by_others) {
+        if (target->server->map.reached_by_others || target->ledger != target->server->ledger) {
             fail(job, OUTCOME_DOWN);
             return;
         }

@@ -28,6 +28,7 @@ struct target {
     struct job *job;
     const struct member *member; /* NULL for a server that no placement names */
     struct server *server;
+    struct ledger *ledger; /* that the server had when the job found it */
     enum role role;
     struct missed_record record;
 

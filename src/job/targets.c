@@ -73,6 +73,7 @@ static void target_init(struct target *target, struct job *job, const struct ent
     *target = (struct target){.job = job,
                               .member = entry->member,
                               .server = server,
+                              .ledger = ledger,
                               .role = entry->role,
                               .stands_in = job->stand_in.is_used && entry->role == ROLE_REPLICA,
                               .up = server_is_up(server) && ledger->presence != PRESENCE_OUT &&

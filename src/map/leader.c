@@ -195,7 +195,9 @@ static bool note_who_reaches(struct follower *follower)
     bool is_cut_off = false;
     FOR_EACH_SITE (follower) {
         struct server *server = site->server;
-        if (!has_failed(site) || server->ledger->presence != PRESENCE_IN)
+        /* One that is only not trusted or admitted yet is worth waiting for. */
+        if (!site_fails(site) || (!server->down && server->failures == 0) ||
+            server->ledger->presence != PRESENCE_IN)
             server->map.reached_by_others = false;
         else if (roll->has_leader && roll->age >= follower->map->lease / 2)
             server->map.reached_by_others = attendees_reach(&roll->present, site);

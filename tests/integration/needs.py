@@ -38,6 +38,7 @@ NEEDS = {
         # In these the proxy must copy an item, for a hand-over, a sweep or a replica.
         test_admin_routes.py::test_a_removed_server_can_go_once_it_is_swept
         test_admin_routes.py::test_a_removed_server_is_needed_while_keys_move
+        test_handover.py::test_a_lock_too_brief_to_move_is_not_won_twice
         test_handover.py::test_a_new_answer_to_discover_is_handed_over
         test_handover.py::test_a_removed_server_is_announced_safe_and_let_go
         test_handover.py::test_a_rollback_after_a_swept_handover_has_ended_brings_nothing_back
@@ -66,6 +67,7 @@ NEEDS = {
         test_handover_races.py::test_frequent_reloads_leave_nothing_stale
         test_live_commands.py::test_status_says_what_is_wrong
         test_replicas.py::test_a_replica_that_came_back_empty_costs_no_hit_and_is_refilled
+        test_replicas.py::test_a_replica_that_freezes_as_a_write_ends_costs_no_hit
         test_replicas.py::test_a_write_is_answered_once_every_copy_has_it[*-incr *]
         test_replicas.py::test_racing_writers_leave_equal_copies
         test_replicas.py::test_replicas_are_handed_over[swept]

@@ -1,6 +1,7 @@
 """
-Servers are killed, frozen and restarted, and the file reloaded, under load that is checked for
-stale values. MCRING_CHAOS_SECONDS is shared among the cases; MCRING_CHAOS_SEED picks the events.
+Servers are killed, frozen, slowed and restarted, and the file reloaded, under load that is checked
+for stale values. MCRING_CHAOS_SECONDS is shared among the cases. MCRING_CHAOS_SEED picks the
+events.
 """
 
 import os
@@ -8,7 +9,7 @@ import random
 import time
 
 import pytest
-from harness.waiting import PATIENCE
+from harness.waiting import PATIENCE, wait_until
 from history import EVERY_KEY, CheckedLoad, Operation, violations
 from resizing import NO_HANDOVER
 
@@ -60,6 +61,14 @@ class Chaos:
     def kill(self):
         self.hurt("kill", "start")
 
+    def slow(self):
+        """For half a second, one server takes a good part of the time-out for each answer."""
+        server = self.random.choice([s for s in self.servers.values() if s not in self.cures])
+        for _ in range(12):
+            server.freeze()
+            time.sleep(0.04)
+            server.thaw()
+
     def heal(self):
         if self.cures:
             self.cures.pop(self.random.choice(list(self.cures)))()
@@ -82,7 +91,7 @@ class Chaos:
     def step(self):
         if not self.agenda:
             self.agenda = [self.freeze, self.kill, self.reload] * 3 + [self.heal] * 6
-            self.agenda += [self.freeze, self.reload, self.load.flush, self.settle]
+            self.agenda += [self.freeze, self.slow, self.reload, self.load.flush, self.settle]
             self.random.shuffle(self.agenda)
         self.agenda.pop()()
         time.sleep(self.random.uniform(0, 0.3))
@@ -105,9 +114,11 @@ def test_nothing_is_stale(start_memcached, start_proxy, cleanup, policy):
     metrics = [metric for setting, metric in EVIDENCE.items() if pool.get(setting, "no") not in OFF]
     metrics += ["mcring_missed_writes_cleaned_total", "mcring_server_timeouts_total"]
 
+    refills = ["lacks keys"] if "replicas" in pool else []
+
     def unseen():
         lacking = [metric for metric in metrics if not proxy.metric(metric)]
-        lacking += [text for text in ("is down", "is up", "in force") if text not in proxy.log]
+        lacking += [t for t in ("is down", "is up", "in force", *refills) if t not in proxy.log]
         return lacking + ["hits"] * (load.replies()["hit"] < 1000)
 
     # A slow machine gets more time, so that no run passes for want of anything happening.
@@ -118,7 +129,15 @@ def test_nothing_is_stale(start_memcached, start_proxy, cleanup, policy):
         chaos.step()
         if "hot_cache" in pool:
             load.stampede()
+    if "replicas" in pool:
+        chaos.settle()
+        wait_until(lambda: not is_refilling(proxy), "every replica to be refilled")
     load.check()
+
+
+def is_refilling(proxy):
+    servers = proxy.http("/ring").json()["pools"][0]["servers"]
+    return any(server["refilling"] is not None for server in servers)
 
 
 def history(*steps):
