@@ -40,16 +40,6 @@ static uint64_t time_frozen(const struct operation *operation)
     return time;
 }
 
-/* A proxy whose file lacks a new server takes it for down, just after it has learnt of it. */
-static bool meets_new_server(const struct operation *operation)
-{
-    for (size_t i = 0; setup_is_group() && i < history.change_count; i++)
-        if (history.changes[i].at <= operation->answered &&
-            history.changes[i].at + setup.lease / 2 >= operation->sent)
-            return true;
-    return false;
-}
-
 static void check_service(const struct operation *operation)
 {
     if (operation->result == RESULT_UNKNOWN || operation->answered >= history.promise_ends)
@@ -70,7 +60,7 @@ static void check_service(const struct operation *operation)
         return;
     /* Its deadline may have passed while it was held back behind a flush. */
     if (operation->result == RESULT_FAILED && operation->allowed_from < operation->sent + SLACK &&
-        time_in_line(operation) < setup.deadline && !meets_new_server(operation))
+        time_in_line(operation) < setup.deadline)
         accuse("a request failed though its servers were well", operation, NULL, NULL);
     /* A flush also waits for the map to be put back. */
     if (operation->requests == 1 && operation->action != ACTION_FLUSH && waited > 2 * SLACK &&

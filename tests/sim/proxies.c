@@ -52,9 +52,6 @@ static void start(unsigned process)
     /* Only the first start has to wait for a map to stand, or one that finds a server silent. */
     bool waits = now() == RUN_START || history_has_fault(~0U, now(), now());
     history_add_delay(1U << process, waits ? 2 * setup.lease : setup.lease / 2);
-    /* The first maps that have lost keep their servers contested for a while. */
-    if (now() == RUN_START && setup_is_group())
-        history_add_delay(~0U, 3 * setup.lease);
     daemon_start(process, setup_write_file(&proxies.files[process], process), &proxies.observer);
 }
 

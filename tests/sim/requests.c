@@ -190,8 +190,7 @@ static void request(struct bytes *out, unsigned connection, struct key *key,
     }
     if (shape->pattern[0] == 'g' && shape->action == ACTION_READ && one_in(5))
         add_more_keys(&line, operation);
-    if (shape->action == ACTION_FLUSH && !mix.has_delayed_flush && !setup_has(HAZARD_RACES) &&
-        one_in(2))
+    if (shape->action == ACTION_FLUSH && !mix.has_delayed_flush && one_in(2))
         add_delay(&line, operation);
     send_line(out, operation, line);
     if (data.start)

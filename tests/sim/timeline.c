@@ -51,11 +51,6 @@ static bool is_remembered_by(const struct operation *write, const struct operati
 
 bool is_known_to(const struct operation *write, const struct operation *witness)
 {
-    /* Until it hears that a flush has failed, another proxy may copy from a server that missed it.
-     */
-    if (!write->key && is_in_doubt(write) && setup_is_group() &&
-        __builtin_popcount(witness->key->holders) > 1)
-        return write->is_told && write->settled < witness->sent;
     if (is_remembered_by(write, witness))
         return true;
     return write->life != witness->life && precedes(write, witness) && write->is_told &&
