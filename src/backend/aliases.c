@@ -23,7 +23,8 @@
 #include "base/timer.h"
 #include "placement/tenancy.h"
 
-#define PATIENCE SECOND /* for which a silent server holds up the others */
+#define PATIENCE SECOND /* for which a silent server holds up a file, or a comparison */
+#define LEASE_PATIENCE (50 * MILLISECOND) /* and the first lease */
 #define BUSY_TICK (50 * MILLISECOND)
 #define IDLE_TICK (200 * MILLISECOND)
 
@@ -48,6 +49,7 @@ struct alias_check {
     bool is_in_file; /* of aliases_prepare() */
     enum progress progress;
     enum step step;
+    uint64_t began;
     uint64_t step_began;
     struct line_client *client;
     LIST_ENTRY(alias_check) entry;
@@ -185,7 +187,12 @@ static void tend(struct alias_check *check)
     server->aliases.is_silent = is_silent;
     uint64_t waited = clock_now() - check->step_began;
     if (check->step != STEP_IDLE) {
-        if (check->step != STEP_ADDED && check->step != STEP_GOT && waited >= aliases.timeout)
+        /* The dial gets a time-out of its own. */
+        if (check->step == STEP_ADDED || check->step == STEP_GOT || waited < 2 * aliases.timeout)
+            return;
+        if (check->step == STEP_STATS && check->has_failed)
+            take_process(check, (struct process){0});
+        else
             finish(check, CHECK_DUE);
         return;
     }
@@ -195,15 +202,16 @@ static void tend(struct alias_check *check)
     uint64_t pause = server_is_admitted(server) ? PATIENCE : BUSY_TICK;
     if (check->progress == CHECK_DUE && !is_silent && (!check->has_failed || waited >= pause)) {
         check->disconnects = disconnects;
+        check->began = clock_now();
         ask(check, STEP_VERSION, "version\r\n");
     }
 }
 
-static bool is_awaited(enum step last)
+static bool is_awaited(enum step last, uint64_t patience)
 {
     FOR_EACH_CHECK (check)
         if (check->step != STEP_IDLE && check->step <= last && !check->has_failed &&
-            clock_now() < check->step_began + PATIENCE)
+            clock_now() < check->began + patience)
             return true;
     return false;
 }
@@ -306,7 +314,7 @@ static void compare(void)
     }
     if (at_step[STEP_GOT] > 0)
         end_comparison();
-    if (!is_awaited(STEP_STATS))
+    if (!is_awaited(STEP_STATS, PATIENCE))
         begin_comparison();
 }
 
@@ -317,7 +325,7 @@ static bool admit_servers(void)
     if (aliases.has_news)
         aliases.is_outdated = !tenancy_review(snapshot);
     aliases.has_news = false;
-    bool must_wait = aliases.is_outdated || is_awaited(STEP_GOT);
+    bool must_wait = aliases.is_outdated || is_awaited(STEP_GOT, LEASE_PATIENCE);
     bool any_left = false;
     for (size_t i = 0; i < snapshot->server_count; i++) {
         struct server *server = snapshot->servers[i];
@@ -326,9 +334,8 @@ static bool admit_servers(void)
         const struct alias_check *check = server->aliases.check;
         bool is_ready = !aliases.is_outdated &&
                         (!check || (check->progress == CHECK_DONE && !server->aliases.is_silent));
-        server_set_admission(server, is_ready    ? ADMISSION_GRANTED
-                                     : must_wait ? ADMISSION_SOON
-                                                 : ADMISSION_OVERDUE);
+        if (is_ready || !must_wait)
+            server_set_admission(server, is_ready ? ADMISSION_GRANTED : ADMISSION_OVERDUE);
         any_left |= !is_ready;
     }
     return any_left;
@@ -345,7 +352,7 @@ static void advance(bool is_in_loop)
     bool is_busy = (aliases.snapshot && admit_servers()) || aliases.prepared;
     FOR_EACH_CHECK (check)
         is_busy |= check->client != NULL;
-    if (aliases.is_outdated || (aliases.prepared && !is_awaited(STEP_GOT)))
+    if (aliases.is_outdated || (aliases.prepared && !is_awaited(STEP_GOT, 2 * PATIENCE)))
         timer_set(aliases.timer, 0);
     else if (is_busy || !LIST_EMPTY(&aliases.checks))
         timer_set(aliases.timer, is_busy ? BUSY_TICK : IDLE_TICK);
@@ -377,7 +384,7 @@ static void on_timer(evutil_socket_t fd, short events, void *context)
     if (aliases.is_outdated)
         aliases.rebuild();
     void (*prepared)(void) = aliases.prepared;
-    if (prepared && !is_awaited(STEP_GOT)) {
+    if (prepared && !is_awaited(STEP_GOT, 2 * PATIENCE)) {
         aliases.prepared = NULL;
         prepared();
         drop_unused_checks();

@@ -248,7 +248,7 @@ void etcd_grant(struct etcd *etcd, unsigned seconds, etcd_callback *callback, vo
 
 void etcd_keep_alive(struct etcd *etcd, int64_t lease, etcd_callback *callback, void *context)
 {
-    call_send(call_add(etcd, GATEWAY_KEEP_ALIVE, gateway_number("ID", lease), callback, context));
+    call_add(etcd, GATEWAY_KEEP_ALIVE, gateway_number("ID", lease), callback, context);
 }
 
 void etcd_revoke(struct etcd *etcd, int64_t lease, etcd_callback *callback, void *context)

@@ -99,8 +99,7 @@ static bool must_wait(const struct run *run, bool had_lease)
     bool is_early = false;
     FOR_EACH_TARGET (job) {
         has_target |= !target->server->down;
-        is_early |=
-            !target->up && !target->server->down && target->server->admission == ADMISSION_SOON;
+        is_early |= !target->up && server_awaits_admission(target->server);
     }
     if (!current_view || job->pool->lease->is_refused)
         return false;

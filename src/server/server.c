@@ -358,6 +358,14 @@ void server_set_admission(struct server *server, enum admission admission)
     leases_wake();
 }
 
+void server_restore_admission(struct server *server, uint64_t machine, bool was_admitted)
+{
+    if (machine && server->machine)
+        server->machine = machine;
+    if (was_admitted)
+        server->admitted_at = clock_now();
+}
+
 void server_renew_admission(struct server *server)
 {
     if (server->admitted_at)

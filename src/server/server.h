@@ -76,7 +76,7 @@ struct trouble {
 
 /* Whether the server may be used, as far as its aliases go: see backend/aliases.h. */
 enum admission {
-    ADMISSION_SOON, /* its check is about to end */
+    ADMISSION_SOON, /* its check has just begun, and the first lease waits for it */
     ADMISSION_OVERDUE,
     ADMISSION_GRANTED,
     ADMISSION_BARRED, /* another tenant has that memcached */
@@ -156,6 +156,9 @@ void server_set_access(struct server *server, struct access *access);
 /* Main thread. For ADMISSION_BARRED, call server_bar() instead. */
 void server_set_admission(struct server *server, enum admission admission);
 
+/* Main thread. What an earlier process knew of its aliases. `machine` may be 0. */
+void server_restore_admission(struct server *server, uint64_t machine, bool was_admitted);
+
 /* Main thread. Has it count as admitted just now, and so later than all the others. */
 void server_renew_admission(struct server *server);
 
@@ -215,6 +218,13 @@ static inline bool server_is_same(const struct server *a, const struct server *b
 static inline bool server_is_admitted(const struct server *server)
 {
     return server->admission == ADMISSION_GRANTED;
+}
+
+/* Whether it is only its check that keeps it from being used. */
+static inline bool server_awaits_admission(const struct server *server)
+{
+    enum admission admission = server->admission;
+    return admission <= ADMISSION_OVERDUE && !server->down && server->failures == 0;
 }
 
 static inline bool server_is_up(const struct server *server)

@@ -27,6 +27,7 @@ enum entry_kind {
     ENTRY_LOSS,       /* ledger    untold    of a flush */
     ENTRY_MAP,        /*                                the domain's port pool, JSON */
     ENTRY_OLD_COPIES, /*                                see old_release.h */
+    ENTRY_MACHINE,    /* server    machine   was ever admitted; it follows its ENTRY_SERVER */
     ENTRY_KIND_END,
 };
 

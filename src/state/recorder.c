@@ -69,6 +69,8 @@ static void state_server(const struct server *server, const struct ledger *ledge
     encode_raw(&out, encoder_span(&server->access_origin.settings));
     add(&(struct entry){ENTRY_SERVER, server->id, ledger->id,
                         server->map.is_trusted && server_is_admitted(server), encoder_span(&out)});
+    add(&(struct entry){ENTRY_MACHINE, server->id, server->machine,
+                        .second = server->admitted_at != 0});
     encoder_free(&out);
 }
 

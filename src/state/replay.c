@@ -16,6 +16,8 @@ struct stored_server {
     struct address address;
     struct address resolved;
     bool is_trusted;
+    bool was_admitted;
+    uint64_t machine; /* or 0 */
     struct ledger *ledger;
     struct encoder access_settings;
     struct server *server; /* once it has been made */
@@ -33,6 +35,7 @@ static struct {
     size_t last_ledger;
     struct stored_server *servers;
     size_t server_count;
+    struct stored_server *last_server;
     struct stored_map *maps;
     size_t map_count;
     json_t *old_copies;
@@ -98,6 +101,7 @@ static bool read_server(const struct entry *entry)
     else
         replay.servers = xreallocarray(replay.servers, ++replay.server_count, sizeof read);
     replay.servers[i] = read;
+    replay.last_server = &replay.servers[i];
     return true;
 }
 
@@ -122,6 +126,12 @@ static bool read_entry(const struct entry *entry, void *context)
         return read_record(&ledger_of(entry->subject)->missed, entry);
     case ENTRY_SERVER:
         return read_server(entry);
+    case ENTRY_MACHINE:
+        if (replay.last_server) {
+            replay.last_server->machine = entry->first;
+            replay.last_server->was_admitted = entry->second;
+        }
+        return replay.last_server != NULL;
     case ENTRY_PROXY:
         replay.proxy_id = entry->subject;
         return true;
@@ -161,7 +171,9 @@ static void make_server(struct stored_server *stored)
     stored->server =
         server_restore(&stored->address, is_resolved ? &endpoint : NULL, stored->ledger);
     stored->server->map.is_trusted = stored->is_trusted;
-    server_set_admission(stored->server, stored->is_trusted ? ADMISSION_GRANTED : ADMISSION_SOON);
+    server_restore_admission(stored->server, stored->machine, stored->was_admitted);
+    if (stored->is_trusted)
+        server_set_admission(stored->server, ADMISSION_GRANTED);
     encode_raw(&stored->server->access_origin.settings, encoder_span(&stored->access_settings));
 }
 

@@ -32,6 +32,7 @@
 #define WORKER_PATIENCE SECOND
 #define ADMIN_PATIENCE (250 * MILLISECOND)
 #define POLL_INTERVAL MILLISECOND
+#define RELOAD_PATIENCE (3 * SECOND)
 enum { CHECKS_MAX = 20 };
 
 /* The program and the file that are being checked. */
@@ -45,6 +46,7 @@ static struct {
     bool is_due;                /* once it does */
     bool is_stopped;
     unsigned checks; /* for the request under way, or 0 */
+    uint64_t requested_at;
     struct subject subject;
     struct encoder found_names;
     struct encoder parts[PART_COUNT];
@@ -272,9 +274,10 @@ static void check(void)
 {
     const struct upgrade_setup *setup = &upgrade.setup;
     /* Without free memory, the child might bring on the kernel's OOM killer. */
-    char *cause = ++upgrade.checks > CHECKS_MAX
-                      ? xstrdup("a reload is under way, or the program or the file keeps changing")
-                      : capacity_check_memory(memory_needed());
+    char *cause =
+        ++upgrade.checks > CHECKS_MAX && clock_refresh() > upgrade.requested_at + RELOAD_PATIENCE
+            ? xstrdup("a reload is under way, or the program or the file keeps changing")
+            : capacity_check_memory(memory_needed());
     if (cause) {
         give_up(cause);
         return;
@@ -303,6 +306,7 @@ void upgrade_request(void)
         upgrade.is_due = true;
     } else if (upgrade.checks == 0) { /* else that one notices if anything has changed */
         sd_notifyf(0, "RELOADING=1\nMONOTONIC_USEC=%" PRIu64, clock_refresh());
+        upgrade.requested_at = clock_now();
         check();
     }
 }

@@ -3,9 +3,12 @@
 import itertools
 import re
 import select
+import signal
+import time
 
 import pytest
-from harness import SYSTEM_MEMCACHED, Memcached, free_port, run_mcring, wait_until
+from harness import SYSTEM_MEMCACHED, Client, Memcached, free_port, run_mcring, wait_until
+from harness.client import connect as dial
 from harness.tls import authority
 from outages import Relay
 from resizing import HANDOVER, numbered, resize, with_map
@@ -29,6 +32,23 @@ class Container(Relay):
                     data = re.sub(rb"STAT pid \d+", b"STAT pid 1", data)
                     data = re.sub(rb"STAT uptime \d+", b"STAT uptime " + now[1], data)
                 other_end[source].send(data)
+
+
+class Picky(Relay):
+    """It passes requests on after `delay` seconds, but for those that start with `ignored`."""
+
+    delay, ignored = 0, b"nothing"
+
+    def _carry(self, peer):
+        with dial(self.server.address) as upstream:
+            while data := (source := select.select([peer.socket, upstream], [], [])[0][0]).recv(
+                1 << 16
+            ):
+                if source is upstream:
+                    peer.send(data)
+                elif not data.startswith(self.ignored):
+                    time.sleep(self.delay)
+                    upstream.sendall(data)
 
 
 @pytest.fixture
@@ -281,3 +301,48 @@ def test_a_frozen_server_keeps_no_other_pool_from_starting(start_proxy, fleet, p
     fleet["b"].thaw()
     two = connect(ports.two)
     wait_until(lambda: two.set("k", "two") == b"STORED")
+
+
+def test_an_upgrade_keeps_a_pool_from_the_memcached_of_another(start_proxy, fleet, relay_to, ports):
+    first, second = relay_to(fleet["a"]), relay_to(fleet["b"])
+    second.cut()
+    proxy = start_proxy(text=ports.text(first.address, second.address))
+    with Client(ports.one) as one, Client(ports.two) as two:
+        assert one.set("key", "one") == b"STORED"
+        second.server = fleet["a"]
+        second.mend()
+        proxy.wait_for_log("has the same memcached")
+        first.cut()
+        proxy.wait_for_log(f"{first.address} is down")
+        since = len(proxy.log)
+        upgrade(proxy)
+        proxy.wait_for_log(f"server {second.address} is down: pool one has the same", since=since)
+        assert two.set("key", "two").startswith(b"SERVER_ERROR")
+        first.mend()
+        wait_until(lambda: one.get("key") == b"one", "the first pool to be served again")
+
+
+def test_a_server_that_never_answers_stats_is_used(start_proxy, fleet, relay_to, ports):
+    picky = relay_to(fleet["b"], Picky)
+    picky.ignored = b"stats"
+    start_proxy(text=ports.text(fleet["a"].address, picky.address).replace("20s", "1s"))
+    with Client(ports.two) as client:
+        wait_until(lambda: client.set("key", "value") == b"STORED", "it to be admitted")
+
+
+def test_requests_wait_for_a_server_whose_check_is_slow(start_proxy, fleet, relay_to, ports):
+    picky = relay_to(fleet["b"], Picky)
+    picky.delay = 0.03
+    start_proxy(text=ports.text(fleet["a"].address, picky.address), lease="1s")
+    with Client(ports.two) as client:
+        assert client.set("key", "value") == b"STORED"
+
+
+def test_an_upgrade_waits_for_a_reload_that_adds_a_silent_server(start_proxy, fleet, ports):
+    proxy = start_proxy(text=ports.text(fleet["a"].address, fleet["b"].address))
+    fleet["c"].freeze()
+    servers = f"{fleet['b'].address}\nserver = {fleet['c'].address}"
+    proxy.write_config(ports.text(fleet["a"].address, servers))
+    proxy.signal(signal.SIGHUP)
+    proxy.wait_for_log("reload asked for")
+    upgrade(proxy)

@@ -160,6 +160,13 @@ def test_an_ended_lease_is_missing(etcd, driver, revoked):
         assert reply.lease_missing and reply.error
 
 
+def test_a_renewal_takes_its_turn_among_other_requests(driver):
+    lease = driver.ok("grant", seconds=600).lease
+    requests = [driver.send("txn", ops=[put("/g/a")]) for _ in range(20)]
+    requests += [driver.send("keep_alive", lease=lease) for _ in range(20)]
+    assert [driver.reply(number).error for number in requests] == [None] * 40
+
+
 def test_a_watch_gives_every_event_in_order(etcd, driver):
     start = etcd.put("/g/a", "1")
     etcd.put("/other", "")
