@@ -101,8 +101,7 @@ bool fleet_is_refilling(const struct pool *pool, const struct member *member, do
 {
     const struct server *server = member->server;
     /* The boot first, since `lacks_keys` is set before it. */
-    bool may_have_restarted = server->boot.id && (!server_has_known_boot(server) ||
-                                                  server->map.judged_boot != server->boot.id);
+    bool may_have_restarted = !server_has_known_boot(server);
     *share = may_have_restarted ? 0 : server->map.refilled_percent / 100.0;
     return pool_is_replicated(pool) && member->weight > 0 &&
            (may_have_restarted || server->map.lacks_keys);

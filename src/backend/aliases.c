@@ -104,7 +104,7 @@ static void take_process(struct alias_check *check, struct process process)
         server_renew_admission(check->server);
     check->process = process;
     check->server->boot.id = process.pid ? (uint32_t)XXH3_64bits(&process, sizeof process) | 1 : 0;
-    check->server->boot.disconnects = check->disconnects;
+    check->server->boot.connection = check->disconnects + 1;
     finish(check, CHECK_TO_COMPARE);
 }
 

@@ -16,9 +16,11 @@ static void note_cleared(struct target *target)
     struct ledger *ledger = target->server->ledger;
     struct missed_record record;
     target->is_behind = false;
+    target->dirty = ledger->abandoned > 0;
+    target->job->write.has_cleared_replica |= target->role == ROLE_REPLICA;
     if (missed_find(&ledger->missed, command->key, command->key_length, &record))
-        (ledger->abandoned > 0 ? missed_make_local : missed_remove)(
-            &ledger->missed, command->key, command->key_length, record.stamp);
+        (target->dirty ? missed_make_local : missed_remove)(&ledger->missed, command->key,
+                                                            command->key_length, record.stamp);
 }
 
 /* Returns whether the write has to wait for it. */

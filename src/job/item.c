@@ -17,6 +17,8 @@ static _Thread_local struct {
     size_t bytes;
 } fetches;
 
+static _Atomic size_t jobs_with_items;
+
 static void note_refusal(const struct target *target)
 {
     const struct call *call = &target->call;
@@ -78,6 +80,7 @@ static void admit_fetches(void)
             return;
         STAILQ_REMOVE_HEAD(&fetches.waiting, item.waiting);
         fetches.bytes += job->item.reserved = size;
+        jobs_with_items++;
         job_ask(job->item.source, VERB_MG, " v f t c k");
         job_continue(job);
     }
@@ -100,8 +103,15 @@ void item_drop(struct job *job)
 {
     block_release(&job->item.value);
     fetches.bytes -= job->item.reserved;
+    if (job->item.reserved > 0)
+        jobs_with_items--;
     job->item.reserved = 0;
     admit_fetches();
+}
+
+bool items_are_being_copied(void)
+{
+    return jobs_with_items > 0;
 }
 
 static void store(struct target *target, char mode)

@@ -13,6 +13,9 @@ void item_fetch(struct target *source);
 /* Lets go of the item's value, if the job has one. */
 void item_drop(struct job *job);
 
+/* Whether any thread's job has an item, and so perhaps a copy that it has yet to verify. */
+bool items_are_being_copied(void);
+
 /* Each sends job->item. Either is recorded as a missed write if it fails. */
 void item_add(struct target *target);
 void item_set(struct target *target);

@@ -85,6 +85,7 @@ struct copylock {
 struct write_outcome {
     const struct pool *routed_by; /* when it began */
     struct server *decider;       /* that has taken it, or NULL */
+    bool has_cleared_replica;     /* instead of giving it the result */
     bool has_abandoned_store;     /* a value of its own may yet land, after a newer one */
 };
 
@@ -106,6 +107,7 @@ struct job_result {
     bool marked;         /* as in a call */
     struct block *reply; /* or NULL; the callback may take it */
     bool complete;       /* every replica was usable, and no copy was held up */
+    bool is_refused;     /* a server would not give or take the item */
     bool item_lost;      /* it was deleted, though no replica would take it */
 };
 

@@ -112,7 +112,8 @@ static void on_looked(struct job *job)
 static void look_elsewhere(struct target *replica)
 {
     struct job *job = replica->job;
-    bool is_whole = !replica->server->map.lacks_keys && !job->handover->progress;
+    bool is_whole = server_has_known_boot(replica->server) && !replica->server->map.lacks_keys &&
+                    !job->handover->progress;
     replica->lacks_item = true;
     FOR_EACH_TARGET (job)
         target->withheld |= target->role == ROLE_REPLICA && is_whole &&

@@ -229,6 +229,7 @@ static void on_deadline(struct deadline *deadline)
 static void end(struct job *job)
 {
     struct run *run = run_of(job);
+    job->result.is_refused = job->item.is_refused;
     job->result.complete = !job->repair.is_held_up;
     FOR_EACH_TARGET (job)
         job->result.complete &= target_is_usable(target) || target->role != ROLE_REPLICA;

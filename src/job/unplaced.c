@@ -25,7 +25,7 @@ void unplaced_add(uint32_t space, const char *key, size_t length)
 /* The janitor begins a term before it looks at the records, so one of the two sees the other. */
 void unplaced_add_if_rerouted(const struct pool *pool, const struct command *command)
 {
-    if (pool->term != pool->lease->term)
+    if (pool->term != pool->lease->term && !pool->lease->is_refused)
         unplaced_add(command->space, command->key, command->key_length);
 }
 

@@ -89,6 +89,8 @@ static void replicate(struct job *job)
     bool may_copy = copylock_still_permits(job);
     FOR_EACH_TARGET (job) {
         bool follows = is_follower(target) && target_is_usable(target) && may_copy;
+        job->write.has_cleared_replica |=
+            is_follower(target) && target_is_usable(target) && !follows;
         /* Whatever has arrived there since is this very lock, moved by another proxy. */
         if (is_empty_previous_owner(target) && has_trait(job, TRAIT_ONLY_CREATES))
             continue;
@@ -126,6 +128,7 @@ static bool changed_nothing(const struct job *job)
 /* Another holder of the lock may have copied what this write has replaced. */
 static void clear_again(struct job *job)
 {
+    job->write.has_cleared_replica = true;
     FOR_EACH_TARGET (job)
         if (target->up && (target != job->chosen || has_trait(job, TRAIT_DELETES)))
             job_ask(target, VERB_MD, "");
@@ -137,12 +140,22 @@ static void clear_again_if_lost(struct job *job)
         job_then(job, copylock_take, clear_again, confirm_write, copylock_release);
 }
 
+/* Reads go to one replica, so they would not notice that another lacks the item. */
+static void refill_cleared(struct job *job)
+{
+    if (job->write.has_cleared_replica && job->result.outcome == OUTCOME_ANSWERED &&
+        job->replica_count > 1 && !has_trait(job, TRAIT_DELETES) && !job->expired) {
+        job->copylock.was_tried = false;
+        job_then(job, repair_forget, repair_item);
+    }
+}
+
 static void outlast_other_copiers(struct job *job)
 {
     if (job->result.outcome != OUTCOME_ANSWERED)
         return;
     job->copylock.was_lost |= !job->copylock.is_held;
-    job_then(job, copylock_release, clear_again_if_lost);
+    job_then(job, copylock_release, clear_again_if_lost, refill_cleared);
 }
 
 /* A write that has failed goes on record at every target when its job ends. */

@@ -31,7 +31,7 @@ void flushing_note_round(struct flushing *flushing, struct follower *follower)
     flushing->wanted_due = lease->flush_due;
     flushing->wanted = flushing->wanted_due ? map_random_id() : 0;
     flushing->replaced = follower->map ? follower->map->flush : 0;
-    flushing->posted_at = 0;
+    flushing->seen_at = 0;
     FOR_EACH_SITE (follower)
         site->evictions = 0;
 }
@@ -131,8 +131,7 @@ static bool all_have_it(const struct follower *follower)
 /* A rival amendment would undo a delayed flush. It shows within two rounds. */
 static bool may_be_beaten(const struct flushing *flushing, const struct follower *follower)
 {
-    return flushing->wanted &&
-           follower->round_began < flushing->posted_at + follower->map->lease / 2;
+    return flushing->wanted && follower->round_began < flushing->seen_at + follower->map->lease / 2;
 }
 
 void flushing_tend(struct flushing *flushing, struct follower *follower)
@@ -142,8 +141,10 @@ void flushing_tend(struct flushing *flushing, struct follower *follower)
     bool is_due = map->flush && map->flush != flushing->sent && clock_now() >= flushing->due;
     if (flushing->wanted == flushing->sent) /* it fell due before its client was answered */
         flushing->wanted = 0;
+    if (map->flush == flushing->wanted && !flushing->seen_at)
+        flushing->seen_at = clock_now();
     /* Another proxy's has come after it. */
-    if (flushing->wanted && flushing->posted_at && map->flush && map->flush != flushing->replaced)
+    if (flushing->wanted && flushing->seen_at && map->flush && map->flush != flushing->replaced)
         flushing->wanted = map->flush;
     if (is_due || flushing->run) {
         if (!flushing->run)
@@ -154,7 +155,7 @@ void flushing_tend(struct flushing *flushing, struct follower *follower)
         draft->flush = flushing->id = flushing->wanted;
         draft->flush_seconds = (uint32_t)((delay + SECOND / 2) / SECOND);
         flushing->due = flushing->wanted_due;
-        flushing->posted_at = clock_now();
+        flushing->seen_at = 0;
     } else if (map->flush && map->flush == flushing->sent) {
         follower_edit(follower)->flush = 0;
     } else if (!follower->draft && all_have_it(follower) && !may_be_beaten(flushing, follower)) {

@@ -13,8 +13,8 @@ struct flushing {
     uint64_t noted;  /* the lease's count of flushes, when this round began */
     uint32_t wanted; /* the id for the latest of those, or 0 if it was not delayed */
     uint64_t wanted_due;
-    uint32_t replaced;  /* the map's delayed flush before that one */
-    uint64_t posted_at; /* when it was last put into a map, or 0 */
+    uint32_t replaced; /* the map's delayed flush before that one */
+    uint64_t seen_at;  /* since when the map has had it, or 0 */
 
     uint32_t id; /* of the map's delayed flush, or 0 */
     uint64_t due;

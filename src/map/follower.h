@@ -110,7 +110,6 @@ struct follower {
     uint64_t gains_purpose; /* the wish and the term for which the sites have `gains_keys` */
     struct roll *roll;
     struct refill *refill; /* that this proxy runs, or NULL */
-    uint64_t refill_term;
     struct feed **feeds;
     size_t feed_count;
     struct domain_status status; /* being gathered in this round */

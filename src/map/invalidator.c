@@ -1,6 +1,7 @@
 #include "map/invalidator.h"
 
 #include "job/invalidate.h"
+#include "job/repair.h"
 #include "job/runner.h"
 #include "job/unplaced.h"
 
@@ -16,6 +17,14 @@ static void on_key_done(void *context, struct job_result *result)
         invalidator_tend(server);
 }
 
+/* The other replicas may have a good item. */
+static void invalidate_and_repair(struct job *job)
+{
+    if (job->replica_count > 1)
+        job_then(job, repair_item);
+    job_then(job, invalidate_targets);
+}
+
 static void invalidate_key(const char *key, size_t length, struct missed_record record,
                            void *context)
 {
@@ -24,7 +33,7 @@ static void invalidate_key(const char *key, size_t length, struct missed_record 
     command.space = record.space;
     server->invalidation.jobs++;
     job_start(&(struct job_order){.command = &command,
-                                  .first = invalidate_targets,
+                                  .first = invalidate_and_repair,
                                   .exclusive = true,
                                   .extra = server,
                                   .done = on_key_done,

@@ -12,6 +12,7 @@
 
 struct refill {
     uint64_t purpose; /* see purpose_of() */
+    uint64_t term;
     size_t count;
     struct walk walks[];
 };
@@ -65,7 +66,7 @@ void refill_note_boots(struct follower *follower)
             publish(site);
             follower_hurry(follower, 0);
         }
-        if (refill->is_replica)
+        if (refill->is_replica && follower->map)
             site->server->map.judged_boot = boot;
     }
 }
@@ -81,7 +82,7 @@ void refill_stop(struct follower *follower)
 /* A reload that leaves the servers as they are gives each walk its pool anew. */
 static void renew_pools(struct follower *follower)
 {
-    if (follower->refill && follower->refill_term != follower->part->term)
+    if (follower->refill && follower->refill->term != follower->part->term)
         refill_stop(follower);
     for (size_t i = 0; follower->refill && i < follower->refill->count; i++) {
         struct walk *walk = &follower->refill->walks[i];
@@ -156,6 +157,8 @@ static void start(struct follower *follower, uint64_t purpose)
         most += pool->member_count;
     struct refill *refill = xcalloc(1, sizeof *refill + most * sizeof *refill->walks);
     refill->purpose = purpose;
+    /* For that long, other proxies' writes may go on deleting at a server that has come back in. */
+    uint64_t start_at = clock_now() + 2 * follower->map->lease;
     FOR_EACH_POOL (follower, current_view->layout) {
         for (size_t i = 0; pool_is_replicated(pool) && i < pool->member_count; i++) {
             if (!is_source(follower, pool, &pool->members[i]) ||
@@ -164,12 +167,13 @@ static void start(struct follower *follower, uint64_t purpose)
             refill->walks[refill->count] = (struct walk){.pool = pool,
                                                          .server = pool->members[i].server,
                                                          .need = need_of,
-                                                         .server_count = 1};
+                                                         .server_count = 1,
+                                                         .resume_at = start_at};
             walk_start(&refill->walks[refill->count++]);
         }
     }
     follower->refill = refill;
-    follower->refill_term = follower->part->term;
+    refill->term = follower->part->term;
 }
 
 /* Returns whether every walk is done. */
@@ -180,7 +184,11 @@ static bool note_progress(struct follower *follower)
     bool is_done = true;
     for (const struct walk *walk = refill->walks; walk < refill->walks + refill->count; walk++) {
         shares += walk->share;
-        is_done &= walk->is_done;
+        is_done &= walk->is_done && !walk->has_refused_items;
+        if (walk->has_refused_items)
+            follower_wait_for(follower, false, walk->server->address.text,
+                              "has items that the server being refilled refuses: restart that one "
+                              "with room for them, and as large an item size (-I)");
         if (walk->refusal[0])
             follower_wait_for(follower, false, walk->server->address.text,
                               "has keys for a refill, but %s", walk->refusal);

@@ -62,7 +62,7 @@ static void begin(struct job *job)
 {
     job_then(job, invalidate_targets, repair_item, look_at_leftovers);
     if (job->may_copy)
-        job_then(job, copylock_try);
+        job_then(job, copylock_take);
 }
 
 static uint32_t space_of(const struct pool *pool, const struct dumped_key *key)

@@ -52,6 +52,7 @@ static void on_relocated(void *context, struct job_result *result)
     count_by(COUNTER_SWEEP_LOST, result->item_lost);
     if (turn.walk) {
         turn.walk->is_hindered |= !result->complete;
+        turn.walk->has_refused_items |= result->is_refused;
         turn.walk->keys_lost += result->item_lost;
     }
     if (--turn.jobs == 0)

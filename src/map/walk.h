@@ -15,16 +15,17 @@ struct walk {
     struct server *server;
     enum relocation_need (*need)(const struct walk *walk, const struct dumped_key *key);
     unsigned server_count; /* that share the pool's `handover` time */
+    uint64_t resume_at;    /* of its first or next turn */
 
     /* The owner may read these. */
     bool is_done;             /* a whole pass has left nothing to do */
     bool has_filled_replicas; /* a whole pass has reached them all */
     double share;             /* of the first pass that is over */
     uint64_t keys_scanned;
-    uint64_t keys_lost; /* since no replica would take them */
-    char refusal[160];  /* why the server will not list its keys, or empty */
+    uint64_t keys_lost;     /* since no replica would take them */
+    bool has_refused_items; /* some replica would not take one */
+    char refusal[160];      /* why the server will not list its keys, or empty */
 
-    uint64_t resume_at;
     struct slice slice;   /* that this pass has come to */
     bool found_misplaced; /* in this pass */
     bool is_hindered;     /* in this pass, by an owner that is down or not in */

@@ -6,6 +6,7 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "job/confirm.h"
+#include "job/item.h"
 #include "job/read.h"
 #include "job/records.h"
 #include "job/replicas.h"
@@ -315,7 +316,7 @@ bool route_submit(struct request *request)
     if (direct) {
         send_direct(request, owner);
     } else if (!(command->traits & TRAIT_WRITES) && !is_late && has_lease &&
-               (settled || !is_contested(view, pool, command)) &&
+               ((settled && !items_are_being_copied()) || !is_contested(view, pool, command)) &&
                (owner = replica_to_read(request))) {
         send_direct(request, owner);
         request->call.done = on_replica_answered;

@@ -304,7 +304,8 @@ void server_sum_lanes(const struct server *server, struct lane *total)
 
 bool server_has_known_boot(const struct server *server)
 {
-    return server->boot.disconnects == tally_get(&server_janitor_lane(server)->disconnects);
+    return server->boot.connection == tally_get(&server_janitor_lane(server)->disconnects) + 1 &&
+           server->boot.id == server->map.judged_boot;
 }
 
 /* `cause` is NULL for a server that is up. Returns whether that is news. */

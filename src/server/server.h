@@ -43,8 +43,8 @@ struct map_flags {
 
 /* Which run of memcached it is. backend/aliases.c writes it, and any thread reads it. */
 struct boot {
-    _Atomic uint32_t id;          /* an odd hash of its pid and start time; or 0 */
-    _Atomic uint64_t disconnects; /* the janitor's when that was asked; set after it */
+    _Atomic uint32_t id;         /* an odd hash of its pid and start time; or 0 */
+    _Atomic uint64_t connection; /* the janitor's when that was asked, from 1; set after it */
 };
 
 /* When to probe the server. Only backend/probe.c uses it. */
@@ -195,7 +195,7 @@ struct lane *server_janitor_lane(const struct server *server);
 /* Adds up the workers' lanes, leaving out the janitor's probes and sweeps. */
 void server_sum_lanes(const struct server *server, struct lane *total);
 
-/* A restart ends the janitor's connection. So the server's boot is known while that lasts. */
+/* Whether `lacks_keys` is up to date. A restart ends the janitor's connection, and so this. */
 bool server_has_known_boot(const struct server *server);
 
 /* Enough failures in a row mark the server down; `cause` then goes into the log. */

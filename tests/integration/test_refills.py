@@ -11,7 +11,7 @@ import pytest
 from grouping import read_all, write_all
 from harness import MCRING, ROOT, run_mcring, wait_until
 from outages import Relay, bring_back, take_out
-from resizing import SlowPath, holders, numbered
+from resizing import SlowPath, answers_soon, holders, numbered
 
 pytestmark = pytest.mark.needs("meta")
 
@@ -133,6 +133,47 @@ def test_a_source_that_cannot_be_listed_is_named(start_proxy, start_memcached):
     fleet["a"].restart()
     proxy.wait_for_log(f"waiting for server {fleet['b'].address}, which has keys for a refill")
     wait_until(lambda: "keys for a refill" in words(proxy), "the status to say so")
+
+
+def test_a_refill_that_the_server_refuses_does_not_end(start_proxy, start_memcached):
+    fleet = {"a": start_memcached("-I", "512k"), "b": start_memcached()}
+    proxy = start_proxy(fleet, pool=REPLICAS, admin=True)
+    wait_for_boots(proxy, fleet)
+    write_all(fleet["b"], {"large": b"v" * 900_000})
+    fleet["a"].restart()
+    wait_until(lambda: "being refilled refuses" in words(proxy), "the status to say so")
+    assert status(proxy).returncode == 1 and "is refilled" not in proxy.log
+
+
+def test_a_write_whose_connection_breaks_still_reaches_both(start, fleet, cleanup, connect):
+    way = cleanup.enter_context(SlowPath(fleet["c"]))
+    relay = cleanup.enter_context(Relay(way))
+    proxy = start(fleet | {"c": relay})
+    key = next(key for key in proxy.keys_on("a", 20) if fleet["c"].get(key))
+    client = connect(proxy)
+    way.catch(f"^ms {key} ", client, f"append {key} 0 0 1\r\n!\r\n")  # and never lets it pass
+    relay.cut()
+    relay.mend()
+    assert client.read_line() == b"STORED"
+    wait_until(lambda: fleet["c"].get(key) == ITEMS[key] + b"!", "the second copy")
+
+
+def test_an_unverified_copy_is_not_read_after_a_flush(start, fleet, cleanup, connect):
+    way = cleanup.enter_context(SlowPath(fleet["a"]))
+    other = cleanup.enter_context(SlowPath(fleet["b"]))
+    proxy = start({"a": way, "b": other})
+    [key] = proxy.keys_on("a", prefix="other")
+    reader, flusher = connect(proxy), connect(proxy)
+    write_all(fleet["b"], {key: b"old"})
+    copy = way.catch(f"^ms {key} ", reader, f"get {key}\r\n")
+    assert flusher.command("flush_all") == b"OK"
+    verify = other.hold(f"^mg {key} c")
+    copy.release()
+    verify.wait()
+    flusher.send(f"get {key}\r\n")
+    answers_soon(flusher)
+    verify.release()
+    assert flusher.read_line() == b"END"
 
 
 def overwrite(proxy, items, stop):
