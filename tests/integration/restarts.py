@@ -1,6 +1,7 @@
 """What the tests of state_dir share."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -66,3 +67,15 @@ def delete(proxy: Proxy, keys: Any) -> None:
     """Returns once each has been answered, with an error or not."""
     with proxy.client() as client:
         client.converse(["".join(f"delete {key}\r\n" for key in keys).encode()])
+
+
+def tokens_on(server: Any, keys: Any) -> set[tuple[bytes, bytes]]:
+    """Each of its keys, with its CAS token. A refill stores under a new one."""
+    with server.client() as client:
+        replies = client.exchange("".join(f"gets {key}\r\n" for key in keys))
+    return set(re.findall(rb"^VALUE (\S+) \d+ \d+ (\d+)", replies, re.M))
+
+
+def untouched(server: Any, tokens: set[tuple[bytes, bytes]]) -> set[str]:
+    """The keys that it still has as tokens_on() found them."""
+    return {key.decode() for key, _ in tokens & tokens_on(server, [k.decode() for k, _ in tokens])}

@@ -259,7 +259,7 @@ def test_aliases_that_come_apart_serve_no_old_value(start_proxy, start_memcached
     relay.mend()
     proxy.wait_for_log("no longer one memcached")
     assert read(proxy, ITEMS).items() <= ITEMS.items()
-    wait_until(lambda: not other.keys() & ITEMS.keys(), "the cleaning")
+    wait_until(lambda: read(other, ITEMS).items() <= ITEMS.items(), "the cleaning")
 
 
 def fill_up(server: Memcached):

@@ -64,7 +64,7 @@ def test_a_queue_for_a_lock(start_proxy, start_memcached, connect, path):
     assert holder.set("k", "old") == b"STORED"
     hold = path.catch("^touch k", holder, "touch k 0\r\n")
     set_deadline(proxy, "200ms")
-    for waiter, request in zip(waiters, ["set k 0 0 3\r\nnew", "incr k 1", "get k", "mg k v"]):
+    for waiter, request in zip(waiters, ["set k 0 0 3\r\nnew", "incr k 1", "gat 0 k", "mg k v T0"]):
         waiter.send(request + "\r\n")
     assert [waiter.read_line() for waiter in waiters] == [TIMED_OUT] * 4
     assert not answers_soon(holder)

@@ -182,7 +182,8 @@ def test_a_replica_that_came_back_empty_costs_no_hit_and_is_refilled(proxy, clie
     wait_until_in(proxy, "x1")
     assert client.get_many(ITEMS) == ITEMS
     assert_on_replicas_alone(proxy, servers, ITEMS)
-    assert proxy.metric("mcring_replica_repairs_total") == servers["x1"].item_count() > 0
+    assert (count := servers["x1"].item_count()) > 0
+    wait_until(lambda: proxy.metric("mcring_replica_repairs_total") == count, "a repair for each")
 
 
 def test_a_value_that_one_replica_refuses_leaves_no_old_copy(start_proxy, start_memcached, connect):

@@ -20,6 +20,8 @@ from restarts import (
     read,
     settle,
     start_again,
+    tokens_on,
+    untouched,
     wait_for_journal,
     write,
 )
@@ -49,6 +51,7 @@ def skipper(start_proxy, fleet, cleanup):
     servers = {"a": cleanup.enter_context(Relay(fleet["a"])), "b": fleet["b"]}
     proxy = start_proxy(servers, proxy=STATE, pool=PATIENT | {"replicas": 2}, admin=True)
     write(proxy, DOOMED | SPARED)
+    proxy.tokens = tokens_on(fleet["a"], DOOMED | SPARED)
     take_out(proxy, "a")
     delete(proxy, DOOMED)
     return proxy
@@ -59,7 +62,7 @@ def left_on_a(skipper):
     skipper.servers["a"].mend()
     settle(skipper.servers["b"])
     assert read(skipper, DOOMED) == {}
-    return skipper.servers["a"].server.keys()
+    return untouched(skipper.servers["a"].server, skipper.tokens)
 
 
 def hits(proxy):

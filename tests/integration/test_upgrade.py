@@ -21,7 +21,7 @@ from resizing import (
     resize,
     wait_for_handover_to_end,
 )
-from restarts import STATE, crash, delete, map_on, read, settle, write
+from restarts import STATE, crash, delete, map_on, read, settle, tokens_on, untouched, write
 from supervisor import Notifications, passing
 from test_dns import Dnsmasq
 from upgrading import FAILED, UPGRADED, Program, try_upgrade, upgrade
@@ -236,6 +236,7 @@ def test_an_outage_goes_on_and_costs_only_the_keys_written(start_proxy, fleet, c
     servers = {"a": cleanup.enter_context(Relay(fleet["a"])), "b": fleet["b"]}
     proxy = start_proxy(servers, pool=PATIENT | {"replicas": 2}, admin=True)
     write(proxy, dict.fromkeys(KEYS, "old"))
+    tokens = tokens_on(fleet["a"], KEYS)
     take_out(proxy, "a")
     for key in KEYS[:2]:
         write(proxy, {key: "new"})
@@ -243,7 +244,7 @@ def test_an_outage_goes_on_and_costs_only_the_keys_written(start_proxy, fleet, c
         assert proxy.metric("mcring_server_up", server="a") == 0
     bring_back(proxy, "a")
     settle(fleet["b"])
-    assert fleet["a"].keys() == set(KEYS[2:])
+    assert untouched(fleet["a"], tokens) == set(KEYS[2:])
 
 
 def test_a_change_that_waits_goes_on_waiting(start_proxy, fleet):
