@@ -7,18 +7,23 @@
 #include "placement/snapshot.h"
 #include "plan/plan.h"
 
+/* control/reload.c writes it, and an upgrade carries it over. */
+struct reload_status {
+    uint64_t applied;
+    uint64_t failed;
+    time_t last_at; /* 0 before the first */
+    bool last_failed;
+    char *last_message;  /* the summary, or the errors, one on each line; or NULL */
+    char *last_warnings; /* one on each line; or NULL */
+};
+
 struct daemon_status {
-    const struct snapshot *snapshot;
+    const struct snapshot *snapshot; /* control/snapshots.c sets it */
     unsigned worker_count;
     bool draining;
-    bool stuck; /* a worker or the janitor has stopped running */
+    bool stuck; /* the watchdog has found that a worker or the janitor has stopped running */
     time_t started_at;
-    uint64_t reloads_applied;
-    uint64_t reloads_failed;
-    time_t last_reload_at; /* 0 before the first */
-    bool last_reload_failed;
-    char *last_reload_message;  /* the summary, or the errors, one on each line; or NULL */
-    char *last_reload_warnings; /* one on each line; or NULL */
+    struct reload_status reloads;
 };
 
 /* Called once when a reload ends: `plan` is NULL if it failed. Both are borrowed for the call. */

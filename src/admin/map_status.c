@@ -88,7 +88,7 @@ static uint64_t time_without_lease(const struct daemon_status *status, const str
     uint64_t until = MAX(lease->until[0], lease->until[1]);
     if (until)
         return clock_now() > until ? clock_now() - until : 0;
-    time_t seconds = time(NULL) - MAX(status->started_at, status->last_reload_at) - 1;
+    time_t seconds = time(NULL) - MAX(status->started_at, status->reloads.last_at) - 1;
     return seconds > 0 ? (uint64_t)seconds * SECOND : 0;
 }
 

@@ -54,17 +54,17 @@ static void add_daemon(struct exposition *out, const struct daemon_status *statu
         {"missed_writes_bytes", (double)missed_bytes(), "Memory in the records of missed writes."},
         {"state_bytes", (double)journal_size(), "The size of the journal in state_dir."},
         {"state_failed", journal_has_failed(), "1 while state_dir cannot be written."},
-        {"last_reload_failed", status->last_reload_failed, "1 if the last reload was refused."},
-        {"last_reload_time_seconds", (double)status->last_reload_at,
+        {"last_reload_failed", status->reloads.last_failed, "1 if the last reload was refused."},
+        {"last_reload_time_seconds", (double)status->reloads.last_at,
          "When the last reload ended, in Unix time; 0 before the first."},
     };
     exposition_label(out, NULL);
     exposition_add(out, rows, ARRAY_LENGTH(rows));
     exposition_label(out, "outcome", "applied", NULL);
-    exposition_add_one(out, "reloads_total", (double)status->reloads_applied,
+    exposition_add_one(out, "reloads_total", (double)status->reloads.applied,
                        "Reloads by outcome.");
     exposition_label(out, "outcome", "failed", NULL);
-    exposition_add_one(out, "reloads_total", (double)status->reloads_failed, "");
+    exposition_add_one(out, "reloads_total", (double)status->reloads.failed, "");
     exposition_label(out, "version", PACKAGE_VERSION, NULL);
     exposition_add_one(out, "build_info", 1, "Always 1; the label has the version.");
 }

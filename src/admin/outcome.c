@@ -118,7 +118,7 @@ static int judge(const struct outcome *outcome, bool is_last_call)
         conflict =
             "this proxy's file differs from the group's placement, which stays. To change the "
             "group from here, bring the file up to date, reload, and then edit it";
-    else if (verdict == GROUP_APPLIED && status->reloads_applied > outcome->reloads &&
+    else if (verdict == GROUP_APPLIED && status->reloads.applied > outcome->reloads &&
              digest_of(status->snapshot->wanted) != outcome->digest)
         conflict = "a later reload has replaced this file's placement";
     bool is_done = conflict || (verdict == GROUP_APPLIED && is_in_force(status->snapshot));
@@ -165,7 +165,7 @@ static void on_reloaded(const struct plan *plan, const struct config_report *rep
     for (size_t i = 0; i < wanted->pool_count; i++)
         patience = MAX(patience, PATIENCE_LEASES * wanted->pools[i].config->lease);
     outcome->deadline = clock_refresh() + patience;
-    outcome->reloads = outcome->status->reloads_applied;
+    outcome->reloads = outcome->status->reloads.applied;
     outcome->digest = digest_of(wanted);
 }
 

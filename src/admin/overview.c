@@ -27,7 +27,7 @@ static const char *cause_of(const struct server *server, const struct trouble *t
         return "it has another pool's map";
     if (!server->map.is_trusted)
         return "only the map names it, and it has not shown that map yet";
-    switch (atomic_load(&server->ledger->presence)) {
+    switch (atomic_load(&server->ledger->map.presence)) {
     case PRESENCE_LEAVING:
     case PRESENCE_OUT:
         return "it has failed, and the map has yet to take it back";
@@ -58,7 +58,7 @@ static json_t *describe_server(const char *name, struct server *server)
     put(object, "address", response_string(server->address.text));
     put(object, "up", json_boolean(fleet_is_serving(server)));
     put(object, "health", json_string(fleet_health(server)));
-    put(object, "presence", json_string(presences[atomic_load(&server->ledger->presence)]));
+    put(object, "presence", json_string(presences[atomic_load(&server->ledger->map.presence)]));
     put(object, "cause", response_string(cause_of(server, &trouble)));
     put(object, "since", json_integer(trouble.since));
     put_count(object, "missed_writes", server->ledger->missed.count);
@@ -316,13 +316,13 @@ static json_t *split_lines(const char *text)
 
 static json_t *describe_last_reload(const struct daemon_status *status)
 {
-    if (!status->last_reload_at)
+    if (!status->reloads.last_at)
         return json_null();
     json_t *object = json_object();
-    put(object, "ok", json_boolean(!status->last_reload_failed));
-    put(object, "at", json_integer(status->last_reload_at));
-    put(object, "message", response_string(status->last_reload_message));
-    put(object, "warnings", split_lines(status->last_reload_warnings));
+    put(object, "ok", json_boolean(!status->reloads.last_failed));
+    put(object, "at", json_integer(status->reloads.last_at));
+    put(object, "message", response_string(status->reloads.last_message));
+    put(object, "warnings", split_lines(status->reloads.last_warnings));
     return object;
 }
 

@@ -28,7 +28,7 @@ static void end(struct abandoned *connection)
     event_free(connection->readable);
     event_free(connection->timer);
     socket_reset(connection->socket);
-    connection->ledger->abandoned--;
+    connection->ledger->abandoned.count--;
     LIST_REMOVE(connection, entry);
     free(connection);
 }
@@ -74,7 +74,7 @@ void abandoned_watch(struct server *server, int socket)
         .timer = loop_timer(on_timer, connection),
     };
     LIST_INSERT_HEAD(&connections, connection, entry);
-    connection->ledger->abandoned++;
+    connection->ledger->abandoned.count++;
     socket_finish_writing(socket);
     event_add(connection->readable, NULL);
     loop_timer_start(connection->timer, CHECK_INTERVAL);
@@ -93,8 +93,8 @@ void abandoned_forget(const struct server *server)
 void abandoned_tend_inherited(struct server *server)
 {
     struct ledger *ledger = server->ledger;
-    if (ledger->inherited && has_had_grace(server, 0)) {
-        ledger->inherited = false;
-        ledger->abandoned--;
+    if (ledger->abandoned.has_inherited && has_had_grace(server, 0)) {
+        ledger->abandoned.has_inherited = false;
+        ledger->abandoned.count--;
     }
 }

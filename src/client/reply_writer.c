@@ -1,6 +1,5 @@
 #include "client/reply_writer.h"
 
-#include "base/freelist.h"
 #include "protocol/response.h"
 
 static struct span span_of(const struct block *block)

@@ -84,8 +84,7 @@ static bool pins_itself(const struct request *request)
 {
     const struct command *command = &request->command;
     return can_be_pinned(request) && leaves_traces(command) &&
-           (command->traits & TRAIT_RETRIEVAL ||
-            reply_find_flag((struct span){command->flags, command->flags_length}, 'v', NULL));
+           (command->traits & TRAIT_RETRIEVAL || command_find_flag(command, 'v', NULL));
 }
 
 unsigned reread_count_pins(struct rereads *rereads, struct request *newest)

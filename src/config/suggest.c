@@ -61,7 +61,7 @@ static const char *closest(const char *word, const char *const *choices)
     return best;
 }
 
-char *suggest_all(const char *const *choices)
+static char *suggest_all(const char *const *choices)
 {
     char *list = NULL;
     size_t length = 0;

@@ -134,20 +134,20 @@ static char *join_lines(char *const *lines, size_t count)
 static void conclude(const struct plan *plan, bool is_pending)
 {
     struct daemon_status *status = reload.status;
-    status->last_reload_at = time(NULL);
-    status->last_reload_failed = !plan;
-    free(status->last_reload_warnings);
-    status->last_reload_warnings = join_lines(reload.report.warnings, reload.report.warning_count);
-    free(status->last_reload_message);
+    status->reloads.last_at = time(NULL);
+    status->reloads.last_failed = !plan;
+    free(status->reloads.last_warnings);
+    status->reloads.last_warnings = join_lines(reload.report.warnings, reload.report.warning_count);
+    free(status->reloads.last_message);
     if (plan) {
-        status->reloads_applied++;
+        status->reloads.applied++;
         char *summary = plan_summary(plan);
-        status->last_reload_message = xasprintf("%s%s", is_pending ? "changing: " : "", summary);
+        status->reloads.last_message = xasprintf("%s%s", is_pending ? "changing: " : "", summary);
         free(summary);
-        log_info("reloaded %s: %s", reload.path, status->last_reload_message);
+        log_info("reloaded %s: %s", reload.path, status->reloads.last_message);
     } else {
-        status->reloads_failed++;
-        status->last_reload_message = join_lines(reload.report.errors, reload.report.error_count);
+        status->reloads.failed++;
+        status->reloads.last_message = join_lines(reload.report.errors, reload.report.error_count);
         log_error("reload failed: the running configuration stays");
     }
     sd_notify(0, "READY=1");

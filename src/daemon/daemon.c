@@ -198,8 +198,8 @@ static void clean_up(struct config *config)
     activation_stop();
     if (config->pid_file)
         process_remove_pid_file(config->pid_file);
-    free(self.status.last_reload_message);
-    free(self.status.last_reload_warnings);
+    free(self.status.reloads.last_message);
+    free(self.status.reloads.last_warnings);
     config_release(config);
 }
 

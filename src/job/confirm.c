@@ -1,7 +1,6 @@
 #include "job/confirm.h"
 
 #include "job/pause.h"
-#include "server/lease.h"
 
 static void fail(struct job *job, enum outcome outcome)
 {
@@ -16,7 +15,7 @@ static void note_cleared(struct target *target)
     struct ledger *ledger = target->server->ledger;
     struct missed_record record;
     target->is_behind = false;
-    target->dirty = ledger->abandoned > 0;
+    target->dirty = ledger->abandoned.count > 0;
     target->job->write.has_cleared_replica |= target->role == ROLE_REPLICA;
     if (missed_find(&ledger->missed, command->key, command->key_length, &record))
         (target->dirty ? missed_make_local : missed_remove)(&ledger->missed, command->key,
@@ -32,7 +31,7 @@ static bool catch_up(struct target *target)
         note_cleared(target);
         return false;
     }
-    if (server->ledger->presence == PRESENCE_OUT)
+    if (server->ledger->map.presence == PRESENCE_OUT)
         return false;
     if (server_is_up(server) && server->answering_since) {
         target->up = true;
@@ -44,8 +43,8 @@ static bool catch_up(struct target *target)
 static bool may_store_late(const struct target *target)
 {
     const struct ledger *ledger = target->server->ledger;
-    return target->job->write.has_abandoned_store && target->dirty && ledger->abandoned > 0 &&
-           ledger->presence != PRESENCE_OUT;
+    return target->job->write.has_abandoned_store && target->dirty && ledger->abandoned.count > 0 &&
+           ledger->map.presence != PRESENCE_OUT;
 }
 
 void confirm_write(struct job *job)

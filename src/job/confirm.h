@@ -6,5 +6,5 @@
 
 #include "job/job.h"
 
-/* It does nothing unless job->write.decider is set. */
+/* That step. It does nothing unless job->write.decider is set. */
 job_step confirm_write;

@@ -11,7 +11,6 @@
 #include "base/clock.h"
 #include "base/freelist.h"
 #include "job/pause.h"
-#include "server/lease.h"
 
 enum { LONGEST_SECONDS = 10 };
 

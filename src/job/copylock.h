@@ -9,16 +9,16 @@
 
 #include "job/job.h"
 
+/* Whether the job has the lock, or needs none. */
 static inline bool copylock_permits(const struct job *job)
 {
     return job->copylock.is_held || !job->may_copy;
 }
 
-/* For just before a copy is sent. A proxy that has stalled may have lost the lock, or its lease. */
+/* The same, just before a copy is sent. It also checks that the lock and the lease still run. */
 bool copylock_still_permits(const struct job *job);
 
-/* Steps that set job->copylock.is_held if they can. The second tries for as long as a lock can
- * last. */
+/* Steps that set job->copylock.is_held if they get the lock. Only the second retries. */
 job_step copylock_try;
 job_step copylock_take;
 

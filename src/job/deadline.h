@@ -11,6 +11,7 @@ struct deadline {
     LIST_ENTRY(deadline) entry;
 };
 
+/* Starts watching a deadline whose `due` and `passed` are set. It must stay in place. */
 void deadline_watch(struct deadline *deadline);
 void deadline_cancel(struct deadline *deadline);
 

@@ -13,7 +13,7 @@ _Static_assert(sizeof OWN_STAND_IN_PREFIX + 2 * (size_t)DIGEST_SIZE <= STAND_IN_
 const struct member *failover_stand_in(const struct job *job, const struct member *owner)
 {
     /* While proxies go by two placements, they would not agree on the stand-in. */
-    if (!job->pool->config->failover || owner->server->ledger->presence != PRESENCE_OUT ||
+    if (!job->pool->config->failover || owner->server->ledger->map.presence != PRESENCE_OUT ||
         job->handover->is_switching)
         return NULL;
     /* Even if it is down, since it then has to get the record of a write that fails. */
@@ -23,7 +23,7 @@ const struct member *failover_stand_in(const struct job *job, const struct membe
 void failover_rename(struct job *job, const struct member *owner)
 {
     char text[KEY_MAX + 2 * sizeof "4294967295"];
-    char *end = text_put(text_put_unsigned(text, owner->server->ledger->outage), " ");
+    char *end = text_put(text_put_unsigned(text, owner->server->ledger->map.outage), " ");
     end = text_put(text_put_unsigned(end, job->pool->change), " ");
     end = mempcpy(end, job->command.key, job->command.key_length);
     unsigned char digest[DIGEST_SIZE];
@@ -42,7 +42,7 @@ void failover_record_skipped(struct job *job)
         return;
     const struct member *owner = job->targets->member;
     const struct member *next = pool_successor(job->pool, job->position, owner);
-    if (!next || owner->server->ledger->presence == PRESENCE_IN)
+    if (!next || owner->server->ledger->map.presence == PRESENCE_IN)
         return;
     failover_rename(job, owner);
     records_add(job->view, next->server, &job->stand_in.command, false, MISSED_OWN);

@@ -9,8 +9,8 @@
 /* The member that is to take the job's command in place of `owner`, or NULL if none is. */
 const struct member *failover_stand_in(const struct job *job, const struct member *owner);
 
-/* Fills in job->stand_in.command. */
+/* Fills in job->stand_in.command: the client's command, under the key that the stand-in uses. */
 void failover_rename(struct job *job, const struct member *owner);
 
-/* For a write that has failed short of the stand-in, whose item other proxies may be using. */
+/* Records a failed write that never reached the stand-in, whose item other proxies may be using. */
 void failover_record_skipped(struct job *job);

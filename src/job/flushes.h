@@ -1,9 +1,11 @@
-/* What all threads know of the flushes on their way to servers. Any thread may call these. */
+/*
+ * Counts the flushes under way, so that no job copies an item past one. Any thread may call these.
+ */
 #pragma once
 
 #include "backend/view.h"
 
-/* `space` is that of the pool that the flush is for, or 0 for all that a plain port reaches. */
+/* Call these around a flush. `space` is its pool's, or 0 for all that a plain port reaches. */
 void flushes_begin(const struct view *view, uint32_t space);
 void flushes_end(uint32_t space);
 

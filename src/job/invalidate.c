@@ -20,7 +20,7 @@ static bool has_failed_write(const struct target *target)
 /* Whether other proxies may copy an old value from it. */
 static bool is_stale_source(const struct target *target)
 {
-    enum presence presence = target->server->ledger->presence;
+    enum presence presence = target->server->ledger->map.presence;
     return target->job->may_copy && target->role != ROLE_LEFTOVER && has_failed_write(target) &&
            (presence == PRESENCE_IN || presence == PRESENCE_LEAVING);
 }
@@ -37,7 +37,7 @@ static bool is_final(const struct target *recorded)
 
 static bool is_due(const struct target *target)
 {
-    return target->dirty && target->up && target->server->ledger->presence != PRESENCE_OUT &&
+    return target->dirty && target->up && target->server->ledger->map.presence != PRESENCE_OUT &&
            (is_final(target) || (is_stale_source(target) && target->server->answering_since));
 }
 

@@ -6,9 +6,9 @@
 /* A step for a job with the exclusive lock. It leaves dirty the targets that it cannot reach. */
 job_step invalidate_targets;
 
-/* Not while a write on an abandoned connection may yet run, which would undo the delete. */
+/* Whether recorded keys may be deleted there now. An abandoned write could still undo that. */
 static inline bool invalidate_is_possible(const struct server *server)
 {
-    return server_is_up(server) && server->ledger->abandoned == 0 &&
-           server->ledger->presence != PRESENCE_OUT;
+    return server_is_up(server) && server->ledger->abandoned.count == 0 &&
+           server->ledger->map.presence != PRESENCE_OUT;
 }

@@ -16,14 +16,16 @@ void item_drop(struct job *job);
 /* Whether any thread's job has an item, and so perhaps a copy that it has yet to verify. */
 bool items_are_being_copied(void);
 
-/* Each sends job->item. Either is recorded as a missed write if it fails. */
+/* Each stores job->item, by `add` or by `set`. A failure is recorded as a missed write. */
 void item_add(struct target *target);
 void item_set(struct target *target);
 
 /* For the step after those: notes in `has_copy` whether the target stored the item. */
 void item_note_stored(struct target *target);
 
-/* Whether a flush may have emptied the source since, and missed the copies. */
+/*
+ * Whether a flush has run since the job began, which may have hit the source and missed the copies.
+ */
 bool item_may_be_flushed(const struct job *job);
 
 /* A step that shortens the lives of the copies, or deletes them, if storing them took too long. */

@@ -21,6 +21,7 @@ enum role {
     ROLE_LEFTOVER, /* what it holds of the key, if anything, is only fit to be deleted */
 };
 
+/* One server that has, or should have, the job's key. */
 struct target {
     struct call call;
     struct command command;    /* the job's own last command to it */
@@ -33,14 +34,14 @@ struct target {
     struct missed_record record;
 
     bool stands_in;  /* see failover.h */
-    bool up;         /* and not out, and has failed no call of this job */
-    bool has_failed; /* such a call */
+    bool up;         /* it is up, is not out, and has failed no call of this job */
+    bool has_failed; /* a call of this job to it has failed */
     bool withheld;   /* see ledger.h */
     bool dirty;      /* may hold a stale value */
     bool is_behind;  /* it has missed this job's write: see confirm.h */
     bool is_final;   /* the deletion that was sent ends its record: see invalidate.c */
     bool asked;      /* in the step that is running */
-    bool answered;   /* or failed, in the step before */
+    bool answered;   /* its call in the previous step has ended, perhaps by failing */
 
     /* As far as this job has seen. */
     bool has_item;
@@ -83,13 +84,13 @@ struct copylock {
 
 /* What confirm.h has to know of a write. */
 struct write_outcome {
-    const struct pool *routed_by; /* when it began */
-    struct server *decider;       /* that has taken it, or NULL */
+    const struct pool *routed_by; /* the pool as it was when the write began */
+    struct server *decider;       /* the server whose reply decides the write, or NULL */
     bool has_cleared_replica;     /* instead of giving it the result */
     bool has_abandoned_store;     /* a value of its own may yet land, after a newer one */
 };
 
-/* Where a read has been on the direct path. */
+/* The server that a read has asked on the direct path, before it became a job. */
 struct read_attempt {
     const struct server *server; /* only to be compared */
     enum outcome outcome;        /* a miss, if it was answered */
@@ -97,7 +98,7 @@ struct read_attempt {
 
 /* See repair.h. */
 struct repair {
-    bool is_under_way; /* so a call that fails has changed nothing that a client wrote */
+    bool is_under_way; /* a call that fails now has changed nothing that a client wrote */
     bool is_held_up;   /* a copy was not sent, for want of the lease, the lock or its source */
 };
 
@@ -139,7 +140,7 @@ struct job {
     size_t target_count;
     size_t replica_count;
     bool may_copy;         /* the key has several targets, between which its item is copied */
-    enum outcome failure;  /* the last one */
+    enum outcome failure;  /* of the last call that failed */
     struct target *chosen; /* whose reply the client gets */
 
     struct stand_in stand_in;
@@ -194,6 +195,7 @@ void job_record_stale(struct target *target);
 /* Keeps the target's reply as the client's. */
 void job_take_reply(struct target *target);
 
+/* Takes the target out of this job after a call to it has failed. */
 static inline void target_note_failure(struct target *target, enum outcome outcome)
 {
     target->up = false;
@@ -201,11 +203,13 @@ static inline void target_note_failure(struct target *target, enum outcome outco
     target->job->failure = outcome;
 }
 
+/* Whether the job may believe what the target has for the key. */
 static inline bool target_is_usable(const struct target *target)
 {
     return target->up && !target->dirty && !target->withheld;
 }
 
+/* Whether the target answered the previous step's call with that kind of reply. */
 static inline bool target_replied(const struct target *target, enum reply_kind kind)
 {
     return target->answered && target->call.outcome == OUTCOME_ANSWERED &&

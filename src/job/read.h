@@ -3,7 +3,7 @@
 
 #include "job/job.h"
 
-/* Its first step. A shared lock will do. */
+/* A read's first step. It needs only a shared lock on the key. */
 job_step read_begin;
 
 /* The first step instead, for a read that has missed or failed on the direct path. */

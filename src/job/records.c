@@ -12,8 +12,7 @@ bool records_is_touch(const struct command *command, int32_t *exptime)
         return command->verb == VERB_TOUCH || command->verb == VERB_GAT ||
                command->verb == VERB_GATS;
     struct span token;
-    return command->traits & TRAIT_REPEATABLE &&
-           reply_find_flag((struct span){command->flags, command->flags_length}, 'T', &token) &&
+    return command->traits & TRAIT_REPEATABLE && command_find_flag(command, 'T', &token) &&
            text_to_i32(token, exptime);
 }
 

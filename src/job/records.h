@@ -1,10 +1,10 @@
-/* When a write goes into a server's records of missed writes, and what if they are full. */
+/* Adds a write to a server's records of missed writes, or counts a loss if those are full. */
 #pragma once
 
 #include "backend/view.h"
 #include "protocol/command.h"
 
-/* A failed `add` is exempt: deleting its key could release somebody's lock. */
+/* Whether a failure of the command needs a record. Deleting an `add`'s key could release a lock. */
 static inline bool records_wanted(const struct command *command)
 {
     return (command->traits & (TRAIT_WRITES | TRAIT_ONLY_CREATES)) == TRAIT_WRITES;

@@ -32,11 +32,13 @@ struct job_order {
     void *context;
 };
 
+/* Starts a job on the calling thread. `order` is borrowed for the call. */
 void job_start(const struct job_order *order);
 
 /* A step that trades the job's lock for an exclusive one, and finds the targets anew. */
 job_step job_lock_exclusively;
 
+/* Whether the job's lock on its key is exclusive. */
 bool job_is_exclusive(const struct job *job);
 
 /* Whether another job waits for this one's lock. */

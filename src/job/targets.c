@@ -76,7 +76,7 @@ static void target_init(struct target *target, struct job *job, const struct ent
                               .ledger = ledger,
                               .role = entry->role,
                               .stands_in = job->stand_in.is_used && entry->role == ROLE_REPLICA,
-                              .up = server_is_up(server) && ledger->presence != PRESENCE_OUT &&
+                              .up = server_is_up(server) && ledger->map.presence != PRESENCE_OUT &&
                                     !job->pool->lease->is_refused,
                               .withheld = ledger_withholds(ledger)};
     const struct command *command = target_command(target);
@@ -135,7 +135,7 @@ bool targets_hold_up_write(const struct job *job)
         has_decider |= is_replica && !target->withheld && server->failures == 0;
         is_joining |= is_replica && target->withheld;
         is_leaving |= (!target->up || server->failures > 0) && !server->map.reached_by_others &&
-                      server->ledger->presence != PRESENCE_OUT;
+                      server->ledger->map.presence != PRESENCE_OUT;
     }
     if (has_decider)
         return is_leaving;

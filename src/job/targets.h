@@ -1,4 +1,4 @@
-/* Which servers a job has to reckon with, and in what state each is. */
+/* Finds the servers that a job's key may be on, and the state of each. */
 #pragma once
 
 #include "job/job.h"
@@ -10,8 +10,10 @@
 void targets_find(struct job *job, const struct view *view, struct server *extra,
                   bool may_fail_over);
 
-/* Whether a write has to wait: for a holder to be out, or for one that is joining to be in. */
+/*
+ * Whether a write has to wait: for a target that fails to be out, or one that is joining to be in.
+ */
 bool targets_hold_up_write(const struct job *job);
 
-/* Frees them, if the job has any. */
+/* Frees the job's targets, if it has any. */
 void targets_free(struct job *job);

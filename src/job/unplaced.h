@@ -9,14 +9,17 @@
 #include "protocol/command.h"
 #include "server/missed.h"
 
-/* Each key there starts with its space. */
+/* Those keys. Each starts with the four bytes of its space. */
 extern struct missed unplaced_keys;
 
 void unplaced_add(uint32_t space, const char *key, size_t length);
 
-/* Call it after recording a failed write that was routed by `pool`. */
+/* Call after recording a failed write. Adds its key if the map has left the term of `pool`. */
 void unplaced_add_if_rerouted(const struct pool *pool, const struct command *command);
 
+/*
+ * Whether the command's key is there. unplaced_remove() takes the `stamp`, as missed_remove() does.
+ */
 bool unplaced_find(const struct command *command, uint32_t *stamp);
 void unplaced_remove(const struct command *command, uint32_t stamp);
 

@@ -19,7 +19,6 @@
 #include "job/pause.h"
 #include "job/repair.h"
 #include "job/runner.h"
-#include "server/lease.h"
 
 /* More than the failures that take a server down. */
 enum { ROUNDS_MAX = 5 };

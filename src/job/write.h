@@ -3,5 +3,5 @@
 
 #include "job/job.h"
 
-/* Its first step. It needs the exclusive lock. */
+/* A write's first step. It needs the exclusive lock on the key. */
 job_step write_begin;

@@ -53,31 +53,22 @@ static bool nobody_differs(const struct follower *follower)
     return true;
 }
 
-/* `gains` has a flag for each site. */
-static void find_gains(const struct follower *follower, bool *gains)
-{
-    const struct snapshot *snapshot = current_view->snapshot;
-    FOR_EACH_POOL (follower, snapshot->wanted) {
-        bool *members = xcalloc(pool->member_count + 1, sizeof *members);
-        routing_find_gains(snapshot_routing(snapshot), snapshot->wanted, pool, members);
-        for (size_t i = 0; i < pool->member_count; i++)
-            FOR_EACH_SITE (follower)
-                gains[next_site - follower->sites] |=
-                    members[i] && site->server == pool->members[i].server;
-        free(members);
-    }
-}
-
 static void note_gains(struct follower *follower, uint64_t purpose)
 {
-    if (follower->gains_purpose == purpose)
+    if (follower->change.gains_purpose == purpose)
         return;
-    follower->gains_purpose = purpose;
-    bool *gains = xcalloc(follower->site_count + 1, sizeof *gains);
-    find_gains(follower, gains);
+    follower->change.gains_purpose = purpose;
+    const struct snapshot *snapshot = current_view->snapshot;
     FOR_EACH_SITE (follower)
-        site->gains_keys = gains[next_site - follower->sites];
-    free(gains);
+        site->gains_keys = false;
+    FOR_EACH_POOL (follower, snapshot->wanted) {
+        bool *gains = xcalloc(pool->member_count + 1, sizeof *gains);
+        routing_find_gains(snapshot_routing(snapshot), snapshot->wanted, pool, gains);
+        for (size_t i = 0; i < pool->member_count; i++)
+            FOR_EACH_SITE (follower)
+                site->gains_keys |= gains[i] && site->server == pool->members[i].server;
+        free(gains);
+    }
 }
 
 /* In a pool that nobody has written to, the first file may have had the wrong hash. */
@@ -133,7 +124,8 @@ static bool prepare(struct follower *follower, const struct sightings *sightings
     if (!needs_cleaning(follower, site))
         return true;
     if (!site->server->down)
-        return cleaning_tend(&site->gains, site, CLEAN_GAINS, follower->gains_purpose);
+        return cleaning_tend(&site->gains_cleaning, site, CLEAN_GAINS,
+                             follower->change.gains_purpose);
     if (!is_forced(follower))
         follower_wait_for(follower, false, address,
                           "is down, and must be cleaned before it gets keys: bring it up, take it "
@@ -177,9 +169,9 @@ static bool has_room(const struct follower *follower)
  */
 static void claim_early(struct follower *follower)
 {
-    if (!follower->eager_until)
-        follower->eager_until = clock_now() + 2 * follower->map->lease;
-    if (clock_now() < follower->eager_until && follower->status.waits.count == 0)
+    if (!follower->change.eager_until)
+        follower->change.eager_until = clock_now() + 2 * follower->map->lease;
+    if (clock_now() < follower->change.eager_until && follower->status.waits.count == 0)
         follower_may_step(follower);
 }
 
@@ -215,7 +207,7 @@ void change_tend(struct follower *follower, const struct sightings *sightings)
     if (!(is_forced(follower) || nobody_differs(follower)) || !follower_view_is_current(follower) ||
         follower->wish.count != follower->part->wish ||
         (map->stage != MAP_STABLE && map->stage != MAP_MOVING) || !has_servers(follower)) {
-        follower->eager_until = 0;
+        follower->change.eager_until = 0;
         return;
     }
     if (is_forced(follower) || follower->roll->complete.count > 0)

@@ -3,10 +3,11 @@
 
 #include "map/sightings.h"
 
-/* After each clean round: notes how the map compares with the file. */
+/* Call after each clean round. Sets `status.file_differs` by comparing the map with the file. */
 void change_note_map(struct follower *follower);
 
+/* Whether the file, or a new answer to `discover`, asks for another placement or lease. */
 bool change_is_wanted(const struct follower *follower);
 
-/* For the leader, while a change is wanted. Cleans the servers that gain keys, and then begins. */
+/* For the leader. Once all files agree, cleans the servers that gain keys, and posts `learning`. */
 void change_tend(struct follower *follower, const struct sightings *sightings);

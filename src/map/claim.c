@@ -15,7 +15,7 @@ void claim_defer(struct claim *claim, const struct follower *follower)
 
 static bool is_ours(const struct claim *claim, const struct site *site)
 {
-    return claim->number && site->claimed == claim->number;
+    return claim->number && site->claim.number == claim->number;
 }
 
 void claim_review(struct claim *claim, struct follower *follower, const struct sightings *sightings)
@@ -58,7 +58,7 @@ bool claim_is_pending(const struct claim *claim, const struct follower *follower
                       const struct sightings *sightings)
 {
     FOR_EACH_SITE (follower)
-        if (site_counts(site) && is_ours(claim, site) && site->claim_before > follower->map->step)
+        if (site_counts(site) && is_ours(claim, site) && site->claim.replaced > follower->map->step)
             return true;
     return find_pending(claim, follower, sightings) != 0;
 }

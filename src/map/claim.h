@@ -22,11 +22,11 @@ bool claim_is_pending(const struct claim *claim, const struct follower *follower
                       const struct sightings *sightings);
 
 /*
- * For a proxy that has a step to post. Makes a claim, unless another proxy is waiting on one. It
- * gives that one less time if an amendment or the lease is held up.
+ * For a proxy that has a step to post. Makes a claim, unless another proxy's is pending and recent.
+ * With `is_urgent`, it waits less long for that one. `lifetime` is for the map's item.
  */
 void claim_pursue(struct claim *claim, struct follower *follower, const struct sightings *sightings,
                   bool is_urgent, int32_t lifetime);
 
-/* Lets others go first for a while, so that not all claim at once. */
+/* Puts this proxy's next claim off by a random time, so that not all proxies claim at once. */
 void claim_defer(struct claim *claim, const struct follower *follower);

@@ -41,18 +41,13 @@ static _Thread_local unsigned turns;
 
 static void advance(struct cleaning *cleaning);
 
-static bool has_port(const struct layout *layout, const struct pool *pool)
-{
-    return pool->config->port_only || config_has_port(layout->config, pool->config->name);
-}
-
 /* An item does not say which port it came through, so every way to the key counts. */
 static bool is_gained(const struct site *site, const struct dumped_key *key)
 {
     const struct snapshot *snapshot = current_view->snapshot;
     FOR_EACH_POOL (site->follower, snapshot->wanted) {
         uint32_t space = layout_space_of(snapshot->wanted, pool, key->text, key->length);
-        if (space && !has_port(snapshot->wanted, pool))
+        if (space && !layout_has_port(snapshot->wanted, pool))
             continue;
         const struct member *replicas[REPLICAS_MAX];
         for (size_t i = pool_replicas(pool, pool_position(pool, key->text, key->length), replicas);
@@ -72,9 +67,9 @@ static bool is_held(const struct site *site, const struct dumped_key *key)
     uint32_t ledger_id = site->ledger_id;
     bool is_held = routing_keeps(snapshot_routing(snapshot), ledger_id, 0, key->text, key->length);
     FOR_EACH_POOL (site->follower, snapshot->layout)
-        is_held |=
-            has_port(snapshot->layout, pool) && routing_keeps(snapshot_routing(snapshot), ledger_id,
-                                                              pool->space, key->text, key->length);
+        is_held |= layout_has_port(snapshot->layout, pool) &&
+                   routing_keeps(snapshot_routing(snapshot), ledger_id, pool->space, key->text,
+                                 key->length);
     return is_held;
 }
 
@@ -174,7 +169,7 @@ static void on_counted(void *context, const struct own_reply *reply)
     const struct site *site = cleaning->site;
     uint64_t items;
     if (text_to_u64(own_statistic(reply->value, "curr_items"), &items) &&
-        items <= (uint64_t)site->has_item + (site->roll_id != 0)) {
+        items <= (uint64_t)site->has_item + (site->roll.id != 0)) {
         finish(cleaning);
         return;
     }

@@ -11,14 +11,14 @@ enum cleaning_kind {
 };
 
 /*
- * Call after each clean round, until it returns true. `slot` is one of the site's, and a cleaning
- * in it for another `purpose` starts afresh. Adds to the follower's status what hinders it.
+ * Starts or continues the cleaning in `slot`, a field of the site. Call it after each clean round,
+ * until it returns true. Another `purpose` starts it again. Adds what it waits for to the status.
  */
 bool cleaning_tend(struct cleaning **slot, struct site *site, enum cleaning_kind kind,
                    uint64_t purpose);
 
-/* Calls off those of the follower that it has ceased to tend. */
+/* Cancels the follower's cleanings for which cleaning_tend() was not called in this round. */
 void cleanings_drop_idle(const struct follower *follower);
 
-/* Call when the janitor's view has changed. Calls off those whose sites have gone. */
+/* Call when the janitor's view has changed. Cancels the cleanings of sites that have gone. */
 void cleanings_review(void);

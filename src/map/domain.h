@@ -1,6 +1,6 @@
 /*
- * The pools that share a map. The main thread says what its file wants of them, and builds
- * snapshots from their map. The janitor follows that map. This is all that passes between the two.
+ * A domain is the pools that share a map. The main thread writes the placement that its file wants,
+ * and builds snapshots from the map. The janitor reads the first and writes the second.
  */
 #pragma once
 
@@ -13,9 +13,9 @@ enum { PROXY_NAME_SIZE = 96, REASON_SIZE = 256, WAITS_MAX = 8 };
 
 /* This process, as the other proxies know it. It is set before the janitor starts. */
 extern struct identity {
-    uint32_t id; /* stands for its records, so it outlives the process only if they do */
+    uint32_t id; /* names it as a debtor; a later process keeps it only with all its records */
     char name[PROXY_NAME_SIZE];
-    char group[KEY_MAX + 1];
+    char group[KEY_MAX + 1]; /* the `group` setting, which is only a part of the map's key */
 } identity;
 
 /* One thing that a change, or a server's return, waits for. */
@@ -37,14 +37,15 @@ struct domain_status {
     char awaited_by[PROXY_NAME_SIZE]; /* a proxy whose change this one's file holds up, or empty */
     char refusal[REASON_SIZE];        /* why it cannot serve at all, or empty */
     struct waits waits;
-    bool has_news; /* of failed writes, a flush or a first write, that the servers are yet to get */
+    bool has_news; /* a failed write, a flush or a first write is yet to be posted in the map */
 };
 
+/* The placement and the lease that this proxy wants the map to have. */
 struct wish {
     json_t *pools;
     uint64_t lease;
     uint64_t count; /* rises with each reload, and each new answer to `discover` */
-    bool is_forced;
+    bool is_forced; /* as in maps_want() */
 };
 
 struct domain {
@@ -60,12 +61,12 @@ struct domain {
     struct follower *follower; /* the janitor's */
 };
 
-/* Main thread, while no other runs. The descriptor is readable once a domain has news. */
+/* Main thread, while no other runs. Returns an eventfd that domains_ring_bell() makes readable. */
 int domains_open_bell(void);
 void domains_close_bell(void);
 
-/* The janitor's, after the change. */
+/* The janitor calls it after it has changed a domain's map or status. */
 void domains_ring_bell(void);
 
-/* Main thread, before it looks. */
+/* The main thread calls it before it reads the domains. */
 void domains_silence_bell(void);

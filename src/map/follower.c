@@ -39,7 +39,7 @@ bool site_release(struct site *site)
 {
     if (--site->references > 0)
         return site->follower != NULL;
-    free(site->roll_text);
+    free(site->roll.text);
     free(site);
     return false;
 }
@@ -155,13 +155,13 @@ static void take_wish(struct follower *follower)
     follower->wish_id = placement_routing_id(follower->wish.pools, true);
     follower->file_id = placement_routing_id(follower->wish.pools, false) + follower->wish.lease;
     follower->is_wish_spent = false;
-    follower->eager_until = 0;
+    follower->change.eager_until = 0;
 }
 
 void follower_adopt_part(struct follower *follower, const struct domain_part *part)
 {
     follower->part = part;
-    follower->gains_purpose = 0;
+    follower->change.gains_purpose = 0;
     take_wish(follower);
     find_sites(follower);
     follower_mark_members(follower);
@@ -171,7 +171,7 @@ void follower_adopt_part(struct follower *follower, const struct domain_part *pa
 struct map *follower_edit(struct follower *follower)
 {
     if (!follower->draft)
-        follower->draft = map_copy(follower->map);
+        follower->draft = map_share(follower->map);
     return follower->draft;
 }
 

@@ -1,6 +1,6 @@
 /*
- * The janitor's knowledge of one domain's map, and the edits that it makes. rounds.c keeps it up to
- * date, and calls the other parts after each clean round. See docs/map.md.
+ * A follower is the janitor's state for one domain: the latest map, the edits to post, and a site
+ * for each server. rounds.c updates it, and passes it to the rest of map/. See docs/map.md.
  */
 #pragma once
 
@@ -14,7 +14,37 @@ struct feed;
 struct refill;
 struct roll;
 
-/* See refill.h. */
+/* The latest read of the map's item there. rounds.c writes it. */
+struct site_poll {
+    bool is_pending;
+    uint64_t round;
+    uint64_t asked_at;
+    uint64_t round_trips[2]; /* of the last two answers */
+};
+
+/* This proxy's claim there. sightings.c writes it. */
+struct site_claim {
+    uint64_t number;   /* or 0 */
+    uint64_t replaced; /* the claim that was there before */
+    uint64_t hash;     /* of the value that has just been sent with it, or 0 */
+};
+
+/* The roll's item there. roll.c writes it. */
+struct site_roll {
+    bool has_answered; /* in this round */
+    uint32_t id;       /* or 0 */
+    uint64_t since;
+    char *text;
+};
+
+/* How far the server's records have been passed on. relay.c writes it. */
+struct site_relay {
+    uint32_t sent_stamp; /* the records up to this one are on a list */
+    uint32_t listed_stamp;
+    uint64_t full_since;
+};
+
+/* refill.c writes it: see refill.h. */
 struct site_refill {
     bool is_replica;     /* it owns keys in a pool with `replicas` */
     uint32_t boot;       /* as it has last said, or 0 */
@@ -22,62 +52,48 @@ struct site_refill {
     uint32_t filled_for; /* as the map says, or 0 */
 };
 
-/* One server that the map names, or that the file does. */
+/* What a follower knows of one server that the map or the file names. */
 struct site {
-    struct follower *follower; /* NULL once it is neither */
+    struct follower *follower; /* NULL once neither names it */
     struct server *server;
     uint32_t ledger_id; /* as the view's members have it */
     unsigned references;
-    bool is_member;  /* the map names it */
-    bool is_wanted;  /* the file does */
-    bool is_carrier; /* it counts in this round: a member, or a wanted one if all those are dead */
-
-    bool is_asked;
+    bool is_member;    /* the map names it */
+    bool is_wanted;    /* the file names it */
+    bool has_left;     /* the map, and is yet to be given the one that says so */
+    bool is_carrier;   /* rounds count it: it is in the map, or wanted while all those are dead */
     bool has_answered; /* in this round */
-    uint64_t round;    /* in which it was last asked */
-    uint64_t asked_at;
-    uint64_t round_trips[2]; /* of its last two answers */
-    bool has_left;           /* the map, and is yet to be given the one that says so */
 
-    /* Its last answer. */
+    /* The map's item there. sightings.c writes these. */
     bool has_item;
     uint32_t shows; /* its client flags: a map's id and claim, or 0 */
     uint64_t token;
     bool is_damaged;
     int32_t lifetime;
-    uint64_t since; /* when it first gave that answer */
-
-    uint64_t claimed;      /* the claim of this proxy's that it shows, or 0 */
-    uint64_t claim_before; /* what that has replaced */
-    uint64_t claim_hash;   /* of the value that has just been sent with that claim, or 0 */
-    bool is_mute;          /* it refuses to store the map */
-    uint64_t retry_at;
+    uint64_t since;         /* when it was first seen like this */
+    bool is_mute;           /* the server will not store it */
+    uint64_t retry_at;      /* for a store that was refused, or undone by another pool */
     unsigned evictions;     /* since the map last changed */
     uint64_t foreign_lease; /* of another pool's map that it has shown, until it shows ours; or 0 */
     bool has_foreign_items;
 
-    /* outages.c's. */
-    uint32_t loss_outage; /* that was posted for the ledger's losses, up to the next count */
-    unsigned losses_posted;
-    uint32_t joining_outage;
-    uint64_t joining_since;
-
-    /* relay.c's. */
-    uint32_t sent_stamp; /* the records up to this one are on a list */
-    uint32_t listed_stamp;
-    uint64_t full_since;
-
-    /* roll.c's. */
-    bool has_roll_answer; /* in this round */
-    uint32_t roll_id;     /* or 0 */
-    uint64_t roll_since;
-    char *roll_text;
-
+    struct site_poll poll;
+    struct site_claim claim;
+    struct site_roll roll;
+    struct site_relay relay;
     struct site_refill refill;
+    struct {
+        uint32_t outage; /* that outages.c has posted for the ledger's losses */
+        unsigned count;  /* of the losses that it covers */
+    } loss;
+    struct {
+        uint32_t outage; /* in which leader.c has seen it joining */
+        uint64_t since;
+    } joining;
 
-    bool gains_keys;        /* in the change that is wanted */
-    struct cleaning *gains; /* of the keys that it is to get */
-    struct cleaning *rest;  /* of what it must not serve when it is back in */
+    bool gains_keys;                  /* in the change that is wanted */
+    struct cleaning *gains_cleaning;  /* of the keys that it is to get */
+    struct cleaning *outage_cleaning; /* of what it must not serve when it is back in */
 };
 
 struct follower {
@@ -90,28 +106,32 @@ struct follower {
 
     struct site **sites; /* by address */
     size_t site_count;
-    bool has_all_sites; /* that the map names */
+    bool has_all_sites; /* every server that the map names has a site */
 
-    struct map *map;             /* the highest that it knows. It goes by the domain's. */
-    uint64_t claim;              /* the highest that the servers have last shown */
-    struct map *draft;           /* of its successor, or NULL */
+    struct map *map;   /* the highest that it knows; the domain gets it after a clean round */
+    uint64_t claim;    /* the highest that the servers have last shown */
+    struct map *draft; /* of its successor, or NULL */
     struct packed_map packed[2]; /* `map`, without and with this proxy's claim, once needed */
     uint64_t term;
     uint64_t term_began;
     uint64_t lease_until;
-    uint32_t served;      /* the id of the map that the lease is on */
-    bool is_established;  /* it has had a clean round */
-    bool may_step;        /* its claim has stood */
-    bool wants_step;      /* in this round */
-    uint64_t eager_until; /* see change.c */
+    uint32_t served;     /* the id of the map that the lease is on */
+    bool is_established; /* it has had a clean round */
+    bool may_step;       /* its claim has stood */
+    bool wants_step;     /* follower_may_step() was called in this round */
     uint64_t round_began;
     uint64_t next_round;
 
-    uint64_t gains_purpose; /* the wish and the term for which the sites have `gains_keys` */
+    struct {
+        uint64_t eager_until;   /* change.c claims ahead of the cleanings until then */
+        uint64_t gains_purpose; /* the `wish.count` and term for which `gains_keys` holds */
+    } change;
+    struct {
+        struct feed **feeds; /* one for each list that the map names */
+        size_t count;
+    } relay;
     struct roll *roll;
-    struct refill *refill; /* that this proxy runs, or NULL */
-    struct feed **feeds;
-    size_t feed_count;
+    struct refill *refill;       /* that this proxy runs, or NULL */
     struct domain_status status; /* being gathered in this round */
 };
 
@@ -127,18 +147,20 @@ struct follower {
          pool++)                                                                                   \
         if (pool->lease == &(follower)->domain->lease)
 
+/* Frees `packed`. Call it when `map` changes. */
 void follower_forget_packed(struct follower *follower);
 
 /* The key of the map's item, with `suffix` after it. */
 void follower_key(char key[OWN_KEY_SIZE], const char *suffix);
 
-/* Gives it the sites and the wish of its part in a view that has just become current. */
+/* Call with the domain's part in each new view. Updates the sites and `wish`. */
 void follower_adopt_part(struct follower *follower, const struct domain_part *part);
 void follower_drop_sites(struct follower *follower);
 
 /* Brings `is_member` and `has_all_sites` up to date. */
 void follower_mark_members(struct follower *follower);
 
+/* NULL when neither the map nor the file names that address. */
 struct site *follower_site(const struct follower *follower, const struct address *server);
 
 /* The map as it will be if the edits so far are posted. */
@@ -147,10 +169,12 @@ static inline const struct map *follower_next(const struct follower *follower)
     return follower->draft ? follower->draft : follower->map;
 }
 
-/* The successor to edit, which is posted at the end of the round. */
+/* The draft of the next map, which is made if need be, and posted at the end of the round. */
 struct map *follower_edit(struct follower *follower);
 
-/* Call it before an edit that is a step. If it returns false, the follower sets about a claim. */
+/*
+ * Call before an edit that is a step. If false, leave the edit: a claim is made for a later round.
+ */
 static inline bool follower_may_step(struct follower *follower)
 {
     follower->wants_step = true;
@@ -168,17 +192,20 @@ static inline bool follower_view_is_current(const struct follower *follower)
     return follower->part->term == follower->term;
 }
 
-/* Has the next round begin by then. */
+/* Makes the next round begin no later than `by`. */
 void follower_hurry(struct follower *follower, uint64_t by);
 
-/* Adds to the status. */
+/* Adds a proxy or a server to `status.waits`, with the reason. */
 void follower_wait_for(struct follower *follower, bool is_proxy, const char *name,
                        const char *reason, ...) __attribute__((format(printf, 4, 5)));
 
-/* For a call. Its callback asks site_release() whether the site still matters. */
+/*
+ * Keep a site for a call's callback. site_release() returns false if the follower has dropped it.
+ */
 struct site *site_retain(struct site *site);
 bool site_release(struct site *site);
 
+/* Whether the site's item holds that map, with any claim. */
 static inline bool site_shows(const struct site *site, const struct map *map)
 {
     return site->shows - map->id < MAP_CLAIMS;
@@ -190,14 +217,14 @@ static inline bool site_fails(const struct site *site)
     return !site->has_answered || !server_is_up(site->server);
 }
 
-/* Whether it has a say in this round. */
+/* Whether its answer counts towards this round's verdict. */
 static inline bool site_counts(const struct site *site)
 {
     return site->is_carrier && site->has_answered && site->server->map.is_trusted &&
            !site->server->map.is_contested;
 }
 
-/* Whether it cannot be relied on to keep the map. */
+/* Whether it refuses the map's item, or keeps evicting it. */
 static inline bool site_is_forgetful(const struct site *site)
 {
     enum { EVICTIONS_MAX = 3 };

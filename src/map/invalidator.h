@@ -1,10 +1,10 @@
-/* Works through a server's records of missed writes in the background. */
+/* Deletes the keys of a server's missed writes there, in the background. */
 #pragma once
 
 #include "server/server.h"
 
-/* Call often. Does nothing while it is at that already, or while the server cannot be reached. */
+/* Call often. Starts a batch of deletions, unless one is running or the server cannot take them. */
 void invalidator_tend(struct server *server);
 
-/* The same for job/unplaced.h. */
+/* The same for `unplaced_keys`: see job/unplaced.h. */
 void invalidator_tend_unplaced(void);

@@ -50,8 +50,8 @@ static void forget_outages(const struct snapshot *snapshot)
         if ((ledger_withholds(server->ledger) || server->map.is_contested) &&
             !snapshot_clients_use(snapshot, server)) {
             server->map.is_contested = false;
-            server->ledger->presence = PRESENCE_IN;
-            ledger_note_told(server->ledger, server->ledger->losses);
+            server->ledger->map.presence = PRESENCE_IN;
+            ledger_note_told(server->ledger, server->ledger->losses.count);
         }
     }
 }

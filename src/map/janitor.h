@@ -6,7 +6,8 @@
 
 #define JANITOR_TICK (25 * MILLISECOND)
 
+/* Call every JANITOR_TICK. Gives each of those its turn. */
 void janitor_tick(void);
 
-/* The janitor's view_adopt(). It also winds up the hand-overs and sweeps that `snapshot` ends. */
+/* view_adopt() for the janitor. It also logs and stops the hand-overs that `snapshot` ends. */
 void janitor_adopt(const struct snapshot *snapshot);

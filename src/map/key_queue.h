@@ -9,6 +9,7 @@
 
 #define SLICE_WHOLE (UINT64_C(1) << 32)
 
+/* A range of 32-bit hashes of keys. */
 struct slice {
     uint64_t start;
     uint64_t width;
@@ -28,6 +29,7 @@ void key_queue_init(struct key_queue *queue, struct slice slice, size_t capacity
 /* Leaves it empty. */
 void key_queue_destroy(struct key_queue *queue);
 
+/* Copies the key in if its hash is in the slice, which may shrink to make room. */
 void key_queue_add(struct key_queue *queue, const struct dumped_key *key);
 
 /* False when none is left. The key's text lasts as long as the queue. */

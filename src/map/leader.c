@@ -129,7 +129,7 @@ static bool has_defaulted(const struct follower *follower, const struct site *si
     const struct roll *roll = follower->roll;
     const struct attendee *attendee = attendees_find(&roll->present, debtor);
     attendee = attendee ? attendee : attendees_find(&roll->complete, debtor);
-    uint64_t age = clock_now() - site->joining_since;
+    uint64_t age = clock_now() - site->joining.since;
     if (!attendee)
         return roll->complete.count > 0 && age >= 2 * follower->map->lease;
     return attendee_fails(attendee, site) && age >= 2 * follower->map->lease + PROBE_TIME;
@@ -138,9 +138,9 @@ static bool has_defaulted(const struct follower *follower, const struct site *si
 static void bring_in(struct follower *follower, struct site *site, const struct outage *outage)
 {
     const struct address *address = &site->server->address;
-    if (site->joining_outage != outage->id) {
-        site->joining_outage = outage->id;
-        site->joining_since = clock_now();
+    if (site->joining.outage != outage->id) {
+        site->joining.outage = outage->id;
+        site->joining.since = clock_now();
     }
     if (!outage_has_debtor(outage, MAP_ANYBODY, outage->debtor_count)) {
         for (size_t i = 0; i < outage->debtor_count; i++)
@@ -149,10 +149,11 @@ static void bring_in(struct follower *follower, struct site *site, const struct 
         return;
     }
     /* A write that has timed out there may have no record, and must not run after the cleaning. */
-    if (!outage->is_repaying || site->server->ledger->abandoned > 0)
+    if (!outage->is_repaying || site->server->ledger->abandoned.count > 0)
         return;
     enum cleaning_kind kind = outage->missed_flush ? CLEAN_BY_FLUSH : CLEAN_ALL;
-    if (!site->server->ledger->old_copies && cleaning_tend(&site->rest, site, kind, outage->id) &&
+    if (!site->server->ledger->old_copies &&
+        cleaning_tend(&site->outage_cleaning, site, kind, outage->id) &&
         follower_may_step(follower)) {
         struct map *draft = follower_edit(follower);
         map_remove_outage(draft, map_outage(draft, address));
@@ -197,7 +198,7 @@ static bool note_who_reaches(struct follower *follower)
         struct server *server = site->server;
         /* One that is only not trusted or admitted yet is worth waiting for. */
         if (!site_fails(site) || (!server->down && server->failures == 0) ||
-            server->ledger->presence != PRESENCE_IN)
+            server->ledger->map.presence != PRESENCE_IN)
             server->map.reached_by_others = false;
         else if (roll->has_leader && roll->age >= follower->map->lease / 2)
             server->map.reached_by_others = attendees_reach(&roll->present, site);
@@ -276,7 +277,7 @@ void leader_tend(struct leader *leader, struct follower *follower,
         lead(leader, follower, sightings);
     } else {
         follower->domain->lease.sweeps = false;
-        follower->eager_until = 0;
+        follower->change.eager_until = 0;
         if (roll->has_leader) {
             follow_sweep(follower);
             follower->status.waits = roll->notes.waits;

@@ -8,14 +8,14 @@
 
 /* Starts zeroed. */
 struct leader {
-    uint64_t swept;       /* keys and servers, when it last looked */
+    uint64_t swept;       /* keys moved plus servers swept, at the last round */
     uint64_t advanced_at; /* when that last rose */
-    struct waits proxies; /* that the last whole roll had to wait for */
+    struct waits proxies; /* those on the roll whose file differs from this one's */
 };
 
-/* Call whenever the follower has another map. */
+/* Call whenever the follower has another map. Copies a finished sweep's outcome to the pools. */
 void leader_note_map(struct leader *leader, struct follower *follower);
 
-/* After a clean round. It also fills in the follower's status, whoever leads. */
+/* After a clean round. Takes part in the roll call, leads if it is to, and fills in the status. */
 void leader_tend(struct leader *leader, struct follower *follower,
                  const struct sightings *sightings);

@@ -42,16 +42,31 @@ static void *copy_array(const void *array, size_t count, size_t size)
     return count ? memcpy(xcalloc(count, size), array, count * size) : NULL;
 }
 
-struct map *map_copy(const struct map *map)
+static json_t *copy_pools(json_t *pools, bool shares)
+{
+    return shares ? json_incref(pools) : allocated(json_deep_copy(pools));
+}
+
+static struct map *copy_with(const struct map *map, bool shares)
 {
     struct map *copy = copy_array(map, 1, sizeof *map);
     copy->outages = copy_array(map->outages, map->outage_count, sizeof *map->outages);
     copy->fills = copy_array(map->fills, map->fill_count, sizeof *map->fills);
     copy->lists = copy_array(map->lists, map->list_count, sizeof *map->lists);
-    copy->current.pools = allocated(json_deep_copy(map->current.pools));
+    copy->current.pools = copy_pools(map->current.pools, shares);
     for (size_t i = 0; i < copy->other_count; i++)
-        copy->others[i].pools = allocated(json_deep_copy(map->others[i].pools));
+        copy->others[i].pools = copy_pools(map->others[i].pools, shares);
     return copy;
+}
+
+struct map *map_copy(const struct map *map)
+{
+    return copy_with(map, false);
+}
+
+struct map *map_share(const struct map *map)
+{
+    return copy_with(map, true);
 }
 
 static void drop_others(struct map *map)

@@ -12,7 +12,7 @@ enum {
     MAP_FORMAT = 1,
     MAP_OTHERS_MAX = 8,
     MAP_DEBTORS_MAX = 16,
-    MAP_CLAIMS = 1024, /* the client flags from a map's id on that stand for it */
+    MAP_CLAIMS = 1024, /* an item's client flags are its map's id plus less than this */
     MAP_ANYBODY = 0,   /* the debtor that stands for writes whose keys nobody knows */
 };
 
@@ -26,7 +26,7 @@ struct map_placement {
     uint64_t file_id; /* the same without `discover`'s answers */
 };
 
-/* A server that is not in. */
+/* A server that is leaving, out, joining or repaying: see docs/map.md. */
 struct outage {
     struct address server;
     uint32_t id; /* changes whenever it stops joining */
@@ -35,7 +35,7 @@ struct outage {
     bool missed_flush;
     uint32_t debtors[MAP_DEBTORS_MAX + 1]; /* the proxies that may have records of it */
     size_t debtor_count;
-    size_t confirmed; /* the first debtors, which may skip it */
+    size_t confirmed; /* how many of the first debtors may skip it */
 };
 
 /* An item with keys whose writes to `server` have failed. */
@@ -45,7 +45,7 @@ struct missed_list {
     struct address holder;
 };
 
-/* A replica has all its keys while its boot is this one: see refill.h. */
+/* Says that a replica has all its keys, for as long as it has this boot: see refill.h. */
 struct fill {
     struct address server;
     uint32_t boot;
@@ -63,10 +63,10 @@ struct map {
     uint64_t step;    /* the claim under which the last step was posted */
     uint64_t epoch;   /* rises with each amendment too */
     uint32_t id;      /* random, and never 0 */
-    uint32_t claimer; /* only in an item with a claim, and never read back */
+    uint32_t claimer; /* the id of the proxy whose claim the item has; never read back */
     uint64_t lease;
     uint64_t longest_lease; /* of its own and its predecessor's */
-    bool is_written;
+    bool is_written;        /* some client has written to the domain */
 
     enum map_stage stage;
     uint32_t change; /* random; new with each `learning` */
@@ -86,7 +86,7 @@ struct map {
     uint32_t flush_seconds;
 };
 
-/* Never 0, not even with a claim added. */
+/* A random id that is not 0, even with up to MAP_CLAIMS added. */
 uint32_t map_random_id(void);
 
 /* Retains `pools`. */
@@ -97,6 +97,9 @@ struct map *map_new(json_t *pools, uint64_t lease);
 
 /* It shares nothing with `map`, so it may go to another thread. */
 struct map *map_copy(const struct map *map);
+
+/* A cheaper copy for the same thread. It shares the placements, which are never edited. */
+struct map *map_share(const struct map *map);
 
 /* Takes NULL too. */
 void map_free(struct map *map);
@@ -117,6 +120,7 @@ struct packed_map {
 
 struct packed_map map_pack(const struct map *map);
 
+/* Whether `a` is to replace `b`. */
 static inline bool map_outranks(const struct map *a, const struct map *b)
 {
     if (a->step != b->step)
@@ -142,7 +146,7 @@ bool outage_has_debtor(const struct outage *outage, uint32_t debtor, size_t coun
 struct outage *map_take_out(struct map *map, const struct address *server);
 void map_remove_outage(struct map *map, const struct outage *outage);
 
-/* Past the limit, adds MAP_ANYBODY instead. */
+/* Adds a proxy's id, unless it is covered. Past MAP_DEBTORS_MAX, adds MAP_ANYBODY instead. */
 void outage_add_debtor(struct outage *outage, uint32_t debtor);
 void outage_remove_debtor(struct outage *outage, uint32_t debtor);
 
@@ -155,5 +159,5 @@ void map_begin_change(struct map *map, json_t *pools);
 /* Goes on to the next stage. */
 void map_advance(struct map *map);
 
-/* Goes straight to `pools`, with every server out and unknown. */
+/* Goes straight to `pools`, with no hand-over. Every server leaves, to be cleaned of all keys. */
 void map_replace_placement(struct map *map, json_t *pools);

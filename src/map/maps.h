@@ -22,7 +22,7 @@ void maps_stop(void);
  */
 void maps_remember(const char *port_pool, struct map *map);
 
-/* What that was last given, or NULL. */
+/* The map that maps_remember() was last given for that domain, or NULL. */
 const struct map *maps_remembered(const char *port_pool);
 
 /*
@@ -34,7 +34,9 @@ void maps_want(const struct layout *layout, bool force);
 /* Whether maps_build() would route otherwise than `snapshot`, which may be NULL. */
 bool maps_have_changed(const struct snapshot *snapshot);
 
-/* The successor of `before`. A domain whose map is not known yet goes by the file, without a lease.
+/*
+ * Builds the snapshot after `before`. A domain without a map yet gets the file's pools, and no
+ * lease.
  */
 struct snapshot *maps_build(const struct snapshot *before);
 
@@ -61,5 +63,5 @@ struct domain_report maps_report(const struct snapshot *snapshot, const struct p
 /* A copy of the domain's map for the caller to free, or NULL. */
 struct map *maps_copy(struct domain *domain);
 
-/* Whether any domain has news for the servers. A proxy that stops waits a moment for that. */
+/* Whether any domain's status has `has_news`. A proxy that stops waits a moment while one does. */
 bool maps_have_news(void);

@@ -4,7 +4,7 @@
 #include <jansson.h>
 #include <stdbool.h>
 
-/* Pools are in the form of placement.h here. */
+/* The name of a pool in the JSON form of placement.h, which all these functions take. */
 static inline const char *naming_name(const json_t *pool)
 {
     return json_string_value(json_object_get(pool, "name"));

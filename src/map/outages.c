@@ -41,11 +41,6 @@ static void log_presence(const struct site *site, enum presence before, enum pre
         log_info("server %s is back in", address);
 }
 
-static bool is_answering(const struct site *site)
-{
-    return server_is_up(site->server) && site->server->answering_since != 0;
-}
-
 void outages_apply(struct follower *follower)
 {
     FOR_EACH_SITE (follower) {
@@ -56,10 +51,10 @@ void outages_apply(struct follower *follower)
         const struct outage *outage = outage_of(follower, ledger);
         enum presence presence = presence_of(outage, ledger);
         if (outage)
-            ledger->outage = outage->id;
-        if (presence != ledger->presence)
-            log_presence(site, ledger->presence, presence);
-        ledger->presence = presence;
+            ledger->map.outage = outage->id;
+        if (presence != ledger->map.presence)
+            log_presence(site, ledger->map.presence, presence);
+        ledger->map.presence = presence;
     }
 }
 
@@ -90,28 +85,28 @@ static void tell_loss(struct follower *follower, struct site *site)
 {
     struct ledger *ledger = site->server->ledger;
     const struct address *address = &site->server->address;
-    unsigned losses = ledger->losses;
+    unsigned losses = ledger->losses.count;
     const struct outage *outage = map_outage(follower->map, address);
-    if (losses == ledger->losses_told)
+    if (losses == ledger->losses.told)
         return;
     bool is_covered = outage && outage_has_debtor(outage, MAP_ANYBODY, outage->debtor_count) &&
-                      outage->missed_flush >= ledger->missed_flush;
+                      outage->missed_flush >= ledger->losses.has_flush;
     if (is_covered && !outage->is_repaying) {
-        site->loss_outage = outage->id;
-        site->losses_posted = losses;
+        site->loss.outage = outage->id;
+        site->loss.count = losses;
         if (outage_has_debtor(outage, MAP_ANYBODY, outage->confirmed)) {
             missed_drain(&ledger->missed);
             ledger_note_told(ledger, losses);
         }
-    } else if (is_covered && outage->id == site->loss_outage) {
-        site->loss_outage = 0;
-        ledger_note_told(ledger, site->losses_posted);
+    } else if (is_covered && outage->id == site->loss.outage) {
+        site->loss.outage = 0;
+        ledger_note_told(ledger, site->loss.count);
     } else {
         struct outage *posted = map_take_out(follower_edit(follower), address);
         outage_add_debtor(posted, MAP_ANYBODY);
-        posted->missed_flush |= ledger->missed_flush;
-        site->loss_outage = posted->id;
-        site->losses_posted = losses;
+        posted->missed_flush |= ledger->losses.has_flush;
+        site->loss.outage = posted->id;
+        site->loss.count = losses;
     }
 }
 
@@ -120,13 +115,11 @@ static void delete_old_copies(struct follower *follower, struct site *site)
 {
     struct ledger *ledger = site->server->ledger;
     const struct outage *outage = map_outage(follower_next(follower), &site->server->address);
-    if (!outage || !outage_has_debtor(outage, identity.id, outage->debtor_count)) {
-        if (!outage || !outage_has_debtor(outage, MAP_ANYBODY, outage->debtor_count))
-            outage_add_debtor(map_take_out(follower_edit(follower), &site->server->address),
-                              identity.id);
-    }
+    if (!outage || !covers_us(outage, outage->debtor_count))
+        outage_add_debtor(map_take_out(follower_edit(follower), &site->server->address),
+                          identity.id);
     struct old_copies *copies = ledger->old_copies; /* more may be added, under a new pointer */
-    if (cleaning_tend(&site->rest, site, CLEAN_OLD_COPIES, (uintptr_t)copies))
+    if (cleaning_tend(&site->outage_cleaning, site, CLEAN_OLD_COPIES, (uintptr_t)copies))
         atomic_compare_exchange_strong(&ledger->old_copies, &copies, NULL);
 }
 
@@ -148,7 +141,7 @@ static void amend_outage(struct follower *follower, struct site *site, const str
             outage_remove_debtor(map_outage(follower_edit(follower), address), identity.id);
         else
             follower_hurry(follower, clock_now() + follower->map->lease / 16);
-    } else if (is_answering(site) && site->has_answered) {
+    } else if (!site_fails(site) && site->server->answering_since) {
         struct outage *joining = map_outage(follower_edit(follower), address);
         joining->is_joining = true;
         joining->confirmed = 0;

@@ -1,20 +1,21 @@
-/* Servers that are out: what the map means for this proxy's use of them, and its own part in that.
- */
+/* Applies the map's outages to this proxy's servers, and posts this proxy's edits of them. */
 #pragma once
 
 #include "map/follower.h"
 
-/* Gives each site's ledger its presence. Call it before a lease covers the map. */
+/* Sets the `presence` in each site's ledger from the map. Call it before a lease covers the map. */
 void outages_apply(struct follower *follower);
 
-/* After a clean round, before any other edit of the outages. */
+/* After a clean round, before other edits of the outages. Moves each on to out, repaying or in. */
 void outages_take_steps(struct follower *follower);
 
-/* After a clean round: tells of losses and debts, and lets servers join that answer again. */
+/*
+ * After a clean round. Posts losses, adds or removes this proxy as a debtor, and lets servers join.
+ */
 void outages_amend(struct follower *follower);
 
-/* Whether this proxy's writes wait until the server is out. */
+/* Whether this proxy needs the server taken out, because its writes wait until then. */
 bool outages_need(const struct follower *follower, const struct site *site);
 
-/* Whether the map has this proxy's name for any server. */
+/* Whether this proxy is a debtor of any outage. */
 bool outages_name_us(const struct follower *follower);

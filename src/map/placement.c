@@ -4,7 +4,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/param.h>
 #include <xxhash.h>
 
 #include "base/clock.h"
@@ -394,13 +393,4 @@ void placement_list_addresses(const json_t *placement, json_t *addresses)
         FOR_EACH_ELEMENT (address, pool.discovered)
             put(addresses, json_string_value(address), json_true());
     }
-}
-
-uint64_t placement_handover(const json_t *placement)
-{
-    uint64_t longest = 0;
-    struct fields pool;
-    for (size_t i = 0; read_pool(placement, i, &pool); i++)
-        longest = MAX(longest, (uint64_t)pool.handover_ms * MILLISECOND);
-    return longest;
 }

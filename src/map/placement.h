@@ -11,13 +11,15 @@
 #include "placement/layout.h"
 #include "protocol/codec.h"
 
-/* A new reference. Remembers the layout's secrets. */
+/* The layout's placement, as a new reference. Remembers the layout's secrets. */
 json_t *placement_of(const struct layout *layout);
 
 /* A new array, without the pools that `own` makes mirrors of others in `placement`. */
 json_t *placement_without_mirrors(const json_t *placement, const struct config *own);
 
-/* Leaves out what `discover` has found, so it is the same for the same file. */
+/*
+ * A hash of the placement without what `discover` has found, so it is the same for the same file.
+ */
 uint64_t placement_file_id(const json_t *placement);
 
 /*
@@ -29,8 +31,10 @@ uint64_t placement_routing_id(const json_t *placement, bool with_discovered);
 /* NULL, or a static phrase that says why it cannot be built. */
 const char *placement_check(const json_t *placement);
 
-/* NULL, or a phrase for the caller to free: a secret that no file of this process has had, or a
- * pool that `own` lacks, unless that is NULL. */
+/*
+ * What this process lacks for the placement, as a phrase for the caller to free; or NULL. That is a
+ * hash_key that none of its files has had, or a pool that `own` lacks, unless `own` is NULL.
+ */
 char *placement_find_lack(const json_t *placement, const struct config *own);
 
 /*
@@ -41,9 +45,6 @@ struct layout *placement_build(const json_t *placement, struct config *own);
 
 /* Adds each server's address to `addresses`, an object, as a key. */
 void placement_list_addresses(const json_t *placement, json_t *addresses);
-
-/* The longest `handover` of its pools. */
-uint64_t placement_handover(const json_t *placement);
 
 /* Makes a hash_key known, as placement_of() does. Returns its digest, until the next call. */
 const char *placement_remember_secret(const uint8_t bytes[HASH_SECRET_SIZE]);

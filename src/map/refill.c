@@ -11,8 +11,8 @@
 #include "map/walk.h"
 
 struct refill {
+    uint64_t term;    /* in which it began */
     uint64_t purpose; /* see purpose_of() */
-    uint64_t term;
     size_t count;
     struct walk walks[];
 };
@@ -156,6 +156,7 @@ static void start(struct follower *follower, uint64_t purpose)
     FOR_EACH_POOL (follower, current_view->layout)
         most += pool->member_count;
     struct refill *refill = xcalloc(1, sizeof *refill + most * sizeof *refill->walks);
+    refill->term = follower->part->term;
     refill->purpose = purpose;
     /* For that long, other proxies' writes may go on deleting at a server that has come back in. */
     uint64_t start_at = clock_now() + 2 * follower->map->lease;
@@ -173,7 +174,6 @@ static void start(struct follower *follower, uint64_t purpose)
         }
     }
     follower->refill = refill;
-    refill->term = follower->part->term;
 }
 
 /* Returns whether every walk is done. */

@@ -9,16 +9,18 @@
 
 #include "map/follower.h"
 
-/* Call often. */
+/* Call often. Copies each replica's boot from its server to its site. */
 void refill_note_boots(struct follower *follower);
 
-/* Call whenever the follower has another map or view. */
+/* Call whenever the follower has another map or view. Works out which replicas lack keys. */
 void refill_review(struct follower *follower);
 
 /* Whether a server that is in lacks keys. */
 bool refill_is_needed(const struct follower *follower);
 
-/* After a clean round and its roll call. It keeps the map's boots, and the leader refills. */
+/*
+ * After a clean round and its roll call. Posts boots in the map; the leader also runs the refill.
+ */
 void refill_tend(struct follower *follower);
 
 void refill_stop(struct follower *follower);

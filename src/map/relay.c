@@ -89,12 +89,13 @@ static void pick_listed(const char *key, size_t length, struct missed_record rec
 static void drop_listed(const struct feed *feed, struct site *site)
 {
     struct ledger *ledger = site->server->ledger;
-    if (ledger->presence != PRESENCE_IN || invalidate_is_possible(site->server))
+    if (ledger->map.presence != PRESENCE_IN || invalidate_is_possible(site->server))
         return;
     site->server->map.reached_by_others = true;
-    if (ledger->abandoned > 0) /* its write may run after that deletion */
+    if (ledger->abandoned.count > 0) /* its write may run after that deletion */
         return;
-    struct batch batch = {.own_until = site->listed_stamp, .relayed_until = feed->imported_stamp};
+    struct batch batch = {.own_until = site->relay.listed_stamp,
+                          .relayed_until = feed->imported_stamp};
     walk(&ledger->missed, pick_listed, &batch);
     for (const struct picked *picked = batch.list; picked != batch.list + batch.count; picked++)
         missed_remove(&ledger->missed, picked->key, picked->length, picked->record.stamp);
@@ -105,7 +106,7 @@ static uint32_t space_of(const struct site *site, const char *key, size_t length
 {
     const struct layout *layout = current_view->layout;
     FOR_EACH_POOL (site->follower, layout)
-        if ((pool->config->port_only || config_has_port(layout->config, pool->config->name)) &&
+        if (layout_has_port(layout, pool) &&
             snapshot_pool_uses(current_view->snapshot, pool, site->server))
             return layout_space_of(layout, pool, key, length);
     return 0;
@@ -168,15 +169,15 @@ static void note_generation(struct feed *feed, struct site *site, const struct o
 {
     bool has_item = reply->result == OWN_YES;
     if (has_item && feed->has_item && reply->flags == feed->generation) {
-        if (feed->sent_stamp == site->sent_stamp)
-            site->listed_stamp = site->sent_stamp;
+        if (feed->sent_stamp == site->relay.sent_stamp)
+            site->relay.listed_stamp = site->relay.sent_stamp;
         return;
     }
     if (has_item && feed->has_item && reply->flags - feed->generation < GENERATIONS_MAX)
         drop_listed(feed, site);
     else if (feed->has_item)
-        site->listed_stamp = site->server->ledger->missed.last_stamp - INT32_MAX / 2;
-    site->sent_stamp = site->listed_stamp;
+        site->relay.listed_stamp = site->server->ledger->missed.last_stamp - INT32_MAX / 2;
+    site->relay.sent_stamp = site->relay.listed_stamp;
     feed->has_item = has_item;
     feed->generation = reply->flags;
     feed->size = 0;
@@ -189,7 +190,7 @@ static void on_read(void *context, const struct own_reply *reply)
     if (!site)
         return;
     if (reply->result == OWN_FAILED || reply->result == OWN_REFUSED) {
-        site->sent_stamp = site->listed_stamp;
+        site->relay.sent_stamp = site->relay.listed_stamp;
         feed->is_read = true;
         return;
     }
@@ -214,7 +215,7 @@ static void on_stored(void *context, const struct own_reply *reply)
         return;
     feed->is_refused = reply->result == OWN_REFUSED;
     if (reply->result != OWN_YES)
-        site->sent_stamp = site->listed_stamp;
+        site->relay.sent_stamp = site->relay.listed_stamp;
 }
 
 static void store(struct feed *feed, const struct site *holder, enum verb verb,
@@ -241,7 +242,7 @@ static struct batch take_unsent(const struct site *site)
 {
     struct missed *missed = &site->server->ledger->missed;
     uint32_t last = missed->last_stamp;
-    struct batch batch = {.after = site->sent_stamp, .own_until = last};
+    struct batch batch = {.after = site->relay.sent_stamp, .own_until = last};
     walk(missed, pick_unsent, &batch);
     while (batch.count > BATCH_KEYS) {
         batch.own_until = batch.after + (batch.own_until - batch.after) / 2;
@@ -264,7 +265,7 @@ static void append_unsent(struct feed *feed, struct site *site, const struct sit
         end = text_put(text_put_unsigned(end, identity.id), " ");
         end = text_put(text_put_base64(end, picked->key, picked->length), "\n");
     }
-    feed->sent_stamp = site->sent_stamp = batch.own_until;
+    feed->sent_stamp = site->relay.sent_stamp = batch.own_until;
     if (batch.count > 0)
         store(feed, holder, VERB_APPEND, (struct own_item){.value = {text, (size_t)(end - text)}});
     free(text);
@@ -277,7 +278,7 @@ static bool has_unsent(const struct site *site)
     const struct ledger *ledger = site->server->ledger;
     const struct outage *outage = map_outage(site->follower->map, &site->server->address);
     return site->is_member && ledger->missed.count > 0 &&
-           ledger->missed.last_stamp != site->sent_stamp &&
+           ledger->missed.last_stamp != site->relay.sent_stamp &&
            (!invalidate_is_possible(site->server) || site->server->answering_since == 0) &&
            !(outage && (outage_has_debtor(outage, identity.id, outage->debtor_count) ||
                         outage_has_debtor(outage, MAP_ANYBODY, outage->debtor_count)));
@@ -298,8 +299,8 @@ static bool is_full(const struct feed *feed)
 static struct feed *feed_for(const struct site *site)
 {
     const struct follower *follower = site->follower;
-    for (size_t i = 0; i < follower->feed_count; i++) {
-        struct feed *feed = follower->feeds[i];
+    for (size_t i = 0; i < follower->relay.count; i++) {
+        struct feed *feed = follower->relay.feeds[i];
         if (strcmp(feed->list.server.text, site->server->address.text) == 0 &&
             can_hold(follower_site(follower, &feed->list.holder)))
             return feed;
@@ -330,12 +331,12 @@ static void tend_feed(struct feed *feed)
 
 static void drop_feed(struct follower *follower, size_t index)
 {
-    struct feed *feed = follower->feeds[index];
+    struct feed *feed = follower->relay.feeds[index];
     struct site *site = follower_site(follower, &feed->list.server);
     if (site)
-        site->sent_stamp = site->listed_stamp =
+        site->relay.sent_stamp = site->relay.listed_stamp =
             site->server->ledger->missed.last_stamp - INT32_MAX / 2;
-    follower->feeds[index] = follower->feeds[--follower->feed_count];
+    follower->relay.feeds[index] = follower->relay.feeds[--follower->relay.count];
     feed->follower = NULL;
     if (feed->calls == 0)
         free(feed);
@@ -344,32 +345,32 @@ static void drop_feed(struct follower *follower, size_t index)
 static void match_feeds(struct follower *follower)
 {
     const struct map *map = follower->map;
-    for (size_t i = follower->feed_count; i > 0; i--) {
+    for (size_t i = follower->relay.count; i > 0; i--) {
         bool is_named = false;
         for (size_t j = 0; j < map->list_count; j++)
-            is_named |= map->lists[j].id == follower->feeds[i - 1]->list.id;
+            is_named |= map->lists[j].id == follower->relay.feeds[i - 1]->list.id;
         if (!is_named)
             drop_feed(follower, i - 1);
     }
     for (size_t j = 0; j < map->list_count; j++) {
         bool is_known = false;
-        for (size_t i = 0; i < follower->feed_count; i++)
-            is_known |= map->lists[j].id == follower->feeds[i]->list.id;
+        for (size_t i = 0; i < follower->relay.count; i++)
+            is_known |= map->lists[j].id == follower->relay.feeds[i]->list.id;
         if (is_known)
             continue;
         struct feed *feed = xmalloc(sizeof *feed);
         *feed = (struct feed){.follower = follower, .list = map->lists[j], .used_at = clock_now()};
-        follower->feeds =
-            xreallocarray(follower->feeds, follower->feed_count + 1, sizeof(struct feed *));
-        follower->feeds[follower->feed_count++] = feed;
+        follower->relay.feeds =
+            xreallocarray(follower->relay.feeds, follower->relay.count + 1, sizeof(struct feed *));
+        follower->relay.feeds[follower->relay.count++] = feed;
     }
 }
 
 void relay_tend(struct follower *follower)
 {
     match_feeds(follower);
-    for (size_t i = 0; i < follower->feed_count; i++)
-        tend_feed(follower->feeds[i]);
+    for (size_t i = 0; i < follower->relay.count; i++)
+        tend_feed(follower->relay.feeds[i]);
 }
 
 static const struct site *choose_holder(const struct site *needy)
@@ -385,7 +386,7 @@ static bool has_own_records(struct site *site)
     struct batch batch = take_unsent(site);
     free(batch.list);
     if (batch.count == 0)
-        site->sent_stamp = batch.own_until;
+        site->relay.sent_stamp = batch.own_until;
     return batch.count > 0;
 }
 
@@ -398,10 +399,10 @@ static void ask_for_room(struct follower *follower, struct site *site)
         map_add_list(follower_edit(follower), &site->server->address, &holder->server->address);
     follower->status.has_news |= feed != NULL;
     if (!feed || !is_full(feed))
-        site->full_since = 0;
-    else if (!site->full_since)
-        site->full_since = clock_now();
-    else if (clock_now() >= site->full_since + follower->map->lease / 2)
+        site->relay.full_since = 0;
+    else if (!site->relay.full_since)
+        site->relay.full_since = clock_now();
+    else if (clock_now() >= site->relay.full_since + follower->map->lease / 2)
         outage_add_debtor(map_take_out(follower_edit(follower), &site->server->address),
                           identity.id);
 }
@@ -411,8 +412,8 @@ void relay_amend(struct follower *follower)
     /* Servers may be leaving the map in this very step. */
     if (follower_next(follower)->stage != follower->map->stage)
         return;
-    for (size_t i = 0; i < follower->feed_count; i++) {
-        const struct feed *feed = follower->feeds[i];
+    for (size_t i = 0; i < follower->relay.count; i++) {
+        const struct feed *feed = follower->relay.feeds[i];
         follower->status.has_news |= feed->calls > 0 && !feed->is_read;
         if (feed->is_read && feed->size == 0 &&
             clock_now() >= feed->used_at + IDLE_LEASES * follower->map->lease)
@@ -425,8 +426,8 @@ void relay_amend(struct follower *follower)
 
 bool relay_has_read_all(const struct follower *follower)
 {
-    for (size_t i = 0; i < follower->feed_count; i++) {
-        const struct feed *feed = follower->feeds[i];
+    for (size_t i = 0; i < follower->relay.count; i++) {
+        const struct feed *feed = follower->relay.feeds[i];
         const struct site *holder = follower_site(follower, &feed->list.holder);
         if (!feed->is_read && holder && !site_fails(holder) &&
             follower_site(follower, &feed->list.server))
@@ -449,8 +450,8 @@ void relay_unplace_unlisted(const struct follower *follower)
 {
     FOR_EACH_SITE (follower) {
         struct missed *missed = &site->server->ledger->missed;
-        struct batch batch = {.after = site->listed_stamp, .own_until = missed->last_stamp};
-        if (site->server->ledger->presence != PRESENCE_OUT)
+        struct batch batch = {.after = site->relay.listed_stamp, .own_until = missed->last_stamp};
+        if (site->server->ledger->map.presence != PRESENCE_OUT)
             walk(missed, pick_unsent, &batch);
         for (const struct picked *picked = batch.list; picked != batch.list + batch.count; picked++)
             unplaced_add(picked->record.space, picked->key, picked->length);
@@ -460,7 +461,7 @@ void relay_unplace_unlisted(const struct follower *follower)
 
 void relay_stop(struct follower *follower)
 {
-    while (follower->feed_count > 0)
-        drop_feed(follower, follower->feed_count - 1);
-    free(follower->feeds);
+    while (follower->relay.count > 0)
+        drop_feed(follower, follower->relay.count - 1);
+    free(follower->relay.feeds);
 }

@@ -22,13 +22,16 @@ void relay_amend(struct follower *follower);
 /* Whether it has read each list whose holder answers. */
 bool relay_has_read_all(const struct follower *follower);
 
-/* For a new term whose predecessors this proxy may have missed: see job/unplaced.h. */
+/*
+ * For a proxy that may have missed stages. Adds its failed writes that no list has to
+ * job/unplaced.h.
+ */
 void relay_unplace_unlisted(const struct follower *follower);
 
 void relay_stop(struct follower *follower);
 
 /*
- * Whether a failed write has yet to be made up for. That also deletes what was moved from its
- * server, so the previous placement has to stay a little longer.
+ * Whether the key of a failed write is yet to be deleted. Copies that were moved from its server
+ * are deleted with it, so the previous placement has to stay until then.
  */
 bool relay_needs_previous_owners(const struct follower *follower);

@@ -10,14 +10,6 @@
 /* By then a brief lock has expired, and an item that was being refilled has been replaced. */
 #define UNCOPYABLE_PATIENCE (5 * SECOND)
 
-static bool is_among(const struct server *server, const struct member *const *members, size_t count)
-{
-    for (size_t i = 0; i < count; i++)
-        if (server_is_same(members[i]->server, server))
-            return true;
-    return false;
-}
-
 static bool is_at_replica(const struct job *job)
 {
     FOR_EACH_TARGET (job)
@@ -70,16 +62,11 @@ static uint32_t space_of(const struct pool *pool, const struct dumped_key *key)
     return layout_space_of(current_view->layout, pool, key->text, key->length);
 }
 
-static bool has_port(const struct pool *pool)
-{
-    return pool->config->port_only ||
-           config_has_port(current_view->layout->config, pool->config->name);
-}
-
 /* Whether some client could have stored the key in that pool. */
 static bool is_clients_key(const struct pool *pool, const struct dumped_key *key)
 {
-    return !is_own_item(key->text, key->length) && (!space_of(pool, key) || has_port(pool));
+    return !is_own_item(key->text, key->length) &&
+           (!space_of(pool, key) || layout_has_port(current_view->layout, pool));
 }
 
 /* Only what the server has owned is touched, since other programs may keep keys there too. */
@@ -100,13 +87,14 @@ enum relocation_need relocation_need(const struct pool *pool, const struct serve
         pool_replicas(pool, pool_position(pool, key->text, key->length), replicas);
     size_t previous_count =
         handover_previous_owners(handover, space, key->text, key->length, previous);
-    if (!is_among(server, previous, previous_count))
+    if (!server_is_among(server, previous, previous_count))
         return RELOCATION_NONE;
-    if (!is_among(server, replicas, replica_count))
+    if (!server_is_among(server, replicas, replica_count))
         return RELOCATION_REMOVE;
     for (size_t i = 0; fills_replicas && i < replica_count; i++)
-        if (handover->previous_count > 1 ? replica_count > 1
-                                         : !is_among(replicas[i]->server, previous, previous_count))
+        if (handover->previous_count > 1
+                ? replica_count > 1
+                : !server_is_among(replicas[i]->server, previous, previous_count))
             return RELOCATION_REPLICATE;
     return RELOCATION_NONE;
 }
@@ -119,7 +107,7 @@ enum relocation_need relocation_need_for_refill(const struct pool *pool,
     size_t count = pool_replicas(pool, pool_position(pool, key->text, key->length), replicas);
     for (size_t i = 0; i < count; i++)
         if (replicas[i]->server->map.lacks_keys && !server_is_same(replicas[i]->server, server) &&
-            is_among(server, replicas, count) && is_clients_key(pool, key))
+            server_is_among(server, replicas, count) && is_clients_key(pool, key))
             return RELOCATION_REPLICATE;
     return RELOCATION_NONE;
 }

@@ -15,11 +15,6 @@ enum { LINES_WANTED = 32, LINES_MAX = 256, TEXT_MAX = 64 << 10, RESIGNED_LEASES 
     "%" kind##x32 " %" kind##x64 " %d %d %d %" kind##x64 ",%" kind##x64 ",%" kind##x64 \
         ",%" kind##x64
 
-struct roll *roll_new(void)
-{
-    return xcalloc(1, sizeof(struct roll));
-}
-
 static void attendees_clear(struct attendees *attendees)
 {
     free(attendees->list);
@@ -167,20 +162,20 @@ static bool read_roll(const char *text, struct attendees *attendees, struct roll
 void roll_note(struct site *site, const struct own_reply *reply)
 {
     uint32_t id = reply->has_value ? reply->flags : 0;
-    site->has_roll_answer = reply->result == OWN_YES || reply->result == OWN_NO;
-    if (!site->has_roll_answer)
+    site->roll.has_answered = reply->result == OWN_YES || reply->result == OWN_NO;
+    if (!site->roll.has_answered)
         return;
-    if (id != site->roll_id)
-        site->roll_since = clock_now();
-    site->roll_id = id;
-    free(site->roll_text);
-    site->roll_text =
+    if (id != site->roll.id)
+        site->roll.since = clock_now();
+    site->roll.id = id;
+    free(site->roll.text);
+    site->roll.text =
         id ? allocated(strndup(reply->value.start, MIN(reply->value.length, TEXT_MAX))) : NULL;
 }
 
 #define FOR_EACH_ROLL_SITE(follower) \
     FOR_EACH_SITE (follower)         \
-        if (site->has_roll_answer && site->has_answered)
+        if (site->roll.has_answered && site->has_answered)
 
 static void send_text(struct site *site, enum verb verb, const char *text)
 {
@@ -232,7 +227,7 @@ static void stop_leading(struct follower *follower)
 {
     struct roll *roll = follower->roll;
     FOR_EACH_ROLL_SITE (follower)
-        if (roll->leads && site->roll_id == roll->id)
+        if (roll->leads && site->roll.id == roll->id)
             send_text(site, VERB_DELETE, NULL);
     roll->leads = false;
     attendees_clear(&roll->complete);
@@ -253,8 +248,8 @@ static bool goes_before(const struct attendee *a, const struct attendee *b)
 static bool find_caller(const struct site *site, struct attendee *caller)
 {
     uint64_t lease = site->follower->map->lease;
-    return site->roll_id && clock_now() < site->roll_since + 2 * lease &&
-           read_attendee(site->roll_text, caller) && caller->id != identity.id;
+    return site->roll.id && clock_now() < site->roll.since + 2 * lease &&
+           read_attendee(site->roll.text, caller) && caller->id != identity.id;
 }
 
 /* The site with the call of the foremost other proxy, or NULL. */
@@ -291,7 +286,7 @@ static void answer(struct follower *follower, const struct attendee *self)
         struct attendees attendees = {0};
         if (!find_caller(site, &caller))
             continue;
-        read_roll(site->roll_text, &attendees, NULL);
+        read_roll(site->roll.text, &attendees, NULL);
         if (has_news(follower, &attendees, self))
             send_text(site, VERB_APPEND, line);
         attendees_clear(&attendees);
@@ -305,9 +300,9 @@ static void go_on_leading(struct follower *follower, const struct attendee *self
     uint64_t since = 0;
     bool has_change = false;
     FOR_EACH_ROLL_SITE (follower) {
-        if (site->roll_id == roll->id) {
-            since = MAX(since, site->roll_since);
-            has_change |= read_roll(site->roll_text, &roll->present, NULL);
+        if (site->roll.id == roll->id) {
+            since = MAX(since, site->roll.since);
+            has_change |= read_roll(site->roll.text, &roll->present, NULL);
         }
     }
     attendees_add(&roll->present, self);
@@ -345,8 +340,8 @@ void roll_tend(struct follower *follower, bool has_work)
         call(follower, &self);
     } else if (rival_site) {
         memset(&roll->notes, 0, sizeof roll->notes);
-        read_roll(rival_site->roll_text, &roll->present, &roll->notes);
-        roll->age = clock_now() - rival_site->roll_since;
+        read_roll(rival_site->roll.text, &roll->present, &roll->notes);
+        roll->age = clock_now() - rival_site->roll.since;
         answer(follower, &self);
     }
     attendees_add(&roll->present, &self);

@@ -19,12 +19,13 @@ enum { ROLL_SITES = 3 };
 
 enum { FAILING_WORDS = 4 };
 
+/* One proxy's line. */
 struct attendee {
     uint32_t id;
     uint64_t file_id;
     bool is_forced;
-    bool has_written;
-    bool asks;                       /* for a server that fails for it to be taken out */
+    bool has_written;                /* its lease's `is_written` */
+    bool asks;                       /* it wants a server that fails for it taken out */
     uint64_t failing[FAILING_WORDS]; /* a bit for each server, by its address's hash */
     char name[PROXY_NAME_SIZE];
 };
@@ -32,7 +33,7 @@ struct attendee {
 struct attendees {
     struct attendee *list;
     size_t count;
-    bool is_cut_short; /* proxies that had nothing new to say have left themselves out */
+    bool is_cut_short; /* the roll was long, so proxies with nothing new added no line */
 };
 
 struct roll_notes {
@@ -54,20 +55,22 @@ struct roll {
     uint64_t resigned_until;
 };
 
-struct roll *roll_new(void);
 void roll_free(struct roll *roll);
 
-/* Notes a site's answer to a read of the item. */
+/* Takes in a site's answer to a read of the roll's item. */
 void roll_note(struct site *site, const struct own_reply *reply);
 
-/* After a clean round. Answers another proxy's call, or keeps one up while this one `has_work`. */
+/*
+ * After a clean round. Adds a line to another proxy's roll, or calls one while this one `has_work`.
+ */
 void roll_tend(struct follower *follower, bool has_work);
 
 /* Leaves the lead to others for a while. */
 void roll_resign(struct follower *follower);
 
+/* Whether the line says that the server fails for its proxy. */
 bool attendee_fails(const struct attendee *attendee, const struct site *site);
 const struct attendee *attendees_find(const struct attendees *attendees, uint32_t id);
 
-/* Whether one of them says that it reaches the server. */
+/* Whether the server works for any of these proxies. */
 bool attendees_reach(const struct attendees *attendees, const struct site *site);

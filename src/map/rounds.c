@@ -190,7 +190,7 @@ static void choose_map(struct rounds *rounds)
     struct follower *follower = &rounds->follower;
     const struct map *best = sightings_best(&rounds->sightings, follower, fits_best);
     if (best) {
-        adopt(rounds, map_copy(best));
+        adopt(rounds, map_share(best));
         claim_defer(&rounds->claim, follower);
     } else if (!follower->map ||
                (rounds->drafted_for && rounds->drafted_for != follower->wish.count)) {
@@ -378,8 +378,8 @@ static bool has_waited_enough(const struct follower *follower)
         bool counts = site->is_member || !follower->map;
         carriers += counts;
         answers += counts && site->has_answered;
-        if (site->is_asked && !site->server->down && site->server->failures == 0)
-            asked_at = MAX(asked_at, site->asked_at);
+        if (site->poll.is_pending && !site->server->down && site->server->failures == 0)
+            asked_at = MAX(asked_at, site->poll.asked_at);
     }
     return clock_now() >=
            asked_at + lease_of(follower) / (2 * answers > carriers ? ROUNDS_PER_LEASE : 2);
@@ -412,12 +412,12 @@ static void on_map_read(void *context, const struct own_reply *reply)
     if (!site_release(site))
         return;
     struct rounds *rounds = rounds_of(site->follower);
-    site->is_asked = false;
-    site->round_trips[0] = site->round_trips[1];
-    site->round_trips[1] = clock_now() - site->asked_at;
+    site->poll.is_pending = false;
+    site->poll.round_trips[0] = site->poll.round_trips[1];
+    site->poll.round_trips[1] = clock_now() - site->poll.asked_at;
     if (reply->result != OWN_FAILED)
         sightings_note(&rounds->sightings, site, reply);
-    if (rounds->is_running && site->round == rounds->round) {
+    if (rounds->is_running && site->poll.round == rounds->round) {
         site->has_answered = reply->result != OWN_FAILED;
         rounds->awaited--;
     } else if (rounds->is_running && rounds->awaited == 0) {
@@ -436,9 +436,9 @@ static void ask_sites(struct rounds *rounds)
     uint32_t fetched = 0;
     size_t rolls = 0;
     FOR_EACH_SITE (follower) {
-        bool has_failed = site->round > 0 && !site->has_answered;
-        site->has_answered = site->has_roll_answer = false;
-        if (site->is_asked || site->server->down || !site->server->endpoint_version ||
+        bool has_failed = site->poll.round > 0 && !site->has_answered;
+        site->has_answered = site->roll.has_answered = false;
+        if (site->poll.is_pending || site->server->down || !site->server->endpoint_version ||
             !server_is_admitted(site->server))
             continue;
         /* The roll goes first, so that the map's answer ends the site's part in the round. */
@@ -449,11 +449,11 @@ static void ask_sites(struct rounds *rounds)
         }
         bool with_value = site->shows != fetched && sightings_lack(&rounds->sightings, site);
         fetched = with_value && !has_failed ? site->shows : fetched;
-        own_read(site->server, map_key, with_value || site->claim_hash, on_map_read,
+        own_read(site->server, map_key, with_value || site->claim.hash, on_map_read,
                  site_retain(site));
-        site->is_asked = true;
-        site->asked_at = clock_now();
-        site->round = rounds->round;
+        site->poll.is_pending = true;
+        site->poll.asked_at = clock_now();
+        site->poll.round = rounds->round;
         rounds->awaited++;
     }
 }
@@ -506,7 +506,7 @@ static struct follower *rounds_new(struct domain *domain)
     struct rounds *rounds = xcalloc(1, sizeof *rounds);
     struct follower *follower = &rounds->follower;
     follower->domain = domain;
-    follower->roll = roll_new();
+    follower->roll = xcalloc(1, sizeof *follower->roll);
     pthread_mutex_lock(&domain->mutex);
     follower->map = domain->map ? map_copy(domain->map) : NULL;
     follower->term = domain->term;
@@ -565,7 +565,7 @@ void rounds_review(void)
         rounds->is_outdated = true;
         rounds->awaited = 0;
         FOR_EACH_SITE (&rounds->follower)
-            rounds->awaited += site->is_asked && site->round == rounds->round;
+            rounds->awaited += site->poll.is_pending && site->poll.round == rounds->round;
         end_round_if_over(rounds);
         schedule(rounds);
     }
@@ -575,8 +575,8 @@ void rounds_review(void)
 /* One slow answer may be chance, unless it is very slow. */
 static void publish_round_trip(const struct site *site)
 {
-    const uint64_t *trips = site->round_trips;
-    uint64_t waited = site->is_asked ? clock_now() - site->asked_at : 0;
+    const uint64_t *trips = site->poll.round_trips;
+    uint64_t waited = site->poll.is_pending ? clock_now() - site->poll.asked_at : 0;
     uint64_t longest = MAX(trips[1], waited);
     uint64_t twice = MIN(trips[1], MAX(trips[0], waited));
     site->server->map.round_trip = MAX(twice, longest - MIN(longest, CHANCE_DELAY));

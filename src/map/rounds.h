@@ -10,10 +10,12 @@
 
 #include "placement/snapshot.h"
 
-/* Call whenever the janitor's view has changed. With none, it lets go of everything. */
+/*
+ * Call whenever the janitor's view has changed. Starts and stops each domain's rounds to match it.
+ */
 void rounds_review(void);
 
-/* Call often. */
+/* Call often. Does the work between rounds, and schedules a round that is overdue. */
 void rounds_tick(void);
 
 /* For leases_wake(): begins a round in each domain now. */

@@ -11,6 +11,8 @@
 /* In leases: how long a server that refuses the map, or that another pool keeps, is left alone. */
 enum { RETRY_LEASES = 3 };
 
+static const struct own_item empty_item;
+
 struct sighting {
     uint32_t id;
     struct map *map; /* NULL if it is from a newer release */
@@ -72,14 +74,14 @@ void sightings_note(struct sightings *sightings, struct site *site, const struct
     site->is_mute |= reply->result == OWN_REFUSED;
     site->evictions += site->has_item && !has_item;
     /* The value tells, and not the `cas`, since two addresses may lead to one server. */
-    bool has_our_claim = reply->has_value && site->claim_hash &&
-                         XXH3_64bits(reply->value.start, reply->value.length) == site->claim_hash;
-    if (!site->since || site->claim_hash || site->has_item != has_item || site->shows != shows ||
+    bool has_our_claim = reply->has_value && site->claim.hash &&
+                         XXH3_64bits(reply->value.start, reply->value.length) == site->claim.hash;
+    if (!site->since || site->claim.hash || site->has_item != has_item || site->shows != shows ||
         site->token != token) {
         site->since = clock_now();
-        site->claimed = has_our_claim ? site->claimed : 0;
+        site->claim.number = has_our_claim ? site->claim.number : 0;
     }
-    site->claim_hash = 0;
+    site->claim.hash = 0;
     site->has_item = has_item;
     site->shows = shows;
     site->token = token;
@@ -217,7 +219,7 @@ static void store(struct site *site, struct own_item item)
 static void store_map(struct site *site, const struct map *map, uint64_t claim, int32_t lifetime)
 {
     struct follower *follower = site->follower;
-    bool is_claim = claim && claim == site->claimed;
+    bool is_claim = claim && claim == site->claim.number;
     struct packed_map other = {0};
     struct packed_map *packed = map == follower->map ? &follower->packed[is_claim] : &other;
     if (!packed->bytes) {
@@ -226,17 +228,12 @@ static void store_map(struct site *site, const struct map *map, uint64_t claim, 
         *packed = map_pack(&named);
     }
     if (is_claim)
-        site->claim_hash = XXH3_64bits(packed->bytes, packed->length);
+        site->claim.hash = XXH3_64bits(packed->bytes, packed->length);
     uint32_t distance = (uint32_t)MIN(claim - MIN(claim, map->step), MAP_CLAIMS - 1);
     store(site, (struct own_item){.flags = map->id + distance,
                                   .lifetime = lifetime,
                                   .value = {packed->bytes, packed->length}});
     free(other.bytes);
-}
-
-static void store_empty_item(struct site *site)
-{
-    store(site, (struct own_item){0});
 }
 
 uint64_t sightings_claim_on(const struct sightings *sightings, const struct site *site)
@@ -261,7 +258,7 @@ static void remove_foreign_map(const struct map *foreign, struct site *site)
     site->foreign_lease = foreign->longest_lease;
     site->has_foreign_items |= foreign->is_written;
     if (clock_now() >= site->retry_at) {
-        store_empty_item(site);
+        store(site, empty_item);
         site->retry_at = clock_now() + RETRY_LEASES * site->foreign_lease;
     }
 }
@@ -330,7 +327,7 @@ static enum verdict supply(const struct sightings *sightings, struct site *site,
     enum verdict verdict =
         site->shows == 0 && follower_has_lease(follower) ? VERDICT_RENEWED : VERDICT_NONE;
     if (showing == SHOWS_NOTHING || showing == SHOWS_DAMAGE)
-        store_empty_item(site);
+        store(site, empty_item);
     else if (sightings_claim_on(sightings, site) > map->step)
         verdict = VERDICT_BLOCKED;
     else if (showing != SHOWS_EMPTY_ITEM || follower_has_lease(follower) ||
@@ -351,8 +348,8 @@ static void note_claims(const struct sightings *sightings, struct follower *foll
 /* A claim whose step is never posted might as well not have been made. */
 static enum verdict withdraw(const struct sightings *sightings, struct site *site, int32_t lifetime)
 {
-    site->claimed = 0;
-    store_map(site, map_on(sightings, site), site->claim_before, lifetime);
+    site->claim.number = 0;
+    store_map(site, map_on(sightings, site), site->claim.replaced, lifetime);
     return showing_of(sightings, site) == SHOWS_OURS ? VERDICT_RENEWED : VERDICT_NONE;
 }
 
@@ -374,8 +371,9 @@ enum verdict sightings_judge(const struct sightings *sightings, struct follower 
     note_claims(sightings, follower);
     FOR_EACH_SITE (follower) {
         if (site->has_answered && site->is_carrier && take_server(sightings, site)) {
-            bool is_given_up = site->claimed > follower->map->step && site->claimed != own_claim &&
-                               sightings_claim_on(sightings, site) == site->claimed;
+            bool is_given_up = site->claim.number > follower->map->step &&
+                               site->claim.number != own_claim &&
+                               sightings_claim_on(sightings, site) == site->claim.number;
             enum verdict own = (is_given_up ? withdraw : supply)(sightings, site, lifetime);
             verdict = MIN(verdict, own);
             count++;
@@ -396,7 +394,7 @@ void sightings_raise_claim(const struct sightings *sightings, struct site *site,
     uint64_t before = sightings_claim_on(sightings, site);
     if (before == 0 || before >= claim)
         return;
-    site->claimed = claim;
-    site->claim_before = before;
+    site->claim.number = claim;
+    site->claim.replaced = before;
     store_map(site, map_on(sightings, site), claim, lifetime);
 }

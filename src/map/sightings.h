@@ -1,25 +1,24 @@
-/* What the servers show of a domain's map: reads it there, judges it, and puts ours in its place.
- */
+/* Compares the maps that a domain's servers show with this proxy's, and stores that one on them. */
 #pragma once
 
 #include "map/follower.h"
 
-/* The other maps that a follower's sites show, so that each is fetched once. Starts zeroed. */
+/* The other maps that the sites show, kept so that each is fetched once. Starts zeroed. */
 struct sightings {
     struct sighting *list;
     size_t count;
 };
 
-/* Whether the text of the map that it shows is needed. */
+/* Whether the site shows a map that has yet to be fetched. */
 bool sightings_lack(const struct sightings *sightings, const struct site *site);
 
-/* Notes a site's answer to a read of the map. */
+/* Takes in a site's answer to a read of the map's item. */
 void sightings_note(struct sightings *sightings, struct site *site, const struct own_reply *reply);
 
-/* Takes over a map that the follower has left, and that some servers will still show. */
+/* Takes over the follower's former map, which some servers will still show. */
 void sightings_keep(struct sightings *sightings, struct map *map);
 
-/* Forgets the maps that no site shows. With no sites, that is all. */
+/* Frees the maps that no site shows. */
 void sightings_prune(struct sightings *sightings, const struct follower *follower);
 
 /* The map that is to replace the follower's, or NULL. `may_take` can rule out another lineage. */
@@ -41,14 +40,14 @@ enum verdict sightings_judge(const struct sightings *sightings, struct follower 
                              uint64_t own_claim, int32_t lifetime);
 
 /*
- * For a wanted server. Returns whether it is free of another pool's map, and else finds out whether
- * that pool's proxies still run.
+ * For a server that the file names. Returns whether no other pool's map is on it. If one is, it
+ * empties that item, and returns true once the other pool has not put its map back for a lease.
  */
 bool sightings_free_site(const struct sightings *sightings, struct site *site);
 
-/* 0 unless the site shows a map of the follower's lineage. */
+/* The claim in the site's item, or 0 unless that has a map of the follower's lineage. */
 uint64_t sightings_claim_on(const struct sightings *sightings, const struct site *site);
 
-/* Leaves the site's map as it is. */
+/* Stores the site's own map there again with `claim`, if that is higher than the one it has. */
 void sightings_raise_claim(const struct sightings *sightings, struct site *site, uint64_t claim,
                            int32_t lifetime);

@@ -4,7 +4,6 @@
 #include <sys/param.h>
 
 #include "backend/link.h"
-#include "base/alloc.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/loop.h"

@@ -14,13 +14,13 @@ struct walk {
     const struct pool *pool;
     struct server *server;
     enum relocation_need (*need)(const struct walk *walk, const struct dumped_key *key);
-    unsigned server_count; /* that share the pool's `handover` time */
+    unsigned server_count; /* how many servers are walked within the pool's `handover` time */
     uint64_t resume_at;    /* of its first or next turn */
 
     /* The owner may read these. */
     bool is_done;             /* a whole pass has left nothing to do */
     bool has_filled_replicas; /* a whole pass has reached them all */
-    double share;             /* of the first pass that is over */
+    double share;             /* how much of the first pass is over, from 0 to 1 */
     uint64_t keys_scanned;
     uint64_t keys_lost;     /* since no replica would take them */
     bool has_refused_items; /* some replica would not take one */
@@ -36,7 +36,7 @@ struct walk {
 void walk_start(struct walk *walk);
 void walk_stop(struct walk *walk);
 
-/* Call often. */
+/* Call often. Starts the listings and the jobs that the pace allows. */
 void walks_tend(void);
 
 /* For an upgrade: the jobs that are under way end, and no others start. */

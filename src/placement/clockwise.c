@@ -87,17 +87,3 @@ const struct member *pool_successor(const struct pool *pool, uint32_t position,
 {
     return pool_walk(pool, ring_find(pool->ring, position), is_elsewhere, owner->server);
 }
-
-static bool caller_accepts(const struct member *member, const void *context)
-{
-    bool (*const *accept)(const struct member *) = context;
-    return (*accept)(member);
-}
-
-const struct member *pool_first_accepted(const struct pool *pool, uint32_t position,
-                                         bool (*accept)(const struct member *member))
-{
-    if (!pool->ring)
-        return NULL;
-    return pool_walk(pool, ring_find(pool->ring, position), caller_accepts, &accept);
-}

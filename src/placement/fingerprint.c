@@ -26,23 +26,6 @@ static void add_prefixes(crypto_generichash_state *state, const struct layout *l
     }
 }
 
-static uint64_t finish(crypto_generichash_state *state)
-{
-    uint8_t digest[crypto_generichash_BYTES_MIN];
-    crypto_generichash_final(state, digest, sizeof digest);
-    uint64_t fingerprint;
-    memcpy(&fingerprint, digest, sizeof fingerprint);
-    return le64toh(fingerprint);
-}
-
-uint64_t layout_pool_keys(const struct layout *layout, const struct pool *pool)
-{
-    crypto_generichash_state state;
-    crypto_generichash_init(&state, NULL, 0, crypto_generichash_BYTES_MIN);
-    add_prefixes(&state, layout, pool);
-    return finish(&state);
-}
-
 /* The pool's own fingerprint mixes the secret in by a weak hash. Keyed BLAKE2b hides it. */
 uint64_t layout_pool_fingerprint(const struct layout *layout, const struct pool *pool)
 {
@@ -51,5 +34,9 @@ uint64_t layout_pool_fingerprint(const struct layout *layout, const struct pool 
                             crypto_generichash_BYTES_MIN);
     add_number(&state, pool->fingerprint);
     add_prefixes(&state, layout, pool);
-    return finish(&state);
+    uint8_t digest[crypto_generichash_BYTES_MIN];
+    crypto_generichash_final(&state, digest, sizeof digest);
+    uint64_t fingerprint;
+    memcpy(&fingerprint, digest, sizeof fingerprint);
+    return le64toh(fingerprint);
 }

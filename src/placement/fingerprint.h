@@ -12,6 +12,3 @@
  * called. It tells nothing about the hash key.
  */
 uint64_t layout_pool_fingerprint(const struct layout *layout, const struct pool *pool);
-
-/* Equal for two pools, of any names, when the same keys of space 0 go to them. */
-uint64_t layout_pool_keys(const struct layout *layout, const struct pool *pool);

@@ -1,4 +1,6 @@
-/* The earlier placements that one pool still has to reckon with. Part of a snapshot. */
+/*
+ * A hand-over: the earlier placements under which a pool's keys may still lie. Part of a snapshot.
+ */
 #pragma once
 
 #include <time.h>
@@ -44,12 +46,6 @@ struct handover {
     struct handover_progress *ended; /* the pool's last one, while it has no other; or NULL */
     bool ended_lately;               /* no reload has come since */
 };
-
-/* Whether a sweep has left nothing that can be read at the previous owners. */
-static inline bool handover_is_swept(const struct handover *handover)
-{
-    return handover->progress && handover->progress->sweep == SWEEP_DONE;
-}
 
 /* Whether a hit may still depend on a previous owner. Once not, removed servers can go. */
 static inline bool handover_needs_servers(const struct handover *handover)

@@ -41,4 +41,5 @@ void keylock_unpin(uint64_t pin);
 /* For a claim that holds its lock: whether another waits for it. */
 bool keylock_is_awaited(const struct key_claim *claim);
 
+/* Whether any claim or pin has the key's lock. */
 bool keylock_is_held(struct lock_key key);

@@ -79,14 +79,6 @@ static struct pool *find_mirror(struct layout *layout, const struct pool *source
     return fits ? &layout->pools[mirror->index] : NULL;
 }
 
-static void link_pair(struct pool *source, struct pool *mirror)
-{
-    struct mirroring *mirroring = &mirror->mirroring;
-    source->mirror = mirror;
-    mirror->mirror_of = source;
-    mirroring->share = source->config->mirror_share;
-}
-
 static void layout_link_mirrors(struct layout *layout)
 {
     struct pool *end = layout->pools + layout->pool_count;
@@ -94,7 +86,9 @@ static void layout_link_mirrors(struct layout *layout)
     for (struct pool *pool = layout->pools; pool < end; pool++) {
         struct pool *mirror = pool->config->mirror ? find_mirror(layout, pool) : NULL;
         if (mirror && !mirror->mirror_of && !mirror->mirror && !pool->mirror_of) {
-            link_pair(pool, mirror);
+            pool->mirror = mirror;
+            mirror->mirror_of = pool;
+            mirror->mirroring.share = pool->config->mirror_share;
             count++;
         }
     }

@@ -44,6 +44,12 @@ const struct pool *layout_pool_named(const struct layout *layout, const char *na
 const struct pool *layout_pool_in_space(const struct layout *layout, uint32_t space);
 const struct pool *layout_match_prefix(const struct layout *layout, const char *key, size_t length);
 
+/* Whether some port serves that pool alone, so that it may have keys in its own space. */
+static inline bool layout_has_port(const struct layout *layout, const struct pool *pool)
+{
+    return pool->config->port_only || config_has_port(layout->config, pool->config->name);
+}
+
 /* For a key in space 0. NULL when no pool takes it. */
 static inline const struct pool *layout_pool_for_key(const struct layout *layout, const char *key,
                                                      size_t length)

@@ -5,7 +5,7 @@
 
 #include "placement/layout.h"
 
-/* A larger share has all the keys of a smaller one. */
+/* Whether the key is in a mirror's share. A larger share has all the keys of a smaller one. */
 static inline bool mirror_share_has(unsigned share, const char *key, size_t length)
 {
     enum { SEED = 0x6d697272 }; /* or the share would follow the ring */

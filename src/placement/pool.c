@@ -84,13 +84,6 @@ static void pool_build_ring(struct pool *pool)
     free(nodes);
 }
 
-static void pool_set_shares(struct pool *pool)
-{
-    const double *shares = rings_shares(pool->ring);
-    for (size_t i = 0; i < pool->member_count; i++)
-        pool->members[i].share = shares[i];
-}
-
 /* A zone's id is the index of its first member. */
 static size_t pool_zone_id(const struct pool *pool, size_t index)
 {
@@ -155,7 +148,9 @@ void pool_init(struct pool *pool, const struct pool_config *config,
     pool_build_ring(pool);
     if (!pool->ring)
         return;
-    pool_set_shares(pool);
+    const double *shares = rings_shares(pool->ring);
+    for (size_t i = 0; i < pool->member_count; i++)
+        pool->members[i].share = shares[i];
     pool_count_zones(pool);
     pool->fingerprint = pool_fingerprint(pool);
     pool->looks_ahead = config->placement.distribution == DISTRIBUTION_RING &&

@@ -30,8 +30,8 @@ struct mirroring {
 
 struct pool {
     const struct pool_config *config;
-    struct lease *lease; /* of its domain: see lease.h */
-    uint64_t term;
+    struct lease *lease;       /* of its domain: see lease.h */
+    uint64_t term;             /* of that lease, under which this placement holds */
     size_t index;              /* in layout->pools */
     uint32_t space;            /* see layout.h */
     uint32_t lock_space;       /* at first its space if only its ports reach it, and else 0 */
@@ -60,6 +60,7 @@ void pool_init(struct pool *pool, const struct pool_config *config,
                const struct discovery *discovered);
 void pool_destroy(struct pool *pool);
 
+/* The key's position on the ring. */
 static inline uint32_t pool_position(const struct pool *pool, const char *key, size_t length)
 {
     return key_position(&pool->config->placement.hasher, key, length);
@@ -73,6 +74,7 @@ static inline const struct member *pool_owner(const struct pool *pool, uint32_t 
     return &pool->members[ring_owner(pool->ring, ring_find(pool->ring, position))];
 }
 
+/* Whether a key of the pool is kept on several servers. */
 static inline bool pool_is_replicated(const struct pool *pool)
 {
     return pool->config->replicas > 1 && pool->owner_count > 1 && !pool->mirror_of;
@@ -90,11 +92,9 @@ size_t pool_replicas_at(const struct pool *pool, size_t point,
 const struct member *pool_successor(const struct pool *pool, uint32_t position,
                                     const struct member *owner);
 
-/* The first member clockwise from `position` that `accept` takes, or NULL. */
-const struct member *pool_first_accepted(const struct pool *pool, uint32_t position,
-                                         bool (*accept)(const struct member *member));
-
-/* `until` is read first, since a new term is written before its lease. */
+/*
+ * Whether the pool may serve now. `until` is read first, as a new term is written before its lease.
+ */
 static inline bool pool_has_lease(const struct pool *pool)
 {
     return clock_now() < pool->lease->until[pool->term % 2] && pool->term + 1 >= pool->lease->term;

@@ -7,14 +7,14 @@
 
 #include "ring/ring.h"
 
-/* As ring_build(). */
+/* As ring_build(), but returns an existing ring if one has the same rules and nodes. */
 struct ring *rings_acquire(const struct placement_rules *rules, const struct ring_node *nodes,
                            size_t count);
 
 /* Takes NULL too. */
 void rings_release(struct ring *ring);
 
-/* What ring_shares() gives. */
+/* Each node's share of the ring, as ring_shares() gives it. */
 const double *rings_shares(const struct ring *ring);
 
 /* A hash of each point's position and owner. `owners` has a number for each node. */
@@ -32,5 +32,5 @@ void rings_save(int file);
 /* Maps the rings of such a file, where rings_acquire() finds them. It skips what it cannot use. */
 void rings_load(int file);
 
-/* Until this, the file keeps all its rings. Afterwards, one that is freed leaves a hole. */
+/* From now on, freeing a ring also frees its part of the file. Until then the file stays whole. */
 void rings_let_go(void);

@@ -50,25 +50,6 @@ static void sort_servers(struct snapshot *snapshot)
     snapshot->server_count = kept;
 }
 
-static size_t index_of(const struct snapshot *snapshot, uint32_t id)
-{
-    if (snapshot->server_count == 0)
-        return SIZE_MAX;
-    struct server *wanted = &(struct server){.id = id};
-    struct server **found =
-        bsearch(&wanted, snapshot->servers, snapshot->server_count, sizeof(struct server *), by_id);
-    return found ? (size_t)(found - snapshot->servers) : SIZE_MAX;
-}
-
-static bool is_used_by(const struct snapshot *snapshot, const struct server *server, bool mirrors)
-{
-    const struct layout *layout = snapshot->layout;
-    for (const struct pool *pool = layout->pools; pool < layout->pools + layout->pool_count; pool++)
-        if ((pool->mirror_of != NULL) == mirrors && snapshot_pool_uses(snapshot, pool, server))
-            return true;
-    return false;
-}
-
 /* NULL unless requests of `pool` reach the servers just as they did in its namesake. */
 static const struct pool *unchanged_namesake(const struct snapshot *snapshot,
                                              const struct pool *pool, const struct snapshot *before)
@@ -183,8 +164,12 @@ void snapshot_free(struct snapshot *snapshot)
 
 struct server *snapshot_server(const struct snapshot *snapshot, uint32_t id)
 {
-    size_t index = index_of(snapshot, id);
-    return index == SIZE_MAX ? NULL : snapshot->servers[index];
+    if (snapshot->server_count == 0)
+        return NULL;
+    struct server *wanted = &(struct server){.id = id};
+    struct server **found =
+        bsearch(&wanted, snapshot->servers, snapshot->server_count, sizeof(struct server *), by_id);
+    return found ? *found : NULL;
 }
 
 bool snapshot_is_member(const struct snapshot *snapshot, const struct server *server)
@@ -223,13 +208,25 @@ bool snapshot_pool_uses(const struct snapshot *snapshot, const struct pool *pool
 
 bool snapshot_clients_use(const struct snapshot *snapshot, const struct server *server)
 {
-    return is_used_by(snapshot, server, false);
+    const struct layout *layout = snapshot->layout;
+    for (const struct pool *pool = layout->pools; pool < layout->pools + layout->pool_count; pool++)
+        if (!pool->mirror_of && snapshot_pool_uses(snapshot, pool, server))
+            return true;
+    return false;
 }
 
 bool pool_has_server(const struct pool *pool, const struct server *server)
 {
     for (size_t i = 0; i < pool->member_count; i++)
         if (server_is_same(pool->members[i].server, server))
+            return true;
+    return false;
+}
+
+bool server_is_among(const struct server *server, const struct member *const *members, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (server_is_same(members[i]->server, server))
             return true;
     return false;
 }

@@ -15,8 +15,8 @@ struct domain_part {
     struct domain *domain; /* see map/domain.h */
     struct lease *lease;
     uint64_t term;
-    uint64_t wish;     /* the domain's count of the placements that it has been given */
-    bool lacks_secret; /* a hash_key of the map's, so it cannot serve */
+    uint64_t wish;     /* the domain's `wish.count` when this was built */
+    bool lacks_secret; /* the file lacks a hash_key of the map's, so the pools cannot serve */
     struct history history;
 };
 
@@ -51,10 +51,10 @@ static inline struct routing snapshot_routing(const struct snapshot *snapshot)
 /* NULL when the snapshot has no such server. */
 struct server *snapshot_server(const struct snapshot *snapshot, uint32_t id);
 
-/* False for a server that only a hand-over keeps. */
+/* Whether a pool has the server now. False for one that only a hand-over keeps. */
 bool snapshot_is_member(const struct snapshot *snapshot, const struct server *server);
 
-/* False for a member without weight too. */
+/* Whether the server is a member of one of the pools, with a weight above 0. */
 bool layout_gives_keys_to(const struct layout *layout, const struct server *server);
 
 /* Whether a hit may still depend on the server. It can be switched off once not. */
@@ -67,4 +67,7 @@ bool snapshot_clients_use(const struct snapshot *snapshot, const struct server *
 bool snapshot_pool_uses(const struct snapshot *snapshot, const struct pool *pool,
                         const struct server *server);
 
+/* Both count an alias of the server too. */
 bool pool_has_server(const struct pool *pool, const struct server *server);
+bool server_is_among(const struct server *server, const struct member *const *members,
+                     size_t count);

@@ -13,7 +13,10 @@
 /* Whether the file has more than one tenant. */
 bool tenancy_applies(const struct config *config);
 
-/* Bars, unbars and joins the snapshot's servers. False if it has a ledger that is out of date. */
+/*
+ * Bars, unbars and joins the snapshot's servers. False if ledgers have changed, so it needs a
+ * rebuild.
+ */
 bool tenancy_review(const struct snapshot *snapshot);
 
 /* Reports the `server` lines of two tenants that are known to lead to one memcached. */

@@ -41,11 +41,6 @@ static void add_prefix(struct plan *plan, const char *prefix)
         add_flow(plan, before, after, prefix);
 }
 
-static bool has_port(const struct layout *layout, const struct pool *pool)
-{
-    return pool->config->port_only || config_has_port(layout->config, pool->config->name);
-}
-
 /* Under another name, a pool that only its ports reach finds its map on the same servers. */
 static const struct pool *find_renamed(const struct pool *pool, const struct layout *own,
                                        const struct layout *other)
@@ -87,7 +82,7 @@ static void add_layout(struct plan *plan, const struct layout *layout)
             add_prefix(plan, "");
         for (size_t j = 0; j < config->prefix_count; j++)
             add_prefix(plan, config->prefixes[j]);
-        if (has_port(layout, &layout->pools[i]))
+        if (layout_has_port(layout, &layout->pools[i]))
             add_port(plan, layout->pools[i].space);
     }
 }
@@ -209,7 +204,7 @@ static void flow_compute(struct flow *flow, const struct plan *plan)
         return;
     if (after && one_pool)
         changes_describe(&flow->changes, before, after);
-    if (after && one_pool && !before->mirror_of && has_port(plan->before, before))
+    if (after && one_pool && !before->mirror_of && layout_has_port(plan->before, before))
         flow_note_merged_keys(flow, plan, after);
     if (!before->ring)
         return;

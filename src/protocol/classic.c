@@ -1,22 +1,17 @@
 #include "protocol/classic.h"
 
-static bool find_flag(const struct command *command, char letter, struct span *token)
-{
-    return reply_find_flag((struct span){command->flags, command->flags_length}, letter, token);
-}
-
 /* 0 if the command lacks the flag. */
 static uint64_t number_of(const struct command *command, char letter)
 {
     struct span token;
     uint64_t number;
-    return find_flag(command, letter, &token) && text_to_u64(token, &number) ? number : 0;
+    return command_find_flag(command, letter, &token) && text_to_u64(token, &number) ? number : 0;
 }
 
 static enum verb verb_of(const struct command *command)
 {
     struct span mode = {"S", 1};
-    find_flag(command, 'M', &mode);
+    command_find_flag(command, 'M', &mode);
     if (command->verb == VERB_MG)
         return VERB_TOUCH;
     if (command->verb == VERB_MA)
@@ -43,7 +38,7 @@ bool classic_has_form(const struct command *command)
 
 bool classic_adds_counter(const struct command *command, struct span *initial)
 {
-    return command->verb == VERB_MA && find_flag(command, 'J', initial);
+    return command->verb == VERB_MA && command_find_flag(command, 'J', initial);
 }
 
 char *classic_write(char *out, const struct command *command, uint64_t cas_offset)

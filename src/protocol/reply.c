@@ -239,8 +239,7 @@ static bool echoes_match(struct span flags, const struct command *command)
     struct span echo;
     struct span sent;
     if (reply_find_flag(flags, 'O', &echo) &&
-        !(reply_find_flag((struct span){command->flags, command->flags_length}, 'O', &sent) &&
-          same_bytes(echo, sent.start, sent.length)))
+        !(command_find_flag(command, 'O', &sent) && same_bytes(echo, sent.start, sent.length)))
         return false;
     if (!reply_find_flag(flags, 'k', &echo))
         return true;

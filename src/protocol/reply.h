@@ -105,6 +105,11 @@ static inline struct packed_reply reply_unpack(struct span bytes)
 /* Finds a flag among the words of a meta reply. `token` may be NULL. */
 bool reply_find_flag(struct span flags, char letter, struct span *token);
 
+static inline bool command_find_flag(const struct command *command, char letter, struct span *token)
+{
+    return reply_find_flag((struct span){command->flags, command->flags_length}, letter, token);
+}
+
 static inline bool reply_is_error(enum reply_kind kind)
 {
     return kind == REPLY_CLIENT_ERROR || kind == REPLY_SERVER_ERROR;

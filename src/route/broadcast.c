@@ -23,7 +23,7 @@ struct broadcast {
     uint64_t started_at;
     size_t pending;           /* branches, and one more until all have been started */
     struct slab_stats *slabs; /* for `stats items` and `stats slabs` */
-    bool lacks_member;        /* one has not answered those */
+    bool lacks_owner;         /* a server with keys has not answered those */
     struct server **servers;  /* that it goes to */
     size_t server_count;
     struct branch branches[];
@@ -45,7 +45,7 @@ static struct command command_for_servers(const struct request *request)
     return word ? command_make(VERB_STATS, word, strlen(word), "") : request->command;
 }
 
-static bool is_second_name(const struct branch *branch)
+static bool is_later_alias(const struct branch *branch)
 {
     for (const struct branch *other = branch->broadcast->branches; other < branch; other++)
         if (server_is_same(other->server, branch->server))
@@ -59,37 +59,32 @@ static void take_stats(const struct branch *branch)
     const struct request *request = broadcast->request;
     const struct block *reply = branch->call.reply;
     if (!call_succeeded(&branch->call) || !reply)
-        broadcast->lacks_member |= layout_gives_keys_to(request->view->layout, branch->server);
+        broadcast->lacks_owner |= layout_gives_keys_to(request->view->layout, branch->server);
     else if (!broadcast->slabs)
         fleet_stats_note(request->command.space, branch->server, topic_of(request),
                          (struct span){reply->start, block_length(reply)}, broadcast->started_at);
-    else if (!is_second_name(branch))
+    else if (!is_later_alias(branch))
         slab_stats_add(broadcast->slabs, reply);
 }
 
 static char *stats_text(const struct broadcast *broadcast)
 {
     if (broadcast->slabs)
-        return slab_stats_text(broadcast->slabs, broadcast->lacks_member);
+        return slab_stats_text(broadcast->slabs, broadcast->lacks_owner);
     const struct request *request = broadcast->request;
     struct fleet_stats fleet = fleet_stats_combine(request->command.space, broadcast->servers,
                                                    broadcast->server_count, topic_of(request));
     return stats_hooks.report(&fleet, request->view->layout->config);
 }
 
-static void finish_stats(const struct broadcast *broadcast)
-{
-    char *text = stats_text(broadcast);
-    request_answer(broadcast->request, text);
-    free(text);
-    slab_stats_free(broadcast->slabs);
-}
-
 static void leave(struct broadcast *broadcast)
 {
     if (--broadcast->pending > 0)
         return;
-    finish_stats(broadcast);
+    char *text = stats_text(broadcast);
+    request_answer(broadcast->request, text);
+    free(text);
+    free(broadcast->slabs);
     free(broadcast->servers);
     free(broadcast);
 }
@@ -103,7 +98,7 @@ static void on_answered(struct call *call)
 }
 
 /* Leaves one more pending than there are calls, for the caller to take off. */
-static void send_round(struct broadcast *broadcast)
+static void ask_servers(struct broadcast *broadcast)
 {
     const struct request *request = broadcast->request;
     const struct snapshot *snapshot = request->view->snapshot;
@@ -180,6 +175,6 @@ void broadcast_start(struct request *request)
     broadcast->started_at = clock_now();
     if (topic_of(request) == TOPIC_ITEMS || topic_of(request) == TOPIC_SLABS)
         broadcast->slabs = slab_stats_new(topic_of(request) == TOPIC_ITEMS);
-    send_round(broadcast);
+    ask_servers(broadcast);
     leave(broadcast);
 }

@@ -173,7 +173,7 @@ static void miss_everywhere(const struct view *view, uint32_t space)
 static void note_missed(struct flush *flush, struct server *server, enum outcome outcome)
 {
     const struct snapshot *snapshot = flush->view->snapshot;
-    enum presence presence = server->ledger->presence;
+    enum presence presence = server->ledger->map.presence;
     bool is_read = (presence == PRESENCE_IN || presence == PRESENCE_LEAVING) &&
                    snapshot_needs_server(snapshot, server);
     ledger_miss_flush(server->ledger);

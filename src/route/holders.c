@@ -39,25 +39,18 @@ struct holders holders_find(uint32_t space)
     return holders;
 }
 
-static bool is_among(const struct server *server, const struct member *const *members, size_t count)
-{
-    for (size_t i = 0; i < count; i++)
-        if (server_is_same(members[i]->server, server))
-            return true;
-    return false;
-}
-
 static bool is_asked(const struct server *server, const struct pool *pool, uint32_t space,
                      const struct dumped_key *key)
 {
     const struct member *members[HANDOVER_OWNERS_MAX];
-    if (is_among(server, members,
-                 pool_replicas(pool, pool_position(pool, key->text, key->length), members)))
+    if (server_is_among(server, members,
+                        pool_replicas(pool, pool_position(pool, key->text, key->length), members)))
         return true;
     const struct handover *handover = &current_view->snapshot->handovers[pool->index];
     return handover_needs_servers(handover) &&
-           is_among(server, members,
-                    handover_previous_owners(handover, space, key->text, key->length, members));
+           server_is_among(
+               server, members,
+               handover_previous_owners(handover, space, key->text, key->length, members));
 }
 
 static bool is_old(struct server *server, const struct dumped_key *key)

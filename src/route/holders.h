@@ -16,6 +16,8 @@ struct holders {
     bool lacks_an_owner; /* the pool is gone, or one has no servers */
 };
 
-/* Both go by the current view. */
+/* The servers with keys of that space, in the current view. */
 struct holders holders_find(uint32_t space);
+
+/* Whether a read of the key would find this item on this server, in the current view. */
 bool holder_serves(struct server *server, uint32_t space, const struct dumped_key *key);

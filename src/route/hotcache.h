@@ -7,6 +7,7 @@
 
 #include "route/request.h"
 
+/* Whether the request is a read that the hot cache may answer. */
 bool hotcache_wants(const struct request *request);
 
 /* Answers from memory or joins a fetch that is under way. False if the caller has to fetch it. */
@@ -23,5 +24,5 @@ struct call_queue hotcache_note_finished(struct request *request);
 void hotcache_expire(void);
 void hotcache_stop(void);
 
-/* Main thread. */
+/* Main thread. Sets how much memory each worker's cache may take. */
 void hotcache_set_limit(size_t bytes_per_worker);

@@ -18,6 +18,7 @@
 /* Puts the arguments into a `stats` command. A `limit` of 0 asks for every key. */
 void listing_set_arguments(struct command *command, uint32_t slab_class, uint32_t limit);
 
+/* Queues the request for this worker, which finishes it later. */
 void listing_start(struct request *request);
 
 /* For an upgrade, which cannot wait for minutes: this worker's listings fail at their next step. */

@@ -269,15 +269,10 @@ static void on_followed(struct call *call)
     task_free(task);
 }
 
-static bool find_flag(const struct command *command, char letter, struct span *token)
-{
-    return reply_find_flag((struct span){command->flags, command->flags_length}, letter, token);
-}
-
 static bool has_whole_value(const struct command *command)
 {
     struct span mode;
-    if (command->verb == VERB_MS && find_flag(command, 'M', &mode))
+    if (command->verb == VERB_MS && command_find_flag(command, 'M', &mode))
         return mode.length > 0 && !strchr("AaPp", mode.start[0]);
     return command->traits & TRAIT_VALUE && command->verb != VERB_APPEND &&
            command->verb != VERB_PREPEND;
@@ -290,7 +285,7 @@ static struct command set_like(const struct command *asked)
     command.exptime = asked->exptime;
     command.value_length = asked->value_length;
     struct span token;
-    if (find_flag(asked, 'T', &token))
+    if (command_find_flag(asked, 'T', &token))
         text_to_i32(token, &command.exptime);
     return command;
 }

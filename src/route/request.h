@@ -7,7 +7,7 @@
 
 struct sequence;
 
-/* Before it is finished. client/reread.h explains the last two. */
+/* Where an unfinished request is. client/reread.h explains the last two. */
 enum stage {
     STAGE_UNSENT,
     STAGE_SENT,
@@ -73,7 +73,7 @@ void request_end(struct request *request);
 /* Drops the reply of a finished read, and readies it to be routed again. */
 void request_reopen(struct request *request);
 
-/* A request without a key shares one with every other. */
+/* Whether both have the same key. A request without a key shares one with every other. */
 static inline bool request_shares_key(const struct request *one, const struct request *other)
 {
     const struct command *a = &one->command;

@@ -1,4 +1,4 @@
-/* How this proxy's clients' stores and touches have ended, for `stats`. */
+/* Counts the results of clients' stores and touches, for `stats`. */
 #pragma once
 
 #include "protocol/reply.h"

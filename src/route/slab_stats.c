@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <sys/param.h>
 
 #include "base/alloc.h"
@@ -81,11 +80,6 @@ struct slab_stats *slab_stats_new(bool of_items)
     struct slab_stats *stats = xcalloc(1, sizeof *stats);
     stats->of_items = of_items;
     return stats;
-}
-
-void slab_stats_free(struct slab_stats *stats)
-{
-    free(stats);
 }
 
 /* NULL when there is no room for another. Names come in the same order for every class. */

@@ -11,9 +11,8 @@ enum { SLAB_CLASSES = 64 }; /* as in memcached, where class 0 is never used */
 
 struct slab_stats;
 
-/* For `stats items`, or else for `stats slabs`. */
+/* For `stats items`, or else for `stats slabs`. The caller frees it. */
 struct slab_stats *slab_stats_new(bool of_items);
-void slab_stats_free(struct slab_stats *stats);
 
 void slab_stats_add(struct slab_stats *stats, const struct block *reply);
 

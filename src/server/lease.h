@@ -1,6 +1,6 @@
 /*
- * This proxy's right to serve a domain's pools, which it has only just after reading their map. The
- * janitor grants it, and any thread may ask. See docs/map.md.
+ * A lease is this proxy's right to serve a domain's pools for a short time after it has read their
+ * map. The janitor thread renews it, and any thread may read it. See docs/map.md.
  */
 #pragma once
 
@@ -12,28 +12,30 @@
 struct lease {
     /* Read for every request. A term is one placement stage, as this process counts them. */
     _Atomic uint64_t term;
-    _Atomic uint64_t until[2]; /* for that term and the one before, by their parity */
-    _Atomic bool is_written;   /* some client has written, so servers can hold old copies */
+    _Atomic uint64_t
+        until[2]; /* when the lease on that term ends, and on the one before: by term % 2 */
+    _Atomic bool is_written; /* some client has written, so servers can hold old copies */
 
     _Atomic bool is_refused; /* none will be granted, so nobody waits for it */
 
     /* Clients' flushes. Each is answered once the map is back on the servers. */
-    _Atomic uint64_t flush_due;     /* of the latest, or 0 if that was not delayed */
+    _Atomic uint64_t flush_due;     /* when the latest falls due, or 0 if it was not delayed */
     _Atomic uint64_t flushes_noted; /* rises after `flush_due` is set */
     _Atomic uint64_t flushes_posted;
 
     bool sweeps; /* the janitor's: this proxy leads, and the domain's keys are moving */
 };
 
-/* For pools without a map: mirrors, and those of the offline commands. */
+/* A lease that never ends, for pools without a map: mirrors, and those of the offline commands. */
 extern struct lease lease_for_ever;
 
 /* Main thread, while no other runs. leases_wake() runs `tend` on `loop`, unless that is NULL. */
 void leases_set_keeper(struct loop *loop, void (*tend)(void));
 
-/* Any thread. Has the janitor look at the maps now, since there is news for them. */
+/* Any thread. Makes the janitor begin a round now, since it has something to post in a map. */
 void leases_wake(void);
 
+/* Notes a client's write. The first one wakes the janitor, which sets `is_written` in the map. */
 static inline void lease_note_write(struct lease *lease)
 {
     if (!lease->is_written) {
@@ -42,5 +44,5 @@ static inline void lease_note_write(struct lease *lease)
     }
 }
 
-/* Returns the count that `flushes_posted` has to reach. */
+/* Notes a client's flush. Returns the `flushes_posted` at which the client may be answered. */
 uint64_t lease_note_flush(struct lease *lease, uint64_t due);

@@ -30,11 +30,11 @@ void ledger_release(struct ledger *ledger)
 static void note_loss(struct ledger *ledger, bool is_flush)
 {
     pthread_mutex_lock(&ledger->missed.mutex);
-    bool is_news = !ledger_has_untold_loss(ledger) || is_flush > ledger->missed_flush;
-    ledger->missed_flush = ledger->missed_flush || is_flush;
+    bool is_news = !ledger_has_untold_loss(ledger) || is_flush > ledger->losses.has_flush;
+    ledger->losses.has_flush = ledger->losses.has_flush || is_flush;
     if (observer && is_news)
         observer->loss(ledger, true);
-    ledger->losses++;
+    ledger->losses.count++;
     pthread_mutex_unlock(&ledger->missed.mutex);
     leases_wake();
 }
@@ -52,17 +52,17 @@ void ledger_miss_flush(struct ledger *ledger)
 void ledger_note_told(struct ledger *ledger, unsigned losses)
 {
     pthread_mutex_lock(&ledger->missed.mutex);
-    if (observer && losses == ledger->losses && ledger_has_untold_loss(ledger))
+    if (observer && losses == ledger->losses.count && ledger_has_untold_loss(ledger))
         observer->loss(ledger, false);
-    ledger->losses_told = losses;
+    ledger->losses.told = losses;
     if (!ledger_has_untold_loss(ledger))
-        ledger->missed_flush = false;
+        ledger->losses.has_flush = false;
     pthread_mutex_unlock(&ledger->missed.mutex);
 }
 
 void ledger_inherit_abandoned(struct ledger *ledger)
 {
-    ledger->abandoned++;
-    if (atomic_exchange(&ledger->inherited, true))
-        ledger->abandoned--;
+    ledger->abandoned.count++;
+    if (atomic_exchange(&ledger->abandoned.has_inherited, true))
+        ledger->abandoned.count--;
 }

@@ -16,23 +16,35 @@ enum presence {
 
 struct old_copies;
 
+/* A loss is a missed write whose key nobody knows. Only ledger.c writes this. */
+struct losses {
+    _Atomic unsigned count;
+    _Atomic unsigned told;  /* of those, how many an outage in the map covers */
+    _Atomic bool has_flush; /* one of the others is a client's flush */
+};
+
+/* Closed connections whose writes may yet run. See backend/abandoned.h. */
+struct abandoned_count {
+    _Atomic unsigned count;
+    _Atomic bool has_inherited; /* one of them stands for all those of an earlier process */
+};
+
+/* What the map says of the memcached. Only map/ writes it. */
+struct outage_state {
+    _Atomic enum presence presence;
+    _Atomic uint32_t outage; /* its id in the map, set before `presence` */
+};
+
 struct ledger {
     /* Read for every request, and seldom written. */
-    _Atomic enum presence presence;
-    _Atomic unsigned losses;      /* counts missed writes whose keys nobody knows */
-    _Atomic unsigned losses_told; /* of those, the ones that the map covers */
+    struct outage_state map;
+    struct losses losses;
     struct missed missed;
 
-    _Atomic uint32_t outage;    /* the map's id for it, set before `presence` */
-    _Atomic bool missed_flush;  /* one of the untold losses is a client's flush */
-    _Atomic unsigned abandoned; /* connections whose writes may yet run */
-    _Atomic bool inherited;     /* one of those stands for connections that nobody watches */
-    uint32_t id;                /* never 0, never reused */
-
-    /* What release 0.2.0 hid there, until it has been deleted; or NULL. See map/old_copies.h. */
-    struct old_copies *_Atomic old_copies;
-
-    unsigned references; /* the main thread's */
+    struct abandoned_count abandoned;
+    struct old_copies *_Atomic old_copies; /* see map/old_copies.h; or NULL */
+    uint32_t id;                           /* never 0, never reused */
+    unsigned references;                   /* the main thread's */
 };
 
 /* Main thread. A ledger starts with one reference. */
@@ -41,23 +53,26 @@ void ledger_release(struct ledger *ledger);
 
 /* The rest may be called from any thread. */
 
+/* Whether the server has missed writes of unknown keys, and the map does not say so yet. */
 static inline bool ledger_has_untold_loss(const struct ledger *ledger)
 {
-    return ledger->losses != ledger->losses_told;
+    return ledger->losses.count != ledger->losses.told;
 }
 
 /* Whether nothing on the server may be read. */
 static inline bool ledger_withholds(const struct ledger *ledger)
 {
-    return ledger->presence != PRESENCE_IN || ledger_has_untold_loss(ledger);
+    return ledger->map.presence != PRESENCE_IN || ledger_has_untold_loss(ledger);
 }
 
-/* The server has missed writes of keys that nobody knows. It is withheld until it is cleaned. */
+/* Counts a loss. The server is withheld from reads until it has been cleaned of all keys. */
 void ledger_lose_track(struct ledger *ledger);
+
+/* Counts a loss that is a client's flush, so the cleaning will be a flush too. */
 void ledger_miss_flush(struct ledger *ledger);
 
-/* The map now covers the losses up to this count. `presence` must say so already. */
+/* Notes that the map covers the first `losses` losses. `presence` must show that outage already. */
 void ledger_note_told(struct ledger *ledger, unsigned losses);
 
-/* Counts one abandoned connection for all those that nobody can watch any more. */
+/* Counts one abandoned connection for all those of an earlier process, which cannot be watched. */
 void ledger_inherit_abandoned(struct ledger *ledger);

@@ -44,11 +44,13 @@ void missed_destroy(struct missed *missed);
 void missed_set_limit(size_t bytes);
 size_t missed_bytes(void);
 
+/* Whether all servers' records together use over half of that bound. */
 bool missed_half_full(void);
 
 /* Records the key, with a stamp of its own. False when the records are full. */
 bool missed_add(struct missed *missed, const char *key, size_t length, struct missed_record record);
 
+/* Whether the key has a record. If so, copies it to `record`. */
 bool missed_find(struct missed *missed, const char *key, size_t length,
                  struct missed_record *record);
 
@@ -62,7 +64,7 @@ typedef void missed_visitor(const char *key, size_t length, struct missed_record
 /* Calls `visit`, under the lock, on about `wanted` keys, going on from where it last stopped. */
 void missed_visit(struct missed *missed, size_t wanted, missed_visitor *visit, void *context);
 
-/* Forgets every key, without a word to the observer. */
+/* Drops every record, and does not tell the observer. */
 void missed_drain(struct missed *missed);
 
 /*

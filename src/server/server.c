@@ -33,12 +33,6 @@ void servers_set_resolver(bool (*resolve)(const struct address *address, struct 
 #define FOR_EACH_SERVER(other) \
     for (struct server *other = servers_next(NULL); other; other = servers_next(other))
 
-static void report(const struct server *server)
-{
-    if (observer)
-        observer->server(server, server->ledger, &server->endpoint);
-}
-
 static struct server *find_at(const struct endpoint *endpoint)
 {
     FOR_EACH_SERVER (other)
@@ -352,8 +346,8 @@ void server_set_admission(struct server *server, enum admission admission)
     server->admission = admission;
     if (server_is_admitted(server) && !server->admitted_at)
         server->admitted_at = clock_now();
-    if (was_admitted != server_is_admitted(server))
-        report(server);
+    if (observer && was_admitted != server_is_admitted(server))
+        observer->server(server, server->ledger, &server->endpoint);
     if (server->answering_since)
         server_mark_up(server);
     leases_wake();

@@ -37,11 +37,11 @@ struct map_flags {
     /* Only for a replica. See map/refill.h. */
     _Atomic bool lacks_keys;
     _Atomic unsigned refilled_percent;
-    _Atomic uint32_t judged_boot; /* for which those two hold */
-    _Atomic uint64_t round_trip;  /* of late, in the janitor's rounds */
+    _Atomic uint32_t judged_boot; /* the boot that those two were worked out for */
+    _Atomic uint64_t round_trip;  /* of its latest answers in the janitor's rounds */
 };
 
-/* Which run of memcached it is. backend/aliases.c writes it, and any thread reads it. */
+/* Identifies one run of a memcached process. backend/aliases.c writes it; any thread reads it. */
 struct boot {
     _Atomic uint32_t id;         /* an odd hash of its pid and start time; or 0 */
     _Atomic uint64_t connection; /* the janitor's when that was asked, from 1; set after it */
@@ -168,7 +168,10 @@ void server_renew_admission(struct server *server);
  */
 void server_bar(struct server *server, const char *cause, bool is_used_by_other);
 
-/* Main thread. Suspends its admission, and gives it a ledger of its own. */
+/*
+ * Main thread. Takes the server out of use until its aliases are checked again, and unshares its
+ * ledger.
+ */
 void server_set_aside(struct server *server);
 
 /* Main thread. These note whether two addresses are one memcached, in `machine`. */
@@ -190,6 +193,7 @@ void server_share_ledger(struct server *server, const struct server *other);
 unsigned server_get_endpoint(struct server *server, struct endpoint *endpoint,
                              struct access **access);
 
+/* The lane that the janitor thread uses for this server. */
 struct lane *server_janitor_lane(const struct server *server);
 
 /* Adds up the workers' lanes, leaving out the janitor's probes and sweeps. */
@@ -203,13 +207,14 @@ void server_failed(struct server *server, unsigned failures, const char *cause);
 void server_mark_up(struct server *server);
 struct trouble server_get_trouble(struct server *server);
 
+/* Resets the count of failures in a row. */
 static inline void server_answered(struct server *server)
 {
     if (server->failures)
         server->failures = 0;
 }
 
-/* True for aliases too, since they have one content. */
+/* Whether both addresses lead to one memcached. */
 static inline bool server_is_same(const struct server *a, const struct server *b)
 {
     return a == b || a->ledger == b->ledger;
@@ -227,6 +232,7 @@ static inline bool server_awaits_admission(const struct server *server)
     return admission <= ADMISSION_OVERDUE && !server->down && server->failures == 0;
 }
 
+/* Whether requests may be sent to it. ledger_withholds() says whether it may be read. */
 static inline bool server_is_up(const struct server *server)
 {
     return !server->down && server->map.is_trusted && !server->map.is_contested &&

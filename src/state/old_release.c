@@ -170,8 +170,7 @@ static bool hides(const struct mark *mark, const struct dumped_key *key)
     for (const struct pool *pool = layout->pools; pool < layout->pools + layout->pool_count;
          pool++) {
         uint32_t space = layout_space_of(layout, pool, key->text, key->length);
-        if ((!space || pool->config->port_only ||
-             config_has_port(layout->config, pool->config->name)) &&
+        if ((!space || layout_has_port(layout, pool)) &&
             routing_keeps(snapshot_routing(current_view->snapshot), mark->ledger->id, space,
                           key->text, key->length) &&
             !was_kept(mark, pool, space, key))

@@ -46,7 +46,7 @@ static void on_record(const struct missed *missed, const char *key, size_t lengt
 
 static struct entry loss_entry(const struct ledger *ledger, bool is_untold)
 {
-    return (struct entry){ENTRY_LOSS, ledger->id, is_untold, .second = ledger->missed_flush};
+    return (struct entry){ENTRY_LOSS, ledger->id, is_untold, .second = ledger->losses.has_flush};
 }
 
 static void on_loss(const struct ledger *ledger, bool is_untold)

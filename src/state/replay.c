@@ -75,7 +75,7 @@ static bool read_record(struct missed *missed, const struct entry *entry)
 static void read_loss(struct ledger *ledger, const struct entry *entry)
 {
     if (!entry->first)
-        ledger_note_told(ledger, ledger->losses);
+        ledger_note_told(ledger, ledger->losses.count);
     else if (entry->second)
         ledger_miss_flush(ledger);
     else

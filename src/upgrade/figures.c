@@ -127,7 +127,7 @@ static void server_fields(struct fields f, struct server *found)
     struct lane *lane = f.out ? &total : server->lanes;
     if (f.out)
         server_sum_lanes(server, lane);
-    bool inherited = found && found->ledger->inherited;
+    bool inherited = found && found->ledger->abandoned.has_inherited;
     FIELD(f, server->down);
     FIELD(f, server->failures);
     FIELD(f, inherited);
@@ -147,12 +147,12 @@ void figures_fields(struct fields f, struct daemon_status *status)
     const struct layout *layout = status->snapshot->layout;
     FIELD(f, status->started_at);
     FIELD(f, statistics_started);
-    FIELD(f, status->reloads_applied);
-    FIELD(f, status->reloads_failed);
-    FIELD(f, status->last_reload_at);
-    FIELD(f, status->last_reload_failed);
-    TEXT_FIELD(f, status->last_reload_message);
-    TEXT_FIELD(f, status->last_reload_warnings);
+    FIELD(f, status->reloads.applied);
+    FIELD(f, status->reloads.failed);
+    FIELD(f, status->reloads.last_at);
+    FIELD(f, status->reloads.last_failed);
+    TEXT_FIELD(f, status->reloads.last_message);
+    TEXT_FIELD(f, status->reloads.last_warnings);
     if (f.out)
         pack_counters(f.out, layout);
     else
@@ -236,15 +236,15 @@ void progress_fields(struct fields f, const struct snapshot *snapshot)
 
 void figures_note_outcome(struct daemon_status *status, const char *failure)
 {
-    if (!failure && !status->last_reload_failed && !status->last_reload_warnings)
+    if (!failure && !status->reloads.last_failed && !status->reloads.last_warnings)
         return;
-    free(status->last_reload_message);
-    status->last_reload_message =
+    free(status->reloads.last_message);
+    status->reloads.last_message =
         failure ? xasprintf("upgrade failed: %s", failure) : xstrdup("applied by an upgrade");
-    status->last_reload_failed = failure != NULL;
-    status->last_reload_at = time(NULL);
+    status->reloads.last_failed = failure != NULL;
+    status->reloads.last_at = time(NULL);
     if (!failure) { /* the whole file has been applied now */
-        free(status->last_reload_warnings);
-        status->last_reload_warnings = NULL;
+        free(status->reloads.last_warnings);
+        status->reloads.last_warnings = NULL;
     }
 }

@@ -110,34 +110,6 @@ START_TEST(replicas_are_as_many_as_were_discovered)
     layout_release(layout);
 }
 
-static const char *accepted_names;
-static size_t questions;
-
-static bool is_accepted(const struct member *member)
-{
-    questions++;
-    return strchr(accepted_names, member->name[0]);
-}
-
-START_TEST(the_first_accepted_is_the_nearest_clockwise)
-{
-    struct layout *layout = build(POOL A B " weight=0.001" C " weight=0.002" D " weight=0");
-    accepted_names = "bcd";
-    for (uint64_t at = 0; at <= UINT32_MAX; at += POSITION_STEP) {
-        size_t steps = 0;
-        while (!is_accepted(member_after(layout->pools, (uint32_t)at, steps)))
-            steps++;
-        ck_assert_ptr_eq(pool_first_accepted(layout->pools, (uint32_t)at, is_accepted),
-                         member_after(layout->pools, (uint32_t)at, steps));
-    }
-
-    accepted_names = "d";
-    questions = 0;
-    ck_assert_ptr_null(pool_first_accepted(layout->pools, 0, is_accepted));
-    ck_assert_uint_lt(questions, 100);
-    layout_release(layout);
-}
-
 START_TEST(discovered_members_are_sorted_and_distinct)
 {
     struct layout *layout =
@@ -268,7 +240,6 @@ void unit_add_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, replicas_follow_the_rule, 0, ARRAY_LENGTH(replicated));
     tcase_add_loop_test(tests, replicas_are_as_many_as_were_discovered, 0, 3);
-    tcase_add_test(tests, the_first_accepted_is_the_nearest_clockwise);
     tcase_add_test(tests, discovered_members_are_sorted_and_distinct);
     tcase_add_test(tests, the_longest_prefix_wins);
     tcase_add_loop_test(tests, a_fingerprint_covers_what_places_keys, 0,

@@ -17,17 +17,17 @@ START_TEST(a_server_is_withheld_until_its_latest_loss_is_told)
 {
     ck_assert(!ledger_withholds(ledger));
     ledger_miss_flush(ledger);
-    unsigned first = ledger->losses;
+    unsigned first = ledger->losses.count;
     ledger_lose_track(ledger);
     ledger_note_told(ledger, first);
-    ck_assert(ledger_withholds(ledger) && ledger->missed_flush);
-    ledger_note_told(ledger, ledger->losses);
-    ck_assert(!ledger_withholds(ledger) && !ledger->missed_flush);
+    ck_assert(ledger_withholds(ledger) && ledger->losses.has_flush);
+    ledger_note_told(ledger, ledger->losses.count);
+    ck_assert(!ledger_withholds(ledger) && !ledger->losses.has_flush);
 }
 
 START_TEST(a_server_that_is_not_in_is_withheld)
 {
-    ledger->presence = (enum presence)_i;
+    ledger->map.presence = (enum presence)_i;
     ck_assert(ledger_withholds(ledger));
 }
 

@@ -202,12 +202,13 @@ static void assert_all_is_back(void)
 
     struct ledger *four = ledger_at("127.0.0.1:4");
     struct missed_record record;
-    ck_assert(four->missed.count == 2 && four->abandoned == 1 && !ledger_has_untold_loss(four));
+    ck_assert(four->missed.count == 2 && four->abandoned.count == 1 &&
+              !ledger_has_untold_loss(four));
     ck_assert(missed_find(&four->missed, "s:\xe9touched", 10, &record));
     ck_assert_uint_eq(record.expires_by, EXPIRES_BY);
     struct ledger *three = ledger_at("127.0.0.1:3");
-    ck_assert(three->missed_flush && ledger_has_untold_loss(three));
-    ck_assert_uint_eq(ledger_at("127.0.0.1:1")->abandoned, 0);
+    ck_assert(three->losses.has_flush && ledger_has_untold_loss(three));
+    ck_assert_uint_eq(ledger_at("127.0.0.1:1")->abandoned.count, 0);
     assert_hides_up_to("[::1]:2", MARK_TOKEN);
     assert_hides_up_to("/run/five", BLANKET_TOKEN);
 
@@ -319,7 +320,7 @@ START_TEST(records_that_a_cleaning_has_replaced_do_not_come_back)
     struct ledger *four = ledger_at("127.0.0.1:4");
     ledger_lose_track(four);
     missed_drain(&four->missed);
-    ledger_note_told(four, four->losses);
+    ledger_note_told(four, four->losses.count);
     state_save_maps();
     end(state_release);
     ck_assert_uint_eq(start(BOOT), PROXY_ID);
