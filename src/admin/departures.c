@@ -19,7 +19,7 @@ void departures_note(const struct snapshot *before, const struct snapshot *after
             continue;
         json_t *names = allocated(json_object());
         for (size_t j = 0; j < handover->server_count; j++)
-            if (!snapshot_is_member(before, handover->servers[j]))
+            if (!snapshot_has_node(before, handover->servers[j]))
                 put(names, handover->servers[j]->address.text,
                     response_string(fleet_server_name(before, handover->servers[j])));
         put(names_by_pool, name, names);

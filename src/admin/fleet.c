@@ -22,17 +22,17 @@ const char *fleet_health(const struct server *server)
 size_t fleet_live_owners(const struct pool *pool)
 {
     size_t count = 0;
-    for (size_t i = 0; i < pool->member_count; i++)
-        count += pool->members[i].share > 0 && fleet_is_serving(pool->members[i].server);
+    for (size_t i = 0; i < pool->node_count; i++)
+        count += pool->nodes[i].share > 0 && fleet_is_serving(pool->nodes[i].server);
     return count;
 }
 
 static const char *name_in(const struct layout *layout, const struct server *server)
 {
     for (const struct pool *pool = layout->pools; pool < layout->pools + layout->pool_count; pool++)
-        for (size_t i = 0; i < pool->member_count; i++)
-            if (pool->members[i].server == server)
-                return pool->members[i].name;
+        for (size_t i = 0; i < pool->node_count; i++)
+            if (pool->nodes[i].server == server)
+                return pool->nodes[i].name;
     return NULL;
 }
 
@@ -76,7 +76,7 @@ bool fleet_is_next(const struct snapshot *snapshot, const struct server *server)
 
 bool fleet_is_removed(const struct snapshot *snapshot, const struct server *server)
 {
-    return !snapshot_is_member(snapshot, server) && snapshot_clients_use(snapshot, server) &&
+    return !snapshot_has_node(snapshot, server) && snapshot_clients_use(snapshot, server) &&
            !fleet_is_next(snapshot, server);
 }
 
@@ -97,12 +97,12 @@ double fleet_handover_seconds_left(const struct handover *handover, const struct
                : 0;
 }
 
-bool fleet_is_refilling(const struct pool *pool, const struct member *member, double *share)
+bool fleet_is_refilling(const struct pool *pool, const struct node *node, double *share)
 {
-    const struct server *server = member->server;
+    const struct server *server = node->server;
     /* The boot first, since `lacks_keys` is set before it. */
     bool may_have_restarted = !server_has_known_boot(server);
     *share = may_have_restarted ? 0 : server->map.refilled_percent / 100.0;
-    return pool_is_replicated(pool) && member->weight > 0 &&
+    return pool_is_replicated(pool) && node->weight > 0 &&
            (may_have_restarted || server->map.lacks_keys);
 }

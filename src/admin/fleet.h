@@ -38,4 +38,4 @@ double fleet_handover_seconds_left(const struct handover *handover, const struct
 
 /* Whether a replica may lack keys that the others have. If so, `*share` is how far its refill is.
  */
-bool fleet_is_refilling(const struct pool *pool, const struct member *member, double *share);
+bool fleet_is_refilling(const struct pool *pool, const struct node *node, double *share);

@@ -9,11 +9,11 @@
 
 enum { HOT_KEYS_SHOWN = 20 };
 
-static json_t *describe_replica(const struct member *member)
+static json_t *describe_replica(const struct node *node)
 {
-    return json_pack("{s:o, s:o, s:o, s:s}", "server", response_string(member->name), "address",
-                     response_string(member->address.text), "zone", response_string(member->zone),
-                     "health", fleet_health(member->server));
+    return json_pack("{s:o, s:o, s:o, s:s}", "server", response_string(node->name), "address",
+                     response_string(node->address.text), "zone", response_string(node->zone),
+                     "health", fleet_health(node->server));
 }
 
 static void send_location(struct evhttp_request *request, const struct layout *layout,
@@ -37,11 +37,11 @@ static void send_location(struct evhttp_request *request, const struct layout *l
         return;
     }
 
-    const struct member *members[REPLICAS_MAX];
-    size_t count = pool_replicas(pool, pool_position(pool, stored.start, stored.length), members);
+    const struct node *nodes[REPLICAS_MAX];
+    size_t count = pool_replicas(pool, pool_position(pool, stored.start, stored.length), nodes);
     json_t *replicas = json_array();
     for (size_t i = 0; i < count; i++)
-        json_array_append_new(replicas, describe_replica(members[i]));
+        json_array_append_new(replicas, describe_replica(nodes[i]));
 
     json_t *location = response_key(key, length);
     put(location, "pool", response_string(pool->config->name));
@@ -69,7 +69,7 @@ static json_t *describe_with_owner(const struct layout *layout, uint32_t space, 
                                    size_t length)
 {
     const struct pool *pool = layout_pool_for(layout, space, key, length);
-    const struct member *owner = pool ? pool_owner(pool, pool_position(pool, key, length)) : NULL;
+    const struct node *owner = pool ? pool_owner(pool, pool_position(pool, key, length)) : NULL;
 
     json_t *entry = response_key(key, length);
     put(entry, "pool", response_string(pool ? pool->config->name : NULL));

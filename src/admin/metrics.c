@@ -86,7 +86,7 @@ static void add_pool(struct exposition *out, const struct snapshot *snapshot,
     static const struct handover_progress idle;
     const struct handover_progress *progress = handover->progress ? handover->progress : &idle;
     const struct sample rows[] = {
-        {"pool_servers", (double)pool->member_count, "Servers in the pool."},
+        {"pool_servers", (double)pool->node_count, "Servers in the pool."},
         {"pool_live_servers", (double)fleet_live_owners(pool), "Servers that are up and own keys."},
         {"handover_phase", handover->phase,
          "0 without a hand-over, 1 while keys move, 2 while only writes reach previous owners."},
@@ -104,13 +104,13 @@ static void add_pool(struct exposition *out, const struct snapshot *snapshot,
     exposition_label(out, "pool", pool->config->name, "fingerprint", digest, NULL);
     exposition_add_one(out, "pool_fingerprint_info", 1,
                        "Always 1; the label is equal on proxies that place keys alike.");
-    for (size_t i = 0; i < pool->member_count; i++) {
-        exposition_label(out, "pool", pool->config->name, "server", pool->members[i].name,
-                         "address", pool->members[i].address.text, NULL);
-        exposition_add_one(out, "server_share", pool->members[i].share,
+    for (size_t i = 0; i < pool->node_count; i++) {
+        exposition_label(out, "pool", pool->config->name, "server", pool->nodes[i].name, "address",
+                         pool->nodes[i].address.text, NULL);
+        exposition_add_one(out, "server_share", pool->nodes[i].share,
                            "The part of the pool's keys it owns.");
         double refilled;
-        bool is_refilling = fleet_is_refilling(pool, &pool->members[i], &refilled);
+        bool is_refilling = fleet_is_refilling(pool, &pool->nodes[i], &refilled);
         exposition_add_one(
             out, "server_refilled_ratio", is_refilling ? refilled : 1,
             "Under 1 while a replica lacks keys: the part of its refill that is done.");

@@ -78,26 +78,26 @@ static json_t *describe_sharers(const struct layout *layout, const struct pool *
 {
     json_t *names = json_array();
     for (const struct pool *pool = layout->pools; pool < layout->pools + layout->pool_count; pool++)
-        for (size_t i = 0; pool != own && i < pool->member_count; i++)
-            if (pool->members[i].server == server)
+        for (size_t i = 0; pool != own && i < pool->node_count; i++)
+            if (pool->nodes[i].server == server)
                 json_array_append_new(names, response_string(pool->config->name));
     return names;
 }
 
 static json_t *describe_pool_server(const struct snapshot *snapshot, const struct pool *pool,
-                                    const struct member *member)
+                                    const struct node *node)
 {
-    json_t *object = describe_server(member->name, member->server);
-    put(object, "zone", response_string(member->zone));
-    put(object, "weight", json_real((double)member->weight / WEIGHT_UNIT));
-    put(object, "share", json_real(member->share));
+    json_t *object = describe_server(node->name, node->server);
+    put(object, "zone", response_string(node->zone));
+    put(object, "weight", json_real((double)node->weight / WEIGHT_UNIT));
+    put(object, "share", json_real(node->share));
     double refilled;
     put(object, "refilling",
-        fleet_is_refilling(pool, member, &refilled) ? json_real(refilled) : json_null());
-    put(object, "shared_with", describe_sharers(snapshot->layout, pool, member->server));
+        fleet_is_refilling(pool, node, &refilled) ? json_real(refilled) : json_null());
+    put(object, "shared_with", describe_sharers(snapshot->layout, pool, node->server));
     put(object, "safe_to_switch_off",
-        member->weight > 0 ? json_null()
-                           : json_boolean(fleet_may_switch_off(snapshot, member->server)));
+        node->weight > 0 ? json_null()
+                         : json_boolean(fleet_may_switch_off(snapshot, node->server)));
     return object;
 }
 
@@ -111,7 +111,7 @@ static void put_outsiders(json_t *object, const struct snapshot *snapshot,
         struct server *server = handover->servers[i];
         bool is_removed = fleet_is_removed(snapshot, server);
         if (!is_removed &&
-            (snapshot_is_member(snapshot, server) || !fleet_is_next(snapshot, server)))
+            (snapshot_has_node(snapshot, server) || !fleet_is_next(snapshot, server)))
             continue;
         json_t *described = describe_server(fleet_server_name(snapshot, server), server);
         if (is_removed)
@@ -143,10 +143,10 @@ static json_t *describe_proposed(const struct snapshot *snapshot, const struct p
         if (wanted->fingerprint == pool->fingerprint || wanted->lease != pool->lease ||
             host_of(snapshot->layout, wanted) != pool)
             continue;
-        for (const struct member *member = wanted->members;
-             member < wanted->members + wanted->member_count; member++)
-            if (!snapshot_pool_uses(snapshot, pool, member->server))
-                json_array_append_new(proposed, describe_server(member->name, member->server));
+        for (const struct node *node = wanted->nodes; node < wanted->nodes + wanted->node_count;
+             node++)
+            if (!snapshot_pool_uses(snapshot, pool, node->server))
+                json_array_append_new(proposed, describe_server(node->name, node->server));
     }
     return proposed;
 }
@@ -242,8 +242,8 @@ static json_t *describe_pool(const struct snapshot *snapshot, const struct pool 
     for (size_t i = 0; i < pool->config->prefix_count; i++)
         json_array_append_new(prefixes, response_string(pool->config->prefixes[i]));
     json_t *servers = json_array();
-    for (size_t i = 0; i < pool->member_count; i++)
-        json_array_append_new(servers, describe_pool_server(snapshot, pool, &pool->members[i]));
+    for (size_t i = 0; i < pool->node_count; i++)
+        json_array_append_new(servers, describe_pool_server(snapshot, pool, &pool->nodes[i]));
 
     json_t *object = json_object();
     put(object, "name", response_string(pool->config->name));

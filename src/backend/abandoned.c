@@ -90,7 +90,7 @@ void abandoned_forget(const struct server *server)
     }
 }
 
-void abandoned_tend_inherited(struct server *server)
+void abandoned_tick_inherited(struct server *server)
 {
     struct ledger *ledger = server->ledger;
     if (ledger->abandoned.has_inherited && has_had_grace(server, 0)) {

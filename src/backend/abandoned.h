@@ -16,4 +16,4 @@ void abandoned_watch(struct server *server, int socket);
 void abandoned_forget(const struct server *server);
 
 /* The janitor's. Stops counting an earlier process's connections, after ABANDONED_GRACE. */
-void abandoned_tend_inherited(struct server *server);
+void abandoned_tick_inherited(struct server *server);

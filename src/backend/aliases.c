@@ -172,7 +172,7 @@ static bool can_answer(const struct server *server)
 }
 
 /* A new connection may lead to another memcached, so each lost one brings on a new check. */
-static void tend(struct alias_check *check)
+static void advance_check(struct alias_check *check)
 {
     struct server *server = check->server;
     if (!endpoint_equals(&check->endpoint, &server->endpoint)) {
@@ -347,7 +347,7 @@ static void advance(bool is_in_loop)
     clock_refresh();
     FOR_EACH_CHECK (check)
         if (is_in_loop || !server_is_admitted(check->server))
-            tend(check);
+            advance_check(check);
     compare();
     bool is_busy = (aliases.snapshot && admit_servers()) || aliases.prepared;
     FOR_EACH_CHECK (check)

@@ -61,7 +61,7 @@ void probe_check_release(struct server *server)
     }
 }
 
-void probe_tend(struct server *server, uint64_t timeout)
+void probe_tick(struct server *server, uint64_t timeout)
 {
     struct probing *probing = &server->probing;
     /* A failure, and a name that has moved, need not wait for the clock. */

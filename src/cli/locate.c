@@ -34,7 +34,7 @@ static const char *key_flaw(const char *key, size_t length)
 
 static void print_replicas(const struct pool *pool, const char *key, size_t length)
 {
-    const struct member *replicas[REPLICAS_MAX];
+    const struct node *replicas[REPLICAS_MAX];
     size_t count = pool_replicas(pool, pool_position(pool, key, length), replicas);
     fwrite(key, 1, length, stdout);
     for (size_t i = 0; i < count; i++)

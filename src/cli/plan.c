@@ -16,12 +16,12 @@ static void print_moves(const struct flow *flow)
     size_t shown = MIN(flow->moves.count, MOVES_SHOWN_MAX);
     int columns = 0;
     for (size_t i = 0; i < shown; i++)
-        columns = MAX(columns, offline_columns(flow->before->members[moves[i].from].name));
+        columns = MAX(columns, offline_columns(flow->before->nodes[moves[i].from].name));
 
     for (size_t i = 0; i < shown; i++) {
         const char *to = flow_destination(flow, &moves[i]);
         printf("  %7.3f%%  ", 100 * moves[i].share);
-        offline_print_padded(flow->before->members[moves[i].from].name, columns);
+        offline_print_padded(flow->before->nodes[moves[i].from].name, columns);
         printf(" -> %s\n", to ? to : "(no server)");
     }
     if (shown < flow->moves.count)

@@ -16,31 +16,31 @@ struct table {
     double largest_share; /* real or asked for: the share that fills a bar */
 };
 
-static double asked_share(const struct table *table, const struct member *member)
+static double asked_share(const struct table *table, const struct node *node)
 {
-    return (double)member->weight / table->total_weight;
+    return (double)node->weight / table->total_weight;
 }
 
 static struct table table_measure(const struct pool *pool)
 {
     struct table table = {offline_columns("NAME"), offline_columns("ADDRESS"), 0, 0};
-    const struct member *end = pool->members + pool->member_count;
-    for (const struct member *member = pool->members; member < end; member++) {
-        table.name_columns = MAX(table.name_columns, offline_columns(member->name));
-        table.address_columns = MAX(table.address_columns, offline_columns(member->address.text));
-        table.total_weight += (double)member->weight;
+    const struct node *end = pool->nodes + pool->node_count;
+    for (const struct node *node = pool->nodes; node < end; node++) {
+        table.name_columns = MAX(table.name_columns, offline_columns(node->name));
+        table.address_columns = MAX(table.address_columns, offline_columns(node->address.text));
+        table.total_weight += (double)node->weight;
     }
-    for (const struct member *member = pool->members; member < end; member++)
+    for (const struct node *node = pool->nodes; node < end; node++)
         table.largest_share =
-            fmax(table.largest_share, fmax(member->share, asked_share(&table, member)));
+            fmax(table.largest_share, fmax(node->share, asked_share(&table, node)));
     return table;
 }
 
 /* `#` up to the share, and `|` just past the share asked for. */
-static void print_bar(const struct table *table, const struct member *member)
+static void print_bar(const struct table *table, const struct node *node)
 {
-    long filled = lround(BAR_COLUMNS * member->share / table->largest_share);
-    long mark = lround(BAR_COLUMNS * asked_share(table, member) / table->largest_share);
+    long filled = lround(BAR_COLUMNS * node->share / table->largest_share);
+    long mark = lround(BAR_COLUMNS * asked_share(table, node) / table->largest_share);
     for (long column = 0; column < filled || column <= mark; column++)
         putchar(column == mark ? '|' : column < filled ? '#' : ' ');
 }
@@ -54,22 +54,22 @@ static void print_server(const struct table *table, const char *name, const char
 static void print_pool(const struct pool *pool)
 {
     struct table table = table_measure(pool);
-    printf("pool %s: %zu server%s, %zu points\n", pool->config->name, pool->member_count,
-           pool->member_count == 1 ? "" : "s", ring_point_count(pool->ring));
+    printf("pool %s: %zu server%s, %zu points\n", pool->config->name, pool->node_count,
+           pool->node_count == 1 ? "" : "s", ring_point_count(pool->ring));
     print_server(&table, "NAME", "ADDRESS");
     printf("%8s %8s %8s\n", "WEIGHT", "SHARE", "ASKED");
 
     double worst = 0;
-    for (size_t i = 0; i < pool->member_count; i++) {
-        const struct member *member = &pool->members[i];
-        double asked = asked_share(&table, member);
-        print_server(&table, member->name, member->address.text);
-        printf("%8.12g %7.2f%% %7.2f%%  ", (double)member->weight / WEIGHT_UNIT,
-               100 * member->share, 100 * asked);
-        print_bar(&table, member);
+    for (size_t i = 0; i < pool->node_count; i++) {
+        const struct node *node = &pool->nodes[i];
+        double asked = asked_share(&table, node);
+        print_server(&table, node->name, node->address.text);
+        printf("%8.12g %7.2f%% %7.2f%%  ", (double)node->weight / WEIGHT_UNIT, 100 * node->share,
+               100 * asked);
+        print_bar(&table, node);
         putchar('\n');
-        if (member->weight)
-            worst = fmax(worst, member->share / asked);
+        if (node->weight)
+            worst = fmax(worst, node->share / asked);
     }
     printf("The fullest server has %.3f times the share that its weight asks for.\n", worst);
 }

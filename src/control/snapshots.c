@@ -17,7 +17,7 @@
 #include "worker/workers.h"
 
 #define COLLECT_INTERVAL (20 * MILLISECOND)
-#define TEND_INTERVAL SECOND
+#define TICK_INTERVAL SECOND
 
 struct retired {
     struct snapshot *snapshot;
@@ -32,7 +32,7 @@ static struct {
     STAILQ_HEAD(, retired) retired; /* oldest first */
     bool is_restored;
     struct event *collect;
-    struct event *tend;
+    struct event *tick;
 } snapshots;
 
 static void free_retired_before(uint64_t generation)
@@ -63,11 +63,11 @@ static void retire(struct snapshot *snapshot)
     timer_set(snapshots.collect, 0);
 }
 
-static void on_tend(evutil_socket_t fd, short events, void *context)
+static void on_tick(evutil_socket_t fd, short events, void *context)
 {
     (void)fd, (void)events, (void)context;
-    state_tend();
-    timer_set(snapshots.tend, TEND_INTERVAL);
+    state_tick();
+    timer_set(snapshots.tick, TICK_INTERVAL);
 }
 
 static void install(void)
@@ -86,7 +86,7 @@ static void install(void)
         workers_publish(snapshots.current);
         retire(before);
     } else if (config->state_dir) {
-        timer_set(snapshots.tend, TEND_INTERVAL);
+        timer_set(snapshots.tick, TICK_INTERVAL);
     }
 }
 
@@ -146,7 +146,7 @@ void snapshots_start(struct event_base *base, struct daemon_status *status,
     snapshots.status = status;
     STAILQ_INIT(&snapshots.retired);
     snapshots.collect = allocated(evtimer_new(base, on_collect, NULL));
-    snapshots.tend = allocated(evtimer_new(base, on_tend, NULL));
+    snapshots.tick = allocated(evtimer_new(base, on_tick, NULL));
     static const struct group_host host = {want, current_snapshot, dns_discover};
     if (config->etcd_count > 0)
         group_start(base, config, &host);
@@ -161,7 +161,7 @@ void snapshots_stop(void)
     maps_stop();
     layout_release(snapshots.file);
     event_free(snapshots.collect);
-    event_free(snapshots.tend);
+    event_free(snapshots.tick);
 }
 
 /* A name that fails keeps its last addresses. */

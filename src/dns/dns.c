@@ -152,8 +152,8 @@ static void watch_config(const struct config *config, void (*mark)(struct watch 
 
 static bool has_server_down(const struct watch *watch)
 {
-    for (size_t i = 0; watch->pool && i < watch->pool->member_count; i++)
-        if (watch->pool->members[i].server->down)
+    for (size_t i = 0; watch->pool && i < watch->pool->node_count; i++)
+        if (watch->pool->nodes[i].server->down)
             return true;
     return watch->server && watch->server->down;
 }

@@ -9,7 +9,7 @@
 #include "group/member.h"
 #include "group/old_group.h"
 #include "group/proposal.h"
-#include "group/wish.h"
+#include "group/wanted.h"
 #include "map/maps.h"
 #include "placement/fingerprint.h"
 
@@ -21,7 +21,7 @@ static struct group {
     const struct group_host *host;
     struct event_base *base;
     struct event *tick; /* NULL outside a group */
-    bool is_outdated;   /* its wish, and its key in etcd */
+    bool is_outdated;   /* what it wants, and its key in etcd */
     bool file_differs;
     bool leaving;
 } group;
@@ -66,28 +66,28 @@ struct group_status group_status(void)
         .change = agreement->change,
         .stage = stage,
         .proposal_waits = proposal_is_news(agreement) ||
-                          (agreement->origin && !wish_has_arrived() && stage != MAP_LEARNING),
+                          (agreement->origin && !wanted_has_arrived() && stage != MAP_LEARNING),
         .waits = leader.waits,
         .file_differs = group.file_differs,
-        .problem = member_state().refusal ? member_state().refusal : wish_status().lack,
+        .problem = member_state().refusal ? member_state().refusal : wanted_status().lack,
     };
 }
 
 enum group_outcome group_outcome(void)
 {
-    if (wish_status().is_edited && !old_group_members().count)
+    if (wanted_status().is_edited && !old_group_members().count)
         return maps_are_in_force(group.host->snapshot()) ? GROUP_APPLIED : GROUP_WAITING;
     if (!proposal_is_settled(member_agreement()))
         return GROUP_WAITING;
-    return group.file_differs   ? GROUP_FILE_DIFFERS
-           : wish_has_arrived() ? GROUP_APPLIED
-                                : GROUP_WAITING;
+    return group.file_differs     ? GROUP_FILE_DIFFERS
+           : wanted_has_arrived() ? GROUP_APPLIED
+                                  : GROUP_WAITING;
 }
 
 static void compare_file(const struct agreement *agreement)
 {
     bool differs =
-        agreement->founded && !wish_status().is_edited && proposal_is_passed_over(agreement);
+        agreement->founded && !wanted_status().is_edited && proposal_is_passed_over(agreement);
     if (differs && !group.file_differs)
         log_warning("group %s: this proxy's file differs from the group's placement, which stays. "
                     "To change the group from here, bring the file up to date, reload, and then "
@@ -106,17 +106,17 @@ static json_t *describe_self(const struct agreement *agreement)
     /* A leader of release 0.2.0 waits for a member that names no step, and shows this. */
     const char *cause = agreement->is_old        ? "it runs a later release: upgrade every member"
                         : member_state().refusal ? "it refuses the placement in etcd"
-                                                 : wish_status().lack;
+                                                 : wanted_status().lack;
     return json_pack("{s:i, s:s, s:s, s:o, s:I, s:b, s:s?}", "format", GROUP_FORMAT, "name",
                      session_state().name, "version", PACKAGE_VERSION, "fingerprints", fingerprints,
                      "change", agreement->change, "file_differs", group.file_differs, "problem",
                      cause);
 }
 
-static void tend(void)
+static void advance(void)
 {
     const struct agreement *agreement = member_agreement();
-    group.is_outdated |= wish_tend();
+    group.is_outdated |= wanted_tick();
     if (member_state().is_in_touch && !proposal_is_settled(agreement) &&
         !proposal_is_news(agreement)) {
         proposal_settle(agreement);
@@ -124,13 +124,13 @@ static void tend(void)
     }
     if (group.is_outdated) {
         group.is_outdated = false;
-        wish_review(false, false);
+        wanted_review(false, false);
         compare_file(agreement);
         session_describe(describe_self(agreement));
     }
     old_group_take_over(agreement->is_old ? agreement->value : NULL, group.host->snapshot());
     member_write();
-    leadership_tend(group.host);
+    leadership_tick(group.host);
 }
 
 static void on_tick(evutil_socket_t fd, short events, void *context)
@@ -142,8 +142,8 @@ static void on_tick(evutil_socket_t fd, short events, void *context)
         return;
     group.is_outdated |= member_read();
     if (proposal_file())
-        tend();
-    session_tend();
+        advance();
+    session_tick();
 }
 
 void group_start(struct event_base *base, const struct config *config,
@@ -153,7 +153,7 @@ void group_start(struct event_base *base, const struct config *config,
         .host = host, .base = base, .tick = allocated(evtimer_new(base, on_tick, NULL))};
     session_open(base, config, poke);
     member_start(config->state_dir);
-    wish_start(host);
+    wanted_start(host);
     poke();
 }
 
@@ -182,14 +182,14 @@ void group_offer(struct layout *file, bool force)
     if (is_first && agreement->is_old)
         old_group_remember(agreement->value, file->config);
     proposal_set_file(file, true);
-    wish_note_file(force);
+    wanted_note_file(force);
     group.file_differs = false;
     group.is_outdated = true;
-    /* tend() may want something else, and no second snapshot may come before the workers. */
+    /* advance() may want something else, and no second snapshot may come before the workers. */
     if (is_first)
         old_group_take_over(agreement->is_old ? agreement->value : NULL, group.host->snapshot());
     else
-        tend();
+        advance();
     poke();
 }
 
@@ -218,7 +218,7 @@ static void unpack_json(struct decoder *in, bool (*unpack)(json_t *packed))
     struct span text = decode_bytes(in);
     json_t *json = json_loadb(text.start, text.length, 0, NULL);
     if (flag_in(json, "is_edited"))
-        wish_set_edited();
+        wanted_set_edited();
     decoder_expect(in, json && unpack(json));
     json_decref(json);
 }
@@ -226,7 +226,7 @@ static void unpack_json(struct decoder *in, bool (*unpack)(json_t *packed))
 void group_pack(struct encoder *out)
 {
     json_t *member = member_pack();
-    put(member, "is_edited", json_boolean(wish_status().is_edited));
+    put(member, "is_edited", json_boolean(wanted_status().is_edited));
     pack_json(out, session_pack());
     pack_json(out, member);
     pack_json(out, proposal_pack());
@@ -252,7 +252,7 @@ void group_stop(void)
         continue;
     session_close();
     old_group_stop();
-    wish_stop();
+    wanted_stop();
     member_stop();
     proposal_stop();
     event_free(group.tick);

@@ -8,7 +8,7 @@
 #include "group/member.h"
 #include "group/old_group.h"
 #include "group/proposal.h"
-#include "group/wish.h"
+#include "group/wanted.h"
 #include "map/maps.h"
 #include "placement/gains.h"
 
@@ -45,10 +45,10 @@ static bool has_dead_gainer(const struct snapshot *snapshot)
          pool++) {
         if (pool->mirror_of)
             continue;
-        bool *gains = xcalloc(pool->member_count + 1, sizeof *gains);
+        bool *gains = xcalloc(pool->node_count + 1, sizeof *gains);
         routing_find_gains(snapshot_routing(snapshot), wanted, pool, gains);
-        for (size_t i = 0; i < pool->member_count; i++)
-            found |= gains[i] && pool->members[i].server->down;
+        for (size_t i = 0; i < pool->node_count; i++)
+            found |= gains[i] && pool->nodes[i].server->down;
         free(gains);
     }
     return found;
@@ -69,7 +69,7 @@ static void override_absentees(const struct snapshot *snapshot, bool all_follow)
     if (!has_dead_gainer(snapshot)) {
         log_warning("group %s: the change goes on without %s, which etcd does not list",
                     identity.group, waits.list[0].name);
-        wish_review(true, true);
+        wanted_review(true, true);
     }
 }
 
@@ -115,7 +115,7 @@ static void update_agreement(const struct group_host *host, const struct agreeme
     json_t *pools = json_array();
     FOR_EACH_ELEMENT (pool, agreement->pools)
         json_array_append_new(pools, rediscover(host, pool));
-    if (agreement->origin && wish_has_arrived()) {
+    if (agreement->origin && wanted_has_arrived()) {
         json_t *arrived = agreement_next(agreement, agreement->pools, false);
         json_object_del(arrived, "origin");
         session_swap(AGREEMENT_KEY, arrived, 0);
@@ -154,7 +154,7 @@ static void convert(const struct snapshot *snapshot, const struct agreement *agr
     }
 }
 
-void leadership_tend(const struct group_host *host)
+void leadership_tick(const struct group_host *host)
 {
     const struct agreement *agreement = member_agreement();
     const char *name = leader_key_read().name;

@@ -8,7 +8,7 @@
 #include "group/keys.h"
 
 /* Call often. Takes the lead if nobody has it. */
-void leadership_tend(const struct group_host *host);
+void leadership_tick(const struct group_host *host);
 
 /* The proxies that the maps wait for. */
 struct group_waits leadership_find_waits(const struct snapshot *snapshot);

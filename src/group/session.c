@@ -248,7 +248,7 @@ static void take_next_step(void)
     }
 }
 
-void session_tend(void)
+void session_tick(void)
 {
     if (!session.busy && clock_now() >= session.retry_at)
         take_next_step();

@@ -24,7 +24,7 @@ void session_reconfigure(const struct config *config);
 void session_close(void);
 
 /* Call often. Reads and watches, gets or renews the lease, or writes its key: whichever is due. */
-void session_tend(void);
+void session_tick(void);
 
 /* Takes over the value for this member's key, which is written if it has changed. */
 void session_describe(json_t *self);

@@ -10,7 +10,7 @@ enum { DIGEST_SIZE = crypto_generichash_BYTES_MIN };
 _Static_assert(sizeof OWN_STAND_IN_PREFIX + 2 * (size_t)DIGEST_SIZE <= STAND_IN_KEY_SIZE,
                "it fits");
 
-const struct member *failover_stand_in(const struct job *job, const struct member *owner)
+const struct node *failover_stand_in(const struct job *job, const struct node *owner)
 {
     /* While proxies go by two placements, they would not agree on the stand-in. */
     if (!job->pool->config->failover || owner->server->ledger->map.presence != PRESENCE_OUT ||
@@ -20,7 +20,7 @@ const struct member *failover_stand_in(const struct job *job, const struct membe
     return pool_successor(job->pool, job->position, owner);
 }
 
-void failover_rename(struct job *job, const struct member *owner)
+void failover_rename(struct job *job, const struct node *owner)
 {
     char text[KEY_MAX + 2 * sizeof "4294967295"];
     char *end = text_put(text_put_unsigned(text, owner->server->ledger->map.outage), " ");
@@ -40,8 +40,8 @@ void failover_record_skipped(struct job *job)
 {
     if (!job->pool->config->failover || job->stand_in.is_used || job->replica_count == 0)
         return;
-    const struct member *owner = job->targets->member;
-    const struct member *next = pool_successor(job->pool, job->position, owner);
+    const struct node *owner = job->targets->node;
+    const struct node *next = pool_successor(job->pool, job->position, owner);
     if (!next || owner->server->ledger->map.presence == PRESENCE_IN)
         return;
     failover_rename(job, owner);

@@ -6,11 +6,11 @@
 
 #include "job/job.h"
 
-/* The member that is to take the job's command in place of `owner`, or NULL if none is. */
-const struct member *failover_stand_in(const struct job *job, const struct member *owner);
+/* The node that is to take the job's command in place of `owner`, or NULL if none is. */
+const struct node *failover_stand_in(const struct job *job, const struct node *owner);
 
 /* Fills in job->stand_in.command: the client's command, under the key that the stand-in uses. */
-void failover_rename(struct job *job, const struct member *owner);
+void failover_rename(struct job *job, const struct node *owner);
 
 /* Records a failed write that never reached the stand-in, whose item other proxies may be using. */
 void failover_record_skipped(struct job *job);

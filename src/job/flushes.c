@@ -42,7 +42,7 @@ bool flushes_since(uint64_t ended, const struct view *view, const struct pool *p
 
 void flushes_reach_mirror(const struct pool *mirror)
 {
-    for (size_t i = 0; !mirror->mirroring.is_in_use && i < mirror->member_count; i++)
-        if (!mirror->members[i].server->down)
-            own_send(mirror->members[i].server, VERB_FLUSH_ALL, "", NULL, NULL);
+    for (size_t i = 0; !mirror->mirroring.is_in_use && i < mirror->node_count; i++)
+        if (!mirror->nodes[i].server->down)
+            own_send(mirror->nodes[i].server, VERB_FLUSH_ALL, "", NULL, NULL);
 }

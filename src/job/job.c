@@ -126,7 +126,7 @@ static void send_call(struct target *target, const struct command *command, stru
 void job_forward(struct target *target)
 {
     struct job *job = target->job;
-    send_call(target, target_command(target), job->value, target->member->cas_offset);
+    send_call(target, target_command(target), job->value, target->node->cas_offset);
 }
 
 void job_ask(struct target *target, enum verb verb, const char *flags)

@@ -27,7 +27,7 @@ struct target {
     struct command command;    /* the job's own last command to it */
     struct item_fields fields; /* of its last reply */
     struct job *job;
-    const struct member *member; /* NULL for a server that no placement names */
+    const struct node *node; /* NULL for a server that no placement names */
     struct server *server;
     struct ledger *ledger; /* that the server had when the job found it */
     enum role role;

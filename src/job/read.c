@@ -24,8 +24,8 @@ static struct target *choose_replica(struct job *job)
     struct target *best = NULL;
     FOR_EACH_TARGET (job)
         if (target->role == ROLE_REPLICA && target->up && !target->withheld &&
-            (!best || replica_is_better(job->view->layout, job->pool, &job->command, target->member,
-                                        best->member)))
+            (!best || replica_is_better(job->view->layout, job->pool, &job->command, target->node,
+                                        best->node)))
             best = target;
     return best;
 }

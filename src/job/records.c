@@ -37,7 +37,7 @@ void records_add(const struct view *view, struct server *server, const struct co
     if (record.expires_by == UINT32_MAX)
         return;
     /* A removed server may never return, and must not crowd out those that will. */
-    bool crowds = missed_half_full() && !snapshot_is_member(view->snapshot, server);
+    bool crowds = missed_half_full() && !snapshot_has_node(view->snapshot, server);
     if (!crowds && missed_add(&ledger->missed, command->key, command->key_length, record))
         return;
     count_one(COUNTER_MISSED_UNRECORDED);

@@ -16,9 +16,9 @@ static inline bool replica_is_slow(const struct pool *pool, const struct server 
            2 * other->map.round_trip + pool->config->timeout / SHARE_OF_TIMEOUT;
 }
 
-static inline bool replica_is_in_zone(const struct member *member, const char *zone)
+static inline bool replica_is_in_zone(const struct node *node, const char *zone)
 {
-    return zone && member->zone && strcmp(zone, member->zone) == 0;
+    return zone && node->zone && strcmp(zone, node->zone) == 0;
 }
 
 /*
@@ -26,8 +26,8 @@ static inline bool replica_is_in_zone(const struct member *member, const char *z
  * must come from the replica that will judge it, which is the first that is up.
  */
 static inline bool replica_is_better(const struct layout *layout, const struct pool *pool,
-                                     const struct command *command, const struct member *later,
-                                     const struct member *earlier)
+                                     const struct command *command, const struct node *later,
+                                     const struct node *earlier)
 {
     const char *zone = layout->config->zone;
     if (command->traits & TRAIT_VERSIONED || replica_is_slow(pool, later->server, earlier->server))

@@ -11,7 +11,7 @@ enum { TARGETS_MAX = REPLICAS_MAX + HANDOVER_OWNERS_MAX + 2 };
 
 struct candidates {
     struct entry {
-        const struct member *member;
+        const struct node *node;
         struct server *server;
         enum role role;
     } entries[TARGETS_MAX];
@@ -20,31 +20,31 @@ struct candidates {
 };
 
 /* A server that is there already keeps its first role. */
-static struct entry *add(struct candidates *candidates, const struct member *member,
+static struct entry *add(struct candidates *candidates, const struct node *node,
                          struct server *server, enum role role)
 {
     for (size_t i = candidates->has_stand_in; i < candidates->count; i++)
         if (server_is_same(candidates->entries[i].server, server))
             return &candidates->entries[i];
-    candidates->entries[candidates->count] = (struct entry){member, server, role};
+    candidates->entries[candidates->count] = (struct entry){node, server, role};
     return &candidates->entries[candidates->count++];
 }
 
-static void add_members(struct candidates *candidates, const struct member *const *members,
-                        size_t count, enum role role)
+static void add_nodes(struct candidates *candidates, const struct node *const *nodes, size_t count,
+                      enum role role)
 {
     for (size_t i = 0; i < count; i++)
-        add(candidates, members[i], members[i]->server, role);
+        add(candidates, nodes[i], nodes[i]->server, role);
 }
 
 static void add_replicas(struct candidates *candidates, struct job *job, bool may_fail_over)
 {
-    const struct member *replicas[REPLICAS_MAX];
+    const struct node *replicas[REPLICAS_MAX];
     size_t count = pool_replicas(job->pool, job->position, replicas);
-    const struct member *stand_in =
+    const struct node *stand_in =
         may_fail_over && count > 0 ? failover_stand_in(job, replicas[0]) : NULL;
     if (!stand_in) {
-        add_members(candidates, replicas, count, ROLE_REPLICA);
+        add_nodes(candidates, replicas, count, ROLE_REPLICA);
         job->replica_count = candidates->count;
         return;
     }
@@ -60,10 +60,10 @@ static void add_replicas(struct candidates *candidates, struct job *job, bool ma
 
 static void add_history(struct candidates *candidates, const struct job *job)
 {
-    const struct member *owners[HANDOVER_OWNERS_MAX];
+    const struct node *owners[HANDOVER_OWNERS_MAX];
     size_t count = handover_previous_owners(job->handover, job->command.space, job->command.key,
                                             job->command.key_length, owners);
-    add_members(candidates, owners, count, ROLE_PREVIOUS_OWNER);
+    add_nodes(candidates, owners, count, ROLE_PREVIOUS_OWNER);
 }
 
 static void target_init(struct target *target, struct job *job, const struct entry *entry)
@@ -71,7 +71,7 @@ static void target_init(struct target *target, struct job *job, const struct ent
     struct server *server = entry->server;
     struct ledger *ledger = server->ledger;
     *target = (struct target){.job = job,
-                              .member = entry->member,
+                              .node = entry->node,
                               .server = server,
                               .ledger = ledger,
                               .role = entry->role,
@@ -120,7 +120,7 @@ static bool awaits_stand_in(const struct job *job)
 {
     if (!job->pool->config->failover || job->stand_in.is_used || job->replica_count == 0)
         return false;
-    const struct member *next = pool_successor(job->pool, job->position, job->targets->member);
+    const struct node *next = pool_successor(job->pool, job->position, job->targets->node);
     return next && !next->server->down && !job->targets->server->map.reached_by_others;
 }
 

@@ -13,68 +13,68 @@ static const struct map_placement *goal_of(const struct map *map)
     return map->stage == MAP_LEARNING ? &map->others[0] : &map->current;
 }
 
-static bool has_other_answer(const struct follower *follower)
+static bool has_other_answer(const struct tracker *tracker)
 {
-    return goal_of(follower->map)->id != follower->wish_id;
+    return goal_of(tracker->map)->id != tracker->wanted_id;
 }
 
-void change_note_map(struct follower *follower)
+void change_note_map(struct tracker *tracker)
 {
-    const struct map *map = follower->map;
-    bool differs = goal_of(map)->file_id + map->lease != follower->file_id;
-    follower->status.file_differs = differs;
-    follower->is_wish_spent |= !differs && !has_other_answer(follower);
+    const struct map *map = tracker->map;
+    bool differs = goal_of(map)->file_id + map->lease != tracker->file_id;
+    tracker->status.file_differs = differs;
+    tracker->was_wanted_reached |= !differs && !has_other_answer(tracker);
 }
 
 /* Proxies may get different answers to `discover`, so each answer changes the map only once. */
-bool change_is_wanted(const struct follower *follower)
+bool change_is_wanted(const struct tracker *tracker)
 {
-    return follower->status.file_differs ||
-           (has_other_answer(follower) && !follower->is_wish_spent);
+    return tracker->status.file_differs ||
+           (has_other_answer(tracker) && !tracker->was_wanted_reached);
 }
 
-static bool is_forced(const struct follower *follower)
+static bool is_forced(const struct tracker *tracker)
 {
-    return follower->wish.is_forced && !follower->is_wish_spent;
+    return tracker->wanted.is_forced && !tracker->was_wanted_reached;
 }
 
 /* A proxy's latest line counts. */
-static bool nobody_differs(const struct follower *follower)
+static bool nobody_differs(const struct tracker *tracker)
 {
-    const struct roll *roll = follower->roll;
+    const struct roll *roll = tracker->roll;
     for (size_t i = 0; i < roll->present.count; i++)
-        if (roll->present.list[i].file_id != follower->file_id)
+        if (roll->present.list[i].file_id != tracker->file_id)
             return false;
     for (size_t i = 0; i < roll->complete.count; i++)
-        if (roll->complete.list[i].file_id != follower->file_id &&
+        if (roll->complete.list[i].file_id != tracker->file_id &&
             (roll->complete.is_cut_short ||
-             !attendees_find(&roll->present, roll->complete.list[i].id)))
+             !roll_entries_find(&roll->present, roll->complete.list[i].id)))
             return false;
     return true;
 }
 
-static void note_gains(struct follower *follower, uint64_t purpose)
+static void note_gains(struct tracker *tracker, uint64_t purpose)
 {
-    if (follower->change.gains_purpose == purpose)
+    if (tracker->change.gains_purpose == purpose)
         return;
-    follower->change.gains_purpose = purpose;
+    tracker->change.gains_purpose = purpose;
     const struct snapshot *snapshot = current_view->snapshot;
-    FOR_EACH_SITE (follower)
+    FOR_EACH_SITE (tracker)
         site->gains_keys = false;
-    FOR_EACH_POOL (follower, snapshot->wanted) {
-        bool *gains = xcalloc(pool->member_count + 1, sizeof *gains);
+    FOR_EACH_POOL (tracker, snapshot->wanted) {
+        bool *gains = xcalloc(pool->node_count + 1, sizeof *gains);
         routing_find_gains(snapshot_routing(snapshot), snapshot->wanted, pool, gains);
-        for (size_t i = 0; i < pool->member_count; i++)
-            FOR_EACH_SITE (follower)
-                site->gains_keys |= gains[i] && site->server == pool->members[i].server;
+        for (size_t i = 0; i < pool->node_count; i++)
+            FOR_EACH_SITE (tracker)
+                site->gains_keys |= gains[i] && site->server == pool->nodes[i].server;
         free(gains);
     }
 }
 
 /* In a pool that nobody has written to, the first file may have had the wrong hash. */
-static bool needs_cleaning(const struct follower *follower, const struct site *site)
+static bool needs_cleaning(const struct tracker *tracker, const struct site *site)
 {
-    return site->gains_keys && (follower->domain->lease.is_written || site->has_foreign_items);
+    return site->gains_keys && (tracker->domain->lease.is_written || site->has_foreign_items);
 }
 
 /*
@@ -82,15 +82,15 @@ static bool needs_cleaning(const struct follower *follower, const struct site *s
  * port could then read the other's items; else NULL. A reload is refused for that, but a start
  * cannot be.
  */
-static const char *find_giver(const struct follower *follower, const struct site *site)
+static const char *find_giver(const struct tracker *tracker, const struct site *site)
 {
     const struct snapshot *snapshot = current_view->snapshot;
     const struct config *file = snapshot->wanted->config;
     const char *taker = NULL;
-    FOR_EACH_POOL (follower, snapshot->wanted)
+    FOR_EACH_POOL (tracker, snapshot->wanted)
         if (pool_has_server(pool, site->server))
             taker = pool->config->name;
-    FOR_EACH_POOL (follower, snapshot->layout) {
+    FOR_EACH_POOL (tracker, snapshot->layout) {
         const char *name = pool->config->name;
         const struct pool *next = layout_pool_named(snapshot->wanted, name);
         if (taker && next && pool_has_server(pool, site->server) &&
@@ -101,116 +101,116 @@ static const char *find_giver(const struct follower *follower, const struct site
     return NULL;
 }
 
-static bool prepare(struct follower *follower, const struct sightings *sightings, struct site *site)
+static bool prepare(struct tracker *tracker, const struct seen_maps *seen_maps, struct site *site)
 {
     const char *address = site->server->address.text;
-    bool is_new = site->is_wanted && !site->is_carrier && !site->server->down;
+    bool is_new = site->is_wanted && !site->is_voter && !site->server->down;
     if (is_new && !site->since)
         return false;
     if (is_new &&
-        (site->has_answered ? !sightings_free_site(sightings, site) : site->foreign_lease != 0)) {
-        follower_wait_for(follower, false, address,
-                          "has another pool's map: take it out of that pool first");
+        (site->has_answered ? !seen_maps_free_site(seen_maps, site) : site->foreign_lease != 0)) {
+        tracker_wait_for(tracker, false, address,
+                         "has another pool's map: take it out of that pool first");
         return false;
     }
-    const char *giver = site->gains_keys ? find_giver(follower, site) : NULL;
+    const char *giver = site->gains_keys ? find_giver(tracker, site) : NULL;
     if (giver) {
-        follower_wait_for(follower, false, address,
-                          "is still pool %.60s's, and a port could read the other's items: take it "
-                          "out first, and add it once that change has ended",
-                          giver);
+        tracker_wait_for(tracker, false, address,
+                         "is still pool %.60s's, and a port could read the other's items: take it "
+                         "out first, and add it once that change has ended",
+                         giver);
         return false;
     }
-    if (!needs_cleaning(follower, site))
+    if (!needs_cleaning(tracker, site))
         return true;
     if (!site->server->down)
-        return cleaning_tend(&site->gains_cleaning, site, CLEAN_GAINS,
-                             follower->change.gains_purpose);
-    if (!is_forced(follower))
-        follower_wait_for(follower, false, address,
-                          "is down, and must be cleaned before it gets keys: bring it up, take it "
-                          "out of the file, or POST /reload?force=yes");
-    return is_forced(follower);
+        return cleaning_advance(&site->gains_cleaning, site, CLEAN_GAINS,
+                                tracker->change.gains_purpose);
+    if (!is_forced(tracker))
+        tracker_wait_for(tracker, false, address,
+                         "is down, and must be cleaned before it gets keys: bring it up, take it "
+                         "out of the file, or POST /reload?force=yes");
+    return is_forced(tracker);
 }
 
-static void begin(struct follower *follower)
+static void begin(struct tracker *tracker)
 {
-    struct map *draft = follower_edit(follower);
-    map_begin_change(draft, follower->wish.pools);
-    draft->lease = follower->wish.lease;
-    FOR_EACH_SITE (follower) {
-        if (needs_cleaning(follower, site) && site->server->down)
+    struct map *draft = tracker_edit(tracker);
+    map_begin_change(draft, tracker->wanted.pools);
+    draft->lease = tracker->wanted.lease;
+    FOR_EACH_SITE (tracker) {
+        if (needs_cleaning(tracker, site) && site->server->down)
             outage_add_debtor(map_take_out(draft, &site->server->address), MAP_ANYBODY);
-        site->has_foreign_items &= site->is_member;
+        site->has_foreign_items &= site->is_in_map;
     }
 }
 
-static bool has_servers(struct follower *follower)
+static bool has_servers(struct tracker *tracker)
 {
-    FOR_EACH_POOL (follower, current_view->snapshot->wanted) {
+    FOR_EACH_POOL (tracker, current_view->snapshot->wanted) {
         if (!pool->ring && pool->config->discover) {
-            follower_wait_for(follower, false, pool->config->discover->text, "has no address yet");
+            tracker_wait_for(tracker, false, pool->config->discover->text, "has no address yet");
             return false;
         }
     }
     return true;
 }
 
-static bool has_room(const struct follower *follower)
+static bool has_room(const struct tracker *tracker)
 {
-    const struct map *map = follower->map;
+    const struct map *map = tracker->map;
     for (size_t i = 0; i < map->other_count; i++)
-        if (map->others[i].id == follower->wish_id)
+        if (map->others[i].id == tracker->wanted_id)
             return true;
     return map->other_count < MAP_OTHERS_MAX;
 }
 
 /* The claim stands while the roll does, and the first cleanings. It holds amendments up meanwhile.
  */
-static void claim_early(struct follower *follower)
+static void claim_early(struct tracker *tracker)
 {
-    if (!follower->change.eager_until)
-        follower->change.eager_until = clock_now() + 2 * follower->map->lease;
-    if (clock_now() < follower->change.eager_until && follower->status.waits.count == 0)
-        follower_may_step(follower);
+    if (!tracker->change.eager_until)
+        tracker->change.eager_until = clock_now() + 2 * tracker->map->lease;
+    if (clock_now() < tracker->change.eager_until && tracker->status.waits.count == 0)
+        tracker_may_step(tracker);
 }
 
-static void clean_and_begin(struct follower *follower, const struct sightings *sightings)
+static void clean_and_begin(struct tracker *tracker, const struct seen_maps *seen_maps)
 {
     /* What a server gains depends on both. */
-    note_gains(follower, follower->wish.count << 32 | follower->term);
+    note_gains(tracker, tracker->wanted.count << 32 | tracker->term);
     bool is_ready = true;
-    FOR_EACH_SITE (follower)
-        is_ready &= prepare(follower, sightings, site);
-    follower->status.is_cleaning = !is_ready;
-    if (is_ready && follower_may_step(follower))
-        begin(follower);
+    FOR_EACH_SITE (tracker)
+        is_ready &= prepare(tracker, seen_maps, site);
+    tracker->status.is_cleaning = !is_ready;
+    if (is_ready && tracker_may_step(tracker))
+        begin(tracker);
 }
 
-static void go_ahead(struct follower *follower, const struct sightings *sightings)
+static void go_ahead(struct tracker *tracker, const struct seen_maps *seen_maps)
 {
-    if (has_other_answer(follower) && !follower->part->lacks_secret && has_room(follower))
-        clean_and_begin(follower, sightings);
-    else if (!follower_may_step(follower))
+    if (has_other_answer(tracker) && !tracker->part->lacks_secret && has_room(tracker))
+        clean_and_begin(tracker, seen_maps);
+    else if (!tracker_may_step(tracker))
         return;
-    else if (!has_other_answer(follower))
-        follower_edit(follower)->lease = follower->wish.lease;
-    else if (follower->part->lacks_secret)
-        map_replace_placement(follower_edit(follower), follower->wish.pools);
+    else if (!has_other_answer(tracker))
+        tracker_edit(tracker)->lease = tracker->wanted.lease;
+    else if (tracker->part->lacks_secret)
+        map_replace_placement(tracker_edit(tracker), tracker->wanted.pools);
     else /* the hand-over has to end first */
-        map_advance(follower_edit(follower));
+        map_advance(tracker_edit(tracker));
 }
 
-void change_tend(struct follower *follower, const struct sightings *sightings)
+void change_advance(struct tracker *tracker, const struct seen_maps *seen_maps)
 {
-    const struct map *map = follower->map;
-    if (!(is_forced(follower) || nobody_differs(follower)) || !follower_view_is_current(follower) ||
-        follower->wish.count != follower->part->wish ||
-        (map->stage != MAP_STABLE && map->stage != MAP_MOVING) || !has_servers(follower)) {
-        follower->change.eager_until = 0;
+    const struct map *map = tracker->map;
+    if (!(is_forced(tracker) || nobody_differs(tracker)) || !tracker_view_is_current(tracker) ||
+        tracker->wanted.count != tracker->part->wanted_count ||
+        (map->stage != MAP_STABLE && map->stage != MAP_MOVING) || !has_servers(tracker)) {
+        tracker->change.eager_until = 0;
         return;
     }
-    if (is_forced(follower) || follower->roll->complete.count > 0)
-        go_ahead(follower, sightings);
-    claim_early(follower);
+    if (is_forced(tracker) || tracker->roll->complete.count > 0)
+        go_ahead(tracker, seen_maps);
+    claim_early(tracker);
 }

@@ -1,13 +1,13 @@
 /* How the leader begins a change to the placement that its file wants. */
 #pragma once
 
-#include "map/sightings.h"
+#include "map/seen_maps.h"
 
 /* Call after each clean round. Sets `status.file_differs` by comparing the map with the file. */
-void change_note_map(struct follower *follower);
+void change_note_map(struct tracker *tracker);
 
 /* Whether the file, or a new answer to `discover`, asks for another placement or lease. */
-bool change_is_wanted(const struct follower *follower);
+bool change_is_wanted(const struct tracker *tracker);
 
 /* For the leader. Once all files agree, cleans the servers that gain keys, and posts `learning`. */
-void change_tend(struct follower *follower, const struct sightings *sightings);
+void change_advance(struct tracker *tracker, const struct seen_maps *seen_maps);

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "map/sightings.h"
+#include "map/seen_maps.h"
 
 /* Starts zeroed. */
 struct claim {
@@ -13,20 +13,19 @@ struct claim {
     uint64_t quiet_until; /* it leaves the next claim to others until then */
 };
 
-/* After each round's verdict. Sets follower->may_step, or gives up a claim that has been beaten. */
-void claim_review(struct claim *claim, struct follower *follower,
-                  const struct sightings *sightings);
+/* After each round's verdict. Sets tracker->may_step, or gives up a claim that has been beaten. */
+void claim_review(struct claim *claim, struct tracker *tracker, const struct seen_maps *seen_maps);
 
 /* Whether some server has a claim, other than this proxy's, whose step has not come. */
-bool claim_is_pending(const struct claim *claim, const struct follower *follower,
-                      const struct sightings *sightings);
+bool claim_is_pending(const struct claim *claim, const struct tracker *tracker,
+                      const struct seen_maps *seen_maps);
 
 /*
  * For a proxy that has a step to post. Makes a claim, unless another proxy's is pending and recent.
  * With `is_urgent`, it waits less long for that one. `lifetime` is for the map's item.
  */
-void claim_pursue(struct claim *claim, struct follower *follower, const struct sightings *sightings,
+void claim_pursue(struct claim *claim, struct tracker *tracker, const struct seen_maps *seen_maps,
                   bool is_urgent, int32_t lifetime);
 
 /* Puts this proxy's next claim off by a random time, so that not all proxies claim at once. */
-void claim_defer(struct claim *claim, const struct follower *follower);
+void claim_defer(struct claim *claim, const struct tracker *tracker);

@@ -20,7 +20,7 @@ struct cleaning {
     enum cleaning_kind kind;
     uint64_t purpose;
     uint64_t term;
-    uint64_t tended_in; /* the start of that round */
+    uint64_t advanced_in; /* the start of that round */
     uint64_t resume_at;
 
     bool flushes;  /* next, instead of listing */
@@ -45,11 +45,11 @@ static void advance(struct cleaning *cleaning);
 static bool is_gained(const struct site *site, const struct dumped_key *key)
 {
     const struct snapshot *snapshot = current_view->snapshot;
-    FOR_EACH_POOL (site->follower, snapshot->wanted) {
+    FOR_EACH_POOL (site->tracker, snapshot->wanted) {
         uint32_t space = layout_space_of(snapshot->wanted, pool, key->text, key->length);
         if (space && !layout_has_port(snapshot->wanted, pool))
             continue;
-        const struct member *replicas[REPLICAS_MAX];
+        const struct node *replicas[REPLICAS_MAX];
         for (size_t i = pool_replicas(pool, pool_position(pool, key->text, key->length), replicas);
              i > 0; i--)
             if (server_is_same(replicas[i - 1]->server, site->server) &&
@@ -66,7 +66,7 @@ static bool is_held(const struct site *site, const struct dumped_key *key)
     /* A name that has moved may have another ledger than the one that the snapshot has noted. */
     uint32_t ledger_id = site->ledger_id;
     bool is_held = routing_keeps(snapshot_routing(snapshot), ledger_id, 0, key->text, key->length);
-    FOR_EACH_POOL (site->follower, snapshot->layout)
+    FOR_EACH_POOL (site->tracker, snapshot->layout)
         is_held |= layout_has_port(snapshot->layout, pool) &&
                    routing_keeps(snapshot_routing(snapshot), ledger_id, pool->space, key->text,
                                  key->length);
@@ -99,8 +99,8 @@ static void end_turn(struct cleaning *cleaning, uint64_t pause)
     turns -= cleaning->has_turn;
     cleaning->has_turn = false;
     cleaning->resume_at = clock_now() + pause;
-    if (cleaning->site->follower)
-        follower_hurry(cleaning->site->follower, cleaning->resume_at);
+    if (cleaning->site->tracker)
+        tracker_hurry(cleaning->site->tracker, cleaning->resume_at);
 }
 
 static void finish(struct cleaning *cleaning)
@@ -140,7 +140,7 @@ static bool end_call(struct cleaning *cleaning)
 
 static bool may_flush(const struct site *site)
 {
-    FOR_EACH_POOL (site->follower, current_view->snapshot->wanted)
+    FOR_EACH_POOL (site->tracker, current_view->snapshot->wanted)
         if (pool->config->auto_flush && pool_has_server(pool, site->server))
             return true;
     return false;
@@ -247,9 +247,9 @@ static void end_slice(struct cleaning *cleaning)
  */
 static void advance(struct cleaning *cleaning)
 {
-    const struct follower *follower = cleaning->site->follower;
-    if (cleaning->is_done || cleaning->dump || cleaning->calls > 0 ||
-        !follower_has_lease(follower) || follower->term != cleaning->term)
+    const struct tracker *tracker = cleaning->site->tracker;
+    if (cleaning->is_done || cleaning->dump || cleaning->calls > 0 || !tracker_has_lease(tracker) ||
+        tracker->term != cleaning->term)
         return;
     if (!cleaning->has_turn) {
         if (turns < AT_ONCE && clock_now() >= cleaning->resume_at)
@@ -270,46 +270,46 @@ static struct cleaning *cleaning_new(struct cleaning **slot, struct site *site,
                                      enum cleaning_kind kind, uint64_t purpose)
 {
     struct cleaning *cleaning = xmalloc(sizeof *cleaning);
-    /* A flush would cost a member the keys that it keeps, so that is the last resort. */
-    bool loses_all = kind == CLEAN_ALL || (kind == CLEAN_GAINS && !site->is_member);
+    /* A flush would cost a server in the map the keys that it keeps, so that is the last resort. */
+    bool loses_all = kind == CLEAN_ALL || (kind == CLEAN_GAINS && !site->is_in_map);
     *cleaning =
         (struct cleaning){.slot = slot,
                           .site = site_retain(site),
                           .kind = kind,
                           .purpose = purpose,
-                          .term = site->follower->term,
+                          .term = site->tracker->term,
                           .flushes = kind == CLEAN_BY_FLUSH || (loses_all && may_flush(site)),
                           .slice.width = SLICE_WHOLE};
     LIST_INSERT_HEAD(&cleanings, cleaning, entry);
     return cleaning;
 }
 
-bool cleaning_tend(struct cleaning **slot, struct site *site, enum cleaning_kind kind,
-                   uint64_t purpose)
+bool cleaning_advance(struct cleaning **slot, struct site *site, enum cleaning_kind kind,
+                      uint64_t purpose)
 {
-    struct follower *follower = site->follower;
+    struct tracker *tracker = site->tracker;
     if (*slot && ((*slot)->purpose != purpose || (*slot)->kind != kind ||
-                  ((*slot)->term != follower->term && !(*slot)->is_done))) {
+                  ((*slot)->term != tracker->term && !(*slot)->is_done))) {
         call_off(*slot);
         *slot = NULL;
     }
-    if (!*slot && (!follower_view_is_current(follower) || site->server->down))
+    if (!*slot && (!tracker_view_is_current(tracker) || site->server->down))
         return false;
     if (!*slot)
         *slot = cleaning_new(slot, site, kind, purpose);
     struct cleaning *cleaning = *slot;
-    cleaning->tended_in = follower->round_began;
+    cleaning->advanced_in = tracker->round_began;
     advance(cleaning);
     if (!cleaning->is_done && cleaning->hindrance[0])
-        follower_wait_for(follower, false, site->server->address.text, "%s", cleaning->hindrance);
+        tracker_wait_for(tracker, false, site->server->address.text, "%s", cleaning->hindrance);
     return cleaning->is_done;
 }
 
-void cleanings_drop_idle(const struct follower *follower)
+void cleanings_drop_idle(const struct tracker *tracker)
 {
     for (struct cleaning *cleaning = LIST_FIRST(&cleanings), *next; cleaning; cleaning = next) {
         next = LIST_NEXT(cleaning, entry);
-        if (cleaning->site->follower == follower && cleaning->tended_in != follower->round_began)
+        if (cleaning->site->tracker == tracker && cleaning->advanced_in != tracker->round_began)
             call_off(cleaning);
     }
 }
@@ -318,9 +318,9 @@ void cleanings_review(void)
 {
     for (struct cleaning *cleaning = LIST_FIRST(&cleanings), *next; cleaning; cleaning = next) {
         next = LIST_NEXT(cleaning, entry);
-        const struct follower *follower = cleaning->site->follower;
+        const struct tracker *tracker = cleaning->site->tracker;
         /* What it gains is judged by the view, which has to be the same throughout. */
-        if (!follower || cleaning->kind == CLEAN_GAINS)
+        if (!tracker || cleaning->kind == CLEAN_GAINS)
             call_off(cleaning);
     }
 }

@@ -7,30 +7,30 @@
 
 struct identity identity;
 
-static int bell = -1;
+static int news_fd = -1;
 
-int domains_open_bell(void)
+int domains_open_eventfd(void)
 {
-    bell = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
-    if (bell < 0) {
+    news_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+    if (news_fd < 0) {
         perror("mcring: cannot follow the map");
         _exit(EXIT_FAILURE);
     }
-    return bell;
+    return news_fd;
 }
 
-void domains_close_bell(void)
+void domains_close_eventfd(void)
 {
-    close(bell);
-    bell = -1;
+    close(news_fd);
+    news_fd = -1;
 }
 
-void domains_ring_bell(void)
+void domains_notify(void)
 {
-    eventfd_write(bell, 1);
+    eventfd_write(news_fd, 1);
 }
 
-void domains_silence_bell(void)
+void domains_clear_eventfd(void)
 {
-    eventfd_read(bell, &(eventfd_t){0});
+    eventfd_read(news_fd, &(eventfd_t){0});
 }

@@ -41,7 +41,7 @@ struct domain_status {
 };
 
 /* The placement and the lease that this proxy wants the map to have. */
-struct wish {
+struct wanted_placement {
     json_t *pools;
     uint64_t lease;
     uint64_t count; /* rises with each reload, and each new answer to `discover` */
@@ -53,20 +53,20 @@ struct domain {
     char *port_pool; /* the name of its pool if only that pool's ports reach it; else NULL */
 
     pthread_mutex_t mutex; /* guards the next four */
-    struct wish wish;
+    struct wanted_placement wanted;
     struct map *map; /* NULL until one is known */
     uint64_t term;   /* rises whenever the map routes otherwise; 0 without one */
     struct domain_status status;
 
-    struct follower *follower; /* the janitor's */
+    struct tracker *tracker; /* the janitor's */
 };
 
-/* Main thread, while no other runs. Returns an eventfd that domains_ring_bell() makes readable. */
-int domains_open_bell(void);
-void domains_close_bell(void);
+/* Main thread, while no other runs. Returns an eventfd that domains_notify() makes readable. */
+int domains_open_eventfd(void);
+void domains_close_eventfd(void);
 
 /* The janitor calls it after it has changed a domain's map or status. */
-void domains_ring_bell(void);
+void domains_notify(void);
 
 /* The main thread calls it before it reads the domains. */
-void domains_silence_bell(void);
+void domains_clear_eventfd(void);

@@ -21,41 +21,41 @@ struct branch {
     struct server *server;
 };
 
-void flushing_note_round(struct flushing *flushing, struct follower *follower)
+void flushing_note_round(struct flushing *flushing, struct tracker *tracker)
 {
-    const struct lease *lease = &follower->domain->lease;
+    const struct lease *lease = &tracker->domain->lease;
     uint64_t noted = lease->flushes_noted;
     if (noted == flushing->noted)
         return;
     flushing->noted = noted;
     flushing->wanted_due = lease->flush_due;
     flushing->wanted = flushing->wanted_due ? map_random_id() : 0;
-    flushing->replaced = follower->map ? follower->map->flush : 0;
+    flushing->replaced = tracker->map ? tracker->map->flush : 0;
     flushing->seen_at = 0;
-    FOR_EACH_SITE (follower)
+    FOR_EACH_SITE (tracker)
         site->evictions = 0;
 }
 
-static void learn_due(struct flushing *flushing, const struct follower *follower)
+static void learn_due(struct flushing *flushing, const struct tracker *tracker)
 {
-    const struct map *map = follower->map;
+    const struct map *map = tracker->map;
     uint64_t passed = 0;
-    FOR_EACH_SITE (follower)
+    FOR_EACH_SITE (tracker)
         if (site_shows(site, map) && site->lifetime > 0 && site->lifetime < FULL_LIFETIME)
             passed = MAX(passed, (uint64_t)(FULL_LIFETIME - site->lifetime));
     flushing->id = map->flush;
     flushing->due = clock_now() + (map->flush_seconds - MIN(passed, map->flush_seconds)) * SECOND;
 }
 
-uint64_t flushing_due(struct flushing *flushing, struct follower *follower)
+uint64_t flushing_due(struct flushing *flushing, struct tracker *tracker)
 {
-    const struct map *map = follower->map;
+    const struct map *map = tracker->map;
     if (!map->flush || map->flush == flushing->sent)
         return UINT64_MAX;
     if (flushing->id != map->flush)
-        learn_due(flushing, follower);
+        learn_due(flushing, tracker);
     if (flushing->due > clock_now())
-        follower_hurry(follower, flushing->due);
+        tracker_hurry(tracker, flushing->due);
     return flushing->due;
 }
 
@@ -98,46 +98,46 @@ static void flush(struct flush_run *run, struct server *server)
     own_send(server, VERB_FLUSH_ALL, "", on_flushed, branch);
 }
 
-static void carry_out(struct flushing *flushing, struct follower *follower)
+static void carry_out(struct flushing *flushing, struct tracker *tracker)
 {
     struct flush_run *run = flushing->run = xmalloc(sizeof *run);
     *run = (struct flush_run){.flushing = flushing, .id = flushing->id, .pending = 1};
-    FOR_EACH_POOL (follower, current_view->layout)
+    FOR_EACH_POOL (tracker, current_view->layout)
         run->space = pool->config->port_only ? pool->space : 0;
     flushes_begin(current_view, run->space);
-    FOR_EACH_SITE (follower) {
-        if (site->is_member && site_fails(site))
+    FOR_EACH_SITE (tracker) {
+        if (site->is_in_map && site_fails(site))
             ledger_miss_flush(site->server->ledger);
-        else if (site->is_member)
+        else if (site->is_in_map)
             flush(run, site->server);
     }
-    FOR_EACH_POOL (follower, current_view->layout)
+    FOR_EACH_POOL (tracker, current_view->layout)
         if (pool->mirror)
             flushes_reach_mirror(pool->mirror);
     leave(run);
 }
 
-static bool all_have_it(const struct follower *follower)
+static bool map_is_back(const struct tracker *tracker)
 {
-    FOR_EACH_SITE (follower)
-        if (site->is_carrier && site->has_answered && site_shows(site, follower->map))
+    FOR_EACH_SITE (tracker)
+        if (site->is_voter && site->has_answered && site_shows(site, tracker->map))
             return true;
-    FOR_EACH_SITE (follower)
-        if (site->is_carrier && site->has_answered && !site_is_forgetful(site))
+    FOR_EACH_SITE (tracker)
+        if (site->is_voter && site->has_answered && !site_loses_map(site))
             return false;
     return true;
 }
 
 /* A rival amendment would undo a delayed flush. It shows within two rounds. */
-static bool may_be_beaten(const struct flushing *flushing, const struct follower *follower)
+static bool may_be_beaten(const struct flushing *flushing, const struct tracker *tracker)
 {
-    return flushing->wanted && follower->round_began < flushing->seen_at + follower->map->lease / 2;
+    return flushing->wanted && tracker->round_began < flushing->seen_at + tracker->map->lease / 2;
 }
 
-void flushing_tend(struct flushing *flushing, struct follower *follower)
+void flushing_advance(struct flushing *flushing, struct tracker *tracker)
 {
-    const struct map *map = follower->map;
-    struct lease *lease = &follower->domain->lease;
+    const struct map *map = tracker->map;
+    struct lease *lease = &tracker->domain->lease;
     bool is_due = map->flush && map->flush != flushing->sent && clock_now() >= flushing->due;
     if (flushing->wanted == flushing->sent) /* it fell due before its client was answered */
         flushing->wanted = 0;
@@ -148,17 +148,17 @@ void flushing_tend(struct flushing *flushing, struct follower *follower)
         flushing->wanted = map->flush;
     if (is_due || flushing->run) {
         if (!flushing->run)
-            carry_out(flushing, follower);
+            carry_out(flushing, tracker);
     } else if (lease->flushes_posted != flushing->noted && map->flush != flushing->wanted) {
-        struct map *draft = follower_edit(follower);
+        struct map *draft = tracker_edit(tracker);
         uint64_t delay = flushing->wanted_due - MIN(flushing->wanted_due, clock_now());
         draft->flush = flushing->id = flushing->wanted;
         draft->flush_seconds = (uint32_t)((delay + SECOND / 2) / SECOND);
         flushing->due = flushing->wanted_due;
         flushing->seen_at = 0;
     } else if (map->flush && map->flush == flushing->sent) {
-        follower_edit(follower)->flush = 0;
-    } else if (!follower->draft && all_have_it(follower) && !may_be_beaten(flushing, follower)) {
+        tracker_edit(tracker)->flush = 0;
+    } else if (!tracker->draft && map_is_back(tracker) && !may_be_beaten(flushing, tracker)) {
         lease->flushes_posted = flushing->noted;
     }
 }

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "map/follower.h"
+#include "map/tracker.h"
 
 struct flush_run;
 
@@ -23,15 +23,15 @@ struct flushing {
 };
 
 /* Call when a round begins. Takes note of the flushes that clients have asked for so far. */
-void flushing_note_round(struct flushing *flushing, struct follower *follower);
+void flushing_note_round(struct flushing *flushing, struct tracker *tracker);
 
 /* When the map's delayed flush falls due, or UINT64_MAX. The lease must not last beyond that. */
-uint64_t flushing_due(struct flushing *flushing, struct follower *follower);
+uint64_t flushing_due(struct flushing *flushing, struct tracker *tracker);
 
 /* The lifetime for the map's item, which tells other proxies how much of the delay has passed. */
 int32_t flushing_lifetime(const struct flushing *flushing, const struct map *map);
 
 /* After a clean round. Posts clients' flushes, and flushes the servers once a delay is over. */
-void flushing_tend(struct flushing *flushing, struct follower *follower);
+void flushing_advance(struct flushing *flushing, struct tracker *tracker);
 
 void flushing_stop(struct flushing *flushing);

@@ -14,7 +14,7 @@ static void on_key_done(void *context, struct job_result *result)
     struct server *server = context;
     if (--server->invalidation.jobs == 0 &&
         server->ledger->missed.count < server->invalidation.records_before)
-        invalidator_tend(server);
+        invalidator_tick(server);
 }
 
 /* The other replicas may have a good item. */
@@ -40,7 +40,7 @@ static void invalidate_key(const char *key, size_t length, struct missed_record 
                                   .context = server});
 }
 
-void invalidator_tend(struct server *server)
+void invalidator_tick(struct server *server)
 {
     struct missed *missed = &server->ledger->missed;
     if (missed->count == 0 || server->invalidation.jobs > 0 || !invalidate_is_possible(server) ||
@@ -71,7 +71,7 @@ static void place_key(const char *name, size_t length, struct missed_record reco
                                   .done = on_key_placed});
 }
 
-void invalidator_tend_unplaced(void)
+void invalidator_tick_unplaced(void)
 {
     if (unplaced_keys.count > 0 && keys_being_placed == 0)
         missed_visit(&unplaced_keys, KEYS_PER_ROUND, place_key, NULL);

@@ -4,7 +4,7 @@
 #include "server/server.h"
 
 /* Call often. Starts a batch of deletions, unless one is running or the server cannot take them. */
-void invalidator_tend(struct server *server);
+void invalidator_tick(struct server *server);
 
 /* The same for `unplaced_keys`: see job/unplaced.h. */
-void invalidator_tend_unplaced(void);
+void invalidator_tick_unplaced(void);

@@ -76,8 +76,8 @@ void janitor_adopt(const struct snapshot *snapshot)
 static void check_releases(const struct pool *pool, const struct handover *handover)
 {
     bool copies = pool->config->replicas > 1 || handover->progress;
-    for (size_t i = 0; copies && i < pool->member_count; i++)
-        probe_check_release(pool->members[i].server);
+    for (size_t i = 0; copies && i < pool->node_count; i++)
+        probe_check_release(pool->nodes[i].server);
     for (size_t i = 0; i < handover->server_count; i++)
         probe_check_release(handover->servers[i]);
 }
@@ -88,15 +88,15 @@ void janitor_tick(void)
     for (size_t i = 0; i < snapshot->layout->pool_count; i++)
         check_releases(&snapshot->layout->pools[i], &snapshot->handovers[i]);
     for (size_t i = 0; i < snapshot->server_count; i++) {
-        abandoned_tend_inherited(snapshot->servers[i]);
-        probe_tend(snapshot->servers[i], snapshot->longest_timeout);
-        invalidator_tend(snapshot->servers[i]);
+        abandoned_tick_inherited(snapshot->servers[i]);
+        probe_tick(snapshot->servers[i], snapshot->longest_timeout);
+        invalidator_tick(snapshot->servers[i]);
     }
-    invalidator_tend_unplaced();
+    invalidator_tick_unplaced();
     forget_outages(snapshot);
     rounds_tick();
-    sweeps_tend();
-    walks_tend();
+    sweeps_tick();
+    walks_tick();
     for (size_t i = 0; i < snapshot->layout->pool_count; i++)
         if (snapshot->handovers[i].progress)
             report_start(&snapshot->layout->pools[i], &snapshot->handovers[i]);

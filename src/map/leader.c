@@ -20,15 +20,15 @@ static struct handover_progress *progress_of(const struct pool *pool)
     return current_view->snapshot->handovers[pool->index].progress;
 }
 
-void leader_note_map(struct leader *leader, struct follower *follower)
+void leader_note_map(struct leader *leader, struct tracker *tracker)
 {
-    const struct map *map = follower->map;
+    const struct map *map = tracker->map;
     if (map->stage == MAP_MOVING)
         return;
-    follower->domain->lease.sweeps = false;
+    tracker->domain->lease.sweeps = false;
     leader->swept = leader->advanced_at = 0;
     struct map_outcome outcome = map->outcome;
-    FOR_EACH_POOL (follower, current_view->layout) {
+    FOR_EACH_POOL (tracker, current_view->layout) {
         struct handover_progress *progress = progress_of(pool);
         if (!progress || progress->change != map->change || !outcome.is_swept ||
             progress->sweep == SWEEP_DONE)
@@ -41,10 +41,10 @@ void leader_note_map(struct leader *leader, struct follower *follower)
     }
 }
 
-static void follow_sweep(struct follower *follower)
+static void follow_sweep(struct tracker *tracker)
 {
-    const struct roll_notes *notes = &follower->roll->notes;
-    FOR_EACH_POOL (follower, current_view->layout) {
+    const struct roll_notes *notes = &tracker->roll->notes;
+    FOR_EACH_POOL (tracker, current_view->layout) {
         struct handover_progress *progress = progress_of(pool);
         if (progress && notes->servers_to_sweep > 0 && progress->sweep != SWEEP_DONE) {
             progress->servers_to_sweep = notes->servers_to_sweep;
@@ -53,22 +53,22 @@ static void follow_sweep(struct follower *follower)
     }
 }
 
-static void wait_for_dead_owners(struct follower *follower, const struct handover *handover)
+static void wait_for_dead_owners(struct tracker *tracker, const struct handover *handover)
 {
     for (size_t i = 0; i < handover->server_count; i++)
         if (!server_is_up(handover->servers[i]))
-            follower_wait_for(follower, false, handover->servers[i]->address.text,
-                              "is down, and has keys to hand over: bring it back, or give them up "
-                              "with `handover = off`");
+            tracker_wait_for(tracker, false, handover->servers[i]->address.text,
+                             "is down, and has keys to hand over: bring it back, or give them up "
+                             "with `handover = off`");
 }
 
-static void end_handover_if_over(struct leader *leader, struct follower *follower)
+static void end_handover_if_over(struct leader *leader, struct tracker *tracker)
 {
-    struct roll_notes *notes = &follower->roll->notes;
+    struct roll_notes *notes = &tracker->roll->notes;
     struct map_outcome outcome = {.is_swept = true};
     bool is_over = true;
     notes->servers_swept = notes->servers_to_sweep = 0;
-    FOR_EACH_POOL (follower, current_view->layout) {
+    FOR_EACH_POOL (tracker, current_view->layout) {
         const struct handover *handover = &current_view->snapshot->handovers[pool->index];
         const struct handover_progress *progress = handover->progress;
         if (!progress)
@@ -79,7 +79,7 @@ static void end_handover_if_over(struct leader *leader, struct follower *followe
         is_over &= progress->sweep == SWEEP_DONE ||
                    (clock_now() >= handover->started + duration && !advances);
         if (progress->sweep == SWEEP_RUNNING)
-            wait_for_dead_owners(follower, handover);
+            wait_for_dead_owners(tracker, handover);
         outcome.is_swept &= progress->sweep == SWEEP_DONE;
         outcome.keys_moved += progress->keys_moved;
         outcome.keys_lost += progress->keys_lost;
@@ -89,9 +89,9 @@ static void end_handover_if_over(struct leader *leader, struct follower *followe
     if (outcome.keys_moved + notes->servers_swept > leader->swept)
         leader->advanced_at = clock_now();
     leader->swept = outcome.keys_moved + notes->servers_swept;
-    is_over |= follower->part->lacks_secret; /* it cannot find the previous owners, or serve */
-    if (is_over && follower_next(follower)->stage == MAP_MOVING && follower_may_step(follower)) {
-        struct map *draft = follower_edit(follower);
+    is_over |= tracker->part->lacks_secret; /* it cannot find the previous owners, or serve */
+    if (is_over && tracker_next(tracker)->stage == MAP_MOVING && tracker_may_step(tracker)) {
+        struct map *draft = tracker_edit(tracker);
         draft->outcome = outcome;
         map_advance(draft);
     }
@@ -102,40 +102,40 @@ static bool has_failed(const struct site *site)
     return site_fails(site) && (!server_is_up(site->server) || site->server->failures > 0);
 }
 
-static bool is_asked_out(const struct attendees *attendees, const struct site *site)
+static bool is_asked_out(const struct roll_entries *entries, const struct site *site)
 {
     bool is_asked = false;
-    for (size_t i = 0; i < attendees->count; i++)
-        is_asked |= attendees->list[i].asks;
-    return is_asked && !attendees_reach(attendees, site);
+    for (size_t i = 0; i < entries->count; i++)
+        is_asked |= entries->list[i].asks;
+    return is_asked && !roll_entries_reach(entries, site);
 }
 
-static void take_out_if_dead(struct follower *follower, const struct site *site)
+static void take_out_if_dead(struct tracker *tracker, const struct site *site)
 {
-    const struct attendees *roll = &follower->roll->complete;
-    const struct outage *outage = map_outage(follower_next(follower), &site->server->address);
+    const struct roll_entries *roll = &tracker->roll->complete;
+    const struct outage *outage = map_outage(tracker_next(tracker), &site->server->address);
     if ((outage && !outage->is_joining) || !has_failed(site) ||
-        follower_next(follower)->stage != follower->map->stage || !is_asked_out(roll, site) ||
-        attendees_reach(&follower->roll->present, site))
+        tracker_next(tracker)->stage != tracker->map->stage || !is_asked_out(roll, site) ||
+        roll_entries_reach(&tracker->roll->present, site))
         return;
-    struct outage *leaving = map_take_out(follower_edit(follower), &site->server->address);
+    struct outage *leaving = map_take_out(tracker_edit(tracker), &site->server->address);
     for (size_t i = 0; i < roll->count; i++)
         outage_add_debtor(leaving, roll->list[i].id);
 }
 
 /* Its records are as good as lost. */
-static bool has_defaulted(const struct follower *follower, const struct site *site, uint32_t debtor)
+static bool has_defaulted(const struct tracker *tracker, const struct site *site, uint32_t debtor)
 {
-    const struct roll *roll = follower->roll;
-    const struct attendee *attendee = attendees_find(&roll->present, debtor);
-    attendee = attendee ? attendee : attendees_find(&roll->complete, debtor);
+    const struct roll *roll = tracker->roll;
+    const struct roll_entry *entry = roll_entries_find(&roll->present, debtor);
+    entry = entry ? entry : roll_entries_find(&roll->complete, debtor);
     uint64_t age = clock_now() - site->joining.since;
-    if (!attendee)
-        return roll->complete.count > 0 && age >= 2 * follower->map->lease;
-    return attendee_fails(attendee, site) && age >= 2 * follower->map->lease + PROBE_TIME;
+    if (!entry)
+        return roll->complete.count > 0 && age >= 2 * tracker->map->lease;
+    return roll_entry_fails(entry, site) && age >= 2 * tracker->map->lease + PROBE_TIME;
 }
 
-static void bring_in(struct follower *follower, struct site *site, const struct outage *outage)
+static void bring_in(struct tracker *tracker, struct site *site, const struct outage *outage)
 {
     const struct address *address = &site->server->address;
     if (site->joining.outage != outage->id) {
@@ -144,8 +144,8 @@ static void bring_in(struct follower *follower, struct site *site, const struct 
     }
     if (!outage_has_debtor(outage, MAP_ANYBODY, outage->debtor_count)) {
         for (size_t i = 0; i < outage->debtor_count; i++)
-            if (has_defaulted(follower, site, outage->debtors[i]))
-                outage_add_debtor(map_outage(follower_edit(follower), address), MAP_ANYBODY);
+            if (has_defaulted(tracker, site, outage->debtors[i]))
+                outage_add_debtor(map_outage(tracker_edit(tracker), address), MAP_ANYBODY);
         return;
     }
     /* A write that has timed out there may have no record, and must not run after the cleaning. */
@@ -153,67 +153,67 @@ static void bring_in(struct follower *follower, struct site *site, const struct 
         return;
     enum cleaning_kind kind = outage->missed_flush ? CLEAN_BY_FLUSH : CLEAN_ALL;
     if (!site->server->ledger->old_copies &&
-        cleaning_tend(&site->outage_cleaning, site, kind, outage->id) &&
-        follower_may_step(follower)) {
-        struct map *draft = follower_edit(follower);
+        cleaning_advance(&site->outage_cleaning, site, kind, outage->id) &&
+        tracker_may_step(tracker)) {
+        struct map *draft = tracker_edit(tracker);
         map_remove_outage(draft, map_outage(draft, address));
     }
 }
 
-static void lead(struct leader *leader, struct follower *follower,
-                 const struct sightings *sightings)
+static void lead(struct leader *leader, struct tracker *tracker, const struct seen_maps *seen_maps)
 {
-    FOR_EACH_SITE (follower) {
-        const struct outage *outage = map_outage(follower->map, &site->server->address);
+    FOR_EACH_SITE (tracker) {
+        const struct outage *outage = map_outage(tracker->map, &site->server->address);
         if (outage && outage->is_joining && !site->server->down &&
-            map_outage(follower_next(follower), &site->server->address))
-            bring_in(follower, site, outage);
-        if (site->is_member)
-            take_out_if_dead(follower, site);
+            map_outage(tracker_next(tracker), &site->server->address))
+            bring_in(tracker, site, outage);
+        if (site->is_in_map)
+            take_out_if_dead(tracker, site);
     }
-    if (change_is_wanted(follower))
-        change_tend(follower, sightings);
-    bool is_moving = follower->map->stage == MAP_MOVING && follower_view_is_current(follower);
-    follower->domain->lease.sweeps = is_moving;
+    if (change_is_wanted(tracker))
+        change_advance(tracker, seen_maps);
+    bool is_moving = tracker->map->stage == MAP_MOVING && tracker_view_is_current(tracker);
+    tracker->domain->lease.sweeps = is_moving;
     if (is_moving)
-        end_handover_if_over(leader, follower);
+        end_handover_if_over(leader, tracker);
 }
 
-static bool has_duties(const struct follower *follower)
+static bool has_duties(const struct tracker *tracker)
 {
-    const struct map *map = follower->map;
+    const struct map *map = tracker->map;
     bool has_duties =
-        map->stage != MAP_STABLE || change_is_wanted(follower) || refill_is_needed(follower);
+        map->stage != MAP_STABLE || change_is_wanted(tracker) || refill_is_needed(tracker);
     for (size_t i = 0; i < map->outage_count; i++)
         has_duties |= map->outages[i].is_joining && map->outages[i].debtor_count > 0;
     return has_duties;
 }
 
 /* Returns whether this proxy alone is cut off from some server. */
-static bool note_who_reaches(struct follower *follower)
+static bool note_who_reaches(struct tracker *tracker)
 {
-    const struct roll *roll = follower->roll;
+    const struct roll *roll = tracker->roll;
     bool is_cut_off = false;
-    FOR_EACH_SITE (follower) {
+    FOR_EACH_SITE (tracker) {
         struct server *server = site->server;
         /* One that is only not trusted or admitted yet is worth waiting for. */
         if (!site_fails(site) || (!server->down && server->failures == 0) ||
             server->ledger->map.presence != PRESENCE_IN)
             server->map.reached_by_others = false;
-        else if (roll->has_leader && roll->age >= follower->map->lease / 2)
-            server->map.reached_by_others = attendees_reach(&roll->present, site);
-        is_cut_off |= server->down && attendees_reach(&roll->complete, site);
+        else if (roll->has_leader && roll->age >= tracker->map->lease / 2)
+            server->map.reached_by_others = roll_entries_reach(&roll->present, site);
+        is_cut_off |= server->down && roll_entries_reach(&roll->complete, site);
     }
     return is_cut_off;
 }
 
-static bool has_better_leader(const struct follower *follower)
+static bool has_better_leader(const struct tracker *tracker)
 {
-    const struct attendees *roll = &follower->roll->complete;
+    const struct roll_entries *roll = &tracker->roll->complete;
     for (size_t i = 0; i < roll->count; i++) {
         bool reaches_all = roll->list[i].id != identity.id;
-        FOR_EACH_SITE (follower)
-            reaches_all &= !attendee_fails(&roll->list[i], site) || !attendees_reach(roll, site);
+        FOR_EACH_SITE (tracker)
+            reaches_all &=
+                !roll_entry_fails(&roll->list[i], site) || !roll_entries_reach(roll, site);
         if (reaches_all)
             return true;
     }
@@ -221,75 +221,75 @@ static bool has_better_leader(const struct follower *follower)
 }
 
 /* A roll starts empty each lease, so what the last one said holds until this one is half over. */
-static void wait_for_proxies(struct leader *leader, struct follower *follower)
+static void wait_for_proxies(struct leader *leader, struct tracker *tracker)
 {
-    const struct roll *roll = follower->roll;
-    bool is_wanted = change_is_wanted(follower);
-    if (is_wanted ? follower->wish.is_forced && !follower->is_wish_spent : !roll->has_leader) {
+    const struct roll *roll = tracker->roll;
+    bool is_wanted = change_is_wanted(tracker);
+    if (is_wanted ? tracker->wanted.is_forced && !tracker->was_wanted_reached : !roll->has_leader) {
         leader->proxies.count = 0;
-    } else if (roll->age >= follower->map->lease / 2) {
+    } else if (roll->age >= tracker->map->lease / 2) {
         leader->proxies.count = 0;
         for (size_t i = 0; i < roll->present.count && leader->proxies.count < WAITS_MAX; i++)
-            if (roll->present.list[i].file_id != follower->file_id)
+            if (roll->present.list[i].file_id != tracker->file_id)
                 memcpy(leader->proxies.list[leader->proxies.count++].name,
                        roll->present.list[i].name, PROXY_NAME_SIZE);
     }
     if (!is_wanted && leader->proxies.count > 0)
-        memcpy(follower->status.awaited_by, leader->proxies.list[0].name, PROXY_NAME_SIZE);
+        memcpy(tracker->status.awaited_by, leader->proxies.list[0].name, PROXY_NAME_SIZE);
     for (size_t i = 0; is_wanted && i < leader->proxies.count; i++)
-        follower_wait_for(follower, true, leader->proxies.list[i].name,
-                          "has another file than proxy %s: give both the same, stop one, or POST "
-                          "/reload?force=yes at the one that is right",
-                          identity.name);
+        tracker_wait_for(tracker, true, leader->proxies.list[i].name,
+                         "has another file than proxy %s: give both the same, stop one, or POST "
+                         "/reload?force=yes at the one that is right",
+                         identity.name);
 }
 
 /* No step can stand then, since no other proxy would hear of it. */
-static void wait_for_room(struct follower *follower)
+static void wait_for_room(struct tracker *tracker)
 {
-    FOR_EACH_SITE (follower)
-        if (site_counts(site) && !site_is_forgetful(site))
+    FOR_EACH_SITE (tracker)
+        if (site_counts(site) && !site_loses_map(site))
             return;
-    FOR_EACH_SITE (follower)
+    FOR_EACH_SITE (tracker)
         if (site_counts(site))
-            follower_wait_for(follower, false, site->server->address.text,
-                              "does not keep the map: give it more memory, run it without -M, or "
-                              "name the servers behind it if it is a proxy");
+            tracker_wait_for(tracker, false, site->server->address.text,
+                             "does not keep the map: give it more memory, run it without -M, or "
+                             "name the servers behind it if it is a proxy");
 }
 
-void leader_tend(struct leader *leader, struct follower *follower,
-                 const struct sightings *sightings)
+void leader_advance(struct leader *leader, struct tracker *tracker,
+                    const struct seen_maps *seen_maps)
 {
-    struct roll *roll = follower->roll;
-    change_note_map(follower);
-    bool has_work = has_duties(follower);
+    struct roll *roll = tracker->roll;
+    change_note_map(tracker);
+    bool has_work = has_duties(tracker);
     bool asks = false;
-    FOR_EACH_SITE (follower)
-        asks |= outages_need(follower, site);
-    roll_tend(follower, has_work || asks);
+    FOR_EACH_SITE (tracker)
+        asks |= outages_need(tracker, site);
+    roll_advance(tracker, has_work || asks);
     /* Its amendment has to wait if this proxy has a claim out. */
     for (size_t i = 0; i < roll->present.count; i++)
         if (roll->present.list[i].has_written)
-            follower->domain->lease.is_written = true;
-    if (note_who_reaches(follower) && has_work && roll->leads && has_better_leader(follower))
-        roll_resign(follower);
+            tracker->domain->lease.is_written = true;
+    if (note_who_reaches(tracker) && has_work && roll->leads && has_better_leader(tracker))
+        roll_resign(tracker);
 
     if (roll->leads) {
-        lead(leader, follower, sightings);
+        lead(leader, tracker, seen_maps);
     } else {
-        follower->domain->lease.sweeps = false;
-        follower->change.eager_until = 0;
+        tracker->domain->lease.sweeps = false;
+        tracker->change.eager_until = 0;
         if (roll->has_leader) {
-            follow_sweep(follower);
-            follower->status.waits = roll->notes.waits;
+            follow_sweep(tracker);
+            tracker->status.waits = roll->notes.waits;
         }
     }
-    refill_tend(follower);
+    refill_advance(tracker);
     if (roll->leads)
-        roll->notes.waits = follower->status.waits;
-    wait_for_proxies(leader, follower);
+        roll->notes.waits = tracker->status.waits;
+    wait_for_proxies(leader, tracker);
     if (has_work || asks)
-        wait_for_room(follower);
+        wait_for_room(tracker);
     if (roll->has_leader)
-        snprintf(follower->status.leader, sizeof follower->status.leader, "%s",
+        snprintf(tracker->status.leader, sizeof tracker->status.leader, "%s",
                  roll->leads ? identity.name : roll->present.list[0].name);
 }

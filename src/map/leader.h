@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "map/sightings.h"
+#include "map/seen_maps.h"
 
 /* Starts zeroed. */
 struct leader {
@@ -13,9 +13,9 @@ struct leader {
     struct waits proxies; /* those on the roll whose file differs from this one's */
 };
 
-/* Call whenever the follower has another map. Copies a finished sweep's outcome to the pools. */
-void leader_note_map(struct leader *leader, struct follower *follower);
+/* Call whenever the tracker has another map. Copies a finished sweep's outcome to the pools. */
+void leader_note_map(struct leader *leader, struct tracker *tracker);
 
 /* After a clean round. Takes part in the roll call, leads if it is to, and fills in the status. */
-void leader_tend(struct leader *leader, struct follower *follower,
-                 const struct sightings *sightings);
+void leader_advance(struct leader *leader, struct tracker *tracker,
+                    const struct seen_maps *seen_maps);

@@ -20,7 +20,7 @@ static struct {
     TAILQ_HEAD(, entry) entries;
     struct config *config;
     json_t *pools; /* all that is wanted, mirrors too */
-    struct event *bell;
+    struct event *notified;
     void (*on_news)(void);
 } maps;
 
@@ -29,10 +29,10 @@ static struct {
     for (struct entry *entry = TAILQ_FIRST(entries); entry; entry = TAILQ_NEXT(entry, entry)) \
         if (entry->is_wanted)
 
-static void on_bell(evutil_socket_t fd, short events, void *context)
+static void on_notified(evutil_socket_t fd, short events, void *context)
 {
     (void)fd, (void)events, (void)context;
-    domains_silence_bell();
+    domains_clear_eventfd();
     clock_refresh();
     maps.on_news();
 }
@@ -60,15 +60,15 @@ void maps_start(struct event_base *base, const struct config *config, uint32_t i
     name_this_proxy(config);
     snprintf(identity.group, sizeof identity.group, "%s", config->group);
     maps.on_news = on_news;
-    maps.bell =
-        allocated(event_new(base, domains_open_bell(), EV_READ | EV_PERSIST, on_bell, NULL));
-    event_add(maps.bell, NULL);
+    maps.notified =
+        allocated(event_new(base, domains_open_eventfd(), EV_READ | EV_PERSIST, on_notified, NULL));
+    event_add(maps.notified, NULL);
 }
 
 static void entry_free(struct entry *entry)
 {
     TAILQ_REMOVE(&maps.entries, entry, entry);
-    json_decref(entry->domain.wish.pools);
+    json_decref(entry->domain.wanted.pools);
     map_free(entry->domain.map);
     free(entry->domain.port_pool);
     pthread_mutex_destroy(&entry->domain.mutex);
@@ -89,8 +89,8 @@ void maps_stop(void)
     FOR_EACH_WANTED (&maps.entries)
         entry->is_wanted = false;
     maps_collect(UINT64_MAX);
-    event_free(maps.bell);
-    domains_close_bell();
+    event_free(maps.notified);
+    domains_close_eventfd();
     json_decref(maps.pools);
     config_release(maps.config);
     maps.pools = NULL;
@@ -142,21 +142,21 @@ static bool is_in_domain(const struct pool_config *pool, const struct domain *do
                              : !pool->port_only;
 }
 
-static void wish_for(struct entry *entry, bool force)
+static void set_wanted(struct entry *entry, bool force)
 {
     struct domain *domain = &entry->domain;
-    struct wish wish = {.pools = allocated(json_array()), .is_forced = force};
+    struct wanted_placement wanted = {.pools = allocated(json_array()), .is_forced = force};
     for (size_t i = 0; i < maps.config->pool_count; i++) {
         if (is_in_domain(&maps.config->pools[i], domain)) {
-            json_array_append(wish.pools, json_array_get(maps.pools, i));
-            wish.lease = MAX(wish.lease, maps.config->pools[i].lease);
+            json_array_append(wanted.pools, json_array_get(maps.pools, i));
+            wanted.lease = MAX(wanted.lease, maps.config->pools[i].lease);
         }
     }
-    entry->is_wanted = json_array_size(wish.pools) > 0;
+    entry->is_wanted = json_array_size(wanted.pools) > 0;
     pthread_mutex_lock(&domain->mutex);
-    wish.count = domain->wish.count + 1;
-    json_decref(domain->wish.pools);
-    domain->wish = wish;
+    wanted.count = domain->wanted.count + 1;
+    json_decref(domain->wanted.pools);
+    domain->wanted = wanted;
     pthread_mutex_unlock(&domain->mutex);
 }
 
@@ -168,7 +168,7 @@ static void pass_on(struct domain *domain)
         const struct pool_config *pool = &maps.config->pools[i];
         if (is_in_domain(pool, domain))
             return;
-        if (!heir && naming_has_pool(domain->wish.pools, pool->name) &&
+        if (!heir && naming_has_pool(domain->wanted.pools, pool->name) &&
             !config_source_of(maps.config, pool->name) &&
             !find_entry(pool->port_only ? pool->name : NULL))
             heir = pool;
@@ -193,7 +193,7 @@ void maps_want(const struct layout *layout, bool force)
         if (!config_source_of(config, pool->name))
             entry_for(pool->port_only ? pool->name : NULL);
     FOR_EACH_WANTED (&maps.entries)
-        wish_for(entry, force);
+        set_wanted(entry, force);
 }
 
 bool maps_have_changed(const struct snapshot *snapshot)
@@ -202,7 +202,8 @@ bool maps_have_changed(const struct snapshot *snapshot)
     for (size_t i = 0; !changed && i < snapshot->part_count; i++) {
         const struct domain_part *part = &snapshot->parts[i];
         pthread_mutex_lock(&part->domain->mutex);
-        changed = part->term != part->domain->term || part->wish != part->domain->wish.count;
+        changed =
+            part->term != part->domain->term || part->wanted_count != part->domain->wanted.count;
         pthread_mutex_unlock(&part->domain->mutex);
     }
     return changed;
@@ -222,7 +223,7 @@ static json_t *localise(json_t *pools, struct domain_part *part)
     char *lack = placement_find_lack(pools, NULL);
     part->lacks_secret |= lack != NULL;
     free(lack);
-    return naming_localise(pools, part->domain->wish.pools, maps.pools,
+    return naming_localise(pools, part->domain->wanted.pools, maps.pools,
                            part->domain->port_pool != NULL);
 }
 
@@ -238,11 +239,11 @@ static struct draft draft_part(struct domain_part *part, struct domain *domain)
     *part = (struct domain_part){.domain = domain,
                                  .lease = &domain->lease,
                                  .term = domain->term,
-                                 .wish = domain->wish.count};
+                                 .wanted_count = domain->wanted.count};
     struct map *map = domain->map ? map_copy(domain->map) : NULL;
     pthread_mutex_unlock(&domain->mutex);
     if (!map)
-        return (struct draft){json_incref(domain->wish.pools), 0};
+        return (struct draft){json_incref(domain->wanted.pools), 0};
 
     struct history *history = &part->history;
     history->phase = map->stage == MAP_DELETING ? HANDOVER_DELETING : HANDOVER_MOVING;
@@ -307,7 +308,7 @@ struct snapshot *maps_build(const struct snapshot *before)
     struct layout *wanted = placement_build(maps.pools, maps.config);
     for (size_t i = 0; i < count; i++) {
         give_leases(layout, &parts[i], drafts[i]);
-        give_leases(wanted, &parts[i], (struct draft){parts[i].domain->wish.pools, 0});
+        give_leases(wanted, &parts[i], (struct draft){parts[i].domain->wanted.pools, 0});
         json_decref(drafts[i].pools);
     }
     json_decref(pools);
@@ -319,7 +320,7 @@ struct snapshot *maps_build(const struct snapshot *before)
 static struct domain_report report_part(const struct domain_part *part)
 {
     struct domain *domain = part->domain;
-    uint64_t wanted = placement_routing_id(domain->wish.pools, true);
+    uint64_t wanted = placement_routing_id(domain->wanted.pools, true);
     pthread_mutex_lock(&domain->mutex);
     const struct map *map = domain->map;
     struct domain_report report = {.has_lease = clock_now() < domain->lease.until[domain->term % 2],
@@ -327,7 +328,7 @@ static struct domain_report report_part(const struct domain_part *part)
     if (map) {
         report.has_map = true;
         report.is_in_force = part->term == domain->term && map->current.id == wanted &&
-                             map->stage != MAP_LEARNING && map->lease == domain->wish.lease;
+                             map->stage != MAP_LEARNING && map->lease == domain->wanted.lease;
         report.stage = map->stage;
         report.epoch = map->epoch;
         report.outcome = map->outcome;

@@ -6,11 +6,11 @@
 #include "map/cleaning.h"
 
 /* Under any alias. */
-static const struct outage *outage_of(const struct follower *follower, const struct ledger *ledger)
+static const struct outage *outage_of(const struct tracker *tracker, const struct ledger *ledger)
 {
-    const struct map *map = follower->map;
+    const struct map *map = tracker->map;
     for (size_t i = 0; map && i < map->outage_count; i++) {
-        const struct site *site = follower_site(follower, &map->outages[i].server);
+        const struct site *site = tracker_site(tracker, &map->outages[i].server);
         if (site && site->server->ledger == ledger)
             return &map->outages[i];
     }
@@ -37,18 +37,18 @@ static void log_presence(const struct site *site, enum presence before, enum pre
     const char *address = site->server->address.text;
     if (now == PRESENCE_OUT)
         log_warning("server %s is out: writes go on without it", address);
-    else if (now == PRESENCE_IN && before != PRESENCE_IN && site->is_member)
+    else if (now == PRESENCE_IN && before != PRESENCE_IN && site->is_in_map)
         log_info("server %s is back in", address);
 }
 
-void outages_apply(struct follower *follower)
+void outages_apply(struct tracker *tracker)
 {
-    FOR_EACH_SITE (follower) {
+    FOR_EACH_SITE (tracker) {
         struct ledger *ledger = site->server->ledger;
         /* The domain that it is leaving has the say until then. */
-        if (!site->is_member)
+        if (!site->is_in_map)
             continue;
-        const struct outage *outage = outage_of(follower, ledger);
+        const struct outage *outage = outage_of(tracker, ledger);
         enum presence presence = presence_of(outage, ledger);
         if (outage)
             ledger->map.outage = outage->id;
@@ -58,18 +58,18 @@ void outages_apply(struct follower *follower)
     }
 }
 
-void outages_take_steps(struct follower *follower)
+void outages_take_steps(struct tracker *tracker)
 {
-    const struct map *map = follower->map;
+    const struct map *map = tracker->map;
     for (const struct outage *stood = map->outages; stood != map->outages + map->outage_count;
          stood++) {
         bool has_step = stood->is_repaying  ? stood->debtor_count == 0
                         : stood->is_joining ? true
                                             : stood->confirmed < stood->debtor_count;
-        if (!has_step || !map_outage(follower_next(follower), &stood->server) ||
-            !follower_may_step(follower))
+        if (!has_step || !map_outage(tracker_next(tracker), &stood->server) ||
+            !tracker_may_step(tracker))
             continue;
-        struct map *draft = follower_edit(follower);
+        struct map *draft = tracker_edit(tracker);
         struct outage *outage = map_outage(draft, &stood->server);
         if (stood->is_repaying)
             map_remove_outage(draft, outage);
@@ -81,12 +81,12 @@ void outages_take_steps(struct follower *follower)
 }
 
 /* An amendment can be lost with its item, so a loss is told only once a step has followed. */
-static void tell_loss(struct follower *follower, struct site *site)
+static void tell_loss(struct tracker *tracker, struct site *site)
 {
     struct ledger *ledger = site->server->ledger;
     const struct address *address = &site->server->address;
     unsigned losses = ledger->losses.count;
-    const struct outage *outage = map_outage(follower->map, address);
+    const struct outage *outage = map_outage(tracker->map, address);
     if (losses == ledger->losses.told)
         return;
     bool is_covered = outage && outage_has_debtor(outage, MAP_ANYBODY, outage->debtor_count) &&
@@ -102,7 +102,7 @@ static void tell_loss(struct follower *follower, struct site *site)
         site->loss.outage = 0;
         ledger_note_told(ledger, site->loss.count);
     } else {
-        struct outage *posted = map_take_out(follower_edit(follower), address);
+        struct outage *posted = map_take_out(tracker_edit(tracker), address);
         outage_add_debtor(posted, MAP_ANYBODY);
         posted->missed_flush |= ledger->losses.has_flush;
         site->loss.outage = posted->id;
@@ -111,15 +111,14 @@ static void tell_loss(struct follower *follower, struct site *site)
 }
 
 /* What release 0.2.0 hid is a debt like any other, so the server is cleaned if this proxy dies. */
-static void delete_old_copies(struct follower *follower, struct site *site)
+static void delete_old_copies(struct tracker *tracker, struct site *site)
 {
     struct ledger *ledger = site->server->ledger;
-    const struct outage *outage = map_outage(follower_next(follower), &site->server->address);
+    const struct outage *outage = map_outage(tracker_next(tracker), &site->server->address);
     if (!outage || !covers_us(outage, outage->debtor_count))
-        outage_add_debtor(map_take_out(follower_edit(follower), &site->server->address),
-                          identity.id);
+        outage_add_debtor(map_take_out(tracker_edit(tracker), &site->server->address), identity.id);
     struct old_copies *copies = ledger->old_copies; /* more may be added, under a new pointer */
-    if (cleaning_tend(&site->outage_cleaning, site, CLEAN_OLD_COPIES, (uintptr_t)copies))
+    if (cleaning_advance(&site->outage_cleaning, site, CLEAN_OLD_COPIES, (uintptr_t)copies))
         atomic_compare_exchange_strong(&ledger->old_copies, &copies, NULL);
 }
 
@@ -128,59 +127,60 @@ static bool owes_nothing(const struct ledger *ledger)
     return ledger->missed.count == 0 && !ledger_has_untold_loss(ledger) && !ledger->old_copies;
 }
 
-static void amend_outage(struct follower *follower, struct site *site, const struct outage *outage)
+static void amend_outage(struct tracker *tracker, struct site *site, const struct outage *outage)
 {
     const struct address *address = &site->server->address;
-    const struct outage *next = map_outage(follower_next(follower), address);
+    const struct outage *next = map_outage(tracker_next(tracker), address);
     if (!next || next->id != outage->id)
         return;
     if (outage->is_joining) {
         if (!outage->is_repaying || !outage_has_debtor(next, identity.id, next->debtor_count))
             return;
         if (owes_nothing(site->server->ledger))
-            outage_remove_debtor(map_outage(follower_edit(follower), address), identity.id);
+            outage_remove_debtor(map_outage(tracker_edit(tracker), address), identity.id);
         else
-            follower_hurry(follower, clock_now() + follower->map->lease / 16);
+            tracker_hurry(tracker, clock_now() + tracker->map->lease / 16);
     } else if (!site_fails(site) && site->server->answering_since) {
-        struct outage *joining = map_outage(follower_edit(follower), address);
+        struct outage *joining = map_outage(tracker_edit(tracker), address);
         joining->is_joining = true;
         joining->confirmed = 0;
     } else if (!covers_us(next, next->debtor_count)) {
-        outage_add_debtor(map_outage(follower_edit(follower), address), identity.id);
+        outage_add_debtor(map_outage(tracker_edit(tracker), address), identity.id);
     }
 }
 
-void outages_amend(struct follower *follower)
+void outages_amend(struct tracker *tracker)
 {
-    json_t *members = follower->draft ? map_addresses(follower->draft) : NULL;
-    FOR_EACH_SITE (follower) {
-        if (!site->is_member || (members && !json_object_get(members, site->server->address.text)))
+    json_t *addresses = tracker->draft ? map_addresses(tracker->draft) : NULL;
+    FOR_EACH_SITE (tracker) {
+        if (!site->is_in_map ||
+            (addresses && !json_object_get(addresses, site->server->address.text)))
             continue;
-        tell_loss(follower, site);
+        tell_loss(tracker, site);
         if (site->server->ledger->old_copies)
-            delete_old_copies(follower, site);
-        const struct outage *outage = map_outage(follower->map, &site->server->address);
+            delete_old_copies(tracker, site);
+        const struct outage *outage = map_outage(tracker->map, &site->server->address);
         if (outage)
-            amend_outage(follower, site, outage);
+            amend_outage(tracker, site, outage);
     }
-    json_decref(members);
+    json_decref(addresses);
 }
 
-bool outages_need(const struct follower *follower, const struct site *site)
+bool outages_need(const struct tracker *tracker, const struct site *site)
 {
-    const struct outage *outage = map_outage(follower->map, &site->server->address);
-    if (!site->is_member || !site_fails(site) || (outage && !outage->is_joining))
+    const struct outage *outage = map_outage(tracker->map, &site->server->address);
+    if (!site->is_in_map || !site_fails(site) || (outage && !outage->is_joining))
         return false;
-    bool has_other_holders = follower->map->stage != MAP_STABLE;
-    FOR_EACH_POOL (follower, current_view->layout)
+    bool has_other_holders = tracker->map->stage != MAP_STABLE;
+    FOR_EACH_POOL (tracker, current_view->layout)
         has_other_holders |= (pool->config->replicas > 1 || pool->config->failover) &&
                              pool_has_server(pool, site->server);
     return has_other_holders;
 }
 
-bool outages_name_us(const struct follower *follower)
+bool outages_name_us(const struct tracker *tracker)
 {
-    const struct map *map = follower->map;
+    const struct map *map = tracker->map;
     for (size_t i = 0; i < map->outage_count; i++)
         if (outage_has_debtor(&map->outages[i], identity.id, map->outages[i].debtor_count))
             return true;

@@ -1,21 +1,21 @@
 /* Applies the map's outages to this proxy's servers, and posts this proxy's edits of them. */
 #pragma once
 
-#include "map/follower.h"
+#include "map/tracker.h"
 
 /* Sets the `presence` in each site's ledger from the map. Call it before a lease covers the map. */
-void outages_apply(struct follower *follower);
+void outages_apply(struct tracker *tracker);
 
 /* After a clean round, before other edits of the outages. Moves each on to out, repaying or in. */
-void outages_take_steps(struct follower *follower);
+void outages_take_steps(struct tracker *tracker);
 
 /*
  * After a clean round. Posts losses, adds or removes this proxy as a debtor, and lets servers join.
  */
-void outages_amend(struct follower *follower);
+void outages_amend(struct tracker *tracker);
 
 /* Whether this proxy needs the server taken out, because its writes wait until then. */
-bool outages_need(const struct follower *follower, const struct site *site);
+bool outages_need(const struct tracker *tracker, const struct site *site);
 
 /* Whether this proxy is a debtor of any outage. */
-bool outages_name_us(const struct follower *follower);
+bool outages_name_us(const struct tracker *tracker);

@@ -92,15 +92,15 @@ static json_t *describe_pool(const struct pool *pool)
     json_t *discovered = json_array();
     for (size_t i = 0; i < config->prefix_count; i++)
         json_array_append_new(prefixes, json_string(config->prefixes[i]));
-    for (size_t i = 0; i < pool->member_count; i++) {
-        const struct member *member = &pool->members[i];
+    for (size_t i = 0; i < pool->node_count; i++) {
+        const struct node *node = &pool->nodes[i];
         if (i >= config->server_count)
-            json_array_append_new(discovered, json_string(member->address.text));
+            json_array_append_new(discovered, json_string(node->address.text));
         else
-            json_array_append_new(servers, json_pack("{s:s, s:s, s:I, s:s}", "address",
-                                                     member->address.text, "name", member->name,
-                                                     "weight", (json_int_t)member->weight, "zone",
-                                                     member->zone ? member->zone : ""));
+            json_array_append_new(servers,
+                                  json_pack("{s:s, s:s, s:I, s:s}", "address", node->address.text,
+                                            "name", node->name, "weight", (json_int_t)node->weight,
+                                            "zone", node->zone ? node->zone : ""));
     }
     char tag[] = {hasher->tag[0], hasher->tag[1], '\0'};
     bool keyed = hasher->function == hash_function_find("siphash");

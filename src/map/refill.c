@@ -44,7 +44,7 @@ static void publish(const struct site *site)
                  server->address.text);
     else if (!is_lacking && server->map.lacks_keys && site->refill.is_replica)
         log_info("server %s is refilled", server->address.text);
-    server->map.refilled_percent = is_lacking ? site->follower->roll->notes.refilled_percent : 0;
+    server->map.refilled_percent = is_lacking ? site->tracker->roll->notes.refilled_percent : 0;
     server->map.lacks_keys = is_lacking;
 }
 
@@ -54,9 +54,9 @@ static bool is_too_old(const struct server *server)
     return link_dialect(server) != DIALECT_META && link_dialect(server) != DIALECT_UNKNOWN;
 }
 
-void refill_note_boots(struct follower *follower)
+void refill_note_boots(struct tracker *tracker)
 {
-    FOR_EACH_SITE (follower) {
+    FOR_EACH_SITE (tracker) {
         struct site_refill *refill = &site->refill;
         uint32_t boot = site->server->boot.id;
         uint32_t usable = refill->is_replica && !is_too_old(site->server) ? boot : 0;
@@ -64,62 +64,62 @@ void refill_note_boots(struct follower *follower)
             refill->boot = usable;
             refill->first_boot = usable && refill->first_boot ? refill->first_boot : usable;
             publish(site);
-            follower_hurry(follower, 0);
+            tracker_hurry(tracker, 0);
         }
-        if (refill->is_replica && follower->map)
+        if (refill->is_replica && tracker->map)
             site->server->map.judged_boot = boot;
     }
 }
 
-void refill_stop(struct follower *follower)
+void refill_stop(struct tracker *tracker)
 {
-    for (size_t i = 0; follower->refill && i < follower->refill->count; i++)
-        walk_stop(&follower->refill->walks[i]);
-    free(follower->refill);
-    follower->refill = NULL;
+    for (size_t i = 0; tracker->refill && i < tracker->refill->count; i++)
+        walk_stop(&tracker->refill->walks[i]);
+    free(tracker->refill);
+    tracker->refill = NULL;
 }
 
 /* A reload that leaves the servers as they are gives each walk its pool anew. */
-static void renew_pools(struct follower *follower)
+static void renew_pools(struct tracker *tracker)
 {
-    if (follower->refill && follower->refill->term != follower->part->term)
-        refill_stop(follower);
-    for (size_t i = 0; follower->refill && i < follower->refill->count; i++) {
-        struct walk *walk = &follower->refill->walks[i];
+    if (tracker->refill && tracker->refill->term != tracker->part->term)
+        refill_stop(tracker);
+    for (size_t i = 0; tracker->refill && i < tracker->refill->count; i++) {
+        struct walk *walk = &tracker->refill->walks[i];
         walk->pool = layout_pool_named(current_view->layout, walk->pool->config->name);
         if (!walk->pool)
-            refill_stop(follower);
+            refill_stop(tracker);
     }
 }
 
-void refill_review(struct follower *follower)
+void refill_review(struct tracker *tracker)
 {
-    renew_pools(follower);
-    FOR_EACH_SITE (follower) {
+    renew_pools(tracker);
+    FOR_EACH_SITE (tracker) {
         site->refill.is_replica = false;
         site->refill.filled_for = 0;
     }
-    FOR_EACH_POOL (follower, current_view->layout) {
-        for (size_t i = 0; pool_is_replicated(pool) && i < pool->member_count; i++) {
-            struct site *site = follower_site(follower, &pool->members[i].address);
-            if (site && pool->members[i].weight > 0)
+    FOR_EACH_POOL (tracker, current_view->layout) {
+        for (size_t i = 0; pool_is_replicated(pool) && i < pool->node_count; i++) {
+            struct site *site = tracker_site(tracker, &pool->nodes[i].address);
+            if (site && pool->nodes[i].weight > 0)
                 site->refill.is_replica = true;
         }
     }
-    for (size_t i = 0; follower->map && i < follower->map->fill_count; i++) {
-        struct site *site = follower_site(follower, &follower->map->fills[i].server);
+    for (size_t i = 0; tracker->map && i < tracker->map->fill_count; i++) {
+        struct site *site = tracker_site(tracker, &tracker->map->fills[i].server);
         if (site)
-            site->refill.filled_for = follower->map->fills[i].boot;
+            site->refill.filled_for = tracker->map->fills[i].boot;
     }
-    FOR_EACH_SITE (follower)
+    FOR_EACH_SITE (tracker)
         publish(site);
 }
 
 /* It differs once another server needs a refill, or one has restarted again. 0 if none does. */
-static uint64_t purpose_of(const struct follower *follower)
+static uint64_t purpose_of(const struct tracker *tracker)
 {
     uint64_t purpose = 0;
-    FOR_EACH_SITE (follower) {
+    FOR_EACH_SITE (tracker) {
         uint32_t facts[] = {site->server->id, site->refill.boot, site->refill.filled_for};
         if (can_be_refilled(site))
             purpose = XXH3_64bits_withSeed(facts, sizeof facts, purpose);
@@ -127,9 +127,9 @@ static uint64_t purpose_of(const struct follower *follower)
     return purpose;
 }
 
-bool refill_is_needed(const struct follower *follower)
+bool refill_is_needed(const struct tracker *tracker)
 {
-    return purpose_of(follower) != 0;
+    return purpose_of(tracker) != 0;
 }
 
 static enum relocation_need need_of(const struct walk *walk, const struct dumped_key *key)
@@ -137,87 +137,85 @@ static enum relocation_need need_of(const struct walk *walk, const struct dumped
     return relocation_need_for_refill(walk->pool, walk->server, key);
 }
 
-static bool is_source(const struct follower *follower, const struct pool *pool,
-                      const struct member *source)
+static bool is_source(const struct tracker *tracker, const struct pool *pool,
+                      const struct node *source)
 {
-    for (const struct member *member = pool->members; member < pool->members + pool->member_count;
-         member++) {
+    for (const struct node *node = pool->nodes; node < pool->nodes + pool->node_count; node++) {
         const struct site *site =
-            member->server->map.lacks_keys ? follower_site(follower, &member->address) : NULL;
-        if (member != source && source->weight > 0 && site && can_be_refilled(site))
+            node->server->map.lacks_keys ? tracker_site(tracker, &node->address) : NULL;
+        if (node != source && source->weight > 0 && site && can_be_refilled(site))
             return true;
     }
     return false;
 }
 
-static void start(struct follower *follower, uint64_t purpose)
+static void start(struct tracker *tracker, uint64_t purpose)
 {
     size_t most = 0;
-    FOR_EACH_POOL (follower, current_view->layout)
-        most += pool->member_count;
+    FOR_EACH_POOL (tracker, current_view->layout)
+        most += pool->node_count;
     struct refill *refill = xcalloc(1, sizeof *refill + most * sizeof *refill->walks);
-    refill->term = follower->part->term;
+    refill->term = tracker->part->term;
     refill->purpose = purpose;
     /* For that long, other proxies' writes may go on deleting at a server that has come back in. */
-    uint64_t start_at = clock_now() + 2 * follower->map->lease;
-    FOR_EACH_POOL (follower, current_view->layout) {
-        for (size_t i = 0; pool_is_replicated(pool) && i < pool->member_count; i++) {
-            if (!is_source(follower, pool, &pool->members[i]) ||
-                is_too_old(pool->members[i].server))
+    uint64_t start_at = clock_now() + 2 * tracker->map->lease;
+    FOR_EACH_POOL (tracker, current_view->layout) {
+        for (size_t i = 0; pool_is_replicated(pool) && i < pool->node_count; i++) {
+            if (!is_source(tracker, pool, &pool->nodes[i]) || is_too_old(pool->nodes[i].server))
                 continue;
             refill->walks[refill->count] = (struct walk){.pool = pool,
-                                                         .server = pool->members[i].server,
+                                                         .server = pool->nodes[i].server,
                                                          .need = need_of,
                                                          .server_count = 1,
                                                          .resume_at = start_at};
             walk_start(&refill->walks[refill->count++]);
         }
     }
-    follower->refill = refill;
+    tracker->refill = refill;
 }
 
 /* Returns whether every walk is done. */
-static bool note_progress(struct follower *follower)
+static bool note_progress(struct tracker *tracker)
 {
-    const struct refill *refill = follower->refill;
+    const struct refill *refill = tracker->refill;
     double shares = 0;
     bool is_done = true;
     for (const struct walk *walk = refill->walks; walk < refill->walks + refill->count; walk++) {
         shares += walk->share;
         is_done &= walk->is_done && !walk->has_refused_items;
         if (walk->has_refused_items)
-            follower_wait_for(follower, false, walk->server->address.text,
-                              "has items that the server being refilled refuses: restart that one "
-                              "with room for them, and as large an item size (-I)");
+            tracker_wait_for(tracker, false, walk->server->address.text,
+                             "has items that the server being refilled refuses: restart that one "
+                             "with room for them, and as large an item size (-I)");
         if (walk->refusal[0])
-            follower_wait_for(follower, false, walk->server->address.text,
-                              "has keys for a refill, but %s", walk->refusal);
+            tracker_wait_for(tracker, false, walk->server->address.text,
+                             "has keys for a refill, but %s", walk->refusal);
     }
     double share = shares / (double)MAX(refill->count, 1);
-    follower->roll->notes.refilled_percent = MIN((unsigned)(100 * share), 99);
+    tracker->roll->notes.refilled_percent = MIN((unsigned)(100 * share), 99);
     return is_done;
 }
 
 /* Returns whether the servers that could be refilled have been. */
-static bool lead(struct follower *follower)
+static bool lead(struct tracker *tracker)
 {
-    enum map_stage stage = follower->map->stage;
-    bool may_refill = follower->roll->leads && stage != MAP_LEARNING && stage != MAP_SWITCHING;
-    uint64_t purpose = may_refill ? purpose_of(follower) : 0;
-    if (follower->refill && follower->refill->purpose != purpose)
-        refill_stop(follower);
-    if (!follower->refill && purpose)
-        start(follower, purpose);
-    if (!follower->refill && (follower->roll->leads || !follower->roll->has_leader))
-        follower->roll->notes.refilled_percent = 0;
-    return follower->refill && note_progress(follower);
+    enum map_stage stage = tracker->map->stage;
+    bool may_refill = tracker->roll->leads && stage != MAP_LEARNING && stage != MAP_SWITCHING;
+    uint64_t purpose = may_refill ? purpose_of(tracker) : 0;
+    if (tracker->refill && tracker->refill->purpose != purpose)
+        refill_stop(tracker);
+    if (!tracker->refill && purpose)
+        start(tracker, purpose);
+    if (!tracker->refill && (tracker->roll->leads || !tracker->roll->has_leader))
+        tracker->roll->notes.refilled_percent = 0;
+    return tracker->refill && note_progress(tracker);
 }
 
 /* What the map is to say of the server, or 0 for nothing. */
 static uint32_t fill_wanted(const struct site *site, bool is_refilled)
 {
     const struct site_refill *refill = &site->refill;
-    const struct outage *outage = map_outage(follower_next(site->follower), &site->server->address);
+    const struct outage *outage = map_outage(tracker_next(site->tracker), &site->server->address);
     if (!refill->is_replica)
         return 0;
     if (outage) /* no boot is even */
@@ -227,13 +225,13 @@ static uint32_t fill_wanted(const struct site *site, bool is_refilled)
     return whole_boot(refill);
 }
 
-void refill_tend(struct follower *follower)
+void refill_advance(struct tracker *tracker)
 {
-    if (!follower_view_is_current(follower))
+    if (!tracker_view_is_current(tracker))
         return;
-    bool is_refilled = lead(follower);
+    bool is_refilled = lead(tracker);
     bool differs = false;
-    FOR_EACH_SITE (follower) {
+    FOR_EACH_SITE (tracker) {
         differs |= fill_wanted(site, is_refilled) != site->refill.filled_for;
         if (site->refill.filled_for)
             site->refill.first_boot = site->refill.boot;
@@ -241,10 +239,10 @@ void refill_tend(struct follower *follower)
     }
     if (!differs)
         return;
-    struct map *draft = follower_edit(follower);
-    draft->fills = xreallocarray(draft->fills, follower->site_count, sizeof *draft->fills);
+    struct map *draft = tracker_edit(tracker);
+    draft->fills = xreallocarray(draft->fills, tracker->site_count, sizeof *draft->fills);
     draft->fill_count = 0;
-    FOR_EACH_SITE (follower)
+    FOR_EACH_SITE (tracker)
         if (fill_wanted(site, is_refilled))
             draft->fills[draft->fill_count++] =
                 (struct fill){site->server->address, fill_wanted(site, is_refilled)};

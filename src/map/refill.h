@@ -7,20 +7,20 @@
  */
 #pragma once
 
-#include "map/follower.h"
+#include "map/tracker.h"
 
 /* Call often. Copies each replica's boot from its server to its site. */
-void refill_note_boots(struct follower *follower);
+void refill_note_boots(struct tracker *tracker);
 
-/* Call whenever the follower has another map or view. Works out which replicas lack keys. */
-void refill_review(struct follower *follower);
+/* Call whenever the tracker has another map or view. Works out which replicas lack keys. */
+void refill_review(struct tracker *tracker);
 
 /* Whether a server that is in lacks keys. */
-bool refill_is_needed(const struct follower *follower);
+bool refill_is_needed(const struct tracker *tracker);
 
 /*
  * After a clean round and its roll call. Posts boots in the map; the leader also runs the refill.
  */
-void refill_tend(struct follower *follower);
+void refill_advance(struct tracker *tracker);
 
-void refill_stop(struct follower *follower);
+void refill_stop(struct tracker *tracker);

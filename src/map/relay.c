@@ -18,8 +18,8 @@ enum {
 };
 
 /* This proxy's reading of one list. */
-struct feed {
-    struct follower *follower; /* NULL once the map has dropped it */
+struct list_reader {
+    struct tracker *tracker; /* NULL once the map has dropped it */
     struct missed_list list;
     unsigned calls;
     uint64_t read_at;
@@ -35,11 +35,11 @@ struct feed {
     uint64_t used_at;
 };
 
-static void key_of(const struct feed *feed, char key[OWN_KEY_SIZE])
+static void key_of(const struct list_reader *reader, char key[OWN_KEY_SIZE])
 {
     char suffix[32];
-    snprintf(suffix, sizeof suffix, "/missed/%08" PRIx32, feed->list.id);
-    follower_key(key, suffix);
+    snprintf(suffix, sizeof suffix, "/missed/%08" PRIx32, reader->list.id);
+    tracker_key(key, suffix);
 }
 
 static bool is_after(uint32_t stamp, uint32_t other)
@@ -86,7 +86,7 @@ static void pick_listed(const char *key, size_t length, struct missed_record rec
 }
 
 /* Another proxy has deleted them. A record of a write that has skipped the server must stay. */
-static void drop_listed(const struct feed *feed, struct site *site)
+static void drop_listed(const struct list_reader *reader, struct site *site)
 {
     struct ledger *ledger = site->server->ledger;
     if (ledger->map.presence != PRESENCE_IN || invalidate_is_possible(site->server))
@@ -95,7 +95,7 @@ static void drop_listed(const struct feed *feed, struct site *site)
     if (ledger->abandoned.count > 0) /* its write may run after that deletion */
         return;
     struct batch batch = {.own_until = site->relay.listed_stamp,
-                          .relayed_until = feed->imported_stamp};
+                          .relayed_until = reader->imported_stamp};
     walk(&ledger->missed, pick_listed, &batch);
     for (const struct picked *picked = batch.list; picked != batch.list + batch.count; picked++)
         missed_remove(&ledger->missed, picked->key, picked->length, picked->record.stamp);
@@ -105,14 +105,14 @@ static void drop_listed(const struct feed *feed, struct site *site)
 static uint32_t space_of(const struct site *site, const char *key, size_t length)
 {
     const struct layout *layout = current_view->layout;
-    FOR_EACH_POOL (site->follower, layout)
+    FOR_EACH_POOL (site->tracker, layout)
         if (layout_has_port(layout, pool) &&
             snapshot_pool_uses(current_view->snapshot, pool, site->server))
             return layout_space_of(layout, pool, key, length);
     return 0;
 }
 
-static void import_line(struct feed *feed, struct site *site, struct span line)
+static void import_line(struct list_reader *reader, struct site *site, struct span line)
 {
     struct ledger *ledger = site->server->ledger;
     uint32_t writer;
@@ -126,107 +126,108 @@ static void import_line(struct feed *feed, struct site *site, struct span line)
     struct missed_record record = {.space = space_of(site, key, length), .origin = MISSED_RELAYED};
     if (!missed_add(&ledger->missed, key, length, record))
         ledger_lose_track(ledger);
-    feed->imported_stamp = ledger->missed.last_stamp;
+    reader->imported_stamp = ledger->missed.last_stamp;
 }
 
-static void import(struct feed *feed, struct site *site, struct span text)
+static void import(struct list_reader *reader, struct site *site, struct span text)
 {
-    struct span rest = span_after(text, MIN(feed->size, text.length));
+    struct span rest = span_after(text, MIN(reader->size, text.length));
     for (const char *end; rest.length > 0 && (end = memchr(rest.start, '\n', rest.length));) {
         size_t length = (size_t)(end - rest.start);
-        import_line(feed, site, (struct span){rest.start, length});
+        import_line(reader, site, (struct span){rest.start, length});
         rest = span_after(rest, length + 1);
     }
-    feed->size = text.length;
+    reader->size = text.length;
 }
 
 /* Returns the site of the list's server, or NULL if the list no longer matters. */
-static struct site *end_call(struct feed *feed)
+static struct site *end_call(struct list_reader *reader)
 {
-    if (--feed->calls == 0 && !feed->follower) {
-        free(feed);
+    if (--reader->calls == 0 && !reader->tracker) {
+        free(reader);
         return NULL;
     }
-    return feed->follower ? follower_site(feed->follower, &feed->list.server) : NULL;
+    return reader->tracker ? tracker_site(reader->tracker, &reader->list.server) : NULL;
 }
 
 static void on_read(void *context, const struct own_reply *reply);
 
-static void read_list(struct feed *feed, bool with_value)
+static void read_list(struct list_reader *reader, bool with_value)
 {
     char key[OWN_KEY_SIZE];
-    key_of(feed, key);
-    const struct site *holder = follower_site(feed->follower, &feed->list.holder);
+    key_of(reader, key);
+    const struct site *holder = tracker_site(reader->tracker, &reader->list.holder);
     if (!holder)
         return;
-    feed->calls++;
-    feed->read_at = clock_now();
-    own_read(holder->server, key, with_value, on_read, feed);
+    reader->calls++;
+    reader->read_at = clock_now();
+    own_read(holder->server, key, with_value, on_read, reader);
 }
 
 /* What this proxy has appended may not have been seen, or may be gone. */
-static void note_generation(struct feed *feed, struct site *site, const struct own_reply *reply)
+static void note_generation(struct list_reader *reader, struct site *site,
+                            const struct own_reply *reply)
 {
     bool has_item = reply->result == OWN_YES;
-    if (has_item && feed->has_item && reply->flags == feed->generation) {
-        if (feed->sent_stamp == site->relay.sent_stamp)
+    if (has_item && reader->has_item && reply->flags == reader->generation) {
+        if (reader->sent_stamp == site->relay.sent_stamp)
             site->relay.listed_stamp = site->relay.sent_stamp;
         return;
     }
-    if (has_item && feed->has_item && reply->flags - feed->generation < GENERATIONS_MAX)
-        drop_listed(feed, site);
-    else if (feed->has_item)
+    if (has_item && reader->has_item && reply->flags - reader->generation < GENERATIONS_MAX)
+        drop_listed(reader, site);
+    else if (reader->has_item)
         site->relay.listed_stamp = site->server->ledger->missed.last_stamp - INT32_MAX / 2;
     site->relay.sent_stamp = site->relay.listed_stamp;
-    feed->has_item = has_item;
-    feed->generation = reply->flags;
-    feed->size = 0;
+    reader->has_item = has_item;
+    reader->generation = reply->flags;
+    reader->size = 0;
 }
 
 static void on_read(void *context, const struct own_reply *reply)
 {
-    struct feed *feed = context;
-    struct site *site = end_call(feed);
+    struct list_reader *reader = context;
+    struct site *site = end_call(reader);
     if (!site)
         return;
     if (reply->result == OWN_FAILED || reply->result == OWN_REFUSED) {
         site->relay.sent_stamp = site->relay.listed_stamp;
-        feed->is_read = true;
+        reader->is_read = true;
         return;
     }
-    note_generation(feed, site, reply);
+    note_generation(reader, site, reply);
     if (reply->has_value) {
-        import(feed, site, reply->value);
-        feed->token = reply->token;
-    } else if (feed->has_item && (reply->token != feed->token || reply->token == 0)) {
-        read_list(feed, true);
+        import(reader, site, reply->value);
+        reader->token = reply->token;
+    } else if (reader->has_item && (reply->token != reader->token || reply->token == 0)) {
+        read_list(reader, true);
         return;
     }
-    feed->is_read = true;
-    if (feed->size > 0)
-        feed->used_at = clock_now();
+    reader->is_read = true;
+    if (reader->size > 0)
+        reader->used_at = clock_now();
 }
 
 static void on_stored(void *context, const struct own_reply *reply)
 {
-    struct feed *feed = context;
-    struct site *site = end_call(feed);
+    struct list_reader *reader = context;
+    struct site *site = end_call(reader);
     if (!site)
         return;
-    feed->is_refused = reply->result == OWN_REFUSED;
+    reader->is_refused = reply->result == OWN_REFUSED;
     if (reply->result != OWN_YES)
         site->relay.sent_stamp = site->relay.listed_stamp;
 }
 
-static void store(struct feed *feed, const struct site *holder, enum verb verb,
+static void store(struct list_reader *reader, const struct site *holder, enum verb verb,
                   struct own_item item)
 {
     char key[OWN_KEY_SIZE];
-    key_of(feed, key);
-    feed->calls++;
-    feed->used_at = clock_now();
-    own_store(holder->server, verb, key, item, on_stored, feed);
-    read_list(feed, false);
+    key_of(reader, key);
+    reader->calls++;
+    reader->used_at = clock_now();
+    own_store(holder->server, verb, key, item, on_stored, reader);
+    read_list(reader, false);
 }
 
 static void pick_unsent(const char *key, size_t length, struct missed_record record, void *context)
@@ -255,7 +256,7 @@ static struct batch take_unsent(const struct site *site)
     return batch;
 }
 
-static void append_unsent(struct feed *feed, struct site *site, const struct site *holder)
+static void append_unsent(struct list_reader *reader, struct site *site, const struct site *holder)
 {
     enum { LINE_MAX_SIZE = 16 + 2 * KEY_MAX };
     struct batch batch = take_unsent(site);
@@ -265,9 +266,10 @@ static void append_unsent(struct feed *feed, struct site *site, const struct sit
         end = text_put(text_put_unsigned(end, identity.id), " ");
         end = text_put(text_put_base64(end, picked->key, picked->length), "\n");
     }
-    feed->sent_stamp = site->relay.sent_stamp = batch.own_until;
+    reader->sent_stamp = site->relay.sent_stamp = batch.own_until;
     if (batch.count > 0)
-        store(feed, holder, VERB_APPEND, (struct own_item){.value = {text, (size_t)(end - text)}});
+        store(reader, holder, VERB_APPEND,
+              (struct own_item){.value = {text, (size_t)(end - text)}});
     free(text);
     free(batch.list);
 }
@@ -276,8 +278,8 @@ static void append_unsent(struct feed *feed, struct site *site, const struct sit
 static bool has_unsent(const struct site *site)
 {
     const struct ledger *ledger = site->server->ledger;
-    const struct outage *outage = map_outage(site->follower->map, &site->server->address);
-    return site->is_member && ledger->missed.count > 0 &&
+    const struct outage *outage = map_outage(site->tracker->map, &site->server->address);
+    return site->is_in_map && ledger->missed.count > 0 &&
            ledger->missed.last_stamp != site->relay.sent_stamp &&
            (!invalidate_is_possible(site->server) || site->server->answering_since == 0) &&
            !(outage && (outage_has_debtor(outage, identity.id, outage->debtor_count) ||
@@ -286,96 +288,98 @@ static bool has_unsent(const struct site *site)
 
 static bool can_hold(const struct site *holder)
 {
-    return holder && holder->is_member && server_is_up(holder->server) &&
-           holder->server->failures == 0 && !holder->is_mute;
+    return holder && holder->is_in_map && server_is_up(holder->server) &&
+           holder->server->failures == 0 && !holder->refuses_map;
 }
 
-static bool is_full(const struct feed *feed)
+static bool is_full(const struct list_reader *reader)
 {
-    return feed->size >= FULL_SIZE || feed->is_refused;
+    return reader->size >= FULL_SIZE || reader->is_refused;
 }
 
 /* The one that this proxy appends to, or NULL. */
-static struct feed *feed_for(const struct site *site)
+static struct list_reader *reader_for(const struct site *site)
 {
-    const struct follower *follower = site->follower;
-    for (size_t i = 0; i < follower->relay.count; i++) {
-        struct feed *feed = follower->relay.feeds[i];
-        if (strcmp(feed->list.server.text, site->server->address.text) == 0 &&
-            can_hold(follower_site(follower, &feed->list.holder)))
-            return feed;
+    const struct tracker *tracker = site->tracker;
+    for (size_t i = 0; i < tracker->relay.count; i++) {
+        struct list_reader *reader = tracker->relay.readers[i];
+        if (strcmp(reader->list.server.text, site->server->address.text) == 0 &&
+            can_hold(tracker_site(tracker, &reader->list.holder)))
+            return reader;
     }
     return NULL;
 }
 
-static void tend_feed(struct feed *feed)
+static void advance_reader(struct list_reader *reader)
 {
-    struct site *site = follower_site(feed->follower, &feed->list.server);
-    const struct site *holder = follower_site(feed->follower, &feed->list.holder);
-    if (feed->calls > 0 || !site || !holder || !server_is_up(holder->server))
+    struct site *site = tracker_site(reader->tracker, &reader->list.server);
+    const struct site *holder = tracker_site(reader->tracker, &reader->list.holder);
+    if (reader->calls > 0 || !site || !holder || !server_is_up(holder->server))
         return;
     const struct ledger *ledger = site->server->ledger;
-    bool sends = feed->is_read && !is_full(feed) && has_unsent(site) && feed_for(site) == feed;
-    if (sends && !feed->has_item)
-        store(feed, holder, VERB_ADD, (struct own_item){.flags = map_random_id()});
-    else if (sends &&
-             (feed->size == 0 || clock_now() >= feed->used_at + feed->follower->map->lease / 16))
-        append_unsent(feed, site, holder);
-    else if (feed->size > 0 && ledger->missed.count == 0 && !ledger_has_untold_loss(ledger) &&
+    bool sends =
+        reader->is_read && !is_full(reader) && has_unsent(site) && reader_for(site) == reader;
+    if (sends && !reader->has_item)
+        store(reader, holder, VERB_ADD, (struct own_item){.flags = map_random_id()});
+    else if (sends && (reader->size == 0 ||
+                       clock_now() >= reader->used_at + reader->tracker->map->lease / 16))
+        append_unsent(reader, site, holder);
+    else if (reader->size > 0 && ledger->missed.count == 0 && !ledger_has_untold_loss(ledger) &&
              invalidate_is_possible(site->server) && site->server->answering_since)
-        store(feed, holder, VERB_CAS,
-              (struct own_item){.flags = feed->generation + 1, .token = feed->token});
-    else if (clock_now() >= feed->read_at + feed->follower->map->lease / 4)
-        read_list(feed, !feed->is_read);
+        store(reader, holder, VERB_CAS,
+              (struct own_item){.flags = reader->generation + 1, .token = reader->token});
+    else if (clock_now() >= reader->read_at + reader->tracker->map->lease / 4)
+        read_list(reader, !reader->is_read);
 }
 
-static void drop_feed(struct follower *follower, size_t index)
+static void drop_reader(struct tracker *tracker, size_t index)
 {
-    struct feed *feed = follower->relay.feeds[index];
-    struct site *site = follower_site(follower, &feed->list.server);
+    struct list_reader *reader = tracker->relay.readers[index];
+    struct site *site = tracker_site(tracker, &reader->list.server);
     if (site)
         site->relay.sent_stamp = site->relay.listed_stamp =
             site->server->ledger->missed.last_stamp - INT32_MAX / 2;
-    follower->relay.feeds[index] = follower->relay.feeds[--follower->relay.count];
-    feed->follower = NULL;
-    if (feed->calls == 0)
-        free(feed);
+    tracker->relay.readers[index] = tracker->relay.readers[--tracker->relay.count];
+    reader->tracker = NULL;
+    if (reader->calls == 0)
+        free(reader);
 }
 
-static void match_feeds(struct follower *follower)
+static void match_readers(struct tracker *tracker)
 {
-    const struct map *map = follower->map;
-    for (size_t i = follower->relay.count; i > 0; i--) {
+    const struct map *map = tracker->map;
+    for (size_t i = tracker->relay.count; i > 0; i--) {
         bool is_named = false;
         for (size_t j = 0; j < map->list_count; j++)
-            is_named |= map->lists[j].id == follower->relay.feeds[i - 1]->list.id;
+            is_named |= map->lists[j].id == tracker->relay.readers[i - 1]->list.id;
         if (!is_named)
-            drop_feed(follower, i - 1);
+            drop_reader(tracker, i - 1);
     }
     for (size_t j = 0; j < map->list_count; j++) {
         bool is_known = false;
-        for (size_t i = 0; i < follower->relay.count; i++)
-            is_known |= map->lists[j].id == follower->relay.feeds[i]->list.id;
+        for (size_t i = 0; i < tracker->relay.count; i++)
+            is_known |= map->lists[j].id == tracker->relay.readers[i]->list.id;
         if (is_known)
             continue;
-        struct feed *feed = xmalloc(sizeof *feed);
-        *feed = (struct feed){.follower = follower, .list = map->lists[j], .used_at = clock_now()};
-        follower->relay.feeds =
-            xreallocarray(follower->relay.feeds, follower->relay.count + 1, sizeof(struct feed *));
-        follower->relay.feeds[follower->relay.count++] = feed;
+        struct list_reader *reader = xmalloc(sizeof *reader);
+        *reader =
+            (struct list_reader){.tracker = tracker, .list = map->lists[j], .used_at = clock_now()};
+        tracker->relay.readers = xreallocarray(tracker->relay.readers, tracker->relay.count + 1,
+                                               sizeof(struct list_reader *));
+        tracker->relay.readers[tracker->relay.count++] = reader;
     }
 }
 
-void relay_tend(struct follower *follower)
+void relay_tick(struct tracker *tracker)
 {
-    match_feeds(follower);
-    for (size_t i = 0; i < follower->relay.count; i++)
-        tend_feed(follower->relay.feeds[i]);
+    match_readers(tracker);
+    for (size_t i = 0; i < tracker->relay.count; i++)
+        advance_reader(tracker->relay.readers[i]);
 }
 
 static const struct site *choose_holder(const struct site *needy)
 {
-    FOR_EACH_SITE (needy->follower)
+    FOR_EACH_SITE (needy->tracker)
         if (can_hold(site) && site->has_answered && !server_is_same(site->server, needy->server))
             return site;
     return NULL;
@@ -391,64 +395,62 @@ static bool has_own_records(struct site *site)
 }
 
 /* Where the keys do not fit and nobody takes them, the map has to name this proxy instead. */
-static void ask_for_room(struct follower *follower, struct site *site)
+static void ask_for_room(struct tracker *tracker, struct site *site)
 {
-    const struct feed *feed = feed_for(site);
+    const struct list_reader *reader = reader_for(site);
     const struct site *holder = choose_holder(site);
-    if (!feed && holder && has_own_records(site))
-        map_add_list(follower_edit(follower), &site->server->address, &holder->server->address);
-    follower->status.has_news |= feed != NULL;
-    if (!feed || !is_full(feed))
+    if (!reader && holder && has_own_records(site))
+        map_add_list(tracker_edit(tracker), &site->server->address, &holder->server->address);
+    tracker->status.has_news |= reader != NULL;
+    if (!reader || !is_full(reader))
         site->relay.full_since = 0;
     else if (!site->relay.full_since)
         site->relay.full_since = clock_now();
-    else if (clock_now() >= site->relay.full_since + follower->map->lease / 2)
-        outage_add_debtor(map_take_out(follower_edit(follower), &site->server->address),
-                          identity.id);
+    else if (clock_now() >= site->relay.full_since + tracker->map->lease / 2)
+        outage_add_debtor(map_take_out(tracker_edit(tracker), &site->server->address), identity.id);
 }
 
-void relay_amend(struct follower *follower)
+void relay_amend(struct tracker *tracker)
 {
     /* Servers may be leaving the map in this very step. */
-    if (follower_next(follower)->stage != follower->map->stage)
+    if (tracker_next(tracker)->stage != tracker->map->stage)
         return;
-    for (size_t i = 0; i < follower->relay.count; i++) {
-        const struct feed *feed = follower->relay.feeds[i];
-        follower->status.has_news |= feed->calls > 0 && !feed->is_read;
-        if (feed->is_read && feed->size == 0 &&
-            clock_now() >= feed->used_at + IDLE_LEASES * follower->map->lease)
-            map_remove_list(follower_edit(follower), feed->list.id);
+    for (size_t i = 0; i < tracker->relay.count; i++) {
+        const struct list_reader *reader = tracker->relay.readers[i];
+        tracker->status.has_news |= reader->calls > 0 && !reader->is_read;
+        if (reader->is_read && reader->size == 0 &&
+            clock_now() >= reader->used_at + IDLE_LEASES * tracker->map->lease)
+            map_remove_list(tracker_edit(tracker), reader->list.id);
     }
-    FOR_EACH_SITE (follower)
+    FOR_EACH_SITE (tracker)
         if (has_unsent(site))
-            ask_for_room(follower, site);
+            ask_for_room(tracker, site);
 }
 
-bool relay_has_read_all(const struct follower *follower)
+bool relay_has_read_all(const struct tracker *tracker)
 {
-    for (size_t i = 0; i < follower->relay.count; i++) {
-        const struct feed *feed = follower->relay.feeds[i];
-        const struct site *holder = follower_site(follower, &feed->list.holder);
-        if (!feed->is_read && holder && !site_fails(holder) &&
-            follower_site(follower, &feed->list.server))
+    for (size_t i = 0; i < tracker->relay.count; i++) {
+        const struct list_reader *reader = tracker->relay.readers[i];
+        const struct site *holder = tracker_site(tracker, &reader->list.holder);
+        if (!reader->is_read && holder && !site_fails(holder) &&
+            tracker_site(tracker, &reader->list.server))
             return false;
     }
     return true;
 }
 
-bool relay_needs_previous_owners(const struct follower *follower)
+bool relay_needs_previous_owners(const struct tracker *tracker)
 {
-    bool is_owed = !relay_has_read_all(follower);
-    FOR_EACH_SITE (follower)
-        is_owed |= site->is_member && !ledger_withholds(site->server->ledger) &&
+    bool is_owed = !relay_has_read_all(tracker);
+    FOR_EACH_SITE (tracker)
+        is_owed |= site->is_in_map && !ledger_withholds(site->server->ledger) &&
                    site->server->ledger->missed.count > 0;
-    return is_owed &&
-           clock_now() < follower->term_began + ABANDONED_GRACE + 2 * follower->map->lease;
+    return is_owed && clock_now() < tracker->term_began + ABANDONED_GRACE + 2 * tracker->map->lease;
 }
 
-void relay_unplace_unlisted(const struct follower *follower)
+void relay_unplace_unlisted(const struct tracker *tracker)
 {
-    FOR_EACH_SITE (follower) {
+    FOR_EACH_SITE (tracker) {
         struct missed *missed = &site->server->ledger->missed;
         struct batch batch = {.after = site->relay.listed_stamp, .own_until = missed->last_stamp};
         if (site->server->ledger->map.presence != PRESENCE_OUT)
@@ -459,9 +461,9 @@ void relay_unplace_unlisted(const struct follower *follower)
     }
 }
 
-void relay_stop(struct follower *follower)
+void relay_stop(struct tracker *tracker)
 {
-    while (follower->relay.count > 0)
-        drop_feed(follower, follower->relay.count - 1);
-    free(follower->relay.feeds);
+    while (tracker->relay.count > 0)
+        drop_reader(tracker, tracker->relay.count - 1);
+    free(tracker->relay.readers);
 }

@@ -11,27 +11,27 @@
  */
 #pragma once
 
-#include "map/follower.h"
+#include "map/tracker.h"
 
 /* Call often. Reads, fills and empties the lists that the map names. */
-void relay_tend(struct follower *follower);
+void relay_tick(struct tracker *tracker);
 
 /* After a clean round. Names the lists that are needed, and drops those that are not. */
-void relay_amend(struct follower *follower);
+void relay_amend(struct tracker *tracker);
 
 /* Whether it has read each list whose holder answers. */
-bool relay_has_read_all(const struct follower *follower);
+bool relay_has_read_all(const struct tracker *tracker);
 
 /*
  * For a proxy that may have missed stages. Adds its failed writes that no list has to
  * job/unplaced.h.
  */
-void relay_unplace_unlisted(const struct follower *follower);
+void relay_unplace_unlisted(const struct tracker *tracker);
 
-void relay_stop(struct follower *follower);
+void relay_stop(struct tracker *tracker);
 
 /*
  * Whether the key of a failed write is yet to be deleted. Copies that were moved from its server
  * are deleted with it, so the previous placement has to stay until then.
  */
-bool relay_needs_previous_owners(const struct follower *follower);
+bool relay_needs_previous_owners(const struct tracker *tracker);

@@ -81,8 +81,8 @@ enum relocation_need relocation_need(const struct pool *pool, const struct serve
                                key->text, key->length))
         return RELOCATION_NONE;
     const struct handover *handover = &current_view->snapshot->handovers[pool->index];
-    const struct member *replicas[REPLICAS_MAX];
-    const struct member *previous[HANDOVER_OWNERS_MAX];
+    const struct node *replicas[REPLICAS_MAX];
+    const struct node *previous[HANDOVER_OWNERS_MAX];
     size_t replica_count =
         pool_replicas(pool, pool_position(pool, key->text, key->length), replicas);
     size_t previous_count =
@@ -103,7 +103,7 @@ enum relocation_need relocation_need_for_refill(const struct pool *pool,
                                                 const struct server *server,
                                                 const struct dumped_key *key)
 {
-    const struct member *replicas[REPLICAS_MAX];
+    const struct node *replicas[REPLICAS_MAX];
     size_t count = pool_replicas(pool, pool_position(pool, key->text, key->length), replicas);
     for (size_t i = 0; i < count; i++)
         if (replicas[i]->server->map.lacks_keys && !server_is_same(replicas[i]->server, server) &&

@@ -15,16 +15,16 @@ enum { LINES_WANTED = 32, LINES_MAX = 256, TEXT_MAX = 64 << 10, RESIGNED_LEASES 
     "%" kind##x32 " %" kind##x64 " %d %d %d %" kind##x64 ",%" kind##x64 ",%" kind##x64 \
         ",%" kind##x64
 
-static void attendees_clear(struct attendees *attendees)
+static void roll_entries_clear(struct roll_entries *entries)
 {
-    free(attendees->list);
-    *attendees = (struct attendees){0};
+    free(entries->list);
+    *entries = (struct roll_entries){0};
 }
 
 void roll_free(struct roll *roll)
 {
-    attendees_clear(&roll->present);
-    attendees_clear(&roll->complete);
+    roll_entries_clear(&roll->present);
+    roll_entries_clear(&roll->complete);
     free(roll);
 }
 
@@ -34,28 +34,28 @@ static size_t bit_of(const struct site *site)
     return XXH3_64bits(address, strlen(address)) % (size_t)(64 * FAILING_WORDS);
 }
 
-bool attendee_fails(const struct attendee *attendee, const struct site *site)
+bool roll_entry_fails(const struct roll_entry *entry, const struct site *site)
 {
-    return attendee->failing[bit_of(site) / 64] >> bit_of(site) % 64 & 1;
+    return entry->failing[bit_of(site) / 64] >> bit_of(site) % 64 & 1;
 }
 
-const struct attendee *attendees_find(const struct attendees *attendees, uint32_t id)
+const struct roll_entry *roll_entries_find(const struct roll_entries *entries, uint32_t id)
 {
-    for (size_t i = 0; i < attendees->count; i++)
-        if (attendees->list[i].id == id)
-            return &attendees->list[i];
+    for (size_t i = 0; i < entries->count; i++)
+        if (entries->list[i].id == id)
+            return &entries->list[i];
     return NULL;
 }
 
-bool attendees_reach(const struct attendees *attendees, const struct site *site)
+bool roll_entries_reach(const struct roll_entries *entries, const struct site *site)
 {
-    for (size_t i = 0; i < attendees->count; i++)
-        if (!attendee_fails(&attendees->list[i], site))
+    for (size_t i = 0; i < entries->count; i++)
+        if (!roll_entry_fails(&entries->list[i], site))
             return true;
     return false;
 }
 
-static bool say_the_same(const struct attendee *a, const struct attendee *b)
+static bool say_the_same(const struct roll_entry *a, const struct roll_entry *b)
 {
     return a->file_id == b->file_id && a->is_forced == b->is_forced &&
            a->has_written == b->has_written && a->asks == b->asks &&
@@ -63,41 +63,42 @@ static bool say_the_same(const struct attendee *a, const struct attendee *b)
 }
 
 /* A later line of one proxy replaces its earlier one. Returns whether it says something else. */
-static bool attendees_add(struct attendees *attendees, const struct attendee *attendee)
+static bool roll_entries_add(struct roll_entries *entries, const struct roll_entry *entry)
 {
-    const struct attendee *earlier = attendees_find(attendees, attendee->id);
-    bool differs = earlier && !say_the_same(earlier, attendee);
+    const struct roll_entry *earlier = roll_entries_find(entries, entry->id);
+    bool differs = earlier && !say_the_same(earlier, entry);
     if (earlier) {
-        attendees->list[earlier - attendees->list] = *attendee;
-    } else if (attendees->count < LINES_MAX) {
-        attendees->list = xreallocarray(attendees->list, attendees->count + 1, sizeof *attendee);
-        attendees->list[attendees->count++] = *attendee;
+        entries->list[earlier - entries->list] = *entry;
+    } else if (entries->count < LINES_MAX) {
+        entries->list = xreallocarray(entries->list, entries->count + 1, sizeof *entry);
+        entries->list[entries->count++] = *entry;
     }
-    attendees->is_cut_short = attendees->count >= LINES_WANTED;
+    entries->is_cut_short = entries->count >= LINES_WANTED;
     return differs;
 }
 
-static struct attendee describe_self(const struct follower *follower)
+static struct roll_entry describe_self(const struct tracker *tracker)
 {
-    struct attendee self = {.id = identity.id,
-                            .file_id = follower->file_id,
-                            .has_written = follower->domain->lease.is_written,
-                            .is_forced = follower->wish.is_forced && !follower->is_wish_spent};
+    struct roll_entry self = {.id = identity.id,
+                              .file_id = tracker->file_id,
+                              .has_written = tracker->domain->lease.is_written,
+                              .is_forced =
+                                  tracker->wanted.is_forced && !tracker->was_wanted_reached};
     memcpy(self.name, identity.name, sizeof self.name);
-    FOR_EACH_SITE (follower) {
+    FOR_EACH_SITE (tracker) {
         if (site_fails(site))
             self.failing[bit_of(site) / 64] |= UINT64_C(1) << bit_of(site) % 64;
-        self.asks |= outages_need(follower, site);
+        self.asks |= outages_need(tracker, site);
     }
     return self;
 }
 
-static void write_attendee(FILE *out, const struct attendee *attendee)
+static void write_entry(FILE *out, const struct roll_entry *entry)
 {
-    const uint64_t *failing = attendee->failing;
-    fprintf(out, LINE_FORMAT(PRI) " %s\n", attendee->id, attendee->file_id, attendee->is_forced,
-            attendee->has_written, attendee->asks, failing[0], failing[1], failing[2], failing[3],
-            attendee->name);
+    const uint64_t *failing = entry->failing;
+    fprintf(out, LINE_FORMAT(PRI) " %s\n", entry->id, entry->file_id, entry->is_forced,
+            entry->has_written, entry->asks, failing[0], failing[1], failing[2], failing[3],
+            entry->name);
 }
 
 /* Whoever can write to a server can write these lines, and they end up in the log and in JSON. */
@@ -109,22 +110,22 @@ static void copy_printable(char *out, size_t size, const char *text, size_t leng
     out[length] = '\0';
 }
 
-static bool read_attendee(const char *text, struct attendee *attendee)
+static bool read_entry(const char *text, struct roll_entry *entry)
 {
-    char line[2 * sizeof *attendee];
+    char line[2 * sizeof *entry];
     copy_printable(line, sizeof line, text, strcspn(text, "\n"));
     int is_forced, has_written, asks, name = 0;
-    *attendee = (struct attendee){0};
-    uint64_t *failing = attendee->failing;
+    *entry = (struct roll_entry){0};
+    uint64_t *failing = entry->failing;
     /* NOLINTNEXTLINE(cert-err34-c): a number that overflows only makes the advice wrong */
-    sscanf(line, LINE_FORMAT(SCN) "%n", &attendee->id, &attendee->file_id, &is_forced, &has_written,
+    sscanf(line, LINE_FORMAT(SCN) "%n", &entry->id, &entry->file_id, &is_forced, &has_written,
            &asks, &failing[0], &failing[1], &failing[2], &failing[3], &name);
     if (name == 0 || line[name++] != ' ')
         return false;
-    attendee->is_forced = is_forced;
-    attendee->has_written = has_written;
-    attendee->asks = asks;
-    snprintf(attendee->name, sizeof attendee->name, "%s", line + name);
+    entry->is_forced = is_forced;
+    entry->has_written = has_written;
+    entry->asks = asks;
+    snprintf(entry->name, sizeof entry->name, "%s", line + name);
     return true;
 }
 
@@ -146,13 +147,13 @@ static void read_note(const char *line, struct roll_notes *notes)
 }
 
 /* Returns whether some proxy has changed what it says. `notes` may be NULL. */
-static bool read_roll(const char *text, struct attendees *attendees, struct roll_notes *notes)
+static bool read_roll(const char *text, struct roll_entries *entries, struct roll_notes *notes)
 {
     bool has_change = false;
     for (const char *line = text, *end; (end = strchr(line, '\n')); line = end + 1) {
-        struct attendee attendee;
-        if (read_attendee(line, &attendee))
-            has_change |= attendees_add(attendees, &attendee);
+        struct roll_entry entry;
+        if (read_entry(line, &entry))
+            has_change |= roll_entries_add(entries, &entry);
         else if (notes)
             read_note(line, notes);
     }
@@ -173,32 +174,32 @@ void roll_note(struct site *site, const struct own_reply *reply)
         id ? allocated(strndup(reply->value.start, MIN(reply->value.length, TEXT_MAX))) : NULL;
 }
 
-#define FOR_EACH_ROLL_SITE(follower) \
-    FOR_EACH_SITE (follower)         \
+#define FOR_EACH_ROLL_SITE(tracker) \
+    FOR_EACH_SITE (tracker)         \
         if (site->roll.has_answered && site->has_answered)
 
 static void send_text(struct site *site, enum verb verb, const char *text)
 {
-    const struct follower *follower = site->follower;
+    const struct tracker *tracker = site->tracker;
     char key[OWN_KEY_SIZE];
-    follower_key(key, ROLL_SUFFIX);
+    tracker_key(key, ROLL_SUFFIX);
     if (verb == VERB_DELETE) {
         own_send(site->server, verb, key, NULL, NULL);
         return;
     }
-    int32_t lifetime = (int32_t)(RESIGNED_LEASES * follower->map->lease / SECOND) + 2;
+    int32_t lifetime = (int32_t)(RESIGNED_LEASES * tracker->map->lease / SECOND) + 2;
     struct own_item item = {
-        .flags = follower->roll->id, .lifetime = lifetime, .value = {text, strlen(text)}};
+        .flags = tracker->roll->id, .lifetime = lifetime, .value = {text, strlen(text)}};
     own_store(site->server, verb, key, item, NULL, NULL);
 }
 
 /* The caller frees it. `notes` may be NULL. */
-static char *write_roll(const struct attendee *self, const struct roll_notes *notes)
+static char *write_roll(const struct roll_entry *self, const struct roll_notes *notes)
 {
     char *text;
     size_t length;
     FILE *out = allocated(open_memstream(&text, &length));
-    write_attendee(out, self);
+    write_entry(out, self);
     if (notes)
         fprintf(out, "%% %u %u %u\n", notes->servers_swept, notes->servers_to_sweep,
                 notes->refilled_percent);
@@ -208,56 +209,56 @@ static char *write_roll(const struct attendee *self, const struct roll_notes *no
     return allocated(text);
 }
 
-static void call(struct follower *follower, const struct attendee *self)
+static void call(struct tracker *tracker, const struct roll_entry *self)
 {
-    struct roll *roll = follower->roll;
+    struct roll *roll = tracker->roll;
     if (!roll->leads)
         memset(&roll->notes, 0, sizeof roll->notes);
     roll->leads = roll->has_leader = true;
     roll->id = map_random_id();
     char *text = write_roll(self, &roll->notes);
-    FOR_EACH_ROLL_SITE (follower) {
+    FOR_EACH_ROLL_SITE (tracker) {
         send_text(site, VERB_SET, text);
-        follower_hurry(follower, 0);
+        tracker_hurry(tracker, 0);
     }
     free(text);
 }
 
-static void stop_leading(struct follower *follower)
+static void stop_leading(struct tracker *tracker)
 {
-    struct roll *roll = follower->roll;
-    FOR_EACH_ROLL_SITE (follower)
+    struct roll *roll = tracker->roll;
+    FOR_EACH_ROLL_SITE (tracker)
         if (roll->leads && site->roll.id == roll->id)
             send_text(site, VERB_DELETE, NULL);
     roll->leads = false;
-    attendees_clear(&roll->complete);
+    roll_entries_clear(&roll->complete);
 }
 
-void roll_resign(struct follower *follower)
+void roll_resign(struct tracker *tracker)
 {
-    stop_leading(follower);
-    follower->roll->resigned_until = clock_now() + RESIGNED_LEASES * follower->map->lease;
+    stop_leading(tracker);
+    tracker->roll->resigned_until = clock_now() + RESIGNED_LEASES * tracker->map->lease;
 }
 
-static bool goes_before(const struct attendee *a, const struct attendee *b)
+static bool goes_before(const struct roll_entry *a, const struct roll_entry *b)
 {
     return a->is_forced != b->is_forced ? a->is_forced : a->id > b->id;
 }
 
 /* A leader calls again after a lease. */
-static bool find_caller(const struct site *site, struct attendee *caller)
+static bool find_caller(const struct site *site, struct roll_entry *caller)
 {
-    uint64_t lease = site->follower->map->lease;
+    uint64_t lease = site->tracker->map->lease;
     return site->roll.id && clock_now() < site->roll.since + 2 * lease &&
-           read_attendee(site->roll.text, caller) && caller->id != identity.id;
+           read_entry(site->roll.text, caller) && caller->id != identity.id;
 }
 
 /* The site with the call of the foremost other proxy, or NULL. */
-static const struct site *find_rival(const struct follower *follower, struct attendee *rival)
+static const struct site *find_rival(const struct tracker *tracker, struct roll_entry *rival)
 {
     const struct site *found = NULL;
-    FOR_EACH_ROLL_SITE (follower) {
-        struct attendee caller;
+    FOR_EACH_ROLL_SITE (tracker) {
+        struct roll_entry caller;
         if (find_caller(site, &caller) && (!found || goes_before(&caller, rival))) {
             found = site;
             *rival = caller;
@@ -266,83 +267,83 @@ static const struct site *find_rival(const struct follower *follower, struct att
     return found;
 }
 
-static bool has_news(const struct follower *follower, const struct attendees *attendees,
-                     const struct attendee *self)
+static bool has_news(const struct tracker *tracker, const struct roll_entries *entries,
+                     const struct roll_entry *self)
 {
-    const struct attendee *earlier = attendees_find(attendees, self->id);
-    if (earlier || !attendees->is_cut_short || outages_name_us(follower))
+    const struct roll_entry *earlier = roll_entries_find(entries, self->id);
+    if (earlier || !entries->is_cut_short || outages_name_us(tracker))
         return !earlier || !say_the_same(earlier, self);
-    for (size_t i = 0; i < attendees->count; i++)
-        if (say_the_same(&attendees->list[i], self))
+    for (size_t i = 0; i < entries->count; i++)
+        if (say_the_same(&entries->list[i], self))
             return false;
     return true;
 }
 
-static void answer(struct follower *follower, const struct attendee *self)
+static void answer(struct tracker *tracker, const struct roll_entry *self)
 {
     char *line = write_roll(self, NULL);
-    FOR_EACH_ROLL_SITE (follower) {
-        struct attendee caller;
-        struct attendees attendees = {0};
+    FOR_EACH_ROLL_SITE (tracker) {
+        struct roll_entry caller;
+        struct roll_entries entries = {0};
         if (!find_caller(site, &caller))
             continue;
-        read_roll(site->roll.text, &attendees, NULL);
-        if (has_news(follower, &attendees, self))
+        read_roll(site->roll.text, &entries, NULL);
+        if (has_news(tracker, &entries, self))
             send_text(site, VERB_APPEND, line);
-        attendees_clear(&attendees);
+        roll_entries_clear(&entries);
     }
     free(line);
 }
 
-static void go_on_leading(struct follower *follower, const struct attendee *self)
+static void go_on_leading(struct tracker *tracker, const struct roll_entry *self)
 {
-    struct roll *roll = follower->roll;
+    struct roll *roll = tracker->roll;
     uint64_t since = 0;
     bool has_change = false;
-    FOR_EACH_ROLL_SITE (follower) {
+    FOR_EACH_ROLL_SITE (tracker) {
         if (site->roll.id == roll->id) {
             since = MAX(since, site->roll.since);
             has_change |= read_roll(site->roll.text, &roll->present, NULL);
         }
     }
-    attendees_add(&roll->present, self);
-    roll->age = since ? follower->round_began - MIN(since, follower->round_began) : 0;
+    roll_entries_add(&roll->present, self);
+    roll->age = since ? tracker->round_began - MIN(since, tracker->round_began) : 0;
     /* A line that has changed may have stood for proxies that left themselves out. */
     bool is_spoilt = since == 0 || (has_change && roll->present.is_cut_short);
-    if (!is_spoilt && roll->age < follower->map->lease) {
-        follower_hurry(follower, since + follower->map->lease);
+    if (!is_spoilt && roll->age < tracker->map->lease) {
+        tracker_hurry(tracker, since + tracker->map->lease);
         return;
     }
     if (!is_spoilt) {
-        attendees_clear(&roll->complete);
+        roll_entries_clear(&roll->complete);
         for (size_t i = 0; i < roll->present.count; i++)
-            attendees_add(&roll->complete, &roll->present.list[i]);
+            roll_entries_add(&roll->complete, &roll->present.list[i]);
     }
-    call(follower, self);
+    call(tracker, self);
 }
 
-void roll_tend(struct follower *follower, bool has_work)
+void roll_advance(struct tracker *tracker, bool has_work)
 {
-    struct roll *roll = follower->roll;
-    struct attendee self = describe_self(follower);
-    struct attendee rival = {0};
-    const struct site *rival_site = find_rival(follower, &rival);
-    attendees_clear(&roll->present);
+    struct roll *roll = tracker->roll;
+    struct roll_entry self = describe_self(tracker);
+    struct roll_entry rival = {0};
+    const struct site *rival_site = find_rival(tracker, &rival);
+    roll_entries_clear(&roll->present);
     roll->age = 0;
     if (roll->leads && (!has_work || (rival_site && goes_before(&rival, &self))))
-        stop_leading(follower);
+        stop_leading(tracker);
     bool takes_over = roll->leads || (self.is_forced && !rival.is_forced);
     roll->has_leader = roll->leads || rival_site;
 
     if (roll->leads && !rival_site) {
-        go_on_leading(follower, &self);
+        go_on_leading(tracker, &self);
     } else if (has_work && clock_now() >= roll->resigned_until && (!rival_site || takes_over)) {
-        call(follower, &self);
+        call(tracker, &self);
     } else if (rival_site) {
         memset(&roll->notes, 0, sizeof roll->notes);
         read_roll(rival_site->roll.text, &roll->present, &roll->notes);
         roll->age = clock_now() - rival_site->roll.since;
-        answer(follower, &self);
+        answer(tracker, &self);
     }
-    attendees_add(&roll->present, &self);
+    roll_entries_add(&roll->present, &self);
 }

@@ -2,7 +2,7 @@
  * The roll call: which proxies run, what their files say, and which servers fail for them. Whoever
  * calls it leads. It only advises, so nothing goes stale if it is wrong. See docs/map.md.
  *
- * The item has a line for each attendee, the leader's first, and the leader's notes:
+ * The item has a line for each proxy, the leader's first, and the leader's notes:
  *
  *   ID FILE FORCED WRITTEN ASKS FAILING NAME
  *   % SERVERS_SWEPT SERVERS_TO_SWEEP REFILLED_PERCENT
@@ -10,7 +10,7 @@
  */
 #pragma once
 
-#include "map/follower.h"
+#include "map/tracker.h"
 
 #define ROLL_SUFFIX "/roll"
 
@@ -20,7 +20,7 @@ enum { ROLL_SITES = 3 };
 enum { FAILING_WORDS = 4 };
 
 /* One proxy's line. */
-struct attendee {
+struct roll_entry {
     uint32_t id;
     uint64_t file_id;
     bool is_forced;
@@ -30,8 +30,8 @@ struct attendee {
     char name[PROXY_NAME_SIZE];
 };
 
-struct attendees {
-    struct attendee *list;
+struct roll_entries {
+    struct roll_entry *list;
     size_t count;
     bool is_cut_short; /* the roll was long, so proxies with nothing new added no line */
 };
@@ -45,11 +45,11 @@ struct roll_notes {
 
 struct roll {
     bool leads;
-    bool has_leader;           /* this proxy or another */
-    uint64_t age;              /* of the roll in progress */
-    struct attendees present;  /* on that one so far, this proxy included */
-    struct attendees complete; /* on the last whole one that this proxy has called; or none */
-    struct roll_notes notes;   /* the leader's: read from it, or for this proxy to fill */
+    bool has_leader;              /* this proxy or another */
+    uint64_t age;                 /* of the roll in progress */
+    struct roll_entries present;  /* on that one so far, this proxy included */
+    struct roll_entries complete; /* on the last whole one that this proxy has called; or none */
+    struct roll_notes notes;      /* the leader's: read from it, or for this proxy to fill */
 
     uint32_t id; /* of its own call */
     uint64_t resigned_until;
@@ -63,14 +63,14 @@ void roll_note(struct site *site, const struct own_reply *reply);
 /*
  * After a clean round. Adds a line to another proxy's roll, or calls one while this one `has_work`.
  */
-void roll_tend(struct follower *follower, bool has_work);
+void roll_advance(struct tracker *tracker, bool has_work);
 
 /* Leaves the lead to others for a while. */
-void roll_resign(struct follower *follower);
+void roll_resign(struct tracker *tracker);
 
 /* Whether the line says that the server fails for its proxy. */
-bool attendee_fails(const struct attendee *attendee, const struct site *site);
-const struct attendee *attendees_find(const struct attendees *attendees, uint32_t id);
+bool roll_entry_fails(const struct roll_entry *entry, const struct site *site);
+const struct roll_entry *roll_entries_find(const struct roll_entries *entries, uint32_t id);
 
 /* Whether the server works for any of these proxies. */
-bool attendees_reach(const struct attendees *attendees, const struct site *site);
+bool roll_entries_reach(const struct roll_entries *entries, const struct site *site);

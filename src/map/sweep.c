@@ -116,7 +116,7 @@ void sweeps_review(void)
     }
 }
 
-void sweeps_tend(void)
+void sweeps_tick(void)
 {
     sweeps_review();
     const struct snapshot *snapshot = current_view->snapshot;

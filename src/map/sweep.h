@@ -5,7 +5,7 @@
 #pragma once
 
 /* Call often. Starts the sweeps that the current view asks for, and notes their progress. */
-void sweeps_tend(void);
+void sweeps_tick(void);
 
 /* Call whenever the current view changes. Calls off the sweeps that it no longer asks for. */
 void sweeps_review(void);

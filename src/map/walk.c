@@ -42,7 +42,7 @@ static void end_turn(uint64_t pause)
     TAILQ_REMOVE(&walks, turn.walk, entry);
     TAILQ_INSERT_TAIL(&walks, turn.walk, entry);
     turn.walk = NULL;
-    walks_tend();
+    walks_tick();
 }
 
 static void on_relocated(void *context, struct job_result *result)
@@ -55,7 +55,7 @@ static void on_relocated(void *context, struct job_result *result)
         turn.walk->keys_lost += result->item_lost;
     }
     if (--turn.jobs == 0)
-        walks_tend();
+        walks_tick();
 }
 
 static void on_listed(void *context, const struct dumped_key *key)
@@ -78,7 +78,7 @@ static void on_listing_ended(void *context, enum keydump_result result, const ch
                     walk->server->address.text, cause);
     snprintf(walk->refusal, sizeof walk->refusal, "%s", result == KEYDUMP_REFUSED ? cause : "");
     if (result == KEYDUMP_COMPLETE)
-        walks_tend();
+        walks_tick();
     else
         end_turn(result == KEYDUMP_REFUSED ? LONG_RETRY_DELAY : RETRY_DELAY);
 }
@@ -169,7 +169,7 @@ static void advance(struct task *task)
         begin_wave(turn.walk);
 }
 
-void walks_tend(void)
+void walks_tick(void)
 {
     static struct task task = {.run = advance};
     loop_defer(&task);
@@ -179,7 +179,7 @@ void walk_start(struct walk *walk)
 {
     walk->slice.width = SLICE_WHOLE;
     TAILQ_INSERT_TAIL(&walks, walk, entry);
-    walks_tend();
+    walks_tick();
 }
 
 void walk_stop(struct walk *walk)

@@ -37,7 +37,7 @@ void walk_start(struct walk *walk);
 void walk_stop(struct walk *walk);
 
 /* Call often. Starts the listings and the jobs that the pace allows. */
-void walks_tend(void);
+void walks_tick(void);
 
 /* For an upgrade: the jobs that are under way end, and no others start. */
 void walks_halt(void);

@@ -33,8 +33,8 @@ static void assign_in(const struct layout *layout, bool with_tls)
          pool++) {
         if (access_has_tls(pool->config->access) != with_tls)
             continue;
-        for (size_t i = 0; i < pool->member_count; i++) {
-            struct server *server = pool->members[i].server;
+        for (size_t i = 0; i < pool->node_count; i++) {
+            struct server *server = pool->nodes[i].server;
             server->map.is_trusted = true;
             if (server->access_origin.round != current_round)
                 assign(server, pool, current_round);
@@ -94,8 +94,8 @@ void accesses_assign(const struct layout *wanted)
 void accesses_complete(const struct layout *layout)
 {
     for (const struct pool *pool = layout->pools; pool < layout->pools + layout->pool_count; pool++)
-        for (size_t i = 0; i < pool->member_count; i++)
-            offer(pool->members[i].server, pool);
+        for (size_t i = 0; i < pool->node_count; i++)
+            offer(pool->nodes[i].server, pool);
 }
 
 static bool access_is_among(const struct access *access, struct server *const *servers,

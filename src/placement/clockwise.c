@@ -1,37 +1,37 @@
-/* Choosing members clockwise from a key: its replicas, or a stand-in for its owner. */
+/* Choosing nodes clockwise from a key: its replicas, or a stand-in for its owner. */
 #include "placement/pool.h"
 #include "server/server.h"
 
-/* A walk this long is looking for a rare member, which the ring's index finds sooner. */
+/* A walk this long is looking for a rare node, which the ring's index finds sooner. */
 enum { WALK_STEPS_MAX = 64 };
 
-typedef bool member_filter(const struct member *member, const void *context);
+typedef bool node_filter(const struct node *node, const void *context);
 
-/* The accepted member with the nearest point, at or clockwise from `point`. */
-static const struct member *pool_nearest(const struct pool *pool, size_t point,
-                                         member_filter *accept, const void *context)
+/* The accepted node with the nearest point, at or clockwise from `point`. */
+static const struct node *pool_nearest(const struct pool *pool, size_t point, node_filter *accept,
+                                       const void *context)
 {
-    const struct member *nearest = NULL;
+    const struct node *nearest = NULL;
     size_t fewest_steps = SIZE_MAX;
-    for (size_t i = 0; i < pool->member_count; i++) {
-        if (ring_node_point_count(pool->ring, i) == 0 || !accept(&pool->members[i], context))
+    for (size_t i = 0; i < pool->node_count; i++) {
+        if (ring_node_point_count(pool->ring, i) == 0 || !accept(&pool->nodes[i], context))
             continue;
         size_t steps = ring_steps_to_node(pool->ring, point, i);
         if (steps < fewest_steps) {
             fewest_steps = steps;
-            nearest = &pool->members[i];
+            nearest = &pool->nodes[i];
         }
     }
     return nearest;
 }
 
-static inline const struct member *pool_walk(const struct pool *pool, size_t point,
-                                             member_filter *accept, const void *context)
+static inline const struct node *pool_walk(const struct pool *pool, size_t point,
+                                           node_filter *accept, const void *context)
 {
     for (size_t step = 0; step < WALK_STEPS_MAX; step++) {
-        const struct member *member = &pool->members[ring_owner(pool->ring, point)];
-        if (accept(member, context))
-            return member;
+        const struct node *node = &pool->nodes[ring_owner(pool->ring, point)];
+        if (accept(node, context))
+            return node;
         if (++point == ring_point_count(pool->ring))
             point = 0;
     }
@@ -39,30 +39,30 @@ static inline const struct member *pool_walk(const struct pool *pool, size_t poi
 }
 
 struct choice {
-    const struct member **chosen;
+    const struct node **chosen;
     size_t count;
     bool zones_remain;
 };
 
-static bool choice_accepts(const struct member *member, const void *context)
+static bool choice_accepts(const struct node *node, const void *context)
 {
     const struct choice *choice = context;
     for (size_t i = 0; i < choice->count; i++) {
-        const struct member *chosen = choice->chosen[i];
-        if (chosen == member || (choice->zones_remain && chosen->zone_id == member->zone_id))
+        const struct node *chosen = choice->chosen[i];
+        if (chosen == node || (choice->zones_remain && chosen->zone_id == node->zone_id))
             return false;
     }
     return true;
 }
 
 size_t pool_replicas_at(const struct pool *pool, size_t point,
-                        const struct member *replicas[REPLICAS_MAX])
+                        const struct node *replicas[REPLICAS_MAX])
 {
     size_t wanted = pool->config->replicas;
     if (wanted > pool->owner_count)
         wanted = pool->owner_count;
 
-    /* Each walk starts at the key, since a member passed over for its zone may be next. */
+    /* Each walk starts at the key, since a node passed over for its zone may be next. */
     struct choice choice = {.chosen = replicas};
     for (; choice.count < wanted; choice.count++) {
         choice.zones_remain = choice.count < pool->zone_count;
@@ -72,18 +72,18 @@ size_t pool_replicas_at(const struct pool *pool, size_t point,
 }
 
 size_t pool_replicas(const struct pool *pool, uint32_t position,
-                     const struct member *replicas[REPLICAS_MAX])
+                     const struct node *replicas[REPLICAS_MAX])
 {
     return pool->ring ? pool_replicas_at(pool, ring_find(pool->ring, position), replicas) : 0;
 }
 
-static bool is_elsewhere(const struct member *member, const void *server)
+static bool is_elsewhere(const struct node *node, const void *server)
 {
-    return !server_is_same(member->server, server);
+    return !server_is_same(node->server, server);
 }
 
-const struct member *pool_successor(const struct pool *pool, uint32_t position,
-                                    const struct member *owner)
+const struct node *pool_successor(const struct pool *pool, uint32_t position,
+                                  const struct node *owner)
 {
     return pool_walk(pool, ring_find(pool->ring, position), is_elsewhere, owner->server);
 }

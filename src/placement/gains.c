@@ -5,8 +5,8 @@
 static inline bool is_replica_at(const struct pool *pool, size_t point, uint32_t ledger_id)
 {
     if (pool->config->replicas == 1)
-        return pool->members[ring_owner(pool->ring, point)].ledger_id == ledger_id;
-    const struct member *replicas[REPLICAS_MAX];
+        return pool->nodes[ring_owner(pool->ring, point)].ledger_id == ledger_id;
+    const struct node *replicas[REPLICAS_MAX];
     for (size_t i = pool_replicas_at(pool, point, replicas); i > 0; i--)
         if (replicas[i - 1]->ledger_id == ledger_id)
             return true;
@@ -54,12 +54,12 @@ static void find_gains_on_arcs(const struct pool *before, const struct pool *aft
     size_t old_count = ring_point_count(before->ring);
     size_t new_count = ring_point_count(after->ring);
     for (size_t old_point = 0, new_point = 0; old_point < old_count || new_point < new_count;) {
-        const struct member *replicas[REPLICAS_MAX];
+        const struct node *replicas[REPLICAS_MAX];
         for (size_t i = pool_replicas_at(after, new_point < new_count ? new_point : 0, replicas);
              i > 0; i--)
             if (!is_replica_at(before, old_point < old_count ? old_point : 0,
                                replicas[i - 1]->ledger_id))
-                gains[replicas[i - 1] - after->members] = true;
+                gains[replicas[i - 1] - after->nodes] = true;
         uint32_t end =
             MIN(before->ring->points[old_point].position, after->ring->points[new_point].position);
         old_point = point_beyond(before->ring, old_point, end);
@@ -90,6 +90,6 @@ void routing_find_gains(struct routing routing, const struct layout *layout,
         find_gains_on_arcs(namesake, pool, gains);
         return;
     }
-    for (size_t i = 0; i < pool->member_count; i++)
-        gains[i] = pool->members[i].weight > 0;
+    for (size_t i = 0; i < pool->node_count; i++)
+        gains[i] = pool->nodes[i].weight > 0;
 }

@@ -8,7 +8,7 @@ bool routing_keeps(struct routing routing, uint32_t ledger_id, uint32_t space, c
                    size_t length);
 
 /*
- * Sets `gains[i]` if member i of `pool`, which belongs to `layout`, may have a key there that it
+ * Sets `gains[i]` if node i of `pool`, which belongs to `layout`, may have a key there that it
  * does not keep under `routing`. It errs only towards true.
  */
 void routing_find_gains(struct routing routing, const struct layout *layout,

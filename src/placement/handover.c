@@ -27,9 +27,9 @@ static bool pool_may_take_keys(const struct pool *pool, const struct layout *lay
 
 static void add_holders(struct handover *handover, const struct pool *former)
 {
-    for (size_t i = 0; i < former->member_count; i++) {
-        struct server *server = former->members[i].server;
-        if (former->members[i].weight == 0 || handover_has_server(handover, server))
+    for (size_t i = 0; i < former->node_count; i++) {
+        struct server *server = former->nodes[i].server;
+        if (former->nodes[i].weight == 0 || handover_has_server(handover, server))
             continue;
         handover->servers =
             xreallocarray(handover->servers, handover->server_count + 1, sizeof(struct server *));
@@ -106,7 +106,7 @@ bool handover_has_server(const struct handover *handover, const struct server *s
 }
 
 size_t handover_previous_owners(const struct handover *handover, uint32_t space, const char *key,
-                                size_t length, const struct member *owners[HANDOVER_OWNERS_MAX])
+                                size_t length, const struct node *owners[HANDOVER_OWNERS_MAX])
 {
     size_t count = 0;
     for (size_t i = 0; i < handover->previous_count; i++) {

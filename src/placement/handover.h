@@ -80,7 +80,7 @@ bool handover_has_server(const struct handover *handover, const struct server *s
 
 /* The key's replicas under the other placements. Servers may repeat. */
 size_t handover_previous_owners(const struct handover *handover, uint32_t space, const char *key,
-                                size_t length, const struct member *owners[HANDOVER_OWNERS_MAX]);
+                                size_t length, const struct node *owners[HANDOVER_OWNERS_MAX]);
 
 /* Whether `other` sends every key of `pool` to the same servers as `layout` does. */
 bool pool_placed_alike(const struct pool *pool, const struct layout *layout,

@@ -119,10 +119,10 @@ struct layout *layout_build(struct config *config, const struct discovery *disco
 
 static size_t count_discovered(const struct pool *pool)
 {
-    return pool->member_count - pool->config->server_count;
+    return pool->node_count - pool->config->server_count;
 }
 
-/* The pool whose discovered members `pool` is to have. */
+/* The pool whose discovered nodes `pool` is to have. */
 static const struct pool *discoverer_for(const struct pool *pool, const struct layout *earlier)
 {
     const struct address *name = pool->config->discover;
@@ -146,8 +146,8 @@ struct layout *layout_keep_discovered(struct layout *layout, const struct layout
     for (size_t i = 0; i < layout->pool_count; i++) {
         const struct pool *pool = discoverer_for(&layout->pools[i], earlier);
         found[i].addresses = xcalloc(count_discovered(pool), sizeof *found[i].addresses);
-        for (size_t j = pool->config->server_count; j < pool->member_count; j++)
-            found[i].addresses[found[i].count++] = pool->members[j].address;
+        for (size_t j = pool->config->server_count; j < pool->node_count; j++)
+            found[i].addresses[found[i].count++] = pool->nodes[j].address;
     }
     struct layout *replacement = layout_build(layout->config, found);
     for (size_t i = 0; i < layout->pool_count; i++)

@@ -16,7 +16,7 @@ static void pool_add(struct pool *pool, char *name, const struct server_config *
     const char *address = server->address.text;
     uint64_t identity =
         XXH3_64bits_withSeed(name, strlen(name), XXH3_64bits(address, strlen(address)));
-    pool->members[pool->member_count++] = (struct member){
+    pool->nodes[pool->node_count++] = (struct node){
         .cas_offset = identity >> (64 - CAS_OFFSET_BITS),
         .name = name,
         .zone = server->zone,
@@ -27,9 +27,9 @@ static void pool_add(struct pool *pool, char *name, const struct server_config *
 
 static bool pool_has(const struct pool *pool, const char *address)
 {
-    for (size_t i = 0; i < pool->member_count; i++) {
-        const struct member *member = &pool->members[i];
-        if (strcmp(member->address.text, address) == 0 || strcmp(member->name, address) == 0)
+    for (size_t i = 0; i < pool->node_count; i++) {
+        const struct node *node = &pool->nodes[i];
+        if (strcmp(node->address.text, address) == 0 || strcmp(node->name, address) == 0)
             return true;
     }
     return false;
@@ -42,8 +42,8 @@ static size_t pool_room(const struct pool *pool)
     if (rules->distribution != DISTRIBUTION_RING)
         return SIZE_MAX;
     uint64_t points = 0;
-    for (size_t i = 0; i < pool->member_count; i++)
-        points += ring_points_for(pool->members[i].weight, rules->vnodes);
+    for (size_t i = 0; i < pool->node_count; i++)
+        points += ring_points_for(pool->nodes[i].weight, rules->vnodes);
     return points < RING_POINTS_MAX ? (RING_POINTS_MAX - points) / rules->vnodes : 0;
 }
 
@@ -77,28 +77,28 @@ static void pool_add_discovered(struct pool *pool, const struct discovery *disco
 
 static void pool_build_ring(struct pool *pool)
 {
-    struct ring_node *nodes = xcalloc(pool->member_count, sizeof *nodes);
-    for (size_t i = 0; i < pool->member_count; i++)
-        nodes[i] = (struct ring_node){pool->members[i].name, pool->members[i].weight};
-    pool->ring = rings_acquire(&pool->config->placement, nodes, pool->member_count);
+    struct ring_node *nodes = xcalloc(pool->node_count, sizeof *nodes);
+    for (size_t i = 0; i < pool->node_count; i++)
+        nodes[i] = (struct ring_node){pool->nodes[i].name, pool->nodes[i].weight};
+    pool->ring = rings_acquire(&pool->config->placement, nodes, pool->node_count);
     free(nodes);
 }
 
-/* A zone's id is the index of its first member. */
+/* A zone's id is the index of its first node. */
 static size_t pool_zone_id(const struct pool *pool, size_t index)
 {
-    const char *zone = pool->members[index].zone;
+    const char *zone = pool->nodes[index].zone;
     for (size_t i = 0; zone && i < index; i++)
-        if (pool->members[i].zone && strcmp(pool->members[i].zone, zone) == 0)
+        if (pool->nodes[i].zone && strcmp(pool->nodes[i].zone, zone) == 0)
             return i;
     return index;
 }
 
 static void pool_count_zones(struct pool *pool)
 {
-    bool *counted = xcalloc(pool->member_count, sizeof *counted);
-    for (size_t i = 0; i < pool->member_count; i++) {
-        size_t zone_id = pool->members[i].zone_id = pool_zone_id(pool, i);
+    bool *counted = xcalloc(pool->node_count, sizeof *counted);
+    for (size_t i = 0; i < pool->node_count; i++) {
+        size_t zone_id = pool->nodes[i].zone_id = pool_zone_id(pool, i);
         if (ring_node_point_count(pool->ring, i) == 0)
             continue;
         pool->owner_count++;
@@ -108,11 +108,11 @@ static void pool_count_zones(struct pool *pool)
     free(counted);
 }
 
-static uint64_t member_fingerprint(const struct member *member, unsigned replicas)
+static uint64_t node_fingerprint(const struct node *node, unsigned replicas)
 {
-    uint64_t sum = XXH3_64bits(member->address.text, strlen(member->address.text));
-    if (replicas > 1 && member->zone)
-        sum = XXH3_64bits_withSeed(member->zone, strlen(member->zone), sum);
+    uint64_t sum = XXH3_64bits(node->address.text, strlen(node->address.text));
+    if (replicas > 1 && node->zone)
+        sum = XXH3_64bits_withSeed(node->zone, strlen(node->zone), sum);
     return sum;
 }
 
@@ -120,9 +120,9 @@ static uint64_t member_fingerprint(const struct member *member, unsigned replica
 static uint64_t pool_fingerprint(const struct pool *pool)
 {
     const struct pool_config *config = pool->config;
-    uint64_t *owners = xcalloc(pool->member_count, sizeof *owners);
-    for (size_t i = 0; i < pool->member_count; i++)
-        owners[i] = member_fingerprint(&pool->members[i], config->replicas);
+    uint64_t *owners = xcalloc(pool->node_count, sizeof *owners);
+    for (size_t i = 0; i < pool->node_count; i++)
+        owners[i] = node_fingerprint(&pool->nodes[i], config->replicas);
 
     uint64_t sum = XXH3_64bits_withSeed(&config->replicas, sizeof config->replicas,
                                         key_hasher_fingerprint(&config->placement.hasher));
@@ -139,7 +139,7 @@ void pool_init(struct pool *pool, const struct pool_config *config,
     pool->space = config_pool_space(config->name);
     pool->lock_space = config->port_only ? pool->space : 0;
     pool->undiscovered = config->discover && !discovered;
-    pool->members = xcalloc(config->server_count + found, sizeof *pool->members);
+    pool->nodes = xcalloc(config->server_count + found, sizeof *pool->nodes);
     for (size_t i = 0; i < config->server_count; i++)
         pool_add(pool, config_server_name(config, &config->servers[i]), &config->servers[i]);
     if (found)
@@ -149,8 +149,8 @@ void pool_init(struct pool *pool, const struct pool_config *config,
     if (!pool->ring)
         return;
     const double *shares = rings_shares(pool->ring);
-    for (size_t i = 0; i < pool->member_count; i++)
-        pool->members[i].share = shares[i];
+    for (size_t i = 0; i < pool->node_count; i++)
+        pool->nodes[i].share = shares[i];
     pool_count_zones(pool);
     pool->fingerprint = pool_fingerprint(pool);
     pool->looks_ahead = config->placement.distribution == DISTRIBUTION_RING &&
@@ -159,8 +159,8 @@ void pool_init(struct pool *pool, const struct pool_config *config,
 
 void pool_destroy(struct pool *pool)
 {
-    for (size_t i = 0; i < pool->member_count; i++)
-        free(pool->members[i].name);
-    free(pool->members);
+    for (size_t i = 0; i < pool->node_count; i++)
+        free(pool->nodes[i].name);
+    free(pool->nodes);
     rings_release(pool->ring);
 }

@@ -1,4 +1,4 @@
-/* One pool of a layout: its members, their ring, and which of them hold a key. */
+/* One pool of a layout: its nodes, their ring, and which of them hold a key. */
 #pragma once
 
 #include "config/config.h"
@@ -8,13 +8,13 @@ struct mirror_counts;
 struct server;
 
 /* A server's part in one pool. */
-struct member {
+struct node {
     struct server *server; /* set by snapshot_create(); NULL offline */
     uint32_t ledger_id;    /* of that server, which the layout may outlive */
     uint64_t cas_offset;   /* a 52-bit hash of the name and the address */
     char *name;
     const char *zone; /* or NULL */
-    size_t zone_id;   /* equal within a zone; a member without one has an id to itself */
+    size_t zone_id;   /* equal within a zone; a node without one has an id to itself */
     uint64_t weight;
     double share; /* of the pool's positions, from 0 to 1 */
     struct address address;
@@ -37,9 +37,9 @@ struct pool {
     uint32_t lock_space;       /* at first its space if only its ports reach it, and else 0 */
     struct ring *ring;         /* NULL while `discover` has found nothing */
     const struct pool *mirror; /* or NULL */
-    struct member *members;
-    size_t member_count;
-    size_t owner_count;   /* of the members, those with a point on the ring */
+    struct node *nodes;
+    size_t node_count;
+    size_t owner_count;   /* of the nodes, those with a point on the ring */
     size_t zone_count;    /* of those owners */
     bool looks_ahead;     /* hashing a key twice costs less than waiting for its part of the ring */
     bool undiscovered;    /* it has `discover`, and the layout was built without asking DNS */
@@ -67,11 +67,11 @@ static inline uint32_t pool_position(const struct pool *pool, const char *key, s
 }
 
 /* NULL while the pool has no servers. */
-static inline const struct member *pool_owner(const struct pool *pool, uint32_t position)
+static inline const struct node *pool_owner(const struct pool *pool, uint32_t position)
 {
     if (!pool->ring)
         return NULL;
-    return &pool->members[ring_owner(pool->ring, ring_find(pool->ring, position))];
+    return &pool->nodes[ring_owner(pool->ring, ring_find(pool->ring, position))];
 }
 
 /* Whether a key of the pool is kept on several servers. */
@@ -82,15 +82,15 @@ static inline bool pool_is_replicated(const struct pool *pool)
 
 /* The owner, then the other replicas. Returns how many there are. */
 size_t pool_replicas(const struct pool *pool, uint32_t position,
-                     const struct member *replicas[REPLICAS_MAX]);
+                     const struct node *replicas[REPLICAS_MAX]);
 
 /* The same, for the positions that a point of its ring takes. */
 size_t pool_replicas_at(const struct pool *pool, size_t point,
-                        const struct member *replicas[REPLICAS_MAX]);
+                        const struct node *replicas[REPLICAS_MAX]);
 
-/* The first member clockwise from `position` that is on another server than `owner`, or NULL. */
-const struct member *pool_successor(const struct pool *pool, uint32_t position,
-                                    const struct member *owner);
+/* The first node clockwise from `position` that is on another server than `owner`, or NULL. */
+const struct node *pool_successor(const struct pool *pool, uint32_t position,
+                                  const struct node *owner);
 
 /*
  * Whether the pool may serve now. `until` is read first, as a new term is written before its lease.

@@ -16,14 +16,14 @@ static void hold(struct snapshot *snapshot, struct server *server)
     snapshot->servers[snapshot->server_count++] = server;
 }
 
-static void hold_members(struct snapshot *snapshot, const struct layout *layout)
+static void hold_nodes(struct snapshot *snapshot, const struct layout *layout)
 {
     for (size_t i = 0; i < layout->pool_count; i++) {
-        for (size_t j = 0; j < layout->pools[i].member_count; j++) {
-            struct member *member = &layout->pools[i].members[j];
-            member->server = server_acquire(&member->address);
-            member->ledger_id = member->server->ledger->id;
-            hold(snapshot, member->server);
+        for (size_t j = 0; j < layout->pools[i].node_count; j++) {
+            struct node *node = &layout->pools[i].nodes[j];
+            node->server = server_acquire(&node->address);
+            node->ledger_id = node->server->ledger->id;
+            hold(snapshot, node->server);
         }
     }
 }
@@ -86,17 +86,17 @@ static void keep_lock_spaces(struct layout *layout, const struct layout *before)
 static void bind_mirror(const struct snapshot *snapshot, struct pool *mirror)
 {
     mirror->mirroring.counts = mirror_counts_of(mirror->mirror_of->space, mirror->space);
-    for (size_t i = 0; i < mirror->member_count; i++)
-        mirror->mirroring.is_in_use |= snapshot_clients_use(snapshot, mirror->members[i].server);
+    for (size_t i = 0; i < mirror->node_count; i++)
+        mirror->mirroring.is_in_use |= snapshot_clients_use(snapshot, mirror->nodes[i].server);
 }
 
 static void hold_all(struct snapshot *snapshot)
 {
-    hold_members(snapshot, snapshot->wanted);
-    hold_members(snapshot, snapshot->layout);
+    hold_nodes(snapshot, snapshot->wanted);
+    hold_nodes(snapshot, snapshot->layout);
     for (size_t i = 0; i < snapshot->part_count; i++)
         for (size_t j = 0; j < snapshot->parts[i].history.other_count; j++)
-            hold_members(snapshot, snapshot->parts[i].history.others[j]);
+            hold_nodes(snapshot, snapshot->parts[i].history.others[j]);
     sort_servers(snapshot);
 }
 
@@ -172,7 +172,7 @@ struct server *snapshot_server(const struct snapshot *snapshot, uint32_t id)
     return found ? *found : NULL;
 }
 
-bool snapshot_is_member(const struct snapshot *snapshot, const struct server *server)
+bool snapshot_has_node(const struct snapshot *snapshot, const struct server *server)
 {
     const struct layout *layout = snapshot->layout;
     for (size_t i = 0; i < layout->pool_count; i++)
@@ -184,8 +184,8 @@ bool snapshot_is_member(const struct snapshot *snapshot, const struct server *se
 bool layout_gives_keys_to(const struct layout *layout, const struct server *server)
 {
     for (const struct pool *pool = layout->pools; pool < layout->pools + layout->pool_count; pool++)
-        for (size_t i = 0; i < pool->member_count; i++)
-            if (pool->members[i].weight > 0 && server_is_same(pool->members[i].server, server))
+        for (size_t i = 0; i < pool->node_count; i++)
+            if (pool->nodes[i].weight > 0 && server_is_same(pool->nodes[i].server, server))
                 return true;
     return false;
 }
@@ -217,16 +217,16 @@ bool snapshot_clients_use(const struct snapshot *snapshot, const struct server *
 
 bool pool_has_server(const struct pool *pool, const struct server *server)
 {
-    for (size_t i = 0; i < pool->member_count; i++)
-        if (server_is_same(pool->members[i].server, server))
+    for (size_t i = 0; i < pool->node_count; i++)
+        if (server_is_same(pool->nodes[i].server, server))
             return true;
     return false;
 }
 
-bool server_is_among(const struct server *server, const struct member *const *members, size_t count)
+bool server_is_among(const struct server *server, const struct node *const *nodes, size_t count)
 {
     for (size_t i = 0; i < count; i++)
-        if (server_is_same(members[i]->server, server))
+        if (server_is_same(nodes[i]->server, server))
             return true;
     return false;
 }

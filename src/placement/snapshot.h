@@ -15,8 +15,8 @@ struct domain_part {
     struct domain *domain; /* see map/domain.h */
     struct lease *lease;
     uint64_t term;
-    uint64_t wish;     /* the domain's `wish.count` when this was built */
-    bool lacks_secret; /* the file lacks a hash_key of the map's, so the pools cannot serve */
+    uint64_t wanted_count; /* the domain's `wanted.count` when this was built */
+    bool lacks_secret;     /* the file lacks a hash_key of the map's, so the pools cannot serve */
     struct history history;
 };
 
@@ -35,7 +35,7 @@ struct snapshot {
 };
 
 /*
- * The successor of `before`, which is NULL at start. Binds the members of the layouts, which no
+ * The successor of `before`, which is NULL at start. Binds the nodes of the layouts, which no
  * other snapshot may have, to servers. Takes over those, and `parts` with theirs.
  */
 struct snapshot *snapshot_create(const struct snapshot *before, struct layout *layout,
@@ -52,9 +52,9 @@ static inline struct routing snapshot_routing(const struct snapshot *snapshot)
 struct server *snapshot_server(const struct snapshot *snapshot, uint32_t id);
 
 /* Whether a pool has the server now. False for one that only a hand-over keeps. */
-bool snapshot_is_member(const struct snapshot *snapshot, const struct server *server);
+bool snapshot_has_node(const struct snapshot *snapshot, const struct server *server);
 
-/* Whether the server is a member of one of the pools, with a weight above 0. */
+/* Whether the server is a node of one of the pools, with a weight above 0. */
 bool layout_gives_keys_to(const struct layout *layout, const struct server *server);
 
 /* Whether a hit may still depend on the server. It can be switched off once not. */
@@ -63,11 +63,10 @@ bool snapshot_needs_server(const struct snapshot *snapshot, const struct server 
 /* Whether a pool that is no mirror uses the server. */
 bool snapshot_clients_use(const struct snapshot *snapshot, const struct server *server);
 
-/* Whether the server is a member of the pool, or one that its hand-over still needs. */
+/* Whether the server is a node of the pool, or one that its hand-over still needs. */
 bool snapshot_pool_uses(const struct snapshot *snapshot, const struct pool *pool,
                         const struct server *server);
 
 /* Both count an alias of the server too. */
 bool pool_has_server(const struct pool *pool, const struct server *server);
-bool server_is_among(const struct server *server, const struct member *const *members,
-                     size_t count);
+bool server_is_among(const struct server *server, const struct node *const *nodes, size_t count);

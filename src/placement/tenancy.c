@@ -148,9 +148,9 @@ static bool visit(struct uses *uses, const struct config *file, const struct lay
         /* A pool that has left the file is no tenant any more. */
         use.pool = config_pool_named(file, pool->config->name) ? pool->config->name : NULL;
         use.tenant = tenant_of(file, pool->config->name);
-        for (size_t i = 0; i < pool->member_count; i++) {
-            use.server = pool->members[i].server;
-            is_current &= pool->members[i].ledger_id == use.server->ledger->id;
+        for (size_t i = 0; i < pool->node_count; i++) {
+            use.server = pool->nodes[i].server;
+            is_current &= pool->nodes[i].ledger_id == use.server->ledger->id;
             if (uses)
                 add(uses, use);
         }

@@ -25,14 +25,14 @@ void text_list_free(struct text_list *list)
  * Describes one kind of change to a server, or returns NULL. `other` has the same name in the other
  * version of the pool, or is NULL.
  */
-typedef char *member_change(const struct member *member, const struct member *other);
+typedef char *node_change(const struct node *node, const struct node *other);
 
-static char *presence_change(const struct member *member, const struct member *other)
+static char *presence_change(const struct node *node, const struct node *other)
 {
-    return other ? NULL : xstrdup(member->name);
+    return other ? NULL : xstrdup(node->name);
 }
 
-static char *weight_change(const struct member *before, const struct member *after)
+static char *weight_change(const struct node *before, const struct node *after)
 {
     if (!after || before->weight == after->weight)
         return NULL;
@@ -40,7 +40,7 @@ static char *weight_change(const struct member *before, const struct member *aft
                      (double)after->weight / WEIGHT_UNIT);
 }
 
-static char *zone_change(const struct member *before, const struct member *after)
+static char *zone_change(const struct node *before, const struct node *after)
 {
     if (!after)
         return NULL;
@@ -49,7 +49,7 @@ static char *zone_change(const struct member *before, const struct member *after
     return strcmp(from, to) == 0 ? NULL : xasprintf("%s (%s to %s)", before->name, from, to);
 }
 
-static char *address_change(const struct member *before, const struct member *after)
+static char *address_change(const struct node *before, const struct node *after)
 {
     if (!after || strcmp(before->address.text, after->address.text) == 0)
         return NULL;
@@ -58,30 +58,30 @@ static char *address_change(const struct member *before, const struct member *af
 }
 
 /* For each of `pool`'s servers, the one of that name in `other`, or NULL. */
-static const struct member **find_namesakes(const struct pool *pool, const struct pool *other)
+static const struct node **find_namesakes(const struct pool *pool, const struct pool *other)
 {
-    const struct member **namesakes = xcalloc(pool->member_count, sizeof(const struct member *));
-    for (size_t i = 0; i < pool->member_count; i++) {
+    const struct node **namesakes = xcalloc(pool->node_count, sizeof(const struct node *));
+    for (size_t i = 0; i < pool->node_count; i++) {
         /* Most edits keep the order, so start at the server's own index. */
-        for (size_t step = 0; step < other->member_count && !namesakes[i]; step++) {
-            const struct member *candidate = &other->members[(i + step) % other->member_count];
-            if (strcmp(candidate->name, pool->members[i].name) == 0)
+        for (size_t step = 0; step < other->node_count && !namesakes[i]; step++) {
+            const struct node *candidate = &other->nodes[(i + step) % other->node_count];
+            if (strcmp(candidate->name, pool->nodes[i].name) == 0)
                 namesakes[i] = candidate;
         }
     }
     return namesakes;
 }
 
-static void describe_members(struct text_list *phrases, const char *verb, member_change *change,
-                             const struct pool *pool, const struct member **namesakes)
+static void describe_nodes(struct text_list *phrases, const char *verb, node_change *change,
+                           const struct pool *pool, const struct node **namesakes)
 {
     char *phrase;
     size_t length;
     FILE *out = allocated(open_memstream(&phrase, &length));
     size_t count = 0;
     fputs(verb, out);
-    for (size_t i = 0; i < pool->member_count; i++) {
-        char *text = change(&pool->members[i], namesakes[i]);
+    for (size_t i = 0; i < pool->node_count; i++) {
+        char *text = change(&pool->nodes[i], namesakes[i]);
         if (text && count++ < LISTED_MAX)
             fprintf(out, "%s %s", count > 1 ? "," : "", text);
         free(text);
@@ -114,13 +114,13 @@ static void describe_settings(struct text_list *phrases, const struct pool_confi
 void changes_describe(struct text_list *phrases, const struct pool *before,
                       const struct pool *after)
 {
-    const struct member **predecessors = find_namesakes(after, before);
-    const struct member **successors = find_namesakes(before, after);
-    describe_members(phrases, "added", presence_change, after, predecessors);
-    describe_members(phrases, "removed", presence_change, before, successors);
-    describe_members(phrases, "reweighted", weight_change, before, successors);
-    describe_members(phrases, "changed the address of", address_change, before, successors);
-    describe_members(phrases, "changed the zone of", zone_change, before, successors);
+    const struct node **predecessors = find_namesakes(after, before);
+    const struct node **successors = find_namesakes(before, after);
+    describe_nodes(phrases, "added", presence_change, after, predecessors);
+    describe_nodes(phrases, "removed", presence_change, before, successors);
+    describe_nodes(phrases, "reweighted", weight_change, before, successors);
+    describe_nodes(phrases, "changed the address of", address_change, before, successors);
+    describe_nodes(phrases, "changed the zone of", zone_change, before, successors);
     describe_settings(phrases, before->config, after->config);
     free(predecessors);
     free(successors);

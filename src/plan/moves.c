@@ -133,7 +133,7 @@ static char *sample_shape(const struct key_hasher *before, const struct key_hash
 
 static size_t owner_index(const struct pool *pool, const char *key, size_t length)
 {
-    return (size_t)(pool_owner(pool, pool_position(pool, key, length)) - pool->members);
+    return (size_t)(pool_owner(pool, pool_position(pool, key, length)) - pool->nodes);
 }
 
 /* Returns the pattern of the sampled keys, with ? for each random letter. */

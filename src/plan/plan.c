@@ -130,10 +130,10 @@ static bool flow_relate(struct flow *flow, const struct plan *plan)
 static void flow_strand_keys(struct flow *flow, const struct pool *before)
 {
     flow->moved = 1;
-    flow->moves.list = xcalloc(before->member_count, sizeof *flow->moves.list);
-    for (uint32_t i = 0; i < before->member_count; i++)
-        if (before->members[i].share > 0)
-            flow->moves.list[flow->moves.count++] = (struct move){i, 0, before->members[i].share};
+    flow->moves.list = xcalloc(before->node_count, sizeof *flow->moves.list);
+    for (uint32_t i = 0; i < before->node_count; i++)
+        if (before->nodes[i].share > 0)
+            flow->moves.list[flow->moves.count++] = (struct move){i, 0, before->nodes[i].share};
 }
 
 /* A key has not moved if its owner has the same address or, within one pool, the same name. */
@@ -143,8 +143,8 @@ static void flow_move_keys(struct flow *flow, bool one_pool)
     *moves = moves_between(flow->before, flow->after, flow->prefix);
     size_t kept = 0;
     for (size_t i = 0; i < moves->count; i++) {
-        const struct member *from = &flow->before->members[moves->list[i].from];
-        const struct member *to = &flow->after->members[moves->list[i].to];
+        const struct node *from = &flow->before->nodes[moves->list[i].from];
+        const struct node *to = &flow->after->nodes[moves->list[i].to];
         if (strcmp(from->address.text, to->address.text) == 0)
             continue;
         if (one_pool && strcmp(from->name, to->name) == 0) {

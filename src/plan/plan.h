@@ -50,5 +50,5 @@ const struct move *flow_sorted_moves(const struct flow *flow);
 /* NULL when the move leaves its keys with no server. */
 static inline const char *flow_destination(const struct flow *flow, const struct move *move)
 {
-    return flow->after && flow->after->ring ? flow->after->members[move->to].name : NULL;
+    return flow->after && flow->after->ring ? flow->after->nodes[move->to].name : NULL;
 }

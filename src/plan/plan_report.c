@@ -33,9 +33,8 @@ static json_t *moves_to_json(const struct flow *flow, size_t count)
     const struct move *moves = flow_sorted_moves(flow);
     for (const struct move *move = moves; count-- > 0; move++)
         json_array_append_new(
-            array,
-            allocated(json_pack("{ss ss? sf}", "from", flow->before->members[move->from].name, "to",
-                                flow_destination(flow, move), "share", move->share)));
+            array, allocated(json_pack("{ss ss? sf}", "from", flow->before->nodes[move->from].name,
+                                       "to", flow_destination(flow, move), "share", move->share)));
     return array;
 }
 

@@ -10,8 +10,7 @@ static bool lists(const struct pool_config *pool, const struct address *address)
     return false;
 }
 
-static bool has_member(const struct snapshot *running, const char *name,
-                       const struct server *server)
+static bool has_node(const struct snapshot *running, const char *name, const struct server *server)
 {
     const struct pool *pool = layout_pool_named(running->layout, name);
     return pool && pool_has_server(pool, server);
@@ -32,7 +31,7 @@ static void check_newcomer(const struct snapshot *running, const struct config *
 {
     const struct server *server = server_find(&newcomer->address);
     if (!server || taker->port_only || config_source_of(next, taker->name) ||
-        has_member(running, taker->name, server))
+        has_node(running, taker->name, server))
         return;
     for (const struct pool_config *giver = next->pools; giver < next->pools + next->pool_count;
          giver++)

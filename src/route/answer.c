@@ -61,7 +61,7 @@ void request_overrule(struct request *request, const char *error)
 /* It never reached a connection, which counts the other failures. */
 static void count_refusal(const struct request *request)
 {
-    const struct member *owner =
+    const struct node *owner =
         request->command.key_length ? pool_owner(request->pool, request->call.position) : NULL;
     if (owner)
         tally_add(&owner->server->lanes[loop_index()].refused, 1);

@@ -17,9 +17,9 @@ static void add(struct holders *holders, struct server *server, bool is_owner)
 static void add_pool(struct holders *holders, const struct pool *pool)
 {
     holders->lacks_an_owner |= !pool->ring;
-    for (size_t i = 0; i < pool->member_count; i++)
-        if (pool->members[i].weight > 0)
-            add(holders, pool->members[i].server, true);
+    for (size_t i = 0; i < pool->node_count; i++)
+        if (pool->nodes[i].weight > 0)
+            add(holders, pool->nodes[i].server, true);
     const struct handover *handover = &current_view->snapshot->handovers[pool->index];
     if (!handover_needs_servers(handover))
         return;
@@ -42,15 +42,15 @@ struct holders holders_find(uint32_t space)
 static bool is_asked(const struct server *server, const struct pool *pool, uint32_t space,
                      const struct dumped_key *key)
 {
-    const struct member *members[HANDOVER_OWNERS_MAX];
-    if (server_is_among(server, members,
-                        pool_replicas(pool, pool_position(pool, key->text, key->length), members)))
+    const struct node *nodes[HANDOVER_OWNERS_MAX];
+    if (server_is_among(server, nodes,
+                        pool_replicas(pool, pool_position(pool, key->text, key->length), nodes)))
         return true;
     const struct handover *handover = &current_view->snapshot->handovers[pool->index];
     return handover_needs_servers(handover) &&
            server_is_among(
-               server, members,
-               handover_previous_owners(handover, space, key->text, key->length, members));
+               server, nodes,
+               handover_previous_owners(handover, space, key->text, key->length, nodes));
 }
 
 static bool is_old(struct server *server, const struct dumped_key *key)

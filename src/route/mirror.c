@@ -128,7 +128,7 @@ static uint32_t max_ttl_of(const struct pool *mirror)
 static struct mirror_task *send_to_mirror(const struct order *order)
 {
     const struct pool *mirror = order->mirror;
-    const struct member *replicas[REPLICAS_MAX];
+    const struct node *replicas[REPLICAS_MAX];
     uint32_t position = pool_position(mirror, order->key.start, order->key.length);
     size_t count = pool_replicas(mirror, position, replicas);
     struct mirror_task *first = NULL;
@@ -217,7 +217,7 @@ static void on_measured(struct call *call)
 static bool copy(const struct pool *mirror, struct span key)
 {
     const struct pool *source = mirror->mirror_of;
-    const struct member *replicas[REPLICAS_MAX];
+    const struct node *replicas[REPLICAS_MAX];
     uint32_t position = pool_position(source, key.start, key.length);
     size_t count = pool_replicas(source, position, replicas);
     size_t i = 0;

@@ -12,8 +12,8 @@ bool reach_has_live_server(const struct snapshot *snapshot, const struct pool *p
 {
     const struct handover *handover = &snapshot->handovers[pool->index];
     bool is_live = false;
-    for (size_t i = 0; i < pool->member_count; i++)
-        is_live |= !pool->members[i].server->down;
+    for (size_t i = 0; i < pool->node_count; i++)
+        is_live |= !pool->nodes[i].server->down;
     for (size_t i = 0; i < handover->server_count; i++)
         is_live |= !handover->servers[i]->down;
     return is_live;

@@ -93,7 +93,7 @@ static void on_answered_with_mirror(struct call *call)
     finish_direct(request);
 }
 
-static inline void send_direct(struct request *request, const struct member *owner)
+static inline void send_direct(struct request *request, const struct node *owner)
 {
     const struct pool_config *config = request->pool->config;
     request->server = owner->server;
@@ -153,10 +153,10 @@ static void on_replica_answered(struct call *call)
                                   .context = request});
 }
 
-static bool has_previous_owner(const struct handover *handover, const struct member *owner,
+static bool has_previous_owner(const struct handover *handover, const struct node *owner,
                                const struct command *command)
 {
-    const struct member *owners[HANDOVER_OWNERS_MAX];
+    const struct node *owners[HANDOVER_OWNERS_MAX];
     for (size_t i = handover_previous_owners(handover, command->space, command->key,
                                              command->key_length, owners);
          i > 0; i--)
@@ -173,7 +173,7 @@ static bool has_earlier_work(const struct view *view, const struct pool *pool,
 }
 
 static bool policy_needs_job(const struct view *view, const struct request *request,
-                             const struct member *owner, bool settled)
+                             const struct node *owner, bool settled)
 {
     const struct pool *pool = request->pool;
     const struct handover *handover = &view->snapshot->handovers[pool->index];
@@ -192,10 +192,10 @@ static inline bool trouble_needs_job(const struct command *command, struct serve
 }
 
 /* For a read of a key with several servers. NULL if it needs a job from the start. */
-__attribute__((noinline)) static const struct member *replica_to_read(const struct request *request)
+__attribute__((noinline)) static const struct node *replica_to_read(const struct request *request)
 {
-    const struct member *replicas[REPLICAS_MAX];
-    const struct member *best = NULL;
+    const struct node *replicas[REPLICAS_MAX];
+    const struct node *best = NULL;
     size_t count = pool_replicas(request->pool, request->call.position, replicas);
     for (size_t i = 0; i < count; i++)
         if (server_is_up(replicas[i]->server) && !ledger_withholds(replicas[i]->server->ledger) &&
@@ -210,7 +210,7 @@ __attribute__((noinline)) static const struct member *replica_to_read(const stru
  * took much of its time. It then goes as a job, which can end at any moment, whereas a direct call
  * that runs out of time costs its connection.
  */
-static inline bool set_deadline(struct request *request, const struct member *owner)
+static inline bool set_deadline(struct request *request, const struct node *owner)
 {
     uint64_t allowance = request->pool->config->deadline;
     uint64_t *deadline = &request->call.deadline;
@@ -292,7 +292,7 @@ bool route_submit(struct request *request)
         return true;
     }
     request->call.position = pool_position(pool, command->key, command->key_length);
-    const struct member *owner = pool_owner(pool, request->call.position);
+    const struct node *owner = pool_owner(pool, request->call.position);
 
     bool is_late = set_deadline(request, owner);
 

@@ -6,30 +6,30 @@ struct lease lease_for_ever = {.until = {UINT64_MAX}, .is_written = true};
 
 static struct {
     struct loop *loop;
-    void (*tend)(void);
+    void (*on_wake)(void);
     struct task task;
     _Atomic bool is_posted;
-} keeper;
+} janitor;
 
 static void on_woken(struct task *task)
 {
     (void)task;
-    keeper.is_posted = false;
-    keeper.tend();
+    janitor.is_posted = false;
+    janitor.on_wake();
 }
 
-void leases_set_keeper(struct loop *loop, void (*tend)(void))
+void leases_set_janitor(struct loop *loop, void (*on_wake)(void))
 {
-    keeper.loop = loop;
-    keeper.tend = tend;
-    keeper.task.run = on_woken;
-    keeper.is_posted = false;
+    janitor.loop = loop;
+    janitor.on_wake = on_wake;
+    janitor.task.run = on_woken;
+    janitor.is_posted = false;
 }
 
 void leases_wake(void)
 {
-    if (keeper.loop && !atomic_exchange(&keeper.is_posted, true))
-        loop_post(keeper.loop, &keeper.task);
+    if (janitor.loop && !atomic_exchange(&janitor.is_posted, true))
+        loop_post(janitor.loop, &janitor.task);
 }
 
 uint64_t lease_note_flush(struct lease *lease, uint64_t due)

@@ -29,8 +29,8 @@ struct lease {
 /* A lease that never ends, for pools without a map: mirrors, and those of the offline commands. */
 extern struct lease lease_for_ever;
 
-/* Main thread, while no other runs. leases_wake() runs `tend` on `loop`, unless that is NULL. */
-void leases_set_keeper(struct loop *loop, void (*tend)(void));
+/* Main thread, while no other runs. leases_wake() runs `on_wake` on `loop`, unless that is NULL. */
+void leases_set_janitor(struct loop *loop, void (*on_wake)(void));
 
 /* Any thread. Makes the janitor begin a round now, since it has something to post in a map. */
 void leases_wake(void);

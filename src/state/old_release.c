@@ -129,7 +129,7 @@ void old_release_remember(const json_t *placements, const struct config *config,
 static bool is_replica(const struct mark *mark, const struct pool *pool,
                        const struct dumped_key *key)
 {
-    const struct member *replicas[REPLICAS_MAX];
+    const struct node *replicas[REPLICAS_MAX];
     uint32_t position = pool_position(pool, key->text, key->length);
     for (size_t i = pool_replicas(pool, position, replicas); i > 0; i--)
         if (json_object_get(mark->aliases, replicas[i - 1]->address.text))
@@ -245,7 +245,7 @@ void old_copies_add(struct server *server, uint64_t token, json_t *kept)
     leases_wake();
 }
 
-uint64_t old_copies_tend(void)
+uint64_t old_copies_review(void)
 {
     size_t left = 0;
     for (const struct mark *mark = old.marks; mark; mark = mark->next)

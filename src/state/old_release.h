@@ -33,7 +33,7 @@ void old_release_trust(const json_t *placement);
 void old_copies_add(struct server *server, uint64_t token, json_t *kept);
 
 /* Frees what is done with. Returns a number that changes whenever old_copies_write() would. */
-uint64_t old_copies_tend(void);
+uint64_t old_copies_review(void);
 
 /* What is still to be deleted, as JSON for the caller to free; or NULL. */
 char *old_copies_write(void);

@@ -170,7 +170,7 @@ void recorder_state_all(const struct snapshot *snapshot, entry_taker *add)
     state_maps(snapshot, add);
     for (struct server *server = NULL; (server = servers_next(server));)
         state_server(server, server->ledger, &server->endpoint, add);
-    stated.old_copies = old_copies_tend();
+    stated.old_copies = old_copies_review();
     char *text = old_copies_write();
     if (text)
         add(&(struct entry){ENTRY_OLD_COPIES, .bytes = {text, strlen(text)}});
@@ -183,7 +183,7 @@ void recorder_state_all(const struct snapshot *snapshot, entry_taker *add)
 
 bool recorder_is_misleading(void)
 {
-    return stated.old_copies != old_copies_tend() || stated.has_dropped_records;
+    return stated.old_copies != old_copies_review() || stated.has_dropped_records;
 }
 
 /* A record takes less room in the file than in memory. */

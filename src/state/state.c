@@ -180,14 +180,14 @@ void state_save_snapshot(const struct snapshot *snapshot)
 void state_save_maps(void)
 {
     if (!observer)
-        old_copies_tend();
+        old_copies_review();
     else if (recorder_is_misleading())
         draft();
     else
         recorder_add_maps(state.snapshot);
 }
 
-void state_tend(void)
+void state_tick(void)
 {
     if (!observer)
         return;

@@ -3,7 +3,7 @@
  * the servers were reached, and the last maps. The calls come in this order:
  *
  *   state_open, state_restore, maps_want, maps_build, state_save_snapshot, workers_start,
- *   ... state_tend, state_save_snapshot and state_save_maps ..., workers_stop, state_close
+ *   ... state_tick, state_save_snapshot and state_save_maps ..., workers_stop, state_close
  *
  * Main thread only. The others do nothing without state_open() or state_import().
  */
@@ -30,7 +30,7 @@ void state_save_snapshot(const struct snapshot *snapshot);
 void state_save_maps(void);
 
 /* Call it about once a second. It has the journal synced, compacted or mended, but never waits. */
-void state_tend(void);
+void state_tick(void);
 
 /* Marks the journal as whole, and lets go of the folder. */
 void state_close(void);

@@ -80,7 +80,7 @@ static void describe_routed(struct trace_record *record, const struct request *r
     record->direct = request->call.done != NULL;
     if (!request->pool)
         return;
-    const struct member *owner = pool_owner(request->pool, request->call.position);
+    const struct node *owner = pool_owner(request->pool, request->call.position);
     *stpncpy(record->pool, request->pool->config->name, sizeof record->pool - 1) = '\0';
     *stpncpy(record->server, owner ? owner->name : "", sizeof record->server - 1) = '\0';
 }

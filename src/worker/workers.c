@@ -159,7 +159,7 @@ bool workers_start(unsigned count, const struct snapshot *first)
 {
     first_snapshot = first;
     loops_open(count);
-    leases_set_keeper(loop_at(janitor()), rounds_hurry);
+    leases_set_janitor(loop_at(janitor()), rounds_hurry);
     views_set_thread_count(count + 1);
     statistics_init();
     slowlog_start();
@@ -305,7 +305,7 @@ void workers_stop(void)
     workers_halt(end_thread);
     for (unsigned i = 0; i <= janitor(); i++)
         pthread_join(threads[i], NULL);
-    leases_set_keeper(NULL, NULL);
+    leases_set_janitor(NULL, NULL);
     slowlog_stop();
     loops_close();
 }

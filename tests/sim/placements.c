@@ -22,9 +22,9 @@
 
 static WORLD uint64_t last_epoch;
 
-static unsigned bit_of(const struct member *member)
+static unsigned bit_of(const struct node *node)
 {
-    return 1U << (member->name[1] - '0');
+    return 1U << (node->name[1] - '0');
 }
 
 static const struct pool *pool_of(const struct layout *layout, const struct key *key)
@@ -35,7 +35,7 @@ static const struct pool *pool_of(const struct layout *layout, const struct key 
 static unsigned homes_of(const struct layout *layout, const struct key *key)
 {
     const struct pool *pool = pool_of(layout, key);
-    const struct member *replicas[REPLICAS_MAX];
+    const struct node *replicas[REPLICAS_MAX];
     uint32_t position = pool_position(pool, key->name, strlen(key->name));
     unsigned homes = 0;
     for (size_t i = pool_replicas(pool, position, replicas); i-- > 0;)
@@ -128,8 +128,8 @@ void placements_note(const struct map *map, const struct snapshot *snapshot)
     last_epoch = map->epoch;
     history.servers = 0;
     for (const struct pool *pool = layout->pools; pool < layout->pools + layout->pool_count; pool++)
-        for (size_t i = 0; i < pool->member_count; i++)
-            history.servers |= bit_of(&pool->members[i]);
+        for (size_t i = 0; i < pool->node_count; i++)
+            history.servers |= bit_of(&pool->nodes[i]);
     FOR_EACH_KEY () {
         if (key->homes != homes_of(layout, key))
             trace_traffic("%s belongs on the servers %#x", key->name, homes_of(layout, key));

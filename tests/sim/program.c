@@ -148,7 +148,7 @@ static const char *find_unfinished(const struct daemon *daemon)
     const struct domain *domain = snapshot->parts[0].domain;
     if (domain->map->stage != MAP_STABLE || snapshot->parts[0].term != domain->term)
         return "is in the middle of a change";
-    if (domain->map->current.id != placement_routing_id(domain->wish.pools, true))
+    if (domain->map->current.id != placement_routing_id(domain->wanted.pools, true))
         return "does not route by its file";
     if (domain->map->outage_count > 0)
         return "has a server out";

@@ -43,19 +43,19 @@ static unsigned shared_and_well(void)
 
 void promise_start_afresh(void)
 {
-    promise.shared = setup.placement.pools[0].members;
+    promise.shared = setup.placement.pools[0].nodes;
 }
 
 void promise_amend_file(void)
 {
-    unsigned *members = &setup.placement.pools[0].members;
+    unsigned *nodes = &setup.placement.pools[0].nodes;
     if (!needs_shared_server() || !setup_has(HAZARD_STOPS | HAZARD_KILLS | HAZARD_OUTAGES |
                                              HAZARD_PARTITIONS | HAZARD_FREEZES))
         return;
     unsigned well = shared_and_well();
-    if (!(*members & well))
-        *members |= 1U << pick_server(well ? well : promise.shared);
-    promise.shared &= *members;
+    if (!(*nodes & well))
+        *nodes |= 1U << pick_server(well ? well : promise.shared);
+    promise.shared &= *nodes;
     promise_review();
 }
 

@@ -17,27 +17,27 @@ static WORLD size_t edit_count;
 
 static void add_server(struct pool_setup *pool)
 {
-    if (pool->members != pool->candidates)
-        pool->members |= 1U << pick_server(pool->candidates & ~pool->members);
+    if (pool->nodes != pool->candidates)
+        pool->nodes |= 1U << pick_server(pool->candidates & ~pool->nodes);
 }
 
 static void remove_server(struct pool_setup *pool)
 {
-    if (__builtin_popcount(pool->members) > 1)
-        pool->members &= ~(1U << pick_server(pool->members));
+    if (__builtin_popcount(pool->nodes) > 1)
+        pool->nodes &= ~(1U << pick_server(pool->nodes));
 }
 
 static void replace_server(struct pool_setup *pool)
 {
-    unsigned leaving = 1U << pick_server(pool->members);
+    unsigned leaving = 1U << pick_server(pool->nodes);
     add_server(pool);
-    if (pool->members != leaving)
-        pool->members &= ~leaving;
+    if (pool->nodes != leaving)
+        pool->nodes &= ~leaving;
 }
 
 static void reweight(struct pool_setup *pool)
 {
-    unsigned server = pick_server(pool->members);
+    unsigned server = pick_server(pool->nodes);
     pool->weights[server] = (unsigned)random_between(1, 3);
 }
 

@@ -53,7 +53,7 @@ static void pick_pool(struct pool_setup *pool, unsigned candidates)
 {
     pool->candidates = candidates;
     for (uint64_t i = random_between(1, 4); i > 0; i--)
-        pool->members |= 1U << pick_server(candidates);
+        pool->nodes |= 1U << pick_server(candidates);
     for (size_t i = 0; i < SERVER_COUNT; i++)
         pool->weights[i] = 1;
     setup_pick_distribution(pool);
@@ -100,8 +100,8 @@ static void suit_races(void)
     setup.deadline = ONE_OF(2000, 4000) * MILLISECOND;
     setup.max_ttl = 0;
     setup.has_state_dir &= one_in(2);
-    while (__builtin_popcount(pool->members) < 2)
-        pool->members |= 1U << pick_server(pool->candidates);
+    while (__builtin_popcount(pool->nodes) < 2)
+        pool->nodes |= 1U << pick_server(pool->candidates);
     pool[1].exists = false;
 }
 
@@ -130,7 +130,7 @@ void setup_pick(unsigned hazards)
     pick_pool(&pools[0], 0x1f);
     pick_pool(&pools[1], one_in(4) ? 0xf8 : 0xe0);
     setup.auto_flush = one_in(3) && !pools_may_share();
-    pools[0].members |= (unsigned)setup_has(HAZARD_NAMES) << NAMED_SERVER;
+    pools[0].nodes |= (unsigned)setup_has(HAZARD_NAMES) << NAMED_SERVER;
 
     pools[0].exists = true;
     pools[1].exists = one_in(4);
@@ -147,7 +147,7 @@ static void write_duration(struct bytes *file, const char *name, uint64_t durati
 static void write_servers(struct bytes *file, const struct pool_setup *pool, bool uses_name)
 {
     for (unsigned i = 0; i < SERVER_COUNT; i++) {
-        if (!(pool->members >> i & 1))
+        if (!(pool->nodes >> i & 1))
             continue;
         if (uses_name && i == NAMED_SERVER)
             bytes_print(file, "server = " SERVER_NAME " name=s%u", i);
@@ -161,7 +161,7 @@ static void write_servers(struct bytes *file, const struct pool_setup *pool, boo
 
 static void write_pool(struct bytes *file, const struct pool_setup *pool, bool uses_name)
 {
-    unsigned replicas = MIN(pool->replicas, (unsigned)__builtin_popcount(pool->members));
+    unsigned replicas = MIN(pool->replicas, (unsigned)__builtin_popcount(pool->nodes));
     write_servers(file, pool, uses_name);
     bytes_print(file, "distribution = %s\nvnodes = %u\nreplicas = %u\n", pool->distribution,
                 pool->vnodes, replicas);

@@ -14,7 +14,7 @@ enum { NAMED_SERVER = 1 };
 struct pool_setup {
     bool exists;
     unsigned candidates; /* these two have a bit for each server */
-    unsigned members;
+    unsigned nodes;
     unsigned weights[SERVER_COUNT];
     const char *distribution;
     unsigned vnodes;

@@ -81,8 +81,8 @@ static struct layout *placement_build(const struct placement *placement)
     struct layout *layout = layout_build(config, NULL);
     config_release(config);
     for (struct pool *pool = layout->pools; pool < layout->pools + layout->pool_count; pool++)
-        for (size_t i = 0; i < pool->member_count; i++)
-            pool->members[i].ledger_id = pool->members[i].address.port;
+        for (size_t i = 0; i < pool->node_count; i++)
+            pool->nodes[i].ledger_id = pool->nodes[i].address.port;
     return layout;
 }
 
@@ -98,7 +98,7 @@ static const char *key_numbered(unsigned number)
 static unsigned replicas_of(const struct layout *layout, const char *key)
 {
     const struct pool *pool = layout_pool_for_key(layout, key, strlen(key));
-    const struct member *replicas[REPLICAS_MAX];
+    const struct node *replicas[REPLICAS_MAX];
     unsigned servers = 0;
     for (size_t i = pool_replicas(pool, pool_position(pool, key, strlen(key)), replicas); i > 0;
          i--)
@@ -113,8 +113,8 @@ static unsigned find_gainers(struct routing routing, const struct layout *next)
     for (const struct pool *pool = next->pools; pool < next->pools + next->pool_count; pool++) {
         bool gains[SERVERS] = {0};
         routing_find_gains(routing, next, pool, gains);
-        for (size_t i = 0; i < pool->member_count; i++)
-            gainers |= (unsigned)gains[i] << (pool->members[i].address.port - 1);
+        for (size_t i = 0; i < pool->node_count; i++)
+            gainers |= (unsigned)gains[i] << (pool->nodes[i].address.port - 1);
     }
     return gainers;
 }

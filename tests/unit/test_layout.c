@@ -46,29 +46,29 @@ static struct layout *build_discovered(const char *text, const char *last_bytes)
     return build_with(text, &discovery);
 }
 
-static const struct member *member_after(const struct pool *pool, uint32_t position, size_t steps)
+static const struct node *node_after(const struct pool *pool, uint32_t position, size_t steps)
 {
     size_t point = ring_find(pool->ring, position) + steps;
-    return &pool->members[ring_owner(pool->ring, point % ring_point_count(pool->ring))];
+    return &pool->nodes[ring_owner(pool->ring, point % ring_point_count(pool->ring))];
 }
 
 /* The rule as the manual states it, one point at a time. */
-static const struct member *next_replica(const struct pool *pool, uint32_t position,
-                                         const struct member **chosen, size_t count)
+static const struct node *next_replica(const struct pool *pool, uint32_t position,
+                                       const struct node **chosen, size_t count)
 {
-    const struct member *any_zone = NULL;
+    const struct node *any_zone = NULL;
     for (size_t steps = 0; steps < ring_point_count(pool->ring); steps++) {
-        const struct member *member = member_after(pool, position, steps);
+        const struct node *node = node_after(pool, position, steps);
         bool taken = false;
         bool zone_taken = false;
         for (size_t i = 0; i < count; i++) {
-            taken |= chosen[i] == member;
-            zone_taken |= member->zone && chosen[i]->zone && !strcmp(chosen[i]->zone, member->zone);
+            taken |= chosen[i] == node;
+            zone_taken |= node->zone && chosen[i]->zone && !strcmp(chosen[i]->zone, node->zone);
         }
         if (!taken && !zone_taken)
-            return member;
+            return node;
         if (!taken && !any_zone)
-            any_zone = member;
+            any_zone = node;
     }
     return any_zone;
 }
@@ -91,7 +91,7 @@ START_TEST(replicas_follow_the_rule)
     struct layout *layout = build(text);
     const struct pool *pool = layout->pools;
     for (uint64_t at = 0; at <= UINT32_MAX; at += POSITION_STEP) {
-        const struct member *replicas[REPLICAS_MAX];
+        const struct node *replicas[REPLICAS_MAX];
         ck_assert_uint_eq(pool_replicas(pool, (uint32_t)at, replicas), pool->config->replicas);
         ck_assert_ptr_eq(replicas[0], pool_owner(pool, (uint32_t)at));
         for (size_t i = 1; i < pool->config->replicas; i++)
@@ -104,21 +104,21 @@ START_TEST(replicas_follow_the_rule)
 START_TEST(replicas_are_as_many_as_were_discovered)
 {
     struct layout *layout = build_discovered(POOL "replicas = 3" DISCOVER, &"12"[2 - _i]);
-    const struct member *replicas[REPLICAS_MAX];
+    const struct node *replicas[REPLICAS_MAX];
     ck_assert_int_eq((int)pool_replicas(layout->pools, 7, replicas), _i);
     ck_assert((pool_owner(layout->pools, 7) != NULL) == (_i > 0));
     layout_release(layout);
 }
 
-START_TEST(discovered_members_are_sorted_and_distinct)
+START_TEST(discovered_nodes_are_sorted_and_distinct)
 {
     struct layout *layout =
         build_discovered(POOL A "\nserver = 127.0.1.9 name=127.0.1.2:11211" DISCOVER, "531253");
     const struct pool *pool = layout->pools;
-    ck_assert_uint_eq(pool->member_count, 4);
-    ck_assert_str_eq(pool->members[2].name, "127.0.1.3:11211");
-    ck_assert_str_eq(pool->members[3].name, "127.0.1.5:11211");
-    ck_assert_uint_eq(pool->members[3].weight, WEIGHT_UNIT);
+    ck_assert_uint_eq(pool->node_count, 4);
+    ck_assert_str_eq(pool->nodes[2].name, "127.0.1.3:11211");
+    ck_assert_str_eq(pool->nodes[3].name, "127.0.1.5:11211");
+    ck_assert_uint_eq(pool->nodes[3].weight, WEIGHT_UNIT);
     layout_release(layout);
 }
 
@@ -240,7 +240,7 @@ void unit_add_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, replicas_follow_the_rule, 0, ARRAY_LENGTH(replicated));
     tcase_add_loop_test(tests, replicas_are_as_many_as_were_discovered, 0, 3);
-    tcase_add_test(tests, discovered_members_are_sorted_and_distinct);
+    tcase_add_test(tests, discovered_nodes_are_sorted_and_distinct);
     tcase_add_test(tests, the_longest_prefix_wins);
     tcase_add_loop_test(tests, a_fingerprint_covers_what_places_keys, 0,
                         ARRAY_LENGTH(fingerprints));

@@ -177,8 +177,8 @@ static void assert_placed_as(const struct layout *layout, const char *text)
     for (size_t i = 0; i < wanted->pool_count; i++) {
         ck_assert(pool_placed_alike(&wanted->pools[i], wanted, layout));
         ck_assert_uint_eq(layout->pools[i].config->failover, wanted->pools[i].config->failover);
-        for (size_t j = 0; j < wanted->pools[i].member_count; j++)
-            ck_assert_str_eq(layout->pools[i].members[j].name, wanted->pools[i].members[j].name);
+        for (size_t j = 0; j < wanted->pools[i].node_count; j++)
+            ck_assert_str_eq(layout->pools[i].nodes[j].name, wanted->pools[i].nodes[j].name);
     }
     layout_release(wanted);
 }

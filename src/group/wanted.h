@@ -13,31 +13,31 @@
 
 #include "group/host.h"
 
-void wish_start(const struct group_host *host);
-void wish_stop(void);
+void wanted_start(const struct group_host *host);
+void wanted_stop(void);
 
 /* After a file has been read, and given to proposal_set_file(). */
-void wish_note_file(bool force);
+void wanted_note_file(bool force);
 
 /*
  * Chooses again; call it whenever the agreement, the file or the snapshot may have changed. The
  * maps are told of a new choice, or of any if it `insists`. `force` is as for maps_want().
  */
-void wish_review(bool insists, bool force);
+void wanted_review(bool insists, bool force);
 
 /* Call often. Returns whether it has to choose again. */
-bool wish_tend(void);
+bool wanted_tick(void);
 
 /* Whether the maps have the agreement's placement. */
-bool wish_has_arrived(void);
+bool wanted_has_arrived(void);
 
-struct wish_status {
+struct wanted_status {
     const char
         *lack;      /* the agreement's pool or hash_key that its file lacks, as a phrase; or NULL */
     bool is_edited; /* it goes by a file that was reloaded while etcd was away */
 };
 
-struct wish_status wish_status(void);
+struct wanted_status wanted_status(void);
 
 /* An upgrade keeps `is_edited`. */
-void wish_set_edited(void);
+void wanted_set_edited(void);

@@ -1,5 +1,5 @@
 /*
- * A follower is the janitor's state for one domain: the latest map, the edits to post, and a site
+ * A tracker is the janitor's state for one domain: the latest map, the edits to post, and a site
  * for each server. rounds.c updates it, and passes it to the rest of map/. See docs/map.md.
  */
 #pragma once
@@ -10,7 +10,7 @@
 enum { OWN_KEY_SIZE = KEY_MAX + 1 };
 
 struct cleaning;
-struct feed;
+struct list_reader;
 struct refill;
 struct roll;
 
@@ -22,7 +22,7 @@ struct site_poll {
     uint64_t round_trips[2]; /* of the last two answers */
 };
 
-/* This proxy's claim there. sightings.c writes it. */
+/* This proxy's claim there. seen_maps.c writes it. */
 struct site_claim {
     uint64_t number;   /* or 0 */
     uint64_t replaced; /* the claim that was there before */
@@ -52,26 +52,26 @@ struct site_refill {
     uint32_t filled_for; /* as the map says, or 0 */
 };
 
-/* What a follower knows of one server that the map or the file names. */
+/* What a tracker knows of one server that the map or the file names. */
 struct site {
-    struct follower *follower; /* NULL once neither names it */
+    struct tracker *tracker; /* NULL once neither names it */
     struct server *server;
-    uint32_t ledger_id; /* as the view's members have it */
+    uint32_t ledger_id; /* as the view's nodes have it */
     unsigned references;
-    bool is_member;    /* the map names it */
+    bool is_in_map;    /* the map names it */
     bool is_wanted;    /* the file names it */
     bool has_left;     /* the map, and is yet to be given the one that says so */
-    bool is_carrier;   /* rounds count it: it is in the map, or wanted while all those are dead */
+    bool is_voter;     /* rounds count it: it is in the map, or wanted while all those are dead */
     bool has_answered; /* in this round */
 
-    /* The map's item there. sightings.c writes these. */
+    /* The map's item there. seen_maps.c writes these. */
     bool has_item;
     uint32_t shows; /* its client flags: a map's id and claim, or 0 */
     uint64_t token;
     bool is_damaged;
     int32_t lifetime;
     uint64_t since;         /* when it was first seen like this */
-    bool is_mute;           /* the server will not store it */
+    bool refuses_map;       /* the server will not store it */
     uint64_t retry_at;      /* for a store that was refused, or undone by another pool */
     unsigned evictions;     /* since the map last changed */
     uint64_t foreign_lease; /* of another pool's map that it has shown, until it shows ours; or 0 */
@@ -96,13 +96,14 @@ struct site {
     struct cleaning *outage_cleaning; /* of what it must not serve when it is back in */
 };
 
-struct follower {
+struct tracker {
     struct domain *domain;
     const struct domain_part *part; /* in the current view */
-    struct wish wish;
-    uint64_t wish_id; /* placement_routing_id() */
+    struct wanted_placement wanted;
+    uint64_t wanted_id; /* placement_routing_id() */
     uint64_t file_id; /* what the roll compares: that without `discover`'s answers, and the lease */
-    bool is_wish_spent; /* the map has had it, so another answer to `discover` may replace it */
+    bool
+        was_wanted_reached; /* the map has had it, so another answer to `discover` may replace it */
 
     struct site **sites; /* by address */
     size_t site_count;
@@ -118,16 +119,16 @@ struct follower {
     uint32_t served;     /* the id of the map that the lease is on */
     bool is_established; /* it has had a clean round */
     bool may_step;       /* its claim has stood */
-    bool wants_step;     /* follower_may_step() was called in this round */
+    bool wants_step;     /* tracker_may_step() was called in this round */
     uint64_t round_began;
     uint64_t next_round;
 
     struct {
         uint64_t eager_until;   /* change.c claims ahead of the cleanings until then */
-        uint64_t gains_purpose; /* the `wish.count` and term for which `gains_keys` holds */
+        uint64_t gains_purpose; /* the `wanted.count` and term for which `gains_keys` holds */
     } change;
     struct {
-        struct feed **feeds; /* one for each list that the map names */
+        struct list_reader **readers; /* one for each list that the map names */
         size_t count;
     } relay;
     struct roll *roll;
@@ -136,71 +137,71 @@ struct follower {
 };
 
 /* Declares `site`. */
-#define FOR_EACH_SITE(follower)                                                          \
-    for (struct site **next_site = (follower)->sites, *site;                             \
-         next_site != (follower)->sites + (follower)->site_count && (site = *next_site); \
+#define FOR_EACH_SITE(tracker)                                                         \
+    for (struct site **next_site = (tracker)->sites, *site;                            \
+         next_site != (tracker)->sites + (tracker)->site_count && (site = *next_site); \
          next_site++)
 
 /* Declares `pool`. Walks through a layout's pools in the domain. */
-#define FOR_EACH_POOL(follower, layout)                                                            \
+#define FOR_EACH_POOL(tracker, layout)                                                             \
     for (const struct pool *pool = (layout)->pools; pool < (layout)->pools + (layout)->pool_count; \
          pool++)                                                                                   \
-        if (pool->lease == &(follower)->domain->lease)
+        if (pool->lease == &(tracker)->domain->lease)
 
 /* Frees `packed`. Call it when `map` changes. */
-void follower_forget_packed(struct follower *follower);
+void tracker_forget_packed(struct tracker *tracker);
 
 /* The key of the map's item, with `suffix` after it. */
-void follower_key(char key[OWN_KEY_SIZE], const char *suffix);
+void tracker_key(char key[OWN_KEY_SIZE], const char *suffix);
 
-/* Call with the domain's part in each new view. Updates the sites and `wish`. */
-void follower_adopt_part(struct follower *follower, const struct domain_part *part);
-void follower_drop_sites(struct follower *follower);
+/* Call with the domain's part in each new view. Updates the sites and `wanted`. */
+void tracker_adopt_part(struct tracker *tracker, const struct domain_part *part);
+void tracker_drop_sites(struct tracker *tracker);
 
-/* Brings `is_member` and `has_all_sites` up to date. */
-void follower_mark_members(struct follower *follower);
+/* Brings `is_in_map` and `has_all_sites` up to date. */
+void tracker_mark_sites_in_map(struct tracker *tracker);
 
 /* NULL when neither the map nor the file names that address. */
-struct site *follower_site(const struct follower *follower, const struct address *server);
+struct site *tracker_site(const struct tracker *tracker, const struct address *server);
 
 /* The map as it will be if the edits so far are posted. */
-static inline const struct map *follower_next(const struct follower *follower)
+static inline const struct map *tracker_next(const struct tracker *tracker)
 {
-    return follower->draft ? follower->draft : follower->map;
+    return tracker->draft ? tracker->draft : tracker->map;
 }
 
 /* The draft of the next map, which is made if need be, and posted at the end of the round. */
-struct map *follower_edit(struct follower *follower);
+struct map *tracker_edit(struct tracker *tracker);
 
 /*
  * Call before an edit that is a step. If false, leave the edit: a claim is made for a later round.
  */
-static inline bool follower_may_step(struct follower *follower)
+static inline bool tracker_may_step(struct tracker *tracker)
 {
-    follower->wants_step = true;
-    return follower->may_step;
+    tracker->wants_step = true;
+    return tracker->may_step;
 }
 
-static inline bool follower_has_lease(const struct follower *follower)
+static inline bool tracker_has_lease(const struct tracker *tracker)
 {
-    return clock_now() < follower->lease_until;
+    return clock_now() < tracker->lease_until;
 }
 
 /* Whether the current view has the map's placements. */
-static inline bool follower_view_is_current(const struct follower *follower)
+static inline bool tracker_view_is_current(const struct tracker *tracker)
 {
-    return follower->part->term == follower->term;
+    return tracker->part->term == tracker->term;
 }
 
 /* Makes the next round begin no later than `by`. */
-void follower_hurry(struct follower *follower, uint64_t by);
+void tracker_hurry(struct tracker *tracker, uint64_t by);
 
 /* Adds a proxy or a server to `status.waits`, with the reason. */
-void follower_wait_for(struct follower *follower, bool is_proxy, const char *name,
-                       const char *reason, ...) __attribute__((format(printf, 4, 5)));
+void tracker_wait_for(struct tracker *tracker, bool is_proxy, const char *name, const char *reason,
+                      ...) __attribute__((format(printf, 4, 5)));
 
 /*
- * Keep a site for a call's callback. site_release() returns false if the follower has dropped it.
+ * Keep a site for a call's callback. site_release() returns false if the tracker has dropped it.
  */
 struct site *site_retain(struct site *site);
 bool site_release(struct site *site);
@@ -220,13 +221,13 @@ static inline bool site_fails(const struct site *site)
 /* Whether its answer counts towards this round's verdict. */
 static inline bool site_counts(const struct site *site)
 {
-    return site->is_carrier && site->has_answered && site->server->map.is_trusted &&
+    return site->is_voter && site->has_answered && site->server->map.is_trusted &&
            !site->server->map.is_contested;
 }
 
 /* Whether it refuses the map's item, or keeps evicting it. */
-static inline bool site_is_forgetful(const struct site *site)
+static inline bool site_loses_map(const struct site *site)
 {
     enum { EVICTIONS_MAX = 3 };
-    return site->is_mute || site->evictions >= EVICTIONS_MAX;
+    return site->refuses_map || site->evictions >= EVICTIONS_MAX;
 }

@@ -1,4 +1,4 @@
-#include "group/wish.h"
+#include "group/wanted.h"
 
 #include <stdlib.h>
 
@@ -14,7 +14,7 @@
 /* How long a start keeps to what the maps have. */
 #define START_PATIENCE (3 * SECOND)
 
-static struct wish_state {
+static struct wanted_state {
     const struct group_host *host;
     uint64_t patient_until; /* for etcd, at the start; or 0 */
     uint64_t seeks_until;   /* likewise, for the maps */
@@ -22,24 +22,24 @@ static struct wish_state {
     bool wants_file;        /* since etcd is away */
     bool is_edited;         /* and that file came by a reload */
     char *lack;
-} wish;
+} wanted;
 
-void wish_start(const struct group_host *host)
+void wanted_start(const struct group_host *host)
 {
     uint64_t until = clock_refresh() + START_PATIENCE;
-    wish = (struct wish_state){.host = host, .patient_until = until, .seeks_until = until};
+    wanted = (struct wanted_state){.host = host, .patient_until = until, .seeks_until = until};
 }
 
-void wish_stop(void)
+void wanted_stop(void)
 {
-    json_decref(wish.pools);
-    free(wish.lack);
-    wish = (struct wish_state){0};
+    json_decref(wanted.pools);
+    free(wanted.lack);
+    wanted = (struct wanted_state){0};
 }
 
 static json_t *pools_in_force(void)
 {
-    const struct snapshot *snapshot = wish.host->snapshot();
+    const struct snapshot *snapshot = wanted.host->snapshot();
     if (!snapshot)
         return json_incref(proposal_pools());
     json_t *all = placement_of(snapshot->layout);
@@ -64,16 +64,16 @@ static char *find_lack(const json_t *goal, const json_t *in_force)
 
 static void note_lack(char *lack)
 {
-    if (lack && !wish.lack)
+    if (lack && !wanted.lack)
         log_warning("this proxy cannot follow group %s, since %s: add it, and reload",
                     identity.group, lack);
-    free(wish.lack);
-    wish.lack = lack;
+    free(wanted.lack);
+    wanted.lack = lack;
 }
 
 static bool has_maps(void)
 {
-    const struct snapshot *snapshot = wish.host->snapshot();
+    const struct snapshot *snapshot = wanted.host->snapshot();
     for (size_t i = 0; snapshot && i < snapshot->part_count; i++)
         if (snapshot->parts[i].term == 0)
             return false;
@@ -94,7 +94,7 @@ static json_t *add_port_pools(json_t *origin, const json_t *goal)
 static json_t *choose(void)
 {
     const struct agreement *agreement = member_agreement();
-    if (wish.wants_file && !old_group_members().count) {
+    if (wanted.wants_file && !old_group_members().count) {
         note_lack(NULL);
         return json_incref(proposal_pools());
     }
@@ -106,12 +106,12 @@ static json_t *choose(void)
                        : json_incref(agreement->pools);
     json_t *chosen;
     if (has_maps())
-        wish.seeks_until = 0;
-    if (wish.seeks_until) {
+        wanted.seeks_until = 0;
+    if (wanted.seeks_until) {
         chosen = add_port_pools(agreement->origin ? agreement->origin : agreement->pools, goal);
     } else {
         note_lack(find_lack(goal, in_force));
-        chosen = json_incref(wish.lack ? in_force : goal);
+        chosen = json_incref(wanted.lack ? in_force : goal);
     }
     json_decref(in_force);
     json_decref(goal);
@@ -135,71 +135,71 @@ static struct layout *build_with_mirrors(json_t *shared, const struct layout *fi
     return layout;
 }
 
-void wish_review(bool insists, bool force)
+void wanted_review(bool insists, bool force)
 {
     json_t *pools = choose();
-    bool is_news = insists || !json_equal(pools, wish.pools);
-    json_decref(wish.pools);
-    wish.pools = pools;
+    bool is_news = insists || !json_equal(pools, wanted.pools);
+    json_decref(wanted.pools);
+    wanted.pools = pools;
     if (!is_news)
         return;
     struct layout *layout = build_with_mirrors(pools, proposal_file());
-    wish.host->want(layout, force && !wish.lack);
+    wanted.host->want(layout, force && !wanted.lack);
     layout_release(layout);
 }
 
-void wish_note_file(bool force)
+void wanted_note_file(bool force)
 {
-    if (wish.pools)
-        wish.seeks_until = 0;
-    if (wish.pools && !member_state().is_in_touch)
-        wish_set_edited();
-    wish_review(true, force);
+    if (wanted.pools)
+        wanted.seeks_until = 0;
+    if (wanted.pools && !member_state().is_in_touch)
+        wanted_set_edited();
+    wanted_review(true, force);
 }
 
 static void give_up_on_etcd(void)
 {
     const char *cause =
         member_state().refusal ? "its placement is refused" : session_state().trouble;
-    wish.wants_file |= !member_agreement()->founded;
-    if (wish.wants_file || member_state().goes_by_state_dir)
+    wanted.wants_file |= !member_agreement()->founded;
+    if (wanted.wants_file || member_state().goes_by_state_dir)
         log_warning("group %s: starting without etcd (%s), by the placement in %s", identity.group,
                     cause ? cause : "it takes no writes",
-                    wish.wants_file ? "its file" : "state_dir");
+                    wanted.wants_file ? "its file" : "state_dir");
 }
 
-bool wish_tend(void)
+bool wanted_tick(void)
 {
-    bool stops_seeking = wish.seeks_until && clock_now() >= wish.seeks_until;
+    bool stops_seeking = wanted.seeks_until && clock_now() >= wanted.seeks_until;
     if (stops_seeking)
-        wish.seeks_until = 0;
-    if (member_state().is_in_touch && (wish.patient_until || wish.wants_file)) {
+        wanted.seeks_until = 0;
+    if (member_state().is_in_touch && (wanted.patient_until || wanted.wants_file)) {
         /* The maps have its file only if every proxy had it, so even an old one is meant. */
-        if (wish.is_edited && maps_are_in_force(wish.host->snapshot()) &&
+        if (wanted.is_edited && maps_are_in_force(wanted.host->snapshot()) &&
             !old_group_members().count)
             proposal_insist();
-        wish.wants_file = wish.is_edited = false;
-    } else if (wish.patient_until && clock_now() >= wish.patient_until) {
+        wanted.wants_file = wanted.is_edited = false;
+    } else if (wanted.patient_until && clock_now() >= wanted.patient_until) {
         give_up_on_etcd();
     } else {
         return stops_seeking;
     }
-    wish.patient_until = 0;
+    wanted.patient_until = 0;
     return true;
 }
 
-bool wish_has_arrived(void)
+bool wanted_has_arrived(void)
 {
-    return has_maps() && json_equal(wish.pools, member_agreement()->pools) &&
-           maps_are_in_force(wish.host->snapshot());
+    return has_maps() && json_equal(wanted.pools, member_agreement()->pools) &&
+           maps_are_in_force(wanted.host->snapshot());
 }
 
-struct wish_status wish_status(void)
+struct wanted_status wanted_status(void)
 {
-    return (struct wish_status){wish.lack, wish.is_edited};
+    return (struct wanted_status){wanted.lack, wanted.is_edited};
 }
 
-void wish_set_edited(void)
+void wanted_set_edited(void)
 {
-    wish.wants_file = wish.is_edited = true;
+    wanted.wants_file = wanted.is_edited = true;
 }
