@@ -1,6 +1,4 @@
-/*
- * Counts the flushes under way, so that no job copies an item past one. Any thread may call these.
- */
+/* Counts the flushes under way, so that no job copies an item past one. For any thread. */
 #pragma once
 
 #include "backend/view.h"

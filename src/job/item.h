@@ -23,9 +23,7 @@ void item_set(struct target *target);
 /* For the step after those: notes in `has_copy` whether the target stored the item. */
 void item_note_stored(struct target *target);
 
-/*
- * Whether a flush has run since the job began, which may have hit the source and missed the copies.
- */
+/* Whether a flush may have emptied the source since the job began, and missed the copies. */
 bool item_may_be_flushed(const struct job *job);
 
 /* A step that shortens the lives of the copies, or deletes them, if storing them took too long. */

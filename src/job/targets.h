@@ -10,9 +10,7 @@
 void targets_find(struct job *job, const struct view *view, struct server *extra,
                   bool may_fail_over);
 
-/*
- * Whether a write has to wait: for a target that fails to be out, or one that is joining to be in.
- */
+/* Whether a write has to wait until a failing target is out, or a joining one is in. */
 bool targets_hold_up_write(const struct job *job);
 
 /* Frees the job's targets, if it has any. */

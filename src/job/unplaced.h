@@ -17,9 +17,7 @@ void unplaced_add(uint32_t space, const char *key, size_t length);
 /* Call after recording a failed write. Adds its key if the map has left the term of `pool`. */
 void unplaced_add_if_rerouted(const struct pool *pool, const struct command *command);
 
-/*
- * Whether the command's key is there. unplaced_remove() takes the `stamp`, as missed_remove() does.
- */
+/* Whether the command's key is there. `stamp` works as for missed_remove(). */
 bool unplaced_find(const struct command *command, uint32_t *stamp);
 void unplaced_remove(const struct command *command, uint32_t stamp);
 

@@ -1,6 +1,4 @@
-/*
- * The stale items that release 0.2.0 hid on a server. They are deleted before the server is used.
- */
+/* Stale items that release 0.2.0 hid on a server. They are deleted before it is used. */
 #pragma once
 
 #include "backend/keydump.h"

@@ -9,9 +9,7 @@ void outages_apply(struct tracker *tracker);
 /* After a clean round, before other edits of the outages. Moves each on to out, repaying or in. */
 void outages_take_steps(struct tracker *tracker);
 
-/*
- * After a clean round. Posts losses, adds or removes this proxy as a debtor, and lets servers join.
- */
+/* After a clean round. Posts losses and this proxy's debts, and lets answering servers join. */
 void outages_amend(struct tracker *tracker);
 
 /* Whether this proxy needs the server taken out, because its writes wait until then. */

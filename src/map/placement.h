@@ -17,9 +17,7 @@ json_t *placement_of(const struct layout *layout);
 /* A new array, without the pools that `own` makes mirrors of others in `placement`. */
 json_t *placement_without_mirrors(const json_t *placement, const struct config *own);
 
-/*
- * A hash of the placement without what `discover` has found, so it is the same for the same file.
- */
+/* A hash that leaves out what `discover` has found, so it is the same for the same file. */
 uint64_t placement_file_id(const json_t *placement);
 
 /*

@@ -18,9 +18,7 @@ void refill_review(struct tracker *tracker);
 /* Whether a server that is in lacks keys. */
 bool refill_is_needed(const struct tracker *tracker);
 
-/*
- * After a clean round and its roll call. Posts boots in the map; the leader also runs the refill.
- */
+/* After a clean round and its roll call. Posts boots in the map, and the leader refills. */
 void refill_advance(struct tracker *tracker);
 
 void refill_stop(struct tracker *tracker);

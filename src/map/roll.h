@@ -60,9 +60,7 @@ void roll_free(struct roll *roll);
 /* Takes in a site's answer to a read of the roll's item. */
 void roll_note(struct site *site, const struct own_reply *reply);
 
-/*
- * After a clean round. Adds a line to another proxy's roll, or calls one while this one `has_work`.
- */
+/* After a clean round. Answers another proxy's roll call, or calls one if `has_work`. */
 void roll_advance(struct tracker *tracker, bool has_work);
 
 /* Leaves the lead to others for a while. */

@@ -10,9 +10,7 @@
 
 #include "placement/snapshot.h"
 
-/*
- * Call whenever the janitor's view has changed. Starts and stops each domain's rounds to match it.
- */
+/* Call whenever the janitor's view has changed. Starts and stops domains' rounds to match. */
 void rounds_review(void);
 
 /* Call often. Does the work between rounds, and schedules a round that is overdue. */

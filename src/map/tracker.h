@@ -173,9 +173,7 @@ static inline const struct map *tracker_next(const struct tracker *tracker)
 /* The draft of the next map, which is made if need be, and posted at the end of the round. */
 struct map *tracker_edit(struct tracker *tracker);
 
-/*
- * Call before an edit that is a step. If false, leave the edit: a claim is made for a later round.
- */
+/* Call before an edit that is a step. If false, skip the edit; a claim is then made for it. */
 static inline bool tracker_may_step(struct tracker *tracker)
 {
     tracker->wants_step = true;
@@ -200,9 +198,7 @@ void tracker_hurry(struct tracker *tracker, uint64_t by);
 void tracker_wait_for(struct tracker *tracker, bool is_proxy, const char *name, const char *reason,
                       ...) __attribute__((format(printf, 4, 5)));
 
-/*
- * Keep a site for a call's callback. site_release() returns false if the tracker has dropped it.
- */
+/* Hold a site during a call. site_release() returns false if the tracker has dropped it. */
 struct site *site_retain(struct site *site);
 bool site_release(struct site *site);
 

@@ -1,6 +1,4 @@
-/*
- * A hand-over: the earlier placements under which a pool's keys may still lie. Part of a snapshot.
- */
+/* The earlier placements under which a pool's keys may still lie. Part of a snapshot. */
 #pragma once
 
 #include <time.h>

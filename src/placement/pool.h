@@ -92,9 +92,7 @@ size_t pool_replicas_at(const struct pool *pool, size_t point,
 const struct node *pool_successor(const struct pool *pool, uint32_t position,
                                   const struct node *owner);
 
-/*
- * Whether the pool may serve now. `until` is read first, as a new term is written before its lease.
- */
+/* Whether it may serve now. `until` is read first: a new term is written before its lease. */
 static inline bool pool_has_lease(const struct pool *pool)
 {
     return clock_now() < pool->lease->until[pool->term % 2] && pool->term + 1 >= pool->lease->term;

@@ -12,9 +12,8 @@
 struct lease {
     /* Read for every request. A term is one placement stage, as this process counts them. */
     _Atomic uint64_t term;
-    _Atomic uint64_t
-        until[2]; /* when the lease on that term ends, and on the one before: by term % 2 */
-    _Atomic bool is_written; /* some client has written, so servers can hold old copies */
+    _Atomic uint64_t until[2]; /* the end of its lease and the previous term's, by term % 2 */
+    _Atomic bool is_written;   /* some client has written, so servers can hold old copies */
 
     _Atomic bool is_refused; /* none will be granted, so nobody waits for it */
 
