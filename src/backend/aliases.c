@@ -70,9 +70,9 @@ static struct {
 } aliases;
 
 /* Declares `name`. */
-#define FOR_EACH_CHECK(name)                                           \
-    for (struct alias_check *name = LIST_FIRST(&aliases.checks); name; \
-         name = LIST_NEXT(name, entry))
+#define FOR_EACH_CHECK(name)                                                \
+    for (struct alias_check * (name) = LIST_FIRST(&aliases.checks); (name); \
+         (name) = LIST_NEXT(name, entry))
 
 static void set_step(struct alias_check *check, enum step step)
 {

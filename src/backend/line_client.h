@@ -25,5 +25,5 @@ struct line_client *line_client_open(struct server *server, struct event_base *b
 /* The text goes out as soon as the connection takes it. */
 void line_client_send(struct line_client *client, const char *text);
 
-/* Unless `*client` is NULL, closes it and sets it to NULL. No callback runs after that. */
-void line_client_close(struct line_client **client);
+/* Unless `*slot` is NULL, closes it and sets it to NULL. No callback runs after that. */
+void line_client_close(struct line_client **slot);

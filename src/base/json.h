@@ -55,5 +55,5 @@ static inline char *json_to_text(json_t *json)
 /* A loop over an array, which declares `element`. */
 #define FOR_EACH_ELEMENT(element, array)                                                     \
     for (size_t element##_index = 0, element##_once = 1; element##_once; element##_once = 0) \
-        for (json_t * element; (element = json_array_get(array, element##_index));           \
+        for (json_t * (element); ((element) = json_array_get(array, element##_index));       \
              element##_index++)

@@ -1,5 +1,6 @@
 #include "etcd/etcd.h"
 
+#include <assert.h>
 #include <ctype.h>
 #include <stdlib.h>
 #include <sys/queue.h>
@@ -67,6 +68,7 @@ static void call_free(struct call *call)
     if (call->etcd->watch == call)
         call->etcd->watch = NULL;
     TAILQ_REMOVE(&call->etcd->calls, call, link);
+    assert(TAILQ_FIRST(&call->etcd->calls) != call); /* which the static analyser cannot work out */
     free(call->body);
     free(call);
 }

@@ -36,7 +36,7 @@ static void adopt(const struct agreement *agreement, enum source source)
 
 static void load(void)
 {
-    struct agreement read;
+    struct agreement read = {0};
     json_t *value = json_load_file(member.path, JSON_REJECT_DUPLICATES, NULL);
     const char *owner = text_in(value, "group");
     char *fault = owner && strcmp(owner, identity.group) != 0 ? xstrdup("it is another group's")

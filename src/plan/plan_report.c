@@ -31,7 +31,7 @@ static json_t *moves_to_json(const struct flow *flow, size_t count)
 {
     json_t *array = allocated(json_array());
     const struct move *moves = flow_sorted_moves(flow);
-    for (const struct move *move = moves; count-- > 0; move++)
+    for (const struct move *move = moves; flow->before && count-- > 0; move++)
         json_array_append_new(
             array, allocated(json_pack("{ss ss? sf}", "from", flow->before->nodes[move->from].name,
                                        "to", flow_destination(flow, move), "share", move->share)));

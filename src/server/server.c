@@ -29,9 +29,9 @@ void servers_set_resolver(bool (*resolve)(const struct address *address, struct 
     resolve_name = resolve;
 }
 
-/* Declares `other`. */
-#define FOR_EACH_SERVER(other) \
-    for (struct server *other = servers_next(NULL); other; other = servers_next(other))
+/* Declares `name`. */
+#define FOR_EACH_SERVER(name) \
+    for (struct server * (name) = servers_next(NULL); (name); (name) = servers_next(name))
 
 static struct server *find_at(const struct endpoint *endpoint)
 {

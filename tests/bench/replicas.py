@@ -32,11 +32,12 @@ def refill(items: int = 1_000_000) -> str:
         proxy.wait_for_log("lacks keys")
         while not is_whole(proxy):
             meanwhile.append(rig.run_load(proxy, traffic)["p99_us"])
-        return (
-            f"{servers[0].item_count()} of {before} items in {time.monotonic() - started:.0f} s; "
-            f"p99 {usual:.0f} us before, and in each 5 s of it "
-            + " ".join(f"{each / usual:.2f}" for each in meanwhile)
-        )
+        seconds, after = time.monotonic() - started, servers[0].item_count()
+    ratios = " ".join(f"{each / usual:.2f}" for each in meanwhile)
+    return (
+        f"{after} of {before} items in {seconds:.0f} s; "
+        f"p99 {usual:.0f} us before, and that times {ratios} in each 5 s of it"
+    )
 
 
 def slow() -> str:
