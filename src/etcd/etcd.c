@@ -62,22 +62,22 @@ static void call_unsend(struct call *call)
     call->exchange = NULL;
 }
 
-static void call_free(struct call *call)
+static void call_free(struct etcd *etcd, struct call *call)
 {
     call_unsend(call);
-    if (call->etcd->watch == call)
-        call->etcd->watch = NULL;
-    TAILQ_REMOVE(&call->etcd->calls, call, link);
-    assert(TAILQ_FIRST(&call->etcd->calls) != call); /* which the static analyser cannot work out */
+    if (etcd->watch == call)
+        etcd->watch = NULL;
+    TAILQ_REMOVE(&etcd->calls, call, link);
+    assert(TAILQ_FIRST(&etcd->calls) != call); /* which the static analyser cannot work out */
     free(call->body);
     free(call);
 }
 
-static void call_finish(struct call *call, const struct etcd_reply *reply)
+static void call_finish(struct etcd *etcd, struct call *call, const struct etcd_reply *reply)
 {
     etcd_callback *callback = call->callback;
     void *context = call->context;
-    call_free(call);
+    call_free(etcd, call);
     if (callback)
         callback(reply, context);
 }
@@ -107,10 +107,10 @@ static void call_fail(struct call *call, enum gateway_outcome outcome, const cha
     reply.error = error;
     reply.count = 0;
     etcd->turn += outcome == GATEWAY_UNAVAILABLE;
-    call_finish(call, &reply);
+    call_finish(etcd, call, &reply);
     /* The calls that these callbacks make are for the next endpoint. */
     while ((call = TAILQ_FIRST(&etcd->calls)) && call->turn < etcd->turn)
-        call_finish(call, &(struct etcd_reply){.error = error});
+        call_finish(etcd, call, &(struct etcd_reply){.error = error});
     free(error);
 }
 
@@ -159,7 +159,7 @@ static void call_take(struct call *call, const struct gateway_message *message)
     } else if (call == etcd->watch) {
         watch_take(call, message);
     } else {
-        call_finish(call, &message->reply);
+        call_finish(call->etcd, call, &message->reply);
     }
 }
 
@@ -208,7 +208,7 @@ static void on_timer(evutil_socket_t fd, short what, void *context)
     struct etcd *etcd = context;
     struct call *call = current_call(etcd);
     if (call && etcd->files_problem)
-        call_finish(call, &(struct etcd_reply){.error = etcd->files_problem});
+        call_finish(call->etcd, call, &(struct etcd_reply){.error = etcd->files_problem});
     else if (call && call->exchange)
         call_break_off(call, "no answer in time");
     else if (call)
@@ -270,7 +270,7 @@ void etcd_watch(struct etcd *etcd, const char *prefix, int64_t from_revision,
 void etcd_unwatch(struct etcd *etcd)
 {
     if (etcd->watch)
-        call_free(etcd->watch);
+        call_free(etcd, etcd->watch);
 }
 
 struct etcd *etcd_open(struct event_base *base, const struct config *config)
@@ -318,7 +318,7 @@ void etcd_close(struct etcd *etcd)
         return;
     for (struct call *call = TAILQ_FIRST(&etcd->calls), *next; call; call = next) {
         next = TAILQ_NEXT(call, link);
-        call_free(call);
+        call_free(etcd, call);
     }
     http_close(etcd->http);
     event_free(etcd->timer);

@@ -21,7 +21,7 @@ NEEDS = {
         test_handover.py::test_every_item_survives
         test_handover.py::test_odd_keys_and_values_move
         test_handover_corners.py::test_a_token_does_not_match_on_a_replacement
-        test_handover_races.py::test_an_evicted_write_does_not_uncover_the_old_value[ms *]
+        test_handover_races.py::test_an_evicted_write_does_not_uncover_the_old_value[m* *]
         test_hot_cache.py::test_a_cached_miss_ends_when_the_key_is_made[ma *]
         test_hot_cache.py::test_a_pipeline_reads_its_own_writes
         test_hot_cache.py::test_an_invalidated_item_has_one_winner
@@ -61,6 +61,7 @@ NEEDS = {
         test_handover_races.py::test_a_move_yields_to_another_proxys_write
         test_handover_races.py::test_a_read_finds_the_item_when_the_new_owner_dies_under_it
         test_handover_races.py::test_a_repair_stays_hidden_while_replicas_are_given_up
+        test_handover_races.py::test_a_write_that_starts_again_gives_up_its_item
         test_handover_races.py::test_a_write_waits_for_a_move_that_is_held_up
         test_handover_races.py::test_another_pool_does_not_wait_for_a_forgotten_move
         test_handover_races.py::test_counters_lose_no_count_through_reloads
@@ -73,9 +74,16 @@ NEEDS = {
         test_replicas.py::test_replicas_are_handed_over[swept]
         test_replicas.py::test_the_first_replica_decides_and_the_others_follow
         test_replicas.py::test_tokens_come_from_the_replica_that_will_judge_them
+        test_state_placement.py::test_a_sweep_waits_for_a_frozen_server_and_stays_done
+        test_stats.py::test_a_removed_server_keeps_its_counts_and_is_not_counted_twice
         test_sweep.py
         test_upgrade.py::test_a_group_sees_no_member_leave
         test_upgrade.py::test_no_request_fails_under_load
+        test_upgrade.py::test_pools_and_their_ports_change_as_in_a_reload
+        test_upgrade.py::test_the_status_stays_as_it_was
+
+        # To find out that a server is old, the proxy sends it `mn` on its own account.
+        test_proxy_commands.py::test_control_commands_never_reach_a_server
 
         # Only a meta command can tell whether a missed touch would have shortened a lifetime.
         test_state_writes.py::test_a_missed_touch_keeps_a_lock_that_it_would_have_extended
