@@ -14,7 +14,6 @@ static const struct pattern {
     unsigned kind;
 } patterns[] = {
     {"", "/roll", 0},
-    {"", "/alias/", 0},
     {"mg ", "/missed/", KIND_LIST_READ},
     {"", "/missed/", KIND_LIST_WRITE},
     {"mg mcring:map:default", " v", KIND_MAP_FETCH},

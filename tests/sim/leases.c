@@ -30,7 +30,7 @@ void leases_check(const struct map *map, uint64_t until)
         return;
     /* Proxies that start a pool at once may each serve by a first map for a moment. */
     if (map->lineage != leases.lineage)
-        leases_forget();
+        memset(&leases, 0, sizeof leases);
     leases.lineage = map->lineage;
     if (map->step > leases.newest.number) {
         if (map->epoch <= leases.newest.first_epoch)
@@ -49,9 +49,4 @@ void leases_check(const struct map *map, uint64_t until)
                          "a lease is two steps behind\n  p%u has step %" PRIu64 ", and %" PRIu64
                          " has served",
                          i, leases.held[i].step, leases.newest.number);
-}
-
-void leases_forget(void)
-{
-    memset(&leases, 0, sizeof leases);
 }

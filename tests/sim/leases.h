@@ -10,6 +10,3 @@
 
 /* The current process has a lease on this map. */
 void leases_check(const struct map *map, uint64_t until);
-
-/* A flush may remove the newest step before all have seen it, and another then takes its place. */
-void leases_forget(void);

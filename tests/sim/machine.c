@@ -9,7 +9,6 @@
 #include "commands.h"
 #include "globals.h"
 #include "history.h"
-#include "leases.h"
 #include "promise.h"
 #include "random.h"
 #include "trace.h"
@@ -100,10 +99,8 @@ static bool run_command(struct session *session)
     trace_traffic("    s%u, from thread %u: %.*s=> %.*s", machine->number, session->thread,
                   (int)MIN(length, 90), end->input.start, (int)machine->reply.length,
                   machine->reply.length ? machine->reply.start : "");
-    if (strncmp(end->input.start, "flush_all", strlen("flush_all")) == 0) {
+    if (strncmp(end->input.start, "flush_all", strlen("flush_all")) == 0)
         promise_review();
-        leases_forget();
-    }
     promise_note_command(end->input.start, length);
     end_consume(end, length);
     session->is_aimed_at = false;
