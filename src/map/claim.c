@@ -5,7 +5,7 @@
 
 /* In quarters of a lease: how long a claim may wait for its step before its proxy counts as gone.
  */
-enum { PATIENCE = 12, URGENT_PATIENCE = 5 };
+enum { PATIENCE = 12, URGENT_PATIENCE = 5, OWN_PATIENCE = 2 };
 
 void claim_defer(struct claim *claim, const struct tracker *tracker)
 {
@@ -40,17 +40,22 @@ void claim_review(struct claim *claim, struct tracker *tracker, const struct see
     tracker->may_step = claim->number && has_stood_on_one && has_stood;
 }
 
-/* When the last such claim was first seen, or 0. One put back after a flush counts as old. */
+/*
+ * When the other proxies' claims may be outbid, or 0 if there is none. A claim with this proxy's
+ * last number was probably its own, and has been put back after a flush. But it may be a rival's,
+ * whose step was flushed. That proxy needs the time to put its step back.
+ */
 static uint64_t find_pending(const struct claim *claim, const struct tracker *tracker,
-                             const struct seen_maps *seen_maps)
+                             const struct seen_maps *seen_maps, unsigned patience)
 {
-    uint64_t since = 0;
+    uint64_t until = 0;
     FOR_EACH_SITE (tracker) {
         uint64_t number = site_counts(site) ? seen_maps_claim_on(seen_maps, site) : 0;
+        unsigned quarters = number == claim->latest ? OWN_PATIENCE : patience;
         if (number > tracker->map->step && !site->refuses_map && !is_ours(claim, site))
-            since = MAX(since, number == claim->latest ? 1 : site->since);
+            until = MAX(until, site->since + quarters * tracker->map->longest_lease / 4);
     }
-    return since;
+    return until;
 }
 
 /* This proxy's own counts if it has replaced such a one, which a withdrawal would bring back. */
@@ -60,15 +65,15 @@ bool claim_is_pending(const struct claim *claim, const struct tracker *tracker,
     FOR_EACH_SITE (tracker)
         if (site_counts(site) && is_ours(claim, site) && site->claim.replaced > tracker->map->step)
             return true;
-    return find_pending(claim, tracker, seen_maps) != 0;
+    return find_pending(claim, tracker, seen_maps, PATIENCE) != 0;
 }
 
 void claim_pursue(struct claim *claim, struct tracker *tracker, const struct seen_maps *seen_maps,
                   bool is_urgent, int32_t lifetime)
 {
-    uint64_t since = find_pending(claim, tracker, seen_maps);
-    uint64_t patience = (is_urgent ? URGENT_PATIENCE : PATIENCE) * tracker->map->longest_lease / 4;
-    uint64_t allowed_at = MAX(claim->quiet_until, since > 1 ? since + patience : 0);
+    uint64_t outbid_at =
+        find_pending(claim, tracker, seen_maps, is_urgent ? URGENT_PATIENCE : PATIENCE);
+    uint64_t allowed_at = MAX(claim->quiet_until, outbid_at);
     if (!claim->number && clock_now() < allowed_at) {
         tracker_hurry(tracker, allowed_at);
         return;
