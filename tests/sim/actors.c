@@ -22,6 +22,7 @@ struct actor {
     unsigned keys_to_read; /* a bit for each */
     unsigned keys_to_write;
     unsigned keys_written; /* by the pipeline that it waits for. All read them next. */
+    bool only_replaces;     /* those keys */
     bool stores_all;
     bool flushes;
     struct alarm turn;
@@ -63,7 +64,7 @@ static void compose(struct actor *actor, struct bytes *out)
     if (actor->keys_to_write) {
         for (unsigned i = 0; i < setup.key_count; i++)
             if (actor->keys_to_write >> i & 1)
-                request_write(out, actor->connection, &history.keys[i]);
+                (actor->only_replaces ? request_replacement : request_write)(out, actor->connection, &history.keys[i]);
         actor->keys_written = actor->keys_to_write;
         actor->keys_to_write = 0;
         return;
@@ -259,7 +260,7 @@ void actors_compare_notes(bool on_every_key)
         have_all_read(on_every_key ? ~0U : actors.focus->bit);
 }
 
-void actors_write_then_read(unsigned processes)
+static void have_one_write(unsigned processes, unsigned keys, bool only_replaces)
 {
     unsigned idle = 0;
     for (unsigned i = 0; i < setup.actor_count; i++)
@@ -269,8 +270,19 @@ void actors_write_then_read(unsigned processes)
     if (!idle || history.operation_count >= OPERATIONS_WANTED)
         return;
     struct actor *actor = &actors.all[pick_server(idle)];
-    actor->keys_to_write |= one_in(2) ? ~0U : random_below(1U << setup.key_count);
+    actor->keys_to_write |= keys;
+    actor->only_replaces = only_replaces;
     continue_after(actor, 1);
+}
+
+void actors_write_then_read(unsigned processes)
+{
+    have_one_write(processes, one_in(2) ? ~0U : random_below(1U << setup.key_count), false);
+}
+
+void actors_replace_all(unsigned processes)
+{
+    have_one_write(processes, ~0U, true);
 }
 
 void actors_flush(void)

@@ -35,6 +35,9 @@ void actors_compare_notes(bool on_every_key);
  */
 void actors_write_then_read(unsigned processes);
 
+/* The same, but it sets or deletes every key. */
+void actors_replace_all(unsigned processes);
+
 /* Has one of them flush, while all read. */
 void actors_flush(void);
 

@@ -121,6 +121,17 @@ uint64_t fault_strike_at(unsigned server)
     return duration;
 }
 
+void fault_restart(unsigned server, uint64_t duration)
+{
+    if (!promise_spares(server))
+        return;
+    trace_event("s%u restarts (%.3f s)", server, (double)duration / SECOND);
+    note_claim(server, duration);
+    machine_restart(machine_numbered(server), duration);
+    history_add_fault(1U << server, duration, HARM_TOKENS);
+    note_fault(server, duration);
+}
+
 uint64_t fault_strike(void)
 {
     return pick_victim() ? fault_strike_at(faults.server) : 0;

@@ -9,9 +9,11 @@ uint64_t fault_strike(void);
 /* Likewise, but cuts that proxy off from the server. */
 uint64_t fault_partition(unsigned process);
 
-/* The same two for this server, unless the promise needs it. */
+/* The same for this server, unless the promise needs it. */
 uint64_t fault_strike_at(unsigned server);
 void fault_partition_from(unsigned processes, unsigned server, uint64_t duration);
+
+void fault_restart(unsigned server, uint64_t duration);
 
 /* One connection carries nothing for that long. */
 void fault_note_stall(unsigned process, unsigned server, uint64_t duration);

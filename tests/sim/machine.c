@@ -1,6 +1,7 @@
 #include "machine.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 
@@ -9,6 +10,7 @@
 #include "commands.h"
 #include "globals.h"
 #include "history.h"
+#include "leases.h"
 #include "promise.h"
 #include "random.h"
 #include "trace.h"
@@ -80,6 +82,31 @@ bool machine_has_claim(struct machine *machine)
            strstr(store_find(&machine->store, MAP_KEY)->value.start, "\"claimer\"");
 }
 
+int64_t machine_time_left(struct machine *machine, const char *key)
+{
+    const struct stored *item = store_find(&machine->store, key);
+    return item ? store_time_left(&machine->store, item) : 0;
+}
+
+static uint64_t number_after(const char *text, const char *name)
+{
+    const char *field = strstr(text, name);
+    return field ? strtoull(field + strlen(name), NULL, 10) : 0;
+}
+
+static struct shown_map map_on(struct machine *machine)
+{
+    const struct stored *item = store_find(&machine->store, MAP_KEY);
+    if (!item || !item->flags || item->value.start[0] != '{')
+        return (struct shown_map){0};
+    const char *text = item->value.start;
+    return (struct shown_map){.flags = item->flags,
+                              .lineage = number_after(text, "\"lineage\":"),
+                              .step = number_after(text, "\"step\":"),
+                              .epoch = number_after(text, "\"epoch\":"),
+                              .id = (uint32_t)number_after(text, "\"id\":")};
+}
+
 static void hang_up(struct session *session, int error)
 {
     alarm_clear(&session->turn);
@@ -87,11 +114,19 @@ static void hang_up(struct session *session, int error)
     end_close(session->end, error);
 }
 
+static bool begins_with(const struct end *end, const char *text)
+{
+    return end->arrived >= strlen(text) && memcmp(end->input.start, text, strlen(text)) == 0;
+}
+
 static bool run_command(struct session *session)
 {
     struct machine *machine = session->machine;
     struct end *end = session->end;
     machine->reply.length = 0;
+    bool looks = begins_with(end, "mg " MAP_KEY " ");
+    bool stores = begins_with(end, "cas " MAP_KEY " ") || begins_with(end, "set " MAP_KEY " ");
+    struct shown_map before = stores ? map_on(machine) : (struct shown_map){0};
     size_t length = commands_run(&machine->store, machine->has_meta, end->input.start, end->arrived,
                                  &machine->reply);
     if (length == 0)
@@ -99,7 +134,11 @@ static bool run_command(struct session *session)
     trace_traffic("    s%u, from thread %u: %.*s=> %.*s", machine->number, session->thread,
                   (int)MIN(length, 90), end->input.start, (int)machine->reply.length,
                   machine->reply.length ? machine->reply.start : "");
-    if (strncmp(end->input.start, "flush_all", strlen("flush_all")) == 0)
+    if (stores)
+        leases_check_store(before, map_on(machine));
+    if (looks)
+        leases_note_look(session->process, machine_map_flags(machine));
+    if (begins_with(end, "flush_all"))
         promise_review();
     promise_note_command(end->input.start, length);
     end_consume(end, length);

@@ -28,6 +28,9 @@ unsigned machines_sent_writes(void);
 uint32_t machine_map_flags(struct machine *machine);
 bool machine_has_claim(struct machine *machine);
 
+/* Of that item, in seconds: -1 if it does not expire, and 0 if there is none. */
+int64_t machine_time_left(struct machine *machine, const char *key);
+
 /* It runs nothing for that long, and then all that it was sent. */
 void machine_freeze(struct machine *machine, uint64_t duration);
 

@@ -1,10 +1,11 @@
-"""Takes each guard in mutants.txt out of the proxy, and checks that the simulator notices.
+"""Takes each guard in mutants.txt out of the proxy, and checks that a seed or a test notices.
 
 Run it by `./dev simulate --mutants`. The sources stay as they are: each mutant is one edited copy
 of a file in a temporary folder, linked ahead of the library.
 """
 
 import argparse
+import os
 import re
 import subprocess
 import sys
@@ -14,7 +15,8 @@ from pathlib import Path
 
 TABLE = Path(__file__).resolve().with_name("mutants.txt")
 SOURCES = TABLE.parents[2] / "src"
-ENTRY = re.compile(r"(\S+) +(\S+)\n- (.+)\n\+ ?(.*)")
+TESTS = TABLE.parents[1] / "integration"
+ENTRY = re.compile(r"(\S+) +(\S+)\n- (.+)\n\+ ?(.*)(?:\n= (test_\w+\.py::\S+))?")
 
 
 @dataclass
@@ -23,6 +25,7 @@ class Mutant:
     file: str
     old: str
     new: str
+    test: str | None
 
     def source(self) -> str:
         """The file with the guard taken out. Line breaks and indentation need not match."""
@@ -44,6 +47,11 @@ def read_table() -> list[Mutant]:
     return mutants
 
 
+def has_test(test: str) -> bool:
+    file, function = re.split(r"::|\[", test)[:2]
+    return (TESTS / file).exists() and f"def {function}(" in (TESTS / file).read_text()
+
+
 def find_mismatches(mutants: list[Mutant]) -> list[str]:
     mismatches = []
     for mutant in mutants:
@@ -51,6 +59,8 @@ def find_mismatches(mutants: list[Mutant]) -> list[str]:
             mutant.source()
         except (OSError, ValueError) as error:
             mismatches.append(str(error))
+        if mutant.test and not has_test(mutant.test):
+            mismatches.append(f"{mutant.name}: there is no {mutant.test}")
     return mismatches
 
 
@@ -65,11 +75,33 @@ def simulate(program: Path) -> str | None:
     return failure[0]
 
 
+def passes(test: str, proxy: Path) -> bool:
+    command = [sys.executable, "-m", "pytest", "-qx", "-p", "no:cacheprovider", test]
+    environment = os.environ | {"MCRING": str(proxy.resolve())}
+    run = subprocess.run(command, cwd=TESTS, env=environment, capture_output=True, text=True)
+    if run.returncode > 1:
+        sys.exit(f"{test} did not run: {run.stdout}{run.stderr}")
+    return run.returncode == 0
+
+
 def build(mutant: Mutant, build_folder: Path, folder: Path) -> Path:
     program = folder / mutant.name
     program.with_suffix(".c").write_text(mutant.source())
-    subprocess.run(["make", "-sC", build_folder, "mutant", f"MUTANT={program}"], check=True)
+    target = "mutant-proxy" if mutant.test else "mutant"
+    subprocess.run(["make", "-sC", build_folder, target, f"MUTANT={program}"], check=True)
     return program
+
+
+def catch(mutant: Mutant, build_folder: Path, folder: Path) -> str | None:
+    """What fails without the guard, or None."""
+    if not mutant.test:
+        return simulate(build(mutant, build_folder, folder))
+    if not passes(mutant.test, build_folder / "mcring"):
+        sys.exit(f"{mutant.test} fails as it is")
+    # Such a test takes the same guard out of the model, and passes if spin then finds a fault.
+    if mutant.test.startswith("test_model.py::test_it_fails_without["):
+        return mutant.test
+    return None if passes(mutant.test, build(mutant, build_folder, folder)) else mutant.test
 
 
 def main() -> None:
@@ -92,7 +124,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory(prefix="mcring-mutant.") as temporary:
             folder = (options.keep or Path(temporary)).resolve()
             folder.mkdir(parents=True, exist_ok=True)
-            failure = simulate(build(mutant, options.build, folder))
+            failure = catch(mutant, options.build, folder)
         print(f"{mutant.name:32} {failure or 'SURVIVES'}", flush=True)
         if not failure:
             survivors.append(mutant.name)

@@ -20,8 +20,6 @@
     for (struct change *change = history.changes; change < history.changes + history.change_count; \
          change++)
 
-static WORLD uint64_t last_epoch;
-
 static unsigned bit_of(const struct node *node)
 {
     return 1U << (node->name[1] - '0');
@@ -123,9 +121,11 @@ void placements_note(const struct map *map, const struct snapshot *snapshot)
         follow_change(change, map, layout);
     FOR_EACH_KEY ()
         key->holders |= homes_of(layout, key);
-    if (map->epoch <= last_epoch)
+    if (map->epoch <= history.epoch)
         return;
-    last_epoch = map->epoch;
+    history.epoch = map->epoch;
+    history.first_proxy = process_current();
+    history.stage = map->stage;
     history.servers = 0;
     for (const struct pool *pool = layout->pools; pool < layout->pools + layout->pool_count; pool++)
         for (size_t i = 0; i < pool->node_count; i++)
@@ -136,6 +136,8 @@ void placements_note(const struct map *map, const struct snapshot *snapshot)
         key->homes = homes_of(layout, key);
         note_holders(key, snapshot);
     }
+    if (setup.script)
+        return;
     /* Races need requests in flight while proxies are a step apart. */
     if (setup_has(HAZARD_RACES) && one_in(2))
         actors_write_then_read(1U << process_current());

@@ -225,6 +225,14 @@ void request_store(struct bytes *out, unsigned connection, struct key *key)
     request_lasting(out, connection, key, ACTION_SET, "set $k $f $t $n");
 }
 
+void request_replacement(struct bytes *out, unsigned connection, struct key *key)
+{
+    if (one_in(3))
+        request_lasting(out, connection, key, ACTION_DELETE, "delete $k");
+    else
+        request_store(out, connection, key);
+}
+
 void request_write(struct bytes *out, unsigned connection, struct key *key)
 {
     if (one_in(2))

@@ -23,3 +23,6 @@ void request_flush(struct bytes *out, unsigned connection);
 
 /* So many reads that the proxy finds the key hot. Their values are not checked. */
 void request_many_reads(struct bytes *out, unsigned connection, struct key *key);
+
+/* A `set` or a `delete`. */
+void request_replacement(struct bytes *out, unsigned connection, struct key *key);

@@ -18,6 +18,7 @@
 #include "random.h"
 #include "reloads.h"
 #include "requests.h"
+#include "scripts.h"
 #include "setup.h"
 #include "threads.h"
 
@@ -254,6 +255,10 @@ static void play_episodes(void)
 static void play_races(void)
 {
     races_prepare();
+    if (setup.script) {
+        scripts_play();
+        return;
+    }
     races_play();
     races_play();
     if (one_in(4)) {
@@ -277,6 +282,7 @@ struct verdict scenario_run(uint64_t seed, unsigned hazards, struct trace_reques
     trace_start(trace);
     scheduler_start();
     setup_pick(hazards);
+    scripts_pick(hazards);
     history_start();
     requests_start();
     network_start();

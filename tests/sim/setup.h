@@ -34,6 +34,7 @@ struct placement_setup {
 struct setup {
     unsigned proxy_count; /* more than one make a group */
     unsigned hazards;     /* that this run meets */
+    const struct script *script; /* or NULL: see scripts.h */
 
     bool has_state_dir;
     bool has_stats;

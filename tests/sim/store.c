@@ -12,7 +12,7 @@ enum { RELATIVE_MAX = 30 * 24 * 3600 };
 
 void store_init(struct store *store)
 {
-    *store = (struct store){.lag = random_below(SECOND)};
+    *store = (struct store){.lag = random_below(SECOND), .pid = store->pid + 1};
 }
 
 int64_t store_clock(const struct store *store)

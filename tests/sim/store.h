@@ -21,6 +21,7 @@ struct stored {
 struct store {
     LIST_HEAD(, stored) items;
     uint64_t last_cas;
+    unsigned pid;
     uint64_t lag;        /* of its clock: less than a second */
     int64_t flush_at;    /* or 0 */
     uint64_t full_until; /* an instant: it stores nothing before then */

@@ -1,0 +1,461 @@
+#include "scripts.h"
+
+#include <sys/param.h>
+
+#include "actors.h"
+#include "aim.h"
+#include "base/alloc.h"
+#include "faults.h"
+#include "globals.h"
+#include "history.h"
+#include "map/map.h"
+#include "promise.h"
+#include "proxies.h"
+#include "random.h"
+#include "reloads.h"
+#include "replicas.h"
+#include "setup.h"
+#include "threads.h"
+
+#define SHORT (100 * MILLISECOND)
+#define LONG (2 * SECOND)
+#define SLOW_COMMAND (3 * MILLISECOND)
+#define SPREADING_TIME (2200 * MILLISECOND) /* of the news of a failed write: see errors.h */
+
+enum { SLOW_COMMANDS = 8 };
+
+struct script {
+    void (*play)(void);
+    unsigned hazards;
+    unsigned fewest_replicas;
+    unsigned most_replicas;
+    uint64_t timeout; /* or 0 for any */
+    uint64_t lease;   /* or 0 for that of all races */
+    size_t record_bytes;
+};
+
+static WORLD struct {
+    struct moment caught; /* without its input */
+    bool has_caught;
+    uint64_t hold;
+    unsigned slow_commands;
+    enum map_stage awaited;
+    uint64_t epoch;
+} scene;
+
+static void run_leases(unsigned count)
+{
+    scheduler_run_for(count * setup.lease);
+}
+
+static void run_until(uint64_t instant)
+{
+    scheduler_run_for(instant - MIN(instant, now()));
+}
+
+static void read_everywhere(void)
+{
+    actors_compare_notes(true);
+    scheduler_run_for(10 * MILLISECOND);
+}
+
+static void write_through(unsigned processes)
+{
+    actors_replace_all(processes);
+    scheduler_run_for(10 * MILLISECOND);
+}
+
+static bool is_at_stage(void)
+{
+    return history.stage == scene.awaited;
+}
+
+/* Until the first proxy gets there. */
+static void await_stage(enum map_stage stage)
+{
+    scene.awaited = stage;
+    scheduler_run_until(is_at_stage, 12 * setup.lease);
+}
+
+static unsigned any_home(void)
+{
+    unsigned homes = history.keys[random_below(setup.key_count)].homes;
+    return pick_server(homes ? homes : setup.placement.pools[0].members);
+}
+
+static uint64_t on_caught(const struct moment *moment)
+{
+    scene.caught = *moment;
+    scene.has_caught = true;
+    return scene.hold;
+}
+
+static bool has_caught(void)
+{
+    return scene.has_caught;
+}
+
+/* Runs until a server gets such a command, which then has to wait for `hold`. */
+static bool catch_command(unsigned kinds, unsigned skipped, uint64_t hold)
+{
+    scene.has_caught = false;
+    scene.hold = hold;
+    aim_for(kinds, skipped, on_caught);
+    scheduler_run_until(has_caught, 8 * setup.lease);
+    aim_for(0, 0, NULL);
+    return scene.has_caught;
+}
+
+static unsigned the_others(void)
+{
+    return ~(1U << scene.caught.process);
+}
+
+/* Returns when it wakes. */
+static uint64_t freeze_sender(uint64_t duration)
+{
+    proxies_freeze(scene.caught.process, one_in(2) ? thread_bit(scene.caught.thread) : ~0U,
+                   duration);
+    return now() + duration;
+}
+
+static uint64_t on_slow_command(const struct moment *moment)
+{
+    bool is_slow = moment->thread == scene.caught.thread;
+    if (is_slow) {
+        scene.slow_commands--;
+        history_add_delay(~0U, 2 * SLOW_COMMAND);
+        actors_compare_notes(true);
+    }
+    if (scene.slow_commands > 0)
+        aim_for(KIND_WRITE | KIND_DELETE | KIND_TOKEN_DELETE | KIND_COPY, 0, on_slow_command);
+    return is_slow ? SLOW_COMMAND : 0;
+}
+
+/* All read before each of the sender's next commands, and so see what it would soon undo. */
+static void watch_sender_wake(uint64_t instant)
+{
+    run_until(instant - 6 * MILLISECOND);
+    scene.slow_commands = SLOW_COMMANDS;
+    aim_for(KIND_WRITE | KIND_DELETE | KIND_TOKEN_DELETE | KIND_COPY, 0, on_slow_command);
+    scheduler_run_for(50 * MILLISECOND);
+    aim_for(0, 0, NULL);
+}
+
+/* A write reaches its server only when the others have moved the item away. */
+static void play_slow_write(void)
+{
+    uint64_t duration = 7 * setup.lease;
+    reload_with_other_servers();
+    if (one_in(3))
+        await_stage(MAP_LEARNING);
+    else
+        run_leases(1);
+    actors_replace_all(~0U);
+    if (!catch_command(KIND_WRITE | KIND_DELETE, 0, duration))
+        return;
+    uint64_t lands = now() + duration;
+    bool changes_back = one_in(2);
+    uint64_t wakes = freeze_sender(duration + (changes_back ? 10 * setup.lease : 5 * MILLISECOND));
+    run_until(lands - setup.lease / 4);
+    read_everywhere();
+    if (changes_back)
+        reload_previous();
+    watch_sender_wake(wakes);
+}
+
+/* Has reads find items that are to be copied, by a repair or by a move. */
+static void call_for_copies(void)
+{
+    if (setup.placement.pools[0].replicas > 1 && !one_in(4)) {
+        fault_thin_replicas();
+    } else {
+        reload_with_other_servers();
+        await_stage(one_in(2) ? MAP_SWITCHING : MAP_MOVING);
+    }
+    actors_read_all();
+}
+
+/* A copy is on its way while the item is replaced or flushed. */
+static void play_slow_copy(void)
+{
+    call_for_copies();
+    uint64_t duration = random_between(setup.lease / 4, setup.lease / 2);
+    if (!catch_command(KIND_COPY, 0, duration))
+        return;
+    uint64_t lands = now() + duration;
+    history_add_delay(~0U, duration + setup.lease);
+    if (one_in(2)) {
+        write_through(the_others());
+        watch_sender_wake(lands);
+        return;
+    }
+    /* A flush takes the copy lock with it, so the copy can be read until it is undone. */
+    actors_flush();
+    scheduler_run_for(duration / 2);
+    if (one_in(2))
+        write_through(the_others());
+    run_until(lands + setup.lease / 4);
+}
+
+/* A proxy fetches an item, and wakes when its lock or its lease is over. */
+static void play_frozen_copier(void)
+{
+    if (setup.placement.pools[0].replicas > 1 && one_in(3))
+        actors_replace_all(~0U);
+    else
+        call_for_copies();
+    if (!catch_command(KIND_FETCH | KIND_WRITE * one_in(2), 0, 0))
+        return;
+    bool outlasts_lock = setup.timeout < SECOND;
+    uint64_t wakes = freeze_sender(outlasts_lock ? 2400 * MILLISECOND : 8 * setup.lease);
+    if (!outlasts_lock && history.stage == MAP_STABLE)
+        reload_with_other_servers();
+    run_until(wakes - setup.lease);
+    write_through(the_others());
+    watch_sender_wake(wakes);
+}
+
+/* The leader lists or deletes old copies, and wakes when that server has the live items. */
+static void play_frozen_cleaner(void)
+{
+    bool sweeps = setup.timeout < SECOND; /* or its copy lock would hold up the others */
+    reload_with_other_servers();
+    if (sweeps)
+        await_stage(MAP_MOVING);
+    uint64_t duration = (sweeps ? 14 : 9) * setup.lease;
+    unsigned kinds = one_in(2) ? KIND_TOKEN_DELETE | KIND_DELETE
+                     : sweeps  ? KIND_LOOK
+                               : KIND_LISTING;
+    if (!catch_command(kinds, sweeps ? random_below(6) : 0, duration))
+        return;
+    uint64_t lands = now() + duration;
+    proxies_freeze(scene.caught.process, ~0U, duration + 5 * MILLISECOND);
+    if (sweeps)
+        reload_previous();
+    run_until(lands - setup.lease / 2);
+    write_through(the_others());
+    run_until(lands + setup.lease / 4);
+}
+
+/* The old copies get new tokens between their listing and their deletion. */
+static void play_renewed_tokens(void)
+{
+    reload_with_other_servers();
+    if (catch_command(KIND_TOKEN_DELETE, 0, 1))
+        fault_renew_tokens(scene.caught.server);
+    await_stage(MAP_MOVING);
+}
+
+/* Returns when the proxy reaches the server again. */
+static uint64_t fail_writes(unsigned process, unsigned server)
+{
+    uint64_t duration = SPREADING_TIME + 8 * setup.lease;
+    fault_partition_from(1U << process, server, duration);
+    actors_replace_all(1U << process);
+    return now() + duration;
+}
+
+/* One proxy's writes fail, and the others may copy the old values until they hear of that. */
+static void play_failed_writes(void)
+{
+    unsigned process = random_below(setup.proxy_count);
+    unsigned server = any_home();
+    if (one_in(2)) {
+        reload_with_other_servers();
+        await_stage(ONE_OF(MAP_LEARNING, MAP_SWITCHING, MAP_MOVING));
+    }
+    uint64_t ends = fail_writes(process, server);
+    if (one_in(3))
+        proxies_freeze(process, 1U << (setup.workers + 1), random_between(1, 6) * setup.lease);
+    for (unsigned i = 0; i < 6; i++) {
+        scheduler_run_for(random_scale(MILLISECOND, setup.lease));
+        read_everywhere();
+    }
+    run_until(ends - setup.lease / 4);
+}
+
+/* The list of failed writes is evicted, or added to just as another proxy empties it. */
+static void play_lists(void)
+{
+    unsigned process = random_below(setup.proxy_count);
+    fail_writes(process, any_home());
+    if (one_in(2)) {
+        if (catch_command(KIND_LIST_WRITE, 1, 0)) {
+            scheduler_run_for(random_scale(200, setup.lease / 8));
+            fault_evict_own_items((1U << SERVER_COUNT) - 1);
+        }
+    } else if (catch_command(KIND_LIST_WRITE, 2, setup.lease / 2)) {
+        history_add_delay(~0U, setup.lease);
+        write_through(~(1U << process));
+        write_through(1U << process);
+    }
+    scheduler_run_for(SPREADING_TIME + 4 * setup.timeout);
+}
+
+/* Nobody reaches the server that has missed writes, until a proxy starts that does. */
+static void play_newcomer(void)
+{
+    unsigned server = any_home();
+    uint64_t duration = SPREADING_TIME + setup.lease;
+    proxies_come_or_go(1);
+    fault_partition_from(1, server, 2 * duration);
+    write_through(1);
+    scheduler_run_for(duration);
+    proxies_come_or_go(1);
+    for (unsigned i = 0; i < 20; i++) {
+        scheduler_run_for(200);
+        actors_compare_notes(true);
+    }
+}
+
+static bool has_next_map(void)
+{
+    return history.epoch > scene.epoch;
+}
+
+/* One of the two proxies hears late of the next map. Meanwhile either or both write, and all read. */
+static void lag_behind_next_map(void)
+{
+    scene.epoch = history.epoch;
+    if (!scheduler_run_until(has_next_map, 6 * setup.lease))
+        return;
+    proxies_freeze(1 - history.first_proxy, 1U << (setup.workers + 1), setup.lease / 2);
+    scheduler_run_for(MILLISECOND);
+    for (uint64_t writers = random_below(4); writers; writers &= writers - 1)
+        actors_replace_all(1U << __builtin_ctzll(writers));
+    scheduler_run_for(10 * MILLISECOND);
+    read_everywhere();
+}
+
+static void play_stages(void)
+{
+    reload_with_other_servers();
+    for (unsigned i = 0; i < 5; i++)
+        lag_behind_next_map();
+}
+
+/* A proxy that is cut off loses track of its failed writes, and takes the server out. */
+static void play_overflow(void)
+{
+    fault_partition_from(1, any_home(), 12 * setup.lease);
+    actors_replace_all(1);
+    for (unsigned i = 0; i < 3; i++)
+        lag_behind_next_map();
+    scheduler_run_for(SPREADING_TIME);
+}
+
+/* A server goes out and comes back, twice. */
+static void play_outages(void)
+{
+    unsigned server = any_home();
+    for (unsigned i = 0; i < 2; i++) {
+        uint64_t ends = now() + 7 * setup.lease;
+        if (!promise_spares(server))
+            return;
+        fault_partition_from(~0U, server, ends - now());
+        if (one_in(3))
+            fault_partition_from(1, server, ends - now() + 10 * setup.lease);
+        if (one_in(2))
+            lag_behind_next_map();
+        run_until(ends - 2 * setup.lease);
+        read_everywhere();
+        write_through(~0U);
+        if (setup_has(HAZARD_KILLS) && one_in(2))
+            proxies_come_or_go(random_below(setup.proxy_count));
+        run_until(ends);
+        for (unsigned j = 0; j < 4; j++)
+            lag_behind_next_map();
+        read_everywhere();
+        write_through(~0U);
+    }
+}
+
+/* The placement changes and changes back while a server is out. */
+static void play_changes_in_outage(void)
+{
+    fault_partition_from(~0U, any_home(), 26 * setup.lease);
+    run_leases(4);
+    write_through(~0U);
+    for (unsigned i = 0; i < 2; i++) {
+        i == 0 ? reload_with_change() : (void)reload_previous();
+        await_stage(MAP_SWITCHING);
+        write_through(~0U);
+        read_everywhere();
+        await_stage(MAP_DELETING);
+        read_everywhere();
+        write_through(~0U);
+    }
+}
+
+/* A replica comes back empty, or with fewer items, and nobody reads. */
+static void play_refill(void)
+{
+    for (uint64_t i = random_between(1, 2); i > 0; i--) {
+        if (one_in(3)) {
+            fault_partition_from(~0U, any_home(), 6 * setup.lease);
+            write_through(~0U);
+        } else {
+            fault_restart(any_home(), random_scale(MILLISECOND, 6 * setup.lease));
+        }
+        if (i > 1 && one_in(2))
+            catch_command(KIND_COPY, random_below(3), 0);
+        else
+            run_until(faults_end());
+    }
+    run_until(faults_end() + PROBE_TIME);
+    proxies_await_rest();
+    replicas_check();
+}
+
+static const struct script scripts[] = {
+    {play_slow_write, HAZARD_CHANGES | HAZARD_FREEZES, 1, 2, .timeout = LONG},
+    {play_slow_copy, HAZARD_CHANGES | HAZARD_FLUSHES, 1, 2, .timeout = LONG},
+    {play_slow_copy, HAZARD_CHANGES | HAZARD_FLUSHES, 1, 2, .timeout = LONG},
+    {play_frozen_copier, HAZARD_CHANGES | HAZARD_FREEZES, 1, 2, .timeout = 0},
+    {play_frozen_cleaner, HAZARD_CHANGES | HAZARD_FREEZES, 1, 1, .timeout = LONG},
+    {play_renewed_tokens, HAZARD_CHANGES, 1, 1, .timeout = 0},
+    {play_failed_writes, HAZARD_CHANGES | HAZARD_PARTITIONS | HAZARD_FREEZES, 1, 2, .timeout = SHORT},
+    {play_lists, HAZARD_PARTITIONS | HAZARD_EVICTIONS, 1, 1, .timeout = SHORT, .lease = SECOND},
+    {play_newcomer, HAZARD_PARTITIONS | HAZARD_KILLS, 1, 1, .timeout = SHORT},
+    {play_outages, HAZARD_OUTAGES | HAZARD_FREEZES | HAZARD_FAILOVER, 1, 2, .timeout = SHORT},
+    {play_outages, HAZARD_OUTAGES | HAZARD_FREEZES | HAZARD_KILLS, 2, 2, .timeout = SHORT},
+    {play_changes_in_outage, HAZARD_OUTAGES | HAZARD_CHANGES | HAZARD_FAILOVER, 1, 1, .timeout = SHORT},
+    {play_refill, HAZARD_OUTAGES, 2, 3, .timeout = SHORT},
+    {play_frozen_cleaner, HAZARD_CHANGES | HAZARD_FREEZES, 2, 2, .timeout = SHORT},
+    {play_stages, HAZARD_CHANGES | HAZARD_FREEZES, 1, 1, .timeout = 0},
+    {play_overflow, HAZARD_PARTITIONS | HAZARD_FREEZES | HAZARD_FULL_RECORDS, 2, 3, .timeout = SHORT, .record_bytes = 1},
+};
+
+void scripts_pick(unsigned hazards)
+{
+    if (!setup_is_group() || !setup_has(HAZARD_RACES) || one_in(2))
+        return;
+    const struct script *script = &scripts[random_below(ARRAY_LENGTH(scripts))];
+    if ((script->hazards | HAZARD_REPLICAS) & ~hazards)
+        return;
+    struct pool_setup *pool = setup.placement.pools;
+    setup.script = script;
+    setup.hazards = script->hazards | HAZARD_GROUP | HAZARD_RACES | HAZARD_REPLICAS;
+    setup.proxy_count = 2;
+    setup.actor_count = 4;
+    setup.key_count = (unsigned)random_between(2, 4);
+    setup.record_bytes = script->record_bytes;
+    setup.lease = script->lease ? script->lease : setup.lease;
+    setup.has_state_dir = false;
+    setup.timeout = script->timeout ? script->timeout : setup.timeout;
+    setup.deadline = 4 * SECOND;
+    pool->replicas = (unsigned)random_between(script->fewest_replicas, script->most_replicas);
+    pool->failover = setup_has(HAZARD_FAILOVER) ? 30 * SECOND : 0;
+    pool->handover = ONE_OF(0, 300, 2000, 2000) * MILLISECOND;
+    pool->sweep = true;
+    pool[1].candidates &= ~pool->candidates;
+}
+
+void scripts_play(void)
+{
+    setup.script->play();
+    read_everywhere();
+    run_leases(1);
+    read_everywhere();
+}
