@@ -33,11 +33,6 @@ static bool is_follower(const struct target *target)
     return target->role == ROLE_REPLICA && target != target->job->chosen;
 }
 
-static bool is_empty_previous_owner(const struct target *target)
-{
-    return target->role == ROLE_PREVIOUS_OWNER && target_is_usable(target) && target->lacks_item;
-}
-
 static void clear(struct target *target)
 {
     if (target->up)
@@ -90,9 +85,6 @@ static void replicate(struct job *job)
         bool follows = is_follower(target) && target_is_usable(target) && may_copy;
         job->write.has_cleared_replica |=
             is_follower(target) && target_is_usable(target) && !follows;
-        /* Whatever has arrived there since is this very lock, moved by another proxy. */
-        if (is_empty_previous_owner(target) && has_trait(job, TRAIT_ONLY_CREATES))
-            continue;
         if (follows && job->item.value)
             item_set(target);
         else if (follows && can_be_replayed(job))

@@ -125,10 +125,8 @@ void sweeps_tick(void)
         if (!handover->progress)
             continue;
         enum sweep_state state = handover->progress->sweep;
-        /* A pass proves nothing while some thread may still write by an earlier placement. */
         const struct pool *pool = &snapshot->layout->pools[i];
-        if (view_is_settled(current_view, pool) && is_sweeping(pool, handover) &&
-            (state == SWEEP_OFF || state == SWEEP_INCOMPLETE))
+        if (is_sweeping(pool, handover) && (state == SWEEP_OFF || state == SWEEP_INCOMPLETE))
             start(pool, handover);
     }
 }
