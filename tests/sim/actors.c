@@ -22,7 +22,7 @@ struct actor {
     unsigned keys_to_read; /* a bit for each */
     unsigned keys_to_write;
     unsigned keys_written; /* by the pipeline that it waits for. All read them next. */
-    bool only_replaces;     /* those keys */
+    bool only_replaces;    /* those keys */
     bool stores_all;
     bool flushes;
     struct alarm turn;
@@ -64,7 +64,8 @@ static void compose(struct actor *actor, struct bytes *out)
     if (actor->keys_to_write) {
         for (unsigned i = 0; i < setup.key_count; i++)
             if (actor->keys_to_write >> i & 1)
-                (actor->only_replaces ? request_replacement : request_write)(out, actor->connection, &history.keys[i]);
+                (actor->only_replaces ? request_replacement : request_write)(out, actor->connection,
+                                                                             &history.keys[i]);
         actor->keys_written = actor->keys_to_write;
         actor->keys_to_write = 0;
         return;

@@ -118,8 +118,8 @@ static void run_stats(const struct exchange *exchange)
                     "STAT time %" PRId64 "\r\nSTAT total_items %" PRIu64
                     "\r\nSTAT curr_items %zu\r\nSTAT hash_is_expanding 0"
                     "\r\nSTAT pid %u\r\nSTAT uptime %" PRId64 "\r\n",
-                    store_clock(exchange->store), exchange->store->last_cas, count, exchange->store->pid,
-                    store_clock(exchange->store));
+                    store_clock(exchange->store), exchange->store->last_cas, count,
+                    exchange->store->pid, store_clock(exchange->store));
     say(exchange, "END");
 }
 

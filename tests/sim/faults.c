@@ -151,16 +151,25 @@ void fault_note_stall(unsigned process, unsigned server, uint64_t duration)
     note_partition(1U << process, server, duration, "silent on one connection");
 }
 
-void fault_partition_from(unsigned processes, unsigned server, uint64_t duration)
+static void partition(unsigned processes, unsigned server, uint64_t duration, bool is_silent)
 {
     if (!promise_spares(server))
         return;
-    bool is_silent = one_in(2);
     for (unsigned i = 0; i < PROXIES_MAX; i++)
         if (processes >> i & 1)
             (is_silent ? machine_isolate_from : machine_shut_out)(machine_numbered(server), i,
                                                                   duration);
     note_partition(processes, server, duration, is_silent ? "silent" : "closed");
+}
+
+void fault_partition_from(unsigned processes, unsigned server, uint64_t duration)
+{
+    partition(processes, server, duration, one_in(2));
+}
+
+void fault_shut_out(unsigned processes, unsigned server, uint64_t duration)
+{
+    partition(processes, server, duration, false);
 }
 
 uint64_t fault_partition(unsigned process)

@@ -15,6 +15,9 @@ void fault_partition_from(unsigned processes, unsigned server, uint64_t duration
 
 void fault_restart(unsigned server, uint64_t duration);
 
+/* A partition in which connections are refused, so that nothing lands late. */
+void fault_shut_out(unsigned processes, unsigned server, uint64_t duration);
+
 /* One connection carries nothing for that long. */
 void fault_note_stall(unsigned process, unsigned server, uint64_t duration);
 

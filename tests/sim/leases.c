@@ -62,8 +62,9 @@ static bool may_be_forgetful(void)
     enum { LOSSES = 3 };
     size_t losses = 0;
     FOR_EACH_FAULT (fault)
-        losses += fault->harm == HARM_ITEMS && fault->servers != ~0U ? LOSSES
-                  : fault->harm == HARM_TOKENS || fault->kind == FAULT_EVICTION;
+        losses += fault->harm == HARM_ITEMS && fault->servers != ~0U
+                      ? LOSSES
+                      : fault->harm == HARM_TOKENS || fault->kind == FAULT_EVICTION;
     for (size_t i = 0; i < history.operation_count; i++)
         losses += history.operations[i]->action == ACTION_FLUSH ? 2 : 0;
     return losses >= LOSSES;

@@ -36,6 +36,15 @@ class Mutant:
             raise ValueError(f"{self.name}: its text is in src/{self.file} {count} times, not once")
         return edited
 
+    def write(self, folder: Path) -> list[Path]:
+        """Returns what to compile: the edited file, or those that include it if it is a header."""
+        edited = folder / self.file
+        edited.parent.mkdir(parents=True, exist_ok=True)
+        edited.write_text(self.source())
+        if edited.suffix == ".c":
+            return [edited]
+        return [path for path in SOURCES.rglob("*.c") if f'"{self.file}"' in path.read_text()]
+
 
 def read_table() -> list[Mutant]:
     mutants = []
@@ -86,9 +95,10 @@ def passes(test: str, proxy: Path) -> bool:
 
 def build(mutant: Mutant, build_folder: Path, folder: Path) -> Path:
     program = folder / mutant.name
-    program.with_suffix(".c").write_text(mutant.source())
+    edited = " ".join(map(str, mutant.write(program.with_suffix(".src"))))
     target = "mutant-proxy" if mutant.test else "mutant"
-    subprocess.run(["make", "-sC", build_folder, target, f"MUTANT={program}"], check=True)
+    variables = [f"MUTANT={program}", f"EDITED={edited}"]
+    subprocess.run(["make", "-sC", build_folder, target, *variables], check=True)
     return program
 
 

@@ -15,7 +15,8 @@ void replicas_check(void)
         unsigned holders = 0;
         bool lasts = false;
         for (unsigned i = 0; i < SERVER_COUNT; i++) {
-            int64_t left = key->homes >> i & 1 ? machine_time_left(machine_numbered(i), key->name) : 0;
+            int64_t left =
+                key->homes >> i & 1 ? machine_time_left(machine_numbered(i), key->name) : 0;
             holders |= (unsigned)(left != 0) << i;
             lasts |= left < 0 || left > LASTING_SECONDS;
         }

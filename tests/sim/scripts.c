@@ -80,7 +80,7 @@ static void await_stage(enum map_stage stage)
 static unsigned any_home(void)
 {
     unsigned homes = history.keys[random_below(setup.key_count)].homes;
-    return pick_server(homes ? homes : setup.placement.pools[0].members);
+    return pick_server(homes ? homes : setup.placement.pools[0].nodes);
 }
 
 static uint64_t on_caught(const struct moment *moment)
@@ -314,7 +314,8 @@ static bool has_next_map(void)
     return history.epoch > scene.epoch;
 }
 
-/* One of the two proxies hears late of the next map. Meanwhile either or both write, and all read. */
+/* One of the two proxies hears late of the next map. Meanwhile either or both write, and all read.
+ */
 static void lag_behind_next_map(void)
 {
     scene.epoch = history.epoch;
@@ -338,7 +339,8 @@ static void play_stages(void)
 /* A proxy that is cut off loses track of its failed writes, and takes the server out. */
 static void play_overflow(void)
 {
-    fault_partition_from(1, any_home(), 12 * setup.lease);
+    /* Without a record, nothing would hide a write that lands after its time-out. */
+    fault_shut_out(1, any_home(), 12 * setup.lease);
     actors_replace_all(1);
     for (unsigned i = 0; i < 3; i++)
         lag_behind_next_map();
@@ -415,16 +417,19 @@ static const struct script scripts[] = {
     {play_frozen_copier, HAZARD_CHANGES | HAZARD_FREEZES, 1, 2, .timeout = 0},
     {play_frozen_cleaner, HAZARD_CHANGES | HAZARD_FREEZES, 1, 1, .timeout = LONG},
     {play_renewed_tokens, HAZARD_CHANGES, 1, 1, .timeout = 0},
-    {play_failed_writes, HAZARD_CHANGES | HAZARD_PARTITIONS | HAZARD_FREEZES, 1, 2, .timeout = SHORT},
+    {play_failed_writes, HAZARD_CHANGES | HAZARD_PARTITIONS | HAZARD_FREEZES, 1, 2,
+     .timeout = SHORT},
     {play_lists, HAZARD_PARTITIONS | HAZARD_EVICTIONS, 1, 1, .timeout = SHORT, .lease = SECOND},
     {play_newcomer, HAZARD_PARTITIONS | HAZARD_KILLS, 1, 1, .timeout = SHORT},
     {play_outages, HAZARD_OUTAGES | HAZARD_FREEZES | HAZARD_FAILOVER, 1, 2, .timeout = SHORT},
     {play_outages, HAZARD_OUTAGES | HAZARD_FREEZES | HAZARD_KILLS, 2, 2, .timeout = SHORT},
-    {play_changes_in_outage, HAZARD_OUTAGES | HAZARD_CHANGES | HAZARD_FAILOVER, 1, 1, .timeout = SHORT},
+    {play_changes_in_outage, HAZARD_OUTAGES | HAZARD_CHANGES | HAZARD_FAILOVER, 1, 1,
+     .timeout = SHORT},
     {play_refill, HAZARD_OUTAGES, 2, 3, .timeout = SHORT},
     {play_frozen_cleaner, HAZARD_CHANGES | HAZARD_FREEZES, 2, 2, .timeout = SHORT},
     {play_stages, HAZARD_CHANGES | HAZARD_FREEZES, 1, 1, .timeout = 0},
-    {play_overflow, HAZARD_PARTITIONS | HAZARD_FREEZES | HAZARD_FULL_RECORDS, 2, 3, .timeout = SHORT, .record_bytes = 1},
+    {play_overflow, HAZARD_PARTITIONS | HAZARD_FREEZES | HAZARD_FULL_RECORDS, 2, 3,
+     .timeout = SHORT, .record_bytes = 1},
 };
 
 void scripts_pick(unsigned hazards)

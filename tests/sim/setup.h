@@ -32,8 +32,8 @@ struct placement_setup {
 
 /* Durations are 0 for `off`. */
 struct setup {
-    unsigned proxy_count; /* more than one make a group */
-    unsigned hazards;     /* that this run meets */
+    unsigned proxy_count;        /* more than one make a group */
+    unsigned hazards;            /* that this run meets */
     const struct script *script; /* or NULL: see scripts.h */
 
     bool has_state_dir;
