@@ -70,6 +70,8 @@ void handover_init(struct handover *handover, const struct pool *pool, const str
         remember(handover, pool, layout, history->others[i]);
     if (handover->server_count == 0) {
         handover_destroy(handover);
+        /* Its keys stay, but their names on stand-ins change with the map's other pools. */
+        handover->is_switching = history->is_switching;
         keep_outcome(handover, earlier,
                      earlier && before.layout->config->origin != layout->config->origin);
         return;
