@@ -7,6 +7,7 @@
 #include "base/alloc.h"
 #include "globals.h"
 #include "history.h"
+#include "setup.h"
 #include "verdict.h"
 
 struct step {
@@ -56,7 +57,10 @@ void leases_note_look(unsigned process, uint32_t flags)
     own->latest[slot].at = now();
 }
 
-/* A server that is full, or that keeps losing the map, is not expected to show it. */
+/*
+ * A server that is full, or that keeps losing the map, is not expected to show it. What an old one
+ * shows is not noted.
+ */
 static bool may_be_forgetful(void)
 {
     enum { LOSSES = 3 };
@@ -67,7 +71,7 @@ static bool may_be_forgetful(void)
                       : fault->harm == HARM_TOKENS || fault->kind == FAULT_EVICTION;
     for (size_t i = 0; i < history.operation_count; i++)
         losses += history.operations[i]->action == ACTION_FLUSH ? 2 : 0;
-    return losses >= LOSSES;
+    return losses >= LOSSES || setup.without_meta;
 }
 
 /* Some server has shown the map since the lease's round began, or none while the last lease ran. */
@@ -81,8 +85,9 @@ static void check_grounds(const struct map *map, uint64_t until)
         has_grounds |= own->latest[i].at >= began && (own->latest[i].flags - map->id < MAP_CLAIMS ||
                                                       (continues && own->latest[i].flags == 0));
     own->leased_id = map->id;
-    own->leased_until = map->flush ? NEVER : until; /* which a flush may have cut short */
-    if (!has_grounds && !may_be_forgetful())
+    own->leased_until = until;
+    /* A delayed flush cuts short the lease that shows here, but not the one that goes on. */
+    if (!has_grounds && !map->flush && !may_be_forgetful())
         verdict_fail(NULL, "a lease is on a map that no server has shown\n  p%u has map %" PRIu32,
                      process_current(), map->id);
 }

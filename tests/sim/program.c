@@ -156,7 +156,8 @@ static const char *find_unfinished(const struct daemon *daemon)
         return "has a flush to come";
     for (size_t i = 0; i < snapshot->server_count; i++) {
         const struct ledger *ledger = snapshot->servers[i]->ledger;
-        if (snapshot->servers[i]->map.lacks_keys)
+        /* Nothing can be copied from an old server. */
+        if (snapshot->servers[i]->map.lacks_keys && !setup.without_meta)
             return "has a replica that lacks keys";
         if (ledger->missed.count > 0 || ledger_withholds(ledger))
             return "has records, or withholds a server";

@@ -109,6 +109,11 @@ static void send_signal(unsigned process, bool force)
     }
 }
 
+void proxies_force(unsigned process)
+{
+    send_signal(process, true);
+}
+
 static void end(unsigned process, bool restarts)
 {
     bool kills = setup_has(HAZARD_KILLS) && (!setup_has(HAZARD_STOPS) || one_in(2));

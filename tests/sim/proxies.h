@@ -24,3 +24,6 @@ void proxies_await_rest(void);
 
 /* Stops them in good order. */
 void proxies_stop(void);
+
+/* It reloads the file that it has, by force. */
+void proxies_force(unsigned process);

@@ -227,7 +227,7 @@ static void play_frozen_cleaner(void)
     unsigned kinds = one_in(2) ? KIND_TOKEN_DELETE | KIND_DELETE
                      : sweeps  ? KIND_LOOK
                                : KIND_LISTING;
-    if (!catch_command(kinds, sweeps ? random_below(6) : 0, duration))
+    if (!catch_command(kinds, kinds == KIND_LOOK ? random_below(6) : 0, duration))
         return;
     uint64_t lands = now() + duration;
     proxies_freeze(scene.caught.process, ~0U, duration + 5 * MILLISECOND);
@@ -323,10 +323,16 @@ static void lag_behind_next_map(void)
         return;
     proxies_freeze(1 - history.first_proxy, 1U << (setup.workers + 1), setup.lease / 2);
     scheduler_run_for(MILLISECOND);
-    for (uint64_t writers = random_below(4); writers; writers &= writers - 1)
-        actors_replace_all(1U << __builtin_ctzll(writers));
-    scheduler_run_for(10 * MILLISECOND);
-    read_everywhere();
+    for (unsigned i = 0, writers = (unsigned)ONE_OF(0, 1, 2, 3, 3); i < 3; i++) {
+        actors_replace_all(writers & 1);
+        actors_replace_all(writers & 2);
+        history_add_delay(~0U, 2 * SLOW_COMMAND);
+        aim_for(KIND_WRITE | KIND_DELETE, random_below(4), on_caught);
+        scene.hold = SLOW_COMMAND;
+        scheduler_run_for(10 * MILLISECOND);
+        aim_for(0, 0, NULL);
+        read_everywhere();
+    }
 }
 
 static void play_stages(void)
@@ -373,6 +379,65 @@ static void play_outages(void)
     }
 }
 
+/* A debtor is killed while the server comes back, and has not reached it. */
+static void play_lost_debtor(void)
+{
+    unsigned server = any_home();
+    fault_shut_out(2, server, 6 * setup.lease);
+    fault_shut_out(1, server, 20 * setup.lease);
+    write_through(1);
+    run_leases(6);
+    for (uint64_t maps = random_between(1, 4); maps > 0; maps--) {
+        scene.epoch = history.epoch;
+        scheduler_run_until(has_next_map, 6 * setup.lease);
+    }
+    proxies_come_or_go(0);
+    run_leases(6);
+}
+
+/* A change is forced though its new servers are down. They come up with old copies. */
+static void play_forced_change(void)
+{
+    unsigned before = setup.placement.pools[0].nodes;
+    reload_with_other_servers();
+    for (unsigned added = setup.placement.pools[0].nodes & ~before; added; added &= added - 1)
+        fault_shut_out(~0U, (unsigned)__builtin_ctz(added), 8 * setup.lease);
+    run_leases(2);
+    proxies_force(0);
+    proxies_force(1);
+    run_until(faults_end() + PROBE_TIME + 3 * setup.lease);
+}
+
+/* A flush misses a server, from which another proxy goes on copying. */
+static void play_failed_flush(void)
+{
+    fault_shut_out(1, any_home(), 10 * setup.lease);
+    proxies_freeze(1, 1U << (setup.workers + 1), setup.lease / 2);
+    actors_flush();
+    for (unsigned i = 0; i < 8; i++)
+        read_everywhere();
+    run_leases(4);
+}
+
+/* The janitors stall just as a delayed flush falls due. */
+static void play_due_flush(void)
+{
+    size_t first = history.operation_count;
+    actors_flush();
+    scheduler_run_for(10 * MILLISECOND);
+    for (size_t id = first; id < history.operation_count; id++) {
+        const struct operation *flush = history.operations[id];
+        if (flush->action == ACTION_FLUSH)
+            run_until(flush->sent + (uint64_t)flush->lifetime - MILLISECOND);
+    }
+    for (unsigned i = 0; i < setup.proxy_count; i++)
+        proxies_freeze(i, 1U << (setup.workers + 1), setup.lease);
+    for (unsigned i = 0; i < 10; i++) {
+        scheduler_run_for(setup.lease / 10);
+        actors_read_all();
+    }
+}
+
 /* The placement changes and changes back while a server is out. */
 static void play_changes_in_outage(void)
 {
@@ -380,10 +445,13 @@ static void play_changes_in_outage(void)
     run_leases(4);
     write_through(~0U);
     for (unsigned i = 0; i < 2; i++) {
-        i == 0 ? reload_with_change() : (void)reload_previous();
-        await_stage(MAP_SWITCHING);
-        write_through(~0U);
-        read_everywhere();
+        if (i == 0)
+            reload_with_change();
+        else
+            reload_previous();
+        await_stage(MAP_LEARNING);
+        write_through(1U << history.first_proxy);
+        lag_behind_next_map();
         await_stage(MAP_DELETING);
         read_everywhere();
         write_through(~0U);
@@ -397,6 +465,9 @@ static void play_refill(void)
         if (one_in(3)) {
             fault_partition_from(~0U, any_home(), 6 * setup.lease);
             write_through(~0U);
+            run_until(faults_end());
+            for (uint64_t maps = ONE_OF(0, 4); maps > 0; maps--)
+                lag_behind_next_map();
         } else {
             fault_restart(any_home(), random_scale(MILLISECOND, 6 * setup.lease));
         }
@@ -430,6 +501,11 @@ static const struct script scripts[] = {
     {play_stages, HAZARD_CHANGES | HAZARD_FREEZES, 1, 1, .timeout = 0},
     {play_overflow, HAZARD_PARTITIONS | HAZARD_FREEZES | HAZARD_FULL_RECORDS, 2, 3,
      .timeout = SHORT, .record_bytes = 1},
+    {play_lost_debtor, HAZARD_OUTAGES | HAZARD_KILLS, 2, 2, .timeout = SHORT},
+    {play_forced_change, HAZARD_OUTAGES | HAZARD_CHANGES, 1, 1, .timeout = SHORT},
+    {play_failed_flush, HAZARD_PARTITIONS | HAZARD_FREEZES | HAZARD_FLUSHES, 2, 2,
+     .timeout = SHORT},
+    {play_due_flush, HAZARD_FREEZES | HAZARD_FLUSHES, 1, 1, .lease = SECOND},
 };
 
 void scripts_pick(unsigned hazards)
@@ -454,7 +530,8 @@ void scripts_pick(unsigned hazards)
     pool->failover = setup_has(HAZARD_FAILOVER) ? 30 * SECOND : 0;
     pool->handover = ONE_OF(0, 300, 2000, 2000) * MILLISECOND;
     pool->sweep = true;
-    pool[1].candidates &= ~pool->candidates;
+    pool[1].nodes = pool[1].candidates &= ~pool->candidates;
+    pool[1].exists = script->play == play_changes_in_outage; /* for a change that spares one pool */
 }
 
 void scripts_play(void)
