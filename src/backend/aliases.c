@@ -293,7 +293,8 @@ static void end_comparison(void)
         line_client_send(check->client, text);
         /* A flush may have come between, so it gets a second try. */
         bool is_lost = check->has_stored && !check->value && !check->has_failed;
-        finish(check, is_lost ? CHECK_DUE : CHECK_DONE);
+        /* One that was compared for another's sake may have yet to tell its process. */
+        finish(check, is_lost || check->progress == CHECK_DUE ? CHECK_DUE : CHECK_DONE);
     }
     aliases.has_news = true;
 }
