@@ -266,7 +266,7 @@ static void have_one_write(unsigned processes, unsigned keys, bool only_replaces
     unsigned idle = 0;
     for (unsigned i = 0; i < setup.actor_count; i++)
         if (actors.all[i].end && !is_waiting(&actors.all[i]) &&
-            processes >> actors.all[i].process & 1 && !proxies_is_frozen(actors.all[i].process))
+            processes >> actors.all[i].process & 1 && (only_replaces || !proxies_is_frozen(actors.all[i].process)))
             idle |= 1U << i;
     if (!idle || history.operation_count >= OPERATIONS_WANTED)
         return;
@@ -286,12 +286,25 @@ void actors_replace_all(unsigned processes)
     have_one_write(processes, ~0U, true);
 }
 
-void actors_flush(void)
+static void have_flush(struct actor *actor)
 {
-    struct actor *actor = &actors.all[random_below(setup.actor_count)];
     actor->flushes |= history.operation_count < OPERATIONS_WANTED;
     continue_after(actor, 1);
     have_all_read(~0U);
+}
+
+void actors_flush(void)
+{
+    have_flush(&actors.all[random_below(setup.actor_count)]);
+}
+
+void actors_flush_through(unsigned process)
+{
+    unsigned clients = 0;
+    for (unsigned i = 0; i < setup.actor_count; i++)
+        clients |= (unsigned)(actors.all[i].process == process) << i;
+    if (clients)
+        have_flush(&actors.all[pick_server(clients)]);
 }
 
 void actors_read_all(void)

@@ -35,11 +35,14 @@ void actors_compare_notes(bool on_every_key);
  */
 void actors_write_then_read(unsigned processes);
 
-/* The same, but it sets or deletes every key. */
+/* The same, but it sets or deletes every key, and some of its proxy may be frozen. */
 void actors_replace_all(unsigned processes);
 
 /* Has one of them flush, while all read. */
 void actors_flush(void);
+
+/* The same for a client of that proxy. */
+void actors_flush_through(unsigned process);
 
 /* Has one of them read every key. */
 void actors_read_all(void);

@@ -216,6 +216,18 @@ static void play_frozen_copier(void)
     watch_sender_wake(wakes);
 }
 
+/* One thread has fetched an item, and another of the same proxy flushes. */
+static void play_flushed_copy(void)
+{
+    call_for_copies();
+    if (!catch_command(KIND_FETCH, 0, 0))
+        return;
+    uint64_t duration = setup.lease / 2;
+    proxies_freeze(scene.caught.process, thread_bit(scene.caught.thread), duration);
+    actors_flush_through(scene.caught.process);
+    watch_sender_wake(now() + duration);
+}
+
 /* The leader lists or deletes old copies, and wakes when that server has the live items. */
 static void play_frozen_cleaner(void)
 {
@@ -506,6 +518,7 @@ static const struct script scripts[] = {
     {play_failed_flush, HAZARD_PARTITIONS | HAZARD_FREEZES | HAZARD_FLUSHES, 2, 2,
      .timeout = SHORT},
     {play_due_flush, HAZARD_FREEZES | HAZARD_FLUSHES, 1, 1, .lease = SECOND},
+    {play_flushed_copy, HAZARD_CHANGES | HAZARD_FREEZES | HAZARD_FLUSHES, 1, 2, .timeout = LONG},
 };
 
 void scripts_pick(unsigned hazards)
