@@ -266,7 +266,8 @@ static void have_one_write(unsigned processes, unsigned keys, bool only_replaces
     unsigned idle = 0;
     for (unsigned i = 0; i < setup.actor_count; i++)
         if (actors.all[i].end && !is_waiting(&actors.all[i]) &&
-            processes >> actors.all[i].process & 1 && (only_replaces || !proxies_is_frozen(actors.all[i].process)))
+            processes >> actors.all[i].process & 1 &&
+            (only_replaces || !proxies_is_frozen(actors.all[i].process)))
             idle |= 1U << i;
     if (!idle || history.operation_count >= OPERATIONS_WANTED)
         return;

@@ -134,9 +134,10 @@ struct annals {
     size_t change_count;
     struct life lives[UPHEAVALS_MAX];
     size_t life_count;
-    unsigned servers;       /* of all pools, now */
-    unsigned stage;         /* of the newest map that any proxy has gone by */
-    uint64_t epoch;         /* of that map */
+    unsigned servers; /* of all pools, now */
+    unsigned stage;   /* of the newest map that any proxy has gone by */
+    uint64_t epoch;   /* of that map */
+    size_t outage_count;
     unsigned first_proxy;   /* that went by it */
     uint64_t last_cleaning; /* when a map last had a server that was to lose all its keys */
     bool map_is_written;    /* some map has said that clients have written */

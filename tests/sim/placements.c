@@ -125,6 +125,7 @@ void placements_note(const struct map *map, const struct snapshot *snapshot)
         return;
     history.epoch = map->epoch;
     history.first_proxy = process_current();
+    history.outage_count = map->outage_count;
     history.stage = map->stage;
     history.servers = 0;
     for (const struct pool *pool = layout->pools; pool < layout->pools + layout->pool_count; pool++)

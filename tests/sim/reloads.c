@@ -94,6 +94,13 @@ void reload_with_other_servers(void)
     apply(before);
 }
 
+void reload_with_other_distribution(void)
+{
+    struct placement_setup before = setup.placement;
+    setup_pick_distribution(setup.placement.pools);
+    apply(before);
+}
+
 void reload_with_rivals(void)
 {
     struct placement_setup before = setup.placement;

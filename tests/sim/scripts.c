@@ -29,8 +29,9 @@ struct script {
     unsigned hazards;
     unsigned fewest_replicas;
     unsigned most_replicas;
-    uint64_t timeout; /* or 0 for any */
-    uint64_t lease;   /* or 0 for that of all races */
+    uint64_t timeout;  /* or 0 for any */
+    uint64_t lease;    /* or 0 for that of all races */
+    uint64_t handover; /* or 0 for any */
     size_t record_bytes;
 };
 
@@ -198,20 +199,15 @@ static void play_slow_copy(void)
     run_until(lands + setup.lease / 4);
 }
 
-/* A proxy fetches an item, and wakes when its lock or its lease is over. */
+/* A thread fetches an item, and wakes when its lock or its lease is over. */
 static void play_frozen_copier(void)
 {
-    if (setup.placement.pools[0].replicas > 1 && one_in(3))
-        actors_replace_all(~0U);
-    else
-        call_for_copies();
-    if (!catch_command(KIND_FETCH | KIND_WRITE * one_in(2), 0, 0))
+    call_for_copies();
+    if (!catch_command(KIND_FETCH, 0, 0))
         return;
-    bool outlasts_lock = setup.timeout < SECOND;
-    uint64_t wakes = freeze_sender(outlasts_lock ? 2400 * MILLISECOND : 8 * setup.lease);
-    if (!outlasts_lock && history.stage == MAP_STABLE)
-        reload_with_other_servers();
-    run_until(wakes - setup.lease);
+    uint64_t wakes = freeze_sender(setup.timeout == SHORT ? 2400 * MILLISECOND : 9 * setup.lease);
+    run_until(wakes - setup.lease / 2);
+    write_through(the_others());
     write_through(the_others());
     watch_sender_wake(wakes);
 }
@@ -248,6 +244,10 @@ static void play_frozen_cleaner(void)
     run_until(lands - setup.lease / 2);
     write_through(the_others());
     run_until(lands + setup.lease / 4);
+    if (sweeps && kinds != KIND_LOOK) { /* a read would find the item on the other replica */
+        proxies_await_rest();
+        replicas_check();
+    }
 }
 
 /* The old copies get new tokens between their listing and their deletion. */
@@ -305,20 +305,22 @@ static void play_lists(void)
     scheduler_run_for(SPREADING_TIME + 4 * setup.timeout);
 }
 
-/* Nobody reaches the server that has missed writes, until a proxy starts that does. */
-static void play_newcomer(void)
+/* A thread fetches an item, and wakes when that server is out. */
+static void play_lost_source(void)
 {
-    unsigned server = any_home();
-    uint64_t duration = SPREADING_TIME + setup.lease;
-    proxies_come_or_go(1);
-    fault_partition_from(1, server, 2 * duration);
-    write_through(1);
-    scheduler_run_for(duration);
-    proxies_come_or_go(1);
-    for (unsigned i = 0; i < 20; i++) {
-        scheduler_run_for(200);
-        actors_compare_notes(true);
-    }
+    if (one_in(2))
+        actors_write_then_read(~0U);
+    else
+        call_for_copies();
+    if (!catch_command(KIND_FETCH, 0, 0))
+        return;
+    uint64_t wakes = now() + 8 * setup.lease;
+    proxies_freeze(scene.caught.process, thread_bit(scene.caught.thread), wakes - now());
+    scheduler_run_for(5 * MILLISECOND);
+    fault_shut_out(~0U, scene.caught.server, 10 * setup.lease);
+    run_until(wakes - setup.lease);
+    write_through(the_others());
+    run_until(wakes + setup.lease / 4);
 }
 
 static bool has_next_map(void)
@@ -369,6 +371,7 @@ static void play_overflow(void)
 static void play_outages(void)
 {
     unsigned server = any_home();
+    bool lags = setup.placement.pools[0].replicas > 1 || one_in(2);
     for (unsigned i = 0; i < 2; i++) {
         uint64_t ends = now() + 7 * setup.lease;
         if (!promise_spares(server))
@@ -376,7 +379,7 @@ static void play_outages(void)
         fault_partition_from(~0U, server, ends - now());
         if (one_in(3))
             fault_partition_from(1, server, ends - now() + 10 * setup.lease);
-        if (one_in(2))
+        if (lags && one_in(2))
             lag_behind_next_map();
         run_until(ends - 2 * setup.lease);
         read_everywhere();
@@ -384,8 +387,10 @@ static void play_outages(void)
         if (setup_has(HAZARD_KILLS) && one_in(2))
             proxies_come_or_go(random_below(setup.proxy_count));
         run_until(ends);
-        for (unsigned j = 0; j < 4; j++)
+        for (unsigned j = 0; lags && j < 4; j++)
             lag_behind_next_map();
+        if (!lags)
+            proxies_await_rest();
         read_everywhere();
         write_through(~0U);
     }
@@ -453,21 +458,42 @@ static void play_due_flush(void)
 /* The placement changes and changes back while a server is out. */
 static void play_changes_in_outage(void)
 {
+    bool lags = one_in(2);
     fault_partition_from(~0U, any_home(), 26 * setup.lease);
     run_leases(4);
     write_through(~0U);
     for (unsigned i = 0; i < 2; i++) {
-        if (i == 0)
+        if (i > 0)
+            reload_previous();
+        else if (lags)
             reload_with_change();
         else
-            reload_previous();
+            reload_with_other_distribution();
         await_stage(MAP_LEARNING);
-        write_through(1U << history.first_proxy);
-        lag_behind_next_map();
+        if (lags) {
+            write_through(1U << history.first_proxy);
+            lag_behind_next_map();
+        }
         await_stage(MAP_DELETING);
         read_everywhere();
         write_through(~0U);
     }
+}
+
+static bool all_are_in(void)
+{
+    return history.outage_count == 0;
+}
+
+/* The last to hear that a server is back in still deletes there. */
+static void write_late_in_outage(void)
+{
+    if (!scheduler_run_until(all_are_in, 20 * setup.lease))
+        return;
+    unsigned laggard = 1 - history.first_proxy;
+    proxies_freeze(laggard, 1U << (setup.workers + 1), setup.lease);
+    scheduler_run_for(random_between(setup.lease / 4, setup.lease * 3 / 4));
+    write_through(1U << laggard);
 }
 
 /* A replica comes back empty, or with fewer items, and nobody reads. */
@@ -478,15 +504,18 @@ static void play_refill(void)
             fault_partition_from(~0U, any_home(), 6 * setup.lease);
             write_through(~0U);
             run_until(faults_end());
-            for (uint64_t maps = ONE_OF(0, 4); maps > 0; maps--)
-                lag_behind_next_map();
+            if (one_in(2))
+                write_late_in_outage();
         } else {
             fault_restart(any_home(), random_scale(MILLISECOND, 6 * setup.lease));
         }
-        if (i > 1 && one_in(2))
-            catch_command(KIND_COPY, random_below(3), 0);
-        else
-            run_until(faults_end());
+        run_until(faults_end());
+        /* Another restarts as the refill ends. */
+        if (i > 1 && catch_command(KIND_COPY, 0, 0)) {
+            scheduler_run_for(random_scale(MILLISECOND, setup.lease));
+            fault_restart(any_home(), MILLISECOND);
+            break;
+        }
     }
     run_until(faults_end() + PROBE_TIME);
     proxies_await_rest();
@@ -496,14 +525,14 @@ static void play_refill(void)
 static const struct script scripts[] = {
     {play_slow_write, HAZARD_CHANGES | HAZARD_FREEZES, 1, 2, .timeout = LONG},
     {play_slow_copy, HAZARD_CHANGES | HAZARD_FLUSHES, 1, 2, .timeout = LONG},
-    {play_slow_copy, HAZARD_CHANGES | HAZARD_FLUSHES, 1, 2, .timeout = LONG},
-    {play_frozen_copier, HAZARD_CHANGES | HAZARD_FREEZES, 1, 2, .timeout = 0},
+    {play_frozen_copier, HAZARD_CHANGES | HAZARD_FREEZES, 1, 1, LONG, .handover = SHORT},
+    {play_frozen_copier, HAZARD_CHANGES | HAZARD_FREEZES, 2, 2, .timeout = SHORT},
     {play_frozen_cleaner, HAZARD_CHANGES | HAZARD_FREEZES, 1, 1, .timeout = LONG},
     {play_renewed_tokens, HAZARD_CHANGES, 1, 1, .timeout = 0},
     {play_failed_writes, HAZARD_CHANGES | HAZARD_PARTITIONS | HAZARD_FREEZES, 1, 2,
      .timeout = SHORT},
     {play_lists, HAZARD_PARTITIONS | HAZARD_EVICTIONS, 1, 1, .timeout = SHORT, .lease = SECOND},
-    {play_newcomer, HAZARD_PARTITIONS | HAZARD_KILLS, 1, 1, .timeout = SHORT},
+    {play_lost_source, HAZARD_OUTAGES | HAZARD_CHANGES | HAZARD_FREEZES, 2, 2, .timeout = LONG},
     {play_outages, HAZARD_OUTAGES | HAZARD_FREEZES | HAZARD_FAILOVER, 1, 2, .timeout = SHORT},
     {play_outages, HAZARD_OUTAGES | HAZARD_FREEZES | HAZARD_KILLS, 2, 2, .timeout = SHORT},
     {play_changes_in_outage, HAZARD_OUTAGES | HAZARD_CHANGES | HAZARD_FAILOVER, 1, 1,
@@ -542,6 +571,7 @@ void scripts_pick(unsigned hazards)
     pool->replicas = (unsigned)random_between(script->fewest_replicas, script->most_replicas);
     pool->failover = setup_has(HAZARD_FAILOVER) ? 30 * SECOND : 0;
     pool->handover = ONE_OF(0, 300, 2000, 2000) * MILLISECOND;
+    pool->handover = script->handover ? script->handover : pool->handover;
     pool->sweep = true;
     pool[1].nodes = pool[1].candidates &= ~pool->candidates;
     pool[1].exists = script->play == play_changes_in_outage; /* for a change that spares one pool */
