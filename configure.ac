@@ -15,7 +15,7 @@ AC_PROG_RANLIB
 
 PKG_CHECK_MODULES([DEPS],
     [libevent_core >= 2.1 libevent_extra libevent_openssl libxxhash >= 0.8 inih jansson yaml-0.1
-     libsodium libmd zlib libsystemd libcares >= 1.18 libcurl >= 7.87 openssl >= 3.0])
+     libsodium libmd libmurmurhash zlib libsystemd libcares >= 1.18 libcurl >= 7.87 openssl >= 3.0])
 # libhashkit ships no pkg-config file.
 AC_CHECK_LIB([hashkit], [libhashkit_digest], [DEPS_LIBS="$DEPS_LIBS -lhashkit"],
     [AC_MSG_ERROR([libhashkit is missing (Debian: libhashkit-dev)])])

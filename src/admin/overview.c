@@ -356,8 +356,8 @@ void overview_serve_ring(struct evhttp_request *request, const struct admin *adm
 static size_t point_in_arc(const struct pool *pool, uint64_t arc)
 {
     size_t points = ring_point_count(pool->ring);
-    /* Under modula, neighbouring positions have nothing in common, so the slots are shown. */
-    if (pool->config->placement.distribution == DISTRIBUTION_MODULA)
+    /* In a row of slots, neighbouring positions have nothing in common. */
+    if (ring_is_modular(pool->ring))
         return (size_t)(arc * points / ARC_COUNT);
     uint64_t positions = ring_arc_end(pool->ring, points);
     return ring_find(pool->ring, (uint32_t)(arc * positions / ARC_COUNT));

@@ -138,12 +138,14 @@ void builder_set(struct draft *draft, const char *name, const char *value)
                     headings[setting_find(SECTION_POOL, name) ? SECTION_POOL : SECTION_PROXY]);
 }
 
-static void resolve_deadlines(struct config *config)
+static void resolve_defaults(struct config *config)
 {
     for (size_t i = 0; i < config->pool_count; i++) {
         struct pool_config *pool = &config->pools[i];
         if (!pool->deadline)
             pool->deadline = MAX(AUTO_DEADLINE_TIMEOUTS * pool->timeout, AUTO_DEADLINE_MIN);
+        if (distribution_hash(pool->placement.distribution))
+            pool->placement.hasher.function = distribution_hash(pool->placement.distribution);
     }
 }
 
@@ -154,7 +156,7 @@ struct config *builder_finish(struct draft *draft)
     const struct setting *listen = setting_find(SECTION_PROXY, "listen");
     if (!section_has(&draft->proxy, listen->name) && !draft->proxy.flawed)
         assign(draft, listen, listen->preset);
-    resolve_deadlines(draft->config);
+    resolve_defaults(draft->config);
     validate(draft);
 
     free(draft->pools);

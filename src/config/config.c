@@ -130,7 +130,17 @@ char *config_server_name(const struct pool_config *pool, const struct server_con
     const struct address *address = &server->address;
     if (server->name)
         return xstrdup(server->name);
-    if (pool->placement.distribution == DISTRIBUTION_RING)
+    enum distribution distribution = pool->placement.distribution;
+    if (distribution == DISTRIBUTION_RING)
+        return xstrdup(address->text);
+
+    /* Each client's own spelling. */
+    if (distribution == DISTRIBUTION_PHP_CONSISTENT)
+        return address->port ? xstrdup(address->text) : xasprintf("unix://%s:0", address->host);
+    if ((distribution == DISTRIBUTION_DALLI || distribution == DISTRIBUTION_PYMEMCACHE) &&
+        address->port)
+        return xasprintf("%s:%u", address->host, address->port);
+    if (distribution_hash(distribution))
         return xstrdup(address->text);
 
     /* As twemproxy has it: no brackets round IPv6, and a colon after a socket's path. */

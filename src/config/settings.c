@@ -48,7 +48,7 @@ const struct setting settings[] = {
     {"dns_refresh", POOL(DURATION, dns_refresh), .preset = "10s", RANGE("10ms", "1d"), OR_OFF},
     {"vnodes", POOL(COUNT, placement.vnodes), .preset = "4096", RANGE("1", "16777216")},
     {"distribution", POOL(CHOICE, placement.distribution), .preset = "ring",
-     CHOICES("ring", "ketama", "ketama_unweighted", "modula")},
+     .choices = distribution_names},
     {"hash", POOL(HASH, placement.hasher.function), .preset = "xxh3"},
     {"hash_key", POOL(SECRET, placement.hasher.secret), .preset = NULL},
     {"hash_key_file", POOL(SECRET_FILE, placement.hasher.secret), .preset = NULL},

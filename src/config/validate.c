@@ -24,9 +24,14 @@ static void validate_hash(struct source *source, const struct pool_config *pool,
         report_error(source, section_line(section, key),
                      "%s is only for siphash: add hash = siphash, or remove it", key);
 
-    if (pool->placement.distribution == DISTRIBUTION_RING)
+    enum distribution distribution = pool->placement.distribution;
+    if (distribution == DISTRIBUTION_RING)
         return;
-    if (!section_has(section, "hash"))
+    if (distribution_hash(distribution) && section_has(section, "hash"))
+        report_error(source, section_line(section, "hash"),
+                     "%s comes with a hash of its own: remove this line",
+                     distribution_names[distribution]);
+    if (!distribution_hash(distribution) && !section_has(section, "hash"))
         report_warning(source, section_line(section, "distribution"),
                        "hash is unset, so it is xxh3, which no twemproxy or libmemcached fleet "
                        "uses: set it (twemproxy's default is fnv1a_64)");

@@ -39,10 +39,19 @@ static void validate_names(const struct pool_check *check)
 static void validate_weight(const struct pool_check *check, const struct server_config *server)
 {
     enum distribution distribution = check->pool->placement.distribution;
-    if (distribution == DISTRIBUTION_MODULA && server->weight % WEIGHT_UNIT)
+    if ((distribution == DISTRIBUTION_MODULA || distribution == DISTRIBUTION_MCROUTER_CRC32) &&
+        server->weight % WEIGHT_UNIT)
         report_error(check->source, server->line,
-                     "modula gives a server one slot for each unit of weight: make it a whole "
-                     "number");
+                     "%s gives a server one slot for each unit of weight: make it a whole number",
+                     distribution_names[distribution]);
+    if (distribution == DISTRIBUTION_CH3 && server->weight > WEIGHT_UNIT)
+        report_error(check->source, server->line,
+                     "ch3 has weights from 0 to 1: divide them all by the largest");
+    if (distribution == DISTRIBUTION_CH3_REPLICATED && server->weight != WEIGHT_UNIT)
+        report_error(check->source, server->line, "ch3_replicated has no weights: remove it");
+    if (distribution == DISTRIBUTION_PYMEMCACHE && server->weight && server->weight != WEIGHT_UNIT)
+        report_error(check->source, server->line,
+                     "pymemcache has no weights but 0 and 1: remove it");
     if (distribution == DISTRIBUTION_KETAMA_UNWEIGHTED && server->weight &&
         server->weight != WEIGHT_UNIT)
         report_error(check->source, server->line,
@@ -74,8 +83,8 @@ static bool validate_size(const struct pool_check *check)
     return true;
 }
 
-/* A server's points under ketama depend on all the weights, and may round down to none. */
-static void count_ketama_points(const struct pool_check *check)
+/* Under some distributions a server's points depend on the other servers, and may come to none. */
+static void count_points(const struct pool_check *check)
 {
     const struct pool_config *pool = check->pool;
     struct ring *ring = ring_build(&pool->placement, check->nodes, pool->server_count);
@@ -104,6 +113,12 @@ static void validate_owners(const struct pool_check *check)
     json_decref(named_zones);
 
     int replicas_line = section_line(check->section, "replicas");
+    if (pool->placement.distribution == DISTRIBUTION_CH3_REPLICATED &&
+        (pool->discover || pool->server_count % pool->replicas))
+        report_error(check->source, section_line(check->section, "distribution"),
+                     "ch3_replicated takes the server lines %u at a time, one for each replica: "
+                     "list whole sets, without discover",
+                     pool->replicas);
     if (pool->discover)
         return;
     if (!owners)
@@ -136,8 +151,8 @@ void validate_servers(struct source *source, const struct pool_config *pool,
     }
     validate_names(&check);
     if (!section->flawed && validate_size(&check)) {
-        if (pool->placement.distribution == DISTRIBUTION_KETAMA)
-            count_ketama_points(&check);
+        if (pool->placement.distribution != DISTRIBUTION_RING)
+            count_points(&check);
         validate_owners(&check);
     }
 

@@ -13,13 +13,6 @@
 enum { DIGEST_SIZE = crypto_generichash_BYTES_MIN, SERVERS_MAX = 1 << 16 };
 #define WEIGHT_MAX (1000000LL * WEIGHT_UNIT)
 
-static const char *const distributions[] = {
-    [DISTRIBUTION_RING] = "ring",
-    [DISTRIBUTION_KETAMA] = "ketama",
-    [DISTRIBUTION_KETAMA_UNWEIGHTED] = "ketama_unweighted",
-    [DISTRIBUTION_MODULA] = "modula",
-};
-
 /* A file with a new secret no longer has the old one, which the hand-over still needs. */
 static struct secret {
     uint8_t bytes[HASH_SECRET_SIZE];
@@ -107,7 +100,7 @@ static json_t *describe_pool(const struct pool *pool)
     json_t *described = allocated(json_pack(
         "{s:s, s:o, s:s, s:I, s:s, s:s, s:s, s:s, s:I, s:I, s:b, s:b, s:o, s:s, s:o}", "name",
         config->name, "prefixes", prefixes, "distribution",
-        distributions[config->placement.distribution], "vnodes",
+        distribution_names[config->placement.distribution], "vnodes",
         (json_int_t)config->placement.vnodes, "hash", hash_function_name(hasher->function),
         "hash_key_digest", keyed ? placement_remember_secret(hasher->secret) : "", "hash_tag", tag,
         "hash_skip_prefix", hasher->skip_prefix ? hasher->skip_prefix : "", "replicas",
@@ -179,7 +172,8 @@ static uint64_t hash_pool(const json_t *pool, bool with_discovered)
     hash = hash_in_any_order(json_object_get(pool, "prefixes"), hash);
     if (with_discovered)
         hash = hash_in_any_order(json_object_get(pool, "discovered"), hash);
-    bool is_ring = strcmp(text_in(pool, "distribution"), distributions[DISTRIBUTION_RING]) == 0;
+    bool is_ring =
+        strcmp(text_in(pool, "distribution"), distribution_names[DISTRIBUTION_RING]) == 0;
     return (is_ring ? hash_in_any_order : hash_json)(json_object_get(pool, "servers"), hash);
 }
 
@@ -217,9 +211,19 @@ static bool read_server(const struct fields *pool, size_t index, struct server_f
 static size_t distribution_named(const char *name)
 {
     size_t i = 0;
-    while (i < ARRAY_LENGTH(distributions) && strcmp(distributions[i], name) != 0)
+    while (i < DISTRIBUTION_COUNT && strcmp(distribution_names[i], name) != 0)
         i++;
     return i;
+}
+
+/* NULL if this release does not know it, or the distribution. */
+static const struct hash_function *hash_of(const struct fields *pool)
+{
+    size_t distribution = distribution_named(pool->distribution);
+    if (distribution == DISTRIBUTION_COUNT)
+        return NULL;
+    const struct hash_function *own = distribution_hash((enum distribution)distribution);
+    return own ? own : hash_function_find(pool->hash);
 }
 
 static bool is_address(const char *text)
@@ -254,8 +258,7 @@ static const char *check_servers(const struct fields *pool)
 
 static const char *check_pool(const struct fields *pool)
 {
-    if (distribution_named(pool->distribution) == ARRAY_LENGTH(distributions) ||
-        !hash_function_find(pool->hash))
+    if (!hash_of(pool))
         return "a pool has a distribution or a hash that this release does not know";
     if (pool->vnodes < 1 || pool->vnodes > RING_POINTS_MAX || pool->replicas < 1 ||
         pool->replicas > REPLICAS_MAX || pool->handover_ms < 0 || pool->handover_ms > UINT32_MAX ||
@@ -315,8 +318,7 @@ static void build_rules(struct placement_rules *rules, const struct fields *pool
     *rules = (struct placement_rules){
         .distribution = (enum distribution)distribution_named(pool->distribution),
         .vnodes = (uint32_t)pool->vnodes,
-        .hasher = {.function = hash_function_find(pool->hash),
-                   .skip_prefix = copy_unless_empty(pool->skip_prefix)},
+        .hasher = {.function = hash_of(pool), .skip_prefix = copy_unless_empty(pool->skip_prefix)},
     };
     memcpy(rules->hasher.tag, pool->tag, strlen(pool->tag));
     if (*pool->digest)

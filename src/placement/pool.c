@@ -6,6 +6,7 @@
 
 #include "base/alloc.h"
 #include "placement/rings.h"
+#include "ring/mcrouter.h"
 
 enum { CAS_OFFSET_BITS = 52 };
 
@@ -81,7 +82,23 @@ static void pool_build_ring(struct pool *pool)
     for (size_t i = 0; i < pool->node_count; i++)
         nodes[i] = (struct ring_node){pool->nodes[i].name, pool->nodes[i].weight};
     pool->ring = rings_acquire(&pool->config->placement, nodes, pool->node_count);
-    free(nodes);
+    pool->hasher = pool->config->placement.hasher;
+    pool->hasher.nodes = nodes;
+    pool->hasher.node_count = pool->node_count;
+    pool->hasher.replicas = pool->config->replicas;
+}
+
+/* Keys go by weight. Under ch3, those that every try but the last turns away go by slots. */
+static void pool_weigh_shares(struct pool *pool)
+{
+    double total = 0;
+    for (size_t i = 0; i < pool->node_count; i++)
+        total += (double)pool->nodes[i].weight;
+    double turned_away = pool->config->placement.distribution == DISTRIBUTION_CH3;
+    for (unsigned i = 1; i < CH3_TRIES; i++)
+        turned_away *= 1 - total / WEIGHT_UNIT / (double)pool->node_count;
+    for (struct node *node = pool->nodes; node < pool->nodes + pool->node_count; node++)
+        node->share = turned_away * node->share + (1 - turned_away) * (double)node->weight / total;
 }
 
 /* A zone's id is the index of its first node. */
@@ -125,7 +142,7 @@ static uint64_t pool_fingerprint(const struct pool *pool)
         owners[i] = node_fingerprint(&pool->nodes[i], config->replicas);
 
     uint64_t sum = XXH3_64bits_withSeed(&config->replicas, sizeof config->replicas,
-                                        key_hasher_fingerprint(&config->placement.hasher));
+                                        key_hasher_fingerprint(&pool->hasher));
     sum = rings_fingerprint(pool->ring, owners, sum);
     free(owners);
     return sum;
@@ -151,6 +168,8 @@ void pool_init(struct pool *pool, const struct pool_config *config,
     const double *shares = rings_shares(pool->ring);
     for (size_t i = 0; i < pool->node_count; i++)
         pool->nodes[i].share = shares[i];
+    if (hash_function_chooses(pool->hasher.function))
+        pool_weigh_shares(pool);
     pool_count_zones(pool);
     pool->fingerprint = pool_fingerprint(pool);
     pool->looks_ahead = config->placement.distribution == DISTRIBUTION_RING &&
@@ -162,5 +181,6 @@ void pool_destroy(struct pool *pool)
     for (size_t i = 0; i < pool->node_count; i++)
         free(pool->nodes[i].name);
     free(pool->nodes);
+    free((void *)pool->hasher.nodes);
     rings_release(pool->ring);
 }

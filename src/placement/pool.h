@@ -36,6 +36,7 @@ struct pool {
     uint32_t space;            /* see layout.h */
     uint32_t lock_space;       /* at first its space if only its ports reach it, and else 0 */
     struct ring *ring;         /* NULL while `discover` has found nothing */
+    struct key_hasher hasher;  /* the file's, with the nodes */
     const struct pool *mirror; /* or NULL */
     struct node *nodes;
     size_t node_count;
@@ -63,7 +64,7 @@ void pool_destroy(struct pool *pool);
 /* The key's position on the ring. */
 static inline uint32_t pool_position(const struct pool *pool, const char *key, size_t length)
 {
-    return key_position(&pool->config->placement.hasher, key, length);
+    return key_position(&pool->hasher, key, length);
 }
 
 /* NULL while the pool has no servers. */

@@ -164,6 +164,7 @@ struct moves moves_between(const struct pool *before, const struct pool *after, 
     const struct ring *from = before->ring;
     const struct ring *to = after->ring;
     bool alike = ring_is_modular(from) == ring_is_modular(to) &&
+                 !hash_function_chooses(before->hasher.function) &&
                  key_hasher_fingerprint(&before->config->placement.hasher) ==
                      key_hasher_fingerprint(&after->config->placement.hasher);
     char *sampled = NULL;

@@ -6,17 +6,21 @@
 #include <sodium.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/param.h>
 #include <zlib.h>
 #define XXH_INLINE_ALL /* every request hashes its key */
 #include <xxhash.h>
 
 #include "base/alloc.h"
 #include "ring/legacy.h"
+#include "ring/mcrouter.h"
+#include "ring/pymemcache.h"
 
 struct hash_function {
     const char *name;
-    uint32_t (*hash)(const char *bytes, size_t length); /* NULL for siphash, which is keyed */
+    uint32_t (*hash)(const char *bytes, size_t length); /* NULL for siphash, and with `choose` */
     unsigned bits;
+    uint32_t (*choose)(const struct ring_node *nodes, size_t count, const char *key, size_t length);
 };
 
 static uint32_t hash_xxh3(const char *bytes, size_t length)
@@ -58,22 +62,35 @@ static uint32_t hash_crc32(const char *bytes, size_t length)
     return hash_crc32a(bytes, length) >> 16 & 0x7fff;
 }
 
+/* Dalli goes anticlockwise from a key, so its circle is mirrored. */
+static uint32_t hash_crc32a_mirrored(const char *bytes, size_t length)
+{
+    return ~hash_crc32a(bytes, length);
+}
+
+const struct hash_function hash_for_ch3 = {"ch3", NULL, 32, mcrouter_ch3};
+const struct hash_function hash_for_ch3_replicated = {"ch3_replicated", NULL, 32, mcrouter_ch3};
+const struct hash_function hash_for_mcrouter_crc32 = {"mcrouter_crc32", mcrouter_crc32, 31, NULL};
+const struct hash_function hash_for_php = {"crc32a", hash_crc32a, 32, NULL};
+const struct hash_function hash_for_dalli = {"dalli", hash_crc32a_mirrored, 32, NULL};
+const struct hash_function hash_for_pymemcache = {"pymemcache", NULL, 32, pymemcache_choose};
+
 static const struct hash_function functions[] = {
-    {"xxh3", hash_xxh3, 32},
-    {"siphash", NULL, 32},
-    {"md5", hash_md5, 32},
-    {"one_at_a_time", legacy_one_at_a_time, 32},
-    {"crc16", legacy_crc16, 32},
-    {"crc32", hash_crc32, 15},
-    {"crc32a", hash_crc32a, 32},
-    {"fnv1_32", legacy_fnv1_32, 32},
-    {"fnv1a_32", legacy_fnv1a_32, 32},
-    {"fnv1_64", legacy_fnv1_64, 32},
-    {"fnv1a_64", legacy_fnv1a_64, 32},
-    {"hsieh", legacy_hsieh, 32},
-    {"jenkins", libhashkit_jenkins, 32},
-    {"murmur", libhashkit_murmur, 32},
-    {"murmur3", libhashkit_murmur3, 32},
+    {"xxh3", hash_xxh3, 32, NULL},
+    {"siphash", NULL, 32, NULL},
+    {"md5", hash_md5, 32, NULL},
+    {"one_at_a_time", legacy_one_at_a_time, 32, NULL},
+    {"crc16", legacy_crc16, 32, NULL},
+    {"crc32", hash_crc32, 15, NULL},
+    {"crc32a", hash_crc32a, 32, NULL},
+    {"fnv1_32", legacy_fnv1_32, 32, NULL},
+    {"fnv1a_32", legacy_fnv1a_32, 32, NULL},
+    {"fnv1_64", legacy_fnv1_64, 32, NULL},
+    {"fnv1a_64", legacy_fnv1a_64, 32, NULL},
+    {"hsieh", legacy_hsieh, 32, NULL},
+    {"jenkins", libhashkit_jenkins, 32, NULL},
+    {"murmur", libhashkit_murmur, 32, NULL},
+    {"murmur3", libhashkit_murmur3, 32, NULL},
 };
 
 const struct hash_function *hash_function_find(const char *name)
@@ -94,15 +111,33 @@ const char *hash_function_name(const struct hash_function *function)
     return function->name;
 }
 
+bool hash_function_chooses(const struct hash_function *function)
+{
+    return function->choose;
+}
+
 uint64_t hash_function_range(const struct hash_function *function)
 {
     return UINT64_C(1) << function->bits;
+}
+
+/* A node's keys still get different positions, by which a batch tells them apart. */
+static uint32_t chosen_position(const struct key_hasher *hasher, const char *bytes, size_t length)
+{
+    uint32_t count = (uint32_t)hasher->node_count;
+    if (count == 0)
+        return 0;
+    uint32_t step = hasher->function == &hash_for_ch3_replicated ? MAX(hasher->replicas, 1) : 1;
+    uint32_t index = step * hasher->function->choose(hasher->nodes, count / step, bytes, length);
+    return index + count * (hash_xxh3(bytes, length) % (UINT32_MAX / count));
 }
 
 uint32_t hash_bytes(const struct key_hasher *hasher, const char *bytes, size_t length)
 {
     if (hasher->function->hash)
         return hasher->function->hash(bytes, length);
+    if (hasher->function->choose)
+        return chosen_position(hasher, bytes, length);
     return hash_siphash(hasher->secret, bytes, length);
 }
 
@@ -115,6 +150,12 @@ uint64_t key_hasher_fingerprint(const struct key_hasher *hasher)
         sum = XXH3_64bits_withSeed(hasher->secret, sizeof hasher->secret, sum);
     if (hasher->skip_prefix)
         sum = XXH3_64bits_withSeed(hasher->skip_prefix, strlen(hasher->skip_prefix), sum);
+    for (size_t i = 0; hasher->function->choose && i < hasher->node_count; i++) {
+        const struct ring_node *node = &hasher->nodes[i];
+        sum = XXH3_64bits_withSeed(&node->weight, sizeof node->weight, sum);
+        if (hasher->function == &hash_for_pymemcache)
+            sum = XXH3_64bits_withSeed(node->name, strlen(node->name), sum);
+    }
     return sum;
 }
 

@@ -1,5 +1,7 @@
 #include "ring/points.h"
 
+#include <endian.h>
+#include <sha1.h>
 #include <stdlib.h>
 #include <string.h>
 #include <xxhash.h>
@@ -7,6 +9,46 @@
 #include "base/alloc.h"
 
 enum { KETAMA_POINTS = 160, POINTS_PER_DIGEST = 4, KETAMA_UNWEIGHTED_POINTS = 100 };
+
+const char *const distribution_names[] = {
+    [DISTRIBUTION_RING] = "ring",
+    [DISTRIBUTION_KETAMA] = "ketama",
+    [DISTRIBUTION_KETAMA_UNWEIGHTED] = "ketama_unweighted",
+    [DISTRIBUTION_MODULA] = "modula",
+    [DISTRIBUTION_CH3] = "ch3",
+    [DISTRIBUTION_CH3_REPLICATED] = "ch3_replicated",
+    [DISTRIBUTION_MCROUTER_CRC32] = "mcrouter_crc32",
+    [DISTRIBUTION_PHP_CONSISTENT] = "php_consistent",
+    [DISTRIBUTION_DALLI] = "dalli",
+    [DISTRIBUTION_PYMEMCACHE] = "pymemcache",
+    [DISTRIBUTION_COUNT] = NULL,
+};
+
+static const struct {
+    char separator; /* in a point's label; 0 for slots, which have none */
+    const struct hash_function *hash;
+} traits[DISTRIBUTION_COUNT] = {
+    [DISTRIBUTION_RING] = {'#', NULL},
+    [DISTRIBUTION_KETAMA] = {'-', NULL},
+    [DISTRIBUTION_KETAMA_UNWEIGHTED] = {'-', NULL},
+    [DISTRIBUTION_MODULA] = {0, NULL},
+    [DISTRIBUTION_CH3] = {0, &hash_for_ch3},
+    [DISTRIBUTION_CH3_REPLICATED] = {0, &hash_for_ch3_replicated},
+    [DISTRIBUTION_MCROUTER_CRC32] = {0, &hash_for_mcrouter_crc32},
+    [DISTRIBUTION_PHP_CONSISTENT] = {'-', &hash_for_php},
+    [DISTRIBUTION_DALLI] = {':', &hash_for_dalli},
+    [DISTRIBUTION_PYMEMCACHE] = {0, &hash_for_pymemcache},
+};
+
+const struct hash_function *distribution_hash(enum distribution distribution)
+{
+    return traits[distribution].hash;
+}
+
+bool distribution_has_slots(enum distribution distribution)
+{
+    return !traits[distribution].separator;
+}
 
 /* What the number of a node's points may depend on, beside its own weight. */
 struct fleet {
@@ -64,6 +106,9 @@ static uint64_t ketama_points(const struct fleet *fleet, uint64_t weight)
 
 static uint64_t node_point_count(const struct fleet *fleet, uint64_t weight)
 {
+    const struct hash_function *hash = distribution_hash(fleet->rules->distribution);
+    if (hash && hash_function_chooses(hash))
+        return fleet->total_weight > 0; /* a slot for each index that the hash can give */
     if (weight == 0)
         return 0;
     switch (fleet->rules->distribution) {
@@ -71,18 +116,34 @@ static uint64_t node_point_count(const struct fleet *fleet, uint64_t weight)
         return ketama_points(fleet, weight);
     case DISTRIBUTION_KETAMA_UNWEIGHTED:
         return KETAMA_UNWEIGHTED_POINTS;
-    case DISTRIBUTION_MODULA:
-        return (weight + WEIGHT_UNIT - 1) / WEIGHT_UNIT;
+    case DISTRIBUTION_PHP_CONSISTENT:
+        return ring_points_for(weight, KETAMA_POINTS);
+    case DISTRIBUTION_DALLI:
+        return fleet->weighted_count * KETAMA_POINTS * weight / fleet->total_weight;
     case DISTRIBUTION_RING:
-        break;
+        return ring_points_for(weight, fleet->rules->vnodes);
+    default:
+        return (weight + WEIGHT_UNIT - 1) / WEIGHT_UNIT;
     }
-    return ring_points_for(weight, fleet->rules->vnodes);
 }
 
 uint64_t ring_estimate_points(const struct placement_rules *rules, uint64_t weight)
 {
     struct fleet alone = {.rules = rules, .total_weight = weight, .weighted_count = 1};
     return node_point_count(&alone, weight);
+}
+
+/* The first four bytes, big-endian. */
+static uint32_t sha1_word(const struct label *label)
+{
+    SHA1_CTX context;
+    uint8_t digest[SHA1_DIGEST_LENGTH];
+    SHA1Init(&context);
+    SHA1Update(&context, (const uint8_t *)label->text, label->length);
+    SHA1Final(digest, &context);
+    uint32_t word;
+    memcpy(&word, digest, sizeof word);
+    return be32toh(word);
 }
 
 /* The positions that one label gives. Returns how many there are. */
@@ -97,9 +158,13 @@ static size_t label_positions(const struct placement_rules *rules, const struct 
         hash_md5_words(label->text, label->length, positions);
         return POINTS_PER_DIGEST;
     case DISTRIBUTION_KETAMA_UNWEIGHTED:
+    case DISTRIBUTION_PHP_CONSISTENT:
         positions[0] = hash_bytes(&rules->hasher, label->text, label->length);
         break;
-    case DISTRIBUTION_MODULA:
+    case DISTRIBUTION_DALLI:
+        positions[0] = ~sha1_word(label); /* mirrored, as its key hash is */
+        break;
+    default:
         break;
     }
     return 1;
@@ -110,8 +175,7 @@ static struct ring_point *node_place(const struct fleet *fleet, const struct rin
                                      uint32_t owner, struct ring_point *points)
 {
     const struct placement_rules *rules = fleet->rules;
-    struct label label =
-        label_first(node->name, rules->distribution == DISTRIBUTION_RING ? '#' : '-');
+    struct label label = label_first(node->name, traits[rules->distribution].separator);
     struct ring_point *end = points + node_point_count(fleet, node->weight);
     for (; points < end; label_next(&label)) {
         uint32_t positions[POINTS_PER_DIGEST] = {0};
@@ -127,6 +191,15 @@ static int compare_names(const void *left, const void *right, void *context)
 {
     const struct ring_node *nodes = context;
     return strcmp(nodes[*(const uint32_t *)left].name, nodes[*(const uint32_t *)right].name);
+}
+
+/* A node of weight 0 keeps its place in the row, but the next one with a weight owns its slot. */
+static void give_away_weightless(struct ring_point *points, size_t count,
+                                 const struct ring_node *nodes)
+{
+    for (size_t i = 2 * count; i-- > 0;)
+        if (nodes[points[i % count].owner].weight == 0)
+            points[i % count].owner = points[(i + 1) % count].owner;
 }
 
 struct ring_point *points_generate(const struct placement_rules *rules,
@@ -152,5 +225,7 @@ struct ring_point *points_generate(const struct placement_rules *rules,
     for (size_t i = 0; i < node_count; i++)
         next = node_place(&fleet, &nodes[order[i]], order[i], next);
     free(order);
+    if (distribution_has_slots(rules->distribution))
+        give_away_weightless(points, *point_count, nodes);
     return points;
 }

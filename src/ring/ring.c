@@ -5,7 +5,7 @@
 
 #include "base/alloc.h"
 
-enum { POINTS_PER_BUCKET = 32, RADIX_BITS = 11, RADIX = 1 << RADIX_BITS };
+enum { POINTS_PER_BUCKET = 32, RADIX_BITS = 11, RADIX = 1 << RADIX_BITS, PHP_SLOTS = 1024 };
 
 /* Turns the size of each group into the index at which it begins. */
 static void sizes_to_starts(uint32_t *groups, size_t count)
@@ -47,6 +47,20 @@ static void ring_index_buckets(struct ring *ring)
     sizes_to_starts(ring->buckets, ring->bucket_count + 1);
 }
 
+/* PHP looks the circle up only at even steps, and makes a slot of each. */
+static void ring_reduce_to_slots(struct ring *ring)
+{
+    struct ring_point *slots = xcalloc(PHP_SLOTS + RING_WINDOW, sizeof *slots);
+    for (uint32_t i = 0; i < PHP_SLOTS; i++)
+        slots[i].owner = (uint32_t)ring_owner(ring, ring_find(ring, UINT32_MAX / PHP_SLOTS * i));
+    free(ring->points);
+    free(ring->buckets);
+    ring->points = slots;
+    ring->point_count = PHP_SLOTS;
+    ring->buckets = NULL;
+    ring->bucket_count = 0;
+}
+
 static void ring_index_nodes(struct ring *ring)
 {
     /* Filling a group moves its entry from the group's start to the next group's. */
@@ -78,10 +92,12 @@ struct ring *ring_build(const struct placement_rules *rules, const struct ring_n
         .node_count = count,
         .range = hash_function_range(rules->hasher.function),
     };
-    if (rules->distribution != DISTRIBUTION_MODULA) {
+    if (!distribution_has_slots(rules->distribution)) {
         ring_sort(ring);
         ring_index_buckets(ring);
     }
+    if (rules->distribution == DISTRIBUTION_PHP_CONSISTENT)
+        ring_reduce_to_slots(ring);
     ring_index_nodes(ring);
     return ring;
 }

@@ -15,7 +15,7 @@ struct ring {
     struct ring_point *points; /* by position, then RING_WINDOW more that no position passes */
     uint32_t *buckets;         /* the first point in or after each equal slice of the positions */
     uint32_t point_count;
-    uint32_t bucket_count; /* 0 under modula */
+    uint32_t bucket_count; /* 0 for a row of slots */
     uint32_t *node_points; /* the point numbers, grouped by owner and ascending */
     uint32_t *node_starts; /* where each node's group begins, and the last one ends */
     size_t node_count;
@@ -27,7 +27,7 @@ struct ring *ring_build(const struct placement_rules *rules, const struct ring_n
                         size_t count);
 void ring_free(struct ring *ring);
 
-/* Points are numbered clockwise from 0; under modula, each slot is a point. */
+/* Points are numbered clockwise from 0; in a row of slots, each is a point. */
 static inline size_t ring_point_count(const struct ring *ring)
 {
     return ring->point_count;
@@ -56,7 +56,7 @@ static inline size_t ring_guess(const struct ring *ring, uint32_t position)
     return guess > RING_WINDOW / 2 ? guess - RING_WINDOW / 2 : 0;
 }
 
-/* Starts loading what ring_find() will read; not for modula. */
+/* Starts loading what ring_find() will read; not for slots. */
 __attribute__((always_inline)) static inline void ring_prefetch(const struct ring *ring,
                                                                 uint32_t position)
 {
@@ -90,7 +90,7 @@ static inline size_t ring_owner(const struct ring *ring, size_t point)
 }
 
 /*
- * One past the last position that keys can have on the arc up to a point; not for modula. The point
+ * One past the last position that keys can have on the arc up to a point; not for slots. The point
  * count stands for the arc that wraps round to point 0.
  */
 uint64_t ring_arc_end(const struct ring *ring, size_t point);

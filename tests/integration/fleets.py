@@ -1,4 +1,4 @@
-"""Fleets that twemproxy or a libmemcached client has filled."""
+"""Fleets that twemproxy or a client has filled."""
 
 import json
 import socket
@@ -34,6 +34,23 @@ foreach ($items as $key => $value) {
 }
 """
 
+PHP_MEMCACHE_FILL = """
+[$servers, $items] = json_decode(stream_get_contents(STDIN), true);
+$client = new Memcache();
+foreach ($servers as [$host, $port, $weight]) {
+    $client->addServer($host, $port, false, $weight, 20);
+}
+foreach ($items as $key => $value) {
+    $client->set((string) $key, $value) or exit("$key was refused");
+}
+"""
+
+DALLI_FILL = """
+servers, items = JSON.parse(STDIN.read)
+client = Dalli::Client.new(servers, socket_timeout: 20, failover: false)
+items.each { |key, value| client.set(key, value, 0, raw: true) }
+"""
+
 
 def on_default_port(start_memcached, count):
     """Servers on port 11211, at loopback addresses that are this test's alone."""
@@ -65,12 +82,22 @@ def fill_through_pylibmc(servers, weights, behaviors, items=ITEMS):
 def fill_through_php(servers, weights, options, items):
     """`options` maps the names of Memcached::OPT_ constants to values, or to constants' names."""
     listed = [[server.host, server.port, weight] for server, weight in zip(servers, weights)]
+    run_filler(["php", "-r", PHP_FILL], [options, listed], items)
+
+
+def fill_through_php_memcache(listed):
+    """`listed` has a host, a port and a weight for each server."""
+    run_filler(["php", "-r", PHP_MEMCACHE_FILL], [listed], ITEMS)
+
+
+def fill_through_dalli(addresses):
+    run_filler(["ruby", "-rjson", "-rdalli", "-e", DALLI_FILL], [addresses], ITEMS)
+
+
+def run_filler(argv, arguments, items):
     values = {key: value.decode() for key, value in items.items()}
     result = subprocess.run(
-        ["php", "-r", PHP_FILL],
-        input=json.dumps([options, listed, values]),
-        capture_output=True,
-        text=True,
+        argv, input=json.dumps([*arguments, values]), capture_output=True, text=True
     )
     assert (result.returncode, result.stdout) == (0, ""), result.stderr
 

@@ -121,6 +121,10 @@ REFUSED = [
     (POOL + "server = b weight=4095.001\n", 3, "lower vnodes"),
     (POOL + "server = b weight=1.5\ndistribution = modula\n", 3, "whole number"),
     (POOL + "server = b weight=2\ndistribution = ketama_unweighted\n", 3, "distribution = ketama"),
+    (POOL + "server = b weight=2\ndistribution = ch3\n", 3, "from 0 to 1"),
+    (POOL + "server = b weight=2\ndistribution = pymemcache\n", 3, "no weights"),
+    (POOL + "hash = md5\ndistribution = dalli\n", 3, "a hash of its own"),
+    (POOL + "distribution = ch3_replicated\nserver = b\nserver = c\nreplicas = 2\n", 3, "2 at a"),
     (
         "[pool p]\ndistribution = modula\n"
         + "".join(f"server = s{i} weight=1000000\n" for i in range(17)),

@@ -1,16 +1,19 @@
-"""In front of servers that twemproxy or libmemcached filled, every key is a hit."""
+"""In front of servers that twemproxy or a client filled, every key is a hit."""
 
 import pylibmc
 import pytest
 from fleets import (
     ITEMS,
     assert_all_hits,
+    fill_through_dalli,
     fill_through_php,
+    fill_through_php_memcache,
     fill_through_pylibmc,
     fill_through_twemproxy,
     on_default_port,
 )
 from harness import run_mcring
+from pymemcache.client.hash import HashClient
 
 TWEMPROXY_HASHES = (
     "one_at_a_time md5 crc16 crc32 crc32a fnv1_64 fnv1a_64 fnv1_32 fnv1a_32 hsieh murmur jenkins"
@@ -157,3 +160,33 @@ def test_php_namespace_is_left_out_of_the_hash(replace_client, servers):
     replace_client(
         EQUAL, items, distribution="modula", hash="one_at_a_time", hash_skip_prefix="shop:"
     )
+
+
+@pytest.fixture
+def on_socket(servers, start_memcached, tmp_path):
+    """Adds a server on a unix socket, which each client names in its own way."""
+    servers.append(start_memcached(path=tmp_path / "m.sock"))
+    return servers[-1].address
+
+
+@pytest.mark.parametrize("weights", [EQUAL, UNEQUAL], ids=["equal", "unequal"])
+def test_php_memcache_extension(replace_client, servers, on_socket, weights):
+    listed = [[server.host, server.port, weight] for server, weight in zip(servers, weights)]
+    fill_through_php_memcache([*listed, [f"unix://{on_socket}", 0, 1]])
+    replace_client([*weights, 1], distribution="php_consistent")
+
+
+@pytest.mark.parametrize("weights", [EQUAL, UNEQUAL], ids=["equal", "unequal"])
+def test_dalli(replace_client, servers, on_socket, weights):
+    listed = [f"{server.address}:{weight}" for server, weight in zip(servers, weights)]
+    fill_through_dalli([*listed, on_socket])
+    replace_client([*weights, 1], distribution="dalli")
+
+
+@pytest.mark.parametrize("prefix", ["", "shop:"])
+def test_pymemcache(replace_client, servers, on_socket, prefix):
+    addresses = [server.address for server in servers]
+    client = HashClient(addresses, allow_unicode_keys=True, key_prefix=prefix.encode())
+    assert client.set_many(ITEMS, noreply=False) == []
+    items = {prefix + key: value for key, value in ITEMS.items()}
+    replace_client([*EQUAL, 1], items, distribution="pymemcache", hash_skip_prefix=prefix or "off")

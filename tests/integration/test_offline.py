@@ -106,9 +106,17 @@ def test_locate_lists_replicas_in_different_zones(locate):
         assert row[1::2] == [f"127.0.0.1:2000{name[1:]}" for name in row[::2]]
 
 
-@pytest.mark.parametrize("distribution", DISTRIBUTIONS)
+def test_ch3_replicated_gives_each_key_one_set_of_servers(locate):
+    rows = locate(pool(6, distribution="ch3_replicated", replicas=2))
+    sets = [int(row[0][1:]) for row in locate(pool(3, distribution="ch3"))]
+    assert [row[::2] for row in rows] == [[f"s{2 * index}", f"s{2 * index + 1}"] for index in sets]
+
+
+@pytest.mark.parametrize(
+    "distribution", [*DISTRIBUTIONS, "ch3", "php_consistent", "dalli", "pymemcache"]
+)
 def test_ring_shows_the_shares_that_keys_get(write, locate, distribution):
-    weight = 1 if distribution == "ketama_unweighted" else 2
+    weight = {"ketama_unweighted": 1, "pymemcache": 1, "ch3": 0.5}.get(distribution, 2)
     text = pool([0, f"1 weight={weight}", 2, "3 weight=0"], distribution=distribution)
     rows = re.findall(r"^(s\d) .* (\S+)% +(\S+)%  (.*)$", output("ring", write(text)), re.M)
     owners = Counter(row[0] for row in locate(text))

@@ -77,6 +77,7 @@ DISTRIBUTIONS = {
         name: {"distribution": name, "hash": "md5", "vnodes": None}
         for name in ("ketama", "ketama_unweighted", "modula")
     },
+    "ch3": {"distribution": "ch3", "vnodes": None},
 }
 
 

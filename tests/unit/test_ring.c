@@ -318,7 +318,7 @@ void unit_add_tests(TCase *tests)
     tcase_add_loop_test(tests, legacy_distribution_matches_its_vectors, 0, ARRAY_LENGTH(legacy));
     tcase_add_test(tests, modula_repeats_servers_in_listed_order);
     tcase_add_test(tests, points_round_half_up);
-    tcase_add_loop_test(tests, no_points_make_no_ring, 0, DISTRIBUTION_MODULA + 1);
+    tcase_add_loop_test(tests, no_points_make_no_ring, 0, DISTRIBUTION_COUNT);
     tcase_add_test(tests, the_smaller_name_wins_a_tie);
     tcase_add_loop_test(tests, find_agrees_with_a_scan, 0, SEEDS);
     tcase_add_loop_test(tests, shares_follow_weights, 0, SEEDS);
