@@ -199,24 +199,32 @@ static struct dial *dial_new(struct event_base *base, int socket, struct access 
     return dial;
 }
 
+struct dialled dial_start_at(const struct dial_target *target, struct event_base *base,
+                             dial_callback *done, void *context)
+{
+    struct dialled result = {.stream = STREAM_CLOSED};
+    int socket = socket_connect(target->endpoint);
+    if (socket >= 0 && target->access) {
+        result.dial = dial_new(base, socket, access_retain(target->access), target->host);
+        result.dial->done = done;
+        result.dial->context = context;
+    } else if (socket >= 0) {
+        result.stream.socket = socket;
+    }
+    return result;
+}
+
 struct dialled dial_start(struct server *server, struct event_base *base, dial_callback *done,
                           void *context)
 {
     struct endpoint endpoint;
-    struct access *access;
-    struct dialled result = {.stream = STREAM_CLOSED};
-    result.endpoint_version = server_get_endpoint(server, &endpoint, &access);
-    int socket = result.endpoint_version ? socket_connect(&endpoint) : -1;
-    if (socket < 0) {
-        int error = errno;
-        access_release(access);
-        errno = error;
-    } else if (!access) {
-        result.stream.socket = socket;
-    } else {
-        result.dial = dial_new(base, socket, access, server->address.host);
-        result.dial->done = done;
-        result.dial->context = context;
-    }
+    struct dial_target target = {.endpoint = &endpoint, .host = server->address.host};
+    unsigned version = server_get_endpoint(server, &endpoint, &target.access);
+    struct dialled result = version ? dial_start_at(&target, base, done, context)
+                                    : (struct dialled){.stream = STREAM_CLOSED};
+    result.endpoint_version = version;
+    int error = errno;
+    access_release(target.access);
+    errno = error;
     return result;
 }

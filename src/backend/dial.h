@@ -35,6 +35,17 @@ typedef void dial_callback(void *context, struct stream stream, const char *caus
 struct dialled dial_start(struct server *server, struct event_base *base, dial_callback *done,
                           void *context);
 
+/* Something that speaks like a server, and is in no pool. */
+struct dial_target {
+    const struct endpoint *endpoint;
+    struct access *access;
+    const char *host; /* for its certificate */
+};
+
+/* As dial_start(). It keeps none of the pointers. */
+struct dialled dial_start_at(const struct dial_target *target, struct event_base *base,
+                             dial_callback *done, void *context);
+
 /* What to report if the caller's timeout ends now. */
 const char *dial_describe_delay(const struct dial *dial);
 

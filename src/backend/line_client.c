@@ -1,13 +1,14 @@
 #include "backend/line_client.h"
 
+#include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 
-#include "backend/dial.h"
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/loop.h"
 
-enum { INPUT_SIZE = 64 << 10 };
+enum { INPUT_SIZE = 64 << 10, CAUSE_SIZE = 256 };
 
 struct line_client {
     const struct line_handler *handler; /* NULL once on_line() has closed it */
@@ -19,6 +20,7 @@ struct line_client {
     struct event *writable;
     struct outbuf out;
     bool is_reading;
+    char cause[CAUSE_SIZE];
     size_t unparsed;
     char input[];
 };
@@ -38,6 +40,17 @@ void line_client_close(struct line_client **slot)
     stream_close(&client->stream);
     outbuf_clear(&client->out);
     free(client);
+}
+
+const char *line_client_cause(const struct line_client *client)
+{
+    return client->cause;
+}
+
+static void report_loss(struct line_client *client, const char *cause)
+{
+    snprintf(client->cause, sizeof client->cause, "%s", cause);
+    client->handler->on_lost(client->context);
 }
 
 static void take_lines(struct line_client *client, struct span input)
@@ -78,8 +91,11 @@ static void on_ready(int socket, short what, void *context)
     if (result > 0) {
         take_lines(client, (struct span){client->input, client->unparsed + (size_t)result});
     } else if (result != SOCKET_WOULD_BLOCK) {
+        const char *cause = client->unparsed == INPUT_SIZE ? "it sends a line of over 64 KiB"
+                            : result == SOCKET_CLOSED      ? "it hangs up"
+                                                      : stream_strerror(&client->stream, errno);
         event_del(client->readable);
-        client->handler->on_lost(client->context);
+        report_loss(client, cause);
     }
 }
 
@@ -88,7 +104,7 @@ static void on_dialled(void *context, struct stream stream, const char *cause)
     struct line_client *client = context;
     client->dial = NULL;
     if (cause) {
-        client->handler->on_lost(client->context);
+        report_loss(client, cause);
         return;
     }
     client->stream = stream;
@@ -100,19 +116,37 @@ static void on_dialled(void *context, struct stream stream, const char *cause)
     write_out(client);
 }
 
-struct line_client *line_client_open(struct server *server, struct event_base *base,
-                                     const struct line_handler *handler, void *context)
+static struct line_client *client_new(struct event_base *base, const struct line_handler *handler,
+                                      void *context)
 {
     struct line_client *client = xmalloc(sizeof *client + INPUT_SIZE);
     *client = (struct line_client){
         .handler = handler, .context = context, .base = base, .stream = STREAM_CLOSED};
-    struct dialled dialled = dial_start(server, base, on_dialled, client);
+    return client;
+}
+
+static struct line_client *follow_dial(struct line_client *client, struct dialled dialled)
+{
     client->dial = dialled.dial;
     if (dialled.stream.socket >= 0)
         on_dialled(client, dialled.stream, NULL);
     else if (!dialled.dial)
         line_client_close(&client);
     return client;
+}
+
+struct line_client *line_client_open(struct server *server, struct event_base *base,
+                                     const struct line_handler *handler, void *context)
+{
+    struct line_client *client = client_new(base, handler, context);
+    return follow_dial(client, dial_start(server, base, on_dialled, client));
+}
+
+struct line_client *line_client_open_at(const struct dial_target *target, struct event_base *base,
+                                        const struct line_handler *handler, void *context)
+{
+    struct line_client *client = client_new(base, handler, context);
+    return follow_dial(client, dial_start_at(target, base, on_dialled, client));
 }
 
 void line_client_send(struct line_client *client, const char *text)

@@ -7,8 +7,8 @@
 
 #include <event2/event.h>
 
+#include "backend/dial.h"
 #include "protocol/text.h"
-#include "server/server.h"
 
 struct line_handler {
     /* `line` lacks its line end. Either callback may close the client. */
@@ -21,6 +21,13 @@ struct line_client;
 /* NULL if it fails at once. The callbacks run from `base`. It keeps no pointer to `server`. */
 struct line_client *line_client_open(struct server *server, struct event_base *base,
                                      const struct line_handler *handler, void *context);
+
+/* The same, and errno says why it has failed. */
+struct line_client *line_client_open_at(const struct dial_target *target, struct event_base *base,
+                                        const struct line_handler *handler, void *context);
+
+/* For on_lost(): a sentence that lasts until the client is closed. */
+const char *line_client_cause(const struct line_client *client);
 
 /* The text goes out as soon as the connection takes it. */
 void line_client_send(struct line_client *client, const char *text);

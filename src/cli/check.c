@@ -13,7 +13,7 @@ static void print_summary(const char *path, const struct config *config)
     }
     printf("%s: ok, %zu pool%s, %zu server%s%s\n", path, config->pool_count,
            config->pool_count == 1 ? "" : "s", servers, servers == 1 ? "" : "s",
-           discovers ? " and those that DNS gives" : "");
+           discovers ? " and those that discover finds" : "");
 }
 
 int cli_check(int argc, char **argv)

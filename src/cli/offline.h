@@ -6,7 +6,7 @@
 /* NULL after printing the file's errors. */
 struct layout *offline_load(const char *path);
 
-/* Says on standard error that a pool's servers come from DNS, and what to `ask` instead. */
+/* Says on standard error that a pool's servers are discovered, and what to `ask` instead. */
 void offline_explain_discover(const char *pool_name, const char *ask);
 
 /* The terminal columns that UTF-8 text takes, counting one for each character. */

@@ -356,6 +356,7 @@ struct client *client_open(struct newcomer newcomer)
 {
     struct client *client = xcalloc(1, sizeof *client);
     intake_init(&client->intake, peer_of(newcomer.stream.socket), newcomer.space, on_finished);
+    client->intake.socket = newcomer.stream.socket;
     client->meter = meter_start();
     client->stream = newcomer.stream;
     client->login = newcomer.login.number;

@@ -1,10 +1,12 @@
 #include "client/intake.h"
 
 #include <assert.h>
+#include <stdlib.h>
 #include <sys/param.h>
 
 #include "base/alloc.h"
 #include "base/log.h"
+#include "client/cluster_config.h"
 #include "client/local.h"
 #include "protocol/packet.h"
 #include "protocol/parse.h"
@@ -160,6 +162,18 @@ static void begin_keyless(struct intake *intake, struct parsed *parsed)
     }
 }
 
+/* `config` is no verb, since memcached itself lacks it. */
+static void answer_unparsed(struct intake *intake, const struct parsed *parsed, struct span line)
+{
+    char *reply = cluster_config_reply(line, intake->socket);
+    if (!reply)
+        count_one(COUNTER_BAD_REQUEST);
+    answer(intake, &parsed->command, reply ? reply : parsed->error);
+    free(reply);
+    if (parsed->swallow)
+        intake->to_swallow = sent_length(&parsed->command);
+}
+
 static void await_line_end(struct intake *intake, struct span input)
 {
     intake->searched = input.length;
@@ -191,10 +205,7 @@ static size_t take_line(struct intake *intake, struct span input)
                     peer_name(&intake->peer).text);
         refuse_client(intake, COUNTER_DROPPED_PROTOCOL, NULL);
     } else if (parsed.error) {
-        count_one(COUNTER_BAD_REQUEST);
-        answer(intake, command, parsed.error);
-        if (parsed.swallow)
-            intake->to_swallow = sent_length(command);
+        answer_unparsed(intake, &parsed, (struct span){input.start, length - 1});
     } else if (command->traits & TRAIT_RETRIEVAL && parsed.arguments.length == 0) {
         answer(intake, command, "END\r\n");
     } else if (command->traits & TRAIT_RETRIEVAL) {

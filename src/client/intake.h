@@ -33,6 +33,7 @@ struct intake {
     size_t allowance;    /* a command must start within this many bytes; SIZE_MAX unless draining */
     const char *end_cause; /* if a command has ended it */
     struct peer peer;
+    int socket; /* only to tell the client where it has connected to; client_open() sets it */
 };
 
 /* `on_finished` is the sequence's: see route/request.h. */

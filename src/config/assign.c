@@ -135,11 +135,23 @@ static void assign_secret_file(const struct assignment *to)
     free(file.text);
 }
 
-static void assign_address(const struct assignment *to)
+static void assign_discover(const struct assignment *to)
 {
-    struct address address;
-    if (draft_read_address(to->draft, to->setting->name, to->text, &address))
-        *(struct address **)to->field = memcpy(xmalloc(sizeof address), &address, sizeof address);
+    struct discover read;
+    const char *problem = value_boolean(to->text, &(bool){false})
+                              ? discover_parse(&read, to->text)
+                              : "write HOST:PORT, srv:NAME or cluster:HOST:PORT";
+    if (problem) {
+        draft_error(to->draft, "discover: bad address \"%s\": %s", to->text, problem);
+        return;
+    }
+    if (read.kind == DISCOVER_ADDRESSES && strstr(read.text, ".cfg.") &&
+        strstr(read.text, ".cache.amazonaws.com"))
+        draft_warning(to->draft,
+                      "this name gives one node of an ElastiCache cluster: for all of them, write "
+                      "discover = cluster:%s",
+                      read.text);
+    *(struct discover **)to->field = memcpy(xmalloc(sizeof read), &read, sizeof read);
 }
 
 static void add_prefix(const struct assignment *to)
@@ -188,8 +200,8 @@ static void assign_by_type(const struct assignment *to)
     case TYPE_PATH:
         *(char **)to->field = resolved_path(to);
         break;
-    case TYPE_ADDRESS:
-        assign_address(to);
+    case TYPE_DISCOVER:
+        assign_discover(to);
         break;
     case TYPE_HASH:
         assign_hash(to);

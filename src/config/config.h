@@ -8,6 +8,7 @@
 #include "auth/access.h"
 #include "auth/users.h"
 #include "base/log.h"
+#include "config/discover.h"
 #include "net/listen.h"
 #include "ring/ring.h"
 
@@ -37,7 +38,7 @@ struct pool_config {
     char *name;
     struct server_config *servers;
     size_t server_count;
-    struct address *discover; /* or NULL */
+    struct discover *discover; /* or NULL */
     uint64_t dns_refresh;
     struct placement_rules placement;
     char **prefixes;

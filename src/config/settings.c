@@ -44,7 +44,7 @@ const struct setting settings[] = {
     {"admin_token_file", PROXY(PATH, admin_token_file), OR_OFF},
 
     {"server", POOL(SERVER, servers), .preset = NULL},
-    {"discover", POOL(ADDRESS, discover), OR_OFF},
+    {"discover", POOL(DISCOVER, discover), OR_OFF},
     {"dns_refresh", POOL(DURATION, dns_refresh), .preset = "10s", RANGE("10ms", "1d"), OR_OFF},
     {"vnodes", POOL(COUNT, placement.vnodes), .preset = "4096", RANGE("1", "16777216")},
     {"distribution", POOL(CHOICE, placement.distribution), .preset = "ring",

@@ -15,7 +15,7 @@ enum setting_type {
     TYPE_SIZE,     /* uint64_t */
     TYPE_WORD,     /* char * */
     TYPE_PATH,     /* char * */
-    TYPE_ADDRESS,  /* struct address * */
+    TYPE_DISCOVER, /* struct discover * */
     TYPE_HASH,     /* const struct hash_function * */
     TYPE_HASH_TAG, /* char[2] */
     TYPE_SECRET,   /* uint8_t[HASH_SECRET_SIZE], as is the next */

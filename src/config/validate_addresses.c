@@ -138,11 +138,9 @@ static void survey_pool(struct survey *survey, size_t index)
     for (size_t i = 0; i < pool->server_count; i++)
         survey_server(survey, index, &pool->servers[i].address, pool->servers[i].line);
 
-    int line = section_line(&draft->pools[index], "discover");
-    if (pool->discover && !pool->discover->port)
-        report_error(&draft->source, line, "discover takes a DNS name: list a socket as a server");
-    else if (pool->discover)
-        survey_server(survey, index, pool->discover, line);
+    if (pool->discover)
+        survey_server(survey, index, &pool->discover->address,
+                      section_line(&draft->pools[index], "discover"));
 }
 
 void validate_addresses(struct draft *draft)

@@ -211,6 +211,6 @@ void snapshots_rediscover(void)
         return;
     }
     want(snapshots.file, false);
-    log_plan(snapshots.is_changing ? "reloaded from DNS: changing" : "reloaded from DNS", before,
-             snapshots.current->wanted);
+    log_plan(snapshots.is_changing ? "reloaded by discover: changing" : "reloaded by discover",
+             before, snapshots.current->wanted);
 }

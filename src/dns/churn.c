@@ -64,6 +64,18 @@ const struct endpoint *churn_note(struct churn *churn, const struct endpoint *en
     return flapping;
 }
 
+bool churn_note_swap(struct churn *churn, size_t count, uint64_t now, uint64_t window)
+{
+    bool is_swap = churn->has_one && count == 1;
+    bool is_second = is_swap && is_recent(churn->swapped_at, now, window);
+    churn->has_one = count == 1;
+    churn->swapped_at = is_swap ? now : 0;
+    if (!is_second || now < churn->silent_until)
+        return false;
+    churn->silent_until = now + window;
+    return true;
+}
+
 void churn_destroy(struct churn *churn)
 {
     free(churn->addresses);

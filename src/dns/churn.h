@@ -12,6 +12,8 @@ struct churn {
     struct past_address *addresses; /* sorted by address */
     size_t count;
     uint64_t silent_until;
+    bool has_one;        /* address */
+    uint64_t swapped_at; /* when that one last replaced another, or 0 */
 };
 
 /*
@@ -21,5 +23,11 @@ struct churn {
  */
 const struct endpoint *churn_note(struct churn *churn, const struct endpoint *endpoints,
                                   size_t count, uint64_t now, uint64_t window);
+
+/*
+ * Notes that the name's addresses have changed to `count` others. Returns whether a single address
+ * has now replaced a single one twice in a row, within `window`. It shares churn_note()'s silence.
+ */
+bool churn_note_swap(struct churn *churn, size_t count, uint64_t now, uint64_t window);
 
 void churn_destroy(struct churn *churn);

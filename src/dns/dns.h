@@ -22,7 +22,7 @@ void dns_prepare(const struct config *config, void (*ready)(void));
  * What a `discover` name has given so far, for the caller to free. A new name is looked up. An
  * answer from before `since` counts as none, and is asked for again, whatever `dns_refresh` is.
  */
-struct discovery dns_discover(const struct address *address, uint64_t since);
+struct discovery dns_discover(const struct discover *source, uint64_t since);
 
 /* A layout of `config`, with what `discover` has found so far. */
 struct layout *dns_build_layout(struct config *config);

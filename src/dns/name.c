@@ -107,9 +107,11 @@ void name_init(struct name *name, struct event_base *base, const struct address 
 
 static void cancel_lookups(struct name *name)
 {
-    for (size_t i = 0; i < FAMILY_COUNT; i++)
+    for (size_t i = 0; i < FAMILY_COUNT; i++) {
         if (name->families[i].lookup)
             lookup_cancel(name->families[i].lookup);
+        name->families[i].lookup = NULL;
+    }
 }
 
 void name_destroy(struct name *name)
@@ -133,8 +135,9 @@ bool name_is_refreshing(const struct name *name)
     return name->families[0].lookup || name->families[1].lookup;
 }
 
-void name_inherit(struct name *name, const struct endpoint *endpoints, size_t count)
+void name_assign(struct name *name, const struct endpoint *endpoints, size_t count)
 {
+    cancel_lookups(name);
     size_t v4 = 0;
     while (v4 < count && endpoints[v4].storage.ss_family == AF_INET)
         v4++;

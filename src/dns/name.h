@@ -40,5 +40,5 @@ void name_destroy(struct name *name);
 void name_refresh(struct name *name, struct resolver *resolver);
 bool name_is_refreshing(const struct name *name);
 
-/* Gives a name without addresses those that an earlier program had, in the same order. */
-void name_inherit(struct name *name, const struct endpoint *endpoints, size_t count);
+/* Gives it addresses from another source than DNS, IPv4 first. Gives up any refresh. */
+void name_assign(struct name *name, const struct endpoint *endpoints, size_t count);

@@ -3,6 +3,7 @@
 #define CARES_NO_DEPRECATED /* what replaces these calls is missing from Debian 12 */
 #include <ares.h>
 #include <arpa/nameser.h>
+#include <ctype.h>
 #include <netdb.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -215,7 +216,7 @@ static void sort_without_repeats(struct answer *answer)
 static void finish(struct lookup *lookup, enum answer_kind kind, const char *cause)
 {
     struct answer *answer = &lookup->answer;
-    answer->kind = answer->count ? ANSWER_FOUND : kind;
+    answer->kind = answer->count || answer->target_count ? ANSWER_FOUND : kind;
     answer->cause = cause;
     if (answer->count)
         sort_without_repeats(answer);
@@ -225,13 +226,16 @@ static void finish(struct lookup *lookup, enum answer_kind kind, const char *cau
     }
     event_free(lookup->start);
     free(answer->endpoints);
+    free(answer->targets);
     free(lookup);
 }
 
 static void finish_with_status(struct lookup *lookup, int status)
 {
     if (status == ARES_SUCCESS || status == ARES_ENODATA)
-        finish(lookup, ANSWER_EMPTY, "the name has no address");
+        finish(lookup, ANSWER_EMPTY,
+               lookup->family == LOOKUP_SRV ? "the name has no SRV target"
+                                            : "the name has no address");
     else if (status == ARES_ENOTFOUND)
         finish(lookup, ANSWER_EMPTY, "no such name");
     else if (status == ARES_ETIMEOUT)
@@ -242,12 +246,46 @@ static void finish_with_status(struct lookup *lookup, int status)
         finish(lookup, ANSWER_FAILED, ares_strerror(status));
 }
 
+static bool add_target(struct answer *answer, const struct ares_srv_reply *record)
+{
+    char *text = xasprintf("%s:%u", record->host, record->port);
+    for (char *letter = text; *letter; letter++)
+        *letter = (char)tolower((unsigned char)*letter);
+    answer->targets =
+        xreallocarray(answer->targets, answer->target_count + 1, sizeof *answer->targets);
+    struct address *target = &answer->targets[answer->target_count++];
+    bool is_valid = !address_parse(target, text) && target->port;
+    free(text);
+    return is_valid;
+}
+
+/* An empty target says that there is no such service. */
+static void take_targets(struct lookup *lookup, const unsigned char *reply, int length)
+{
+    struct ares_srv_reply *records = NULL;
+    int status = ares_parse_srv_reply(reply, length, &records);
+    bool is_valid = true;
+    for (const struct ares_srv_reply *record = records; record; record = record->next)
+        is_valid &= !*record->host || add_target(&lookup->answer, record);
+    ares_free_data(records);
+    if (is_valid) {
+        finish_with_status(lookup, status);
+    } else {
+        lookup->answer.target_count = 0;
+        finish(lookup, ANSWER_FAILED, "an SRV record has a bad target or port");
+    }
+}
+
 static void on_reply(void *context, int status, int timeouts, unsigned char *reply, int length)
 {
     (void)timeouts;
     struct lookup *lookup = context;
     if (status == ARES_SUCCESS && reply[FLAGS_OFFSET] & FLAG_TRUNCATED) {
         finish(lookup, ANSWER_FAILED, "the name has more addresses than a DNS message holds");
+        return;
+    }
+    if (status == ARES_SUCCESS && lookup->family == LOOKUP_SRV) {
+        take_targets(lookup, reply, length);
         return;
     }
     struct hostent *host = NULL;
@@ -287,15 +325,17 @@ static void on_start(evutil_socket_t fd, short events, void *context)
     struct resolver *resolver = lookup->resolver;
     const char *host = lookup->address->host;
     struct ares_addrinfo_hints hints = {.ai_family = AF_UNSPEC, .ai_flags = ARES_AI_NOSORT};
-    if (resolver->channel)
+    if (resolver->channel && lookup->family != LOOKUP_SRV)
         ares_getaddrinfo(resolver->channel, host, NULL, &hints, on_hosts_file, lookup);
     if (lookup->in_hosts_file) {
         finish_with_status(lookup, ARES_SUCCESS);
     } else if (resolver->fault) {
         finish(lookup, ANSWER_FAILED, resolver->fault);
     } else {
-        ares_search(resolver->channel, host, ns_c_in,
-                    lookup->family == AF_INET ? ns_t_a : ns_t_aaaa, on_reply, lookup);
+        int type = lookup->family == LOOKUP_SRV ? ns_t_srv
+                   : lookup->family == AF_INET  ? ns_t_a
+                                                : ns_t_aaaa;
+        ares_search(resolver->channel, host, ns_c_in, type, on_reply, lookup);
         resolver_schedule(resolver);
     }
 }

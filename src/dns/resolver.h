@@ -1,4 +1,4 @@
-/* Asks the hosts file and DNS for a name's addresses, through c-ares. It never blocks. */
+/* Asks the hosts file and DNS for a name's records, through c-ares. It never blocks. */
 #pragma once
 
 #include <event2/event.h>
@@ -25,10 +25,15 @@ struct answer {
     const char *cause;          /* a static sentence, unless the kind is ANSWER_FOUND */
     struct endpoint *endpoints; /* sorted, without repeats */
     size_t count;
+    struct address *targets; /* of SRV records, in lower case */
+    size_t target_count;
 };
 
 /* Orders two IP endpoints, for qsort(). */
 int endpoint_compare(const void *a, const void *b);
+
+/* In place of an address family. */
+enum { LOOKUP_SRV = AF_UNSPEC };
 
 typedef void lookup_callback(const struct answer *answer, void *context);
 

@@ -11,5 +11,5 @@ struct group_host {
     const struct snapshot *(*snapshot)(void);
 
     /* As dns_discover(). */
-    struct discovery (*discover)(const struct address *name, uint64_t since);
+    struct discovery (*discover)(const struct discover *source, uint64_t since);
 };

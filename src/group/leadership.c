@@ -92,8 +92,8 @@ static bool is_listed(const json_t *pool, const char *address)
  */
 static json_t *rediscover(const struct group_host *host, json_t *pool)
 {
-    struct address name;
-    if (address_parse(&name, text_in(pool, "discover")))
+    struct discover name;
+    if (discover_parse(&name, text_in(pool, "discover")))
         return json_incref(pool);
     pool = json_copy(pool);
     bool has_servers = json_array_size(json_object_get(pool, "discovered")) > 0;

@@ -145,10 +145,22 @@ static void begin(struct tracker *tracker)
     }
 }
 
+/* A proxy that starts while `discover` fails must not take away what others have found. */
+static bool awaits_discovery(const struct pool *wanted)
+{
+    const struct discover *discover = wanted->config->discover;
+    const struct pool *now =
+        layout_pool_named(current_view->snapshot->layout, wanted->config->name);
+    return discover &&
+           (!wanted->ring ||
+            (pool_count_discovered(wanted) == 0 && now && pool_count_discovered(now) > 0 &&
+             strcmp(now->config->discover->text, discover->text) == 0));
+}
+
 static bool has_servers(struct tracker *tracker)
 {
     FOR_EACH_POOL (tracker, current_view->snapshot->wanted) {
-        if (!pool->ring && pool->config->discover) {
+        if (awaits_discovery(pool)) {
             tracker_wait_for(tracker, false, pool->config->discover->text, "has no address yet");
             return false;
         }

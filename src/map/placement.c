@@ -232,6 +232,12 @@ static bool is_address(const char *text)
     return text && address_parse(&address, text) == NULL && strcmp(address.text, text) == 0;
 }
 
+static bool is_discover(const char *text)
+{
+    struct discover discover;
+    return discover_parse(&discover, text) == NULL && strcmp(discover.text, text) == 0;
+}
+
 static const char *check_servers(const struct fields *pool)
 {
     struct placement_rules rules = {.distribution =
@@ -266,7 +272,7 @@ static const char *check_pool(const struct fields *pool)
          (pool->failover_ms < 1000 || pool->failover_ms > UINT32_MAX || pool->replicas > 1)) ||
         (pool->lease_ms && (pool->lease_ms < 20 || pool->lease_ms > 60000)) ||
         (*pool->tag && strlen(pool->tag) != 2) ||
-        (*pool->discover && !is_address(pool->discover)) || !json_is_array(pool->prefixes))
+        (*pool->discover && !is_discover(pool->discover)) || !json_is_array(pool->prefixes))
         return "a pool has a setting that is out of range";
     for (size_t i = 0; i < json_array_size(pool->prefixes); i++)
         if (json_string_length(json_array_get(pool->prefixes, i)) == 0)
@@ -339,7 +345,7 @@ static void build_servers(struct pool_config *config, struct discovery *found,
     }
     config->discover = *pool->discover ? xmalloc(sizeof *config->discover) : NULL;
     if (config->discover)
-        address_parse(config->discover, pool->discover);
+        discover_parse(config->discover, pool->discover);
     found->count = json_array_size(pool->discovered);
     found->addresses = xcalloc(found->count, sizeof *found->addresses);
     for (size_t i = 0; i < found->count; i++)

@@ -117,18 +117,14 @@ struct layout *layout_build(struct config *config, const struct discovery *disco
     return layout;
 }
 
-static size_t count_discovered(const struct pool *pool)
-{
-    return pool->node_count - pool->config->server_count;
-}
-
 /* The pool whose discovered nodes `pool` is to have. */
 static const struct pool *discoverer_for(const struct pool *pool, const struct layout *earlier)
 {
-    const struct address *name = pool->config->discover;
-    for (size_t i = 0; name && count_discovered(pool) == 0 && i < earlier->pool_count; i++) {
+    const struct discover *name = pool->config->discover;
+    for (size_t i = 0; name && pool_count_discovered(pool) == 0 && i < earlier->pool_count; i++) {
         const struct pool *other = &earlier->pools[i];
-        if (count_discovered(other) > 0 && strcmp(other->config->discover->text, name->text) == 0)
+        if (pool_count_discovered(other) > 0 &&
+            strcmp(other->config->discover->text, name->text) == 0)
             return other;
     }
     return pool;
@@ -145,7 +141,7 @@ struct layout *layout_keep_discovered(struct layout *layout, const struct layout
     struct discovery *found = xcalloc(layout->pool_count, sizeof *found);
     for (size_t i = 0; i < layout->pool_count; i++) {
         const struct pool *pool = discoverer_for(&layout->pools[i], earlier);
-        found[i].addresses = xcalloc(count_discovered(pool), sizeof *found[i].addresses);
+        found[i].addresses = xcalloc(pool_count_discovered(pool), sizeof *found[i].addresses);
         for (size_t j = pool->config->server_count; j < pool->node_count; j++)
             found[i].addresses[found[i].count++] = pool->nodes[j].address;
     }

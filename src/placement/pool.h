@@ -61,6 +61,11 @@ void pool_init(struct pool *pool, const struct pool_config *config,
                const struct discovery *discovered);
 void pool_destroy(struct pool *pool);
 
+static inline size_t pool_count_discovered(const struct pool *pool)
+{
+    return pool->node_count - pool->config->server_count;
+}
+
 /* The key's position on the ring. */
 static inline uint32_t pool_position(const struct pool *pool, const char *key, size_t length)
 {

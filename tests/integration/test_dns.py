@@ -1,8 +1,5 @@
 """Server names and `discover`, against a real dnsmasq."""
 
-import os
-import pwd
-import shutil
 import signal
 import socket
 import struct
@@ -12,41 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import Process, free_port, wait_until
+from harness import Dnsmasq, free_port, wait_until
 from listings import FAILED, read_keys
 from resizing import SlowPath
 
 KEYS = [f"key{number}" for number in range(200)]
 AAAA = 28
-
-
-class Dnsmasq(Process):
-    """Answers for `.test` from a hosts file, and asks nobody else."""
-
-    def __init__(self, folder, host="127.0.0.1"):
-        self.port, self.hosts = free_port(), folder / "hosts"
-        self.hosts.touch()
-        program = shutil.which("dnsmasq", path=os.environ["PATH"] + ":/usr/sbin")
-        options = (
-            "keep-in-foreground conf-file=/dev/null pid-file no-resolv no-hosts bind-interfaces"
-            f" listen-address=127.0.0.1,{host} port={self.port} local=/#/ addn-hosts={self.hosts}"
-            f" log-facility=- log-queries user={pwd.getpwuid(os.getuid()).pw_name}"
-        )
-        super().__init__([program, *(f"--{o}" for o in options.split())], f"127.0.0.1:{self.port}")
-        self.wait_for_log("read ")
-
-    def publish(self, **names):
-        """Replaces all records: `cache=["127.0.0.2"]` gives cache.test that address."""
-        lines = (f"{host} {name}.test\n" for name, hosts in names.items() for host in hosts)
-        self.hosts.write_text("".join(lines))
-        since = len(self.log)
-        self.signal(signal.SIGHUP)
-        self.wait_for_log("read ", since=since)
-
-    def wait_for_refreshes(self):
-        """Returns once a whole refresh has seen the records as they now are."""
-        since = len(self.log)
-        wait_until(lambda: self.log[since:].count("query[A] ") > 8, "more queries")
 
 
 @pytest.fixture
@@ -405,7 +373,7 @@ def test_a_server_that_dns_gives_to_two_ports_serves_one_at_most(
     wait_until(lambda: not pools_told())
 
 
-def follow_answers(dns, start, port, answers):
+def follow_answers(dns, start, port, answers, warning="keep changing"):
     """Each word is one answer, with a digit for each address. Returns the warnings of churn."""
     fleets = [{f"127.0.0.{digit}" for digit in word} for word in answers.split()]
     dns.publish(fleet=fleets[0])
@@ -413,7 +381,7 @@ def follow_answers(dns, start, port, answers):
     for fleet in fleets:
         dns.publish(fleet=fleet)
         wait_until(lambda: members(proxy) == fleet)
-    return [line for line in proxy.log.splitlines() if "keep changing" in line]
+    return [line for line in proxy.log.splitlines() if warning in line]
 
 
 @pytest.mark.parametrize(
@@ -425,6 +393,12 @@ def test_discover_warns_once_of_answers_that_keep_changing(dns, start, port, ans
     (warning,) = follow_answers(dns, start, port, answers)
     for words in "warning: ", "fleet.test", f"127.0.0.{culprit}:{port}", "Consul", "server lines":
         assert words in warning
+
+
+@pytest.mark.parametrize("answers, count", [("2 3 4 2", 1), ("2 3 34 4 5", 0)])
+def test_a_single_address_that_keeps_changing_suggests_cluster(dns, start, port, answers, count):
+    hint = f"discover = cluster:fleet.test:{port}"
+    assert len(follow_answers(dns, start, port, answers, hint)) == count
 
 
 @pytest.mark.parametrize(

@@ -8,10 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from busy import BusyLoad
 from grouping import PREFIX, is_name_of, read_all, reload, routed_to, standing, write_all
-from harness import SYSTEM_MEMCACHED, Client, free_port, wait_until
+from harness import Dnsmasq, SYSTEM_MEMCACHED, Client, free_port, wait_until
 from harness.tls import authority
 from resizing import assert_on_owners_alone, numbered, pick, progress
-from test_dns import Dnsmasq
 from test_map import map_on
 
 pytestmark = pytest.mark.needs("meta")

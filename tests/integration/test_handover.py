@@ -4,7 +4,7 @@ import base64
 import time
 
 import pytest
-from harness import free_port, wait_until
+from harness import Dnsmasq, free_port, wait_until
 from lateness import too_late
 from resizing import (
     HANDOVER,
@@ -20,7 +20,6 @@ from resizing import (
     wait_for_sweep,
     with_map,
 )
-from test_dns import Dnsmasq
 
 DAY = 24 * 3600
 LIFETIMES = [0, 5000, 29 * DAY, 30 * DAY, 31 * DAY, 400 * DAY]

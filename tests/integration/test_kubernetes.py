@@ -8,8 +8,7 @@ import pytest
 import yaml
 from busy import BusyLoad
 from grouping import read_all, write_all
-from harness import ROOT, free_port, wait_until
-from test_dns import Dnsmasq
+from harness import Dnsmasq, ROOT, free_port, wait_until
 from test_map import map_on
 
 pytestmark = pytest.mark.needs("meta")

@@ -1,10 +1,10 @@
 """Old copies on machines that DNS takes away and brings back, or calls by another name."""
 
 import pytest
-from harness import free_port, wait_until
+from harness import Dnsmasq, free_port, wait_until
 from outages import DOWN, Relay, bring_back, take_away
 from resizing import NO_HANDOVER, numbered, pick, resize, wait_for_handover_to_end
-from test_dns import Dnsmasq, members, wait_for_writes_at
+from test_dns import members, wait_for_writes_at
 
 OLD, NEW = numbered(400), numbered(400, "new")
 HOSTS = ["127.0.0.2", "127.0.0.3", "127.0.0.4"]

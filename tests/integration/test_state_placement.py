@@ -1,7 +1,7 @@
 """A restart is a reload. With state_dir, that holds even if the file names no server of the map."""
 
 import pytest
-from harness import wait_until
+from harness import Dnsmasq, wait_until
 from outages import PATIENT
 from resizing import (
     HANDOVER,
@@ -17,7 +17,7 @@ from resizing import (
     wait_for_sweep,
 )
 from restarts import STATE, crash, delete, journal_of, map_on, read, settle, start_again, write
-from test_dns import Dnsmasq, members
+from test_dns import members
 from upgrading import upgrade
 
 pytestmark = pytest.mark.threads

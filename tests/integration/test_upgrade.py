@@ -23,10 +23,9 @@ from resizing import (
 )
 from restarts import STATE, crash, delete, map_on, read, settle, tokens_on, untouched, write
 from supervisor import Notifications, passing
-from test_dns import Dnsmasq
 from upgrading import FAILED, UPGRADED, Program, try_upgrade, upgrade
 
-from harness import MCRING, Client, Process, free_port, tls, wait_until
+from harness import Dnsmasq, MCRING, Client, Process, free_port, tls, wait_until
 from harness.binary import BinaryClient, Op, Status, packet, storing
 
 pytestmark = pytest.mark.own_tls

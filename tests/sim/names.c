@@ -39,8 +39,8 @@ void dns_follow(const struct snapshot *snapshot)
     names_refresh(snapshot);
 }
 
-struct discovery dns_discover(const struct address *address, uint64_t since)
+struct discovery dns_discover(const struct discover *source, uint64_t since)
 {
-    (void)address, (void)since;
+    (void)source, (void)since;
     return (struct discovery){0};
 }

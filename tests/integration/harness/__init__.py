@@ -1,6 +1,7 @@
 """Real servers, the proxy and clients for them, all on loopback. conftest.py has the fixtures."""
 
 from .client import Client
+from .dnsmasq import Dnsmasq
 from .etcd import Etcd
 from .features import FEATURES, features_of
 from .load import Load
@@ -20,6 +21,7 @@ __all__ = [
     "SANITIZED",
     "SYSTEM_MEMCACHED",
     "Client",
+    "Dnsmasq",
     "Etcd",
     "Load",
     "Memcached",
