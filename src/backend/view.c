@@ -132,6 +132,7 @@ void view_adopt(const struct snapshot *snapshot)
         const struct pool *pool = &view->layout->pools[i];
         view->has_policies |= snapshot->handovers[i].progress || pool->config->replicas > 1 ||
                               pool->config->hot_cache || !view_is_settled(view, pool);
+        view->has_miss_lock |= pool->config->miss_lock > 0;
     }
     links_seal(); /* a key's position may differ from here on */
 

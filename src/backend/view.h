@@ -9,6 +9,7 @@ struct view {
     const struct snapshot *snapshot;
     const struct layout *layout;
     bool has_policies; /* some pool hands over, replicates or caches, or has just been rerouted */
+    bool has_miss_lock;
     size_t users;
     struct view *newer;
 };

@@ -185,6 +185,9 @@ static void on_writable(int socket, short what, void *context)
 static inline bool collect_replies(struct client *client)
 {
     struct throttle *throttle = &client->intake.throttle;
+    if (misswait_applies(&client->misswait))
+        misswait_review(&client->misswait, throttle, !client->closing && !throttle->given_up,
+                        client->intake.paused);
     unsigned before = throttle->sequence.length;
     sampler_offer(throttle, &client->intake.peer);
     bool burst_ended = reply_writer_collect(&client->writer, &client->intake);
@@ -284,7 +287,7 @@ static void service(struct task *task)
 
     if (client->write_failed)
         throttle_give_up(throttle);
-    else
+    else if (!misswait_is_waiting(&client->misswait))
         throttle_resume(throttle);
     if (client->stream.socket >= 0 && (intake->paused || intake->allowance != SIZE_MAX))
         take_in_buffered(client);
@@ -362,6 +365,7 @@ struct client *client_open(struct newcomer newcomer)
     client->login = newcomer.login.number;
     client->cohort = newcomer.cohort;
     client->service.run = service;
+    client->misswait.resume = &client->service;
     client->readable = loop_event(client->stream.socket, EV_READ | EV_PERSIST, on_readable, client);
     LIST_INSERT_HEAD(&clients.all, client, entry);
     trace_note_arrival(&client->intake.peer, client->login);
@@ -414,6 +418,7 @@ void clients_stop(void)
 {
     loop_event_free(&clients.patience);
     loop_event_free(&clients.journal_patience);
+    misswaits_stop();
 }
 
 const struct client_list *clients_all(void)

@@ -3,6 +3,7 @@
 
 #include "base/loop.h"
 #include "client/login.h"
+#include "client/misswait.h"
 #include "client/reply_writer.h"
 #include "trace/meter.h"
 
@@ -10,6 +11,7 @@ struct client {
     struct intake intake;
     struct block *input; /* what has been read and not yet taken in, or NULL */
     struct reply_writer writer;
+    struct misswait misswait;
 
     struct meter meter;
     uint64_t progress; /* the bytes that had got through, when pressure.c last asked */

@@ -150,6 +150,21 @@ void reread_set_aside(struct rereads *rereads, struct request *read)
     }
 }
 
+bool reread_set_miss_aside(struct rereads *rereads, struct request *read)
+{
+    /* Only unfinished reads get pinned, so this one may have been passed over. */
+    for (const struct request *later = read->next; later; later = later->next)
+        if ((later->command.traits & TRAIT_WRITES || later->pinned) &&
+            request_shares_key(later, read))
+            return false;
+    bool pinned = read->pinned;
+    read->pinned = false;
+    reread_set_aside(rereads, read);
+    read->pinned = pinned;
+    rereads->pinned += pinned && !read->finished;
+    return !read->finished;
+}
+
 bool reread_note_finished(struct rereads *rereads, struct request *request)
 {
     rereads->pinned -= request->pinned;

@@ -55,6 +55,7 @@ struct pool_config {
     bool auto_flush;
     unsigned replicas;
     uint64_t hot_cache;
+    uint64_t miss_lock;
     unsigned mirror_share; /* of SHARE_UNIT */
 
     /* A derived configuration borrows these from its origin. */

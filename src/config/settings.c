@@ -67,6 +67,7 @@ const struct setting settings[] = {
     {"auto_flush", POOL(BOOLEAN, auto_flush), .preset = "no"},
     {"replicas", POOL(COUNT, replicas), .preset = "1", RANGE("1", "8")},
     {"hot_cache", POOL(DURATION, hot_cache), RANGE("1ms", "1h"), OR_OFF},
+    {"miss_lock", POOL(DURATION, miss_lock), RANGE("1ms", "1m"), OR_OFF},
     {"mirror", POOL(MIRROR, mirror), OR_OFF},
     {"tls", POOL(BOOLEAN, tls), .preset = "no"},
     {"tls_ca", POOL(PATH, tls_ca), OR_OFF},

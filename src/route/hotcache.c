@@ -136,8 +136,10 @@ static struct call_queue fill(const struct request *fetcher)
     struct entry *entry = entry_for(fetcher, question_of(fetcher, line));
     const struct call *fetched = &fetcher->call;
     bool shared = can_be_shared(fetched);
+    /* A kept miss would hide the store that `miss_lock` waits for. */
+    bool is_awaited = fetcher->pool->config->miss_lock && reply_is_miss(fetched->kind);
     entry->fetching = false;
-    if (shared && bytes + block_footprint(fetched->reply) <= limit) {
+    if (shared && !is_awaited && bytes + block_footprint(fetched->reply) <= limit) {
         entry->kind = fetched->kind;
         entry->reply = fetched->reply ? block_retain(fetched->reply) : NULL;
         account(block_footprint(entry->reply), 0);

@@ -69,12 +69,16 @@
     X(SWEEP_SCANNED, "sweep_scanned_keys_total", "", "Keys that sweeps have looked at.")           \
     X(SWEEP_LOST, "sweep_lost_keys_total", "", "Items that sweeps could not copy, and deleted.")   \
     X(REPLICA_REPAIRS, "replica_repairs_total", "", "Items copied to a replica that lacked them.") \
+    X(MISS_LOCK_FOUND, "miss_lock_waits_total", "found=\"yes\"",                                   \
+      "Reads that waited for another client to store their key.")                                  \
+    X(MISS_LOCK_MISSED, "miss_lock_waits_total", "found=\"no\"", "")                               \
     X(HOT_CACHE_HITS, "hot_cache_hits_total", "", "Reads answered without a fetch of their own.")
 
 /* X(identifier, metric, help) */
-#define GAUGE_TABLE(X)                                                                    \
-    X(CLIENTS, "clients", "Open client connections.")                                     \
-    X(BUFFERED_BYTES, "buffered_bytes", "Memory in requests, replies and the hot cache.") \
+#define GAUGE_TABLE(X)                                                                     \
+    X(CLIENTS, "clients", "Open client connections.")                                      \
+    X(BUFFERED_BYTES, "buffered_bytes", "Memory in requests, replies and the hot cache.")  \
+    X(MISS_LOCK_WAITERS, "miss_lock_waiters", "Clients that wait for a key to be stored.") \
     X(HOT_CACHE_BYTES, "hot_cache_bytes", "Memory in the hot cache.")
 
 #define AS_COUNTER(identifier, ...) COUNTER_##identifier,

@@ -200,4 +200,8 @@ void client_state_fields(struct fields f, struct client *client)
     meter_fields(f, &client->meter);
     block_field(f, &client->input, 0);
     output_field(f, &intake->throttle.out);
+    if (f.in && f.in->rest.length == 0) /* version 1 ends here */
+        return;
+    FIELD(f, client->misswait.waiter.id);
+    FIELD(f, client->misswait.since);
 }

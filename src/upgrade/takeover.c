@@ -10,6 +10,7 @@
 
 #include "base/alloc.h"
 #include "base/log.h"
+#include "client/misslocks.h"
 #include "control/cpus.h"
 #include "control/listeners.h"
 #include "dns/dns.h"
@@ -149,7 +150,10 @@ void takeover_state(void)
     struct decoder group = part(PART_GROUP);
     if (group_is_on())
         group_unpack(&group);
-    if (names.failed || group.failed)
+    struct decoder locks = part(PART_MISS_LOCKS);
+    if (locks.rest.length > 0) /* not in version 1 */
+        misslocks_unpack(&locks);
+    if (names.failed || group.failed || locks.failed)
         takeover_give_up(UNREADABLE);
 }
 

@@ -13,6 +13,7 @@
 #include "base/alloc.h"
 #include "base/timer.h"
 #include "client/acceptor.h"
+#include "client/misslocks.h"
 #include "config/file.h"
 #include "config/load.h"
 #include "control/listeners.h"
@@ -122,6 +123,7 @@ static void pack(void)
         group_pack(&parts[PART_GROUP]);
     figures_fields((struct fields){.out = &parts[PART_FIGURES]}, status);
     progress_fields((struct fields){.out = &parts[PART_PROGRESS]}, status->snapshot);
+    misslocks_pack(&parts[PART_MISS_LOCKS]);
 }
 
 static _Noreturn void hand_off(void)

@@ -17,7 +17,7 @@
  */
 #define RINGS_VARIABLE "MCRING_UPGRADE_RINGS"
 
-/* Version 1 is release 0.2.0's. It lacks the last part, and its journal is in format 1. */
+/* Version 1 is release 0.2.0's. It ends before PART_PROGRESS, and its journal is in format 1. */
 enum { UPGRADE_STATE_VERSION = 2, UPGRADE_STATE_OLDEST_VERSION = 1 };
 
 enum part {
@@ -31,6 +31,7 @@ enum part {
     PART_FIGURES,      /* upgrade/figures.h */
     PART_CONNECTIONS,  /* upgrade/client_handoff.h */
     PART_PROGRESS,     /* upgrade/figures.h */
+    PART_MISS_LOCKS,   /* client/misslocks.h */
     PART_COUNT,
 };
 
