@@ -1,5 +1,6 @@
 #include "stats/hotkeys.h"
 
+#include <math.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,8 +16,9 @@
  */
 enum { SLOTS = 1024, GAP_MAX = 32, SAMPLES_PER_GAP = 32 };
 
-#define SAMPLES_WORTH_SHOWING 1.7F
+#define REQUESTS_WORTH_SHOWING 1.7F
 #define BYTES_WORTH_SHOWING 2.5F /* which is one a second */
+#define SHARE_WORTH_SHOWING 0.005F
 #define SCORE_HOT 160.0F
 
 /* A rate of bytes halves in under 2 s, so a burst of megabytes is still seen half a minute later.
@@ -27,12 +29,14 @@ static const float decay_per_tick[KEY_ORDERS] = {[KEYS_BY_REQUESTS] = 0.6F, [KEY
 struct slot {
     uint32_t tag;
     float score;
-    bool is_named; /* in `keys` */
+    float variance; /* of the score, from sampling */
+    bool is_named;  /* in `keys` */
 };
 
 struct table {
     struct slot slots[SLOTS];
     struct ranked_key keys[SLOTS]; /* apart from the slots, which stay in the processor's cache */
+    float total;                   /* of all keys, which decays as a score does */
     struct key_ranking published;
 };
 
@@ -86,20 +90,25 @@ unsigned hotkeys_draw_gap(unsigned mean)
 
 /* Returns the key's entry if it now has the slot. A hot key is copied only at its second sample. */
 static struct ranked_key *add(enum key_order order, uint32_t space, const char *key, size_t length,
-                              float amount)
+                              float each, float weight)
 {
+    float amount = each * weight;
+    float variance = amount * (amount - each);
     uint32_t tag;
     size_t index = slot_of(space, key, length, &tag);
     struct table *table = &detector->tables[order];
     struct slot *slot = &table->slots[index];
+    table->total += amount;
     if (slot->tag == tag) {
         slot->score += amount;
+        slot->variance += variance;
         slot->is_named = true;
     } else if (slot->score > amount) {
         slot->score -= amount;
         return NULL;
     } else {
-        *slot = (struct slot){.tag = tag, .score = amount, .is_named = order == KEYS_BY_BYTES};
+        *slot = (struct slot){
+            .tag = tag, .score = amount, .variance = variance, .is_named = order == KEYS_BY_BYTES};
     }
     if (!slot->is_named)
         return NULL;
@@ -112,7 +121,7 @@ static struct ranked_key *add(enum key_order order, uint32_t space, const char *
 
 void hotkeys_sample(uint32_t space, const char *key, size_t length)
 {
-    add(KEYS_BY_REQUESTS, space, key, length, detector->weight);
+    add(KEYS_BY_REQUESTS, space, key, length, 1, detector->weight);
     if (detector->gap < GAP_MAX && ++detector->samples % SAMPLES_PER_GAP == 0)
         detector->gap *= 2;
     hotkeys_countdown = hotkeys_draw_gap(detector->gap) - 1;
@@ -123,7 +132,7 @@ void hotkeys_note_value(const struct command *command, const struct peer *client
                         uint64_t weight)
 {
     struct ranked_key *key = add(KEYS_BY_BYTES, command->space, command->key, command->key_length,
-                                 (float)(size * weight));
+                                 (float)size, (float)weight);
     if (key) {
         key->client = *client;
         key->size = size;
@@ -152,6 +161,7 @@ static void rank(struct key_ranking *ranking, const struct ranked_key *key)
     keys[place] = *key;
 }
 
+/* A key is shown only if chance in the sampling cannot be why it stands out. */
 static void age(enum key_order order, float least_shown)
 {
     struct table *table = &detector->tables[order];
@@ -160,10 +170,15 @@ static void age(enum key_order order, float least_shown)
     bool publishing = pthread_mutex_trylock(&published_mutex) == 0;
     if (publishing)
         table->published.count = 0;
+    least_shown = MAX(least_shown, SHARE_WORTH_SHOWING * table->total);
+    table->total = table->total > 0.1F ? table->total * decay : 0;
     for (size_t i = 0; i < SLOTS; i++) {
-        float score = table->slots[i].score;
-        table->slots[i].score = score > 0.1F ? score * decay : 0;
-        if (publishing && table->slots[i].is_named && score >= least_shown) {
+        struct slot *slot = &table->slots[i];
+        float score = slot->score;
+        bool stands_out = score >= least_shown && score - 2 * sqrtf(slot->variance) >= least_shown;
+        slot->score = score > 0.1F ? score * decay : 0;
+        slot->variance = slot->variance > 0.1F ? slot->variance * decay * decay : 0;
+        if (publishing && slot->is_named && stands_out) {
             table->keys[i].rate = score * (1 - decay) * SECOND / HOTKEYS_TICK;
             rank(&table->published, &table->keys[i]);
         }
@@ -174,7 +189,7 @@ static void age(enum key_order order, float least_shown)
 
 void hotkeys_tick(void)
 {
-    age(KEYS_BY_REQUESTS, SAMPLES_WORTH_SHOWING * (float)detector->gap);
+    age(KEYS_BY_REQUESTS, REQUESTS_WORTH_SHOWING);
     age(KEYS_BY_BYTES, BYTES_WORTH_SHOWING);
     detector->gap = 1;
     detector->samples = 0;
