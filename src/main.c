@@ -19,10 +19,10 @@ static const struct subcommand {
     {"ring", cli_ring, "FILE", "Show each server's share of the keys."},
     {"plan", cli_plan, "[--json] OLD NEW", "Show what share of the keys a change would move."},
     {"import", cli_import, "FILE.yml [POOL]", "Translate a twemproxy file, or one POOL of it."},
-    {"status", cli_status, "[--json] ADMIN",
+    {"status", cli_status, "[--json] [ADMIN]",
      "Say what is wrong with a running proxy; exit 1 if anything is."},
-    {"top", cli_top, "[--once] ADMIN", "Show its servers, clients and keys, live."},
-    {"tap", cli_tap, "[--prefix P] [--client ADDRESS] ADMIN",
+    {"top", cli_top, "[--once] [ADMIN]", "Show its servers, clients and keys, live."},
+    {"tap", cli_tap, "[--prefix P] [--client ADDRESS] [ADMIN]",
      "Print its requests as they pass, without their values."},
 };
 
@@ -43,7 +43,7 @@ static int print_help(void)
     for (size_t i = 0; i < ARRAY_LENGTH(subcommands); i++)
         printf("  %-8s%s\n", subcommands[i].name, subcommands[i].purpose);
     puts("\nAn ADDRESS is HOST:PORT, HOST (port 11211), [V6]:PORT or /a/unix/socket.\n"
-         "ADMIN is the admin port's address. Commands that take it also take\n"
+         "ADMIN is the admin port's address, by default " DEFAULT_ADMIN ". With it go\n"
          "  --token-file FILE     The proxy's admin_token_file.\n"
          "  --ca FILE             Use TLS, and trust this. Or write https://HOST:PORT.\n\n"
          "Exit status: 0 success, 1 bad configuration or failure, 2 bad usage.\n"

@@ -4,6 +4,9 @@
 #include "config/config.h"
 #include "config/report.h"
 
+/* As in the sample file. */
+#define DEFAULT_ADMIN "127.0.0.1:9150"
+
 enum { STATUS_SUCCESS = 0, STATUS_FAILURE = 1, STATUS_USAGE = 2 };
 
 /*

@@ -72,13 +72,13 @@ static const char *parse_name(struct remote *remote, struct address *address)
     return problem;
 }
 
-/* Takes the one operand that follows the options. Returns an exit status, and prints any error. */
+/* Takes any operand that follows the options. Returns an exit status, and prints any error. */
 static int prepare(struct remote *remote, int argc, char **argv)
 {
-    if (argc - optind != 1)
-        return cli_usage_error("%s needs one ADMIN: the address of the proxy's admin port",
+    if (argc - optind > 1)
+        return cli_usage_error("%s takes one ADMIN: the address of the proxy's admin port",
                                argv[0]);
-    remote->name = argv[optind];
+    remote->name = optind < argc ? argv[optind] : DEFAULT_ADMIN;
     struct address address;
     const char *problem = parse_name(remote, &address);
     if (problem)

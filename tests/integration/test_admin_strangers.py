@@ -71,6 +71,11 @@ def test_the_examples_show_keys_on_loopback_alone(start, name):
         assert ask(proxy, route, method, source="127.0.0.1", host="127.0.0.1")[0] == 200, route
 
 
+def test_the_commands_find_a_proxy_with_the_samples_admin_line(start):
+    proxy = start(admin_line("mcring.ini"))
+    wait_until(lambda: "all is well" in run(proxy, MCRING, "status").stdout)
+
+
 def test_the_callers_address_decides_and_not_the_one_it_calls(start):
     proxy = start()
     assert ask(proxy, "/clients", host="127.0.0.1")[0] == 401

@@ -193,7 +193,7 @@ def test_the_token_and_other_ways_in(start_proxy, fleet, secret_file, tmp_path, 
 def test_mistakes_are_named(proxy, secret_file, tmp_path):
     closed = f"127.0.0.1:{free_port()}"
     for arguments, code, words in [
-        (["status"], 2, "needs one ADMIN"),
+        (["status", closed, closed], 2, "takes one ADMIN"),
         (["top", "127.0.0.1"], 2, "needs its port"),
         (["tap", "--prefix"], 2, "needs a value"),
         (["top", "--json", closed], 2, "unknown option"),
