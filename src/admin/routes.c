@@ -30,20 +30,27 @@ static void serve_health(struct evhttp_request *request, const struct admin *adm
                        is_stuck ? "a worker is stuck" : "ok");
 }
 
+/* One pool's outage hits every proxy, and a balancer would cut off the other pools too. */
 static void serve_readiness(struct evhttp_request *request, const struct admin *admin)
 {
     const struct layout *layout = admin->status->snapshot->layout;
     json_t *maps = map_status_describe(admin->status);
     char *cause = admin->status->draining ? xstrdup("draining") : NULL;
-    for (size_t i = 0; !cause && i < layout->pool_count; i++) {
+    bool is_ready = false;
+    for (size_t i = 0; !admin->status->draining && i < layout->pool_count; i++) {
         const struct pool *pool = &layout->pools[i];
         const char *refusal = text_in(json_array_get(maps, i), "refusal");
-        if (!pool->mirror_of && fleet_live_owners(pool) == 0)
+        if (pool->mirror_of)
+            continue;
+        if (!refusal && fleet_live_owners(pool) > 0)
+            is_ready = true;
+        else if (!cause && fleet_live_owners(pool) == 0)
             cause = xasprintf("pool %s has no live server", pool->config->name);
-        else if (refusal)
+        else if (!cause)
             cause = xasprintf("this proxy cannot serve pool %s: %s", pool->config->name, refusal);
     }
-    response_send_line(request, cause ? HTTP_SERVUNAVAIL : HTTP_OK, cause ? cause : "ready");
+    is_ready |= !cause;
+    response_send_line(request, is_ready ? HTTP_OK : HTTP_SERVUNAVAIL, is_ready ? "ready" : cause);
     json_decref(maps);
     free(cause);
 }

@@ -67,7 +67,7 @@ def test_the_port_can_be_a_unix_socket(start_proxy, fleet, tmp_path):
         assert raw.read_line() == b"HTTP/1.1 200 OK"
 
 
-def test_readiness_needs_a_live_owner_in_every_pool(start_proxy, fleet):
+def test_readiness_needs_a_live_owner_in_any_pool(start_proxy, fleet):
     a, b, c = (server.address for server in fleet.values())
     text = pools_text(
         main=f"server = {a}", users=f"prefix = u:\nserver = {b}\nserver = {c} weight=0"
@@ -76,8 +76,12 @@ def test_readiness_needs_a_live_owner_in_every_pool(start_proxy, fleet):
     assert proxy.http("/readyz").status == 200
 
     fleet["b"].kill()
+    wait_until(lambda: proxy.metric("mcring_pool_live_servers", pool="users") == 0)
+    assert proxy.http("/readyz").status == 200
+
+    fleet["a"].kill()
     wait_until(lambda: proxy.http("/readyz").status == 503)
-    assert proxy.http("/readyz").text == "pool users has no live server\n"
+    assert proxy.http("/readyz").text == "pool main has no live server\n"
     assert proxy.http("/healthz").status == 200
 
     fleet["b"].start()
