@@ -9,6 +9,7 @@
 struct inquiry {
     const struct daemon_status *status;
     struct top_clients *top_clients;
+    size_t limit;
 };
 
 static json_t *describe_client(const struct layout *layout, const struct top_clients_row *row)
@@ -29,6 +30,33 @@ static json_t *describe_client(const struct layout *layout, const struct top_cli
     return client;
 }
 
+static int by_rate(const void *one, const void *other)
+{
+    const struct host *a = one, *b = other;
+    return (a->bytes_per_second < b->bytes_per_second) -
+           (a->bytes_per_second > b->bytes_per_second);
+}
+
+/* Only those that the list of connections hides: no open one makes half of their traffic. */
+static json_t *describe_hosts(struct hosts *hosts, size_t limit)
+{
+    json_t *list = json_array();
+    qsort(hosts->slots, HOSTS_MAX, sizeof *hosts->slots, by_rate);
+    for (const struct host *host = hosts->slots;
+         host < hosts->slots + HOSTS_MAX && json_array_size(list) < limit; host++) {
+        if (host->open + host->closed_per_second < 2 || host->requests_per_second < 1 ||
+            host->bytes_per_second <= 2 * host->busiest)
+            continue;
+        json_array_append_new(list, json_pack("{s:s, s:I, s:f, s:f, s:f}", "address",
+                                              peer_address(&host->peer).text, "connections",
+                                              (json_int_t)host->open, "closed_per_second",
+                                              round(host->closed_per_second), "requests_per_second",
+                                              round(host->requests_per_second), "bytes_per_second",
+                                              round(host->bytes_per_second)));
+    }
+    return list;
+}
+
 static bool answer(struct evhttp_request *request, void *context, const char *cause)
 {
     struct inquiry *inquiry = context;
@@ -40,8 +68,9 @@ static bool answer(struct evhttp_request *request, void *context, const char *ca
         json_array_append_new(clients,
                               describe_client(inquiry->status->snapshot->layout, &result.rows[i]));
     response_send_json(request, HTTP_OK,
-                       json_pack("{s:I, s:b, s:o}", "total", (json_int_t)result.total, "complete",
-                                 result.complete, "clients", clients));
+                       json_pack("{s:I, s:b, s:o, s:o}", "total", (json_int_t)result.total,
+                                 "complete", result.complete, "clients", clients, "hosts",
+                                 describe_hosts(&result.hosts, inquiry->limit)));
     free(result.rows);
     free(inquiry);
     return true;
@@ -81,7 +110,7 @@ void clients_serve(struct evhttp_request *request, const struct admin *admin)
     } else {
         struct inquiry *inquiry = xmalloc(sizeof *inquiry);
         *inquiry = (struct inquiry){
-            admin->status, top_clients_begin(order, limit, &(struct top_clients_scope){0})};
+            admin->status, top_clients_begin(order, limit, &(struct top_clients_scope){0}), limit};
         pending_start(admin->gate, request, PENDING_ANSWER, answer, inquiry);
     }
 }

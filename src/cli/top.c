@@ -41,7 +41,8 @@ static double growth(const json_t *now, const json_t *before, const char *name)
 /* A request for a server that is down fails without being sent. */
 static double failures(const struct server_row *row)
 {
-    return growth(row->now, row->before, "errors") + growth(row->now, row->before, "refused");
+    return growth(row->now, row->before, "errors") + growth(row->now, row->before, "refused") +
+           growth(row->now, row->before, "error_replies");
 }
 
 static const json_t *find_named(const json_t *array, const json_t *like)
@@ -75,12 +76,12 @@ static void add_server(struct table *table, const struct server_row *row, double
     double answered = requests - errors - number_in(row->now, "queue_depth") +
                       number_in(row->before, "queue_depth");
     double waited = growth(row->now, row->before, "wait_seconds");
-    table_add_row(table, !flag_in(row->now, "up") ? STYLE_BAD
-                         : failures(row) > 0      ? STYLE_WARNING
-                                                  : STYLE_PLAIN);
+    table_add_row(table, !flag_in(row->now, "up")                             ? STYLE_BAD
+                         : failures(row) > 0 || text_in(row->now, "degraded") ? STYLE_WARNING
+                                                                              : STYLE_PLAIN);
     table_add_text(table, text_in(row->now, "name"));
     table_add_text(table, text_in(row->pool, "name"));
-    table_add_text(table, text_in(row->now, "health"));
+    table_add_text(table, text_in(row->now, text_in(row->now, "degraded") ? "degraded" : "health"));
     table_add_count(table, requests / seconds);
     table_add_count(table, failures(row) / seconds);
     table_add_count(table, number_in(row->now, "queue_depth"));
@@ -117,6 +118,11 @@ static void add_client(struct table *table, const json_t *client)
     table_add_text(table, text_in(client, "user"));
     table_add_count(table, number_in(client, "requests_per_second"));
     table_add_count(table, number_in(client, "bytes_per_second"));
+    if (!json_object_get(client, "age_seconds")) { /* a host has only rates */
+        for (int i = 0; i < 4; i++)
+            table_add_text(table, NULL);
+        return;
+    }
     table_add_count(table, number_in(client, "bytes_in"));
     table_add_count(table, number_in(client, "bytes_out"));
     table_add_count(table, number_in(client, "buffered_bytes"));
@@ -150,6 +156,20 @@ static void add_slow_request(struct table *table, const json_t *request)
     table_add_text(table, text_in(request, "client"));
 }
 
+/* Puts each host among the connections, by its rate. */
+static void merge_hosts(json_t *answer)
+{
+    json_t *clients = json_object_get(answer, "clients");
+    size_t place = 0;
+    FOR_EACH_ELEMENT (host, json_object_get(answer, "hosts")) {
+        while (place < json_array_size(clients) &&
+               number_in(json_array_get(clients, place), "bytes_per_second") >
+                   number_in(host, "bytes_per_second"))
+            place++;
+        json_array_insert(clients, place++, host);
+    }
+}
+
 /* Fills the tables after SERVERS, as far as the proxy gives them. Returns how many there are. */
 static size_t list_guarded(struct remote *remote, struct table tables[SECTION_COUNT])
 {
@@ -175,6 +195,8 @@ static size_t list_guarded(struct remote *remote, struct table tables[SECTION_CO
         }
         if (!answer)
             break;
+        if (section == CLIENTS)
+            merge_hosts(answer);
         tables[section] = table_new(sources[section].headings);
         FOR_EACH_ELEMENT (row, json_object_get(answer, sources[section].field)) {
             table_add_row(&tables[section], STYLE_PLAIN);

@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "client/sampler.h"
 #include "client/unwritten.h"
+#include "trace/hosts.h"
 #include "trace/trace.h"
 
 /* How long replies wait for the rest of their burst, so that one write carries them all. */
@@ -79,6 +80,7 @@ void client_close(struct client *client, const char *cause)
     if (client->stream.socket < 0)
         return;
     trace_note_departure(&client->intake.peer, &client->meter, cause);
+    hosts_note_closed(&client->intake.peer, &client->meter);
     loop_event_free(&client->readable);
     loop_event_free(&client->writable);
     loop_event_free(&client->closing);

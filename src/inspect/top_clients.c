@@ -96,12 +96,19 @@ static bool walk_slice(struct top_clients *query)
     walking = query->id;
     for (int i = 0; i < CLIENTS_PER_SLICE; i++) {
         const struct client *client = clients_walk_next();
-        if (!client)
+        if (!client) {
+            hosts_add_closed(&query->found.hosts);
             return false;
+        }
         if (client->stream.socket < 0 || !is_in_scope(client, &query->scope))
             continue;
         struct top_clients_row row = describe(client, query->order);
         query->found.total++;
+        hosts_add(&query->found.hosts, (struct host){.peer = row.peer,
+                                                     .open = 1,
+                                                     .requests_per_second = row.requests_per_second,
+                                                     .bytes_per_second = row.bytes_per_second,
+                                                     .busiest = row.bytes_per_second});
         if (row.rank > query->cutoff)
             query->found.rows[query->found.count++] = row;
         if (query->found.count == 2 * query->limit)

@@ -7,6 +7,7 @@
 #include "auth/users.h"
 #include "client/intake.h"
 #include "net/peer.h"
+#include "trace/hosts.h"
 
 enum { TOP_CLIENTS_ROWS_MAX = 1000 };
 
@@ -35,8 +36,9 @@ struct top_clients_row {
 struct top_clients_result {
     struct top_clients_row *rows; /* highest first, for the caller to free */
     size_t count;
-    size_t total;  /* with the clients that have no row */
-    bool complete; /* every worker has taken part */
+    size_t total;       /* with the clients that have no row */
+    bool complete;      /* every worker has taken part */
+    struct hosts hosts; /* with the connections that have closed lately, of any scope */
 };
 
 /* Whose clients to list. Zeros stand for all. */

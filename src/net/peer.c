@@ -46,6 +46,8 @@ struct peer_text peer_address(const struct peer *peer)
         inet_ntop(AF_INET6, &peer->host, host, sizeof host);
         snprintf(address.text, sizeof address.text, "[%s]:%u", host, peer->port);
     }
+    if (peer->kind == PEER_IP && peer->port == 0)
+        *strrchr(address.text, ':') = '\0';
     return address;
 }
 

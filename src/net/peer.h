@@ -29,7 +29,7 @@ struct peer_text {
 /* PEER_UNKNOWN if the connection has been reset. */
 struct peer peer_of(int socket);
 
-/* One word: HOST:PORT, or pid:N on a unix socket. */
+/* One word: HOST:PORT, HOST for port 0, or pid:N on a unix socket. */
 struct peer_text peer_address(const struct peer *peer);
 
 /* For the log: HOST:PORT, or the process and its user. */
