@@ -33,7 +33,8 @@ struct waits {
 struct domain_status {
     bool file_differs; /* the map has another placement or lease, and is not learning ours */
     bool is_cleaning;  /* for the change that the file asks for */
-    char leader[PROXY_NAME_SIZE];     /* empty while nothing is pending */
+    char leader[PROXY_NAME_SIZE];        /* empty while nothing is pending */
+    char silent_leader[PROXY_NAME_SIZE]; /* an earlier one that the next step waits for, or empty */
     char awaited_by[PROXY_NAME_SIZE]; /* a proxy whose change this one's file holds up, or empty */
     char refusal[REASON_SIZE];        /* why it cannot serve at all, or empty */
     struct waits waits;

@@ -30,23 +30,38 @@ void leader_note_map(struct leader *leader, struct tracker *tracker)
     struct map_outcome outcome = map->outcome;
     FOR_EACH_POOL (tracker, current_view->layout) {
         struct handover_progress *progress = progress_of(pool);
-        if (!progress || progress->change != map->change || !outcome.is_swept ||
-            progress->sweep == SWEEP_DONE)
+        if (!progress || progress->change != map->change || progress->sweep == SWEEP_DONE)
             continue;
-        progress->sweep = SWEEP_DONE;
-        progress->servers_swept = progress->servers_to_sweep;
+        bool was_followed = progress->sweep == SWEEP_OFF && progress->servers_to_sweep > 0;
+        if (!outcome.is_swept && !was_followed)
+            continue;
+        if (outcome.is_swept || progress->servers_swept == progress->servers_to_sweep) {
+            progress->servers_swept = progress->servers_to_sweep =
+                (unsigned)current_view->snapshot->handovers[pool->index].server_count;
+            progress->sweep = SWEEP_DONE;
+        } else {
+            progress->sweep = SWEEP_INCOMPLETE;
+        }
         progress->keys_moved = MAX(progress->keys_moved, outcome.keys_moved);
         progress->keys_lost = outcome.keys_lost;
         outcome.keys_moved = outcome.keys_lost = 0;
     }
 }
 
+/* The leader's counts are of all pools together, so the first pool gets its keys. */
 static void follow_sweep(struct tracker *tracker)
 {
     const struct roll_notes *notes = &tracker->roll->notes;
+    uint64_t keys_moved = notes->keys_moved;
+    if (tracker->map->stage != MAP_MOVING)
+        return;
     FOR_EACH_POOL (tracker, current_view->layout) {
         struct handover_progress *progress = progress_of(pool);
-        if (progress && notes->servers_to_sweep > 0 && progress->sweep != SWEEP_DONE) {
+        if (progress && pool->config->sweep && notes->servers_to_sweep > 0 &&
+            progress->sweep != SWEEP_DONE) {
+            if (keys_moved > progress->keys_moved)
+                progress->keys_moved = keys_moved;
+            keys_moved = 0;
             progress->servers_to_sweep = notes->servers_to_sweep;
             progress->servers_swept = notes->servers_swept;
         }
@@ -86,6 +101,7 @@ static void end_handover_if_over(struct leader *leader, struct tracker *tracker)
         notes->servers_swept += progress->servers_swept;
         notes->servers_to_sweep += progress->servers_to_sweep;
     }
+    notes->keys_moved = outcome.keys_moved;
     if (outcome.keys_moved + notes->servers_swept > leader->swept)
         leader->advanced_at = clock_now();
     leader->swept = outcome.keys_moved + notes->servers_swept;
@@ -256,6 +272,23 @@ static void wait_for_room(struct tracker *tracker)
                              "name the servers behind it if it is a proxy");
 }
 
+/* A leader calls once a lease. After one has stopped, a claim has to be outbid, or to stand. */
+static void note_silent_leader(struct leader *leader, struct tracker *tracker)
+{
+    enum { LEASES_TO_TAKE_OVER = 6 };
+    const struct roll *roll = tracker->roll;
+    const struct map *map = tracker->map;
+    if (roll->has_leader && !roll->leads && roll->age >= map->lease * 3 / 2) {
+        memcpy(leader->silent.name, tracker->status.leader, PROXY_NAME_SIZE);
+        leader->silent.step = map->step;
+        leader->silent.noted_at = clock_now();
+    }
+    if (leader->silent.step == map->step && tracker->claim > map->step &&
+        clock_now() < leader->silent.noted_at + LEASES_TO_TAKE_OVER * map->lease &&
+        strcmp(leader->silent.name, tracker->status.leader) != 0)
+        memcpy(tracker->status.silent_leader, leader->silent.name, PROXY_NAME_SIZE);
+}
+
 void leader_advance(struct leader *leader, struct tracker *tracker,
                     const struct seen_maps *seen_maps)
 {
@@ -292,4 +325,5 @@ void leader_advance(struct leader *leader, struct tracker *tracker,
     if (roll->has_leader)
         snprintf(tracker->status.leader, sizeof tracker->status.leader, "%s",
                  roll->leads ? identity.name : roll->present.list[0].name);
+    note_silent_leader(leader, tracker);
 }

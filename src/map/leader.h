@@ -11,9 +11,14 @@ struct leader {
     uint64_t swept;       /* keys moved plus servers swept, at the last round */
     uint64_t advanced_at; /* when that last rose */
     struct waits proxies; /* those on the roll whose file differs from this one's */
+    struct {
+        char name[PROXY_NAME_SIZE];
+        uint64_t step; /* of the map then */
+        uint64_t noted_at;
+    } silent; /* the last leader that was late with its roll call */
 };
 
-/* Call whenever the tracker has another map. Copies a finished sweep's outcome to the pools. */
+/* Call whenever the tracker has another map. Gives the pools the outcome of another's sweep. */
 void leader_note_map(struct leader *leader, struct tracker *tracker);
 
 /* After a clean round. Takes part in the roll call, leads if it is to, and fills in the status. */

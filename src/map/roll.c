@@ -136,7 +136,8 @@ static void read_note(const char *line, struct roll_notes *notes)
         char *end;
         notes->servers_swept = (unsigned)strtoul(line + 1, &end, 10);
         notes->servers_to_sweep = (unsigned)strtoul(end, &end, 10);
-        notes->refilled_percent = (unsigned)(strtoul(end, NULL, 10) % 100);
+        notes->refilled_percent = (unsigned)(strtoul(end, &end, 10) % 100);
+        notes->keys_moved = *end == ' ' ? strtoull(end, NULL, 10) : 0;
     } else if (line[0] == '!' && name_end > 2 && line[name_end] == '\t' &&
                notes->waits.count < WAITS_MAX) {
         struct wait *wait = &notes->waits.list[notes->waits.count++];
@@ -201,8 +202,8 @@ static char *write_roll(const struct roll_entry *self, const struct roll_notes *
     FILE *out = allocated(open_memstream(&text, &length));
     write_entry(out, self);
     if (notes)
-        fprintf(out, "%% %u %u %u\n", notes->servers_swept, notes->servers_to_sweep,
-                notes->refilled_percent);
+        fprintf(out, "%% %u %u %u %" PRIu64 "\n", notes->servers_swept, notes->servers_to_sweep,
+                notes->refilled_percent, notes->keys_moved);
     for (size_t i = 0; notes && i < MIN(notes->waits.count, WAITS_MAX); i++)
         fprintf(out, "! %s\t%s\n", notes->waits.list[i].name, notes->waits.list[i].reason);
     fclose(out);

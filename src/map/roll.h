@@ -5,7 +5,7 @@
  * The item has a line for each proxy, the leader's first, and the leader's notes:
  *
  *   ID FILE FORCED WRITTEN ASKS FAILING NAME
- *   % SERVERS_SWEPT SERVERS_TO_SWEEP REFILLED_PERCENT
+ *   % SERVERS_SWEPT SERVERS_TO_SWEEP REFILLED_PERCENT KEYS_MOVED
  *   ! ADDRESS<tab>REASON
  */
 #pragma once
@@ -40,6 +40,7 @@ struct roll_notes {
     unsigned servers_swept;
     unsigned servers_to_sweep;
     unsigned refilled_percent;
+    uint64_t keys_moved;
     struct waits waits; /* for servers */
 };
 

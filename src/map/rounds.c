@@ -272,6 +272,7 @@ static bool say_the_same(const struct domain_status *a, const struct domain_stat
 {
     return a->file_differs == b->file_differs && a->is_cleaning == b->is_cleaning &&
            a->has_news == b->has_news && strcmp(a->leader, b->leader) == 0 &&
+           strcmp(a->silent_leader, b->silent_leader) == 0 &&
            strcmp(a->awaited_by, b->awaited_by) == 0 && strcmp(a->refusal, b->refusal) == 0 &&
            a->waits.count == b->waits.count &&
            memcmp(a->waits.list, b->waits.list, sizeof a->waits.list) == 0;
