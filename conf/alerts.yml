@@ -55,6 +55,14 @@ groups:
         annotations:
           summary: "Server {{ $labels.server }} is down."
 
+      # A server that keeps going down and coming back never sets off the alert above.
+      - alert: McringServerFailing
+        expr: avg_over_time(mcring_server_failing[5m]) > 0.25
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Server {{ $labels.server }} is up, but fails requests. `mcring status` says how."
+
       - alert: McringServerSlow
         expr: histogram_quantile(0.99, rate(mcring_server_duration_seconds_bucket[5m])) > 0.05
         for: 10m
@@ -67,7 +75,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "The configuration file was refused, and a restart would fail."
+          summary: "A reload or an upgrade has failed, and a restart may fail too."
 
       - alert: McringMemoryNearLimit
         expr: (mcring_buffered_bytes + mcring_missed_writes_bytes) / mcring_memory_limit_bytes > 0.8
@@ -89,10 +97,10 @@ groups:
           summary: "New clients are waiting because the proxy has run out of descriptors."
 
       - alert: McringSweepIncomplete
-        expr: mcring_sweep_state == 3
+        expr: mcring_sweep_incomplete == 1
         labels: {severity: warning}
         annotations:
-          summary: "The sweep of pool {{ $labels.pool }} left keys on their previous owners."
+          summary: "The sweep of pool {{ $labels.pool }} lost keys, or left them on their previous owners."
 
       # Many proxies may report the same wait.
       - alert: McringChangeWaits

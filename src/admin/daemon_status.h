@@ -7,6 +7,9 @@
 #include "placement/snapshot.h"
 #include "plan/plan.h"
 
+/* An upgrade counts as a reload. If it fails, `last_message` starts with this. */
+#define UPGRADE_FAILED "upgrade failed: "
+
 /* control/reload.c writes it, and an upgrade carries it over. */
 struct reload_status {
     uint64_t applied;

@@ -40,3 +40,14 @@ json_t *departures_describe(const struct snapshot *snapshot, const struct pool *
     }
     return servers;
 }
+
+char *departures_save(void)
+{
+    return names_by_pool ? json_to_text(json_incref(names_by_pool)) : NULL;
+}
+
+void departures_restore(const char *text)
+{
+    json_decref(names_by_pool);
+    names_by_pool = json_loads(text, 0, NULL);
+}

@@ -89,6 +89,14 @@ bool fleet_may_switch_off(const struct snapshot *snapshot, const struct server *
     return !is_needed;
 }
 
+enum sweep_state fleet_sweep_state(const struct handover_progress *progress, bool is_over)
+{
+    enum sweep_state state = progress->sweep;
+    if (state == SWEEP_RUNNING || (state == SWEEP_OFF && progress->servers_to_sweep > 0))
+        return is_over ? SWEEP_INCOMPLETE : SWEEP_RUNNING;
+    return state;
+}
+
 double fleet_handover_seconds_left(const struct handover *handover, const struct pool *pool)
 {
     uint64_t end = handover->started + pool->config->handover;

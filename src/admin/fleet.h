@@ -33,6 +33,9 @@ static inline bool fleet_handover_is_timed(const struct handover *handover)
     return handover->phase == HANDOVER_MOVING && !handover->is_switching;
 }
 
+/* Also for a sweep that another proxy runs, or that is about to go on after an upgrade. */
+enum sweep_state fleet_sweep_state(const struct handover_progress *progress, bool is_over);
+
 /* 0 unless it is timed. A sweep that makes progress goes on past that. */
 double fleet_handover_seconds_left(const struct handover *handover, const struct pool *pool);
 

@@ -15,6 +15,12 @@ enum step { NONE, PROPOSED, CLEANING, LEARNING, SWITCHING, MOVING, DELETING };
 static const char *const step_names[] = {"none",      "proposed", "cleaning", "learning",
                                          "switching", "moving",   "deleting"};
 
+/* After an upgrade it takes a roll call to learn again whom a change waits for. */
+static struct {
+    json_t *by_pool; /* what the earlier program said, or NULL */
+    uint64_t since;
+} inherited;
+
 static size_t count_listed(const struct waits *waits)
 {
     return MIN(waits->count, WAITS_MAX);
@@ -77,6 +83,11 @@ static json_t *describe_change(const struct snapshot *snapshot, const struct dom
     for (size_t i = 0; i < count_listed(waits); i++)
         if (!repeats(waits, i))
             json_array_append_new(awaited, describe_wait(snapshot, &waits->list[i]));
+    if (report->status.silent_leader[0])
+        json_array_append_new(
+            awaited,
+            json_pack("{s:o, s:s}", "proxy", response_string(report->status.silent_leader),
+                      "reason", "has stopped leading it: another takes over within a few leases"));
     return json_pack("{s:s, s:b, s:o, s:o, s:I}", "step", step_names[step], "in_force",
                      report->is_in_force, "leader", response_name(report->status.leader),
                      "waiting_for", awaited, "waiting_for_more",
@@ -102,14 +113,35 @@ static const char *refusal_of(const struct daemon_status *status, const struct p
     return NULL;
 }
 
+/* What was said before an upgrade holds until this program has news, or has had time for some. */
+static void inherit_waits(json_t *facts, const struct pool *pool,
+                          const struct domain_report *report)
+{
+    const json_t *earlier = json_object_get(inherited.by_pool, pool->config->name);
+    if (!earlier)
+        return;
+    if (clock_now() >= inherited.since + LEASES_OF_GRACE * pool->config->lease ||
+        report->status.waits.count > 0 || report->status.awaited_by[0]) {
+        json_object_del(inherited.by_pool, pool->config->name);
+    } else if (flag_in(earlier, "file_differs") == !report->is_in_force) {
+        json_object_set(facts, "file_differs", json_object_get(earlier, "file_differs"));
+        json_object_set(facts, "awaited_by", json_object_get(earlier, "awaited_by"));
+        json_t *change = json_object_get(earlier, "change");
+        if (json_array_size(json_object_get(change, "waiting_for")) > 0)
+            json_object_set(facts, "change", change);
+    }
+}
+
 static json_t *describe_domain(const struct daemon_status *status, const struct pool *pool)
 {
     struct domain_report report = maps_report(status->snapshot, pool);
-    return allocated(json_pack("{s:o, s:b, s:o, s:o}", "change",
-                               describe_change(status->snapshot, &report), "file_differs",
-                               report.status.file_differs && !report.is_in_force, "awaited_by",
-                               response_name(report.status.awaited_by), "refusal",
-                               response_string(refusal_of(status, pool, &report))));
+    json_t *facts = allocated(
+        json_pack("{s:o, s:b, s:o, s:o}", "change", describe_change(status->snapshot, &report),
+                  "file_differs", report.status.file_differs && !report.is_in_force, "awaited_by",
+                  response_name(report.status.awaited_by), "refusal",
+                  response_string(refusal_of(status, pool, &report))));
+    inherit_waits(facts, pool, &report);
+    return facts;
 }
 
 /* The first pool that has the same map. A report takes time, so it is made once for each map. */
@@ -132,6 +164,23 @@ json_t *map_status_describe(const struct daemon_status *status)
                                          : json_incref(json_array_get(pools, first->index)));
     }
     return pools;
+}
+
+char *map_status_save(const struct daemon_status *status)
+{
+    json_t *pools = map_status_describe(status);
+    json_t *by_pool = allocated(json_object());
+    for (size_t i = 0; i < json_array_size(pools); i++)
+        json_object_set(by_pool, status->snapshot->layout->pools[i].config->name,
+                        json_array_get(pools, i));
+    json_decref(pools);
+    return json_to_text(by_pool);
+}
+
+void map_status_restore(const char *text)
+{
+    inherited.by_pool = json_loads(text, 0, NULL);
+    inherited.since = clock_now();
 }
 
 static double number_of_step(const char *name)

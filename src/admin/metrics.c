@@ -6,8 +6,10 @@
 #include "admin/group_status.h"
 #include "admin/map_status.h"
 #include "admin/mirrors.h"
+#include "admin/recent.h"
 #include "admin/routes.h"
 #include "placement/fingerprint.h"
+#include "placement/pool_counts.h"
 #include "state/journal.h"
 
 /* The table has its labels as they are written. */
@@ -54,7 +56,8 @@ static void add_daemon(struct exposition *out, const struct daemon_status *statu
         {"missed_writes_bytes", (double)missed_bytes(), "Memory in the records of missed writes."},
         {"state_bytes", (double)journal_size(), "The size of the journal in state_dir."},
         {"state_failed", journal_has_failed(), "1 while state_dir cannot be written."},
-        {"last_reload_failed", status->reloads.last_failed, "1 if the last reload was refused."},
+        {"last_reload_failed", status->reloads.last_failed,
+         "1 if the last reload or upgrade failed."},
         {"last_reload_time_seconds", (double)status->reloads.last_at,
          "When the last reload ended, in Unix time; 0 before the first."},
     };
@@ -79,13 +82,27 @@ static void add_worker(struct exposition *out, unsigned index)
                        "Clients of one worker.");
 }
 
+/* Of the last hand-over too, until the next reload. */
+static bool has_lost_keys(const struct handover *handover)
+{
+    const struct handover_progress *progress =
+        handover->ended_lately ? handover->ended : handover->progress;
+    return progress &&
+           (progress->keys_lost > 0 ||
+            fleet_sweep_state(progress, !handover_needs_servers(handover)) == SWEEP_INCOMPLETE);
+}
+
 static void add_pool(struct exposition *out, const struct snapshot *snapshot,
                      const struct pool *pool)
 {
     const struct handover *handover = &snapshot->handovers[pool->index];
     static const struct handover_progress idle;
     const struct handover_progress *progress = handover->progress ? handover->progress : &idle;
+    struct pool_lane reads;
+    pool_counts_sum(pool->counts, &reads);
     const struct sample rows[] = {
+        {"pool_hits_total", (double)reads.hits, "Keys that a read found in the pool."},
+        {"pool_misses_total", (double)reads.misses, "Keys that a read did not find there."},
         {"pool_servers", (double)pool->node_count, "Servers in the pool."},
         {"pool_live_servers", (double)fleet_live_owners(pool), "Servers that are up and own keys."},
         {"handover_phase", handover->phase,
@@ -93,7 +110,10 @@ static void add_pool(struct exposition *out, const struct snapshot *snapshot,
         {"handover_remaining_seconds", fleet_handover_seconds_left(handover, pool),
          "Time left of `handover` while keys move, and else 0."},
         {"handover_keys", (double)progress->keys_moved, "Items that this hand-over has moved."},
-        {"sweep_state", progress->sweep, "0 off, 1 running, 2 done, 3 incomplete."},
+        {"sweep_incomplete", has_lost_keys(handover),
+         "1 once a sweep has lost or left keys, until the reload after its hand-over."},
+        {"sweep_state", fleet_sweep_state(progress, !handover_needs_servers(handover)),
+         "0 off, 1 running, 2 done, 3 incomplete."},
     };
     exposition_label(out, "pool", pool->config->name, NULL);
     exposition_add(out, rows, ARRAY_LENGTH(rows));
@@ -154,6 +174,9 @@ static void add_server(struct exposition *out, const struct snapshot *snapshot,
         {"server_up", fleet_is_serving(server), "1 while the server is given requests."},
         {"server_withheld", ledger_withholds(server->ledger),
          "1 while it is not read, since it may hold stale items."},
+        {"server_failing", recent_diagnose(server).degradation == DEGRADED_FAILING,
+         "1 while it is up, but has lately failed over 1% of its requests."},
+        {"server_error_replies_total", (double)total.error_replies, "Its replies of SERVER_ERROR."},
         {"server_requests_total", (double)total.requests, "Requests sent to the server."},
         {"server_errors_total", (double)total.errors, "Requests that got no reply from it."},
         {"server_timeouts_total", (double)total.timeouts,

@@ -1,5 +1,6 @@
 #include "admin/mirrors.h"
 
+#include "admin/recent.h"
 #include "admin/response.h"
 #include "base/clock.h"
 #include "placement/mirror_counts.h"
@@ -27,14 +28,14 @@ json_t *mirrors_describe(const struct pool *pool)
         put(waits, sides[side], json_real((double)total.latency[side].sum / SECOND));
     }
     const char *cause = mirror->mirroring.is_in_use ? "clients still use one of its servers" : NULL;
-    return allocated(json_pack("{s:o, s:f, s:s?, s:I, s:I, s:I, s:I, s:I, s:I, s:o, s:o}", "pool",
-                               response_string(mirror->config->name), "share",
-                               (double)mirror->mirroring.share / SHARE_UNIT, "cause", cause,
-                               "queued", (json_int_t)mirror->mirroring.counts->queued, "sent",
-                               sum_of_kinds(total.sent), "dropped", sum_of_kinds(total.dropped),
-                               "errors", (json_int_t)total.errors, "copies",
-                               (json_int_t)total.copies, "compared", (json_int_t)total.compared,
-                               "hits", hits, "wait_seconds", waits));
+    return allocated(
+        json_pack("{s:o, s:f, s:s?, s:I, s:I, s:I, s:I, s:I, s:I, s:o, s:o, s:o}", "pool",
+                  response_string(mirror->config->name), "share",
+                  (double)mirror->mirroring.share / SHARE_UNIT, "cause", cause, "queued",
+                  (json_int_t)mirror->mirroring.counts->queued, "sent", sum_of_kinds(total.sent),
+                  "dropped", sum_of_kinds(total.dropped), "errors", (json_int_t)total.errors,
+                  "copies", (json_int_t)total.copies, "compared", (json_int_t)total.compared,
+                  "hits", hits, "wait_seconds", waits, "recent", recent_describe_mirror(mirror)));
 }
 
 static void set_labels(struct exposition *out, const struct pool *mirror, const char *name,

@@ -8,6 +8,7 @@
 #include "admin/map_status.h"
 #include "admin/mirrors.h"
 #include "admin/problems.h"
+#include "admin/recent.h"
 #include "admin/routes.h"
 #include "base/clock.h"
 #include "placement/fingerprint.h"
@@ -61,9 +62,14 @@ static json_t *describe_server(const char *name, struct server *server)
     put(object, "presence", json_string(presences[atomic_load(&server->ledger->map.presence)]));
     put(object, "cause", response_string(cause_of(server, &trouble)));
     put(object, "since", json_integer(trouble.since));
+    static const char *const degradations[] = {NULL, "failing", "slow"};
+    struct diagnosis diagnosis = recent_diagnose(server);
+    put(object, "degraded", response_string(degradations[diagnosis.degradation]));
+    put(object, "symptom", response_name(diagnosis.symptom));
     put_count(object, "missed_writes", server->ledger->missed.count);
     put_count(object, "requests", total.requests);
     put_count(object, "errors", total.errors);
+    put_count(object, "error_replies", total.error_replies);
     put_count(object, "refused", total.refused);
     put_count(object, "queue_depth", total.queue_depth);
     put_count(object, "bytes_in", total.bytes_read);
@@ -151,7 +157,7 @@ static json_t *describe_proposed(const struct snapshot *snapshot, const struct p
     return proposed;
 }
 
-static json_t *describe_sweep(const struct handover_progress *progress)
+static json_t *describe_sweep(const struct handover_progress *progress, bool is_over)
 {
     static const char *const states[] = {
         [SWEEP_OFF] = "off",
@@ -160,7 +166,7 @@ static json_t *describe_sweep(const struct handover_progress *progress)
         [SWEEP_INCOMPLETE] = "incomplete",
     };
     json_t *object = json_object();
-    put(object, "state", json_string(states[atomic_load(&progress->sweep)]));
+    put(object, "state", json_string(states[fleet_sweep_state(progress, is_over)]));
     put_count(object, "keys_scanned", progress->keys_scanned);
     put_count(object, "servers_swept", progress->servers_swept);
     put_count(object, "servers_to_sweep", progress->servers_to_sweep);
@@ -169,11 +175,10 @@ static json_t *describe_sweep(const struct handover_progress *progress)
     return object;
 }
 
-/* A sweep that still runs when it `is_over` has only not been called off yet. */
 static json_t *describe_warnings(const struct handover_progress *progress, bool is_over)
 {
     json_t *warnings = json_array();
-    if (progress->sweep == SWEEP_INCOMPLETE || (progress->sweep == SWEEP_RUNNING && is_over))
+    if (fleet_sweep_state(progress, is_over) == SWEEP_INCOMPLETE)
         json_array_append_new(warnings,
                               json_sprintf("the sweep finished only %u of %u servers, and the keys "
                                            "that it did not reach miss",
@@ -189,7 +194,7 @@ static json_t *describe_outcome(const struct handover_progress *progress, bool i
 {
     json_t *object = json_object();
     put_count(object, "keys_moved", progress->keys_moved);
-    put(object, "sweep", describe_sweep(progress));
+    put(object, "sweep", describe_sweep(progress, is_over));
     put(object, "warnings", describe_warnings(progress, is_over));
     return object;
 }
@@ -326,6 +331,14 @@ static json_t *describe_last_reload(const struct daemon_status *status)
     return object;
 }
 
+/* Unlike the generation, it is new after an upgrade too. */
+static json_t *describe_revision(const struct snapshot *snapshot)
+{
+    static uint64_t first_asked_at;
+    first_asked_at = first_asked_at ? first_asked_at : clock_now();
+    return json_sprintf("%" PRIx64 "-%" PRIu64, first_asked_at, snapshot->generation);
+}
+
 void overview_serve_ring(struct evhttp_request *request, const struct admin *admin)
 {
     const struct daemon_status *status = admin->status;
@@ -345,6 +358,7 @@ void overview_serve_ring(struct evhttp_request *request, const struct admin *adm
     put(object, "stuck", json_boolean(status->stuck));
     put(object, "state_failed", json_boolean(journal_has_failed()));
     put_count(object, "generation", snapshot->generation);
+    put(object, "revision", describe_revision(snapshot));
     put(object, "last_reload", describe_last_reload(status));
     put(object, "group", group_status_describe());
     put(object, "pools", pools);
@@ -379,6 +393,7 @@ void overview_serve_arcs(struct evhttp_request *request, const struct admin *adm
 
     json_t *object = json_object();
     put_count(object, "generation", admin->status->snapshot->generation);
+    put(object, "revision", describe_revision(admin->status->snapshot));
     put(object, "pools", pools);
     response_send_json(request, HTTP_OK, object);
 }

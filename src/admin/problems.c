@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
+#include "admin/daemon_status.h"
 #include "base/json.h"
 
 enum { NAMED_MAX = 8 };
@@ -79,7 +80,11 @@ static void add_crowds(struct findings *findings, enum severity severity, const 
     json_t *servers;
     json_object_foreach (crowds, predicate, servers) {
         char *subject = name_servers(servers, findings->pool);
-        json_t *entry = add(findings, severity, kind, "%s %s", subject, predicate);
+        const char *symptom = json_array_size(servers) == 1 && strcmp(kind, "server_degraded") == 0
+                                  ? words_in(json_array_get(servers, 0), "symptom")
+                                  : "";
+        json_t *entry = add(findings, severity, kind, "%s %s%s%s", subject, predicate,
+                            *symptom ? ": " : "", symptom);
         free(subject);
         json_t *names = json_array();
         json_t *addresses = json_array();
@@ -111,6 +116,7 @@ static void check_servers(struct findings *findings, const json_t *pool, const j
 {
     json_t *down = json_object();
     json_t *unread = json_object();
+    json_t *degraded = json_object();
     json_t *leaving = json_object();
     json_t *refilling = json_object();
     FOR_EACH_ELEMENT (server, servers) {
@@ -123,6 +129,8 @@ static void check_servers(struct findings *findings, const json_t *pool, const j
         /* One that a change adds is not read yet anyway, and a wait for it has its own problem. */
         if (!is_safe && (wait || strcmp(health, "withheld") == 0))
             continue;
+        if (text_in(server, "degraded") && !json_is_true(is_safe))
+            gather(degraded, server, text_in(server, "degraded"));
         if (json_is_true(is_safe)) {
             gather(leaving, server, is_down ? "off, and not needed" : "safe to switch off");
         } else if (*cause) {
@@ -144,6 +152,7 @@ static void check_servers(struct findings *findings, const json_t *pool, const j
     }
     add_crowds(findings, WARNING, "server_down", down);
     add_crowds(findings, WARNING, "server_unread", unread);
+    add_crowds(findings, WARNING, "server_degraded", degraded);
     add_crowds(findings, WARNING, "refilling", refilling);
     add_crowds(findings, INFO, "switch_off", leaving);
 }
@@ -185,6 +194,28 @@ char *problems_phrase_wait(const json_t *wait)
     return xasprintf("server %s (%s), which %s", name, words_in(wait, "address"), reason);
 }
 
+/* Proxies that are awaited for one reason share a phrase, which is the same for each of them. */
+static char *phrase_like_waits(const json_t *awaited, const json_t *wait)
+{
+    char *names = NULL;
+    size_t count = 0;
+    FOR_EACH_ELEMENT (other, awaited) {
+        if (!text_in(other, "proxy") ||
+            strcmp(words_in(other, "reason"), words_in(wait, "reason")) != 0)
+            continue;
+        char *earlier = names;
+        names =
+            xasprintf("%s%s%s", count ? earlier : "", count ? ", " : "", text_in(other, "proxy"));
+        free(earlier);
+        count++;
+    }
+    char *phrase = count > 1 ? xasprintf("%zu proxies (%s), each of which %s", count, names,
+                                         words_in(wait, "reason"))
+                             : problems_phrase_wait(wait);
+    free(names);
+    return phrase;
+}
+
 /* Any file differs from the map until its change begins. That is a fault only if files conflict. */
 static void check_change(struct findings *findings, const json_t *pool)
 {
@@ -196,7 +227,7 @@ static void check_change(struct findings *findings, const json_t *pool)
                 find_address(json_object_get(json_object_get(pool, "handover"), "removed"), wait),
                 "cause"))
             continue;
-        char *phrase = problems_phrase_wait(wait);
+        char *phrase = phrase_like_waits(awaited, wait);
         if (*words_in(wait, "proxy") && flag_in(pool, "file_differs"))
             add(findings, WARNING, "file_differs",
                 "A change waits for %s. This proxy's file differs from the map, which it routes by",
@@ -258,9 +289,10 @@ static void check_reload(struct findings *findings, const json_t *reload)
     if (json_is_object(reload) && !flag_in(reload, "ok")) {
         const char *errors = words_in(reload, "message");
         int length = (int)strcspn(errors, "\n");
-        json_t *entry = add(findings, WARNING, "reload_failed",
-                            "The last reload failed, and changed nothing: %.*s%s", length, errors,
-                            errors[length] ? " (and more)" : "");
+        json_t *entry = add(
+            findings, WARNING, "reload_failed", "The last %s%.*s%s",
+            strstr(errors, UPGRADE_FAILED) == errors ? "" : "reload failed, and changed nothing: ",
+            length, errors, errors[length] ? " (and more)" : "");
         json_object_set(entry, "since", json_object_get(reload, "at"));
     }
     const json_t *warnings = json_object_get(reload, "warnings");

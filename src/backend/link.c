@@ -213,6 +213,8 @@ static void deliver_replies(struct link *link)
         histogram_record(&link->lane->latency, now - call->queued_at);
         if (is_withheld)
             distrust(call);
+        if (call->kind == REPLY_SERVER_ERROR)
+            tally_add(&link->lane->error_replies, 1);
         link->expects_large_value = block_footprint(call->reply) > LARGE_VALUE;
         size_t size = block_footprint(call->reply) + block_footprint(call->value);
         if (size > LARGE_VALUE)

@@ -87,19 +87,23 @@ static void add_servers(struct table *table, const json_t *servers, const char *
     FOR_EACH_ELEMENT (server, servers) {
         char share[32];
         snprintf(share, sizeof share, "%.1f%%", 100 * number_in(server, "share"));
-        table_add_row(table, flag_in(server, "up") ? STYLE_PLAIN : STYLE_BAD);
+        const char *degraded = text_in(server, "degraded");
+        table_add_row(table, !flag_in(server, "up") ? STYLE_BAD
+                             : degraded             ? STYLE_WARNING
+                                                    : STYLE_PLAIN);
         table_add_text(table, text_in(server, "name"));
         table_add_text(table, text_in(server, "address"));
         const char *presence = words_in(server, "presence");
         char health[64];
         if (!*presence || strcmp(presence, "in") == 0)
-            snprintf(health, sizeof health, "%s", words_in(server, "health"));
+            snprintf(health, sizeof health, "%s", degraded ? degraded : words_in(server, "health"));
         else
             snprintf(health, sizeof health, "%s, %s", words_in(server, "health"), presence);
         table_add_text(table, health);
         table_add_text(table, role ? role : share);
         table_add_count(table, number_in(server, "requests"));
-        table_add_count(table, number_in(server, "errors") + number_in(server, "refused"));
+        table_add_count(table, number_in(server, "errors") + number_in(server, "refused") +
+                                   number_in(server, "error_replies"));
     }
 }
 
@@ -111,6 +115,8 @@ static void print_remarks(const json_t *servers)
         const json_t *is_safe = json_object_get(server, "safe_to_switch_off");
         if (text_in(server, "cause"))
             terminal_say(STYLE_PLAIN, INDENT, "%s: %s.", name, text_in(server, "cause"));
+        if (text_in(server, "symptom"))
+            terminal_say(STYLE_PLAIN, INDENT, "%s: %s.", name, text_in(server, "symptom"));
         if (json_is_boolean(is_safe))
             terminal_say(STYLE_PLAIN, INDENT, "%s: %s.", name,
                          json_is_true(is_safe) ? "safe to switch off" : "still needed");
@@ -154,12 +160,13 @@ static void print_mirror(const json_t *mirror)
         return;
     terminal_say(STYLE_PLAIN, INDENT, "Mirror: pool %s gets %g%% of the keys.",
                  words_in(mirror, "pool"), 100 * number_in(mirror, "share"));
-    double compared = number_in(mirror, "compared");
-    const json_t *hits = json_object_get(mirror, "hits");
+    const json_t *recent = json_object_get(mirror, "recent");
+    double compared = number_in(recent, "compared");
+    const json_t *hits = json_object_get(recent, "hits");
     if (compared > 0)
         terminal_say(STYLE_PLAIN, INDENT,
-                     "Of the same %.0f reads, %.1f%% hit here and %.1f%% there.", compared,
-                     100 * number_in(hits, "source") / compared,
+                     "Of %.0f reads in the last minute, %.1f%% hit here and %.1f%% there.",
+                     compared, 100 * number_in(hits, "source") / compared,
                      100 * number_in(hits, "mirror") / compared);
 }
 

@@ -4,6 +4,7 @@
 
 #include "admin/departures.h"
 #include "admin/map_status.h"
+#include "admin/recent.h"
 #include "backend/aliases.h"
 #include "backend/view.h"
 #include "base/alloc.h"
@@ -77,6 +78,7 @@ static void install(void)
     const struct config *config = snapshots.current->layout->config;
     dns_follow(snapshots.current);
     aliases_follow(snapshots.current);
+    recent_follow(snapshots.current);
     state_save_snapshot(snapshots.current);
     bool lacks_cpu =
         config->busy_poll == BUSY_POLL_AUTO && !cpus_suffice_for(snapshots.status->worker_count);

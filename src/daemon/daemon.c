@@ -6,6 +6,7 @@
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
 
+#include "admin/recent.h"
 #include "base/alloc.h"
 #include "base/timer.h"
 #include "control/activation.h"
@@ -82,6 +83,7 @@ static void start_serving(bool is_applied)
     listeners_serve(self.base, &self.status, reload_request);
     takeover_finish();
     watchdog_start(self.base, &self.status);
+    recent_start(self.base, &self.status);
     upgrade_start((struct upgrade_setup){.base = self.base,
                                          .program = takeover_program(),
                                          .argv = self.argv,
@@ -96,6 +98,7 @@ static void start_serving(bool is_applied)
 static void stop_serving(void)
 {
     watchdog_stop();
+    recent_stop();
     listeners_stop_admin();
     group_stop(); /* it runs the loop, which may still hand the workers a snapshot */
     workers_stop();

@@ -5,6 +5,7 @@
 
 #include "config/config.h"
 #include "stats/counters.h"
+#include "stats/window.h"
 
 enum mirror_kind { MIRROR_READ, MIRROR_WRITE, MIRROR_KINDS };
 enum mirror_side { SIDE_SOURCE, SIDE_MIRROR, MIRROR_SIDES };
@@ -24,6 +25,8 @@ struct mirror_counts {
     struct mirror_lane lanes[THREADS_MAX];
     _Atomic size_t queued; /* by all workers */
     _Atomic size_t queued_bytes;
+    struct window recent; /* admin/recent.c writes it, and the next */
+    uint64_t trial;       /* identifies the servers and the share that `recent` is about */
     uint32_t source_space;
     uint32_t mirror_space;
     SLIST_ENTRY(mirror_counts) entry;

@@ -5,6 +5,7 @@
 #include "server/lease.h"
 
 struct mirror_counts;
+struct pool_counts;
 struct server;
 
 /* A server's part in one pool. */
@@ -30,14 +31,15 @@ struct mirroring {
 
 struct pool {
     const struct pool_config *config;
-    struct lease *lease;       /* of its domain: see lease.h */
-    uint64_t term;             /* of that lease, under which this placement holds */
-    size_t index;              /* in layout->pools */
-    uint32_t space;            /* see layout.h */
-    uint32_t lock_space;       /* at first its space if only its ports reach it, and else 0 */
-    struct ring *ring;         /* NULL while `discover` has found nothing */
-    struct key_hasher hasher;  /* the file's, with the nodes */
-    const struct pool *mirror; /* or NULL */
+    struct lease *lease;        /* of its domain: see lease.h */
+    uint64_t term;              /* of that lease, under which this placement holds */
+    size_t index;               /* in layout->pools */
+    uint32_t space;             /* see layout.h */
+    uint32_t lock_space;        /* at first its space if only its ports reach it, and else 0 */
+    struct ring *ring;          /* NULL while `discover` has found nothing */
+    struct key_hasher hasher;   /* the file's, with the nodes */
+    const struct pool *mirror;  /* or NULL */
+    struct pool_counts *counts; /* set by snapshot_create() */
     struct node *nodes;
     size_t node_count;
     size_t owner_count;   /* of the nodes, those with a point on the ring */

@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "placement/accesses.h"
 #include "placement/mirror_counts.h"
+#include "placement/pool_counts.h"
 
 /* Takes over a reference to `server`. */
 static void hold(struct snapshot *snapshot, struct server *server)
@@ -126,7 +127,8 @@ struct snapshot *snapshot_create(const struct snapshot *before, struct layout *l
     if (before)
         keep_lock_spaces(layout, before->layout);
     struct pool *end = layout->pools + layout->pool_count;
-    for (const struct pool *pool = layout->pools; pool < end; pool++) {
+    for (struct pool *pool = layout->pools; pool < end; pool++) {
+        pool->counts = pool_counts_of(pool->space);
         snapshot->longest_timeout = MAX(snapshot->longest_timeout, pool->config->timeout);
         snapshot->longest_deadline = MAX(snapshot->longest_deadline, pool->config->deadline);
         handover_init(&snapshot->handovers[pool->index], pool, layout, snapshot_routing(before),

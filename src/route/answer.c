@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/loop.h"
+#include "placement/pool_counts.h"
 #include "route/results.h"
 
 static const struct {
@@ -99,8 +100,15 @@ static void count_answer(const struct request *request)
 {
     bool reads = request->command.traits & TRAIT_READS;
     struct counters *counters = request->sequence->counters;
-    if (reads)
-        count_in(counters, reply_is_miss(request->call.kind) ? COUNTER_MISSES : COUNTER_HITS, 1);
+    bool has_failed = request->call.kind == REPLY_SERVER_ERROR;
+    if (has_failed)
+        count_one(COUNTER_SERVER_ERROR);
+    if (reads) {
+        bool is_miss = has_failed || reply_is_miss(request->call.kind);
+        struct pool_lane *lane = &request->pool->counts->lanes[loop_index()];
+        count_in(counters, is_miss ? COUNTER_MISSES : COUNTER_HITS, 1);
+        tally_add(is_miss ? &lane->misses : &lane->hits, 1);
+    }
     if (request->command.traits & TRAIT_WRITES)
         results_count(counters, &request->command, request->call.kind);
     uint64_t duration = clock_now() - request->call.queued_at;

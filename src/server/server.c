@@ -288,6 +288,7 @@ void server_sum_lanes(const struct server *server, struct lane *total)
         tally_add(&total->requests, tally_get(&lane->requests));
         tally_add(&total->errors, tally_get(&lane->errors));
         tally_add(&total->timeouts, tally_get(&lane->timeouts));
+        tally_add(&total->error_replies, tally_get(&lane->error_replies));
         tally_add(&total->refused, tally_get(&lane->refused));
         tally_add(&total->queue_depth, tally_get(&lane->queue_depth));
         tally_add(&total->bytes_read, tally_get(&lane->bytes_read));

@@ -9,6 +9,7 @@
 #include "protocol/codec.h"
 #include "server/ledger.h"
 #include "stats/counters.h"
+#include "stats/window.h"
 
 struct alias_check;
 struct link;
@@ -19,7 +20,8 @@ struct lane {
     tally requests;
     tally errors; /* requests that got no reply, for any cause */
     tally timeouts;
-    tally refused; /* clients' requests that failed unsent, since it was out of use */
+    tally error_replies; /* SERVER_ERROR */
+    tally refused;       /* clients' requests that failed unsent, since it was out of use */
     tally disconnects;
     tally queue_depth;
     tally bytes_read;
@@ -121,6 +123,7 @@ struct server {
     struct invalidation invalidation;
     struct access_origin access_origin;
     struct alias_state aliases;
+    struct window recent; /* admin/recent.c writes it */
 };
 
 /* Main thread, before the first server exists. */

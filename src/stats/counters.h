@@ -45,6 +45,7 @@
     X(CONNECTION, "errors_total", "cause=\"connection\"", "")                                      \
     X(BAD_REPLY, "errors_total", "cause=\"bad_reply\"", "")                                        \
     X(TOO_OLD, "errors_total", "cause=\"server_too_old\"", "")                                     \
+    X(SERVER_ERROR, "errors_total", "cause=\"server_error\"", "")                                  \
     X(BYTES_READ, "client_read_bytes_total", "", "Bytes read from clients.")                       \
     X(BYTES_WRITTEN, "client_written_bytes_total", "", "Bytes written to clients.")                \
     X(CONNECTIONS, "client_connections_total", "", "Clients accepted.")                            \

@@ -3,8 +3,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "admin/departures.h"
+#include "admin/map_status.h"
+#include "admin/recent.h"
 #include "inspect/statistics.h"
 #include "placement/mirror_counts.h"
+#include "placement/pool_counts.h"
 
 #define FRACTION_UNIT 1e9
 
@@ -196,15 +200,22 @@ static void unpack_handover(struct fields f, const struct snapshot *snapshot)
 
     struct handover *handover = pool ? &snapshot->handovers[pool->index] : NULL;
     if (handover && handover->progress && handover->progress->change == read.change) {
-        if (read.sweep != SWEEP_DONE) /* it starts again */
-            read.sweep = SWEEP_OFF;
+        if (read.sweep == SWEEP_RUNNING) /* it starts again */
+            read.sweep = pool->config->sweep ? SWEEP_OFF : SWEEP_INCOMPLETE;
         handover->started = earlier.started;
         *handover->progress = read;
     } else if (handover && !handover->progress && !handover->ended) {
+        handover->ended_lately = earlier.ended_lately || !read.ended_at;
         read.ended_at = read.ended_at ? read.ended_at : time(NULL);
         handover->ended = memcpy(xmalloc(sizeof read), &read, sizeof read);
-        handover->ended_lately = earlier.ended_lately;
     }
+}
+
+static void window_fields(struct fields f, struct window *window)
+{
+    for (size_t i = 0; i <= WINDOW_STEPS; i++)
+        for (size_t j = 0; j < TOTALS_MAX; j++)
+            FIELD(f, window->readings[i].values[j]);
 }
 
 static void trouble_fields(struct fields f, struct server *server)
@@ -217,12 +228,53 @@ static void trouble_fields(struct fields f, struct server *server)
         snprintf(trouble.cause, sizeof trouble.cause, "%.*s", (int)cause.length, cause.start);
         server->trouble = trouble;
     }
+    struct lane total = {0};
+    if (f.out && server)
+        server_sum_lanes(server, &total);
+    FIELD(f, (f.in && server ? server->lanes : &total)->error_replies);
+    window_fields(f, server ? &server->recent : &(struct window){0});
 }
 
-void progress_fields(struct fields f, const struct snapshot *snapshot)
+/* `pool` is NULL for reading. */
+static void pool_fields(struct fields f, const struct pool *pool)
 {
+    uint32_t space = pool ? pool->space : 0;
+    uint32_t source_space = pool && pool->mirror_of ? pool->mirror_of->space : 0;
+    FIELD(f, space);
+    FIELD(f, source_space);
+    struct pool_lane total;
+    struct pool_lane *lane = pool ? &total : pool_counts_of(space)->lanes;
+    if (pool)
+        pool_counts_sum(pool->counts, lane);
+    FIELD(f, lane->hits);
+    FIELD(f, lane->misses);
+    if (source_space) {
+        struct mirror_counts *counts = mirror_counts_of(source_space, space);
+        FIELD(f, counts->trial);
+        window_fields(f, &counts->recent);
+    }
+}
+
+/* Frees `text`, which is NULL for reading. */
+static void saved_text_field(struct fields f, char *text, void (*restore)(const char *text))
+{
+    TEXT_FIELD(f, text);
+    if (f.in && text)
+        restore(text);
+    free(text);
+}
+
+void progress_fields(struct fields f, const struct daemon_status *status)
+{
+    const struct snapshot *snapshot = status->snapshot;
     for (size_t i = 0, count = count_field(f, snapshot->server_count); i < count; i++)
         trouble_fields(f, server_field(f, snapshot, i));
+    for (size_t i = 0, count = count_field(f, snapshot->layout->pool_count); i < count; i++)
+        pool_fields(f, f.out ? &snapshot->layout->pools[i] : NULL);
+    if (f.in) /* the new file may have another mirror */
+        recent_follow(snapshot);
+    saved_text_field(f, f.out ? departures_save() : NULL, departures_restore);
+    saved_text_field(f, f.out ? map_status_save(status) : NULL, map_status_restore);
     for (size_t i = 0; f.out && i < snapshot->layout->pool_count; i++) {
         struct handover *handover = &snapshot->handovers[i];
         if (handover->progress || handover->ended) {
@@ -240,7 +292,7 @@ void figures_note_outcome(struct daemon_status *status, const char *failure)
         return;
     free(status->reloads.last_message);
     status->reloads.last_message =
-        failure ? xasprintf("upgrade failed: %s", failure) : xstrdup("applied by an upgrade");
+        failure ? xasprintf(UPGRADE_FAILED "%s", failure) : xstrdup("applied by an upgrade");
     status->reloads.last_failed = failure != NULL;
     status->reloads.last_at = time(NULL);
     if (!failure) { /* the whole file has been applied now */

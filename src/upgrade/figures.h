@@ -7,8 +7,8 @@
 /* The counters, and each server's health. */
 void figures_fields(struct fields f, struct daemon_status *status);
 
-/* Why each server is down, and how far each hand-over has come. */
-void progress_fields(struct fields f, const struct snapshot *snapshot);
+/* How servers, pools and mirrors have fared, and how far each hand-over has come. */
+void progress_fields(struct fields f, const struct daemon_status *status);
 
 /* Shows an upgrade as the last reload. `failure` is its cause, or NULL if it has succeeded. */
 void figures_note_outcome(struct daemon_status *status, const char *failure);

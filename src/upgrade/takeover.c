@@ -173,7 +173,7 @@ void takeover_resume(struct daemon_status *status)
     figures_fields((struct fields){.in = &figures}, status);
     struct decoder progress = part(PART_PROGRESS);
     if (progress.rest.length > 0) /* not in version 1 */
-        progress_fields((struct fields){.in = &progress}, status->snapshot);
+        progress_fields((struct fields){.in = &progress}, status);
     figures_note_outcome(status, takeover.files.failure);
     if (figures.failed || progress.failed || state_import_has_failed())
         takeover_give_up(UNREADABLE);

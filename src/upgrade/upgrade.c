@@ -122,7 +122,7 @@ static void pack(void)
     if (group_is_on())
         group_pack(&parts[PART_GROUP]);
     figures_fields((struct fields){.out = &parts[PART_FIGURES]}, status);
-    progress_fields((struct fields){.out = &parts[PART_PROGRESS]}, status->snapshot);
+    progress_fields((struct fields){.out = &parts[PART_PROGRESS]}, status);
     misslocks_pack(&parts[PART_MISS_LOCKS]);
 }
 

@@ -45,15 +45,18 @@ tests:
       - {series: 'mcring_accept_pauses_total{instance="bad"}', values: 0+1x400}
       - {series: 'mcring_accept_pauses_total{instance="good"}', values: 7x400}
 
-      - {series: 'mcring_sweep_state{instance="bad"}', values: 3x400}
-      - {series: 'mcring_sweep_state{instance="good"}', values: 2x400}
+      - {series: 'mcring_sweep_incomplete{instance="bad"}', values: 1x400}
+      - {series: 'mcring_sweep_incomplete{instance="good"}', values: 0x400}
+
+      - {series: 'mcring_server_failing{instance="bad"}', values: 0x370 1 0 1 0 1 0 1 0 1 0 1 0 1 0 1 0 1 0 1 0 1}
+      - {series: 'mcring_server_failing{instance="good"}', values: 0x387 1 0x10}
 
       - {series: 'mcring_pool_file_differs{instance="bad"}', values: 1x400}
       - {series: 'mcring_pool_file_differs{instance="good"}', values: 0x360 1x40}
     promql_expr_test:
       - expr: count by (instance) (ALERTS{alertstate="firing"})
         eval_time: 390m
-        exp_samples: [{labels: '{instance="bad"}', value: 12}]
+        exp_samples: [{labels: '{instance="bad"}', value: 13}]
 
   # This alert is about a job, not an instance. The job `good` changes one proxy five minutes late.
   - interval: 1m

@@ -8,6 +8,7 @@ import urllib.request
 import pytest
 import yaml
 from harness import ROOT, Process, free_port, wait_until
+from upgrading import upgrade
 
 ALERTS = ROOT / "conf/alerts.yml"
 MANUAL = (ROOT / "docs/monitoring.md").read_text()
@@ -85,6 +86,32 @@ def test_counters_follow_the_traffic(proxy, client):
     ]:
         assert proxy.metric(f"mcring_{name}", **labels) == expected, (name, labels)
     wait_until(lambda: proxy.metric("mcring_clients") == proxy.metric("mcring_worker_clients") == 1)
+
+
+def test_each_pool_has_its_hit_rate_through_reloads_and_upgrades(start_proxy, fleet, connect):
+    text = f"""
+[proxy]
+listen = {{listen}}
+admin = {{admin}}
+[pool main]
+timeout = 20s
+server = {fleet["a"].address}
+[pool users]
+timeout = 20s
+prefix = u:
+server = {fleet["a"].address}
+"""
+    proxy = start_proxy(text=text)
+    client = connect(proxy)
+    client.set_many({"k": "v", "u:k": "v"})
+    for rounds, step in enumerate([lambda: None, proxy.hang_up, lambda: upgrade(proxy)], 1):
+        step()
+        client.exchange("get k absent absent u:k\r\nget u:k u:k\r\n")
+        assert [
+            proxy.metric(f"mcring_pool_{end}_total", pool=pool) / rounds
+            for pool in ("main", "users")
+            for end in ("hits", "misses")
+        ] == [1, 2, 3, 0]
 
 
 def test_a_timeout_counts_against_its_server_in_seconds(proxy, fleet, client):

@@ -6,6 +6,7 @@ import time
 import pytest
 from harness import free_port, run_mcring, wait_until
 from resizing import HANDOVER, NO_HANDOVER, SWEEP, numbered, pick, progress, resize
+from upgrading import upgrade
 
 ITEMS = numbered(200)
 
@@ -29,9 +30,10 @@ def server(proxy, name):
     return next(s for s in ring(proxy)["pools"][0]["servers"] if s["name"] == name)
 
 
-def wait_for_map(fleet):
+def wait_for_map(proxy):
     """A reload that comes before the first map has nothing to change."""
-    wait_until(lambda: fleet["a"].get("mcring:map:default"))
+    with proxy.client() as client:
+        assert client.delete("k") == b"NOT_FOUND"
 
 
 def is_(fleet, name, predicate):
@@ -98,7 +100,7 @@ def test_progress_only_rises_and_the_outcome_stays(start_proxy, fleet, start_mem
     with fleet["c"].client() as direct:
         direct.set("k", "v")  # an empty server needs no listing
     proxy = start_proxy(fleet, pool=SWEEP, admin=True)
-    wait_for_map(fleet)
+    wait_for_map(proxy)
     resize(proxy, pick(fleet, "ab"))
     wait_until(lambda: progress(proxy)["sweep"]["servers_swept"] == 2)
     wait_until(lambda: "the sweep is stuck, since 1 of its servers" in "".join(said(proxy)))
@@ -121,14 +123,19 @@ def test_progress_only_rises_and_the_outcome_stays(start_proxy, fleet, start_mem
     last = ring(proxy)["pools"][0]["last_handover"]
     [warning] = last["warnings"]
     assert "finished only 2 of 3 servers" in warning
-    assert said(proxy) == [f"Hand-over of pool main: {warning}"]
+    for step in lambda: None, lambda: upgrade(proxy):
+        step()
+        assert said(proxy) == [f"Hand-over of pool main: {warning}"]
+        assert said(proxy, "notices") == [is_(fleet, "c", "safe to switch off")]
+        assert proxy.metric("mcring_sweep_incomplete") == 1
     resize(proxy)
+    assert proxy.metric("mcring_sweep_incomplete") == 0
     assert said(proxy) == [] and ring(proxy)["pools"][0]["last_handover"]["warnings"] == [warning]
 
 
 def test_a_removed_server_that_dies_while_needed_is_a_problem(start_proxy, fleet):
     proxy = start_proxy(fleet, pool=HANDOVER, admin=True)
-    wait_for_map(fleet)
+    wait_for_map(proxy)
     resize(proxy, pick(fleet, "ab"))
     assert is_(fleet, "c", "still needed: do not switch off yet") in said(proxy, "notices")
     fleet["c"].kill()
@@ -184,3 +191,69 @@ def test_a_replaced_server_goes_cold(start_proxy, fleet, start_memcached, connec
     client.exchange("".join(f"delete {key}\r\n" for key in lost))
     dead.thaw()
     assert dead.get(lost[0]) and set(client.get_many(ITEMS)) == set(ITEMS) - set(lost)
+
+
+@pytest.mark.needs("meta")
+def test_an_upgrade_changes_nothing_that_is_said(start_proxy, fleet, connect):
+    proxy = start_proxy(fleet, pool=HANDOVER, admin=True, lease="1s")
+    connect(proxy).set_many(ITEMS)
+    other = start_proxy(fleet, pool=HANDOVER, lease="1s")
+    other.reload(pick(fleet, "ab"), wait=False)
+    resize(proxy, pick(fleet, "ab"))
+    fleet["b"].kill()
+    proxy.reload(pick(fleet, "a"), wait=False)
+    kinds = ["file_differs", "server_down"]
+    wait_until(lambda: [problem["kind"] for problem in ring(proxy)["problems"]] == kinds)
+    before, done = ring(proxy)["problems"], progress(proxy)["progress"]
+    upgrade(proxy)
+    for _ in range(20):
+        assert ring(proxy)["problems"] == before and progress(proxy)["progress"] >= done > 0
+
+    proxy.servers = pick(fleet, "ab")
+    proxy.write_config(proxy.config_text())
+    upgrade(proxy)
+    assert "file_differs" not in [problem["kind"] for problem in ring(proxy)["problems"]]
+
+
+@pytest.mark.needs("meta")
+def test_a_sweep_that_another_proxy_leaves_unfinished_is_a_problem(
+    start_proxy, fleet, start_memcached
+):
+    fleet["c"] = start_memcached("-X")
+    proxies = [start_proxy(fleet, pool=SWEEP, admin=True) for _ in range(2)]
+    with proxies[0].client() as client:
+        client.set_many(ITEMS)
+    for proxy in proxies:
+        proxy.reload(pick(fleet, "ab"), wait=False)
+    stuck = {"state": "running", "servers_swept": 2, "servers_to_sweep": 3}
+    for proxy in proxies:
+        wait_until(lambda: progress(proxy) and pick(progress(proxy)["sweep"], stuck) == stuck)
+    for proxy in proxies:
+        proxy.reload(pool={"handover": "1s"}, wait=False)
+    for proxy in proxies:
+        wait_until(lambda: "the sweep finished only 2 of 3 servers" in "".join(said(proxy)))
+
+
+@pytest.mark.needs("meta")
+def test_a_change_names_the_proxies_that_it_waits_for_once(start_proxy, fleet, connect):
+    proxies = [start_proxy(pick(fleet, "ab"), admin=True, lease="400ms") for _ in range(3)]
+    connect(proxies[0]).set_many(ITEMS)
+    pool = f"[pool users]\nprefix = u:\nserver = {fleet['c'].address}\n"
+    proxies[0].reload(text=proxies[0].config_text() + pool, wait=False)
+    wait_until(lambda: "waits for 2 proxies" in "".join(said(proxies[0])))
+    [text] = said(proxies[0])
+    assert all(text.count(f":{proxy.port}") == 1 for proxy in proxies)
+    for proxy in proxies[1:]:
+        assert len(wait_until(lambda: said(proxy))) == 1
+
+    for proxy in proxies[1:]:
+        proxy.reload(text=proxy.config_text() + pool, wait=False)
+    name = wait_until(lambda: (ring(proxies[1])["pools"][0]["change"] or {}).get("leader"))
+    [leader] = [proxy for proxy in proxies if name.endswith(f":{proxy.port}")]
+    leader.freeze()
+    proxies.remove(leader)
+    [text] = wait_until(lambda: [t for p in proxies for t in said(p) if "stopped" in t][:1])
+    assert text.startswith(f"A change waits for proxy {name}, which has stopped leading it")
+    for proxy in proxies:
+        wait_until(lambda: len(ring(proxy)["pools"]) == 2 and not said(proxy))
+    leader.thaw()

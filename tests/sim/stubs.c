@@ -1,6 +1,7 @@
 /* What control/snapshots.c calls only for the log, the admin port or the sake of this machine. */
 #include "admin/departures.h"
 #include "admin/map_status.h"
+#include "admin/recent.h"
 #include "base/alloc.h"
 #include "base/log.h"
 #include "control/cpus.h"
@@ -10,6 +11,11 @@
 void departures_note(const struct snapshot *before, const struct snapshot *after)
 {
     (void)before, (void)after;
+}
+
+void recent_follow(const struct snapshot *snapshot)
+{
+    (void)snapshot;
 }
 
 void map_status_log_difference(const struct snapshot *snapshot)
