@@ -164,3 +164,21 @@ class SlowPath(ScriptedServer):
         for hold in self._holds:
             hold.release()
         super().close()
+
+
+class Laggard(SlowPath):
+    """While it lags, each request that reaches it takes 300 ms."""
+
+    def __init__(self, server):
+        self.lags = threading.Event()
+        super().__init__(server)
+
+    def _delay(self, whole):
+        if self.lags.is_set() and whole[:1].islower():
+            time.sleep(0.3)
+
+    @contextlib.contextmanager
+    def watch(self):
+        """Yields a function that says whether a client's key has reached it since."""
+        since = len(self.requests)
+        yield lambda: b"key" in self.requests[since:]

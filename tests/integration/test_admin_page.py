@@ -4,13 +4,16 @@ import base64
 import os
 import re
 import shutil
+import subprocess
+import time
 from pathlib import Path
 
 import pytest
-from harness import free_port, wait_until
-from resizing import SWEEP, pick, progress, resize
+from harness import MCRING, free_port, run_mcring, wait_until
+from resizing import SWEEP, Laggard, numbered, pick, progress, resize
 from selenium import webdriver
 from selenium.webdriver.chrome.service import Service
+from upgrading import FAILED, try_upgrade, upgrade
 
 pytestmark = pytest.mark.browser
 
@@ -53,6 +56,21 @@ class Page:
     def assert_fits(self):
         """Nothing has to be scrolled to sideways."""
         assert set(self.each("html, .scroll", "element.scrollWidth - element.clientWidth")) == {0}
+
+    def assert_readable(self):
+        """At both widths, no cell is hidden, and none is so narrow that its words break up."""
+        measure = "[element.offsetWidth, element.textContent]"
+        for size in PHONE, DESKTOP:
+            self.resize(size)
+            self.assert_fits()
+            for width, text in self.each("td:not(.bars)", measure):
+                assert width >= 5 * min(len(text), 16), (size, text)
+
+    def photograph_both(self, name):
+        for suffix, size in ("phone", PHONE), ("desktop", DESKTOP):
+            self.resize(size)
+            self.assert_fits()
+            self.photograph(f"{name}-{suffix}")
 
     def photograph(self, name):
         if folder := os.environ.get("SCREENSHOTS"):
@@ -108,10 +126,7 @@ def test_the_page_says_how_to_make_a_token(start_proxy, fleet, page, secret_file
     page.wait_for("#token code", "openssl rand -hex 32 > admin-token")
     page.wait_for("#state", "healthy")
     assert page.each("#guarded, #token input", "element.offsetHeight") == [0, 0]
-    for name, size in ("phone", PHONE), ("desktop", DESKTOP):
-        page.resize(size)
-        page.assert_fits()
-        page.photograph(f"no-token-{name}")
+    page.photograph_both("no-token")
 
     proxy.reload(proxy={"admin_token_file": secret_file("token", "right")})
     page.wait_for("#token p", "Keys and clients need the admin token")
@@ -300,6 +315,10 @@ def test_100_servers_on_a_phone_keep_their_place(start_proxy, start_memcached, c
     assert page.each(".troubled", "element.dataset.key") == names[98:]
     page.assert_fits()
     page.photograph("hundred-phone")
+    sign = "getComputedStyle(element, '::after').content"
+    assert "more below" in page.each(".servers", sign)[0]
+    page.each(".servers", "element.scrollTop = element.scrollHeight")
+    wait_until(lambda: page.each(".servers", sign) == ["none"])
 
     def colours():
         painted = "[element.closest('tr').dataset.key, getComputedStyle(element).backgroundColor]"
@@ -337,7 +356,7 @@ def test_100_servers_on_a_phone_keep_their_place(start_proxy, start_memcached, c
 @pytest.mark.needs("meta")
 def test_the_page_says_what_a_change_waits_for(start_proxy, fleet, connect, page):
     proxy, other = (start_proxy(pick(fleet, "ab"), admin=True) for _ in range(2))
-    connect(proxy).set("k", "v")
+    connect(proxy).set_many(numbered(100))
     page.open(proxy)
     fleet["c"].kill()
     servers = pick(fleet, "ab") | {"<b>c</b>": fleet["c"]}
@@ -345,10 +364,7 @@ def test_the_page_says_what_a_change_waits_for(start_proxy, fleet, connect, page
     page.wait_for(".change", f":{other.port}, which has another file")
     page.wait_for(".change", "proposed down <b>c</b>")
     page.wait_for("#problems", "file differs from the map")
-    for name, size in ("phone", PHONE), ("desktop", DESKTOP):
-        page.resize(size)
-        page.assert_fits()
-        page.photograph(f"change-{name}")
+    page.photograph_both("change")
 
     other.reload(servers, wait=False)
     page.wait_for(".change", "waits for server <b>c</b>, which is down")
@@ -356,8 +372,166 @@ def test_the_page_says_what_a_change_waits_for(start_proxy, fleet, connect, page
     fleet["c"].start()
     page.wait_for(".handover", "Last hand-over")
     page.wait_for("#state", "healthy")
+    outcomes = []
+    for each in other, proxy:  # only one of them has run the sweep
+        page.open(each)
+        page.wait_for(".handover", "Last hand-over")
+        outcomes.append(page.each(".handover")[0].partition(" ago")[2])
+    assert outcomes[0] == outcomes[1]
+    assert re.fullmatch(r" . [1-9]\d keys moved . sweep done: 2 of 2 servers", outcomes[0])
     assert page.each(".change", "element.offsetHeight") == [0]
     assert page.driver.get_log("browser") == []
+
+
+@pytest.mark.needs("meta")
+def test_a_server_that_is_up_but_fails_or_lags_is_a_problem(
+    start_proxy, start_memcached, fleet, cleanup, connect, page
+):
+    laggard = cleanup.enter_context(Laggard(fleet["c"]))
+    unlisted, emptied = start_memcached("-X"), start_memcached()
+    proxy = start_proxy(
+        lease="1s",
+        text=f"""
+[proxy]
+listen = {{listen}}
+admin = {{admin}}
+[pool main]
+timeout = 100ms
+server = {fleet["a"].address} name=stalls
+[pool large]
+prefix = large:
+timeout = 20s
+server = {fleet["b"].address} name=refuses
+[pool replicated]
+prefix = r:
+timeout = 20s
+replicas = 3
+server = {laggard.address} name=lags
+server = {unlisted.address} name=unlisted
+server = {emptied.address} name=emptied
+""",
+    )
+    client = connect(proxy)
+    client.set_many(numbered(10, prefix="r:"))
+    page.open(proxy)
+    wait_until(lambda: b'"filled"' in (unlisted.get("mcring:map:default") or b""))
+    emptied.restart()
+    laggard.lags.set()
+
+    def shows_all():
+        client.get_many(numbered(10) | numbered(10, prefix="large:"))
+        assert client.set("large:k", "x" * 1_100_000).startswith(b"SERVER_ERROR")
+        fleet["a"].freeze()
+        client.get("k")
+        fleet["a"].thaw()
+        time.sleep(0.3)
+        return {"failing", "slow"} <= set(page.each(".badge")) and len(page.each(".troubled")) >= 3
+
+    wait_until(shows_all)
+    page.wait_for(".servers", "refilling")
+    said = [
+        r"stalls \S+ of pool main is failing: \d+% of its requests in the last 10 s got no reply",
+        r"refuses \S+ of pool large is failing: \d+% of its requests .* got SERVER_ERROR",
+        r"lags \S+ of pool replicated is slow: its replies took \d+ ms",
+    ]
+
+    def says_all(text):
+        return all(re.search(pattern, " ".join(text.split())) for pattern in said)
+
+    wait_until(lambda: shows_all() and says_all(page.each("#problems")[0]))
+    refusals = proxy.metric("mcring_server_error_replies_total", server="refuses")
+    assert proxy.metric("mcring_errors_total", cause="server_error") == refusals > 0
+    upgrade(proxy)
+    assert proxy.metric("mcring_server_error_replies_total", server="refuses") == refusals
+    assert proxy.metric("mcring_server_failing", server="refuses") == 1
+    wait_until(lambda: shows_all() and says_all(run_mcring("status", proxy.admin_address).stdout))
+    page.assert_readable()
+    page.photograph_both("degraded")
+
+
+@pytest.mark.needs("meta")
+def test_the_page_follows_upgrades(start_proxy, fleet, connect, page):
+    proxy = start_proxy(pick(fleet, "ab"), pool={"timeout": "20s"}, admin=True)
+    page.open(proxy)
+    page.wait_for(".ring", "2 / 2")
+    # No change of the map follows from a mirror, so the generation is the same before and after.
+    proxy.pool_settings["mirror"] = "next"
+    mirror = f"[pool next]\nserver = {fleet['c'].address}\n"
+    proxy.write_config(proxy.config_text() + mirror)
+    upgrade(proxy)
+    page.wait_for("#pools", "Pool next")
+    page.wait_for("#state", "healthy")
+
+    proxy.proxy_settings["threads"] = 3
+    proxy.reload(text=proxy.config_text() + mirror)
+    page.wait_for("#problems", "`threads` needs a restart")
+    proxy.write_config(proxy.config_text() + mirror + "nonsense = 1\n")
+    assert FAILED in try_upgrade(proxy)
+    page.wait_for("#problems", "The last upgrade failed: ")
+    proxy.servers = pick(fleet, "a")
+    proxy.write_config(proxy.config_text() + mirror)
+    upgrade(proxy)
+    page.wait_for("#notices", "is safe to switch off")
+    page.wait_for("#state", "healthy")
+    assert page.each(".ring g", "element.dataset.key") == ["a", fleet["c"].address]
+
+
+def test_the_page_shows_a_flood_of_connections_and_the_new_mirror(
+    start_proxy, fleet, connect, page
+):
+    name, key = "memcached-sessions-production-europe-west-001", "k" * 110
+
+    def text(mirror):
+        return f"""
+[proxy]
+listen = {{listen}}
+admin = {{admin}}
+[pool main]
+timeout = 20s
+mirror = next
+server = {fleet["a"].address} name={name}
+[pool next]
+timeout = 20s
+server = {fleet[mirror].address}
+"""
+
+    proxy = start_proxy(text=text("b"))
+    page.open(proxy)
+    client = connect(proxy)
+    client.set(key, "value")
+    wait_until(
+        lambda: client.get(key)
+        and re.search("Mirror: hit rate [1-9]", "".join(page.each(".mirror")))
+    )
+    client.delete(key)
+    wait_until(lambda: proxy.metric("mcring_mirror_queued") == 0)
+    proxy.reload(text=text("c"))
+    wait_until(lambda: client.get(key) or "Mirror: hit rate 0.0%" in page.each(".mirror")[0])
+    assert "0.0% hit here and 0.0% there" in run_mcring("status", proxy.admin_address).stdout
+
+    client.set(key, "value")
+    fleet["a"].freeze()
+    client.send(f"get {key}\r\n")
+    time.sleep(0.02)
+    fleet["a"].thaw()
+    client.read_values()
+    client.close()
+
+    def flood():
+        for _ in range(10):
+            with proxy.client() as brief:
+                brief.get(key)
+        return True
+
+    wait_until(lambda: flood() and page.rows("#hotkeys") and "127.0.0.1" in page.rows("#clients"))
+    assert list(page.rows("#clients"))[0] == "127.0.0.1"
+    page.assert_readable()
+    page.photograph_both("flood")
+    with subprocess.Popen(
+        [MCRING, "top", "--once", proxy.admin_address], stdout=subprocess.PIPE
+    ) as top:
+        wait_until(lambda: flood() and top.poll() is not None)
+        assert re.search(rb"^CLIENT .*\n127.0.0.1 ", top.stdout.read(), re.M)
 
 
 def test_the_page_follows_a_group(start_proxy, fleet, etcd, page):

@@ -1,35 +1,14 @@
 """One slow server delays only the requests that cannot do without it."""
 
-import contextlib
-import threading
-import time
 
 import pytest
 from grouping import read_all, write_all
 from harness import wait_until
-from resizing import HANDOVER, SWEEP, SlowPath, numbered, pick, resize
+from resizing import HANDOVER, SWEEP, Laggard, numbered, pick, resize
 
 pytestmark = pytest.mark.needs("meta")
 
 ITEMS = numbered(300)
-
-
-class Laggard(SlowPath):
-    """While it lags, each request that reaches it takes 300 ms."""
-
-    def __init__(self, server):
-        self.lags = threading.Event()
-        super().__init__(server)
-
-    def _delay(self, whole):
-        if self.lags.is_set() and whole[:1].islower():
-            time.sleep(0.3)
-
-    @contextlib.contextmanager
-    def watch(self):
-        """Yields a function that says whether a client's key has reached it since."""
-        since = len(self.requests)
-        yield lambda: b"key" in self.requests[since:]
 
 
 @pytest.fixture

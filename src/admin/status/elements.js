@@ -71,8 +71,18 @@ function show(parent, ...children) {
 
 // Each column is [heading, class, function from an item to the cell's content].
 function table(columns, items, keyOf, classOf = () => "") {
-  const cells = (item) => columns.map(([, kind, cell]) => html("td", kind, ...[cell(item)].flat()));
+  const cells = (item) => columns.map(([heading, kind, cell]) => {
+    const element = html("td", kind, ...[cell(item)].flat());
+    element.dataset.heading = heading; // a narrow page shows it in the cell
+    return element;
+  });
   const rows = items.map((item) => keyed(html("tr", classOf(item), ...cells(item)), keyOf(item)));
   const headings = columns.map(([heading, kind]) => html("th", kind, heading));
   return html("table", "", html("thead", "", html("tr", "", ...headings)), html("tbody", "", ...rows));
+}
+
+// Many browsers hide their scroll bars, so a box says when it has more.
+function markScrollBoxes() {
+  for (const box of document.querySelectorAll(".scroll"))
+    box.classList.toggle("more", box.scrollHeight - box.scrollTop - box.clientHeight > 8);
 }

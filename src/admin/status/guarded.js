@@ -2,7 +2,7 @@
 
 const keyOf = (item) => `${item.pool} ${item.base64} ${item.key}`;
 const keyCell = (item) => [html("code", "", item.key ?? NOTHING), ...(item.base64 ? [" ", badge("muted", "base64")] : [])];
-const serverColumn = ["Server", "name", (item) => item.server ?? NOTHING];
+const serverColumn = ["Server", "server", (item) => item.server ?? NOTHING];
 const roughly = (text) => `\u2248 ${text}`;
 
 function drawList(id, whenEmpty, columns, items, key) {
@@ -18,27 +18,31 @@ function drawKeys({ keys, heaviest }) {
   drawList("heavy", "No key stands out.", [
     ["Key", "name", (heavy) => [...keyCell(heavy), muted(heavy.client ?? "")]],
     serverColumn,
-    ["Value", "number minor", (heavy) => bytes(heavy.size)],
+    ["Value", "number", (heavy) => bytes(heavy.size)],
     ["Bytes/s", "number", (heavy) => roughly(bytes(heavy.bytes_per_second))],
   ], heaviest, keyOf);
 }
 
-function drawClients({ clients }) {
+function drawClients({ clients, hosts }) {
+  const about = (c) => joined(c.connections === undefined
+    ? [c.user, c.pool && `pool ${c.pool}`, `connected for ${duration(c.age_seconds)}`]
+    : ["all its connections", `${amount(c.connections)} open`, `${amount(c.closed_per_second)} closed a second`]);
+  const busiest = [...hosts, ...clients].sort((a, b) => b.bytes_per_second - a.bytes_per_second);
   drawList("clients", "None is connected.", [
-    ["Client", "name", (c) => [html("span", "address", c.address), muted(joined([c.user, c.pool && `pool ${c.pool}`, `connected for ${duration(c.age_seconds)}`]))]],
+    ["Client", "name", (c) => [html("span", "address", c.address), muted(about(c))]],
     ["Req/s", "number", (c) => amount(c.requests_per_second)],
     ["Bytes/s", "number", (c) => bytes(c.bytes_per_second)],
-    ["In", "number minor", (c) => bytes(c.bytes_in)],
-    ["Out", "number minor", (c) => bytes(c.bytes_out)],
+    ["In", "number", (c) => bytes(c.bytes_in)],
+    ["Out", "number", (c) => bytes(c.bytes_out)],
     ["Buffered", "number", (c) => bytes(c.buffered_bytes)],
-  ], clients, (c) => c.address);
+  ], busiest.slice(0, ROWS_SHOWN), (c) => c.address);
 }
 
 function drawSlow({ threshold_seconds, requests }) {
   drawList("slow", `None has taken over ${delay(threshold_seconds)}.`, [
     ["Request", "name", (r) => [`${r.command} `, ...keyCell(r), muted(r.client ?? "")]],
     serverColumn,
-    ["Outcome", "minor", (r) => r.outcome],
+    ["Outcome", "word", (r) => r.outcome],
     ["Took", "number", (r) => delay(r.seconds)],
     ["Ago", "number", (r) => age(r.at)],
   ], requests.slice(0, ROWS_SHOWN), (r) => `${r.at} ${r.client} ${keyOf(r)}`);
@@ -76,6 +80,7 @@ async function followGuarded() {
   byId("token").querySelector("form").hidden = !refusal?.token_is_set;
   byId("token").hidden = !refusal;
   byId("guarded").hidden = Boolean(refusal);
+  markScrollBoxes();
 }
 
 byId("token").addEventListener("submit", (event) => {

@@ -42,6 +42,7 @@ function drawState() {
   if (!status) return;
   show(byId("silence"), `The figures below are ${duration(clock() - status.time)} old.`);
   drawPlots();
+  markScrollBoxes();
 }
 
 async function load(route, headers = {}) {
@@ -53,11 +54,12 @@ async function load(route, headers = {}) {
 
 async function refresh() {
   const status = { ...(await load("ring")), time: clock() };
-  if (rings.generation !== status.generation || rings.started_at !== status.started_at) {
+  if (readings.length && status.version !== readings.at(-1).version) return location.reload();
+  if (revision !== status.revision) {
     const arcs = await load("arcs");
-    if (arcs.generation !== status.generation) return; // a reload came between the two
+    if (arcs.revision !== status.revision) return; // a reload came between the two
     arrange(byId("pools"), status.pools.map((pool, i) => buildPool(pool, arcs.pools[i])));
-    rings = status;
+    revision = status.revision;
   }
   record(status);
   show(byId("about"), joined([status.version, `generation ${status.generation}`, `up ${age(status.started_at)}`]));
@@ -87,6 +89,7 @@ async function poll() {
 }
 
 addEventListener("resize", drawState);
+addEventListener("scroll", markScrollBoxes, { capture: true });
 repeat(poll);
 // Apart from the rest, since a busy worker can keep the list of clients waiting.
 repeat(() => readings.length && !isStale() && followGuarded());

@@ -50,18 +50,19 @@ function buildPool(pool, owners) {
   return element;
 }
 
-const isTroubled = (server) => server.health !== "up" && !server.safe_to_switch_off;
+const isTroubled = (server) => (server.health !== "up" || server.degraded !== null) && !server.safe_to_switch_off;
 
 function health(server) {
   const tone = { up: "good", withheld: "warn" }[server.health] ?? (isTroubled(server) ? "alarm" : "muted");
   const isDown = server.health === "down";
   return [
-    badge(tone, server.health),
+    server.degraded ? badge("warn", server.degraded) : badge(tone, server.health),
     server.presence !== "in" && badge("warn", server.presence),
     server.health === "up" && server.refilling !== null && badge("warn", `refilling ${Math.round(100 * server.refilling)}%`),
     server.safe_to_switch_off === false && badge("warn", "still needed"),
     server.safe_to_switch_off && badge("good", "safe to switch off"),
     server.missed_writes > 0 && badge("warn", counted(server.missed_writes, "missed write")),
+    server.symptom && html("small", "cause", server.symptom),
     server.cause && html("small", "cause", joined([server.cause, isDown && `for ${age(server.since)}`])),
   ].filter(Boolean);
 }
@@ -83,13 +84,13 @@ function serverTable(pool, colours) {
   return table([
     ["Server", "name", identity],
     ["Health", "health", health],
-    ["Keys", "number minor", (s) => percent(s.share)],
-    ["Traffic", "number minor", (s) => percent(s.rate / total)],
-    ["Keys over traffic", "bars minor", (s) => [bar(s, s.share), bar(s, s.rate / total)]],
+    ["Keys", "number", (s) => percent(s.share)],
+    ["Traffic", "number", (s) => percent(s.rate / total)],
+    ["Keys over traffic", "bars", (s) => [bar(s, s.share), bar(s, s.rate / total)]],
     ["Req/s", "number", (s) => amount(s.rate)],
     ["Failed/s", "number", (s) => html("span", s.failures > 0 ? "alarm" : "", amount(s.failures))],
-    ["Bytes/s", "number minor", (s) => bytes(s.byteRate)],
-    ["Latency", "number minor", (s) => delay(s.wait)],
+    ["Bytes/s", "number", (s) => bytes(s.byteRate)],
+    ["Latency", "number", (s) => delay(s.wait)],
   ], servers, (s) => s.name, (s) => (isTroubled(s) ? "troubled" : ""));
 }
 
@@ -105,7 +106,7 @@ const PHASES = {
 const serverLine = (marks, server) =>
   keyed(html("p", "", html("span", "", ...marks.flatMap((mark) => [mark, " "])), `${server.name} `, muted(server.address)), server.address);
 
-const troubleOf = (server) => (isTroubled(server) ? [badge("alarm", server.health)] : []);
+const troubleOf = (server) => (isTroubled(server) ? [badge("alarm", server.degraded ?? server.health)] : []);
 
 function describeChange({ change, file_differs, proposed }) {
   const waitLine = ({ proxy, server, reason }) =>
@@ -118,13 +119,13 @@ function describeChange({ change, file_differs, proposed }) {
   ];
 }
 
-function describeOutcome({ keys_moved, sweep, warnings }, title, facts) {
+function describeOutcome({ keys_moved, sweep, warnings, progress }, title, facts) {
   const swept = `${sweep.servers_swept} of ${counted(sweep.servers_to_sweep, "server")}`;
   return [
     html("p", "", html("strong", "", title), joined([
       ...facts,
       `${counted(keys_moved, "key")} moved`,
-      sweep.state === "off" ? "no sweep" : `sweep ${sweep.state}: ${swept}`,
+      sweep.state === "off" ? progress !== null && "no sweep" : `sweep ${sweep.state}: ${swept}`,
     ])),
     ...warnings.map((warning) => keyed(html("p", "", badge("warn", "warning"), ` ${warning}`), warning)),
   ];
@@ -146,12 +147,13 @@ const describeLastHandover = (last) => [
   ...last.removed.map((server) => serverLine([badge("good", "safe to switch off")], server)),
 ];
 
-function describeMirror({ pool, share, sent, dropped, errors, compared, hits, wait_seconds }) {
+function describeMirror({ pool, share, sent, dropped, errors, recent }) {
+  const { compared, hits, wait_seconds } = recent;
   const side = (name) => `hit rate ${percent(hits[name] / compared)}, latency ${delay(wait_seconds[name] / compared)}`;
   return [
     html("p", "", html("strong", "", `Mirror to pool ${pool}: `),
       joined([`${percent(share)} of keys`, `${amount(sent)} sent`, `${amount(dropped)} dropped`, `${amount(errors)} failed`])),
-    html("p", "", `Over ${counted(compared, "read")}. Here: ${side("source")}. Mirror: ${side("mirror")}.`),
+    html("p", "", `Over ${counted(compared, "read")} in the last minute. Here: ${side("source")}. Mirror: ${side("mirror")}.`),
   ];
 }
 

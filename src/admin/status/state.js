@@ -10,7 +10,7 @@ const NOTHING = "\u2013";
 
 let readings = []; // of /ring, oldest first, each with its `time` in seconds
 let points = []; // what happened between one reading and the next
-let rings = { generation: 0 };
+let revision = null; // of the rings that are drawn
 let membership = { members: [] }; // the last answer of /group, and when and why it was asked for
 let token = { text: "", refusal: null }; // kept in memory alone, with the body of its 401
 let failure = null; // why the latest poll failed

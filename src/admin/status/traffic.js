@@ -39,7 +39,7 @@ function serverTraffic(server) {
   const change = (name) => Math.max(0, server[name] - (before?.[name] ?? 0));
   return {
     rate: (change("requests") + change("refused")) / (last.time - first.time),
-    failures: (change("errors") + change("refused")) / (last.time - first.time),
+    failures: (change("errors") + change("refused") + change("error_replies")) / (last.time - first.time),
     byteRate: (change("bytes_in") + change("bytes_out")) / (last.time - first.time),
     wait: change("wait_seconds") / Math.max(0, change("requests") - change("errors")),
   };
