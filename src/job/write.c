@@ -190,7 +190,7 @@ static struct target *choose_decider(const struct job *job)
     return fallback;
 }
 
-static job_step prepare, clear_previous_owners, decide;
+static job_step prepare, decide;
 
 /*
  * Whether a holder has failed that may yet answer, or go out. It may have the only item. And other
@@ -226,7 +226,7 @@ static void on_decided(struct job *job)
         job_take_reply(decider);
         return;
     }
-    job_then(job, clear_previous_owners, decide);
+    job_then(job, decide);
     start_again_if_hindered(job);
 }
 
@@ -239,23 +239,6 @@ static void decide(struct job *job)
     } else {
         job->result.outcome = job->failure;
     }
-}
-
-/*
- * The previous owners go first, so that another proxy's move fails to verify. Otherwise:
- * 1. that proxy fetches the item from a previous owner;
- * 2. this one deletes the key at the new owner;
- * 3. the copy lands and is verified, before the previous owner is cleared.
- */
-static void clear_previous_owners(struct job *job)
-{
-    const struct target *decider = choose_decider(job);
-    if (has_trait(job, TRAIT_ONLY_CREATES | TRAIT_OVERWRITES) || !decider)
-        return;
-    FOR_EACH_TARGET (job)
-        if (target->role == ROLE_PREVIOUS_OWNER && target != decider && target_is_usable(target) &&
-            !target->lacks_item)
-            job_ask(target, VERB_MD, "");
 }
 
 static void prepare(struct job *job)
@@ -273,5 +256,5 @@ static void prepare(struct job *job)
 
 void write_begin(struct job *job)
 {
-    job_then(job, prepare, clear_previous_owners, decide, conclude);
+    job_then(job, prepare, decide, conclude);
 }
