@@ -11,7 +11,6 @@
  */
 #include "job/write.h"
 
-#include "base/clock.h"
 #include "job/confirm.h"
 #include "job/copylock.h"
 #include "job/invalidate.h"
@@ -65,17 +64,6 @@ static bool can_be_replayed(const struct job *job)
     const struct call *call = &job->chosen->call;
     return call_succeeded(call) && has_trait(job, TRAIT_REPEATABLE) && !reply_is_miss(call->kind) &&
            call->kind != REPLY_NOT_FOUND;
-}
-
-/* Without a lease nothing is copied, so a short lapse would cost the followers their items. */
-static void await_lease(struct job *job)
-{
-    clock_refresh();
-    if (job->write.decider && !pool_has_lease(job->pool) && !pool_is_void(job->pool) &&
-        !job->expired && current_view) {
-        pause_job(job);
-        job_then(job, await_lease);
-    }
 }
 
 static void replicate(struct job *job)
@@ -164,7 +152,7 @@ static void conclude(struct job *job)
         followed |= is_follower(target) && target_is_usable(target) && copylock_permits(job);
     if (job->may_copy)
         job_then(job, outlast_other_copiers);
-    job_then(job, await_lease, replicate, confirm_write);
+    job_then(job, replicate, confirm_write);
     if (followed && !has_trait(job, TRAIT_REPEATABLE)) {
         job_then(job, check_decider);
         item_fetch(decider);
