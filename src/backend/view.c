@@ -11,14 +11,9 @@ static unsigned thread_count;
 static const struct snapshot *_Atomic newest_snapshot;
 static _Atomic uint64_t oldest_generation_of[THREADS_MAX + 1];
 
-static struct {
-    pthread_mutex_t mutex;
-    uint64_t adopted_by[THREADS_MAX + 1];
-    _Atomic uint64_t generation;
-} adoption = {.mutex = PTHREAD_MUTEX_INITIALIZER};
-
 _Thread_local struct view *current_view;
 static _Thread_local struct view *oldest_view;
+static _Thread_local uint64_t previous_generation; /* of the view before the current one */
 
 void views_set_thread_count(unsigned count)
 {
@@ -27,8 +22,6 @@ void views_set_thread_count(unsigned count)
 
 void views_announce(const struct snapshot *snapshot)
 {
-    if (!newest_snapshot)
-        adoption.generation = snapshot->generation;
     newest_snapshot = snapshot;
 }
 
@@ -53,11 +46,6 @@ static bool all_have_reached(uint64_t generation)
     if (oldest_seen < generation)
         oldest_seen = views_oldest_generation();
     return oldest_seen >= generation;
-}
-
-uint64_t views_adopted_generation(void)
-{
-    return adoption.generation;
 }
 
 bool view_is_settled(const struct view *view, const struct pool *pool)
@@ -95,17 +83,6 @@ void view_retire_unused(void)
     loop_defer(&retirement);
 }
 
-static void agree(const struct snapshot *adopted)
-{
-    pthread_mutex_lock(&adoption.mutex);
-    adoption.adopted_by[loop_index()] = adopted->generation;
-    uint64_t agreed = UINT64_MAX;
-    for (unsigned i = 0; i < thread_count; i++)
-        agreed = MIN(agreed, adoption.adopted_by[i]);
-    adoption.generation = MAX(adoption.generation, agreed);
-    pthread_mutex_unlock(&adoption.mutex);
-}
-
 bool view_is_stray(const struct view *view, const struct server *server,
                    const struct command *command)
 {
@@ -121,7 +98,7 @@ static bool find_lock_if_rerouted(const struct server *server, const struct comm
     const struct pool *pool =
         layout_pool_for(current_view->layout, command->space, command->key, command->key_length);
     *key = lock_key_of(pool, command);
-    return !pool || !view_is_adopted(current_view, pool);
+    return !pool || view_rerouted_at(current_view, pool) > previous_generation;
 }
 
 void view_adopt(const struct snapshot *snapshot)
@@ -137,6 +114,7 @@ void view_adopt(const struct snapshot *snapshot)
     links_seal(); /* a key's position may differ from here on */
 
     if (current_view) {
+        previous_generation = current_view->snapshot->generation;
         current_view->newer = view;
         current_view->users--;
     } else {
@@ -144,7 +122,6 @@ void view_adopt(const struct snapshot *snapshot)
     }
     current_view = view;
     links_pin_writes(find_lock_if_rerouted);
-    agree(snapshot);
     view_retire_unused();
 }
 

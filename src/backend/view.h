@@ -27,21 +27,14 @@ uint64_t views_newest_generation(void);
 uint64_t views_oldest_generation(void);
 
 /*
- * A reload that reroutes a pool passes two points. It is *adopted* once every thread has it,
- * which takes a moment: nothing more starts by the old rules, and what is still under way holds its
- * key's lock. It is *settled* once all of that has ended too, which a slow server can put off.
+ * Whether all work from before the pool was last rerouted has ended, on every thread. A slow server
+ * can put that off.
  */
-uint64_t views_adopted_generation(void);
 bool view_is_settled(const struct view *view, const struct pool *pool);
 
 static inline uint64_t view_rerouted_at(const struct view *view, const struct pool *pool)
 {
     return view->snapshot->rerouted_at[pool->index];
-}
-
-static inline bool view_is_adopted(const struct view *view, const struct pool *pool)
-{
-    return views_adopted_generation() >= view_rerouted_at(view, pool);
 }
 
 /*

@@ -25,7 +25,7 @@ struct run {
     uint32_t port_space;
     struct view *first_view; /* holding it keeps all later ones too */
     struct key_claim claim;
-    uint64_t adopted; /* the adopted generation when it asked for the lock */
+    uint64_t generation; /* of the newest view when it asked for the lock */
     bool locked;
     bool awaits_holders;
     struct deadline deadline; /* due at 0 without a client */
@@ -72,7 +72,6 @@ static void renew_space(struct run *run)
         command->space = run->port_space;
 }
 
-/* The generation that all threads must have adopted before the key may be worked on. */
 static uint64_t rerouted_at(const struct run *run)
 {
     const struct view *view = newest_view(run);
@@ -122,14 +121,8 @@ static void on_locked(struct job *job)
     run->locked = true;
     if (job->expired) {
         job_finish(job);
-    } else if (rerouted_at(run) > run->adopted) {
-        /*
-         * 1. This job is granted the lock, and a reload comes before it runs.
-         * 2. Another thread adopts the reload, and pins a write that is on its way to the old
-         * owner.
-         * 3. This job, going by the new placement, would copy the value from before that write.
-         */
-        job_then(job, lock);
+    } else if (rerouted_at(run) > run->generation) {
+        job_then(job, lock); /* the key may have another lock now */
     } else {
         /* The lease first, since the servers' presence is set before it. */
         const struct pool *pool = newest_pool(run);
@@ -161,19 +154,14 @@ static void lock(struct job *job)
 {
     struct run *run = run_of(job);
     unlock(job);
-    run->adopted = views_adopted_generation();
-    if (rerouted_at(run) > run->adopted) {
-        pause_job(job);
-        job_then(job, lock);
-    } else {
-        renew_space(run);
-        job_wait(job);
-        struct lock_key key = lock_key_of(newest_pool(run), &job->command);
-        if (run->extra && view_is_stray(newest_view(run), run->extra, &job->command))
-            key.space = job->command.space;
-        keylock_acquire(&run->claim, key, run->claim.exclusive);
-        job_then(job, on_locked);
-    }
+    run->generation = newest_view(run)->snapshot->generation;
+    renew_space(run);
+    job_wait(job);
+    struct lock_key key = lock_key_of(newest_pool(run), &job->command);
+    if (run->extra && view_is_stray(newest_view(run), run->extra, &job->command))
+        key.space = job->command.space;
+    keylock_acquire(&run->claim, key, run->claim.exclusive);
+    job_then(job, on_locked);
 }
 
 void job_lock_exclusively(struct job *job)

@@ -166,10 +166,9 @@ static bool has_previous_owner(const struct handover *handover, const struct nod
 }
 
 /* Whether work from before a reload may still be under way on the key. A job waits for that. */
-static bool has_earlier_work(const struct view *view, const struct pool *pool,
-                             const struct command *command)
+static bool has_earlier_work(const struct pool *pool, const struct command *command)
 {
-    return !view_is_adopted(view, pool) || keylock_is_held(lock_key_of(pool, command));
+    return keylock_is_held(lock_key_of(pool, command));
 }
 
 static bool policy_needs_job(const struct view *view, const struct request *request,
@@ -179,7 +178,7 @@ static bool policy_needs_job(const struct view *view, const struct request *requ
     const struct handover *handover = &view->snapshot->handovers[pool->index];
     return pool->config->replicas > 1 ||
            (handover->progress && has_previous_owner(handover, owner, &request->command)) ||
-           (!settled && has_earlier_work(view, pool, &request->command));
+           (!settled && has_earlier_work(pool, &request->command));
 }
 
 /* Whether the owner's state calls for a job. */
@@ -316,7 +315,7 @@ bool route_submit(struct request *request)
     if (direct) {
         send_direct(request, owner);
     } else if (!(command->traits & TRAIT_WRITES) && !is_late && has_lease &&
-               ((settled && !items_are_being_copied()) || !has_earlier_work(view, pool, command)) &&
+               ((settled && !items_are_being_copied()) || !has_earlier_work(pool, command)) &&
                (owner = replica_to_read(request))) {
         send_direct(request, owner);
         request->call.done = on_replica_answered;
