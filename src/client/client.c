@@ -150,10 +150,10 @@ static void on_readable(int socket, short what, void *context)
         set_reading(client, false);
         return;
     }
-    clock_refresh();
     /* What cannot be taken in at once stays in memory, so read less when that is short. */
     struct received received;
     ssize_t result = inflow_read(&intake->value, &client->stream, pressure_share() / 2, &received);
+    clock_refresh(); /* after the read, or a stall could pass off an old lease as running */
     if (result == SOCKET_WOULD_BLOCK || (result > 0 && client->lingering)) {
         report_memory(client); /* TLS may have taken part of a record */
         return;
