@@ -181,3 +181,9 @@ void job_take_reply(struct target *target)
     if (target->stands_in)
         restore_key(target->job, &result->reply);
 }
+
+bool target_has_left(const struct target *target)
+{
+    const struct ledger *ledger = target->server->ledger;
+    return ledger_withholds(ledger) || ledger->map.outage != target->outage;
+}

@@ -30,6 +30,7 @@ struct target {
     const struct node *node; /* NULL for a server that no placement names */
     struct server *server;
     struct ledger *ledger; /* that the server had when the job found it */
+    uint32_t outage;       /* its latest by then */
     enum role role;
     struct missed_record record;
 
@@ -208,6 +209,9 @@ static inline bool target_is_usable(const struct target *target)
 {
     return target->up && !target->dirty && !target->withheld;
 }
+
+/* Whether it has left since the job found it, so that other proxies may have written without it. */
+bool target_has_left(const struct target *target);
 
 /* Whether the target answered the previous step's call with that kind of reply. */
 static inline bool target_replied(const struct target *target, enum reply_kind kind)

@@ -133,7 +133,7 @@ static void copy(struct job *job)
     /* The lease first, since the servers' presence is set before it. */
     job->repair.is_held_up =
         job->item.value && (!copylock_still_permits(job) || item_may_be_flushed(job) ||
-                            ledger_withholds(job->item.source->server->ledger));
+                            target_has_left(job->item.source));
     if (!job->item.value || job->repair.is_held_up)
         return;
     job->repair.is_under_way = true;

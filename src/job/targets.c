@@ -70,10 +70,12 @@ static void target_init(struct target *target, struct job *job, const struct ent
 {
     struct server *server = entry->server;
     struct ledger *ledger = server->ledger;
+    uint32_t outage = ledger->map.outage; /* before its presence, or one could pass unseen */
     *target = (struct target){.job = job,
                               .node = entry->node,
                               .server = server,
                               .ledger = ledger,
+                              .outage = outage,
                               .role = entry->role,
                               .stands_in = job->stand_in.is_used && entry->role == ROLE_REPLICA,
                               .up = server_is_up(server) && ledger->map.presence != PRESENCE_OUT &&

@@ -68,7 +68,7 @@ static bool can_be_replayed(const struct job *job)
 
 static void replicate(struct job *job)
 {
-    bool may_copy = copylock_still_permits(job);
+    bool may_copy = copylock_still_permits(job) && !target_has_left(job->chosen);
     FOR_EACH_TARGET (job) {
         bool follows = is_follower(target) && target_is_usable(target) && may_copy;
         job->write.has_cleared_replica |=
