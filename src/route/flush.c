@@ -19,6 +19,7 @@ struct flush {
     struct command command; /* as the servers get it */
     int64_t delay;          /* in seconds, once it is known */
     unsigned rounds_left;
+    uint64_t next_round;
     size_t pending;
     bool is_taken;    /* by some server */
     uint64_t *counts; /* for each pool, what its lease's `flushes_posted` has to reach */
@@ -125,12 +126,34 @@ static void flush_now(struct flush *flush)
     send_round(flush, VERB_FLUSH_ALL, "");
 }
 
+static void await_next_round(struct task *task)
+{
+    struct flush *flush = CONTAINER_OF(task, struct flush, step);
+    if (current_view && clock_now() < flush->next_round)
+        wait_then(flush, await_next_round);
+    else
+        send_round(flush, VERB_FLUSH_ALL, "");
+}
+
+/* Gives the copies that were fetched before the first round time to land before the second. */
+static void pause_between_rounds(struct flush *flush)
+{
+    uint64_t lease = 0;
+    FOR_EACH_REACHED (flush)
+        if (has_copies(flush, pool))
+            lease = MAX(lease, pool->config->lease);
+    uint64_t deadline = flush->request->call.deadline;
+    uint64_t time_left = deadline - MIN(deadline, clock_now());
+    flush->next_round = clock_now() + MIN(lease / 4, time_left / 2);
+    wait_then(flush, await_next_round);
+}
+
 static void on_round_over(struct task *task)
 {
     struct flush *flush = CONTAINER_OF(task, struct flush, step);
     bool has_flushed = flush->command.verb == VERB_FLUSH_ALL;
     if (has_flushed && --flush->rounds_left > 0) {
-        send_round(flush, VERB_FLUSH_ALL, "");
+        pause_between_rounds(flush);
         return;
     }
     if (has_flushed)
