@@ -10,9 +10,13 @@
 #include "map/roll.h"
 #include "map/walk.h"
 
+/* A server that has refused items may have room for them by then. */
+#define RETRY_DELAY (30 * SECOND)
+
 struct refill {
-    uint64_t term;    /* in which it began */
-    uint64_t purpose; /* see purpose_of() */
+    uint64_t term;      /* in which it began */
+    uint64_t purpose;   /* see purpose_of() */
+    uint64_t walked_at; /* when some walk was last seen unfinished */
     size_t count;
     struct walk walks[];
 };
@@ -157,6 +161,7 @@ static void start(struct tracker *tracker, uint64_t purpose)
     struct refill *refill = xcalloc(1, sizeof *refill + most * sizeof *refill->walks);
     refill->term = tracker->part->term;
     refill->purpose = purpose;
+    refill->walked_at = clock_now();
     /* For that long, other proxies' writes may go on deleting at a server that has come back in. */
     uint64_t start_at = clock_now() + 2 * tracker->map->lease;
     FOR_EACH_POOL (tracker, current_view->layout) {
@@ -177,11 +182,13 @@ static void start(struct tracker *tracker, uint64_t purpose)
 /* Returns whether every walk is done. */
 static bool note_progress(struct tracker *tracker)
 {
-    const struct refill *refill = tracker->refill;
+    struct refill *refill = tracker->refill;
     double shares = 0;
     bool is_done = true;
     for (const struct walk *walk = refill->walks; walk < refill->walks + refill->count; walk++) {
         shares += walk->share;
+        if (!walk->is_done)
+            refill->walked_at = clock_now();
         is_done &= walk->is_done && !walk->has_refused_items;
         if (walk->has_refused_items)
             tracker_wait_for(tracker, false, walk->server->address.text,
@@ -202,7 +209,8 @@ static bool lead(struct tracker *tracker)
     enum map_stage stage = tracker->map->stage;
     bool may_refill = tracker->roll->leads && stage != MAP_LEARNING && stage != MAP_SWITCHING;
     uint64_t purpose = may_refill ? purpose_of(tracker) : 0;
-    if (tracker->refill && tracker->refill->purpose != purpose)
+    if (tracker->refill && (tracker->refill->purpose != purpose ||
+                            clock_now() >= tracker->refill->walked_at + RETRY_DELAY))
         refill_stop(tracker);
     if (!tracker->refill && purpose)
         start(tracker, purpose);
