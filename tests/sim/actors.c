@@ -22,7 +22,7 @@ struct actor {
     unsigned keys_to_read; /* a bit for each */
     unsigned keys_to_write;
     unsigned keys_written; /* by the pipeline that it waits for. All read them next. */
-    bool only_replaces;    /* those keys */
+    request_writer *write; /* for each of those keys */
     bool stores_all;
     bool flushes;
     struct alarm turn;
@@ -64,8 +64,7 @@ static void compose(struct actor *actor, struct bytes *out)
     if (actor->keys_to_write) {
         for (unsigned i = 0; i < setup.key_count; i++)
             if (actor->keys_to_write >> i & 1)
-                (actor->only_replaces ? request_replacement : request_write)(out, actor->connection,
-                                                                             &history.keys[i]);
+                actor->write(out, actor->connection, &history.keys[i]);
         actor->keys_written = actor->keys_to_write;
         actor->keys_to_write = 0;
         return;
@@ -261,30 +260,35 @@ void actors_compare_notes(bool on_every_key)
         have_all_read(on_every_key ? ~0U : actors.focus->bit);
 }
 
-static void have_one_write(unsigned processes, unsigned keys, bool only_replaces)
+static void have_one_write(unsigned processes, unsigned keys, request_writer *write)
 {
     unsigned idle = 0;
     for (unsigned i = 0; i < setup.actor_count; i++)
         if (actors.all[i].end && !is_waiting(&actors.all[i]) &&
             processes >> actors.all[i].process & 1 &&
-            (only_replaces || !proxies_is_frozen(actors.all[i].process)))
+            (write != request_write || !proxies_is_frozen(actors.all[i].process)))
             idle |= 1U << i;
     if (!idle || history.operation_count >= OPERATIONS_WANTED)
         return;
     struct actor *actor = &actors.all[pick_server(idle)];
     actor->keys_to_write |= keys;
-    actor->only_replaces = only_replaces;
+    actor->write = write;
     continue_after(actor, 1);
 }
 
 void actors_write_then_read(unsigned processes)
 {
-    have_one_write(processes, one_in(2) ? ~0U : random_below(1U << setup.key_count), false);
+    have_one_write(processes, one_in(2) ? ~0U : random_below(1U << setup.key_count), request_write);
 }
 
 void actors_replace_all(unsigned processes)
 {
-    have_one_write(processes, ~0U, true);
+    have_one_write(processes, ~0U, request_replacement);
+}
+
+void actors_write_all(unsigned processes, request_writer *write)
+{
+    have_one_write(processes, ~0U, write);
 }
 
 static void have_flush(struct actor *actor)

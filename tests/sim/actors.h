@@ -4,6 +4,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "requests.h"
+
 /* Those that have no connection make one. */
 void actors_connect(void);
 
@@ -37,6 +39,9 @@ void actors_write_then_read(unsigned processes);
 
 /* The same, but it sets or deletes every key, and some of its proxy may be frozen. */
 void actors_replace_all(unsigned processes);
+
+/* The same, with this request for every key. */
+void actors_write_all(unsigned processes, request_writer *write);
 
 /* Has one of them flush, while all read. */
 void actors_flush(void);

@@ -22,6 +22,7 @@ struct progress {
     _Atomic unsigned failures;
     uint64_t end;
     unsigned hazards;
+    const char *script;
     unsigned enough;
     uint64_t running[PROCESSES_MAX];
 };
@@ -52,8 +53,9 @@ static void report(uint64_t seed, unsigned hazards, const struct verdict *verdic
     if (with_trace)
         scenario_run(seed, hazards, (struct trace_request){stream, key, verdict->until});
     fclose(stream);
-    printf("%s %" PRIu64 ": %s\n%sFor the whole trace: ./dev simulate", noun_for(hazards), seed,
-           verdict->cause, last_lines(trace, length));
+    const char *script = scenario_script(seed, hazards);
+    printf("%s %" PRIu64 "%s%s: %s\n%sFor the whole trace: ./dev simulate", noun_for(hazards), seed,
+           script ? " of " : "", script ? script : "", verdict->cause, last_lines(trace, length));
     hazards_print_options(stdout, hazards);
     printf(" --seed %" PRIu64 "%s%s\n\n", seed, key ? " --key " : "", verdict->key);
     fflush(stdout);
@@ -68,6 +70,9 @@ static void run_seeds(struct progress *progress, size_t process)
     scenario_prepare();
     for (uint64_t seed; progress->failures < progress->enough &&
                         (seed = atomic_fetch_add(&progress->next, 1)) < progress->end;) {
+        const char *script = progress->script ? scenario_script(seed, progress->hazards) : NULL;
+        if (progress->script && !(script && strcmp(script, progress->script) == 0))
+            continue;
         progress->running[process] = seed;
         alarm(SECONDS_FOR_A_SEED);
         struct verdict verdict = scenario_run(seed, progress->hazards, (struct trace_request){0});
@@ -84,14 +89,18 @@ static size_t processor_count(void)
                                                                 : (size_t)CPU_COUNT(&processors);
 }
 
-unsigned campaign_run(uint64_t first, uint64_t count, unsigned hazards, unsigned enough)
+unsigned campaign_run(uint64_t first, uint64_t count, unsigned hazards, const char *script,
+                      unsigned enough)
 {
     struct progress *progress =
         mmap(NULL, sizeof *progress, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (progress == MAP_FAILED)
         err(EXIT_FAILURE, "cannot share memory");
-    *progress = (struct progress){
-        .next = first, .end = first + count, .hazards = hazards, .enough = enough};
+    *progress = (struct progress){.next = first,
+                                  .end = first + count,
+                                  .hazards = hazards,
+                                  .script = script,
+                                  .enough = enough};
 
     size_t process_count = processor_count();
     process_count = MIN(process_count, PROCESSES_MAX);

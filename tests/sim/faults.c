@@ -17,13 +17,14 @@
 
 static const struct ailment {
     const char *description;
-    void (*strike)(struct machine *machine, uint64_t duration);
+    machine_fault *strike;
     bool lasts;
     enum harm harm;
 } ailments[] = {
     {"freezes", machine_freeze, true, HARM_NONE},
     {"freezes", machine_freeze, true, HARM_NONE},
     {"is slow", machine_slow_down, true, HARM_NONE},
+    {"answers late", machine_delay_answers, true, HARM_NONE},
     {"restarts", machine_restart, true, HARM_TOKENS},
     {"is cut off", machine_isolate, true, HARM_NONE},
     {"has connections that stall", machine_stall_connections, true, HARM_NONE},
@@ -101,6 +102,16 @@ static void note_fault(unsigned server, uint64_t duration)
     promise_review();
 }
 
+static void inflict(const struct ailment *ailment, unsigned server, unsigned machine,
+                    uint64_t duration)
+{
+    trace_event("s%u %s (%.3f s)", machine, ailment->description, (double)duration / SECOND);
+    note_claim(machine, duration);
+    ailment->strike(machine_numbered(machine), duration);
+    history_add_fault(1U << server, duration, ailment->harm);
+    note_fault(server, duration);
+}
+
 uint64_t fault_strike_at(unsigned server)
 {
     if (!promise_spares(server))
@@ -113,23 +124,17 @@ uint64_t fault_strike_at(unsigned server)
     uint64_t duration = !ailment->lasts ? 0
                         : one_in(2)     ? random_scale(MILLISECOND, LONGEST_FAULT)
                                         : random_between(setup.timeout, LONGEST_FAULT);
-    trace_event("s%u %s (%.3f s)", machine, ailment->description, (double)duration / SECOND);
-    note_claim(machine, duration);
-    ailment->strike(machine_numbered(machine), duration);
-    history_add_fault(1U << server, duration, ailment->harm);
-    note_fault(server, duration);
+    inflict(ailment, server, machine, duration);
     return duration;
 }
 
-void fault_restart(unsigned server, uint64_t duration)
+void fault_strike_with(machine_fault *strike, unsigned server, uint64_t duration)
 {
-    if (!promise_spares(server))
-        return;
-    trace_event("s%u restarts (%.3f s)", server, (double)duration / SECOND);
-    note_claim(server, duration);
-    machine_restart(machine_numbered(server), duration);
-    history_add_fault(1U << server, duration, HARM_TOKENS);
-    note_fault(server, duration);
+    const struct ailment *ailment = ailments;
+    while (ailment->strike != strike)
+        ailment++;
+    if (promise_spares(server))
+        inflict(ailment, server, server, duration);
 }
 
 uint64_t fault_strike(void)

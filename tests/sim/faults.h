@@ -3,6 +3,8 @@
 
 #include <stdint.h>
 
+#include "machine.h"
+
 /* To a server that is likely to matter, if any may be struck. Returns how long it lasts. */
 uint64_t fault_strike(void);
 
@@ -13,7 +15,9 @@ uint64_t fault_partition(unsigned process);
 uint64_t fault_strike_at(unsigned server);
 void fault_partition_from(unsigned processes, unsigned server, uint64_t duration);
 
-void fault_restart(unsigned server, uint64_t duration);
+/* `strike` is one of the faults in machine.h. */
+typedef void machine_fault(struct machine *machine, uint64_t duration);
+void fault_strike_with(machine_fault *strike, unsigned server, uint64_t duration);
 
 /* A partition in which connections are refused, so that nothing lands late. */
 void fault_shut_out(unsigned processes, unsigned server, uint64_t duration);

@@ -25,6 +25,7 @@ struct session {
     unsigned thread;
     struct alarm turn;
     uint64_t held_until; /* see aim_check() */
+    uint64_t ran_at;     /* its latest command */
     bool is_aimed_at;    /* its next command */
     LIST_ENTRY(session) entry;
 };
@@ -41,7 +42,10 @@ struct machine {
     uint64_t isolated_until[PROXIES_MAX];
     uint64_t shut_until[PROXIES_MAX];
     uint64_t slow_until;
-    uint64_t slowness; /* for each command */
+    uint64_t slowness;   /* for each command */
+    uint64_t cleaned_at; /* when it was last listed or flushed */
+    uint64_t late_until;
+    uint64_t lateness; /* of its answers */
 };
 
 static WORLD struct machine machines[MACHINE_COUNT];
@@ -119,6 +123,18 @@ static bool begins_with(const struct end *end, const char *text)
     return end->arrived >= strlen(text) && memcmp(end->input.start, text, strlen(text)) == 0;
 }
 
+static void note_late_write(struct session *session)
+{
+    const struct end *end = session->end;
+    struct moment moment = {.input = end->input.start, .length = end->arrived};
+    if ((end->peer_finished || end->peer->closed) &&
+        session->machine->cleaned_at > session->ran_at && moment_has_blind_write(&moment))
+        promise_note_write_after_cleaning();
+    if (begins_with(end, "lru_crawler ") || begins_with(end, "flush_all"))
+        session->machine->cleaned_at = now();
+    session->ran_at = now();
+}
+
 static bool run_command(struct session *session)
 {
     struct machine *machine = session->machine;
@@ -140,9 +156,12 @@ static bool run_command(struct session *session)
         leases_note_look(session->process, machine_map_flags(machine));
     if (begins_with(end, "flush_all"))
         promise_review();
+    note_late_write(session);
     promise_note_command(end->input.start, length);
     end_consume(end, length);
     session->is_aimed_at = false;
+    if (now() < machine->late_until)
+        end_hold_output(end, MIN(now() + machine->lateness, machine->late_until));
     end_write(end, machine->reply.start, machine->reply.length);
     return true;
 }
@@ -270,6 +289,12 @@ void machine_slow_down(struct machine *machine, uint64_t duration)
 {
     machine->slow_until = now() + duration;
     machine->slowness = random_scale(2 * MILLISECOND, 300 * MILLISECOND);
+}
+
+void machine_delay_answers(struct machine *machine, uint64_t duration)
+{
+    machine->late_until = now() + duration;
+    machine->lateness = random_between(100, 300) * MILLISECOND;
 }
 
 static void lose(struct stored *item)

@@ -37,6 +37,9 @@ void machine_freeze(struct machine *machine, uint64_t duration);
 /* It takes a long time over each command. */
 void machine_slow_down(struct machine *machine, uint64_t duration);
 
+/* It runs each command at once, but its answers take 100 to 300 ms. */
+void machine_delay_answers(struct machine *machine, uint64_t duration);
+
 /* It refuses connections for that long, and comes back empty. */
 void machine_restart(struct machine *machine, uint64_t duration);
 

@@ -16,13 +16,15 @@ from pathlib import Path
 TABLE = Path(__file__).resolve().with_name("mutants.txt")
 SOURCES = TABLE.parents[2] / "src"
 TESTS = TABLE.parents[1] / "integration"
-ENTRY = re.compile(r"(\S+) +(\S+)\n- (.+)\n\+ ?(.*)(?:\n= (test_\w+\.py::\S+))?")
+ENTRY = re.compile(r"(\S+) +(\S+)(?: +(\S+))?\n- (.+)\n\+ ?(.*)(?:\n= (test_\w+\.py::\S+))?")
+FAILURE = re.compile(r"(?m)^(?P<group>group )?seed (?P<seed>\d+)( of \S+)?: .*")
 
 
 @dataclass
 class Mutant:
     name: str
     file: str
+    script: str | None
     old: str
     new: str
     test: str | None
@@ -73,14 +75,24 @@ def find_mismatches(mutants: list[Mutant]) -> list[str]:
     return mismatches
 
 
-def simulate(program: Path) -> str | None:
-    """The first failure among the seeds of `make check`, or None."""
-    run = subprocess.run([program, "--check"], capture_output=True, text=True, errors="replace")
+def simulate(program: Path, *options: str) -> re.Match[str] | None:
+    """The line that reports the first failure, or None."""
+    run = subprocess.run([program, *options], capture_output=True, text=True, errors="replace")
     if run.returncode == 0:
         return None
-    failure = re.search(r"(?m)^(group )?seed \d+: .*", run.stdout)
-    if not failure:
+    if not (failure := FAILURE.search(run.stdout)):
         sys.exit(f"{program} did not run: {run.stderr}")
+    return failure
+
+
+def find_seed(mutant: Mutant, program: Path, original: Path) -> str | None:
+    """A seed of `make check` that fails only without the guard. Its script's are tried first."""
+    failure = simulate(program, "--script", mutant.script) if mutant.script else None
+    if not (failure := failure or simulate(program, "--check")):
+        return None
+    kind = ["--groups"] if failure["group"] else []
+    if simulate(original, *kind, "--from", failure["seed"], "1"):
+        sys.exit(f"the proxy fails as it is: {failure[0]}")
     return failure[0]
 
 
@@ -105,7 +117,8 @@ def build(mutant: Mutant, build_folder: Path, folder: Path) -> Path:
 def catch(mutant: Mutant, build_folder: Path, folder: Path) -> str | None:
     """What fails without the guard, or None."""
     if not mutant.test:
-        return simulate(build(mutant, build_folder, folder))
+        program = build(mutant, build_folder, folder)
+        return find_seed(mutant, program, build_folder / "tests/sim/simulate")
     if not passes(mutant.test, build_folder / "mcring"):
         sys.exit(f"{mutant.test} fails as it is")
     # Such a test takes the same guard out of the model, and passes if spin then finds a fault.
@@ -126,8 +139,6 @@ def main() -> None:
     mutants = [table[name] for name in options.names or table]
     if mismatches := find_mismatches(mutants):
         sys.exit("\n".join(mismatches))
-    if failure := simulate(options.build / "tests/sim/simulate"):
-        sys.exit(f"the proxy fails as it is: {failure}")
 
     survivors = []
     for mutant in mutants:

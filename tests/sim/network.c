@@ -98,5 +98,12 @@ void end_close(struct end *end, int error)
 
 void end_hold(struct end *end, uint64_t until)
 {
-    end->held_until = end->peer->held_until = MAX(end->held_until, until);
+    end->held_until = MAX(end->held_until, until);
+    end->peer->held_until = MAX(end->peer->held_until, until);
+}
+
+void end_hold_output(struct end *end, uint64_t until)
+{
+    if (end->peer->held_until <= now() && !end->peer->delivery.at)
+        end->peer->held_until = until;
 }

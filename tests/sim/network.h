@@ -37,3 +37,6 @@ void end_close(struct end *end, int error);
 
 /* Delays all that travels in either direction. */
 void end_hold(struct end *end, uint64_t until);
+
+/* Delays what it writes, unless that is held up already. */
+void end_hold_output(struct end *end, uint64_t until);

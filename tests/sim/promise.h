@@ -6,7 +6,8 @@
  * 2. The map is lost on those servers while no proxy runs that has it. Or a copy lock is lost, and
  *    its holder then stores a copy. Nothing later is judged.
  * 3. A write lands long after its time-out. No fault holds one up for over five seconds, and no
- *    race does for longer than a copy lock lasts.
+ *    race does for longer than a copy lock lasts. Where records are full, nothing is judged once
+ *    such a write lands on a server that another proxy may have cleaned.
  */
 #pragma once
 
@@ -29,6 +30,9 @@ void promise_note_lost(const char *item);
 
 /* A server has run this command. */
 void promise_note_command(const char *line, size_t length);
+
+/* A write that has timed out lands on a server that has been listed or flushed meanwhile. */
+void promise_note_write_after_cleaning(void);
 
 /* Call whenever a map is lost, a fault begins, or a proxy ceases to run. */
 void promise_review(void);

@@ -225,10 +225,23 @@ void request_store(struct bytes *out, unsigned connection, struct key *key)
     request_lasting(out, connection, key, ACTION_SET, "set $k $f $t $n");
 }
 
+void request_edit(struct bytes *out, unsigned connection, struct key *key)
+{
+    const struct shape *shape = shapes;
+    while (shape->action != ACTION_EDIT || !suits(shape, key))
+        shape++;
+    request(out, connection, key, shape);
+}
+
+void request_delete(struct bytes *out, unsigned connection, struct key *key)
+{
+    request_lasting(out, connection, key, ACTION_DELETE, "delete $k");
+}
+
 void request_replacement(struct bytes *out, unsigned connection, struct key *key)
 {
     if (one_in(3))
-        request_lasting(out, connection, key, ACTION_DELETE, "delete $k");
+        request_delete(out, connection, key);
     else
         request_store(out, connection, key);
 }
@@ -238,7 +251,7 @@ void request_write(struct bytes *out, unsigned connection, struct key *key)
     if (one_in(2))
         request_store(out, connection, key);
     else if (one_in(3))
-        request_lasting(out, connection, key, ACTION_DELETE, "delete $k");
+        request_delete(out, connection, key);
     else if (one_in(2))
         request_lasting(out, connection, key, ACTION_ADD, "add $k $f $t $n");
     else

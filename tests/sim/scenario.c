@@ -276,6 +276,16 @@ void scenario_prepare(void)
     globals_save();
 }
 
+const char *scenario_script(uint64_t seed, unsigned hazards)
+{
+    random_seed(seed);
+    setup_pick(hazards);
+    scripts_pick(hazards);
+    const char *name = scripts_name();
+    globals_reset_world();
+    return name;
+}
+
 struct verdict scenario_run(uint64_t seed, unsigned hazards, struct trace_request trace)
 {
     random_seed(seed);

@@ -7,6 +7,9 @@
 /* Once in a process, before its first run. */
 void scenario_prepare(void);
 
+/* The name of the script that the seed follows, or NULL. It does not run the seed. */
+const char *scenario_script(uint64_t seed, unsigned hazards);
+
 /*
  * The same seed gives the same run, in any process of the same build. `hazards` are those that it
  * may meet.

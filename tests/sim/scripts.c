@@ -1,5 +1,6 @@
 #include "scripts.h"
 
+#include <string.h>
 #include <sys/param.h>
 
 #include "actors.h"
@@ -25,6 +26,7 @@
 enum { SLOW_COMMANDS = 8 };
 
 struct script {
+    const char *name;
     void (*play)(void);
     unsigned hazards;
     unsigned fewest_replicas;
@@ -33,6 +35,10 @@ struct script {
     uint64_t lease;    /* or 0 for that of all races */
     uint64_t handover; /* or 0 for any */
     size_t record_bytes;
+    unsigned key_count; /* or 0 for a few */
+    int fewest_servers;
+    bool is_alone; /* there is one proxy, and not two */
+    bool lacks_sweep;
 };
 
 static WORLD struct {
@@ -181,17 +187,23 @@ static void call_for_copies(void)
 static void play_slow_copy(void)
 {
     call_for_copies();
-    uint64_t duration = random_between(setup.lease / 4, setup.lease / 2);
+    bool is_brief = one_in(3); /* enough to land between the two rounds of a flush */
+    uint64_t duration = setup.lease / (is_brief ? 6 : random_between(2, 3));
     if (!catch_command(KIND_COPY, 0, duration))
         return;
     uint64_t lands = now() + duration;
     history_add_delay(~0U, duration + setup.lease);
+    if (is_brief) {
+        actors_flush_through(1 - scene.caught.process);
+        watch_sender_wake(lands);
+        return;
+    }
     if (one_in(2)) {
         write_through(the_others());
         watch_sender_wake(lands);
         return;
     }
-    /* A flush takes the copy lock with it, so the copy can be read until it is undone. */
+    /* A flush takes the copy lock with it, so a later copy can be read until it is undone. */
     actors_flush();
     scheduler_run_for(duration / 2);
     if (one_in(2))
@@ -275,7 +287,7 @@ static void play_failed_writes(void)
     unsigned server = any_home();
     if (one_in(2)) {
         reload_with_other_servers();
-        await_stage(ONE_OF(MAP_LEARNING, MAP_SWITCHING, MAP_MOVING));
+        await_stage((enum map_stage)ONE_OF(MAP_LEARNING, MAP_SWITCHING, MAP_MOVING));
     }
     uint64_t ends = fail_writes(process, server);
     if (one_in(3))
@@ -305,22 +317,86 @@ static void play_lists(void)
     scheduler_run_for(SPREADING_TIME + 4 * setup.timeout);
 }
 
-/* A thread fetches an item, and wakes when that server is out. */
+/* Another proxy has yet to hear of a failed write, and moves the old value. Then it is held up. */
+static void play_moved_old_value(void)
+{
+    const struct key *key = history.keys;
+    unsigned previous = key->homes;
+    reload_with_other_servers();
+    await_stage(MAP_MOVING);
+    if (key->homes == previous)
+        return;
+    uint64_t duration = 4 * SECOND;
+    fault_shut_out(1, pick_server(previous), duration);
+    actors_replace_all(1);
+    if (!catch_command(KIND_LIST_WRITE, 1, setup.timeout * 3 / 4))
+        return;
+    history_add_delay(~0U, setup.lease);
+    scheduler_run_for(setup.timeout / 4);
+    actors_compare_notes(true);
+    if (catch_command(KIND_TOKEN_DELETE, 0, duration))
+        fault_note_stall(scene.caught.process, scene.caught.server, duration);
+    scheduler_run_for(SECOND + setup.lease / 4);
+    proxies_come_or_go(0);
+    run_until(faults_end() + PROBE_TIME + SPREADING_TIME);
+}
+
+/* Runs until the key's item is fetched, for the other replica. */
+static bool catch_fetch(void)
+{
+    actors_write_all(~0U, request_edit);
+    return catch_command(KIND_FETCH, 0, 0);
+}
+
+/* The others replace the item without that server. Its copy lock is then no obstacle. */
+static void write_without(unsigned server, uint64_t outage, request_writer *write)
+{
+    scheduler_run_for(5 * MILLISECOND);
+    fault_shut_out(~0U, server, outage);
+    actors_write_all(the_others(), write);
+}
+
+/* A thread fetches an item for a repair, and wakes when that server has been out and is back in. */
 static void play_lost_source(void)
 {
-    if (one_in(2))
-        actors_write_then_read(~0U);
-    else
-        call_for_copies();
-    if (!catch_command(KIND_FETCH, 0, 0))
+    fault_thin_replicas();
+    if (!catch_fetch())
         return;
-    uint64_t wakes = now() + 8 * setup.lease;
+    uint64_t wakes = now() + setup.timeout * 7 / 8;
     proxies_freeze(scene.caught.process, thread_bit(scene.caught.thread), wakes - now());
-    scheduler_run_for(5 * MILLISECOND);
-    fault_shut_out(~0U, scene.caught.server, 10 * setup.lease);
-    run_until(wakes - setup.lease);
-    write_through(the_others());
-    run_until(wakes + setup.lease / 4);
+    write_without(scene.caught.server, 5 * setup.lease, request_delete);
+    watch_sender_wake(wakes);
+}
+
+/* The same for the result of a write. The thread's janitor may miss the outage too. */
+static void play_returned_decider(void)
+{
+    if (!catch_fetch())
+        return;
+    uint64_t duration = setup.timeout * 7 / 8;
+    proxies_freeze(scene.caught.process, thread_bit(scene.caught.thread), duration);
+    if (one_in(2))
+        proxies_freeze(scene.caught.process, ~0U, duration - setup.lease / 2);
+    write_without(scene.caught.server, 5 * setup.lease, request_store);
+    scheduler_run_for(duration);
+}
+
+/* The result of a write reaches the other replica only when the first is out. */
+static void play_lost_decider(void)
+{
+    uint64_t duration = 8 * setup.lease;
+    if (!catch_fetch())
+        return;
+    unsigned decider = scene.caught.server;
+    if (!catch_command(KIND_COPY, 0, duration))
+        return;
+    fault_note_stall(scene.caught.process, scene.caught.server, duration);
+    uint64_t lands = now() + duration;
+    write_without(decider, duration + 2 * setup.lease, request_store);
+    /* Until the writer has undone it, only the writer promises to hide it. */
+    run_until(lands - MILLISECOND);
+    proxies_freeze(1 - scene.caught.process, ~0U, setup.lease / 2);
+    run_leases(1);
 }
 
 static bool has_next_map(void)
@@ -365,6 +441,53 @@ static void play_overflow(void)
     for (unsigned i = 0; i < 3; i++)
         lag_behind_next_map();
     scheduler_run_for(SPREADING_TIME);
+}
+
+/* A write times out with no room for its record, and lands when its server could be back in. */
+static void play_unrecorded_late_write(void)
+{
+    uint64_t duration = 12 * setup.lease;
+    actors_write_all(~0U, request_store);
+    if (!catch_command(KIND_WRITE, 0, duration))
+        return;
+    fault_note_stall(0, scene.caught.server, duration);
+    scheduler_run_for(duration - setup.lease);
+    write_through(~0U);
+    run_leases(2);
+}
+
+/* Holds up the map that the first proxy posts, on every server. */
+static uint64_t on_map_store(const struct moment *moment)
+{
+    aim_for(KIND_MAP_STORE, 0, on_map_store);
+    return moment->process == 0 ? setup.lease / 4 : 0;
+}
+
+static bool has_server_out(void)
+{
+    return history.outage_count > 0;
+}
+
+/* Both proxies lose track of a write, and amend the map at once. The one that got in first stalls.
+ */
+static void play_rival_losses(void)
+{
+    unsigned first = any_home();
+    unsigned others = 0;
+    for (unsigned i = 0; i < setup.key_count; i++)
+        others |= history.keys[i].homes & ~(1U << first);
+    if (!others)
+        return;
+    history_add_delay(~0U, setup.lease);
+    aim_for(KIND_MAP_STORE, 0, on_map_store);
+    fault_shut_out(1, first, 5 * MILLISECOND);
+    write_through(1);
+    fault_shut_out(2, pick_server(others), setup.lease);
+    actors_replace_all(2);
+    scheduler_run_until(has_server_out, setup.lease / 8);
+    aim_for(0, 0, NULL);
+    proxies_freeze(1, 1U << (setup.workers + 1), 5 * setup.lease);
+    run_until(faults_end() + PROBE_TIME + SPREADING_TIME);
 }
 
 /* A server goes out and comes back, twice. */
@@ -507,47 +630,101 @@ static void play_refill(void)
             if (one_in(2))
                 write_late_in_outage();
         } else {
-            fault_restart(any_home(), random_scale(MILLISECOND, 6 * setup.lease));
+            fault_strike_with(machine_restart, any_home(),
+                              random_scale(MILLISECOND, 6 * setup.lease));
         }
         run_until(faults_end());
-        /* Another restarts as the refill ends. */
-        if (i > 1 && catch_command(KIND_COPY, 0, 0)) {
-            scheduler_run_for(random_scale(MILLISECOND, setup.lease));
-            fault_restart(any_home(), MILLISECOND);
-            break;
-        }
     }
     run_until(faults_end() + PROBE_TIME);
     proxies_await_rest();
     replicas_check();
 }
 
+/* Another replica restarts when the refill has only one server left to list. */
+static void play_restart_in_refill(void)
+{
+    unsigned first = any_home();
+    unsigned others = setup.placement.pools[0].nodes & ~(1U << first);
+    fault_strike_with(machine_restart, first, MILLISECOND);
+    if (catch_command(KIND_LISTING, (unsigned)__builtin_popcount(others) - 1, 2 * SECOND))
+        fault_strike_with(machine_restart, pick_server(others & ~(1U << scene.caught.server)),
+                          MILLISECOND);
+    proxies_await_rest();
+    replicas_check();
+}
+
+/* A replica comes back empty, and has no room at first. */
+static void play_refused_refill(void)
+{
+    unsigned server = any_home();
+    fault_strike_with(machine_restart, server, MILLISECOND);
+    if (catch_command(KIND_LISTING, 0, 0))
+        fault_strike_with(machine_fill_up, server, 4 * setup.lease);
+    run_until(faults_end() + PROBE_TIME);
+    proxies_await_rest();
+    replicas_check();
+}
+
+/* A replica answers late, so that reads leave it and come back. Clients go on as they like. */
+static void play_slow_replica(void)
+{
+    uint64_t duration = random_between(SECOND, 2 * SECOND);
+    fault_strike_with(machine_delay_answers, any_home(), duration);
+    actors_keep_busy(duration);
+    actors_keep_busy(duration + 2 * setup.lease);
+    scheduler_run_for(duration / 2);
+    write_through(~0U);
+    run_until(faults_end() + 2 * setup.lease);
+}
+
 static const struct script scripts[] = {
-    {play_slow_write, HAZARD_CHANGES | HAZARD_FREEZES, 1, 2, .timeout = LONG},
-    {play_slow_copy, HAZARD_CHANGES | HAZARD_FLUSHES, 1, 2, .timeout = LONG},
-    {play_frozen_copier, HAZARD_CHANGES | HAZARD_FREEZES, 1, 1, LONG, .handover = SHORT},
-    {play_frozen_copier, HAZARD_CHANGES | HAZARD_FREEZES, 2, 2, .timeout = SHORT},
-    {play_frozen_cleaner, HAZARD_CHANGES | HAZARD_FREEZES, 1, 1, .timeout = LONG},
-    {play_renewed_tokens, HAZARD_CHANGES, 1, 1, .timeout = 0},
-    {play_failed_writes, HAZARD_CHANGES | HAZARD_PARTITIONS | HAZARD_FREEZES, 1, 2,
+    {"slow-write", play_slow_write, HAZARD_CHANGES | HAZARD_FREEZES, 1, 2, .timeout = LONG},
+    {"slow-copy", play_slow_copy, HAZARD_CHANGES | HAZARD_FLUSHES, 1, 2, .timeout = LONG},
+    {"frozen-mover", play_frozen_copier, HAZARD_CHANGES | HAZARD_FREEZES, 1, 1, LONG,
+     .handover = SHORT},
+    {"frozen-copier", play_frozen_copier, HAZARD_CHANGES | HAZARD_FREEZES, 2, 2, .timeout = SHORT},
+    {"flushed-copy", play_flushed_copy, HAZARD_CHANGES | HAZARD_FREEZES | HAZARD_FLUSHES, 1, 2,
+     .timeout = LONG},
+    {"frozen-cleaner", play_frozen_cleaner, HAZARD_CHANGES | HAZARD_FREEZES, 1, 1, .timeout = LONG},
+    {"frozen-sweeper", play_frozen_cleaner, HAZARD_CHANGES | HAZARD_FREEZES, 2, 2,
      .timeout = SHORT},
-    {play_lists, HAZARD_PARTITIONS | HAZARD_EVICTIONS, 1, 1, .timeout = SHORT, .lease = SECOND},
-    {play_lost_source, HAZARD_OUTAGES | HAZARD_CHANGES | HAZARD_FREEZES, 2, 2, .timeout = LONG},
-    {play_outages, HAZARD_OUTAGES | HAZARD_FREEZES | HAZARD_FAILOVER, 1, 2, .timeout = SHORT},
-    {play_outages, HAZARD_OUTAGES | HAZARD_FREEZES | HAZARD_KILLS, 2, 2, .timeout = SHORT},
-    {play_changes_in_outage, HAZARD_OUTAGES | HAZARD_CHANGES | HAZARD_FAILOVER, 1, 1,
+    {"renewed-tokens", play_renewed_tokens, HAZARD_CHANGES, 1, 1, .timeout = 0},
+    {"failed-writes", play_failed_writes, HAZARD_CHANGES | HAZARD_PARTITIONS | HAZARD_FREEZES, 1, 2,
      .timeout = SHORT},
-    {play_refill, HAZARD_OUTAGES, 2, 3, .timeout = SHORT},
-    {play_frozen_cleaner, HAZARD_CHANGES | HAZARD_FREEZES, 2, 2, .timeout = SHORT},
-    {play_stages, HAZARD_CHANGES | HAZARD_FREEZES, 1, 1, .timeout = 0},
-    {play_overflow, HAZARD_PARTITIONS | HAZARD_FREEZES | HAZARD_FULL_RECORDS, 2, 3,
+    {"lists", play_lists, HAZARD_PARTITIONS | HAZARD_EVICTIONS, 1, 1, .timeout = SHORT,
+     .lease = SECOND},
+    {"moved-old-value", play_moved_old_value, HAZARD_CHANGES | HAZARD_PARTITIONS | HAZARD_KILLS, 1,
+     1, .timeout = SHORT, .handover = 2 * SECOND, .key_count = 1, .fewest_servers = 3,
+     .lacks_sweep = true},
+    {"lost-source", play_lost_source, HAZARD_OUTAGES | HAZARD_FREEZES, 2, 2, .timeout = 2 * LONG,
+     .key_count = 1},
+    {"returned-decider", play_returned_decider, HAZARD_OUTAGES | HAZARD_FREEZES, 2, 2,
+     .timeout = 2 * LONG, .key_count = 1},
+    {"lost-decider", play_lost_decider, HAZARD_OUTAGES | HAZARD_PARTITIONS, 2, 2, .timeout = LONG,
+     .key_count = 1, .fewest_servers = 3},
+    {"stages", play_stages, HAZARD_CHANGES | HAZARD_FREEZES, 1, 1, .timeout = 0},
+    {"overflow", play_overflow, HAZARD_PARTITIONS | HAZARD_FREEZES | HAZARD_FULL_RECORDS, 2, 3,
      .timeout = SHORT, .record_bytes = 1},
-    {play_lost_debtor, HAZARD_OUTAGES | HAZARD_KILLS, 2, 2, .timeout = SHORT},
-    {play_forced_change, HAZARD_OUTAGES | HAZARD_CHANGES, 1, 1, .timeout = SHORT},
-    {play_failed_flush, HAZARD_PARTITIONS | HAZARD_FREEZES | HAZARD_FLUSHES, 2, 2,
+    {"unrecorded-late-write", play_unrecorded_late_write, HAZARD_PARTITIONS | HAZARD_FULL_RECORDS,
+     1, 1, .timeout = SHORT, .record_bytes = 1, .key_count = 1, .is_alone = true},
+    {"rival-losses", play_rival_losses, HAZARD_PARTITIONS | HAZARD_FULL_RECORDS, 1, 1,
+     .timeout = SHORT, .record_bytes = 1, .key_count = 4, .fewest_servers = 3},
+    {"stand-ins", play_outages, HAZARD_OUTAGES | HAZARD_FREEZES | HAZARD_FAILOVER, 1, 2,
      .timeout = SHORT},
-    {play_due_flush, HAZARD_FREEZES | HAZARD_FLUSHES, 1, 1, .lease = SECOND},
-    {play_flushed_copy, HAZARD_CHANGES | HAZARD_FREEZES | HAZARD_FLUSHES, 1, 2, .timeout = LONG},
+    {"outages", play_outages, HAZARD_OUTAGES | HAZARD_FREEZES | HAZARD_KILLS, 2, 2,
+     .timeout = SHORT},
+    {"lost-debtor", play_lost_debtor, HAZARD_OUTAGES | HAZARD_KILLS, 2, 2, .timeout = SHORT},
+    {"forced-change", play_forced_change, HAZARD_OUTAGES | HAZARD_CHANGES, 1, 1, .timeout = SHORT},
+    {"failed-flush", play_failed_flush, HAZARD_PARTITIONS | HAZARD_FREEZES | HAZARD_FLUSHES, 2, 2,
+     .timeout = SHORT},
+    {"due-flush", play_due_flush, HAZARD_FREEZES | HAZARD_FLUSHES, 1, 1, .lease = SECOND},
+    {"changes-in-outage", play_changes_in_outage, HAZARD_OUTAGES | HAZARD_CHANGES | HAZARD_FAILOVER,
+     1, 1, .timeout = SHORT},
+    {"refill", play_refill, HAZARD_OUTAGES, 2, 3, .timeout = SHORT},
+    {"restart-in-refill", play_restart_in_refill, HAZARD_OUTAGES, 2, 2, .timeout = SHORT,
+     .key_count = 4, .fewest_servers = 3},
+    {"refused-refill", play_refused_refill, HAZARD_OUTAGES, 2, 2, .timeout = SHORT},
+    {"slow-replica", play_slow_replica, HAZARD_OUTAGES, 2, 3, .timeout = LONG},
 };
 
 void scripts_pick(unsigned hazards)
@@ -560,9 +737,9 @@ void scripts_pick(unsigned hazards)
     struct pool_setup *pool = setup.placement.pools;
     setup.script = script;
     setup.hazards = script->hazards | HAZARD_GROUP | HAZARD_RACES | HAZARD_REPLICAS;
-    setup.proxy_count = 2;
+    setup.proxy_count = script->is_alone ? 1 : 2;
     setup.actor_count = 4;
-    setup.key_count = (unsigned)random_between(2, 4);
+    setup.key_count = script->key_count ? script->key_count : (unsigned)random_between(2, 4);
     setup.record_bytes = script->record_bytes;
     setup.lease = script->lease ? script->lease : setup.lease;
     setup.has_state_dir = false;
@@ -572,9 +749,24 @@ void scripts_pick(unsigned hazards)
     pool->failover = setup_has(HAZARD_FAILOVER) ? 30 * SECOND : 0;
     pool->handover = ONE_OF(0, 300, 2000, 2000) * MILLISECOND;
     pool->handover = script->handover ? script->handover : pool->handover;
-    pool->sweep = true;
+    pool->sweep = !script->lacks_sweep;
+    while (__builtin_popcount(pool->nodes) < script->fewest_servers)
+        pool->nodes |= 1U << pick_server(pool->candidates);
     pool[1].nodes = pool[1].candidates &= ~pool->candidates;
     pool[1].exists = script->play == play_changes_in_outage; /* for a change that spares one pool */
+}
+
+const char *scripts_name(void)
+{
+    return setup.script ? setup.script->name : NULL;
+}
+
+bool scripts_have(const char *name)
+{
+    for (size_t i = 0; i < ARRAY_LENGTH(scripts); i++)
+        if (strcmp(scripts[i].name, name) == 0)
+            return true;
+    return false;
 }
 
 void scripts_play(void)

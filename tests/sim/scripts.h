@@ -5,8 +5,15 @@
  */
 #pragma once
 
+#include <stdbool.h>
+
 /* Call after setup_pick(), with the same hazards. May pick a script, and suit the setup to it. */
 void scripts_pick(unsigned hazards);
+
+/* Of the script that has been picked, or NULL. */
+const char *scripts_name(void);
+
+bool scripts_have(const char *name);
 
 /* Call after races_prepare(), if `setup.script` is set. */
 void scripts_play(void);

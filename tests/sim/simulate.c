@@ -8,6 +8,7 @@
 #include "campaign.h"
 #include "hazards.h"
 #include "scenario.h"
+#include "scripts.h"
 
 enum { EXIT_USAGE = 2, USUAL_COUNT = 100000, USUAL_GROUP_COUNT = 5000 };
 
@@ -15,6 +16,7 @@ static _Noreturn void usage(void)
 {
     fputs("usage: simulate [KIND] [--from SEED] [--failures MOST] [COUNT]\n"
           "       simulate [KIND] --seed SEED [--key KEY]\n"
+          "       simulate --script NAME [--from SEED] [--failures MOST] [COUNT]\n"
           "       simulate --check\n"
           "KIND is [--groups] [--without HAZARD,...]\n",
           stderr);
@@ -40,31 +42,39 @@ static bool replay(uint64_t seed, unsigned hazards, const char *key)
     return !verdict.failed;
 }
 
-static bool run_many(uint64_t first, uint64_t count, unsigned hazards, unsigned enough)
+static bool run_many(uint64_t first, uint64_t count, unsigned hazards, const char *script,
+                     unsigned enough)
 {
-    unsigned failures = campaign_run(first, count, hazards, enough);
-    if (failures == 0)
-        printf("%" PRIu64 " seeds passed\n", count);
-    else
+    unsigned failures = campaign_run(first, count, hazards, script, enough);
+    if (failures > 0)
         printf("seeds that failed: %u\n", failures);
+    else if (script)
+        printf("%s passed among %" PRIu64 " seeds\n", script, count);
+    else
+        printf("%" PRIu64 " seeds passed\n", count);
     return failures == 0;
 }
 
 static bool run_checked_seeds(void)
 {
-    return run_many(1, CHECKED_GROUP_SEEDS, HAZARDS_ALL, 1) &&
-           run_many(1, CHECKED_SEEDS, HAZARDS_ALONE, 1);
+    return run_many(1, CHECKED_SEEDS, HAZARDS_ALONE, NULL, 1) &&
+           run_many(1, CHECKED_GROUP_SEEDS, HAZARDS_ALL, NULL, 1);
 }
 
 int main(int argc, char **argv)
 {
-    static const struct option options[] = {
-        {"seed", required_argument, NULL, 's'},    {"key", required_argument, NULL, 'k'},
-        {"from", required_argument, NULL, 'f'},    {"failures", required_argument, NULL, 'm'},
-        {"check", no_argument, NULL, 'c'},         {"groups", no_argument, NULL, 'g'},
-        {"without", required_argument, NULL, 'x'}, {0}};
+    static const struct option options[] = {{"seed", required_argument, NULL, 's'},
+                                            {"key", required_argument, NULL, 'k'},
+                                            {"from", required_argument, NULL, 'f'},
+                                            {"failures", required_argument, NULL, 'm'},
+                                            {"check", no_argument, NULL, 'c'},
+                                            {"groups", no_argument, NULL, 'g'},
+                                            {"without", required_argument, NULL, 'x'},
+                                            {"script", required_argument, NULL, 'r'},
+                                            {0}};
     const char *seed = NULL;
     const char *key = NULL;
+    const char *script = NULL;
     uint64_t first = 1;
     unsigned hazards = HAZARDS_ALONE;
     unsigned without = 0;
@@ -74,6 +84,8 @@ int main(int argc, char **argv)
             seed = optarg;
         else if (option == 'k')
             key = optarg;
+        else if (option == 'r')
+            script = optarg;
         else if (option == 'f')
             first = number_from(optarg, 0);
         else if (option == 'm')
@@ -87,13 +99,16 @@ int main(int argc, char **argv)
         else
             usage();
     }
-    if (argc - optind > (seed ? 0 : 1) || (key && !seed))
+    if (argc - optind > (seed ? 0 : 1) || (key && !seed) || (script && seed))
         usage();
-    hazards &= ~without;
+    if (script && !scripts_have(script))
+        errx(EXIT_USAGE, "'%s' is not a script: see tests/sim/scripts.c", script);
+    hazards = (script ? HAZARDS_ALL : hazards) & ~without;
     uint64_t count = optind < argc            ? number_from(argv[optind], 1)
+                     : script                 ? CHECKED_GROUP_SEEDS
                      : hazards & HAZARD_GROUP ? USUAL_GROUP_COUNT
                                               : USUAL_COUNT;
     bool passed = seed ? replay(number_from(seed, 0), hazards, key)
-                       : run_many(first, count, hazards, (unsigned)enough);
+                       : run_many(first, count, hazards, script, (unsigned)enough);
     return passed ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -15,13 +15,13 @@ enum { SEEDS = CHECKED_SEEDS, GROUP_SEEDS = CHECKED_GROUP_SEEDS };
 
 START_TEST(the_proxy_keeps_its_promises)
 {
-    ck_assert_uint_eq(campaign_run(1, SEEDS, HAZARDS_ALONE, 1), 0);
+    ck_assert_uint_eq(campaign_run(1, SEEDS, HAZARDS_ALONE, NULL, 1), 0);
 }
 END_TEST
 
 START_TEST(a_group_keeps_its_promises)
 {
-    ck_assert_uint_eq(campaign_run(1, GROUP_SEEDS, HAZARDS_ALL, 1), 0);
+    ck_assert_uint_eq(campaign_run(1, GROUP_SEEDS, HAZARDS_ALL, NULL, 1), 0);
 }
 END_TEST
 
