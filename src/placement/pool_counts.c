@@ -19,6 +19,14 @@ struct pool_counts *pool_counts_of(uint32_t space)
     return counts;
 }
 
+void pool_counts_forget(void)
+{
+    for (struct pool_counts *counts; (counts = SLIST_FIRST(&registry));) {
+        SLIST_REMOVE_HEAD(&registry, entry);
+        free(counts);
+    }
+}
+
 void pool_counts_sum(const struct pool_counts *counts, struct pool_lane *total)
 {
     *total = (struct pool_lane){0};

@@ -21,4 +21,7 @@ struct pool_counts {
 /* Main thread. Finds those of the pool with that space, or makes them to last with the process. */
 struct pool_counts *pool_counts_of(uint32_t space);
 
+/* Frees them all, once no snapshot is left. */
+void pool_counts_forget(void);
+
 void pool_counts_sum(const struct pool_counts *counts, struct pool_lane *total);

@@ -12,6 +12,7 @@
 #include "job/unplaced.h"
 #include "map/maps.h"
 #include "names.h"
+#include "placement/pool_counts.h"
 #include "scheduler.h"
 #include "setup.h"
 #include "sockets.h"
@@ -129,6 +130,7 @@ static void *run(void *context)
     config_release(config);
     missed_drain(&unplaced_keys); /* the process would keep them to its end */
     placement_forget_secrets();
+    pool_counts_forget();
     sockets_check_closed();
     /* What servers have said to `stats` is kept for good, so that its counters never fall. */
     if (!setup.has_stats)
