@@ -107,6 +107,7 @@ static void admit(int socket, const struct listener *listener)
     struct newcomer newcomer = {.stream.socket = socket,
                                 .space = listener->port.space,
                                 .cohort = listener->id,
+                                .needs_header = listener->port.proxy_protocol,
                                 .needs_handshake = listener->port.tls};
     unsigned worker = acceptor_assign();
     if (worker == FIRST_WORKER)

@@ -17,6 +17,7 @@ struct client_port {
     int socket;
     uint32_t space;
     bool tls;
+    bool proxy_protocol;
 };
 
 /* Any thread. The descriptors that a proxy of this size needs besides its clients'. */

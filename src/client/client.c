@@ -360,8 +360,9 @@ void clients_review_pools(void)
 struct client *client_open(struct newcomer newcomer)
 {
     struct client *client = xcalloc(1, sizeof *client);
-    intake_init(&client->intake, peer_of(newcomer.stream.socket), newcomer.space, on_finished);
+    intake_init(&client->intake, newcomer_peer(&newcomer), newcomer.space, on_finished);
     client->intake.socket = newcomer.stream.socket;
+    client->intake.destination = newcomer.origin.destination;
     client->meter = meter_start();
     client->stream = newcomer.stream;
     client->login = newcomer.login.number;

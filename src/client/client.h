@@ -5,6 +5,7 @@
 #include "client/login.h"
 #include "client/misswait.h"
 #include "client/reply_writer.h"
+#include "protocol/proxy_header.h"
 #include "trace/meter.h"
 
 struct client {
@@ -65,10 +66,19 @@ struct newcomer {
     struct stream stream;
     uint32_t space; /* of the pool which its port serves alone, or 0 */
     uint32_t cohort;
+    bool needs_header; /* the PROXY header, of which `input` is then the start */
     bool needs_handshake;
+    struct origin origin;
     struct login login;
     struct block *input; /* that has been read already, or NULL */
 };
+
+/* The client's address: that in the PROXY header, or else the socket's. */
+static inline struct peer newcomer_peer(const struct newcomer *newcomer)
+{
+    const struct peer *named = &newcomer->origin.source;
+    return named->kind == PEER_IP ? *named : peer_of(newcomer->stream.socket);
+}
 
 /* Counts a connection as closed, whether or not it was a client. */
 void connection_note_closed(uint32_t space);

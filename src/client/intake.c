@@ -165,7 +165,7 @@ static void begin_keyless(struct intake *intake, struct parsed *parsed)
 /* `config` is no verb, since memcached itself lacks it. */
 static void answer_unparsed(struct intake *intake, const struct parsed *parsed, struct span line)
 {
-    char *reply = cluster_config_reply(line, intake->socket);
+    char *reply = cluster_config_reply(line, intake->socket, intake->destination);
     if (!reply)
         count_one(COUNTER_BAD_REQUEST);
     answer(intake, &parsed->command, reply ? reply : parsed->error);

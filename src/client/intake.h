@@ -34,6 +34,7 @@ struct intake {
     const char *end_cause; /* if a command has ended it */
     struct peer peer;
     int socket; /* only to tell the client where it has connected to; client_open() sets it */
+    struct peer destination; /* likewise; PEER_UNKNOWN unless a PROXY header has named it */
 };
 
 /* `on_finished` is the sequence's: see route/request.h. */

@@ -31,7 +31,7 @@ struct guest {
     TAILQ_ENTRY(guest) entry;
     TAILQ_ENTRY(guest) slot_entry;
     TAILQ_ENTRY(guest) queue_entry;
-    char name[PEER_NAME_SIZE];
+    struct peer_text name;
 };
 
 static _Thread_local struct {
@@ -80,15 +80,33 @@ static void dismiss(struct guest *guest)
     connection_note_closed(newcomer.space);
 }
 
+static void name_guest(struct guest *guest)
+{
+    struct peer peer = newcomer_peer(&guest->newcomer);
+    guest->name = peer_name(&peer);
+}
+
+static void refuse_header(struct guest *guest, const char *problem)
+{
+    count_one(COUNTER_DROPPED_PROXY_HEADER);
+    log_limited("closing client %s on a port with proxy_protocol=yes: its PROXY header %s",
+                guest->name.text, problem);
+    dismiss(guest);
+}
+
 static void dismiss_as_late(struct guest *guest)
 {
+    if (guest->newcomer.needs_header) {
+        refuse_header(guest, "has not come in time");
+        return;
+    }
     if (guest->newcomer.needs_handshake) {
         count_one(COUNTER_DROPPED_TLS);
         log_limited("closing client %s, which has not finished the TLS handshake in time",
-                    guest->name);
+                    guest->name.text);
     } else {
         count_one(COUNTER_DROPPED_LOGIN);
-        log_limited("closing client %s, which has not logged in in time", guest->name);
+        log_limited("closing client %s, which has not logged in in time", guest->name.text);
     }
     dismiss(guest);
 }
@@ -107,9 +125,9 @@ static bool take_login(struct guest *guest, struct span text)
 
     /* Not even the user's name is logged: it may be a password in the wrong field. */
     if (guest->newcomer.login.guesses > guesses)
-        log_limited("client %s gives a wrong user or password", guest->name);
+        log_limited("client %s gives a wrong user or password", guest->name.text);
     else if (guest->newcomer.login.refused)
-        log_limited("closing client %s, which has not logged in first", guest->name);
+        log_limited("closing client %s, which has not logged in first", guest->name.text);
     count_by(COUNTER_LOGINS_FAILED, guest->newcomer.login.guesses - guesses);
     bool written = stream_flush(&guest->newcomer.stream, &out) && out.length == 0;
     outbuf_clear(&out);
@@ -131,6 +149,43 @@ static void read_login(struct guest *guest)
     }
 }
 
+/* What follows the header stays on the socket, where TLS expects it. */
+static void read_header(struct guest *guest)
+{
+    struct newcomer *newcomer = &guest->newcomer;
+    char *bytes = loop_scratch();
+    size_t had = newcomer->input ? block_length(newcomer->input) : 0;
+    ssize_t result = socket_peek(newcomer->stream.socket, bytes + had, PROXY_HEADER_MAX - had);
+    if (result == SOCKET_WOULD_BLOCK)
+        return;
+    if (result <= 0) {
+        if (had > 0)
+            refuse_header(guest, "breaks off");
+        else /* a health check */
+            dismiss(guest);
+        return;
+    }
+    if (had > 0)
+        memcpy(bytes, newcomer->input->start, had);
+    struct proxy_header header = proxy_header_parse((struct span){bytes, had + (size_t)result});
+    if (header.problem) {
+        refuse_header(guest, header.problem);
+        return;
+    }
+    size_t length = header.length ? header.length - had : (size_t)result;
+    socket_read(newcomer->stream.socket, bytes, length);
+    if (!header.length) {
+        block_append(&newcomer->input, bytes, length);
+        return;
+    }
+    block_release(&newcomer->input);
+    newcomer->needs_header = false;
+    newcomer->origin = header.origin;
+    name_guest(guest);
+    if (!newcomer->needs_handshake && !preauth.users)
+        client_open(guest_free(guest));
+}
+
 static void ask_for_turn(void)
 {
     if (preauth.waiting_since == 0)
@@ -143,6 +198,10 @@ static void on_ready(int socket, short what, void *context)
     (void)socket, (void)what;
     struct guest *guest = context;
     clock_refresh();
+    if (guest->newcomer.needs_header) {
+        read_header(guest);
+        return;
+    }
     if (!guest->newcomer.needs_handshake) {
         read_login(guest);
         return;
@@ -160,9 +219,9 @@ static void fail_handshake(struct guest *guest, int error)
     if (tls_has_heard(tls))
         count_one(COUNTER_DROPPED_TLS);
     if (tls_peer_is_plain(tls))
-        log_limited("closing client %s, which sends plain text to a TLS port", guest->name);
+        log_limited("closing client %s, which sends plain text to a TLS port", guest->name.text);
     else if (tls_has_heard(tls))
-        log_limited("closing client %s, whose TLS handshake fails: %s", guest->name,
+        log_limited("closing client %s, whose TLS handshake fails: %s", guest->name.text,
                     error ? stream_strerror(&guest->newcomer.stream, error) : "it hangs up");
     dismiss(guest);
 }
@@ -250,7 +309,7 @@ static struct guest *guest_new(struct newcomer newcomer)
         .readable = loop_event(socket, EV_READ | EV_PERSIST, on_ready, guest),
         .arrived_at = clock_refresh(),
     };
-    socket_name_peer(socket, guest->name);
+    name_guest(guest);
     TAILQ_INSERT_TAIL(&preauth.all, guest, entry);
     event_add(guest->readable, NULL);
     return guest;
@@ -258,7 +317,7 @@ static struct guest *guest_new(struct newcomer newcomer)
 
 void preauth_enter(struct newcomer newcomer)
 {
-    if (newcomer.needs_handshake || preauth.users)
+    if (newcomer.needs_header || newcomer.needs_handshake || preauth.users)
         guest_new(newcomer);
     else
         client_open(newcomer);

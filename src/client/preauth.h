@@ -1,10 +1,11 @@
 /*
  * Where a worker's new connections wait until they are clients:
  *
- *   accepted -> TLS handshake, on a TLS port -> login, with `auth_file` -> client_open()
+ *   accepted -> PROXY header -> TLS handshake -> login -> client_open()
  *
- * Both together have ten seconds. Handshakes cost far more than requests, so they queue. In each
- * pass of the loop they get about as long as the clients had. Only so many are under way at once.
+ * Each step is only where its setting asks for it. All together have ten seconds. Handshakes cost
+ * far more than requests, so they queue. In each pass of the loop they get about as long as the
+ * clients had. Only so many are under way at once.
  */
 #pragma once
 

@@ -30,6 +30,7 @@ struct listener_config {
     char *pool; /* the one that it serves alone, or NULL */
     int mode;   /* of a unix socket's file, or LISTEN_MODE_UNSET */
     bool tls;
+    bool proxy_protocol;
     int line;
 };
 

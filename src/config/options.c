@@ -152,7 +152,7 @@ void options_set_mirror(struct draft *draft, const char *text)
 
 #define LETTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz_"
 
-enum { OPTION_MODE, OPTION_TLS, OPTION_POOL, MODE_MAX = 0777 };
+enum { OPTION_MODE, OPTION_TLS, OPTION_POOL, OPTION_PROXY_PROTOCOL, MODE_MAX = 0777 };
 
 static const char *store_mode(struct listener_config *listener, const char *value)
 {
@@ -172,13 +172,15 @@ static const char *store_listener_option(void *owner, size_t option, const char 
         return store_mode(listener, value);
     if (option == OPTION_TLS)
         return value_boolean(value, &listener->tls);
+    if (option == OPTION_PROXY_PROTOCOL)
+        return value_boolean(value, &listener->proxy_protocol);
     listener->pool = xstrdup(value);
     return value_word(value);
 }
 
 static const struct option_set listen_options = {
-    (const char *const[]){"mode", "tls", "pool", NULL},
-    "address, then pool=, tls= or mode=", store_listener_option};
+    (const char *const[]){"mode", "tls", "pool", "proxy_protocol", NULL},
+    "address, then pool=, tls=, proxy_protocol= or mode=", store_listener_option};
 static const struct option_set admin_options = {
     (const char *const[]){"mode", "tls", NULL},
     "address, then tls= or mode=", store_listener_option};

@@ -258,8 +258,9 @@ static void serve_ports(const struct ports *ports)
     FOR_EACH_PORT (port, *ports) {
         const char *pool = port->line->pool;
         if (!port->is_admin)
-            client_ports[count++] = (struct client_port){
-                port->socket, pool ? config_pool_space(pool) : 0, port->line->tls};
+            client_ports[count++] =
+                (struct client_port){port->socket, pool ? config_pool_space(pool) : 0,
+                                     port->line->tls, port->line->proxy_protocol};
         else if (!port->admin)
             port->admin = admin_start(listeners.base, port->socket, port->line->address.host,
                                       listeners.status, listeners.reload);
@@ -274,6 +275,7 @@ static void serve_ports(const struct ports *ports)
 static bool same_service(const struct port *a, const struct port *b)
 {
     return a->is_admin == b->is_admin && a->line->tls == b->line->tls &&
+           a->line->proxy_protocol == b->line->proxy_protocol &&
            strcmp(a->line->pool ? a->line->pool : "", b->line->pool ? b->line->pool : "") == 0;
 }
 
@@ -300,7 +302,8 @@ static void log_changes(const struct ports *before, const struct ports *after)
     FOR_EACH_PORT (port, *after) {
         const char *pool = port->line->pool;
         if (!port->is_admin && is_new_line(port, after, before, false))
-            log_info("serving on %s%s%s%s with %u worker%s", port->line->address.text,
+            log_info("serving on %s%s%s%s%s with %u worker%s", port->line->address.text,
+                     port->line->proxy_protocol ? " behind a PROXY header" : "",
                      port->line->tls ? " over TLS" : "", pool ? " for pool " : "", pool ? pool : "",
                      workers, workers == 1 ? "" : "s");
     }

@@ -9,16 +9,21 @@
 #define PROCESS_PREFIX "pid:"
 enum { MAPPED_PREFIX_LENGTH = 12 };
 
+struct peer peer_from_ip(int family, const void *host, uint16_t port)
+{
+    struct peer peer = {.host.s6_addr = {[10] = 0xff, 0xff}, .port = port, .kind = PEER_IP};
+    size_t start = family == AF_INET6 ? 0 : MAPPED_PREFIX_LENGTH;
+    memcpy(peer.host.s6_addr + start, host, sizeof peer.host - start);
+    return peer;
+}
+
 static struct peer from_endpoint(const struct endpoint *endpoint)
 {
     const struct sockaddr_in *v4 = (const void *)&endpoint->storage;
     const struct sockaddr_in6 *v6 = (const void *)&endpoint->storage;
     if (endpoint->storage.ss_family == AF_INET6)
-        return (struct peer){.host = v6->sin6_addr, .port = ntohs(v6->sin6_port), .kind = PEER_IP};
-    struct peer peer = {
-        .host.s6_addr = {[10] = 0xff, 0xff}, .port = ntohs(v4->sin_port), .kind = PEER_IP};
-    memcpy(peer.host.s6_addr + MAPPED_PREFIX_LENGTH, &v4->sin_addr, sizeof v4->sin_addr);
-    return peer;
+        return peer_from_ip(AF_INET6, &v6->sin6_addr, ntohs(v6->sin6_port));
+    return peer_from_ip(AF_INET, &v4->sin_addr, ntohs(v4->sin_port));
 }
 
 struct peer peer_of(int socket)
@@ -33,21 +38,34 @@ struct peer peer_of(int socket)
     return (struct peer){.process = (uint32_t)owner.pid, .user = owner.uid, .kind = PEER_PROCESS};
 }
 
+struct peer peer_local(int socket)
+{
+    struct endpoint local = {.length = sizeof local.storage};
+    if (getsockname(socket, (struct sockaddr *)&local.storage, &local.length) != 0 ||
+        local.storage.ss_family == AF_UNIX)
+        return (struct peer){.kind = PEER_UNKNOWN};
+    return from_endpoint(&local);
+}
+
+struct peer_text peer_host(const struct peer *peer)
+{
+    struct peer_text host;
+    if (IN6_IS_ADDR_V4MAPPED(&peer->host))
+        inet_ntop(AF_INET, peer->host.s6_addr + MAPPED_PREFIX_LENGTH, host.text, sizeof host.text);
+    else
+        inet_ntop(AF_INET6, &peer->host, host.text, sizeof host.text);
+    return host;
+}
+
 struct peer_text peer_address(const struct peer *peer)
 {
     struct peer_text address = {"unknown"};
-    char host[INET6_ADDRSTRLEN];
-    if (peer->kind == PEER_PROCESS) {
+    if (peer->kind == PEER_PROCESS)
         snprintf(address.text, sizeof address.text, PROCESS_PREFIX "%u", peer->process);
-    } else if (peer->kind == PEER_IP && IN6_IS_ADDR_V4MAPPED(&peer->host)) {
-        inet_ntop(AF_INET, peer->host.s6_addr + MAPPED_PREFIX_LENGTH, host, sizeof host);
-        snprintf(address.text, sizeof address.text, "%s:%u", host, peer->port);
-    } else if (peer->kind == PEER_IP) {
-        inet_ntop(AF_INET6, &peer->host, host, sizeof host);
-        snprintf(address.text, sizeof address.text, "[%s]:%u", host, peer->port);
-    }
-    if (peer->kind == PEER_IP && peer->port == 0)
-        *strrchr(address.text, ':') = '\0';
+    else if (peer->kind == PEER_IP)
+        snprintf(address.text, sizeof address.text,
+                 IN6_IS_ADDR_V4MAPPED(&peer->host) ? "%.*s:%u" : "[%.*s]:%u", INET6_ADDRSTRLEN,
+                 peer_host(peer).text, peer->port);
     return address;
 }
 

@@ -29,6 +29,15 @@ struct peer_text {
 /* PEER_UNKNOWN if the connection has been reset. */
 struct peer peer_of(int socket);
 
+/* This end of the connection. PEER_UNKNOWN on a unix socket. */
+struct peer peer_local(int socket);
+
+/* `family` is AF_INET or AF_INET6, and `host` is in network order. */
+struct peer peer_from_ip(int family, const void *host, uint16_t port);
+
+/* For PEER_IP: the address without its port. */
+struct peer_text peer_host(const struct peer *peer);
+
 /* One word: HOST:PORT, HOST for port 0, or pid:N on a unix socket. */
 struct peer_text peer_address(const struct peer *peer);
 

@@ -68,6 +68,11 @@ ssize_t socket_read(int socket, char *buffer, size_t capacity)
     return outcome_of(recv(socket, buffer, capacity, 0));
 }
 
+ssize_t socket_peek(int socket, char *buffer, size_t capacity)
+{
+    return outcome_of(recv(socket, buffer, capacity, MSG_PEEK));
+}
+
 ssize_t socket_read_two(int socket, struct iovec first, struct iovec second)
 {
     struct iovec pieces[] = {first, second};

@@ -24,6 +24,9 @@ void socket_name_peer(int socket, char name[PEER_NAME_SIZE]);
 /* Returns how many bytes it read, or one of the results above. */
 ssize_t socket_read(int socket, char *buffer, size_t capacity);
 
+/* Like socket_read(), but leaves the bytes to be read again. */
+ssize_t socket_peek(int socket, char *buffer, size_t capacity);
+
 /* Like socket_read(), but fills `first` before `second`. */
 ssize_t socket_read_two(int socket, struct iovec first, struct iovec second);
 

@@ -56,6 +56,7 @@
     X(DROPPED_MEMORY_LIMIT, "clients_dropped_total", "reason=\"memory_limit\"", "")                \
     X(DROPPED_LINE_LENGTH, "clients_dropped_total", "reason=\"line_length\"", "")                  \
     X(DROPPED_PROTOCOL, "clients_dropped_total", "reason=\"protocol\"", "")                        \
+    X(DROPPED_PROXY_HEADER, "clients_dropped_total", "reason=\"proxy_header\"", "")                \
     X(DROPPED_TLS, "clients_dropped_total", "reason=\"tls\"", "")                                  \
     X(DROPPED_LOGIN, "clients_dropped_total", "reason=\"login\"", "")                              \
     X(LOGINS_FAILED, "logins_failed_total", "", "Logins with a wrong user or password.")           \

@@ -24,6 +24,7 @@
 
 /* These numbers are the format's own. */
 enum kind { KIND_CLIENT, KIND_DRAINING, KIND_BEFORE_LOGIN, KIND_BEFORE_HANDSHAKE };
+enum { KIND_PROXIED = 4 }; /* added for a connection that has, or awaits, a PROXY header */
 
 /* A connection, as the upgrade state has it. */
 struct packed {
@@ -124,13 +125,32 @@ bool client_handoff_is_prepared(void)
     return threads_prepared > loops_worker_count();
 }
 
+static void peer_fields(struct fields f, struct peer *peer)
+{
+    bool is_known = peer->kind == PEER_IP;
+    FIELD(f, is_known);
+    peer->kind = is_known ? PEER_IP : PEER_UNKNOWN;
+    for (size_t i = 0; i < sizeof peer->host.s6_addr; i++)
+        FIELD(f, peer->host.s6_addr[i]);
+    FIELD(f, peer->port);
+}
+
 static void connection_fields(struct fields f, struct packed *packed)
 {
+    struct origin *origin = &packed->newcomer.origin;
+    bool is_proxied = packed->newcomer.needs_header || origin->destination.kind == PEER_IP;
+    unsigned kind = packed->kind | (is_proxied ? KIND_PROXIED : 0);
     FIELD(f, packed->newcomer.stream.socket);
     FIELD(f, packed->listener);
     FIELD(f, packed->newcomer.space);
     FIELD(f, packed->newcomer.login.number);
-    FIELD(f, packed->kind);
+    FIELD(f, kind);
+    packed->kind = kind & ~(unsigned)KIND_PROXIED;
+    if (kind & KIND_PROXIED) {
+        FIELD(f, packed->newcomer.needs_header);
+        peer_fields(f, &origin->source);
+        peer_fields(f, &origin->destination);
+    }
     span_field(f, &packed->state);
 }
 
@@ -191,6 +211,7 @@ static void pack_client(const struct client *client, struct client *contents, en
     pack_connection((struct newcomer){.stream = client->stream,
                                       .space = client->intake.throttle.sequence.space,
                                       .cohort = client->cohort,
+                                      .origin = {client->intake.peer, client->intake.destination},
                                       .login.number = client->login},
                     kind, &state);
 }
@@ -341,8 +362,9 @@ static void share_out(void *connections)
     struct packed packed;
     for (struct decoder in = {.rest = *(struct span *)connections};
          unpack_connection(&in, &packed);) {
-        struct client_port earlier = {listeners_renumber((int)packed.listener - 1),
-                                      packed.newcomer.space, packed.newcomer.needs_handshake};
+        struct client_port earlier = {.socket = listeners_renumber((int)packed.listener - 1),
+                                      .space = packed.newcomer.space,
+                                      .tls = packed.newcomer.needs_handshake};
         packed.may_stay = acceptor_readmit(earlier, &packed.newcomer.cohort);
         loop_send(acceptor_assign(), resume_connection, &packed, sizeof packed);
     }

@@ -144,7 +144,7 @@ REFUSED = [
     (in_proxy("listen = h:1 pool=p POOL=p"), 2, "given twice"),
     (in_proxy("listen = h:1 pol=p") + OTHER, 2, 'listen option "pol"; did you mean "pool"?'),
     (in_proxy("listen = /s pol=p mode=0660"), 2, 'listen option "pol"'),
-    (in_proxy("listen = /s mode=0660 p"), 2, "then pool=, tls= or mode="),
+    (in_proxy("listen = /s mode=0660 p"), 2, "then pool=, tls=, proxy_protocol= or mode="),
     (in_proxy("listen = pool=p"), 2, "bad address"),
     (in_proxy("listen = h:1 mode=0660"), 2, "only for a unix socket"),
     (in_proxy("listen = /s mode=0680"), 2, "octal mode"),

@@ -51,7 +51,7 @@ found = {"descriptors": {"program": int(program)}}
 for number in os.listdir("/proc/self/fd"):
     path = f"/proc/self/fd/{number}"
     target = os.readlink(path) if os.path.exists(path) and int(number) > 2 else ""
-    if target.startswith("/memfd:mcring-"):
+    if target.startswith(("/memfd:mcring-parcel", "/memfd:mcring-journal")):
         name = target.split("-")[1].split()[0]
         found[name] = base64.b64encode(open(path, "rb").read()).decode()
     elif target.startswith("socket:"):
