@@ -18,7 +18,7 @@ static const struct subcommand {
      "Print the owner of each KEY, or of each line of standard input."},
     {"ring", cli_ring, "FILE", "Show each server's share of the keys."},
     {"plan", cli_plan, "[--json] OLD NEW", "Show what share of the keys a change would move."},
-    {"import", cli_import, "FILE.yml [POOL]", "Translate a twemproxy file, or one POOL of it."},
+    {"import", cli_import, "FILE [POOL|ROUTE]", "Translate a twemproxy or mcrouter file."},
     {"status", cli_status, "[--json] [ADMIN]",
      "Say what is wrong with a running proxy; exit 1 if anything is."},
     {"top", cli_top, "[--once] [ADMIN]", "Show its servers, clients and keys, live."},

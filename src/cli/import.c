@@ -1,10 +1,14 @@
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/alloc.h"
 #include "cli/commands.h"
+#include "cli/mcrouter/document.h"
+#include "cli/mcrouter/output.h"
 #include "cli/translate.h"
+#include "config/file.h"
 #include "config/values.h"
 
 static void refuse_choice(const struct twemproxy_file *file, const char *wanted,
@@ -86,23 +90,40 @@ static char *import_pools(const struct twemproxy_file *file, const char *wanted,
     return text;
 }
 
+static char *import_file(struct source *source, const char *wanted)
+{
+    size_t length = 0;
+    char *text = file_read(source->path, &length);
+    char *result = NULL;
+    if (!text) {
+        report_unreadable(source, errno);
+    } else if (document_is_mcrouters(text, length)) {
+        result = mcrouter_import(source, text, length, wanted);
+    } else {
+        struct twemproxy_file file;
+        if (twemproxy_read(&file, source, text, length))
+            result = import_pools(&file, wanted, source);
+        twemproxy_free(&file);
+    }
+    free(text);
+    return result;
+}
+
 int cli_import(int argc, char **argv)
 {
     char **operands =
-        cli_operands(argc, argv, 2, "import takes FILE.yml, and then at most one POOL");
+        cli_operands(argc, argv, 2, "import takes one FILE, and then at most one POOL or ROUTE");
     if (!operands)
         return STATUS_USAGE;
 
     struct config_report report = {0};
     struct source source = {.path = operands[0], .report = &report};
-    struct twemproxy_file file;
-    char *text = twemproxy_read(&file, &source) ? import_pools(&file, operands[1], &source) : NULL;
+    char *text = import_file(&source, operands[1]);
     int status = text ? STATUS_SUCCESS : STATUS_FAILURE;
 
     cli_print_report(&report, status == STATUS_SUCCESS);
     if (text)
         fputs(text, stdout);
     free(text);
-    twemproxy_free(&file);
     return status;
 }

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
-#include "config/builder.h"
+#include "cli/ini_writer.h"
 #include "config/values.h"
 
 static const struct {
@@ -40,11 +40,9 @@ static const char *const hashes[] = {"fnv1a_64", "fnv1_64",       "fnv1a_32", "f
                                      "crc16",    "crc32",         "crc32a",   "hsieh",   "murmur",
                                      "jenkins",  "one_at_a_time", NULL};
 
-/* Every line goes to the draft as well, so that what is printed is known to pass `check`. */
 struct translation {
     const struct twemproxy_pool *pool;
-    struct draft draft;
-    FILE *out;
+    struct ini_writer ini;
 };
 
 struct fleet_entry {
@@ -57,14 +55,14 @@ struct fleet_entry {
 static const char *look_up(struct translation *to, const char *name)
 {
     const char *value = NULL;
-    to->draft.line = to->pool->line;
+    to->ini.draft.line = to->pool->line;
     for (size_t i = 0; i < to->pool->entry_count; i++) {
         const struct twemproxy_entry *entry = &to->pool->entries[i];
         if (strcmp(entry->name, name) != 0)
             continue;
-        to->draft.line = entry->line;
+        to->ini.draft.line = entry->line;
         if (value) {
-            draft_error(&to->draft, "%s is given twice: remove one", name);
+            draft_error(&to->ini.draft, "%s is given twice: remove one", name);
             break;
         }
         value = entry->value;
@@ -72,27 +70,10 @@ static const char *look_up(struct translation *to, const char *name)
     return value;
 }
 
-static void emit(struct translation *to, const char *name, const char *value)
+static void open_section(struct translation *to, const char *word, const char *name)
 {
-    fprintf(to->out, "%s = %s\n", name, value);
-    builder_set(&to->draft, name, value);
-}
-
-static void emit_and_free(struct translation *to, const char *name, char *value)
-{
-    emit(to, name, value);
-    free(value);
-}
-
-static void emit_heading(struct translation *to, const char *word, const char *name)
-{
-    char *quoted = value_quote(name);
-    char *heading = xasprintf("%s%s%s", word, *name ? " " : "", quoted);
-    fprintf(to->out, "\n[%s]\n", heading);
-    to->draft.line = to->pool->line;
-    builder_open_section(&to->draft, heading);
-    free(heading);
-    free(quoted);
+    to->ini.draft.line = to->pool->line;
+    ini_heading(&to->ini, word, name);
 }
 
 /* Cuts `text` at its last `separator`, and returns what followed it or NULL. */
@@ -118,7 +99,8 @@ static void translate_listen(struct translation *to, bool own_port)
 {
     const char *listen = look_up(to, "listen");
     if (!listen && own_port)
-        draft_error(&to->draft, "pool \"%s\" has no listen, so no client could reach it: add one",
+        draft_error(&to->ini.draft,
+                    "pool \"%s\" has no listen, so no client could reach it: add one",
                     to->pool->name);
     if (!listen)
         return;
@@ -127,11 +109,11 @@ static void translate_listen(struct translation *to, bool own_port)
     char *address = bracketed(value_trim(text));
     char *pool = value_quote(to->pool->name);
     if (strpbrk(address, BLANKS) || (mode && strpbrk(mode, BLANKS)))
-        draft_error(&to->draft, "listen: an address cannot hold a space");
+        draft_error(&to->ini.draft, "listen: an address cannot hold a space");
     else
-        emit_and_free(to, "listen",
-                      xasprintf("%s%s%s%s%s", address, own_port ? " pool=" : "",
-                                own_port ? pool : "", mode ? " mode=" : "", mode ? mode : ""));
+        ini_set_and_free(&to->ini, "listen",
+                         xasprintf("%s%s%s%s%s", address, own_port ? " pool=" : "",
+                                   own_port ? pool : "", mode ? " mode=" : "", mode ? mode : ""));
     free(pool);
     free(address);
     free(text);
@@ -144,7 +126,7 @@ static uint64_t look_up_limit(struct translation *to, const char *name)
     uint64_t limit = 0;
     const char *problem = text ? value_count(text, &limit) : NULL;
     if (problem)
-        draft_error(&to->draft, "%s: \"%s\" %s", name, text, problem);
+        draft_error(&to->ini.draft, "%s: \"%s\" %s", name, text, problem);
     return limit;
 }
 
@@ -152,9 +134,9 @@ static void translate_choice(struct translation *to, const char *name, const cha
 {
     const char *value = look_up(to, name);
     if (!value || value_is_among(value, choices))
-        emit(to, name, value ? value : choices[0]);
+        ini_set(&to->ini, name, value ? value : choices[0]);
     else
-        report_unknown(&to->draft.source, to->draft.line, name, value, choices);
+        report_unknown(&to->ini.draft.source, to->ini.draft.line, name, value, choices);
 }
 
 /* Reads `HOST:PORT:WEIGHT [NAME]` or `/PATH:WEIGHT [NAME]`, cutting `text` up. */
@@ -204,11 +186,11 @@ static void translate_servers(struct translation *to)
         if (strcmp(entry->name, "servers") != 0)
             continue;
         char *text = xstrdup(entry->value);
-        to->draft.line = fleet[count].line = entry->line;
+        to->ini.draft.line = fleet[count].line = entry->line;
         if (read_server(value_trim(text), &fleet[count]))
             count++;
         else
-            draft_error(&to->draft,
+            draft_error(&to->ini.draft,
                         "\"%s\" is not HOST:PORT:WEIGHT [NAME] or /PATH:WEIGHT [NAME], with a "
                         "weight of 1 or more",
                         entry->value);
@@ -216,10 +198,10 @@ static void translate_servers(struct translation *to)
     }
 
     qsort(fleet, count, sizeof *fleet, compare_servers);
-    fputs("# Names, weights and the order of these lines decide where keys go.\n", to->out);
+    fputs("# Names, weights and the order of these lines decide where keys go.\n", to->ini.out);
     for (size_t i = 0; i < count; i++) {
-        to->draft.line = fleet[i].line;
-        emit_and_free(to, "server", fleet[i].setting);
+        to->ini.draft.line = fleet[i].line;
+        ini_set_and_free(&to->ini, "server", fleet[i].setting);
         free(fleet[i].name);
     }
     free(fleet);
@@ -238,10 +220,10 @@ static void report_untranslated(struct translation *to)
             index++;
         /* It could be a misspelt `hash`, and guessing would empty a cache. */
         if (!names[index])
-            report_unknown(&to->draft.source, entry->line, "setting", entry->name, names);
+            report_unknown(&to->ini.draft.source, entry->line, "setting", entry->name, names);
         else if (known[index].left_out)
-            report_warning(&to->draft.source, entry->line, "%s has no counterpart: %s", entry->name,
-                           known[index].left_out);
+            report_warning(&to->ini.draft.source, entry->line, "%s has no counterpart: %s",
+                           entry->name, known[index].left_out);
     }
 }
 
@@ -250,41 +232,42 @@ static void refuse_foreign_pool(struct translation *to)
     const char *redis = look_up(to, "redis");
     bool is_redis = false;
     if (redis && (value_boolean(redis, &is_redis) || is_redis))
-        draft_error(&to->draft,
+        draft_error(&to->ini.draft,
                     "this is a Redis pool, and mcring speaks only memcached's protocol");
 
     const char *distribution = look_up(to, "distribution");
     if (distribution && strcmp(distribution, "random") == 0)
-        draft_error(&to->draft, "the random distribution gives a key no owner, so there is no "
-                                "placement to keep: list the servers in a new file instead");
+        draft_error(&to->ini.draft, "the random distribution gives a key no owner, so there is no "
+                                    "placement to keep: list the servers in a new file instead");
 }
 
 static void translate_proxy(struct translation *to, const struct selection *selection)
 {
     to->pool = selection->pools[0];
-    emit_heading(to, "proxy", "");
+    open_section(to, "proxy", "");
     for (size_t i = 0; i < selection->count; i++) {
         to->pool = selection->pools[i];
         translate_listen(to, selection->own_ports);
     }
-    fputs("# twemproxy refuses flush_all. With yes, any client can empty every server.\n", to->out);
-    emit(to, "flush_all", "no");
+    fputs("# twemproxy refuses flush_all. With yes, any client can empty every server.\n",
+          to->ini.out);
+    ini_set(&to->ini, "flush_all", "no");
 }
 
 static void translate_pool(struct translation *to)
 {
-    emit_heading(to, "pool", to->pool->name);
+    open_section(to, "pool", to->pool->name);
     translate_choice(to, "distribution", distributions);
     translate_choice(to, "hash", hashes);
     const char *tag = look_up(to, "hash_tag");
     if (tag)
-        emit_and_free(to, "hash_tag", value_quote(tag));
+        ini_set_and_free(&to->ini, "hash_tag", value_quote(tag));
 
     uint64_t timeout = look_up_limit(to, "timeout");
     if (timeout)
-        emit_and_free(to, "timeout", xasprintf("%" PRIu64 "ms", timeout));
+        ini_set_and_free(&to->ini, "timeout", xasprintf("%" PRIu64 "ms", timeout));
     else
-        draft_warning(&to->draft, "waiting for ever has no counterpart: timeout will be %s",
+        draft_warning(&to->ini.draft, "waiting for ever has no counterpart: timeout will be %s",
                       setting_find(SECTION_POOL, "timeout")->preset);
     translate_servers(to);
 }
@@ -300,31 +283,15 @@ static void for_each_pool(struct translation *to, const struct selection *select
 
 char *translate(const struct selection *selection, const char *path, struct config_report *report)
 {
-    char *text = NULL;
-    size_t length = 0;
-    struct translation to = {.out = allocated(open_memstream(&text, &length))};
-    builder_start(&to.draft, path, report);
-    fputs("# Places keys as the twemproxy pool of the same name does.\n", to.out);
+    struct translation to = {0};
+    ini_start(&to.ini, path, report);
+    fputs("# Places keys as the twemproxy pool of the same name does.\n", to.ini.out);
 
     for_each_pool(&to, selection, refuse_foreign_pool);
-    if (!to.draft.source.error_count) {
+    if (!to.ini.draft.source.error_count) {
         for_each_pool(&to, selection, report_untranslated);
         translate_proxy(&to, selection);
         for_each_pool(&to, selection, translate_pool);
     }
-    fclose(to.out);
-
-    bool translated = !to.draft.source.error_count;
-    struct config *config = builder_finish(&to.draft);
-    if (!config) {
-        if (translated)
-            report_error(&to.draft.source, 0,
-                         "the %s cannot be imported as it stands; note that a change to its "
-                         "servers or weights moves keys",
-                         selection->own_ports ? "file" : "pool");
-        free(text);
-        return NULL;
-    }
-    config_release(config);
-    return text;
+    return ini_finish(&to.ini, selection->own_ports ? "file" : "pool");
 }

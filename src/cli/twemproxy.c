@@ -1,12 +1,10 @@
 #include "cli/twemproxy.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <yaml.h>
 
 #include "base/alloc.h"
-#include "config/file.h"
 
 struct cursor {
     struct source *source;
@@ -95,22 +93,16 @@ static void read_pools(struct cursor *cursor, struct twemproxy_file *file)
         report_error(cursor->source, 1, "the file has no pool");
 }
 
-bool twemproxy_read(struct twemproxy_file *file, struct source *source)
+bool twemproxy_read(struct twemproxy_file *file, struct source *source, const char *text,
+                    size_t length)
 {
     *file = (struct twemproxy_file){0};
-    size_t length = 0;
-    char *text = file_read(source->path, &length);
-    if (!text) {
-        report_unreadable(source, errno);
-        return false;
-    }
     struct cursor cursor = {.source = source};
     allocated(yaml_parser_initialize(&cursor.parser) ? &cursor.parser : NULL);
     yaml_parser_set_input_string(&cursor.parser, (const unsigned char *)text, length);
     read_pools(&cursor, file);
     yaml_event_delete(&cursor.event);
     yaml_parser_delete(&cursor.parser);
-    free(text);
     return !source->error_count;
 }
 

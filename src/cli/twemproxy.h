@@ -24,6 +24,7 @@ struct twemproxy_file {
     size_t pool_count;
 };
 
-/* Reads the file at `source->path`, or reports why not. Free `file` either way. */
-bool twemproxy_read(struct twemproxy_file *file, struct source *source);
+/* Reads the file's text, or reports why not. Free `file` either way. */
+bool twemproxy_read(struct twemproxy_file *file, struct source *source, const char *text,
+                    size_t length);
 void twemproxy_free(struct twemproxy_file *file);

@@ -94,9 +94,9 @@ static void pool_weigh_shares(struct pool *pool)
     double total = 0;
     for (size_t i = 0; i < pool->node_count; i++)
         total += (double)pool->nodes[i].weight;
-    double turned_away = pool->config->placement.distribution == DISTRIBUTION_CH3;
-    for (unsigned i = 1; i < CH3_TRIES; i++)
-        turned_away *= 1 - total / WEIGHT_UNIT / (double)pool->node_count;
+    double turned_away = 0;
+    if (pool->config->placement.distribution == DISTRIBUTION_CH3)
+        turned_away = mcrouter_ch3_share_unplaced(total / WEIGHT_UNIT / (double)pool->node_count);
     for (struct node *node = pool->nodes; node < pool->nodes + pool->node_count; node++)
         node->share = turned_away * node->share + (1 - turned_away) * (double)node->weight / total;
 }

@@ -7,7 +7,7 @@
 
 #include "ring/spooky.h"
 
-enum { LEVELS_MAX = 23, TREE_TRIES = 32 };
+enum { LEVELS_MAX = 23, TREE_TRIES = 32, CH3_TRIES = 32 };
 #define MURMUR_SEED UINT64_C(4193360111)
 #define MURMUR_FACTOR UINT64_C(0xc6a4a7935bd1e995)
 #define DRAW_SEED 0xface2014
@@ -115,6 +115,14 @@ uint32_t mcrouter_ch3(const struct ring_node *nodes, size_t count, const char *k
 double mcrouter_ch3_draw(const char *key, size_t length)
 {
     return spooky_hash32(key, length_before_stop(key, length), DRAW_SEED) / 0x1p32;
+}
+
+double mcrouter_ch3_share_unplaced(double mean_weight)
+{
+    double share = 1;
+    for (unsigned i = 1; i < CH3_TRIES; i++)
+        share *= 1 - mean_weight;
+    return share;
 }
 
 uint32_t mcrouter_crc32(const char *key, size_t length)

@@ -43,7 +43,7 @@ def test_version_is_the_package_version():
         ("check", "one FILE"),
         ("check a b", "one FILE"),
         ("check -c a", "unknown option -c"),
-        ("import", "FILE.yml"),
+        ("import", "one FILE"),
         ("import a b c", "at most one POOL"),
     ],
 )

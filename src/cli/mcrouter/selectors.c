@@ -1,0 +1,171 @@
+#include "cli/mcrouter/selectors.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/alloc.h"
+
+/* An object from routing prefix to route, for the caller to release. */
+static json_t *routes_by_alias(struct document *document, json_t *routes)
+{
+    json_t *by_alias = allocated(json_object());
+    json_object_update(by_alias, routes);
+    size_t index, place;
+    json_t *entry, *alias;
+    json_array_foreach (routes, index, entry) {
+        json_t *route = json_object_get(entry, "route");
+        json_t *aliases = document_member(document, entry, "aliases", JSON_ARRAY);
+        if (!route || !json_string_value(json_array_get(aliases, 0)))
+            document_error(document, document_line(document, entry),
+                           "each of the routes needs aliases and a route");
+        json_array_foreach (aliases, place, alias)
+            json_object_set(by_alias, json_string_value(alias), route);
+    }
+    return by_alias;
+}
+
+static json_t *choose_among(struct document *document, json_t *routes, const char *wanted)
+{
+    json_t *by_alias = routes_by_alias(document, routes);
+    const char **aliases = xcalloc(json_object_size(by_alias) + 1, sizeof *aliases);
+    size_t count = 0;
+    const char *alias, *other = NULL;
+    json_t *route;
+    json_object_foreach (by_alias, alias, route) {
+        aliases[count++] = alias;
+        if (!other && !json_equal(route, json_object_get(by_alias, aliases[0])))
+            other = alias;
+    }
+
+    int line = document_line(document, routes);
+    alias = wanted ? wanted : aliases[0];
+    route = json_object_get(by_alias, alias);
+    if (count == 0)
+        document_error(document, line, "routes holds no route");
+    else if (!route)
+        report_unknown(document->source, line, "routing prefix", wanted, aliases);
+    else if (other && !wanted)
+        document_error(document, line,
+                       "routing prefixes such as %s and %s have no counterpart: after the file, "
+                       "name the one that mcrouter has as --route-prefix",
+                       aliases[0], other);
+    else
+        document_warning(document, line,
+                         "routing prefixes have no counterpart: mcring takes %s or any other as "
+                         "part of the key, so clients must leave them out",
+                         alias);
+    free(aliases);
+    json_decref(by_alias);
+    return route;
+}
+
+static json_t *choose_route(struct document *document, const char *wanted)
+{
+    json_t *root = document->root;
+    json_t *route = json_object_get(root, "route");
+    json_t *routes = json_object_get(root, "routes");
+    json_t *macros = json_object_get(root, "macros");
+    document_report_unread(document, root, "pools named_handles route routes macros");
+    if (json_object_size(macros) + json_array_size(macros) > 0 || json_is_string(macros))
+        document_error(document, document_line(document, macros),
+                       "macros are not expanded here: import what mcrouter answers to `get "
+                       "__mcrouter__.preprocessed_config`");
+    else if (!route == !routes)
+        document_error(document, document_line(document, root),
+                       "an mcrouter file has either route or routes");
+    else if (routes)
+        return choose_among(document, routes, wanted);
+    else if (wanted)
+        document_error(document, document_line(document, route),
+                       "the file has only this route to import: leave out \"%s\"", wanted);
+    return route;
+}
+
+/* The route that keys with this prefix would take without it; NULL for the wildcard. */
+static json_t *route_behind(json_t *policies, const char *prefix)
+{
+    for (size_t length = strlen(prefix) - 1; length > 0; length--)
+        if (json_object_getn(policies, prefix, length))
+            return json_object_getn(policies, prefix, length);
+    return NULL;
+}
+
+static struct key_class *add_class(struct key_classes *classes, const struct storage *storage)
+{
+    classes->list = xreallocarray(classes->list, classes->count + 1, sizeof *classes->list);
+    classes->list[classes->count] = (struct key_class){*storage, allocated(json_object())};
+    return &classes->list[classes->count++];
+}
+
+static void add_prefix(struct key_classes *classes, const struct storage *storage,
+                       const char *prefix)
+{
+    size_t i = 0;
+    while (i < classes->count && !storage_equals(&classes->list[i].storage, storage))
+        i++;
+    struct key_class *class = i < classes->count ? &classes->list[i] : add_class(classes, storage);
+    json_object_set_new(class->prefixes, prefix, json_integer(storage->line));
+}
+
+static void read_policies(struct key_classes *classes, struct router *router, json_t *policies,
+                          const struct storage *rest)
+{
+    const struct source *source = router->document->source;
+    const char *prefix;
+    json_t *route;
+    json_object_foreach (policies, prefix, route) {
+        if (!*prefix)
+            continue;
+        size_t errors = source->error_count;
+        struct storage storage = storage_of(router, route);
+        json_t *shorter = route_behind(policies, prefix);
+        struct storage behind = shorter ? storage_of(router, shorter) : *rest;
+        if (source->error_count > errors || storage_equals(&storage, &behind))
+            continue;
+        if (storage.copy_count > 0)
+            add_prefix(classes, &storage, prefix);
+        else
+            document_error(router->document, storage.line,
+                           "this route keeps the keys that start with \"%s\" nowhere, and mcring "
+                           "would store them: remove it, and refuse them by a [rule]",
+                           prefix);
+    }
+}
+
+struct key_classes key_classes_read(struct document *document, const char *routing_prefix)
+{
+    struct key_classes classes = {0};
+    json_t *wildcard = choose_route(document, routing_prefix);
+    if (document->source->error_count)
+        return classes;
+    int line = document_line(document, wildcard);
+    struct router router;
+    router_init(&router, document);
+
+    json_t *policies = NULL;
+    const char *type = json_string_value(json_object_get(wildcard, "type"));
+    if (type && strcmp(type, "PrefixSelectorRoute") == 0) {
+        document_report_unread(document, wildcard, "policies wildcard");
+        policies = document_member(document, wildcard, "policies", JSON_OBJECT);
+        json_t *for_every_key = json_object_get(policies, "");
+        wildcard = for_every_key ? for_every_key : json_object_get(wildcard, "wildcard");
+    }
+
+    struct storage rest = storage_of(&router, wildcard);
+    read_policies(&classes, &router, policies, &rest);
+    if (rest.copy_count > 0)
+        add_class(&classes, &rest);
+    else if (classes.count > 0)
+        document_warning(document, line, "a key with none of these prefixes gets SERVER_ERROR");
+    else if (!document->source->error_count)
+        document_error(document, line, "this route stores no key on any server");
+    router_destroy(&router);
+    return classes;
+}
+
+void key_classes_free(struct key_classes *classes)
+{
+    for (size_t i = 0; i < classes->count; i++)
+        json_decref(classes->list[i].prefixes);
+    free(classes->list);
+}
