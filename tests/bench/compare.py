@@ -39,6 +39,9 @@ GROUPS = {
         "pipeline": Workload("-c 32 -d 32"),
         "multiget": Workload("-c 32 -w 100 -s 0"),
         "large": Workload("-c 16", data="-k 2000 -v 100000"),
+        "chunks": Workload("-c 16 -w 100 -s 0", data="-k 10000 -v 16000"),
+        "hot-large": Workload("-c 64 -s 1 -z 1.37", data="-k 2000 -v 100000"),
+        "skewed": Workload("-c 32 -d 16 -s 13 -z 1.23", data="-k 100000 -v 799"),
     },
     "more": {
         "mixed": Workload("-c 4 -s 0", background="-c 2 -w 100 -s 0", subjects=(*PEERS, "mcring")),
@@ -137,8 +140,6 @@ def one_round(subject: Process, workload: Workload, seconds: float, binary: bool
 def take_turns(
     subjects: dict[str, Process], workload: Workload, options: argparse.Namespace
 ) -> Rounds:
-    for subject in subjects.values():
-        fill(subject, workload)
     rounds: Rounds = {name: [] for name in subjects}
     for _ in range(options.rounds):
         for name, subject in subjects.items():
@@ -153,6 +154,8 @@ def measure(workload: Workload, options: argparse.Namespace) -> Rounds:
             rig.start_noise(stack)
         names = [name for name in workload.subjects if peer or name != "memcached"]
         subjects = {name: start_subject(stack, name, workload, peer) for name in names}
+        for subject in subjects.values():
+            fill(subject, workload)
         rounds = take_turns(subjects, workload, options)
     return rounds
 

@@ -61,6 +61,8 @@ def main() -> None:
                 rig.start_noise(stack)
             subjects = start_subjects(stack, options.memcached_proxy)
             if name != "idle":
+                for subject in subjects.values():
+                    compare.fill(subject, compare.WORKLOADS[name])
                 compare.report(name, compare.take_turns(subjects, compare.WORKLOADS[name], options))
                 continue
             for label, subject in subjects.items():
