@@ -1,5 +1,7 @@
 #include "backend/batch.h"
 
+#include "backend/duplicates.h"
+
 /* Longer lines save few system calls, and make memcached slower to begin its reply. */
 enum { MERGED_LINE_MAX = 2000 };
 
@@ -36,8 +38,34 @@ static void note_needs(struct batch *batch, const struct call *call)
     batch->needs_clock |= has_lifetime_adjusted(call) && command_has_date(call->command);
 }
 
+static void put_gets_in_order(struct batch *batch)
+{
+    if (!batch->gets[VERB_GET].head && !batch->gets[VERB_GETS].head)
+        return;
+    call_queue_join(&batch->ordered, &batch->gets[VERB_GET]);
+    call_queue_join(&batch->ordered, &batch->gets[VERB_GETS]);
+    memset(batch->positions_in_gets, 0, sizeof batch->positions_in_gets);
+}
+
+static bool add_if_duplicate(struct batch *batch, struct call *call)
+{
+    if (!batch->scope)
+        batch->scope = duplicates_new_scope();
+    struct call *original = duplicates_note(batch->scope, call);
+    if (!original)
+        return false;
+    /* The queue matters only if the original ends it. */
+    bool is_ordered =
+        !is_mergeable(call) || (batch->ordered.head && batch->ordered.tail == original);
+    call_queue_insert(is_ordered ? &batch->ordered : &batch->gets[call->command->verb], original,
+                      call);
+    return true;
+}
+
 void batch_add(struct batch *batch, struct call *call)
 {
+    if (add_if_duplicate(batch, call))
+        return;
     uint64_t *word = &batch->positions_in_gets[call->position % BATCH_FILTER_BITS / 64];
     uint64_t bit = UINT64_C(1) << call->position % 64;
     if (is_mergeable(call)) {
@@ -46,18 +74,15 @@ void batch_add(struct batch *batch, struct call *call)
         return;
     }
     if (*word & bit)
-        batch_seal(batch);
+        put_gets_in_order(batch);
     note_needs(batch, call);
     call_queue_push(&batch->ordered, call);
 }
 
 void batch_seal(struct batch *batch)
 {
-    if (!batch->gets[VERB_GET].head && !batch->gets[VERB_GETS].head)
-        return;
-    call_queue_join(&batch->ordered, &batch->gets[VERB_GET]);
-    call_queue_join(&batch->ordered, &batch->gets[VERB_GETS]);
-    memset(batch->positions_in_gets, 0, sizeof batch->positions_in_gets);
+    put_gets_in_order(batch);
+    batch->scope = 0;
 }
 
 void batch_take(struct batch *batch, struct call_queue *calls)
@@ -74,18 +99,28 @@ void batch_put_back(struct batch *batch, struct call_queue calls)
         note_needs(batch, call);
 }
 
+static struct call *next_to_write(const struct call *call)
+{
+    struct call *next = call->next;
+    while (next && next->is_duplicate)
+        next = next->next;
+    return next;
+}
+
 /* Returns the first call that is not on the line. */
 static struct call *write_merged(struct call *call, struct outbuf *out)
 {
     enum verb verb = call->command->verb;
     char *start = outbuf_reserve(out, MERGED_LINE_MAX + COMMAND_LINE_MAX);
     char *end = mempcpy(start, verbs[verb].name, verbs[verb].name_length);
-    for (bool last = false; !last; call = call->next) {
+    for (bool last = false; !last;) {
         call_prefetch_later(call);
         *end++ = ' ';
         end = mempcpy(end, call->command->key, call->command->key_length);
-        last = !call->next || call->next->command->verb != verb || end - start >= MERGED_LINE_MAX;
+        struct call *next = next_to_write(call);
+        last = !next || next->command->verb != verb || end - start >= MERGED_LINE_MAX;
         call->ends_line = last;
+        call = next;
     }
     outbuf_commit(out, text_put(end, "\r\n"));
     return call;
@@ -122,7 +157,7 @@ void batch_write(struct call *first, struct server_time time, struct outbuf *out
             call = write_merged(call, out);
         } else {
             write_alone(call, time, out);
-            call = call->next;
+            call = next_to_write(call);
         }
     }
 }

@@ -1,7 +1,7 @@
 /*
  * The calls that wait to be written to one server. memcached spends a system call on every get
  * command, so the gets are sent after the other commands, as one line. A write never passes a
- * get of its own key.
+ * get of its own key. A duplicate read stands right behind its original, and is not written.
  */
 #pragma once
 
@@ -15,6 +15,7 @@ struct batch {
     struct call_queue gets[2]; /* by verb: get, gets */
     struct call *trailers[2];  /* in each of those, the first call whose `ahead` is unset */
     unsigned lengths[2];
+    uint64_t scope; /* see duplicates.h; or 0 */
     bool has_meta;
     bool needs_clock; /* an expiry date must be capped, which takes the server's time */
     uint64_t positions_in_gets[BATCH_FILTER_BITS / 64]; /* a bit for each key's position */

@@ -29,14 +29,15 @@ struct call {
 
     /* The link sets these. */
     uint8_t outcome;
-    uint8_t kind;        /* of the reply */
-    bool sent : 1;       /* whether the server may have seen it */
-    bool ends_line : 1;  /* the last key of a merged get */
-    bool marked : 1;     /* the reply says that its item is stale or being refilled */
-    bool pinned : 1;     /* it holds its key's lock: see pins.h */
-    bool is_script : 1;  /* a question of the link's own: see handshake.h */
-    bool classic : 1;    /* it goes in the form that protocol/classic.h gives it */
-    struct block *reply; /* for the caller to release; a retrieval's lacks its END, or is NULL */
+    uint8_t kind;          /* of the reply */
+    bool sent : 1;         /* whether the server may have seen it */
+    bool ends_line : 1;    /* the last key of a merged get */
+    bool marked : 1;       /* the reply says that its item is stale or being refilled */
+    bool pinned : 1;       /* it holds its key's lock: see pins.h */
+    bool is_script : 1;    /* a question of the link's own: see handshake.h */
+    bool classic : 1;      /* it goes in the form that protocol/classic.h gives it */
+    bool is_duplicate : 1; /* of the call before it: see duplicates.h */
+    struct block *reply;   /* for the caller to release; a retrieval's lacks its END, or is NULL */
     uint64_t queued_at;
     struct call *next;
     const void *ahead; /* a later call, only to be prefetched; or NULL */
@@ -72,6 +73,15 @@ static inline void call_queue_push(struct call_queue *queue, struct call *call)
     call->next = NULL;
     *(queue->head ? &queue->tail->next : &queue->head) = call;
     queue->tail = call;
+}
+
+static inline void call_queue_insert(struct call_queue *queue, struct call *before,
+                                     struct call *call)
+{
+    call->next = before->next;
+    before->next = call;
+    if (queue->tail == before)
+        queue->tail = call;
 }
 
 static inline struct call *call_queue_pop(struct call_queue *queue)

@@ -217,7 +217,7 @@ static void deliver_replies(struct link *link)
             tally_add(&link->lane->error_replies, 1);
         link->expects_large_value = block_footprint(call->reply) > LARGE_VALUE;
         size_t size = block_footprint(call->reply) + block_footprint(call->value);
-        if (size > LARGE_VALUE)
+        if (size > LARGE_VALUE && !call->is_duplicate)
             timing_note_bulk(&link->timing, link->lane, size);
         finish_call(link, call, OUTCOME_ANSWERED);
     }
@@ -470,7 +470,7 @@ void link_send(struct server *server, struct call *call)
 {
     struct lane *lane = lane_with_link(server);
     call->queued_at = clock_now();
-    call->sent = false;
+    call->sent = call->ends_line = false;
     tally_add(&lane->requests, 1);
     tally_add(&lane->queue_depth, 1);
     lane->link->timeout = call->timeout;

@@ -4,6 +4,7 @@
 #include <sys/param.h>
 
 #include "backend/dial.h"
+#include "backend/duplicates.h"
 #include "protocol/cas.h"
 
 enum { STATS_REPLY_LIMIT = 256 << 10, SCRIPT_REPLY_LIMIT = 1024 };
@@ -11,6 +12,10 @@ enum { STATS_REPLY_LIMIT = 256 << 10, SCRIPT_REPLY_LIMIT = 1024 };
 static void answer_first(struct matcher *matcher)
 {
     call_queue_push(&matcher->answered, call_queue_pop(&matcher->awaited));
+    while (matcher->awaited.head && matcher->awaited.head->is_duplicate) {
+        duplicates_share_reply(matcher->awaited.head, matcher->answered.tail);
+        call_queue_push(&matcher->answered, call_queue_pop(&matcher->awaited));
+    }
     if (matcher->awaited.head)
         call_prefetch_later(matcher->awaited.head);
 }

@@ -79,6 +79,54 @@ START_TEST(a_write_never_passes_a_get_of_its_key)
     ck_assert_str_eq(send_batch(), "get a b\r\ndelete a\r\nget a\r\n");
 }
 
+START_TEST(equal_reads_are_sent_once_and_share_the_reply)
+{
+    struct call *reads[] = {add(VERB_GET, "a", ""), add(VERB_GET, "b", ""), add(VERB_GET, "a", ""),
+                            add(VERB_GET, "b", ""), add(VERB_GET, "a", "")};
+    ck_assert_str_eq(send_batch(), "get a b\r\n");
+    const char *replies = "VALUE a 0 1\r\nx\r\nEND\r\n";
+    ck_assert(feed(replies, strlen(replies)));
+    ck_assert_ptr_null(matcher.awaited.head);
+    assert_reply(reads[0], "VALUE a 0 1\r\nx\r\n");
+    for (size_t i = 1; i < ARRAY_LENGTH(reads); i++) {
+        ck_assert_int_eq(reads[i]->kind, i % 2 ? REPLY_END : REPLY_VALUE);
+        ck_assert_ptr_eq(reads[i]->reply, i % 2 ? NULL : reads[0]->reply);
+    }
+}
+
+START_TEST(a_read_shares_nothing_across_a_write_or_with_a_batch_that_is_sent)
+{
+    add(VERB_MG, "a", " v");
+    add(VERB_DELETE, "a", "");
+    add(VERB_MG, "a", " v");
+    ck_assert_str_eq(send_batch(), "mg a v\r\ndelete a\r\nmg a v\r\n");
+    matcher = (struct matcher){0};
+    add(VERB_MG, "a", " v");
+    ck_assert_str_eq(send_batch(), "mg a v\r\n");
+}
+
+START_TEST(a_write_of_another_key_does_not_part_equal_reads)
+{
+    add(VERB_GET, "b", "");
+    add(VERB_GET, "a", "");
+    add(VERB_DELETE, "b", "");
+    add(VERB_GET, "a", "");
+    add(VERB_GET, "c", "");
+    add(VERB_DELETE, "a", "");
+    add(VERB_GET, "a", "");
+    ck_assert_str_eq(send_batch(), "get b a\r\ndelete b\r\ndelete a\r\nget c a\r\n");
+}
+
+START_TEST(reads_that_differ_are_each_sent)
+{
+    add(VERB_MG, "m", " v");
+    add(VERB_MG, "m", " s");
+    add(VERB_GET, "a", "");
+    add(VERB_GET, "ab", "");
+    add(VERB_GETS, "ab", "");
+    ck_assert_str_eq(send_batch(), "mg m v\r\nmg m s\r\nget a ab\r\ngets ab\r\n");
+}
+
 static const char stream[] =
     "VA 2 c7\r\nhi\r\nVALUE b 0 5\r\nEND\r\n\r\nVALUE d 3 0\r\n\r\nEND\r\n";
 
@@ -198,6 +246,10 @@ void unit_add_tests(TCase *tests)
     tcase_add_checked_fixture(tests, NULL, clean_up);
     tcase_add_test(tests, gets_merge_behind_writes_of_other_keys);
     tcase_add_test(tests, a_write_never_passes_a_get_of_its_key);
+    tcase_add_test(tests, equal_reads_are_sent_once_and_share_the_reply);
+    tcase_add_test(tests, a_read_shares_nothing_across_a_write_or_with_a_batch_that_is_sent);
+    tcase_add_test(tests, a_write_of_another_key_does_not_part_equal_reads);
+    tcase_add_test(tests, reads_that_differ_are_each_sent);
     tcase_add_loop_test(tests, replies_match_wherever_the_stream_is_cut, 0, sizeof stream);
     tcase_add_loop_test(tests, a_script_gets_just_its_own_answer_wherever_the_stream_is_cut, 0,
                         2 * sizeof around_script);
