@@ -81,15 +81,22 @@ static uint64_t shortfall(const struct key *key, struct period period)
     return loss;
 }
 
+static bool has_met_freeze(const struct operation *operation)
+{
+    FOR_EACH_FAULT (fault)
+        if (fault->kind == FAULT_FREEZE && fault->processes >> operation->process & 1 &&
+            fault->from <= operation->answered && fault->from >= operation->sent)
+            return true;
+    return false;
+}
+
 /* A read that fails looks like a miss. */
 static bool may_have_timed_out(const struct operation *read)
 {
     /* So does one that wakes from a freeze, and goes on under a placement that is over. */
-    FOR_EACH_FAULT (fault)
-        if ((read->action == ACTION_READ || read->action == ACTION_TOUCH) &&
-            fault->kind == FAULT_FREEZE && fault->processes >> read->process & 1 &&
-            history.change_count > 0 && fault->from <= read->answered && fault->from >= read->sent)
-            return true;
+    if ((read->action == ACTION_READ || read->action == ACTION_TOUCH) && history.change_count > 0 &&
+        has_met_freeze(read))
+        return true;
     return read->answered + MILLISECOND >= read->sent + setup.deadline;
 }
 
@@ -109,8 +116,9 @@ static bool is_over_before(const struct operation *operation, const struct opera
 {
     if (is_delayed_flush(operation))
         return operation->settled < store->sent;
-    return precedes(operation, store) &&
-           (!is_in_doubt(operation) || !setup_is_group() || operation->settled < store->sent);
+    /* A write that a freeze has timed out may land late, so its key is deleted once it has. */
+    bool may_linger = is_in_doubt(operation) && (setup_is_group() || has_met_freeze(operation));
+    return precedes(operation, store) && (!may_linger || operation->settled < store->sent);
 }
 
 /* Whether the item can have gone, if `store` ran before `witness`. */
