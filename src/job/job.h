@@ -110,6 +110,7 @@ struct job_result {
     struct block *reply; /* or NULL; the callback may take it */
     bool complete;       /* every replica was usable, and no copy was held up */
     bool is_refused;     /* a server would not give or take the item */
+    bool is_superseded;  /* a later `set` has stored its value instead */
     bool item_lost;      /* it was deleted, though no replica would take it */
 };
 

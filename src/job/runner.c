@@ -118,10 +118,16 @@ static void record_everywhere(struct job *job, bool sent)
 static void on_locked(struct job *job)
 {
     struct run *run = run_of(job);
-    run->locked = true;
+    run->claim.kind = 0;
+    run->locked = run->claim.fate == CLAIM_GRANTED;
     if (job->expired) {
         job_finish(job);
-    } else if (rerouted_at(run) > run->generation) {
+    } else if (run->claim.fate == CLAIM_SUPERSEDED) {
+        job->result = (struct job_result){.kind = REPLY_STORED,
+                                          .reply = block_copy("STORED\r\n", strlen("STORED\r\n")),
+                                          .is_superseded = true};
+        job_finish(job);
+    } else if (!run->locked || rerouted_at(run) > run->generation) {
         job_then(job, lock); /* the key may have another lock now */
     } else {
         /* The lease first, since the servers' presence is set before it. */
@@ -224,6 +230,9 @@ static void end(struct job *job)
     enum outcome outcome = job->result.outcome;
     if (!job->expired && outcome != OUTCOME_ANSWERED && outcome != OUTCOME_TOO_OLD)
         note_failure(run, job->write.decider != NULL);
+    bool is_stored =
+        !job->expired && outcome == OUTCOME_ANSWERED && job->result.kind == REPLY_STORED;
+    keylock_end_superseded(&run->claim, is_stored ? CLAIM_SUPERSEDED : CLAIM_RETURNED);
     unlock(job);
     item_drop(job);
     block_release(&job->value);
@@ -235,6 +244,19 @@ static void end(struct job *job)
     block_release(&job->result.reply);
     view_release(run->first_view);
     freelist_give(run, size_of(&job->command));
+}
+
+/*
+ * Of `set`s that wait in a row, only the last need run: nobody could have seen the others' values.
+ * A large one might have been refused, and the reply to a binary or meta one has more to say.
+ */
+static uint64_t claim_kind(const struct job_order *order)
+{
+    enum { SURELY_TAKEN = 64 << 10 };
+    const struct command *command = order->command;
+    bool is_plain_set = order->value && command->verb == VERB_SET &&
+                        !(command->traits & TRAIT_BINARY) && command->value_length <= SURELY_TAKEN;
+    return is_plain_set ? UINT64_C(1) + order->port_space : 0;
 }
 
 void job_start(const struct job_order *order)
@@ -253,7 +275,9 @@ void job_start(const struct job_order *order)
         .extra = order->extra,
         .port_space = order->port_space,
         .first_view = view_acquire(),
-        .claim = {.granted.run = on_granted, .exclusive = order->exclusive},
+        .claim = {.granted.run = on_granted,
+                  .exclusive = order->exclusive,
+                  .kind = claim_kind(order)},
         .deadline = {.due = order->deadline, .passed = on_deadline},
     };
     struct job *job = &run->job;

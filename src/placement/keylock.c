@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
 #include <xxhash.h>
 
 #include "base/alloc.h"
@@ -13,7 +14,7 @@ struct key_lock {
     uint64_t hash;
     unsigned holders;
     bool exclusive;
-    STAILQ_HEAD(, key_claim) waiting;
+    struct key_claims waiting;
     LIST_ENTRY(key_lock) entry;
 };
 
@@ -56,34 +57,63 @@ static struct key_lock *find_or_add(struct stripe *stripe, uint64_t hash)
         return lock;
     lock = xmalloc(sizeof *lock);
     *lock = (struct key_lock){.hash = hash};
-    STAILQ_INIT(&lock->waiting);
+    TAILQ_INIT(&lock->waiting);
     LIST_INSERT_HEAD(&stripe->locks, lock, entry);
     return lock;
 }
 
+static void wake(struct key_claim *claim, enum claim_fate fate)
+{
+    claim->fate = fate;
+    if (claim->loop == loop_current())
+        loop_defer(&claim->granted);
+    else
+        loop_post(claim->loop, &claim->granted);
+}
+
 static void grant_waiting(struct key_lock *lock)
 {
-    for (struct key_claim *claim; (claim = STAILQ_FIRST(&lock->waiting));) {
+    for (struct key_claim *claim; (claim = TAILQ_FIRST(&lock->waiting));) {
         if (lock->holders > 0 && (lock->exclusive || claim->exclusive))
             return;
-        STAILQ_REMOVE_HEAD(&lock->waiting, entry);
+        TAILQ_REMOVE(&lock->waiting, claim, entry);
         lock->holders++;
         lock->exclusive = claim->exclusive;
-        if (claim->loop == loop_current())
-            loop_defer(&claim->granted);
-        else
-            loop_post(claim->loop, &claim->granted);
+        wake(claim, CLAIM_GRANTED);
+    }
+}
+
+static void supersede_last(struct key_lock *lock, struct key_claim *claim)
+{
+    struct key_claim *last = TAILQ_LAST(&lock->waiting, key_claims);
+    TAILQ_INIT(&claim->superseded);
+    if (!last || last->kind != claim->kind || last->key.length != claim->key.length ||
+        memcmp(last->key.text, claim->key.text, claim->key.length) != 0)
+        return;
+    TAILQ_REMOVE(&lock->waiting, last, entry);
+    TAILQ_CONCAT(&claim->superseded, &last->superseded, entry);
+    TAILQ_INSERT_TAIL(&claim->superseded, last, entry);
+}
+
+void keylock_end_superseded(struct key_claim *claim, enum claim_fate fate)
+{
+    for (struct key_claim *earlier; (earlier = TAILQ_FIRST(&claim->superseded));) {
+        TAILQ_REMOVE(&claim->superseded, earlier, entry);
+        wake(earlier, fate);
     }
 }
 
 void keylock_acquire(struct key_claim *claim, struct lock_key key, bool exclusive)
 {
+    claim->key = key;
     claim->hash = hash_of(key);
     claim->exclusive = exclusive;
     claim->loop = loop_current();
     struct stripe *stripe = enter(claim->hash);
     struct key_lock *lock = find_or_add(stripe, claim->hash);
-    STAILQ_INSERT_TAIL(&lock->waiting, claim, entry);
+    if (claim->kind)
+        supersede_last(lock, claim);
+    TAILQ_INSERT_TAIL(&lock->waiting, claim, entry);
     grant_waiting(lock);
     pthread_mutex_unlock(&stripe->mutex);
 }
@@ -125,7 +155,7 @@ void keylock_unpin(uint64_t pin)
 bool keylock_is_awaited(const struct key_claim *claim)
 {
     struct stripe *stripe = enter(claim->hash);
-    bool awaited = !STAILQ_EMPTY(&find(stripe, claim->hash)->waiting);
+    bool awaited = !TAILQ_EMPTY(&find(stripe, claim->hash)->waiting);
     pthread_mutex_unlock(&stripe->mutex);
     return awaited;
 }

@@ -19,17 +19,37 @@ static inline struct lock_key lock_key_of(const struct pool *pool, const struct 
     return (struct lock_key){command->key, command->key_length, pool ? pool->lock_space : 0};
 }
 
+enum claim_fate {
+    CLAIM_GRANTED,
+    CLAIM_SUPERSEDED, /* by one whose work has made its own needless */
+    CLAIM_RETURNED,   /* by one whose work has failed */
+};
+
+TAILQ_HEAD(key_claims, key_claim);
+
 struct key_claim {
     struct task granted; /* the claimant sets granted.run */
     bool exclusive;
+    /*
+     * Unless this is 0, the claim supersedes one with the same key and kind that is the last to
+     * wait, and takes its place. A superseded claim is told so by `granted`, and holds nothing.
+     */
+    uint64_t kind;
+    enum claim_fate fate;
+
+    struct lock_key key;
     struct loop *loop;
     uint64_t hash;
-    STAILQ_ENTRY(key_claim) entry;
+    struct key_claims superseded;
+    TAILQ_ENTRY(key_claim) entry;
 };
 
-/* Runs claim->granted later, on this thread, once the lock is held. */
+/* Runs claim->granted later, on this thread, once the lock is held. It borrows the key. */
 void keylock_acquire(struct key_claim *claim, struct lock_key key, bool exclusive);
 void keylock_release(struct key_claim *claim);
+
+/* Tells the claims that this one has superseded their fate. */
+void keylock_end_superseded(struct key_claim *claim, enum claim_fate fate);
 
 /*
  * Holds the lock at once, beside whoever has it, for a write that was sent without it. Later claims

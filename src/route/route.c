@@ -112,7 +112,7 @@ static void on_job_done(void *context, struct job_result *result)
     request->call.marked = result->marked;
     request->call.reply = result->reply;
     result->reply = NULL;
-    if (request->pool->mirror)
+    if (request->pool->mirror && !result->is_superseded)
         mirror_follow(request);
     finish(request);
 }
