@@ -112,11 +112,6 @@ uint32_t mcrouter_ch3(const struct ring_node *nodes, size_t count, const char *k
     return index;
 }
 
-double mcrouter_ch3_draw(const char *key, size_t length)
-{
-    return spooky_hash32(key, length_before_stop(key, length), DRAW_SEED) / 0x1p32;
-}
-
 double mcrouter_ch3_share_unplaced(double mean_weight)
 {
     double share = 1;

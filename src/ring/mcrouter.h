@@ -8,9 +8,6 @@
 /* The index of the key's node. Weights are at most 1. */
 uint32_t mcrouter_ch3(const struct ring_node *nodes, size_t count, const char *key, size_t length);
 
-/* From 0 to 1. The first node that ch3 tries takes the key if its weight is greater. */
-double mcrouter_ch3_draw(const char *key, size_t length);
-
 /* The share of keys that find no taker, and stay with the last node whatever its weight. */
 double mcrouter_ch3_share_unplaced(double mean_weight);
 
