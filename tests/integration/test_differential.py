@@ -119,7 +119,13 @@ def test_the_proxy_answers_as_one_memcached(servers, start_server, start_proxy, 
 @pytest.mark.parametrize("seed", SEEDS[::3])
 @pytest.mark.parametrize(
     "setting, value",
-    [("failover", "1m"), ("handover", "5m"), ("hot_cache", "1s"), ("replicas", 2)],
+    [
+        ("failover", "1m"),
+        ("handover", "5m"),
+        ("hot_cache", "1s"),
+        ("miss_lock", "10ms"),
+        ("replicas", 2),
+    ],
 )
 def test_a_policy_changes_no_reply(servers, start_server, start_proxy, seed, setting, value):
     proxy = start_proxy(
