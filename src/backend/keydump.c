@@ -101,10 +101,10 @@ static void take_number(struct span field, const char *prefix, uint64_t *number)
 /* False for any line but `key=URI-ENCODED ... cas=TOKEN ... size=BYTES ...`. */
 static bool take_key(const struct keydump *dump, struct span line)
 {
+    struct dumped_key key = {.line = line};
     struct span field = span_next_word(&line);
     if (!span_starts_with(field, "key="))
         return false;
-    struct dumped_key key = {0};
     char *encoded = allocated(strndup(field.start, field.length));
     char *decoded = allocated(evhttp_uridecode(encoded + strlen("key="), 0, &key.length));
     key.text = decoded;

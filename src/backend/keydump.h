@@ -8,6 +8,7 @@
  */
 #pragma once
 
+#include "protocol/text.h"
 #include "server/server.h"
 
 enum keydump_result {
@@ -20,6 +21,7 @@ enum keydump_result {
 struct dumped_key {
     const char *text;
     size_t length;
+    struct span line; /* as the server wrote it, without its end */
     size_t item_size;
     uint64_t cas;          /* as the server counts, not shifted; 0 if it runs without tokens */
     uint64_t expires_at;   /* a Unix time by the server's clock, or 0 for never */

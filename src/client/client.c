@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "client/sampler.h"
 #include "client/unwritten.h"
+#include "route/listing.h"
 #include "trace/hosts.h"
 #include "trace/trace.h"
 
@@ -305,7 +306,16 @@ static void on_finished(struct request *request)
     struct client *client =
         CONTAINER_OF(request->sequence, struct client, intake.throttle.sequence);
     loop_defer(&client->service);
+    if (listing_needs_hangup(request))
+        client_drain(client);
     throttle_note_finished(&client->intake.throttle, request);
+}
+
+static struct outbuf *open_output(struct sequence *sequence)
+{
+    struct client *client = CONTAINER_OF(sequence, struct client, intake.throttle.sequence);
+    loop_defer(&client->service);
+    return client->write_failed ? NULL : &client->intake.throttle.out;
 }
 
 static struct client *owner_of(struct account *account)
@@ -361,6 +371,7 @@ struct client *client_open(struct newcomer newcomer)
 {
     struct client *client = xcalloc(1, sizeof *client);
     intake_init(&client->intake, newcomer_peer(&newcomer), newcomer.space, on_finished);
+    client->intake.throttle.sequence.open_output = open_output;
     client->intake.socket = newcomer.stream.socket;
     client->intake.destination = newcomer.origin.destination;
     client->meter = meter_start();

@@ -11,6 +11,7 @@
 #include "protocol/packet.h"
 #include "protocol/parse.h"
 #include "route/answer.h"
+#include "route/listing.h"
 #include "route/route.h"
 #include "trace/trace.h"
 
@@ -112,11 +113,13 @@ static bool is_too_large(const struct command *command)
     return command->value_length > current_view->layout->config->max_value_size;
 }
 
-/* A list of clients is long, and cannot be set aside as a value can. So it waits its turn. */
-static bool must_wait_to_list(const struct intake *intake, struct span arguments)
+/* These lists are long, and cannot be set aside as a value can. So they wait their turn. */
+static bool must_wait_to_list(const struct intake *intake, const struct parsed *parsed)
 {
     const struct throttle *throttle = &intake->throttle;
-    return span_is(span_next_word(&arguments), "conns") &&
+    struct span arguments = parsed->arguments;
+    return (listing_is_streamed(&parsed->command) ||
+            span_is(span_next_word(&arguments), "conns")) &&
            (throttle->sequence.head || outbuf_footprint(&throttle->out) >= PRESSURE_FLOOR);
 }
 
@@ -128,8 +131,7 @@ static inline bool admit(struct intake *intake, const struct parsed *parsed)
         intake->paused = !is_too_large(command) &&
                          !throttle_admit_value(&intake->throttle, command->value_length);
     else
-        intake->paused =
-            command->verb == VERB_STATS && must_wait_to_list(intake, parsed->arguments);
+        intake->paused = command->verb == VERB_STATS && must_wait_to_list(intake, parsed);
     return !intake->paused;
 }
 
@@ -200,6 +202,8 @@ static size_t take_line(struct intake *intake, struct span input)
     struct parsed parsed;
     const struct command *command = &parsed.command;
     parse_line(&parsed, (struct span){input.start, length - 1});
+    bool is_dump =
+        parsed.error && local_parse_dump(&parsed, (struct span){input.start, length - 1});
     if (parsed.foreign) {
         log_limited("closing a client (%s) that speaks HTTP: the admin port is for that",
                     peer_name(&intake->peer).text);
@@ -220,7 +224,7 @@ static size_t take_line(struct intake *intake, struct span input)
         return 0;
     } else {
         count_in(intake->throttle.sequence.counters, (enum counter)command->verb, 1);
-        if (command->key_length > 0)
+        if (command->key_length > 0 || is_dump)
             begin_command(intake, command, command->verb);
         else
             begin_keyless(intake, &parsed);

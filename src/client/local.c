@@ -61,3 +61,41 @@ const char *local_reply(struct parsed *parsed, const struct config *config)
         return NULL;
     }
 }
+
+/* A bit for each class, or 0 for a bad list. */
+static uint64_t parse_classes(struct span list)
+{
+    if (span_is(list, "all") || span_is(list, "hash"))
+        return UINT64_MAX;
+    for (uint64_t classes = 0;;) {
+        const char *comma = memchr(list.start, ',', list.length);
+        struct span word = {list.start, comma ? (size_t)(comma - list.start) : list.length};
+        uint32_t slab_class;
+        if (!text_to_u32(word, &slab_class) || slab_class == 0 || slab_class >= SLAB_CLASSES)
+            return 0;
+        classes |= UINT64_C(1) << slab_class;
+        if (!comma)
+            return classes;
+        list = span_after(list, word.length + 1);
+    }
+}
+
+bool local_parse_dump(struct parsed *parsed, struct span line)
+{
+    line.length -= line.length > 0 && line.start[line.length - 1] == '\r';
+    if (!span_is(span_next_word(&line), "lru_crawler"))
+        return false;
+    struct span format = span_next_word(&line);
+    struct span list = span_next_word(&line);
+    if ((!span_is(format, "metadump") && !span_is(format, "mgdump")) || list.length == 0 ||
+        span_next_word(&line).length > 0)
+        return false;
+    uint64_t classes = parse_classes(list);
+    parsed->error = classes ? NULL : "BADCLASS invalid class id\r\n";
+    if (parsed->error)
+        return false;
+    parsed->command = command_make(VERB_STATS, "", 0, "");
+    parsed->command.number = span_is(format, "mgdump") ? TOPIC_MGDUMP : TOPIC_METADUMP;
+    listing_set_classes(&parsed->command, classes);
+    return true;
+}

@@ -13,3 +13,9 @@
  * that must go to the servers is given its topic.
  */
 const char *local_reply(struct parsed *parsed, const struct config *config);
+
+/*
+ * For a line that the parser has refused. If it is `lru_crawler metadump` or `mgdump`, turns it
+ * into a `stats` command and returns true, or else gives it a better error.
+ */
+bool local_parse_dump(struct parsed *parsed, struct span line);

@@ -156,7 +156,7 @@ static void list_with_lease(struct task *task)
 
 void broadcast_start(struct request *request)
 {
-    if (topic_of(request) == TOPIC_CACHEDUMP) {
+    if (topic_of(request) == TOPIC_CACHEDUMP || listing_is_streamed(&request->command)) {
         struct held_listing *held = xmalloc(sizeof *held);
         *held = (struct held_listing){.task.run = list_with_lease, .request = request};
         list_with_lease(&held->task);

@@ -18,6 +18,8 @@ enum stats_topic {
     TOPIC_SLABS,
     TOPIC_CACHEDUMP,
     TOPIC_CONNS,
+    TOPIC_METADUMP, /* `lru_crawler metadump`, which is carried out as a `stats` command */
+    TOPIC_MGDUMP,
 };
 
 enum { FIGURES_MAX = 40 };

@@ -39,18 +39,27 @@ struct holders holders_find(uint32_t space)
     return holders;
 }
 
-static bool is_asked(const struct server *server, const struct pool *pool, uint32_t space,
-                     const struct dumped_key *key)
+static const struct node *node_of(const struct server *server, const struct node **nodes,
+                                  size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (server_is_same(nodes[i]->server, server))
+            return nodes[i];
+    return NULL;
+}
+
+/* The node as which a read of the key asks the server, or NULL. */
+static const struct node *node_asked(const struct server *server, const struct pool *pool,
+                                     uint32_t space, const struct dumped_key *key)
 {
     const struct node *nodes[HANDOVER_OWNERS_MAX];
-    if (server_is_among(server, nodes,
-                        pool_replicas(pool, pool_position(pool, key->text, key->length), nodes)))
-        return true;
+    const struct node *node = node_of(
+        server, nodes, pool_replicas(pool, pool_position(pool, key->text, key->length), nodes));
     const struct handover *handover = &current_view->snapshot->handovers[pool->index];
-    return handover_needs_servers(handover) &&
-           server_is_among(
-               server, nodes,
-               handover_previous_owners(handover, space, key->text, key->length, nodes));
+    if (node || !handover_needs_servers(handover))
+        return node;
+    return node_of(server, nodes,
+                   handover_previous_owners(handover, space, key->text, key->length, nodes));
 }
 
 static bool is_old(struct server *server, const struct dumped_key *key)
@@ -61,12 +70,14 @@ static bool is_old(struct server *server, const struct dumped_key *key)
     return missed_find(missed, key->text, key->length, &record) && record.expires_by == 0;
 }
 
-bool holder_serves(struct server *server, uint32_t space, const struct dumped_key *key)
+const struct node *holder_serving(struct server *server, uint32_t space,
+                                  const struct dumped_key *key)
 {
     const struct layout *layout = current_view->layout;
     const struct pool *pool = layout_pool_for(layout, space, key->text, key->length);
     if (!pool)
-        return false;
+        return NULL;
     space = layout_space_of(layout, pool, key->text, key->length);
-    return is_asked(server, pool, space, key) && !is_old(server, key);
+    const struct node *node = node_asked(server, pool, space, key);
+    return node && !is_old(server, key) ? node : NULL;
 }

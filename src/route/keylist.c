@@ -5,8 +5,6 @@
 #include <xxhash.h>
 
 #include "base/alloc.h"
-#include "protocol/command.h"
-#include "protocol/text.h"
 
 enum { FIRST_SLOTS = 1024 };
 
@@ -30,46 +28,38 @@ static void grow(struct keylist *list)
     free(before.hashes);
 }
 
-/*
- * A dump gives the size of the whole item: memcached's header, the key and its NUL, the value and
- * its CRLF, and a token and flags unless they are 0.
- */
-static size_t value_length(const struct dumped_key *key)
+static uint64_t hash_of(const struct keylist *list, const struct dumped_key *key)
 {
-    enum { HEADER = 48 };
-    size_t rest = HEADER + key->length + 1 + 2 + (key->cas ? sizeof(uint64_t) : 0) +
-                  (key->client_flags ? sizeof(uint32_t) : 0);
-    return key->item_size - MIN(key->item_size, rest);
+    uint64_t hash = XXH3_64bits_withSeed(key->text, key->length, (uintptr_t)list);
+    return hash ? hash : 1;
+}
+
+bool keylist_lacks(const struct keylist *list, const struct dumped_key *key)
+{
+    uint64_t hash = hash_of(list, key);
+    return (hash >> 32) % MAX(list->parts, 1) == list->part &&
+           (list->count == 0 || *slot_for(list, hash) == 0);
 }
 
 void keylist_add(struct keylist *list, const struct dumped_key *key)
 {
     if (list->count >= list->slots / 4 * 3)
         grow(list);
-    uint64_t hash = MAX(XXH3_64bits_withSeed(key->text, key->length, (uintptr_t)list), 1);
-    uint64_t *slot = slot_for(list, hash);
-    if (*slot != 0)
-        return;
-    *slot = hash;
+    uint64_t hash = hash_of(list, key);
+    *slot_for(list, hash) = hash;
     list->count++;
-
-    block_reserve(&list->lines, COMMAND_LINE_MAX);
-    char *out = mempcpy(text_put(list->lines->end, "ITEM "), key->text, key->length);
-    out = text_put_unsigned(text_put(out, " ["), value_length(key));
-    out = text_put_unsigned(text_put(out, " b; "), key->expires_at);
-    list->lines->end = text_put(out, " s]\r\n");
 }
 
-struct block *keylist_take_reply(struct keylist *list)
+bool keylist_next_part(struct keylist *list)
 {
-    struct block *reply = list->lines;
-    list->lines = NULL;
-    block_append(&reply, "END\r\n", strlen("END\r\n"));
-    return reply;
+    if (list->part + 1 >= list->parts)
+        return false;
+    free(list->hashes);
+    *list = (struct keylist){.part = list->part + 1, .parts = list->parts};
+    return true;
 }
 
 void keylist_destroy(struct keylist *list)
 {
-    block_release(&list->lines);
     free(list->hashes);
 }

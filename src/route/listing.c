@@ -1,10 +1,10 @@
 /*
  *   wait for this worker's turn
  *     v
- *   ask every holder for `stats slabs` <--------------------------------.
- *     v                                                                 |
- *   dump each that uses the class ----------- keys move, or a reload ---'
- *   (again, if it is cleaned meanwhile)
+ *   ask every holder for `stats slabs` <--------------------------------------------.
+ *     v                                                                             |
+ *   dump each that uses the classes ------ keys move, a reload, or the next part ---'
+ *   (again, if it is cleaned meanwhile or the client lags)
  *     v
  *   answer
  */
@@ -13,26 +13,30 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/param.h>
 
 #include "backend/link.h"
 #include "backend/own.h"
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/outbuf.h"
 #include "route/answer.h"
 #include "route/holders.h"
+#include "route/keyline.h"
 #include "route/keylist.h"
 #include "route/slab_stats.h"
 #include "stats/counters.h"
 
 enum {
-    MEMORY_SHARE = 16, /* of memory_limit, for one list */
+    MEMORY_SHARE = 16, /* of memory_limit, for one list's lines, and as much for its keys */
     VIEWS_MAX = 8,
     REPEATS_GRANTED = 4, /* of an outdated dump, however long they take */
     CAUSE_SIZE = 256,    /* libmemcached reads lines of up to 350 bytes */
 };
 #define TICK (10 * MILLISECOND)
 #define RETRY_DELAY (50 * MILLISECOND)
+#define READER_PATIENCE (2 * SECOND)
 
 struct source {
     struct call call;
@@ -46,16 +50,23 @@ struct source {
 
 struct listing {
     struct request *request;
-    uint32_t slab_class;
+    enum stats_topic format;
+    uint64_t classes;
     uint32_t limit;
     uint64_t allowance; /* the longest time without progress */
     uint64_t deadline;  /* for its turn, and then for a busy server */
     struct keylist keys;
+    struct block *lines;    /* unless they are streamed; or NULL */
+    size_t unread;          /* by the client, at the last step */
+    uint64_t read_at;       /* when the client last read some, or was not waited for */
+    bool is_abandoned;      /* by its client */
     char cause[CAUSE_SIZE]; /* of its failure, or empty */
 
     struct view *view; /* of this round; NULL before its turn */
     unsigned views_seen;
+    unsigned rounds; /* for each part */
     unsigned rounds_left;
+    uint64_t items; /* at most, on all sources */
     struct command question;
     struct source *sources;
     size_t source_count;
@@ -66,6 +77,7 @@ struct listing {
     bool had_records;
     uint32_t dumped_endpoint; /* the version that its server's name had then */
     bool dump_is_outdated;
+    bool dump_has_overflowed;
     TAILQ_ENTRY(listing) entry;
 };
 
@@ -82,6 +94,33 @@ void listing_set_arguments(struct command *command, uint32_t slab_class, uint32_
     command->value_length = limit;
 }
 
+void listing_set_classes(struct command *command, uint64_t classes)
+{
+    command->client_flags = (uint32_t)classes;
+    command->value_length = (uint32_t)(classes >> 32);
+}
+
+static void take_arguments(struct listing *listing, const struct command *command)
+{
+    listing->format = (enum stats_topic)command->number;
+    if (listing_is_streamed(command)) {
+        listing->classes = (uint64_t)command->value_length << 32 | command->client_flags;
+    } else {
+        listing->classes = UINT64_C(1) << command->client_flags;
+        listing->limit = command->value_length;
+    }
+}
+
+static bool is_streamed(const struct listing *listing)
+{
+    return listing_is_streamed(&listing->request->command);
+}
+
+static size_t memory_allowed(void)
+{
+    return MIN(current_view->layout->config->memory_limit / MEMORY_SHARE, INT32_MAX);
+}
+
 /* The first cause stands. */
 __attribute__((format(printf, 2, 3))) static void fail(struct listing *listing, const char *format,
                                                        ...)
@@ -96,7 +135,8 @@ __attribute__((format(printf, 2, 3))) static void fail(struct listing *listing, 
 
 static bool is_decided(const struct listing *listing)
 {
-    return listing->cause[0] || (listing->limit > 0 && listing->keys.count == listing->limit);
+    return listing->cause[0] || listing->is_abandoned ||
+           (listing->limit > 0 && listing->keys.count == listing->limit);
 }
 
 static const char *address_of(const struct source *source)
@@ -115,12 +155,15 @@ static void on_counted(struct call *call)
 {
     struct source *source = CONTAINER_OF(call, struct source, call);
     struct listing *listing = source->listing;
-    if (call_succeeded(call) && call->reply)
-        source->owes_dump = slab_stats_may_use_class(call->reply, listing->slab_class);
-    else if (call->outcome == OUTCOME_TIMEOUT)
+    if (call_succeeded(call) && call->reply) {
+        uint64_t items = slab_stats_count_items(call->reply, listing->classes);
+        source->owes_dump = items > 0;
+        listing->items += items;
+    } else if (call->outcome == OUTCOME_TIMEOUT) {
         note_absent(source, "does not answer");
-    else /* the dump will tell a proxy from a server that has failed */
+    } else { /* the dump will tell a proxy from a server that has failed */
         source->owes_dump = source->holder.is_owner || call->outcome == OUTCOME_ANSWERED;
+    }
     block_release(&call->reply);
     if (--listing->calls == 0) {
         listing->deadline = clock_now() + listing->allowance;
@@ -162,11 +205,12 @@ static void begin_round(struct listing *listing)
     if (holders.lacks_an_owner)
         fail(listing, "a pool has no servers");
     if (listing->view != current_view) {
-        listing->rounds_left = holders.keys_move ? 2 : 1;
+        listing->rounds = listing->rounds_left = holders.keys_move ? 2 : 1;
         if (++listing->views_seen > VIEWS_MAX)
             fail(listing, "the servers keep changing");
     }
     listing->rounds_left--;
+    listing->items = 0;
     end_round(listing);
     listing->view = view_acquire();
     listing->sources = xcalloc(holders.count + 1, sizeof *listing->sources);
@@ -179,12 +223,13 @@ static void begin_round(struct listing *listing)
     loop_defer(&worker.advance);
 }
 
-/* Like memcached, it leaves out the keys that would break their line. */
+/* Like memcached's, a cachedump leaves out the keys that would break their line. */
 static bool is_listed(const struct listing *listing, const struct dumped_key *key)
 {
-    return key->slab_class == listing->slab_class && !is_own_item(key->text, key->length) &&
-           !text_needs_base64(key->text, key->length) &&
-           holder_serves(listing->dumped->holder.server, listing->request->command.space, key);
+    return key->slab_class < SLAB_CLASSES && listing->classes >> key->slab_class & 1 &&
+           !is_own_item(key->text, key->length) &&
+           (is_streamed(listing) || !text_needs_base64(key->text, key->length)) &&
+           keylist_lacks(&listing->keys, key);
 }
 
 /* Not once its name has moved, nor once items are deleted that the dump may still name. */
@@ -196,6 +241,39 @@ static bool can_judge_dump(const struct listing *listing)
            (!listing->had_records || server->ledger->missed.removals == listing->removals);
 }
 
+static void keep_key(struct listing *listing, const struct dumped_key *key)
+{
+    keylist_add(&listing->keys, key);
+    block_reserve(&listing->lines, keyline_size(key));
+    listing->lines->end = keyline_write(listing->lines->end, listing->format, key, 0);
+    if (block_length(listing->lines) > memory_allowed())
+        fail(listing, "those of class %u take over %zu bytes: give a limit, or raise memory_limit",
+             (unsigned)key->slab_class, memory_allowed());
+}
+
+/* NULL once the client has gone. */
+static struct outbuf *open_output(struct listing *listing)
+{
+    struct sequence *sequence = listing->request->sequence;
+    struct outbuf *out = sequence->open_output(sequence);
+    listing->is_abandoned = !out;
+    return out;
+}
+
+static void stream_key(struct listing *listing, const struct dumped_key *key, uint64_t cas_offset)
+{
+    struct outbuf *out = open_output(listing);
+    if (!out || out->length >= memory_allowed()) {
+        listing->dump_has_overflowed = true;
+        return;
+    }
+    keylist_add(&listing->keys, key);
+    char *line = outbuf_reserve(out, keyline_size(key));
+    outbuf_commit(out, keyline_write(line, listing->format, key, cas_offset));
+    if (listing->keys.count > 2 * memory_allowed() / KEYLIST_KEY_BYTES)
+        fail(listing, "they grow faster than they are listed: raise memory_limit");
+}
+
 static void on_key(void *context, const struct dumped_key *key)
 {
     struct listing *listing = context;
@@ -203,16 +281,17 @@ static void on_key(void *context, const struct dumped_key *key)
         loop_defer(&worker.advance);
         return;
     }
-    bool is_wanted = is_listed(listing, key);
+    const struct node *node =
+        is_listed(listing, key)
+            ? holder_serving(listing->dumped->holder.server, listing->request->command.space, key)
+            : NULL;
     listing->dump_is_outdated |= !can_judge_dump(listing);
-    if (listing->dump_is_outdated || !is_wanted)
+    if (listing->dump_is_outdated || !node)
         return;
-    keylist_add(&listing->keys, key);
-    size_t most = current_view->layout->config->memory_limit / MEMORY_SHARE;
-    most = most < INT32_MAX ? most : INT32_MAX;
-    if (keylist_length(&listing->keys) > most)
-        fail(listing, "those of class %u take over %zu bytes: give a limit, or raise memory_limit",
-             listing->slab_class, most);
+    if (is_streamed(listing))
+        stream_key(listing, key, node->cas_offset);
+    else
+        keep_key(listing, key);
 }
 
 static void repeat_outdated_dump(struct listing *listing)
@@ -239,7 +318,7 @@ static void on_dump_ended(void *context, enum keydump_result result, const char 
     if (listing->dump_is_outdated) {
         repeat_outdated_dump(listing);
     } else if (result == KEYDUMP_COMPLETE) {
-        source->owes_dump = false;
+        source->owes_dump = listing->dump_has_overflowed;
         listing->deadline = clock_now() + listing->allowance;
     } else if (result == KEYDUMP_BUSY && clock_now() < listing->deadline) {
         source->retry_at = clock_now() + RETRY_DELAY;
@@ -262,11 +341,13 @@ static struct source *next_source(const struct listing *listing)
 
 static void begin_dump(struct listing *listing, struct source *source)
 {
+    if (is_streamed(listing) && listing->keys.parts == 0)
+        listing->keys.parts = 1 + listing->items * KEYLIST_KEY_BYTES / memory_allowed();
     listing->dumped = source;
     listing->removals = source->holder.server->ledger->missed.removals;
     listing->had_records = source->holder.server->ledger->missed.count > 0;
     listing->dumped_endpoint = source->holder.server->endpoint_version;
-    listing->dump_is_outdated = false;
+    listing->dump_is_outdated = listing->dump_has_overflowed = false;
     listing->dump =
         keydump_start(source->holder.server, &(struct keydump_order){.patience = listing->allowance,
                                                                      .on_key = on_key,
@@ -285,9 +366,13 @@ static void finish(struct listing *listing)
         request_answer(request, reply);
         free(reply);
     } else {
-        request->call.reply = keylist_take_reply(&listing->keys);
+        const char *last = keyline_last(listing->format);
+        block_append(&listing->lines, last, strlen(last));
+        request->call.reply = block_retain(listing->lines);
+        request->call.kind = REPLY_END;
         request_end(request);
     }
+    block_release(&listing->lines);
     keylist_destroy(&listing->keys);
     free(listing);
     loop_defer(&worker.advance);
@@ -301,6 +386,26 @@ static bool is_at_memory_limit(void)
     return total.gauges[GAUGE_BUFFERED_BYTES] >= current_view->layout->config->memory_limit;
 }
 
+/*
+ * Whether the next dump has to wait until there is room for a good deal of it. That may take any
+ * time, unless the client has stopped and keeps another from its turn.
+ */
+static bool waits_for_client(struct listing *listing)
+{
+    const struct outbuf *out = open_output(listing);
+    size_t unread = out ? out->length : 0;
+    bool waits = !listing->dump && unread > memory_allowed() / 2;
+    if (!waits || unread != listing->unread)
+        listing->read_at = clock_now();
+    listing->unread = unread;
+    if (waits)
+        listing->deadline = clock_now() + listing->allowance;
+    uint64_t patience = MIN(READER_PATIENCE, listing->allowance / 2);
+    if (TAILQ_NEXT(listing, entry) && clock_now() > listing->read_at + patience)
+        fail(listing, "the client has stopped reading them, and another is waiting");
+    return waits;
+}
+
 /* Returns whether the listing is over. */
 static bool take_step(struct listing *listing)
 {
@@ -310,19 +415,26 @@ static bool take_step(struct listing *listing)
         fail(listing, "the proxy is stopping");
     else if (worker.is_halted)
         fail(listing, "the proxy is being upgraded");
+    else if (!current_view->layout->config->list_keys)
+        fail(listing, "list_keys is off");
     else if (!listing->view && is_at_memory_limit())
         fail(listing, "the proxy is at memory_limit");
     if (is_decided(listing))
         return true;
 
+    bool is_held_back = is_streamed(listing) && waits_for_client(listing);
     struct source *source = next_source(listing);
     if (listing->view != current_view || (!source && listing->rounds_left > 0)) {
         begin_round(listing);
     } else if (!source) {
-        return true;
+        if (!keylist_next_part(&listing->keys))
+            return true;
+        listing->rounds_left = listing->rounds;
+        listing->views_seen = 1;
+        begin_round(listing);
     } else if (listing->dump && listing->dump_is_outdated) {
         repeat_outdated_dump(listing);
-    } else if (!listing->dump && clock_now() >= source->retry_at) {
+    } else if (!listing->dump && !is_held_back && clock_now() >= source->retry_at) {
         begin_dump(listing, source);
     }
     return false;
@@ -362,11 +474,10 @@ void listing_start(struct request *request)
     }
     struct listing *listing = xmalloc(sizeof *listing);
     *listing = (struct listing){.request = request,
-                                .slab_class = request->command.client_flags,
-                                .limit = request->command.value_length,
                                 .allowance = request->view->snapshot->longest_deadline,
                                 .deadline = request->call.deadline,
                                 .question = command_make(VERB_STATS, "slabs", strlen("slabs"), "")};
+    take_arguments(listing, &request->command);
     /* A reload settles only once its old view is let go, and a listing can take minutes. */
     view_release(request->view);
     request->view = NULL;

@@ -5,6 +5,7 @@
 #include "backend/view.h"
 #include "protocol/binary.h"
 
+struct outbuf;
 struct sequence;
 
 /* Where an unfinished request is. client/reread.h explains the last two. */
@@ -55,6 +56,8 @@ struct sequence {
     void (*on_finished)(struct request *request);
     /* May be NULL. See answers_watch(). `reply` is the proxy's own, or NULL for the call's. */
     void (*on_watched)(const struct request *request, const char *reply);
+    /* The client's output, for the first request to add its reply to in pieces; NULL once gone. */
+    struct outbuf *(*open_output)(struct sequence *sequence);
 };
 
 /* Appends a request with a copy of `command`. It takes over `value`, which may be NULL. */

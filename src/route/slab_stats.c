@@ -61,18 +61,18 @@ static bool take_line(struct line *line, struct span *rest)
     return false;
 }
 
-bool slab_stats_may_use_class(const struct block *reply, unsigned slab_class)
+uint64_t slab_stats_count_items(const struct block *reply, uint64_t classes)
 {
     bool has_classes = false;
+    uint64_t count = 0;
     struct span rest = {reply->start, block_length(reply)};
     for (struct line line; take_line(&line, &rest);) {
         if (!span_is(line.name, "used_chunks"))
             continue;
-        if (line.slab_class == slab_class)
-            return line.value > 0;
         has_classes = true;
+        count += classes >> line.slab_class & 1 ? line.value : 0;
     }
-    return !has_classes;
+    return has_classes ? count : 1;
 }
 
 struct slab_stats *slab_stats_new(bool of_items)

@@ -20,7 +20,8 @@ void slab_stats_add(struct slab_stats *stats, const struct block *reply);
 char *slab_stats_text(const struct slab_stats *stats, bool partial);
 
 /*
- * From one server's reply to `stats slabs`; `stats items` misses an item that is changing lists.
- * True if the reply has no classes at all, as from a proxy.
+ * The most items that a server has in `classes`, which has a bit for each. It takes the reply to
+ * `stats slabs`, since `stats items` misses an item that is changing lists. It is 1 if the reply
+ * has no classes at all, as from a proxy.
  */
-bool slab_stats_may_use_class(const struct block *reply, unsigned slab_class);
+uint64_t slab_stats_count_items(const struct block *reply, uint64_t classes);
