@@ -28,20 +28,19 @@ static const char *stats_reply(struct command *command, struct span arguments,
 {
     static const char *const topics[] = {
         [TOPIC_GENERAL] = "",    [TOPIC_SETTINGS] = "settings",   [TOPIC_ITEMS] = "items",
-        [TOPIC_SLABS] = "slabs", [TOPIC_CACHEDUMP] = "cachedump", [TOPIC_CONNS] = "conns"};
+        [TOPIC_SLABS] = "slabs", [TOPIC_CACHEDUMP] = "cachedump", [TOPIC_CONNS] = "conns",
+        [TOPIC_RESET] = "reset"};
     struct span topic = span_next_word(&arguments);
     for (size_t i = 0; i < ARRAY_LENGTH(topics); i++) {
-        if (span_is(topic, topics[i])) {
+        if (topics[i] && span_is(topic, topics[i])) {
             command->number = i;
             return i == TOPIC_CACHEDUMP ? cachedump_reply(command, arguments, config) : NULL;
         }
     }
     if (span_is(topic, "detail"))
         return span_is(span_next_word(&arguments), "dump") ? "END\r\n" : ERROR_UNKNOWN_COMMAND;
-    if (span_is(topic, "sizes"))
-        return "STAT sizes_status disabled\r\nEND\r\n";
-    /* Nothing is reset: the same counters feed the metrics, which must only ever grow. */
-    return span_is(topic, "reset") ? "RESET\r\n" : ERROR_UNKNOWN_COMMAND;
+    return span_is(topic, "sizes") ? "STAT sizes_status disabled\r\nEND\r\n"
+                                   : ERROR_UNKNOWN_COMMAND;
 }
 
 const char *local_reply(struct parsed *parsed, const struct config *config)

@@ -2,7 +2,9 @@
 
 #include <event2/event.h>
 #include <inttypes.h>
+#include <pthread.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/param.h>
 #include <sys/resource.h>
 #include <time.h>
@@ -17,6 +19,44 @@
 #include "stats/counters.h"
 
 uint64_t statistics_started;
+
+/* The counters also feed the metrics, which must only grow. So a reset notes where they stood. */
+struct baseline {
+    struct counters counters;
+    uint32_t space;
+    struct baseline *next;
+};
+
+static struct baseline *baselines;
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+
+struct counters *statistics_baseline(uint32_t space)
+{
+    for (struct baseline *baseline = baselines; baseline; baseline = baseline->next)
+        if (baseline->space == space)
+            return &baseline->counters;
+    struct baseline *added = allocated(aligned_alloc(_Alignof(struct baseline), sizeof *added));
+    *added = (struct baseline){.space = space, .next = baselines};
+    baselines = added;
+    return &added->counters;
+}
+
+/* A pool's port counts its own clients. All ports share max_clients, and so the refusals. */
+static void sum_for_port(struct counters *own, uint32_t space)
+{
+    struct counters all;
+    counters_sum(&all, 0);
+    counters_sum(own, space);
+    own->counts[COUNTER_DROPPED_MAX_CLIENTS] = all.counts[COUNTER_DROPPED_MAX_CLIENTS];
+    own->counts[COUNTER_ACCEPT_PAUSES] = all.counts[COUNTER_ACCEPT_PAUSES];
+}
+
+static void reset(uint32_t space)
+{
+    pthread_mutex_lock(&mutex);
+    sum_for_port(statistics_baseline(space), space);
+    pthread_mutex_unlock(&mutex);
+}
 
 static void put(FILE *out, const char *name, uint64_t value)
 {
@@ -73,22 +113,23 @@ static void put_commands(FILE *out, const struct counters *own)
     put(out, "touch_misses", results[RESULT_TOUCH_MISS]);
 }
 
-/* A pool's port counts its own clients. All ports share max_clients, and so the refusals. */
 static void put_general(FILE *out, const struct fleet_stats *fleet)
 {
-    struct counters all, own;
-    counters_sum(&all, 0);
-    counters_sum(&own, fleet->space);
+    struct counters own;
+    pthread_mutex_lock(&mutex);
+    sum_for_port(&own, fleet->space);
     /* The two were not read at one moment. */
     uint64_t clients =
         own.counts[COUNTER_CONNECTIONS] - MIN(own.counts[COUNTER_CONNECTIONS], own.clients_closed);
+    counters_subtract(&own, statistics_baseline(fleet->space));
+    pthread_mutex_unlock(&mutex);
     put_process(out);
     put(out, "curr_connections", clients);
     put(out, "total_connections", own.counts[COUNTER_CONNECTIONS]);
-    put(out, "rejected_connections", all.counts[COUNTER_DROPPED_MAX_CLIENTS]);
+    put(out, "rejected_connections", own.counts[COUNTER_DROPPED_MAX_CLIENTS]);
     put(out, "connection_structures", clients);
     put(out, "accepting_conns", 1);
-    put(out, "listen_disabled_num", all.counts[COUNTER_ACCEPT_PAUSES]);
+    put(out, "listen_disabled_num", own.counts[COUNTER_ACCEPT_PAUSES]);
     put(out, "conn_yields", 0);
     put_commands(out, &own);
     put(out, "bytes_read", own.counts[COUNTER_BYTES_READ]);
@@ -99,6 +140,7 @@ static void put_general(FILE *out, const struct fleet_stats *fleet)
 static void put_settings(FILE *out, struct fleet_stats fleet, const struct config *config)
 {
     put(out, "maxconns", acceptor_max_clients());
+    put(out, "verbosity", config->log_level == LEVEL_DEBUG);
     put(out, "num_threads", loops_worker_count());
     fputs("STAT binding_protocol auto-negotiate\r\n", out);
     /* A client can do only what both the proxy and the servers allow. */
@@ -126,5 +168,6 @@ void statistics_init(void)
 {
     if (!statistics_started)
         statistics_started = clock_refresh();
-    stats_hooks = (struct stats_hooks){.report = report, .list_clients = conns_list};
+    stats_hooks =
+        (struct stats_hooks){.report = report, .reset = reset, .list_clients = conns_list};
 }

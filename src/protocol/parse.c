@@ -127,12 +127,22 @@ static const char *parse_arguments(struct parsed *parsed, struct span name, stru
                                         : parse_classic(command, words, count);
 }
 
-static bool is_http(struct span rest)
+static struct span last_word(struct span rest)
 {
     struct span last = rest;
     for (struct span word; (word = span_next_word(&rest)).length > 0;)
         last = word;
-    return span_starts_with(last, "HTTP/");
+    return last;
+}
+
+/* Client libraries offer `cache_memlimit`, so their users need to be told more than ERROR. */
+static const char *refuse_unknown(struct command *command, struct span name, struct span rest)
+{
+    if (!span_is(name, "cache_memlimit"))
+        return ERROR_UNKNOWN_COMMAND;
+    command->quiet = span_is(last_word(rest), "noreply");
+    return "CLIENT_ERROR cache_memlimit sets one server's memory, and this is a proxy: send it to "
+           "each server\r\n";
 }
 
 void parse_line(struct parsed *parsed, struct span line)
@@ -145,9 +155,9 @@ void parse_line(struct parsed *parsed, struct span line)
     enum verb verb = verb_named(name);
     parsed->command = (struct command){.key = "", .flags = ""};
     parsed->swallow = false;
-    parsed->foreign = verb == VERB_COUNT && is_http(line);
+    parsed->foreign = verb == VERB_COUNT && span_starts_with(last_word(line), "HTTP/");
     if (verb == VERB_COUNT) {
-        parsed->error = ERROR_UNKNOWN_COMMAND;
+        parsed->error = refuse_unknown(&parsed->command, name, line);
         return;
     }
     parsed->command.verb = (uint8_t)verb;

@@ -31,9 +31,11 @@ struct broadcast {
 
 struct stats_hooks stats_hooks;
 
+/* A reset asks the servers for their figures, to count from there. It leaves theirs alone. */
 static enum stats_topic topic_of(const struct request *request)
 {
-    return (enum stats_topic)request->command.number;
+    enum stats_topic topic = (enum stats_topic)request->command.number;
+    return topic == TOPIC_RESET ? TOPIC_GENERAL : topic;
 }
 
 static struct command command_for_servers(const struct request *request)
@@ -72,6 +74,11 @@ static char *stats_text(const struct broadcast *broadcast)
     if (broadcast->slabs)
         return slab_stats_text(broadcast->slabs, broadcast->lacks_owner);
     const struct request *request = broadcast->request;
+    if (request->command.number == TOPIC_RESET) {
+        fleet_stats_reset(request->command.space);
+        stats_hooks.reset(request->command.space);
+        return xstrdup("RESET\r\n");
+    }
     struct fleet_stats fleet = fleet_stats_combine(request->command.space, broadcast->servers,
                                                    broadcast->server_count, topic_of(request));
     return stats_hooks.report(&fleet, request->view->layout->config);

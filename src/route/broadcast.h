@@ -9,6 +9,9 @@ extern struct stats_hooks {
     /* Makes a client's whole reply from the servers' figures. The caller frees it. */
     char *(*report)(const struct fleet_stats *fleet, const struct config *config);
 
+    /* Lets the proxy's own counts in that reply start again, for the ports with that space. */
+    void (*reset)(uint32_t space);
+
     /* Takes over each `stats conns`, which no server is asked about. */
     void (*list_clients)(struct request *request);
 } stats_hooks;

@@ -328,6 +328,13 @@ struct fleet_stats fleet_stats_combine(uint32_t space, struct server *const *ser
     return fleet;
 }
 
+void fleet_stats_reset(uint32_t space)
+{
+    pthread_mutex_lock(&mutex);
+    book_of(space)->counted[TOPIC_GENERAL] = (struct fleet_stats){.space = space};
+    pthread_mutex_unlock(&mutex);
+}
+
 void fleet_stats_limit(struct fleet_stats *stats, const char *name, uint64_t limit)
 {
     size_t index = figure_index(stats->topic, (struct span){name, strlen(name)});
@@ -360,4 +367,54 @@ void fleet_stats_write(const struct fleet_stats *stats, FILE *out)
     for (size_t i = 0; list[i].name; i++)
         if (stats->known[i] || stats->topic == TOPIC_GENERAL)
             write_figure(out, &list[i], stats->values[i]);
+}
+
+/* As a server's reply, so that a release may add and remove figures. */
+static void pack_reading(struct encoder *out, const struct reading *reading)
+{
+    char *text;
+    size_t length;
+    FILE *reply = allocated(open_memstream(&text, &length));
+    fprintf(reply, "STAT pid %" PRIu64 "\r\nSTAT uptime %" PRIu64 "\r\nSTAT time %" PRIu64 "\r\n",
+            reading->pid, reading->uptime, reading->time);
+    const struct figure *list = figures[TOPIC_GENERAL];
+    for (size_t i = 0; list[i].name; i++)
+        if (list[i].merge == MERGE_COUNTER && reading->stats.values[i] > 0)
+            write_figure(reply, &list[i], reading->stats.values[i]);
+    fclose(reply);
+    encode_text(out, allocated(text));
+    free(text);
+}
+
+void fleet_stats_pack(struct encoder *out)
+{
+    pthread_mutex_lock(&mutex);
+    for (const struct book *book = SLIST_FIRST(&books); book; book = SLIST_NEXT(book, entry)) {
+        encode_number(out, true);
+        encode_number(out, book->space);
+        pack_reading(out, &(struct reading){.stats = book->counted[TOPIC_GENERAL]});
+        encode_number(out, book->record_count);
+        const struct record *record;
+        TAILQ_FOREACH (record, &book->records, entry) {
+            encode_number(out, record->machine);
+            pack_reading(out, &record->readings[TOPIC_GENERAL]);
+        }
+    }
+    encode_number(out, false);
+    pthread_mutex_unlock(&mutex);
+}
+
+void fleet_stats_unpack(struct decoder *in)
+{
+    pthread_mutex_lock(&mutex);
+    while (decode_number(in)) {
+        struct book *book = book_of((uint32_t)decode_number(in));
+        book->counted[TOPIC_GENERAL] = parse_reply(TOPIC_GENERAL, decode_bytes(in)).stats;
+        book->counted[TOPIC_GENERAL].space = book->space;
+        for (size_t left = decode_count(in); left > 0; left--) {
+            struct record *record = record_add(book, decode_number(in));
+            record->readings[TOPIC_GENERAL] = parse_reply(TOPIC_GENERAL, decode_bytes(in));
+        }
+    }
+    pthread_mutex_unlock(&mutex);
 }

@@ -8,6 +8,7 @@
 #include <stdio.h>
 
 #include "placement/snapshot.h"
+#include "protocol/codec.h"
 #include "protocol/text.h"
 
 /* Only the first two are combined here. */
@@ -20,6 +21,7 @@ enum stats_topic {
     TOPIC_CONNS,
     TOPIC_METADUMP, /* `lru_crawler metadump`, which is carried out as a `stats` command */
     TOPIC_MGDUMP,
+    TOPIC_RESET,
 };
 
 enum { FIGURES_MAX = 40 };
@@ -37,11 +39,18 @@ void fleet_stats_note(uint32_t space, const struct server *server, enum stats_to
                       struct span reply, uint64_t asked_at);
 
 /*
- * Counters hold all that any server has ever reported for that space, so they never fall. Sizes and
- * settings are those of `servers`.
+ * Counters hold all that any server has reported for that space, so only a reset makes them fall.
+ * Sizes and settings are those of `servers`.
  */
 struct fleet_stats fleet_stats_combine(uint32_t space, struct server *const *servers, size_t count,
                                        enum stats_topic topic);
+
+/* Counts from the servers' latest replies on. */
+void fleet_stats_reset(uint32_t space);
+
+/* The counters, for an upgrade. */
+void fleet_stats_pack(struct encoder *out);
+void fleet_stats_unpack(struct decoder *in);
 
 /* Lowers the named figure to `limit`, or sets it to that if no server has given it. 1 is yes. */
 void fleet_stats_limit(struct fleet_stats *stats, const char *name, uint64_t limit);

@@ -60,3 +60,10 @@ void counters_sum(struct counters *total, uint32_t space)
                 tallies_add(total, &set->counters, sizeof *total);
     }
 }
+
+/* A set is tallies alone. */
+void counters_subtract(struct counters *total, const struct counters *part)
+{
+    for (size_t i = 0; i < sizeof *total / sizeof(tally); i++)
+        tally_add((tally *)total + i, -tally_get((const tally *)part + i));
+}

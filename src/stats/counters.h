@@ -136,6 +136,8 @@ struct counters *counters_for_space(uint32_t space);
 /* Adds up the sets of one pool's ports, or for space 0 every set. */
 void counters_sum(struct counters *total, uint32_t space);
 
+void counters_subtract(struct counters *total, const struct counters *part);
+
 /* Adds one struct or array to another, of `size` bytes. They hold nothing but tallies. */
 void tallies_add(void *total, const void *part, size_t size);
 

@@ -9,6 +9,7 @@
 #include "inspect/statistics.h"
 #include "placement/mirror_counts.h"
 #include "placement/pool_counts.h"
+#include "route/fleet_stats.h"
 
 #define FRACTION_UNIT 1e9
 
@@ -60,13 +61,6 @@ static void set_fields(struct fields f, struct counters *set)
     histogram_fields(f, &set->written_sizes);
 }
 
-/* A set is tallies alone. */
-static void subtract_set(struct counters *total, const struct counters *part)
-{
-    for (size_t i = 0; i < sizeof *total / sizeof(tally); i++)
-        tally_add((tally *)total + i, -tally_get((const tally *)part + i));
-}
-
 /* What each pool's own ports have counted, and then the rest. */
 static void pack_counters(struct encoder *out, const struct layout *layout)
 {
@@ -75,7 +69,7 @@ static void pack_counters(struct encoder *out, const struct layout *layout)
     encode_number(out, layout->pool_count + 1);
     for (size_t i = 0; i < layout->pool_count; i++) {
         counters_sum(&own, layout->pools[i].space);
-        subtract_set(&rest, &own);
+        counters_subtract(&rest, &own);
         encode_number(out, layout->pools[i].space);
         set_fields((struct fields){.out = out}, &own);
     }
@@ -248,6 +242,7 @@ static void pool_fields(struct fields f, const struct pool *pool)
         pool_counts_sum(pool->counts, lane);
     FIELD(f, lane->hits);
     FIELD(f, lane->misses);
+    set_fields(f, statistics_baseline(space));
     if (source_space) {
         struct mirror_counts *counts = mirror_counts_of(source_space, space);
         FIELD(f, counts->trial);
@@ -271,6 +266,11 @@ void progress_fields(struct fields f, const struct daemon_status *status)
         trouble_fields(f, server_field(f, snapshot, i));
     for (size_t i = 0, count = count_field(f, snapshot->layout->pool_count); i < count; i++)
         pool_fields(f, f.out ? &snapshot->layout->pools[i] : NULL);
+    set_fields(f, statistics_baseline(0));
+    if (f.out)
+        fleet_stats_pack(f.out);
+    else
+        fleet_stats_unpack(f.in);
     if (f.in) /* the new file may have another mirror */
         recent_follow(snapshot);
     saved_text_field(f, f.out ? departures_save() : NULL, departures_restore);

@@ -7,7 +7,7 @@
 /* The counters, and each server's health. */
 void figures_fields(struct fields f, struct daemon_status *status);
 
-/* How servers, pools and mirrors have fared, and how far each hand-over has come. */
+/* How servers, pools and mirrors have fared, what `stats` counts from, and the hand-overs. */
 void progress_fields(struct fields f, const struct daemon_status *status);
 
 /* Shows an upgrade as the last reload. `failure` is its cause, or NULL if it has succeeded. */

@@ -7,16 +7,20 @@ from harness import run_mcring, wait_until
 
 ITEMS = {f"key{n}": "value" for n in range(100)}
 
-ANSWERED_LOCALLY = {"stats reset": b"RESET", "verbosity 2": b"OK"}
+ANSWERED_LOCALLY = {
+    "stats reset": b"RESET",
+    "verbosity 2": b"OK",
+    "cache_memlimit 8": b"CLIENT_ERROR cache_memlimit sets one server's memory, and this is a "
+    b"proxy: send it to each server",
+}
 CONTROL_COMMANDS = [
     "shutdown",
     "shutdown graceful",
     "slabs reassign 1 2",
     "slabs automove 0",
-    "lru_crawler metadump all",
+    "lru_crawler crawl all",
     "lru mode flat",
     "watch",
-    "cache_memlimit 8",
     "refresh_certs",
     "extstore item_size 1",
     "stats detail on",
@@ -65,6 +69,16 @@ def test_verbosity_is_acknowledged(client):
     assert client.exchange("verbosity 1\r\nverbosity 1 noreply\r\n") == b"OK\r\n"
 
 
+def test_a_quiet_cache_memlimit_gets_no_reply(client):
+    assert client.exchange("cache_memlimit 8 noreply\r\n") == b""
+
+
+def test_the_verbosity_among_the_settings_is_that_of_the_log(proxy, client):
+    assert client.stats("settings")["verbosity"] == "0"
+    proxy.reload(proxy={"log_level": "debug"})
+    wait_until(lambda: client.stats("settings")["verbosity"] == "1")
+
+
 def test_stats_describe_the_proxy_and_sum_the_fleet(proxy, client, fleet):
     client.set_many(ITEMS)
     client.get_many([*ITEMS, "none"])
@@ -97,7 +111,9 @@ def test_control_commands_never_reach_a_server(start_memcached, start_proxy, con
         assert client.command(line) == ANSWERED_LOCALLY.get(line, b"ERROR"), line
     assert client.get("last") is None
     received = set(re.findall(r"^<\d+ (?!new |server |connection )(.*)", server.log, re.M))
-    assert {line for line in received if " mcring:" not in line} - {"version"} == {"get last"}
+    assert {line for line in received if " mcring:" not in line} - {"version", "stats"} == {
+        "get last"
+    }
 
 
 def test_a_web_page_cannot_post_commands(proxy, client, connect):

@@ -3,8 +3,9 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from upgrading import upgrade
 
-from harness import free_port, wait_until
+from harness import Client, free_port, wait_until
 
 PATIENT = {"timeout": "20s"}
 ITEMS = {f"key{number}": "1" for number in range(100)}
@@ -160,6 +161,30 @@ def test_a_reset_on_a_server_takes_nothing_away(client, fleet, connect):
     assert after["total_items"] == before["total_items"] + 1
 
 
+def test_a_reset_restarts_the_counts_of_its_port_and_no_others(start_proxy, fleet, connect):
+    own = f"127.0.0.1:{free_port()}"
+    listen = ["{listen}", f"{own} pool=main"]
+    proxy = start_proxy(fleet, proxy={"listen": listen}, pool=PATIENT, admin=True)
+    with proxy.client() as plain, Client(own) as client:
+        use_every_command(client)
+        hits, before = proxy.metric("mcring_hits_total"), figures(plain)
+        assert client.command("stats reset") == b"RESET"
+        after = figures(client)
+        counts = "cmd_get cmd_set get_hits cas_hits decr_misses incr_hits total_connections".split()
+        assert all(before[name] > 0 and after[name] == 0 for name in counts), after
+        assert (after["curr_connections"], after["bytes"] > 0) == (1, True)
+        assert_none_fell(before, figures(plain))
+        assert sum(server.stat("incr_hits") for server in fleet.values()) == before["incr_hits"]
+
+        assert plain.command("stats reset") == b"RESET"
+        for rounds, step in enumerate([lambda: None, proxy.hang_up, lambda: upgrade(proxy)], 1):
+            step()
+            client.exchange("set n 0 0 1\r\n1\r\nincr n 1\r\nget n\r\n")
+            for stats in figures(client), figures(plain):
+                assert (stats["get_hits"], stats["incr_hits"]) == (rounds, rounds)
+            assert proxy.metric("mcring_hits_total") == hits + rounds
+
+
 def test_a_removed_server_keeps_its_counts_and_is_not_counted_twice(proxy, client, fleet):
     use_every_command(client)
     before = figures(client)
@@ -245,6 +270,7 @@ def test_settings_without_any_server_are_the_proxys(start_proxy, connect):
     assert connect(proxy).stats("settings") == {
         "maxconns": "9",
         "num_threads": "2",
+        "verbosity": "0",
         "binding_protocol": "auto-negotiate",
         "item_size_max": str(64 * MIB),
         "cas_enabled": "yes",
