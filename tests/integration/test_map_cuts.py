@@ -9,7 +9,7 @@ from grouping import Network, delete_all, read_all, write_all
 from harness import MCRING, free_port, wait_until
 from outages import wait_for_health, wait_until_cleaned, wait_until_in
 from resizing import holders, numbered, pick
-from test_map import listed_keys, map_on, settle
+from test_map import MAP, listed_keys, map_on, settle
 
 pytestmark = pytest.mark.needs("meta")
 
@@ -142,6 +142,30 @@ def test_a_newcomer_finds_no_old_value_on_a_server_that_has_returned(start_proxy
     first.reload(fleet)
     first.stop()
     assert read_all(start_proxy(fleet, pool=PATIENT), NEW).items() <= NEW.items()
+
+
+def test_a_server_that_has_left_holds_no_map_that_names_it(start_proxy, fleet):
+    proxy = start_proxy(fleet, pool={"handover": "off"})
+    write_all(proxy, OLD)
+    leaver = f'"{fleet["c"].address}'.encode()
+    assert leaver in fleet["c"].get(MAP)
+    proxy.reload(pick(fleet, "ab"))
+    wait_until(lambda: leaver not in fleet["c"].get(MAP), "it to get a map without it")
+
+
+def test_two_maps_that_have_grown_apart_leave_nothing_stale(start_proxy, fleet):
+    for server in fleet.values():
+        write_all(server, OLD)
+    first = start_proxy(fleet, pool=PATIENT)
+    write_all(first, NEW)
+    wait_until(lambda: all(map_on(server)["written"] for server in fleet.values()))
+    first.freeze()
+    for server in fleet.values():
+        delete_all(server, [MAP])
+    second = start_proxy(fleet, pool=PATIENT | {"distribution": "ketama"})
+    assert read_all(second, OLD).items() & OLD.items()
+    first.thaw()
+    wait_until(lambda: not read_all(second, OLD).items() & OLD.items(), "the old values to go")
 
 
 def test_a_proxy_whose_host_has_crashed_sees_what_the_others_see(start, tmp_path):

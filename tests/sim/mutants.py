@@ -10,6 +10,7 @@ import re
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +19,7 @@ SOURCES = TABLE.parents[2] / "src"
 TESTS = TABLE.parents[1] / "integration"
 ENTRY = re.compile(r"(\S+) +(\S+)(?: +(\S+))?\n- (.+)\n\+ ?(.*)(?:\n= (test_\w+\.py::\S+))?")
 FAILURE = re.compile(r"(?m)^(?P<group>group )?seed (?P<seed>\d+)( of \S+)?: .*")
+AT_ONCE = 4  # a test that fails spends most of its time waiting
 
 
 @dataclass
@@ -140,12 +142,14 @@ def main() -> None:
     if mismatches := find_mismatches(mutants):
         sys.exit("\n".join(mismatches))
 
-    survivors = []
-    for mutant in mutants:
+    def try_mutant(mutant: Mutant) -> str | None:
         with tempfile.TemporaryDirectory(prefix="mcring-mutant.") as temporary:
             folder = (options.keep or Path(temporary)).resolve()
             folder.mkdir(parents=True, exist_ok=True)
-            failure = catch(mutant, options.build, folder)
+            return catch(mutant, options.build, folder)
+
+    survivors = []
+    for mutant, failure in zip(mutants, ThreadPoolExecutor(AT_ONCE).map(try_mutant, mutants)):
         print(f"{mutant.name:32} {failure or 'SURVIVES'}", flush=True)
         if not failure:
             survivors.append(mutant.name)

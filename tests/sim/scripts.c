@@ -17,6 +17,7 @@
 #include "replicas.h"
 #include "setup.h"
 #include "threads.h"
+#include "verdict.h"
 
 #define SHORT (100 * MILLISECOND)
 #define LONG (2 * SECOND)
@@ -315,6 +316,47 @@ static void play_lists(void)
         write_through(1U << process);
     }
     scheduler_run_for(SPREADING_TIME + 4 * setup.timeout);
+}
+
+/* The checker would give a proxy two seconds to hear of a failed write. One that starts gets none.
+ */
+static void check_hidden_since(size_t first)
+{
+    const struct operation *failed = NULL;
+    for (size_t id = first; id < history.operation_count; id++) {
+        const struct operation *operation = history.operations[id];
+        if (operation->action != ACTION_READ && operation->result == RESULT_FAILED)
+            failed = operation;
+        else if (failed && operation->seen.origin && operation->seen.origin->id < failed->id)
+            verdict_fail(operation->key->name, "a proxy serves before it has read the lists");
+    }
+}
+
+/* A write fails, and its proxy restarts. The list is then slow to come. */
+static void play_restart_with_list(void)
+{
+    /* An earlier failure puts the list in the map, so that all servers show the same one. */
+    unsigned server = any_home();
+    fault_shut_out(1, server, setup.lease / 8);
+    write_through(1);
+    run_leases(3);
+    actors_write_all(1, request_store);
+    run_leases(1);
+
+    size_t first = history.operation_count;
+    fault_shut_out(1, server, setup.lease / 2);
+    write_through(1);
+    scheduler_run_for(setup.lease / 3);
+    proxies_come_or_go(0);
+    run_until(faults_end());
+    proxies_come_or_go(0);
+    if (!catch_command(KIND_LIST_READ, 0, setup.lease / 5))
+        return;
+    history_add_delay(1, setup.lease);
+    actors_connect();
+    read_everywhere();
+    run_leases(1);
+    check_hidden_since(first);
 }
 
 /* Another proxy has yet to hear of a failed write, and moves the old value. Then it is held up. */
@@ -693,6 +735,8 @@ static const struct script scripts[] = {
      .timeout = SHORT},
     {"lists", play_lists, HAZARD_PARTITIONS | HAZARD_EVICTIONS, 1, 1, .timeout = SHORT,
      .lease = SECOND},
+    {"restart-with-list", play_restart_with_list, HAZARD_PARTITIONS | HAZARD_KILLS, 1, 1,
+     .timeout = SHORT, .key_count = 1, .is_alone = true},
     {"moved-old-value", play_moved_old_value, HAZARD_CHANGES | HAZARD_PARTITIONS | HAZARD_KILLS, 1,
      1, .timeout = SHORT, .handover = 2 * SECOND, .key_count = 1, .fewest_servers = 3,
      .lacks_sweep = true},

@@ -1,4 +1,5 @@
 /* The program behind `./dev simulate`. */
+#include <assert.h>
 #include <ctype.h>
 #include <err.h>
 #include <getopt.h>
@@ -55,10 +56,17 @@ static bool run_many(uint64_t first, uint64_t count, unsigned hazards, const cha
     return failures == 0;
 }
 
+/* The two kinds take turns, so that a fault which only one of them shows is found soon. */
 static bool run_checked_seeds(void)
 {
-    return run_many(1, CHECKED_SEEDS, HAZARDS_ALONE, NULL, 1) &&
-           run_many(1, CHECKED_GROUP_SEEDS, HAZARDS_ALL, NULL, 1);
+    enum { TURNS = 10, ALONE = CHECKED_SEEDS / TURNS, IN_GROUPS = CHECKED_GROUP_SEEDS / TURNS };
+    static_assert(CHECKED_SEEDS % TURNS == 0 && CHECKED_GROUP_SEEDS % TURNS == 0, "none is left");
+    for (uint64_t turn = 0; turn < TURNS; turn++)
+        if (campaign_run(1 + turn * IN_GROUPS, IN_GROUPS, HAZARDS_ALL, NULL, 1) > 0 ||
+            campaign_run(1 + turn * ALONE, ALONE, HAZARDS_ALONE, NULL, 1) > 0)
+            return false;
+    printf("%d seeds passed\n", CHECKED_SEEDS + CHECKED_GROUP_SEEDS);
+    return true;
 }
 
 int main(int argc, char **argv)
