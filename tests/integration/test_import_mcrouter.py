@@ -137,6 +137,15 @@ EXACT = {
         by_operation(route("AllAsync", BOTH), get=route("MissFailover", BOTH)),
         [*REPLICATED, A[0], B[0], A[1], B[1]],
     ),
+    "the pool that is read first": (
+        by_operation(route("AllSync", BOTH[::-1]), get=route("MissFailover", BOTH)),
+        [*REPLICATED, A[0], B[0], A[1], B[1]],
+    ),
+    "no fan-out": (with_pool(additional_fanout=0), SHARDED_A),
+    "an inline pool by its name": (
+        by_operation(route("Pool", pool={"name": "X", **POOLS["B"]}), get="PoolRoute|X"),
+        ["[pool X]", "distribution = ch3", *B],
+    ),
     "replicated shards": (
         route(
             "Hash",
@@ -164,6 +173,21 @@ WARNED = {
         route("FailoverWithExptime", normal=BOTH[0], failover=BOTH[1], failover_exptime=600),
         [*SHARDED_A[:2], "failover = 600s", *A],
         ["the next one of its own pool stands in"],
+    ),
+    "failover on some errors": (
+        route("Failover", BOTH, failover_errors=["tko"]),
+        [*SHARDED_A[:2], "failover = 60s", *A],
+        ["the next one of its own pool stands in", "failover_errors has no counterpart"],
+    ),
+    "a pool that is never read": (
+        by_operation(route("AllSync", BOTH[::-1]), get=BOTH[0]),
+        [*REPLICATED, A[0], B[0], A[1], B[1]],
+        ['may read from pool "B"'],
+    ),
+    "a shadow of reads": (
+        by_operation(BOTH[0], get=route("Pool", pool="A", shadows=[shadow("B")])),
+        [*SHARDED_A, "mirror = B share=0.500", "[pool B]", "distribution = ch3", *B],
+        ['"B" becomes a mirror'],
     ),
     "spare": ("FailoverRoute|Pool|A", ["[pool A]", A[0]], ["spare servers"]),
     "few operations": (
@@ -209,6 +233,13 @@ REFUSED = [
     (route("Pool", pool="A", hash={"salt": "pepper"}), "decides where keys go", "salt"),
     (route("Pool", pool="A", shard_splits={"1": 2}), "decides where keys go", "shard_splits"),
     (route("Pool", pool="A", hash="Rendezvous"), "Rendezvous has no counterpart", "route"),
+    (with_pool(keep_routing_prefix=True), "decides where keys go", '"A"'),
+    (with_pool(additional_fanout=1), "decides where keys go", "additional_fanout"),
+    (
+        route("AllSync", [route("Pool", pool={"name": "X", **POOLS[p]}) for p in "AB"]),
+        "another pool",
+        "{",
+    ),
     (weighted(0.3333, 1), "three decimals", "weights"),
     (weighted(0, 0.1), "servers of weight 0", "weights"),
     (weighted(2, 1), "from 0 to 1", "weights"),

@@ -9,7 +9,9 @@
 #include "base/alloc.h"
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
-#define MOVING_MEMBERS "salt shard_splits bucketize weights_rv inherit port_override"
+#define MOVING_MEMBERS                                                                    \
+    "salt shard_splits bucketize useBucketHashSelector weights_rv inherit port_override " \
+    "additional_fanout keep_routing_prefix"
 
 /* Goes over the text once, to blank what JSON lacks and to note lines, which jansson does not. */
 struct scanner {
@@ -137,6 +139,7 @@ bool document_read(struct document *document, struct source *source, char *text,
         .root = json_loadb(text, length, JSON_REJECT_DUPLICATES, &error),
         .lines = allocated(json_object()),
         .said = allocated(json_object()),
+        .inline_pools = allocated(json_object()),
     };
     if (document->root)
         assign_lines(document, document->root, json_array_get(scanner.lines, 0), scanner.lines, 0);
@@ -154,6 +157,7 @@ void document_free(struct document *document)
     json_decref(document->root);
     json_decref(document->lines);
     json_decref(document->said);
+    json_decref(document->inline_pools);
 }
 
 int document_line(const struct document *document, const json_t *value)
@@ -244,6 +248,7 @@ void document_report_unread(struct document *document, json_t *object, const cha
     json_t *member;
     json_object_foreach (object, name, member) {
         bool is_off = json_is_false(member) || json_is_null(member) ||
+                      (json_is_integer(member) && json_integer_value(member) == 0) ||
                       (json_is_string(member) && json_string_length(member) == 0);
         if (is_off || is_listed(name, read) || is_listed(name, "type name"))
             continue;

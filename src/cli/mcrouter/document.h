@@ -11,6 +11,7 @@ struct document {
     json_t *root;
     json_t *lines; /* by the address of a value */
     json_t *said;  /* the messages so far, since a route is followed once for each operation */
+    json_t *inline_pools; /* by name: those that the routes so far have defined */
     void **kept;
     size_t kept_count;
 };

@@ -118,8 +118,8 @@ static const struct shadow *choose_mirror(struct output *output, const struct st
             continue;
         }
         document_warning(output->document, shadow->line,
-                         "pool \"%s\" becomes a mirror, which picks its own share of the keys, "
-                         "starts cold, and cannot be read by clients",
+                         "pool \"%s\" becomes a mirror, which gets reads and writes of its own "
+                         "share of the keys, starts cold, and cannot be read by clients",
                          pool);
         chosen = shadow;
     }

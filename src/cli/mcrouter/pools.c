@@ -76,11 +76,26 @@ static struct destination read_settings(struct document *document, const char *n
     };
 }
 
+/* A route may define a pool, and the name then stands for it in the whole file. */
+static json_t *inline_pool(struct document *document, const char *name, json_t *definition,
+                           int line)
+{
+    json_t *earlier = json_object_get(document->inline_pools, name);
+    if (!earlier)
+        json_object_set(document->inline_pools, name, definition);
+    else if (json_object_get(definition, "servers") && !json_equal(earlier, definition))
+        document_error(document, line,
+                       "another pool is named \"%s\" on line %d, and mcrouter uses just one of "
+                       "them: keep that one",
+                       name, document_line(document, earlier));
+    return earlier ? earlier : definition;
+}
+
 struct listed_pool pool_read(struct document *document, const char *name, json_t *definition,
                              int line)
 {
     json_t *pool = json_object_get(json_object_get(document->root, "pools"), name);
-    pool = pool ? pool : definition;
+    pool = pool ? pool : inline_pool(document, name, definition, line);
     const json_t *listed = json_object_get(pool, "servers");
     if (!pool) {
         document_error(document, line, "pool \"%s\" is not among the file's pools", name);

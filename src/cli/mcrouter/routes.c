@@ -334,8 +334,6 @@ static struct routes follow_target(struct router *router, const struct handle *h
                      only_route(router, follow_member(router, handle, "target"), handle->line));
 }
 
-#define FAILOVER_MEMBERS "failover_errors failover_tag failover_policy settings"
-
 static const struct {
     const char *name;
     struct routes (*follow)(struct router *router, const struct handle *handle);
@@ -354,9 +352,8 @@ static const struct {
     {"RandomRoute", follow_any, NULL},
     {"HostIdRoute", follow_any, NULL},
     {"LoadBalancerRoute", follow_any, NULL},
-    {"FailoverRoute", follow_failover, "children " FAILOVER_MEMBERS},
-    {"FailoverWithExptimeRoute", follow_failover_with_exptime,
-     "normal failover failover_exptime " FAILOVER_MEMBERS},
+    {"FailoverRoute", follow_failover, "children"},
+    {"FailoverWithExptimeRoute", follow_failover_with_exptime, "normal failover failover_exptime"},
     {"MissFailoverRoute", follow_miss_failover, "children"},
     {"OperationSelectorRoute", follow_operation, "default_policy operation_policies"},
     {"PrefixPolicyRoute", follow_operation, "default_policy operation_policies"},

@@ -8,7 +8,7 @@ struct operation {
     enum { OPERATION_READS, OPERATION_DELETES, OPERATION_WRITES } effect;
 };
 
-/* Ends with one that has no name. `set` is the first. */
+/* Ends with one that has no name. `set` is the first, and `get` the second. */
 extern const struct operation mcrouter_operations[];
 
 /* From the surest down. A route within another is never surer than the outer one. */

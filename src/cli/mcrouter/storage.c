@@ -140,6 +140,39 @@ static void check_visit(struct storage *storage, struct document *document,
                        operation->name, pool);
 }
 
+/* Each operation may have shadows of its own. */
+static void add_shadows(struct storage *storage, struct shadow *met)
+{
+    for (struct shadow *next; met; met = next) {
+        next = met->next;
+        met->next = NULL;
+        struct shadow **last = &storage->shadows;
+        while (*last &&
+               !((*last)->line == met->line && sharding_equals(&(*last)->target, &met->target)))
+            last = &(*last)->next;
+        *last = *last ? *last : met;
+    }
+}
+
+/* Reads go to a key's first replica, and the one that gets only writes may be cold or far away. */
+static void order_copies(struct storage *storage, struct document *document, struct visits gets)
+{
+    size_t read = 0;
+    for (size_t i = 0; i < gets.count; i++) {
+        for (size_t j = read; j < storage->copy_count; j++) {
+            struct sharding copy = storage->copies[j];
+            if (!sharding_has(&gets.list[i].sharding, copy.servers[0]))
+                continue;
+            storage->copies[j] = storage->copies[read];
+            storage->copies[read++] = copy;
+        }
+    }
+    for (size_t j = read; read > 0 && j < storage->copy_count; j++)
+        document_warning(document, storage->line,
+                         "mcring may read from pool \"%s\", which this route only writes to",
+                         storage->copies[j].servers[0]->pool);
+}
+
 static void check_operations(struct storage *storage, struct router *router, json_t *route)
 {
     struct document *document = router->document;
@@ -148,6 +181,9 @@ static void check_operations(struct storage *storage, struct router *router, jso
     for (const struct operation *operation = mcrouter_operations;
          operation->name && document->source->error_count == errors; operation++) {
         struct visits visits = router_follow(router, route, operation);
+        add_shadows(storage, router->shadows);
+        if (operation == &mcrouter_operations[1])
+            order_copies(storage, document, visits);
         size_t reached = count_reached(storage, visits);
         for (size_t i = 0; i < visits.count && document->source->error_count == errors; i++)
             check_visit(storage, document, &visits.list[i], operation,
@@ -174,7 +210,6 @@ struct storage storage_of(struct router *router, json_t *route)
         return storage;
     size_t errors = document->source->error_count;
     struct visits sets = router_follow(router, route, mcrouter_operations);
-    storage.shadows = router->shadows;
     for (size_t i = 0; i < sets.count && document->source->error_count == errors; i++)
         if (sets.list[i].occasion == VISIT_ALWAYS &&
             !leads_to_copy(&storage, &sets.list[i].sharding))

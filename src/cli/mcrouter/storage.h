@@ -6,10 +6,10 @@
 #include "config/config.h"
 
 struct storage {
-    struct sharding copies[REPLICAS_MAX]; /* all of one size */
+    struct sharding copies[REPLICAS_MAX]; /* all of one size, in the order of reading */
     size_t copy_count;                    /* 0 for a route that leads nowhere */
     json_int_t failover_ttl;              /* in seconds; 0 for no failover */
-    const struct shadow *shadows;
+    struct shadow *shadows;
     int line;
 };
 
