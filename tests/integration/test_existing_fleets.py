@@ -14,6 +14,8 @@ from fleets import (
 )
 from harness import run_mcring
 from pymemcache.client.hash import HashClient
+from resizing import HANDOVER, numbered, resize
+from upgrading import upgrade
 
 TWEMPROXY_HASHES = (
     "one_at_a_time md5 crc16 crc32 crc32a fnv1_64 fnv1a_64 fnv1_32 fnv1a_32 hsieh murmur jenkins"
@@ -190,3 +192,23 @@ def test_pymemcache(replace_client, servers, on_socket, prefix):
     assert client.set_many(ITEMS, noreply=False) == []
     items = {prefix + key: value for key, value in ITEMS.items()}
     replace_client([*EQUAL, 1], items, distribution="pymemcache", hash_skip_prefix=prefix or "off")
+
+
+@pytest.mark.needs("meta")
+@pytest.mark.parametrize(
+    "distribution, replicas", [("ch3_replicated", 2), ("php_consistent", 1), ("pymemcache", 1)]
+)
+def test_a_scheme_keeps_its_hits_through_a_resize_an_upgrade_and_a_restart(
+    start_memcached, start_proxy, tmp_path, distribution, replicas
+):
+    servers, items = [start_memcached() for _ in range(4)], numbered(200)
+    pool = HANDOVER | {"distribution": distribution, "replicas": replicas, "timeout": "20s"}
+    proxy = start_proxy(servers[:2], proxy={"state_dir": tmp_path / "s"}, pool=pool, admin=True)
+    with proxy.client() as client:
+        client.set_many(items)
+    resize(proxy, servers)
+    upgrade(proxy)
+    proxy.stop()
+    proxy.start()
+    with proxy.client() as client:
+        assert client.get_many(items) == items
