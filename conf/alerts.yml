@@ -85,7 +85,7 @@ groups:
           summary: "{{ $value | humanizePercentage }} of memory_limit is in use."
 
       - alert: McringClientsDropped
-        expr: increase(mcring_clients_dropped_total{reason!~"protocol|line_length|tls|login"}[10m]) > 0
+        expr: increase(mcring_clients_dropped_total{reason!~"protocol|line_length|tls|login|rule"}[10m]) > 0
         labels: {severity: warning}
         annotations:
           summary: "Clients are being closed for {{ $labels.reason }}."

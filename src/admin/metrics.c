@@ -8,6 +8,7 @@
 #include "admin/mirrors.h"
 #include "admin/recent.h"
 #include "admin/routes.h"
+#include "admin/rules.h"
 #include "placement/fingerprint.h"
 #include "placement/pool_counts.h"
 #include "state/journal.h"
@@ -207,6 +208,7 @@ void metrics_serve(struct evhttp_request *request, const struct admin *admin)
     map_status_add_metrics(out, status);
     group_status_add_metrics(out);
     mirrors_add_metrics(out, snapshot);
+    rules_add_metrics(out, snapshot->layout->config->rules);
     for (unsigned i = 0; i < status->worker_count; i++)
         add_worker(out, i);
     for (size_t i = 0; i < snapshot->layout->pool_count; i++)

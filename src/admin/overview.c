@@ -10,6 +10,7 @@
 #include "admin/problems.h"
 #include "admin/recent.h"
 #include "admin/routes.h"
+#include "admin/rules.h"
 #include "base/clock.h"
 #include "placement/fingerprint.h"
 #include "state/journal.h"
@@ -362,6 +363,7 @@ void overview_serve_ring(struct evhttp_request *request, const struct admin *adm
     put(object, "last_reload", describe_last_reload(status));
     put(object, "group", group_status_describe());
     put(object, "pools", pools);
+    put(object, "rules", rules_describe(snapshot->layout->config->rules));
     put(object, "traffic", describe_traffic());
     problems_add(object);
     response_send_json(request, HTTP_OK, object);

@@ -118,6 +118,14 @@ bool users_have(const struct users *users, uint64_t login)
     return users_name(users, login) != NULL;
 }
 
+bool users_have_name(const struct users *users, const char *name)
+{
+    for (size_t i = 0; i < users->count; i++)
+        if (strcmp(users->names[i], name) == 0)
+            return true;
+    return false;
+}
+
 const char *users_name(const struct users *users, uint64_t login)
 {
     for (size_t i = 0; users && i < users->count; i++)

@@ -28,6 +28,7 @@ uint64_t users_log_in(const struct users *users, const char *user, size_t user_l
                       const char *password, size_t password_length);
 
 bool users_have(const struct users *users, uint64_t login);
+bool users_have_name(const struct users *users, const char *name);
 
 /* The user of a login, or NULL. `users` may be NULL. */
 const char *users_name(const struct users *users, uint64_t login);

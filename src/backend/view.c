@@ -105,6 +105,7 @@ void view_adopt(const struct snapshot *snapshot)
 {
     struct view *view = xmalloc(sizeof *view);
     *view = (struct view){.snapshot = snapshot, .layout = snapshot->layout, .users = 1};
+    view->rules = view->layout->config->rules;
     for (size_t i = 0; i < view->layout->pool_count; i++) {
         const struct pool *pool = &view->layout->pools[i];
         view->has_policies |= snapshot->handovers[i].progress || pool->config->replicas > 1 ||

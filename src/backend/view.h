@@ -8,6 +8,7 @@
 struct view {
     const struct snapshot *snapshot;
     const struct layout *layout;
+    const struct rules *rules; /* the layout's, or NULL */
     bool has_policies; /* some pool hands over, replicates or caches, or has just been rerouted */
     bool has_miss_lock;
     size_t users;

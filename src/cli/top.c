@@ -1,4 +1,4 @@
-/* mcring top: a live view of a running proxy's servers, clients and keys. */
+/* mcring top: a live view of a running proxy's servers, rules, clients and keys. */
 #include <limits.h>
 #include <math.h>
 #include <poll.h>
@@ -16,7 +16,7 @@
 
 #define CLEAR_SCREEN "\033[H\033[J"
 enum { INTERVAL_MS = 1000, PIPED_ROWS = 10, PROBLEMS_SHOWN = 2 };
-enum section { SERVERS, CLIENTS, HOT_KEYS, HEAVY_KEYS, SLOW_REQUESTS, SECTION_COUNT };
+enum section { SERVERS, RULES, CLIENTS, HOT_KEYS, HEAVY_KEYS, SLOW_REQUESTS, SECTION_COUNT };
 
 /* Rates come from two of these. */
 struct reading {
@@ -112,6 +112,57 @@ static struct table list_servers(const json_t *now, const json_t *before, double
     return table;
 }
 
+struct rule_row {
+    const json_t *rule;
+    double requests, refused, held_seconds;
+};
+
+static int by_effect(const void *one, const void *other)
+{
+    const struct rule_row *a = one, *b = other;
+    double difference = a->held_seconds != b->held_seconds ? b->held_seconds - a->held_seconds
+                        : a->refused != b->refused         ? b->refused - a->refused
+                                                           : b->requests - a->requests;
+    return (difference > 0) - (difference < 0);
+}
+
+static void add_limit(struct table *table, const json_t *rule, const char *name)
+{
+    table_add_text(table,
+                   number_in(rule, name) > 0 ? figure_of_count(number_in(rule, name)).text : NULL);
+}
+
+/* HELD is the mean number of connections that wait. */
+static struct table list_rules(const json_t *now, const json_t *before, double seconds)
+{
+    struct rule_row *rows = xcalloc(json_array_size(now) + 1, sizeof *rows);
+    json_t *by_name = allocated(json_object());
+    FOR_EACH_ELEMENT (rule, before)
+        json_object_set(by_name, words_in(rule, "name"), rule);
+    size_t count = 0;
+    FOR_EACH_ELEMENT (rule, now) {
+        const json_t *earlier = json_object_get(by_name, words_in(rule, "name"));
+        rows[count++] = (struct rule_row){rule, growth(rule, earlier, "requests"),
+                                          growth(rule, earlier, "refused"),
+                                          growth(rule, earlier, "held_seconds")};
+    }
+    json_decref(by_name);
+    qsort(rows, count, sizeof *rows, by_effect);
+    struct table table = table_new("RULE ACCESS >MAX-REQ/S >MAX-BYTES/S >REQ/S >REFUSED/S >HELD");
+    for (const struct rule_row *row = rows; row < rows + count; row++) {
+        table_add_row(&table, row->refused + row->held_seconds > 0 ? STYLE_WARNING : STYLE_PLAIN);
+        table_add_text(&table, text_in(row->rule, "name"));
+        table_add_text(&table, text_in(row->rule, "access"));
+        add_limit(&table, row->rule, "requests_per_second");
+        add_limit(&table, row->rule, "bytes_per_second");
+        table_add_count(&table, row->requests / seconds);
+        table_add_count(&table, row->refused / seconds);
+        table_add_count(&table, row->held_seconds / seconds);
+    }
+    free(rows);
+    return table;
+}
+
 static void add_client(struct table *table, const json_t *client)
 {
     table_add_text(table, text_in(client, "address"));
@@ -170,7 +221,7 @@ static void merge_hosts(json_t *answer)
     }
 }
 
-/* Fills the tables after SERVERS, as far as the proxy gives them. Returns how many there are. */
+/* Fills the tables after RULES, as far as the proxy gives them. Returns how many there are. */
 static size_t list_guarded(struct remote *remote, struct table tables[SECTION_COUNT])
 {
     static const struct {
@@ -252,7 +303,8 @@ static void print_tables(const struct table *tables, size_t count, int lines)
 {
     size_t limits[SECTION_COUNT] = {0};
     bool is_piped = terminal_height() == INT_MAX;
-    lines -= 2 * (int)count;
+    bool has_rules = tables[RULES].row_count > 1;
+    lines -= 2 * ((int)count - !has_rules);
     for (int round = 0, rounds = is_piped ? 0 : lines; round < rounds; round++) {
         for (size_t i = 0; i < count && lines > 0; i++) {
             if (limits[i] + 1 < tables[i].row_count) {
@@ -262,6 +314,8 @@ static void print_tables(const struct table *tables, size_t count, int lines)
         }
     }
     for (size_t i = 0; i < count; i++) {
+        if (i == RULES && !has_rules)
+            continue;
         putchar('\n');
         table_print(&tables[i], !is_piped ? limits[i] : i == SERVERS ? SIZE_MAX : PIPED_ROWS);
     }
@@ -272,7 +326,10 @@ static bool print_frame(struct remote *remote, struct reading now, struct readin
                         const char *start)
 {
     double seconds = (double)(now.at - before.at) / SECOND;
-    struct table tables[SECTION_COUNT] = {list_servers(now.ring, before.ring, seconds)};
+    struct table tables[SECTION_COUNT] = {list_servers(now.ring, before.ring, seconds),
+                                          list_rules(json_object_get(now.ring, "rules"),
+                                                     json_object_get(before.ring, "rules"),
+                                                     seconds)};
     size_t count = list_guarded(remote, tables);
 
     fputs(start, stdout);

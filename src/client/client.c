@@ -287,6 +287,11 @@ static void service(struct task *task)
     }
     if (client->held)
         return;
+    if (intake->limiter.nap.was_long &&
+        limiter_is_abandoned(&intake->limiter, client->stream.socket)) {
+        count_one(COUNTER_DROPPED_RULE);
+        client_close(client, "it has hung up while a rule held it back");
+    }
 
     if (client->write_failed)
         throttle_give_up(throttle);
@@ -308,6 +313,8 @@ static void on_finished(struct request *request)
     loop_defer(&client->service);
     if (listing_needs_hangup(request))
         client_drain(client);
+    if (client->intake.limiter.has_byte_limit)
+        limiter_note_reply(&client->intake.limiter, request);
     throttle_note_finished(&client->intake.throttle, request);
 }
 
@@ -377,6 +384,8 @@ struct client *client_open(struct newcomer newcomer)
     client->meter = meter_start();
     client->stream = newcomer.stream;
     client->login = newcomer.login.number;
+    client->intake.throttle.sequence.requester.login = client->login;
+    client->intake.limiter.nap.wake = &client->service;
     client->cohort = newcomer.cohort;
     client->service.run = service;
     client->misswait.resume = &client->service;
@@ -399,6 +408,7 @@ struct client *client_open(struct newcomer newcomer)
 void client_hold(struct client *client)
 {
     client->held = true;
+    limiter_stop(&client->intake.limiter);
     set_reading(client, false);
 }
 
@@ -433,6 +443,7 @@ void clients_stop(void)
     loop_event_free(&clients.patience);
     loop_event_free(&clients.journal_patience);
     misswaits_stop();
+    naps_stop();
 }
 
 const struct client_list *clients_all(void)

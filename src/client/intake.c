@@ -52,7 +52,8 @@ void intake_init(struct intake *intake, struct peer peer, uint32_t space,
     *intake = (struct intake){.throttle.sequence = {.counters = counters_for_space(space),
                                                     .space = space,
                                                     .on_finished = on_finished,
-                                                    .on_watched = on_watched},
+                                                    .on_watched = on_watched,
+                                                    .requester.peer = &intake->peer},
                               .allowance = SIZE_MAX,
                               .peer = peer};
 }
@@ -123,8 +124,23 @@ static bool must_wait_to_list(const struct intake *intake, const struct parsed *
            (throttle->sequence.head || outbuf_footprint(&throttle->out) >= PRESSURE_FLOOR);
 }
 
-/* Pauses the intake if the command's value or its reply has to wait for memory. */
-static inline bool admit(struct intake *intake, const struct parsed *parsed)
+/* Pauses the intake if the client is over a limit. It charges the request, so it comes last. */
+__attribute__((noinline)) static bool is_held_back(struct intake *intake,
+                                                   const struct command *command, size_t length)
+{
+    struct arrival arrival = {command, length, .is_last = intake->allowance != SIZE_MAX};
+    intake->paused = !limiter_admit(&intake->limiter, &intake->throttle, arrival);
+    return intake->paused;
+}
+
+/* For a line or packet of `length` bytes that is no request, or no valid one. */
+static inline bool admit_junk(struct intake *intake, size_t length)
+{
+    return !current_view->rules || !is_held_back(intake, &(struct command){.key = ""}, length);
+}
+
+/* Pauses the intake if the command's value or its reply has to wait for memory, or for a limit. */
+static inline bool admit(struct intake *intake, const struct parsed *parsed, size_t length)
 {
     const struct command *command = &parsed->command;
     if (command->traits & TRAIT_VALUE)
@@ -132,7 +148,10 @@ static inline bool admit(struct intake *intake, const struct parsed *parsed)
                          !throttle_admit_value(&intake->throttle, command->value_length);
     else
         intake->paused = command->verb == VERB_STATS && must_wait_to_list(intake, parsed);
-    return !intake->paused;
+    if (intake->paused || !current_view->rules)
+        return !intake->paused;
+    return !is_held_back(intake, command,
+                         length + (command->traits & TRAIT_VALUE ? sent_length(command) : 0));
 }
 
 /* `asked` is the verb that the client used, which for a binary one is not the command's. */
@@ -209,8 +228,12 @@ static size_t take_line(struct intake *intake, struct span input)
                     peer_name(&intake->peer).text);
         refuse_client(intake, COUNTER_DROPPED_PROTOCOL, NULL);
     } else if (parsed.error) {
+        if (!admit_junk(intake, length + (parsed.swallow ? sent_length(command) : 0)))
+            return 0;
         answer_unparsed(intake, &parsed, (struct span){input.start, length - 1});
     } else if (command->traits & TRAIT_RETRIEVAL && parsed.arguments.length == 0) {
+        if (!admit_junk(intake, length))
+            return 0;
         answer(intake, command, "END\r\n");
     } else if (command->traits & TRAIT_RETRIEVAL) {
         size_t before_keys = (size_t)(parsed.arguments.start - input.start);
@@ -220,7 +243,7 @@ static size_t take_line(struct intake *intake, struct span input)
         intake->remaining = parsed.arguments.length;
         intake->line_end = length - before_keys - parsed.arguments.length;
         return before_keys;
-    } else if (!admit(intake, &parsed)) {
+    } else if (!admit(intake, &parsed, length)) {
         return 0;
     } else {
         count_in(intake->throttle.sequence.counters, (enum counter)command->verb, 1);
@@ -241,6 +264,8 @@ static size_t take_key(struct intake *intake, struct span input)
                               .exptime = intake->exptime,
                               .traits = verbs[intake->verb].traits,
                               .verb = intake->verb};
+    if (current_view->rules && is_held_back(intake, &command, key.length + 1))
+        return 0;
     count_one((enum counter)intake->verb);
     struct request *request = request_new(&intake->throttle.sequence, &command, NULL);
 
@@ -296,7 +321,7 @@ static size_t begin_packet(struct intake *intake, struct packet *packet)
 {
     const struct command *command = &packet->parsed.command;
     enum verb asked = opcodes[packet->envelope.opcode].verb;
-    if (!admit(intake, &packet->parsed))
+    if (!admit(intake, &packet->parsed, packet->length))
         return 0;
     intake->verb = (uint8_t)asked;
     count_in(intake->throttle.sequence.counters, (enum counter)asked, 1);
@@ -320,6 +345,8 @@ __attribute__((noinline)) static size_t take_packet(struct intake *intake, struc
     case PACKET_COMMAND:
         return begin_packet(intake, &packet);
     case PACKET_UNKNOWN:
+        if (!admit_junk(intake, packet.length + packet.value_length))
+            return 0;
         count_one(COUNTER_BAD_REQUEST);
         refuse_packet(intake, &packet);
         intake->to_swallow = packet.value_length;
@@ -406,6 +433,7 @@ void intake_end(struct intake *intake)
 {
     if (intake->state == INTAKE_VALUE || intake->state == INTAKE_STALLED)
         request_answer(intake->throttle.sequence.tail, "");
+    limiter_stop(&intake->limiter);
     intake->value = (struct inflow){0};
     intake->state = INTAKE_ENDED;
     intake->paused = false;

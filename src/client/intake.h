@@ -1,7 +1,7 @@
 /* Turns one client's bytes into requests, no faster than the client's limits allow. */
 #pragma once
 
-#include "client/throttle.h"
+#include "client/limiter.h"
 #include "net/inflow.h"
 #include "net/peer.h"
 
@@ -35,6 +35,7 @@ struct intake {
     struct peer peer;
     int socket; /* only to tell the client where it has connected to; client_open() sets it */
     struct peer destination; /* likewise; PEER_UNKNOWN unless a PROXY header has named it */
+    struct limiter limiter;
 };
 
 /* `on_finished` is the sequence's: see route/request.h. */

@@ -5,6 +5,7 @@
 #include "backend/own.h"
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "route/permission.h"
 
 /* A worker with waiters looks at the table this often, so that a store need not wake anyone. */
 #define TICK (2 * MILLISECOND)
@@ -54,6 +55,11 @@ static const struct pool *locking_pool(const struct request *request)
 {
     const struct command *command = &request->command;
     if (!current_view || command->key_length == 0 || is_own_item(command->key, command->key_length))
+        return NULL;
+    /* Others would wait in vain for a client that may not store the key. */
+    if (current_view->rules &&
+        permission_for(request->sequence, (struct span){command->key, command->key_length}) !=
+            ACCESS_ALL)
         return NULL;
     const struct pool *pool = layout_pool_for(current_view->layout, request->sequence->space,
                                               command->key, command->key_length);

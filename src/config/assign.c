@@ -10,6 +10,7 @@
 #include "config/etcd_settings.h"
 #include "config/named_file.h"
 #include "config/options.h"
+#include "config/rule_settings.h"
 #include "config/values.h"
 
 enum { HASHES_MAX = 32 };
@@ -233,6 +234,9 @@ static void assign_by_type(const struct assignment *to)
     case TYPE_ETCD:
         etcd_settings_add_url(to->draft, to->text);
         break;
+    case TYPE_CONDITION:
+        rule_settings_add(to->draft, to->setting, to->field, to->text);
+        break;
     }
 }
 
@@ -251,7 +255,9 @@ static bool means_zero(const struct setting *setting, const char *text)
 
 void assign(struct draft *draft, const struct setting *setting, const char *value)
 {
-    void *owner = setting->section == SECTION_POOL ? (void *)draft_pool(draft) : draft->config;
+    void *owner = setting->section == SECTION_POOL   ? (void *)draft_pool(draft)
+                  : setting->section == SECTION_RULE ? (void *)draft_rule(draft)
+                                                     : draft->config;
     char *copy = xstrdup(value);
     struct assignment to = {draft, setting, value_unquote(copy), (char *)owner + setting->offset};
     bool is_word = setting->type == TYPE_WORD || setting->type == TYPE_MIRROR;

@@ -3,5 +3,5 @@
 
 #include "config/draft.h"
 
-/* Stores `value` in the draft's [proxy] or its last pool, or reports why it cannot. */
+/* Stores `value` in the draft's [proxy], or its last pool or rule, or reports why it cannot. */
 void assign(struct draft *draft, const struct setting *setting, const char *value);

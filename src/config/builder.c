@@ -8,13 +8,15 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "config/assign.h"
+#include "config/rule_settings.h"
 #include "config/validate.h"
 #include "config/values.h"
 
 enum { POOLS_MAX = 1024, AUTO_DEADLINE_TIMEOUTS = 3 };
 #define AUTO_DEADLINE_MIN (3 * SECOND)
 
-static const char *const headings[] = {[SECTION_PROXY] = "[proxy]", [SECTION_POOL] = "[pool NAME]"};
+static const char *const headings[] = {
+    [SECTION_PROXY] = "[proxy]", [SECTION_POOL] = "[pool NAME]", [SECTION_RULE] = "[rule NAME]"};
 
 static void apply_presets(struct draft *draft, enum section_kind kind)
 {
@@ -30,6 +32,7 @@ void builder_start(struct draft *draft, const char *path, struct config_report *
         .config = config_retain(xcalloc(1, sizeof *draft->config)),
         .proxy.kind = SECTION_PROXY,
         .prefix_lines = allocated(json_object()),
+        .rule_lines = allocated(json_object()),
     };
     apply_presets(draft, SECTION_PROXY);
 }
@@ -77,6 +80,9 @@ void builder_open_section(struct draft *draft, const char *heading)
     builder_close_section(draft);
     if (strcasecmp(word, "pool") == 0) {
         open_pool(draft, name);
+    } else if (strcasecmp(word, "rule") == 0) {
+        if (rule_settings_open(draft, name))
+            apply_presets(draft, SECTION_RULE);
     } else if (strcasecmp(word, "proxy") == 0) {
         if (*name)
             draft_error(draft, "this section takes no name: write [proxy]");
@@ -84,21 +90,31 @@ void builder_open_section(struct draft *draft, const char *heading)
         draft->proxy.line = draft->line;
     } else {
         report_unknown(&draft->source, draft->line, "section", word,
-                       (const char *const[]){"proxy", *name ? "pool" : "pool NAME", NULL});
+                       (const char *const[]){"proxy", *name ? "pool" : "pool NAME",
+                                             *name ? "rule" : "rule NAME", NULL});
     }
     free(copy);
 }
 
+/* The section that a misplaced setting most likely belongs to, or NULL. */
+static const char *heading_for(const char *name)
+{
+    static const enum section_kind kinds[] = {SECTION_POOL, SECTION_PROXY, SECTION_RULE};
+    for (size_t i = 0; i < ARRAY_LENGTH(kinds); i++)
+        if (setting_find(kinds[i], name))
+            return headings[kinds[i]];
+    return NULL;
+}
+
 static void report_name(struct draft *draft, enum section_kind kind, const char *name)
 {
-    enum section_kind other = kind == SECTION_POOL ? SECTION_PROXY : SECTION_POOL;
     if (kind == SECTION_PROXY && strcasecmp(name, "handover_with") == 0) {
         draft_warning(draft, "handover_with is ignored, since proxies now agree on a change by "
                              "themselves: remove it, and give them all the same file");
         return;
     }
-    if (setting_find(other, name)) {
-        draft_error(draft, "%s belongs under %s", name, headings[other]);
+    if (heading_for(name)) {
+        draft_error(draft, "%s belongs under %s", name, heading_for(name));
         return;
     }
     const char *names[SETTINGS_MAX] = {0};
@@ -135,7 +151,7 @@ void builder_set(struct draft *draft, const char *name, const char *value)
         set_in_section(draft, name, value);
     else if (!draft->skipping)
         draft_error(draft, "%s is outside any section: put %s above it", name,
-                    headings[setting_find(SECTION_POOL, name) ? SECTION_POOL : SECTION_PROXY]);
+                    heading_for(name) ? heading_for(name) : headings[SECTION_PROXY]);
 }
 
 static void resolve_defaults(struct config *config)
@@ -161,6 +177,7 @@ struct config *builder_finish(struct draft *draft)
 
     free(draft->pools);
     json_decref(draft->prefix_lines);
+    json_decref(draft->rule_lines);
     if (!draft->source.error_count)
         return draft->config;
     config_release(draft->config);

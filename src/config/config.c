@@ -80,6 +80,7 @@ static void free_settings(struct config *config)
     tls_context_release(config->admin_tls);
     users_release(config->users);
     free(config->admin_token);
+    rules_free(config->rules);
 }
 
 void config_release(struct config *config)

@@ -9,6 +9,7 @@
 #include "auth/users.h"
 #include "base/log.h"
 #include "config/discover.h"
+#include "config/rules.h"
 #include "net/listen.h"
 #include "ring/ring.h"
 
@@ -110,7 +111,8 @@ struct config {
     SSL_CTX *client_tls; /* this and the next three are made from those five, or NULL */
     SSL_CTX *admin_tls;
     struct users *users;
-    char *admin_token; /* empty, which nobody can match, if only auth_file is set */
+    char *admin_token;   /* empty, which nobody can match, if only auth_file is set */
+    struct rules *rules; /* or NULL */
     struct pool_config *pools;
     size_t pool_count;
 };

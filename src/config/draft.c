@@ -10,6 +10,11 @@ struct pool_config *draft_pool(const struct draft *draft)
     return &draft->config->pools[draft->config->pool_count - 1];
 }
 
+struct rule *draft_rule(const struct draft *draft)
+{
+    return &draft->config->rules->list[draft->config->rules->count - 1];
+}
+
 bool draft_read_address(struct draft *draft, const char *setting, const char *text,
                         struct address *address)
 {

@@ -23,18 +23,21 @@ struct draft {
     int line; /* the one being read */
     struct section proxy;
     struct section *pools;   /* in step with config->pools */
+    struct section rule;     /* the latest */
     struct section *section; /* the open one, or NULL */
     size_t errors_before_section;
     bool skipping; /* after a bad heading, whose settings are ignored */
     json_t *prefix_lines;
+    json_t *rule_lines;
 };
 
 /* These report on the line being read. */
 #define draft_error(draft, ...) report_error(&(draft)->source, (draft)->line, __VA_ARGS__)
 #define draft_warning(draft, ...) report_warning(&(draft)->source, (draft)->line, __VA_ARGS__)
 
-/* The pool whose section is open. */
+/* The pool or the rule whose section is open. */
 struct pool_config *draft_pool(const struct draft *draft);
+struct rule *draft_rule(const struct draft *draft);
 
 /* Parses the address that `setting` gives, or reports what is wrong with it. */
 bool draft_read_address(struct draft *draft, const char *setting, const char *text,

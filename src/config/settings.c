@@ -8,6 +8,7 @@
 
 #define PROXY(kind, field) SECTION_PROXY, TYPE_##kind, offsetof(struct config, field)
 #define POOL(kind, field) SECTION_POOL, TYPE_##kind, offsetof(struct pool_config, field)
+#define RULE(kind, field) SECTION_RULE, TYPE_##kind, offsetof(struct rule, field)
 #define RANGE(least, most) .min = (least), .max = (most)
 #define CHOICES(...) .choices = ((const char *const[]){__VA_ARGS__, NULL})
 #define OR_OFF .zero = "off"
@@ -75,6 +76,14 @@ const struct setting settings[] = {
     {"tls_cert", POOL(PATH, tls_cert), OR_OFF},
     {"tls_key", POOL(PATH, tls_key), OR_OFF},
     {"auth_file", POOL(PATH, auth_file), OR_OFF},
+
+    {"client", RULE(CONDITION, conditions[CONDITION_CLIENT]), .preset = NULL},
+    {"user", RULE(CONDITION, conditions[CONDITION_USER]), .preset = NULL},
+    {"pool", RULE(CONDITION, conditions[CONDITION_POOL]), .preset = NULL},
+    {"prefix", RULE(CONDITION, conditions[CONDITION_PREFIX]), .preset = NULL},
+    {"access", RULE(CHOICE, access), .preset = "all", CHOICES("all", "read", "none")},
+    {"requests_per_second", RULE(COUNT, requests_per_second), RANGE("1", "100000000"), OR_OFF},
+    {"bytes_per_second", RULE(SIZE, bytes_per_second), RANGE("1", "1024G"), OR_OFF},
     {0},
 };
 

@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-enum section_kind { SECTION_PROXY, SECTION_POOL };
+enum section_kind { SECTION_PROXY, SECTION_POOL, SECTION_RULE };
 
 enum setting_type {
     TYPE_BOOLEAN,  /* bool */
@@ -27,13 +27,14 @@ enum setting_type {
     TYPE_SERVER,
     TYPE_PREFIX,
     TYPE_ETCD,
+    TYPE_CONDITION,
 };
 
 struct setting {
     const char *name;
     enum section_kind section;
     enum setting_type type;
-    size_t offset; /* in struct config or struct pool_config */
+    size_t offset; /* in struct config, pool_config or rule */
     /* The default and the range, written as in a file. */
     const char *preset;
     const char *min;

@@ -97,6 +97,7 @@ void validate(struct draft *draft)
     validate_addresses(draft);
     etcd_settings_validate(draft);
     port_guards_load(draft);
+    validate_rules(draft);
     if (draft->source.error_count)
         return;
     warn_about_proxy(draft);

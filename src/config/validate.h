@@ -19,5 +19,8 @@ void validate_addresses(struct draft *draft);
 /* Loads the certificate, the users and the admin token, which guard the proxy's own ports. */
 void port_guards_load(struct draft *draft);
 
+/* Indexes the rules, and names those that can never apply. It needs the users. */
+void validate_rules(struct draft *draft);
+
 /* Warns of ports that are open to strangers, and of secrets in files that anyone may read. */
 void exposure_warn(struct draft *draft);

@@ -30,6 +30,16 @@ static uint64_t login_of(const struct request *request)
     return CONTAINER_OF(request->sequence, struct client, intake.throttle.sequence)->login;
 }
 
+/* A client that rules keep from some keys sees only the connections from its own address. */
+static struct peer host_seen_by(const struct request *request)
+{
+    const struct requester *requester = &request->sequence->requester;
+    struct peer host =
+        request->view->rules && requester->is_restricted ? *requester->peer : (struct peer){0};
+    host.port = 0;
+    return host;
+}
+
 static void put_row(FILE *out, const struct top_clients_row *row, const struct users *users)
 {
     struct peer_text address = peer_address(&row->peer);
@@ -67,14 +77,14 @@ static char *write_reply(const struct top_clients_result *result, const struct u
 
 static void on_timer(int socket, short what, void *context);
 
-/* For the first request that waits, and others with its login from ports of its kind. */
+/* For the first request that waits, and others that may see the same clients. */
 static void begin_query(void)
 {
     struct call_queue all = conns.waiting;
     const struct request *first = request_of(all.head);
     const struct users *users = first->view->layout->config->users;
     uint64_t login = login_of(first);
-    struct top_clients_scope scope = {.space = first->command.space};
+    struct top_clients_scope scope = {.space = first->command.space, .host = host_seen_by(first)};
     if (users || login)
         scope.login_count = users_logins_like(users, login, scope.logins);
 
@@ -82,8 +92,9 @@ static void begin_query(void)
     unsigned copies = 0;
     for (struct call *call; (call = call_queue_pop(&all));) {
         const struct request *request = request_of(call);
+        struct peer host = host_seen_by(request);
         bool is_served = request->command.space == scope.space && login_of(request) == login &&
-                         copies < COPIES_MAX;
+                         peer_matches(&host, &scope.host) && copies < COPIES_MAX;
         copies += is_served;
         call_queue_push(is_served ? &conns.served : &conns.waiting, call);
     }

@@ -82,6 +82,8 @@ static bool is_in_scope(const struct client *client, const struct top_clients_sc
 {
     if (scope->space && scope->space != client->intake.throttle.sequence.space)
         return false;
+    if (scope->host.kind != PEER_UNKNOWN && !peer_matches(&client->intake.peer, &scope->host))
+        return false;
     for (size_t i = 0; i < scope->login_count; i++)
         if (scope->logins[i] == client->login)
             return true;

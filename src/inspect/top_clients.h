@@ -44,6 +44,7 @@ struct top_clients_result {
 /* Whose clients to list. Zeros stand for all. */
 struct top_clients_scope {
     uint32_t space;     /* only those on this pool's own ports */
+    struct peer host;   /* only those that match this, unless it is PEER_UNKNOWN */
     size_t login_count; /* only those with one of these logins */
     uint64_t logins[USERS_MAX];
 };

@@ -23,8 +23,11 @@ struct branch {
 
 void flushing_note_round(struct flushing *flushing, struct tracker *tracker)
 {
-    const struct lease *lease = &tracker->domain->lease;
+    struct lease *lease = &tracker->domain->lease;
     uint64_t noted = lease->flushes_noted;
+    if (atomic_exchange(&lease->has_partial_flush, false) || noted != flushing->noted)
+        FOR_EACH_SITE (tracker)
+            site->evictions = 0;
     if (noted == flushing->noted)
         return;
     flushing->noted = noted;
@@ -32,8 +35,6 @@ void flushing_note_round(struct flushing *flushing, struct tracker *tracker)
     flushing->wanted = flushing->wanted_due ? map_random_id() : 0;
     flushing->replaced = tracker->map ? tracker->map->flush : 0;
     flushing->seen_at = 0;
-    FOR_EACH_SITE (tracker)
-        site->evictions = 0;
 }
 
 static void learn_due(struct flushing *flushing, const struct tracker *tracker)

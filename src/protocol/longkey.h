@@ -12,7 +12,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-enum { FOLDED_KEY_LENGTH = 186 };
+enum { FOLDED_KEY_LENGTH = 186, FOLDED_KEY_KEPT = 146 };
 
 bool longkey_looks_folded(const char *key, size_t length);
 

@@ -10,6 +10,7 @@
 #include "job/flushes.h"
 #include "job/pause.h"
 #include "route/answer.h"
+#include "route/permission.h"
 #include "route/reach.h"
 
 struct flush {
@@ -23,6 +24,9 @@ struct flush {
     size_t pending;
     bool is_taken;    /* by some server */
     uint64_t *counts; /* for each pool, what its lease's `flushes_posted` has to reach */
+    uint32_t space;   /* that is being flushed */
+    size_t spaces_left;
+    uint32_t spaces[]; /* several if rules keep its client from some of the port's pools */
 };
 
 struct branch {
@@ -31,13 +35,24 @@ struct branch {
     struct server *server;
 };
 
-#define FOR_EACH_REACHED(flush) \
-    FOR_EACH_REACHED_POOL ((flush)->view->layout, (flush)->request->command.space)
+#define FOR_EACH_REACHED(flush) FOR_EACH_REACHED_POOL ((flush)->view->layout, (flush)->space)
 
 static void begin(struct task *task);
 
+static void take_next_space(struct flush *flush)
+{
+    flush->space = flush->spaces[--flush->spaces_left];
+    flush->is_taken = false;
+    flush->step.run = begin;
+    loop_defer(&flush->step);
+}
+
 static void end(struct flush *flush)
 {
+    if (flush->spaces_left > 0) {
+        take_next_space(flush);
+        return;
+    }
     struct call *call = &flush->request->call;
     if (call->outcome == OUTCOME_ANSWERED && !call->reply) {
         call->kind = REPLY_OK;
@@ -95,7 +110,10 @@ static void tell_maps(struct flush *flush)
     uint64_t due = flush->delay > 0 ? clock_now() + (uint64_t)flush->delay * SECOND : 0;
     flush->counts = xreallocarray(flush->counts, flush->view->layout->pool_count, sizeof(uint64_t));
     FOR_EACH_REACHED (flush) {
-        flush->counts[pool->index] = lease_note_flush(pool->lease, due);
+        bool is_partial = flush->space != flush->request->command.space;
+        if (is_partial)
+            pool->lease->has_partial_flush = true;
+        flush->counts[pool->index] = is_partial ? 0 : lease_note_flush(pool->lease, due);
         if (!due && pool->mirror && flush->view == current_view)
             flushes_reach_mirror(pool->mirror);
     }
@@ -122,7 +140,7 @@ static void flush_now(struct flush *flush)
     FOR_EACH_REACHED (flush)
         if (has_copies(flush, pool))
             flush->rounds_left = 2;
-    flushes_begin(flush->view, flush->request->command.space);
+    flushes_begin(flush->view, flush->space);
     send_round(flush, VERB_FLUSH_ALL, "");
 }
 
@@ -157,7 +175,7 @@ static void on_round_over(struct task *task)
         return;
     }
     if (has_flushed)
-        flushes_end(flush->request->command.space);
+        flushes_end(flush->space);
     if (!has_flushed && flush->command.key_length == 0) { /* it has asked for the time */
         if (flush->delay > 0)
             send_round(flush, VERB_STATS, "settings");
@@ -253,7 +271,7 @@ static void send_round(struct flush *flush, enum verb verb, const char *topic)
     flush->pending = 1;
     for (size_t i = 0; i < snapshot->server_count; i++) {
         struct server *server = snapshot->servers[i];
-        if (!reach_has_server(snapshot, flush->request->command.space, server))
+        if (!reach_has_server(snapshot, flush->space, server))
             continue;
         if (server_is_up(server)) {
             struct branch *branch = xmalloc(sizeof *branch);
@@ -277,10 +295,10 @@ static void begin(struct task *task)
     struct flush *flush = CONTAINER_OF(task, struct flush, step);
     const struct command *command = &flush->request->command;
     enum reach_state state =
-        current_view ? reach_state(current_view->snapshot, command->space) : REACH_NONE;
+        current_view ? reach_state(current_view->snapshot, flush->space) : REACH_NONE;
     if (state == REACH_NONE || (state == REACH_SOON && is_out_of_time(flush))) {
         if (state == REACH_SOON && command->exptime <= 0)
-            miss_everywhere(current_view, command->space);
+            miss_everywhere(current_view, flush->space);
         fail(flush, state == REACH_NONE ? OUTCOME_DOWN : OUTCOME_TIMEOUT);
         return;
     }
@@ -302,8 +320,13 @@ static void begin(struct task *task)
 
 void flush_start(struct request *request)
 {
-    struct flush *flush = xcalloc(1, sizeof *flush);
+    size_t most = current_view->layout->pool_count + 1;
+    struct flush *flush = xcalloc(1, sizeof *flush + most * sizeof *flush->spaces);
     flush->request = request;
-    flush->step.run = begin;
-    loop_defer(&flush->step);
+    flush->spaces[0] = request->command.space;
+    flush->spaces_left = current_view->rules ? permission_scope_flush(request, flush->spaces) : 1;
+    if (flush->spaces_left > 0)
+        take_next_space(flush);
+    else
+        free(flush);
 }

@@ -1,5 +1,5 @@
 /*
- * A client's flush_all, for the pools that its port reaches:
+ * A client's flush_all, for the pools that its port reaches and its rules allow:
  *
  *   wait for their leases -> flush the servers, or only ask if they would -> wait for the map
  *
@@ -9,5 +9,5 @@
 
 #include "route/request.h"
 
-/* Finishes the request later. */
+/* Finishes the request later, unless a rule refuses it. */
 void flush_start(struct request *request);

@@ -25,6 +25,7 @@
 #include "route/holders.h"
 #include "route/keyline.h"
 #include "route/keylist.h"
+#include "route/permission.h"
 #include "route/slab_stats.h"
 #include "stats/counters.h"
 
@@ -223,13 +224,19 @@ static void begin_round(struct listing *listing)
     loop_defer(&worker.advance);
 }
 
+static bool may_read(const struct listing *listing, const struct dumped_key *key)
+{
+    struct span text = {key->text, key->length};
+    return !current_view->rules || permission_for(listing->request->sequence, text) != ACCESS_NONE;
+}
+
 /* Like memcached's, a cachedump leaves out the keys that would break their line. */
 static bool is_listed(const struct listing *listing, const struct dumped_key *key)
 {
     return key->slab_class < SLAB_CLASSES && listing->classes >> key->slab_class & 1 &&
            !is_own_item(key->text, key->length) &&
            (is_streamed(listing) || !text_needs_base64(key->text, key->length)) &&
-           keylist_lacks(&listing->keys, key);
+           may_read(listing, key) && keylist_lacks(&listing->keys, key);
 }
 
 /* Not once its name has moved, nor once items are deleted that the dump may still name. */
@@ -269,7 +276,9 @@ static void stream_key(struct listing *listing, const struct dumped_key *key, ui
     }
     keylist_add(&listing->keys, key);
     char *line = outbuf_reserve(out, keyline_size(key));
-    outbuf_commit(out, keyline_write(line, listing->format, key, cas_offset));
+    char *end = keyline_write(line, listing->format, key, cas_offset);
+    outbuf_commit(out, end);
+    listing->request->sequence->streamed += (size_t)(end - line);
     if (listing->keys.count > 2 * memory_allowed() / KEYLIST_KEY_BYTES)
         fail(listing, "they grow faster than they are listed: raise memory_limit");
 }
@@ -478,6 +487,7 @@ void listing_start(struct request *request)
                                 .deadline = request->call.deadline,
                                 .question = command_make(VERB_STATS, "slabs", strlen("slabs"), "")};
     take_arguments(listing, &request->command);
+    request->sequence->streamed = 0;
     /* A reload settles only once its old view is let go, and a listing can take minutes. */
     view_release(request->view);
     request->view = NULL;

@@ -3,6 +3,7 @@
 
 #include "backend/call.h"
 #include "backend/view.h"
+#include "net/peer.h"
 #include "protocol/binary.h"
 
 struct outbuf;
@@ -41,6 +42,17 @@ struct request {
     char text[]; /* the key and the meta flags */
 };
 
+/* Whose requests they are. All but the first two are route/permission.c's, and start as zeros. */
+struct requester {
+    const struct peer *peer;
+    uint64_t login;      /* of users_log_in(), or 0 */
+    uint64_t generation; /* of the snapshot for which the next three hold */
+    const struct rule_set *by_address;
+    const struct rule_set *by_user;
+    bool is_stranger;
+    bool is_restricted; /* from some key, as of its latest command without one */
+};
+
 /* One client's requests, in the order in which it made them. */
 struct sequence {
     struct request *head;
@@ -58,6 +70,8 @@ struct sequence {
     void (*on_watched)(const struct request *request, const char *reply);
     /* The client's output, for the first request to add its reply to in pieces; NULL once gone. */
     struct outbuf *(*open_output)(struct sequence *sequence);
+    size_t streamed; /* bytes that the latest listing has added that way */
+    struct requester requester;
 };
 
 /* Appends a request with a copy of `command`. It takes over `value`, which may be NULL. */

@@ -18,6 +18,7 @@
 #include "route/flush.h"
 #include "route/hotcache.h"
 #include "route/mirror.h"
+#include "route/permission.h"
 #include "server/lease.h"
 #include "stats/hotkeys.h"
 
@@ -266,6 +267,8 @@ void route_expect(uint32_t space, struct span key)
 bool route_submit(struct request *request)
 {
     const struct command *command = &request->command;
+    if (current_view->rules && permission_refuse(request))
+        return true;
     if (command->key_length == 0)
         return submit_broadcast(request);
 

@@ -21,6 +21,7 @@ struct lease {
     _Atomic uint64_t flush_due;     /* when the latest falls due, or 0 if it was not delayed */
     _Atomic uint64_t flushes_noted; /* rises after `flush_due` is set */
     _Atomic uint64_t flushes_posted;
+    _Atomic bool has_partial_flush; /* of some of the pools, which leaves a delayed one standing */
 
     bool sweeps; /* the janitor's: this proxy leads, and the domain's keys are moving */
 };

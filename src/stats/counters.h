@@ -59,6 +59,7 @@
     X(DROPPED_PROXY_HEADER, "clients_dropped_total", "reason=\"proxy_header\"", "")                \
     X(DROPPED_TLS, "clients_dropped_total", "reason=\"tls\"", "")                                  \
     X(DROPPED_LOGIN, "clients_dropped_total", "reason=\"login\"", "")                              \
+    X(DROPPED_RULE, "clients_dropped_total", "reason=\"rule\"", "")                                \
     X(LOGINS_FAILED, "logins_failed_total", "", "Logins with a wrong user or password.")           \
     X(POLLS_FOUND, "busy_polls_total", "found_work=\"yes\"", "Times that a worker polled.")        \
     X(POLLS_MISSED, "busy_polls_total", "found_work=\"no\"", "")                                   \

@@ -20,6 +20,7 @@
 #include "upgrade/capacity.h"
 #include "upgrade/client_handoff.h"
 #include "upgrade/figures.h"
+#include "upgrade/rule_state.h"
 #include "upgrade/upgrade_state.h"
 #include "worker/workers.h"
 
@@ -189,7 +190,14 @@ void takeover_resume(struct daemon_status *status)
 
 void takeover_commit(void)
 {
-    if (!takeover.under_way || takeover.files.failure)
+    if (!takeover.under_way)
+        return;
+    struct decoder rules = part(PART_RULES);
+    if (rules.rest.length > 0) /* not in version 1 */
+        rule_state_fields((struct fields){.in = &rules}, NULL);
+    if (rules.failed)
+        takeover_give_up(UNREADABLE);
+    if (takeover.files.failure)
         return;
     workers_await_all(); /* each thread has its stack and its heap by then */
     give_up_over(

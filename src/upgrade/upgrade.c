@@ -27,6 +27,7 @@
 #include "stats/counters.h"
 #include "upgrade/client_handoff.h"
 #include "upgrade/figures.h"
+#include "upgrade/rule_state.h"
 #include "upgrade/upgrade_check.h"
 #include "upgrade/upgrade_state.h"
 
@@ -124,6 +125,8 @@ static void pack(void)
     figures_fields((struct fields){.out = &parts[PART_FIGURES]}, status);
     progress_fields((struct fields){.out = &parts[PART_PROGRESS]}, status);
     misslocks_pack(&parts[PART_MISS_LOCKS]);
+    rule_state_fields((struct fields){.out = &parts[PART_RULES]},
+                      status->snapshot->layout->config->rules);
 }
 
 static _Noreturn void hand_off(void)

@@ -32,6 +32,7 @@ enum part {
     PART_CONNECTIONS,  /* upgrade/client_handoff.h */
     PART_PROGRESS,     /* upgrade/figures.h */
     PART_MISS_LOCKS,   /* client/misslocks.h */
+    PART_RULES,        /* upgrade/rule_state.h */
     PART_COUNT,
 };
 

@@ -8,6 +8,7 @@
 #include "backend/link.h"
 #include "base/freelist.h"
 #include "base/log.h"
+#include "client/buckets.h"
 #include "client/client.h"
 #include "client/preauth.h"
 #include "client/pressure.h"
@@ -18,6 +19,7 @@
 #include "map/janitor.h"
 #include "map/rounds.h"
 #include "map/sweep.h"
+#include "placement/rule_counts.h"
 #include "route/hotcache.h"
 #include "server/lease.h"
 #include "stats/hotkeys.h"
@@ -152,6 +154,11 @@ static void announce(const struct snapshot *snapshot)
     uint64_t memory_limit = snapshot->layout->config->memory_limit;
     missed_set_limit(memory_limit / MISSED_SHARE);
     hotcache_set_limit(memory_limit / HOT_CACHE_SHARE / loops_worker_count());
+    struct rules *rules = snapshot->layout->config->rules;
+    if (rules)
+        rule_counts_bind(rules);
+    if (rules && rules->has_limits)
+        buckets_start();
     views_announce(snapshot);
 }
 

@@ -25,7 +25,8 @@ def member(start_proxy, fleet, etcd):
     proxy = start_proxy(fleet, proxy=etcd.settings, admin=True)
     with proxy.client() as client:
         client.set("k", "v")
-    proxy.reload(fleet | {"dead": f"127.0.0.1:{free_port()}"}, wait=False)
+    proxy.servers = fleet | {"dead": f"127.0.0.1:{free_port()}"}
+    proxy.reload(text=proxy.config_text() + "[rule all]\n", wait=False)
     wait_until(lambda: "mcring_change_waiting_for" in proxy.http("/metrics").text)
     return proxy
 

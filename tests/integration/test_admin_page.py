@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 from harness import MCRING, free_port, run_mcring, wait_until
 from resizing import SWEEP, Laggard, numbered, pick, progress, resize
+from ruling import with_rules
 from selenium import webdriver
 from selenium.webdriver.chrome.service import Service
 from upgrading import FAILED, try_upgrade, upgrade
@@ -557,3 +558,24 @@ def test_the_page_follows_a_group(start_proxy, fleet, etcd, page):
     etcd.kill()
     page.wait_for("#problems", "etcd is out of reach")
     assert page.each(".members tr") == [] and page.driver.get_log("browser") == []
+
+
+def test_the_page_shows_rules_at_work(start_proxy, fleet, connect, page):
+    proxy = start_proxy(fleet, pool={"timeout": "20s"}, admin=True)
+    page.open(proxy)
+    page.wait_for("#state", "healthy")
+    assert page.each("#rules", "element.offsetHeight") == [0]
+    rules = f"[rule {MARKUP}]\nprefix = no\naccess = read\n"
+    with_rules(proxy, rules + "[rule flood]\nrequests_per_second = 5\nbytes_per_second = 1000000\n")
+    client = connect(proxy)
+
+    def both_at_work():
+        client.exchange("delete no\r\nget key\r\n")
+        return len(page.each("#rules .badge")) == 2
+
+    wait_until(both_at_work)
+    rows = page.rows("#rules")
+    assert list(rows) == ["flood", MARKUP] and rows[MARKUP]["Access"] == "read"
+    assert rows["flood"]["Limit for each address"] == "5 requests/s \u00b7 1 MB/s"
+    page.assert_readable()
+    page.photograph_both("rules")

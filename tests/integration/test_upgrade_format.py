@@ -26,7 +26,7 @@ pytestmark = pytest.mark.own_tls
 
 DATA = Path(__file__).parent / "data"
 PART_FILE, PART_GROUP = 1, 6
-PART_COUNTS = {1: 9, 2: 11}
+PART_COUNTS = {1: 9, 2: 12}
 
 # Its paths mean the same in any folder.
 FILE = """

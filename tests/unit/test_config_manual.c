@@ -23,18 +23,22 @@ static char *read_source(const char *name)
 }
 
 /* The names that `pattern` captures are the settings, each in its own part of `text`. */
-static void assert_lists_settings(const char *text, const char *pattern, const char *pool_heading)
+static void assert_lists_settings(const char *text, const char *pattern, const char *pool_heading,
+                                  const char *rule_heading)
 {
     bool listed[SETTINGS_MAX] = {0};
     const char *pools = strstr(text, pool_heading);
+    const char *rules = strstr(text, rule_heading);
     regex_t regex;
     regmatch_t match[2];
-    ck_assert(pools && regcomp(&regex, pattern, REG_EXTENDED | REG_NEWLINE) == 0);
+    ck_assert(pools && rules && regcomp(&regex, pattern, REG_EXTENDED | REG_NEWLINE) == 0);
     for (; regexec(&regex, text, 2, match, REG_NOTBOL) == 0; text += match[0].rm_eo) {
         const char *start = text + match[1].rm_so;
         char *name = xasprintf("%.*s", (int)(match[1].rm_eo - match[1].rm_so), start);
-        const struct setting *setting =
-            setting_find(start < pools ? SECTION_PROXY : SECTION_POOL, name);
+        const struct setting *setting = setting_find(start < pools   ? SECTION_PROXY
+                                                     : start < rules ? SECTION_POOL
+                                                                     : SECTION_RULE,
+                                                     name);
         ck_assert_msg(setting, "%s is not a setting of that section", name);
         listed[setting - settings] = true;
         free(name);
@@ -53,7 +57,7 @@ static void assert_holds(const char *text, char *wanted)
 START_TEST(the_sample_has_every_setting)
 {
     char *sample = read_source("conf/mcring.ini");
-    assert_lists_settings(sample, "^#?([a-z_]+) = ", "\n[pool ");
+    assert_lists_settings(sample, "^#?([a-z_]+) = ", "\n[pool ", "\n#[rule ");
     for (const struct setting *setting = settings; setting->name; setting++)
         if (setting->preset)
             assert_holds(sample, xasprintf("%s = %s\n", setting->name, setting->preset));
@@ -63,7 +67,7 @@ START_TEST(the_sample_has_every_setting)
 START_TEST(the_manual_has_every_setting)
 {
     char *manual = read_source("docs/configuration.md");
-    assert_lists_settings(manual, "^[|] `([a-z_]+)` [|]", "\n## Pool sections");
+    assert_lists_settings(manual, "^[|] `([a-z_]+)` [|]", "\n## Pool sections", "\n## Rules");
     for (const struct setting *setting = settings; setting->name; setting++) {
         const char *preset = setting->preset ? setting->preset : setting->zero;
         if (setting->min)

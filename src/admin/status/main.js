@@ -67,6 +67,7 @@ async function refresh() {
   drawFindings("notices", status.notices);
   drawFigures(status);
   status.pools.forEach(drawPool);
+  drawRules(status);
   drawGroup(status.group);
   followMembers(status);
   drawReload(status.last_reload, status.group || status.pools.some((pool) => pool.change?.in_force === false));

@@ -4,7 +4,7 @@ const HISTORY_SECONDS = 120;
 const TRAFFIC_SECONDS = 5; // each server's figures are averaged over this long
 const MEMBERS_SECONDS = 10; // each list of members costs etcd a read of them all
 const SILENCE_SECONDS = 3; // older figures are marked as such
-const ROWS_SHOWN = 10; // of clients and slow requests
+const ROWS_SHOWN = 10; // of rules, clients and slow requests
 const UNAUTHORIZED = 401;
 const NOTHING = "\u2013";
 
