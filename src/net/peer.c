@@ -62,6 +62,8 @@ struct peer_text peer_address(const struct peer *peer)
     struct peer_text address = {"unknown"};
     if (peer->kind == PEER_PROCESS)
         snprintf(address.text, sizeof address.text, PROCESS_PREFIX "%u", peer->process);
+    else if (peer->kind == PEER_IP && peer->port == 0)
+        address = peer_host(peer);
     else if (peer->kind == PEER_IP)
         snprintf(address.text, sizeof address.text,
                  IN6_IS_ADDR_V4MAPPED(&peer->host) ? "%.*s:%u" : "[%.*s]:%u", INET6_ADDRSTRLEN,
