@@ -60,6 +60,8 @@ void duplicates_share_reply(struct call *duplicate, const struct call *original)
     struct block *reply = original->reply;
     duplicate->kind = original->kind;
     duplicate->marked = original->marked;
+    /* A packed reply has no line of flags, so what looks like one there is the value. */
+    bool shows_marks = original->marked && !(original->command->traits & TRAIT_BINARY);
     if (reply)
-        duplicate->reply = original->marked ? reply_without_win(reply) : block_retain(reply);
+        duplicate->reply = shows_marks ? reply_without_win(reply) : block_retain(reply);
 }

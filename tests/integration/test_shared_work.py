@@ -1,7 +1,10 @@
 """Requests for one key that wait together, and cost the servers less than they would apart."""
 
+import base64
+
 import pytest
 from harness import wait_until
+from harness.binary import BinaryClient, Op, packet
 from resizing import SlowPath, with_map
 
 
@@ -44,6 +47,15 @@ def test_one_of_many_equal_reads_wins_a_stale_item(server, client, connect):
     replies = client.exchange(requests.format("key"))
     assert replies == connect(server).exchange(requests.format("other"))
     assert replies.count(b"W") == 1
+
+
+@pytest.mark.needs("meta")
+def test_equal_binary_reads_of_a_stale_item_all_get_its_value(proxy, client):
+    key, value = b"a key", b"VA 1 X W\r\n"
+    with BinaryClient(proxy) as binary:
+        binary.store(key, value)
+        assert client.exchange(f"md {base64.b64encode(key).decode()} b I\r\n") == b"HD\r\n"
+        assert [hit.value for hit in binary.pipeline([packet(Op.GET, key)] * 3)] == [value] * 3
 
 
 @pytest.fixture
