@@ -203,6 +203,9 @@ static void start_again_if_hindered(struct job *job)
         return;
     bool is_unmoved = target_is_usable(decider) && !decider->has_item && repair_is_unfinished(job);
     bool is_hindered = is_unmoved || holder_has_failed(job) || !pool_has_lease(job->pool);
+    /* A flush holds up moves for many rounds, and may yet be refused. The deadline ends this. */
+    if (is_unmoved && item_may_be_flushed(job))
+        job->rounds = 0;
     if (is_hindered && job->rounds++ < ROUNDS_MAX)
         job_then(job, copylock_release, pause_job, job_lock_exclusively, prepare);
 }

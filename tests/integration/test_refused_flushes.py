@@ -6,7 +6,15 @@ import pytest
 from harness import wait_until
 from lateness import retry_if_past
 from outages import PATIENT
-from resizing import NO_HANDOVER, wait_for_handover_to_end
+from resizing import (
+    HANDOVER,
+    NO_HANDOVER,
+    SlowPath,
+    answers_soon,
+    numbered,
+    resize,
+    wait_for_handover_to_end,
+)
 
 pytestmark = pytest.mark.threads
 
@@ -39,3 +47,21 @@ def test_it_does_not_cancel_a_delayed_flush(start_proxy, start_memcached, connec
     proxy.reload([newcomer])
     retry_if_past(due)
     wait_until(lambda: newcomer.stat("cmd_flush") == 1, "the delayed flush")
+
+
+@pytest.mark.needs("meta")
+def test_it_costs_no_counter_that_has_yet_to_move(
+    start_proxy, start_memcached, cleanup, connect, refusing
+):
+    proxy = start_proxy({"old": refusing}, pool=HANDOVER, admin=True)
+    client, flusher, keys = connect(proxy), connect(proxy), numbered(32)
+    for key in keys:
+        client.set(key, "1")
+    slow = cleanup.enter_context(SlowPath(start_memcached("-F")))
+    resize(proxy, {"new": start_memcached("-F"), "slow": slow})
+    key = next(key for key, owner in proxy.locate(keys).items() if owner == "new")
+    hold = slow.catch("^flush_all", flusher, "flush_all\r\n")
+    client.send(f"incr {key} 1\r\n")
+    answers_soon(client)
+    hold.release()
+    assert (flusher.read_line(), client.read_line()) == (REFUSED, b"2")
