@@ -18,8 +18,16 @@ static bool has_other_answer(const struct tracker *tracker)
     return goal_of(tracker->map)->id != tracker->wanted_id;
 }
 
+void change_release_view(struct tracker *tracker)
+{
+    if (tracker->change.view)
+        view_release(tracker->change.view);
+    tracker->change.view = NULL;
+}
+
 void change_note_map(struct tracker *tracker)
 {
+    change_release_view(tracker);
     const struct map *map = tracker->map;
     bool differs = goal_of(map)->file_id + map->lease != tracker->file_id;
     tracker->status.file_differs = differs;
@@ -135,6 +143,9 @@ static bool prepare(struct tracker *tracker, const struct seen_maps *seen_maps, 
 
 static void begin(struct tracker *tracker)
 {
+    /* Or a reload before the next clean round would forget that a file has named the new servers.
+     */
+    tracker->change.view = view_acquire();
     struct map *draft = tracker_edit(tracker);
     map_begin_change(draft, tracker->wanted.pools);
     draft->lease = tracker->wanted.lease;

@@ -6,6 +6,9 @@
 /* Call after each clean round. Sets `status.file_differs` by comparing the map with the file. */
 void change_note_map(struct tracker *tracker);
 
+/* Call before the tracker is freed. */
+void change_release_view(struct tracker *tracker);
+
 /* Whether the file, or a new answer to `discover`, asks for another placement or lease. */
 bool change_is_wanted(const struct tracker *tracker);
 

@@ -6,6 +6,7 @@
 
 #include "base/alloc.h"
 #include "base/log.h"
+#include "map/change.h"
 #include "map/claim.h"
 #include "map/cleaning.h"
 #include "map/flushing.h"
@@ -526,6 +527,7 @@ static void rounds_free(struct rounds *rounds)
     flushing_stop(&rounds->flushing);
     relay_stop(tracker);
     refill_stop(tracker);
+    change_release_view(tracker);
     tracker_drop_sites(tracker);
     seen_maps_prune(&rounds->seen_maps, tracker);
     roll_free(tracker->roll);

@@ -126,6 +126,7 @@ struct tracker {
     struct {
         uint64_t eager_until;   /* change.c claims ahead of the cleanings until then */
         uint64_t gains_purpose; /* the `wanted.count` and term for which `gains_keys` holds */
+        struct view *view;      /* in which it has just begun one, or NULL */
     } change;
     struct {
         struct list_reader **readers; /* one for each list that the map names */

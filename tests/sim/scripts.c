@@ -263,6 +263,20 @@ static void play_frozen_cleaner(void)
     }
 }
 
+/* A change is taken back when the leader has begun it, but its new server has yet to get the map.
+ */
+static void play_withdrawn_change(void)
+{
+    reload_with_other_servers();
+    if (!catch_command(KIND_MAP_ADD, 0, setup.lease / 8))
+        return;
+    history_add_delay(~0U, setup.lease);
+    reload_previous();
+    await_stage(MAP_SWITCHING);
+    if (history.outage_count > 0)
+        verdict_fail(NULL, "a server that is well has been taken out");
+}
+
 /* The old copies get new tokens between their listing and their deletion. */
 static void play_renewed_tokens(void)
 {
@@ -730,6 +744,8 @@ static const struct script scripts[] = {
     {"frozen-cleaner", play_frozen_cleaner, HAZARD_CHANGES | HAZARD_FREEZES, 1, 1, .timeout = LONG},
     {"frozen-sweeper", play_frozen_cleaner, HAZARD_CHANGES | HAZARD_FREEZES, 2, 2,
      .timeout = SHORT},
+    {"withdrawn-change", play_withdrawn_change, HAZARD_CHANGES, 1, 1, .timeout = LONG,
+     .is_alone = true},
     {"renewed-tokens", play_renewed_tokens, HAZARD_CHANGES, 1, 1, .timeout = 0},
     {"failed-writes", play_failed_writes, HAZARD_CHANGES | HAZARD_PARTITIONS | HAZARD_FREEZES, 1, 2,
      .timeout = SHORT},
