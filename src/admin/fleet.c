@@ -108,8 +108,10 @@ double fleet_handover_seconds_left(const struct handover *handover, const struct
 bool fleet_is_refilling(const struct pool *pool, const struct node *node, double *share)
 {
     const struct server *server = node->server;
+    /* After an upgrade, the earlier program's word holds until this one has asked the server. */
+    bool is_vouched_for = server->was_whole && server->map.judged_boot == 0;
     /* The boot first, since `lacks_keys` is set before it. */
-    bool may_have_restarted = !server_has_known_boot(server);
+    bool may_have_restarted = !is_vouched_for && !server_has_known_boot(server);
     *share = may_have_restarted ? 0 : server->map.refilled_percent / 100.0;
     return pool_is_replicated(pool) && node->weight > 0 &&
            (may_have_restarted || server->map.lacks_keys);

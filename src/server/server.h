@@ -124,6 +124,7 @@ struct server {
     struct access_origin access_origin;
     struct alias_state aliases;
     struct window recent; /* admin/recent.c writes it */
+    bool was_whole;       /* for the status: it needed no refill before an upgrade */
 };
 
 /* Main thread, before the first server exists. */

@@ -227,6 +227,10 @@ static void trouble_fields(struct fields f, struct server *server)
         server_sum_lanes(server, &total);
     FIELD(f, (f.in && server ? server->lanes : &total)->error_replies);
     window_fields(f, server ? &server->recent : &(struct window){0});
+    bool is_whole = server && !server->down && !server->map.lacks_keys;
+    FIELD(f, is_whole);
+    if (f.in && server)
+        server->was_whole = is_whole;
 }
 
 /* `pool` is NULL for reading. */

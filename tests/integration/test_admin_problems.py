@@ -216,6 +216,19 @@ def test_an_upgrade_changes_nothing_that_is_said(start_proxy, fleet, connect):
 
 
 @pytest.mark.needs("meta")
+def test_an_upgrade_reports_no_refill_but_a_later_restart_does(start_proxy, fleet):
+    proxy = start_proxy(fleet, pool={"replicas": 2, "timeout": "20s"}, admin=True, lease="1s")
+    wait_for_map(proxy)
+    for _ in range(3):
+        wait_until(lambda: not said(proxy))
+        upgrade(proxy)
+        assert said(proxy) == []
+        wait_for_map(proxy)
+    fleet["b"].restart()
+    wait_until(lambda: "being refilled" in "".join(said(proxy)))
+
+
+@pytest.mark.needs("meta")
 def test_a_sweep_that_another_proxy_leaves_unfinished_is_a_problem(
     start_proxy, fleet, start_memcached
 ):
