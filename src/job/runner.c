@@ -119,15 +119,15 @@ static void on_locked(struct job *job)
 {
     struct run *run = run_of(job);
     run->claim.kind = 0;
-    run->locked = run->claim.fate == CLAIM_GRANTED;
+    run->locked = !run->claim.is_superseded;
     if (job->expired) {
         job_finish(job);
-    } else if (run->claim.fate == CLAIM_SUPERSEDED) {
+    } else if (run->claim.is_superseded) {
         job->result = (struct job_result){.kind = REPLY_STORED,
                                           .reply = block_copy("STORED\r\n", strlen("STORED\r\n")),
                                           .is_superseded = true};
         job_finish(job);
-    } else if (!run->locked || rerouted_at(run) > run->generation) {
+    } else if (rerouted_at(run) > run->generation) {
         job_then(job, lock); /* the key may have another lock now */
     } else {
         /* The lease first, since the servers' presence is set before it. */
@@ -230,9 +230,8 @@ static void end(struct job *job)
     enum outcome outcome = job->result.outcome;
     if (!job->expired && outcome != OUTCOME_ANSWERED && outcome != OUTCOME_TOO_OLD)
         note_failure(run, job->write.decider != NULL);
-    bool is_stored =
-        !job->expired && outcome == OUTCOME_ANSWERED && job->result.kind == REPLY_STORED;
-    keylock_end_superseded(&run->claim, is_stored ? CLAIM_SUPERSEDED : CLAIM_RETURNED);
+    if (!job->expired && outcome == OUTCOME_ANSWERED && job->result.kind == REPLY_STORED)
+        keylock_supersede(&run->claim);
     unlock(job);
     item_drop(job);
     block_release(&job->value);

@@ -62,9 +62,8 @@ static struct key_lock *find_or_add(struct stripe *stripe, uint64_t hash)
     return lock;
 }
 
-static void wake(struct key_claim *claim, enum claim_fate fate)
+static void wake(struct key_claim *claim)
 {
-    claim->fate = fate;
     if (claim->loop == loop_current())
         loop_defer(&claim->granted);
     else
@@ -79,27 +78,28 @@ static void grant_waiting(struct key_lock *lock)
         TAILQ_REMOVE(&lock->waiting, claim, entry);
         lock->holders++;
         lock->exclusive = claim->exclusive;
-        wake(claim, CLAIM_GRANTED);
+        wake(claim);
     }
 }
 
-static void supersede_last(struct key_lock *lock, struct key_claim *claim)
+static void displace_last(struct key_lock *lock, struct key_claim *claim)
 {
     struct key_claim *last = TAILQ_LAST(&lock->waiting, key_claims);
-    TAILQ_INIT(&claim->superseded);
+    TAILQ_INIT(&claim->displaced);
     if (!last || last->kind != claim->kind || last->key.length != claim->key.length ||
         memcmp(last->key.text, claim->key.text, claim->key.length) != 0)
         return;
     TAILQ_REMOVE(&lock->waiting, last, entry);
-    TAILQ_CONCAT(&claim->superseded, &last->superseded, entry);
-    TAILQ_INSERT_TAIL(&claim->superseded, last, entry);
+    TAILQ_CONCAT(&claim->displaced, &last->displaced, entry);
+    TAILQ_INSERT_TAIL(&claim->displaced, last, entry);
 }
 
-void keylock_end_superseded(struct key_claim *claim, enum claim_fate fate)
+void keylock_supersede(struct key_claim *claim)
 {
-    for (struct key_claim *earlier; (earlier = TAILQ_FIRST(&claim->superseded));) {
-        TAILQ_REMOVE(&claim->superseded, earlier, entry);
-        wake(earlier, fate);
+    for (struct key_claim *earlier; (earlier = TAILQ_FIRST(&claim->displaced));) {
+        TAILQ_REMOVE(&claim->displaced, earlier, entry);
+        earlier->is_superseded = true;
+        wake(earlier);
     }
 }
 
@@ -112,17 +112,21 @@ void keylock_acquire(struct key_claim *claim, struct lock_key key, bool exclusiv
     struct stripe *stripe = enter(claim->hash);
     struct key_lock *lock = find_or_add(stripe, claim->hash);
     if (claim->kind)
-        supersede_last(lock, claim);
+        displace_last(lock, claim);
     TAILQ_INSERT_TAIL(&lock->waiting, claim, entry);
     grant_waiting(lock);
     pthread_mutex_unlock(&stripe->mutex);
 }
 
-static void release(uint64_t hash)
+static void release(uint64_t hash, struct key_claims *next)
 {
     struct stripe *stripe = enter(hash);
     struct key_lock *lock = find(stripe, hash);
     lock->holders--;
+    if (next && !TAILQ_EMPTY(next)) {
+        TAILQ_CONCAT(next, &lock->waiting, entry);
+        TAILQ_CONCAT(&lock->waiting, next, entry);
+    }
     grant_waiting(lock);
     if (lock->holders == 0) {
         LIST_REMOVE(lock, entry);
@@ -133,7 +137,7 @@ static void release(uint64_t hash)
 
 void keylock_release(struct key_claim *claim)
 {
-    release(claim->hash);
+    release(claim->hash, &claim->displaced);
 }
 
 uint64_t keylock_pin(struct lock_key key)
@@ -149,7 +153,7 @@ uint64_t keylock_pin(struct lock_key key)
 
 void keylock_unpin(uint64_t pin)
 {
-    release(pin);
+    release(pin, NULL);
 }
 
 bool keylock_is_awaited(const struct key_claim *claim)

@@ -19,28 +19,22 @@ static inline struct lock_key lock_key_of(const struct pool *pool, const struct 
     return (struct lock_key){command->key, command->key_length, pool ? pool->lock_space : 0};
 }
 
-enum claim_fate {
-    CLAIM_GRANTED,
-    CLAIM_SUPERSEDED, /* by one whose work has made its own needless */
-    CLAIM_RETURNED,   /* by one whose work has failed */
-};
-
 TAILQ_HEAD(key_claims, key_claim);
 
 struct key_claim {
     struct task granted; /* the claimant sets granted.run */
     bool exclusive;
     /*
-     * Unless this is 0, the claim supersedes one with the same key and kind that is the last to
-     * wait, and takes its place. A superseded claim is told so by `granted`, and holds nothing.
+     * Unless this is 0, the claim takes the place of the last one that waits, if that has the same
+     * key and kind. That one is next after it, unless keylock_supersede() comes first.
      */
     uint64_t kind;
-    enum claim_fate fate;
+    bool is_superseded; /* `granted` runs, but it holds nothing */
 
     struct lock_key key;
     struct loop *loop;
     uint64_t hash;
-    struct key_claims superseded;
+    struct key_claims displaced;
     TAILQ_ENTRY(key_claim) entry;
 };
 
@@ -48,8 +42,8 @@ struct key_claim {
 void keylock_acquire(struct key_claim *claim, struct lock_key key, bool exclusive);
 void keylock_release(struct key_claim *claim);
 
-/* Tells the claims that this one has superseded their fate. */
-void keylock_end_superseded(struct key_claim *claim, enum claim_fate fate);
+/* For a claim whose work has made that of the claims that it displaced needless. */
+void keylock_supersede(struct key_claim *claim);
 
 /*
  * Holds the lock at once, beside whoever has it, for a write that was sent without it. Later claims
