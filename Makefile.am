@@ -27,6 +27,7 @@ tidy/%:
 		-Xclang -analyzer-config -Xclang max-nodes=$(TIDY_DEPTH)
 
 include src/cli/build.am
+include src/detect/build.am
 include src/daemon/build.am
 include src/upgrade/build.am
 include src/control/build.am

@@ -9,8 +9,8 @@ from typing import Iterator, NamedTuple
 
 # From the top down. main.c belongs to the first.
 LAYERS = (
-    "cli daemon upgrade control admin dns group etcd plan state worker inspect client trace "
-    "map route job backend placement server config auth stats protocol net ring base"
+    "cli detect daemon upgrade control admin dns group etcd plan state worker inspect client "
+    "trace map route job backend placement server config auth stats protocol net ring base"
 ).split()
 
 

@@ -19,6 +19,8 @@ static const struct subcommand {
     {"ring", cli_ring, "FILE", "Show each server's share of the keys."},
     {"plan", cli_plan, "[--json] OLD NEW", "Show what share of the keys a change would move."},
     {"import", cli_import, "FILE [POOL|ROUTE]", "Translate a twemproxy or mcrouter file."},
+    {"detect", cli_detect, "[--tls] [--ca FILE] [--auth-file FILE] ADDRESS...",
+     "Print the file that fits the keys on those servers."},
     {"status", cli_status, "[--json] [ADMIN]",
      "Say what is wrong with a running proxy; exit 1 if anything is."},
     {"top", cli_top, "[--once] [ADMIN]", "Show its servers, clients and keys, live."},

@@ -22,6 +22,7 @@
 #define TURN_POLL (2 * MILLISECOND)
 /* memcached 1.6.18 can crash if its reader leaves just before the end, so short dumps finish. */
 #define DRAIN_TIME (100 * MILLISECOND)
+enum { DRAIN_KEYS = 200000 }; /* more than the sockets hold */
 
 enum step { STEP_TURN, STEP_VERSION, STEP_STATS, STEP_CONNS, STEP_KEYS, STEP_OVER };
 
@@ -39,6 +40,10 @@ struct keydump {
     bool has_hash_table;
     bool is_crawling;
     bool is_busy;
+    uint64_t item_count;
+
+    uint64_t keys_listed;
+    bool goes_by_class;
 
     struct line_client *client;
     struct event *timer;
@@ -105,6 +110,8 @@ static bool take_key(const struct keydump *dump, struct span line)
     struct span field = span_next_word(&line);
     if (!span_starts_with(field, "key="))
         return false;
+    if (dump->cancelled_at)
+        return true;
     char *encoded = allocated(strndup(field.start, field.length));
     char *decoded = allocated(evhttp_uridecode(encoded + strlen("key="), 0, &key.length));
     key.text = decoded;
@@ -120,11 +127,17 @@ static bool take_key(const struct keydump *dump, struct span line)
     key.item_size = size;
 
     bool valid = key.length > 0 && key.length <= KEY_MAX;
-    if (valid && !dump->cancelled_at)
+    if (valid)
         dump->order.on_key(dump->order.context, &key);
     free(encoded);
     free(decoded);
     return valid;
+}
+
+static void ask_by_class(struct keydump *dump)
+{
+    dump->goes_by_class = true;
+    ask(dump, STEP_KEYS, "lru_crawler metadump all\r\n");
 }
 
 static void take_last_line(struct keydump *dump, struct span line)
@@ -133,6 +146,9 @@ static void take_last_line(struct keydump *dump, struct span line)
         end(dump, KEYDUMP_COMPLETE, NULL);
     else if (span_starts_with(line, "BUSY") || span_starts_with(line, "ERROR locked"))
         end(dump, KEYDUMP_BUSY, "is busy with another crawl");
+    else if (span_starts_with(line, "BADCLASS") && dump->order.is_for_sample &&
+             !dump->goes_by_class && !dump->cancelled_at)
+        ask_by_class(dump);
     else if (span_starts_with(line, "BADCLASS"))
         end(dump, KEYDUMP_REFUSED, "is too old to list every key: it needs memcached 1.6.9");
     else
@@ -146,7 +162,8 @@ static void take_statistic(struct keydump *dump, struct span line)
     struct span value = span_next_word(&line);
     /* In proxy mode memcached would list its own cache, which is empty. */
     dump->is_proxy |= span_is(name, "proxy_conn_requests");
-    dump->is_empty |= span_is(name, "curr_items") && span_is(value, "0");
+    if (span_is(name, "curr_items") && text_to_u64(value, &dump->item_count))
+        dump->is_empty = dump->item_count <= dump->order.negligible_items;
     dump->is_crawling |= span_is(name, "lru_crawler_running") && !span_is(value, "0");
     if (span_is(name, "hash_is_expanding")) {
         dump->has_hash_table = true;
@@ -169,13 +186,20 @@ static void judge_statistics(struct keydump *dump)
         ask(dump, STEP_KEYS, "lru_crawler metadump hash\r\n");
 }
 
+static bool may_leave(const struct keydump *dump)
+{
+    return dump->cancelled_at && clock_now() > dump->cancelled_at + DRAIN_TIME &&
+           llabs((long long)(dump->item_count - dump->keys_listed)) > DRAIN_KEYS;
+}
+
 static void on_line(void *context, struct span line)
 {
     struct keydump *dump = context;
     dump->waiting_since = clock_now();
-    if (dump->cancelled_at && clock_now() > dump->cancelled_at + DRAIN_TIME) {
+    if (may_leave(dump)) {
         dump_free(dump);
     } else if (dump->step == STEP_KEYS) {
+        dump->keys_listed++;
         /* Newer servers open the list with OK. */
         if (!span_is(line, "OK") && !take_key(dump, line))
             take_last_line(dump, line);
@@ -276,6 +300,17 @@ static struct keydump *first_of_this_thread(void)
             break;
     pthread_mutex_unlock(&mutex);
     return dump;
+}
+
+size_t keydumps_count(void)
+{
+    size_t count = 0;
+    const struct keydump *dump;
+    pthread_mutex_lock(&mutex);
+    TAILQ_FOREACH (dump, &dumps, entry)
+        count++;
+    pthread_mutex_unlock(&mutex);
+    return count;
 }
 
 void keydumps_stop(void)

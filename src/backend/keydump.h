@@ -30,7 +30,9 @@ struct dumped_key {
 };
 
 struct keydump_order {
-    uint64_t patience; /* the longest wait for this process's other dumps, and for the server */
+    uint64_t patience;  /* the longest wait for this process's other dumps, and for the server */
+    bool is_for_sample; /* it may lack keys, so an older release will do */
+    unsigned negligible_items; /* a server with no more than these counts as empty */
     /* Gets the proxy's own items too. It must not wait for anything. */
     void (*on_key)(void *context, const struct dumped_key *key);
     /* `cause` ends a sentence that starts "server ADDRESS". It is NULL for a complete list. */
@@ -48,6 +50,9 @@ struct keydump *keydump_start(struct server *server, const struct keydump_order 
 
 /* Unless `*dump` is NULL, stops its callbacks and sets it to NULL. on_key() may call this. */
 void keydump_cancel(struct keydump **dump);
+
+/* Of all threads, with the cancelled ones that are still being read. */
+size_t keydumps_count(void);
 
 /* At the end of a thread, when each of its dumps has ended or been cancelled. */
 void keydumps_stop(void);

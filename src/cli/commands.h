@@ -14,6 +14,7 @@ enum { STATUS_SUCCESS = 0, STATUS_FAILURE = 1, STATUS_USAGE = 2 };
  * answers --help for them, and checks afterwards that standard output was written.
  */
 int cli_check(int argc, char **argv);
+int cli_detect(int argc, char **argv);
 int cli_import(int argc, char **argv);
 int cli_locate(int argc, char **argv);
 int cli_plan(int argc, char **argv);

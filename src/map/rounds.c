@@ -11,6 +11,7 @@
 #include "map/cleaning.h"
 #include "map/flushing.h"
 #include "map/leader.h"
+#include "map/misplaced.h"
 #include "map/naming.h"
 #include "map/outages.h"
 #include "map/refill.h"
@@ -225,6 +226,10 @@ static void renew(struct rounds *rounds)
         tracker_hurry(tracker, clock_now() + MILLISECOND);
         return;
     }
+    /* Once clients have written, the keys no longer tell what placed them before. */
+    FOR_EACH_POOL (tracker, current_view->snapshot->wanted)
+        if (!tracker->is_established && !tracker->map->is_written)
+            misplaced_check(pool);
     tracker->is_established = true;
     tracker->served = tracker->map->id;
     rounds->drafted_for = 0;

@@ -44,6 +44,8 @@ def test_version_is_the_package_version():
         ("check a b", "one FILE"),
         ("check -c a", "unknown option -c"),
         ("import", "one FILE"),
+        ("detect", "ADDRESS of each server"),
+        ("detect --tsl a", "unknown option --tsl"),
         ("import a b c", "at most one POOL"),
     ],
 )

@@ -6,7 +6,8 @@ import subprocess
 import textwrap
 
 import pytest
-from fleets import ITEMS, assert_all_hits, fill_through_twemproxy, on_default_port
+from fleets import ITEMS, assert_all_hits, fill_through_pylibmc, fill_through_twemproxy
+from fleets import on_default_port
 from harness import MCRING, ROOT
 
 PAGE = (ROOT / "docs/migration.md").read_text()
@@ -67,6 +68,15 @@ def test_from_sharding_in_the_client(examples, start_proxy):
     assert client(before).set_multi(ITEMS) == []
     proxy = start_proxy(text=config + "timeout = 20s\n")
     assert client(after.replace("{listen}", proxy.address)).get_multi(list(ITEMS)) == ITEMS
+
+
+def test_from_a_placement_that_nobody_knows(examples, servers, start_proxy, tmp_path):
+    fill_through_pylibmc(servers, [1, 1, 1], {})
+    (command,) = examples("From a placement that nobody knows")
+    environment = {**os.environ, "PATH": f"{MCRING.parent}:{os.environ['PATH']}"}
+    subprocess.run(["sh", "-ec", command], cwd=tmp_path, env=environment, check=True)
+    text = (tmp_path / "mcring.ini").read_text().replace("127.0.0.1:22121", "{listen}")
+    assert_all_hits(start_proxy(text=text + "timeout = 20s\n"))
 
 
 def test_php_sessions(examples, servers, start_proxy, tmp_path):

@@ -1,10 +1,11 @@
-/* What control/snapshots.c calls only for the log, the admin port or the sake of this machine. */
+/* What the proxy calls only for the log, the admin port or the sake of this machine. */
 #include "admin/departures.h"
 #include "admin/map_status.h"
 #include "admin/recent.h"
 #include "base/alloc.h"
 #include "base/log.h"
 #include "control/cpus.h"
+#include "map/misplaced.h"
 #include "plan/plan.h"
 #include "trace.h"
 
@@ -21,6 +22,11 @@ void recent_follow(const struct snapshot *snapshot)
 void map_status_log_difference(const struct snapshot *snapshot)
 {
     (void)snapshot;
+}
+
+void misplaced_check(const struct pool *pool)
+{
+    (void)pool;
 }
 
 bool cpus_suffice_for(unsigned threads)
