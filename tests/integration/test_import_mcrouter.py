@@ -292,6 +292,20 @@ def test_one_of_several_routes_is_picked_by_its_routing_prefix(run_import):
     assert 'did you mean "/A/x/"' in run_import(content, "/A/x").stderr
 
 
+@pytest.mark.parametrize("alias", ["/././", "/east/a/"])
+def test_a_key_with_a_routing_prefix_is_refused(run_import, start_memcached, start_proxy, alias):
+    content = {"route": "PoolRoute|A"}
+    if alias != "/././":
+        content = {"routes": [{"aliases": ["/west/b/", alias], **content}]}
+    text = run_import({"pools": {"A": {"servers": [start_memcached().address]}}, **content}).stdout
+    proxy = start_proxy(text=re.sub("listen = .*", "listen = {listen}", text) + "timeout = 20s\n")
+    region = alias.split("/")[1]
+    with proxy.client() as client:
+        for prefix in alias, "/*/*/", "/*/a/", f"/{region}/*/":
+            assert client.delete(prefix + "key") == b"CLIENT_ERROR refused by rule routing-prefixes"
+        assert client.set("key", "1") == client.set(f"/{region}/key", "1") == b"STORED"
+
+
 def test_replicated_pools_hold_mcrouters_keys(run_import, start_memcached, start_proxy):
     """mcrouter's own tests expect this spread of these keys."""
     pools = {name: [start_memcached() for _ in range(3)] for name in "AB"}

@@ -184,6 +184,39 @@ static void write_proxy(struct output *output)
     ini_set(ini, "flush_all", "no");
 }
 
+static bool takes_key(const struct key_classes *classes, const char *key)
+{
+    for (size_t i = 0; i < classes->count; i++) {
+        if (json_object_size(classes->list[i].prefixes) == 0)
+            return true;
+        const char *prefix;
+        json_t *line;
+        json_object_foreach (classes->list[i].prefixes, prefix, line)
+            if (strncmp(key, prefix, MIN(strlen(key), strlen(prefix))) == 0)
+                return true;
+    }
+    return false;
+}
+
+/* A key that no pool takes gets an error anyway. */
+static void refuse_routing_prefixes(struct ini_writer *ini, const struct key_classes *classes)
+{
+    if (!takes_key(classes, "/"))
+        return;
+    ini_heading(ini, "rule", "routing-prefixes");
+    fputs(
+        "# mcrouter strips /REGION/CLUSTER/ from a key. mcring would take it for another key, so "
+        "a\n"
+        "# delete would leave the old value. Add mcrouter's --route-prefix if it is missing here.\n"
+        "# This rule also refuses flush_all. Remove it if no client sends such keys.\n",
+        ini->out);
+    const char *prefix;
+    json_t *unused;
+    json_object_foreach (classes->routing_prefixes, prefix, unused)
+        ini_set_and_free(ini, "prefix", value_quote(prefix));
+    ini_set(ini, "access", "none");
+}
+
 static char *write_file(struct document *document, const struct key_classes *classes)
 {
     struct output output = {
@@ -196,9 +229,9 @@ static char *write_file(struct document *document, const struct key_classes *cla
             claim_addresses(&output, &classes->list[i].storage.copies[j]);
 
     ini_start(&output.ini, document->source->path, document->source->report);
-    fputs("# Places keys as mcrouter does, unless they start with a routing prefix.\n",
-          output.ini.out);
+    fputs("# Places keys as mcrouter does.\n", output.ini.out);
     write_proxy(&output);
+    refuse_routing_prefixes(&output.ini, classes);
     for (size_t i = 0; i < classes->count; i++)
         write_class(&output, &classes->list[i]);
     json_decref(output.names);

@@ -24,7 +24,20 @@ static json_t *routes_by_alias(struct document *document, json_t *routes)
     return by_alias;
 }
 
-static json_t *choose_among(struct document *document, json_t *routes, const char *wanted)
+/* Adds the alias, and the start of the patterns for its region's clusters. */
+static void add_routing_prefix(json_t *prefixes, const char *alias)
+{
+    const char *cluster = alias[0] == '/' ? strchr(alias + 1, '/') : NULL;
+    if (!cluster)
+        return;
+    char *pattern = xasprintf("%.*s/*/", (int)(cluster - alias), alias);
+    json_object_set_new(prefixes, alias, json_true());
+    json_object_set_new(prefixes, pattern, json_true());
+    free(pattern);
+}
+
+static json_t *choose_among(struct document *document, json_t *routes, const char *wanted,
+                            json_t *prefixes)
 {
     json_t *by_alias = routes_by_alias(document, routes);
     const char **aliases = xcalloc(json_object_size(by_alias) + 1, sizeof *aliases);
@@ -33,6 +46,7 @@ static json_t *choose_among(struct document *document, json_t *routes, const cha
     json_t *route;
     json_object_foreach (by_alias, alias, route) {
         aliases[count++] = alias;
+        add_routing_prefix(prefixes, alias);
         if (!other && !json_equal(route, json_object_get(by_alias, aliases[0])))
             other = alias;
     }
@@ -51,15 +65,15 @@ static json_t *choose_among(struct document *document, json_t *routes, const cha
                        aliases[0], other);
     else
         document_warning(document, line,
-                         "routing prefixes have no counterpart: mcring takes %s or any other as "
-                         "part of the key, so clients must leave them out",
+                         "routing prefixes have no counterpart: a rule refuses keys that start "
+                         "with one such as %s, so clients must leave them out",
                          alias);
     free(aliases);
     json_decref(by_alias);
     return route;
 }
 
-static json_t *choose_route(struct document *document, const char *wanted)
+static json_t *choose_route(struct document *document, const char *wanted, json_t *prefixes)
 {
     json_t *root = document->root;
     json_t *route = json_object_get(root, "route");
@@ -74,10 +88,12 @@ static json_t *choose_route(struct document *document, const char *wanted)
         document_error(document, document_line(document, root),
                        "an mcrouter file has either route or routes");
     else if (routes)
-        return choose_among(document, routes, wanted);
+        return choose_among(document, routes, wanted, prefixes);
     else if (wanted)
         document_error(document, document_line(document, route),
                        "the file has only this route to import: leave out \"%s\"", wanted);
+    else
+        add_routing_prefix(prefixes, "/././"); /* the default of --route-prefix */
     return route;
 }
 
@@ -134,8 +150,8 @@ static void read_policies(struct key_classes *classes, struct router *router, js
 
 struct key_classes key_classes_read(struct document *document, const char *routing_prefix)
 {
-    struct key_classes classes = {0};
-    json_t *wildcard = choose_route(document, routing_prefix);
+    struct key_classes classes = {.routing_prefixes = allocated(json_pack("{s:b}", "/*/", true))};
+    json_t *wildcard = choose_route(document, routing_prefix, classes.routing_prefixes);
     if (document->source->error_count)
         return classes;
     int line = document_line(document, wildcard);
@@ -165,6 +181,7 @@ struct key_classes key_classes_read(struct document *document, const char *routi
 
 void key_classes_free(struct key_classes *classes)
 {
+    json_decref(classes->routing_prefixes);
     for (size_t i = 0; i < classes->count; i++)
         json_decref(classes->list[i].prefixes);
     free(classes->list);

@@ -12,6 +12,8 @@ struct key_class {
 struct key_classes {
     struct key_class *list;
     size_t count;
+    json_t
+        *routing_prefixes; /* an object, whose keys are the starts of those that mcrouter takes */
 };
 
 /* `routing_prefix` is NULL if the user named none. The result means nothing after an error. */
