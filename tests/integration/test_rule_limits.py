@@ -35,6 +35,7 @@ def await_held(proxy, count):
     wait_until(lambda: proxy.metric("mcring_rule_held_total", rule="slow") >= count)
 
 
+@pytest.mark.threads
 def test_one_rate_covers_all_connections_threads_and_protocols(proxy, connect, cleanup):
     multiget, meta, junk = (connect(proxy) for _ in range(3))
     binary = cleanup.enter_context(BinaryClient(proxy))
@@ -51,6 +52,7 @@ def test_one_rate_covers_all_connections_threads_and_protocols(proxy, connect, c
     assert proxy.metric("mcring_rule_requests_total", rule="slow") == 2000
 
 
+@pytest.mark.threads
 def test_a_fast_pipeline_is_held_to_its_rate(proxy, connect):
     clients = [connect(proxy) for _ in range(4)]
     with_rules(proxy, "[rule slow]\nrequests_per_second = 20000\nbytes_per_second = 1G\n")
@@ -75,6 +77,7 @@ def test_bytes_count_in_both_directions(proxy, client, direction):
     assert time.monotonic() - started >= 0.9
 
 
+@pytest.mark.threads
 def test_each_address_has_its_own_rate_and_a_reload_lifts_it(proxy, cleanup):
     with_rules(proxy, "[rule slow]\nclient = 127.0.0.0/24\nprefix = big\nbytes_per_second = 100\n")
     held, same, other = (cleanup.enter_context(ClientFrom(f"127.0.0.{n}", proxy)) for n in "223")
@@ -132,6 +135,7 @@ def test_a_stop_serves_what_a_held_client_has_sent(proxy, cleanup):
     assert held.read_line() == b"STORED"
 
 
+@pytest.mark.threads
 def test_debts_and_counts_outlast_a_reload_and_an_upgrade(proxy, client, cleanup):
     client.set("key", "x" * 500_000)
     rules = (
@@ -152,6 +156,24 @@ def test_debts_and_counts_outlast_a_reload_and_an_upgrade(proxy, client, cleanup
     assert proxy.metric("mcring_rule_refused_total", rule="no") == 2
     with_rules(proxy, "")
     assert held.read_line() == b"DELETED"
+
+
+@pytest.mark.threads
+def test_held_clients_come_and_go_through_reloads_and_an_upgrade(start_proxy, server, connect):
+    proxy = start_proxy([server], pool={"timeout": "20s", "miss_lock": "20ms"}, admin=True)
+    steady = [connect(proxy) for _ in range(4)]
+    for turn in range(6):
+        limits = f"requests_per_second = {300 + turn}\nbytes_per_second = 1M\n"
+        with_rules(proxy, "[rule slow]\n" + limits if turn % 3 < 2 else "")
+        for client in steady:
+            client.send(f"get a{turn} b{turn}\r\nset key 0 0 1\r\n1\r\n" * 60)
+            with proxy.client() as impatient:
+                impatient.send(f"get b{turn} a{turn}\r\n" * 50 + "set key 0 0 9\r\nhalf")
+        if turn == 3:
+            upgrade(proxy)
+    expected = b"END\r\nSTORED\r\n" * 360
+    assert all(client.read(len(expected)) == expected for client in steady)
+    wait_until(lambda: proxy.metric("mcring_clients") == len(steady))
 
 
 def test_top_shows_first_the_rule_that_holds_a_client(proxy, cleanup):
