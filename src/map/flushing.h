@@ -6,26 +6,17 @@
 
 #include "map/tracker.h"
 
-struct flush_run;
-
 /* Starts zeroed. */
 struct flushing {
-    uint64_t noted;  /* the lease's count of flushes, when this round began */
-    uint32_t wanted; /* the id for the latest of those, or 0 if it was not delayed */
-    uint64_t wanted_due;
-    uint32_t replaced; /* the map's delayed flush before that one */
-    uint64_t seen_at;  /* since when the map has had it, or 0 */
-
-    uint32_t id; /* of the map's delayed flush, or 0 */
-    uint64_t due;
-    uint32_t sent; /* the id of the last one that this proxy has carried out */
-    struct flush_run *run;
+    uint64_t noted; /* the lease's count of flushes, when this round began */
+    struct flush_scope *scopes;
 };
 
 /* Call when a round begins. Takes note of the flushes that clients have asked for so far. */
 void flushing_note_round(struct flushing *flushing, struct tracker *tracker);
 
-/* When the map's delayed flush falls due, or UINT64_MAX. The lease must not last beyond that. */
+/* When the map's next delayed flush falls due, or UINT64_MAX. The lease must not last beyond that.
+ */
 uint64_t flushing_due(struct flushing *flushing, struct tracker *tracker);
 
 /* The lifetime for the map's item, which tells other proxies how much of the delay has passed. */

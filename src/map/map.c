@@ -53,6 +53,7 @@ static struct map *copy_with(const struct map *map, bool shares)
     copy->outages = copy_array(map->outages, map->outage_count, sizeof *map->outages);
     copy->fills = copy_array(map->fills, map->fill_count, sizeof *map->fills);
     copy->lists = copy_array(map->lists, map->list_count, sizeof *map->lists);
+    copy->flushes = copy_array(map->flushes, map->flush_count, sizeof *map->flushes);
     copy->current.pools = copy_pools(map->current.pools, shares);
     for (size_t i = 0; i < copy->other_count; i++)
         copy->others[i].pools = copy_pools(map->others[i].pools, shares);
@@ -84,6 +85,7 @@ void map_free(struct map *map)
     free(map->outages);
     free(map->lists);
     free(map->fills);
+    free(map->flushes);
     free(map);
 }
 
@@ -166,6 +168,17 @@ void map_remove_list(struct map *map, uint32_t id)
     for (size_t i = 0; i < map->list_count; i++)
         if (map->lists[i].id == id)
             map->lists[i] = map->lists[--map->list_count];
+}
+
+void map_set_flush(struct map *map, struct delayed_flush flush)
+{
+    for (size_t i = map->flush_count; i > 0; i--)
+        if (map->flushes[i - 1].space == flush.space)
+            map->flushes[i - 1] = map->flushes[--map->flush_count];
+    if (!flush.id)
+        return;
+    map->flushes = xreallocarray(map->flushes, map->flush_count + 1, sizeof flush);
+    map->flushes[map->flush_count++] = flush;
 }
 
 void map_begin_change(struct map *map, json_t *pools)

@@ -51,6 +51,13 @@ struct fill {
     uint32_t boot;
 };
 
+struct delayed_flush {
+    uint32_t space;  /* of the one pool that it empties, or 0 for the whole domain */
+    uint32_t server; /* a hash of one of that pool's addresses, which finds it under another name */
+    uint32_t id;
+    uint32_t seconds; /* since the map's delayed flushes last changed */
+};
+
 /* How the last hand-over ended. */
 struct map_outcome {
     uint64_t keys_moved;
@@ -82,8 +89,8 @@ struct map {
     struct fill *fills;
     size_t fill_count;
 
-    uint32_t flush; /* names a delayed flush, or is 0 */
-    uint32_t flush_seconds;
+    struct delayed_flush *flushes; /* at most one for each space */
+    size_t flush_count;
 };
 
 /* A random id that is not 0, even with up to MAP_CLAIMS added. */
@@ -152,6 +159,9 @@ void outage_remove_debtor(struct outage *outage, uint32_t debtor);
 
 void map_add_list(struct map *map, const struct address *server, const struct address *holder);
 void map_remove_list(struct map *map, uint32_t id);
+
+/* Replaces the delayed flush for that space. An id of 0 only removes it. */
+void map_set_flush(struct map *map, struct delayed_flush flush);
 
 /* Begins to learn `pools`. The map is `stable` or `moving`, with room for another placement. */
 void map_begin_change(struct map *map, json_t *pools);

@@ -31,6 +31,18 @@ static json_t *write_fills(const struct map *map)
     return fills;
 }
 
+static json_t *write_flushes(const struct map *map)
+{
+    json_t *flushes = json_array();
+    for (size_t i = 0; i < map->flush_count; i++) {
+        const struct delayed_flush *flush = &map->flushes[i];
+        json_array_append_new(flushes, json_pack("[IIII]", (json_int_t)flush->space,
+                                                 (json_int_t)flush->server, (json_int_t)flush->id,
+                                                 (json_int_t)flush->seconds));
+    }
+    return flushes;
+}
+
 char *map_write(const struct map *map)
 {
     json_t *placements = json_pack("[O]", map->current.pools);
@@ -45,14 +57,14 @@ char *map_write(const struct map *map)
                               json_pack("{s:I, s:s, s:s}", "id", (json_int_t)list->id, "server",
                                         list->server.text, "holder", list->holder.text));
     json_t *json = allocated(json_pack(
-        "{s:i, s:I, s:I, s:I, s:I, s:[II], s:b, s:s, s:I, s:[IIb], s:[II], s:o, s:o, s:o}",
-        "format", MAP_FORMAT, "lineage", (json_int_t)map->lineage, "step", (json_int_t)map->step,
-        "epoch", (json_int_t)map->epoch, "id", (json_int_t)map->id, "lease_us",
-        (json_int_t)map->lease, (json_int_t)map->longest_lease, "written", map->is_written, "stage",
+        "{s:i, s:I, s:I, s:I, s:I, s:[II], s:b, s:s, s:I, s:[IIb], s:o, s:o, s:o, s:o}", "format",
+        MAP_FORMAT, "lineage", (json_int_t)map->lineage, "step", (json_int_t)map->step, "epoch",
+        (json_int_t)map->epoch, "id", (json_int_t)map->id, "lease_us", (json_int_t)map->lease,
+        (json_int_t)map->longest_lease, "written", map->is_written, "stage",
         map_stage_names[map->stage], "change", (json_int_t)map->change, "outcome",
         (json_int_t)map->outcome.keys_moved, (json_int_t)map->outcome.keys_lost,
-        map->outcome.is_swept, "flush", (json_int_t)map->flush, (json_int_t)map->flush_seconds,
-        "outages", outages, "lists", lists, "placements", placements));
+        map->outcome.is_swept, "flushes", write_flushes(map), "outages", outages, "lists", lists,
+        "placements", placements));
     if (map->fill_count > 0)
         json_object_set_new(json, "filled", write_fills(map));
     if (map->claimer)
@@ -154,6 +166,20 @@ static bool read_fills(struct map *map, json_t *fills)
     return true;
 }
 
+static bool read_flushes(struct map *map, json_t *flushes)
+{
+    FOR_EACH_ELEMENT (json, flushes) {
+        json_int_t space, server, id, seconds;
+        struct delayed_flush flush;
+        if (json_unpack(json, "[IIII]", &space, &server, &id, &seconds) != 0 ||
+            !read_u32(space, &flush.space) || !read_u32(server, &flush.server) ||
+            !read_u32(id, &flush.id) || !read_u32(seconds, &flush.seconds))
+            return false;
+        map_set_flush(map, flush);
+    }
+    return true;
+}
+
 static bool read_placements(struct map *map, json_t *placements, const char *stage)
 {
     size_t count = json_array_size(placements);
@@ -173,16 +199,16 @@ static bool read_placements(struct map *map, json_t *placements, const char *sta
 
 static bool read_map(struct map *map, json_t *json)
 {
-    json_int_t lineage, step, epoch, id, lease, longest_lease, change, moved, lost, flush, seconds;
+    json_int_t lineage, step, epoch, id, lease, longest_lease, change, moved, lost;
     int is_written, is_swept;
     const char *stage;
-    json_t *outages, *lists, *placements;
+    json_t *flushes = NULL, *outages, *lists, *placements;
     if (json_unpack(json,
-                    "{s:I, s:I, s:I, s:I, s:[II], s:b, s:s, s:I, s:[IIb], s:[II], s:o, s:o, s:o}",
+                    "{s:I, s:I, s:I, s:I, s:[II], s:b, s:s, s:I, s:[IIb], s?o, s:o, s:o, s:o}",
                     "lineage", &lineage, "step", &step, "epoch", &epoch, "id", &id, "lease_us",
                     &lease, &longest_lease, "written", &is_written, "stage", &stage, "change",
-                    &change, "outcome", &moved, &lost, &is_swept, "flush", &flush, &seconds,
-                    "outages", &outages, "lists", &lists, "placements", &placements) != 0)
+                    &change, "outcome", &moved, &lost, &is_swept, "flushes", &flushes, "outages",
+                    &outages, "lists", &lists, "placements", &placements) != 0)
         return false;
     map->step = (uint64_t)step;
     map->epoch = (uint64_t)epoch;
@@ -194,8 +220,8 @@ static bool read_map(struct map *map, json_t *json)
            map->lease >= MILLISECOND && map->lease <= map->longest_lease &&
            map->longest_lease <= LEASE_MAX && read_u32(lineage, &map->lineage) &&
            read_u32(id, &map->id) && map->id != 0 && read_u32(change, &map->change) &&
-           read_u32(flush, &map->flush) && read_u32(seconds, &map->flush_seconds) &&
-           read_arrays(map, outages, lists) && read_fills(map, json_object_get(json, "filled")) &&
+           read_flushes(map, flushes) && read_arrays(map, outages, lists) &&
+           read_fills(map, json_object_get(json, "filled")) &&
            read_placements(map, placements, stage);
 }
 

@@ -110,10 +110,8 @@ static void tell_maps(struct flush *flush)
     uint64_t due = flush->delay > 0 ? clock_now() + (uint64_t)flush->delay * SECOND : 0;
     flush->counts = xreallocarray(flush->counts, flush->view->layout->pool_count, sizeof(uint64_t));
     FOR_EACH_REACHED (flush) {
-        bool is_partial = flush->space != flush->request->command.space;
-        if (is_partial)
-            pool->lease->has_partial_flush = true;
-        flush->counts[pool->index] = is_partial ? 0 : lease_note_flush(pool->lease, due);
+        uint32_t space = pool->config->port_only ? 0 : flush->space;
+        flush->counts[pool->index] = lease_note_flush(pool->lease, space, due);
         if (!due && pool->mirror && flush->view == current_view)
             flushes_reach_mirror(pool->mirror);
     }

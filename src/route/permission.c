@@ -163,12 +163,11 @@ bool permission_refuse(struct request *request)
     return rule != NULL;
 }
 
-/* A flush empties whole servers. A delayed one empties all those of a map. */
-static bool flush_spreads(const struct command *flush, const struct pool *from,
-                          const struct pool *to)
+/* A flush empties whole servers. */
+static bool flush_spreads(const struct pool *from, const struct pool *to)
 {
     const struct snapshot *snapshot = current_view->snapshot;
-    if (from == to || (flush->exptime > 0 && from->lease == to->lease))
+    if (from == to)
         return true;
     for (size_t i = 0; i < snapshot->server_count; i++)
         if (snapshot_pool_uses(snapshot, from, snapshot->servers[i]) &&
@@ -188,12 +187,11 @@ static void survey_other_ports(struct survey *survey, uint32_t space)
             survey_space(survey, pool->space);
 }
 
-static const struct rule *rule_against_flush(const struct survey *survey,
-                                             const struct command *flush, const struct pool *pool)
+static const struct rule *rule_against_flush(const struct survey *survey, const struct pool *pool)
 {
     const struct layout *layout = current_view->layout;
     for (size_t i = 0; i < layout->pool_count; i++)
-        if (survey->pools[i].barring && flush_spreads(flush, pool, &layout->pools[i]))
+        if (survey->pools[i].barring && flush_spreads(pool, &layout->pools[i]))
             return survey->pools[i].barring;
     return NULL;
 }
@@ -211,7 +209,7 @@ size_t permission_scope_flush(struct request *request, uint32_t *spaces)
         if (rights->barring && !rights->may_write_some) {
             sparing = rights->barring;
         } else if (!refusing) {
-            refusing = rule_against_flush(&survey, &request->command, pool);
+            refusing = rule_against_flush(&survey, pool);
             spaces[count++] = pool->space;
         }
     }

@@ -9,6 +9,12 @@
 #include "base/clock.h"
 #include "base/loop.h"
 
+struct flush_note {
+    uint32_t space; /* of the one pool that is flushed, or 0 for the whole domain */
+    uint64_t due;   /* 0 if it was not delayed */
+    struct flush_note *next;
+};
+
 struct lease {
     /* Read for every request. A term is one placement stage, as this process counts them. */
     _Atomic uint64_t term;
@@ -18,10 +24,9 @@ struct lease {
     _Atomic bool is_refused; /* none will be granted, so nobody waits for it */
 
     /* Clients' flushes. Each is answered once the map is back on the servers. */
-    _Atomic uint64_t flush_due;     /* when the latest falls due, or 0 if it was not delayed */
-    _Atomic uint64_t flushes_noted; /* rises after `flush_due` is set */
+    struct flush_note *_Atomic flush_notes; /* the newest first, until the janitor takes them */
+    _Atomic uint64_t flushes_noted;         /* rises after a note is added */
     _Atomic uint64_t flushes_posted;
-    _Atomic bool has_partial_flush; /* of some of the pools, which leaves a delayed one standing */
 
     bool sweeps; /* the janitor's: this proxy leads, and the domain's keys are moving */
 };
@@ -45,4 +50,7 @@ static inline void lease_note_write(struct lease *lease)
 }
 
 /* Notes a client's flush. Returns the `flushes_posted` at which the client may be answered. */
-uint64_t lease_note_flush(struct lease *lease, uint64_t due);
+uint64_t lease_note_flush(struct lease *lease, uint32_t space, uint64_t due);
+
+/* The notes so far, the oldest first. The caller frees each. */
+struct flush_note *lease_take_flushes(struct lease *lease);

@@ -353,8 +353,8 @@ static void add_flush(struct map *map)
             left = MAX(left, time_until(get_number(server->ledger, FLUSH_DUE, 0)));
     json_object_update_new(old.addresses, addresses);
     if (left > 0) {
-        map->flush = map_random_id();
-        map->flush_seconds = (uint32_t)MIN((left + SECOND / 2) / SECOND, INT32_MAX);
+        uint32_t seconds = (uint32_t)MIN((left + SECOND / 2) / SECOND, INT32_MAX);
+        map_set_flush(map, (struct delayed_flush){.id = map_random_id(), .seconds = seconds});
     }
 }
 

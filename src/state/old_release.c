@@ -116,8 +116,8 @@ void old_release_remember(const json_t *placements, const struct config *config,
         const struct map *saved = maps_remembered(port_pool);
         if (json_array_get(pools, 0) == first && !(saved && saved->epoch > 1)) {
             struct map *map = make_map(pools, placements, port_pool, config);
-            map->flush = saved ? saved->flush : 0;
-            map->flush_seconds = saved ? saved->flush_seconds : 0;
+            map_set_flush(map, saved && saved->flush_count ? saved->flushes[0]
+                                                           : (struct delayed_flush){0});
             if (adjust)
                 adjust(map);
             maps_remember(port_pool, map);

@@ -27,6 +27,55 @@ def test_a_plain_port_spares_a_pool_that_only_its_own_port_reaches(
     assert fleet["b"].stat("cmd_flush") == 0
 
 
+@pytest.fixture
+def start_prefixed(start_proxy, fleet, connect):
+    """Starts pools that share a map. Returns the proxy, and a client for each pool's own port."""
+
+    def start(names="abc"):
+        ports = {name: f"127.0.0.1:{free_port()}" for name in names}
+        text = "[proxy]\nlisten = {listen}\n"
+        text += "".join(f"listen = {port} pool={name}\n" for name, port in ports.items())
+        for name, (prefix, server) in zip(names, fleet.items()):
+            text += f"[pool {name}]\nprefix = {prefix}:\nserver = {server.address}\ntimeout = 20s\n"
+        return start_proxy(text=text), {name: connect(port) for name, port in ports.items()}
+
+    return start
+
+
+PREFIXED = dict.fromkeys(["a:1", "b:1", "c:1"], b"1")
+
+
+@pytest.mark.threads
+def test_each_pool_of_a_map_has_its_own_delayed_flush(start_prefixed, fleet, connect):
+    (first, own), (second, others) = start_prefixed(), start_prefixed()
+    plain = connect(second)
+    plain.set_many(PREFIXED)
+    assert own["a"].command("flush_all 3") == others["b"].command("flush_all 1") == b"OK"
+    assert own["c"].command("flush_all 1000") == b"OK"
+    first.kill()
+    wait_until(lambda: plain.get_many(PREFIXED) == {"c:1": b"1"})
+    assert fleet["c"].stat("cmd_flush") == 0
+
+
+@pytest.mark.parametrize("command", ["flush_all", "flush_all 1000"])
+def test_a_flush_of_one_pool_cancels_no_other_pools(start_prefixed, connect, command):
+    proxy, own = start_prefixed()
+    plain = connect(proxy)
+    plain.set_many(PREFIXED)
+    assert plain.command("flush_all 2") == own["a"].command(command) == b"OK"
+    wait_until(lambda: plain.get_many(["b:1", "c:1"]) == {})
+
+
+def test_a_delayed_flush_follows_a_pool_that_is_renamed(start_prefixed, fleet, connect):
+    proxy, own = start_prefixed()
+    connect(proxy).set_many(PREFIXED)
+    assert own["a"].command("flush_all 3") == b"OK"
+    proxy.kill()
+    plain = connect(start_prefixed("xbc")[0])
+    wait_until(lambda: plain.get_many(PREFIXED) == {"b:1": b"1", "c:1": b"1"})
+    assert fleet["b"].stat("cmd_flush") == 0
+
+
 def test_a_delayed_flush_brings_back_nothing_that_was_flushed(client, fleet):
     client.set_many(ITEMS)
     assert client.command("flush_all") == b"OK"

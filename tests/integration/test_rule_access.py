@@ -162,13 +162,15 @@ def test_a_flush_reaches_only_the_pools_that_a_user_may_write(start_proxy, fleet
 
     ask("anna", lambda client: client.set_many(items))
     assert ask("ann", "delete b:1") == refusal("ann")
-    # A delayed flush is one for all the pools of a map.
-    assert ask("ann", "flush_all 1") == ask("ann", "flush_all 1", own_port) == refusal("ann")
     # The pool's own port has keys without the prefix.
     assert ask("bob", "flush_all") == refusal("rest")
     assert ask("anna", lambda client: client.get_many(items)) == items
     assert ask("ann", "flush_all") == b"OK"
     assert ask("anna", lambda client: client.get_many(items)) == {"b:1": b"1"}
+
+    ask("anna", lambda client: client.set_many(items))
+    assert ask("ann", "flush_all 1") == b"OK"
+    wait_until(lambda: ask("anna", lambda client: client.get_many(items)) == {"b:1": b"1"})
 
     assert ask("anna", "flush_all 2") == ask("ann", "flush_all") == b"OK"
     wait_until(lambda: fleet["b"].get("b:1") is None)

@@ -87,7 +87,7 @@ static void check_grounds(const struct map *map, uint64_t until)
     own->leased_id = map->id;
     own->leased_until = until;
     /* A delayed flush cuts short the lease that shows here, but not the one that goes on. */
-    if (!has_grounds && !map->flush && !may_be_forgetful())
+    if (!has_grounds && !map->flush_count && !may_be_forgetful())
         verdict_fail(NULL, "a lease is on a map that no server has shown\n  p%u has map %" PRIu32,
                      process_current(), map->id);
 }

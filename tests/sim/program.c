@@ -154,7 +154,7 @@ static const char *find_unfinished(const struct daemon *daemon)
         return "does not route by its file";
     if (domain->map->outage_count > 0)
         return "has a server out";
-    if (domain->map->flush)
+    if (domain->map->flush_count)
         return "has a flush to come";
     for (size_t i = 0; i < snapshot->server_count; i++) {
         const struct ledger *ledger = snapshot->servers[i]->ledger;

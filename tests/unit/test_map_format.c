@@ -42,7 +42,7 @@ START_TEST(format_1_is_read)
     ck_assert(map->lease == SECOND && map->longest_lease == 2 * SECOND && map->is_written);
     ck_assert(map->stage == MAP_MOVING && map->change == 15 && map->other_count == 1);
     ck_assert(map->outcome.keys_moved == 16 && map->outcome.keys_lost == 17);
-    ck_assert(map->outcome.is_swept && map->flush == 18 && map->flush_seconds == 19);
+    ck_assert(map->outcome.is_swept && map->flushes[0].id == 18 && map->flushes[0].seconds == 19);
 
     ck_assert_uint_eq(map->outage_count, 2);
     const struct outage *out = &map->outages[0];
