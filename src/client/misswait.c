@@ -113,8 +113,10 @@ static bool note_miss(struct misswait *wait, struct rereads *rereads, struct req
     const struct pool *pool = locking_pool(read);
     if (!pool)
         return false;
-    uint64_t since = wait->since ? wait->since : clock_now();
     uint64_t duration = pool->config->miss_lock;
+    /* Requests that have queued behind a wait share it. A busy client may never be idle, though. */
+    bool is_shared = wait->since && (read->repeated || clock_now() < wait->since + 2 * duration);
+    uint64_t since = is_shared ? wait->since : clock_now();
     struct miss miss = {.key = hash_of(read, pool),
                         .asked_at = read->call.queued_at,
                         .duration = duration,

@@ -11,7 +11,7 @@
 /* It starts as zeros, but for `resume`. */
 struct misswait {
     struct miss_waiter waiter;
-    uint64_t since;             /* its first wait since it was last idle, or 0 */
+    uint64_t since;             /* the first of its recent waits, or 0 once it is idle */
     const struct request *read; /* that has waited and is not yet answered, or NULL */
     struct task *resume;        /* is deferred when a wait ends */
 };

@@ -137,6 +137,21 @@ def test_a_key_that_nobody_stores_misses_in_the_end(start, connect):
     assert time.monotonic() - began >= 0.2
 
 
+def test_a_connection_that_is_never_idle_waits_again(start, connect):
+    proxy = start(miss_lock="200ms")
+    holder, busy = connect(proxy), connect(proxy)
+    busy.send("set other 0 0 1\r\n")
+
+    def waits_twice():
+        holder.get("k")
+        busy.send("x\r\nget k\r\nset other 0 0 1\r\n")
+        assert (busy.read_line(), busy.read_values()) == (b"STORED", [])
+        holder.delete("k")
+        return waits(proxy, "no") >= 2
+
+    wait_until(waits_twice)
+
+
 def test_a_delete_passes_the_lock_to_one_waiter(proxy, connect):
     holder, waiter = contend(proxy, connect)
     holder.delete("k")
@@ -148,6 +163,7 @@ def test_a_delete_passes_the_lock_to_one_waiter(proxy, connect):
     assert holder.read_values() == [(b"k", b"new")]
 
 
+@pytest.mark.threads
 def test_multigets_do_not_deadlock(proxy, connect):
     first, second = connect(proxy), connect(proxy)
     assert (first.get("a"), second.get("b")) == (None, None)
@@ -188,6 +204,7 @@ def test_a_holder_and_a_waiter_may_hang_up(proxy, connect):
     assert waiter.read_to_end() == b"VALUE k 0 3\r\nnew\r\nEND\r\n"
 
 
+@pytest.mark.threads
 def test_a_waiter_may_be_closed(start_proxy, fleet, connect, secret_file):
     settings = {"auth_file": secret_file("users", "ann:one\nbob:two\n")}
     proxy = start_proxy(fleet, proxy=settings, pool=LOCKING, admin=True)
@@ -225,6 +242,7 @@ def test_a_drain_answers_waiters(proxy, connect):
 
 
 @pytest.mark.own_tls
+@pytest.mark.threads
 def test_locks_and_waiters_outlast_an_upgrade(proxy, connect):
     holder, waiter = contend(proxy, connect)
     upgrade(proxy)
