@@ -20,6 +20,7 @@ struct line_client {
     struct event *writable;
     struct outbuf out;
     bool is_reading;
+    int write_error; /* or 0. The socket tells it only once. */
     char cause[CAUSE_SIZE];
     size_t unparsed;
     char input[];
@@ -72,7 +73,11 @@ static void take_lines(struct line_client *client, struct span input)
 /* After a failed write the socket is readable, so only a read reports a loss. */
 static void write_out(struct line_client *client)
 {
-    if (client->writable && stream_flush(&client->stream, &client->out) && client->out.length > 0)
+    if (!client->writable)
+        return;
+    if (!stream_flush(&client->stream, &client->out))
+        client->write_error = errno;
+    else if (client->out.length > 0)
         event_add(client->writable, NULL);
 }
 
@@ -91,9 +96,10 @@ static void on_ready(int socket, short what, void *context)
     if (result > 0) {
         take_lines(client, (struct span){client->input, client->unparsed + (size_t)result});
     } else if (result != SOCKET_WOULD_BLOCK) {
+        int error = result == SOCKET_CLOSED ? client->write_error : errno;
         const char *cause = client->unparsed == INPUT_SIZE ? "it sends a line of over 64 KiB"
-                            : result == SOCKET_CLOSED      ? "it hangs up"
-                                                      : stream_strerror(&client->stream, errno);
+                            : error                        ? stream_strerror(&client->stream, error)
+                                                           : "it hangs up";
         event_del(client->readable);
         report_loss(client, cause);
     }

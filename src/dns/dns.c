@@ -234,9 +234,9 @@ static void watch_config(const struct config *config, void (*mark)(struct watch 
         const struct pool_config *pool = &config->pools[i];
         if (pool->discover) {
             struct watch *watch = watch_source(pool->discover, pool->dns_refresh);
-            mark(watch);
-            if (watch->list)
+            if (watch->list && !watch->in_use) /* a reload may yet be refused */
                 server_list_set_access(watch->list, pool->access);
+            mark(watch);
             watch_listed(watch->list, pool->dns_refresh, mark);
         }
         struct endpoint literal;

@@ -99,6 +99,7 @@ def test_two_proxies_follow_a_cluster_and_keep_the_hits(start, endpoint, fleet, 
     wait_until(fleet["c"].item_count, "keys to move")
 
 
+@pytest.mark.threads
 @pytest.mark.parametrize("source", ["cluster", "srv"])
 def test_a_server_keeps_its_keys_at_a_new_address(
     start, endpoint, dns, start_memcached, connect, source
@@ -140,6 +141,11 @@ def test_a_bad_answer_keeps_the_last_list(start, endpoint, fleet):
     assert "reloaded" not in proxy.log
     proxy.reload()
     assert names(proxy) == named(**fleet)
+
+
+def test_an_endpoint_that_is_not_there_is_said_to_refuse(start):
+    proxy = start(f"cluster:127.0.0.1:{free_port()}")
+    assert "Connection refused" in proxy.wait_for_log("cannot use cluster:")
 
 
 def test_a_cluster_that_is_made_anew_counts_from_one(start, endpoint, fleet):
@@ -203,6 +209,26 @@ def test_the_endpoint_gets_the_pools_tls_and_login(
     stranger = Endpoint(start_scripted, authority("other").issue())
     proxy.reload(pool={"discover": f"cluster:{stranger.address}"}, wait=False)
     assert "certificate" in proxy.wait_for_log(f"cannot use cluster:{stranger.address}")
+
+
+def test_a_refused_reload_leaves_the_endpoint_its_settings(
+    start_proxy, start_memcached, endpoint, fleet
+):
+    port = free_port()
+    start_memcached("-l", f"127.0.0.2:{port}", port=port)
+    endpoint.publish(1, a=fleet["a"])
+    head = "[proxy]\nlisten = {listen}\nadmin = {admin}\n"
+    pools = f"[pool main]\ndiscover = cluster:{endpoint.address}\ndns_refresh = 50ms\n"
+    proxy = start_proxy(text=head + pools)
+    pools += "tls = yes\n"
+    for name, host in {"one": "127.0.0.1", "two": "127.0.0.2"}.items():
+        head += f"listen = 127.0.0.1:{free_port()} pool={name}\n"
+        pools += f"[pool {name}]\ntimeout = 20s\nserver = {host}:{port}\n"
+    assert "reload failed" in proxy.reload(text=head + pools)
+    assert "is the same memcached" in proxy.log
+
+    endpoint.publish(2, a=fleet["a"], b=fleet["b"])
+    wait_until(lambda: names(proxy) == named(a=fleet["a"], b=fleet["b"]))
 
 
 def test_a_group_follows_a_cluster(group, resolving, endpoint, fleet):
