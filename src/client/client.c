@@ -66,6 +66,8 @@ static void report_memory(struct client *client)
     size_t buffered = block_footprint(client->input) + stream_footprint(&client->stream);
     bool sending = intake->state == INTAKE_VALUE ||
                    (buffered > 0 && intake->state == INTAKE_LINE && !intake->paused);
+    if (intake->limiter.until || intake->throttle.account.parked)
+        pressure_note_parked(&intake->throttle.account, intake->limiter.until ? buffered : 0);
     throttle_report(&intake->throttle, buffered, client->blocked || sending);
 }
 
@@ -338,9 +340,15 @@ static void on_turn(struct account *account)
 static void on_evicted(struct account *account, size_t weight)
 {
     struct client *client = owner_of(account);
-    log_limited("at memory_limit: closing a client (%s) that holds %zu bytes, and has neither read "
-                "nor sent any for %u s",
-                peer_name(&client->intake.peer).text, weight, (unsigned)(account->idle / SECOND));
+    if (account->parked)
+        log_limited("at memory_limit: closing a client (%s) that holds %zu bytes while a rule "
+                    "holds it back",
+                    peer_name(&client->intake.peer).text, weight);
+    else
+        log_limited(
+            "at memory_limit: closing a client (%s) that holds %zu bytes, and has neither read "
+            "nor sent any for %u s",
+            peer_name(&client->intake.peer).text, weight, (unsigned)(account->idle / SECOND));
     client_close(client, "it had stopped, at memory_limit");
 }
 

@@ -130,6 +130,8 @@ __attribute__((noinline)) static bool is_held_back(struct intake *intake,
 {
     struct arrival arrival = {command, length, .is_last = intake->allowance != SIZE_MAX};
     intake->paused = !limiter_admit(&intake->limiter, &intake->throttle, arrival);
+    if (intake->paused && !intake->throttle.sequence.head) /* it may have had one for a long line */
+        pressure_end_turn(&intake->throttle.account);
     return intake->paused;
 }
 

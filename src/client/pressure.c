@@ -15,8 +15,9 @@
 #define GRACE (2 * LONGEST_STEP)
 
 enum {
-    FREE_SHARE = 4,   /* of the free memory, for a client to work ahead with */
-    MOVING_SHARE = 8, /* of memory_limit: see fits() */
+    FREE_SHARE = 4,         /* of the free memory, for a client to work ahead with */
+    MOVING_SHARE = 8,       /* of memory_limit: see fits() */
+    PARKED_MAX = 512 << 10, /* only a long multiget leaves more */
 };
 
 /* What a worker shows the others. They may see it late, so pressure_rescan() looks again. */
@@ -86,7 +87,14 @@ static size_t weight_of(const struct account *account)
 
 static bool has_stopped(const struct account *account, uint64_t duration)
 {
-    return account->awaited && account->idle >= duration && weight_of(account) > PRESSURE_FLOOR;
+    return account->parked > PARKED_MAX ||
+           (account->awaited && account->idle >= duration && weight_of(account) > PRESSURE_FLOOR);
+}
+
+static size_t moving_part(const struct account *account)
+{
+    size_t weight = weight_of(account);
+    return account->turn == TURN_AWAITED ? 0 : weight - MIN(weight, account->parked);
 }
 
 static void find_stopped(void)
@@ -107,7 +115,7 @@ static void withdraw(struct account *account)
     LIST_REMOVE(account, heavy_entry);
     own.expected -= account->expected;
     own.granted -= weight_of(account) - account->held;
-    own.moving -= account->turn == TURN_AWAITED ? 0 : weight_of(account);
+    own.moving -= moving_part(account);
 }
 
 static void enter(struct account *account)
@@ -117,7 +125,7 @@ static void enter(struct account *account)
         LIST_INSERT_HEAD(&own.heavy, account, heavy_entry);
         own.expected += account->expected;
         own.granted += weight_of(account) - account->held;
-        own.moving += account->turn == TURN_AWAITED ? 0 : weight_of(account);
+        own.moving += moving_part(account);
     }
     if (account == own.stopped && !has_stopped(account, STOPPED_AFTER))
         find_stopped();
@@ -131,6 +139,13 @@ void pressure_note(struct account *account, size_t held, size_t expected, bool a
     account->held = held;
     account->expected = expected;
     account->awaited = awaited;
+    enter(account);
+}
+
+void pressure_note_parked(struct account *account, size_t parked)
+{
+    withdraw(account);
+    account->parked = parked;
     enter(account);
 }
 
@@ -253,7 +268,7 @@ void pressure_rescan(void)
 
 static void evict_stopped(void)
 {
-    if (!own.hooks->is_idle(own.stopped)) {
+    if (own.stopped->parked <= PARKED_MAX && !own.hooks->is_idle(own.stopped)) {
         own.stopped->idle = 0;
         find_stopped();
         return;

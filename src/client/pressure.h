@@ -21,6 +21,7 @@ enum turn { TURN_NONE, TURN_AWAITED, TURN_GRANTED };
 /* One client's use of memory. It starts as zeros. */
 struct account {
     size_t held;
+    size_t parked;   /* see pressure_note_parked() */
     size_t expected; /* of replies that have yet to arrive */
     size_t claim;    /* what its turn is for */
     uint64_t ticket; /* its place in the line of all workers */
@@ -46,6 +47,12 @@ void pressure_start(const struct account_hooks *hooks);
 
 /* Call when an account's figures may have changed, and with zeros before it is freed. */
 void pressure_note(struct account *account, size_t held, size_t expected, bool awaited);
+
+/*
+ * So much of what it holds is input that waits for a rule's limit, so nobody should wait for that.
+ * With a great deal, it counts as stopped.
+ */
+void pressure_note_parked(struct account *account, size_t parked);
 
 /* How much a client may hold and expect, and still ask for more. At least the floor. */
 size_t pressure_share(void);

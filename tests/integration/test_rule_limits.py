@@ -1,8 +1,10 @@
 """A rule's limits. A busy machine only makes a client slower, so only least times are asserted."""
 
+import contextlib
 import re
 import select
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness import run_mcring, wait_until
@@ -113,6 +115,29 @@ def test_a_held_client_fills_its_socket_and_not_the_proxy(proxy, client, cleanup
     assert client.set("key", "value") == b"STORED"
     assert proxy.metric("mcring_buffered_bytes") < 1 << 20
     assert proxy.metric("mcring_errors_total") == 0
+
+
+@pytest.mark.threads
+def test_held_multigets_keep_no_memory_from_other_clients(start_proxy, server, cleanup):
+    settings = {"memory_limit": "16M"}
+    proxy = start_proxy([server], proxy=settings, pool={"timeout": "20s"}, admin=True)
+    with_rules(proxy, TRICKLE)
+
+    def flood(held):
+        with contextlib.suppress(ConnectionError):
+            held.send("get" + (" " + "k" * 200) * 9000 + "\r\n")
+
+    with ThreadPoolExecutor(12) as senders:
+        flooders = [cleanup.enter_context(ClientFrom("127.0.0.2", proxy)) for _ in range(12)]
+        list(senders.map(flood, flooders))
+    await_held(proxy, 2)
+    with proxy.client() as client:
+        assert client.set("key", "x" * 900_000) == b"STORED"
+        assert client.get("key") == b"x" * 900_000
+    proxy.wait_for_log("while a rule holds it back")
+    wait_until(lambda: proxy.metric("mcring_buffered_bytes") <= 16 << 20)
+    for held in flooders:
+        held.close()
 
 
 def test_connections_that_give_up_do_not_pile_up(proxy, server):
