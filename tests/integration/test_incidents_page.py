@@ -6,7 +6,7 @@ import subprocess
 import time
 
 import pytest
-from harness import ROOT, wait_until
+from harness import ROOT, run_mcring, wait_until
 from ruling import ClientFrom
 from test_manual import steps
 
@@ -40,6 +40,18 @@ def test_a_slow_server(proxy, client, fleet):
     fleet["b"].freeze()
     assert client.get_many(items) == items
     fleet["b"].thaw()
+
+
+@pytest.mark.threads
+def test_top_finds_a_host_that_floods_over_short_connections(proxy):
+    def is_shown():
+        for _ in range(50):
+            with ClientFrom("127.0.0.2", proxy) as brief:
+                brief.get("key")
+        frame = run_mcring("top", "--once", proxy.admin_address).stdout
+        return re.search(r"^127\.0\.0\.2 +- +[1-9]", frame, re.M)
+
+    wait_until(is_shown)
 
 
 def test_a_flooding_client(proxy, client, cleanup):
