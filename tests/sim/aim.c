@@ -20,6 +20,7 @@ static const struct pattern {
     {"mg mcring:map:default", "", KIND_MAP_LOOK},
     {"add mcring:map:default", "", KIND_MAP_ADD},
     {"", " mcring:map:default", KIND_MAP_STORE},
+    {"ms mcring:absent:", "", 0},
     {"ms mcring:lock:", "", KIND_LOCK},
     {"md mcring:lock:", "", 0},
     {"lru_crawler ", "", KIND_LISTING},

@@ -17,6 +17,7 @@
 #include "replicas.h"
 #include "setup.h"
 #include "threads.h"
+#include "trace.h"
 #include "verdict.h"
 
 #define SHORT (100 * MILLISECOND)
@@ -481,6 +482,66 @@ static void lag_behind_next_map(void)
     }
 }
 
+/* Both proxies write when only one knows that the first of three replicas is joining. */
+static void play_joining_lock(void)
+{
+    actors_write_all(~0U, request_store);
+    if (!catch_command(KIND_LOCK, 0, 0))
+        return;
+    run_leases(1);
+    fault_shut_out(~0U, scene.caught.server, 8 * setup.lease);
+    run_until(faults_end());
+    scene.epoch = history.epoch;
+    if (!scheduler_run_until(has_next_map, PROBE_TIME + 2 * setup.lease))
+        return;
+    unsigned ahead = history.first_proxy;
+    proxies_freeze(1 - ahead, 1U << (setup.workers + 1), setup.lease / 2);
+    history_add_delay(~0U, setup.lease);
+    actors_write_all(1U << (1 - ahead), request_store);
+    if (catch_command(KIND_WRITE, 1, setup.lease / 8))
+        actors_write_all(1U << ahead, request_store);
+    scheduler_run_for(setup.lease / 4);
+    read_everywhere();
+    fault_thin_replicas();
+}
+
+/* A `set` times out at the second replica, and lands after another proxy has replaced its value. */
+static void play_late_store(void)
+{
+    uint64_t duration = 6 * setup.timeout;
+    actors_write_all(~0U, request_store);
+    if (!catch_command(KIND_WRITE, 1, duration))
+        return;
+    fault_note_stall(scene.caught.process, scene.caught.server, duration);
+    uint64_t lands = now() + duration;
+    run_until(lands - setup.timeout);
+    write_through(the_others());
+    run_until(lands - MILLISECOND);
+    proxies_freeze(scene.caught.process, ~0U, setup.lease / 2);
+    scheduler_run_for(5 * MILLISECOND);
+    read_everywhere();
+}
+
+/* Several `set`s wait in a row for one key, and its servers then refuse all. */
+static void play_refused_sets(void)
+{
+    size_t first = history.operation_count;
+    actors_write_all(1, request_store);
+    if (!catch_command(KIND_LOCK, 0, setup.timeout / 2))
+        return;
+    for (unsigned i = 0; i < 2; i++) {
+        actors_write_all(1, request_store);
+        scheduler_run_for(5 * MILLISECOND);
+    }
+    for (unsigned homes = history.keys->homes; homes; homes &= homes - 1)
+        fault_strike_with(machine_fill_up, (unsigned)__builtin_ctz(homes), setup.lease);
+    run_until(faults_end());
+    for (size_t id = first; id < history.operation_count; id++)
+        if (history.operations[id]->action == ACTION_SET &&
+            history.operations[id]->result == RESULT_DONE)
+            verdict_fail(history.keys->name, "a set has succeeded that no server has taken");
+}
+
 static void play_stages(void)
 {
     reload_with_other_servers();
@@ -762,6 +823,12 @@ static const struct script scripts[] = {
      .timeout = 2 * LONG, .key_count = 1},
     {"lost-decider", play_lost_decider, HAZARD_OUTAGES | HAZARD_PARTITIONS, 2, 2, .timeout = LONG,
      .key_count = 1, .fewest_servers = 3},
+    {"joining-lock", play_joining_lock, HAZARD_OUTAGES | HAZARD_FREEZES, 3, 3, .timeout = SHORT,
+     .key_count = 1, .fewest_servers = 3},
+    {"late-store", play_late_store, HAZARD_PARTITIONS | HAZARD_FREEZES, 2, 2, .timeout = SHORT,
+     .key_count = 1},
+    {"refused-sets", play_refused_sets, HAZARD_OUTAGES, 2, 2, .timeout = SHORT, .key_count = 1,
+     .is_alone = true},
     {"stages", play_stages, HAZARD_CHANGES | HAZARD_FREEZES, 1, 1, .timeout = 0},
     {"overflow", play_overflow, HAZARD_PARTITIONS | HAZARD_FREEZES | HAZARD_FULL_RECORDS, 2, 3,
      .timeout = SHORT, .record_bytes = 1},
@@ -831,6 +898,7 @@ bool scripts_have(const char *name)
 
 void scripts_play(void)
 {
+    trace_event("the script %s begins", setup.script->name);
     setup.script->play();
     read_everywhere();
     run_leases(1);
