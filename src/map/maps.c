@@ -70,6 +70,10 @@ static void entry_free(struct entry *entry)
     TAILQ_REMOVE(&maps.entries, entry, entry);
     json_decref(entry->domain.wanted.pools);
     map_free(entry->domain.map);
+    for (struct flush_note *note = entry->domain.lease.flush_notes, *next; note; note = next) {
+        next = note->next;
+        free(note);
+    }
     free(entry->domain.port_pool);
     pthread_mutex_destroy(&entry->domain.mutex);
     free(entry);
