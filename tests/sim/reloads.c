@@ -94,10 +94,10 @@ void reload_with_other_servers(void)
     apply(before);
 }
 
-void reload_with_other_distribution(void)
+void reload_with_other_distribution(unsigned pool)
 {
     struct placement_setup before = setup.placement;
-    setup_pick_distribution(setup.placement.pools);
+    setup_pick_distribution(&setup.placement.pools[pool]);
     apply(before);
 }
 

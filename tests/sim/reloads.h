@@ -18,5 +18,5 @@ bool reload_first(void);
 /* Reloads the file that was in force before the last reload. False if there was none. */
 bool reload_previous(void);
 
-/* Moves keys between the first pool's servers. */
-void reload_with_other_distribution(void);
+/* Moves keys between that pool's servers. */
+void reload_with_other_distribution(unsigned pool);

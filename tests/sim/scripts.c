@@ -258,7 +258,7 @@ static void play_frozen_cleaner(void)
     run_until(lands - setup.lease / 2);
     write_through(the_others());
     run_until(lands + setup.lease / 4);
-    if (sweeps && kinds != KIND_LOOK) { /* a read would find the item on the other replica */
+    if (sweeps) { /* a read would find the item on the other replica */
         proxies_await_rest();
         replicas_check();
     }
@@ -276,6 +276,19 @@ static void play_withdrawn_change(void)
     await_stage(MAP_SWITCHING);
     if (history.outage_count > 0)
         verdict_fail(NULL, "a server that is well has been taken out");
+}
+
+/* A claim reaches one server late, and has to stand there too. */
+static void play_late_claim(void)
+{
+    uint64_t duration = setup.lease * 15 / 16;
+    reload_with_other_servers();
+    if (!catch_command(KIND_MAP_STORE, 0, duration))
+        return;
+    history_add_delay(~0U, 4 * setup.lease);
+    scheduler_run_for(duration + setup.lease * 15 / 16);
+    if (history.stage != MAP_STABLE)
+        verdict_fail(NULL, "a step has come before its claim has stood on every server");
 }
 
 /* The old copies get new tokens between their listing and their deletion. */
@@ -705,10 +718,10 @@ static void play_changes_in_outage(void)
     for (unsigned i = 0; i < 2; i++) {
         if (i > 0)
             reload_previous();
-        else if (lags)
+        else if (lags && one_in(3))
             reload_with_change();
         else
-            reload_with_other_distribution();
+            reload_with_other_distribution(lags ? 1 : 0);
         await_stage(MAP_LEARNING);
         if (lags) {
             write_through(1U << history.first_proxy);
@@ -807,6 +820,7 @@ static const struct script scripts[] = {
      .timeout = SHORT},
     {"withdrawn-change", play_withdrawn_change, HAZARD_CHANGES, 1, 1, .timeout = LONG,
      .is_alone = true},
+    {"late-claim", play_late_claim, HAZARD_CHANGES, 1, 1, .timeout = LONG, .is_alone = true},
     {"renewed-tokens", play_renewed_tokens, HAZARD_CHANGES, 1, 1, .timeout = 0},
     {"failed-writes", play_failed_writes, HAZARD_CHANGES | HAZARD_PARTITIONS | HAZARD_FREEZES, 1, 2,
      .timeout = SHORT},
