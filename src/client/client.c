@@ -66,8 +66,9 @@ static void report_memory(struct client *client)
     size_t buffered = block_footprint(client->input) + stream_footprint(&client->stream);
     bool sending = intake->state == INTAKE_VALUE ||
                    (buffered > 0 && intake->state == INTAKE_LINE && !intake->paused);
-    if (intake->limiter.until || intake->throttle.account.parked)
-        pressure_note_parked(&intake->throttle.account, intake->limiter.until ? buffered : 0);
+    bool is_held_back = intake->limiter && intake->limiter->until;
+    if (is_held_back || intake->throttle.account.parked)
+        pressure_note_parked(&intake->throttle.account, is_held_back ? buffered : 0);
     throttle_report(&intake->throttle, buffered, client->blocked || sending);
 }
 
@@ -190,9 +191,12 @@ static void on_writable(int socket, short what, void *context)
 static inline bool collect_replies(struct client *client)
 {
     struct throttle *throttle = &client->intake.throttle;
-    if (misswait_applies(&client->misswait))
-        misswait_review(&client->misswait, throttle, !client->closing && !throttle->given_up,
+    if (misswait_applies(client->misswait)) {
+        if (!client->misswait)
+            client->misswait = misswait_new(&client->service);
+        misswait_review(client->misswait, throttle, !client->closing && !throttle->given_up,
                         client->intake.paused);
+    }
     unsigned before = throttle->sequence.length;
     sampler_offer(throttle, &client->intake.peer);
     bool burst_ended = reply_writer_collect(&client->writer, &client->intake);
@@ -284,20 +288,22 @@ static void service(struct task *task)
         if (clients.cursor == client)
             clients_walk_next();
         LIST_REMOVE(client, entry);
+        free(intake->limiter);
+        free(client->misswait);
         free(client);
         return;
     }
     if (client->held)
         return;
-    if (intake->limiter.nap.was_long &&
-        limiter_is_abandoned(&intake->limiter, client->stream.socket)) {
+    if (intake->limiter && intake->limiter->nap.was_long &&
+        limiter_is_abandoned(intake->limiter, client->stream.socket)) {
         count_one(COUNTER_DROPPED_RULE);
         client_close(client, "it has hung up while a rule held it back");
     }
 
     if (client->write_failed)
         throttle_give_up(throttle);
-    else if (!misswait_is_waiting(&client->misswait))
+    else if (!misswait_is_waiting(client->misswait))
         throttle_resume(throttle);
     if (client->stream.socket >= 0 && (intake->paused || intake->allowance != SIZE_MAX))
         take_in_buffered(client);
@@ -315,8 +321,8 @@ static void on_finished(struct request *request)
     loop_defer(&client->service);
     if (listing_needs_hangup(request))
         client_drain(client);
-    if (client->intake.limiter.has_byte_limit)
-        limiter_note_reply(&client->intake.limiter, request);
+    if (client->intake.limiter && client->intake.limiter->has_byte_limit)
+        limiter_note_reply(client->intake.limiter, request);
     throttle_note_finished(&client->intake.throttle, request);
 }
 
@@ -393,10 +399,9 @@ struct client *client_open(struct newcomer newcomer)
     client->stream = newcomer.stream;
     client->login = newcomer.login.number;
     client->intake.throttle.sequence.requester.login = client->login;
-    client->intake.limiter.nap.wake = &client->service;
+    client->intake.resume = &client->service;
     client->cohort = newcomer.cohort;
     client->service.run = service;
-    client->misswait.resume = &client->service;
     client->readable = loop_event(client->stream.socket, EV_READ | EV_PERSIST, on_readable, client);
     LIST_INSERT_HEAD(&clients.all, client, entry);
     trace_note_arrival(&client->intake.peer, client->login);
@@ -416,7 +421,7 @@ struct client *client_open(struct newcomer newcomer)
 void client_hold(struct client *client)
 {
     client->held = true;
-    limiter_stop(&client->intake.limiter);
+    limiter_stop(client->intake.limiter);
     set_reading(client, false);
 }
 

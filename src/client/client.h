@@ -12,7 +12,7 @@ struct client {
     struct intake intake;
     struct block *input; /* what has been read and not yet taken in, or NULL */
     struct reply_writer writer;
-    struct misswait misswait;
+    struct misswait *misswait; /* NULL until it first meets `miss_lock` */
 
     struct meter meter;
     uint64_t progress; /* the bytes that had got through, when pressure.c last asked */

@@ -129,7 +129,9 @@ __attribute__((noinline)) static bool is_held_back(struct intake *intake,
                                                    const struct command *command, size_t length)
 {
     struct arrival arrival = {command, length, .is_last = intake->allowance != SIZE_MAX};
-    intake->paused = !limiter_admit(&intake->limiter, &intake->throttle, arrival);
+    if (!intake->limiter)
+        intake->limiter = limiter_new(intake->resume);
+    intake->paused = !limiter_admit(intake->limiter, &intake->throttle, arrival);
     if (intake->paused && !intake->throttle.sequence.head) /* it may have had one for a long line */
         pressure_end_turn(&intake->throttle.account);
     return intake->paused;
@@ -435,7 +437,7 @@ void intake_end(struct intake *intake)
 {
     if (intake->state == INTAKE_VALUE || intake->state == INTAKE_STALLED)
         request_answer(intake->throttle.sequence.tail, "");
-    limiter_stop(&intake->limiter);
+    limiter_stop(intake->limiter);
     intake->value = (struct inflow){0};
     intake->state = INTAKE_ENDED;
     intake->paused = false;

@@ -35,7 +35,8 @@ struct intake {
     struct peer peer;
     int socket; /* only to tell the client where it has connected to; client_open() sets it */
     struct peer destination; /* likewise; PEER_UNKNOWN unless a PROXY header has named it */
-    struct limiter limiter;
+    struct limiter *limiter; /* NULL until it first meets rules; the client frees it */
+    struct task *resume;     /* feeds it again */
 };
 
 /* `on_finished` is the sequence's: see route/request.h. */

@@ -5,6 +5,7 @@
 #include <sys/param.h>
 #include <xxhash.h>
 
+#include "base/alloc.h"
 #include "base/clock.h"
 #include "placement/rule_counts.h"
 #include "route/listing.h"
@@ -14,6 +15,13 @@
 enum { HUNG_UP_MAX = 64 };
 
 static _Thread_local unsigned hung_up_of_worker;
+
+struct limiter *limiter_new(struct task *wake)
+{
+    struct limiter *limiter = xcalloc(1, sizeof *limiter);
+    limiter->nap.wake = wake;
+    return limiter;
+}
 
 /* Other limits make another bucket, so that no debt outlasts the limit that caused it. */
 static uint64_t bucket_for(const struct rule *rule, const struct peer *peer)
@@ -143,6 +151,8 @@ bool limiter_is_abandoned(struct limiter *limiter, int socket)
 
 void limiter_stop(struct limiter *limiter)
 {
+    if (!limiter)
+        return;
     cancel_wait(limiter);
     nap_stop(&limiter->nap);
     hung_up_of_worker -= limiter->has_hung_up;

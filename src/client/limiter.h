@@ -9,7 +9,6 @@
 #include "client/nap.h"
 #include "client/throttle.h"
 
-/* It starts as zeros, but for `nap.wake`. */
 struct limiter {
     struct nap nap;       /* its `wake` feeds the intake again */
     struct charge charge; /* of the request that waits */
@@ -22,6 +21,9 @@ struct limiter {
     bool may_fence;       /* an `mn` now would only end a batch */
     bool has_hung_up;
 };
+
+/* Release it with free(), after limiter_stop(). */
+struct limiter *limiter_new(struct task *wake);
 
 /* A request that is about to be taken in. */
 struct arrival {
@@ -45,5 +47,5 @@ void limiter_note_reply(struct limiter *limiter, struct request *request);
  */
 bool limiter_is_abandoned(struct limiter *limiter, int socket);
 
-/* Call once the client takes in no more. */
+/* Call once the client takes in no more. `limiter` may be NULL. */
 void limiter_stop(struct limiter *limiter);

@@ -18,6 +18,13 @@ static _Thread_local struct {
     uint64_t generation; /* of the snapshot at the last tick */
 } waits;
 
+struct misswait *misswait_new(struct task *resume)
+{
+    struct misswait *wait = xcalloc(1, sizeof *wait);
+    wait->resume = resume;
+    return wait;
+}
+
 static void wake(struct miss_waiter *waiter)
 {
     loop_defer(CONTAINER_OF(waiter, struct misswait, waiter)->resume);

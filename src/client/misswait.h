@@ -8,7 +8,6 @@
 #include "client/misslocks.h"
 #include "client/throttle.h"
 
-/* It starts as zeros, but for `resume`. */
 struct misswait {
     struct miss_waiter waiter;
     uint64_t since;             /* the first of its recent waits, or 0 once it is idle */
@@ -16,15 +15,19 @@ struct misswait {
     struct task *resume;        /* is deferred when a wait ends */
 };
 
+/* Release it with free(), once its client has no requests. */
+struct misswait *misswait_new(struct task *resume);
+
+/* For these two, `wait` may be NULL. */
 static inline bool misswait_applies(const struct misswait *wait)
 {
-    return wait->since || (current_view && current_view->has_miss_lock);
+    return (wait && wait->since) || (current_view && current_view->has_miss_lock);
 }
 
 /* While it does, the reads that are set aside must not be asked again. */
 static inline bool misswait_is_waiting(const struct misswait *wait)
 {
-    return wait->waiter.until != 0;
+    return wait && wait->waiter.until != 0;
 }
 
 /*

@@ -203,6 +203,12 @@ void client_state_fields(struct fields f, struct client *client)
     output_field(f, &intake->throttle.out);
     if (f.in && f.in->rest.length == 0) /* version 1 ends here */
         return;
-    FIELD(f, client->misswait.waiter.id);
-    FIELD(f, client->misswait.since);
+    struct misswait wait = client->misswait ? *client->misswait : (struct misswait){0};
+    FIELD(f, wait.waiter.id);
+    FIELD(f, wait.since);
+    if (f.in && wait.waiter.id) {
+        client->misswait = misswait_new(&client->service);
+        client->misswait->waiter.id = wait.waiter.id;
+        client->misswait->since = wait.since;
+    }
 }
