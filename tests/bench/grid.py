@@ -125,7 +125,7 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
 
     print(f"{'':38}throughput and efficiency, against the better peer")
-    results = {}
+    results: dict[Cell, Ratios] = {}
     for size in options.size or SIZES:
         results |= measure(size, options)
     behind = sum(margin(ratios) < 1 for ratios in results.values())

@@ -72,8 +72,10 @@ def wait_for_health(proxy: Proxy, name: str, up: bool) -> None:
     wait_until(lambda: proxy.metric("mcring_server_up", server=name) == up, f"{name}: up={up}")
 
 
-def wait_until_cleaned(proxy: Proxy) -> None:
-    wait_until(lambda: proxy.metric("mcring_missed_writes_bytes") == 0, "the records to empty")
+def wait_until_cleaned(proxy: Proxy, **patience: float) -> None:
+    wait_until(
+        lambda: proxy.metric("mcring_missed_writes_bytes") == 0, "the records to empty", **patience
+    )
 
 
 def wait_until_alone(proxy: Proxy) -> None:

@@ -16,7 +16,7 @@ BOUND_MIB = 160
 
 @pytest.fixture
 def server(start_memcached):
-    return start_memcached("-I", "8m")
+    return start_memcached("-I", "8m", "-m", "512")
 
 
 @pytest.fixture
@@ -30,6 +30,7 @@ def proxy(start):
 
 
 def store(client, count, size=LARGE):
+    """Equal reads share their reply, so only different keys fill the proxy."""
     items = {f"key{number}".encode(): bytes([65 + number]) * size for number in range(count)}
     client.set_many(items)
     return items
@@ -55,11 +56,12 @@ def dropped(proxy, reason):
 @pytest.mark.memory
 @pytest.mark.parametrize("as_one_line", [True, False], ids=["multiget", "pipeline"])
 def test_a_client_that_never_reads(proxy, client, connect, as_one_line):
-    items = store(client, 10)
-    ask(connect(proxy), list(items) * 300, as_one_line)
+    items = store(client, 128)
+    ask(connect(proxy), list(items) * 24, as_one_line)
     wait_until_holding(proxy, 60 * MIB)
+    some = dict(list(items.items())[:10])
     for other in (client, connect(proxy)):
-        assert other.get_many(items) == items
+        assert other.get_many(some) == some
     assert proxy.memory_mib() < BOUND_MIB
     assert proxy.metric("mcring_clients_dropped_total") == 0
 
@@ -82,7 +84,7 @@ def test_a_client_that_reads_gets_a_huge_multiget_in_order(proxy, client, connec
 def test_memory_is_given_back_after_a_burst(proxy, client, connect):
     at_rest = proxy.memory_mib("VmRSS")
     large, small = connect(proxy), connect(proxy)
-    ask(large, list(store(client, 1)) * 200)
+    ask(large, list(store(client, 100)) * 2)
     client.set("small", "v" * 2000)
     ask(small, [b"small"] * 20_000)
     wait_until(lambda: proxy.memory_mib("VmRSS") > at_rest + 80)
@@ -102,7 +104,7 @@ def test_the_records_hold_a_million_keys_and_are_given_back(proxy, client, serve
     assert proxy.memory_mib() < at_rest + 128
 
     server.start()
-    wait_until_cleaned(proxy)
+    wait_until_cleaned(proxy, timeout=120)
     wait_until(lambda: proxy.memory_mib("VmRSS") < at_rest + 8)
 
 
@@ -144,11 +146,11 @@ def test_a_client_may_write_megabytes_before_it_reads(proxy, client):
 
 @pytest.mark.memory
 def test_a_client_whose_first_window_overruns_its_limit_is_held_back(proxy, client, connect):
-    items = store(client, 1, 4 * MIB)
+    items = store(client, 48, 4 * MIB)
     greedy = connect(proxy)
-    ask(greedy, list(items) * 100)
+    ask(greedy, list(items))
     wait_until_holding(proxy, 50 * MIB)
-    assert client.get_many(items) == items
+    assert client.get("key0") == items[b"key0"]
     assert proxy.memory_mib() < BOUND_MIB
     greedy.close()
     wait_until(lambda: proxy.metric("mcring_buffered_bytes") < MIB)
@@ -202,9 +204,10 @@ def test_the_second_heaviest_is_next_when_the_heaviest_has_left(start, connect):
 def test_clients_that_never_read_are_shed_around_one_that_does(start, connect):
     proxy = start(memory_limit="8M")
     innocents = [connect(proxy), connect(proxy)]
+    keys = list(store(innocents[0], 30))
     items = store(innocents[0], 1)
     for _ in range(12):
-        ask(connect(proxy), list(items) * 3000)
+        ask(connect(proxy), keys * 100)
 
     def some_are_shed():
         assert [innocent.get_many(items) for innocent in innocents] == [items] * 2

@@ -349,14 +349,18 @@ def test_items_whose_tokens_a_client_chose_are_cleaned_too(start, servers):
 
 
 @meta
-def test_a_change_waits_for_a_server_that_is_itself_a_proxy(start, start_proxy, servers, connect):
-    inner = start_proxy(pick(servers, "cd"), proxy={"group": "inner"}, pool={"timeout": "1m"})
+@pytest.mark.parametrize("lists", ["yes", "no"])
+def test_a_server_that_is_itself_a_proxy_is_cleaned_or_waited_for(
+    start, start_proxy, servers, connect, lists
+):
+    settings = {"group": "inner", "list_keys": lists}
+    inner = start_proxy(pick(servers, "cd"), proxy=settings, pool={"timeout": "1m"})
     connect(inner).set_many(OLD)
     proxy, client = start(pick(servers, "a"))
     client.set_many(NEW)
     proxy.reload({"a": servers["a"], "b": inner}, pool=HANDOVER, wait=False)
-    proxy.wait_for_log(f"waiting for server {inner.address}")
-    assert client.get_many(OLD) == NEW and "in force" not in proxy.log
+    proxy.wait_for_log("in force" if lists == "yes" else f"waiting for server {inner.address}")
+    assert client.get_many(OLD) == NEW and ("in force" in proxy.log) == (lists == "yes")
 
 
 @pytest.mark.parametrize("remedy", ["restart", "auto_flush"])

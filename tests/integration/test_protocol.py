@@ -296,7 +296,8 @@ def test_malformed_requests_disturb_nobody_else(proxy, fleet, start_load):
     result = load.result()
     assert result["requests"] > 0
     assert (result["errors"], result["misses"], result["wrong"]) == (0, 0, 0)
-    # Each server has met two workers, the janitor and this test: no connection had to be remade.
+    # Each server has met two workers, the janitor, the checks for aliases and for misplaced keys,
+    # and this test: no connection had to be remade.
     for server in fleet.values():
         listeners = len({server.address, server.plain_address})  # memcached counts these too
-        assert server.stat("total_connections") <= 5 + listeners
+        assert server.stat("total_connections") <= 6 + listeners

@@ -38,7 +38,7 @@ def twemproxy(server, cleanup, tmp_path):
 
 @pytest.fixture
 def mcring(server, start_proxy):
-    return start_proxy([server], pool=PATIENT)
+    return start_proxy([server], proxy={"list_keys": "no"}, pool=PATIENT)
 
 
 @pytest.fixture
