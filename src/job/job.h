@@ -40,6 +40,7 @@ struct target {
     bool withheld;   /* see ledger.h */
     bool dirty;      /* may hold a stale value */
     bool is_behind;  /* it has missed this job's write: see confirm.h */
+    bool has_stored; /* the client's value, beside the decider */
     bool is_final;   /* the deletion that was sent ends its record: see invalidate.c */
     bool asked;      /* in the step that is running */
     bool answered;   /* its call in the previous step has ended, perhaps by failing */

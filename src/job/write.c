@@ -3,6 +3,7 @@
  *   repair       bring the item to the replicas, and clear the previous owners
  *                (not for `set`, which ignores what was there)
  *   decide       the first usable replica runs the command; its reply is the client's
+ *                (a `set` goes to the other replicas at the same time)
  *   replicate    the other replicas run it too, or get a copy of the result, or lose their item;
  *                previous owners lose theirs; whoever cannot be reached gets a record
  *   confirm      see confirm.h
@@ -66,10 +67,18 @@ static bool can_be_replayed(const struct job *job)
            call->kind != REPLY_NOT_FOUND;
 }
 
+static bool may_replicate(const struct job *job)
+{
+    return copylock_still_permits(job) && !target_has_left(job->chosen);
+}
+
 static void replicate(struct job *job)
 {
-    bool may_copy = copylock_still_permits(job) && !target_has_left(job->chosen);
+    bool may_copy = may_replicate(job);
     FOR_EACH_TARGET (job) {
+        if (target->has_stored && is_follower(target) && target_is_usable(target) &&
+            can_be_replayed(job))
+            continue;
         bool follows = is_follower(target) && target_is_usable(target) && may_copy;
         job->write.has_cleared_replica |=
             is_follower(target) && target_is_usable(target) && !follows;
@@ -213,6 +222,8 @@ static void start_again_if_hindered(struct job *job)
 static void on_decided(struct job *job)
 {
     struct target *decider = job->chosen;
+    FOR_EACH_TARGET (job)
+        target->has_stored = target->answered && call_succeeded(&target->call);
     if (decider->up || (!has_trait(job, TRAIT_REPEATABLE) && decider->call.sent)) {
         job_take_reply(decider);
         return;
@@ -224,12 +235,18 @@ static void on_decided(struct job *job)
 static void decide(struct job *job)
 {
     job->chosen = job->expired ? NULL : choose_decider(job);
-    if (job->chosen) {
-        job_forward(job->chosen);
-        job_then(job, on_decided);
-    } else {
+    if (!job->chosen) {
         job->result.outcome = job->failure;
+        return;
     }
+    /* With a flag that only newer servers know, it might be stored at one and not the other. */
+    bool goes_to_all =
+        has_trait(job, TRAIT_OVERWRITES) && !has_trait(job, TRAIT_NEWER) && may_replicate(job);
+    FOR_EACH_TARGET (job)
+        if (target == job->chosen ||
+            (goes_to_all && is_follower(target) && target_is_usable(target)))
+            job_forward(target);
+    job_then(job, on_decided);
 }
 
 static void prepare(struct job *job)
