@@ -51,6 +51,7 @@ struct link {
 
 static _Thread_local LIST_HEAD(, link) links;
 static _Thread_local bool shut_down;
+static _Thread_local bool has_backlog;
 
 static void finish_call(struct link *link, struct call *call, enum outcome outcome)
 {
@@ -259,9 +260,11 @@ static bool read_once(struct link *link)
 static void on_readable(int socket, short what, void *context)
 {
     (void)socket, (void)what;
-    enum { READS_PER_PASS = 4 };
-    for (int reads = 1; read_once(context) && reads < READS_PER_PASS;)
-        reads++;
+    enum { READS_PER_PASS = 8 };
+    for (int reads = 0; reads < READS_PER_PASS; reads++)
+        if (!read_once(context))
+            return;
+    has_backlog = true;
 }
 
 static void write_out(struct link *link)
@@ -407,9 +410,7 @@ static void flush(struct task *task)
         fail_calls(link, take_calls(link, true), OUTCOME_DOWN);
     bool busy = link->matcher.awaited.head != NULL;
     bool moved = handshake->endpoint_version != link->server->endpoint_version;
-    /* A large value takes a system call of its own anyway, so a larger batch would save none. */
-    bool gains_by_waiting =
-        link->timing.best_round_trip < NEAR_ROUND_TRIP && !link->expects_large_value;
+    bool gains_by_waiting = link->timing.best_round_trip < NEAR_ROUND_TRIP;
     if (batch_is_empty(&link->batch) || handshake->is_asking ||
         (busy && (moved || gains_by_waiting)))
         return;
@@ -478,6 +479,13 @@ void link_send(struct server *server, struct call *call)
         timing_wake_by(&lane->link->timing, call->deadline);
     batch_add(&lane->link->batch, call);
     loop_defer(&lane->link->flush);
+}
+
+bool links_take_backlog(void)
+{
+    bool had_backlog = has_backlog;
+    has_backlog = false;
+    return had_backlog;
 }
 
 void links_seal(void)

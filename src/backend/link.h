@@ -17,6 +17,9 @@ enum dialect link_dialect(const struct server *server);
 /* Has the connection find that out before its next call, meta or not, and after each reconnect. */
 void link_learn_dialect(struct server *server);
 
+/* Whether a link has left replies unread, for others' sake, since this was last called. */
+bool links_take_backlog(void);
+
 /* Keeps the calls queued so far ahead of all later ones, whatever their positions. */
 void links_seal(void);
 

@@ -33,6 +33,8 @@ struct run {
     char text[]; /* the key and the meta flags */
 };
 
+static _Thread_local size_t run_count;
+
 static struct run *run_of(const struct job *job)
 {
     return CONTAINER_OF(job, struct run, job);
@@ -242,6 +244,7 @@ static void end(struct job *job)
     }
     block_release(&job->result.reply);
     view_release(run->first_view);
+    run_count--;
     freelist_give(run, size_of(&job->command));
 }
 
@@ -279,6 +282,7 @@ void job_start(const struct job_order *order)
                   .kind = claim_kind(order)},
         .deadline = {.due = order->deadline, .passed = on_deadline},
     };
+    run_count++;
     struct job *job = &run->job;
     char *flags = mempcpy(run->text, command->key, command->key_length);
     if (command->flags_length > 0)
@@ -292,6 +296,11 @@ void job_start(const struct job_order *order)
     job_then(job, lock, order->first, copylock_release, end);
     job_wait(job);
     job_continue(job);
+}
+
+bool jobs_are_running(void)
+{
+    return run_count > 0;
 }
 
 void jobs_stop(void)

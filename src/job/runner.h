@@ -44,5 +44,8 @@ bool job_is_exclusive(const struct job *job);
 /* Whether another job waits for this one's lock. */
 bool job_is_awaited(const struct job *job);
 
+/* Whether the calling thread has any. */
+bool jobs_are_running(void);
+
 /* Frees what the calling thread keeps for its jobs, once none is left. */
 void jobs_stop(void);

@@ -5,9 +5,11 @@
 #include <sys/prctl.h>
 #include <time.h>
 
+#include "backend/link.h"
 #include "backend/timing.h"
 #include "base/clock.h"
 #include "client/client.h"
+#include "job/runner.h"
 #include "worker/polling.h"
 
 #define WINDOW (10 * MILLISECOND)
@@ -17,11 +19,12 @@ enum {
     RESTING_BUSY_PERCENT = 10, /* the rest itself saves CPU time */
     ROUND_TRIPS_OF_WORK = 2,   /* what a request takes beyond these, it waits in queues */
     QUEUEING_SHARE = 4,
+    PASSES_PER_JOB = 4, /* each of its steps waits for a rest */
     PASS_COST = 25,     /* of a pass and its batches, however small they are */
     SHORTEST_REST = 20, /* a shorter sleep costs more than it saves */
     LONGEST_REST = 500,
     RESTS_PER_WINDOW = 80, /* a long rest means slow requests, whose clients are seldom heard */
-    FULL_PASS_SHARE = 4,   /* a pass that hears from this share of the clients is large enough */
+    FULL_PASS_SHARE = 8,   /* a pass that hears from this share of the clients is large enough */
     TIMER_SLACK_NS = 1000,
 };
 
@@ -107,8 +110,11 @@ void pacing_rest(void)
 {
     if (clock_now() - pacing.window_start >= MAX(WINDOW, pacing.rest * RESTS_PER_WINDOW))
         end_window();
-    if (pacing.rest && client_activity.reads < pacing.full_pass)
-        nanosleep(&(struct timespec){.tv_nsec = (long)pacing.rest * 1000}, NULL);
+    /* A server whose replies are not read soon stops, once its socket is full. */
+    if (pacing.rest && !links_take_backlog() && client_activity.reads < pacing.full_pass) {
+        uint64_t rest = jobs_are_running() ? pacing.rest / PASSES_PER_JOB : pacing.rest;
+        nanosleep(&(struct timespec){.tv_nsec = (long)rest * 1000}, NULL);
+    }
     pacing.inputs += client_activity.reads;
     client_activity.reads = 0;
 }
