@@ -2,6 +2,7 @@
 
 #include <sys/param.h>
 
+#include "promise.h"
 #include "setup.h"
 
 static bool is_part_of(const struct operation *write, struct version version)
@@ -17,7 +18,8 @@ static const struct operation *find_replacement(const struct timeline *timeline,
 {
     FOR_EACH_OPERATION (write, timeline)
         if (write->action != ACTION_READ && precedes_for(part, write, witness) &&
-            replaces_value(write) && !is_part_of(write, version) && is_known_to(write, witness))
+            replaces_value(write) && !is_part_of(write, version) && is_known_to(write, witness) &&
+            !promise_excuses(write, witness))
             return write;
     return NULL;
 }

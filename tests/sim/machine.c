@@ -24,6 +24,7 @@ struct session {
     unsigned process;
     unsigned thread;
     struct alarm turn;
+    uint64_t held_from;  /* or 0, once all that has waited has run */
     uint64_t held_until; /* see aim_check() */
     uint64_t ran_at;     /* its latest command */
     bool is_aimed_at;    /* its next command */
@@ -157,8 +158,12 @@ static bool run_command(struct session *session)
     if (begins_with(end, "flush_all"))
         promise_review();
     note_late_write(session);
-    promise_note_command(end->input.start, length);
+    promise_note_command(&(struct moment){session->process, session->thread, machine->number,
+                                          end->input.start, length},
+                         session->held_from ? session->held_from : now());
     end_consume(end, length);
+    if (end->input.length == 0)
+        session->held_from = 0;
     session->is_aimed_at = false;
     if (now() < machine->late_until)
         end_hold_output(end, MIN(now() + machine->lateness, machine->late_until));
@@ -197,6 +202,8 @@ static bool is_held(struct session *session)
     }
     if (now() >= session->held_until)
         return false;
+    if (!session->held_from)
+        session->held_from = now();
     alarm_set(&session->turn, session->held_until - now());
     return true;
 }

@@ -10,9 +10,18 @@
 #include "history.h"
 #include "proxies.h"
 #include "setup.h"
+#include "timeline.h"
 #include "trace.h"
 
 #define LOCK_PREFIX "mcring:lock:"
+
+/* One that has landed after a flush, having been held up for longer than its pause. */
+struct late_copy {
+    unsigned thread;
+    uint64_t sent;
+    uint64_t landed;
+    uint64_t released; /* its lock, or NEVER */
+};
 
 static WORLD struct {
     unsigned shared;  /* a bit for each server that all files have had */
@@ -24,6 +33,7 @@ static WORLD struct {
         uint64_t step;
     } known[PROXIES_MAX];
     unsigned lost_locks; /* a bit for each key, until the holder lets go */
+    struct late_copy late_copies[KEYS_MAX];
 } promise;
 
 /* A proxy that runs alone, and throughout, needs no server to remember anything. */
@@ -107,19 +117,52 @@ void promise_note_lost(const char *item)
     promise.lost_locks |= key ? key->bit : 0;
 }
 
-void promise_note_command(const char *line, size_t length)
+static bool has_flush_since(uint64_t instant)
 {
-    if (!promise.lost_locks)
-        return;
-    if (strncmp(line, "md " LOCK_PREFIX, strlen("md " LOCK_PREFIX)) == 0 && key_locked_by(line + 3))
-        promise.lost_locks &= ~key_locked_by(line + 3)->bit;
-    for (const struct key *key = history.keys; key < history.keys + setup.key_count; key++) {
-        if (promise.lost_locks & key->bit && memmem(line, length, " c M", 4) &&
-            memmem(line, length, key->name, strlen(key->name))) {
-            trace_event("the promise ends: a copy is stored whose lock was lost");
-            history.promise_ends = MIN(history.promise_ends, now());
-        }
+    for (size_t i = 0; i < history.operation_count; i++) {
+        const struct operation *flush = history.operations[i];
+        if (flush->action == ACTION_FLUSH && !is_delayed_flush(flush) &&
+            (flush->result == RESULT_UNKNOWN || flush->answered > instant))
+            return true;
     }
+    return false;
+}
+
+static void note_copy(const struct key *key, unsigned thread, uint64_t sent)
+{
+    if (promise.lost_locks & key->bit) {
+        trace_event("the promise ends: a copy is stored whose lock was lost");
+        history.promise_ends = MIN(history.promise_ends, now());
+    }
+    if (now() - sent > setup.lease / 4 && has_flush_since(sent))
+        promise.late_copies[key - history.keys] = (struct late_copy){thread, sent, now(), NEVER};
+}
+
+static void note_release(const struct key *key, unsigned thread)
+{
+    struct late_copy *copy = &promise.late_copies[key - history.keys];
+    promise.lost_locks &= ~key->bit;
+    if (copy->thread == thread)
+        copy->released = MIN(copy->released, now());
+}
+
+void promise_note_command(const struct moment *command, uint64_t held_from)
+{
+    const char *line = command->input;
+    if (strncmp(line, "md " LOCK_PREFIX, strlen("md " LOCK_PREFIX)) == 0 && key_locked_by(line + 3))
+        note_release(key_locked_by(line + 3), command->thread);
+    if (!memmem(line, command->length, " c M", strlen(" c M")))
+        return;
+    for (const struct key *key = history.keys; key < history.keys + setup.key_count; key++)
+        if (memmem(line, command->length, key->name, strlen(key->name)))
+            note_copy(key, command->thread, held_from);
+}
+
+bool promise_excuses(const struct operation *write, const struct operation *witness)
+{
+    const struct late_copy *copy = &promise.late_copies[witness->key - history.keys];
+    return write->answered > copy->sent && write->sent < copy->landed &&
+           witness->answered >= copy->landed && witness->sent <= copy->released;
 }
 
 void promise_note_write_after_cleaning(void)

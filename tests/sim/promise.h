@@ -7,10 +7,14 @@
  *    its holder then stores a copy. Nothing later is judged.
  * 3. A write lands long after its time-out. No fault holds one up for over five seconds, and no
  *    race does for longer than a copy lock lasts. Where records are full, nothing is judged once
- *    such a write lands on a server that another proxy may have cleaned.
+ *    such a write lands on a server that another proxy may have cleaned. A copy that is held up
+ *    for longer than a flush's pause may be read after that flush, until its proxy lets go of the
+ *    lock. By then it must have been undone.
  */
 #pragma once
 
+#include "aim.h"
+#include "history.h"
 #include "map/map.h"
 
 /* Call when every proxy has the file of `setup`, and no other placement is in use. */
@@ -28,8 +32,11 @@ void promise_note_map(const struct map *map);
 /* A server has lost this item. */
 void promise_note_lost(const char *item);
 
-/* A server has run this command. */
-void promise_note_command(const char *line, size_t length);
+/* A server has run this command, which had been held up since `held_from`. */
+void promise_note_command(const struct moment *command, uint64_t held_from);
+
+/* Whether `witness` may have met a late copy, which has undone that write or flush for a moment. */
+bool promise_excuses(const struct operation *write, const struct operation *witness);
 
 /* A write that has timed out lands on a server that has been listed or flushed meanwhile. */
 void promise_note_write_after_cleaning(void);
