@@ -113,13 +113,24 @@ static bool changed_nothing(const struct job *job)
             (job->command.verb == VERB_MG && decider->has_item));
 }
 
-/* Another holder of the lock may have copied what this write has replaced. */
+/*
+ * Another holder of the lock may have copied what this write has replaced, even to the decider, if
+ * that was flushed. So a `set` runs there again. An item that was edited may be a counter or a
+ * lock, and has to stay.
+ */
 static void clear_again(struct job *job)
 {
+    bool may_store = job->write.decider && !job->expired && pool_has_lease(job->pool) &&
+                     !target_has_left(job->chosen);
     job->write.has_cleared_replica = true;
-    FOR_EACH_TARGET (job)
-        if (target->up && (target != job->chosen || has_trait(job, TRAIT_DELETES)))
+    FOR_EACH_TARGET (job) {
+        if (target->up && target == job->chosen && has_trait(job, TRAIT_OVERWRITES) && may_store)
+            job_forward(target);
+        else if (target->up &&
+                 (target != job->chosen || has_trait(job, TRAIT_DELETES | TRAIT_OVERWRITES)))
             job_ask(target, VERB_MD, "");
+    }
+    job_then(job, on_replicated);
 }
 
 static void clear_again_if_lost(struct job *job)
@@ -239,9 +250,9 @@ static void decide(struct job *job)
         job->result.outcome = job->failure;
         return;
     }
-    /* With a flag that only newer servers know, it might be stored at one and not the other. */
-    bool goes_to_all =
-        has_trait(job, TRAIT_OVERWRITES) && !has_trait(job, TRAIT_NEWER) && may_replicate(job);
+    /* A decider that is too old for a flag, or for the lock, may refuse what the others take. */
+    bool goes_to_all = has_trait(job, TRAIT_OVERWRITES) && !has_trait(job, TRAIT_NEWER) &&
+                       job->copylock.is_held && may_replicate(job);
     FOR_EACH_TARGET (job)
         if (target == job->chosen ||
             (goes_to_all && is_follower(target) && target_is_usable(target)))

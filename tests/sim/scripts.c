@@ -535,6 +535,37 @@ static void play_late_store(void)
     read_everywhere();
 }
 
+/* Holds up writes and flushes, but for those to the server that was caught. */
+static uint64_t on_write_or_flush(const struct moment *moment)
+{
+    aim_for(KIND_WRITE | KIND_FLUSH, 0, on_write_or_flush);
+    return moment->server == scene.caught.server ? 0 : setup.lease / 2;
+}
+
+/* As a writer, so that it falls to a client that is idle. */
+static void write_flush(struct bytes *out, unsigned connection, struct key *key)
+{
+    (void)key;
+    request_flush(out, connection);
+}
+
+/* A `set` and then a flush reach only the first replica, and another proxy repairs that one. */
+static void play_flushed_lock(void)
+{
+    actors_write_all(1, request_store);
+    if (!catch_command(KIND_LOCK, 0, 0))
+        return;
+    history_add_delay(~0U, 2 * setup.lease);
+    aim_for(KIND_WRITE | KIND_FLUSH, 0, on_write_or_flush);
+    scheduler_run_for(setup.lease / 8);
+    actors_write_all(1, write_flush);
+    scheduler_run_for(setup.lease / 8);
+    aim_for(0, 0, NULL);
+    actors_write_all(the_others(), request_edit);
+    for (unsigned i = 0; i < 10; i++)
+        read_everywhere();
+}
+
 /* Several `set`s wait in a row for one key, and its servers then refuse all. */
 static void play_refused_sets(void)
 {
@@ -841,6 +872,7 @@ static const struct script scripts[] = {
      .key_count = 1, .fewest_servers = 3},
     {"late-store", play_late_store, HAZARD_PARTITIONS | HAZARD_FREEZES, 2, 2, .timeout = SHORT,
      .key_count = 1},
+    {"flushed-lock", play_flushed_lock, HAZARD_FLUSHES, 2, 2, .timeout = LONG, .key_count = 1},
     {"refused-sets", play_refused_sets, HAZARD_OUTAGES, 2, 2, .timeout = SHORT, .key_count = 1,
      .is_alone = true},
     {"stages", play_stages, HAZARD_CHANGES | HAZARD_FREEZES, 1, 1, .timeout = 0},
