@@ -254,6 +254,9 @@ static uint64_t on_caught(const struct moment *moment)
     /* A frozen proxy's command waits as if the freeze had come just before the system call. */
     if (moment_has_blind_write(moment))
         mishap->duration = MIN(mishap->duration, MAX(setup.timeout, SECOND) * 3 / 4);
+    /* No new server is used until it is known which of them are one. */
+    if (stalls && memmem(moment->input, moment->length, "/alias/", strlen("/alias/")))
+        history_add_delay(1U << moment->process, mishap->duration);
     /* A copy that outlasts the whole change brings back what has been deleted since. */
     if (memmem(moment->input, moment->length, " c M", strlen(" c M")))
         mishap->duration = MIN(mishap->duration, setup.lease);

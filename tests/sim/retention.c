@@ -90,12 +90,13 @@ static bool has_met_freeze(const struct operation *operation)
     return false;
 }
 
-/* A read that fails looks like a miss. */
+/* A read that fails looks like a miss, and a write under `noreply` shows nothing. */
 static bool may_have_timed_out(const struct operation *read)
 {
-    /* So does one that wakes from a freeze, and goes on under a placement that is over. */
-    if ((read->action == ACTION_READ || read->action == ACTION_TOUCH) && history.change_count > 0 &&
-        has_met_freeze(read))
+    /* It also fails if it wakes from a freeze, and goes on under a placement that is over. */
+    bool hides_failure = read->action == ACTION_READ || read->action == ACTION_TOUCH ||
+                         read->result == RESULT_SILENT;
+    if (hides_failure && history.change_count > 0 && has_met_freeze(read))
         return true;
     return read->answered + MILLISECOND >= read->sent + setup.deadline;
 }
