@@ -38,7 +38,10 @@ void failover_rename(struct job *job, const struct node *owner)
 
 void failover_record_skipped(struct job *job)
 {
-    if (!job->pool->config->failover || job->stand_in.is_used || job->replica_count == 0)
+    /* Another proxy may have `failover`, or a reload bring it back. That is worth no overflow. */
+    const struct pool_config *config = job->pool->config;
+    bool may_fail_over = config->failover || (config->replicas == 1 && !missed_half_full());
+    if (!may_fail_over || job->stand_in.is_used || job->replica_count == 0)
         return;
     const struct node *owner = job->targets->node;
     const struct node *next = pool_successor(job->pool, job->position, owner);

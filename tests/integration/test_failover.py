@@ -201,6 +201,17 @@ def test_a_write_that_times_out_short_of_the_stand_in_still_counts(
     wait_until(lambda: client.get(key) is None, "the stand-in's item to go")
 
 
+def test_a_write_that_fails_while_failover_is_off_still_counts(proxy, client):
+    (key,) = proxy.keys_on("a")
+    take_out(proxy, "a")
+    assert client.set(key, "old") == b"STORED"
+    proxy.reload(pool={"failover": None})
+    assert client.set(key, "new") == DOWN
+    proxy.reload(pool={"failover": f"{CAP}s"})
+    assert client.get(key) is None
+    assert client.set(key, "newer") == b"STORED"
+
+
 def test_a_stand_in_that_is_away_when_the_owner_returns_serves_nothing_old(proxy, client):
     (key,) = proxy.keys_on("a")
     take_out(proxy, "a")
