@@ -92,6 +92,13 @@ static void unlock(struct job *job)
 
 static job_step lock;
 
+/* One that only the map names is not used until a round has seen the map on it. */
+static bool awaits_trust(const struct server *server, const struct pool *pool)
+{
+    return !server->map.is_trusted && !server->down &&
+           clock_now() < server->admitted_at + pool->config->lease;
+}
+
 /* With every target down, it will send nothing, and can fail at once. */
 static bool must_wait(const struct run *run, bool had_lease)
 {
@@ -100,7 +107,8 @@ static bool must_wait(const struct run *run, bool had_lease)
     bool is_early = false;
     FOR_EACH_TARGET (job) {
         has_target |= !target->server->down;
-        is_early |= !target->up && server_awaits_admission(target->server);
+        is_early |= !target->up && (server_awaits_admission(target->server) ||
+                                    awaits_trust(target->server, job->pool));
     }
     if (!current_view || job->pool->lease->is_refused)
         return false;

@@ -344,9 +344,9 @@ void server_set_admission(struct server *server, enum admission admission)
     if (server->admission == admission)
         return;
     bool was_admitted = server_is_admitted(server);
-    server->admission = admission;
-    if (server_is_admitted(server) && !server->admitted_at)
+    if (admission == ADMISSION_GRANTED && !server->admitted_at)
         server->admitted_at = clock_now();
+    server->admission = admission;
     if (observer && was_admitted != server_is_admitted(server))
         observer->server(server, server->ledger, &server->endpoint);
     if (server->answering_since)

@@ -112,7 +112,7 @@ struct server {
     struct endpoint endpoint;
     struct access *access;
 
-    uint64_t admitted_at;           /* or 0. An outage does not reset it. */
+    _Atomic uint64_t admitted_at;   /* or 0. An outage does not reset it. */
     struct ledger **former_ledgers; /* which other threads may still be reading */
     size_t former_ledger_count;
     unsigned references;
