@@ -120,8 +120,8 @@ static bool changed_nothing(const struct job *job)
  */
 static void clear_again(struct job *job)
 {
-    bool may_store = job->write.decider && !job->expired && pool_has_lease(job->pool) &&
-                     !target_has_left(job->chosen);
+    bool may_store = job->write.decider && job->result.outcome == OUTCOME_ANSWERED &&
+                     !job->expired && !target_has_left(job->chosen);
     job->write.has_cleared_replica = true;
     FOR_EACH_TARGET (job) {
         if (target->up && target == job->chosen && has_trait(job, TRAIT_OVERWRITES) && may_store)
@@ -133,10 +133,11 @@ static void clear_again(struct job *job)
     job_then(job, on_replicated);
 }
 
+/* Confirming first waits for the lease, without which nothing may be stored. */
 static void clear_again_if_lost(struct job *job)
 {
     if (job->copylock.was_lost)
-        job_then(job, copylock_take, clear_again, confirm_write, copylock_release);
+        job_then(job, copylock_take, confirm_write, clear_again, confirm_write, copylock_release);
 }
 
 /* Reads go to one replica, so they would not notice that another lacks the item. */
