@@ -171,6 +171,9 @@ bool outages_need(const struct tracker *tracker, const struct site *site)
     const struct outage *outage = map_outage(tracker->map, &site->server->address);
     if (!site->is_in_map || !site_fails(site) || (outage && !outage->is_joining))
         return false;
+    /* Its check for aliases may be waiting for another server. */
+    if (server_awaits_admission(site->server))
+        return false;
     bool has_other_holders = tracker->map->stage != MAP_STABLE;
     FOR_EACH_POOL (tracker, current_view->layout)
         has_other_holders |= (pool->config->replicas > 1 || pool->config->failover) &&
