@@ -1,5 +1,7 @@
 #include "checker.h"
 
+#include <sys/param.h>
+
 #include "errors.h"
 #include "freshness.h"
 #include "retention.h"
@@ -47,6 +49,11 @@ static void check_service(const struct operation *operation)
     bool troubled =
         history_has_fault(servers_of(operation), operation->sent, operation->answered) ||
         history_has_delay(1U << operation->process, operation->sent, operation->answered);
+    /* A server does not join while a write may yet land there. */
+    troubled |= operation->meets_outage &&
+                history_has_fault(servers_of(operation),
+                                  operation->sent - MIN(operation->sent, LATE_WRITE_TIME),
+                                  operation->answered);
     uint64_t waited = operation->answered - operation->allowed_from;
     /* A flush may go round twice. */
     uint64_t extra = operation->action == ACTION_FLUSH ? setup.timeout : 0;

@@ -10,6 +10,15 @@ static bool is_part_of(const struct operation *write, struct version version)
     return write == version.origin || write->edit & version.edits;
 }
 
+/* Its server may have refused it, and run the next command, before its proxy froze and failed it.
+ */
+static bool may_have_been_refused(const struct operation *write, const struct operation *witness)
+{
+    return write->token_source && write->result == RESULT_FAILED &&
+           witness->sent < write->answered &&
+           history_has_delay(1U << write->process, write->sent, write->answered);
+}
+
 /* A write between `part` and `witness` that has left no mark on the version, or NULL. */
 static const struct operation *find_replacement(const struct timeline *timeline,
                                                 struct version version,
@@ -19,7 +28,7 @@ static const struct operation *find_replacement(const struct timeline *timeline,
     FOR_EACH_OPERATION (write, timeline)
         if (write->action != ACTION_READ && precedes_for(part, write, witness) &&
             replaces_value(write) && !is_part_of(write, version) && is_known_to(write, witness) &&
-            !promise_excuses(write, witness))
+            !may_have_been_refused(write, witness) && !promise_excuses(write, witness))
             return write;
     return NULL;
 }

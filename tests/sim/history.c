@@ -34,6 +34,7 @@ struct operation *history_add_operation(unsigned connection, struct key *key, en
     *operation = (struct operation){.id = (unsigned)history.operation_count,
                                     .connection = connection,
                                     .key = key,
+                                    .meets_outage = history.outage_count > 0,
                                     .servers = history.servers,
                                     .action = action,
                                     .sent = now(),

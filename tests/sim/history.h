@@ -13,6 +13,9 @@
 /* A proxy reaches a server that has returned with its next probe. */
 #define PROBE_TIME (SECOND + setup.timeout)
 
+/* For which a proxy waits for a write that it has given up: see backend/abandoned.h. */
+#define LATE_WRITE_TIME (5 * SECOND + PROBE_TIME)
+
 enum { KEYS_MAX = 12, EDITS_MAX = 48, OPERATIONS_MAX = 2000, UPHEAVALS_MAX = 256 };
 
 enum action {
@@ -57,6 +60,7 @@ struct operation {
     unsigned process;    /* that it was sent to */
     struct key *key;     /* NULL for a flush and the like */
     unsigned servers;    /* of all pools, when it was sent */
+    bool meets_outage;   /* some server was out or joining then */
     const struct life *life;
     enum action action;
     const char *line;

@@ -52,10 +52,21 @@ static bool fault_may_lose(const struct operation *witness, struct period period
     return false;
 }
 
+/* A server that has lost the map is not used by a proxy that starts with a file that lacks it. */
+static bool may_be_disowned(const struct operation *witness, struct period period)
+{
+    FOR_EACH_FAULT (fault)
+        if (fault->kind == FAULT_EVICTION && fault->servers & witness->key->holders &&
+            history.change_count > 0 && period.from <= witness->life->from &&
+            fault->from <= witness->life->from && witness->life->from <= fault->until)
+            return true;
+    return false;
+}
+
 static bool world_may_lose(const struct operation *witness, struct period period)
 {
     const struct key *key = witness->key;
-    if (fault_may_lose(witness, period) ||
+    if (fault_may_lose(witness, period) || may_be_disowned(witness, period) ||
         (setup.without_meta & (key->holders | 1U << SPARE_MACHINE) &&
          __builtin_popcount(key->holders) > 1))
         return true;
@@ -119,6 +130,10 @@ static bool is_over_before(const struct operation *operation, const struct opera
         return operation->settled < store->sent;
     /* A write that a freeze has timed out may land late, so its key is deleted once it has. */
     bool may_linger = is_in_doubt(operation) && (setup_is_group() || has_met_freeze(operation));
+    /* A record from `state_dir` stays for as long as its write may yet land. */
+    if (is_in_doubt(operation) && setup.has_state_dir && operation->life != store->life &&
+        operation->process == store->process && store->sent < store->life->from + LATE_WRITE_TIME)
+        return false;
     return precedes(operation, store) && (!may_linger || operation->settled < store->sent);
 }
 
