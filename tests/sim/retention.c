@@ -128,8 +128,11 @@ static bool is_over_before(const struct operation *operation, const struct opera
 {
     if (is_delayed_flush(operation))
         return operation->settled < store->sent;
-    /* A write that a freeze has timed out may land late, so its key is deleted once it has. */
-    bool may_linger = is_in_doubt(operation) && (setup_is_group() || has_met_freeze(operation));
+    /* A write that has timed out may land late, so its key is deleted once it has. */
+    bool may_linger =
+        is_in_doubt(operation) &&
+        (setup_is_group() || has_met_freeze(operation) ||
+         history_has_fault(store->key->holders, operation->sent, operation->answered));
     /* A record from `state_dir` stays for as long as its write may yet land. */
     if (is_in_doubt(operation) && setup.has_state_dir && operation->life != store->life &&
         operation->process == store->process && store->sent < store->life->from + LATE_WRITE_TIME)

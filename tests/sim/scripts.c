@@ -249,7 +249,11 @@ static void play_frozen_cleaner(void)
     unsigned kinds = one_in(2) ? KIND_TOKEN_DELETE | KIND_DELETE
                      : sweeps  ? KIND_LOOK
                                : KIND_LISTING;
-    if (!catch_command(kinds, kinds == KIND_LOOK ? random_below(6) : 0, duration))
+    if (!catch_command(kinds,
+                       kinds == KIND_LOOK ? random_below(6)
+                       : sweeps           ? random_below(3)
+                                          : 0,
+                       duration))
         return;
     uint64_t lands = now() + duration;
     proxies_freeze(scene.caught.process, ~0U, duration + 5 * MILLISECOND);
@@ -328,12 +332,53 @@ static void play_failed_writes(void)
     run_until(ends - setup.lease / 4);
 }
 
-/* The list of failed writes is evicted, or added to just as another proxy empties it. */
+static bool has_failed_since(const struct operation *origin, const struct operation *read)
+{
+    for (size_t id = origin->id + 1; id < read->id; id++) {
+        const struct operation *write = history.operations[id];
+        if (write->key == read->key && write->action != ACTION_READ &&
+            write->result == RESULT_FAILED)
+            return true;
+    }
+    return false;
+}
+
+/* The checker would give a proxy time to hear of a failed write. One that starts gets none. */
+static void check_hidden_since(size_t first)
+{
+    for (size_t id = first; id < history.operation_count; id++) {
+        const struct operation *read = history.operations[id];
+        if (read->seen.origin && has_failed_since(read->seen.origin, read))
+            verdict_fail(read->key->name,
+                         "a proxy that has started serves what a list should hide");
+    }
+}
+
+/* The proxy that is deleting the listed keys restarts, and its deletions are lost. */
+static void restart_in_replay(void)
+{
+    if (!catch_command(KIND_DELETE, 0, setup.timeout))
+        return;
+    scheduler_run_for(setup.timeout * 7 / 8);
+    fault_shut_out(1U << scene.caught.process, scene.caught.server, MILLISECOND);
+    proxies_come_or_go(scene.caught.process);
+    scheduler_run_for(5 * MILLISECOND);
+    proxies_come_or_go(scene.caught.process);
+    scheduler_run_for(SPREADING_TIME);
+    size_t first = history.operation_count;
+    actors_connect();
+    read_everywhere();
+    check_hidden_since(first);
+}
+
+/* The list of failed writes is still needed, is evicted, or grows just as another empties it. */
 static void play_lists(void)
 {
     unsigned process = random_below(setup.proxy_count);
     fail_writes(process, any_home());
-    if (one_in(2)) {
+    if (one_in(3)) {
+        restart_in_replay();
+    } else if (one_in(2)) {
         if (catch_command(KIND_LIST_WRITE, 1, 0)) {
             scheduler_run_for(random_scale(200, setup.lease / 8));
             fault_evict_own_items((1U << SERVER_COUNT) - 1);
@@ -344,20 +389,6 @@ static void play_lists(void)
         write_through(1U << process);
     }
     scheduler_run_for(SPREADING_TIME + 4 * setup.timeout);
-}
-
-/* The checker would give a proxy two seconds to hear of a failed write. One that starts gets none.
- */
-static void check_hidden_since(size_t first)
-{
-    const struct operation *failed = NULL;
-    for (size_t id = first; id < history.operation_count; id++) {
-        const struct operation *operation = history.operations[id];
-        if (operation->action != ACTION_READ && operation->result == RESULT_FAILED)
-            failed = operation;
-        else if (failed && operation->seen.origin && operation->seen.origin->id < failed->id)
-            verdict_fail(operation->key->name, "a proxy serves before it has read the lists");
-    }
 }
 
 /* A write fails, and its proxy restarts. The list is then slow to come. */
@@ -855,8 +886,8 @@ static const struct script scripts[] = {
     {"renewed-tokens", play_renewed_tokens, HAZARD_CHANGES, 1, 1, .timeout = 0},
     {"failed-writes", play_failed_writes, HAZARD_CHANGES | HAZARD_PARTITIONS | HAZARD_FREEZES, 1, 2,
      .timeout = SHORT},
-    {"lists", play_lists, HAZARD_PARTITIONS | HAZARD_EVICTIONS, 1, 1, .timeout = SHORT,
-     .lease = SECOND},
+    {"lists", play_lists, HAZARD_PARTITIONS | HAZARD_EVICTIONS | HAZARD_KILLS, 1, 1,
+     .timeout = SHORT, .lease = SECOND},
     {"restart-with-list", play_restart_with_list, HAZARD_PARTITIONS | HAZARD_KILLS, 1, 1,
      .timeout = SHORT, .key_count = 1, .is_alone = true},
     {"moved-old-value", play_moved_old_value, HAZARD_CHANGES | HAZARD_PARTITIONS | HAZARD_KILLS, 1,
