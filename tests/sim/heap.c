@@ -187,7 +187,7 @@ int __wrap_vasprintf(char **text, const char *format, va_list arguments)
     char *foreign;
     int length = __real_vasprintf(&foreign, format, arguments);
     if (length >= 0) {
-        *text = __wrap_strdup(foreign);
+        *text = memcpy(__wrap_malloc((size_t)length + 1), foreign, (size_t)length + 1);
         __real_free(foreign);
     }
     return length;
