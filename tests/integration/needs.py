@@ -13,6 +13,9 @@ NEEDS = {
         test_admin_watching.py::test_a_tap_shows_each_request_and_no_value
         test_admin_watching.py::test_sampled_sizes_add_up_to_about_the_truth
         test_chaos.py::test_nothing_is_stale
+        test_rule_access.py::test_binary_commands_obey
+        test_rule_access.py::test_every_text_command_obeys_on_an_open_connection
+        test_rule_limits.py::test_one_rate_covers_all_connections_threads_and_protocols
         test_failover.py::test_a_stand_in_keeps_nothing_for_longer_than_the_cap
         test_failover.py::test_the_keys_of_live_servers_keep_their_lifetime
         test_group_chaos.py
@@ -66,6 +69,7 @@ NEEDS = {
         test_handover_races.py::test_another_pool_does_not_wait_for_a_forgotten_move
         test_handover_races.py::test_counters_lose_no_count_through_reloads
         test_handover_races.py::test_frequent_reloads_leave_nothing_stale
+        test_incidents_page.py::test_a_slow_server
         test_live_commands.py::test_status_says_what_is_wrong
         test_replicas.py::test_a_replica_that_came_back_empty_costs_no_hit_and_is_refilled
         test_replicas.py::test_a_replica_that_freezes_as_a_write_ends_costs_no_hit

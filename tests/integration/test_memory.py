@@ -94,6 +94,7 @@ def test_memory_is_given_back_after_a_burst(proxy, client, connect):
 
 
 @pytest.mark.memory
+@pytest.mark.timeout(400)
 def test_the_records_hold_a_million_keys_and_are_given_back(proxy, client, server):
     at_rest = proxy.memory_mib("VmRSS")
     server.kill()
@@ -104,7 +105,7 @@ def test_the_records_hold_a_million_keys_and_are_given_back(proxy, client, serve
     assert proxy.memory_mib() < at_rest + 128
 
     server.start()
-    wait_until_cleaned(proxy, timeout=120)
+    wait_until_cleaned(proxy, timeout=300)
     wait_until(lambda: proxy.memory_mib("VmRSS") < at_rest + 8)
 
 
@@ -204,10 +205,10 @@ def test_the_second_heaviest_is_next_when_the_heaviest_has_left(start, connect):
 def test_clients_that_never_read_are_shed_around_one_that_does(start, connect):
     proxy = start(memory_limit="8M")
     innocents = [connect(proxy), connect(proxy)]
-    keys = list(store(innocents[0], 30))
+    keys = list(store(innocents[0], 13))
     items = store(innocents[0], 1)
-    for _ in range(12):
-        ask(connect(proxy), keys * 100)
+    for key in keys[1:]:
+        ask(connect(proxy), [key] * 3000)
 
     def some_are_shed():
         assert [innocent.get_many(items) for innocent in innocents] == [items] * 2

@@ -4,6 +4,7 @@ import ipaddress
 import re
 import socket
 import struct
+import subprocess
 
 import pytest
 from test_manual import blocks
@@ -52,16 +53,18 @@ def own_address(client):
     return "%s:%d" % client.socket.getsockname()
 
 
-def await_reading(proxy, connection):
+def await_reading(proxy):
     """Waits until the proxy has taken all that was sent."""
-    ends = f":{proxy.port:04X} 0100007F:{connection.getsockname()[1]:04X}"
-    back = f":{connection.getsockname()[1]:04X} 0100007F:{proxy.port:04X}"
+    command = ["ss", "-Htn", "state", "established", f"sport {proxy.port} or dport {proxy.port}"]
 
     def queues():
-        table = open("/proc/net/tcp").read()
-        return all(f"{row} 01 00000000:00000000" in table for row in (back, ends))
+        return {
+            size
+            for row in subprocess.check_output(command).splitlines()
+            for size in row.split()[:2]
+        }
 
-    wait_until(queues, "the proxy to read")
+    wait_until(lambda: queues() == {b"0"}, "the proxy to read")
 
 
 def test_a_header_names_the_client(start, connect):
@@ -126,8 +129,7 @@ def test_an_upgrade_goes_on_from_any_byte(start, connect, header):
     clients = [connect(proxy) for _ in range(len(header) + 1)]
     for cut, client in enumerate(clients):
         client.send(header[:cut])
-    for client in clients:
-        await_reading(proxy, client.socket)
+    await_reading(proxy)
     upgrade(proxy)
     for cut, client in enumerate(clients):
         assert client.exchange(header[cut:] + b"get k\r\n") == b"END\r\n"
@@ -142,7 +144,7 @@ def test_it_comes_before_tls_and_the_login(start, cleanup, secret_file, cut):
     proxy = start("tls=yes", auth_file=users, **authority().issue().settings)
     plain = cleanup.enter_context(connect_plainly(proxy.address))
     plain.sendall(BINARY[:cut])
-    await_reading(proxy, plain)
+    await_reading(proxy)
     upgrade(proxy)
     plain.sendall(BINARY[cut or len(BINARY) :])
     client = cleanup.enter_context(Stream(TlsSocket(plain, authority().client_context())))
