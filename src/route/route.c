@@ -48,7 +48,7 @@ static void on_confirmed(void *context, struct job_result *result)
     finish(request);
 }
 
-/* The proxy has stalled since the write was sent. */
+/* The proxy has stalled, or the server has left, since the write was sent. */
 __attribute__((noinline)) static void confirm_by_job(struct request *request)
 {
     job_start(&(struct job_order){.command = &request->command,
@@ -74,7 +74,8 @@ static inline struct request *record_failure(struct call *call)
 
 static inline void finish_direct(struct request *request)
 {
-    if (request->command.traits & TRAIT_WRITES && !pool_has_lease(request->pool) &&
+    if (request->command.traits & TRAIT_WRITES &&
+        (!pool_has_lease(request->pool) || ledger_withholds(request->server->ledger)) &&
         request->call.outcome == OUTCOME_ANSWERED && current_view)
         confirm_by_job(request);
     else

@@ -69,6 +69,28 @@ def test_a_name_answers_with_a_changing_few_of_its_addresses(dns, start, machine
         assert hits and hits.items() <= items.items(), turn
 
 
+@pytest.mark.needs("meta")
+def test_a_write_that_waits_as_a_name_moves_builds_on_no_old_copy(
+    dns, start, start_memcached, port, connect
+):
+    current = start_memcached(host=HOSTS[0], port=port)
+    unlistable = start_memcached("-X", host=HOSTS[1], port=port)  # so it keeps its old copy
+    connect(unlistable).set("counter", "10")
+    dns.publish(cache=HOSTS[:1])
+    proxy = start([f"cache.test:{port}"])
+    client = connect(proxy)
+    assert client.set("counter", "20") == b"STORED"
+
+    current.freeze()
+    client.send("mg other v\r\nincr counter 1\r\n")  # both wait for the first meta command's check
+    wait_until(lambda: proxy.metric("mcring_server_queue_depth") >= 2)
+    dns.publish(cache=HOSTS[1:2])
+    proxy.wait_for_log("restart it empty")
+    current.thaw()
+    assert client.read_line() == b"EN"
+    assert client.read_line().startswith(b"SERVER_ERROR")
+
+
 def test_a_name_moves_to_another_machine_and_back(dns, start, machines, port, connect):
     dns.publish(cache=HOSTS[:1])
     client = connect(start([f"cache.test:{port}"]))

@@ -83,9 +83,6 @@ active proctype writer() {
     :: atomic { write_other(); wrote_other = true }
     :: atomic { write_server(); wrote_server = true }
     :: atomic { MINE == VIEW -> voided = 0 } /* A later lease will do, if the view is the same. */
-#ifdef STAND_IN
-    :: atomic { STATE == IN -> voided = 0 } /* Any will do for a write that only the owner gets. */
-#endif
     :: atomic { wrote_other && wrote_server -> succeed() }
     :: atomic {
            has_record = has_record || records_late;
