@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-struct missed unplaced_keys = {.mutex = PTHREAD_MUTEX_INITIALIZER};
+struct missed unplaced_keys = {.mutex = PTHREAD_MUTEX_INITIALIZER, .is_unbounded = true};
 
 struct name {
     char text[sizeof(uint32_t) + KEY_MAX];
@@ -22,10 +22,19 @@ void unplaced_add(uint32_t space, const char *key, size_t length)
     missed_add(&unplaced_keys, name.text, name.length, (struct missed_record){.space = space});
 }
 
-/* The janitor begins a term before it looks at the records, so one of the two sees the other. */
+/*
+ * The janitor begins a term before it looks at the records, so one of the two sees the other.
+ * Before the first map, a reload may drop a server with its records, and writes may fail for ever.
+ */
 void unplaced_add_if_rerouted(const struct pool *pool, const struct command *command)
 {
-    if (pool->term != pool->lease->term && !pool->lease->is_refused)
+    struct lease *lease = pool->lease;
+    if (lease == &lease_for_ever || lease->is_refused)
+        return;
+    bool is_full = lease->term == 0 && missed_half_full();
+    if (is_full)
+        lease->has_unplaced_loss = true;
+    if (pool->term != lease->term || (pool->term == 0 && !is_full))
         unplaced_add(command->space, command->key, command->key_length);
 }
 

@@ -1,7 +1,8 @@
 /*
  * Keys of failed writes that were recorded under a placement which the map has left since. Other
  * proxies may have moved the old value, so the key's next job records it at its present servers.
- * Any thread may call these.
+ * Those from before the first map count too. Only they could grow without end, so only they stop
+ * when the records are full: see `has_unplaced_loss`. Any thread may call these.
  */
 #pragma once
 
@@ -14,7 +15,7 @@ extern struct missed unplaced_keys;
 
 void unplaced_add(uint32_t space, const char *key, size_t length);
 
-/* Call after recording a failed write. Adds its key if the map has left the term of `pool`. */
+/* Call after recording a failed write. Adds its key unless `pool` is routed by the present map. */
 void unplaced_add_if_rerouted(const struct pool *pool, const struct command *command);
 
 /* Whether the command's key is there. `stamp` works as for missed_remove(). */

@@ -63,6 +63,15 @@ static void end_leases(struct tracker *tracker)
     lease->until[0] = lease->until[1] = tracker->lease_until = 0;
 }
 
+/* Whether some failed write has found the records full, and no other proxy knows. */
+static bool has_untold_overflow(const struct tracker *tracker)
+{
+    FOR_EACH_SITE (tracker)
+        if (ledger_has_untold_loss(site->server->ledger) && missed_half_full())
+            return true;
+    return false;
+}
+
 /* Has the main thread route by the map. Only the janitor writes the domain's, so it may read it. */
 static void announce(struct tracker *tracker)
 {
@@ -78,8 +87,11 @@ static void announce(struct tracker *tracker)
         domain->lease.term = ++tracker->term;
         tracker->term_began = clock_now();
         domain->lease.until[tracker->term % 2] = 0;
-        if (!tracker_has_lease(tracker) && !(former && map_routes_alike(former, tracker->map)))
+        if (!tracker_has_lease(tracker) && !(former && map_routes_alike(former, tracker->map))) {
+            if (former && has_untold_overflow(tracker))
+                domain->lease.has_unplaced_loss = true;
             relay_unplace_unlisted(tracker);
+        }
     }
     struct map *copy = map_copy(tracker->map);
     pthread_mutex_lock(&domain->mutex);
@@ -90,6 +102,13 @@ static void announce(struct tracker *tracker)
     domains_notify();
 }
 
+static void lose_track_of_all(const struct tracker *tracker)
+{
+    FOR_EACH_SITE (tracker)
+        if (site->is_in_map)
+            ledger_lose_track(site->server->ledger);
+}
+
 /* Each side has missed the other's writes, wherever they differed on a key's servers. */
 static void reconcile(const struct tracker *tracker, const struct map *map)
 {
@@ -98,9 +117,7 @@ static void reconcile(const struct tracker *tracker, const struct map *map)
         (map_routes_alike(ours, map) && ours->outage_count + map->outage_count == 0))
         return;
     log_warning("two maps of one pool have grown apart, so its servers are cleaned of all keys");
-    FOR_EACH_SITE (tracker)
-        if (site->is_in_map)
-            ledger_lose_track(site->server->ledger);
+    lose_track_of_all(tracker);
 }
 
 /* Takes over `map`. */
@@ -234,6 +251,12 @@ static void renew(struct rounds *rounds)
     tracker->served = tracker->map->id;
     rounds->drafted_for = 0;
     outages_apply(tracker);
+    if (lease->has_unplaced_loss) {
+        log_warning("more writes have failed than can be recorded, and their servers are unknown, "
+                    "so all are cleaned of all keys");
+        lease->has_unplaced_loss = false;
+        lose_track_of_all(tracker);
+    }
     if (tracker->map->is_written)
         lease->is_written = true;
     lease->until[tracker->term % 2] =

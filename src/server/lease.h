@@ -23,6 +23,9 @@ struct lease {
 
     _Atomic bool is_refused; /* none will be granted, so nobody waits for it */
 
+    /* A failed write found the records full, and was not routed by the present map. */
+    _Atomic bool has_unplaced_loss;
+
     /* Clients' flushes. Each is answered once the map is back on the servers. */
     struct flush_note *_Atomic flush_notes; /* the newest first, until the janitor takes them */
     _Atomic uint64_t flushes_noted;         /* rises after a note is added */

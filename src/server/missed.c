@@ -120,7 +120,8 @@ static void grow(struct missed *missed)
 
 static struct missed_key *insert(struct missed *missed, const char *key, size_t length)
 {
-    if (atomic_fetch_add(&bytes_used, cost_of(length)) + cost_of(length) > bytes_limit) {
+    if (atomic_fetch_add(&bytes_used, cost_of(length)) + cost_of(length) > bytes_limit &&
+        !missed->is_unbounded) {
         bytes_used -= cost_of(length);
         return NULL;
     }

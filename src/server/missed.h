@@ -20,6 +20,7 @@ struct missed {
     _Atomic uint32_t last_stamp;
     _Atomic uint32_t removals; /* rises before a record goes */
     bool is_observed;          /* see observer.h */
+    bool is_unbounded;         /* it may exceed the bound, so its callers must keep one */
     _Atomic bool is_closed;    /* no server has it any more, so it forgets what it is given */
 };
 

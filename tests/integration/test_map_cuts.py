@@ -300,18 +300,53 @@ def test_a_failed_writes_old_value_is_hidden_when_copied_back(start_proxy, fleet
     assert not read_all(proxy, old)
 
 
-def test_a_write_that_failed_before_an_unseen_change_is_made_up_for(start_proxy, fleet, cleanup):
+# The second is more than `memory_limit = 1M` can record.
+after_other_failures = pytest.mark.parametrize("earlier", [1, 2000], ids=["few", "overflow"])
+
+
+def fail_to_delete(proxy, earlier):
+    for keys in ([f"{i:0200}" for i in range(earlier)], OLD):
+        assert all(reply.startswith(b"SERVER_ERROR") for reply in delete_all(proxy, keys))
+
+
+@after_other_failures
+def test_a_write_that_failed_before_the_first_map_is_made_up_for(
+    start_proxy, fleet, cleanup, earlier
+):
+    ways = {name: cleanup.enter_context(Network(fleet[name].address)) for name in fleet}
+    other = start_proxy(pick(ways, "ab"), pool=PATIENT)
+    write_all(other, OLD)
+    other.stop()
+    for each in ways.values():
+        each.cut()
+    proxy = start_proxy(pick(ways, "ab"), pool=QUICK, proxy={"memory_limit": "1M"}, admin=True)
+    for name in "ab":
+        wait_for_health(proxy, name, up=False)
+    fail_to_delete(proxy, earlier)
+    proxy.reload(pick(ways, "bc"))
+
+    for each in ways.values():
+        each.mend()
+    proxy.wait_for_log("the map has another placement")
+    assert not read_all(proxy, OLD)
+    wait_until(lambda: not any(holders(fleet, OLD).values()), "the old values to go")
+
+
+@after_other_failures
+def test_a_write_that_failed_before_an_unseen_change_is_made_up_for(
+    start_proxy, fleet, cleanup, earlier
+):
     ways = {name: cleanup.enter_context(Network(fleet[name].address)) for name in fleet}
     before = pick(ways, "ab")
     other = start_proxy(before, pool=PATIENT, admin=True)
-    lonely = start_proxy(before, pool=QUICK, admin=True)
+    lonely = start_proxy(before, pool=QUICK, proxy={"memory_limit": "1M"}, admin=True)
     write_all(other, OLD)
     wait_until(lambda: read_all(lonely, OLD) == OLD, "both to serve")
     for each in ways.values():
         each.cut("reset", lonely)
     for name in before:
         wait_for_health(lonely, name, up=False)
-    assert all(reply.startswith(b"SERVER_ERROR") for reply in delete_all(lonely, OLD))
+    fail_to_delete(lonely, earlier)
     other.reload(ways)
     other.wait_for_log("hand-over finished")
     assert read_all(fleet["c"], OLD)
