@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/loop.h"
+#include "job/pause.h"
 
 enum {
     QUEUE_SHARE = 16, /* of memory_limit */
@@ -18,7 +19,6 @@ enum {
 #define RETRY_DELAY (250 * MILLISECOND)
 #define LONG_RETRY_DELAY (2 * SECOND)
 #define LISTING_PATIENCE (10 * SECOND)
-#define SAVED_TIME_MAX (100 * MILLISECOND)
 
 static TAILQ_HEAD(, walk) walks = TAILQ_HEAD_INITIALIZER(walks); /* that are not done */
 
@@ -29,6 +29,7 @@ static struct {
     struct key_queue queue;
     uint64_t paced_at;
     double allowance; /* of keys */
+    bool is_pausing;  /* until it has some */
     unsigned jobs;
 } turn;
 
@@ -114,8 +115,23 @@ static void raise_allowance(const struct walk *walk)
     double time = (double)walk->pool->config->handover / PASSES_PLANNED;
     double per_microsecond = MAX(time > 0 ? keys / time : 0, (double)SLOWEST_PACE / SECOND);
     turn.allowance += per_microsecond * (double)(clock_now() - turn.paced_at);
-    turn.allowance = MIN(turn.allowance, per_microsecond * SAVED_TIME_MAX);
+    turn.allowance = MIN(turn.allowance, (double)WAVE_KEYS);
     turn.paced_at = clock_now();
+}
+
+static void on_paused(struct task *task)
+{
+    (void)task;
+    turn.is_pausing = false;
+    walks_tick();
+}
+
+/* Clients wait behind a wave, so they are as frequent, and so as small, as the servers allow. */
+static void pause_briefly(void)
+{
+    static struct task task = {.run = on_paused};
+    turn.is_pausing = true;
+    pause_task(&task);
 }
 
 static void begin_wave(struct walk *walk)
@@ -134,6 +150,8 @@ static void begin_wave(struct walk *walk)
         turn.jobs++;
         relocate(walk->pool, &key, on_relocated);
     }
+    if (turn.allowance < 1)
+        pause_briefly();
 }
 
 static void finish_slice(struct walk *walk)
@@ -157,7 +175,7 @@ static void finish_slice(struct walk *walk)
 static void advance(struct task *task)
 {
     (void)task;
-    if (turn.jobs > 0 || is_halted)
+    if (turn.jobs > 0 || turn.is_pausing || is_halted)
         return;
     if (!turn.walk)
         begin_turn();
