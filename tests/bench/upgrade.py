@@ -7,9 +7,10 @@ import time
 from contextlib import ExitStack
 from typing import Callable
 
+import reload
 import rig
 
-from harness import Memcached, Proxy
+from harness import Proxy
 
 SERVERS, CHANGES, HANDOVERS = 500, 12, 8
 FILL = "-k 10000 -f -c 4 -d 16"
@@ -32,16 +33,15 @@ def start_small(stack: ExitStack, **settings: object) -> Proxy:
 
 def start_large(stack: ExitStack) -> Proxy:
     """The last changes are still being handed over: as many as a map has room for."""
-    small = ["-t", "1", "-o", "hashpower=12,no_lru_maintainer,no_slab_reassign"]
     with rig.pinned(rig.LOAD_CPU):
-        servers = [stack.enter_context(Memcached(*small)) for _ in range(SERVERS)]
+        servers = [reload.start_server(stack) for _ in range(SERVERS)]
     fleet = [(f"cache-{number}", server.address) for number, server in enumerate(servers)]
     # Unpinned: what is built beforehand must be free to leave the worker's CPU.
     proxy = stack.enter_context(
         rig.QuietProxy(dict(fleet[:-CHANGES]), proxy={"threads": 1}, pool={"sweep": "no"})
     )
-    rig.run_load(proxy, FILL)
     for size in range(SERVERS - CHANGES + 1, SERVERS + 1):
+        rig.run_load(proxy, FILL)  # again, since a short hand-over leaves keys behind
         since = len(proxy.log)
         lasts = size > SERVERS - HANDOVERS
         proxy.reload(dict(fleet[:size]), pool={"handover": "1h" if lasts else "1s"}, wait=False)
@@ -53,7 +53,7 @@ def start_large(stack: ExitStack) -> Proxy:
 CASES: dict[str, tuple[Callable[[ExitStack], Proxy], float]] = {
     "plain": (start_small, 0.5),
     "state_dir": (lambda stack: start_small(stack, state_dir="state"), 0.5),
-    "fleet": (start_large, 4),
+    "fleet": (start_large, 2),
 }
 
 
