@@ -1,7 +1,7 @@
 /*
  * A job's life around its steps:
  *
- *   start -> wait until all threads have the placement -> wait for the key's lock
+ *   start -> wait for the key's lock
  *         -> find the targets -> wait for the lease, and a write for its holders
  *         -> the steps of a read, a write or a move -> callback
  *
