@@ -80,6 +80,13 @@ void outages_take_steps(struct tracker *tracker)
     }
 }
 
+void outages_lose_track_of_all(const struct tracker *tracker)
+{
+    FOR_EACH_SITE (tracker)
+        if (site->is_in_map)
+            ledger_lose_track(site->server->ledger);
+}
+
 /* An amendment can be lost with its item, so a loss is told only once a step has followed. */
 static void tell_loss(struct tracker *tracker, struct site *site)
 {

@@ -9,6 +9,9 @@ void outages_apply(struct tracker *tracker);
 /* After a clean round, before other edits of the outages. Moves each on to out, repaying or in. */
 void outages_take_steps(struct tracker *tracker);
 
+/* Counts a loss for each server in the map, so that all are cleaned of all keys. */
+void outages_lose_track_of_all(const struct tracker *tracker);
+
 /* After a clean round. Posts losses and this proxy's debts, and lets answering servers join. */
 void outages_amend(struct tracker *tracker);
 

@@ -1,11 +1,4 @@
-/*
- * The janitor's rounds, in which it reads each domain's map on all of its servers:
- *
- *   ask all -> take the highest map -> put it where it is lacking
- *                                        | all show it
- *                                        v
- *              renew the lease -> steps -> amendments -> post a successor, or claim first
- */
+/* The janitor's rounds, in which it asks all of a domain's servers which map they have. */
 #pragma once
 
 #include "placement/snapshot.h"

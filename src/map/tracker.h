@@ -1,6 +1,6 @@
 /*
  * A tracker is the janitor's state for one domain: the latest map, the edits to post, and a site
- * for each server. rounds.c updates it, and passes it to the rest of map/. See docs/map.md.
+ * for each server. Each round passes it to the rest of map/. See docs/map.md.
  */
 #pragma once
 
@@ -179,6 +179,12 @@ static inline bool tracker_may_step(struct tracker *tracker)
 {
     tracker->wants_step = true;
     return tracker->may_step;
+}
+
+/* How long a lease is. */
+static inline uint64_t tracker_lease(const struct tracker *tracker)
+{
+    return tracker->map ? tracker->map->lease : tracker->wanted.lease;
 }
 
 static inline bool tracker_has_lease(const struct tracker *tracker)

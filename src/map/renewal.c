@@ -1,0 +1,81 @@
+#include "map/renewal.h"
+
+#include <sys/param.h>
+
+#include "base/log.h"
+#include "map/misplaced.h"
+#include "map/outages.h"
+#include "map/relay.h"
+
+void renewal_revoke(struct tracker *tracker)
+{
+    struct lease *lease = &tracker->domain->lease;
+    lease->until[0] = lease->until[1] = tracker->lease_until = 0;
+}
+
+/* Whether some failed write has found the records full, and no other proxy knows. */
+static bool has_untold_overflow(const struct tracker *tracker)
+{
+    FOR_EACH_SITE (tracker)
+        if (ledger_has_untold_loss(site->server->ledger) && missed_half_full())
+            return true;
+    return false;
+}
+
+/* Only the janitor writes the domain's map, so it may read that without the mutex. */
+void renewal_announce(struct tracker *tracker)
+{
+    struct domain *domain = tracker->domain;
+    struct map *former = domain->map;
+    if (former && former->id == tracker->map->id)
+        return;
+    /* Without a lease, nothing says which steps have come between. */
+    bool is_amendment =
+        former && former->lineage == tracker->map->lineage && former->step == tracker->map->step;
+    if (!former || !(tracker_has_lease(tracker) || is_amendment) ||
+        !map_routes_alike(former, tracker->map)) {
+        domain->lease.term = ++tracker->term;
+        tracker->term_began = clock_now();
+        domain->lease.until[tracker->term % 2] = 0;
+        if (!tracker_has_lease(tracker) && !(former && map_routes_alike(former, tracker->map))) {
+            if (former && has_untold_overflow(tracker))
+                domain->lease.has_unplaced_loss = true;
+            relay_unplace_unlisted(tracker);
+        }
+    }
+    struct map *copy = map_copy(tracker->map);
+    pthread_mutex_lock(&domain->mutex);
+    domain->map = copy;
+    domain->term = tracker->term;
+    pthread_mutex_unlock(&domain->mutex);
+    map_free(former);
+    domains_notify();
+}
+
+void renewal_grant(struct tracker *tracker, uint64_t flush_due)
+{
+    struct lease *lease = &tracker->domain->lease;
+    renewal_announce(tracker);
+    tracker->lease_until = tracker->round_began + tracker->map->lease;
+    /* A proxy that starts must first know of the writes that others, or it itself, have failed. */
+    if (!tracker->is_established && !relay_has_read_all(tracker)) {
+        tracker_hurry(tracker, clock_now() + MILLISECOND);
+        return;
+    }
+    /* Once clients have written, the keys no longer tell what placed them before. */
+    FOR_EACH_POOL (tracker, current_view->snapshot->wanted)
+        if (!tracker->is_established && !tracker->map->is_written)
+            misplaced_check(pool);
+    tracker->is_established = true;
+    tracker->served = tracker->map->id;
+    outages_apply(tracker);
+    if (lease->has_unplaced_loss) {
+        log_warning("more writes have failed than can be recorded, and their servers are unknown, "
+                    "so all are cleaned of all keys");
+        lease->has_unplaced_loss = false;
+        outages_lose_track_of_all(tracker);
+    }
+    if (tracker->map->is_written)
+        lease->is_written = true;
+    lease->until[tracker->term % 2] = MIN(tracker->lease_until, flush_due);
+}
