@@ -396,10 +396,13 @@ static void send_calls(struct link *link, struct call_queue calls)
     bool blocked = link->out.length > 0;
     batch_write(calls.head, handshake_time(&link->handshake), &link->out);
     call_queue_join(&link->matcher.awaited, &calls);
-    if (!busy)
-        timing_restart(&link->timing, link->matcher.awaited.head);
     if (!blocked && !link->dial)
         write_out(link);
+    if (!busy) {
+        clock_refresh(); /* or a stall of this thread before the write would count as the server's
+                          */
+        timing_restart(&link->timing, link->matcher.awaited.head);
+    }
 }
 
 static void flush(struct task *task)

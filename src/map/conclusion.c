@@ -28,6 +28,12 @@ static void reconcile(const struct tracker *tracker, const struct map *map)
     outages_lose_track_of_all(tracker);
 }
 
+static void forget_parent(struct conclusion *conclusion)
+{
+    map_free(conclusion->parent);
+    conclusion->parent = NULL;
+}
+
 /* Takes over `map`. */
 static void adopt(struct conclusion *conclusion, struct tracker *tracker, struct map *map)
 {
@@ -43,43 +49,48 @@ static void adopt(struct conclusion *conclusion, struct tracker *tracker, struct
     seen_maps_keep(&conclusion->seen_maps, former);
     conclusion->claim.number = 0;
     conclusion->drafted_for = 0;
+    forget_parent(conclusion);
     FOR_EACH_SITE (tracker)
         site->evictions = 0;
     tracker_mark_sites_in_map(tracker);
     refill_review(tracker);
 }
 
+/* Makes the draft this proxy's map, which the next round puts on the servers. */
+static void post_draft(struct conclusion *conclusion, struct tracker *tracker)
+{
+    struct map *parent = map_share(tracker->map);
+    struct map *map = tracker->draft;
+    tracker->draft = NULL;
+    map_number(map, tracker->may_step ? conclusion->claim.number : 0);
+    if (tracker->may_step) {
+        map->longest_lease = MAX(map->lease, parent->lease);
+        conclusion->claim.quiet_until = clock_now() + parent->lease / GAPS_PER_LEASE;
+    }
+    adopt(conclusion, tracker, map);
+    conclusion->parent = parent;
+    tracker_hurry(tracker, 0);
+}
+
 /* Posts the edits of this round, or makes the claim that they have to wait for. */
 static void post(struct conclusion *conclusion, struct tracker *tracker, bool is_blocked)
 {
-    bool is_held_up =
-        is_blocked || claim_is_pending(&conclusion->claim, tracker, &conclusion->seen_maps);
-    /* Only a step gets past a claim whose proxy has gone, even if it changes nothing. */
-    bool needs_step = tracker->wants_step || (tracker->draft && is_held_up);
-    if (tracker->may_step && tracker->draft) {
-        struct map *step = tracker_edit(tracker);
-        step->step = conclusion->claim.number;
-        step->longest_lease = MAX(step->lease, tracker->map->lease);
-        conclusion->claim.quiet_until = clock_now() + tracker->map->lease / GAPS_PER_LEASE;
-    } else if (is_held_up || !tracker->draft) {
-        bool is_urgent = tracker->draft != NULL;
-        if (is_urgent)
-            tracker_hurry(tracker, clock_now() + tracker->map->lease / GAPS_PER_LEASE / 2);
+    tracker->is_held_up =
+        tracker->draft && !tracker->may_step &&
+        (is_blocked || claim_is_pending(&conclusion->claim, tracker, &conclusion->seen_maps));
+    if (tracker->is_held_up) {
+        tracker_hurry(tracker, clock_now() + tracker->map->lease / GAPS_PER_LEASE / 2);
         map_free(tracker->draft);
         tracker->draft = NULL;
-        if (needs_step)
-            claim_pursue(&conclusion->claim, tracker, &conclusion->seen_maps, is_urgent,
-                         flushing_lifetime(&conclusion->flushing, tracker->map));
-        else
-            conclusion->claim.number = 0;
-        return;
     }
-    struct map *map = tracker->draft;
-    tracker->draft = NULL;
-    map->epoch++;
-    map->id = map_random_id();
-    adopt(conclusion, tracker, map);
-    tracker_hurry(tracker, 0);
+    /* Only a step gets past a claim whose proxy has gone, even if it changes nothing. */
+    if (tracker->draft)
+        post_draft(conclusion, tracker);
+    else if (tracker->wants_step || tracker->is_held_up)
+        claim_pursue(&conclusion->claim, tracker, &conclusion->seen_maps, tracker->is_held_up,
+                     flushing_lifetime(&conclusion->flushing, tracker->map));
+    else
+        conclusion->claim.number = 0;
 }
 
 /* How well the map fits a domain's file. A pool's name counts for more than any servers. */
@@ -108,6 +119,19 @@ static bool fits_best(const struct tracker *tracker, const struct map *map)
             return false;
     }
     return true;
+}
+
+/* A claim has got in first. To wait for its step with a map that nobody has would cost the lease.
+ */
+static void take_back_if_late(struct conclusion *conclusion, struct tracker *tracker)
+{
+    FOR_EACH_SITE (tracker)
+        if (conclusion->parent && site_shows(site, tracker->map))
+            forget_parent(conclusion);
+    if (conclusion->parent && seen_maps_keep_out(&conclusion->seen_maps, tracker)) {
+        adopt(conclusion, tracker, map_share(conclusion->parent));
+        seen_maps_prune(&conclusion->seen_maps, tracker);
+    }
 }
 
 static void choose_map(struct conclusion *conclusion, struct tracker *tracker)
@@ -157,7 +181,7 @@ static void decide(struct conclusion *conclusion, struct tracker *tracker)
 static bool lacks_a_text(const struct conclusion *conclusion, const struct tracker *tracker)
 {
     FOR_EACH_SITE (tracker)
-        if (site->has_answered && seen_maps_lack(&conclusion->seen_maps, site))
+        if (site->poll.has_answered && seen_maps_lack(&conclusion->seen_maps, site))
             return true;
     return false;
 }
@@ -170,6 +194,7 @@ void conclusion_draw(struct conclusion *conclusion, struct tracker *tracker)
     }
     memset(&tracker->status, 0, sizeof tracker->status);
     choose_voters(tracker);
+    take_back_if_late(conclusion, tracker);
     choose_map(conclusion, tracker);
     choose_voters(tracker);
     flushing_due(&conclusion->flushing, tracker); /* before a store renews the item's lifetime */
@@ -207,6 +232,7 @@ void conclusion_draw(struct conclusion *conclusion, struct tracker *tracker)
 
 void conclusion_destroy(struct conclusion *conclusion, const struct tracker *tracker)
 {
+    forget_parent(conclusion);
     flushing_stop(&conclusion->flushing);
     seen_maps_prune(&conclusion->seen_maps, tracker);
 }

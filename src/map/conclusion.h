@@ -19,6 +19,7 @@ struct conclusion {
     struct flushing flushing;
     struct leader leader;
     uint64_t drafted_for; /* `wanted.count`, while no server has shown this first map */
+    struct map *parent;   /* of the map that it has posted, until a server shows that; or NULL */
 };
 
 /* Call when a round is over. */

@@ -89,6 +89,14 @@ void map_free(struct map *map)
     free(map);
 }
 
+bool map_amends(const struct map *map, const struct map *other)
+{
+    for (size_t i = 0; i < MAP_ANCESTORS_MAX; i++)
+        if (map->ancestors[i] == other->id)
+            return true;
+    return false;
+}
+
 bool map_routes_alike(const struct map *a, const struct map *b)
 {
     bool alike = a->stage == b->stage && a->change == b->change && a->current.id == b->current.id &&
@@ -121,6 +129,18 @@ bool outage_has_debtor(const struct outage *outage, uint32_t debtor, size_t coun
         if (outage->debtors[i] == debtor)
             return true;
     return false;
+}
+
+void map_number(struct map *map, uint64_t claim)
+{
+    memmove(map->ancestors + 1, map->ancestors, sizeof map->ancestors - sizeof map->id);
+    map->ancestors[0] = map->id;
+    if (claim) {
+        memset(map->ancestors, 0, sizeof map->ancestors);
+        map->step = claim;
+    }
+    map->epoch++;
+    map->id = map_random_id();
 }
 
 struct outage *map_take_out(struct map *map, const struct address *server)

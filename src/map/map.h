@@ -12,6 +12,7 @@ enum {
     MAP_FORMAT = 1,
     MAP_OTHERS_MAX = 8,
     MAP_DEBTORS_MAX = 16,
+    MAP_ANCESTORS_MAX = 8,
     MAP_CLAIMS = 1024, /* an item's client flags are its map's id plus less than this */
     MAP_ANYBODY = 0,   /* the debtor that stands for writes whose keys nobody knows */
 };
@@ -66,10 +67,11 @@ struct map_outcome {
 };
 
 struct map {
-    uint32_t lineage; /* the same in all successors of a first map */
-    uint64_t step;    /* the claim under which the last step was posted */
-    uint64_t epoch;   /* rises with each amendment too */
-    uint32_t id;      /* random, and never 0 */
+    uint32_t lineage;                      /* the same in all successors of a first map */
+    uint64_t step;                         /* the claim under which the last step was posted */
+    uint64_t epoch;                        /* rises with each amendment too */
+    uint32_t id;                           /* random, and never 0 */
+    uint32_t ancestors[MAP_ANCESTORS_MAX]; /* of the same step: their ids, newest first, then 0s */
     uint32_t claimer; /* the id of the proxy whose claim the item has; never read back */
     uint64_t lease;
     uint64_t longest_lease; /* of its own and its predecessor's */
@@ -135,6 +137,9 @@ static inline bool map_outranks(const struct map *a, const struct map *b)
     return a->epoch != b->epoch ? a->epoch > b->epoch : a->id > b->id;
 }
 
+/* Whether `map` is known to have come of `other` by amendments alone. */
+bool map_amends(const struct map *map, const struct map *other);
+
 /* Whether both have the same placements, at the same stage. */
 bool map_routes_alike(const struct map *a, const struct map *b);
 
@@ -148,6 +153,9 @@ struct outage *map_outage(const struct map *map, const struct address *server);
 bool outage_has_debtor(const struct outage *outage, uint32_t debtor, size_t count);
 
 /* The rest edit a copy that is yet to be posted. */
+
+/* Makes it the successor: a step under that claim, or with 0 an amendment. */
+void map_number(struct map *map, uint64_t claim);
 
 /* Makes the server leave, unless it is leaving or out already. */
 struct outage *map_take_out(struct map *map, const struct address *server);

@@ -43,6 +43,14 @@ static json_t *write_flushes(const struct map *map)
     return flushes;
 }
 
+static json_t *write_ancestors(const struct map *map)
+{
+    json_t *ancestors = json_array();
+    for (size_t i = 0; i < MAP_ANCESTORS_MAX && map->ancestors[i]; i++)
+        json_array_append_new(ancestors, json_integer(map->ancestors[i]));
+    return ancestors;
+}
+
 char *map_write(const struct map *map)
 {
     json_t *placements = json_pack("[O]", map->current.pools);
@@ -65,6 +73,8 @@ char *map_write(const struct map *map)
         (json_int_t)map->outcome.keys_moved, (json_int_t)map->outcome.keys_lost,
         map->outcome.is_swept, "flushes", write_flushes(map), "outages", outages, "lists", lists,
         "placements", placements));
+    if (map->ancestors[0])
+        put(json, "ancestors", write_ancestors(map));
     if (map->fill_count > 0)
         json_object_set_new(json, "filled", write_fills(map));
     if (map->claimer)
@@ -180,6 +190,14 @@ static bool read_flushes(struct map *map, json_t *flushes)
     return true;
 }
 
+static bool read_ancestors(struct map *map, json_t *ancestors)
+{
+    for (size_t i = 0; i < MAP_ANCESTORS_MAX; i++)
+        if (!read_u32(json_integer_value(json_array_get(ancestors, i)), &map->ancestors[i]))
+            return false;
+    return true;
+}
+
 static bool read_placements(struct map *map, json_t *placements, const char *stage)
 {
     size_t count = json_array_size(placements);
@@ -222,6 +240,7 @@ static bool read_map(struct map *map, json_t *json)
            read_u32(id, &map->id) && map->id != 0 && read_u32(change, &map->change) &&
            read_flushes(map, flushes) && read_arrays(map, outages, lists) &&
            read_fills(map, json_object_get(json, "filled")) &&
+           read_ancestors(map, json_object_get(json, "ancestors")) &&
            read_placements(map, placements, stage);
 }
 

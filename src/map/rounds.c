@@ -113,7 +113,8 @@ static void on_map_read(void *context, const struct own_reply *reply)
     if (reply->result != OWN_FAILED)
         seen_maps_note(&rounds->conclusion.seen_maps, site, reply);
     if (rounds->is_running && site->poll.round == rounds->round) {
-        site->has_answered = reply->result != OWN_FAILED;
+        site->poll.has_answered = reply->result != OWN_FAILED;
+        site->has_answered = site->poll.has_answered && site->poll.was_admitted;
         rounds->awaited--;
     } else if (rounds->is_running && rounds->awaited == 0) {
         rounds->is_outdated = true; /* it has waited for this one, which can now be asked again */
@@ -131,10 +132,9 @@ static void ask_sites(struct rounds *rounds)
     uint32_t fetched = 0;
     size_t rolls = 0;
     FOR_EACH_SITE (tracker) {
-        bool has_failed = site->poll.round > 0 && !site->has_answered;
-        site->has_answered = site->roll.has_answered = false;
-        if (site->poll.is_pending || site->server->down || !site->server->endpoint_version ||
-            !server_is_admitted(site->server))
+        bool has_failed = site->poll.round > 0 && !site->poll.has_answered;
+        site->has_answered = site->poll.has_answered = site->roll.has_answered = false;
+        if (site->poll.is_pending || site->server->down || !site->server->endpoint_version)
             continue;
         /* The roll goes first, so that the map's answer ends the site's part in the round. */
         if (site->is_voter && !site->refuses_map && server_is_up(site->server) &&
@@ -148,6 +148,7 @@ static void ask_sites(struct rounds *rounds)
         own_read(site->server, map_key, with_value || site->claim.hash, on_map_read,
                  site_retain(site));
         site->poll.is_pending = true;
+        site->poll.was_admitted = server_is_admitted(site->server);
         site->poll.asked_at = clock_now();
         site->poll.round = rounds->round;
         rounds->awaited++;

@@ -219,7 +219,7 @@ static void store(struct site *site, struct own_item item)
 static void store_map(struct site *site, const struct map *map, uint64_t claim, int32_t lifetime)
 {
     struct tracker *tracker = site->tracker;
-    bool is_claim = claim && claim == site->claim.number;
+    bool is_claim = claim > map->step && claim == site->claim.number;
     struct packed_map other = {0};
     struct packed_map *packed = map == tracker->map ? &tracker->packed[is_claim] : &other;
     if (!packed->bytes) {
@@ -241,6 +241,22 @@ uint64_t seen_maps_claim_on(const struct seen_maps *seen_maps, const struct site
     const struct map *map = map_on(seen_maps, site);
     return map && map->lineage == site->tracker->map->lineage ? map->step + (site->shows - map->id)
                                                               : 0;
+}
+
+/* A claim's step may rely on the map under it. Only an amendment of that map agrees with it. */
+static bool keeps_out(const struct seen_maps *seen_maps, const struct site *site)
+{
+    const struct map *map = site->tracker->map;
+    return seen_maps_claim_on(seen_maps, site) > map->step && !site_shows(site, map) &&
+           !map_amends(map, map_on(seen_maps, site));
+}
+
+bool seen_maps_keep_out(const struct seen_maps *seen_maps, const struct tracker *tracker)
+{
+    FOR_EACH_SITE (tracker)
+        if (site_counts(site) && keeps_out(seen_maps, site))
+            return true;
+    return false;
 }
 
 /* Any proxy with a lease would have put its map there by now. */
@@ -328,11 +344,12 @@ static enum verdict supply(const struct seen_maps *seen_maps, struct site *site,
         site->shows == 0 && tracker_has_lease(tracker) ? VERDICT_RENEWED : VERDICT_NONE;
     if (showing == SHOWS_NOTHING || showing == SHOWS_DAMAGE)
         store(site, empty_item);
-    else if (seen_maps_claim_on(seen_maps, site) > map->step)
+    else if (keeps_out(seen_maps, site))
         verdict = VERDICT_BLOCKED;
     else if (showing != SHOWS_EMPTY_ITEM || tracker_has_lease(tracker) ||
              has_stayed_empty(site, map->longest_lease))
-        store_map(site, map, site->shows ? 0 : tracker->claim, lifetime);
+        store_map(site, map, site->shows ? seen_maps_claim_on(seen_maps, site) : tracker->claim,
+                  lifetime);
     return site->refuses_map || (site->shows == 0 && site_loses_map(site)) ? VERDICT_CLEAN
                                                                            : verdict;
 }

@@ -25,6 +25,9 @@ void seen_maps_prune(struct seen_maps *seen_maps, const struct tracker *tracker)
 const struct map *seen_maps_best(const struct seen_maps *seen_maps, const struct tracker *tracker,
                                  bool (*may_take)(const struct tracker *, const struct map *));
 
+/* Whether a claim keeps the tracker's map off some server. */
+bool seen_maps_keep_out(const struct seen_maps *seen_maps, const struct tracker *tracker);
+
 enum verdict {
     VERDICT_BLOCKED, /* a claim keeps the map off a server, so it has to be posted again */
     VERDICT_NONE,    /* no lease comes of this round */

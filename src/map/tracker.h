@@ -17,6 +17,8 @@ struct roll;
 /* The latest read of the map's item there. rounds.c writes it. */
 struct site_poll {
     bool is_pending;
+    bool has_answered; /* in this round */
+    bool was_admitted; /* else it is only heard: see backend/aliases.h */
     uint64_t round;
     uint64_t asked_at;
     uint64_t round_trips[2]; /* of the last two answers */
@@ -62,7 +64,7 @@ struct site {
     bool is_wanted;    /* the file names it */
     bool has_left;     /* the map, and is yet to be given the one that says so */
     bool is_voter;     /* rounds count it: it is in the map, or wanted while all those are dead */
-    bool has_answered; /* in this round */
+    bool has_answered; /* in this round, and it was admitted */
 
     /* The map's item there. seen_maps.c writes these. */
     bool has_item;
@@ -120,6 +122,7 @@ struct tracker {
     bool is_established; /* it has had a clean round */
     bool may_step;       /* its claim has stood */
     bool wants_step;     /* tracker_may_step() was called in this round */
+    bool is_held_up;     /* its latest edits have had to wait for a claim */
     uint64_t round_began;
     uint64_t next_round;
 

@@ -35,12 +35,18 @@ typedef Map {
 Map maps[MAPS + 1];
 byte made;
 
+#ifdef WITHOUT_ANCESTORS /* A rival amendment gets past a claim too. */
+#define AMENDS(m, old) (old != EMPTY && maps[m].step == maps[old].step)
+#else
+#define AMENDS(m, old) (maps[m].step == maps[old].step && maps[m].ancestors & BIT(old))
+#endif
+
 #ifdef WITHOUT_CLAIMS /* Steps and amendments count alike, and any map may replace a lower one. */
 #define EPOCH(m) (maps[m].step + maps[m].amendments)
 #define ADMITS(s, m) true
 #else
 #define EPOCH(m) (maps[m].step * MAPS + maps[m].amendments)
-#define ADMITS(s, m) (maps[m].step >= item[s].claim)
+#define ADMITS(s, m) (maps[m].step >= item[s].claim || AMENDS(m, item[s].map))
 #endif
 #define RANK(m) (EPOCH(m) * 16 + maps[m].id)
 
@@ -148,7 +154,7 @@ inline put() {
     if
     :: REPLACES(RANK(m)) -> store(m)
     /* Any map may be amended, even without a clean round. */
-    :: made < MAPS && REPLACES((EPOCH(m) + 1) * 16 + 15) ->
+    :: made < MAPS && (REPLACES((EPOCH(m) + 1) * 16 + 15) || m == item[s].map) ->
         make(maps[m].step, maps[m].amendments + 1, maps[m].relies_on);
         if
         :: REPLACES(RANK(m)) -> store(m)

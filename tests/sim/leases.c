@@ -42,7 +42,12 @@ void leases_check_store(struct shown_map before, struct shown_map after)
     if (!before.id || before.lineage != after.lineage || before.id == after.id)
         return;
     uint64_t claim = before.step + (before.flags - before.id);
-    if (after.step < claim || (after.step == before.step && after.epoch < before.epoch))
+    bool keeps_claim = false;
+    for (size_t i = 0; i < MAP_ANCESTORS_MAX; i++)
+        keeps_claim |= after.ancestors[i] == before.id && after.step == before.step &&
+                       after.flags - after.id == before.flags - before.id;
+    if ((after.step < claim && !keeps_claim) ||
+        (after.step == before.step && after.epoch < before.epoch))
         verdict_fail(NULL,
                      "a map has replaced a higher map or claim\n  step %" PRIu64 ", epoch %" PRIu64
                      " follows claim %" PRIu64 ", epoch %" PRIu64,

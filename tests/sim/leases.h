@@ -15,9 +15,10 @@ struct shown_map {
     uint64_t lineage;
     uint64_t step;
     uint64_t epoch;
+    uint32_t ancestors[MAP_ANCESTORS_MAX];
 };
 
-/* A server has run a command that stores a map. It must not go back, or past a claim. */
+/* A server has stored a map. It must not go back, and only an amendment may keep a claim. */
 void leases_check_store(struct shown_map before, struct shown_map after);
 
 /* A server has shown that proxy a map item with these client flags, or none. */

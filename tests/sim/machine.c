@@ -105,11 +105,16 @@ static struct shown_map map_on(struct machine *machine)
     if (!item || !item->flags || item->value.start[0] != '{')
         return (struct shown_map){0};
     const char *text = item->value.start;
-    return (struct shown_map){.flags = item->flags,
-                              .lineage = number_after(text, "\"lineage\":"),
-                              .step = number_after(text, "\"step\":"),
-                              .epoch = number_after(text, "\"epoch\":"),
-                              .id = (uint32_t)number_after(text, "\"id\":")};
+    struct shown_map map = {.flags = item->flags,
+                            .lineage = number_after(text, "\"lineage\":"),
+                            .step = number_after(text, "\"step\":"),
+                            .epoch = number_after(text, "\"epoch\":"),
+                            .id = (uint32_t)number_after(text, "\"id\":")};
+    char *next = strstr(text, "\"ancestors\":");
+    next = next ? strchr(next, '[') : NULL;
+    for (size_t i = 0; next && *next != ']'; i++)
+        map.ancestors[i] = (uint32_t)strtoul(next + 1, &next, 10);
+    return map;
 }
 
 static void hang_up(struct session *session, int error)
