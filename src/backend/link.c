@@ -193,6 +193,15 @@ static uint64_t earliest_deadline(const struct link *link)
     return earliest;
 }
 
+/* What is due by then has not had its time, if this thread has stood still since. */
+static void excuse_stall(struct link *link, uint64_t since)
+{
+    timing_excuse_stall(link->matcher.awaited.head, since);
+    timing_excuse_stall(link->batch.ordered.head, since);
+    timing_excuse_stall(link->batch.gets[0].head, since);
+    timing_excuse_stall(link->batch.gets[1].head, since);
+}
+
 static void distrust(struct call *call)
 {
     if ((call->command->traits & (TRAIT_READS | TRAIT_WRITES)) == TRAIT_READS && call->reply &&
@@ -271,7 +280,11 @@ static void write_out(struct link *link)
 {
     size_t before = link->out.length;
     bool alive = stream_flush(&link->stream, &link->out);
-    link->reached |= link->out.length < before;
+    /* To connect had one timeout, and the first call now gets its own. */
+    if (!link->reached && link->out.length < before) {
+        link->reached = true;
+        link->timing.waiting_since = clock_refresh();
+    }
     tally_add(&link->lane->bytes_written, before - link->out.length);
     if (!alive)
         on_connection_lost(link, errno);
@@ -294,11 +307,13 @@ static void on_timer(int socket, short what, void *context)
 {
     (void)socket, (void)what;
     struct link *link = context;
+    uint64_t due = link->timing.timer_due;
     link->timing.timer_due = UINT64_MAX;
-    /* The reply may be here already, if it was this thread that stalled. */
+    /* The connection or the reply may be here already, if it was this thread that stalled. */
     uint64_t deadline = earliest_deadline(link);
     if (clock_refresh() >= MIN(timeout_of(link), deadline) && link->stream.socket >= 0) {
-        on_readable(link->stream.socket, EV_READ, link);
+        (link->reached ? on_readable : on_writable)(link->stream.socket, 0, link);
+        excuse_stall(link, MIN(due, clock_now()));
         deadline = earliest_deadline(link);
     }
     if (clock_now() >= timeout_of(link)) {
@@ -323,7 +338,7 @@ static void use_stream(struct link *link, struct stream stream)
     stream_watch(&link->stream, link->readable);
 }
 
-/* The calls have waited in the output. The dial had one timeout, and the first now gets its own. */
+/* The calls have waited in the output. */
 static void on_dialled(void *context, struct stream stream, const char *cause)
 {
     struct link *link = context;
@@ -333,7 +348,6 @@ static void on_dialled(void *context, struct stream stream, const char *cause)
         return;
     }
     use_stream(link, stream);
-    link->timing.waiting_since = clock_now();
     write_out(link);
 }
 

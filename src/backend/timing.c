@@ -36,6 +36,13 @@ uint64_t timing_extend_deadline(const struct server *server, uint64_t deadline, 
     return moved_at ? MAX(deadline, moved_at + allowance) : deadline;
 }
 
+void timing_excuse_stall(struct call *calls, uint64_t since)
+{
+    for (struct call *call = calls; call; call = call->next)
+        if (call->deadline && call->queued_at <= since)
+            call->deadline += clock_now() - since;
+}
+
 uint64_t timing_earliest_deadline(const struct server *server, const struct call *calls)
 {
     uint64_t earliest = UINT64_MAX;

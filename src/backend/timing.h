@@ -55,6 +55,9 @@ void timing_note_progress(struct timing *timing, struct lane *lane);
  * that is later. */
 uint64_t timing_extend_deadline(const struct server *server, uint64_t deadline, uint64_t allowance);
 
+/* Puts off the deadlines of those calls that were waiting when this thread stalled at `since`. */
+void timing_excuse_stall(struct call *calls, uint64_t since);
+
 /* The earliest extended deadline of these calls, or UINT64_MAX. */
 uint64_t timing_earliest_deadline(const struct server *server, const struct call *calls);
 

@@ -68,6 +68,19 @@ bool claim_is_pending(const struct claim *claim, const struct tracker *tracker,
     return find_pending(claim, tracker, seen_maps, PATIENCE) != 0;
 }
 
+/*
+ * Above every claim, also on a server that the step may bring into the map. It is 0 while no server
+ * shows the map, since one that is put back may have a claim whose step has been flushed.
+ */
+static uint64_t next_number(const struct tracker *tracker, const struct seen_maps *seen_maps)
+{
+    uint64_t highest = 0;
+    FOR_EACH_SITE (tracker)
+        if (site->has_answered)
+            highest = MAX(highest, seen_maps_claim_on(seen_maps, site));
+    return highest ? MAX(highest, MAX(tracker->claim, tracker->map->step)) + 1 : 0;
+}
+
 void claim_pursue(struct claim *claim, struct tracker *tracker, const struct seen_maps *seen_maps,
                   bool is_urgent, int32_t lifetime)
 {
@@ -79,7 +92,10 @@ void claim_pursue(struct claim *claim, struct tracker *tracker, const struct see
         return;
     }
     if (!claim->number)
-        claim->number = claim->latest = MAX(tracker->claim, tracker->map->step) + 1;
+        claim->number = next_number(tracker, seen_maps);
+    if (!claim->number)
+        return;
+    claim->latest = claim->number;
     FOR_EACH_SITE (tracker)
         if (site_counts(site) && !is_ours(claim, site))
             seen_maps_raise_claim(seen_maps, site, claim->number, lifetime);

@@ -214,6 +214,7 @@ static void begin_turn(struct cleaning *cleaning)
     struct server *server = cleaning->site->server;
     if (cleaning->flushes) {
         cleaning->calls++;
+        cleaning->site->is_flushed = true;
         own_send(server, VERB_FLUSH_ALL, "", on_flushed, cleaning);
         return;
     }

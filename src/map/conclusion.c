@@ -181,7 +181,7 @@ static void decide(struct conclusion *conclusion, struct tracker *tracker)
 static bool lacks_a_text(const struct conclusion *conclusion, const struct tracker *tracker)
 {
     FOR_EACH_SITE (tracker)
-        if (site->poll.has_answered && seen_maps_lack(&conclusion->seen_maps, site))
+        if (site->has_answered && seen_maps_lack(&conclusion->seen_maps, site))
             return true;
     return false;
 }

@@ -115,7 +115,9 @@ static void end_handover_if_over(struct leader *leader, struct tracker *tracker)
 
 static bool has_failed(const struct site *site)
 {
-    return site_fails(site) && (!server_is_up(site->server) || site->server->failures > 0);
+    const struct server *server = site->server;
+    return site_fails(site) && (!server_is_up(server) || server->failures > 0) &&
+           !server_awaits_admission(server);
 }
 
 static bool is_asked_out(const struct roll_entries *entries, const struct site *site)

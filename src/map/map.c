@@ -52,7 +52,6 @@ static struct map *copy_with(const struct map *map, bool shares)
     struct map *copy = copy_array(map, 1, sizeof *map);
     copy->outages = copy_array(map->outages, map->outage_count, sizeof *map->outages);
     copy->fills = copy_array(map->fills, map->fill_count, sizeof *map->fills);
-    copy->lists = copy_array(map->lists, map->list_count, sizeof *map->lists);
     copy->flushes = copy_array(map->flushes, map->flush_count, sizeof *map->flushes);
     copy->current.pools = copy_pools(map->current.pools, shares);
     for (size_t i = 0; i < copy->other_count; i++)
@@ -83,7 +82,6 @@ void map_free(struct map *map)
     json_decref(map->current.pools);
     drop_others(map);
     free(map->outages);
-    free(map->lists);
     free(map->fills);
     free(map->flushes);
     free(map);
@@ -177,19 +175,6 @@ void outage_remove_debtor(struct outage *outage, uint32_t debtor)
             outage->debtors[i] = outage->debtors[--outage->debtor_count];
 }
 
-void map_add_list(struct map *map, const struct address *server, const struct address *holder)
-{
-    map->lists = xreallocarray(map->lists, map->list_count + 1, sizeof *map->lists);
-    map->lists[map->list_count++] = (struct missed_list){map_random_id(), *server, *holder};
-}
-
-void map_remove_list(struct map *map, uint32_t id)
-{
-    for (size_t i = 0; i < map->list_count; i++)
-        if (map->lists[i].id == id)
-            map->lists[i] = map->lists[--map->list_count];
-}
-
 void map_set_flush(struct map *map, struct delayed_flush flush)
 {
     for (size_t i = map->flush_count; i > 0; i--)
@@ -227,10 +212,6 @@ static void make_stable(struct map *map)
     for (size_t i = map->outage_count; i > 0; i--)
         if (!json_object_get(addresses, map->outages[i - 1].server.text))
             map_remove_outage(map, &map->outages[i - 1]);
-    for (size_t i = map->list_count; i > 0; i--)
-        if (!json_object_get(addresses, map->lists[i - 1].server.text) ||
-            !json_object_get(addresses, map->lists[i - 1].holder.text))
-            map_remove_list(map, map->lists[i - 1].id);
     json_decref(addresses);
 }
 

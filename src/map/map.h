@@ -39,13 +39,6 @@ struct outage {
     size_t confirmed; /* how many of the first debtors may skip it */
 };
 
-/* An item with keys whose writes to `server` have failed. */
-struct missed_list {
-    uint32_t id;
-    struct address server;
-    struct address holder;
-};
-
 /* Says that a replica has all its keys, for as long as it has this boot: see refill.h. */
 struct fill {
     struct address server;
@@ -86,8 +79,6 @@ struct map {
 
     struct outage *outages;
     size_t outage_count;
-    struct missed_list *lists;
-    size_t list_count;
     struct fill *fills;
     size_t fill_count;
 
@@ -164,9 +155,6 @@ void map_remove_outage(struct map *map, const struct outage *outage);
 /* Adds a proxy's id, unless it is covered. Past MAP_DEBTORS_MAX, adds MAP_ANYBODY instead. */
 void outage_add_debtor(struct outage *outage, uint32_t debtor);
 void outage_remove_debtor(struct outage *outage, uint32_t debtor);
-
-void map_add_list(struct map *map, const struct address *server, const struct address *holder);
-void map_remove_list(struct map *map, uint32_t id);
 
 /* Replaces the delayed flush for that space. An id of 0 only removes it. */
 void map_set_flush(struct map *map, struct delayed_flush flush);

@@ -55,24 +55,19 @@ char *map_write(const struct map *map)
 {
     json_t *placements = json_pack("[O]", map->current.pools);
     json_t *outages = json_array();
-    json_t *lists = json_array();
     for (size_t i = 0; i < map->other_count; i++)
         json_array_append(placements, map->others[i].pools);
     for (size_t i = 0; i < map->outage_count; i++)
         json_array_append_new(outages, write_outage(&map->outages[i]));
-    for (const struct missed_list *list = map->lists; list != map->lists + map->list_count; list++)
-        json_array_append_new(lists,
-                              json_pack("{s:I, s:s, s:s}", "id", (json_int_t)list->id, "server",
-                                        list->server.text, "holder", list->holder.text));
-    json_t *json = allocated(json_pack(
-        "{s:i, s:I, s:I, s:I, s:I, s:[II], s:b, s:s, s:I, s:[IIb], s:o, s:o, s:o, s:o}", "format",
-        MAP_FORMAT, "lineage", (json_int_t)map->lineage, "step", (json_int_t)map->step, "epoch",
-        (json_int_t)map->epoch, "id", (json_int_t)map->id, "lease_us", (json_int_t)map->lease,
-        (json_int_t)map->longest_lease, "written", map->is_written, "stage",
-        map_stage_names[map->stage], "change", (json_int_t)map->change, "outcome",
-        (json_int_t)map->outcome.keys_moved, (json_int_t)map->outcome.keys_lost,
-        map->outcome.is_swept, "flushes", write_flushes(map), "outages", outages, "lists", lists,
-        "placements", placements));
+    json_t *json = allocated(
+        json_pack("{s:i, s:I, s:I, s:I, s:I, s:[II], s:b, s:s, s:I, s:[IIb], s:o, s:o, s:o}",
+                  "format", MAP_FORMAT, "lineage", (json_int_t)map->lineage, "step",
+                  (json_int_t)map->step, "epoch", (json_int_t)map->epoch, "id", (json_int_t)map->id,
+                  "lease_us", (json_int_t)map->lease, (json_int_t)map->longest_lease, "written",
+                  map->is_written, "stage", map_stage_names[map->stage], "change",
+                  (json_int_t)map->change, "outcome", (json_int_t)map->outcome.keys_moved,
+                  (json_int_t)map->outcome.keys_lost, map->outcome.is_swept, "flushes",
+                  write_flushes(map), "outages", outages, "placements", placements));
     if (map->ancestors[0])
         put(json, "ancestors", write_ancestors(map));
     if (map->fill_count > 0)
@@ -139,25 +134,11 @@ static bool read_outage(json_t *json, struct outage *outage)
             outage_has_debtor(outage, MAP_ANYBODY, outage->debtor_count));
 }
 
-static bool read_list(json_t *json, struct missed_list *list)
-{
-    const char *server, *holder;
-    json_int_t id;
-    return json_unpack(json, "{s:I, s:s, s:s}", "id", &id, "server", &server, "holder", &holder) ==
-               0 &&
-           read_u32(id, &list->id) && !address_parse(&list->server, server) &&
-           !address_parse(&list->holder, holder);
-}
-
-static bool read_arrays(struct map *map, json_t *outages, json_t *lists)
+static bool read_outages(struct map *map, json_t *outages)
 {
     map->outages = xcalloc(json_array_size(outages), sizeof *map->outages);
-    map->lists = xcalloc(json_array_size(lists), sizeof *map->lists);
     FOR_EACH_ELEMENT (outage, outages)
         if (!read_outage(outage, &map->outages[map->outage_count++]))
-            return false;
-    FOR_EACH_ELEMENT (list, lists)
-        if (!read_list(list, &map->lists[map->list_count++]))
             return false;
     return true;
 }
@@ -220,13 +201,12 @@ static bool read_map(struct map *map, json_t *json)
     json_int_t lineage, step, epoch, id, lease, longest_lease, change, moved, lost;
     int is_written, is_swept;
     const char *stage;
-    json_t *flushes = NULL, *outages, *lists, *placements;
-    if (json_unpack(json,
-                    "{s:I, s:I, s:I, s:I, s:[II], s:b, s:s, s:I, s:[IIb], s?o, s:o, s:o, s:o}",
+    json_t *flushes = NULL, *outages, *placements;
+    if (json_unpack(json, "{s:I, s:I, s:I, s:I, s:[II], s:b, s:s, s:I, s:[IIb], s?o, s:o, s:o}",
                     "lineage", &lineage, "step", &step, "epoch", &epoch, "id", &id, "lease_us",
                     &lease, &longest_lease, "written", &is_written, "stage", &stage, "change",
                     &change, "outcome", &moved, &lost, &is_swept, "flushes", &flushes, "outages",
-                    &outages, "lists", &lists, "placements", &placements) != 0)
+                    &outages, "placements", &placements) != 0)
         return false;
     map->step = (uint64_t)step;
     map->epoch = (uint64_t)epoch;
@@ -238,7 +218,7 @@ static bool read_map(struct map *map, json_t *json)
            map->lease >= MILLISECOND && map->lease <= map->longest_lease &&
            map->longest_lease <= LEASE_MAX && read_u32(lineage, &map->lineage) &&
            read_u32(id, &map->id) && map->id != 0 && read_u32(change, &map->change) &&
-           read_flushes(map, flushes) && read_arrays(map, outages, lists) &&
+           read_flushes(map, flushes) && read_outages(map, outages) &&
            read_fills(map, json_object_get(json, "filled")) &&
            read_ancestors(map, json_object_get(json, "ancestors")) &&
            read_placements(map, placements, stage);

@@ -87,6 +87,21 @@ void outages_lose_track_of_all(const struct tracker *tracker)
             ledger_lose_track(site->server->ledger);
 }
 
+static bool covers_losses(const struct outage *outage, const struct ledger *ledger)
+{
+    return outage && outage_has_debtor(outage, MAP_ANYBODY, outage->debtor_count) &&
+           outage->missed_flush >= ledger->losses.has_flush;
+}
+
+bool outages_lack_loss(const struct site *site)
+{
+    const struct ledger *ledger = site->server->ledger;
+    if (!ledger_has_untold_loss(ledger))
+        return false;
+    const struct outage *outage = map_outage(site->tracker->map, &site->server->address);
+    return !covers_losses(outage, ledger) || outage->is_repaying;
+}
+
 /* An amendment can be lost with its item, so a loss is told only once a step has followed. */
 static void tell_loss(struct tracker *tracker, struct site *site)
 {
@@ -96,8 +111,7 @@ static void tell_loss(struct tracker *tracker, struct site *site)
     const struct outage *outage = map_outage(tracker->map, address);
     if (losses == ledger->losses.told)
         return;
-    bool is_covered = outage && outage_has_debtor(outage, MAP_ANYBODY, outage->debtor_count) &&
-                      outage->missed_flush >= ledger->losses.has_flush;
+    bool is_covered = covers_losses(outage, ledger);
     if (is_covered && !outage->is_repaying) {
         site->loss.outage = outage->id;
         site->loss.count = losses;

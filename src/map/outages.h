@@ -12,6 +12,9 @@ void outages_take_steps(struct tracker *tracker);
 /* Counts a loss for each server in the map, so that all are cleaned of all keys. */
 void outages_lose_track_of_all(const struct tracker *tracker);
 
+/* Whether the server has had a loss that the map has yet to be amended for. */
+bool outages_lack_loss(const struct site *site);
+
 /* After a clean round. Posts losses and this proxy's debts, and lets answering servers join. */
 void outages_amend(struct tracker *tracker);
 

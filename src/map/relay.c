@@ -6,9 +6,11 @@
 #include <sys/param.h>
 
 #include "backend/abandoned.h"
-#include "base/alloc.h"
+#include "base/json.h"
 #include "job/invalidate.h"
 #include "job/unplaced.h"
+#include "map/list_index.h"
+#include "map/outages.h"
 
 enum {
     BATCH_KEYS = 1024,
@@ -17,10 +19,15 @@ enum {
     IDLE_LEASES = 4,
 };
 
+#define LOSS "*"
+#define LOST_FLUSH "*flush"
+
 /* This proxy's reading of one list. */
 struct list_reader {
-    struct tracker *tracker; /* NULL once the map has dropped it */
-    struct missed_list list;
+    struct tracker *tracker; /* NULL once the index has dropped it */
+    uint32_t id;
+    struct address server; /* that has missed the writes */
+    struct address holder;
     unsigned calls;
     uint64_t read_at;
     bool is_read;
@@ -32,13 +39,14 @@ struct list_reader {
     size_t size;
     uint32_t imported_stamp; /* of the last record that came from it */
     uint32_t sent_stamp;     /* of the last one that this proxy has appended */
+    unsigned listed_losses;  /* the ledger's count when the list last covered all, or 0 */
     uint64_t used_at;
 };
 
 static void key_of(const struct list_reader *reader, char key[OWN_KEY_SIZE])
 {
     char suffix[32];
-    snprintf(suffix, sizeof suffix, "/missed/%08" PRIx32, reader->list.id);
+    snprintf(suffix, sizeof suffix, LIST_INDEX_SUFFIX "/%08" PRIx32, reader->id);
     tracker_key(key, suffix);
 }
 
@@ -112,6 +120,12 @@ static uint32_t space_of(const struct site *site, const char *key, size_t length
     return 0;
 }
 
+static void import_loss(struct list_reader *reader, struct ledger *ledger, bool is_flush)
+{
+    (is_flush ? ledger_miss_flush : ledger_lose_track)(ledger);
+    reader->listed_losses = ledger->losses.count;
+}
+
 static void import_line(struct list_reader *reader, struct site *site, struct span line)
 {
     struct ledger *ledger = site->server->ledger;
@@ -120,6 +134,10 @@ static void import_line(struct list_reader *reader, struct site *site, struct sp
     if (!text_to_u32(span_next_word(&line), &writer) || writer == identity.id)
         return;
     struct span word = span_next_word(&line);
+    if (span_starts_with(word, LOSS)) {
+        import_loss(reader, ledger, span_is(word, LOST_FLUSH));
+        return;
+    }
     size_t length = word.length > 0 && word.length <= sizeof key ? text_decode_key(word, key) : 0;
     if (length == 0 || length > KEY_MAX)
         return;
@@ -147,7 +165,7 @@ static struct site *end_call(struct list_reader *reader)
         free(reader);
         return NULL;
     }
-    return reader->tracker ? tracker_site(reader->tracker, &reader->list.server) : NULL;
+    return reader->tracker ? tracker_site(reader->tracker, &reader->server) : NULL;
 }
 
 static void on_read(void *context, const struct own_reply *reply);
@@ -156,7 +174,7 @@ static void read_list(struct list_reader *reader, bool with_value)
 {
     char key[OWN_KEY_SIZE];
     key_of(reader, key);
-    const struct site *holder = tracker_site(reader->tracker, &reader->list.holder);
+    const struct site *holder = tracker_site(reader->tracker, &reader->holder);
     if (!holder)
         return;
     reader->calls++;
@@ -181,7 +199,7 @@ static void note_generation(struct list_reader *reader, struct site *site,
     site->relay.sent_stamp = site->relay.listed_stamp;
     reader->has_item = has_item;
     reader->generation = reply->flags;
-    reader->size = 0;
+    reader->size = reader->listed_losses = 0;
 }
 
 static void on_read(void *context, const struct own_reply *reply)
@@ -215,8 +233,10 @@ static void on_stored(void *context, const struct own_reply *reply)
     if (!site)
         return;
     reader->is_refused = reply->result == OWN_REFUSED;
-    if (reply->result != OWN_YES)
+    if (reply->result != OWN_YES) {
         site->relay.sent_stamp = site->relay.listed_stamp;
+        reader->listed_losses = 0;
+    }
 }
 
 static void store(struct list_reader *reader, const struct site *holder, enum verb verb,
@@ -274,6 +294,22 @@ static void append_unsent(struct list_reader *reader, struct site *site, const s
     free(batch.list);
 }
 
+static void append_loss(struct list_reader *reader, const struct site *site,
+                        const struct site *holder)
+{
+    const struct ledger *ledger = site->server->ledger;
+    char line[32];
+    reader->listed_losses = ledger->losses.count;
+    int length = snprintf(line, sizeof line, "%" PRIu32 " %s\n", identity.id,
+                          ledger->losses.has_flush ? LOST_FLUSH : LOSS);
+    store(reader, holder, VERB_APPEND, (struct own_item){.value = {line, (size_t)length}});
+}
+
+static bool has_held_loss(const struct site *site)
+{
+    return site->tracker->is_held_up && site->is_in_map && outages_lack_loss(site);
+}
+
 /* While the map names this proxy, nobody reads the server until it has replayed its records. */
 static bool has_unsent(const struct site *site)
 {
@@ -303,8 +339,8 @@ static struct list_reader *reader_for(const struct site *site)
     const struct tracker *tracker = site->tracker;
     for (size_t i = 0; i < tracker->relay.count; i++) {
         struct list_reader *reader = tracker->relay.readers[i];
-        if (strcmp(reader->list.server.text, site->server->address.text) == 0 &&
-            can_hold(tracker_site(tracker, &reader->list.holder)))
+        if (strcmp(reader->server.text, site->server->address.text) == 0 &&
+            can_hold(tracker_site(tracker, &reader->holder)))
             return reader;
     }
     return NULL;
@@ -312,17 +348,21 @@ static struct list_reader *reader_for(const struct site *site)
 
 static void advance_reader(struct list_reader *reader)
 {
-    struct site *site = tracker_site(reader->tracker, &reader->list.server);
-    const struct site *holder = tracker_site(reader->tracker, &reader->list.holder);
+    struct site *site = tracker_site(reader->tracker, &reader->server);
+    const struct site *holder = tracker_site(reader->tracker, &reader->holder);
     if (reader->calls > 0 || !site || !holder || !server_is_up(holder->server))
         return;
     const struct ledger *ledger = site->server->ledger;
-    bool sends =
-        reader->is_read && !is_full(reader) && has_unsent(site) && reader_for(site) == reader;
+    bool has_loss = has_held_loss(site) && reader->listed_losses != ledger->losses.count;
+    bool sends = reader->is_read && (has_loss || (!is_full(reader) && has_unsent(site))) &&
+                 reader_for(site) == reader;
+    bool is_due =
+        reader->size == 0 || clock_now() >= reader->used_at + reader->tracker->map->lease / 16;
     if (sends && !reader->has_item)
         store(reader, holder, VERB_ADD, (struct own_item){.flags = map_random_id()});
-    else if (sends && (reader->size == 0 ||
-                       clock_now() >= reader->used_at + reader->tracker->map->lease / 16))
+    else if (sends && is_due && has_loss)
+        append_loss(reader, site, holder);
+    else if (sends && is_due)
         append_unsent(reader, site, holder);
     else if (reader->size > 0 && ledger->missed.count == 0 && !ledger_has_untold_loss(ledger) &&
              invalidate_is_possible(site->server) && site->server->answering_since)
@@ -335,7 +375,7 @@ static void advance_reader(struct list_reader *reader)
 static void drop_reader(struct tracker *tracker, size_t index)
 {
     struct list_reader *reader = tracker->relay.readers[index];
-    struct site *site = tracker_site(tracker, &reader->list.server);
+    struct site *site = tracker_site(tracker, &reader->server);
     if (site)
         site->relay.sent_stamp = site->relay.listed_stamp =
             site->server->ledger->missed.last_stamp - INT32_MAX / 2;
@@ -345,42 +385,63 @@ static void drop_reader(struct tracker *tracker, size_t index)
         free(reader);
 }
 
+/* NULL unless the map names that address. */
+static const struct site *site_named(const struct tracker *tracker, const char *text)
+{
+    struct address address;
+    const struct site *site =
+        address_parse(&address, text) ? NULL : tracker_site(tracker, &address);
+    return site && site->is_in_map ? site : NULL;
+}
+
+static bool is_named(const struct list_reader *reader)
+{
+    const struct site *site = tracker_site(reader->tracker, &reader->server);
+    const struct site *holder = tracker_site(reader->tracker, &reader->holder);
+    return site && site->is_in_map && holder && holder->is_in_map &&
+           list_index_find(holder, reader->server.text) == reader->id;
+}
+
+static void follow_list(const struct site *holder, const char *server)
+{
+    struct tracker *tracker = holder->tracker;
+    uint32_t id = list_index_find(holder, server);
+    for (size_t i = 0; i < tracker->relay.count; i++)
+        if (tracker->relay.readers[i]->id == id)
+            return;
+    const struct site *site = site_named(tracker, server);
+    if (!site || !id)
+        return;
+    struct list_reader *reader = xmalloc(sizeof *reader);
+    *reader = (struct list_reader){.tracker = tracker,
+                                   .id = id,
+                                   .server = site->server->address,
+                                   .holder = holder->server->address,
+                                   .used_at = clock_now()};
+    tracker->relay.readers = xreallocarray(tracker->relay.readers, tracker->relay.count + 1,
+                                           sizeof(struct list_reader *));
+    tracker->relay.readers[tracker->relay.count++] = reader;
+}
+
 static void match_readers(struct tracker *tracker)
 {
-    const struct map *map = tracker->map;
-    for (size_t i = tracker->relay.count; i > 0; i--) {
-        bool is_named = false;
-        for (size_t j = 0; j < map->list_count; j++)
-            is_named |= map->lists[j].id == tracker->relay.readers[i - 1]->list.id;
-        if (!is_named)
+    for (size_t i = tracker->relay.count; i > 0; i--)
+        if (!is_named(tracker->relay.readers[i - 1]))
             drop_reader(tracker, i - 1);
-    }
-    for (size_t j = 0; j < map->list_count; j++) {
-        bool is_known = false;
-        for (size_t i = 0; i < tracker->relay.count; i++)
-            is_known |= map->lists[j].id == tracker->relay.readers[i]->list.id;
-        if (is_known)
-            continue;
-        struct list_reader *reader = xmalloc(sizeof *reader);
-        *reader =
-            (struct list_reader){.tracker = tracker, .list = map->lists[j], .used_at = clock_now()};
-        tracker->relay.readers = xreallocarray(tracker->relay.readers, tracker->relay.count + 1,
-                                               sizeof(struct list_reader *));
-        tracker->relay.readers[tracker->relay.count++] = reader;
+    FOR_EACH_SITE (tracker) {
+        const char *server;
+        json_t *id;
+        if (site->is_in_map && site->index.lists)
+            json_object_foreach (site->index.lists, server, id)
+                follow_list(site, server);
     }
 }
 
-void relay_tick(struct tracker *tracker)
-{
-    match_readers(tracker);
-    for (size_t i = 0; i < tracker->relay.count; i++)
-        advance_reader(tracker->relay.readers[i]);
-}
-
-static const struct site *choose_holder(const struct site *needy)
+static struct site *choose_holder(const struct site *needy)
 {
     FOR_EACH_SITE (needy->tracker)
-        if (can_hold(site) && site->has_answered && !server_is_same(site->server, needy->server))
+        if (can_hold(site) && site->index.state != INDEX_UNREAD &&
+            !server_is_same(site->server, needy->server))
             return site;
     return NULL;
 }
@@ -394,20 +455,69 @@ static bool has_own_records(struct site *site)
     return batch.count > 0;
 }
 
+/* Where a list for the server is yet to be named, or NULL. */
+static struct site *holder_needed(struct site *site)
+{
+    bool has_loss = has_held_loss(site);
+    struct site *holder =
+        (has_loss || has_unsent(site)) && !reader_for(site) ? choose_holder(site) : NULL;
+    return holder && (has_loss || has_own_records(site)) ? holder : NULL;
+}
+
+static void store_indexes(const struct tracker *tracker)
+{
+    FOR_EACH_SITE (tracker)
+        list_index_store(site);
+}
+
+void relay_tick(struct tracker *tracker)
+{
+    match_readers(tracker);
+    for (size_t i = 0; i < tracker->relay.count; i++)
+        advance_reader(tracker->relay.readers[i]);
+    FOR_EACH_SITE (tracker) {
+        struct site *holder = holder_needed(site);
+        if (holder)
+            list_index_add(holder, site->server->address.text);
+    }
+    store_indexes(tracker);
+}
+
 /* Where the keys do not fit and nobody takes them, the map has to name this proxy instead. */
-static void ask_for_room(struct tracker *tracker, struct site *site)
+static void take_out_if_full(struct tracker *tracker, struct site *site)
 {
     const struct list_reader *reader = reader_for(site);
-    const struct site *holder = choose_holder(site);
-    if (!reader && holder && has_own_records(site))
-        map_add_list(tracker_edit(tracker), &site->server->address, &holder->server->address);
-    tracker->status.has_news |= reader != NULL;
+    tracker->status.has_news |= reader || holder_needed(site);
     if (!reader || !is_full(reader))
         site->relay.full_since = 0;
     else if (!site->relay.full_since)
         site->relay.full_since = clock_now();
-    else if (clock_now() >= site->relay.full_since + tracker->map->lease / 2)
+    else if (clock_now() < site->relay.full_since + tracker->map->lease / 2)
+        return;
+    else if (tracker->is_held_up)
+        ledger_lose_track(site->server->ledger);
+    else
         outage_add_debtor(map_take_out(tracker_edit(tracker), &site->server->address), identity.id);
+}
+
+static void drop_needless_lists(struct tracker *tracker)
+{
+    for (size_t i = 0; i < tracker->relay.count; i++) {
+        const struct list_reader *reader = tracker->relay.readers[i];
+        tracker->status.has_news |= reader->calls > 0 && !reader->is_read;
+        if (reader->is_read && reader->size == 0 &&
+            clock_now() >= reader->used_at + IDLE_LEASES * tracker->map->lease)
+            list_index_remove(tracker_site(tracker, &reader->holder), reader->server.text);
+    }
+    /* A server that has left is cleaned if it ever returns, so what it missed no longer matters. */
+    FOR_EACH_SITE (tracker) {
+        const char *server;
+        json_t *id;
+        json_object_foreach (site->index.lists, server, id)
+            if (site_counts(site) && site->is_in_map && !site_named(tracker, server))
+                list_index_remove(site, server);
+    }
+    store_indexes(tracker);
 }
 
 void relay_amend(struct tracker *tracker)
@@ -415,25 +525,19 @@ void relay_amend(struct tracker *tracker)
     /* Servers may be leaving the map in this very step. */
     if (tracker_next(tracker)->stage != tracker->map->stage)
         return;
-    for (size_t i = 0; i < tracker->relay.count; i++) {
-        const struct list_reader *reader = tracker->relay.readers[i];
-        tracker->status.has_news |= reader->calls > 0 && !reader->is_read;
-        if (reader->is_read && reader->size == 0 &&
-            clock_now() >= reader->used_at + IDLE_LEASES * tracker->map->lease)
-            map_remove_list(tracker_edit(tracker), reader->list.id);
-    }
+    drop_needless_lists(tracker);
     FOR_EACH_SITE (tracker)
         if (has_unsent(site))
-            ask_for_room(tracker, site);
+            take_out_if_full(tracker, site);
 }
 
 bool relay_has_read_all(const struct tracker *tracker)
 {
     for (size_t i = 0; i < tracker->relay.count; i++) {
         const struct list_reader *reader = tracker->relay.readers[i];
-        const struct site *holder = tracker_site(tracker, &reader->list.holder);
+        const struct site *holder = tracker_site(tracker, &reader->holder);
         if (!reader->is_read && holder && !site_fails(holder) &&
-            tracker_site(tracker, &reader->list.server))
+            tracker_site(tracker, &reader->server))
             return false;
     }
     return true;

@@ -2,21 +2,22 @@
  * Passes the keys of failed writes to the other proxies, and to this one's successor, through lists
  * on other servers:
  *
- *   writer    names a list in the map, and appends its records
+ *   writer    names a list in its holder's index, and appends its records
  *   everyone  makes the list's keys its own records, and so stops reading them there
  *   whoever   has deleted them at their server empties the list, and counts its client flags up
  *   writer    sees that, and drops its records
  *
- * A line is the writer's id and the key in base64.
+ * A line is the writer's id and the key in base64. While a claim keeps a loss out of the map, that
+ * is passed on too, with `*` for the key, or `*flush`.
  */
 #pragma once
 
 #include "map/tracker.h"
 
-/* Call often. Reads, fills and empties the lists that the map names. */
+/* Call often. Names, reads, fills and empties the lists. */
 void relay_tick(struct tracker *tracker);
 
-/* After a clean round. Names the lists that are needed, and drops those that are not. */
+/* After a clean round. Drops the lists that are idle, and takes out a server whose list is full. */
 void relay_amend(struct tracker *tracker);
 
 /* Whether it has read each list whose holder answers. */

@@ -7,6 +7,7 @@
 #include "map/change.h"
 #include "map/cleaning.h"
 #include "map/conclusion.h"
+#include "map/list_index.h"
 #include "map/outages.h"
 #include "map/refill.h"
 #include "map/relay.h"
@@ -110,11 +111,12 @@ static void on_map_read(void *context, const struct own_reply *reply)
     site->poll.is_pending = false;
     site->poll.round_trips[0] = site->poll.round_trips[1];
     site->poll.round_trips[1] = clock_now() - site->poll.asked_at;
-    if (reply->result != OWN_FAILED)
+    if (!site->poll.was_admitted)
+        seen_maps_hear(&rounds->conclusion.seen_maps, site->tracker, reply);
+    else if (reply->result != OWN_FAILED)
         seen_maps_note(&rounds->conclusion.seen_maps, site, reply);
     if (rounds->is_running && site->poll.round == rounds->round) {
-        site->poll.has_answered = reply->result != OWN_FAILED;
-        site->has_answered = site->poll.has_answered && site->poll.was_admitted;
+        site->has_answered = reply->result != OWN_FAILED && site->poll.was_admitted;
         rounds->awaited--;
     } else if (rounds->is_running && rounds->awaited == 0) {
         rounds->is_outdated = true; /* it has waited for this one, which can now be asked again */
@@ -132,11 +134,14 @@ static void ask_sites(struct rounds *rounds)
     uint32_t fetched = 0;
     size_t rolls = 0;
     FOR_EACH_SITE (tracker) {
-        bool has_failed = site->poll.round > 0 && !site->poll.has_answered;
-        site->has_answered = site->poll.has_answered = site->roll.has_answered = false;
+        bool has_failed = site->poll.round > 0 && !site->has_answered;
+        site->has_answered = site->roll.has_answered = false;
         if (site->poll.is_pending || site->server->down || !site->server->endpoint_version)
             continue;
-        /* The roll goes first, so that the map's answer ends the site's part in the round. */
+        site->poll.was_admitted = server_is_admitted(site->server);
+        /* The map goes last, so that its answer ends the site's part in the round. */
+        if (site->poll.was_admitted)
+            list_index_poll(site);
         if (site->is_voter && !site->refuses_map && server_is_up(site->server) &&
             rolls < ROLL_SITES) {
             own_read(site->server, roll_key, true, on_roll_read, site_retain(site));
@@ -145,10 +150,9 @@ static void ask_sites(struct rounds *rounds)
         bool with_value =
             site->shows != fetched && seen_maps_lack(&rounds->conclusion.seen_maps, site);
         fetched = with_value && !has_failed ? site->shows : fetched;
-        own_read(site->server, map_key, with_value || site->claim.hash, on_map_read,
-                 site_retain(site));
+        own_read(site->server, map_key, with_value || site->claim.hash || !site->poll.was_admitted,
+                 on_map_read, site_retain(site));
         site->poll.is_pending = true;
-        site->poll.was_admitted = server_is_admitted(site->server);
         site->poll.asked_at = clock_now();
         site->poll.round = rounds->round;
         rounds->awaited++;

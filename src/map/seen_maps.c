@@ -7,6 +7,7 @@
 
 #include "base/alloc.h"
 #include "base/log.h"
+#include "map/list_index.h"
 
 /* In leases: how long a server that refuses the map, or that another pool keeps, is left alone. */
 enum { RETRY_LEASES = 3 };
@@ -72,7 +73,8 @@ void seen_maps_note(struct seen_maps *seen_maps, struct site *site, const struct
         site->refuses_map &= shows == 0;
     }
     site->refuses_map |= reply->result == OWN_REFUSED;
-    site->evictions += site->has_item && !has_item;
+    site->evictions += site->has_item && !has_item && !site->is_flushed;
+    site->is_flushed &= has_item;
     /* The value tells, and not the `cas`, since two addresses may lead to one server. */
     bool has_our_claim = reply->has_value && site->claim.hash &&
                          XXH3_64bits(reply->value.start, reply->value.length) == site->claim.hash;
@@ -88,6 +90,15 @@ void seen_maps_note(struct seen_maps *seen_maps, struct site *site, const struct
     site->lifetime = reply->lifetime;
     if (reply->has_value && seen_maps_lack(seen_maps, site))
         read_map(seen_maps, site, reply->value);
+}
+
+void seen_maps_hear(struct seen_maps *seen_maps, const struct tracker *tracker,
+                    const struct own_reply *reply)
+{
+    enum map_fault fault;
+    bool is_ours = tracker->map && reply->flags - tracker->map->id < MAP_CLAIMS;
+    if (reply->has_value && !is_ours && !find(seen_maps, reply->flags))
+        seen_maps_keep(seen_maps, map_parse(reply->value, &fault));
 }
 
 void seen_maps_keep(struct seen_maps *seen_maps, struct map *map)
@@ -400,6 +411,7 @@ enum verdict seen_maps_judge(const struct seen_maps *seen_maps, struct tracker *
                    seen_maps_claim_on(seen_maps, site) <= tracker->map->step) {
             /* Or it would tell a later proxy that the map still names it. */
             store_map(site, tracker->map, 0, 0);
+            list_index_delete(site);
         }
         site->has_left &= !site->has_answered;
     }

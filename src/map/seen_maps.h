@@ -15,6 +15,13 @@ bool seen_maps_lack(const struct seen_maps *seen_maps, const struct site *site);
 /* Takes in a site's answer to a read of the map's item. */
 void seen_maps_note(struct seen_maps *seen_maps, struct site *site, const struct own_reply *reply);
 
+/*
+ * The same for a server that awaits its check for aliases. It may turn out to be another tenant's,
+ * so it has no vote. But it may have the only copy of the newest map.
+ */
+void seen_maps_hear(struct seen_maps *seen_maps, const struct tracker *tracker,
+                    const struct own_reply *reply);
+
 /* Takes over the tracker's former map, which some servers will still show. */
 void seen_maps_keep(struct seen_maps *seen_maps, struct map *map);
 

@@ -40,6 +40,7 @@ bool site_release(struct site *site)
     if (--site->references > 0)
         return site->tracker != NULL;
     free(site->roll.text);
+    json_decref(site->index.lists);
     free(site);
     return false;
 }

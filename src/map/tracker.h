@@ -17,8 +17,7 @@ struct roll;
 /* The latest read of the map's item there. rounds.c writes it. */
 struct site_poll {
     bool is_pending;
-    bool has_answered; /* in this round */
-    bool was_admitted; /* else it is only heard: see backend/aliases.h */
+    bool was_admitted; /* else its map is only heard: see seen_maps_hear() */
     uint64_t round;
     uint64_t asked_at;
     uint64_t round_trips[2]; /* of the last two answers */
@@ -37,6 +36,16 @@ struct site_roll {
     uint32_t id;       /* or 0 */
     uint64_t since;
     char *text;
+};
+
+/* The index of the lists that it holds. list_index.c writes it. */
+struct site_index {
+    enum { INDEX_UNREAD, INDEX_READ, INDEX_WRITTEN } state;
+    json_t *lists; /* as last read, or NULL */
+    json_t *draft; /* or NULL */
+    bool has_item;
+    uint64_t token;
+    uint64_t asked_at;
 };
 
 /* How far the server's records have been passed on. relay.c writes it. */
@@ -82,6 +91,7 @@ struct site {
     struct site_poll poll;
     struct site_claim claim;
     struct site_roll roll;
+    struct site_index index;
     struct site_relay relay;
     struct site_refill refill;
     struct {
@@ -93,8 +103,9 @@ struct site {
         uint64_t since;
     } joining;
 
-    bool gains_keys;                  /* in the change that is wanted */
-    struct cleaning *gains_cleaning;  /* of the keys that it is to get */
+    bool is_flushed;                 /* by a cleaning, so the next loss of the map is no eviction */
+    bool gains_keys;                 /* in the change that is wanted */
+    struct cleaning *gains_cleaning; /* of the keys that it is to get */
     struct cleaning *outage_cleaning; /* of what it must not serve when it is back in */
 };
 
@@ -132,7 +143,7 @@ struct tracker {
         struct view *view;      /* in which it has just begun one, or NULL */
     } change;
     struct {
-        struct list_reader **readers; /* one for each list that the map names */
+        struct list_reader **readers; /* one for each list that an index names */
         size_t count;
     } relay;
     struct roll *roll;

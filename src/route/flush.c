@@ -151,16 +151,23 @@ static void await_next_round(struct task *task)
         send_round(flush, VERB_FLUSH_ALL, "");
 }
 
+/* With replicas every flush pauses, and clients such as Dalli give up after a second. */
+static uint64_t pause_for(const struct flush *flush, const struct pool *pool)
+{
+    if (pool->config->replicas > 1)
+        return pool->config->lease / 4;
+    return has_copies(flush, pool) ? pool->config->lease : 0;
+}
+
 /* Gives the copies that were fetched before the first round time to land before the second. */
 static void pause_between_rounds(struct flush *flush)
 {
-    uint64_t lease = 0;
+    uint64_t pause = 0;
     FOR_EACH_REACHED (flush)
-        if (has_copies(flush, pool))
-            lease = MAX(lease, pool->config->lease);
+        pause = MAX(pause, pause_for(flush, pool));
     uint64_t deadline = flush->request->call.deadline;
     uint64_t time_left = deadline - MIN(deadline, clock_now());
-    flush->next_round = clock_now() + MIN(lease / 4, time_left / 2);
+    flush->next_round = clock_now() + MIN(pause, time_left / 2);
     wait_then(flush, await_next_round);
 }
 

@@ -61,21 +61,40 @@ __attribute__((noinline)) static void confirm_by_job(struct request *request)
                                   .context = request});
 }
 
+static void record_write(const struct request *request)
+{
+    const struct command *command = &request->command;
+    records_add(request->view, request->server, command, request->call.sent, MISSED_OWN);
+    /* If its name has moved, the machine that it has left may have an alias in use. */
+    if (pool_owner(request->pool, request->call.position)->ledger_id != request->server->ledger->id)
+        unplaced_add(command->space, command->key, command->key_length);
+    else
+        unplaced_add_if_rerouted(request->pool, command);
+}
+
 static inline struct request *record_failure(struct call *call)
 {
     struct request *request = CONTAINER_OF(call, struct request, call);
     if (call->outcome != OUTCOME_ANSWERED && call->outcome != OUTCOME_TOO_OLD &&
-        records_wanted(&request->command)) {
-        records_add(request->view, request->server, &request->command, call->sent, MISSED_OWN);
-        unplaced_add_if_rerouted(request->pool, &request->command);
-    }
+        records_wanted(&request->command))
+        record_write(request);
     return request;
+}
+
+/* A write that the item has kept out is no more than a hit, which needs a lease only to begin. */
+static bool was_kept_out(const struct request *request)
+{
+    enum reply_kind kind = request->call.kind;
+    return kind == REPLY_EXISTS || kind == REPLY_EX ||
+           (request->command.traits & TRAIT_ONLY_CREATES &&
+            (kind == REPLY_NOT_STORED || kind == REPLY_NS));
 }
 
 static inline void finish_direct(struct request *request)
 {
     if (request->command.traits & TRAIT_WRITES &&
-        (!pool_has_lease(request->pool) || ledger_withholds(request->server->ledger)) &&
+        ((!pool_has_lease(request->pool) && !was_kept_out(request)) ||
+         ledger_withholds(request->server->ledger)) &&
         request->call.outcome == OUTCOME_ANSWERED && current_view)
         confirm_by_job(request);
     else

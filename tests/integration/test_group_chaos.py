@@ -19,7 +19,7 @@ from harness import Client, wait_until
 from harness.waiting import PATIENCE
 from history import Actor, Operation, violations
 from test_chaos import server_lines
-from test_map import map_on
+from test_map import lists_on, map_on
 
 POLICIES = {
     "defaults": {},
@@ -176,7 +176,8 @@ class Chaos:
         shown = map_on(self.servers[min(self.lines)])
         return (
             shown.get("stage") in ("stable", "moving")
-            and not shown["outages"] + shown["lists"]
+            and not shown["outages"]
+            and not any(lists_on(self.servers[name]) for name in self.lines)
             and all(routed_to(proxy) == set(self.lines) for proxy in self.proxies)
             and not any(proxy.metric("mcring_missed_writes_bytes") for proxy in self.proxies)
         )

@@ -27,6 +27,10 @@ def map_on(server):
     return json.loads(server.get(MAP) or "{}")
 
 
+def lists_on(server):
+    return json.loads(server.get(f"{MAP}/missed") or "{}")
+
+
 def settle(server):
     """Waits until no change is under way, and every server is in."""
     wait_until(lambda: map_on(server).get("stage") == "stable" and not map_on(server)["outages"])
@@ -130,10 +134,10 @@ def test_failed_writes_outlive_their_proxy(start_proxy, fleet, connect, how):
 
 
 def listed_keys(fleet):
-    by_address = {server.address: server for server in fleet.values()}
     return sum(
-        (by_address[entry["holder"]].get(f"{MAP}/missed/{entry['id']:08x}") or b"").count(b"\n")
-        for entry in map_on(fleet["a"])["lists"]
+        (holder.get(f"{MAP}/missed/{number:08x}") or b"").count(b"\n")
+        for holder in (fleet["a"], fleet["c"])
+        for number in lists_on(holder).values()
     )
 
 

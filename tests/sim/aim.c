@@ -14,6 +14,7 @@ static const struct pattern {
     unsigned kind;
 } patterns[] = {
     {"", "/roll", 0},
+    {"", "/missed ", 0},
     {"mg ", "/missed/", KIND_LIST_READ},
     {"", "/missed/", KIND_LIST_WRITE},
     {"mg mcring:map:default", " v", KIND_MAP_FETCH},

@@ -89,12 +89,13 @@ static void add_overflows(void)
 {
     for (size_t i = 0; i < history.operation_count; i++) {
         const struct operation *write = history.operations[i];
+        uint64_t ended = MIN(write->answered, write->life->until);
         /* A flush that has failed is made up for in the same way. */
         if ((setup.record_bytes || write->action == ACTION_FLUSH) && is_in_doubt(write) &&
-            write->answered < NEVER &&
-            (history_has_delay(~0U, write->sent, write->answered) ||
-             history_has_fault(~0U, write->sent, write->answered)))
-            history_add_overflow(write->sent, write->answered);
+            ended < NEVER &&
+            (history_has_delay(~0U, write->sent, ended) ||
+             history_has_fault(~0U, write->sent, ended)))
+            history_add_overflow(write->sent, ended);
     }
 }
 

@@ -44,9 +44,9 @@ static unsigned homes_of(const struct layout *layout, const struct key *key)
 static void trace_map(const struct map *map)
 {
     struct bytes text = {0};
-    bytes_print(&text, "p%u has map %" PRIu32 ", epoch %" PRIu64 ": %s, %zu lists, flush %" PRIu32,
+    bytes_print(&text, "p%u has map %" PRIu32 ", epoch %" PRIu64 ": %s, flush %" PRIu32,
                 process_current(), map->id, map->epoch, map_stage_names[map->stage],
-                map->list_count, map->flush_count ? map->flushes[0].id : 0);
+                map->flush_count ? map->flushes[0].id : 0);
     for (size_t i = 0; i < map->outage_count; i++) {
         const struct outage *outage = &map->outages[i];
         bytes_print(&text, "; %s is %s, with %zu of %zu debtors confirmed%s", outage->server.text,

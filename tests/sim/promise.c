@@ -128,13 +128,21 @@ static bool has_flush_since(uint64_t instant)
     return false;
 }
 
+static uint64_t flush_pause(void)
+{
+    for (size_t i = 0; i < POOL_COUNT; i++)
+        if (setup.placement.pools[i].replicas > 1)
+            return setup.lease / 4;
+    return MAX(setup.lease / 4, MIN(setup.lease, setup.deadline / 4));
+}
+
 static void note_copy(const struct key *key, unsigned thread, uint64_t sent)
 {
     if (promise.lost_locks & key->bit) {
         trace_event("the promise ends: a copy is stored whose lock was lost");
         history.promise_ends = MIN(history.promise_ends, now());
     }
-    if (now() - sent > setup.lease / 4 && has_flush_since(sent))
+    if (now() - sent > flush_pause() && has_flush_since(sent))
         promise.late_copies[key - history.keys] = (struct late_copy){thread, sent, now(), NEVER};
 }
 

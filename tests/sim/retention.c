@@ -57,7 +57,8 @@ static bool may_be_disowned(const struct operation *witness, struct period perio
 {
     FOR_EACH_FAULT (fault)
         if (fault->kind == FAULT_EVICTION && fault->servers & witness->key->holders &&
-            history.change_count > 0 && period.from <= witness->life->from &&
+            history.change_count > 0 &&
+            (period.from <= witness->life->from || witness->meets_outage) &&
             fault->from <= witness->life->from && witness->life->from <= fault->until)
             return true;
     return false;
@@ -107,7 +108,11 @@ static bool may_have_timed_out(const struct operation *read)
     /* It also fails if it wakes from a freeze, and goes on under a placement that is over. */
     bool hides_failure = read->action == ACTION_READ || read->action == ACTION_TOUCH ||
                          read->result == RESULT_SILENT;
-    if (hides_failure && history.change_count > 0 && has_met_freeze(read))
+    /* Any delay may do that to a write: see confirm.h. */
+    bool is_held_up = has_met_freeze(read) ||
+                      (read->action != ACTION_READ &&
+                       history_has_delay(1U << read->process, read->sent, read->answered));
+    if (hides_failure && history.change_count > 0 && is_held_up)
         return true;
     return read->answered + MILLISECOND >= read->sent + setup.deadline;
 }

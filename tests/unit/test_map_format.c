@@ -39,6 +39,7 @@ static void clean_up(void)
 START_TEST(format_1_is_read)
 {
     ck_assert(map->lineage == 11 && map->step == 12 && map->epoch == 13 && map->id == 14);
+    ck_assert(map->ancestors[0] == 24 && map->ancestors[1] == 25 && map->ancestors[2] == 0);
     ck_assert(map->lease == SECOND && map->longest_lease == 2 * SECOND && map->is_written);
     ck_assert(map->stage == MAP_MOVING && map->change == 15 && map->other_count == 1);
     ck_assert(map->outcome.keys_moved == 16 && map->outcome.keys_lost == 17);
@@ -51,10 +52,6 @@ START_TEST(format_1_is_read)
     ck_assert(out->debtor_count == 2 && out->confirmed == 1);
     ck_assert(out->debtors[0] == 21 && out->debtors[1] == MAP_ANYBODY);
     ck_assert(map->outages[1].is_joining && map->outages[1].is_repaying);
-
-    ck_assert(map->list_count == 1 && map->lists[0].id == 24);
-    ck_assert_str_eq(map->lists[0].server.text, "10.0.0.2:11211");
-    ck_assert_str_eq(map->lists[0].holder.text, "10.0.0.1:11211");
 }
 
 START_TEST(format_1_is_written)
@@ -77,14 +74,14 @@ START_TEST(placements_keep_their_ids)
 
 START_TEST(a_large_map_is_deflated_and_read_again)
 {
-    for (int i = 0; i < 500; i++)
-        map_add_list(map, &map->outages[0].server, &map->outages[1].server);
+    for (uint32_t i = 0; i < 500; i++)
+        map_set_flush(map, (struct delayed_flush){.space = i, .server = UINT32_MAX, .id = 1});
     char *text = map_write(map);
     struct packed_map packed = map_pack(map);
     ck_assert_uint_lt(packed.length, strlen(text) / 2);
     ck_assert_ptr_null(map_parse((struct span){packed.bytes, packed.length - 1}, &fault));
     struct map *again = map_parse((struct span){packed.bytes, packed.length}, &fault);
-    ck_assert(again && again->list_count == map->list_count);
+    ck_assert(again && again->flush_count == map->flush_count);
     map_free(again);
     free(packed.bytes);
     free(text);
