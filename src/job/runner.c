@@ -144,14 +144,15 @@ static void on_locked(struct job *job)
         const struct pool *pool = newest_pool(run);
         bool had_lease = !pool || pool_has_lease(pool);
         job->flushes_seen = pool ? flushes_ended(pool) : 0;
-        targets_find(job, newest_view(run), run->extra, run->deadline.due > 0);
+        /* Before the records, since another reader of the key may be turning it into those. */
         uint32_t stamp;
+        bool is_unplaced = unplaced_find(&job->command, &stamp);
+        targets_find(job, newest_view(run), run->extra, run->deadline.due > 0);
         if (must_wait(run, had_lease)) {
             unlock(job);
             pause_job(job);
             job_then(job, lock);
-        } else if (had_lease && job->pool->term == job->pool->lease->term &&
-                   unplaced_find(&job->command, &stamp)) {
+        } else if (had_lease && job->pool->term == job->pool->lease->term && is_unplaced) {
             record_everywhere(job, true);
             unplaced_remove(&job->command, stamp);
             job_then(job, lock);

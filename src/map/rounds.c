@@ -112,7 +112,7 @@ static void on_map_read(void *context, const struct own_reply *reply)
     site->poll.round_trips[0] = site->poll.round_trips[1];
     site->poll.round_trips[1] = clock_now() - site->poll.asked_at;
     if (!site->poll.was_admitted)
-        seen_maps_hear(&rounds->conclusion.seen_maps, site->tracker, reply);
+        seen_maps_hear(&rounds->conclusion.seen_maps, site, reply);
     else if (reply->result != OWN_FAILED)
         seen_maps_note(&rounds->conclusion.seen_maps, site, reply);
     if (rounds->is_running && site->poll.round == rounds->round) {

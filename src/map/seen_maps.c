@@ -92,12 +92,15 @@ void seen_maps_note(struct seen_maps *seen_maps, struct site *site, const struct
         read_map(seen_maps, site, reply->value);
 }
 
-void seen_maps_hear(struct seen_maps *seen_maps, const struct tracker *tracker,
-                    const struct own_reply *reply)
+void seen_maps_hear(struct seen_maps *seen_maps, struct site *site, const struct own_reply *reply)
 {
+    const struct map *ours = site->tracker->map;
     enum map_fault fault;
-    bool is_ours = tracker->map && reply->flags - tracker->map->id < MAP_CLAIMS;
-    if (reply->has_value && !is_ours && !find(seen_maps, reply->flags))
+    if (!reply->has_value)
+        return;
+    if (ours && reply->flags - ours->id < MAP_CLAIMS)
+        site->server->map.is_trusted = true;
+    else if (!find(seen_maps, reply->flags))
         seen_maps_keep(seen_maps, map_parse(reply->value, &fault));
 }
 

@@ -19,8 +19,7 @@ void seen_maps_note(struct seen_maps *seen_maps, struct site *site, const struct
  * The same for a server that awaits its check for aliases. It may turn out to be another tenant's,
  * so it has no vote. But it may have the only copy of the newest map.
  */
-void seen_maps_hear(struct seen_maps *seen_maps, const struct tracker *tracker,
-                    const struct own_reply *reply);
+void seen_maps_hear(struct seen_maps *seen_maps, struct site *site, const struct own_reply *reply);
 
 /* Takes over the tracker's former map, which some servers will still show. */
 void seen_maps_keep(struct seen_maps *seen_maps, struct map *map);

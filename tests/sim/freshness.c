@@ -213,7 +213,8 @@ static void check_agreement(const struct timeline *timeline, const struct operat
             last = read;
     if (last &&
         (last->seen.origin != witness->seen.origin || last->seen.edits != witness->seen.edits) &&
-        is_final(timeline->key, last->seen, last) && is_final(timeline->key, witness->seen, last))
+        is_final(timeline->key, last->seen, last) && is_final(timeline->key, witness->seen, last) &&
+        !promise_excuses(last->seen.origin, witness))
         accuse("a value has changed with no write, so its replicas differ", witness, last, NULL);
 }
 

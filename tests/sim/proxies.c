@@ -105,6 +105,9 @@ static void send_signal(unsigned process, bool force)
 {
     if (daemon_state(process) == DAEMON_STARTING || daemon_state(process) == DAEMON_SERVING) {
         trace_event("p%u reloads%s", process, force ? ", by force" : "");
+        /* The first map has to stand on this file's servers too. */
+        if (history.epoch == 0)
+            history_add_delay(~0U, 2 * setup.lease);
         daemon_reload(process, setup_write_file(&proxies.files[process], process), force);
     }
 }
