@@ -23,11 +23,18 @@ struct abandoned {
 
 static _Thread_local LIST_HEAD(, abandoned) connections;
 
+static void reset(struct abandoned *connection)
+{
+    if (!connection->readable)
+        return;
+    loop_event_free(&connection->readable);
+    socket_reset(connection->socket);
+}
+
 static void end(struct abandoned *connection)
 {
-    event_free(connection->readable);
+    reset(connection);
     event_free(connection->timer);
-    socket_reset(connection->socket);
     connection->ledger->abandoned.count--;
     LIST_REMOVE(connection, entry);
     free(connection);
@@ -54,6 +61,9 @@ static void on_timer(int socket, short what, void *context)
 {
     (void)socket, (void)what;
     struct abandoned *connection = context;
+    /* Its name has moved. The machine may come back under another, which knows nothing of this. */
+    if (connection->server->ledger != connection->ledger)
+        reset(connection);
     /* A server that answers others has run what reached it, and the reset stops the rest. */
     if (has_had_grace(connection->server, connection->since) ||
         connection->server->map.reached_by_others)

@@ -28,6 +28,9 @@
 #define BUSY_TICK (50 * MILLISECOND)
 #define IDLE_TICK (200 * MILLISECOND)
 
+/* Of servers that are in use. After an upgrade all are due, and clients would wait behind them. */
+enum { RECHECKS_AT_ONCE = 4 };
+
 /* From STEP_ADD on, the server is in the comparison. */
 enum step { STEP_IDLE, STEP_VERSION, STEP_STATS, STEP_ADD, STEP_ADDED, STEP_GET, STEP_GOT, STEPS };
 enum progress { CHECK_DUE, CHECK_TO_COMPARE, CHECK_DONE };
@@ -62,6 +65,7 @@ static struct {
     void (*prepared)(void);
     const struct snapshot *snapshot;
     uint64_t timeout;
+    uint64_t last_began; /* of any check */
     bool has_news; /* for tenancy_review() */
     bool is_outdated;
     char key[SCRATCH_KEY_SIZE];
@@ -171,6 +175,13 @@ static bool can_answer(const struct server *server)
     return server->endpoint_version && (!server->down || server->answering_since);
 }
 
+/* A silent server keeps its turn only for a tick. */
+static bool may_recheck(void)
+{
+    return aliases.at_step[STEP_VERSION] + aliases.at_step[STEP_STATS] < RECHECKS_AT_ONCE ||
+           clock_now() >= aliases.last_began + BUSY_TICK;
+}
+
 /* A new connection may lead to another memcached, so each lost one brings on a new check. */
 static void advance_check(struct alias_check *check)
 {
@@ -201,7 +212,9 @@ static void advance_check(struct alias_check *check)
     if (check->disconnects != disconnects)
         check->progress = CHECK_DUE;
     uint64_t pause = server_is_admitted(server) ? PATIENCE : BUSY_TICK;
-    if (check->progress == CHECK_DUE && !is_silent && (!check->has_failed || waited >= pause)) {
+    if (check->progress == CHECK_DUE && !is_silent && (!check->has_failed || waited >= pause) &&
+        (!server_is_admitted(server) || may_recheck())) {
+        aliases.last_began = clock_now();
         check->disconnects = disconnects;
         check->began = clock_now();
         ask(check, STEP_VERSION, "version\r\n");

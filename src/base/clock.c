@@ -5,7 +5,14 @@ _Thread_local uint64_t clock_cached;
 uint64_t clock_refresh(void)
 {
     struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    clock_gettime(CLOCK_BOOTTIME, &now);
     clock_cached = clock_microseconds(now);
     return clock_cached;
+}
+
+uint64_t clock_for_systemd(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return clock_microseconds(now);
 }

@@ -1,4 +1,7 @@
-/* Monotonic time. Every instant and duration in the program is in microseconds. */
+/*
+ * The time since boot. It runs on while the machine is suspended, so that a lease ends then too.
+ * Every instant and duration in the program is in microseconds.
+ */
 #pragma once
 
 #include <stdint.h>
@@ -12,6 +15,9 @@ extern _Thread_local uint64_t clock_cached;
 
 /* Reads the clock. A callback that needs the time calls this once, at its start. */
 uint64_t clock_refresh(void);
+
+/* For MONOTONIC_USEC, which leaves suspensions out. */
+uint64_t clock_for_systemd(void);
 
 /* The time at this thread's last clock_refresh(). */
 static inline uint64_t clock_now(void)

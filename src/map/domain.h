@@ -59,7 +59,8 @@ struct domain {
     uint64_t term;   /* rises whenever the map routes otherwise; 0 without one */
     struct domain_status status;
 
-    struct tracker *tracker; /* the janitor's */
+    uint64_t inherited_lease; /* when the one from before an upgrade ends, or 0 */
+    struct tracker *tracker;  /* the janitor's */
 };
 
 /* Main thread, while no other runs. Returns an eventfd that domains_notify() makes readable. */

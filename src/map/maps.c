@@ -124,11 +124,12 @@ static struct entry *entry_for(const char *port_pool)
     return entry;
 }
 
-void maps_remember(const char *port_pool, struct map *map)
+void maps_remember(const char *port_pool, struct map *map, uint64_t lease_until)
 {
     struct domain *domain = &entry_for(port_pool)->domain;
     map_free(domain->map);
     domain->map = map;
+    domain->inherited_lease = lease_until;
     domain->lease.term = domain->term = 1;
 }
 

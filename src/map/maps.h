@@ -18,9 +18,10 @@ void maps_stop(void);
 
 /*
  * Before the first maps_want(). Takes over the last map that an earlier process knew. It counts for
- * no more than one on a server. `port_pool` is as in struct domain.
+ * no more than one on a server. `port_pool` is as in struct domain. `lease_until` is 0
+ * unless this process has had a lease on it, before an upgrade.
  */
-void maps_remember(const char *port_pool, struct map *map);
+void maps_remember(const char *port_pool, struct map *map, uint64_t lease_until);
 
 /* The map that maps_remember() was last given for that domain, or NULL. */
 const struct map *maps_remembered(const char *port_pool);

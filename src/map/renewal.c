@@ -79,3 +79,15 @@ void renewal_grant(struct tracker *tracker, uint64_t flush_due)
         lease->is_written = true;
     lease->until[tracker->term % 2] = MIN(tracker->lease_until, flush_due);
 }
+
+void renewal_inherit(struct tracker *tracker)
+{
+    uint64_t until = tracker->domain->inherited_lease;
+    if (clock_now() >= until || !tracker->has_all_sites)
+        return;
+    uint64_t lease = tracker->map->lease;
+    tracker->round_began = until - lease;
+    renewal_grant(tracker, until);
+    /* The clients have been waiting, so they go before the round's new connections. */
+    tracker->next_round = MIN(clock_now() + lease / 16, until - lease / 2);
+}

@@ -9,5 +9,8 @@ void renewal_announce(struct tracker *tracker);
 /* The same, with a lease from the round's start. It ends early if a flush is due before. */
 void renewal_grant(struct tracker *tracker, uint64_t flush_due);
 
+/* For a new tracker. Goes on with the lease from before an upgrade, if that still runs. */
+void renewal_inherit(struct tracker *tracker);
+
 /* Ends the domain's leases now. */
 void renewal_revoke(struct tracker *tracker);

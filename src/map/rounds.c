@@ -11,6 +11,7 @@
 #include "map/outages.h"
 #include "map/refill.h"
 #include "map/relay.h"
+#include "map/renewal.h"
 #include "map/roll.h"
 
 enum {
@@ -256,11 +257,14 @@ void rounds_review(void)
     }
     for (size_t i = 0; current_view && i < current_view->snapshot->part_count; i++) {
         const struct domain_part *part = &current_view->snapshot->parts[i];
-        if (!part->domain->tracker)
+        bool is_new = !part->domain->tracker;
+        if (is_new)
             part->domain->tracker = rounds_new(part->domain);
         struct rounds *rounds = rounds_of(part->domain->tracker);
         tracker_adopt_part(&rounds->tracker, part);
         refill_review(&rounds->tracker);
+        if (is_new)
+            renewal_inherit(&rounds->tracker);
         if (rounds->tracker.map && rounds->tracker.served == rounds->tracker.map->id)
             outages_apply(&rounds->tracker);
         rounds->is_outdated = true;

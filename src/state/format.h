@@ -25,7 +25,7 @@ enum entry_kind {
     ENTRY_SERVER = 5, /* server    ledger    trusted    address, endpoint, access */
     ENTRY_PROXY = 11, /* its id */
     ENTRY_LOSS,       /* ledger    untold    of a flush */
-    ENTRY_MAP,        /*                                the domain's port pool, JSON */
+    ENTRY_MAP,        /*           lease end            the domain's port pool, JSON */
     ENTRY_OLD_COPIES, /*                                see old_release.h */
     ENTRY_MACHINE,    /* server    machine   was ever admitted; it follows its ENTRY_SERVER */
     ENTRY_KIND_END,

@@ -120,7 +120,7 @@ void old_release_remember(const json_t *placements, const struct config *config,
                                                            : (struct delayed_flush){0});
             if (adjust)
                 adjust(map);
-            maps_remember(port_pool, map);
+            maps_remember(port_pool, map, 0);
         }
         json_decref(pools);
     }

@@ -104,20 +104,31 @@ static uint64_t sum_map_ids(const struct snapshot *snapshot)
     return sum;
 }
 
+/* Only a round can tell the next program that a server has another pool's map. */
+static uint64_t lease_to_pass_on(const struct snapshot *snapshot, const struct domain *domain)
+{
+    for (size_t i = 0; i < snapshot->server_count; i++)
+        if (snapshot->servers[i]->map.is_contested)
+            return 0;
+    return domain->lease.until[domain->lease.term % 2];
+}
+
 static void state_maps(const struct snapshot *snapshot, entry_taker *add)
 {
     /* First, so that a map that changes meanwhile is stated again. */
     stated.map_ids = sum_map_ids(snapshot);
     stated.map_bytes = 0;
     for (size_t i = 0; i < snapshot->part_count; i++) {
-        struct map *map = maps_copy(snapshot->parts[i].domain);
+        struct domain *domain = snapshot->parts[i].domain;
+        struct map *map = maps_copy(domain);
         if (!map)
             continue;
         struct encoder out = {0};
         char *text = map_write(map);
-        encode_text(&out, snapshot->parts[i].domain->port_pool);
+        encode_text(&out, domain->port_pool);
         encode_raw(&out, (struct span){text, strlen(text)});
-        add(&(struct entry){ENTRY_MAP, .bytes = encoder_span(&out)});
+        add(&(struct entry){ENTRY_MAP, .first = lease_to_pass_on(snapshot, domain),
+                            .bytes = encoder_span(&out)});
         stated.map_bytes += out.length;
         encoder_free(&out);
         free(text);

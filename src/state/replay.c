@@ -26,6 +26,7 @@ struct stored_server {
 struct stored_map {
     char *port_pool;
     struct map *map;
+    uint64_t lease_until;
 };
 
 static struct {
@@ -108,7 +109,7 @@ static bool read_server(const struct entry *entry)
 static bool read_map(const struct entry *entry)
 {
     struct decoder in = {.rest = entry->bytes};
-    struct stored_map read = {.port_pool = decode_text(&in)};
+    struct stored_map read = {.port_pool = decode_text(&in), .lease_until = entry->first};
     read.map = map_parse(in.rest, &(enum map_fault){0});
     replay.maps = xreallocarray(replay.maps, replay.map_count + 1, sizeof read);
     replay.maps[replay.map_count++] = read;
@@ -177,14 +178,15 @@ static void make_server(struct stored_server *stored)
     encode_raw(&stored->server->access_origin.settings, encoder_span(&stored->access_settings));
 }
 
-bool replay_apply(const struct config *config, uint64_t boot)
+bool replay_apply(const struct config *config, uint64_t boot, bool keeps_leases)
 {
     for (size_t i = 0; i < replay.server_count; i++)
         if (!server_find(&replay.servers[i].address))
             make_server(&replay.servers[i]);
     for (size_t i = 0; i < replay.map_count; i++) {
         if (replay.maps[i].map)
-            maps_remember(replay.maps[i].port_pool, replay.maps[i].map);
+            maps_remember(replay.maps[i].port_pool, replay.maps[i].map,
+                          keeps_leases ? replay.maps[i].lease_until : 0);
         replay.maps[i].map = NULL;
     }
     old_copies_read(replay.old_copies);

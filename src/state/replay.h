@@ -12,9 +12,9 @@ uint32_t replay_proxy_id(void);
 
 /*
  * Makes the servers, and gives the maps to maps_remember(). Returns false if the file is of version
- * 1 and its placement makes no sense. `boot` is this machine's.
+ * 1 and its placement makes no sense. `boot` is this machine's. Only an upgrade `keeps_leases`.
  */
-bool replay_apply(const struct config *config, uint64_t boot);
+bool replay_apply(const struct config *config, uint64_t boot, bool keeps_leases);
 
 /* Lets go of all that was read, the servers too. */
 void replay_end(void);

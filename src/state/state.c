@@ -114,7 +114,8 @@ void state_restore(const struct config *config)
 {
     for (size_t i = 0; i < config->pool_count; i++)
         placement_remember_secret(config->pools[i].placement.hasher.secret);
-    if (!replay_apply(config, state.is_imported ? EXPORT_BOOT : state.boot)) {
+    if (!replay_apply(config, state.is_imported ? EXPORT_BOOT : state.boot,
+                      state.is_imported && state.is_whole)) {
         if (state.is_whole && !state.is_imported)
             set_damaged_journal_aside();
         state.is_whole = false;

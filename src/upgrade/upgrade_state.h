@@ -5,7 +5,7 @@
  * In every version, the environment has MCRING_UPGRADE="STATE PROGRAM": the descriptors of a memfd
  * and of the earlier program. A program that cannot take over runs that one again, and adds its
  * cause as MCRING_UPGRADE_FAILED. The memfd holds the version, each part as counted bytes
- * (protocol/codec.h), and a checksum. Instants are of CLOCK_MONOTONIC, which exec() keeps.
+ * (protocol/codec.h), and a checksum. Instants are as in base/clock.h, whose clock exec() keeps.
  */
 #pragma once
 

@@ -84,18 +84,29 @@ static bool may_lose_list(const struct operation *write)
     return !is_single(unwell);
 }
 
-/* A write that has failed with no fault to blame is still the checker's to find. */
+/* When its proxy was done with it, even if its client had left. */
+static uint64_t end_of(const struct operation *write)
+{
+    uint64_t end = MIN(write->answered, write->life->until);
+    return end < NEVER ? end : write->sent + setup.deadline;
+}
+
+/* A write that has failed with no cause is still the checker's to find. */
+static bool has_cause(const struct operation *write)
+{
+    return history_has_delay(~0U, write->sent, end_of(write)) ||
+           history_has_fault(~0U, write->sent, end_of(write)) ||
+           (write->result == RESULT_FAILED && write->allowed_from >= write->sent + SLACK);
+}
+
 static void add_overflows(void)
 {
     for (size_t i = 0; i < history.operation_count; i++) {
         const struct operation *write = history.operations[i];
-        uint64_t ended = MIN(write->answered, write->life->until);
         /* A flush that has failed is made up for in the same way. */
         if ((setup.record_bytes || write->action == ACTION_FLUSH) && is_in_doubt(write) &&
-            ended < NEVER &&
-            (history_has_delay(~0U, write->sent, ended) ||
-             history_has_fault(~0U, write->sent, ended)))
-            history_add_overflow(write->sent, ended);
+            has_cause(write))
+            history_add_overflow(write->sent, end_of(write));
     }
 }
 

@@ -158,7 +158,7 @@ void history_add_overflow(uint64_t from, uint64_t until)
 void history_begin_life(unsigned process)
 {
     assert(history.life_count < UPHEAVALS_MAX);
-    history.lives[history.life_count++] = (struct life){process, now(), NEVER};
+    history.lives[history.life_count++] = (struct life){process, now(), NEVER, NEVER};
     if (setup.has_state_dir && now() > RUN_START)
         history_add_delay(1U << process, GRACE + setup.lease);
     uint64_t all_well = now();

@@ -51,6 +51,7 @@ struct life {
     unsigned process;
     uint64_t from;
     uint64_t until;
+    uint64_t first_lease; /* or NEVER */
 };
 
 /* One command, or one key of a multiget. */

@@ -100,6 +100,8 @@ static void check_grounds(const struct map *map, uint64_t until)
 void leases_check(const struct map *map, uint64_t until)
 {
     unsigned process = process_current();
+    struct life *life = history_life_of(process);
+    life->first_lease = MIN(life->first_lease, now());
     if (history.promise_ends != NEVER)
         return;
     check_grounds(map, until);
@@ -114,7 +116,7 @@ void leases_check(const struct map *map, uint64_t until)
         leases.previous = leases.newest;
         leases.newest = (struct step){map->step, map->epoch};
     }
-    leases.held[process].life = history_life_of(process);
+    leases.held[process].life = life;
     leases.held[process].step = map->step;
     leases.held[process].until = until;
     for (unsigned i = 0; i < PROXIES_MAX; i++)

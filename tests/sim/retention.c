@@ -59,7 +59,7 @@ static bool may_be_disowned(const struct operation *witness, struct period perio
         if (fault->kind == FAULT_EVICTION && fault->servers & witness->key->holders &&
             history.change_count > 0 &&
             (period.from <= witness->life->from || witness->meets_outage) &&
-            fault->from <= witness->life->from && witness->life->from <= fault->until)
+            fault->from <= witness->life->first_lease && witness->life->from <= fault->until)
             return true;
     return false;
 }

@@ -76,7 +76,7 @@ static uint32_t start_with(uint64_t boot, struct map *first)
     maps_start(base, layout->config, first ? PROXY_ID : id, NULL);
     state_restore(layout->config);
     if (first)
-        maps_remember(NULL, first);
+        maps_remember(NULL, first, 0);
     maps_want(layout, false);
     current = maps_build(NULL);
     state_save_snapshot(current);
