@@ -96,7 +96,7 @@ static void ask(struct keydump *dump, enum step step, const char *line)
 }
 
 /* Leaves `number` alone unless the field is `prefix` and a number. */
-static void take_number(struct span field, const char *prefix, uint64_t *number)
+static inline void take_number(struct span field, const char *prefix, uint64_t *number)
 {
     uint64_t found;
     if (span_starts_with(field, prefix) && text_to_u64(span_after(field, strlen(prefix)), &found))

@@ -32,6 +32,10 @@ static inline bool replica_is_better(const struct layout *layout, const struct p
     const char *zone = layout->config->zone;
     if (command->traits & TRAIT_VERSIONED || replica_is_slow(pool, later->server, earlier->server))
         return false;
-    return replica_is_slow(pool, earlier->server, later->server) ||
-           (replica_is_in_zone(later, zone) && !replica_is_in_zone(earlier, zone));
+    if (replica_is_slow(pool, earlier->server, later->server))
+        return true;
+    /* A miss there would cost the client a repair. */
+    if (earlier->server->map.is_refilling != later->server->map.is_refilling)
+        return earlier->server->map.is_refilling;
+    return replica_is_in_zone(later, zone) && !replica_is_in_zone(earlier, zone);
 }

@@ -48,7 +48,9 @@ static void publish(const struct site *site)
                  server->address.text);
     else if (!is_lacking && server->map.lacks_keys && site->refill.is_replica)
         log_info("server %s is refilled", server->address.text);
-    server->map.refilled_percent = is_lacking ? site->tracker->roll->notes.refilled_percent : 0;
+    const struct roll_notes *notes = &site->tracker->roll->notes;
+    server->map.refilled_percent = is_lacking ? notes->refilled_percent : 0;
+    server->map.is_refilling = is_lacking && notes->waits.count == 0;
     server->map.lacks_keys = is_lacking;
 }
 

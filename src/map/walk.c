@@ -4,6 +4,7 @@
 #include <sys/param.h>
 
 #include "backend/link.h"
+#include "backend/timing.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/loop.h"
@@ -12,6 +13,8 @@
 enum {
     QUEUE_SHARE = 16, /* of memory_limit */
     WAVE_KEYS = 256,  /* relocated at once */
+    SMALL_WAVE_KEYS = 16,
+    ROUND_TRIPS_PER_WAVE = 8,
     WAVE_BYTES = 4 << 20,
     SLOWEST_PACE = 20000, /* keys relocated in a second */
     PASSES_PLANNED = 4,   /* the pace leaves time for this many */
@@ -107,16 +110,23 @@ static void begin_turn(void)
                                                                  .context = turn.walk});
 }
 
-/* Each slice of each server gets an equal part of the time. */
-static void raise_allowance(const struct walk *walk)
+/* In keys a microsecond. Each slice of each server gets an equal part of the time. */
+static double pace_of(const struct walk *walk)
 {
     double slices = (double)SLICE_WHOLE / (double)turn.queue.slice.width;
     double keys = (double)turn.queue.count * slices * walk->server_count;
     double time = (double)walk->pool->config->handover / PASSES_PLANNED;
-    double per_microsecond = MAX(time > 0 ? keys / time : 0, (double)SLOWEST_PACE / SECOND);
-    turn.allowance += per_microsecond * (double)(clock_now() - turn.paced_at);
+    return MAX(time > 0 ? keys / time : 0, (double)SLOWEST_PACE / SECOND);
+}
+
+/* Clients wait behind a wave, so it is no larger than the pace needs while the servers are idle. */
+static unsigned size_wave(double pace)
+{
+    turn.allowance += pace * (double)(clock_now() - turn.paced_at);
     turn.allowance = MIN(turn.allowance, (double)WAVE_KEYS);
     turn.paced_at = clock_now();
+    double needed = pace * ROUND_TRIPS_PER_WAVE * (double)timing_usual_round_trip();
+    return (unsigned)MIN(turn.allowance, MAX(needed, (double)SMALL_WAVE_KEYS));
 }
 
 static void on_paused(struct task *task)
@@ -126,7 +136,6 @@ static void on_paused(struct task *task)
     walks_tick();
 }
 
-/* Clients wait behind a wave, so they are as frequent, and so as small, as the servers allow. */
 static void pause_briefly(void)
 {
     static struct task task = {.run = on_paused};
@@ -141,10 +150,10 @@ static void begin_wave(struct walk *walk)
     walk->share =
         MAX(walk->share, ((double)queue->slice.start + of_slice * (double)queue->slice.width) /
                              (double)SLICE_WHOLE);
-    raise_allowance(walk);
+    unsigned size = size_wave(pace_of(walk));
     struct dumped_key key;
-    for (size_t bytes = 0; turn.allowance >= 1 && turn.jobs < WAVE_KEYS && bytes < WAVE_BYTES &&
-                           key_queue_take(&turn.queue, &key);
+    for (size_t bytes = 0;
+         turn.jobs < size && bytes < WAVE_BYTES && key_queue_take(&turn.queue, &key);
          bytes += key.item_size) {
         turn.allowance--;
         turn.jobs++;

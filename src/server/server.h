@@ -38,6 +38,7 @@ struct map_flags {
 
     /* Only for a replica. See map/refill.h. */
     _Atomic bool lacks_keys;
+    _Atomic bool is_refilling; /* and nothing holds its refill up */
     _Atomic unsigned refilled_percent;
     _Atomic uint32_t judged_boot; /* the boot that those two were worked out for */
     _Atomic uint64_t round_trip;  /* of its latest answers in the janitor's rounds */

@@ -17,26 +17,27 @@ def is_whole(proxy: Proxy) -> bool:
 
 
 def refill(items: int = 1_000_000) -> str:
-    """Each of four servers has half of the keys."""
-    traffic = f"-k {2 * items} -c 16 -s 10 -t 5"
+    """Each of four servers has half of the keys. A refill copies 20,000 items a second."""
+    traffic, seconds = f"-k {2 * items} -c 16 -s 10", items / 20_000
     with ExitStack() as stack:
         servers = [rig.start_server(stack) for _ in range(4)]
         fleet = {f"cache-{number}": server.address for number, server in enumerate(servers)}
         proxy = rig.start_mcring(stack, fleet, pool=REPLICAS, admin=True)
         rig.run_load(proxy, f"-k {2 * items} -f -c 8 -d 64")
-        usual = rig.run_load(proxy, traffic)["p99_us"]
-        before = servers[0].item_count()
+        before = rig.run_load(proxy, f"{traffic} -t 5")["p99_us"]
+        count = servers[0].item_count()
         with rig.pinned(rig.LOAD_CPU):
             servers[0].restart()
-        started, meanwhile = time.monotonic(), []
+        started = time.monotonic()
         proxy.wait_for_log("lacks keys")
+        meanwhile = rig.run_load(proxy, f"{traffic} -t {seconds}")["p99_us"]
         while not is_whole(proxy):
-            meanwhile.append(rig.run_load(proxy, traffic)["p99_us"])
-        seconds, after = time.monotonic() - started, servers[0].item_count()
-    ratios = " ".join(f"{each / usual:.2f}" for each in meanwhile)
+            rig.run_load(proxy, f"{traffic} -t 1")
+        took, refilled = time.monotonic() - started, servers[0].item_count()
+        after = rig.run_load(proxy, f"{traffic} -t 5")["p99_us"]
     return (
-        f"{after} of {before} items in {seconds:.0f} s; "
-        f"p99 {usual:.0f} us before, and that times {ratios} in each 5 s of it"
+        f"{refilled} of {count} items in {took:.0f} s; p99 {meanwhile:.0f} us in the first "
+        f"{seconds:.0f} s, against {before:.0f} before and {after:.0f} after"
     )
 
 
