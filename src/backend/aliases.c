@@ -66,7 +66,7 @@ static struct {
     const struct snapshot *snapshot;
     uint64_t timeout;
     uint64_t last_began; /* of any check */
-    bool has_news; /* for tenancy_review() */
+    bool has_news;       /* for tenancy_review() */
     bool is_outdated;
     char key[SCRATCH_KEY_SIZE];
     size_t at_step[STEPS]; /* how many checks; STEP_IDLE's means nothing */

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from grouping import read_all, write_all
 from harness import MCRING, ROOT, run_mcring, wait_until
+from lateness import too_late
 from outages import Relay, bring_back, take_out
 from resizing import SlowPath, answers_soon, holders, numbered
 
@@ -119,6 +120,17 @@ def test_every_proxy_shows_a_refill_and_another_takes_it_over(start_proxy, start
     assert_replicated(fleet, ITEMS)
     assert other.metric("mcring_server_refilled_ratio", server="a") == 1
     assert status(other).returncode == 0
+
+
+def test_reads_keep_off_a_replica_that_is_being_refilled(start, fleet, cleanup):
+    ways = {name: cleanup.enter_context(SlowPath(fleet[name])) for name in "bc"}
+    proxy = start(fleet | ways)
+    holds = [way.hold("lru_crawler metadump") for way in ways.values()]
+    fleet["a"].restart()
+    wait_until(lambda: any(hold.reached.is_set() for hold in holds), "a listing")
+    assert read_all(proxy, ITEMS) == ITEMS
+    if read_all(fleet["a"], ITEMS):
+        too_late("the other replicas seemed slow")
 
 
 def port(proxy):

@@ -11,10 +11,13 @@ from pathlib import Path
 import pytest
 from busy import BusyLoad
 from grouping import read_all, reload, write_all
+from lateness import too_late
 from outages import Relay, bring_back, flush_later, take_out
 from resizing import (
     HANDOVER,
     NO_HANDOVER,
+    SlowPath,
+    answers_soon,
     outcome,
     pick,
     progress,
@@ -176,6 +179,27 @@ def test_requests_that_wait_for_memory_go_on(start_proxy, fleet, start_load, pro
         upgrade(proxy)
     result = crowd.result()
     assert result["requests"] > 0 == result["errors"] == result["wrong"] == result["misses"]
+
+
+def test_the_lease_goes_on_and_ends_in_its_time(start_proxy, fleet, connect, cleanup):
+    path = cleanup.enter_context(SlowPath(fleet["a"]))
+    proxy = start_proxy({"a": path}, pool=PATIENT, lease="3s")
+    client = connect(proxy)
+    assert client.set("k", "v") == b"STORED"
+    wait_until(lambda: map_on(fleet["a"])["written"])
+    first_round = path.hold("^ms mcring:absent:", sees_locks=True)
+    upgrade(proxy)
+    first_round.wait()
+
+    def is_served():
+        client.send("get k\r\n")
+        return answers_soon(client) and client.read_values() == [(b"k", b"v")]
+
+    if not is_served():
+        too_late("the lease was over before the first request")
+    wait_until(lambda: not is_served(), "the lease to end")
+    first_round.release()
+    assert client.read_values() == [(b"k", b"v")]
 
 
 @with_and_without_state

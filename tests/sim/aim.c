@@ -15,6 +15,7 @@ static const struct pattern {
 } patterns[] = {
     {"", "/roll", 0},
     {"", "/missed ", 0},
+    {"add ", "/alias/", KIND_ALIAS_CHECK | KIND_WRITE},
     {"mg ", "/missed/", KIND_LIST_READ},
     {"", "/missed/", KIND_LIST_WRITE},
     {"mg mcring:map:default", " v", KIND_MAP_FETCH},

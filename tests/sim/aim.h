@@ -21,6 +21,7 @@ enum command_kind {
     KIND_COPY = 1 << 12,
     KIND_DELETE = 1 << 13,
     KIND_WRITE = 1 << 14,
+    KIND_ALIAS_CHECK = 1 << 15,
 };
 
 /* A connection on which a server is about to run a command. */

@@ -16,7 +16,9 @@ static bool is_single(unsigned servers)
 
 static bool falls_in(const struct fault *fault, uint64_t from, uint64_t until)
 {
-    return fault->from <= until && fault->reached >= from;
+    /* An overflow or a thinning costs clients' items, and keeps no proxy from any server. */
+    bool is_outage = fault->kind != FAULT_SERVER || fault->servers != ~0U;
+    return is_outage && fault->from <= until && fault->reached >= from;
 }
 
 /* Whether the writer runs, and reaches some server other than the one that has missed the write. */

@@ -6,6 +6,7 @@
 #include "actors.h"
 #include "aim.h"
 #include "base/alloc.h"
+#include "daemon.h"
 #include "faults.h"
 #include "globals.h"
 #include "history.h"
@@ -190,7 +191,8 @@ static void play_slow_copy(void)
 {
     call_for_copies();
     bool is_brief = one_in(3); /* enough to land between the two rounds of a flush */
-    uint64_t duration = setup.lease / (is_brief ? 6 : random_between(2, 3));
+    bool pauses_long = setup.placement.pools[0].replicas == 1;
+    uint64_t duration = setup.lease / (is_brief && !pauses_long ? 6 : random_between(2, 3));
     if (!catch_command(KIND_COPY, 0, duration))
         return;
     uint64_t lands = now() + duration;
@@ -648,6 +650,15 @@ static void play_unrecorded_late_write(void)
     run_leases(2);
 }
 
+static void check_lease_is_kept(unsigned process, unsigned leases)
+{
+    for (unsigned i = 0; i < 8 * leases; i++) {
+        scheduler_run_for(setup.lease / 8);
+        if (!daemon_has_lease(process))
+            verdict_fail(NULL, "a claim has cost another proxy its lease");
+    }
+}
+
 /* Holds up the map that the first proxy posts, on every server. */
 static uint64_t on_map_store(const struct moment *moment)
 {
@@ -680,6 +691,95 @@ static void play_rival_losses(void)
     aim_for(0, 0, NULL);
     proxies_freeze(1, 1U << (setup.workers + 1), 5 * setup.lease);
     run_until(faults_end() + PROBE_TIME + SPREADING_TIME);
+}
+
+/* Both proxies amend the map. One is late, and finds the other's amendment under a claim. */
+static void play_late_amendment(void)
+{
+    unsigned server = any_home();
+    history_add_delay(~0U, setup.lease);
+    aim_for(KIND_MAP_STORE, 0, on_map_store);
+    fault_shut_out(~0U, server, 4 * setup.lease);
+    write_through(1);
+    write_through(2);
+    aim_for(0, 0, NULL);
+    scheduler_run_for(setup.lease / 8);
+    proxies_freeze(1, 1U << (setup.workers + 1), 5 * setup.lease);
+    check_lease_is_kept(0, 2);
+}
+
+/* A claim reaches one server, and its proxy dies. The other amends the map without that server. */
+static void play_hidden_claim(void)
+{
+    reload_with_other_servers();
+    if (!catch_command(KIND_MAP_STORE, 0, 0))
+        return;
+    unsigned claimer = scene.caught.process;
+    for (unsigned server = 0; server < SERVER_COUNT; server++)
+        if (history.servers >> server & 1)
+            fault_shut_out(server == scene.caught.server ? the_others() : 1U << claimer, server,
+                           setup.lease / 8);
+    scheduler_run_for(1);
+    proxies_come_or_go(claimer);
+    write_through(the_others());
+    const struct life *other = history_life_of(1 - claimer);
+    if (other->from == RUN_START && other->until == NEVER) /* a reload may be a restart */
+        check_lease_is_kept(1 - claimer, 3);
+}
+
+/* A write fails while the last process's claim holds up the map. Its proxy lives for a second. */
+static void play_failure_under_claim(void)
+{
+    unsigned server = any_home();
+    reload_with_other_servers();
+    if (!catch_command(KIND_MAP_STORE, 0, 0))
+        return;
+    scheduler_run_for(5 * MILLISECOND);
+    proxies_come_or_go(0);
+    scheduler_run_for(setup.lease / 8);
+    actors_connect();
+    fault_shut_out(1, server, SECOND + setup.lease / 4);
+    write_through(1);
+    scheduler_run_for(SECOND + setup.lease / 8);
+    proxies_come_or_go(0);
+    run_until(faults_end() + PROBE_TIME + SPREADING_TIME);
+    actors_connect();
+}
+
+/* A start finds a server with an old map, while those with the newest await their alias check. */
+static void play_late_admission(void)
+{
+    unsigned server = any_home();
+    /* It is then another process than the rest, and is admitted without a comparison. */
+    fault_strike_with(machine_restart, server, MILLISECOND);
+    proxies_await_rest();
+    fault_shut_out(1, server, 12 * setup.lease);
+    reload_with_other_distribution(0);
+    write_through(1);
+    run_until(faults_end() - MILLISECOND);
+    proxies_freeze(0, ~0U, 2 * MILLISECOND);
+    run_until(faults_end());
+    proxies_come_or_go(0);
+    if (catch_command(KIND_ALIAS_CHECK, 0, 2 * setup.lease))
+        history_add_delay(~0U, 3 * setup.lease);
+    run_leases(3);
+    actors_connect();
+}
+
+/* While all old servers are away, a claim goes to the new ones. It is still there for the change.
+ */
+static void play_claim_on_new_servers(void)
+{
+    unsigned before = setup.placement.pools[0].nodes;
+    reload_with_other_servers();
+    if (!catch_command(KIND_MAP_STORE, 0, 0))
+        return;
+    scheduler_run_for(random_between(setup.lease / 8, setup.lease / 2));
+    for (; before; before &= before - 1)
+        fault_shut_out(~0U, (unsigned)__builtin_ctz(before),
+                       random_between(setup.lease, 2 * setup.lease));
+    write_through(~0U);
+    proxies_await_rest();
 }
 
 /* A server goes out and comes back, twice. */
@@ -913,6 +1013,21 @@ static const struct script scripts[] = {
      1, 1, .timeout = SHORT, .record_bytes = 1, .key_count = 1, .is_alone = true},
     {"rival-losses", play_rival_losses, HAZARD_PARTITIONS | HAZARD_FULL_RECORDS, 1, 1,
      .timeout = SHORT, .record_bytes = 1, .key_count = 4, .fewest_servers = 3},
+    {"late-amendment", play_late_amendment, HAZARD_OUTAGES | HAZARD_FREEZES | HAZARD_FULL_RECORDS,
+     1, 1, .timeout = SHORT, .record_bytes = 1, .key_count = 4, .fewest_servers = 3},
+    {"hidden-claim", play_hidden_claim,
+     HAZARD_CHANGES | HAZARD_PARTITIONS | HAZARD_KILLS | HAZARD_FULL_RECORDS, 1, 1,
+     .timeout = SHORT, .lease = SECOND, .record_bytes = 1, .key_count = 4, .fewest_servers = 3},
+    {"list-under-claim", play_failure_under_claim,
+     HAZARD_CHANGES | HAZARD_PARTITIONS | HAZARD_KILLS, 1, 1, .timeout = SHORT, .lease = SECOND,
+     .fewest_servers = 3, .is_alone = true},
+    {"loss-under-claim", play_failure_under_claim,
+     HAZARD_CHANGES | HAZARD_PARTITIONS | HAZARD_KILLS | HAZARD_FULL_RECORDS, 1, 1,
+     .timeout = SHORT, .lease = SECOND, .record_bytes = 1, .fewest_servers = 3, .is_alone = true},
+    {"late-admission", play_late_admission, HAZARD_CHANGES | HAZARD_OUTAGES | HAZARD_KILLS, 2, 2,
+     .timeout = SHORT, .fewest_servers = 3, .is_alone = true},
+    {"claim-on-new-servers", play_claim_on_new_servers, HAZARD_CHANGES | HAZARD_OUTAGES, 1, 1,
+     .timeout = SHORT, .lease = SECOND, .is_alone = true},
     {"stand-ins", play_outages, HAZARD_OUTAGES | HAZARD_FREEZES | HAZARD_FAILOVER, 1, 2,
      .timeout = SHORT},
     {"outages", play_outages, HAZARD_OUTAGES | HAZARD_FREEZES | HAZARD_KILLS, 2, 2,
