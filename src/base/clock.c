@@ -10,7 +10,7 @@ uint64_t clock_refresh(void)
     return clock_cached;
 }
 
-uint64_t clock_for_systemd(void)
+uint64_t clock_monotonic(void)
 {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);

@@ -16,8 +16,8 @@ extern _Thread_local uint64_t clock_cached;
 /* Reads the clock. A callback that needs the time calls this once, at its start. */
 uint64_t clock_refresh(void);
 
-/* For MONOTONIC_USEC, which leaves suspensions out. */
-uint64_t clock_for_systemd(void);
+/* The clock that leaves suspensions out. systemd goes by it, as did release 0.2.0. */
+uint64_t clock_monotonic(void);
 
 /* The time at this thread's last clock_refresh(). */
 static inline uint64_t clock_now(void)

@@ -50,7 +50,7 @@ static void on_ring(int timer, short what, void *context)
 /* False while the process is out of descriptors. */
 static bool has_fine_timer(void)
 {
-    int timer = naps.ring ? -1 : timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
+    int timer = naps.ring ? -1 : timerfd_create(CLOCK_BOOTTIME, TFD_NONBLOCK | TFD_CLOEXEC);
     if (timer >= 0) {
         TAILQ_INIT(&naps.queue);
         naps.ring = loop_event(timer, EV_READ | EV_PERSIST, on_ring, NULL);

@@ -204,7 +204,7 @@ static void on_names_ready(void)
 /* `config` is NULL if the file was refused. */
 static void proceed(struct config *config)
 {
-    sd_notifyf(0, "RELOADING=1\nMONOTONIC_USEC=%" PRIu64, clock_for_systemd());
+    sd_notifyf(0, "RELOADING=1\nMONOTONIC_USEC=%" PRIu64, clock_monotonic());
     reload.config = config;
     if (prepare()) {
         dns_prepare(reload.config, on_names_ready);

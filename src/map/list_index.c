@@ -67,6 +67,7 @@ static void on_stored(void *context, const struct own_reply *reply)
     struct site *holder = context;
     if (!site_release(holder))
         return;
+    holder->index.is_refused = reply->result == OWN_REFUSED;
     if (reply->result == OWN_YES || reply->result == OWN_NO)
         read_index(holder);
     else

@@ -99,7 +99,9 @@ bool outages_lack_loss(const struct site *site)
     if (!ledger_has_untold_loss(ledger))
         return false;
     const struct outage *outage = map_outage(site->tracker->map, &site->server->address);
-    return !covers_losses(outage, ledger) || outage->is_repaying;
+    bool was_posted =
+        outage && outage->id == site->loss.outage && site->loss.count == ledger->losses.count;
+    return !covers_losses(outage, ledger) || (outage->is_repaying && !was_posted);
 }
 
 /* An amendment can be lost with its item, so a loss is told only once a step has followed. */

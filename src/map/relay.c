@@ -385,13 +385,13 @@ static void drop_reader(struct tracker *tracker, size_t index)
         free(reader);
 }
 
-/* NULL unless the map names that address. */
+/* NULL unless the map names that address, as it is spelt. */
 static const struct site *site_named(const struct tracker *tracker, const char *text)
 {
     struct address address;
     const struct site *site =
         address_parse(&address, text) ? NULL : tracker_site(tracker, &address);
-    return site && site->is_in_map ? site : NULL;
+    return site && site->is_in_map && strcmp(address.text, text) == 0 ? site : NULL;
 }
 
 static bool is_named(const struct list_reader *reader)
@@ -437,13 +437,15 @@ static void match_readers(struct tracker *tracker)
     }
 }
 
+/* One that has refused its index is the last resort. */
 static struct site *choose_holder(const struct site *needy)
 {
+    struct site *chosen = NULL;
     FOR_EACH_SITE (needy->tracker)
-        if (can_hold(site) && site->index.state != INDEX_UNREAD &&
-            !server_is_same(site->server, needy->server))
-            return site;
-    return NULL;
+        if ((!chosen || (chosen->index.is_refused && !site->index.is_refused)) && can_hold(site) &&
+            site->index.state != INDEX_UNREAD && !server_is_same(site->server, needy->server))
+            chosen = site;
+    return chosen;
 }
 
 static bool has_own_records(struct site *site)
@@ -487,8 +489,9 @@ void relay_tick(struct tracker *tracker)
 static void take_out_if_full(struct tracker *tracker, struct site *site)
 {
     const struct list_reader *reader = reader_for(site);
-    tracker->status.has_news |= reader || holder_needed(site);
-    if (!reader || !is_full(reader))
+    const struct site *holder = holder_needed(site);
+    tracker->status.has_news |= reader || holder;
+    if (reader ? !is_full(reader) : !holder || !holder->index.is_refused)
         site->relay.full_since = 0;
     else if (!site->relay.full_since)
         site->relay.full_since = clock_now();

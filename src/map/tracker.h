@@ -41,8 +41,9 @@ struct site_roll {
 /* The index of the lists that it holds. list_index.c writes it. */
 struct site_index {
     enum { INDEX_UNREAD, INDEX_READ, INDEX_WRITTEN } state;
-    json_t *lists; /* as last read, or NULL */
-    json_t *draft; /* or NULL */
+    json_t *lists;   /* as last read, or NULL */
+    json_t *draft;   /* or NULL */
+    bool is_refused; /* the server would not store the last one */
     bool has_item;
     uint64_t token;
     uint64_t asked_at;

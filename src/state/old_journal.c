@@ -383,8 +383,10 @@ static void restore_ledger(struct server *server)
 bool old_journal_apply(const struct config *config, uint64_t boot)
 {
     /* Within one boot the monotonic clock runs on, whatever is done to the time of day. */
+    uint64_t monotonic = clock_monotonic();
     uint64_t epoch = (uint64_t)time(NULL) * SECOND - clock_refresh();
-    old.clock_shift = boot != 0 && old.seal.boot == boot ? 0 : old.seal.epoch - epoch;
+    old.clock_shift =
+        boot != 0 && old.seal.boot == boot ? clock_now() - monotonic : old.seal.epoch - epoch;
     in->rest = encoder_span(&old.snapshot);
     size_t server_count = decode_count(in);
     skip_numbers(server_count);

@@ -310,7 +310,7 @@ void upgrade_request(void)
     } else if (!upgrade.setup.base) {
         upgrade.is_due = true;
     } else if (upgrade.checks == 0) { /* else that one notices if anything has changed */
-        sd_notifyf(0, "RELOADING=1\nMONOTONIC_USEC=%" PRIu64, clock_for_systemd());
+        sd_notifyf(0, "RELOADING=1\nMONOTONIC_USEC=%" PRIu64, clock_monotonic());
         upgrade.requested_at = clock_refresh();
         check();
     }

@@ -123,7 +123,7 @@ def test_failed_writes_outlive_their_proxy(start_proxy, fleet, connect, how):
     proxy.wait_for_log("is down")
     fail_writes(client, failed)
     if how == "kill":
-        wait_until(lambda: listed_keys(fleet) > len(failed))
+        wait_until(lambda: listed_keys(fleet["a"], fleet["c"]) > len(failed))
     getattr(proxy, how)()
     proxy.start()
     fleet["b"].thaw()
@@ -133,10 +133,10 @@ def test_failed_writes_outlive_their_proxy(start_proxy, fleet, connect, how):
     assert not client.get_many(failed)
 
 
-def listed_keys(fleet):
+def listed_keys(*holders):
     return sum(
         (holder.get(f"{MAP}/missed/{number:08x}") or b"").count(b"\n")
-        for holder in (fleet["a"], fleet["c"])
+        for holder in holders
         for number in lists_on(holder).values()
     )
 
@@ -436,6 +436,39 @@ def test_a_full_server_holds_up_no_change(start_proxy, start_memcached, connect)
             pass
     proxy.reload({**servers, "c": start_memcached()})
     assert proxy.log.count("does not store the map") < 5
+
+
+def test_a_failed_write_that_no_list_has_room_for_takes_its_server_out(
+    start_proxy, start_memcached, connect
+):
+    servers = {"a": start_memcached("-M", "-m", "2", "-I", "512k"), "b": start_memcached()}
+    proxy = start_proxy(servers)
+    client, [key] = connect(proxy), proxy.keys_on("b")
+    client.set(key, "old")
+    wait_until(lambda: map_on(servers["a"]).get("written"))
+    direct, numbers = connect(servers["a"]), itertools.count()
+    for length in range(10, 70, 10):
+        while direct.set(f"filler{next(numbers):012}", "x" * length) == b"STORED":
+            pass
+    servers["b"].kill()
+    fail_writes(client, [key])
+    [outage] = wait_until(lambda: map_on(servers["a"])["outages"])
+    assert outage["server"] == servers["b"].address and not lists_on(servers["a"])
+
+
+@pytest.mark.parametrize("index", ["no JSON", "[1]", '{"nowhere": 1}', '{"ADDRESS": 1, "0": "x"}'])
+def test_a_damaged_index_of_lists_is_replaced(start_proxy, fleet, connect, index):
+    proxy = start_proxy(fleet)
+    host, port = fleet["b"].address.split(":")
+    for server in fleet.values():
+        connect(server).set(f"{MAP}/missed", index.replace("ADDRESS", f"{host}:0{port}"))
+    restart(proxy)
+    client, [key] = connect(proxy), proxy.keys_on("b")
+    assert client.set(key, "old") == b"STORED"
+    fleet["b"].kill()
+    fail_writes(client, [key])
+    indexes = [fleet["a"], fleet["c"]]
+    wait_until(lambda: any(fleet["b"].address.encode() in i.get(f"{MAP}/missed") for i in indexes))
 
 
 def test_a_restart_without_the_previous_hash_key_serves(start_proxy, fleet, connect):

@@ -98,7 +98,7 @@ def test_a_proxy_that_ends_after_one_failed_write_costs_one_key(start, fleet, wa
     wait_for_health(lonely, "c", up=False)
     assert not store_all(lonely, pick(NEW, [key]))
     if end == "kill":
-        wait_until(lambda: listed_keys(fleet), "the key to be passed on")
+        wait_until(lambda: listed_keys(fleet["a"], fleet["b"]), "the key to be passed on")
     getattr(lonely, end)()
     way.mend()
     wait_until(lambda: read_all(other, OLD) == pick(OLD, OLD.keys() - {key}), "all but that key")
