@@ -258,7 +258,7 @@ static bool read_once(struct link *link)
     if (matcher->awaited.head != first) {
         timing_restart(&link->timing, matcher->awaited.head);
         if (!batch_is_empty(&link->batch))
-            loop_defer(&link->flush);
+            loop_defer_first(&link->flush);
     }
     deliver_replies(link);
     if (!in_step)
@@ -495,7 +495,7 @@ void link_send(struct server *server, struct call *call)
     if (call->deadline)
         timing_wake_by(&lane->link->timing, call->deadline);
     batch_add(&lane->link->batch, call);
-    loop_defer(&lane->link->flush);
+    loop_defer_first(&lane->link->flush); /* the server then works while clients get replies */
 }
 
 bool links_take_backlog(void)

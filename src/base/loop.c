@@ -15,6 +15,7 @@ struct loop {
     unsigned index;
     struct event_base *base;
     struct task_queue deferred;
+    bool runs_deferred;
     char *scratch;
 
     int wakeup;
@@ -167,10 +168,12 @@ struct event_base *loop_base(void)
 
 static void run_deferred(void)
 {
+    current->runs_deferred = true;
     for (struct task *task; (task = TAILQ_FIRST(&current->deferred));) {
         loop_cancel(task);
         task->run(task);
     }
+    current->runs_deferred = false;
 }
 
 void loop_run_pass(void)
@@ -194,6 +197,16 @@ void loop_defer(struct task *task)
     if (!task->deferred) {
         task->deferred = true;
         TAILQ_INSERT_TAIL(&current->deferred, task, entry);
+    }
+}
+
+void loop_defer_first(struct task *task)
+{
+    if (task->deferred || current->runs_deferred) {
+        loop_defer(task);
+    } else {
+        task->deferred = true;
+        TAILQ_INSERT_HEAD(&current->deferred, task, entry);
     }
 }
 

@@ -55,6 +55,9 @@ bool loop_try_pass(void);
 
 /* Runs `task` at the end of this pass, once however often it is asked for. */
 void loop_defer(struct task *task);
+
+/* The same, but ahead of the others, unless those have begun to run. */
+void loop_defer_first(struct task *task);
 void loop_cancel(struct task *task);
 
 /* A buffer of LOOP_SCRATCH_SIZE bytes that any callback may read a socket into. */
