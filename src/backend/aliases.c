@@ -199,8 +199,9 @@ static void advance_check(struct alias_check *check)
     uint64_t waited = clock_now() - check->step_began;
     if (check->step != STEP_IDLE) {
         /* The dial gets a time-out of its own. */
+        uint64_t patience = (check->step == STEP_VERSION ? 2 : 1) * aliases.timeout;
         if (check->step == STEP_ADDED || check->step == STEP_GOT ||
-            (waited < 2 * aliases.timeout && !is_silent))
+            (waited < patience && !is_silent))
             return;
         if (check->step == STEP_STATS && check->has_failed && !is_silent)
             take_process(check, (struct process){0});

@@ -54,9 +54,6 @@ static void record(struct target *target, const struct command *command, bool se
 {
     const struct job *job = target->job;
     target->dirty = true;
-    /* Its name has moved meanwhile, and the machine that it has left may have an alias in use. */
-    if (target->ledger != target->server->ledger)
-        ledger_lose_track(target->ledger);
     target->is_behind |= !job->repair.is_under_way;
     records_add(job->view, target->server, command, sent, MISSED_LOCAL);
 }

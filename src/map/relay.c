@@ -497,7 +497,7 @@ static void take_out_if_full(struct tracker *tracker, struct site *site)
         site->relay.full_since = clock_now();
     else if (clock_now() < site->relay.full_since + tracker->map->lease / 2)
         return;
-    else if (tracker->is_held_up)
+    else if (tracker->is_held_up && reader && !reader->is_refused)
         ledger_lose_track(site->server->ledger);
     else
         outage_add_debtor(map_take_out(tracker_edit(tracker), &site->server->address), identity.id);

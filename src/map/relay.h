@@ -24,8 +24,8 @@ void relay_amend(struct tracker *tracker);
 bool relay_has_read_all(const struct tracker *tracker);
 
 /*
- * For a proxy that may have missed stages. Adds its failed writes that no list has to
- * job/unplaced.h.
+ * For when keys get other servers, to which the other proxies may copy old values. Adds the failed
+ * writes that no list has to job/unplaced.h.
  */
 void relay_unplace_unlisted(const struct tracker *tracker);
 

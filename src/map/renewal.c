@@ -37,11 +37,12 @@ void renewal_announce(struct tracker *tracker)
         domain->lease.term = ++tracker->term;
         tracker->term_began = clock_now();
         domain->lease.until[tracker->term % 2] = 0;
-        if (!tracker_has_lease(tracker) && !(former && map_routes_alike(former, tracker->map))) {
-            if (former && has_untold_overflow(tracker))
-                domain->lease.has_unplaced_loss = true;
+        bool may_have_missed_stages =
+            !tracker_has_lease(tracker) && !(former && map_routes_alike(former, tracker->map));
+        if (may_have_missed_stages && former && has_untold_overflow(tracker))
+            domain->lease.has_unplaced_loss = true;
+        if (may_have_missed_stages || tracker->map->stage == MAP_LEARNING)
             relay_unplace_unlisted(tracker);
-        }
     }
     struct map *copy = map_copy(tracker->map);
     pthread_mutex_lock(&domain->mutex);

@@ -349,8 +349,8 @@ static enum verdict supply(const struct seen_maps *seen_maps, struct site *site,
     enum showing showing = showing_of(seen_maps, site);
     if (showing == SHOWS_OURS) {
         /* Only a store that succeeds shows that it has room again. */
-        if (site->refuses_map && site->shows == map->id)
-            store_map(site, map, 0, lifetime);
+        if (site->refuses_map)
+            store_map(site, map, seen_maps_claim_on(seen_maps, site), lifetime);
         site->evictions = clock_now() >= site->since + map->lease ? 0 : site->evictions;
         return VERDICT_CLEAN;
     }

@@ -245,6 +245,9 @@ void server_set_endpoint(struct server *server, const struct endpoint *endpoint)
         return;
     server_set_admission(server, ADMISSION_SOON);
     server->admitted_at = 0;
+    /* A write that is under way for the name and an alias may reach neither, or only one. */
+    if (count_users(server->ledger) > 1)
+        ledger_lose_track(server->ledger);
     /* The machine that a name moves to has missed every write under that name. */
     if (server->endpoint_version)
         leave_aliases(server, true);

@@ -10,10 +10,24 @@
 
 #define TURN (10 * MILLISECOND)
 
+/* Nothing is served from when a delayed flush is due until each server has taken or missed it. */
+static bool meets_due_flush(const struct operation *operation)
+{
+    for (size_t i = 0; i < operation->id; i++) {
+        const struct operation *flush = history.operations[i];
+        uint64_t due = flush->sent + (uint64_t)flush->lifetime;
+        if (is_delayed_flush(flush) && due <= operation->answered &&
+            operation->sent <= due + setup.timeout + setup.lease)
+            return true;
+    }
+    return false;
+}
+
 /* Every server that it may have to wait for. The keys of a multiget share one error. */
 static unsigned servers_of(const struct operation *operation)
 {
-    unsigned servers = operation->servers ? 0 : ~0U; /* before the first map, it goes by a file */
+    /* Before the first map, it goes by a file. */
+    unsigned servers = operation->servers && !meets_due_flush(operation) ? 0 : ~0U;
     size_t id = operation->id;
     while (id > 0 && history.operations[id - 1]->line == operation->line)
         id--;

@@ -57,7 +57,7 @@ static bool may_be_disowned(const struct operation *witness, struct period perio
 {
     FOR_EACH_FAULT (fault)
         if (fault->kind == FAULT_EVICTION && fault->servers & witness->key->holders &&
-            history.change_count > 0 &&
+            setup_has(HAZARD_CHANGES) &&
             (period.from <= witness->life->from || witness->meets_outage) &&
             fault->from <= witness->life->first_lease && witness->life->from <= fault->until)
             return true;

@@ -746,6 +746,40 @@ static void play_failure_under_claim(void)
     actors_connect();
 }
 
+/* A write fails, and its list is held up. A change then has the other proxy copy the old value. */
+static void play_failure_before_change(void)
+{
+    uint64_t duration = 8 * setup.lease;
+    fault_shut_out(1, any_home(), 2 * duration);
+    actors_replace_all(1);
+    if (!catch_command(KIND_LIST_WRITE, 0, duration))
+        return;
+    fault_note_stall(0, scene.caught.server, duration);
+    reload_with_other_servers();
+    await_stage(MAP_SWITCHING);
+    for (unsigned i = 0; i < 4; i++) {
+        actors_write_all(2, request_edit);
+        scheduler_run_for(setup.lease / 2);
+        read_everywhere();
+    }
+}
+
+/* All servers are full when a claim is to be withdrawn. They have room for the next change. */
+static void play_claim_on_full_servers(void)
+{
+    unsigned servers = setup.placement.pools[0].nodes;
+    reload_with_other_servers();
+    if (!catch_command(KIND_MAP_STORE, 0, 0))
+        return;
+    scheduler_run_for(setup.lease / 8);
+    for (; servers; servers &= servers - 1)
+        fault_strike_with(machine_fill_up, (unsigned)__builtin_ctz(servers), setup.lease);
+    reload_previous();
+    run_until(faults_end());
+    reload_with_other_servers();
+    proxies_await_rest();
+}
+
 /* A start finds a server with an old map, while those with the newest await their alias check. */
 static void play_late_admission(void)
 {
@@ -1024,6 +1058,10 @@ static const struct script scripts[] = {
     {"loss-under-claim", play_failure_under_claim,
      HAZARD_CHANGES | HAZARD_PARTITIONS | HAZARD_KILLS | HAZARD_FULL_RECORDS, 1, 1,
      .timeout = SHORT, .lease = SECOND, .record_bytes = 1, .fewest_servers = 3, .is_alone = true},
+    {"failure-before-change", play_failure_before_change, HAZARD_CHANGES | HAZARD_PARTITIONS, 2, 2,
+     .timeout = LONG, .handover = 2 * SECOND, .fewest_servers = 3},
+    {"claim-on-full-servers", play_claim_on_full_servers, HAZARD_CHANGES | HAZARD_OUTAGES, 1, 1,
+     .timeout = SHORT, .is_alone = true},
     {"late-admission", play_late_admission, HAZARD_CHANGES | HAZARD_OUTAGES | HAZARD_KILLS, 2, 2,
      .timeout = SHORT, .fewest_servers = 3, .is_alone = true},
     {"claim-on-new-servers", play_claim_on_new_servers, HAZARD_CHANGES | HAZARD_OUTAGES, 1, 1,
