@@ -764,7 +764,7 @@ static void play_failure_before_change(void)
     }
 }
 
-/* All servers are full when a claim is to be withdrawn. They have room for the next change. */
+/* All servers are full when a claim is to be withdrawn. The next change waits for their room. */
 static void play_claim_on_full_servers(void)
 {
     unsigned servers = setup.placement.pools[0].nodes;
@@ -773,10 +773,11 @@ static void play_claim_on_full_servers(void)
         return;
     scheduler_run_for(setup.lease / 8);
     for (; servers; servers &= servers - 1)
-        fault_strike_with(machine_fill_up, (unsigned)__builtin_ctz(servers), setup.lease);
+        fault_strike_with(machine_fill_up, (unsigned)__builtin_ctz(servers), 3 * setup.lease);
     reload_previous();
-    run_until(faults_end());
+    scheduler_run_for(setup.lease / 2);
     reload_with_other_servers();
+    run_until(faults_end());
     proxies_await_rest();
 }
 
