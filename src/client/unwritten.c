@@ -65,8 +65,11 @@ bool unwritten_concerns(const struct sequence *sequence)
         gives_up |= is_disk_hung(written) && clock_now() >= request->call.deadline;
         if (!gives_up)
             return true;
-        log_limited("state_dir does not answer, so writes that need a record fail");
         request->call.deadline = 0;
+        /* It has changed nothing, whereas an error would say that the value is hidden. */
+        if (request->call.kind == REPLY_EXISTS || request->call.kind == REPLY_EX)
+            continue;
+        log_limited("state_dir does not answer, so writes that need a record fail");
         request_overrule(request, "SERVER_ERROR state_dir timed out\r\n");
     }
     return false;

@@ -154,6 +154,7 @@ static void ask_sites(struct rounds *rounds)
         own_read(site->server, map_key, with_value || site->claim.hash || !site->poll.was_admitted,
                  on_map_read, site_retain(site));
         site->poll.is_pending = true;
+        site->poll.endpoint_version = site->server->endpoint_version;
         site->poll.asked_at = clock_now();
         site->poll.round = rounds->round;
         rounds->awaited++;

@@ -218,6 +218,9 @@ static void store(struct site *site, struct own_item item)
     struct tracker *tracker = site->tracker;
     if (site->refuses_map && clock_now() < site->retry_at)
         return;
+    /* The name has moved, and another server's token may fit by chance. */
+    if (site->poll.endpoint_version != site->server->endpoint_version)
+        return;
     char key[OWN_KEY_SIZE];
     tracker_key(key, "");
     item.token = site->token;

@@ -18,6 +18,7 @@ struct roll;
 struct site_poll {
     bool is_pending;
     bool was_admitted; /* else its map is only heard: see seen_maps_hear() */
+    unsigned endpoint_version;
     uint64_t round;
     uint64_t asked_at;
     uint64_t round_trips[2]; /* of the last two answers */

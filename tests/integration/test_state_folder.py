@@ -253,7 +253,8 @@ def test_a_disk_that_hangs_holds_no_write_past_its_deadline(
     servers = {"a": cleanup.enter_context(Relay(fleet["a"])), "b": fleet["b"]}
     proxy = start_proxy(servers, proxy=STATE, pool=PATIENT | {"replicas": replicas}, admin=True)
     first, second = proxy.keys_on("a", 2)
-    write(proxy, {first: "old"})
+    [kept] = proxy.keys_on("b")
+    write(proxy, {first: "old", kept: "kept"})
     proxy.stop()
     os.mkfifo(draft := folder_of(proxy) / "journal.new")
     start_again(proxy, deadline="2s")
@@ -266,6 +267,8 @@ def test_a_disk_that_hangs_holds_no_write_past_its_deadline(
         replies = client.exchange(f"md {first} q\r\ndelete {second} noreply\r\nversion\r\n")
         assert [line.split()[0] for line in replies.splitlines()] == [b"SERVER_ERROR", b"VERSION"]
         assert "state_dir does not answer" in proxy.log
+        replies = client.exchange(f"delete {second}\r\ncas {kept} 0 0 1 1\r\nx\r\n")
+        assert [line.split()[0] for line in replies.splitlines()] == [b"SERVER_ERROR", b"EXISTS"]
     finally:
         cleanup.enter_context(open(draft, "rb"))
 
