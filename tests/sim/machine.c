@@ -353,6 +353,14 @@ void machine_evict_own_items(struct machine *machine)
     promise_review();
 }
 
+void machine_evict_lists(struct machine *machine)
+{
+    struct stored *item;
+    LIST_FOREACH (item, &machine->store.items, entry)
+        if (strstr(item->key.start, "/missed/"))
+            lose(item);
+}
+
 void machine_renew_tokens(struct machine *machine)
 {
     struct stored *item;

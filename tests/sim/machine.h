@@ -52,6 +52,7 @@ void machine_plant(struct machine *machine, const char *key, uint32_t flags, str
 
 /* It drops the map, the roll, the lists and the locks, and keeps the clients' items. */
 void machine_evict_own_items(struct machine *machine);
+void machine_evict_lists(struct machine *machine); /* of missed writes, but not their index */
 
 /* Most of its items get new tokens, as from the slab mover of memcached before 1.6.24. */
 void machine_renew_tokens(struct machine *machine);

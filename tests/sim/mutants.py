@@ -88,9 +88,10 @@ def simulate(program: Path, *options: str) -> re.Match[str] | None:
 
 
 def find_seed(mutant: Mutant, program: Path, original: Path) -> str | None:
-    """A seed of `make check` that fails only without the guard. Its script's are tried first."""
-    failure = simulate(program, "--script", mutant.script) if mutant.script else None
-    if not (failure := failure or simulate(program, "--check")):
+    """A seed that fails only without the guard. The likeliest are tried first."""
+    searches = [["--script", mutant.script, "50000"]] if mutant.script else []
+    searches += [["--check"], ["--groups", "8000"]]
+    if not (failure := next(filter(None, (simulate(program, *s) for s in searches)), None)):
         return None
     kind = ["--groups"] if failure["group"] else []
     if simulate(original, *kind, "--from", failure["seed"], "1"):

@@ -383,7 +383,10 @@ static void play_lists(void)
     } else if (one_in(2)) {
         if (catch_command(KIND_LIST_WRITE, 1, 0)) {
             scheduler_run_for(random_scale(200, setup.lease / 8));
-            fault_evict_own_items((1U << SERVER_COUNT) - 1);
+            if (one_in(2))
+                machine_evict_lists(machine_numbered(scene.caught.server));
+            else
+                fault_evict_own_items((1U << SERVER_COUNT) - 1);
         }
     } else if (catch_command(KIND_LIST_WRITE, 2, setup.lease / 2)) {
         history_add_delay(~0U, setup.lease);
