@@ -198,8 +198,9 @@ static void advance_check(struct alias_check *check)
     server->aliases.is_silent = is_silent;
     uint64_t waited = clock_now() - check->step_began;
     if (check->step != STEP_IDLE) {
-        /* The dial gets a time-out of its own. */
-        uint64_t patience = (check->step == STEP_VERSION ? 2 : 1) * aliases.timeout;
+        /* A dial gets a time-out of its own. The second gets none at first, as others wait. */
+        bool dials = check->step == STEP_VERSION || (check->step == STEP_ADD && check->has_failed);
+        uint64_t patience = (dials ? 2 : 1) * aliases.timeout;
         if (check->step == STEP_ADDED || check->step == STEP_GOT ||
             (waited < patience && !is_silent))
             return;

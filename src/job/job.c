@@ -54,6 +54,9 @@ static void record(struct target *target, const struct command *command, bool se
 {
     const struct job *job = target->job;
     target->dirty = true;
+    /* It has left its aliases meanwhile, and one of those may be in use. */
+    if (target->ledger != target->server->ledger)
+        ledger_lose_track(target->ledger);
     target->is_behind |= !job->repair.is_under_way;
     records_add(job->view, target->server, command, sent, MISSED_LOCAL);
 }

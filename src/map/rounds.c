@@ -139,6 +139,8 @@ static void ask_sites(struct rounds *rounds)
         site->has_answered = site->roll.has_answered = false;
         if (site->poll.is_pending || site->server->down || !site->server->endpoint_version)
             continue;
+        /* First, since a name that moves loses its admission before its version rises. */
+        site->poll.endpoint_version = site->server->endpoint_version;
         site->poll.was_admitted = server_is_admitted(site->server);
         /* The map goes last, so that its answer ends the site's part in the round. */
         if (site->poll.was_admitted)
@@ -154,7 +156,6 @@ static void ask_sites(struct rounds *rounds)
         own_read(site->server, map_key, with_value || site->claim.hash || !site->poll.was_admitted,
                  on_map_read, site_retain(site));
         site->poll.is_pending = true;
-        site->poll.endpoint_version = site->server->endpoint_version;
         site->poll.asked_at = clock_now();
         site->poll.round = rounds->round;
         rounds->awaited++;

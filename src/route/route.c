@@ -61,14 +61,23 @@ __attribute__((noinline)) static void confirm_by_job(struct request *request)
                                   .context = request});
 }
 
+static void record_write(const struct request *request)
+{
+    const struct command *command = &request->command;
+    records_add(request->view, request->server, command, request->call.sent, MISSED_OWN);
+    /* If it has left its aliases meanwhile, one of those may be in use. */
+    if (pool_owner(request->pool, request->call.position)->ledger_id != request->server->ledger->id)
+        unplaced_add(command->space, command->key, command->key_length);
+    else
+        unplaced_add_if_rerouted(request->pool, command);
+}
+
 static inline struct request *record_failure(struct call *call)
 {
     struct request *request = CONTAINER_OF(call, struct request, call);
     if (call->outcome != OUTCOME_ANSWERED && call->outcome != OUTCOME_TOO_OLD &&
-        records_wanted(&request->command)) {
-        records_add(request->view, request->server, &request->command, call->sent, MISSED_OWN);
-        unplaced_add_if_rerouted(request->pool, &request->command);
-    }
+        records_wanted(&request->command))
+        record_write(request);
     return request;
 }
 
