@@ -129,8 +129,7 @@ static void assign_secret(const struct assignment *to, const char *hex)
 static void assign_secret_file(const struct assignment *to)
 {
     char *path = draft_pool(to->draft)->hash_key_file = resolved_path(to);
-    struct named_file file =
-        named_file_read(&to->draft->source, to->draft->section, to->setting->name, path);
+    struct named_file file = named_file_read(to->draft->section, to->setting->name, path);
     if (file.text)
         assign_secret(to, file.text);
     free(file.text);

@@ -30,7 +30,7 @@ void builder_start(struct draft *draft, const char *path, struct config_report *
     *draft = (struct draft){
         .source = {.path = path, .report = report},
         .config = config_retain(xcalloc(1, sizeof *draft->config)),
-        .proxy.kind = SECTION_PROXY,
+        .proxy = {.source = &draft->source, .kind = SECTION_PROXY},
         .prefix_lines = allocated(json_object()),
         .rule_lines = allocated(json_object()),
     };
@@ -56,7 +56,8 @@ static void open_pool(struct draft *draft, const char *name)
     config->pools = xreallocarray(config->pools, index + 1, sizeof *config->pools);
     config->pools[index] = (struct pool_config){.name = xstrdup(name)};
     draft->pools = xreallocarray(draft->pools, index + 1, sizeof *draft->pools);
-    draft->pools[index] = (struct section){.kind = SECTION_POOL, .line = draft->line};
+    draft->pools[index] =
+        (struct section){.source = &draft->source, .kind = SECTION_POOL, .line = draft->line};
     draft->section = &draft->pools[index];
     apply_presets(draft, SECTION_POOL);
 }

@@ -3,7 +3,7 @@
 
 #include "config/draft.h"
 
-/* Starts a draft with the default [proxy] settings and no pool. */
+/* Starts a draft with the default [proxy] settings and no pool. It must not move afterwards. */
 void builder_start(struct draft *draft, const char *path, struct config_report *report);
 
 /* `heading` is the text between the brackets. */

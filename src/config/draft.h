@@ -10,6 +10,7 @@
 enum { LISTEN_MAX = 256 };
 
 struct section {
+    struct source *source;
     enum section_kind kind;
     int line;
     bool flawed; /* a line was bad, so do not also report its setting as missing */
@@ -34,6 +35,12 @@ struct draft {
 /* These report on the line being read. */
 #define draft_error(draft, ...) report_error(&(draft)->source, (draft)->line, __VA_ARGS__)
 #define draft_warning(draft, ...) report_warning(&(draft)->source, (draft)->line, __VA_ARGS__)
+
+/* These report on the line that section_line() gives. */
+#define section_error(section, name, ...) \
+    report_error((section)->source, section_line(section, name), __VA_ARGS__)
+#define section_warning(section, name, ...) \
+    report_warning((section)->source, section_line(section, name), __VA_ARGS__)
 
 /* The pool or the rule whose section is open. */
 struct pool_config *draft_pool(const struct draft *draft);

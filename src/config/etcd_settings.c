@@ -66,8 +66,8 @@ void etcd_settings_add_url(struct draft *draft, const char *text)
 static void warn_if_set(struct draft *draft, const char *name, bool set, const char *need)
 {
     if (set)
-        report_warning(&draft->source, section_line(&draft->proxy, name),
-                       "%s has no effect without %s: add one, or remove this line", name, need);
+        section_warning(&draft->proxy, name,
+                        "%s has no effect without %s: add one, or remove this line", name, need);
 }
 
 static void warn_about_tls(struct draft *draft, const char *need)
@@ -90,14 +90,13 @@ static void validate_files(struct draft *draft)
     const struct config *config = draft->config;
     const char *setting = config->etcd_cert ? "etcd_cert" : "etcd_key";
     if (!config->etcd_cert != !config->etcd_key)
-        report_error(&draft->source, section_line(&draft->proxy, setting),
-                     "%s needs %s: set both, or neither", setting,
-                     config->etcd_cert ? "etcd_key" : "etcd_cert");
+        section_error(&draft->proxy, setting, "%s needs %s: set both, or neither", setting,
+                      config->etcd_cert ? "etcd_key" : "etcd_cert");
 
     struct etcd_files files;
     char *problem = etcd_files_read(&files, config, &setting);
     if (problem)
-        report_error(&draft->source, section_line(&draft->proxy, setting), "%s", problem);
+        section_error(&draft->proxy, setting, "%s", problem);
     free(problem);
     etcd_files_free(&files);
 }
@@ -107,9 +106,10 @@ void etcd_settings_validate(struct draft *draft)
     const struct config *config = draft->config;
     const struct section *proxy = &draft->proxy;
     if (strchr(config->group, '/'))
-        report_error(&draft->source, section_line(proxy, "group"),
-                     "group: \"%s\" holds a /, so its keys in etcd would lie among another group's",
-                     config->group);
+        section_error(
+            proxy, "group",
+            "group: \"%s\" holds a /, so its keys in etcd would lie among another group's",
+            config->group);
     if (config->etcd_count) {
         validate_files(draft);
         if (!uses_tls(config) && !proxy->flawed)

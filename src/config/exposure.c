@@ -30,32 +30,31 @@ static bool is_public(const char *path)
     return path && stat(path, &status) == 0 && status.st_mode & S_IROTH;
 }
 
-static void warn_of_file(struct draft *draft, const struct section *section, const char *setting,
-                         const char *path)
+static void warn_of_file(const struct section *section, const char *setting, const char *path)
 {
     if (is_public(path))
-        report_warning(&draft->source, section_line(section, setting),
-                       "%s holds a secret, and other users can read it: chmod o-r that file",
-                       setting);
+        section_warning(section, setting,
+                        "%s holds a secret, and other users can read it: chmod o-r that file",
+                        setting);
 }
 
 void exposure_warn(struct draft *draft)
 {
     const struct config *config = draft->config;
     warn_of_ports(draft);
-    warn_of_file(draft, &draft->proxy, "tls_key", config->tls_key);
-    warn_of_file(draft, &draft->proxy, "auth_file", config->auth_file);
-    warn_of_file(draft, &draft->proxy, "admin_token_file", config->admin_token_file);
-    warn_of_file(draft, &draft->proxy, "etcd_key", config->etcd_key);
-    warn_of_file(draft, &draft->proxy, "etcd_auth_file", config->etcd_auth_file);
+    warn_of_file(&draft->proxy, "tls_key", config->tls_key);
+    warn_of_file(&draft->proxy, "auth_file", config->auth_file);
+    warn_of_file(&draft->proxy, "admin_token_file", config->admin_token_file);
+    warn_of_file(&draft->proxy, "etcd_key", config->etcd_key);
+    warn_of_file(&draft->proxy, "etcd_auth_file", config->etcd_auth_file);
     for (size_t i = 0; i < config->pool_count; i++) {
         const struct pool_config *pool = &config->pools[i];
-        warn_of_file(draft, &draft->pools[i], "tls_key", pool->tls_key);
-        warn_of_file(draft, &draft->pools[i], "auth_file", pool->auth_file);
-        warn_of_file(draft, &draft->pools[i], "hash_key_file", pool->hash_key_file);
+        warn_of_file(&draft->pools[i], "tls_key", pool->tls_key);
+        warn_of_file(&draft->pools[i], "auth_file", pool->auth_file);
+        warn_of_file(&draft->pools[i], "hash_key_file", pool->hash_key_file);
         if (section_has(&draft->pools[i], "hash_key") && is_public(draft->source.path))
-            report_warning(&draft->source, section_line(&draft->pools[i], "hash_key"),
-                           "hash_key is a secret, and other users can read this file: chmod o-r "
-                           "it, or use hash_key_file");
+            section_warning(&draft->pools[i], "hash_key",
+                            "hash_key is a secret, and other users can read this file: chmod o-r "
+                            "it, or use hash_key_file");
     }
 }

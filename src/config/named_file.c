@@ -24,10 +24,10 @@ char *named_file_load(const char *path, char **text)
     return is_text ? NULL : xstrdup("holds a NUL byte, so it is not a text file");
 }
 
-struct named_file named_file_read(struct source *source, const struct section *section,
-                                  const char *setting, const char *path)
+struct named_file named_file_read(const struct section *section, const char *setting,
+                                  const char *path)
 {
-    struct named_file file = {source, setting, section_line(section, setting), NULL};
+    struct named_file file = {section, setting, NULL};
     if (path)
         named_file_accept(&file, named_file_load(path, &file.text));
     return file;
@@ -37,7 +37,7 @@ bool named_file_accept(const struct named_file *file, char *problem)
 {
     if (!problem)
         return true;
-    report_error(file->source, file->line, "%s %s", file->setting, problem);
+    section_error(file->section, file->setting, "%s %s", file->setting, problem);
     free(problem);
     return false;
 }
@@ -50,11 +50,10 @@ void named_files_identify(SSL_CTX *context, const struct named_file *cert,
         named_file_accept(key, tls_context_use_key(context, key->text));
 }
 
-void named_files_check_pair(struct source *source, const struct section *section, const char *cert,
-                            const char *key)
+void named_files_check_pair(const struct section *section, const char *cert, const char *key)
 {
     const char *given = cert ? "tls_cert" : "tls_key";
     if (!cert != !key && !section->flawed)
-        report_error(source, section_line(section, given), "%s needs %s: set both, or neither",
-                     given, cert ? "tls_key" : "tls_cert");
+        section_error(section, given, "%s needs %s: set both, or neither", given,
+                      cert ? "tls_key" : "tls_cert");
 }

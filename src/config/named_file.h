@@ -5,9 +5,8 @@
 
 /* One of them, and where its faults are reported. No report quotes its path or its text. */
 struct named_file {
-    struct source *source;
+    const struct section *section;
     const char *setting;
-    int line;
     char *text; /* without the line ends that close it; NULL if it is off or cannot be read */
 };
 
@@ -15,8 +14,8 @@ struct named_file {
 char *named_file_load(const char *path, char **text);
 
 /* The same, but it reports the fault. `path` may be NULL. The caller frees `text`. */
-struct named_file named_file_read(struct source *source, const struct section *section,
-                                  const char *setting, const char *path);
+struct named_file named_file_read(const struct section *section, const char *setting,
+                                  const char *path);
 
 /* Reports and frees `problem`, a phrase about the file, unless it is NULL. True if it is. */
 bool named_file_accept(const struct named_file *file, char *problem);
@@ -26,5 +25,4 @@ void named_files_identify(SSL_CTX *context, const struct named_file *cert,
                           const struct named_file *key);
 
 /* Reports a section that has only one of tls_cert and tls_key. */
-void named_files_check_pair(struct source *source, const struct section *section, const char *cert,
-                            const char *key);
+void named_files_check_pair(const struct section *section, const char *cert, const char *key);

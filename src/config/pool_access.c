@@ -12,29 +12,27 @@
 
 enum { CA, CERT, KEY, LOGIN, FILE_COUNT };
 
-static void check_name(struct source *source, const struct pool_config *pool,
-                       const struct section *section)
+static void check_name(const struct pool_config *pool, const struct section *section)
 {
     const char *name = pool->tls_server_name;
     if (name) {
         struct address address;
         char *text = xasprintf(strchr(name, ':') ? "[%s]:1" : "%s:1", name);
         if (address_parse(&address, text) || !address.port)
-            report_error(source, section_line(section, "tls_server_name"),
-                         "tls_server_name: \"%s\" is not a host's name or IP address", name);
+            section_error(section, "tls_server_name",
+                          "tls_server_name: \"%s\" is not a host's name or IP address", name);
         free(text);
         return;
     }
     for (size_t i = 0; i < pool->server_count; i++)
         if (!pool->servers[i].address.port)
-            report_error(source, pool->servers[i].line,
+            report_error(section->source, pool->servers[i].line,
                          "a unix socket has no host to verify its certificate against: set "
                          "tls_server_name");
 }
 
 /* An error and no warning, since whoever wrote the line believes that the traffic is encrypted. */
-static void refuse_idle_settings(struct source *source, const struct pool_config *pool,
-                                 const struct section *section)
+static void refuse_idle_settings(const struct pool_config *pool, const struct section *section)
 {
     const char *name = pool->tls_ca            ? "tls_ca"
                        : pool->tls_server_name ? "tls_server_name"
@@ -42,8 +40,8 @@ static void refuse_idle_settings(struct source *source, const struct pool_config
                        : pool->tls_key         ? "tls_key"
                                                : NULL;
     if (name && !section_has(section, "tls"))
-        report_error(source, section_line(section, name),
-                     "%s has no effect without tls = yes: add that, or remove this line", name);
+        section_error(section, name,
+                      "%s has no effect without tls = yes: add that, or remove this line", name);
 }
 
 static void add_to_digest(crypto_generichash_state *state, const char *text)
@@ -92,24 +90,24 @@ static SSL_CTX *context_of(const struct config *config, const struct pool_config
     return context;
 }
 
-void pool_access_load(struct source *source, const struct config *config, struct pool_config *pool,
+void pool_access_load(const struct config *config, struct pool_config *pool,
                       const struct section *section)
 {
     bool tls = pool->tls;
     if (tls) {
-        check_name(source, pool, section);
-        named_files_check_pair(source, section, pool->tls_cert, pool->tls_key);
+        check_name(pool, section);
+        named_files_check_pair(section, pool->tls_cert, pool->tls_key);
     } else {
-        refuse_idle_settings(source, pool, section);
+        refuse_idle_settings(pool, section);
     }
     if (!tls && !pool->auth_file)
         return;
 
     struct named_file files[FILE_COUNT] = {
-        [CA] = named_file_read(source, section, "tls_ca", tls ? pool->tls_ca : NULL),
-        [CERT] = named_file_read(source, section, "tls_cert", tls ? pool->tls_cert : NULL),
-        [KEY] = named_file_read(source, section, "tls_key", tls ? pool->tls_key : NULL),
-        [LOGIN] = named_file_read(source, section, "auth_file", pool->auth_file),
+        [CA] = named_file_read(section, "tls_ca", tls ? pool->tls_ca : NULL),
+        [CERT] = named_file_read(section, "tls_cert", tls ? pool->tls_cert : NULL),
+        [KEY] = named_file_read(section, "tls_key", tls ? pool->tls_key : NULL),
+        [LOGIN] = named_file_read(section, "auth_file", pool->auth_file),
     };
     struct access *access = pool->access = access_retain(xcalloc(1, sizeof *access));
     access->server_name = tls && pool->tls_server_name ? xstrdup(pool->tls_server_name) : NULL;
@@ -149,8 +147,8 @@ bool pool_access_decode(struct span stored, struct source *source, struct access
     for (size_t i = 0; i < ARRAY_LENGTH(texts); i++)
         *texts[i] = decode_text(&in);
     size_t errors_before = source->error_count;
-    pool_access_load(source, &(struct config){.pools = &pool}, &pool,
-                     &(struct section){.kind = SECTION_POOL});
+    pool_access_load(&(struct config){.pools = &pool}, &pool,
+                     &(struct section){.source = source, .kind = SECTION_POOL});
     for (size_t i = 0; i < ARRAY_LENGTH(texts); i++)
         free(*texts[i]);
     bool loaded = source->error_count == errors_before;

@@ -5,7 +5,7 @@
 #include "protocol/codec.h"
 
 /* For a pool of `config`. */
-void pool_access_load(struct source *source, const struct config *config, struct pool_config *pool,
+void pool_access_load(const struct config *config, struct pool_config *pool,
                       const struct section *section);
 
 /* The settings as bytes to store, never none. They hold the files' paths, but not their text. */

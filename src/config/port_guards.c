@@ -21,34 +21,29 @@ static void check_needs(struct draft *draft, const struct listener_config *clien
 {
     const struct config *config = draft->config;
     const struct section *proxy = &draft->proxy;
-    struct source *source = &draft->source;
     if (proxy->flawed)
         return;
-    named_files_check_pair(source, proxy, config->tls_cert, config->tls_key);
+    named_files_check_pair(proxy, config->tls_cert, config->tls_key);
     if (any && !config->tls_cert && !config->tls_key)
-        report_error(source, any->line, "tls=yes needs tls_cert and tls_key under [proxy]");
+        report_error(proxy->source, any->line, "tls=yes needs tls_cert and tls_key under [proxy]");
     if (!any && config->tls_cert)
-        report_warning(source, section_line(proxy, "tls_cert"),
-                       "tls_cert has no effect, so nothing is encrypted: add tls=yes to a listen "
-                       "or admin line");
+        section_warning(proxy, "tls_cert",
+                        "tls_cert has no effect, so nothing is encrypted: add tls=yes to a listen "
+                        "or admin line");
     if (!clients && config->tls_client_ca)
-        report_warning(source, section_line(proxy, "tls_client_ca"),
-                       "tls_client_ca has no effect, so no client is checked: add tls=yes to a "
-                       "listen line");
-}
-
-static struct named_file read_file(struct draft *draft, const char *setting, const char *path)
-{
-    return named_file_read(&draft->source, &draft->proxy, setting, path);
+        section_warning(proxy, "tls_client_ca",
+                        "tls_client_ca has no effect, so no client is checked: add tls=yes to a "
+                        "listen line");
 }
 
 /* Files that no port uses yet are checked too. The admin port asks for no certificate. */
 static void load_tls(struct draft *draft, bool for_admin)
 {
     struct config *config = draft->config;
-    struct named_file cert = read_file(draft, "tls_cert", config->tls_cert);
-    struct named_file key = read_file(draft, "tls_key", config->tls_key);
-    struct named_file authorities = read_file(draft, "tls_client_ca", config->tls_client_ca);
+    struct named_file cert = named_file_read(&draft->proxy, "tls_cert", config->tls_cert);
+    struct named_file key = named_file_read(&draft->proxy, "tls_key", config->tls_key);
+    struct named_file authorities =
+        named_file_read(&draft->proxy, "tls_client_ca", config->tls_client_ca);
     config->client_tls = tls_context_new(TLS_ACCEPTS);
     named_files_identify(config->client_tls, &cert, &key);
     if (authorities.text)
@@ -64,7 +59,7 @@ static void load_tls(struct draft *draft, bool for_admin)
 
 static void load_users(struct draft *draft)
 {
-    struct named_file file = read_file(draft, "auth_file", draft->config->auth_file);
+    struct named_file file = named_file_read(&draft->proxy, "auth_file", draft->config->auth_file);
     if (!file.text)
         return;
     char *problem;
@@ -75,7 +70,8 @@ static void load_users(struct draft *draft)
 
 static void load_token(struct draft *draft)
 {
-    struct named_file file = read_file(draft, "admin_token_file", draft->config->admin_token_file);
+    struct named_file file =
+        named_file_read(&draft->proxy, "admin_token_file", draft->config->admin_token_file);
     draft->config->admin_token = file.text;
     if (!file.text) {
         /* Whoever must log in to read a key must not see it on the admin port instead. */

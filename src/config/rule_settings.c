@@ -24,7 +24,8 @@ bool rule_settings_open(struct draft *draft, const char *name)
     }
     rules->list = xreallocarray(rules->list, rules->count + 1, sizeof *rules->list);
     rules->list[rules->count++] = (struct rule){.name = xstrdup(name), .line = draft->line};
-    draft->rule = (struct section){.kind = SECTION_RULE, .line = draft->line};
+    draft->rule =
+        (struct section){.source = &draft->source, .kind = SECTION_RULE, .line = draft->line};
     draft->section = &draft->rule;
     return true;
 }

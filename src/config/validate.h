@@ -7,8 +7,7 @@
 void validate(struct draft *draft);
 
 /* One pool's server names, weights and replicas, and the size of its ring. */
-void validate_servers(struct source *source, const struct pool_config *pool,
-                      const struct section *section);
+void validate_servers(const struct pool_config *pool, const struct section *section);
 
 /* Which pools the listeners and the mirrors name. Sets each pool's `port_only`. */
 void validate_ports(struct draft *draft);

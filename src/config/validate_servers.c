@@ -8,7 +8,6 @@
 enum { RING_POINTS_ADVISED = 1 << 22 };
 
 struct pool_check {
-    struct source *source;
     const struct pool_config *pool;
     const struct section *section;
     struct ring_node *nodes;
@@ -27,7 +26,7 @@ static void validate_names(const struct pool_check *check)
             continue;
         int earlier = line_claim(lines, name, server->line);
         if (earlier >= 0)
-            report_error(check->source, server->line,
+            report_error(check->section->source, server->line,
                          "the name \"%s\" is already used" ON_LINE_FORMAT
                          ": give each server its own name=",
                          name, ON_LINE(earlier));
@@ -41,20 +40,21 @@ static void validate_weight(const struct pool_check *check, const struct server_
     enum distribution distribution = check->pool->placement.distribution;
     if ((distribution == DISTRIBUTION_MODULA || distribution == DISTRIBUTION_MCROUTER_CRC32) &&
         server->weight % WEIGHT_UNIT)
-        report_error(check->source, server->line,
+        report_error(check->section->source, server->line,
                      "%s gives a server one slot for each unit of weight: make it a whole number",
                      distribution_names[distribution]);
     if (distribution == DISTRIBUTION_CH3 && server->weight > WEIGHT_UNIT)
-        report_error(check->source, server->line,
+        report_error(check->section->source, server->line,
                      "ch3 has weights from 0 to 1: divide them all by the largest");
     if (distribution == DISTRIBUTION_CH3_REPLICATED && server->weight != WEIGHT_UNIT)
-        report_error(check->source, server->line, "ch3_replicated has no weights: remove it");
+        report_error(check->section->source, server->line,
+                     "ch3_replicated has no weights: remove it");
     if (distribution == DISTRIBUTION_PYMEMCACHE && server->weight && server->weight != WEIGHT_UNIT)
-        report_error(check->source, server->line,
+        report_error(check->section->source, server->line,
                      "pymemcache has no weights but 0 and 1: remove it");
     if (distribution == DISTRIBUTION_KETAMA_UNWEIGHTED && server->weight &&
         server->weight != WEIGHT_UNIT)
-        report_error(check->source, server->line,
+        report_error(check->section->source, server->line,
                      "ketama_unweighted has no weights but 0 and 1: remove it, or use "
                      "distribution = ketama");
 }
@@ -68,7 +68,7 @@ static bool validate_size(const struct pool_check *check)
     for (size_t i = 0; i < pool->server_count; i++) {
         total += check->points[i] = ring_estimate_points(&pool->placement, pool->servers[i].weight);
         if (total > RING_POINTS_MAX) {
-            report_error(check->source, pool->servers[i].line,
+            report_error(check->section->source, pool->servers[i].line,
                          "this server takes pool \"%s\" past its limit of %d points: scale the "
                          "weights down%s",
                          pool->name, RING_POINTS_MAX, ring ? ", or lower vnodes" : "");
@@ -76,10 +76,11 @@ static bool validate_size(const struct pool_check *check)
         }
     }
     if (ring && total > RING_POINTS_ADVISED)
-        report_warning(check->source, section_line(check->section, "vnodes"),
-                       "pool \"%s\" has %" PRIu64 " of at most %d points, and rescaling weights or "
-                       "vnodes later will move keys: scale them down now if it will grow",
-                       pool->name, total, RING_POINTS_MAX);
+        section_warning(check->section, "vnodes",
+                        "pool \"%s\" has %" PRIu64
+                        " of at most %d points, and rescaling weights or "
+                        "vnodes later will move keys: scale them down now if it will grow",
+                        pool->name, total, RING_POINTS_MAX);
     return true;
 }
 
@@ -105,44 +106,41 @@ static void validate_owners(const struct pool_check *check)
             owners++;
             zones += !server->zone || line_claim(named_zones, server->zone, server->line) < 0;
         } else if (server->weight) {
-            report_warning(check->source, server->line,
+            report_warning(check->section->source, server->line,
                            "this weight is too small for one point, so the server owns no keys: "
                            "raise it");
         }
     }
     json_decref(named_zones);
 
-    int replicas_line = section_line(check->section, "replicas");
     if (pool->placement.distribution == DISTRIBUTION_CH3_REPLICATED &&
         (pool->discover || pool->server_count % pool->replicas))
-        report_error(check->source, section_line(check->section, "distribution"),
-                     "ch3_replicated takes the server lines %u at a time, one for each replica: "
-                     "list whole sets, without discover",
-                     pool->replicas);
+        section_error(check->section, "distribution",
+                      "ch3_replicated takes the server lines %u at a time, one for each replica: "
+                      "list whole sets, without discover",
+                      pool->replicas);
     if (pool->discover)
         return;
     if (!owners)
-        report_error(check->source, check->section->line,
+        report_error(check->section->source, check->section->line,
                      "pool \"%s\" has no server that can own a key: %s", pool->name,
                      pool->server_count ? "give one a larger weight"
                                         : "add server = HOST:PORT, or discover");
     else if (pool->replicas > owners)
-        report_error(check->source, replicas_line,
-                     "replicas = %u needs as many servers that can own keys, and pool \"%s\" has "
-                     "%zu: add servers or lower replicas",
-                     pool->replicas, pool->name, owners);
+        section_error(check->section, "replicas",
+                      "replicas = %u needs as many servers that can own keys, and pool \"%s\" has "
+                      "%zu: add servers or lower replicas",
+                      pool->replicas, pool->name, owners);
     else if (pool->replicas > zones)
-        report_warning(check->source, replicas_line,
-                       "%u replicas in %zu zone%s put two copies of a key in one zone: spread the "
-                       "servers over more zones",
-                       pool->replicas, zones, zones == 1 ? "" : "s");
+        section_warning(check->section, "replicas",
+                        "%u replicas in %zu zone%s put two copies of a key in one zone: spread the "
+                        "servers over more zones",
+                        pool->replicas, zones, zones == 1 ? "" : "s");
 }
 
-void validate_servers(struct source *source, const struct pool_config *pool,
-                      const struct section *section)
+void validate_servers(const struct pool_config *pool, const struct section *section)
 {
-    struct pool_check check = {source, pool, section,
-                               xcalloc(pool->server_count, sizeof *check.nodes),
+    struct pool_check check = {pool, section, xcalloc(pool->server_count, sizeof *check.nodes),
                                xcalloc(pool->server_count, sizeof *check.points)};
     for (size_t i = 0; i < pool->server_count; i++) {
         const struct server_config *server = &pool->servers[i];
