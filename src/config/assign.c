@@ -10,10 +10,11 @@
 #include "config/etcd_settings.h"
 #include "config/named_file.h"
 #include "config/options.h"
-#include "config/rule_settings.h"
 #include "config/values.h"
+#include "net/network.h"
+#include "protocol/longkey.h"
 
-enum { HASHES_MAX = 32 };
+enum { HASHES_MAX = 32, CONDITION_LINES_MAX = 16384 };
 
 struct assignment {
     struct draft *draft;
@@ -154,6 +155,13 @@ static void assign_discover(const struct assignment *to)
     *(struct discover **)to->field = memcpy(xmalloc(sizeof read), &read, sizeof read);
 }
 
+static void warn_of_wildcard(const struct assignment *to)
+{
+    if (to->text[strlen(to->text) - 1] == '*')
+        draft_warning(to->draft, "prefix \"%s\" is matched as it stands: * is not a wildcard",
+                      to->text);
+}
+
 static void add_prefix(const struct assignment *to)
 {
     if (!accepted(to, value_word(to->text)))
@@ -164,12 +172,32 @@ static void add_prefix(const struct assignment *to)
                     to->text, earlier);
         return;
     }
-    if (to->text[strlen(to->text) - 1] == '*')
-        draft_warning(to->draft, "prefix \"%s\" is matched as it stands: * is not a wildcard",
-                      to->text);
+    warn_of_wildcard(to);
     struct pool_config *pool = draft_pool(to->draft);
     pool->prefixes = xreallocarray(pool->prefixes, pool->prefix_count + 1, sizeof *pool->prefixes);
     pool->prefixes[pool->prefix_count++] = xstrdup(to->text);
+}
+
+static void add_condition(const struct assignment *to)
+{
+    struct draft *draft = to->draft;
+    struct alternatives *values = to->field;
+    enum condition kind = (enum condition)(values - draft_rule(draft)->conditions);
+    struct network network;
+    if (!accepted(to, kind == CONDITION_CLIENT ? network_parse(&network, to->text)
+                                               : value_word(to->text)))
+        return;
+    /* A rule would not see the rest in a folded key. */
+    if (kind == CONDITION_PREFIX && strlen(to->text) > FOLDED_KEY_KEPT) {
+        draft_error(draft, "a rule's prefix is %d bytes at most", FOLDED_KEY_KEPT);
+        return;
+    }
+    if (kind == CONDITION_PREFIX)
+        warn_of_wildcard(to);
+    if (draft->config->rules->condition_count++ == CONDITION_LINES_MAX)
+        draft_error(draft, "a file's rules hold %d conditions at most", CONDITION_LINES_MAX);
+    values->texts = xreallocarray(values->texts, values->count + 1, sizeof *values->texts);
+    values->texts[values->count++] = xstrdup(kind == CONDITION_CLIENT ? network.bits : to->text);
 }
 
 static void assign_by_type(const struct assignment *to)
@@ -234,7 +262,7 @@ static void assign_by_type(const struct assignment *to)
         etcd_settings_add_url(to->draft, to->text);
         break;
     case TYPE_CONDITION:
-        rule_settings_add(to->draft, to->setting, to->field, to->text);
+        add_condition(to);
         break;
     }
 }

@@ -8,11 +8,10 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "config/assign.h"
-#include "config/rule_settings.h"
 #include "config/validate.h"
 #include "config/values.h"
 
-enum { POOLS_MAX = 1024, AUTO_DEADLINE_TIMEOUTS = 3 };
+enum { AUTO_DEADLINE_TIMEOUTS = 3 };
 #define AUTO_DEADLINE_MIN (3 * SECOND)
 
 static const char *const headings[] = {
@@ -55,11 +54,35 @@ static void open_pool(struct draft *draft, const char *name)
     size_t index = config->pool_count++;
     config->pools = xreallocarray(config->pools, index + 1, sizeof *config->pools);
     config->pools[index] = (struct pool_config){.name = xstrdup(name)};
+    draft->pool_names[index] = config->pools[index].name;
     draft->pools = xreallocarray(draft->pools, index + 1, sizeof *draft->pools);
     draft->pools[index] =
         (struct section){.source = &draft->source, .kind = SECTION_POOL, .line = draft->line};
     draft->section = &draft->pools[index];
     apply_presets(draft, SECTION_POOL);
+}
+
+static void open_rule(struct draft *draft, const char *name)
+{
+    if (!draft->config->rules)
+        draft->config->rules = xcalloc(1, sizeof(struct rules));
+    struct rules *rules = draft->config->rules;
+    const char *problem = value_word(name);
+    int earlier = problem ? -1 : line_claim(draft->rule_lines, name, draft->line);
+    if (problem)
+        draft_error(draft, "the rule's name %s: write [rule NAME]", problem);
+    if (earlier >= 0)
+        draft_error(draft, "rule \"%s\" is already on line %d: rename one", name, earlier);
+    if (rules->count == RULES_MAX) {
+        draft_error(draft, "a file holds %d rules at most", RULES_MAX);
+        return;
+    }
+    rules->list = xreallocarray(rules->list, rules->count + 1, sizeof *rules->list);
+    rules->list[rules->count++] = (struct rule){.name = xstrdup(name), .line = draft->line};
+    draft->rule =
+        (struct section){.source = &draft->source, .kind = SECTION_RULE, .line = draft->line};
+    draft->section = &draft->rule;
+    apply_presets(draft, SECTION_RULE);
 }
 
 void builder_close_section(struct draft *draft)
@@ -82,8 +105,7 @@ void builder_open_section(struct draft *draft, const char *heading)
     if (strcasecmp(word, "pool") == 0) {
         open_pool(draft, name);
     } else if (strcasecmp(word, "rule") == 0) {
-        if (rule_settings_open(draft, name))
-            apply_presets(draft, SECTION_RULE);
+        open_rule(draft, name);
     } else if (strcasecmp(word, "proxy") == 0) {
         if (*name)
             draft_error(draft, "this section takes no name: write [proxy]");

@@ -7,7 +7,7 @@
 #include "config/report.h"
 #include "config/settings.h"
 
-enum { LISTEN_MAX = 256 };
+enum { LISTEN_MAX = 256, POOLS_MAX = 1024 };
 
 struct section {
     struct source *source;
@@ -27,7 +27,8 @@ struct draft {
     struct section rule;     /* the latest */
     struct section *section; /* the open one, or NULL */
     size_t errors_before_section;
-    bool skipping; /* after a bad heading, whose settings are ignored */
+    bool skipping;                         /* after a bad heading, whose settings are ignored */
+    const char *pool_names[POOLS_MAX + 1]; /* ends with NULL */
     json_t *prefix_lines;
     json_t *rule_lines;
 };

@@ -1,9 +1,6 @@
 #include "config/validate.h"
 
-#include <stdlib.h>
 #include <string.h>
-
-#include "base/alloc.h"
 
 static void refuse_clients(struct draft *draft, const struct pool_config *mirror, int line)
 {
@@ -26,14 +23,13 @@ static void refuse_clients(struct draft *draft, const struct pool_config *mirror
                      mirror->name);
 }
 
-static void validate_mirror(struct draft *draft, const struct pool_config *pool, int line,
-                            const char *const *names)
+static void validate_mirror(struct draft *draft, const struct pool_config *pool, int line)
 {
     struct source *source = &draft->source;
     const struct pool_config *mirror = config_pool_named(draft->config, pool->mirror);
     const struct pool_config *first = config_source_of(draft->config, pool->mirror);
     if (!mirror)
-        report_unknown(source, line, "pool", pool->mirror, names);
+        report_unknown(source, line, "pool", pool->mirror, draft->pool_names);
     else if (mirror == pool)
         report_error(source, line, "pool \"%s\" cannot be its own mirror: name another pool",
                      pool->name);
@@ -54,25 +50,21 @@ static void validate_mirror(struct draft *draft, const struct pool_config *pool,
 static void validate_pool_names(struct draft *draft)
 {
     const struct config *config = draft->config;
-    const char **names = xcalloc(config->pool_count + 1, sizeof *names);
-    for (size_t i = 0; i < config->pool_count; i++)
-        names[i] = config->pools[i].name;
     for (size_t i = 0; i < config->listen_count; i++) {
         const struct listener_config *listener = &config->listen[i];
         if (listener->pool && !config_pool_named(config, listener->pool))
-            report_unknown(&draft->source, listener->line, "pool", listener->pool, names);
+            report_unknown(&draft->source, listener->line, "pool", listener->pool,
+                           draft->pool_names);
     }
     for (size_t i = 0; i < config->pool_count; i++)
         if (config->pools[i].mirror)
-            validate_mirror(draft, &config->pools[i], section_line(&draft->pools[i], "mirror"),
-                            names);
-    free(names);
+            validate_mirror(draft, &config->pools[i], section_line(&draft->pools[i], "mirror"));
 }
 
 static void refuse_equal_spaces(struct draft *draft)
 {
     const struct config *config = draft->config;
-    uint32_t *spaces = xcalloc(config->pool_count, sizeof *spaces);
+    uint32_t spaces[POOLS_MAX];
     for (size_t i = 0; i < config->pool_count; i++) {
         const char *name = config->pools[i].name;
         spaces[i] = config_pool_space(name);
@@ -83,7 +75,6 @@ static void refuse_equal_spaces(struct draft *draft)
                              "what keeps their keys apart: rename one",
                              config->pools[j].name, name);
     }
-    free(spaces);
 }
 
 static void mark_port_only_pools(struct config *config)

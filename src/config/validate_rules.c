@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "base/alloc.h"
 #include "config/suggest.h"
 
 /* A rule with more combinations than this is taken to apply. */
@@ -119,14 +118,13 @@ static void warn_of_users(struct draft *draft, const struct rule *rule)
                            users ? "who is not in auth_file" : "since no auth_file is set");
 }
 
-static void refuse_unknown_pools(struct draft *draft, const struct rule *rule,
-                                 const char *const *known)
+static void refuse_unknown_pools(struct draft *draft, const struct rule *rule)
 {
     const struct alternatives *names = &rule->conditions[CONDITION_POOL];
     for (size_t i = 0; i < names->count; i++) {
         if (config_pool_named(draft->config, names->texts[i]))
             continue;
-        char *hint = suggest(names->texts[i], known);
+        char *hint = suggest(names->texts[i], draft->pool_names);
         report_error(&draft->source, rule->line,
                      "rule \"%s\" can never apply to the unknown pool \"%s\"; %s", rule->name,
                      names->texts[i], hint);
@@ -140,12 +138,8 @@ void validate_rules(struct draft *draft)
     struct rules *rules = config->rules;
     if (!rules || config->pool_count == 0)
         return;
-    const char **pools = xcalloc(config->pool_count + 1, sizeof *pools);
-    for (size_t i = 0; i < config->pool_count; i++)
-        pools[i] = config->pools[i].name;
     for (size_t i = 0; i < rules->count; i++)
-        refuse_unknown_pools(draft, &rules->list[i], pools);
-    free(pools);
+        refuse_unknown_pools(draft, &rules->list[i]);
     if (draft->source.error_count)
         return;
 
