@@ -19,7 +19,7 @@ enum { HASHES_MAX = 32, CONDITION_LINES_MAX = 16384 };
 struct assignment {
     struct draft *draft;
     const struct setting *setting;
-    const char *text;
+    char *text; /* a copy, which options.h may cut */
     void *field;
 };
 

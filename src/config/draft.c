@@ -3,7 +3,6 @@
 #include <assert.h>
 
 #include "base/alloc.h"
-#include "config/values.h"
 
 struct pool_config *draft_pool(const struct draft *draft)
 {
@@ -13,17 +12,6 @@ struct pool_config *draft_pool(const struct draft *draft)
 struct rule *draft_rule(const struct draft *draft)
 {
     return &draft->config->rules->list[draft->config->rules->count - 1];
-}
-
-bool draft_read_address(struct draft *draft, const char *setting, const char *text,
-                        struct address *address)
-{
-    bool ignored = false;
-    const char *problem =
-        value_boolean(text, &ignored) ? address_parse(address, text) : "write HOST:PORT";
-    if (problem)
-        draft_error(draft, "%s: bad address \"%s\": %s", setting, text, problem);
-    return !problem;
 }
 
 static ptrdiff_t index_of(const struct section *section, const char *name)

@@ -47,10 +47,6 @@ struct draft {
 struct pool_config *draft_pool(const struct draft *draft);
 struct rule *draft_rule(const struct draft *draft);
 
-/* Parses the address that `setting` gives, or reports what is wrong with it. */
-bool draft_read_address(struct draft *draft, const char *setting, const char *text,
-                        struct address *address);
-
 /* Whether the section has a line for this setting. */
 bool section_has(const struct section *section, const char *name);
 

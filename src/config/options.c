@@ -93,18 +93,15 @@ static const struct option_set server_options = {
     (const char *const[]){"name", "weight", "zone", NULL},
     "address, then name=, weight= or zone=", store_server_option};
 
-void options_add_server(struct draft *draft, const char *text)
+void options_add_server(struct draft *draft, char *text)
 {
     struct server_config server = {.weight = WEIGHT_UNIT, .line = draft->line};
     size_t errors_before = draft->source.error_count;
-    char *copy = xstrdup(text);
-    char *rest = copy;
-    const char *address = cut_first_word(&rest);
+    const char *address = cut_first_word(&text);
     const char *problem = address_parse(&server.address, address);
     if (problem)
         draft_error(draft, "server: bad address \"%s\": %s", address, problem);
-    read_options(draft, "server", &server_options, rest, &server);
-    free(copy);
+    read_options(draft, "server", &server_options, text, &server);
 
     if (draft->source.error_count > errors_before) {
         free(server.name);
@@ -131,23 +128,20 @@ static const char *store_share(void *owner, size_t option, const char *value)
 static const struct option_set mirror_options = {(const char *const[]){"share", NULL},
                                                  "pool, then share=", store_share};
 
-void options_set_mirror(struct draft *draft, const char *text)
+void options_set_mirror(struct draft *draft, char *text)
 {
     size_t errors_before = draft->source.error_count;
-    char *copy = xstrdup(text);
-    char *rest = copy;
-    const char *name = cut_first_word(&rest);
+    const char *name = cut_first_word(&text);
     const char *problem = value_word(name);
     if (problem)
         draft_error(draft, "mirror: the pool \"%s\" %s", name, problem);
     unsigned share = SHARE_UNIT;
-    read_options(draft, "mirror", &mirror_options, rest, &share);
+    read_options(draft, "mirror", &mirror_options, text, &share);
 
     if (draft->source.error_count == errors_before) {
         draft_pool(draft)->mirror = xstrdup(name);
         draft_pool(draft)->mirror_share = share;
     }
-    free(copy);
 }
 
 #define LETTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz_"
@@ -225,25 +219,28 @@ static char *cut_options(struct draft *draft, const char *setting, char *text)
 }
 
 static bool read_line(struct draft *draft, const char *setting, const struct option_set *set,
-                      const char *text, struct listener_config *listener)
+                      char *text, struct listener_config *listener)
 {
     *listener = (struct listener_config){.mode = LISTEN_MODE_UNSET, .line = draft->line};
-    size_t errors_before = draft->source.error_count;
-    char *copy = xstrdup(text);
-    char *options = cut_options(draft, setting, copy);
-    draft_read_address(draft, setting, value_unquote(copy), &listener->address);
-    if (draft->source.error_count == errors_before) {
-        close_up(options);
-        read_options(draft, setting, set, options, listener);
+    char *options = cut_options(draft, setting, text);
+    const char *address = value_unquote(text);
+    const char *problem = value_boolean(address, &(bool){false})
+                              ? address_parse(&listener->address, address)
+                              : "write HOST:PORT";
+    if (problem) {
+        draft_error(draft, "%s: bad address \"%s\": %s", setting, address, problem);
+        return false;
     }
-    free(copy);
+    size_t errors_before = draft->source.error_count;
+    close_up(options);
+    read_options(draft, setting, set, options, listener);
     if (draft->source.error_count == errors_before)
         return true;
     free(listener->pool);
     return false;
 }
 
-void options_add_listen(struct draft *draft, const char *text)
+void options_add_listen(struct draft *draft, char *text)
 {
     struct config *config = draft->config;
     struct listener_config listener;
@@ -256,7 +253,7 @@ void options_add_listen(struct draft *draft, const char *text)
     }
 }
 
-void options_set_admin(struct draft *draft, const char *text)
+void options_set_admin(struct draft *draft, char *text)
 {
     struct listener_config listener;
     if (read_line(draft, "admin", &admin_options, text, &listener))

@@ -3,8 +3,8 @@
 
 #include "config/draft.h"
 
-/* Each puts its line in the draft, or reports what is wrong with it. */
-void options_add_server(struct draft *draft, const char *text);
-void options_set_mirror(struct draft *draft, const char *text);
-void options_add_listen(struct draft *draft, const char *text);
-void options_set_admin(struct draft *draft, const char *text);
+/* Each puts its line in the draft, or reports what is wrong with it. `text` gets cut. */
+void options_add_server(struct draft *draft, char *text);
+void options_set_mirror(struct draft *draft, char *text);
+void options_add_listen(struct draft *draft, char *text);
+void options_set_admin(struct draft *draft, char *text);
