@@ -5,11 +5,6 @@
 
 #include "base/alloc.h"
 
-struct builder {
-    struct rule_tree tree;
-    size_t node_capacity;
-};
-
 static int by_text(const void *left, const void *right)
 {
     struct span a = ((const struct rule_prefix *)left)->text;
@@ -19,14 +14,13 @@ static int by_text(const void *left, const void *right)
 }
 
 /* Returns the first. */
-static uint32_t add_nodes(struct builder *builder, size_t count, uint32_t set)
+static uint32_t add_nodes(struct rule_tree *tree, size_t count, uint32_t set)
 {
-    struct rule_tree *tree = &builder->tree;
     size_t first = tree->node_count;
     tree->node_count += count;
-    if (tree->node_count > builder->node_capacity) {
-        builder->node_capacity = 2 * tree->node_count;
-        tree->nodes = xreallocarray(tree->nodes, builder->node_capacity, sizeof *tree->nodes);
+    if (tree->node_count > tree->node_capacity) {
+        tree->node_capacity = 2 * tree->node_count;
+        tree->nodes = xreallocarray(tree->nodes, tree->node_capacity, sizeof *tree->nodes);
     }
     for (size_t i = first; i < tree->node_count; i++)
         tree->nodes[i] = (struct rule_node){.set = set};
@@ -40,10 +34,9 @@ static void add_rule(struct rule_set *set, unsigned rule)
 }
 
 /* The prefixes from `next` up to `end` all lead to the node at `index` in `depth` bytes. */
-static void grow(struct builder *builder, uint32_t index, size_t depth,
+static void grow(struct rule_tree *tree, uint32_t index, size_t depth,
                  const struct rule_prefix *next, const struct rule_prefix *end)
 {
-    struct rule_tree *tree = &builder->tree;
     struct rule_node node = tree->nodes[index];
     if (next < end && next->text.length == depth) {
         tree->sets[tree->set_count] = tree->sets[node.set];
@@ -54,7 +47,7 @@ static void grow(struct builder *builder, uint32_t index, size_t depth,
     if (next < end) {
         node.lowest = (uint8_t)next->text.start[depth];
         node.child_count = (uint16_t)((uint8_t)end[-1].text.start[depth] - node.lowest + 1);
-        node.children = add_nodes(builder, node.child_count, node.set);
+        node.children = add_nodes(tree, node.child_count, node.set);
     }
     tree->nodes[index] = node;
     while (next < end) {
@@ -62,7 +55,7 @@ static void grow(struct builder *builder, uint32_t index, size_t depth,
         char byte = first->text.start[depth];
         while (next < end && next->text.start[depth] == byte)
             next++;
-        grow(builder, node.children + (uint8_t)byte - node.lowest, depth + 1, first, next);
+        grow(tree, node.children + (uint8_t)byte - node.lowest, depth + 1, first, next);
     }
 }
 
@@ -72,10 +65,9 @@ struct rule_tree rule_tree_build(struct rule_prefix *prefixes, size_t count)
     size_t distinct = 0;
     for (size_t i = 0; i < count; i++)
         distinct += i == 0 || by_text(&prefixes[i - 1], &prefixes[i]) != 0;
-    struct builder builder = {
-        .tree = {.sets = xcalloc(distinct + 1, sizeof(struct rule_set)), .set_count = 1}};
-    grow(&builder, add_nodes(&builder, 1, 0), 0, prefixes, prefixes + count);
-    return builder.tree;
+    struct rule_tree tree = {.sets = xcalloc(distinct + 1, sizeof *tree.sets), .set_count = 1};
+    grow(&tree, add_nodes(&tree, 1, 0), 0, prefixes, prefixes + count);
+    return tree;
 }
 
 void rule_tree_destroy(struct rule_tree *tree)

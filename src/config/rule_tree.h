@@ -31,6 +31,7 @@ struct rule_node {
 struct rule_tree {
     struct rule_node *nodes; /* the root comes first */
     size_t node_count;
+    size_t node_capacity;
     struct rule_set *sets;
     size_t set_count;
 };
