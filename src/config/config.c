@@ -132,16 +132,14 @@ char *config_server_name(const struct pool_config *pool, const struct server_con
     if (server->name)
         return xstrdup(server->name);
     enum distribution distribution = pool->placement.distribution;
-    if (distribution == DISTRIBUTION_RING)
-        return xstrdup(address->text);
 
     /* Each client's own spelling. */
-    if (distribution == DISTRIBUTION_PHP_CONSISTENT)
-        return address->port ? xstrdup(address->text) : xasprintf("unix://%s:0", address->host);
+    if (distribution == DISTRIBUTION_PHP_CONSISTENT && !address->port)
+        return xasprintf("unix://%s:0", address->host);
     if ((distribution == DISTRIBUTION_DALLI || distribution == DISTRIBUTION_PYMEMCACHE) &&
         address->port)
         return xasprintf("%s:%u", address->host, address->port);
-    if (distribution_hash(distribution))
+    if (distribution == DISTRIBUTION_RING || distribution_hash(distribution))
         return xstrdup(address->text);
 
     /* As twemproxy has it: no brackets round IPv6, and a colon after a socket's path. */

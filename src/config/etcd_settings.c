@@ -106,10 +106,10 @@ void etcd_settings_validate(struct draft *draft)
     const struct config *config = draft->config;
     const struct section *proxy = &draft->proxy;
     if (strchr(config->group, '/'))
-        section_error(
-            proxy, "group",
-            "group: \"%s\" holds a /, so its keys in etcd would lie among another group's",
-            config->group);
+        section_error(proxy, "group",
+                      "group: \"%s\" holds a /, so its keys in etcd would lie among another "
+                      "group's",
+                      config->group);
     if (config->etcd_count) {
         validate_files(draft);
         if (!uses_tls(config) && !proxy->flawed)

@@ -64,11 +64,10 @@ static void refuse_auto_flush(struct draft *draft, const struct pool_config *poo
                               const struct pool_config *other, const char *address)
 {
     if (pool->auto_flush)
-        section_error(
-            &draft->pools[pool - draft->config->pools], "auto_flush",
-            "auto_flush would remove the keys of pool \"%s\", which also uses %s: turn it "
-            "off, or give the pools separate servers",
-            other->name, address);
+        section_error(&draft->pools[pool - draft->config->pools], "auto_flush",
+                      "auto_flush would remove the keys of pool \"%s\", which also uses %s: turn "
+                      "it off, or give the pools separate servers",
+                      other->name, address);
 }
 
 /* Keys are stored as they come, so only their servers keep two ports' keys apart. */

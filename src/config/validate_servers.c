@@ -35,28 +35,21 @@ static void validate_names(const struct pool_check *check)
     json_decref(unnamed);
 }
 
-static void validate_weight(const struct pool_check *check, const struct server_config *server)
+/* NULL, or a phrase that follows the distribution's name. */
+static const char *weight_fault(enum distribution distribution, uint64_t weight)
 {
-    enum distribution distribution = check->pool->placement.distribution;
     if ((distribution == DISTRIBUTION_MODULA || distribution == DISTRIBUTION_MCROUTER_CRC32) &&
-        server->weight % WEIGHT_UNIT)
-        report_error(check->section->source, server->line,
-                     "%s gives a server one slot for each unit of weight: make it a whole number",
-                     distribution_names[distribution]);
-    if (distribution == DISTRIBUTION_CH3 && server->weight > WEIGHT_UNIT)
-        report_error(check->section->source, server->line,
-                     "ch3 has weights from 0 to 1: divide them all by the largest");
-    if (distribution == DISTRIBUTION_CH3_REPLICATED && server->weight != WEIGHT_UNIT)
-        report_error(check->section->source, server->line,
-                     "ch3_replicated has no weights: remove it");
-    if (distribution == DISTRIBUTION_PYMEMCACHE && server->weight && server->weight != WEIGHT_UNIT)
-        report_error(check->section->source, server->line,
-                     "pymemcache has no weights but 0 and 1: remove it");
-    if (distribution == DISTRIBUTION_KETAMA_UNWEIGHTED && server->weight &&
-        server->weight != WEIGHT_UNIT)
-        report_error(check->section->source, server->line,
-                     "ketama_unweighted has no weights but 0 and 1: remove it, or use "
-                     "distribution = ketama");
+        weight % WEIGHT_UNIT)
+        return "gives a server one slot for each unit of weight: make it a whole number";
+    if (distribution == DISTRIBUTION_CH3 && weight > WEIGHT_UNIT)
+        return "has weights from 0 to 1: divide them all by the largest";
+    if (distribution == DISTRIBUTION_CH3_REPLICATED && weight != WEIGHT_UNIT)
+        return "has no weights: remove it";
+    if (distribution == DISTRIBUTION_PYMEMCACHE && weight && weight != WEIGHT_UNIT)
+        return "has no weights but 0 and 1: remove it";
+    if (distribution == DISTRIBUTION_KETAMA_UNWEIGHTED && weight && weight != WEIGHT_UNIT)
+        return "has no weights but 0 and 1: remove it, or use distribution = ketama";
+    return NULL;
 }
 
 /* Returns whether the ring can be built. */
@@ -77,9 +70,8 @@ static bool validate_size(const struct pool_check *check)
     }
     if (ring && total > RING_POINTS_ADVISED)
         section_warning(check->section, "vnodes",
-                        "pool \"%s\" has %" PRIu64
-                        " of at most %d points, and rescaling weights or "
-                        "vnodes later will move keys: scale them down now if it will grow",
+                        "pool \"%s\" has %" PRIu64 " of at most %d points, and rescaling weights "
+                        "or vnodes later will move keys: scale them down now if it will grow",
                         pool->name, total, RING_POINTS_MAX);
     return true;
 }
@@ -140,16 +132,20 @@ static void validate_owners(const struct pool_check *check)
 
 void validate_servers(const struct pool_config *pool, const struct section *section)
 {
+    enum distribution distribution = pool->placement.distribution;
     struct pool_check check = {pool, section, xcalloc(pool->server_count, sizeof *check.nodes),
                                xcalloc(pool->server_count, sizeof *check.points)};
     for (size_t i = 0; i < pool->server_count; i++) {
         const struct server_config *server = &pool->servers[i];
         check.nodes[i] = (struct ring_node){config_server_name(pool, server), server->weight};
-        validate_weight(&check, server);
+        const char *fault = weight_fault(distribution, server->weight);
+        if (fault)
+            report_error(section->source, server->line, "%s %s", distribution_names[distribution],
+                         fault);
     }
     validate_names(&check);
     if (!section->flawed && validate_size(&check)) {
-        if (pool->placement.distribution != DISTRIBUTION_RING)
+        if (distribution != DISTRIBUTION_RING)
             count_points(&check);
         validate_owners(&check);
     }
