@@ -1,9 +1,7 @@
 #include "control/activation.h"
 
 #include <event2/util.h>
-#include <stdlib.h>
 #include <systemd/sd-daemon.h>
-#include <unistd.h>
 
 #include "base/alloc.h"
 #include "base/log.h"
@@ -37,13 +35,6 @@ bool activation_start(void)
         activation_add(socket);
     }
     return count >= 0;
-}
-
-void activation_stop(void)
-{
-    for (size_t i = 0; i < activated.count; i++)
-        close(activated.list[i].socket);
-    free(activated.list);
 }
 
 int activation_find(const struct endpoint *endpoint)

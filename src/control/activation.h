@@ -17,7 +17,6 @@ extern struct activated {
 
 /* Takes those that LISTEN_FDS announces. Logs the cause and returns false if one is unfit. */
 bool activation_start(void);
-void activation_stop(void);
 
 /* Takes over one that has come through an upgrade. */
 void activation_add(int socket);

@@ -198,7 +198,6 @@ static void clean_up(struct config *config)
 {
     state_release();
     listeners_close();
-    activation_stop();
     if (config->pid_file)
         process_remove_pid_file(config->pid_file);
     free(self.status.reloads.last_message);
