@@ -11,14 +11,13 @@
 
 enum { BODY_SIZE_MAX = 64 << 20, IDLE_CONNECTIONS_MAX = 8, STATUS_OK = 200 };
 
-struct http {
+static struct {
     struct event_base *base;
     CURLM *multi;
     struct event *timer;
-};
+} http;
 
 struct http_exchange {
-    struct http *http;
     CURL *easy;
     struct curl_slist *headers;
     http_callback *callback;
@@ -86,11 +85,11 @@ static void on_news(evutil_socket_t fd, short what, void *context)
     http_cancel(exchange);
 }
 
-static void http_advance(struct http *http, curl_socket_t fd, int readiness)
+static void http_advance(curl_socket_t fd, int readiness)
 {
     int count = 0;
-    curl_multi_socket_action(http->multi, fd, readiness, &count);
-    for (const CURLMsg *message; (message = curl_multi_info_read(http->multi, &count));) {
+    curl_multi_socket_action(http.multi, fd, readiness, &count);
+    for (const CURLMsg *message; (message = curl_multi_info_read(http.multi, &count));) {
         char *exchange = NULL;
         curl_easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, &exchange);
         if (message->msg == CURLMSG_DONE)
@@ -100,40 +99,39 @@ static void http_advance(struct http *http, curl_socket_t fd, int readiness)
 
 static void on_ready(evutil_socket_t fd, short what, void *context)
 {
-    http_advance(context, fd,
+    (void)context;
+    http_advance(fd,
                  (what & EV_READ ? CURL_CSELECT_IN : 0) | (what & EV_WRITE ? CURL_CSELECT_OUT : 0));
 }
 
 static void on_timer(evutil_socket_t fd, short what, void *context)
 {
-    (void)fd, (void)what;
-    http_advance(context, CURL_SOCKET_TIMEOUT, 0);
+    (void)fd, (void)what, (void)context;
+    http_advance(CURL_SOCKET_TIMEOUT, 0);
 }
 
 static int watch_socket(CURL *easy, curl_socket_t fd, int wanted, void *context, void *earlier)
 {
-    (void)easy;
-    struct http *http = context;
+    (void)easy, (void)context;
     struct event *event = NULL;
     if (earlier)
         event_free(earlier);
     if (wanted != CURL_POLL_REMOVE) {
         int what = (wanted & CURL_POLL_IN ? EV_READ : 0) | (wanted & CURL_POLL_OUT ? EV_WRITE : 0);
-        event = allocated(event_new(http->base, fd, (short)(what | EV_PERSIST), on_ready, http));
+        event = allocated(event_new(http.base, fd, (short)(what | EV_PERSIST), on_ready, NULL));
         event_add(event, NULL);
     }
-    curl_multi_assign(http->multi, fd, event);
+    curl_multi_assign(http.multi, fd, event);
     return 0;
 }
 
 static int set_timer(CURLM *multi, long milliseconds, void *context)
 {
-    (void)multi;
-    struct http *http = context;
+    (void)multi, (void)context;
     if (milliseconds < 0)
-        evtimer_del(http->timer);
+        evtimer_del(http.timer);
     else
-        timer_set(http->timer, (uint64_t)milliseconds * MILLISECOND);
+        timer_set(http.timer, (uint64_t)milliseconds * MILLISECOND);
     return 0;
 }
 
@@ -143,28 +141,21 @@ static int close_on_exec(void *context, curl_socket_t fd, curlsocktype purpose)
     return fcntl(fd, F_SETFD, FD_CLOEXEC) == 0 ? CURL_SOCKOPT_OK : CURL_SOCKOPT_ERROR;
 }
 
-struct http *http_open(struct event_base *base)
+void http_open(struct event_base *base)
 {
-    struct http *http = xmalloc(sizeof *http);
-    *http = (struct http){
-        .base = base,
-        .multi = allocated(curl_global_init(CURL_GLOBAL_DEFAULT) ? NULL : curl_multi_init()),
-        .timer = allocated(evtimer_new(base, on_timer, http)),
-    };
-    curl_multi_setopt(http->multi, CURLMOPT_SOCKETFUNCTION, watch_socket);
-    curl_multi_setopt(http->multi, CURLMOPT_SOCKETDATA, http);
-    curl_multi_setopt(http->multi, CURLMOPT_TIMERFUNCTION, set_timer);
-    curl_multi_setopt(http->multi, CURLMOPT_TIMERDATA, http);
-    curl_multi_setopt(http->multi, CURLMOPT_MAXCONNECTS, (long)IDLE_CONNECTIONS_MAX);
-    return http;
+    http.base = base;
+    http.multi = allocated(curl_global_init(CURL_GLOBAL_DEFAULT) ? NULL : curl_multi_init());
+    http.timer = allocated(evtimer_new(base, on_timer, NULL));
+    curl_multi_setopt(http.multi, CURLMOPT_SOCKETFUNCTION, watch_socket);
+    curl_multi_setopt(http.multi, CURLMOPT_TIMERFUNCTION, set_timer);
+    curl_multi_setopt(http.multi, CURLMOPT_MAXCONNECTS, (long)IDLE_CONNECTIONS_MAX);
 }
 
 /* No curl_global_cleanup(): an abandoned name lookup may still be running on its thread. */
-void http_close(struct http *http)
+void http_close(void)
 {
-    curl_multi_cleanup(http->multi);
-    event_free(http->timer);
-    free(http);
+    curl_multi_cleanup(http.multi);
+    event_free(http.timer);
 }
 
 static void set_pem(CURL *easy, CURLoption option, char *text)
@@ -203,17 +194,16 @@ static void set_transport(CURL *easy)
     curl_easy_setopt(easy, CURLOPT_DNS_CACHE_TIMEOUT, 0L);
 }
 
-struct http_exchange *http_post(struct http *http, const struct http_request *request,
-                                http_callback *callback, void *context)
+struct http_exchange *http_post(const struct http_request *request, http_callback *callback,
+                                void *context)
 {
     CURL *easy = allocated(curl_easy_init());
     struct http_exchange *exchange = xmalloc(sizeof *exchange);
     *exchange = (struct http_exchange){
-        .http = http,
         .easy = easy,
         .callback = callback,
         .context = context,
-        .news = allocated(event_new(http->base, -1, 0, on_news, exchange)),
+        .news = allocated(event_new(http.base, -1, 0, on_news, exchange)),
         .body = allocated(evbuffer_new()),
         .by_line = request->by_line,
     };
@@ -235,7 +225,7 @@ struct http_exchange *http_post(struct http *http, const struct http_request *re
     curl_easy_setopt(easy, CURLOPT_WRITEDATA, exchange);
     curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, exchange->detail);
     curl_easy_setopt(easy, CURLOPT_PRIVATE, exchange);
-    if (curl_multi_add_handle(http->multi, easy) != CURLM_OK)
+    if (curl_multi_add_handle(http.multi, easy) != CURLM_OK)
         exchange_finish(exchange, CURLE_FAILED_INIT);
     return exchange;
 }
@@ -244,7 +234,7 @@ void http_cancel(struct http_exchange *exchange)
 {
     if (!exchange)
         return;
-    curl_multi_remove_handle(exchange->http->multi, exchange->easy);
+    curl_multi_remove_handle(http.multi, exchange->easy);
     curl_easy_cleanup(exchange->easy);
     curl_slist_free_all(exchange->headers);
     event_free(exchange->news);

@@ -5,7 +5,6 @@
 
 #include "config/etcd_files.h"
 
-struct http;
 struct http_exchange;
 
 struct http_request {
@@ -27,14 +26,14 @@ struct http_reply {
 /* Runs from the loop, and may start or cancel any exchange. The reply lasts for the call. */
 typedef void http_callback(const struct http_reply *reply, void *context);
 
-struct http *http_open(struct event_base *base);
+void http_open(struct event_base *base);
 
 /* Every exchange must be over or cancelled. */
-void http_close(struct http *http);
+void http_close(void);
 
 /* Copies the request. A reply, or a line of one, is 64 MiB at most. */
-struct http_exchange *http_post(struct http *http, const struct http_request *request,
-                                http_callback *callback, void *context);
+struct http_exchange *http_post(const struct http_request *request, http_callback *callback,
+                                void *context);
 
 /* No further callback. Takes NULL. */
 void http_cancel(struct http_exchange *exchange);

@@ -5,6 +5,7 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "base/timer.h"
+#include "etcd/etcd.h"
 #include "group/leadership.h"
 #include "group/member.h"
 #include "group/old_group.h"
@@ -178,7 +179,7 @@ void group_offer(struct layout *file, bool force)
     const struct agreement *agreement = member_agreement();
     bool is_first = !proposal_file();
     if (!is_first && file->config->etcd_count > 0)
-        session_reconfigure(file->config);
+        etcd_reconfigure(file->config);
     if (is_first && agreement->is_old)
         old_group_remember(agreement->value, file->config);
     proposal_set_file(file, true);

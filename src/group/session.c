@@ -16,7 +16,6 @@
 #define PAUSE (20 * MILLISECOND)
 
 static struct session {
-    struct etcd *etcd;
     void (*on_news)(void);
     char *prefix;
     char *name;
@@ -62,22 +61,17 @@ static char *make_name(const struct config *config)
 
 void session_open(struct event_base *base, const struct config *config, void (*on_news)(void))
 {
-    session = (struct session){.etcd = etcd_open(base, config),
-                               .on_news = on_news,
+    etcd_open(base, config);
+    session = (struct session){.on_news = on_news,
                                .prefix = xasprintf("/mcring/%s/", config->group),
                                .name = make_name(config),
                                .untried = config->etcd_count,
                                .copy = json_object()};
 }
 
-void session_reconfigure(const struct config *config)
-{
-    etcd_reconfigure(session.etcd, config);
-}
-
 void session_close(void)
 {
-    etcd_close(session.etcd);
+    etcd_close();
     free(session.prefix);
     free(session.name);
     free(session.watched);
@@ -93,7 +87,7 @@ static void rejoin(void)
 {
     json_decref(session.written);
     session.written = NULL;
-    etcd_unwatch(session.etcd);
+    etcd_unwatch();
     session.watching = false;
 }
 
@@ -116,9 +110,8 @@ static bool note_failure(const struct etcd_reply *reply)
     return true;
 }
 
-static void on_leased(const struct etcd_reply *reply, void *context)
+static void on_leased(const struct etcd_reply *reply)
 {
-    (void)context;
     session.busy = false;
     if (!note_failure(reply)) {
         session.lease = reply->lease ? reply->lease : session.lease; /* only a grant names it */
@@ -126,9 +119,8 @@ static void on_leased(const struct etcd_reply *reply, void *context)
     }
 }
 
-static void on_written(const struct etcd_reply *reply, void *context)
+static void on_written(const struct etcd_reply *reply)
 {
-    (void)context;
     session.busy = false;
     if (!note_failure(reply))
         session.revision = reply->revision;
@@ -143,8 +135,7 @@ static void write_key(const char *name, json_t *value, int64_t lease, struct etc
     char *key = xasprintf("%s%s", session.prefix, name);
     char *text = value ? json_to_text(value) : NULL;
     condition.key = key;
-    etcd_txn(session.etcd, &condition, 1,
-             &(struct etcd_op){key, text, text ? strlen(text) : 0, lease}, 1, done, NULL);
+    etcd_txn(&condition, 1, &(struct etcd_op){key, text, text ? strlen(text) : 0, lease}, 1, done);
     free(key);
     free(text);
 }
@@ -161,9 +152,8 @@ static void write_self(void)
     free(name);
 }
 
-static void on_swapped(const struct etcd_reply *reply, void *context)
+static void on_swapped(const struct etcd_reply *reply)
 {
-    (void)context;
     session.next_swap_at = clock_refresh() + (reply->error ? RETRY_DELAY : PAUSE);
     if (note_failure(reply)) {
         log_limited("a write to etcd failed, and will be tried again: %s", reply->error);
@@ -202,18 +192,16 @@ static void take_keys(const struct etcd_reply *reply)
     }
 }
 
-static void on_watched(const struct etcd_reply *reply, void *context)
+static void on_watched(const struct etcd_reply *reply)
 {
-    (void)context;
     if (note_failure(reply))
         session.watching = false;
     else
         take_keys(reply);
 }
 
-static void on_read(const struct etcd_reply *reply, void *context)
+static void on_read(const struct etcd_reply *reply)
 {
-    (void)context;
     session.busy = false;
     if (note_failure(reply))
         return;
@@ -221,7 +209,7 @@ static void on_read(const struct etcd_reply *reply, void *context)
     session.revision = reply->revision;
     json_object_clear(session.copy);
     take_keys(reply);
-    etcd_watch(session.etcd, session.watched, reply->revision + 1, on_watched, NULL);
+    etcd_watch(session.watched, reply->revision + 1, on_watched);
     session.watching = true;
     session.untried = 0;
 }
@@ -231,16 +219,16 @@ static void take_next_step(void)
     session.busy = true;
     session.asked_at = clock_now();
     if (session.lease && clock_now() >= session.renewed_at + RENEWAL_INTERVAL) {
-        etcd_keep_alive(session.etcd, session.lease, on_leased, NULL);
+        etcd_keep_alive(session.lease, on_leased);
     } else if (!session.watching || session.has_all != session.wants_all) {
-        etcd_unwatch(session.etcd);
+        etcd_unwatch();
         session.watching = false;
         session.has_all = session.wants_all;
         free(session.watched);
         session.watched = xasprintf("%s%s", session.prefix, session.has_all ? "" : AGREEMENT_KEY);
-        etcd_range(session.etcd, session.watched, on_read, NULL);
+        etcd_range(session.watched, on_read);
     } else if (!session.lease) {
-        etcd_grant(session.etcd, SESSION_LEASE_SECONDS, on_leased, NULL);
+        etcd_grant(SESSION_LEASE_SECONDS, on_leased);
     } else if (session.self && !json_equal(session.written, session.self)) {
         write_self();
     } else {
@@ -255,8 +243,7 @@ void session_tick(void)
     /* Moving to another endpoint takes a moment, and is not worth a line. */
     if (session_state().is_current) {
         if (session.trouble_logged)
-            log_info("group %s: etcd answers again, at %s", identity.group,
-                     etcd_endpoint(session.etcd));
+            log_info("group %s: etcd answers again, at %s", identity.group, etcd_endpoint());
         session.troubled_since = 0;
         session.trouble_logged = false;
     } else if (session.troubled_since == 0) {
@@ -279,16 +266,16 @@ void session_watch_all(bool wanted)
     session.wants_all = wanted;
 }
 
-static void on_revoked(const struct etcd_reply *reply, void *context)
+static void on_revoked(const struct etcd_reply *reply)
 {
-    (void)reply, (void)context;
+    (void)reply;
     session.lease = 0;
 }
 
 void session_revoke(void)
 {
     if (session.lease)
-        etcd_revoke(session.etcd, session.lease, on_revoked, NULL);
+        etcd_revoke(session.lease, on_revoked);
 }
 
 struct session_state session_state(void)
@@ -323,9 +310,8 @@ bool session_next(const char *folder, struct session_key *key)
     return at != NULL;
 }
 
-static void on_members(const struct etcd_reply *reply, void *context)
+static void on_members(const struct etcd_reply *reply)
 {
-    (void)context;
     session.reads_members = false;
     session.members_at = clock_refresh();
     json_decref(session.members);
@@ -345,7 +331,7 @@ json_t *session_read_members(uint64_t since)
     if (!session.reads_members) {
         char *prefix = xasprintf("%s" MEMBERS_FOLDER, session.prefix);
         session.reads_members = true;
-        etcd_range(session.etcd, prefix, on_members, NULL);
+        etcd_range(prefix, on_members);
         free(prefix);
     }
     return NULL;

@@ -20,7 +20,6 @@ enum { SESSION_LEASE_SECONDS = 10 };
 
 /* `on_news` runs whenever anything here may have changed. */
 void session_open(struct event_base *base, const struct config *config, void (*on_news)(void));
-void session_reconfigure(const struct config *config);
 void session_close(void);
 
 /* Call often. Reads and watches, gets or renews the lease, or writes its key: whichever is due. */

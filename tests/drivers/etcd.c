@@ -21,7 +21,8 @@ enum { LIST_MAX = 256 };
 
 static const char *path;
 static struct event_base *base;
-static struct etcd *etcd;
+static json_t *unanswered; /* commands, oldest first, which is how etcd answers them */
+static json_t *watch;
 
 /* Stands in for a DNS server that never answers for `stuck.invalid`. */
 int getaddrinfo(const char *name, const char *service, const struct addrinfo *req,
@@ -73,12 +74,11 @@ static json_t *describe_kvs(const struct etcd_reply *reply)
 
 static void run(json_t *command);
 
-static void on_reply(const struct etcd_reply *reply, void *context)
+static void answer(const json_t *command, const struct etcd_reply *reply)
 {
-    json_t *command = context;
     json_t *line = allocated(
         json_pack("{sI ss? ss sI sI sb sb sb sI so}", "id", (json_int_t)number_of(command, "id"),
-                  "error", reply->error, "endpoint", etcd_endpoint(etcd), "cluster_id",
+                  "error", reply->error, "endpoint", etcd_endpoint(), "cluster_id",
                   (json_int_t)reply->cluster_id, "revision", (json_int_t)reply->revision,
                   "succeeded", reply->succeeded, "lease_missing", reply->lease_missing, "compacted",
                   reply->compacted, "lease", (json_int_t)reply->lease, "kvs", describe_kvs(reply)));
@@ -90,7 +90,26 @@ static void on_reply(const struct etcd_reply *reply, void *context)
         run(json_object_get(command, "then"));
 }
 
-static void run_txn(json_t *command, etcd_callback *callback)
+static void on_reply(const struct etcd_reply *reply)
+{
+    const json_t *command = json_array_get(unanswered, 0);
+    json_array_remove(unanswered, 0);
+    answer(command, reply);
+}
+
+static void on_watched(const struct etcd_reply *reply)
+{
+    answer(watch, reply);
+}
+
+/* Returns the callback that will answer `command`. */
+static etcd_callback *expect(json_t *command)
+{
+    json_array_append(unanswered, command);
+    return on_reply;
+}
+
+static void run_txn(json_t *command)
 {
     struct etcd_compare compares[LIST_MAX];
     struct etcd_op ops[LIST_MAX];
@@ -105,31 +124,31 @@ static void run_txn(json_t *command, etcd_callback *callback)
         ops[op_count++] = (struct etcd_op){text_of(item, "key"), text_of(item, "value"),
                                            json_string_length(json_object_get(item, "value")),
                                            number_of(item, "lease")};
-    etcd_txn(etcd, compares, compare_count, ops, op_count, callback, command);
+    etcd_txn(compares, compare_count, ops, op_count, expect(command));
 }
 
 static void run(json_t *command)
 {
     const char *verb = text_of(command, "verb");
     const char *prefix = text_of(command, "prefix");
-    etcd_callback *callback = json_object_get(command, "silent") ? NULL : on_reply;
     if (strcmp(verb, "range") == 0) {
-        etcd_range(etcd, prefix, callback, command);
+        etcd_range(prefix, expect(command));
     } else if (strcmp(verb, "txn") == 0) {
-        run_txn(command, callback);
+        run_txn(command);
     } else if (strcmp(verb, "grant") == 0) {
-        etcd_grant(etcd, (unsigned)number_of(command, "seconds"), callback, command);
+        etcd_grant((unsigned)number_of(command, "seconds"), expect(command));
     } else if (strcmp(verb, "keep_alive") == 0) {
-        etcd_keep_alive(etcd, number_of(command, "lease"), callback, command);
+        etcd_keep_alive(number_of(command, "lease"), expect(command));
     } else if (strcmp(verb, "revoke") == 0) {
-        etcd_revoke(etcd, number_of(command, "lease"), callback, command);
+        etcd_revoke(number_of(command, "lease"), expect(command));
     } else if (strcmp(verb, "watch") == 0) {
-        etcd_watch(etcd, prefix, number_of(command, "revision"), callback, command);
+        watch = command;
+        etcd_watch(prefix, number_of(command, "revision"), on_watched);
     } else if (strcmp(verb, "unwatch") == 0) {
-        etcd_unwatch(etcd);
+        etcd_unwatch();
     } else if (strcmp(verb, "reconfigure") == 0) {
         struct config *config = load();
-        etcd_reconfigure(etcd, config);
+        etcd_reconfigure(config);
         config_release(config);
     } else {
         abort();
@@ -162,17 +181,19 @@ int main(int argc, char **argv)
     path = argv[1];
     base = event_base_new();
     struct config *config = load();
-    etcd = etcd_open(base, config);
+    unanswered = json_array();
+    etcd_open(base, config);
 
     struct input input = {evbuffer_new(), json_array()};
     struct event *readable = event_new(base, STDIN_FILENO, EV_READ | EV_PERSIST, on_input, &input);
     event_add(readable, NULL);
     event_base_dispatch(base);
 
-    etcd_close(etcd);
+    etcd_close();
     config_release(config);
     event_free(readable);
     evbuffer_free(input.bytes);
+    json_decref(unanswered);
     json_decref(input.commands);
     event_base_free(base);
     return 0;

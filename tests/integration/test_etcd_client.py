@@ -149,7 +149,7 @@ def test_an_ended_lease_is_missing(etcd, driver, revoked):
         driver.ok("txn", ops=[put("/g/me", lease=lease)])
         assert driver.read().kvs[0]["lease"] == lease
         assert not driver.ok("keep_alive", lease=lease).lease_missing
-        driver.send("revoke", lease=lease, silent=True)
+        driver.send("revoke", lease=lease)
     wait_until(lambda: not etcd.leases())
     assert etcd.items() == {}
     for reply in (
