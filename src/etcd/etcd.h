@@ -6,7 +6,8 @@
  * next endpoint. So a watch on a frozen node stays silent only until some request is made. A
  * request that got an error may still take effect.
  *
- * Arguments are copied. Any function but etcd_close() may be called from inside a callback.
+ * Arguments are copied, and a prefix ends in ASCII. Any function but etcd_close() may be called
+ * from inside a callback.
  */
 #pragma once
 

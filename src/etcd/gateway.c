@@ -59,13 +59,11 @@ static json_t *key_json(const char *key)
 json_t *gateway_range(const char *prefix)
 {
     char *end = xstrdup(prefix);
-    size_t length = strlen(end);
-    while (length && end[length - 1] == '\xff')
-        length--;
-    if (length)
+    size_t length = *prefix ? strlen(prefix) : 1;
+    if (*prefix)
         end[length - 1]++;
-    json_t *json = json_pack("{soso}", "key", bytes_json(prefix, *prefix ? strlen(prefix) : 1),
-                             "range_end", length ? bytes_json(end, length) : bytes_json("", 1));
+    json_t *json = json_pack("{soso}", "key", bytes_json(prefix, length), "range_end",
+                             bytes_json(end, length));
     free(end);
     return allocated(json);
 }
