@@ -7,20 +7,15 @@
 #include "base/json.h"
 #include "group/old_group.h"
 
-static void add_file(struct agreement *agreement, struct proposed_file file)
-{
-    if (agreement->file_count == AGREEMENT_FILES_MAX)
-        memmove(agreement->files, agreement->files + 1, --agreement->file_count * sizeof file);
-    agreement->files[agreement->file_count++] = file;
-}
+enum { FILES_MAX = 1000 };
 
-static const char *check(const struct agreement *agreement, const json_t *files)
+static const char *check(const struct agreement *agreement)
 {
     /* So that counting on from them cannot overflow. */
     json_int_t counts = agreement->serial | agreement->change;
     if (counts < 0 || counts > INT64_MAX / 4 || agreement->founded <= 0)
         return "a number is out of range";
-    if (!json_is_array(files))
+    if (!json_is_array(agreement->files))
         return "it has no list of files";
     if (agreement->origin && placement_check(agreement->origin))
         return placement_check(agreement->origin);
@@ -39,22 +34,15 @@ char *agreement_read(struct agreement *agreement, json_t *value)
         return xstrdup("it is malformed: it is not a JSON object with a format");
 
     *agreement = (struct agreement){.value = value, .is_old = format == OLD_GROUP_FORMAT};
-    json_t *files;
     json_error_t error;
     if (json_unpack_ex(value, &error, 0, "{s:I, s:I, s:I, s:o, s?o, s?o}", "founded",
                        &agreement->founded, "serial", &agreement->serial, "change",
-                       &agreement->change, "proposed", &files, "pools", &agreement->pools, "origin",
-                       &agreement->origin) != 0)
+                       &agreement->change, "proposed", &agreement->files, "pools",
+                       &agreement->pools, "origin", &agreement->origin) != 0)
         return xasprintf("it is malformed: %s", error.text);
     if (agreement->is_old)
         agreement->pools = old_group_current(value);
-    FOR_EACH_ELEMENT (file, files) {
-        const char *id;
-        json_int_t serial;
-        if (json_unpack(file, "[s, I]", &id, &serial) == 0)
-            add_file(agreement, (struct proposed_file){strtoull(id, NULL, 16), serial});
-    }
-    const char *fault = check(agreement, files);
+    const char *fault = check(agreement);
     return fault ? xasprintf("it is malformed: %s", fault) : NULL;
 }
 
@@ -70,12 +58,14 @@ json_t *agreement_next(const struct agreement *agreement, json_t *pools, bool is
         next.change++;
         next.origin = agreement->origin ? agreement->origin : agreement->pools;
     }
-    if (is_file)
-        add_file(&next, (struct proposed_file){placement_file_id(pools), next.serial});
     json_t *files = json_array();
-    for (const struct proposed_file *file = next.files; file < next.files + next.file_count; file++)
+    json_array_extend(files, agreement->files);
+    if (is_file)
         json_array_append_new(
-            files, json_pack("[o, I]", json_sprintf("%016" PRIx64, file->id), file->serial));
+            files, json_pack("[o, I]", json_sprintf("%016" PRIx64, placement_file_id(pools)),
+                             next.serial));
+    if (json_array_size(files) > FILES_MAX)
+        json_array_remove(files, 0);
     return allocated(json_pack("{s:i, s:I, s:I, s:I, s:O, s:O*, s:o}", "format", GROUP_FORMAT,
                                "founded", next.founded, "serial", next.serial, "change",
                                next.change, "pools", pools, "origin", next.origin, "proposed",
@@ -85,8 +75,12 @@ json_t *agreement_next(const struct agreement *agreement, json_t *pools, bool is
 json_int_t agreement_proposed_after(const struct agreement *agreement, uint64_t file_id,
                                     json_int_t serial)
 {
-    for (size_t i = 0; i < agreement->file_count; i++)
-        if (agreement->files[i].id == file_id && agreement->files[i].serial > serial)
-            return agreement->files[i].serial;
+    FOR_EACH_ELEMENT (file, agreement->files) {
+        const char *id;
+        json_int_t at;
+        if (json_unpack(file, "[s, I]", &id, &at) == 0 && at > serial &&
+            strtoull(id, NULL, 16) == file_id)
+            return at;
+    }
     return 0;
 }

@@ -3,26 +3,19 @@
 
 #include "map/placement.h"
 
-enum { AGREEMENT_FILES_MAX = 1000 };
-
 /* All zeros stand for no agreement. */
 struct agreement {
-    json_t *value; /* as it is stored; it owns the placements below, and is never edited */
+    json_t *value; /* as it is stored; it owns the arrays below, and is never edited */
     bool is_old;
     json_int_t founded; /* names the group's history: the Unix time of its start, in microseconds */
     json_int_t serial;  /* rises with every write */
     json_int_t change;  /* rises whenever keys have to move */
     json_t *pools;      /* the placement, without mirrors */
     json_t *origin;     /* the one that the maps had before, until they have `pools`; or NULL */
-    struct proposed_file {
-        uint64_t id; /* placement_file_id() */
-        json_int_t serial;
-    } files[AGREEMENT_FILES_MAX]; /* oldest first */
-    size_t file_count;
+    json_t *files;      /* [placement_file_id() in hex, serial] of each proposal, oldest first */
 };
 
-/* Fills `agreement`, which borrows `value`, and returns NULL; or why not, for the caller to free.
- */
+/* Fills `agreement`, which borrows `value`. Returns NULL, or a fault for the caller to free. */
 char *agreement_read(struct agreement *agreement, json_t *value);
 
 /*

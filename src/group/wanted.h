@@ -32,9 +32,8 @@ bool wanted_tick(void);
 bool wanted_has_arrived(void);
 
 struct wanted_status {
-    const char
-        *lack;      /* the agreement's pool or hash_key that its file lacks, as a phrase; or NULL */
-    bool is_edited; /* it goes by a file that was reloaded while etcd was away */
+    const char *lack; /* names the agreement's pool or hash_key that its file lacks; or NULL */
+    bool is_edited;   /* it goes by a file that was reloaded while etcd was away */
 };
 
 struct wanted_status wanted_status(void);
