@@ -20,26 +20,7 @@
 
 uint64_t statistics_started;
 
-/* The counters also feed the metrics, which must only grow. So a reset notes where they stood. */
-struct baseline {
-    struct counters counters;
-    uint32_t space;
-    struct baseline *next;
-};
-
-static struct baseline *baselines;
-static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-
-struct counters *statistics_baseline(uint32_t space)
-{
-    for (struct baseline *baseline = baselines; baseline; baseline = baseline->next)
-        if (baseline->space == space)
-            return &baseline->counters;
-    struct baseline *added = allocated(aligned_alloc(_Alignof(struct baseline), sizeof *added));
-    *added = (struct baseline){.space = space, .next = baselines};
-    baselines = added;
-    return &added->counters;
-}
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER; /* guards the baselines */
 
 /* A pool's port counts its own clients. All ports share max_clients, and so the refusals. */
 static void sum_for_port(struct counters *own, uint32_t space)
@@ -51,10 +32,11 @@ static void sum_for_port(struct counters *own, uint32_t space)
     own->counts[COUNTER_ACCEPT_PAUSES] = all.counts[COUNTER_ACCEPT_PAUSES];
 }
 
+/* The counters also feed the metrics, which must only grow. So a reset notes where they stood. */
 static void reset(uint32_t space)
 {
     pthread_mutex_lock(&mutex);
-    sum_for_port(statistics_baseline(space), space);
+    sum_for_port(counters_baseline(space), space);
     pthread_mutex_unlock(&mutex);
 }
 
@@ -121,7 +103,7 @@ static void put_general(FILE *out, const struct fleet_stats *fleet)
     /* The two were not read at one moment. */
     uint64_t clients =
         own.counts[COUNTER_CONNECTIONS] - MIN(own.counts[COUNTER_CONNECTIONS], own.clients_closed);
-    counters_subtract(&own, statistics_baseline(fleet->space));
+    counters_subtract(&own, counters_baseline(fleet->space));
     pthread_mutex_unlock(&mutex);
     put_process(out);
     put(out, "curr_connections", clients);

@@ -15,6 +15,7 @@ struct space_set {
 
 static struct counters sets[SETS_MAX];
 static struct space_set *_Atomic space_sets[SETS_MAX]; /* each thread's list only grows */
+static struct space_set *_Atomic baselines;
 
 _Thread_local struct counters *thread_counters;
 
@@ -29,11 +30,8 @@ const struct counters *counters_of(unsigned index)
     return &sets[index];
 }
 
-struct counters *counters_for_space(uint32_t space)
+static struct counters *find_or_add(struct space_set *_Atomic *list, uint32_t space)
 {
-    if (space == 0)
-        return thread_counters;
-    struct space_set *_Atomic *list = &space_sets[thread_counters - sets];
     for (struct space_set *set = *list; set; set = set->next)
         if (set->space == space)
             return &set->counters;
@@ -41,6 +39,16 @@ struct counters *counters_for_space(uint32_t space)
     *set = (struct space_set){.space = space, .next = *list};
     *list = set;
     return &set->counters;
+}
+
+struct counters *counters_for_space(uint32_t space)
+{
+    return space == 0 ? thread_counters : find_or_add(&space_sets[thread_counters - sets], space);
+}
+
+struct counters *counters_baseline(uint32_t space)
+{
+    return find_or_add(&baselines, space);
 }
 
 void tallies_add(void *total, const void *part, size_t size)

@@ -134,6 +134,9 @@ const struct counters *counters_of(unsigned index);
  */
 struct counters *counters_for_space(uint32_t space);
 
+/* The counts at that space's last `stats reset`. No sum has them. One thread at a time. */
+struct counters *counters_baseline(uint32_t space);
+
 /* Adds up the sets of one pool's ports, or for space 0 every set. */
 void counters_sum(struct counters *total, uint32_t space);
 

@@ -246,7 +246,7 @@ static void pool_fields(struct fields f, const struct pool *pool)
         pool_counts_sum(pool->counts, lane);
     FIELD(f, lane->hits);
     FIELD(f, lane->misses);
-    set_fields(f, statistics_baseline(space));
+    set_fields(f, counters_baseline(space));
     if (source_space) {
         struct mirror_counts *counts = mirror_counts_of(source_space, space);
         FIELD(f, counts->trial);
@@ -270,7 +270,7 @@ void progress_fields(struct fields f, const struct daemon_status *status)
         trouble_fields(f, server_field(f, snapshot, i));
     for (size_t i = 0, count = count_field(f, snapshot->layout->pool_count); i < count; i++)
         pool_fields(f, f.out ? &snapshot->layout->pools[i] : NULL);
-    set_fields(f, statistics_baseline(0));
+    set_fields(f, counters_baseline(0));
     if (f.out)
         fleet_stats_pack(f.out);
     else
