@@ -21,7 +21,7 @@ static struct state {
     struct folder folder; /* its path is NULL unless it is open */
     uint64_t boot;
 
-    /* What was found, until the first snapshot has been saved. */
+    /* What was found at the start. */
     bool has_entries;
     bool is_whole;
     bool is_imported;     /* it is an export, and not the folder's */
@@ -30,8 +30,6 @@ static struct state {
     const struct snapshot *snapshot; /* the last that was saved */
     uint64_t next_draft_at;
 } state;
-
-static bool import_has_failed;
 
 static struct {
     int file;
@@ -120,7 +118,6 @@ void state_restore(const struct config *config)
             set_damaged_journal_aside();
         state.is_whole = false;
     }
-    import_has_failed = state.is_imported && !state.is_whole;
 }
 
 /* Release 0.2.0 told no map of what the servers had missed. */
@@ -159,7 +156,6 @@ static void begin(const struct snapshot *snapshot)
     if (state.is_of_version_1 && !state.is_whole)
         distrust_servers(snapshot);
     replay_end();
-    state.is_whole = false;
     if (state.folder.path) {
         observer = &recorder;
         draft();
@@ -270,5 +266,5 @@ void state_import(int file)
 
 bool state_import_has_failed(void)
 {
-    return import_has_failed;
+    return state.is_imported && !state.is_whole;
 }
