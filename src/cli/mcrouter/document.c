@@ -6,8 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/alloc.h"
-
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define MOVING_MEMBERS                                                                    \
     "salt shard_splits bucketize useBucketHashSelector weights_rv inherit port_override " \
@@ -101,14 +99,12 @@ static size_t assign_lines(struct document *document, json_t *value, json_t *lin
     next += !json_is_number(value);
 
     const char *name;
-    size_t index;
-    json_t *inner;
-    json_object_foreach (value, name, inner)
-        next = assign_lines(document, inner, json_array_get(lines, next), lines, next + 1);
-    json_array_foreach (value, index, inner)
-        next =
-            assign_lines(document, inner,
-                         json_is_number(inner) ? line : json_array_get(lines, next), lines, next);
+    json_t *member;
+    json_object_foreach (value, name, member)
+        next = assign_lines(document, member, json_array_get(lines, next), lines, next + 1);
+    FOR_EACH_ELEMENT (item, value)
+        next = assign_lines(document, item,
+                            json_is_number(item) ? line : json_array_get(lines, next), lines, next);
     return next;
 }
 
@@ -137,10 +133,11 @@ bool document_read(struct document *document, struct source *source, char *text,
     *document = (struct document){
         .source = source,
         .root = json_loadb(text, length, JSON_REJECT_DUPLICATES, &error),
-        .lines = allocated(json_object()),
-        .said = allocated(json_object()),
-        .inline_pools = allocated(json_object()),
+        .objects = allocated(json_array()),
     };
+    document->lines = document_object(document);
+    document->said = document_object(document);
+    document->inline_pools = document_object(document);
     if (document->root)
         assign_lines(document, document->root, json_array_get(scanner.lines, 0), scanner.lines, 0);
     else
@@ -155,14 +152,12 @@ void document_free(struct document *document)
         free(document->kept[i]);
     free(document->kept);
     json_decref(document->root);
-    json_decref(document->lines);
-    json_decref(document->said);
-    json_decref(document->inline_pools);
+    json_decref(document->objects);
 }
 
 int document_line(const struct document *document, const json_t *value)
 {
-    return (int)json_integer_value(json_object_get(document->lines, identity_of(value).text));
+    return (int)integer_in(document->lines, identity_of(value).text);
 }
 
 void *document_keep(struct document *document, void *memory)
@@ -173,42 +168,42 @@ void *document_keep(struct document *document, void *memory)
     return document->kept[count] = memory;
 }
 
-/* The message, or NULL if it has been given for this line. */
-__attribute__((format(printf, 3, 0))) static const char *
-fresh_message(struct document *document, int line, const char *format, va_list values)
+json_t *document_object(struct document *document)
+{
+    json_t *object = allocated(json_object());
+    json_array_append_new(document->objects, object);
+    return object;
+}
+
+__attribute__((format(printf, 4, 0))) static void
+say_once(struct document *document, bool is_error, int line, const char *format, va_list values)
 {
     char *message = NULL;
     message = allocated(vasprintf(&message, format, values) < 0 ? NULL : message);
     char *key = xasprintf("%d %s", line, message);
-    bool is_fresh = !json_object_get(document->said, key);
+    if (json_object_get(document->said, key))
+        document->source->error_count += is_error;
+    else
+        (is_error ? report_error : report_warning)(document->source, line, "%s", message);
     json_object_set_new_nocheck(document->said, key, json_true());
     free(key);
-    if (is_fresh)
-        return document_keep(document, message);
     free(message);
-    return NULL;
 }
 
 void document_error(struct document *document, int line, const char *format, ...)
 {
     va_list values;
     va_start(values, format);
-    const char *message = fresh_message(document, line, format, values);
+    say_once(document, true, line, format, values);
     va_end(values);
-    if (message)
-        report_error(document->source, line, "%s", message);
-    else
-        document->source->error_count++;
 }
 
 void document_warning(struct document *document, int line, const char *format, ...)
 {
     va_list values;
     va_start(values, format);
-    const char *message = fresh_message(document, line, format, values);
+    say_once(document, false, line, format, values);
     va_end(values);
-    if (message)
-        report_warning(document->source, line, "%s", message);
 }
 
 static int member_line(const struct document *document, const json_t *object, const json_t *member)

@@ -1,9 +1,7 @@
 /* An mcrouter file: JSON with comments and trailing commas, whose values know their lines. */
 #pragma once
 
-#include <jansson.h>
-#include <stdbool.h>
-
+#include "base/json.h"
 #include "config/report.h"
 
 struct document {
@@ -12,6 +10,7 @@ struct document {
     json_t *lines; /* by the address of a value */
     json_t *said;  /* the messages so far, since a route is followed once for each operation */
     json_t *inline_pools; /* by name: those that the routes so far have defined */
+    json_t *objects;      /* an array of those that document_object() has made */
     void **kept;
     size_t kept_count;
 };
@@ -28,6 +27,9 @@ int document_line(const struct document *document, const json_t *value);
 
 /* Returns `memory`, which is freed with the document. */
 void *document_keep(struct document *document, void *memory);
+
+/* An empty object, which is freed with the document too. */
+json_t *document_object(struct document *document);
 
 /* Each says a thing only once. */
 void document_error(struct document *document, int line, const char *format, ...)

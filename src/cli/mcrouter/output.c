@@ -4,7 +4,6 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "base/alloc.h"
 #include "cli/ini_writer.h"
 #include "cli/mcrouter/selectors.h"
 #include "config/values.h"
@@ -221,8 +220,8 @@ static char *write_file(struct document *document, const struct key_classes *cla
 {
     struct output output = {
         .document = document,
-        .names = allocated(json_object()),
-        .addresses = allocated(json_object()),
+        .names = document_object(document),
+        .addresses = document_object(document),
     };
     for (size_t i = 0; i < classes->count; i++)
         for (size_t j = 0; j < classes->list[i].storage.copy_count; j++)
@@ -234,8 +233,6 @@ static char *write_file(struct document *document, const struct key_classes *cla
     refuse_routing_prefixes(&output.ini, classes);
     for (size_t i = 0; i < classes->count; i++)
         write_class(&output, &classes->list[i]);
-    json_decref(output.names);
-    json_decref(output.addresses);
     return ini_finish(&output.ini, "file");
 }
 
@@ -246,7 +243,6 @@ char *mcrouter_import(struct source *source, char *text, size_t length, const ch
     if (document_read(&document, source, text, length))
         classes = key_classes_read(&document, routing_prefix);
     char *result = source->error_count ? NULL : write_file(&document, &classes);
-    key_classes_free(&classes);
     document_free(&document);
     return result;
 }

@@ -4,7 +4,6 @@
 #include <string.h>
 #include <strings.h>
 
-#include "base/alloc.h"
 #include "config/values.h"
 #include "net/address.h"
 #include "ring/mcrouter.h"
@@ -69,8 +68,7 @@ static struct destination read_settings(struct document *document, const char *n
     return (struct destination){
         .address = "",
         .pool = name,
-        .has_tls = security ? strcmp(security, "plain") != 0
-                            : json_is_true(json_object_get(pool, "use_ssl")),
+        .has_tls = security ? strcmp(security, "plain") != 0 : flag_in(pool, "use_ssl"),
         .timeout_ms =
             json_integer_value(document_member(document, pool, "server_timeout", JSON_INTEGER)),
     };

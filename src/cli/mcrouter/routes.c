@@ -3,7 +3,6 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "base/alloc.h"
 #include "config/values.h"
 
 enum { DEPTH_MAX = 64, STEPS_MAX = 2000000, DEFAULT_FAILOVER_EXPTIME = 60 };
@@ -103,8 +102,7 @@ static struct routes routes_to_servers(struct router *router, struct listed_pool
         return (struct routes){0};
     struct routes routes = {keep_array(router, pool.count, sizeof *routes.list), pool.count};
     struct visit *visits = keep_array(router, pool.count, sizeof *visits);
-    const struct destination **servers =
-        keep_array(router, pool.count, sizeof(const struct destination *));
+    const struct destination **servers = keep_array(router, pool.count, sizeof *servers);
     for (size_t i = 0; i < pool.count; i++) {
         servers[i] = &pool.servers[i];
         visits[i] = (struct visit){.sharding = {.servers = &servers[i], .count = 1}, .line = line};
@@ -117,8 +115,7 @@ static struct routes routes_to_servers(struct router *router, struct listed_pool
 static struct listed_pool find_pool(struct router *router, const struct handle *handle,
                                     json_t *pool)
 {
-    const char *name =
-        json_string_value(json_is_object(pool) ? json_object_get(pool, "name") : pool);
+    const char *name = json_is_object(pool) ? text_in(pool, "name") : json_string_value(pool);
     name = handle->argument ? handle->argument : name;
     if (name)
         return pool_read(router->document, name, json_is_object(pool) ? pool : NULL, handle->line);
@@ -428,8 +425,8 @@ static struct routes follow_text(struct router *router, const char *text, int li
 
 static struct routes follow_object(struct router *router, json_t *object, int line)
 {
-    const char *type = json_string_value(json_object_get(object, "type"));
-    const char *name = json_string_value(json_object_get(object, "name"));
+    const char *type = text_in(object, "type");
+    const char *name = text_in(object, "name");
     json_t *named = name ? json_object_get(router->handles, name) : NULL;
     if (named && named != object && !type)
         return follow_value(router, named, line);
@@ -483,30 +480,25 @@ static struct routes follow_value(struct router *router, json_t *value, int line
 /* Any route may have a name, by which others refer to it. */
 static void collect_names(json_t *handles, json_t *value)
 {
-    const char *name = json_string_value(json_object_get(value, "name"));
+    const char *name = text_in(value, "name");
     if (name && json_object_get(value, "type") && !json_object_get(handles, name))
         json_object_set(handles, name, value);
-    size_t index;
-    json_t *inner;
-    json_object_foreach (value, name, inner)
-        collect_names(handles, inner);
-    json_array_foreach (value, index, inner)
-        collect_names(handles, inner);
+    json_t *member;
+    json_object_foreach (value, name, member)
+        collect_names(handles, member);
+    FOR_EACH_ELEMENT (item, value)
+        collect_names(handles, item);
 }
 
-void router_init(struct router *router, struct document *document)
+struct router router_new(struct document *document)
 {
-    *router = (struct router){.document = document, .handles = allocated(json_object())};
+    json_t *handles = document_object(document);
     json_t *named = json_object_get(document->root, "named_handles");
-    json_object_update(router->handles, named);
-    collect_names(router->handles, named);
-    collect_names(router->handles, json_object_get(document->root, "route"));
-    collect_names(router->handles, json_object_get(document->root, "routes"));
-}
-
-void router_destroy(struct router *router)
-{
-    json_decref(router->handles);
+    json_object_update(handles, named);
+    collect_names(handles, named);
+    collect_names(handles, json_object_get(document->root, "route"));
+    collect_names(handles, json_object_get(document->root, "routes"));
+    return (struct router){.document = document, .handles = handles};
 }
 
 struct visits router_follow(struct router *router, json_t *route, const struct operation *operation)

@@ -42,8 +42,8 @@ struct router {
     struct shadow *shadows; /* that the last operation met, in the file's order */
 };
 
-void router_init(struct router *router, struct document *document);
-void router_destroy(struct router *router);
+/* What it holds belongs to the document. */
+struct router router_new(struct document *document);
 
 /* The result belongs to the document, and means nothing after an error. */
 struct visits router_follow(struct router *router, json_t *route,

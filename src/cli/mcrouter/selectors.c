@@ -3,22 +3,18 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/alloc.h"
-
-/* An object from routing prefix to route, for the caller to release. */
+/* An object from routing prefix to route. */
 static json_t *routes_by_alias(struct document *document, json_t *routes)
 {
-    json_t *by_alias = allocated(json_object());
+    json_t *by_alias = document_object(document);
     json_object_update(by_alias, routes);
-    size_t index, place;
-    json_t *entry, *alias;
-    json_array_foreach (routes, index, entry) {
+    FOR_EACH_ELEMENT (entry, routes) {
         json_t *route = json_object_get(entry, "route");
         json_t *aliases = document_member(document, entry, "aliases", JSON_ARRAY);
         if (!route || !json_string_value(json_array_get(aliases, 0)))
             document_error(document, document_line(document, entry),
                            "each of the routes needs aliases and a route");
-        json_array_foreach (aliases, place, alias)
+        FOR_EACH_ELEMENT (alias, aliases)
             json_object_set(by_alias, json_string_value(alias), route);
     }
     return by_alias;
@@ -31,8 +27,8 @@ static void add_routing_prefix(json_t *prefixes, const char *alias)
     if (!cluster)
         return;
     char *pattern = xasprintf("%.*s/*/", (int)(cluster - alias), alias);
-    json_object_set_new(prefixes, alias, json_true());
-    json_object_set_new(prefixes, pattern, json_true());
+    put(prefixes, alias, json_true());
+    put(prefixes, pattern, json_true());
     free(pattern);
 }
 
@@ -69,7 +65,6 @@ static json_t *choose_among(struct document *document, json_t *routes, const cha
                          "with one such as %s, so clients must leave them out",
                          alias);
     free(aliases);
-    json_decref(by_alias);
     return route;
 }
 
@@ -106,21 +101,15 @@ static json_t *route_behind(json_t *policies, const char *prefix)
     return NULL;
 }
 
-static struct key_class *add_class(struct key_classes *classes, const struct storage *storage)
-{
-    classes->list = xreallocarray(classes->list, classes->count + 1, sizeof *classes->list);
-    classes->list[classes->count] = (struct key_class){*storage, allocated(json_object())};
-    return &classes->list[classes->count++];
-}
-
-static void add_prefix(struct key_classes *classes, const struct storage *storage,
-                       const char *prefix)
+static void add_prefix(struct key_classes *classes, struct document *document,
+                       const struct storage *storage, const char *prefix)
 {
     size_t i = 0;
     while (i < classes->count && !storage_equals(&classes->list[i].storage, storage))
         i++;
-    struct key_class *class = i < classes->count ? &classes->list[i] : add_class(classes, storage);
-    json_object_set_new(class->prefixes, prefix, json_integer(storage->line));
+    if (i == classes->count)
+        classes->list[classes->count++] = (struct key_class){*storage, document_object(document)};
+    put(classes->list[i].prefixes, prefix, json_integer(storage->line));
 }
 
 static void read_policies(struct key_classes *classes, struct router *router, json_t *policies,
@@ -139,7 +128,7 @@ static void read_policies(struct key_classes *classes, struct router *router, js
         if (source->error_count > errors || storage_equals(&storage, &behind))
             continue;
         if (storage.copy_count > 0)
-            add_prefix(classes, &storage, prefix);
+            add_prefix(classes, router->document, &storage, prefix);
         else
             document_error(router->document, storage.line,
                            "this route keeps the keys that start with \"%s\" nowhere, and mcring "
@@ -150,39 +139,31 @@ static void read_policies(struct key_classes *classes, struct router *router, js
 
 struct key_classes key_classes_read(struct document *document, const char *routing_prefix)
 {
-    struct key_classes classes = {.routing_prefixes = allocated(json_pack("{s:b}", "/*/", true))};
+    struct key_classes classes = {.routing_prefixes = document_object(document)};
+    put(classes.routing_prefixes, "/*/", json_true());
     json_t *wildcard = choose_route(document, routing_prefix, classes.routing_prefixes);
     if (document->source->error_count)
         return classes;
     int line = document_line(document, wildcard);
-    struct router router;
-    router_init(&router, document);
+    struct router router = router_new(document);
 
     json_t *policies = NULL;
-    const char *type = json_string_value(json_object_get(wildcard, "type"));
-    if (type && strcmp(type, "PrefixSelectorRoute") == 0) {
+    if (strcmp(words_in(wildcard, "type"), "PrefixSelectorRoute") == 0) {
         document_report_unread(document, wildcard, "policies wildcard");
         policies = document_member(document, wildcard, "policies", JSON_OBJECT);
         json_t *for_every_key = json_object_get(policies, "");
         wildcard = for_every_key ? for_every_key : json_object_get(wildcard, "wildcard");
     }
 
+    size_t most = json_object_size(policies) + 1;
+    classes.list = document_keep(document, xcalloc(most, sizeof *classes.list));
     struct storage rest = storage_of(&router, wildcard);
     read_policies(&classes, &router, policies, &rest);
     if (rest.copy_count > 0)
-        add_class(&classes, &rest);
+        classes.list[classes.count++] = (struct key_class){rest, document_object(document)};
     else if (classes.count > 0)
         document_warning(document, line, "a key with none of these prefixes gets SERVER_ERROR");
     else if (!document->source->error_count)
         document_error(document, line, "this route stores no key on any server");
-    router_destroy(&router);
     return classes;
-}
-
-void key_classes_free(struct key_classes *classes)
-{
-    json_decref(classes->routing_prefixes);
-    for (size_t i = 0; i < classes->count; i++)
-        json_decref(classes->list[i].prefixes);
-    free(classes->list);
 }

@@ -12,10 +12,11 @@ struct key_class {
 struct key_classes {
     struct key_class *list;
     size_t count;
-    json_t
-        *routing_prefixes; /* an object, whose keys are the starts of those that mcrouter takes */
+    json_t *routing_prefixes; /* an object, by the starts of those that mcrouter takes */
 };
 
-/* `routing_prefix` is NULL if the user named none. The result means nothing after an error. */
+/*
+ * `routing_prefix` is NULL if the user named none. The result belongs to the document, and means
+ * nothing after an error.
+ */
 struct key_classes key_classes_read(struct document *document, const char *routing_prefix);
-void key_classes_free(struct key_classes *classes);

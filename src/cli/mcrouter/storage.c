@@ -1,21 +1,9 @@
 #include "cli/mcrouter/storage.h"
 
-#include <stdio.h>
 #include <string.h>
 #include <sys/param.h>
 
 enum { USUAL_FAILOVER_TTL = 60, FAILOVER_TTL_MAX = 30 * 24 * 3600 };
-
-/* Room for the names of all operations. */
-struct name_list {
-    char text[128];
-};
-
-static void name_list_add(struct name_list *list, const char *name)
-{
-    size_t length = strlen(list->text);
-    snprintf(list->text + length, sizeof list->text - length, "%s%s", length ? ", " : "", name);
-}
 
 static bool sharding_has(const struct sharding *sharding, const struct destination *server)
 {
@@ -173,11 +161,16 @@ static void order_copies(struct storage *storage, struct document *document, str
                          storage->copies[j].servers[0]->pool);
 }
 
+static const char *with_name(struct document *document, const char *list, const char *name)
+{
+    return document_keep(document, xasprintf("%s%s%s", list, *list ? ", " : "", name));
+}
+
 static void check_operations(struct storage *storage, struct router *router, json_t *route)
 {
     struct document *document = router->document;
     size_t errors = document->source->error_count;
-    struct name_list dropped = {""}, partial = {""};
+    const char *dropped = "", *partial = "";
     for (const struct operation *operation = mcrouter_operations;
          operation->name && document->source->error_count == errors; operation++) {
         struct visits visits = router_follow(router, route, operation);
@@ -189,17 +182,17 @@ static void check_operations(struct storage *storage, struct router *router, jso
             check_visit(storage, document, &visits.list[i], operation,
                         reached > 0 && operation->effect != OPERATION_WRITES);
         if (visits.count == 0 && storage->copy_count > 0)
-            name_list_add(&dropped, operation->name);
+            dropped = with_name(document, dropped, operation->name);
         else if (operation->effect != OPERATION_READS && reached < storage->copy_count)
-            name_list_add(&partial, operation->name);
+            partial = with_name(document, partial, operation->name);
     }
-    if (*dropped.text)
+    if (*dropped)
         document_warning(document, storage->line,
-                         "mcring carries out what this route sends to no server: %s", dropped.text);
-    if (*partial.text)
+                         "mcring carries out what this route sends to no server: %s", dropped);
+    if (*partial)
         document_warning(document, storage->line,
                          "mcring takes to every replica what this route sends only to some: %s",
-                         partial.text);
+                         partial);
 }
 
 struct storage storage_of(struct router *router, json_t *route)
