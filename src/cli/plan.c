@@ -36,8 +36,8 @@ static void print_flow(const struct flow *flow)
     if (flow->cold > 0)
         printf(", and %.2f%% %s", 100 * flow->cold, flow_cold_phrase(flow));
     putchar('\n');
-    for (size_t i = 0; i < flow->changes.count; i++)
-        printf("  %s\n", flow->changes.items[i]);
+    FOR_EACH_ELEMENT (phrase, flow->changes)
+        printf("  %s\n", json_string_value(phrase));
     print_moves(flow);
     if (flow->advice)
         printf("  %s\n", flow->advice);

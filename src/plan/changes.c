@@ -4,22 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/alloc.h"
-
 enum { LISTED_MAX = 5 };
-
-void text_list_add(struct text_list *list, char *text)
-{
-    list->items = xreallocarray(list->items, list->count + 1, sizeof *list->items);
-    list->items[list->count++] = text;
-}
-
-void text_list_free(struct text_list *list)
-{
-    for (size_t i = 0; i < list->count; i++)
-        free(list->items[i]);
-    free(list->items);
-}
 
 /*
  * Describes one kind of change to a server, or returns NULL. `other` has the same name in the other
@@ -72,7 +57,7 @@ static const struct node **find_namesakes(const struct pool *pool, const struct 
     return namesakes;
 }
 
-static void describe_nodes(struct text_list *phrases, const char *verb, node_change *change,
+static void describe_nodes(json_t *phrases, const char *verb, node_change *change,
                            const struct pool *pool, const struct node **namesakes)
 {
     char *phrase;
@@ -90,29 +75,28 @@ static void describe_nodes(struct text_list *phrases, const char *verb, node_cha
         fprintf(out, " and %zu more", count - LISTED_MAX);
     fclose(out);
     if (count)
-        text_list_add(phrases, phrase);
-    else
-        free(phrase);
+        json_array_append_new(phrases, json_string(phrase));
+    free(phrase);
 }
 
-static void describe_settings(struct text_list *phrases, const struct pool_config *before,
+static void describe_settings(json_t *phrases, const struct pool_config *before,
                               const struct pool_config *after)
 {
     const struct placement_rules *from = &before->placement;
     const struct placement_rules *to = &after->placement;
     if (from->distribution != to->distribution)
-        text_list_add(phrases, xstrdup("changed the distribution"));
+        json_array_append_new(phrases, json_string("changed the distribution"));
     else if (from->distribution == DISTRIBUTION_RING && from->vnodes != to->vnodes)
-        text_list_add(phrases, xasprintf("changed vnodes (%u to %u)", from->vnodes, to->vnodes));
+        json_array_append_new(phrases,
+                              json_sprintf("changed vnodes (%u to %u)", from->vnodes, to->vnodes));
     if (key_hasher_fingerprint(&from->hasher) != key_hasher_fingerprint(&to->hasher))
-        text_list_add(phrases, xstrdup("changed how keys are hashed"));
+        json_array_append_new(phrases, json_string("changed how keys are hashed"));
     if (before->replicas != after->replicas)
-        text_list_add(phrases,
-                      xasprintf("changed replicas (%u to %u)", before->replicas, after->replicas));
+        json_array_append_new(phrases, json_sprintf("changed replicas (%u to %u)", before->replicas,
+                                                    after->replicas));
 }
 
-void changes_describe(struct text_list *phrases, const struct pool *before,
-                      const struct pool *after)
+void changes_describe(json_t *phrases, const struct pool *before, const struct pool *after)
 {
     const struct node **predecessors = find_namesakes(after, before);
     const struct node **successors = find_namesakes(before, after);

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/alloc.h"
+#include "plan/changes.h"
 
 /* Adds the flow of the keys that go from one pool to the other, unless it has that already. */
 static void add_flow(struct plan *plan, const struct pool *before, const struct pool *after,
@@ -115,15 +115,15 @@ static bool flow_relate(struct flow *flow, const struct plan *plan)
         flow->name = xasprintf("%s -> %s", from ? from : "(none)", to ? to : "(none)");
 
     if (added && removed && (only_way_out || !*flow->prefix)) {
-        text_list_add(&flow->changes, xasprintf("renamed from %s", from));
+        json_array_append_new(flow->changes, json_sprintf("renamed from %s", from));
         return true;
     }
     const char *cause = only_way_in    ? "pool added"
                         : only_way_out ? "pool removed"
                                        : "prefixes changed";
-    text_list_add(&flow->changes,
-                  xasprintf("%s: keys of %s%s go to %s%s", cause, from ? "pool " : "no pool",
-                            from ? from : "", to ? "pool " : "no pool", to ? to : ""));
+    json_array_append_new(flow->changes, json_sprintf("%s: keys of %s%s go to %s%s", cause,
+                                                      from ? "pool " : "no pool", from ? from : "",
+                                                      to ? "pool " : "no pool", to ? to : ""));
     return false;
 }
 
@@ -190,20 +190,22 @@ static void flow_note_merged_keys(struct flow *flow, const struct plan *plan,
     for (size_t i = 0; i < plan->after->prefix_count; i++)
         merges |= takes_over(plan, after, plan->after->prefixes[i].text);
     if (merges)
-        text_list_add(&flow->changes, xstrdup("takes over keys of another pool, and loses what its "
-                                              "own port has stored under those keys"));
+        json_array_append_new(flow->changes,
+                              json_string("takes over keys of another pool, and loses what its "
+                                          "own port has stored under those keys"));
 }
 
 static void flow_compute(struct flow *flow, const struct plan *plan)
 {
     const struct pool *before = flow->before;
     const struct pool *after = flow->after;
+    flow->changes = allocated(json_array());
     bool one_pool = flow_relate(flow, plan);
     flow->unknown = (before && before->undiscovered) || (after && after->undiscovered);
     if (flow->unknown || !before)
         return;
     if (after && one_pool)
-        changes_describe(&flow->changes, before, after);
+        changes_describe(flow->changes, before, after);
     if (after && one_pool && !before->mirror_of && layout_has_port(plan->before, before))
         flow_note_merged_keys(flow, plan, after);
     if (!before->ring)
@@ -233,14 +235,12 @@ struct plan *plan_compute(const struct layout *before, const struct layout *afte
 
 void plan_free(struct plan *plan)
 {
-    if (!plan)
-        return;
     for (size_t i = 0; i < plan->flow_count; i++) {
         struct flow *flow = &plan->flows[i];
         free(flow->name);
         free(flow->moves.list);
         free(flow->moves.sampled);
-        text_list_free(&flow->changes);
+        json_decref(flow->changes);
     }
     layout_release((struct layout *)plan->before);
     layout_release((struct layout *)plan->after);

@@ -1,10 +1,8 @@
 /* What share of the keys moves between two layouts, and from where to where. */
 #pragma once
 
-#include <jansson.h>
-
+#include "base/json.h"
 #include "placement/layout.h"
-#include "plan/changes.h"
 #include "plan/moves.h"
 
 /* The keys that go from one pool to another, or more usually stay in the same pool. */
@@ -15,10 +13,10 @@ struct flow {
     const char *prefix;        /* that starts some of the keys */
     bool unknown;              /* a pool is `undiscovered`, so nothing was worked out */
     double moved;
-    double cold;              /* the keys that stay with a name which has another address */
-    struct moves moves;       /* between different servers only */
-    struct text_list changes; /* phrases, such as "added a, b" */
-    const char *advice;       /* how to keep the hits of the moved keys, or NULL */
+    double cold;        /* the keys that stay with a name which has another address */
+    struct moves moves; /* between different servers only */
+    json_t *changes;    /* an array of phrases, such as "added a, b" */
+    const char *advice; /* how to keep the hits of the moved keys, or NULL */
 };
 
 struct plan {

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
-#include "base/json.h"
 #include "plan/plan.h"
 
 /* Reshuffling 1,000 servers makes a million moves, which as JSON would take most of a gigabyte. */
@@ -40,18 +39,14 @@ static json_t *moves_to_json(const struct flow *flow, size_t count)
 
 static json_t *flow_to_json(const struct flow *flow)
 {
-    json_t *changes = allocated(json_array());
-    for (size_t i = 0; i < flow->changes.count; i++)
-        json_array_append_new(changes, json_string(flow->changes.items[i]));
-
     size_t listed = MIN(flow->moves.count, MOVES_LISTED_MAX);
-    json_t *object = json_pack("{ss so so sb ss? ss? so so}", "name", flow->name, "moved",
+    json_t *object = json_pack("{ss so so sb ss? ss? sO so}", "name", flow->name, "moved",
                                flow->unknown ? json_null() : json_real(flow->moved), "cold",
                                flow->unknown ? json_null() : json_real(flow->cold), "sampled",
                                flow->moves.sampled != NULL, "from_pool",
                                flow->before ? flow->before->config->name : NULL, "to_pool",
-                               flow->after ? flow->after->config->name : NULL, "changes", changes,
-                               "moves", moves_to_json(flow, listed));
+                               flow->after ? flow->after->config->name : NULL, "changes",
+                               flow->changes, "moves", moves_to_json(flow, listed));
     if (listed < flow->moves.count)
         put_count(object, "moves_omitted", flow->moves.count - listed);
     return object;
@@ -68,8 +63,8 @@ json_t *plan_to_json(const struct plan *plan)
 static void flow_summarize(const struct flow *flow, FILE *out)
 {
     fprintf(out, "pool %s: ", flow->name);
-    for (size_t i = 0; i < flow->changes.count; i++)
-        fprintf(out, "%s; ", flow->changes.items[i]);
+    FOR_EACH_ELEMENT (phrase, flow->changes)
+        fprintf(out, "%s; ", json_string_value(phrase));
     fprintf(out, "%.1f%% of keys moved%s", 100 * flow->moved,
             flow->moves.sampled ? " (sampled)" : "");
     if (flow->cold > 0)
@@ -84,7 +79,7 @@ char *plan_summary(const struct plan *plan)
     size_t changed = 0;
     for (size_t i = 0; i < plan->flow_count; i++) {
         const struct flow *flow = &plan->flows[i];
-        if (flow->changes.count == 0 && flow->moves.count == 0)
+        if (json_array_size(flow->changes) == 0 && flow->moves.count == 0)
             continue;
         fputs(changed++ ? "; " : "", out);
         flow_summarize(flow, out);
