@@ -3,7 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/alloc.h"
 #include "cli/commands.h"
 #include "cli/mcrouter/document.h"
 #include "cli/mcrouter/output.h"
@@ -11,83 +10,73 @@
 #include "config/file.h"
 #include "config/values.h"
 
-static void refuse_choice(const struct twemproxy_file *file, const char *wanted,
-                          struct source *source)
+static void select_named(json_t *selection, const json_t *pools, const char *wanted,
+                         struct source *source)
 {
-    const char **names = xcalloc(file->pool_count + 1, sizeof *names);
-    for (size_t i = 0; i < file->pool_count; i++)
-        names[i] = file->pools[i].name;
-    report_unknown(source, 0, "pool", wanted, names);
+    const char **names = xcalloc(json_array_size(pools) + 1, sizeof *names);
+    size_t count = 0;
+    FOR_EACH_ELEMENT (pool, pools) {
+        names[count++] = words_in(pool, "name");
+        if (strcmp(words_in(pool, "name"), wanted) == 0)
+            json_array_append(selection, pool);
+    }
+    if (json_array_size(selection) == 0)
+        report_unknown(source, 0, "pool", wanted, names);
+    else if (json_array_size(selection) > 1)
+        report_error(source, twemproxy_line(json_array_get(selection, 1)),
+                     "pool \"%s\" is already on line %d", wanted,
+                     twemproxy_line(json_array_get(selection, 0)));
     free(names);
 }
 
-static const struct twemproxy_pool *choose_pool(const struct twemproxy_file *file,
-                                                const char *wanted, struct source *source)
-{
-    const struct twemproxy_pool *chosen = NULL;
-    for (size_t i = 0; i < file->pool_count; i++) {
-        if (strcmp(file->pools[i].name, wanted) != 0)
-            continue;
-        if (chosen) {
-            report_error(source, file->pools[i].line, "pool \"%s\" is already on line %d", wanted,
-                         chosen->line);
-            return NULL;
-        }
-        chosen = &file->pools[i];
-    }
-    if (!chosen)
-        refuse_choice(file, wanted, source);
-    return chosen;
-}
-
 /* The line that makes it a Redis pool, or 0. */
-static int redis_line(const struct twemproxy_pool *pool)
+static int redis_line(const json_t *pool)
 {
-    for (size_t i = 0; i < pool->entry_count; i++) {
-        const struct twemproxy_entry *entry = &pool->entries[i];
+    FOR_EACH_ELEMENT (entry, json_object_get(pool, "entries")) {
         bool is_redis = false;
-        if (strcmp(entry->name, "redis") == 0 && !value_boolean(entry->value, &is_redis) &&
-            is_redis)
-            return entry->line;
+        if (strcmp(words_in(entry, "name"), "redis") == 0 &&
+            !value_boolean(words_in(entry, "value"), &is_redis) && is_redis)
+            return twemproxy_line(entry);
     }
     return 0;
 }
 
-static void select_memcached_pools(struct selection *selection, const struct twemproxy_file *file,
-                                   struct source *source)
+static void select_memcached_pools(json_t *selection, const json_t *pools, struct source *source)
 {
-    selection->own_ports = true;
-    for (const struct twemproxy_pool *pool = file->pools; pool < file->pools + file->pool_count;
-         pool++) {
+    FOR_EACH_ELEMENT (pool, pools) {
         int line = redis_line(pool);
         if (line)
             report_warning(source, line,
                            "pool \"%s\" is left out: it is a Redis pool, and mcring speaks only "
                            "memcached's protocol",
-                           pool->name);
+                           words_in(pool, "name"));
         else
-            selection->pools[selection->count++] = pool;
+            json_array_append(selection, pool);
     }
-    if (selection->count == 0)
+    if (json_array_size(selection) == 0)
         report_error(source, 0,
                      "every pool is a Redis pool, and mcring speaks only memcached's protocol");
 }
 
 /* `wanted` is NULL for all the pools. Returns what translate() does. */
-static char *import_pools(const struct twemproxy_file *file, const char *wanted,
-                          struct source *source)
+static char *import_twemproxy(struct source *source, const char *text, size_t length,
+                              const char *wanted)
 {
-    struct selection selection = {
-        .pools = xcalloc(file->pool_count, sizeof(const struct twemproxy_pool *))};
-    if (!wanted && file->pool_count > 1) {
-        select_memcached_pools(&selection, file, source);
-    } else {
-        selection.pools[0] = wanted ? choose_pool(file, wanted, source) : file->pools;
-        selection.count = selection.pools[0] != NULL;
-    }
-    char *text = selection.count ? translate(&selection, source->path, source->report) : NULL;
-    free(selection.pools);
-    return text;
+    json_t *pools = twemproxy_read(source, text, length);
+    if (!pools)
+        return NULL;
+    json_t *selection = allocated(json_array());
+    bool own_ports = !wanted && json_array_size(pools) > 1;
+    if (wanted)
+        select_named(selection, pools, wanted, source);
+    else if (own_ports)
+        select_memcached_pools(selection, pools, source);
+    else
+        json_array_extend(selection, pools);
+    char *result = source->error_count ? NULL : translate(selection, own_ports, source);
+    json_decref(selection);
+    json_decref(pools);
+    return result;
 }
 
 static char *import_file(struct source *source, const char *wanted)
@@ -95,16 +84,12 @@ static char *import_file(struct source *source, const char *wanted)
     size_t length = 0;
     char *text = file_read(source->path, &length);
     char *result = NULL;
-    if (!text) {
+    if (!text)
         report_unreadable(source, errno);
-    } else if (document_is_mcrouters(text, length)) {
+    else if (document_is_mcrouters(text, length))
         result = mcrouter_import(source, text, length, wanted);
-    } else {
-        struct twemproxy_file file;
-        if (twemproxy_read(&file, source, text, length))
-            result = import_pools(&file, wanted, source);
-        twemproxy_free(&file);
-    }
+    else
+        result = import_twemproxy(source, text, length, wanted);
     free(text);
     return result;
 }

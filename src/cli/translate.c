@@ -5,7 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/alloc.h"
 #include "cli/ini_writer.h"
 #include "config/values.h"
 
@@ -41,7 +40,7 @@ static const char *const hashes[] = {"fnv1a_64", "fnv1_64",       "fnv1a_32", "f
                                      "jenkins",  "one_at_a_time", NULL};
 
 struct translation {
-    const struct twemproxy_pool *pool;
+    const json_t *pool;
     struct ini_writer ini;
 };
 
@@ -55,24 +54,23 @@ struct fleet_entry {
 static const char *look_up(struct translation *to, const char *name)
 {
     const char *value = NULL;
-    to->ini.draft.line = to->pool->line;
-    for (size_t i = 0; i < to->pool->entry_count; i++) {
-        const struct twemproxy_entry *entry = &to->pool->entries[i];
-        if (strcmp(entry->name, name) != 0)
+    to->ini.draft.line = twemproxy_line(to->pool);
+    FOR_EACH_ELEMENT (entry, json_object_get(to->pool, "entries")) {
+        if (strcmp(words_in(entry, "name"), name) != 0)
             continue;
-        to->ini.draft.line = entry->line;
+        to->ini.draft.line = twemproxy_line(entry);
         if (value) {
             draft_error(&to->ini.draft, "%s is given twice: remove one", name);
             break;
         }
-        value = entry->value;
+        value = words_in(entry, "value");
     }
     return value;
 }
 
 static void open_section(struct translation *to, const char *word, const char *name)
 {
-    to->ini.draft.line = to->pool->line;
+    to->ini.draft.line = twemproxy_line(to->pool);
     ini_heading(&to->ini, word, name);
 }
 
@@ -101,13 +99,13 @@ static void translate_listen(struct translation *to, bool own_port)
     if (!listen && own_port)
         draft_error(&to->ini.draft,
                     "pool \"%s\" has no listen, so no client could reach it: add one",
-                    to->pool->name);
+                    words_in(to->pool, "name"));
     if (!listen)
         return;
     char *text = xstrdup(listen);
     const char *mode = text[0] == '/' ? cut_last(text, ' ') : NULL;
     char *address = bracketed(value_trim(text));
-    char *pool = value_quote(to->pool->name);
+    char *pool = value_quote(words_in(to->pool, "name"));
     if (strpbrk(address, BLANKS) || (mode && strpbrk(mode, BLANKS)))
         draft_error(&to->ini.draft, "listen: an address cannot hold a space");
     else
@@ -179,21 +177,21 @@ static int compare_servers(const void *left, const void *right)
 
 static void translate_servers(struct translation *to)
 {
-    struct fleet_entry *fleet = xcalloc(to->pool->entry_count, sizeof *fleet);
+    struct fleet_entry *fleet =
+        xcalloc(json_array_size(json_object_get(to->pool, "entries")), sizeof *fleet);
     size_t count = 0;
-    for (size_t i = 0; i < to->pool->entry_count; i++) {
-        const struct twemproxy_entry *entry = &to->pool->entries[i];
-        if (strcmp(entry->name, "servers") != 0)
+    FOR_EACH_ELEMENT (entry, json_object_get(to->pool, "entries")) {
+        if (strcmp(words_in(entry, "name"), "servers") != 0)
             continue;
-        char *text = xstrdup(entry->value);
-        to->ini.draft.line = fleet[count].line = entry->line;
+        char *text = xstrdup(words_in(entry, "value"));
+        to->ini.draft.line = fleet[count].line = twemproxy_line(entry);
         if (read_server(value_trim(text), &fleet[count]))
             count++;
         else
             draft_error(&to->ini.draft,
                         "\"%s\" is not HOST:PORT:WEIGHT [NAME] or /PATH:WEIGHT [NAME], with a "
                         "weight of 1 or more",
-                        entry->value);
+                        words_in(entry, "value"));
         free(text);
     }
 
@@ -213,17 +211,17 @@ static void report_untranslated(struct translation *to)
     for (size_t i = 0; i < ARRAY_LENGTH(known); i++)
         names[i] = known[i].name;
 
-    for (size_t i = 0; i < to->pool->entry_count; i++) {
-        const struct twemproxy_entry *entry = &to->pool->entries[i];
+    FOR_EACH_ELEMENT (entry, json_object_get(to->pool, "entries")) {
+        const char *name = words_in(entry, "name");
+        to->ini.draft.line = twemproxy_line(entry);
         size_t index = 0;
-        while (names[index] && strcmp(names[index], entry->name) != 0)
+        while (names[index] && strcmp(names[index], name) != 0)
             index++;
         /* It could be a misspelt `hash`, and guessing would empty a cache. */
         if (!names[index])
-            report_unknown(&to->ini.draft.source, entry->line, "setting", entry->name, names);
+            report_unknown(&to->ini.draft.source, to->ini.draft.line, "setting", name, names);
         else if (known[index].left_out)
-            report_warning(&to->ini.draft.source, entry->line, "%s has no counterpart: %s",
-                           entry->name, known[index].left_out);
+            draft_warning(&to->ini.draft, "%s has no counterpart: %s", name, known[index].left_out);
     }
 }
 
@@ -241,13 +239,13 @@ static void refuse_foreign_pool(struct translation *to)
                                     "placement to keep: list the servers in a new file instead");
 }
 
-static void translate_proxy(struct translation *to, const struct selection *selection)
+static void translate_proxy(struct translation *to, const json_t *pools, bool own_ports)
 {
-    to->pool = selection->pools[0];
+    to->pool = json_array_get(pools, 0);
     open_section(to, "proxy", "");
-    for (size_t i = 0; i < selection->count; i++) {
-        to->pool = selection->pools[i];
-        translate_listen(to, selection->own_ports);
+    FOR_EACH_ELEMENT (pool, pools) {
+        to->pool = pool;
+        translate_listen(to, own_ports);
     }
     fputs("# twemproxy refuses flush_all. With yes, any client can empty every server.\n",
           to->ini.out);
@@ -256,7 +254,7 @@ static void translate_proxy(struct translation *to, const struct selection *sele
 
 static void translate_pool(struct translation *to)
 {
-    open_section(to, "pool", to->pool->name);
+    open_section(to, "pool", words_in(to->pool, "name"));
     translate_choice(to, "distribution", distributions);
     translate_choice(to, "hash", hashes);
     const char *tag = look_up(to, "hash_tag");
@@ -272,26 +270,26 @@ static void translate_pool(struct translation *to)
     translate_servers(to);
 }
 
-static void for_each_pool(struct translation *to, const struct selection *selection,
+static void for_each_pool(struct translation *to, const json_t *pools,
                           void (*step)(struct translation *to))
 {
-    for (size_t i = 0; i < selection->count; i++) {
-        to->pool = selection->pools[i];
+    FOR_EACH_ELEMENT (pool, pools) {
+        to->pool = pool;
         step(to);
     }
 }
 
-char *translate(const struct selection *selection, const char *path, struct config_report *report)
+char *translate(const json_t *pools, bool own_ports, const struct source *source)
 {
     struct translation to = {0};
-    ini_start(&to.ini, path, report);
+    ini_start(&to.ini, source->path, source->report);
     fputs("# Places keys as the twemproxy pool of the same name does.\n", to.ini.out);
 
-    for_each_pool(&to, selection, refuse_foreign_pool);
+    for_each_pool(&to, pools, refuse_foreign_pool);
     if (!to.ini.draft.source.error_count) {
-        for_each_pool(&to, selection, report_untranslated);
-        translate_proxy(&to, selection);
-        for_each_pool(&to, selection, translate_pool);
+        for_each_pool(&to, pools, report_untranslated);
+        translate_proxy(&to, pools, own_ports);
+        for_each_pool(&to, pools, translate_pool);
     }
-    return ini_finish(&to.ini, selection->own_ports ? "file" : "pool");
+    return ini_finish(&to.ini, own_ports ? "file" : "pool");
 }

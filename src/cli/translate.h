@@ -2,16 +2,10 @@
 #pragma once
 
 #include "cli/twemproxy.h"
-#include "config/report.h"
-
-struct selection {
-    const struct twemproxy_pool **pools;
-    size_t count;   /* at least 1 */
-    bool own_ports; /* each pool's listener gets `pool=` */
-};
 
 /*
- * The file's text, which the caller frees; or NULL when no valid file would do. Settings that are
- * left out become warnings. Lines in the report are those of the YAML file at `path`.
+ * The file's text, which the caller frees; or NULL when no valid file would do. `pools` are one or
+ * more from twemproxy_read(). With `own_ports`, each one's listener gets `pool=`. Settings that are
+ * left out become warnings. Lines in the report are those of the YAML file.
  */
-char *translate(const struct selection *selection, const char *path, struct config_report *report);
+char *translate(const json_t *pools, bool own_ports, const struct source *source);

@@ -1,10 +1,7 @@
 #include "cli/twemproxy.h"
 
-#include <stdlib.h>
 #include <string.h>
 #include <yaml.h>
-
-#include "base/alloc.h"
 
 struct cursor {
     struct source *source;
@@ -17,9 +14,9 @@ static int line_of(const struct cursor *cursor)
     return (int)cursor->event.start_mark.line + 1;
 }
 
-static char *scalar_of(const struct cursor *cursor)
+static json_t *scalar_of(const struct cursor *cursor)
 {
-    return xstrdup((const char *)cursor->event.data.scalar.value);
+    return allocated(json_string_nocheck((const char *)cursor->event.data.scalar.value));
 }
 
 /* Moves to the next event and returns its type: YAML_NO_EVENT from the first error on. */
@@ -47,33 +44,34 @@ static bool expect(struct cursor *cursor, yaml_event_type_t type, const char *wh
     return !cursor->source->error_count;
 }
 
-static void read_value(struct cursor *cursor, struct twemproxy_pool *pool, const char *name)
+static void read_value(struct cursor *cursor, json_t *entries, json_t *name)
 {
-    if (!expect(cursor, YAML_SCALAR_EVENT, "a plain value (one such as \"{}\" needs quotes)"))
-        return;
-    pool->entries = xreallocarray(pool->entries, pool->entry_count + 1, sizeof *pool->entries);
-    pool->entries[pool->entry_count++] =
-        (struct twemproxy_entry){xstrdup(name), scalar_of(cursor), line_of(cursor)};
+    if (expect(cursor, YAML_SCALAR_EVENT, "a plain value (one such as \"{}\" needs quotes)"))
+        json_array_append_new(entries, json_pack("{s:O, s:i, s:o}", "name", name, "line",
+                                                 line_of(cursor), "value", scalar_of(cursor)));
 }
 
-static void read_pool(struct cursor *cursor, struct twemproxy_pool *pool)
+static void read_pool(struct cursor *cursor, json_t *pools)
 {
+    json_t *entries = allocated(json_array());
+    json_array_append_new(pools, allocated(json_pack("{s:o, s:i, s:o}", "name", scalar_of(cursor),
+                                                     "line", line_of(cursor), "entries", entries)));
     advance(cursor);
     if (!expect(cursor, YAML_MAPPING_START_EVENT, "a pool's settings, indented under its name"))
         return;
     while (advance(cursor) != YAML_MAPPING_END_EVENT &&
            expect(cursor, YAML_SCALAR_EVENT, "a setting's name")) {
-        char *name = scalar_of(cursor);
+        json_t *name = scalar_of(cursor);
         if (advance(cursor) != YAML_SEQUENCE_START_EVENT)
-            read_value(cursor, pool, name);
+            read_value(cursor, entries, name);
         else
             while (advance(cursor) != YAML_SEQUENCE_END_EVENT && !cursor->source->error_count)
-                read_value(cursor, pool, name);
-        free(name);
+                read_value(cursor, entries, name);
+        json_decref(name);
     }
 }
 
-static void read_pools(struct cursor *cursor, struct twemproxy_file *file)
+static void read_pools(struct cursor *cursor, json_t *pools)
 {
     yaml_event_type_t type = advance(cursor);
     while (type == YAML_STREAM_START_EVENT || type == YAML_DOCUMENT_START_EVENT)
@@ -81,41 +79,26 @@ static void read_pools(struct cursor *cursor, struct twemproxy_file *file)
     expect(cursor, YAML_MAPPING_START_EVENT, "twemproxy pools, each starting with `NAME:`");
 
     while (advance(cursor) != YAML_MAPPING_END_EVENT &&
-           expect(cursor, YAML_SCALAR_EVENT, "a pool's name")) {
-        file->pools = xreallocarray(file->pools, file->pool_count + 1, sizeof *file->pools);
-        struct twemproxy_pool *pool = &file->pools[file->pool_count++];
-        *pool = (struct twemproxy_pool){.name = scalar_of(cursor), .line = line_of(cursor)};
-        read_pool(cursor, pool);
-    }
+           expect(cursor, YAML_SCALAR_EVENT, "a pool's name"))
+        read_pool(cursor, pools);
     if (advance(cursor) == YAML_DOCUMENT_END_EVENT)
         advance(cursor);
-    if (expect(cursor, YAML_STREAM_END_EVENT, "one YAML document only") && !file->pool_count)
+    if (expect(cursor, YAML_STREAM_END_EVENT, "one YAML document only") &&
+        json_array_size(pools) == 0)
         report_error(cursor->source, 1, "the file has no pool");
 }
 
-bool twemproxy_read(struct twemproxy_file *file, struct source *source, const char *text,
-                    size_t length)
+json_t *twemproxy_read(struct source *source, const char *text, size_t length)
 {
-    *file = (struct twemproxy_file){0};
+    json_t *pools = allocated(json_array());
     struct cursor cursor = {.source = source};
     allocated(yaml_parser_initialize(&cursor.parser) ? &cursor.parser : NULL);
     yaml_parser_set_input_string(&cursor.parser, (const unsigned char *)text, length);
-    read_pools(&cursor, file);
+    read_pools(&cursor, pools);
     yaml_event_delete(&cursor.event);
     yaml_parser_delete(&cursor.parser);
-    return !source->error_count;
-}
-
-void twemproxy_free(struct twemproxy_file *file)
-{
-    for (size_t i = 0; i < file->pool_count; i++) {
-        struct twemproxy_pool *pool = &file->pools[i];
-        for (size_t j = 0; j < pool->entry_count; j++) {
-            free(pool->entries[j].name);
-            free(pool->entries[j].value);
-        }
-        free(pool->entries);
-        free(pool->name);
-    }
-    free(file->pools);
+    if (!source->error_count)
+        return pools;
+    json_decref(pools);
+    return NULL;
 }

@@ -1,30 +1,18 @@
 /* A twemproxy YAML file, as pools of names and values. */
 #pragma once
 
-#include <stdbool.h>
-
+#include "base/json.h"
 #include "config/report.h"
 
-/* A list, such as `servers`, gives one entry for each item. */
-struct twemproxy_entry {
-    char *name;
-    char *value;
-    int line;
-};
+/*
+ * A new array of the pools, or NULL after reporting why not. Each has a `name`, a `line` and
+ * `entries`. An entry has a `name`, a `line` and a `value`, which is a string. A list, such as
+ * `servers`, gives one entry for each item.
+ */
+json_t *twemproxy_read(struct source *source, const char *text, size_t length);
 
-struct twemproxy_pool {
-    char *name;
-    int line;
-    struct twemproxy_entry *entries;
-    size_t entry_count;
-};
-
-struct twemproxy_file {
-    struct twemproxy_pool *pools;
-    size_t pool_count;
-};
-
-/* Reads the file's text, or reports why not. Free `file` either way. */
-bool twemproxy_read(struct twemproxy_file *file, struct source *source, const char *text,
-                    size_t length);
-void twemproxy_free(struct twemproxy_file *file);
+/* Of a pool or an entry. */
+static inline int twemproxy_line(const json_t *object)
+{
+    return (int)integer_in(object, "line");
+}
