@@ -2,17 +2,10 @@
 
 #include "admin/recent.h"
 #include "admin/response.h"
-#include "base/clock.h"
 #include "placement/mirror_counts.h"
 
 static const char *const kinds[] = {[MIRROR_READ] = "read", [MIRROR_WRITE] = "write"};
 static const char *const sides[] = {[SIDE_SOURCE] = "source", [SIDE_MIRROR] = "mirror"};
-
-static json_int_t sum_of_kinds(const tally counts[MIRROR_KINDS])
-{
-    uint64_t sum = tally_get(&counts[MIRROR_READ]) + tally_get(&counts[MIRROR_WRITE]);
-    return (json_int_t)sum;
-}
 
 json_t *mirrors_describe(const struct pool *pool)
 {
@@ -21,21 +14,18 @@ json_t *mirrors_describe(const struct pool *pool)
         return json_null();
     struct mirror_lane total;
     mirror_counts_sum(mirror->mirroring.counts, &total);
-    json_t *hits = json_object();
-    json_t *waits = json_object();
-    for (size_t side = 0; side < MIRROR_SIDES; side++) {
-        put(hits, sides[side], json_integer((json_int_t)total.hits[side]));
-        put(waits, sides[side], json_real((double)total.latency[side].sum / SECOND));
-    }
     const char *cause = mirror->mirroring.is_in_use ? "clients still use one of its servers" : NULL;
-    return allocated(
-        json_pack("{s:o, s:f, s:s?, s:I, s:I, s:I, s:I, s:I, s:I, s:o, s:o, s:o}", "pool",
-                  response_string(mirror->config->name), "share",
-                  (double)mirror->mirroring.share / SHARE_UNIT, "cause", cause, "queued",
-                  (json_int_t)mirror->mirroring.counts->queued, "sent", sum_of_kinds(total.sent),
-                  "dropped", sum_of_kinds(total.dropped), "errors", (json_int_t)total.errors,
-                  "copies", (json_int_t)total.copies, "compared", (json_int_t)total.compared,
-                  "hits", hits, "wait_seconds", waits, "recent", recent_describe_mirror(mirror)));
+    json_t *object = json_object();
+    put(object, "pool", response_string(mirror->config->name));
+    put(object, "share", json_real((double)mirror->mirroring.share / SHARE_UNIT));
+    put(object, "cause", response_string(cause));
+    put_count(object, "queued", mirror->mirroring.counts->queued);
+    put_count(object, "sent", total.sent[MIRROR_READ] + total.sent[MIRROR_WRITE]);
+    put_count(object, "dropped", total.dropped[MIRROR_READ] + total.dropped[MIRROR_WRITE]);
+    put_count(object, "errors", total.errors);
+    put_count(object, "copies", total.copies);
+    recent_put_comparison(object, mirror);
+    return object;
 }
 
 static void set_labels(struct exposition *out, const struct pool *mirror, const char *name,

@@ -128,15 +128,21 @@ struct diagnosis recent_diagnose(const struct server *server)
     return diagnosis;
 }
 
-json_t *recent_describe_mirror(const struct pool *mirror)
+static json_t *describe_comparison(struct window_reading totals, struct window_reading since)
 {
-    struct window_reading totals = read_mirror(mirror);
     json_int_t grown[TOTALS_MAX];
-    const struct window_reading *oldest = &mirror->mirroring.counts->recent.readings[WINDOW_STEPS];
     for (size_t i = 0; i < TOTALS_MAX; i++)
-        grown[i] = (json_int_t)(totals.values[i] - oldest->values[i]);
+        grown[i] = (json_int_t)(totals.values[i] - since.values[i]);
     return json_pack("{s:I, s:{s:I, s:I}, s:{s:f, s:f}}", "compared", grown[COMPARED], "hits",
                      "source", grown[SOURCE_HITS], "mirror", grown[MIRROR_HITS], "wait_seconds",
                      "source", (double)grown[SOURCE_WAITED] / SECOND, "mirror",
                      (double)grown[MIRROR_WAITED] / SECOND);
+}
+
+void recent_put_comparison(json_t *object, const struct pool *mirror)
+{
+    struct window_reading totals = read_mirror(mirror);
+    const struct window *window = &mirror->mirroring.counts->recent;
+    json_object_update_new(object, describe_comparison(totals, (struct window_reading){0}));
+    put(object, "recent", describe_comparison(totals, window->readings[WINDOW_STEPS]));
 }

@@ -22,5 +22,5 @@ struct diagnosis {
 /* A server that is not serving is never degraded. */
 struct diagnosis recent_diagnose(const struct server *server);
 
-/* A new object with a mirror's `compared`, `hits` and `wait_seconds` of the last minute. */
-json_t *recent_describe_mirror(const struct pool *mirror);
+/* Adds a mirror's `compared`, `hits` and `wait_seconds`. Those of the last minute are `recent`. */
+void recent_put_comparison(json_t *object, const struct pool *mirror);
