@@ -1,6 +1,5 @@
 #include "admin/exposition.h"
 
-#include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -30,12 +29,8 @@ static struct evbuffer *family_text(struct exposition *out, const char *name, co
 static void write_sample(struct evbuffer *text, const char *name, const char *suffix,
                          const char *labels, double value)
 {
-    evbuffer_add_printf(text, *labels ? "mcring_%s%s{%s} " : "mcring_%s%s%s ", name, suffix,
-                        labels);
-    if (isinf(value))
-        evbuffer_add_printf(text, "+Inf\n");
-    else
-        evbuffer_add_printf(text, "%.15g\n", value);
+    evbuffer_add_printf(text, *labels ? "mcring_%s%s{%s} %.15g\n" : "mcring_%s%s%s %.15g\n", name,
+                        suffix, labels, value);
 }
 
 void exposition_add_one(struct exposition *out, const char *name, double value, const char *help)

@@ -38,7 +38,7 @@ void guess_free(struct guess *guess)
 {
     for (size_t i = 0; i < guess->count; i++)
         guess_set_name(guess, i, NULL);
-    guess_set_prefix(guess, NULL);
+    free(guess->rules.hasher.skip_prefix);
     free(guess->nodes);
     free(guess->node_of);
 }
@@ -60,12 +60,6 @@ void guess_set_name(struct guess *guess, size_t node, char *name)
 {
     free((void *)guess->nodes[node].name);
     guess->nodes[node].name = name;
-}
-
-void guess_set_prefix(struct guess *guess, char *prefix)
-{
-    free(guess->rules.hasher.skip_prefix);
-    guess->rules.hasher.skip_prefix = prefix;
 }
 
 struct ring *guess_build_ring(const struct guess *guess)

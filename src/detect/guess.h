@@ -21,9 +21,8 @@ void guess_free(struct guess *guess);
 /* `to` is a guess, or zeros. */
 void guess_copy(struct guess *to, const struct guess *from);
 
-/* Each takes over its text. A prefix may be NULL. */
+/* Takes over `name`. */
 void guess_set_name(struct guess *guess, size_t node, char *name);
-void guess_set_prefix(struct guess *guess, char *prefix);
 
 /* The name that a server has under a distribution, unless its line gives one. To be freed. */
 char *guess_default_name(enum distribution distribution, const struct address *address);

@@ -63,5 +63,6 @@ struct key_parts key_parts_find(const struct sample *sample)
 void key_part_apply(const struct key_part *part, struct guess *guess)
 {
     memcpy(guess->rules.hasher.tag, part->tag, sizeof part->tag);
-    guess_set_prefix(guess, *part->prefix ? xstrdup(part->prefix) : NULL);
+    free(guess->rules.hasher.skip_prefix);
+    guess->rules.hasher.skip_prefix = *part->prefix ? xstrdup(part->prefix) : NULL;
 }
