@@ -105,8 +105,7 @@ void client_close(struct client *client, const char *cause)
 static void take_in_buffered(struct client *client)
 {
     struct block *input = client->input;
-    struct span text =
-        input ? (struct span){input->start, block_length(input)} : (struct span){"", 0};
+    struct span text = input ? block_span(input) : (struct span){"", 0};
     size_t taken = intake_feed(&client->intake, text);
     if (taken == text.length)
         block_release(&client->input);

@@ -104,7 +104,7 @@ static bool is_within_limits(struct limiter *limiter, const struct sequence *seq
 bool limiter_admit(struct limiter *limiter, struct throttle *throttle, struct arrival arrival)
 {
     const struct command *command = arrival.command;
-    struct span key = {command->key, command->key_length};
+    struct span key = command_key(command);
     bool is_fence = command->verb == VERB_MN && limiter->may_fence;
     const struct rule *rule = is_fence ? NULL : permission_rule_for(&throttle->sequence, key);
     bool is_limited = rule && rule_has_limit(rule);
@@ -123,8 +123,7 @@ void limiter_note_reply(struct limiter *limiter, struct request *request)
     const struct command *command = &request->command;
     if (!current_view || !current_view->rules)
         return;
-    const struct rule *rule =
-        permission_rule_for(request->sequence, (struct span){command->key, command->key_length});
+    const struct rule *rule = permission_rule_for(request->sequence, command_key(command));
     if (!rule || !rule->bytes_per_second)
         return;
     size_t length = request->call.reply ? block_length(request->call.reply) : 0;

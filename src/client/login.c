@@ -17,20 +17,8 @@ static bool try_login(struct login *login, const struct users *users, struct spa
     return login->number != 0;
 }
 
-/* Takes what comes before `separator` off `rest`, and the separator. False if there is none. */
-static bool cut(struct span *rest, char separator, struct span *before)
-{
-    const char *found = memchr(rest->start, separator, rest->length);
-    if (!found)
-        return false;
-    *before = (struct span){rest->start, (size_t)(found - rest->start)};
-    *rest = span_after(*rest, before->length + 1);
-    return true;
-}
-
 static bool is_set_line(struct span line, uint32_t *length)
 {
-    line.length -= line.length > 0 && line.start[line.length - 1] == '\r';
     if (!span_is(span_next_word(&line), "set"))
         return false;
     for (int i = 0; i < 3; i++) /* the key, the flags and the lifetime */
@@ -43,7 +31,7 @@ static const char *answer_token(struct login *login, const struct users *users, 
     struct span user;
     if (memcmp(token.start + token.length, "\r\n", 2) != 0)
         return "CLIENT_ERROR bad command line termination\r\n";
-    if (!cut(&token, ' ', &user))
+    if (!span_cut(&token, ' ', &user))
         return "CLIENT_ERROR bad authentication token format\r\n";
     return try_login(login, users, user, token) ? "STORED\r\n"
                                                 : "CLIENT_ERROR authentication failure\r\n";
@@ -54,13 +42,13 @@ static size_t take_line(struct login *login, const struct users *users, struct s
 {
     struct span line;
     struct span window = {input.start, MIN(input.length, LINE_LIMIT)};
-    if (!cut(&window, '\n', &line)) {
+    if (!span_cut(&window, '\n', &line)) {
         login->refused = input.length >= LINE_LIMIT;
         return 0;
     }
     size_t taken = line.length + 1;
     uint32_t length;
-    if (!is_set_line(line, &length)) {
+    if (!is_set_line(span_without_cr(line), &length)) {
         outbuf_append_text(out, "CLIENT_ERROR unauthenticated\r\n");
         return taken;
     }
@@ -80,7 +68,7 @@ static bool try_plain(struct login *login, const struct users *users, struct spa
 {
     struct span role;
     struct span user;
-    return cut(&message, '\0', &role) && cut(&message, '\0', &user) &&
+    return span_cut(&message, '\0', &role) && span_cut(&message, '\0', &user) &&
            try_login(login, users, user, message);
 }
 

@@ -65,8 +65,7 @@ static const struct pool *locking_pool(const struct request *request)
         return NULL;
     /* Others would wait in vain for a client that may not store the key. */
     if (current_view->rules &&
-        permission_for(request->sequence, (struct span){command->key, command->key_length}) !=
-            ACCESS_ALL)
+        permission_for(request->sequence, command_key(command)) != ACCESS_ALL)
         return NULL;
     const struct pool *pool = layout_pool_for(current_view->layout, request->sequence->space,
                                               command->key, command->key_length);

@@ -115,7 +115,7 @@ static void dismiss_as_late(struct guest *guest)
 static bool take_login(struct guest *guest, struct span text)
 {
     block_append(&guest->newcomer.input, text.start, text.length);
-    struct span input = {guest->newcomer.input->start, block_length(guest->newcomer.input)};
+    struct span input = block_span(guest->newcomer.input);
     struct outbuf out = {0};
     unsigned guesses = guest->newcomer.login.guesses;
     input = span_after(input, login_feed(&guest->newcomer.login, preauth.users, input, &out));

@@ -2,11 +2,6 @@
 
 #include "protocol/response.h"
 
-static struct span span_of(const struct block *block)
-{
-    return (struct span){block->start, block_length(block)};
-}
-
 static inline void write_text(struct reply_writer *writer, struct outbuf *out,
                               const struct request *request)
 {
@@ -29,16 +24,17 @@ static inline void write_binary(struct outbuf *out, struct request *request)
     const struct command *command = &request->command;
     const struct call *call = &request->call;
     const char *override = request->reply_override;
-    struct span key = {command->key, command->key_length};
+    struct span key = command_key(command);
     if (envelope->status)
         response_write_error(out, envelope, envelope->status);
     else if (override)
         response_write_text(out, envelope, (struct span){override, strlen(override)});
     else if (command->traits & TRAIT_BINARY && !reply_is_error(call->kind))
-        response_write_packed(out, envelope, request->long_key ? span_of(request->long_key) : key,
-                              call->kind, call->reply);
+        response_write_packed(out, envelope,
+                              request->long_key ? block_span(request->long_key) : key, call->kind,
+                              call->reply);
     else if (call->reply)
-        response_write_text(out, envelope, span_of(call->reply));
+        response_write_text(out, envelope, block_span(call->reply));
 
     if (request->long_key) {
         request->sequence->bytes -= block_footprint(request->long_key);

@@ -124,7 +124,7 @@ static bool has_won(const struct request *read)
     struct reply reply;
     return read->finished && text &&
            (read->command.traits & (TRAIT_META | TRAIT_BINARY)) == TRAIT_META &&
-           reply_parse(&reply, (struct span){text->start, block_length(text)}) == REPLY_COMPLETE &&
+           reply_parse(&reply, block_span(text)) == REPLY_COMPLETE &&
            reply_find_flag(reply.arguments, 'W', NULL);
 }
 

@@ -50,7 +50,7 @@ static bool awaits_journal(const struct request *request, uint64_t written)
     const struct command *command = &request->command;
     return command->traits & TRAIT_WRITES && request->call.deadline &&
            ((last_of_all > written && may_have_missed_a_server(request)) ||
-            *slot_of((struct span){command->key, command->key_length}) > written);
+            *slot_of(command_key(command)) > written);
 }
 
 /* Replies leave together, so the writes behind an overdue one fail with it. */

@@ -86,8 +86,7 @@ char *command_write(char *out, const struct command *command, uint64_t cas_offse
         out = text_put_field(out, " ", command->number);
     else if (verb == VERB_TOUCH)
         out = put_exptime(out, command);
-    else if (verb == VERB_DELETE &&
-             span_is((struct span){command->key, command->key_length}, "noreply"))
+    else if (verb == VERB_DELETE && span_is(command_key(command), "noreply"))
         out = text_put(out, " 0"); /* or memcached 1.6.45 takes the key for the flag */
     return text_put(out, "\r\n");
 }

@@ -1,9 +1,7 @@
 /* A validated command, and its canonical form on the wire. */
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
+#include "protocol/text.h"
 
 enum {
     KEY_MAX = 250,
@@ -80,6 +78,11 @@ struct command {
     bool quiet; /* noreply, or the q flag */
     bool base64;
 };
+
+static inline struct span command_key(const struct command *command)
+{
+    return (struct span){command->key, command->key_length};
+}
 
 struct verb_info {
     char name[12];

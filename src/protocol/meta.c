@@ -49,7 +49,7 @@ static char *keep(struct flags *flags, struct span flag, size_t length)
 static bool decode_key(struct parsed *parsed)
 {
     struct command *command = &parsed->command;
-    size_t length = text_decode_key((struct span){command->key, command->key_length}, parsed->key);
+    size_t length = text_decode_key(command_key(command), parsed->key);
     command->key = parsed->key;
     command->key_length = (uint8_t)length;
     command->base64 = true;

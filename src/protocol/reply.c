@@ -229,9 +229,9 @@ enum reply_status reply_take(struct reply *reply, struct span *input, const stru
     return status;
 }
 
-static bool same_bytes(struct span a, const char *b, size_t length)
+static bool same_bytes(struct span a, struct span b)
 {
-    return a.length == length && memcmp(a.start, b, length) == 0;
+    return a.length == b.length && memcmp(a.start, b.start, b.length) == 0;
 }
 
 static bool echoes_match(struct span flags, const struct command *command)
@@ -239,7 +239,7 @@ static bool echoes_match(struct span flags, const struct command *command)
     struct span echo;
     struct span sent;
     if (reply_find_flag(flags, 'O', &echo) &&
-        !(command_find_flag(command, 'O', &sent) && same_bytes(echo, sent.start, sent.length)))
+        !(command_find_flag(command, 'O', &sent) && same_bytes(echo, sent)))
         return false;
     if (!reply_find_flag(flags, 'k', &echo))
         return true;
@@ -247,7 +247,7 @@ static bool echoes_match(struct span flags, const struct command *command)
     char key[REPLY_LINE_LIMIT];
     if (reply_find_flag(flags, 'b', NULL))
         echo = (struct span){key, text_decode_key(echo, key)};
-    return same_bytes(echo, command->key, command->key_length);
+    return same_bytes(echo, command_key(command));
 }
 
 bool reply_suits_verb(const struct reply *reply, enum verb verb)

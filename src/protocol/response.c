@@ -119,7 +119,7 @@ static void write_hit(struct outbuf *out, const struct envelope *envelope, struc
                       enum reply_kind kind, struct block *reply)
 {
     const struct opcode_info *info = &opcodes[envelope->opcode];
-    struct packed_reply item = reply_unpack((struct span){reply->start, block_length(reply)});
+    struct packed_reply item = reply_unpack(block_span(reply));
     if (kind == REPLY_STORED || kind == REPLY_TOUCHED || kind == REPLY_NUMBER)
         item.cas = UNKNOWN_TOKEN;
     if (info->verb == VERB_GET || info->verb == VERB_GAT || info->verb == VERB_TOUCH)
@@ -203,9 +203,6 @@ static void write_line(struct outbuf *out, const struct envelope *envelope, stru
 
 void response_write_text(struct outbuf *out, const struct envelope *envelope, struct span lines)
 {
-    for (const char *end; (end = memmem(lines.start, lines.length, "\r\n", 2));) {
-        size_t length = (size_t)(end - lines.start);
-        write_line(out, envelope, (struct span){lines.start, length});
-        lines = span_after(lines, length + 2);
-    }
+    for (struct span line; span_next_line(&lines, &line);)
+        write_line(out, envelope, line);
 }

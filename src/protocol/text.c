@@ -7,6 +7,25 @@ struct integer {
     bool negative;
 };
 
+static bool cut_at(struct span *rest, const char *separator, size_t length, struct span *before)
+{
+    if (!separator)
+        return false;
+    *before = (struct span){rest->start, (size_t)(separator - rest->start)};
+    *rest = span_after(*rest, before->length + length);
+    return true;
+}
+
+bool span_cut(struct span *rest, char separator, struct span *before)
+{
+    return cut_at(rest, memchr(rest->start, separator, rest->length), 1, before);
+}
+
+bool span_next_line(struct span *rest, struct span *line)
+{
+    return cut_at(rest, memmem(rest->start, rest->length, "\r\n", 2), 2, line);
+}
+
 static bool is_space(char c)
 {
     return c == ' ' || (c >= '\t' && c <= '\r');

@@ -6,10 +6,17 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "base/block.h"
+
 struct span {
     const char *start;
     size_t length;
 };
+
+static inline struct span block_span(const struct block *block)
+{
+    return (struct span){block->start, block_length(block)};
+}
 
 static inline struct span span_after(struct span span, size_t skipped)
 {
@@ -26,6 +33,18 @@ static inline struct span span_next_word(struct span *rest)
     size_t length = space ? (size_t)(space - word.start) : word.length;
     *rest = span_after(word, length);
     return (struct span){word.start, length};
+}
+
+/* Takes what comes before `separator` off `rest`, and the separator. False if there is none. */
+bool span_cut(struct span *rest, char separator, struct span *before);
+
+/* The same for a line that ends with CRLF. */
+bool span_next_line(struct span *rest, struct span *line);
+
+static inline struct span span_without_cr(struct span line)
+{
+    line.length -= line.length > 0 && line.start[line.length - 1] == '\r';
+    return line;
 }
 
 static inline bool span_is(struct span span, const char *text)

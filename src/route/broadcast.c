@@ -64,7 +64,7 @@ static void take_stats(const struct branch *branch)
         broadcast->lacks_owner |= layout_gives_keys_to(request->view->layout, branch->server);
     else if (!broadcast->slabs)
         fleet_stats_note(request->command.space, branch->server, topic_of(request),
-                         (struct span){reply->start, block_length(reply)}, broadcast->started_at);
+                         block_span(reply), broadcast->started_at);
     else if (!is_later_alias(branch))
         slab_stats_add(broadcast->slabs, reply);
 }

@@ -191,11 +191,8 @@ static void parse_line(struct reading *reading, struct span line)
 static struct reading parse_reply(enum stats_topic topic, struct span reply)
 {
     struct reading reading = {.stats.topic = topic};
-    for (const char *end; (end = memmem(reply.start, reply.length, "\r\n", 2));) {
-        struct span line = {reply.start, (size_t)(end - reply.start)};
+    for (struct span line; span_next_line(&reply, &line);)
         parse_line(&reading, line);
-        reply = span_after(reply, line.length + 2);
-    }
     size_t items = figure_index(topic, (struct span){"curr_items", strlen("curr_items")});
     if (figures[topic][items].name && reading.stats.values[items] > 0)
         reading.stats.values[items]--; /* the map */

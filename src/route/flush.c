@@ -252,8 +252,7 @@ static void on_answered(struct call *call)
 {
     struct branch *branch = CONTAINER_OF(call, struct branch, call);
     struct flush *flush = branch->flush;
-    struct span reply = {call->reply ? call->reply->start : "",
-                         call->reply ? block_length(call->reply) : 0};
+    struct span reply = call->reply ? block_span(call->reply) : (struct span){"", 0};
     if (flush->command.verb == VERB_STATS)
         take_statistics(flush, reply);
     else if (call->outcome != OUTCOME_ANSWERED)

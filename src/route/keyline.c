@@ -38,9 +38,8 @@ static char *write_metadump(char *out, const struct dumped_key *key, uint64_t ca
         size_t before = (size_t)(token - rest.start);
         out = mempcpy(out, rest.start, before);
         out = text_put_field(out, " cas=", cas_for_client(key->cas, cas_offset));
-        rest = span_after(rest, before + 1);
-        const char *space = memchr(rest.start, ' ', rest.length);
-        rest = span_after(rest, space ? (size_t)(space - rest.start) : rest.length);
+        rest = span_after(rest, before);
+        span_next_word(&rest);
     }
     return text_put(mempcpy(out, rest.start, rest.length), "\n");
 }

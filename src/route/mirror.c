@@ -296,7 +296,7 @@ static bool pass_on(const struct pool *mirror, const struct request *request)
     const struct command *asked = &request->command;
     bool reads = asked->traits & TRAIT_READS;
     struct order order = {.mirror = mirror,
-                          .key = {asked->key, asked->key_length},
+                          .key = command_key(asked),
                           .value = request->call.value,
                           .size = block_footprint(request->call.value) +
                                   block_footprint(request->call.reply),

@@ -144,8 +144,7 @@ static const struct rule *rule_against_broadcast(struct request *request)
 static const struct rule *rule_against_key(struct request *request)
 {
     const struct command *command = &request->command;
-    const struct rule *rule =
-        permission_rule_for(request->sequence, (struct span){command->key, command->key_length});
+    const struct rule *rule = permission_rule_for(request->sequence, command_key(command));
     if (access_of(rule) == ACCESS_ALL)
         return NULL;
     /* With R, it would win the right to refill an item, and so keep others from doing that. */

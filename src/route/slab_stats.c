@@ -39,25 +39,18 @@ static bool parse_line(struct line *line, struct span text)
     if (span_starts_with(name, "items:"))
         name = span_after(name, strlen("items:"));
     *line = (struct line){.name = name};
-    const char *colon = memchr(name.start, ':', name.length);
-    if (colon) {
-        struct span digits = {name.start, (size_t)(colon - name.start)};
-        line->name = span_after(name, digits.length + 1);
-        if (!text_to_u64(digits, &line->slab_class))
-            return false;
-    }
+    struct span digits;
+    if (span_cut(&line->name, ':', &digits) && !text_to_u64(digits, &line->slab_class))
+        return false;
     return line->slab_class < SLAB_CLASSES && text_to_u64(span_next_word(&text), &line->value);
 }
 
 /* Takes lines off `rest` up to the next that holds a number. */
 static bool take_line(struct line *line, struct span *rest)
 {
-    for (const char *end; (end = memchr(rest->start, '\n', rest->length));) {
-        struct span text = {rest->start, (size_t)(end - rest->start)};
-        *rest = span_after(*rest, text.length + 1);
-        if (text.length > 0 && parse_line(line, (struct span){text.start, text.length - 1}))
+    for (struct span text; span_next_line(rest, &text);)
+        if (parse_line(line, text))
             return true;
-    }
     return false;
 }
 
@@ -65,7 +58,7 @@ uint64_t slab_stats_count_items(const struct block *reply, uint64_t classes)
 {
     bool has_classes = false;
     uint64_t count = 0;
-    struct span rest = {reply->start, block_length(reply)};
+    struct span rest = block_span(reply);
     for (struct line line; take_line(&line, &rest);) {
         if (!span_is(line.name, "used_chunks"))
             continue;
@@ -101,7 +94,7 @@ static struct column *column_named(struct slab_stats *stats, struct span name)
 
 void slab_stats_add(struct slab_stats *stats, const struct block *reply)
 {
-    struct span rest = {reply->start, block_length(reply)};
+    struct span rest = block_span(reply);
     for (struct line line; take_line(&line, &rest);) {
         if (span_is(line.name, "total_malloced"))
             stats->total_malloced += line.value;
