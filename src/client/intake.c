@@ -6,7 +6,6 @@
 
 #include "base/alloc.h"
 #include "base/log.h"
-#include "client/cluster_config.h"
 #include "client/local.h"
 #include "protocol/packet.h"
 #include "protocol/parse.h"
@@ -190,7 +189,7 @@ static void begin_keyless(struct intake *intake, struct parsed *parsed)
 /* `config` is no verb, since memcached itself lacks it. */
 static void answer_unparsed(struct intake *intake, const struct parsed *parsed, struct span line)
 {
-    char *reply = cluster_config_reply(line, intake->socket, intake->destination);
+    char *reply = local_cluster_reply(line, intake->socket, intake->destination);
     if (!reply)
         count_one(COUNTER_BAD_REQUEST);
     answer(intake, &parsed->command, reply ? reply : parsed->error);
@@ -224,9 +223,9 @@ static size_t take_line(struct intake *intake, struct span input)
 
     struct parsed parsed;
     const struct command *command = &parsed.command;
-    parse_line(&parsed, (struct span){input.start, length - 1});
-    bool is_dump =
-        parsed.error && local_parse_dump(&parsed, (struct span){input.start, length - 1});
+    struct span line = {input.start, length - 1};
+    parse_line(&parsed, line);
+    bool is_dump = parsed.error && local_parse_dump(&parsed, span_without_cr(line));
     if (parsed.foreign) {
         log_limited("closing a client (%s) that speaks HTTP: the admin port is for that",
                     peer_name(&intake->peer).text);
@@ -234,7 +233,7 @@ static size_t take_line(struct intake *intake, struct span input)
     } else if (parsed.error) {
         if (!admit_junk(intake, length + (parsed.swallow ? sent_length(command) : 0)))
             return 0;
-        answer_unparsed(intake, &parsed, (struct span){input.start, length - 1});
+        answer_unparsed(intake, &parsed, span_without_cr(line));
     } else if (command->traits & TRAIT_RETRIEVAL && parsed.arguments.length == 0) {
         if (!admit_junk(intake, length))
             return 0;

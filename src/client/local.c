@@ -1,5 +1,8 @@
 #include "client/local.h"
 
+#include <stdlib.h>
+#include <time.h>
+
 #include "base/alloc.h"
 #include "route/fleet_stats.h"
 #include "route/listing.h"
@@ -81,7 +84,6 @@ static uint64_t parse_classes(struct span list)
 
 bool local_parse_dump(struct parsed *parsed, struct span line)
 {
-    line.length -= line.length > 0 && line.start[line.length - 1] == '\r';
     if (!span_is(span_next_word(&line), "lru_crawler"))
         return false;
     struct span format = span_next_word(&line);
@@ -97,4 +99,21 @@ bool local_parse_dump(struct parsed *parsed, struct span line)
     parsed->command.number = span_is(format, "mgdump") ? TOPIC_MGDUMP : TOPIC_METADUMP;
     listing_set_classes(&parsed->command, classes);
     return true;
+}
+
+char *local_cluster_reply(struct span line, int socket, struct peer destination)
+{
+    if (!span_is(span_next_word(&line), "config") || !span_is(span_next_word(&line), "get") ||
+        !span_is(span_next_word(&line), "cluster") || span_next_word(&line).length > 0)
+        return NULL;
+    struct peer node = destination.kind == PEER_IP ? destination : peer_local(socket);
+    if (node.kind != PEER_IP)
+        return NULL;
+    struct peer_text ip = peer_host(&node);
+
+    /* Clients take only a higher version, and must be able to go over to another proxy. */
+    char *list = xasprintf("%lld\n%s|%s|%u\n", (long long)time(NULL), ip.text, ip.text, node.port);
+    char *reply = xasprintf("CONFIG cluster 0 %zu\r\n%s\r\nEND\r\n", strlen(list), list);
+    free(list);
+    return reply;
 }

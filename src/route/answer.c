@@ -3,7 +3,6 @@
 #include "base/clock.h"
 #include "base/loop.h"
 #include "placement/pool_counts.h"
-#include "route/results.h"
 
 static const struct {
     const char *reply;
@@ -43,8 +42,7 @@ static void set_reply(struct request *request, const char *reply)
 
 void request_answer(struct request *request, const char *reply)
 {
-    if (request->sequence->on_watched)
-        request->sequence->on_watched(request, reply);
+    request->sequence->on_watched(request, reply);
     set_reply(request, reply);
     request_end(request);
 }
@@ -96,6 +94,40 @@ static void settle_reply(struct request *request)
     }
 }
 
+static enum result result_of_cas(enum reply_kind kind)
+{
+    if (kind == REPLY_STORED || kind == REPLY_HD)
+        return RESULT_CAS_HIT;
+    if (kind == REPLY_NOT_FOUND || kind == REPLY_NF)
+        return RESULT_CAS_MISS;
+    return kind == REPLY_EXISTS || kind == REPLY_EX ? RESULT_CAS_BADVAL : RESULT_SET;
+}
+
+static bool is_touched(enum reply_kind kind)
+{
+    return kind == REPLY_TOUCHED || kind == REPLY_VALUE || kind == REPLY_HD || kind == REPLY_VA;
+}
+
+static bool is_touch(const struct command *write)
+{
+    return write->verb == VERB_TOUCH || write->verb == VERB_GAT || write->verb == VERB_GATS ||
+           (write->verb == VERB_MG && write->traits & TRAIT_BINARY);
+}
+
+/* Only stores and touches have a result that `stats` shows. */
+static void count_result(struct counters *counters, const struct command *command,
+                         enum reply_kind kind)
+{
+    enum result result;
+    if (command->traits & TRAIT_VALUE)
+        result = command->traits & TRAIT_COMPARES ? result_of_cas(kind) : RESULT_SET;
+    else if (is_touch(command))
+        result = is_touched(kind) ? RESULT_TOUCH_HIT : RESULT_TOUCH_MISS;
+    else
+        return;
+    tally_add(&counters->results[result], 1);
+}
+
 static void count_answer(const struct request *request)
 {
     bool reads = request->command.traits & TRAIT_READS;
@@ -110,11 +142,11 @@ static void count_answer(const struct request *request)
         tally_add(is_miss ? &lane->misses : &lane->hits, 1);
     }
     if (request->command.traits & TRAIT_WRITES)
-        results_count(counters, &request->command, request->call.kind);
+        count_result(counters, &request->command, request->call.kind);
     uint64_t duration = clock_now() - request->call.queued_at;
     histogram_record(reads ? &thread_counters->read_latency : &thread_counters->write_latency,
                      duration);
-    if (duration >= tally_get(&watched_duration) && request->sequence->on_watched)
+    if (duration >= tally_get(&watched_duration))
         request->sequence->on_watched(request, NULL);
 }
 

@@ -66,7 +66,7 @@ struct sequence {
     unsigned unfinished_multistep;
     size_t bytes;
     void (*on_finished)(struct request *request);
-    /* May be NULL. See answers_watch(). `reply` is the proxy's own, or NULL for the call's. */
+    /* See answers_watch(). `reply` is the proxy's own, or NULL for the call's. */
     void (*on_watched)(const struct request *request, const char *reply);
     /* The client's output, for the first request to add its reply to in pieces; NULL once gone. */
     struct outbuf *(*open_output)(struct sequence *sequence);
