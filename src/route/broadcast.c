@@ -104,39 +104,23 @@ static void on_answered(struct call *call)
     leave(branch->broadcast);
 }
 
-/* Leaves one more pending than there are calls, for the caller to take off. */
-static void ask_servers(struct broadcast *broadcast)
+static void ask(struct broadcast *broadcast, struct server *server)
 {
     const struct request *request = broadcast->request;
-    const struct snapshot *snapshot = request->view->snapshot;
-    broadcast->pending = 1;
-    for (size_t i = 0; i < broadcast->server_count; i++) {
-        struct branch *branch = &broadcast->branches[i];
-        branch->broadcast = broadcast;
-        branch->server = broadcast->servers[i];
-        branch->call = (struct call){.command = &broadcast->command,
-                                     .done = on_answered,
-                                     .deadline = request->call.deadline,
-                                     .timeout = (uint32_t)snapshot->longest_timeout,
-                                     .outcome = OUTCOME_DOWN};
-        if (branch->server->down) {
-            take_stats(branch);
-        } else {
-            broadcast->pending++;
-            link_send(branch->server, &branch->call);
-        }
+    struct branch *branch = &broadcast->branches[broadcast->server_count];
+    broadcast->servers[broadcast->server_count++] = server;
+    *branch = (struct branch){.broadcast = broadcast, .server = server};
+    branch->call = (struct call){.command = &broadcast->command,
+                                 .done = on_answered,
+                                 .deadline = request->call.deadline,
+                                 .timeout = (uint32_t)request->view->snapshot->longest_timeout,
+                                 .outcome = OUTCOME_DOWN};
+    if (server->down) {
+        take_stats(branch);
+    } else {
+        broadcast->pending++;
+        link_send(server, &branch->call);
     }
-}
-
-/* A plain port shows the whole proxy. */
-static void choose_servers(struct broadcast *broadcast, const struct snapshot *snapshot,
-                           uint32_t space)
-{
-    broadcast->servers = xcalloc(snapshot->server_count + 1, sizeof(struct server *));
-    for (size_t i = 0; i < snapshot->server_count; i++)
-        if (space ? reach_has_server(snapshot, space, snapshot->servers[i])
-                  : snapshot_clients_use(snapshot, snapshot->servers[i]))
-            broadcast->servers[broadcast->server_count++] = snapshot->servers[i];
 }
 
 struct held_listing {
@@ -156,7 +140,7 @@ static void list_with_lease(struct task *task)
     }
     free(CONTAINER_OF(task, struct held_listing, task));
     if (waits || !current_view)
-        request_answer(request, "ERROR cannot list keys: the map cannot be read\r\n");
+        request_answer(request, LISTING_ERROR "the map cannot be read\r\n");
     else
         listing_start(request);
 }
@@ -176,12 +160,17 @@ void broadcast_start(struct request *request)
     const struct snapshot *snapshot = request->view->snapshot;
     struct broadcast *broadcast =
         xcalloc(1, sizeof *broadcast + snapshot->server_count * sizeof(struct branch));
-    choose_servers(broadcast, snapshot, request->command.space);
+    broadcast->servers = xcalloc(snapshot->server_count, sizeof(struct server *));
+    broadcast->pending = 1;
     broadcast->request = request;
     broadcast->command = command_for_servers(request);
     broadcast->started_at = clock_now();
     if (topic_of(request) == TOPIC_ITEMS || topic_of(request) == TOPIC_SLABS)
         broadcast->slabs = slab_stats_new(topic_of(request) == TOPIC_ITEMS);
-    ask_servers(broadcast);
+    uint32_t space = request->command.space; /* a plain port shows the whole proxy */
+    for (size_t i = 0; i < snapshot->server_count; i++)
+        if (space ? reach_has_server(snapshot, space, snapshot->servers[i])
+                  : snapshot_clients_use(snapshot, snapshot->servers[i]))
+            ask(broadcast, snapshot->servers[i]);
     leave(broadcast);
 }

@@ -25,72 +25,59 @@ struct figure {
     enum notation notation;
 };
 
-#define COUNTER(name)                  \
-    {                                  \
-        name, MERGE_COUNTER, AS_NUMBER \
-    }
-#define SUM(name)                  \
-    {                              \
-        name, MERGE_SUM, AS_NUMBER \
-    }
-#define LEAST(name, notation)            \
-    {                                    \
-        name, MERGE_LEAST, AS_##notation \
-    }
-
 /* Each list ends with a NULL name. */
-static const struct figure figures[][FIGURES_MAX + 1] = {
-    [TOPIC_GENERAL] =
-        {
-            COUNTER("get_expired"),
-            COUNTER("get_flushed"),
-            COUNTER("delete_misses"),
-            COUNTER("delete_hits"),
-            COUNTER("incr_misses"),
-            COUNTER("incr_hits"),
-            COUNTER("decr_misses"),
-            COUNTER("decr_hits"),
-            COUNTER("store_too_large"),
-            COUNTER("store_no_memory"),
-            SUM("limit_maxbytes"),
-            COUNTER("malloc_fails"),
-            SUM("bytes"),
-            SUM("curr_items"),
-            COUNTER("total_items"),
-            COUNTER("expired_unfetched"),
-            COUNTER("evicted_unfetched"),
-            COUNTER("evicted_active"),
-            COUNTER("evictions"),
-            COUNTER("reclaimed"),
-            COUNTER("crawler_reclaimed"),
-            COUNTER("crawler_items_checked"),
-            COUNTER("lru_crawler_starts"),
-            COUNTER("moves_to_cold"),
-            COUNTER("moves_to_warm"),
-            COUNTER("moves_within_lru"),
-            COUNTER("direct_reclaims"),
-        },
-    [TOPIC_SETTINGS] =
-        {
-            SUM("maxbytes"),
-            LEAST("item_size_max", NUMBER),
-            LEAST("evictions", ON_OFF),
-            LEAST("cas_enabled", YES_NO),
-            LEAST("flush_enabled", YES_NO),
-            LEAST("growth_factor", HUNDREDTHS),
-            LEAST("chunk_size", NUMBER),
-            LEAST("slab_chunk_max", NUMBER),
-            /* memcached_exporter reads the rest when this one is yes. */
-            LEAST("lru_crawler", YES_NO),
-            LEAST("lru_crawler_sleep", NUMBER),
-            LEAST("lru_crawler_tocrawl", NUMBER),
-            LEAST("lru_maintainer_thread", YES_NO),
-            LEAST("hot_lru_pct", NUMBER),
-            LEAST("warm_lru_pct", NUMBER),
-            LEAST("hot_max_factor", HUNDREDTHS),
-            LEAST("warm_max_factor", HUNDREDTHS),
-        },
+static const struct figure general[FIGURES_MAX + 1] = {
+    {"get_expired", MERGE_COUNTER, AS_NUMBER},
+    {"get_flushed", MERGE_COUNTER, AS_NUMBER},
+    {"delete_misses", MERGE_COUNTER, AS_NUMBER},
+    {"delete_hits", MERGE_COUNTER, AS_NUMBER},
+    {"incr_misses", MERGE_COUNTER, AS_NUMBER},
+    {"incr_hits", MERGE_COUNTER, AS_NUMBER},
+    {"decr_misses", MERGE_COUNTER, AS_NUMBER},
+    {"decr_hits", MERGE_COUNTER, AS_NUMBER},
+    {"store_too_large", MERGE_COUNTER, AS_NUMBER},
+    {"store_no_memory", MERGE_COUNTER, AS_NUMBER},
+    {"limit_maxbytes", MERGE_SUM, AS_NUMBER},
+    {"malloc_fails", MERGE_COUNTER, AS_NUMBER},
+    {"bytes", MERGE_SUM, AS_NUMBER},
+    {"curr_items", MERGE_SUM, AS_NUMBER},
+    {"total_items", MERGE_COUNTER, AS_NUMBER},
+    {"expired_unfetched", MERGE_COUNTER, AS_NUMBER},
+    {"evicted_unfetched", MERGE_COUNTER, AS_NUMBER},
+    {"evicted_active", MERGE_COUNTER, AS_NUMBER},
+    {"evictions", MERGE_COUNTER, AS_NUMBER},
+    {"reclaimed", MERGE_COUNTER, AS_NUMBER},
+    {"crawler_reclaimed", MERGE_COUNTER, AS_NUMBER},
+    {"crawler_items_checked", MERGE_COUNTER, AS_NUMBER},
+    {"lru_crawler_starts", MERGE_COUNTER, AS_NUMBER},
+    {"moves_to_cold", MERGE_COUNTER, AS_NUMBER},
+    {"moves_to_warm", MERGE_COUNTER, AS_NUMBER},
+    {"moves_within_lru", MERGE_COUNTER, AS_NUMBER},
+    {"direct_reclaims", MERGE_COUNTER, AS_NUMBER},
 };
+
+static const struct figure settings[FIGURES_MAX + 1] = {
+    {"maxbytes", MERGE_SUM, AS_NUMBER},
+    {"item_size_max", MERGE_LEAST, AS_NUMBER},
+    {"evictions", MERGE_LEAST, AS_ON_OFF},
+    {"cas_enabled", MERGE_LEAST, AS_YES_NO},
+    {"flush_enabled", MERGE_LEAST, AS_YES_NO},
+    {"growth_factor", MERGE_LEAST, AS_HUNDREDTHS},
+    {"chunk_size", MERGE_LEAST, AS_NUMBER},
+    {"slab_chunk_max", MERGE_LEAST, AS_NUMBER},
+    /* memcached_exporter reads the rest when this one is yes. */
+    {"lru_crawler", MERGE_LEAST, AS_YES_NO},
+    {"lru_crawler_sleep", MERGE_LEAST, AS_NUMBER},
+    {"lru_crawler_tocrawl", MERGE_LEAST, AS_NUMBER},
+    {"lru_maintainer_thread", MERGE_LEAST, AS_YES_NO},
+    {"hot_lru_pct", MERGE_LEAST, AS_NUMBER},
+    {"warm_lru_pct", MERGE_LEAST, AS_NUMBER},
+    {"hot_max_factor", MERGE_LEAST, AS_HUNDREDTHS},
+    {"warm_max_factor", MERGE_LEAST, AS_HUNDREDTHS},
+};
+
+static const struct figure *const figures[] = {
+    [TOPIC_GENERAL] = general, [TOPIC_SETTINGS] = settings};
 
 /* One reply. */
 struct reading {
@@ -116,7 +103,7 @@ struct book {
     TAILQ_HEAD(, record) records; /* longest unused first */
     size_t record_count;
     uint64_t rounds;
-    struct fleet_stats counted[ARRAY_LENGTH(figures)];
+    struct fleet_stats counted; /* only TOPIC_GENERAL has counters */
     SLIST_ENTRY(book) entry;
 };
 
@@ -125,15 +112,12 @@ static SLIST_HEAD(, book) books;
 
 static struct book *book_of(uint32_t space)
 {
-    struct book *book;
-    SLIST_FOREACH(book, &books, entry)
-    if (book->space == space)
-        return book;
-    book = xcalloc(1, sizeof *book);
+    for (struct book *book = SLIST_FIRST(&books); book; book = SLIST_NEXT(book, entry))
+        if (book->space == space)
+            return book;
+    struct book *book = xcalloc(1, sizeof *book);
     book->space = space;
     TAILQ_INIT(&book->records);
-    for (enum stats_topic topic = 0; topic < ARRAY_LENGTH(figures); topic++)
-        book->counted[topic] = (struct fleet_stats){.topic = topic, .space = space};
     SLIST_INSERT_HEAD(&books, book, entry);
     return book;
 }
@@ -251,7 +235,7 @@ static void take_reading(struct book *book, struct reading *last, const struct r
                          uint64_t asked_at)
 {
     enum stats_topic topic = next->stats.topic;
-    struct fleet_stats totals = book->counted[topic];
+    struct fleet_stats totals = book->counted;
     for (size_t i = 0; figures[topic][i].name; i++) {
         if (figures[topic][i].merge != MERGE_COUNTER)
             continue;
@@ -264,7 +248,7 @@ static void take_reading(struct book *book, struct reading *last, const struct r
             return;
         totals.values[i] += next->stats.values[i] - (reset ? 0 : last->stats.values[i]);
     }
-    book->counted[topic] = totals;
+    book->counted = totals;
     *last = *next;
     last->received_at = clock_refresh();
 }
@@ -309,7 +293,9 @@ struct fleet_stats fleet_stats_combine(uint32_t space, struct server *const *ser
 {
     pthread_mutex_lock(&mutex);
     struct book *book = book_of(space);
-    struct fleet_stats fleet = book->counted[topic];
+    struct fleet_stats fleet =
+        topic == TOPIC_GENERAL ? book->counted : (struct fleet_stats){.topic = topic};
+    fleet.space = space;
     book->rounds++;
     for (size_t i = 0; i < count; i++) {
         struct record *record = record_find(book, servers[i]->machine);
@@ -328,7 +314,7 @@ struct fleet_stats fleet_stats_combine(uint32_t space, struct server *const *ser
 void fleet_stats_reset(uint32_t space)
 {
     pthread_mutex_lock(&mutex);
-    book_of(space)->counted[TOPIC_GENERAL] = (struct fleet_stats){.space = space};
+    book_of(space)->counted = (struct fleet_stats){0};
     pthread_mutex_unlock(&mutex);
 }
 
@@ -389,7 +375,7 @@ void fleet_stats_pack(struct encoder *out)
     for (const struct book *book = SLIST_FIRST(&books); book; book = SLIST_NEXT(book, entry)) {
         encode_number(out, true);
         encode_number(out, book->space);
-        pack_reading(out, &(struct reading){.stats = book->counted[TOPIC_GENERAL]});
+        pack_reading(out, &(struct reading){.stats = book->counted});
         encode_number(out, book->record_count);
         const struct record *record;
         TAILQ_FOREACH (record, &book->records, entry) {
@@ -406,8 +392,7 @@ void fleet_stats_unpack(struct decoder *in)
     pthread_mutex_lock(&mutex);
     while (decode_number(in)) {
         struct book *book = book_of((uint32_t)decode_number(in));
-        book->counted[TOPIC_GENERAL] = parse_reply(TOPIC_GENERAL, decode_bytes(in)).stats;
-        book->counted[TOPIC_GENERAL].space = book->space;
+        book->counted = parse_reply(TOPIC_GENERAL, decode_bytes(in)).stats;
         for (size_t left = decode_count(in); left > 0; left--) {
             struct record *record = record_add(book, decode_number(in));
             record->readings[TOPIC_GENERAL] = parse_reply(TOPIC_GENERAL, decode_bytes(in));
