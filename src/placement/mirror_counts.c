@@ -10,9 +10,9 @@ static SLIST_HEAD(, mirror_counts) registry;
 struct mirror_counts *mirror_counts_of(uint32_t source_space, uint32_t mirror_space)
 {
     struct mirror_counts *counts;
-    SLIST_FOREACH(counts, &registry, entry)
-    if (counts->source_space == source_space && counts->mirror_space == mirror_space)
-        return counts;
+    for (counts = SLIST_FIRST(&registry); counts; counts = SLIST_NEXT(counts, entry))
+        if (counts->source_space == source_space && counts->mirror_space == mirror_space)
+            return counts;
     counts = allocated(aligned_alloc(_Alignof(struct mirror_counts), sizeof *counts));
     memset(counts, 0, sizeof *counts);
     counts->source_space = source_space;

@@ -8,11 +8,10 @@ static SLIST_HEAD(, pool_counts) registry;
 
 struct pool_counts *pool_counts_of(uint32_t space)
 {
-    struct pool_counts *counts = SLIST_FIRST(&registry);
-    while (counts && counts->space != space)
-        counts = SLIST_NEXT(counts, entry);
-    if (counts)
-        return counts;
+    struct pool_counts *counts;
+    for (counts = SLIST_FIRST(&registry); counts; counts = SLIST_NEXT(counts, entry))
+        if (counts->space == space)
+            return counts;
     counts = allocated(aligned_alloc(_Alignof(struct pool_counts), sizeof *counts));
     *counts = (struct pool_counts){.space = space};
     SLIST_INSERT_HEAD(&registry, counts, entry);

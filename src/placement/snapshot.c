@@ -9,14 +9,6 @@
 #include "placement/mirror_counts.h"
 #include "placement/pool_counts.h"
 
-/* Takes over a reference to `server`. */
-static void hold(struct snapshot *snapshot, struct server *server)
-{
-    snapshot->servers =
-        xreallocarray(snapshot->servers, snapshot->server_count + 1, sizeof(struct server *));
-    snapshot->servers[snapshot->server_count++] = server;
-}
-
 static void hold_nodes(struct snapshot *snapshot, const struct layout *layout)
 {
     for (size_t i = 0; i < layout->pool_count; i++) {
@@ -24,7 +16,9 @@ static void hold_nodes(struct snapshot *snapshot, const struct layout *layout)
             struct node *node = &layout->pools[i].nodes[j];
             node->server = server_acquire(&node->address);
             node->ledger_id = node->server->ledger->id;
-            hold(snapshot, node->server);
+            snapshot->servers = xreallocarray(snapshot->servers, snapshot->server_count + 1,
+                                              sizeof(struct server *));
+            snapshot->servers[snapshot->server_count++] = node->server;
         }
     }
 }
@@ -51,37 +45,19 @@ static void sort_servers(struct snapshot *snapshot)
     snapshot->server_count = kept;
 }
 
-/* NULL unless requests of `pool` reach the servers just as they did in its namesake. */
-static const struct pool *unchanged_namesake(const struct snapshot *snapshot,
-                                             const struct pool *pool, const struct snapshot *before)
+/* For a pool whose hand-over has been worked out. */
+static void succeed_namesake(struct snapshot *snapshot, struct pool *pool,
+                             const struct snapshot *before)
 {
-    if (!pool_placed_alike(pool, snapshot->layout, before->layout))
-        return NULL;
     const struct pool *namesake = layout_pool_named(before->layout, pool->config->name);
-    bool unchanged =
-        snapshot->handovers[pool->index].progress == before->handovers[namesake->index].progress;
-    return unchanged ? namesake : NULL;
-}
-
-static void find_reroutings(struct snapshot *snapshot, const struct snapshot *before)
-{
-    const struct layout *layout = snapshot->layout;
-    snapshot->rerouted_at = xcalloc(layout->pool_count, sizeof *snapshot->rerouted_at);
-    for (size_t i = 0; before && i < layout->pool_count; i++) {
-        const struct pool *namesake = unchanged_namesake(snapshot, &layout->pools[i], before);
-        snapshot->rerouted_at[i] =
-            namesake ? before->rerouted_at[namesake->index] : snapshot->generation;
-    }
-}
-
-/* Or a job from before a reload and one from after it would hold different locks for one key. */
-static void keep_lock_spaces(struct layout *layout, const struct layout *before)
-{
-    for (struct pool *pool = layout->pools; pool < layout->pools + layout->pool_count; pool++) {
-        const struct pool *namesake = layout_pool_named(before, pool->config->name);
-        if (namesake && pool->lock_space != namesake->lock_space)
-            pool->lock_space = namesake->lock_space;
-    }
+    snapshot->rerouted_at[pool->index] = snapshot->generation;
+    if (!namesake)
+        return;
+    /* Or jobs from before and after a reload would hold different locks for one key. */
+    pool->lock_space = namesake->lock_space;
+    if (pool_placed_alike(pool, snapshot->layout, before->layout) &&
+        snapshot->handovers[pool->index].progress == before->handovers[namesake->index].progress)
+        snapshot->rerouted_at[pool->index] = before->rerouted_at[namesake->index];
 }
 
 static void bind_mirror(const struct snapshot *snapshot, struct pool *mirror)
@@ -120,12 +96,11 @@ struct snapshot *snapshot_create(const struct snapshot *before, struct layout *l
         .layout = layout,
         .wanted = wanted,
         .handovers = xcalloc(layout->pool_count, sizeof *snapshot->handovers),
+        .rerouted_at = xcalloc(layout->pool_count, sizeof *snapshot->rerouted_at),
         .parts = parts,
         .part_count = part_count,
     };
     hold_all(snapshot);
-    if (before)
-        keep_lock_spaces(layout, before->layout);
     struct pool *end = layout->pools + layout->pool_count;
     for (struct pool *pool = layout->pools; pool < end; pool++) {
         pool->counts = pool_counts_of(pool->space);
@@ -133,6 +108,8 @@ struct snapshot *snapshot_create(const struct snapshot *before, struct layout *l
         snapshot->longest_deadline = MAX(snapshot->longest_deadline, pool->config->deadline);
         handover_init(&snapshot->handovers[pool->index], pool, layout, snapshot_routing(before),
                       history_of(snapshot, pool), clock_refresh());
+        if (before)
+            succeed_namesake(snapshot, pool, before);
     }
     for (struct pool *pool = layout->pools; pool < end; pool++)
         if (pool->mirror_of)
@@ -142,7 +119,6 @@ struct snapshot *snapshot_create(const struct snapshot *before, struct layout *l
     for (size_t i = 0; i < part_count; i++)
         for (size_t j = 0; j < parts[i].history.other_count; j++)
             accesses_complete(parts[i].history.others[j]);
-    find_reroutings(snapshot, before);
     return snapshot;
 }
 
