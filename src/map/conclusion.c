@@ -137,6 +137,9 @@ static void take_back_if_late(struct conclusion *conclusion, struct tracker *tra
 static void choose_map(struct conclusion *conclusion, struct tracker *tracker)
 {
     const struct map *best = seen_maps_best(&conclusion->seen_maps, tracker, fits_best);
+    FOR_EACH_SITE (tracker)
+        if (conclusion->drafted_for && site_shows(site, tracker->map))
+            conclusion->drafted_for = 0;
     if (best) {
         adopt(conclusion, tracker, map_share(best));
         claim_defer(&conclusion->claim, tracker);
@@ -145,9 +148,6 @@ static void choose_map(struct conclusion *conclusion, struct tracker *tracker)
         adopt(conclusion, tracker, map_new(tracker->wanted.pools, tracker->wanted.lease));
         conclusion->drafted_for = tracker->wanted.count;
     }
-    FOR_EACH_SITE (tracker)
-        if (site_shows(site, tracker->map))
-            conclusion->drafted_for = 0;
 }
 
 static void choose_voters(struct tracker *tracker)

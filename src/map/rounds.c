@@ -28,7 +28,7 @@ struct rounds {
     struct event *timer;
     uint64_t round;   /* counts them */
     bool is_running;  /* a round */
-    bool is_outdated; /* that round began with other sites */
+    bool is_outdated; /* that round has waited for an earlier one's answer */
     size_t awaited;
     uint64_t allowed_at; /* paces them */
     bool is_overdue;     /* the round was so at the last tick already */
@@ -137,6 +137,7 @@ static void ask_sites(struct rounds *rounds)
     FOR_EACH_SITE (tracker) {
         bool has_failed = site->poll.round > 0 && !site->has_answered;
         site->has_answered = site->roll.has_answered = false;
+        site->poll.is_in_round = true;
         if (site->poll.is_pending || site->server->down || !site->server->endpoint_version)
             continue;
         /* First, since a name that moves loses its admission before its version rises. */
@@ -269,7 +270,6 @@ void rounds_review(void)
             renewal_inherit(&rounds->tracker);
         if (rounds->tracker.map && rounds->tracker.served == rounds->tracker.map->id)
             outages_apply(&rounds->tracker);
-        rounds->is_outdated = true;
         rounds->awaited = 0;
         FOR_EACH_SITE (&rounds->tracker)
             rounds->awaited += site->poll.is_pending && site->poll.round == rounds->round;

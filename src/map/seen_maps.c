@@ -420,6 +420,8 @@ enum verdict seen_maps_judge(const struct seen_maps *seen_maps, struct tracker *
             list_index_delete(site);
         }
         site->has_left &= !site->has_answered;
+        if (site->is_voter && !site->poll.is_in_round)
+            verdict = MIN(verdict, VERDICT_NONE);
     }
     return count > 0 ? verdict : VERDICT_NONE;
 }

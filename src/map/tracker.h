@@ -16,6 +16,7 @@ struct roll;
 
 /* The latest read of the map's item there. rounds.c writes it. */
 struct site_poll {
+    bool is_in_round; /* else a view has brought it since the round began */
     bool is_pending;
     bool was_admitted; /* else its map is only heard: see seen_maps_hear() */
     unsigned endpoint_version;

@@ -2,13 +2,15 @@
 
 import itertools
 import re
+import select
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from harness import MCRING, Process, free_port, wait_until
-from resizing import NO_HANDOVER, SlowPath
+from resizing import NO_HANDOVER, Laggard, SlowPath, pick
 
 KEYS = [f"key{number}" for number in range(300)]
 
@@ -189,6 +191,26 @@ def test_100_reloads_under_load(proxy, fleet, start_memcached, start_load):
         for result in (load.result() for load in loads):
             assert (result["errors"], result["wrong"]) == (0, 0)
             assert result["keys"] > result["misses"]
+
+
+def test_reloads_that_come_faster_than_rounds_hold_up_no_request(
+    start_proxy, fleet, cleanup, connect
+):
+    slow = cleanup.enter_context(Laggard(fleet["c"]))
+    slow.lags.set()
+    servers = fleet | {"c": slow}
+    proxy = start_proxy(servers, pool={"timeout": "1h"}, lease="1s")
+    client, files = connect(proxy), itertools.cycle([pick(servers, "ac"), servers])
+
+    def reload_until(condition, what):
+        wait_until(lambda: proxy.reload(next(files), wait=False) and condition(), what)
+
+    for lease in ("the first lease", "a later lease"):
+        client.send("get absent")
+        reload_until(lambda: select.select([client.socket], [], [], 0)[0], lease)
+        assert client.read_line() == b"END"
+        lapses_at = time.monotonic() + 1
+        reload_until(lambda: time.monotonic() > lapses_at, "that lease to end")
 
 
 @pytest.mark.needs("meta")
