@@ -166,8 +166,7 @@ static void bring_in(struct tracker *tracker, struct site *site, const struct ou
                 outage_add_debtor(map_outage(tracker_edit(tracker), address), MAP_ANYBODY);
         return;
     }
-    /* A write that has timed out there may have no record, and must not run after the cleaning. */
-    if (!outage->is_repaying || site->server->ledger->abandoned.count > 0)
+    if (!outage->is_repaying)
         return;
     enum cleaning_kind kind = outage->missed_flush ? CLEAN_BY_FLUSH : CLEAN_ALL;
     if (!site->server->ledger->old_copies &&

@@ -104,6 +104,12 @@ bool outages_lack_loss(const struct site *site)
     return !covers_losses(outage, ledger) || (outage->is_repaying && !was_posted);
 }
 
+/* Whether a write that has no record may yet run there, and so outlast a cleaning. */
+static bool may_lose_more(const struct ledger *ledger)
+{
+    return ledger_has_untold_loss(ledger) && ledger->abandoned.count > 0;
+}
+
 /* An amendment can be lost with its item, so a loss is told only once a step has followed. */
 static void tell_loss(struct tracker *tracker, struct site *site)
 {
@@ -113,14 +119,16 @@ static void tell_loss(struct tracker *tracker, struct site *site)
     const struct outage *outage = map_outage(tracker->map, address);
     if (losses == ledger->losses.told)
         return;
+    bool is_final = !may_lose_more(ledger);
     bool is_covered = covers_losses(outage, ledger);
     if (is_covered && !outage->is_repaying) {
-        site->loss.outage = outage->id;
+        site->loss.outage = is_final ? outage->id : 0;
         site->loss.count = losses;
-        if (outage_has_debtor(outage, MAP_ANYBODY, outage->confirmed)) {
-            missed_drain(&ledger->missed);
+        if (!outage_has_debtor(outage, MAP_ANYBODY, outage->confirmed))
+            return;
+        missed_drain(&ledger->missed);
+        if (is_final)
             ledger_note_told(ledger, losses);
-        }
     } else if (is_covered && outage->id == site->loss.outage) {
         site->loss.outage = 0;
         ledger_note_told(ledger, site->loss.count);
@@ -128,7 +136,7 @@ static void tell_loss(struct tracker *tracker, struct site *site)
         struct outage *posted = map_take_out(tracker_edit(tracker), address);
         outage_add_debtor(posted, MAP_ANYBODY);
         posted->missed_flush |= ledger->losses.has_flush;
-        site->loss.outage = posted->id;
+        site->loss.outage = is_final ? posted->id : 0;
         site->loss.count = losses;
     }
 }
@@ -163,7 +171,8 @@ static void amend_outage(struct tracker *tracker, struct site *site, const struc
             outage_remove_debtor(map_outage(tracker_edit(tracker), address), identity.id);
         else
             tracker_hurry(tracker, clock_now() + tracker->map->lease / 16);
-    } else if (!site_fails(site) && site->server->answering_since) {
+    } else if (!site_fails(site) && site->server->answering_since &&
+               !may_lose_more(site->server->ledger)) {
         struct outage *joining = map_outage(tracker_edit(tracker), address);
         joining->is_joining = true;
         joining->confirmed = 0;

@@ -167,15 +167,15 @@ class SlowPath(ScriptedServer):
 
 
 class Laggard(SlowPath):
-    """While it lags, each request that reaches it takes 300 ms."""
+    """While it lags, each request that reaches it takes `lag` seconds."""
 
-    def __init__(self, server):
-        self.lags = threading.Event()
+    def __init__(self, server, lag=0.3):
+        self.lags, self._lag = threading.Event(), lag
         super().__init__(server)
 
     def _delay(self, whole):
         if self.lags.is_set() and whole[:1].islower():
-            time.sleep(0.3)
+            time.sleep(self._lag)
 
     @contextlib.contextmanager
     def watch(self):

@@ -196,7 +196,7 @@ def test_100_reloads_under_load(proxy, fleet, start_memcached, start_load):
 def test_reloads_that_come_faster_than_rounds_hold_up_no_request(
     start_proxy, fleet, cleanup, connect
 ):
-    slow = cleanup.enter_context(Laggard(fleet["c"]))
+    slow = cleanup.enter_context(Laggard(fleet["c"], lag=0.09))
     slow.lags.set()
     servers = fleet | {"c": slow}
     proxy = start_proxy(servers, pool={"timeout": "1h"}, lease="1s")
@@ -206,7 +206,7 @@ def test_reloads_that_come_faster_than_rounds_hold_up_no_request(
         wait_until(lambda: proxy.reload(next(files), wait=False) and condition(), what)
 
     for lease in ("the first lease", "a later lease"):
-        client.send("get absent")
+        client.send("get absent\r\n")
         reload_until(lambda: select.select([client.socket], [], [], 0)[0], lease)
         assert client.read_line() == b"END"
         lapses_at = time.monotonic() + 1

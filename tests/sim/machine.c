@@ -26,7 +26,6 @@ struct session {
     struct alarm turn;
     uint64_t held_from;  /* or 0, once all that has waited has run */
     uint64_t held_until; /* see aim_check() */
-    uint64_t ran_at;     /* its latest command */
     bool is_aimed_at;    /* its next command */
     LIST_ENTRY(session) entry;
 };
@@ -44,7 +43,6 @@ struct machine {
     uint64_t shut_until[PROXIES_MAX];
     uint64_t slow_until;
     uint64_t slowness;   /* for each command */
-    uint64_t cleaned_at; /* when it was last listed or flushed */
     uint64_t late_until;
     uint64_t lateness; /* of its answers */
 };
@@ -129,18 +127,6 @@ static bool begins_with(const struct end *end, const char *text)
     return end->arrived >= strlen(text) && memcmp(end->input.start, text, strlen(text)) == 0;
 }
 
-static void note_late_write(struct session *session)
-{
-    const struct end *end = session->end;
-    struct moment moment = {.input = end->input.start, .length = end->arrived};
-    if ((end->peer_finished || end->peer->closed) &&
-        session->machine->cleaned_at > session->ran_at && moment_has_blind_write(&moment))
-        promise_note_write_after_cleaning();
-    if (begins_with(end, "lru_crawler ") || begins_with(end, "flush_all"))
-        session->machine->cleaned_at = now();
-    session->ran_at = now();
-}
-
 static bool run_command(struct session *session)
 {
     struct machine *machine = session->machine;
@@ -162,7 +148,6 @@ static bool run_command(struct session *session)
         leases_note_look(session->process, machine_map_flags(machine));
     if (begins_with(end, "flush_all"))
         promise_review();
-    note_late_write(session);
     promise_note_command(&(struct moment){session->process, session->thread, machine->number,
                                           end->input.start, length},
                          session->held_from ? session->held_from : now());

@@ -173,14 +173,6 @@ bool promise_excuses(const struct operation *write, const struct operation *witn
            witness->answered >= copy->landed && witness->sent <= copy->released;
 }
 
-void promise_note_write_after_cleaning(void)
-{
-    if (!setup.record_bytes || !setup_is_group())
-        return;
-    trace_event("the promise ends: a write that may have no record lands after a cleaning");
-    history.promise_ends = MIN(history.promise_ends, now());
-}
-
 void promise_review(void)
 {
     if (!needs_shared_server() || history.promise_ends != NEVER || promise.id_count == 0)

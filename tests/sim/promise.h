@@ -6,8 +6,7 @@
  * 2. The map is lost on those servers while no proxy runs that has it. Or a copy lock is lost, and
  *    its holder then stores a copy. Nothing later is judged.
  * 3. A write lands long after its time-out. No fault holds one up for over five seconds, and no
- *    race does for longer than a copy lock lasts. Where records are full, nothing is judged once
- *    such a write lands on a server that another proxy may have cleaned. A copy that is held up
+ *    race does for longer than a copy lock lasts. A copy that is held up
  *    for longer than a flush's pause may be read after that flush, until its proxy lets go of the
  *    lock. By then it must have been undone.
  */
@@ -37,9 +36,6 @@ void promise_note_command(const struct moment *command, uint64_t held_from);
 
 /* Whether `witness` may have met a late copy, which has undone that write or flush for a moment. */
 bool promise_excuses(const struct operation *write, const struct operation *witness);
-
-/* A write that has timed out lands on a server that has been listed or flushed meanwhile. */
-void promise_note_write_after_cleaning(void);
 
 /* Call whenever a map is lost, a fault begins, or a proxy ceases to run. */
 void promise_review(void);

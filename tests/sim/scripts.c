@@ -647,7 +647,7 @@ static void play_unrecorded_late_write(void)
     actors_write_all(~0U, request_store);
     if (!catch_command(KIND_WRITE, 0, duration))
         return;
-    fault_note_stall(0, scene.caught.server, duration);
+    fault_note_stall(scene.caught.process, scene.caught.server, duration);
     scheduler_run_for(duration - setup.lease);
     write_through(~0U);
     run_leases(2);
@@ -1048,7 +1048,7 @@ static const struct script scripts[] = {
     {"overflow", play_overflow, HAZARD_PARTITIONS | HAZARD_FREEZES | HAZARD_FULL_RECORDS, 2, 3,
      .timeout = SHORT, .record_bytes = 1},
     {"unrecorded-late-write", play_unrecorded_late_write, HAZARD_PARTITIONS | HAZARD_FULL_RECORDS,
-     1, 1, .timeout = SHORT, .record_bytes = 1, .key_count = 1, .is_alone = true},
+     1, 1, .timeout = SHORT, .record_bytes = 1, .key_count = 1},
     {"rival-losses", play_rival_losses, HAZARD_PARTITIONS | HAZARD_FULL_RECORDS, 1, 1,
      .timeout = SHORT, .record_bytes = 1, .key_count = 4, .fewest_servers = 3},
     {"late-amendment", play_late_amendment, HAZARD_OUTAGES | HAZARD_FREEZES | HAZARD_FULL_RECORDS,
