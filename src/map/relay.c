@@ -17,6 +17,7 @@ enum {
     FULL_SIZE = 256 << 10,     /* with one more batch, it still fits into an item of 1 MB */
     GENERATIONS_MAX = 1 << 16, /* that a list can have gone on by; else it is a new item */
     IDLE_LEASES = 4,
+    LISTS_MAX = 3, /* for one server */
 };
 
 #define LOSS "*"
@@ -39,9 +40,29 @@ struct list_reader {
     size_t size;
     uint32_t imported_stamp; /* of the last record that came from it */
     uint32_t sent_stamp;     /* of the last one that this proxy has appended */
+    uint32_t listed_stamp;   /* of the last one that it has seen there */
     unsigned listed_losses;  /* the ledger's count when the list last covered all, or 0 */
     uint64_t used_at;
+    uint64_t filled_at; /* when it was last seen to be empty no more */
+    LIST_ENTRY(list_reader) entry;
 };
+
+#define FOR_EACH_READER(tracker)                                               \
+    for (struct list_reader *reader = LIST_FIRST(&(tracker)->readers); reader; \
+         reader = LIST_NEXT(reader, entry))
+
+static bool can_hold(const struct site *holder)
+{
+    return holder && holder->is_in_map && server_is_up(holder->server) &&
+           holder->server->failures == 0 && !holder->refuses_map;
+}
+
+/* Whether this proxy appends that server's records to it. */
+static bool takes_records(const struct list_reader *reader, const struct site *site)
+{
+    return strcmp(reader->server.text, site->server->address.text) == 0 &&
+           can_hold(tracker_site(reader->tracker, &reader->holder));
+}
 
 static void key_of(const struct list_reader *reader, char key[OWN_KEY_SIZE])
 {
@@ -53,6 +74,11 @@ static void key_of(const struct list_reader *reader, char key[OWN_KEY_SIZE])
 static bool is_after(uint32_t stamp, uint32_t other)
 {
     return (int32_t)(stamp - other) > 0;
+}
+
+static uint32_t stamp_before_all(const struct site *site)
+{
+    return site->server->ledger->missed.last_stamp - INT32_MAX / 2;
 }
 
 /* Records that a walk has picked, since it holds their lock. */
@@ -102,7 +128,7 @@ static void drop_listed(const struct list_reader *reader, struct site *site)
     site->server->map.reached_by_others = true;
     if (ledger->abandoned.count > 0) /* its write may run after that deletion */
         return;
-    struct batch batch = {.own_until = site->relay.listed_stamp,
+    struct batch batch = {.own_until = reader->listed_stamp,
                           .relayed_until = reader->imported_stamp};
     walk(&ledger->missed, pick_listed, &batch);
     for (const struct picked *picked = batch.list; picked != batch.list + batch.count; picked++)
@@ -120,10 +146,13 @@ static uint32_t space_of(const struct site *site, const char *key, size_t length
     return 0;
 }
 
-static void import_loss(struct list_reader *reader, struct ledger *ledger, bool is_flush)
+static void import_loss(const struct site *site, bool is_flush)
 {
+    struct ledger *ledger = site->server->ledger;
     (is_flush ? ledger_miss_flush : ledger_lose_track)(ledger);
-    reader->listed_losses = ledger->losses.count;
+    FOR_EACH_READER (site->tracker)
+        if (takes_records(reader, site))
+            reader->listed_losses = ledger->losses.count;
 }
 
 static void import_line(struct list_reader *reader, struct site *site, struct span line)
@@ -135,7 +164,7 @@ static void import_line(struct list_reader *reader, struct site *site, struct sp
         return;
     struct span word = span_next_word(&line);
     if (span_starts_with(word, LOSS)) {
-        import_loss(reader, ledger, span_is(word, LOST_FLUSH));
+        import_loss(site, span_is(word, LOST_FLUSH));
         return;
     }
     size_t length = word.length > 0 && word.length <= sizeof key ? text_decode_key(word, key) : 0;
@@ -155,6 +184,7 @@ static void import(struct list_reader *reader, struct site *site, struct span te
         import_line(reader, site, (struct span){rest.start, length});
         rest = span_after(rest, length + 1);
     }
+    reader->filled_at = reader->size > 0 ? reader->filled_at : clock_now();
     reader->size = text.length;
 }
 
@@ -188,15 +218,14 @@ static void note_generation(struct list_reader *reader, struct site *site,
 {
     bool has_item = reply->result == OWN_YES;
     if (has_item && reader->has_item && reply->flags == reader->generation) {
-        if (reader->sent_stamp == site->relay.sent_stamp)
-            site->relay.listed_stamp = site->relay.sent_stamp;
+        reader->listed_stamp = reader->sent_stamp;
         return;
     }
     if (has_item && reader->has_item && reply->flags - reader->generation < GENERATIONS_MAX)
         drop_listed(reader, site);
     else if (reader->has_item)
-        site->relay.listed_stamp = site->server->ledger->missed.last_stamp - INT32_MAX / 2;
-    site->relay.sent_stamp = site->relay.listed_stamp;
+        reader->listed_stamp = stamp_before_all(site);
+    reader->sent_stamp = reader->listed_stamp;
     reader->has_item = has_item;
     reader->generation = reply->flags;
     reader->size = reader->listed_losses = 0;
@@ -209,7 +238,7 @@ static void on_read(void *context, const struct own_reply *reply)
     if (!site)
         return;
     if (reply->result == OWN_FAILED || reply->result == OWN_REFUSED) {
-        site->relay.sent_stamp = site->relay.listed_stamp;
+        reader->sent_stamp = reader->listed_stamp;
         reader->is_read = true;
         return;
     }
@@ -234,7 +263,7 @@ static void on_stored(void *context, const struct own_reply *reply)
         return;
     reader->is_refused = reply->result == OWN_REFUSED;
     if (reply->result != OWN_YES) {
-        site->relay.sent_stamp = site->relay.listed_stamp;
+        reader->sent_stamp = reader->listed_stamp;
         reader->listed_losses = 0;
     }
 }
@@ -259,11 +288,10 @@ static void pick_unsent(const char *key, size_t length, struct missed_record rec
 }
 
 /* The next few. The stamps of records that were replaced or are gone leave gaps. */
-static struct batch take_unsent(const struct site *site)
+static struct batch take_unsent(const struct site *site, uint32_t after)
 {
     struct missed *missed = &site->server->ledger->missed;
-    uint32_t last = missed->last_stamp;
-    struct batch batch = {.after = site->relay.sent_stamp, .own_until = last};
+    struct batch batch = {.after = after, .own_until = missed->last_stamp};
     walk(missed, pick_unsent, &batch);
     while (batch.count > BATCH_KEYS) {
         batch.own_until = batch.after + (batch.own_until - batch.after) / 2;
@@ -279,14 +307,14 @@ static struct batch take_unsent(const struct site *site)
 static void append_unsent(struct list_reader *reader, struct site *site, const struct site *holder)
 {
     enum { LINE_MAX_SIZE = 16 + 2 * KEY_MAX };
-    struct batch batch = take_unsent(site);
+    struct batch batch = take_unsent(site, reader->sent_stamp);
     char *text = xcalloc(batch.count + 1, LINE_MAX_SIZE);
     char *end = text;
     for (const struct picked *picked = batch.list; picked != batch.list + batch.count; picked++) {
         end = text_put(text_put_unsigned(end, identity.id), " ");
         end = text_put(text_put_base64(end, picked->key, picked->length), "\n");
     }
-    reader->sent_stamp = site->relay.sent_stamp = batch.own_until;
+    reader->sent_stamp = batch.own_until;
     if (batch.count > 0)
         store(reader, holder, VERB_APPEND,
               (struct own_item){.value = {text, (size_t)(end - text)}});
@@ -311,39 +339,19 @@ static bool has_held_loss(const struct site *site)
 }
 
 /* While the map names this proxy, nobody reads the server until it has replayed its records. */
-static bool has_unsent(const struct site *site)
+static bool has_unsent(const struct site *site, uint32_t after)
 {
     const struct ledger *ledger = site->server->ledger;
     const struct outage *outage = map_outage(site->tracker->map, &site->server->address);
-    return site->is_in_map && ledger->missed.count > 0 &&
-           ledger->missed.last_stamp != site->relay.sent_stamp &&
+    return site->is_in_map && ledger->missed.count > 0 && ledger->missed.last_stamp != after &&
            (!invalidate_is_possible(site->server) || site->server->answering_since == 0) &&
            !(outage && (outage_has_debtor(outage, identity.id, outage->debtor_count) ||
                         outage_has_debtor(outage, MAP_ANYBODY, outage->debtor_count)));
 }
 
-static bool can_hold(const struct site *holder)
-{
-    return holder && holder->is_in_map && server_is_up(holder->server) &&
-           holder->server->failures == 0 && !holder->refuses_map;
-}
-
 static bool is_full(const struct list_reader *reader)
 {
     return reader->size >= FULL_SIZE || reader->is_refused;
-}
-
-/* The one that this proxy appends to, or NULL. */
-static struct list_reader *reader_for(const struct site *site)
-{
-    const struct tracker *tracker = site->tracker;
-    for (size_t i = 0; i < tracker->relay.count; i++) {
-        struct list_reader *reader = tracker->relay.readers[i];
-        if (strcmp(reader->server.text, site->server->address.text) == 0 &&
-            can_hold(tracker_site(tracker, &reader->holder)))
-            return reader;
-    }
-    return NULL;
 }
 
 static void advance_reader(struct list_reader *reader)
@@ -354,8 +362,8 @@ static void advance_reader(struct list_reader *reader)
         return;
     const struct ledger *ledger = site->server->ledger;
     bool has_loss = has_held_loss(site) && reader->listed_losses != ledger->losses.count;
-    bool sends = reader->is_read && (has_loss || (!is_full(reader) && has_unsent(site))) &&
-                 reader_for(site) == reader;
+    bool sends = reader->is_read && can_hold(holder) &&
+                 (has_loss || (!is_full(reader) && has_unsent(site, reader->sent_stamp)));
     bool is_due =
         reader->size == 0 || clock_now() >= reader->used_at + reader->tracker->map->lease / 16;
     if (sends && !reader->has_item)
@@ -372,14 +380,9 @@ static void advance_reader(struct list_reader *reader)
         read_list(reader, !reader->is_read);
 }
 
-static void drop_reader(struct tracker *tracker, size_t index)
+static void drop_reader(struct list_reader *reader)
 {
-    struct list_reader *reader = tracker->relay.readers[index];
-    struct site *site = tracker_site(tracker, &reader->server);
-    if (site)
-        site->relay.sent_stamp = site->relay.listed_stamp =
-            site->server->ledger->missed.last_stamp - INT32_MAX / 2;
-    tracker->relay.readers[index] = tracker->relay.readers[--tracker->relay.count];
+    LIST_REMOVE(reader, entry);
     reader->tracker = NULL;
     if (reader->calls == 0)
         free(reader);
@@ -406,8 +409,8 @@ static void follow_list(const struct site *holder, const char *server)
 {
     struct tracker *tracker = holder->tracker;
     uint32_t id = list_index_find(holder, server);
-    for (size_t i = 0; i < tracker->relay.count; i++)
-        if (tracker->relay.readers[i]->id == id)
+    FOR_EACH_READER (tracker)
+        if (reader->id == id)
             return;
     const struct site *site = site_named(tracker, server);
     if (!site || !id)
@@ -417,17 +420,19 @@ static void follow_list(const struct site *holder, const char *server)
                                    .id = id,
                                    .server = site->server->address,
                                    .holder = holder->server->address,
+                                   .sent_stamp = stamp_before_all(site),
+                                   .listed_stamp = stamp_before_all(site),
                                    .used_at = clock_now()};
-    tracker->relay.readers = xreallocarray(tracker->relay.readers, tracker->relay.count + 1,
-                                           sizeof(struct list_reader *));
-    tracker->relay.readers[tracker->relay.count++] = reader;
+    LIST_INSERT_HEAD(&tracker->readers, reader, entry);
 }
 
 static void match_readers(struct tracker *tracker)
 {
-    for (size_t i = tracker->relay.count; i > 0; i--)
-        if (!is_named(tracker->relay.readers[i - 1]))
-            drop_reader(tracker, i - 1);
+    for (struct list_reader *reader = LIST_FIRST(&tracker->readers), *next; reader; reader = next) {
+        next = LIST_NEXT(reader, entry);
+        if (!is_named(reader))
+            drop_reader(reader);
+    }
     FOR_EACH_SITE (tracker) {
         const char *server;
         json_t *id;
@@ -443,18 +448,37 @@ static struct site *choose_holder(const struct site *needy)
     struct site *chosen = NULL;
     FOR_EACH_SITE (needy->tracker)
         if ((!chosen || (chosen->index.is_refused && !site->index.is_refused)) && can_hold(site) &&
-            site->index.state != INDEX_UNREAD && !server_is_same(site->server, needy->server))
+            site->index.state != INDEX_UNREAD && !server_is_same(site->server, needy->server) &&
+            !list_index_find(site, needy->server->address.text))
             chosen = site;
     return chosen;
 }
 
 static bool has_own_records(struct site *site)
 {
-    struct batch batch = take_unsent(site);
+    struct batch batch = take_unsent(site, site->relay.checked_stamp);
     free(batch.list);
     if (batch.count == 0)
-        site->relay.sent_stamp = batch.own_until;
+        site->relay.checked_stamp = batch.own_until;
     return batch.count > 0;
+}
+
+static size_t count_lists(const struct site *site)
+{
+    size_t count = 0;
+    FOR_EACH_READER (site->tracker)
+        count += takes_records(reader, site);
+    return count;
+}
+
+/* If nobody empties a list, whoever reaches the server may be cut off from the list's holder. */
+static bool needs_another_list(const struct site *site)
+{
+    FOR_EACH_READER (site->tracker)
+        if (takes_records(reader, site) &&
+            (reader->size == 0 || clock_now() < reader->filled_at + site->tracker->map->lease / 2))
+            return false;
+    return count_lists(site) < LISTS_MAX;
 }
 
 /* Where a list for the server is yet to be named, or NULL. */
@@ -462,7 +486,9 @@ static struct site *holder_needed(struct site *site)
 {
     bool has_loss = has_held_loss(site);
     struct site *holder =
-        (has_loss || has_unsent(site)) && !reader_for(site) ? choose_holder(site) : NULL;
+        (has_loss || has_unsent(site, site->relay.checked_stamp)) && needs_another_list(site)
+            ? choose_holder(site)
+            : NULL;
     return holder && (has_loss || has_own_records(site)) ? holder : NULL;
 }
 
@@ -475,8 +501,8 @@ static void store_indexes(const struct tracker *tracker)
 void relay_tick(struct tracker *tracker)
 {
     match_readers(tracker);
-    for (size_t i = 0; i < tracker->relay.count; i++)
-        advance_reader(tracker->relay.readers[i]);
+    FOR_EACH_READER (tracker)
+        advance_reader(reader);
     FOR_EACH_SITE (tracker) {
         struct site *holder = holder_needed(site);
         if (holder)
@@ -488,16 +514,21 @@ void relay_tick(struct tracker *tracker)
 /* Where the keys do not fit and nobody takes them, the map has to name this proxy instead. */
 static void take_out_if_full(struct tracker *tracker, struct site *site)
 {
-    const struct list_reader *reader = reader_for(site);
-    const struct site *holder = holder_needed(site);
-    tracker->status.has_news |= reader || holder;
-    if (reader ? !is_full(reader) : !holder || !holder->index.is_refused)
+    const struct list_reader *full = NULL;
+    FOR_EACH_READER (tracker) {
+        bool is_behind = takes_records(reader, site) && has_unsent(site, reader->sent_stamp);
+        tracker->status.has_news |= is_behind;
+        full = is_behind && is_full(reader) ? reader : full;
+    }
+    const struct site *first_holder = count_lists(site) == 0 ? holder_needed(site) : NULL;
+    tracker->status.has_news |= first_holder != NULL;
+    if (!full && !(first_holder && first_holder->index.is_refused))
         site->relay.full_since = 0;
     else if (!site->relay.full_since)
         site->relay.full_since = clock_now();
     else if (clock_now() < site->relay.full_since + tracker->map->lease / 2)
         return;
-    else if (tracker->is_held_up && reader && !reader->is_refused)
+    else if (tracker->is_held_up && full && !full->is_refused)
         ledger_lose_track(site->server->ledger);
     else
         outage_add_debtor(map_take_out(tracker_edit(tracker), &site->server->address), identity.id);
@@ -505,8 +536,7 @@ static void take_out_if_full(struct tracker *tracker, struct site *site)
 
 static void drop_needless_lists(struct tracker *tracker)
 {
-    for (size_t i = 0; i < tracker->relay.count; i++) {
-        const struct list_reader *reader = tracker->relay.readers[i];
+    FOR_EACH_READER (tracker) {
         tracker->status.has_news |= reader->calls > 0 && !reader->is_read;
         if (reader->is_read && reader->size == 0 &&
             clock_now() >= reader->used_at + IDLE_LEASES * tracker->map->lease)
@@ -530,14 +560,13 @@ void relay_amend(struct tracker *tracker)
         return;
     drop_needless_lists(tracker);
     FOR_EACH_SITE (tracker)
-        if (has_unsent(site))
+        if (has_unsent(site, site->relay.checked_stamp))
             take_out_if_full(tracker, site);
 }
 
 bool relay_has_read_all(const struct tracker *tracker)
 {
-    for (size_t i = 0; i < tracker->relay.count; i++) {
-        const struct list_reader *reader = tracker->relay.readers[i];
+    FOR_EACH_READER (tracker) {
         const struct site *holder = tracker_site(tracker, &reader->holder);
         if (!reader->is_read && holder && !site_fails(holder) &&
             tracker_site(tracker, &reader->server))
@@ -559,7 +588,11 @@ void relay_unplace_unlisted(const struct tracker *tracker)
 {
     FOR_EACH_SITE (tracker) {
         struct missed *missed = &site->server->ledger->missed;
-        struct batch batch = {.after = site->relay.listed_stamp, .own_until = missed->last_stamp};
+        struct batch batch = {.after = stamp_before_all(site), .own_until = missed->last_stamp};
+        FOR_EACH_READER (tracker)
+            if (tracker_site(tracker, &reader->server) == site &&
+                is_after(reader->listed_stamp, batch.after))
+                batch.after = reader->listed_stamp;
         if (site->server->ledger->map.presence != PRESENCE_OUT)
             walk(missed, pick_unsent, &batch);
         for (const struct picked *picked = batch.list; picked != batch.list + batch.count; picked++)
@@ -570,7 +603,8 @@ void relay_unplace_unlisted(const struct tracker *tracker)
 
 void relay_stop(struct tracker *tracker)
 {
-    while (tracker->relay.count > 0)
-        drop_reader(tracker, tracker->relay.count - 1);
-    free(tracker->relay.readers);
+    for (struct list_reader *reader = LIST_FIRST(&tracker->readers), *next; reader; reader = next) {
+        next = LIST_NEXT(reader, entry);
+        drop_reader(reader);
+    }
 }

@@ -53,8 +53,7 @@ struct site_index {
 
 /* How far the server's records have been passed on. relay.c writes it. */
 struct site_relay {
-    uint32_t sent_stamp; /* the records up to this one are on a list */
-    uint32_t listed_stamp;
+    uint32_t checked_stamp; /* no record up to this one needs a list */
     uint64_t full_since;
 };
 
@@ -145,10 +144,7 @@ struct tracker {
         uint64_t gains_purpose; /* the `wanted.count` and term for which `gains_keys` holds */
         struct view *view;      /* in which it has just begun one, or NULL */
     } change;
-    struct {
-        struct list_reader **readers; /* one for each list that an index names */
-        size_t count;
-    } relay;
+    LIST_HEAD(, list_reader) readers; /* one for each list that an index names */
     struct roll *roll;
     struct refill *refill;       /* that this proxy runs, or NULL */
     struct domain_status status; /* being gathered in this round */

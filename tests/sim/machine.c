@@ -42,7 +42,7 @@ struct machine {
     uint64_t isolated_until[PROXIES_MAX];
     uint64_t shut_until[PROXIES_MAX];
     uint64_t slow_until;
-    uint64_t slowness;   /* for each command */
+    uint64_t slowness; /* for each command */
     uint64_t late_until;
     uint64_t lateness; /* of its answers */
 };

@@ -396,6 +396,15 @@ static void play_lists(void)
     scheduler_run_for(SPREADING_TIME + 4 * setup.timeout);
 }
 
+/* Only the other proxy reaches the server, and it is cut off from the first that holds a list. */
+static void play_unreachable_list(void)
+{
+    unsigned server = any_home();
+    unsigned others = setup.placement.pools[0].nodes & ~(1U << server);
+    fault_shut_out(2, (unsigned)__builtin_ctz(others), SPREADING_TIME + 8 * setup.lease);
+    run_until(fail_writes(0, server) - setup.lease);
+}
+
 /* A write fails, and its proxy restarts. The list is then slow to come. */
 static void play_restart_with_list(void)
 {
@@ -1026,6 +1035,8 @@ static const struct script scripts[] = {
      .timeout = SHORT},
     {"lists", play_lists, HAZARD_PARTITIONS | HAZARD_EVICTIONS | HAZARD_KILLS, 1, 1,
      .timeout = SHORT, .lease = SECOND},
+    {"unreachable-list", play_unreachable_list, HAZARD_PARTITIONS, 1, 1, .timeout = SHORT,
+     .lease = SECOND, .fewest_servers = 3},
     {"restart-with-list", play_restart_with_list, HAZARD_PARTITIONS | HAZARD_KILLS, 1, 1,
      .timeout = SHORT, .key_count = 1, .is_alone = true},
     {"moved-old-value", play_moved_old_value, HAZARD_CHANGES | HAZARD_PARTITIONS | HAZARD_KILLS, 1,
