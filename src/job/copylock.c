@@ -126,6 +126,26 @@ static bool replied(const struct hold *hold, enum reply_kind kind)
     return hold->call.command && hold->call.outcome == OUTCOME_ANSWERED && hold->call.kind == kind;
 }
 
+void copylock_check_behind(const struct target *target)
+{
+    if (!target->job->copylock.is_held)
+        return;
+    FOR_EACH_HOLD (target->job)
+        if (hold->active && hold->target == target)
+            ask(hold, VERB_MG, " c", 0);
+}
+
+bool copylock_ended_after_check(const struct target *target)
+{
+    const struct job *job = target->job;
+    if (!job->copylock.is_held || !may_have_expired(job->copylock.attempt))
+        return false;
+    FOR_EACH_HOLD (job)
+        if (hold->target == target && hold->command.verb == VERB_MG)
+            return replied(hold, REPLY_HD) && hold->fields.cas == hold->token;
+    return false;
+}
+
 static void let_go(struct job *job)
 {
     FOR_EACH_HOLD (job)

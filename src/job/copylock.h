@@ -18,6 +18,12 @@ static inline bool copylock_permits(const struct job *job)
 /* The same, just before a copy is sent. It also checks that the lock and the lease still run. */
 bool copylock_still_permits(const struct job *job);
 
+/* Asks whether the target still has the lock once it has run what was just sent to it. */
+void copylock_check_behind(const struct target *target);
+
+/* Whether it had the lock then, and that may have expired since. */
+bool copylock_ended_after_check(const struct target *target);
+
 /* Steps that set job->copylock.is_held if they get the lock. Only the second retries. */
 job_step copylock_try;
 job_step copylock_take;

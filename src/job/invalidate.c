@@ -99,8 +99,11 @@ static void record_copies(struct job *job)
             continue;
         records_add(job->view, target->server, &job->command, true,
                     target->up ? MISSED_LOCAL : MISSED_OWN);
-        target->dirty = missed_find(&target->server->ledger->missed, job->command.key,
-                                    job->command.key_length, &target->record);
+        /* Without room for the record, it is deleted all the same. */
+        target->dirty = true;
+        target->record = (struct missed_record){.origin = MISSED_LOCAL};
+        missed_find(&target->server->ledger->missed, job->command.key, job->command.key_length,
+                    &target->record);
     }
 }
 

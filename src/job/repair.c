@@ -5,6 +5,7 @@
  *   look    me KEY                      me KEY
  *   fetch   mg KEY v f t c k
  *   copy                                ms KEY ME          an add, so a newer value stays
+ *                                       mg LOCK c          whether it has landed in time
  *   trim                                mg KEY T<seconds>  if copying was slow
  *   verify  md KEY C<token>                                a replica is only asked: mg KEY c
  *   undo                                md KEY C<token>    if the source has changed
@@ -76,6 +77,14 @@ static void count_copy(struct job *job)
     }
 }
 
+/* If this job has stalled since its copy landed, a sweep may have deleted the source's item. */
+static bool may_be_only_copy(const struct target *target)
+{
+    const struct target *source = target->job->item.source;
+    return source->role != ROLE_REPLICA && target_replied(source, REPLY_NF) &&
+           copylock_ended_after_check(target) && !item_may_be_flushed(target->job);
+}
+
 static void on_verified(struct job *job)
 {
     struct target *source = job->item.source;
@@ -92,7 +101,7 @@ static void on_verified(struct job *job)
     if (unchanged)
         count_copy(job);
     FOR_EACH_TARGET (job) {
-        if (!unchanged && target->has_copy) {
+        if (!unchanged && target->has_copy && !may_be_only_copy(target)) {
             job_delete_version(target, target->copy_cas, "");
             target->has_item = false;
         }
@@ -137,9 +146,13 @@ static void copy(struct job *job)
     if (!job->item.value || job->repair.is_held_up)
         return;
     job->repair.is_under_way = true;
-    FOR_EACH_TARGET (job)
-        if (wants_copy(target))
-            item_add(target);
+    FOR_EACH_TARGET (job) {
+        if (!wants_copy(target))
+            continue;
+        item_add(target);
+        if (job->item.source->role != ROLE_REPLICA)
+            copylock_check_behind(target);
+    }
     job_then(job, on_copied, item_trim_copies, verify);
 }
 

@@ -24,7 +24,7 @@ static const struct pattern {
     {"", " mcring:map:default", KIND_MAP_STORE},
     {"ms mcring:absent:", "", 0},
     {"ms mcring:lock:", "", KIND_LOCK},
-    {"md mcring:lock:", "", 0},
+    {"", " mcring:lock:", 0},
     {"lru_crawler ", "", KIND_LISTING},
     {"flush_all", "", KIND_FLUSH},
     {"md ", " C", KIND_TOKEN_DELETE},

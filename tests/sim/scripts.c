@@ -228,6 +228,22 @@ static void play_frozen_copier(void)
     watch_sender_wake(wakes);
 }
 
+/* A proxy freezes in a move, when its copy has landed. The other sweeps the source meanwhile. */
+static void play_frozen_verifier(void)
+{
+    const struct key *key = history.keys;
+    uint64_t duration = LOCK_LIFETIME + 8 * setup.lease;
+    call_for_copies();
+    if (!catch_command(KIND_TOKEN_DELETE, 0, duration))
+        return;
+    struct machine *owner = machine_numbered((unsigned)__builtin_ctz(key->homes));
+    bool lasts = machine_time_left(owner, key->name) < 0;
+    proxies_freeze(scene.caught.process, ~0U, duration + 5 * MILLISECOND);
+    scheduler_run_for(duration + setup.lease);
+    if (lasts && machine_time_left(owner, key->name) == 0)
+        verdict_fail(key->name, "a move has lost its item");
+}
+
 /* One thread has fetched an item, and another of the same proxy flushes. */
 static void play_flushed_copy(void)
 {
@@ -1022,6 +1038,8 @@ static const struct script scripts[] = {
     {"frozen-mover", play_frozen_copier, HAZARD_CHANGES | HAZARD_FREEZES, 1, 1, LONG,
      .handover = SHORT},
     {"frozen-copier", play_frozen_copier, HAZARD_CHANGES | HAZARD_FREEZES, 2, 2, .timeout = SHORT},
+    {"frozen-verifier", play_frozen_verifier, HAZARD_CHANGES | HAZARD_FREEZES, 1, 1, SHORT,
+     .handover = 2 * SECOND, .key_count = 1},
     {"flushed-copy", play_flushed_copy, HAZARD_CHANGES | HAZARD_FREEZES | HAZARD_FLUSHES, 1, 2,
      .timeout = LONG},
     {"frozen-cleaner", play_frozen_cleaner, HAZARD_CHANGES | HAZARD_FREEZES, 1, 1, .timeout = LONG},
