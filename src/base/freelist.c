@@ -1,13 +1,14 @@
 #include "base/freelist.h"
 
 #include <malloc.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <stdlib.h>
 
 #include "base/alloc.h"
 
 /* Sizes go 64, 96, 128, 192, 256 and so on. Larger memory than the last is never kept. */
-enum { SIZE_CLASSES = 31, LARGEST_CLASS = 2 << 20, WORTH_RETURNING = 1 << 20 };
+enum { SIZE_CLASSES = 31, LARGEST_SMALL = 512, LARGEST_CLASS = 2 << 20, WORTH_RETURNING = 1 << 20 };
 
 #ifdef __SANITIZE_ADDRESS__
 enum { SPARE_LIMIT = 0 }; /* reuse would hide use after free */
@@ -36,7 +37,7 @@ static unsigned class_of(size_t size)
 {
     /* Requests and small replies, in steps of 32 bytes. */
     static const uint8_t common[] = {0, 0, 0, 1, 2, 3, 3, 4, 4, 5, 5, 5, 5, 6, 6, 6, 6};
-    if (size <= 512)
+    if (size <= LARGEST_SMALL)
         return common[(size + 31) / 32];
     size_t last_byte = size - 1;
     unsigned top_bit = 63 - (unsigned)__builtin_clzll(last_byte);
@@ -53,11 +54,6 @@ size_t freelist_round(size_t size)
     return size > LARGEST_CLASS ? size : size_of(class_of(size));
 }
 
-static struct stack *stack_for(size_t size)
-{
-    return size > LARGEST_CLASS ? NULL : &memory_of_thread.stacks[class_of(size)];
-}
-
 static void *stack_pop(struct stack *stack, size_t size)
 {
     struct spare *spare = stack->top;
@@ -69,12 +65,21 @@ static void *stack_pop(struct stack *stack, size_t size)
     return spare;
 }
 
+/* A small piece then takes a cache line less. */
+__attribute__((noinline)) static void *take_new(size_t size)
+{
+    bool is_aligned = size <= LARGEST_SMALL && size % CACHE_LINE == 0;
+    return is_aligned ? allocated(aligned_alloc(CACHE_LINE, size)) : xmalloc(size);
+}
+
 void *freelist_take(size_t size)
 {
     size_t rounded = freelist_round(size);
     memory_of_thread.in_use += rounded;
-    struct stack *stack = stack_for(size);
-    return stack && stack->top ? stack_pop(stack, rounded) : xmalloc(rounded);
+    if (size > LARGEST_CLASS)
+        return take_new(size);
+    struct stack *stack = &memory_of_thread.stacks[class_of(size)];
+    return stack->top ? stack_pop(stack, rounded) : take_new(rounded);
 }
 
 static void discard(void *memory, size_t size)
@@ -87,11 +92,11 @@ void freelist_give(void *memory, size_t size)
 {
     size_t rounded = freelist_round(size);
     memory_of_thread.in_use -= rounded;
-    struct stack *stack = stack_for(size);
-    if (!stack || memory_of_thread.spare + rounded > SPARE_LIMIT) {
+    if (size > LARGEST_CLASS || memory_of_thread.spare + rounded > SPARE_LIMIT) {
         discard(memory, rounded);
         return;
     }
+    struct stack *stack = &memory_of_thread.stacks[class_of(size)];
     struct spare *spare = memory;
     spare->next = stack->top;
     stack->top = spare;

@@ -6,6 +6,8 @@
 
 #include <stddef.h>
 
+enum { CACHE_LINE = 64 };
+
 /* What freelist_take(size) really sets aside. */
 size_t freelist_round(size_t size);
 
@@ -21,10 +23,10 @@ void freelist_give(void *memory, size_t size);
  */
 __attribute__((always_inline)) static inline void freelist_prefetch(const void *memory)
 {
-    enum { CACHE_LINE = 64, SMALL_PIECE = 320 }; /* a request and its key, however aligned */
+    enum { SMALL_PIECE = 256 }; /* a request and its key */
     if (!memory)
         return;
-#pragma GCC unroll 5
+#pragma GCC unroll 4
     for (size_t offset = 0; offset < SMALL_PIECE; offset += CACHE_LINE)
         __builtin_prefetch((const char *)memory + offset);
 }

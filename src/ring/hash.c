@@ -28,7 +28,8 @@ static uint32_t hash_xxh3(const char *bytes, size_t length)
     return (uint32_t)(XXH3_64bits(bytes, length) >> 32);
 }
 
-static uint32_t hash_siphash(const uint8_t *secret, const char *bytes, size_t length)
+__attribute__((noinline)) static uint32_t hash_siphash(const uint8_t *secret, const char *bytes,
+                                                       size_t length)
 {
     uint64_t digest;
     crypto_shorthash_siphash24((uint8_t *)&digest, (const uint8_t *)bytes, length, secret);
@@ -122,7 +123,8 @@ uint64_t hash_function_range(const struct hash_function *function)
 }
 
 /* A node's keys still get different positions, by which a batch tells them apart. */
-static uint32_t chosen_position(const struct key_hasher *hasher, const char *bytes, size_t length)
+__attribute__((noinline)) static uint32_t chosen_position(const struct key_hasher *hasher,
+                                                          const char *bytes, size_t length)
 {
     uint32_t count = (uint32_t)hasher->node_count;
     if (count == 0)
@@ -171,7 +173,8 @@ static uint32_t tagged_position(const struct key_hasher *hasher, const char *key
     return hash_bytes(hasher, key, length);
 }
 
-uint32_t key_position(const struct key_hasher *hasher, const char *key, size_t length)
+__attribute__((noinline)) static uint32_t partial_position(const struct key_hasher *hasher,
+                                                           const char *key, size_t length)
 {
     if (hasher->skip_prefix) {
         size_t skip = strlen(hasher->skip_prefix);
@@ -181,4 +184,10 @@ uint32_t key_position(const struct key_hasher *hasher, const char *key, size_t l
         }
     }
     return hasher->tag[0] ? tagged_position(hasher, key, length) : hash_bytes(hasher, key, length);
+}
+
+uint32_t key_position(const struct key_hasher *hasher, const char *key, size_t length)
+{
+    bool is_whole = !hasher->skip_prefix && !hasher->tag[0];
+    return (is_whole ? hash_bytes : partial_position)(hasher, key, length);
 }
