@@ -15,7 +15,7 @@
 
 #define LOCK_PREFIX "mcring:lock:"
 
-/* One that has landed after a flush, having been held up for longer than its pause. */
+/* One that has landed after its lock was lost, or after a flush whose pause it has outlasted. */
 struct late_copy {
     unsigned thread;
     uint64_t sent;
@@ -32,7 +32,7 @@ static WORLD struct {
         const struct life *life;
         uint64_t step;
     } known[PROXIES_MAX];
-    unsigned lost_locks; /* a bit for each key, until the holder lets go */
+    uint64_t lock_lost_at[KEYS_MAX]; /* until the holder lets go; else 0 */
     struct late_copy late_copies[KEYS_MAX];
 } promise;
 
@@ -114,7 +114,8 @@ void promise_note_lost(const char *item)
 {
     const struct key *key =
         strncmp(item, LOCK_PREFIX, strlen(LOCK_PREFIX)) == 0 ? key_locked_by(item) : NULL;
-    promise.lost_locks |= key ? key->bit : 0;
+    if (key && !promise.lock_lost_at[key - history.keys])
+        promise.lock_lost_at[key - history.keys] = now();
 }
 
 static bool has_flush_since(uint64_t instant)
@@ -138,18 +139,15 @@ static uint64_t flush_pause(void)
 
 static void note_copy(const struct key *key, unsigned thread, uint64_t sent)
 {
-    if (promise.lost_locks & key->bit) {
-        trace_event("the promise ends: a copy is stored whose lock was lost");
-        history.promise_ends = MIN(history.promise_ends, now());
-    }
-    if (now() - sent > flush_pause() && has_flush_since(sent))
-        promise.late_copies[key - history.keys] = (struct late_copy){thread, sent, now(), NEVER};
+    uint64_t lost_at = promise.lock_lost_at[key - history.keys];
+    if (lost_at || (now() - sent > flush_pause() && has_flush_since(sent)))
+        promise.late_copies[key - history.keys] = (struct late_copy){thread, lost_at ? lost_at : sent, now(), NEVER};
 }
 
 static void note_release(const struct key *key, unsigned thread)
 {
     struct late_copy *copy = &promise.late_copies[key - history.keys];
-    promise.lost_locks &= ~key->bit;
+    promise.lock_lost_at[key - history.keys] = 0;
     if (copy->thread == thread)
         copy->released = MIN(copy->released, now());
 }

@@ -3,12 +3,12 @@
  *
  * 1. Proxies share no server that they reach. Every file keeps one of the first file's servers that
  *    is well, and no fault strikes the last of those while anything else is amiss.
- * 2. The map is lost on those servers while no proxy runs that has it. Or a copy lock is lost, and
- *    its holder then stores a copy. Nothing later is judged.
+ * 2. The map is lost on those servers while no proxy runs that has it. Nothing later is judged.
  * 3. A write lands long after its time-out. No fault holds one up for over five seconds, and no
- *    race does for longer than a copy lock lasts. A copy that is held up
- *    for longer than a flush's pause may be read after that flush, until its proxy lets go of the
- *    lock. By then it must have been undone.
+ *    race does for longer than a copy lock lasts.
+ *
+ * A copy may also land after its lock was evicted, or after a flush whose pause it has outlasted.
+ * It may then be read until its proxy lets go of the lock. By then it must have been undone.
  */
 #pragma once
 
