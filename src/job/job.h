@@ -101,7 +101,7 @@ struct read_attempt {
 /* See repair.h. */
 struct repair {
     bool is_under_way; /* a call that fails now has changed nothing that a client wrote */
-    bool is_held_up;   /* a copy was not sent, for want of the lease, the lock or its source */
+    bool is_held_up;   /* a copy was not made, for want of the lease, the lock or its source */
 };
 
 struct job_result {

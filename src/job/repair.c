@@ -8,7 +8,8 @@
  *                                       mg LOCK c          whether it has landed in time
  *   trim                                mg KEY T<seconds>  if copying was slow
  *   verify  md KEY C<token>                                a replica is only asked: mg KEY c
- *   undo                                md KEY C<token>    if the source has changed
+ *   undo                                md KEY C<token>    if the source has changed, or the lease
+ *                                                          has ended
  *
  * The key's lock keeps this proxy's writes out, and the copy lock those of others. Verifying is for
  * flushes, and for a copy lock that has been lost:
@@ -81,7 +82,8 @@ static void count_copy(struct job *job)
 static bool may_be_only_copy(const struct target *target)
 {
     const struct target *source = target->job->item.source;
-    return source->role != ROLE_REPLICA && target_replied(source, REPLY_NF) &&
+    return source->role != ROLE_REPLICA &&
+           (target_replied(source, REPLY_NF) || target_replied(source, REPLY_EN)) &&
            copylock_ended_after_check(target) && !item_may_be_flushed(target->job);
 }
 
@@ -89,10 +91,11 @@ static void on_verified(struct job *job)
 {
     struct target *source = job->item.source;
     /* A source that has not answered may have deleted its item, so the copy may be the only one. */
-    bool is_the_same = target_replied(source, REPLY_HD) &&
+    bool is_in_time = !job->repair.is_held_up;
+    bool is_the_same = is_in_time && target_replied(source, REPLY_HD) &&
                        (source->role != ROLE_REPLICA || source->fields.cas == job->item.fields.cas);
-    bool unchanged =
-        (is_the_same || (!source->up && job->copylock.is_held)) && !item_may_be_flushed(job);
+    bool unchanged = (is_the_same || (is_in_time && !source->up && job->copylock.is_held)) &&
+                     !item_may_be_flushed(job);
     job->repair.is_under_way = false;
     /* Under another token it has an item still. memcached's slab mover renews tokens too. */
     if (source->role != ROLE_REPLICA || !unchanged)
@@ -117,7 +120,9 @@ static void verify(struct job *job)
     job->repair.is_under_way = copied;
     if (!copied)
         return;
-    if (job->item.source->role == ROLE_REPLICA)
+    /* After the lease, writes may have stopped going to the source before the copy landed. */
+    job->repair.is_held_up = !pool_has_lease(job->pool);
+    if (job->item.source->role == ROLE_REPLICA || job->repair.is_held_up)
         job_ask(job->item.source, VERB_MG, " c");
     else
         job_delete_version(job->item.source, job->item.fields.cas, "");

@@ -141,7 +141,8 @@ static void note_copy(const struct key *key, unsigned thread, uint64_t sent)
 {
     uint64_t lost_at = promise.lock_lost_at[key - history.keys];
     if (lost_at || (now() - sent > flush_pause() && has_flush_since(sent)))
-        promise.late_copies[key - history.keys] = (struct late_copy){thread, lost_at ? lost_at : sent, now(), NEVER};
+        promise.late_copies[key - history.keys] =
+            (struct late_copy){thread, lost_at ? lost_at : sent, now(), NEVER};
 }
 
 static void note_release(const struct key *key, unsigned thread)

@@ -244,6 +244,28 @@ static void play_frozen_verifier(void)
         verdict_fail(key->name, "a move has lost its item");
 }
 
+/* A copy lands when the hand-over has ended without it, and the key has been deleted. */
+static void play_copy_after_handover(void)
+{
+    const struct key *key = history.keys;
+    uint64_t duration = 10 * setup.lease;
+    call_for_copies();
+    if (!catch_command(KIND_COPY, 0, duration))
+        return;
+    uint64_t wakes = now() + duration + 5 * MILLISECOND;
+    struct machine *owner = machine_numbered(scene.caught.server);
+    proxies_freeze(scene.caught.process, ~0U, wakes - now());
+    await_stage(MAP_STABLE);
+    if (history.stage != MAP_STABLE || now() + setup.lease > wakes)
+        return;
+    size_t first = history.operation_count;
+    actors_write_all(the_others(), request_delete);
+    run_until(wakes + setup.lease);
+    for (size_t id = first; id < history.operation_count; id++)
+        if (history.operations[id]->result == RESULT_ABSENT && machine_time_left(owner, key->name))
+            verdict_fail(key->name, "a late copy has brought back a deleted item");
+}
+
 /* One thread has fetched an item, and another of the same proxy flushes. */
 static void play_flushed_copy(void)
 {
@@ -1040,6 +1062,8 @@ static const struct script scripts[] = {
     {"frozen-copier", play_frozen_copier, HAZARD_CHANGES | HAZARD_FREEZES, 2, 2, .timeout = SHORT},
     {"frozen-verifier", play_frozen_verifier, HAZARD_CHANGES | HAZARD_FREEZES, 1, 1, SHORT,
      .handover = 2 * SECOND, .key_count = 1},
+    {"copy-after-handover", play_copy_after_handover, HAZARD_CHANGES | HAZARD_FREEZES, 1, 1, SHORT,
+     .handover = SHORT, .key_count = 1, .lacks_sweep = true},
     {"flushed-copy", play_flushed_copy, HAZARD_CHANGES | HAZARD_FREEZES | HAZARD_FLUSHES, 1, 2,
      .timeout = LONG},
     {"frozen-cleaner", play_frozen_cleaner, HAZARD_CHANGES | HAZARD_FREEZES, 1, 1, .timeout = LONG},
