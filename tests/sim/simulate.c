@@ -110,7 +110,7 @@ int main(int argc, char **argv)
     if (argc - optind > (seed ? 0 : 1) || (key && !seed) || (script && seed))
         usage();
     if (script && !scripts_have(script))
-        errx(EXIT_USAGE, "'%s' is not a script: see tests/sim/scripts.c", script);
+        errx(EXIT_USAGE, "'%s' is not a script: see tests/sim/scripts_*.c", script);
     hazards = (script ? HAZARDS_ALL : hazards) & ~without;
     uint64_t count = optind < argc            ? number_from(argv[optind], 1)
                      : script                 ? CHECKED_GROUP_SEEDS
