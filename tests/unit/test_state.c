@@ -251,7 +251,8 @@ static bool forge_entry(const struct entry *entry, void *context)
 {
     struct forgery *forgery = context;
     format_add_entry(&forgery->entries, entry);
-    if (forgery->seed && ((int)entry->kind == OLD_SNAPSHOT || entry->kind >= ENTRY_MAP)) {
+    if (forgery->seed && ((int)entry->kind == OLD_SNAPSHOT || entry->kind == ENTRY_MAP ||
+                          entry->kind == ENTRY_OLD_COPIES)) {
         size_t back = 1 + (size_t)rand_r(&forgery->seed) % entry->bytes.length;
         int noise = rand_r(&forgery->seed);
         forgery->entries.bytes[forgery->entries.length - back] =
