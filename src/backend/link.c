@@ -413,8 +413,8 @@ static void send_calls(struct link *link, struct call_queue calls)
     if (!blocked && !link->dial)
         write_out(link);
     if (!busy) {
-        clock_refresh(); /* or a stall of this thread before the write would count as the server's
-                          */
+        /* Or a stall of this thread before the write would count as the server's. */
+        clock_refresh();
         timing_restart(&link->timing, link->matcher.awaited.head);
     }
 }

@@ -117,8 +117,9 @@ static bool prepare(struct tracker *tracker, const struct seen_maps *seen_maps, 
         return false;
     if (is_new &&
         (site->has_answered ? !seen_maps_free_site(seen_maps, site) : site->foreign_lease != 0)) {
-        tracker_wait_for(tracker, false, address,
-                         "has another pool's map: take it out of that pool first");
+        tracker_wait_for(
+            tracker, false, address,
+            "has another pool's map: take it out of that pool first, or stop that pool's proxies");
         return false;
     }
     const char *giver = site->gains_keys ? find_giver(tracker, site) : NULL;
