@@ -39,6 +39,7 @@ enum sweep_state fleet_sweep_state(const struct handover_progress *progress, boo
 /* 0 unless it is timed. A sweep that makes progress goes on past that. */
 double fleet_handover_seconds_left(const struct handover *handover, const struct pool *pool);
 
-/* Whether a replica may lack keys that the others have. If so, `*share` is how far its refill is.
+/*
+ * Whether a replica may lack keys that the others have. If so, `*share` is how far its refill is.
  */
 bool fleet_is_refilling(const struct pool *pool, const struct node *node, double *share);

@@ -50,7 +50,8 @@ enum question handshake_next_question(const struct handshake *handshake, bool ne
 /* The script to send next. It frees itself, and notes the answer in `handshake`. */
 struct call *handshake_ask(struct handshake *handshake, enum question question, uint32_t timeout);
 
-/* Call it when the server hangs up. Whether to connect again and go on, instead of failing calls.
+/*
+ * Call it when the server hangs up. Whether to connect again and go on, instead of failing calls.
  */
 bool handshake_survives_hangup(const struct handshake *handshake);
 

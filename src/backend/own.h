@@ -36,11 +36,13 @@ struct own_reply {
     struct span value; /* also the text of a `stats` reply */
 };
 
-/* Runs exactly once, and never before the function that sent the command returns. It may be NULL.
+/*
+ * Runs exactly once, and never before the function that sent the command returns. It may be NULL.
  */
 typedef void own_callback(void *context, const struct own_reply *reply);
 
-/* Reads the item's flags, token and lifetime. A server without meta commands adds the value anyway.
+/*
+ * Reads the item's flags, token and lifetime. A server without meta commands adds the value anyway.
  */
 void own_read(struct server *server, const char *key, bool with_value, own_callback *done,
               void *context);

@@ -8,7 +8,8 @@
 #include "base/loop.h"
 #include "server/server.h"
 
-/* The timeout and the deadlines start again each time this many bytes of large values have moved.
+/*
+ * The timeout and the deadlines start again each time this many bytes of large values have moved.
  */
 enum { PROGRESS_STEP = 1 << 20 };
 

@@ -39,7 +39,8 @@ int acceptor_socket_of(uint32_t cohort);
  */
 void acceptor_listen(const struct client_port *ports, size_t count);
 
-/* Works out acceptor_max_clients() again, and drains the cohorts whose keys a snapshot has changed.
+/*
+ * Works out acceptor_max_clients() again, and drains the cohorts whose keys a snapshot has changed.
  */
 void acceptor_review(void);
 

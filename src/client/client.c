@@ -363,7 +363,8 @@ static bool is_idle(struct account *account)
     size_t in_transit = socket_in_transit(client->stream.socket);
     bool moved = client->progress != meter_bytes(&client->meter) - in_transit;
     client->progress = meter_bytes(&client->meter) - in_transit;
-    /* A unix socket shows a slow reader's progress only by taking more. The share may have grown.
+    /*
+     * A unix socket shows a slow reader's progress only by taking more. The share may have grown.
      */
     if (client->blocked)
         retry_writing(client);

@@ -16,7 +16,8 @@ enum intake_state {
 /* A client's first byte decides. */
 enum protocol { PROTOCOL_UNKNOWN, PROTOCOL_TEXT, PROTOCOL_BINARY };
 
-/* The state of one client's parser. Only intake.c writes it, but client_drain() sets `allowance`.
+/*
+ * The state of one client's parser. Only intake.c writes it, but client_drain() sets `allowance`.
  */
 struct intake {
     struct throttle throttle;

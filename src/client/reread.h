@@ -49,7 +49,8 @@ bool reread_ask_again(struct rereads *rereads, struct request *read);
 /* Drops the reply of a finished read and reopens it, unless the client must get that very reply. */
 void reread_set_aside(struct rereads *rereads, struct request *read);
 
-/* The same for a miss, which leaves no traces. False if a later request of the client forbids it.
+/*
+ * The same for a miss, which leaves no traces. False if a later request of the client forbids it.
  */
 bool reread_set_miss_aside(struct rereads *rereads, struct request *read);
 

@@ -6,7 +6,8 @@
 #include "base/log.h"
 #include "route/answer.h"
 
-/* A write that fails at its deadline still waits for its record, unless the disk takes this long.
+/*
+ * A write that fails at its deadline still waits for its record, unless the disk takes this long.
  */
 #define DISK_PATIENCE (250 * MILLISECOND)
 

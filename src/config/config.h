@@ -117,7 +117,8 @@ struct config {
     size_t pool_count;
 };
 
-/* A configuration that borrows the settings of `origin`, with zeroed pools for the caller to fill.
+/*
+ * A configuration that borrows the settings of `origin`, with zeroed pools for the caller to fill.
  */
 struct config *config_derive(struct config *origin, size_t pool_count);
 

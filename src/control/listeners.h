@@ -47,6 +47,7 @@ bool listeners_unpack(struct decoder *in);
 /* Closes the packed descriptors, once the earlier program can no longer need them back. */
 void listeners_close_inherited(void);
 
-/* Any thread, while the main one waits. The descriptor now of the earlier program's socket, or -1.
+/*
+ * Any thread, while the main one waits. The descriptor now of the earlier program's socket, or -1.
  */
 int listeners_renumber(int former_socket);

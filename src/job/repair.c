@@ -187,7 +187,8 @@ static void fetch(struct job *job)
         job_then(job, copy);
         item_fetch(holder);
     } else if (!job->copylock.was_tried) {
-        /* A token has to come from the replica that will judge it, so that read cannot do without.
+        /*
+         * A token has to come from the replica that will judge it, so that read cannot do without.
          */
         job_then(job, job->command.traits & TRAIT_VERSIONED ? copylock_take : copylock_try,
                  repair_forget, repair_item);

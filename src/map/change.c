@@ -144,7 +144,8 @@ static bool prepare(struct tracker *tracker, const struct seen_maps *seen_maps, 
 
 static void begin(struct tracker *tracker)
 {
-    /* Or a reload before the next clean round would forget that a file has named the new servers.
+    /*
+     * Or a reload before the next clean round would forget that a file has named the new servers.
      */
     tracker->change.view = view_acquire();
     struct map *draft = tracker_edit(tracker);
@@ -189,7 +190,8 @@ static bool has_room(const struct tracker *tracker)
     return map->other_count < MAP_OTHERS_MAX;
 }
 
-/* The claim stands while the roll does, and the first cleanings. It holds amendments up meanwhile.
+/*
+ * The claim stands while the roll does, and the first cleanings. It holds amendments up meanwhile.
  */
 static void claim_early(struct tracker *tracker)
 {

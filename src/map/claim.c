@@ -3,7 +3,8 @@
 #include <sodium.h>
 #include <sys/param.h>
 
-/* In quarters of a lease: how long a claim may wait for its step before its proxy counts as gone.
+/*
+ * In quarters of a lease: how long a claim may wait for its step before its proxy counts as gone.
  */
 enum { PATIENCE = 12, URGENT_PATIENCE = 5, OWN_PATIENCE = 2 };
 

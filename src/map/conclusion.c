@@ -121,7 +121,8 @@ static bool fits_best(const struct tracker *tracker, const struct map *map)
     return true;
 }
 
-/* A claim has got in first. To wait for its step with a map that nobody has would cost the lease.
+/*
+ * A claim has got in first. To wait for its step with a map that nobody has would cost the lease.
  */
 static void take_back_if_late(struct conclusion *conclusion, struct tracker *tracker)
 {

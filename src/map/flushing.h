@@ -15,7 +15,8 @@ struct flushing {
 /* Call when a round begins. Takes note of the flushes that clients have asked for so far. */
 void flushing_note_round(struct flushing *flushing, struct tracker *tracker);
 
-/* When the map's next delayed flush falls due, or UINT64_MAX. The lease must not last beyond that.
+/*
+ * When the map's next delayed flush falls due, or UINT64_MAX. The lease must not last beyond that.
  */
 uint64_t flushing_due(struct flushing *flushing, struct tracker *tracker);
 

@@ -1,4 +1,5 @@
-/* OpenSSL contexts: the certificates, key and protocol limits that connections share. Any thread.
+/*
+ * OpenSSL contexts: the certificates, key and protocol limits that connections share. Any thread.
  */
 #pragma once
 

@@ -19,7 +19,8 @@ struct holders {
 /* The servers with keys of that space, in the current view. */
 struct holders holders_find(uint32_t space);
 
-/* The server's node if a read of the key would find this item there in the current view, or NULL.
+/*
+ * The server's node if a read of the key would find this item there in the current view, or NULL.
  */
 const struct node *holder_serving(struct server *server, uint32_t space,
                                   const struct dumped_key *key);

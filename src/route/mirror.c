@@ -123,7 +123,8 @@ static uint32_t max_ttl_of(const struct pool *mirror)
     return (uint32_t)((own && sources ? MIN(own, sources) : own + sources) / SECOND);
 }
 
-/* To each replica that is up, or only the first for a plain read. Returns the first's mirror task.
+/*
+ * To each replica that is up, or only the first for a plain read. Returns the first's mirror task.
  */
 static struct mirror_task *send_to_mirror(const struct order *order)
 {

@@ -30,7 +30,8 @@ enum { FLUSH_MISSED = 1, FLUSH_DELAYED_MISSED = 2 };
 enum { POOL_PORT_ONLY = 1, POOL_HAS_MIRROR = 2 };
 enum { PREVIOUS_MAX = 8, MARKS_MAX = 32 };
 
-/* A ledger's numbers: the token of each watermark by its id, of which 0 hides every key; and these.
+/*
+ * A ledger's numbers: the token of each watermark by its id, of which 0 hides every key; and these.
  */
 #define BLANKET 0
 #define FLUSH_DUE (UINT64_MAX - 1)

@@ -21,7 +21,8 @@ enum { SLOTS = 1024, GAP_MAX = 32, SAMPLES_PER_GAP = 32 };
 #define SHARE_WORTH_SHOWING 0.005F
 #define SCORE_HOT 160.0F
 
-/* A rate of bytes halves in under 2 s, so a burst of megabytes is still seen half a minute later.
+/*
+ * A rate of bytes halves in under 2 s, so a burst of megabytes is still seen half a minute later.
  */
 static const float decay_per_tick[KEY_ORDERS] = {[KEYS_BY_REQUESTS] = 0.6F, [KEYS_BY_BYTES] = 0.9F};
 

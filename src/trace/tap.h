@@ -1,4 +1,5 @@
-/* A tap collects a record of each request that its filter takes, for a reader on the main thread.
+/*
+ * A tap collects a record of each request that its filter takes, for a reader on the main thread.
  */
 #pragma once
 

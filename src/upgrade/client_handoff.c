@@ -249,7 +249,8 @@ static void run_until(bool (*condition)(void), uint64_t deadline)
         loop_run_pass();
 }
 
-/* As at a stop, a write that is cut off leaves a record, and the next program doubts that server.
+/*
+ * As at a stop, a write that is cut off leaves a record, and the next program doubts that server.
  */
 static void end_requests(void)
 {

@@ -210,7 +210,8 @@ static void guard(void *data)
     preauth_guard(listening->tls, listening->users);
 }
 
-/* Sent on by the first worker, the guards follow the old ports' clients and precede the new ones.
+/*
+ * Sent on by the first worker, the guards follow the old ports' clients and precede the new ones.
  */
 static void listen_and_guard(void *data)
 {

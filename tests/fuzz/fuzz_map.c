@@ -1,4 +1,5 @@
-/* Whatever a server holds is either refused, or a map that is the same when stored and read again.
+/*
+ * Whatever a server holds is either refused, or a map that is the same when stored and read again.
  */
 #include "fuzz.h"
 

@@ -18,7 +18,8 @@ static size_t forward(const struct command *command, char *line, struct parsed *
     }
     assert(memchr(line, '\n', length) == line + length - 1 && line[length - 2] == '\r');
     assert(!memchr(line, '\0', length));
-    /* 1.6.45 takes this last word for the flag even where it is the key, but answers a retrieval.
+    /*
+     * 1.6.45 takes this last word for the flag even where it is the key, but answers a retrieval.
      */
     assert(command->traits & (TRAIT_RETRIEVAL | TRAIT_META) ||
            !memmem(line, length, " noreply\r\n", strlen(" noreply\r\n")));

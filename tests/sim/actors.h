@@ -33,7 +33,8 @@ void actors_rouse(uint64_t spread);
 /* Has each of them read the key that they last gathered on, or else every key. */
 void actors_compare_notes(bool on_every_key);
 
-/* Has a client of one of those proxies write some keys, and all read those once that is answered.
+/*
+ * Has a client of one of those proxies write some keys, and all read those once that is answered.
  */
 void actors_write_then_read(unsigned processes);
 

@@ -36,7 +36,8 @@ struct moment {
 /* Returns how long the command must wait, or 0. */
 typedef uint64_t moment_handler(const struct moment *moment);
 
-/* Lets `skipped` commands of those kinds pass, and calls the handler for the next. 0 aims at none.
+/*
+ * Lets `skipped` commands of those kinds pass, and calls the handler for the next. 0 aims at none.
  */
 void aim_for(unsigned kinds, unsigned skipped, moment_handler *handler);
 

@@ -54,7 +54,8 @@ static bool stops_all(const struct fault *fault, unsigned servers, const struct 
     return true;
 }
 
-/* Where the writer can tell nobody, nothing is promised. It is held to doing so once all is well.
+/*
+ * Where the writer can tell nobody, nothing is promised. It is held to doing so once all is well.
  */
 static uint64_t settle(const struct operation *write, uint64_t from)
 {

@@ -10,7 +10,8 @@ static bool is_part_of(const struct operation *write, struct version version)
     return write == version.origin || write->edit & version.edits;
 }
 
-/* Its server may have refused it, and run the next command, before its proxy froze and failed it.
+/*
+ * Its server may have refused it, and run the next command, before its proxy froze and failed it.
  */
 static bool may_have_been_refused(const struct operation *write, const struct operation *witness)
 {
@@ -192,7 +193,8 @@ static bool is_over_for(const struct operation *write, const struct operation *r
            write->settled + setup.hot_cache < read->sent;
 }
 
-/* Whether every write that went into the version was over, and none can have been left half done.
+/*
+ * Whether every write that went into the version was over, and none can have been left half done.
  */
 static bool is_final(const struct key *key, struct version version, const struct operation *read)
 {

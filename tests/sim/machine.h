@@ -1,4 +1,5 @@
-/* The model memcached servers: their connections, when they run what is on those, and their ills.
+/*
+ * The model memcached servers: their connections, when they run what is on those, and their ills.
  */
 #pragma once
 

@@ -7,7 +7,8 @@
 /* Returns once they take clients. */
 void proxies_start(void);
 
-/* Gives the file of `setup` to one of them at once, and mostly to the others, each in its own time.
+/*
+ * Gives the file of `setup` to one of them at once, and mostly to the others, each in its own time.
  */
 void proxies_reload(void);
 

@@ -69,7 +69,8 @@ void watch_sender_wake(uint64_t instant);
 /* Whether some proxy goes by a later map than that of `scene.epoch`. */
 bool has_next_map(void);
 
-/* One of the two proxies hears late of the next map. Meanwhile either or both write, and all read.
+/*
+ * One of the two proxies hears late of the next map. Meanwhile either or both write, and all read.
  */
 void lag_behind_next_map(void);
 

@@ -61,7 +61,8 @@ static void play_frozen_cleaner(void)
     }
 }
 
-/* A change is taken back when the leader has begun it, but its new server has yet to get the map.
+/*
+ * A change is taken back when the leader has begun it, but its new server has yet to get the map.
  */
 static void play_withdrawn_change(void)
 {
@@ -160,7 +161,8 @@ static void play_late_admission(void)
     actors_connect();
 }
 
-/* While all old servers are away, a claim goes to the new ones. It is still there for the change.
+/*
+ * While all old servers are away, a claim goes to the new ones. It is still there for the change.
  */
 static void play_claim_on_new_servers(void)
 {

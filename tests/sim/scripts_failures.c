@@ -194,7 +194,8 @@ static bool has_server_out(void)
     return history.outage_count > 0;
 }
 
-/* Both proxies lose track of a write, and amend the map at once. The one that got in first stalls.
+/*
+ * Both proxies lose track of a write, and amend the map at once. The one that got in first stalls.
  */
 static void play_rival_losses(void)
 {

@@ -26,7 +26,8 @@ struct listed_pool {
     json_t *weights; /* or NULL */
 };
 
-/* `definition` is an object, or NULL to look `name` up. What is returned belongs to the document.
+/*
+ * `definition` is an object, or NULL to look `name` up. What is returned belongs to the document.
  */
 struct listed_pool pool_read(struct document *document, const char *name, json_t *definition,
                              int line);

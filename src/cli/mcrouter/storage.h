@@ -1,4 +1,5 @@
-/* Where an mcrouter route keeps its keys, provided that one pool can keep them in the same places.
+/*
+ * Where an mcrouter route keeps its keys, provided that one pool can keep them in the same places.
  */
 #pragma once
 
