@@ -4,11 +4,15 @@
 
 #include "backend/own.h"
 #include "job/records.h"
+#include "job/unplaced.h"
 
 enum { DIGEST_SIZE = crypto_generichash_BYTES_MIN };
 
 _Static_assert(sizeof OWN_STAND_IN_PREFIX + 2 * (size_t)DIGEST_SIZE <= STAND_IN_KEY_SIZE,
                "it fits");
+
+/* Whether this process has ever used a stand-in. */
+static _Atomic bool has_failed_over;
 
 const struct node *failover_stand_in(const struct job *job, const struct node *owner)
 {
@@ -16,6 +20,8 @@ const struct node *failover_stand_in(const struct job *job, const struct node *o
     if (!job->pool->config->failover || owner->server->ledger->map.presence != PRESENCE_OUT ||
         job->handover->is_switching)
         return NULL;
+    if (!has_failed_over)
+        has_failed_over = true;
     /* Even if it is down, since it then has to get the record of a write that fails. */
     return pool_successor(job->pool, job->position, owner);
 }
@@ -38,14 +44,24 @@ void failover_rename(struct job *job, const struct node *owner)
 
 void failover_record_skipped(struct job *job)
 {
-    /* Another proxy may have `failover`, or a reload bring it back. That is worth no overflow. */
+    /* A reload may bring `failover` back. That another proxy may have it is worth no overflow. */
     const struct pool_config *config = job->pool->config;
-    bool may_fail_over = config->failover || (config->replicas == 1 && !missed_half_full());
+    bool may_fail_over =
+        config->failover || (config->replicas == 1 && (has_failed_over || !missed_half_full()));
     if (!may_fail_over || job->stand_in.is_used || job->replica_count == 0)
         return;
     const struct node *owner = job->targets->node;
     const struct node *next = pool_successor(job->pool, job->position, owner);
-    if (!next || owner->server->ledger->map.presence == PRESENCE_IN)
+    if (!next)
+        return;
+    /* Only the next lease will tell whether the owner is out. */
+    if (config->failover && !pool_has_lease(job->pool)) {
+        if (missed_half_full())
+            ledger_lose_track(next->server->ledger);
+        else
+            unplaced_add(job->command.space, job->command.key, job->command.key_length);
+    }
+    if (owner->server->ledger->map.presence == PRESENCE_IN)
         return;
     failover_rename(job, owner);
     records_add(job->view, next->server, &job->stand_in.command, false, MISSED_OWN);

@@ -1,8 +1,9 @@
 /*
  * Keys of failed writes that were recorded under a placement which the map has left since. Other
  * proxies may have moved the old value, so the key's next job records it at its present servers.
- * Those from before the first map count too. Only they could grow without end, so only they stop
- * when the records are full: see `has_unplaced_loss`. Any thread may call these.
+ * Those from before the first map count too, and under `failover` those without a lease.
+ * Only these could grow without end, so only they stop when the records are full: see
+ * `has_unplaced_loss`. Any thread may call these.
  */
 #pragma once
 

@@ -38,6 +38,21 @@ static void play_outages(void)
     }
 }
 
+/* A write fails for want of a lease, while the other proxy has gone over to a stand-in. */
+static void play_unseen_stand_in(void)
+{
+    uint64_t duration = setup.deadline + 12 * setup.lease;
+    fault_shut_out(~0U, any_home(), duration + SPREADING_TIME);
+    proxies_freeze(0, 1U << (setup.workers + 1), duration);
+    uint64_t wakes = now() + duration;
+    write_through(2);
+    run_leases(8);
+    actors_write_all(2, request_store);
+    run_leases(1);
+    actors_write_all(1, request_store);
+    run_until(wakes + setup.lease);
+}
+
 /* A debtor is killed while the server comes back, and has not reached it. */
 static void play_lost_debtor(void)
 {
@@ -156,6 +171,8 @@ static void play_slow_replica(void)
 const struct script scripts_of_outages[] = {
     {"stand-ins", play_outages, HAZARD_OUTAGES | HAZARD_FREEZES | HAZARD_FAILOVER, 1, 2,
      .timeout = SHORT},
+    {"unseen-stand-in", play_unseen_stand_in, HAZARD_OUTAGES | HAZARD_FREEZES | HAZARD_FAILOVER, 1,
+     1, .timeout = SHORT, .key_count = 1},
     {"outages", play_outages, HAZARD_OUTAGES | HAZARD_FREEZES | HAZARD_KILLS, 2, 2,
      .timeout = SHORT},
     {"lost-debtor", play_lost_debtor, HAZARD_OUTAGES | HAZARD_KILLS, 2, 2, .timeout = SHORT},
