@@ -22,9 +22,10 @@ struct flush {
     unsigned rounds_left;
     uint64_t next_round;
     size_t pending;
-    bool is_taken;    /* by some server */
-    uint64_t *counts; /* for each pool, what its lease's `flushes_posted` has to reach */
-    uint32_t space;   /* that is being flushed */
+    bool is_taken;     /* by some server */
+    bool was_in_lease; /* since its last round */
+    uint64_t *counts;  /* for each pool, what its lease's `flushes_posted` has to reach */
+    uint32_t space;    /* that is being flushed */
     size_t spaces_left;
     uint32_t spaces[]; /* several if rules keep its client from some of the port's pools */
 };
@@ -96,7 +97,8 @@ static void await_maps(struct task *task)
             flush->request->call.outcome = OUTCOME_DOWN;
     }
     bool is_late = is_out_of_time(flush);
-    if ((has_leases && (is_posted || (is_late && flush->delay == 0))) ||
+    flush->was_in_lease |= has_leases;
+    if ((has_leases && is_posted) || (flush->was_in_lease && is_late && flush->delay == 0) ||
         flush->request->call.outcome == OUTCOME_DOWN)
         end(flush);
     else if (is_late)
@@ -108,6 +110,7 @@ static void await_maps(struct task *task)
 static void tell_maps(struct flush *flush)
 {
     uint64_t due = flush->delay > 0 ? clock_now() + (uint64_t)flush->delay * SECOND : 0;
+    flush->was_in_lease = false;
     flush->counts = xreallocarray(flush->counts, flush->view->layout->pool_count, sizeof(uint64_t));
     FOR_EACH_REACHED (flush) {
         uint32_t space = pool->config->port_only ? 0 : flush->space;
