@@ -16,6 +16,7 @@ struct abandoned {
     struct ledger *ledger; /* that counts it */
     int socket;
     uint64_t since;
+    uint64_t joining_since; /* when some proxy was first known to reach the server again, or 0 */
     struct event *readable;
     struct event *timer;
     LIST_ENTRY(abandoned) entry;
@@ -57,6 +58,17 @@ static bool has_had_grace(const struct server *server, uint64_t since)
     return answering_since && clock_refresh() > MAX(answering_since, since) + ABANDONED_GRACE;
 }
 
+/* A loss keeps the server out for all proxies, so one that is cut off must not wait to reach it. */
+static bool has_had_grace_elsewhere(struct abandoned *connection)
+{
+    const struct ledger *ledger = connection->ledger;
+    if (!connection->joining_since && ledger_has_untold_loss(ledger) &&
+        ledger->map.presence == PRESENCE_JOINING)
+        connection->joining_since = clock_refresh();
+    return connection->joining_since &&
+           clock_refresh() > connection->joining_since + ABANDONED_GRACE;
+}
+
 static void on_timer(int socket, short what, void *context)
 {
     (void)socket, (void)what;
@@ -66,7 +78,7 @@ static void on_timer(int socket, short what, void *context)
         reset(connection);
     /* A server that answers others has run what reached it, and the reset stops the rest. */
     if (has_had_grace(connection->server, connection->since) ||
-        connection->server->map.reached_by_others)
+        has_had_grace_elsewhere(connection) || connection->server->map.reached_by_others)
         end(connection);
     else
         loop_timer_start(connection->timer, CHECK_INTERVAL);

@@ -142,7 +142,7 @@ bool copylock_ended_after_check(const struct target *target)
         return false;
     FOR_EACH_HOLD (job)
         if (hold->target == target && hold->command.verb == VERB_MG)
-            return replied(hold, REPLY_HD) && hold->fields.cas == hold->token;
+            return replied(hold, REPLY_HD) && hold->token && hold->fields.cas == hold->token;
     return false;
 }
 

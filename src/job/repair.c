@@ -82,9 +82,10 @@ static void count_copy(struct job *job)
 static bool may_be_only_copy(const struct target *target)
 {
     const struct target *source = target->job->item.source;
-    return source->role != ROLE_REPLICA &&
-           (target_replied(source, REPLY_NF) || target_replied(source, REPLY_EN)) &&
-           copylock_ended_after_check(target) && !item_may_be_flushed(target->job);
+    bool is_gone =
+        !source->up || target_replied(source, REPLY_NF) || target_replied(source, REPLY_EN);
+    return source->role != ROLE_REPLICA && is_gone && copylock_ended_after_check(target) &&
+           !item_may_be_flushed(target->job);
 }
 
 static void on_verified(struct job *job)
@@ -139,6 +140,8 @@ static void on_copied(struct job *job)
             target->has_item = true;
             target->lacks_item = false;
         }
+        if (target->has_copy && !target->up) /* it can be neither verified nor undone */
+            job_record_stale(target);
     }
 }
 

@@ -120,7 +120,7 @@ static void pick_listed(const char *key, size_t length, struct missed_record rec
 }
 
 /* Another proxy has deleted them. A record of a write that has skipped the server must stay. */
-static void drop_listed(const struct list_reader *reader, struct site *site)
+static void drop_listed(const struct list_reader *emptied, struct site *site)
 {
     struct ledger *ledger = site->server->ledger;
     if (ledger->map.presence != PRESENCE_IN || invalidate_is_possible(site->server))
@@ -128,12 +128,16 @@ static void drop_listed(const struct list_reader *reader, struct site *site)
     site->server->map.reached_by_others = true;
     if (ledger->abandoned.count > 0) /* its write may run after that deletion */
         return;
-    struct batch batch = {.own_until = reader->listed_stamp,
-                          .relayed_until = reader->imported_stamp};
+    struct batch batch = {.own_until = emptied->listed_stamp,
+                          .relayed_until = emptied->imported_stamp};
     walk(&ledger->missed, pick_listed, &batch);
     for (const struct picked *picked = batch.list; picked != batch.list + batch.count; picked++)
         missed_remove(&ledger->missed, picked->key, picked->length, picked->record.stamp);
     free(batch.list);
+    /* Some may have come from another list, so those are read anew. */
+    FOR_EACH_READER (site->tracker)
+        if (tracker_site(site->tracker, &reader->server) == site)
+            reader->size = reader->token = 0;
 }
 
 static uint32_t space_of(const struct site *site, const char *key, size_t length)
@@ -293,8 +297,11 @@ static struct batch take_unsent(const struct site *site, uint32_t after)
     struct missed *missed = &site->server->ledger->missed;
     struct batch batch = {.after = after, .own_until = missed->last_stamp};
     walk(missed, pick_unsent, &batch);
+    uint32_t first = batch.own_until;
+    for (size_t i = 0; i < batch.count; i++)
+        first = is_after(first, batch.list[i].record.stamp) ? batch.list[i].record.stamp : first;
     while (batch.count > BATCH_KEYS) {
-        batch.own_until = batch.after + (batch.own_until - batch.after) / 2;
+        batch.own_until = first + (batch.own_until - first) / 2;
         size_t kept = 0;
         for (size_t i = 0; i < batch.count; i++)
             if (!is_after(batch.list[i].record.stamp, batch.own_until))

@@ -72,6 +72,19 @@ def test_records_that_overflow_while_cut_off_leave_nothing_stale(start, fleet, w
     assert read_all(other, OLD) == pick(OLD, OLD.keys() - on_c.keys())
 
 
+def test_a_silent_cut_with_full_records_does_not_keep_a_server_out(start, fleet, way):
+    other, lonely = start(memory_limit="1M")
+    on_c = read_all(fleet["c"], OLD)
+    other.freeze()  # or it would keep the records short
+    way.cut("black hole", lonely)
+    delete_all(lonely, list(on_c) + [f"{number:0200}" for number in range(6000)])
+    assert lonely.metric("mcring_missed_writes_unrecorded_total")
+    other.thaw()
+    wait_until(lambda: not read_all(fleet["c"], on_c), "the server to be cleaned")
+    settle(fleet["a"])
+    assert read_all(other, OLD) == pick(OLD, OLD.keys() - on_c.keys())
+
+
 @pytest.mark.parametrize("pool", [REPLICAS, FAILOVER], ids=["replicas", "failover"])
 def test_no_write_succeeds_past_a_server_that_others_use(start, fleet, way, pool):
     other, lonely = start(pool)

@@ -137,6 +137,9 @@ void check_lease_is_kept(unsigned process, unsigned leases)
 {
     for (unsigned i = 0; i < 8 * leases; i++) {
         scheduler_run_for(setup.lease / 8);
+        /* Its janitor may be between the two stores that begin a new term. */
+        if (!daemon_has_lease(process))
+            scheduler_run_for(MILLISECOND);
         if (!daemon_has_lease(process))
             verdict_fail(NULL, "a claim has cost another proxy its lease");
     }
