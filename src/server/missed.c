@@ -152,7 +152,8 @@ bool missed_add(struct missed *missed, const char *key, size_t length, struct mi
     }
     record.stamp = ++missed->last_stamp;
     if (observer && missed->is_observed && entry &&
-        (!link || record.expires_by != entry->record.expires_by))
+        (!link || record.expires_by != entry->record.expires_by ||
+         record.origin != entry->record.origin))
         observer->record(missed, key, length, &record);
     if (entry)
         entry->record = record;

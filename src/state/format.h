@@ -20,7 +20,7 @@ enum { FORMAT_VERSION = 2, FORMAT_HEADER_SIZE = 56 };
 /* Ids are those of the process that wrote the file. The gaps are version 1's: see old_journal.c. */
 enum entry_kind {
     /*                   subject   first     second     bytes */
-    ENTRY_RECORD = 1, /* ledger              see below  key */
+    ENTRY_RECORD = 1, /* ledger    is local  see below  key */
     ENTRY_CLEANED,    /* ledger                         key */
     ENTRY_SERVER = 5, /* server    ledger    trusted    address, endpoint, access */
     ENTRY_PROXY = 11, /* its id */

@@ -25,7 +25,7 @@ static struct entry record_entry(const struct ledger *ledger, struct span key,
 {
     if (!record)
         return (struct entry){ENTRY_CLEANED, ledger->id, .bytes = key};
-    return (struct entry){ENTRY_RECORD, ledger->id,
+    return (struct entry){ENTRY_RECORD, ledger->id, record->origin == MISSED_LOCAL,
                           .second = (uint64_t)record->space << 32 | record->expires_by,
                           .bytes = key};
 }

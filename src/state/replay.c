@@ -63,7 +63,8 @@ static bool read_record(struct missed *missed, const struct entry *entry)
     struct span key = entry->bytes;
     struct missed_record record = {.space = (uint32_t)(entry->second >> 32),
                                    .expires_by = (uint32_t)entry->second,
-                                   .origin = MISSED_OWN};
+                                   .origin =
+                                       entry->first && !replay.is_old ? MISSED_LOCAL : MISSED_OWN};
     if (key.length == 0 || key.length > KEY_MAX)
         return false;
     if (entry->kind == ENTRY_RECORD)

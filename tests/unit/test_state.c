@@ -315,6 +315,23 @@ START_TEST(what_is_written_today_loads_whole)
     end(state_release);
 }
 
+/* A failed write costs its key at every server, and one that has skipped a server does not. */
+START_TEST(a_write_that_has_succeeded_does_not_come_back_as_a_failed_one)
+{
+    live_a_life();
+    add_record("127.0.0.1:1", "skipped", (struct missed_record){.origin = MISSED_LOCAL});
+    add_record("127.0.0.1:1", "failed", (struct missed_record){.origin = MISSED_LOCAL});
+    add_record("127.0.0.1:1", "failed", (struct missed_record){.origin = MISSED_OWN});
+    wait_for_writer();
+    end(state_release);
+    start(BOOT);
+    struct missed *missed = &ledger_at("127.0.0.1:1")->missed;
+    struct missed_record record;
+    ck_assert(missed_find(missed, "skipped", 7, &record) && record.origin == MISSED_LOCAL);
+    ck_assert(missed_find(missed, "failed", 6, &record) && record.origin == MISSED_OWN);
+    end(state_release);
+}
+
 START_TEST(records_that_a_cleaning_has_replaced_do_not_come_back)
 {
     live_a_life();
@@ -458,6 +475,7 @@ void unit_add_tests(TCase *tests)
     tcase_add_test(tests, a_handover_of_version_1_that_ended_while_the_machine_was_off_is_over);
     tcase_add_test(tests, what_is_written_today_loads_whole);
     tcase_add_test(tests, records_that_a_cleaning_has_replaced_do_not_come_back);
+    tcase_add_test(tests, a_write_that_has_succeeded_does_not_come_back_as_a_failed_one);
     tcase_add_test(tests, every_cut_and_flipped_byte_of_a_closed_journal_is_noticed);
     tcase_add_test(tests, a_torn_tail_loses_only_its_own_write);
     tcase_add_loop_test(tests, nonsense_under_good_checksums_does_no_harm, 1, FORMAT_VERSION + 1);
