@@ -7,6 +7,7 @@
 #include "reloads.h"
 #include "replicas.h"
 #include "scene.h"
+#include "timeline.h"
 #include "verdict.h"
 
 /* A write reaches its server only when the others have moved the item away. */
@@ -87,6 +88,29 @@ static void play_late_claim(void)
     scheduler_run_for(duration + setup.lease * 15 / 16);
     if (history.stage != MAP_STABLE)
         verdict_fail(NULL, "a step has come before its claim has stood on every server");
+}
+
+/* A proxy has a delayed flush to post when the other's claim has nearly stood. */
+static void play_amendment_under_claim(void)
+{
+    reload_with_other_servers();
+    await_stage(MAP_LEARNING);
+    scheduler_run_for(setup.lease / 16);
+    if (!catch_command(KIND_MAP_STORE, 0, 0))
+        return;
+    unsigned other = 1 - scene.caught.process;
+    uint64_t began = now();
+    scheduler_run_for(setup.lease * 3 / 4);
+    size_t first = history.operation_count;
+    actors_flush_through(other);
+    run_until(began + setup.lease * 3 / 2);
+    /* A flush that has run has taken the claim with it. */
+    bool is_delayed = false;
+    for (size_t id = first; id < history.operation_count; id++)
+        is_delayed |= is_delayed_flush(history.operations[id]) &&
+                      (uint64_t)history.operations[id]->lifetime >= 2 * SECOND;
+    if (is_delayed && history.stage == MAP_LEARNING && history.life_count == setup.proxy_count)
+        verdict_fail(NULL, "an amendment has made a claim stand anew");
 }
 
 /* The old copies get new tokens between their listing and their deletion. */
@@ -199,6 +223,8 @@ const struct script scripts_of_changes[] = {
     {"withdrawn-change", play_withdrawn_change, HAZARD_CHANGES, 1, 1, .timeout = LONG,
      .is_alone = true},
     {"late-claim", play_late_claim, HAZARD_CHANGES, 1, 1, .timeout = LONG, .is_alone = true},
+    {"amendment-under-claim", play_amendment_under_claim, HAZARD_CHANGES | HAZARD_FLUSHES, 1, 1,
+     .timeout = SHORT, .lease = SECOND},
     {"renewed-tokens", play_renewed_tokens, HAZARD_CHANGES, 1, 1, .timeout = 0},
     {"stages", play_stages, HAZARD_CHANGES | HAZARD_FREEZES, 1, 1, .timeout = 0},
     {"hidden-claim", play_hidden_claim,
