@@ -55,7 +55,7 @@ void failover_record_skipped(struct job *job)
     if (!next)
         return;
     /* Only the next lease will tell whether the owner is out. */
-    if (config->failover && !pool_has_lease(job->pool)) {
+    if (config->failover && !pool_has_lease(job->pool) && !pool_is_void(job->pool)) {
         if (missed_half_full())
             ledger_lose_track(next->server->ledger);
         else

@@ -130,14 +130,19 @@ static void drop_listed(const struct list_reader *emptied, struct site *site)
         return;
     struct batch batch = {.own_until = emptied->listed_stamp,
                           .relayed_until = emptied->imported_stamp};
+    /* Some may have come from another list, so they go with the last that is emptied. */
+    FOR_EACH_READER (site->tracker) {
+        if (reader == emptied || reader->size == 0 ||
+            tracker_site(site->tracker, &reader->server) != site)
+            continue;
+        if (is_after(emptied->imported_stamp, reader->imported_stamp))
+            reader->imported_stamp = emptied->imported_stamp;
+        batch.relayed_until = stamp_before_all(site);
+    }
     walk(&ledger->missed, pick_listed, &batch);
     for (const struct picked *picked = batch.list; picked != batch.list + batch.count; picked++)
         missed_remove(&ledger->missed, picked->key, picked->length, picked->record.stamp);
     free(batch.list);
-    /* Some may have come from another list, so those are read anew. */
-    FOR_EACH_READER (site->tracker)
-        if (tracker_site(site->tracker, &reader->server) == site)
-            reader->size = reader->token = 0;
 }
 
 static uint32_t space_of(const struct site *site, const char *key, size_t length)
