@@ -54,7 +54,7 @@ json_t *agreement_next(const struct agreement *agreement, json_t *pools, bool is
         struct timespec now;
         clock_gettime(CLOCK_REALTIME, &now);
         next.founded = (json_int_t)clock_microseconds(now) + 1;
-    } else if (placement_routing_id(pools, true) != placement_routing_id(agreement->pools, true)) {
+    } else if (placement_moves_keys(agreement->pools, pools)) {
         next.change++;
         next.origin = agreement->origin ? agreement->origin : agreement->pools;
     }

@@ -185,6 +185,16 @@ uint64_t placement_routing_id(const json_t *placement, bool with_discovered)
     return sum;
 }
 
+bool placement_moves_keys(const json_t *before, const json_t *after)
+{
+    FOR_EACH_ELEMENT (pool, before)
+        FOR_EACH_ELEMENT (namesake, after)
+            if (strcmp(text_in(pool, "name"), text_in(namesake, "name")) == 0 &&
+                hash_pool(pool, true) != hash_pool(namesake, true))
+                return true;
+    return placement_routing_id(before, true) != placement_routing_id(after, true);
+}
+
 static bool read_pool(const json_t *placement, size_t index, struct fields *pool)
 {
     pool->failover_ms = pool->lease_ms = 0;

@@ -26,6 +26,9 @@ uint64_t placement_file_id(const json_t *placement);
  */
 uint64_t placement_routing_id(const json_t *placement, bool with_discovered);
 
+/* Unlike that id, this also notices two pools that swap their servers. */
+bool placement_moves_keys(const json_t *before, const json_t *after);
+
 /* NULL, or a static phrase that says why it cannot be built. */
 const char *placement_check(const json_t *placement);
 

@@ -396,8 +396,10 @@ def test_pools_that_swap_servers_never_show_each_others_values(group, servers, s
             # A start is not checked against the running placement, as a reload is.
             third = {"two": f"127.0.0.1:{free_port()}"}
             text = two_pools(group, servers, third, "b", "a")
+            changes = group[0].http("/group").json()["change"]
             group.proxies.append(start_proxy(text=text))
             group[0].wait_for_log("has another pool's map")
+            assert group[0].http("/group").json()["change"] == changes + 1
             for pools, names in (("c", "d"), "c"), (("b", "a"), "b"):
                 reload(group[2], text=two_pools(group, servers, third, *pools))
                 group.settle(names)
