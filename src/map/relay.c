@@ -11,9 +11,9 @@
 #include "job/unplaced.h"
 #include "map/list_index.h"
 #include "map/outages.h"
+#include "map/record_batch.h"
 
 enum {
-    BATCH_KEYS = 1024,
     FULL_SIZE = 256 << 10,     /* with one more batch, it still fits into an item of 1 MB */
     GENERATIONS_MAX = 1 << 16, /* that a list can have gone on by; else it is a new item */
     IDLE_LEASES = 4,
@@ -57,11 +57,15 @@ static bool can_hold(const struct site *holder)
            holder->server->failures == 0 && !holder->refuses_map;
 }
 
+static bool is_for(const struct list_reader *reader, const struct site *site)
+{
+    return strcmp(reader->server.text, site->server->address.text) == 0;
+}
+
 /* Whether this proxy appends that server's records to it. */
 static bool takes_records(const struct list_reader *reader, const struct site *site)
 {
-    return strcmp(reader->server.text, site->server->address.text) == 0 &&
-           can_hold(tracker_site(reader->tracker, &reader->holder));
+    return is_for(reader, site) && can_hold(tracker_site(reader->tracker, &reader->holder));
 }
 
 static void key_of(const struct list_reader *reader, char key[OWN_KEY_SIZE])
@@ -71,52 +75,9 @@ static void key_of(const struct list_reader *reader, char key[OWN_KEY_SIZE])
     tracker_key(key, suffix);
 }
 
-static bool is_after(uint32_t stamp, uint32_t other)
-{
-    return (int32_t)(stamp - other) > 0;
-}
-
 static uint32_t stamp_before_all(const struct site *site)
 {
     return site->server->ledger->missed.last_stamp - INT32_MAX / 2;
-}
-
-/* Records that a walk has picked, since it holds their lock. */
-struct batch {
-    struct picked {
-        struct missed_record record;
-        uint8_t length;
-        char key[KEY_MAX];
-    } * list;
-    size_t count;
-    uint32_t after;
-    uint32_t own_until;
-    uint32_t relayed_until;
-};
-
-static void pick(struct batch *batch, const char *key, size_t length, struct missed_record record)
-{
-    if (batch->count % BATCH_KEYS == 0)
-        batch->list = xreallocarray(batch->list, batch->count + BATCH_KEYS, sizeof *batch->list);
-    struct picked *picked = &batch->list[batch->count++];
-    picked->record = record;
-    picked->length = (uint8_t)length;
-    memcpy(picked->key, key, length);
-}
-
-static void walk(struct missed *missed, missed_visitor *visit, struct batch *batch)
-{
-    for (size_t cursor = 0; missed_walk(missed, &cursor, visit, batch);)
-        continue;
-}
-
-static void pick_listed(const char *key, size_t length, struct missed_record record, void *context)
-{
-    struct batch *batch = context;
-    if (record.expires_by == 0 &&
-        ((record.origin == MISSED_OWN && !is_after(record.stamp, batch->own_until)) ||
-         (record.origin == MISSED_RELAYED && !is_after(record.stamp, batch->relayed_until))))
-        pick(batch, key, length, record);
 }
 
 /* Another proxy has deleted them. A record of a write that has skipped the server must stay. */
@@ -128,18 +89,17 @@ static void drop_listed(const struct list_reader *emptied, struct site *site)
     site->server->map.reached_by_others = true;
     if (ledger->abandoned.count > 0) /* its write may run after that deletion */
         return;
-    struct batch batch = {.own_until = emptied->listed_stamp,
-                          .relayed_until = emptied->imported_stamp};
+    uint32_t relayed_until = emptied->imported_stamp;
     /* Some may have come from another list, so they go with the last that is emptied. */
     FOR_EACH_READER (site->tracker) {
-        if (reader == emptied || reader->size == 0 ||
-            tracker_site(site->tracker, &reader->server) != site)
+        if (reader == emptied || reader->size == 0 || !is_for(reader, site))
             continue;
-        if (is_after(emptied->imported_stamp, reader->imported_stamp))
+        if (stamp_is_after(emptied->imported_stamp, reader->imported_stamp))
             reader->imported_stamp = emptied->imported_stamp;
-        batch.relayed_until = stamp_before_all(site);
+        relayed_until = stamp_before_all(site);
     }
-    walk(&ledger->missed, pick_listed, &batch);
+    struct record_batch batch =
+        record_batch_listed(&ledger->missed, emptied->listed_stamp, relayed_until);
     for (const struct picked *picked = batch.list; picked != batch.list + batch.count; picked++)
         missed_remove(&ledger->missed, picked->key, picked->length, picked->record.stamp);
     free(batch.list);
@@ -288,38 +248,11 @@ static void store(struct list_reader *reader, const struct site *holder, enum ve
     read_list(reader, false);
 }
 
-static void pick_unsent(const char *key, size_t length, struct missed_record record, void *context)
-{
-    struct batch *batch = context;
-    if (record.origin == MISSED_OWN && record.expires_by == 0 &&
-        is_after(record.stamp, batch->after) && !is_after(record.stamp, batch->own_until))
-        pick(batch, key, length, record);
-}
-
-/* The next few. The stamps of records that were replaced or are gone leave gaps. */
-static struct batch take_unsent(const struct site *site, uint32_t after)
-{
-    struct missed *missed = &site->server->ledger->missed;
-    struct batch batch = {.after = after, .own_until = missed->last_stamp};
-    walk(missed, pick_unsent, &batch);
-    uint32_t first = batch.own_until;
-    for (size_t i = 0; i < batch.count; i++)
-        first = is_after(first, batch.list[i].record.stamp) ? batch.list[i].record.stamp : first;
-    while (batch.count > BATCH_KEYS) {
-        batch.own_until = first + (batch.own_until - first) / 2;
-        size_t kept = 0;
-        for (size_t i = 0; i < batch.count; i++)
-            if (!is_after(batch.list[i].record.stamp, batch.own_until))
-                batch.list[kept++] = batch.list[i];
-        batch.count = kept;
-    }
-    return batch;
-}
-
 static void append_unsent(struct list_reader *reader, struct site *site, const struct site *holder)
 {
     enum { LINE_MAX_SIZE = 16 + 2 * KEY_MAX };
-    struct batch batch = take_unsent(site, reader->sent_stamp);
+    struct record_batch batch =
+        record_batch_next(&site->server->ledger->missed, reader->sent_stamp);
     char *text = xcalloc(batch.count + 1, LINE_MAX_SIZE);
     char *end = text;
     for (const struct picked *picked = batch.list; picked != batch.list + batch.count; picked++) {
@@ -468,7 +401,8 @@ static struct site *choose_holder(const struct site *needy)
 
 static bool has_own_records(struct site *site)
 {
-    struct batch batch = take_unsent(site, site->relay.checked_stamp);
+    struct record_batch batch =
+        record_batch_next(&site->server->ledger->missed, site->relay.checked_stamp);
     free(batch.list);
     if (batch.count == 0)
         site->relay.checked_stamp = batch.own_until;
@@ -599,14 +533,14 @@ bool relay_needs_previous_owners(const struct tracker *tracker)
 void relay_unplace_unlisted(const struct tracker *tracker)
 {
     FOR_EACH_SITE (tracker) {
-        struct missed *missed = &site->server->ledger->missed;
-        struct batch batch = {.after = stamp_before_all(site), .own_until = missed->last_stamp};
+        struct ledger *ledger = site->server->ledger;
+        if (ledger->map.presence == PRESENCE_OUT)
+            continue;
+        uint32_t listed = stamp_before_all(site);
         FOR_EACH_READER (tracker)
-            if (tracker_site(tracker, &reader->server) == site &&
-                is_after(reader->listed_stamp, batch.after))
-                batch.after = reader->listed_stamp;
-        if (site->server->ledger->map.presence != PRESENCE_OUT)
-            walk(missed, pick_unsent, &batch);
+            if (is_for(reader, site) && stamp_is_after(reader->listed_stamp, listed))
+                listed = reader->listed_stamp;
+        struct record_batch batch = record_batch_unsent(&ledger->missed, listed);
         for (const struct picked *picked = batch.list; picked != batch.list + batch.count; picked++)
             unplaced_add(picked->record.space, picked->key, picked->length);
         free(batch.list);
