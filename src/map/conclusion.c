@@ -146,7 +146,9 @@ static void choose_map(struct conclusion *conclusion, struct tracker *tracker)
         claim_defer(&conclusion->claim, tracker);
     } else if (!tracker->map ||
                (conclusion->drafted_for && conclusion->drafted_for != tracker->wanted.count)) {
-        adopt(conclusion, tracker, map_new(tracker->wanted.pools, tracker->wanted.lease));
+        struct map *first = map_new(tracker->wanted.pools, tracker->wanted.lease);
+        refill_note_new_replicas(tracker, first);
+        adopt(conclusion, tracker, first);
         conclusion->drafted_for = tracker->wanted.count;
     }
 }

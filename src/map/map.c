@@ -175,6 +175,16 @@ void outage_remove_debtor(struct outage *outage, uint32_t debtor)
             outage->debtors[i] = outage->debtors[--outage->debtor_count];
 }
 
+void map_set_fill(struct map *map, struct fill fill)
+{
+    size_t i = 0;
+    while (i < map->fill_count && strcmp(map->fills[i].server.text, fill.server.text) != 0)
+        i++;
+    if (i == map->fill_count)
+        map->fills = xreallocarray(map->fills, ++map->fill_count, sizeof fill);
+    map->fills[i] = fill;
+}
+
 void map_set_flush(struct map *map, struct delayed_flush flush)
 {
     for (size_t i = map->flush_count; i > 0; i--)

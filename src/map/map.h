@@ -156,6 +156,9 @@ void map_remove_outage(struct map *map, const struct outage *outage);
 void outage_add_debtor(struct outage *outage, uint32_t debtor);
 void outage_remove_debtor(struct outage *outage, uint32_t debtor);
 
+/* Replaces what the map says of that server. */
+void map_set_fill(struct map *map, struct fill fill);
+
 /* Replaces the delayed flush for that space. An id of 0 only removes it. */
 void map_set_flush(struct map *map, struct delayed_flush flush);
 

@@ -13,6 +13,8 @@
 /* A server that has refused items may have room for them by then. */
 #define RETRY_DELAY (30 * SECOND)
 
+enum { NO_BOOT = 2 }; /* a boot is odd */
+
 struct refill {
     uint64_t term;      /* in which it began */
     uint64_t purpose;   /* see purpose_of() */
@@ -21,15 +23,11 @@ struct refill {
     struct walk walks[];
 };
 
-static uint32_t whole_boot(const struct site_refill *refill)
-{
-    return refill->filled_for ? refill->filled_for : refill->first_boot;
-}
-
 static bool lacks_keys(const struct site *site)
 {
-    return site->refill.is_replica && site->refill.boot &&
-           whole_boot(&site->refill) != site->refill.boot;
+    const struct site_refill *refill = &site->refill;
+    return refill->is_replica && refill->boot && refill->filled_for &&
+           refill->filled_for != refill->boot;
 }
 
 static bool can_be_refilled(const struct site *site)
@@ -68,7 +66,6 @@ void refill_note_boots(struct tracker *tracker)
         uint32_t usable = refill->is_replica && !is_too_old(site->server) ? boot : 0;
         if (refill->boot != usable) {
             refill->boot = usable;
-            refill->first_boot = usable && refill->first_boot ? refill->first_boot : usable;
             publish(site);
             tracker_hurry(tracker, 0);
         }
@@ -119,6 +116,20 @@ void refill_review(struct tracker *tracker)
     }
     FOR_EACH_SITE (tracker)
         publish(site);
+}
+
+void refill_note_new_replicas(const struct tracker *tracker, struct map *map)
+{
+    FOR_EACH_POOL (tracker, current_view->snapshot->wanted) {
+        for (size_t i = 0; pool_is_replicated(pool) && i < pool->node_count; i++) {
+            const struct site *site = tracker_site(tracker, &pool->nodes[i].address);
+            if (!site || pool->nodes[i].weight == 0 ||
+                (map->stage == MAP_LEARNING && site->refill.is_replica))
+                continue;
+            uint32_t boot = site->server->boot.id;
+            map_set_fill(map, (struct fill){site->server->address, boot ? boot : NO_BOOT});
+        }
+    }
 }
 
 /* It differs once another server needs a refill, or one has restarted again. 0 if none does. */
@@ -227,12 +238,12 @@ static uint32_t fill_wanted(const struct site *site, bool is_refilled)
     const struct site_refill *refill = &site->refill;
     const struct outage *outage = map_outage(tracker_next(site->tracker), &site->server->address);
     if (!refill->is_replica)
-        return 0;
-    if (outage) /* no boot is even */
-        return outage->id << 1 | 2;
-    if (is_refilled && can_be_refilled(site))
+        return site->tracker->map->stage == MAP_LEARNING ? refill->filled_for : 0;
+    if (outage)
+        return outage->id << 1 | NO_BOOT;
+    if (!refill->filled_for || (is_refilled && can_be_refilled(site)))
         return refill->boot;
-    return whole_boot(refill);
+    return refill->filled_for;
 }
 
 void refill_advance(struct tracker *tracker)
@@ -243,8 +254,6 @@ void refill_advance(struct tracker *tracker)
     bool differs = false;
     FOR_EACH_SITE (tracker) {
         differs |= fill_wanted(site, is_refilled) != site->refill.filled_for;
-        if (site->refill.filled_for)
-            site->refill.first_boot = site->refill.boot;
         publish(site);
     }
     if (!differs)

@@ -15,6 +15,12 @@ void refill_note_boots(struct tracker *tracker);
 /* Call whenever the tracker has another map or view. Works out which replicas lack keys. */
 void refill_review(struct tracker *tracker);
 
+/*
+ * Call with a first map, or one that begins a change. It notes the boots of the replicas that the
+ * file brings, so that the map knows them before any key is stored there.
+ */
+void refill_note_new_replicas(const struct tracker *tracker, struct map *map);
+
 /* Whether a server that is in lacks keys. */
 bool refill_is_needed(const struct tracker *tracker);
 

@@ -61,7 +61,6 @@ struct site_relay {
 struct site_refill {
     bool is_replica;     /* it owns keys in a pool with `replicas` */
     uint32_t boot;       /* as it has last said, or 0 */
-    uint32_t first_boot; /* since the map has had none for it */
     uint32_t filled_for; /* as the map says, or 0 */
 };
 

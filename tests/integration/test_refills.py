@@ -1,5 +1,6 @@
 """A replica that has lost keys gets them back by itself, and `mcring status` says when."""
 
+import json
 import os
 import re
 import subprocess
@@ -12,7 +13,7 @@ from grouping import read_all, write_all
 from harness import MCRING, ROOT, run_mcring, wait_until
 from lateness import too_late
 from outages import Relay, bring_back, take_out
-from resizing import SlowPath, answers_soon, holders, numbered
+from resizing import HANDOVER, SlowPath, answers_soon, holders, numbered, pick
 
 pytestmark = pytest.mark.needs("meta")
 
@@ -36,20 +37,12 @@ def assert_replicated(fleet, keys):
     assert {len(names) for names in holders(fleet, keys).values()} == {2}
 
 
-def wait_for_boots(proxy, fleet):
-    def has_boots():
-        return b'"filled"' in (fleet["a"].get("mcring:map:default") or b"")
-
-    wait_until(has_boots, "the map to note the servers' boots")
-    wait_until_whole(proxy)
-
-
 @pytest.fixture
 def start(start_proxy, fleet):
     def start(servers=fleet):
         proxy = start_proxy(servers, pool=REPLICAS, admin=True)
         write_all(proxy, ITEMS)
-        wait_for_boots(proxy, fleet)
+        wait_until_whole(proxy)
         return proxy
 
     return start
@@ -81,6 +74,23 @@ def test_a_restart_while_no_proxy_ran_is_noticed(start, fleet):
     proxy.start()
     proxy.wait_for_log("is refilled")
     assert_replicated(fleet, ITEMS)
+
+
+def test_the_map_has_a_replicas_boot_before_it_gets_keys(start_proxy, fleet):
+    """Else a restart goes unnoticed if the proxy is replaced before it can amend the map."""
+
+    def first_map(*stages):
+        def look():
+            seen = json.loads(fleet["a"].get("mcring:map:default") or "{}")
+            return seen.get("stage") in stages and seen
+
+        return wait_until(look)
+
+    pool = REPLICAS | HANDOVER
+    proxy = start_proxy(pick(fleet, "ab"), pool=pool, lease="1s", awaits_serving=False)
+    assert len(first_map("stable")["filled"]) == 2
+    proxy.reload(fleet, wait=False)
+    assert len(first_map("learning", "switching", "moving")["filled"]) == 3
 
 
 def test_a_replica_that_was_out_gets_what_it_missed(start, fleet, cleanup):
@@ -141,7 +151,7 @@ def test_a_source_that_cannot_be_listed_is_named(start_proxy, start_memcached):
     fleet = {"a": start_memcached(), "b": start_memcached("-X")}
     proxy = start_proxy(fleet, pool=REPLICAS, admin=True)
     write_all(proxy, ITEMS)
-    wait_for_boots(proxy, fleet)
+    wait_until_whole(proxy)
     fleet["a"].restart()
     proxy.wait_for_log(f"waiting for server {fleet['b'].address}, which has keys for a refill")
     wait_until(lambda: "keys for a refill" in words(proxy), "the status to say so")
@@ -150,7 +160,7 @@ def test_a_source_that_cannot_be_listed_is_named(start_proxy, start_memcached):
 def test_a_refill_that_the_server_refuses_does_not_end(start_proxy, start_memcached):
     fleet = {"a": start_memcached("-I", "512k"), "b": start_memcached()}
     proxy = start_proxy(fleet, pool=REPLICAS, admin=True)
-    wait_for_boots(proxy, fleet)
+    wait_until_whole(proxy)
     write_all(fleet["b"], {"large": b"v" * 900_000})
     fleet["a"].restart()
     wait_until(lambda: "being refilled refuses" in words(proxy), "the status to say so")
