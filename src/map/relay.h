@@ -8,9 +8,6 @@
  *   writer    sees that, and drops its records
  *
  * A list that nobody empties gets a second on another server, and then a third.
- *
- * A line is the writer's id and the key in base64. While a claim keeps a loss out of the map, that
- * is passed on too, with `*` for the key, or `*flush`.
  */
 #pragma once
 
