@@ -145,7 +145,8 @@ static void choose_map(struct conclusion *conclusion, struct tracker *tracker)
         adopt(conclusion, tracker, map_share(best));
         claim_defer(&conclusion->claim, tracker);
     } else if (!tracker->map ||
-               (conclusion->drafted_for && conclusion->drafted_for != tracker->wanted.count)) {
+               (conclusion->drafted_for && (conclusion->drafted_for != tracker->wanted.count ||
+                                            refill_has_unnoted_boot(tracker)))) {
         struct map *first = map_new(tracker->wanted.pools, tracker->wanted.lease);
         refill_note_new_replicas(tracker, first);
         adopt(conclusion, tracker, first);

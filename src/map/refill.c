@@ -13,8 +13,6 @@
 /* A server that has refused items may have room for them by then. */
 #define RETRY_DELAY (30 * SECOND)
 
-enum { NO_BOOT = 2 }; /* a boot is odd */
-
 struct refill {
     uint64_t term;      /* in which it began */
     uint64_t purpose;   /* see purpose_of() */
@@ -123,13 +121,19 @@ void refill_note_new_replicas(const struct tracker *tracker, struct map *map)
     FOR_EACH_POOL (tracker, current_view->snapshot->wanted) {
         for (size_t i = 0; pool_is_replicated(pool) && i < pool->node_count; i++) {
             const struct site *site = tracker_site(tracker, &pool->nodes[i].address);
-            if (!site || pool->nodes[i].weight == 0 ||
-                (map->stage == MAP_LEARNING && site->refill.is_replica))
-                continue;
-            uint32_t boot = site->server->boot.id;
-            map_set_fill(map, (struct fill){site->server->address, boot ? boot : NO_BOOT});
+            uint32_t boot = site && pool->nodes[i].weight > 0 ? site->server->boot.id : 0;
+            if (boot && !(map->stage == MAP_LEARNING && site->refill.is_replica))
+                map_set_fill(map, (struct fill){site->server->address, boot});
         }
     }
+}
+
+bool refill_has_unnoted_boot(const struct tracker *tracker)
+{
+    FOR_EACH_SITE (tracker)
+        if (site->refill.is_replica && site->server->boot.id && !site->refill.filled_for)
+            return true;
+    return false;
 }
 
 /* It differs once another server needs a refill, or one has restarted again. 0 if none does. */
@@ -239,8 +243,8 @@ static uint32_t fill_wanted(const struct site *site, bool is_refilled)
     const struct outage *outage = map_outage(tracker_next(site->tracker), &site->server->address);
     if (!refill->is_replica)
         return site->tracker->map->stage == MAP_LEARNING ? refill->filled_for : 0;
-    if (outage)
-        return outage->id << 1 | NO_BOOT;
+    if (outage) /* no boot is even */
+        return outage->id << 1 | 2;
     if (!refill->filled_for || (is_refilled && can_be_refilled(site)))
         return refill->boot;
     return refill->filled_for;

@@ -21,6 +21,9 @@ void refill_review(struct tracker *tracker);
  */
 void refill_note_new_replicas(const struct tracker *tracker, struct map *map);
 
+/* Whether a replica has a known boot, and the map none for it. */
+bool refill_has_unnoted_boot(const struct tracker *tracker);
+
 /* Whether a server that is in lacks keys. */
 bool refill_is_needed(const struct tracker *tracker);
 
