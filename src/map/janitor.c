@@ -1,6 +1,7 @@
 #include "map/janitor.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 #include "backend/abandoned.h"
 #include "backend/probe.h"
@@ -56,16 +57,25 @@ static void forget_outages(const struct snapshot *snapshot)
     }
 }
 
+/* In a later change, or in the same one under another name. */
+static bool handover_goes_on(const struct pool *pool, const struct snapshot *snapshot)
+{
+    for (size_t i = 0; i < snapshot->layout->pool_count; i++) {
+        const struct pool *next = &snapshot->layout->pools[i];
+        if (snapshot->handovers[i].progress &&
+            (next->change == pool->change || strcmp(next->config->name, pool->config->name) == 0))
+            return true;
+    }
+    return false;
+}
+
 void janitor_adopt(const struct snapshot *snapshot)
 {
     const struct snapshot *before = current_view->snapshot;
     for (size_t i = 0; i < before->layout->pool_count; i++) {
         const struct pool *pool = &before->layout->pools[i];
-        const struct pool *namesake = layout_pool_named(snapshot->layout, pool->config->name);
-        const struct handover *handover = &before->handovers[i];
-        bool carried_on = namesake && snapshot->handovers[namesake->index].progress;
-        if (handover->progress && !carried_on)
-            report_end(pool, handover, snapshot);
+        if (before->handovers[i].progress && !handover_goes_on(pool, snapshot))
+            report_end(pool, &before->handovers[i], snapshot);
     }
     view_adopt(snapshot);
     forget_outages(snapshot);
