@@ -109,20 +109,19 @@ static void stop_serving(void)
 static void on_drain_poll(evutil_socket_t fd, short events, void *context)
 {
     (void)fd, (void)events, (void)context;
-    if (!workers_drained()) {
-        if (clock_refresh() < self.drain_deadline) {
+    if (!self.drained_at) {
+        bool is_drained = workers_drained();
+        if (!is_drained && clock_refresh() < self.drain_deadline) {
             timer_set(self.drain_poll, DRAIN_POLL_INTERVAL);
             return;
         }
-        log_warning("drain_timeout has passed: closing the remaining clients");
-    }
-    /* The last requests may have left news that the servers have to get: see map/relay.h. */
-    if (!self.drained_at) {
+        if (!is_drained)
+            log_warning("drain_timeout has passed: closing the remaining clients");
+        /* The last requests may have left news that the servers have to get: see map/relay.h. */
         self.drained_at = clock_refresh();
         leases_wake();
     }
-    uint64_t waited = clock_refresh() - self.drained_at;
-    if (waited < DRAIN_POLL_INTERVAL || (waited < NEWS_PATIENCE && maps_have_news())) {
+    if (clock_refresh() < self.drained_at + NEWS_PATIENCE && maps_may_have_news(self.drained_at)) {
         timer_set(self.drain_poll, DRAIN_POLL_INTERVAL);
         return;
     }

@@ -58,6 +58,7 @@ struct domain {
     struct map *map; /* NULL until one is known */
     uint64_t term;   /* rises whenever the map routes otherwise; 0 without one */
     struct domain_status status;
+    _Atomic uint64_t status_at; /* when the round began that `status` is from; set after it */
 
     uint64_t inherited_lease; /* when the one from before an upgrade ends, or 0 */
     struct tracker *tracker;  /* the janitor's */

@@ -360,10 +360,11 @@ bool maps_are_in_force(const struct snapshot *snapshot)
     return true;
 }
 
-bool maps_have_news(void)
+bool maps_may_have_news(uint64_t since)
 {
     bool has_news = false;
     FOR_EACH_WANTED (&maps.entries) {
+        has_news |= entry->domain.status_at < since;
         pthread_mutex_lock(&entry->domain.mutex);
         has_news |= entry->domain.status.has_news;
         pthread_mutex_unlock(&entry->domain.mutex);

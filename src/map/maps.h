@@ -64,5 +64,8 @@ struct domain_report maps_report(const struct snapshot *snapshot, const struct p
 /* A copy of the domain's map for the caller to free, or NULL. */
 struct map *maps_copy(struct domain *domain);
 
-/* Whether any domain's status has `has_news`. A proxy that stops waits a moment while one does. */
-bool maps_have_news(void);
+/*
+ * False once every domain has had a round that began after `since`, and its status has no news. A
+ * proxy that stops waits a moment for that.
+ */
+bool maps_may_have_news(uint64_t since);

@@ -41,11 +41,12 @@ void status_publish(struct tracker *tracker, bool is_complete)
                  "the map needs a hash_key that this proxy's file lacks");
     status.has_news |= !is_complete && tracker_has_lease(tracker);
     domain->lease.is_refused = status.refusal[0] != '\0';
-    if (say_the_same(&status, &domain->status))
-        return;
-    log_news(&domain->status, &status);
-    pthread_mutex_lock(&domain->mutex);
-    domain->status = status;
-    pthread_mutex_unlock(&domain->mutex);
-    domains_notify();
+    if (!say_the_same(&status, &domain->status)) {
+        log_news(&domain->status, &status);
+        pthread_mutex_lock(&domain->mutex);
+        domain->status = status;
+        pthread_mutex_unlock(&domain->mutex);
+        domains_notify();
+    }
+    domain->status_at = tracker->round_began;
 }

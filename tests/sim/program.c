@@ -87,10 +87,8 @@ static void drain(struct daemon *daemon)
     for (uint64_t until = now() + DRAIN_TIMEOUT; !workers_drained() && now() < until;)
         run_a_moment(daemon);
     leases_wake();
-    uint64_t until = now() + NEWS_PATIENCE;
-    do
+    for (uint64_t since = now(); now() < since + NEWS_PATIENCE && maps_may_have_news(since);)
         run_a_moment(daemon);
-    while (now() < until && maps_have_news());
 }
 
 static void *run(void *context)
