@@ -86,6 +86,8 @@ static void install(void)
     if (before) {
         departures_note(before, snapshots.current);
         workers_publish(snapshots.current);
+        if (!maps_are_known(before) && maps_are_known(snapshots.current))
+            log_info("every pool has its map");
         retire(before);
     } else if (config->state_dir) {
         timer_set(snapshots.tick, TICK_INTERVAL);

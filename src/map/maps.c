@@ -350,6 +350,14 @@ struct domain_report maps_report(const struct snapshot *snapshot, const struct p
     return (struct domain_report){0};
 }
 
+bool maps_are_known(const struct snapshot *snapshot)
+{
+    for (size_t i = 0; i < snapshot->part_count; i++)
+        if (snapshot->parts[i].term == 0)
+            return false;
+    return true;
+}
+
 bool maps_are_in_force(const struct snapshot *snapshot)
 {
     for (size_t i = 0; i < snapshot->part_count; i++) {

@@ -44,6 +44,9 @@ struct snapshot *maps_build(const struct snapshot *before);
 /* Frees the domains that no snapshot of this generation or a later one has. */
 void maps_collect(uint64_t oldest_generation);
 
+/* Whether `snapshot` was built from a map in every domain. */
+bool maps_are_known(const struct snapshot *snapshot);
+
 /* Whether `snapshot` routes by what this proxy wants, in every domain whose map it knows. */
 bool maps_are_in_force(const struct snapshot *snapshot);
 
