@@ -34,9 +34,13 @@ class Group:
     def __getitem__(self, index: int) -> Proxy:
         return self.proxies[index]
 
-    def add(self, servers: Any, pool: dict | None = None, **settings: object) -> Proxy:
+    def add(
+        self, servers: Any, pool: dict | None = None, awaits_map: bool = True, **settings: object
+    ) -> Proxy:
         options = {"proxy": self.etcd.settings | settings, "pool": PATIENT | (pool or {})}
-        self.proxies.append(self._start_proxy(servers, admin=True, **options))
+        self.proxies.append(
+            self._start_proxy(servers, admin=True, awaits_map=awaits_map, **options)
+        )
         return self.proxies[-1]
 
     def start(self, count: int, servers: Any, pool: dict | None = None) -> list[Proxy]:
@@ -44,8 +48,6 @@ class Group:
         for _ in range(count):
             self.add(servers, pool)
             wait_until(lambda: self.read("placement/leader"), "a leader")
-        for proxy in self:
-            read_all(proxy, ["key"])  # which waits for the first map
         self.settle()
         return self.proxies
 

@@ -29,13 +29,6 @@ def numbered(count: int, value: str = "old", prefix: str = "key") -> dict[str, b
     return {f"{prefix}{number}": f"{value}{number}".encode() for number in range(count)}
 
 
-def with_map(proxy: Proxy) -> Proxy:
-    """Waits until it has served. A reload before that only replaces the first placement."""
-    with proxy.client() as client:
-        client.get("absent")
-    return proxy
-
-
 def resize(proxy: Proxy, /, servers: Any = None, **changes: Any) -> None:
     """Reloads, and returns once the workers are sure to have been told. Keys may move by then."""
     since = len(proxy.log)

@@ -53,6 +53,22 @@ def crash(proxy: Proxy, servers: Any = None, **pool: object) -> str:
     return start_again(proxy, servers, **pool)
 
 
+def wait_for_saved_map(proxy: Proxy) -> None:
+    """The journal gets a map a moment after the workers do. Needs the admin port."""
+    servers = proxy.http("/ring").json()["pools"][0]["servers"]
+
+    def is_saved() -> bool:
+        saved = journal_of(proxy).read_bytes() if journal_of(proxy).exists() else b""
+        return all(json.dumps(server["address"]).encode() in saved for server in servers)
+
+    wait_until(is_saved, "the map in the journal")
+
+
+def crash_with_map(proxy: Proxy, servers: Any = None, **pool: object) -> str:
+    wait_for_saved_map(proxy)
+    return crash(proxy, servers, **pool)
+
+
 def read(proxy: Proxy, keys: Any) -> dict:
     with proxy.client() as client:
         return client.get_many(keys)

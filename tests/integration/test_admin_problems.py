@@ -30,12 +30,6 @@ def server(proxy, name):
     return next(s for s in ring(proxy)["pools"][0]["servers"] if s["name"] == name)
 
 
-def wait_for_map(proxy):
-    """A reload that comes before the first map has nothing to change."""
-    with proxy.client() as client:
-        assert client.delete("k") == b"NOT_FOUND"
-
-
 def is_(fleet, name, predicate):
     return f"Server {name} ({fleet[name].address}) of pool main is {predicate}"
 
@@ -100,7 +94,6 @@ def test_progress_only_rises_and_the_outcome_stays(start_proxy, fleet, start_mem
     with fleet["c"].client() as direct:
         direct.set("k", "v")  # an empty server needs no listing
     proxy = start_proxy(fleet, pool=SWEEP, admin=True)
-    wait_for_map(proxy)
     resize(proxy, pick(fleet, "ab"))
     wait_until(lambda: progress(proxy)["sweep"]["servers_swept"] == 2)
     wait_until(lambda: "the sweep is stuck, since 1 of its servers" in "".join(said(proxy)))
@@ -135,7 +128,6 @@ def test_progress_only_rises_and_the_outcome_stays(start_proxy, fleet, start_mem
 
 def test_a_removed_server_that_dies_while_needed_is_a_problem(start_proxy, fleet):
     proxy = start_proxy(fleet, pool=HANDOVER, admin=True)
-    wait_for_map(proxy)
     resize(proxy, pick(fleet, "ab"))
     assert is_(fleet, "c", "still needed: do not switch off yet") in said(proxy, "notices")
     fleet["c"].kill()
@@ -216,14 +208,13 @@ def test_an_upgrade_changes_nothing_that_is_said(start_proxy, fleet, connect):
 
 
 @pytest.mark.needs("meta")
-def test_an_upgrade_reports_no_refill_but_a_later_restart_does(start_proxy, fleet):
+def test_an_upgrade_reports_no_refill_but_a_later_restart_does(start_proxy, fleet, connect):
     proxy = start_proxy(fleet, pool={"replicas": 2, "timeout": "20s"}, admin=True, lease="1s")
-    wait_for_map(proxy)
     for _ in range(3):
         wait_until(lambda: not said(proxy))
         upgrade(proxy)
         assert said(proxy) == []
-        wait_for_map(proxy)
+        assert connect(proxy).delete("k") == b"NOT_FOUND"
     fleet["b"].restart()
     wait_until(lambda: "being refilled" in "".join(said(proxy)))
 

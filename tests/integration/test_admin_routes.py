@@ -203,8 +203,7 @@ def test_reload_answers_with_the_plan(proxy, fleet, tmp_path):
     assert list(servers_of(proxy)) == ["a", "b"]
 
 
-def test_a_refused_reload_answers_with_the_errors(proxy, client):
-    client.get("k")  # the first map has come by then
+def test_a_refused_reload_answers_with_the_errors(proxy):
     generation = proxy.http("/ring").json()["generation"]
     good = proxy.path.read_bytes()
     proxy.path.write_bytes(good + b"timeoot = 1s\ncaf\xe9 = 1\n")

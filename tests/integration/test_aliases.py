@@ -11,7 +11,7 @@ from harness import SYSTEM_MEMCACHED, Client, Memcached, free_port, run_mcring, 
 from harness.client import connect as dial
 from harness.tls import authority
 from outages import Relay
-from resizing import HANDOVER, numbered, resize, with_map
+from resizing import HANDOVER, numbered, resize
 from restarts import read, settle, start_again, write
 from upgrading import upgrade
 
@@ -288,7 +288,7 @@ def test_containers_that_look_alike_are_two_servers(
 def test_two_ports_of_another_proxy_are_two_servers(start_proxy, fleet, ports, connect):
     inner = Ports()
     start_proxy(text=inner.text(fleet["a"].address, fleet["b"].address))
-    with_map(start_proxy(text=ports.text(inner.one, inner.two)))
+    start_proxy(text=ports.text(inner.one, inner.two))
     one, two = connect(ports.one), connect(ports.two)
     assert (one.set("k", "one"), two.set("k", "two")) == (b"STORED", b"STORED")
     assert (one.get("k"), two.get("k")) == (b"one", b"two")
@@ -296,7 +296,7 @@ def test_two_ports_of_another_proxy_are_two_servers(start_proxy, fleet, ports, c
 
 def test_a_frozen_server_keeps_no_other_pool_from_starting(start_proxy, fleet, ports, connect):
     fleet["b"].freeze()
-    start_proxy(text=ports.text(fleet["a"].address, fleet["b"].address))
+    start_proxy(text=ports.text(fleet["a"].address, fleet["b"].address), awaits_map=False)
     assert connect(ports.one).set("k", "one") == b"STORED"
     fleet["b"].thaw()
     two = connect(ports.two)

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness import SANITIZED, wait_until
+from harness.proxy import SHORT_LEASE
 from outages import PATIENT
 from resizing import HANDOVER, pick, resize
 
@@ -24,8 +25,9 @@ def fleet(start_memcached):
 
 @pytest.fixture
 def start(start_proxy, fleet):
-    def start(pool=None, servers=None, **proxy):
-        return start_proxy(servers or fleet, proxy=proxy, pool=PATIENT | (pool or {}), admin=True)
+    def start(pool=None, servers=None, lease=SHORT_LEASE, **proxy):
+        pool = PATIENT | (pool or {})
+        return start_proxy(servers or fleet, proxy=proxy, pool=pool, admin=True, lease=lease)
 
     return start
 
@@ -184,7 +186,7 @@ def test_long_lines_take_turns(start, connect):
 
 
 def test_a_reader_of_large_values_has_few_on_their_way(start, connect, fleet):
-    proxy = start(servers=pick(fleet, "a"))
+    proxy = start(servers=pick(fleet, "a"), lease="2s")  # which has to outlast the freeze
     client = connect(proxy)
     items = store(client, 40, 1_000_000)
     assert client.get_many(items) == items
@@ -386,7 +388,7 @@ def test_a_slow_reader_outlasts_a_client_that_has_stopped(start, connect):
 
 
 def test_the_proxy_stops_cleanly_with_reads_pinned_and_set_aside(start, connect, fleet):
-    proxy = start(drain_timeout="1ms")
+    proxy = start(drain_timeout="1ms", lease="2s")
     pinning, late = connect(proxy), connect(proxy)
     items = store(pinning, 100, 900_000)
     late.send(multiget(items))

@@ -53,13 +53,14 @@ def hosts(start_memcached, port):
 
 @pytest.fixture
 def start(start_proxy, dns, resolv_conf):
-    def start(servers=(), *, resolver=None, awaits_serving=True, **pool):
+    def start(servers=(), *, resolver=None, awaits_serving=True, awaits_map=True, **pool):
         return start_proxy(
             servers,
             proxy={"resolv_conf": resolver or resolv_conf(dns.port)},
             pool={"dns_refresh": "50ms", "timeout": "20s"} | pool,
             admin=True,
             awaits_serving=awaits_serving,
+            awaits_map=awaits_map,
         )
 
     return start
@@ -87,7 +88,7 @@ def test_the_first_request_after_a_start_or_reload_finds_its_server(
     dns, start, hosts, port, connect
 ):
     dns.publish(one=["127.0.0.2"], two=["127.0.0.3"])
-    proxy = start([f"one.test:{port}"])
+    proxy = start([f"one.test:{port}"], awaits_map=False)
     client = connect(proxy)
     assert client.set("k", "1") == b"STORED"
     assert hosts["127.0.0.2"].get("k") == b"1"

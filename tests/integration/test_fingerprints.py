@@ -65,9 +65,8 @@ def test_releases_and_machines_agree(fingerprint):
     assert fingerprint(KEYED + KEY + "\n" + OTHER) == "b6e4a886c4f35b3f"
 
 
-def test_the_command_the_route_and_the_metric_agree(start_proxy, fleet, connect):
+def test_the_command_the_route_and_the_metric_agree(start_proxy, fleet):
     proxy = start_proxy(fleet, admin=True)
-    connect(proxy).set("k", "v")  # the first map has come by then
 
     def shown():
         [pool] = proxy.http("/ring").json()["pools"]

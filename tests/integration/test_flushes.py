@@ -87,7 +87,9 @@ def test_a_delayed_flush_brings_back_nothing_that_was_flushed(client, fleet):
 def test_a_flush_that_times_out_without_a_lease_is_made_up_for(start_proxy, fleet, connect):
     connect(fleet["a"]).set_many(ITEMS)
     # A first start holds requests for one lease.
-    proxy = start_proxy([fleet["a"]], pool={"timeout": "300ms", "deadline": "300ms"}, lease="2s")
+    proxy = start_proxy(
+        [fleet["a"]], pool={"timeout": "300ms", "deadline": "300ms"}, lease="2s", awaits_map=False
+    )
     client = connect(proxy)
     reply = client.command("flush_all")
     assert reply in (TIMED_OUT, b"OK")

@@ -250,7 +250,7 @@ def test_a_joiner_takes_part_in_the_handover_from_its_first_request(group, serve
     write_all(first, OLD)
     reload(first, pick(servers, "cd"))
     group.settle("cd")
-    joiner = group.add(pick(servers, "cd"), HANDOVER)
+    joiner = group.add(pick(servers, "cd"), HANDOVER, awaits_map=False)
     deleted, kept = list(OLD)[:100], list(OLD)[100:]
     with joiner.client() as client:
         assert {client.delete(key) for key in deleted} == {b"DELETED"}

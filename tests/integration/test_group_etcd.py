@@ -144,6 +144,7 @@ def test_a_stranger_that_is_first_into_a_wiped_etcd_rolls_nothing_back(
     group, fleet, tmp_path, memory
 ):
     member = group.add(pick(fleet, "ab"), HANDOVER, state_dir=tmp_path)
+    group.settle("ab")
     write_all(member, OLD)
     reload(member, pick(fleet, "bc"))
     before = group.settle("bc")

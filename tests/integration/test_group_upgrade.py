@@ -109,7 +109,7 @@ def test_the_placement_the_handover_and_the_watermarks_are_taken_over(
     group, servers, past, names, pool
 ):
     past.restore()
-    proxy = group.add(pick(servers, names), pool)
+    proxy = group.add(pick(servers, names), pool, awaits_map=False)
     wait_for_hits(proxy, past.fresh)
     assert not any(holders(servers, past.hidden).values())
     assert group.settle("ad")["change"] == 3 and standing(proxy)["stage"] == "moving"
@@ -124,7 +124,7 @@ def test_the_placement_the_handover_and_the_watermarks_are_taken_over(
 
 def test_nothing_changes_while_a_member_of_that_release_is_listed(group, servers, past):
     past.restore(with_members=True)
-    proxy = group.add(pick(servers, "ad"), HANDOVER)
+    proxy = group.add(pick(servers, "ad"), HANDOVER, awaits_map=False)
     wait_for_hits(proxy, past.fresh)
     assert not reload(proxy, pick(servers, "acd"))
     old = [name for name in group.under("members/") if f"members/{name}" in past.keys]
@@ -145,7 +145,7 @@ def test_a_server_that_has_missed_writes_is_cleaned(group, servers, past, folder
     address = servers["b"].address
     past.keys |= {f"{folder}/{address}/gone": {}, f"placement/owed/{address}": {"withhold": True}}
     past.restore()
-    proxy = group.add(pick(servers, "ad"), HANDOVER)
+    proxy = group.add(pick(servers, "ad"), HANDOVER, awaits_map=False)
     wait_for_hits(proxy, {k: v for k, v in past.fresh.items() if past.owners[k] == "a"})
     wait_until(lambda: not read_all(servers["b"], OLD), "the server to be cleaned")
     wait_until(lambda: len(group.under("")) == 3, "the placement, the leader and one member")
@@ -155,7 +155,7 @@ def test_a_server_that_has_missed_writes_is_cleaned(group, servers, past, folder
 def test_a_change_that_was_under_way_is_carried_through(group, servers, past, stage, goal):
     past.keys["placement"] |= {"stage": stage, "untried": False}
     past.restore()
-    proxy = group.add(pick(servers, "ad"), HANDOVER)
+    proxy = group.add(pick(servers, "ad"), HANDOVER, awaits_map=False)
     group.settle(goal)
     wait_for_hits(proxy, past.fresh)
 
@@ -173,7 +173,7 @@ def test_the_agreement_in_state_dir_opens_without_etcd(group, servers, past, tmp
 
 def test_a_member_with_a_mirror_converts_the_agreement(group, servers, past, start_memcached):
     past.restore(with_members=True)
-    proxy = group.add(pick(servers, "ad"), HANDOVER)
+    proxy = group.add(pick(servers, "ad"), HANDOVER, awaits_map=False)
     proxy.pool_settings["mirror"] = "trial"
     reload(proxy, text=f"{proxy.config_text()}[pool trial]\nserver = {start_memcached().address}\n")
     for key in past.keys:
@@ -184,7 +184,7 @@ def test_a_member_with_a_mirror_converts_the_agreement(group, servers, past, sta
 
 def test_the_old_agreement_does_not_replace_a_saved_map(group, servers, past, connect, tmp_path):
     past.restore(with_members=True)
-    proxy = group.add(pick(servers, "ad"), HANDOVER, state_dir=tmp_path / "state")
+    proxy = group.add(pick(servers, "ad"), HANDOVER, state_dir=tmp_path / "state", awaits_map=False)
     wait_for_hits(proxy, past.fresh)
     assert connect(proxy).command("flush_all 3") == b"OK"
     proxy.stop()

@@ -18,7 +18,6 @@ from resizing import (
     resize,
     wait_for_handover_to_end,
     wait_for_sweep,
-    with_map,
 )
 
 DAY = 24 * 3600
@@ -34,7 +33,7 @@ def servers(start_memcached):
 
 @pytest.fixture
 def proxy(start_proxy, servers):
-    return with_map(start_proxy(pick(servers, "abc"), pool=HANDOVER, admin=True))
+    return start_proxy(pick(servers, "abc"), pool=HANDOVER, admin=True)
 
 
 def in_batches(client, requests):
@@ -382,3 +381,15 @@ def test_a_handover_that_a_reload_ends_still_announces_its_servers(proxy, server
     proxy.wait_for_log("hand-over started")
     resize(proxy, pool={"handover": ending})
     proxy.wait_for_log(f"server {servers['c'].address} is safe to switch off")
+
+
+@pytest.mark.needs("meta")
+def test_a_handover_goes_on_when_its_pool_is_renamed(start_proxy, fleet, connect):
+    proxy = start_proxy(pick(fleet, "ab"), pool=HANDOVER, admin=True)
+    items = numbered(100)
+    connect(proxy).set_many(items)
+    resize(proxy, pick(fleet, "bc"))
+    proxy.reload(text=proxy.config_text().replace("[pool main]", "[pool renamed]"))
+    proxy.wait_for_log("pool renamed: hand-over started")
+    assert "hand-over finished" not in proxy.log
+    assert connect(proxy).get_many(items) == items

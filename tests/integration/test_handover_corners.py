@@ -14,7 +14,6 @@ from resizing import (
     resize,
     wait_for_handover_to_end,
     wait_for_sweep,
-    with_map,
 )
 
 pytestmark = pytest.mark.threads
@@ -202,7 +201,7 @@ def test_a_refill_does_not_outlive_another_proxys_delete(start_proxy, fleet, con
 
 
 def test_two_proxies_never_share_a_lock_through_a_change(start_proxy, fleet, connect):
-    proxies = [with_map(start_proxy(pick(fleet, "a"), lease="500ms")) for _ in range(2)]
+    proxies = [start_proxy(pick(fleet, "a"), lease="500ms") for _ in range(2)]
     clients, won = [connect(proxy) for proxy in proxies], []
     for proxy in proxies:
         proxy.reload(pick(fleet, "b"), wait=False)

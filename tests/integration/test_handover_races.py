@@ -18,7 +18,6 @@ from resizing import (
     resize,
     wait_for_handover_to_end,
     wait_for_sweep,
-    with_map,
 )
 
 pytestmark = pytest.mark.threads
@@ -43,7 +42,7 @@ def new(cleanup, start_memcached):
 
 @pytest.fixture
 def proxy(start_proxy, old, new):
-    return with_map(start_proxy({"old": old}, pool=HANDOVER, admin=True))
+    return start_proxy({"old": old}, pool=HANDOVER, admin=True)
 
 
 def two_workers(proxy, connect):
@@ -259,7 +258,6 @@ def test_a_job_that_waits_holds_up_none_of_another_pool(
 ):
     replica = cleanup.enter_context(SlowPath(start_memcached()))
     proxy = start_proxy({"old": old}, pool=HANDOVER, proxy={"threads": 1}, admin=True)
-    with_map(proxy)
     before = proxy.config_text() + "[pool other]\nprefix = other:\ntimeout = 1m\nreplicas = 2\n"
     before += f"server = {replica.address}\nserver = {start_memcached().address}\n"
     resize(proxy, text=before)
@@ -289,7 +287,7 @@ def test_a_job_that_waits_holds_up_none_of_another_pool(
     "write, left", [("delete key", None), ("set key 0 0 1\r\n2", b"2"), ("incr key 5", b"6")]
 )
 def test_a_move_yields_to_another_proxys_write(proxy, client, start_proxy, old, new, write, left):
-    other = with_map(start_proxy({"old": old}, pool=HANDOVER))
+    other = start_proxy({"old": old}, pool=HANDOVER)
     other.reload({"new": new}, wait=False)
     resize(proxy, {"new": new})
     other.wait_for_log("hand-over started")
@@ -377,7 +375,7 @@ def test_a_write_that_starts_again_gives_up_its_item(
     old, new = (cleanup.enter_context(SlowPath(start_memcached())) for _ in range(2))
     settings = {"threads": 1, "memory_limit": "32M"}
     pool = HANDOVER | {"timeout": "10s", "deadline": "10s"}
-    proxy = with_map(start_proxy({"old": old}, proxy=settings, pool=pool, admin=True))
+    proxy = start_proxy({"old": old}, proxy=settings, pool=pool, admin=True)
     first, *others = (connect(proxy) for _ in range(5))
     first.set("key", "x" * 700_000)
     resize(proxy, {"new": new})

@@ -178,7 +178,7 @@ def test_draining_ends_at_the_reloaded_timeout(owing):
     proxy.reload(proxy={"drain_timeout": "200ms"})
     proxy.signal(signal.SIGTERM)
     assert proxy.wait() == 0
-    assert "drain_timeout" in proxy.log
+    assert proxy.log.count("drain_timeout has passed") == 1
     assert client.read_to_end() == b""
 
 

@@ -8,7 +8,7 @@ from lateness import too_late
 from harness.binary import BinaryClient, Op, counting
 from outages import DOWN, Relay, bring_back, take_away, wait_until_cleaned
 from quirks import WrongClock
-from resizing import HANDOVER, SWEEP, SlowPath, pick, resize, wait_for_sweep, with_map
+from resizing import HANDOVER, SWEEP, SlowPath, pick, resize, wait_for_sweep
 
 pytestmark = pytest.mark.needs("meta")  # to copy items, and to ask for their lifetimes
 PATIENT = {"timeout": "1m"}
@@ -73,7 +73,7 @@ def test_a_copy_gains_no_time_on_its_way_to_a_slow_server(
 ):
     source, target = fleet["a"], fleet["b"]
     path = cleanup.enter_context(SlowPath(target))
-    proxy = with_map(start_proxy([source], pool=HANDOVER))
+    proxy = start_proxy([source], pool=HANDOVER)
     client = connect(proxy)
     resize(proxy, [path])
     direct = connect(source)
@@ -160,7 +160,7 @@ def test_a_copy_keeps_a_long_lifetime_by_any_clock(start_proxy, connect, cleanup
     seconds = 40 * 86400
     connect(source).set("k", "v", ttl=source.stat("time") + seconds)
     if way == "handover":
-        proxy = with_map(start_proxy([source], pool=HANDOVER))
+        proxy = start_proxy([source], pool=HANDOVER)
         resize(proxy, [target])
     else:
         text = f"""

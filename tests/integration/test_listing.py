@@ -21,6 +21,7 @@ from resizing import (
     resize,
     wait_for_sweep,
 )
+from restarts import map_on
 
 PATIENT = {"timeout": "20s"}
 OWN_ITEMS = "lock", "mirror", "map"
@@ -82,6 +83,8 @@ def test_it_keeps_its_place_in_a_pipeline(client):
 
 def test_figures_are_merged_by_class(client, fleet, connect):
     client.set_many(ITEMS)
+    # The map is an item too, and the first write changes it.
+    wait_until(lambda: all(map_on(server)["written"] for server in fleet.values()))
     for group, summed, shared in ("items", "number", ()), ("slabs", "used_chunks", "chunk_size"):
         merged = client.stats(group)
         parts = [connect(server).stats(group) for server in fleet.values()]

@@ -78,7 +78,7 @@ def test_status_says_what_is_wrong(start_proxy, fleet, connect, cleanup):
     well = status()
     assert well.returncode == 0 and "all is well" in well.stdout and "3 of 3 up" in well.stdout
 
-    connect(proxy).set("k", "v")  # the first map has come by then
+    connect(proxy).set("k", "v")
     del servers["c"]
     proxy.reload(servers)
     wait_until(lambda: "c: safe to switch off." in status().stdout)

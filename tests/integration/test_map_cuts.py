@@ -140,7 +140,9 @@ def test_a_newcomer_withholds_a_server_from_its_first_request(start, start_proxy
     assert delete_all(debtor, OLD) == {b"DELETED"}
     debtor.freeze()
     way.mend()
-    newcomer = start_proxy(debtor.servers, pool=PATIENT | REPLICAS, lease=debtor.lease)
+    newcomer = start_proxy(
+        debtor.servers, pool=PATIENT | REPLICAS, lease=debtor.lease, awaits_map=False
+    )
     assert not read_all(newcomer, OLD)
     newcomer.wait_for_log("is back in")
     assert not read_all(newcomer, OLD)
@@ -338,9 +340,10 @@ def test_a_write_that_failed_before_the_first_map_is_made_up_for(
     fail_to_delete(proxy, earlier)
     proxy.reload(pick(ways, "bc"))
 
-    for each in ways.values():
-        each.mend()
+    for name in "ab":  # alone, c would get a first map of its own
+        ways[name].mend()
     proxy.wait_for_log("the map has another placement")
+    ways["c"].mend()
     assert not read_all(proxy, OLD)
     wait_until(lambda: not any(holders(fleet, OLD).values()), "the old values to go")
 

@@ -299,8 +299,8 @@ def test_a_promotion_and_its_rollback_lose_no_hit_and_no_lock(rig, start_memcach
 @pytest.mark.threads
 @pytest.mark.needs("meta")
 def test_promotions_by_two_proxies_under_load_lose_nothing(rig, start_proxy):
-    rig.start()
-    proxies = [rig.proxy, start_proxy(text=HEAD + rig.mirrored())]
+    # The lease is long enough for a busy machine to void no write.
+    proxies = [start_proxy(text=HEAD + rig.mirrored(), lease="700ms") for _ in range(2)]
     with BusyLoad(proxies) as load:
         for pools in (swapped(rig, "lines"), rig.mirrored(), rig.new()):
             for proxy in proxies:

@@ -8,7 +8,8 @@ import pytest
 
 from harness import ROOT
 
-pytestmark = pytest.mark.slow
+# A search takes all the CPU that it gets, which is little beside the other tests.
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
 # Each is a file, and its settings and bounds.
 MODELS = {

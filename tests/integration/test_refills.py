@@ -1,6 +1,5 @@
 """A replica that has lost keys gets them back by itself, and `mcring status` says when."""
 
-import json
 import os
 import re
 import subprocess
@@ -14,6 +13,7 @@ from harness import MCRING, ROOT, run_mcring, wait_until
 from lateness import too_late
 from outages import Relay, bring_back, take_out
 from resizing import HANDOVER, SlowPath, answers_soon, holders, numbered, pick
+from restarts import map_on
 
 pytestmark = pytest.mark.needs("meta")
 
@@ -80,14 +80,10 @@ def test_the_map_has_a_replicas_boot_before_it_gets_keys(start_proxy, fleet):
     """Else a restart goes unnoticed if the proxy is replaced before it can amend the map."""
 
     def first_map(*stages):
-        def look():
-            seen = json.loads(fleet["a"].get("mcring:map:default") or "{}")
-            return seen.get("stage") in stages and seen
-
-        return wait_until(look)
+        return wait_until(lambda: (seen := map_on(fleet["a"])).get("stage") in stages and seen)
 
     pool = REPLICAS | HANDOVER
-    proxy = start_proxy(pick(fleet, "ab"), pool=pool, lease="1s", awaits_serving=False)
+    proxy = start_proxy(pick(fleet, "ab"), pool=pool, lease="1s", awaits_map=False)
     assert len(first_map("stable")["filled"]) == 2
     proxy.reload(fleet, wait=False)
     assert len(first_map("learning", "switching", "moving")["filled"]) == 3

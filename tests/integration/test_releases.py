@@ -116,7 +116,7 @@ def test_every_entry_of_the_table_of_needs_names_a_test():
 @each_release
 def test_deleting_the_key_noreply_shifts_no_reply(start_release, start_proxy, connect, release):
     server = start_release(release)
-    proxy = start_proxy([server], proxy=ONE_CONNECTION, pool={"timeout": "20s"})
+    proxy = start_proxy([server], proxy=ONE_CONNECTION, pool={"timeout": "20s"}, lease="1s")
     a, b, c = (connect(proxy) for _ in range(3))
     a.set_many({"noreply": "x", "n": "41"})
     server.server.freeze()
@@ -455,7 +455,7 @@ def test_a_command_is_not_repeated_to_an_older_release(
 ):
     """The proxy sends an `ms` again if the server closes a connection that had been working."""
     server = start_release(NEWEST)
-    client = connect(start_proxy([server], pool=PATIENT))
+    client = connect(start_proxy([server], pool=PATIENT, lease="1s"))
     assert client.command("ms k 1", "1") == b"HD"
     server.server.freeze()
     client.send("ms k 9\r\nflush_all\r\n")

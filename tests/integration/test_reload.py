@@ -199,7 +199,7 @@ def test_reloads_that_come_faster_than_rounds_hold_up_no_request(
     slow = cleanup.enter_context(Laggard(fleet["c"], lag=0.09))
     slow.lags.set()
     servers = fleet | {"c": slow}
-    proxy = start_proxy(servers, pool={"timeout": "1h"}, lease="1s")
+    proxy = start_proxy(servers, pool={"timeout": "1h"}, lease="1s", awaits_map=False)
     client, files = connect(proxy), itertools.cycle([pick(servers, "ac"), servers])
 
     def reload_until(condition, what):

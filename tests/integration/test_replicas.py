@@ -13,7 +13,6 @@ from resizing import (
     pick,
     resize,
     wait_for_sweep,
-    with_map,
 )
 
 REPLICAS = {"replicas": 2, "timeout": "1m"}
@@ -33,7 +32,7 @@ def zoned(servers):
 
 @pytest.fixture
 def proxy(start_proxy, servers):
-    return with_map(start_proxy(zoned(servers), pool=REPLICAS, admin=True))
+    return start_proxy(zoned(servers), pool=REPLICAS, admin=True)
 
 
 def replicas_of(proxy, keys):

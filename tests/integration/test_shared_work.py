@@ -5,7 +5,7 @@ import base64
 import pytest
 from harness import wait_until
 from harness.binary import BinaryClient, Op, packet
-from resizing import SlowPath, with_map
+from resizing import SlowPath
 
 
 @pytest.fixture
@@ -68,9 +68,7 @@ def queue_writes(start_proxy, cleanup, connect, replicas):
     """Has a client each send one request, while a first `set` is held up. Returns their replies."""
     paths = [cleanup.enter_context(SlowPath(server)) for server in replicas]
     pool = {"replicas": 2, "timeout": "20s"}
-    proxy = with_map(
-        start_proxy(dict(zip("ab", paths)), proxy={"threads": 1}, pool=pool, admin=True)
-    )
+    proxy = start_proxy(dict(zip("ab", paths)), proxy={"threads": 1}, pool=pool, admin=True)
 
     def queue(requests):
         first = connect(proxy)

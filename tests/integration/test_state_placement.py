@@ -16,7 +16,18 @@ from resizing import (
     resize,
     wait_for_sweep,
 )
-from restarts import STATE, crash, delete, journal_of, map_on, read, settle, start_again, write
+from restarts import (
+    STATE,
+    crash_with_map,
+    delete,
+    journal_of,
+    map_on,
+    read,
+    settle,
+    start_again,
+    wait_for_saved_map,
+    write,
+)
 from test_dns import members
 from upgrading import upgrade
 
@@ -45,7 +56,7 @@ def start(start_proxy, fleet):
 def change(proxy, servers, **pool):
     """By a crash. Returns once the keys are moving, or have moved."""
     since = len(proxy.log)
-    crash(proxy, servers, **pool)
+    crash_with_map(proxy, servers, **pool)
     proxy.wait_for_log("the change is in force", since=since)
     wait_until(lambda: not is_switching(proxy), "the switch")
 
@@ -65,7 +76,7 @@ def test_a_rollback_serves_no_old_copy(start, fleet, placement, by_reload):
     grown = proxy.locate(NEW)
     if by_reload:
         resize(proxy, pick(fleet, "ab"))
-    (crash if by_reload else change)(proxy, pick(fleet, "ab"))
+    (crash_with_map if by_reload else change)(proxy, pick(fleet, "ab"))
     settle(fleet["a"])
     kept = unmoved(grown, proxy.locate(NEW))
     assert 0 < len(kept) < len(NEW)
@@ -73,7 +84,7 @@ def test_a_rollback_serves_no_old_copy(start, fleet, placement, by_reload):
 
     late = {key: b"late" for key in list(NEW)[:300]}
     write(proxy, late)
-    crash(proxy)
+    crash_with_map(proxy)
     assert read(proxy, NEW) == kept | late
 
 
@@ -82,7 +93,7 @@ def test_a_restart_without_a_change_costs_nothing(start, fleet):
     write(proxy, OLD)
     settle(fleet["a"])
     epoch = wait_until(lambda: (found := map_on(fleet["a"]))["written"] and found["epoch"])
-    crash(proxy)
+    crash_with_map(proxy)
     assert read(proxy, OLD) == OLD
     assert progress(proxy) is None
     assert map_on(fleet["a"])["epoch"] == epoch
@@ -94,7 +105,7 @@ def test_a_server_that_left_lives_ago_is_not_trusted(start, fleet):
     change(proxy, pick(fleet, "b"))
     settle(fleet["b"])
     write(proxy, NEW)
-    crash(proxy)
+    crash_with_map(proxy)
     change(proxy, pick(fleet, "a"))
     settle(fleet["a"])
     assert read(proxy, OLD) == {}
@@ -107,11 +118,11 @@ def test_a_handover_goes_on_or_starts(start, fleet, placement, by_reload):
     write(proxy, OLD)
     if by_reload:
         resize(proxy, pick(fleet, "bc"))
-    (crash if by_reload else change)(proxy, pick(fleet, "bc"))
+    (crash_with_map if by_reload else change)(proxy, pick(fleet, "bc"))
     assert progress(proxy)["phase"] == "moving"
     doomed = list(OLD)[:200]
     delete(proxy, doomed)
-    crash(proxy)
+    crash_with_map(proxy)
     assert read(proxy, OLD) == {key: OLD[key] for key in OLD if key not in doomed}
 
 
@@ -120,7 +131,7 @@ def test_several_earlier_placements_are_kept(start, fleet):
     write(proxy, OLD)
     change(proxy, pick(fleet, "b"))
     change(proxy, pick(fleet, "c"))
-    crash(proxy)
+    crash_with_map(proxy)
     assert read(proxy, OLD) == OLD
 
 
@@ -131,13 +142,13 @@ def test_weights_and_zones_are_kept(start_proxy, fleet):
     first = lines("weight=3 zone=x", "weight=0.5 zone=x", "zone=y")
     proxy = start_proxy(first, proxy=STATE, pool=HANDOVER | {"replicas": 2}, admin=True)
     write(proxy, OLD)
-    crash(proxy)
+    crash_with_map(proxy)
     assert progress(proxy) is None
     change(proxy, lines("zone=x", "zone=y", "zone=y"))
     assert progress(proxy) and read(proxy, OLD) == OLD
 
 
-@pytest.mark.parametrize("replace", [crash, upgrade])
+@pytest.mark.parametrize("replace", [crash_with_map, upgrade])
 def test_a_sweep_waits_for_a_frozen_server_and_stays_done(start, fleet, replace):
     proxy = start("abc", **SWEEP | {"timeout": "300ms"})
     write(proxy, OLD)
@@ -198,6 +209,7 @@ class TestNames:
         wait_until(lambda: members(proxy) == set(both))
         write(proxy, OLD)
         for hosts in both[:1], both:
+            wait_for_saved_map(proxy)
             proxy.kill()
             self.dns.publish(cache=hosts)
             start_again(proxy)
@@ -215,7 +227,7 @@ class TestNames:
         wait_until(lambda: len(members(proxy)) == 2)
         write(proxy, OLD)
         self.dns.publish()
-        crash(proxy)
+        crash_with_map(proxy)
         assert read(proxy, OLD) == OLD
 
     def test_a_name_that_points_back_at_an_earlier_machine(self):
@@ -223,6 +235,7 @@ class TestNames:
         proxy = self.start([self.name])
         write(proxy, OLD)
         for host in "127.0.0.2", "127.0.0.3":
+            wait_for_saved_map(proxy)
             proxy.kill()
             self.dns.publish(cache=[host])
             since = len(proxy.log)

@@ -16,7 +16,6 @@ from resizing import (
     progress,
     resize,
     wait_for_sweep,
-    with_map,
 )
 
 ITEMS = numbered(600)
@@ -198,7 +197,7 @@ def test_a_second_change_restarts_it(start_proxy, connect, cleanup, fleet):
 @pytest.mark.parametrize("step", ["^lru_crawler", "^mg key"])
 def test_the_proxy_stops_in_the_middle_of_it(start_proxy, connect, cleanup, fleet, step):
     path = cleanup.enter_context(SlowPath(fleet["a"]))
-    proxy = with_map(start_proxy([path], pool=SWEEP))
+    proxy = start_proxy([path], pool=SWEEP)
     connect(fleet["a"]).set_many(ITEMS)
     hold = path.hold(step)
     resize(proxy, pick(fleet, "b"))
@@ -222,7 +221,7 @@ def test_the_list_of_keys_is_read_even_while_no_move_can_end(start_proxy, connec
     direct = connect(fleet["a"])
     direct.set_many(items)
     path = cleanup.enter_context(SlowPath(fleet["b"]))
-    proxy = with_map(start_proxy(pick(fleet, "a"), pool=SWEEP, admin=True))
+    proxy = start_proxy(pick(fleet, "a"), pool=SWEEP, admin=True)
     copy = path.hold("^ms ")
     resize(proxy, [path])
     copy.wait()

@@ -154,7 +154,7 @@ def test_clients_go_on_from_the_middle_of_anything(
 @with_and_without_state
 def test_no_request_fails_under_load(start_proxy, fleet, start_load, state):
     pool = PATIENT | {"handover": "5m", "sweep": "yes", "replicas": 2 if state else 1}
-    proxy = start_proxy({n: fleet[n] for n in "ab"}, proxy=state, pool=pool)
+    proxy = start_proxy({n: fleet[n] for n in "ab"}, proxy=state, pool=pool, lease="700ms")
     items = {f"item{number}": b"v" for number in range(3000)}
     write_all(proxy, items)
     with BusyLoad([proxy]) as load:

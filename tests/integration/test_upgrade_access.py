@@ -4,7 +4,7 @@ import pytest
 from grouping import read_all, reload, write_all
 from outages import wait_for_health
 from resizing import HANDOVER, numbered
-from restarts import STATE, crash, folder_of, read, write
+from restarts import STATE, crash_with_map, folder_of, read, write
 from upgrading import FAILED, try_upgrade, upgrade
 
 from harness import SYSTEM_MEMCACHED
@@ -44,12 +44,12 @@ def assert_untold(secrets, texts):
 
 @pytest.mark.parametrize("move", MOVES, ids="-to-".join)
 @pytest.mark.parametrize("by_reload", [True, False], ids=["during", "by"])
-@pytest.mark.parametrize("replace", [upgrade, crash])
+@pytest.mark.parametrize("replace", [upgrade, crash_with_map])
 def test_no_unmoved_key_is_lost(start_proxy, start_side, move, by_reload, replace):
     old, old_settings, old_secrets = start_side("old", move[0])
     new, new_settings, new_secrets = start_side("new", move[1])
     settings = {"log_level": "debug"} | ({} if replace is upgrade else STATE)
-    proxy = start_proxy(old, proxy=settings, pool=HANDOVER | old_settings)
+    proxy = start_proxy(old, proxy=settings, pool=HANDOVER | old_settings, admin=True)
     write(proxy, ITEMS)
     proxy.servers = new
     proxy.pool_settings |= new_settings
@@ -98,11 +98,11 @@ def test_a_renewed_file_holds_up_no_other_upgrade(start_proxy, start_side):
 
 def test_a_restart_says_which_file_has_gone(start_proxy, start_side):
     (old, settings, _), (new, later, _) = start_side("old", "login"), start_side("new", "login")
-    proxy = start_proxy(old, proxy=STATE, pool=HANDOVER | settings)
+    proxy = start_proxy(old, proxy=STATE, pool=HANDOVER | settings, admin=True)
     write(proxy, ITEMS)
     assert "reloaded" in proxy.reload(new, pool=later)
     settings["auth_file"].unlink()
-    assert f"server {old['old'].address}: auth_file cannot be read" in crash(proxy)
+    assert f"server {old['old'].address}: auth_file cannot be read" in crash_with_map(proxy)
     write(proxy, ITEMS)
 
 

@@ -23,6 +23,9 @@ Settings = Mapping[str, object]
 # across a step has most of one to finish, which is too little for a sanitizer.
 SHORT_LEASE = "700ms" if SANITIZED else "200ms"
 
+# One of these is logged once a start has its map, or has a reason to lack it.
+AFTER_FIRST_MAP = ("every pool has its map", "restored from", "warning: ", "error: ")
+
 
 class Response(NamedTuple):
     status: int
@@ -85,6 +88,8 @@ class Proxy(Process):
     the proxy under, such as ["prlimit", "--nofile=64"]. A `lease` of None is the default one.
 
     Its ports are open well before it serves. A start waits for both, if `awaits_serving` is set.
+    With `awaits_map` it also waits for the first map. Before that, a reload begins no change, and
+    other proxies do not know of this one.
     """
 
     def __init__(
@@ -97,6 +102,7 @@ class Proxy(Process):
         admin: bool = False,
         launcher: Iterable[str] = (),
         awaits_serving: bool = True,
+        awaits_map: bool = True,
         lease: str | None = SHORT_LEASE,
         **popen_options: Any,
     ) -> None:
@@ -115,7 +121,7 @@ class Proxy(Process):
         self.path = Path(self._folder.name) / "mcring.ini"
         self._killed = False
         self.lease = lease
-        self.awaits_serving = awaits_serving
+        self.awaits_serving, self.awaits_map = awaits_serving, awaits_map
         self.write_config(text)
 
         written = self.path.read_text()
@@ -132,6 +138,8 @@ class Proxy(Process):
         try:
             if self.awaits_serving and not is_quiet:
                 self.wait_for_log("serving on", since=since)
+                if self.awaits_map:
+                    self.wait_for_log(*AFTER_FIRST_MAP, since=since, timeout=8)
         except BaseException:
             self.kill()
             raise
