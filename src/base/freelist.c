@@ -16,12 +16,13 @@ enum { SPARE_LIMIT = 0 }; /* reuse would hide use after free */
 enum { SPARE_LIMIT = 16 << 20 };
 #endif
 
-struct spare {
-    struct spare *next;
-};
+/* A piece that has left the cache takes as long to load as this many take to use. */
+enum { PREFETCH_DISTANCE = 4 };
 
+/* An array, since a list through the pieces would wait for each to load. */
 struct stack {
-    struct spare *top;
+    void **spares;
+    size_t capacity;
     size_t count;
     size_t fewest; /* since the last trim */
 };
@@ -56,13 +57,12 @@ size_t freelist_round(size_t size)
 
 static void *stack_pop(struct stack *stack, size_t size)
 {
-    struct spare *spare = stack->top;
-    stack->top = spare->next;
-    freelist_prefetch(stack->top);
+    if (stack->count > PREFETCH_DISTANCE)
+        freelist_prefetch(stack->spares[stack->count - 1 - PREFETCH_DISTANCE]);
     if (--stack->count < stack->fewest)
         stack->fewest = stack->count;
     memory_of_thread.spare -= size;
-    return spare;
+    return stack->spares[stack->count];
 }
 
 /* A small piece then takes a cache line less. */
@@ -79,13 +79,19 @@ void *freelist_take(size_t size)
     if (size > LARGEST_CLASS)
         return take_new(size);
     struct stack *stack = &memory_of_thread.stacks[class_of(size)];
-    return stack->top ? stack_pop(stack, rounded) : take_new(rounded);
+    return stack->count > 0 ? stack_pop(stack, rounded) : take_new(rounded);
 }
 
 static void discard(void *memory, size_t size)
 {
     memory_of_thread.freed += size;
     free(memory);
+}
+
+__attribute__((noinline)) static void stack_grow(struct stack *stack)
+{
+    stack->capacity = 2 * stack->capacity + 16;
+    stack->spares = xreallocarray(stack->spares, stack->capacity, sizeof *stack->spares);
 }
 
 void freelist_give(void *memory, size_t size)
@@ -97,10 +103,9 @@ void freelist_give(void *memory, size_t size)
         return;
     }
     struct stack *stack = &memory_of_thread.stacks[class_of(size)];
-    struct spare *spare = memory;
-    spare->next = stack->top;
-    stack->top = spare;
-    stack->count++;
+    if (stack->count == stack->capacity)
+        stack_grow(stack);
+    stack->spares[stack->count++] = memory;
     memory_of_thread.spare += rounded;
 }
 
@@ -113,7 +118,7 @@ static void discard_unused(void)
 {
     for (unsigned size_class = 0; size_class < SIZE_CLASSES; size_class++) {
         struct stack *stack = &memory_of_thread.stacks[size_class];
-        for (size_t unused = stack->fewest; unused > 0 && stack->top; unused--)
+        for (size_t unused = stack->fewest; unused > 0 && stack->count > 0; unused--)
             discard(stack_pop(stack, size_of(size_class)), size_of(size_class));
         stack->fewest = stack->count;
     }
@@ -134,4 +139,8 @@ void freelist_empty(void)
 {
     while (memory_of_thread.spare > 0)
         discard_unused();
+    for (unsigned size_class = 0; size_class < SIZE_CLASSES; size_class++) {
+        free(memory_of_thread.stacks[size_class].spares);
+        memory_of_thread.stacks[size_class] = (struct stack){0};
+    }
 }
