@@ -139,7 +139,7 @@ class Proxy(Process):
             if self.awaits_serving and not is_quiet:
                 self.wait_for_log("serving on", since=since)
                 if self.awaits_map:
-                    self.wait_for_log(*AFTER_FIRST_MAP, since=since, timeout=8)
+                    self.wait_for_log(*AFTER_FIRST_MAP, since=since)
         except BaseException:
             self.kill()
             raise
