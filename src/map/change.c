@@ -4,7 +4,6 @@
 
 #include "base/alloc.h"
 #include "map/cleaning.h"
-#include "map/refill.h"
 #include "map/roll.h"
 #include "placement/gains.h"
 
@@ -151,7 +150,6 @@ static void begin(struct tracker *tracker)
     tracker->change.view = view_acquire();
     struct map *draft = tracker_edit(tracker);
     map_begin_change(draft, tracker->wanted.pools);
-    refill_note_new_replicas(tracker, draft);
     draft->lease = tracker->wanted.lease;
     FOR_EACH_SITE (tracker) {
         if (needs_cleaning(tracker, site) && site->server->down)

@@ -250,6 +250,17 @@ static uint32_t fill_wanted(const struct site *site, bool is_refilled)
     return refill->filled_for;
 }
 
+static void post_fills(struct tracker *tracker, bool is_refilled)
+{
+    struct map *draft = tracker_edit(tracker);
+    draft->fills = xreallocarray(draft->fills, tracker->site_count, sizeof *draft->fills);
+    draft->fill_count = 0;
+    FOR_EACH_SITE (tracker)
+        if (fill_wanted(site, is_refilled))
+            draft->fills[draft->fill_count++] =
+                (struct fill){site->server->address, fill_wanted(site, is_refilled)};
+}
+
 void refill_advance(struct tracker *tracker)
 {
     if (!tracker_view_is_current(tracker))
@@ -260,13 +271,8 @@ void refill_advance(struct tracker *tracker)
         differs |= fill_wanted(site, is_refilled) != site->refill.filled_for;
         publish(site);
     }
-    if (!differs)
-        return;
-    struct map *draft = tracker_edit(tracker);
-    draft->fills = xreallocarray(draft->fills, tracker->site_count, sizeof *draft->fills);
-    draft->fill_count = 0;
-    FOR_EACH_SITE (tracker)
-        if (fill_wanted(site, is_refilled))
-            draft->fills[draft->fill_count++] =
-                (struct fill){site->server->address, fill_wanted(site, is_refilled)};
+    if (differs)
+        post_fills(tracker, is_refilled);
+    if (tracker_next(tracker)->stage == MAP_LEARNING && tracker->map->stage != MAP_LEARNING)
+        refill_note_new_replicas(tracker, tracker_edit(tracker));
 }

@@ -27,7 +27,7 @@ bool refill_has_unnoted_boot(const struct tracker *tracker);
 /* Whether a server that is in lacks keys. */
 bool refill_is_needed(const struct tracker *tracker);
 
-/* After a clean round and its roll call. Posts boots in the map, and the leader refills. */
+/* After a clean round and the leader's edits. Posts boots in the map, and the leader refills. */
 void refill_advance(struct tracker *tracker);
 
 void refill_stop(struct tracker *tracker);

@@ -84,7 +84,8 @@ def test_the_map_has_a_replicas_boot_before_it_gets_keys(start_proxy, fleet):
 
     pool = REPLICAS | HANDOVER
     proxy = start_proxy(pick(fleet, "ab"), pool=pool, lease="1s", awaits_map=False)
-    assert len(first_map("stable")["filled"]) == 2
+    first = first_map("stable")
+    assert (first["epoch"], len(first["filled"])) == (1, 2)
     proxy.reload(fleet, wait=False)
     assert len(first_map("learning", "switching", "moving")["filled"]) == 3
 
