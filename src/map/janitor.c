@@ -1,7 +1,6 @@
 #include "map/janitor.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 #include "backend/abandoned.h"
 #include "backend/probe.h"
@@ -57,16 +56,11 @@ static void forget_outages(const struct snapshot *snapshot)
     }
 }
 
-/* In a later change, or in the same one under another name. */
-static bool handover_goes_on(const struct pool *pool, const struct snapshot *snapshot)
+/* A pool that is gone may only have another name, under which its hand-over goes on. */
+static bool handover_has_ended(const struct pool *pool, const struct snapshot *snapshot)
 {
-    for (size_t i = 0; i < snapshot->layout->pool_count; i++) {
-        const struct pool *next = &snapshot->layout->pools[i];
-        if (snapshot->handovers[i].progress &&
-            (next->change == pool->change || strcmp(next->config->name, pool->config->name) == 0))
-            return true;
-    }
-    return false;
+    const struct pool *next = layout_pool_named(snapshot->layout, pool->config->name);
+    return next && !snapshot->handovers[next->index].progress;
 }
 
 void janitor_adopt(const struct snapshot *snapshot)
@@ -74,7 +68,7 @@ void janitor_adopt(const struct snapshot *snapshot)
     const struct snapshot *before = current_view->snapshot;
     for (size_t i = 0; i < before->layout->pool_count; i++) {
         const struct pool *pool = &before->layout->pools[i];
-        if (before->handovers[i].progress && !handover_goes_on(pool, snapshot))
+        if (before->handovers[i].progress && handover_has_ended(pool, snapshot))
             report_end(pool, &before->handovers[i], snapshot);
     }
     view_adopt(snapshot);

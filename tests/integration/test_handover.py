@@ -384,6 +384,28 @@ def test_a_handover_that_a_reload_ends_still_announces_its_servers(proxy, server
 
 
 @pytest.mark.needs("meta")
+def test_a_handover_goes_on_when_a_ports_pool_is_renamed(start_proxy, servers, connect):
+    other_port = free_port()
+
+    def text(name, names):
+        lines = "".join(f"server = {servers[n].address}\n" for n in names)
+        return (
+            f"[proxy]\nlisten = {{listen}} pool={name}\nlisten = 127.0.0.1:{other_port} pool=other\n"
+            f"[pool {name}]\nhandover = 1h\nsweep = no\n{lines}"
+            f"[pool other]\nserver = {servers['d'].address}\n"
+        )
+
+    proxy, items = start_proxy(text=text("old", "ab")), numbered(100)
+    connect(proxy).set_many(items)
+    proxy.reload(text=text("old", "bc"))
+    proxy.wait_for_log("pool old: hand-over started")
+    proxy.reload(text=text("new", "bc"))
+    proxy.wait_for_log("pool new: hand-over started")
+    assert "safe to switch off" not in proxy.log
+    assert connect(proxy).get_many(items) == items
+
+
+@pytest.mark.needs("meta")
 def test_a_handover_goes_on_when_its_pool_is_renamed(start_proxy, fleet, connect):
     proxy = start_proxy(pick(fleet, "ab"), pool=HANDOVER, admin=True)
     items = numbered(100)
