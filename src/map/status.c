@@ -30,6 +30,15 @@ static bool say_the_same(const struct domain_status *a, const struct domain_stat
            memcmp(a->waits.list, b->waits.list, sizeof a->waits.list) == 0;
 }
 
+/* A round that decides nothing has not looked for news. */
+static bool may_have_news(const struct tracker *tracker)
+{
+    FOR_EACH_SITE (tracker)
+        if (site->server->ledger->missed.count > 0)
+            return true;
+    return tracker_has_lease(tracker);
+}
+
 /* Only the janitor writes the domain's status, so it may read that without the mutex. */
 void status_publish(struct tracker *tracker, bool is_complete)
 {
@@ -39,7 +48,7 @@ void status_publish(struct tracker *tracker, bool is_complete)
     if (tracker->part->lacks_secret && tracker_view_is_current(tracker))
         snprintf(status.refusal, sizeof status.refusal,
                  "the map needs a hash_key that this proxy's file lacks");
-    status.has_news |= !is_complete && tracker_has_lease(tracker);
+    status.has_news |= !is_complete && may_have_news(tracker);
     domain->lease.is_refused = status.refusal[0] != '\0';
     if (!say_the_same(&status, &domain->status)) {
         log_news(&domain->status, &status);
