@@ -333,7 +333,7 @@ def test_a_server_that_never_answers_stats_is_used(start_proxy, fleet, relay_to,
 def test_requests_wait_for_a_server_whose_check_is_slow(start_proxy, fleet, relay_to, ports):
     picky = relay_to(fleet["b"], Picky)
     picky.delay = 0.03
-    start_proxy(text=ports.text(fleet["a"].address, picky.address), lease="1s")
+    start_proxy(text=ports.text(fleet["a"].address, picky.address), lease="1s", awaits_map=False)
     with Client(ports.two) as client:
         assert client.set("key", "value") == b"STORED"
 
