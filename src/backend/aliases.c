@@ -43,7 +43,8 @@ struct process {
 struct alias_check {
     struct server *server;
     struct endpoint endpoint; /* that all the rest is about */
-    uint64_t disconnects;     /* the janitor's, when this check began */
+    uint64_t connects;        /* the janitor's, when this check began */
+    uint64_t disconnects;     /* likewise */
     struct process process;
     struct process reading; /* from the reply that is coming in */
     uint64_t value;         /* that it has read, or 0 */
@@ -211,12 +212,16 @@ static void advance_check(struct alias_check *check)
         return;
     }
     uint64_t disconnects = tally_get(&server_janitor_lane(server)->disconnects);
-    if (check->disconnects != disconnects)
+    /* The server may have restarted after the last check, and before the janitor connected. */
+    uint64_t connects = tally_get(&server_janitor_lane(server)->connects);
+    if (check->disconnects != disconnects ||
+        (check->connects != connects && server_is_admitted(server)))
         check->progress = CHECK_DUE;
     uint64_t pause = server_is_admitted(server) ? PATIENCE : BUSY_TICK;
     if (check->progress == CHECK_DUE && !is_silent && (!check->has_failed || waited >= pause) &&
         (!server_is_admitted(server) || may_recheck())) {
         aliases.last_began = clock_now();
+        check->connects = connects;
         check->disconnects = disconnects;
         check->began = clock_now();
         ask(check, STEP_VERSION, "version\r\n");

@@ -216,6 +216,8 @@ static void deliver_replies(struct link *link)
         return;
     uint64_t now = clock_now();
     timing_note_round_trip(&link->timing, now - call->queued_at);
+    if (!link->proven)
+        tally_add(&link->lane->connects, 1);
     link->proven = true;
     server_answered(link->server);
     bool is_withheld = ledger_withholds(link->server->ledger);

@@ -22,6 +22,7 @@ struct lane {
     tally timeouts;
     tally error_replies; /* SERVER_ERROR */
     tally refused;       /* clients' requests that failed unsent, since it was out of use */
+    tally connects;      /* connections on which it has answered */
     tally disconnects;
     tally queue_depth;
     tally bytes_read;

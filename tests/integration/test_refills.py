@@ -2,6 +2,7 @@
 
 import os
 import re
+import socket
 import subprocess
 import textwrap
 import threading
@@ -72,6 +73,36 @@ def test_a_restart_while_no_proxy_ran_is_noticed(start, fleet):
     proxy.stop()
     fleet["b"].restart()
     proxy.start()
+    proxy.wait_for_log("is refilled")
+    assert_replicated(fleet, ITEMS)
+
+
+class LateRelay(Relay):
+    """While it is not open, it holds back all connections but those that ask for the boot."""
+
+    def __init__(self, server):
+        self.is_open, self.was_asked = threading.Event(), threading.Event()
+        self.is_open.set()
+        super().__init__(server)
+
+    def _carry(self, peer):
+        if self.is_open.is_set():
+            super()._carry(peer)
+        elif peer.socket.recv(64, socket.MSG_PEEK) == b"version\r\n":
+            super()._carry(peer)
+            self.was_asked.set()
+        elif self.is_open.wait(60):
+            super()._carry(peer)
+
+
+def test_a_restart_before_the_proxy_has_connected_is_noticed(start, start_proxy, fleet, cleanup):
+    relay = cleanup.enter_context(LateRelay(fleet["b"]))
+    start(fleet | {"b": relay}).stop()
+    relay.is_open.clear()
+    proxy = start_proxy(fleet | {"b": relay}, pool=REPLICAS, awaits_map=False)
+    wait_until(relay.was_asked.is_set, "its boot to be asked for")
+    fleet["b"].restart()
+    relay.is_open.set()
     proxy.wait_for_log("is refilled")
     assert_replicated(fleet, ITEMS)
 
