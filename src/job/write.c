@@ -187,9 +187,9 @@ static struct target *choose_decider(const struct job *job)
     FOR_EACH_TARGET (job) {
         if (target->role != ROLE_REPLICA || !target->up || target->withheld)
             continue;
-        /* An item that cannot be copied is worked on where it is. */
-        if (target_is_usable(target) && target->lacks_item &&
-            (job->item.is_uncopyable || job->item.is_refused) && repair_holder(job))
+        /* An item that cannot be copied is worked on where it is. A flush may yet be refused. */
+        if (target_is_usable(target) && target->lacks_item && repair_holder(job) &&
+            (job->item.is_uncopyable || job->item.is_refused || item_may_be_flushed(job)))
             return repair_holder(job);
         if (target_is_usable(target))
             return target;
@@ -224,9 +224,6 @@ static void start_again_if_hindered(struct job *job)
         return;
     bool is_unmoved = target_is_usable(decider) && !decider->has_item && repair_is_unfinished(job);
     bool is_hindered = is_unmoved || holder_has_failed(job) || !pool_has_lease(job->pool);
-    /* A flush holds up moves for many rounds, and may yet be refused. The deadline ends this. */
-    if (is_unmoved && item_may_be_flushed(job))
-        job->rounds = 0;
     if (is_hindered && job->rounds++ < ROUNDS_MAX)
         job_then(job, copylock_release, pause_job, job_lock_exclusively, prepare);
 }
