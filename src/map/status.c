@@ -34,7 +34,7 @@ static bool say_the_same(const struct domain_status *a, const struct domain_stat
 static bool may_have_news(const struct tracker *tracker)
 {
     FOR_EACH_SITE (tracker)
-        if (site->server->ledger->missed.count > 0)
+        if (site->server->ledger->missed.count > 0 || ledger_has_untold_loss(site->server->ledger))
             return true;
     return tracker_has_lease(tracker);
 }
