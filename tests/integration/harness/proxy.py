@@ -23,8 +23,8 @@ Settings = Mapping[str, object]
 # across a step has most of one to finish, which is too little for a sanitizer.
 SHORT_LEASE = "700ms" if SANITIZED else "200ms"
 
-# One of these is logged once a start has its map. A start that cannot get one warns instead.
-HAS_MAP = ("every pool has its map", "restored from")
+# One of these is logged once a start has its map, or has a reason to lack it.
+AFTER_FIRST_MAP = ("every pool has its map", "restored from", "warning: ", "error: ")
 
 
 class Response(NamedTuple):
@@ -137,10 +137,11 @@ class Proxy(Process):
         is_quiet = re.search(r"log_level\W+(warning|error)", self.path.read_text(), re.I)
         try:
             if self.awaits_serving and not is_quiet:
-                serving = self.wait_for_log("serving on", since=since)
-                earlier = self.log[since:].partition(serving)[0]
-                if self.awaits_map and not any(text in earlier for text in HAS_MAP):
-                    self.wait_for_log(*HAS_MAP, "warning: ", "error: ", since=since + len(earlier))
+                self.wait_for_log("serving on", since=since)
+                # A warning about the file is no reason.
+                since = max(since, self.log.rfind(f"warning: {self.path}") + 1)
+                if self.awaits_map:
+                    self.wait_for_log(*AFTER_FIRST_MAP, since=since)
         except BaseException:
             self.kill()
             raise
