@@ -3,9 +3,9 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
-#include <xxhash.h>
 
 #include "base/alloc.h"
+#include "base/table_hash.h"
 
 enum { STRIPES = 2048 };
 
@@ -31,7 +31,7 @@ __attribute__((constructor)) static void init_stripes(void)
 
 static uint64_t hash_of(struct lock_key key)
 {
-    return XXH3_64bits_withSeed(key.text, key.length, (uintptr_t)stripes + key.space);
+    return table_hash(key.text, key.length, key.space);
 }
 
 static struct stripe *enter(uint64_t hash)

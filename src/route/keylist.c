@@ -2,9 +2,9 @@
 
 #include <stdlib.h>
 #include <sys/param.h>
-#include <xxhash.h>
 
 #include "base/alloc.h"
+#include "base/table_hash.h"
 
 enum { FIRST_SLOTS = 1024 };
 
@@ -28,15 +28,15 @@ static void grow(struct keylist *list)
     free(before.hashes);
 }
 
-static uint64_t hash_of(const struct keylist *list, const struct dumped_key *key)
+static uint64_t hash_of(const struct dumped_key *key)
 {
-    uint64_t hash = XXH3_64bits_withSeed(key->text, key->length, (uintptr_t)list);
+    uint64_t hash = table_hash(key->text, key->length, 0);
     return hash ? hash : 1;
 }
 
 bool keylist_lacks(const struct keylist *list, const struct dumped_key *key)
 {
-    uint64_t hash = hash_of(list, key);
+    uint64_t hash = hash_of(key);
     return (hash >> 32) % MAX(list->parts, 1) == list->part &&
            (list->count == 0 || *slot_for(list, hash) == 0);
 }
@@ -45,7 +45,7 @@ void keylist_add(struct keylist *list, const struct dumped_key *key)
 {
     if (list->count >= list->slots / 4 * 3)
         grow(list);
-    uint64_t hash = hash_of(list, key);
+    uint64_t hash = hash_of(key);
     *slot_for(list, hash) = hash;
     list->count++;
 }

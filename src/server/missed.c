@@ -5,9 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
-#include <xxhash.h>
 
 #include "base/alloc.h"
+#include "base/table_hash.h"
 #include "server/lease.h"
 #include "server/observer.h"
 
@@ -77,18 +77,12 @@ void missed_destroy(struct missed *missed)
     pthread_mutex_destroy(&missed->mutex);
 }
 
-/* The table's address seeds the hash, so that clients cannot aim keys at one bucket. */
-static uint32_t hash_of(const struct missed *missed, const char *key, size_t length)
-{
-    return (uint32_t)XXH3_64bits_withSeed(key, length, (uintptr_t)missed);
-}
-
 /* The link that points at the key's entry, or NULL. */
 static struct missed_key **search(struct missed *missed, const char *key, size_t length)
 {
     if (missed->count == 0)
         return NULL;
-    uint32_t hash = hash_of(missed, key, length);
+    uint32_t hash = (uint32_t)table_hash(key, length, 0);
     struct missed_key **link = &missed->buckets[hash & (missed->bucket_count - 1)];
     for (; *link; link = &(*link)->next)
         if ((*link)->length == length && memcmp((*link)->key, key, length) == 0)
@@ -129,7 +123,7 @@ static struct missed_key *insert(struct missed *missed, const char *key, size_t 
         grow(missed);
     struct missed_key *entry =
         xcalloc(1, MAX(sizeof *entry, offsetof(struct missed_key, key) + length));
-    entry->hash = hash_of(missed, key, length);
+    entry->hash = (uint32_t)table_hash(key, length, 0);
     entry->length = (uint8_t)length;
     memcpy(entry->key, key, length);
     link_key(missed, entry);
