@@ -99,28 +99,43 @@ static bool awaits_trust(const struct server *server, const struct pool *pool)
            clock_now() < server->admitted_at + pool->config->lease;
 }
 
-/* With every target down, it will send nothing, and can fail at once. */
+/* It may come with another placement, so it is worth a wait even if every target is down. */
+static bool may_get_lease(const struct job *job)
+{
+    FOR_EACH_TARGET (job)
+        if (!target->server->down)
+            return true;
+    for (size_t i = 0; i < job->pool->node_count; i++)
+        if (!job->pool->nodes[i].server->down)
+            return true;
+    return false;
+}
+
 static bool must_wait(const struct run *run, bool had_lease)
 {
     const struct job *job = &run->job;
-    bool has_target = false;
     bool is_early = false;
     FOR_EACH_TARGET (job) {
-        has_target |= !target->server->down;
         is_early |= !target->up && (server_awaits_admission(target->server) ||
                                     awaits_trust(target->server, job->pool));
     }
     if (!current_view || job->pool->lease->is_refused)
         return false;
-    return is_early || (has_target && !(had_lease && pool_has_lease(job->pool))) ||
+    return is_early || (!(had_lease && pool_has_lease(job->pool)) && may_get_lease(job)) ||
            (run->awaits_holders && targets_hold_up_write(job));
 }
 
 /* For a write that has failed. `sent` is as for records_add(). */
 static void record_everywhere(struct job *job, bool sent)
 {
-    FOR_EACH_TARGET (job)
+    bool are_all_out = job->target_count > 0;
+    FOR_EACH_TARGET (job) {
         records_add(job->view, target->server, target_command(target), sent, MISSED_OWN);
+        are_all_out &= target->server->ledger->map.presence == PRESENCE_OUT;
+    }
+    /* The key may have another owner by now, and no record follows it from a server that is out. */
+    if (are_all_out)
+        unplaced_add_if_no_lease(job->pool, &job->command, job->targets->server->ledger);
     failover_record_skipped(job);
     unplaced_add_if_rerouted(job->pool, &job->command);
 }

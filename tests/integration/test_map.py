@@ -183,6 +183,43 @@ def test_a_frozen_proxy_catches_up(start_proxy, fleet, connect):
     assert not connect(other).get_many(KEYS[:200])
 
 
+@pytest.fixture
+def outdated(start_proxy, fleet, connect):
+    """A frozen proxy, its client, and a key that has left a dead server meanwhile."""
+    sleeper = start_proxy(fleet, pool={"timeout": "20s", "deadline": "2s"})
+    other = start_proxy(fleet, pool={"timeout": "20s"})
+    late, [key] = connect(sleeper), sleeper.keys_on("c")
+    fleet["c"].kill()
+    late.command("flush_all")  # a server that misses one goes out
+    sleeper.wait_for_log("is out")
+    sleeper.freeze()
+    other.reload(without(fleet, "c"), pool={"handover": "off"})
+    settle(fleet["a"])
+    assert connect(other).set(key, "old") == b"STORED"
+    return sleeper, late, key
+
+
+def test_a_proxy_that_wakes_looks_past_a_dead_owner(outdated):
+    sleeper, late, key = outdated
+    late.send(f"get {key}\r\n")
+    sleeper.thaw()
+    assert dict(late.read_values()) == {key.encode(): b"old"}
+
+
+def test_a_write_that_fails_on_waking_hides_the_value_at_a_new_owner(outdated, fleet):
+    sleeper, late, key = outdated
+    for name in "ab":
+        fleet[name].freeze()
+    late.send(f"delete {key}\r\n")
+    sleeper.thaw()
+    assert late.read_line().startswith(b"SERVER_ERROR")
+    for name in "ab":
+        fleet[name].thaw()
+    sleeper.wait_for_log("the map has another placement")
+    wait_until(lambda: late.set("another", "1") == b"STORED", "it to serve")
+    assert late.get(key) is None
+
+
 def test_staggered_reloads_under_load(start_proxy, fleet, connect):
     proxies = [start_proxy(without(fleet, "c"), lease="500ms") for _ in range(3)]
     clients = [connect(proxy) for proxy in proxies]
