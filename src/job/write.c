@@ -59,12 +59,16 @@ static void on_replicated(struct job *job)
         job_then(job, item_trim_copies);
 }
 
+static bool found_nothing(enum reply_kind kind)
+{
+    return reply_is_miss(kind) || kind == REPLY_NOT_FOUND;
+}
+
 /* A touch that found nothing must not give new life to a copy that has yet to expire. */
 static bool can_be_replayed(const struct job *job)
 {
     const struct call *call = &job->chosen->call;
-    return call_succeeded(call) && has_trait(job, TRAIT_REPEATABLE) && !reply_is_miss(call->kind) &&
-           call->kind != REPLY_NOT_FOUND;
+    return call_succeeded(call) && has_trait(job, TRAIT_REPEATABLE) && !found_nothing(call->kind);
 }
 
 static bool may_replicate(const struct job *job)
@@ -144,7 +148,8 @@ static void clear_again_if_lost(struct job *job)
 static void refill_cleared(struct job *job)
 {
     if (job->write.has_cleared_replica && job->result.outcome == OUTCOME_ANSWERED &&
-        job->replica_count > 1 && !has_trait(job, TRAIT_DELETES) && !job->expired) {
+        job->replica_count > 1 && !has_trait(job, TRAIT_DELETES) &&
+        !found_nothing(job->result.kind) && !job->expired) {
         job->copylock.was_tried = false;
         job_then(job, repair_forget, repair_item);
     }
