@@ -93,14 +93,20 @@ static bool covers_losses(const struct outage *outage, const struct ledger *ledg
            outage->missed_flush >= ledger->losses.has_flush;
 }
 
+/* A name that moves gets a new ledger, whose losses are counted anew. */
+static bool was_posted_for_loss(const struct outage *outage, const struct site *site)
+{
+    return outage && outage->id == site->loss.outage &&
+           site->loss.ledger_id == site->server->ledger->id;
+}
+
 bool outages_lack_loss(const struct site *site)
 {
     const struct ledger *ledger = site->server->ledger;
     if (!ledger_has_untold_loss(ledger))
         return false;
     const struct outage *outage = map_outage(site->tracker->map, &site->server->address);
-    bool was_posted =
-        outage && outage->id == site->loss.outage && site->loss.count == ledger->losses.count;
+    bool was_posted = was_posted_for_loss(outage, site) && site->loss.count == ledger->losses.count;
     return !covers_losses(outage, ledger) || (outage->is_repaying && !was_posted);
 }
 
@@ -123,13 +129,14 @@ static void tell_loss(struct tracker *tracker, struct site *site)
     bool is_covered = covers_losses(outage, ledger);
     if (is_covered && !outage->is_repaying) {
         site->loss.outage = is_final ? outage->id : 0;
+        site->loss.ledger_id = ledger->id;
         site->loss.count = losses;
         if (!outage_has_debtor(outage, MAP_ANYBODY, outage->confirmed))
             return;
         missed_drain(&ledger->missed);
         if (is_final)
             ledger_note_told(ledger, losses);
-    } else if (is_covered && outage->id == site->loss.outage) {
+    } else if (is_covered && was_posted_for_loss(outage, site)) {
         site->loss.outage = 0;
         ledger_note_told(ledger, site->loss.count);
     } else {
@@ -137,6 +144,7 @@ static void tell_loss(struct tracker *tracker, struct site *site)
         outage_add_debtor(posted, MAP_ANYBODY);
         posted->missed_flush |= ledger->losses.has_flush;
         site->loss.outage = is_final ? posted->id : 0;
+        site->loss.ledger_id = ledger->id;
         site->loss.count = losses;
     }
 }

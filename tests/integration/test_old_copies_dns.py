@@ -3,9 +3,11 @@
 import contextlib
 
 import pytest
+from grouping import read_all
 from harness import Dnsmasq, free_port, wait_until
 from outages import DOWN, Relay, bring_back, take_away
 from resizing import NO_HANDOVER, numbered, pick, resize, wait_for_handover_to_end
+from restarts import map_on
 from test_dns import members, wait_for_writes_at
 
 OLD, NEW = numbered(400), numbered(400, "new")
@@ -131,3 +133,22 @@ def test_a_respelt_address_keeps_its_hits_and_its_records(
     proxy.servers = {"a": relay}
     bring_back(proxy, "a")
     assert wait_until(lambda: client.get_many(OLD)) == pick(OLD, kept)
+
+
+@pytest.mark.needs("meta")
+def test_a_name_leaves_an_alias_that_is_about_to_come_in(dns, start, machines, port, connect):
+    def both_are_cleaned():
+        outages = map_on(machines[1]).get("outages", [])
+        return [outage["repaying"] for outage in outages] == [True, True] or "back in" in proxy.log
+
+    dns.publish(cache=HOSTS[2:])
+    lines = {"name": f"cache.test:{port}", "alias": machines[0], "other": machines[1]}
+    proxy = start(lines, replicas=2, lease="1s")
+    connect(proxy).set_many(NEW)
+    stale = pick(OLD, read_all(machines[2], NEW))
+    connect(machines[2]).set_many(stale)  # as if it had missed those writes
+    dns.publish(cache=HOSTS[:1])
+    wait_until(both_are_cleaned)
+    dns.publish(cache=HOSTS[2:])
+    assert stale
+    wait_until(lambda: not read_all(machines[2], OLD).items() & stale.items(), "those to go")
