@@ -84,21 +84,23 @@ static bool is_deleted(const struct target *target)
 }
 
 /* A replica keeps what is copied from it, and a move leaves nothing. */
-static bool may_have_been_copied(const struct target *target)
+static bool may_have_held_item(const struct target *target)
 {
-    bool had_item = target_replied(target, REPLY_HD) || target_replied(target, REPLY_DELETED);
-    return is_deleted(target) && is_stale_source(target) &&
-           (had_item || target->role == ROLE_PREVIOUS_OWNER);
+    return target_replied(target, REPLY_HD) || target_replied(target, REPLY_DELETED) ||
+           target->role == ROLE_PREVIOUS_OWNER;
 }
 
-/* Whoever reaches a replica that this proxy does not reach has to delete it there. */
-static void record_copies(struct job *job)
+/*
+ * Whoever reaches a replica that this proxy does not reach has to delete it there. It is told only
+ * if the source had the item, or two proxies could pass the key to each other for ever.
+ */
+static void record_copies(struct job *job, bool tells_others)
 {
     FOR_EACH_TARGET (job) {
         if (target->role != ROLE_REPLICA)
             continue;
         records_add(job->view, target->server, &job->command, true,
-                    target->up ? MISSED_LOCAL : MISSED_OWN);
+                    !target->up && tells_others ? MISSED_OWN : MISSED_LOCAL);
         /* Without room for the record, it is deleted all the same. */
         target->dirty = true;
         target->record = (struct missed_record){.origin = MISSED_LOCAL};
@@ -110,19 +112,22 @@ static void record_copies(struct job *job)
 static void on_deleted(struct job *job)
 {
     bool was_source = false;
-    bool has_spread = false;
+    bool had_item = false;
     FOR_EACH_TARGET (job) {
-        was_source |= is_deleted(target) && is_stale_source(target);
-        has_spread |= may_have_been_copied(target);
+        if (is_deleted(target) && is_stale_source(target)) {
+            was_source = true;
+            had_item |= may_have_held_item(target);
+        }
     }
-    if (has_spread)
-        record_copies(job);
+    /* Even if it had none: another proxy may have deleted that, and not yet its copies. */
+    if (was_source)
+        record_copies(job, had_item);
     FOR_EACH_TARGET (job) {
         if (!is_deleted(target))
             continue;
         target->has_item = false;
         target->lacks_item = true;
-        target->is_final &= !has_spread || target->role != ROLE_REPLICA;
+        target->is_final &= !was_source || target->role != ROLE_REPLICA;
         end_record(target);
     }
     if (was_source)

@@ -1,5 +1,7 @@
 """Proxies that see the servers differently, without etcd, leave no stale value for each other."""
 
+import base64
+import json
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -339,6 +341,18 @@ def test_a_failed_writes_old_value_is_hidden_when_copied_back(start_proxy, fleet
         way.mend()
     wait_until(lambda: not read_all(replica, old), "the copy to go again")
     assert not read_all(proxy, old)
+
+
+def test_a_failed_writes_copy_goes_though_its_source_has_lost_the_item(start_proxy, fleet, connect):
+    proxy = start_proxy(fleet, pool=PATIENT | REPLICAS)
+    [key] = proxy.keys_on("c")
+    write_all(proxy, {key: b"old"})
+    # Another proxy has listed the key, and a third has deleted it on c alone.
+    assert delete_all(fleet["c"], [key]) == {b"DELETED"}
+    holder = connect(fleet["a"])
+    holder.set(f"{MAP}/missed/00000001", f"7 {base64.b64encode(key.encode()).decode()}\n")
+    holder.set(f"{MAP}/missed", json.dumps({fleet["c"].address: 1}))
+    wait_until(lambda: not holders(fleet, [key])[key], "the copy to go")
 
 
 # The second is more than `memory_limit = 1M` can record.
