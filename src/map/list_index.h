@@ -1,7 +1,6 @@
 /*
  * An item on each server that names the lists which it holds: see relay.h. It is a JSON object from
- * a server's address to the id of its list. It also has the marks of list_holders.h. It is no part
- * of the map, so no claim holds it up.
+ * a server's address to the id of its list. It is no part of the map, so no claim holds it up.
  */
 #pragma once
 

@@ -5,12 +5,14 @@
 #include "backend/abandoned.h"
 #include "base/json.h"
 #include "job/unplaced.h"
-#include "map/list_holders.h"
 #include "map/list_index.h"
 #include "map/list_reader.h"
 #include "map/record_batch.h"
 
-enum { IDLE_LEASES = 4 };
+enum {
+    IDLE_LEASES = 4,
+    LISTS_MAX = 3, /* for one server */
+};
 
 /* NULL unless the map names that address, as it is spelt. */
 static const struct site *site_named(const struct tracker *tracker, const char *text)
@@ -57,6 +59,34 @@ static void match_readers(struct tracker *tracker)
     }
 }
 
+static size_t count_lists(const struct site *site)
+{
+    size_t count = 0;
+    FOR_EACH_READER (site->tracker)
+        count += list_reader_takes_records(reader, site);
+    return count;
+}
+
+/*
+ * Sites are in order of address, and a cut tends to part whole subnets. So each list's search
+ * starts further on. One that has refused its index is the last resort.
+ */
+static struct site *choose_holder(const struct site *needy)
+{
+    const struct tracker *tracker = needy->tracker;
+    size_t start = count_lists(needy) * tracker->site_count / LISTS_MAX;
+    struct site *chosen = NULL;
+    for (size_t i = 0; i < tracker->site_count; i++) {
+        struct site *site = tracker->sites[(start + i) % tracker->site_count];
+        if ((!chosen || (chosen->index.is_refused && !site->index.is_refused)) &&
+            site_can_hold_lists(site) && site->index.state != INDEX_UNREAD &&
+            !server_is_same(site->server, needy->server) &&
+            !list_index_find(site, needy->server->address.text))
+            chosen = site;
+    }
+    return chosen;
+}
+
 static bool has_own_records(struct site *site)
 {
     struct record_batch batch =
@@ -67,13 +97,24 @@ static bool has_own_records(struct site *site)
     return batch.count > 0;
 }
 
+/* If nobody empties a list, whoever reaches the server may be cut off from the list's holder. */
+static bool needs_another_list(const struct site *site)
+{
+    FOR_EACH_READER (site->tracker)
+        if (list_reader_takes_records(reader, site) &&
+            (reader->size == 0 || clock_now() < reader->filled_at + site->tracker->map->lease / 2))
+            return false;
+    return count_lists(site) < LISTS_MAX;
+}
+
 /* Where a list for the server is yet to be named, or NULL. */
 static struct site *holder_needed(struct site *site)
 {
     bool has_loss = site_has_held_loss(site);
-    struct site *holder = has_loss || site_has_unsent(site, site->relay.checked_stamp)
-                              ? list_holders_next(site)
-                              : NULL;
+    struct site *holder =
+        (has_loss || site_has_unsent(site, site->relay.checked_stamp)) && needs_another_list(site)
+            ? choose_holder(site)
+            : NULL;
     return holder && (has_loss || has_own_records(site)) ? holder : NULL;
 }
 
@@ -106,7 +147,7 @@ static void take_out_if_full(struct tracker *tracker, struct site *site)
         tracker->status.has_news |= is_behind;
         full = is_behind && list_reader_is_full(reader) ? reader : full;
     }
-    const struct site *first_holder = list_holders_count(site) == 0 ? holder_needed(site) : NULL;
+    const struct site *first_holder = count_lists(site) == 0 ? holder_needed(site) : NULL;
     tracker->status.has_news |= first_holder != NULL;
     if (!full && !(first_holder && first_holder->index.is_refused))
         site->relay.full_since = 0;
@@ -133,10 +174,10 @@ static void drop_needless_lists(struct tracker *tracker)
         const char *server;
         json_t *id;
         json_object_foreach (site->index.lists, server, id)
-            if (site_counts(site) && site->is_in_map && !list_holders_is_mark(server) &&
-                !site_named(tracker, server))
+            if (site_counts(site) && site->is_in_map && !site_named(tracker, server))
                 list_index_remove(site, server);
     }
+    store_indexes(tracker);
 }
 
 void relay_amend(struct tracker *tracker)
@@ -145,8 +186,6 @@ void relay_amend(struct tracker *tracker)
     if (tracker_next(tracker)->stage != tracker->map->stage)
         return;
     drop_needless_lists(tracker);
-    list_holders_mark(tracker);
-    store_indexes(tracker);
     FOR_EACH_SITE (tracker)
         if (site_has_unsent(site, site->relay.checked_stamp))
             take_out_if_full(tracker, site);

@@ -7,7 +7,7 @@
  *   whoever   has deleted them at their server empties the list, and counts its client flags up
  *   writer    sees that, and drops its records
  *
- * A list that nobody empties is repeated on other servers: see list_holders.h.
+ * A list that nobody empties gets a second on another server, and then a third.
  */
 #pragma once
 

@@ -57,12 +57,6 @@ struct site_relay {
     uint64_t full_since;
 };
 
-/* The oldest mark in its index. list_holders.c writes it. */
-struct site_mark {
-    uint32_t id; /* or 0 */
-    uint64_t since;
-};
-
 /* refill.c writes it: see refill.h. */
 struct site_refill {
     bool is_replica;     /* it owns keys in a pool with `replicas` */
@@ -100,7 +94,6 @@ struct site {
     struct site_roll roll;
     struct site_index index;
     struct site_relay relay;
-    struct site_mark mark;
     struct site_refill refill;
     struct {
         uint32_t outage; /* that outages.c has posted for the ledger's losses */

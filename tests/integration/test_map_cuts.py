@@ -11,7 +11,7 @@ from grouping import Network, delete_all, read_all, write_all
 from harness import MCRING, free_port, wait_until
 from outages import wait_for_health, wait_until_cleaned, wait_until_in
 from resizing import holders, numbered, pick
-from test_map import MAP, listed_keys, lists_on, map_on, settle
+from test_map import MAP, listed_keys, map_on, settle
 
 pytestmark = pytest.mark.needs("meta")
 
@@ -62,30 +62,23 @@ def test_another_proxy_deletes_for_one_that_is_cut_off(start, fleet, way, how):
     wait_until(lambda: read_all(lonely, OLD) == kept, "it to use the server again")
 
 
-def test_a_failed_write_is_heard_of_through_the_one_server_in_common(
-    start_proxy, start_memcached, cleanup
-):
-    servers = [start_memcached() for _ in range(6)]
+def test_a_failed_write_is_heard_of_through_a_third_zone(start_proxy, start_memcached, cleanup):
+    servers = [start_memcached() for _ in range(9)]
     ways = {server: cleanup.enter_context(Network(server.address)) for server in servers}
-    # Lists go to the first servers that their writer reaches.
-    owner, *apart, common = sorted(servers, key=lambda server: ways[server].address)
+    servers.sort(key=lambda server: ways[server].address)
     lines = {f"s{number}": way for number, way in enumerate(ways.values())}
     reader = start_proxy(lines, pool=PATIENT, lease="400ms")
     writer = start_proxy(lines, pool=QUICK, lease="400ms")
     write_all(reader, OLD)
-    on_owner = read_all(owner, OLD)
+    on_owner = read_all(servers[3], OLD)
     deleted = list(on_owner)[:10]
 
-    ways[owner].cut("reset", writer)
-    for server in apart:
-        ways[server].cut("reset", reader)
+    for near_writer, near_reader in zip(servers[:3], servers[3:6]):
+        ways[near_writer].cut("reset", reader)
+        ways[near_reader].cut("reset", writer)
     assert all(reply.startswith(b"SERVER_ERROR") for reply in delete_all(writer, deleted))
     kept = pick(OLD, on_owner.keys() - set(deleted))
     wait_until(lambda: read_all(reader, on_owner) == kept, "just those keys to go")
-
-    for way in ways.values():
-        way.mend()
-    wait_until(lambda: not any(map(lists_on, servers)), "the lists and the marks to go")
 
 
 def test_records_that_overflow_while_cut_off_leave_nothing_stale(start, fleet, way):
