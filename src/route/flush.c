@@ -280,7 +280,9 @@ static void send_round(struct flush *flush, enum verb verb, const char *topic)
         struct server *server = snapshot->servers[i];
         if (!reach_has_server(snapshot, flush->space, server))
             continue;
-        if (server_is_up(server)) {
+        /* It has cost the last round a time-out, and is flushed when it is back. */
+        bool is_silent = flush->request->call.outcome == OUTCOME_TIMEOUT && server->failures > 0;
+        if (server_is_up(server) && !is_silent) {
             struct branch *branch = xmalloc(sizeof *branch);
             *branch = (struct branch){.call = {.command = &flush->command,
                                                .done = on_answered,
@@ -291,7 +293,7 @@ static void send_round(struct flush *flush, enum verb verb, const char *topic)
             flush->pending++;
             link_send(server, &branch->call);
         } else if (verb == VERB_FLUSH_ALL) {
-            note_missed(flush, server, OUTCOME_DOWN);
+            note_missed(flush, server, is_silent ? OUTCOME_TIMEOUT : OUTCOME_DOWN);
         }
     }
     leave(flush);
