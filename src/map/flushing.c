@@ -124,7 +124,9 @@ int32_t flushing_lifetime(const struct flushing *flushing, const struct map *map
     int64_t passed = INT64_MAX;
     FOR_EACH_SCOPE (flushing) {
         struct delayed_flush flush = flush_in(map, scope);
-        int64_t left = ((int64_t)scope->due - (int64_t)clock_now()) / (int64_t)SECOND + 1;
+        /* None once it is due, or a proxy that starts would serve, and then flush again. */
+        int64_t left =
+            scope->due > clock_now() ? (int64_t)((scope->due - clock_now()) / SECOND) + 1 : 0;
         if (flush.id && flush.id == scope->id)
             passed = MIN(passed, MAX(flush.seconds - left, 0));
     }
