@@ -55,8 +55,12 @@ void failover_record_skipped(struct job *job)
     if (!next)
         return;
     /* Only the next lease will tell whether the owner is out. */
-    if (config->failover)
-        unplaced_add_if_no_lease(job->pool, &job->command, next->server->ledger);
+    if (config->failover && !pool_has_lease(job->pool) && !pool_is_void(job->pool)) {
+        if (missed_half_full())
+            ledger_lose_track(next->server->ledger);
+        else
+            unplaced_add(job->command.space, job->command.key, job->command.key_length);
+    }
     if (owner->server->ledger->map.presence == PRESENCE_IN)
         return;
     failover_rename(job, owner);

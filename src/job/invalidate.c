@@ -97,10 +97,10 @@ static bool may_have_held_item(const struct target *target)
 static void record_copies(struct job *job, bool tells_others)
 {
     FOR_EACH_TARGET (job) {
-        if (target->role != ROLE_REPLICA)
+        if (target->role != ROLE_REPLICA || !(target->up || tells_others))
             continue;
         records_add(job->view, target->server, &job->command, true,
-                    !target->up && tells_others ? MISSED_OWN : MISSED_LOCAL);
+                    target->up ? MISSED_LOCAL : MISSED_OWN);
         /* Without room for the record, it is deleted all the same. */
         target->dirty = true;
         target->record = (struct missed_record){.origin = MISSED_LOCAL};

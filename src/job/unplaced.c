@@ -38,17 +38,6 @@ void unplaced_add_if_rerouted(const struct pool *pool, const struct command *com
         unplaced_add(command->space, command->key, command->key_length);
 }
 
-void unplaced_add_if_no_lease(const struct pool *pool, const struct command *command,
-                              struct ledger *ledger)
-{
-    if (pool_has_lease(pool) || pool_is_void(pool))
-        return;
-    if (missed_half_full())
-        ledger_lose_track(ledger);
-    else
-        unplaced_add(command->space, command->key, command->key_length);
-}
-
 bool unplaced_find(const struct command *command, uint32_t *stamp)
 {
     if (unplaced_keys.count == 0)
