@@ -2,7 +2,8 @@
  *   invalidate   delete the key wherever a write of it was missed
  *   repair       bring the item to the replicas, and clear the previous owners
  *                (not for `set`, which ignores what was there)
- *   decide       the first usable replica runs the command; its reply is the client's
+ *   decide       the first usable replica runs the command, or else whoever has an item that cannot
+ *                be copied; its reply is the client's
  *                (a `set` goes to the other replicas at the same time)
  *   replicate    the other replicas run it too, or get a copy of the result, or lose their item;
  *                previous owners lose theirs; whoever cannot be reached gets a record
@@ -78,7 +79,7 @@ static bool may_replicate(const struct job *job)
 
 static void replicate(struct job *job)
 {
-    bool may_copy = may_replicate(job);
+    bool may_copy = may_replicate(job) && !(job->item.value && item_may_be_flushed(job));
     FOR_EACH_TARGET (job) {
         if (target->has_stored && is_follower(target) && target_is_usable(target) &&
             can_be_replayed(job))
