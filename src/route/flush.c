@@ -22,10 +22,11 @@ struct flush {
     unsigned rounds_left;
     uint64_t next_round;
     size_t pending;
-    bool is_taken;     /* by some server */
-    bool was_in_lease; /* since its last round */
-    uint64_t *counts;  /* for each pool, what its lease's `flushes_posted` has to reach */
-    uint32_t space;    /* that is being flushed */
+    bool is_taken;      /* by some server */
+    bool has_timed_out; /* on some server */
+    bool was_in_lease;  /* since its last round */
+    uint64_t *counts;   /* for each pool, what its lease's `flushes_posted` has to reach */
+    uint32_t space;     /* that is being flushed */
     size_t spaces_left;
     uint32_t spaces[]; /* several if rules keep its client from some of the port's pools */
 };
@@ -264,6 +265,8 @@ static void on_answered(struct call *call)
         note_refusal(flush, reply);
     else
         flush->is_taken = true;
+    flush->has_timed_out |=
+        flush->command.verb == VERB_FLUSH_ALL && call->outcome == OUTCOME_TIMEOUT;
     block_release(&call->reply);
     free(branch);
     leave(flush);
@@ -281,7 +284,7 @@ static void send_round(struct flush *flush, enum verb verb, const char *topic)
         if (!reach_has_server(snapshot, flush->space, server))
             continue;
         /* It has cost the last round a time-out, and is flushed when it is back. */
-        bool is_silent = flush->request->call.outcome == OUTCOME_TIMEOUT && server->failures > 0;
+        bool is_silent = verb == VERB_FLUSH_ALL && flush->has_timed_out && server->failures > 0;
         if (server_is_up(server) && !is_silent) {
             struct branch *branch = xmalloc(sizeof *branch);
             *branch = (struct branch){.call = {.command = &flush->command,
