@@ -105,9 +105,13 @@ static bool may_get_lease(const struct job *job)
     FOR_EACH_TARGET (job)
         if (!target->server->down)
             return true;
-    for (size_t i = 0; i < job->pool->node_count; i++)
-        if (!job->pool->nodes[i].server->down)
-            return true;
+    const struct layout *layout = job->view->layout;
+    for (size_t i = 0; job->target_count > 0 && i < layout->pool_count; i++) {
+        const struct pool *pool = &layout->pools[i];
+        for (size_t j = 0; pool->lease == job->pool->lease && j < pool->node_count; j++)
+            if (!pool->nodes[j].server->down)
+                return true;
+    }
     return false;
 }
 
@@ -125,17 +129,29 @@ static bool must_wait(const struct run *run, bool had_lease)
            (run->awaits_holders && targets_hold_up_write(job));
 }
 
+/*
+ * Without a lease the key may have another owner by now, and no record follows it from a server
+ * that is out. Once the records have overflowed, map/renewal.c sees to that.
+ */
+static void record_for_next_owner(const struct job *job)
+{
+    if (job->target_count == 0 || pool_has_lease(job->pool) || pool_is_void(job->pool))
+        return;
+    FOR_EACH_TARGET (job) {
+        const struct ledger *ledger = target->server->ledger;
+        if (ledger->map.presence != PRESENCE_OUT ||
+            (ledger_has_untold_loss(ledger) && missed_half_full()))
+            return;
+    }
+    unplaced_add(job->command.space, job->command.key, job->command.key_length);
+}
+
 /* For a write that has failed. `sent` is as for records_add(). */
 static void record_everywhere(struct job *job, bool sent)
 {
-    bool are_all_out = job->target_count > 0;
-    FOR_EACH_TARGET (job) {
+    FOR_EACH_TARGET (job)
         records_add(job->view, target->server, target_command(target), sent, MISSED_OWN);
-        are_all_out &= target->server->ledger->map.presence == PRESENCE_OUT;
-    }
-    /* The key may have another owner by now, and no record follows it from a server that is out. */
-    if (are_all_out)
-        unplaced_add_if_no_lease(job->pool, &job->command, job->targets->server->ledger);
+    record_for_next_owner(job);
     failover_record_skipped(job);
     unplaced_add_if_rerouted(job->pool, &job->command);
 }

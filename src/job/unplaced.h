@@ -9,7 +9,7 @@
 
 #include "placement/pool.h"
 #include "protocol/command.h"
-#include "server/ledger.h"
+#include "server/missed.h"
 
 /* Those keys. Each starts with the four bytes of its space. */
 extern struct missed unplaced_keys;
@@ -18,11 +18,6 @@ void unplaced_add(uint32_t space, const char *key, size_t length);
 
 /* Call after recording a failed write. Adds its key unless `pool` is routed by the present map. */
 void unplaced_add_if_rerouted(const struct pool *pool, const struct command *command);
-
-/* The same, unless `pool` has a lease. If the records are half full, `ledger` has a loss instead.
- */
-void unplaced_add_if_no_lease(const struct pool *pool, const struct command *command,
-                              struct ledger *ledger);
 
 /* Whether the command's key is there. `stamp` works as for missed_remove(). */
 bool unplaced_find(const struct command *command, uint32_t *stamp);

@@ -6,7 +6,7 @@
 
 #include "backend/keydump.h"
 
-/* It starts as zeros, and must stay in its place. */
+/* It starts as zeros. */
 struct keylist {
     size_t count;     /* in this part */
     uint64_t *hashes; /* of the keys: an open table, in which 0 is a free slot */

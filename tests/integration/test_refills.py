@@ -95,6 +95,7 @@ class LateRelay(Relay):
             super()._carry(peer)
 
 
+@pytest.mark.own_tls
 def test_a_restart_before_the_proxy_has_connected_is_noticed(start, start_proxy, fleet, cleanup):
     relay = cleanup.enter_context(LateRelay(fleet["b"]))
     start(fleet | {"b": relay}).stop()
