@@ -41,14 +41,15 @@ static void play_outages(void)
 /* A write fails for want of a lease, while the other proxy has gone over to a stand-in. */
 static void play_unseen_stand_in(void)
 {
-    uint64_t duration = setup.deadline + 12 * setup.lease;
+    uint64_t duration = 2 * setup.deadline + 12 * setup.lease;
     fault_shut_out(~0U, any_home(), duration + SPREADING_TIME);
     proxies_freeze(0, 1U << (setup.workers + 1), duration);
     uint64_t wakes = now() + duration;
     write_through(2);
     run_leases(8);
     actors_write_all(2, request_store);
-    run_leases(1);
+    /* Until then, the first proxy's clients wait for their reads. */
+    scheduler_run_for(setup.deadline + setup.lease);
     actors_write_all(1, request_store);
     run_until(wakes + setup.lease);
 }
