@@ -390,7 +390,8 @@ def test_a_handover_goes_on_when_a_ports_pool_is_renamed(start_proxy, servers, c
     def text(name, names):
         lines = "".join(f"server = {servers[n].address}\n" for n in names)
         return (
-            f"[proxy]\nlisten = {{listen}} pool={name}\nlisten = 127.0.0.1:{other_port} pool=other\n"
+            f"[proxy]\nlisten = {{listen}} pool={name}\n"
+            f"listen = 127.0.0.1:{other_port} pool=other\n"
             f"[pool {name}]\nhandover = 1h\nsweep = no\n{lines}"
             f"[pool other]\nserver = {servers['d'].address}\n"
         )
