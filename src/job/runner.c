@@ -99,7 +99,7 @@ static bool awaits_trust(const struct server *server, const struct pool *pool)
            clock_now() < server->admitted_at + pool->config->lease;
 }
 
-/* It may come with another placement, so it is worth a wait even if every target is down. */
+/* A lease may bring another placement, so it is worth a wait even if every target is down. */
 static bool may_get_lease(const struct job *job)
 {
     FOR_EACH_TARGET (job)
@@ -119,10 +119,9 @@ static bool must_wait(const struct run *run, bool had_lease)
 {
     const struct job *job = &run->job;
     bool is_early = false;
-    FOR_EACH_TARGET (job) {
+    FOR_EACH_TARGET (job)
         is_early |= !target->up && (server_awaits_admission(target->server) ||
                                     awaits_trust(target->server, job->pool));
-    }
     if (!current_view || job->pool->lease->is_refused)
         return false;
     return is_early || (!(had_lease && pool_has_lease(job->pool)) && may_get_lease(job)) ||
