@@ -233,12 +233,14 @@ def test_clients_that_never_read_stay_while_there_is_room(start, connect):
 
 def test_writers_that_give_up_and_return_do_not_pile_up(start, server, connect):
     proxy = start(memory_limit="8M", threads=1)
+    assert connect(proxy).get("k") is None
     server.freeze()
-    write = b"set k 0 0 500000\r\n" + b"v" * 500_000 + b"\r\n"
-    for _ in range(30):
+    # Writes that wait for one key's lock would replace each other.
+    write = b"set k%d.%d 0 0 500000\r\n" + b"v" * 500_000 + b"\r\n"
+    for turn in range(30):
         with proxy.client() as writer, contextlib.suppress(TimeoutError):
             writer.socket.settimeout(0.1)
-            writer.send(write * 40)
+            writer.send(b"".join(write % (turn, number) for number in range(40)))
     wait_until(lambda: proxy.metric("mcring_buffered_bytes") > 7 * MIB)
     assert dropped(proxy, "memory_limit") == 0
     assert proxy.metric("mcring_buffered_bytes") < 12 * MIB

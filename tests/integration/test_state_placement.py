@@ -14,6 +14,7 @@ from resizing import (
     pick,
     progress,
     resize,
+    wait_for_handover_to_end,
     wait_for_sweep,
 )
 from restarts import (
@@ -208,6 +209,7 @@ class TestNames:
         proxy = self.start(discover=self.name, **NO_HANDOVER)
         wait_until(lambda: members(proxy) == set(both))
         write(proxy, OLD)
+        moved = self.third.keys()
         for hosts in both[:1], both:
             wait_for_saved_map(proxy)
             proxy.kill()
@@ -216,10 +218,10 @@ class TestNames:
             wait_until(lambda: members(proxy) == set(hosts))
             settle(self.second)
             if hosts != both:
+                wait_for_handover_to_end(proxy)  # until then, writes delete the old copies
                 write(proxy, NEW)
-                old_copies = self.third.keys()
-        assert old_copies
-        assert read(proxy, NEW) == {key: NEW[key] for key in NEW if key not in old_copies}
+                assert self.third.keys()
+        assert read(proxy, NEW) == {key: NEW[key] for key in NEW if key not in moved}
 
     def test_discover_keeps_its_servers_if_dns_fails_at_the_start(self):
         self.dns.publish(cache=["127.0.0.2", "127.0.0.3"])
