@@ -126,12 +126,12 @@ def test_an_idle_client_costs_at_most_a_kibibyte(proxy, client, connect):
 
 @pytest.mark.memory
 def test_writes_to_a_frozen_server_are_pushed_back(proxy, client, server):
+    assert client.get("k") is None
     server.freeze()
     client.socket.settimeout(1)
-    write = b"set k 0 0 %d noreply\r\n%s\r\n" % (LARGE, b"v" * LARGE)
     with pytest.raises(TimeoutError):
-        for _ in range(400):
-            client.send(write)
+        for number in range(400):
+            client.send(b"set k%d 0 0 %d noreply\r\n%s\r\n" % (number, LARGE, b"v" * LARGE))
     assert proxy.memory_mib() < BOUND_MIB
     server.kill()
 
