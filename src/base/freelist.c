@@ -55,7 +55,7 @@ size_t freelist_round(size_t size)
     return size > LARGEST_CLASS ? size : size_of(class_of(size));
 }
 
-static void *stack_pop(struct stack *stack, size_t size)
+static inline void *stack_pop(struct stack *stack, size_t size)
 {
     if (stack->count > PREFETCH_DISTANCE)
         freelist_prefetch(stack->spares[stack->count - 1 - PREFETCH_DISTANCE]);
@@ -74,11 +74,14 @@ __attribute__((noinline)) static void *take_new(size_t size)
 
 void *freelist_take(size_t size)
 {
-    size_t rounded = freelist_round(size);
-    memory_of_thread.in_use += rounded;
-    if (size > LARGEST_CLASS)
+    if (size > LARGEST_CLASS) {
+        memory_of_thread.in_use += size;
         return take_new(size);
-    struct stack *stack = &memory_of_thread.stacks[class_of(size)];
+    }
+    unsigned size_class = class_of(size);
+    size_t rounded = size_of(size_class);
+    struct stack *stack = &memory_of_thread.stacks[size_class];
+    memory_of_thread.in_use += rounded;
     return stack->count > 0 ? stack_pop(stack, rounded) : take_new(rounded);
 }
 
@@ -88,25 +91,28 @@ static void discard(void *memory, size_t size)
     free(memory);
 }
 
-__attribute__((noinline)) static void stack_grow(struct stack *stack)
+__attribute__((noinline)) static void stack_grow_and_push(struct stack *stack, void *memory)
 {
     stack->capacity = 2 * stack->capacity + 16;
     stack->spares = xreallocarray(stack->spares, stack->capacity, sizeof *stack->spares);
+    stack->spares[stack->count++] = memory;
 }
 
 void freelist_give(void *memory, size_t size)
 {
-    size_t rounded = freelist_round(size);
+    unsigned size_class = class_of(size);
+    size_t rounded = size > LARGEST_CLASS ? size : size_of(size_class);
     memory_of_thread.in_use -= rounded;
     if (size > LARGEST_CLASS || memory_of_thread.spare + rounded > SPARE_LIMIT) {
         discard(memory, rounded);
         return;
     }
-    struct stack *stack = &memory_of_thread.stacks[class_of(size)];
-    if (stack->count == stack->capacity)
-        stack_grow(stack);
-    stack->spares[stack->count++] = memory;
+    struct stack *stack = &memory_of_thread.stacks[size_class];
     memory_of_thread.spare += rounded;
+    if (stack->count < stack->capacity)
+        stack->spares[stack->count++] = memory;
+    else
+        stack_grow_and_push(stack, memory);
 }
 
 size_t freelist_in_use(void)

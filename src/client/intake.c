@@ -258,6 +258,18 @@ static size_t take_line(struct intake *intake, struct span input)
     return length;
 }
 
+/* A client that pipelines most likely goes on with a `get` of one key. */
+static void expect_get(const struct intake *intake, struct span input)
+{
+    if (!span_starts_with(input, "get "))
+        return;
+    input = span_after(input, strlen("get "));
+    const char *end = memchr(input.start, '\r', MIN(input.length, KEY_MAX));
+    if (end)
+        route_expect(intake->throttle.sequence.space,
+                     (struct span){input.start, (size_t)(end - input.start)});
+}
+
 static size_t take_key(struct intake *intake, struct span input)
 {
     struct span keys = {input.start, intake->remaining};
@@ -278,6 +290,7 @@ static size_t take_key(struct intake *intake, struct span input)
         request->ends_retrieval = true;
         taken += intake->line_end;
         intake->line_end = 0;
+        expect_get(intake, span_after(input, taken));
     } else {
         route_expect(intake->throttle.sequence.space, span_next_word(&keys));
     }
