@@ -42,10 +42,15 @@ static void clear(struct target *target)
         job_record_stale(target);
 }
 
+/* What was fetched before a flush must not outlive it. */
+static bool has_outdated_item(const struct job *job)
+{
+    return job->item.value && item_may_be_flushed(job);
+}
+
 static void on_replicated(struct job *job)
 {
-    /* What was fetched before a flush must not outlive it. */
-    bool outdated = job->item.value && item_may_be_flushed(job);
+    bool outdated = has_outdated_item(job);
     FOR_EACH_TARGET (job) {
         bool replied = target->answered && target->up;
         if (replied && job->item.value && is_follower(target))
@@ -79,7 +84,7 @@ static bool may_replicate(const struct job *job)
 
 static void replicate(struct job *job)
 {
-    bool may_copy = may_replicate(job) && !(job->item.value && item_may_be_flushed(job));
+    bool may_copy = may_replicate(job) && !has_outdated_item(job);
     FOR_EACH_TARGET (job) {
         if (target->has_stored && is_follower(target) && target_is_usable(target) &&
             can_be_replayed(job))
