@@ -64,15 +64,9 @@ static void prepare(struct job *job)
     snprintf(lock->key, sizeof lock->key, OWN_LOCK_PREFIX "%016" PRIx64,
              XXH3_64bits(job->command.key, job->command.key_length));
     snprintf(lock->flags, sizeof lock->flags, " c ME T%u", (unsigned)seconds);
-    /* A withheld replica may be the first for a proxy that is one step ahead. */
-    bool has_first = false;
-    FOR_EACH_TARGET (job) {
-        bool wanted = job->handover->is_switching ? target->role != ROLE_LEFTOVER
-                                                  : target->role == ROLE_REPLICA && !has_first;
-        if (wanted && target->up)
+    FOR_EACH_TARGET (job)
+        if (target->role != ROLE_LEFTOVER && target->up)
             lock->holds[lock->count++] = (struct hold){.target = target};
-        has_first |= target->up && !target->withheld;
-    }
 }
 
 static bool may_have_expired(const struct copylock_attempt *lock)
@@ -158,14 +152,29 @@ static bool may_wait(const struct job *job)
     return !job->expired && clock_now() < job->copylock.attempt->give_up_at;
 }
 
-static void ask_for_all(struct job *job)
+static void ask_first(struct job *job)
 {
-    job->copylock.attempt->asked_at = clock_now();
+    struct copylock_attempt *lock = job->copylock.attempt;
+    lock->asked_at = clock_now();
     FOR_EACH_HOLD (job) {
         hold->call.command = NULL;
-        if (hold->target->up)
-            ask(hold, VERB_MS, job->copylock.attempt->flags, TRAIT_VALUE);
+        if (hold == lock->holds && hold->target->up)
+            ask(hold, VERB_MS, lock->flags, TRAIT_VALUE);
     }
+}
+
+static void ask_others(struct job *job)
+{
+    struct copylock_attempt *lock = job->copylock.attempt;
+    FOR_EACH_HOLD (job)
+        if (hold != lock->holds && hold->target->up && !replied(lock->holds, REPLY_NS))
+            ask(hold, VERB_MS, lock->flags, TRAIT_VALUE);
+}
+
+static void ask_all(struct job *job)
+{
+    ask_first(job);
+    ask_others(job);
 }
 
 /* Returns whether another proxy has it. */
@@ -200,7 +209,7 @@ static void on_tried(struct job *job)
 void copylock_try(struct job *job)
 {
     prepare(job);
-    job_then(job, ask_for_all, on_tried);
+    job_then(job, ask_all, on_tried);
 }
 
 /* Two proxies that each took one server's lock must not try again in step. */
@@ -211,10 +220,11 @@ static void back_off(struct job *job)
         job_then(job, pause_job);
 }
 
+/* Those who wait do so at the first server, or they would keep taking one server's lock each. */
 static void on_asked(struct job *job)
 {
     if (note_answers(job) && may_wait(job))
-        job_then(job, back_off, ask_for_all, on_asked);
+        job_then(job, back_off, ask_first, ask_others, on_asked);
     else if (!job->copylock.is_held)
         job_then(job, dispose);
 }
@@ -222,7 +232,7 @@ static void on_asked(struct job *job)
 void copylock_take(struct job *job)
 {
     prepare(job);
-    job_then(job, ask_for_all, on_asked);
+    job_then(job, ask_all, on_asked);
 }
 
 static void on_released(struct job *job)

@@ -1,9 +1,8 @@
 /*
- * The right to copy a key's item, which one proxy has at a time. It is an item on the key's first
- * live replica, and it expires if its holder dies.
+ * The right to copy a key's item, which one proxy has at a time. It is an item on each of the key's
+ * servers, so it outlasts an eviction or a restart of one. It expires if its holder dies.
  *
- * A write waits for it, whereas a read that finds it taken copies nothing. While a change is
- * switching, proxies differ on the owner, so it is taken at the owners of both placements.
+ * A write waits for it, whereas a read that finds it taken copies nothing.
  */
 #pragma once
 

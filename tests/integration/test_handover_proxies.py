@@ -7,6 +7,8 @@ from harness import wait_until
 from resizing import (
     HANDOVER,
     SWEEP,
+    SlowPath,
+    answers_soon,
     assert_on_owners_alone,
     numbered,
     pick,
@@ -133,3 +135,25 @@ def test_one_proxy_sweeps_and_another_takes_over_from_it(start, connect, servers
     wait_for_sweep(other)
     assert connect(other).get_many(items) == items
     assert_on_owners_alone(other, servers, items)
+
+
+@pytest.mark.parametrize("evicting", ["a", "b"], ids=["old owner", "new owner"])
+def test_a_delete_waits_for_a_copy_whose_lock_one_server_has_evicted(
+    start_proxy, connect, cleanup, servers, evicting
+):
+    way = cleanup.enter_context(SlowPath(servers["b"]))
+    proxies = [start_proxy(pick(servers, "a"), pool=HANDOVER, admin=True) for _ in range(2)]
+    mover, deleter = map(connect, proxies)
+    mover.set("key", "old")
+    proxies[0].reload({"b": way}, wait=False)
+    resize(proxies[1], {"b": way})
+    wait_until(lambda: (progress(proxies[0]) or {}).get("phase") == "moving")
+
+    copy = way.catch("^ms key ", mover, "get key\r\n")
+    locks = [key for key in servers[evicting].keys(own=True) if key.startswith("mcring:lock:")]
+    assert [connect(servers[evicting]).delete(key) for key in locks] == [b"DELETED"]
+    deleter.send("delete key\r\n")
+    assert not answers_soon(deleter)
+    copy.release()
+    assert deleter.read_line() == b"DELETED"
+    assert deleter.get("key") is None

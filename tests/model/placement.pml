@@ -72,7 +72,7 @@ active proctype writer() {
 
 /*
  * After a miss, or in the sweep. A copy is sent only while the lease and the lock have a time-out
- * left. Assumed (the third end): it lands by then, and (the second) the lock is not lost before.
+ * left. Assumed (the third end): it lands by then, and (the second) some server keeps the lock.
  */
 active proctype copier() {
     do

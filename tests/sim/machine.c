@@ -150,6 +150,7 @@ static bool run_command(struct session *session)
         promise_review();
     promise_note_command(&(struct moment){session->process, session->thread, machine->number,
                                           end->input.start, length},
+                         machine->reply.length >= 2 && memcmp(machine->reply.start, "HD", 2) == 0,
                          session->held_from ? session->held_from : now());
     end_consume(end, length);
     if (end->input.length == 0)
@@ -294,9 +295,9 @@ void machine_delay_answers(struct machine *machine, uint64_t duration)
     machine->lateness = random_between(100, 300) * MILLISECOND;
 }
 
-static void lose(struct stored *item)
+static void lose(const struct machine *machine, struct stored *item)
 {
-    promise_note_lost(item->key.start);
+    promise_note_lost(machine->number, item->key.start);
     store_remove(item);
 }
 
@@ -304,7 +305,7 @@ void machine_restart(struct machine *machine, uint64_t duration)
 {
     struct stored *item;
     LIST_FOREACH (item, &machine->store.items, entry)
-        lose(item);
+        lose(machine, item);
     struct session *session;
     LIST_FOREACH (session, &machine->sessions, entry)
         hang_up(session, one_in(2) ? ECONNRESET : 0);
@@ -319,7 +320,7 @@ void machine_evict(struct machine *machine, uint64_t duration)
     struct stored *item;
     LIST_FOREACH (item, &machine->store.items, entry)
         if (one_in(2))
-            lose(item);
+            lose(machine, item);
     promise_review();
 }
 
@@ -334,7 +335,7 @@ void machine_evict_own_items(struct machine *machine)
     struct stored *item;
     LIST_FOREACH (item, &machine->store.items, entry)
         if (strstr(item->key.start, "mcring:") && !strstr(item->key.start, "/stand-in/"))
-            lose(item);
+            lose(machine, item);
     promise_review();
 }
 
@@ -343,7 +344,7 @@ void machine_evict_lists(struct machine *machine)
     struct stored *item;
     LIST_FOREACH (item, &machine->store.items, entry)
         if (strstr(item->key.start, "/missed/"))
-            lose(item);
+            lose(machine, item);
 }
 
 void machine_renew_tokens(struct machine *machine)

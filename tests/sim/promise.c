@@ -15,12 +15,19 @@
 
 #define LOCK_PREFIX "mcring:lock:"
 
-/* One that has landed after its lock was lost, or after a flush whose pause it has outlasted. */
-struct late_copy {
-    unsigned thread;
-    uint64_t sent;
-    uint64_t landed;
-    uint64_t released; /* its lock, or NEVER */
+/* What has become of a key's copy lock. */
+struct lock {
+    unsigned holders[MACHINE_COUNT]; /* on each machine: the thread's number plus one, or 0 */
+    unsigned loser;                  /* the same, for the thread that has lost it on all */
+    uint64_t lost_at;
+    /* The last that has landed after that, or after a flush whose pause it has outlasted. */
+    struct late_copy {
+        unsigned thread;
+        uint64_t sent;
+        uint64_t landed;
+        uint64_t released; /* its lock, or NEVER */
+        bool is_result;    /* of a write, which takes a new lock to undo it */
+    } copy;
 };
 
 static WORLD struct {
@@ -32,8 +39,7 @@ static WORLD struct {
         const struct life *life;
         uint64_t step;
     } known[PROXIES_MAX];
-    uint64_t lock_lost_at[KEYS_MAX]; /* until the holder lets go; else 0 */
-    struct late_copy late_copies[KEYS_MAX];
+    struct lock locks[KEYS_MAX];
 } promise;
 
 /* A proxy that runs alone, and throughout, needs no server to remember anything. */
@@ -101,21 +107,29 @@ static bool runs_with_newest_map(unsigned process)
            promise.known[process].step == promise.step && !proxies_is_frozen(process);
 }
 
-static const struct key *key_locked_by(const char *lock)
+static struct lock *lock_named(const char *name)
 {
-    uint64_t hash = strtoull(lock + strlen(LOCK_PREFIX), NULL, 16);
-    for (const struct key *key = history.keys; key < history.keys + setup.key_count; key++)
-        if (XXH3_64bits(key->name, strlen(key->name)) == hash)
-            return key;
+    if (strncmp(name, LOCK_PREFIX, strlen(LOCK_PREFIX)) != 0)
+        return NULL;
+    uint64_t hash = strtoull(name + strlen(LOCK_PREFIX), NULL, 16);
+    for (size_t i = 0; i < setup.key_count; i++)
+        if (XXH3_64bits(history.keys[i].name, strlen(history.keys[i].name)) == hash)
+            return &promise.locks[i];
     return NULL;
 }
 
-void promise_note_lost(const char *item)
+void promise_note_lost(unsigned machine, const char *item)
 {
-    const struct key *key =
-        strncmp(item, LOCK_PREFIX, strlen(LOCK_PREFIX)) == 0 ? key_locked_by(item) : NULL;
-    if (key && !promise.lock_lost_at[key - history.keys])
-        promise.lock_lost_at[key - history.keys] = now();
+    struct lock *lock = lock_named(item);
+    if (!lock)
+        return;
+    unsigned holder = lock->holders[machine];
+    lock->holders[machine] = 0;
+    for (unsigned i = 0; i < MACHINE_COUNT; i++)
+        if (lock->holders[i] == holder)
+            return;
+    lock->loser = holder;
+    lock->lost_at = now();
 }
 
 static bool has_flush_since(uint64_t instant)
@@ -137,37 +151,44 @@ static uint64_t flush_pause(void)
     return MAX(setup.lease / 4, MIN(setup.lease, setup.deadline / 4));
 }
 
-static void note_copy(const struct key *key, unsigned thread, uint64_t sent)
+static void note_copy(struct lock *lock, unsigned thread, uint64_t sent, bool is_result)
 {
-    uint64_t lost_at = promise.lock_lost_at[key - history.keys];
-    if (lost_at || (now() - sent > flush_pause() && has_flush_since(sent)))
-        promise.late_copies[key - history.keys] =
-            (struct late_copy){thread, lost_at ? lost_at : sent, now(), NEVER};
+    if (lock->loser == thread + 1)
+        lock->copy = (struct late_copy){thread, lock->lost_at, now(), NEVER, is_result};
+    else if (now() - sent > flush_pause() && has_flush_since(sent))
+        lock->copy = (struct late_copy){thread, sent, now(), NEVER, false};
 }
 
-static void note_release(const struct key *key, unsigned thread)
+static void note_lock_command(struct lock *lock, const struct moment *command, bool has_succeeded)
 {
-    struct late_copy *copy = &promise.late_copies[key - history.keys];
-    promise.lock_lost_at[key - history.keys] = 0;
-    if (copy->thread == thread)
-        copy->released = MIN(copy->released, now());
+    bool takes = strncmp(command->input, "ms ", strlen("ms ")) == 0;
+    bool releases = strncmp(command->input, "md ", strlen("md ")) == 0;
+    if ((takes || releases) && has_succeeded)
+        lock->holders[command->server] = takes ? command->thread + 1 : 0;
+    if (releases && lock->loser == command->thread + 1)
+        lock->loser = 0;
+    if (releases && lock->copy.thread == command->thread &&
+        (has_succeeded || !lock->copy.is_result))
+        lock->copy.released = MIN(lock->copy.released, now());
 }
 
-void promise_note_command(const struct moment *command, uint64_t held_from)
+void promise_note_command(const struct moment *command, bool has_succeeded, uint64_t held_from)
 {
     const char *line = command->input;
-    if (strncmp(line, "md " LOCK_PREFIX, strlen("md " LOCK_PREFIX)) == 0 && key_locked_by(line + 3))
-        note_release(key_locked_by(line + 3), command->thread);
+    struct lock *lock = command->length > strlen("ms " LOCK_PREFIX) ? lock_named(line + 3) : NULL;
+    if (lock)
+        note_lock_command(lock, command, has_succeeded);
     if (!memmem(line, command->length, " c M", strlen(" c M")))
         return;
-    for (const struct key *key = history.keys; key < history.keys + setup.key_count; key++)
-        if (memmem(line, command->length, key->name, strlen(key->name)))
-            note_copy(key, command->thread, held_from);
+    for (size_t i = 0; i < setup.key_count; i++)
+        if (memmem(line, command->length, history.keys[i].name, strlen(history.keys[i].name)))
+            note_copy(&promise.locks[i], command->thread, held_from,
+                      memmem(line, command->length, " c MS", strlen(" c MS")));
 }
 
 bool promise_excuses(const struct operation *write, const struct operation *witness)
 {
-    const struct late_copy *copy = &promise.late_copies[witness->key - history.keys];
+    const struct late_copy *copy = &promise.locks[witness->key - history.keys].copy;
     return write->answered > copy->sent && write->sent < copy->landed &&
            witness->answered >= copy->landed && witness->sent <= copy->released;
 }

@@ -7,8 +7,8 @@
  * 3. A write lands long after its time-out. No fault holds one up for over five seconds, and no
  *    race does for longer than a copy lock lasts.
  *
- * A copy may also land after its lock was evicted, or after a flush whose pause it has outlasted.
- * It may then be read until its proxy lets go of the lock. By then it must have been undone.
+ * A copy may also land after its lock was lost on every server, or after a flush whose pause it has
+ * outlasted. It may then be read until its proxy lets go of the lock. By then it must be undone.
  */
 #pragma once
 
@@ -28,11 +28,11 @@ bool promise_spares(unsigned server);
 /* The current process goes by this map. */
 void promise_note_map(const struct map *map);
 
-/* A server has lost this item. */
-void promise_note_lost(const char *item);
+/* That machine has lost this item. */
+void promise_note_lost(unsigned machine, const char *item);
 
 /* A server has run this command, which had been held up since `held_from`. */
-void promise_note_command(const struct moment *command, uint64_t held_from);
+void promise_note_command(const struct moment *command, bool has_succeeded, uint64_t held_from);
 
 /* Whether `witness` may have met a late copy, which has undone that write or flush for a moment. */
 bool promise_excuses(const struct operation *write, const struct operation *witness);

@@ -50,6 +50,20 @@ static void play_slow_copy(void)
     run_until(lands + setup.lease / 4);
 }
 
+/* A copy is on its way, one server evicts its lock, and the item is deleted. */
+static void play_evicted_lock(void)
+{
+    uint64_t duration = setup.lease / 2;
+    call_for_copies();
+    if (!catch_command(KIND_COPY, 0, duration))
+        return;
+    uint64_t lands = now() + duration;
+    history_add_delay(~0U, duration + setup.lease);
+    fault_evict_own_items(1U << pick_server(history.keys->holders));
+    actors_write_all(the_others(), request_delete);
+    watch_sender_wake(lands);
+}
+
 /* A thread fetches an item, and wakes when its lock or its lease is over. */
 static void play_frozen_copier(void)
 {
@@ -294,6 +308,8 @@ static void play_due_flush(void)
 
 const struct script scripts_of_copies[] = {
     {"slow-copy", play_slow_copy, HAZARD_CHANGES | HAZARD_FLUSHES, 1, 2, .timeout = LONG},
+    {"evicted-lock", play_evicted_lock, HAZARD_CHANGES | HAZARD_EVICTIONS, 1, 2, .timeout = LONG,
+     .key_count = 1},
     {"frozen-mover", play_frozen_copier, HAZARD_CHANGES | HAZARD_FREEZES, 1, 1, LONG,
      .handover = SHORT},
     {"frozen-copier", play_frozen_copier, HAZARD_CHANGES | HAZARD_FREEZES, 2, 2, .timeout = SHORT},
