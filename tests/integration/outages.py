@@ -8,6 +8,7 @@ import threading
 import time
 
 from harness import Client, Memcached, Peer, Proxy, ScriptedServer, wait_until
+from harness.client import connect
 from resizing import SlowPath
 
 DOWN = b"SERVER_ERROR server is down"
@@ -66,6 +67,26 @@ class Relay(ScriptedServer):
         """Lets the server run the held request, and then closes that connection."""
         self._released.set()
         wait_until(self._delivered.is_set, "the held request to run")
+
+
+class Picky(Relay):
+    """It passes requests on after `delay` seconds, but for those that start with `ignored`."""
+
+    def __init__(self, server: Memcached) -> None:
+        self.delay, self.ignored, self.swallowed = 0.0, b"nothing", bytearray()
+        super().__init__(server)
+
+    def _carry(self, peer: Peer) -> None:
+        with connect(self.server.address) as upstream:
+            ends = [peer.socket, upstream]
+            while data := (source := select.select(ends, [], [])[0][0]).recv(1 << 16):
+                if source is upstream:
+                    peer.send(data)
+                elif data.startswith(self.ignored):
+                    self.swallowed += data
+                else:
+                    time.sleep(self.delay)
+                    upstream.sendall(data)
 
 
 def wait_for_health(proxy: Proxy, name: str, up: bool) -> None:

@@ -4,13 +4,11 @@ import itertools
 import re
 import select
 import signal
-import time
 
 import pytest
 from harness import SYSTEM_MEMCACHED, Client, Memcached, free_port, run_mcring, wait_until
-from harness.client import connect as dial
 from harness.tls import authority
-from outages import Relay
+from outages import Picky, Relay
 from resizing import HANDOVER, numbered, resize
 from restarts import read, settle, start_again, write
 from upgrading import upgrade
@@ -32,23 +30,6 @@ class Container(Relay):
                     data = re.sub(rb"STAT pid \d+", b"STAT pid 1", data)
                     data = re.sub(rb"STAT uptime \d+", b"STAT uptime " + now[1], data)
                 other_end[source].send(data)
-
-
-class Picky(Relay):
-    """It passes requests on after `delay` seconds, but for those that start with `ignored`."""
-
-    delay, ignored = 0, b"nothing"
-
-    def _carry(self, peer):
-        with dial(self.server.address) as upstream:
-            while data := (source := select.select([peer.socket, upstream], [], [])[0][0]).recv(
-                1 << 16
-            ):
-                if source is upstream:
-                    peer.send(data)
-                elif not data.startswith(self.ignored):
-                    time.sleep(self.delay)
-                    upstream.sendall(data)
 
 
 @pytest.fixture

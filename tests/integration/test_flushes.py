@@ -1,11 +1,9 @@
 """A flush empties the pools that its port reaches, on time and for good."""
 
-import select
-
 import pytest
 from harness import free_port, wait_until
 from lateness import too_late
-from outages import PATIENT, TIMED_OUT, Relay
+from outages import PATIENT, TIMED_OUT, Picky
 from quirks import WrongClock
 from resizing import numbered
 
@@ -86,31 +84,14 @@ def test_a_delayed_flush_brings_back_nothing_that_was_flushed(client, fleet):
     assert client.get_many(ITEMS) == {}
 
 
-class Swallower(Relay):
-    """Once it is silent, it only notes what it gets."""
-
-    def __init__(self, server):
-        self.is_silent, self.swallowed = False, []
-        super().__init__(server)
-
-    def _carry(self, peer):
-        with self.server.client() as upstream:
-            ends = [peer.socket, upstream.socket]
-            while data := (source := select.select(ends, [], [])[0][0]).recv(1 << 16):
-                if self.is_silent:
-                    self.swallowed.append(data)
-                else:
-                    (peer if source is upstream.socket else upstream).send(data)
-
-
 @pytest.mark.needs("meta")
 def test_a_flush_in_two_rounds_waits_once_for_a_silent_server(start_proxy, fleet, connect, cleanup):
-    way = cleanup.enter_context(Swallower(fleet["c"]))
+    way = cleanup.enter_context(Picky(fleet["c"]))
     client = connect(start_proxy(fleet | {"c": way}, pool={"replicas": 2}, lease="1s"))
     wait_until(lambda: client.command("flush_all") == b"OK")
-    way.is_silent = True
+    way.ignored = b""
     assert client.command("flush_all").startswith(b"SERVER_ERROR")
-    assert b"".join(way.swallowed).count(b"flush_all") <= 1
+    assert way.swallowed.count(b"flush_all") <= 1
 
 
 def test_a_flush_that_times_out_without_a_lease_is_made_up_for(start_proxy, fleet, connect):
