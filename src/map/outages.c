@@ -127,26 +127,24 @@ static void tell_loss(struct tracker *tracker, struct site *site)
         return;
     bool is_final = !may_lose_more(ledger);
     bool is_covered = covers_losses(outage, ledger);
-    if (is_covered && !outage->is_repaying) {
-        site->loss.outage = is_final ? outage->id : 0;
-        site->loss.ledger_id = ledger->id;
-        site->loss.count = losses;
-        if (!outage_has_debtor(outage, MAP_ANYBODY, outage->confirmed))
-            return;
-        missed_drain(&ledger->missed);
-        if (is_final)
-            ledger_note_told(ledger, losses);
-    } else if (is_covered && was_posted_for_loss(outage, site)) {
+    if (is_covered && outage->is_repaying && was_posted_for_loss(outage, site)) {
         site->loss.outage = 0;
         ledger_note_told(ledger, site->loss.count);
-    } else {
+        return;
+    }
+    if (!is_covered || outage->is_repaying) {
         struct outage *posted = map_take_out(tracker_edit(tracker), address);
         outage_add_debtor(posted, MAP_ANYBODY);
         posted->missed_flush |= ledger->losses.has_flush;
-        site->loss.outage = is_final ? posted->id : 0;
-        site->loss.ledger_id = ledger->id;
-        site->loss.count = losses;
+        outage = posted;
+    } else if (outage_has_debtor(outage, MAP_ANYBODY, outage->confirmed)) {
+        missed_drain(&ledger->missed);
+        if (is_final)
+            ledger_note_told(ledger, losses);
     }
+    site->loss.outage = is_final ? outage->id : 0;
+    site->loss.ledger_id = ledger->id;
+    site->loss.count = losses;
 }
 
 /* What release 0.2.0 hid is a debt like any other, so the server is cleaned if this proxy dies. */
