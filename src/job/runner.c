@@ -102,16 +102,10 @@ static bool awaits_trust(const struct server *server, const struct pool *pool)
 /* A lease may bring another placement, so it is worth a wait even if every target is down. */
 static bool may_get_lease(const struct job *job)
 {
-    FOR_EACH_TARGET (job)
-        if (!target->server->down)
-            return true;
     const struct layout *layout = job->view->layout;
-    for (size_t i = 0; job->target_count > 0 && i < layout->pool_count; i++) {
-        const struct pool *pool = &layout->pools[i];
-        for (size_t j = 0; pool->lease == job->pool->lease && j < pool->node_count; j++)
-            if (!pool->nodes[j].server->down)
-                return true;
-    }
+    for (const struct pool *pool = layout->pools; pool < layout->pools + layout->pool_count; pool++)
+        if (pool->lease == job->pool->lease && snapshot_pool_is_live(job->view->snapshot, pool))
+            return job->target_count > 0;
     return false;
 }
 

@@ -208,3 +208,14 @@ bool server_is_among(const struct server *server, const struct node *const *node
             return true;
     return false;
 }
+
+bool snapshot_pool_is_live(const struct snapshot *snapshot, const struct pool *pool)
+{
+    const struct handover *handover = &snapshot->handovers[pool->index];
+    bool is_live = false;
+    for (size_t i = 0; i < pool->node_count; i++)
+        is_live |= !pool->nodes[i].server->down;
+    for (size_t i = 0; i < handover->server_count; i++)
+        is_live |= !handover->servers[i]->down;
+    return is_live;
+}

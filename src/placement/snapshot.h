@@ -67,6 +67,9 @@ bool snapshot_clients_use(const struct snapshot *snapshot, const struct server *
 bool snapshot_pool_uses(const struct snapshot *snapshot, const struct pool *pool,
                         const struct server *server);
 
+/* Whether any of those is not down. */
+bool snapshot_pool_is_live(const struct snapshot *snapshot, const struct pool *pool);
+
 /* Both count an alias of the server too. */
 bool pool_has_server(const struct pool *pool, const struct server *server);
 bool server_is_among(const struct server *server, const struct node *const *nodes, size_t count);

@@ -94,7 +94,7 @@ static void await_maps(struct task *task)
         has_leases &= pool_has_lease(pool);
         is_posted &= pool->lease->flushes_posted >= flush->counts[pool->index];
         is_void |= !pool_has_lease(pool) && pool_is_void(pool);
-        if (!reach_has_live_server(flush->view->snapshot, pool))
+        if (!snapshot_pool_is_live(flush->view->snapshot, pool))
             flush->request->call.outcome = OUTCOME_DOWN;
     }
     bool is_late = is_out_of_time(flush);

@@ -18,8 +18,6 @@ static inline bool reach_has_pool(uint32_t space, const struct pool *pool)
 /* Whether one of those pools has the server, or hands over from it. */
 bool reach_has_server(const struct snapshot *snapshot, uint32_t space, const struct server *server);
 
-bool reach_has_live_server(const struct snapshot *snapshot, const struct pool *pool);
-
 /* Whether all of those pools can serve now. */
 enum reach_state {
     REACH_NONE, /* there is no such pool, or one cannot be served */
