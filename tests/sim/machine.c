@@ -339,11 +339,11 @@ void machine_evict_own_items(struct machine *machine)
     promise_review();
 }
 
-void machine_evict_lists(struct machine *machine)
+void machine_evict_matching(struct machine *machine, const char *text)
 {
     struct stored *item;
     LIST_FOREACH (item, &machine->store.items, entry)
-        if (strstr(item->key.start, "/missed/"))
+        if (strstr(item->key.start, text))
             lose(machine, item);
 }
 

@@ -53,7 +53,9 @@ void machine_plant(struct machine *machine, const char *key, uint32_t flags, str
 
 /* It drops the map, the roll, the lists and the locks, and keeps the clients' items. */
 void machine_evict_own_items(struct machine *machine);
-void machine_evict_lists(struct machine *machine); /* of missed writes, but not their index */
+
+/* It drops the items whose keys hold that text. */
+void machine_evict_matching(struct machine *machine, const char *text);
 
 /* Most of its items get new tokens, as from the slab mover of memcached before 1.6.24. */
 void machine_renew_tokens(struct machine *machine);

@@ -134,11 +134,19 @@ static bool catch_fetch(void)
     return catch_command(KIND_FETCH, 0, 0);
 }
 
-/* The others replace the item without that server. Its copy lock is then no obstacle. */
+static void evict_locks_except_on(unsigned spared)
+{
+    for (unsigned server = 0; server < SERVER_COUNT; server++)
+        if (server != spared)
+            machine_evict_matching(machine_numbered(server), "mcring:lock:");
+}
+
+/* The others replace the item without that server, which alone keeps the copy lock. */
 static void write_without(unsigned server, uint64_t outage, request_writer *write)
 {
     scheduler_run_for(5 * MILLISECOND);
     fault_shut_out(~0U, server, outage);
+    evict_locks_except_on(server);
     actors_write_all(the_others(), write);
 }
 
@@ -251,6 +259,7 @@ static void play_flushed_lock(void)
     actors_write_all(1, write_flush);
     scheduler_run_for(setup.lease / 8);
     aim_for(0, 0, NULL);
+    evict_locks_except_on(scene.caught.server);
     actors_write_all(the_others(), request_edit);
     for (unsigned i = 0; i < 10; i++)
         read_everywhere();

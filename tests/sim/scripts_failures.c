@@ -86,7 +86,7 @@ static void play_lists(void)
         if (catch_command(KIND_LIST_WRITE, 1, 0)) {
             scheduler_run_for(random_scale(200, setup.lease / 8));
             if (one_in(2))
-                machine_evict_lists(machine_numbered(scene.caught.server));
+                machine_evict_matching(machine_numbered(scene.caught.server), "/missed/");
             else
                 fault_evict_own_items((1U << SERVER_COUNT) - 1);
         }
