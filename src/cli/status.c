@@ -81,29 +81,35 @@ static void print_group(const json_t *group)
                  number_in(group, "member_count"), leader ? leader : "none");
 }
 
+static const struct column server_columns[] = {
+    {"SERVER", "name", NULL},
+    {"ADDRESS", "address", NULL},
+    {"HEALTH", "health", NULL},
+    {"SHARE", "share", figure_of_share},
+    {"REQUESTS", "requests", figure_of_count},
+    {"FAILED", "failed", figure_of_count},
+    {0},
+};
+
 /* `role` stands in for the share of a server that owns no keys of the pool. */
-static void add_servers(struct table *table, const json_t *servers, const char *role)
+static void add_servers(json_t *rows, const json_t *servers, const char *role)
 {
     FOR_EACH_ELEMENT (server, servers) {
-        char share[32];
-        snprintf(share, sizeof share, "%.1f%%", 100 * number_in(server, "share"));
         const char *degraded = text_in(server, "degraded");
-        table_add_row(table, !flag_in(server, "up") ? STYLE_BAD
-                             : degraded             ? STYLE_WARNING
-                                                    : STYLE_PLAIN);
-        table_add_text(table, text_in(server, "name"));
-        table_add_text(table, text_in(server, "address"));
         const char *presence = words_in(server, "presence");
-        char health[64];
-        if (!*presence || strcmp(presence, "in") == 0)
-            snprintf(health, sizeof health, "%s", degraded ? degraded : words_in(server, "health"));
-        else
-            snprintf(health, sizeof health, "%s, %s", words_in(server, "health"), presence);
-        table_add_text(table, health);
-        table_add_text(table, role ? role : share);
-        table_add_count(table, number_in(server, "requests"));
-        table_add_count(table, number_in(server, "errors") + number_in(server, "refused") +
-                                   number_in(server, "error_replies"));
+        json_t *row = json_copy(server);
+        put(row, "bad", json_boolean(!flag_in(server, "up")));
+        put(row, "warning", json_boolean(degraded));
+        if (*presence && strcmp(presence, "in") != 0)
+            put(row, "health", json_sprintf("%s, %s", words_in(server, "health"), presence));
+        else if (degraded)
+            put(row, "health", json_string(degraded));
+        if (role)
+            put(row, "share", json_string(role));
+        put(row, "failed",
+            json_real(number_in(server, "errors") + number_in(server, "refused") +
+                      number_in(server, "error_replies")));
+        json_array_append_new(rows, row);
     }
 }
 
@@ -182,17 +188,14 @@ static void print_pool(const json_t *ring, const json_t *pool)
                  words_in(pool, "name"), up, json_array_size(servers),
                  words_in(pool, "fingerprint"));
 
-    struct table table = table_new("SERVER ADDRESS HEALTH >SHARE >REQUESTS >FAILED");
-    add_servers(&table, servers, NULL);
-    add_servers(&table, json_object_get(handover, "removed"), "removed");
-    add_servers(&table, json_object_get(handover, "joining"), "joining");
-    add_servers(&table, json_object_get(pool, "proposed"), "proposed");
-    table_print(&table, SIZE_MAX);
-    table_free(&table);
-    print_remarks(servers);
-    print_remarks(json_object_get(handover, "removed"));
-    print_remarks(json_object_get(handover, "joining"));
-    print_remarks(json_object_get(pool, "proposed"));
+    json_t *rows = json_array();
+    add_servers(rows, servers, NULL);
+    add_servers(rows, json_object_get(handover, "removed"), "removed");
+    add_servers(rows, json_object_get(handover, "joining"), "joining");
+    add_servers(rows, json_object_get(pool, "proposed"), "proposed");
+    table_print(server_columns, rows, SIZE_MAX);
+    print_remarks(rows);
+    json_decref(rows);
     print_remarks(json_object_get(json_object_get(pool, "last_handover"), "removed"));
     print_change(pool);
     print_handover(ring, pool);

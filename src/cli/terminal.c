@@ -196,6 +196,13 @@ struct figure figure_of_count(double count)
     return figure_in(count, units[unit], unit == 0);
 }
 
+struct figure figure_of_share(double share)
+{
+    struct figure figure;
+    snprintf(figure.text, sizeof figure.text, "%.1f%%", 100 * share);
+    return figure;
+}
+
 struct figure figure_of_duration(double seconds)
 {
     if (seconds < 999.5e-6)

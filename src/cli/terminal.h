@@ -42,5 +42,6 @@ struct figure {
 };
 
 struct figure figure_of_count(double count);      /* 999, 12.3k, 166M */
+struct figure figure_of_share(double share);      /* 33.3% */
 struct figure figure_of_duration(double seconds); /* 85us, 12.3ms, 1.2s */
 struct figure figure_of_age(double seconds);      /* 45s, 3m20s, 2h05m, 3d04h */

@@ -18,16 +18,52 @@
 enum { INTERVAL_MS = 1000, PIPED_ROWS = 10, PROBLEMS_SHOWN = 2 };
 enum section { SERVERS, RULES, CLIENTS, HOT_KEYS, HEAVY_KEYS, SLOW_REQUESTS, SECTION_COUNT };
 
+static const struct column columns[SECTION_COUNT][TABLE_COLUMNS_MAX] = {
+    [SERVERS] = {{"SERVER", "name", NULL},
+                 {"POOL", "pool", NULL},
+                 {"HEALTH", "health", NULL},
+                 {"REQ/S", "requests", figure_of_count},
+                 {"ERR/S", "failures", figure_of_count},
+                 {"QUEUE", "queue_depth", figure_of_count},
+                 {"MEAN", "mean", figure_of_duration},
+                 {"IN/S", "bytes_in", figure_of_count},
+                 {"OUT/S", "bytes_out", figure_of_count}},
+    [RULES] = {{"RULE", "name", NULL},
+               {"ACCESS", "access", NULL},
+               {"MAX-REQ/S", "requests_per_second", figure_of_count},
+               {"MAX-BYTES/S", "bytes_per_second", figure_of_count},
+               {"REQ/S", "requests", figure_of_count},
+               {"REFUSED/S", "refused", figure_of_count},
+               {"HELD", "held_seconds", figure_of_count}}, /* the mean number that wait */
+    [CLIENTS] = {{"CLIENT", "address", NULL},
+                 {"USER", "user", NULL},
+                 {"REQ/S", "requests_per_second", figure_of_count},
+                 {"BYTES/S", "bytes_per_second", figure_of_count},
+                 {"IN", "bytes_in", figure_of_count},
+                 {"OUT", "bytes_out", figure_of_count},
+                 {"BUFFERED", "buffered_bytes", figure_of_count},
+                 {"AGE", "age_seconds", figure_of_age}},
+    [HOT_KEYS] = {{"HOT-KEY", "key", NULL},
+                  {"SERVER", "server", NULL},
+                  {"REQ/S", "per_second", figure_of_count}},
+    [HEAVY_KEYS] = {{"HEAVY-KEY", "key", NULL},
+                    {"SERVER", "server", NULL},
+                    {"BYTES/S", "bytes_per_second", figure_of_count},
+                    {"SIZE", "size", figure_of_count},
+                    {"CLIENT", "client", NULL}},
+    [SLOW_REQUESTS] = {{"SLOW-KEY", "key", NULL},
+                       {"SERVER", "server", NULL},
+                       {"COMMAND", "command", NULL},
+                       {"OUTCOME", "outcome", NULL},
+                       {"TIME", "seconds", figure_of_duration},
+                       {"AGO", "age_seconds", figure_of_age},
+                       {"CLIENT", "client", NULL}},
+};
+
 /* Rates come from two of these. */
 struct reading {
     json_t *ring;
     uint64_t at;
-};
-
-struct server_row {
-    const json_t *pool;
-    const json_t *now;
-    const json_t *before;
 };
 
 static struct termios keyboard;
@@ -38,224 +74,114 @@ static double growth(const json_t *now, const json_t *before, const char *name)
     return before ? fmax(number_in(now, name) - number_in(before, name), 0) : 0;
 }
 
-/* A request for a server that is down fails without being sent. */
-static double failures(const struct server_row *row)
+/* Of an element of another array. The order seldom changes, so it starts at that one's `index`. */
+static const json_t *find_namesake(const json_t *array, const json_t *like, size_t index)
 {
-    return growth(row->now, row->before, "errors") + growth(row->now, row->before, "refused") +
-           growth(row->now, row->before, "error_replies");
-}
-
-static const json_t *find_named(const json_t *array, const json_t *like)
-{
-    FOR_EACH_ELEMENT (element, array)
+    for (size_t step = 0, count = json_array_size(array); step < count; step++) {
+        const json_t *element = json_array_get(array, (index + step) % count);
         if (strcmp(words_in(element, "name"), words_in(like, "name")) == 0)
             return element;
+    }
     return NULL;
 }
 
-/* Servers that are down, then those that fail requests, then those that are waited for most. */
-static int by_trouble(const void *one, const void *other)
+/* A copy of a server or a rule, in which each total has become its rate. */
+static json_t *with_rates(json_t *now, const json_t *before, double seconds)
 {
-    const struct server_row *a = one, *b = other;
-    const double differences[] = {
-        flag_in(a->now, "up") - flag_in(b->now, "up"),
-        failures(b) - failures(a),
-        growth(b->now, b->before, "wait_seconds") - growth(a->now, a->before, "wait_seconds"),
-        number_in(b->now, "queue_depth") - number_in(a->now, "queue_depth"),
-    };
-    for (size_t i = 0; i < ARRAY_LENGTH(differences); i++)
-        if (differences[i] != 0)
-            return differences[i] < 0 ? -1 : 1;
-    return 0;
+    static const char *const totals[] = {"requests", "errors",    "error_replies", "refused",
+                                         "bytes_in", "bytes_out", "wait_seconds",  "held_seconds"};
+    json_t *row = json_copy(now);
+    for (size_t i = 0; i < ARRAY_LENGTH(totals); i++)
+        put(row, totals[i], json_real(growth(now, before, totals[i]) / seconds));
+    return row;
 }
 
-static void add_server(struct table *table, const struct server_row *row, double seconds)
+/* Takes over `row`. Rows are in the falling order of the first of `fields` in which they differ. */
+static void insert_in_order(json_t *rows, json_t *row, const char *const *fields)
 {
-    double requests = growth(row->now, row->before, "requests");
-    double errors = growth(row->now, row->before, "errors");
-    double answered = requests - errors - number_in(row->now, "queue_depth") +
-                      number_in(row->before, "queue_depth");
-    double waited = growth(row->now, row->before, "wait_seconds");
-    table_add_row(table, !flag_in(row->now, "up")                             ? STYLE_BAD
-                         : failures(row) > 0 || text_in(row->now, "degraded") ? STYLE_WARNING
-                                                                              : STYLE_PLAIN);
-    table_add_text(table, text_in(row->now, "name"));
-    table_add_text(table, text_in(row->pool, "name"));
-    table_add_text(table, text_in(row->now, text_in(row->now, "degraded") ? "degraded" : "health"));
-    table_add_count(table, requests / seconds);
-    table_add_count(table, failures(row) / seconds);
-    table_add_count(table, number_in(row->now, "queue_depth"));
-    table_add_text(table,
-                   answered > 0 && waited > 0 ? figure_of_duration(waited / answered).text : NULL);
-    table_add_count(table, growth(row->now, row->before, "bytes_in") / seconds);
-    table_add_count(table, growth(row->now, row->before, "bytes_out") / seconds);
+    size_t low = 0, high = json_array_size(rows);
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        double lead = 0;
+        for (const char *const *field = fields; *field && lead == 0; field++)
+            lead = number_in(row, *field) - number_in(json_array_get(rows, middle), *field);
+        if (lead > 0)
+            high = middle;
+        else
+            low = middle + 1;
+    }
+    json_array_insert_new(rows, low, row);
 }
 
-static struct table list_servers(const json_t *now, const json_t *before, double seconds)
+static json_t *describe_server(json_t *now, const json_t *before, double seconds)
 {
-    struct server_row *rows = NULL;
-    size_t count = 0;
+    json_t *row = with_rates(now, before, seconds);
+    /* A request for a server that is down fails without being sent. */
+    double failures =
+        number_in(row, "errors") + number_in(row, "refused") + number_in(row, "error_replies");
+    double answered = growth(now, before, "requests") - growth(now, before, "errors") -
+                      number_in(now, "queue_depth") + number_in(before, "queue_depth");
+    double waited = growth(now, before, "wait_seconds");
+    put_count(row, "down", !flag_in(now, "up"));
+    put(row, "failures", json_real(failures));
+    put(row, "bad", json_boolean(!flag_in(now, "up")));
+    put(row, "warning", json_boolean(failures > 0 || text_in(now, "degraded")));
+    if (text_in(now, "degraded"))
+        put(row, "health", json_string(text_in(now, "degraded")));
+    if (answered > 0 && waited > 0)
+        put(row, "mean", json_real(waited / answered));
+    return row;
+}
+
+static json_t *list_servers(const json_t *now, const json_t *before, double seconds)
+{
+    static const char *const order[] = {"down", "failures", "wait_seconds", "queue_depth", NULL};
+    json_t *rows = json_array();
     FOR_EACH_ELEMENT (pool, json_object_get(now, "pools")) {
-        const json_t *earlier =
-            json_object_get(find_named(json_object_get(before, "pools"), pool), "servers");
+        const json_t *earlier = json_object_get(
+            find_namesake(json_object_get(before, "pools"), pool, pool_index), "servers");
         FOR_EACH_ELEMENT (server, json_object_get(pool, "servers")) {
-            rows = xreallocarray(rows, count + 1, sizeof *rows);
-            rows[count++] = (struct server_row){pool, server, find_named(earlier, server)};
+            json_t *row =
+                describe_server(server, find_namesake(earlier, server, server_index), seconds);
+            json_object_set(row, "pool", json_object_get(pool, "name"));
+            insert_in_order(rows, row, order);
         }
     }
-    if (count > 0)
-        qsort(rows, count, sizeof *rows, by_trouble);
-    struct table table = table_new("SERVER POOL HEALTH >REQ/S >ERR/S >QUEUE >MEAN >IN/S >OUT/S");
-    for (size_t i = 0; i < count; i++)
-        add_server(&table, &rows[i], seconds);
-    free(rows);
-    return table;
+    return rows;
 }
 
-struct rule_row {
-    const json_t *rule;
-    double requests, refused, held_seconds;
-};
-
-static int by_effect(const void *one, const void *other)
+static json_t *list_rules(const json_t *now, const json_t *before, double seconds)
 {
-    const struct rule_row *a = one, *b = other;
-    double difference = a->held_seconds != b->held_seconds ? b->held_seconds - a->held_seconds
-                        : a->refused != b->refused         ? b->refused - a->refused
-                                                           : b->requests - a->requests;
-    return (difference > 0) - (difference < 0);
-}
-
-static void add_limit(struct table *table, const json_t *rule, const char *name)
-{
-    table_add_text(table,
-                   number_in(rule, name) > 0 ? figure_of_count(number_in(rule, name)).text : NULL);
-}
-
-/* HELD is the mean number of connections that wait. */
-static struct table list_rules(const json_t *now, const json_t *before, double seconds)
-{
-    struct rule_row *rows = xcalloc(json_array_size(now) + 1, sizeof *rows);
-    json_t *by_name = allocated(json_object());
-    FOR_EACH_ELEMENT (rule, before)
-        json_object_set(by_name, words_in(rule, "name"), rule);
-    size_t count = 0;
-    FOR_EACH_ELEMENT (rule, now) {
-        const json_t *earlier = json_object_get(by_name, words_in(rule, "name"));
-        rows[count++] = (struct rule_row){rule, growth(rule, earlier, "requests"),
-                                          growth(rule, earlier, "refused"),
-                                          growth(rule, earlier, "held_seconds")};
+    static const char *const order[] = {"held_seconds", "refused", "requests", NULL};
+    const json_t *earlier = json_object_get(before, "rules");
+    json_t *rows = json_array();
+    FOR_EACH_ELEMENT (rule, json_object_get(now, "rules")) {
+        json_t *row = with_rates(rule, find_namesake(earlier, rule, rule_index), seconds);
+        put(row, "warning",
+            json_boolean(number_in(row, "refused") + number_in(row, "held_seconds") > 0));
+        insert_in_order(rows, row, order);
     }
-    json_decref(by_name);
-    qsort(rows, count, sizeof *rows, by_effect);
-    struct table table = table_new("RULE ACCESS >MAX-REQ/S >MAX-BYTES/S >REQ/S >REFUSED/S >HELD");
-    for (const struct rule_row *row = rows; row < rows + count; row++) {
-        table_add_row(&table, row->refused + row->held_seconds > 0 ? STYLE_WARNING : STYLE_PLAIN);
-        table_add_text(&table, text_in(row->rule, "name"));
-        table_add_text(&table, text_in(row->rule, "access"));
-        add_limit(&table, row->rule, "requests_per_second");
-        add_limit(&table, row->rule, "bytes_per_second");
-        table_add_count(&table, row->requests / seconds);
-        table_add_count(&table, row->refused / seconds);
-        table_add_count(&table, row->held_seconds / seconds);
-    }
-    free(rows);
-    return table;
-}
-
-static void add_client(struct table *table, const json_t *client)
-{
-    table_add_text(table, text_in(client, "address"));
-    table_add_text(table, text_in(client, "user"));
-    table_add_count(table, number_in(client, "requests_per_second"));
-    table_add_count(table, number_in(client, "bytes_per_second"));
-    if (!json_object_get(client, "age_seconds")) { /* a host has only rates */
-        for (int i = 0; i < 4; i++)
-            table_add_text(table, NULL);
-        return;
-    }
-    table_add_count(table, number_in(client, "bytes_in"));
-    table_add_count(table, number_in(client, "bytes_out"));
-    table_add_count(table, number_in(client, "buffered_bytes"));
-    table_add_text(table, figure_of_age(number_in(client, "age_seconds")).text);
-}
-
-static void add_hot_key(struct table *table, const json_t *key)
-{
-    table_add_key(table, key);
-    table_add_text(table, text_in(key, "server"));
-    table_add_count(table, number_in(key, "per_second"));
-}
-
-static void add_heavy_key(struct table *table, const json_t *key)
-{
-    table_add_key(table, key);
-    table_add_text(table, text_in(key, "server"));
-    table_add_count(table, number_in(key, "bytes_per_second"));
-    table_add_count(table, number_in(key, "size"));
-    table_add_text(table, text_in(key, "client"));
-}
-
-static void add_slow_request(struct table *table, const json_t *request)
-{
-    table_add_key(table, request);
-    table_add_text(table, text_in(request, "server"));
-    table_add_text(table, text_in(request, "command"));
-    table_add_text(table, text_in(request, "outcome"));
-    table_add_text(table, figure_of_duration(number_in(request, "seconds")).text);
-    table_add_text(table, figure_of_age(number_in(request, "age_seconds")).text);
-    table_add_text(table, text_in(request, "client"));
-}
-
-/* Puts each host among the connections, by its rate. */
-static void merge_hosts(json_t *answer)
-{
-    json_t *clients = json_object_get(answer, "clients");
-    size_t place = 0;
-    FOR_EACH_ELEMENT (host, json_object_get(answer, "hosts")) {
-        while (place < json_array_size(clients) &&
-               number_in(json_array_get(clients, place), "bytes_per_second") >
-                   number_in(host, "bytes_per_second"))
-            place++;
-        json_array_insert(clients, place++, host);
-    }
+    return rows;
 }
 
 /* Fills the tables after RULES, as far as the proxy gives them. Returns how many there are. */
-static size_t list_guarded(struct remote *remote, struct table tables[SECTION_COUNT])
+static size_t list_guarded(struct remote *remote, json_t *tables[SECTION_COUNT])
 {
-    static const struct {
-        const char *route; /* or NULL for that of the last */
-        const char *field;
-        const char *headings;
-        void (*add)(struct table *table, const json_t *row);
-    } sources[SECTION_COUNT] = {
-        [CLIENTS] = {"/clients?sort=rate&limit=50", "clients",
-                     "CLIENT USER >REQ/S >BYTES/S >IN >OUT >BUFFERED >AGE", add_client},
-        [HOT_KEYS] = {"/hotkeys", "keys", "HOT-KEY SERVER >REQ/S", add_hot_key},
-        [HEAVY_KEYS] = {NULL, "heaviest", "HEAVY-KEY SERVER >BYTES/S >SIZE CLIENT", add_heavy_key},
-        [SLOW_REQUESTS] = {"/slow", "requests", "SLOW-KEY SERVER COMMAND OUTCOME >TIME >AGO CLIENT",
-                           add_slow_request},
-    };
-    json_t *answer = NULL;
-    size_t section = CLIENTS;
-    for (; section < SECTION_COUNT; section++) {
-        if (sources[section].route) {
-            json_decref(answer);
-            answer = remote_get(remote, sources[section].route, sources[section].field);
-        }
-        if (!answer)
-            break;
-        if (section == CLIENTS)
-            merge_hosts(answer);
-        tables[section] = table_new(sources[section].headings);
-        FOR_EACH_ELEMENT (row, json_object_get(answer, sources[section].field)) {
-            table_add_row(&tables[section], STYLE_PLAIN);
-            sources[section].add(&tables[section], row);
-        }
-    }
-    json_decref(answer);
-    return section;
+    json_t *clients = remote_get(remote, "/clients?sort=rate&limit=50", "clients");
+    json_t *keys = clients ? remote_get(remote, "/hotkeys", "keys") : NULL;
+    json_t *slow = keys ? remote_get(remote, "/slow", "requests") : NULL;
+    size_t count = !clients ? CLIENTS : !keys ? HOT_KEYS : !slow ? SLOW_REQUESTS : SECTION_COUNT;
+    tables[CLIENTS] = json_incref(json_object_get(clients, "clients"));
+    tables[HOT_KEYS] = json_incref(json_object_get(keys, "keys"));
+    tables[HEAVY_KEYS] = json_incref(json_object_get(keys, "heaviest"));
+    tables[SLOW_REQUESTS] = json_incref(json_object_get(slow, "requests"));
+    FOR_EACH_ELEMENT (host, json_object_get(clients, "hosts"))
+        insert_in_order(tables[CLIENTS], json_incref(host),
+                        (const char *const[]){"bytes_per_second", NULL});
+    json_decref(clients);
+    json_decref(keys);
+    json_decref(slow);
+    return count;
 }
 
 /* Frees `text`. */
@@ -299,15 +225,15 @@ static int print_summary(const char *name, const json_t *now, const json_t *befo
 }
 
 /* In a terminal, the tables take rows in turn until the screen is full. */
-static void print_tables(const struct table *tables, size_t count, int lines)
+static void print_tables(json_t *const *tables, size_t count, int lines)
 {
     size_t limits[SECTION_COUNT] = {0};
     bool is_piped = terminal_height() == INT_MAX;
-    bool has_rules = tables[RULES].row_count > 1;
+    bool has_rules = json_array_size(tables[RULES]) > 0;
     lines -= 2 * ((int)count - !has_rules);
     for (int round = 0, rounds = is_piped ? 0 : lines; round < rounds; round++) {
         for (size_t i = 0; i < count && lines > 0; i++) {
-            if (limits[i] + 1 < tables[i].row_count) {
+            if (limits[i] < json_array_size(tables[i])) {
                 limits[i]++;
                 lines--;
             }
@@ -317,7 +243,10 @@ static void print_tables(const struct table *tables, size_t count, int lines)
         if (i == RULES && !has_rules)
             continue;
         putchar('\n');
-        table_print(&tables[i], !is_piped ? limits[i] : i == SERVERS ? SIZE_MAX : PIPED_ROWS);
+        table_print(columns[i], tables[i],
+                    !is_piped      ? limits[i]
+                    : i == SERVERS ? SIZE_MAX
+                                   : PIPED_ROWS);
     }
 }
 
@@ -326,10 +255,8 @@ static bool print_frame(struct remote *remote, struct reading now, struct readin
                         const char *start)
 {
     double seconds = (double)(now.at - before.at) / SECOND;
-    struct table tables[SECTION_COUNT] = {list_servers(now.ring, before.ring, seconds),
-                                          list_rules(json_object_get(now.ring, "rules"),
-                                                     json_object_get(before.ring, "rules"),
-                                                     seconds)};
+    json_t *tables[SECTION_COUNT] = {list_servers(now.ring, before.ring, seconds),
+                                     list_rules(now.ring, before.ring, seconds)};
     size_t count = list_guarded(remote, tables);
 
     fputs(start, stdout);
@@ -339,7 +266,7 @@ static bool print_frame(struct remote *remote, struct reading now, struct readin
         lines -= terminal_say(STYLE_WARNING, 0, "%s", remote->error);
     print_tables(tables, count, lines);
     for (size_t i = 0; i < count; i++)
-        table_free(&tables[i]);
+        json_decref(tables[i]);
     return count == SECTION_COUNT;
 }
 
