@@ -41,24 +41,36 @@ static long line_number(const char *message, const char *path)
     return same_file ? strtol(message + length + 1, NULL, 10) : 0;
 }
 
+/* Frees `cause`. */
+static char *compose(const char *path, int line, char *cause)
+{
+    mask_secrets(cause);
+    char *text =
+        line ? xasprintf("%s:%d: %s", path, line, cause) : xasprintf("%s: %s", path, cause);
+    free(cause);
+    mask_unprintable(text);
+    return text;
+}
+
 __attribute__((format(printf, 5, 0))) static void
 append(char ***lines, size_t *count, const char *path, int line, const char *format, va_list values)
 {
     if (*count > REPORT_LINES_MAX)
         return;
     char *cause = NULL;
-    if (*count == REPORT_LINES_MAX) {
-        cause = xstrdup("there are more; mend those above first");
-        line = 0;
-    } else {
-        cause = allocated(vasprintf(&cause, format, values) < 0 ? NULL : cause);
-    }
-    mask_secrets(cause);
-
     char *text =
-        line ? xasprintf("%s:%d: %s", path, line, cause) : xasprintf("%s: %s", path, cause);
-    free(cause);
-    mask_unprintable(text);
+        compose(path, line, allocated(vasprintf(&cause, format, values) < 0 ? NULL : cause));
+    for (size_t i = 0; i < *count; i++) {
+        if (strcmp((*lines)[i], text) == 0) {
+            free(text);
+            return;
+        }
+    }
+    if (*count == REPORT_LINES_MAX) {
+        free(text);
+        line = 0;
+        text = compose(path, line, xstrdup("there are more; mend those above first"));
+    }
 
     /* Keep the lines in the file's order: validation reports on early lines last. */
     size_t at = *count;

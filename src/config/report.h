@@ -17,12 +17,12 @@ void config_report_free(struct config_report *report);
 struct source {
     const char *path;
     struct config_report *report;
-    size_t error_count; /* also counts those past the report's limit */
+    size_t error_count; /* also counts repeats, and those past the report's limit */
 };
 
 /*
  * Line 0 is the file as a whole. Whatever the arguments hold, the result is one line of UTF-8
- * that shows nothing shaped like a hash key.
+ * that shows nothing shaped like a hash key. A report has no line twice.
  */
 void report_error(struct source *source, int line, const char *format, ...)
     __attribute__((format(printf, 3, 4)));

@@ -1,7 +1,6 @@
 #include "cli/mcrouter/document.h"
 
 #include <ctype.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -136,7 +135,6 @@ bool document_read(struct document *document, struct source *source, char *text,
         .objects = allocated(json_array()),
     };
     document->lines = document_object(document);
-    document->said = document_object(document);
     document->inline_pools = document_object(document);
     if (document->root)
         assign_lines(document, document->root, json_array_get(scanner.lines, 0), scanner.lines, 0);
@@ -173,37 +171,6 @@ json_t *document_object(struct document *document)
     json_t *object = allocated(json_object());
     json_array_append_new(document->objects, object);
     return object;
-}
-
-__attribute__((format(printf, 4, 0))) static void
-say_once(struct document *document, bool is_error, int line, const char *format, va_list values)
-{
-    char *message = NULL;
-    message = allocated(vasprintf(&message, format, values) < 0 ? NULL : message);
-    char *key = xasprintf("%d %s", line, message);
-    if (json_object_get(document->said, key))
-        document->source->error_count += is_error;
-    else
-        (is_error ? report_error : report_warning)(document->source, line, "%s", message);
-    json_object_set_new_nocheck(document->said, key, json_true());
-    free(key);
-    free(message);
-}
-
-void document_error(struct document *document, int line, const char *format, ...)
-{
-    va_list values;
-    va_start(values, format);
-    say_once(document, true, line, format, values);
-    va_end(values);
-}
-
-void document_warning(struct document *document, int line, const char *format, ...)
-{
-    va_list values;
-    va_start(values, format);
-    say_once(document, false, line, format, values);
-    va_end(values);
 }
 
 static int member_line(const struct document *document, const json_t *object, const json_t *member)

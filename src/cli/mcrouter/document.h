@@ -7,8 +7,7 @@
 struct document {
     struct source *source;
     json_t *root;
-    json_t *lines; /* by the address of a value */
-    json_t *said;  /* the messages so far, since a route is followed once for each operation */
+    json_t *lines;        /* by the address of a value */
     json_t *inline_pools; /* by name: those that the routes so far have defined */
     json_t *objects;      /* an array of those that document_object() has made */
     void **kept;
@@ -31,11 +30,8 @@ void *document_keep(struct document *document, void *memory);
 /* An empty object, which is freed with the document too. */
 json_t *document_object(struct document *document);
 
-/* Each says a thing only once. */
-void document_error(struct document *document, int line, const char *format, ...)
-    __attribute__((format(printf, 3, 4)));
-void document_warning(struct document *document, int line, const char *format, ...)
-    __attribute__((format(printf, 3, 4)));
+#define document_error(document, ...) report_error((document)->source, __VA_ARGS__)
+#define document_warning(document, ...) report_warning((document)->source, __VA_ARGS__)
 
 /* NULL if it is absent. Also NULL, after an error, if it has another type. */
 json_t *document_member(struct document *document, const json_t *object, const char *name,
