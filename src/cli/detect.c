@@ -79,7 +79,7 @@ static void print_server(FILE *out, const struct guess *guess, const struct serv
                          const struct ring_node *node)
 {
     enum distribution distribution = guess->rules.distribution;
-    char *usual = guess_default_name(distribution, &server->address);
+    char *usual = config_default_name(distribution, &server->address);
     const char *name = order_ignores_names(distribution) ? server->name : node->name;
     fprintf(out, "server = %s", server->address.text);
     if (name && strcmp(name, usual) != 0)

@@ -149,11 +149,10 @@ static bool read_server(char *text, struct fleet_entry *server)
         return false;
 
     char *address = bracketed(text);
-    struct server_config unnamed = {0};
-    address_parse(&unnamed.address, address); /* the draft reports a bad one */
-    char *usual = config_server_name(
-        &(struct pool_config){.placement.distribution = DISTRIBUTION_KETAMA}, &unnamed);
-    if (unnamed.address.port == DEFAULT_PORT)
+    struct address parsed = {0};
+    address_parse(&parsed, address); /* the draft reports a bad one */
+    char *usual = config_default_name(DISTRIBUTION_KETAMA, &parsed);
+    if (parsed.port == DEFAULT_PORT)
         cut_last(text, ':');
     server->name = alias ? xstrdup(alias) : xasprintf("%s%s", text, text[0] == '/' ? ":" : "");
 

@@ -126,13 +126,8 @@ uint32_t config_pool_space(const char *name)
     return (uint32_t)XXH3_64bits(name, strlen(name)) | 1;
 }
 
-char *config_server_name(const struct pool_config *pool, const struct server_config *server)
+char *config_default_name(enum distribution distribution, const struct address *address)
 {
-    const struct address *address = &server->address;
-    if (server->name)
-        return xstrdup(server->name);
-    enum distribution distribution = pool->placement.distribution;
-
     /* Each client's own spelling. */
     if (distribution == DISTRIBUTION_PHP_CONSISTENT && !address->port)
         return xasprintf("unix://%s:0", address->host);
@@ -148,4 +143,10 @@ char *config_server_name(const struct pool_config *pool, const struct server_con
     if (!address->port)
         return xasprintf("%s:", address->host);
     return xasprintf("%s:%u", address->host, address->port);
+}
+
+char *config_server_name(const struct pool_config *pool, const struct server_config *server)
+{
+    return server->name ? xstrdup(server->name)
+                        : config_default_name(pool->placement.distribution, &server->address);
 }

@@ -137,3 +137,4 @@ uint32_t config_pool_space(const char *name);
 
 /* The name that places a server: its own, or the distribution's default. The caller frees it. */
 char *config_server_name(const struct pool_config *pool, const struct server_config *server);
+char *config_default_name(enum distribution distribution, const struct address *address);

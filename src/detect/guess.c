@@ -4,12 +4,6 @@
 
 #include "base/alloc.h"
 
-char *guess_default_name(enum distribution distribution, const struct address *address)
-{
-    return config_server_name(&(struct pool_config){.placement.distribution = distribution},
-                              &(struct server_config){.address = *address});
-}
-
 static void allocate(struct guess *guess)
 {
     guess->nodes = xcalloc(guess->count, sizeof *guess->nodes);
@@ -29,7 +23,7 @@ void guess_init(struct guess *guess, const struct pool_config *pool, enum distri
         guess->node_of[i] = i;
         guess->nodes[i] =
             (struct ring_node){server->name ? xstrdup(server->name)
-                                            : guess_default_name(distribution, &server->address),
+                                            : config_default_name(distribution, &server->address),
                                WEIGHT_UNIT};
     }
 }

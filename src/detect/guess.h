@@ -24,9 +24,6 @@ void guess_copy(struct guess *to, const struct guess *from);
 /* Takes over `name`. */
 void guess_set_name(struct guess *guess, size_t node, char *name);
 
-/* The name that a server has under a distribution, unless its line gives one. To be freed. */
-char *guess_default_name(enum distribution distribution, const struct address *address);
-
 /* NULL if no node gets a point, or if no file could have so many. */
 struct ring *guess_build_ring(const struct guess *guess);
 

@@ -40,7 +40,7 @@ static char *spell(enum distribution distribution, const struct address *address
         return xasprintf("%s/%s:%u", strcmp(address->host, ip->host) != 0 ? address->host : "",
                          ip->host, ip->port);
     default:
-        return guess_default_name(distribution, address);
+        return config_default_name(distribution, address);
     }
 }
 

@@ -1,6 +1,5 @@
 #include "detect/sample.h"
 
-#include <netdb.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/param.h>
@@ -8,6 +7,7 @@
 #include "backend/keydump.h"
 #include "backend/own.h"
 #include "base/alloc.h"
+#include "net/listen.h"
 
 enum {
     KEYS_IN_ALL = 24000,
@@ -83,24 +83,18 @@ static void run_draws(struct draw *draws, size_t count)
 /* IPv4 goes first, as in the proxy. */
 static bool resolve(const struct address *address, struct endpoint *endpoint)
 {
-    if (address_to_endpoint(address, endpoint))
-        return true;
-    char port[sizeof "65535"];
-    snprintf(port, sizeof port, "%u", address->port);
-    struct addrinfo *found;
-    int error =
-        getaddrinfo(address->host, port, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
-    if (error) {
-        fprintf(stderr, "mcring: cannot resolve %s: %s\n", address->host, gai_strerror(error));
+    struct endpoint *found;
+    size_t count;
+    const char *problem = listen_resolve(address, &found, &count);
+    if (problem) {
+        fprintf(stderr, "mcring: cannot resolve %s: %s\n", address->host, problem);
         return false;
     }
-    const struct addrinfo *chosen = found;
-    for (const struct addrinfo *other = found->ai_next; other; other = other->ai_next)
-        if (other->ai_family == AF_INET && chosen->ai_family != AF_INET)
-            chosen = other;
-    memcpy(&endpoint->storage, chosen->ai_addr, chosen->ai_addrlen);
-    endpoint->length = chosen->ai_addrlen;
-    freeaddrinfo(found);
+    *endpoint = found[0];
+    for (size_t i = 1; i < count && endpoint->storage.ss_family != AF_INET; i++)
+        if (found[i].storage.ss_family == AF_INET)
+            *endpoint = found[i];
+    free(found);
     return true;
 }
 
