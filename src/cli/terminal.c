@@ -152,12 +152,11 @@ void terminal_set_style(enum style style)
 
 int terminal_say(enum style style, int indent, const char *format, ...)
 {
-    char *raw;
     va_list arguments;
     va_start(arguments, format);
-    int length = vasprintf(&raw, format, arguments);
+    char *raw = xvasprintf(format, arguments);
     va_end(arguments);
-    char *text = terminal_text(allocated(length < 0 ? NULL : raw));
+    char *text = terminal_text(raw);
 
     terminal_set_style(style);
     int margin = 0;

@@ -57,9 +57,7 @@ append(char ***lines, size_t *count, const char *path, int line, const char *for
 {
     if (*count > REPORT_LINES_MAX)
         return;
-    char *cause = NULL;
-    char *text =
-        compose(path, line, allocated(vasprintf(&cause, format, values) < 0 ? NULL : cause));
+    char *text = compose(path, line, xvasprintf(format, values));
     for (size_t i = 0; i < *count; i++) {
         if (strcmp((*lines)[i], text) == 0) {
             free(text);
