@@ -97,7 +97,7 @@ static bool want_line(const struct listener_config *line, struct source *source)
 
     struct endpoint *endpoints;
     size_t count;
-    const char *problem = listen_resolve(&line->address, &endpoints, &count);
+    const char *problem = address_resolve(&line->address, &endpoints, &count);
     for (size_t i = 0; i < count; i++)
         want_endpoint(line, &endpoints[i]);
     free(endpoints);

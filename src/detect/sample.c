@@ -7,7 +7,6 @@
 #include "backend/keydump.h"
 #include "backend/own.h"
 #include "base/alloc.h"
-#include "net/listen.h"
 
 enum {
     KEYS_IN_ALL = 24000,
@@ -85,7 +84,7 @@ static bool resolve(const struct address *address, struct endpoint *endpoint)
 {
     struct endpoint *found;
     size_t count;
-    const char *problem = listen_resolve(address, &found, &count);
+    const char *problem = address_resolve(address, &found, &count);
     if (problem) {
         fprintf(stderr, "mcring: cannot resolve %s: %s\n", address->host, problem);
         return false;

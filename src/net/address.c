@@ -8,6 +8,8 @@
 #include <string.h>
 #include <sys/un.h>
 
+#include "base/alloc.h"
+
 #define DIGITS "0123456789"
 #define NAME_BYTES DIGITS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz.-_"
 
@@ -163,4 +165,39 @@ void address_from_endpoint(struct address *address, const struct endpoint *endpo
                                   : ((const struct sockaddr_in6 *)storage)->sin6_port);
     }
     write_text(address);
+}
+
+static void add_endpoint(struct endpoint **endpoints, size_t *count, const struct endpoint *added)
+{
+    for (size_t i = 0; i < *count; i++)
+        if (endpoint_equals(&(*endpoints)[i], added))
+            return;
+    *endpoints = xreallocarray(*endpoints, *count + 1, sizeof *added);
+    (*endpoints)[(*count)++] = *added;
+}
+
+const char *address_resolve(const struct address *address, struct endpoint **endpoints,
+                            size_t *count)
+{
+    *endpoints = NULL;
+    *count = 0;
+    struct endpoint endpoint;
+    if (address_to_endpoint(address, &endpoint)) {
+        add_endpoint(endpoints, count, &endpoint);
+        return NULL;
+    }
+    char port[sizeof "65535"];
+    snprintf(port, sizeof port, "%u", address->port);
+    struct addrinfo *found;
+    int error =
+        getaddrinfo(address->host, port, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
+    if (error)
+        return gai_strerror(error);
+    for (const struct addrinfo *entry = found; entry; entry = entry->ai_next) {
+        endpoint = (struct endpoint){.length = entry->ai_addrlen};
+        memcpy(&endpoint.storage, entry->ai_addr, entry->ai_addrlen);
+        add_endpoint(endpoints, count, &endpoint);
+    }
+    freeaddrinfo(found);
+    return NULL;
 }

@@ -32,4 +32,11 @@ const char *address_parse(struct address *address, const char *text);
 /* Fills `endpoint` for an IP literal or a path. Returns false for a name, which needs DNS. */
 bool address_to_endpoint(const struct address *address, struct endpoint *endpoint);
 
+/*
+ * Finds all that `address` stands for, as an array that the caller frees. Returns NULL, or a static
+ * phrase that says why there is nothing. A name blocks on the system's resolver.
+ */
+const char *address_resolve(const struct address *address, struct endpoint **endpoints,
+                            size_t *count);
+
 void address_from_endpoint(struct address *address, const struct endpoint *endpoint);

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <limits.h>
-#include <netdb.h>
 #include <netinet/in.h>
 #include <stdio.h>
 #include <string.h>
@@ -10,7 +9,6 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "base/alloc.h"
 #include "net/socket.h"
 
 enum {
@@ -117,39 +115,4 @@ int listen_open(const struct endpoint *endpoint, int mode, const int *leaving, s
 const char *listen_strerror(int error)
 {
     return error == ENOTSOCK ? "a file that is not a socket is in the way" : strerror(error);
-}
-
-static void add_endpoint(struct endpoint **endpoints, size_t *count, const struct endpoint *added)
-{
-    for (size_t i = 0; i < *count; i++)
-        if (endpoint_equals(&(*endpoints)[i], added))
-            return;
-    *endpoints = xreallocarray(*endpoints, *count + 1, sizeof *added);
-    (*endpoints)[(*count)++] = *added;
-}
-
-const char *listen_resolve(const struct address *address, struct endpoint **endpoints,
-                           size_t *count)
-{
-    *endpoints = NULL;
-    *count = 0;
-    struct endpoint endpoint;
-    if (address_to_endpoint(address, &endpoint)) {
-        add_endpoint(endpoints, count, &endpoint);
-        return NULL;
-    }
-    char port[sizeof "65535"];
-    snprintf(port, sizeof port, "%u", address->port);
-    struct addrinfo *found;
-    int error =
-        getaddrinfo(address->host, port, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
-    if (error)
-        return gai_strerror(error);
-    for (const struct addrinfo *entry = found; entry; entry = entry->ai_next) {
-        endpoint = (struct endpoint){.length = entry->ai_addrlen};
-        memcpy(&endpoint.storage, entry->ai_addr, entry->ai_addrlen);
-        add_endpoint(endpoints, count, &endpoint);
-    }
-    freeaddrinfo(found);
-    return NULL;
 }

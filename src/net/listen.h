@@ -8,13 +8,6 @@
 enum { LISTEN_MODE_UNSET = -1 };
 
 /*
- * Finds all that `address` stands for, as an array that the caller frees. Returns NULL, or a static
- * phrase that says why there is nothing. A name blocks on the system's resolver.
- */
-const char *listen_resolve(const struct address *address, struct endpoint **endpoints,
-                           size_t *count);
-
-/*
  * Opens a non-blocking listener, or returns -1 with errno set. `mode` is for a unix socket's file.
  * Accepted TCP sockets inherit socket_set_tcp_options() from it.
  *
