@@ -208,6 +208,11 @@ static char *check_way_back(void)
     const char *running = snapshots_config()->text;
     if (!running)
         return NULL;
+    const char *setting = upgrade_check_needs_restart(upgrade.setup.first, snapshots_config());
+    if (setting)
+        return xasprintf("reload first, since the last reload had a change to %s, which needs a "
+                         "restart, and there would be no way back",
+                         setting);
     struct config_report report = {0};
     struct config *config = config_parse(upgrade.setup.path, running, strlen(running), &report);
     char *cause = report.error_count > 0

@@ -39,7 +39,16 @@ static struct {
 static const char *fixed_value(const struct config *config, size_t index)
 {
     const char *group = config->etcd_count ? config->group : NULL;
-    return (const char *[]){config->state_dir, config->pid_file, group}[index];
+    const char *value = (const char *[]){config->state_dir, config->pid_file, group}[index];
+    return value ? value : "";
+}
+
+const char *upgrade_check_needs_restart(const struct config *running, const struct config *next)
+{
+    for (size_t i = 0; i < ARRAY_LENGTH(fixed_names); i++)
+        if (strcmp(fixed_value(running, i), fixed_value(next, i)) != 0)
+            return fixed_names[i];
+    return NULL;
 }
 
 static struct encoder read_back(int file, size_t most)
@@ -70,17 +79,12 @@ static char *explain_exit(int status)
     return cause;
 }
 
-static bool decodes_as(struct decoder *in, const char *expected)
-{
-    return span_is(decode_bytes(in), expected ? expected : "");
-}
-
 static char *find_refusal(int status, struct decoder *report)
 {
-    if (status != 0 || !decodes_as(report, CONSENT))
+    if (status != 0 || !span_is(decode_bytes(report), CONSENT))
         return explain_exit(status);
     for (size_t i = 0; i < ARRAY_LENGTH(fixed_names); i++)
-        if (!decodes_as(report, fixed_value(check.running, i)))
+        if (!span_is(decode_bytes(report), fixed_value(check.running, i)))
             return xasprintf("the change to %s needs a restart", fixed_names[i]);
     return NULL;
 }

@@ -25,5 +25,8 @@ void upgrade_check_start(struct event_base *base, const char *program, char **ar
 /* Ends the child, if there is one, without a callback. */
 void upgrade_check_cancel(void);
 
+/* The name of a setting that `next` changes, and that an upgrade cannot; or NULL. */
+const char *upgrade_check_needs_restart(const struct config *running, const struct config *next);
+
 /* What the child does. Returns whether it has offered to take over. */
 bool upgrade_check_perform(const char *version, struct config *config);

@@ -512,6 +512,21 @@ def test_it_does_not_leave_without_a_way_back(start_proxy, fleet, connect, clean
     assert client.get("k") == b"v"
 
 
+def test_it_does_not_go_back_to_a_file_that_needs_a_restart(start_proxy, fleet, connect, cleanup):
+    """The earlier program would start with the state_dir that its last reload has left aside."""
+    proxy = start_proxy(fleet, proxy=STATE, pool=PATIENT)
+    client, good = connect(proxy), proxy.config_text()
+    assert client.set("k", "v") == b"STORED"
+    assert "reloaded" in proxy.reload(text=good.replace("= state", "= missing/state"))
+    taken = cleanup.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
+    proxy.write_config(good.replace("[proxy]\n", f"[proxy]\nlisten = 127.0.0.1:{taken}\n"))
+    line = try_upgrade(proxy)
+    assert "reload first" in line and "`state_dir`" in line, line
+    assert "reloaded" in proxy.reload(text=good)
+    upgrade(proxy)
+    assert client.get("k") == b"v"
+
+
 def test_ports_change_as_in_a_reload(start_proxy, fleet, connect, tmp_path):
     kept, gone, secured, added = (str(tmp_path / f"{name}.sock") for name in "kgsa")
     proxy = start_proxy(fleet, proxy={"listen": [kept, gone, secured]}, pool=PATIENT)
