@@ -85,8 +85,12 @@ static void on_news(evutil_socket_t fd, short what, void *context)
     http_cancel(exchange);
 }
 
-static void http_advance(curl_socket_t fd, int readiness)
+/* For the timer too: its descriptor is -1, which is CURL_SOCKET_TIMEOUT. */
+static void on_event(evutil_socket_t fd, short what, void *context)
 {
+    (void)context;
+    int readiness =
+        (what & EV_READ ? CURL_CSELECT_IN : 0) | (what & EV_WRITE ? CURL_CSELECT_OUT : 0);
     int count = 0;
     curl_multi_socket_action(http.multi, fd, readiness, &count);
     for (const CURLMsg *message; (message = curl_multi_info_read(http.multi, &count));) {
@@ -97,19 +101,6 @@ static void http_advance(curl_socket_t fd, int readiness)
     }
 }
 
-static void on_ready(evutil_socket_t fd, short what, void *context)
-{
-    (void)context;
-    http_advance(fd,
-                 (what & EV_READ ? CURL_CSELECT_IN : 0) | (what & EV_WRITE ? CURL_CSELECT_OUT : 0));
-}
-
-static void on_timer(evutil_socket_t fd, short what, void *context)
-{
-    (void)fd, (void)what, (void)context;
-    http_advance(CURL_SOCKET_TIMEOUT, 0);
-}
-
 static int watch_socket(CURL *easy, curl_socket_t fd, int wanted, void *context, void *earlier)
 {
     (void)easy, (void)context;
@@ -118,7 +109,7 @@ static int watch_socket(CURL *easy, curl_socket_t fd, int wanted, void *context,
         event_free(earlier);
     if (wanted != CURL_POLL_REMOVE) {
         int what = (wanted & CURL_POLL_IN ? EV_READ : 0) | (wanted & CURL_POLL_OUT ? EV_WRITE : 0);
-        event = allocated(event_new(http.base, fd, (short)(what | EV_PERSIST), on_ready, NULL));
+        event = allocated(event_new(http.base, fd, (short)(what | EV_PERSIST), on_event, NULL));
         event_add(event, NULL);
     }
     curl_multi_assign(http.multi, fd, event);
@@ -145,7 +136,7 @@ void http_open(struct event_base *base)
 {
     http.base = base;
     http.multi = allocated(curl_global_init(CURL_GLOBAL_DEFAULT) ? NULL : curl_multi_init());
-    http.timer = allocated(evtimer_new(base, on_timer, NULL));
+    http.timer = allocated(evtimer_new(base, on_event, NULL));
     curl_multi_setopt(http.multi, CURLMOPT_SOCKETFUNCTION, watch_socket);
     curl_multi_setopt(http.multi, CURLMOPT_TIMERFUNCTION, set_timer);
     curl_multi_setopt(http.multi, CURLMOPT_MAXCONNECTS, (long)IDLE_CONNECTIONS_MAX);
