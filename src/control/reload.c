@@ -16,6 +16,7 @@
 #include "dns/dns.h"
 #include "placement/tenancy.h"
 #include "plan/transfers.h"
+#include "state/state.h"
 
 struct waiter {
     reload_callback *done;
@@ -196,7 +197,7 @@ static void on_names_ready(void)
     if (reload.stopped || reload.is_upgrade || reload.config->pool_count == 1) {
         on_servers_checked();
     } else {
-        snapshots_restore(reload.config);
+        state_restore(reload.config);
         aliases_prepare(reload.config, on_servers_checked);
     }
 }

@@ -31,7 +31,6 @@ static struct {
     struct layout *file;            /* the last that was applied */
     bool is_changing;               /* to what this proxy wants */
     STAILQ_HEAD(, retired) retired; /* oldest first */
-    bool is_restored;
     struct event *collect;
     struct event *tick;
 } snapshots;
@@ -177,17 +176,10 @@ static void build_file(struct config *config)
     snapshots.file = file;
 }
 
-void snapshots_restore(const struct config *config)
-{
-    if (!snapshots.is_restored)
-        state_restore(config);
-    snapshots.is_restored = true;
-}
-
 struct plan *snapshots_apply(struct config *config, bool force)
 {
     const struct layout *before = snapshots.current ? snapshots.current->layout : NULL;
-    snapshots_restore(config);
+    state_restore(config);
     build_file(config);
     if (group_is_on())
         group_offer(snapshots.file, force);

@@ -10,9 +10,6 @@ void snapshots_start(struct event_base *base, struct daemon_status *status,
 /* After workers_stop(). */
 void snapshots_stop(void);
 
-/* Makes the servers that the journal has, once. It comes before any other is made. */
-void snapshots_restore(const struct config *config);
-
 /*
  * Applies `config`, after dns_prepare(). Its placement is in force only once the maps have it, and
  * `force` is as in maps_want(). Returns what will move, for the caller to free. The first call

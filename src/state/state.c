@@ -27,6 +27,7 @@ static struct state {
     bool is_imported;     /* it is an export, and not the folder's */
     bool is_of_version_1; /* or may be */
 
+    bool is_restored;
     const struct snapshot *snapshot; /* the last that was saved */
     uint64_t next_draft_at;
 } state;
@@ -110,6 +111,9 @@ uint32_t state_proxy_id(void)
 
 void state_restore(const struct config *config)
 {
+    if (state.is_restored)
+        return;
+    state.is_restored = true;
     for (size_t i = 0; i < config->pool_count; i++)
         placement_remember_secret(config->pools[i].placement.hasher.secret);
     if (!replay_apply(config, state.is_imported ? EXPORT_BOOT : state.boot,

@@ -20,7 +20,7 @@ bool state_open(const char *path, uint64_t boot);
 /* For maps_start(): the earlier process's id if its records are surely whole, or else 0. */
 uint32_t state_proxy_id(void);
 
-/* Before the first maps_want(). Secrets are looked for in `config`. */
+/* Before any other server is made. Secrets are looked for in `config`. Later calls do nothing. */
 void state_restore(const struct config *config);
 
 /* Call it before any thread gets `snapshot`, which is borrowed until the next call has returned. */
