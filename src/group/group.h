@@ -8,7 +8,7 @@
 #include "group/keys.h"
 #include "map/map.h"
 
-/* Borrows `config` and `host`. */
+/* After maps_start(). Borrows `config` and `host`. */
 void group_start(struct event_base *base, const struct config *config,
                  const struct group_host *host);
 bool group_is_on(void);

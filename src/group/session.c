@@ -1,7 +1,6 @@
 #include "group/session.h"
 
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/json.h"
@@ -46,15 +45,12 @@ static struct session {
     bool reads_members;
 } session;
 
-/* The address tells proxies on one host apart, and the random part one run from the next. */
-static char *make_name(const struct config *config)
+/* Its name in the maps, fit to be part of a key. The random part tells one run from the next. */
+static char *make_name(void)
 {
-    char host[HOST_MAX] = "";
-    gethostname(host, sizeof host - 1);
-    unsigned port = config->listen_count > 0 ? config->listen[0].address.port : 0;
-    char *name = xasprintf("%s:%u#%08x", host, port, map_random_id());
+    char *name = xasprintf("%s#%08x", identity.name, map_random_id());
     for (char *byte = name; *byte; byte++)
-        if (*byte == '/' || *byte <= ' ' || *byte > '~')
+        if (*byte == '/' || *byte == ' ')
             *byte = '_';
     return name;
 }
@@ -64,7 +60,7 @@ void session_open(struct event_base *base, const struct config *config, void (*o
     etcd_open(base, config);
     session = (struct session){.on_news = on_news,
                                .prefix = xasprintf("/mcring/%s/", config->group),
-                               .name = make_name(config),
+                               .name = make_name(),
                                .untried = config->etcd_count,
                                .copy = json_object()};
 }
