@@ -27,7 +27,6 @@
 #include "worker/workers.h"
 
 #define SHUTTING_DOWN "the proxy is shutting down"
-#define CANNOT_START "the new program cannot start, for the cause above"
 #define NEWS_PATIENCE SECOND
 #define DRAIN_POLL_INTERVAL (10 * MILLISECOND)
 
@@ -161,7 +160,7 @@ static void on_signal(evutil_socket_t fd, short events, void *context)
     }
 }
 
-static bool run_loop(int signal_fd, const char *path)
+static bool run_loop(int signal_fd)
 {
     struct event_base *base = self.base = allocated(event_base_new());
     self.signals = allocated(event_new(base, signal_fd, EV_READ | EV_PERSIST, on_signal, NULL));
@@ -172,13 +171,12 @@ static bool run_loop(int signal_fd, const char *path)
     if (group_is_on() && !takeover_is_under_way())
         group_await_agreement();
 
-    watch_start(base, path, reload_from);
+    watch_start(base, self.path, reload_from);
     if (!takeover_is_under_way()) /* else they wait until there are workers to drain the clients */
         event_add(self.signals, NULL);
-    reload_start(self.config, path, &self.status, takeover_is_under_way(), start_serving);
+    reload_start(self.config, self.path, &self.status, takeover_is_under_way(), start_serving);
     bool ran = event_base_dispatch(base) == 0 && !self.is_refused;
 
-    takeover_give_up(CANNOT_START);
     watch_stop();
     reload_stop(SHUTTING_DOWN);
     if (self.serving)
@@ -229,8 +227,8 @@ int daemon_run(struct config *config, const char *path, char **argv)
                open_listeners(config, path) &&
                (!config->pid_file || takeover_is_under_way() ||
                 process_write_pid_file(config->pid_file)) &&
-               run_loop(signal_fd, path);
-    takeover_give_up(CANNOT_START);
+               run_loop(signal_fd);
+    takeover_give_up("the new program cannot start, for the cause above");
     clean_up(config);
     return ran ? EXIT_SUCCESS : EXIT_FAILURE;
 }
