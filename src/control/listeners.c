@@ -251,11 +251,15 @@ static void retire_admin(struct admin *admin)
     timer_set(listeners.linger, LINGER_INTERVAL);
 }
 
+/* Modes change only here, since until then an upgrade may go back to the earlier program. */
 static void serve_ports(const struct ports *ports)
 {
     struct client_port *client_ports = xcalloc(ports->count, sizeof *client_ports);
     size_t count = 0;
     FOR_EACH_PORT (port, *ports) {
+        if (port->line->mode != port->former_mode && activation_find(&port->endpoint) < 0 &&
+            !listen_set_mode(&port->endpoint, port->line->mode))
+            log_error("cannot set the mode of %s: %s", port->line->address.text, strerror(errno));
         const char *pool = port->line->pool;
         if (!port->is_admin)
             client_ports[count++] =
@@ -311,10 +315,6 @@ static void log_changes(const struct ports *before, const struct ports *after)
 
 void listeners_commit(void)
 {
-    FOR_EACH_PORT (port, listeners.prepared)
-        if (port->line->mode != port->former_mode && activation_find(&port->endpoint) < 0 &&
-            !listen_set_mode(&port->endpoint, port->line->mode))
-            log_error("cannot set the mode of %s: %s", port->line->address.text, strerror(errno));
     if (listeners.base)
         serve_ports(&listeners.prepared);
     FOR_EACH_PORT (port, listeners.running) {

@@ -78,6 +78,24 @@ def test_more_servers_need_descriptors(start_proxy, fleet, connect):
     assert_served(clients)
 
 
+def test_a_socket_file_gets_its_new_mode_only_from_a_program_that_stays(
+    start_proxy, fleet, connect, tmp_path
+):
+    front, port = tmp_path / "front", f"127.0.0.1:{free_port()}"
+    settings = {"threads": 4, "listen": [port, f"{front} mode=0600"]}
+    proxy = start_proxy(fleet, proxy=settings, pool=PATIENT, launcher=["prlimit", "--nofile=400"])
+    fill(proxy, connect)
+    proxy.servers = fleet | {f"n{i}": f"127.0.0.1:{free_port()}" for i in range(30)}
+    edit(proxy, listen=[port, f"{front} mode=0666"])
+    assert_refused(proxy, "descriptors", "The earlier program goes on")
+    assert front.stat().st_mode & 0o777 == 0o600
+
+    proxy.servers = fleet
+    proxy.write_config()
+    upgrade(proxy)
+    assert front.stat().st_mode & 0o777 == 0o666
+
+
 @pytest.fixture
 def start_roomy(start_proxy, start_memcached):
     server = start_memcached("-I", "32m", "-m", "512")
