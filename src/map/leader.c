@@ -205,20 +205,27 @@ static bool has_duties(const struct tracker *tracker)
     return has_duties;
 }
 
-/* Returns whether this proxy alone is cut off from some server. */
+/*
+ * Returns whether this proxy alone is cut off from some server. Only a roll from after the failure
+ * tells, since every line from before says that the server works.
+ */
 static bool note_who_reaches(struct tracker *tracker)
 {
     const struct roll *roll = tracker->roll;
     bool is_cut_off = false;
     FOR_EACH_SITE (tracker) {
         struct server *server = site->server;
+        if (!site_fails(site) || !site->failing_since)
+            site->failing_since = site_fails(site) ? clock_now() : 0;
+        bool tells = roll->since > site->failing_since && roll->age >= tracker->map->lease / 2;
+        bool is_reached = tells && roll_entries_reach(&roll->present, site);
         /* One that is only not trusted or admitted yet is worth waiting for. */
         if (!site_fails(site) || (!server->down && server->failures == 0) ||
             server->ledger->map.presence != PRESENCE_IN)
             server->map.reached_by_others = false;
-        else if (roll->has_leader && roll->age >= tracker->map->lease / 2)
-            server->map.reached_by_others = roll_entries_reach(&roll->present, site);
-        is_cut_off |= server->down && roll_entries_reach(&roll->complete, site);
+        else if (tells)
+            server->map.reached_by_others = is_reached;
+        is_cut_off |= server->down && is_reached && roll_entries_reach(&roll->complete, site);
     }
     return is_cut_off;
 }

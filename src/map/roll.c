@@ -308,6 +308,7 @@ static void go_on_leading(struct tracker *tracker, const struct roll_entry *self
         }
     }
     roll_entries_add(&roll->present, self);
+    roll->since = since;
     roll->age = since ? tracker->round_began - MIN(since, tracker->round_began) : 0;
     /* A line that has changed may have stood for proxies that left themselves out. */
     bool is_spoilt = since == 0 || (has_change && roll->present.is_cut_short);
@@ -330,7 +331,7 @@ void roll_advance(struct tracker *tracker, bool has_work)
     struct roll_entry rival = {0};
     const struct site *rival_site = find_rival(tracker, &rival);
     roll_entries_clear(&roll->present);
-    roll->age = 0;
+    roll->since = roll->age = 0;
     if (roll->leads && (!has_work || (rival_site && goes_before(&rival, &self))))
         stop_leading(tracker);
     bool takes_over = roll->leads || (self.is_forced && !rival.is_forced);
@@ -343,7 +344,8 @@ void roll_advance(struct tracker *tracker, bool has_work)
     } else if (rival_site) {
         memset(&roll->notes, 0, sizeof roll->notes);
         read_roll(rival_site->roll.text, &roll->present, &roll->notes);
-        roll->age = clock_now() - rival_site->roll.since;
+        roll->since = rival_site->roll.since;
+        roll->age = clock_now() - roll->since;
         answer(tracker, &self);
     }
     roll_entries_add(&roll->present, &self);

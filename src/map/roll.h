@@ -47,7 +47,8 @@ struct roll_notes {
 struct roll {
     bool leads;
     bool has_leader;              /* this proxy or another */
-    uint64_t age;                 /* of the roll in progress */
+    uint64_t since;               /* when the roll in progress was first seen */
+    uint64_t age;                 /* of that one */
     struct roll_entries present;  /* on that one so far, this proxy included */
     struct roll_entries complete; /* on the last whole one that this proxy has called; or none */
     struct roll_notes notes;      /* the leader's: read from it, or for this proxy to fill */

@@ -104,6 +104,7 @@ struct site {
         uint32_t outage; /* in which leader.c has seen it joining */
         uint64_t since;
     } joining;
+    uint64_t failing_since; /* as leader.c has seen it, or 0 */
 
     bool is_flushed;                 /* by a cleaning, so the next loss of the map is no eviction */
     bool gains_keys;                 /* in the change that is wanted */

@@ -405,3 +405,17 @@ def test_a_write_that_failed_before_an_unseen_change_is_made_up_for(
     lonely.wait_for_log("the map has another placement")
     assert not read_all(lonely, OLD)
     wait_until(lambda: not any(holders(fleet, OLD).values()), "the moved values to go")
+
+
+def test_a_replica_that_dies_while_a_change_waits_fails_no_write(start_proxy, fleet, connect):
+    first, second = (start_proxy(fleet, pool=PATIENT | REPLICAS, lease="2s") for _ in range(2))
+    counters = dict.fromkeys(OLD, b"0")
+    write_all(first, counters)
+    first.reload(fleet, pool={"vnodes": 100}, wait=False)
+    first.wait_for_log(f":{second.port}, which has another file")
+    second.freeze()  # so its line on the roll still says that it reaches the server
+    fleet["c"].kill()
+    first.wait_for_log(f"server {fleet['c'].address} is down")
+    client = connect(first)
+    assert {client.command(f"incr {key} 1") for key in counters} == {b"1"}
+    second.thaw()
