@@ -134,10 +134,11 @@ static void clear_again(struct job *job)
                      !job->expired && !target_has_left(job->chosen);
     job->write.has_cleared_replica = true;
     FOR_EACH_TARGET (job) {
-        if (target->up && target == job->chosen && has_trait(job, TRAIT_OVERWRITES) && may_store)
+        if (target != job->chosen)
+            clear(target);
+        else if (target->up && has_trait(job, TRAIT_OVERWRITES) && may_store)
             job_forward(target);
-        else if (target->up &&
-                 (target != job->chosen || has_trait(job, TRAIT_DELETES | TRAIT_OVERWRITES)))
+        else if (target->up && has_trait(job, TRAIT_DELETES | TRAIT_OVERWRITES))
             job_ask(target, VERB_MD, "");
     }
     job_then(job, on_replicated);
