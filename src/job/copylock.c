@@ -212,6 +212,14 @@ void copylock_try(struct job *job)
     job_then(job, ask_all, on_tried);
 }
 
+/* Or each proxy that waits would in turn keep the lock for a time-out. */
+static void leave_out_failing(struct job *job)
+{
+    FOR_EACH_HOLD (job)
+        if (hold->target->up && hold->target->server->failures > 0)
+            target_note_failure(hold->target, OUTCOME_TIMEOUT);
+}
+
 /* Two proxies that each took one server's lock must not try again in step. */
 static void back_off(struct job *job)
 {
@@ -224,7 +232,7 @@ static void back_off(struct job *job)
 static void on_asked(struct job *job)
 {
     if (note_answers(job) && may_wait(job))
-        job_then(job, back_off, ask_first, ask_others, on_asked);
+        job_then(job, back_off, leave_out_failing, ask_first, ask_others, on_asked);
     else if (!job->copylock.is_held)
         job_then(job, dispose);
 }
