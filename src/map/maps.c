@@ -165,20 +165,31 @@ static void set_wanted(struct entry *entry, bool force)
     pthread_mutex_unlock(&domain->mutex);
 }
 
+/* Whether the domain has had a pool of that name, which is no mirror now. */
+static bool has_had(const struct domain *domain, const struct pool_config *pool)
+{
+    const json_t *pools = domain->wanted.pools ? domain->wanted.pools : domain->map->current.pools;
+    return naming_has_pool(pools, pool->name) && !config_source_of(maps.config, pool->name);
+}
+
+static bool keeps_a_pool(const struct domain *domain)
+{
+    for (size_t i = 0; i < maps.config->pool_count; i++)
+        if (is_in_domain(&maps.config->pools[i], domain) && has_had(domain, &maps.config->pools[i]))
+            return true;
+    return false;
+}
+
 /* As other pools come and go, a pool turns `port_only` or stops being so. It keeps its map. */
 static void pass_on(struct domain *domain)
 {
-    const struct pool_config *heir = NULL;
-    for (size_t i = 0; i < maps.config->pool_count; i++) {
-        const struct pool_config *pool = &maps.config->pools[i];
-        if (is_in_domain(pool, domain))
-            return;
-        if (!heir && naming_has_pool(domain->wanted.pools, pool->name) &&
-            !config_source_of(maps.config, pool->name) &&
-            !find_entry(pool->port_only ? pool->name : NULL))
-            heir = pool;
-    }
-    if (heir) {
+    for (size_t i = 0; i < maps.config->pool_count && !keeps_a_pool(domain); i++) {
+        const struct pool_config *heir = &maps.config->pools[i];
+        struct entry *rival = find_entry(heir->port_only ? heir->name : NULL);
+        if (!has_had(domain, heir) || (rival && keeps_a_pool(&rival->domain)))
+            continue;
+        if (rival)
+            rival->is_wanted = false;
         free(domain->port_pool);
         domain->port_pool = heir->port_only ? xstrdup(heir->name) : NULL;
     }

@@ -332,7 +332,7 @@ static bool take_server(const struct seen_maps *seen_maps, struct site *site)
         ledger_lose_track(server->ledger);
     site->has_foreign_items &= !is_free;
     if (!is_free && !server->map.is_contested && showing == SHOWS_FOREIGN)
-        log_warning("server %s has another pool's map, and is not used while that pool's proxies "
+        log_limited("server %s has another pool's map, and is not used while that pool's proxies "
                     "run: if it is meant to be shared, give each deployment a `group` of its own",
                     server->address.text);
     server->map.is_contested = !is_free;

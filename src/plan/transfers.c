@@ -68,13 +68,76 @@ static void check_new_port(const struct snapshot *running, const struct config *
     }
 }
 
+static bool has_plain_port(const struct config *config)
+{
+    for (size_t i = 0; i < config->listen_count; i++)
+        if (!config->listen[i].pool)
+            return true;
+    return false;
+}
+
+static bool has_plain_pool(const struct config *config)
+{
+    for (size_t i = 0; i < config->pool_count; i++)
+        if (!config->pools[i].port_only)
+            return true;
+    return false;
+}
+
+/* NULL if either file lacks the pool, or has it as a mirror. */
+static const struct pool_config *former_of(const struct config *running, const struct config *next,
+                                           const struct pool_config *pool)
+{
+    return config_source_of(running, pool->name) || config_source_of(next, pool->name)
+               ? NULL
+               : config_pool_named(running, pool->name);
+}
+
+/* For a pool that turns `port_only` or stops being so: whether its map is another pool's too. */
+static bool shares_map(const struct config *running, const struct config *next,
+                       const struct pool_config *pool)
+{
+    for (const struct pool_config *other = next->pools; other < next->pools + next->pool_count;
+         other++) {
+        const struct pool_config *former = former_of(running, next, other);
+        if (other != pool && former && !(pool->port_only ? former : other)->port_only)
+            return true;
+    }
+    return false;
+}
+
+/* Two maps cannot change as one, so neither a pool nor a plain port's keys may pass between two. */
+static void check_map(const struct config *running, const struct config *next,
+                      const struct pool_config *pool, struct source *source)
+{
+    const struct pool_config *former = former_of(running, next, pool);
+    if (!former || former->port_only == pool->port_only)
+        return;
+    bool moves_keys = has_plain_port(running) && has_plain_pool(running) && has_plain_port(next) &&
+                      has_plain_pool(next);
+    bool is_shared = shares_map(running, next, pool);
+    if (pool->port_only && (is_shared || moves_keys))
+        report_error(source, 0,
+                     "only its own port would reach pool \"%s\", and the proxies cannot make that "
+                     "change together: give it a `prefix`, even one that no key has",
+                     pool->name);
+    else if (is_shared || moves_keys)
+        report_error(
+            source, 0,
+            "only its own port has reached pool \"%s\", and the proxies cannot change that "
+            "together: take out %s first, and put it back once every proxy has that file",
+            pool->name, is_shared ? "the pool" : "each port that names no pool");
+}
+
 void transfers_refuse(const struct snapshot *running, const struct config *next,
                       struct source *source)
 {
     for (const struct pool_config *pool = next->pools; pool < next->pools + next->pool_count;
-         pool++)
+         pool++) {
+        check_map(running->wanted->config, next, pool, source);
         for (size_t i = 0; i < pool->server_count; i++)
             check_newcomer(running, next, pool, &pool->servers[i], source);
+    }
     for (size_t i = 0; i < next->listen_count; i++)
         check_new_port(running, next, &next->listen[i], source);
 }

@@ -316,6 +316,47 @@ def test_a_pool_keeps_its_items_as_others_come_and_go(site, a, b, c, settings):
         assert one.get_many(ONES) == ONES, list(others)
 
 
+@pytest.mark.parametrize("restarts", [False, True], ids=["reload", "state_dir"])
+def test_a_pool_keeps_its_items_as_one_without_a_port_comes_and_goes(site, a, b, restarts):
+    site.settings = "state_dir = state" * restarts
+    one, _ = site.start(one=pool(a), two=pool(b))
+    one.set_many(ONES)
+    plain = {"routed": True, "two": pool(b, port=False)}
+    for others in [{}, plain, {}, plain]:
+        site.proxy.address = site.address("one")
+        if restarts:
+            site.proxy.write_config(site.text(one=pool(a), **others))
+            site.proxy.restart()
+        else:
+            site.change(one=pool(a), **others)
+        if others:
+            site.client("any").set_many(TWOS)
+        assert site.client("one").get_many(ONES) == ONES, list(others)
+
+
+@pytest.mark.parametrize(
+    "before, after, remedy",
+    [
+        ({"prefix": "x"}, {}, "give it a `prefix`"),
+        ({}, {"prefix": "x"}, "take out the pool first"),
+        (None, {}, "give it a `prefix`"),
+        ({}, None, "take out each port that names no pool"),
+    ],
+    ids=["prefix goes", "prefix comes", "default pool comes", "default pool goes"],
+)
+def test_a_reload_cannot_move_keys_between_two_maps(site, start_proxy, a, b, before, after, remedy):
+    def text(settings):
+        others = {} if settings is None else {"two": pool(b, port=False)}
+        return site.text(routed=True, one=pool(a, **settings or {}), **others)
+
+    proxy = start_proxy(text=text(before))
+    one = site.client("one")
+    one.set_many(ONES)
+    assert "reload failed" in proxy.reload(text=text(after))
+    assert remedy in proxy.log
+    assert one.get_many(ONES) == ONES
+
+
 @pytest.mark.needs("meta")
 def test_a_pool_that_is_left_alone_shows_nothing_of_the_other(site, a, b):
     one, two = site.start(one=pool(a), two=pool(b))
