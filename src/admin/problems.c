@@ -172,12 +172,6 @@ static void check_handover(struct findings *findings, const json_t *pool)
     if (json_is_number(progress) && !flag_in(handover, "finished"))
         add(findings, INFO, "handover", "Hand-over of pool %s is %d%% done", findings->pool,
             (int)(100 * json_number_value(progress)));
-    json_int_t refusing = integer_in(json_object_get(handover, "sweep"), "servers_refusing");
-    if (refusing > 0)
-        add(findings, WARNING, "handover",
-            "Hand-over of pool %s: the sweep is stuck, since %lld of its servers will not list "
-            "keys with `lru_crawler metadump`. The log names them",
-            findings->pool, refusing);
     check_outcome(findings, handover);
     if (!flag_in(last, "reloaded_since"))
         check_outcome(findings, last);

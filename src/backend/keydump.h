@@ -18,6 +18,10 @@ enum keydump_result {
     KEYDUMP_FAILED,  /* the connection did, or the server fell silent */
 };
 
+/* A server that has been busy for this long is worth a word to the operator. */
+#define KEYDUMP_BUSY_PATIENCE (3 * SECOND)
+#define KEYDUMP_BUSY_REMEDY "end the client that it shows as `conn_watch` in `stats conns`"
+
 struct dumped_key {
     const char *text;
     size_t length;

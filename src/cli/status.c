@@ -123,8 +123,11 @@ static void print_remarks(const json_t *servers)
             terminal_say(STYLE_PLAIN, INDENT, "%s: %s.", name, text_in(server, "cause"));
         if (text_in(server, "symptom"))
             terminal_say(STYLE_PLAIN, INDENT, "%s: %s.", name, text_in(server, "symptom"));
+        /* Its name may have passed to another address. */
+        const char *address = words_in(server, "address");
         if (json_is_boolean(is_safe))
-            terminal_say(STYLE_PLAIN, INDENT, "%s: %s.", name,
+            terminal_say(STYLE_PLAIN, INDENT, "%s%s%s: %s.", strcmp(name, address) ? name : "",
+                         strcmp(name, address) ? " at " : "", address,
                          json_is_true(is_safe) ? "safe to switch off" : "still needed");
     }
 }

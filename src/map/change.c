@@ -190,6 +190,17 @@ static bool has_room(const struct tracker *tracker)
     return map->other_count < MAP_OTHERS_MAX;
 }
 
+static bool is_agreed(const struct tracker *tracker)
+{
+    return is_forced(tracker) || (tracker->roll->complete.count > 0 && nobody_differs(tracker));
+}
+
+bool change_needs_room(const struct tracker *tracker)
+{
+    return change_is_wanted(tracker) && has_other_answer(tracker) && !has_room(tracker) &&
+           is_agreed(tracker);
+}
+
 /*
  * The claim stands while the roll does, and the first cleanings. It holds amendments up meanwhile.
  */
@@ -215,16 +226,14 @@ static void clean_and_begin(struct tracker *tracker, const struct seen_maps *see
 
 static void go_ahead(struct tracker *tracker, const struct seen_maps *seen_maps)
 {
-    if (has_other_answer(tracker) && !tracker->part->lacks_secret && has_room(tracker))
+    if (has_other_answer(tracker) && !tracker->part->lacks_secret)
         clean_and_begin(tracker, seen_maps);
     else if (!tracker_may_step(tracker))
         return;
     else if (!has_other_answer(tracker))
         tracker_edit(tracker)->lease = tracker->wanted.lease;
-    else if (tracker->part->lacks_secret)
+    else
         map_replace_placement(tracker_edit(tracker), tracker->wanted.pools);
-    else /* the hand-over has to end first */
-        map_advance(tracker_edit(tracker));
 }
 
 void change_advance(struct tracker *tracker, const struct seen_maps *seen_maps)
@@ -232,11 +241,12 @@ void change_advance(struct tracker *tracker, const struct seen_maps *seen_maps)
     const struct map *map = tracker->map;
     if (!(is_forced(tracker) || nobody_differs(tracker)) || !tracker_view_is_current(tracker) ||
         tracker->wanted.count != tracker->part->wanted_count ||
-        (map->stage != MAP_STABLE && map->stage != MAP_MOVING) || !has_servers(tracker)) {
+        (map->stage != MAP_STABLE && map->stage != MAP_MOVING) || !has_servers(tracker) ||
+        (change_needs_room(tracker) && !tracker->part->lacks_secret)) {
         tracker->change.eager_until = 0;
         return;
     }
-    if (is_forced(tracker) || tracker->roll->complete.count > 0)
+    if (is_agreed(tracker))
         go_ahead(tracker, seen_maps);
     claim_early(tracker);
 }

@@ -12,5 +12,8 @@ void change_release_view(struct tracker *tracker);
 /* Whether the file, or a new answer to `discover`, asks for another placement or lease. */
 bool change_is_wanted(const struct tracker *tracker);
 
+/* For the leader. Whether a change is due for which the hand-over has to end first. */
+bool change_needs_room(const struct tracker *tracker);
+
 /* For the leader. Once all files agree, cleans the servers that gain keys, and posts `learning`. */
 void change_advance(struct tracker *tracker, const struct seen_maps *seen_maps);

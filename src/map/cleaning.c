@@ -22,6 +22,7 @@ struct cleaning {
     uint64_t term;
     uint64_t advanced_in; /* the start of that round */
     uint64_t resume_at;
+    uint64_t busy_since; /* of the server's crawler, or 0 */
 
     bool flushes;  /* next, instead of listing */
     bool has_turn; /* and a queue */
@@ -181,6 +182,8 @@ static void on_listing_ended(void *context, enum keydump_result result, const ch
 {
     struct cleaning *cleaning = context;
     cleaning->dump = NULL;
+    if (result != KEYDUMP_BUSY || !cleaning->busy_since)
+        cleaning->busy_since = result == KEYDUMP_BUSY ? clock_now() : 0;
     if (result == KEYDUMP_COMPLETE) {
         cleaning->hindrance[0] = '\0';
         advance(cleaning);
@@ -194,6 +197,9 @@ static void on_listing_ended(void *context, enum keydump_result result, const ch
         if (result == KEYDUMP_FAILED)
             snprintf(cleaning->hindrance, sizeof cleaning->hindrance,
                      "cannot be cleaned for now, since it %.140s", cause);
+        else if (clock_now() >= cleaning->busy_since + KEYDUMP_BUSY_PATIENCE)
+            snprintf(cleaning->hindrance, sizeof cleaning->hindrance,
+                     "cannot be cleaned, since it %.140s: " KEYDUMP_BUSY_REMEDY, cause);
         end_turn(cleaning, result == KEYDUMP_BUSY ? BUSY_DELAY : RETRY_DELAY / 4);
     }
 }

@@ -78,6 +78,9 @@ void flushing_note_round(struct flushing *flushing, struct tracker *tracker)
     for (struct flush_note *note = lease_take_flushes(lease), *next; note; note = next) {
         FOR_EACH_SITE (tracker)
             site->evictions = 0;
+        tracker->flushes.count =
+            clock_now() < tracker->flushes.run_ends ? tracker->flushes.count + 1 : 1;
+        tracker->flushes.run_ends = clock_now() + 2 * tracker_lease(tracker);
         for (size_t i = 0; map && i < map->flush_count; i++)
             scope_of(flushing, map->flushes[i].space);
         FOR_EACH_SCOPE (flushing)

@@ -8,6 +8,7 @@
 #include "map/outages.h"
 #include "map/refill.h"
 #include "map/roll.h"
+#include "map/sweep.h"
 
 /* How long a sweep may make no headway before the hand-over's own time counts. */
 #define SWEEP_PATIENCE (60 * SECOND)
@@ -68,15 +69,6 @@ static void follow_sweep(struct tracker *tracker)
     }
 }
 
-static void wait_for_dead_owners(struct tracker *tracker, const struct handover *handover)
-{
-    for (size_t i = 0; i < handover->server_count; i++)
-        if (!server_is_up(handover->servers[i]))
-            tracker_wait_for(tracker, false, handover->servers[i]->address.text,
-                             "is down, and has keys to hand over: bring it back, or give them up "
-                             "with `handover = off`");
-}
-
 static void end_handover_if_over(struct leader *leader, struct tracker *tracker)
 {
     struct roll_notes *notes = &tracker->roll->notes;
@@ -89,18 +81,18 @@ static void end_handover_if_over(struct leader *leader, struct tracker *tracker)
         if (!progress)
             continue;
         uint64_t duration = pool->config->handover;
-        bool advances = progress->sweep == SWEEP_RUNNING &&
-                        clock_now() < leader->advanced_at + MIN(duration, SWEEP_PATIENCE);
-        is_over &= progress->sweep == SWEEP_DONE ||
-                   (clock_now() >= handover->started + duration && !advances);
-        if (progress->sweep == SWEEP_RUNNING)
-            wait_for_dead_owners(tracker, handover);
+        bool is_due = clock_now() >= handover->started + duration || change_needs_room(tracker);
+        bool advances =
+            pool->config->sweep && clock_now() < MAX(leader->advanced_at, handover->started) +
+                                                     MIN(duration, SWEEP_PATIENCE);
+        is_over &= progress->sweep == SWEEP_DONE || (is_due && !advances);
         outcome.is_swept &= progress->sweep == SWEEP_DONE;
         outcome.keys_moved += progress->keys_moved;
         outcome.keys_lost += progress->keys_lost;
         notes->servers_swept += progress->servers_swept;
         notes->servers_to_sweep += progress->servers_to_sweep;
     }
+    sweeps_note_waits(tracker);
     notes->keys_moved = outcome.keys_moved;
     if (outcome.keys_moved + notes->servers_swept > leader->swept)
         leader->advanced_at = clock_now();
@@ -249,6 +241,9 @@ static void wait_for_proxies(struct leader *leader, struct tracker *tracker)
 {
     const struct roll *roll = tracker->roll;
     bool is_wanted = change_is_wanted(tracker);
+    if (leader->file_id != tracker->file_id)
+        leader->proxies.count = 0;
+    leader->file_id = tracker->file_id;
     if (is_wanted ? tracker->wanted.is_forced && !tracker->was_wanted_reached : !roll->has_leader) {
         leader->proxies.count = 0;
     } else if (roll->age >= tracker->map->lease / 2) {
@@ -263,20 +258,27 @@ static void wait_for_proxies(struct leader *leader, struct tracker *tracker)
     for (size_t i = 0; is_wanted && i < leader->proxies.count; i++)
         tracker_wait_for(tracker, true, leader->proxies.list[i].name,
                          "has another file than proxy %s: give both the same, stop one, or POST "
-                         "/reload?force=yes at the one that is right",
+                         "/reload?force=yes at the second",
                          identity.name);
 }
 
 /* No step can stand then, since no other proxy would hear of it. */
 static void wait_for_room(struct tracker *tracker)
 {
+    enum { FLUSHES_MAX = 3 };
+    if (tracker->flushes.count >= FLUSHES_MAX && clock_now() < tracker->flushes.run_ends) {
+        tracker_wait_for(tracker, true, identity.name,
+                         "is sent `flush_all` so often that the map cannot change: pause that");
+        return;
+    }
     FOR_EACH_SITE (tracker)
         if (site_counts(site) && !site_loses_map(site))
             return;
     FOR_EACH_SITE (tracker)
         if (site_counts(site))
             tracker_wait_for(tracker, false, site->server->address.text,
-                             "does not keep the map: give it more memory, run it without -M, or "
+                             "does not keep the map: flush it less often, give it more memory, run "
+                             "it without -M, or "
                              "name the servers behind it if it is a proxy");
 }
 

@@ -11,6 +11,7 @@ struct leader {
     uint64_t swept;       /* keys moved plus servers swept, at the last round */
     uint64_t advanced_at; /* when that last rose */
     struct waits proxies; /* those on the roll whose file differs from this one's */
+    uint64_t file_id;     /* that they differ from */
     struct {
         char name[PROXY_NAME_SIZE];
         uint64_t step; /* of the map then */

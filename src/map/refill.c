@@ -42,7 +42,7 @@ static void publish(const struct site *site)
     if (is_lacking && !server->map.lacks_keys)
         log_info("server %s lacks keys, and is to be refilled from the other replicas",
                  server->address.text);
-    else if (!is_lacking && server->map.lacks_keys && site->refill.is_replica)
+    else if (!is_lacking && server->map.lacks_keys && site->refill.is_replica && !server->down)
         log_info("server %s is refilled", server->address.text);
     const struct roll_notes *notes = &site->tracker->roll->notes;
     server->map.refilled_percent = is_lacking ? notes->refilled_percent : 0;

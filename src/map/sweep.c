@@ -7,6 +7,8 @@
 #include "base/log.h"
 #include "map/walk.h"
 
+#define GIVE_UP "give them up with `handover = off` in every file"
+
 struct sweep {
     struct handover_progress *progress; /* names the hand-over */
     LIST_ENTRY(sweep) entry;
@@ -128,5 +130,44 @@ void sweeps_tick(void)
         const struct pool *pool = &snapshot->layout->pools[i];
         if (is_sweeping(pool, handover) && (state == SWEEP_OFF || state == SWEEP_INCOMPLETE))
             start(pool, handover);
+    }
+}
+
+static void wait_for_sources(struct tracker *tracker, const struct sweep *sweep)
+{
+    for (const struct walk *walk = sweep->walks; walk < sweep->walks + sweep->count; walk++) {
+        const char *address = walk->server->address.text;
+        if (!server_is_up(walk->server))
+            tracker_wait_for(tracker, false, address,
+                             "is down, and has keys to hand over: bring it back, or " GIVE_UP);
+        else if (walk->refusal[0])
+            tracker_wait_for(tracker, false, address, "has keys to hand over, but %s%s",
+                             walk->refusal, walk->busy_since ? "" : ": mend that, or " GIVE_UP);
+    }
+}
+
+static void wait_for_takers(struct tracker *tracker, const struct sweep *sweep)
+{
+    const struct pool *pool = sweep->walks->pool;
+    const struct handover *handover = &current_view->snapshot->handovers[pool->index];
+    bool is_hindered = false;
+    for (size_t i = 0; i < sweep->count; i++)
+        is_hindered |= sweep->walks[i].was_hindered;
+    for (const struct node *node = pool->nodes; node < pool->nodes + pool->node_count; node++)
+        if (is_hindered && node->weight > 0 && node->server->down &&
+            !handover_has_server(handover, node->server))
+            tracker_wait_for(tracker, false, node->address.text,
+                             "is down, and has keys to take over: bring it back, or take it out "
+                             "of the file");
+}
+
+void sweeps_note_waits(struct tracker *tracker)
+{
+    const struct sweep *sweep;
+    LIST_FOREACH (sweep, &sweeps, entry) {
+        if (sweep->walks->pool->lease == &tracker->domain->lease) {
+            wait_for_sources(tracker, sweep);
+            wait_for_takers(tracker, sweep);
+        }
     }
 }

@@ -4,8 +4,13 @@
  */
 #pragma once
 
+#include "map/tracker.h"
+
 /* Call often. Starts the sweeps that the current view asks for, and notes their progress. */
 void sweeps_tick(void);
 
 /* Call whenever the current view changes. Calls off the sweeps that it no longer asks for. */
 void sweeps_review(void);
+
+/* Adds the servers that hold up the domain's sweeps to its status. */
+void sweeps_note_waits(struct tracker *tracker);

@@ -145,6 +145,10 @@ struct tracker {
         uint64_t gains_purpose; /* the `wanted.count` and term for which `gains_keys` holds */
         struct view *view;      /* in which it has just begun one, or NULL */
     } change;
+    struct {
+        unsigned count;    /* of clients' flushes that have come too close for a step */
+        uint64_t run_ends; /* unless another comes */
+    } flushes;
     LIST_HEAD(, list_reader) readers; /* one for each list that an index names */
     struct roll *roll;
     struct refill *refill;       /* that this proxy runs, or NULL */

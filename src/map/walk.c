@@ -6,7 +6,6 @@
 #include "backend/link.h"
 #include "backend/timing.h"
 #include "base/clock.h"
-#include "base/log.h"
 #include "base/loop.h"
 #include "job/pause.h"
 
@@ -77,10 +76,14 @@ static void on_listing_ended(void *context, enum keydump_result result, const ch
 {
     struct walk *walk = context;
     turn.dump = NULL;
-    if (result == KEYDUMP_REFUSED && !walk->refusal[0])
-        log_warning("pool %s: cannot sweep server %s, which %s", walk->pool->config->name,
-                    walk->server->address.text, cause);
-    snprintf(walk->refusal, sizeof walk->refusal, "%s", result == KEYDUMP_REFUSED ? cause : "");
+    if (result != KEYDUMP_BUSY || !walk->busy_since)
+        walk->busy_since = result == KEYDUMP_BUSY ? clock_now() : 0;
+    if (result == KEYDUMP_REFUSED)
+        snprintf(walk->refusal, sizeof walk->refusal, "%s", cause);
+    else if (walk->busy_since && clock_now() >= walk->busy_since + KEYDUMP_BUSY_PATIENCE)
+        snprintf(walk->refusal, sizeof walk->refusal, "%s: " KEYDUMP_BUSY_REMEDY, cause);
+    else
+        walk->refusal[0] = '\0';
     if (result == KEYDUMP_COMPLETE)
         walks_tick();
     else
@@ -172,6 +175,7 @@ static void finish_slice(struct walk *walk)
     } else if (walk->found_misplaced || walk->is_hindered) {
         end_turn(walk->is_hindered ? LONG_RETRY_DELAY : RETRY_DELAY);
         walk->has_filled_replicas |= !walk->is_hindered;
+        walk->was_hindered = walk->is_hindered;
         walk->slice = (struct slice){0, SLICE_WHOLE};
         walk->found_misplaced = walk->is_hindered = false;
     } else {

@@ -24,11 +24,13 @@ struct walk {
     uint64_t keys_scanned;
     uint64_t keys_lost;     /* since no replica would take them */
     bool has_refused_items; /* some replica would not take one */
-    char refusal[160];      /* why the server will not list its keys, or empty */
+    bool was_hindered;      /* in the last pass */
+    char refusal[200];      /* why the server will not list its keys, or empty */
 
     struct slice slice;   /* that this pass has come to */
     bool found_misplaced; /* in this pass */
     bool is_hindered;     /* in this pass, by an owner that is down or not in */
+    uint64_t busy_since;  /* of the server's crawler, or 0 */
     TAILQ_ENTRY(walk) entry;
 };
 

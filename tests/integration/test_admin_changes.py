@@ -4,7 +4,7 @@ import re
 
 import pytest
 from harness import free_port, run_mcring, wait_until
-from resizing import HANDOVER, numbered, pick
+from resizing import HANDOVER, numbered, pick, resize
 
 pytestmark = pytest.mark.needs("meta")
 
@@ -67,7 +67,10 @@ def test_a_normal_change_is_no_problem(start_proxy, fleet, connect):
     assert (names(learning["joining"]), learning["removed"]) == (["c"], [])
     assert [(s["name"], s["safe_to_switch_off"]) for s in deleting["removed"]] == [("b", False)]
     gone = {"name": "b", "address": fleet["b"].address, "safe_to_switch_off": True}
-    assert last["removed"] == [gone] and "b: safe to switch off." in status(proxy).stdout
+    assert (
+        last["removed"] == [gone]
+        and f"b at {gone['address']}: safe to switch off." in status(proxy).stdout
+    )
     assert proxy.metric("mcring_server_safe_to_switch_off", server="b") == 1
     assert "warning" not in proxy.log
 
@@ -197,6 +200,56 @@ def test_a_server_with_another_pools_map_shows_so(start_proxy, fleet, connect):
     proxy.reload(fleet, wait=False)
     [wait] = wait_until(lambda: awaited(proxy))
     assert wait["server"] == "c" and "another pool's map" in wait["reason"]
+
+
+@pytest.mark.parametrize("busy", ["a", "c"], ids=["sweep", "cleaning"])
+def test_a_server_whose_crawler_is_taken_is_named_by_every_proxy(start_proxy, fleet, connect, busy):
+    proxies = [start_proxy(pick(fleet, "ab"), admin=True) for _ in range(2)]
+    connect(proxies[0]).set_many(ITEMS)
+    lister, control = connect(fleet[busy]), connect(fleet[busy])
+    lister.set_many(numbered(60_000, prefix="other"))
+    assert control.command("lru_crawler sleep 1000000") == b"OK"
+    lister.send("lru_crawler metadump hash\r\n")
+    lister.read_line()
+    for proxy in proxies:
+        proxy.reload(pick(fleet, "bc"), wait=False)
+    for proxy in proxies:
+        [wait] = wait_until(lambda: [w for w in awaited(proxy) or [] if "busy" in w["reason"]])
+        assert wait["server"] == busy and "stats conns" in wait["reason"]
+    lister.close()
+    assert control.command("lru_crawler sleep 0") == b"OK"
+    proxies[0].wait_for_log("hand-over finished")
+    assert connect(proxies[1]).get_many(ITEMS) == ITEMS
+
+
+def test_a_new_owner_that_dies_in_a_handover_is_named(start_proxy, fleet, connect):
+    proxy = start_proxy(pick(fleet, "ab"), pool=HANDOVER, admin=True)
+    connect(proxy).set_many(ITEMS)
+    resize(proxy, fleet)
+    fleet["c"].kill()
+    proxy.reload(pool={"sweep": "yes"})
+    [wait] = wait_until(lambda: awaited(proxy))
+    assert wait["server"] == "c" and "has keys to take over" in wait["reason"]
+
+
+def test_flushes_that_hold_up_a_change_are_named(start_proxy, fleet, connect):
+    proxy = start_proxy(pick(fleet, "ab"), admin=True, lease="2s")
+    client = connect(proxy)
+    proxy.reload(fleet, wait=False)
+
+    def flush_and_look():
+        client.command("flush_all")
+        return any("flush_all" in wait["reason"] for wait in awaited(proxy) or [])
+
+    wait_until(flush_and_look)
+
+
+def test_the_last_proxy_to_reload_waits_for_no_other(start_proxy, fleet):
+    first, last = (start_proxy(pick(fleet, "ab"), admin=True, lease="1s") for _ in range(2))
+    first.reload(fleet, wait=False)
+    wait_until(lambda: pool_of(last)["awaited_by"])
+    last.reload(fleet)
+    assert "has another file" not in last.log
 
 
 def test_a_proxy_that_cannot_serve_says_so(start_proxy, fleet, connect):

@@ -96,7 +96,7 @@ def test_progress_only_rises_and_the_outcome_stays(start_proxy, fleet, start_mem
     proxy = start_proxy(fleet, pool=SWEEP, admin=True)
     resize(proxy, pick(fleet, "ab"))
     wait_until(lambda: progress(proxy)["sweep"]["servers_swept"] == 2)
-    wait_until(lambda: "the sweep is stuck, since 1 of its servers" in "".join(said(proxy)))
+    wait_until(lambda: "has keys to hand over, but refuses" in "".join(said(proxy)))
     assert said(proxy, "notices")[1] == "Hand-over of pool main is 66% done"
 
     seen = [progress(proxy)["progress"]]

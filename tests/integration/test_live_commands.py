@@ -81,7 +81,7 @@ def test_status_says_what_is_wrong(start_proxy, fleet, connect, cleanup):
     connect(proxy).set("k", "v")
     del servers["c"]
     proxy.reload(servers)
-    wait_until(lambda: "c: safe to switch off." in status().stdout)
+    wait_until(lambda: f"c at {fleet['c'].address}: safe to switch off." in status().stdout)
     assert status().returncode == 0 and "Hand-over: " in status().stdout
 
     fleet["b"].kill()
@@ -212,7 +212,10 @@ def test_status_says_when_a_server_without_weight_may_go(start_proxy, fleet, con
     connect(proxy).set(proxy.keys_on("c")[0], "v")
     drained = fleet | {"c": f"{fleet['c'].address} weight=0"}
     proxy.reload(drained)
-    assert "c: still needed." in run_mcring("status", proxy.admin_address).stdout
+    assert (
+        f"c at {fleet['c'].address}: still needed."
+        in run_mcring("status", proxy.admin_address).stdout
+    )
 
     proxy.stop()
     proxy = start_proxy(drained, proxy={"group": "new"}, admin=True)
@@ -220,6 +223,9 @@ def test_status_says_when_a_server_without_weight_may_go(start_proxy, fleet, con
     client, [key] = connect(proxy), proxy.keys_on("b")
     wait_until(lambda: client.get(key) is None and proxy.http("/ring").json()["problems"])
     ring, status = proxy.http("/ring").json(), run_mcring("status", proxy.admin_address)
-    assert status.returncode == 1 and "c: safe to switch off." in status.stdout
+    assert (
+        status.returncode == 1
+        and f"c at {fleet['c'].address}: safe to switch off." in status.stdout
+    )
     for finding in ring["problems"] + ring["notices"]:
         assert f"{finding['severity']}: {finding['text'].split(':')[0]}" in status.stdout

@@ -97,14 +97,14 @@ def test_it_waits_for_a_busy_crawler(proxy, connect, fleet):
     assert control.command("lru_crawler sleep 0") == b"OK"
     wait_for_sweep(proxy)
     assert_on_owners_alone(proxy, fleet, ITEMS)
-    assert "cannot sweep" not in proxy.log
+    assert "but refuses" not in proxy.log
 
 
 def test_it_goes_on_once_the_crawler_is_enabled(proxy, connect, fleet):
     control = connect(fleet["a"])
     assert control.command("lru_crawler disable") == b"OK"
     resize(proxy, fleet)
-    proxy.wait_for_log(f"cannot sweep server {fleet['a'].address}")
+    proxy.wait_for_log(f"{fleet['a'].address}, which has keys to hand over, but refuses")
     wait_for_all_but_one(proxy)
     assert control.command("lru_crawler enable") == b"OK"
     wait_for_sweep(proxy)
@@ -117,14 +117,14 @@ def test_a_server_that_allows_no_dump_is_reported(start_proxy, start_memcached, 
     client = connect(proxy)
     client.set_many(ITEMS)
     resize(proxy, [fleet["b"]])
-    proxy.wait_for_log(f"cannot sweep server {secretive.address}")
+    proxy.wait_for_log(f"{secretive.address}, which has keys to hand over, but refuses")
     wait_for_all_but_one(proxy)
     assert client.get_many(ITEMS) == ITEMS
     assert "safe to switch off" not in proxy.log
 
     resize(proxy, pool={"handover": f"{progress(proxy)['seconds_elapsed'] + 1}s"})
     proxy.wait_for_log("the sweep finished 1 of 2 servers")
-    assert proxy.log.count("cannot sweep") == 1
+    assert proxy.log.count("but refuses") == 1
 
 
 @pytest.mark.parametrize("name", ["a", "c"], ids=["previous owner", "new owner"])
@@ -179,6 +179,21 @@ def test_no_step_of_a_move_loses_the_item_by_timing_out(
     hold.release()
     proxy.wait_for_log("hand-over finished")
     assert client.get_many(ITEMS) == ITEMS
+
+
+def test_the_ninth_change_in_a_row_waits_for_it(proxy, connect, fleet):
+    control = connect(fleet["a"])
+    assert control.command("lru_crawler disable") == b"OK"
+    for weight in range(1, 9):
+        resize(proxy, [f"{fleet['b'].address} weight={weight}"])
+    since = len(proxy.log)
+    proxy.reload([fleet["c"]], wait=False)
+    began = progress(proxy)["seconds_elapsed"]
+    wait_until(lambda: progress(proxy)["seconds_elapsed"] >= began + 3)
+    assert "the change is in force" not in proxy.log[since:]
+    assert control.command("lru_crawler enable") == b"OK"
+    proxy.wait_for_log("the change is in force", since=since)
+    assert connect(proxy).get_many(ITEMS) == ITEMS
 
 
 def test_a_second_change_restarts_it(start_proxy, connect, cleanup, fleet):
