@@ -52,6 +52,7 @@ void outages_apply(struct tracker *tracker)
         enum presence presence = presence_of(outage, ledger);
         if (outage)
             ledger->map.outage = outage->id;
+        ledger->map.is_skipped = outage && !outage->is_repaying;
         if (presence != ledger->map.presence)
             log_presence(site, ledger->map.presence, presence);
         ledger->map.presence = presence;
@@ -152,8 +153,12 @@ static void delete_old_copies(struct tracker *tracker, struct site *site)
 {
     struct ledger *ledger = site->server->ledger;
     const struct outage *outage = map_outage(tracker_next(tracker), &site->server->address);
-    if (!outage || !covers_us(outage, outage->debtor_count))
-        outage_add_debtor(map_take_out(tracker_edit(tracker), &site->server->address), identity.id);
+    if (!outage || !covers_us(outage, outage->debtor_count)) {
+        bool is_skipped = outage && !outage->is_repaying;
+        struct outage *debt = map_take_out(tracker_edit(tracker), &site->server->address);
+        outage_add_debtor(debt, identity.id);
+        debt->is_joining = debt->is_repaying = !is_skipped;
+    }
     struct old_copies *copies = ledger->old_copies; /* more may be added, under a new pointer */
     if (cleaning_advance(&site->outage_cleaning, site, CLEAN_OLD_COPIES, (uintptr_t)copies))
         atomic_compare_exchange_strong(&ledger->old_copies, &copies, NULL);
