@@ -57,14 +57,17 @@ static struct ledger *ledger_of(uint32_t id)
     return replay.ledgers[replay.last_ledger].ledger;
 }
 
-/* The other proxies may not have heard of it, whoever made it. */
+/*
+ * The other proxies may not have heard of a failed write, whoever made it. Version 1 does not tell
+ * one from a write that only skipped this server, whose good copies must not be deleted with it.
+ */
 static bool read_record(struct missed *missed, const struct entry *entry)
 {
     struct span key = entry->bytes;
     struct missed_record record = {.space = (uint32_t)(entry->second >> 32),
                                    .expires_by = (uint32_t)entry->second,
                                    .origin =
-                                       entry->first && !replay.is_old ? MISSED_LOCAL : MISSED_OWN};
+                                       entry->first || replay.is_old ? MISSED_LOCAL : MISSED_OWN};
     if (key.length == 0 || key.length > KEY_MAX)
         return false;
     if (entry->kind == ENTRY_RECORD)

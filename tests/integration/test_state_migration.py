@@ -1,7 +1,8 @@
 """
 What release 0.2.0 stored opens. data/release-0.2.0.json has its journal, its state in an upgrade,
-its servers' items, and what it served from those. Never regenerate it. It was made with
-`MCRING=that/release python3 test_state_migration.py`.
+its servers' items, and what it served from those. So has release-0.2.0-skips.json. Never regenerate
+them. They were made with `MCRING=that/release python3 test_state_migration.py LIFE`, from
+live_a_life and skip_servers.
 """
 
 import base64
@@ -28,6 +29,7 @@ from harness import MCRING, Client, Memcached, Process, wait_until
 pytestmark = [pytest.mark.own_tls, pytest.mark.needs("meta")]
 
 KEYS = list(numbered(200))
+REPLICATED = "replicas = 2\nhandover = 1h\nsweep = no"
 HEADER = struct.Struct("<16sQQQQ")  # preamble, boot, epoch, length, stopped
 
 
@@ -85,6 +87,23 @@ def live_a_life(stack, fleet):
     return proxy
 
 
+def skip_servers(stack, fleet):
+    """Leaves records of writes that succeeded without b, a replica, and a, a previous owner."""
+    write_file("abc", REPLICATED)
+    proxy = stack.enter_context(Process(["./mcring", "-c", "mcring.ini"]))
+    proxy.wait_for_log("serving on")
+    with connect() as client:
+        client.set_many(dict.fromkeys(KEYS, "old"))
+        write_file("bcd", REPLICATED)
+        proxy.signal(signal.SIGHUP)
+        proxy.wait_for_log("reloaded")
+        for name in "ab":
+            os.rename(f"{name}.sock", f"{name}.away")
+        upgrade(proxy)  # which ends its connections
+        assert {client.set(key, "new") for key in KEYS} == {b"STORED"}
+    return proxy
+
+
 def list_items(server):
     with server.client() as direct:
         found = re.findall(
@@ -93,10 +112,10 @@ def list_items(server):
     return sorted([int(token), key.decode(), value.decode()] for key, token, value in found)
 
 
-def record(stack):
+def record(stack, live):
     os.chdir(stack.enter_context(tempfile.TemporaryDirectory()))
     program, fleet = Program(Path.cwd()), start_fleet(stack)
-    proxy = live_a_life(stack, fleet)
+    proxy = live(stack, fleet)
     Path("record.py").write_text(RECORD)
     program.wrap(takeover=f"{sys.executable} record.py")
     assert UPGRADED in try_upgrade(proxy)
@@ -105,7 +124,8 @@ def record(stack):
     recording = json.loads(Path("recording").read_text())
     recording["stopped_journal"] = base64.b64encode(Path("state/journal").read_bytes()).decode()
     recording["time"] = int(time.time())
-    os.rename("b.away", "b.sock")
+    for away in Path().glob("*.away"):
+        away.rename(away.with_suffix(".sock"))
     recording["items"] = {name: list_items(server) for name, server in fleet.items()}
     proxy.start()
     time.sleep(7)
@@ -113,10 +133,11 @@ def record(stack):
 
 
 @pytest.fixture
-def recording(tmp_path, monkeypatch):
+def recording(request, tmp_path, monkeypatch):
+    name, pool = getattr(request, "param", ("release-0.2.0.json", "handover = 1h\nsweep = no"))
     monkeypatch.chdir(tmp_path)
-    write_file("bcd", "handover = 1h\nsweep = no\nlease = 200ms")
-    return json.loads((DATA / "release-0.2.0.json").read_text())
+    write_file("bcd", f"{pool}\nlease = 200ms")
+    return json.loads((DATA / name).read_text())
 
 
 @pytest.fixture
@@ -189,6 +210,20 @@ def test_it_serves_what_the_release_did(cleanup, recording, fleet, migrate):
     assert_nothing_is_stale_or_lost(recording, fleet)
 
 
+@pytest.mark.parametrize("migrate", [by_restart, by_upgrade])
+@pytest.mark.parametrize(
+    "recording", [("release-0.2.0-skips.json", REPLICATED)], ids=["skips"], indirect=True
+)
+def test_a_write_that_only_skipped_a_server_keeps_its_key(cleanup, recording, fleet, migrate):
+    def has_old_values(name):
+        return any(value == "old" for _, _, value in list_items(fleet[name]))
+
+    assert has_old_values("a") and has_old_values("b")
+    migrate(cleanup, recording)
+    wait_until(lambda: not any(map(has_old_values, "ab")), "the recorded keys to be deleted")
+    assert read_all() == recording["served"] == dict.fromkeys(KEYS, "new")
+
+
 @pytest.mark.parametrize("ending", ["kill", "upgrade"])
 def test_the_cleaning_goes_on_in_the_next_process(cleanup, recording, fleet, ending):
     fleet["c"].freeze()
@@ -213,4 +248,4 @@ def test_after_a_power_cut_the_servers_are_cleaned(cleanup, recording, fleet):
 
 if __name__ == "__main__":
     with contextlib.ExitStack() as stack:
-        print(record(stack))
+        print(record(stack, globals()[sys.argv[1]]))
