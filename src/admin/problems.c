@@ -303,7 +303,9 @@ static void check_group(struct findings *findings, const json_t *group)
         return;
     const char *error = words_in(group, "etcd_error");
     if (!flag_in(group, "connected"))
-        add(findings, WARNING, "group", "etcd is out of reach, so changes wait: %s",
+        add(findings, WARNING, "group",
+            "etcd is out of reach (%s): to change the servers meanwhile, edit every file and "
+            "reload",
             *error ? error : "no answer yet");
     if (*words_in(group, "problem"))
         add(findings, CRITICAL, "group", "This proxy cannot take up the group's placement: %s",

@@ -112,6 +112,7 @@ def test_a_reload_names_whom_it_waits_for(start_group, start_proxy, fleet, etcd)
     etcd.kill()
     wait_until(lambda: not group_of(proxy)["connected"])
     assert group_of(proxy)["members"] == []
+    assert "meanwhile, edit every file" in str(proxy.http("/ring").json()["problems"])
     assert gauges(proxy, "connected", "leader", "proposal_waits") == [0, 0, 1]
     response = post_reload(proxy, fleet)
     assert response.status == 504 and "waiting for etcd: " in response.json()["errors"][1]
