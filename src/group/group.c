@@ -87,8 +87,8 @@ enum group_outcome group_outcome(void)
 
 static void compare_file(const struct agreement *agreement)
 {
-    bool differs =
-        agreement->founded && !wanted_status().is_edited && proposal_is_passed_over(agreement);
+    bool differs = agreement->founded && !wanted_status().is_edited && !member_has_edit() &&
+                   proposal_is_passed_over(agreement);
     if (differs && !group.file_differs)
         log_warning("group %s: this proxy's file differs from the group's placement, which stays. "
                     "To change the group from here, bring the file up to date, reload, and then "

@@ -94,7 +94,7 @@ static json_t *add_port_pools(json_t *origin, const json_t *goal)
 static json_t *choose(void)
 {
     const struct agreement *agreement = member_agreement();
-    if (wanted.wants_file && !old_group_members().count) {
+    if ((wanted.wants_file || member_has_edit()) && !old_group_members().count) {
         note_lack(NULL);
         return json_incref(proposal_pools());
     }
@@ -165,11 +165,30 @@ static void give_up_on_etcd(void)
     if (wanted.wants_file || member_state().goes_by_state_dir)
         log_warning("group %s: starting without etcd (%s), by the placement in %s", identity.group,
                     cause ? cause : "it takes no writes",
-                    wanted.wants_file ? "its file" : "state_dir");
+                    wanted.wants_file || member_has_edit() ? "its file" : "state_dir");
+}
+
+/*
+ * After a restart, only state_dir tells an edit back from an old file. Its note counts while the
+ * maps have that file, which takes a lease to know: the map in state_dir is as old as the note.
+ * Returns whether the note has come or gone.
+ */
+static bool review_edit(void)
+{
+    const struct snapshot *snapshot = wanted.host->snapshot();
+    bool had_edit = member_has_edit();
+    bool holds = (had_edit || wanted.is_edited) && maps_are_in_force(snapshot);
+    if (!maps_are_leased(snapshot))
+        return false;
+    if (had_edit && holds && member_state().is_in_touch)
+        proposal_insist();
+    member_note_edit(holds && !member_state().is_in_touch);
+    return member_has_edit() != had_edit;
 }
 
 bool wanted_tick(void)
 {
+    bool has_news = review_edit();
     bool stops_seeking = wanted.seeks_until && clock_now() >= wanted.seeks_until;
     if (stops_seeking)
         wanted.seeks_until = 0;
@@ -182,7 +201,7 @@ bool wanted_tick(void)
     } else if (wanted.patient_until && clock_now() >= wanted.patient_until) {
         give_up_on_etcd();
     } else {
-        return stops_seeking;
+        return stops_seeking || has_news;
     }
     wanted.patient_until = 0;
     return true;

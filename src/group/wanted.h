@@ -2,6 +2,7 @@
  * Chooses the placement that this member wants the maps to have. The first that applies:
  *
  *   its file                  after a reload or a start without etcd, until it is in touch again
+ *   its file                  if state_dir says that such a reload put it in force, likewise
  *   the agreement's origin    at the start, to find the maps, which may not be on its servers yet
  *   what the maps have        while it waits for etcd at the start, or its file lacks something
  *   its file                  while that is being proposed

@@ -379,6 +379,19 @@ bool maps_are_in_force(const struct snapshot *snapshot)
     return true;
 }
 
+bool maps_are_leased(const struct snapshot *snapshot)
+{
+    bool are_leased = true;
+    for (size_t i = 0; i < snapshot->part_count; i++) {
+        struct domain *domain = snapshot->parts[i].domain;
+        pthread_mutex_lock(&domain->mutex);
+        are_leased &= snapshot->parts[i].term == domain->term &&
+                      clock_now() < domain->lease.until[domain->term % 2];
+        pthread_mutex_unlock(&domain->mutex);
+    }
+    return are_leased;
+}
+
 bool maps_may_have_news(uint64_t since)
 {
     bool has_news = false;

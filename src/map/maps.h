@@ -50,6 +50,9 @@ bool maps_are_known(const struct snapshot *snapshot);
 /* Whether `snapshot` routes by what this proxy wants, in every domain whose map it knows. */
 bool maps_are_in_force(const struct snapshot *snapshot);
 
+/* Whether every domain still routes as in `snapshot`, and has a lease on that. */
+bool maps_are_leased(const struct snapshot *snapshot);
+
 /* What the admin port shows of a domain. */
 struct domain_report {
     bool has_map;

@@ -76,6 +76,83 @@ def test_editing_every_file_replaces_a_dead_server_while_etcd_is_down(group, fle
     assert all(proxy.log.count("the map has another placement") == 2 for proxy in group)
 
 
+def edit_back_without_etcd(group, fleet, tmp_path):
+    """Two members with a state_dir add c, lose etcd, and take c out again."""
+    for name in "one", "two":
+        group.add(pick(fleet, "ab"), state_dir=tmp_path / name)
+    group.settle("ab")
+    edit_every_file(group, fleet)
+    wait_until(lambda: "origin" not in group.settle("abc"), "the group to arrive")
+    saved = [tmp_path / name / "group.json" for name in ("one", "two")]
+    wait_until(lambda: not any("origin" in path.read_text() for path in saved), "all to know")
+    lose_etcd(group)
+    edit_every_file(group, pick(fleet, "ab"))
+    group.wait_for_stage("stable")
+
+
+def edit_every_file(proxies, servers):
+    for proxy in proxies:
+        reload(proxy, servers)
+    wait_until(lambda: all(routed_to(proxy) == set(servers) for proxy in proxies), "the change")
+
+
+@pytest.mark.parametrize("etcd_returns", ["last", "first"])
+def test_an_edit_back_without_etcd_outlasts_a_restart(group, fleet, tmp_path, etcd_returns):
+    edit_back_without_etcd(group, fleet, tmp_path)
+    for proxy in group:
+        proxy.stop()
+    since = len(group[0].log)
+    if etcd_returns == "first":
+        group.etcd.restart()
+    for proxy in group:
+        proxy.start()
+    if etcd_returns == "last":
+        for proxy in group:
+            assert "in its file" in proxy.wait_for_log("starting without etcd")
+        group.etcd.restart()
+    assert group.settle("ab")["change"] == 2
+    assert "differs from the group's" not in group[0].log[since:]
+
+
+@pytest.mark.parametrize("undone", ["with etcd", "without etcd"])
+def test_an_edit_in_state_dir_that_was_undone_rolls_nothing_back(group, fleet, tmp_path, undone):
+    edit_back_without_etcd(group, fleet, tmp_path)
+    sleeper, other = group
+    sleeper.stop()
+    if undone == "with etcd":
+        group.etcd.restart()
+        group.settle("ab")
+    edit_every_file([other], fleet)
+    group.wait_for_stage("stable")
+    if undone == "without etcd":
+        group.etcd.restart()
+    before = group.settle("abc")
+    other.stop()
+    since = len(sleeper.log)
+    for server in fleet.values():
+        server.freeze()  # so that it hears from etcd while it knows only the map in state_dir
+    sleeper.start()
+    wait_until(lambda: group.member(sleeper) and standing(sleeper)["connected"], "it to join")
+    for server in fleet.values():
+        server.thaw()
+    sleeper.wait_for_log("differs from the group's", since=since)
+    assert group.settle("abc")["change"] == before["change"]
+
+
+def test_a_restart_with_old_files_rolls_back_only_until_etcd_returns(group, fleet):
+    editor, other = group.start(2, pick(fleet, "ab"))
+    reload(editor, fleet)
+    group.settle("abc")
+    for proxy in group:
+        proxy.stop()
+    group.etcd.kill()
+    other.start()
+    wait_until(lambda: routed_to(other) == set("ab"), "the old file")
+    group.etcd.restart()
+    wait_until(lambda: routed_to(other) == set("abc"), "the group's placement")
+    assert group.settle("abc")["change"] == 1
+
+
 def test_one_old_file_that_is_reloaded_while_etcd_is_down_rolls_nothing_back(group, fleet):
     editor, other = group.start(2, pick(fleet, "ab"))
     reload(editor, fleet)
