@@ -53,9 +53,8 @@ void confirm_write(struct job *job)
         return;
     /* The lease first, since the servers' presence is set before it. */
     bool waits = !pool_has_lease(job->write.routed_by);
-    const struct ledger *decider = job->write.decider->ledger;
     if ((waits && pool_is_void(job->write.routed_by)) ||
-        (ledger_withholds(decider) && !job_may_overwrite(job, decider)) || !current_view) {
+        ledger_withholds(job->write.decider->ledger) || !current_view) {
         fail(job, OUTCOME_TIMEOUT);
         return;
     }

@@ -212,18 +212,6 @@ static inline bool target_is_usable(const struct target *target)
     return target->up && !target->dirty && !target->withheld;
 }
 
-/* Whether a server that is withheld may decide the job's write all the same. */
-static inline bool job_may_overwrite(const struct job *job, const struct ledger *ledger)
-{
-    return job->command.traits & (TRAIT_OVERWRITES | TRAIT_DELETES) &&
-           !ledger_has_untold_loss(ledger) && !ledger->map.is_skipped;
-}
-
-static inline bool target_may_decide(const struct target *target)
-{
-    return !target->withheld || job_may_overwrite(target->job, target->ledger);
-}
-
 /* Whether it has left since the job found it, so that other proxies may have written without it. */
 bool target_has_left(const struct target *target);
 

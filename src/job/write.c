@@ -197,7 +197,7 @@ static struct target *choose_decider(const struct job *job)
 {
     struct target *fallback = NULL;
     FOR_EACH_TARGET (job) {
-        if (target->role != ROLE_REPLICA || !target->up || !target_may_decide(target))
+        if (target->role != ROLE_REPLICA || !target->up || target->withheld)
             continue;
         /* An item that cannot be copied is worked on where it is. A flush may yet be refused. */
         if (target_is_usable(target) && target->lacks_item && repair_holder(job) &&

@@ -50,7 +50,6 @@ static void forget_outages(const struct snapshot *snapshot)
         if ((ledger_withholds(server->ledger) || server->map.is_contested) &&
             !snapshot_clients_use(snapshot, server)) {
             server->map.is_contested = false;
-            server->ledger->map.is_skipped = false;
             server->ledger->map.presence = PRESENCE_IN;
             ledger_note_told(server->ledger, server->ledger->losses.count);
         }

@@ -52,7 +52,6 @@ void outages_apply(struct tracker *tracker)
         enum presence presence = presence_of(outage, ledger);
         if (outage)
             ledger->map.outage = outage->id;
-        ledger->map.is_skipped = outage && !outage->is_repaying;
         if (presence != ledger->map.presence)
             log_presence(site, ledger->map.presence, presence);
         ledger->map.presence = presence;
@@ -154,10 +153,11 @@ static void delete_old_copies(struct tracker *tracker, struct site *site)
     struct ledger *ledger = site->server->ledger;
     const struct outage *outage = map_outage(tracker_next(tracker), &site->server->address);
     if (!outage || !covers_us(outage, outage->debtor_count)) {
-        bool is_skipped = outage && !outage->is_repaying;
+        bool may_be_skipped = outage && !outage->is_repaying;
         struct outage *debt = map_take_out(tracker_edit(tracker), &site->server->address);
         outage_add_debtor(debt, identity.id);
-        debt->is_joining = debt->is_repaying = !is_skipped;
+        /* Writes wait until it is in, so it goes without a step that it does not need. */
+        debt->is_joining = debt->is_repaying = !may_be_skipped;
     }
     struct old_copies *copies = ledger->old_copies; /* more may be added, under a new pointer */
     if (cleaning_advance(&site->outage_cleaning, site, CLEAN_OLD_COPIES, (uintptr_t)copies))

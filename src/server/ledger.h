@@ -33,7 +33,6 @@ struct abandoned_count {
 struct outage_state {
     _Atomic enum presence presence;
     _Atomic uint32_t outage; /* its id in the map, set before `presence` */
-    _Atomic bool is_skipped; /* perhaps, by some proxy's writes; likewise */
 };
 
 struct ledger {

@@ -516,24 +516,3 @@ def test_a_restart_without_the_previous_hash_key_serves(start_proxy, fleet, conn
     restart(proxy)
     client = connect(proxy)
     wait_until(lambda: client.set("key", "value") == b"STORED")
-
-
-def test_a_set_does_not_wait_for_its_server_to_be_cleaned(start_proxy, fleet, connect):
-    settings = {"pool": {"failover": "1h", "timeout": "5s"}, "admin": True}
-    debtor, other = (start_proxy(fleet, **settings) for _ in range(2))
-    [key] = other.keys_on("c")
-    fleet["c"].kill()
-    wait_until(lambda: connect(debtor).set(key, "old") == b"STORED")
-    debtor.kill()
-    other.freeze()
-    fleet["c"].start()
-    control = connect(fleet["c"])
-    control.set_many(dict.fromkeys([key, *KEYS], "old"))
-    assert control.command("lru_crawler disable") == b"OK"
-    other.thaw()
-    other.wait_for_log("cannot be cleaned")
-    client = connect(other)
-    assert client.set(key, "new") == b"STORED" and client.delete(key) == b"DELETED"
-    assert control.command("lru_crawler enable") == b"OK"
-    other.wait_for_log("is back in")
-    assert client.get_many(KEYS) == {}

@@ -46,7 +46,7 @@ byte paid;          /* the names that may be taken off */
 inline write_other() {
     if
 #ifdef STAND_IN
-    :: STATE == IN || STATE == REPAYING
+    :: STATE == IN
     :: MAY_SKIP -> other = (has_old_id -> other : written)
 #ifdef WITHOUT_WAIT_IN_JOINING
     :: IS_RETURNING
@@ -62,7 +62,7 @@ inline write_other() {
 
 inline write_server() {
     if
-    :: STATE == IN || STATE == REPAYING -> server = written
+    :: STATE == IN -> server = written
     :: STATE > IN -> server = NOTHING
 #ifdef WITHOUT_JOINING
     :: IS_RETURNING
