@@ -1,6 +1,7 @@
 #include "job/copylock.h"
 
 #include <inttypes.h>
+#include <sodium.h>
 #include <stdio.h>
 #include <sys/param.h>
 #include <xxhash.h>
@@ -26,7 +27,7 @@ struct hold {
 
 struct copylock_attempt {
     char key[32];
-    char flags[24];
+    char flags[32];
     struct block *nothing; /* its value */
     uint64_t give_up_at;
     uint64_t duration; /* that it surely lasts */
@@ -50,12 +51,21 @@ static size_t size_of(const struct job *job)
     return sizeof(struct copylock_attempt) + job->target_count * sizeof(struct hold);
 }
 
+static uint32_t new_owner(void)
+{
+    static _Thread_local uint32_t last;
+    last = last ? last + 1 : randombytes_random();
+    return last;
+}
+
 static void prepare(struct job *job)
 {
     /* A server's clock counts whole seconds, so the lock lasts at least `timeout`. */
     uint64_t seconds =
         MIN(1 + (job->pool->config->timeout + SECOND - 1) / SECOND, (uint64_t)LONGEST_SECONDS);
     job->copylock.was_tried = true;
+    if (!job->copylock.owner)
+        job->copylock.owner = new_owner();
     struct copylock_attempt *lock = job->copylock.attempt = freelist_take(size_of(job));
     *lock = (struct copylock_attempt){.nothing = block_copy("\r\n", 2),
                                       .give_up_at = clock_now() + (seconds + 1) * SECOND,
@@ -63,7 +73,8 @@ static void prepare(struct job *job)
     /* Keys with the same hash share a lock, which can only make one of them wait. */
     snprintf(lock->key, sizeof lock->key, OWN_LOCK_PREFIX "%016" PRIx64,
              XXH3_64bits(job->command.key, job->command.key_length));
-    snprintf(lock->flags, sizeof lock->flags, " c ME T%u", (unsigned)seconds);
+    snprintf(lock->flags, sizeof lock->flags, " c ME T%u F%" PRIu32, (unsigned)seconds,
+             job->copylock.owner);
     FOR_EACH_TARGET (job)
         if (target->role != ROLE_LEFTOVER && target->up)
             lock->holds[lock->count++] = (struct hold){.target = target};
@@ -92,8 +103,10 @@ static void on_answered(struct call *call)
 {
     struct target *target = CONTAINER_OF(call, struct hold, call)->target;
     block_release(&call->reply);
-    if (call->outcome != OUTCOME_ANSWERED && call->outcome != OUTCOME_TOO_OLD)
+    if (call->outcome != OUTCOME_ANSWERED && call->outcome != OUTCOME_TOO_OLD) {
         target_note_failure(target, call->outcome);
+        target->job->copylock.may_have_orphan = true;
+    }
     job_continue(target->job);
 }
 
@@ -212,12 +225,25 @@ void copylock_try(struct job *job)
     job_then(job, ask_all, on_tried);
 }
 
-/* Or each proxy that waits would in turn keep the lock for a time-out. */
-static void leave_out_failing(struct job *job)
+static void remove_orphans(struct job *job)
+{
+    FOR_EACH_HOLD (job) {
+        if (hold->command.verb != VERB_MG || !replied(hold, REPLY_HD) ||
+            hold->fields.client_flags != job->copylock.owner)
+            continue;
+        hold->token = hold->fields.cas;
+        ask(hold, VERB_MD, "", hold->token ? TRAIT_COMPARES : 0);
+    }
+}
+
+/* A request that has timed out may have run since. To wait for that lock would cost the deadline.
+ */
+static void find_orphans(struct job *job)
 {
     FOR_EACH_HOLD (job)
-        if (hold->target->up && hold->target->server->failures > 0)
-            target_note_failure(hold->target, OUTCOME_TIMEOUT);
+        if (job->copylock.may_have_orphan && replied(hold, REPLY_NS))
+            ask(hold, VERB_MG, " f c", 0);
+    job_then(job, remove_orphans);
 }
 
 /* Two proxies that each took one server's lock must not try again in step. */
@@ -228,11 +254,28 @@ static void back_off(struct job *job)
         job_then(job, pause_job);
 }
 
-/* Those who wait do so at the first server, or they would keep taking one server's lock each. */
+static job_step on_asked;
+
+/*
+ * Those who wait do so at the first server, or they would keep taking one server's lock each. They
+ * leave out one that has begun to fail, or each in turn would keep the lock for a time-out.
+ */
+static void ask_again(struct job *job)
+{
+    FOR_EACH_HOLD (job) {
+        struct target *target = hold->target;
+        bool is_only_replica = target->role == ROLE_REPLICA && job->replica_count == 1;
+        if (target->up && target->server->failures > 0 && !is_only_replica)
+            target_note_failure(target, OUTCOME_TIMEOUT);
+    }
+    ask_first(job);
+    job_then(job, ask_others, on_asked);
+}
+
 static void on_asked(struct job *job)
 {
     if (note_answers(job) && may_wait(job))
-        job_then(job, back_off, leave_out_failing, ask_first, ask_others, on_asked);
+        job_then(job, find_orphans, back_off, ask_again);
     else if (!job->copylock.is_held)
         job_then(job, dispose);
 }

@@ -79,9 +79,11 @@ struct stand_in {
 /* See copylock.h. */
 struct copylock {
     struct copylock_attempt *attempt; /* from the first request until the release; else NULL */
+    uint32_t owner;                   /* the client flags of this job's locks */
     bool is_held;
     bool was_tried;
-    bool was_lost; /* another proxy may have had it meanwhile */
+    bool may_have_orphan; /* a lock that it has asked for, and never heard of */
+    bool was_lost;        /* another proxy may have had it meanwhile */
 };
 
 /* What confirm.h has to know of a write. */

@@ -138,8 +138,8 @@ static void clear_again(struct job *job)
             clear(target);
         else if (target->up && has_trait(job, TRAIT_OVERWRITES) && may_store)
             job_forward(target);
-        else if (target->up && has_trait(job, TRAIT_DELETES | TRAIT_OVERWRITES))
-            job_ask(target, VERB_MD, "");
+        else if (has_trait(job, TRAIT_DELETES | TRAIT_OVERWRITES))
+            clear(target);
     }
     job_then(job, on_replicated);
 }

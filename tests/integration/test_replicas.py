@@ -232,3 +232,14 @@ def test_a_replica_that_freezes_as_a_write_ends_costs_no_hit(start_proxy, fleet,
     way.hold(r"^md mcring:lock:", sees_locks=True)
     assert client.set(key, "value") == b"STORED"
     assert len(holders(fleet, [key])[key]) == 2
+
+
+def test_a_write_removes_its_own_lock_whose_reply_was_lost(start_proxy, fleet, connect, cleanup):
+    way = cleanup.enter_context(SlowPath(fleet["b"]))
+    settings = {"replicas": 2, "timeout": "2100ms", "deadline": "1m"}
+    client = connect(start_proxy({"a": fleet["a"], "b": way}, pool=settings, lease="2s"))
+    assert client.set("counter", "0") == b"STORED"
+    since = len(way.requests)
+    way.hold(r"^HD c\d+\r")
+    assert client.command("incr counter 1") == b"1"
+    assert 2 <= way.requests[since:].count(b"ms mcring:lock:") <= 5
