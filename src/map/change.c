@@ -197,6 +197,9 @@ static bool is_agreed(const struct tracker *tracker)
 
 bool change_needs_room(const struct tracker *tracker)
 {
+    FOR_EACH_POOL (tracker, current_view->snapshot->wanted)
+        if (awaits_discovery(pool))
+            return false;
     return change_is_wanted(tracker) && has_other_answer(tracker) && !has_room(tracker) &&
            is_agreed(tracker);
 }

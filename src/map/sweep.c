@@ -146,9 +146,9 @@ static void wait_for_sources(struct tracker *tracker, const struct sweep *sweep)
     }
 }
 
-static void wait_for_takers(struct tracker *tracker, const struct sweep *sweep)
+static void wait_for_takers(struct tracker *tracker, const struct sweep *sweep,
+                            const struct pool *pool)
 {
-    const struct pool *pool = sweep->walks->pool;
     const struct handover *handover = &current_view->snapshot->handovers[pool->index];
     bool is_hindered = false;
     for (size_t i = 0; i < sweep->count; i++)
@@ -165,9 +165,10 @@ void sweeps_note_waits(struct tracker *tracker)
 {
     const struct sweep *sweep;
     LIST_FOREACH (sweep, &sweeps, entry) {
-        if (sweep->walks->pool->lease == &tracker->domain->lease) {
+        const struct pool *pool = pool_of(sweep);
+        if (pool && pool->lease == &tracker->domain->lease) {
             wait_for_sources(tracker, sweep);
-            wait_for_takers(tracker, sweep);
+            wait_for_takers(tracker, sweep, pool);
         }
     }
 }
