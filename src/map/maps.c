@@ -165,11 +165,15 @@ static void set_wanted(struct entry *entry, bool force)
     pthread_mutex_unlock(&domain->mutex);
 }
 
-/* Whether the domain has had a pool of that name, which is no mirror now. */
+/* Whether the domain has had that pool, which is no mirror now. A map may have an outdated name. */
 static bool has_had(const struct domain *domain, const struct pool_config *pool)
 {
-    const json_t *pools = domain->wanted.pools ? domain->wanted.pools : domain->map->current.pools;
-    return naming_has_pool(pools, pool->name) && !config_source_of(maps.config, pool->name);
+    if (config_source_of(maps.config, pool->name))
+        return false;
+    if (domain->wanted.pools)
+        return naming_has_pool(domain->wanted.pools, pool->name);
+    return naming_has_same_pool(domain->map->current.pools,
+                                json_array_get(maps.pools, (size_t)(pool - maps.config->pools)));
 }
 
 static bool keeps_a_pool(const struct domain *domain)

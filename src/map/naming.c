@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "base/json.h"
 
 typedef bool likeness(const json_t *a, const json_t *b);
 
@@ -38,6 +39,16 @@ bool naming_has_pool(const json_t *pools, const char *name)
     for (size_t i = 0; i < json_array_size(pools); i++)
         if (strcmp(naming_name(json_array_get(pools, i)), name) == 0)
             return true;
+    return false;
+}
+
+bool naming_has_same_pool(const json_t *pools, const json_t *pool)
+{
+    const char *discover = text_in(pool, "discover");
+    FOR_EACH_ELEMENT (other, pools)
+        if (have_one_name(other, pool))
+            return share_a_server(other, pool) ||
+                   (*discover && strcmp(discover, text_in(other, "discover")) == 0);
     return false;
 }
 

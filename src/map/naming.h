@@ -12,6 +12,9 @@ static inline const char *naming_name(const json_t *pool)
 
 bool naming_has_pool(const json_t *pools, const char *name);
 
+/* Whether one of `pools` has its name, and a `server` line or the `discover` in common with it. */
+bool naming_has_same_pool(const json_t *pools, const json_t *pool);
+
 /*
  * A new array like `pools`, in which each has the name and the own settings of its counterpart
  * among `wanted`. One without a counterpart gets a name that no pool in `file` has.

@@ -115,18 +115,19 @@ static void check_map(const struct config *running, const struct config *next,
         return;
     bool moves_keys = has_plain_port(running) && has_plain_pool(running) && has_plain_port(next) &&
                       has_plain_pool(next);
-    bool is_shared = shares_map(running, next, pool);
-    if (pool->port_only && (is_shared || moves_keys))
+    if (!moves_keys && !shares_map(running, next, pool))
+        return;
+    if (pool->port_only)
         report_error(source, 0,
                      "only its own port would reach pool \"%s\", and the proxies cannot make that "
                      "change together: give it a `prefix`, even one that no key has",
                      pool->name);
-    else if (is_shared || moves_keys)
+    else
         report_error(
             source, 0,
             "only its own port has reached pool \"%s\", and the proxies cannot change that "
-            "together: take out %s first, and put it back once every proxy has that file",
-            pool->name, is_shared ? "the pool" : "each port that names no pool");
+            "together: take the pool out first, and put it back once every proxy has that file",
+            pool->name);
 }
 
 void transfers_refuse(const struct snapshot *running, const struct config *next,

@@ -23,6 +23,7 @@
 #include "group/group.h"
 #include "placement/accesses.h"
 #include "placement/rings.h"
+#include "plan/transfers.h"
 #include "state/state.h"
 #include "stats/counters.h"
 #include "upgrade/client_handoff.h"
@@ -225,13 +226,34 @@ static char *check_way_back(void)
     return cause;
 }
 
+static bool file_is_edited(void)
+{
+    const char *running = snapshots_config()->text;
+    return running && !span_is(encoder_span(&upgrade.subject.file), running);
+}
+
+/* An edit that a reload would refuse. A file that only the new program loads goes unchecked. */
+static char *check_transfers(void)
+{
+    if (!file_is_edited())
+        return NULL;
+    struct config_report report = {0};
+    struct span text = encoder_span(&upgrade.subject.file);
+    struct config *config = config_parse(upgrade.setup.path, text.start, text.length, &report);
+    if (config)
+        transfers_refuse(upgrade.setup.status->snapshot, config,
+                         &(struct source){.path = upgrade.setup.path, .report = &report});
+    char *cause = config && report.error_count > 0 ? xstrdup(report.errors[0]) : NULL;
+    config_release(config);
+    config_report_free(&report);
+    return cause;
+}
+
 /* Those that the new file leaves out are reached by their stored settings. */
 static char *check_accesses(void)
 {
     const struct snapshot *snapshot = upgrade.setup.status->snapshot;
-    const char *running = snapshots_config()->text;
-    bool is_edited = running && !span_is(encoder_span(&upgrade.subject.file), running);
-    return accesses_check_files(snapshot->servers, snapshot->server_count, is_edited);
+    return accesses_check_files(snapshot->servers, snapshot->server_count, file_is_edited());
 }
 
 /* Records are copied once, and their old memory is free before they are read back. */
@@ -255,6 +277,8 @@ static void save_rings(void)
 static void proceed(struct span names)
 {
     char *cause = check_way_back();
+    if (!cause)
+        cause = check_transfers();
     if (!cause)
         cause = check_accesses();
     if (!cause)

@@ -1,5 +1,6 @@
 """`listen = ADDRESS pool=NAME`: that port is one memcached made of that pool alone."""
 
+import signal
 
 import pytest
 from harness import Client, free_port, wait_until
@@ -338,9 +339,9 @@ def test_a_pool_keeps_its_items_as_one_without_a_port_comes_and_goes(site, a, b,
     "before, after, remedy",
     [
         ({"prefix": "x"}, {}, "give it a `prefix`"),
-        ({}, {"prefix": "x"}, "take out the pool first"),
+        ({}, {"prefix": "x"}, "take the pool out first"),
         (None, {}, "give it a `prefix`"),
-        ({}, None, "take out each port that names no pool"),
+        ({}, None, "take the pool out first"),
     ],
     ids=["prefix goes", "prefix comes", "default pool comes", "default pool goes"],
 )
@@ -354,7 +355,21 @@ def test_a_reload_cannot_move_keys_between_two_maps(site, start_proxy, a, b, bef
     one.set_many(ONES)
     assert "reload failed" in proxy.reload(text=text(after))
     assert remedy in proxy.log
+    proxy.signal(signal.SIGUSR2)
+    assert remedy in proxy.wait_for_log("upgrade failed")
     assert one.get_many(ONES) == ONES
+
+
+def test_a_map_from_state_dir_stays_with_a_pool_whose_old_name_is_used_again(
+    site, start_proxy, a, b
+):
+    site.settings = "state_dir = state"
+    proxy = start_proxy(text=site.text(routed=True, one=pool(a, port=False)))
+    site.client("any").set_many(ONES)
+    assert "reloaded" in proxy.reload(text=site.text(routed=True, two=pool(a, port=False)))
+    proxy.write_config(site.text(routed=True, two=pool(a, port=False), one=pool(b)))
+    proxy.restart()
+    assert contents(site.client("any"), site.client("one")) == [ONES, {}]
 
 
 @pytest.mark.needs("meta")
