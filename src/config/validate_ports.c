@@ -80,13 +80,19 @@ static void refuse_equal_spaces(struct draft *draft)
 static void mark_port_only_pools(struct config *config)
 {
     size_t without_prefix = 0;
-    for (size_t i = 0; i < config->pool_count; i++)
-        without_prefix += config->pools[i].prefix_count == 0;
+    size_t mirrors = 0; /* among those */
+    for (size_t i = 0; i < config->pool_count; i++) {
+        const struct pool_config *pool = &config->pools[i];
+        without_prefix += pool->prefix_count == 0;
+        mirrors += pool->prefix_count == 0 && config_source_of(config, pool->name);
+    }
     for (size_t i = 0; i < config->pool_count; i++) {
         struct pool_config *pool = &config->pools[i];
-        pool->port_only =
-            pool->prefix_count == 0 && without_prefix > 1 &&
-            (config_has_port(config, pool->name) || config_source_of(config, pool->name));
+        bool leaves_keys =
+            config_source_of(config, pool->name)
+                ? without_prefix > 1
+                : without_prefix - mirrors > 1 && config_has_port(config, pool->name);
+        pool->port_only = pool->prefix_count == 0 && leaves_keys;
     }
 }
 
