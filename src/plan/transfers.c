@@ -21,7 +21,7 @@ static bool will_hand_over_from(const struct snapshot *running, const struct poo
                                 const struct server *server)
 {
     const struct pool *pool = layout_pool_named(running->layout, next->name);
-    return pool && !pool->config->port_only && !pool->mirror_of && !lists(next, &server->address) &&
+    return pool && !pool->mirror_of && !lists(next, &server->address) &&
            snapshot_pool_uses(running, pool, server);
 }
 
@@ -30,12 +30,14 @@ static void check_newcomer(const struct snapshot *running, const struct config *
                            struct source *source)
 {
     const struct server *server = server_find(&newcomer->address);
-    if (!server || taker->port_only || config_source_of(next, taker->name) ||
-        has_node(running, taker->name, server))
+    if (!server || config_source_of(next, taker->name) || has_node(running, taker->name, server))
         return;
+    /* A pool that has a map goes by that until the server is free. A new one starts on it. */
+    bool is_new = !layout_pool_named(running->layout, taker->name);
     for (const struct pool_config *giver = next->pools; giver < next->pools + next->pool_count;
          giver++)
-        if (giver != taker && will_hand_over_from(running, giver, server) &&
+        if (giver != taker && (is_new || !(giver->port_only || taker->port_only)) &&
+            will_hand_over_from(running, giver, server) &&
             (config_has_port(next, giver->name) || config_has_port(next, taker->name)))
             report_error(source, newcomer->line,
                          "pool \"%s\" would hand over from %s, and take the items of pool \"%s\" "

@@ -435,6 +435,24 @@ def test_but_are_closed_once_a_second_pool_parts_the_two(site, start_proxy, a, b
     assert late.set("x", "new") == b"STORED"
 
 
+@pytest.mark.parametrize("alone", [True, False], ids=["alone", "beside a prefix"])
+def test_a_mirror_leaves_a_pool_that_has_a_port_its_other_keys(site, start_proxy, a, b, c, alone):
+    others = {"routed": True} | ({} if alone else {"three": pool(c, port=False, prefix="p")})
+    proxy = start_proxy(text=site.text(one=pool(a), **others))
+    client = site.client("any")
+    assert client.set("x", "old") == b"STORED"
+    mirrored = site.text(one=pool(a, mirror="two"), two=pool(b, port=False), **others)
+    assert "reloaded" in proxy.reload(text=mirrored)
+    assert client.get("x") == b"old"
+
+
+def test_a_new_pool_with_a_port_cannot_start_on_another_pools_server(site, a, b, c):
+    site.start(one=pool(a | c), two=pool(b))
+    split = site.text(one=pool(a), two=pool(b), three=pool(c))
+    assert "reload failed" in site.proxy.reload(text=split)
+    assert f'pool "one" would hand over from {c["c"].address}' in site.proxy.log
+
+
 def test_a_server_cannot_change_pools_while_the_first_hands_over_from_it(site, a, b, c):
     def layout(first, second, **settings):
         return {"one": pool(first, **HANDOVER | settings), "two": pool(second, prefix="x")}
