@@ -34,11 +34,24 @@ void change_note_map(struct tracker *tracker)
     tracker->was_wanted_reached |= !differs && !has_other_answer(tracker);
 }
 
-/* Proxies may get different answers to `discover`, so each answer changes the map only once. */
+static bool has_dead_unwanted_server(const struct tracker *tracker)
+{
+    FOR_EACH_SITE (tracker)
+        if (!site->is_wanted && site->server->down &&
+            snapshot_has_node(current_view->snapshot, site->server))
+            return true;
+    return false;
+}
+
+/*
+ * Proxies may get different answers to `discover`, so each answer changes the map only once, unless
+ * another's has left a dead server there.
+ */
 bool change_is_wanted(const struct tracker *tracker)
 {
     return tracker->status.file_differs ||
-           (has_other_answer(tracker) && !tracker->was_wanted_reached);
+           (has_other_answer(tracker) &&
+            (!tracker->was_wanted_reached || has_dead_unwanted_server(tracker)));
 }
 
 static bool is_forced(const struct tracker *tracker)
@@ -130,6 +143,12 @@ static bool prepare(struct tracker *tracker, const struct seen_maps *seen_maps, 
                          giver);
         return false;
     }
+    /* The writes of its new keys would wait until it is back in. */
+    bool gets_keys = site->gains_keys ||
+                     (site->is_wanted && !snapshot_has_node(current_view->snapshot, site->server));
+    if (gets_keys && !site->server->down && !is_forced(tracker) &&
+        map_outage(tracker->map, &site->server->address))
+        return false;
     if (!needs_cleaning(tracker, site))
         return true;
     if (!site->server->down)

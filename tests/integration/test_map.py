@@ -516,3 +516,16 @@ def test_a_restart_without_the_previous_hash_key_serves(start_proxy, fleet, conn
     restart(proxy)
     client = connect(proxy)
     wait_until(lambda: client.set("key", "value") == b"STORED")
+
+
+def test_a_server_that_returns_gains_keys_only_once_it_is_back_in(start_proxy, fleet, connect):
+    proxy = start_proxy(fleet, pool={"handover": "1h"}, lease="1s")
+    fill(connect(proxy), "old")
+    fleet["c"].kill()
+    proxy.reload(without(fleet, "c"))
+    proxy.wait_for_log("is out", "hand-over started")
+    wait_until(lambda: map_on(fleet["a"])["outages"] and map_on(fleet["a"])["stage"] == "moving")
+    fleet["c"].start()
+    since = len(proxy.log)
+    proxy.reload(fleet)
+    assert "is back in" in proxy.log[since:].partition("the change is in force")[0]
