@@ -258,12 +258,15 @@ static bool pool_has_server_down(const struct pool *pool)
 static bool has_server_down(const struct watch *watch)
 {
     if (!watch->pool)
-        return watch->server && watch->server->down;
+        return watch->server && (watch->server->down || ledger_withholds(watch->server->ledger));
     return pool_has_server_down(watch->pool) ||
            pool_has_server_down(layout_pool_named(dns.snapshot->layout, watch->pool->config->name));
 }
 
-/* A server that is down may have come back at another address, so its name is asked sooner. */
+/*
+ * A server that is down may have come back at another address, so its name is asked sooner. Another
+ * proxy that has seen it move takes it out, and this one has to follow before it is back in.
+ */
 static uint64_t watch_due(const struct watch *watch)
 {
     if (watch->is_assigned)

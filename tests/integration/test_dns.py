@@ -504,3 +504,40 @@ def test_an_answer_cut_short_even_over_tcp_keeps_the_fleet(dns, start, port):
     # "... more addresses than", or "... no address" where the nameserver leaves all of them out.
     proxy.wait_for_log("cannot resolve fleet.test: the name has ")
     assert members(proxy) == loopbacks(3)
+
+
+@pytest.mark.needs("meta")
+def test_a_proxy_looks_a_name_up_when_another_has_seen_it_move(
+    start_proxy, dns, resolv_conf, hosts, port
+):
+    dns.publish(moves=["127.0.0.2"])
+    lines, settings = [f"moves.test:{port}", hosts["127.0.0.4"]], {
+        "resolv_conf": resolv_conf(dns.port)
+    }
+    _, slow = (
+        start_proxy(lines, proxy=settings, pool={"dns_refresh": refresh}, lease="1s")
+        for refresh in ("50ms", "1h")
+    )
+    dns.publish(moves=["127.0.0.3"])
+    slow.wait_for_log(f"moves.test:{port} is now at 127.0.0.3")
+
+
+@pytest.mark.needs("meta")
+def test_a_dead_server_that_only_a_former_proxy_has_discovered_is_removed(
+    dns, start, resolv_conf, cleanup, tmp_path, hosts, port
+):
+    (tmp_path / "other").mkdir()
+    other_dns = cleanup.enter_context(Dnsmasq(tmp_path / "other"))
+    for each in dns, other_dns:
+        each.publish(cache=["127.0.0.2"])
+    stays = start(discover=f"cache.test:{port}")
+    goes = start(discover=f"cache.test:{port}", resolver=resolv_conf(other_dns.port))
+
+    def server_count():
+        return len(stays.http("/ring").json()["pools"][0]["servers"])
+
+    other_dns.publish(cache=["127.0.0.2", "127.0.0.3"])
+    wait_until(lambda: server_count() == 2)
+    goes.stop()
+    hosts["127.0.0.3"].kill()
+    wait_until(lambda: server_count() == 1)
