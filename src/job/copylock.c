@@ -54,7 +54,7 @@ static size_t size_of(const struct job *job)
 static uint32_t new_owner(void)
 {
     static _Thread_local uint32_t last;
-    last = last ? last + 1 : randombytes_random();
+    last = last ? last + 1 : 1 + randombytes_uniform(UINT32_MAX);
     return last;
 }
 
