@@ -86,6 +86,9 @@ static void mark_port_only_pools(struct config *config)
         without_prefix += pool->prefix_count == 0;
         mirrors += pool->prefix_count == 0 && config_source_of(config, pool->name);
     }
+    /* Beside a prefix they count, since a pool that has a map of its own cannot join another's. */
+    if (without_prefix < config->pool_count)
+        mirrors = 0;
     for (size_t i = 0; i < config->pool_count; i++) {
         struct pool_config *pool = &config->pools[i];
         bool leaves_keys =

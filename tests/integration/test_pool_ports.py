@@ -435,13 +435,11 @@ def test_but_are_closed_once_a_second_pool_parts_the_two(site, start_proxy, a, b
     assert late.set("x", "new") == b"STORED"
 
 
-@pytest.mark.parametrize("alone", [True, False], ids=["alone", "beside a prefix"])
-def test_a_mirror_leaves_a_pool_that_has_a_port_its_other_keys(site, start_proxy, a, b, c, alone):
-    others = {"routed": True} | ({} if alone else {"three": pool(c, port=False, prefix="p")})
-    proxy = start_proxy(text=site.text(one=pool(a), **others))
+def test_a_mirror_leaves_a_pool_that_has_a_port_its_other_keys(site, start_proxy, a, b):
+    proxy = start_proxy(text=site.text(routed=True, one=pool(a)))
     client = site.client("any")
     assert client.set("x", "old") == b"STORED"
-    mirrored = site.text(one=pool(a, mirror="two"), two=pool(b, port=False), **others)
+    mirrored = site.text(routed=True, one=pool(a, mirror="two"), two=pool(b, port=False))
     assert "reloaded" in proxy.reload(text=mirrored)
     assert client.get("x") == b"old"
 
