@@ -37,7 +37,7 @@ void change_note_map(struct tracker *tracker)
 static bool has_dead_unwanted_server(const struct tracker *tracker)
 {
     FOR_EACH_SITE (tracker)
-        if (!site->is_wanted && site->server->down &&
+        if (!site->is_wanted && site->server->down && !site->server->map.reached_by_others &&
             snapshot_has_node(current_view->snapshot, site->server))
             return true;
     return false;
@@ -147,8 +147,13 @@ static bool prepare(struct tracker *tracker, const struct seen_maps *seen_maps, 
     bool gets_keys = site->gains_keys ||
                      (site->is_wanted && !snapshot_has_node(current_view->snapshot, site->server));
     if (gets_keys && !site->server->down && !is_forced(tracker) &&
-        map_outage(tracker->map, &site->server->address))
+        map_outage(tracker->map, &site->server->address)) {
+        if (!server_is_up(site->server))
+            tracker_wait_for(tracker, false, address,
+                             "must be back in before it gets keys: mend it, take it out of the "
+                             "file, or POST /reload?force=yes");
         return false;
+    }
     if (!needs_cleaning(tracker, site))
         return true;
     if (!site->server->down)
@@ -212,6 +217,11 @@ static bool has_room(const struct tracker *tracker)
 static bool is_agreed(const struct tracker *tracker)
 {
     return is_forced(tracker) || (tracker->roll->complete.count > 0 && nobody_differs(tracker));
+}
+
+bool change_is_near(const struct tracker *tracker)
+{
+    return change_is_wanted(tracker) && nobody_differs(tracker) && tracker->status.waits.count == 0;
 }
 
 bool change_needs_room(const struct tracker *tracker)

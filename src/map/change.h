@@ -12,6 +12,9 @@ void change_release_view(struct tracker *tracker);
 /* Whether the file, or a new answer to `discover`, asks for another placement or lease. */
 bool change_is_wanted(const struct tracker *tracker);
 
+/* For the leader, after change_advance(). Whether a change is wanted that nothing holds up. */
+bool change_is_near(const struct tracker *tracker);
+
 /* For the leader. Whether a change is due for which the hand-over has to end first. */
 bool change_needs_room(const struct tracker *tracker);
 

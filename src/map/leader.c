@@ -81,7 +81,9 @@ static void end_handover_if_over(struct leader *leader, struct tracker *tracker)
         if (!progress)
             continue;
         uint64_t duration = pool->config->handover;
-        bool is_due = clock_now() >= handover->started + duration || change_needs_room(tracker);
+        /* The next change may give the previous owners their keys back. */
+        bool is_due = (clock_now() >= handover->started + duration && !change_is_near(tracker)) ||
+                      change_needs_room(tracker);
         bool advances =
             pool->config->sweep && clock_now() < MAX(leader->advanced_at, handover->started) +
                                                      MIN(duration, SWEEP_PATIENCE);
@@ -278,8 +280,7 @@ static void wait_for_room(struct tracker *tracker)
         if (site_counts(site))
             tracker_wait_for(tracker, false, site->server->address.text,
                              "does not keep the map: flush it less often, give it more memory, run "
-                             "it without -M, or "
-                             "name the servers behind it if it is a proxy");
+                             "it without -M, or name the servers behind it if it is a proxy");
 }
 
 /* A leader calls once a lease. After one has stopped, a claim has to be outbid, or to stand. */
