@@ -134,11 +134,9 @@ static void clear_again(struct job *job)
                      !job->expired && !target_has_left(job->chosen);
     job->write.has_cleared_replica = true;
     FOR_EACH_TARGET (job) {
-        if (target != job->chosen)
-            clear(target);
-        else if (target->up && has_trait(job, TRAIT_OVERWRITES) && may_store)
+        if (target == job->chosen && target->up && has_trait(job, TRAIT_OVERWRITES) && may_store)
             job_forward(target);
-        else if (has_trait(job, TRAIT_DELETES | TRAIT_OVERWRITES))
+        else if (target != job->chosen || has_trait(job, TRAIT_DELETES | TRAIT_OVERWRITES))
             clear(target);
     }
     job_then(job, on_replicated);
