@@ -129,16 +129,26 @@ bool outage_has_debtor(const struct outage *outage, uint32_t debtor, size_t coun
     return false;
 }
 
+/* Whether either id could pass for the other with a claim. */
+static bool is_near_ancestor(const struct map *map, uint32_t id)
+{
+    for (size_t i = 0; i < MAP_ANCESTORS_MAX && map->ancestors[i]; i++)
+        if (id - map->ancestors[i] < MAP_CLAIMS || map->ancestors[i] - id < MAP_CLAIMS)
+            return true;
+    return false;
+}
+
 void map_number(struct map *map, uint64_t claim)
 {
     memmove(map->ancestors + 1, map->ancestors, sizeof map->ancestors - sizeof map->id);
     map->ancestors[0] = map->id;
+    while (is_near_ancestor(map, map->id))
+        map->id = map_random_id();
     if (claim) {
         memset(map->ancestors, 0, sizeof map->ancestors);
         map->step = claim;
     }
     map->epoch++;
-    map->id = map_random_id();
 }
 
 struct outage *map_take_out(struct map *map, const struct address *server)

@@ -1,4 +1,5 @@
 /* Proxies of different releases share a map, so data/map-1.json must never be recorded again. */
+#include <sodium.h>
 #include <stdlib.h>
 
 #include "base/alloc.h"
@@ -95,6 +96,24 @@ START_TEST(a_newer_format_is_told_from_damage)
     ck_assert(!parse("") && fault == MAP_DAMAGED);
 }
 
+static uint32_t draw_near_ones_first(uint32_t bound)
+{
+    static const uint32_t draws[] = {5250, 4750, 900000};
+    static size_t count;
+    return draws[count++ % ARRAY_LENGTH(draws)] % bound;
+}
+
+START_TEST(a_successor_cannot_pass_for_a_claim)
+{
+    static randombytes_implementation rigged;
+    rigged = randombytes_sysrandom_implementation;
+    rigged.uniform = draw_near_ones_first;
+    randombytes_set_implementation(&rigged);
+    map->id = 5000;
+    map_number(map, map->step + 1);
+    ck_assert_uint_eq(map->id, 900001);
+}
+
 void unit_add_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, set_up, clean_up);
@@ -103,4 +122,5 @@ void unit_add_tests(TCase *tests)
     tcase_add_test(tests, placements_keep_their_ids);
     tcase_add_test(tests, a_large_map_is_deflated_and_read_again);
     tcase_add_test(tests, a_newer_format_is_told_from_damage);
+    tcase_add_test(tests, a_successor_cannot_pass_for_a_claim);
 }
