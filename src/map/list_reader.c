@@ -286,7 +286,7 @@ void list_reader_advance(struct list_reader *reader)
     bool has_loss = site_has_held_loss(site) && reader->listed_losses != ledger->losses.count;
     bool sends =
         reader->is_read && site_can_hold_lists(holder) &&
-        (has_loss || (!list_reader_is_full(reader) && site_has_unsent(site, reader->sent_stamp)));
+        (has_loss || (reader->size < FULL_SIZE && site_has_unsent(site, reader->sent_stamp)));
     bool is_due =
         reader->size == 0 || clock_now() >= reader->used_at + reader->tracker->map->lease / 16;
     if (sends && !reader->has_item)
