@@ -42,7 +42,18 @@ static void report_start(const struct pool *pool, const struct handover *handove
              handover->server_count);
 }
 
-/* A server that no map names is cleaned before it gets keys, so what it has missed is no matter. */
+static bool is_to_get_keys(const struct layout *wanted, const struct server *server)
+{
+    for (const struct pool *pool = wanted->pools; pool < wanted->pools + wanted->pool_count; pool++)
+        if (!pool->mirror_of && pool_has_server(pool, server))
+            return true;
+    return false;
+}
+
+/*
+ * A server that no map names is cleaned before it gets keys, so what it has missed is no matter. If
+ * the file names it, that cleaning may be over, and its name may have moved since.
+ */
 static void forget_outages(const struct snapshot *snapshot)
 {
     for (size_t i = 0; i < snapshot->server_count; i++) {
@@ -51,7 +62,8 @@ static void forget_outages(const struct snapshot *snapshot)
             !snapshot_clients_use(snapshot, server)) {
             server->map.is_contested = false;
             server->ledger->map.presence = PRESENCE_IN;
-            ledger_note_told(server->ledger, server->ledger->losses.count);
+            if (!is_to_get_keys(snapshot->wanted, server))
+                ledger_note_told(server->ledger, server->ledger->losses.count);
         }
     }
 }

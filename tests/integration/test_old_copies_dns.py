@@ -152,3 +152,21 @@ def test_a_name_leaves_an_alias_that_is_about_to_come_in(dns, start, machines, p
     dns.publish(cache=HOSTS[2:])
     assert stale
     wait_until(lambda: not read_all(machines[2], OLD).items() & stale.items(), "those to go")
+
+
+@pytest.mark.needs("meta")
+def test_a_new_servers_name_moves_after_it_was_cleaned(dns, start, machines, port, fleet, connect):
+    for machine in machines[:2]:
+        connect(machine).set_many(OLD)
+    dns.publish(moves=HOSTS[:1])
+    proxy = start(pick(fleet, "a"))
+    connect(proxy).set_many(NEW)
+    fleet["b"].kill()  # which holds the change up
+    proxy.reload(pick(fleet, "ab") | {"moves": f"moves.test:{port}"}, wait=False)
+    proxy.wait_for_log(f"cleaned server moves.test:{port}")
+    dns.publish(moves=HOSTS[1:2])
+    proxy.wait_for_log(f"is now at {machines[1].address}")
+    fleet["b"].start()
+    proxy.wait_for_log("hand-over finished")
+    wait_until(lambda: not map_on(fleet["a"])["outages"])
+    assert read_all(proxy, OLD).items() <= NEW.items()
