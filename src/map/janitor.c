@@ -42,12 +42,22 @@ static void report_start(const struct pool *pool, const struct handover *handove
              handover->server_count);
 }
 
-static bool is_to_get_keys(const struct layout *wanted, const struct server *server)
+static bool has_node(const struct layout *layout, const struct server *server)
 {
-    for (const struct pool *pool = wanted->pools; pool < wanted->pools + wanted->pool_count; pool++)
+    for (const struct pool *pool = layout->pools; pool < layout->pools + layout->pool_count; pool++)
         if (!pool->mirror_of && pool_has_server(pool, server))
             return true;
     return false;
+}
+
+/* Not by a hand-over's servers, which lack one that was an alias when the snapshot was made. */
+static bool is_in_a_map(const struct snapshot *snapshot, const struct server *server)
+{
+    for (size_t i = 0; i < snapshot->part_count; i++)
+        for (size_t j = 0; j < snapshot->parts[i].history.other_count; j++)
+            if (has_node(snapshot->parts[i].history.others[j], server))
+                return true;
+    return has_node(snapshot->layout, server);
 }
 
 /*
@@ -59,10 +69,10 @@ static void forget_outages(const struct snapshot *snapshot)
     for (size_t i = 0; i < snapshot->server_count; i++) {
         struct server *server = snapshot->servers[i];
         if ((ledger_withholds(server->ledger) || server->map.is_contested) &&
-            !snapshot_clients_use(snapshot, server)) {
+            !is_in_a_map(snapshot, server)) {
             server->map.is_contested = false;
             server->ledger->map.presence = PRESENCE_IN;
-            if (!is_to_get_keys(snapshot->wanted, server))
+            if (!has_node(snapshot->wanted, server))
                 ledger_note_told(server->ledger, server->ledger->losses.count);
         }
     }
