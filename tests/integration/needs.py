@@ -74,6 +74,7 @@ NEEDS = {
         test_replicas.py::test_a_replica_that_came_back_empty_costs_no_hit_and_is_refilled
         test_replicas.py::test_a_replica_that_freezes_as_a_write_ends_costs_no_hit
         test_replicas.py::test_a_write_is_answered_once_every_copy_has_it[*-incr *]
+        test_replicas.py::test_a_write_removes_its_own_lock_whose_reply_was_lost
         test_replicas.py::test_racing_writers_leave_equal_copies
         test_replicas.py::test_replicas_are_handed_over[swept]
         test_replicas.py::test_the_first_replica_decides_and_the_others_follow

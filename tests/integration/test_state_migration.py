@@ -149,7 +149,10 @@ def fleet(cleanup, recording):
             for token, key, value in items:
                 while int(direct.command(f"ms {key} {len(value)} c", value)[4:]) < token:
                     pass
-        assert list_items(fleet[name]) == items
+        # Newer releases give no token 1. The recording that has it has no watermark.
+        first_field = 1 if items and items[0][0] == 1 else 0
+        stored = [item[first_field:] for item in list_items(fleet[name])]
+        assert stored == [item[first_field:] for item in items]
     return fleet
 
 
