@@ -19,6 +19,7 @@
 #include "base/loop.h"
 #include "protocol/command.h"
 
+#define BUSY_PATIENCE (3 * SECOND)
 #define TURN_POLL (2 * MILLISECOND)
 /* memcached 1.6.18 can crash if its reader leaves just before the end, so short dumps finish. */
 #define DRAIN_TIME (100 * MILLISECOND)
@@ -317,4 +318,13 @@ void keydumps_stop(void)
 {
     for (struct keydump *dump; (dump = first_of_this_thread());)
         dump_free(dump);
+}
+
+bool keydump_stays_busy(uint64_t *since, enum keydump_result result)
+{
+    if (result != KEYDUMP_BUSY)
+        *since = 0;
+    else if (*since == 0)
+        *since = clock_now();
+    return *since && clock_now() >= *since + BUSY_PATIENCE;
 }

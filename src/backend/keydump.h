@@ -18,8 +18,11 @@ enum keydump_result {
     KEYDUMP_FAILED,  /* the connection did, or the server fell silent */
 };
 
-/* A server that has been busy for this long is worth a word to the operator. */
-#define KEYDUMP_BUSY_PATIENCE (3 * SECOND)
+/*
+ * Call with each result of one server's listings. `*since` starts at 0. Returns whether the server
+ * has been busy for long enough to tell the operator.
+ */
+bool keydump_stays_busy(uint64_t *since, enum keydump_result result);
 #define KEYDUMP_BUSY_REMEDY "end the client that it shows as `conn_watch` in `stats conns`"
 
 struct dumped_key {

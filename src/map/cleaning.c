@@ -182,8 +182,7 @@ static void on_listing_ended(void *context, enum keydump_result result, const ch
 {
     struct cleaning *cleaning = context;
     cleaning->dump = NULL;
-    if (result != KEYDUMP_BUSY || !cleaning->busy_since)
-        cleaning->busy_since = result == KEYDUMP_BUSY ? clock_now() : 0;
+    bool stays_busy = keydump_stays_busy(&cleaning->busy_since, result);
     if (result == KEYDUMP_COMPLETE) {
         cleaning->hindrance[0] = '\0';
         advance(cleaning);
@@ -197,7 +196,7 @@ static void on_listing_ended(void *context, enum keydump_result result, const ch
         if (result == KEYDUMP_FAILED)
             snprintf(cleaning->hindrance, sizeof cleaning->hindrance,
                      "cannot be cleaned for now, since it %.140s", cause);
-        else if (clock_now() >= cleaning->busy_since + KEYDUMP_BUSY_PATIENCE)
+        else if (stays_busy)
             snprintf(cleaning->hindrance, sizeof cleaning->hindrance,
                      "cannot be cleaned, since it %.140s: " KEYDUMP_BUSY_REMEDY, cause);
         end_turn(cleaning, result == KEYDUMP_BUSY ? BUSY_DELAY : RETRY_DELAY / 4);

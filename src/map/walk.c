@@ -76,11 +76,10 @@ static void on_listing_ended(void *context, enum keydump_result result, const ch
 {
     struct walk *walk = context;
     turn.dump = NULL;
-    if (result != KEYDUMP_BUSY || !walk->busy_since)
-        walk->busy_since = result == KEYDUMP_BUSY ? clock_now() : 0;
+    bool stays_busy = keydump_stays_busy(&walk->busy_since, result);
     if (result == KEYDUMP_REFUSED)
         snprintf(walk->refusal, sizeof walk->refusal, "%s", cause);
-    else if (walk->busy_since && clock_now() >= walk->busy_since + KEYDUMP_BUSY_PATIENCE)
+    else if (stays_busy)
         snprintf(walk->refusal, sizeof walk->refusal, "%s: " KEYDUMP_BUSY_REMEDY, cause);
     else
         walk->refusal[0] = '\0';
