@@ -74,6 +74,9 @@ static void end_handover_if_over(struct leader *leader, struct tracker *tracker)
     struct roll_notes *notes = &tracker->roll->notes;
     struct map_outcome outcome = {.is_swept = true};
     bool is_over = true;
+    bool needs_room = change_needs_room(tracker);
+    /* The next change may give the previous owners their keys back. */
+    bool is_near = change_is_near(tracker);
     notes->servers_swept = notes->servers_to_sweep = 0;
     FOR_EACH_POOL (tracker, current_view->layout) {
         const struct handover *handover = &current_view->snapshot->handovers[pool->index];
@@ -81,9 +84,7 @@ static void end_handover_if_over(struct leader *leader, struct tracker *tracker)
         if (!progress)
             continue;
         uint64_t duration = pool->config->handover;
-        /* The next change may give the previous owners their keys back. */
-        bool is_due = (clock_now() >= handover->started + duration && !change_is_near(tracker)) ||
-                      change_needs_room(tracker);
+        bool is_due = needs_room || (clock_now() >= handover->started + duration && !is_near);
         bool advances =
             pool->config->sweep && clock_now() < MAX(leader->advanced_at, handover->started) +
                                                      MIN(duration, SWEEP_PATIENCE);
