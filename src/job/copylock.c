@@ -236,8 +236,7 @@ static void remove_orphans(struct job *job)
     }
 }
 
-/* A request that has timed out may have run since. To wait for that lock would cost the deadline.
- */
+/* A request that has timed out may have run since. Waiting for its lock would cost the deadline. */
 static void find_orphans(struct job *job)
 {
     FOR_EACH_HOLD (job)

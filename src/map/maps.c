@@ -337,14 +337,19 @@ struct snapshot *maps_build(const struct snapshot *before)
     return snapshot_create(before, layout, wanted, parts, count);
 }
 
+/* Under the domain's mutex. */
+static bool has_lease(const struct domain *domain)
+{
+    return clock_now() < domain->lease.until[domain->term % 2];
+}
+
 static struct domain_report report_part(const struct domain_part *part)
 {
     struct domain *domain = part->domain;
     uint64_t wanted = placement_routing_id(domain->wanted.pools, true);
     pthread_mutex_lock(&domain->mutex);
     const struct map *map = domain->map;
-    struct domain_report report = {.has_lease = clock_now() < domain->lease.until[domain->term % 2],
-                                   .status = domain->status};
+    struct domain_report report = {.has_lease = has_lease(domain), .status = domain->status};
     if (map) {
         report.has_map = true;
         report.is_in_force = part->term == domain->term && map->current.id == wanted &&
@@ -389,8 +394,7 @@ bool maps_are_leased(const struct snapshot *snapshot)
     for (size_t i = 0; i < snapshot->part_count; i++) {
         struct domain *domain = snapshot->parts[i].domain;
         pthread_mutex_lock(&domain->mutex);
-        are_leased &= snapshot->parts[i].term == domain->term &&
-                      clock_now() < domain->lease.until[domain->term % 2];
+        are_leased &= snapshot->parts[i].term == domain->term && has_lease(domain);
         pthread_mutex_unlock(&domain->mutex);
     }
     return are_leased;
