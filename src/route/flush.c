@@ -216,6 +216,15 @@ static void miss_everywhere(const struct view *view, uint32_t space)
     flushes_end(space);
 }
 
+/* The map may have servers that this proxy has yet to hear of. They are cleaned for all pools. */
+static void miss_without_lease(uint32_t space)
+{
+    miss_everywhere(current_view, space);
+    FOR_EACH_REACHED_POOL (current_view->layout, space)
+        if (!pool_has_lease(pool) && (!space || pool->config->port_only))
+            pool->lease->has_unplaced_loss = true;
+}
+
 /*
  * Nobody reads a server that is out, or has no keys, until it has been cleaned. From any other,
  * proxies may go on copying for a lease, so then its whole pool is flushed again.
@@ -310,7 +319,7 @@ static void begin(struct task *task)
         current_view ? reach_state(current_view->snapshot, flush->space) : REACH_NONE;
     if (state == REACH_NONE || (state == REACH_SOON && is_out_of_time(flush))) {
         if (state == REACH_SOON && command->exptime <= 0)
-            miss_everywhere(current_view, flush->space);
+            miss_without_lease(flush->space);
         fail(flush, state == REACH_NONE ? OUTCOME_DOWN : OUTCOME_TIMEOUT);
         return;
     }

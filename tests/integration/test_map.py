@@ -220,6 +220,27 @@ def test_a_write_that_fails_on_waking_hides_the_value_at_a_new_owner(outdated, f
     assert late.get(key) is None
 
 
+def test_a_flush_that_fails_on_waking_hides_the_value_at_a_new_server(start_proxy, fleet, connect):
+    sleeper = start_proxy(without(fleet, "c"), pool={"timeout": "20s", "deadline": "2s"})
+    other = start_proxy(without(fleet, "c"), pool={"timeout": "20s"})
+    late = connect(sleeper)
+    sleeper.freeze()
+    other.reload(fleet)
+    settle(fleet["a"])
+    [key] = other.keys_on("c")
+    assert connect(other).set(key, "old") == b"STORED"
+    for name in "ab":
+        fleet[name].freeze()
+    late.send("flush_all\r\n")
+    sleeper.thaw()
+    assert late.read_line().startswith(b"SERVER_ERROR")
+    for name in "ab":
+        fleet[name].thaw()
+    sleeper.wait_for_log("the map has another placement")
+    wait_until(lambda: late.set("another", "1") == b"STORED", "it to serve")
+    assert late.get(key) is None
+
+
 def test_staggered_reloads_under_load(start_proxy, fleet, connect):
     proxies = [start_proxy(without(fleet, "c"), lease="500ms") for _ in range(3)]
     clients = [connect(proxy) for proxy in proxies]
