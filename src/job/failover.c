@@ -4,7 +4,6 @@
 
 #include "backend/own.h"
 #include "job/records.h"
-#include "job/unplaced.h"
 
 enum { DIGEST_SIZE = crypto_generichash_BYTES_MIN };
 
@@ -42,7 +41,7 @@ void failover_rename(struct job *job, const struct node *owner)
     job->stand_in.command.base64 = false;
 }
 
-void failover_record_skipped(struct job *job)
+void failover_record_skipped(struct job *job, uint32_t expires_by)
 {
     /* A reload may bring `failover` back. That another proxy may have it is worth no overflow. */
     const struct pool_config *config = job->pool->config;
@@ -52,17 +51,8 @@ void failover_record_skipped(struct job *job)
         return;
     const struct node *owner = job->targets->node;
     const struct node *next = pool_successor(job->pool, job->position, owner);
-    if (!next)
-        return;
-    /* Only the next lease will tell whether the owner is out. */
-    if (config->failover && !pool_has_lease(job->pool) && !pool_is_void(job->pool)) {
-        if (missed_half_full())
-            ledger_lose_track(next->server->ledger);
-        else
-            unplaced_add(job->command.space, job->command.key, job->command.key_length);
-    }
-    if (owner->server->ledger->map.presence == PRESENCE_IN)
+    if (!next || owner->server->ledger->map.presence == PRESENCE_IN)
         return;
     failover_rename(job, owner);
-    records_add(job->view, next->server, &job->stand_in.command, false, MISSED_OWN);
+    records_add(job->view, next->server, &job->stand_in.command, expires_by, MISSED_OWN);
 }

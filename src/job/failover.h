@@ -13,4 +13,4 @@ const struct node *failover_stand_in(const struct job *job, const struct node *o
 void failover_rename(struct job *job, const struct node *owner);
 
 /* Records a failed write that never reached the stand-in, whose item other proxies may be using. */
-void failover_record_skipped(struct job *job);
+void failover_record_skipped(struct job *job, uint32_t expires_by);

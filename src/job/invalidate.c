@@ -99,7 +99,7 @@ static void record_copies(struct job *job, bool tells_others)
     FOR_EACH_TARGET (job) {
         if (target->role != ROLE_REPLICA || !(target->up || tells_others))
             continue;
-        records_add(job->view, target->server, &job->command, true,
+        records_add(job->view, target->server, &job->command, 0,
                     target->up ? MISSED_LOCAL : MISSED_OWN);
         /* Without room for the record, it is deleted all the same. */
         target->dirty = true;

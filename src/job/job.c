@@ -58,7 +58,7 @@ static void record(struct target *target, const struct command *command, bool se
     if (target->ledger != target->server->ledger)
         ledger_lose_track(target->ledger);
     target->is_behind |= !job->repair.is_under_way;
-    records_add(job->view, target->server, command, sent, MISSED_LOCAL);
+    records_add(job->view, target->server, command, records_expiry(command, sent), MISSED_LOCAL);
 }
 
 void job_record_stale(struct target *target)

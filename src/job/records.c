@@ -16,25 +16,24 @@ bool records_is_touch(const struct command *command, int32_t *exptime)
            text_to_i32(token, exptime);
 }
 
-/* What a record of the command has in `expires_by`. UINT32_MAX stands for never. */
-static uint32_t expiry_wanted(const struct command *command, bool sent)
+uint32_t records_expiry(const struct command *command, bool sent)
 {
     int32_t exptime;
     /* A date is by the server's clock, and `expires_by` by the proxy's. */
     if (sent || !records_is_touch(command, &exptime) || exptime < 0 || command_has_date(command))
         return 0;
     if (exptime == 0)
-        return UINT32_MAX;
+        return RECORDS_NEVER;
     return (uint32_t)(time(NULL) + exptime);
 }
 
 void records_add(const struct view *view, struct server *server, const struct command *command,
-                 bool sent, enum missed_origin origin)
+                 uint32_t expires_by, enum missed_origin origin)
 {
     struct ledger *ledger = server->ledger;
     struct missed_record record = {
-        .space = command->space, .expires_by = expiry_wanted(command, sent), .origin = origin};
-    if (record.expires_by == UINT32_MAX)
+        .space = command->space, .expires_by = expires_by, .origin = origin};
+    if (expires_by == RECORDS_NEVER)
         return;
     /* A removed server may never return, and must not crowd out those that will. */
     bool crowds = missed_half_full() && !snapshot_has_node(view->snapshot, server);

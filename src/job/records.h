@@ -13,10 +13,15 @@ static inline bool records_wanted(const struct command *command)
 /* Whether all that the command changes is an item's lifetime, which it sets to `*exptime`. */
 bool records_is_touch(const struct command *command, int32_t *exptime);
 
+#define RECORDS_NEVER UINT32_MAX /* for `expires_by`: any item may stay, so nothing is recorded */
+
 /*
- * Notes that `server` may be out of date on the command's key. Call it before the client is
- * answered. `sent` says whether the write may still run there. A touch that was not sent costs the
- * item only if it would have shortened its life.
+ * The `expires_by` for a write that has failed. `sent` says whether it may still run. A touch that
+ * was not sent costs the item only if it would have shortened its life.
+ */
+uint32_t records_expiry(const struct command *command, bool sent);
+
+/* Notes that `server` may be out of date on the command's key. Call it before the client's reply.
  */
 void records_add(const struct view *view, struct server *server, const struct command *command,
-                 bool sent, enum missed_origin origin);
+                 uint32_t expires_by, enum missed_origin origin);

@@ -123,30 +123,39 @@ static bool must_wait(const struct run *run, bool had_lease)
 }
 
 /*
- * Without a lease the key may have another owner by now, and no record follows it from a server
- * that is out. Once the records have overflowed, map/renewal.c sees to that.
+ * Only the next lease tells where the key is. No record follows it to a stand-in, or to a new owner
+ * from a server that is out. Once the records have overflowed, map/renewal.c sees to the owner.
  */
-static void record_for_next_owner(const struct job *job)
+static void record_for_next_lease(const struct job *job, uint32_t expires_by)
 {
-    if (job->target_count == 0 || pool_has_lease(job->pool) || pool_is_void(job->pool))
+    const struct pool *pool = job->pool;
+    if (job->target_count == 0 || pool_has_lease(pool) || pool_is_void(pool))
         return;
+    bool are_out = true;
+    bool is_full = false;
     FOR_EACH_TARGET (job) {
         const struct ledger *ledger = target->server->ledger;
-        if (ledger->map.presence != PRESENCE_OUT ||
-            (ledger_has_untold_loss(ledger) && missed_half_full()))
-            return;
+        are_out &= ledger->map.presence == PRESENCE_OUT;
+        is_full |= ledger_has_untold_loss(ledger) && missed_half_full();
     }
-    unplaced_add(job->command.space, job->command.key, job->command.key_length);
+    const struct node *stand_in =
+        pool->config->failover && pool->ring
+            ? pool_successor(pool, job->position, pool_owner(pool, job->position))
+            : NULL;
+    if (!is_full && (are_out || stand_in))
+        unplaced_add(job->command.space, job->command.key, job->command.key_length, expires_by);
+    else if (stand_in)
+        ledger_lose_track(stand_in->server->ledger);
 }
 
-/* For a write that has failed. `sent` is as for records_add(). */
-static void record_everywhere(struct job *job, bool sent)
+/* For a write that has failed. */
+static void record_everywhere(struct job *job, uint32_t expires_by)
 {
     FOR_EACH_TARGET (job)
-        records_add(job->view, target->server, target_command(target), sent, MISSED_OWN);
-    record_for_next_owner(job);
-    failover_record_skipped(job);
-    unplaced_add_if_rerouted(job->pool, &job->command);
+        records_add(job->view, target->server, target_command(target), expires_by, MISSED_OWN);
+    record_for_next_lease(job, expires_by);
+    failover_record_skipped(job, expires_by);
+    unplaced_add_if_rerouted(job->pool, &job->command, expires_by);
 }
 
 static void on_locked(struct job *job)
@@ -169,16 +178,16 @@ static void on_locked(struct job *job)
         bool had_lease = !pool || pool_has_lease(pool);
         job->flushes_seen = pool ? flushes_ended(pool) : 0;
         /* Before the records, since another reader of the key may be turning it into those. */
-        uint32_t stamp;
-        bool is_unplaced = unplaced_find(&job->command, &stamp);
+        struct missed_record unplaced;
+        bool is_unplaced = unplaced_find(&job->command, &unplaced);
         targets_find(job, newest_view(run), run->extra, run->deadline.due > 0);
         if (must_wait(run, had_lease)) {
             unlock(job);
             pause_job(job);
             job_then(job, lock);
         } else if (had_lease && job->pool->term == job->pool->lease->term && is_unplaced) {
-            record_everywhere(job, true);
-            unplaced_remove(&job->command, stamp);
+            record_everywhere(job, unplaced.expires_by);
+            unplaced_remove(&job->command, unplaced.stamp);
             job_then(job, lock);
         } else {
             count_by(COUNTER_FAILOVERS, job->stand_in.is_used);
@@ -230,12 +239,12 @@ static void note_failure(struct run *run, bool sent)
     if (!records_wanted(&job->command))
         return;
     if (job->targets) {
-        record_everywhere(job, sent);
+        record_everywhere(job, records_expiry(&job->command, sent));
         return;
     }
     renew_space(run);
     targets_find(job, newest_view(run), NULL, true);
-    record_everywhere(job, job->write.decider != NULL);
+    record_everywhere(job, records_expiry(&job->command, job->write.decider != NULL));
     targets_free(job);
     block_release(&job->value);
 }

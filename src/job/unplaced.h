@@ -14,17 +14,19 @@
 /* Those keys. Each starts with the four bytes of its space. */
 extern struct missed unplaced_keys;
 
-void unplaced_add(uint32_t space, const char *key, size_t length);
+/* `expires_by` is as for records_add(). */
+void unplaced_add(uint32_t space, const char *key, size_t length, uint32_t expires_by);
 
 /* Call after recording a failed write. Adds its key unless `pool` is routed by the present map. */
-void unplaced_add_if_rerouted(const struct pool *pool, const struct command *command);
+void unplaced_add_if_rerouted(const struct pool *pool, const struct command *command,
+                              uint32_t expires_by);
 
-/* Whether the command's key is there. `stamp` works as for missed_remove(). */
-bool unplaced_find(const struct command *command, uint32_t *stamp);
+/* These work as missed_find() and missed_remove() do. */
+bool unplaced_find(const struct command *command, struct missed_record *record);
 void unplaced_remove(const struct command *command, uint32_t stamp);
 
 static inline bool unplaced_has(const struct command *command)
 {
-    uint32_t stamp;
-    return unplaced_keys.count > 0 && unplaced_find(command, &stamp);
+    struct missed_record record;
+    return unplaced_keys.count > 0 && unplaced_find(command, &record);
 }

@@ -219,7 +219,8 @@ void relay_unplace_unlisted(const struct tracker *tracker)
             continue;
         struct record_batch batch = record_batch_unsent(&ledger->missed, site_listed_stamp(site));
         for (const struct picked *picked = batch.list; picked != batch.list + batch.count; picked++)
-            unplaced_add(picked->record.space, picked->key, picked->length);
+            unplaced_add(picked->record.space, picked->key, picked->length,
+                         picked->record.expires_by);
         free(batch.list);
     }
 }

@@ -64,12 +64,13 @@ __attribute__((noinline)) static void confirm_by_job(struct request *request)
 static void record_write(const struct request *request)
 {
     const struct command *command = &request->command;
-    records_add(request->view, request->server, command, request->call.sent, MISSED_OWN);
+    uint32_t expires_by = records_expiry(command, request->call.sent);
+    records_add(request->view, request->server, command, expires_by, MISSED_OWN);
     /* If it has left its aliases meanwhile, one of those may be in use. */
     if (pool_owner(request->pool, request->call.position)->ledger_id != request->server->ledger->id)
-        unplaced_add(command->space, command->key, command->key_length);
+        unplaced_add(command->space, command->key, command->key_length, expires_by);
     else
-        unplaced_add_if_rerouted(request->pool, command);
+        unplaced_add_if_rerouted(request->pool, command, expires_by);
 }
 
 static inline struct request *record_failure(struct call *call)

@@ -240,3 +240,47 @@ def test_full_records_leave_nothing_on_the_stand_ins(proxy, client, fleet):
     take_out(proxy, "a")
     assert client.get_many(keys) == {}
     assert client.get_many(bystanders) == bystanders
+
+
+@pytest.mark.needs("meta")
+@pytest.mark.parametrize("is_out", [False, True], ids=["owner", "stand-in"])
+def test_a_touch_without_a_lease_frees_no_lock(proxy, client, is_out):
+    extending = ["touch {} 500", "touch {} 0", "mg {} T500"]
+    shortening = ["touch {} 50", "touch {} -1", "mg {} T50"]
+    touches = dict(zip(proxy.keys_on("a", 6), extending + shortening))
+    if is_out:
+        take_out(proxy, "a")
+    assert {client.set(key, "first", ttl=300, verb="add") for key in touches} == {b"STORED"}
+    for name in "abc":
+        take_away(proxy, name)
+    wait_until(lambda: "no lease" in proxy.http("/ring").text, "the lease to end")
+    assert {client.command(line.format(key)) for key, line in touches.items()} <= {DOWN, b"EN"}
+    for name in "bc" if is_out else "abc":
+        proxy.servers[name].mend()
+    [other] = proxy.keys_on("a", prefix="other")
+    wait_until(lambda: client.set(other, "v") == b"STORED", "it to serve")
+    taken = [line for key, line in touches.items() if client.set(key, "2", verb="add") == b"STORED"]
+    assert taken == shortening
+
+
+def test_a_write_without_a_lease_counts_in_an_outage_that_its_proxy_never_saw(
+    proxy, client, start_proxy, connect, fleet
+):
+    (key,) = proxy.keys_on("a")
+    sleeper = start_proxy(proxy.servers, pool=proxy.pool_settings, admin=True)
+    late = connect(sleeper)
+    take_out(proxy, "a")
+    assert late.set(key, "first outage") == b"STORED"
+    sleeper.freeze()
+    bring_back(proxy, "a")
+    take_out(proxy, "a")
+    assert client.set(key, "old") == b"STORED"
+    for name in "bc":
+        take_away(proxy, name)
+    sleeper.thaw()
+    assert late.delete(key).startswith(b"SERVER_ERROR")
+    for name in "bc":
+        proxy.servers[name].mend()
+    [other] = proxy.keys_on("a", prefix="other")
+    wait_until(lambda: late.set(other, "v") == b"STORED", "it to serve")
+    assert late.get(key) is None
