@@ -16,7 +16,7 @@
 struct refill {
     uint64_t term;      /* in which it began */
     uint64_t purpose;   /* see purpose_of() */
-    uint64_t walked_at; /* when some walk was last seen unfinished */
+    uint64_t walked_at; /* when some walk, or the sweep, was last seen unfinished */
     size_t count;
     struct walk walks[];
 };
@@ -33,6 +33,14 @@ static bool can_be_refilled(const struct site *site)
     return lacks_keys(site) && server_has_known_boot(site->server) &&
            site->refill.boot == site->server->boot.id && server_is_up(site->server) &&
            !ledger_withholds(site->server->ledger);
+}
+
+bool refill_is_whole(const struct site *site)
+{
+    const struct server *server = site->server;
+    return site->refill.filled_for && server_has_known_boot(server) &&
+           site->refill.filled_for == server->boot.id && server_is_up(server) &&
+           !ledger_withholds(server->ledger);
 }
 
 static void publish(const struct site *site)
@@ -67,7 +75,7 @@ void refill_note_boots(struct tracker *tracker)
             publish(site);
             tracker_hurry(tracker, 0);
         }
-        if (refill->is_replica && tracker->map)
+        if ((refill->is_replica || refill->filled_for) && tracker->map)
             site->server->map.judged_boot = boot;
     }
 }
@@ -122,7 +130,8 @@ void refill_note_new_replicas(const struct tracker *tracker, struct map *map)
         for (size_t i = 0; pool_is_replicated(pool) && i < pool->node_count; i++) {
             const struct site *site = tracker_site(tracker, &pool->nodes[i].address);
             uint32_t boot = site && pool->nodes[i].weight > 0 ? site->server->boot.id : 0;
-            if (boot && !(map->stage == MAP_LEARNING && site->refill.is_replica))
+            if (boot && !(map->stage == MAP_LEARNING &&
+                          (site->refill.is_replica || site->refill.filled_for)))
                 map_set_fill(map, (struct fill){site->server->address, boot});
         }
     }
@@ -196,12 +205,26 @@ static void start(struct tracker *tracker, uint64_t purpose)
     tracker->refill = refill;
 }
 
-/* Returns whether every walk is done. */
+/* Some of the keys that a replica has lost may be on previous owners, which no refill lists. */
+static bool awaits_sweep(const struct tracker *tracker)
+{
+    FOR_EACH_POOL (tracker, current_view->layout) {
+        const struct handover *handover = &current_view->snapshot->handovers[pool->index];
+        if (pool_is_replicated(pool) && pool->config->sweep && handover_needs_servers(handover) &&
+            handover->progress->sweep != SWEEP_DONE)
+            return true;
+    }
+    return false;
+}
+
+/* Returns whether the refill is done. */
 static bool note_progress(struct tracker *tracker)
 {
     struct refill *refill = tracker->refill;
     double shares = 0;
-    bool is_done = true;
+    bool is_done = !awaits_sweep(tracker);
+    if (!is_done)
+        refill->walked_at = clock_now();
     for (const struct walk *walk = refill->walks; walk < refill->walks + refill->count; walk++) {
         shares += walk->share;
         if (!walk->is_done)
@@ -241,8 +264,11 @@ static uint32_t fill_wanted(const struct site *site, bool is_refilled)
 {
     const struct site_refill *refill = &site->refill;
     const struct outage *outage = map_outage(tracker_next(site->tracker), &site->server->address);
-    if (!refill->is_replica)
-        return site->tracker->map->stage == MAP_LEARNING ? refill->filled_for : 0;
+    enum map_stage stage = site->tracker->map->stage;
+    /* The sweep has to know whether a former replica is whole. */
+    if (!refill->is_replica &&
+        (!refill->filled_for || stage == MAP_DELETING || stage == MAP_STABLE))
+        return 0;
     if (outage) /* no boot is even */
         return outage->id << 1 | 2;
     if (!refill->filled_for || (is_refilled && can_be_refilled(site)))

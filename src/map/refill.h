@@ -24,6 +24,9 @@ void refill_note_new_replicas(const struct tracker *tracker, struct map *map);
 /* Whether a replica has a known boot, and the map none for it. */
 bool refill_has_unnoted_boot(const struct tracker *tracker);
 
+/* Whether it is up and in, and has all its keys. It may be a replica of a previous placement. */
+bool refill_is_whole(const struct site *site);
+
 /* Whether a server that is in lacks keys. */
 bool refill_is_needed(const struct tracker *tracker);
 

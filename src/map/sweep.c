@@ -5,6 +5,7 @@
 
 #include "base/alloc.h"
 #include "base/log.h"
+#include "map/refill.h"
 #include "map/walk.h"
 
 #define GIVE_UP "give them up with `handover = off` in every file"
@@ -67,6 +68,45 @@ static void report_done(const char *name, const struct handover_progress *progre
     log_info("pool %s: sweep done, %" PRIu64 " keys moved", name, progress->keys_moved);
 }
 
+/* Whether each key that `former` gave the server has a whole replica there. */
+static bool has_whole_replicas(const struct tracker *tracker, const struct pool *former,
+                               const struct server *server)
+{
+    if (!former->ring || former->mirror_of || !pool_has_server(former, server))
+        return true;
+    bool *is_whole = xcalloc(former->node_count, sizeof *is_whole);
+    for (size_t i = 0; i < former->node_count; i++) {
+        const struct site *site = tracker_site(tracker, &former->nodes[i].address);
+        is_whole[i] = site && refill_is_whole(site);
+    }
+    bool has_all = true;
+    for (size_t point = 0; has_all && point < ring_point_count(former->ring); point++) {
+        if (is_whole[ring_owner(former->ring, point)])
+            continue;
+        const struct node *replicas[REPLICAS_MAX];
+        size_t count = pool_replicas_at(former, point, replicas);
+        has_all = !server_is_among(server, replicas, count);
+        for (size_t i = 0; i < count; i++)
+            has_all |= is_whole[replicas[i] - former->nodes];
+    }
+    free(is_whole);
+    return has_all;
+}
+
+/* Whether the server is dead, and the walks through the others bring all that it had. */
+static bool is_needless(const struct pool *pool, const struct server *server)
+{
+    const struct tracker *tracker = CONTAINER_OF(pool->lease, struct domain, lease)->tracker;
+    const struct handover *handover = &current_view->snapshot->handovers[pool->index];
+    if (!tracker || !server->down || server->ledger->map.presence != PRESENCE_OUT)
+        return false;
+    for (size_t i = 0; i < handover->previous_count; i++)
+        for (size_t j = 0; j < handover->previous[i]->pool_count; j++)
+            if (!has_whole_replicas(tracker, &handover->previous[i]->pools[j], server))
+                return false;
+    return true;
+}
+
 static void note_progress(struct sweep *sweep, const struct pool *pool)
 {
     struct handover_progress *progress = sweep->progress;
@@ -74,7 +114,7 @@ static void note_progress(struct sweep *sweep, const struct pool *pool)
     unsigned refusing = 0;
     for (struct walk *walk = sweep->walks; walk < sweep->walks + sweep->count; walk++) {
         walk->pool = pool;
-        swept += walk->is_done;
+        swept += walk->is_done || is_needless(pool, walk->server);
         refusing += walk->refusal[0] && !walk->server->down;
         progress->keys_scanned += walk->keys_scanned;
         progress->keys_lost += walk->keys_lost;
@@ -133,9 +173,12 @@ void sweeps_tick(void)
     }
 }
 
-static void wait_for_sources(struct tracker *tracker, const struct sweep *sweep)
+static void wait_for_sources(struct tracker *tracker, const struct sweep *sweep,
+                             const struct pool *pool)
 {
     for (const struct walk *walk = sweep->walks; walk < sweep->walks + sweep->count; walk++) {
+        if (is_needless(pool, walk->server))
+            continue;
         const char *address = walk->server->address.text;
         if (!server_is_up(walk->server))
             tracker_wait_for(tracker, false, address,
@@ -155,7 +198,7 @@ static void wait_for_takers(struct tracker *tracker, const struct sweep *sweep,
         is_hindered |= sweep->walks[i].was_hindered;
     for (const struct node *node = pool->nodes; node < pool->nodes + pool->node_count; node++)
         if (is_hindered && node->weight > 0 && node->server->down &&
-            !handover_has_server(handover, node->server))
+            (!handover_has_server(handover, node->server) || is_needless(pool, node->server)))
             tracker_wait_for(tracker, false, node->address.text,
                              "is down, and has keys to take over: bring it back, or take it out "
                              "of the file");
@@ -167,7 +210,7 @@ void sweeps_note_waits(struct tracker *tracker)
     LIST_FOREACH (sweep, &sweeps, entry) {
         const struct pool *pool = pool_of(sweep);
         if (pool && pool->lease == &tracker->domain->lease) {
-            wait_for_sources(tracker, sweep);
+            wait_for_sources(tracker, sweep, pool);
             wait_for_takers(tracker, sweep, pool);
         }
     }

@@ -1,6 +1,7 @@
 /*
  * The leader's walks through the previous owners of a pool, which move the keys that belong
- * elsewhere. A server is done when a whole pass over its keys finds none.
+ * elsewhere. A server is done when a whole pass over its keys finds none. One that is dead is left
+ * out while other replicas have all its keys.
  */
 #pragma once
 

@@ -13,7 +13,18 @@ from grouping import read_all, write_all
 from harness import MCRING, ROOT, run_mcring, wait_until
 from lateness import too_late
 from outages import Relay, bring_back, take_out
-from resizing import HANDOVER, SlowPath, answers_soon, holders, numbered, pick
+from resizing import (
+    HANDOVER,
+    SWEEP,
+    SlowPath,
+    answers_soon,
+    holders,
+    numbered,
+    outcome,
+    pick,
+    progress,
+    resize,
+)
 from restarts import map_on
 
 pytestmark = pytest.mark.needs("meta")
@@ -266,3 +277,74 @@ def test_the_manuals_loop_restarts_every_server_and_loses_nothing(start, fleet, 
         assert not load.result()
     assert read_all(proxy, items) == items
     assert_replicated(fleet, items)
+
+
+@pytest.mark.parametrize(
+    "before, after",
+    [("abc", "ab"), ("ac", "a"), ("abc", "abd"), ("abc", "d")],
+    ids=["of three", "of two", "replaced", "all replaced"],
+)
+def test_the_sweep_does_without_a_dead_replica(start, fleet, start_memcached, before, after):
+    servers = fleet | {"d": start_memcached()}
+    proxy = start(pick(servers, before))
+    fleet["c"].kill()
+    replicas = min(2, len(after))
+    proxy.reload(pick(servers, after), pool=SWEEP | {"replicas": replicas})
+    proxy.wait_for_log(f"server {fleet['c'].address} is safe to switch off")
+    assert outcome(proxy)["sweep"]["state"] == "done"
+    copies = {len(names) for names in holders(pick(servers, after), ITEMS).values()}
+    assert copies == {replicas}
+
+
+def test_the_sweep_does_without_a_dead_zone(start, fleet):
+    zones = {"a": "east", "b": "west", "c": "west"}
+    proxy = start({name: f"{fleet[name].address} zone={zone}" for name, zone in zones.items()})
+    fleet["b"].kill()
+    fleet["c"].kill()
+    proxy.reload(pick(proxy.servers, "a"), pool=SWEEP | {"replicas": 1})
+    proxy.wait_for_log("hand-over finished")
+    assert read_all(proxy, ITEMS) == ITEMS
+
+
+@pytest.mark.parametrize(
+    "before, changes, mishap",
+    [
+        ("abc", ["ab"], "restart"),
+        ("abc", ["a"], "cut"),
+        ("bc", ["b"], "restart"),
+        ("bc", ["b", "ab"], "restart"),
+    ],
+    ids=["refilled", "two-dead", "no-replica-now", "replica-again"],
+)
+def test_the_sweep_waits_for_a_dead_replica_with_the_only_copies(
+    start, fleet, cleanup, before, changes, mishap
+):
+    relays = {name: cleanup.enter_context(Relay(server)) for name, server in fleet.items()}
+    proxy = start(pick(relays, before))
+    take_out(proxy, "c")
+    if mishap == "restart":
+        fleet["b"].restart()
+        proxy.wait_for_log(f"{relays['b'].address} lacks keys")
+    else:
+        take_out(proxy, "b")
+    for names in changes:
+        resize(proxy, pick(relays, names), pool=SWEEP | {"replicas": min(2, len(names))})
+
+    def has_waited():
+        handover = progress(proxy)
+        assert handover, "it has given the keys up"
+        # Long enough for a refill, which starts after two leases.
+        return handover["sweep"]["servers_swept"] > 0 and handover["seconds_elapsed"] >= 4
+
+    wait_until(has_waited)
+    assert "is down, and has keys to hand over" in words(proxy)
+    relays["c"].mend()
+    wait_until(lambda: read_all(proxy, ITEMS) == ITEMS, "its keys to be back")
+
+
+def test_a_dead_replica_that_gains_keys_is_waited_for(start, fleet):
+    proxy = start()
+    resize(proxy, pick(fleet, "ac"), pool=HANDOVER)
+    fleet["c"].kill()
+    resize(proxy, pool=SWEEP)
+    proxy.wait_for_log(f"{fleet['c'].address}, which is down, and has keys to take over")
