@@ -35,10 +35,11 @@ char *agreement_read(struct agreement *agreement, json_t *value)
 
     *agreement = (struct agreement){.value = value, .is_old = format == OLD_GROUP_FORMAT};
     json_error_t error;
-    if (json_unpack_ex(value, &error, 0, "{s:I, s:I, s:I, s:o, s?o, s?o}", "founded",
+    if (json_unpack_ex(value, &error, 0, "{s:I, s:I, s:I, s:o, s?o, s?o, s?o}", "founded",
                        &agreement->founded, "serial", &agreement->serial, "change",
                        &agreement->change, "proposed", &agreement->files, "pools",
-                       &agreement->pools, "origin", &agreement->origin) != 0)
+                       &agreement->pools, "origin", &agreement->origin, "arrival",
+                       &agreement->arrival) != 0)
         return xasprintf("it is malformed: %s", error.text);
     if (agreement->is_old)
         agreement->pools = old_group_current(value);
@@ -57,6 +58,7 @@ json_t *agreement_next(const struct agreement *agreement, json_t *pools, bool is
     } else if (placement_moves_keys(agreement->pools, pools)) {
         next.change++;
         next.origin = agreement->origin ? agreement->origin : agreement->pools;
+        next.arrival = NULL;
     }
     json_t *files = json_array();
     json_array_extend(files, agreement->files);
@@ -66,10 +68,10 @@ json_t *agreement_next(const struct agreement *agreement, json_t *pools, bool is
                              next.serial));
     if (json_array_size(files) > FILES_MAX)
         json_array_remove(files, 0);
-    return allocated(json_pack("{s:i, s:I, s:I, s:I, s:O, s:O*, s:o}", "format", GROUP_FORMAT,
+    return allocated(json_pack("{s:i, s:I, s:I, s:I, s:O, s:O*, s:O*, s:o}", "format", GROUP_FORMAT,
                                "founded", next.founded, "serial", next.serial, "change",
-                               next.change, "pools", pools, "origin", next.origin, "proposed",
-                               files));
+                               next.change, "pools", pools, "origin", next.origin, "arrival",
+                               next.arrival, "proposed", files));
 }
 
 json_int_t agreement_proposed_after(const struct agreement *agreement, uint64_t file_id,

@@ -5,13 +5,14 @@
 
 /* All zeros stand for no agreement. */
 struct agreement {
-    json_t *value; /* as it is stored; it owns the arrays below, and is never edited */
+    json_t *value; /* as it is stored; it owns the values below, and is never edited */
     bool is_old;
     json_int_t founded; /* names the group's history: the Unix time of its start, in microseconds */
     json_int_t serial;  /* rises with every write */
     json_int_t change;  /* rises whenever keys have to move */
     json_t *pools;      /* the placement, without mirrors */
     json_t *origin;     /* the one that the maps had before, until they have `pools`; or NULL */
+    json_t *arrival;    /* from then on: see arrival.h; or NULL */
     json_t *files;      /* [placement_file_id() in hex, serial] of each proposal, oldest first */
 };
 

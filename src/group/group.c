@@ -76,7 +76,7 @@ struct group_status group_status(void)
 
 enum group_outcome group_outcome(void)
 {
-    if (wanted_status().is_edited && !old_group_members().count)
+    if (wanted_status().wants_file && !old_group_members().count)
         return maps_are_in_force(group.host->snapshot()) ? GROUP_APPLIED : GROUP_WAITING;
     if (!proposal_is_settled(member_agreement()))
         return GROUP_WAITING;
@@ -87,8 +87,7 @@ enum group_outcome group_outcome(void)
 
 static void compare_file(const struct agreement *agreement)
 {
-    bool differs = agreement->founded && !wanted_status().is_edited && !member_has_edit() &&
-                   proposal_is_passed_over(agreement);
+    bool differs = proposal_is_passed_over(agreement);
     if (differs && !group.file_differs)
         log_warning("group %s: this proxy's file differs from the group's placement, which stays. "
                     "To change the group from here, bring the file up to date, reload, and then "
@@ -126,7 +125,8 @@ static void advance(void)
     if (group.is_outdated) {
         group.is_outdated = false;
         wanted_review(false, false);
-        compare_file(agreement);
+        if (!wanted_status().is_unsure)
+            compare_file(agreement);
         session_describe(describe_self(agreement));
     }
     old_group_take_over(agreement->is_old ? agreement->value : NULL, group.host->snapshot());
@@ -218,8 +218,8 @@ static void unpack_json(struct decoder *in, bool (*unpack)(json_t *packed))
 {
     struct span text = decode_bytes(in);
     json_t *json = json_loadb(text.start, text.length, 0, NULL);
-    if (flag_in(json, "is_edited"))
-        wanted_set_edited();
+    if (flag_in(json, "wants_file"))
+        wanted_keep_file();
     decoder_expect(in, json && unpack(json));
     json_decref(json);
 }
@@ -227,7 +227,7 @@ static void unpack_json(struct decoder *in, bool (*unpack)(json_t *packed))
 void group_pack(struct encoder *out)
 {
     json_t *member = member_pack();
-    put(member, "is_edited", json_boolean(wanted_status().is_edited));
+    put(member, "wants_file", json_boolean(wanted_status().wants_file));
     pack_json(out, session_pack());
     pack_json(out, member);
     pack_json(out, proposal_pack());

@@ -5,6 +5,7 @@
 
 #include "base/json.h"
 #include "base/log.h"
+#include "group/arrival.h"
 #include "group/member.h"
 #include "group/old_group.h"
 #include "group/proposal.h"
@@ -110,18 +111,29 @@ static json_t *rediscover(const struct group_host *host, json_t *pool)
     return pool;
 }
 
+/* The first step that was noted for a lineage stays, or etcd would get a write for each outage. */
+static void note_arrival(const struct snapshot *snapshot, const struct agreement *agreement)
+{
+    json_t *arrival = arrival_of(snapshot);
+    json_object_update_existing(arrival, agreement->arrival);
+    if (!json_equal(arrival, agreement->arrival)) {
+        struct agreement arrived = *agreement;
+        arrived.origin = NULL;
+        arrived.arrival = arrival;
+        session_swap(AGREEMENT_KEY, agreement_next(&arrived, arrived.pools, false), 0);
+    }
+    json_decref(arrival);
+}
+
 static void update_agreement(const struct group_host *host, const struct agreement *agreement)
 {
     json_t *pools = json_array();
     FOR_EACH_ELEMENT (pool, agreement->pools)
         json_array_append_new(pools, rediscover(host, pool));
-    if (agreement->origin && wanted_has_arrived()) {
-        json_t *arrived = agreement_next(agreement, agreement->pools, false);
-        json_object_del(arrived, "origin");
-        session_swap(AGREEMENT_KEY, arrived, 0);
-    } else if (!json_equal(pools, agreement->pools)) {
+    if (wanted_has_arrived() && maps_are_leased(host->snapshot()))
+        note_arrival(host->snapshot(), agreement);
+    if (!json_equal(pools, agreement->pools))
         session_swap(AGREEMENT_KEY, agreement_next(agreement, pools, false), 0);
-    }
     json_decref(pools);
 }
 

@@ -24,13 +24,10 @@ static struct {
     json_t *value; /* that etcd last had, or NULL */
     bool in_etcd;  /* that value is `agreement` */
     char *refusal;
-    json_int_t edit; /* the id of the file that member_note_edit() has noted, or 0 */
 } member;
 
 static void adopt(const struct agreement *agreement, enum source source)
 {
-    if (!json_equal(agreement->value, member.agreement.value))
-        member.edit = 0;
     json_incref(agreement->value);
     json_decref(member.agreement.value);
     member.agreement = *agreement;
@@ -45,13 +42,10 @@ static void load(void)
     char *fault = owner && strcmp(owner, identity.group) != 0 ? xstrdup("it is another group's")
                                                               : agreement_read(&read, value);
     json_object_del(value, "group");
-    if (fault) {
+    if (fault)
         log_warning("cannot use %s: %s", member.path, fault);
-    } else {
+    else
         adopt(&read, FROM_STATE_DIR);
-        member.edit = integer_in(value, "edit");
-        json_object_del(value, "edit");
-    }
     free(fault);
     json_decref(value);
 }
@@ -62,8 +56,6 @@ static void save(void)
     char *draft = xasprintf("%s.new", member.path);
     json_t *value = json_copy(member.agreement.value);
     put(value, "group", json_string(identity.group));
-    if (member.edit)
-        put(value, "edit", json_integer(member.edit));
     if (json_dump_file(value, draft, JSON_COMPACT) != 0 || rename(draft, member.path) != 0) {
         log_limited("cannot write %s, so a start without etcd would go by the file: %s",
                     member.path, strerror(errno));
@@ -154,20 +146,6 @@ void member_write(void)
 const struct agreement *member_agreement(void)
 {
     return &member.agreement;
-}
-
-void member_note_edit(bool is_edit)
-{
-    json_int_t edit = is_edit ? (json_int_t)placement_file_id(proposal_pools()) : 0;
-    if (edit == member.edit || !member.path || !member.agreement.founded || member.agreement.is_old)
-        return;
-    member.edit = edit;
-    save();
-}
-
-bool member_has_edit(void)
-{
-    return member.edit && member.edit == (json_int_t)placement_file_id(proposal_pools());
 }
 
 struct member_state member_state(void)

@@ -19,13 +19,6 @@ void member_write(void);
 /* The last good agreement, or one that is all zeros. */
 const struct agreement *member_agreement(void);
 
-/*
- * Notes in state_dir whether the file is an edit that came into force without etcd. The note holds
- * for that file alone, and only until the agreement changes.
- */
-void member_note_edit(bool is_edit);
-bool member_has_edit(void);
-
 struct member_state {
     bool is_in_touch;       /* etcd has that one too, as far as this member can tell now */
     bool goes_by_state_dir; /* it has that one from state_dir alone */

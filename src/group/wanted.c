@@ -4,6 +4,7 @@
 
 #include "base/json.h"
 #include "base/log.h"
+#include "group/arrival.h"
 #include "group/member.h"
 #include "group/old_group.h"
 #include "group/proposal.h"
@@ -19,15 +20,16 @@ static struct wanted_state {
     uint64_t patient_until; /* for etcd, at the start; or 0 */
     uint64_t seeks_until;   /* likewise, for the maps */
     json_t *pools;          /* that the maps were last given */
-    bool wants_file;        /* since etcd is away */
-    bool is_edited;         /* and that file came by a reload */
+    bool wants_file;
+    bool is_unsure;
     char *lack;
 } wanted;
 
 void wanted_start(const struct group_host *host)
 {
     uint64_t until = clock_refresh() + START_PATIENCE;
-    wanted = (struct wanted_state){.host = host, .patient_until = until, .seeks_until = until};
+    wanted = (struct wanted_state){
+        .host = host, .patient_until = until, .seeks_until = until, .is_unsure = true};
 }
 
 void wanted_stop(void)
@@ -71,15 +73,6 @@ static void note_lack(char *lack)
     wanted.lack = lack;
 }
 
-static bool has_maps(void)
-{
-    const struct snapshot *snapshot = wanted.host->snapshot();
-    for (size_t i = 0; snapshot && i < snapshot->part_count; i++)
-        if (snapshot->parts[i].term == 0)
-            return false;
-    return snapshot != NULL;
-}
-
 /* A new pool that only its ports reach has no map to find. */
 static json_t *add_port_pools(json_t *origin, const json_t *goal)
 {
@@ -94,7 +87,7 @@ static json_t *add_port_pools(json_t *origin, const json_t *goal)
 static json_t *choose(void)
 {
     const struct agreement *agreement = member_agreement();
-    if ((wanted.wants_file || member_has_edit()) && !old_group_members().count) {
+    if (wanted.wants_file && !old_group_members().count) {
         note_lack(NULL);
         return json_incref(proposal_pools());
     }
@@ -105,7 +98,7 @@ static json_t *choose(void)
                        ? proposal_draft(agreement)
                        : json_incref(agreement->pools);
     json_t *chosen;
-    if (has_maps())
+    if (wanted.host->snapshot() && maps_are_known(wanted.host->snapshot()))
         wanted.seeks_until = 0;
     if (wanted.seeks_until) {
         chosen = add_port_pools(agreement->origin ? agreement->origin : agreement->pools, goal);
@@ -153,7 +146,7 @@ void wanted_note_file(bool force)
     if (wanted.pools)
         wanted.seeks_until = 0;
     if (wanted.pools && !member_state().is_in_touch)
-        wanted_set_edited();
+        wanted.wants_file = true;
     wanted_review(true, force);
 }
 
@@ -165,60 +158,58 @@ static void give_up_on_etcd(void)
     if (wanted.wants_file || member_state().goes_by_state_dir)
         log_warning("group %s: starting without etcd (%s), by the placement in %s", identity.group,
                     cause ? cause : "it takes no writes",
-                    wanted.wants_file || member_has_edit() ? "its file" : "state_dir");
+                    wanted.wants_file ? "its file" : "state_dir");
 }
 
 /*
- * After a restart, only state_dir tells an edit back from an old file. Its note counts while the
- * maps have that file, which takes a lease to know: the map in state_dir is as old as the note.
- * Returns whether the note has come or gone.
+ * An edit back looks like an old file, but the maps take a file only if every proxy has it. Without
+ * a lease, they may be as old as state_dir. Returns whether it has to choose again.
  */
-static bool review_edit(void)
+static bool look_for_edit(void)
 {
     const struct snapshot *snapshot = wanted.host->snapshot();
-    bool had_edit = member_has_edit();
-    bool holds = (had_edit || wanted.is_edited) && maps_are_in_force(snapshot);
-    if (!maps_are_leased(snapshot))
+    bool is_in_touch = member_state().is_in_touch;
+    wanted.is_unsure |= !is_in_touch;
+    if (!wanted.is_unsure || !maps_are_leased(snapshot) || (wanted.wants_file && !is_in_touch))
         return false;
-    if (had_edit && holds && member_state().is_in_touch)
+    bool is_edit = arrival_is_left_for(member_agreement(), snapshot, proposal_pools());
+    if (!is_in_touch)
+        return wanted.wants_file = is_edit;
+    if (is_edit)
         proposal_insist();
-    member_note_edit(holds && !member_state().is_in_touch);
-    return member_has_edit() != had_edit;
+    wanted.is_unsure = false;
+    return true;
 }
 
 bool wanted_tick(void)
 {
-    bool has_news = review_edit();
+    bool has_news = look_for_edit();
     bool stops_seeking = wanted.seeks_until && clock_now() >= wanted.seeks_until;
     if (stops_seeking)
         wanted.seeks_until = 0;
-    if (member_state().is_in_touch && (wanted.patient_until || wanted.wants_file)) {
-        /* The maps have its file only if every proxy had it, so even an old one is meant. */
-        if (wanted.is_edited && maps_are_in_force(wanted.host->snapshot()) &&
-            !old_group_members().count)
-            proposal_insist();
-        wanted.wants_file = wanted.is_edited = false;
-    } else if (wanted.patient_until && clock_now() >= wanted.patient_until) {
+    if (member_state().is_in_touch && (wanted.patient_until || wanted.wants_file))
+        wanted.wants_file = false;
+    else if (wanted.patient_until && clock_now() >= wanted.patient_until)
         give_up_on_etcd();
-    } else {
+    else
         return stops_seeking || has_news;
-    }
     wanted.patient_until = 0;
     return true;
 }
 
 bool wanted_has_arrived(void)
 {
-    return has_maps() && json_equal(wanted.pools, member_agreement()->pools) &&
-           maps_are_in_force(wanted.host->snapshot());
+    const struct snapshot *snapshot = wanted.host->snapshot();
+    return maps_are_known(snapshot) && json_equal(wanted.pools, member_agreement()->pools) &&
+           maps_are_in_force(snapshot);
 }
 
 struct wanted_status wanted_status(void)
 {
-    return (struct wanted_status){wanted.lack, wanted.is_edited};
+    return (struct wanted_status){wanted.lack, wanted.wants_file, wanted.is_unsure};
 }
 
-void wanted_set_edited(void)
+void wanted_keep_file(void)
 {
-    wanted.wants_file = wanted.is_edited = true;
+    wanted.wants_file = true;
 }

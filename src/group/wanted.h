@@ -2,7 +2,7 @@
  * Chooses the placement that this member wants the maps to have. The first that applies:
  *
  *   its file                  after a reload or a start without etcd, until it is in touch again
- *   its file                  if state_dir says that such a reload put it in force, likewise
+ *   its file                  if the maps have left the agreement for it, likewise
  *   the agreement's origin    at the start, to find the maps, which may not be on its servers yet
  *   what the maps have        while it waits for etcd at the start, or its file lacks something
  *   its file                  while that is being proposed
@@ -34,10 +34,11 @@ bool wanted_has_arrived(void);
 
 struct wanted_status {
     const char *lack; /* names the agreement's pool or hash_key that its file lacks; or NULL */
-    bool is_edited;   /* it goes by a file that was reloaded while etcd was away */
+    bool wants_file;  /* since etcd is away */
+    bool is_unsure;   /* whether the maps have left the agreement while it was out of touch */
 };
 
 struct wanted_status wanted_status(void);
 
-/* An upgrade keeps `is_edited`. */
-void wanted_set_edited(void);
+/* An upgrade keeps `wants_file`. */
+void wanted_keep_file(void);

@@ -76,29 +76,40 @@ def test_editing_every_file_replaces_a_dead_server_while_etcd_is_down(group, fle
     assert all(proxy.log.count("the map has another placement") == 2 for proxy in group)
 
 
-def edit_back_without_etcd(group, fleet, tmp_path):
-    """Two members with a state_dir add c, lose etcd, and take c out again."""
-    for name in "one", "two":
-        group.add(pick(fleet, "ab"), state_dir=tmp_path / name)
+def add_c_and_lose_etcd(group, fleet, tmp_path=None):
+    """With two members, which have a state_dir if there is a path for them."""
+    folders = [tmp_path / name if tmp_path else None for name in ("one", "two")]
+    for folder in folders:
+        group.add(pick(fleet, "ab"), state_dir=folder)
     group.settle("ab")
     edit_every_file(group, fleet)
     wait_until(lambda: "origin" not in group.settle("abc"), "the group to arrive")
-    saved = [tmp_path / name / "group.json" for name in ("one", "two")]
+    saved = [folder / "group.json" for folder in folders if folder]
     wait_until(lambda: not any("origin" in path.read_text() for path in saved), "all to know")
     lose_etcd(group)
-    edit_every_file(group, pick(fleet, "ab"))
-    group.wait_for_stage("stable")
 
 
-def edit_every_file(proxies, servers):
+def edit_every_file(proxies, servers, by="reload"):
     for proxy in proxies:
-        reload(proxy, servers)
+        reload(proxy, servers) if by == "reload" else restart(proxy, servers)
     wait_until(lambda: all(routed_to(proxy) == set(servers) for proxy in proxies), "the change")
 
 
+def restart(proxy, servers):
+    proxy.stop()
+    proxy.servers = servers
+    proxy.write_config()
+    proxy.start()
+
+
 @pytest.mark.parametrize("etcd_returns", ["last", "first"])
-def test_an_edit_back_without_etcd_outlasts_a_restart(group, fleet, tmp_path, etcd_returns):
-    edit_back_without_etcd(group, fleet, tmp_path)
+@pytest.mark.parametrize("has_state_dir", [False, True])
+def test_an_edit_back_without_etcd_outlasts_a_restart(
+    group, fleet, tmp_path, has_state_dir, etcd_returns
+):
+    add_c_and_lose_etcd(group, fleet, tmp_path if has_state_dir else None)
+    edit_every_file(group, pick(fleet, "ab"))
+    group.wait_for_stage("stable")
     for proxy in group:
         proxy.stop()
     since = len(group[0].log)
@@ -114,9 +125,63 @@ def test_an_edit_back_without_etcd_outlasts_a_restart(group, fleet, tmp_path, et
     assert "differs from the group's" not in group[0].log[since:]
 
 
+def test_an_edit_back_without_etcd_needs_no_reload(group, fleet):
+    add_c_and_lose_etcd(group, fleet)
+    edit_every_file(group, pick(fleet, "ab"), by="restart")
+    group.etcd.restart()
+    assert group.settle("ab")["change"] == 2
+
+
+def test_an_edit_back_without_etcd_calls_off_a_change_that_waits(group, fleet, start_proxy):
+    editor, _ = group.start(2, pick(fleet, "ab"))
+    start_proxy(pick(fleet, "ab"), pool={"vnodes": 64})
+    reload(editor, fleet)
+    wait_until(lambda: all(standing(proxy)["change"] == 1 for proxy in group), "the proposal")
+    lose_etcd(group)
+    edit_every_file(group, pick(fleet, "ab"))
+    group.etcd.restart()
+    assert group.settle("ab")["change"] == 2
+
+
+def test_an_old_file_does_not_undo_a_change_that_the_map_has_yet_to_follow(
+    group, fleet, start_proxy
+):
+    editor, other = group.start(2, pick(fleet, "ac"))
+    edit_every_file(group, pick(fleet, "ab"))
+    wait_until(lambda: "origin" not in group.settle("ab"), "the group to arrive")
+    outsider = start_proxy(pick(fleet, "ab"), pool={"vnodes": 64})
+    reload(editor, fleet)
+    wait_until(lambda: standing(other)["change"] == 2, "the proposal")
+    since = len(other.log)
+    restart(other, pick(fleet, "ab"))
+    other.wait_for_log("differs from the group's", since=since)
+    outsider.stop()
+    assert group.settle("abc")["change"] == 2
+
+
+def test_an_old_file_that_is_first_onto_empty_servers_rolls_nothing_back(group, fleet):
+    """As after a power cut, when etcd is the last to return."""
+    editor, other = group.start(2, pick(fleet, "ab"))
+    reload(editor, fleet)
+    wait_until(lambda: "origin" not in group.settle("abc"), "the group to arrive")
+    for proxy in group:
+        proxy.stop()
+    group.etcd.kill()
+    for server in fleet.values():
+        server.kill()
+        server.start()
+    other.start()
+    write_all(other, OLD)
+    assert routed_to(other) == set("ab")
+    group.etcd.restart()
+    assert group.settle("abc")["change"] == 1
+
+
 @pytest.mark.parametrize("undone", ["with etcd", "without etcd"])
 def test_an_edit_in_state_dir_that_was_undone_rolls_nothing_back(group, fleet, tmp_path, undone):
-    edit_back_without_etcd(group, fleet, tmp_path)
+    add_c_and_lose_etcd(group, fleet, tmp_path)
+    edit_every_file(group, pick(fleet, "ab"))
+    group.wait_for_stage("stable")
     sleeper, other = group
     sleeper.stop()
     if undone == "with etcd":
@@ -137,20 +202,6 @@ def test_an_edit_in_state_dir_that_was_undone_rolls_nothing_back(group, fleet, t
         server.thaw()
     sleeper.wait_for_log("differs from the group's", since=since)
     assert group.settle("abc")["change"] == before["change"]
-
-
-def test_a_restart_with_old_files_rolls_back_only_until_etcd_returns(group, fleet):
-    editor, other = group.start(2, pick(fleet, "ab"))
-    reload(editor, fleet)
-    group.settle("abc")
-    for proxy in group:
-        proxy.stop()
-    group.etcd.kill()
-    other.start()
-    wait_until(lambda: routed_to(other) == set("ab"), "the old file")
-    group.etcd.restart()
-    wait_until(lambda: routed_to(other) == set("abc"), "the group's placement")
-    assert group.settle("abc")["change"] == 1
 
 
 def test_one_old_file_that_is_reloaded_while_etcd_is_down_rolls_nothing_back(group, fleet):
