@@ -221,10 +221,9 @@ void etcd_range(const char *prefix, etcd_callback *callback)
     call_add(GATEWAY_RANGE, gateway_range(prefix), callback);
 }
 
-void etcd_txn(const struct etcd_compare *compares, size_t compare_count, const struct etcd_op *ops,
-              size_t op_count, etcd_callback *callback)
+void etcd_write(const struct etcd_write *write, etcd_callback *callback)
 {
-    call_add(GATEWAY_TXN, gateway_txn(compares, compare_count, ops, op_count), callback);
+    call_add(GATEWAY_TXN, gateway_txn(write), callback);
 }
 
 void etcd_grant(unsigned seconds, etcd_callback *callback)

@@ -6,8 +6,8 @@
  * next endpoint. So a watch on a frozen node stays silent only until some request is made. A
  * request that got an error may still take effect.
  *
- * Arguments are copied, and a prefix ends in ASCII. Any function but etcd_close() may be called
- * from inside a callback.
+ * Arguments are copied, and a prefix ends in an ASCII byte. Any function but etcd_close() may be
+ * called from inside a callback.
  */
 #pragma once
 
@@ -34,9 +34,8 @@ const char *etcd_endpoint(void);
 /* Every key that starts with `prefix`, in byte order. Linearizable. */
 void etcd_range(const char *prefix, etcd_callback *callback);
 
-/* Does all of `ops` if all of `compares` hold, and else nothing. etcd allows 128 of each. */
-void etcd_txn(const struct etcd_compare *compares, size_t compare_count, const struct etcd_op *ops,
-              size_t op_count, etcd_callback *callback);
+/* Does nothing unless its condition holds. */
+void etcd_write(const struct etcd_write *write, etcd_callback *callback);
 
 /* A lease ends, and takes its keys with it, when it is revoked or not kept alive for `seconds`. */
 void etcd_grant(unsigned seconds, etcd_callback *callback);

@@ -36,8 +36,9 @@ const char *gateway_path(enum gateway_method method)
     return paths[method];
 }
 
-static json_t *bytes_json(const char *bytes, size_t length)
+static json_t *bytes_json(const char *bytes)
 {
+    size_t length = strlen(bytes);
     size_t size = sodium_base64_encoded_len(length, BASE64);
     char *text = sodium_bin2base64(xmalloc(size), size, (const uint8_t *)bytes, length, BASE64);
     json_t *json = allocated(json_string_nocheck(text));
@@ -50,54 +51,28 @@ static json_t *number_json(int64_t number)
     return allocated(json_sprintf("%" PRId64, number));
 }
 
-static json_t *key_json(const char *key)
-{
-    return allocated(json_pack("{so}", "key", bytes_json(key, strlen(key))));
-}
-
-/* A range ends at the first key past the prefix. At either end, a lone NUL means no limit. */
+/* A range ends at the first key past the prefix. */
 json_t *gateway_range(const char *prefix)
 {
     char *end = xstrdup(prefix);
-    size_t length = *prefix ? strlen(prefix) : 1;
-    if (*prefix)
-        end[length - 1]++;
-    json_t *json = json_pack("{soso}", "key", bytes_json(prefix, length), "range_end",
-                             bytes_json(end, length));
+    end[strlen(end) - 1]++;
+    json_t *json = json_pack("{soso}", "key", bytes_json(prefix), "range_end", bytes_json(end));
     free(end);
     return allocated(json);
 }
 
-static json_t *compare_json(const struct etcd_compare *compare)
+json_t *gateway_txn(const struct etcd_write *write)
 {
-    bool prefix = compare->prefix_unchanged;
-    json_t *json = prefix ? gateway_range(compare->key) : key_json(compare->key);
-    put(json, "target", allocated(json_string("MOD")));
-    put(json, "result", allocated(json_string(prefix ? "LESS" : "EQUAL")));
-    put(json, "mod_revision", number_json(compare->mod_revision + prefix));
-    return json;
-}
-
-static json_t *op_json(const struct etcd_op *op)
-{
-    json_t *json = key_json(op->key);
-    if (op->value) {
-        put(json, "value", bytes_json(op->value, op->length));
-        put(json, "lease", number_json(op->lease));
+    json_t *condition = json_pack("{sossssso}", "key", bytes_json(write->key), "target", "MOD",
+                                  "result", write->or_lower ? "LESS" : "EQUAL", "mod_revision",
+                                  number_json(write->mod_revision + write->or_lower));
+    json_t *request = allocated(json_pack("{so}", "key", bytes_json(write->key)));
+    if (write->value) {
+        put(request, "value", bytes_json(write->value));
+        put(request, "lease", number_json(write->lease));
     }
-    return allocated(json_pack("{so}", op->value ? "request_put" : "request_delete_range", json));
-}
-
-json_t *gateway_txn(const struct etcd_compare *compares, size_t compare_count,
-                    const struct etcd_op *ops, size_t op_count)
-{
-    json_t *conditions = allocated(json_array());
-    json_t *success = allocated(json_array());
-    for (size_t i = 0; i < compare_count; i++)
-        json_array_append_new(conditions, compare_json(&compares[i]));
-    for (size_t i = 0; i < op_count; i++)
-        json_array_append_new(success, op_json(&ops[i]));
-    return json_pack("{soso}", "compare", conditions, "success", success);
+    return json_pack("{s[o]s[{so}]}", "compare", condition, "success",
+                     write->value ? "request_put" : "request_delete_range", request);
 }
 
 json_t *gateway_number(const char *name, int64_t number)
@@ -165,9 +140,7 @@ static bool read_kv(const json_t *json, struct etcd_kv *kv)
         if (!*at)
             *at = '?';
     return read_bytes(json, "value", &kv->value, &kv->length) &&
-           read_revision(json, "create_revision", &kv->create_revision) &&
-           read_revision(json, "mod_revision", &kv->mod_revision) &&
-           read_signed(json, "lease", &kv->lease);
+           read_revision(json, "mod_revision", &kv->mod_revision);
 }
 
 static bool read_event(const json_t *json, struct etcd_kv *kv)
@@ -234,8 +207,7 @@ static bool read_watch(const json_t *json, struct gateway_message *message)
         reply->revision = reply->kvs[reply->count - 1].mod_revision;
 
     const char *reason = text_in(json, "cancel_reason");
-    reply->compacted = compacted_at > 0;
-    if (reply->compacted)
+    if (compacted_at > 0)
         fail(message, GATEWAY_REFUSED, "the revision to watch from has been compacted");
     else if (canceled) /* an expired token shows only as a watch that is denied at its start */
         fail(message, message->created ? GATEWAY_NEEDS_LOGIN : GATEWAY_REFUSED,
@@ -250,7 +222,6 @@ static bool read_result(enum gateway_method method, const json_t *json,
     if (method == GATEWAY_KEEP_ALIVE || method == GATEWAY_WATCH)
         json = json_object_get(json, "result");
     const json_t *header = json_object_get(json, "header");
-    reply->cluster_id = strtoull(words_in(header, "cluster_id"), NULL, 10);
     if (!json_is_object(header) || !read_revision(header, "revision", &reply->revision))
         return false;
 

@@ -20,8 +20,7 @@ const char *gateway_path(enum gateway_method method);
 /* Each gives a new reference to a request's body. The first has one field. */
 json_t *gateway_number(const char *name, int64_t number);
 json_t *gateway_range(const char *prefix);
-json_t *gateway_txn(const struct etcd_compare *compares, size_t compare_count,
-                    const struct etcd_op *ops, size_t op_count);
+json_t *gateway_txn(const struct etcd_write *write);
 json_t *gateway_watch(const char *prefix, int64_t from_revision);
 
 enum gateway_outcome {

@@ -124,14 +124,14 @@ static void on_written(const struct etcd_reply *reply)
         rejoin();
 }
 
-/* Takes over `value`. `condition` gets its key here. */
-static void write_key(const char *name, json_t *value, int64_t lease, struct etcd_compare condition,
-                      etcd_callback *done)
+/* Takes over `value`. */
+static void write_key(const char *name, json_t *value, struct etcd_write write, etcd_callback *done)
 {
     char *key = xasprintf("%s%s", session.prefix, name);
     char *text = value ? json_to_text(value) : NULL;
-    condition.key = key;
-    etcd_txn(&condition, 1, &(struct etcd_op){key, text, text ? strlen(text) : 0, lease}, 1, done);
+    write.key = key;
+    write.value = text;
+    etcd_write(&write, done);
     free(key);
     free(text);
 }
@@ -142,9 +142,9 @@ static void write_self(void)
     char *name = xasprintf(MEMBERS_FOLDER "%s", session.name);
     json_decref(session.written);
     session.written = json_incref(session.self);
-    write_key(name, json_incref(session.self), session.lease,
-              (struct etcd_compare){.mod_revision = session.revision, .prefix_unchanged = true},
-              on_written);
+    struct etcd_write write = {
+        .lease = session.lease, .mod_revision = session.revision, .or_lower = true};
+    write_key(name, json_incref(session.self), write, on_written);
     free(name);
 }
 
@@ -164,8 +164,8 @@ void session_swap(const char *key, json_t *value, int64_t lease)
         return;
     }
     session.next_swap_at = UINT64_MAX;
-    write_key(key, value, lease, (struct etcd_compare){.mod_revision = session_get(key).revision},
-              on_swapped);
+    struct etcd_write write = {.lease = lease, .mod_revision = session_get(key).revision};
+    write_key(key, value, write, on_swapped);
 }
 
 static json_t *parse_value(const struct etcd_kv *kv)

@@ -17,8 +17,6 @@
 #include "base/alloc.h"
 #include "config/load.h"
 
-enum { LIST_MAX = 256 };
-
 static const char *path;
 static struct event_base *base;
 static json_t *unanswered; /* commands, oldest first, which is how etcd answers them */
@@ -63,11 +61,9 @@ static json_t *describe_kvs(const struct etcd_reply *reply)
         const struct etcd_kv *kv = &reply->kvs[i];
         if (kv->value[kv->length])
             abort();
-        json_array_append_new(kvs, json_pack("{ss ss% sI sI sI sb}", "key", kv->key, "value",
-                                             kv->value, kv->length, "create_revision",
-                                             (json_int_t)kv->create_revision, "mod_revision",
-                                             (json_int_t)kv->mod_revision, "lease",
-                                             (json_int_t)kv->lease, "deleted", kv->deleted));
+        json_array_append_new(kvs, json_pack("{ss ss% sI sb}", "key", kv->key, "value", kv->value,
+                                             kv->length, "mod_revision",
+                                             (json_int_t)kv->mod_revision, "deleted", kv->deleted));
     }
     return kvs;
 }
@@ -76,12 +72,11 @@ static void run(json_t *command);
 
 static void answer(const json_t *command, const struct etcd_reply *reply)
 {
-    json_t *line = allocated(
-        json_pack("{sI ss? ss sI sI sb sb sb sI so}", "id", (json_int_t)number_of(command, "id"),
-                  "error", reply->error, "endpoint", etcd_endpoint(), "cluster_id",
-                  (json_int_t)reply->cluster_id, "revision", (json_int_t)reply->revision,
-                  "succeeded", reply->succeeded, "lease_missing", reply->lease_missing, "compacted",
-                  reply->compacted, "lease", (json_int_t)reply->lease, "kvs", describe_kvs(reply)));
+    json_t *line = allocated(json_pack(
+        "{sI ss? ss sI sb sb sI so}", "id", (json_int_t)number_of(command, "id"), "error",
+        reply->error, "endpoint", etcd_endpoint(), "revision", (json_int_t)reply->revision,
+        "succeeded", reply->succeeded, "lease_missing", reply->lease_missing, "lease",
+        (json_int_t)reply->lease, "kvs", describe_kvs(reply)));
     json_dumpf(line, stdout, JSON_COMPACT);
     putchar('\n');
     fflush(stdout);
@@ -109,22 +104,12 @@ static etcd_callback *expect(json_t *command)
     return on_reply;
 }
 
-static void run_txn(json_t *command)
+static void run_write(json_t *command)
 {
-    struct etcd_compare compares[LIST_MAX];
-    struct etcd_op ops[LIST_MAX];
-    size_t compare_count = 0;
-    size_t op_count = 0;
-    const json_t *item = NULL;
-    while ((item = json_array_get(json_object_get(command, "compares"), compare_count)))
-        compares[compare_count++] =
-            (struct etcd_compare){text_of(item, "key"), number_of(item, "mod_revision"),
-                                  json_is_true(json_object_get(item, "prefix_unchanged"))};
-    while ((item = json_array_get(json_object_get(command, "ops"), op_count)))
-        ops[op_count++] = (struct etcd_op){text_of(item, "key"), text_of(item, "value"),
-                                           json_string_length(json_object_get(item, "value")),
-                                           number_of(item, "lease")};
-    etcd_txn(compares, compare_count, ops, op_count, expect(command));
+    struct etcd_write write = {text_of(command, "key"), text_of(command, "value"),
+                               number_of(command, "lease"), number_of(command, "mod_revision"),
+                               json_is_true(json_object_get(command, "or_lower"))};
+    etcd_write(&write, expect(command));
 }
 
 static void run(json_t *command)
@@ -133,8 +118,8 @@ static void run(json_t *command)
     const char *prefix = text_of(command, "prefix");
     if (strcmp(verb, "range") == 0) {
         etcd_range(prefix, expect(command));
-    } else if (strcmp(verb, "txn") == 0) {
-        run_txn(command);
+    } else if (strcmp(verb, "write") == 0) {
+        run_write(command);
     } else if (strcmp(verb, "grant") == 0) {
         etcd_grant((unsigned)number_of(command, "seconds"), expect(command));
     } else if (strcmp(verb, "keep_alive") == 0) {

@@ -93,52 +93,41 @@ def driver(drive, etcd):
     return drive(etcd.settings)
 
 
-def put(key, value="v", **more):
-    return {"key": key, "value": value, **more}
-
-
 def logins(etcd):
     return etcd.metric("grpc_server_started_total", '"Authenticate"')
 
 
 def test_a_range_gives_the_keys_under_its_prefix(etcd, driver):
     assert driver.read().kvs == []
-    created = etcd.put("/g/b", "old")
+    etcd.put("/g/b", "old")
     values = {"/g": "", "/g/a": "", "/g/b": "x\0é\n" * 50000, "/g0": "past the end"}
     revisions = {key: etcd.put(key, value) for key, value in values.items()}
     reply = driver.read()
     assert [(kv["key"], kv["value"]) for kv in reply.kvs] == list(values.items())[1:3]
-    assert reply.kvs[1]["create_revision"] == created
     assert reply.kvs[1]["mod_revision"] == revisions["/g/b"]
     assert reply.revision == etcd.revision()
-    header = etcd.call("maintenance/status", {})["header"]
-    assert reply.cluster_id % 2**64 == int(header["cluster_id"])
-    assert len(driver.ok("range", prefix="").kvs) == 4
 
 
-def test_a_transaction_acts_only_if_its_comparisons_hold(etcd, driver):
-    def attempt(ops, **compare):
-        return driver.ok("txn", compares=[compare], ops=ops)
+def test_a_write_acts_only_if_its_condition_holds(etcd, driver):
+    def attempt(**write):
+        return driver.ok("write", key="/g/a", **write)
 
-    first = attempt([put("/g/a", "1\0"), put("/g/b", "")], key="/g/a", mod_revision=0)
-    assert first.succeeded
-    assert not attempt([put("/g/a")], key="/g/a", mod_revision=0).succeeded
-    assert etcd.items() == {"/g/a": b"1\0", "/g/b": b""}
-    assert attempt([{"key": "/g/b"}], key="/g/a", mod_revision=first.revision).succeeded
-    assert etcd.get("/g/b") is None
-
-    unchanged = {"key": "/g/", "mod_revision": first.revision, "prefix_unchanged": True}
-    etcd.put("/h/a", "elsewhere")
-    assert attempt([], **unchanged).succeeded
-    assert attempt([], key="/none/", mod_revision=0, prefix_unchanged=True).succeeded
-    added = etcd.put("/g/new", "")
-    assert not attempt([], **unchanged | {"mod_revision": added - 1}).succeeded
+    first = attempt(value="1é")
+    assert first.succeeded and not attempt(value="2").succeeded
+    assert not attempt(value="2", mod_revision=first.revision + 1).succeeded
+    assert not attempt(value="2", mod_revision=first.revision - 1, or_lower=True).succeeded
+    assert etcd.items() == {"/g/a": "1é".encode()}
+    assert attempt(value="", mod_revision=first.revision, or_lower=True).succeeded
+    assert etcd.items() == {"/g/a": b""}
+    assert attempt(mod_revision=etcd.revision()).succeeded
+    assert etcd.items() == {}
+    assert attempt(value="3", mod_revision=first.revision, or_lower=True).succeeded
 
 
 def test_a_refusal_is_no_failure_of_the_endpoint(etcd, drive):
     driver = drive({"etcd": [*etcd.urls, f"http://127.0.0.1:{free_port()}"]})
-    reply = driver.ask("txn", ops=[put(f"/g/{i}") for i in range(129)])
-    assert "too many operations" in reply.error
+    reply = driver.ask("write", key="", value="v")
+    assert "key is not provided" in reply.error
     assert reply.endpoint == etcd.urls[0]
 
 
@@ -146,15 +135,14 @@ def test_a_refusal_is_no_failure_of_the_endpoint(etcd, drive):
 def test_an_ended_lease_is_missing(etcd, driver, revoked):
     lease = driver.ok("grant", seconds=600 if revoked else 1).lease
     if revoked:
-        driver.ok("txn", ops=[put("/g/me", lease=lease)])
-        assert driver.read().kvs[0]["lease"] == lease
+        assert driver.ok("write", key="/g/me", value="v", lease=lease).succeeded
         assert not driver.ok("keep_alive", lease=lease).lease_missing
         driver.send("revoke", lease=lease)
     wait_until(lambda: not etcd.leases())
     assert etcd.items() == {}
     for reply in (
         driver.ask("keep_alive", lease=lease),
-        driver.ask("txn", ops=[put("/g/me", lease=lease)]),
+        driver.ask("write", key="/g/me", value="v", lease=lease),
         driver.ask("revoke", lease=lease),
     ):
         assert reply.lease_missing and reply.error
@@ -162,7 +150,7 @@ def test_an_ended_lease_is_missing(etcd, driver, revoked):
 
 def test_a_renewal_takes_its_turn_among_other_requests(driver):
     lease = driver.ok("grant", seconds=600).lease
-    requests = [driver.send("txn", ops=[put("/g/a")]) for _ in range(20)]
+    requests = [driver.send("write", key="/g/a", value="v") for _ in range(20)]
     requests += [driver.send("keep_alive", lease=lease) for _ in range(20)]
     assert [driver.reply(number).error for number in requests] == [None] * 40
 
@@ -214,7 +202,7 @@ def test_a_watch_from_a_compacted_revision_says_so(etcd, driver):
     etcd.put("/g/a", "2")
     wait_until(lambda: len(driver.events(watch)) == 3)
     end = driver.ask("watch", prefix="/g/", revision=old)
-    assert end.compacted and "compacted" in end.error
+    assert "compacted" in end.error
 
 
 def test_a_wipe_leaves_no_silent_watch(etcd, driver):
@@ -223,7 +211,7 @@ def test_a_wipe_leaves_no_silent_watch(etcd, driver):
     etcd.wipe()
     driver.end_of(watch)
     assert "has not reached" in driver.ask("watch", prefix="/g/", revision=revision + 1).error
-    assert driver.ok("range", prefix="").revision == 1
+    assert driver.read().revision == 1
 
 
 @pytest.mark.parametrize("fault", ["kill", "freeze"])
@@ -392,8 +380,8 @@ MALFORMED = [
     *(("range", {"header": {"revision": r}}) for r in (5, "", "-1", "5x", "9" * 19, None)),
     *(("range", HEADER | {"kvs": kvs}) for kvs in ({}, "a", [1], [{}], [{"key": "*"}])),
     ("range", HEADER | {"kvs": [{"key": "YQ=="}, {"key": "YQ==", "value": 1}]}),
-    ("range", HEADER | {"kvs": [{"key": "YQ==", "lease": "9" * 30}]}),
-    ("txn", HEADER | {"succeeded": "yes"}),
+    ("range", HEADER | {"kvs": [{"key": "YQ==", "mod_revision": "9" * 30}]}),
+    ("write", HEADER | {"succeeded": "yes"}),
     ("grant", HEADER),
     ("keep_alive", {"result": {}}),
     ("keep_alive", {"result": HEADER | {"TTL": 5}}),
@@ -407,7 +395,7 @@ def test_a_malformed_reply_is_an_error(impostor, drive):
     driver = drive({"etcd": [impostor.url]})
     for verb, body in MALFORMED:
         impostor.replies.append((200, body))
-        reply = driver.ask(verb, prefix="/g/")
+        reply = driver.ask(verb, prefix="/g/", key="/g/a")
         assert reply.error == f"{impostor.url}: the reply is malformed", (verb, body)
         assert not reply.kvs and not reply.lease_missing
 
