@@ -10,8 +10,6 @@ json_t *arrival_of(const struct snapshot *snapshot)
     json_t *arrival = json_object();
     for (size_t i = 0; i < snapshot->part_count; i++) {
         struct map *map = maps_copy(snapshot->parts[i].domain);
-        if (!map)
-            continue;
         char lineage[sizeof "ffffffff"];
         snprintf(lineage, sizeof lineage, "%08x", map->lineage);
         put(arrival, lineage,

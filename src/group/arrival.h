@@ -1,6 +1,7 @@
 /*
  * Where the maps stood once they had the agreement's placement. While etcd is up, they leave it
  * only for the next agreement. So a later map with another placement came of editing every file.
+ * Both functions need maps_are_leased().
  */
 #pragma once
 

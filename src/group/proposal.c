@@ -19,7 +19,6 @@ static struct proposal {
     uint64_t id;
     uint64_t old_ids[OLD_FILE_IDS];
     bool settled;
-    bool insists;
     struct place place;
 } proposal;
 
@@ -35,7 +34,7 @@ void proposal_set_file(struct layout *file, bool was_read)
     old_group_file_ids(all, proposal.old_ids);
     json_decref(all);
     if (was_read)
-        proposal.settled = proposal.insists = false;
+        proposal.settled = false;
 }
 
 void proposal_stop(void)
@@ -68,8 +67,6 @@ static json_int_t find_place(const struct agreement *agreement)
 {
     if (placement_file_id(agreement->pools) == proposal.id)
         return agreement->serial;
-    if (proposal.insists)
-        return 0;
     json_int_t serial = find_id(agreement, proposal.id);
     /* A file that moves no key may be news again, to give the group this release's defaults. */
     bool moves = placement_routing_id(proposal.pools, false) !=
@@ -89,9 +86,9 @@ bool proposal_is_news(const struct agreement *agreement)
     return agreement->founded && !proposal_is_settled(agreement) && find_place(agreement) == 0;
 }
 
-void proposal_insist(void)
+void proposal_insist(const struct agreement *agreement)
 {
-    proposal.insists = true;
+    proposal.place = (struct place){agreement->founded, agreement->serial, 0};
     proposal.settled = false;
 }
 
@@ -99,7 +96,6 @@ void proposal_settle(const struct agreement *agreement)
 {
     proposal.place = (struct place){agreement->founded, find_place(agreement), proposal.id};
     proposal.settled = true;
-    proposal.insists = false;
 }
 
 bool proposal_is_passed_over(const struct agreement *agreement)

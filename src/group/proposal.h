@@ -20,8 +20,8 @@ json_t *proposal_pools(void);
 
 bool proposal_is_news(const struct agreement *agreement);
 
-/* Makes the file news, whatever its place. */
-void proposal_insist(void);
+/* Moves this proxy's place to the end of the list, which makes the file an edit back. */
+void proposal_insist(const struct agreement *agreement);
 
 /* A new reference to the placement to propose. */
 json_t *proposal_draft(const struct agreement *agreement);

@@ -176,7 +176,7 @@ static bool look_for_edit(void)
     if (!is_in_touch)
         return wanted.wants_file = is_edit;
     if (is_edit)
-        proposal_insist();
+        proposal_insist(member_agreement());
     wanted.is_unsure = false;
     return true;
 }
