@@ -41,6 +41,11 @@ def stand_in_for(proxy, key):
     return name
 
 
+def wait_until_serving(proxy, client):
+    keys = [proxy.keys_on(name, prefix="other")[0] for name in "abc"]
+    wait_until(lambda: {client.set(key, "v") for key in keys} == {b"STORED"}, "it to serve")
+
+
 def lifetime(client, key):
     return int(client.command(f"mg {key} t").removeprefix(b"HD t"))
 
@@ -257,10 +262,9 @@ def test_a_touch_without_a_lease_frees_no_lock(proxy, client, is_out):
     assert {client.command(line.format(key)) for key, line in touches.items()} <= {DOWN, b"EN"}
     for name in "bc" if is_out else "abc":
         proxy.servers[name].mend()
-    [other] = proxy.keys_on("a", prefix="other")
-    wait_until(lambda: client.set(other, "v") == b"STORED", "it to serve")
-    taken = [line for key, line in touches.items() if client.set(key, "2", verb="add") == b"STORED"]
-    assert taken == shortening
+    wait_until_serving(proxy, client)
+    replies = [client.set(key, "rival", verb="add") for key in touches]
+    assert replies == [b"NOT_STORED"] * len(extending) + [b"STORED"] * len(shortening)
 
 
 def test_a_write_without_a_lease_counts_in_an_outage_that_its_proxy_never_saw(
@@ -281,6 +285,5 @@ def test_a_write_without_a_lease_counts_in_an_outage_that_its_proxy_never_saw(
     assert late.delete(key).startswith(b"SERVER_ERROR")
     for name in "bc":
         proxy.servers[name].mend()
-    [other] = proxy.keys_on("a", prefix="other")
-    wait_until(lambda: late.set(other, "v") == b"STORED", "it to serve")
+    wait_until_serving(sleeper, late)
     assert late.get(key) is None
