@@ -49,14 +49,16 @@ static uint32_t stamp_before_all(const struct site *site)
 }
 
 /* Another proxy has deleted them. A record of a write that has skipped the server must stay. */
-static void drop_listed(const struct list_reader *emptied, struct site *site)
+static void drop_listed(struct list_reader *emptied, struct site *site)
 {
     struct ledger *ledger = site->server->ledger;
     if (ledger->map.presence != PRESENCE_IN || invalidate_is_possible(site->server))
         return;
     site->server->map.reached_by_others = true;
-    if (ledger->abandoned.count > 0) /* its write may run after that deletion */
+    if (emptied->may_be_undone || ledger->abandoned.count > 0) {
+        emptied->listed_stamp = stamp_before_all(site); /* so they are passed on again */
         return;
+    }
     uint32_t relayed_until = emptied->imported_stamp;
     /* Some may have come from another list, so they go with the last that is emptied. */
     FOR_EACH_READER (site->tracker) {
@@ -166,6 +168,7 @@ static void note_generation(struct list_reader *reader, struct site *site,
     reader->has_item = has_item;
     reader->generation = reply->flags;
     reader->size = reader->listed_losses = 0;
+    reader->may_be_undone = false;
 }
 
 static void on_read(void *context, const struct own_reply *reply)
@@ -283,6 +286,7 @@ void list_reader_advance(struct list_reader *reader)
     if (reader->calls > 0 || !site || !holder || !server_is_up(holder->server))
         return;
     const struct ledger *ledger = site->server->ledger;
+    reader->may_be_undone |= ledger->abandoned.count > 0;
     bool has_loss = site_has_held_loss(site) && reader->listed_losses != ledger->losses.count;
     bool sends =
         reader->is_read && site_can_hold_lists(holder) &&

@@ -18,7 +18,8 @@ struct list_reader {
     bool is_read;
 
     bool has_item;
-    bool is_refused; /* the holder would not store any more */
+    bool is_refused;    /* the holder would not store any more */
+    bool may_be_undone; /* an abandoned write may run after the deletions for this generation */
     uint32_t generation;
     uint64_t token;
     size_t size;
