@@ -8,6 +8,7 @@
 
 #include "job/copylock.h"
 #include "job/records.h"
+#include "job/unplaced.h"
 
 /* The proxy's clock and the server's each count whole seconds. */
 enum { ROUNDING_SECONDS = 1 };
@@ -119,6 +120,9 @@ static void on_deleted(struct job *job)
             had_item |= may_have_held_item(target);
         }
     }
+    /* The others may have moved it to servers that only the next lease will tell of. */
+    if (was_source && !pool_has_lease(job->pool))
+        unplaced_add(job->command.space, job->command.key, job->command.key_length, 0);
     /* Even if it had none: another proxy may have deleted that, and not yet its copies. */
     if (was_source)
         record_copies(job, had_item);
