@@ -29,6 +29,8 @@ static const char *cause_of(const struct server *server, const struct trouble *t
         return "it has another pool's map";
     if (!server->map.is_trusted)
         return "only the map names it, and it has not shown that map yet";
+    if (!server_is_confirmed(server) || server->ledger->map.has_unconfirmed_name)
+        return "a name of it has a new address, on which the proxies have yet to agree";
     switch (atomic_load(&server->ledger->map.presence)) {
     case PRESENCE_LEAVING:
     case PRESENCE_OUT:

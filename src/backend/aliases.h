@@ -21,5 +21,5 @@ bool aliases_are_preparing(void);
 /* Call it with each new snapshot, before workers see it. It keeps the pointer. */
 void aliases_follow(const struct snapshot *snapshot);
 
-/* Call it after server_set_endpoint(). */
+/* Call it after a server's endpoint has changed. */
 void aliases_review(void);

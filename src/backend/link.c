@@ -353,6 +353,14 @@ static void on_dialled(void *context, struct stream stream, const char *cause)
     write_out(link);
 }
 
+/* False if its name has moved since a worker routed the calls, maybe to another pool's server. */
+static bool may_send(const struct link *link)
+{
+    const struct server *server = link->server;
+    return (server_is_admitted(server) && server_is_confirmed(server)) ||
+           link->lane == server_janitor_lane(server);
+}
+
 static bool connect_link(struct link *link)
 {
     struct dialled dialled = dial_start(link->server, loop_base(), on_dialled, link);
@@ -364,9 +372,7 @@ static bool connect_link(struct link *link)
 
     if (dialled.endpoint_version == 0) {
         fail(link, OUTCOME_CONNECTION, "its name does not resolve", true);
-    } else if (!server_is_admitted(link->server) &&
-               link->lane != server_janitor_lane(link->server)) {
-        /* Its name has moved since these calls were routed, maybe to another pool's server. */
+    } else if (!may_send(link)) {
         fail_calls(link, take_calls(link, true), OUTCOME_DOWN);
     } else if (dialled.stream.socket >= 0 || dialled.dial) {
         return true;
@@ -428,7 +434,7 @@ static void flush(struct task *task)
     if (shut_down)
         fail_calls(link, take_calls(link, true), OUTCOME_DOWN);
     bool busy = link->matcher.awaited.head != NULL;
-    bool moved = handshake->endpoint_version != link->server->endpoint_version;
+    bool moved = handshake->endpoint_version != link->server->endpoint_version || !may_send(link);
     bool gains_by_waiting = link->timing.best_round_trip < NEAR_ROUND_TRIP;
     if (batch_is_empty(&link->batch) || handshake->is_asking ||
         (busy && (moved || gains_by_waiting)))

@@ -89,19 +89,19 @@ static void watch_free(struct watch *watch)
  */
 static void point_server(const struct watch *watch)
 {
-    struct endpoint current;
+    const struct endpoint *current = &watch->server->name.answer;
     size_t count = watch->name.count;
     if (!count)
         return;
-    if (server_get_endpoint(watch->server, &current, NULL)) {
+    if (current->length > 0) {
         for (size_t i = 0; i < count; i++)
-            if (endpoint_compare(&watch->name.endpoints[i], &current) == 0)
+            if (endpoint_compare(&watch->name.endpoints[i], current) == 0)
                 return;
         struct address moved;
         address_from_endpoint(&moved, &watch->name.endpoints[0]);
         log_info("%s is now at %s", watch->name.address.text, moved.text);
     }
-    server_set_endpoint(watch->server, &watch->name.endpoints[0]);
+    server_set_answer(watch->server, &watch->name.endpoints[0]);
     aliases_review();
 }
 
@@ -258,14 +258,15 @@ static bool pool_has_server_down(const struct pool *pool)
 static bool has_server_down(const struct watch *watch)
 {
     if (!watch->pool)
-        return watch->server && (watch->server->down || ledger_withholds(watch->server->ledger));
+        return watch->server && (watch->server->down || ledger_withholds(watch->server->ledger) ||
+                                 watch->server->endpoint_id != watch->server->name.answer_id);
     return pool_has_server_down(watch->pool) ||
            pool_has_server_down(layout_pool_named(dns.snapshot->layout, watch->pool->config->name));
 }
 
 /*
- * A server that is down may have come back at another address, so its name is asked sooner. Another
- * proxy that has seen it move takes it out, and this one has to follow before it is back in.
+ * A server that is down may have come back at another address, so its name is asked sooner. So
+ * is that of one which another proxy has taken out, or has moved.
  */
 static uint64_t watch_due(const struct watch *watch)
 {

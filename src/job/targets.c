@@ -135,7 +135,9 @@ bool targets_hold_up_write(const struct job *job)
         const struct server *server = target->server;
         bool is_replica = target->role == ROLE_REPLICA && target->up;
         has_decider |= is_replica && !target->withheld && server->failures == 0;
-        is_joining |= is_replica && target->withheld;
+        is_joining |=
+            (is_replica && target->withheld) ||
+            (target->role == ROLE_REPLICA && !server->down && !server_is_confirmed(server));
         is_leaving |= (!target->up || server->failures > 0) && !server->map.reached_by_others &&
                       server->ledger->map.presence != PRESENCE_OUT;
     }

@@ -3,7 +3,9 @@
 #include <stdlib.h>
 
 #include "base/alloc.h"
+#include "map/addresses.h"
 #include "map/cleaning.h"
+#include "map/outages.h"
 #include "map/roll.h"
 #include "placement/gains.h"
 
@@ -126,7 +128,9 @@ static bool prepare(struct tracker *tracker, const struct seen_maps *seen_maps, 
 {
     const char *address = site->server->address.text;
     bool is_new = site->is_wanted && !site->is_voter && !site->server->down;
-    if (is_new && !site->since)
+    /* What the servers gain depends on which of them are aliases. */
+    if ((is_new && !site->since) ||
+        (site->server->ledger->map.has_unconfirmed_name && site_counts(site)))
         return false;
     if (is_new &&
         (site->has_answered ? !seen_maps_free_site(seen_maps, site) : site->foreign_lease != 0)) {
@@ -166,6 +170,18 @@ static bool prepare(struct tracker *tracker, const struct seen_maps *seen_maps, 
     return is_forced(tracker);
 }
 
+/* A new address gains no keys from its alias, and that one's outage ends when it leaves the map. */
+static void inherit_outage(struct tracker *tracker, const struct site *heir)
+{
+    const struct ledger *ledger = heir->server->ledger;
+    const struct outage *outage = outages_find(tracker, ledger);
+    if (!outage && !ledger->map.has_unconfirmed_name)
+        return;
+    struct outage *inherited = map_take_out(tracker_edit(tracker), &heir->server->address);
+    outage_add_debtor(inherited, MAP_ANYBODY);
+    inherited->missed_flush = outage && outage->missed_flush;
+}
+
 static void begin(struct tracker *tracker)
 {
     /*
@@ -175,9 +191,12 @@ static void begin(struct tracker *tracker)
     struct map *draft = tracker_edit(tracker);
     map_begin_change(draft, tracker->wanted.pools);
     draft->lease = tracker->wanted.lease;
+    addresses_note_new(tracker, draft);
     FOR_EACH_SITE (tracker) {
         if (needs_cleaning(tracker, site) && site->server->down)
             outage_add_debtor(map_take_out(draft, &site->server->address), MAP_ANYBODY);
+        if (site->is_wanted && !site->is_in_map)
+            inherit_outage(tracker, site);
         site->has_foreign_items &= site->is_in_map;
     }
 }

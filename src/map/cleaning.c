@@ -20,6 +20,7 @@ struct cleaning {
     enum cleaning_kind kind;
     uint64_t purpose;
     uint64_t term;
+    unsigned endpoint_version;
     uint64_t advanced_in; /* the start of that round */
     uint64_t resume_at;
     uint64_t busy_since; /* of the server's crawler, or 0 */
@@ -170,7 +171,7 @@ static void on_counted(void *context, const struct own_reply *reply)
     const struct site *site = cleaning->site;
     uint64_t items;
     if (text_to_u64(own_statistic(reply->value, "curr_items"), &items) &&
-        items <= (uint64_t)site->has_item + (site->roll.id != 0)) {
+        items <= (uint64_t)site->has_item + (site->roll.id != 0) + (site->address.mark != 0)) {
         finish(cleaning);
         return;
     }
@@ -284,6 +285,7 @@ static struct cleaning *cleaning_new(struct cleaning **slot, struct site *site,
                           .kind = kind,
                           .purpose = purpose,
                           .term = site->tracker->term,
+                          .endpoint_version = site->server->endpoint_version,
                           .flushes = kind == CLEAN_BY_FLUSH || (loses_all && may_flush(site)),
                           .slice.width = SLICE_WHOLE};
     LIST_INSERT_HEAD(&cleanings, cleaning, entry);
@@ -294,7 +296,11 @@ bool cleaning_advance(struct cleaning **slot, struct site *site, enum cleaning_k
                       uint64_t purpose)
 {
     struct tracker *tracker = site->tracker;
+    if (site->is_in_map &&
+        !server_is_confirmed(site->server)) /* it would clean another memcached */
+        return false;
     if (*slot && ((*slot)->purpose != purpose || (*slot)->kind != kind ||
+                  (*slot)->endpoint_version != site->server->endpoint_version ||
                   ((*slot)->term != tracker->term && !(*slot)->is_done))) {
         call_off(*slot);
         *slot = NULL;

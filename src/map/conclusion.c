@@ -4,6 +4,7 @@
 #include <sys/param.h>
 
 #include "base/log.h"
+#include "map/addresses.h"
 #include "map/cleaning.h"
 #include "map/naming.h"
 #include "map/outages.h"
@@ -22,7 +23,8 @@ static void reconcile(const struct tracker *tracker, const struct map *map)
 {
     const struct map *ours = tracker->map;
     if (!tracker->is_established || !ours->is_written ||
-        (map_routes_alike(ours, map) && ours->outage_count + map->outage_count == 0))
+        (map_routes_alike(ours, map) && ours->outage_count + map->outage_count == 0 &&
+         json_equal(ours->addresses, map->addresses)))
         return;
     log_warning("two maps of one pool have grown apart, so its servers are cleaned of all keys");
     outages_lose_track_of_all(tracker);
@@ -148,6 +150,7 @@ static void choose_map(struct conclusion *conclusion, struct tracker *tracker)
                (conclusion->drafted_for && (conclusion->drafted_for != tracker->wanted.count ||
                                             refill_has_unnoted_boot(tracker)))) {
         struct map *first = map_new(tracker->wanted.pools, tracker->wanted.lease);
+        addresses_note_new(tracker, first);
         refill_note_new_replicas(tracker, first);
         adopt(conclusion, tracker, first);
         conclusion->drafted_for = tracker->wanted.count;
@@ -173,6 +176,7 @@ static void decide(struct conclusion *conclusion, struct tracker *tracker)
     outages_take_steps(tracker);
     leader_advance(&conclusion->leader, tracker, &conclusion->seen_maps);
     outages_amend(tracker);
+    addresses_amend(tracker);
     cleanings_drop_idle(tracker);
     relay_amend(tracker);
     flushing_advance(&conclusion->flushing, tracker);
@@ -213,7 +217,7 @@ void conclusion_draw(struct conclusion *conclusion, struct tracker *tracker)
     claim_review(&conclusion->claim, tracker, &conclusion->seen_maps);
     relay_tick(tracker);
     if (verdict == VERDICT_CLEAN ||
-        (verdict == VERDICT_RENEWED && tracker->served == tracker->map->id)) {
+        (verdict == VERDICT_RENEWED && tracker_has_served_map(tracker))) {
         leader_note_map(&conclusion->leader, tracker);
         renewal_grant(tracker, flushing_due(&conclusion->flushing, tracker));
         conclusion->drafted_for = 0;

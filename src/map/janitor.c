@@ -6,6 +6,7 @@
 #include "backend/probe.h"
 #include "backend/view.h"
 #include "base/log.h"
+#include "map/addresses.h"
 #include "map/invalidator.h"
 #include "map/rounds.h"
 #include "map/sweep.h"
@@ -42,38 +43,28 @@ static void report_start(const struct pool *pool, const struct handover *handove
              handover->server_count);
 }
 
-static bool has_node(const struct layout *layout, const struct server *server)
+static bool is_ledger_in_a_map(const struct snapshot *snapshot, const struct server *server)
 {
-    for (const struct pool *pool = layout->pools; pool < layout->pools + layout->pool_count; pool++)
-        if (!pool->mirror_of && pool_has_server(pool, server))
+    for (size_t i = 0; i < snapshot->server_count; i++)
+        if (server_is_same(snapshot->servers[i], server) && rounds_have(snapshot->servers[i]))
             return true;
     return false;
 }
 
-/* Not by a hand-over's servers, which lack one that was an alias when the snapshot was made. */
-static bool is_in_a_map(const struct snapshot *snapshot, const struct server *server)
-{
-    for (size_t i = 0; i < snapshot->part_count; i++)
-        for (size_t j = 0; j < snapshot->parts[i].history.other_count; j++)
-            if (has_node(snapshot->parts[i].history.others[j], server))
-                return true;
-    return has_node(snapshot->layout, server);
-}
-
-/*
- * A server that no map names is cleaned before it gets keys, so what it has missed is no matter. If
- * the file names it, that cleaning may be over, and its name may have moved since.
- */
-static void forget_outages(const struct snapshot *snapshot)
+/* A server that no map names is cleaned before it gets keys, so what it has missed is no matter. */
+static void forget_unmapped(const struct snapshot *snapshot)
 {
     for (size_t i = 0; i < snapshot->server_count; i++) {
         struct server *server = snapshot->servers[i];
-        if ((ledger_withholds(server->ledger) || server->map.is_contested) &&
-            !is_in_a_map(snapshot, server)) {
-            server->map.is_contested = false;
-            server->ledger->map.presence = PRESENCE_IN;
-            if (!has_node(snapshot->wanted, server))
-                ledger_note_told(server->ledger, server->ledger->losses.count);
+        struct ledger *ledger = server->ledger;
+        if (server->name.is_looked_up && !rounds_have(server))
+            addresses_forget(server);
+        if ((ledger_withholds(ledger) || ledger->map.has_unconfirmed_name ||
+             server->map.is_contested) &&
+            !is_ledger_in_a_map(snapshot, server)) {
+            server->map.is_contested = ledger->map.has_unconfirmed_name = false;
+            ledger->map.presence = PRESENCE_IN;
+            ledger_note_told(ledger, ledger->losses.count);
         }
     }
 }
@@ -94,8 +85,8 @@ void janitor_adopt(const struct snapshot *snapshot)
             report_end(pool, &before->handovers[i], snapshot);
     }
     view_adopt(snapshot);
-    forget_outages(snapshot);
     rounds_review();
+    forget_unmapped(snapshot);
     sweeps_review();
 }
 
@@ -119,7 +110,7 @@ void janitor_tick(void)
         invalidator_tick(snapshot->servers[i]);
     }
     invalidator_tick_unplaced();
-    forget_outages(snapshot);
+    forget_unmapped(snapshot);
     rounds_tick();
     sweeps_tick();
     walks_tick();

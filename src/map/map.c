@@ -4,7 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/alloc.h"
+#include "base/json.h"
+#include "server/server.h"
 
 const char *const map_stage_names[] = {"stable", "learning", "switching", "moving", "deleting"};
 
@@ -33,7 +34,8 @@ struct map *map_new(json_t *pools, uint64_t lease)
                         .id = map_random_id(),
                         .lease = lease,
                         .longest_lease = lease,
-                        .current = map_placement_of(pools)};
+                        .current = map_placement_of(pools),
+                        .addresses = allocated(json_object())};
     return map;
 }
 
@@ -53,6 +55,7 @@ static struct map *copy_with(const struct map *map, bool shares)
     copy->outages = copy_array(map->outages, map->outage_count, sizeof *map->outages);
     copy->fills = copy_array(map->fills, map->fill_count, sizeof *map->fills);
     copy->flushes = copy_array(map->flushes, map->flush_count, sizeof *map->flushes);
+    copy->addresses = allocated(json_deep_copy(map->addresses));
     copy->current.pools = copy_pools(map->current.pools, shares);
     for (size_t i = 0; i < copy->other_count; i++)
         copy->others[i].pools = copy_pools(map->others[i].pools, shares);
@@ -81,6 +84,7 @@ void map_free(struct map *map)
         return;
     json_decref(map->current.pools);
     drop_others(map);
+    json_decref(map->addresses);
     free(map->outages);
     free(map->fills);
     free(map->flushes);
@@ -185,6 +189,16 @@ void outage_remove_debtor(struct outage *outage, uint32_t debtor)
             outage->debtors[i] = outage->debtors[--outage->debtor_count];
 }
 
+void map_set_address(struct map *map, struct server *server)
+{
+    struct endpoint endpoint;
+    struct address address;
+    if (!server->name.is_looked_up || !server_get_endpoint(server, &endpoint, NULL))
+        return;
+    address_from_endpoint(&address, &endpoint);
+    put(map->addresses, server->address.text, json_string(address.text));
+}
+
 void map_set_fill(struct map *map, struct fill fill)
 {
     size_t i = 0;
@@ -232,6 +246,12 @@ static void make_stable(struct map *map)
     for (size_t i = map->outage_count; i > 0; i--)
         if (!json_object_get(addresses, map->outages[i - 1].server.text))
             map_remove_outage(map, &map->outages[i - 1]);
+    const char *name;
+    json_t *address;
+    void *next;
+    json_object_foreach_safe (map->addresses, next, name, address)
+        if (!json_object_get(addresses, name))
+            json_object_del(map->addresses, name);
     json_decref(addresses);
 }
 

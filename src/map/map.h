@@ -77,6 +77,7 @@ struct map {
     size_t other_count;
     struct map_outcome outcome;
 
+    json_t *addresses; /* by server name: the IP address and port at which all proxies use it */
     struct outage *outages;
     size_t outage_count;
     struct fill *fills;
@@ -155,6 +156,9 @@ void map_remove_outage(struct map *map, const struct outage *outage);
 /* Adds a proxy's id, unless it is covered. Past MAP_DEBTORS_MAX, adds MAP_ANYBODY instead. */
 void outage_add_debtor(struct outage *outage, uint32_t debtor);
 void outage_remove_debtor(struct outage *outage, uint32_t debtor);
+
+/* Notes where the server's name leads now, if it has one that has resolved. */
+void map_set_address(struct map *map, struct server *server);
 
 /* Replaces what the map says of that server. */
 void map_set_fill(struct map *map, struct fill fill);

@@ -70,6 +70,8 @@ char *map_write(const struct map *map)
                   write_flushes(map), "outages", outages, "placements", placements));
     if (map->ancestors[0])
         put(json, "ancestors", write_ancestors(map));
+    if (json_object_size(map->addresses) > 0)
+        json_object_set(json, "addresses", map->addresses);
     if (map->fill_count > 0)
         json_object_set_new(json, "filled", write_fills(map));
     if (map->claimer)
@@ -157,6 +159,12 @@ static bool read_fills(struct map *map, json_t *fills)
     return true;
 }
 
+static bool read_addresses(struct map *map, json_t *addresses)
+{
+    map->addresses = addresses ? json_incref(addresses) : allocated(json_object());
+    return json_is_object(map->addresses);
+}
+
 static bool read_flushes(struct map *map, json_t *flushes)
 {
     FOR_EACH_ELEMENT (json, flushes) {
@@ -219,6 +227,7 @@ static bool read_map(struct map *map, json_t *json)
            map->longest_lease <= LEASE_MAX && read_u32(lineage, &map->lineage) &&
            read_u32(id, &map->id) && map->id != 0 && read_u32(change, &map->change) &&
            read_flushes(map, flushes) && read_outages(map, outages) &&
+           read_addresses(map, json_object_get(json, "addresses")) &&
            read_fills(map, json_object_get(json, "filled")) &&
            read_ancestors(map, json_object_get(json, "ancestors")) &&
            read_placements(map, placements, stage);

@@ -5,8 +5,7 @@
 #include "base/log.h"
 #include "map/cleaning.h"
 
-/* Under any alias. */
-static const struct outage *outage_of(const struct tracker *tracker, const struct ledger *ledger)
+const struct outage *outages_find(const struct tracker *tracker, const struct ledger *ledger)
 {
     const struct map *map = tracker->map;
     for (size_t i = 0; map && i < map->outage_count; i++) {
@@ -48,7 +47,7 @@ void outages_apply(struct tracker *tracker)
         /* The domain that it is leaving has the say until then. */
         if (!site->is_in_map)
             continue;
-        const struct outage *outage = outage_of(tracker, ledger);
+        const struct outage *outage = outages_find(tracker, ledger);
         enum presence presence = presence_of(outage, ledger);
         if (outage)
             ledger->map.outage = outage->id;

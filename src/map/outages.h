@@ -3,6 +3,9 @@
 
 #include "map/tracker.h"
 
+/* The map's outage for any server with that ledger, or NULL. */
+const struct outage *outages_find(const struct tracker *tracker, const struct ledger *ledger);
+
 /* Sets the `presence` in each site's ledger from the map. Call it before a lease covers the map. */
 void outages_apply(struct tracker *tracker);
 

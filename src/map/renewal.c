@@ -3,6 +3,7 @@
 #include <sys/param.h>
 
 #include "base/log.h"
+#include "map/addresses.h"
 #include "map/misplaced.h"
 #include "map/outages.h"
 #include "map/relay.h"
@@ -13,12 +14,14 @@ void renewal_revoke(struct tracker *tracker)
     lease->until[0] = lease->until[1] = tracker->lease_until = 0;
 }
 
-/* Whether some failed write has found the records full, and no other proxy knows. */
-static bool has_untold_overflow(const struct tracker *tracker)
+/* Whether a flush has failed, or a write that found the records full, and no other proxy knows. */
+static bool has_unrecorded_failure(const struct tracker *tracker)
 {
-    FOR_EACH_SITE (tracker)
-        if (ledger_has_untold_loss(site->server->ledger) && missed_half_full())
+    FOR_EACH_SITE (tracker) {
+        const struct ledger *ledger = site->server->ledger;
+        if (ledger_has_untold_loss(ledger) && (ledger->losses.has_flush || missed_half_full()))
             return true;
+    }
     return false;
 }
 
@@ -39,7 +42,7 @@ void renewal_announce(struct tracker *tracker)
         domain->lease.until[tracker->term % 2] = 0;
         bool may_have_missed_stages =
             !tracker_has_lease(tracker) && !(former && map_routes_alike(former, tracker->map));
-        if (may_have_missed_stages && former && has_untold_overflow(tracker))
+        if (may_have_missed_stages && has_unrecorded_failure(tracker))
             domain->lease.has_unplaced_loss = true;
         if (may_have_missed_stages || tracker->map->stage == MAP_LEARNING)
             relay_unplace_unlisted(tracker);
@@ -57,6 +60,7 @@ void renewal_grant(struct tracker *tracker, uint64_t flush_due)
 {
     struct lease *lease = &tracker->domain->lease;
     renewal_announce(tracker);
+    addresses_apply(tracker);
     tracker->lease_until = tracker->round_began + tracker->map->lease;
     /* A proxy that starts must first know of the writes that others, or it itself, have failed. */
     if (!tracker->is_established && !relay_has_read_all(tracker)) {
@@ -71,8 +75,8 @@ void renewal_grant(struct tracker *tracker, uint64_t flush_due)
     tracker->served = tracker->map->id;
     outages_apply(tracker);
     if (lease->has_unplaced_loss) {
-        log_warning("more writes have failed than can be recorded, and their servers are unknown, "
-                    "so all are cleaned of all keys");
+        log_warning("a flush, or more writes than can be recorded, failed while their servers were "
+                    "unknown, so all are cleaned of all keys");
         lease->has_unplaced_loss = false;
         outages_lose_track_of_all(tracker);
     }
@@ -86,6 +90,11 @@ void renewal_inherit(struct tracker *tracker)
     uint64_t until = tracker->domain->inherited_lease;
     if (clock_now() >= until || !tracker->has_all_sites)
         return;
+    /* Only a round can confirm a name that has another address here than in the map. */
+    addresses_apply(tracker);
+    FOR_EACH_SITE (tracker)
+        if (site->is_in_map && !server_is_confirmed(site->server))
+            return;
     uint64_t lease = tracker->map->lease;
     tracker->round_began = until - lease;
     renewal_grant(tracker, until);

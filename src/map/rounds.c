@@ -4,6 +4,7 @@
 #include <sys/param.h>
 
 #include "base/alloc.h"
+#include "map/addresses.h"
 #include "map/change.h"
 #include "map/cleaning.h"
 #include "map/conclusion.h"
@@ -140,9 +141,16 @@ static void ask_sites(struct rounds *rounds)
         site->poll.is_in_round = true;
         if (site->poll.is_pending || site->server->down || !site->server->endpoint_version)
             continue;
-        /* First, since a name that moves loses its admission before its version rises. */
+        /* In this order: a name that moves loses its admission before the other two change. */
+        site->poll.endpoint_id = site->server->endpoint_id;
         site->poll.endpoint_version = site->server->endpoint_version;
-        site->poll.was_admitted = server_is_admitted(site->server);
+        bool is_admitted = server_is_admitted(site->server);
+        if (is_admitted)
+            addresses_poll(site);
+        /* Nothing is stored at an address that only the map names, until it has shown its mark. */
+        site->poll.was_admitted =
+            is_admitted && (site->poll.endpoint_id == site->server->name.answer_id ||
+                            server_is_confirmed(site->server));
         /* The map goes last, so that its answer ends the site's part in the round. */
         if (site->poll.was_admitted)
             list_index_poll(site);
@@ -268,8 +276,10 @@ void rounds_review(void)
         refill_review(&rounds->tracker);
         if (is_new)
             renewal_inherit(&rounds->tracker);
-        if (rounds->tracker.map && rounds->tracker.served == rounds->tracker.map->id)
+        if (tracker_has_served_map(&rounds->tracker)) {
+            addresses_apply(&rounds->tracker);
             outages_apply(&rounds->tracker);
+        }
         rounds->awaited = 0;
         FOR_EACH_SITE (&rounds->tracker)
             rounds->awaited += site->poll.is_pending && site->poll.round == rounds->round;
@@ -296,12 +306,25 @@ void rounds_tick(void)
         FOR_EACH_SITE (&rounds->tracker)
             if (site->refill.is_replica)
                 publish_round_trip(site);
+        addresses_tick(&rounds->tracker);
         refill_note_boots(&rounds->tracker);
         if (rounds->tracker.is_established)
             relay_tick(&rounds->tracker);
         if (rounds->tracker.next_round < clock_now())
             schedule(rounds);
     }
+}
+
+bool rounds_have(const struct server *server)
+{
+    const struct rounds *rounds;
+    TAILQ_FOREACH (rounds, &all, entry) {
+        const struct tracker *tracker = &rounds->tracker;
+        const struct site *site = tracker_site(tracker, &server->address);
+        if (site && (site->is_in_map || !tracker_has_served_map(tracker)))
+            return true;
+    }
+    return false;
 }
 
 void rounds_hurry(void)

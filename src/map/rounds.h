@@ -9,5 +9,8 @@ void rounds_review(void);
 /* Call often. Does the work between rounds, and schedules a round that is overdue. */
 void rounds_tick(void);
 
+/* False only if each domain that knows the server goes by a map without it. */
+bool rounds_have(const struct server *server);
+
 /* For leases_wake(): begins a round in each domain now. */
 void rounds_hurry(void);

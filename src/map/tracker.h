@@ -19,6 +19,7 @@ struct site_poll {
     bool is_in_round; /* else a view has brought it since the round began */
     bool is_pending;
     bool was_admitted; /* else its map is only heard: see seen_maps_hear() */
+    uint32_t endpoint_id;
     unsigned endpoint_version;
     uint64_t round;
     uint64_t asked_at;
@@ -57,6 +58,18 @@ struct site_relay {
     uint64_t full_since;
 };
 
+/* Where its name leads, by endpoint_id(). addresses.c writes it. */
+struct site_address {
+    struct endpoint agreed; /* as the map has it */
+    uint32_t agreed_id;     /* or 0 */
+    uint32_t answer_id;     /* as last seen */
+    bool was_answer;        /* the resolver has given the agreed one, so any other is a move */
+    bool may_follow;        /* the agreed one is newer than the answer, and has not been tried */
+    uint32_t mark;          /* as last read, or 0 */
+    uint32_t marked_at;     /* where that was */
+    uint64_t since;         /* when the one in use last worked, or was chosen */
+};
+
 /* refill.c writes it: see refill.h. */
 struct site_refill {
     bool is_replica;     /* it owns keys in a pool with `replicas` */
@@ -90,6 +103,7 @@ struct site {
     bool has_foreign_items;
 
     struct site_poll poll;
+    struct site_address address;
     struct site_claim claim;
     struct site_roll roll;
     struct site_index index;
@@ -208,6 +222,12 @@ static inline uint64_t tracker_lease(const struct tracker *tracker)
 static inline bool tracker_has_lease(const struct tracker *tracker)
 {
     return clock_now() < tracker->lease_until;
+}
+
+/* Whether the latest map has had a clean round. */
+static inline bool tracker_has_served_map(const struct tracker *tracker)
+{
+    return tracker->map && tracker->served == tracker->map->id;
 }
 
 /* Whether the current view has the map's placements. */

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/un.h>
+#include <xxhash.h>
 
 #include "base/alloc.h"
 
@@ -165,6 +166,18 @@ void address_from_endpoint(struct address *address, const struct endpoint *endpo
                                   : ((const struct sockaddr_in6 *)storage)->sin6_port);
     }
     write_text(address);
+}
+
+uint32_t address_id(const char *text)
+{
+    return (uint32_t)XXH3_64bits(text, strlen(text)) | 1;
+}
+
+uint32_t endpoint_id(const struct endpoint *endpoint)
+{
+    struct address address;
+    address_from_endpoint(&address, endpoint);
+    return address_id(address.text);
 }
 
 static void add_endpoint(struct endpoint **endpoints, size_t *count, const struct endpoint *added)

@@ -40,3 +40,7 @@ const char *address_resolve(const struct address *address, struct endpoint **end
                             size_t *count);
 
 void address_from_endpoint(struct address *address, const struct endpoint *endpoint);
+
+/* A hash of an address's text that is never 0. The second gives the same for its endpoint. */
+uint32_t address_id(const char *text);
+uint32_t endpoint_id(const struct endpoint *endpoint);

@@ -55,6 +55,17 @@ static bool is_later_alias(const struct branch *branch)
     return false;
 }
 
+/* The map, and a mark for each name that the memcached has. */
+static unsigned count_own_items(const struct branch *branch)
+{
+    const struct broadcast *broadcast = branch->broadcast;
+    unsigned count = 1;
+    for (size_t i = 0; i < broadcast->server_count; i++)
+        count += broadcast->servers[i]->name.is_looked_up &&
+                 broadcast->servers[i]->machine == branch->server->machine;
+    return count;
+}
+
 static void take_stats(const struct branch *branch)
 {
     struct broadcast *broadcast = branch->broadcast;
@@ -64,7 +75,7 @@ static void take_stats(const struct branch *branch)
         broadcast->lacks_owner |= layout_gives_keys_to(request->view->layout, branch->server);
     else if (!broadcast->slabs)
         fleet_stats_note(request->command.space, branch->server, topic_of(request),
-                         block_span(reply), broadcast->started_at);
+                         block_span(reply), count_own_items(branch), broadcast->started_at);
     else if (!is_later_alias(branch))
         slab_stats_add(broadcast->slabs, reply);
 }

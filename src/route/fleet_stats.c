@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <search.h>
 #include <stdlib.h>
+#include <sys/param.h>
 
 #include "base/alloc.h"
 #include "base/clock.h"
@@ -172,14 +173,14 @@ static void parse_line(struct reading *reading, struct span line)
         text_to_u64(text, &reading->time);
 }
 
-static struct reading parse_reply(enum stats_topic topic, struct span reply)
+static struct reading parse_reply(enum stats_topic topic, struct span reply, unsigned own_items)
 {
     struct reading reading = {.stats.topic = topic};
     for (struct span line; span_next_line(&reply, &line);)
         parse_line(&reading, line);
     size_t items = figure_index(topic, (struct span){"curr_items", strlen("curr_items")});
-    if (figures[topic][items].name && reading.stats.values[items] > 0)
-        reading.stats.values[items]--; /* the map */
+    if (figures[topic][items].name)
+        reading.stats.values[items] -= MIN(own_items, reading.stats.values[items]);
     return reading;
 }
 
@@ -254,9 +255,9 @@ static void take_reading(struct book *book, struct reading *last, const struct r
 }
 
 void fleet_stats_note(uint32_t space, const struct server *server, enum stats_topic topic,
-                      struct span reply, uint64_t asked_at)
+                      struct span reply, unsigned own_items, uint64_t asked_at)
 {
-    struct reading reading = parse_reply(topic, reply);
+    struct reading reading = parse_reply(topic, reply, own_items);
     uint64_t machine = server->machine;
     pthread_mutex_lock(&mutex);
     struct book *book = book_of(space);
@@ -392,10 +393,10 @@ void fleet_stats_unpack(struct decoder *in)
     pthread_mutex_lock(&mutex);
     while (decode_number(in)) {
         struct book *book = book_of((uint32_t)decode_number(in));
-        book->counted = parse_reply(TOPIC_GENERAL, decode_bytes(in)).stats;
+        book->counted = parse_reply(TOPIC_GENERAL, decode_bytes(in), 0).stats;
         for (size_t left = decode_count(in); left > 0; left--) {
             struct record *record = record_add(book, decode_number(in));
-            record->readings[TOPIC_GENERAL] = parse_reply(TOPIC_GENERAL, decode_bytes(in));
+            record->readings[TOPIC_GENERAL] = parse_reply(TOPIC_GENERAL, decode_bytes(in), 0);
         }
     }
     pthread_mutex_unlock(&mutex);

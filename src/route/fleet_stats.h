@@ -36,7 +36,7 @@ struct fleet_stats {
 
 /* Takes in one server's reply. `asked_at` is a time no later than when the server was asked. */
 void fleet_stats_note(uint32_t space, const struct server *server, enum stats_topic topic,
-                      struct span reply, uint64_t asked_at);
+                      struct span reply, unsigned own_items, uint64_t asked_at);
 
 /*
  * Counters hold all that any server has reported for that space, so only a reset makes them fall.

@@ -84,6 +84,17 @@ static void wait_then(struct flush *flush, void (*step)(struct task *task))
     pause_task(&flush->step);
 }
 
+/* A flush that is answered with an error hides the old values all the same. */
+static void miss_everywhere(const struct view *view, uint32_t space)
+{
+    const struct snapshot *snapshot = view->snapshot;
+    flushes_begin(view, space);
+    for (size_t i = 0; i < snapshot->server_count; i++)
+        if (reach_has_server(snapshot, space, snapshot->servers[i]))
+            ledger_miss_flush(snapshot->servers[i]->ledger);
+    flushes_end(space);
+}
+
 static void await_maps(struct task *task)
 {
     struct flush *flush = CONTAINER_OF(task, struct flush, step);
@@ -99,6 +110,8 @@ static void await_maps(struct task *task)
     }
     bool is_late = is_out_of_time(flush);
     flush->was_in_lease |= has_leases;
+    if (is_late && !flush->was_in_lease && flush->delay == 0)
+        miss_everywhere(flush->view, flush->space);
     if ((has_leases && is_posted) || (flush->was_in_lease && is_late && flush->delay == 0) ||
         flush->request->call.outcome == OUTCOME_DOWN)
         end(flush);
@@ -205,26 +218,6 @@ static void note_refusal(struct flush *flush, struct span line)
     call->kind = span_starts_with(line, "CLIENT_ERROR") ? REPLY_CLIENT_ERROR : REPLY_SERVER_ERROR;
 }
 
-/* A flush that is answered with an error hides the old values all the same. */
-static void miss_everywhere(const struct view *view, uint32_t space)
-{
-    const struct snapshot *snapshot = view->snapshot;
-    flushes_begin(view, space);
-    for (size_t i = 0; i < snapshot->server_count; i++)
-        if (reach_has_server(snapshot, space, snapshot->servers[i]))
-            ledger_miss_flush(snapshot->servers[i]->ledger);
-    flushes_end(space);
-}
-
-/* The map may have servers that this proxy has yet to hear of. They are cleaned for all pools. */
-static void miss_without_lease(uint32_t space)
-{
-    miss_everywhere(current_view, space);
-    FOR_EACH_REACHED_POOL (current_view->layout, space)
-        if (!pool_has_lease(pool) && (!space || pool->config->port_only))
-            pool->lease->has_unplaced_loss = true;
-}
-
 /*
  * Nobody reads a server that is out, or has no keys, until it has been cleaned. From any other,
  * proxies may go on copying for a lease, so then its whole pool is flushed again.
@@ -319,7 +312,7 @@ static void begin(struct task *task)
         current_view ? reach_state(current_view->snapshot, flush->space) : REACH_NONE;
     if (state == REACH_NONE || (state == REACH_SOON && is_out_of_time(flush))) {
         if (state == REACH_SOON && command->exptime <= 0)
-            miss_without_lease(flush->space);
+            miss_everywhere(current_view, flush->space);
         fail(flush, state == REACH_NONE ? OUTCOME_DOWN : OUTCOME_TIMEOUT);
         return;
     }

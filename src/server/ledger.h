@@ -29,10 +29,11 @@ struct abandoned_count {
     _Atomic bool has_inherited; /* one of them stands for all those of an earlier process */
 };
 
-/* What the map says of the memcached. Only map/ writes it. */
+/* What the map says of the memcached. map/ writes it. */
 struct outage_state {
     _Atomic enum presence presence;
-    _Atomic uint32_t outage; /* its id in the map, set before `presence` */
+    _Atomic uint32_t outage;           /* its id in the map, set before `presence` */
+    _Atomic bool has_unconfirmed_name; /* so its aliases may be none for the other proxies */
 };
 
 struct ledger {

@@ -83,6 +83,11 @@ static struct server *server_new(const struct address *address, const struct end
     server->ledger = ledger ? ledger : ledger_new();
     server->ledger->references += ledger != NULL;
     pthread_mutex_init(&server->mutex, NULL);
+    server->name.is_looked_up = !address_to_endpoint(address, &(struct endpoint){0});
+    if (endpoint && server->name.is_looked_up) {
+        server->name.answer = *endpoint;
+        server->name.answer_id = server->endpoint_id = endpoint_id(endpoint);
+    }
     if (endpoint)
         move_to(server, endpoint);
     LIST_INSERT_HEAD(&registry, server, registry);
@@ -204,6 +209,8 @@ void server_share_ledger(struct server *server, const struct server *other)
         return;
     if (ledger_withholds(former) || former->old_copies)
         ledger_lose_track(ledger);
+    if (former->map.has_unconfirmed_name)
+        ledger->map.has_unconfirmed_name = true;
     for (size_t cursor = 0; missed_walk(&former->missed, &cursor, copy_record, ledger);)
         continue;
     ledger->references++;
@@ -239,20 +246,50 @@ bool server_is_alias(const struct server *server)
     return server->machine && server->machine != hash_endpoint(&server->endpoint);
 }
 
-void server_set_endpoint(struct server *server, const struct endpoint *endpoint)
+/* Returns whether the endpoint has changed. */
+static bool repoint(struct server *server)
 {
-    if (endpoint_equals(&server->endpoint, endpoint))
-        return;
+    pthread_mutex_lock(&server->mutex);
+    struct endpoint endpoint =
+        server->name.followed.length > 0 ? server->name.followed : server->name.answer;
+    pthread_mutex_unlock(&server->mutex);
+    if (endpoint.length == 0 || endpoint_equals(&server->endpoint, &endpoint))
+        return false;
     server_set_admission(server, ADMISSION_SOON);
     server->admitted_at = 0;
+    uint32_t former_id = atomic_exchange(&server->endpoint_id, endpoint_id(&endpoint));
+    bool has_aliases = count_users(server->ledger) > 1;
     /* A write that is under way for the name and an alias may reach neither, or only one. */
-    if (count_users(server->ledger) > 1)
+    if (has_aliases)
         ledger_lose_track(server->ledger);
-    /* The machine that a name moves to has missed every write under that name. */
-    if (server->endpoint_version)
-        leave_aliases(server, true);
+    /* The new machine has missed every write. Where this proxy only catches up, the map knows. */
+    if (former_id)
+        leave_aliases(server, has_aliases || former_id == server->map.confirmed_id);
     pthread_mutex_lock(&server->mutex);
-    move_to(server, endpoint);
+    move_to(server, &endpoint);
+    pthread_mutex_unlock(&server->mutex);
+    return true;
+}
+
+void server_set_answer(struct server *server, const struct endpoint *answer)
+{
+    server->name.answer = *answer;
+    server->name.answer_id = endpoint_id(answer);
+    repoint(server);
+}
+
+bool servers_repoint(void)
+{
+    bool has_changed = false;
+    FOR_EACH_SERVER (server)
+        has_changed |= server->name.is_looked_up && repoint(server);
+    return has_changed;
+}
+
+void server_follow(struct server *server, const struct endpoint *endpoint)
+{
+    pthread_mutex_lock(&server->mutex);
+    server->name.followed = endpoint ? *endpoint : (struct endpoint){0};
     pthread_mutex_unlock(&server->mutex);
 }
 

@@ -36,6 +36,7 @@ struct map_flags {
     _Atomic bool is_trusted;   /* this proxy's file has named it, or it has shown the pool's map */
     _Atomic bool is_contested; /* it shows another pool's map */
     _Atomic bool reached_by_others; /* it fails for this proxy alone */
+    _Atomic uint32_t confirmed_id;  /* of the endpoint at which its name has the map's memcached */
 
     /* Only for a replica. See map/refill.h. */
     _Atomic bool lacks_keys;
@@ -43,6 +44,14 @@ struct map_flags {
     _Atomic unsigned refilled_percent;
     _Atomic uint32_t judged_boot; /* the boot that those two were worked out for */
     _Atomic uint64_t round_trip;  /* of its latest answers in the janitor's rounds */
+};
+
+/* Where its name leads. The endpoint in use is `followed`, or else `answer`. */
+struct server_name {
+    bool is_looked_up;          /* false for an IP address or a path, which has none of the rest */
+    _Atomic uint32_t answer_id; /* endpoint_id(), or 0 */
+    struct endpoint answer;     /* from this proxy's resolver; the main thread's */
+    struct endpoint followed;   /* from the map; the janitor writes it, under the mutex */
 };
 
 /* Identifies one run of a memcached process. backend/aliases.c writes it; any thread reads it. */
@@ -101,6 +110,7 @@ struct server {
     _Atomic bool down;
     struct map_flags map;
     _Atomic enum admission admission;
+    _Atomic uint32_t endpoint_id; /* 0 unless it has a name that has resolved */
     _Atomic unsigned failures;
     _Atomic unsigned endpoint_version; /* 0 until the name has resolved; rises with `access` too */
     _Atomic uint64_t machine;          /* equal for aliases; 0 until the name has resolved */
@@ -120,6 +130,7 @@ struct server {
     unsigned references;
     LIST_ENTRY(server) registry;
 
+    struct server_name name;
     struct boot boot;
     struct probing probing;
     struct invalidation invalidation;
@@ -152,9 +163,14 @@ struct server *servers_next(const struct server *server);
 struct server *server_restore(const struct address *address, const struct endpoint *endpoint,
                               struct ledger *ledger);
 
-/* Main thread. Says where the server's name now points. If that is news, connections follow, and it
- * has to be admitted anew. */
-void server_set_endpoint(struct server *server, const struct endpoint *endpoint);
+/*
+ * Main thread. Says where the resolver now points the server's name. If that changes its endpoint,
+ * connections follow, and it has to be admitted and confirmed anew.
+ */
+void server_set_answer(struct server *server, const struct endpoint *answer);
+
+/* Main thread. Carries out each server_follow(). Returns whether an endpoint has changed. */
+bool servers_repoint(void);
 
 /* Main thread. Connections are renewed if that is news, each once its calls are answered. */
 void server_set_access(struct server *server, struct access *access);
@@ -199,6 +215,10 @@ void server_share_ledger(struct server *server, const struct server *other);
 unsigned server_get_endpoint(struct server *server, struct endpoint *endpoint,
                              struct access **access);
 
+/* The janitor. Asks for that endpoint instead of the resolver's answer, or with NULL for the
+ * answer. */
+void server_follow(struct server *server, const struct endpoint *endpoint);
+
 /* The lane that the janitor thread uses for this server. */
 struct lane *server_janitor_lane(const struct server *server);
 
@@ -238,9 +258,16 @@ static inline bool server_awaits_admission(const struct server *server)
     return admission <= ADMISSION_OVERDUE && !server->down && server->failures == 0;
 }
 
+/* Whether its name leads to the same memcached as for the other proxies: see map/addresses.h. */
+static inline bool server_is_confirmed(const struct server *server)
+{
+    return server->map.confirmed_id == server->endpoint_id;
+}
+
 /* Whether requests may be sent to it. ledger_withholds() says whether it may be read. */
 static inline bool server_is_up(const struct server *server)
 {
     return !server->down && server->map.is_trusted && !server->map.is_contested &&
-           server_is_admitted(server);
+           server_is_admitted(server) && server_is_confirmed(server) &&
+           !server->ledger->map.has_unconfirmed_name;
 }

@@ -88,6 +88,22 @@ static void add_other(struct map *map, json_t *pools)
     old_release_trust(pools);
 }
 
+/* Those of the journal, where it has them, so that a name which has moved since is noticed. */
+static void note_addresses(struct map *map)
+{
+    json_t *names = map_addresses(map);
+    const char *name;
+    json_t *unused;
+    json_object_foreach (names, name, unused) {
+        struct address address;
+        address_parse(&address, name);
+        struct server *server = server_acquire(&address);
+        map_set_address(map, server);
+        server_release(server);
+    }
+    json_decref(names);
+}
+
 static struct map *make_map(json_t *pools, const json_t *placements, const char *port_pool,
                             const struct config *config)
 {
@@ -103,6 +119,7 @@ static struct map *make_map(json_t *pools, const json_t *placements, const char 
         add_other(map, other);
         json_decref(other);
     }
+    note_addresses(map);
     return map;
 }
 

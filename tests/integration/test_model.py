@@ -21,6 +21,7 @@ MODELS = {
     "placement": "placement",
     "replica": "outage",
     "stand_in": "outage STAND_IN",
+    "name": "name",
 }
 
 GUARDS = {
@@ -36,6 +37,7 @@ GUARDS = {
     """,
     "replica": "LEAVING CONFIRMATION RECORD_FIRST NEW_NAME JOINING REPAYING CLEANING",
     "stand_in": "OUTAGE_ID WAIT_IN_LEAVING WAIT_IN_JOINING",
+    "name": "AGREED_ADDRESS AGREED_CLEANING OUT_BEFORE_MOVE UNPAID_BEFORE_MOVE",
 }
 
 

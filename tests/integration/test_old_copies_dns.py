@@ -5,8 +5,8 @@ import contextlib
 import pytest
 from grouping import read_all
 from harness import Dnsmasq, free_port, wait_until
-from outages import DOWN, Relay, bring_back, take_away
-from resizing import NO_HANDOVER, numbered, pick, resize, wait_for_handover_to_end
+from outages import DOWN, Relay, bring_back, take_away, take_out, wait_until_in
+from resizing import NO_HANDOVER, SlowPath, numbered, pick, resize, wait_for_handover_to_end
 from restarts import map_on
 from test_dns import members, wait_for_writes_at
 
@@ -96,6 +96,45 @@ def test_a_write_that_waits_as_a_name_moves_builds_on_no_old_copy(
     current.thaw()
     assert client.read_line() == b"EN"
     assert client.read_line().startswith(b"SERVER_ERROR")
+
+
+@pytest.mark.needs("meta")
+def test_a_write_fails_if_its_server_has_left_before_the_reply(
+    dns, start, start_memcached, cleanup, connect
+):
+    path = cleanup.enter_context(SlowPath(start_memcached()))
+    unlistable = start_memcached("-X", host=HOSTS[1], port=path.port)  # so it stays out
+    connect(unlistable).set("counter", "10")
+    dns.publish(cache=["127.0.0.1"])
+    proxy = start([f"cache.test:{path.port}"])
+    client = connect(proxy)
+    assert client.set("counter", "20") == b"STORED"
+
+    hold = path.catch("incr counter", client, "incr counter 1\r\n")
+    dns.publish(cache=HOSTS[1:2])
+    proxy.wait_for_log("restart it empty")
+    hold.release()
+    assert client.read_line().startswith(b"SERVER_ERROR")
+
+
+@pytest.mark.needs("meta")
+def test_a_server_that_is_out_gets_another_address(dns, start, start_memcached, cleanup, connect):
+    dns.publish(cache=["127.0.0.1"])
+    relay, other = cleanup.enter_context(Relay(start_memcached())), start_memcached()
+    proxy = start({"a": relay, "b": other}, replicas=2)
+    connect(proxy).set_many(OLD)
+    take_out(proxy, "a")
+    connect(proxy).set_many(NEW)
+    proxy.kill()
+
+    respelt = f"cache.test:{relay.port}"
+    proxy = start({"a": respelt, "b": other}, replicas=2)
+    wait_until(lambda: respelt in str(map_on(other)["placements"]))
+    wait_until(lambda: map_on(other)["stage"] == "stable")
+    relay.mend()
+    wait_until_in(proxy, "a")
+    assert read_all(relay.server, OLD).items() <= NEW.items()
+    assert read_all(proxy, OLD) == NEW
 
 
 def test_a_name_moves_to_another_machine_and_back(dns, start, machines, port, connect):

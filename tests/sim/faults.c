@@ -14,6 +14,7 @@
 
 #define LONGEST_FAULT (3 * SECOND)
 #define LONGEST_PARTITION (5 * SECOND)
+#define LONGEST_LAG (6 * SECOND)
 
 static const struct ailment {
     const char *description;
@@ -36,20 +37,30 @@ static const struct ailment {
 static WORLD struct {
     uint64_t end;
     bool name_has_moved;
+    bool name_has_ever_moved;
+    bool is_told[PROXIES_MAX]; /* each proxy's resolver says that it has moved */
     /* Much goes wrong only the second time, so these two often come again. */
     const struct ailment *ailment;
     unsigned server;
 } faults;
 
-unsigned fault_named_machine(void)
+unsigned fault_named_machine(unsigned process)
 {
-    return faults.name_has_moved ? SPARE_MACHINE : NAMED_SERVER;
+    return faults.is_told[process] ? SPARE_MACHINE : NAMED_SERVER;
 }
 
 /* The name and the address need not lead to the same machine. */
 void fault_note_renaming(void)
 {
-    history_add_fault(1U << NAMED_SERVER, 0, HARM_TOKENS);
+    /* A proxy looks for the mark, and then takes a step. */
+    history_add_fault(1U << NAMED_SERVER, 3 * setup.lease, HARM_TOKENS);
+}
+
+/* It goes by its own answer, which the map may not have. */
+void fault_note_start(void)
+{
+    if (faults.name_has_ever_moved)
+        fault_note_renaming();
 }
 
 static unsigned pick_likely_victim(void)
@@ -202,14 +213,30 @@ void fault_renew_tokens(unsigned server)
     machine_renew_tokens(machine_numbered(server));
 }
 
+static void tell_resolver(void *context)
+{
+    bool *is_told = context;
+    unsigned process = (unsigned)(is_told - faults.is_told);
+    if (*is_told == faults.name_has_moved)
+        return;
+    *is_told = faults.name_has_moved;
+    unsigned machine = fault_named_machine(process);
+    trace_event("%s now leads p%u to s%u", SERVER_NAME, process, machine);
+    note_claim(machine, 0);
+    if (daemon_state(process) != DAEMON_GONE)
+        daemon_resolve(process);
+    fault_note_renaming();
+}
+
 void fault_move_name(void)
 {
     faults.name_has_moved = !faults.name_has_moved;
-    unsigned machine = fault_named_machine();
-    trace_event("%s now leads to s%u", SERVER_NAME, machine);
-    note_claim(machine, 0);
-    daemon_resolve(0);
-    fault_note_renaming();
+    faults.name_has_ever_moved = true;
+    for (unsigned i = 0; i < setup.proxy_count; i++) {
+        uint64_t lag = !setup_is_group() || one_in(2) ? 0 : random_scale(MILLISECOND, LONGEST_LAG);
+        faults.end = MAX(faults.end, now() + lag);
+        after(lag, tell_resolver, &faults.is_told[i]);
+    }
 }
 
 void fault_thin_replicas(void)

@@ -29,14 +29,17 @@ void fault_note_stall(unsigned process, unsigned server, uint64_t duration);
 void fault_evict_own_items(unsigned servers);
 void fault_renew_tokens(unsigned server);
 
-/* Points SERVER_NAME at the spare machine, or back. */
+/* Points SERVER_NAME at the spare machine, or back. Each proxy's resolver may lag. */
 void fault_move_name(void);
 
-/* Where SERVER_NAME leads now. */
-unsigned fault_named_machine(void);
+/* Where SERVER_NAME leads that proxy now. */
+unsigned fault_named_machine(unsigned process);
 
 /* SERVER_NAME has moved, or the file has changed between it and the address. */
 void fault_note_renaming(void);
+
+/* Call when a proxy starts. */
+void fault_note_start(void);
 
 /* Leaves each key on one of its replicas only, so that the next read shows what that one holds. */
 void fault_thin_replicas(void);

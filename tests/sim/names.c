@@ -5,11 +5,12 @@
 #include "backend/aliases.h"
 #include "dns/dns.h"
 #include "faults.h"
+#include "globals.h"
 #include "setup.h"
 
 static bool resolve(const struct address *address, struct endpoint *endpoint)
 {
-    struct sockaddr_in found = machine_address(fault_named_machine());
+    struct sockaddr_in found = machine_address(fault_named_machine(process_current()));
     *endpoint = (struct endpoint){.length = sizeof found};
     memcpy(&endpoint->storage, &found, sizeof found);
     return strcmp(address->host, SERVER_NAME) == 0;
@@ -25,7 +26,7 @@ void names_refresh(const struct snapshot *snapshot)
     struct endpoint endpoint;
     for (size_t i = 0; i < snapshot->server_count; i++)
         if (resolve(&snapshot->servers[i]->address, &endpoint))
-            server_set_endpoint(snapshot->servers[i], &endpoint);
+            server_set_answer(snapshot->servers[i], &endpoint);
     aliases_review();
 }
 

@@ -42,12 +42,6 @@ static WORLD struct {
     struct lock locks[KEYS_MAX];
 } promise;
 
-/* A proxy that runs alone, and throughout, needs no server to remember anything. */
-static bool needs_shared_server(void)
-{
-    return setup_is_group() || setup_has(HAZARD_STOPS | HAZARD_KILLS);
-}
-
 static unsigned shared_and_well(void)
 {
     unsigned servers = 0;
@@ -60,13 +54,16 @@ static unsigned shared_and_well(void)
 void promise_start_afresh(void)
 {
     promise.shared = setup.placement.pools[0].nodes;
+    if (setup_has(HAZARD_NAMES))
+        promise.shared &= ~(1U << NAMED_SERVER);
 }
 
 void promise_amend_file(void)
 {
     unsigned *nodes = &setup.placement.pools[0].nodes;
-    if (!needs_shared_server() || !setup_has(HAZARD_STOPS | HAZARD_KILLS | HAZARD_OUTAGES |
-                                             HAZARD_PARTITIONS | HAZARD_FREEZES))
+    if (!setup_needs_shared_server() ||
+        !setup_has(HAZARD_STOPS | HAZARD_KILLS | HAZARD_OUTAGES | HAZARD_PARTITIONS |
+                   HAZARD_FREEZES | HAZARD_NAMES))
         return;
     unsigned well = shared_and_well();
     if (!(*nodes & well))
@@ -77,8 +74,8 @@ void promise_amend_file(void)
 
 bool promise_spares(unsigned server)
 {
-    return !needs_shared_server() || shared_and_well() & ~(1U << server) ||
-           (!setup_has(HAZARD_CHANGES) && !history_has_fault(~0U, now(), now()));
+    return !setup_needs_shared_server() || shared_and_well() & ~(1U << server) ||
+           (!setup_has(HAZARD_CHANGES | HAZARD_NAMES) && !history_has_fault(~0U, now(), now()));
 }
 
 void promise_note_map(const struct map *map)
@@ -195,7 +192,7 @@ bool promise_excuses(const struct operation *write, const struct operation *witn
 
 void promise_review(void)
 {
-    if (!needs_shared_server() || history.promise_ends != NEVER || promise.id_count == 0)
+    if (!setup_needs_shared_server() || history.promise_ends != NEVER || promise.id_count == 0)
         return;
     for (unsigned i = 0; i < setup.proxy_count; i++)
         if (runs_with_newest_map(i))

@@ -5,6 +5,7 @@
 
 #include "actors.h"
 #include "daemon.h"
+#include "faults.h"
 #include "globals.h"
 #include "history.h"
 #include "placements.h"
@@ -52,6 +53,7 @@ static void start(unsigned process)
     /* Only the first start has to wait for a map to stand, or one that finds a server silent. */
     bool waits = now() == RUN_START || history_has_fault(~0U, now(), now());
     history_add_delay(1U << process, waits ? 2 * setup.lease : setup.lease / 2);
+    fault_note_start();
     daemon_start(process, setup_write_file(&proxies.files[process], process), &proxies.observer);
 }
 

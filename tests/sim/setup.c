@@ -82,9 +82,6 @@ static unsigned pick_hazards(unsigned allowed)
         if (random_below(100) >=
             (picked & HAZARD_RACES ? odds[i].percent_in_races : odds[i].percent))
             picked &= ~(unsigned)odds[i].hazard;
-    /* Proxies that resolve a name differently do not share that server. */
-    if (picked & (HAZARD_GROUP | HAZARD_STOPS | HAZARD_KILLS))
-        picked &= ~(unsigned)HAZARD_NAMES;
     return picked;
 }
 
@@ -131,6 +128,10 @@ void setup_pick(unsigned hazards)
     pick_pool(&pools[1], one_in(4) ? 0xf8 : 0xe0);
     setup.auto_flush = one_in(3) && !pools_may_share();
     pools[0].nodes |= (unsigned)setup_has(HAZARD_NAMES) << NAMED_SERVER;
+    /* Proxies that resolve its name differently do not share that server. */
+    if (setup_has(HAZARD_NAMES) && setup_needs_shared_server() &&
+        pools[0].nodes == 1U << NAMED_SERVER)
+        pools[0].nodes |= 1;
 
     pools[0].exists = true;
     pools[1].exists = one_in(4);

@@ -70,6 +70,12 @@ static inline bool setup_is_group(void)
     return setup.proxy_count > 1;
 }
 
+/* A proxy that runs alone, and throughout, needs no server to remember anything. */
+static inline bool setup_needs_shared_server(void)
+{
+    return setup_is_group() || setup_has(HAZARD_STOPS | HAZARD_KILLS);
+}
+
 /* Each picks one setting of the pool anew. */
 void setup_pick_distribution(struct pool_setup *pool);
 void setup_pick_replicas(struct pool_setup *pool);

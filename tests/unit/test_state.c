@@ -154,7 +154,7 @@ static void live_a_life(void)
     map_advance(map);
     ck_assert_uint_eq(start_with(BOOT, map), 0);
     struct endpoint six = endpoint_of("127.0.0.6:6");
-    server_set_endpoint(server_at("six.test:6"), &six);
+    server_set_answer(server_at("six.test:6"), &six);
 
     json_t *kept = json_pack("[{s:o}]", "pools", before);
     old_copies_add(server_at("[::1]:2"), MARK_TOKEN, kept);

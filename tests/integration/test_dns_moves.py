@@ -1,0 +1,180 @@
+"""Proxies whose resolvers lead one name to different addresses."""
+
+import pytest
+
+from grouping import read_all
+from harness import Dnsmasq, free_port, wait_until
+from resizing import numbered
+from restarts import map_on
+
+OLD, NEW, NEWEST = (numbered(200, value) for value in ("old", "new", "newest"))
+
+pytestmark = pytest.mark.needs("meta")
+
+
+@pytest.fixture
+def port():
+    return free_port()
+
+
+@pytest.fixture
+def first(start_memcached, port):
+    """At 127.0.0.2, and at 127.0.0.12 for another network."""
+    return start_memcached("-l", "127.0.0.12", host="127.0.0.2", port=port)
+
+
+@pytest.fixture
+def second(start_memcached, port):
+    return start_memcached("-l", "127.0.0.13", host="127.0.0.3", port=port)
+
+
+@pytest.fixture
+def stays(start_memcached):
+    return start_memcached()
+
+
+@pytest.fixture
+def start(start_proxy, cleanup, tmp_path, port, first, second, stays):
+    """Each proxy has a nameserver of its own, as its `dns`."""
+
+    def start(host, more=(), **pool):
+        folder = tmp_path / f"dns-{free_port()}"
+        folder.mkdir()
+        dns = cleanup.enter_context(Dnsmasq(folder))
+        dns.publish(moves=[host])
+        (folder / "resolv.conf").write_text(f"nameserver 127.0.0.1:{dns.port}\n")
+        proxy = start_proxy(
+            {"moves": f"moves.test:{port}", "stays": stays} | dict(more),
+            proxy={"resolv_conf": folder / "resolv.conf"},
+            pool={"dns_refresh": "20ms", "lease": "300ms"} | pool,
+            admin=True,
+        )
+        proxy.dns = dns
+        return proxy
+
+    return start
+
+
+@pytest.fixture
+def settle_at(stays, port):
+    def settle_at(host):
+        def has_settled():
+            found = map_on(stays)
+            addresses = found["addresses"] == {f"moves.test:{port}": f"{host}:{port}"}
+            return addresses and not found["outages"]
+
+        wait_until(has_settled, f"the map to have {host}")
+
+    return settle_at
+
+
+def store(client, items):
+    wait_until(lambda: all(client.set(key, value) == b"STORED" for key, value in items.items()))
+
+
+def assert_comes_to_see(proxy, items):
+    def sees_all():
+        found = read_all(proxy, items)
+        assert found.items() <= items.items()
+        return len(found) == len(items)
+
+    wait_until(sees_all, "every key to hit")
+
+
+@pytest.mark.parametrize("replicas", [1, 2])
+def test_a_proxy_whose_resolver_lags_goes_by_the_map(start, settle_at, connect, replicas):
+    quick, slow = (start("127.0.0.2", replicas=replicas) for _ in range(2))
+    connect(quick).set_many(OLD)
+    quick.dns.publish(moves=["127.0.0.3"])
+    settle_at("127.0.0.3")
+    store(connect(quick), NEW)
+    assert_comes_to_see(slow, NEW)
+    slow.wait_for_log("so it goes by theirs")
+    store(connect(slow), NEWEST)
+    assert read_all(quick, OLD) == NEWEST
+
+    slow.dns.publish(moves=["127.0.0.3"])
+    slow.wait_for_log("is now at")
+    assert read_all(slow, OLD) == NEWEST, "catching up costs no hit"
+
+
+def test_a_start_with_another_answer_moves_the_name_for_all(start, settle_at, connect, second):
+    connect(second).set_many(OLD)
+    runs = start("127.0.0.2")
+    connect(runs).set_many(NEW)
+    starts = start("127.0.0.3")
+    assert read_all(starts, OLD).items() <= NEW.items()
+    settle_at("127.0.0.3")
+    assert read_all(starts, OLD).items() <= NEW.items()
+    store(connect(starts), NEWEST)
+    assert_comes_to_see(runs, NEWEST)
+
+
+def test_a_name_moves_and_moves_back_while_no_proxy_runs(start, settle_at, connect):
+    for host, items in ("127.0.0.2", OLD), ("127.0.0.3", NEW):
+        proxy = start(host)
+        settle_at(host)
+        store(connect(proxy), items)
+        proxy.stop()
+    proxy = start("127.0.0.2")
+    assert read_all(proxy, OLD).items() <= NEW.items()
+    settle_at("127.0.0.2")
+    assert read_all(proxy, OLD).items() <= NEW.items()
+
+
+def test_a_frozen_proxy_misses_the_whole_move(start, settle_at, connect):
+    quick, frozen = start("127.0.0.2"), start("127.0.0.2")
+    connect(quick).set_many(OLD)
+    frozen.freeze()
+    quick.dns.publish(moves=["127.0.0.3"])
+    settle_at("127.0.0.3")
+    store(connect(quick), NEW)
+    frozen.thaw()
+    assert_comes_to_see(frozen, NEW)
+
+
+def test_a_name_has_left_its_alias_while_a_proxy_was_frozen(
+    start, settle_at, connect, first, second
+):
+    settings = {"more": {"alias": first}, "replicas": 2, "lease": "500ms"}
+    quick, frozen = start("127.0.0.2", **settings), start("127.0.0.2", **settings)
+    store(connect(quick), OLD)
+    frozen.freeze()
+    quick.dns.publish(moves=["127.0.0.3"])
+    settle_at("127.0.0.3")
+    store(connect(quick), NEW)
+    owners = quick.locate(read_all(second, NEW))
+    key = next(key for key in owners if owners[key] == "alias")
+    frozen.thaw()
+    store(connect(frozen), {key: "newest"})
+    assert second.get(key) in (b"newest", None)
+
+
+def test_a_wrong_answer_goes_with_its_proxy_and_its_machine(start, settle_at, connect, second):
+    right = start("127.0.0.2", timeout="200ms")
+    connect(right).set_many(OLD)
+    wrong = start("127.0.0.3")
+    settle_at("127.0.0.3")
+    store(connect(right), NEW)
+    wrong.stop()
+    second.kill()
+    settle_at("127.0.0.2")
+    assert read_all(right, OLD).items() <= NEW.items()
+    store(connect(right), NEWEST)
+    assert read_all(right, OLD) == NEWEST
+
+
+def test_two_networks_have_their_own_addresses_for_one_memcached(start, settle_at, connect, first):
+    inside = start("127.0.0.2")
+    connect(inside).set_many(OLD)
+    wait_until(lambda: first.stat("curr_items") > len(read_all(first, OLD)) + 1, "the mark")
+    outside = start("127.0.0.12")
+    assert read_all(outside, OLD) == OLD
+
+    inside.dns.publish(moves=["127.0.0.3"])
+    outside.dns.publish(moves=["127.0.0.13"])
+    for proxy in inside, outside:
+        proxy.wait_for_log("is now at")
+        proxy.wait_for_log("is back in")
+    store(connect(outside), NEW)
+    assert_comes_to_see(inside, NEW)
