@@ -202,8 +202,10 @@ static void advance_check(struct alias_check *check)
         /* A dial gets a time-out of its own. The second gets none at first, as others wait. */
         bool dials = check->step == STEP_VERSION || (check->step == STEP_ADD && check->has_failed);
         uint64_t patience = (dials ? 2 : 1) * aliases.timeout;
+        /* A comparison holds up other servers, so it goes on without one that has begun to fail. */
+        bool drops_out = is_silent || (check->step >= STEP_ADD && server->failures > 0);
         if (check->step == STEP_ADDED || check->step == STEP_GOT ||
-            (waited < patience && !is_silent))
+            (waited < patience && !drops_out))
             return;
         if (check->step == STEP_STATS && check->has_failed && !is_silent)
             take_process(check, (struct process){0});

@@ -38,9 +38,14 @@ uint64_t timing_extend_deadline(const struct server *server, uint64_t deadline, 
 
 void timing_excuse_stall(struct call *calls, uint64_t since)
 {
-    for (struct call *call = calls; call; call = call->next)
+    enum { LONG_STALLS_PER_TIMEOUT = 16 };
+    uint64_t stall = clock_now() - since;
+    for (struct call *call = calls; call; call = call->next) {
+        /* A long one has begun earlier, and would leave no time to a call that was due then. */
+        uint64_t long_stall = call->timeout / LONG_STALLS_PER_TIMEOUT;
         if (call->deadline && call->queued_at <= since)
-            call->deadline += clock_now() - since;
+            call->deadline += stall + (stall > long_stall ? long_stall : 0);
+    }
 }
 
 uint64_t timing_earliest_deadline(const struct server *server, const struct call *calls)
