@@ -26,8 +26,8 @@ static void reconcile(const struct tracker *tracker, const struct map *map)
         (map_routes_alike(ours, map) && ours->outage_count + map->outage_count == 0 &&
          json_equal(ours->addresses, map->addresses)))
         return;
-    log_warning("two maps of one pool have grown apart, so its servers are cleaned of all keys");
-    outages_lose_track_of_all(tracker);
+    log_warning("two maps of one pool have grown apart");
+    tracker->domain->lease.has_unplaced_loss = true;
 }
 
 static void forget_parent(struct conclusion *conclusion)

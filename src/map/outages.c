@@ -79,13 +79,6 @@ void outages_take_steps(struct tracker *tracker)
     }
 }
 
-void outages_lose_track_of_all(const struct tracker *tracker)
-{
-    FOR_EACH_SITE (tracker)
-        if (site->is_in_map)
-            ledger_lose_track(site->server->ledger);
-}
-
 static bool covers_losses(const struct outage *outage, const struct ledger *ledger)
 {
     return outage && outage_has_debtor(outage, MAP_ANYBODY, outage->debtor_count) &&

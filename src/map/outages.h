@@ -12,9 +12,6 @@ void outages_apply(struct tracker *tracker);
 /* After a clean round, before other edits of the outages. Moves each on to out, repaying or in. */
 void outages_take_steps(struct tracker *tracker);
 
-/* Counts a loss for each server in the map, so that all are cleaned of all keys. */
-void outages_lose_track_of_all(const struct tracker *tracker);
-
 /* Whether the server has had a loss that the map has yet to be amended for. */
 bool outages_lack_loss(const struct site *site);
 

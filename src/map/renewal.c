@@ -75,10 +75,12 @@ void renewal_grant(struct tracker *tracker, uint64_t flush_due)
     tracker->served = tracker->map->id;
     outages_apply(tracker);
     if (lease->has_unplaced_loss) {
-        log_warning("a flush, or more writes than can be recorded, failed while their servers were "
-                    "unknown, so all are cleaned of all keys");
+        log_warning("servers that this proxy did not know of may have missed writes, so all are "
+                    "cleaned of all keys");
         lease->has_unplaced_loss = false;
-        outages_lose_track_of_all(tracker);
+        FOR_EACH_SITE (tracker)
+            if (site->is_in_map)
+                ledger_lose_track(site->server->ledger);
     }
     if (tracker->map->is_written)
         lease->is_written = true;

@@ -8,6 +8,7 @@
 #include "base/alloc.h"
 #include "base/log.h"
 #include "map/list_index.h"
+#include "map/naming.h"
 
 /* In leases: how long a server that refuses the map, or that another pool keeps, is left alone. */
 enum { RETRY_LEASES = 3 };
@@ -164,6 +165,21 @@ static bool is_of_same_servers(const struct tracker *tracker, const struct map *
     return 2 * named > voters;
 }
 
+/*
+ * Running proxies keep it on a server that this one waits for, and it has just the file's pools.
+ * So they are of this deployment, and have started on the new servers alone.
+ */
+static bool is_awaited(const struct seen_maps *seen_maps, const struct tracker *tracker,
+                       const struct map *map)
+{
+    FOR_EACH_SITE (tracker)
+        if (!site->is_in_map && site->foreign_removals > 1 && map_on(seen_maps, site) == map)
+            return map->current.id == tracker->wanted_id &&
+                   naming_has_pool(map->current.pools,
+                                   naming_name(json_array_get(tracker->wanted.pools, 0)));
+    return false;
+}
+
 /* Of two lineages, the one on more servers wins, so that every proxy picks the same. */
 const struct map *seen_maps_best(const struct seen_maps *seen_maps, const struct tracker *tracker,
                                  bool (*may_take)(const struct tracker *, const struct map *))
@@ -180,8 +196,8 @@ const struct map *seen_maps_best(const struct seen_maps *seen_maps, const struct
             size_t count = count_voters(seen_maps, tracker, map->lineage);
             size_t rivals = best ? count_voters(seen_maps, tracker, best->lineage) : 0;
             wins = count > 0 && (count == rivals ? wins : count > rivals) &&
-                   (!tracker->is_established || is_of_same_servers(tracker, map)) &&
-                   may_take(tracker, map);
+                   (!tracker->is_established || is_of_same_servers(tracker, map));
+            wins = (wins || is_awaited(seen_maps, tracker, map)) && may_take(tracker, map);
         }
         best = wins ? map : best;
     }
@@ -291,6 +307,7 @@ static void remove_foreign_map(const struct map *foreign, struct site *site)
     site->foreign_lease = foreign->longest_lease;
     site->has_foreign_items |= foreign->is_written;
     if (clock_now() >= site->retry_at) {
+        site->foreign_removals++;
         store(site, empty_item);
         site->retry_at = clock_now() + RETRY_LEASES * site->foreign_lease;
     }
@@ -305,7 +322,7 @@ bool seen_maps_free_site(const struct seen_maps *seen_maps, struct site *site)
         return false;
     if (site->foreign_lease && site->shows == 0 && !has_stayed_empty(site, site->foreign_lease))
         return false;
-    site->foreign_lease = 0;
+    site->foreign_lease = site->foreign_removals = 0;
     return true;
 }
 

@@ -100,6 +100,7 @@ struct site {
     uint64_t retry_at;      /* for a store that was refused, or undone by another pool */
     unsigned evictions;     /* since the map last changed */
     uint64_t foreign_lease; /* of another pool's map that it has shown, until it shows ours; or 0 */
+    unsigned foreign_removals; /* more than one if that pool's proxies put it back */
     bool has_foreign_items;
 
     struct site_poll poll;

@@ -23,7 +23,7 @@ struct lease {
 
     _Atomic bool is_refused; /* none will be granted, so nobody waits for it */
 
-    /* A failed flush, or a failed write that found the records full, went by an earlier map. */
+    /* Writes or a flush have gone by another map, and no record has their keys. */
     _Atomic bool has_unplaced_loss;
 
     /* Clients' flushes. Each is answered once the map is back on the servers. */

@@ -459,6 +459,19 @@ def test_a_slow_server_of_another_pool_is_not_cleaned(start_proxy, fleet, connec
     assert_all_are(theirs, b"theirs")
 
 
+def test_a_proxy_joins_those_that_have_started_on_its_new_servers(start_proxy, fleet, connect):
+    old, new = start_proxy({"a": fleet["a"]}), start_proxy(without(fleet, "a"))
+    clients = connect(old), connect(new)
+    fill(clients[1], "replaced")
+    fill(clients[0], "latest")
+    old.reload(without(fleet, "a"), wait=False)
+    old.wait_for_log("is back in")
+    settle(fleet["b"])
+    assert [client.get_many(KEYS) for client in clients] == [{}, {}]
+    fill(clients[0], "shared")
+    assert_all_are(clients[1], b"shared")
+
+
 def test_a_flush_that_is_due_at_once_holds_up_no_change(start_proxy, fleet, connect):
     proxies = [start_proxy(without(fleet, "c"), lease="1500ms") for _ in range(2)]
     clients = [connect(proxy) for proxy in proxies]

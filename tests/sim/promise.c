@@ -58,12 +58,22 @@ void promise_start_afresh(void)
         promise.shared &= ~(1U << NAMED_SERVER);
 }
 
+/* One that has no map yet would begin one of its own on wholly other servers. */
+static bool some_proxy_lacks_map(void)
+{
+    for (const struct life *life = history.lives; life < history.lives + history.life_count; life++)
+        if (life->until == NEVER && life->first_lease == NEVER)
+            return true;
+    return false;
+}
+
 void promise_amend_file(void)
 {
     unsigned *nodes = &setup.placement.pools[0].nodes;
-    if (!setup_needs_shared_server() ||
-        !setup_has(HAZARD_STOPS | HAZARD_KILLS | HAZARD_OUTAGES | HAZARD_PARTITIONS |
-                   HAZARD_FREEZES | HAZARD_NAMES))
+    bool may_part =
+        some_proxy_lacks_map() || setup_has(HAZARD_STOPS | HAZARD_KILLS | HAZARD_OUTAGES |
+                                            HAZARD_PARTITIONS | HAZARD_FREEZES | HAZARD_NAMES);
+    if (!setup_needs_shared_server() || !may_part)
         return;
     unsigned well = shared_and_well();
     if (!(*nodes & well))
