@@ -353,14 +353,6 @@ static void on_dialled(void *context, struct stream stream, const char *cause)
     write_out(link);
 }
 
-/* False if its name has moved since a worker routed the calls, maybe to another pool's server. */
-static bool may_send(const struct link *link)
-{
-    const struct server *server = link->server;
-    return (server_is_admitted(server) && server_is_confirmed(server)) ||
-           link->lane == server_janitor_lane(server);
-}
-
 static bool connect_link(struct link *link)
 {
     struct dialled dialled = dial_start(link->server, loop_base(), on_dialled, link);
@@ -372,7 +364,9 @@ static bool connect_link(struct link *link)
 
     if (dialled.endpoint_version == 0) {
         fail(link, OUTCOME_CONNECTION, "its name does not resolve", true);
-    } else if (!may_send(link)) {
+    } else if (!server_is_admitted(link->server) &&
+               link->lane != server_janitor_lane(link->server)) {
+        /* Its name has moved since these calls were routed, maybe to another pool's server. */
         fail_calls(link, take_calls(link, true), OUTCOME_DOWN);
     } else if (dialled.stream.socket >= 0 || dialled.dial) {
         return true;
@@ -396,19 +390,30 @@ static bool is_too_new(const struct command *command, enum dialect dialect)
     return command->traits & TRAIT_OWN && (command->verb == VERB_MG || command->verb == VERB_MS);
 }
 
+/* OUTCOME_ANSWERED for a call that may be sent. */
+static enum outcome find_refusal(const struct link *link, struct call *call, bool is_confirmed)
+{
+    /* Its name has moved since the call was routed. The janitor's polls tell where it leads. */
+    if (!is_confirmed && call->command->traits & (TRAIT_READS | TRAIT_WRITES))
+        return OUTCOME_DOWN;
+    return !is_too_new(call->command, link->handshake.dialect) || call_make_classic(call)
+               ? OUTCOME_ANSWERED
+               : OUTCOME_TOO_OLD;
+}
+
 /* Empties the batch onto `calls`, but for those that must not be sent, which go onto `refused`. */
 static void take_batch(struct link *link, struct call_queue *calls, struct call_queue *refused)
 {
-    if (!link->batch.has_meta || link->handshake.dialect == DIALECT_META) {
+    bool is_confirmed = server_is_confirmed(link->server);
+    if (is_confirmed && (!link->batch.has_meta || link->handshake.dialect == DIALECT_META)) {
         batch_take(&link->batch, calls);
         return;
     }
     struct call_queue all = {0};
     batch_take(&link->batch, &all);
     for (struct call *call; (call = call_queue_pop(&all));) {
-        bool can_go =
-            !is_too_new(call->command, link->handshake.dialect) || call_make_classic(call);
-        call_queue_push(can_go ? calls : refused, call);
+        call->outcome = (uint8_t)find_refusal(link, call, is_confirmed);
+        call_queue_push(call->outcome == OUTCOME_ANSWERED ? calls : refused, call);
     }
 }
 
@@ -434,7 +439,7 @@ static void flush(struct task *task)
     if (shut_down)
         fail_calls(link, take_calls(link, true), OUTCOME_DOWN);
     bool busy = link->matcher.awaited.head != NULL;
-    bool moved = handshake->endpoint_version != link->server->endpoint_version || !may_send(link);
+    bool moved = handshake->endpoint_version != link->server->endpoint_version;
     bool gains_by_waiting = link->timing.best_round_trip < NEAR_ROUND_TRIP;
     if (batch_is_empty(&link->batch) || handshake->is_asking ||
         (busy && (moved || gains_by_waiting)))
@@ -456,7 +461,7 @@ static void flush(struct task *task)
         take_batch(link, &calls, &refused);
     send_calls(link, calls);
     for (struct call *call; (call = call_queue_pop(&refused));)
-        finish_call(link, call, OUTCOME_TOO_OLD);
+        finish_call(link, call, call->outcome);
 }
 
 static struct link *link_new(struct server *server, struct lane *lane)

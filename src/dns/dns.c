@@ -83,25 +83,32 @@ static void watch_free(struct watch *watch)
     free(watch);
 }
 
+static const struct endpoint *find_endpoint(const struct name *name, const struct endpoint *wanted)
+{
+    for (size_t i = 0; wanted->length > 0 && i < name->count; i++)
+        if (endpoint_compare(&name->endpoints[i], wanted) == 0)
+            return &name->endpoints[i];
+    return NULL;
+}
+
 /*
  * Keeps the server's address for as long as the name has it, since another address would hold other
  * items.
  */
 static void point_server(const struct watch *watch)
 {
-    const struct endpoint *current = &watch->server->name.answer;
-    size_t count = watch->name.count;
-    if (!count)
+    struct server *server = watch->server;
+    const struct endpoint *answer = find_endpoint(&watch->name, &server->endpoint);
+    answer = answer ? answer : find_endpoint(&watch->name, &server->name.answer);
+    answer = answer ? answer : watch->name.endpoints;
+    if (watch->name.count == 0 || endpoint_equals(answer, &server->name.answer))
         return;
-    if (current->length > 0) {
-        for (size_t i = 0; i < count; i++)
-            if (endpoint_compare(&watch->name.endpoints[i], current) == 0)
-                return;
+    if (server->name.answer_id) {
         struct address moved;
-        address_from_endpoint(&moved, &watch->name.endpoints[0]);
+        address_from_endpoint(&moved, answer);
         log_info("%s is now at %s", watch->name.address.text, moved.text);
     }
-    server_set_answer(watch->server, &watch->name.endpoints[0]);
+    server_set_answer(server, answer);
     aliases_review();
 }
 

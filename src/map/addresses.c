@@ -8,6 +8,11 @@
 #include "base/json.h"
 #include "base/log.h"
 
+/* A mark's age is read from its lifetime. */
+enum { MARK_LIFETIME = RELATIVE_EXPTIME_MAX, ABANDONED_LEASES = 4 };
+#define RENEWAL_AGE SECOND
+#define ABANDONED_AGE (3 * SECOND)
+
 /* Declares `site`. */
 #define FOR_EACH_NAMED_SITE(tracker) \
     FOR_EACH_SITE (tracker)          \
@@ -35,6 +40,8 @@ static void on_mark_read(void *context, const struct own_reply *reply)
         return;
     site->address.mark = reply->result == OWN_YES ? reply->flags : 0;
     site->address.marked_at = site->poll.endpoint_id;
+    site->address.mark_age =
+        reply->lifetime ? (uint64_t)MAX(MARK_LIFETIME - reply->lifetime, 0) * SECOND : 0;
 }
 
 void addresses_poll(struct site *site)
@@ -46,56 +53,101 @@ void addresses_poll(struct site *site)
     own_read(site->server, key, false, on_mark_read, site_retain(site));
 }
 
-static void follow(struct site *site, bool follows)
+/* Leaves the endpoint in use for the map's address, or else for the resolver's answer. */
+static void change_over(struct site *site, bool follows)
 {
-    server_follow(site->server, follows ? &site->address.agreed : NULL);
-    site->address.may_follow = false;
+    site->server->map.confirmed_id = 0;
+    server_choose(site->server, follows ? &site->address.agreed : NULL);
     site->address.since = clock_now();
     domains_notify();
 }
 
-/* Takes the map's address when the resolver's is of no use, and gives it up if it is no better. */
-static void try_other_address(struct site *site)
+/* It then stays there whatever the resolver says, so that a move can be posted there first. */
+static void confirm(struct site *site, uint32_t in_use)
+{
+    struct endpoint endpoint;
+    server_get_endpoint(site->server, &endpoint, NULL);
+    if (endpoint_id(&endpoint) != in_use)
+        return;
+    server_choose(site->server, &endpoint);
+    site->server->map.confirmed_id = in_use;
+    domains_notify();
+    if (in_use != site->address.answer_id)
+        log_warning("server %s is used at the other proxies' address, which this one's resolver "
+                    "does not give",
+                    site->server->address.text);
+}
+
+static void note_answer(struct site *site)
 {
     const struct server *server = site->server;
     struct site_address *address = &site->address;
-    uint64_t waited = clock_now() - address->since;
-    uint64_t lease = tracker_lease(site->tracker);
-    /* A probe of the last address may have to time out first. */
-    uint64_t dialling = server->down ? 2 * current_view->snapshot->longest_timeout : 0;
-    if (server->name.followed.length > 0) {
-        if (waited >= lease + dialling)
-            follow(site, false);
-    } else if (address->may_follow && address->agreed_id != address->answer_id && waited >= lease) {
-        log_warning("the other proxies have another address for server %s than this one's "
-                    "resolver, so it goes by theirs",
-                    server->address.text);
-        follow(site, true);
+    uint32_t former = address->answer_id;
+    address->answer_id = server->name.answer_id;
+    if (!former || former == address->answer_id)
+        return;
+    bool is_in_use = address->answer_id == server->endpoint_id;
+    address->has_followed = false;
+    address->has_news = address->answer_id != address->agreed_id &&
+                        (server_is_confirmed(server) ? !is_in_use : address->has_news);
+    if (!is_in_use && !address->has_news)
+        change_over(site, false);
+}
+
+/* Whether the endpoint in use has had a lease to answer and to show the mark. */
+static bool has_had_its_time(const struct site *site)
+{
+    const struct server *server = site->server;
+    bool awaits_probe =
+        server->down && (server->probing.is_under_way ||
+                         server->probing.endpoint_version != server->endpoint_version);
+    return !awaits_probe && clock_now() >= MAX(site->address.since, server->answering_since) +
+                                               tracker_lease(site->tracker);
+}
+
+/* Goes back and forth between the two addresses, until one is confirmed or the name is moved. */
+static void try_other_address(struct site *site, uint32_t in_use)
+{
+    struct site_address *address = &site->address;
+    if (address->answer_id && in_use != address->answer_id) {
+        if (!address->has_news && !has_had_its_time(site))
+            return;
+        address->has_followed = in_use == address->agreed_id;
+        change_over(site, false);
+    } else if (address->agreed.length > 0 && in_use != address->agreed_id &&
+               has_had_its_time(site) &&
+               (site->server->down || !(address->has_news || address->has_followed))) {
+        address->has_news = false;
+        change_over(site, true);
     }
 }
 
 static void review(struct site *site)
 {
-    struct server *server = site->server;
+    const struct server *server = site->server;
     struct site_address *address = &site->address;
-    uint32_t answer_id = server->name.answer_id;
+    note_answer(site);
     uint32_t in_use = server->endpoint_id;
-    if (address->answer_id != answer_id && address->answer_id)
-        follow(site, false);
-    address->answer_id = answer_id;
-
+    uint32_t chosen = server->name.chosen_id ? server->name.chosen_id : address->answer_id;
+    if (chosen && chosen != in_use) /* the main thread has yet to change over */
+        return;
     /* An address from the map may mean another machine here, so it needs the mark too. */
-    bool is_answer = in_use == address->agreed_id && in_use == answer_id;
+    bool is_answer = in_use == address->answer_id;
     bool has_mark = address->mark == address->agreed_id && address->marked_at == in_use;
-    if (address->agreed_id && (is_answer || (has_mark && !address->was_answer)))
-        server->map.confirmed_id = in_use;
-    address->was_answer |= is_answer && address->agreed_id;
+    if (address->agreed_id && !server_is_confirmed(server) &&
+        ((is_answer && in_use == address->agreed_id) || (has_mark && !address->has_news)))
+        confirm(site, in_use);
 
-    address->may_follow &= !server_is_confirmed(server) || !in_use;
-    if (server_is_confirmed(server) && !server->down)
-        address->since = clock_now();
-    else
-        try_other_address(site);
+    bool fails = server->down || (address->has_news && server->failures > 0);
+    if (!in_use || !server_is_confirmed(server) || (fails && !is_answer)) {
+        try_other_address(site, in_use);
+        return;
+    }
+    address->since = clock_now();
+    /* No proxy runs any more whose resolver leads there. */
+    address->has_news |=
+        !is_answer && address->answer_id && has_mark &&
+        address->mark_age >= ABANDONED_AGE + ABANDONED_LEASES * tracker_lease(site->tracker);
 }
 
 /* Under any of its aliases. */
@@ -111,7 +163,8 @@ void addresses_tick(struct tracker *tracker)
 {
     FOR_EACH_SITE (tracker) {
         if (!site->is_in_map)
-            site->address.agreed_id = 0;
+            site->address = (struct site_address){.mark = site->address.mark,
+                                                  .marked_at = site->address.marked_at};
         else if (site->server->name.is_looked_up)
             review(site);
     }
@@ -122,44 +175,53 @@ void addresses_tick(struct tracker *tracker)
     }
 }
 
+static void take_address(struct site *site, const char *text)
+{
+    struct site_address *address = &site->address;
+    uint32_t former = address->agreed_id;
+    struct address agreed;
+    address->agreed_id = address_id(text);
+    address->has_news = address->has_followed = false;
+    if (address_parse(&agreed, text) || !agreed.port ||
+        !address_to_endpoint(&agreed, &address->agreed))
+        address->agreed.length = 0;
+    else if (former)
+        log_info("server %s moves to %s", site->server->address.text, agreed.text);
+    bool is_behind = former && former == site->server->name.answer_id;
+    change_over(site, address->agreed.length > 0 &&
+                          (is_behind || site->server->name.chosen_id == address->agreed_id));
+}
+
 void addresses_apply(struct tracker *tracker)
 {
     FOR_EACH_NAMED_SITE (tracker) {
-        struct site_address *address = &site->address;
         const char *text = text_in(tracker->map->addresses, site->server->address.text);
-        uint32_t agreed_id = text ? address_id(text) : 0;
-        if (!agreed_id || agreed_id != address->agreed_id)
-            site->server->map.confirmed_id = 0;
-        if (agreed_id != address->agreed_id) {
-            struct address agreed;
-            follow(site, false);
-            address->agreed_id = agreed_id;
-            address->was_answer = false;
-            /* A start goes by its own answer, as a new one may be the reason for it. */
-            address->may_follow = text && tracker->is_established &&
-                                  !address_parse(&agreed, text) && agreed.port &&
-                                  address_to_endpoint(&agreed, &address->agreed);
-        }
+        if (!text)
+            site->server->map.confirmed_id = site->address.agreed_id = 0;
+        else if (address_id(text) != site->address.agreed_id)
+            take_address(site, text);
     }
     addresses_tick(tracker);
 }
 
-/* Any proxy that uses that memcached would have put its mark there by now. */
 static bool wants_move(const struct site *site)
 {
     const struct server *server = site->server;
     const struct site_address *address = &site->address;
-    if (server_is_confirmed(server) || server->endpoint_id != address->answer_id)
+    if (server_is_confirmed(server))
+        return address->has_news;
+    if (server->endpoint_id != address->answer_id)
         return false;
-    uint64_t since = MAX(address->since, server->answering_since);
-    return !address->agreed_id || (!address->may_follow && site_counts(site) &&
-                                   (address->was_answer || site->tracker->round_began >=
-                                                               since + site->tracker->map->lease));
+    return !address->agreed_id ||
+           (site_counts(site) &&
+            (address->has_news ||
+             ((address->has_followed || !address->agreed.length) && has_had_its_time(site))));
 }
 
-static void take_out_to_clean(struct tracker *tracker, const struct address *name)
+static void note_answer_in(struct map *map, struct server *server)
 {
-    outage_add_debtor(map_take_out(tracker_edit(tracker), name), MAP_ANYBODY);
+    struct endpoint answer = server_get_answer(server);
+    map_set_address(map, &server->address, &answer);
 }
 
 /*
@@ -170,25 +232,38 @@ static void take_out_to_clean(struct tracker *tracker, const struct address *nam
 static void move(struct tracker *tracker, struct site *site)
 {
     const struct address *name = &site->server->address;
-    const struct outage *outage = map_outage(tracker->map, name);
-    bool is_out = outage && !outage->is_repaying &&
-                  outage_has_debtor(outage, MAP_ANYBODY, outage->debtor_count);
+    const struct outage *stood = map_outage(tracker->map, name);
+    bool is_out =
+        stood && !stood->is_repaying && outage_has_debtor(stood, MAP_ANYBODY, stood->debtor_count);
     bool had_address = site->address.agreed_id != 0;
     if (had_address && !is_out) {
-        take_out_to_clean(tracker, name);
-    } else if (tracker_may_step(tracker)) {
-        map_set_address(tracker_edit(tracker), site->server);
-        if (had_address) /* this round may have made it repay */
-            take_out_to_clean(tracker, name);
+        outage_add_debtor(map_take_out(tracker_edit(tracker), name), MAP_ANYBODY);
+        return;
+    }
+    if (!tracker_may_step(tracker))
+        return;
+    note_answer_in(tracker_edit(tracker), site->server);
+    /* Nobody stores there until it is in, so the cleaning need not wait for another step. */
+    if (had_address) {
+        struct outage *outage = map_outage(tracker->draft, name);
+        outage->is_joining = outage->is_repaying = true;
+        outage->confirmed = 0;
     }
 }
 
-static void put_mark(const struct site *site)
+/* Only a proxy whose resolver leads there renews it. */
+static void keep_mark(const struct site *site)
 {
+    const struct site_address *address = &site->address;
+    bool renews =
+        site->server->endpoint_id == address->answer_id && address->mark_age >= RENEWAL_AGE;
+    if (site_fails(site) || site->refuses_map || (address->mark == address->agreed_id && !renews))
+        return;
     char key[OWN_KEY_SIZE];
     make_key(key, site);
-    own_store(site->server, VERB_SET, key, (struct own_item){.flags = site->address.agreed_id},
-              NULL, NULL);
+    own_store(site->server, VERB_SET, key,
+              (struct own_item){.flags = address->agreed_id, .lifetime = MARK_LIFETIME}, NULL,
+              NULL);
 }
 
 void addresses_amend(struct tracker *tracker)
@@ -201,9 +276,8 @@ void addresses_amend(struct tracker *tracker)
             continue;
         if (wants_move(site))
             move(tracker, site);
-        else if (!site_fails(site) && !site->refuses_map &&
-                 site->address.mark != site->address.agreed_id)
-            put_mark(site);
+        else
+            keep_mark(site);
     }
 }
 
@@ -211,13 +285,13 @@ void addresses_note_new(const struct tracker *tracker, struct map *map)
 {
     FOR_EACH_SITE (tracker)
         if (site->is_wanted && !json_object_get(map->addresses, site->server->address.text))
-            map_set_address(map, site->server);
+            note_answer_in(map, site->server);
 }
 
 void addresses_forget(struct server *server)
 {
-    if (server->name.followed.length > 0) {
-        server_follow(server, NULL);
+    if (server->name.chosen_id) {
+        server_choose(server, NULL);
         domains_notify();
     }
     server->map.confirmed_id = server->endpoint_id;

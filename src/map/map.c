@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "base/json.h"
-#include "server/server.h"
 
 const char *const map_stage_names[] = {"stable", "learning", "switching", "moving", "deleting"};
 
@@ -189,14 +188,13 @@ void outage_remove_debtor(struct outage *outage, uint32_t debtor)
             outage->debtors[i] = outage->debtors[--outage->debtor_count];
 }
 
-void map_set_address(struct map *map, struct server *server)
+void map_set_address(struct map *map, const struct address *name, const struct endpoint *endpoint)
 {
-    struct endpoint endpoint;
     struct address address;
-    if (!server->name.is_looked_up || !server_get_endpoint(server, &endpoint, NULL))
+    if (endpoint->length == 0)
         return;
-    address_from_endpoint(&address, &endpoint);
-    put(map->addresses, server->address.text, json_string(address.text));
+    address_from_endpoint(&address, endpoint);
+    put(map->addresses, name->text, json_string(address.text));
 }
 
 void map_set_fill(struct map *map, struct fill fill)

@@ -157,8 +157,8 @@ void map_remove_outage(struct map *map, const struct outage *outage);
 void outage_add_debtor(struct outage *outage, uint32_t debtor);
 void outage_remove_debtor(struct outage *outage, uint32_t debtor);
 
-/* Notes where the server's name leads now, if it has one that has resolved. */
-void map_set_address(struct map *map, struct server *server);
+/* Notes where a server's name leads, unless the endpoint is empty. */
+void map_set_address(struct map *map, const struct address *name, const struct endpoint *endpoint);
 
 /* Replaces what the map says of that server. */
 void map_set_fill(struct map *map, struct fill fill);

@@ -147,9 +147,10 @@ static void ask_sites(struct rounds *rounds)
         bool is_admitted = server_is_admitted(site->server);
         if (is_admitted)
             addresses_poll(site);
-        /* Nothing is stored at an address that only the map names, until it has shown its mark. */
+        /* An address that only the map gives has no vote until it has shown its mark. */
         site->poll.was_admitted =
-            is_admitted && (site->poll.endpoint_id == site->server->name.answer_id ||
+            is_admitted && (site->poll.endpoint_id != site->address.agreed_id ||
+                            site->poll.endpoint_id == site->server->name.answer_id ||
                             server_is_confirmed(site->server));
         /* The map goes last, so that its answer ends the site's part in the round. */
         if (site->poll.was_admitted)

@@ -60,14 +60,15 @@ struct site_relay {
 
 /* Where its name leads, by endpoint_id(). addresses.c writes it. */
 struct site_address {
-    struct endpoint agreed; /* as the map has it */
+    struct endpoint agreed; /* as the map has it; or empty */
     uint32_t agreed_id;     /* or 0 */
     uint32_t answer_id;     /* as last seen */
-    bool was_answer;        /* the resolver has given the agreed one, so any other is a move */
-    bool may_follow;        /* the agreed one is newer than the answer, and has not been tried */
+    bool has_news;          /* the answer is to replace the map's address */
+    bool has_followed;      /* the map's address has been tried in vain */
     uint32_t mark;          /* as last read, or 0 */
     uint32_t marked_at;     /* where that was */
-    uint64_t since;         /* when the one in use last worked, or was chosen */
+    uint64_t mark_age;
+    uint64_t since; /* when the one in use last worked, or was chosen */
 };
 
 /* refill.c writes it: see refill.h. */

@@ -84,10 +84,8 @@ static struct server *server_new(const struct address *address, const struct end
     server->ledger->references += ledger != NULL;
     pthread_mutex_init(&server->mutex, NULL);
     server->name.is_looked_up = !address_to_endpoint(address, &(struct endpoint){0});
-    if (endpoint && server->name.is_looked_up) {
-        server->name.answer = *endpoint;
-        server->name.answer_id = server->endpoint_id = endpoint_id(endpoint);
-    }
+    if (endpoint && server->name.is_looked_up)
+        server->endpoint_id = endpoint_id(endpoint);
     if (endpoint)
         move_to(server, endpoint);
     LIST_INSERT_HEAD(&registry, server, registry);
@@ -98,6 +96,8 @@ struct server *server_restore(const struct address *address, const struct endpoi
                               struct ledger *ledger)
 {
     struct server *server = server_new(address, endpoint, ledger);
+    if (server->name.is_looked_up)
+        server_choose(server, endpoint);
     FOR_EACH_SERVER (other)
         if (endpoint && other->machine && other->ledger == ledger)
             server->machine = other->machine;
@@ -134,7 +134,10 @@ struct server *server_acquire(const struct address *address)
         !(resolve_name && resolve_name(address, &endpoint)))
         return server_new(address, NULL, NULL);
     const struct server *alias = find_at(&endpoint);
-    return server_new(address, &endpoint, alias ? alias->ledger : NULL);
+    server = server_new(address, &endpoint, alias ? alias->ledger : NULL);
+    if (server->name.is_looked_up)
+        server_set_answer(server, &endpoint);
+    return server;
 }
 
 struct server *server_retain(struct server *server)
@@ -250,8 +253,7 @@ bool server_is_alias(const struct server *server)
 static bool repoint(struct server *server)
 {
     pthread_mutex_lock(&server->mutex);
-    struct endpoint endpoint =
-        server->name.followed.length > 0 ? server->name.followed : server->name.answer;
+    struct endpoint endpoint = server->name.chosen_id ? server->name.chosen : server->name.answer;
     pthread_mutex_unlock(&server->mutex);
     if (endpoint.length == 0 || endpoint_equals(&server->endpoint, &endpoint))
         return false;
@@ -262,7 +264,7 @@ static bool repoint(struct server *server)
     /* A write that is under way for the name and an alias may reach neither, or only one. */
     if (has_aliases)
         ledger_lose_track(server->ledger);
-    /* The new machine has missed every write. Where this proxy only catches up, the map knows. */
+    /* The new machine has missed every write. For a server in the map, the move sees to that. */
     if (former_id)
         leave_aliases(server, has_aliases || former_id == server->map.confirmed_id);
     pthread_mutex_lock(&server->mutex);
@@ -273,9 +275,20 @@ static bool repoint(struct server *server)
 
 void server_set_answer(struct server *server, const struct endpoint *answer)
 {
+    pthread_mutex_lock(&server->mutex);
     server->name.answer = *answer;
     server->name.answer_id = endpoint_id(answer);
-    repoint(server);
+    pthread_mutex_unlock(&server->mutex);
+    if (!repoint(server))
+        leases_wake();
+}
+
+struct endpoint server_get_answer(struct server *server)
+{
+    pthread_mutex_lock(&server->mutex);
+    struct endpoint answer = server->name.answer;
+    pthread_mutex_unlock(&server->mutex);
+    return answer;
 }
 
 bool servers_repoint(void)
@@ -286,10 +299,12 @@ bool servers_repoint(void)
     return has_changed;
 }
 
-void server_follow(struct server *server, const struct endpoint *endpoint)
+void server_choose(struct server *server, const struct endpoint *endpoint)
 {
     pthread_mutex_lock(&server->mutex);
-    server->name.followed = endpoint ? *endpoint : (struct endpoint){0};
+    if (endpoint)
+        server->name.chosen = *endpoint;
+    server->name.chosen_id = endpoint ? endpoint_id(endpoint) : 0;
     pthread_mutex_unlock(&server->mutex);
 }
 

@@ -46,12 +46,16 @@ struct map_flags {
     _Atomic uint64_t round_trip;  /* of its latest answers in the janitor's rounds */
 };
 
-/* Where its name leads. The endpoint in use is `followed`, or else `answer`. */
+/*
+ * Where its name leads. The endpoint in use is the chosen one, or else the answer. Each has its
+ * endpoint_id(), or 0 while it is empty. The server's mutex guards both.
+ */
 struct server_name {
-    bool is_looked_up;          /* false for an IP address or a path, which has none of the rest */
-    _Atomic uint32_t answer_id; /* endpoint_id(), or 0 */
-    struct endpoint answer;     /* from this proxy's resolver; the main thread's */
-    struct endpoint followed;   /* from the map; the janitor writes it, under the mutex */
+    bool is_looked_up;      /* false for an IP address or a path, which has none of the rest */
+    struct endpoint answer; /* from this proxy's resolver; the main thread writes it */
+    _Atomic uint32_t answer_id;
+    struct endpoint chosen; /* by the janitor, or by an earlier process */
+    _Atomic uint32_t chosen_id;
 };
 
 /* Identifies one run of a memcached process. backend/aliases.c writes it; any thread reads it. */
@@ -169,7 +173,7 @@ struct server *server_restore(const struct address *address, const struct endpoi
  */
 void server_set_answer(struct server *server, const struct endpoint *answer);
 
-/* Main thread. Carries out each server_follow(). Returns whether an endpoint has changed. */
+/* Main thread. Carries out each server_choose(). Returns whether an endpoint has changed. */
 bool servers_repoint(void);
 
 /* Main thread. Connections are renewed if that is news, each once its calls are answered. */
@@ -215,9 +219,10 @@ void server_share_ledger(struct server *server, const struct server *other);
 unsigned server_get_endpoint(struct server *server, struct endpoint *endpoint,
                              struct access **access);
 
-/* The janitor. Asks for that endpoint instead of the resolver's answer, or with NULL for the
- * answer. */
-void server_follow(struct server *server, const struct endpoint *endpoint);
+struct endpoint server_get_answer(struct server *server);
+
+/* The janitor. Asks for that endpoint whatever the resolver says, or with NULL for its answer. */
+void server_choose(struct server *server, const struct endpoint *endpoint);
 
 /* The lane that the janitor thread uses for this server. */
 struct lane *server_janitor_lane(const struct server *server);

@@ -98,7 +98,8 @@ static void note_addresses(struct map *map)
         struct address address;
         address_parse(&address, name);
         struct server *server = server_acquire(&address);
-        map_set_address(map, server);
+        if (server->name.is_looked_up)
+            map_set_address(map, &address, &server->endpoint);
         server_release(server);
     }
     json_decref(names);

@@ -6,6 +6,8 @@ from grouping import read_all
 from harness import Dnsmasq, free_port, wait_until
 from resizing import numbered
 from restarts import map_on
+from test_dns import wait_for_writes_at
+from upgrading import upgrade
 
 OLD, NEW, NEWEST = (numbered(200, value) for value in ("old", "new", "newest"))
 
@@ -37,14 +39,15 @@ def stays(start_memcached):
 def start(start_proxy, cleanup, tmp_path, port, first, second, stays):
     """Each proxy has a nameserver of its own, as its `dns`."""
 
-    def start(host, more=(), **pool):
+    def start(*hosts, more=(), **pool):
         folder = tmp_path / f"dns-{free_port()}"
         folder.mkdir()
         dns = cleanup.enter_context(Dnsmasq(folder))
-        dns.publish(moves=[host])
+        dns.publish(moves=hosts)
         (folder / "resolv.conf").write_text(f"nameserver 127.0.0.1:{dns.port}\n")
+        lines = {"moves": f"moves.test:{port}", "stays": stays} | dict(more)
         proxy = start_proxy(
-            {"moves": f"moves.test:{port}", "stays": stays} | dict(more),
+            {name: line for name, line in lines.items() if line},
             proxy={"resolv_conf": folder / "resolv.conf"},
             pool={"dns_refresh": "20ms", "lease": "300ms"} | pool,
             admin=True,
@@ -89,7 +92,7 @@ def test_a_proxy_whose_resolver_lags_goes_by_the_map(start, settle_at, connect, 
     settle_at("127.0.0.3")
     store(connect(quick), NEW)
     assert_comes_to_see(slow, NEW)
-    slow.wait_for_log("so it goes by theirs")
+    slow.wait_for_log("is used at the other proxies' address")
     store(connect(slow), NEWEST)
     assert read_all(quick, OLD) == NEWEST
 
@@ -98,16 +101,39 @@ def test_a_proxy_whose_resolver_lags_goes_by_the_map(start, settle_at, connect, 
     assert read_all(slow, OLD) == NEWEST, "catching up costs no hit"
 
 
-def test_a_start_with_another_answer_moves_the_name_for_all(start, settle_at, connect, second):
-    connect(second).set_many(OLD)
-    runs = start("127.0.0.2")
+@pytest.mark.parametrize("answer", [["127.0.0.2"], ["127.0.0.2", "127.0.0.3"], ["127.0.0.9"], []])
+def test_a_start_goes_to_the_address_that_the_others_use(start, connect, first, answer):
+    connect(first).set_many(OLD)
+    runs = start("127.0.0.3")
     connect(runs).set_many(NEW)
-    starts = start("127.0.0.3")
-    assert read_all(starts, OLD).items() <= NEW.items()
+    assert_comes_to_see(start(*answer), NEW)
+
+
+def test_the_only_server_moves_while_the_old_one_runs(start, connect, second):
+    quick, slow = (start("127.0.0.2", more={"stays": None}) for _ in range(2))
+    connect(quick).set_many(OLD)
+    quick.dns.publish(moves=["127.0.0.3"])
+    wait_for_writes_at(connect(quick), second)
+    store(connect(quick), NEW)
+    assert_comes_to_see(slow, NEW)
+
+
+def test_a_proxy_that_follows_outlasts_an_upgrade_and_an_outage(
+    start, settle_at, connect, first, second
+):
+    quick, slow = (start("127.0.0.2", timeout="200ms") for _ in range(2))
+    quick.dns.publish(moves=["127.0.0.3"])
     settle_at("127.0.0.3")
-    assert read_all(starts, OLD).items() <= NEW.items()
-    store(connect(starts), NEWEST)
-    assert_comes_to_see(runs, NEWEST)
+    store(connect(quick), NEW)
+    assert_comes_to_see(slow, NEW)
+    upgrade(slow)
+    assert_comes_to_see(slow, NEW)
+
+    first.kill()
+    second.freeze()
+    wait_until(lambda: "refused" in slow.http("/ring").text, "it to try its own answer")
+    second.thaw()
+    assert_comes_to_see(slow, NEW)
 
 
 def test_a_name_moves_and_moves_back_while_no_proxy_runs(start, settle_at, connect):
@@ -150,14 +176,16 @@ def test_a_name_has_left_its_alias_while_a_proxy_was_frozen(
     assert second.get(key) in (b"newest", None)
 
 
-def test_a_wrong_answer_goes_with_its_proxy_and_its_machine(start, settle_at, connect, second):
-    right = start("127.0.0.2", timeout="200ms")
+@pytest.mark.parametrize("machine_goes", [False, True])
+def test_a_wrong_answer_goes_with_its_proxy(start, settle_at, connect, second, machine_goes):
+    right, wrong = (start("127.0.0.2", timeout="200ms") for _ in range(2))
     connect(right).set_many(OLD)
-    wrong = start("127.0.0.3")
+    wrong.dns.publish(moves=["127.0.0.3"])
     settle_at("127.0.0.3")
     store(connect(right), NEW)
     wrong.stop()
-    second.kill()
+    if machine_goes:
+        second.kill()
     settle_at("127.0.0.2")
     assert read_all(right, OLD).items() <= NEW.items()
     store(connect(right), NEWEST)

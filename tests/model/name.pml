@@ -7,8 +7,9 @@
 
 #define IN 1
 #define LEAVING 2
-#define JOINING 3
-#define REPAYING 4
+#define OUT 3
+#define JOINING 4
+#define REPAYING 5
 
 typedef Map {
     byte state = IN;
@@ -33,6 +34,7 @@ active proctype writer() {
            item[MINE % 2] = (MINE / 2 == IN -> written : NOTHING);
            has_written = true
        }
+    :: atomic { MINE / 2 == OUT -> has_written = true }
     :: atomic { MINE == VIEW -> voided = 0 } /* A later lease will do, if the view is the same. */
     :: atomic { has_written -> succeed() }
     :: atomic { has_written = false; end() }
@@ -71,7 +73,7 @@ active proctype leaders() {
     /* Amendments. */
     :: atomic { offered.state = LEAVING }
     :: atomic { offered.state = LEAVING; offered.has_anybody = true }
-    :: atomic { offered.state == LEAVING -> offered.state = JOINING }
+    :: atomic { offered.state == LEAVING || offered.state == OUT -> offered.state = JOINING }
 
     :: atomic {
            offered.state == REPAYING ->
@@ -86,9 +88,14 @@ active proctype leaders() {
     /* Steps. */
     :: atomic {
            MAY_MOVE ->
-           offered.state = LEAVING;
+           offered.state = REPAYING;
            offered.machine = 1 - stood.machine;
            offered.has_anybody = true
+       }
+    :: atomic {
+           stood.state == LEAVING && stood.has_anybody ->
+           assign(offered, stood);
+           offered.state = OUT
        }
     :: atomic { stood.state == JOINING -> assign(offered, stood); offered.state = REPAYING }
     :: atomic {

@@ -25,7 +25,8 @@ void names_refresh(const struct snapshot *snapshot)
 {
     struct endpoint endpoint;
     for (size_t i = 0; i < snapshot->server_count; i++)
-        if (resolve(&snapshot->servers[i]->address, &endpoint))
+        if (resolve(&snapshot->servers[i]->address, &endpoint) &&
+            !endpoint_equals(&endpoint, &snapshot->servers[i]->name.answer))
             server_set_answer(snapshot->servers[i], &endpoint);
     aliases_review();
 }
