@@ -98,10 +98,12 @@ static const struct endpoint *find_endpoint(const struct name *name, const struc
 static void point_server(const struct watch *watch)
 {
     struct server *server = watch->server;
+    if (watch->name.count == 0)
+        return;
     const struct endpoint *answer = find_endpoint(&watch->name, &server->endpoint);
     answer = answer ? answer : find_endpoint(&watch->name, &server->name.answer);
     answer = answer ? answer : watch->name.endpoints;
-    if (watch->name.count == 0 || endpoint_equals(answer, &server->name.answer))
+    if (endpoint_equals(answer, &server->name.answer))
         return;
     if (server->name.answer_id) {
         struct address moved;

@@ -22,7 +22,9 @@ enum {
 bool site_can_hold_lists(const struct site *holder)
 {
     return holder && holder->is_in_map && server_is_up(holder->server) &&
-           holder->server->failures == 0 && !holder->refuses_map;
+           holder->server->failures == 0 && !holder->refuses_map &&
+           !(holder->poll.is_pending && /* `timeout` may be long */
+             clock_now() >= holder->poll.asked_at + tracker_lease(holder->tracker) / 2);
 }
 
 static bool is_for(const struct list_reader *reader, const struct site *site)

@@ -159,21 +159,14 @@ def test_a_frozen_proxy_misses_the_whole_move(start, settle_at, connect):
     assert_comes_to_see(frozen, NEW)
 
 
-def test_a_name_has_left_its_alias_while_a_proxy_was_frozen(
-    start, settle_at, connect, first, second
-):
-    settings = {"more": {"alias": first}, "replicas": 2, "lease": "500ms"}
-    quick, frozen = start("127.0.0.2", **settings), start("127.0.0.2", **settings)
-    store(connect(quick), OLD)
-    frozen.freeze()
-    quick.dns.publish(moves=["127.0.0.3"])
-    settle_at("127.0.0.3")
-    store(connect(quick), NEW)
-    owners = quick.locate(read_all(second, NEW))
-    key = next(key for key in owners if owners[key] == "alias")
-    frozen.thaw()
-    store(connect(frozen), {key: "newest"})
-    assert second.get(key) in (b"newest", None)
+def test_a_lagging_answer_leads_to_another_server_of_the_pool(start, connect, first, second):
+    settings = {"more": {"other": first}, "replicas": 2, "lease": "1s"}
+    runs = start("127.0.0.3", **settings)
+    store(connect(runs), OLD)
+    owners = runs.locate(read_all(second, OLD))
+    key = next(key for key in owners if owners[key] == "other")
+    store(connect(start("127.0.0.2", **settings)), {key: "new"})
+    assert second.get(key) in (b"new", None)
 
 
 @pytest.mark.parametrize("machine_goes", [False, True])
