@@ -83,12 +83,13 @@ static void watch_free(struct watch *watch)
     free(watch);
 }
 
-static const struct endpoint *find_endpoint(const struct name *name, const struct endpoint *wanted)
+/* The index of that address among the name's, or else `fallback`. */
+static size_t find_endpoint(const struct name *name, const struct endpoint *wanted, size_t fallback)
 {
     for (size_t i = 0; wanted->length > 0 && i < name->count; i++)
         if (endpoint_compare(&name->endpoints[i], wanted) == 0)
-            return &name->endpoints[i];
-    return NULL;
+            return i;
+    return fallback;
 }
 
 /*
@@ -100,9 +101,9 @@ static void point_server(const struct watch *watch)
     struct server *server = watch->server;
     if (watch->name.count == 0)
         return;
-    const struct endpoint *answer = find_endpoint(&watch->name, &server->endpoint);
-    answer = answer ? answer : find_endpoint(&watch->name, &server->name.answer);
-    answer = answer ? answer : watch->name.endpoints;
+    size_t last = find_endpoint(&watch->name, &server->name.answer, 0);
+    const struct endpoint *answer =
+        &watch->name.endpoints[find_endpoint(&watch->name, &server->endpoint, last)];
     if (endpoint_equals(answer, &server->name.answer))
         return;
     if (server->name.answer_id) {
