@@ -73,9 +73,9 @@ static void confirm(struct site *site, uint32_t in_use)
     site->server->map.confirmed_id = in_use;
     domains_notify();
     if (in_use != site->address.answer_id)
-        log_warning("server %s is used at the other proxies' address, which this one's resolver "
-                    "does not give",
-                    site->server->address.text);
+        log_warning(
+            "server %s is used at the map's address, which this proxy's resolver does not give",
+            site->server->address.text);
 }
 
 static void note_answer(struct site *site)

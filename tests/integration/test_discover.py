@@ -117,7 +117,7 @@ def test_a_server_keeps_its_keys_at_a_new_address(
     endpoint.publish(2, stays=stays, moves=new)
     dns.publish(stays=[stays.host], moves=[new.host])
 
-    proxy.wait_for_log(f"moves.test:{port} is now at {new.address}")
+    proxy.wait_for_log(f"moves.test:{port} moves to {new.address}")
     wait_until(lambda: all(client.set(key, "x") == b"STORED" for key in ITEMS))
     assert new.keys() == old.keys() == ITEMS.keys() - stays.keys()
 

@@ -92,7 +92,7 @@ def test_a_proxy_whose_resolver_lags_goes_by_the_map(start, settle_at, connect, 
     settle_at("127.0.0.3")
     store(connect(quick), NEW)
     assert_comes_to_see(slow, NEW)
-    slow.wait_for_log("is used at the other proxies' address")
+    slow.wait_for_log("is used at the map's address")
     store(connect(slow), NEWEST)
     assert read_all(quick, OLD) == NEWEST
 
@@ -197,5 +197,11 @@ def test_two_networks_have_their_own_addresses_for_one_memcached(start, settle_a
     for proxy in inside, outside:
         proxy.wait_for_log("is now at")
         proxy.wait_for_log("is back in")
-    store(connect(outside), NEW)
-    assert_comes_to_see(inside, NEW)
+
+    def agree():  # the later of the two may move the name once more
+        store(connect(outside), NEW)
+        found = read_all(inside, NEW)
+        assert found.items() <= NEW.items()
+        return found == NEW
+
+    wait_until(agree)

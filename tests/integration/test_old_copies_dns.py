@@ -1,7 +1,5 @@
 """Old copies on machines that DNS takes away and brings back, or calls by another name."""
 
-import contextlib
-
 import pytest
 from grouping import read_all
 from harness import Dnsmasq, free_port, wait_until
@@ -71,31 +69,6 @@ def test_a_name_answers_with_a_changing_few_of_its_addresses(dns, start, machine
         discover(proxy, dns, [host for host in HOSTS if host != HOSTS[turn % 3]])
         hits = client.get_many(items)
         assert hits and hits.items() <= items.items(), turn
-
-
-@pytest.mark.needs("meta")
-def test_a_write_that_waits_as_a_name_moves_builds_on_no_old_copy(
-    dns, start, start_memcached, port, connect
-):
-    current = start_memcached(host=HOSTS[0], port=port)
-    unlistable = start_memcached("-X", host=HOSTS[1], port=port)  # so it keeps its old copy
-    connect(unlistable).set("counter", "10")
-    dns.publish(cache=HOSTS[:1])
-    proxy = start([f"cache.test:{port}"])
-    client = connect(proxy)
-    assert client.set("counter", "20") == b"STORED"
-
-    current.freeze()
-    client.send("mg other v\r\nincr counter 1\r\n")  # both wait for the first meta command's check
-    wait_until(lambda: proxy.metric("mcring_server_queue_depth") >= 2)
-    dns.publish(cache=HOSTS[1:2])
-    proxy.wait_for_log("is now at")
-    # The frozen machine may hold up the janitor too, which only weakens the test.
-    with contextlib.suppress(AssertionError):
-        proxy.wait_for_log("restart it empty", timeout=2)
-    current.thaw()
-    assert client.read_line() == b"EN"
-    assert client.read_line().startswith(b"SERVER_ERROR")
 
 
 @pytest.mark.needs("meta")

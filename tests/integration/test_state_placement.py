@@ -242,7 +242,7 @@ class TestNames:
             self.dns.publish(cache=[host])
             since = len(proxy.log)
             start_again(proxy)
-            proxy.wait_for_log(f"is now at {host}", since=since)
+            proxy.wait_for_log(f"moves to {host}", since=since)
             assert read(proxy, OLD) == {}
             proxy.wait_for_log("is back in", since=since)
             assert read(proxy, OLD) == {}
