@@ -21,5 +21,5 @@ bool aliases_are_preparing(void);
 /* Call it with each new snapshot, before workers see it. It keeps the pointer. */
 void aliases_follow(const struct snapshot *snapshot);
 
-/* Call it after a server's endpoint has changed. */
+/* Call it after a server's endpoint has changed, or has been confirmed. */
 void aliases_review(void);

@@ -113,10 +113,9 @@ static void log_plan(const char *news, const struct layout *before, const struct
 static void on_map_news(void)
 {
     const struct layout *before = snapshots.current->layout;
-    if (servers_repoint()) {
+    if (servers_repoint())
         dns_follow(snapshots.current);
-        aliases_review();
-    }
+    aliases_review();
     if (maps_have_changed(snapshots.current))
         install();
     state_save_maps();

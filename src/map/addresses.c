@@ -8,8 +8,9 @@
 #include "base/json.h"
 #include "base/log.h"
 
-/* A mark's age is read from its lifetime. */
-enum { MARK_LIFETIME = RELATIVE_EXPTIME_MAX, ABANDONED_LEASES = 4 };
+/* A mark's client flags are the address's id, but for these bits, which count its renewals. */
+enum { RENEWALS = 0xff };
+enum { ABANDONED_LEASES = 4, POSTING_LEASES = 4 };
 #define RENEWAL_AGE SECOND
 #define ABANDONED_AGE (3 * SECOND)
 
@@ -38,10 +39,20 @@ static void on_mark_read(void *context, const struct own_reply *reply)
     struct site *site = context;
     if (!site_release(site) || reply->result == OWN_FAILED || !is_poll_current(site))
         return;
-    site->address.mark = reply->result == OWN_YES ? reply->flags : 0;
-    site->address.marked_at = site->poll.endpoint_id;
-    site->address.mark_age =
-        reply->lifetime ? (uint64_t)MAX(MARK_LIFETIME - reply->lifetime, 0) * SECOND : 0;
+    struct site_address *address = &site->address;
+    uint32_t mark = reply->result == OWN_YES ? reply->flags : 0;
+    if (mark != address->mark || address->marked_at != site->poll.endpoint_id)
+        address->renewed_at = clock_now();
+    address->mark = mark;
+    address->marked_at = site->poll.endpoint_id;
+    address->mark_age = clock_now() - MAX(address->renewed_at, site->server->answering_since);
+}
+
+static bool has_mark(const struct site *site, uint32_t in_use)
+{
+    const struct site_address *address = &site->address;
+    return (address->mark | RENEWALS) == (address->agreed_id | RENEWALS) &&
+           address->marked_at == in_use;
 }
 
 void addresses_poll(struct site *site)
@@ -87,10 +98,12 @@ static void note_answer(struct site *site)
     if (!former || former == address->answer_id)
         return;
     bool is_in_use = address->answer_id == server->endpoint_id;
+    bool is_agreed = address->answer_id == address->agreed_id;
     address->has_followed = false;
-    address->has_news = address->answer_id != address->agreed_id &&
+    /* Caches may take turns in giving the last address, so that has to wait for the mark to age. */
+    address->has_news = !is_agreed && address->answer_id != address->former_id &&
                         (server_is_confirmed(server) ? !is_in_use : address->has_news);
-    if (!is_in_use && !address->has_news)
+    if (!is_in_use && (is_agreed || !server_is_confirmed(server)))
         change_over(site, false);
 }
 
@@ -133,21 +146,23 @@ static void review(struct site *site)
         return;
     /* An address from the map may mean another machine here, so it needs the mark too. */
     bool is_answer = in_use == address->answer_id;
-    bool has_mark = address->mark == address->agreed_id && address->marked_at == in_use;
     if (address->agreed_id && !server_is_confirmed(server) &&
-        ((is_answer && in_use == address->agreed_id) || (has_mark && !address->has_news)))
+        ((is_answer && in_use == address->agreed_id) ||
+         (has_mark(site, in_use) && !address->has_news)))
         confirm(site, in_use);
 
-    bool fails = server->down || (address->has_news && server->failures > 0);
+    uint64_t lease = tracker_lease(site->tracker);
+    bool cannot_post =
+        server->failures > 0 || clock_now() >= address->since + POSTING_LEASES * lease;
+    bool fails = server->down || (address->has_news && cannot_post);
     if (!in_use || !server_is_confirmed(server) || (fails && !is_answer)) {
         try_other_address(site, in_use);
-        return;
+    } else if (!address->has_news) {
+        address->since = clock_now();
+        /* No proxy runs any more whose resolver leads there. */
+        address->has_news = !is_answer && address->answer_id && has_mark(site, in_use) &&
+                            address->mark_age >= ABANDONED_AGE + ABANDONED_LEASES * lease;
     }
-    address->since = clock_now();
-    /* No proxy runs any more whose resolver leads there. */
-    address->has_news |=
-        !is_answer && address->answer_id && has_mark &&
-        address->mark_age >= ABANDONED_AGE + ABANDONED_LEASES * tracker_lease(site->tracker);
 }
 
 /* Under any of its aliases. */
@@ -164,7 +179,8 @@ void addresses_tick(struct tracker *tracker)
     FOR_EACH_SITE (tracker) {
         if (!site->is_in_map)
             site->address = (struct site_address){.mark = site->address.mark,
-                                                  .marked_at = site->address.marked_at};
+                                                  .marked_at = site->address.marked_at,
+                                                  .renewed_at = clock_now()};
         else if (site->server->name.is_looked_up)
             review(site);
     }
@@ -178,7 +194,7 @@ void addresses_tick(struct tracker *tracker)
 static void take_address(struct site *site, const char *text)
 {
     struct site_address *address = &site->address;
-    uint32_t former = address->agreed_id;
+    uint32_t former = address->former_id = address->agreed_id;
     struct address agreed;
     address->agreed_id = address_id(text);
     address->has_news = address->has_followed = false;
@@ -255,15 +271,14 @@ static void move(struct tracker *tracker, struct site *site)
 static void keep_mark(const struct site *site)
 {
     const struct site_address *address = &site->address;
-    bool renews =
-        site->server->endpoint_id == address->answer_id && address->mark_age >= RENEWAL_AGE;
-    if (site_fails(site) || site->refuses_map || (address->mark == address->agreed_id && !renews))
+    uint32_t in_use = site->server->endpoint_id;
+    bool renews = in_use == address->answer_id && address->mark_age >= RENEWAL_AGE;
+    if (site_fails(site) || site->refuses_map || (has_mark(site, in_use) && !renews))
         return;
     char key[OWN_KEY_SIZE];
     make_key(key, site);
-    own_store(site->server, VERB_SET, key,
-              (struct own_item){.flags = address->agreed_id, .lifetime = MARK_LIFETIME}, NULL,
-              NULL);
+    uint32_t mark = (address->agreed_id & ~(uint32_t)RENEWALS) | ((address->mark + 1) & RENEWALS);
+    own_store(site->server, VERB_SET, key, (struct own_item){.flags = mark}, NULL, NULL);
 }
 
 void addresses_amend(struct tracker *tracker)

@@ -93,7 +93,6 @@ void renewal_inherit(struct tracker *tracker)
     if (clock_now() >= until || !tracker->has_all_sites)
         return;
     /* Only a round can confirm a name that has another address here than in the map. */
-    addresses_apply(tracker);
     FOR_EACH_SITE (tracker)
         if (site->is_in_map && !server_is_confirmed(site->server))
             return;

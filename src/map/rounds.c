@@ -147,10 +147,9 @@ static void ask_sites(struct rounds *rounds)
         bool is_admitted = server_is_admitted(site->server);
         if (is_admitted)
             addresses_poll(site);
-        /* An address that only the map gives has no vote until it has shown its mark. */
+        /* An address that the resolver does not give has no vote until it has shown its mark. */
         site->poll.was_admitted =
-            is_admitted && (site->poll.endpoint_id != site->address.agreed_id ||
-                            site->poll.endpoint_id == site->server->name.answer_id ||
+            is_admitted && (site->poll.endpoint_id == site->server->name.answer_id ||
                             server_is_confirmed(site->server));
         /* The map goes last, so that its answer ends the site's part in the round. */
         if (site->poll.was_admitted)
@@ -275,8 +274,10 @@ void rounds_review(void)
         struct rounds *rounds = rounds_of(part->domain->tracker);
         tracker_adopt_part(&rounds->tracker, part);
         refill_review(&rounds->tracker);
-        if (is_new)
+        if (is_new && rounds->tracker.map) {
+            addresses_apply(&rounds->tracker);
             renewal_inherit(&rounds->tracker);
+        }
         if (tracker_has_served_map(&rounds->tracker)) {
             addresses_apply(&rounds->tracker);
             outages_apply(&rounds->tracker);

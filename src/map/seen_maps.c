@@ -73,6 +73,7 @@ void seen_maps_note(struct seen_maps *seen_maps, struct site *site, const struct
         site->is_damaged = false;
         site->refuses_map &= shows == 0;
     }
+    site->is_kept_up = shows && site->since && (site->is_kept_up || token != site->token);
     site->refuses_map |= reply->result == OWN_REFUSED;
     site->evictions += site->has_item && !has_item && !site->is_flushed;
     site->is_flushed &= has_item;
@@ -173,7 +174,7 @@ static bool is_awaited(const struct seen_maps *seen_maps, const struct tracker *
                        const struct map *map)
 {
     FOR_EACH_SITE (tracker)
-        if (!site->is_in_map && site->foreign_removals > 1 && map_on(seen_maps, site) == map)
+        if (!site->is_in_map && site->is_kept_up && map_on(seen_maps, site) == map)
             return map->current.id == tracker->wanted_id &&
                    naming_has_pool(map->current.pools,
                                    naming_name(json_array_get(tracker->wanted.pools, 0)));
@@ -307,7 +308,6 @@ static void remove_foreign_map(const struct map *foreign, struct site *site)
     site->foreign_lease = foreign->longest_lease;
     site->has_foreign_items |= foreign->is_written;
     if (clock_now() >= site->retry_at) {
-        site->foreign_removals++;
         store(site, empty_item);
         site->retry_at = clock_now() + RETRY_LEASES * site->foreign_lease;
     }
@@ -322,7 +322,7 @@ bool seen_maps_free_site(const struct seen_maps *seen_maps, struct site *site)
         return false;
     if (site->foreign_lease && site->shows == 0 && !has_stayed_empty(site, site->foreign_lease))
         return false;
-    site->foreign_lease = site->foreign_removals = 0;
+    site->foreign_lease = 0;
     return true;
 }
 

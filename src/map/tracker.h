@@ -62,13 +62,15 @@ struct site_relay {
 struct site_address {
     struct endpoint agreed; /* as the map has it; or empty */
     uint32_t agreed_id;     /* or 0 */
+    uint32_t former_id;     /* the one before that, or 0 */
     uint32_t answer_id;     /* as last seen */
     bool has_news;          /* the answer is to replace the map's address */
     bool has_followed;      /* the map's address has been tried in vain */
     uint32_t mark;          /* as last read, or 0 */
     uint32_t marked_at;     /* where that was */
-    uint64_t mark_age;
-    uint64_t since; /* when the one in use last worked, or was chosen */
+    uint64_t renewed_at;    /* when it was first read like this */
+    uint64_t mark_age;      /* from then, or the server's return, until its last read */
+    uint64_t since;         /* when the one in use last worked, or was chosen */
 };
 
 /* refill.c writes it: see refill.h. */
@@ -101,7 +103,7 @@ struct site {
     uint64_t retry_at;      /* for a store that was refused, or undone by another pool */
     unsigned evictions;     /* since the map last changed */
     uint64_t foreign_lease; /* of another pool's map that it has shown, until it shows ours; or 0 */
-    unsigned foreign_removals; /* more than one if that pool's proxies put it back */
+    bool is_kept_up;        /* its map has been stored again, so a proxy of that one runs */
     bool has_foreign_items;
 
     struct site_poll poll;

@@ -269,6 +269,12 @@ static inline bool server_is_confirmed(const struct server *server)
     return server->map.confirmed_id == server->endpoint_id;
 }
 
+/* Whether nothing but an outdated map may lead its name there. It is then nobody's alias. */
+static inline bool server_may_be_astray(const struct server *server)
+{
+    return !server->name.answer_id && !server_is_confirmed(server);
+}
+
 /* Whether requests may be sent to it. ledger_withholds() says whether it may be read. */
 static inline bool server_is_up(const struct server *server)
 {

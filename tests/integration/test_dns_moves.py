@@ -1,5 +1,7 @@
 """Proxies whose resolvers lead one name to different addresses."""
 
+import itertools
+
 import pytest
 
 from grouping import read_all
@@ -39,7 +41,7 @@ def stays(start_memcached):
 def start(start_proxy, cleanup, tmp_path, port, first, second, stays):
     """Each proxy has a nameserver of its own, as its `dns`."""
 
-    def start(*hosts, more=(), **pool):
+    def start(*hosts, more=(), proxy=(), **pool):
         folder = tmp_path / f"dns-{free_port()}"
         folder.mkdir()
         dns = cleanup.enter_context(Dnsmasq(folder))
@@ -48,7 +50,7 @@ def start(start_proxy, cleanup, tmp_path, port, first, second, stays):
         lines = {"moves": f"moves.test:{port}", "stays": stays} | dict(more)
         proxy = start_proxy(
             {name: line for name, line in lines.items() if line},
-            proxy={"resolv_conf": folder / "resolv.conf"},
+            proxy={"resolv_conf": folder / "resolv.conf"} | dict(proxy),
             pool={"dns_refresh": "20ms", "lease": "300ms"} | pool,
             admin=True,
         )
@@ -183,6 +185,59 @@ def test_a_wrong_answer_goes_with_its_proxy(start, settle_at, connect, second, m
     assert read_all(right, OLD).items() <= NEW.items()
     store(connect(right), NEWEST)
     assert read_all(right, OLD) == NEWEST
+
+
+def test_a_removed_name_is_gone_and_another_has_its_address(start, connect, stays, first):
+    proxy = start("127.0.0.2")
+    connect(proxy).set_many(OLD)
+    proxy.stop()
+    first.kill()
+    first.start()
+    proxy = start(more={"moves": None, "heir": first}, handover="off")
+    wait_until(lambda: "addresses" not in map_on(stays), "the change")
+    store(connect(proxy), NEW)
+    assert read_all(proxy, OLD) == NEW
+
+
+def test_a_saved_address_has_passed_to_another_deployment(
+    start, start_proxy, connect, tmp_path, first, second
+):
+    ours = start("127.0.0.2", more={"stays": None}, proxy={"state_dir": tmp_path / "state"})
+    connect(ours).set_many(OLD)
+    ours.stop()
+    first.kill()
+    first.start()
+    theirs = start_proxy({"a": first})
+    connect(theirs).set_many(NEW)
+    ours.dns.publish(moves=["127.0.0.3"])
+    ours.start()
+    assert read_all(ours, OLD) == {}
+    wait_for_writes_at(connect(ours), second)
+    assert read_all(theirs, OLD) == NEW
+
+
+def test_the_only_server_cannot_tell_of_its_move(start, start_memcached, connect, port, second):
+    full = start_memcached("-M", "-m", "2", "-I", "512k", host="127.0.0.4", port=port)
+    filler = connect(full)
+    for size in (2**power for power in range(10, 2, -1)):
+        for number in itertools.count():
+            if filler.set(f"filler{size}:{number}", "x" * size) != b"STORED":
+                break
+    proxy = start("127.0.0.4", more={"stays": None})
+    proxy.dns.publish(moves=["127.0.0.3"])
+    wait_for_writes_at(connect(proxy), second)
+
+
+def test_a_cache_gives_the_last_address_once_more(start, settle_at, connect):
+    proxy = start("127.0.0.2")
+    proxy.dns.publish(moves=["127.0.0.3"])
+    settle_at("127.0.0.3")
+    store(connect(proxy), NEW)
+    for host in "127.0.0.2", "127.0.0.3":
+        since = len(proxy.log)
+        proxy.dns.publish(moves=[host])
+        proxy.wait_for_log(f"is now at {host}", since=since)
+    assert read_all(proxy, NEW) == NEW
 
 
 def test_two_networks_have_their_own_addresses_for_one_memcached(start, settle_at, connect, first):
