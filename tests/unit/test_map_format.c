@@ -4,6 +4,7 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "base/json.h"
 #include "config/file.h"
 #include "map/map.h"
 #include "unit.h"
@@ -45,6 +46,7 @@ START_TEST(format_1_is_read)
     ck_assert(map->stage == MAP_MOVING && map->change == 15 && map->other_count == 1);
     ck_assert(map->outcome.keys_moved == 16 && map->outcome.keys_lost == 17);
     ck_assert(map->outcome.is_swept && map->flushes[0].id == 18 && map->flushes[0].seconds == 19);
+    ck_assert_str_eq(text_in(map->addresses, "cache.example:11211"), "10.0.0.9:11211");
 
     ck_assert_uint_eq(map->outage_count, 2);
     const struct outage *out = &map->outages[0];
