@@ -28,7 +28,7 @@ const struct node *failover_stand_in(const struct job *job, const struct node *o
 void failover_rename(struct job *job, const struct node *owner)
 {
     char text[KEY_MAX + 2 * sizeof "4294967295"];
-    char *end = text_put(text_put_unsigned(text, owner->server->ledger->map.outage), " ");
+    char *end = text_put(text_put_unsigned(text, owner->server->map.outage), " ");
     end = text_put(text_put_unsigned(end, job->pool->change), " ");
     end = mempcpy(end, job->command.key, job->command.key_length);
     unsigned char digest[DIGEST_SIZE];

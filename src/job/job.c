@@ -185,5 +185,5 @@ void job_take_reply(struct target *target)
 bool target_has_left(const struct target *target)
 {
     const struct ledger *ledger = target->server->ledger;
-    return ledger_withholds(ledger) || ledger->map.outage != target->outage;
+    return ledger_withholds(ledger) || target->server->map.outage != target->outage;
 }

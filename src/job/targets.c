@@ -70,7 +70,7 @@ static void target_init(struct target *target, struct job *job, const struct ent
 {
     struct server *server = entry->server;
     struct ledger *ledger = server->ledger;
-    uint32_t outage = ledger->map.outage; /* before its presence, or one could pass unseen */
+    uint32_t outage = server->map.outage; /* before its presence, or one could pass unseen */
     *target = (struct target){.job = job,
                               .node = entry->node,
                               .server = server,

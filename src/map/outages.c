@@ -42,6 +42,13 @@ static void log_presence(const struct site *site, enum presence before, enum pre
 
 void outages_apply(struct tracker *tracker)
 {
+    /* Its own goes first. An alias's id would come and go, and bring old stand-ins' items back. */
+    FOR_EACH_SITE (tracker) {
+        const struct outage *outage = map_outage(tracker->map, &site->server->address);
+        outage = outage ? outage : outages_find(tracker, site->server->ledger);
+        if (outage && site->is_in_map)
+            site->server->map.outage = outage->id;
+    }
     FOR_EACH_SITE (tracker) {
         struct ledger *ledger = site->server->ledger;
         /* The domain that it is leaving has the say until then. */
@@ -49,8 +56,6 @@ void outages_apply(struct tracker *tracker)
             continue;
         const struct outage *outage = outages_find(tracker, ledger);
         enum presence presence = presence_of(outage, ledger);
-        if (outage)
-            ledger->map.outage = outage->id;
         if (presence != ledger->map.presence)
             log_presence(site, ledger->map.presence, presence);
         ledger->map.presence = presence;

@@ -32,7 +32,6 @@ struct abandoned_count {
 /* What the map says of the memcached. map/ writes it. */
 struct outage_state {
     _Atomic enum presence presence;
-    _Atomic uint32_t outage;           /* its id in the map, set before `presence` */
     _Atomic bool has_unconfirmed_name; /* so its aliases may be none for the other proxies */
 };
 

@@ -36,6 +36,7 @@ struct map_flags {
     _Atomic bool is_trusted;   /* this proxy's file has named it, or it has shown the pool's map */
     _Atomic bool is_contested; /* it shows another pool's map */
     _Atomic bool reached_by_others; /* it fails for this proxy alone */
+    _Atomic uint32_t outage;        /* the id of its latest; set before the ledger's `presence` */
     _Atomic uint32_t confirmed_id;  /* of the endpoint at which its name has the map's memcached */
 
     /* Only for a replica. See map/refill.h. */
