@@ -111,12 +111,14 @@ static void check_decider(struct job *job)
     }
 }
 
-/* An `add` that found the item, or failed, must not disturb it. Nor must a refused command. */
+/* An `add` that found the item, or failed, must not disturb it. Nor must a refused command or
+ * token. */
 static bool changed_nothing(const struct job *job)
 {
     const struct target *decider = job->chosen;
     const struct call *call = &decider->call;
-    if (has_trait(job, TRAIT_NEWER) && call->kind == REPLY_CLIENT_ERROR)
+    if (call->kind == REPLY_EXISTS || call->kind == REPLY_EX ||
+        (has_trait(job, TRAIT_NEWER) && call->kind == REPLY_CLIENT_ERROR))
         return true;
     return has_trait(job, TRAIT_ONLY_CREATES) &&
            (!call_succeeded(call) || call->kind == REPLY_NS || call->kind == REPLY_NOT_STORED ||
