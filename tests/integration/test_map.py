@@ -469,6 +469,7 @@ def test_a_proxy_joins_those_that_have_started_on_its_new_servers(start_proxy, f
     settle(fleet["b"])
     assert [client.get_many(KEYS) for client in clients] == [{}, {}]
     fill(clients[0], "shared")
+    wait_until(lambda: len(clients[1].get_many(KEYS)) == len(KEYS))
     assert_all_are(clients[1], b"shared")
 
 

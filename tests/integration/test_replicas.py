@@ -106,13 +106,14 @@ def test_the_first_replica_decides_and_the_others_follow(client, connect, pair):
         assert first.command("mg key f") == second.command("mg key f")
 
 
-def test_a_refused_token_leaves_the_other_replica_alone(client, pair):
+def test_a_refused_token_leaves_the_other_replica_alone(client, pair, connect):
+    second = connect(pair[1])
     client.set("key", "0")
     token = client.exchange("gets key\r\n").split()[4].decode()
     client.set("key", "1")
-    before = pair[1].command("mg key c")
+    before = second.command("mg key c")
     assert client.command(f"cas key 0 0 1 {token}", "2") == b"EXISTS"
-    assert pair[1].command("mg key c") == before != b"EN"
+    assert second.command("mg key c") == before != b"EN"
 
 
 def test_tokens_come_from_the_replica_that_will_judge_them(proxy, client, pair):
