@@ -90,11 +90,9 @@ static bool covers_losses(const struct outage *outage, const struct ledger *ledg
            outage->missed_flush >= ledger->losses.has_flush;
 }
 
-/* A name that moves gets a new ledger, whose losses are counted anew. */
 static bool was_posted_for_loss(const struct outage *outage, const struct site *site)
 {
-    return outage && outage->id == site->loss.outage &&
-           site->loss.ledger_id == site->server->ledger->id;
+    return outage && outage->id == site->loss.outage;
 }
 
 bool outages_lack_loss(const struct site *site)
@@ -140,7 +138,6 @@ static void tell_loss(struct tracker *tracker, struct site *site)
             ledger_note_told(ledger, losses);
     }
     site->loss.outage = is_final ? outage->id : 0;
-    site->loss.ledger_id = ledger->id;
     site->loss.count = losses;
 }
 

@@ -115,8 +115,7 @@ struct site {
     struct site_refill refill;
     struct {
         uint32_t outage; /* that outages.c has posted for the ledger's losses */
-        uint32_t ledger_id;
-        unsigned count; /* of the losses that it covers */
+        unsigned count;  /* of the losses that it covers */
     } loss;
     struct {
         uint32_t outage; /* in which leader.c has seen it joining */

@@ -352,9 +352,12 @@ def test_a_failed_writes_copy_goes_though_its_source_has_lost_the_item(start_pro
 after_other_failures = pytest.mark.parametrize("earlier", [1, 2000], ids=["few", "overflow"])
 
 
-def fail_to_delete(proxy, earlier):
-    for keys in ([f"{i:0200}" for i in range(earlier)], OLD):
-        assert all(reply.startswith(b"SERVER_ERROR") for reply in delete_all(proxy, keys))
+def fail_to_delete(proxy, earlier, servers):
+    """Only keys of those servers. Returns the ones of OLD."""
+    owners = proxy.locate([*(f"{i:0200}" for i in range(2 * earlier)), *OLD])
+    keys = [key for key in owners if owners[key] in servers]
+    assert all(reply.startswith(b"SERVER_ERROR") for reply in delete_all(proxy, keys))
+    return pick(OLD, OLD.keys() & keys)
 
 
 @after_other_failures
@@ -370,15 +373,15 @@ def test_a_write_that_failed_before_the_first_map_is_made_up_for(
     proxy = start_proxy(pick(ways, "ab"), pool=QUICK, proxy={"memory_limit": "1M"}, admin=True)
     for name in "ab":
         wait_for_health(proxy, name, up=False)
-    fail_to_delete(proxy, earlier)
+    failed = fail_to_delete(proxy, earlier, "a")
     proxy.reload(pick(ways, "bc"))
 
     for name in "ab":  # alone, c would get a first map of its own
         ways[name].mend()
     proxy.wait_for_log("the map has another placement")
     ways["c"].mend()
-    assert not read_all(proxy, OLD)
-    wait_until(lambda: not any(holders(fleet, OLD).values()), "the old values to go")
+    assert failed and not read_all(proxy, failed)
+    wait_until(lambda: not any(holders(fleet, failed).values()), "the old values to go")
 
 
 @after_other_failures
@@ -395,7 +398,7 @@ def test_a_write_that_failed_before_an_unseen_change_is_made_up_for(
         each.cut("reset", lonely)
     for name in before:
         wait_for_health(lonely, name, up=False)
-    fail_to_delete(lonely, earlier)
+    fail_to_delete(lonely, earlier, "ab")
     other.reload(ways)
     other.wait_for_log("hand-over finished")
     assert read_all(fleet["c"], OLD)
@@ -405,6 +408,7 @@ def test_a_write_that_failed_before_an_unseen_change_is_made_up_for(
     lonely.wait_for_log("the map has another placement")
     assert not read_all(lonely, OLD)
     wait_until(lambda: not any(holders(fleet, OLD).values()), "the moved values to go")
+    assert ("all are cleaned of all keys" in lonely.log) == (earlier > 1)
 
 
 def test_a_replica_that_dies_while_a_change_waits_fails_no_write(start_proxy, fleet, connect):
