@@ -125,7 +125,7 @@ static void review_machine(const struct use *run, size_t length)
             continue;
         if (server->admission == ADMISSION_BARRED)
             server_set_admission(server, ADMISSION_SOON);
-        if (server->aliases.is_silent || server_may_be_astray(server))
+        if (server->aliases.is_silent || server_has_unproven_address(server))
             continue;
         first = first ? first : server;
         server_share_ledger(server, first);

@@ -36,7 +36,7 @@ void servers_set_resolver(bool (*resolve)(const struct address *address, struct 
 static struct server *find_at(const struct endpoint *endpoint)
 {
     FOR_EACH_SERVER (other)
-        if (endpoint_equals(&other->endpoint, endpoint) && !server_may_be_astray(other))
+        if (endpoint_equals(&other->endpoint, endpoint) && !server_has_unproven_address(other))
             return other;
     return NULL;
 }

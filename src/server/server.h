@@ -270,8 +270,8 @@ static inline bool server_is_confirmed(const struct server *server)
     return server->map.confirmed_id == server->endpoint_id;
 }
 
-/* Whether nothing but an outdated map may lead its name there. It is then nobody's alias. */
-static inline bool server_may_be_astray(const struct server *server)
+/* Its name does not resolve, and its address may be outdated. It then counts as nobody's alias. */
+static inline bool server_has_unproven_address(const struct server *server)
 {
     return !server->name.answer_id && !server_is_confirmed(server);
 }
