@@ -342,8 +342,11 @@ def test_a_member_that_stops_while_it_joins_leaves_no_key(group, fleet, cleanup)
     path = cleanup.enter_context(SlowPath(group.etcd.nodes[0]))
     proxy = group.add(fleet, etcd=f"http://{path.address}")
     group.settle()
-    joined = path.hold('"succeeded":true.*response_put')
+    rejoining = path.hold("lease/grant")  # an earlier write of its key must not be caught
     group.end_lease(group.member(proxy)["name"])
+    rejoining.wait()
+    joined = path.hold('"succeeded":true.*response_put')
+    rejoining.release()
     joined.wait()
     assert group.member(proxy)
     due = time.monotonic() + 0.5  # a goodbye may take a second
